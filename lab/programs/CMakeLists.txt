@@ -1,0 +1,6 @@
+add_executable(tinyvm tinyvm.c tinyvm_${CMAKE_SYSTEM_PROCESSOR}.c)
+target_link_libraries(tinyvm PRIVATE Threads::Threads -static)
+
+add_executable(guestload guestload.c)
+target_compile_options(guestload PRIVATE -O1 -fno-omit-frame-pointer -fno-optimize-sibling-calls)
+target_link_libraries(guestload PRIVATE -static)
