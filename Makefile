@@ -1,0 +1,54 @@
+# A thin front to CMake. `make help` lists the targets.
+BUILD ?= build
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+# Debian's pytest belongs to Debian's Python, whichever comes first in PATH.
+PYTHON ?= /usr/bin/python3
+PYTEST = $(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+export KVMSCOPE_BUILD = $(abspath $(BUILD))
+MAKEFLAGS += --no-print-directory
+.NOTPARALLEL:
+.PHONY: all configure deps unit check test demo bench sanitize lint format clean help
+
+all: configure ## build an optimised build/kvmscope
+	@cmake --build $(BUILD) -j $(JOBS)
+
+configure:
+	@scripts/install-packages build
+	@cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS) >/dev/null
+
+deps: ## install the packages that the tests and the lab need
+	@scripts/install-packages build test lab
+
+unit: all
+	@cmake --build $(BUILD) -j $(JOBS) --target unit_tests
+	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
+
+check: deps unit ## the quick tests: unit and command line
+	$(PYTEST) tests/cli
+
+test: deps unit ## all tests, the lab's too
+	$(PYTEST) tests/cli tests/lab
+
+demo: all ## record two real guests in the lab, and report on them
+	@scripts/demo
+
+bench: deps all ## time and memory beside perf
+	$(PYTHON) bench/run $(BENCH_FLAGS)
+
+sanitize: ## the quick tests under ASan and UBSan
+	$(MAKE) check BUILD=$(BUILD)-asan CMAKE_FLAGS="$(CMAKE_FLAGS) -DKS_SANITIZE=address,undefined"
+
+lint: deps all ## all linters; FILES="..." names fewer files
+	@scripts/install-packages lint
+	@scripts/lint $(FILES)
+
+format: ## lay out the C sources
+	git ls-files -co --exclude-standard '*.c' '*.h' | xargs clang-format -i
+
+clean: ## remove the build folders
+	rm -rf $(BUILD) $(BUILD)-*
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12

@@ -1,0 +1,7 @@
+/* info.h - what a recording holds. */
+#pragma once
+#include "machine/session.h"
+#include "result/result.h"
+
+/* Reads the session to its end. The caller owns the result. */
+struct ks_result *ks_info_result(struct ks_session *session);

@@ -1,0 +1,74 @@
+/*
+ * profile.h - sums samples by who ran and where. It counts by address; names come afterwards,
+ * once for each distinct place. Reports and exports are all made from its entries.
+ */
+#pragma once
+#include "machine/filter.h"
+#include "machine/origin.h"
+#include "machine/session.h"
+
+/* What entries are told apart by, beside event, mode and VM. Less makes fewer entries. */
+enum ks_detail {
+	KS_BY_TID = 1 << 0,
+	KS_BY_COMM = 1 << 1,
+	KS_BY_VCPU = 1 << 2,
+	KS_BY_CPU = 1 << 3,
+	KS_BY_GUEST_TASK = 1 << 4,
+	KS_BY_PLACE = 1 << 5,
+	KS_BY_STACK = 1 << 6,
+};
+
+/* What was not asked for, or is unknown, is NULL or -1. It has no padding. */
+struct ks_who {
+	const struct ks_attr *attr;
+	const struct ks_process *process; /* on the host */
+	const struct ks_machine *guest;	  /* whose code ran; NULL for the host's */
+	const char *comm, *guest_comm;
+	int32_t tid, vcpu, cpu, guest_pid;
+	enum ks_mode mode;
+	uint32_t unused;
+};
+
+struct ks_profile_entry {
+	const struct ks_who *who;
+	struct ks_place place;
+	uint32_t stack; /* for ks_profile_stack() */
+	uint64_t samples, period;
+};
+
+struct ks_profile_entries {
+	struct ks_profile_entry *items;
+	size_t len, cap;
+};
+
+struct ks_profile;
+
+/* @session and @filter must outlive it. @details is a set of enum ks_detail. */
+struct ks_profile *ks_profile_new(struct ks_session *session, const struct ks_filter *filter,
+				  unsigned int details);
+void ks_profile_free(struct ks_profile *profile);
+KS_DEFINE_AUTO(ks_profile)
+
+/* Takes every event of the session. */
+void ks_profile_add(struct ks_profile *profile, const struct ks_event *ev);
+
+/* Forgets all samples so far. */
+void ks_profile_reset(struct ks_profile *profile);
+
+/* In the order of their first samples; valid until the next sample is added. */
+const struct ks_profile_entries *ks_profile_entries(const struct ks_profile *profile);
+
+/* An entry's frames, leaf first. It has none without KS_BY_STACK. */
+const struct ks_frame *ks_profile_stack(const struct ks_profile *profile,
+					const struct ks_profile_entry *entry, size_t *depth);
+
+/* Loads, side by side, the symbols that the host's or the guests' entries need. */
+void ks_profile_load_symbols(const struct ks_profile *profile, bool host, bool guest);
+
+struct ks_session *ks_profile_session(const struct ks_profile *profile);
+
+/* The VM that @who belongs to, be it in its guest or in its VMM; or NULL. */
+static inline const struct ks_machine *ks_who_vm(const struct ks_who *who)
+{
+	return who->guest ?: who->process->vm;
+}

@@ -1,0 +1,14 @@
+/* parallel.h - work spread over the cores. Results must never depend on how many there are. */
+#pragma once
+#include <pthread.h>
+
+#include "base/compiler.h"
+
+/* The cores that we may use, or what KVMSCOPE_THREADS says. */
+unsigned int ks_thread_count(void);
+
+/* Starts a thread that takes no signals. False if the system has none to give. */
+bool ks_thread_start(pthread_t *thread, void *(*run)(void *), void *arg);
+
+/* Calls @work once for each index below @count, from several threads, and waits for all. */
+void ks_parallel_for(size_t count, void (*work)(void *context, size_t index), void *context);

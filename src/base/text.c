@@ -1,0 +1,128 @@
+#include "base/text.h"
+
+#include <ctype.h>
+#include <errno.h>
+
+#define MAX_RANGE_LEN 65536
+
+/* Returns the length of the character at @at, or 0 if it is not valid UTF-8. */
+static size_t decode_utf8(const uint8_t *at, uint32_t *code)
+{
+	static const uint32_t smallest[] = { 0, 0, 0x80, 0x800, 0x10000 };
+	size_t len = (size_t)__builtin_clz(~((uint32_t)*at << 24));
+
+	*code = *at & (0xffu >> len);
+	if (!len)
+		return 1;
+	if (len == 1 || len > 4)
+		return 0;
+	for (size_t i = 1; i < len; i++) {
+		if ((at[i] & 0xc0) != 0x80)
+			return 0;
+		*code = *code << 6 | (at[i] & 0x3fu);
+	}
+	if (*code < smallest[len] || *code > 0x10ffff || (*code >= 0xd800 && *code <= 0xdfff))
+		return 0;
+	return len;
+}
+
+static bool steers_terminal(uint32_t code)
+{
+	return code < 0x20 || (code >= 0x7f && code <= 0x9f) ||
+	       (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+}
+
+static char *escape(struct ks_buf *out, const char *text, bool controls_too)
+{
+	const uint8_t *clean = (const uint8_t *)text, *at = clean;
+
+	while (*at) {
+		uint32_t code;
+		size_t len = decode_utf8(at, &code);
+
+		if (len && !(controls_too && steers_terminal(code))) {
+			at += len;
+			continue;
+		}
+		ks_buf_put(out, clean, (size_t)(at - clean));
+		ks_buf_format(out, "\\x%02x", *at);
+		clean = ++at;
+	}
+	ks_buf_put(out, clean, (size_t)(at - clean));
+	return ks_buf_text(out);
+}
+
+char *ks_text_valid_utf8(struct ks_buf *out, const char *text)
+{
+	return escape(out, text, false);
+}
+
+char *ks_text_printable(struct ks_buf *out, const char *text)
+{
+	return escape(out, text, true);
+}
+
+size_t ks_text_width(const char *text)
+{
+	size_t width = 0;
+
+	for (; *text; text++)
+		width += (*text & 0xc0) != 0x80;
+	return width;
+}
+
+bool ks_ends_with(const char *text, const char *suffix)
+{
+	size_t len = strlen(text), suffix_len = strlen(suffix);
+
+	return len >= suffix_len && !strcmp(text + len - suffix_len, suffix);
+}
+
+int ks_text_compare(const char *a, const char *b)
+{
+	return a && b ? strcmp(a, b) : !!a - !!b;
+}
+
+const char *ks_base_name(const char *path)
+{
+	const char *slash = strrchr(path, '/');
+
+	return slash ? slash + 1 : path;
+}
+
+bool ks_parse_u64(const char *text, int base, uint64_t *out)
+{
+	char *end;
+
+	errno = 0;
+	*out = strtoull(text, &end, base);
+	return isxdigit((unsigned char)*text) && !*end && !errno;
+}
+
+bool ks_parse_s32(const char *text, int32_t *out)
+{
+	bool negative = *text == '-';
+	uint64_t size;
+
+	if (!ks_parse_u64(text + negative, 10, &size) || size > INT32_MAX)
+		return false;
+	*out = negative ? -(int32_t)size : (int32_t)size;
+	return true;
+}
+
+bool ks_parse_ranges(const char *text, struct ks_ints *out)
+{
+	KS_AUTO_FREE char *copy = ks_strdup(text);
+
+	for (char *rest = copy, *range; (range = strsep(&rest, ","));) {
+		const char *from = strsep(&range, "-");
+		int32_t first, last;
+
+		if (!ks_parse_s32(from, &first) || !ks_parse_s32(range ?: from, &last) ||
+		    last < first || last - first > MAX_RANGE_LEN)
+			return false;
+		for (int32_t i = 0; i <= last - first; i++)
+			KS_VEC_PUSH(out, first + i);
+	}
+	return true;
+}

@@ -1,0 +1,34 @@
+/* text.h - strings from files, guests and users: making them safe to show, and parsing them. */
+#pragma once
+#include "base/buf.h"
+
+/*
+ * Appends @text with each byte of invalid UTF-8 written as \xNN. ks_text_printable() does the
+ * same to control characters and to those that reorder text, so that nothing in it can steer a
+ * terminal. Both return the buffer's whole content.
+ */
+char *ks_text_valid_utf8(struct ks_buf *out, const char *text);
+char *ks_text_printable(struct ks_buf *out, const char *text);
+
+/* The characters in valid UTF-8. */
+size_t ks_text_width(const char *text);
+
+static inline bool ks_starts_with(const char *text, const char *prefix)
+{
+	return !strncmp(text, prefix, strlen(prefix));
+}
+
+bool ks_ends_with(const char *text, const char *suffix);
+
+/* As strcmp(), with NULL before every string. */
+int ks_text_compare(const char *a, const char *b);
+
+/* What follows the last slash. */
+const char *ks_base_name(const char *path);
+
+/* The whole of @text must be the number. @base is as for strtoull(). */
+bool ks_parse_u64(const char *text, int base, uint64_t *out);
+bool ks_parse_s32(const char *text, int32_t *out);
+
+/* Appends a list such as "0-3,8". */
+bool ks_parse_ranges(const char *text, struct ks_ints *out);

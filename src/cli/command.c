@@ -1,0 +1,198 @@
+#include "cli/command.h"
+
+#include <stdio.h>
+
+#include "base/text.h"
+#include "cli/help.h"
+#include "version.h"
+
+const struct ks_command *const ks_commands[] = {
+#define KS_COMMAND(name) &ks_cmd_##name,
+#include "commands.inc"
+#undef KS_COMMAND
+	NULL,
+};
+
+const struct ks_option ks_global_options[] = {
+	KS_OPT(struct ks_cli, verbose, .name = "verbose", .letter = 'v',
+	       .help = "say where symbols came from, and what was left out"),
+	KS_OPT(struct ks_cli, quiet, .name = "quiet", .letter = 'q',
+	       .help = "print no warnings and no progress"),
+	KS_OPT(struct ks_cli, help, .name = "help", .letter = 'h', .help = "show this help"),
+	{ 0 },
+};
+
+void ks_cli_say(const char *fmt, ...)
+{
+	KS_SCOPED(ks_buf) safe = { 0 };
+	va_list args;
+
+	va_start(args, fmt);
+	KS_AUTO_FREE char *text = ks_vformat(fmt, args);
+
+	va_end(args);
+	fprintf(stderr, "kvmscope: %s\n", ks_text_printable(&safe, text));
+}
+
+void ks_cli_show_notes(struct ks_cli *cli)
+{
+	for (; cli->notes.shown < cli->notes.list.len; cli->notes.shown++) {
+		const struct ks_note *note = &cli->notes.list.items[cli->notes.shown];
+
+		if (note->level == KS_NOTE_WARNING && !cli->quiet)
+			ks_cli_say("warning: %s", note->text);
+		else if (cli->verbose)
+			ks_cli_say("%s", note->text);
+	}
+}
+
+static bool is_option(const char *word)
+{
+	return word[0] == '-' && word[1];
+}
+
+/* As in perf, three letters of a word are enough. Steps *name over the word that matched. */
+static bool take_name_word(const char **name, const char *typed)
+{
+	size_t len = strcspn(*name, " "), typed_len = strlen(typed);
+
+	if (typed_len > len || typed_len < KS_MIN(len, 3) || strncmp(*name, typed, typed_len) != 0)
+		return false;
+	*name += len + ((*name)[len] == ' ');
+	return true;
+}
+
+static void gather_options(struct ks_option_set *set, const struct ks_command *command, void *args,
+			   struct ks_cli *cli)
+{
+	ks_option_set_add(set, command->options, args);
+	ks_option_set_add(set, ks_global_options, cli);
+}
+
+/* Options may stand anywhere, and only a command's own table tells their values from its name. */
+static bool is_named(const struct ks_command *command, char **argv)
+{
+	KS_SCOPED(ks_option_set) set = { 0 };
+	const char *name = command->name;
+	struct ks_error ignored;
+
+	gather_options(&set, command, NULL, NULL);
+	for (size_t at = 1; *name && argv[at] && strcmp(argv[at], "--") != 0;) {
+		if (is_option(argv[at])) {
+			if (ks_option_set_parse(&set, argv, &at, true, &ignored))
+				continue;
+		} else if (!take_name_word(&name, argv[at++])) {
+			return false;
+		}
+	}
+	return !*name;
+}
+
+static const struct ks_command *find_command(char **argv)
+{
+	const struct ks_command *found = NULL;
+
+	for (const struct ks_command *const *command = ks_commands; *command; command++)
+		if ((!found || (strchr((*command)->name, ' ') && !strchr(found->name, ' '))) &&
+		    is_named(*command, argv))
+			found = *command;
+	return found;
+}
+
+static int parse(struct ks_cli *cli, const struct ks_command *command, struct ks_option_set *set,
+		 struct ks_error *err)
+{
+	const char *name = command->name;
+	bool options_ended = false;
+
+	KS_TRY(ks_option_set_presets(set, err));
+	for (size_t at = 1; cli->argv[at];) {
+		const char *word = cli->argv[at];
+
+		if (!options_ended && is_option(word) && strcmp(word, "--") != 0) {
+			KS_TRY(ks_option_set_parse(set, cli->argv, &at, *name, err));
+			continue;
+		}
+		at++;
+		if (!options_ended && is_option(word)) {
+			options_ended = true;
+		} else if (!*name || !take_name_word(&name, word)) {
+			KS_VEC_PUSH(&cli->operands, word);
+			options_ended |= command->runs_program;
+		}
+	}
+	if (cli->operands.len && !command->operands)
+		return ks_fail(err, -EINVAL, "unexpected argument '%s'", cli->operands.items[0]);
+	KS_VEC_PUSH(&cli->operands, NULL);
+	cli->operands.len--;
+	return 0;
+}
+
+static int run_command(const struct ks_command *command, char **argv)
+{
+	struct ks_cli cli = { .argv = argv };
+	KS_AUTO_FREE void *args = ks_calloc(1, command->args_size);
+	struct ks_option_set set = { 0 };
+	struct ks_error err = { 0 };
+
+	gather_options(&set, command, args, &cli);
+
+	int ret = parse(&cli, command, &set, &err);
+
+	if (!ret && cli.help)
+		ks_help_command(stdout, command);
+	else if (!ret)
+		ret = command->run(&cli, args, &err);
+	if (ret >= 0 && (fflush(stdout) || ferror(stdout)))
+		ret = ks_fail(&err, -EIO, "cannot write the result: %m");
+
+	ks_cli_show_notes(&cli);
+	if (ret == -EINVAL)
+		ks_cli_say("%s; see `kvmscope %s --help`", err.msg, command->name);
+	else if (ret < 0)
+		ks_cli_say("%s", err.msg);
+	ks_option_set_fini(&set);
+	ks_strings_fini(&cli.operands);
+	ks_notes_fini(&cli.notes);
+	return ret >= 0 ? ret : ret == -EINVAL ? KS_EXIT_USAGE : KS_EXIT_FAILED;
+}
+
+static int run_no_command(char **argv)
+{
+	const char *first = argv[1];
+
+	if (first && (!strcmp(first, "--version") || !strcmp(first, "version"))) {
+		puts("kvmscope " KS_VERSION);
+		return KS_EXIT_OK;
+	}
+	for (size_t at = 1; argv[at]; at++) {
+		if (!strcmp(argv[at], "--help") || !strcmp(argv[at], "-h") ||
+		    !strcmp(argv[at], "help")) {
+			const struct ks_command *topic = find_command(argv + at);
+
+			topic ? ks_help_command(stdout, topic) : ks_help_overview(stdout);
+			return KS_EXIT_OK;
+		}
+	}
+	if (!first) {
+		ks_help_overview(stderr);
+		return KS_EXIT_USAGE;
+	}
+
+	KS_SCOPED(ks_buf) typed = { 0 };
+
+	for (size_t at = 1; argv[at]; at++)
+		ks_buf_format(&typed, "%s%s", at > 1 ? " " : "", argv[at]);
+	ks_cli_say("'%s' names no command; `kvmscope --help` lists them", ks_buf_text(&typed));
+	return KS_EXIT_USAGE;
+}
+
+int ks_cli_main(char **argv)
+{
+	if (!argv[0])
+		return KS_EXIT_USAGE;
+
+	const struct ks_command *command = find_command(argv);
+
+	return command ? run_command(command, argv) : run_no_command(argv);
+}

@@ -1,0 +1,49 @@
+/* command.h - a subcommand. Each is one file, commands/NAME.c, which defines ks_cmd_NAME. */
+#pragma once
+#include "base/notes.h"
+#include "cli/options.h"
+
+enum ks_exit_status { KS_EXIT_OK, KS_EXIT_FAILED, KS_EXIT_USAGE, KS_EXIT_DAMAGED };
+
+/* One run of the program. */
+struct ks_cli {
+	char **argv;		    /* all of it */
+	struct ks_strings operands; /* followed by NULL, so that they can be run */
+	struct ks_notes notes;
+	bool verbose, quiet, help;
+};
+
+/* How `kvmscope --help` groups the commands. */
+enum ks_topic { KS_TOPIC_PROFILE, KS_TOPIC_EXITS, KS_TOPIC_VCPU, KS_TOPIC_KMEM, KS_TOPIC_OTHER };
+
+struct ks_command {
+	const char *name; /* one word or two */
+	const char *summary;
+	enum ks_topic topic;
+	const char *operands;	     /* for help; NULL if it takes none */
+	bool runs_program;	     /* its options end at the first operand */
+	const char *const *examples; /* up to NULL: a purpose and a command line, in turn */
+	const struct ks_option *options;
+	size_t args_size;
+
+	/* Returns an exit status; or fails, where -EINVAL means wrong usage. */
+	int (*run)(struct ks_cli *cli, const void *args, struct ks_error *err);
+};
+
+#define KS_COMMAND(name) extern const struct ks_command ks_cmd_##name;
+#include "commands.inc"
+#undef KS_COMMAND
+
+/* Up to NULL. */
+extern const struct ks_command *const ks_commands[];
+/* Those that every command takes. They fill a struct ks_cli. */
+extern const struct ks_option ks_global_options[];
+
+/* The whole program. Returns its exit status. */
+int ks_cli_main(char **argv);
+
+/* Prints the notes that have not been shown yet, to standard error. */
+void ks_cli_show_notes(struct ks_cli *cli);
+
+/* One line on standard error, safe whatever the arguments hold. */
+KS_PRINTF(1, 2) void ks_cli_say(const char *fmt, ...);

@@ -1,0 +1,48 @@
+#include "analysis/info.h"
+#include "cli/common.h"
+
+struct info_args {
+	struct ks_input_args input;
+	struct ks_guest_args guest;
+	struct ks_output_args output;
+};
+
+static const struct ks_option options[] = {
+	KS_INPUT_OPTIONS(struct info_args, input),
+	KS_OUTPUT_OPTIONS(struct info_args, output),
+	KS_GUEST_OPTIONS(struct info_args, guest),
+	{ 0 },
+};
+
+static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
+{
+	const struct info_args *args = parsed;
+	const char *path = args->input.path ?: cli->operands.items[0];
+	KS_AUTO(ks_session) session = NULL;
+
+	if (cli->operands.len + !!args->input.path > 1)
+		return ks_fail(err, -EINVAL, "name one recording");
+	KS_TRY(ks_cli_open(cli, path ?: ks_default_file(&args->guest), &args->guest.symbols,
+			   &session, err));
+
+	KS_AUTO(ks_result) result = ks_info_result(session);
+
+	return ks_cli_finish(cli, &args->output, session, result, err);
+}
+
+static const char *const examples[] = {
+	"where a recording was made, its events, and whether it is whole",
+	"kvmscope info -i perf.data",
+	NULL,
+};
+
+const struct ks_command ks_cmd_info = {
+	.name = "info",
+	.summary = "show what a recording holds",
+	.topic = KS_TOPIC_OTHER,
+	.operands = "[FILE]",
+	.examples = examples,
+	.options = options,
+	.args_size = sizeof(struct info_args),
+	.run = run,
+};

@@ -1,0 +1,114 @@
+#include "cli/common.h"
+
+#include <unistd.h>
+
+#include "output/csv.h"
+#include "output/json.h"
+#include "output/text.h"
+
+const struct ks_option ks_guest_options[] = {
+	KS_OPT(struct ks_guest_args, guest, .name = "guest",
+	       .help = "take in the guests (default)"),
+	KS_OPT(struct ks_guest_args, host, .name = "host",
+	       .help = "take in the host too; with --no-guest, only the host"),
+	KS_OPT(struct ks_guest_args, symbols.guestmount, .name = "guestmount", .value = "DIR",
+	       .help = "holds each guest's /proc/kallsyms as DIR/PID/proc/kallsyms"),
+	KS_OPT(struct ks_guest_args, symbols.guestkallsyms, .name = "guestkallsyms",
+	       .value = "FILE", .help = "a copy of one guest's /proc/kallsyms"),
+	KS_OPT(struct ks_guest_args, symbols.guestmodules, .name = "guestmodules", .value = "FILE",
+	       .help = "a copy of that guest's /proc/modules"),
+	KS_OPT(struct ks_guest_args, symbols.kallsyms, .name = "kallsyms", .value = "FILE",
+	       .help = "a copy of the host's /proc/kallsyms"),
+	{ 0 },
+};
+
+const struct ks_option ks_input_options[] = {
+	KS_OPT(struct ks_input_args, path, .name = "input", .letter = 'i', .value = "FILE",
+	       .help = "the recording; - is standard input"),
+	/* Before its subcommand, perf kvm has one file name under both letters. */
+	KS_OPT(struct ks_input_args, path, .name = "output", .letter = 'o', .value = "FILE",
+	       .only_before = true),
+	KS_OPT(struct ks_input_args, force, .name = "force", .letter = 'f',
+	       .help = "read a file of another owner, which is always done"),
+	{ 0 },
+};
+
+const struct ks_option ks_output_options[] = {
+	KS_OPT(struct ks_output_args, stdio, .name = "stdio", .help = "print plain text"),
+	KS_OPT(struct ks_output_args, json, .name = "json", .help = "print JSON"),
+	KS_OPT(struct ks_output_args, csv, .name = "csv", .help = "print the table as CSV"),
+	{ 0 },
+};
+
+const struct ks_option ks_filter_options[] = {
+	KS_OPT(struct ks_filter, vms, .name = "vm", .value = "NAME,...", .help = "only these VMs"),
+	KS_OPT(struct ks_filter, vcpus, .name = "vcpu", .value = "N,...",
+	       .help = "only these vCPUs"),
+	KS_OPT(struct ks_filter, time, .name = "time", .value = "FROM,TO",
+	       .help = "only this span, in seconds of the recording's clock"),
+	{ 0 },
+};
+
+const char *ks_default_file(const struct ks_guest_args *args)
+{
+	if (!ks_wants_host(args))
+		return "perf.data.guest";
+	return ks_wants_guest(args) ? "perf.data.kvm" : "perf.data.host";
+}
+
+int ks_check_symbol_options(const struct ks_symbol_options *options, struct ks_error *err)
+{
+	const char *const named[][2] = {
+		{ "kallsyms", options->kallsyms },
+		{ "guestmount", options->guestmount },
+		{ "guestkallsyms", options->guestkallsyms },
+		{ "guestmodules", options->guestmodules },
+	};
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(named); i++)
+		if (named[i][1] && access(named[i][1], R_OK))
+			return ks_fail(err, ks_errno(),
+				       "cannot read %s: %m; check the path after --%s", named[i][1],
+				       named[i][0]);
+	return 0;
+}
+
+int ks_cli_open(struct ks_cli *cli, const char *path, const struct ks_symbol_options *symbols,
+		struct ks_session **out, struct ks_error *err)
+{
+	struct ks_recording *recording;
+
+	KS_TRY(ks_check_symbol_options(symbols, err));
+	KS_TRY(ks_recording_open(path, KS_TIME_ORDER, &recording, err));
+	*out = ks_session_new(recording, symbols, &cli->notes);
+	return 0;
+}
+
+static bool wants_colour(void)
+{
+	const char *no_color = getenv("NO_COLOR"), *term = getenv("TERM");
+
+	return isatty(STDOUT_FILENO) && !(no_color && *no_color) && term &&
+	       strcmp(term, "dumb") != 0;
+}
+
+int ks_cli_finish(struct ks_cli *cli, const struct ks_output_args *output,
+		  const struct ks_session *session, struct ks_result *result, struct ks_error *err)
+{
+	if (output->json && output->csv)
+		return ks_fail(err, -EINVAL, "choose one of --json and --csv");
+	if (session)
+		ks_session_note_faults(session);
+	KS_VEC_FOR_EACH(note, &cli->notes.list)
+		if (note->level == KS_NOTE_WARNING)
+			KS_VEC_PUSH(&result->warnings, note->text);
+	ks_cli_show_notes(cli);
+
+	if (output->json)
+		ks_render_json(stdout, result, false);
+	else if (output->csv)
+		ks_render_csv(stdout, result);
+	else
+		ks_render_text(stdout, result, &(struct ks_text_style){ .colour = wants_colour() });
+	return session && ks_recording_damage(session->recording) ? KS_EXIT_DAMAGED : KS_EXIT_OK;
+}

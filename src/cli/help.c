@@ -1,0 +1,93 @@
+#include "cli/help.h"
+
+#define LABEL_WIDTH 28
+
+static const char *const topics[] = {
+	[KS_TOPIC_PROFILE] = "Which code runs, in guests and host",
+	[KS_TOPIC_EXITS] = "Why guests exit",
+	[KS_TOPIC_VCPU] = "Where each vCPU's time goes",
+	[KS_TOPIC_KMEM] = "What the host's kernel allocates",
+	[KS_TOPIC_OTHER] = "Hosts, recordings and other tools",
+};
+
+void ks_help_overview(FILE *out)
+{
+	fputs("kvmscope profiles KVM guests from their host.\n\n"
+	      "Examples:\n"
+	      "  kvmscope stat record -a sleep 5 && kvmscope stat report\n"
+	      "  kvmscope record -a sleep 5 && kvmscope report\n\n"
+	      "Usage: kvmscope [OPTIONS] COMMAND [OPTIONS]\n",
+	      out);
+	for (size_t topic = 0; topic < KS_ARRAY_LEN(topics); topic++) {
+		bool first = true;
+
+		for (const struct ks_command *const *command = ks_commands; *command; command++) {
+			if ((*command)->topic != topic)
+				continue;
+			if (first)
+				fprintf(out, "\n%s:\n", topics[topic]);
+			first = false;
+			fprintf(out, "  %-14s %s\n", (*command)->name, (*command)->summary);
+		}
+	}
+	fputs("\n`kvmscope COMMAND --help` shows a command's options.\n", out);
+}
+
+static void put_option(FILE *out, const struct ks_option *option)
+{
+	KS_SCOPED(ks_buf) label = { 0 };
+
+	if (option->letter)
+		ks_buf_format(&label, "-%c%s", option->letter, option->name ? ", " : "");
+	else
+		ks_buf_format(&label, "    ");
+	if (option->name)
+		ks_buf_format(&label, "--%s", option->name);
+	if (option->value && option->bare)
+		ks_buf_format(&label, option->attached ? "[=%s]" : " [%s]", option->value);
+	else if (option->value)
+		ks_buf_format(&label, " %s", option->value);
+
+	fprintf(out, "  %-*s", LABEL_WIDTH, ks_buf_text(&label));
+	if (label.len > LABEL_WIDTH)
+		fprintf(out, "\n  %*s", LABEL_WIDTH, "");
+	fprintf(out, " %s", option->help);
+	if (option->preset)
+		fprintf(out, " (default: %s)", option->preset);
+	fputc('\n', out);
+}
+
+static bool is_shown(const struct ks_bound_option *bound)
+{
+	return bound->option->help && bound->option->kind != KS_OPTION_REFUSED;
+}
+
+static void put_options(FILE *out, const struct ks_option_set *set)
+{
+	KS_SCOPED(ks_strings) headings = { 0 };
+
+	KS_VEC_FOR_EACH(bound, &set->list)
+		if (is_shown(bound) && !ks_strings_contain(&headings, bound->heading))
+			KS_VEC_PUSH(&headings, bound->heading);
+	KS_VEC_FOR_EACH(heading, &headings) {
+		fprintf(out, "\n%s:\n", *heading);
+		KS_VEC_FOR_EACH(bound, &set->list)
+			if (is_shown(bound) && !strcmp(bound->heading, *heading))
+				put_option(out, bound->option);
+	}
+}
+
+void ks_help_command(FILE *out, const struct ks_command *command)
+{
+	KS_SCOPED(ks_option_set) set = { 0 };
+
+	fprintf(out, "kvmscope %s: %s\n\nExamples:\n", command->name, command->summary);
+	for (const char *const *example = command->examples; *example; example += 2)
+		fprintf(out, "  # %s\n  %s\n", example[0], example[1]);
+	fprintf(out, "\nUsage: kvmscope %s [OPTIONS]%s%s\n", command->name,
+		command->operands ? " " : "", command->operands ?: "");
+
+	ks_option_set_add(&set, command->options, NULL);
+	ks_option_set_add(&set, ks_global_options, NULL);
+	put_options(out, &set);
+}

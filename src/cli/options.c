@@ -1,0 +1,170 @@
+#include "cli/options.h"
+
+#include "base/text.h"
+#include "cli/values.h"
+
+static void add_table(struct ks_option_set *set, const struct ks_option *table, char *args,
+		      const char *heading)
+{
+	for (const struct ks_option *option = table; option->kind; option++) {
+		char *member = args ? args + option->offset : NULL;
+
+		if (option->kind == KS_OPTION_GROUP)
+			add_table(set, option->group, member, option->help ?: heading);
+		else
+			KS_VEC_PUSH(&set->list,
+				    (struct ks_bound_option){ option, member, heading });
+	}
+}
+
+void ks_option_set_add(struct ks_option_set *set, const struct ks_option *table, void *args)
+{
+	add_table(set, table, args, "Options");
+}
+
+void ks_option_set_fini(struct ks_option_set *set)
+{
+	/* Two options may share one list. */
+	KS_VEC_FOR_EACH(bound, &set->list) {
+		if (bound->member && bound->option->kind == KS_OPTION_INTS)
+			free(KS_TAKE(((struct ks_ints *)bound->member)->items));
+		if (bound->member && bound->option->kind == KS_OPTION_STRINGS)
+			free(KS_TAKE(((struct ks_strings *)bound->member)->items));
+	}
+	free(set->list.items);
+	ks_arena_fini(&set->arena);
+}
+
+static char *spelling(const struct ks_option *option)
+{
+	return option->name ? ks_format("--%s", option->name) : ks_format("-%c", option->letter);
+}
+
+static int store(struct ks_option_set *set, const struct ks_bound_option *bound, const char *text,
+		 bool on, struct ks_error *err)
+{
+	KS_AUTO_FREE char *name = spelling(bound->option);
+
+	if (bound->option->kind == KS_OPTION_REFUSED)
+		return ks_fail(err, -EINVAL, "%s is not supported: %s", name, bound->option->help);
+	if (bound->option->value && !text)
+		return ks_fail(err, -EINVAL, "%s needs a value: %s", name, bound->option->value);
+	if (!bound->option->value && text)
+		return ks_fail(err, -EINVAL, "%s takes no value", name);
+	if (bound->member &&
+	    ks_option_store(bound->option, bound->member, text, on, &set->arena, err))
+		return ks_error_prefix(err, "%s", name);
+	return 0;
+}
+
+int ks_option_set_presets(struct ks_option_set *set, struct ks_error *err)
+{
+	KS_VEC_FOR_EACH(bound, &set->list)
+		if (bound->option->preset)
+			KS_TRY(store(set, bound, bound->option->preset, true, err));
+	return 0;
+}
+
+/* The value that follows an option which has none attached. */
+static const char *take_value(const struct ks_option *option, char **argv, size_t *at)
+{
+	const char *next = argv[*at];
+
+	if (!option->value)
+		return NULL;
+	if (option->bare && (option->attached || !next || *next == '-'))
+		return option->bare;
+	*at += next != NULL;
+	return next;
+}
+
+static bool can_negate(const struct ks_option *option)
+{
+	return option->kind == KS_OPTION_FLAG || option->kind == KS_OPTION_SWITCH;
+}
+
+/* Whether @typed is the option's name or its negation; with @prefix, the start of one. */
+static bool matches(const struct ks_option *option, const char *typed, bool prefix, bool *on)
+{
+	const char *name = option->name;
+	size_t extra = !prefix;
+
+	*on = true;
+	if (!name || !strncmp(name, typed, strlen(typed) + extra))
+		return name;
+	if (!can_negate(option))
+		return false;
+
+	*on = false;
+	if (ks_starts_with(name, "no-"))
+		return !prefix && !strcmp(name + 3, typed);
+	return ks_starts_with(typed, "no-") && !strncmp(name, typed + 3, strlen(typed + 3) + extra);
+}
+
+static int find_long(const struct ks_option_set *set, const char *typed, bool before,
+		     const struct ks_bound_option **out, bool *on, struct ks_error *err)
+{
+	*out = NULL;
+	for (int prefix = 0; prefix < 2 && !*out; prefix++) {
+		KS_VEC_FOR_EACH(bound, &set->list) {
+			bool sense;
+
+			if ((bound->option->only_before && !before) ||
+			    !matches(bound->option, typed, prefix, &sense))
+				continue;
+			if (*out && prefix &&
+			    strcmp((*out)->option->name, bound->option->name) != 0)
+				return ks_fail(err, -EINVAL, "--%s could be --%s or --%s", typed,
+					       (*out)->option->name, bound->option->name);
+			if (!*out) {
+				*out = bound;
+				*on = sense;
+			}
+		}
+	}
+	return *out ? 0 : ks_fail(err, -EINVAL, "option --%s is not supported", typed);
+}
+
+static int parse_long(struct ks_option_set *set, const char *word, char **argv, size_t *at,
+		      bool before, struct ks_error *err)
+{
+	const char *equals = strchr(word, '=');
+	KS_AUTO_FREE char *typed = ks_strndup(word, strcspn(word, "="));
+	const struct ks_bound_option *bound;
+	bool on = true;
+
+	KS_TRY(find_long(set, typed, before, &bound, &on, err));
+	return store(set, bound, equals ? equals + 1 : take_value(bound->option, argv, at), on,
+		     err);
+}
+
+static const struct ks_bound_option *find_short(const struct ks_option_set *set, char letter,
+						bool before)
+{
+	KS_VEC_FOR_EACH(bound, &set->list)
+		if (bound->option->letter == letter && (before || !bound->option->only_before))
+			return bound;
+	return NULL;
+}
+
+int ks_option_set_parse(struct ks_option_set *set, char **argv, size_t *at, bool before_subcommand,
+			struct ks_error *err)
+{
+	const char *word = argv[(*at)++] + 1;
+
+	if (*word == '-')
+		return parse_long(set, word + 1, argv, at, before_subcommand, err);
+
+	for (; *word; word++) {
+		const struct ks_bound_option *bound = find_short(set, *word, before_subcommand);
+
+		if (!bound)
+			return ks_fail(err, -EINVAL, "option -%c is not supported", *word);
+		if (bound->option->value)
+			return store(set, bound,
+				     word[1] ? word + 1 : take_value(bound->option, argv, at), true,
+				     err);
+		KS_TRY(store(set, bound, NULL, true, err));
+	}
+	return 0;
+}

@@ -1,0 +1,98 @@
+/* options.h - option tables, from which parsing, help and manuals are all made. */
+#pragma once
+#include "base/arena.h"
+#include "base/error.h"
+#include "machine/filter.h"
+
+/* A flag whose absence matters. */
+struct ks_switch {
+	bool given, on;
+};
+
+enum ks_option_kind {
+	KS_OPTION_END,
+	KS_OPTION_FLAG,	  /* also takes --no-NAME, or --NAME if its name starts with "no-" */
+	KS_OPTION_SWITCH, /* likewise */
+	KS_OPTION_STRING,
+	KS_OPTION_NUMBER,
+	KS_OPTION_REAL,
+	KS_OPTION_INTS,	      /* "1,4-6"; repeats add up */
+	KS_OPTION_STRINGS,    /* "a,b"; repeats add up */
+	KS_OPTION_TIME_RANGE, /* "A,B" in seconds; either may be left out */
+	KS_OPTION_CUSTOM,
+	KS_OPTION_GROUP,
+	KS_OPTION_REFUSED,
+};
+
+enum ks_unit {
+	KS_UNIT_NONE,
+	KS_UNIT_SIZE, /* takes K, M and G */
+	/* Into nanoseconds. They take ns, us, ms and s, and differ in what a bare number means. */
+	KS_UNIT_SECONDS,
+	KS_UNIT_MICROSECONDS,
+};
+
+struct ks_option {
+	const char *name;
+	char letter;
+	const char *value;  /* what help calls the value; NULL if there is none */
+	const char *help;   /* NULL hides it. For a group, its heading; if refused, the reason */
+	const char *preset; /* parsed before the command line */
+	const char *bare;   /* stands in if no value follows, or only another option */
+	bool attached;	    /* with @bare: only -xVALUE and --name=VALUE give a value */
+	bool whole;	    /* a list that is not split at commas */
+	bool only_before;   /* the subcommand. After it, the name and letter are free for others */
+	enum ks_unit unit;
+
+	enum ks_option_kind kind;
+	size_t offset;
+	const struct ks_option *group;
+	/* Gets the member, and the value or NULL. For options whose order matters, and odd ones. */
+	int (*parse)(void *member, const char *value, struct ks_error *err);
+};
+
+/* clang-format off */
+#define KS_OPTION_KIND_OF(member) _Generic((member), \
+	bool: KS_OPTION_FLAG, struct ks_switch: KS_OPTION_SWITCH, \
+	const char *: KS_OPTION_STRING, uint64_t: KS_OPTION_NUMBER, double: KS_OPTION_REAL, \
+	struct ks_ints: KS_OPTION_INTS, struct ks_strings: KS_OPTION_STRINGS, \
+	struct ks_time_range: KS_OPTION_TIME_RANGE)
+
+/* KS_OPT picks the parser from the member's type, so the two cannot differ. */
+#define KS_OPT(type, member, ...) \
+	{ .kind = KS_OPTION_KIND_OF(((type *)0)->member), .offset = offsetof(type, member), __VA_ARGS__ }
+#define KS_OPT_CUSTOM(type, member, parser, ...) \
+	{ .kind = KS_OPTION_CUSTOM, .offset = offsetof(type, member), .parse = parser, __VA_ARGS__ }
+/* The options of @table, whose struct is @member. */
+#define KS_OPT_GROUP(type, member, table, heading) \
+	{ .kind = KS_OPTION_GROUP, .offset = offsetof(type, member), .group = table, .help = heading }
+/* One of perf's that we do not support. Any other is refused too, but with no reason. */
+#define KS_OPT_REFUSED(long_name, short_name, reason) \
+	{ .kind = KS_OPTION_REFUSED, .name = long_name, .letter = short_name, .help = reason }
+/* clang-format on */
+
+/* An option with its groups resolved. */
+struct ks_bound_option {
+	const struct ks_option *option;
+	void *member; /* NULL if there is no struct */
+	const char *heading;
+};
+
+struct ks_option_set {
+	KS_VEC(struct ks_bound_option) list;
+	struct ks_arena arena; /* holds the items of string lists */
+};
+
+/* Adds the options of @table, which fill the struct at @args. That may be NULL, to only look. */
+void ks_option_set_add(struct ks_option_set *set, const struct ks_option *table, void *args);
+/* Also frees the lists in the structs. */
+void ks_option_set_fini(struct ks_option_set *set);
+
+KS_MUST_CHECK int ks_option_set_presets(struct ks_option_set *set, struct ks_error *err);
+
+/*
+ * Parses the option at argv[*at], and moves *at past it and its value, also if it fails. The
+ * first option of a name or letter wins. Unique prefixes of long names work, as in perf.
+ */
+KS_MUST_CHECK int ks_option_set_parse(struct ks_option_set *set, char **argv, size_t *at,
+				      bool before_subcommand, struct ks_error *err);

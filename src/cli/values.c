@@ -1,0 +1,147 @@
+#include "cli/values.h"
+
+#include <ctype.h>
+#include <math.h>
+
+#include "base/text.h"
+
+static const struct suffix {
+	bool is_time;
+	const char *text;
+	uint64_t factor;
+} suffixes[] = {
+	{ true, "ns", 1 },
+	{ true, "us", KS_NS_PER_US },
+	{ true, "ms", KS_NS_PER_MS },
+	{ true, "s", KS_NS_PER_S },
+	{ false, "B", 1 },
+	{ false, "K", 1 << 10 },
+	{ false, "M", 1 << 20 },
+	{ false, "G", 1 << 30 },
+};
+
+static uint64_t factor_of(const char *suffix, enum ks_unit unit)
+{
+	if (!*suffix)
+		return unit == KS_UNIT_SECONDS ? KS_NS_PER_S
+		       : unit == KS_UNIT_SIZE  ? 1
+					       : KS_NS_PER_US;
+	for (size_t i = 0; i < KS_ARRAY_LEN(suffixes); i++)
+		if (suffixes[i].is_time == (unit != KS_UNIT_SIZE) &&
+		    !strcasecmp(suffix, suffixes[i].text))
+			return suffixes[i].factor;
+	return 0;
+}
+
+/* In integers: a double cannot hold the nanoseconds of a long uptime. */
+bool ks_parse_quantity(const char *text, enum ks_unit unit, uint64_t *out)
+{
+	if (unit == KS_UNIT_NONE)
+		return ks_parse_u64(text, ks_starts_with(text, "0x") ? 16 : 10, out);
+
+	unsigned __int128 value = 0, divisor = 1;
+	size_t digits = 0;
+
+	for (bool fraction = false; digits < 28; text++) {
+		if (*text == '.' && !fraction) {
+			fraction = true;
+			continue;
+		}
+		if (!isdigit((unsigned char)*text))
+			break;
+		value = 10 * value + (unsigned int)(*text - '0');
+		divisor *= fraction ? 10 : 1;
+		digits++;
+	}
+
+	uint64_t factor = factor_of(text, unit);
+
+	value = value * factor / divisor;
+	*out = (uint64_t)value;
+	return digits && factor && value <= UINT64_MAX;
+}
+
+static bool parse_time_range(const char *text, struct ks_time_range *range)
+{
+	KS_AUTO_FREE char *copy = ks_strdup(text);
+	char *to = copy;
+	const char *from = strsep(&to, ",");
+
+	*range = (struct ks_time_range){ 0 };
+	if (*from && !ks_parse_quantity(from, KS_UNIT_SECONDS, &range->from_ns))
+		return false;
+	if (!to || !*to)
+		return true;
+	return ks_parse_quantity(to, KS_UNIT_SECONDS, &range->to_ns) &&
+	       range->to_ns >= (range->from_ns ?: 1);
+}
+
+static bool parse_ints(const char *text, struct ks_ints *list)
+{
+	/* perf's way to say "all". */
+	if (strcmp(text, "-1") != 0)
+		return ks_parse_ranges(text, list);
+	KS_VEC_PUSH(list, -1);
+	return true;
+}
+
+static void add_strings(const char *text, bool whole, struct ks_strings *list,
+			struct ks_arena *arena)
+{
+	for (char *rest = ks_arena_strdup(arena, text), *item;
+	     (item = strsep(&rest, whole ? "" : ","));)
+		KS_VEC_PUSH(list, item);
+}
+
+static bool parse_real(const char *text, double *out)
+{
+	char *end;
+
+	*out = strtod(text, &end);
+	return end != text && !*end && isfinite(*out);
+}
+
+static int expected(const char *what, const char *text, struct ks_error *err)
+{
+	return ks_fail(err, -EINVAL, "'%s' is not %s", text, what);
+}
+
+int ks_option_store(const struct ks_option *option, void *member, const char *text, bool on,
+		    struct ks_arena *arena, struct ks_error *err)
+{
+	static const char *const quantities[] = {
+		[KS_UNIT_NONE] = "a whole number",
+		[KS_UNIT_SIZE] = "a size, such as 512K or 2G",
+		[KS_UNIT_SECONDS] = "a time, such as 2 or 500ms",
+		[KS_UNIT_MICROSECONDS] = "a time, such as 50us or 2ms",
+	};
+
+	switch (option->kind) {
+	case KS_OPTION_FLAG:
+		*(bool *)member = on;
+		return 0;
+	case KS_OPTION_SWITCH:
+		*(struct ks_switch *)member = (struct ks_switch){ true, on };
+		return 0;
+	case KS_OPTION_STRING:
+		*(const char **)member = text;
+		return 0;
+	case KS_OPTION_NUMBER:
+		return ks_parse_quantity(text, option->unit, member)
+			       ? 0
+			       : expected(quantities[option->unit], text, err);
+	case KS_OPTION_REAL:
+		return parse_real(text, member) ? 0 : expected("a number", text, err);
+	case KS_OPTION_INTS:
+		return parse_ints(text, member) ? 0 : expected("a list such as 1,4-6", text, err);
+	case KS_OPTION_STRINGS:
+		add_strings(text, option->whole, member, arena);
+		return 0;
+	case KS_OPTION_TIME_RANGE:
+		return parse_time_range(text, member)
+			       ? 0
+			       : expected("a range of seconds, such as 81.5,82", text, err);
+	default:
+		return option->parse(member, text, err);
+	}
+}

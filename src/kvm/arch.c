@@ -1,0 +1,44 @@
+#include "kvm/arch.h"
+
+#include "base/text.h"
+
+static const struct ks_kvm_arch *const arches[] = {
+	&ks_kvm_x86,
+};
+
+int ks_kvm_arch_find(const char *machine, const struct ks_kvm_arch **out, struct ks_error *err)
+{
+	for (size_t i = 0; machine && i < KS_ARRAY_LEN(arches); i++) {
+		for (const char *const *name = arches[i]->machines; *name; name++) {
+			if (ks_starts_with(machine, *name)) {
+				*out = arches[i];
+				return 0;
+			}
+		}
+	}
+	return ks_fail(err, -ENOTSUP, "the KVM events of architecture '%s' are not known",
+		       machine ?: "unknown");
+}
+
+int ks_kvm_kind_find(const struct ks_kvm_arch *arch, const char *name,
+		     const struct ks_kvm_kind **out, struct ks_error *err)
+{
+	KS_SCOPED(ks_buf) known = { 0 };
+
+	for (const struct ks_kvm_kind *kind = arch->kinds; kind->name; kind++) {
+		if (!strcmp(kind->name, name)) {
+			*out = kind;
+			return 0;
+		}
+		ks_buf_format(&known, "%s%s", known.len ? ", " : "", kind->name);
+	}
+	return ks_fail(err, -EINVAL, "there is no --event '%s' on %s; choose from %s", name,
+		       arch->machines[0], ks_buf_text(&known));
+}
+
+const char *ks_kvm_name_of(const struct ks_kvm_name *names, uint64_t code)
+{
+	while (names->name && names->code != code)
+		names++;
+	return names->name;
+}

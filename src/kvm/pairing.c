@@ -1,0 +1,223 @@
+#include "kvm/pairing.h"
+
+#define MAX_CPUS 16384
+#define RECENT_THREADS 4096
+
+/* A rule, with its fields found in the recording's own format. */
+struct bound_rule {
+	const struct ks_kvm_rule *rule;
+	struct ks_field fields[KS_RULE_FIELDS];
+	struct ks_field vcpu;
+};
+
+struct vcpu_thread {
+	struct ks_interval open;
+	bool has_key;
+	int32_t start_cpu;
+	uint64_t gaps_at_start; /* it is open only while this equals the pairing's count */
+	void *data;
+};
+
+/*
+ * The kernel reports lost events only when their CPU's ring has room again. A thread that moved
+ * away meanwhile ends its interval before that is known, so such an interval waits here until
+ * the CPU where it began is heard from.
+ */
+struct cpu {
+	KS_VEC(struct ks_interval) waiting;
+};
+
+struct ks_pairing {
+	struct bound_rule *rules; /* by attr index */
+	size_t rule_count;
+	ks_interval_sink *sink;
+	void *context;
+	uint64_t gaps;
+	struct ks_map threads;
+	struct vcpu_thread *recent[RECENT_THREADS];
+	KS_VEC(struct cpu) cpus;
+	struct ks_arena arena;
+};
+
+static int bind_rule(struct ks_pairing *pairing, const struct ks_header *header,
+		     const struct ks_kvm_rule *rule, struct ks_error *err)
+{
+	const struct ks_attr *attr = ks_header_find_tracepoint(header, rule->system, rule->event);
+	const uint64_t needed = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_RAW;
+
+	if (!attr && rule->optional)
+		return 0;
+	if (!attr)
+		return ks_fail(err, -ENODATA,
+			       "it holds no %s:%s events; record with `kvmscope stat record`",
+			       rule->system, rule->event);
+	if ((attr->perf.sample_type & needed) != needed)
+		return ks_fail(err, -ENODATA,
+			       "its %s events lack a thread, a time or their fields; record with "
+			       "`kvmscope stat record`",
+			       attr->name);
+
+	struct bound_rule *bound = &pairing->rules[attr->index];
+
+	bound->rule = rule;
+	bound->vcpu = ks_tracepoint_field(attr->tracepoint, "vcpu_id");
+	for (size_t i = 0; i < KS_RULE_FIELDS && rule->fields[i]; i++) {
+		bound->fields[i] = ks_tracepoint_field(attr->tracepoint, rule->fields[i]);
+		if (!bound->fields[i].size)
+			return ks_fail(err, -ENOTSUP, "its %s events have no field '%s'",
+				       attr->name, rule->fields[i]);
+	}
+	return 0;
+}
+
+int ks_pairing_new(const struct ks_header *header, const struct ks_kvm_kind *kind,
+		   ks_interval_sink *sink, void *context, struct ks_pairing **out,
+		   struct ks_error *err)
+{
+	struct ks_pairing *pairing = KS_NEW(struct ks_pairing);
+
+	pairing->rule_count = header->attrs.list.len;
+	pairing->rules = ks_calloc(pairing->rule_count, sizeof(*pairing->rules));
+	pairing->sink = sink;
+	pairing->context = context;
+	pairing->gaps = 1;
+	for (const struct ks_kvm_rule *rule = kind->rules; rule->event; rule++) {
+		int ret = bind_rule(pairing, header, rule, err);
+
+		if (ret) {
+			ks_pairing_free(pairing);
+			return ret;
+		}
+	}
+	*out = pairing;
+	return 0;
+}
+
+void ks_pairing_free(struct ks_pairing *pairing)
+{
+	if (!pairing)
+		return;
+	KS_VEC_FOR_EACH(cpu, &pairing->cpus)
+		free(cpu->waiting.items);
+	free(pairing->cpus.items);
+	free(pairing->rules);
+	ks_map_fini(&pairing->threads);
+	ks_arena_fini(&pairing->arena);
+	free(pairing);
+}
+
+static KS_NOINLINE void release_waiting(struct ks_pairing *pairing, struct cpu *cpu)
+{
+	KS_VEC_FOR_EACH(interval, &cpu->waiting)
+		pairing->sink(pairing->context, interval);
+	cpu->waiting.len = 0;
+}
+
+static KS_NOINLINE void hold_back(struct ks_pairing *pairing, const struct vcpu_thread *thread)
+{
+	while (pairing->cpus.len <= (size_t)thread->start_cpu)
+		KS_VEC_ADD(&pairing->cpus);
+	KS_VEC_PUSH(&pairing->cpus.items[thread->start_cpu].waiting, thread->open);
+}
+
+static KS_NOINLINE struct vcpu_thread *
+find_thread(struct ks_pairing *pairing, const struct bound_rule *bound, const struct ks_event *ev)
+{
+	struct vcpu_thread *thread = ks_map_get(&pairing->threads, (uint32_t)ev->tid);
+
+	if (!thread || thread->open.pid != ev->pid) {
+		if (!bound->rule->is_entry)
+			return NULL;
+		thread = KS_ARENA_NEW(&pairing->arena, struct vcpu_thread);
+		thread->open = (struct ks_interval){
+			.pid = ev->pid,
+			.tid = ev->tid,
+			.vcpu = bound->vcpu.size
+					? (int32_t)ks_field_u64(&bound->vcpu, ev->sample.raw)
+					: -1,
+			.thread_data = &thread->data,
+		};
+		ks_map_put(&pairing->threads, (uint32_t)ev->tid, thread);
+	}
+	return pairing->recent[(uint32_t)ev->tid % RECENT_THREADS] = thread;
+}
+
+static void add_sample(struct ks_pairing *pairing, const struct bound_rule *bound,
+		       const struct ks_event *ev)
+{
+	struct vcpu_thread *thread = pairing->recent[(uint32_t)ev->tid % RECENT_THREADS];
+
+	if (KS_UNLIKELY(!thread || thread->open.tid != ev->tid || thread->open.pid != ev->pid) &&
+	    !(thread = find_thread(pairing, bound, ev)))
+		return;
+
+	unsigned int steps = bound->rule->steps;
+	uint64_t key = 0;
+
+	if (bound->rule->step) {
+		uint64_t fields[KS_RULE_FIELDS];
+
+		for (size_t i = 0; i < KS_RULE_FIELDS; i++)
+			fields[i] = ks_field_u64(&bound->fields[i], ev->sample.raw);
+		steps = bound->rule->step(fields, &key);
+	}
+	if (steps & KS_STEP_BEGIN) {
+		thread->open.start_ns = ev->time_ns;
+		thread->start_cpu = ev->cpu;
+		thread->gaps_at_start = pairing->gaps;
+		thread->has_key = false;
+	}
+	if (steps & KS_STEP_KEY) {
+		thread->open.key = key;
+		thread->has_key = true;
+	}
+	if (!(steps & KS_STEP_END))
+		return;
+
+	bool counts = thread->has_key && thread->gaps_at_start == pairing->gaps &&
+		      ev->time_ns >= thread->open.start_ns;
+
+	thread->gaps_at_start = 0;
+	thread->open.end_ns = ev->time_ns;
+	if (counts && KS_UNLIKELY(thread->start_cpu != ev->cpu) &&
+	    (uint32_t)thread->start_cpu < MAX_CPUS)
+		hold_back(pairing, thread);
+	else if (counts)
+		pairing->sink(pairing->context, &thread->open);
+}
+
+static KS_NOINLINE void add_other(struct ks_pairing *pairing, const struct ks_event *ev)
+{
+	if (ev->type == PERF_RECORD_FORK && ev->time_ns) {
+		ks_map_remove(&pairing->threads, (uint32_t)ev->task.tid);
+		pairing->recent[(uint32_t)ev->task.tid % RECENT_THREADS] = NULL;
+	}
+	/* A record that cannot be decoded is as good as lost. */
+	if (ev->type != PERF_RECORD_LOST && ev->type != KS_RECORD_UNDECODED)
+		return;
+
+	/* Any thread may have passed through the CPU that lost them. */
+	pairing->gaps++;
+	for (size_t i = 0; i < pairing->cpus.len; i++)
+		if (ev->cpu < 0 || (size_t)ev->cpu == i)
+			pairing->cpus.items[i].waiting.len = 0;
+}
+
+void ks_pairing_add(struct ks_pairing *pairing, const struct ks_event *ev)
+{
+	if (KS_UNLIKELY(ev->type != PERF_RECORD_SAMPLE)) {
+		add_other(pairing, ev);
+		return;
+	}
+	if ((uint32_t)ev->cpu < pairing->cpus.len &&
+	    KS_UNLIKELY(pairing->cpus.items[ev->cpu].waiting.len))
+		release_waiting(pairing, &pairing->cpus.items[ev->cpu]);
+	if (ev->attr->index < pairing->rule_count && pairing->rules[ev->attr->index].rule)
+		add_sample(pairing, &pairing->rules[ev->attr->index], ev);
+}
+
+void ks_pairing_finish(struct ks_pairing *pairing)
+{
+	KS_VEC_FOR_EACH(cpu, &pairing->cpus)
+		release_waiting(pairing, cpu);
+}

@@ -1,0 +1,28 @@
+/* pairing.h - turns a recording's KVM tracepoints into intervals, such as from exit to entry. */
+#pragma once
+#include "kvm/arch.h"
+#include "perfdata/header.h"
+
+struct ks_interval {
+	uint64_t start_ns, end_ns;
+	uint64_t key;
+	int32_t pid, tid;
+	int32_t vcpu;	    /* -1 if the events do not say */
+	void **thread_data; /* the sink's own, for this thread; NULL at first, and for a new task */
+};
+
+typedef void ks_interval_sink(void *context, const struct ks_interval *interval);
+
+struct ks_pairing;
+
+/* Fails if the recording lacks an event or field that @kind needs. @header must outlive *out. */
+KS_MUST_CHECK int ks_pairing_new(const struct ks_header *header, const struct ks_kvm_kind *kind,
+				 ks_interval_sink *sink, void *context, struct ks_pairing **out,
+				 struct ks_error *err);
+void ks_pairing_free(struct ks_pairing *pairing);
+
+/* Takes every event, in time order. No interval that spans lost events reaches the sink. */
+void ks_pairing_add(struct ks_pairing *pairing, const struct ks_event *ev);
+
+/* After the last event. */
+void ks_pairing_finish(struct ks_pairing *pairing);

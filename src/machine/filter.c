@@ -1,0 +1,58 @@
+#include "machine/filter.h"
+
+#include "base/text.h"
+
+static bool takes_vm(const struct ks_filter *filter, struct ks_machines *machines,
+		     const struct ks_machine *vm)
+{
+	int32_t pid;
+
+	if (!vm)
+		return false;
+	KS_VEC_FOR_EACH(name, &filter->vms)
+		if (ks_parse_s32(*name, &pid) && pid == vm->pid)
+			return true;
+	return ks_strings_contain(&filter->vms, ks_machine_name(machines, vm));
+}
+
+static bool takes_number(const struct ks_ints *wanted, int32_t number)
+{
+	return !wanted->len || ks_ints_contain(wanted, number);
+}
+
+bool ks_filter_takes_thread(const struct ks_filter *filter, struct ks_machines *machines,
+			    const struct ks_thread *thread)
+{
+	return takes_number(&filter->pids, thread->process->pid) &&
+	       takes_number(&filter->tids, thread->tid) &&
+	       /* To perf, --vcpu -1 is all of them. */
+	       (takes_number(&filter->vcpus, thread->vcpu) ||
+		ks_ints_contain(&filter->vcpus, -1)) &&
+	       (!filter->vms.len || takes_vm(filter, machines, thread->process->vm));
+}
+
+static void put_numbers(struct ks_buf *out, const char *label, const struct ks_ints *numbers)
+{
+	for (size_t i = 0; i < numbers->len; i++)
+		ks_buf_format(out, "%s%d", i ? "," : label, numbers->items[i]);
+}
+
+char *ks_filter_describe(const struct ks_filter *filter)
+{
+	struct ks_buf out = { 0 };
+
+	put_numbers(&out, "pid(s) ", &filter->pids);
+	for (size_t i = 0; i < filter->vms.len; i++)
+		ks_buf_format(&out, "%s%s",
+			      i		? ","
+			      : out.len ? ", VM "
+					: "VM ",
+			      filter->vms.items[i]);
+	if (!out.len)
+		ks_buf_format(&out, "all VMs");
+	if (filter->vcpus.len && !ks_ints_contain(&filter->vcpus, -1))
+		put_numbers(&out, ", VCPU ", &filter->vcpus);
+	else
+		ks_buf_format(&out, ", all VCPUs");
+	return ks_buf_text(&out);
+}

@@ -1,0 +1,36 @@
+/* filter.h - which events the user wants. An empty list lets everything through. */
+#pragma once
+#include "machine/machine.h"
+
+/* Both ends belong to it. All zeroes is all time. */
+struct ks_time_range {
+	uint64_t from_ns, to_ns;
+};
+
+struct ks_filter {
+	struct ks_ints pids, tids, cpus, vcpus;
+	struct ks_strings vms; /* by name, or by the pid of the VMM */
+	struct ks_time_range time;
+};
+
+static inline bool ks_filter_takes_time(const struct ks_filter *filter, uint64_t time_ns)
+{
+	return time_ns >= filter->time.from_ns && time_ns - 1 <= filter->time.to_ns - 1;
+}
+
+static inline bool ks_filter_takes_cpu(const struct ks_filter *filter, int32_t cpu)
+{
+	return !filter->cpus.len || ks_ints_contain(&filter->cpus, cpu);
+}
+
+static inline bool ks_filter_selects_threads(const struct ks_filter *filter)
+{
+	return filter->pids.len | filter->tids.len | filter->vcpus.len | filter->vms.len;
+}
+
+/* @thread is one of the host's. */
+bool ks_filter_takes_thread(const struct ks_filter *filter, struct ks_machines *machines,
+			    const struct ks_thread *thread);
+
+/* "pid(s) 1,2, VCPU 0" or "all VMs, all VCPUs", as perf words it. The caller frees it. */
+char *ks_filter_describe(const struct ks_filter *filter);

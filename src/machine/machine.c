@@ -1,0 +1,187 @@
+#include "machine/machine.h"
+
+#include "base/text.h"
+
+static const char *intern_formatted(struct ks_machines *machines, char *text)
+{
+	const char *copy = ks_intern_string(&machines->strings, text);
+
+	free(text);
+	return copy;
+}
+
+const char *ks_kernel_dso_name(struct ks_machines *machines, int32_t machine_pid)
+{
+	if (machine_pid == KS_HOST_PID)
+		return ks_intern_string(&machines->strings, "[kernel.kallsyms]");
+	if (machine_pid == KS_DEFAULT_GUEST_PID)
+		return ks_intern_string(&machines->strings, "[guest.kernel.kallsyms]");
+	return intern_formatted(machines, ks_format("[guest.kernel.kallsyms.%d]", machine_pid));
+}
+
+/* "/lib/modules/.../kvm-amd.ko.xz" is shown as the kernel names it: "[kvm_amd]". */
+static const char *short_name(struct ks_machines *machines, enum ks_dso_kind kind, const char *path)
+{
+	const char *base = ks_base_name(path), *suffix = strstr(base, ".ko");
+
+	if (kind == KS_DSO_ANONYMOUS || *path == '[')
+		return path;
+	if (kind != KS_DSO_MODULE || !suffix)
+		return ks_intern_string(&machines->strings, base);
+
+	char *name = ks_format("[%.*s]", (int)(suffix - base), base);
+
+	for (char *dash; (dash = strchr(name, '-'));)
+		*dash = '_';
+	return intern_formatted(machines, name);
+}
+
+struct ks_dso *ks_machine_dso(struct ks_machines *machines, struct ks_machine *machine,
+			      enum ks_dso_kind kind, const char *path,
+			      const struct ks_build_id *build_id)
+{
+	path = ks_intern_string(&machines->strings, path);
+
+	/* Interned strings are aligned, which leaves room for the kind. */
+	uint64_t key = (uintptr_t)path | kind;
+	struct ks_dso *dso = ks_map_get(&machine->dsos, key);
+	bool has_id = build_id && build_id->len;
+
+	if (!dso || (has_id && dso->build_id.len && !ks_build_id_equal(build_id, &dso->build_id))) {
+		dso = KS_ARENA_NEW(&machines->arena, struct ks_dso);
+		dso->machine = machine;
+		dso->kind = kind;
+		dso->path = path;
+		dso->name = short_name(machines, kind, path);
+		ks_map_put(&machine->dsos, key, dso);
+		KS_VEC_PUSH(&machines->dsos, dso);
+	}
+	if (has_id)
+		dso->build_id = *build_id;
+	return dso;
+}
+
+struct ks_process *ks_machine_add_process(struct ks_machines *machines, struct ks_machine *machine,
+					  int32_t pid)
+{
+	struct ks_process *old = ks_map_get(&machine->processes, (uint32_t)pid);
+	struct ks_process *process = KS_ARENA_NEW(&machines->arena, struct ks_process);
+
+	if (old)
+		ks_maps_fini(&old->maps);
+	process->pid = pid;
+	ks_map_put(&machine->processes, (uint32_t)pid, process);
+	KS_VEC_PUSH(&machines->processes, process);
+	return process;
+}
+
+struct ks_thread *ks_machine_new_thread(struct ks_machines *machines, struct ks_machine *machine,
+					int32_t pid, int32_t tid)
+{
+	struct ks_thread *thread = KS_ARENA_NEW(&machines->arena, struct ks_thread);
+
+	thread->tid = tid;
+	thread->vcpu = -1;
+	thread->comm = tid ? NULL : ks_intern_string(&machines->strings, "swapper");
+	thread->process = ks_map_get(&machine->processes, (uint32_t)pid)
+				  ?: ks_machine_add_process(machines, machine, pid);
+	ks_map_put(&machine->threads, (uint32_t)tid, thread);
+	if (thread->process->vm && pid == tid)
+		thread->process->vm->leader = thread;
+	return thread;
+}
+
+struct ks_machine *ks_machines_add(struct ks_machines *machines, int32_t pid)
+{
+	struct ks_machine *machine = KS_ARENA_NEW(&machines->arena, struct ks_machine);
+
+	machine->pid = pid;
+	machine->predecessor = ks_map_get(&machines->by_pid, (uint32_t)pid);
+	machine->kernel.dso = ks_machine_dso(machines, machine, KS_DSO_KERNEL,
+					     ks_kernel_dso_name(machines, pid), NULL);
+	KS_VEC_PUSH(&machines->all, machine);
+	ks_map_put(&machines->by_pid, (uint32_t)pid, machine);
+	if (pid > 0) {
+		machine->leader = ks_machine_thread(machines, machines->host, pid, pid);
+		machine->leader->process->vm = machine;
+	}
+	return machine;
+}
+
+struct ks_machine *ks_machines_get(struct ks_machines *machines, int32_t pid)
+{
+	struct ks_machine *machine = ks_map_get(&machines->by_pid, (uint32_t)pid);
+
+	if (machine && pid > 0) {
+		const struct ks_process *vmm =
+			ks_map_get(&machines->host->processes, (uint32_t)pid);
+
+		/* The pid has gone to another process since. */
+		if (vmm->vm != machine)
+			machine = NULL;
+	}
+	return machine ?: ks_machines_add(machines, pid);
+}
+
+const char *ks_machine_name(struct ks_machines *machines, const struct ks_machine *vm)
+{
+	if (vm->name)
+		return vm->name;
+
+	const char *command = vm->leader ? vm->leader->comm : NULL;
+
+	return intern_formatted(machines, ks_format("%s:%d", command ?: "vm", vm->pid));
+}
+
+static bool has_upper_half_kernel(const char *arch)
+{
+	static const char *const names[] = { "x86_64", "aarch64", "arm64", "riscv64",
+					     "loongarch64" };
+
+	for (size_t i = 0; arch && i < KS_ARRAY_LEN(names); i++)
+		if (ks_starts_with(arch, names[i]))
+			return true;
+	return false;
+}
+
+struct ks_machines *ks_machines_new(const struct ks_header *header,
+				    const struct ks_symbol_options *options, struct ks_notes *notes)
+{
+	struct ks_machines *machines = KS_NEW(struct ks_machines);
+
+	machines->header = header;
+	machines->options = *options;
+	machines->notes = notes;
+	machines->kernel_is_upper_half = has_upper_half_kernel(header->arch);
+	machines->host = ks_machines_add(machines, KS_HOST_PID);
+	return machines;
+}
+
+void ks_machines_free(struct ks_machines *machines)
+{
+	if (!machines)
+		return;
+	KS_VEC_FOR_EACH(dso, &machines->dsos) {
+		ks_symtab_fini(&(*dso)->recorded);
+		ks_symtab_fini(&(*dso)->loaded);
+		free((*dso)->source);
+		free((*dso)->doubt);
+	}
+	KS_VEC_FOR_EACH(process, &machines->processes)
+		ks_maps_fini(&(*process)->maps);
+	KS_VEC_FOR_EACH(machine, &machines->all) {
+		ks_maps_fini(&(*machine)->kernel.modules);
+		ks_kallsyms_free((*machine)->kernel.own_symbols);
+		ks_map_fini(&(*machine)->threads);
+		ks_map_fini(&(*machine)->processes);
+		ks_map_fini(&(*machine)->dsos);
+	}
+	free(machines->dsos.items);
+	free(machines->processes.items);
+	free(machines->all.items);
+	ks_map_fini(&machines->by_pid);
+	ks_kallsyms_free(machines->default_guest_symbols);
+	ks_interner_fini(&machines->strings);
+	ks_arena_fini(&machines->arena);
+	free(machines);
+}

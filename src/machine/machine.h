@@ -1,0 +1,139 @@
+/*
+ * machine.h - the host and its guests, as a recording's events describe them.
+ *
+ * Every machine, process, thread, dso and string here lives, and stays in place, until
+ * ks_machines_free(). So an analysis may keep pointers to them, and use them as keys.
+ */
+#pragma once
+#include "base/interner.h"
+#include "base/notes.h"
+#include "machine/maps.h"
+#include "perfdata/header.h"
+#include "symbols/kallsyms.h"
+
+enum ks_dso_kind {
+	KS_DSO_KERNEL,
+	KS_DSO_MODULE,
+	KS_DSO_FILE,
+	KS_DSO_ANONYMOUS, /* memory with no file behind it */
+};
+
+/* A body of code. Addresses in it are offsets for a file, and run-time addresses otherwise. */
+struct ks_dso {
+	struct ks_machine *machine;
+	enum ks_dso_kind kind;
+	const char *path; /* as recorded */
+	const char *name; /* as shown: "libc.so.6", "[kvm]", "[kernel.kallsyms]" */
+	struct ks_build_id build_id;
+
+	/* The rest belongs to names.c. A module's symbols are kept with its kernel's. */
+	struct ks_symtab recorded; /* what the recording itself carries */
+	bool recorded_unsettled;
+	struct ks_symtab loaded;
+	bool load_tried;
+	char *source; /* where the loaded symbols came from */
+	char *doubt;  /* why none were loaded, or why they may mislead */
+};
+
+struct ks_kernel {
+	struct ks_dso *dso;
+	struct ks_maps modules;
+
+	/* From the kernel's mapping record. The anchor is the symbol that shows the KASLR shift. */
+	bool described, inherited; /* inherited: from the default guest */
+	const char *anchor;
+	uint64_t anchor_address, start, end;
+
+	const struct ks_kallsyms *symbols;
+	struct ks_kallsyms *own_symbols; /* @symbols, unless those are shared */
+	uint64_t shift;			 /* a recorded address, less the same one in @symbols */
+};
+
+struct ks_process {
+	int32_t pid;
+	struct ks_maps maps;
+	struct ks_machine *vm; /* the VM that it runs, once that is known */
+};
+
+struct ks_thread {
+	int32_t tid;
+	int32_t vcpu;	      /* -1 if it is none, or unknown */
+	bool vcpu_is_certain; /* KVM said so; else its name only suggests it */
+	const char *comm;     /* NULL if unknown */
+	struct ks_process *process;
+};
+
+struct ks_machine {
+	int32_t pid; /* KS_HOST_PID, KS_DEFAULT_GUEST_PID, or its VMM's */
+	uint32_t boot;
+	uint64_t start_time_ns;		/* of its VMM; 0 if unknown */
+	const char *name, *vmm;		/* NULL unless recorded; see ks_machine_name() */
+	struct ks_thread *leader;	/* its VMM's first thread */
+	struct ks_machine *predecessor; /* the one that had its pid before */
+	bool ran_high_addresses;	/* it is a 64-bit guest */
+	struct ks_kernel kernel;
+	struct ks_map threads, processes; /* the latest of each tid and pid */
+	struct ks_map dsos;		  /* the latest of each path */
+};
+
+/* Where the user says that symbols are. Any may be NULL. */
+struct ks_symbol_options {
+	const char *kallsyms;
+	const char *guestmount, *guestkallsyms, *guestmodules;
+};
+
+struct ks_machines {
+	const struct ks_header *header;
+	struct ks_symbol_options options;
+	struct ks_notes *notes;
+	bool kernel_is_upper_half; /* on this architecture, in a 64-bit Linux */
+
+	struct ks_machine *host;
+	KS_VEC(struct ks_machine *) all; /* the host first */
+	struct ks_map by_pid;		 /* the latest guest of each pid */
+	KS_VEC(struct ks_dso *) dsos;
+	KS_VEC(struct ks_process *) processes;
+
+	struct ks_kallsyms *default_guest_symbols;
+	struct ks_error default_guest_error;
+	struct ks_interner strings;
+	struct ks_arena arena;
+};
+
+/* @header, @notes and the strings of @options must outlive the result. */
+struct ks_machines *ks_machines_new(const struct ks_header *header,
+				    const struct ks_symbol_options *options,
+				    struct ks_notes *notes);
+void ks_machines_free(struct ks_machines *machines);
+
+/* These three find, or else create. */
+struct ks_machine *ks_machines_get(struct ks_machines *machines, int32_t pid);
+struct ks_thread *ks_machine_new_thread(struct ks_machines *machines, struct ks_machine *machine,
+					int32_t pid, int32_t tid);
+/* An unknown @build_id, or NULL, matches any file of that path. */
+struct ks_dso *ks_machine_dso(struct ks_machines *machines, struct ks_machine *machine,
+			      enum ks_dso_kind kind, const char *path,
+			      const struct ks_build_id *build_id);
+
+/* A new guest, which takes the place of any other of that pid. */
+struct ks_machine *ks_machines_add(struct ks_machines *machines, int32_t pid);
+/* A new process, likewise. */
+struct ks_process *ks_machine_add_process(struct ks_machines *machines, struct ks_machine *machine,
+					  int32_t pid);
+
+static inline struct ks_thread *ks_machine_thread(struct ks_machines *machines,
+						  struct ks_machine *machine, int32_t pid,
+						  int32_t tid)
+{
+	struct ks_thread *thread = ks_map_get(&machine->threads, (uint32_t)tid);
+
+	if (KS_LIKELY(thread && thread->process->pid == pid))
+		return thread;
+	return ks_machine_new_thread(machines, machine, pid, tid);
+}
+
+/* A VM's recorded name, or else "COMMAND:PID". */
+const char *ks_machine_name(struct ks_machines *machines, const struct ks_machine *vm);
+
+/* "[kernel.kallsyms]", "[guest.kernel.kallsyms]" or "[guest.kernel.kallsyms.PID]". */
+const char *ks_kernel_dso_name(struct ks_machines *machines, int32_t machine_pid);

@@ -1,0 +1,62 @@
+#include "machine/maps.h"
+
+void ks_maps_fini(struct ks_maps *maps)
+{
+	free(maps->items);
+	*maps = (struct ks_maps){ 0 };
+}
+
+void ks_maps_copy(struct ks_maps *to, const struct ks_maps *from)
+{
+	struct ks_mapping *items = ks_memdup(from->items, from->len * sizeof(*items));
+
+	free(to->items);
+	*to = (struct ks_maps){ items, from->len, from->len };
+}
+
+static size_t first_ending_after(const struct ks_maps *maps, uint64_t address)
+{
+	size_t low = 0, high = maps->len;
+
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+
+		if (maps->items[middle].end > address)
+			high = middle;
+		else
+			low = middle + 1;
+	}
+	return low;
+}
+
+void ks_maps_insert(struct ks_maps *maps, struct ks_mapping mapping)
+{
+	if (mapping.end <= mapping.start)
+		return;
+
+	/* Those from @first up to @last overlap, and give way to at most three pieces. */
+	size_t first = first_ending_after(maps, mapping.start), last = first, count = 0;
+	struct ks_mapping pieces[3];
+
+	while (last < maps->len && maps->items[last].start < mapping.end)
+		last++;
+	if (first < last && maps->items[first].start < mapping.start) {
+		pieces[count] = maps->items[first];
+		pieces[count++].end = mapping.start;
+	}
+	if (mapping.dso)
+		pieces[count++] = mapping;
+	if (first < last && maps->items[last - 1].end > mapping.end) {
+		struct ks_mapping *rest = &pieces[count++];
+
+		*rest = maps->items[last - 1];
+		rest->offset += mapping.end - rest->start;
+		rest->start = mapping.end;
+	}
+
+	KS_VEC_RESERVE(maps, maps->len + KS_ARRAY_LEN(pieces));
+	memmove(maps->items + first + count, maps->items + last,
+		(maps->len - last) * sizeof(mapping));
+	memcpy(maps->items + first, pieces, count * sizeof(mapping));
+	maps->len += count - (last - first);
+}

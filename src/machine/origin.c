@@ -1,0 +1,170 @@
+#include "machine/origin.h"
+
+static const struct {
+	const char *name;
+	char letter;
+} modes[] = {
+	[KS_MODE_UNKNOWN] = { NULL, '?' },
+	[KS_MODE_HOST_KERNEL] = { "host-kernel", 'k' },
+	[KS_MODE_HOST_USER] = { "host-user", '.' },
+	[KS_MODE_HYPERVISOR] = { "hypervisor", 'H' },
+	[KS_MODE_GUEST_KERNEL] = { "guest-kernel", 'g' },
+	[KS_MODE_GUEST_USER] = { "guest-user", 'u' },
+};
+
+const char *ks_mode_name(enum ks_mode mode)
+{
+	return modes[mode].name;
+}
+
+char ks_mode_letter(enum ks_mode mode)
+{
+	return modes[mode].letter;
+}
+
+/* perf describes one "default" guest where it was given --guestkallsyms in place of a mount. */
+static KS_NOINLINE void inherit_default_kernel(struct ks_machines *machines, struct ks_machine *vm)
+{
+	const struct ks_machine *model = ks_map_get(&machines->by_pid, KS_DEFAULT_GUEST_PID);
+	struct ks_kernel *kernel = &vm->kernel;
+
+	if (!model || !model->kernel.described)
+		return;
+	kernel->described = kernel->inherited = true;
+	kernel->anchor = model->kernel.anchor;
+	kernel->anchor_address = model->kernel.anchor_address;
+	kernel->start = model->kernel.start;
+	kernel->end = model->kernel.end;
+	kernel->dso->name = model->kernel.dso->name;
+	KS_VEC_FOR_EACH(module, &model->kernel.modules) {
+		struct ks_mapping own = *module;
+
+		own.dso = ks_machine_dso(machines, vm, KS_DSO_MODULE, module->dso->path, NULL);
+		ks_maps_insert(&kernel->modules, own);
+	}
+}
+
+/*
+ * AMD hosts up to at least Linux 6.1 flag a sample with the privilege level of an earlier exit.
+ * In a 64-bit Linux guest the address tells. Any other guest may run its kernel at low addresses.
+ */
+static enum ks_mode guest_mode(const struct ks_machines *machines, struct ks_machine *vm,
+			       enum ks_mode flagged, uint64_t ip)
+{
+	if (!machines->kernel_is_upper_half)
+		return flagged;
+	if ((int64_t)ip < 0) {
+		vm->ran_high_addresses = true;
+		return KS_MODE_GUEST_KERNEL;
+	}
+	if (vm->ran_high_addresses || (int64_t)vm->kernel.anchor_address < 0 || ip > UINT32_MAX)
+		return KS_MODE_GUEST_USER;
+
+	/* Symbols were given, so it is Linux; and no 32-bit Linux has its kernel this low. */
+	bool is_linux = machines->options.guestmount || machines->options.guestkallsyms;
+
+	return is_linux && !vm->kernel.described && ip < 1u << 30 ? KS_MODE_GUEST_USER : flagged;
+}
+
+static inline struct ks_frame locate(const struct ks_machines *machines,
+				     const struct ks_origin *origin, enum ks_mode mode, uint64_t ip)
+{
+	struct ks_frame frame = { .place.address = ip, .ip = ip, .mode = mode };
+	const struct ks_maps *maps = NULL;
+
+	if (mode == KS_MODE_HOST_KERNEL || mode == KS_MODE_GUEST_KERNEL) {
+		const struct ks_machine *machine =
+			mode == KS_MODE_HOST_KERNEL ? machines->host : origin->machine;
+
+		frame.place.dso = machine->kernel.dso;
+		maps = &machine->kernel.modules;
+	} else if (mode == KS_MODE_HOST_USER) {
+		maps = &origin->thread->process->maps;
+	} else if (mode == KS_MODE_GUEST_USER) {
+		maps = origin->user_maps;
+	}
+
+	const struct ks_mapping *mapping = maps ? ks_maps_find(maps, ip) : NULL;
+
+	if (mapping)
+		frame.place =
+			(struct ks_place){ mapping->dso, ip - mapping->start + mapping->offset };
+	return frame;
+}
+
+struct ks_frame ks_origin_locate(struct ks_machines *machines, const struct ks_origin *origin,
+				 enum ks_mode mode, uint64_t ip)
+{
+	return locate(machines, origin, mode, ip);
+}
+
+void ks_origin_of_sample(struct ks_machines *machines, const struct ks_event *sample,
+			 struct ks_origin *origin)
+{
+	unsigned int cpumode = ks_event_cpumode(sample);
+	/* The kernel numbers its modes as we do. */
+	enum ks_mode mode = cpumode <= KS_MODE_GUEST_USER ? cpumode : KS_MODE_UNKNOWN;
+	struct ks_thread *thread =
+		ks_machine_thread(machines, machines->host, sample->pid, sample->tid);
+
+	origin->thread = thread;
+	origin->machine = machines->host;
+	origin->guest_pid = -1;
+	origin->guest_comm = NULL;
+	origin->user_maps = &thread->process->maps;
+	if (ks_mode_is_guest(mode)) {
+		struct ks_machine *vm =
+			thread->process->vm
+				?: ks_machines_get(machines,
+						   KS_MAX(sample->pid, KS_DEFAULT_GUEST_PID));
+
+		if (KS_UNLIKELY(!vm->kernel.described))
+			inherit_default_kernel(machines, vm);
+		origin->machine = vm;
+		origin->user_maps = NULL;
+		mode = guest_mode(machines, vm, mode, sample->sample.ip);
+	}
+	origin->frame = locate(machines, origin, mode, sample->sample.ip);
+}
+
+static enum ks_mode mode_of_context(uint64_t context, enum ks_mode before)
+{
+	switch (context) {
+	case PERF_CONTEXT_KERNEL:
+		return KS_MODE_HOST_KERNEL;
+	case PERF_CONTEXT_USER:
+		return KS_MODE_HOST_USER;
+	case PERF_CONTEXT_HV:
+		return KS_MODE_HYPERVISOR;
+	case PERF_CONTEXT_GUEST_KERNEL:
+		return KS_MODE_GUEST_KERNEL;
+	case PERF_CONTEXT_GUEST_USER:
+		return KS_MODE_GUEST_USER;
+	default:
+		return before;
+	}
+}
+
+size_t ks_origin_stack(struct ks_machines *machines, const struct ks_origin *origin,
+		       const struct ks_event *sample, struct ks_frame *frames, size_t room)
+{
+	struct ks_span chain = sample->sample.callchain;
+	enum ks_mode mode = origin->frame.mode;
+	bool at_leaf = true;
+	size_t count = 0;
+
+	frames[count++] = origin->frame;
+	for (size_t at = 0; at < chain.len && count < room; at += 8) {
+		uint64_t ip = ks_load_u64(chain.data + at, sample->swap);
+
+		if (ip >= (uint64_t)PERF_CONTEXT_MAX) {
+			mode = mode_of_context(ip, mode);
+			continue;
+		}
+		/* The kernel's chain starts with the sample's own address. */
+		if (!at_leaf || ip != origin->frame.ip)
+			frames[count++] = locate(machines, origin, mode, ip);
+		at_leaf = false;
+	}
+	return count;
+}

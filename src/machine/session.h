@@ -1,0 +1,30 @@
+/* session.h - a recording together with the machines that it describes. Analyses read from one. */
+#pragma once
+#include "machine/sideband.h"
+#include "perfdata/recording.h"
+
+struct ks_session {
+	struct ks_recording *recording;
+	const struct ks_header *header;
+	struct ks_machines *machines;
+	struct ks_notes *notes;
+};
+
+/* Takes over @recording. @notes and the strings of @options must outlive the session. */
+struct ks_session *ks_session_new(struct ks_recording *recording,
+				  const struct ks_symbol_options *options, struct ks_notes *notes);
+void ks_session_free(struct ks_session *session);
+KS_DEFINE_AUTO(ks_session)
+
+/* As ks_recording_next(). The machines have taken the event in already. */
+static inline const struct ks_event *ks_session_next(struct ks_session *session)
+{
+	const struct ks_event *ev = ks_recording_next(session->recording);
+
+	if (KS_UNLIKELY(ev && ev->type != PERF_RECORD_SAMPLE))
+		ks_machines_apply(session->machines, ev);
+	return ev;
+}
+
+/* After the last event: warns of damage, and of events that were lost or out of order. */
+void ks_session_note_faults(const struct ks_session *session);

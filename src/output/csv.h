@@ -1,0 +1,11 @@
+/* csv.h - a result's main table as CSV, with the keys of JSON as its first line. */
+#pragma once
+#include <stdio.h>
+
+#include "result/result.h"
+
+/*
+ * The main table is the first that has a key. Where it is in a list of sections, those of the
+ * others follow, and each row starts with the first fact of its section.
+ */
+void ks_render_csv(FILE *out, const struct ks_result *result);

@@ -1,0 +1,10 @@
+/* json.h - a result as one JSON object. */
+#pragma once
+#include <stdio.h>
+
+#include "result/result.h"
+
+#define KS_JSON_SCHEMA 1
+
+/* Ends with a newline, and with @one_line has no other. */
+void ks_render_json(FILE *out, const struct ks_result *result, bool one_line);

@@ -1,0 +1,16 @@
+/* text.h - a result as aligned plain text. No byte of it can steer a terminal. */
+#pragma once
+#include <stdio.h>
+
+#include "base/buf.h"
+#include "result/result.h"
+
+struct ks_text_style {
+	bool colour;
+};
+
+void ks_render_text(FILE *out, const struct ks_result *result, const struct ks_text_style *style);
+
+/* Appends a cell as people read it, and returns the buffer's content. */
+char *ks_format_cell(struct ks_buf *out, const struct ks_column *column,
+		     const struct ks_cell *cell);

@@ -1,0 +1,131 @@
+#include "perfdata/chunk.h"
+
+static const char signature[4] = { 'K', 'V', 'M', 'S' };
+
+enum { SYMBOLS_OF_KERNEL = 1 };
+
+/* Keeps any one name, and so any one chunk, within a record. */
+#define MAX_NAME_BYTES 4095
+
+struct ks_chunk ks_chunk_of_record(struct ks_span record, bool swap, uint64_t *time_ns)
+{
+	struct ks_cursor cur = ks_cursor_over(record.data, record.len, swap);
+
+	ks_cursor_bytes(&cur, KS_RECORD_HEADER_BYTES);
+
+	uint64_t subtype = ks_cursor_u64(&cur);
+
+	ks_cursor_u64(&cur); /* an event's id, which only perf needs */
+
+	const uint8_t *found = ks_cursor_bytes(&cur, sizeof(signature));
+	uint16_t kind = ks_cursor_u16(&cur);
+
+	ks_cursor_u16(&cur); /* reserved */
+
+	uint64_t time = ks_cursor_u64(&cur);
+
+	if (cur.failed || !found || subtype != KS_EVENT_UPDATE_CHUNK ||
+	    memcmp(found, signature, sizeof(signature)) != 0)
+		return (struct ks_chunk){ 0 };
+	*time_ns = time;
+	return (struct ks_chunk){ kind, { cur.data + cur.pos, ks_cursor_left(&cur) } };
+}
+
+size_t ks_chunk_begin(struct ks_buf *out, enum ks_chunk_kind kind, uint64_t id, uint64_t time_ns)
+{
+	size_t start = ks_encode_begin(out, KS_RECORD_EVENT_UPDATE, 0);
+
+	ks_buf_u64(out, KS_EVENT_UPDATE_CHUNK);
+	ks_buf_u64(out, id);
+	ks_buf_put(out, signature, sizeof(signature));
+	ks_buf_u16(out, (uint16_t)kind);
+	ks_buf_u16(out, 0);
+	ks_buf_u64(out, time_ns);
+	return start;
+}
+
+static void put_name(struct ks_buf *out, const char *name)
+{
+	ks_buf_put(out, name, strnlen(name, MAX_NAME_BYTES));
+	ks_buf_u8(out, 0);
+}
+
+void ks_vm_chunk_put(struct ks_buf *out, const struct ks_vm_chunk *vm)
+{
+	ks_buf_s32(out, vm->pid);
+	ks_buf_u32(out, vm->boot);
+	ks_buf_u64(out, vm->start_time_ns);
+	put_name(out, vm->name);
+	put_name(out, vm->vmm);
+}
+
+struct ks_vm_chunk ks_vm_chunk_get(struct ks_cursor *body)
+{
+	struct ks_vm_chunk vm = { .pid = ks_cursor_s32(body) };
+
+	vm.boot = ks_cursor_u32(body);
+	vm.start_time_ns = ks_cursor_u64(body);
+	vm.name = ks_cursor_string(body);
+	vm.vmm = ks_cursor_string(body);
+	return vm;
+}
+
+void ks_vcpu_chunk_put(struct ks_buf *out, const struct ks_vcpu_chunk *vcpu)
+{
+	ks_buf_s32(out, vcpu->pid);
+	ks_buf_s32(out, vcpu->tid);
+	ks_buf_s32(out, vcpu->vcpu);
+}
+
+struct ks_vcpu_chunk ks_vcpu_chunk_get(struct ks_cursor *body)
+{
+	struct ks_vcpu_chunk vcpu = { .pid = ks_cursor_s32(body) };
+
+	vcpu.tid = ks_cursor_s32(body);
+	vcpu.vcpu = ks_cursor_s32(body);
+	return vcpu;
+}
+
+void ks_symbols_chunk_put(struct ks_buf *out, const struct ks_symbols_chunk *head)
+{
+	ks_buf_s32(out, head->machine_pid);
+	ks_buf_u32(out, head->boot);
+	ks_buf_u64(out, head->start_time_ns);
+	ks_buf_u32(out, head->count);
+	ks_buf_u8(out, head->kernel ? SYMBOLS_OF_KERNEL : 0);
+	ks_buf_u8(out, head->build_id.len);
+	ks_buf_put(out, head->build_id.bytes, sizeof(head->build_id.bytes));
+	put_name(out, head->path);
+}
+
+struct ks_symbols_chunk ks_symbols_chunk_get(struct ks_cursor *body)
+{
+	struct ks_symbols_chunk head = { .machine_pid = ks_cursor_s32(body) };
+
+	head.boot = ks_cursor_u32(body);
+	head.start_time_ns = ks_cursor_u64(body);
+	head.count = (uint32_t)ks_cursor_bound(body, ks_cursor_u32(body), 17);
+	head.kernel = ks_cursor_u8(body) & SYMBOLS_OF_KERNEL;
+
+	uint8_t id_len = ks_cursor_u8(body);
+
+	head.build_id = ks_build_id_of(ks_cursor_bytes(body, KS_BUILD_ID_MAX_BYTES), id_len);
+	head.path = ks_cursor_string(body);
+	return head;
+}
+
+void ks_chunk_symbol_put(struct ks_buf *out, const struct ks_chunk_symbol *symbol)
+{
+	ks_buf_u64(out, symbol->start);
+	ks_buf_u64(out, symbol->size);
+	put_name(out, symbol->name);
+}
+
+struct ks_chunk_symbol ks_chunk_symbol_get(struct ks_cursor *body)
+{
+	struct ks_chunk_symbol symbol = { .start = ks_cursor_u64(body) };
+
+	symbol.size = ks_cursor_u64(body);
+	symbol.name = ks_cursor_string(body);
+	return symbol;
+}

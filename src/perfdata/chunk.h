@@ -1,0 +1,65 @@
+/*
+ * chunk.h - kvmscope's own records. Each is an EVENT_UPDATE of a subtype that perf passes over.
+ * docs/format.md specifies them. What is released there is never changed: a kind only gains
+ * fields at its end, and anything else is a new kind.
+ */
+#pragma once
+#include "perfdata/encode.h"
+
+#define KS_FORMAT_VERSION 1
+/* The most that a body may hold. */
+#define KS_MAX_CHUNK_BYTES 60000
+
+enum ks_chunk_kind {
+	KS_CHUNK_BEGIN = 1,
+	KS_CHUNK_END = 2,
+	KS_CHUNK_FEATURE = 3,
+	KS_CHUNK_VM = 4,
+	KS_CHUNK_VCPU = 5,
+	KS_CHUNK_SYMBOLS = 6,
+};
+
+/* @record is an EVENT_UPDATE. If it is a chunk, its time goes to *time_ns. */
+struct ks_chunk ks_chunk_of_record(struct ks_span record, bool swap, uint64_t *time_ns);
+
+/* Write the body after it, then ks_encode_end() with no stamp. @id is any event's. */
+size_t ks_chunk_begin(struct ks_buf *out, enum ks_chunk_kind kind, uint64_t id, uint64_t time_ns);
+
+/* A VM is told from an earlier one of the same pid by its start time and its boot number. */
+struct ks_vm_chunk {
+	int32_t pid;
+	uint32_t boot;
+	uint64_t start_time_ns;
+	const char *name, *vmm; /* "" if unknown */
+};
+
+struct ks_vcpu_chunk {
+	int32_t pid, tid, vcpu;
+};
+
+/* Symbols of one file of one machine. They follow this head up to the chunk's end. */
+struct ks_symbols_chunk {
+	int32_t machine_pid;
+	uint32_t boot; /* with @start_time_ns, as in the VM chunk; 0 for the host */
+	uint64_t start_time_ns;
+	bool kernel; /* addresses are the running kernel's; else they are offsets in the file */
+	uint32_t count;
+	struct ks_build_id build_id;
+	const char *path;
+};
+
+struct ks_chunk_symbol {
+	uint64_t start, size;
+	const char *name;
+};
+
+void ks_vm_chunk_put(struct ks_buf *out, const struct ks_vm_chunk *vm);
+void ks_vcpu_chunk_put(struct ks_buf *out, const struct ks_vcpu_chunk *vcpu);
+void ks_symbols_chunk_put(struct ks_buf *out, const struct ks_symbols_chunk *head);
+void ks_chunk_symbol_put(struct ks_buf *out, const struct ks_chunk_symbol *symbol);
+
+/* Check the cursor after these. Strings are borrowed from it. */
+struct ks_vm_chunk ks_vm_chunk_get(struct ks_cursor *body);
+struct ks_vcpu_chunk ks_vcpu_chunk_get(struct ks_cursor *body);
+struct ks_symbols_chunk ks_symbols_chunk_get(struct ks_cursor *body);
+struct ks_chunk_symbol ks_chunk_symbol_get(struct ks_cursor *body);

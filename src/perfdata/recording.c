@@ -1,0 +1,386 @@
+#include "perfdata/recording.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "base/parallel.h"
+#include "perfdata/container.h"
+#include "perfdata/order.h"
+#include "perfdata/readahead.h"
+#include "perfdata/sample.h"
+
+#define PICK_BATCH 64
+
+/* Two rounds of a large host fit. It only comes into play for a file without rounds. */
+#define WINDOW_BYTES ((size_t)1 << 30)
+/* The files of a directory have no rounds, but each is nearly in order. */
+#define WINDOW_BYTES_PER_PART ((size_t)16 << 20)
+#define MAX_PARTS 4096
+
+struct ks_recording {
+	struct ks_event event;
+	struct ks_pick picks[PICK_BATCH];
+	size_t pick_count, next_pick;
+	enum ks_read_order read_order;
+	bool at_end;
+
+	struct ks_header header;
+	struct ks_recording_stats stats;
+	uint64_t lost_in_rings, lost_by_event, lost_in_hardware;
+	struct ks_error damage;
+	struct ks_buf tracing_data;
+	uint64_t tracing_data_left;
+
+	char *name;
+	struct ks_container container;
+	struct ks_ints fds;
+	struct ks_scanner *scanner;
+	struct ks_readahead *ahead;
+	struct ks_order order;
+};
+
+void ks_recording_free(struct ks_recording *rec)
+{
+	if (!rec)
+		return;
+	ks_readahead_free(rec->ahead);
+	ks_scanner_free(rec->scanner);
+	ks_order_fini(&rec->order);
+	KS_VEC_FOR_EACH(fd, &rec->fds)
+		close(*fd);
+	ks_ints_fini(&rec->fds);
+	ks_buf_fini(&rec->tracing_data);
+	ks_header_fini(&rec->header);
+	free(rec->name);
+	free(rec);
+}
+
+static uint64_t offset_of(struct ks_pick pick)
+{
+	return pick.block->offset + (pick.block->inflated ? 0 : pick.entry->offset);
+}
+
+static struct ks_span record_of(struct ks_pick pick)
+{
+	return (struct ks_span){ pick.block->data + pick.entry->offset, pick.entry->size };
+}
+
+static void note_damage(struct ks_recording *rec, const struct ks_error *err, uint64_t offset)
+{
+	if (rec->damage.code)
+		return;
+	rec->damage = *err;
+	rec->damage.offset = offset;
+}
+
+static int take_description(struct ks_recording *rec, struct ks_pick pick, struct ks_error *err)
+{
+	struct ks_span record = record_of(pick);
+	struct ks_buf *data = &rec->tracing_data;
+	bool swap = rec->header.swap;
+
+	if (pick.entry->attr == KS_ENTRY_PAYLOAD) {
+		if (!rec->tracing_data_left)
+			return 0;
+		ks_buf_put(data, record.data, record.len);
+		rec->tracing_data_left -= record.len;
+		if (rec->tracing_data_left)
+			return 0;
+		return ks_header_set_feature(&rec->header, KS_FEATURE_TRACING_DATA,
+					     (struct ks_span){ data->items, data->len }, err);
+	}
+	if (ks_load_u32(record.data, swap) != KS_RECORD_TRACING_DATA)
+		return ks_header_apply(&rec->header, record, err);
+
+	uint64_t size = ks_record_payload_size(KS_RECORD_TRACING_DATA, record, swap);
+
+	if (size > KS_MAX_FEATURE_BYTES)
+		return ks_fail(err, -E2BIG, "the tracepoint formats claim %" PRIu64 " bytes", size);
+	data->len = 0;
+	rec->tracing_data_left = size;
+	return 0;
+}
+
+static void reach_end(struct ks_recording *rec)
+{
+	const struct ks_error *cut = ks_scanner_damage(rec->scanner);
+
+	rec->at_end = true;
+	ks_order_flush(&rec->order);
+	/* An unfinished or cut file ends in mid-record as a rule, and has told its cause already.
+	 */
+	if (cut->code && rec->container.data_end != KS_SOURCE_UNBOUNDED)
+		rec->damage = *cut;
+	else if (cut->code)
+		note_damage(rec, cut, cut->offset);
+	else if (rec->header.format_version && !rec->header.has_end_chunk && !rec->damage.code)
+		ks_error_set(&rec->damage, -EBADMSG, KS_NO_OFFSET,
+			     "the recorder did not finish it");
+}
+
+/* Hands one more block to the ordering. Returns it, or NULL if there is none now. */
+static const struct ks_block *admit(struct ks_recording *rec)
+{
+	struct ks_block *block;
+	int ret = ks_readahead_take(rec->ahead, &block);
+
+	if (!ret)
+		reach_end(rec);
+	if (ret <= 0)
+		return NULL;
+
+	/* The header learns at once, so that every event which the block names is known. */
+	KS_VEC_FOR_EACH(index, &block->descriptions) {
+		struct ks_pick pick = { &block->entries[*index], block };
+		struct ks_error err;
+
+		if (take_description(rec, pick, &err))
+			note_damage(rec, &err, offset_of(pick));
+	}
+	if (block->descriptions.len)
+		ks_header_link(&rec->header);
+	rec->stats.bytes_read = KS_MAX(rec->stats.bytes_read, block->offset);
+	ks_order_add(&rec->order, block);
+	rec->stats.late_events = rec->order.late;
+	return block;
+}
+
+static KS_NOINLINE bool pick_more(struct ks_recording *rec)
+{
+	rec->next_pick = 0;
+	while (!(rec->pick_count = ks_order_pick(&rec->order, rec->picks, PICK_BATCH))) {
+		for (struct ks_block *spent; (spent = ks_order_take_spent(&rec->order));)
+			ks_readahead_give_back(rec->ahead, spent);
+		if (rec->at_end || (!admit(rec) && !rec->at_end))
+			return false;
+	}
+	return true;
+}
+
+/*
+ * A full ring is reported twice from Linux 6.0 on: by LOST records as it happens, and by a total
+ * for each event, which the tool adds without a time. Only the total covers the last moments.
+ */
+static void count_lost(struct ks_recording *rec, const struct ks_event *ev)
+{
+	if (ev->type == PERF_RECORD_LOST)
+		rec->lost_in_rings += ev->lost;
+	else if (ev->misc & KS_MISC_LOST_SAMPLES_BPF)
+		return;
+	else if (ev->time_ns)
+		rec->lost_in_hardware += ev->lost;
+	else
+		rec->lost_by_event += ev->lost;
+	rec->stats.lost_events =
+		KS_MAX(rec->lost_in_rings, rec->lost_by_event) + rec->lost_in_hardware;
+}
+
+/* Returns false for what is not to be yielded. */
+static KS_NOINLINE bool decode_any(struct ks_recording *rec, struct ks_pick pick)
+{
+	const struct ks_attrs *attrs = &rec->header.attrs;
+	struct ks_event *ev = &rec->event;
+	struct ks_span record = record_of(pick);
+	uint16_t index = pick.entry->attr;
+	bool swap = rec->header.swap;
+	struct ks_error err;
+
+	if (index == KS_ENTRY_PAYLOAD) {
+		*ev = (struct ks_event){ .type = KS_RECORD_PAYLOAD,
+					 .swap = swap,
+					 .record = record };
+		return rec->read_order == KS_FILE_ORDER;
+	}
+
+	uint32_t type = ks_load_u32(record.data, swap);
+
+	if (type < KS_RECORD_TYPE_LIMIT)
+		rec->stats.records[type]++;
+	else
+		rec->stats.other_records++;
+	if (ks_event_decode(ev, record, index < attrs->list.len ? attrs->list.items[index] : NULL,
+			    swap, &err)) {
+		ev->type = KS_RECORD_UNDECODED;
+		rec->stats.undecoded++;
+		note_damage(rec, &err, offset_of(pick));
+	}
+	if (ev->type == PERF_RECORD_LOST || ev->type == PERF_RECORD_LOST_SAMPLES)
+		count_lost(rec, ev);
+	return true;
+}
+
+const struct ks_event *ks_recording_next(struct ks_recording *rec)
+{
+	const struct ks_attrs *attrs = &rec->header.attrs;
+
+	while (KS_LIKELY(rec->next_pick < rec->pick_count) || pick_more(rec)) {
+		struct ks_pick pick = rec->picks[rec->next_pick++];
+		struct ks_span record = record_of(pick);
+		uint16_t index = pick.entry->attr;
+
+		/* Nearly every record is a sample in our own byte order. */
+		if (KS_LIKELY(index < attrs->list.len && !rec->header.swap &&
+			      ks_load_u32(record.data, false) == PERF_RECORD_SAMPLE &&
+			      ks_sample_decode(&rec->event, record, attrs->list.items[index],
+					       false))) {
+			rec->stats.records[PERF_RECORD_SAMPLE]++;
+			return &rec->event;
+		}
+		if (decode_any(rec, pick))
+			return &rec->event;
+	}
+	return NULL;
+}
+
+static int open_source(struct ks_recording *rec, const char *path, struct ks_source *source,
+		       struct ks_error *err)
+{
+	int fd = strcmp(path, "-") ? open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY)
+				   : fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3);
+	struct stat st;
+
+	if (fd >= 0)
+		KS_VEC_PUSH(&rec->fds, fd);
+	if (fd < 0 || fstat(fd, &st))
+		return ks_fail(err, ks_errno(), "cannot open %s: %m; %s", path,
+			       errno == EACCES ? "run as its owner, or with sudo"
+					       : "record first, or name a recording with -i");
+	if (isatty(fd))
+		return ks_fail(err, -ENOTTY, "%s is a terminal; name a recording with -i",
+			       rec->name);
+	*source = (struct ks_source){ .fd = fd, .seekable = S_ISREG(st.st_mode) };
+	source->end = source->seekable ? (uint64_t)st.st_size : KS_SOURCE_UNBOUNDED;
+	rec->stats.bytes_total += source->seekable ? source->end : 0;
+	return 0;
+}
+
+/* `perf record --threads` writes DIR/data, and the samples to DIR/data.0, DIR/data.1, ... */
+static int add_parts(struct ks_recording *rec, const char *folder, struct ks_error *err)
+{
+	for (size_t count = 0; count < MAX_PARTS; count++) {
+		KS_AUTO_FREE char *path = ks_format("%s/data.%zu", folder, count);
+		struct ks_source part;
+		struct stat st;
+
+		if (stat(path, &st) || !S_ISREG(st.st_mode))
+			break;
+		KS_TRY(open_source(rec, path, &part, err));
+		ks_scanner_add_source(rec->scanner, &part, part.end);
+		rec->order.window = WINDOW_BYTES_PER_PART * (count + 2);
+	}
+	return 0;
+}
+
+static int start(struct ks_recording *rec, struct ks_source *source, const char *folder,
+		 struct ks_error *err)
+{
+	int ret = ks_container_read(&rec->container, source, &rec->header, err);
+
+	if (rec->container.spool_fd >= 0)
+		KS_VEC_PUSH(&rec->fds, rec->container.spool_fd);
+	if (ret)
+		return ks_error_prefix(err, "%s", rec->name);
+
+	rec->damage = rec->container.damage;
+	rec->order.window = WINDOW_BYTES;
+	rec->scanner = ks_scanner_new(&rec->header, rec->read_order == KS_TIME_ORDER);
+	ks_scanner_add_source(rec->scanner, source, rec->container.data_end);
+	if (folder)
+		KS_TRY(add_parts(rec, folder, err));
+	/* A thread that waits on a pipe could not be stopped; and its writer runs beside us. */
+	rec->ahead =
+		ks_readahead_new(rec->scanner, source->seekable && !source->memory &&
+						       rec->stats.bytes_total > KS_BLOCK_BYTES &&
+						       ks_thread_count() > 1);
+	ks_header_link(&rec->header);
+
+	const struct ks_block *block;
+
+	do
+		block = admit(rec);
+	while (block && !block->has_sample && rec->order.held < rec->order.window / 16);
+
+	if (!rec->header.attrs.list.len)
+		return ks_fail(err, -EBADMSG, "%s: it describes no events (%s); record it again",
+			       rec->name, rec->damage.code ? rec->damage.msg : "it ends too soon");
+	return 0;
+}
+
+static struct ks_recording *new_recording(const char *name, enum ks_read_order order)
+{
+	struct ks_recording *rec = KS_NEW(struct ks_recording);
+
+	rec->name = ks_strdup(name);
+	rec->read_order = order;
+	return rec;
+}
+
+int ks_recording_open(const char *path, enum ks_read_order order, struct ks_recording **out,
+		      struct ks_error *err)
+{
+	bool is_stdin = !strcmp(path, "-");
+	KS_AUTO(ks_recording) rec = new_recording(is_stdin ? "standard input" : path, order);
+	struct ks_source source;
+	struct stat st;
+	bool is_folder = !is_stdin && !stat(path, &st) && S_ISDIR(st.st_mode);
+	KS_AUTO_FREE char *main_path = ks_format("%s%s", path, is_folder ? "/data" : "");
+
+	KS_TRY(open_source(rec, main_path, &source, err));
+	KS_TRY(start(rec, &source, is_folder ? path : NULL, err));
+	*out = KS_TAKE(rec);
+	return 0;
+}
+
+int ks_recording_open_memory(struct ks_span data, enum ks_read_order order,
+			     struct ks_recording **out, struct ks_error *err)
+{
+	KS_AUTO(ks_recording) rec = new_recording("memory", order);
+	struct ks_source source = { .memory = data.data, .seekable = true, .end = data.len };
+
+	KS_TRY(start(rec, &source, NULL, err));
+	*out = KS_TAKE(rec);
+	return 0;
+}
+
+int ks_recording_open_live(ks_read_fn *read, void *context, struct ks_recording **out,
+			   struct ks_error *err)
+{
+	KS_AUTO(ks_recording) rec = new_recording("live events", KS_TIME_ORDER);
+	struct ks_source source = { .read = read, .context = context, .end = KS_SOURCE_UNBOUNDED };
+
+	KS_TRY(start(rec, &source, NULL, err));
+	*out = KS_TAKE(rec);
+	return 0;
+}
+
+const struct ks_error *ks_recording_damage(const struct ks_recording *rec)
+{
+	return rec->damage.code ? &rec->damage : NULL;
+}
+
+uint64_t ks_recording_offset(const struct ks_recording *rec)
+{
+	return rec->next_pick ? offset_of(rec->picks[rec->next_pick - 1]) : KS_NO_OFFSET;
+}
+
+const struct ks_header *ks_recording_header(const struct ks_recording *rec)
+{
+	return &rec->header;
+}
+
+const struct ks_recording_stats *ks_recording_stats(const struct ks_recording *rec)
+{
+	return &rec->stats;
+}
+
+const char *ks_recording_name(const struct ks_recording *rec)
+{
+	return rec->name;
+}
+
+bool ks_recording_is_pipe(const struct ks_recording *rec)
+{
+	return rec->container.is_pipe;
+}

@@ -1,0 +1,61 @@
+/*
+ * recording.h - reads one perf.data: a file, a pipe, a directory, or a live stream; compressed or
+ * not; in either byte order. Use a handle from one thread at a time.
+ */
+#pragma once
+#include "perfdata/header.h"
+#include "perfdata/source.h"
+
+struct ks_recording;
+
+enum ks_read_order {
+	KS_TIME_ORDER,
+	KS_FILE_ORDER, /* also yields payloads, as KS_RECORD_PAYLOAD */
+};
+
+/* Counts of what has been yielded so far. */
+struct ks_recording_stats {
+	uint64_t records[KS_RECORD_TYPE_LIMIT]; /* by type, after decompression */
+	uint64_t other_records;			/* of higher types */
+	uint64_t undecoded;			/* also counted by type */
+	uint64_t lost_events;
+	uint64_t late_events;		  /* could not be put in order */
+	uint64_t bytes_read, bytes_total; /* of the file; the total is 0 if unknown */
+};
+
+/*
+ * The caller owns *out and ends it with ks_recording_free(). "-" is standard input. On return
+ * the header holds all that stands before the first sample, whatever the file's form.
+ */
+KS_MUST_CHECK int ks_recording_open(const char *path, enum ks_read_order order,
+				    struct ks_recording **out, struct ks_error *err);
+/* @data must outlive *out. */
+KS_MUST_CHECK int ks_recording_open_memory(struct ks_span data, enum ks_read_order order,
+					   struct ks_recording **out, struct ks_error *err);
+/* A stream in pipe form, whose header is ready to be read. */
+KS_MUST_CHECK int ks_recording_open_live(ks_read_fn *read, void *context, struct ks_recording **out,
+					 struct ks_error *err);
+
+/* Accepts NULL. Everything borrowed from @rec dies with it. */
+void ks_recording_free(struct ks_recording *rec);
+KS_DEFINE_AUTO(ks_recording)
+
+/*
+ * Yields the next event, borrowed until the next call; or NULL at the end, and when a live stream
+ * has no more for now. Reading never fails: what goes wrong is damage.
+ */
+const struct ks_event *ks_recording_next(struct ks_recording *rec);
+
+/* After the last event: why not all of the recording could be read, or NULL. */
+const struct ks_error *ks_recording_damage(const struct ks_recording *rec);
+
+/* Where the last event stands in its file; inside compressed data, a place near it. */
+uint64_t ks_recording_offset(const struct ks_recording *rec);
+
+/* These are borrowed for the life of @rec. A pipe can still add to its header. */
+const struct ks_header *ks_recording_header(const struct ks_recording *rec);
+const struct ks_recording_stats *ks_recording_stats(const struct ks_recording *rec);
+/* The path, or "standard input". */
+const char *ks_recording_name(const struct ks_recording *rec);
+
+bool ks_recording_is_pipe(const struct ks_recording *rec);

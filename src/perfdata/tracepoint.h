@@ -1,0 +1,76 @@
+/* tracepoint.h - the formats of a recording's tracepoints, and their fields by name. */
+#pragma once
+#include "base/arena.h"
+#include "base/buf.h"
+#include "base/cursor.h"
+#include "base/map.h"
+
+enum ks_field_kind {
+	KS_FIELD_NUMBER,
+	KS_FIELD_ARRAY,	   /* of fixed size */
+	KS_FIELD_DATA_LOC, /* holds the offset and length of its content */
+	KS_FIELD_REL_LOC,  /* the same, counted from the field's end */
+};
+
+/* A value, to be copied into whatever reads it. All zeroes stands for an absent field. */
+struct ks_field {
+	const char *name, *type;
+	uint32_t offset, size;
+	enum ks_field_kind kind;
+	bool is_signed, swap;
+};
+
+struct ks_tracepoint {
+	uint64_t id; /* the config of its attr */
+	const char *system, *name;
+	const char *print_format; /* "" if there is none */
+	const struct ks_field *fields;
+	size_t field_count;
+};
+
+/* All zeroes is an empty set. A tracepoint never moves. */
+struct ks_tracepoints {
+	struct ks_map by_id;
+	uint32_t page_size; /* of the recorded machine; 0 if unknown */
+	uint8_t long_size;
+	struct ks_arena arena;
+};
+
+void ks_tracepoints_fini(struct ks_tracepoints *set);
+
+/* Parses the text of a "format" file of tracefs. NULL if it has no name or id. */
+const struct ks_tracepoint *ks_tracepoints_add(struct ks_tracepoints *set, const char *system,
+					       struct ks_span text, bool swap);
+
+/* Adds the formats in a TRACING_DATA feature, which states its own byte order. */
+KS_MUST_CHECK int ks_tracepoints_parse(struct ks_tracepoints *set, struct ks_span data,
+				       struct ks_error *err);
+
+struct ks_format_text {
+	const char *system, *text;
+};
+
+/* Appends a TRACING_DATA feature. @header_page and @header_event are those files of tracefs. */
+void ks_tracing_data_encode(struct ks_buf *out, const struct ks_format_text *formats, size_t count,
+			    const char *header_page, const char *header_event, uint32_t page_size);
+
+/* @tracepoint may be NULL. */
+struct ks_field ks_tracepoint_field(const struct ks_tracepoint *tracepoint, const char *name);
+
+/* A number field of a sample's raw data, zero-extended; 0 if it is absent or out of bounds. */
+static inline uint64_t ks_field_u64(const struct ks_field *field, struct ks_span raw)
+{
+	if (KS_UNLIKELY((uint64_t)field->offset + field->size > raw.len || !field->size))
+		return 0;
+	return ks_load_uint(raw.data + field->offset, field->size, field->swap);
+}
+
+static inline int64_t ks_field_s64(const struct ks_field *field, struct ks_span raw)
+{
+	unsigned int unused_bits = (64 - 8 * field->size) & 63;
+
+	return (int64_t)(ks_field_u64(field, raw) << unused_bits) >> unused_bits;
+}
+
+/* The content of an array or string field. A string in it need not end with a NUL. */
+struct ks_span ks_field_bytes(const struct ks_field *field, struct ks_span raw);

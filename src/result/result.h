@@ -1,0 +1,156 @@
+/*
+ * result.h - what an analysis makes and a renderer shows.
+ *
+ * A result is a list of sections, and a section has facts and tables. A column or fact with a key
+ * appears in JSON and CSV; one with a title appears in text. The result owns all that is in it
+ * and copies the text of cells, so it outlives its recording. Keys, titles and formats are
+ * borrowed, and are string literals as a rule.
+ */
+#pragma once
+#include "base/arena.h"
+#include "base/vec.h"
+
+enum ks_type {
+	KS_TEXT, /* untrusted */
+	KS_COUNT,
+	KS_ID, /* signed: a pid, a CPU */
+	KS_NS, /* in text: microseconds */
+	KS_BYTES,
+	KS_ADDRESS,
+	KS_PERCENT,
+	KS_REAL,
+	KS_BOOL,
+	KS_TABLE, /* nested; shown in JSON only */
+};
+
+/* All zeroes is "unknown". */
+struct ks_cell {
+	bool known;
+	union {
+		uint64_t number;
+		int64_t id;
+		double real;
+		const char *text;
+		struct ks_table *table;
+	};
+};
+
+struct ks_column {
+	const char *key, *title;
+	enum ks_type type;
+	const char *before, *after; /* in text, around each known value */
+};
+
+struct ks_table {
+	struct ks_result *result;
+	const char *key;     /* NULL: for text only */
+	const char *heading; /* in text, above the table; may be NULL */
+	bool not_in_text;
+	KS_VEC(struct ks_column) columns;
+	KS_VEC(struct ks_cell *) rows;
+};
+
+struct ks_fact {
+	struct ks_column column;
+	struct ks_cell cell;
+};
+
+enum ks_placement {
+	KS_AT_TOP,    /* its facts and tables are members of the JSON document itself */
+	KS_AS_OBJECT, /* of an object under its key */
+	KS_IN_LIST,   /* of an object in the array under its key */
+};
+
+struct ks_section {
+	struct ks_result *result;
+	enum ks_placement placement;
+	const char *key;
+	struct ks_strings heading, footer; /* lines, for text */
+	KS_VEC(struct ks_fact) facts;
+	KS_VEC(struct ks_table *) tables;
+};
+
+struct ks_result {
+	KS_VEC(struct ks_section *) sections; /* the first is at the top, and always there */
+	struct ks_strings warnings;
+	KS_VEC(struct ks_table *) all_tables;
+	struct ks_arena arena;
+};
+
+struct ks_result *ks_result_new(void);
+void ks_result_free(struct ks_result *result);
+KS_DEFINE_AUTO(ks_result)
+
+static inline struct ks_section *ks_result_top(const struct ks_result *result)
+{
+	return result->sections.items[0];
+}
+
+struct ks_section *ks_result_add_section(struct ks_result *result, enum ks_placement placement,
+					 const char *key);
+
+/* Each adds one line. */
+KS_PRINTF(2, 3) void ks_section_heading(struct ks_section *section, const char *fmt, ...);
+KS_PRINTF(2, 3) void ks_section_footer(struct ks_section *section, const char *fmt, ...);
+
+void ks_section_fact(struct ks_section *section, const char *key, const char *title,
+		     enum ks_type type, struct ks_cell cell);
+
+/* A table in no section, to be the value of a cell. */
+struct ks_table *ks_result_new_table(struct ks_result *result, const struct ks_column *columns,
+				     size_t count);
+struct ks_table *ks_section_add_table(struct ks_section *section, const char *key,
+				      const struct ks_column *columns, size_t count);
+
+/* Only before the first row. */
+void ks_table_add_column(struct ks_table *table, struct ks_column column);
+/* Takes a cell for each column. Returns the table's copy of them. */
+struct ks_cell *ks_table_add_row(struct ks_table *table, const struct ks_cell *cells);
+
+/* The index of the column with this key, or -1. */
+int ks_table_find_column(const struct ks_table *table, const char *key);
+
+/* Rows that tie in @column go by the other columns in turn: numbers falling, all else rising. */
+void ks_table_sort(struct ks_table *table, size_t column, bool descending);
+
+/* Unknown comes first. */
+int ks_cell_compare(enum ks_type type, const struct ks_cell *a, const struct ks_cell *b);
+
+static inline struct ks_cell ks_unknown(void)
+{
+	return (struct ks_cell){ 0 };
+}
+
+/* For KS_COUNT, KS_NS, KS_BYTES, KS_ADDRESS and KS_BOOL. */
+static inline struct ks_cell ks_number(uint64_t number)
+{
+	return (struct ks_cell){ .known = true, .number = number };
+}
+
+/* Unknown if negative. */
+static inline struct ks_cell ks_id(int64_t id)
+{
+	return id < 0 ? ks_unknown() : (struct ks_cell){ .known = true, .id = id };
+}
+
+static inline struct ks_cell ks_real(double real)
+{
+	return (struct ks_cell){ .known = true, .real = real };
+}
+
+/* 0 if @whole is. */
+static inline struct ks_cell ks_percent(uint64_t part, uint64_t whole)
+{
+	return ks_real(whole ? 100.0 * (double)part / (double)whole : 0);
+}
+
+/* Unknown if NULL. */
+static inline struct ks_cell ks_text(const char *text)
+{
+	return (struct ks_cell){ .known = text != NULL, .text = text };
+}
+
+static inline struct ks_cell ks_nested(struct ks_table *table)
+{
+	return (struct ks_cell){ .known = table != NULL, .table = table };
+}

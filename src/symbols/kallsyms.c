@@ -1,0 +1,244 @@
+#include "symbols/kallsyms.h"
+
+#include "base/file.h"
+#include "base/text.h"
+
+#define MAX_FILE_BYTES ((size_t)512 << 20)
+/* Nothing marks the end of a module's last function. perf gives it this much, too. */
+#define LAST_SYMBOL_BYTES 4096
+
+struct ks_kallsyms *ks_kallsyms_new(void)
+{
+	return KS_NEW(struct ks_kallsyms);
+}
+
+void ks_kallsyms_free(struct ks_kallsyms *syms)
+{
+	if (!syms)
+		return;
+	ks_symtab_fini(&syms->table);
+	ks_interner_fini(&syms->modules);
+	ks_buf_fini(&syms->file);
+	free(syms);
+}
+
+static void note_landmark(struct ks_kallsyms *syms, const char *name, uint64_t address)
+{
+	const struct {
+		const char *name;
+		uint64_t *address;
+	} landmarks[] = {
+		{ "_text", &syms->text },	    { "_stext", &syms->stext },
+		{ "_etext", &syms->etext },	    { "_sinittext", &syms->sinittext },
+		{ "_einittext", &syms->einittext }, { "_edata", &syms->edata },
+	};
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(landmarks); i++)
+		if (!strcmp(name, landmarks[i].name))
+			*landmarks[i].address = address;
+}
+
+static bool is_code(char type)
+{
+	return (type | 0x20) == 't' || (type | 0x20) == 'w';
+}
+
+void ks_kallsyms_add(struct ks_kallsyms *syms, uint64_t address, char type, const char *name,
+		     const char *module)
+{
+	struct ks_symbol symbol = { .start = address, .name = name, .type = type };
+
+	if (!address) {
+		syms->hidden += is_code(type);
+		return;
+	}
+	/* Arm's $x and $d only mark where code and data begin. */
+	if (*name == '$')
+		return;
+
+	if (module) {
+		uint32_t number = ks_intern(&syms->modules, module, strlen(module));
+
+		if (number >= UINT16_MAX)
+			return;
+		symbol.module = (uint16_t)(number + 1);
+	} else if (name[0] == '_' && name[1] != '_') {
+		note_landmark(syms, name, address);
+	}
+	/* A module's data stays for now: it shows where the function before it ends. */
+	if (module || is_code(type))
+		ks_symtab_add(&syms->table, symbol);
+}
+
+/* Where @symbol has to end at the latest; not above its start if it lies in no text at all. */
+static uint64_t text_limit(const struct ks_kallsyms *syms, const struct ks_symbol *symbol,
+			   const struct ks_symbol *next)
+{
+	uint64_t start = symbol->start;
+
+	if (symbol->module || !syms->etext) {
+		if (next && next->module == symbol->module)
+			return next->start;
+		return KS_ALIGN_UP(start + LAST_SYMBOL_BYTES, LAST_SYMBOL_BYTES);
+	}
+	if (start >= syms->sinittext && start < syms->einittext)
+		return syms->einittext;
+	return start >= (syms->text ?: syms->stext) ? syms->etext : 0;
+}
+
+int ks_kallsyms_settle(struct ks_kallsyms *syms, struct ks_error *err)
+{
+	ks_symtab_settle(&syms->table);
+
+	struct ks_symbol *symbols = syms->table.symbols.items;
+	size_t count = syms->table.symbols.len, kept = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		const struct ks_symbol *next = i + 1 < count ? &symbols[i + 1] : NULL;
+		uint64_t end = text_limit(syms, &symbols[i], next);
+
+		if (next && next->start < end)
+			end = next->start;
+		if (!is_code(symbols[i].type) || end <= symbols[i].start)
+			continue;
+		symbols[i].size = (uint32_t)KS_MIN(end - symbols[i].start, UINT32_MAX);
+		symbols[kept++] = symbols[i];
+	}
+	syms->table.symbols.len = kept;
+
+	if (syms->hidden > kept)
+		return ks_fail(err, -EACCES,
+			       "its addresses are all zero; read /proc/kallsyms as root, with "
+			       "kernel.kptr_restrict below 2");
+	if (!kept)
+		return ks_fail(err, -EBADMSG,
+			       "it lists no kernel function; give a copy of "
+			       "/proc/kallsyms");
+	return 0;
+}
+
+static unsigned int hex_digit(char c)
+{
+	if ((unsigned int)(c - '0') < 10)
+		return (unsigned int)(c - '0');
+	return (unsigned int)((c | 0x20) - 'a') < 6 ? (unsigned int)((c | 0x20) - 'a' + 10) : 16;
+}
+
+/* Eight hex digits at once. Sets *bad if there is any other character among them. */
+static uint64_t parse_hex8(const char *text, bool *bad)
+{
+	const uint64_t ones = 0x0101010101010101;
+	uint64_t chars = ks_load_u64(text, !KS_HOST_IS_BIG_ENDIAN);
+	uint64_t value = ((chars & 15 * ones) + 9 * (chars >> 6 & ones)) & 15 * ones;
+	uint64_t is_letter = (value + 6 * ones) >> 4 & ones;
+
+	*bad |= value + '0' * ones + ('a' - '0' - 10) * is_letter != chars;
+	value = (value | value >> 4) & 0x00ff00ff00ff00ff;
+	value = (value | value >> 8) & 0x0000ffff0000ffff;
+	return (value | value >> 16) & 0xffffffff;
+}
+
+/* Returns what follows the address, or NULL if the line starts with none. */
+static char *parse_address(char *line, size_t len, uint64_t *address)
+{
+	bool bad = len < 17 || line[16] != ' ';
+	size_t digits = 0;
+
+	if (!bad)
+		*address = parse_hex8(line, &bad) << 32 | parse_hex8(line + 8, &bad);
+	if (!bad)
+		return line + 16;
+
+	for (*address = 0; hex_digit(line[digits]) < 16; digits++)
+		*address = *address << 4 | hex_digit(line[digits]);
+	return digits >= 8 && digits <= 16 ? line + digits : NULL;
+}
+
+static bool is_blank(char c)
+{
+	return c == ' ' || c == '\t' || c == '\r';
+}
+
+/* "ADDRESS TYPE NAME [MODULE]". Other lines, such as a shell's prompt, are passed over. */
+static void parse_line(struct ks_kallsyms *syms, char *line, char *end)
+{
+	uint64_t address;
+
+	while (end > line && is_blank(end[-1]))
+		end--;
+	*end = '\0';
+
+	char *rest = parse_address(line, (size_t)(end - line), &address);
+
+	if (!rest || end - rest < 4 || !is_blank(rest[0]) || !is_blank(rest[2]))
+		return;
+
+	char *name = rest + 3;
+	char *bracket = end[-1] == ']' ? memrchr(name, '[', (size_t)(end - name)) : NULL;
+
+	if (bracket) {
+		end[-1] = '\0';
+		for (end = bracket; end > name && is_blank(end[-1]);)
+			end--;
+		*end = '\0';
+	}
+	if (*name)
+		ks_kallsyms_add(syms, address, rest[1], name, bracket ? bracket + 1 : NULL);
+}
+
+int ks_kallsyms_parse(struct ks_buf *text, struct ks_kallsyms **out, struct ks_error *err)
+{
+	KS_AUTO(ks_kallsyms) syms = ks_kallsyms_new();
+
+	syms->file = *text;
+	*text = (struct ks_buf){ 0 };
+
+	char *line = ks_buf_text(&syms->file), *end = line + syms->file.len;
+
+	/* Few lines are shorter than this. Reserving spares the copies that growing would make. */
+	syms->table.symbols.cap = syms->file.len / 32 + 1;
+	syms->table.symbols.items =
+		ks_alloc_large(syms->table.symbols.cap * sizeof(struct ks_symbol));
+	if (ks_starts_with(line, "\xef\xbb\xbf"))
+		line += 3;
+	while (line < end) {
+		char *line_end = memchr(line, '\n', (size_t)(end - line)) ?: end;
+
+		parse_line(syms, line, line_end);
+		line = line_end + 1;
+	}
+	KS_TRY(ks_kallsyms_settle(syms, err));
+	*out = KS_TAKE(syms);
+	return 0;
+}
+
+int ks_kallsyms_load(const char *path, struct ks_kallsyms **out, struct ks_error *err)
+{
+	KS_SCOPED(ks_buf) text = { 0 };
+
+	KS_TRY(ks_read_file(path, MAX_FILE_BYTES, &text, err));
+	return ks_kallsyms_parse(&text, out, err) ? ks_error_prefix(err, "%s", path) : 0;
+}
+
+const char *ks_kallsyms_module(const struct ks_kallsyms *syms, const struct ks_symbol *symbol)
+{
+	return symbol->module ? syms->modules.keys.items[symbol->module - 1].data : NULL;
+}
+
+bool ks_modules_next(char **text, struct ks_module *module)
+{
+	/* "kvm 1392640 1 kvm_amd, Live 0xffffffffc047d000" */
+	for (char *line; (line = strsep(text, "\n"));) {
+		module->name = strsep(&line, " ");
+
+		const char *address = line ? strstr(line, " 0x") : NULL;
+
+		if (!address)
+			continue;
+		module->size = strtoull(line, NULL, 10);
+		module->start = strtoull(address, NULL, 16);
+		if (module->start && module->size)
+			return true;
+	}
+	return false;
+}

@@ -1,0 +1,94 @@
+#include "symbols/symtab.h"
+
+#include "base/text.h"
+
+void ks_symtab_fini(struct ks_symtab *table)
+{
+	free(table->symbols.items);
+	ks_arena_fini(&table->names);
+	*table = (struct ks_symtab){ 0 };
+}
+
+/* A name that the linker gives to the edge of a section, where some function begins as well. */
+static bool is_section_mark(const char *name)
+{
+	if (!strcmp(name, "_text") || !strcmp(name, "_stext") || !strcmp(name, "_sinittext"))
+		return true;
+	return ks_starts_with(name, "__") &&
+	       (ks_ends_with(name, "_start") || ks_ends_with(name, "_end") ||
+		ks_starts_with(name, "__start_") || ks_starts_with(name, "__stop_") ||
+		ks_starts_with(name, "__end_"));
+}
+
+/* Lower is better. */
+static size_t rank(const struct ks_symbol *symbol)
+{
+	size_t binding = symbol->type == 'T' ? 0 : symbol->type == 't' ? 1 : 2;
+
+	if (!strchr("TtWw", symbol->type) || is_section_mark(symbol->name))
+		binding = 3;
+	return binding << 16 | strspn(symbol->name, "_");
+}
+
+static bool is_better(const struct ks_symbol *a, const struct ks_symbol *b)
+{
+	int order = KS_COMPARE(!a->size, !b->size) ?: KS_COMPARE(rank(a), rank(b));
+
+	if (!order)
+		order = KS_COMPARE(strlen(b->name), strlen(a->name)) ?: strcmp(a->name, b->name);
+	return order < 0;
+}
+
+static int compare_starts(const void *a, const void *b)
+{
+	return KS_COMPARE(((const struct ks_symbol *)a)->start,
+			  ((const struct ks_symbol *)b)->start);
+}
+
+/* A kernel's list is sorted but for its modules, which come last: sort those, and merge. */
+static void sort(struct ks_symbol *symbols, size_t count)
+{
+	size_t head = 1;
+
+	while (head < count && symbols[head - 1].start <= symbols[head].start)
+		head++;
+
+	size_t tail = count - head;
+	KS_AUTO_FREE struct ks_symbol *rest = ks_memdup(symbols + head, tail * sizeof(*symbols));
+
+	qsort(rest, tail, sizeof(*rest), compare_starts);
+	while (tail) {
+		bool from_head = head && symbols[head - 1].start > rest[tail - 1].start;
+
+		symbols[--count] = from_head ? symbols[--head] : rest[--tail];
+	}
+}
+
+void ks_symtab_settle(struct ks_symtab *table)
+{
+	struct ks_symbol *symbols = table->symbols.items;
+	size_t kept = 0;
+
+	if (table->unsorted)
+		sort(symbols, table->symbols.len);
+	table->unsorted = false;
+	for (size_t i = 0; i < table->symbols.len; i++) {
+		if (!kept || symbols[kept - 1].start != symbols[i].start)
+			symbols[kept++] = symbols[i];
+		else if (is_better(&symbols[i], &symbols[kept - 1]))
+			symbols[kept - 1] = symbols[i];
+	}
+	table->symbols.len = kept;
+}
+
+const struct ks_symbol *ks_symtab_find(const struct ks_symtab *table, uint64_t address)
+{
+	const struct ks_symbol *symbol = table->symbols.items;
+	size_t count = table->symbols.len;
+
+	if (!count || address < symbol->start)
+		return NULL;
+	for (size_t half; (half = count / 2); count -= half)
+		symbol += symbol[half].start <= address ? half : 0;
+	return address - symbol->start < symbol->size ? symbol : NULL;
+}

@@ -1,0 +1,37 @@
+/* symtab.h - symbols by address. All zeroes is an empty table. */
+#pragma once
+#include "base/arena.h"
+#include "base/vec.h"
+
+struct ks_symbol {
+	uint64_t start;
+	const char *name;
+	uint32_t size;
+	uint16_t module; /* in a kernel's table: 0 for the kernel itself */
+	char type;	 /* as nm prints it: T global, t local, W or w weak */
+};
+
+struct ks_symtab {
+	KS_VEC(struct ks_symbol) symbols;
+	bool unsorted;
+	struct ks_arena names; /* for names that have no other owner */
+};
+
+void ks_symtab_fini(struct ks_symtab *table);
+
+/* The name is borrowed, and must live as long as the table. */
+static inline void ks_symtab_add(struct ks_symtab *table, struct ks_symbol symbol)
+{
+	if (table->symbols.len && symbol.start < table->symbols.items[table->symbols.len - 1].start)
+		table->unsorted = true;
+	KS_VEC_PUSH(&table->symbols, symbol);
+}
+
+/*
+ * Sorts, and keeps the best name for each address, whatever the order of adding was. Call it
+ * between adding and finding.
+ */
+void ks_symtab_settle(struct ks_symtab *table);
+
+/* The symbol that covers @address, or NULL. It is valid until the next one is added. */
+const struct ks_symbol *ks_symtab_find(const struct ks_symtab *table, uint64_t address);

@@ -1,0 +1,21 @@
+# Each test_NAME.c is one program. Other files here are helpers, shared by all of them.
+pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
+if(NOT CMOCKA_FOUND)
+	return()
+endif()
+
+file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+file(GLOB helpers CONFIGURE_DEPENDS *.c)
+list(REMOVE_ITEM helpers ${tests})
+add_library(test_helpers STATIC EXCLUDE_FROM_ALL ${helpers})
+target_link_libraries(test_helpers PUBLIC ks PkgConfig::CMOCKA)
+
+add_custom_target(unit_tests)
+foreach(file IN LISTS tests)
+	get_filename_component(name ${file} NAME_WE)
+	add_executable(${name} EXCLUDE_FROM_ALL ${file})
+	target_link_libraries(${name} PRIVATE test_helpers)
+	add_dependencies(unit_tests ${name})
+	add_test(NAME ${name} COMMAND ${name})
+	set_tests_properties(${name} PROPERTIES TIMEOUT 120)
+endforeach()

@@ -1,0 +1,1 @@
+int ks_test_helpers;
