@@ -165,7 +165,7 @@ int ks_create_output(const char *path, struct ks_error *err)
 	struct stat st;
 	int fd;
 
-	if (!strcmp(path, "-") || !strcmp(path, "/dev/stdout")) {
+	if (ks_path_is_stdout(path)) {
 		fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3);
 	} else if (!stat(path, &st) && (S_ISCHR(st.st_mode) || S_ISFIFO(st.st_mode))) {
 		fd = open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY);

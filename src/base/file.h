@@ -35,6 +35,11 @@ KS_MUST_CHECK int ks_write_all(int fd, const void *data, size_t size);
 /* The entries of a folder whose names are numbers, ascending. False if it cannot be read. */
 KS_PRINTF(2, 3) bool ks_list_numbered(struct ks_ints *out, const char *path_fmt, ...);
 
+static inline bool ks_path_is_stdout(const char *path)
+{
+	return !strcmp(path, "-") || !strcmp(path, "/dev/stdout");
+}
+
 /*
  * Returns a descriptor for a new file that only its owner can read. A file already at @path is
  * kept as PATH.old. A character device or pipe is written in place; "-" is standard output.

@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "machine/loaders.h"
 
-#define MAX_NOTES_BYTES ((size_t)1 << 20)
 /* A longer mapping ends at the first module or at the top of memory, and tells nothing. */
 #define MAX_KERNEL_BYTES ((uint64_t)256 << 20)
 
@@ -24,16 +23,6 @@ bool ks_kernel_symbols_given(const struct ks_machines *machines, const struct ks
 	if (machine == machines->host)
 		return machines->options.kallsyms;
 	return machines->options.guestmount || machines->options.guestkallsyms;
-}
-
-static struct ks_build_id read_kernel_id(const char *root)
-{
-	KS_AUTO_FREE char *path = ks_format("%s/sys/kernel/notes", root);
-	KS_SCOPED(ks_buf) notes = { 0 };
-
-	if (ks_read_file(path, MAX_NOTES_BYTES, &notes, NULL))
-		notes.len = 0;
-	return ks_build_id_from_notes((struct ks_span){ notes.items, notes.len });
 }
 
 static uint64_t anchor_in(const struct ks_kernel *kernel, const struct ks_kallsyms *syms)
@@ -105,7 +94,7 @@ static void load_own(const struct ks_machines *machines, struct ks_kernel *kerne
 		return;
 	}
 	if (root)
-		kernel->own_symbols->build_id = read_kernel_id(root);
+		kernel->own_symbols->build_id = ks_kernel_build_id(root);
 	use_if_right(machines, kernel, kernel->own_symbols, path, !kernel->inherited);
 }
 
@@ -116,7 +105,7 @@ static void load_host(const struct ks_machines *machines, struct ks_kernel *kern
 		return;
 	}
 
-	struct ks_build_id running = read_kernel_id("");
+	struct ks_build_id running = ks_kernel_build_id("");
 	enum verdict verdict = compare_ids(machines, kernel, &running);
 
 	if (verdict == SAME || (verdict == UNKNOWN && ks_recorded_here(machines)))

@@ -98,8 +98,12 @@ static void swap_attr(struct perf_event_attr *perf)
 
 	for (size_t i = 0; i < 8; i++)
 		flags[i] = reverse_bits(flags[i]);
-	/* That also turned round precise_ip, whose two bits keep their order. */
-	perf->precise_ip = (perf->precise_ip >> 1 | perf->precise_ip << 1) & 3;
+}
+
+/* swap_attr() also turns round the two bits of precise_ip, which have to keep their order. */
+static void turn_precise_ip(struct perf_event_attr *native)
+{
+	native->precise_ip = (native->precise_ip >> 1 | native->precise_ip << 1) & 3;
 }
 
 /* Gives the next 8 bytes to a field, if the event has it. */
@@ -151,8 +155,10 @@ static struct ks_attr *append(struct ks_attrs *attrs, const void *raw, size_t si
 	attr->index = (uint32_t)attrs->list.len;
 	attr->raw = (struct ks_span){ ks_arena_copy(&attrs->arena, raw, size), size };
 	memcpy(&attr->perf, raw, KS_MIN(size, sizeof(attr->perf)));
-	if (swap)
+	if (swap) {
 		swap_attr(&attr->perf);
+		turn_precise_ip(&attr->perf);
+	}
 	attr->sample = sample_layout(attr->perf.sample_type);
 	attr->trailer = trailer_layout(attr->perf.sample_id_all ? attr->perf.sample_type : 0);
 	KS_VEC_PUSH(&attrs->list, attr);
@@ -165,8 +171,10 @@ struct ks_attr *ks_attrs_add(struct ks_attrs *attrs, const struct perf_event_att
 	struct perf_event_attr raw = *perf;
 
 	raw.size = sizeof(raw);
-	if (swap)
+	if (swap) {
+		turn_precise_ip(&raw);
 		swap_attr(&raw);
+	}
 
 	struct ks_attr *attr = append(attrs, &raw, sizeof(raw), swap);
 

@@ -4,6 +4,7 @@
 #include "base/text.h"
 
 #define MAX_FILE_BYTES ((size_t)512 << 20)
+#define MAX_NOTES_BYTES ((size_t)1 << 20)
 /* Nothing marks the end of a module's last function. perf gives it this much, too. */
 #define LAST_SYMBOL_BYTES 4096
 
@@ -223,6 +224,16 @@ int ks_kallsyms_load(const char *path, struct ks_kallsyms **out, struct ks_error
 const char *ks_kallsyms_module(const struct ks_kallsyms *syms, const struct ks_symbol *symbol)
 {
 	return symbol->module ? syms->modules.keys.items[symbol->module - 1].data : NULL;
+}
+
+struct ks_build_id ks_kernel_build_id(const char *root)
+{
+	KS_AUTO_FREE char *path = ks_format("%s/sys/kernel/notes", root);
+	KS_SCOPED(ks_buf) notes = { 0 };
+
+	if (ks_read_file(path, MAX_NOTES_BYTES, &notes, NULL))
+		notes.len = 0;
+	return ks_build_id_from_notes((struct ks_span){ notes.items, notes.len });
 }
 
 bool ks_modules_next(char **text, struct ks_module *module)

@@ -39,6 +39,9 @@ KS_MUST_CHECK int ks_kallsyms_load(const char *path, struct ks_kallsyms **out,
 /* NULL for a symbol of the kernel itself. */
 const char *ks_kallsyms_module(const struct ks_kallsyms *syms, const struct ks_symbol *symbol);
 
+/* From ROOT/sys/kernel/notes, where "" is the running kernel's root. */
+struct ks_build_id ks_kernel_build_id(const char *root);
+
 struct ks_module {
 	const char *name;
 	uint64_t start, size;

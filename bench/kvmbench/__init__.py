@@ -1,0 +1,1 @@
+"""Runs kvmscope and perf in turns on long recordings."""

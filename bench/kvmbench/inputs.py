@@ -1,0 +1,41 @@
+"""The recordings that the benchmark reads. They are made once, outside the checkout."""
+import os
+from pathlib import Path
+from typing import Callable, List
+
+from .stretch import stretch
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("KVMSCOPE_BUILD", CHECKOUT / "build"))
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kvmscope-bench"
+
+# Recordings by perf, with each machine's kallsyms. Without them, our own small fixtures serve.
+REAL = Path(os.environ.get("KVMSCOPE_BENCH_RECORDINGS",
+                           CHECKOUT.parent / "shared/recordings/svm-6.12"))
+
+
+def made(name: str, make: Callable[[Path], None]) -> Path:
+    path = CACHE / name
+    if not path.exists():
+        print(f"making {path}", flush=True)
+        CACHE.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f"{name}.{os.getpid()}")
+        make(partial)
+        partial.rename(path)
+    return path
+
+
+def long_recording(name: str, copies: int, fixture: str) -> Path:
+    source = REAL / name
+    if not source.exists():
+        source = CHECKOUT / "tests/fixtures" / fixture
+        copies = 400_000_000 // source.stat().st_size
+    return made(f"{source.stem}-x{copies}.data", lambda path: stretch(source, path, copies))
+
+
+def guest_symbols() -> List[str]:
+    return ["--guestmount", str(REAL / "guestmount")] if REAL.exists() else []
+
+
+def host_symbols() -> List[str]:
+    return ["--kallsyms", str(REAL / "host.kallsyms")] if REAL.exists() else []

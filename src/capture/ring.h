@@ -1,0 +1,19 @@
+/* ring.h - one perf_event ring buffer. All zeroes is an unmapped one. */
+#pragma once
+#include <linux/perf_event.h>
+
+#include "base/buf.h"
+#include "base/error.h"
+
+struct ks_ring {
+	struct perf_event_mmap_page *control;
+	size_t size; /* of its data; a power of two */
+	int fd;	     /* borrowed */
+};
+
+/* @pages is a power of two. Returns a negative errno, and no message. */
+KS_MUST_CHECK int ks_ring_map(struct ks_ring *ring, int fd, size_t pages);
+void ks_ring_fini(struct ks_ring *ring);
+
+/* Moves all whole records to the end of @out. */
+void ks_ring_drain(struct ks_ring *ring, struct ks_buf *out);

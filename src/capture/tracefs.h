@@ -1,0 +1,16 @@
+/* tracefs.h - the running kernel's tracepoints. */
+#pragma once
+#include "base/buf.h"
+#include "base/error.h"
+
+/*
+ * The text of SYSTEM/NAME/format, which the caller frees. Fails with -ENOENT if tracefs is there
+ * but this tracepoint is not.
+ */
+KS_MUST_CHECK int ks_tracefs_format(const char *system, const char *name, char **out,
+				    struct ks_error *err);
+
+struct ks_format_text;
+
+/* Appends the TRACING_DATA feature that describes these formats on this kernel. */
+void ks_tracefs_encode(struct ks_buf *out, const struct ks_format_text *formats, size_t count);

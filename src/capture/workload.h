@@ -1,0 +1,27 @@
+/* workload.h - the command that a user gives us to run. All zeroes is none. */
+#pragma once
+#include "base/error.h"
+
+struct ks_workload {
+	int32_t pid;
+	const char *program;
+	int socket; /* to the child, until it runs its program */
+	bool ended;
+	int status; /* as from waitpid() */
+};
+
+/*
+ * Forks a child that waits, so that events can be opened on it first. Call it before any signal is
+ * blocked. With @spare_stdout its output goes to standard error, clear of a piped recording.
+ */
+KS_MUST_CHECK int ks_workload_prepare(struct ks_workload *workload, const char *const *argv,
+				      bool spare_stdout, struct ks_error *err);
+
+/* Lets it run its program, and fails if it cannot. */
+KS_MUST_CHECK int ks_workload_start(struct ks_workload *workload, struct ks_error *err);
+
+/* Does not wait. False if there is no workload. */
+bool ks_workload_has_ended(struct ks_workload *workload);
+
+/* Asks it to end, if it has not. One that does not within a second is left running. */
+void ks_workload_fini(struct ks_workload *workload);

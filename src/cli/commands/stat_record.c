@@ -1,0 +1,48 @@
+#include "cli/recording.h"
+
+#define EVERY_EXIT "every exit is recorded; to take samples, use `kvmscope record`"
+
+struct stat_record_args {
+	struct ks_record_args record;
+};
+
+static const struct ks_option options[] = {
+	KS_RECORD_OPTIONS(struct stat_record_args, record),
+	KS_OPT_REFUSED("freq", 'F', EVERY_EXIT),
+	KS_OPT_REFUSED("count", 'c', EVERY_EXIT),
+	{ 0 },
+};
+
+static int add_events(struct ks_event_list *events, const void *context KS_UNUSED,
+		      struct ks_error *err)
+{
+	return ks_event_list_add_kvm(events, err);
+}
+
+static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
+{
+	const struct stat_record_args *args = parsed;
+	struct ks_record_plan plan = { .add_events = add_events, .needs_vm = true };
+
+	return ks_cli_record(cli, &args->record, &plan, err);
+}
+
+static const char *const examples[] = {
+	"every VM's exits for five seconds",
+	"kvmscope stat record -a sleep 5",
+	"one VM's, until Ctrl-C",
+	"kvmscope stat record -p 4321",
+	NULL,
+};
+
+const struct ks_command ks_cmd_stat_record = {
+	.name = "stat record",
+	.summary = "record every exit into a file",
+	.topic = KS_TOPIC_EXITS,
+	.operands = "[[--] COMMAND ...]",
+	.runs_program = true,
+	.examples = examples,
+	.options = options,
+	.args_size = sizeof(struct stat_record_args),
+	.run = run,
+};

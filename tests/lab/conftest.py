@@ -1,0 +1,50 @@
+"""One emulated KVM host serves all lab tests. KVMSCOPE_LAB_KERNEL chooses its kernel."""
+import os
+import shutil
+
+import pytest
+
+from kvmlab.common import LabError
+from kvmlab.host import Host
+from support.lab import Lab
+
+
+@pytest.fixture(scope="session")
+def host():
+    machine = Host(kernel=os.environ.get("KVMSCOPE_LAB_KERNEL", "6.12"),
+                   arch=os.environ.get("KVMSCOPE_LAB_ARCH", "x86_64"))
+    try:
+        machine.__enter__()
+    except LabError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(f"the lab cannot run here: {error}")
+    yield machine
+    machine.__exit__()
+
+
+@pytest.fixture
+def lab(host):
+    """The host, with a fresh working folder."""
+    lab = Lab(host)
+    yield lab
+    shutil.rmtree(lab.folder, ignore_errors=True)
+
+
+@pytest.fixture(scope="module")
+def guests(host):
+    """
+    The VMM pids of "web" (Linux 6.1, 2 vCPUs, uses I/O ports) and "db" (6.12, reads /dev/urandom).
+    They run until the module's last test, and their symbols are in /run/guestmount.
+    """
+    lab = Lab(host)
+    pids = lab.run("""
+        start-guest web --kernel 6.1 --vcpus 2
+        start-guest db --kernel 6.12
+        wait-guest web db
+        guest-run web 'guestload ports &'
+        guest-run db 'guestload urandom &'
+        guest-pid web
+        guest-pid db""", timeout_s=600).stdout.split()
+    yield dict(zip(("web", "db"), map(int, pids)))
+    lab.run("stop-guest web db")
