@@ -83,22 +83,22 @@ static bool can_negate(const struct ks_option *option)
 	return option->kind == KS_OPTION_FLAG || option->kind == KS_OPTION_SWITCH;
 }
 
+static bool spells(const char *name, const char *typed, bool prefix)
+{
+	return prefix ? ks_starts_with(name, typed) : !strcmp(name, typed);
+}
+
 /* Whether @typed is the option's name or its negation; with @prefix, the start of one. */
 static bool matches(const struct ks_option *option, const char *typed, bool prefix, bool *on)
 {
 	const char *name = option->name;
-	size_t extra = !prefix;
 
-	*on = true;
-	if (!name || !strncmp(name, typed, strlen(typed) + extra))
-		return name;
-	if (!can_negate(option))
-		return false;
-
-	*on = false;
+	*on = name && spells(name, typed, prefix);
+	if (*on || !name || !can_negate(option))
+		return *on;
 	if (ks_starts_with(name, "no-"))
 		return !prefix && !strcmp(name + 3, typed);
-	return ks_starts_with(typed, "no-") && !strncmp(name, typed + 3, strlen(typed + 3) + extra);
+	return ks_starts_with(typed, "no-") && spells(name, typed + 3, prefix);
 }
 
 static int find_long(const struct ks_option_set *set, const char *typed, bool before,
