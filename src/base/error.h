@@ -22,7 +22,7 @@ KS_COLD KS_PRINTF(4, 5) void ks_error_set(struct ks_error *err, int code, uint64
 	({                                                                                         \
 		int code_ = (code);                                                                \
 		ks_error_set(err, code_, offset, __VA_ARGS__);                                     \
-		code_;                                                                             \
+		code_ < 0 ? code_ : -EIO;                                                          \
 	})
 #define ks_fail(err, code, ...) ks_fail_at(err, code, KS_NO_OFFSET, __VA_ARGS__)
 

@@ -18,7 +18,7 @@ enum ks_step {
 struct ks_kvm_rule {
 	const char *system, *event;
 	const char *fields[KS_RULE_FIELDS];
-	/* Gets those fields, 0 where absent, and returns steps. NULL: the steps are @steps. */
+	/* Gets those fields, and returns steps. NULL: the steps are @steps. */
 	unsigned int (*step)(const uint64_t *fields, uint64_t *key);
 	unsigned int steps;
 	bool is_entry; /* into the guest. A thread counts from its first one */

@@ -7,6 +7,7 @@
 struct bound_rule {
 	const struct ks_kvm_rule *rule;
 	struct ks_field fields[KS_RULE_FIELDS];
+	size_t field_count;
 	struct ks_field vcpu;
 };
 
@@ -33,6 +34,7 @@ struct ks_pairing {
 	ks_interval_sink *sink;
 	void *context;
 	uint64_t gaps;
+	uint64_t fields[KS_RULE_FIELDS], key; /* scratch: on the stack, they would cost a canary */
 	struct ks_map threads;
 	struct vcpu_thread *recent[RECENT_THREADS];
 	KS_VEC(struct cpu) cpus;
@@ -63,6 +65,7 @@ static int bind_rule(struct ks_pairing *pairing, const struct ks_header *header,
 	bound->vcpu = ks_tracepoint_field(attr->tracepoint, "vcpu_id");
 	for (size_t i = 0; i < KS_RULE_FIELDS && rule->fields[i]; i++) {
 		bound->fields[i] = ks_tracepoint_field(attr->tracepoint, rule->fields[i]);
+		bound->field_count++;
 		if (!bound->fields[i].size)
 			return ks_fail(err, -ENOTSUP, "its %s events have no field '%s'",
 				       attr->name, rule->fields[i]);
@@ -152,14 +155,11 @@ static void add_sample(struct ks_pairing *pairing, const struct bound_rule *boun
 		return;
 
 	unsigned int steps = bound->rule->steps;
-	uint64_t key = 0;
 
 	if (bound->rule->step) {
-		uint64_t fields[KS_RULE_FIELDS];
-
-		for (size_t i = 0; i < KS_RULE_FIELDS; i++)
-			fields[i] = ks_field_u64(&bound->fields[i], ev->sample.raw);
-		steps = bound->rule->step(fields, &key);
+		for (size_t i = 0; i < bound->field_count; i++)
+			pairing->fields[i] = ks_field_u64(&bound->fields[i], ev->sample.raw);
+		steps = bound->rule->step(pairing->fields, &pairing->key);
 	}
 	if (steps & KS_STEP_BEGIN) {
 		thread->open.start_ns = ev->time_ns;
@@ -168,7 +168,7 @@ static void add_sample(struct ks_pairing *pairing, const struct bound_rule *boun
 		thread->has_key = false;
 	}
 	if (steps & KS_STEP_KEY) {
-		thread->open.key = key;
+		thread->open.key = pairing->key;
 		thread->has_key = true;
 	}
 	if (!(steps & KS_STEP_END))

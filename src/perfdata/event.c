@@ -160,7 +160,7 @@ uint64_t ks_record_payload_size(uint32_t type, struct ks_span record, bool swap)
 	return type == KS_RECORD_AUXTRACE ? ks_cursor_u64(&cur) : 0;
 }
 
-void ks_sample_skip_counters(struct ks_cursor *cur, uint64_t read_format)
+static void skip_counters(struct ks_cursor *cur, uint64_t read_format)
 {
 	size_t times = (size_t)__builtin_popcountll(
 		read_format & (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING));
@@ -170,6 +170,14 @@ void ks_sample_skip_counters(struct ks_cursor *cur, uint64_t read_format)
 
 	ks_cursor_array(cur, times, 8);
 	ks_cursor_array(cur, count, 8 * words);
+}
+
+size_t ks_sample_counters_size(struct ks_span rest, uint64_t read_format, bool swap)
+{
+	struct ks_cursor cur = ks_cursor_over(rest.data, rest.len, swap);
+
+	skip_counters(&cur, read_format);
+	return cur.failed ? SIZE_MAX : cur.pos;
 }
 
 static void decode_trailer(struct ks_event *ev)

@@ -160,14 +160,18 @@ size_t ks_order_pick(struct ks_order *order, struct ks_pick *picks, size_t room)
 
 	while (picked < room && winner <= limit) {
 		size_t index = (size_t)winner;
+
+		picks[picked++] = take(&runs[index]);
+		winner = replay(losers, count, key_of(runs, index));
+		if ((size_t)winner != index)
+			continue;
+
+		/* A busy CPU's events come in bursts, which need no replay. */
 		merge_key rival = runner_up(losers, count, winner);
 
-		/* A CPU's events come in bursts, which need no replay. */
 		rival = KS_MIN(rival, limit);
-		do {
+		for (; winner < rival && picked < room; winner = key_of(runs, index))
 			picks[picked++] = take(&runs[index]);
-			winner = key_of(runs, index);
-		} while (winner < rival && picked < room);
 		winner = replay(losers, count, winner);
 	}
 	losers[0] = winner;

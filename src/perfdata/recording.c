@@ -20,9 +20,10 @@
 #define MAX_PARTS 4096
 
 struct ks_recording {
-	struct ks_event event;
+	/* events[i] is picks[i], decoded. Those up to @decoded are ready to be yielded. */
+	size_t next_pick, decoded, pick_count;
+	struct ks_event events[PICK_BATCH];
 	struct ks_pick picks[PICK_BATCH];
-	size_t pick_count, next_pick;
 	enum ks_read_order read_order;
 	bool at_end;
 
@@ -149,7 +150,7 @@ static const struct ks_block *admit(struct ks_recording *rec)
 
 static KS_NOINLINE bool pick_more(struct ks_recording *rec)
 {
-	rec->next_pick = 0;
+	rec->next_pick = rec->decoded = 0;
 	while (!(rec->pick_count = ks_order_pick(&rec->order, rec->picks, PICK_BATCH))) {
 		for (struct ks_block *spent; (spent = ks_order_take_spent(&rec->order));)
 			ks_readahead_give_back(rec->ahead, spent);
@@ -178,10 +179,10 @@ static void count_lost(struct ks_recording *rec, const struct ks_event *ev)
 }
 
 /* Returns false for what is not to be yielded. */
-static KS_NOINLINE bool decode_any(struct ks_recording *rec, struct ks_pick pick)
+static KS_NOINLINE bool decode_any(struct ks_recording *rec, struct ks_pick pick,
+				   struct ks_event *ev)
 {
 	const struct ks_attrs *attrs = &rec->header.attrs;
-	struct ks_event *ev = &rec->event;
 	struct ks_span record = record_of(pick);
 	uint16_t index = pick.entry->attr;
 	bool swap = rec->header.swap;
@@ -211,27 +212,46 @@ static KS_NOINLINE bool decode_any(struct ks_recording *rec, struct ks_pick pick
 	return true;
 }
 
-const struct ks_event *ks_recording_next(struct ks_recording *rec)
+/* Nearly every record is a sample in our own byte order. Returns how many it decoded. */
+static size_t decode_samples(struct ks_recording *rec)
 {
-	const struct ks_attrs *attrs = &rec->header.attrs;
+	struct ks_attr *const *attrs = rec->header.attrs.list.items;
+	size_t attr_count = rec->header.swap ? 0 : rec->header.attrs.list.len;
+	size_t first = rec->decoded, at = first;
 
-	while (KS_LIKELY(rec->next_pick < rec->pick_count) || pick_more(rec)) {
-		struct ks_pick pick = rec->picks[rec->next_pick++];
-		struct ks_span record = record_of(pick);
-		uint16_t index = pick.entry->attr;
+	for (size_t end = rec->pick_count; at < end; at++) {
+		struct ks_span record = record_of(rec->picks[at]);
+		uint16_t index = rec->picks[at].entry->attr;
 
-		/* Nearly every record is a sample in our own byte order. */
-		if (KS_LIKELY(index < attrs->list.len && !rec->header.swap &&
-			      ks_load_u32(record.data, false) == PERF_RECORD_SAMPLE &&
-			      ks_sample_decode(&rec->event, record, attrs->list.items[index],
-					       false))) {
-			rec->stats.records[PERF_RECORD_SAMPLE]++;
-			return &rec->event;
-		}
-		if (decode_any(rec, pick))
-			return &rec->event;
+		if (KS_UNLIKELY(index >= attr_count ||
+				ks_load_u32(record.data, false) != PERF_RECORD_SAMPLE ||
+				!ks_sample_decode(&rec->events[at], record, attrs[index], false)))
+			break;
+	}
+	rec->stats.records[PERF_RECORD_SAMPLE] += at - first;
+	rec->decoded = at;
+	return at - first;
+}
+
+static KS_NOINLINE const struct ks_event *decode_more(struct ks_recording *rec)
+{
+	while (rec->next_pick < rec->pick_count || pick_more(rec)) {
+		size_t at = rec->next_pick++;
+
+		if (decode_samples(rec))
+			return &rec->events[at];
+		rec->decoded++;
+		if (decode_any(rec, rec->picks[at], &rec->events[at]))
+			return &rec->events[at];
 	}
 	return NULL;
+}
+
+const struct ks_event *ks_recording_next(struct ks_recording *rec)
+{
+	if (KS_LIKELY(rec->next_pick < rec->decoded))
+		return &rec->events[rec->next_pick++];
+	return decode_more(rec);
 }
 
 static int open_source(struct ks_recording *rec, const char *path, struct ks_source *source,

@@ -13,7 +13,7 @@ enum ks_read_order {
 	KS_FILE_ORDER, /* also yields payloads, as KS_RECORD_PAYLOAD */
 };
 
-/* Counts of what has been yielded so far. */
+/* Counts of what has been yielded so far. That of samples may be a few dozen ahead. */
 struct ks_recording_stats {
 	uint64_t records[KS_RECORD_TYPE_LIMIT]; /* by type, after decompression */
 	uint64_t other_records;			/* of higher types */

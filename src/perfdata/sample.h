@@ -2,22 +2,31 @@
 #pragma once
 #include "perfdata/event.h"
 
-/* Steps over PERF_SAMPLE_READ. */
-void ks_sample_skip_counters(struct ks_cursor *cur, uint64_t read_format);
+/* The size of the PERF_SAMPLE_READ that @rest begins with; more than @rest has, if it is cut. */
+size_t ks_sample_counters_size(struct ks_span rest, uint64_t read_format, bool swap);
 
-static KS_ALWAYS_INLINE struct ks_span ks_sample_array(struct ks_cursor *cur, uint64_t count,
-						       size_t item_size)
+/* Takes an array that follows its count off the front of @rest. */
+static KS_ALWAYS_INLINE bool ks_sample_take(struct ks_span *rest, size_t count_size,
+					    size_t item_size, bool swap, struct ks_span *out)
 {
-	const uint8_t *data = ks_cursor_array(cur, count, item_size);
+	if (KS_UNLIKELY(rest->len < count_size))
+		return false;
 
-	return (struct ks_span){ data, cur->failed ? 0 : count * item_size };
+	uint64_t count = ks_load_uint(rest->data, count_size, swap);
+	size_t left = rest->len - count_size;
+
+	if (KS_UNLIKELY(count > left / item_size))
+		return false;
+	*out = (struct ks_span){ rest->data + count_size, count * item_size };
+	*rest = (struct ks_span){ out->data + out->len, left - out->len };
+	return true;
 }
 
 /* False if the record is too short for its fields. */
 static KS_ALWAYS_INLINE bool ks_sample_decode(struct ks_event *ev, struct ks_span record,
 					      const struct ks_attr *attr, bool swap)
 {
-	const struct ks_layout *at = &attr->sample;
+	const struct ks_layout layout = attr->sample, *at = &layout;
 	const uint8_t *data = record.data;
 	struct ks_sample *sample = &ev->sample;
 
@@ -31,8 +40,12 @@ static KS_ALWAYS_INLINE bool ks_sample_decode(struct ks_event *ev, struct ks_spa
 	ev->attr = attr;
 	ev->time_ns = at->time ? ks_load_u64(data + at->time, swap) : 0;
 	ev->id = at->id ? ks_load_u64(data + at->id, swap) : 0;
-	ev->pid = at->tid ? (int32_t)ks_load_u32(data + at->tid, swap) : -1;
-	ev->tid = at->tid ? (int32_t)ks_load_u32(data + at->tid + 4, swap) : -1;
+	if (KS_LIKELY(at->tid)) {
+		ev->pid = (int32_t)ks_load_u32(data + at->tid, swap);
+		ev->tid = (int32_t)ks_load_u32(data + at->tid + 4, swap);
+	} else {
+		ev->pid = ev->tid = -1;
+	}
 	ev->cpu = at->cpu ? (int32_t)ks_load_u32(data + at->cpu, swap) : -1;
 	sample->ip = at->ip ? ks_load_u64(data + at->ip, swap) : 0;
 	sample->addr = at->addr ? ks_load_u64(data + at->addr, swap) : 0;
@@ -41,22 +54,22 @@ static KS_ALWAYS_INLINE bool ks_sample_decode(struct ks_event *ev, struct ks_spa
 	else
 		sample->period = attr->perf.freq ? 1 : attr->perf.sample_period ?: 1;
 
-	struct ks_cursor cur = { .data = data, .len = record.len, .pos = at->size, .swap = swap };
+	struct ks_span rest = { data + at->size, record.len - at->size };
 	uint64_t type = attr->perf.sample_type;
 
 	sample->counters = sample->callchain = sample->raw = (struct ks_span){ 0 };
 	if (KS_UNLIKELY(type & PERF_SAMPLE_READ)) {
-		struct ks_cursor counters = cur;
+		size_t size = ks_sample_counters_size(rest, attr->perf.read_format, swap);
 
-		ks_sample_skip_counters(&counters, attr->perf.read_format);
-		if (counters.failed)
+		if (size > rest.len)
 			return false;
-		sample->counters = ks_sample_array(&cur, counters.pos - cur.pos, 1);
+		sample->counters = (struct ks_span){ rest.data, size };
+		rest = (struct ks_span){ rest.data + size, rest.len - size };
 	}
-	if (type & PERF_SAMPLE_CALLCHAIN)
-		sample->callchain = ks_sample_array(&cur, ks_cursor_u64(&cur), 8);
-	if (type & PERF_SAMPLE_RAW)
-		sample->raw = ks_sample_array(&cur, ks_cursor_u32(&cur), 1);
-	sample->rest = (struct ks_span){ data + cur.pos, ks_cursor_left(&cur) };
-	return !cur.failed;
+	if (type & PERF_SAMPLE_CALLCHAIN && !ks_sample_take(&rest, 8, 8, swap, &sample->callchain))
+		return false;
+	if (type & PERF_SAMPLE_RAW && !ks_sample_take(&rest, 4, 1, swap, &sample->raw))
+		return false;
+	sample->rest = rest;
+	return true;
 }

@@ -15,12 +15,25 @@ struct stream {
 	bool done;
 };
 
+/* The kernel hands out ids in sequence, so the low bits of one tell it from the others. */
+#define KNOWN_IDS 8192
+
+/* What indexing needs to know of the samples that carry one id. */
+struct known_id {
+	uint64_t id;
+	uint16_t attr;
+	uint8_t time_at;  /* 0 if they are not to be ordered */
+	uint8_t min_size; /* 0 in a free slot */
+};
+
 struct ks_scanner {
 	bool swap, ordered;
 	/* Its own copy: the reader's grows later, on another thread, from the same ATTR records. */
 	struct ks_attrs attrs;
 	KS_VEC(struct stream *) streams;
 	struct ks_error damage;
+	struct known_id known[KNOWN_IDS];
+	bool known_is_stale; /* an event has been added since */
 };
 
 /* The block being filled. Bytes up to @pos are indexed; those up to block->len are read. */
@@ -103,37 +116,58 @@ static void add_entry(struct scan *scan, uint64_t time_ns, uint16_t attr, size_t
 	scan->pos += size;
 }
 
-/* The hot loop: indexes samples for as long as they are whole, well formed and in order. */
-static KS_ALWAYS_INLINE void index_samples(struct scan *scan, bool swap)
+static KS_NOINLINE bool learn_id(const struct ks_scanner *scanner, struct known_id *known,
+				 uint64_t id, struct ks_span record)
 {
-	const struct ks_attrs *attrs = &scan->scanner->attrs;
+	const struct ks_attr *attr =
+		ks_attrs_of_record(&scanner->attrs, true, record.data, record.len, false);
+
+	if (!attr)
+		return false;
+	*known = (struct known_id){
+		.id = id,
+		.attr = (uint16_t)attr->index,
+		.time_at = scanner->ordered && attr->perf.sample_id_all ? attr->sample.time : 0,
+		.min_size = attr->sample.size,
+	};
+	return true;
+}
+
+/* The hot loop: indexes samples for as long as they are whole, well formed and in order. */
+static void index_samples(struct scan *scan)
+{
+	struct ks_scanner *scanner = scan->scanner;
 	struct ks_block *block = scan->block;
 	const uint8_t *data = block->data;
 	struct ks_entry *entry = block->entries + block->entry_count;
-	uint64_t time_mask = scan->scanner->ordered ? UINT64_MAX : 0, last_ns = scan->last_ns;
+	uint64_t last_ns = scan->last_ns;
 	size_t pos = scan->pos, len = block->len;
+	size_t id_at = scanner->attrs.list.len > 1 ? scanner->attrs.list.items[0]->sample.id : 0;
 
-	while (len - pos >= KS_RECORD_HEADER_BYTES &&
-	       ks_load_u32(data + pos, swap) == PERF_RECORD_SAMPLE) {
-		uint16_t size = ks_load_u16(data + pos + 6, swap);
+	if (scanner->known_is_stale && len - pos >= 4 &&
+	    ks_load_u32(data + pos, false) == PERF_RECORD_SAMPLE) {
+		memset(scanner->known, 0, sizeof(scanner->known));
+		scanner->known_is_stale = false;
+	}
+	while (len - pos >= id_at + 8 && ks_load_u32(data + pos, false) == PERF_RECORD_SAMPLE) {
+		uint16_t size = ks_load_u16(data + pos + 6, false);
+		uint64_t id = id_at ? ks_load_u64(data + pos + id_at, false) : 0;
+		struct known_id *known = &scanner->known[id % KNOWN_IDS];
 
 		if (KS_UNLIKELY(size > len - pos))
 			break;
-
-		const struct ks_attr *attr =
-			ks_attrs_of_record(attrs, true, data + pos, size, swap);
-
-		if (KS_UNLIKELY(!attr || size < attr->sample.size))
+		if (KS_UNLIKELY(known->id != id || !known->min_size) &&
+		    !learn_id(scanner, known, id, (struct ks_span){ data + pos, size }))
+			break;
+		if (KS_UNLIKELY(size < known->min_size))
 			break;
 
-		uint64_t time_ns = attr->sample.time && attr->perf.sample_id_all
-					   ? ks_load_u64(data + pos + attr->sample.time, swap)
-					   : 0;
+		uint64_t time_ns =
+			known->time_at ? ks_load_u64(data + pos + known->time_at, false) : 0;
 
-		time_ns &= time_mask;
 		if (KS_UNLIKELY(time_ns < last_ns || time_ns == UINT64_MAX))
 			break;
-		*entry++ = (struct ks_entry){ time_ns, (uint32_t)pos, (uint16_t)attr->index, size };
+		*entry++ = (struct ks_entry){ time_ns, (uint32_t)pos, known->attr, size };
 		last_ns = time_ns;
 		pos += size;
 	}
@@ -171,12 +205,14 @@ static int index_tool_record(struct scan *scan, uint32_t type, struct ks_span re
 	struct ks_block *block = scan->block;
 	uint64_t time_ns = 0;
 
-	if (type == KS_RECORD_ATTR)
+	if (type == KS_RECORD_ATTR) {
 		KS_TRY(ks_attrs_add_record(&scanner->attrs,
 					   ks_cursor_over(record.data + KS_RECORD_HEADER_BYTES,
 							  record.len - KS_RECORD_HEADER_BYTES,
 							  scanner->swap),
 					   err));
+		scanner->known_is_stale = true;
+	}
 	if (type == KS_RECORD_EVENT_UPDATE)
 		ks_chunk_of_record(record, scanner->swap, &time_ns);
 	if (type == KS_RECORD_FINISHED_ROUND)
@@ -227,7 +263,7 @@ static int index_records(struct scan *scan, struct ks_error *err)
 			continue;
 		}
 		if (!swap)
-			index_samples(scan, false);
+			index_samples(scan);
 		if (block->len - scan->pos < KS_RECORD_HEADER_BYTES)
 			break;
 

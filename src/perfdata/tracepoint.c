@@ -58,6 +58,19 @@ static bool parse_field(char *line, struct ks_field *field)
 	return true;
 }
 
+/* One load and a shift then read a number of any size, with no branch on that size. */
+static void find_word(struct ks_field *field)
+{
+	uint64_t end = (uint64_t)field->offset + field->size;
+	bool is_number =
+		field->size == 1 || field->size == 2 || field->size == 4 || field->size == 8;
+
+	if (!is_number || field->swap != KS_HOST_IS_BIG_ENDIAN || end < 8 || end > UINT32_MAX)
+		return;
+	field->word_end = (uint32_t)end;
+	field->word_shift = (uint8_t)(64 - 8 * field->size);
+}
+
 const struct ks_tracepoint *ks_tracepoints_add(struct ks_tracepoints *set, const char *system,
 					       struct ks_span text, bool swap)
 {
@@ -87,6 +100,8 @@ const struct ks_tracepoint *ks_tracepoints_add(struct ks_tracepoints *set, const
 		else if (ks_starts_with(label, "field") && parse_field(line, &field))
 			KS_VEC_PUSH(&fields, field);
 	}
+	KS_VEC_FOR_EACH(field, &fields)
+		find_word(field);
 	found.system = ks_arena_strdup(&set->arena, system);
 	found.fields = ks_arena_copy(&set->arena, fields.items, fields.len * sizeof(*fields.items));
 	found.field_count = fields.len;
@@ -174,6 +189,13 @@ struct ks_field ks_tracepoint_field(const struct ks_tracepoint *tracepoint, cons
 		if (!strcmp(tracepoint->fields[i].name, name))
 			return tracepoint->fields[i];
 	return (struct ks_field){ 0 };
+}
+
+uint64_t ks_field_u64_slowly(const struct ks_field *field, struct ks_span raw)
+{
+	if ((uint64_t)field->offset + field->size > raw.len || !field->size)
+		return 0;
+	return ks_load_uint(raw.data + field->offset, field->size, field->swap);
 }
 
 struct ks_span ks_field_bytes(const struct ks_field *field, struct ks_span raw)

@@ -18,6 +18,10 @@ struct ks_field {
 	uint32_t offset, size;
 	enum ks_field_kind kind;
 	bool is_signed, swap;
+
+	/* A number that is the high bits of the little-endian u64 that ends here; else 0. */
+	uint32_t word_end;
+	uint8_t word_shift;
 };
 
 struct ks_tracepoint {
@@ -57,12 +61,15 @@ void ks_tracing_data_encode(struct ks_buf *out, const struct ks_format_text *for
 /* @tracepoint may be NULL. */
 struct ks_field ks_tracepoint_field(const struct ks_tracepoint *tracepoint, const char *name);
 
+uint64_t ks_field_u64_slowly(const struct ks_field *field, struct ks_span raw);
+
 /* A number field of a sample's raw data, zero-extended; 0 if it is absent or out of bounds. */
 static inline uint64_t ks_field_u64(const struct ks_field *field, struct ks_span raw)
 {
-	if (KS_UNLIKELY((uint64_t)field->offset + field->size > raw.len || !field->size))
-		return 0;
-	return ks_load_uint(raw.data + field->offset, field->size, field->swap);
+	if (KS_UNLIKELY((size_t)field->word_end - 1 >= raw.len))
+		return ks_field_u64_slowly(field, raw);
+	return ks_load_u64(raw.data + field->word_end - 8, KS_HOST_IS_BIG_ENDIAN) >>
+	       field->word_shift;
 }
 
 static inline int64_t ks_field_s64(const struct ks_field *field, struct ks_span raw)
