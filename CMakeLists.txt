@@ -32,22 +32,34 @@ endif()
 
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
 	jansson
+	libbpf
 	libelf
+	libevent_core
+	libevent_extra
+	liblzma
+	libprotobuf-c
 	libxxhash
 	libzstd
+	ncursesw
+	zlib
 )
+find_library(LIBIBERTY iberty REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/cli/main\\.c$")
 add_library(ks STATIC ${sources})
 target_include_directories(ks PUBLIC src ${CMAKE_BINARY_DIR}/generated)
-target_link_libraries(ks PUBLIC PkgConfig::LIBRARIES Threads::Threads m)
+target_link_libraries(ks PUBLIC PkgConfig::LIBRARIES ${LIBIBERTY} Threads::Threads m)
 
 configure_file(cmake/version.h.in generated/version.h)
-include(cmake/commands.cmake)
 
 add_executable(kvmscope src/cli/main.c)
 target_link_libraries(kvmscope PRIVATE ks)
+
+file(GLOB parts CONFIGURE_DEPENDS cmake/*.cmake)
+foreach(part IN LISTS parts)
+	include(${part})
+endforeach()
 
 enable_testing()
 add_subdirectory(tests/unit)
