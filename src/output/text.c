@@ -6,6 +6,24 @@
 
 /* One long name should not push every other row's last columns off the screen. */
 #define MAX_PADDED_WIDTH 60
+#define BAR_WIDTH 40
+
+/* Each part ends where the running sum does, so rounding never adds up. */
+static void format_bar(struct ks_buf *out, const struct ks_bar *bar)
+{
+	double total = 0, sum = 0;
+	size_t drawn = 0;
+
+	for (size_t i = 0; i < bar->count; i++)
+		total += (double)bar->amounts[i];
+	ks_buf_u8(out, '[');
+	for (size_t i = 0; i < bar->count && total > 0; i++) {
+		sum += (double)bar->amounts[i];
+		for (; (double)drawn + 0.5 <= BAR_WIDTH * sum / total; drawn++)
+			ks_buf_u8(out, (uint8_t)bar->parts[i].letter);
+	}
+	ks_buf_format(out, "%*s]", (int)(BAR_WIDTH - drawn), "");
+}
 
 char *ks_format_cell(struct ks_buf *out, const struct ks_column *column, const struct ks_cell *cell)
 {
@@ -34,6 +52,9 @@ char *ks_format_cell(struct ks_buf *out, const struct ks_column *column, const s
 		break;
 	case KS_REAL:
 		ks_buf_format(out, "%.2f", cell->real);
+		break;
+	case KS_BAR:
+		format_bar(out, cell->bar);
 		break;
 	case KS_BOOL:
 		ks_buf_format(out, "%s", cell->number ? "yes" : "no");
@@ -87,6 +108,23 @@ static void put_row(FILE *out, const struct ks_table *table, const struct ks_cel
 	}
 }
 
+const struct ks_bar *ks_table_first_bar(const struct ks_table *table)
+{
+	for (size_t i = 0; i < table->columns.len; i++)
+		if (table->columns.items[i].type == KS_BAR)
+			KS_VEC_FOR_EACH(row, &table->rows)
+				if ((*row)[i].known)
+					return (*row)[i].bar;
+	return NULL;
+}
+
+static void put_legend(FILE *out, const struct ks_bar *bar)
+{
+	for (size_t i = 0; bar && i < bar->count; i++)
+		fprintf(out, "%c %s%s", bar->parts[i].letter, bar->parts[i].title,
+			i + 1 < bar->count ? "   " : "\n");
+}
+
 static void put_table(FILE *out, const struct ks_table *table, const struct ks_text_style *style)
 {
 	KS_AUTO_FREE size_t *widths = ks_calloc(table->columns.len, sizeof(*widths));
@@ -111,6 +149,7 @@ static void put_table(FILE *out, const struct ks_table *table, const struct ks_t
 		put_row(out, table, *row, widths, &scratch);
 		fputc('\n', out);
 	}
+	put_legend(out, ks_table_first_bar(table));
 }
 
 static size_t widest_title(const struct ks_section *section)

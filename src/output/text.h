@@ -14,3 +14,6 @@ void ks_render_text(FILE *out, const struct ks_result *result, const struct ks_t
 /* Appends a cell as people read it, and returns the buffer's content. */
 char *ks_format_cell(struct ks_buf *out, const struct ks_column *column,
 		     const struct ks_cell *cell);
+
+/* Any bar of @table, for its legend; or NULL. */
+const struct ks_bar *ks_table_first_bar(const struct ks_table *table);

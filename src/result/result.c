@@ -116,6 +116,18 @@ struct ks_cell *ks_table_add_row(struct ks_table *table, const struct ks_cell *c
 	return row;
 }
 
+struct ks_cell ks_bar(struct ks_result *result, const struct ks_bar_part *parts,
+		      const uint64_t *amounts, size_t count)
+{
+	struct ks_bar *bar =
+		ks_arena_alloc(&result->arena, sizeof(*bar) + count * sizeof(*amounts));
+
+	bar->parts = parts;
+	bar->count = count;
+	memcpy(bar->amounts, amounts, count * sizeof(*amounts));
+	return (struct ks_cell){ .known = true, .bar = bar };
+}
+
 int ks_table_find_column(const struct ks_table *table, const char *key)
 {
 	for (size_t i = 0; i < table->columns.len; i++)
@@ -138,6 +150,7 @@ int ks_cell_compare(enum ks_type type, const struct ks_cell *a, const struct ks_
 	case KS_REAL:
 		return KS_COMPARE(a->real, b->real);
 	case KS_TABLE:
+	case KS_BAR:
 		return 0;
 	default:
 		return KS_COMPARE(a->number, b->number);

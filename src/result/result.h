@@ -21,6 +21,21 @@ enum ks_type {
 	KS_REAL,
 	KS_BOOL,
 	KS_TABLE, /* nested; shown in JSON only */
+	KS_BAR,	  /* stacked shares, for the eye: its column has a title and no key */
+};
+
+enum ks_hue { KS_GREY, KS_GREEN, KS_BLUE, KS_CYAN, KS_MAGENTA, KS_YELLOW, KS_RED };
+
+struct ks_bar_part {
+	const char *title; /* for the legend */
+	char letter;	   /* what it is drawn with, so that it needs no colour */
+	enum ks_hue hue;
+};
+
+struct ks_bar {
+	const struct ks_bar_part *parts; /* the same in all rows of a column */
+	size_t count;
+	uint64_t amounts[];
 };
 
 /* All zeroes is "unknown". */
@@ -32,6 +47,7 @@ struct ks_cell {
 		double real;
 		const char *text;
 		struct ks_table *table;
+		const struct ks_bar *bar;
 	};
 };
 
@@ -154,3 +170,7 @@ static inline struct ks_cell ks_nested(struct ks_table *table)
 {
 	return (struct ks_cell){ .known = table != NULL, .table = table };
 }
+
+/* Copies @amounts, one for each part, which together fill the bar. @parts is borrowed. */
+struct ks_cell ks_bar(struct ks_result *result, const struct ks_bar_part *parts,
+		      const uint64_t *amounts, size_t count);

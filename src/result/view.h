@@ -1,0 +1,39 @@
+/*
+ * view.h - results on demand. A front end that lets people move about, from all VMs to one VM to
+ * one vCPU, asks a view for the result of each scope.
+ */
+#pragma once
+#include "result/result.h"
+
+enum ks_level {
+	KS_LEVEL_VMS,	/* a row for each VM, with a column "vm_pid" */
+	KS_LEVEL_VCPUS, /* a row for each vCPU, with the columns "vm_pid" and "vcpu" */
+	KS_LEVEL_ROWS,	/* the view's own rows: functions, exits, culprits */
+};
+
+/* Whatever the level, only this VM and this vCPU count. */
+struct ks_scope {
+	enum ks_level level;
+	int32_t vm_pid, vcpu; /* -1: all */
+};
+
+#define KS_WHOLE_SCOPE(at_level) ((struct ks_scope){ at_level, -1, -1 })
+
+static inline bool ks_scope_takes(const struct ks_scope *scope, int32_t vm_pid, int32_t vcpu)
+{
+	return (scope->vm_pid < 0 || scope->vm_pid == vm_pid) &&
+	       (scope->vcpu < 0 || scope->vcpu == vcpu);
+}
+
+struct ks_view {
+	const char *title;	   /* the command: "stat live" */
+	enum ks_level first_level; /* what is shown at the start, for all VMs */
+
+	/*
+	 * The caller owns the result. Its tables are shown one at a time, as in text and in the
+	 * order of their rows, each under the heading and facts of its section. Asking changes
+	 * nothing: a live view answers from its last finished interval, however often it is asked.
+	 */
+	struct ks_result *(*result)(void *context, const struct ks_scope *scope);
+	void *context;
+};

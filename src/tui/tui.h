@@ -1,0 +1,33 @@
+/*
+ * tui.h - the terminal interface: shows a view, and lets people move about in it. There is at most
+ * one at a time, and nothing else may print while it is open.
+ */
+#pragma once
+#include "base/error.h"
+#include "base/notes.h"
+#include "result/view.h"
+
+struct ks_tui;
+
+/* Whether standard input and output are a terminal that can show it. */
+bool ks_tui_is_possible(void);
+
+/* Shows a view that does not change, until the user quits. */
+KS_MUST_CHECK int ks_tui_browse(const struct ks_view *view, const struct ks_notes *notes,
+				struct ks_error *err);
+
+/* The rest is for a live command, which has a loop of its own. @view and @notes must outlive it. */
+KS_MUST_CHECK int ks_tui_open(const struct ks_view *view, const struct ks_notes *notes,
+			      struct ks_tui **out, struct ks_error *err);
+/* Gives the terminal back, as does every signal that ends or stops the process. Accepts NULL. */
+void ks_tui_free(struct ks_tui *tui);
+KS_DEFINE_AUTO(ks_tui)
+
+/* The view has a new interval. It is not asked for anything before the first call. */
+void ks_tui_refresh(struct ks_tui *tui);
+
+/* Call it when standard input can be read, and after EINTR. False once the user has quit. */
+bool ks_tui_take_keys(struct ks_tui *tui);
+
+/* While it is, go on collecting, but leave the view's interval as it is. */
+bool ks_tui_is_paused(const struct ks_tui *tui);
