@@ -58,7 +58,7 @@ static void put_line(FILE *out, const struct ks_section *section, const struct k
 	for (size_t i = 0; i < table->columns.len; i++) {
 		const struct ks_column *column = &table->columns.items[i];
 
-		if (!column->key || column->type == KS_TABLE)
+		if (!column->key || column->type == KS_TABLE || column->type == KS_TREE)
 			continue;
 		fputs(first ? "" : ",", out);
 		first = false;

@@ -14,6 +14,33 @@ static json_t *from_text(const char *text)
 	return json_string_nocheck(ks_text_valid_utf8(&valid, text));
 }
 
+static json_t *from_texts(const struct ks_strings *texts)
+{
+	json_t *array = json_array();
+
+	KS_VEC_FOR_EACH(text, texts)
+		json_array_append_new(array, from_text(*text));
+	return array;
+}
+
+static json_t *from_count(uint64_t count)
+{
+	return json_integer((json_int_t)KS_MIN(count, INT64_MAX));
+}
+
+static json_t *from_nodes(const struct ks_node *node)
+{
+	json_t *array = json_array();
+
+	for (; node; node = node->next)
+		json_array_append_new(array, json_pack("{s:o, s:o, s:o, s:o}", "name",
+						       from_text(node->label), "samples",
+						       from_count(node->samples), "period",
+						       from_count(node->period), "next",
+						       from_nodes(node->child)));
+	return array;
+}
+
 static json_t *from_cell(enum ks_type type, const struct ks_cell *cell)
 {
 	if (!cell->known)
@@ -33,8 +60,10 @@ static json_t *from_cell(enum ks_type type, const struct ks_cell *cell)
 		return json_boolean(cell->number);
 	case KS_TABLE:
 		return from_table(cell->table);
+	case KS_TREE:
+		return from_nodes(cell->tree->first);
 	default:
-		return json_integer((json_int_t)KS_MIN(cell->number, INT64_MAX));
+		return from_count(cell->number);
 	}
 }
 
@@ -89,7 +118,6 @@ static int put_escaping_del(const char *text, size_t size, void *out)
 void ks_render_json(FILE *out, const struct ks_result *result, bool one_line)
 {
 	json_auto_t *document = json_pack("{s:i}", "schema", KS_JSON_SCHEMA);
-	json_t *warnings = json_array();
 
 	KS_VEC_FOR_EACH(section, &result->sections) {
 		json_t *object = place_section(document, *section);
@@ -102,9 +130,8 @@ void ks_render_json(FILE *out, const struct ks_result *result, bool one_line)
 			if ((*table)->key)
 				json_object_set_new(object, (*table)->key, from_table(*table));
 	}
-	KS_VEC_FOR_EACH(warning, &result->warnings)
-		json_array_append_new(warnings, from_text(*warning));
-	json_object_set_new(document, "warnings", warnings);
+	json_object_set_new(document, "findings", from_texts(&result->findings));
+	json_object_set_new(document, "warnings", from_texts(&result->warnings));
 
 	json_dump_callback(document, put_escaping_del, out,
 			   JSON_ENSURE_ASCII | JSON_REAL_PRECISION(10) |

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "output/tree.h"
 
 /* One long name should not push every other row's last columns off the screen. */
 #define MAX_PADDED_WIDTH 60
@@ -27,10 +28,8 @@ static void format_bar(struct ks_buf *out, const struct ks_bar *bar)
 
 char *ks_format_cell(struct ks_buf *out, const struct ks_column *column, const struct ks_cell *cell)
 {
-	if (!cell->known || column->type == KS_TABLE) {
-		ks_buf_u8(out, '-');
-		return ks_buf_text(out);
-	}
+	if (!cell->known || column->type == KS_TABLE || column->type == KS_TREE)
+		return ks_text_printable(out, column->if_unknown ?: "-");
 
 	if (column->before)
 		ks_text_printable(out, column->before);
@@ -48,10 +47,10 @@ char *ks_format_cell(struct ks_buf *out, const struct ks_column *column, const s
 		ks_buf_format(out, "0x%" PRIx64, cell->number);
 		break;
 	case KS_PERCENT:
-		ks_buf_format(out, "%6.2f%%", cell->real);
+		ks_buf_format(out, column->with_sign ? "%+6.2f%%" : "%6.2f%%", cell->real);
 		break;
 	case KS_REAL:
-		ks_buf_format(out, "%.2f", cell->real);
+		ks_buf_format(out, "%.*f", column->decimals ?: 2, cell->real);
 		break;
 	case KS_BAR:
 		format_bar(out, cell->bar);
@@ -74,38 +73,110 @@ static void put_lines(FILE *out, const struct ks_strings *lines)
 	}
 }
 
-/* With no @row, the column's title. */
-static const char *cell_text(struct ks_buf *scratch, const struct ks_table *table,
-			     const struct ks_cell *row, size_t index)
-{
-	const struct ks_column *column = &table->columns.items[index];
+/* A column that is shown. Neighbouring rows often agree, so it keeps its latest cell's text. */
+struct lane {
+	const struct ks_column *column;
+	size_t index, width;
+	const struct ks_cell *cell; /* NULL: the title */
+	struct ks_buf text;
+	size_t text_width;
+};
 
-	scratch->len = 0;
-	return row ? ks_format_cell(scratch, column, &row[index])
-		   : ks_text_printable(scratch, column->title);
+struct lanes {
+	struct lane *items;
+	size_t len, cap;
+};
+
+static void lanes_fini(struct lanes *lanes)
+{
+	KS_VEC_FOR_EACH(lane, lanes)
+		ks_buf_fini(&lane->text);
+	free(lanes->items);
 }
 
-static void put_row(FILE *out, const struct ks_table *table, const struct ks_cell *row,
-		    const size_t *widths, struct ks_buf *scratch)
+/* With no @row, its title. */
+static void load_lane(struct lane *lane, const struct ks_cell *row)
+{
+	const struct ks_cell *cell = row ? &row[lane->index] : NULL;
+
+	if (cell && lane->cell && cell->known == lane->cell->known &&
+	    cell->number == lane->cell->number)
+		return;
+	lane->cell = cell;
+	lane->text.len = 0;
+	lane->text_width =
+		ks_text_width(cell ? ks_format_cell(&lane->text, lane->column, cell)
+				   : ks_text_printable(&lane->text, lane->column->title));
+}
+
+static void lay_out(struct lanes *lanes, const struct ks_table *table)
+{
+	KS_VEC_FOR_EACH(column, &table->columns)
+		if (ks_column_has_lane(column))
+			KS_VEC_PUSH(
+				lanes,
+				(struct lane){ column,
+					       .index = (size_t)(column - table->columns.items) });
+	for (size_t at = 0; at <= table->rows.len; at++) {
+		KS_VEC_FOR_EACH(lane, lanes) {
+			load_lane(lane, at ? table->rows.items[at - 1] : NULL);
+			lane->width =
+				KS_MAX(lane->width, KS_MIN(lane->text_width, MAX_PADDED_WIDTH));
+		}
+	}
+}
+
+static void format_padded(struct ks_buf *line, struct lanes *lanes, const struct ks_cell *row)
 {
 	size_t owed = 0; /* blanks, written only if something follows them */
 
-	for (size_t i = 0; i < table->columns.len; i++) {
-		const struct ks_column *column = &table->columns.items[i];
+	KS_VEC_FOR_EACH(lane, lanes) {
+		load_lane(lane, row);
 
-		if (!column->title)
-			continue;
+		size_t padding = lane->width - KS_MIN(lane->width, lane->text_width);
+		bool to_the_left = lane->column->type == KS_TEXT;
 
-		const char *text = cell_text(scratch, table, row, i);
-		size_t width = ks_text_width(text), padding = widths[i] - KS_MIN(widths[i], width);
+		owed += to_the_left ? 0 : padding;
+		if (lane->text.len) {
+			uint8_t *room = ks_buf_zeroes(line, owed + lane->text.len);
 
-		owed += column->type == KS_TEXT ? 0 : padding;
-		if (*text) {
-			fprintf(out, "%*s%s", (int)owed, "", text);
+			memset(room, ' ', owed);
+			memcpy(room + owed, lane->text.items, lane->text.len);
 			owed = 0;
 		}
-		owed += 2 + (column->type == KS_TEXT ? padding : 0);
+		owed += 2 + (to_the_left ? padding : 0);
 	}
+}
+
+/* As in perf, a dot stands in for a separator that is part of a name. */
+static void format_separated(struct ks_buf *line, struct lanes *lanes, const struct ks_cell *row,
+			     const char *separator)
+{
+	KS_VEC_FOR_EACH(lane, lanes) {
+		load_lane(lane, row);
+
+		const char *text = ks_buf_text(&lane->text), *found;
+
+		if (lane != lanes->items)
+			ks_buf_put(line, separator, strlen(separator));
+		text += lane->column->type == KS_TEXT ? 0 : strspn(text, " ");
+		for (; *separator && (found = strstr(text, separator));
+		     text = found + strlen(separator))
+			ks_buf_format(line, "%.*s.", (int)(found - text), text);
+		ks_buf_put(line, text, strlen(text));
+	}
+}
+
+static void format_row(struct ks_buf *line, const struct ks_table *table, struct lanes *lanes,
+		       const struct ks_cell *row)
+{
+	line->len = 0;
+	if (table->titles_as_comment && (!row || !table->separator))
+		ks_buf_put(line, row ? "  " : "# ", 2);
+	if (table->separator)
+		format_separated(line, lanes, row, table->separator);
+	else
+		format_padded(line, lanes, row);
 }
 
 const struct ks_bar *ks_table_first_bar(const struct ks_table *table)
@@ -118,6 +189,14 @@ const struct ks_bar *ks_table_first_bar(const struct ks_table *table)
 	return NULL;
 }
 
+int ks_table_tree_column(const struct ks_table *table)
+{
+	for (size_t i = 0; i < table->columns.len; i++)
+		if (table->columns.items[i].type == KS_TREE && table->columns.items[i].title)
+			return (int)i;
+	return -1;
+}
+
 static void put_legend(FILE *out, const struct ks_bar *bar)
 {
 	for (size_t i = 0; bar && i < bar->count; i++)
@@ -127,27 +206,21 @@ static void put_legend(FILE *out, const struct ks_bar *bar)
 
 static void put_table(FILE *out, const struct ks_table *table, const struct ks_text_style *style)
 {
-	KS_AUTO_FREE size_t *widths = ks_calloc(table->columns.len, sizeof(*widths));
-	KS_SCOPED(ks_buf) scratch = { 0 };
+	KS_SCOPED(lanes) lanes = { 0 };
+	KS_SCOPED(ks_buf) line = { 0 };
+	int trees = ks_table_tree_column(table);
 
-	for (size_t i = 0; i < table->columns.len; i++) {
-		for (size_t at = 0; table->columns.items[i].title && at <= table->rows.len; at++) {
-			const struct ks_cell *row = at ? table->rows.items[at - 1] : NULL;
-			size_t width = ks_text_width(cell_text(&scratch, table, row, i));
-
-			widths[i] = KS_MAX(widths[i], KS_MIN(width, MAX_PADDED_WIDTH));
-		}
-	}
-
-	scratch.len = 0;
+	lay_out(&lanes, table);
 	if (table->heading)
-		fprintf(out, "%s\n", ks_text_printable(&scratch, table->heading));
-	fputs(style->colour ? "\033[1m" : "", out);
-	put_row(out, table, NULL, widths, &scratch);
-	fputs(style->colour ? "\033[0m\n" : "\n", out);
+		fprintf(out, "%s\n", ks_text_printable(&line, table->heading));
+	format_row(&line, table, &lanes, NULL);
+	fprintf(out, style->colour ? "\033[1m%s\033[0m\n" : "%s\n", ks_buf_text(&line));
 	KS_VEC_FOR_EACH(row, &table->rows) {
-		put_row(out, table, *row, widths, &scratch);
-		fputc('\n', out);
+		format_row(&line, table, &lanes, *row);
+		ks_buf_u8(&line, '\n');
+		fwrite_unlocked(line.items, 1, line.len, out);
+		if (trees >= 0 && (*row)[trees].known)
+			ks_render_tree(out, (*row)[trees].tree);
 	}
 	put_legend(out, ks_table_first_bar(table));
 }
@@ -201,5 +274,9 @@ void ks_render_text(FILE *out, const struct ks_result *result, const struct ks_t
 				put_table(out, *table, style);
 		if (start_block(out, section->footer.len, &started))
 			put_lines(out, &section->footer);
+	}
+	if (start_block(out, result->findings.len, &started)) {
+		fputs(style->colour ? "\033[1mFindings\033[0m\n" : "Findings\n", out);
+		put_lines(out, &result->findings);
 	}
 }

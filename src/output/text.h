@@ -17,3 +17,12 @@ char *ks_format_cell(struct ks_buf *out, const struct ks_column *column,
 
 /* Any bar of @table, for its legend; or NULL. */
 const struct ks_bar *ks_table_first_bar(const struct ks_table *table);
+
+/* The index of the column whose trees stand below their rows, or -1. */
+int ks_table_tree_column(const struct ks_table *table);
+
+/* Whether its cells stand side by side with others, under its title. */
+static inline bool ks_column_has_lane(const struct ks_column *column)
+{
+	return column->title && column->type != KS_TREE;
+}

@@ -27,6 +27,8 @@ void ks_result_free(struct ks_result *result)
 	free(result->all_tables.items);
 	free(result->sections.items);
 	ks_strings_fini(&result->warnings);
+	ks_strings_fini(&result->findings);
+	ks_interner_fini(&result->texts);
 	ks_arena_fini(&result->arena);
 	free(result);
 }
@@ -41,6 +43,17 @@ struct ks_section *ks_result_add_section(struct ks_result *result, enum ks_place
 	section->key = key;
 	KS_VEC_PUSH(&result->sections, section);
 	return section;
+}
+
+void ks_result_finding(struct ks_result *result, const char *fmt, ...)
+{
+	va_list args;
+
+	if (result->findings.len >= KS_MAX_FINDINGS)
+		return;
+	va_start(args, fmt);
+	KS_VEC_PUSH(&result->findings, ks_arena_vformat(&result->arena, fmt, args));
+	va_end(args);
 }
 
 void ks_section_heading(struct ks_section *section, const char *fmt, ...)
@@ -64,7 +77,7 @@ void ks_section_footer(struct ks_section *section, const char *fmt, ...)
 static struct ks_cell own_cell(struct ks_result *result, enum ks_type type, struct ks_cell cell)
 {
 	if (type == KS_TEXT && cell.known)
-		cell.text = ks_arena_strdup(&result->arena, cell.text);
+		cell.text = ks_result_text(result, cell.text);
 	return cell;
 }
 
@@ -105,14 +118,21 @@ void ks_table_add_column(struct ks_table *table, struct ks_column column)
 	KS_VEC_PUSH(&table->columns, column);
 }
 
-struct ks_cell *ks_table_add_row(struct ks_table *table, const struct ks_cell *cells)
+struct ks_cell *ks_table_add_blank_row(struct ks_table *table)
 {
 	struct ks_cell *row =
 		ks_arena_alloc(&table->result->arena, table->columns.len * sizeof(*row));
 
+	KS_VEC_PUSH(&table->rows, row);
+	return row;
+}
+
+struct ks_cell *ks_table_add_row(struct ks_table *table, const struct ks_cell *cells)
+{
+	struct ks_cell *row = ks_table_add_blank_row(table);
+
 	for (size_t i = 0; i < table->columns.len; i++)
 		row[i] = own_cell(table->result, table->columns.items[i].type, cells[i]);
-	KS_VEC_PUSH(&table->rows, row);
 	return row;
 }
 
@@ -143,7 +163,7 @@ int ks_cell_compare(enum ks_type type, const struct ks_cell *a, const struct ks_
 
 	switch (type) {
 	case KS_TEXT:
-		return strcmp(a->text, b->text);
+		return a->text == b->text ? 0 : strcmp(a->text, b->text);
 	case KS_ID:
 		return KS_COMPARE(a->id, b->id);
 	case KS_PERCENT:
@@ -151,6 +171,7 @@ int ks_cell_compare(enum ks_type type, const struct ks_cell *a, const struct ks_
 		return KS_COMPARE(a->real, b->real);
 	case KS_TABLE:
 	case KS_BAR:
+	case KS_TREE:
 		return 0;
 	default:
 		return KS_COMPARE(a->number, b->number);

@@ -7,8 +7,10 @@
  * borrowed, and are string literals as a rule.
  */
 #pragma once
-#include "base/arena.h"
-#include "base/vec.h"
+#include "base/interner.h"
+#include "result/tree.h"
+
+#define KS_MAX_FINDINGS 3
 
 enum ks_type {
 	KS_TEXT, /* untrusted */
@@ -22,6 +24,7 @@ enum ks_type {
 	KS_BOOL,
 	KS_TABLE, /* nested; shown in JSON only */
 	KS_BAR,	  /* stacked shares, for the eye: its column has a title and no key */
+	KS_TREE,  /* a call graph; in text it stands below its row */
 };
 
 enum ks_hue { KS_GREY, KS_GREEN, KS_BLUE, KS_CYAN, KS_MAGENTA, KS_YELLOW, KS_RED };
@@ -48,6 +51,7 @@ struct ks_cell {
 		const char *text;
 		struct ks_table *table;
 		const struct ks_bar *bar;
+		const struct ks_tree *tree;
 	};
 };
 
@@ -55,6 +59,9 @@ struct ks_column {
 	const char *key, *title;
 	enum ks_type type;
 	const char *before, *after; /* in text, around each known value */
+	const char *if_unknown;	    /* in text; NULL for "-" */
+	bool with_sign;		    /* in text, a percentage that is a change has a + too */
+	uint8_t decimals;	    /* in text, of a KS_REAL; 0 for the usual two */
 };
 
 struct ks_table {
@@ -62,6 +69,8 @@ struct ks_table {
 	const char *key;     /* NULL: for text only */
 	const char *heading; /* in text, above the table; may be NULL */
 	bool not_in_text;
+	bool titles_as_comment; /* in text they follow a #, as in perf's reports */
+	const char *separator;	/* in text, between cells in place of padding; may be NULL */
 	KS_VEC(struct ks_column) columns;
 	KS_VEC(struct ks_cell *) rows;
 };
@@ -88,8 +97,9 @@ struct ks_section {
 
 struct ks_result {
 	KS_VEC(struct ks_section *) sections; /* the first is at the top, and always there */
-	struct ks_strings warnings;
+	struct ks_strings warnings, findings;
 	KS_VEC(struct ks_table *) all_tables;
+	struct ks_interner texts;
 	struct ks_arena arena;
 };
 
@@ -104,6 +114,15 @@ static inline struct ks_section *ks_result_top(const struct ks_result *result)
 
 struct ks_section *ks_result_add_section(struct ks_result *result, enum ks_placement placement,
 					 const char *key);
+
+/* Adds a plain sentence that the numbers support. Only the first KS_MAX_FINDINGS are kept. */
+KS_PRINTF(2, 3) void ks_result_finding(struct ks_result *result, const char *fmt, ...);
+
+/* The result's one copy of @text, so equal strings are equal pointers. NULL stays NULL. */
+static inline const char *ks_result_text(struct ks_result *result, const char *text)
+{
+	return ks_intern_string(&result->texts, text);
+}
 
 /* Each adds one line. */
 KS_PRINTF(2, 3) void ks_section_heading(struct ks_section *section, const char *fmt, ...);
@@ -122,6 +141,8 @@ struct ks_table *ks_section_add_table(struct ks_section *section, const char *ke
 void ks_table_add_column(struct ks_table *table, struct ks_column column);
 /* Takes a cell for each column. Returns the table's copy of them. */
 struct ks_cell *ks_table_add_row(struct ks_table *table, const struct ks_cell *cells);
+/* Returns unknown cells, to be filled in. Their text must come from ks_result_text(). */
+struct ks_cell *ks_table_add_blank_row(struct ks_table *table);
 
 /* The index of the column with this key, or -1. */
 int ks_table_find_column(const struct ks_table *table, const char *key);
@@ -169,6 +190,11 @@ static inline struct ks_cell ks_text(const char *text)
 static inline struct ks_cell ks_nested(struct ks_table *table)
 {
 	return (struct ks_cell){ .known = table != NULL, .table = table };
+}
+
+static inline struct ks_cell ks_tree(const struct ks_tree *tree)
+{
+	return (struct ks_cell){ .known = tree != NULL, .tree = tree };
 }
 
 /* Copies @amounts, one for each part, which together fill the bar. @parts is borrowed. */
