@@ -1,10 +1,7 @@
 #include "capture/event_list.h"
 
-#include <sys/utsname.h>
-
 #include "base/text.h"
 #include "capture/tracefs.h"
-#include "kvm/arch.h"
 #include "perfdata/attr.h"
 #include "perfdata/tracepoint.h"
 
@@ -49,21 +46,6 @@ int ks_event_list_add_tracepoint(struct ks_event_list *list, const char *system,
 	if (!ret)
 		KS_VEC_PUSH(&list->specs, spec);
 	return ret == -ENOENT && optional ? 0 : ret;
-}
-
-int ks_event_list_add_kvm(struct ks_event_list *list, struct ks_error *err)
-{
-	const struct ks_kvm_arch *arch;
-	struct utsname here;
-
-	uname(&here);
-	KS_TRY(ks_kvm_arch_find(here.machine, &arch, err));
-	for (const struct ks_kvm_kind *kind = arch->kinds; kind->name; kind++)
-		for (const struct ks_kvm_rule *rule = kind->rules; rule->event; rule++)
-			KS_TRY(ks_event_list_add_tracepoint(list, rule->system, rule->event,
-							    rule->optional || kind != arch->kinds,
-							    err));
-	return 0;
 }
 
 void ks_event_list_add_default(struct ks_event_list *list)

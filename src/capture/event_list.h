@@ -11,6 +11,7 @@ struct ks_event_spec {
 	struct perf_event_attr attr; /* its type, config and modifiers */
 	bool chose_side;	     /* :G or :H, which then win over --guest and --host */
 	bool is_default;	     /* nobody asked for it, so another may stand in */
+	bool whole_host;	     /* it is opened on every task and CPU, whatever the target */
 	const char *system, *format; /* of a tracepoint */
 };
 
@@ -30,9 +31,6 @@ KS_MUST_CHECK int ks_event_list_parse(struct ks_event_list *list, const char *te
 KS_MUST_CHECK int ks_event_list_add_tracepoint(struct ks_event_list *list, const char *system,
 					       const char *name, bool optional,
 					       struct ks_error *err);
-
-/* Appends what `stat report` needs on this machine, for every --event. */
-KS_MUST_CHECK int ks_event_list_add_kvm(struct ks_event_list *list, struct ks_error *err);
 
 /* Appends plain cycles: a precise event would use PEBS, which cannot sample guests. */
 void ks_event_list_add_default(struct ks_event_list *list);

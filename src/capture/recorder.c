@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <sys/epoll.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "capture/host_features.h"
@@ -20,6 +21,11 @@
 struct ks_recorder {
 	struct ks_record_options options;
 	struct ks_notes *notes;
+	struct ks_event_list events;
+	struct ks_companions companions;
+	struct ks_vms vms;
+	struct ks_vm_log *vm_log;
+	uint64_t next_forgetting_ns;
 	struct ks_target target;
 	struct ks_header header;
 	struct ks_counters counters;
@@ -33,11 +39,15 @@ void ks_recorder_free(struct ks_recorder *recorder)
 {
 	if (!recorder)
 		return;
+	ks_companions_fini(&recorder->companions);
 	ks_stream_free(recorder->stream);
+	ks_vm_log_free(recorder->vm_log);
 	ks_auto_close(&recorder->epoll_fd);
 	ks_counters_fini(&recorder->counters);
 	ks_header_fini(&recorder->header);
 	ks_target_fini(&recorder->target);
+	ks_vms_fini(&recorder->vms);
+	ks_event_list_fini(&recorder->events);
 	free(recorder);
 }
 
@@ -90,6 +100,9 @@ static struct perf_event_attr sampling_attr(const struct ks_recorder *recorder,
 static int open_event(struct ks_recorder *recorder, const char *name, struct perf_event_attr attr,
 		      struct ks_error *err)
 {
+	KS_VEC_FOR_EACH(companion, &recorder->companions)
+		if (companion->adjust)
+			companion->adjust(companion->context, &attr);
 	return ks_counters_open(&recorder->counters, &recorder->target, name, attr,
 				&recorder->header.attrs, recorder->notes, err);
 }
@@ -136,7 +149,7 @@ static int open_counters(struct ks_recorder *recorder, struct ks_error *err)
 {
 	size_t ring_bytes = SAMPLING_RING_BYTES, pages = recorder->options.ring_pages;
 
-	KS_VEC_FOR_EACH(spec, &recorder->options.events->specs) {
+	KS_VEC_FOR_EACH(spec, &recorder->events.specs) {
 		KS_TRY(open_sampling_event(recorder, spec, err));
 		if (spec->attr.type == PERF_TYPE_TRACEPOINT)
 			ring_bytes = TRACING_RING_BYTES;
@@ -144,6 +157,15 @@ static int open_counters(struct ks_recorder *recorder, struct ks_error *err)
 	KS_TRY(open_tracker(recorder, err));
 	return ks_counters_map(&recorder->counters, pages ?: ring_bytes / (size_t)getpagesize(),
 			       pages, recorder->notes, err);
+}
+
+int ks_recorder_wake_on(struct ks_recorder *recorder, int fd, struct ks_error *err)
+{
+	struct epoll_event watch = { .events = EPOLLIN, .data.fd = -1 };
+
+	if (epoll_ctl(recorder->epoll_fd, EPOLL_CTL_ADD, fd, &watch))
+		return ks_fail(err, ks_errno(), "cannot wait for events: %m");
+	return 0;
 }
 
 /* A ring wakes every event that writes to it, and an event hangs up when its thread is gone. */
@@ -159,7 +181,10 @@ static int watch_counters(struct ks_recorder *recorder, struct ks_error *err)
 			return ks_fail(err, ks_errno(), "cannot wait for events: %m");
 		recorder->watched++;
 	}
-	return 0;
+
+	int news = ks_vms_fd(&recorder->vms);
+
+	return news < 0 ? 0 : ks_recorder_wake_on(recorder, news, err);
 }
 
 /* To perf, a record with no id has the layout of the first event. */
@@ -168,7 +193,8 @@ static const struct ks_attr *layout_of(const struct ks_recorder *recorder)
 	return recorder->header.attrs.list.items[0];
 }
 
-int ks_recorder_open(const struct ks_record_options *options, struct ks_notes *notes,
+int ks_recorder_open(const struct ks_record_options *options, struct ks_event_list *events,
+		     struct ks_companions *companions, struct ks_notes *notes,
 		     struct ks_recorder **out, struct ks_error *err)
 {
 	KS_AUTO(ks_recorder) recorder = KS_NEW(struct ks_recorder);
@@ -176,12 +202,18 @@ int ks_recorder_open(const struct ks_record_options *options, struct ks_notes *n
 	recorder->options = *options;
 	recorder->notes = notes;
 	recorder->epoll_fd = -1;
-	recorder->target.starts_at_exec = options->starts_at_exec;
-	KS_TRY(ks_target_init(&recorder->target, &options->pids, err));
+	recorder->events = *events;
+	*events = (struct ks_event_list){ 0 };
+	recorder->companions = *companions;
+	*companions = (struct ks_companions){ 0 };
+
+	ks_vms_watch(&recorder->vms);
+	KS_TRY(ks_target_init(&recorder->target, &options->target, &recorder->vms, err));
 	KS_TRY(open_counters(recorder, err));
 	KS_TRY(watch_counters(recorder, err));
 
-	ks_host_features_set(&recorder->header, options->events, options->argv);
+	ks_host_features_set(&recorder->header, &recorder->events, options->argv);
+	recorder->vm_log = ks_vm_log_new(&recorder->vms, &recorder->target, &recorder->header);
 	KS_TRY(ks_stream_open(&recorder->header, &options->symbols, notes, &recorder->stream, err));
 	KS_TRY(ks_describe_kernels(ks_stream_records(recorder->stream),
 				   ks_stream_session(recorder->stream)->machines,
@@ -200,6 +232,10 @@ int ks_recorder_start(struct ks_recorder *recorder, struct ks_error *err)
 	if (now)
 		ks_counters_enable(&recorder->counters, recorder->tracker, true);
 	ks_describe_tasks(records, &recorder->target, layout_of(recorder));
+	ks_vm_log_round(recorder->vm_log, records);
+	KS_VEC_FOR_EACH(companion, &recorder->companions)
+		if (companion->start)
+			KS_TRY(companion->start(companion->context, recorder, err));
 	ks_encode_mark(records, KS_RECORD_FINISHED_INIT);
 	KS_TRY(ks_stream_end_round(recorder->stream, err));
 	if (now)
@@ -218,16 +254,28 @@ static void drop_ended_threads(struct ks_recorder *recorder)
 	int count = epoll_wait(recorder->epoll_fd, ready, KS_ARRAY_LEN(ready), 0);
 
 	for (int i = 0; i < count; i++)
-		if (ready[i].events & (EPOLLHUP | EPOLLERR) &&
+		if (ready[i].data.fd >= 0 && ready[i].events & (EPOLLHUP | EPOLLERR) &&
 		    !epoll_ctl(recorder->epoll_fd, EPOLL_CTL_DEL, ready[i].data.fd, NULL))
 			recorder->watched--;
 }
 
 int ks_recorder_collect(struct ks_recorder *recorder, struct ks_error *err)
 {
+	struct ks_buf *records = ks_stream_records(recorder->stream);
+	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC);
+
 	drop_ended_threads(recorder);
+	ks_vms_update(&recorder->vms);
 	KS_VEC_FOR_EACH(ring, &recorder->counters.rings)
-		ks_ring_drain(ring, ks_stream_records(recorder->stream));
+		ks_ring_drain(ring, records);
+	ks_vm_log_round(recorder->vm_log, records);
+	KS_VEC_FOR_EACH(companion, &recorder->companions)
+		if (companion->round)
+			KS_TRY(companion->round(companion->context, recorder, records, err));
+	if (now_ns >= recorder->next_forgetting_ns) {
+		ks_vms_forget_ended(&recorder->vms);
+		recorder->next_forgetting_ns = now_ns + KS_NS_PER_S;
+	}
 	return ks_stream_end_round(recorder->stream, err);
 }
 
@@ -259,6 +307,9 @@ int ks_recorder_finish(struct ks_recorder *recorder, struct ks_error *err)
 {
 	ks_counters_enable(&recorder->counters, NULL, false);
 	KS_TRY(ks_recorder_collect(recorder, err));
+	KS_VEC_FOR_EACH(companion, &recorder->companions)
+		if (companion->finish)
+			KS_TRY(companion->finish(companion->context, recorder, err));
 	put_lost_totals(recorder);
 	return ks_stream_finish(recorder->stream, err);
 }
@@ -271,4 +322,46 @@ struct ks_stream *ks_recorder_stream(const struct ks_recorder *recorder)
 const struct ks_counters *ks_recorder_counters(const struct ks_recorder *recorder)
 {
 	return &recorder->counters;
+}
+
+const struct ks_record_options *ks_recorder_options(const struct ks_recorder *recorder)
+{
+	return &recorder->options;
+}
+
+const struct ks_target *ks_recorder_target(const struct ks_recorder *recorder)
+{
+	return &recorder->target;
+}
+
+struct ks_notes *ks_recorder_notes(const struct ks_recorder *recorder)
+{
+	return recorder->notes;
+}
+
+struct ks_vms *ks_recorder_vms(struct ks_recorder *recorder)
+{
+	return &recorder->vms;
+}
+
+bool ks_recorder_covers(const struct ks_recorder *recorder, const struct ks_vm *vm)
+{
+	return ks_vm_log_covers(recorder->vm_log, vm);
+}
+
+void ks_recorder_vm_rebooted(struct ks_recorder *recorder, struct ks_vm *vm, uint64_t time_ns,
+			     struct ks_buf *out)
+{
+	vm->boot++;
+	ks_vm_log_put(recorder->vm_log, vm, time_ns, out);
+}
+
+uint64_t ks_recorder_time_ns(const struct ks_recorder *recorder)
+{
+	return ks_vm_log_time_ns(recorder->vm_log);
+}
+
+struct ks_vm_sightings ks_recorder_sightings(const struct ks_recorder *recorder)
+{
+	return ks_vm_log_sightings(recorder->vm_log);
 }

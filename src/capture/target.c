@@ -2,44 +2,93 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "capture/process.h"
 
 void ks_target_fini(struct ks_target *target)
 {
 	ks_ints_fini(&target->cpus);
+	ks_ints_fini(&target->online_cpus);
 	ks_ints_fini(&target->pids);
 	ks_ints_fini(&target->tids);
 }
 
-/* /proc shows a thread's id as if it were a process. */
-static int32_t process_of(int32_t tid)
-{
-	KS_AUTO_FREE char *status = ks_read_text("/proc/%d/status", tid);
-	const char *line = status ? strstr(status, "\nTgid:") : NULL;
-
-	return line ? (int32_t)strtol(line + strlen("\nTgid:"), NULL, 10) : -1;
-}
-
-int ks_target_init(struct ks_target *target, const struct ks_ints *pids, struct ks_error *err)
+static int choose_cpus(struct ks_target *target, const struct ks_ints *wanted, struct ks_error *err)
 {
 	KS_AUTO_FREE char *online = ks_read_text("/sys/devices/system/cpu/online");
 
-	if (!online || !ks_parse_ranges(online, &target->cpus))
+	if (!online || !ks_parse_ranges(online, &target->online_cpus))
 		return ks_fail(err, -ENOENT,
 			       "cannot tell which CPUs are online; mount sysfs on /sys");
-	if (!pids->len)
-		KS_VEC_PUSH(&target->tids, -1);
+	KS_VEC_FOR_EACH(cpu, &target->online_cpus)
+		if (!wanted->len || ks_ints_contain(wanted, *cpu))
+			KS_VEC_PUSH(&target->cpus, *cpu);
+	if (!target->cpus.len)
+		return ks_fail(err, -ENODEV, "no CPU that -C names is online; choose among %s",
+			       online);
+	return 0;
+}
 
-	KS_VEC_FOR_EACH(given, pids) {
-		int32_t pid = process_of(*given);
+static int add_process(struct ks_target *target, int32_t given, struct ks_error *err)
+{
+	int32_t pid = ks_process_of_thread(given);
 
-		if (ks_ints_contain(&target->pids, pid))
-			continue;
-		if (pid < 0 || !ks_list_numbered(&target->tids, "/proc/%d/task", pid))
-			return ks_fail(err, -ESRCH,
-				       "there is no process %d; give -p the pid of a "
-				       "running VMM",
-				       *given);
+	if (ks_ints_contain(&target->pids, pid))
+		return 0;
+	if (pid < 0 || !ks_list_numbered(&target->tids, "/proc/%d/task", pid))
+		return ks_fail(err, -ESRCH,
+			       "there is no process %d; give -p the pid of a running VMM", given);
+	KS_VEC_PUSH(&target->pids, pid);
+	return 0;
+}
+
+static int add_thread(struct ks_target *target, int32_t tid, struct ks_error *err)
+{
+	int32_t pid = ks_process_of_thread(tid);
+
+	if (pid < 0)
+		return ks_fail(err, -ESRCH,
+			       "there is no thread %d; `kvmscope list` shows those of the vCPUs",
+			       tid);
+	if (!ks_ints_contain(&target->pids, pid))
 		KS_VEC_PUSH(&target->pids, pid);
+	if (!ks_ints_contain(&target->tids, tid))
+		KS_VEC_PUSH(&target->tids, tid);
+	return 0;
+}
+
+/* Only with -a or a command can a VM be meant that does not run yet. */
+static int add_vms(struct ks_target *target, const struct ks_target_spec *spec,
+		   const struct ks_vms *vms, struct ks_error *err)
+{
+	KS_SCOPED(ks_ints) pids = { 0 };
+	bool alone = spec->vms.len && !spec->pids.len && !spec->tids.len;
+	int ret = ks_vms_choose(vms, &spec->vms, &pids, err);
+
+	if (alone && (spec->all_cpus || (ret && spec->command_pid))) {
+		target->awaited_vms = spec->vms;
+		return 0;
 	}
+	KS_TRY(ret);
+	KS_VEC_FOR_EACH(pid, &pids)
+		KS_TRY(add_process(target, *pid, err));
+	return 0;
+}
+
+int ks_target_init(struct ks_target *target, const struct ks_target_spec *spec,
+		   const struct ks_vms *vms, struct ks_error *err)
+{
+	KS_TRY(choose_cpus(target, &spec->cpus, err));
+	KS_TRY(add_vms(target, spec, vms, err));
+	KS_VEC_FOR_EACH(pid, &spec->pids)
+		KS_TRY(add_process(target, *pid, err));
+	KS_VEC_FOR_EACH(tid, &spec->tids)
+		KS_TRY(add_thread(target, *tid, err));
+
+	target->starts_at_exec = spec->command_pid && !spec->all_cpus && !spec->cpus.len &&
+				 !spec->vms.len && !target->pids.len;
+	if (target->starts_at_exec)
+		return add_process(target, spec->command_pid, err);
+	if (ks_target_is_system_wide(target))
+		KS_VEC_PUSH(&target->tids, -1);
 	return 0;
 }

@@ -1,35 +1,41 @@
-/* recording.h - the options and the run that every command which records has in common. */
+/* recording.h - from a command's options to a running recorder, with a file or without. */
 #pragma once
 #include "capture/recorder.h"
-#include "cli/common.h"
+#include "capture/workload.h"
+#include "cli/record_options.h"
 
-struct ks_record_args {
-	struct ks_guest_args guest;
-	const char *output;
-	struct ks_strings events;
-	struct ks_ints pids;
-	bool all_cpus;
-	size_t ring_pages;
-	bool ignored;
-};
-
-extern const struct ks_option ks_record_options[];
-
-#define KS_RECORD_OPTIONS(type, member) KS_OPT_GROUP(type, member, ks_record_options, NULL)
-
-/* What a command adds to those options. */
+/* What a command adds to its options. Any hook may be NULL. */
 struct ks_record_plan {
 	const char *default_output; /* NULL: as `perf kvm` has it */
-	/* Adds the command's own events, before those of -e. May be NULL. */
+	bool no_output;		    /* the stream is only for observers */
+	/* Adds the command's own events, before those of -e. */
 	int (*add_events)(struct ks_event_list *events, const void *context, struct ks_error *err);
-	/* Runs before sampling starts, to add observers. May be NULL. */
+	/* Adds the command's companions, before any event is opened. */
+	int (*add_companions)(struct ks_companions *companions,
+			      const struct ks_record_options *options, const void *context,
+			      struct ks_error *err);
+	/* Runs before sampling starts, to add observers. */
 	int (*prepare)(struct ks_recorder *recorder, const void *context, struct ks_error *err);
 	const void *context;
-	uint64_t frequency_hz, period;
-	bool call_chains;
-	bool needs_vm; /* without one the recording is of no use */
+	uint64_t frequency_hz, period; /* where neither -F nor -c is given */
+	bool call_chains;	       /* even without -g */
+	bool needs_vm;		       /* without one the recording is of no use */
 };
 
-/* Records until the command in @cli's operands ends, the target ends, or a signal comes. */
+/*
+ * Opens a recorder and starts it. @workload is prepared, or all zeroes. What is left to do:
+ * ks_workload_start(); ks_recorder_collect() whenever ks_recorder_fd() can be read or KS_ROUND_MS
+ * have passed; ks_recorder_finish(). @cli and @args must outlive *out.
+ */
+KS_MUST_CHECK int ks_cli_start_recorder(struct ks_cli *cli, const struct ks_record_args *args,
+					const struct ks_record_plan *plan,
+					const struct ks_workload *workload,
+					struct ks_recorder **out, struct ks_error *err);
+
+/* After ks_recorder_finish(): fails if no VM ran, and warns, with the cause, if none showed. */
+KS_MUST_CHECK int ks_cli_check_sightings(struct ks_cli *cli, struct ks_recorder *recorder,
+					 struct ks_error *err);
+
+/* All of that: records until the command in @cli's operands or the target ends, or a signal. */
 KS_MUST_CHECK int ks_cli_record(struct ks_cli *cli, const struct ks_record_args *args,
 				const struct ks_record_plan *plan, struct ks_error *err);

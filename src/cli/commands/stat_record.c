@@ -1,3 +1,4 @@
+#include "capture/kvm_events.h"
 #include "cli/recording.h"
 
 #define EVERY_EXIT "every exit is recorded; to take samples, use `kvmscope record`"

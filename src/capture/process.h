@@ -1,0 +1,26 @@
+/* process.h - small facts about a running task, from /proc. It may end at any moment. */
+#pragma once
+#include "base/compiler.h"
+
+struct ks_process_stat {
+	char comm[64];
+	int32_t parent_pid;
+	uint64_t start_time_ns; /* since the host booted, in steps of a clock tick */
+	bool is_zombie;
+	bool only_forked; /* it has run no program of its own */
+};
+
+/* False if there is no such process. */
+bool ks_process_stat(int32_t pid, struct ks_process_stat *out);
+
+/* The pid of the process that has this thread, or -1. */
+int32_t ks_process_of_thread(int32_t tid);
+
+/* Its cgroup in the hierarchy that controls its CPU time, or NULL. The caller frees it. */
+char *ks_process_cgroup(int32_t pid);
+
+/* Whether pids here are the ones that the kernel itself uses, in debugfs and in tracepoints. */
+bool ks_sees_host_pids(void);
+
+/* Whether root here is the host's root. */
+bool ks_is_in_host_user_namespace(void);

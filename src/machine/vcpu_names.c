@@ -1,0 +1,24 @@
+#include "machine/vcpu_names.h"
+
+#include "base/text.h"
+
+/* The names that QEMU, Firecracker, Cloud Hypervisor, crosvm and kvmtool give vCPU threads. */
+int32_t ks_vcpu_index_of_thread_name(const char *comm)
+{
+	static const char *const forms[][2] = {
+		{ "CPU ", "/KVM" },    { "fc_vcpu ", "" },  { "vcpu", "" },
+		{ "crosvm_vcpu", "" }, { "kvm-vcpu-", "" },
+	};
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(forms); i++) {
+		if (!ks_starts_with(comm, forms[i][0]))
+			continue;
+
+		const char *number = comm + strlen(forms[i][0]);
+		size_t digits = strspn(number, "0123456789");
+
+		if (digits && digits < 6 && !strcmp(number + digits, forms[i][1]))
+			return (int32_t)strtol(number, NULL, 10);
+	}
+	return -1;
+}
