@@ -1,0 +1,18 @@
+/* decompress.h - gzip, xz and zstd data, told apart by their first bytes. */
+#pragma once
+#include "base/buf.h"
+#include "base/error.h"
+
+/* "gzip", "xz" or "zstd" if @data begins like such a stream; else NULL. */
+const char *ks_compression_name(struct ks_span data);
+
+/*
+ * Appends what @data holds to @out. Streams of one kind may follow each other; any other bytes
+ * after the last are ignored, as in a kernel image. Fails with -E2BIG past @max_size bytes.
+ * After a failure @out holds what came before the fault. The message names no file.
+ */
+KS_MUST_CHECK int ks_decompress(struct ks_span data, size_t max_size, struct ks_buf *out,
+				struct ks_error *err);
+
+/* Replaces the content of @buf if it is compressed, and else leaves it alone. */
+KS_MUST_CHECK int ks_decompress_in_place(struct ks_buf *buf, size_t max_size, struct ks_error *err);
