@@ -1,5 +1,7 @@
 #include "analysis/info.h"
 
+#include "perfdata/describe.h"
+
 struct totals {
 	KS_VEC(uint64_t) samples; /* by attr index */
 	uint64_t first_ns, last_ns;
@@ -96,6 +98,21 @@ static void add_vms(struct ks_section *top, struct ks_machines *machines)
 							ks_id((*vm)->pid), ks_text((*vm)->vmm) });
 }
 
+static void add_header(struct ks_section *top, const struct ks_header *header, bool in_full)
+{
+	static const struct ks_column columns[] = { { "name", "Header", .type = KS_TEXT },
+						    { "value", "Value", .type = KS_TEXT } };
+	struct ks_table *table =
+		ks_section_add_table(top, "header", columns, KS_ARRAY_LEN(columns));
+	KS_SCOPED(ks_header_lines) lines = { 0 };
+
+	table->not_in_text = !in_full;
+	ks_header_describe(header, true, &lines);
+	KS_VEC_FOR_EACH(line, &lines)
+		ks_table_add_row(table,
+				 (struct ks_cell[]){ ks_text(line->label), ks_text(line->text) });
+}
+
 static void add_records(struct ks_result *result, const struct ks_recording_stats *stats)
 {
 	struct ks_section *records = ks_result_add_section(result, KS_AS_OBJECT, "records");
@@ -114,7 +131,7 @@ static void add_records(struct ks_result *result, const struct ks_recording_stat
 		ks_section_fact(records, "UNKNOWN", "UNKNOWN", KS_COUNT, ks_number(unknown));
 }
 
-struct ks_result *ks_info_result(struct ks_session *session)
+struct ks_result *ks_info_result(struct ks_session *session, bool whole_header)
 {
 	struct ks_result *result = ks_result_new();
 	struct totals totals = { 0 };
@@ -123,6 +140,7 @@ struct ks_result *ks_info_result(struct ks_session *session)
 	add_facts(ks_result_top(result), session, &totals);
 	add_events(ks_result_top(result), session->header, &totals);
 	add_vms(ks_result_top(result), session->machines);
+	add_header(ks_result_top(result), session->header, whole_header);
 	add_records(result, ks_recording_stats(session->recording));
 	free(totals.samples.items);
 	return result;

@@ -4,4 +4,4 @@
 #include "result/result.h"
 
 /* Reads the session to its end. The caller owns the result. */
-struct ks_result *ks_info_result(struct ks_session *session);
+struct ks_result *ks_info_result(struct ks_session *session, bool whole_header);

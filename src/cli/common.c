@@ -1,7 +1,9 @@
 #include "cli/common.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "cli/progress.h"
 #include "output/csv.h"
 #include "output/json.h"
 #include "output/text.h"
@@ -17,8 +19,26 @@ const struct ks_option ks_guest_options[] = {
 	       .value = "FILE", .help = "a copy of one guest's /proc/kallsyms"),
 	KS_OPT(struct ks_guest_args, symbols.guestmodules, .name = "guestmodules", .value = "FILE",
 	       .help = "a copy of that guest's /proc/modules"),
+	KS_OPT(struct ks_guest_args, symbols.guestvmlinux, .name = "guestvmlinux", .value = "FILE",
+	       .help = "a guest's kernel image"),
+	KS_OPT(struct ks_guest_args, symbols.guest_symfs, .name = "guest-symfs", .value = "DIR",
+	       .help = "holds the guests' programs, libraries and modules"),
+	KS_OPT(struct ks_guest_args, symbols.guest_code, .name = "guest-code",
+	       .help = "guests run code of their VMM, as in KVM's self-tests"),
+	KS_OPT(struct ks_guest_args, symbols.no_guest_memory, .name = "no-guest-memory",
+	       .help = "never read a running guest's memory"),
 	KS_OPT(struct ks_guest_args, symbols.kallsyms, .name = "kallsyms", .value = "FILE",
 	       .help = "a copy of the host's /proc/kallsyms"),
+	KS_OPT(struct ks_guest_args, symbols.vmlinux, .name = "vmlinux", .value = "FILE",
+	       .help = "the host's kernel image"),
+	KS_OPT(struct ks_guest_args, symbols.ignore_vmlinux, .name = "ignore-vmlinux",
+	       .help = "look for no kernel image that was not named"),
+	KS_OPT(struct ks_guest_args, symbols.symfs, .name = "symfs", .value = "DIR",
+	       .help = "holds the host's programs, libraries and modules"),
+	KS_OPT(struct ks_guest_args, symbols.buildid_dir, .name = "buildid-dir", .value = "DIR",
+	       .help = "perf's cache of files by build-id (default ~/.debug)"),
+	KS_OPT(struct ks_guest_args, symbols.no_demangle, .name = "no-demangle",
+	       .help = "show C++ and Rust names as the linker has them"),
 	{ 0 },
 };
 
@@ -58,18 +78,35 @@ const char *ks_default_file(const struct ks_guest_args *args)
 
 int ks_check_symbol_options(const struct ks_symbol_options *options, struct ks_error *err)
 {
-	const char *const named[][2] = {
-		{ "kallsyms", options->kallsyms },
-		{ "guestmount", options->guestmount },
-		{ "guestkallsyms", options->guestkallsyms },
-		{ "guestmodules", options->guestmodules },
+	const struct {
+		const char *option, *path;
+		bool is_folder;
+	} named[] = {
+		{ "kallsyms", options->kallsyms, false },
+		{ "vmlinux", options->vmlinux, false },
+		{ "symfs", options->symfs, true },
+		{ "guestmount", options->guestmount, true },
+		{ "guestkallsyms", options->guestkallsyms, false },
+		{ "guestvmlinux", options->guestvmlinux, false },
+		{ "guestmodules", options->guestmodules, false },
+		{ "guest-symfs", options->guest_symfs, true },
 	};
 
-	for (size_t i = 0; i < KS_ARRAY_LEN(named); i++)
-		if (named[i][1] && access(named[i][1], R_OK))
+	for (__auto_type item = named; item < named + KS_ARRAY_LEN(named); item++) {
+		struct stat st;
+
+		if (!item->path)
+			continue;
+		if (access(item->path, R_OK) || stat(item->path, &st))
 			return ks_fail(err, ks_errno(),
-				       "cannot read %s: %m; check the path after --%s", named[i][1],
-				       named[i][0]);
+				       "cannot read %s: %m; check the path after --%s", item->path,
+				       item->option);
+		if (S_ISDIR(st.st_mode) != item->is_folder)
+			return ks_fail(err, item->is_folder ? -ENOTDIR : -EISDIR,
+				       "%s is %s folder; --%s takes a %s", item->path,
+				       item->is_folder ? "no" : "a", item->option,
+				       item->is_folder ? "folder" : "file");
+	}
 	return 0;
 }
 
@@ -80,6 +117,7 @@ int ks_cli_open(struct ks_cli *cli, const char *path, const struct ks_symbol_opt
 
 	KS_TRY(ks_check_symbol_options(symbols, err));
 	KS_TRY(ks_recording_open(path, KS_TIME_ORDER, &recording, err));
+	ks_progress_show(cli, recording);
 	*out = ks_session_new(recording, symbols, &cli->notes);
 	return 0;
 }

@@ -24,7 +24,11 @@ static const char *short_name(struct ks_machines *machines, enum ks_dso_kind kin
 {
 	const char *base = ks_base_name(path), *suffix = strstr(base, ".ko");
 
-	if (kind == KS_DSO_ANONYMOUS || *path == '[')
+	if (kind == KS_DSO_ANONYMOUS && ks_starts_with(path, KS_JIT_MAP_PREFIX))
+		return intern_formatted(
+			machines, ks_format("[JIT] tid %ld",
+					    strtol(path + strlen(KS_JIT_MAP_PREFIX), NULL, 10)));
+	if (kind == KS_DSO_ANONYMOUS || kind == KS_DSO_GENERATED || *path == '[')
 		return path;
 	if (kind != KS_DSO_MODULE || !suffix)
 		return ks_intern_string(&machines->strings, base);
@@ -85,9 +89,39 @@ struct ks_thread *ks_machine_new_thread(struct ks_machines *machines, struct ks_
 	thread->comm = tid ? NULL : ks_intern_string(&machines->strings, "swapper");
 	thread->process = ks_map_get(&machine->processes, (uint32_t)pid)
 				  ?: ks_machine_add_process(machines, machine, pid);
+	thread->process->live_threads++;
 	ks_map_put(&machine->threads, (uint32_t)tid, thread);
 	if (thread->process->vm && pid == tid)
 		thread->process->vm->leader = thread;
+	return thread;
+}
+
+void ks_machines_end_thread(struct ks_machines *machines, struct ks_thread *thread)
+{
+	if (thread->exited)
+		return;
+	thread->exited = true;
+	if (--thread->process->live_threads)
+		return;
+
+	struct ks_process **oldest =
+		&machines->recent_exits[machines->exit_count++ % KS_RECENT_EXITS];
+
+	if (*oldest && !(*oldest)->live_threads)
+		ks_maps_fini(&(*oldest)->maps);
+	*oldest = thread->process;
+}
+
+struct ks_thread *ks_machines_vcpu_thread(struct ks_machines *machines,
+					  const struct ks_guest_id *guest)
+{
+	struct ks_thread *thread =
+		ks_machine_thread(machines, machines->host, guest->machine_pid, guest->tid);
+
+	if (!thread->process->vm)
+		thread->process->vm = ks_machines_get(machines, guest->machine_pid);
+	if (!thread->vcpu_is_certain)
+		thread->vcpu = guest->vcpu;
 	return thread;
 }
 

@@ -15,16 +15,25 @@ enum ks_dso_kind {
 	KS_DSO_KERNEL,
 	KS_DSO_MODULE,
 	KS_DSO_FILE,
-	KS_DSO_ANONYMOUS, /* memory with no file behind it */
+	KS_DSO_ANONYMOUS, /* memory with no file behind it, as a JIT compiler fills it */
+	KS_DSO_GENERATED, /* one function that a kernel made: a BPF program, a trampoline */
 };
 
-/* A body of code. Addresses in it are offsets for a file, and run-time addresses otherwise. */
+/* The path of a process's executable anonymous memory is that of its JIT's list of names. */
+#define KS_JIT_MAP_PREFIX "/tmp/perf-"
+
+/*
+ * A body of code. Addresses in it are offsets for a file or a generated function, and run-time
+ * addresses otherwise.
+ */
 struct ks_dso {
 	struct ks_machine *machine;
 	enum ks_dso_kind kind;
 	const char *path; /* as recorded */
 	const char *name; /* as shown: "libc.so.6", "[kvm]", "[kernel.kallsyms]" */
 	struct ks_build_id build_id;
+	struct ks_mapping code; /* its latest executable mapping; all zeroes if there is none */
+	int32_t mapper_pid;	/* of the process that made that mapping */
 
 	/* The rest belongs to names.c. A module's symbols are kept with its kernel's. */
 	struct ks_symtab recorded; /* what the recording itself carries */
@@ -51,7 +60,8 @@ struct ks_kernel {
 
 struct ks_process {
 	int32_t pid;
-	struct ks_maps maps;
+	uint32_t live_threads;
+	struct ks_maps maps;   /* dropped a while after its last thread has exited */
 	struct ks_machine *vm; /* the VM that it runs, once that is known */
 };
 
@@ -59,8 +69,10 @@ struct ks_thread {
 	int32_t tid;
 	int32_t vcpu;	      /* -1 if it is none, or unknown */
 	bool vcpu_is_certain; /* KVM said so; else its name only suggests it */
-	const char *comm;     /* NULL if unknown */
+	bool exited;
+	const char *comm; /* NULL if unknown */
 	struct ks_process *process;
+	struct ks_thread *guest_task; /* what this vCPU runs, by its guest's own records; or NULL */
 };
 
 struct ks_machine {
@@ -78,9 +90,15 @@ struct ks_machine {
 
 /* Where the user says that symbols are. Any may be NULL. */
 struct ks_symbol_options {
-	const char *kallsyms;
-	const char *guestmount, *guestkallsyms, *guestmodules;
+	const char *kallsyms, *vmlinux, *symfs;
+	const char *guestmount, *guestkallsyms, *guestvmlinux, *guestmodules, *guest_symfs;
+	const char *buildid_dir; /* perf's cache; NULL stands for ~/.debug */
+	bool ignore_vmlinux;	 /* look for no kernel image that was not named */
+	bool guest_code;	 /* guests run code of their VMM, at the addresses it has there */
+	bool no_guest_memory, no_demangle;
 };
+
+#define KS_RECENT_EXITS 1024
 
 struct ks_machines {
 	const struct ks_header *header;
@@ -93,6 +111,8 @@ struct ks_machines {
 	struct ks_map by_pid;		 /* the latest guest of each pid */
 	KS_VEC(struct ks_dso *) dsos;
 	KS_VEC(struct ks_process *) processes;
+	struct ks_process *recent_exits[KS_RECENT_EXITS]; /* a ring */
+	size_t exit_count;
 
 	struct ks_kallsyms *default_guest_symbols;
 	struct ks_error default_guest_error;
@@ -120,6 +140,13 @@ struct ks_machine *ks_machines_add(struct ks_machines *machines, int32_t pid);
 /* A new process, likewise. */
 struct ks_process *ks_machine_add_process(struct ks_machines *machines, struct ks_machine *machine,
 					  int32_t pid);
+
+/* The thread can still be found, for it is sampled on its way out. */
+void ks_machines_end_thread(struct ks_machines *machines, struct ks_thread *thread);
+
+/* The host's thread on which an injected event ran. Its process has the VM. */
+struct ks_thread *ks_machines_vcpu_thread(struct ks_machines *machines,
+					  const struct ks_guest_id *guest);
 
 static inline struct ks_thread *ks_machine_thread(struct ks_machines *machines,
 						  struct ks_machine *machine, int32_t pid,

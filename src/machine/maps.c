@@ -29,6 +29,14 @@ static size_t first_ending_after(const struct ks_maps *maps, uint64_t address)
 	return low;
 }
 
+uint64_t ks_maps_next_start(const struct ks_maps *maps, uint64_t address, uint64_t limit)
+{
+	size_t at = first_ending_after(maps, address);
+
+	at += at < maps->len && maps->items[at].start <= address;
+	return at < maps->len ? KS_MIN(maps->items[at].start, limit) : limit;
+}
+
 void ks_maps_insert(struct ks_maps *maps, struct ks_mapping mapping)
 {
 	if (mapping.end <= mapping.start)

@@ -40,6 +40,7 @@ static KS_NOINLINE void inherit_default_kernel(struct ks_machines *machines, str
 		struct ks_mapping own = *module;
 
 		own.dso = ks_machine_dso(machines, vm, KS_DSO_MODULE, module->dso->path, NULL);
+		own.dso->code = own;
 		ks_maps_insert(&kernel->modules, own);
 	}
 }
@@ -60,8 +61,16 @@ static enum ks_mode guest_mode(const struct ks_machines *machines, struct ks_mac
 	if (vm->ran_high_addresses || (int64_t)vm->kernel.anchor_address < 0 || ip > UINT32_MAX)
 		return KS_MODE_GUEST_USER;
 
+	/* A 32-bit Linux gives its kernel whole gigabytes, and on Arm the 16 MiB below to modules.
+	 */
+	uint64_t split = vm->kernel.anchor_address >> 30 << 30;
+
+	if (split)
+		return ip >= split - (16 << 20) ? KS_MODE_GUEST_KERNEL : KS_MODE_GUEST_USER;
+
 	/* Symbols were given, so it is Linux; and no 32-bit Linux has its kernel this low. */
-	bool is_linux = machines->options.guestmount || machines->options.guestkallsyms;
+	const struct ks_symbol_options *given = &machines->options;
+	bool is_linux = given->guestmount || given->guestkallsyms || given->guestvmlinux;
 
 	return is_linux && !vm->kernel.described && ip < 1u << 30 ? KS_MODE_GUEST_USER : flagged;
 }
@@ -72,7 +81,9 @@ static inline struct ks_frame locate(const struct ks_machines *machines,
 	struct ks_frame frame = { .place.address = ip, .ip = ip, .mode = mode };
 	const struct ks_maps *maps = NULL;
 
-	if (mode == KS_MODE_HOST_KERNEL || mode == KS_MODE_GUEST_KERNEL) {
+	if (KS_UNLIKELY(machines->options.guest_code) && ks_mode_is_guest(mode)) {
+		maps = &origin->thread->process->maps;
+	} else if (mode == KS_MODE_HOST_KERNEL || mode == KS_MODE_GUEST_KERNEL) {
 		const struct ks_machine *machine =
 			mode == KS_MODE_HOST_KERNEL ? machines->host : origin->machine;
 
@@ -98,12 +109,49 @@ struct ks_frame ks_origin_locate(struct ks_machines *machines, const struct ks_o
 	return locate(machines, origin, mode, ip);
 }
 
+static void set_guest_task(struct ks_origin *origin, const struct ks_thread *task)
+{
+	origin->guest_pid = task->process->pid;
+	origin->guest_comm = task->comm;
+	origin->user_maps = &task->process->maps;
+}
+
+/* What a guest recorded as its own kernel and user space is a guest's to the host. */
+static enum ks_mode seen_from_host(enum ks_mode mode)
+{
+	return mode == KS_MODE_HOST_USER || mode == KS_MODE_GUEST_USER ? KS_MODE_GUEST_USER
+								       : KS_MODE_GUEST_KERNEL;
+}
+
+/* A sample that was taken inside a guest has that guest's pid and tid. */
+static KS_NOINLINE bool origin_in_guest(struct ks_machines *machines, const struct ks_event *sample,
+					enum ks_mode mode, struct ks_origin *origin)
+{
+	const struct ks_guest_id *guest = ks_event_guest_id(machines->header, sample);
+
+	if (!guest)
+		return false;
+
+	struct ks_thread *vcpu = ks_machines_vcpu_thread(machines, guest);
+
+	*origin = (struct ks_origin){ .thread = vcpu, .machine = vcpu->process->vm };
+	set_guest_task(origin,
+		       ks_machine_thread(machines, origin->machine, sample->pid, sample->tid));
+	origin->frame = ks_origin_locate(machines, origin, seen_from_host(mode), sample->sample.ip);
+	return true;
+}
+
 void ks_origin_of_sample(struct ks_machines *machines, const struct ks_event *sample,
 			 struct ks_origin *origin)
 {
 	unsigned int cpumode = ks_event_cpumode(sample);
 	/* The kernel numbers its modes as we do. */
 	enum ks_mode mode = cpumode <= KS_MODE_GUEST_USER ? cpumode : KS_MODE_UNKNOWN;
+
+	if (KS_UNLIKELY(sample->attr->from_guest) &&
+	    origin_in_guest(machines, sample, mode, origin))
+		return;
+
 	struct ks_thread *thread =
 		ks_machine_thread(machines, machines->host, sample->pid, sample->tid);
 
@@ -122,7 +170,10 @@ void ks_origin_of_sample(struct ks_machines *machines, const struct ks_event *sa
 			inherit_default_kernel(machines, vm);
 		origin->machine = vm;
 		origin->user_maps = NULL;
-		mode = guest_mode(machines, vm, mode, sample->sample.ip);
+		if (KS_UNLIKELY(thread->guest_task))
+			set_guest_task(origin, thread->guest_task);
+		if (KS_LIKELY(!machines->options.guest_code))
+			mode = guest_mode(machines, vm, mode, sample->sample.ip);
 	}
 	origin->frame = locate(machines, origin, mode, sample->sample.ip);
 }
@@ -158,7 +209,12 @@ size_t ks_origin_stack(struct ks_machines *machines, const struct ks_origin *ori
 		uint64_t ip = ks_load_u64(chain.data + at, sample->swap);
 
 		if (ip >= (uint64_t)PERF_CONTEXT_MAX) {
+			/* What follows this mark is a cookie, and no address. */
+			if (ip == KS_CONTEXT_USER_DEFERRED)
+				break;
 			mode = mode_of_context(ip, mode);
+			if (sample->attr->from_guest)
+				mode = seen_from_host(mode);
 			continue;
 		}
 		/* The kernel's chain starts with the sample's own address. */

@@ -9,6 +9,7 @@ struct ks_session *ks_session_new(struct ks_recording *recording,
 {
 	struct ks_session *session = KS_NEW(struct ks_session);
 
+	ks_recording_split_groups(recording);
 	session->recording = recording;
 	session->header = ks_recording_header(recording);
 	session->notes = notes;

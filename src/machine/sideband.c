@@ -1,5 +1,7 @@
 #include "machine/sideband.h"
 
+#include <sys/mman.h>
+
 #include "base/text.h"
 #include "perfdata/chunk.h"
 
@@ -21,8 +23,9 @@ static bool names_kernel(const char *path)
 
 static enum ks_dso_kind user_dso_kind(const char *path)
 {
-	static const char *const anonymous[] = { "//anon", "/dev/zero", "/anon_hugepage", "/SYSV",
-						 "[heap]", "[stack",	"[anon" };
+	static const char *const anonymous[] = { "//anon", "/dev/zero",	     "/anon_hugepage",
+						 "/SYSV",  "[heap]",	     "[stack",
+						 "[anon",  KS_JIT_MAP_PREFIX };
 
 	for (size_t i = 0; i < KS_ARRAY_LEN(anonymous); i++)
 		if (ks_starts_with(path, anonymous[i]))
@@ -35,15 +38,31 @@ static uint64_t end_of(const struct ks_mmap *mmap)
 	return mmap->len > UINT64_MAX - mmap->start ? UINT64_MAX : mmap->start + mmap->len;
 }
 
-static void apply_kernel_mmap(struct ks_machines *machines, struct ks_machine *machine,
-			      const struct ks_mmap *mmap)
+/* The machine whose pids and addresses the event speaks of. */
+static struct ks_machine *machine_of(struct ks_machines *machines, const struct ks_event *ev)
 {
+	const struct ks_guest_id *guest = ks_event_guest_id(machines->header, ev);
+
+	if (guest)
+		return ks_machines_vcpu_thread(machines, guest)->process->vm;
+	/* A tool describes a guest's kernel and modules under the pid of the VMM. */
+	if ((ev->type == PERF_RECORD_MMAP || ev->type == PERF_RECORD_MMAP2) &&
+	    is_guest_mode(ks_event_cpumode(ev)))
+		return ks_machines_get(machines, KS_MAX(ev->mmap.pid, KS_DEFAULT_GUEST_PID));
+	return machines->host;
+}
+
+static void apply_kernel_mmap(struct ks_machines *machines, struct ks_machine *machine,
+			      const struct ks_event *ev)
+{
+	const struct ks_mmap *mmap = &ev->mmap;
 	struct ks_kernel *kernel = &machine->kernel;
 
 	if (names_kernel(mmap->path)) {
 		const char *bracket = strchr(mmap->path, ']');
 
 		kernel->described = true;
+		kernel->inherited = false;
 		kernel->anchor = ks_intern_string(&machines->strings, bracket ? bracket + 1 : "");
 		kernel->anchor_address = mmap->pgoff;
 		kernel->start = mmap->start;
@@ -54,34 +73,73 @@ static void apply_kernel_mmap(struct ks_machines *machines, struct ks_machine *m
 		struct ks_dso *dso = ks_machine_dso(machines, machine, KS_DSO_MODULE, mmap->path,
 						    &mmap->build_id);
 
-		ks_maps_insert(&kernel->modules,
-			       (struct ks_mapping){ mmap->start, end_of(mmap), mmap->start, dso });
+		dso->code = (struct ks_mapping){ mmap->start, end_of(mmap), mmap->start, dso };
+		/*
+		 * From Linux 6.4 on a module's size adds up parts that lie apart, so in a list of
+		 * those that are loaded together one can seem to cover the next.
+		 */
+		if (!ev->time_ns)
+			dso->code.end = ks_maps_next_start(&kernel->modules, dso->code.start,
+							   dso->code.end);
+		ks_maps_insert(&kernel->modules, dso->code);
 	}
 }
 
-static void apply_mmap(struct ks_machines *machines, const struct ks_event *ev)
+static void apply_user_mmap(struct ks_machines *machines, struct ks_machine *machine,
+			    const struct ks_event *ev)
 {
 	const struct ks_mmap *mmap = &ev->mmap;
-	unsigned int cpumode = ks_event_cpumode(ev);
-	struct ks_machine *machine = machines->host;
-
-	if (is_guest_mode(cpumode))
-		machine = ks_machines_get(machines, KS_MAX(mmap->pid, KS_DEFAULT_GUEST_PID));
-	if (is_kernel_mode(cpumode)) {
-		apply_kernel_mmap(machines, machine, mmap);
-		return;
-	}
-
 	enum ks_dso_kind kind = user_dso_kind(mmap->path);
+	/* Some tools leave the protection out of the records that they make up. */
+	bool is_code =
+		mmap->prot ? mmap->prot & PROT_EXEC : !(ev->misc & PERF_RECORD_MISC_MMAP_DATA);
+	KS_AUTO_FREE char *jit_map = kind == KS_DSO_ANONYMOUS && is_code
+					     ? ks_format(KS_JIT_MAP_PREFIX "%d.map", mmap->pid)
+					     : NULL;
 	struct ks_mapping mapping = {
 		.start = mmap->start,
 		.end = end_of(mmap),
 		.offset = kind == KS_DSO_FILE ? mmap->pgoff : mmap->start,
-		.dso = ks_machine_dso(machines, machine, kind, mmap->path, &mmap->build_id),
+		.dso = ks_machine_dso(machines, machine, kind, jit_map ?: mmap->path,
+				      &mmap->build_id),
 	};
 
+	if (is_code) {
+		mapping.dso->code = mapping;
+		mapping.dso->mapper_pid = mmap->pid;
+	}
 	ks_maps_insert(&ks_machine_thread(machines, machine, mmap->pid, mmap->tid)->process->maps,
 		       mapping);
+}
+
+static void apply_mmap(struct ks_machines *machines, const struct ks_event *ev)
+{
+	if (is_kernel_mode(ks_event_cpumode(ev)))
+		apply_kernel_mmap(machines, machine_of(machines, ev), ev);
+	else
+		apply_user_mmap(machines, machine_of(machines, ev), ev);
+}
+
+static void apply_ksymbol(struct ks_machines *machines, const struct ks_event *ev)
+{
+	const struct ks_ksymbol *function = &ev->ksymbol;
+	struct ks_machine *machine = machine_of(machines, ev);
+	struct ks_mapping mapping = { .start = function->address,
+				      .end = function->address + function->len };
+
+	if (!(function->flags & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER)) {
+		struct ks_dso *dso =
+			ks_machine_dso(machines, machine, KS_DSO_GENERATED, function->name, NULL);
+		struct ks_symtab *table = &dso->loaded;
+
+		/* Trampolines share a name, and differ in size. */
+		if (!table->symbols.len)
+			ks_symtab_add(table, (struct ks_symbol){ .name = dso->path, .type = 'T' });
+		table->symbols.items[0].size = KS_MAX(table->symbols.items[0].size, function->len);
+		dso->load_tried = true;
+		mapping.dso = dso;
+	}
+	ks_maps_insert(&machine->kernel.modules, mapping);
 }
 
 /* The names that QEMU, Firecracker, Cloud Hypervisor, crosvm and kvmtool give vCPU threads. */
@@ -108,7 +166,7 @@ static int32_t vcpu_of_comm(const char *comm)
 static void apply_comm(struct ks_machines *machines, const struct ks_event *ev)
 {
 	struct ks_thread *thread =
-		ks_machine_thread(machines, machines->host, ev->task.pid, ev->task.tid);
+		ks_machine_thread(machines, machine_of(machines, ev), ev->task.pid, ev->task.tid);
 
 	thread->comm = ks_intern_string(&machines->strings, ev->task.comm);
 	if (!thread->vcpu_is_certain)
@@ -121,7 +179,7 @@ static void apply_comm(struct ks_machines *machines, const struct ks_event *ev)
 static void apply_fork(struct ks_machines *machines, const struct ks_event *ev)
 {
 	const struct ks_task *task = &ev->task;
-	struct ks_machine *host = machines->host;
+	struct ks_machine *machine = machine_of(machines, ev);
 
 	/* A tool makes these up for tasks that were there already; their maps follow. */
 	if (ev->misc & PERF_RECORD_MISC_FORK_EXEC ||
@@ -129,12 +187,45 @@ static void apply_fork(struct ks_machines *machines, const struct ks_event *ev)
 		return;
 
 	const struct ks_thread *parent =
-		ks_machine_thread(machines, host, task->parent_pid, task->parent_tid);
+		ks_machine_thread(machines, machine, task->parent_pid, task->parent_tid);
 
 	if (task->pid != task->parent_pid)
-		ks_maps_copy(&ks_machine_add_process(machines, host, task->pid)->maps,
+		ks_maps_copy(&ks_machine_add_process(machines, machine, task->pid)->maps,
 			     &parent->process->maps);
-	ks_machine_new_thread(machines, host, task->pid, task->tid)->comm = parent->comm;
+	ks_machine_new_thread(machines, machine, task->pid, task->tid)->comm = parent->comm;
+}
+
+static void apply_exit(struct ks_machines *machines, const struct ks_event *ev)
+{
+	struct ks_thread *thread =
+		ks_map_get(&machine_of(machines, ev)->threads, (uint32_t)ev->task.tid);
+
+	if (thread && thread->process->pid == ev->task.pid)
+		ks_machines_end_thread(machines, thread);
+}
+
+/* A guest's own switches tell which of its tasks the host's samples of a vCPU belong to. */
+static void apply_switch(struct ks_machines *machines, const struct ks_event *ev)
+{
+	const struct ks_guest_id *guest = ks_event_guest_id(machines->header, ev);
+
+	if (!guest)
+		return;
+
+	struct ks_thread *vcpu = ks_machines_vcpu_thread(machines, guest);
+	int32_t pid = ev->pid, tid = ev->tid;
+
+	if (ev->misc & PERF_RECORD_MISC_SWITCH_OUT) {
+		/* Only the CPU-wide form has a body, which names the next task. */
+		struct ks_cursor next = ks_event_cursor(ev, ev->body);
+
+		pid = ks_cursor_s32(&next);
+		tid = ks_cursor_s32(&next);
+		if (next.failed)
+			pid = -1;
+	}
+	vcpu->guest_task =
+		pid < 0 ? NULL : ks_machine_thread(machines, vcpu->process->vm, pid, tid);
 }
 
 static void apply_file_id(struct ks_machines *machines, const struct ks_file_id *file)
@@ -262,6 +353,16 @@ void ks_machines_apply(struct ks_machines *machines, const struct ks_event *ev)
 		break;
 	case PERF_RECORD_FORK:
 		apply_fork(machines, ev);
+		break;
+	case PERF_RECORD_EXIT:
+		apply_exit(machines, ev);
+		break;
+	case PERF_RECORD_SWITCH:
+	case PERF_RECORD_SWITCH_CPU_WIDE:
+		apply_switch(machines, ev);
+		break;
+	case PERF_RECORD_KSYMBOL:
+		apply_ksymbol(machines, ev);
 		break;
 	case KS_RECORD_BUILD_ID:
 		apply_file_id(machines, &ev->file_id);

@@ -19,6 +19,7 @@ struct ks_attr {
 	uint32_t index;	  /* in the recording's list */
 	const char *name; /* "cycles", "kvm:kvm_exit"; NULL only while the file is being opened */
 	bool named_by_file;
+	bool from_guest; /* recorded inside a guest and injected: its pids are that guest's */
 	struct perf_event_attr perf; /* in our byte order; fields that the file lacks are 0 */
 	struct ks_span raw;	     /* as in the file, with any fields newer than we know */
 	KS_VEC(uint64_t) ids;

@@ -33,6 +33,7 @@ struct ks_block {
 
 	uint64_t offset; /* of data[0] in its file; only near it, if @inflated */
 	bool inflated;
+	uint64_t bytes_read; /* of all the recording's files, once it was full */
 
 	size_t live_runs;      /* not yet merged to their end */
 	struct ks_block *next; /* in whichever list holds it */

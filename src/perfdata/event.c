@@ -160,26 +160,6 @@ uint64_t ks_record_payload_size(uint32_t type, struct ks_span record, bool swap)
 	return type == KS_RECORD_AUXTRACE ? ks_cursor_u64(&cur) : 0;
 }
 
-static void skip_counters(struct ks_cursor *cur, uint64_t read_format)
-{
-	size_t times = (size_t)__builtin_popcountll(
-		read_format & (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING));
-	size_t words =
-		1 + (size_t)__builtin_popcountll(read_format & (PERF_FORMAT_ID | PERF_FORMAT_LOST));
-	uint64_t count = read_format & PERF_FORMAT_GROUP ? ks_cursor_u64(cur) : 1;
-
-	ks_cursor_array(cur, times, 8);
-	ks_cursor_array(cur, count, 8 * words);
-}
-
-size_t ks_sample_counters_size(struct ks_span rest, uint64_t read_format, bool swap)
-{
-	struct ks_cursor cur = ks_cursor_over(rest.data, rest.len, swap);
-
-	skip_counters(&cur, read_format);
-	return cur.failed ? SIZE_MAX : cur.pos;
-}
-
 static void decode_trailer(struct ks_event *ev)
 {
 	const struct ks_layout *at = &ev->attr->trailer;
@@ -218,7 +198,7 @@ int ks_event_decode(struct ks_event *ev, struct ks_span record, const struct ks_
 	if (ev->type == PERF_RECORD_SAMPLE) {
 		if (!attr)
 			return ks_fail(err, -EBADMSG, "a sample belongs to no event of the file");
-		if (!ks_sample_decode(ev, record, attr, swap))
+		if (!ks_sample_decode(ev, record, attr, swap, true))
 			return ks_fail(err, -EBADMSG, "a sample is too short for its fields");
 		return 0;
 	}

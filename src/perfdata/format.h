@@ -90,6 +90,9 @@ enum ks_feature {
 	KS_FEATURE_CLN_SIZE = 34,
 };
 
+/* In a call chain: the user's frames come later, in the CALLCHAIN_DEFERRED of the next word. */
+#define KS_CONTEXT_USER_DEFERRED ((uint64_t)-640)
+
 enum { KS_EVENT_UPDATE_NAME = 2, KS_EVENT_UPDATE_CHUNK = 240 };
 
 /* In the misc field of a build-id entry: the byte after the id holds its length. */

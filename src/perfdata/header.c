@@ -12,6 +12,7 @@ void ks_header_fini(struct ks_header *header)
 	free(header->file_ids.items);
 	ks_buf_fini(&header->feature_copy);
 	ks_map_fini(&header->event_types);
+	ks_map_fini(&header->guest_ids);
 	ks_arena_fini(&header->arena);
 }
 
@@ -194,6 +195,33 @@ static int apply_event_update(struct ks_header *header, struct ks_span record,
 	return 0;
 }
 
+/* Linux 6.0 added a second array, of machines and vCPUs. Only the record's length shows it. */
+static int apply_id_index(struct ks_header *header, struct ks_cursor *body, struct ks_error *err)
+{
+	size_t count = ks_cursor_bound(body, ks_cursor_u64(body), 32);
+	struct ks_cursor ids = ks_cursor_part(body, 32 * count);
+
+	KS_TRY(ks_cursor_check(body, "an ID_INDEX record", err));
+	if (ks_cursor_left(body) < 16 * count)
+		return 0;
+	while (count--) {
+		uint64_t id = ks_cursor_u64(&ids);
+		struct ks_attr *attr = ks_map_get(&header->attrs.by_id, id);
+		struct ks_guest_id guest;
+
+		ks_cursor_bytes(&ids, 16); /* the ring's index, and the host's CPU */
+		guest.tid = (int32_t)ks_cursor_u64(&ids);
+		guest.machine_pid = (int32_t)ks_cursor_u64(body);
+		guest.vcpu = (int32_t)ks_cursor_u64(body);
+		if (!attr || guest.machine_pid <= 0)
+			continue;
+		attr->from_guest = true;
+		ks_map_put(&header->guest_ids, id,
+			   ks_arena_copy(&header->arena, &guest, sizeof(guest)));
+	}
+	return 0;
+}
+
 int ks_header_apply(struct ks_header *header, struct ks_span record, struct ks_error *err)
 {
 	struct ks_cursor body = ks_cursor_over(record.data, record.len, header->swap);
@@ -202,6 +230,8 @@ int ks_header_apply(struct ks_header *header, struct ks_span record, struct ks_e
 	ks_cursor_u32(&body);
 	if (type == KS_RECORD_ATTR)
 		return ks_attrs_add_record(&header->attrs, body, err);
+	if (type == KS_RECORD_ID_INDEX)
+		return apply_id_index(header, &body, err);
 	if (type == KS_RECORD_EVENT_UPDATE)
 		return apply_event_update(header, record, &body, err);
 
@@ -254,7 +284,7 @@ const struct ks_attr *ks_header_find_tracepoint(const struct ks_header *header, 
 	KS_VEC_FOR_EACH(attr, &header->attrs.list) {
 		const struct ks_tracepoint *tracepoint = (*attr)->tracepoint;
 
-		if (tracepoint && !strcmp(tracepoint->system, system) &&
+		if (tracepoint && !(*attr)->from_guest && !strcmp(tracepoint->system, system) &&
 		    !strcmp(tracepoint->name, name))
 			return *attr;
 	}

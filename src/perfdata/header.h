@@ -9,6 +9,12 @@
 
 #define KS_MAX_FEATURE_BYTES ((size_t)256 << 20)
 
+/* What ID_INDEX says of an event id that was recorded inside a guest. */
+struct ks_guest_id {
+	int32_t machine_pid; /* of the VMM; above 0 */
+	int32_t vcpu, tid;   /* the vCPU, and its thread on the host */
+};
+
 struct ks_header {
 	bool swap; /* the file's byte order is not ours */
 	struct ks_attrs attrs;
@@ -23,6 +29,8 @@ struct ks_header {
 	struct ks_strings command_line;
 	struct ks_tracepoints tracepoints;
 	KS_VEC(struct ks_file_id) file_ids;
+
+	struct ks_map guest_ids; /* see ks_event_guest_id() */
 
 	/* From kvmscope's chunks: the format's version, or 0 in another tool's recording. */
 	uint32_t format_version;
@@ -39,14 +47,21 @@ void ks_header_fini(struct ks_header *header);
 KS_MUST_CHECK int ks_header_set_feature(struct ks_header *header, uint64_t feature,
 					struct ks_span data, struct ks_error *err);
 
-/* Takes in a record that describes the file: ATTR, FEATURE, EVENT_UPDATE, EVENT_TYPE. */
+/* Takes in a record that describes the file: ATTR, FEATURE, ID_INDEX, EVENT_UPDATE, EVENT_TYPE. */
 KS_MUST_CHECK int ks_header_apply(struct ks_header *header, struct ks_span record,
 				  struct ks_error *err);
 
 /* Gives each event its tracepoint, and a name if it has none. */
 void ks_header_link(struct ks_header *header);
 
-/* The first event that is this tracepoint, such as ("kvm", "kvm_exit"); or NULL. */
+/* NULL unless @ev was recorded inside a guest, and injected into the host's recording. */
+static inline const struct ks_guest_id *ks_event_guest_id(const struct ks_header *header,
+							  const struct ks_event *ev)
+{
+	return ev->attr && ev->attr->from_guest ? ks_map_get(&header->guest_ids, ev->id) : NULL;
+}
+
+/* The host's first event that is this tracepoint, such as ("kvm", "kvm_exit"); or NULL. */
 const struct ks_attr *ks_header_find_tracepoint(const struct ks_header *header, const char *system,
 						const char *name);
 

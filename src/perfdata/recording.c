@@ -4,14 +4,17 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/parallel.h"
 #include "perfdata/container.h"
+#include "perfdata/counters.h"
 #include "perfdata/order.h"
 #include "perfdata/readahead.h"
 #include "perfdata/sample.h"
 
 #define PICK_BATCH 64
+#define WATCH_INTERVAL_NS (100 * KS_NS_PER_MS)
 
 /* Two rounds of a large host fit. It only comes into play for a file without rounds. */
 #define WINDOW_BYTES ((size_t)1 << 30)
@@ -25,7 +28,8 @@ struct ks_recording {
 	struct ks_event events[PICK_BATCH];
 	struct ks_pick picks[PICK_BATCH];
 	enum ks_read_order read_order;
-	bool at_end;
+	bool at_end, splits_groups;
+	struct ks_splitter splitter;
 
 	struct ks_header header;
 	struct ks_recording_stats stats;
@@ -40,12 +44,40 @@ struct ks_recording {
 	struct ks_scanner *scanner;
 	struct ks_readahead *ahead;
 	struct ks_order order;
+
+	ks_watch_fn *watch;
+	uint64_t watched_since_ns, watched_last_ns;
 };
+
+static void tell_watcher(struct ks_recording *rec, bool finished)
+{
+	if (!rec->watch)
+		return;
+
+	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC);
+
+	if (!finished && now_ns - rec->watched_last_ns < WATCH_INTERVAL_NS)
+		return;
+	rec->watched_last_ns = now_ns;
+	rec->watch(&(struct ks_read_progress){ rec->stats.bytes_read, rec->stats.bytes_total,
+					       now_ns - rec->watched_since_ns, finished });
+	if (finished)
+		rec->watch = NULL;
+}
+
+void ks_recording_watch(struct ks_recording *rec, ks_watch_fn *watch)
+{
+	tell_watcher(rec, true);
+	rec->watch = watch;
+	rec->watched_since_ns = ks_clock_ns(CLOCK_MONOTONIC);
+}
 
 void ks_recording_free(struct ks_recording *rec)
 {
 	if (!rec)
 		return;
+	tell_watcher(rec, true);
+	ks_splitter_fini(&rec->splitter);
 	ks_readahead_free(rec->ahead);
 	ks_scanner_free(rec->scanner);
 	ks_order_fini(&rec->order);
@@ -110,8 +142,7 @@ static void reach_end(struct ks_recording *rec)
 
 	rec->at_end = true;
 	ks_order_flush(&rec->order);
-	/* An unfinished or cut file ends in mid-record as a rule, and has told its cause already.
-	 */
+	/* An unfinished or cut file tends to end in mid-record, and has told its cause. */
 	if (cut->code && rec->container.data_end != KS_SOURCE_UNBOUNDED)
 		rec->damage = *cut;
 	else if (cut->code)
@@ -142,7 +173,8 @@ static const struct ks_block *admit(struct ks_recording *rec)
 	}
 	if (block->descriptions.len)
 		ks_header_link(&rec->header);
-	rec->stats.bytes_read = KS_MAX(rec->stats.bytes_read, block->offset);
+	rec->stats.bytes_read = block->bytes_read;
+	tell_watcher(rec, false);
 	ks_order_add(&rec->order, block);
 	rec->stats.late_events = rec->order.late;
 	return block;
@@ -225,7 +257,8 @@ static size_t decode_samples(struct ks_recording *rec)
 
 		if (KS_UNLIKELY(index >= attr_count ||
 				ks_load_u32(record.data, false) != PERF_RECORD_SAMPLE ||
-				!ks_sample_decode(&rec->events[at], record, attrs[index], false)))
+				!ks_sample_decode(&rec->events[at], record, attrs[index], false,
+						  false)))
 			break;
 	}
 	rec->stats.records[PERF_RECORD_SAMPLE] += at - first;
@@ -235,16 +268,33 @@ static size_t decode_samples(struct ks_recording *rec)
 
 static KS_NOINLINE const struct ks_event *decode_more(struct ks_recording *rec)
 {
-	while (rec->next_pick < rec->pick_count || pick_more(rec)) {
+	for (;;) {
+		const struct ks_event *part = ks_splitter_next(&rec->splitter, &rec->header.attrs);
+
+		if (part)
+			return part;
+		if (rec->next_pick == rec->pick_count && !pick_more(rec))
+			break;
+
 		size_t at = rec->next_pick++;
+		struct ks_event *ev = &rec->events[at];
 
 		if (decode_samples(rec))
-			return &rec->events[at];
+			return ev;
 		rec->decoded++;
-		if (decode_any(rec, rec->picks[at], &rec->events[at]))
-			return &rec->events[at];
+		if (!decode_any(rec, rec->picks[at], ev))
+			continue;
+		if (!rec->splits_groups || !ks_sample_splits(ev))
+			return ev;
+		ks_splitter_start(&rec->splitter, ev);
 	}
+	tell_watcher(rec, rec->at_end);
 	return NULL;
+}
+
+void ks_recording_split_groups(struct ks_recording *rec)
+{
+	rec->splits_groups = rec->read_order == KS_TIME_ORDER;
 }
 
 const struct ks_event *ks_recording_next(struct ks_recording *rec)

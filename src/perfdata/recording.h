@@ -46,6 +46,23 @@ KS_DEFINE_AUTO(ks_recording)
  */
 const struct ks_event *ks_recording_next(struct ks_recording *rec);
 
+/*
+ * From now on a sample that carries its group's counters is yielded once for each counter that
+ * moved, as a sample of that event. It has no effect in KS_FILE_ORDER, which is for copying.
+ */
+void ks_recording_split_groups(struct ks_recording *rec);
+
+struct ks_read_progress {
+	uint64_t bytes_read, bytes_total; /* as in the stats */
+	uint64_t elapsed_ns;		  /* since the watching began */
+	bool finished;			  /* this is the last call */
+};
+
+typedef void ks_watch_fn(const struct ks_read_progress *progress);
+
+/* Has ks_recording_next() call @watch up to ten times a second. NULL ends that. */
+void ks_recording_watch(struct ks_recording *rec, ks_watch_fn *watch);
+
 /* After the last event: why not all of the recording could be read, or NULL. */
 const struct ks_error *ks_recording_damage(const struct ks_recording *rec);
 

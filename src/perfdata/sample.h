@@ -22,9 +22,11 @@ static KS_ALWAYS_INLINE bool ks_sample_take(struct ks_span *rest, size_t count_s
 	return true;
 }
 
-/* False if the record is too short for its fields. */
+/* False if the record is too short for its fields, or has counters and @with_counters is not set.
+ */
 static KS_ALWAYS_INLINE bool ks_sample_decode(struct ks_event *ev, struct ks_span record,
-					      const struct ks_attr *attr, bool swap)
+					      const struct ks_attr *attr, bool swap,
+					      bool with_counters)
 {
 	const struct ks_layout layout = attr->sample, *at = &layout;
 	const uint8_t *data = record.data;
@@ -59,7 +61,9 @@ static KS_ALWAYS_INLINE bool ks_sample_decode(struct ks_event *ev, struct ks_spa
 
 	sample->counters = sample->callchain = sample->raw = (struct ks_span){ 0 };
 	if (KS_UNLIKELY(type & PERF_SAMPLE_READ)) {
-		size_t size = ks_sample_counters_size(rest, attr->perf.read_format, swap);
+		size_t size = with_counters
+				      ? ks_sample_counters_size(rest, attr->perf.read_format, swap)
+				      : SIZE_MAX;
 
 		if (size > rest.len)
 			return false;

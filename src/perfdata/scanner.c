@@ -395,13 +395,24 @@ static struct stream *choose_stream(const struct ks_scanner *scanner)
 	return chosen;
 }
 
+static uint64_t bytes_read(const struct ks_scanner *scanner)
+{
+	uint64_t sum = 0;
+
+	KS_VEC_FOR_EACH(stream, &scanner->streams)
+		sum += (*stream)->source.offset;
+	return sum;
+}
+
 int ks_scanner_fill(struct ks_scanner *scanner, struct ks_block *block)
 {
 	for (struct stream *stream; (stream = choose_stream(scanner));) {
 		int ret = fill_from(scanner, stream, block);
 
-		if (block->entry_count)
+		if (block->entry_count) {
+			block->bytes_read = bytes_read(scanner);
 			return 1;
+		}
 		KS_TRY(ret);
 	}
 	return 0;

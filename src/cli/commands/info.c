@@ -5,10 +5,13 @@ struct info_args {
 	struct ks_input_args input;
 	struct ks_guest_args guest;
 	struct ks_output_args output;
+	bool header;
 };
 
 static const struct ks_option options[] = {
 	KS_INPUT_OPTIONS(struct info_args, input),
+	KS_OPT(struct info_args, header, .name = "header",
+	       .help = "list every feature of the header, which JSON always has"),
 	KS_OUTPUT_OPTIONS(struct info_args, output),
 	KS_GUEST_OPTIONS(struct info_args, guest),
 	{ 0 },
@@ -25,7 +28,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_TRY(ks_cli_open(cli, path ?: ks_default_file(&args->guest), &args->guest.symbols,
 			   &session, err));
 
-	KS_AUTO(ks_result) result = ks_info_result(session);
+	KS_AUTO(ks_result) result = ks_info_result(session, args->header);
 
 	return ks_cli_finish(cli, &args->output, session, result, err);
 }
