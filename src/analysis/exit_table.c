@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "kvm/key_names.h"
+
 #define MAX_FLAGS 8
 
 static const struct sort_key {
@@ -87,7 +89,7 @@ static void add_to_lines(struct lines *lines, const struct ks_kvm_kind *kind,
 {
 	KS_SCOPED(ks_buf) name = { 0 };
 
-	kind->name_key(key, &name);
+	ks_key_name(NULL, kind, key, &name);
 
 	const char *interned = ks_intern_string(&lines->names, ks_buf_text(&name));
 	const uint64_t identity[] = { (uintptr_t)interned, (uint32_t)owner.vm_pid,

@@ -3,7 +3,7 @@
 #include "base/text.h"
 
 static const struct ks_kvm_arch *const arches[] = {
-	&ks_kvm_x86,
+	&ks_kvm_x86, &ks_kvm_arm64, &ks_kvm_riscv, &ks_kvm_s390, &ks_kvm_powerpc, &ks_kvm_loongarch,
 };
 
 int ks_kvm_arch_find(const char *machine, const struct ks_kvm_arch **out, struct ks_error *err)
@@ -36,9 +36,19 @@ int ks_kvm_kind_find(const struct ks_kvm_arch *arch, const char *name,
 		       arch->machines[0], ks_buf_text(&known));
 }
 
+const struct ks_kvm_rule *ks_kvm_exit_rule(const struct ks_kvm_arch *arch)
+{
+	const struct ks_kvm_rule *rule = arch->kinds->rules;
+
+	while (!rule->is_exit)
+		rule++;
+	return rule;
+}
+
 const char *ks_kvm_name_of(const struct ks_kvm_name *names, uint64_t code)
 {
-	while (names->name && names->code != code)
-		names++;
-	return names->name;
+	for (; names && names->name; names++)
+		if (names->code == code)
+			return names->name;
+	return NULL;
 }

@@ -3,8 +3,8 @@
  * recording, never that of the machine which reads it.
  */
 #pragma once
-#include "base/buf.h"
 #include "base/error.h"
+#include "kvm/access.h"
 
 #define KS_RULE_FIELDS 3
 
@@ -13,15 +13,18 @@ enum ks_step {
 	KS_STEP_BEGIN = 1, /* opens an interval with no key, in place of any that is open */
 	KS_STEP_KEY = 2,   /* gives the open interval its key */
 	KS_STEP_END = 4,   /* closes it; it counts if it has a key */
+	KS_STEP_DROP = KS_STEP_BEGIN | KS_STEP_END,
 };
 
 struct ks_kvm_rule {
 	const char *system, *event;
-	const char *fields[KS_RULE_FIELDS];
+	const char
+		*fields[KS_RULE_FIELDS]; /* "new|old" if it was renamed; "name|" if it may lack */
 	/* Gets those fields, and returns steps. NULL: the steps are @steps. */
 	unsigned int (*step)(const uint64_t *fields, uint64_t *key);
 	unsigned int steps;
 	bool is_entry; /* into the guest. A thread counts from its first one */
+	bool is_exit;
 	bool optional;
 };
 
@@ -30,22 +33,49 @@ struct ks_kvm_name {
 	const char *name;
 };
 
-/* One value of --event. */
+/* Codes of one sort, such as the exit reasons of SVM. */
+struct ks_kvm_codes {
+	const struct ks_kvm_name *names; /* ours, for those that the recording does not name */
+	/* The recording's: the print format of @event has lists for @field, and this is the @nth.
+	 */
+	const char *event, *field;
+	unsigned int nth;
+};
+
+#define KS_CODE_SETS 6
+
+/* The key of @code in a kind's codes[@set]. Bits from KS_KEY_FLAG(0) up are free for flags. */
+static inline uint64_t ks_code_key(unsigned int set, uint32_t code)
+{
+	return (uint64_t)(set & 0xff) << 32 | code;
+}
+
+#define KS_KEY_FLAG(bit) (UINT64_C(1) << (40 + (bit)))
+
+/* One value of --event. The first of each architecture is "vmexit". */
 struct ks_kvm_kind {
 	const char *name;
 	const char *title;		 /* of the first column, as perf has it */
 	const struct ks_kvm_rule *rules; /* up to one with no event */
-	void (*name_key)(uint64_t key, struct ks_buf *out);
+
+	/* Its keys are accesses to this space; with KS_SPACE_NONE they are codes. */
+	enum ks_space space;
+	struct ks_kvm_codes codes[KS_CODE_SETS];
 	/* Bits of a key that qualify it, and are counted apart; up to one with no name. */
 	const struct ks_kvm_name *flags;
+	/* Whether the guest had nothing to do: HLT, MWAIT, WFI and the like. May be NULL. */
+	bool (*is_halt)(uint64_t key);
 };
 
 struct ks_kvm_arch {
 	const char *const *machines;	 /* how `uname -m` begins there; up to NULL */
 	const struct ks_kvm_kind *kinds; /* up to one with no name */
+	const char *vcpu_field;		 /* of an entry; NULL if only the thread tells the vCPU */
+	const char *ip_field;		 /* of an exit */
 };
 
-extern const struct ks_kvm_arch ks_kvm_x86;
+extern const struct ks_kvm_arch ks_kvm_x86, ks_kvm_arm64, ks_kvm_riscv, ks_kvm_s390, ks_kvm_powerpc,
+	ks_kvm_loongarch;
 
 /* @machine is as `uname -m` prints it. */
 KS_MUST_CHECK int ks_kvm_arch_find(const char *machine, const struct ks_kvm_arch **out,
@@ -53,5 +83,13 @@ KS_MUST_CHECK int ks_kvm_arch_find(const char *machine, const struct ks_kvm_arch
 KS_MUST_CHECK int ks_kvm_kind_find(const struct ks_kvm_arch *arch, const char *name,
 				   const struct ks_kvm_kind **out, struct ks_error *err);
 
-/* @names ends with one that has no name. NULL if @code is not among them. */
+/* The rule of "vmexit" that leaves the guest. */
+const struct ks_kvm_rule *ks_kvm_exit_rule(const struct ks_kvm_arch *arch);
+
+static inline bool ks_kvm_is_halt(const struct ks_kvm_kind *kind, uint64_t key)
+{
+	return kind->is_halt && kind->is_halt(key);
+}
+
+/* @names ends with one that has no name, and may be NULL. NULL if @code is not among them. */
 const char *ks_kvm_name_of(const struct ks_kvm_name *names, uint64_t code);

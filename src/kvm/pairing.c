@@ -3,12 +3,12 @@
 #define MAX_CPUS 16384
 #define RECENT_THREADS 4096
 
-/* A rule, with its fields found in the recording's own format. */
+/* What one event of the recording means. */
 struct bound_rule {
-	const struct ks_kvm_rule *rule;
-	struct ks_field fields[KS_RULE_FIELDS];
-	size_t field_count;
+	const struct ks_kvm_rule *rule; /* NULL if it takes no step */
+	struct ks_rule_fields fields;
 	struct ks_field vcpu;
+	struct ks_clue clue;
 };
 
 struct vcpu_thread {
@@ -29,23 +29,25 @@ struct cpu {
 };
 
 struct ks_pairing {
+	const struct ks_header *header;
+	const struct ks_kvm_arch *arch;
 	struct bound_rule *rules; /* by attr index */
 	size_t rule_count;
 	ks_interval_sink *sink;
 	void *context;
 	uint64_t gaps;
 	uint64_t fields[KS_RULE_FIELDS], key; /* scratch: on the stack, they would cost a canary */
-	struct ks_map threads;
+	struct ks_map threads, stories;	      /* by tid */
 	struct vcpu_thread *recent[RECENT_THREADS];
 	KS_VEC(struct cpu) cpus;
 	struct ks_arena arena;
 };
 
-static int bind_rule(struct ks_pairing *pairing, const struct ks_header *header,
-		     const struct ks_kvm_rule *rule, struct ks_error *err)
+static int bind_rule(struct ks_pairing *pairing, const struct ks_kvm_rule *rule,
+		     struct ks_error *err)
 {
-	const struct ks_attr *attr = ks_header_find_tracepoint(header, rule->system, rule->event);
-	const uint64_t needed = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_RAW;
+	const struct ks_attr *attr =
+		ks_header_find_tracepoint(pairing->header, rule->system, rule->event);
 
 	if (!attr && rule->optional)
 		return 0;
@@ -53,23 +55,21 @@ static int bind_rule(struct ks_pairing *pairing, const struct ks_header *header,
 		return ks_fail(err, -ENODATA,
 			       "it holds no %s:%s events; record with `kvmscope stat record`",
 			       rule->system, rule->event);
-	if ((attr->perf.sample_type & needed) != needed)
+	if (!ks_attr_suits_rules(attr))
 		return ks_fail(err, -ENODATA,
 			       "its %s events lack a thread, a time or their fields; record with "
 			       "`kvmscope stat record`",
 			       attr->name);
 
 	struct bound_rule *bound = &pairing->rules[attr->index];
+	const char *missing = ks_rule_fields_find(&bound->fields, rule, attr->tracepoint);
 
+	if (missing)
+		return ks_fail(err, -ENOTSUP, "its %s events have no field '%.*s'", attr->name,
+			       (int)strcspn(missing, "|"), missing);
 	bound->rule = rule;
-	bound->vcpu = ks_tracepoint_field(attr->tracepoint, "vcpu_id");
-	for (size_t i = 0; i < KS_RULE_FIELDS && rule->fields[i]; i++) {
-		bound->fields[i] = ks_tracepoint_field(attr->tracepoint, rule->fields[i]);
-		bound->field_count++;
-		if (!bound->fields[i].size)
-			return ks_fail(err, -ENOTSUP, "its %s events have no field '%s'",
-				       attr->name, rule->fields[i]);
-	}
+	if (pairing->arch->vcpu_field)
+		bound->vcpu = ks_tracepoint_field(attr->tracepoint, pairing->arch->vcpu_field);
 	return 0;
 }
 
@@ -77,23 +77,31 @@ int ks_pairing_new(const struct ks_header *header, const struct ks_kvm_kind *kin
 		   ks_interval_sink *sink, void *context, struct ks_pairing **out,
 		   struct ks_error *err)
 {
-	struct ks_pairing *pairing = KS_NEW(struct ks_pairing);
+	KS_AUTO(ks_pairing) pairing = KS_NEW(struct ks_pairing);
 
+	pairing->header = header;
 	pairing->rule_count = header->attrs.list.len;
 	pairing->rules = ks_calloc(pairing->rule_count, sizeof(*pairing->rules));
 	pairing->sink = sink;
 	pairing->context = context;
 	pairing->gaps = 1;
-	for (const struct ks_kvm_rule *rule = kind->rules; rule->event; rule++) {
-		int ret = bind_rule(pairing, header, rule, err);
-
-		if (ret) {
-			ks_pairing_free(pairing);
-			return ret;
-		}
-	}
-	*out = pairing;
+	KS_TRY(ks_kvm_arch_find(header->arch, &pairing->arch, err));
+	for (const struct ks_kvm_rule *rule = kind->rules; rule->event; rule++)
+		KS_TRY(bind_rule(pairing, rule, err));
+	*out = KS_TAKE(pairing);
 	return 0;
+}
+
+unsigned int ks_pairing_follow(struct ks_pairing *pairing, unsigned int wanted)
+{
+	unsigned int found = 0;
+
+	for (size_t i = 0; i < pairing->rule_count; i++) {
+		pairing->rules[i].clue =
+			ks_clue_of(pairing->arch, pairing->header->attrs.list.items[i], wanted);
+		found |= pairing->rules[i].clue.kind;
+	}
+	return found;
 }
 
 void ks_pairing_free(struct ks_pairing *pairing)
@@ -105,6 +113,7 @@ void ks_pairing_free(struct ks_pairing *pairing)
 	free(pairing->cpus.items);
 	free(pairing->rules);
 	ks_map_fini(&pairing->threads);
+	ks_map_fini(&pairing->stories);
 	ks_arena_fini(&pairing->arena);
 	free(pairing);
 }
@@ -141,6 +150,7 @@ find_thread(struct ks_pairing *pairing, const struct bound_rule *bound, const st
 			.thread_data = &thread->data,
 		};
 		ks_map_put(&pairing->threads, (uint32_t)ev->tid, thread);
+		ks_map_put(&pairing->stories, (uint32_t)ev->tid, &thread->open.story);
 	}
 	return pairing->recent[(uint32_t)ev->tid % RECENT_THREADS] = thread;
 }
@@ -157,8 +167,8 @@ static void add_sample(struct ks_pairing *pairing, const struct bound_rule *boun
 	unsigned int steps = bound->rule->steps;
 
 	if (bound->rule->step) {
-		for (size_t i = 0; i < bound->field_count; i++)
-			pairing->fields[i] = ks_field_u64(&bound->fields[i], ev->sample.raw);
+		for (size_t i = 0; i < bound->fields.count; i++)
+			pairing->fields[i] = ks_field_u64(&bound->fields.list[i], ev->sample.raw);
 		steps = bound->rule->step(pairing->fields, &pairing->key);
 	}
 	if (steps & KS_STEP_BEGIN) {
@@ -166,6 +176,7 @@ static void add_sample(struct ks_pairing *pairing, const struct bound_rule *boun
 		thread->start_cpu = ev->cpu;
 		thread->gaps_at_start = pairing->gaps;
 		thread->has_key = false;
+		ks_story_begin(&thread->open.story);
 	}
 	if (steps & KS_STEP_KEY) {
 		thread->open.key = pairing->key;
@@ -184,6 +195,8 @@ static void add_sample(struct ks_pairing *pairing, const struct bound_rule *boun
 		hold_back(pairing, thread);
 	else if (counts)
 		pairing->sink(pairing->context, &thread->open);
+	if (bound->rule->is_entry)
+		ks_story_leave_exit(&thread->open.story);
 }
 
 static KS_NOINLINE void add_other(struct ks_pairing *pairing, const struct ks_event *ev)
@@ -212,8 +225,15 @@ void ks_pairing_add(struct ks_pairing *pairing, const struct ks_event *ev)
 	if ((uint32_t)ev->cpu < pairing->cpus.len &&
 	    KS_UNLIKELY(pairing->cpus.items[ev->cpu].waiting.len))
 		release_waiting(pairing, &pairing->cpus.items[ev->cpu]);
-	if (ev->attr->index < pairing->rule_count && pairing->rules[ev->attr->index].rule)
-		add_sample(pairing, &pairing->rules[ev->attr->index], ev);
+	if (KS_UNLIKELY(ev->attr->index >= pairing->rule_count))
+		return;
+
+	const struct bound_rule *bound = &pairing->rules[ev->attr->index];
+
+	if (bound->clue.kind)
+		ks_clue_apply(&bound->clue, ev, &pairing->stories);
+	if (bound->rule)
+		add_sample(pairing, bound, ev);
 }
 
 void ks_pairing_finish(struct ks_pairing *pairing)

@@ -1,7 +1,6 @@
 /* pairing.h - turns a recording's KVM tracepoints into intervals, such as from exit to entry. */
 #pragma once
-#include "kvm/arch.h"
-#include "perfdata/header.h"
+#include "kvm/clues.h"
 
 struct ks_interval {
 	uint64_t start_ns, end_ns;
@@ -9,6 +8,7 @@ struct ks_interval {
 	int32_t pid, tid;
 	int32_t vcpu;	    /* -1 if the events do not say */
 	void **thread_data; /* the sink's own, for this thread; NULL at first, and for a new task */
+	struct ks_story story; /* as far as ks_pairing_follow() asked for it */
 };
 
 typedef void ks_interval_sink(void *context, const struct ks_interval *interval);
@@ -20,6 +20,10 @@ KS_MUST_CHECK int ks_pairing_new(const struct ks_header *header, const struct ks
 				 ks_interval_sink *sink, void *context, struct ks_pairing **out,
 				 struct ks_error *err);
 void ks_pairing_free(struct ks_pairing *pairing);
+KS_DEFINE_AUTO(ks_pairing)
+
+/* Before the first event. @wanted is a set of clue kinds; returns those that the recording has. */
+unsigned int ks_pairing_follow(struct ks_pairing *pairing, unsigned int wanted);
 
 /* Takes every event, in time order. No interval that spans lost events reaches the sink. */
 void ks_pairing_add(struct ks_pairing *pairing, const struct ks_event *ev);

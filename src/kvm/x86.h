@@ -12,13 +12,8 @@ static inline uint64_t ks_x86_exit_key(uint64_t isa, uint32_t reason)
 {
 	uint64_t flags = isa == KS_ISA_VMX ? reason & 0xffff0000 : 0;
 
-	return flags << KS_VMX_FLAGS_SHIFT | (isa & 0xff) << 32 | (reason ^ flags);
-}
-
-/* For a guest-physical address, a port or an MSR. */
-static inline uint64_t ks_access_key(uint64_t address, bool write)
-{
-	return address << 1 | write;
+	return flags << KS_VMX_FLAGS_SHIFT |
+	       ks_code_key((unsigned int)isa, reason ^ (uint32_t)flags);
 }
 
 extern const struct ks_kvm_name ks_vmx_exits[], ks_vmx_flags[], ks_svm_exits[];

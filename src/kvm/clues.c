@@ -1,0 +1,170 @@
+#include "kvm/clues.h"
+
+/* Preemption has been marked by various bits of prev_state, but always above these. */
+#define SLEEP_STATES 0xff
+
+static const struct {
+	enum ks_clue_kind kind;
+	struct ks_kvm_rule rule;
+} general_clues[] = {
+	{ KS_CLUE_VMM, { .system = "kvm", .event = "kvm_userspace_exit" } },
+	{ KS_CLUE_SWITCH,
+	  { "sched", "sched_switch", .fields = { "prev_pid", "prev_state", "next_pid" } } },
+	{ KS_CLUE_WAKEUP, { "sched", "sched_waking", .fields = { "pid" } } },
+	{ KS_CLUE_WAKEUP, { "sched", "sched_wakeup", .fields = { "pid" } } },
+};
+
+static bool find_field(struct ks_field *field, const char *names,
+		       const struct ks_tracepoint *tracepoint)
+{
+	KS_AUTO_FREE char *copy = ks_strdup(names);
+
+	for (char *rest = copy, *name; (name = strsep(&rest, "|"));) {
+		*field = ks_tracepoint_field(tracepoint, name);
+		if (field->size || !*name)
+			return true;
+	}
+	return false;
+}
+
+const char *ks_rule_fields_find(struct ks_rule_fields *fields, const struct ks_kvm_rule *rule,
+				const struct ks_tracepoint *tracepoint)
+{
+	fields->count = 0;
+	for (size_t i = 0; i < KS_RULE_FIELDS && rule->fields[i]; i++, fields->count++)
+		if (!find_field(&fields->list[i], rule->fields[i], tracepoint))
+			return rule->fields[i];
+	return NULL;
+}
+
+bool ks_attr_suits_rules(const struct ks_attr *attr)
+{
+	const uint64_t needed = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_RAW;
+
+	return attr->tracepoint && (attr->perf.sample_type & needed) == needed;
+}
+
+static bool fits(struct ks_clue *clue, const struct ks_kvm_rule *rule, const struct ks_attr *attr)
+{
+	return !strcmp(rule->event, attr->tracepoint->name) &&
+	       !strcmp(rule->system, attr->tracepoint->system) &&
+	       !ks_rule_fields_find(&clue->fields, rule, attr->tracepoint);
+}
+
+/* The events that give the other kinds their keys also say what an exit was for. */
+static bool fits_access(struct ks_clue *clue, const struct ks_kvm_arch *arch,
+			const struct ks_attr *attr)
+{
+	for (const struct ks_kvm_kind *kind = arch->kinds; kind->name; kind++) {
+		if (!kind->space || kind->space == KS_SPACE_RAM)
+			continue;
+		for (const struct ks_kvm_rule *rule = kind->rules; rule->event; rule++) {
+			if (rule->step && fits(clue, rule, attr)) {
+				clue->rule = rule;
+				clue->space = kind->space;
+				return true;
+			}
+		}
+	}
+	return false;
+}
+
+struct ks_clue ks_clue_of(const struct ks_kvm_arch *arch, const struct ks_attr *attr,
+			  unsigned int wanted)
+{
+	const struct ks_kvm_rule *exit = ks_kvm_exit_rule(arch);
+	const struct ks_kvm_rule ip = { exit->system, exit->event, .fields = { arch->ip_field } };
+	struct ks_clue clue = { 0 };
+
+	if (!ks_attr_suits_rules(attr))
+		return clue;
+	if (fits(&clue, &ip, attr))
+		clue.kind = KS_CLUE_IP;
+	else if (fits_access(&clue, arch, attr))
+		clue.kind = KS_CLUE_ACCESS;
+	for (size_t i = 0; !clue.kind && i < KS_ARRAY_LEN(general_clues); i++)
+		if (fits(&clue, &general_clues[i].rule, attr))
+			clue.kind = general_clues[i].kind;
+	return clue.kind & wanted ? clue : (struct ks_clue){ 0 };
+}
+
+static void change_state(struct ks_story *story, enum ks_thread_state state, uint64_t now_ns)
+{
+	uint64_t spent_ns = now_ns > story->since_ns ? now_ns - story->since_ns : 0;
+
+	if (story->state == KS_THREAD_SLEEPS)
+		story->sleeping_ns += spent_ns;
+	else if (story->state == KS_THREAD_WAITS)
+		story->waiting_ns += spent_ns;
+	story->state = state;
+	story->since_ns = now_ns;
+}
+
+static void switch_out(struct ks_story *story, uint64_t prev_state, uint64_t now_ns)
+{
+	story->lacks_switches |= story->state != KS_THREAD_RUNS;
+	change_state(story, prev_state & SLEEP_STATES ? KS_THREAD_SLEEPS : KS_THREAD_WAITS, now_ns);
+}
+
+static void switch_in(struct ks_story *story, uint64_t now_ns)
+{
+	story->lacks_switches |= story->state == KS_THREAD_RUNS;
+	/* A waker on another CPU can be traced before the sleeper has left its own. */
+	if (story->woken_early && story->state == KS_THREAD_SLEEPS)
+		story->state = KS_THREAD_WAITS;
+	story->woken_early = false;
+	change_state(story, KS_THREAD_RUNS, now_ns);
+}
+
+static void wake(struct ks_story *story, uint64_t now_ns)
+{
+	story->woken_early = story->state == KS_THREAD_RUNS;
+	if (story->state == KS_THREAD_SLEEPS)
+		change_state(story, KS_THREAD_WAITS, now_ns);
+}
+
+static uint64_t field(const struct ks_clue *clue, size_t index, const struct ks_event *ev)
+{
+	return ks_field_u64(&clue->fields.list[index], ev->sample.raw);
+}
+
+static KS_NOINLINE void apply_scheduling(const struct ks_clue *clue, const struct ks_event *ev,
+					 const struct ks_map *stories)
+{
+	struct ks_story *story = ks_map_get(stories, field(clue, 0, ev));
+
+	if (clue->kind == KS_CLUE_WAKEUP) {
+		if (story)
+			wake(story, ev->time_ns);
+		return;
+	}
+	if (story)
+		switch_out(story, field(clue, 1, ev), ev->time_ns);
+	story = ks_map_get(stories, field(clue, 2, ev));
+	if (story)
+		switch_in(story, ev->time_ns);
+}
+
+void ks_clue_apply(const struct ks_clue *clue, const struct ks_event *ev,
+		   const struct ks_map *stories)
+{
+	if (clue->kind & (KS_CLUE_SWITCH | KS_CLUE_WAKEUP)) {
+		apply_scheduling(clue, ev, stories);
+		return;
+	}
+
+	struct ks_story *story = ks_map_get(stories, (uint32_t)ev->tid);
+
+	if (!story)
+		return;
+	if (clue->kind == KS_CLUE_ACCESS) {
+		const uint64_t fields[KS_RULE_FIELDS] = { field(clue, 0, ev), field(clue, 1, ev) };
+
+		story->access.space = clue->space;
+		clue->rule->step(fields, &story->access.key);
+	} else if (clue->kind == KS_CLUE_IP) {
+		story->ip = field(clue, 0, ev);
+	} else {
+		story->to_vmm = true;
+	}
+}

@@ -1,0 +1,77 @@
+/* clues.h - what a recording's other events tell about an exit: its cause, and its course. */
+#pragma once
+#include "kvm/arch.h"
+#include "perfdata/header.h"
+
+enum ks_clue_kind {
+	KS_CLUE_IP = 1,
+	KS_CLUE_ACCESS = 2,
+	KS_CLUE_VMM = 4,
+	KS_CLUE_SWITCH = 8,
+	KS_CLUE_WAKEUP = 16, /* without it, the wait for a CPU after a sleep counts as sleep */
+};
+
+enum ks_thread_state { KS_THREAD_RUNS, KS_THREAD_WAITS, KS_THREAD_SLEEPS };
+
+/* What is known of one interval. All zeroes is nothing. */
+struct ks_story {
+	uint64_t ip;			  /* where the guest stood */
+	struct ks_access access;	  /* the last of the exit */
+	uint64_t waiting_ns, sleeping_ns; /* the rest of the interval was spent on a CPU */
+	bool lacks_switches;		  /* some are missing, so those two say nothing */
+	bool to_vmm;
+
+	/* The thread's course so far. */
+	bool woken_early;
+	enum ks_thread_state state;
+	uint64_t since_ns;
+};
+
+/* The fields of a rule, as found in the recording's own format. */
+struct ks_rule_fields {
+	struct ks_field list[KS_RULE_FIELDS];
+	size_t count;
+};
+
+/* Returns NULL, or the name of a field that @tracepoint lacks. */
+const char *ks_rule_fields_find(struct ks_rule_fields *fields, const struct ks_kvm_rule *rule,
+				const struct ks_tracepoint *tracepoint);
+
+/* Whether samples of @attr have a thread, a time and their fields. */
+bool ks_attr_suits_rules(const struct ks_attr *attr);
+
+/* What one event of a recording tells. All zeroes is nothing. */
+struct ks_clue {
+	enum ks_clue_kind kind;
+	struct ks_rule_fields fields;
+	const struct ks_kvm_rule *rule; /* of an access */
+	enum ks_space space;
+};
+
+/* @wanted is a set of clue kinds. */
+struct ks_clue ks_clue_of(const struct ks_kvm_arch *arch, const struct ks_attr *attr,
+			  unsigned int wanted);
+
+/* @stories maps the tid of each vCPU thread to its story. */
+void ks_clue_apply(const struct ks_clue *clue, const struct ks_event *ev,
+		   const struct ks_map *stories);
+
+/* The thread is seen to run, at the start of an interval. */
+static inline void ks_story_begin(struct ks_story *story)
+{
+	story->waiting_ns = story->sleeping_ns = 0;
+	story->lacks_switches = story->woken_early = false;
+	story->state = KS_THREAD_RUNS;
+}
+
+/* The guest runs again, so what follows is of another exit. */
+static inline void ks_story_leave_exit(struct ks_story *story)
+{
+	story->access.space = KS_SPACE_NONE;
+	story->to_vmm = false;
+}
+
+static inline bool ks_story_is_split(const struct ks_story *story)
+{
+	return !story->lacks_switches && story->state == KS_THREAD_RUNS;
+}

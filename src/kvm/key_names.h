@@ -1,0 +1,17 @@
+/* key_names.h - the name of an interval's key: the recording's own, or else ours. */
+#pragma once
+#include "base/map.h"
+#include "kvm/arch.h"
+#include "perfdata/header.h"
+
+/* The names in a recording's print formats. All zeroes is none. */
+struct ks_key_names {
+	struct ks_map by_key;
+	struct ks_arena arena;
+};
+
+void ks_key_names_fini(struct ks_key_names *names);
+
+/* Appends it, without its flags. @names may be NULL. */
+void ks_key_name(const struct ks_key_names *names, const struct ks_kvm_kind *kind, uint64_t key,
+		 struct ks_buf *out);
