@@ -2,25 +2,41 @@
 
 #include "machine/names.h"
 
-#define RECENT_WHOS 4096
-
 struct slot {
 	uint32_t hash;
 	uint32_t index_plus_1; /* 0 in a free slot */
+};
+
+/* A thread's samples mostly come alike. This spares them the filter, and the search for a who. */
+struct habit {
+	const struct ks_thread *thread;
+	const struct ks_attr *attr;
+	const struct ks_machine *machine;
+	const char *guest_comm;
+	uint64_t era;
+	int32_t cpu, guest_pid;
+	enum ks_mode mode;
+	const struct ks_who *who; /* NULL if the filter does not take it */
 };
 
 struct ks_profile {
 	struct ks_session *session;
 	const struct ks_filter *filter;
 	unsigned int details;
+	bool takes_all_times_and_cpus;
+	uint64_t era; /* moves on whenever a thread or VM may have changed */
 
 	struct ks_profile_entries entries;
 	struct slot *slots;
 	size_t slot_count;
 
-	struct ks_interner whos, stacks;
-	const struct ks_who *recent_whos[RECENT_WHOS];
-	struct ks_frame *frames; /* scratch */
+	struct ks_map habits;
+	struct ks_interner who_keys, frames, stacks; /* a stack is an array of frame numbers */
+	KS_VEC(const struct ks_who *) whos;
+	struct ks_arena arena;
+
+	struct ks_frame *scratch_frames;
+	uint32_t *scratch_numbers;
 };
 
 struct ks_profile *ks_profile_new(struct ks_session *session, const struct ks_filter *filter,
@@ -30,19 +46,26 @@ struct ks_profile *ks_profile_new(struct ks_session *session, const struct ks_fi
 
 	profile->session = session;
 	profile->filter = filter;
-	profile->details = details;
-	if (details & KS_BY_STACK)
-		profile->frames = ks_calloc(KS_MAX_STACK_DEPTH, sizeof(*profile->frames));
+	profile->details = details | (filter->comms.len ? KS_BY_COMM | KS_BY_GUEST_TASK : 0) |
+			   (ks_filter_selects_code(filter) ? KS_BY_PLACE : 0);
+	profile->takes_all_times_and_cpus =
+		!filter->time.from_ns && !filter->time.to_ns && !filter->cpus.len;
+	if (details & KS_BY_STACK) {
+		profile->scratch_frames = ks_calloc(KS_MAX_STACK_DEPTH, sizeof(struct ks_frame));
+		profile->scratch_numbers = ks_calloc(KS_MAX_STACK_DEPTH, sizeof(uint32_t));
+	}
 	return profile;
 }
 
 void ks_profile_reset(struct ks_profile *profile)
 {
-	profile->entries.len = profile->slot_count = 0;
+	profile->entries.len = profile->whos.len = profile->slot_count = 0;
 	free(KS_TAKE(profile->slots));
-	ks_interner_fini(&profile->whos);
+	ks_map_fini(&profile->habits);
+	ks_interner_fini(&profile->who_keys);
+	ks_interner_fini(&profile->frames);
 	ks_interner_fini(&profile->stacks);
-	memset(profile->recent_whos, 0, sizeof(profile->recent_whos));
+	ks_arena_fini(&profile->arena);
 }
 
 void ks_profile_free(struct ks_profile *profile)
@@ -51,24 +74,19 @@ void ks_profile_free(struct ks_profile *profile)
 		return;
 	ks_profile_reset(profile);
 	free(profile->entries.items);
-	free(profile->frames);
+	free(profile->whos.items);
+	free(profile->scratch_frames);
+	free(profile->scratch_numbers);
 	free(profile);
 }
 
-static bool same_who(const struct ks_who *a, const struct ks_who *b)
-{
-	return a->attr == b->attr && a->process == b->process && a->guest == b->guest &&
-	       a->comm == b->comm && a->guest_comm == b->guest_comm && a->tid == b->tid &&
-	       a->vcpu == b->vcpu && a->cpu == b->cpu && a->guest_pid == b->guest_pid &&
-	       a->mode == b->mode;
-}
-
+/* @last is the likely answer, or NULL. */
 static const struct ks_who *intern_who(struct ks_profile *profile, const struct ks_event *ev,
-				       const struct ks_origin *origin)
+				       const struct ks_origin *origin, const struct ks_who *last)
 {
 	const struct ks_thread *thread = origin->thread;
 	unsigned int details = profile->details;
-	const struct ks_who who = {
+	struct ks_who who = {
 		.attr = ev->attr,
 		.process = thread->process,
 		.guest = ks_mode_is_guest(origin->frame.mode) ? origin->machine : NULL,
@@ -80,16 +98,61 @@ static const struct ks_who *intern_who(struct ks_profile *profile, const struct 
 		.guest_pid = details & KS_BY_GUEST_TASK ? origin->guest_pid : -1,
 		.mode = origin->frame.mode,
 	};
-	uint32_t mix = (uint32_t)thread->tid * 7 + who.mode + ev->attr->index * 613 +
-		       (uint32_t)who.cpu * 1021 + (uint32_t)who.guest_pid * 61;
-	const struct ks_who **recent = &profile->recent_whos[mix % RECENT_WHOS];
+	size_t key_size = offsetof(struct ks_who, number);
 
-	if (KS_UNLIKELY(!*recent || !same_who(*recent, &who))) {
-		uint32_t number = ks_intern(&profile->whos, &who, sizeof(who));
+	if (last && !memcmp(last, &who, key_size))
+		return last;
+	who.number = ks_intern(&profile->who_keys, &who, key_size);
+	if (who.number == profile->whos.len)
+		KS_VEC_PUSH(&profile->whos, ks_arena_copy(&profile->arena, &who, sizeof(who)));
+	return profile->whos.items[who.number];
+}
 
-		*recent = profile->whos.keys.items[number].data;
+static KS_NOINLINE const struct ks_who *learn_habit(struct ks_profile *profile, uint64_t key,
+						    const struct ks_event *ev,
+						    const struct ks_origin *origin)
+{
+	struct ks_machines *machines = profile->session->machines;
+	struct habit *habit = ks_map_get(&profile->habits, key);
+
+	if (!habit) {
+		habit = KS_ARENA_NEW(&profile->arena, struct habit);
+		ks_map_put(&profile->habits, key, habit);
 	}
-	return *recent;
+
+	bool taken = !ks_filter_selects_threads(profile->filter) ||
+		     ks_filter_takes_thread(profile->filter, machines, origin->thread);
+
+	*habit = (struct habit){
+		.thread = origin->thread,
+		.attr = ev->attr,
+		.machine = origin->machine,
+		.guest_comm = origin->guest_comm,
+		.era = profile->era + machines->all.len,
+		.cpu = profile->details & KS_BY_CPU ? ev->cpu : 0,
+		.guest_pid = origin->guest_pid,
+		.mode = origin->frame.mode,
+		.who = taken ? intern_who(profile, ev, origin, habit->who) : NULL,
+	};
+	return habit->who;
+}
+
+static KS_ALWAYS_INLINE const struct ks_who *
+find_who(struct ks_profile *profile, const struct ks_event *ev, const struct ks_origin *origin)
+{
+	int32_t cpu = profile->details & KS_BY_CPU ? ev->cpu : 0;
+	uint64_t key = (uintptr_t)origin->thread + origin->frame.mode +
+		       ((uint64_t)(ev->attr->index * 1021 + (uint32_t)cpu) << 44);
+	const struct habit *habit = ks_map_get(&profile->habits, key);
+
+	/* A sample can be what shows a process to be a VMM, so new machines count as well. */
+	if (KS_LIKELY(habit && habit->era == profile->era + profile->session->machines->all.len &&
+		      habit->thread == origin->thread && habit->mode == origin->frame.mode &&
+		      habit->attr == ev->attr && habit->cpu == cpu &&
+		      habit->machine == origin->machine && habit->guest_pid == origin->guest_pid &&
+		      habit->guest_comm == origin->guest_comm))
+		return habit->who;
+	return learn_habit(profile, key, ev, origin);
 }
 
 static KS_NOINLINE void grow_slots(struct ks_profile *profile)
@@ -111,66 +174,106 @@ static KS_NOINLINE void grow_slots(struct ks_profile *profile)
 	profile->slot_count = count;
 }
 
-/* An interner would do this too, but at the cost of a call and a pointer more for each sample. */
-static struct ks_profile_entry *find_entry(struct ks_profile *profile,
-					   const struct ks_profile_entry *key)
+static bool is_same_stack(const struct ks_profile *profile, const struct ks_profile_entry *entry,
+			  size_t depth)
 {
+	const struct ks_interned *stack = &profile->stacks.keys.items[entry->stack];
+	const struct ks_frame *frames = profile->scratch_frames;
+	const uint32_t *numbers = stack->data;
+
+	if (stack->size != depth * sizeof(*numbers))
+		return false;
+	for (size_t i = 0; i < depth; i++)
+		if (memcmp(ks_profile_frame(profile, numbers[i]), &frames[i], sizeof(*frames)) != 0)
+			return false;
+	return true;
+}
+
+static KS_NOINLINE struct ks_profile_entry *
+add_entry(struct ks_profile *profile, const struct ks_who *who, struct ks_place place, size_t depth)
+{
+	struct ks_profile_entry *entry = KS_VEC_ADD(&profile->entries);
+	uint32_t *numbers = profile->scratch_numbers;
+
+	entry->who = who;
+	entry->place = place;
+	for (size_t i = 0; i < depth; i++)
+		numbers[i] = ks_intern(&profile->frames, &profile->scratch_frames[i],
+				       sizeof(struct ks_frame));
+	if (depth)
+		entry->stack = ks_intern(&profile->stacks, numbers, depth * sizeof(*numbers));
+	return entry;
+}
+
+/*
+ * The stack is the first @depth of the scratch frames. They are interned only for a new entry: any
+ * other sample costs one probe and a comparison.
+ */
+static KS_ALWAYS_INLINE struct ks_profile_entry *find_entry(struct ks_profile *profile,
+							    const struct ks_who *who,
+							    struct ks_place place, size_t depth)
+{
+	uint64_t mix = place.address;
+
+	for (size_t i = 0; i < depth; i++)
+		mix = ks_hash_pair(mix, profile->scratch_frames[i].ip);
 	if (KS_UNLIKELY(2 * profile->entries.len >= profile->slot_count))
 		grow_slots(profile);
 
-	uint32_t hash =
-		(uint32_t)ks_hash_pair(key->place.address + ((uint64_t)key->stack << 32),
-				       (uintptr_t)key->who + ((uintptr_t)key->place.dso << 17));
+	uint32_t hash = (uint32_t)ks_hash_pair(mix, (uintptr_t)who + ((uintptr_t)place.dso << 17));
 
 	for (size_t at = hash;; at++) {
 		struct slot *slot = &profile->slots[at & (profile->slot_count - 1)];
 
-		if (!slot->index_plus_1) {
-			KS_VEC_PUSH(&profile->entries, *key);
-			*slot = (struct slot){ hash, (uint32_t)profile->entries.len };
+		if (KS_UNLIKELY(!slot->index_plus_1)) {
+			*slot = (struct slot){ hash, (uint32_t)profile->entries.len + 1 };
+			return add_entry(profile, who, place, depth);
 		}
 
 		struct ks_profile_entry *entry = &profile->entries.items[slot->index_plus_1 - 1];
 
-		if (slot->hash == hash && entry->who == key->who && entry->stack == key->stack &&
-		    entry->place.dso == key->place.dso &&
-		    entry->place.address == key->place.address)
+		if (slot->hash == hash && entry->who == who && entry->place.dso == place.dso &&
+		    entry->place.address == place.address &&
+		    (!depth || is_same_stack(profile, entry, depth)))
 			return entry;
 	}
 }
 
-static uint32_t intern_stack(struct ks_profile *profile, const struct ks_event *ev,
-			     const struct ks_origin *origin)
+static KS_NOINLINE struct ks_profile_entry *
+find_entry_with_stack(struct ks_profile *profile, const struct ks_who *who, struct ks_place place,
+		      const struct ks_event *ev, const struct ks_origin *origin)
 {
-	struct ks_frame *frames = profile->frames;
-	size_t depth =
-		ks_origin_stack(profile->session->machines, origin, ev, frames, KS_MAX_STACK_DEPTH);
+	size_t depth = ks_origin_stack(profile->session->machines, origin, ev,
+				       profile->scratch_frames, KS_MAX_STACK_DEPTH);
 
-	return ks_intern(&profile->stacks, frames, depth * sizeof(*frames));
+	return find_entry(profile, who, place, depth);
 }
 
 void ks_profile_add(struct ks_profile *profile, const struct ks_event *ev)
 {
-	struct ks_machines *machines = profile->session->machines;
 	const struct ks_filter *filter = profile->filter;
 	struct ks_origin origin;
 
-	if (ev->type != PERF_RECORD_SAMPLE || !ks_filter_takes_time(filter, ev->time_ns) ||
-	    !ks_filter_takes_cpu(filter, ev->cpu))
+	if (KS_UNLIKELY(ev->type != PERF_RECORD_SAMPLE)) {
+		profile->era += ev->type != KS_RECORD_FINISHED_ROUND;
 		return;
-	ks_origin_of_sample(machines, ev, &origin);
-	if (ks_filter_selects_threads(filter) &&
-	    !ks_filter_takes_thread(filter, machines, origin.thread))
+	}
+	if (KS_UNLIKELY(!profile->takes_all_times_and_cpus) &&
+	    !(ks_filter_takes_time(filter, ev->time_ns) && ks_filter_takes_cpu(filter, ev->cpu)))
+		return;
+	ks_origin_of_sample(profile->session->machines, ev, &origin);
+
+	const struct ks_who *who = find_who(profile, ev, &origin);
+
+	if (!who)
 		return;
 
-	struct ks_profile_entry key = { .who = intern_who(profile, ev, &origin) };
-
-	if (profile->details & KS_BY_PLACE)
-		key.place = origin.frame.place;
-	if (profile->details & KS_BY_STACK)
-		key.stack = intern_stack(profile, ev, &origin);
-
-	struct ks_profile_entry *entry = find_entry(profile, &key);
+	struct ks_place place =
+		profile->details & KS_BY_PLACE ? origin.frame.place : (struct ks_place){ 0 };
+	struct ks_profile_entry *entry =
+		profile->details & KS_BY_STACK
+			? find_entry_with_stack(profile, who, place, ev, &origin)
+			: find_entry(profile, who, place, 0);
 
 	entry->samples++;
 	entry->period += ev->sample.period;
@@ -181,15 +284,52 @@ const struct ks_profile_entries *ks_profile_entries(const struct ks_profile *pro
 	return &profile->entries;
 }
 
-const struct ks_frame *ks_profile_stack(const struct ks_profile *profile,
-					const struct ks_profile_entry *entry, size_t *depth)
+bool ks_profile_takes(const struct ks_profile *profile, const struct ks_profile_entry *entry)
+{
+	if (!ks_filter_takes_comm(profile->filter, entry->who->comm, entry->who->guest_comm))
+		return false;
+	if (!ks_filter_selects_code(profile->filter))
+		return true;
+
+	struct ks_name name = ks_place_name(profile->session->machines, entry->place);
+
+	return ks_filter_takes_code(profile->filter, entry->place, &name);
+}
+
+const uint32_t *ks_profile_stack_numbers(const struct ks_profile *profile,
+					 const struct ks_profile_entry *entry, size_t *depth)
 {
 	struct ks_interned stack = { 0 };
 
 	if (profile->details & KS_BY_STACK)
 		stack = profile->stacks.keys.items[entry->stack];
-	*depth = stack.size / sizeof(struct ks_frame);
+	*depth = stack.size / sizeof(uint32_t);
 	return stack.data;
+}
+
+const struct ks_frame *ks_profile_frame(const struct ks_profile *profile, uint32_t number)
+{
+	return profile->frames.keys.items[number].data;
+}
+
+size_t ks_profile_frame_count(const struct ks_profile *profile)
+{
+	return profile->frames.keys.len;
+}
+
+size_t ks_profile_who_count(const struct ks_profile *profile)
+{
+	return profile->whos.len;
+}
+
+const struct ks_frame *ks_profile_stack(const struct ks_profile *profile,
+					const struct ks_profile_entry *entry, size_t *depth)
+{
+	const uint32_t *numbers = ks_profile_stack_numbers(profile, entry, depth);
+
+	for (size_t i = 0; i < *depth; i++)
+		profile->scratch_frames[i] = *ks_profile_frame(profile, numbers[i]);
+	return profile->scratch_frames;
 }
 
 struct wanted_dsos {
@@ -212,15 +352,14 @@ void ks_profile_load_symbols(const struct ks_profile *profile, bool host, bool g
 	struct ks_machines *machines = profile->session->machines;
 	struct wanted_dsos wanted = { 0 };
 
-	KS_VEC_FOR_EACH(entry, &profile->entries) {
-		size_t depth;
-		const struct ks_frame *frames = ks_profile_stack(profile, entry, &depth);
+	KS_VEC_FOR_EACH(entry, &profile->entries)
+		if (entry->who->guest ? guest : host)
+			want(&wanted, machines, entry->place);
+	for (uint32_t number = 0; number < ks_profile_frame_count(profile); number++) {
+		const struct ks_frame *frame = ks_profile_frame(profile, number);
 
-		if (!(entry->who->guest ? guest : host))
-			continue;
-		want(&wanted, machines, entry->place);
-		for (size_t i = 0; i < depth; i++)
-			want(&wanted, machines, frames[i].place);
+		if (ks_mode_is_guest(frame->mode) ? guest : host)
+			want(&wanted, machines, frame->place);
 	}
 	ks_dsos_load(machines, wanted.list.items, wanted.list.len);
 	free(wanted.list.items);
@@ -230,4 +369,9 @@ void ks_profile_load_symbols(const struct ks_profile *profile, bool host, bool g
 struct ks_session *ks_profile_session(const struct ks_profile *profile)
 {
 	return profile->session;
+}
+
+const struct ks_filter *ks_profile_filter(const struct ks_profile *profile)
+{
+	return profile->filter;
 }

@@ -26,7 +26,7 @@ struct ks_who {
 	const char *comm, *guest_comm;
 	int32_t tid, vcpu, cpu, guest_pid;
 	enum ks_mode mode;
-	uint32_t unused;
+	uint32_t number; /* counts a profile's whos from 0 */
 };
 
 struct ks_profile_entry {
@@ -43,7 +43,10 @@ struct ks_profile_entries {
 
 struct ks_profile;
 
-/* @session and @filter must outlive it. @details is a set of enum ks_detail. */
+/*
+ * @session and @filter must outlive it. @details is a set of enum ks_detail, to which it adds what
+ * the filter needs. Samples of other times, CPUs, threads and VMs than the filter's are not taken.
+ */
 struct ks_profile *ks_profile_new(struct ks_session *session, const struct ks_filter *filter,
 				  unsigned int details);
 void ks_profile_free(struct ks_profile *profile);
@@ -58,14 +61,26 @@ void ks_profile_reset(struct ks_profile *profile);
 /* In the order of their first samples; valid until the next sample is added. */
 const struct ks_profile_entries *ks_profile_entries(const struct ks_profile *profile);
 
-/* An entry's frames, leaf first. It has none without KS_BY_STACK. */
+/* Whether @entry passes the rest of the filter: that by command, dso and symbol. */
+bool ks_profile_takes(const struct ks_profile *profile, const struct ks_profile_entry *entry);
+
+/* An entry's frames, leaf first, valid until the next call. It has none without KS_BY_STACK. */
 const struct ks_frame *ks_profile_stack(const struct ks_profile *profile,
 					const struct ks_profile_entry *entry, size_t *depth);
+
+/* The same as numbers for ks_profile_frame(), so that each distinct frame can be named once. */
+const uint32_t *ks_profile_stack_numbers(const struct ks_profile *profile,
+					 const struct ks_profile_entry *entry, size_t *depth);
+const struct ks_frame *ks_profile_frame(const struct ks_profile *profile, uint32_t number);
+size_t ks_profile_frame_count(const struct ks_profile *profile);
+
+size_t ks_profile_who_count(const struct ks_profile *profile);
 
 /* Loads, side by side, the symbols that the host's or the guests' entries need. */
 void ks_profile_load_symbols(const struct ks_profile *profile, bool host, bool guest);
 
 struct ks_session *ks_profile_session(const struct ks_profile *profile);
+const struct ks_filter *ks_profile_filter(const struct ks_profile *profile);
 
 /* The VM that @who belongs to, be it in its guest or in its VMM; or NULL. */
 static inline const struct ks_machine *ks_who_vm(const struct ks_who *who)

@@ -1,166 +1,78 @@
 #include "analysis/report.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
-#define HOST_KEYS "comm,dso,sym"
-#define VM_KEYS "vm," HOST_KEYS
-#define MAX_COLUMNS 64
+#include "analysis/report_rows.h"
 
-/* The columns before those of the sort keys. */
-enum { COLUMN_PERCENT, COLUMN_SAMPLES, COLUMN_PERIOD, FIRST_KEY_COLUMN };
+#define USUAL_THRESHOLD 0.5
+#define WIDEST_KEYS "vm,comm,guest-comm,dso,sym"
 
-struct report {
-	const struct ks_profile *profile;
-	struct ks_session *session;
-	struct ks_report_options options;
-	struct ks_sort_keys keys;
-	bool needs_names;
+static const struct ks_bar_part mode_parts[] = {
+	{ "guest user", 'u', KS_GREEN },
+	{ "guest kernel", 'g', KS_CYAN },
+	{ "host kernel", 'k', KS_RED },
+	{ "host user", '.', KS_YELLOW },
 };
 
-/* The rows of one event. */
-struct sheet {
-	struct ks_section *section;
-	struct ks_table *table;
-	struct ks_interner row_keys;
-	uint64_t samples, period, unnamed;
-};
+static const enum ks_mode modes_in_bar[] = { KS_MODE_GUEST_USER, KS_MODE_GUEST_KERNEL,
+					     KS_MODE_HOST_KERNEL, KS_MODE_HOST_USER };
 
-int ks_report_details(const struct ks_report_options *options, unsigned int *details,
-		      struct ks_error *err)
+int ks_report_check(const struct ks_report_options *options, struct ks_error *err)
 {
-	struct ks_sort_keys keys = { 0 };
-	int ret = ks_sort_keys_parse(options->sort ?: VM_KEYS, &keys, err);
+	KS_SCOPED(ks_report_layout) layout = { 0 };
 
-	*details = 0;
-	KS_VEC_FOR_EACH(key, &keys)
-		*details |= (*key)->details;
-	free(keys.items);
-	return ret;
+	return ks_report_layout_make(&layout, options, WIDEST_KEYS, false, err);
 }
 
-static bool shows(const struct report *report, const struct ks_profile_entry *entry)
+static void make_layout(struct ks_report_layout *layout, const struct ks_report_options *options,
+			const char *default_keys, bool children)
 {
-	return entry->who->guest ? report->options.guest : report->options.host;
+	int ret = ks_report_layout_make(layout, options, default_keys, children, NULL);
+
+	assert(!ret);
 }
 
-static void start_sheet(const struct report *report, struct sheet *sheet, struct ks_result *result)
+static bool any_event_samples(const struct ks_session *session, uint64_t field)
 {
-	const struct ks_column columns[] = {
-		[COLUMN_PERCENT] = { "percent", "Overhead", .type = KS_PERCENT },
-		[COLUMN_SAMPLES] = { "samples", report->options.show_samples ? "Samples" : NULL,
-				     .type = KS_COUNT },
-		[COLUMN_PERIOD] = { "period", .type = KS_COUNT },
-	};
-
-	sheet->section = ks_result_add_section(result, KS_IN_LIST, "events");
-	sheet->table = ks_section_add_table(sheet->section, "rows", columns, KS_ARRAY_LEN(columns));
-	KS_VEC_FOR_EACH(key, &report->keys) {
-		for (size_t i = 0; i < ks_sort_key_width(*key); i++) {
-			struct ks_column column = (*key)->columns[i];
-
-			/* Two sort keys may give the same field. */
-			if (column.key && ks_table_find_column(sheet->table, column.key) >= 0)
-				column.key = NULL;
-			ks_table_add_column(sheet->table, column);
-		}
-	}
+	KS_VEC_FOR_EACH(attr, &session->header->attrs.list)
+		if ((*attr)->perf.sample_type & field && !ks_attr_is_dummy(*attr))
+			return true;
+	return false;
 }
 
-static void add_entry(const struct report *report, struct sheet *sheet,
-		      const struct ks_profile_entry *entry)
+static bool uses_stacks(const struct ks_report_options *options, const struct ks_session *session)
 {
-	struct ks_machines *machines = report->session->machines;
-	struct ks_named named = { entry->who, entry->who->mode, entry->place, { 0 } };
-	struct ks_cell cells[MAX_COLUMNS] = { ks_real(0), ks_number(0), ks_number(0) };
-	uint64_t identity[2 * MAX_COLUMNS];
-	size_t count = FIRST_KEY_COLUMN;
-
-	if (report->needs_names)
-		named.name = ks_place_name(machines, entry->place);
-	KS_VEC_FOR_EACH(key, &report->keys) {
-		(*key)->fill(machines, &named, cells + count);
-		count += ks_sort_key_width(*key);
-	}
-	for (size_t i = 0; i < count; i++) {
-		identity[2 * i] = cells[i].known;
-		identity[2 * i + 1] = cells[i].number;
-	}
-
-	uint32_t index = ks_intern(&sheet->row_keys, identity, 2 * count * sizeof(*identity));
-	struct ks_cell *row = index < sheet->table->rows.len
-				      ? sheet->table->rows.items[index]
-				      : ks_table_add_row(sheet->table, cells);
-
-	row[COLUMN_SAMPLES].number += entry->samples;
-	row[COLUMN_PERIOD].number += entry->period;
-	sheet->samples += entry->samples;
-	sheet->period += entry->period;
-	sheet->unnamed += named.name.symbol ? 0 : entry->samples;
+	return !(options->no_children && options->graph.off) &&
+	       any_event_samples(session, PERF_SAMPLE_CALLCHAIN);
 }
 
-static void finish_sheet(const struct report *report, struct sheet *sheet, const char *event)
+unsigned int ks_report_details(const struct ks_report_options *options,
+			       const struct ks_session *session)
 {
-	struct ks_section *section = sheet->section;
+	KS_SCOPED(ks_report_layout) layout = { 0 };
 
-	KS_VEC_FOR_EACH(row, &sheet->table->rows)
-		(*row)[COLUMN_PERCENT] = ks_percent((*row)[COLUMN_PERIOD].number, sheet->period);
-	ks_table_sort(sheet->table, COLUMN_PERIOD, true);
-
-	ks_section_fact(section, "name", NULL, KS_TEXT, ks_text(event));
-	ks_section_fact(section, "samples", NULL, KS_COUNT, ks_number(sheet->samples));
-	ks_section_fact(section, "period", NULL, KS_COUNT, ks_number(sheet->period));
-	ks_section_fact(section, "unnamed_samples", NULL, KS_COUNT,
-			report->needs_names ? ks_number(sheet->unnamed) : ks_unknown());
-	ks_section_heading(section, "# Samples: %" PRIu64 " of event '%s'", sheet->samples, event);
-	ks_section_heading(section, "# Event count (approx.): %" PRIu64, sheet->period);
-	if (report->needs_names && sheet->unnamed)
-		ks_section_heading(section, "# Samples with no name: %" PRIu64 " (-v says why)",
-				   sheet->unnamed);
-	ks_interner_fini(&sheet->row_keys);
+	make_layout(&layout, options, WIDEST_KEYS, false);
+	return layout.details | (uses_stacks(options, session) ? KS_BY_STACK | KS_BY_PLACE : 0);
 }
 
-static void fill_sheets(const struct report *report, struct ks_result *result)
+static void settle_sides(const struct ks_profile *profile, struct ks_report_options *options,
+			 bool host_if_no_guest)
 {
-	const struct ks_attrs *attrs = &report->session->header->attrs;
-	KS_AUTO_FREE struct sheet *sheets = ks_calloc(attrs->list.len, sizeof(*sheets));
-
-	KS_VEC_FOR_EACH(attr, &attrs->list)
-		if (!ks_attr_is_dummy(*attr) || attrs->list.len == 1)
-			start_sheet(report, &sheets[(*attr)->index], result);
-	KS_VEC_FOR_EACH(entry, ks_profile_entries(report->profile)) {
-		struct sheet *sheet = &sheets[entry->who->attr->index];
-
-		if (!shows(report, entry))
-			continue;
-		if (!sheet->table)
-			start_sheet(report, sheet, result);
-		add_entry(report, sheet, entry);
-	}
-	KS_VEC_FOR_EACH(attr, &attrs->list)
-		if (sheets[(*attr)->index].table)
-			finish_sheet(report, &sheets[(*attr)->index], (*attr)->name);
-}
-
-/* Settles whose samples are shown, says so where that may surprise, and tells if a VM has any. */
-static bool choose_sides(struct report *report)
-{
-	struct ks_report_options *options = &report->options;
-	struct ks_notes *notes = report->session->notes;
+	const struct ks_session *session = ks_profile_session(profile);
+	struct ks_notes *notes = session->notes;
 	uint64_t host = 0, guest = 0;
-	bool any_vm = false;
 
-	KS_VEC_FOR_EACH(entry, ks_profile_entries(report->profile)) {
+	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile))
 		*(entry->who->guest ? &guest : &host) += entry->samples;
-		any_vm |= ks_who_vm(entry->who) != NULL;
-	}
 
 	if (!host && !guest) {
 		ks_warn(notes,
-			ks_recording_stats(report->session->recording)->records[PERF_RECORD_SAMPLE]
+			ks_recording_stats(session->recording)->records[PERF_RECORD_SAMPLE]
 				? "no sample matches the selection; widen it"
 				: "the recording holds no samples; record longer, or while a VM is "
 				  "busy");
-	} else if (!guest && options->host_if_no_guest) {
+	} else if (!guest && host_if_no_guest) {
 		ks_warn(notes, "no sample is a guest's, so these are the host's, as with --host");
 		options->host = true;
 	} else if (!guest && !options->host) {
@@ -173,28 +85,235 @@ static bool choose_sides(struct report *report)
 		ks_detail(notes, "%" PRIu64 " samples of the host are left out; --host shows them",
 			  host);
 	}
-	return any_vm;
 }
 
-int ks_report_result(const struct ks_profile *profile, const struct ks_report_options *options,
-		     struct ks_result **out, struct ks_error *err)
+void ks_report_settle(const struct ks_profile *profile, struct ks_report_options *options,
+		      bool host_if_no_guest)
 {
-	struct report report = { profile, ks_profile_session(profile), .options = *options };
-	const char *default_keys = choose_sides(&report) ? VM_KEYS : HOST_KEYS;
-	int ret = ks_sort_keys_parse(options->sort ?: default_keys, &report.keys, err);
+	const struct ks_session *session = ks_profile_session(profile);
 
-	if (!ret) {
-		KS_VEC_FOR_EACH(key, &report.keys)
-			report.needs_names |= (*key)->needs_names;
-		if (report.needs_names)
-			ks_profile_load_symbols(profile, report.options.host, report.options.guest);
+	settle_sides(profile, options, host_if_no_guest);
+	if (options->graph.given && !options->graph.off && !uses_stacks(options, session))
+		ks_warn(session->notes, "the recording holds no call chains; record with -g");
+	if (uses_stacks(options, session) && any_event_samples(session, PERF_SAMPLE_STACK_USER))
+		ks_warn(session->notes,
+			"user stacks of --call-graph dwarf are not unwound, so call "
+			"graphs end at the kernel's entry; record with -g");
+}
 
-		*out = ks_result_new();
-		ks_section_fact(
-			ks_result_top(*out), "lost_events", NULL, KS_COUNT,
-			ks_number(ks_recording_stats(report.session->recording)->lost_events));
-		fill_sheets(&report, *out);
+static const char *default_keys(const struct ks_report_rows *rows)
+{
+	bool any_vm = false, any_guest_task = false;
+
+	KS_VEC_FOR_EACH(entry, ks_profile_entries(rows->functions.profile)) {
+		any_vm |= ks_who_vm(entry->who) != NULL;
+		any_guest_task |= entry->who->guest_comm && ks_report_rows_show(rows, entry->who);
 	}
-	free(report.keys.items);
-	return ret;
+	if (any_vm && rows->scope.vm_pid < 0)
+		return any_guest_task ? WIDEST_KEYS : "vm,comm,dso,sym";
+	return any_guest_task ? "comm,guest-comm,dso,sym" : "comm,dso,sym";
+}
+
+/* A row with all that orders it, so that sorting follows no pointer. */
+struct ranked_row {
+	uint64_t weight, period, rank;
+	const struct ks_report_row *row;
+};
+
+static int compare_ranked(const void *left, const void *right)
+{
+	const struct ranked_row *a = left, *b = right;
+
+	if (a->weight != b->weight)
+		return KS_COMPARE(b->weight, a->weight);
+	return KS_COMPARE(b->period, a->period) ?: KS_COMPARE(a->rank, b->rank);
+}
+
+struct tabulator {
+	const struct ks_report_rows *rows;
+	uint32_t *who_ranks, *code_ranks;
+};
+
+/* The caller frees them. */
+static struct ranked_row *rank_rows(const struct tabulator *tab, const struct ks_sheet *sheet,
+				    size_t *count)
+{
+	const struct ks_report_rows *rows = tab->rows;
+	struct ranked_row *ranked = ks_calloc(sheet->rows.len, sizeof(*ranked));
+
+	*count = 0;
+	KS_VEC_FOR_EACH(item, &sheet->rows) {
+		const struct ks_report_row *row = *item;
+
+		if (ks_report_row_percent(rows, sheet, row) >= rows->options->percent_limit)
+			ranked[(*count)++] =
+				(struct ranked_row){ row->sums[rows->layout->order_by],
+						     row->sums[KS_SUM_PERIOD],
+						     ks_key_of_pair(tab->who_ranks[row->who],
+								    tab->code_ranks[row->code]),
+						     row };
+	}
+	qsort(ranked, *count, sizeof(*ranked), compare_ranked);
+	*count = KS_MIN(*count, rows->options->max_rows ?: *count);
+	return ranked;
+}
+
+static struct ks_cell bar_of_modes(struct ks_result *result, const struct ks_report_row *row)
+{
+	uint64_t amounts[KS_ARRAY_LEN(mode_parts)];
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(amounts); i++)
+		amounts[i] = row->sums[KS_SUM_OF_MODE + modes_in_bar[i]];
+	return ks_bar(result, mode_parts, amounts, KS_ARRAY_LEN(amounts));
+}
+
+static void add_row(struct ks_table *table, const struct ks_report_rows *rows,
+		    const struct ks_sheet *sheet, const struct ks_report_row *row)
+{
+	const struct ks_report_layout *layout = rows->layout;
+	const struct ks_cell *who = ks_key_group_cells(&layout->who, row->who),
+			     *code = ks_key_group_cells(&layout->code, row->code);
+	struct ks_cell *cell = ks_table_add_blank_row(table);
+
+	KS_VEC_FOR_EACH(column, &layout->columns) {
+		if (column->source != KS_FROM_SUM)
+			*cell++ = (column->source == KS_FROM_WHO ? who : code)[column->index];
+		else if (column->column.type == KS_PERCENT)
+			*cell++ = ks_percent(row->sums[column->index], sheet->total_period);
+		else
+			*cell++ = ks_number(row->sums[column->index]);
+	}
+	if (rows->options->show_bar)
+		*cell++ = bar_of_modes(table->result, row);
+	if (rows->graphs)
+		*cell = ks_tree(ks_report_row_graph(rows, sheet, row));
+}
+
+static void add_table(struct ks_section *section, const struct tabulator *tab,
+		      const struct ks_sheet *sheet)
+{
+	const struct ks_report_rows *rows = tab->rows;
+	struct ks_table *table = ks_section_add_table(section, "rows", NULL, 0);
+	size_t count;
+	KS_AUTO_FREE struct ranked_row *ranked = rank_rows(tab, sheet, &count);
+
+	table->titles_as_comment = true;
+	table->separator = rows->options->separator;
+	KS_VEC_FOR_EACH(column, &rows->layout->columns)
+		ks_table_add_column(table, column->column);
+	if (rows->options->show_bar)
+		ks_table_add_column(table, (struct ks_column){ NULL, "Modes", .type = KS_BAR });
+	/* Graphs are large, so JSON has them only where they were asked for. */
+	if (rows->graphs)
+		ks_table_add_column(table,
+				    (struct ks_column){ rows->graph.given ? "call_graph" : NULL,
+							"Call graph", .type = KS_TREE });
+	for (size_t i = 0; i < count; i++)
+		add_row(table, rows, sheet, ranked[i].row);
+}
+
+static void add_section(const struct tabulator *tab, const struct ks_sheet *sheet,
+			const char *event)
+{
+	const struct ks_functions *functions = &tab->rows->functions;
+	struct ks_section *section = ks_result_add_section(functions->result, KS_IN_LIST, "events");
+
+	ks_section_fact(section, "name", NULL, KS_TEXT, ks_text(event));
+	ks_section_fact(section, "samples", NULL, KS_COUNT, ks_number(sheet->samples));
+	ks_section_fact(section, "period", NULL, KS_COUNT, ks_number(sheet->period));
+	ks_section_fact(section, "total_period", NULL, KS_COUNT, ks_number(sheet->total_period));
+	ks_section_fact(section, "unnamed_samples", NULL, KS_COUNT,
+			functions->with_names ? ks_number(sheet->unnamed) : ks_unknown());
+	ks_section_heading(section, "# Samples: %" PRIu64 " of event '%s'", sheet->samples, event);
+	ks_section_heading(section, "# Event count (approx.): %" PRIu64, sheet->period);
+	if (sheet->total_period != sheet->period)
+		ks_section_heading(section,
+				   "# Percentages are of the count before filters: %" PRIu64,
+				   sheet->total_period);
+	if (functions->with_names && sheet->unnamed)
+		ks_section_heading(section, "# Samples with no name: %" PRIu64 " (-v says why)",
+				   sheet->unnamed);
+	add_table(section, tab, sheet);
+}
+
+static void tabulate(const struct ks_report_rows *rows)
+{
+	const struct ks_session *session = ks_profile_session(rows->functions.profile);
+	const struct ks_attrs *attrs = &session->header->attrs;
+	struct tabulator tab = { rows, ks_key_group_ranks(&rows->layout->who),
+				 ks_key_group_ranks(&rows->layout->code) };
+	bool filtered_out = false, any_row = false;
+
+	KS_VEC_FOR_EACH(attr, &attrs->list) {
+		const struct ks_sheet *sheet = &rows->sheets.items[(*attr)->index];
+
+		filtered_out |= sheet->filtered_out;
+		any_row |= sheet->rows.len;
+		if (sheet->rows.len || !ks_attr_is_dummy(*attr) || attrs->list.len == 1)
+			add_section(&tab, sheet, (*attr)->name);
+	}
+	if (filtered_out && !any_row)
+		ks_warn(session->notes, "no sample has such a command, dso or symbol; a report "
+					"without that filter lists the names");
+	free(tab.who_ranks);
+	free(tab.code_ranks);
+}
+
+/* The upper levels have a row for each VM or vCPU, and tell in which modes it ran. */
+static struct ks_report_options options_at(const struct ks_report_options *options,
+					   enum ks_level level)
+{
+	if (level == KS_LEVEL_ROWS)
+		return *options;
+	return (struct ks_report_options){
+		.sort = level == KS_LEVEL_VMS ? "vm" : "vm,vcpu",
+		.host = options->host,
+		.guest = options->guest,
+		.show_samples = true,
+		.show_bar = true,
+		.relative = options->relative,
+		.no_children = true,
+		.graph.off = true,
+	};
+}
+
+static struct ks_graph_options settle_graph(const struct ks_report_options *options, bool children)
+{
+	struct ks_graph_options graph = options->graph;
+
+	if (graph.order == KS_USUAL_ORDER)
+		graph.order = children ? KS_CALLER_FIRST : KS_CALLEE_FIRST;
+	if (!graph.threshold_given)
+		graph.threshold =
+			options->percent_limit > 0 ? options->percent_limit : USUAL_THRESHOLD;
+	return graph;
+}
+
+struct ks_result *ks_report_result(const struct ks_profile *profile,
+				   const struct ks_report_options *options, struct ks_scope scope)
+{
+	const struct ks_report_options wanted = options_at(options, scope.level);
+	bool stacks = uses_stacks(&wanted, ks_profile_session(profile));
+	KS_SCOPED(ks_report_layout) layout = { 0 };
+	KS_SCOPED(ks_report_rows)
+	rows = {
+		.options = &wanted,
+		.layout = &layout,
+		.functions = { profile, ks_result_new(), .keys = &layout.code },
+		.scope = scope,
+		.children = stacks && !wanted.no_children,
+		.graphs = stacks && !wanted.graph.off,
+		.graph = settle_graph(&wanted, !wanted.no_children),
+	};
+
+	make_layout(&layout, &wanted, default_keys(&rows), rows.children);
+	rows.functions.with_labels = rows.graphs;
+	rows.functions.by_address = rows.graphs && wanted.graph.by_address;
+	rows.functions.with_names = layout.details & KS_BY_PLACE || rows.graphs ||
+				    ks_filter_selects_code(ks_profile_filter(profile));
+	if (rows.functions.with_names)
+		ks_profile_load_symbols(profile, wanted.host, wanted.guest);
+	ks_report_rows_sum(&rows);
+	tabulate(&rows);
+	return rows.functions.result;
 }

@@ -1,19 +1,23 @@
-/* report.h - a profile as a table for each event: the analysis behind `report`. */
+/* report.h - a profile as a table for each event: the analysis behind `report` and `top`. */
 #pragma once
-#include "analysis/sort_keys.h"
+#include "analysis/profile.h"
+#include "analysis/report_options.h"
+#include "result/view.h"
 
-struct ks_report_options {
-	const char *sort;      /* NULL: comm,dso,sym, after vm if there is one */
-	bool host, guest;      /* whose samples to show */
-	bool host_if_no_guest; /* the user chose neither */
-	bool show_samples;
-};
+/* Checks the sort keys and fields. The rest of this file takes only options that have passed. */
+KS_MUST_CHECK int ks_report_check(const struct ks_report_options *options, struct ks_error *err);
 
-/* Checks the options, and tells what the profile has to keep apart for them. */
-KS_MUST_CHECK int ks_report_details(const struct ks_report_options *options, unsigned int *details,
-				    struct ks_error *err);
+/* What a profile of @session has to keep apart for these options: a set of enum ks_detail. */
+unsigned int ks_report_details(const struct ks_report_options *options,
+			       const struct ks_session *session);
 
-/* The caller owns *out. If it is empty, a note says why. */
-KS_MUST_CHECK int ks_report_result(const struct ks_profile *profile,
-				   const struct ks_report_options *options, struct ks_result **out,
-				   struct ks_error *err);
+/*
+ * Notes why the report of a whole recording will be empty, or less than was asked for. With
+ * @host_if_no_guest it turns to the host's samples where there are no others.
+ */
+void ks_report_settle(const struct ks_profile *profile, struct ks_report_options *options,
+		      bool host_if_no_guest);
+
+/* The caller owns the result. The level of vCPUs needs a profile with KS_BY_VCPU. */
+struct ks_result *ks_report_result(const struct ks_profile *profile,
+				   const struct ks_report_options *options, struct ks_scope scope);

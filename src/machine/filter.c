@@ -31,6 +31,35 @@ bool ks_filter_takes_thread(const struct ks_filter *filter, struct ks_machines *
 	       (!filter->vms.len || takes_vm(filter, machines, thread->process->vm));
 }
 
+bool ks_filter_takes_comm(const struct ks_filter *filter, const char *comm, const char *guest_comm)
+{
+	return !filter->comms.len || ks_strings_contain(&filter->comms, comm) ||
+	       ks_strings_contain(&filter->comms, guest_comm);
+}
+
+const char *ks_dso_name_without_vm(const char *name)
+{
+	return ks_starts_with(name, "[guest.kernel.kallsyms.") ? "[guest.kernel.kallsyms]" : name;
+}
+
+static bool takes_dso(const struct ks_strings *wanted, struct ks_place place, const char *name)
+{
+	if (!name)
+		return ks_strings_contain(wanted, "[unknown]");
+	return ks_strings_contain(wanted, name) ||
+	       ks_strings_contain(wanted, ks_dso_name_without_vm(name)) ||
+	       (place.dso && name == place.dso->name &&
+		ks_strings_contain(wanted, place.dso->path));
+}
+
+bool ks_filter_takes_code(const struct ks_filter *filter, struct ks_place place,
+			  const struct ks_name *name)
+{
+	return (name->symbol || !filter->named_only) &&
+	       (!filter->symbols.len || ks_strings_contain(&filter->symbols, name->symbol)) &&
+	       (!filter->dsos.len || takes_dso(&filter->dsos, place, name->dso));
+}
+
 static void put_numbers(struct ks_buf *out, const char *label, const struct ks_ints *numbers)
 {
 	for (size_t i = 0; i < numbers->len; i++)

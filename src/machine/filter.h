@@ -1,6 +1,6 @@
 /* filter.h - which events the user wants. An empty list lets everything through. */
 #pragma once
-#include "machine/machine.h"
+#include "machine/names.h"
 
 /* Both ends belong to it. All zeroes is all time. */
 struct ks_time_range {
@@ -11,6 +11,10 @@ struct ks_filter {
 	struct ks_ints pids, tids, cpus, vcpus;
 	struct ks_strings vms; /* by name, or by the pid of the VMM */
 	struct ks_time_range time;
+
+	/* Names are known only once samples have been summed; see ks_profile_takes(). */
+	struct ks_strings comms, dsos, symbols;
+	bool named_only;
 };
 
 static inline bool ks_filter_takes_time(const struct ks_filter *filter, uint64_t time_ns)
@@ -31,6 +35,21 @@ static inline bool ks_filter_selects_threads(const struct ks_filter *filter)
 /* @thread is one of the host's. */
 bool ks_filter_takes_thread(const struct ks_filter *filter, struct ks_machines *machines,
 			    const struct ks_thread *thread);
+
+static inline bool ks_filter_selects_code(const struct ks_filter *filter)
+{
+	return filter->dsos.len || filter->symbols.len || filter->named_only;
+}
+
+/* Either name may be the wanted one, and either may be NULL. */
+bool ks_filter_takes_comm(const struct ks_filter *filter, const char *comm, const char *guest_comm);
+
+/* @name is that of @place. A dso is wanted by its name or by its path. */
+bool ks_filter_takes_code(const struct ks_filter *filter, struct ks_place place,
+			  const struct ks_name *name);
+
+/* What the kernels of all guests are called together; any other name as it is. */
+const char *ks_dso_name_without_vm(const char *name);
 
 /* "pid(s) 1,2, VCPU 0" or "all VMs, all VCPUs", as perf words it. The caller frees it. */
 char *ks_filter_describe(const struct ks_filter *filter);

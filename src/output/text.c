@@ -7,7 +7,7 @@
 
 /* One long name should not push every other row's last columns off the screen. */
 #define MAX_PADDED_WIDTH 60
-#define BAR_WIDTH 40
+#define BAR_WIDTH 20
 
 /* Each part ends where the running sum does, so rounding never adds up. */
 static void format_bar(struct ks_buf *out, const struct ks_bar *bar)

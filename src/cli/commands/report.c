@@ -1,67 +1,107 @@
 #include "analysis/report.h"
-#include "cli/common.h"
+#include "analysis/preamble.h"
+#include "cli/profile_options.h"
 
 struct report_args {
 	struct ks_input_args input;
 	struct ks_guest_args guest;
 	struct ks_output_args output;
 	struct ks_filter filter;
-	const char *sort, *call_graph;
-	bool show_samples, children;
+	struct ks_report_options report;
+	bool inverted, header, header_only, stats;
 };
 
 static const struct ks_option options[] = {
 	KS_INPUT_OPTIONS(struct report_args, input),
-	KS_OPT(struct report_args, sort, .name = "sort", .letter = 's', .value = "KEY,...",
-	       .help = "one row for each vm, mode, sym, dso, comm, pid, tid, vcpu or cpu"),
-	KS_OPT(struct report_args, show_samples, .name = "show-nr-samples", .letter = 'n',
-	       .help = "show each row's number of samples"),
-	KS_OPT(struct report_args, children, .name = "children"),
-	KS_OPT(struct report_args, call_graph, .name = "call-graph", .letter = 'g', .value = "none",
-	       .bare = "graph"),
-	KS_OPT(struct report_args, filter.pids, .name = "pid", .value = "PID,...",
-	       .help = "only these processes or VMs"),
-	KS_FILTER_OPTIONS(struct report_args, filter),
+	KS_ROW_OPTIONS(struct report_args, report),
+	KS_OPT(struct report_args, report.fields, .name = "fields", .letter = 'F',
+	       .value = "KEY,...", .help = "the columns: sort keys, overhead, sample or period"),
+	KS_OPT_CUSTOM(
+		struct report_args, report.graph, ks_graph_options_parse, .name = "call-graph",
+		.letter = 'g', .value = "HOW,...", .bare = "graph",
+		.help = "graph, fractal, flat, folded or none; least percent; caller or callee"),
+	KS_OPT(struct report_args, inverted, .name = "inverted", .letter = 'G',
+	       .help = "start call graphs at the caller"),
+	KS_OPT(struct report_args, report.separator, .name = "field-separator", .letter = 't',
+	       .value = "TEXT", .help = "put this between columns, in place of padding"),
+	KS_OPT(struct report_args, header, .name = "header",
+	       .help = "first show where and how it was recorded"),
+	KS_OPT(struct report_args, header_only, .name = "header-only", .help = "show only that"),
+	KS_OPT(struct report_args, stats, .name = "stats", .help = "only count the records"),
+	KS_SELECTION_OPTIONS(struct report_args, filter),
+	KS_OPT(struct report_args, filter.named_only, .name = "hide-unresolved", .letter = 'U',
+	       .help = "leave out code that has no name"),
 	KS_OUTPUT_OPTIONS(struct report_args, output),
 	KS_GUEST_OPTIONS(struct report_args, guest),
 	KS_OPT_REFUSED("parent", 'p', "to choose a VM, use --pid or --vm"),
+	KS_OPT_REFUSED("branch-stack", 'b', "branch records are not analysed"),
+	KS_OPT_REFUSED("branch-history", 0, "branch records are not analysed"),
+	KS_OPT_REFUSED("mem-mode", 0, "memory access samples are not analysed"),
+	KS_OPT_REFUSED("itrace", 0, "AUX traces are not decoded"),
+	KS_OPT_REFUSED("threads", 'T', "use --sort tid"),
+	KS_OPT_REFUSED("tasks", 0, "use `kvmscope script --show-task-events`"),
+	KS_OPT_REFUSED("mmaps", 0, "use `kvmscope script --show-mmap-events`"),
 	{ 0 },
 };
+
+static int finish(struct ks_cli *cli, const struct report_args *args, struct ks_session *session,
+		  struct ks_result *taken, struct ks_error *err)
+{
+	KS_AUTO(ks_result) result = taken;
+	struct ks_section *top = ks_result_top(result);
+
+	if (args->header || args->header_only)
+		ks_preamble_header(top, session->header);
+	ks_section_fact(top, "lost_events", NULL, KS_COUNT,
+			args->header_only
+				? ks_unknown()
+				: ks_number(ks_recording_stats(session->recording)->lost_events));
+	return ks_cli_finish(cli, &args->output, session, result, err);
+}
+
+static int report_samples(struct ks_cli *cli, const struct report_args *args,
+			  struct ks_session *session, struct ks_error *err)
+{
+	struct ks_report_options wanted = args->report;
+
+	wanted.host = ks_wants_host(&args->guest);
+	wanted.guest = ks_wants_guest(&args->guest);
+	if (args->inverted)
+		wanted.graph.order = KS_CALLER_FIRST;
+	/* Graphs that nothing would show are not built. */
+	if (args->output.csv || (args->output.json && !wanted.graph.given))
+		wanted.graph.off = true;
+
+	KS_AUTO(ks_profile)
+	profile = ks_cli_sum_samples(session, &args->filter, ks_report_details(&wanted, session));
+
+	ks_report_settle(profile, &wanted, !args->guest.host.given && !args->guest.guest.given);
+	return finish(cli, args, session,
+		      ks_report_result(profile, &wanted, KS_WHOLE_SCOPE(KS_LEVEL_ROWS)), err);
+}
 
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct report_args *args = parsed;
-	struct ks_report_options wanted = {
-		.sort = args->sort,
-		.host = ks_wants_host(&args->guest),
-		.guest = ks_wants_guest(&args->guest),
-		.host_if_no_guest = !args->guest.host.given && !args->guest.guest.given,
-		.show_samples = args->show_samples,
-	};
 	KS_AUTO(ks_session) session = NULL;
-	unsigned int details;
 
-	if (args->children || (args->call_graph && strcmp(args->call_graph, "none") != 0))
-		return ks_fail(err, -EINVAL,
-			       "call graphs are not supported; use -g none --no-children");
-	KS_TRY(ks_report_details(&wanted, &details, err));
+	KS_TRY(ks_report_check(&args->report, err));
 	KS_TRY(ks_cli_open(cli, args->input.path ?: ks_default_file(&args->guest),
 			   &args->guest.symbols, &session, err));
-
-	KS_AUTO(ks_profile) profile = ks_profile_new(session, &args->filter, details);
-	KS_AUTO(ks_result) result = NULL;
-
-	for (const struct ks_event *ev; (ev = ks_session_next(session));)
-		ks_profile_add(profile, ev);
-	KS_TRY(ks_report_result(profile, &wanted, &result, err));
-	return ks_cli_finish(cli, &args->output, session, result, err);
+	if (args->header_only)
+		return finish(cli, args, session, ks_result_new(), err);
+	if (args->stats)
+		return finish(cli, args, session, ks_preamble_stats(session), err);
+	return report_samples(cli, args, session, err);
 }
 
 static const char *const examples[] = {
 	"the hottest functions of each guest",
 	"kvmscope report --sort vm,sym",
 	"how the time divides between guests and host",
-	"kvmscope --host --guest report --sort vm,mode",
+	"kvmscope --host --guest report --sort vm,mode --no-children -g none",
+	"who calls the hottest functions of one VM",
+	"kvmscope report --vm web --no-children -g graph,callee",
 	NULL,
 };
 

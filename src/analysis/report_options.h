@@ -1,0 +1,37 @@
+/* report_options.h - what a user can ask of a report of samples. All zeroes is a plain one. */
+#pragma once
+#include "base/error.h"
+#include "result/tree.h"
+
+enum ks_call_order { KS_USUAL_ORDER, KS_CALLER_FIRST, KS_CALLEE_FIRST };
+
+struct ks_graph_options {
+	bool given, off;
+	enum ks_tree_shape shape;
+	enum ks_tree_value value;
+	enum ks_call_order order; /* as in perf, the caller is first if there are children */
+	bool relative;		  /* "fractal": a share is of the branch above */
+	bool by_address;
+	bool threshold_given;
+	double threshold; /* percent */
+	uint64_t limit;	  /* of lines in one graph; 0: none */
+};
+
+struct ks_report_options {
+	const char *sort; /* NULL: comm,dso,sym, with the VM and guest task where they are known */
+	const char *fields; /* in both, a leading + adds to the default */
+	const char *separator;
+	bool host, guest; /* whose samples to show */
+	bool show_samples, show_period, show_modes, show_bar;
+	bool relative; /* percentages are of what the filter by name takes, not of all */
+	bool no_children;
+	double percent_limit;
+	uint64_t max_rows, max_stack; /* 0: no limit */
+	struct ks_graph_options graph;
+};
+
+/* Takes the words of perf's -g, such as "graph,0.5,caller", into a struct ks_graph_options. */
+KS_MUST_CHECK int ks_graph_options_parse(void *options, const char *words, struct ks_error *err);
+
+/* Whether @word is one of those, and no number. */
+bool ks_is_graph_word(const char *word);
