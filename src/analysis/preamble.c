@@ -1,66 +1,15 @@
 #include "analysis/preamble.h"
 
-#include <inttypes.h>
+#include "perfdata/describe.h"
 
-static void add_text(struct ks_section *section, const char *label, const char *text)
+void ks_preamble_header(struct ks_section *section, const struct ks_header *header, bool topology)
 {
-	if (text)
-		ks_section_heading(section, "# %s : %s", label, text);
-}
+	KS_SCOPED(ks_header_lines) lines = { 0 };
 
-static void add_number(struct ks_section *section, const char *label, uint64_t number,
-		       const char *unit)
-{
-	if (number)
-		ks_section_heading(section, "# %s : %" PRIu64 "%s", label, number, unit);
-}
-
-static void add_event(struct ks_section *section, const struct ks_attr *attr)
-{
-	const struct perf_event_attr *perf = &attr->perf;
-
-	ks_section_heading(section,
-			   "# event : name = %s, type = %u, config = %#llx, %s = %llu, "
-			   "sample_type = %#llx%s%s",
-			   attr->name, perf->type, perf->config,
-			   perf->freq ? "sample_freq" : "sample_period", perf->sample_period,
-			   perf->sample_type, perf->exclude_host ? ", exclude_host = 1" : "",
-			   perf->exclude_guest ? ", exclude_guest = 1" : "");
-}
-
-static void add_times(struct ks_section *section, uint64_t first_ns, uint64_t last_ns)
-{
-	if (!first_ns || last_ns < first_ns)
-		return;
-	ks_section_heading(section, "# time of first sample : %" PRIu64 ".%06" PRIu64,
-			   first_ns / KS_NS_PER_S, first_ns % KS_NS_PER_S / KS_NS_PER_US);
-	ks_section_heading(section, "# time of last sample : %" PRIu64 ".%06" PRIu64,
-			   last_ns / KS_NS_PER_S, last_ns % KS_NS_PER_S / KS_NS_PER_US);
-	ks_section_heading(section, "# sample duration : %.3f ms",
-			   (double)(last_ns - first_ns) / 1e6);
-}
-
-void ks_preamble_header(struct ks_section *section, const struct ks_header *header)
-{
-	KS_SCOPED(ks_buf) command = { 0 };
-
-	KS_VEC_FOR_EACH(word, &header->command_line)
-		ks_buf_format(&command, "%s%s", command.len ? " " : "", *word);
-
+	ks_header_describe(header, topology, &lines);
 	ks_section_heading(section, "# ========");
-	add_text(section, "hostname", header->hostname);
-	add_text(section, "os release", header->os_release);
-	add_text(section, "perf version", header->tool_version);
-	add_text(section, "arch", header->arch);
-	add_number(section, "nrcpus online", header->cpus_online, "");
-	add_number(section, "nrcpus avail", header->cpus_available, "");
-	add_text(section, "cpudesc", header->cpu_description);
-	add_text(section, "cpuid", header->cpuid);
-	add_number(section, "total memory", header->total_memory_kib, " kB");
-	add_text(section, "cmdline", command.len ? ks_buf_text(&command) : NULL);
-	KS_VEC_FOR_EACH(attr, &header->attrs.list)
-		add_event(section, *attr);
-	add_times(section, header->first_sample_ns, header->last_sample_ns);
+	KS_VEC_FOR_EACH(line, &lines)
+		ks_section_heading(section, "# %s : %s", line->label, line->text);
 	ks_section_heading(section, "# ========");
 }
 

@@ -8,7 +8,7 @@ struct report_args {
 	struct ks_output_args output;
 	struct ks_filter filter;
 	struct ks_report_options report;
-	bool inverted, header, header_only, stats;
+	bool inverted, header, header_only, topology, stats;
 };
 
 static const struct ks_option options[] = {
@@ -27,12 +27,15 @@ static const struct ks_option options[] = {
 	KS_OPT(struct report_args, header, .name = "header",
 	       .help = "first show where and how it was recorded"),
 	KS_OPT(struct report_args, header_only, .name = "header-only", .help = "show only that"),
+	KS_OPT(struct report_args, topology, .name = "show-info", .letter = 'I',
+	       .help = "show the header with CPUs, NUMA nodes and caches"),
 	KS_OPT(struct report_args, stats, .name = "stats", .help = "only count the records"),
 	KS_SELECTION_OPTIONS(struct report_args, filter),
 	KS_OPT(struct report_args, filter.named_only, .name = "hide-unresolved", .letter = 'U',
 	       .help = "leave out code that has no name"),
 	KS_OUTPUT_OPTIONS(struct report_args, output),
 	KS_GUEST_OPTIONS(struct report_args, guest),
+	KS_VMLINUX_OPTION(struct report_args, guest),
 	KS_OPT_REFUSED("parent", 'p', "to choose a VM, use --pid or --vm"),
 	KS_OPT_REFUSED("branch-stack", 'b', "branch records are not analysed"),
 	KS_OPT_REFUSED("branch-history", 0, "branch records are not analysed"),
@@ -50,8 +53,8 @@ static int finish(struct ks_cli *cli, const struct report_args *args, struct ks_
 	KS_AUTO(ks_result) result = taken;
 	struct ks_section *top = ks_result_top(result);
 
-	if (args->header || args->header_only)
-		ks_preamble_header(top, session->header);
+	if (args->header || args->header_only || args->topology)
+		ks_preamble_header(top, session->header, args->topology);
 	ks_section_fact(top, "lost_events", NULL, KS_COUNT,
 			args->header_only
 				? ks_unknown()
