@@ -1,42 +1,43 @@
 #include "analysis/profile.h"
 
-#include "machine/names.h"
+#include <xxhash.h>
+
+#define SHORTCUT_BITS 14
 
 struct slot {
 	uint32_t hash;
 	uint32_t index_plus_1; /* 0 in a free slot */
 };
 
-/* A thread's samples mostly come alike. This spares them the filter, and the search for a who. */
-struct habit {
-	const struct ks_thread *thread;
-	const struct ks_attr *attr;
-	const struct ks_machine *machine;
-	const char *guest_comm;
-	uint64_t era;
-	int32_t cpu, guest_pid;
-	enum ks_mode mode;
-	const struct ks_who *who; /* NULL if the filter does not take it */
+/*
+ * Code that is hot is sampled at the same addresses over and over. Until a record changes the
+ * machines, such a sample goes where the last one like it went, and is not traced again.
+ */
+struct shortcut {
+	uint64_t ip, task;
+	uint64_t stamp; /* era, event and mode */
+	uint64_t rest;	/* the CPU and a digest of the call chain, where those matter */
+	uint32_t entry;
 };
 
 struct ks_profile {
 	struct ks_session *session;
 	const struct ks_filter *filter;
 	unsigned int details;
-	bool takes_all_times_and_cpus;
-	uint64_t era; /* moves on whenever a thread or VM may have changed */
+	bool is_plain; /* it has no stacks, and takes all times and CPUs */
+	size_t machine_count;
 
 	struct ks_profile_entries entries;
 	struct slot *slots;
 	size_t slot_count;
+	struct ks_whos whos;
 
-	struct ks_map habits;
-	struct ks_interner who_keys, frames, stacks; /* a stack is an array of frame numbers */
-	KS_VEC(const struct ks_who *) whos;
+	struct ks_interner frames, stack_digests;
+	KS_VEC(struct ks_interned) stacks; /* arrays of frame numbers */
 	struct ks_arena arena;
+	struct ks_frame *scratch;
 
-	struct ks_frame *scratch_frames;
-	uint32_t *scratch_numbers;
+	struct shortcut shortcuts[1 << SHORTCUT_BITS];
 };
 
 struct ks_profile *ks_profile_new(struct ks_session *session, const struct ks_filter *filter,
@@ -44,27 +45,27 @@ struct ks_profile *ks_profile_new(struct ks_session *session, const struct ks_fi
 {
 	struct ks_profile *profile = KS_NEW(struct ks_profile);
 
+	details |= (filter->comms.len ? KS_BY_COMM | KS_BY_GUEST_TASK : 0) |
+		   (ks_filter_selects_code(filter) ? KS_BY_PLACE : 0);
 	profile->session = session;
 	profile->filter = filter;
-	profile->details = details | (filter->comms.len ? KS_BY_COMM | KS_BY_GUEST_TASK : 0) |
-			   (ks_filter_selects_code(filter) ? KS_BY_PLACE : 0);
-	profile->takes_all_times_and_cpus =
-		!filter->time.from_ns && !filter->time.to_ns && !filter->cpus.len;
-	if (details & KS_BY_STACK) {
-		profile->scratch_frames = ks_calloc(KS_MAX_STACK_DEPTH, sizeof(struct ks_frame));
-		profile->scratch_numbers = ks_calloc(KS_MAX_STACK_DEPTH, sizeof(uint32_t));
-	}
+	profile->details = details;
+	profile->is_plain = !(details & KS_BY_STACK) && !filter->time.from_ns &&
+			    !filter->time.to_ns && !filter->cpus.len;
+	profile->whos = (struct ks_whos){ session->machines, filter, details, .era = 1 };
+	if (details & KS_BY_STACK)
+		profile->scratch = ks_calloc(KS_MAX_STACK_DEPTH, sizeof(*profile->scratch));
 	return profile;
 }
 
 void ks_profile_reset(struct ks_profile *profile)
 {
-	profile->entries.len = profile->whos.len = profile->slot_count = 0;
+	profile->entries.len = profile->stacks.len = profile->slot_count = 0;
 	free(KS_TAKE(profile->slots));
-	ks_map_fini(&profile->habits);
-	ks_interner_fini(&profile->who_keys);
+	ks_whos_fini(&profile->whos);
+	profile->whos.era++;
 	ks_interner_fini(&profile->frames);
-	ks_interner_fini(&profile->stacks);
+	ks_interner_fini(&profile->stack_digests);
 	ks_arena_fini(&profile->arena);
 }
 
@@ -74,85 +75,9 @@ void ks_profile_free(struct ks_profile *profile)
 		return;
 	ks_profile_reset(profile);
 	free(profile->entries.items);
-	free(profile->whos.items);
-	free(profile->scratch_frames);
-	free(profile->scratch_numbers);
+	free(profile->stacks.items);
+	free(profile->scratch);
 	free(profile);
-}
-
-/* @last is the likely answer, or NULL. */
-static const struct ks_who *intern_who(struct ks_profile *profile, const struct ks_event *ev,
-				       const struct ks_origin *origin, const struct ks_who *last)
-{
-	const struct ks_thread *thread = origin->thread;
-	unsigned int details = profile->details;
-	struct ks_who who = {
-		.attr = ev->attr,
-		.process = thread->process,
-		.guest = ks_mode_is_guest(origin->frame.mode) ? origin->machine : NULL,
-		.comm = details & KS_BY_COMM ? thread->comm : NULL,
-		.guest_comm = details & KS_BY_GUEST_TASK ? origin->guest_comm : NULL,
-		.tid = details & KS_BY_TID ? thread->tid : -1,
-		.vcpu = details & KS_BY_VCPU ? thread->vcpu : -1,
-		.cpu = details & KS_BY_CPU ? ev->cpu : -1,
-		.guest_pid = details & KS_BY_GUEST_TASK ? origin->guest_pid : -1,
-		.mode = origin->frame.mode,
-	};
-	size_t key_size = offsetof(struct ks_who, number);
-
-	if (last && !memcmp(last, &who, key_size))
-		return last;
-	who.number = ks_intern(&profile->who_keys, &who, key_size);
-	if (who.number == profile->whos.len)
-		KS_VEC_PUSH(&profile->whos, ks_arena_copy(&profile->arena, &who, sizeof(who)));
-	return profile->whos.items[who.number];
-}
-
-static KS_NOINLINE const struct ks_who *learn_habit(struct ks_profile *profile, uint64_t key,
-						    const struct ks_event *ev,
-						    const struct ks_origin *origin)
-{
-	struct ks_machines *machines = profile->session->machines;
-	struct habit *habit = ks_map_get(&profile->habits, key);
-
-	if (!habit) {
-		habit = KS_ARENA_NEW(&profile->arena, struct habit);
-		ks_map_put(&profile->habits, key, habit);
-	}
-
-	bool taken = !ks_filter_selects_threads(profile->filter) ||
-		     ks_filter_takes_thread(profile->filter, machines, origin->thread);
-
-	*habit = (struct habit){
-		.thread = origin->thread,
-		.attr = ev->attr,
-		.machine = origin->machine,
-		.guest_comm = origin->guest_comm,
-		.era = profile->era + machines->all.len,
-		.cpu = profile->details & KS_BY_CPU ? ev->cpu : 0,
-		.guest_pid = origin->guest_pid,
-		.mode = origin->frame.mode,
-		.who = taken ? intern_who(profile, ev, origin, habit->who) : NULL,
-	};
-	return habit->who;
-}
-
-static KS_ALWAYS_INLINE const struct ks_who *
-find_who(struct ks_profile *profile, const struct ks_event *ev, const struct ks_origin *origin)
-{
-	int32_t cpu = profile->details & KS_BY_CPU ? ev->cpu : 0;
-	uint64_t key = (uintptr_t)origin->thread + origin->frame.mode +
-		       ((uint64_t)(ev->attr->index * 1021 + (uint32_t)cpu) << 44);
-	const struct habit *habit = ks_map_get(&profile->habits, key);
-
-	/* A sample can be what shows a process to be a VMM, so new machines count as well. */
-	if (KS_LIKELY(habit && habit->era == profile->era + profile->session->machines->all.len &&
-		      habit->thread == origin->thread && habit->mode == origin->frame.mode &&
-		      habit->attr == ev->attr && habit->cpu == cpu &&
-		      habit->machine == origin->machine && habit->guest_pid == origin->guest_pid &&
-		      habit->guest_comm == origin->guest_comm))
-		return habit->who;
-	return learn_habit(profile, key, ev, origin);
 }
 
 static KS_NOINLINE void grow_slots(struct ks_profile *profile)
@@ -174,109 +99,148 @@ static KS_NOINLINE void grow_slots(struct ks_profile *profile)
 	profile->slot_count = count;
 }
 
-static bool is_same_stack(const struct ks_profile *profile, const struct ks_profile_entry *entry,
-			  size_t depth)
+/* An interner would do this too, but at the cost of a call and a pointer more for each sample. */
+static uint32_t find_entry(struct ks_profile *profile, const struct ks_profile_entry *key)
 {
-	const struct ks_interned *stack = &profile->stacks.keys.items[entry->stack];
-	const struct ks_frame *frames = profile->scratch_frames;
-	const uint32_t *numbers = stack->data;
-
-	if (stack->size != depth * sizeof(*numbers))
-		return false;
-	for (size_t i = 0; i < depth; i++)
-		if (memcmp(ks_profile_frame(profile, numbers[i]), &frames[i], sizeof(*frames)) != 0)
-			return false;
-	return true;
-}
-
-static KS_NOINLINE struct ks_profile_entry *
-add_entry(struct ks_profile *profile, const struct ks_who *who, struct ks_place place, size_t depth)
-{
-	struct ks_profile_entry *entry = KS_VEC_ADD(&profile->entries);
-	uint32_t *numbers = profile->scratch_numbers;
-
-	entry->who = who;
-	entry->place = place;
-	for (size_t i = 0; i < depth; i++)
-		numbers[i] = ks_intern(&profile->frames, &profile->scratch_frames[i],
-				       sizeof(struct ks_frame));
-	if (depth)
-		entry->stack = ks_intern(&profile->stacks, numbers, depth * sizeof(*numbers));
-	return entry;
-}
-
-/*
- * The stack is the first @depth of the scratch frames. They are interned only for a new entry: any
- * other sample costs one probe and a comparison.
- */
-static KS_ALWAYS_INLINE struct ks_profile_entry *find_entry(struct ks_profile *profile,
-							    const struct ks_who *who,
-							    struct ks_place place, size_t depth)
-{
-	uint64_t mix = place.address;
-
-	for (size_t i = 0; i < depth; i++)
-		mix = ks_hash_pair(mix, profile->scratch_frames[i].ip);
 	if (KS_UNLIKELY(2 * profile->entries.len >= profile->slot_count))
 		grow_slots(profile);
 
-	uint32_t hash = (uint32_t)ks_hash_pair(mix, (uintptr_t)who + ((uintptr_t)place.dso << 17));
+	uint32_t hash =
+		(uint32_t)ks_hash_pair(key->place.address + ((uint64_t)key->stack << 32),
+				       (uintptr_t)key->who + ((uintptr_t)key->place.dso << 17));
 
 	for (size_t at = hash;; at++) {
 		struct slot *slot = &profile->slots[at & (profile->slot_count - 1)];
 
-		if (KS_UNLIKELY(!slot->index_plus_1)) {
-			*slot = (struct slot){ hash, (uint32_t)profile->entries.len + 1 };
-			return add_entry(profile, who, place, depth);
+		if (!slot->index_plus_1) {
+			KS_VEC_PUSH(&profile->entries, *key);
+			*slot = (struct slot){ hash, (uint32_t)profile->entries.len };
 		}
 
 		struct ks_profile_entry *entry = &profile->entries.items[slot->index_plus_1 - 1];
 
-		if (slot->hash == hash && entry->who == who && entry->place.dso == place.dso &&
-		    entry->place.address == place.address &&
-		    (!depth || is_same_stack(profile, entry, depth)))
-			return entry;
+		if (slot->hash == hash && entry->who == key->who && entry->stack == key->stack &&
+		    entry->place.dso == key->place.dso &&
+		    entry->place.address == key->place.address)
+			return slot->index_plus_1 - 1;
 	}
 }
 
-static KS_NOINLINE struct ks_profile_entry *
-find_entry_with_stack(struct ks_profile *profile, const struct ks_who *who, struct ks_place place,
-		      const struct ks_event *ev, const struct ks_origin *origin)
+/* A stack is known by a digest of 128 bits, so its frames are looked up only the first time. */
+static uint32_t find_stack(struct ks_profile *profile, const struct ks_event *ev,
+			   const struct ks_origin *origin)
 {
-	size_t depth = ks_origin_stack(profile->session->machines, origin, ev,
-				       profile->scratch_frames, KS_MAX_STACK_DEPTH);
+	struct ks_frame *frames = profile->scratch;
+	size_t depth =
+		ks_origin_stack(profile->session->machines, origin, ev, frames, KS_MAX_STACK_DEPTH);
+	XXH128_hash_t digest = XXH3_128bits(frames, depth * sizeof(*frames));
+	uint32_t stack = ks_intern(&profile->stack_digests, &digest, sizeof(digest));
 
-	return find_entry(profile, who, place, depth);
+	if (stack < profile->stacks.len)
+		return stack;
+
+	uint32_t *numbers = ks_arena_alloc(&profile->arena, depth * sizeof(*numbers));
+
+	for (size_t i = 0; i < depth; i++)
+		numbers[i] = ks_intern(&profile->frames, &frames[i], sizeof(*frames));
+	KS_VEC_PUSH(&profile->stacks, (struct ks_interned){ numbers, depth * sizeof(*numbers) });
+	return stack;
+}
+
+static inline struct shortcut shortcut_key(const struct ks_profile *profile,
+					   const struct ks_event *ev, uint64_t chain_digest)
+{
+	return (struct shortcut){
+		.ip = ev->sample.ip,
+		.task = ks_key_of_pair((uint32_t)ev->tid, (uint32_t)ev->pid),
+		.stamp = (profile->whos.era * KS_MAX_ATTRS + ev->attr->index) << 3 |
+			 ks_event_cpumode(ev),
+		.rest = chain_digest + (profile->details & KS_BY_CPU ? (uint32_t)ev->cpu : 0),
+	};
+}
+
+static inline struct shortcut *shortcut_for(struct ks_profile *profile, const struct shortcut *key)
+{
+	return &profile->shortcuts[(key->ip ^ key->task ^ key->rest) * 0x9e3779b97f4a7c15 >>
+				   (64 - SHORTCUT_BITS)];
+}
+
+/* Whether all that decided this sample's entry is in its shortcut's key. */
+static bool is_repeatable(const struct ks_event *ev, const struct ks_origin *origin)
+{
+	/* Later samples may show that this guest is a 64-bit Linux, where that is user code. */
+	bool mode_in_doubt =
+		origin->frame.mode == KS_MODE_GUEST_KERNEL && ev->sample.ip <= UINT32_MAX;
+
+	return !ev->attr->from_guest && !mode_in_doubt;
+}
+
+static inline void count(struct ks_profile *profile, uint32_t entry, const struct ks_event *ev)
+{
+	profile->entries.items[entry].samples++;
+	profile->entries.items[entry].period += ev->sample.period;
+}
+
+static KS_NOINLINE void trace_and_count(struct ks_profile *profile, const struct ks_event *ev,
+					uint64_t chain_digest)
+{
+	struct ks_machines *machines = profile->session->machines;
+	struct ks_origin origin;
+
+	ks_origin_of_sample(machines, ev, &origin);
+	/* A sample can be what shows a process to be a VMM. */
+	profile->whos.era += profile->machine_count != machines->all.len;
+	profile->machine_count = machines->all.len;
+
+	struct ks_profile_entry key = { .who = ks_whos_find(&profile->whos, ev, &origin) };
+
+	if (!key.who)
+		return;
+	if (profile->details & KS_BY_PLACE)
+		key.place = origin.frame.place;
+	if (profile->details & KS_BY_STACK)
+		key.stack = find_stack(profile, ev, &origin);
+
+	struct shortcut shortcut = shortcut_key(profile, ev, chain_digest);
+
+	shortcut.entry = find_entry(profile, &key);
+	count(profile, shortcut.entry, ev);
+	if (is_repeatable(ev, &origin))
+		*shortcut_for(profile, &shortcut) = shortcut;
+}
+
+static KS_ALWAYS_INLINE void add_sample(struct ks_profile *profile, const struct ks_event *ev,
+					uint64_t chain_digest)
+{
+	struct shortcut key = shortcut_key(profile, ev, chain_digest);
+	const struct shortcut *known = shortcut_for(profile, &key);
+
+	if (known->ip == key.ip && known->task == key.task && known->stamp == key.stamp &&
+	    known->rest == key.rest)
+		count(profile, known->entry, ev);
+	else
+		trace_and_count(profile, ev, chain_digest);
+}
+
+/* Apart, so that the plain case needs no stack frame. */
+static KS_NOINLINE void add_sample_with_care(struct ks_profile *profile, const struct ks_event *ev)
+{
+	struct ks_span chain = ev->sample.callchain;
+
+	if (ks_filter_takes_time(profile->filter, ev->time_ns) &&
+	    ks_filter_takes_cpu(profile->filter, ev->cpu))
+		add_sample(profile, ev,
+			   profile->details & KS_BY_STACK ? XXH3_64bits(chain.data, chain.len) : 0);
 }
 
 void ks_profile_add(struct ks_profile *profile, const struct ks_event *ev)
 {
-	const struct ks_filter *filter = profile->filter;
-	struct ks_origin origin;
-
-	if (KS_UNLIKELY(ev->type != PERF_RECORD_SAMPLE)) {
-		profile->era += ev->type != KS_RECORD_FINISHED_ROUND;
-		return;
-	}
-	if (KS_UNLIKELY(!profile->takes_all_times_and_cpus) &&
-	    !(ks_filter_takes_time(filter, ev->time_ns) && ks_filter_takes_cpu(filter, ev->cpu)))
-		return;
-	ks_origin_of_sample(profile->session->machines, ev, &origin);
-
-	const struct ks_who *who = find_who(profile, ev, &origin);
-
-	if (!who)
-		return;
-
-	struct ks_place place =
-		profile->details & KS_BY_PLACE ? origin.frame.place : (struct ks_place){ 0 };
-	struct ks_profile_entry *entry =
-		profile->details & KS_BY_STACK
-			? find_entry_with_stack(profile, who, place, ev, &origin)
-			: find_entry(profile, who, place, 0);
-
-	entry->samples++;
-	entry->period += ev->sample.period;
+	if (KS_UNLIKELY(ev->type != PERF_RECORD_SAMPLE))
+		profile->whos.era += ev->type != KS_RECORD_FINISHED_ROUND;
+	else if (profile->is_plain)
+		add_sample(profile, ev, 0);
+	else
+		add_sample_with_care(profile, ev);
 }
 
 const struct ks_profile_entries *ks_profile_entries(const struct ks_profile *profile)
@@ -302,7 +266,7 @@ const uint32_t *ks_profile_stack_numbers(const struct ks_profile *profile,
 	struct ks_interned stack = { 0 };
 
 	if (profile->details & KS_BY_STACK)
-		stack = profile->stacks.keys.items[entry->stack];
+		stack = profile->stacks.items[entry->stack];
 	*depth = stack.size / sizeof(uint32_t);
 	return stack.data;
 }
@@ -319,7 +283,7 @@ size_t ks_profile_frame_count(const struct ks_profile *profile)
 
 size_t ks_profile_who_count(const struct ks_profile *profile)
 {
-	return profile->whos.len;
+	return profile->whos.list.len;
 }
 
 const struct ks_frame *ks_profile_stack(const struct ks_profile *profile,
@@ -328,8 +292,8 @@ const struct ks_frame *ks_profile_stack(const struct ks_profile *profile,
 	const uint32_t *numbers = ks_profile_stack_numbers(profile, entry, depth);
 
 	for (size_t i = 0; i < *depth; i++)
-		profile->scratch_frames[i] = *ks_profile_frame(profile, numbers[i]);
-	return profile->scratch_frames;
+		profile->scratch[i] = *ks_profile_frame(profile, numbers[i]);
+	return profile->scratch;
 }
 
 struct wanted_dsos {

@@ -3,31 +3,8 @@
  * once for each distinct place. Reports and exports are all made from its entries.
  */
 #pragma once
-#include "machine/filter.h"
-#include "machine/origin.h"
+#include "analysis/whos.h"
 #include "machine/session.h"
-
-/* What entries are told apart by, beside event, mode and VM. Less makes fewer entries. */
-enum ks_detail {
-	KS_BY_TID = 1 << 0,
-	KS_BY_COMM = 1 << 1,
-	KS_BY_VCPU = 1 << 2,
-	KS_BY_CPU = 1 << 3,
-	KS_BY_GUEST_TASK = 1 << 4,
-	KS_BY_PLACE = 1 << 5,
-	KS_BY_STACK = 1 << 6,
-};
-
-/* What was not asked for, or is unknown, is NULL or -1. It has no padding. */
-struct ks_who {
-	const struct ks_attr *attr;
-	const struct ks_process *process; /* on the host */
-	const struct ks_machine *guest;	  /* whose code ran; NULL for the host's */
-	const char *comm, *guest_comm;
-	int32_t tid, vcpu, cpu, guest_pid;
-	enum ks_mode mode;
-	uint32_t number; /* counts a profile's whos from 0 */
-};
 
 struct ks_profile_entry {
 	const struct ks_who *who;
@@ -81,9 +58,3 @@ void ks_profile_load_symbols(const struct ks_profile *profile, bool host, bool g
 
 struct ks_session *ks_profile_session(const struct ks_profile *profile);
 const struct ks_filter *ks_profile_filter(const struct ks_profile *profile);
-
-/* The VM that @who belongs to, be it in its guest or in its VMM; or NULL. */
-static inline const struct ks_machine *ks_who_vm(const struct ks_who *who)
-{
-	return who->guest ?: who->process->vm;
-}

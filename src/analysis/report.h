@@ -18,6 +18,12 @@ unsigned int ks_report_details(const struct ks_report_options *options,
 void ks_report_settle(const struct ks_profile *profile, struct ks_report_options *options,
 		      bool host_if_no_guest);
 
-/* The caller owns the result. The level of vCPUs needs a profile with KS_BY_VCPU. */
+/* What a profile needs instead, if it is to be asked about single VMs and vCPUs. */
+static inline unsigned int ks_details_for_scopes(unsigned int details)
+{
+	return (details | KS_BY_VCPU) & ~(unsigned int)KS_POOL_PROCESSES;
+}
+
+/* The caller owns the result. */
 struct ks_result *ks_report_result(const struct ks_profile *profile,
 				   const struct ks_report_options *options, struct ks_scope scope);

@@ -77,6 +77,8 @@ static void add_key(struct draft *draft, const struct ks_sort_key *key)
 		return;
 	draft->keys_seen |= bit;
 	layout->details |= key->details;
+	if (key->of_process)
+		layout->details &= ~(unsigned int)KS_POOL_PROCESSES;
 
 	size_t first = ks_key_group_add(key->of_code ? &layout->code : &layout->who, key);
 
@@ -162,7 +164,7 @@ int ks_report_layout_make(struct ks_report_layout *layout, const struct ks_repor
 	const char *sort = options->sort, *fields = options->fields;
 	bool only_fields = fields && *fields != '+';
 
-	layout->order_by = children ? KS_SUM_CHILDREN_PERIOD : KS_SUM_PERIOD;
+	layout->details = KS_POOL_PROCESSES;
 	if (!only_fields)
 		KS_TRY(add_usual_measures(&draft, options, err));
 	if (fields)
@@ -172,6 +174,9 @@ int ks_report_layout_make(struct ks_report_layout *layout, const struct ks_repor
 	if (sort)
 		KS_TRY(add_names(&draft, sort, true, err));
 
+	if (!draft.ordered)
+		layout->order_by = has_column(layout, "children_percent") ? KS_SUM_CHILDREN_PERIOD
+									  : KS_SUM_PERIOD;
 	for (size_t i = 0; i < KS_ARRAY_LEN(measures); i++)
 		if (measures[i].sum < KS_SUM_OF_MODE)
 			add_measure(&draft, &measures[i], false);

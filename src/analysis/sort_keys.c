@@ -46,7 +46,7 @@ DEFINE_FILL(fill_guest_comm, text(named, named->who->guest_comm))
 DEFINE_FILL(fill_guest_pid, ks_id(named->who->guest_pid))
 
 const struct ks_sort_key ks_sort_keys[] = {
-	{ "vm", .fill = fill_vm,
+	{ "vm", .of_process = true, .fill = fill_vm,
 	  .columns = { { "vm", "VM", .type = KS_TEXT }, { "vm_pid", .type = KS_ID } } },
 	{ "mode", .of_code = true, .fill = fill_mode,
 	  .columns = { { "mode", "Mode", .type = KS_TEXT } } },
@@ -59,10 +59,11 @@ const struct ks_sort_key ks_sort_keys[] = {
 	  .columns = { { "dso", "Shared Object", .type = KS_TEXT, .if_unknown = "[unknown]" } } },
 	{ "comm", NULL, KS_BY_COMM, .fill = fill_comm,
 	  .columns = { { "comm", "Command", .type = KS_TEXT } } },
-	{ "pid", "tgid", .fill = fill_pid, .columns = { { "pid", "Pid", .type = KS_ID } } },
+	{ "pid", "tgid", .of_process = true, .fill = fill_pid,
+	  .columns = { { "pid", "Pid", .type = KS_ID } } },
 	{ "tid", NULL, KS_BY_TID, .fill = fill_tid,
 	  .columns = { { "tid", "Tid", .type = KS_ID } } },
-	{ "vcpu", NULL, KS_BY_VCPU, .fill = fill_vcpu,
+	{ "vcpu", NULL, KS_BY_VCPU, .of_process = true, .fill = fill_vcpu,
 	  .columns = { { "vcpu", "vCPU", .type = KS_ID } } },
 	{ "cpu", NULL, KS_BY_CPU, .fill = fill_cpu,
 	  .columns = { { "cpu", "CPU", .type = KS_ID } } },

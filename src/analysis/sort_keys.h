@@ -18,7 +18,7 @@ struct ks_named {
 struct ks_sort_key {
 	const char *name, *alias;
 	unsigned int details; /* enum ks_detail; KS_BY_PLACE means that it needs names */
-	bool of_code;
+	bool of_code, of_process;
 	struct ks_column columns[KS_MAX_KEY_COLUMNS]; /* up to one with neither key nor title */
 	/* Text comes from ks_result_text(), so that cells can be compared as numbers. */
 	void (*fill)(const struct ks_named *named, struct ks_cell *cells);

@@ -1,0 +1,53 @@
+/* whos.h - numbers the distinct answers to "who ran?" that a profile's samples have. */
+#pragma once
+#include "machine/filter.h"
+
+/* What entries are told apart by, beside event, mode and VM. Less makes fewer entries. */
+enum ks_detail {
+	KS_BY_TID = 1 << 0,
+	KS_BY_COMM = 1 << 1,
+	KS_BY_VCPU = 1 << 2,
+	KS_BY_CPU = 1 << 3,
+	KS_BY_GUEST_TASK = 1 << 4,
+	KS_BY_PLACE = 1 << 5,
+	KS_BY_STACK = 1 << 6,
+	/* Not even by process, so not by VM either: a who has those of its first sample. */
+	KS_POOL_PROCESSES = 1 << 7,
+};
+
+/* What was not asked for, or is unknown, is NULL or -1. It has no padding. */
+struct ks_who {
+	const struct ks_attr *attr;
+	const struct ks_process *process; /* on the host */
+	const struct ks_machine *guest;	  /* whose code ran; NULL for the host's */
+	const char *comm, *guest_comm;
+	int32_t tid, vcpu, cpu, guest_pid;
+	enum ks_mode mode;
+	uint32_t number; /* counts a profile's whos from 0 */
+};
+
+/* The VM that @who belongs to, be it in its guest or in its VMM; or NULL. */
+static inline const struct ks_machine *ks_who_vm(const struct ks_who *who)
+{
+	return who->guest ?: who->process->vm;
+}
+
+/* Set the first members, and leave the rest zeroes. */
+struct ks_whos {
+	struct ks_machines *machines;
+	const struct ks_filter *filter;
+	unsigned int details;
+
+	uint64_t era; /* the owner moves it on whenever a thread or VM may have changed */
+	KS_VEC(const struct ks_who *) list;
+	struct ks_interner keys;
+	struct ks_map habits;
+	struct ks_arena arena;
+};
+
+/* Leaves an empty one. */
+void ks_whos_fini(struct ks_whos *whos);
+
+/* NULL if the filter does not take the sample's thread. */
+const struct ks_who *ks_whos_find(struct ks_whos *whos, const struct ks_event *sample,
+				  const struct ks_origin *origin);
