@@ -1,0 +1,33 @@
+/*
+ * quota.h - tells throttled time from steal in a recording.
+ *
+ * To the scheduler's tracepoints a throttled thread only waits. The cgroup's cpu.stat says for how
+ * long its run queues were throttled, but not when. So each reading is a credit, recorded ahead of
+ * the waits that it covers, and the waits of the group's vCPUs draw on it.
+ */
+#pragma once
+#include "base/arena.h"
+#include "base/map.h"
+#include "perfdata/vcpu_chunks.h"
+
+struct ks_quota_group;
+
+/* All zeroes is an empty set. */
+struct ks_quotas {
+	struct ks_map groups;
+	struct ks_arena arena;
+};
+
+void ks_quotas_fini(struct ks_quotas *quotas);
+
+/* Finds, or else creates. NULL for group 0. */
+struct ks_quota_group *ks_quota_group(struct ks_quotas *quotas, uint32_t number);
+
+void ks_quotas_credit(struct ks_quotas *quotas, struct ks_throttle_chunk throttle);
+
+/*
+ * A vCPU of @group waited on @cpu, and no other of the group ran there meanwhile. Returns until
+ * when it was throttled. If that is @certain it may overdraw, and the next reading repays it.
+ */
+uint64_t ks_quota_draw(struct ks_quotas *quotas, struct ks_quota_group *group, int32_t cpu,
+		       uint64_t from_ns, uint64_t to_ns, bool certain);

@@ -1,0 +1,34 @@
+/* vcpu_summary.h - the part of a budget that a result shows, in order, and summed for each VM. */
+#pragma once
+#include "base/arena.h"
+#include "kvm/budget.h"
+#include "result/view.h"
+
+struct ks_vm_summary {
+	const struct ks_vcpu_account **vcpus; /* one or more */
+	size_t vcpu_count;
+	struct ks_vcpu_counts counts;
+	bool knows_throttling;
+};
+
+/* It borrows from its budget. */
+struct ks_vcpu_summary {
+	const struct ks_budget *budget;
+	KS_VEC(const struct ks_vcpu_account *) vcpus; /* by VM, then by id */
+	KS_VEC(struct ks_vm_summary) vms;
+	struct ks_map by_task; /* every account, those left out too */
+	struct ks_arena arena;
+};
+
+void ks_vcpu_summary_init(struct ks_vcpu_summary *summary, const struct ks_budget *budget,
+			  const struct ks_scope *scope);
+void ks_vcpu_summary_fini(struct ks_vcpu_summary *summary);
+
+/* NULL if @task is no vCPU. */
+const struct ks_vcpu_account *ks_vcpu_of_task(const struct ks_vcpu_summary *summary,
+					      const struct ks_host_task *task);
+
+/* These live as long as @summary. "web vCPU 1", or "web thread 511" if it has no known id. */
+const char *ks_vcpu_label(struct ks_vcpu_summary *summary, const struct ks_vcpu_account *account);
+/* That, or a host task's command, or "idle CPU". */
+const char *ks_culprit_label(struct ks_vcpu_summary *summary, const struct ks_host_task *task);

@@ -1,0 +1,44 @@
+#include "cli/vcpu_recording.h"
+
+#define EVERY_EVENT "every event is recorded; to take samples, use `kvmscope record`"
+
+struct vcpu_record_args {
+	struct ks_record_args record;
+};
+
+static const struct ks_option options[] = {
+	KS_VCPU_TARGET_REFUSALS,
+	KS_RECORD_OPTIONS(struct vcpu_record_args, record),
+	KS_OPT_REFUSED("freq", 'F', EVERY_EVENT),
+	KS_OPT_REFUSED("count", 'c', EVERY_EVENT),
+	{ 0 },
+};
+
+static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
+{
+	struct ks_record_args args = ((const struct vcpu_record_args *)parsed)->record;
+	struct ks_record_plan plan = ks_vcpu_record_plan(&args);
+
+	plan.needs_vm = true;
+	return ks_cli_record(cli, &args, &plan, err);
+}
+
+static const char *const examples[] = {
+	"every VM for five seconds",
+	"kvmscope vcpu record sleep 5",
+	"one VM, and whatever competes with it, until Ctrl-C",
+	"kvmscope vcpu record --vm web",
+	NULL,
+};
+
+const struct ks_command ks_cmd_vcpu_record = {
+	.name = "vcpu record",
+	.summary = "record exits and scheduling, to see where vCPU time goes",
+	.topic = KS_TOPIC_VCPU,
+	.operands = "[[--] COMMAND ...]",
+	.runs_program = true,
+	.examples = examples,
+	.options = options,
+	.args_size = sizeof(struct vcpu_record_args),
+	.run = run,
+};

@@ -1,0 +1,71 @@
+#include "analysis/vcpu_report.h"
+#include "analysis/vcpu_tracker.h"
+#include "cli/common.h"
+
+struct vcpu_report_args {
+	struct ks_input_args input;
+	struct ks_guest_args guest;
+	struct ks_output_args output;
+	struct ks_filter filter;
+	uint64_t interval_ns;
+};
+
+static const struct ks_option options[] = {
+	KS_INPUT_OPTIONS(struct vcpu_report_args, input),
+	KS_OPT(struct vcpu_report_args, interval_ns, .name = "interval", .unit = KS_UNIT_SECONDS,
+	       .value = "TIME",
+	       .help = "also show each vCPU over time, in steps such as 1 or 100ms"),
+	KS_OPT(struct vcpu_report_args, filter.pids, .name = "pid", .letter = 'p',
+	       .value = "PID,...", .help = "only the VMs of these VMMs"),
+	KS_FILTER_OPTIONS(struct vcpu_report_args, filter),
+	KS_OUTPUT_OPTIONS(struct vcpu_report_args, output),
+	KS_GUEST_OPTIONS(struct vcpu_report_args, guest),
+	{ 0 },
+};
+
+static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
+{
+	const struct vcpu_report_args *args = parsed;
+	KS_AUTO(ks_session) session = NULL;
+	KS_AUTO(ks_vcpu_tracker) tracker = NULL;
+	KS_SCOPED(ks_vcpu_course) course = { .interval_ns = args->interval_ns };
+	struct ks_vcpu_sink sink = { args->interval_ns ? ks_vcpu_course_take : NULL, &course };
+
+	KS_TRY(ks_cli_open(cli, args->input.path ?: ks_default_file(&args->guest),
+			   &args->guest.symbols, &session, err));
+	KS_TRY(ks_vcpu_tracker_new(session, &args->filter, sink, &tracker, err));
+	course.budget = ks_vcpu_tracker_budget(tracker);
+	for (const struct ks_event *ev; (ev = ks_session_next(session));)
+		ks_vcpu_tracker_add(tracker, ev);
+	ks_vcpu_tracker_finish(tracker);
+	if (course.overflowed)
+		return ks_fail(
+			err, -E2BIG,
+			"the vCPUs have over a million intervals of that length; give a longer "
+			"--interval, or a shorter --time");
+	ks_vcpu_explain_emptiness(course.budget, &cli->notes);
+
+	KS_AUTO_FREE char *selection = ks_filter_describe(&args->filter);
+	struct ks_vcpu_report report = { course.budget, sink.take ? &course : NULL, selection };
+	KS_AUTO(ks_result) result = ks_vcpu_result(&report, &KS_WHOLE_SCOPE(KS_LEVEL_VCPUS));
+
+	return ks_cli_finish(cli, &args->output, session, result, err);
+}
+
+static const char *const examples[] = {
+	"where each vCPU's time went, and who took it",
+	"kvmscope vcpu report",
+	"one VM, second by second",
+	"kvmscope vcpu report --vm web --interval 1",
+	NULL,
+};
+
+const struct ks_command ks_cmd_vcpu_report = {
+	.name = "vcpu report",
+	.summary = "show where each vCPU's time went, and who took it",
+	.topic = KS_TOPIC_VCPU,
+	.examples = examples,
+	.options = options,
+	.args_size = sizeof(struct vcpu_report_args),
+	.run = run,
+};
