@@ -3,7 +3,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import kernels, platforms
+from . import kernels, perf, platforms
 from .common import LabError
 from .host import Host
 
@@ -18,8 +18,9 @@ def main() -> int:
     parser.add_argument("-c", dest="text", metavar="TEXT", help="the script itself")
     parser.add_argument("--kernel", default="6.12", choices=kernels.SOURCES, help="of the host")
     parser.add_argument("--arch", default="x86_64", choices=platforms.PLATFORMS)
-    parser.add_argument("--guests", default="6.1,6.12", metavar="KERNELS",
-                        help="those that start-guest may use (default: %(default)s)")
+    parser.add_argument("--guests", metavar="KERNELS",
+                        help="those that start-guest may use (default: 6.12, and on x86 6.1)")
+    parser.add_argument("--newest-perf", action="store_true", help="provide it as perf-new")
     parser.add_argument("--append", default="", help="more for the host's kernel command line")
     parser.add_argument("--out", type=Path, metavar="DIR", help="keep the script's /out here")
     parser.add_argument("--timeout", type=float, default=300, metavar="SECONDS",
@@ -29,7 +30,9 @@ def main() -> int:
     try:
         script = args.text or (
             sys.stdin.read() if args.script == "-" else Path(args.script).read_text())
-        guests = [version for version in args.guests.split(",") if version]
+        guests = None if args.guests is None else list(filter(None, args.guests.split(",")))
+        if args.newest_perf:
+            perf.newest(platforms.PLATFORMS[args.arch].debian_arch)
         with Host(args.kernel, args.arch, guests, args.out, args.append) as host:
             job = host.run(script, args.timeout, echo=True)
             if job.status and host.console().strip():

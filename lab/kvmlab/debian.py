@@ -19,6 +19,10 @@ def _mirror(label: str) -> str:
     raise LabError(f"apt knows no {label} mirror; the lab needs Debian 12 and `apt-get update`")
 
 
+def native_arch() -> str:
+    return run(["dpkg", "--print-architecture"]).strip()
+
+
 class Archive:
     """A private apt that sees the given suites. Use it as a context manager."""
 
@@ -79,3 +83,16 @@ def unpack(packages: Sequence[Path], folder: Path, leave_out: Sequence[str] = ()
         run(["bash", "-o", "pipefail", "-c",
              'dpkg-deb --fsys-tarfile "$1" | tar -x --keep-directory-symlink -C "$2" "${@:3}"',
              "unpack", package, folder, *(f"--exclude={pattern}" for pattern in leave_out)])
+
+
+def unpack_root(packages: Sequence[Path], root: Path) -> None:
+    """Makes a system with a merged /usr, whose links hold wherever it is mounted."""
+    for name in ("bin", "sbin", "lib"):
+        (root / "usr" / name).mkdir(parents=True)
+        (root / name).symlink_to(f"usr/{name}")
+    unpack(packages, root, [f"./usr/share/{name}" for name in ("doc", "locale", "man")])
+    for link in [path for path in (root / "usr").rglob("*") if path.is_symlink()]:
+        target = re.match(r"(?:/usr)?/((?:bin|sbin|lib)/.*)", os.readlink(link))
+        if target:
+            link.unlink()
+            link.symlink_to(os.path.relpath(root / "usr" / target[1], link.parent))

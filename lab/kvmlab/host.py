@@ -32,11 +32,12 @@ class Host:
     """
 
     def __init__(self, kernel: str = "6.12", arch: str = "x86_64",
-                 guests: Sequence[str] = ("6.1", "6.12"), out: Optional[Path] = None,
+                 guests: Optional[Sequence[str]] = None, out: Optional[Path] = None,
                  append: str = ""):
         self.kernel, self.arch = kernel, arch
-        self._guests, self._append = guests, append
         self._platform = platforms.PLATFORMS[arch]
+        self._guests = self._platform.guests if guests is None else guests
+        self._append = append
         self._cleanup = contextlib.ExitStack()
         self._scratch = Path(self._cleanup.enter_context(
             tempfile.TemporaryDirectory(prefix="kvmscope-lab-")))
@@ -101,9 +102,9 @@ class Host:
                 raise LabError(f"the host did not {what} in {timeout_s:g} s\n{self.console()}")
             time.sleep(0.05)
 
-    def _write_images(self, kernel: kernels.Kernel) -> None:
-        busybox = self._platform.system() / "bin/busybox"
-        load = self._platform.build() / "lab/guestload"
+    def _write_images(self, kernel: kernels.Kernel, system: Path, build: Path) -> None:
+        busybox = system / "bin/busybox"
+        load = build / "lab/guestload"
         for program, remedy in ((busybox, "make deps"), (load, "make")):
             if not program.exists():
                 raise LabError(f"{program} is missing; run `{remedy}`")
@@ -118,10 +119,9 @@ class Host:
                 "init": LAB / "guest/init", "boot/busybox": busybox, "boot/guestload": load})
         (self._scratch / "control/root").symlink_to(Path("/cache") / kernel.root.name)
 
-    def _shares(self) -> List[str]:
-        system = self._platform.system()
+    def _shares(self, system: Path, build: Path) -> List[str]:
         read_only = {"usr": system / "usr", "alternatives": system / "etc/alternatives",
-                     "src": CHECKOUT, "build": self._platform.build(), "cache": CACHE}
+                     "src": CHECKOUT, "build": build, "cache": CACHE}
         writable = {"control": self._scratch / "control", "out": self.out}
         options = []
         for tag, path in {**read_only, **writable}.items():
@@ -135,13 +135,14 @@ class Host:
         self._jobs.mkdir(parents=True)
         kernel = kernels.get(self.kernel, self._platform.debian_arch)
         command, environment = platforms.emulator(self._platform)
-        self._write_images(kernel)
+        system, build = self._platform.prepare()
+        self._write_images(kernel, system, build)
 
         # Two labs at once starve each other into timeouts.
         self._cleanup.enter_context(locked("boot", "waiting for another lab to finish"))
         progress(f"booting an emulated {self.arch} KVM host with Linux {self.kernel}")
         command += ["-m", "4096", "-nic", "none", "-display", "none", "-monitor", "none",
-                    "-serial", "stdio", "-no-reboot", *self._shares(),
+                    "-serial", "stdio", "-no-reboot", *self._shares(system, build),
                     "-kernel", str(kernel.image), "-initrd", str(self._scratch / "initrd"),
                     "-append", f"console={self._platform.console} quiet panic=-1 mitigations=off "
                     f"cryptomgr.notests no_timer_check {self._append}"]

@@ -4,38 +4,40 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Dict, List, Tuple
 
-from . import debian
-from .common import BUILD, cached, progress, run
+from . import cross, debian
+from .common import BUILD, cached, progress
 
 
 @dataclass(frozen=True)
 class Platform:
+    arch: str
     debian_arch: str
     emulator_package: str
-    emulator: str
     machine: Tuple[str, ...]
     console: str
+    guests: Tuple[str, ...]  # the kernels that start-guest has by default
 
-    def system(self) -> Path:
-        """The root whose /usr the emulated host runs."""
-        return Path("/")
+    def prepare(self) -> Tuple[Path, Path]:
+        """The root whose /usr the emulated host runs, and the folder with our programs for it."""
+        if self.debian_arch == debian.native_arch():
+            return Path("/"), BUILD
+        system = cross.system(self.debian_arch, self.emulator_package)
+        return system, cross.build(self.arch, system)
 
-    def build(self) -> Path:
-        """The build folder with kvmscope and the lab's programs for this machine."""
-        return BUILD
 
-
-PLATFORMS = {
-    "x86_64": Platform("amd64", "qemu-system-x86", "qemu-system-x86_64",
-                       ("-cpu", "EPYC,+svm,+npt", "-smp", "3", "-vga", "none"), "ttyS0"),
-}
+PLATFORMS = {platform.arch: platform for platform in (
+    Platform("x86_64", "amd64", "qemu-system-x86", ("-cpu", "EPYC,+svm,+npt", "-vga", "none"),
+             "ttyS0", ("6.1", "6.12")),
+    Platform("aarch64", "arm64", "qemu-system-arm",
+             ("-M", "virt,virtualization=on,gic-version=3", "-cpu", "neoverse-n1"),
+             "ttyAMA0", ("6.12",)),
+)}
 
 
 def _fetch_emulator(package: str, folder: Path) -> None:
     progress(f"downloading {package} from bookworm-backports")
-    native = run(["dpkg", "--print-architecture"]).strip()
     suites = ("bookworm", "bookworm-security", "bookworm-backports")
-    with debian.Archive(suites, native, on_top_of_machine=True) as archive:
+    with debian.Archive(suites, debian.native_arch(), on_top_of_machine=True) as archive:
         debian.unpack(archive.download_with_dependencies(
             "bookworm-backports", package, "qemu-system-common", "qemu-system-data", "seabios"),
             folder)
@@ -49,7 +51,7 @@ def emulator(platform: Platform) -> Tuple[List[str], Dict[str, str]]:
     environment = dict(os.environ,
                        LD_LIBRARY_PATH=":".join(map(str, libraries)),
                        QEMU_MODULE_DIR=str(libraries[0] / "qemu"))
-    command = [str(root / "usr/bin" / platform.emulator),
+    command = [str(root / f"usr/bin/qemu-system-{platform.arch}"),
                "-L", str(root / "usr/share/qemu"), "-L", str(root / "usr/share/seabios"),
-               "-accel", "tcg,thread=multi", *platform.machine]
+               "-accel", "tcg,thread=multi", "-smp", "3", *platform.machine]
     return command, environment

@@ -14,25 +14,32 @@
 
 #define MAX_VCPUS 256
 
-static const char usage[] =
-	"usage: tinyvm [--exit KIND] [--count N] [--vcpus N] [--name NAME] [--gate FILE]\n"
-	"              [--linger SECONDS]\n"
-	"  --exit    cpuid (default), out, in, mmio-write, mmio-read, msr, or none to only spin\n"
-	"  --count   exits on each vCPU; 0 runs until killed\n"
-	"  --name    only stands on the command line, where a VM's name is looked for\n"
-	"  --gate    create the VM, then wait for FILE to exist before running it\n"
-	"  --linger  keep the VM this long after its guest has finished";
+static _Noreturn void usage(void)
+{
+	errx(2,
+	     "usage: tinyvm [--exit KIND] [--count N] [--vcpus N] [--name NAME] [--gate FILE]\n"
+	     "              [--linger SECONDS] [--thread-names]\n"
+	     "  --exit          %s; the first by default\n"
+	     "  --count         exits on each vCPU; 0 runs until killed\n"
+	     "  --name          only stands on the command line, where a VM's name is looked for\n"
+	     "  --gate          create the VM, then wait for FILE to exist before running it\n"
+	     "  --linger        keep the VM this long after its guest has finished\n"
+	     "  --thread-names  name the vCPU threads as QEMU does",
+	     tinyvm_exit_kinds);
+}
 
 struct settings {
 	const char *kind, *gate;
 	uint64_t count;
 	unsigned int vcpus, linger_s;
+	bool thread_names;
 };
 
 struct vcpu {
 	int fd;
 	struct kvm_run *run;
 	pthread_t thread;
+	char name[24]; /* empty: that of the process */
 };
 
 int tinyvm_ioctl(int fd, unsigned long request, unsigned long arg, const char *name)
@@ -60,6 +67,8 @@ static void *run_vcpu(void *arg)
 {
 	struct vcpu *vcpu = arg;
 
+	if (*vcpu->name)
+		pthread_setname_np(pthread_self(), vcpu->name);
 	for (;;) {
 		TINYVM_IOCTL(vcpu->fd, KVM_RUN, 0);
 		if (tinyvm_guest_done(vcpu->run))
@@ -79,9 +88,10 @@ static struct settings parse_options(int argc, char **argv)
 		{ "name", required_argument, NULL, 'n' },
 		{ "gate", required_argument, NULL, 'g' },
 		{ "linger", required_argument, NULL, 'l' },
+		{ "thread-names", no_argument, NULL, 't' },
 		{ 0 },
 	};
-	struct settings set = { .kind = "cpuid", .count = 1000, .vcpus = 1 };
+	struct settings set = { .count = 1000, .vcpus = 1 };
 
 	for (int letter; (letter = getopt_long_only(argc, argv, "", options, NULL)) != -1;) {
 		if (letter == 'e')
@@ -94,11 +104,13 @@ static struct settings parse_options(int argc, char **argv)
 			set.gate = optarg;
 		else if (letter == 'l')
 			set.linger_s = (unsigned int)strtoul(optarg, NULL, 0);
+		else if (letter == 't')
+			set.thread_names = true;
 		else if (letter != 'n')
-			errx(2, "%s", usage);
+			usage();
 	}
 	if (optind != argc || !set.vcpus || set.vcpus > MAX_VCPUS)
-		errx(2, "%s", usage);
+		usage();
 	return set;
 }
 
@@ -108,7 +120,7 @@ int main(int argc, char **argv)
 	uint8_t *ram = map(TINYVM_RAM_BYTES, MAP_PRIVATE | MAP_ANONYMOUS, -1);
 
 	if (!tinyvm_load_guest(ram, set.kind))
-		errx(2, "no exit kind '%s' on this architecture\n%s", set.kind, usage);
+		usage();
 
 	int kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
 
@@ -121,13 +133,15 @@ int main(int argc, char **argv)
 		.memory_size = TINYVM_RAM_BYTES,
 		.userspace_addr = (uintptr_t)ram,
 	};
-	struct vcpu vcpus[MAX_VCPUS];
+	struct vcpu vcpus[MAX_VCPUS] = { 0 };
 
 	TINYVM_IOCTL(vm, KVM_SET_USER_MEMORY_REGION, &slot);
 	for (unsigned int i = 0; i < set.vcpus; i++) {
 		vcpus[i].fd = TINYVM_IOCTL(vm, KVM_CREATE_VCPU, i);
 		vcpus[i].run = map(run_size, MAP_SHARED, vcpus[i].fd);
 		tinyvm_reset_vcpu(kvm, vm, vcpus[i].fd, set.count);
+		if (set.thread_names)
+			snprintf(vcpus[i].name, sizeof(vcpus[i].name), "CPU %u/KVM", i);
 	}
 
 	while (set.gate && access(set.gate, F_OK))

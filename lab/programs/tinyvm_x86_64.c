@@ -4,12 +4,17 @@
 #include <string.h>
 
 enum { CODE_GPA = 0x1000, PML4_GPA = 0x2000, PDPT_GPA = 0x3000, PD_GPA = 0x4000 };
+enum { HPET_PD_GPA = 0x5000 };
 enum { PTE_PRESENT_WRITABLE = 0x3, PTE_HUGE = 0x80 };
 enum { MAX_LEAVES = 256 };
 
+#define HPET_COUNTER_GPA 0xfed000f0
+
+const char tinyvm_exit_kinds[] = "cpuid, out, in, mmio-write, mmio-read, hpet, msr, fault or none";
+
 static const struct {
 	const char *kind;
-	uint8_t len, code[7];
+	uint8_t len, code[9];
 } exits[] = {
 	{ "cpuid", 4, { 0x31, 0xc0, 0x0f, 0xa2 } },	   /* xor eax, eax; cpuid */
 	{ "out", 2, { 0xe6, 0x80 } },			   /* out 0x80, al */
@@ -17,6 +22,10 @@ static const struct {
 	{ "mmio-write", 2, { 0x89, 0x07 } },		   /* mov [rdi], eax */
 	{ "mmio-read", 2, { 0x8b, 0x07 } },		   /* mov eax, [rdi] */
 	{ "msr", 7, { 0xb9, 0x1b, 0, 0, 0, 0x0f, 0x32 } }, /* mov ecx, IA32_APIC_BASE; rdmsr */
+	{ "hpet", 3, { 0x41, 0x8b, 0x01 } },		   /* mov eax, [r9] */
+	{ "fault",
+	  9,
+	  { 0x89, 0x06, 0x48, 0x81, 0xc6, 0, 0x10, 0, 0 } }, /* mov [rsi], eax; add rsi, 4096 */
 	{ "none", 0, { 0 } },
 };
 
@@ -30,9 +39,13 @@ bool tinyvm_load_guest(uint8_t *ram, const char *kind)
 	set_entry(ram + PML4_GPA, PDPT_GPA | PTE_PRESENT_WRITABLE);
 	set_entry(ram + PDPT_GPA, PD_GPA | PTE_PRESENT_WRITABLE);
 	set_entry(ram + PD_GPA, PTE_HUGE | PTE_PRESENT_WRITABLE);
+	set_entry(ram + PDPT_GPA + sizeof(uint64_t) * (HPET_COUNTER_GPA >> 30),
+		  HPET_PD_GPA | PTE_PRESENT_WRITABLE);
+	set_entry(ram + HPET_PD_GPA + sizeof(uint64_t) * (HPET_COUNTER_GPA >> 21 & 511),
+		  HPET_COUNTER_GPA >> 21 << 21 | PTE_HUGE | PTE_PRESENT_WRITABLE);
 
 	for (size_t i = 0; i < sizeof(exits) / sizeof(exits[0]); i++) {
-		if (strcmp(kind, exits[i].kind) != 0)
+		if (kind && strcmp(kind, exits[i].kind) != 0)
 			continue;
 
 		/* dec r8; jnz start; hlt */
@@ -62,7 +75,12 @@ static void offer_host_features(int kvm, int vcpu)
 void tinyvm_reset_vcpu(int kvm, int vm, int vcpu, uint64_t count)
 {
 	struct kvm_regs regs = {
-		.rip = CODE_GPA, .rflags = 2, .r8 = count, .rdi = TINYVM_MMIO_GPA
+		.rip = CODE_GPA,
+		.rflags = 2,
+		.r8 = count,
+		.rdi = TINYVM_MMIO_GPA,
+		.rsi = TINYVM_UNTOUCHED_GPA,
+		.r9 = HPET_COUNTER_GPA,
 	};
 	struct kvm_segment flat = { .limit = ~0u, .present = 1, .s = 1, .g = 1 };
 	struct kvm_sregs sregs;
