@@ -1,0 +1,52 @@
+/*
+ * kallsyms_tables.h - the compressed symbol tables inside a little-endian 64-bit kernel, in every
+ * layout from Linux 4.19 to 7.x. An "image" is any part of such a kernel, from a file or from RAM,
+ * that starts at a multiple of 8 bytes.
+ */
+#pragma once
+#include "symbols/kallsyms.h"
+
+struct ks_kallsyms_entry {
+	uint64_t address;
+	uint32_t name_at; /* in the list's names */
+	uint16_t name_len;
+	char type;
+};
+
+/* Symbols of every type, in the order of /proc/kallsyms. All zeroes is an empty list. */
+struct ks_kallsyms_list {
+	KS_VEC(struct ks_kallsyms_entry) entries;
+	struct ks_buf names;
+	/* From Linux 7.0 the tables do not tell where they run: addresses are offsets in the image.
+	 */
+	bool floating;
+};
+
+/* Leaves an empty list. */
+void ks_kallsyms_list_fini(struct ks_kallsyms_list *list);
+
+static inline const char *ks_kallsyms_entry_name(const struct ks_kallsyms_list *list,
+						 const struct ks_kallsyms_entry *entry)
+{
+	return (const char *)list->names.items + entry->name_at;
+}
+
+void ks_kallsyms_list_move(struct ks_kallsyms_list *list, uint64_t distance);
+
+/* Its functions, for looking addresses up. Their names are borrowed from @list. */
+KS_MUST_CHECK int ks_kallsyms_list_index(const struct ks_kallsyms_list *list,
+					 struct ks_kallsyms **out, struct ks_error *err);
+
+/* A token table and its index take no more than this. */
+#define KS_KALLSYMS_TOKENS_MAX_BYTES 8192
+
+/* Finds the next token table that starts at *at or later, and leaves its offset there. */
+bool ks_kallsyms_find_tokens(struct ks_span image, size_t *at);
+
+/* Decodes the tables that lie around the token table at @tokens_at into an empty list. */
+bool ks_kallsyms_decode_tables(struct ks_span image, size_t tokens_at,
+			       struct ks_kallsyms_list *out);
+
+/* Whether these bytes could be from the middle of the table of addresses: a cheap first sieve. */
+#define KS_KALLSYMS_PROBE_BYTES 64
+bool ks_kallsyms_looks_like_addresses(const uint8_t bytes[KS_KALLSYMS_PROBE_BYTES]);
