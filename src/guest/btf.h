@@ -1,0 +1,28 @@
+/*
+ * btf.h - the sizes and member offsets of structs, from BTF that a guest supplied. libbpf's parser
+ * is not used: it trusts its input, and refuses a whole file for one kind that is newer than it.
+ */
+#pragma once
+#include "base/cursor.h"
+#include "base/vec.h"
+
+/* All zeroes has no types. */
+struct ks_btf {
+	struct ks_span types, strings; /* borrowed */
+	KS_VEC(uint32_t) offsets;      /* in @types, by id less 1 */
+	KS_VEC(uint32_t) structs;      /* the ids of the named ones */
+};
+
+KS_MUST_CHECK int ks_btf_init(struct ks_btf *btf, struct ks_span data, struct ks_error *err);
+void ks_btf_fini(struct ks_btf *btf);
+
+/* The id of the struct of this name, or 0. Of several, it is the largest. */
+uint32_t ks_btf_struct(const struct ks_btf *btf, const char *name);
+
+#define KS_BTF_ABSENT UINT32_MAX
+
+/* Of a struct. */
+uint32_t ks_btf_size(const struct ks_btf *btf, uint32_t id);
+
+/* In bytes. @path is as in C, such as "f_path.dentry"; an array stands for its first element. */
+uint32_t ks_btf_offset(const struct ks_btf *btf, uint32_t id, const char *path);

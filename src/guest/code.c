@@ -1,0 +1,187 @@
+#include "guest/code.h"
+
+/* What a guest can make us hold for its modules. Real ones need a tenth of it. */
+#define MAX_MODULE_BYTES ((size_t)256 << 20)
+
+static void text_fini(struct ks_guest_text *text)
+{
+	ks_kallsyms_free(text->functions);
+	ks_kallsyms_list_fini(&text->symbols);
+	ks_orc_table_fini(&text->orc);
+}
+
+static size_t text_bytes(const struct ks_guest_text *text)
+{
+	return text->symbols.names.len + text->orc.ips.len + text->orc.entries.len +
+	       text->symbols.entries.len *
+		       (sizeof(struct ks_kallsyms_entry) + sizeof(struct ks_symbol));
+}
+
+static void drop_modules(struct ks_guest_code *code)
+{
+	KS_VEC_FOR_EACH(text, &code->modules) {
+		if (!*text)
+			continue;
+		code->generation++;
+		code->module_bytes -= text_bytes(*text);
+		text_fini(*text);
+		free(*text);
+	}
+	free(code->modules.items);
+}
+
+struct ks_guest_code *ks_guest_code_new(struct ks_guest_kernel *kernel)
+{
+	struct ks_guest_code *code = KS_NEW(struct ks_guest_code);
+	const struct ks_landmarks *at = &kernel->at;
+
+	code->kernel = kernel;
+	code->image.module = (struct ks_guest_module){
+		.text_gva = at->stext,
+		.text_size = at->etext - at->stext,
+		.orc_ips_gva = at->orc_ips,
+		.orc_entries_gva = at->orc_entries,
+		.orc_count = (at->orc_ips_end - at->orc_ips) / 4,
+	};
+	code->image.functions_read = true;
+	if (ks_kallsyms_list_index(&kernel->symbols, &code->image.functions, NULL))
+		code->image.functions = NULL;
+	ks_guest_code_refresh(code);
+	return code;
+}
+
+void ks_guest_code_free(struct ks_guest_code *code)
+{
+	if (!code)
+		return;
+	drop_modules(code);
+	text_fini(&code->image);
+	ks_symtab_fini(&code->bpf);
+	free(code);
+}
+
+static int compare_modules(const void *a, const void *b)
+{
+	return KS_COMPARE(((const struct ks_guest_module *)a)->text_gva,
+			  ((const struct ks_guest_module *)b)->text_gva);
+}
+
+/* Takes the module out of those that are known, or else makes a new one. */
+static struct ks_guest_text *take_text(struct ks_guest_code *code,
+				       const struct ks_guest_module *module)
+{
+	KS_VEC_FOR_EACH(text, &code->modules)
+		if (*text && !memcmp(&(*text)->module, module, sizeof(*module)))
+			return KS_TAKE(*text);
+
+	struct ks_guest_text *text = KS_NEW(struct ks_guest_text);
+
+	code->generation++;
+	text->module = *module;
+	return text;
+}
+
+void ks_guest_code_refresh(struct ks_guest_code *code)
+{
+	KS_SCOPED(ks_guest_modules) modules = { 0 };
+	__typeof__(code->modules) texts = { 0 };
+
+	ks_space_forget(&code->kernel->space);
+	ks_symtab_fini(&code->bpf);
+	ks_guest_bpf_symbols(code->kernel, &code->bpf);
+	ks_symtab_settle(&code->bpf);
+	if (!ks_guest_modules_list(code->kernel, &modules))
+		return;
+	KS_VEC_SORT(&modules, compare_modules);
+	KS_VEC_FOR_EACH(module, &modules)
+		KS_VEC_PUSH(&texts, take_text(code, module));
+	drop_modules(code);
+	code->modules = texts;
+}
+
+static bool holds(const struct ks_guest_text *text, uint64_t gva)
+{
+	return gva - text->module.text_gva < text->module.text_size;
+}
+
+struct ks_guest_text *ks_guest_code_text(struct ks_guest_code *code, uint64_t gva)
+{
+	struct ks_guest_text **text = code->modules.items;
+	size_t count = code->modules.len;
+
+	if (holds(&code->image, gva))
+		return &code->image;
+	for (size_t half; (half = count / 2); count -= half)
+		text += text[half]->module.text_gva <= gva ? half : 0;
+	return count && holds(*text, gva) ? *text : NULL;
+}
+
+/* A module's functions end where its text does, which its symbols alone do not show. */
+static void read_functions(struct ks_guest_code *code, struct ks_guest_text *text)
+{
+	size_t before = text_bytes(text);
+
+	text->functions_read = true;
+	if (code->module_bytes > MAX_MODULE_BYTES)
+		return;
+	ks_guest_module_symbols(code->kernel, &text->module, &text->symbols);
+	code->module_bytes += text_bytes(text) - before;
+	text->functions = ks_kallsyms_new();
+	text->functions->stext = text->module.text_gva;
+	text->functions->etext = text->module.text_gva + text->module.text_size;
+	KS_VEC_FOR_EACH(entry, &text->symbols.entries)
+		if (holds(text, entry->address))
+			ks_kallsyms_add(text->functions, entry->address, entry->type,
+					ks_kallsyms_entry_name(&text->symbols, entry), NULL);
+	if (ks_kallsyms_settle(text->functions, NULL))
+		ks_kallsyms_free(KS_TAKE(text->functions));
+}
+
+const struct ks_symbol *ks_guest_code_function(struct ks_guest_code *code, uint64_t gva)
+{
+	/* The image also has the code that runs at boot, outside its text. */
+	struct ks_guest_text *text = ks_guest_code_text(code, gva) ?: &code->image;
+
+	if (!text->functions_read)
+		read_functions(code, text);
+
+	const struct ks_symbol *symbol =
+		text->functions ? ks_symtab_find(&text->functions->table, gva) : NULL;
+
+	return symbol ?: ks_symtab_find(&code->bpf, gva);
+}
+
+static const struct ks_orc_table *orc_of(struct ks_guest_code *code, struct ks_guest_text *text)
+{
+	const struct ks_guest_module *module = &text->module;
+	size_t before = text_bytes(text);
+
+	if (text->orc_read || code->module_bytes > MAX_MODULE_BYTES)
+		return &text->orc;
+	text->orc_read = true;
+	ks_orc_table_read(&text->orc, &code->kernel->space, module->orc_ips_gva,
+			  module->orc_entries_gva, module->orc_count);
+	if (text == &code->image)
+		code->orc_format = ks_orc_format_of(&text->orc);
+	else
+		code->module_bytes += text_bytes(text) - before;
+	return &text->orc;
+}
+
+bool ks_guest_code_has_orc(struct ks_guest_code *code)
+{
+	orc_of(code, &code->image);
+	return code->kernel->at.orc_ips;
+}
+
+struct ks_orc_rule ks_guest_code_rule(struct ks_guest_code *code, uint64_t gva)
+{
+	struct ks_guest_text *text = ks_guest_code_text(code, gva);
+
+	if (!ks_guest_code_has_orc(code))
+		return (struct ks_orc_rule){ 0 };
+	if (text)
+		return ks_orc_find(orc_of(code, text), code->orc_format, gva);
+	/* The BPF compiler always keeps a frame pointer. */
+	return ks_symtab_find(&code->bpf, gva) ? KS_ORC_FRAME_POINTER : (struct ks_orc_rule){ 0 };
+}

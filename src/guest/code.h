@@ -1,0 +1,42 @@
+/* code.h - all the code of a guest's kernel, by address: its image, modules and BPF programs. */
+#pragma once
+#include "guest/modules.h"
+#include "guest/orc.h"
+
+/* The image or one module. Its tables are read when they are first needed. */
+struct ks_guest_text {
+	struct ks_guest_module module; /* the image has no name */
+	bool announced;		       /* for the caller's use; false in a new one */
+
+	struct ks_kallsyms_list symbols;
+	struct ks_kallsyms *functions;
+	struct ks_orc_table orc;
+	bool functions_read, orc_read;
+};
+
+struct ks_guest_code {
+	struct ks_guest_kernel *kernel; /* borrowed */
+	struct ks_guest_text image;
+	KS_VEC(struct ks_guest_text *) modules; /* by address */
+	struct ks_symtab bpf;
+	struct ks_orc_format orc_format;
+	size_t module_bytes; /* of the tables that were read from modules */
+	uint32_t generation; /* grows whenever a module comes or goes */
+};
+
+struct ks_guest_code *ks_guest_code_new(struct ks_guest_kernel *kernel);
+void ks_guest_code_free(struct ks_guest_code *code);
+KS_DEFINE_AUTO(ks_guest_code)
+
+/* Looks again at what is loaded. Texts and symbols that were handed out may end with it. */
+void ks_guest_code_refresh(struct ks_guest_code *code);
+
+/* Each of these is NULL if it knows of nothing at @gva. */
+struct ks_guest_text *ks_guest_code_text(struct ks_guest_code *code, uint64_t gva);
+const struct ks_symbol *ks_guest_code_function(struct ks_guest_code *code, uint64_t gva);
+
+/* Whether the kernel unwinds by ORC tables. If not, it keeps frame pointers. */
+bool ks_guest_code_has_orc(struct ks_guest_code *code);
+
+/* How to unwind from the instruction at @gva. */
+struct ks_orc_rule ks_guest_code_rule(struct ks_guest_code *code, uint64_t gva);

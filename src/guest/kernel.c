@@ -1,0 +1,297 @@
+#include "guest/kernel.h"
+
+#include "base/text.h"
+
+#define BANNER "Linux version "
+/* KASLR moves a kernel by multiples of this, or of more. */
+#define IMAGE_ALIGN ((uint64_t)64 << 10)
+#define MAX_IMAGE_BYTES ((uint64_t)128 << 20)
+#define MAX_BTF_BYTES ((uint64_t)64 << 20)
+#define MAX_NOTES_BYTES 4096
+#define FOUR_GIB (UINT64_C(1) << 32)
+
+void ks_guest_kernel_free(struct ks_guest_kernel *kernel)
+{
+	if (!kernel)
+		return;
+	ks_kallsyms_list_fini(&kernel->symbols);
+	ks_ram_fini(&kernel->ram);
+	free(kernel);
+}
+
+/* The image is contiguous in RAM, so its variables can be read without page tables. */
+static uint64_t variable(const struct ks_guest_kernel *kernel, uint64_t gva)
+{
+	return gva ? ks_ram_u64(&kernel->ram, gva - kernel->image_offset) : 0;
+}
+
+static bool read_release(const struct ks_ram *ram, uint64_t banner_gpa, char *release, size_t room)
+{
+	char text[96] = "";
+
+	ks_ram_read_some(ram, banner_gpa, text, sizeof(text) - 1);
+	if (!ks_starts_with(text, BANNER))
+		return false;
+
+	size_t len = KS_MIN(strcspn(text + strlen(BANNER), " "), room - 1);
+
+	memcpy(release, text + strlen(BANNER), len);
+	release[len] = '\0';
+	return true;
+}
+
+/* The banner lies near the tables, and its gva fixes the low bits of its gpa. */
+static uint64_t offset_by_banner(struct ks_guest_kernel *kernel, uint64_t near_gpa)
+{
+	uint64_t banner = kernel->at.banner;
+	uint64_t middle = near_gpa - near_gpa % IMAGE_ALIGN + banner % IMAGE_ALIGN;
+
+	for (uint64_t step = 0; step < 2 * MAX_IMAGE_BYTES / IMAGE_ALIGN; step++) {
+		uint64_t distance = (step + 1) / 2 * IMAGE_ALIGN;
+		uint64_t gpa = step % 2 ? middle + distance : middle - distance;
+
+		if (read_release(&kernel->ram, gpa, kernel->release, sizeof(kernel->release)))
+			return banner - gpa;
+	}
+	return 0;
+}
+
+/* The first task is its own parent and its own leader, and so shows its own gva. */
+static uint64_t offset_by_first_task(const struct ks_ram *ram, uint64_t task_gpa)
+{
+	uint8_t task[8192];
+	uint64_t seen = 0;
+
+	ks_ram_read_some(ram, task_gpa, task, sizeof(task));
+	for (size_t at = 0; at < sizeof(task); at += 8) {
+		uint64_t word = ks_guest_uint(task + at, 8);
+
+		if (!ks_is_kernel_gva(word) || (word - task_gpa) % IMAGE_ALIGN)
+			continue;
+		if (word == seen)
+			return word - task_gpa;
+		seen = word;
+	}
+	return 0;
+}
+
+static bool locate_image(struct ks_guest_kernel *kernel, uint64_t image_gpa, uint64_t guess)
+{
+	const struct ks_landmarks *at = &kernel->at;
+
+	kernel->at = ks_landmarks_find(&kernel->symbols);
+	kernel->image_offset = guess;
+	if (kernel->symbols.floating) {
+		if (at->init_task)
+			kernel->image_offset =
+				offset_by_first_task(&kernel->ram, at->init_task + image_gpa);
+		ks_kallsyms_list_move(&kernel->symbols, image_gpa + kernel->image_offset);
+		kernel->at = ks_landmarks_find(&kernel->symbols);
+	}
+	if (!ks_is_kernel_gva(at->stext) || at->etext <= at->stext)
+		return false;
+	if (!at->banner ||
+	    (kernel->image_offset && read_release(&kernel->ram, at->banner - kernel->image_offset,
+						  kernel->release, sizeof(kernel->release))))
+		return true;
+	kernel->image_offset = kernel->symbols.floating ? 0 : offset_by_banner(kernel, image_gpa);
+	return kernel->image_offset;
+}
+
+static uint64_t other_mapping(const struct ks_ram *ram, const struct ks_ram_region *own,
+			      uint64_t least, uint64_t most, uint64_t *size)
+{
+	KS_VEC_FOR_EACH(region, &ram->regions) {
+		*size = region->size;
+		if (region != own && region->size >= least && region->size <= most)
+			return region->hva;
+	}
+	return *size = 0;
+}
+
+/* A PC has a hole below 4 GiB. A VMM maps the parts around it back to back, or each by itself. */
+static void place_around_hole(const struct ks_guest_kernel *kernel, const struct ks_ram_region *own,
+			      uint64_t text_gpa, uint64_t text_hva, struct ks_ram *placed)
+{
+	uint64_t top_gpa = variable(kernel, kernel->at.max_pfn) << 12, end = own->hva + own->size;
+	struct ks_ram_region low = { 0, own->hva, 0 };
+	struct ks_ram_region high = { FOUR_GIB, 0, top_gpa > FOUR_GIB ? top_gpa - FOUR_GIB : 0 };
+
+	if (text_gpa >= FOUR_GIB) {
+		high.hva = text_hva - (text_gpa - FOUR_GIB);
+		low.size = high.hva - low.hva;
+		if (!low.size)
+			low.hva =
+				other_mapping(&kernel->ram, own, FOUR_GIB / 4, FOUR_GIB, &low.size);
+	} else {
+		uint64_t apart;
+
+		low.hva = text_hva - text_gpa;
+		high.hva = other_mapping(&kernel->ram, own, high.size, high.size, &apart)
+				   ?: end - high.size;
+		low.size = (apart ? end : high.hva) - low.hva;
+	}
+	low.size = KS_MIN(low.size, FOUR_GIB);
+	ks_ram_add(placed, low);
+	ks_ram_add(placed, high);
+}
+
+/* The kernel says where things are, so it is not believed about memory outside the mappings. */
+static bool lies_within(const struct ks_ram *placed, const struct ks_ram *mappings)
+{
+	KS_VEC_FOR_EACH(region, &placed->regions) {
+		const struct ks_ram_region *mapping = ks_ram_region_of(mappings, region->hva);
+
+		if (!mapping || region->size > mapping->hva + mapping->size - region->hva)
+			return false;
+	}
+	return true;
+}
+
+/* Without KVM's memory slots, the kernel's own record of where it lies gives RAM its addresses. */
+static void place_ram(struct ks_guest_kernel *kernel)
+{
+	const struct ks_landmarks *at = &kernel->at;
+	uint64_t text_hva = at->stext - kernel->image_offset, text_gpa = at->stext;
+	const struct ks_ram_region *own = ks_ram_region_of(&kernel->ram, text_hva);
+	struct ks_ram placed = { .source = kernel->ram.source };
+
+	if (!own)
+		return;
+	if (kernel->arch == KS_GUEST_X86_64) {
+		text_gpa += variable(kernel, at->phys_base) - KS_X86_KERNEL_MAP_GVA;
+		place_around_hole(kernel, own, text_gpa, text_hva, &placed);
+	} else {
+		text_gpa -= variable(kernel, at->image_offset);
+
+		uint64_t below = KS_MIN(text_gpa, text_hva - own->hva);
+
+		ks_ram_add(&placed,
+			   (struct ks_ram_region){ text_gpa - below, text_hva - below,
+						   own->hva + own->size - text_hva + below });
+	}
+	if (ks_ram_region_of(&placed, text_gpa) && lies_within(&placed, &kernel->ram)) {
+		ks_ram_fini(&kernel->ram);
+		kernel->ram = placed;
+		kernel->image_offset = at->stext - text_gpa;
+	} else {
+		ks_ram_fini(&placed);
+	}
+}
+
+static bool maps_image(const struct ks_guest_kernel *kernel, const struct ks_paging *paging,
+		       uint64_t root_gpa)
+{
+	struct ks_space space = { &kernel->ram, paging, .root_gpa = root_gpa };
+
+	return ks_space_translate(&space, kernel->at.stext) ==
+	       kernel->at.stext - kernel->image_offset;
+}
+
+static void find_paging(struct ks_guest_kernel *kernel)
+{
+	struct ks_space *space = &kernel->space;
+	size_t number = 0;
+
+	space->ram = &kernel->ram;
+	space->root_gpa = kernel->at.root_table - kernel->image_offset;
+	do
+		space->paging = ks_paging_form(kernel->arch, number++);
+	while (space->paging && !maps_image(kernel, space->paging, space->root_gpa));
+}
+
+static void read_build_id(struct ks_guest_kernel *kernel)
+{
+	uint8_t notes[MAX_NOTES_BYTES];
+	size_t size = KS_MIN(kernel->at.notes_end - kernel->at.notes, sizeof(notes));
+
+	if (kernel->at.notes &&
+	    ks_ram_read(&kernel->ram, kernel->at.notes - kernel->image_offset, notes, size))
+		kernel->build_id = ks_build_id_from_notes((struct ks_span){ notes, size });
+}
+
+struct ks_guest_kernel *ks_guest_kernel_new(enum ks_guest_arch arch, const struct ks_ram *ram,
+					    struct ks_kallsyms_list *symbols, uint64_t image_gpa,
+					    uint64_t image_offset)
+{
+	KS_AUTO(ks_guest_kernel) kernel = KS_NEW(struct ks_guest_kernel);
+
+	kernel->arch = arch;
+	kernel->symbols = *symbols;
+	*symbols = (struct ks_kallsyms_list){ 0 };
+	kernel->layout = ks_guest_layout_find(&(struct ks_btf){ 0 });
+	kernel->ram = (struct ks_ram){ ram->source, .unplaced = ram->unplaced };
+	KS_VEC_FOR_EACH(region, &ram->regions)
+		KS_VEC_PUSH(&kernel->ram.regions, *region);
+	if (!locate_image(kernel, image_gpa, image_offset))
+		return NULL;
+	if (kernel->at.banner && kernel->ram.unplaced)
+		place_ram(kernel);
+	if (kernel->at.root_table && !kernel->ram.unplaced)
+		find_paging(kernel);
+	read_build_id(kernel);
+	return KS_TAKE(kernel);
+}
+
+static const char *read_layout(struct ks_guest_kernel *kernel)
+{
+	const struct ks_landmarks *at = &kernel->at;
+	uint64_t size = at->btf_end - at->btf;
+
+	if (!at->banner)
+		return "its kernel lists no variables (it lacks CONFIG_KALLSYMS_ALL)";
+	if (!kernel->space.paging)
+		return "its page tables were not found";
+	if (!at->btf || !size || size > MAX_BTF_BYTES)
+		return "its kernel has no BTF (it lacks CONFIG_DEBUG_INFO_BTF)";
+
+	KS_AUTO_FREE uint8_t *data = ks_alloc_large(size);
+	KS_SCOPED(ks_btf) btf = { 0 };
+
+	if (!ks_ram_read(&kernel->ram, at->btf - kernel->image_offset, data, size))
+		return "its BTF is not resident on the host";
+	if (ks_btf_init(&btf, (struct ks_span){ data, size }, NULL))
+		return "its BTF is malformed";
+	kernel->layout = ks_guest_layout_find(&btf);
+	return NULL;
+}
+
+void ks_guest_kernel_read_layout(struct ks_guest_kernel *kernel)
+{
+	kernel->obstacle = read_layout(kernel);
+}
+
+uint64_t ks_guest_kernel_ticks(const struct ks_guest_kernel *kernel)
+{
+	char release[sizeof(kernel->release)];
+
+	if (!read_release(&kernel->ram, kernel->at.banner - kernel->image_offset, release,
+			  sizeof(release)) ||
+	    strcmp(release, kernel->release) != 0)
+		return 0;
+	return variable(kernel, kernel->at.jiffies);
+}
+
+bool ks_guest_kernel_equal(const struct ks_guest_kernel *a, const struct ks_guest_kernel *b)
+{
+	return !memcmp(&a->at, &b->at, sizeof(a->at)) && a->image_offset == b->image_offset &&
+	       !memcmp(&a->build_id, &b->build_id, sizeof(a->build_id));
+}
+
+bool ks_guest_kernel_is_mapped_by(const struct ks_guest_kernel *kernel, uint64_t root_gpa)
+{
+	return !kernel->space.paging || maps_image(kernel, kernel->space.paging, root_gpa);
+}
+
+bool ks_guest_list_next(struct ks_guest_kernel *kernel, struct ks_guest_list *list)
+{
+	uint64_t next = ks_space_u64(&kernel->space, list->node);
+
+	if (!list->left || !ks_is_kernel_gva(next) ||
+	    ks_space_u64(&kernel->space, next + 8) != list->node)
+		return false;
+	list->left--;
+	list->node = next;
+	list->whole = next == list->head;
+	return !list->whole;
+}

@@ -1,0 +1,121 @@
+#include "guest/unwind.h"
+
+#include "guest/frames.h"
+#include "guest/instructions.h"
+
+/* The link register of a function that has made a call points into that function itself. */
+static uint64_t caller_by_link_register(struct ks_guest_code *code,
+					const struct ks_snapshot *snapshot,
+					const struct ks_guest_frame *leaf)
+{
+	struct ks_guest_kernel *kernel = code->kernel;
+	uint64_t link = ks_plain_address(kernel, snapshot->regs[KS_ARM64_LR]), saved;
+	const struct ks_symbol *caller = ks_guest_code_function(code, link - 4);
+
+	if (!caller || caller == ks_guest_code_function(code, leaf->ip) ||
+	    (ks_snapshot_word(snapshot, leaf->fp + 8, &saved) &&
+	     ks_plain_address(kernel, saved) == link))
+		return 0;
+	return ks_arm64_is_call(ks_space_u32(&kernel->space, link - 4)) ? link : 0;
+}
+
+static uint64_t caller_on_x86(const struct ks_snapshot *snapshot,
+			      const struct ks_guest_frame *frame)
+{
+	int slot = ks_x86_return_slot(ks_snapshot_bytes(snapshot, frame->ip, 1));
+	uint64_t caller;
+
+	return slot >= 0 && ks_snapshot_word(snapshot, frame->sp + (uint64_t)slot, &caller) ? caller
+											    : 0;
+}
+
+/* Frame pointers skip the caller of a function that has no frame, or not yet or no longer. */
+static uint64_t skipped_kernel_caller(struct ks_guest_code *code,
+				      const struct ks_snapshot *snapshot,
+				      const struct ks_guest_frame *leaf)
+{
+	if (code->kernel->arch == KS_GUEST_ARM64)
+		return caller_by_link_register(code, snapshot, leaf);
+	return caller_on_x86(snapshot, leaf);
+}
+
+static uint64_t skipped_user_caller(const struct ks_guest_kernel *kernel,
+				    const struct ks_snapshot *snapshot,
+				    const struct ks_guest_frame *frame)
+{
+	uint64_t link = snapshot->regs[KS_ARM64_LR];
+
+	if (kernel->arch == KS_GUEST_X86_64)
+		return caller_on_x86(snapshot, frame);
+	if (!ks_arm64_returns_at_once(ks_snapshot_bytes(snapshot, frame->ip, 4)) ||
+	    (frame->regs_gva &&
+	     !ks_snapshot_word(snapshot, frame->regs_gva + sizeof(link) * KS_ARM64_LR, &link)))
+		return 0;
+	return ks_plain_address(kernel, link);
+}
+
+static void unwind_user(const struct ks_guest_kernel *kernel, const struct ks_snapshot *snapshot,
+			struct ks_guest_frame frame, struct ks_guest_stack *stack)
+{
+	uint64_t ip = skipped_user_caller(kernel, snapshot, &frame), next;
+
+	stack->ips[stack->count++] = frame.ip;
+	if (ip && !ks_is_kernel_gva(ip))
+		stack->ips[stack->count++] = ip;
+	while (stack->count - stack->kernel_count < KS_GUEST_MAX_FRAMES && frame.fp >= frame.sp &&
+	       ks_snapshot_word(snapshot, frame.fp, &next) &&
+	       ks_snapshot_word(snapshot, frame.fp + 8, &ip)) {
+		ip = ks_plain_address(kernel, ip);
+		if (!ip || ks_is_kernel_gva(ip))
+			break;
+		stack->ips[stack->count++] = ip;
+		frame.sp = frame.fp + 16;
+		frame.fp = next;
+	}
+}
+
+static enum ks_step unwind_kernel(struct ks_solver *solver, const struct ks_snapshot *snapshot,
+				  struct ks_guest_frame *frame, struct ks_guest_stack *stack)
+{
+	struct ks_guest_code *code = solver->code;
+	bool by_orc = ks_guest_code_has_orc(code);
+	uint64_t skipped = by_orc ? 0 : skipped_kernel_caller(code, snapshot, frame);
+
+	stack->ips[stack->count++] = frame->ip;
+	if (skipped && ks_guest_code_function(code, skipped - 1))
+		stack->ips[stack->count++] = skipped;
+	if (by_orc && !snapshot->has_sp && !(frame->sp = ks_solve_sp(solver, snapshot)))
+		return KS_STEP_FAILED;
+
+	while (stack->count < KS_GUEST_MAX_FRAMES) {
+		enum ks_step step =
+			by_orc ? ks_step_by_orc(snapshot,
+						ks_guest_code_rule(code, ks_frame_site(frame)),
+						frame)
+			       : ks_step_by_pointer(code->kernel, snapshot, frame);
+
+		if (step != KS_STEP_KERNEL)
+			return step;
+		/* What lies in no known code is more likely a wrong turn than a frame. */
+		if (!ks_guest_code_function(code, ks_frame_site(frame)))
+			break;
+		stack->ips[stack->count++] = frame->ip;
+	}
+	return KS_STEP_FAILED;
+}
+
+void ks_guest_unwind(struct ks_solver *solver, const struct ks_snapshot *snapshot,
+		     struct ks_guest_stack *stack)
+{
+	const struct ks_guest_kernel *kernel = solver->code->kernel;
+	struct ks_guest_frame frame = ks_frame_of_leaf(snapshot, kernel->arch);
+	enum ks_step step = KS_STEP_USER;
+
+	stack->count = 0;
+	if (ks_is_kernel_gva(frame.ip))
+		step = unwind_kernel(solver, snapshot, &frame, stack);
+	stack->kernel_count = stack->count;
+	stack->is_whole = step != KS_STEP_FAILED;
+	if (step == KS_STEP_USER)
+		unwind_user(kernel, snapshot, frame, stack);
+}
