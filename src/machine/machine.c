@@ -208,6 +208,7 @@ void ks_machines_free(struct ks_machines *machines)
 		ks_kallsyms_free((*machine)->kernel.own_symbols);
 		ks_map_fini(&(*machine)->threads);
 		ks_map_fini(&(*machine)->processes);
+		ks_map_fini(&(*machine)->spaces);
 		ks_map_fini(&(*machine)->dsos);
 	}
 	free(machines->dsos.items);

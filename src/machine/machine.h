@@ -72,7 +72,8 @@ struct ks_thread {
 	bool exited;
 	const char *comm; /* NULL if unknown */
 	struct ks_process *process;
-	struct ks_thread *guest_task; /* what this vCPU runs, by its guest's own records; or NULL */
+	struct ks_thread *guest_task; /* what this vCPU runs in its guest; NULL if unknown */
+	struct ks_thread *seen_task;  /* room for that, where the recorder read it in guest RAM */
 };
 
 struct ks_machine {
@@ -83,6 +84,9 @@ struct ks_machine {
 	struct ks_thread *leader;	/* its VMM's first thread */
 	struct ks_machine *predecessor; /* the one that had its pid before */
 	bool ran_high_addresses;	/* it is a 64-bit guest */
+	const char *release;		/* of a guest's kernel; NULL unless recorded */
+	const char *obstacle;		/* what kept the recorder from seeing all; or NULL */
+	struct ks_map spaces;		/* a guest's processes, by the recorder's numbers */
 	struct ks_kernel kernel;
 	struct ks_map threads, processes; /* the latest of each tid and pid */
 	struct ks_map dsos;		  /* the latest of each path */

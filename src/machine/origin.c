@@ -201,6 +201,9 @@ size_t ks_origin_stack(struct ks_machines *machines, const struct ks_origin *ori
 {
 	struct ks_span chain = sample->sample.callchain;
 	enum ks_mode mode = origin->frame.mode;
+	/* A guest's frames bear the host's marks, since perf drops a chain with any others. */
+	bool in_guest =
+		sample->attr->from_guest || (origin->thread->seen_task && ks_mode_is_guest(mode));
 	bool at_leaf = true;
 	size_t count = 0;
 
@@ -213,7 +216,7 @@ size_t ks_origin_stack(struct ks_machines *machines, const struct ks_origin *ori
 			if (ip == KS_CONTEXT_USER_DEFERRED)
 				break;
 			mode = mode_of_context(ip, mode);
-			if (sample->attr->from_guest)
+			if (in_guest)
 				mode = seen_from_host(mode);
 			continue;
 		}

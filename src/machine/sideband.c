@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "base/text.h"
+#include "machine/guest_chunks.h"
 #include "perfdata/chunk.h"
 
 static bool is_kernel_mode(unsigned int cpumode)
@@ -331,6 +332,9 @@ static void apply_chunk(struct ks_machines *machines, const struct ks_event *ev)
 		[KS_CHUNK_VM] = apply_vm,
 		[KS_CHUNK_VCPU] = apply_vcpu,
 		[KS_CHUNK_SYMBOLS] = apply_symbols,
+		[KS_CHUNK_GUEST_TASK] = ks_apply_guest_task,
+		[KS_CHUNK_GUEST_MAPPING] = ks_apply_guest_mapping,
+		[KS_CHUNK_GUEST_STATE] = ks_apply_guest_state,
 	};
 	struct ks_cursor body = ks_event_cursor(ev, ev->chunk.body);
 

@@ -50,6 +50,19 @@ static void put_name(struct ks_buf *out, const char *name)
 	ks_buf_u8(out, 0);
 }
 
+static void put_build_id(struct ks_buf *out, const struct ks_build_id *id)
+{
+	ks_buf_u8(out, id->len);
+	ks_buf_put(out, id->bytes, sizeof(id->bytes));
+}
+
+static struct ks_build_id get_build_id(struct ks_cursor *body)
+{
+	uint8_t len = ks_cursor_u8(body);
+
+	return ks_build_id_of(ks_cursor_bytes(body, KS_BUILD_ID_MAX_BYTES), len);
+}
+
 void ks_vm_chunk_put(struct ks_buf *out, const struct ks_vm_chunk *vm)
 {
 	ks_buf_s32(out, vm->pid);
@@ -93,8 +106,7 @@ void ks_symbols_chunk_put(struct ks_buf *out, const struct ks_symbols_chunk *hea
 	ks_buf_u64(out, head->start_time_ns);
 	ks_buf_u32(out, head->count);
 	ks_buf_u8(out, head->kernel ? SYMBOLS_OF_KERNEL : 0);
-	ks_buf_u8(out, head->build_id.len);
-	ks_buf_put(out, head->build_id.bytes, sizeof(head->build_id.bytes));
+	put_build_id(out, &head->build_id);
 	put_name(out, head->path);
 }
 
@@ -106,10 +118,7 @@ struct ks_symbols_chunk ks_symbols_chunk_get(struct ks_cursor *body)
 	head.start_time_ns = ks_cursor_u64(body);
 	head.count = (uint32_t)ks_cursor_bound(body, ks_cursor_u32(body), 17);
 	head.kernel = ks_cursor_u8(body) & SYMBOLS_OF_KERNEL;
-
-	uint8_t id_len = ks_cursor_u8(body);
-
-	head.build_id = ks_build_id_of(ks_cursor_bytes(body, KS_BUILD_ID_MAX_BYTES), id_len);
+	head.build_id = get_build_id(body);
 	head.path = ks_cursor_string(body);
 	return head;
 }
@@ -128,4 +137,68 @@ struct ks_chunk_symbol ks_chunk_symbol_get(struct ks_cursor *body)
 	symbol.size = ks_cursor_u64(body);
 	symbol.name = ks_cursor_string(body);
 	return symbol;
+}
+
+void ks_guest_task_chunk_put(struct ks_buf *out, const struct ks_guest_task_chunk *task)
+{
+	ks_buf_s32(out, task->vmm_pid);
+	ks_buf_s32(out, task->vcpu_tid);
+	ks_buf_s32(out, task->pid);
+	ks_buf_s32(out, task->tid);
+	ks_buf_u32(out, task->space);
+	put_name(out, task->comm);
+}
+
+struct ks_guest_task_chunk ks_guest_task_chunk_get(struct ks_cursor *body)
+{
+	struct ks_guest_task_chunk task = { .vmm_pid = ks_cursor_s32(body) };
+
+	task.vcpu_tid = ks_cursor_s32(body);
+	task.pid = ks_cursor_s32(body);
+	task.tid = ks_cursor_s32(body);
+	task.space = ks_cursor_u32(body);
+	task.comm = ks_cursor_string(body);
+	return task;
+}
+
+void ks_guest_mapping_chunk_put(struct ks_buf *out, const struct ks_guest_mapping_chunk *mapping)
+{
+	ks_buf_s32(out, mapping->vmm_pid);
+	ks_buf_u32(out, mapping->space);
+	ks_buf_u64(out, mapping->start);
+	ks_buf_u64(out, mapping->end);
+	ks_buf_u64(out, mapping->offset);
+	put_build_id(out, &mapping->build_id);
+	put_name(out, mapping->path);
+}
+
+struct ks_guest_mapping_chunk ks_guest_mapping_chunk_get(struct ks_cursor *body)
+{
+	struct ks_guest_mapping_chunk mapping = { .vmm_pid = ks_cursor_s32(body) };
+
+	mapping.space = ks_cursor_u32(body);
+	mapping.start = ks_cursor_u64(body);
+	mapping.end = ks_cursor_u64(body);
+	mapping.offset = ks_cursor_u64(body);
+	mapping.build_id = get_build_id(body);
+	mapping.path = ks_cursor_string(body);
+	return mapping;
+}
+
+void ks_guest_state_chunk_put(struct ks_buf *out, const struct ks_guest_state_chunk *state)
+{
+	ks_buf_s32(out, state->vmm_pid);
+	ks_buf_u8(out, state->sight);
+	put_name(out, state->release);
+	put_name(out, state->obstacle);
+}
+
+struct ks_guest_state_chunk ks_guest_state_chunk_get(struct ks_cursor *body)
+{
+	struct ks_guest_state_chunk state = { .vmm_pid = ks_cursor_s32(body) };
+
+	state.sight = ks_cursor_u8(body);
+	state.release = ks_cursor_string(body);
+	state.obstacle = ks_cursor_string(body);
+	return state;
 }

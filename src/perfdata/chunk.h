@@ -17,6 +17,14 @@ enum ks_chunk_kind {
 	KS_CHUNK_VM = 4,
 	KS_CHUNK_VCPU = 5,
 	KS_CHUNK_SYMBOLS = 6,
+	KS_CHUNK_GUEST_TASK = 7,
+	KS_CHUNK_GUEST_MAPPING = 8,
+	KS_CHUNK_GUEST_STATE = 9,
+	KS_CHUNK_VCPU_SETUP = 16,
+	KS_CHUNK_VCPU_ASLEEP = 17,
+	KS_CHUNK_VCPU_QUOTA = 18,
+	KS_CHUNK_THROTTLE = 19,
+	KS_CHUNK_TSC = 20,
 };
 
 /* @record is an EVENT_UPDATE. If it is a chunk, its time goes to *time_ns. */
@@ -53,13 +61,50 @@ struct ks_chunk_symbol {
 	const char *name;
 };
 
+/* What a vCPU's samples ran, from now on. */
+struct ks_guest_task_chunk {
+	int32_t vmm_pid, vcpu_tid;
+	int32_t pid, tid; /* in the guest; -1 if unknown */
+	uint32_t space;	  /* numbers each program that a process of this VM ran */
+	const char *comm;
+};
+
+#define KS_GUEST_ANONYMOUS_PATH "//anon"
+
+struct ks_guest_mapping_chunk {
+	int32_t vmm_pid;
+	uint32_t space;
+	uint64_t start, end, offset;
+	struct ks_build_id build_id;
+	const char *path;
+};
+
+/* How far the recorder could see into a guest. */
+enum ks_guest_sight {
+	KS_GUEST_SIGHT_ADDRESSES,
+	KS_GUEST_SIGHT_SYMBOLS, /* of its kernel, but no tasks or stacks */
+	KS_GUEST_SIGHT_FULL,
+};
+
+struct ks_guest_state_chunk {
+	int32_t vmm_pid;
+	uint8_t sight;
+	const char *release, *obstacle; /* "" if there is none */
+};
+
 void ks_vm_chunk_put(struct ks_buf *out, const struct ks_vm_chunk *vm);
 void ks_vcpu_chunk_put(struct ks_buf *out, const struct ks_vcpu_chunk *vcpu);
 void ks_symbols_chunk_put(struct ks_buf *out, const struct ks_symbols_chunk *head);
 void ks_chunk_symbol_put(struct ks_buf *out, const struct ks_chunk_symbol *symbol);
+void ks_guest_task_chunk_put(struct ks_buf *out, const struct ks_guest_task_chunk *task);
+void ks_guest_mapping_chunk_put(struct ks_buf *out, const struct ks_guest_mapping_chunk *mapping);
+void ks_guest_state_chunk_put(struct ks_buf *out, const struct ks_guest_state_chunk *state);
 
 /* Check the cursor after these. Strings are borrowed from it. */
 struct ks_vm_chunk ks_vm_chunk_get(struct ks_cursor *body);
 struct ks_vcpu_chunk ks_vcpu_chunk_get(struct ks_cursor *body);
 struct ks_symbols_chunk ks_symbols_chunk_get(struct ks_cursor *body);
 struct ks_chunk_symbol ks_chunk_symbol_get(struct ks_cursor *body);
+struct ks_guest_task_chunk ks_guest_task_chunk_get(struct ks_cursor *body);
+struct ks_guest_mapping_chunk ks_guest_mapping_chunk_get(struct ks_cursor *body);
+struct ks_guest_state_chunk ks_guest_state_chunk_get(struct ks_cursor *body);

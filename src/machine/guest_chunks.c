@@ -1,0 +1,80 @@
+#include "machine/guest_chunks.h"
+
+#include "perfdata/chunk.h"
+
+static struct ks_process *space_of(struct ks_machines *machines, struct ks_machine *vm,
+				   uint32_t number)
+{
+	struct ks_process *space = ks_map_get(&vm->spaces, number);
+
+	if (!space) {
+		space = KS_ARENA_NEW(&machines->arena, struct ks_process);
+		ks_map_put(&vm->spaces, number, space);
+		KS_VEC_PUSH(&machines->processes, space);
+	}
+	return space;
+}
+
+void ks_apply_guest_task(struct ks_machines *machines, struct ks_cursor *body)
+{
+	struct ks_guest_task_chunk found = ks_guest_task_chunk_get(body);
+
+	if (body->failed || found.vmm_pid <= 0)
+		return;
+
+	struct ks_thread *vcpu =
+		ks_machine_thread(machines, machines->host, found.vmm_pid, found.vcpu_tid);
+
+	/* One for each vCPU, and not for each tid: all of a guest's idle tasks have the tid 0. */
+	if (!vcpu->seen_task)
+		vcpu->seen_task = KS_ARENA_NEW(&machines->arena, struct ks_thread);
+	vcpu->guest_task = found.pid < 0 ? NULL : vcpu->seen_task;
+	if (!vcpu->guest_task)
+		return;
+	*vcpu->guest_task = (struct ks_thread){
+		.tid = found.tid,
+		.vcpu = -1,
+		.comm = ks_intern_string(&machines->strings, found.comm),
+		.process =
+			space_of(machines, ks_machines_get(machines, found.vmm_pid), found.space),
+	};
+	vcpu->guest_task->process->pid = found.pid;
+}
+
+void ks_apply_guest_mapping(struct ks_machines *machines, struct ks_cursor *body)
+{
+	struct ks_guest_mapping_chunk found = ks_guest_mapping_chunk_get(body);
+
+	if (body->failed || found.vmm_pid <= 0 || found.end <= found.start)
+		return;
+
+	struct ks_machine *vm = ks_machines_get(machines, found.vmm_pid);
+	bool is_file = strcmp(found.path, KS_GUEST_ANONYMOUS_PATH) != 0;
+	struct ks_mapping mapping = {
+		.start = found.start,
+		.end = found.end,
+		.offset = is_file ? found.offset : found.start,
+		.dso = ks_machine_dso(machines, vm, is_file ? KS_DSO_FILE : KS_DSO_ANONYMOUS,
+				      found.path, &found.build_id),
+	};
+
+	mapping.dso->code = mapping;
+	ks_maps_insert(&space_of(machines, vm, found.space)->maps, mapping);
+}
+
+void ks_apply_guest_state(struct ks_machines *machines, struct ks_cursor *body)
+{
+	struct ks_guest_state_chunk found = ks_guest_state_chunk_get(body);
+
+	if (body->failed || found.vmm_pid <= 0)
+		return;
+
+	struct ks_machine *vm = ks_machines_get(machines, found.vmm_pid);
+
+	vm->release = *found.release ? ks_intern_string(&machines->strings, found.release) : NULL;
+	vm->obstacle =
+		*found.obstacle ? ks_intern_string(&machines->strings, found.obstacle) : NULL;
+	if (found.sight == KS_GUEST_SIGHT_SYMBOLS && vm->obstacle)
+		ks_warn(machines->notes, "VM %s has kernel symbols, but no tasks or stacks: %s",
+			ks_machine_name(machines, vm), vm->obstacle);
+}
