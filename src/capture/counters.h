@@ -3,35 +3,43 @@
 #include "base/notes.h"
 #include "capture/event_list.h"
 #include "capture/ring.h"
-#include "capture/target.h"
 #include "perfdata/attr.h"
 
-/* One event on one CPU and thread. */
+/* One event on one CPU and thread. Either may be -1, for any. */
 struct ks_counter {
 	int fd;
 	uint64_t id;
 	struct ks_attr *attr;
-	size_t cpu_index;
+	size_t cpu_index; /* of its ring, once that is mapped */
 	int32_t cpu, tid;
 };
 
 /* All zeroes is an empty set. */
 struct ks_counters {
 	KS_VEC(struct ks_counter) list;
-	KS_VEC(struct ks_ring) rings; /* by the target's CPUs */
+	KS_VEC(struct ks_ring) rings; /* one for each CPU */
+	struct ks_map leaders; /* by CPU and thread: the last leader's place in @list, plus 1 */
 };
 
 void ks_counters_fini(struct ks_counters *counters);
 
+/* One event, to be opened for each pair of @cpus and @tids that its PMU serves. */
+struct ks_counter_request {
+	const struct ks_event_spec *spec;
+	struct perf_event_attr attr;
+	const struct ks_ints *cpus, *tids;
+};
+
 /*
- * Opens one event all over @target, and adds it to @attrs as it was opened: where the kernel
- * cannot give all that was asked for, it settles for less and says so. Fails with -ENOENT if this
- * machine has no such event.
+ * Opens it, and adds it to @attrs as it was opened: where the kernel cannot give all that was
+ * asked for, it settles for less and says so. Fails with -ENOENT if this machine has no such event.
  */
-KS_MUST_CHECK int ks_counters_open(struct ks_counters *counters, const struct ks_target *target,
-				   const char *name, struct perf_event_attr attr,
-				   struct ks_attrs *attrs, struct ks_notes *notes,
-				   struct ks_error *err);
+KS_MUST_CHECK int ks_counters_open(struct ks_counters *counters,
+				   const struct ks_counter_request *request, struct ks_attrs *attrs,
+				   struct ks_notes *notes, struct ks_error *err);
+
+/* Whether @count more descriptors can be opened. It raises the limit as far as it may. */
+bool ks_make_room_for_descriptors(size_t count);
 
 /* Gives each CPU one ring. Unless @exact, it settles for fewer pages where it has to. */
 KS_MUST_CHECK int ks_counters_map(struct ks_counters *counters, size_t pages, bool exact,
@@ -40,5 +48,14 @@ KS_MUST_CHECK int ks_counters_map(struct ks_counters *counters, size_t pages, bo
 /* Those of @attr, or with NULL all. */
 void ks_counters_enable(const struct ks_counters *counters, const struct ks_attr *attr, bool on);
 
-/* How many records did not fit in its ring; 0 before Linux 6.0, which does not tell. */
-uint64_t ks_counter_lost(const struct ks_counter *counter);
+/* Enables all but those that wait for their task to run a program. */
+void ks_counters_start(const struct ks_counters *counters);
+
+/* What its event's read_format leaves out is 0. */
+struct ks_counter_reading {
+	uint64_t count;
+	uint64_t enabled_ns, running_ns;
+	uint64_t lost; /* records that did not fit in its ring; told since Linux 6.0 */
+};
+
+struct ks_counter_reading ks_counter_read(const struct ks_counter *counter);

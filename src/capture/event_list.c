@@ -1,8 +1,6 @@
 #include "capture/event_list.h"
 
-#include "base/text.h"
 #include "capture/tracefs.h"
-#include "perfdata/attr.h"
 #include "perfdata/tracepoint.h"
 
 void ks_event_list_fini(struct ks_event_list *list)
@@ -11,8 +9,8 @@ void ks_event_list_fini(struct ks_event_list *list)
 	ks_arena_fini(&list->arena);
 }
 
-static int find_tracepoint(struct ks_event_list *list, const char *system, const char *name,
-			   struct ks_event_spec *spec, struct ks_error *err)
+int ks_event_list_find_tracepoint(struct ks_event_list *list, const char *system, const char *name,
+				  struct ks_event_spec *spec, struct ks_error *err)
 {
 	KS_SCOPED(ks_tracepoints) parsed = { 0 };
 	KS_AUTO_FREE char *format = NULL;
@@ -41,7 +39,7 @@ int ks_event_list_add_tracepoint(struct ks_event_list *list, const char *system,
 		if (!strcmp(present->name, spec.name))
 			return 0;
 
-	int ret = find_tracepoint(list, system, name, &spec, err);
+	int ret = ks_event_list_find_tracepoint(list, system, name, &spec, err);
 
 	if (!ret)
 		KS_VEC_PUSH(&list->specs, spec);
@@ -58,58 +56,20 @@ void ks_event_list_add_default(struct ks_event_list *list)
 				  });
 }
 
-static int apply_modifiers(struct ks_event_spec *spec, const char *letters, struct ks_error *err)
+size_t ks_event_list_group_size(const struct ks_event_list *list, size_t index)
 {
-	struct perf_event_attr *attr = &spec->attr;
-	size_t known = strspn(letters, "ukhGHp");
+	size_t end = index + 1;
 
-	if (letters[known])
-		return ks_fail(err, -EINVAL, "modifier '%c' of event %s is not supported",
-			       letters[known], spec->name);
-	if (strpbrk(letters, "ukh")) {
-		attr->exclude_user = !strchr(letters, 'u');
-		attr->exclude_kernel = !strchr(letters, 'k');
-		attr->exclude_hv = !strchr(letters, 'h');
-	}
-	if (strpbrk(letters, "GH")) {
-		attr->exclude_guest = !strchr(letters, 'G');
-		attr->exclude_host = !strchr(letters, 'H');
-		spec->chose_side = true;
-	}
-	for (const char *at = letters; (at = strchr(at, 'p')); at++)
-		attr->precise_ip = KS_MIN(attr->precise_ip + 1u, 3) & 3;
-	return 0;
+	while (end < list->specs.len && list->specs.items[end].is_member)
+		end++;
+	return end - index;
 }
 
-static int parse_event(struct ks_event_list *list, char *text, struct ks_error *err)
+void ks_event_choose_sides(const struct ks_event_spec *spec, bool host, bool guest,
+			   struct perf_event_attr *attr)
 {
-	struct ks_event_spec spec = { .name = ks_arena_strdup(&list->arena, text) };
-	const char *first = strsep(&text, ":");
-	uint64_t config = 0;
-
-	if (ks_generic_event_find(first, &spec.attr.type, &config)) {
-		spec.attr.config = config;
-	} else if (*first == 'r' && ks_parse_u64(first + 1, 16, &config)) {
-		spec.attr.type = PERF_TYPE_RAW;
-		spec.attr.config = config;
-	} else if (text) {
-		KS_TRY(find_tracepoint(list, first, strsep(&text, ":"), &spec, err));
-	} else {
-		return ks_fail(err, -EINVAL,
-			       "there is no event '%s'; try cycles, cpu-clock or a tracepoint such "
-			       "as kvm:kvm_exit",
-			       first);
-	}
-	KS_TRY(apply_modifiers(&spec, text ?: "", err));
-	KS_VEC_PUSH(&list->specs, spec);
-	return 0;
-}
-
-int ks_event_list_parse(struct ks_event_list *list, const char *text, struct ks_error *err)
-{
-	KS_AUTO_FREE char *copy = ks_strdup(text);
-
-	for (char *rest = copy, *event; (event = strsep(&rest, ","));)
-		KS_TRY(parse_event(list, event, err));
-	return 0;
+	if (spec->chose_side || spec->is_uncore || attr->type == PERF_TYPE_TRACEPOINT)
+		return;
+	attr->exclude_host = !host;
+	attr->exclude_guest = !guest;
 }

@@ -1,4 +1,4 @@
-/* event_list.h - the events that the user asked for, from names as perf spells them. */
+/* event_list.h - the events that a command wants of the running kernel. */
 #pragma once
 #include <linux/perf_event.h>
 
@@ -6,24 +6,34 @@
 #include "base/error.h"
 #include "base/vec.h"
 
+/* Its strings and lists are in the list's arena. */
 struct ks_event_spec {
 	const char *name;
-	struct perf_event_attr attr; /* its type, config and modifiers */
+	struct perf_event_attr attr; /* its type, config and modifiers; a rate if it has its own */
 	bool chose_side;	     /* :G or :H, which then win over --guest and --host */
+	bool is_uncore;		     /* its PMU cannot tell guest from host, or user from kernel */
 	bool is_default;	     /* nobody asked for it, so another may stand in */
+	bool most_precise;	     /* :P */
 	bool whole_host;	     /* it is opened on every task and CPU, whatever the target */
+	bool no_call_chains;	     /* even with -g */
+	bool is_member;		/* of the group that the last event before it which is none leads */
+	const char *group_name; /* of a leader; may be NULL */
+	struct ks_ints cpus;	/* those that its PMU serves; none: all */
+	const char *unit;	/* of a count times @scale; NULL for plain counts */
+	double scale;
 	const char *system, *format; /* of a tracepoint */
 };
 
 /* All zeroes is an empty list. */
 struct ks_event_list {
 	KS_VEC(struct ks_event_spec) specs;
+	const char *pmu_folder; /* NULL: the running kernel's */
 	struct ks_arena arena;
 };
 
 void ks_event_list_fini(struct ks_event_list *list);
 
-/* Appends the events of one -e, such as "cycles:G,kvm:kvm_exit". */
+/* Appends the events of one -e, as perf spells them: "{cycles:G,cpu/event=0xc0/},kvm:kvm_*". */
 KS_MUST_CHECK int ks_event_list_parse(struct ks_event_list *list, const char *text,
 				      struct ks_error *err);
 
@@ -32,5 +42,17 @@ KS_MUST_CHECK int ks_event_list_add_tracepoint(struct ks_event_list *list, const
 					       const char *name, bool optional,
 					       struct ks_error *err);
 
+/* Makes @spec that tracepoint, for a caller that appends it itself. */
+KS_MUST_CHECK int ks_event_list_find_tracepoint(struct ks_event_list *list, const char *system,
+						const char *name, struct ks_event_spec *spec,
+						struct ks_error *err);
+
 /* Appends plain cycles: a precise event would use PEBS, which cannot sample guests. */
 void ks_event_list_add_default(struct ks_event_list *list);
+
+/* The events in the group that the one at @index leads, itself included. */
+size_t ks_event_list_group_size(const struct ks_event_list *list, size_t index);
+
+/* Has @attr, which is @spec's, leave out the host or guests, unless @spec has the last word. */
+void ks_event_choose_sides(const struct ks_event_spec *spec, bool host, bool guest,
+			   struct perf_event_attr *attr);

@@ -4,10 +4,15 @@
 #include <sys/sysinfo.h>
 #include <sys/utsname.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "capture/pmu.h"
+#include "capture/topology.h"
 #include "capture/tracefs.h"
 #include "version.h"
+
+#define CLOCK_DATA_VERSION 1
 
 void ks_feature_set_own(struct ks_header *header, enum ks_feature feature, struct ks_buf *data)
 {
@@ -66,11 +71,72 @@ static void set_sizes(struct ks_header *header)
 {
 	KS_SCOPED(ks_buf) data = { 0 };
 
-	ks_buf_u32(&data, (uint32_t)get_nprocs_conf());
+	ks_buf_u32(&data, ks_possible_cpu_count());
 	ks_buf_u32(&data, (uint32_t)get_nprocs());
 	ks_feature_set_own(header, KS_FEATURE_NRCPUS, &data);
 	ks_buf_u64(&data, (uint64_t)get_phys_pages() * (uint64_t)getpagesize() / 1024);
 	ks_feature_set_own(header, KS_FEATURE_TOTAL_MEM, &data);
+}
+
+static void set_topology(struct ks_header *header)
+{
+	KS_SCOPED(ks_buf) data = { 0 };
+
+	ks_cpu_topology_encode(&data, header->cpus_available);
+	ks_feature_set_own(header, KS_FEATURE_CPU_TOPOLOGY, &data);
+	ks_numa_topology_encode(&data);
+	if (data.len)
+		ks_feature_set_own(header, KS_FEATURE_NUMA_TOPOLOGY, &data);
+}
+
+static void set_pmus(struct ks_header *header)
+{
+	KS_SCOPED(ks_pmus) pmus = { 0 };
+	KS_SCOPED(ks_buf) data = { 0 };
+
+	ks_pmus_init(&pmus);
+	ks_buf_u32(&data, (uint32_t)pmus.len);
+	KS_VEC_FOR_EACH(pmu, &pmus) {
+		ks_buf_u32(&data, pmu->type);
+		ks_feature_string_put(&data, pmu->name);
+	}
+	ks_feature_set_own(header, KS_FEATURE_PMU_MAPPINGS, &data);
+}
+
+/* With a named clock, one moment in it and in the time of day lets samples be dated. */
+static void set_clock(struct ks_header *header, const struct perf_event_attr *attr)
+{
+	KS_SCOPED(ks_buf) data = { 0 };
+	struct timespec resolution;
+
+	if (!attr->use_clockid || clock_getres(attr->clockid, &resolution))
+		return;
+	ks_buf_u64(&data, (uint64_t)resolution.tv_nsec);
+	ks_feature_set_own(header, KS_FEATURE_CLOCKID, &data);
+	ks_buf_u32(&data, CLOCK_DATA_VERSION);
+	ks_buf_s32(&data, attr->clockid);
+	ks_buf_u64(&data, ks_clock_ns(CLOCK_REALTIME));
+	ks_buf_u64(&data, ks_clock_ns(attr->clockid));
+	ks_feature_set_own(header, KS_FEATURE_CLOCK_DATA, &data);
+}
+
+static void set_groups(struct ks_header *header, const struct ks_event_list *events)
+{
+	KS_SCOPED(ks_buf) data = { 0 };
+	uint32_t count = 0;
+
+	ks_buf_u32(&data, 0);
+	for (size_t i = 0, size; i < events->specs.len; i += size) {
+		size = ks_event_list_group_size(events, i);
+		if (size == 1)
+			continue;
+		ks_feature_string_put(&data, events->specs.items[i].group_name ?: "{anon_group}");
+		ks_buf_u32(&data, (uint32_t)i);
+		ks_buf_u32(&data, (uint32_t)size);
+		ks_store_u32(data.items, ++count, false);
+	}
+	if (count)
+		ks_feature_set_own(header, KS_FEATURE_GROUP_DESC, &data);
 }
 
 static void set_command_line(struct ks_header *header, char *const *argv)
@@ -118,6 +184,10 @@ void ks_host_features_set(struct ks_header *header, const struct ks_event_list *
 	set_string(header, KS_FEATURE_ARCH, here.machine);
 	set_cpu_model(header);
 	set_sizes(header);
+	set_topology(header);
+	set_pmus(header);
+	set_clock(header, &header->attrs.list.items[0]->perf);
+	set_groups(header, events);
 	set_command_line(header, argv);
 	set_events(header, events);
 }

@@ -4,6 +4,8 @@
 #include "base/parallel.h"
 #include "machine/names.h"
 
+#define TRAMPOLINE_BYTES 4096
+
 /* One machine's files, and what was in them. */
 struct kernel_files {
 	int32_t pid;
@@ -56,6 +58,34 @@ void ks_describe_kernel(struct ks_buf *out, struct ks_machines *machines, int32_
 					  .pgoff = start,
 					  .path = name },
 			stamp);
+}
+
+static uint64_t trampoline_original(const struct ks_kallsyms *symbols)
+{
+	KS_VEC_FOR_EACH(symbol, &symbols->table.symbols)
+		if (!strcmp(symbol->name, "entry_SYSCALL_64_trampoline") ||
+		    !strcmp(symbol->name, "_entry_trampoline"))
+			return symbol->start;
+	return 0;
+}
+
+/* Under page-table isolation, Linux 4.15 to 4.19 map the system call entry once for each CPU. */
+static void describe_trampolines(struct ks_buf *out, int32_t machine_pid,
+				 const struct ks_kallsyms *symbols, const struct ks_stamp *stamp)
+{
+	static const char copy_name[] = "__entry_SYSCALL_64_trampoline";
+	struct ks_mmap mmap = { .len = TRAMPOLINE_BYTES, .path = copy_name };
+
+	/* The copies lie below the kernel, and so come first. */
+	KS_VEC_FOR_EACH(symbol, &symbols->table.symbols) {
+		if (symbol->start >= (symbols->text ?: symbols->stext))
+			break;
+		if (strcmp(symbol->name, copy_name) != 0)
+			continue;
+		mmap.start = symbol->start;
+		mmap.pgoff = mmap.pgoff ?: trampoline_original(symbols);
+		put_map(out, machine_pid, mmap, stamp);
+	}
 }
 
 static struct kernel_files *add_root(struct file_list *list, int32_t pid, char *root)
@@ -119,6 +149,7 @@ static void describe(struct ks_buf *out, struct ks_machines *machines, struct ke
 	for (char *rest = files->modules; ks_modules_next(&rest, &module);)
 		ks_describe_module(out, files->pid, &module, stamp);
 	ks_describe_kernel(out, machines, files->pid, files->symbols, stamp);
+	describe_trampolines(out, files->pid, files->symbols, stamp);
 
 	if (files->pid == KS_DEFAULT_GUEST_PID)
 		machines->default_guest_symbols = KS_TAKE(files->symbols);

@@ -11,14 +11,26 @@
 #define PF_FORKNOEXEC 0x40
 
 /* Fields of /proc/PID/stat, as proc(5) numbers them. */
-enum { STAT_STATE = 3, STAT_PPID = 4, STAT_FLAGS = 9, STAT_THREADS = 20, STAT_START_TIME = 22 };
+enum {
+	STAT_STATE = 3,
+	STAT_PPID = 4,
+	STAT_FLAGS = 9,
+	STAT_THREADS = 20,
+	STAT_START_TIME = 22,
+	STAT_GUEST_TIME = 43,
+};
+
+uint64_t ks_ticks_to_ns(uint64_t ticks)
+{
+	return ticks * (KS_NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK));
+}
 
 bool ks_process_stat(int32_t pid, struct ks_process_stat *out)
 {
 	KS_AUTO_FREE char *text = ks_read_text("/proc/%d/stat", pid);
 	/* The name may itself hold brackets and spaces. */
 	char *open = text ? strchr(text, '(') : NULL, *rest = open ? strrchr(open, ')') : NULL;
-	const char *fields[STAT_START_TIME + 1];
+	const char *fields[STAT_GUEST_TIME + 1];
 
 	if (!rest || rest[1] != ' ')
 		return false;
@@ -28,8 +40,8 @@ bool ks_process_stat(int32_t pid, struct ks_process_stat *out)
 		if (!(fields[i] = strsep(&rest, " ")))
 			return false;
 	out->parent_pid = (int32_t)strtol(fields[STAT_PPID], NULL, 10);
-	out->start_time_ns = strtoull(fields[STAT_START_TIME], NULL, 10) *
-			     (KS_NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK));
+	out->start_time_ns = ks_ticks_to_ns(strtoull(fields[STAT_START_TIME], NULL, 10));
+	out->guest_time_ns = ks_ticks_to_ns(strtoull(fields[STAT_GUEST_TIME], NULL, 10));
 	out->is_zombie = *fields[STAT_STATE] == 'Z' && strtol(fields[STAT_THREADS], NULL, 10) <= 1;
 	out->only_forked = strtoull(fields[STAT_FLAGS], NULL, 10) & PF_FORKNOEXEC;
 	return true;
@@ -87,4 +99,12 @@ bool ks_sees_host_pids(void)
 bool ks_is_in_host_user_namespace(void)
 {
 	return is_in_namespace("/proc/self/ns/user", HOST_USER_NAMESPACE_INODE);
+}
+
+bool ks_has_capability(unsigned int capability)
+{
+	KS_AUTO_FREE char *status = ks_read_text("/proc/self/status");
+	const char *line = status ? strstr(status, "\nCapEff:") : NULL;
+
+	return line && strtoull(line + strlen("\nCapEff:"), NULL, 16) >> capability & 1;
 }

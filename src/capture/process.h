@@ -6,9 +6,12 @@ struct ks_process_stat {
 	char comm[64];
 	int32_t parent_pid;
 	uint64_t start_time_ns; /* since the host booted, in steps of a clock tick */
+	uint64_t guest_time_ns; /* that its threads have run guest code */
 	bool is_zombie;
 	bool only_forked; /* it has run no program of its own */
 };
+
+uint64_t ks_ticks_to_ns(uint64_t ticks);
 
 /* False if there is no such process. */
 bool ks_process_stat(int32_t pid, struct ks_process_stat *out);
@@ -24,3 +27,6 @@ bool ks_sees_host_pids(void);
 
 /* Whether root here is the host's root. */
 bool ks_is_in_host_user_namespace(void);
+
+/* Whether we have it, such as CAP_PERFMON. */
+bool ks_has_capability(unsigned int capability);

@@ -1,22 +1,17 @@
 #include "capture/recorder.h"
 
-#include <inttypes.h>
 #include <sys/epoll.h>
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/text.h"
+#include "capture/bpf_symbols.h"
+#include "capture/cgroup_records.h"
+#include "capture/diagnosis.h"
 #include "capture/host_features.h"
 #include "capture/kernels.h"
+#include "capture/preamble.h"
+#include "capture/sampling.h"
 #include "capture/tasks.h"
-
-#define DEFAULT_FREQUENCY_HZ 4000
-#define SAMPLING_RING_BYTES ((size_t)512 << 10)
-#define TRACING_RING_BYTES ((size_t)4 << 20)
-
-#define SAMPLE_FIELDS                                                                              \
-	(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |            \
-	 PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD)
 
 struct ks_recorder {
 	struct ks_record_options options;
@@ -32,6 +27,8 @@ struct ks_recorder {
 	const struct ks_attr *tracker; /* the event that carries comm, mmap and task records */
 	int epoll_fd;
 	size_t watched;
+	bool tracks_all_tasks;
+	uint64_t guest_time_ns; /* at the start */
 	struct ks_stream *stream;
 };
 
@@ -51,112 +48,15 @@ void ks_recorder_free(struct ks_recorder *recorder)
 	free(recorder);
 }
 
-static uint64_t choose_frequency(const struct ks_recorder *recorder)
-{
-	KS_AUTO_FREE char *text = ks_read_text("/proc/sys/kernel/perf_event_max_sample_rate");
-	uint64_t wanted = recorder->options.frequency_hz ?: DEFAULT_FREQUENCY_HZ, limit;
-
-	if (!text || !ks_parse_u64(text, 10, &limit) || wanted <= limit)
-		return wanted;
-	if (recorder->options.frequency_hz && wanted != UINT64_MAX)
-		ks_warn(recorder->notes,
-			"sampling at %" PRIu64 " Hz, which is kernel.perf_event_max_sample_rate",
-			limit);
-	return limit;
-}
-
-static void set_common_fields(const struct ks_recorder *recorder, struct perf_event_attr *attr)
-{
-	attr->sample_type |= SAMPLE_FIELDS;
-	attr->read_format = PERF_FORMAT_ID | PERF_FORMAT_LOST;
-	attr->sample_id_all = 1;
-	attr->disabled = 1;
-	attr->inherit = !ks_target_is_system_wide(&recorder->target);
-	attr->enable_on_exec = recorder->target.starts_at_exec;
-}
-
-static struct perf_event_attr sampling_attr(const struct ks_recorder *recorder,
-					    const struct ks_event_spec *spec)
-{
-	const struct ks_record_options *options = &recorder->options;
-	struct perf_event_attr attr = spec->attr;
-	bool is_tracepoint = attr.type == PERF_TYPE_TRACEPOINT;
-
-	set_common_fields(recorder, &attr);
-	attr.sample_type |= (is_tracepoint ? PERF_SAMPLE_RAW : 0) |
-			    (options->call_chains ? PERF_SAMPLE_CALLCHAIN : 0);
-	attr.freq = !is_tracepoint && !options->period;
-	attr.sample_period = attr.freq ? choose_frequency(recorder) : options->period ?: 1;
-	/* With a period in the sample, a software event would fire on every occurrence. */
-	if (!attr.freq && !is_tracepoint)
-		attr.sample_type &= ~(uint64_t)PERF_SAMPLE_PERIOD;
-	if (!spec->chose_side && !is_tracepoint) {
-		attr.exclude_host = !options->host;
-		attr.exclude_guest = !options->guest;
-	}
-	return attr;
-}
-
-static int open_event(struct ks_recorder *recorder, const char *name, struct perf_event_attr attr,
-		      struct ks_error *err)
-{
-	KS_VEC_FOR_EACH(companion, &recorder->companions)
-		if (companion->adjust)
-			companion->adjust(companion->context, &attr);
-	return ks_counters_open(&recorder->counters, &recorder->target, name, attr,
-				&recorder->header.attrs, recorder->notes, err);
-}
-
-static int open_sampling_event(struct ks_recorder *recorder, const struct ks_event_spec *spec,
-			       struct ks_error *err)
-{
-	struct perf_event_attr attr = sampling_attr(recorder, spec);
-	size_t before = recorder->counters.list.len;
-	int ret = open_event(recorder, spec->name, attr, err);
-
-	if (ret != -ENOENT || !spec->is_default || recorder->counters.list.len != before)
-		return ret;
-	ks_detail(recorder->notes, "there is no PMU, so cpu-clock stands in for %s", spec->name);
-	attr.type = PERF_TYPE_SOFTWARE;
-	attr.config = PERF_COUNT_SW_CPU_CLOCK;
-	return open_event(recorder, "cpu-clock", attr, err);
-}
-
-/* An event of its own, so that it can run while /proc is read and before sampling starts. */
-static int open_tracker(struct ks_recorder *recorder, struct ks_error *err)
-{
-	struct perf_event_attr attr = {
-		.type = PERF_TYPE_SOFTWARE,
-		.config = PERF_COUNT_SW_DUMMY,
-		.sample_period = 1,
-		.exclude_kernel = 1,
-		.exclude_hv = 1,
-		.mmap = 1,
-		.mmap2 = 1,
-		.comm = 1,
-		.comm_exec = 1,
-		.task = 1,
-	};
-	const struct ks_attrs *attrs = &recorder->header.attrs;
-
-	set_common_fields(recorder, &attr);
-	KS_TRY(open_event(recorder, "dummy:u", attr, err));
-	recorder->tracker = attrs->list.items[attrs->list.len - 1];
-	return 0;
-}
-
 static int open_counters(struct ks_recorder *recorder, struct ks_error *err)
 {
-	size_t ring_bytes = SAMPLING_RING_BYTES, pages = recorder->options.ring_pages;
+	struct ks_attrs *attrs = &recorder->header.attrs;
+	struct ks_sampling sampling = { &recorder->options, &recorder->events,
+					&recorder->companions, &recorder->target, recorder->notes };
 
-	KS_VEC_FOR_EACH(spec, &recorder->events.specs) {
-		KS_TRY(open_sampling_event(recorder, spec, err));
-		if (spec->attr.type == PERF_TYPE_TRACEPOINT)
-			ring_bytes = TRACING_RING_BYTES;
-	}
-	KS_TRY(open_tracker(recorder, err));
-	return ks_counters_map(&recorder->counters, pages ?: ring_bytes / (size_t)getpagesize(),
-			       pages, recorder->notes, err);
+	KS_TRY(ks_sampling_open(&sampling, &recorder->counters, attrs, err));
+	recorder->tracker = attrs->list.items[attrs->list.len - 1];
+	return 0;
 }
 
 int ks_recorder_wake_on(struct ks_recorder *recorder, int fd, struct ks_error *err)
@@ -180,6 +80,7 @@ static int watch_counters(struct ks_recorder *recorder, struct ks_error *err)
 		if (epoll_ctl(recorder->epoll_fd, EPOLL_CTL_ADD, counter->fd, &watch))
 			return ks_fail(err, ks_errno(), "cannot wait for events: %m");
 		recorder->watched++;
+		recorder->tracks_all_tasks = counter->tid < 0;
 	}
 
 	int news = ks_vms_fd(&recorder->vms);
@@ -191,6 +92,20 @@ static int watch_counters(struct ks_recorder *recorder, struct ks_error *err)
 static const struct ks_attr *layout_of(const struct ks_recorder *recorder)
 {
 	return recorder->header.attrs.list.items[0];
+}
+
+static void describe_events(const struct ks_recorder *recorder, struct ks_buf *out)
+{
+	const struct ks_target *target = &recorder->target;
+
+	ks_describe_clock(out, &recorder->counters.rings.items[0]);
+	ks_describe_ids(out, &recorder->counters);
+	for (size_t i = 0; i < recorder->events.specs.len; i++)
+		ks_describe_event(out, recorder->header.attrs.list.items[i],
+				  &recorder->events.specs.items[i]);
+	ks_describe_event(out, recorder->tracker, NULL);
+	ks_describe_places(out, ks_target_is_by_thread(target) ? &target->tids : &ks_any_one,
+			   &target->cpus);
 }
 
 int ks_recorder_open(const struct ks_record_options *options, struct ks_event_list *events,
@@ -213,33 +128,55 @@ int ks_recorder_open(const struct ks_record_options *options, struct ks_event_li
 	KS_TRY(watch_counters(recorder, err));
 
 	ks_host_features_set(&recorder->header, &recorder->events, options->argv);
-	recorder->vm_log = ks_vm_log_new(&recorder->vms, &recorder->target, &recorder->header);
+	recorder->vm_log = ks_vm_log_new(&recorder->vms, &recorder->target, &recorder->events,
+					 &recorder->header);
 	KS_TRY(ks_stream_open(&recorder->header, &options->symbols, notes, &recorder->stream, err));
+	describe_events(recorder, ks_stream_records(recorder->stream));
 	KS_TRY(ks_describe_kernels(ks_stream_records(recorder->stream),
 				   ks_stream_session(recorder->stream)->machines,
 				   layout_of(recorder), err));
 	if (options->output)
-		KS_TRY(ks_stream_keep(recorder->stream, options->output, err));
+		KS_TRY(ks_stream_keep(recorder->stream, options->output, options->compression_level,
+				      err));
 	*out = KS_TAKE(recorder);
 	return 0;
+}
+
+static void describe_host(const struct ks_recorder *recorder, struct ks_buf *out)
+{
+	const struct ks_record_content *content = &recorder->options.content;
+	const struct ks_attr *layout = layout_of(recorder);
+	bool samples_others = recorder->tracks_all_tasks && !recorder->target.is_sifted;
+
+	if (recorder->tracker->perf.ksymbol)
+		ks_describe_bpf_programs(out, layout);
+	if (content->cgroups && !(content->not_synthesized & KS_SYNTH_CGROUPS) &&
+	    !ks_describe_cgroups(out, layout))
+		ks_warn(recorder->notes, "cgroups get no names; mount cgroup2 on /sys/fs/cgroup");
+	ks_describe_tasks(out, samples_others ? NULL : &recorder->target, content, layout);
+}
+
+/* Our command's own count ends with it. */
+static uint64_t guest_time_ns(const struct ks_target *target)
+{
+	return ks_guest_time_ns(target->starts_at_exec ? &(struct ks_ints){ 0 } : &target->pids);
 }
 
 int ks_recorder_start(struct ks_recorder *recorder, struct ks_error *err)
 {
 	struct ks_buf *records = ks_stream_records(recorder->stream);
-	bool now = !recorder->target.starts_at_exec;
 
-	if (now)
+	if (!recorder->tracker->perf.enable_on_exec)
 		ks_counters_enable(&recorder->counters, recorder->tracker, true);
-	ks_describe_tasks(records, &recorder->target, layout_of(recorder));
+	describe_host(recorder, records);
 	ks_vm_log_round(recorder->vm_log, records);
 	KS_VEC_FOR_EACH(companion, &recorder->companions)
 		if (companion->start)
 			KS_TRY(companion->start(companion->context, recorder, err));
 	ks_encode_mark(records, KS_RECORD_FINISHED_INIT);
 	KS_TRY(ks_stream_end_round(recorder->stream, err));
-	if (now)
-		ks_counters_enable(&recorder->counters, NULL, true);
+	recorder->guest_time_ns = guest_time_ns(&recorder->target);
+	ks_counters_start(&recorder->counters);
 	return 0;
 }
 
@@ -281,7 +218,14 @@ int ks_recorder_collect(struct ks_recorder *recorder, struct ks_error *err)
 
 bool ks_recorder_target_is_gone(const struct ks_recorder *recorder)
 {
-	return !recorder->watched;
+	return recorder->tracks_all_tasks ? ks_target_has_ended(&recorder->target)
+					  : !recorder->watched;
+}
+
+bool ks_recorder_is_full(const struct ks_recorder *recorder)
+{
+	return recorder->options.max_bytes &&
+	       ks_stream_size(recorder->stream) >= recorder->options.max_bytes;
 }
 
 /* A ring that stays full to the end never gets to write its LOST record. */
@@ -291,7 +235,7 @@ static void put_lost_totals(struct ks_recorder *recorder)
 
 	KS_VEC_FOR_EACH(counter, &recorder->counters.list) {
 		struct ks_stamp stamp = { counter->attr, .id = counter->id, .cpu = counter->cpu };
-		uint64_t lost = ks_counter_lost(counter);
+		uint64_t lost = ks_counter_read(counter).lost;
 
 		if (!lost)
 			continue;
@@ -364,4 +308,25 @@ uint64_t ks_recorder_time_ns(const struct ks_recorder *recorder)
 struct ks_vm_sightings ks_recorder_sightings(const struct ks_recorder *recorder)
 {
 	return ks_vm_log_sightings(recorder->vm_log);
+}
+
+char *ks_recorder_explain_silence(const struct ks_recorder *recorder)
+{
+	struct ks_vm_sightings seen = ks_recorder_sightings(recorder);
+	const struct ks_attr *first = layout_of(recorder);
+	uint64_t ran_ns = guest_time_ns(&recorder->target);
+	KS_AUTO_FREE char *cause = NULL;
+
+	ran_ns -= KS_MIN(ran_ns, recorder->guest_time_ns);
+	if (seen.any_vm && !seen.any_exit &&
+	    ks_header_find_tracepoint(&recorder->header, "kvm", "kvm_exit")) {
+		cause = ks_explain_no_exits(ran_ns);
+		return ks_format("no exit was seen: %s", cause);
+	}
+	if (seen.any_vm && !seen.any_guest_sample && recorder->options.guest &&
+	    !first->tracepoint) {
+		cause = ks_explain_no_samples(first, ran_ns);
+		return ks_format("no sample fell in a guest: %s", cause);
+	}
+	return NULL;
 }

@@ -2,19 +2,9 @@
 #pragma once
 #include "capture/companion.h"
 #include "capture/counters.h"
+#include "capture/settings.h"
 #include "capture/stream.h"
 #include "capture/vm_log.h"
-
-struct ks_record_options {
-	struct ks_target_spec target;
-	bool host, guest;
-	uint64_t frequency_hz, period; /* at most one; 0 leaves the choice to us */
-	bool call_chains;
-	size_t ring_pages; /* a power of two; 0 leaves the choice to us */
-	struct ks_symbol_options symbols;
-	const char *output; /* NULL: only for observers */
-	char *const *argv;  /* ours, for the header */
-};
 
 struct ks_recorder;
 
@@ -49,6 +39,9 @@ KS_MUST_CHECK int ks_recorder_collect(struct ks_recorder *recorder, struct ks_er
 /* Whether all recorded threads have ended. Never true system-wide. */
 bool ks_recorder_target_is_gone(const struct ks_recorder *recorder);
 
+/* Whether the recording has reached its largest size. */
+bool ks_recorder_is_full(const struct ks_recorder *recorder);
+
 KS_MUST_CHECK int ks_recorder_finish(struct ks_recorder *recorder, struct ks_error *err);
 
 struct ks_stream *ks_recorder_stream(const struct ks_recorder *recorder);
@@ -74,3 +67,9 @@ void ks_recorder_vm_rebooted(struct ks_recorder *recorder, struct ks_vm *vm, uin
 uint64_t ks_recorder_time_ns(const struct ks_recorder *recorder);
 
 struct ks_vm_sightings ks_recorder_sightings(const struct ks_recorder *recorder);
+
+/*
+ * If VMs exist, and yet the events that should show them have shown nothing so far: that, its
+ * cause and the fix. Otherwise NULL. The caller frees it.
+ */
+char *ks_recorder_explain_silence(const struct ks_recorder *recorder);

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "capture/host_features.h"
 #include "perfdata/chunk.h"
+#include "perfdata/deflate.h"
 #include "perfdata/writer.h"
 
 struct ks_stream {
@@ -16,6 +17,9 @@ struct ks_stream {
 
 	int fd;
 	struct ks_writer *writer;
+	struct ks_deflater *deflater;
+	struct ks_buf packed;
+	bool past_first_round;
 	struct ks_symbol_keeper *keeper;
 	uint64_t first_sample_ns, last_sample_ns;
 };
@@ -69,6 +73,8 @@ void ks_stream_free(struct ks_stream *stream)
 	if (!stream)
 		return;
 	ks_symbol_keeper_free(stream->keeper);
+	ks_deflater_free(stream->deflater);
+	ks_buf_fini(&stream->packed);
 	ks_writer_free(stream->writer);
 	ks_auto_close(&stream->fd);
 	ks_session_free(stream->session);
@@ -91,7 +97,18 @@ static void set_build_ids(struct ks_stream *stream)
 	ks_feature_set_own(stream->header, KS_FEATURE_BUILD_ID, &data);
 }
 
-int ks_stream_keep(struct ks_stream *stream, const char *path, struct ks_error *err)
+static void set_compression(struct ks_stream *stream)
+{
+	KS_SCOPED(ks_buf) data = { 0 };
+
+	if (!stream->deflater)
+		return;
+	ks_deflater_feature(stream->deflater, &data);
+	ks_feature_set_own(stream->header, KS_FEATURE_COMPRESSED, &data);
+}
+
+int ks_stream_keep(struct ks_stream *stream, const char *path, int compression_level,
+		   struct ks_error *err)
 {
 	KS_SCOPED(ks_buf) chunks = { 0 };
 
@@ -105,6 +122,8 @@ int ks_stream_keep(struct ks_stream *stream, const char *path, struct ks_error *
 		return ks_fail(err, -ENOTTY,
 			       "a recording is not for a terminal; name a file with -o");
 	stream->keeper = ks_symbol_keeper_new(stream->session->machines);
+	stream->deflater = compression_level ? ks_deflater_new(compression_level) : NULL;
+	set_compression(stream);
 	if (!as_pipe)
 		set_build_ids(stream);
 	KS_TRY(ks_writer_open(stream->fd, is_stdout ? "standard output" : path, as_pipe,
@@ -123,6 +142,18 @@ struct ks_buf *ks_stream_records(struct ks_stream *stream)
 	return &stream->records;
 }
 
+/* perf looks for what describes the recording among the plain records at its start. */
+static int write_records(struct ks_stream *stream, struct ks_span records, struct ks_error *err)
+{
+	if (stream->deflater && stream->past_first_round) {
+		stream->packed.len = 0;
+		ks_deflater_put(stream->deflater, records, &stream->packed);
+		records = (struct ks_span){ stream->packed.items, stream->packed.len };
+	}
+	stream->past_first_round = true;
+	return ks_writer_put(stream->writer, records.data, records.len, err);
+}
+
 /* The new names go before the round's end, so that a reader has them when it needs them. */
 static int write_round(struct ks_stream *stream, size_t size, struct ks_error *err)
 {
@@ -132,7 +163,7 @@ static int write_round(struct ks_stream *stream, size_t size, struct ks_error *e
 	if (!size && !tail.len)
 		return 0;
 	ks_encode_mark(&tail, KS_RECORD_FINISHED_ROUND);
-	KS_TRY(ks_writer_put(stream->writer, stream->feed.items, size, err));
+	KS_TRY(write_records(stream, (struct ks_span){ stream->feed.items, size }, err));
 	KS_TRY(ks_writer_put(stream->writer, tail.items, tail.len, err));
 	return ks_writer_flush(stream->writer, err);
 }
@@ -162,6 +193,7 @@ int ks_stream_finish(struct ks_stream *stream, struct ks_error *err)
 		return 0;
 
 	set_build_ids(stream);
+	set_compression(stream);
 	ks_buf_u64(&data, stream->first_sample_ns);
 	ks_buf_u64(&data, stream->last_sample_ns);
 	ks_feature_set_own(stream->header, KS_FEATURE_SAMPLE_TIME, &data);

@@ -4,6 +4,8 @@
 #include "base/text.h"
 #include "capture/process.h"
 
+const struct ks_ints ks_any_one = { .items = (int32_t[]){ -1 }, .len = 1 };
+
 void ks_target_fini(struct ks_target *target)
 {
 	ks_ints_fini(&target->cpus);
@@ -66,6 +68,7 @@ static int add_vms(struct ks_target *target, const struct ks_target_spec *spec,
 
 	if (alone && (spec->all_cpus || (ret && spec->command_pid))) {
 		target->awaited_vms = spec->vms;
+		target->is_sifted = true;
 		return 0;
 	}
 	KS_TRY(ret);
@@ -86,9 +89,17 @@ int ks_target_init(struct ks_target *target, const struct ks_target_spec *spec,
 
 	target->starts_at_exec = spec->command_pid && !spec->all_cpus && !spec->cpus.len &&
 				 !spec->vms.len && !target->pids.len;
-	if (target->starts_at_exec)
-		return add_process(target, spec->command_pid, err);
-	if (ks_target_is_system_wide(target))
-		KS_VEC_PUSH(&target->tids, -1);
-	return 0;
+	/* As in perf, -t means these threads and no others. */
+	target->follows_children = !spec->no_inherit && !spec->tids.len;
+	return target->starts_at_exec ? add_process(target, spec->command_pid, err) : 0;
+}
+
+bool ks_target_has_ended(const struct ks_target *target)
+{
+	struct ks_process_stat stat;
+
+	KS_VEC_FOR_EACH(pid, &target->pids)
+		if (ks_process_stat(*pid, &stat) && !stat.is_zombie)
+			return false;
+	return target->pids.len;
 }

@@ -7,19 +7,24 @@ struct ks_target_spec {
 	bool all_cpus;
 	struct ks_ints pids, tids, cpus;
 	struct ks_strings vms;
+	bool no_inherit;
 	int32_t command_pid; /* our own child, which has yet to run its program; or 0 */
 };
+
+/* Stands for every task, or every CPU: it holds -1 alone. */
+extern const struct ks_ints ks_any_one;
 
 /* All zeroes is an empty one. */
 struct ks_target {
 	struct ks_ints cpus; /* those chosen */
 	struct ks_ints online_cpus;
-	struct ks_ints pids; /* the processes; none if it is system-wide */
-	struct ks_ints tids; /* their threads; -1 alone if it is system-wide */
-	bool starts_at_exec; /* it is our own child, which has yet to run its program */
-	/* Not empty if the host is recorded only for the sake of these VMs, which may start later.
-	 */
-	struct ks_strings awaited_vms;
+	struct ks_ints pids;   /* the processes; none if it is system-wide */
+	struct ks_ints tids;   /* their chosen threads */
+	bool starts_at_exec;   /* it is our own child, which has yet to run its program */
+	bool follows_children; /* threads and processes that it starts belong to it */
+	/* Events are opened on all tasks, and the samples of those that were not chosen dropped. */
+	bool is_sifted;
+	struct ks_strings awaited_vms; /* chosen by name alone, since they may start later */
 };
 
 void ks_target_fini(struct ks_target *target);
@@ -32,3 +37,12 @@ static inline bool ks_target_is_system_wide(const struct ks_target *target)
 {
 	return !target->pids.len;
 }
+
+/* Whether events are opened on each of its threads. */
+static inline bool ks_target_is_by_thread(const struct ks_target *target)
+{
+	return target->pids.len && !target->is_sifted;
+}
+
+/* Whether all its processes have ended. Never true system-wide. */
+bool ks_target_has_ended(const struct ks_target *target);

@@ -1,58 +1,118 @@
 #include "capture/tracefs.h"
 
+#include <glob.h>
+#include <linux/mount.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+
 #include "base/file.h"
 #include "perfdata/tracepoint.h"
 
-static const char *const event_folders[] = { "/sys/kernel/tracing/events",
-					     "/sys/kernel/debug/tracing/events" };
+#define USUAL_EVENTS "/sys/kernel/tracing/events"
+#define OLD_EVENTS "/sys/kernel/debug/tracing/events"
 
-static int find_events(const char **folder, struct ks_error *err)
+struct tracefs {
+	int mount_fd; /* of our own mount, or -1 */
+	char events[48];
+};
+
+static void tracefs_fini(struct tracefs *fs)
 {
-	bool denied = false;
+	ks_auto_close(&fs->mount_fd);
+}
 
-	for (size_t i = 0; i < KS_ARRAY_LEN(event_folders); i++) {
-		*folder = event_folders[i];
-		if (!access(*folder, X_OK))
-			return 0;
-		denied |= errno == EACCES;
-	}
+/* A mount that is attached nowhere ends with its descriptor, however we end. Since Linux 5.2. */
+static int mount_unattached(void)
+{
+	KS_AUTO_CLOSE int context = (int)syscall(SYS_fsopen, "tracefs", FSOPEN_CLOEXEC);
+
+	if (context < 0 || syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0))
+		return -1;
+	return (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY);
+}
+
+static int find_events(struct tracefs *fs, struct ks_error *err)
+{
+	*fs = (struct tracefs){ -1, USUAL_EVENTS };
+	if (!access(fs->events, X_OK))
+		return 0;
+
+	bool denied = errno == EACCES;
+
+	fs->mount_fd = mount_unattached();
+	if (fs->mount_fd >= 0)
+		snprintf(fs->events, sizeof(fs->events), "/proc/self/fd/%d/events", fs->mount_fd);
+	else
+		snprintf(fs->events, sizeof(fs->events), OLD_EVENTS);
+	if (!access(fs->events, X_OK))
+		return 0;
 	if (denied)
 		return ks_fail(err, -EACCES,
 			       "no permission to read the kernel's tracepoints in "
 			       "/sys/kernel/tracing; run as root");
 	return ks_fail(err, -ENODEV,
-		       "tracefs is not mounted; run `mount -t tracefs nodev "
-		       "/sys/kernel/tracing` as root");
+		       "tracefs is not mounted, and cannot be; run as root, or have root run "
+		       "`mount -t tracefs nodev /sys/kernel/tracing`");
+}
+
+static int no_such_tracepoint(const struct tracefs *fs, const char *system, const char *name,
+			      struct ks_error *err)
+{
+	KS_AUTO_FREE char *folder = ks_format("%s/%s", fs->events, system);
+
+	if (!strcmp(system, "kvm") && access(folder, F_OK))
+		return ks_fail(
+			err, -ENOENT,
+			"this kernel has no KVM tracepoints; load KVM with "
+			"`modprobe kvm_intel` or `modprobe kvm_amd`, and see `kvmscope doctor`");
+	return ks_fail(err, -ENOENT,
+		       "this kernel has no tracepoint %s:%s; " USUAL_EVENTS " lists those it has",
+		       system, name);
 }
 
 int ks_tracefs_format(const char *system, const char *name, char **out, struct ks_error *err)
 {
-	const char *folder;
+	KS_SCOPED(tracefs) fs;
 
-	KS_TRY(find_events(&folder, err));
-	*out = ks_read_text("%s/%s/%s/format", folder, system, name);
+	KS_TRY(find_events(&fs, err));
+	*out = ks_read_text("%s/%s/%s/format", fs.events, system, name);
 	if (*out)
 		return 0;
 	if (errno == EACCES || errno == EPERM)
-		return ks_fail(err, -EACCES, "no permission to read tracepoint %s:%s; run as root",
-			       system, name);
+		return ks_fail(err, -EACCES, "no permission to read tracepoint %s:%s; %s", system,
+			       name, geteuid() ? "run as root" : "see `kvmscope doctor`");
+	return no_such_tracepoint(&fs, system, name, err);
+}
 
-	KS_AUTO_FREE char *system_folder = ks_format("%s/%s", folder, system);
+int ks_tracefs_match(const char *systems, const char *names, struct ks_arena *arena,
+		     struct ks_strings *out, struct ks_error *err)
+{
+	KS_SCOPED(tracefs) fs;
+	glob_t found = { 0 };
 
-	if (!strcmp(system, "kvm") && access(system_folder, F_OK))
-		return ks_fail(err, -ENOENT,
-			       "this kernel has no KVM tracepoints; load KVM with "
-			       "`modprobe kvm_intel` or `modprobe kvm_amd`");
-	return ks_fail(err, -ENOENT, "this kernel has no tracepoint %s:%s; %s lists those it has",
-		       system, name, folder);
+	KS_TRY(find_events(&fs, err));
+
+	/* Only an event that perf_event can use has an id. */
+	KS_AUTO_FREE char *pattern = ks_format("%s/%s/%s/id", fs.events, systems, names);
+
+	if (glob(pattern, 0, NULL, &found))
+		return no_such_tracepoint(&fs, systems, names, err);
+	for (size_t i = 0; i < found.gl_pathc; i++) {
+		char *path = found.gl_pathv[i] + strlen(fs.events) + 1;
+		const char *system = strsep(&path, "/"), *name = strsep(&path, "/");
+
+		KS_VEC_PUSH(out, ks_arena_format(arena, "%s:%s", system, name));
+	}
+	globfree(&found);
+	return 0;
 }
 
 void ks_tracefs_encode(struct ks_buf *out, const struct ks_format_text *formats, size_t count)
 {
-	const char *folder = event_folders[0];
-	bool found = !find_events(&folder, NULL);
-	KS_AUTO_FREE char *page = found ? ks_read_text("%s/header_page", folder) : NULL;
-	KS_AUTO_FREE char *event = found ? ks_read_text("%s/header_event", folder) : NULL;
+	KS_SCOPED(tracefs) fs;
+	bool found = !find_events(&fs, NULL);
+	KS_AUTO_FREE char *page = found ? ks_read_text("%s/header_page", fs.events) : NULL;
+	KS_AUTO_FREE char *event = found ? ks_read_text("%s/header_event", fs.events) : NULL;
 	/* libtraceevent needs the last line's end, which reading has dropped. */
 	KS_AUTO_FREE char *page_text = ks_format("%s\n", page ?: "");
 	KS_AUTO_FREE char *event_text = ks_format("%s\n", event ?: "");

@@ -1,5 +1,6 @@
-/* tracefs.h - the running kernel's tracepoints. */
+/* tracefs.h - the running kernel's tracepoints. tracefs need not be mounted. */
 #pragma once
+#include "base/arena.h"
 #include "base/buf.h"
 #include "base/error.h"
 
@@ -9,6 +10,10 @@
  */
 KS_MUST_CHECK int ks_tracefs_format(const char *system, const char *name, char **out,
 				    struct ks_error *err);
+
+/* Appends "SYSTEM:NAME" for each that these shell patterns match, in order. Fails on none. */
+KS_MUST_CHECK int ks_tracefs_match(const char *systems, const char *names, struct ks_arena *arena,
+				   struct ks_strings *out, struct ks_error *err);
 
 struct ks_format_text;
 

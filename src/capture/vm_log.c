@@ -10,6 +10,8 @@
 struct witness {
 	bool runs_on_vcpu; /* it is KVM's entry or exit */
 	struct ks_field vcpu_id;
+	bool is_sifted;
+	bool saw_vcpu; /* among the chosen */
 };
 
 /* A vCPU thread's first sample. */
@@ -26,10 +28,10 @@ struct ks_vm_log {
 
 	struct ks_map threads; /* a debut of this round; or the log itself, once described */
 	KS_VEC(struct debut *) debuts;
-	struct ks_map revisions; /* by VM: the one that was last written */
-	struct ks_map children;	 /* the pids that recorded processes have started */
+	struct ks_map revisions;			/* by VM: the one that was last written */
+	struct ks_map chosen_threads, chosen_processes; /* with those that they have started */
 	uint64_t time_ns;
-	struct ks_vm_sightings sightings;
+	bool saw_vm;
 };
 
 static struct witness witness_of(const struct ks_tracepoint *tracepoint)
@@ -42,12 +44,14 @@ static struct witness witness_of(const struct ks_tracepoint *tracepoint)
 	for (size_t i = 0; tracepoint && i < KS_ARRAY_LEN(names); i++)
 		if (ks_starts_with(tracepoint->system, "kvm") &&
 		    !strcmp(tracepoint->name, names[i]))
-			return (struct witness){ true, ks_tracepoint_field(tracepoint, "vcpu_id") };
+			return (struct witness){ .runs_on_vcpu = true,
+						 .vcpu_id = ks_tracepoint_field(tracepoint,
+										"vcpu_id") };
 	return (struct witness){ 0 };
 }
 
 struct ks_vm_log *ks_vm_log_new(struct ks_vms *vms, const struct ks_target *target,
-				const struct ks_header *header)
+				const struct ks_event_list *events, const struct ks_header *header)
 {
 	struct ks_vm_log *log = KS_NEW(struct ks_vm_log);
 
@@ -57,6 +61,13 @@ struct ks_vm_log *ks_vm_log_new(struct ks_vms *vms, const struct ks_target *targ
 	log->witnesses = ks_calloc(log->attrs->list.len, sizeof(*log->witnesses));
 	KS_VEC_FOR_EACH(attr, &log->attrs->list)
 		log->witnesses[(*attr)->index] = witness_of((*attr)->tracepoint);
+	for (size_t i = 0; i < events->specs.len; i++)
+		log->witnesses[i].is_sifted =
+			target->is_sifted && !events->specs.items[i].whole_host;
+	KS_VEC_FOR_EACH(tid, &target->tids)
+		ks_map_put(&log->chosen_threads, (uint32_t)*tid, log);
+	KS_VEC_FOR_EACH(pid, &target->pids)
+		ks_map_put(&log->chosen_processes, (uint32_t)*pid, log);
 	return log;
 }
 
@@ -66,7 +77,8 @@ void ks_vm_log_free(struct ks_vm_log *log)
 		return;
 	ks_map_fini(&log->threads);
 	ks_map_fini(&log->revisions);
-	ks_map_fini(&log->children);
+	ks_map_fini(&log->chosen_threads);
+	ks_map_fini(&log->chosen_processes);
 	free(log->debuts.items);
 	free(log->witnesses);
 	free(log);
@@ -74,8 +86,9 @@ void ks_vm_log_free(struct ks_vm_log *log)
 
 bool ks_vm_log_covers(const struct ks_vm_log *log, const struct ks_vm *vm)
 {
-	return ks_vm_is_chosen(vm, &log->target->pids, &log->target->awaited_vms) ||
-	       ks_map_get(&log->children, (uint32_t)vm->pid);
+	if (ks_target_is_system_wide(log->target))
+		return ks_vm_is_chosen(vm, &log->target->pids, &log->target->awaited_vms);
+	return ks_map_get(&log->chosen_processes, (uint32_t)vm->pid);
 }
 
 uint64_t ks_vm_log_time_ns(const struct ks_vm_log *log)
@@ -85,7 +98,16 @@ uint64_t ks_vm_log_time_ns(const struct ks_vm_log *log)
 
 struct ks_vm_sightings ks_vm_log_sightings(const struct ks_vm_log *log)
 {
-	return log->sightings;
+	struct ks_vm_sightings sightings = { .any_vm = log->saw_vm };
+
+	KS_VEC_FOR_EACH(attr, &log->attrs->list) {
+		const struct witness *witness = &log->witnesses[(*attr)->index];
+
+		sightings.any_vm |= witness->saw_vcpu;
+		sightings.any_exit |= witness->saw_vcpu && witness->runs_on_vcpu;
+		sightings.any_guest_sample |= witness->saw_vcpu && !(*attr)->tracepoint;
+	}
+	return sightings;
 }
 
 static size_t begin_chunk(const struct ks_vm_log *log, enum ks_chunk_kind kind, uint64_t time_ns,
@@ -148,14 +170,9 @@ static KS_NOINLINE void meet_thread(struct ks_vm_log *log, const struct ks_attr 
 		ks_vms_look_up(log->vms, ev.pid);
 }
 
-static void see_sample(struct ks_vm_log *log, const struct ks_attr *attr, struct ks_span record,
-		       uint64_t time_ns)
+static void see_vcpu(struct ks_vm_log *log, const struct ks_attr *attr, struct ks_span record,
+		     uint64_t time_ns)
 {
-	unsigned int cpumode = ks_load_u16(record.data + 4, false) & PERF_RECORD_MISC_CPUMODE_MASK;
-
-	if (cpumode < PERF_RECORD_MISC_GUEST_KERNEL && !log->witnesses[attr->index].runs_on_vcpu)
-		return;
-
 	void *known =
 		ks_map_get(&log->threads, ks_load_u32(record.data + attr->sample.tid + 4, false));
 	struct debut *debut = known;
@@ -175,25 +192,41 @@ static void see_fork(struct ks_vm_log *log, const struct ks_attr *attr, struct k
 		return;
 	if (ks_map_get(&log->threads, (uint32_t)ev.task.tid) == log)
 		ks_map_remove(&log->threads, (uint32_t)ev.task.tid);
-	if (ev.task.pid != ev.task.tid || ks_target_is_system_wide(log->target))
-		return;
-	if (attr->perf.inherit || ks_ints_contain(&log->target->pids, ev.task.parent_pid) ||
-	    ks_map_get(&log->children, (uint32_t)ev.task.parent_pid))
-		ks_map_put(&log->children, (uint32_t)ev.task.pid, log);
-	else
-		ks_map_remove(&log->children, (uint32_t)ev.task.pid);
+	if (ev.task.pid == ev.task.tid && log->target->follows_children) {
+		if (ks_map_get(&log->chosen_processes, (uint32_t)ev.task.parent_pid) ||
+		    attr->perf.inherit)
+			ks_map_put(&log->chosen_processes, (uint32_t)ev.task.pid, log);
+		else
+			ks_map_remove(&log->chosen_processes, (uint32_t)ev.task.pid);
+	}
 }
 
-static bool is_wanted(const struct ks_vm_log *log, const struct ks_attr *attr,
-		      const uint8_t *sample)
+static bool is_chosen(const struct ks_vm_log *log, const uint8_t *ids)
 {
-	if (!log->target->awaited_vms.len)
-		return true;
+	uint32_t pid = ks_load_u32(ids, false), tid = ks_load_u32(ids + 4, false);
 
-	const struct ks_vm *vm =
-		ks_vms_find(log->vms, (int32_t)ks_load_u32(sample + attr->sample.tid, false));
+	if (log->target->awaited_vms.len) {
+		const struct ks_vm *vm = ks_vms_find(log->vms, (int32_t)pid);
 
-	return vm && ks_vm_log_covers(log, vm);
+		return vm && ks_vm_log_covers(log, vm);
+	}
+	return log->target->follows_children ? ks_map_get(&log->chosen_processes, pid)
+					     : ks_map_get(&log->chosen_threads, tid);
+}
+
+static bool see_sample(struct ks_vm_log *log, const struct ks_attr *attr, struct ks_span record,
+		       uint64_t time_ns)
+{
+	unsigned int cpumode = ks_load_u16(record.data + 4, false) & PERF_RECORD_MISC_CPUMODE_MASK;
+	struct witness *witness = &log->witnesses[attr->index];
+	bool on_vcpu = witness->runs_on_vcpu || cpumode >= PERF_RECORD_MISC_GUEST_KERNEL;
+
+	if (on_vcpu)
+		see_vcpu(log, attr, record, time_ns);
+	if (witness->is_sifted && !is_chosen(log, record.data + attr->sample.tid))
+		return false;
+	witness->saw_vcpu |= on_vcpu;
+	return true;
 }
 
 /* False if it is to be dropped. */
@@ -213,10 +246,7 @@ static bool see_record(struct ks_vm_log *log, struct ks_span record)
 	log->time_ns = KS_MAX(log->time_ns, time_ns);
 	if (type == PERF_RECORD_FORK)
 		see_fork(log, attr, record);
-	if (!is_sample)
-		return true;
-	see_sample(log, attr, record, time_ns);
-	return is_wanted(log, attr, record.data);
+	return !is_sample || see_sample(log, attr, record, time_ns);
 }
 
 static void read_records(struct ks_vm_log *log, struct ks_buf *records)
@@ -245,8 +275,6 @@ static void describe_debut(struct ks_vm_log *log, const struct debut *debut, str
 		vm = ks_vms_look_up(log->vms, debut->pid);
 	put_vm(log, vm, debut->time_ns - 1, out);
 	put_vcpu(log, vm, ks_vm_vcpu_of_thread(vm, debut->tid), debut->time_ns - 1, out);
-	if (!log->target->awaited_vms.len || ks_vm_log_covers(log, vm))
-		log->sightings = (struct ks_vm_sightings){ true, true };
 }
 
 /* Any VM may take time from a recorded one, so all of them are named, however few are chosen. */
@@ -256,7 +284,7 @@ static void describe_changes(struct ks_vm_log *log, struct ks_buf *out)
 		const struct ks_vm *vm = *entry;
 		uintptr_t written = (uintptr_t)ks_map_get(&log->revisions, (uintptr_t)vm);
 
-		log->sightings.any_vm = log->sightings.any_vm || ks_vm_log_covers(log, vm);
+		log->saw_vm = log->saw_vm || ks_vm_log_covers(log, vm);
 		if (vm->ended) {
 			ks_map_remove(&log->revisions, (uintptr_t)vm);
 		} else if (written != vm->revision) {

@@ -1,9 +1,13 @@
 #include "cli/record_options.h"
 
+#include <time.h>
 #include <unistd.h>
 
 #include "base/text.h"
 #include "cli/values.h"
+#include "perfdata/deflate.h"
+
+#define NO_AUX "it is for AUX traces such as Intel PT, which kvmscope does not record"
 
 #define MAX_RING_PAGES ((uint64_t)1 << 20)
 
@@ -33,6 +37,89 @@ static int parse_frequency(void *member, const char *text, struct ks_error *err)
 	return ks_fail(err, -EINVAL, "'%s' is not a number of samples a second, or max", text);
 }
 
+static int parse_call_graph(void *member, const char *text, struct ks_error *err)
+{
+	bool *wanted = member;
+
+	*wanted = !strcmp(text, "fp");
+	if (*wanted || !strcmp(text, "no") || !strcmp(text, "none"))
+		return 0;
+	return ks_fail(err, -EINVAL,
+		       "'%s' is not supported; use fp, as stack bytes are never recorded", text);
+}
+
+static int parse_level(void *member, const char *text, struct ks_error *err)
+{
+	int32_t *level = member;
+
+	if (ks_parse_s32(text, level) && *level >= 0 && *level <= KS_MAX_COMPRESSION_LEVEL)
+		return 0;
+	return ks_fail(err, -EINVAL, "'%s' is not a level from 0 to %d", text,
+		       KS_MAX_COMPRESSION_LEVEL);
+}
+
+static int parse_clock(void *member, const char *text, struct ks_error *err)
+{
+	static const struct {
+		const char *name, *short_name;
+		int id;
+	} clocks[] = {
+		{ "monotonic", "mono", CLOCK_MONOTONIC },
+		{ "monotonic_raw", "raw", CLOCK_MONOTONIC_RAW },
+		{ "realtime", "real", CLOCK_REALTIME },
+		{ "boottime", "boot", CLOCK_BOOTTIME },
+		{ "tai", "tai", CLOCK_TAI },
+	};
+	const char *name = text + (strncasecmp(text, "CLOCK_", 6) ? 0 : 6);
+	struct ks_record_content *content = member;
+	int32_t id = -1;
+
+	ks_parse_s32(text, &id);
+	for (size_t i = 0; i < KS_ARRAY_LEN(clocks); i++) {
+		if (id == clocks[i].id || !strcasecmp(name, clocks[i].name) ||
+		    !strcasecmp(name, clocks[i].short_name)) {
+			content->chose_clock = true;
+			content->clock = clocks[i].id;
+			return 0;
+		}
+	}
+	return ks_fail(
+		err, -EINVAL,
+		"there is no clock '%s'; use monotonic, monotonic_raw, realtime, boottime or "
+		"tai",
+		text);
+}
+
+static int parse_synthesis(void *member, const char *text, struct ks_error *err)
+{
+	static const struct {
+		const char *name;
+		unsigned int parts;
+	} choices[] = {
+		{ "no", 0 },
+		{ "none", 0 },
+		{ "all", KS_SYNTH_ALL },
+		{ "task", KS_SYNTH_TASKS },
+		{ "mmap", KS_SYNTH_TASKS | KS_SYNTH_MAPS },
+		{ "cgroup", KS_SYNTH_CGROUPS },
+	};
+	KS_AUTO_FREE char *copy = ks_strdup(text);
+	unsigned int *left_out = member;
+
+	*left_out = KS_SYNTH_ALL;
+	for (char *rest = copy, *word; (word = strsep(&rest, ","));) {
+		size_t i = 0;
+
+		while (i < KS_ARRAY_LEN(choices) && strcasecmp(word, choices[i].name) != 0)
+			i++;
+		if (i == KS_ARRAY_LEN(choices))
+			return ks_fail(err, -EINVAL,
+				       "'%s' is none of no, all, task, mmap and cgroup", word);
+		*left_out &= ~choices[i].parts;
+	}
+	return 0;
+}
+
 const struct ks_option ks_target_options[] = {
 	KS_OPT(struct ks_target_spec, all_cpus, .name = "all-cpus", .letter = 'a',
 	       .help = "the whole host; the default without another target or a command"),
@@ -58,15 +145,57 @@ const struct ks_option ks_capture_options[] = {
 	{ 0 },
 };
 
-const struct ks_option ks_record_options[] = {
-	KS_OPT(struct ks_record_args, output, .name = "output", .letter = 'o', .value = "FILE",
-	       .help = "where to write; - is standard output"),
-	KS_OPT(struct ks_record_args, output, .name = "input", .letter = 'i', .value = "FILE",
-	       .only_before = true),
-	/* What these ask for is always done. */
+static const struct ks_option content_options[] = {
+	KS_OPT(struct ks_record_args, content.data_addresses, .name = "data", .letter = 'd',
+	       .help = "data addresses, and the mappings of data"),
+	KS_OPT(struct ks_record_args, content.switches, .name = "switch-events",
+	       .help = "every context switch"),
+	KS_OPT(struct ks_record_args, content.namespaces, .name = "namespaces",
+	       .help = "each task's namespaces"),
+	KS_OPT(struct ks_record_args, content.cgroups, .name = "all-cgroups",
+	       .help = "each sample's cgroup"),
+	KS_OPT(struct ks_record_args, content.no_bpf_symbols, .name = "no-bpf-event",
+	       .help = "leave out the names of BPF programs"),
+	KS_OPT(struct ks_record_args, target.no_inherit, .name = "no-inherit", .letter = 'i',
+	       .help = "leave out the tasks that the target starts"),
+	KS_OPT_CUSTOM(struct ks_record_args, content.not_synthesized, parse_synthesis,
+		      .name = "synth", .value = "WHAT,...",
+		      .help = "what to describe at the start: all, no, task, mmap, cgroup"),
+	KS_OPT_CUSTOM(struct ks_record_args, content, parse_clock, .name = "clockid", .letter = 'k',
+		      .value = "CLOCK", .help = "take times from this clock, such as monotonic"),
+	{ 0 },
+};
+
+/* What these ask for is always done. */
+static const struct ks_option fulfilled_options[] = {
 	KS_OPT(struct ks_record_args, ignored, .name = "raw-samples", .letter = 'R'),
 	KS_OPT(struct ks_record_args, ignored, .name = "force", .letter = 'f'),
+	KS_OPT(struct ks_record_args, ignored, .name = "timestamp", .letter = 'T'),
+	KS_OPT(struct ks_record_args, ignored, .name = "period", .letter = 'P'),
+	KS_OPT(struct ks_record_args, ignored, .name = "sample-cpu"),
+	KS_OPT(struct ks_record_args, ignored, .name = "sample-identifier"),
+	KS_OPT(struct ks_record_args, ignored, .name = "no-buildid-cache", .letter = 'N'),
+	/* Every process's maps are read to their end. */
+	KS_OPT(struct ks_record_args, ignored_number, .name = "proc-map-timeout", .value = "MS"),
+	{ 0 },
+};
+
+const struct ks_option ks_record_options[] = {
+	KS_OPT(struct ks_record_args, output, .name = "input", .letter = 'i', .value = "FILE",
+	       .only_before = true),
 	{ .kind = KS_OPTION_GROUP, .group = ks_capture_options },
+	KS_OPT(struct ks_record_args, output, .name = "output", .letter = 'o', .value = "FILE",
+	       .help = "where to write; - is standard output"),
+	KS_OPT_CUSTOM(struct ks_record_args, compression_level, parse_level,
+		      .name = "compression-level", .letter = 'z', .value = "N", .bare = "1",
+		      .attached = true, .help = "compress with zstd, at level 1 or N"),
+	KS_OPT(struct ks_record_args, max_bytes, .name = "max-size", .value = "SIZE",
+	       .unit = KS_UNIT_SIZE, .help = "stop once the recording is this large, such as 200M"),
+	{ .kind = KS_OPTION_GROUP, .group = content_options, .help = "What else to record" },
+	{ .kind = KS_OPTION_GROUP, .group = fulfilled_options },
+	KS_OPT_REFUSED("snapshot", 'S', NO_AUX),
+	KS_OPT_REFUSED("aux-sample", 0, NO_AUX),
+	KS_OPT_REFUSED("kcore", 0, "a recording already holds the names that its samples need"),
 	{ 0 },
 };
 
@@ -77,5 +206,7 @@ const struct ks_option ks_sampling_options[] = {
 	KS_OPT(struct ks_record_args, period, .name = "count", .letter = 'c', .value = "N",
 	       .help = "take a sample every N events instead"),
 	KS_OPT(struct ks_record_args, call_chains, .letter = 'g', .help = "record call stacks"),
+	KS_OPT_CUSTOM(struct ks_record_args, call_chains, parse_call_graph, .name = "call-graph",
+		      .value = "fp", .help = "the same"),
 	{ 0 },
 };

@@ -1,6 +1,6 @@
 /* record_options.h - the options of the commands that open perf events. */
 #pragma once
-#include "capture/target.h"
+#include "capture/settings.h"
 #include "cli/common.h"
 
 struct ks_record_args {
@@ -12,8 +12,12 @@ struct ks_record_args {
 	uint64_t frequency_hz, period;
 	bool call_chains;
 
+	struct ks_record_content content;
 	const char *output;
+	int compression_level;
+	uint64_t max_bytes;
 	bool ignored;
+	uint64_t ignored_number;
 };
 
 /* -a, -p, -t, -C and --vm, into a struct ks_target_spec. */
@@ -23,7 +27,7 @@ extern const struct ks_option ks_target_options[];
 extern const struct ks_option ks_capture_options[];
 /* Those, and what concerns a file. */
 extern const struct ks_option ks_record_options[];
-/* -F, -c and -g. */
+/* -F, -c, -g and --call-graph. */
 extern const struct ks_option ks_sampling_options[];
 
 #define KS_TARGET_OPTIONS(type, member) KS_OPT_GROUP(type, member, ks_target_options, NULL)

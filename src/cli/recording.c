@@ -39,8 +39,11 @@ static struct ks_record_options options_of(const struct ks_record_args *args,
 		.period = chose_rate ? args->period : plan->period,
 		.call_chains = args->call_chains || plan->call_chains,
 		.ring_pages = args->ring_pages,
+		.content = args->content,
 		.symbols = args->guest.symbols,
 		.output = output_of(args, plan),
+		.compression_level = args->compression_level,
+		.max_bytes = args->max_bytes,
 	};
 }
 
@@ -88,14 +91,16 @@ static int no_vm(const struct ks_target *target, struct ks_error *err)
 		       "start one and record again");
 }
 
-int ks_cli_check_sightings(struct ks_cli *cli KS_UNUSED, struct ks_recorder *recorder,
-			   struct ks_error *err)
+int ks_cli_check_sightings(struct ks_cli *cli, struct ks_recorder *recorder, struct ks_error *err)
 {
 	const struct ks_target *target = ks_recorder_target(recorder);
+	KS_AUTO_FREE char *silence = ks_recorder_explain_silence(recorder);
 
 	/* A command of the user's may well be meant to start no VM. */
 	if (!ks_recorder_sightings(recorder).any_vm && !target->starts_at_exec)
 		return no_vm(target, err);
+	if (silence)
+		ks_warn(&cli->notes, "%s", silence);
 	return 0;
 }
 
@@ -110,6 +115,10 @@ static int run_until_stopped(struct ks_cli *cli, struct ks_recorder *recorder,
 		poll(waits, KS_ARRAY_LEN(waits), KS_ROUND_MS);
 		KS_TRY(ks_recorder_collect(recorder, err));
 		ks_cli_show_notes(cli);
+		if (ks_recorder_is_full(recorder)) {
+			ks_warn(&cli->notes, "stopped early, at --max-size");
+			break;
+		}
 	}
 	return 0;
 }

@@ -56,6 +56,9 @@ void ks_pipe_header_encode(struct ks_buf *out, const struct ks_header *header)
 {
 	ks_buf_u64(out, KS_FILE_MAGIC);
 	ks_buf_u64(out, KS_PIPE_HEADER_BYTES);
+	/* One pipe is copied into another with the records that describe it. */
+	if (!header->attrs.list.len)
+		return;
 	KS_VEC_FOR_EACH(attr, &header->attrs.list)
 		put_attr_record(out, *attr);
 
@@ -72,7 +75,8 @@ void ks_pipe_header_encode(struct ks_buf *out, const struct ks_header *header)
 		ks_encode_file_id(out, file);
 }
 
-static void put_feature_copy(struct ks_buf *out, uint64_t id, uint32_t feature, struct ks_span data)
+void ks_feature_chunks_encode(struct ks_buf *out, uint64_t id, uint32_t feature,
+			      struct ks_span data)
 {
 	for (size_t offset = 0; offset < data.len;) {
 		size_t size = KS_MIN(data.len - offset, KS_MAX_CHUNK_BYTES - 16);
@@ -99,7 +103,7 @@ void ks_begin_chunks_encode(struct ks_buf *out, const struct ks_header *header, 
 	for (uint32_t feature = 0; feature < KS_MAX_FEATURES; feature++)
 		if (copy_features || (feature >= KS_FEATURE_HOSTNAME &&
 				      header->features[feature].len > KS_MAX_CHUNK_BYTES))
-			put_feature_copy(out, id, feature, header->features[feature]);
+			ks_feature_chunks_encode(out, id, feature, header->features[feature]);
 }
 
 static void put_section(struct ks_buf *out, uint64_t offset, uint64_t size)

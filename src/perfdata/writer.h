@@ -36,3 +36,7 @@ void ks_pipe_header_encode(struct ks_buf *out, const struct ks_header *header);
  */
 void ks_begin_chunks_encode(struct ks_buf *out, const struct ks_header *header, uint64_t id,
 			    bool copy_features);
+
+/* Appends the FEATURE chunks that hold a copy of one feature. @id is any event's. */
+void ks_feature_chunks_encode(struct ks_buf *out, uint64_t id, uint32_t feature,
+			      struct ks_span data);

@@ -1,0 +1,29 @@
+/* diagnosis.h - why the kernel refuses an event, and why a result is empty. Each tells the fix. */
+#pragma once
+#include "base/error.h"
+#include "base/vec.h"
+#include "perfdata/attr.h"
+
+/* Fills @err for an event that the kernel refused with EACCES or EPERM, and returns -EACCES. */
+KS_MUST_CHECK int ks_explain_refusal(const char *event, struct ks_error *err);
+
+/* Whether lockdown is in its confidentiality mode, which forbids all tracing of the kernel. */
+bool ks_kernel_is_confidential(void);
+
+/* The module that runs guests here, such as "kvm_intel"; NULL where KVM has no separate one. */
+const char *ks_kvm_back_end(void);
+
+/* Whether that is known to run guests without KVM's entry and exit events. */
+bool ks_kvm_back_end_is_silent(void);
+
+/*
+ * How long these processes, or with none the whole host, have run guest code, in steps of a clock
+ * tick. Take it before and after, and give the difference to the two below.
+ */
+uint64_t ks_guest_time_ns(const struct ks_ints *pids);
+
+/* For VMs that existed and gave no exit. The caller frees the text. */
+char *ks_explain_no_exits(uint64_t guest_time_ns);
+
+/* For VMs that existed and gave @attr no sample of their guests. The caller frees the text. */
+char *ks_explain_no_samples(const struct ks_attr *attr, uint64_t guest_time_ns);
