@@ -2,6 +2,7 @@
 BUILD ?= build
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
+PREFIX ?= /usr/local
 # Debian's pytest belongs to Debian's Python, whichever comes first in PATH.
 PYTHON ?= /usr/bin/python3
 PYTEST = $(PYTHON) -m pytest $(PYTEST_FLAGS)
@@ -9,14 +10,16 @@ PYTEST = $(PYTHON) -m pytest $(PYTEST_FLAGS)
 export KVMSCOPE_BUILD = $(abspath $(BUILD))
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all configure deps unit check test demo bench sanitize lint format clean help
+.PHONY: all configure deps unit check test demo bench sanitize fuzz lint format
+.PHONY: install deb static clean help
 
 all: configure ## build an optimised build/kvmscope
 	@cmake --build $(BUILD) -j $(JOBS)
 
 configure:
 	@scripts/install-packages build
-	@cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS) >/dev/null
+	@cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DCMAKE_INSTALL_PREFIX=$(PREFIX) \
+		$(CMAKE_FLAGS) >/dev/null
 
 deps: ## install the packages that the tests and the lab need
 	@scripts/install-packages build test lab
@@ -40,12 +43,29 @@ bench: deps all ## time and memory beside perf
 sanitize: ## the quick tests under ASan and UBSan
 	$(MAKE) check BUILD=$(BUILD)-asan CMAKE_FLAGS="$(CMAKE_FLAGS) -DKS_SANITIZE=address,undefined"
 
+fuzz: ## fuzz every parser; FUZZ_FLAGS="SECONDS TARGET..."
+	@scripts/install-packages build fuzz
+	@fuzz/run $(FUZZ_FLAGS)
+
 lint: deps all ## all linters; FILES="..." names fewer files
 	@scripts/install-packages lint
 	@scripts/lint $(FILES)
 
 format: ## lay out the C sources
 	git ls-files -co --exclude-standard '*.c' '*.h' | xargs clang-format -i
+
+install: all ## install under PREFIX, in DESTDIR
+	@cmake --build $(BUILD) -j $(JOBS) --target manual
+	@DESTDIR="$(DESTDIR)" cmake --install $(BUILD) >/dev/null
+
+deb: ## build/kvmscope_VERSION_ARCH.deb
+	@scripts/install-packages deb
+	@rm -rf $(BUILD)/deb
+	@$(MAKE) install PREFIX=/usr DESTDIR=$(abspath $(BUILD))/deb
+	@packaging/make-deb $(BUILD)/deb $(BUILD)
+
+static: configure ## build/kvmscope-static, which needs no other file
+	@cmake --build $(BUILD) -j $(JOBS) --target kvmscope-static
 
 clean: ## remove the build folders
 	rm -rf $(BUILD) $(BUILD)-*

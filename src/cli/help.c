@@ -10,6 +10,11 @@ static const char *const topics[] = {
 	[KS_TOPIC_OTHER] = "Hosts, recordings and other tools",
 };
 
+const char *ks_help_topic(enum ks_topic topic)
+{
+	return topics[topic];
+}
+
 void ks_help_overview(FILE *out)
 {
 	fputs("kvmscope profiles KVM guests from their host.\n\n"
@@ -33,28 +38,19 @@ void ks_help_overview(FILE *out)
 	fputs("\n`kvmscope COMMAND --help` shows a command's options.\n", out);
 }
 
-static void put_option(FILE *out, const struct ks_option *option)
+char *ks_help_label(const struct ks_option *option)
 {
 	KS_SCOPED(ks_buf) label = { 0 };
 
 	if (option->letter)
 		ks_buf_format(&label, "-%c%s", option->letter, option->name ? ", " : "");
-	else
-		ks_buf_format(&label, "    ");
 	if (option->name)
 		ks_buf_format(&label, "--%s", option->name);
 	if (option->value && option->bare)
 		ks_buf_format(&label, option->attached ? "[=%s]" : " [%s]", option->value);
 	else if (option->value)
 		ks_buf_format(&label, " %s", option->value);
-
-	fprintf(out, "  %-*s", LABEL_WIDTH, ks_buf_text(&label));
-	if (label.len > LABEL_WIDTH)
-		fprintf(out, "\n  %*s", LABEL_WIDTH, "");
-	fprintf(out, " %s", option->help);
-	if (option->preset)
-		fprintf(out, " (default: %s)", option->preset);
-	fputc('\n', out);
+	return ks_strdup(ks_buf_text(&label));
 }
 
 static bool is_shown(const struct ks_bound_option *bound)
@@ -62,24 +58,39 @@ static bool is_shown(const struct ks_bound_option *bound)
 	return bound->option->help && bound->option->kind != KS_OPTION_REFUSED;
 }
 
-static void put_options(FILE *out, const struct ks_option_set *set)
+void ks_help_options(struct ks_option_set *shown, const struct ks_command *command)
 {
+	KS_SCOPED(ks_option_set) all = { 0 };
 	KS_SCOPED(ks_strings) headings = { 0 };
 
-	KS_VEC_FOR_EACH(bound, &set->list)
+	ks_option_set_add(&all, command->options, NULL);
+	ks_option_set_add(&all, ks_global_options, NULL);
+	KS_VEC_FOR_EACH(bound, &all.list)
 		if (is_shown(bound) && !ks_strings_contain(&headings, bound->heading))
 			KS_VEC_PUSH(&headings, bound->heading);
-	KS_VEC_FOR_EACH(heading, &headings) {
-		fprintf(out, "\n%s:\n", *heading);
-		KS_VEC_FOR_EACH(bound, &set->list)
+	KS_VEC_FOR_EACH(heading, &headings)
+		KS_VEC_FOR_EACH(bound, &all.list)
 			if (is_shown(bound) && !strcmp(bound->heading, *heading))
-				put_option(out, bound->option);
-	}
+				KS_VEC_PUSH(&shown->list, *bound);
+}
+
+static void put_option(FILE *out, const struct ks_option *option)
+{
+	KS_AUTO_FREE char *label = ks_help_label(option);
+	int indent = option->letter ? 0 : (int)strlen("-x, ");
+
+	if (fprintf(out, "  %*s%-*s", indent, "", LABEL_WIDTH - indent, label) > 2 + LABEL_WIDTH)
+		fprintf(out, "\n  %*s", LABEL_WIDTH, "");
+	fprintf(out, " %s", option->help);
+	if (option->preset)
+		fprintf(out, " (default: %s)", option->preset);
+	fputc('\n', out);
 }
 
 void ks_help_command(FILE *out, const struct ks_command *command)
 {
 	KS_SCOPED(ks_option_set) set = { 0 };
+	const char *heading = "";
 
 	fprintf(out, "kvmscope %s: %s\n\nExamples:\n", command->name, command->summary);
 	for (const char *const *example = command->examples; *example; example += 2)
@@ -87,7 +98,10 @@ void ks_help_command(FILE *out, const struct ks_command *command)
 	fprintf(out, "\nUsage: kvmscope %s [OPTIONS]%s%s\n", command->name,
 		command->operands ? " " : "", command->operands ?: "");
 
-	ks_option_set_add(&set, command->options, NULL);
-	ks_option_set_add(&set, ks_global_options, NULL);
-	put_options(out, &set);
+	ks_help_options(&set, command);
+	KS_VEC_FOR_EACH(bound, &set.list) {
+		if (strcmp(heading, bound->heading) != 0)
+			fprintf(out, "\n%s:\n", heading = bound->heading);
+		put_option(out, bound->option);
+	}
 }

@@ -6,3 +6,10 @@
 
 void ks_help_overview(FILE *out);
 void ks_help_command(FILE *out, const struct ks_command *command);
+
+/* The manual and the shell completions are made from these too. */
+const char *ks_help_topic(enum ks_topic topic);
+/* Fills @shown with the options that help lists, those of one heading together. */
+void ks_help_options(struct ks_option_set *shown, const struct ks_command *command);
+/* "-i, --input FILE". The caller frees it. */
+char *ks_help_label(const struct ks_option *option);
