@@ -4,7 +4,8 @@
  */
 #include "perfdata/order.h"
 
-typedef unsigned __int128 merge_key;
+/* The key of a run that has nothing more for this merge. */
+#define SPENT UINT64_MAX
 
 struct ks_merge_run {
 	const struct ks_entry *next, *end;
@@ -65,30 +66,42 @@ void ks_order_flush(struct ks_order *order)
 	order->safe_ns = order->newest_ns;
 }
 
-static merge_key key_of(const struct ks_merge_run *runs, size_t index)
+static uint64_t key_of(struct ks_merge_keys keys, const struct ks_merge_run *run, size_t index)
 {
-	const struct ks_merge_run *run = &runs[index];
+	if (KS_UNLIKELY(run->next == run->end || run->next->time_ns > keys.last_ns))
+		return SPENT;
+	return (run->next->time_ns - keys.first_ns) << keys.index_bits | index;
+}
 
-	return (merge_key)(run->next < run->end ? run->next->time_ns : UINT64_MAX) << 64 | index;
+/* A merge covers no more time than its keys have bits for, which is days as a rule. */
+static bool choose_keys(struct ks_order *order)
+{
+	struct ks_merge_keys *keys = &order->keys;
+
+	keys->first_ns = UINT64_MAX;
+	KS_VEC_FOR_EACH(run, &order->runs)
+		keys->first_ns = KS_MIN(keys->first_ns, run->next->time_ns);
+	if (!order->runs.len || keys->first_ns > order->safe_ns)
+		return false;
+	keys->index_bits = 64 - (unsigned int)__builtin_clzll(order->runs.len);
+	keys->last_ns = keys->first_ns +
+			KS_MIN(order->safe_ns - keys->first_ns, UINT64_MAX >> keys->index_bits);
+	return true;
 }
 
 /* Node n has the children 2n and 2n + 1. The runs are the leaves. Node 0 holds the winner. */
 static bool start_merge(struct ks_order *order)
 {
 	size_t count = order->runs.len;
-	bool any_ready = false;
 
-	KS_VEC_FOR_EACH(run, &order->runs)
-		any_ready |= run->next->time_ns <= order->safe_ns;
-	if (!any_ready)
+	if (!choose_keys(order))
 		return false;
-
 	KS_VEC_RESERVE(&order->tree, 3 * count);
 
-	merge_key *losers = order->tree.items, *winners = losers + count;
+	uint64_t *losers = order->tree.items, *winners = losers + count;
 
 	for (size_t i = 0; i < count; i++)
-		winners[count + i] = key_of(order->runs.items, i);
+		winners[count + i] = key_of(order->keys, &order->runs.items[i], i);
 	for (size_t node = count - 1; node > 0; node--) {
 		winners[node] = KS_MIN(winners[2 * node], winners[2 * node + 1]);
 		losers[node] = KS_MAX(winners[2 * node], winners[2 * node + 1]);
@@ -116,11 +129,11 @@ static void end_merge(struct ks_order *order)
 	order->merging = false;
 }
 
-/* Plays @key up from its run's leaf, and returns the new winner. */
-static merge_key replay(merge_key *losers, size_t count, merge_key key)
+/* Plays @key up from @leaf, and returns the new winner. */
+static uint64_t replay(uint64_t *losers, size_t leaf, uint64_t key)
 {
-	for (size_t node = (count + (size_t)key) / 2; node; node /= 2) {
-		merge_key other = losers[node];
+	for (size_t node = leaf / 2; node; node /= 2) {
+		uint64_t other = losers[node];
 
 		losers[node] = KS_MAX(other, key);
 		key = KS_MIN(other, key);
@@ -128,12 +141,12 @@ static merge_key replay(merge_key *losers, size_t count, merge_key key)
 	return key;
 }
 
-/* The best key that @winner has beaten, which is the second best of all. */
-static merge_key runner_up(const merge_key *losers, size_t count, merge_key winner)
+/* The best key that the winner, at @leaf, has beaten: the second best of all. */
+static uint64_t runner_up(const uint64_t *losers, size_t leaf)
 {
-	merge_key best = ~(merge_key)0;
+	uint64_t best = SPENT;
 
-	for (size_t node = (count + (size_t)winner) / 2; node; node /= 2)
+	for (size_t node = leaf / 2; node; node /= 2)
 		best = KS_MIN(best, losers[node]);
 	return best;
 }
@@ -142,44 +155,53 @@ static struct ks_pick take(struct ks_merge_run *run)
 {
 	const uint8_t *record = run->block->data + run->next->offset;
 
-	/* Another core wrote it, and it is decoded only after a batch of picks. */
+	/* Another core wrote these, and hundreds of runs are more than the hardware follows. */
 	__builtin_prefetch(record);
 	__builtin_prefetch(record + 64);
+	__builtin_prefetch((const uint8_t *)run->next + 64);
 	return (struct ks_pick){ run->next++, run->block };
+}
+
+static size_t merge(struct ks_order *order, struct ks_pick *picks, size_t room)
+{
+	const struct ks_merge_keys keys = order->keys;
+	const uint64_t index_mask = (UINT64_C(1) << keys.index_bits) - 1;
+	struct ks_merge_run *runs = order->runs.items;
+	uint64_t *losers = order->tree.items, winner = losers[0];
+	size_t count = order->runs.len, picked = 0;
+
+	while (picked < room && winner != SPENT) {
+		size_t index = winner & index_mask, leaf = count + index;
+		struct ks_merge_run *run = &runs[index];
+
+		picks[picked++] = take(run);
+		winner = replay(losers, leaf, key_of(keys, run, index));
+		if ((winner & index_mask) != index)
+			continue;
+
+		/* A busy CPU's events come in bursts, which need no replay. */
+		for (uint64_t rival = runner_up(losers, leaf); winner < rival && picked < room;
+		     winner = key_of(keys, run, index))
+			picks[picked++] = take(run);
+		winner = replay(losers, leaf, winner);
+	}
+	losers[0] = winner;
+	return picked;
 }
 
 size_t ks_order_pick(struct ks_order *order, struct ks_pick *picks, size_t room)
 {
-	if (!order->merging && !(order->merging = start_merge(order)))
-		return 0;
+	while (order->merging || (order->merging = start_merge(order))) {
+		size_t picked = merge(order, picks, room);
 
-	struct ks_merge_run *runs = order->runs.items;
-	merge_key *losers = order->tree.items, winner = losers[0];
-	merge_key limit = (merge_key)order->safe_ns << 64 | UINT64_MAX;
-	size_t count = order->runs.len, picked = 0;
-
-	while (picked < room && winner <= limit) {
-		size_t index = (size_t)winner;
-
-		picks[picked++] = take(&runs[index]);
-		winner = replay(losers, count, key_of(runs, index));
-		if ((size_t)winner != index)
-			continue;
-
-		/* A busy CPU's events come in bursts, which need no replay. */
-		merge_key rival = runner_up(losers, count, winner);
-
-		rival = KS_MIN(rival, limit);
-		for (; winner < rival && picked < room; winner = key_of(runs, index))
-			picks[picked++] = take(&runs[index]);
-		winner = replay(losers, count, winner);
-	}
-	losers[0] = winner;
-	if (picked)
-		order->released_ns = KS_MAX(order->released_ns, picks[picked - 1].entry->time_ns);
-	else
+		if (picked) {
+			order->released_ns =
+				KS_MAX(order->released_ns, picks[picked - 1].entry->time_ns);
+			return picked;
+		}
 		end_merge(order);
-	return picked;
+	}
+	return 0;
 }
 
 struct ks_block *ks_order_take_spent(struct ks_order *order)

@@ -24,7 +24,11 @@ struct ks_order {
 	uint64_t late; /* records that came after newer ones had been released */
 
 	KS_VEC(struct ks_merge_run) runs; /* in the file's order */
-	KS_VEC(unsigned __int128) tree;
+	struct ks_merge_keys {
+		uint64_t first_ns, last_ns;
+		unsigned int index_bits;
+	} keys;
+	KS_VEC(uint64_t) tree;
 	bool merging;
 	struct ks_block *spent;
 };
