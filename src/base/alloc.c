@@ -6,12 +6,16 @@
 
 #define HUGE_PAGE_BYTES ((size_t)2 << 20)
 
+void ks_out_of_memory(void)
+{
+	fputs("kvmscope: out of memory; free some, or raise the memory limit\n", stderr);
+	exit(1);
+}
+
 static void *checked(void *memory)
 {
-	if (!memory) {
-		fputs("kvmscope: out of memory; free some, or raise the memory limit\n", stderr);
-		exit(1);
-	}
+	if (!memory)
+		ks_out_of_memory();
 	return memory;
 }
 

@@ -22,6 +22,9 @@ KS_ALLOCATOR KS_PRINTF(1, 0) char *ks_vformat(const char *fmt, va_list args);
 /* Not cleared; backed by huge pages where that saves page faults. Ends with free(). */
 KS_ALLOCATOR void *ks_alloc_large(size_t size);
 
+/* For a library that could not allocate. */
+__attribute__((noreturn)) KS_COLD void ks_out_of_memory(void);
+
 #define KS_NEW(type) ((type *)ks_calloc(1, sizeof(type)))
 
 static inline void ks_auto_free(void *ptr)

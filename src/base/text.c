@@ -37,6 +37,11 @@ static char *escape(struct ks_buf *out, const char *text, bool controls_too)
 	const uint8_t *clean = (const uint8_t *)text, *at = clean;
 
 	while (*at) {
+		if (KS_LIKELY(*at >= ' ' && *at < 0x7f)) {
+			at++;
+			continue;
+		}
+
 		uint32_t code;
 		size_t len = decode_utf8(at, &code);
 

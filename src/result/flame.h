@@ -1,0 +1,27 @@
+/* flame.h - stacks merged into a tree, root first: the VM, the task, then the frames. */
+#pragma once
+#include "result/stacks.h"
+
+/* In place of a VM, for what ran outside any VMM. */
+#define KS_FLAME_HOST "host"
+
+struct ks_flame_node {
+	const char *name; /* borrowed from the stacks */
+	enum ks_side side;
+	uint32_t depth;	  /* 0 for a VM */
+	uint64_t start;	  /* the samples to its left */
+	uint64_t samples; /* with those of all above it */
+	uint64_t self;
+};
+
+/* Each node is followed by its children, in the order of their names. */
+struct ks_flame {
+	KS_VEC(struct ks_flame_node) nodes;
+	uint32_t levels;
+	uint64_t samples;
+	uint64_t min_samples; /* nodes with fewer were left out; 1 if none was */
+};
+
+/* Keeps the widest nodes, at most @max_nodes of them. @stacks must outlive the flame. */
+void ks_flame_init(struct ks_flame *flame, const struct ks_stacks *stacks, size_t max_nodes);
+void ks_flame_fini(struct ks_flame *flame);

@@ -1,0 +1,77 @@
+#include "result/stacks.h"
+
+#include "base/buf.h"
+
+const char *ks_side_name(enum ks_side side)
+{
+	static const char *const names[KS_SIDE_COUNT] = {
+		[KS_SIDE_NONE] = "VM or task",	     [KS_SIDE_HOST_KERNEL] = "host-kernel",
+		[KS_SIDE_HOST_USER] = "host-user",   [KS_SIDE_GUEST_KERNEL] = "guest-kernel",
+		[KS_SIDE_GUEST_USER] = "guest-user",
+	};
+
+	return names[side];
+}
+
+struct ks_stacks *ks_stacks_new(const char *event)
+{
+	struct ks_stacks *stacks = KS_NEW(struct ks_stacks);
+
+	stacks->event = ks_intern_string(&stacks->strings, event);
+	return stacks;
+}
+
+void ks_stacks_free(struct ks_stacks *stacks)
+{
+	if (!stacks)
+		return;
+	free(stacks->functions.items);
+	free(stacks->list.items);
+	ks_interner_fini(&stacks->strings);
+	ks_interner_fini(&stacks->function_keys);
+	ks_interner_fini(&stacks->stack_keys);
+	free(stacks);
+}
+
+uint32_t ks_stacks_function(struct ks_stacks *stacks, struct ks_routine function)
+{
+	function.name = ks_intern_string(&stacks->strings, function.name);
+	function.file = ks_intern_string(&stacks->strings, function.file ?: "");
+
+	const uint64_t key[] = { (uintptr_t)function.name, (uintptr_t)function.file,
+				 function.side };
+	uint32_t index = ks_intern(&stacks->function_keys, key, sizeof(key));
+
+	if (index == stacks->functions.len)
+		KS_VEC_PUSH(&stacks->functions, function);
+	return index;
+}
+
+void ks_stacks_add(struct ks_stacks *stacks, const struct ks_stack *stack)
+{
+	struct ks_runner runner = stack->runner;
+	KS_SCOPED(ks_buf) key = { 0 };
+
+	runner.vm = ks_intern_string(&stacks->strings, runner.vm);
+	runner.comm = ks_intern_string(&stacks->strings, runner.comm);
+	runner.guest_comm = ks_intern_string(&stacks->strings, runner.guest_comm);
+
+	/* The functions come first, so that the key is also their one copy. */
+	ks_buf_put(&key, stack->functions, stack->depth * sizeof(*stack->functions));
+	ks_buf_u64(&key, (uintptr_t)runner.vm);
+	ks_buf_u64(&key, (uintptr_t)runner.comm);
+	ks_buf_u64(&key, (uintptr_t)runner.guest_comm);
+	ks_buf_s32(&key, runner.vm_pid);
+	ks_buf_s32(&key, runner.vcpu);
+	ks_buf_s32(&key, runner.guest_pid);
+
+	uint32_t index = ks_intern(&stacks->stack_keys, key.items, key.len);
+
+	if (index == stacks->list.len)
+		KS_VEC_PUSH(&stacks->list,
+			    (struct ks_stack){ runner, stacks->stack_keys.keys.items[index].data,
+					       .depth = stack->depth });
+	stacks->list.items[index].samples += stack->samples;
+	stacks->list.items[index].period += stack->period;
+	stacks->samples += stack->samples;
+}

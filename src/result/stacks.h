@@ -1,0 +1,57 @@
+/*
+ * stacks.h - one event's samples as named call stacks: what every picture of a profile is made
+ * from. It owns its strings, so it outlives its recording. All strings are untrusted.
+ */
+#pragma once
+#include "base/interner.h"
+
+enum ks_side {
+	KS_SIDE_NONE, /* no code: a VM or a task; or code of an unknown mode */
+	KS_SIDE_HOST_KERNEL,
+	KS_SIDE_HOST_USER,
+	KS_SIDE_GUEST_KERNEL,
+	KS_SIDE_GUEST_USER,
+	KS_SIDE_COUNT,
+};
+
+/* "host-kernel" and so on, as a row's mode is named. */
+const char *ks_side_name(enum ks_side side);
+
+struct ks_routine {
+	const char *name; /* for code with no name, its file and offset, or its address */
+	const char *file; /* "" if unknown */
+	enum ks_side side;
+};
+
+/* Who ran. What is unknown, or does not apply, is NULL or -1. */
+struct ks_runner {
+	const char *vm;
+	const char *comm, *guest_comm;
+	int32_t vm_pid, vcpu, guest_pid;
+};
+
+struct ks_stack {
+	struct ks_runner runner;
+	const uint32_t *functions; /* indices, leaf first */
+	size_t depth;
+	uint64_t samples, period;
+};
+
+struct ks_stacks {
+	const char *event;
+	bool period_is_ns;
+	uint64_t duration_ns; /* 0 if unknown */
+	uint64_t samples;
+	KS_VEC(struct ks_routine) functions;
+	KS_VEC(struct ks_stack) list; /* in the order of their first samples */
+
+	struct ks_interner strings, function_keys, stack_keys;
+};
+
+struct ks_stacks *ks_stacks_new(const char *event);
+void ks_stacks_free(struct ks_stacks *stacks);
+KS_DEFINE_AUTO(ks_stacks)
+
+/* These copy what they are given, and merge it with what is equal. */
+uint32_t ks_stacks_function(struct ks_stacks *stacks, struct ks_routine function);
+void ks_stacks_add(struct ks_stacks *stacks, const struct ks_stack *stack);
