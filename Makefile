@@ -11,7 +11,7 @@ export KVMSCOPE_BUILD = $(abspath $(BUILD))
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all configure deps unit check test demo bench sanitize fuzz lint format
-.PHONY: install deb static clean help
+.PHONY: test-arm64 install deb static clean help
 
 all: configure ## build an optimised build/kvmscope
 	@cmake --build $(BUILD) -j $(JOBS)
@@ -32,7 +32,12 @@ check: deps unit ## the quick tests: unit and command line
 	$(PYTEST) tests/cli
 
 test: deps unit ## all tests, the lab's too
-	$(PYTEST) tests/cli tests/lab
+	@scripts/install-packages consumers deb
+	$(PYTEST) tests/cli tests/consumers tests/lab
+
+test-arm64: deps all ## the tests of tests/lab/arm64, on an emulated arm64 KVM host
+	@scripts/install-packages cross
+	KVMSCOPE_LAB_ARCH=aarch64 $(PYTEST) tests/lab/arm64
 
 demo: all ## record two real guests in the lab, and report on them
 	@scripts/demo

@@ -1,9 +1,12 @@
 """What is measured. Both tools get the same arguments."""
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Callable, Dict, List, Sequence
+from typing import Callable, Dict, List, Optional, Sequence
 
-from . import inputs
+from . import inputs, large_host
+
+FLAT = ("--no-children", "-g", "none")
+EXITS, SAMPLES, STACKS = 5_000_000, 3_000_000, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -11,10 +14,10 @@ class Case:
     recording: Path
     args: Sequence[str]
     perf_tool: Sequence[str] = ("kvm",)  # what `kvmscope` stands for, after `perf`
+    tenth: Optional["Case"] = None  # the same work on a tenth of the events
 
 
-def _stat_report() -> Case:
-    path = inputs.long_recording("stat.data", 150, "format-1-exits.data")
+def _stat_report(path: Path) -> Case:
     return Case(path, ["-i", str(path), "stat", "report"])
 
 
@@ -23,12 +26,56 @@ def _report(path: Path, *options: str) -> Case:
     return Case(path, [*args, "--stdio", *inputs.host_symbols(), *options])
 
 
-def _flat_report() -> Case:
-    path = inputs.long_recording("profile.data", 350, "format-1-profile.data")
-    return _report(path, "--no-children", "-g", "none")
+def _long_profile() -> Path:
+    return inputs.long_recording("profile.data", 350, "format-1-profile.data")
+
+
+def _kmem() -> Case:
+    path = inputs.long_recording("kmem-slab.data", 400, "format-1-kmem.data")
+    return Case(path, ["kmem", "-i", str(path), "--caller", "stat"], perf_tool=())
+
+
+def _inject(path: Path) -> Case:
+    return Case(path, ["inject", "-b", "-i", str(path), "-o", str(inputs.SCRATCH)], perf_tool=())
+
+
+def _name(kind: str, count: int, compressed: bool) -> str:
+    return f"large-{kind}-{count}{'-zstd' * compressed}.data"
+
+
+def _large_exits(count: int, compressed: bool = False) -> Case:
+    return _stat_report(inputs.made(_name("exits", count, compressed),
+                                    lambda path: large_host.exits(path, count, compressed)))
+
+
+def _large_report(path: Path, *options: str) -> Case:
+    host = inputs.made("large-host.kallsyms", lambda to: large_host.kallsyms(to, large_host.HOST_TEXT))
+    guest = inputs.made("large-guest.kallsyms", lambda to: large_host.kallsyms(to, large_host.GUEST_TEXT))
+    return Case(path, ["--host", "--guest", "--guestkallsyms", str(guest), "-i", str(path), "report",
+                       "--stdio", "--kallsyms", str(host), "--sort", "sym", *options])
+
+
+def _large_samples(count: int, compressed: bool = False) -> Path:
+    return inputs.made(_name("profile", count, compressed),
+                       lambda path: large_host.profile(path, count, compressed))
+
+
+def _large_stacks() -> Case:
+    path = inputs.made(_name("stacks", STACKS, False), lambda to: large_host.stacks(to, STACKS))
+    return _large_report(path)
 
 
 CASES: Dict[str, Callable[[], Case]] = {
-    "stat-report": _stat_report,
-    "report": _flat_report,
+    "stat-report": lambda: _stat_report(inputs.long_recording("stat.data", 150, "format-1-exits.data")),
+    "report": lambda: _report(_long_profile(), *FLAT),
+    "call-graphs": lambda: _report(_long_profile()),
+    "start-up": lambda: _report(inputs.original("profile.data", "format-1-profile.data"), *FLAT),
+    "kmem": _kmem,
+    "inject": lambda: _inject(_long_profile()),
+    "large-stat-report": lambda: replace(_large_exits(EXITS), tenth=_large_exits(EXITS // 10)),
+    "large-stat-report-zstd": lambda: _large_exits(EXITS, True),
+    "large-report": lambda: replace(_large_report(_large_samples(SAMPLES), *FLAT),
+                                    tenth=_large_report(_large_samples(SAMPLES // 10), *FLAT)),
+    "large-report-zstd": lambda: _large_report(_large_samples(SAMPLES, True), *FLAT),
+    "large-call-graphs": _large_stacks,
 }

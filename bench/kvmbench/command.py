@@ -1,4 +1,4 @@
-"""Runs the cases, and prints the table."""
+"""Measures kvmscope beside perf, in turns."""
 import argparse
 import statistics
 import subprocess
@@ -6,10 +6,10 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass, field
-from typing import Dict, List
+from typing import Dict, List, Optional
 
 from .cases import CASES, Case
-from .inputs import BUILD
+from .inputs import BUILD, CHECKOUT, SCRATCH
 
 
 @dataclass
@@ -17,8 +17,11 @@ class Runs:
     argv: List[str]
     seconds: List[float] = field(default_factory=list)
     peak_kib: int = 0
+    failure: Optional[str] = None
 
     def once(self) -> None:
+        if self.failure:
+            return
         # GNU time is the parent, since a child's peak starts at that of whatever forked it.
         with tempfile.NamedTemporaryFile("r") as peak:
             start = time.perf_counter()
@@ -26,38 +29,56 @@ class Runs:
                                   stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
                                   stderr=subprocess.PIPE, text=True)
             self.seconds.append(time.perf_counter() - start)
+            SCRATCH.unlink(missing_ok=True)
             if done.returncode:
-                sys.exit(f"{' '.join(self.argv)} failed:\n{done.stderr}")
-            self.peak_kib = max(self.peak_kib, int(peak.read()))
+                self.failure = f"exit status {done.returncode}: {done.stderr.strip()[-200:]}"
+            else:
+                self.peak_kib = max(self.peak_kib, int(peak.read()))
 
     @property
     def median(self) -> float:
         """Without the first run, which fills the page cache."""
         return statistics.median(self.seconds[1:])
 
-    def describe(self) -> str:
+    def show(self, label: str, remark: str = "") -> None:
         timed = self.seconds[1:]
-        return (f"{self.median:7.3f} s ({min(timed):.3f} to {max(timed):.3f})"
-                f" {self.peak_kib / 1024:7.1f} MiB")
+        print(f"  {label:12}{self.median:7.3f} s ({min(timed):.3f} to {max(timed):.3f})"
+              f" {self.peak_kib / 1024:7.1f} MiB  {remark}".rstrip(), flush=True)
 
 
-def measure(name: str, case: Case, turns: int) -> None:
-    ours = Runs([str(BUILD / "kvmscope"), *case.args])
-    others: Dict[str, Runs] = {
-        "perf": Runs(["perf", *case.perf_tool, *case.args]),
-        "reading": Runs(["dd", f"if={case.recording}", "of=/dev/null", "bs=128K"]),
-    }
+def find_perfs() -> Dict[str, str]:
+    """The installed one, and the newest if the lab can fetch it; by their versions."""
+    newest = subprocess.run([CHECKOUT / "lab/newest-perf"], stdout=subprocess.PIPE, text=True)
+    programs = ["perf"] + ([] if newest.returncode else [newest.stdout.strip()])
+    versions = [subprocess.check_output([perf, "--version"], text=True) for perf in programs]
+    return {"perf " + ".".join(version.split()[2].split(".")[:2]): perf
+            for version, perf in zip(versions, programs)}
+
+
+def measure(name: str, case: Case, perfs: Dict[str, str], turns: int) -> None:
+    kvmscope = str(BUILD / "kvmscope")
+    ours = Runs([kvmscope, *case.args])
+    tenth = Runs([kvmscope, *case.tenth.args]) if case.tenth else None
+    peers = {label: Runs([perf, *case.perf_tool, *case.args]) for label, perf in perfs.items()}
+    floor = Runs(["dd", f"if={case.recording}", "of=/dev/null", "bs=128K"])
     for _ in range(turns + 1):
-        for runs in (ours, *others.values()):
+        for runs in filter(None, (ours, tenth, *peers.values(), floor)):
             runs.once()
 
     print(f"{name}: {case.recording.name}, {case.recording.stat().st_size / 1e6:.0f} MB")
-    print(f"  {'kvmscope':10}{ours.describe()}")
-    for label, runs in others.items():
-        ratio = (f"kvmscope takes {ours.median / runs.median:.1f}x this floor" if label == "reading"
-                 else f"kvmscope is {runs.median / ours.median:.1f}x as fast, "
-                 f"in {ours.peak_kib / runs.peak_kib:.2f}x the memory")
-        print(f"  {label:10}{runs.describe()}  {ratio}", flush=True)
+    if ours.failure:
+        sys.exit(f"{' '.join(ours.argv)} failed with {ours.failure}")
+    ours.show("kvmscope")
+    for label, peer in peers.items():
+        if peer.failure:
+            print(f"  {label:12}failed with {peer.failure!r}")
+        else:
+            peer.show(label, f"kvmscope is {peer.median / ours.median:.1f}x as fast, "
+                      f"in {ours.peak_kib / peer.peak_kib:.2f}x the memory")
+    floor.show("reading", f"kvmscope takes {ours.median / floor.median:.1f}x this floor")
+    if tenth:
+        tenth.show("a tenth", f"ten times the events take {ours.median / tenth.median:.1f}x the "
+                   f"time, in {ours.peak_kib / tenth.peak_kib:.2f}x the memory")
 
 
 def main() -> int:
@@ -65,8 +86,10 @@ def main() -> int:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of: {', '.join(CASES)}")
     parser.add_argument("--turns", type=int, default=5, help="timed runs of each (default: 5)")
     args = parser.parse_args()
-    for name in args.cases or CASES:
+    for name in args.cases:
         if name not in CASES:
             parser.error(f"there is no case {name}")
-        measure(name, CASES[name](), args.turns)
+    perfs = find_perfs()
+    for name in args.cases or CASES:
+        measure(name, CASES[name](), perfs, args.turns)
     return 0

@@ -8,6 +8,7 @@ from .stretch import stretch
 CHECKOUT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("KVMSCOPE_BUILD", CHECKOUT / "build"))
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kvmscope-bench"
+SCRATCH = CACHE / "output.data"
 
 # Recordings by perf, with each machine's kallsyms. Without them, our own small fixtures serve.
 REAL = Path(os.environ.get("KVMSCOPE_BENCH_RECORDINGS",
@@ -25,10 +26,13 @@ def made(name: str, make: Callable[[Path], None]) -> Path:
     return path
 
 
+def original(name: str, fixture: str) -> Path:
+    return REAL / name if (REAL / name).exists() else CHECKOUT / "tests/fixtures" / fixture
+
+
 def long_recording(name: str, copies: int, fixture: str) -> Path:
-    source = REAL / name
-    if not source.exists():
-        source = CHECKOUT / "tests/fixtures" / fixture
+    source = original(name, fixture)
+    if source.name == fixture:
         copies = 400_000_000 // source.stat().st_size
     return made(f"{source.stem}-x{copies}.data", lambda path: stretch(source, path, copies))
 
