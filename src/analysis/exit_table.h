@@ -2,9 +2,8 @@
 #pragma once
 #include "base/histogram.h"
 #include "base/interner.h"
-#include "base/map.h"
-#include "kvm/arch.h"
-#include "result/result.h"
+#include "kvm/key_names.h"
+#include "result/view.h"
 
 /* Whose exits a group of rows holds. What the rows are not told apart by is left unknown. */
 struct ks_exit_owner {
@@ -12,41 +11,103 @@ struct ks_exit_owner {
 	int32_t vm_pid, vcpu; /* -1 if unknown */
 };
 
+/* Where in the guest they come from, and what for. All zeroes is unknown. */
+struct ks_exit_site {
+	const char *symbol, *mode; /* borrowed */
+	uint64_t ip;		   /* only where there is no symbol */
+	struct ks_access access;
+};
+
+/* The exits of one key. */
+struct ks_exit_tally {
+	struct ks_histogram durations;
+	uint64_t vmm_count, vmm_ns;	  /* of those that went to the VMM */
+	uint64_t waiting_ns, sleeping_ns; /* parts of their time */
+	uint64_t unsplit_ns;		  /* the time of those whose parts are not known */
+};
+
+/* The exits that were for one access. */
+struct ks_exit_blame {
+	struct ks_access access;
+	uint64_t count, time_ns;
+};
+
 struct ks_exit_group {
 	struct ks_exit_owner owner;
-	struct ks_map by_key; /* of struct ks_histogram */
+	struct ks_exit_site site;
+	struct ks_map by_key;	 /* of struct ks_exit_tally */
+	struct ks_map by_access; /* of struct ks_exit_blame */
 };
 
 /* All zeroes, with @kind set, is an empty one. */
 struct ks_exit_table {
 	const struct ks_kvm_kind *kind;
-	struct ks_map groups;
+	KS_VEC(struct ks_exit_group *) groups;
+	struct ks_map by_owner;
 	struct ks_arena arena;
 };
 
 struct ks_exit_view {
 	const char *sort_key; /* as for --key; checked by ks_exit_sort_key_check() */
-	bool by_vm, by_vcpu;
-	const char *selection; /* for the heading, such as "all VMs, all VCPUs" */
+	bool by_vm, by_vcpu, by_symbol, by_access;
+	bool histogram;
+	bool knows_vmm, knows_split;	  /* whether those members of the tallies were filled in */
+	bool widen_ranges;		  /* of guest memory, until their rows fit on a screen */
+	const char *selection;		  /* for the heading, such as "all VMs, all VCPUs" */
+	const struct ks_key_names *names; /* may be NULL */
 	uint64_t lost_events;
 };
 
 /* Leaves an empty one of the same kind. */
 void ks_exit_table_fini(struct ks_exit_table *table);
 
-/* These find, or else create. What they return stays in place. */
+/* Finds, or else creates. What this and the functions below return stays in place. */
 struct ks_exit_group *ks_exit_table_group(struct ks_exit_table *table, struct ks_exit_owner owner);
-struct ks_histogram *ks_exit_table_add_key(struct ks_exit_table *table, struct ks_exit_group *group,
-					   uint64_t key);
+/* One more group of that owner, to be told from the others by its site. */
+struct ks_exit_group *ks_exit_table_add_group(struct ks_exit_table *table,
+					      struct ks_exit_owner owner);
+
+/* Adds @key to one of a group's maps, with a cleared value of @size bytes. */
+void *ks_exit_table_add_key(struct ks_exit_table *table, struct ks_map *map, uint64_t key,
+			    size_t size);
+
+static inline struct ks_exit_tally *ks_exit_table_tally(struct ks_exit_table *table,
+							struct ks_exit_group *group, uint64_t key)
+{
+	return ks_map_get(&group->by_key, key)
+		       ?: ks_exit_table_add_key(table, &group->by_key, key,
+						sizeof(struct ks_exit_tally));
+}
 
 static inline struct ks_histogram *
 ks_exit_table_durations(struct ks_exit_table *table, struct ks_exit_group *group, uint64_t key)
 {
-	return ks_map_get(&group->by_key, key) ?: ks_exit_table_add_key(table, group, key);
+	return &ks_exit_table_tally(table, group, key)->durations;
+}
+
+/* Says what some of a group's exits were for, so that a finding can name the busiest device. */
+static inline void ks_exit_group_blame(struct ks_exit_table *table, struct ks_exit_group *group,
+				       struct ks_access access, uint64_t count, uint64_t time_ns)
+{
+	uint64_t key = (uint64_t)access.space << 56 ^ access.key;
+	struct ks_exit_blame *blame =
+		ks_map_get(&group->by_access, key)
+			?: ks_exit_table_add_key(table, &group->by_access, key, sizeof(*blame));
+
+	blame->access = access;
+	blame->count += count;
+	blame->time_ns += time_ns;
 }
 
 KS_MUST_CHECK int ks_exit_sort_key_check(const char *key, struct ks_error *err);
 
 /* The caller owns the result. Groups that @view does not tell apart are summed. */
-struct ks_result *ks_exit_table_result(const struct ks_exit_table *table,
-				       const struct ks_exit_view *view);
+struct ks_result *ks_exit_table_scoped(const struct ks_exit_table *table,
+				       const struct ks_exit_view *view,
+				       const struct ks_scope *scope);
+
+static inline struct ks_result *ks_exit_table_result(const struct ks_exit_table *table,
+						     const struct ks_exit_view *view)
+{
+	return ks_exit_table_scoped(table, view, &KS_WHOLE_SCOPE(KS_LEVEL_ROWS));
+}

@@ -16,5 +16,5 @@ int ks_event_list_add_kvm(struct ks_event_list *list, struct ks_error *err)
 			KS_TRY(ks_event_list_add_tracepoint(list, rule->system, rule->event,
 							    rule->optional || kind != arch->kinds,
 							    err));
-	return 0;
+	return ks_event_list_add_tracepoint(list, "kvm", "kvm_userspace_exit", true, err);
 }

@@ -2,16 +2,17 @@
 
 #include "base/text.h"
 
-static const struct ks_kvm_arch *const arches[] = {
-	&ks_kvm_x86, &ks_kvm_arm64, &ks_kvm_riscv, &ks_kvm_s390, &ks_kvm_powerpc, &ks_kvm_loongarch,
+const struct ks_kvm_arch *const ks_kvm_arches[] = {
+	&ks_kvm_x86,	 &ks_kvm_arm64,	    &ks_kvm_riscv, &ks_kvm_s390,
+	&ks_kvm_powerpc, &ks_kvm_loongarch, NULL,
 };
 
 int ks_kvm_arch_find(const char *machine, const struct ks_kvm_arch **out, struct ks_error *err)
 {
-	for (size_t i = 0; machine && i < KS_ARRAY_LEN(arches); i++) {
-		for (const char *const *name = arches[i]->machines; *name; name++) {
+	for (size_t i = 0; machine && ks_kvm_arches[i]; i++) {
+		for (const char *const *name = ks_kvm_arches[i]->machines; *name; name++) {
 			if (ks_starts_with(machine, *name)) {
-				*out = arches[i];
+				*out = ks_kvm_arches[i];
 				return 0;
 			}
 		}

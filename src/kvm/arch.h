@@ -77,6 +77,9 @@ struct ks_kvm_arch {
 extern const struct ks_kvm_arch ks_kvm_x86, ks_kvm_arm64, ks_kvm_riscv, ks_kvm_s390, ks_kvm_powerpc,
 	ks_kvm_loongarch;
 
+/* Up to NULL. */
+extern const struct ks_kvm_arch *const ks_kvm_arches[];
+
 /* @machine is as `uname -m` prints it. */
 KS_MUST_CHECK int ks_kvm_arch_find(const char *machine, const struct ks_kvm_arch **out,
 				   struct ks_error *err);

@@ -14,36 +14,6 @@ static const struct {
 	{ KS_CLUE_WAKEUP, { "sched", "sched_wakeup", .fields = { "pid" } } },
 };
 
-static bool find_field(struct ks_field *field, const char *names,
-		       const struct ks_tracepoint *tracepoint)
-{
-	KS_AUTO_FREE char *copy = ks_strdup(names);
-
-	for (char *rest = copy, *name; (name = strsep(&rest, "|"));) {
-		*field = ks_tracepoint_field(tracepoint, name);
-		if (field->size || !*name)
-			return true;
-	}
-	return false;
-}
-
-const char *ks_rule_fields_find(struct ks_rule_fields *fields, const struct ks_kvm_rule *rule,
-				const struct ks_tracepoint *tracepoint)
-{
-	fields->count = 0;
-	for (size_t i = 0; i < KS_RULE_FIELDS && rule->fields[i]; i++, fields->count++)
-		if (!find_field(&fields->list[i], rule->fields[i], tracepoint))
-			return rule->fields[i];
-	return NULL;
-}
-
-bool ks_attr_suits_rules(const struct ks_attr *attr)
-{
-	const uint64_t needed = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_RAW;
-
-	return attr->tracepoint && (attr->perf.sample_type & needed) == needed;
-}
-
 static bool fits(struct ks_clue *clue, const struct ks_kvm_rule *rule, const struct ks_attr *attr)
 {
 	return !strcmp(rule->event, attr->tracepoint->name) &&

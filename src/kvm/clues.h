@@ -1,7 +1,6 @@
 /* clues.h - what a recording's other events tell about an exit: its cause, and its course. */
 #pragma once
-#include "kvm/arch.h"
-#include "perfdata/header.h"
+#include "kvm/binding.h"
 
 enum ks_clue_kind {
 	KS_CLUE_IP = 1,
@@ -26,19 +25,6 @@ struct ks_story {
 	enum ks_thread_state state;
 	uint64_t since_ns;
 };
-
-/* The fields of a rule, as found in the recording's own format. */
-struct ks_rule_fields {
-	struct ks_field list[KS_RULE_FIELDS];
-	size_t count;
-};
-
-/* Returns NULL, or the name of a field that @tracepoint lacks. */
-const char *ks_rule_fields_find(struct ks_rule_fields *fields, const struct ks_kvm_rule *rule,
-				const struct ks_tracepoint *tracepoint);
-
-/* Whether samples of @attr have a thread, a time and their fields. */
-bool ks_attr_suits_rules(const struct ks_attr *attr);
 
 /* What one event of a recording tells. All zeroes is nothing. */
 struct ks_clue {
@@ -69,9 +55,4 @@ static inline void ks_story_leave_exit(struct ks_story *story)
 {
 	story->access.space = KS_SPACE_NONE;
 	story->to_vmm = false;
-}
-
-static inline bool ks_story_is_split(const struct ks_story *story)
-{
-	return !story->lacks_switches && story->state == KS_THREAD_RUNS;
 }

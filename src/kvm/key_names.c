@@ -1,9 +1,40 @@
 #include "kvm/key_names.h"
 
+static void load_set(struct ks_key_names *names, unsigned int set, const struct ks_kvm_codes *codes,
+		     const char *print_format)
+{
+	struct ks_flag_names *printed = &names->printed;
+
+	/* A format with fewer lists uses its last for every event. */
+	printed->list.len = 0;
+	for (unsigned int nth = codes->nth + 1; nth && !printed->list.len; nth--)
+		ks_value_names_parse(printed, print_format, codes->field, nth - 1);
+
+	/* The kernel takes the first name of a code. */
+	for (size_t i = printed->list.len; i--;)
+		ks_map_put(&names->by_key, ks_code_key(set, (uint32_t)printed->list.items[i].mask),
+			   (void *)printed->list.items[i].name);
+}
+
+void ks_key_names_load(struct ks_key_names *names, const struct ks_kvm_kind *kind,
+		       const struct ks_header *header)
+{
+	for (unsigned int set = 0; set < KS_CODE_SETS; set++) {
+		const struct ks_kvm_codes *codes = &kind->codes[set];
+		const struct ks_attr *attr =
+			codes->event ? ks_header_find_tracepoint(header, kind->rules->system,
+								 codes->event)
+				     : NULL;
+
+		if (attr)
+			load_set(names, set, codes, attr->tracepoint->print_format);
+	}
+}
+
 void ks_key_names_fini(struct ks_key_names *names)
 {
 	ks_map_fini(&names->by_key);
-	ks_arena_fini(&names->arena);
+	ks_flag_names_fini(&names->printed);
 }
 
 void ks_key_name(const struct ks_key_names *names, const struct ks_kvm_kind *kind, uint64_t key,

@@ -2,14 +2,17 @@
 #pragma once
 #include "base/map.h"
 #include "kvm/arch.h"
+#include "perfdata/flag_names.h"
 #include "perfdata/header.h"
 
 /* The names in a recording's print formats. All zeroes is none. */
 struct ks_key_names {
 	struct ks_map by_key;
-	struct ks_arena arena;
+	struct ks_flag_names printed; /* holds their text */
 };
 
+void ks_key_names_load(struct ks_key_names *names, const struct ks_kvm_kind *kind,
+		       const struct ks_header *header);
 void ks_key_names_fini(struct ks_key_names *names);
 
 /* Appends it, without its flags. @names may be NULL. */

@@ -85,7 +85,7 @@ int ks_pairing_new(const struct ks_header *header, const struct ks_kvm_kind *kin
 	pairing->sink = sink;
 	pairing->context = context;
 	pairing->gaps = 1;
-	KS_TRY(ks_kvm_arch_find(header->arch, &pairing->arch, err));
+	KS_TRY(ks_kvm_arch_of(header, &pairing->arch, err));
 	for (const struct ks_kvm_rule *rule = kind->rules; rule->event; rule++)
 		KS_TRY(bind_rule(pairing, rule, err));
 	*out = KS_TAKE(pairing);

@@ -11,6 +11,15 @@ struct ks_interval {
 	struct ks_story story; /* as far as ks_pairing_follow() asked for it */
 };
 
+/* Whether the switches that were seen, if any, tell all of its waiting and sleeping. */
+static inline bool ks_interval_is_split(const struct ks_interval *interval)
+{
+	const struct ks_story *story = &interval->story;
+
+	return !story->lacks_switches && story->state == KS_THREAD_RUNS &&
+	       story->waiting_ns + story->sleeping_ns <= interval->end_ns - interval->start_ns;
+}
+
 typedef void ks_interval_sink(void *context, const struct ks_interval *interval);
 
 struct ks_pairing;

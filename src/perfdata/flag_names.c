@@ -7,7 +7,7 @@
 
 /* GFP_TRANSHUGE expands to some 20 levels of brackets. */
 #define MAX_NESTING 128
-#define MAX_NAMES 256
+#define MAX_NAMES 1024
 #define MAX_NAME_BYTES 64
 
 /* A mask is a C expression, as the preprocessor left it. */
@@ -101,6 +101,8 @@ static uint64_t parse_operand(struct parser *parser)
 		parser->failed = true;
 	} else if (accept_text(parser, "~")) {
 		value = ~parse_operand(parser);
+	} else if (accept_text(parser, "-")) {
+		value = -parse_operand(parser);
 	} else if (!accept_text(parser, "(")) {
 		value = parse_number(parser);
 	} else if (accept_cast(parser)) {
@@ -131,31 +133,59 @@ static uint64_t parse_expression(struct parser *parser, int min_precedence)
 	return value;
 }
 
-/* After the brace of `{MASK, "NAME"}`. */
-static void parse_entry(struct ks_flag_names *names, const char *text)
+/* After the brace of `{MASK, "NAME"}`. The name may come in pieces, as in "0xB2" " " "SCK". */
+static void parse_entry(struct ks_flag_names *names, const char *text, bool takes_zero)
 {
 	struct parser parser = { .at = text };
 	uint64_t mask = parse_expression(&parser, 0);
+	KS_SCOPED(ks_buf) name = { 0 };
 
-	if (parser.failed || !mask || !accept_text(&parser, ",") || !accept_text(&parser, "\""))
+	if (parser.failed || (!mask && !takes_zero) || !accept_text(&parser, ","))
 		return;
+	while (accept_text(&parser, "\"")) {
+		size_t len = strcspn(parser.at, "\"");
 
-	size_t len = KS_MIN(strcspn(parser.at, "\""), MAX_NAME_BYTES);
+		ks_buf_put(&name, parser.at, KS_MIN(len, MAX_NAME_BYTES - name.len));
+		parser.at += len + !!parser.at[len];
+	}
+	if (name.len)
+		KS_VEC_PUSH(&names->list,
+			    (struct ks_flag_name){
+				    mask, ks_arena_copy(&names->arena, name.items, name.len) });
+}
 
-	KS_VEC_PUSH(&names->list,
-		    (struct ks_flag_name){ mask, ks_arena_copy(&names->arena, parser.at, len) });
+static void parse_list(struct ks_flag_names *names, const char *at, bool takes_zero)
+{
+	for (size_t count = 0; at && count < MAX_NAMES && (at = strchr(at, '{')); count++) {
+		parse_entry(names, at + 1, takes_zero);
+		at = strchr(at, '}');
+		if (at && at[1 + strspn(at + 1, " ")] != ',')
+			break;
+	}
 }
 
 void ks_flag_names_parse(struct ks_flag_names *names, const char *print_format, const char *field)
 {
 	KS_AUTO_FREE char *call = ks_format("__print_flags(REC->%s,", field);
-	const char *at = strstr(print_format, call);
 
-	for (size_t count = 0; at && count < MAX_NAMES && (at = strchr(at, '{')); count++) {
-		parse_entry(names, at + 1);
-		at = strchr(at, '}');
-		if (at && at[1 + strspn(at + 1, " ")] != ',')
-			break;
+	parse_list(names, strstr(print_format, call), false);
+}
+
+void ks_value_names_parse(struct ks_flag_names *names, const char *print_format, const char *field,
+			  unsigned int nth)
+{
+	KS_AUTO_FREE char *use = ks_format("REC->%s", field);
+
+	for (const char *at = print_format; (at = strstr(at, "__print_symbolic("));) {
+		size_t len = strcspn(at, "{");
+		const char *found = memmem(at, len, use, strlen(use));
+		const char *after = found ? found + strlen(use) : NULL;
+
+		at += len;
+		if (after && !isalnum((unsigned char)*after) && *after != '_' && !nth--) {
+			parse_list(names, at, true);
+			return;
+		}
 	}
 }
 

@@ -37,7 +37,8 @@ def test_text_has_perfs_columns_in_perfs_order(two_vms):
     assert lines[:2] == ["Analyze events for all VMs, all VCPUs:",
                          "VM-EXIT Samples Samples% Time% Min Time Max Time Avg time p50 p99"]
     assert lines[3] == "io 2 28.57% 39.22% 4.00us 6.00us 5.00us ( +- 20.00% ) 4.00us 6.00us"
-    assert lines[-1] == "Total Samples:7, Total events handled time:25.50us."
+    assert lines[-2:] == ["Total Samples:7, Total events handled time:25.50us.",
+                          "Busy time, without idle halts:16.50us."]
 
 
 def test_csv(two_vms):

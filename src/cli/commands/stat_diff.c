@@ -1,0 +1,97 @@
+#include <math.h>
+
+#include "analysis/exit_diff.h"
+#include "cli/common.h"
+
+/* Both sides need the same ranges of guest memory. */
+#define FAULT_RANGE_BYTES (UINT64_C(128) << 20)
+
+struct stat_diff_args {
+	struct ks_guest_args guest;
+	struct ks_output_args output;
+	struct ks_filter filter;
+	const char *event, *fail_over;
+	bool force;
+};
+
+static const struct ks_option options[] = {
+	KS_OPT(struct stat_diff_args, event, .name = "event", .value = "KIND", .preset = "vmexit",
+	       .help = "what to compare, as for stat report"),
+	KS_OPT(struct stat_diff_args, fail_over, .name = "fail-over", .value = "PERCENT",
+	       .help = "exit with 1 if an exit's rate or mean time rose by more"),
+	KS_OPT(struct stat_diff_args, filter.pids, .name = "pid", .letter = 'p', .value = "PID,...",
+	       .help = "only the VMs of these VMMs"),
+	KS_OPT(struct stat_diff_args, force, .name = "force", .letter = 'f'),
+	KS_FILTER_OPTIONS(struct stat_diff_args, filter),
+	KS_OUTPUT_OPTIONS(struct stat_diff_args, output),
+	KS_GUEST_OPTIONS(struct stat_diff_args, guest),
+	{ 0 },
+};
+
+static int parse_limit(const char *text, double *percent, struct ks_error *err)
+{
+	char *end = NULL;
+
+	*percent = text ? strtod(text, &end) : -1;
+	if (text && (end == text || end[*end == '%'] || !isfinite(*percent) || *percent < 0))
+		return ks_fail(err, -EINVAL, "--fail-over takes a percentage, such as 10, not '%s'",
+			       text);
+	return 0;
+}
+
+static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
+{
+	const struct stat_diff_args *args = parsed;
+	const struct ks_exits_options wanted = {
+		.event = args->event,
+		.sort_key = "sample",
+		.range_bytes = strcmp(args->event, "fault") ? 0 : FAULT_RANGE_BYTES,
+		.filter = &args->filter,
+	};
+	KS_AUTO(ks_session) first = NULL;
+	KS_AUTO(ks_session) second = NULL;
+	KS_AUTO(ks_exit_side) before = NULL;
+	KS_AUTO(ks_exit_side) after = NULL;
+	double limit_percent;
+	size_t regressions;
+
+	if (cli->operands.len != 2)
+		return ks_fail(err, -EINVAL,
+			       "name two recordings: the one before, and the one after");
+	KS_TRY(parse_limit(args->fail_over, &limit_percent, err));
+	KS_TRY(ks_cli_open(cli, cli->operands.items[0], &args->guest.symbols, &first, err));
+	KS_TRY(ks_exit_side_read(first, &wanted, &before, err));
+	ks_session_note_faults(first);
+	KS_TRY(ks_cli_open(cli, cli->operands.items[1], &args->guest.symbols, &second, err));
+	KS_TRY(ks_exit_side_read(second, &wanted, &after, err));
+
+	KS_AUTO(ks_result) result = ks_exit_diff(before, after, limit_percent, &regressions);
+	int status = ks_cli_finish(cli, &args->output, second, result, err);
+
+	if (status >= 0 && regressions)
+		return ks_fail(err, -ERANGE,
+			       "%zu %s by more than %g%%; see the rows that are over the limit",
+			       regressions,
+			       regressions == 1 ? "kind of exit rose" : "kinds of exit rose",
+			       limit_percent);
+	return !status && ks_recording_damage(first->recording) ? KS_EXIT_DAMAGED : status;
+}
+
+static const char *const examples[] = {
+	"what a change did to one VM's exits",
+	"kvmscope stat diff --vm web before.data after.data",
+	"fail a CI job if exits became 20% more frequent or slower",
+	"kvmscope stat diff --fail-over 20 before.data after.data",
+	NULL,
+};
+
+const struct ks_command ks_cmd_stat_diff = {
+	.name = "stat diff",
+	.summary = "compare the exit rates and times of two recordings",
+	.topic = KS_TOPIC_EXITS,
+	.operands = "BEFORE AFTER",
+	.examples = examples,
+	.options = options,
+	.args_size = sizeof(struct stat_diff_args),
+	.run = run,
+};
