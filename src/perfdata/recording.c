@@ -28,7 +28,7 @@ struct ks_recording {
 	struct ks_event events[PICK_BATCH];
 	struct ks_pick picks[PICK_BATCH];
 	enum ks_read_order read_order;
-	bool at_end, splits_groups;
+	bool at_end, is_live, splits_groups;
 	struct ks_splitter splitter;
 
 	struct ks_header header;
@@ -224,7 +224,7 @@ static KS_NOINLINE bool decode_any(struct ks_recording *rec, struct ks_pick pick
 		*ev = (struct ks_event){ .type = KS_RECORD_PAYLOAD,
 					 .swap = swap,
 					 .record = record };
-		return rec->read_order == KS_FILE_ORDER;
+		return rec->read_order != KS_TIME_ORDER;
 	}
 
 	uint32_t type = ks_load_u32(record.data, swap);
@@ -353,9 +353,10 @@ static int start(struct ks_recording *rec, struct ks_source *source, const char 
 	if (ret)
 		return ks_error_prefix(err, "%s", rec->name);
 
+	rec->is_live = source->read;
 	rec->damage = rec->container.damage;
 	rec->order.window = WINDOW_BYTES;
-	rec->scanner = ks_scanner_new(&rec->header, rec->read_order == KS_TIME_ORDER);
+	rec->scanner = ks_scanner_new(&rec->header, rec->read_order != KS_FILE_ORDER);
 	ks_scanner_add_source(rec->scanner, source, rec->container.data_end);
 	if (folder)
 		KS_TRY(add_parts(rec, folder, err));
@@ -453,4 +454,9 @@ const char *ks_recording_name(const struct ks_recording *rec)
 bool ks_recording_is_pipe(const struct ks_recording *rec)
 {
 	return rec->container.is_pipe;
+}
+
+bool ks_recording_is_live(const struct ks_recording *rec)
+{
+	return rec->is_live;
 }

@@ -10,7 +10,9 @@ struct ks_recording;
 
 enum ks_read_order {
 	KS_TIME_ORDER,
-	KS_FILE_ORDER, /* also yields payloads, as KS_RECORD_PAYLOAD */
+	/* These two are for copying: they also yield payloads, as KS_RECORD_PAYLOAD. */
+	KS_FILE_ORDER,
+	KS_TIME_ORDER_WHOLE,
 };
 
 /* Counts of what has been yielded so far. That of samples may be a few dozen ahead. */
@@ -48,7 +50,7 @@ const struct ks_event *ks_recording_next(struct ks_recording *rec);
 
 /*
  * From now on a sample that carries its group's counters is yielded once for each counter that
- * moved, as a sample of that event. It has no effect in KS_FILE_ORDER, which is for copying.
+ * moved, as a sample of that event. It has no effect in the orders that are for copying.
  */
 void ks_recording_split_groups(struct ks_recording *rec);
 
@@ -76,3 +78,4 @@ const struct ks_recording_stats *ks_recording_stats(const struct ks_recording *r
 const char *ks_recording_name(const struct ks_recording *rec);
 
 bool ks_recording_is_pipe(const struct ks_recording *rec);
+bool ks_recording_is_live(const struct ks_recording *rec);
