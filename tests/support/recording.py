@@ -3,12 +3,19 @@ import struct
 from dataclasses import dataclass, field
 
 MMAP, LOST, COMM, EXIT, FORK, SAMPLE, MMAP2, LOST_SAMPLES = 1, 2, 3, 4, 7, 9, 10, 13
-ATTR, TRACING_DATA, FINISHED_ROUND, FEATURE = 64, 66, 68, 80
+SWITCH_CPU_WIDE, KSYMBOL = 15, 17
+ATTR, TRACING_DATA, FINISHED_ROUND, ID_INDEX, FEATURE = 64, 66, 68, 69, 80
 KERNEL, USER, HYPERVISOR, GUEST_KERNEL, GUEST_USER = 1, 2, 3, 4, 5
 
 IP, TID, TIME, CALLCHAIN, CPU, PERIOD, RAW, IDENTIFIER = 1, 2, 4, 32, 128, 256, 1024, 1 << 16
+READ = 16
 SAMPLE_ID_ALL = 18
 C_TYPES = {"B": "u8", "H": "u16", "I": "unsigned int", "Q": "u64", "i": "int", "q": "long"}
+HEADER_PAGE = (b"\tfield: u64 timestamp;\toffset:0;\tsize:8;\tsigned:0;\n"
+               b"\tfield: local_t commit;\toffset:8;\tsize:8;\tsigned:1;\n"
+               b"\tfield: int overwrite;\toffset:8;\tsize:1;\tsigned:1;\n"
+               b"\tfield: char data;\toffset:16;\tsize:4080;\tsigned:0;\n")
+HEADER_EVENT = b"\ttype_len    :    5 bits\n\ttime_delta  :   27 bits\n"
 
 
 def padded(data, unit=8):
@@ -28,6 +35,7 @@ class Event:
     sample_type: int
     fields: dict = field(default_factory=dict)  # name: its code for the struct module
     print_format: str = '""'
+    read_format: int = 4
 
     def format_text(self):
         lines, offset = [], 0
@@ -46,6 +54,7 @@ class Recording:
     def __init__(self, arch="x86_64", big_endian=False):
         self.order = ">" if big_endian else "<"
         self.events, self.records = [], []
+        self.stamp = None  # the event whose id other records carry, if not the first
         self.features = {3: self.string("elsewhere"), 4: self.string("6.12.0"),
                          6: self.string(arch), 7: self.pack("II", 4, 4),
                          9: self.string("AuthenticAMD,23,1,2")}
@@ -74,11 +83,13 @@ class Recording:
 
     def add_stamped(self, kind, body, misc=0, time=0, pid=0, tid=0, cpu=0):
         """A kernel record that is no sample."""
-        self.add(kind, body + self.pack("iiQIIQ", pid, tid, time, cpu, 0, self.events[0].id), misc)
+        event = self.stamp or self.events[0]
+        self.add(kind, body + self.pack("iiQIIQ", pid, tid, time, cpu, 0, event.id), misc)
 
     def sample(self, event, time, pid, tid=None, cpu=0, ip=0, mode=KERNEL, period=1, chain=(),
-               **values):
+               counters=(), **values):
         body = self.pack("QQiiQIIQ", event.id, ip, pid, tid or pid, time, cpu, 0, period)
+        body += self.pack(f"{len(counters)}Q", *counters)
         if event.sample_type & CALLCHAIN:
             body += self.pack(f"{len(chain) + 1}Q", len(chain), *chain)
         if event.sample_type & RAW:
@@ -100,6 +111,14 @@ class Recording:
         self.add_stamped(MMAP, self.pack("iiQQQ", pid, max(pid, 0), start, size, offset)
                          + c_string(path), mode, time)
 
+    def mmap2(self, pid, start, size, path, offset=0, mode=USER, time=0, build_id=b""):
+        body = self.pack("iiQQQB3x20sII", pid, max(pid, 0), start, size, offset, len(build_id),
+                         build_id, 5, 2)
+        self.add_stamped(MMAP2, body + c_string(path), mode | bool(build_id) << 14, time)
+
+    def end_task(self, pid, tid, time):
+        self.add_stamped(EXIT, self.pack("iiiiQ", pid, pid, tid, tid, time), 0, time)
+
     def kernel(self, pid, text, size):
         """The kernel of the host (-1), of the default guest (0), or of a VM."""
         name = {-1: "kernel.kallsyms", 0: "guest.kernel.kallsyms"}.get(
@@ -120,7 +139,8 @@ class Recording:
         flags = bytearray(8)
         bit = SAMPLE_ID_ALL % 8
         flags[SAMPLE_ID_ALL // 8] = 1 << (7 - bit if self.order == ">" else bit)
-        head = self.pack("IIQQQQ", event.type, 128, event.config, 1, event.sample_type, 4)
+        head = self.pack("IIQQQQ", event.type, 128, event.config, 1, event.sample_type,
+                         event.read_format)
         return (head + flags).ljust(128, b"\0")
 
     def all_features(self):
@@ -130,7 +150,8 @@ class Recording:
         tracepoints = [event for event in self.events if event.type == 2]
         if tracepoints:
             data = b"\x17\x08Dtracing0.6\0" + self.pack("BBI", self.order == ">", 8, 4096)
-            data += b"header_page\0" + bytes(8) + b"header_event\0" + bytes(8)
+            for name, text in (b"header_page", HEADER_PAGE), (b"header_event", HEADER_EVENT):
+                data += name + b"\0" + self.pack("Q", len(text)) + text
             data += self.pack("II", 0, len(tracepoints))
             for event in tracepoints:
                 text = event.format_text()
