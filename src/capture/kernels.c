@@ -6,20 +6,15 @@
 
 #define TRAMPOLINE_BYTES 4096
 
-/* One machine's files, and what was in them. */
-struct kernel_files {
+/* A machine whose /proc can be read. */
+struct source {
 	int32_t pid;
-	char *kallsyms_path, *modules_path;
-	char *root; /* of its /sys; NULL if there is none */
-	bool named_by_user;
-
-	struct ks_kallsyms *symbols;
-	char *modules;
-	struct ks_error err;
+	char *root;
+	struct ks_kernel_file file;
 };
 
-struct file_list {
-	struct kernel_files *items;
+struct sources {
+	struct source *items;
 	size_t len, cap;
 };
 
@@ -88,95 +83,120 @@ static void describe_trampolines(struct ks_buf *out, int32_t machine_pid,
 	}
 }
 
-static struct kernel_files *add_root(struct file_list *list, int32_t pid, char *root)
+static void describe_modules(struct ks_buf *out, int32_t pid, const char *list,
+			     const struct ks_stamp *stamp)
 {
-	struct kernel_files *files = KS_VEC_ADD(list);
+	KS_AUTO_FREE char *copy = ks_strdup(list ?: "");
+	struct ks_module module;
 
-	files->pid = pid;
-	files->root = root;
-	files->kallsyms_path = ks_format("%s/proc/kallsyms", root);
-	files->modules_path = ks_format("%s/proc/modules", root);
-	return files;
+	for (char *rest = copy; ks_modules_next(&rest, &module);)
+		ks_describe_module(out, pid, &module, stamp);
 }
 
-static void list_files(struct file_list *list, const struct ks_symbol_options *options)
+/* Every file that the user named must be good for something. */
+static int check_given(const struct ks_given_files *given, struct ks_error *err)
 {
-	struct kernel_files *files = add_root(list, KS_HOST_PID, ks_strdup(""));
+	for (size_t i = 0; i < KS_ARRAY_LEN(given->files); i++) {
+		const struct ks_kernel_file *file = &given->files[i];
+
+		/* The list of modules, which comes last, is empty for a kernel that has none. */
+		if (file->path && !file->symbols && !file->modules &&
+		    i + 1 < KS_ARRAY_LEN(given->files))
+			return ks_fail(err, file->err.code, "%s", file->err.msg);
+	}
+	return 0;
+}
+
+/* Returns whether a file tells where the kernel runs. An image does not. */
+static bool describe_given(struct ks_buf *out, struct ks_machines *machines, int32_t pid,
+			   const struct ks_given_files *given, const struct ks_stamp *stamp)
+{
+	const struct ks_kallsyms *symbols = NULL;
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(given->files); i++) {
+		const struct ks_kernel_file *file = &given->files[i];
+
+		/* perf wants a guest's modules before its kernel. */
+		describe_modules(out, pid, file->modules, stamp);
+		if (!symbols && file->symbols && !file->symbols->as_linked)
+			symbols = file->symbols;
+	}
+	if (!symbols)
+		return false;
+	ks_describe_kernel(out, machines, pid, symbols, stamp);
+	describe_trampolines(out, pid, symbols, stamp);
+	return true;
+}
+
+static void list_guests(struct sources *sources, const char *mount)
+{
 	KS_SCOPED(ks_ints) pids = { 0 };
 
-	if (options->kallsyms) {
-		free(files->kallsyms_path);
-		files->kallsyms_path = ks_strdup(options->kallsyms);
-		files->named_by_user = true;
-	}
-	if (options->guestmount)
-		ks_list_numbered(&pids, "%s", options->guestmount);
+	if (mount)
+		ks_list_numbered(&pids, "%s", mount);
 	KS_VEC_FOR_EACH(pid, &pids)
 		if (*pid > 0)
-			add_root(list, *pid, ks_format("%s/%d", options->guestmount, *pid));
-	if (options->guestkallsyms) {
-		files = KS_VEC_ADD(list);
-		files->pid = KS_DEFAULT_GUEST_PID;
-		files->kallsyms_path = ks_strdup(options->guestkallsyms);
-		files->modules_path =
-			options->guestmodules ? ks_strdup(options->guestmodules) : NULL;
-		files->named_by_user = true;
-	}
+			KS_VEC_PUSH(
+				sources,
+				(struct source){ *pid, .root = ks_format("%s/%d", mount, *pid) });
 }
 
 static void load(void *context, size_t index)
 {
-	struct kernel_files *files = &((struct file_list *)context)->items[index];
+	struct source *source = &((struct sources *)context)->items[index];
 
-	if (ks_kallsyms_load(files->kallsyms_path, &files->symbols, &files->err))
-		return;
-	if (files->modules_path)
-		files->modules = ks_read_text("%s", files->modules_path);
-	if (files->root)
-		files->symbols->build_id = ks_kernel_build_id(files->root);
+	ks_kernel_file_read_root(&source->file,
+				 (struct ks_root){ source->root, source->pid != KS_HOST_PID });
 }
 
-static void describe(struct ks_buf *out, struct ks_machines *machines, struct kernel_files *files,
+static void describe(struct ks_buf *out, struct ks_machines *machines, struct source *source,
 		     const struct ks_stamp *stamp)
 {
-	struct ks_module module;
+	struct ks_kernel_file *file = &source->file;
 
-	if (!files->symbols) {
-		ks_warn(machines->notes, "a kernel's functions get no names: %s", files->err.msg);
+	if (!file->symbols) {
+		ks_warn(machines->notes, "a kernel's functions get no names: %s", file->err.msg);
 		return;
 	}
-	/* perf wants a guest's modules before its kernel. */
-	for (char *rest = files->modules; ks_modules_next(&rest, &module);)
-		ks_describe_module(out, files->pid, &module, stamp);
-	ks_describe_kernel(out, machines, files->pid, files->symbols, stamp);
-	describe_trampolines(out, files->pid, files->symbols, stamp);
+	describe_modules(out, source->pid, file->modules, stamp);
+	ks_describe_kernel(out, machines, source->pid, file->symbols, stamp);
+	describe_trampolines(out, source->pid, file->symbols, stamp);
+	ks_machine_adopt_symbols(ks_machines_get(machines, source->pid), KS_TAKE(file->symbols),
+				 file->path);
+}
 
-	if (files->pid == KS_DEFAULT_GUEST_PID)
-		machines->default_guest_symbols = KS_TAKE(files->symbols);
-	else
-		ks_machine_adopt_symbols(ks_machines_get(machines, files->pid),
-					 KS_TAKE(files->symbols), files->kallsyms_path);
+/* Where the user's file stands in for /proc/kallsyms, the rest still comes from this machine. */
+static void describe_host_extras(struct ks_buf *out, struct ks_machines *machines,
+				 const struct ks_stamp *stamp)
+{
+	KS_AUTO_FREE char *modules = ks_read_text("/proc/modules");
+
+	describe_modules(out, KS_HOST_PID, modules, stamp);
+	machines->host->kernel.dso->build_id = ks_kernel_build_id((struct ks_root){ .folder = "" });
 }
 
 int ks_describe_kernels(struct ks_buf *out, struct ks_machines *machines,
 			const struct ks_attr *layout, struct ks_error *err)
 {
+	const struct ks_given_files *for_host = ks_machines_given_files(machines, true);
+	const struct ks_given_files *for_guest = ks_machines_given_files(machines, false);
 	struct ks_stamp stamp = { .attr = layout };
-	struct file_list list = { 0 };
-	int ret = 0;
+	struct sources sources = { 0 };
 
-	list_files(&list, &machines->options);
-	ks_parallel_for(list.len, load, &list);
-	KS_VEC_FOR_EACH(files, &list) {
-		if (!files->symbols && files->named_by_user)
-			ret = ks_fail(err, files->err.code, "%s", files->err.msg);
-		else
-			describe(out, machines, files, &stamp);
-		free(files->kallsyms_path);
-		free(files->modules_path);
-		free(files->root);
-		free(files->modules);
+	KS_TRY(check_given(for_host, err));
+	KS_TRY(check_given(for_guest, err));
+	if (describe_given(out, machines, KS_HOST_PID, for_host, &stamp))
+		describe_host_extras(out, machines, &stamp);
+	else
+		KS_VEC_PUSH(&sources, (struct source){ KS_HOST_PID, .root = ks_strdup("") });
+	list_guests(&sources, machines->options.guestmount);
+	ks_parallel_for(sources.len, load, &sources);
+	KS_VEC_FOR_EACH(source, &sources) {
+		describe(out, machines, source, &stamp);
+		ks_kernel_file_fini(&source->file);
+		free(source->root);
 	}
-	free(list.items);
-	return ret;
+	free(sources.items);
+	describe_given(out, machines, KS_DEFAULT_GUEST_PID, for_guest, &stamp);
+	return 0;
 }

@@ -1,28 +1,28 @@
 /* kernel_symbols.c - finds a kernel's symbols, and checks that they are this kernel's. */
-#include <sys/utsname.h>
+#include <unistd.h>
 
-#include "base/file.h"
 #include "base/text.h"
 #include "machine/loaders.h"
+#include "machine/names.h"
 
 /* A longer mapping ends at the first module or at the top of memory, and tells nothing. */
 #define MAX_KERNEL_BYTES ((uint64_t)256 << 20)
+#define MAX_MODULES 8192
 
 enum verdict { UNKNOWN, SAME, DIFFERENT };
 
-bool ks_recorded_here(const struct ks_machines *machines)
+static bool is_host(const struct ks_machines *machines, const struct ks_kernel *kernel)
 {
-	struct utsname here;
-
-	return !uname(&here) && !ks_text_compare(machines->header->hostname, here.nodename) &&
-	       !ks_text_compare(machines->header->os_release, here.release);
+	return kernel == &machines->host->kernel;
 }
 
 bool ks_kernel_symbols_given(const struct ks_machines *machines, const struct ks_machine *machine)
 {
+	const struct ks_symbol_options *options = &machines->options;
+
 	if (machine == machines->host)
-		return machines->options.kallsyms;
-	return machines->options.guestmount || machines->options.guestkallsyms;
+		return options->kallsyms || options->vmlinux;
+	return options->guestmount || options->guestkallsyms || options->guestvmlinux;
 }
 
 static uint64_t anchor_in(const struct ks_kernel *kernel, const struct ks_kallsyms *syms)
@@ -42,119 +42,204 @@ static enum verdict compare_sizes(const struct ks_kernel *kernel, const struct k
 	return ks_maps_find(&kernel->modules, kernel->end) ? UNKNOWN : DIFFERENT;
 }
 
+/* perf 7 can write the host's build-id into a guest's mapping, so that one proves nothing. */
+static bool has_own_id(const struct ks_machines *machines, const struct ks_kernel *kernel)
+{
+	return kernel->dso->build_id.len &&
+	       (is_host(machines, kernel) ||
+		!ks_build_id_equal(&kernel->dso->build_id, &machines->host->kernel.dso->build_id));
+}
+
 static enum verdict compare_ids(const struct ks_machines *machines, const struct ks_kernel *kernel,
 				const struct ks_build_id *found)
 {
-	const struct ks_build_id *recorded = &kernel->dso->build_id;
+	if (!has_own_id(machines, kernel) || !found->len)
+		return UNKNOWN;
+	return ks_build_id_equal(&kernel->dso->build_id, found) ? SAME : DIFFERENT;
+}
 
-	if (!recorded->len || !found->len)
-		return UNKNOWN;
-	if (ks_build_id_equal(recorded, found))
-		return SAME;
-	/* perf 7 can write the host's build-id into a guest's mapping. */
-	if (kernel != &machines->host->kernel &&
-	    ks_build_id_equal(recorded, &machines->host->kernel.dso->build_id))
-		return UNKNOWN;
-	return DIFFERENT;
+/* Of several files that fail, the first is the one to tell of. It takes over @why. */
+static bool refuse(struct ks_kernel *kernel, char *why)
+{
+	if (kernel->dso->doubt)
+		free(why);
+	else
+		kernel->dso->doubt = why;
+	return false;
+}
+
+static char *doubt_about(const struct ks_kernel *kernel, const char *path, bool anchored,
+			 enum verdict verdict)
+{
+	if (kernel->symbols->as_linked && !anchored)
+		return ks_format("the recording does not say where the kernel was loaded, so %s "
+				 "fits only a boot with nokaslr; give a copy of /proc/kallsyms",
+				 path);
+	if (kernel->shift && verdict == UNKNOWN)
+		return ks_format("%s is not from this boot, and nothing in the recording shows "
+				 "that it is the same kernel",
+				 path);
+	return NULL;
 }
 
 /* Gives @syms to the kernel, unless they are shown to be another's. */
-static void use_if_right(const struct ks_machines *machines, struct ks_kernel *kernel,
+static bool use_if_right(const struct ks_machines *machines, struct ks_kernel *kernel,
 			 const struct ks_kallsyms *syms, const char *path, bool trust_description)
 {
 	uint64_t anchor = anchor_in(kernel, syms);
-	bool comparable = trust_description && kernel->described && kernel->anchor_address;
+	bool anchored = trust_description && kernel->described && kernel->anchor_address && anchor;
 	enum verdict by_id = compare_ids(machines, kernel, &syms->build_id);
-	enum verdict verdict = by_id ?: comparable ? compare_sizes(kernel, syms) : UNKNOWN;
+	enum verdict verdict = by_id ?: anchored ? compare_sizes(kernel, syms) : UNKNOWN;
 
-	if (verdict == DIFFERENT) {
-		kernel->dso->doubt = ks_format(
-			"%s is from another kernel (its %s differs), so it is not used; give the "
-			"kallsyms of the kernel that was recorded",
-			path, by_id ? "build-id" : "text size");
-		return;
-	}
+	if (verdict == DIFFERENT)
+		return refuse(kernel, ks_format("%s is from another kernel (its %s differs), so it "
+						"is not used; give the "
+						"symbols of the kernel that was recorded",
+						path, by_id ? "build-id" : "text size"));
 	kernel->symbols = syms;
-	kernel->shift = comparable && anchor ? kernel->anchor_address - anchor : 0;
+	kernel->shift = anchored ? kernel->anchor_address - anchor : 0;
 	kernel->dso->source = ks_strdup(path);
-	if (kernel->shift && verdict == UNKNOWN)
-		kernel->dso->doubt = ks_format("%s is from another boot, and nothing in the "
-					       "recording shows that it is the same kernel",
-					       path);
+	free(kernel->dso->doubt);
+	kernel->dso->doubt = doubt_about(kernel, path, anchored, verdict);
+	return true;
 }
 
-/* @root is a machine's own root folder, or NULL to read only @path. */
-static void load_own(const struct ks_machines *machines, struct ks_kernel *kernel, const char *path,
-		     const char *root)
+/* For a file that is this kernel's alone. It ends @file. */
+static bool use_own(const struct ks_machines *machines, struct ks_kernel *kernel,
+		    struct ks_kernel_file *file)
 {
-	struct ks_error err;
+	bool used = file->symbols ? use_if_right(machines, kernel, file->symbols, file->path,
+						 !kernel->inherited || file->symbols->as_linked)
+				  : refuse(kernel, ks_strdup(file->err.msg));
 
-	if (ks_kallsyms_load(path, &kernel->own_symbols, &err)) {
-		kernel->dso->doubt = ks_strdup(err.msg);
-		return;
+	if (used)
+		kernel->own_symbols = KS_TAKE(file->symbols);
+	/* Modules lie elsewhere at each boot. */
+	if (used && !kernel->shift)
+		kernel->module_list = KS_TAKE(file->modules);
+	ks_kernel_file_fini(file);
+	return used;
+}
+
+static bool use_root(const struct ks_machines *machines, struct ks_kernel *kernel,
+		     struct ks_root root)
+{
+	struct ks_kernel_file file = { 0 };
+
+	ks_kernel_file_read_root(&file, root);
+	return use_own(machines, kernel, &file);
+}
+
+/* A copy of /proc/kallsyms comes first, since an image knows no modules. */
+static bool use_given(const struct ks_machines *machines, struct ks_kernel *kernel,
+		      const struct ks_given_files *given)
+{
+	const struct ks_kernel_file *files = given->files,
+				    *end = files + KS_ARRAY_LEN(given->files);
+
+	for (int as_linked = 0; as_linked < 2; as_linked++)
+		for (const struct ks_kernel_file *file = files; file < end; file++)
+			if (file->symbols && file->symbols->as_linked == as_linked &&
+			    use_if_right(machines, kernel, file->symbols, file->path, true))
+				return true;
+	/* A list of modules is at fault only if nothing else is. */
+	for (int is_list = 0; is_list < 2; is_list++)
+		for (const struct ks_kernel_file *file = files; file < end; file++)
+			if (file->path && !file->symbols && !!file->modules == is_list)
+				refuse(kernel, ks_strdup(file->err.msg));
+	return false;
+}
+
+static bool use_image(const struct ks_machines *machines, struct ks_kernel *kernel,
+		      const struct ks_search *search)
+{
+	KS_SCOPED(ks_found) found = { 0 };
+	struct ks_kernel_file file = { 0 };
+
+	ks_search_files(search, &found);
+
+	const struct ks_elf *elf = found.debug ?: found.image;
+
+	if (!elf || ks_elf_read_kernel(elf, &file.symbols, NULL))
+		return false;
+	file.path = ks_strdup(ks_elf_name(elf));
+	return use_own(machines, kernel, &file);
+}
+
+/* perf's cache, then where distributions and kernel builds leave a vmlinux. */
+static bool use_by_build_id(const struct ks_machines *machines, struct ks_kernel *kernel)
+{
+	static const char *const places[][2] = { { "/boot/vmlinux-", "" },
+						 { "/lib/modules/", "/vmlinux" },
+						 { "/lib/modules/", "/build/vmlinux" } };
+	KS_SCOPED(ks_arena) arena = { 0 };
+	struct ks_search search = ks_search_for(machines, kernel->dso, &arena), local = search;
+	const char *release = is_host(machines, kernel) ? machines->header->os_release : NULL;
+	KS_AUTO_FREE char *cached = ks_search_cache_path(&search, "kallsyms");
+	struct ks_kernel_file file = { 0 };
+
+	/* Without the anchor nothing relates an image or another boot to the samples. */
+	if (!has_own_id(machines, kernel) || !kernel->anchor_address)
+		return false;
+	/* Under a guest's id, too, perf caches the kallsyms of the host. */
+	if (is_host(machines, kernel) && cached && !access(cached, R_OK)) {
+		ks_kernel_file_read(&file, cached);
+		if (file.symbols)
+			file.symbols->build_id = kernel->dso->build_id;
+		if (use_own(machines, kernel, &file))
+			return true;
 	}
-	if (root)
-		kernel->own_symbols->build_id = ks_kernel_build_id(root);
-	use_if_right(machines, kernel, kernel->own_symbols, path, !kernel->inherited);
+	if (machines->options.ignore_vmlinux)
+		return false;
+	local.offline = true;
+	for (size_t i = 0; release && i < KS_ARRAY_LEN(places); i++) {
+		local.path = ks_arena_format(&arena, "%s%s%s", places[i][0], release, places[i][1]);
+		if (use_image(machines, kernel, &local))
+			return true;
+	}
+	return use_image(machines, kernel, &search);
 }
 
 static void load_host(const struct ks_machines *machines, struct ks_kernel *kernel)
 {
-	if (machines->options.kallsyms) {
-		load_own(machines, kernel, machines->options.kallsyms, NULL);
-		return;
-	}
-
-	struct ks_build_id running = ks_kernel_build_id("");
+	const struct ks_root own = { .folder = "" };
+	struct ks_build_id running = ks_kernel_build_id(own);
 	enum verdict verdict = compare_ids(machines, kernel, &running);
+	bool runs_here = verdict == SAME || (verdict == UNKNOWN && ks_recorded_here(machines));
 
-	if (verdict == SAME || (verdict == UNKNOWN && ks_recorded_here(machines)))
-		load_own(machines, kernel, "/proc/kallsyms", "");
-	else
-		kernel->dso->doubt =
-			ks_strdup("it is not the kernel that runs here; give a copy of "
-				  "its /proc/kallsyms with --kallsyms");
+	if (ks_kernel_symbols_given(machines, machines->host))
+		use_given(machines, kernel, &machines->host_files);
+	else if (!(runs_here && use_root(machines, kernel, own)) &&
+		 !use_by_build_id(machines, kernel))
+		refuse(kernel, ks_strdup("it is not the kernel that runs here; give a copy of its "
+					 "/proc/kallsyms with --kallsyms"));
 }
 
-static char *mounted_root(const struct ks_machines *machines, const struct ks_machine *vm)
+static bool use_mount(const struct ks_machines *machines, struct ks_machine *vm)
 {
-	if (!machines->options.guestmount)
-		return NULL;
+	const struct ks_symbol_options *options = &machines->options;
 
-	KS_AUTO_FREE char *root = ks_format("%s/%d", machines->options.guestmount, vm->pid);
+	if (!options->guestmount)
+		return false;
 
-	return machines->options.guestkallsyms && access(root, F_OK) ? NULL : KS_TAKE(root);
-}
+	KS_AUTO_FREE char *folder = ks_format("%s/%d", options->guestmount, vm->pid);
 
-void ks_prepare_kernel_symbols(struct ks_machines *machines, const struct ks_machine *machine)
-{
-	const char *path = machines->options.guestkallsyms;
-	struct ks_error *err = &machines->default_guest_error;
-
-	if (machine != machines->host && path && !machines->default_guest_symbols && !err->code &&
-	    ks_kallsyms_load(path, &machines->default_guest_symbols, err))
-		machines->default_guest_symbols = NULL;
+	if ((options->guestkallsyms || options->guestvmlinux) && access(folder, F_OK))
+		return false;
+	return use_root(machines, &vm->kernel, (struct ks_root){ folder, true });
 }
 
 static void load_guest(const struct ks_machines *machines, struct ks_machine *vm)
 {
 	struct ks_kernel *kernel = &vm->kernel;
-	KS_AUTO_FREE char *root = mounted_root(machines, vm);
 
-	if (root) {
-		KS_AUTO_FREE char *path = ks_format("%s/proc/kallsyms", root);
-
-		load_own(machines, kernel, path, root);
-	} else if (machines->default_guest_symbols) {
-		use_if_right(machines, kernel, machines->default_guest_symbols,
-			     machines->options.guestkallsyms, true);
-	} else if (machines->options.guestkallsyms) {
-		kernel->dso->doubt = ks_strdup(machines->default_guest_error.msg);
-	} else {
-		kernel->dso->doubt =
-			ks_strdup("no symbols were given; name a copy of its "
-				  "/proc/kallsyms with --guestkallsyms or --guestmount");
-	}
+	if (use_mount(machines, vm) || use_given(machines, kernel, &machines->guest_files))
+		return;
+	/* A file that the user named and that is wrong must be told of. */
+	if (!kernel->dso->doubt && !use_by_build_id(machines, kernel))
+		refuse(kernel, ks_format("%s; name a copy of its /proc/kallsyms with "
+					 "--guestkallsyms or --guestmount",
+					 vm->obstacle ?: "no symbols were given"));
 }
 
 void ks_load_kernel_symbols(const struct ks_machines *machines, struct ks_machine *machine)
@@ -163,4 +248,60 @@ void ks_load_kernel_symbols(const struct ks_machines *machines, struct ks_machin
 		load_host(machines, &machine->kernel);
 	else
 		load_guest(machines, machine);
+}
+
+const struct ks_given_files *ks_machines_given_files(struct ks_machines *machines, bool of_host)
+{
+	const struct ks_symbol_options *options = &machines->options;
+	struct ks_given_files *given = of_host ? &machines->host_files : &machines->guest_files;
+	const char *const paths[] = {
+		of_host ? options->kallsyms : options->guestkallsyms,
+		of_host ? options->vmlinux : options->guestvmlinux,
+		of_host ? NULL : options->guestmodules,
+	};
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(paths); i++)
+		if (paths[i] && !given->files[i].path)
+			ks_kernel_file_read(&given->files[i], paths[i]);
+	return given;
+}
+
+void ks_prepare_kernel_symbols(struct ks_machines *machines, const struct ks_machine *machine)
+{
+	ks_machines_given_files(machines, machine == machines->host);
+}
+
+/* The list that goes with the kernel's symbols, for the caller to cut up and free; or NULL. */
+static char *take_module_list(const struct ks_machines *machines, struct ks_kernel *kernel)
+{
+	const struct ks_given_files *given = &machines->guest_files;
+
+	if (kernel->own_symbols || is_host(machines, kernel))
+		return KS_TAKE(kernel->module_list);
+	if (kernel->symbols && kernel->shift && !kernel->symbols->as_linked)
+		return NULL;
+	for (size_t i = 0; i < KS_ARRAY_LEN(given->files); i++)
+		if (given->files[i].modules)
+			return ks_strdup(given->files[i].modules);
+	return NULL;
+}
+
+void ks_finish_kernel_symbols(struct ks_machines *machines, struct ks_machine *machine)
+{
+	struct ks_kernel *kernel = &machine->kernel;
+	KS_AUTO_FREE char *list = take_module_list(machines, kernel);
+	struct ks_module module;
+
+	/* What the recording says of modules stands. */
+	KS_VEC_FOR_EACH(mapping, &kernel->modules)
+		if (mapping->dso->kind == KS_DSO_MODULE)
+			return;
+	for (char *rest = list;
+	     kernel->modules.len < MAX_MODULES && ks_modules_next(&rest, &module);) {
+		KS_AUTO_FREE char *name = ks_format("[%s]", module.name);
+
+		ks_kernel_add_module(kernel,
+				     ks_machine_dso(machines, machine, KS_DSO_MODULE, name, NULL),
+				     module.start, module.start + module.size, true);
+	}
 }

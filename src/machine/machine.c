@@ -65,31 +65,52 @@ struct ks_dso *ks_machine_dso(struct ks_machines *machines, struct ks_machine *m
 	return dso;
 }
 
+void ks_kernel_add_module(struct ks_kernel *kernel, struct ks_dso *module, uint64_t start,
+			  uint64_t end, bool listed)
+{
+	/* From Linux 6.4 on its size adds up parts that lie apart, and can seem to cover the next.
+	 */
+	if (listed)
+		end = ks_maps_next_start(&kernel->modules, start, end);
+	module->code = (struct ks_mapping){ start, end, start, module };
+	ks_maps_insert(&kernel->modules, module->code);
+}
+
+static struct ks_process *new_process(struct ks_machines *machines)
+{
+	if (machines->spare_processes.len)
+		return machines->spare_processes.items[--machines->spare_processes.len];
+	KS_VEC_PUSH(&machines->processes, KS_ARENA_NEW(&machines->arena, struct ks_process));
+	return machines->processes.items[machines->processes.len - 1];
+}
+
 struct ks_process *ks_machine_add_process(struct ks_machines *machines, struct ks_machine *machine,
 					  int32_t pid)
 {
 	struct ks_process *old = ks_map_get(&machine->processes, (uint32_t)pid);
-	struct ks_process *process = KS_ARENA_NEW(&machines->arena, struct ks_process);
+	struct ks_process *process = new_process(machines);
 
 	if (old)
 		ks_maps_fini(&old->maps);
-	process->pid = pid;
+	*process = (struct ks_process){ .pid = pid };
 	ks_map_put(&machine->processes, (uint32_t)pid, process);
-	KS_VEC_PUSH(&machines->processes, process);
 	return process;
 }
 
 struct ks_thread *ks_machine_new_thread(struct ks_machines *machines, struct ks_machine *machine,
 					int32_t pid, int32_t tid)
 {
-	struct ks_thread *thread = KS_ARENA_NEW(&machines->arena, struct ks_thread);
+	struct ks_thread *thread =
+		machines->spare_threads.len
+			? machines->spare_threads.items[--machines->spare_threads.len]
+			: KS_ARENA_NEW(&machines->arena, struct ks_thread);
 
-	thread->tid = tid;
-	thread->vcpu = -1;
+	*thread = (struct ks_thread){ .tid = tid, .vcpu = -1 };
 	thread->comm = tid ? NULL : ks_intern_string(&machines->strings, "swapper");
 	thread->process = ks_map_get(&machine->processes, (uint32_t)pid)
 				  ?: ks_machine_add_process(machines, machine, pid);
 	thread->process->live_threads++;
+	thread->process->threads++;
 	ks_map_put(&machine->threads, (uint32_t)tid, thread);
 	if (thread->process->vm && pid == tid)
 		thread->process->vm->leader = thread;
@@ -110,6 +131,28 @@ void ks_machines_end_thread(struct ks_machines *machines, struct ks_thread *thre
 	if (*oldest && !(*oldest)->live_threads)
 		ks_maps_fini(&(*oldest)->maps);
 	*oldest = thread->process;
+}
+
+void ks_machines_forget_thread(struct ks_machines *machines, int32_t pid, int32_t tid)
+{
+	struct ks_machine *host = machines->host;
+	struct ks_thread *thread = ks_map_get(&host->threads, (uint32_t)tid);
+
+	if (!thread || !thread->exited || thread->process->pid != pid)
+		return;
+
+	struct ks_process *process = thread->process;
+
+	if (process->vm && process->vm->leader == thread)
+		return;
+	ks_map_remove(&host->threads, (uint32_t)tid);
+	KS_VEC_PUSH(&machines->spare_threads, thread);
+	if (--process->threads || process->vm)
+		return;
+	if (ks_map_get(&host->processes, (uint32_t)pid) == process)
+		ks_map_remove(&host->processes, (uint32_t)pid);
+	ks_maps_fini(&process->maps);
+	KS_VEC_PUSH(&machines->spare_processes, process);
 }
 
 struct ks_thread *ks_machines_vcpu_thread(struct ks_machines *machines,
@@ -151,7 +194,7 @@ struct ks_machine *ks_machines_get(struct ks_machines *machines, int32_t pid)
 			ks_map_get(&machines->host->processes, (uint32_t)pid);
 
 		/* The pid has gone to another process since. */
-		if (vmm->vm != machine)
+		if (!vmm || vmm->vm != machine)
 			machine = NULL;
 	}
 	return machine ?: ks_machines_add(machines, pid);
@@ -213,9 +256,15 @@ void ks_machines_free(struct ks_machines *machines)
 	}
 	free(machines->dsos.items);
 	free(machines->processes.items);
+	free(machines->spare_threads.items);
+	free(machines->spare_processes.items);
 	free(machines->all.items);
 	ks_map_fini(&machines->by_pid);
-	ks_kallsyms_free(machines->default_guest_symbols);
+	for (size_t i = 0; i < KS_ARRAY_LEN(machines->host_files.files); i++) {
+		ks_kernel_file_fini(&machines->host_files.files[i]);
+		ks_kernel_file_fini(&machines->guest_files.files[i]);
+	}
+	ks_map_fini(&machines->readable_names);
 	ks_interner_fini(&machines->strings);
 	ks_arena_fini(&machines->arena);
 	free(machines);

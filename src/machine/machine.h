@@ -9,7 +9,7 @@
 #include "base/notes.h"
 #include "machine/maps.h"
 #include "perfdata/header.h"
-#include "symbols/kallsyms.h"
+#include "symbols/kernel_file.h"
 
 enum ks_dso_kind {
 	KS_DSO_KERNEL,
@@ -35,13 +35,14 @@ struct ks_dso {
 	struct ks_mapping code; /* its latest executable mapping; all zeroes if there is none */
 	int32_t mapper_pid;	/* of the process that made that mapping */
 
-	/* The rest belongs to names.c. A module's symbols are kept with its kernel's. */
+	/* The rest belongs to names.c. A module's symbols are its kernel's, as a rule. */
 	struct ks_symtab recorded; /* what the recording itself carries */
 	bool recorded_unsettled;
 	struct ks_symtab loaded;
 	bool load_tried;
-	char *source; /* where the loaded symbols came from */
-	char *doubt;  /* why none were loaded, or why they may mislead */
+	char *source;	    /* where the loaded symbols came from */
+	char *doubt;	    /* why none were loaded, or why they may mislead */
+	bool doubt_matters; /* more than that a file is simply not here */
 };
 
 struct ks_kernel {
@@ -56,13 +57,14 @@ struct ks_kernel {
 	const struct ks_kallsyms *symbols;
 	struct ks_kallsyms *own_symbols; /* @symbols, unless those are shared */
 	uint64_t shift;			 /* a recorded address, less the same one in @symbols */
+	char *module_list; /* from where @own_symbols came, until it has been taken in */
 };
 
 struct ks_process {
 	int32_t pid;
-	uint32_t live_threads;
-	struct ks_maps maps;   /* dropped a while after its last thread has exited */
-	struct ks_machine *vm; /* the VM that it runs, once that is known */
+	uint32_t live_threads, threads; /* the latter: those that have not been forgotten */
+	struct ks_maps maps;		/* dropped a while after its last thread has exited */
+	struct ks_machine *vm;		/* the VM that it runs, once that is known */
 };
 
 struct ks_thread {
@@ -99,7 +101,13 @@ struct ks_symbol_options {
 	const char *buildid_dir; /* perf's cache; NULL stands for ~/.debug */
 	bool ignore_vmlinux;	 /* look for no kernel image that was not named */
 	bool guest_code;	 /* guests run code of their VMM, at the addresses it has there */
+	bool offline;		 /* ask no debuginfod server */
 	bool no_guest_memory, no_demangle;
+};
+
+/* The files that options name for a kernel. Which option named one does not matter. */
+struct ks_given_files {
+	struct ks_kernel_file files[3];
 };
 
 #define KS_RECENT_EXITS 1024
@@ -117,9 +125,11 @@ struct ks_machines {
 	KS_VEC(struct ks_process *) processes;
 	struct ks_process *recent_exits[KS_RECENT_EXITS]; /* a ring */
 	size_t exit_count;
+	KS_VEC(struct ks_thread *) spare_threads;
+	KS_VEC(struct ks_process *) spare_processes;
 
-	struct ks_kallsyms *default_guest_symbols;
-	struct ks_error default_guest_error;
+	struct ks_given_files host_files, guest_files;
+	struct ks_map readable_names; /* by the address of a mangled one */
 	struct ks_interner strings;
 	struct ks_arena arena;
 };
@@ -139,6 +149,10 @@ struct ks_dso *ks_machine_dso(struct ks_machines *machines, struct ks_machine *m
 			      enum ks_dso_kind kind, const char *path,
 			      const struct ks_build_id *build_id);
 
+/* @listed: it is one of a list of those that are loaded together, and replaces none of them. */
+void ks_kernel_add_module(struct ks_kernel *kernel, struct ks_dso *module, uint64_t start,
+			  uint64_t end, bool listed);
+
 /* A new guest, which takes the place of any other of that pid. */
 struct ks_machine *ks_machines_add(struct ks_machines *machines, int32_t pid);
 /* A new process, likewise. */
@@ -147,6 +161,12 @@ struct ks_process *ks_machine_add_process(struct ks_machines *machines, struct k
 
 /* The thread can still be found, for it is sampled on its way out. */
 void ks_machines_end_thread(struct ks_machines *machines, struct ks_thread *thread);
+
+/*
+ * Lets the memory of a host's thread that has exited be used again, and that of its process once
+ * it has no other. Only for a reader that runs for days, and keeps no pointer to either.
+ */
+void ks_machines_forget_thread(struct ks_machines *machines, int32_t pid, int32_t tid);
 
 /* The host's thread on which an injected event ran. Its process has the VM. */
 struct ks_thread *ks_machines_vcpu_thread(struct ks_machines *machines,

@@ -2,6 +2,9 @@
 
 #include "base/parallel.h"
 #include "machine/loaders.h"
+#include "symbols/demangle.h"
+
+#define MODULE_ALIGNMENT 4096
 
 static struct ks_dso *symbol_holder(struct ks_dso *dso)
 {
@@ -49,16 +52,22 @@ static void load_one(void *context, size_t index)
 		ks_load_file_symbols(load->machines, dso);
 }
 
-static void note_shared_symbols(struct ks_machines *machines)
+/* A VM with a mapping of its own has been checked against the file, and moved to fit. */
+static void note_shared_symbols(struct ks_machines *machines, const struct ks_kernel *loaded)
 {
-	size_t users = 0;
+	size_t unchecked = 0;
 
-	KS_VEC_FOR_EACH(machine, &machines->all)
-		users += (*machine)->kernel.symbols == machines->default_guest_symbols;
-	if (users > 1)
+	KS_VEC_FOR_EACH(machine, &machines->all) {
+		const struct ks_kernel *kernel = &(*machine)->kernel;
+
+		unchecked += kernel->symbols && kernel->symbols == loaded->symbols &&
+			     (!kernel->described || kernel->inherited);
+	}
+	if (unchecked > 1)
 		ks_warn(machines->notes,
-			"--guestkallsyms is applied to several VMs, but is right for one at most; "
-			"choose that VM, or use --guestmount");
+			"%s is applied to several VMs, but is right for one at most; "
+			"choose that VM, or use --guestmount",
+			loaded->dso->source);
 }
 
 static void note_outcome(struct ks_machines *machines, const struct ks_dso *dso)
@@ -77,12 +86,12 @@ static void note_outcome(struct ks_machines *machines, const struct ks_dso *dso)
 		ks_detail(machines->notes, "symbols for %s: %s", what, dso->source);
 	if (dso->doubt)
 		ks_notes_add(machines->notes,
-			     dso->kind == KS_DSO_KERNEL ? KS_NOTE_WARNING : KS_NOTE_DETAIL,
+			     dso->kind == KS_DSO_KERNEL || dso->doubt_matters ? KS_NOTE_WARNING
+									      : KS_NOTE_DETAIL,
 			     "%s for %s: %s", dso->source ? "doubtful names" : "no names", what,
 			     dso->doubt);
-	if (dso->kind == KS_DSO_KERNEL && machine->kernel.symbols &&
-	    machine->kernel.symbols == machines->default_guest_symbols)
-		note_shared_symbols(machines);
+	if (dso->kind == KS_DSO_KERNEL)
+		note_shared_symbols(machines, &machine->kernel);
 }
 
 void ks_dsos_load(struct ks_machines *machines, struct ks_dso **dsos, size_t count)
@@ -95,8 +104,11 @@ void ks_dsos_load(struct ks_machines *machines, struct ks_dso **dsos, size_t cou
 			ks_prepare_kernel_symbols(machines, dsos[i]->machine);
 	}
 	ks_parallel_for(count, load_one, &load);
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
+		if (dsos[i]->kind == KS_DSO_KERNEL)
+			ks_finish_kernel_symbols(machines, dsos[i]->machine);
 		note_outcome(machines, dsos[i]);
+	}
 }
 
 void ks_machine_adopt_symbols(struct ks_machine *machine, struct ks_kallsyms *symbols,
@@ -117,24 +129,137 @@ void ks_machine_adopt_symbols(struct ks_machine *machine, struct ks_kallsyms *sy
 		kernel->dso->build_id = symbols->build_id;
 }
 
-static const struct ks_symbol *find_in_kernel(struct ks_machines *machines, struct ks_place place,
-					      struct ks_name *name)
+/* @shift is what a place's address has more than the same one in @symbol's table. */
+static bool take_symbol(struct ks_name *name, const struct ks_symbol *symbol, uint64_t shift)
+{
+	if (!symbol)
+		return false;
+	name->symbol = name->linkage = symbol->name;
+	name->start = symbol->start + shift;
+	name->size = symbol->size;
+	return true;
+}
+
+static const char *module_name(struct ks_machines *machines, const struct ks_kernel *kernel,
+			       const struct ks_symbol *symbol)
+{
+	KS_AUTO_FREE char *name = ks_format("[%s]", ks_kallsyms_module(kernel->symbols, symbol));
+
+	return ks_intern_string(&machines->strings, name);
+}
+
+static bool is_mapped(const struct ks_kernel *kernel, const char *module)
+{
+	KS_VEC_FOR_EACH(mapping, &kernel->modules)
+		if (mapping->dso->name == module)
+			return true;
+	return false;
+}
+
+/* For an address in no module that we know the bounds of. */
+static bool name_in_kernel(struct ks_machines *machines, struct ks_place place,
+			   struct ks_name *name)
 {
 	const struct ks_kernel *kernel = &place.dso->machine->kernel;
 	const struct ks_symbol *symbol =
 		ks_symtab_find(&kernel->symbols->table, place.address - kernel->shift);
 
-	/* At each boot modules land anew, and not by the kernel's shift. */
-	if (!symbol || (kernel->shift && (symbol->module || place.dso->kind == KS_DSO_MODULE)))
-		return NULL;
-	if (symbol->module && place.dso->kind == KS_DSO_KERNEL) {
-		KS_AUTO_FREE char *module =
-			ks_format("[%s]", ks_kallsyms_module(kernel->symbols, symbol));
+	if (symbol && symbol->module) {
+		const char *module = module_name(machines, kernel, symbol);
 
-		name->dso = ks_intern_string(&machines->strings, module);
+		/* At each boot modules land anew, and not by the kernel's shift. */
+		if (kernel->shift || is_mapped(kernel, module))
+			return false;
+		name->dso = module;
 	}
-	name->start = kernel->shift;
-	return symbol;
+	return take_symbol(name, symbol, kernel->shift);
+}
+
+/* The module's number among the kernel's symbols, as a symbol holds it; or 0. */
+static uint32_t module_number(const struct ks_dso *module)
+{
+	const struct ks_kallsyms *syms = module->machine->kernel.symbols;
+	size_t len = strlen(module->name);
+
+	return syms && len > 2 ? ks_interner_find(&syms->modules, module->name + 1, len - 2) + 1
+			       : 0;
+}
+
+static bool name_in_module(struct ks_machines *machines, struct ks_place place,
+			   struct ks_name *name)
+{
+	const struct ks_kernel *kernel = &place.dso->machine->kernel;
+	const struct ks_mapping *code = &place.dso->code;
+	uint32_t number = module_number(place.dso);
+
+	if (!number || number > kernel->symbols->module_starts.len)
+		return false;
+
+	/* If the symbols are of another boot, a first function at a page's start is the base. */
+	uint64_t lowest = kernel->symbols->module_starts.items[number - 1];
+	bool moved = kernel->shift || lowest < code->start || lowest >= code->end;
+	uint64_t shift = moved ? code->start - lowest : 0;
+	const struct ks_symbol *symbol =
+		ks_symtab_find(&kernel->symbols->table, place.address - shift);
+
+	if (!symbol || (moved && (lowest % MODULE_ALIGNMENT || symbol->module != number)))
+		return false;
+	if (symbol->module && symbol->module != number)
+		name->dso = module_name(machines, kernel, symbol);
+	return take_symbol(name, symbol, shift);
+}
+
+/* The last resort, for a module that the kernel's symbols leave out. */
+static bool name_from_module_file(struct ks_machines *machines, struct ks_place place,
+				  struct ks_name *name)
+{
+	struct ks_dso *module = place.dso;
+
+	if (!module->machine->kernel.dso->load_tried || module_number(module))
+		return false;
+	if (!module->load_tried)
+		ks_dsos_load(machines, &module, 1);
+	return take_symbol(name,
+			   ks_symtab_find(&module->loaded, place.address - module->code.start),
+			   module->code.start);
+}
+
+static bool find_name(struct ks_machines *machines, struct ks_place place, struct ks_name *name)
+{
+	struct ks_dso *dso = place.dso;
+	const struct ks_symbol *recorded = find_recorded(symbol_holder(dso), place.address);
+
+	if (dso->kind == KS_DSO_MODULE)
+		return name_in_module(machines, place, name) || take_symbol(name, recorded, 0) ||
+		       name_from_module_file(machines, place, name);
+	if (dso->kind == KS_DSO_KERNEL && dso->machine->kernel.symbols &&
+	    name_in_kernel(machines, place, name))
+		return true;
+	return take_symbol(name, recorded ?: ks_symtab_find(&dso->loaded, place.address), 0);
+}
+
+static const char *readable(struct ks_machines *machines, const char *linkage)
+{
+	const char *name = ks_map_get(&machines->readable_names, (uintptr_t)linkage);
+
+	if (!name) {
+		KS_SCOPED(ks_buf) text = { 0 };
+
+		name = ks_intern_string(&machines->strings, ks_demangle(linkage, &text)) ?: linkage;
+		ks_map_put(&machines->readable_names, (uintptr_t)linkage, (void *)name);
+	}
+	return name;
+}
+
+/* Modules can become known after a sample was placed, from a list that came with the symbols. */
+static struct ks_place settle_in_module(struct ks_place place)
+{
+	const struct ks_mapping *mapping =
+		ks_maps_find(&place.dso->machine->kernel.modules, place.address);
+
+	if (place.dso->kind == KS_DSO_KERNEL && mapping && mapping->dso->kind == KS_DSO_MODULE)
+		place.dso = mapping->dso;
+	return place;
 }
 
 struct ks_name ks_place_name(struct ks_machines *machines, struct ks_place place)
@@ -146,20 +271,12 @@ struct ks_name ks_place_name(struct ks_machines *machines, struct ks_place place
 
 	if (unloaded)
 		ks_dsos_load(machines, &unloaded, 1);
+	place = settle_in_module(place);
 
-	struct ks_dso *holder = symbol_holder(place.dso);
 	struct ks_name name = { .dso = place.dso->name };
-	const struct ks_symbol *symbol = NULL;
 
-	if (holder->kind == KS_DSO_KERNEL && holder->machine->kernel.symbols)
-		symbol = find_in_kernel(machines, place, &name);
-	if (!symbol)
-		symbol = find_recorded(holder, place.address)
-				 ?: ks_symtab_find(&holder->loaded, place.address);
-	if (symbol) {
-		name.symbol = symbol->name;
-		name.start += symbol->start;
-		name.size = symbol->size;
-	}
+	if (find_name(machines, place, &name) && ks_may_be_mangled(name.linkage) &&
+	    !machines->options.no_demangle)
+		name.symbol = readable(machines, name.linkage);
 	return name;
 }

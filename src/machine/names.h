@@ -10,6 +10,7 @@ struct ks_name {
 	const char *dso;    /* likewise */
 	uint64_t start;	    /* of the function, counted as the place's address is */
 	uint32_t size;
+	const char *linkage; /* @symbol before demangling */
 };
 
 struct ks_name ks_place_name(struct ks_machines *machines, struct ks_place place);
@@ -19,6 +20,9 @@ struct ks_dso *ks_place_needs_loading(struct ks_machines *machines, struct ks_pl
 
 /* Loads the symbols of these distinct dsos side by side, in place of one by one later. */
 void ks_dsos_load(struct ks_machines *machines, struct ks_dso **dsos, size_t count);
+
+/* What the options name for the host's kernel or the guests'. Each file is read only once. */
+const struct ks_given_files *ks_machines_given_files(struct ks_machines *machines, bool of_host);
 
 /* Gives a machine its kernel's symbols, at the addresses that it runs at. It takes them over. */
 void ks_machine_adopt_symbols(struct ks_machine *machine, struct ks_kallsyms *symbols,

@@ -14,6 +14,8 @@ struct ks_session *ks_session_new(struct ks_recording *recording,
 	session->header = ks_recording_header(recording);
 	session->notes = notes;
 	session->machines = ks_machines_new(session->header, options, notes);
+	/* The rings would overflow while we waited for a server. */
+	session->machines->options.offline |= ks_recording_is_live(recording);
 	ks_machines_apply_header(session->machines);
 	return session;
 }

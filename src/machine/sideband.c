@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "machine/guest_chunks.h"
+#include "machine/vcpu_names.h"
 #include "perfdata/chunk.h"
 
 static bool is_kernel_mode(unsigned int cpumode)
@@ -74,15 +75,7 @@ static void apply_kernel_mmap(struct ks_machines *machines, struct ks_machine *m
 		struct ks_dso *dso = ks_machine_dso(machines, machine, KS_DSO_MODULE, mmap->path,
 						    &mmap->build_id);
 
-		dso->code = (struct ks_mapping){ mmap->start, end_of(mmap), mmap->start, dso };
-		/*
-		 * From Linux 6.4 on a module's size adds up parts that lie apart, so in a list of
-		 * those that are loaded together one can seem to cover the next.
-		 */
-		if (!ev->time_ns)
-			dso->code.end = ks_maps_next_start(&kernel->modules, dso->code.start,
-							   dso->code.end);
-		ks_maps_insert(&kernel->modules, dso->code);
+		ks_kernel_add_module(kernel, dso, mmap->start, end_of(mmap), !ev->time_ns);
 	}
 }
 
@@ -143,27 +136,6 @@ static void apply_ksymbol(struct ks_machines *machines, const struct ks_event *e
 	ks_maps_insert(&machine->kernel.modules, mapping);
 }
 
-/* The names that QEMU, Firecracker, Cloud Hypervisor, crosvm and kvmtool give vCPU threads. */
-static int32_t vcpu_of_comm(const char *comm)
-{
-	static const char *const forms[][2] = {
-		{ "CPU ", "/KVM" },    { "fc_vcpu ", "" },  { "vcpu", "" },
-		{ "crosvm_vcpu", "" }, { "kvm-vcpu-", "" },
-	};
-
-	for (size_t i = 0; i < KS_ARRAY_LEN(forms); i++) {
-		if (!ks_starts_with(comm, forms[i][0]))
-			continue;
-
-		const char *number = comm + strlen(forms[i][0]);
-		size_t digits = strspn(number, "0123456789");
-
-		if (digits && digits < 6 && !strcmp(number + digits, forms[i][1]))
-			return (int32_t)strtol(number, NULL, 10);
-	}
-	return -1;
-}
-
 static void apply_comm(struct ks_machines *machines, const struct ks_event *ev)
 {
 	struct ks_thread *thread =
@@ -171,7 +143,7 @@ static void apply_comm(struct ks_machines *machines, const struct ks_event *ev)
 
 	thread->comm = ks_intern_string(&machines->strings, ev->task.comm);
 	if (!thread->vcpu_is_certain)
-		thread->vcpu = vcpu_of_comm(thread->comm);
+		thread->vcpu = ks_vcpu_index_of_thread_name(thread->comm);
 	/* The record that a tool makes up for a task's present name has no time. */
 	if (ev->misc & PERF_RECORD_MISC_COMM_EXEC && ev->time_ns)
 		thread->process->maps.len = 0;

@@ -1,16 +1,45 @@
-/* elf.h - build-ids and function names of ELF programs and libraries. */
+/* elf.h - build-ids and function names of ELF programs, libraries, kernels and modules. */
 #pragma once
 #include "base/build_id.h"
-#include "base/error.h"
-#include "symbols/symtab.h"
+#include "symbols/kallsyms.h"
+#include "symbols/root.h"
 
 struct ks_elf;
 
+/* A file may be of any class and byte order, and compressed with gzip, xz or zstd. */
 KS_MUST_CHECK int ks_elf_open(const char *path, struct ks_elf **out, struct ks_error *err);
+KS_MUST_CHECK int ks_elf_open_in(struct ks_root root, const char *path, struct ks_elf **out,
+				 struct ks_error *err);
+/* Takes over @bytes, also if it fails. @name is for messages, and is copied. */
+KS_MUST_CHECK int ks_elf_open_memory(struct ks_buf *bytes, const char *name, struct ks_elf **out,
+				     struct ks_error *err);
+/* The vdso of the running kernel, or NULL. */
+struct ks_elf *ks_elf_open_own_vdso(void);
 void ks_elf_free(struct ks_elf *elf);
 KS_DEFINE_AUTO(ks_elf)
 
-struct ks_build_id ks_elf_build_id(const struct ks_elf *elf);
+bool ks_is_elf(struct ks_span start);
 
-/* Adds each function at its offset in the file, and settles @table. Names are copied. */
-void ks_elf_read_symbols(const struct ks_elf *elf, struct ks_symtab *table);
+const char *ks_elf_name(const struct ks_elf *elf);
+struct ks_build_id ks_elf_build_id(const struct ks_elf *elf);
+/* Whether it has a full symbol table, and not only the dynamic one. */
+bool ks_elf_has_symtab(const struct ks_elf *elf);
+/* Whether one of its code segments would be mapped at just this offset and size. */
+bool ks_elf_maps_code_at(const struct ks_elf *elf, uint64_t offset, uint64_t size);
+
+/* The name of its separate debug file, borrowed, with that file's checksum; or NULL. */
+const char *ks_elf_debug_link(const struct ks_elf *elf, uint32_t *crc);
+uint32_t ks_elf_crc(const struct ks_elf *elf);
+/* The small debug file that Fedora and its kin pack into a stripped one, or NULL. */
+struct ks_elf *ks_elf_open_mini_debug(const struct ks_elf *elf);
+
+/*
+ * Adds each function and PLT stub, and settles @table. Names are copied. One of the files may be
+ * NULL. Addresses are offsets in the program's file, or from the start of a module's code.
+ */
+void ks_elf_read_symbols(const struct ks_elf *image, const struct ks_elf *debug,
+			 struct ks_symtab *table);
+
+/* The symbols of a vmlinux, at the addresses that it was linked for. */
+KS_MUST_CHECK int ks_elf_read_kernel(const struct ks_elf *elf, struct ks_kallsyms **out,
+				     struct ks_error *err);

@@ -1,10 +1,7 @@
 #include "symbols/kallsyms.h"
 
-#include "base/file.h"
 #include "base/text.h"
 
-#define MAX_FILE_BYTES ((size_t)512 << 20)
-#define MAX_NOTES_BYTES ((size_t)1 << 20)
 /* Nothing marks the end of a module's last function. perf gives it this much, too. */
 #define LAST_SYMBOL_BYTES 4096
 
@@ -19,6 +16,7 @@ void ks_kallsyms_free(struct ks_kallsyms *syms)
 		return;
 	ks_symtab_fini(&syms->table);
 	ks_interner_fini(&syms->modules);
+	free(syms->module_starts.items);
 	ks_buf_fini(&syms->file);
 	free(syms);
 }
@@ -84,7 +82,20 @@ static uint64_t text_limit(const struct ks_kallsyms *syms, const struct ks_symbo
 	}
 	if (start >= syms->sinittext && start < syms->einittext)
 		return syms->einittext;
-	return start >= (syms->text ?: syms->stext) ? syms->etext : 0;
+	if (start >= (syms->text ?: syms->stext))
+		return syms->etext;
+	/* Linux 4.19 lists each CPU's copy of the system call entry: one page, below the text. */
+	return strcmp(symbol->name, "__entry_SYSCALL_64_trampoline") ? 0 : start + 4096;
+}
+
+static void note_module_starts(struct ks_kallsyms *syms)
+{
+	syms->module_starts.len = 0;
+	while (syms->module_starts.len < syms->modules.keys.len)
+		KS_VEC_PUSH(&syms->module_starts, 0);
+	KS_VEC_FOR_EACH(symbol, &syms->table.symbols)
+		if (symbol->module && !syms->module_starts.items[symbol->module - 1])
+			syms->module_starts.items[symbol->module - 1] = symbol->start;
 }
 
 int ks_kallsyms_settle(struct ks_kallsyms *syms, struct ks_error *err)
@@ -106,6 +117,7 @@ int ks_kallsyms_settle(struct ks_kallsyms *syms, struct ks_error *err)
 		symbols[kept++] = symbols[i];
 	}
 	syms->table.symbols.len = kept;
+	note_module_starts(syms);
 
 	if (syms->hidden > kept)
 		return ks_fail(err, -EACCES,
@@ -139,6 +151,24 @@ static uint64_t parse_hex8(const char *text, bool *bad)
 	return (value | value >> 16) & 0xffffffff;
 }
 
+static bool is_blank(char c)
+{
+	return c == ' ' || c == '\t' || c == '\r';
+}
+
+/* Also steps over a terminal's control sequences, which a saved session has before its lines. */
+static char *skip_blanks(char *text)
+{
+	for (;; text++) {
+		if (text[0] == '\033' && text[1] == '[')
+			text += 2 + strspn(text + 2, "0123456789;?");
+		else if (!is_blank(*text))
+			return text;
+		if (!*text)
+			return text;
+	}
+}
+
 /* Returns what follows the address, or NULL if the line starts with none. */
 static char *parse_address(char *line, size_t len, uint64_t *address)
 {
@@ -147,17 +177,14 @@ static char *parse_address(char *line, size_t len, uint64_t *address)
 
 	if (!bad)
 		*address = parse_hex8(line, &bad) << 32 | parse_hex8(line + 8, &bad);
-	if (!bad)
+	if (KS_LIKELY(!bad))
 		return line + 16;
 
+	line = skip_blanks(line);
+	line += ks_starts_with(line, "0x") ? 2 : 0;
 	for (*address = 0; hex_digit(line[digits]) < 16; digits++)
 		*address = *address << 4 | hex_digit(line[digits]);
-	return digits >= 8 && digits <= 16 ? line + digits : NULL;
-}
-
-static bool is_blank(char c)
-{
-	return c == ' ' || c == '\t' || c == '\r';
+	return digits >= 8 && digits <= 16 && is_blank(line[digits]) ? line + digits : NULL;
 }
 
 /* "ADDRESS TYPE NAME [MODULE]". Other lines, such as a shell's prompt, are passed over. */
@@ -169,12 +196,20 @@ static void parse_line(struct ks_kallsyms *syms, char *line, char *end)
 		end--;
 	*end = '\0';
 
-	char *rest = parse_address(line, (size_t)(end - line), &address);
+	char *type = parse_address(line, (size_t)(end - line), &address);
 
-	if (!rest || end - rest < 4 || !is_blank(rest[0]) || !is_blank(rest[2]))
+	if (!type)
+		return;
+	while (is_blank(*++type))
+		;
+	if (!*type || !is_blank(type[1]))
 		return;
 
-	char *name = rest + 3;
+	char *name = type + 2;
+
+	while (is_blank(*name))
+		name++;
+
 	char *bracket = end[-1] == ']' ? memrchr(name, '[', (size_t)(end - name)) : NULL;
 
 	if (bracket) {
@@ -184,7 +219,7 @@ static void parse_line(struct ks_kallsyms *syms, char *line, char *end)
 		*end = '\0';
 	}
 	if (*name)
-		ks_kallsyms_add(syms, address, rest[1], name, bracket ? bracket + 1 : NULL);
+		ks_kallsyms_add(syms, address, *type, name, bracket ? bracket + 1 : NULL);
 }
 
 int ks_kallsyms_parse(struct ks_buf *text, struct ks_kallsyms **out, struct ks_error *err)
@@ -200,8 +235,6 @@ int ks_kallsyms_parse(struct ks_buf *text, struct ks_kallsyms **out, struct ks_e
 	syms->table.symbols.cap = syms->file.len / 32 + 1;
 	syms->table.symbols.items =
 		ks_alloc_large(syms->table.symbols.cap * sizeof(struct ks_symbol));
-	if (ks_starts_with(line, "\xef\xbb\xbf"))
-		line += 3;
 	while (line < end) {
 		char *line_end = memchr(line, '\n', (size_t)(end - line)) ?: end;
 
@@ -213,42 +246,25 @@ int ks_kallsyms_parse(struct ks_buf *text, struct ks_kallsyms **out, struct ks_e
 	return 0;
 }
 
-int ks_kallsyms_load(const char *path, struct ks_kallsyms **out, struct ks_error *err)
-{
-	KS_SCOPED(ks_buf) text = { 0 };
-
-	KS_TRY(ks_read_file(path, MAX_FILE_BYTES, &text, err));
-	return ks_kallsyms_parse(&text, out, err) ? ks_error_prefix(err, "%s", path) : 0;
-}
-
 const char *ks_kallsyms_module(const struct ks_kallsyms *syms, const struct ks_symbol *symbol)
 {
 	return symbol->module ? syms->modules.keys.items[symbol->module - 1].data : NULL;
 }
 
-struct ks_build_id ks_kernel_build_id(const char *root)
-{
-	KS_AUTO_FREE char *path = ks_format("%s/sys/kernel/notes", root);
-	KS_SCOPED(ks_buf) notes = { 0 };
-
-	if (ks_read_file(path, MAX_NOTES_BYTES, &notes, NULL))
-		notes.len = 0;
-	return ks_build_id_from_notes((struct ks_span){ notes.items, notes.len });
-}
-
 bool ks_modules_next(char **text, struct ks_module *module)
 {
-	/* "kvm 1392640 1 kvm_amd, Live 0xffffffffc047d000" */
+	/* "kvm 1392640 1 kvm_amd, Live 0xffffffffc047d000 (E)" */
 	for (char *line; (line = strsep(text, "\n"));) {
-		module->name = strsep(&line, " ");
-
-		const char *address = line ? strstr(line, " 0x") : NULL;
-
-		if (!address)
+		line = skip_blanks(line);
+		module->name = strsep(&line, " \t");
+		if (!line)
 			continue;
+
+		const char *address = strstr(line, " 0x") ?: strstr(line, "\t0x");
+
 		module->size = strtoull(line, NULL, 10);
-		module->start = strtoull(address, NULL, 16);
-		if (module->start && module->size)
+		module->start = address ? strtoull(address, NULL, 16) : 0;
+		if (module->start && module->size && module->size < UINT64_MAX - module->start)
 			return true;
 	}
 	return false;

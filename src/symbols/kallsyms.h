@@ -7,9 +7,11 @@
 #include "symbols/symtab.h"
 
 struct ks_kallsyms {
-	struct ks_symtab table;	     /* once settled: functions only, each with its size */
-	struct ks_interner modules;  /* a symbol's module, less 1, is the number of its name here */
-	struct ks_build_id build_id; /* where the source tells it */
+	struct ks_symtab table;	    /* once settled: functions only, each with its size */
+	struct ks_interner modules; /* a symbol's module, less 1, is the number of its name here */
+	KS_VEC(uint64_t) module_starts; /* likewise by number: the lowest function of each */
+	struct ks_build_id build_id;	/* where the source tells it */
+	bool as_linked; /* from an image: KASLR has not moved them, and there are no modules */
 
 	/* The symbols of these names, with an underscore before them; 0 if absent. */
 	uint64_t text, stext, etext, sinittext, einittext, edata;
@@ -33,14 +35,9 @@ KS_MUST_CHECK int ks_kallsyms_settle(struct ks_kallsyms *syms, struct ks_error *
 /* Parses text in the form of /proc/kallsyms, and takes over @text's memory. */
 KS_MUST_CHECK int ks_kallsyms_parse(struct ks_buf *text, struct ks_kallsyms **out,
 				    struct ks_error *err);
-KS_MUST_CHECK int ks_kallsyms_load(const char *path, struct ks_kallsyms **out,
-				   struct ks_error *err);
 
 /* NULL for a symbol of the kernel itself. */
 const char *ks_kallsyms_module(const struct ks_kallsyms *syms, const struct ks_symbol *symbol);
-
-/* From ROOT/sys/kernel/notes, where "" is the running kernel's root. */
-struct ks_build_id ks_kernel_build_id(const char *root);
 
 struct ks_module {
 	const char *name;

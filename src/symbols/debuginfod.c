@@ -1,0 +1,47 @@
+/* The client library brings in curl and TLS, which a run that does not ask should not pay for. */
+#include "symbols/debuginfod.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static char *fetch(void *library, const struct ks_build_id *id, bool debug_file)
+{
+	void *(*begin)(void) = dlsym(library, "debuginfod_begin");
+	void (*end)(void *client) = dlsym(library, "debuginfod_end");
+	int (*find)(void *client, const uint8_t *id, int len, char **path) = dlsym(
+		library, debug_file ? "debuginfod_find_debuginfo" : "debuginfod_find_executable");
+	void *client = begin && end && find ? begin() : NULL;
+	char *path = NULL;
+
+	if (!client)
+		return NULL;
+
+	int fd = find(client, id->bytes, id->len, &path);
+
+	end(client);
+	if (fd < 0)
+		return NULL;
+	close(fd);
+	return path;
+}
+
+char *ks_debuginfod_fetch(const struct ks_build_id *id, bool debug_file)
+{
+	/* Older clients set up curl in a way that is not safe beside another thread. */
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	const char *servers = getenv("DEBUGINFOD_URLS");
+
+	if (!id->len || !servers || !servers[strspn(servers, " ")])
+		return NULL;
+	pthread_mutex_lock(&lock);
+
+	void *library = dlopen("libdebuginfod.so.1", RTLD_NOW | RTLD_NODELETE);
+	char *path = library ? fetch(library, id, debug_file) : NULL;
+
+	if (library)
+		dlclose(library);
+	pthread_mutex_unlock(&lock);
+	return path;
+}

@@ -1,0 +1,6 @@
+/* jit_map.h - the names that a JIT compiler lists for its code, in /tmp/perf-PID.map. */
+#pragma once
+#include "symbols/symtab.h"
+
+/* Adds the lines "START SIZE NAME" of @text, which it cuts up, and settles @table. */
+void ks_jit_map_parse(char *text, struct ks_symtab *table);

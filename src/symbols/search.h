@@ -1,0 +1,29 @@
+/* search.h - finds the file that some code came from, and the debug file that goes with it. */
+#pragma once
+#include "symbols/elf.h"
+
+#define KS_MAX_ROOTS 3
+
+struct ks_search {
+	const char *path;		    /* on its own machine; NULL if unknown */
+	struct ks_build_id build_id;	    /* if known, no file with another is taken */
+	struct ks_root roots[KS_MAX_ROOTS]; /* where @path may be, the likeliest first */
+	size_t root_count;
+	const char *cache; /* perf's build-id cache; NULL stands for ~/.debug */
+	bool offline;	   /* ask no debuginfod server */
+};
+
+/* All zeroes is nothing. */
+struct ks_found {
+	struct ks_elf *image; /* the file itself */
+	struct ks_elf *debug; /* looked for only if there is no @image with a full symbol table */
+	struct ks_error miss; /* why @path did not serve; code 0 if it was not tried */
+};
+
+void ks_found_fini(struct ks_found *found);
+
+/* Fills what @found lacks. */
+void ks_search_files(const struct ks_search *search, struct ks_found *found);
+
+/* Where perf's cache would keep @leaf ("elf", "kallsyms") of the file; or NULL. Free it. */
+char *ks_search_cache_path(const struct ks_search *search, const char *leaf);
