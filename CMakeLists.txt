@@ -49,7 +49,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/cli/main\\.c$")
 add_library(ks STATIC ${sources})
 target_include_directories(ks PUBLIC src ${CMAKE_BINARY_DIR}/generated)
-target_link_libraries(ks PUBLIC PkgConfig::LIBRARIES ${LIBIBERTY} Threads::Threads m)
+target_link_libraries(ks PUBLIC PkgConfig::LIBRARIES ${LIBIBERTY} Threads::Threads m ${CMAKE_DL_LIBS})
 
 configure_file(cmake/version.h.in generated/version.h)
 

@@ -118,7 +118,7 @@ static void put_zsh_command(FILE *out, const struct ks_command *command)
 
 	ks_help_options(&set, command);
 	fprintf(out, "'%s')\n\t_arguments -s -S '*:argument:%s'", command->name,
-		command->operands ? "_default" : " ");
+		command->operands ? "_default" : "->word");
 	KS_VEC_FOR_EACH(bound, &set.list) {
 		if (bound->option->letter)
 			put_zsh_option(out, bound->option, false);
@@ -131,7 +131,8 @@ static void put_zsh_command(FILE *out, const struct ks_command *command)
 void put_zsh_completion(FILE *out)
 {
 	fputs("#compdef kvmscope\n"
-	      "local word name command=\n"
+	      "local context state state_descr line word name command=\n"
+	      "local -A opt_args\n"
 	      "local -a next\n"
 	      "local -A summaries=(\n",
 	      out);

@@ -23,7 +23,7 @@ void ks_render_folded(FILE *out, const struct ks_stacks *stacks)
 	KS_SCOPED(ks_flame) flame = { 0 };
 	KS_SCOPED(ks_buf) line = { 0 };
 
-	ks_flame_init(&flame, stacks, SIZE_MAX);
+	ks_flame_init(&flame, stacks, SIZE_MAX, 1);
 
 	KS_AUTO_FREE size_t *length_at_depth = ks_calloc(flame.levels + 1, sizeof(size_t));
 

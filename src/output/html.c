@@ -44,7 +44,7 @@ static void put_flame(FILE *out, const struct ks_stacks *stacks)
 	KS_SCOPED(ks_interner) numbers = { 0 };
 	json_t *names = json_array(), *nodes = json_array();
 
-	ks_flame_init(&flame, stacks, MAX_FLAME_NODES);
+	ks_flame_init(&flame, stacks, MAX_FLAME_NODES, 1);
 	KS_VEC_FOR_EACH(node, &flame.nodes) {
 		uint32_t number = ks_intern(&numbers, &node->name, sizeof(node->name));
 

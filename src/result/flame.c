@@ -113,7 +113,8 @@ static void list_nodes(struct ks_flame *flame, struct branch *branches)
 	}
 }
 
-void ks_flame_init(struct ks_flame *flame, const struct ks_stacks *stacks, size_t max_nodes)
+void ks_flame_init(struct ks_flame *flame, const struct ks_stacks *stacks, size_t max_nodes,
+		   uint64_t min_samples)
 {
 	struct tree tree = { 0 };
 
@@ -124,6 +125,7 @@ void ks_flame_init(struct ks_flame *flame, const struct ks_stacks *stacks, size_
 	if (!tree.branches.len)
 		return;
 	flame->min_samples = choose_min_samples(&tree, max_nodes);
+	flame->min_samples = KS_MAX(flame->min_samples, min_samples);
 	link_children(&tree, flame->min_samples);
 	list_nodes(flame, tree.branches.items);
 	free(tree.branches.items);

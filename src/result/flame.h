@@ -22,6 +22,7 @@ struct ks_flame {
 	uint64_t min_samples; /* nodes with fewer were left out; 1 if none was */
 };
 
-/* Keeps the widest nodes, at most @max_nodes of them. @stacks must outlive the flame. */
-void ks_flame_init(struct ks_flame *flame, const struct ks_stacks *stacks, size_t max_nodes);
+/* Keeps the widest @max_nodes of those with @min_samples. @stacks must outlive the flame. */
+void ks_flame_init(struct ks_flame *flame, const struct ks_stacks *stacks, size_t max_nodes,
+		   uint64_t min_samples);
 void ks_flame_fini(struct ks_flame *flame);

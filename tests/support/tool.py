@@ -17,6 +17,9 @@ needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is not 
 # Sanitizers exit with 1 by default, which would pass for a clean failure.
 SANITIZERS = {"ASAN_OPTIONS": "exitcode=99", "UBSAN_OPTIONS": "exitcode=99:print_stacktrace=1"}
 
+# No test asks a server for symbols, whatever the user's profile sets.
+os.environ.pop("DEBUGINFOD_URLS", None)
+
 
 def kvmscope(*args, status=0, stdin=b"", env=None, cwd=None, text=True):
     """Runs it, and checks its exit status: one, or any of a tuple."""
