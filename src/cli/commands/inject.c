@@ -1,0 +1,209 @@
+#include "analysis/inject.h"
+
+#include <math.h>
+#include <signal.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "cli/common.h"
+#include "cli/progress.h"
+#include "cli/staged_file.h"
+
+#define NO_TRACES "instruction traces are copied, but not decoded; use perf inject for that"
+
+struct inject_args {
+	const char *input, *output, *guest_data;
+	struct ks_strings known_ids;
+	struct ks_symbol_options symbols;
+	bool sampled, mapped, in_mmap2, guest_samples, force;
+};
+
+static const struct ks_option options[] = {
+	KS_OPT(struct inject_args, input, .name = "input", .letter = 'i', .value = "FILE",
+	       .preset = "-", .help = "the recording; - is standard input"),
+	KS_OPT(struct inject_args, output, .name = "output", .letter = 'o', .value = "FILE",
+	       .preset = "-", .help = "where to write; - is standard output, in pipe form"),
+	KS_OPT(struct inject_args, sampled, .name = "build-ids", .letter = 'b',
+	       .help = "add each build-id before the first sample that needs it"),
+	KS_OPT(struct inject_args, mapped, .name = "buildid-all",
+	       .help = "add the build-id of every mapped file"),
+	KS_OPT(struct inject_args, in_mmap2, .name = "mmap2-buildids", .letter = 'B',
+	       .help = "put the build-ids into the mapping records"),
+	KS_OPT(struct inject_args, in_mmap2, .name = "mmap2-buildid-all"),
+	KS_OPT(struct inject_args, known_ids, .name = "known-build-ids", .value = "'HEX PATH,...'",
+	       .whole = true, .help = "take these build-ids for these paths; implies -b"),
+	KS_OPT(struct inject_args, symbols.guestmount, .name = "guestmount", .value = "DIR",
+	       .help = "holds each guest's files under DIR/PID"),
+	KS_OPT(struct inject_args, symbols.symfs, .name = "symfs", .value = "DIR",
+	       .help = "holds the host's files"),
+	KS_OPT(struct inject_args, guest_data, .name = "guest-data",
+	       .value = "FILE,PID[,OFFSET[,SCALE]]",
+	       .help = "merge in a recording made inside the guest of this VMM"),
+	KS_OPT(struct inject_args, guest_samples, .name = "guest-samples",
+	       .help = "bring that recording's samples too"),
+	KS_OPT(struct inject_args, force, .name = "force", .letter = 'f',
+	       .help = "read a file of another owner, which is always done"),
+	KS_OPT_REFUSED("itrace", 0, NO_TRACES),
+	KS_OPT_REFUSED("strip", 0, NO_TRACES),
+	KS_OPT_REFUSED("vm-time-correlation", 0, NO_TRACES),
+	KS_OPT_REFUSED("jit", 'j', "jitdump files are not read; use perf inject for that"),
+	KS_OPT_REFUSED("sched-stat", 's', "for where vCPUs wait, use `kvmscope vcpu`"),
+	{ 0 },
+};
+
+/* debugfs shows an offset with a sign, and perf takes it in any base. */
+static bool parse_offset(const char *text, uint64_t *offset)
+{
+	bool negative = *text == '-';
+
+	if (!ks_parse_u64(text + negative, 0, offset))
+		return false;
+	*offset = negative ? -*offset : *offset;
+	return true;
+}
+
+/* @text is cut up in place, and @join points into it. */
+static int parse_guest_data(char *text, struct ks_join_options *join, struct ks_error *err)
+{
+	join->guest_path = strsep(&text, ",");
+
+	const char *pid = strsep(&text, ","), *offset = strsep(&text, ",");
+	char *end = NULL;
+
+	join->has_offset = offset;
+	join->scale = text ? strtod(text, &end) : 1;
+	if (!*join->guest_path || !pid || !ks_parse_s32(pid, &join->pid) || join->pid <= 0 ||
+	    (offset && !parse_offset(offset, &join->offset)) || (end && *end) ||
+	    !isnormal(join->scale) || join->scale < 0)
+		return ks_fail(
+			err, -EINVAL,
+			"--guest-data takes the guest's recording and its VMM's pid, and may take "
+			"the offset and scale of its clock: FILE,PID[,OFFSET[,SCALE]]");
+	return 0;
+}
+
+static int choose_ids(const struct inject_args *args, enum ks_id_style *style, struct ks_error *err)
+{
+	if (args->in_mmap2 && (args->sampled || args->mapped))
+		return ks_fail(err, -EINVAL,
+			       "choose one of --mmap2-buildids, and -b or --buildid-all");
+	if (args->in_mmap2)
+		*style = KS_IDS_IN_MMAP2;
+	else if (args->mapped)
+		*style = KS_IDS_MAPPED;
+	else
+		*style = args->sampled || args->known_ids.len ? KS_IDS_SAMPLED : KS_IDS_NONE;
+	return 0;
+}
+
+static int protect(const char *input, const char *output, struct ks_error *err)
+{
+	if (!input || !ks_output_harms_input(output, input))
+		return 0;
+	return ks_fail(err, -EEXIST,
+		       "writing %s would overwrite the input; name another file with -o",
+		       ks_path_is_stdout(output) ? "to standard output" : output);
+}
+
+static void wait_for_recorder(int number KS_UNUSED)
+{
+}
+
+/* Ctrl-C reaches a whole pipeline. The recorder at its head ends the stream, which ends us. */
+static void set_signals(const char *input)
+{
+	struct sigaction once = { .sa_handler = wait_for_recorder,
+				  .sa_flags = (int)(SA_RESETHAND | SA_RESTART) },
+			 before;
+	struct stat st;
+
+	signal(SIGXFSZ, SIG_IGN);
+	if (!(strcmp(input, "-") ? stat(input, &st) : fstat(STDIN_FILENO, &st)) &&
+	    S_ISFIFO(st.st_mode) && !sigaction(SIGINT, NULL, &before) &&
+	    before.sa_handler != SIG_IGN)
+		sigaction(SIGINT, &once, NULL);
+}
+
+static int write_output(struct ks_session *session, const char *path,
+			struct ks_inject_options *wanted, struct ks_error *err)
+{
+	KS_SCOPED(ks_staged_file) output = { 0 };
+
+	KS_TRY(ks_staged_file_open(&output, path, err));
+	if (isatty(output.fd))
+		return ks_fail(err, -ENOTTY,
+			       "a recording is not for a terminal; name a file with -o");
+	wanted->fd = output.fd;
+	wanted->output_name = ks_path_is_stdout(path) ? "standard output" : path;
+	wanted->as_pipe = output.is_stream;
+	KS_TRY(ks_inject(session, wanted, err));
+	return ks_staged_file_commit(&output, err);
+}
+
+static int inject(struct ks_cli *cli, const struct inject_args *args,
+		  const struct ks_join_options *guest, struct ks_inject_options *wanted,
+		  struct ks_error *err)
+{
+	struct ks_recording *recording;
+
+	set_signals(args->input);
+	KS_TRY(ks_recording_open(args->input, ks_inject_read_order(wanted->ids, guest->guest_path),
+				 &recording, err));
+
+	KS_AUTO(ks_session) session = ks_session_new(recording, &args->symbols, &cli->notes);
+	KS_AUTO(ks_join) join = NULL;
+
+	if (guest->guest_path)
+		KS_TRY(ks_join_open(guest, session->header, &cli->notes, &join, err));
+	wanted->join = join;
+	ks_progress_show(cli, recording);
+	KS_TRY(write_output(session, args->output, wanted, err));
+	ks_session_note_faults(session);
+	return ks_recording_damage(recording) || (join && ks_join_is_damaged(join))
+		       ? KS_EXIT_DAMAGED
+		       : KS_EXIT_OK;
+}
+
+static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
+{
+	const struct inject_args *args = parsed;
+	KS_SCOPED(ks_known_ids) known = { 0 };
+	KS_AUTO_FREE char *guest_data = args->guest_data ? ks_strdup(args->guest_data) : NULL;
+	struct ks_join_options guest = { .host_path = args->input,
+					 .with_samples = args->guest_samples };
+	struct ks_inject_options wanted = { .known_ids = &known };
+
+	KS_TRY(choose_ids(args, &wanted.ids, err));
+	KS_VEC_FOR_EACH(list, &args->known_ids)
+		KS_TRY(ks_known_ids_parse(&known, *list, err));
+	if (guest_data)
+		KS_TRY(parse_guest_data(guest_data, &guest, err));
+	else if (args->guest_samples)
+		return ks_fail(err, -EINVAL, "--guest-samples needs --guest-data");
+	KS_TRY(ks_check_symbol_options(&args->symbols, err));
+	KS_TRY(protect(args->input, args->output, err));
+	KS_TRY(protect(guest.guest_path, args->output, err));
+	return inject(cli, args, &guest, &wanted, err);
+}
+
+static const char *const examples[] = {
+	"add build-ids to a stream",
+	"kvmscope --host record -o - make | kvmscope inject -b | kvmscope --host report -i -",
+	"turn a pipe recording, or an unfinished one, into a whole file",
+	"kvmscope inject -i killed.data -o repaired.data",
+	"merge in what was recorded inside the VM of process 4321",
+	"kvmscope inject -i perf.data.kvm -o both.data --guest-data=guest.data,4321 "
+	"--guest-samples",
+	NULL,
+};
+
+const struct ks_command ks_cmd_inject = {
+	.name = "inject",
+	.summary = "copy a recording, adding build-ids or a guest's own records",
+	.topic = KS_TOPIC_OTHER,
+	.examples = examples,
+	.options = options,
+	.args_size = sizeof(struct inject_args),
+	.run = run,
+};
