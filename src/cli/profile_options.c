@@ -1,8 +1,6 @@
 #include "cli/profile_options.h"
 
-const struct ks_option ks_selection_options[] = {
-	KS_OPT(struct ks_filter, comms, .name = "comms", .letter = 'c', .value = "NAME,...",
-	       .help = "only these commands, of the host or in a guest"),
+const struct ks_option ks_other_selection_options[] = {
 	KS_OPT(struct ks_filter, dsos, .name = "dsos", .letter = 'd', .value = "NAME,...",
 	       .help = "only these programs, libraries, kernels or modules"),
 	KS_OPT(struct ks_filter, symbols, .name = "symbols", .letter = 'S', .value = "NAME,...",
@@ -11,9 +9,14 @@ const struct ks_option ks_selection_options[] = {
 	       .help = "only these processes or VMs"),
 	KS_OPT(struct ks_filter, tids, .name = "tid", .value = "TID,...",
 	       .help = "only these threads of the host"),
-	KS_OPT(struct ks_filter, cpus, .name = "cpu", .letter = 'C', .value = "N,...",
-	       .help = "only these CPUs of the host"),
 	{ .kind = KS_OPTION_GROUP, .group = ks_filter_options },
+	{ 0 },
+};
+
+const struct ks_option ks_selection_options[] = {
+	KS_COMMS_OPTION(struct ks_filter, comms, 'c'),
+	KS_CPU_OPTION(struct ks_filter, cpus, 'C'),
+	{ .kind = KS_OPTION_GROUP, .group = ks_other_selection_options },
 	{ 0 },
 };
 

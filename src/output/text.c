@@ -214,7 +214,8 @@ static void put_table(FILE *out, const struct ks_table *table, const struct ks_t
 	if (table->heading)
 		fprintf(out, "%s\n", ks_text_printable(&line, table->heading));
 	format_row(&line, table, &lanes, NULL);
-	fprintf(out, style->colour ? "\033[1m%s\033[0m\n" : "%s\n", ks_buf_text(&line));
+	if (line.len)
+		fprintf(out, style->colour ? "\033[1m%s\033[0m\n" : "%s\n", ks_buf_text(&line));
 	KS_VEC_FOR_EACH(row, &table->rows) {
 		format_row(&line, table, &lanes, *row);
 		ks_buf_u8(&line, '\n');

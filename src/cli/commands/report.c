@@ -1,5 +1,6 @@
 #include "analysis/report.h"
 #include "analysis/preamble.h"
+#include "cli/listing.h"
 #include "cli/profile_options.h"
 
 struct report_args {
@@ -8,7 +9,7 @@ struct report_args {
 	struct ks_output_args output;
 	struct ks_filter filter;
 	struct ks_report_options report;
-	bool inverted, header, header_only, topology, stats;
+	bool inverted, header, header_only, topology, stats, dump;
 };
 
 static const struct ks_option options[] = {
@@ -30,6 +31,8 @@ static const struct ks_option options[] = {
 	KS_OPT(struct report_args, topology, .name = "show-info", .letter = 'I',
 	       .help = "show the header with CPUs, NUMA nodes and caches"),
 	KS_OPT(struct report_args, stats, .name = "stats", .help = "only count the records"),
+	KS_OPT(struct report_args, dump, .name = "dump-raw-trace", .letter = 'D',
+	       .help = "only print every record, with its bytes"),
 	KS_SELECTION_OPTIONS(struct report_args, filter),
 	KS_OPT(struct report_args, filter.named_only, .name = "hide-unresolved", .letter = 'U',
 	       .help = "leave out code that has no name"),
@@ -86,11 +89,13 @@ static int report_samples(struct ks_cli *cli, const struct report_args *args,
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct report_args *args = parsed;
+	const char *path = args->input.path ?: ks_default_file(&args->guest);
 	KS_AUTO(ks_session) session = NULL;
 
 	KS_TRY(ks_report_check(&args->report, err));
-	KS_TRY(ks_cli_open(cli, args->input.path ?: ks_default_file(&args->guest),
-			   &args->guest.symbols, &session, err));
+	if (args->dump)
+		return ks_listing_dump(cli, path, err);
+	KS_TRY(ks_cli_open(cli, path, &args->guest.symbols, &session, err));
 	if (args->header_only)
 		return finish(cli, args, session, ks_result_new(), err);
 	if (args->stats)

@@ -1,0 +1,13 @@
+/* build_ids.h - the programs, libraries and kernels of a recording, with their build-ids. */
+#pragma once
+#include "machine/session.h"
+#include "result/result.h"
+
+/*
+ * Reads all of @session. With @only_hit it lists what samples or their stacks fell in, be its id
+ * known or not. The caller owns the result.
+ */
+struct ks_result *ks_build_ids_result(struct ks_session *session, bool only_hit);
+
+/* A result that holds just @id. */
+struct ks_result *ks_build_id_result(const struct ks_build_id *id);

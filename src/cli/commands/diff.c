@@ -1,0 +1,134 @@
+#include "analysis/diff.h"
+
+#include "analysis/report.h"
+#include "cli/listing.h"
+#include "cli/profile_options.h"
+
+struct diff_args {
+	struct ks_guest_args guest;
+	struct ks_output_args output;
+	struct ks_filter filter;
+	struct ks_report_options report;
+	struct ks_diff_options diff;
+	bool force;
+};
+
+struct inputs {
+	struct ks_diff_input *items;
+	size_t len, cap;
+};
+
+static const struct ks_option options[] = {
+	KS_OPT_CUSTOM(struct diff_args, diff.formula, ks_diff_formula_parse, .name = "compute",
+		      .letter = 'c', .value = "HOW", .preset = "delta-abs",
+		      .help = "delta, delta-abs, ratio or wdiff:W1,W2"),
+	KS_OPT(struct diff_args, report.sort, .name = "sort", .letter = 's', .value = "KEY,...",
+	       .preset = "dso,sym", .help = "match rows by these keys of `report`"),
+	KS_OPT(struct diff_args, diff.order, .name = "order", .letter = 'o', .value = "N",
+	       .preset = "1", .help = "sort by the change in this file; 0 is by the baseline"),
+	KS_OPT(struct diff_args, diff.baseline_only, .name = "baseline-only", .letter = 'b',
+	       .help = "leave out rows that the baseline lacks"),
+	KS_OPT(struct diff_args, diff.show_period, .name = "period", .letter = 'p',
+	       .help = "show each row's event counts"),
+	KS_OPT(struct diff_args, diff.separator, .name = "field-separator", .letter = 't',
+	       .value = "TEXT", .help = "put this between columns, in place of padding"),
+	KS_OPT_CUSTOM(struct diff_args, report.relative, ks_parse_percentage, .name = "percentage",
+		      .value = "HOW",
+		      .help = "absolute, or relative to what the filters by name leave"),
+	KS_OPT(struct diff_args, force, .name = "force", .letter = 'f'),
+	KS_COMMS_OPTION(struct diff_args, filter.comms, 'C'),
+	KS_CPU_OPTION(struct diff_args, filter.cpus, 0),
+	KS_OPT_GROUP(struct diff_args, filter, ks_other_selection_options, NULL),
+	KS_OUTPUT_OPTIONS(struct diff_args, output),
+	KS_GUEST_OPTIONS(struct diff_args, guest),
+	KS_VMLINUX_OPTION(struct diff_args, guest),
+	KS_OPT_REFUSED("input", 'i', "name the recordings after `diff`"),
+	KS_OPT_REFUSED("formula", 'F', "--period shows the numbers"),
+	KS_OPT_REFUSED("stream", 0, "branch records are not analysed"),
+	{ 0 },
+};
+
+static void inputs_fini(struct inputs *inputs)
+{
+	KS_VEC_FOR_EACH(input, inputs)
+		ks_result_free(input->report);
+	free(inputs->items);
+}
+
+/* As `perf kvm diff` chooses them. */
+static void name_inputs(const struct ks_strings *operands, struct inputs *inputs)
+{
+	if (operands->len < 2)
+		KS_VEC_ADD(inputs)->name = operands->len ? "perf.data.old" : "perf.data.host";
+	if (!operands->len)
+		KS_VEC_ADD(inputs)->name = "perf.data.guest";
+	KS_VEC_FOR_EACH(path, operands)
+		KS_VEC_ADD(inputs)->name = *path;
+}
+
+/* Returns the exit status that this recording calls for. */
+static int read_input(struct ks_cli *cli, const struct diff_args *args,
+		      const struct ks_report_options *wanted, struct ks_diff_input *input,
+		      struct ks_error *err)
+{
+	KS_AUTO(ks_session) session = NULL;
+
+	KS_TRY(ks_cli_open(cli, input->name, &args->guest.symbols, &session, err));
+
+	KS_AUTO(ks_profile)
+	profile = ks_cli_sum_samples(session, &args->filter, ks_report_details(wanted, session));
+
+	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile)) {
+		input->has_guest |= wanted->guest && entry->who->guest;
+		input->has_host |= wanted->host && !entry->who->guest;
+	}
+	input->report = ks_report_result(profile, wanted, KS_WHOLE_SCOPE(KS_LEVEL_ROWS));
+	return ks_listing_finish(session);
+}
+
+static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
+{
+	const struct diff_args *args = parsed;
+	struct ks_report_options wanted = args->report;
+	KS_SCOPED(inputs) inputs = { 0 };
+	int status = KS_EXIT_OK;
+
+	wanted.no_children = wanted.graph.off = true;
+	ks_choose_sides_or_both(&args->guest, &wanted.host, &wanted.guest);
+	name_inputs(&cli->operands, &inputs);
+	KS_TRY(ks_report_check(&wanted, err));
+	if (args->diff.order >= inputs.len)
+		return ks_fail(err, -EINVAL, "--order must be below %zu, the number of recordings",
+			       inputs.len);
+	KS_VEC_FOR_EACH(input, &inputs) {
+		int ret = read_input(cli, args, &wanted, input, err);
+
+		KS_TRY(ret);
+		status = KS_MAX(status, ret);
+	}
+
+	KS_AUTO(ks_result)
+	result = ks_diff_result(inputs.items, inputs.len, &args->diff, &cli->notes);
+
+	KS_TRY(ks_cli_finish(cli, &args->output, NULL, result, err));
+	return status;
+}
+
+static const char *const examples[] = {
+	"a workload on the host (perf.data.host) against the same in a guest (perf.data.guest)",
+	"kvmscope diff",
+	"what changed in each VM",
+	"kvmscope diff --sort vm,sym before.data after.data",
+	NULL,
+};
+
+const struct ks_command ks_cmd_diff = {
+	.name = "diff",
+	.summary = "compare the profiles of two or more recordings",
+	.topic = KS_TOPIC_PROFILE,
+	.operands = "[[BASELINE] FILE...]",
+	.examples = examples,
+	.options = options,
+	.args_size = sizeof(struct diff_args),
+	.run = run,
+};

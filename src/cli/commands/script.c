@@ -1,0 +1,129 @@
+#include "analysis/script.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "analysis/preamble.h"
+#include "cli/listing.h"
+#include "cli/profile_options.h"
+#include "cli/progress.h"
+#include "output/text.h"
+
+#define OUTPUT_BUFFER_BYTES (64 << 10)
+
+struct script_args {
+	struct ks_input_args input;
+	struct ks_guest_args guest;
+	struct ks_filter filter;
+	struct ks_script_options script;
+	bool header, header_only, dump;
+};
+
+static const struct ks_option options[] = {
+	KS_INPUT_OPTIONS(struct script_args, input),
+	KS_OPT_CUSTOM(struct script_args, script.fields, ks_script_fields_parse, .name = "fields",
+		      .letter = 'F', .value = "FIELD,...",
+		      .help = "what a line shows; +FIELD and -FIELD change the default"),
+	KS_OPT(struct script_args, script.nanoseconds, .name = "ns",
+	       .help = "show times to the nanosecond"),
+	KS_OPT(struct script_args, script.hide_call_graph, .name = "hide-call-graph", .letter = 'G',
+	       .help = "show one line for each sample"),
+	KS_OPT(struct script_args, script.max_stack, .name = "max-stack", .value = "N",
+	       .help = "show only the innermost N frames"),
+	KS_OPT(struct script_args, script.show_mmaps, .name = "show-mmap-events",
+	       .help = "also show mappings"),
+	KS_OPT(struct script_args, script.show_tasks, .name = "show-task-events",
+	       .help = "also show tasks starting, ending and taking names"),
+	KS_OPT(struct script_args, script.show_switches, .name = "show-switch-events",
+	       .help = "also show context switches"),
+	KS_OPT(struct script_args, script.show_lost, .name = "show-lost-events",
+	       .help = "also show where events were lost"),
+	KS_OPT(struct script_args, script.show_bpf, .name = "show-bpf-events",
+	       .help = "also show BPF programs being loaded"),
+	KS_OPT(struct script_args, header, .name = "header",
+	       .help = "first show where and how it was recorded"),
+	KS_OPT(struct script_args, header_only, .name = "header-only", .help = "show only that"),
+	KS_OPT(struct script_args, dump, .name = "dump-raw-trace", .letter = 'D',
+	       .help = "print every record with its bytes instead"),
+	KS_OPT_REFUSED("debug-mode", 'd', "a warning tells of events out of order"),
+	KS_SELECTION_OPTIONS(struct script_args, filter),
+	KS_GUEST_OPTIONS(struct script_args, guest),
+	KS_VMLINUX_OPTION(struct script_args, guest),
+	KS_OPT_REFUSED("script", 's', "there is no Python or Perl inside; pipe the lines to one"),
+	KS_OPT_REFUSED("gen-script", 'g', "there is no Python or Perl inside"),
+	KS_OPT_REFUSED("itrace", 0, "AUX traces are not decoded"),
+	KS_OPT_REFUSED("inline", 0, "DWARF is not read"),
+	{ 0 },
+};
+
+/* `perf kvm` has no script, so the file of `perf script` serves where its own is missing. */
+static const char *input_path(const struct script_args *args)
+{
+	const char *usual = ks_default_file(&args->guest);
+
+	if (args->input.path)
+		return args->input.path;
+	return access(usual, F_OK) && !access("perf.data", F_OK) ? "perf.data" : usual;
+}
+
+static void print_header(const struct ks_header *header)
+{
+	KS_AUTO(ks_result) result = ks_result_new();
+
+	ks_preamble_header(ks_result_top(result), header, false);
+	ks_render_text(stdout, result, &(struct ks_text_style){ 0 });
+}
+
+static void print_events(const struct script_args *args, struct ks_session *session)
+{
+	struct ks_script_options wanted = args->script;
+
+	ks_choose_sides_or_both(&args->guest, &wanted.host, &wanted.guest);
+
+	KS_AUTO(ks_script) script = ks_script_new(session, &args->filter, &wanted);
+	KS_SCOPED(ks_buf) text = { 0 };
+	/* What comes through a pipe may be live, and is passed on at once. */
+	size_t batch = ks_recording_is_pipe(session->recording) ? 0 : OUTPUT_BUFFER_BYTES;
+
+	ks_progress_yield_to_output(session->recording);
+	for (const struct ks_event *ev; (ev = ks_session_next(session));) {
+		ks_script_add(script, ev, &text);
+		if (text.len > batch && !ks_listing_write(&text))
+			return;
+	}
+	while (ks_listing_write(&text) && ks_script_drain(script, &text))
+		;
+}
+
+static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
+{
+	const struct script_args *args = parsed;
+	KS_AUTO(ks_session) session = NULL;
+
+	if (args->dump)
+		return ks_listing_dump(cli, input_path(args), err);
+	KS_TRY(ks_cli_open(cli, input_path(args), &args->guest.symbols, &session, err));
+	if (args->header || args->header_only)
+		print_header(session->header);
+	if (!args->header_only)
+		print_events(args, session);
+	return ks_listing_finish(session);
+}
+
+static const char *const examples[] = {
+	"each sample with its VM and vCPU",
+	"kvmscope script -F +machine_pid,+vcpu",
+	"every exit of one vCPU, in order",
+	"kvmscope script --vm web --vcpu 0 --ns",
+	NULL,
+};
+
+const struct ks_command ks_cmd_script = {
+	.name = "script",
+	.summary = "list a recording's events, one by one",
+	.topic = KS_TOPIC_PROFILE,
+	.examples = examples,
+	.options = options,
+	.args_size = sizeof(struct script_args),
+	.run = run,
+};

@@ -1,0 +1,38 @@
+#include "cli/listing.h"
+
+#include <stdio.h>
+
+#include "analysis/record_text.h"
+
+bool ks_listing_write(struct ks_buf *text)
+{
+	size_t len = text->len;
+
+	text->len = 0;
+	return !len || fwrite_unlocked(text->items, 1, len, stdout) == len;
+}
+
+int ks_listing_finish(const struct ks_session *session)
+{
+	ks_session_note_faults(session);
+	return ks_recording_damage(session->recording) ? KS_EXIT_DAMAGED : KS_EXIT_OK;
+}
+
+int ks_listing_dump(struct ks_cli *cli, const char *path, struct ks_error *err)
+{
+	struct ks_recording *recording;
+
+	KS_TRY(ks_recording_open(path, KS_FILE_ORDER, &recording, err));
+
+	KS_AUTO(ks_session)
+	session = ks_session_new(recording, &(struct ks_symbol_options){ 0 }, &cli->notes);
+	KS_SCOPED(ks_buf) text = { 0 };
+
+	for (const struct ks_event *ev; (ev = ks_recording_next(recording));) {
+		if (ev->type != KS_RECORD_PAYLOAD)
+			ks_record_dump(&text, ev, ks_recording_offset(recording));
+		if (!ks_listing_write(&text))
+			break;
+	}
+	return ks_listing_finish(session);
+}
