@@ -126,6 +126,17 @@ static void lay_out(struct lanes *lanes, const struct ks_table *table)
 	}
 }
 
+size_t *ks_table_widths(const struct ks_table *table)
+{
+	size_t *widths = ks_calloc(table->columns.len, sizeof(*widths));
+	KS_SCOPED(lanes) lanes = { 0 };
+
+	lay_out(&lanes, table);
+	KS_VEC_FOR_EACH(lane, &lanes)
+		widths[lane->index] = lane->width;
+	return widths;
+}
+
 static void format_padded(struct ks_buf *line, struct lanes *lanes, const struct ks_cell *row)
 {
 	size_t owed = 0; /* blanks, written only if something follows them */

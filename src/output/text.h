@@ -15,6 +15,9 @@ void ks_render_text(FILE *out, const struct ks_result *result, const struct ks_t
 char *ks_format_cell(struct ks_buf *out, const struct ks_column *column,
 		     const struct ks_cell *cell);
 
+/* What each column takes in text; 0 if it has no lane. The caller frees the array. */
+size_t *ks_table_widths(const struct ks_table *table);
+
 /* Any bar of @table, for its legend; or NULL. */
 const struct ks_bar *ks_table_first_bar(const struct ks_table *table);
 

@@ -1,5 +1,6 @@
 #include "analysis/report.h"
 #include "analysis/preamble.h"
+#include "cli/browse.h"
 #include "cli/listing.h"
 #include "cli/profile_options.h"
 
@@ -9,7 +10,7 @@ struct report_args {
 	struct ks_output_args output;
 	struct ks_filter filter;
 	struct ks_report_options report;
-	bool inverted, header, header_only, topology, stats, dump;
+	bool inverted, header, header_only, topology, stats, dump, tui;
 };
 
 static const struct ks_option options[] = {
@@ -37,6 +38,7 @@ static const struct ks_option options[] = {
 	KS_OPT(struct report_args, filter.named_only, .name = "hide-unresolved", .letter = 'U',
 	       .help = "leave out code that has no name"),
 	KS_OUTPUT_OPTIONS(struct report_args, output),
+	KS_OPT(struct report_args, tui, .name = "tui"),
 	KS_GUEST_OPTIONS(struct report_args, guest),
 	KS_VMLINUX_OPTION(struct report_args, guest),
 	KS_OPT_REFUSED("parent", 'p', "to choose a VM, use --pid or --vm"),
@@ -65,8 +67,26 @@ static int finish(struct ks_cli *cli, const struct report_args *args, struct ks_
 	return ks_cli_finish(cli, &args->output, session, result, err);
 }
 
-static int report_samples(struct ks_cli *cli, const struct report_args *args,
-			  struct ks_session *session, struct ks_error *err)
+struct summed {
+	const struct ks_profile *profile;
+	struct ks_report_options options;
+};
+
+static struct ks_result *result_for(void *context, const struct ks_scope *scope)
+{
+	const struct summed *summed = context;
+
+	return ks_report_result(summed->profile, &summed->options, *scope);
+}
+
+/* Some options make sense only in text. */
+static bool wants_tui(const struct report_args *args)
+{
+	return !args->header && !args->topology && !args->report.separator &&
+	       args->report.graph.shape != KS_TREE_FOLDED && ks_cli_wants_tui(&args->output);
+}
+
+static struct ks_report_options settle_options(const struct report_args *args)
 {
 	struct ks_report_options wanted = args->report;
 
@@ -77,13 +97,28 @@ static int report_samples(struct ks_cli *cli, const struct report_args *args,
 	/* Graphs that nothing would show are not built. */
 	if (args->output.csv || (args->output.json && !wanted.graph.given))
 		wanted.graph.off = true;
+	return wanted;
+}
 
-	KS_AUTO(ks_profile)
-	profile = ks_cli_sum_samples(session, &args->filter, ks_report_details(&wanted, session));
+static int report_samples(struct ks_cli *cli, const struct report_args *args,
+			  struct ks_session *session, struct ks_error *err)
+{
+	struct summed summed = { .options = settle_options(args) };
+	const struct ks_view view = { "report", KS_LEVEL_ROWS, result_for, &summed };
+	unsigned int details = ks_report_details(&summed.options, session);
+	bool browses = wants_tui(args);
 
-	ks_report_settle(profile, &wanted, !args->guest.host.given && !args->guest.guest.given);
-	return finish(cli, args, session,
-		      ks_report_result(profile, &wanted, KS_WHOLE_SCOPE(KS_LEVEL_ROWS)), err);
+	if (browses)
+		details = ks_details_for_scopes(details);
+
+	KS_AUTO(ks_profile) profile = ks_cli_sum_samples(session, &args->filter, details);
+
+	summed.profile = profile;
+	ks_report_settle(profile, &summed.options,
+			 !args->guest.host.given && !args->guest.guest.given);
+	if (browses && ks_profile_entries(profile)->len)
+		return ks_cli_browse(cli, session, &view, err);
+	return finish(cli, args, session, result_for(&summed, &KS_WHOLE_SCOPE(KS_LEVEL_ROWS)), err);
 }
 
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)

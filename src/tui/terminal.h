@@ -1,0 +1,19 @@
+/* terminal.h - takes the terminal over, and gives it back however the process ends or stops. */
+#pragma once
+#define NCURSES_WIDECHAR 1
+#include <curses.h>
+
+#include "base/error.h"
+#include "result/result.h"
+
+/* Whether standard input and output are a terminal of ours that can place its cursor. */
+bool ks_terminal_is_usable(void);
+
+KS_MUST_CHECK int ks_terminal_open(struct ks_error *err);
+void ks_terminal_close(void);
+
+/* A key that has been typed, as getch() gives it; or ERR. KEY_EXIT if the terminal has gone. */
+int ks_terminal_key(void);
+
+/* Plain where there are no colours, or NO_COLOR is set. */
+attr_t ks_terminal_hue(enum ks_hue hue);
