@@ -1,5 +1,5 @@
 #include "analysis/exits.h"
-#include "cli/common.h"
+#include "cli/browse.h"
 
 struct stat_report_args {
 	struct ks_input_args input;
@@ -57,6 +57,20 @@ static int parse_by(const struct ks_strings *words, struct ks_exits_options *wan
 	return 0;
 }
 
+static struct ks_result *result_for(void *exits, const struct ks_scope *scope)
+{
+	return ks_exits_scoped(exits, scope);
+}
+
+/* Histograms and lists of single exits are read best as text, all at once. */
+static bool wants_tui(const struct stat_report_args *args)
+{
+	const struct ks_exits_options *exits = &args->exits;
+
+	return !exits->histogram && !exits->slowest && !exits->duration_ns && !exits->interval_ns &&
+	       ks_cli_wants_tui(&args->output);
+}
+
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct stat_report_args *args = parsed;
@@ -65,6 +79,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_AUTO(ks_exits) exits = NULL;
 
 	wanted.filter = &args->filter;
+	wanted.for_scopes = wants_tui(args);
 	KS_TRY(parse_by(&args->by, &wanted, err));
 	KS_TRY(ks_exits_options_check(&wanted, err));
 	KS_TRY(ks_cli_open(cli, args->input.path ?: ks_default_file(&args->guest),
@@ -72,6 +87,10 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_TRY(ks_exits_new(session, &wanted, &exits, err));
 	for (const struct ks_event *ev; (ev = ks_session_next(session));)
 		ks_exits_add(exits, ev);
+	if (wanted.for_scopes)
+		return ks_cli_browse(
+			cli, session,
+			&(struct ks_view){ "stat report", KS_LEVEL_ROWS, result_for, exits }, err);
 
 	KS_AUTO(ks_result) result = ks_exits_result(exits);
 
