@@ -75,7 +75,8 @@ function drawExits(vm) {
 
 function drawList(section, lines) {
   find(section).hidden = !lines.length;
-  find(`${section} ul`).replaceChildren(...lines.map((line) => element("li", {}, line)));
+  find(`${section} ul`).replaceChildren(...lines.map((line) => element("li", {},
+    ...line.split("`").map((piece, at) => (at % 2 ? element("code", {}, piece) : piece)))));
 }
 
 function start() {

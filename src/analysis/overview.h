@@ -1,0 +1,22 @@
+/* overview.h - runs, in one pass, every analysis that a recording has the events for. */
+#pragma once
+#include "machine/filter.h"
+#include "machine/session.h"
+#include "result/page.h"
+
+struct ks_overview;
+
+/* @sampling may be NULL. All three must outlive the result. */
+struct ks_overview *ks_overview_new(struct ks_session *session, const struct ks_filter *filter,
+				    const struct ks_attr *sampling);
+void ks_overview_free(struct ks_overview *overview);
+KS_DEFINE_AUTO(ks_overview)
+
+/* Takes every event of the session. */
+void ks_overview_add(struct ks_overview *overview, const struct ks_event *ev);
+
+/*
+ * After the last event. It fills all of @page but its stacks and its warnings. The longest
+ * tables are cut, with a note, so that the page stays small.
+ */
+void ks_overview_finish(struct ks_overview *overview, struct ks_page *page);

@@ -1,0 +1,19 @@
+/* slices.h - cuts each vCPU's time into slices: in the guest, each exit, and what befell it there.
+ */
+#pragma once
+#include "machine/filter.h"
+#include "machine/session.h"
+#include "result/tracks.h"
+
+struct ks_slices;
+
+/* Fails if the recording has no exits. @session and @filter must outlive *out. */
+KS_MUST_CHECK int ks_slices_new(struct ks_session *session, const struct ks_filter *filter,
+				struct ks_track_sink sink, struct ks_slices **out,
+				struct ks_error *err);
+void ks_slices_free(struct ks_slices *slices);
+KS_DEFINE_AUTO(ks_slices)
+
+/* Takes every event of the session. */
+void ks_slices_add(struct ks_slices *slices, const struct ks_event *ev);
+void ks_slices_finish(struct ks_slices *slices);

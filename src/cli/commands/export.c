@@ -1,0 +1,254 @@
+#include <sys/stat.h>
+
+#include "analysis/named_stacks.h"
+#include "analysis/overview.h"
+#include "analysis/report.h"
+#include "analysis/slices.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "cli/profile_options.h"
+#include "output/folded.h"
+#include "output/html.h"
+#include "output/pprof.h"
+#include "output/svg.h"
+#include "output/trace.h"
+
+struct export_args {
+	struct ks_input_args input;
+	struct ks_guest_args guest;
+	struct ks_filter filter;
+	const char *format, *output, *event;
+};
+
+static const struct ks_option options[] = {
+	KS_OPT(struct export_args, format, .name = "format", .value = "FORMAT",
+	       .help = "folded, svg, pprof, trace or html (default: as the name after -o ends)"),
+	KS_OPT(struct export_args, output, .name = "output", .letter = 'o', .value = "FILE",
+	       .preset = "-", .help = "where to write; - is standard output"),
+	KS_INPUT_OPTIONS(struct export_args, input),
+	KS_OPT(struct export_args, event, .name = "event", .letter = 'e', .value = "NAME",
+	       .help = "whose stacks to take (default: the first that is no tracepoint)"),
+	KS_SELECTION_OPTIONS(struct export_args, filter),
+	KS_OPT(struct export_args, filter.pids, .letter = 'p', .value = "PID,..."),
+	KS_GUEST_OPTIONS(struct export_args, guest),
+	KS_VMLINUX_OPTION(struct export_args, guest),
+	{ 0 },
+};
+
+struct job {
+	const struct export_args *args;
+	struct ks_session *session;
+	const struct ks_attr *event; /* that of the stacks; may be NULL for a page */
+	FILE *out;		     /* opened only once there is something to write */
+};
+
+static int open_output(struct job *job, struct ks_error *err)
+{
+	int fd = ks_create_output(job->args->output, err);
+
+	KS_TRY(fd);
+	job->out = fdopen(fd, "w");
+	if (!job->out)
+		ks_out_of_memory();
+	return 0;
+}
+
+/* Reads all of the recording, into @overview too unless that is NULL. */
+static struct ks_stacks *read_stacks(const struct job *job, struct ks_overview *overview)
+{
+	const struct ks_guest_args *sides = &job->args->guest;
+	struct ks_report_options wanted = { .host = ks_wants_host(sides),
+					    .guest = ks_wants_guest(sides) };
+	KS_AUTO(ks_profile)
+	profile = ks_profile_new(job->session, &job->args->filter, KS_STACKS_DETAILS);
+	uint64_t first_ns = UINT64_MAX, last_ns = 0;
+
+	for (const struct ks_event *ev; (ev = ks_session_next(job->session));) {
+		if (overview)
+			ks_overview_add(overview, ev);
+		if (ev->type == PERF_RECORD_SAMPLE) {
+			if (ev->attr != job->event ||
+			    !ks_filter_takes_time(&job->args->filter, ev->time_ns))
+				continue;
+			first_ns = KS_MIN(first_ns, ev->time_ns);
+			last_ns = KS_MAX(last_ns, ev->time_ns);
+		}
+		ks_profile_add(profile, ev);
+	}
+	if (!job->event)
+		return NULL;
+	ks_report_settle(profile, &wanted, !sides->host.given && !sides->guest.given);
+
+	struct ks_stacks *stacks = ks_named_stacks(profile, job->event, wanted.host, wanted.guest);
+
+	stacks->duration_ns = last_ns - KS_MIN(first_ns, last_ns);
+	return stacks;
+}
+
+static int export_stacks(struct job *job, void (*render)(FILE *, const struct ks_stacks *),
+			 struct ks_error *err)
+{
+	if (!job->event)
+		return ks_fail(
+			err, -ENODATA,
+			"%s holds only tracepoints; make a profile with `kvmscope record`, or "
+			"name one of them with --event",
+			ks_recording_name(job->session->recording));
+
+	KS_AUTO(ks_stacks) stacks = read_stacks(job, NULL);
+
+	KS_TRY(open_output(job, err));
+	render(job->out, stacks);
+	return 0;
+}
+
+static void render_pprof(FILE *out, const struct ks_stacks *stacks)
+{
+	KS_SCOPED(ks_buf) bytes = { 0 };
+
+	ks_render_pprof(&bytes, stacks);
+	fwrite(bytes.items, 1, bytes.len, out);
+}
+
+static int export_trace(struct job *job, struct ks_error *err)
+{
+	KS_SCOPED(ks_trace) trace = { 0 };
+	KS_AUTO(ks_slices) slices = NULL;
+
+	if (ks_slices_new(job->session, &job->args->filter, ks_trace_sink(&trace), &slices, err))
+		return ks_error_prefix(err, "%s", ks_recording_name(job->session->recording));
+	KS_TRY(open_output(job, err));
+	trace.out = job->out;
+	for (const struct ks_event *ev;
+	     !ferror_unlocked(job->out) && (ev = ks_session_next(job->session));)
+		ks_slices_add(slices, ev);
+	ks_slices_finish(slices);
+	ks_trace_end(&trace);
+	return 0;
+}
+
+static int export_page(struct job *job, struct ks_error *err)
+{
+	KS_AUTO(ks_overview)
+	overview = ks_overview_new(job->session, &job->args->filter, job->event);
+	KS_SCOPED(ks_page) page = { .stacks = read_stacks(job, overview) };
+
+	ks_overview_finish(overview, &page);
+	if (!page.stacks && !page.parts[KS_PAGE_EXITS])
+		return ks_fail(
+			err, -ENODATA,
+			"%s holds no profile and no exits; record with `kvmscope record --full`",
+			ks_recording_name(job->session->recording));
+	ks_session_note_faults(job->session);
+	KS_VEC_FOR_EACH(note, &job->session->notes->list)
+		if (note->level == KS_NOTE_WARNING)
+			KS_VEC_PUSH(&page.parts[KS_PAGE_ABOUT]->warnings, note->text);
+	KS_TRY(open_output(job, err));
+	ks_render_html(job->out, &page);
+	return 0;
+}
+
+/* A format either renders stacks, or has an export of its own. */
+static const struct format {
+	const char *name, *suffix;
+	void (*render)(FILE *out, const struct ks_stacks *stacks);
+	int (*export)(struct job *job, struct ks_error *err);
+	bool is_binary;
+} formats[] = {
+	{ "folded", ".folded", .render = ks_render_folded },
+	{ "svg", ".svg", .render = ks_render_svg },
+	{ "pprof", ".pb.gz", .render = render_pprof, .is_binary = true },
+	{ "trace", ".json", .export = export_trace },
+	{ "html", ".html", .export = export_page },
+};
+
+static const struct format *find_format(const struct export_args *args)
+{
+	for (const struct format *format = formats; format < formats + KS_ARRAY_LEN(formats);
+	     format++)
+		if (args->format ? !strcmp(args->format, format->name)
+				 : ks_ends_with(args->output, format->suffix))
+			return format;
+	return NULL;
+}
+
+static int check_output(const struct format *format, const char *input, const char *output,
+			struct ks_error *err)
+{
+	struct stat in, out;
+
+	if (format->is_binary && ks_path_is_stdout(output) && isatty(STDOUT_FILENO))
+		return ks_fail(err, -EINVAL, "%s is not for a terminal; name a file with -o",
+			       format->name);
+	if (!stat(input, &in) && !stat(output, &out) && in.st_dev == out.st_dev &&
+	    in.st_ino == out.st_ino)
+		return ks_fail(err, -EINVAL,
+			       "%s is the recording itself; name another file with -o", output);
+	return 0;
+}
+
+static int find_event(struct job *job, struct ks_error *err)
+{
+	const char *name = job->args->event;
+	KS_SCOPED(ks_buf) names = { 0 };
+
+	job->event = name ? NULL : ks_sampling_event(job->session->header);
+	KS_VEC_FOR_EACH(attr, &job->session->header->attrs.list) {
+		if (name && !job->event && !strcmp((*attr)->name, name))
+			job->event = *attr;
+		ks_buf_format(&names, " %s", (*attr)->name);
+	}
+	if (name && !job->event)
+		return ks_fail(err, -ENODATA, "%s has no event '%s'; choose from:%s",
+			       ks_recording_name(job->session->recording), name,
+			       ks_buf_text(&names));
+	return 0;
+}
+
+static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
+{
+	const struct export_args *args = parsed;
+	const char *input = args->input.path ?: ks_default_file(&args->guest);
+	const struct format *format = find_format(args);
+	KS_AUTO(ks_session) session = NULL;
+
+	if (!format)
+		return ks_fail(err, -EINVAL, "--format takes folded, svg, pprof, trace or html");
+	KS_TRY(check_output(format, input, args->output, err));
+	KS_TRY(ks_cli_open(cli, input, &args->guest.symbols, &session, err));
+
+	struct job job = { args, .session = session };
+
+	KS_TRY(find_event(&job, err));
+	KS_TRY(format->render ? export_stacks(&job, format->render, err)
+			      : format->export(&job, err));
+
+	bool failed = ferror(job.out);
+
+	if (fclose(job.out) || failed)
+		return ks_fail(err, ks_errno(),
+			       "cannot write %s: %m; make room, or name another file with -o",
+			       ks_path_is_stdout(args->output) ? "the result" : args->output);
+	ks_session_note_faults(session);
+	return ks_recording_damage(session->recording) ? KS_EXIT_DAMAGED : KS_EXIT_OK;
+}
+
+static const char *const examples[] = {
+	"one page with all that a recording holds",
+	"kvmscope record --full -a sleep 5 && kvmscope export -o report.html",
+	"a flame graph of one VM, with what the host did for it",
+	"kvmscope export -i perf.data.kvm --host --vm db --format svg -o db.svg",
+	"each vCPU's exits and steal, for Perfetto",
+	"kvmscope export --format trace --time 120.5,121 -o trace.json",
+	NULL,
+};
+
+const struct ks_command ks_cmd_export = {
+	.name = "export",
+	.summary = "turn a recording into a flame graph, a page, a pprof profile or a trace",
+	.topic = KS_TOPIC_OTHER,
+	.examples = examples,
+	.options = options,
+	.args_size = sizeof(struct export_args),
+	.run = run,
+};

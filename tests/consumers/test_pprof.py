@@ -1,0 +1,55 @@
+"""protoc reads our profiles with pprof's own schema."""
+import gzip
+import re
+import subprocess
+from collections import Counter
+
+from support.exports import HOSTILE, hostile_names, small_profile
+from support.tool import SHARED, as_json, kvmscope, needs_shared
+
+SCHEMA = "/usr/share/gocode/src/github.com/google/pprof/proto"
+
+
+def decoded(*args):
+    """The strings, and each sample as (functions, values, labels)."""
+    packed = kvmscope("export", "--format", "pprof", *args, text=False).stdout
+    text = subprocess.run(["protoc", "-I", SCHEMA, "--decode=perftools.profiles.Profile", "profile.proto"],
+                          input=gzip.decompress(packed), stdout=subprocess.PIPE, check=True).stdout.decode()
+    assert not re.search(r"^ *\d+[: ]", text, re.M), "a field that the schema does not know"
+
+    def messages(name):
+        return re.findall(rf"^{name} {{\n(.*?)^}}", text, re.M | re.S)
+
+    def numbers(field, message):
+        return [int(number) for number in re.findall(rf"\b{field}: (\d+)", message)]
+
+    strings = re.findall(r'^string_table: "(.*)"$', text, re.M)
+    functions = {numbers("id", m)[0]: strings[numbers("name", m)[0]] for m in messages("function")}
+    locations = {numbers("id", m)[0]: functions[numbers("function_id", m)[0]] for m in messages("location")}
+    return strings, [([locations[at] for at in numbers("location_id", m)], numbers("value", m),
+                      {strings[key]: strings[value] for key, value in zip(numbers("key", m), numbers("str", m))})
+                     for m in messages("sample")]
+
+
+def test_stacks_values_and_labels(tmp_path):
+    strings, samples = decoded("--host", *small_profile(tmp_path))
+    assert strings[:5] == ["", "samples", "count", "cpu", "nanoseconds"]
+    assert sum(values[0] for _, values, _ in samples) == 16
+    assert (["run_vcpu", "ioctl"], [3, 3000], {"vm": "qemu:100", "vm_pid": "100", "vcpu": "0",
+                                               "comm": "CPU 0/KVM", "mode": "host-kernel"}) in samples
+
+
+def test_hostile_names_stay_text(tmp_path):
+    _, samples = decoded(*hostile_names(tmp_path))
+    assert len(samples) == len(HOSTILE)
+    assert r"bad\\xff\\xfe" in [functions[0] for functions, _, _ in samples]
+
+
+@needs_shared
+def test_a_real_profile_has_the_totals_of_report():
+    args = ["--host", "-i", SHARED / "svm-6.12/profile.data", "--guestmount", SHARED / "svm-6.12/guestmount"]
+    totals = Counter()
+    for _, values, labels in decoded(*args)[1]:
+        totals[labels.get("vm"), labels["mode"]] += values[0]
+    rows = as_json("report", "--sort", "vm,mode", "--no-children", *args)["events"][0]["rows"]
+    assert totals == {(row["vm"], row["mode"]): row["samples"] for row in rows}
