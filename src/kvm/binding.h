@@ -16,6 +16,15 @@ struct ks_rule_fields {
 const char *ks_rule_fields_find(struct ks_rule_fields *fields, const struct ks_kvm_rule *rule,
 				const struct ks_tracepoint *tracepoint);
 
+/* Gets the values for a rule's step. No step takes more than two. */
+static inline void ks_rule_fields_read(const struct ks_rule_fields *fields,
+				       const struct ks_event *ev, uint64_t values[2])
+{
+	values[0] = ks_field_u64(&fields->list[0], ev->sample.raw);
+	if (fields->count > 1)
+		values[1] = ks_field_u64(&fields->list[1], ev->sample.raw);
+}
+
 /* Whether samples of @attr have a thread, a time and their fields. */
 bool ks_attr_suits_rules(const struct ks_attr *attr);
 

@@ -98,8 +98,8 @@ static uint64_t field(const struct ks_clue *clue, size_t index, const struct ks_
 	return ks_field_u64(&clue->fields.list[index], ev->sample.raw);
 }
 
-static KS_NOINLINE void apply_scheduling(const struct ks_clue *clue, const struct ks_event *ev,
-					 const struct ks_map *stories)
+void ks_clue_apply_scheduling(const struct ks_clue *clue, const struct ks_event *ev,
+			      const struct ks_map *stories)
 {
 	struct ks_story *story = ks_map_get(stories, field(clue, 0, ev));
 
@@ -113,28 +113,4 @@ static KS_NOINLINE void apply_scheduling(const struct ks_clue *clue, const struc
 	story = ks_map_get(stories, field(clue, 2, ev));
 	if (story)
 		switch_in(story, ev->time_ns);
-}
-
-void ks_clue_apply(const struct ks_clue *clue, const struct ks_event *ev,
-		   const struct ks_map *stories)
-{
-	if (clue->kind & (KS_CLUE_SWITCH | KS_CLUE_WAKEUP)) {
-		apply_scheduling(clue, ev, stories);
-		return;
-	}
-
-	struct ks_story *story = ks_map_get(stories, (uint32_t)ev->tid);
-
-	if (!story)
-		return;
-	if (clue->kind == KS_CLUE_ACCESS) {
-		const uint64_t fields[KS_RULE_FIELDS] = { field(clue, 0, ev), field(clue, 1, ev) };
-
-		story->access.space = clue->space;
-		clue->rule->step(fields, &story->access.key);
-	} else if (clue->kind == KS_CLUE_IP) {
-		story->ip = field(clue, 0, ev);
-	} else {
-		story->to_vmm = true;
-	}
 }

@@ -10,15 +10,17 @@ enum ks_clue_kind {
 	KS_CLUE_WAKEUP = 16, /* without it, the wait for a CPU after a sleep counts as sleep */
 };
 
+#define KS_CLUES_OF_OWN_THREAD (KS_CLUE_IP | KS_CLUE_ACCESS | KS_CLUE_VMM)
+
 enum ks_thread_state { KS_THREAD_RUNS, KS_THREAD_WAITS, KS_THREAD_SLEEPS };
 
 /* What is known of one interval. All zeroes is nothing. */
 struct ks_story {
-	uint64_t ip;			  /* where the guest stood */
-	struct ks_access access;	  /* the last of the exit */
-	uint64_t waiting_ns, sleeping_ns; /* the rest of the interval was spent on a CPU */
-	bool lacks_switches;		  /* some are missing, so those two say nothing */
+	struct ks_access access; /* the last of the exit */
 	bool to_vmm;
+	bool lacks_switches;		  /* some are missing, so the next two say nothing */
+	uint64_t waiting_ns, sleeping_ns; /* the rest of the interval was spent on a CPU */
+	uint64_t ip;			  /* where the guest stood */
 
 	/* The thread's course so far. */
 	bool woken_early;
@@ -38,9 +40,24 @@ struct ks_clue {
 struct ks_clue ks_clue_of(const struct ks_kvm_arch *arch, const struct ks_attr *attr,
 			  unsigned int wanted);
 
-/* @stories maps the tid of each vCPU thread to its story. */
-void ks_clue_apply(const struct ks_clue *clue, const struct ks_event *ev,
-		   const struct ks_map *stories);
+/* For KS_CLUES_OF_OWN_THREAD. @story is that of @ev's thread, and @values is scratch. */
+static inline void ks_clue_apply(const struct ks_clue *clue, const struct ks_event *ev,
+				 struct ks_story *story, uint64_t values[2])
+{
+	if (clue->kind == KS_CLUE_ACCESS) {
+		ks_rule_fields_read(&clue->fields, ev, values);
+		story->access.space = clue->space;
+		clue->rule->step(values, &story->access.key);
+	} else if (clue->kind == KS_CLUE_IP) {
+		story->ip = ks_field_u64(clue->fields.list, ev->sample.raw);
+	} else {
+		story->to_vmm = true;
+	}
+}
+
+/* For the others. @stories maps the tid of each vCPU thread to its story. */
+void ks_clue_apply_scheduling(const struct ks_clue *clue, const struct ks_event *ev,
+			      const struct ks_map *stories);
 
 /* The thread is seen to run, at the start of an interval. */
 static inline void ks_story_begin(struct ks_story *story)

@@ -1,7 +1,7 @@
 #include "kvm/pairing.h"
 
 #define MAX_CPUS 16384
-#define RECENT_THREADS 4096
+#define RECENT_THREADS 32768 /* the usual pid_max, so that tids seldom collide */
 
 /* What one event of the recording means. */
 struct bound_rule {
@@ -11,12 +11,13 @@ struct bound_rule {
 	struct ks_clue clue;
 };
 
+/* What every event touches comes first: a large host has too many of these for the cache. */
 struct vcpu_thread {
-	struct ks_interval open;
 	bool has_key;
 	int32_t start_cpu;
 	uint64_t gaps_at_start; /* it is open only while this equals the pairing's count */
 	void *data;
+	struct ks_interval open;
 };
 
 /*
@@ -36,6 +37,7 @@ struct ks_pairing {
 	ks_interval_sink *sink;
 	void *context;
 	uint64_t gaps;
+	bool follows_switches;
 	uint64_t fields[KS_RULE_FIELDS], key; /* scratch: on the stack, they would cost a canary */
 	struct ks_map threads, stories;	      /* by tid */
 	struct vcpu_thread *recent[RECENT_THREADS];
@@ -101,6 +103,7 @@ unsigned int ks_pairing_follow(struct ks_pairing *pairing, unsigned int wanted)
 			ks_clue_of(pairing->arch, pairing->header->attrs.list.items[i], wanted);
 		found |= pairing->rules[i].clue.kind;
 	}
+	pairing->follows_switches = found & KS_CLUE_SWITCH;
 	return found;
 }
 
@@ -138,7 +141,7 @@ find_thread(struct ks_pairing *pairing, const struct bound_rule *bound, const st
 	struct vcpu_thread *thread = ks_map_get(&pairing->threads, (uint32_t)ev->tid);
 
 	if (!thread || thread->open.pid != ev->pid) {
-		if (!bound->rule->is_entry)
+		if (!bound->rule || !bound->rule->is_entry)
 			return NULL;
 		thread = KS_ARENA_NEW(&pairing->arena, struct vcpu_thread);
 		thread->open = (struct ks_interval){
@@ -163,12 +166,15 @@ static void add_sample(struct ks_pairing *pairing, const struct bound_rule *boun
 	if (KS_UNLIKELY(!thread || thread->open.tid != ev->tid || thread->open.pid != ev->pid) &&
 	    !(thread = find_thread(pairing, bound, ev)))
 		return;
+	if (bound->clue.kind)
+		ks_clue_apply(&bound->clue, ev, &thread->open.story, pairing->fields);
+	if (!bound->rule)
+		return;
 
 	unsigned int steps = bound->rule->steps;
 
 	if (bound->rule->step) {
-		for (size_t i = 0; i < bound->fields.count; i++)
-			pairing->fields[i] = ks_field_u64(&bound->fields.list[i], ev->sample.raw);
+		ks_rule_fields_read(&bound->fields, ev, pairing->fields);
 		steps = bound->rule->step(pairing->fields, &pairing->key);
 	}
 	if (steps & KS_STEP_BEGIN) {
@@ -176,7 +182,8 @@ static void add_sample(struct ks_pairing *pairing, const struct bound_rule *boun
 		thread->start_cpu = ev->cpu;
 		thread->gaps_at_start = pairing->gaps;
 		thread->has_key = false;
-		ks_story_begin(&thread->open.story);
+		if (KS_UNLIKELY(pairing->follows_switches))
+			ks_story_begin(&thread->open.story);
 	}
 	if (steps & KS_STEP_KEY) {
 		thread->open.key = pairing->key;
@@ -230,10 +237,10 @@ void ks_pairing_add(struct ks_pairing *pairing, const struct ks_event *ev)
 
 	const struct bound_rule *bound = &pairing->rules[ev->attr->index];
 
-	if (bound->clue.kind)
-		ks_clue_apply(&bound->clue, ev, &pairing->stories);
-	if (bound->rule)
+	if (bound->rule || bound->clue.kind & KS_CLUES_OF_OWN_THREAD)
 		add_sample(pairing, bound, ev);
+	else if (bound->clue.kind)
+		ks_clue_apply_scheduling(&bound->clue, ev, &pairing->stories);
 }
 
 void ks_pairing_finish(struct ks_pairing *pairing)
