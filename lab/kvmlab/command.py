@@ -30,7 +30,7 @@ def main() -> int:
     try:
         script = args.text or (
             sys.stdin.read() if args.script == "-" else Path(args.script).read_text())
-        guests = None if args.guests is None else list(filter(None, args.guests.split(",")))
+        guests = None if args.guests is None else args.guests.replace(",", " ").split()
         if args.newest_perf:
             perf.newest(platforms.PLATFORMS[args.arch].debian_arch)
         with Host(args.kernel, args.arch, guests, args.out, args.append) as host:

@@ -1,11 +1,11 @@
 import csv
+import random
 
 import pytest
 
+from support.exits import CPUID, HLT, IO, counts
 from support.recording import Recording, X86Exits
 from support.tool import as_json, exits, kvmscope
-
-CPUID, HLT, IO = 0x72, 0x78, 0x7b
 
 
 @pytest.fixture
@@ -15,10 +15,6 @@ def two_vms(tmp_path):
     rec.exits(10, 12, 1, [(IO, 4000), (IO, 6000)], cpu=1)
     rec.exits(20, 21, 0, [(CPUID, 500)], cpu=2)
     return rec.save(tmp_path)
-
-
-def counts(rows):
-    return {name: row["count"] for name, row in rows.items()}
 
 
 def test_counts_and_times(two_vms):
@@ -153,3 +149,32 @@ def test_a_recording_without_the_events(tmp_path):
     rec.sample(rec.event(), 1, 1)
     stderr = kvmscope("stat", "report", "-i", rec.save(tmp_path), status=1).stderr
     assert "no kvm:kvm_entry events" in stderr and "kvmscope stat record" in stderr
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_any_interleaving_gives_what_was_played(tmp_path, seed):
+    """Threads whose tids collide in the pairing's cache move among CPUs, which lose events."""
+    rng, rec = random.Random(seed), X86Exits()
+    opened, played, losses = {}, [], []
+    for time in range(10, 20000, 10):
+        tid, cpu = 11 + 32768 * rng.randrange(6), rng.randrange(4)
+        if rng.random() < 0.01:
+            rec.lost(1, time, cpu)
+            losses.append(time)
+        elif tid in opened and not opened[tid]:
+            opened[tid] = time, cpu, rng.choice([CPUID, HLT, IO])
+            rec.sample(rec.exit, time, 10, tid, cpu, exit_reason=opened[tid][2], isa=rec.SVM)
+        else:
+            if opened.get(tid):
+                start, first_cpu, reason = opened[tid]
+                played.append((start, time, reason))
+                # Its old CPU is heard from, and so has lost nothing.
+                rec.sample(rec.pio, time + 1, 99, cpu=first_cpu)
+            opened[tid] = None
+            rec.sample(rec.entry, time, 10, tid, cpu)
+    rows = exits(rec.save(tmp_path))
+    for name, code in ("cpuid", CPUID), ("hlt", HLT), ("io", IO):
+        whole = [end - start for start, end, reason in played
+                 if reason == code and not any(start < loss < end for loss in losses)]
+        assert [rows[name][key] for key in ("count", "time_ns", "min_ns", "max_ns")] == [
+            len(whole), sum(whole), min(whole), max(whole)]
