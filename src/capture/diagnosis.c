@@ -20,10 +20,33 @@ static const char silent_back_end[] =
 	"this host's KVM back end, PVM, runs guests without the hardware's entries and exits, and "
 	"reports neither them nor guest samples; use a host with kvm_intel or kvm_amd";
 
+bool ks_host_has_kvm(void)
+{
+	return !access("/dev/kvm", F_OK) || !access("/sys/class/misc/kvm", F_OK);
+}
+
+char *ks_explain_unseen_vms(const struct ks_vms *vms)
+{
+	if (!vms->list.len && !ks_host_has_kvm())
+		return ks_strdup(KS_NO_KVM);
+	if (vms->hidden_processes && !ks_has_capability(CAP_SYS_PTRACE))
+		return ks_format("%zu processes could not be looked into; run as root",
+				 vms->hidden_processes);
+	if (!ks_sees_host_pids())
+		return ks_strdup("only this pid namespace can be seen; run in the host's, as with "
+				 "`docker run --pid=host`");
+	return NULL;
+}
+
 bool ks_kernel_is_confidential(void)
 {
 	KS_AUTO_FREE char *mode = ks_read_text("/sys/kernel/security/lockdown");
+	KS_SCOPED(ks_private_mount) own = { 0 };
 
+	if (!mode)
+		ks_private_mount_init(&own, "securityfs");
+	if (*own.path)
+		mode = ks_read_text("%s/lockdown", own.path);
 	return mode && strstr(mode, "[confidentiality]");
 }
 
@@ -101,15 +124,21 @@ uint64_t ks_guest_time_ns(const struct ks_ints *pids)
 	return pids->len ? sum_ns : host_guest_time_ns();
 }
 
+bool ks_guests_clearly_ran(uint64_t guest_time_ns)
+{
+	return guest_time_ns >= CLEARLY_RAN_NS;
+}
+
 char *ks_explain_no_exits(uint64_t guest_time_ns)
 {
 	if (ks_kvm_back_end_is_silent())
 		return ks_strdup(silent_back_end);
-	if (guest_time_ns < CLEARLY_RAN_NS)
+	if (!ks_guests_clearly_ran(guest_time_ns))
 		return ks_strdup(idle_vcpus);
-	return ks_format("guests ran for %" PRIu64 " ms, yet KVM reported no exit; check that -C "
-			 "and -t take in the vCPUs, and see `kvmscope doctor`",
-			 guest_time_ns / KS_NS_PER_MS);
+	return ks_format(
+		"guests ran for %" PRIu64 " ms, yet KVM reported no exit; take in the vCPUs "
+		"with any -C or -t, and use a back end that has exit events, such as kvm_intel",
+		guest_time_ns / KS_NS_PER_MS);
 }
 
 /* There the kernel never tells that a sample fell in a guest. */
@@ -150,7 +179,7 @@ char *ks_explain_no_samples(const struct ks_attr *attr, uint64_t guest_time_ns)
 		return ks_strdup(silent_back_end);
 	if (cause)
 		return ks_format("%s %s", attr->name, cause);
-	if (guest_time_ns < CLEARLY_RAN_NS)
+	if (!ks_guests_clearly_ran(guest_time_ns))
 		return ks_strdup(idle_vcpus);
 	return ks_format("guests ran for %" PRIu64 " ms, yet %s took no sample in one; %s",
 			 guest_time_ns / KS_NS_PER_MS, attr->name,

@@ -1,8 +1,19 @@
 /* diagnosis.h - why the kernel refuses an event, and why a result is empty. Each tells the fix. */
 #pragma once
 #include "base/error.h"
-#include "base/vec.h"
+#include "capture/vms.h"
 #include "perfdata/attr.h"
+
+#define KS_NO_KVM                                                                                  \
+	"there is no /dev/kvm; run this on a KVM host, with virtualization on in its firmware, "   \
+	"and "                                                                                     \
+	"load kvm_intel or kvm_amd"
+
+/* Also in a container that was given no /dev/kvm. */
+bool ks_host_has_kvm(void);
+
+/* Why a scan may have missed VMs, or NULL. The caller frees the text. */
+char *ks_explain_unseen_vms(const struct ks_vms *vms);
 
 /* Fills @err for an event that the kernel refused with EACCES or EPERM, and returns -EACCES. */
 KS_MUST_CHECK int ks_explain_refusal(const char *event, struct ks_error *err);
@@ -21,6 +32,8 @@ bool ks_kvm_back_end_is_silent(void);
  * tick. Take it before and after, and give the difference to the two below.
  */
 uint64_t ks_guest_time_ns(const struct ks_ints *pids);
+
+bool ks_guests_clearly_ran(uint64_t guest_time_ns);
 
 /* For VMs that existed and gave no exit. The caller frees the text. */
 char *ks_explain_no_exits(uint64_t guest_time_ns);

@@ -6,6 +6,13 @@
 #include "perfdata/deflate.h"
 #include "perfdata/writer.h"
 
+/* A thread's last samples may follow its EXIT, so it is forgotten only this many exits later. */
+#define REMEMBERED_EXITS 4096
+
+struct ended_thread {
+	int32_t pid, tid;
+};
+
 struct ks_stream {
 	struct ks_header *header;
 	struct ks_buf records;
@@ -22,6 +29,8 @@ struct ks_stream {
 	bool past_first_round;
 	struct ks_symbol_keeper *keeper;
 	uint64_t first_sample_ns, last_sample_ns;
+	struct ended_thread ended[REMEMBERED_EXITS];
+	size_t exits;
 };
 
 static ssize_t read_feed(void *context, void *data, size_t size)
@@ -36,11 +45,23 @@ static ssize_t read_feed(void *context, void *data, size_t size)
 	return (ssize_t)size;
 }
 
+/* Keeps memory flat on a host that forks all day. */
+static void note_exit(struct ks_stream *stream, const struct ks_task *task)
+{
+	struct ended_thread *oldest = &stream->ended[stream->exits++ % REMEMBERED_EXITS];
+
+	if (oldest->tid)
+		ks_machines_forget_thread(stream->session->machines, oldest->pid, oldest->tid);
+	*oldest = (struct ended_thread){ task->pid, task->tid };
+}
+
 static void run_session(struct ks_stream *stream)
 {
 	for (const struct ks_event *ev; (ev = ks_session_next(stream->session));) {
 		KS_VEC_FOR_EACH(observer, &stream->observers)
 			observer->see(observer->context, ev);
+		if (ev->type == PERF_RECORD_EXIT && stream->keeper)
+			note_exit(stream, &ev->task);
 		if (ev->type != PERF_RECORD_SAMPLE || !stream->keeper)
 			continue;
 		ks_symbol_keeper_add_sample(stream->keeper, ev);

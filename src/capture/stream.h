@@ -8,7 +8,10 @@
 
 struct ks_stream;
 
-/* Sees every event, in time order, about two rounds after it happened. */
+/*
+ * Sees every event, in time order, about two rounds after it happened. A stream that is kept
+ * forgets the threads and processes that have ended, so its observers keep no pointers to those.
+ */
 struct ks_observer {
 	void (*see)(void *context, const struct ks_event *ev);
 	void *context;

@@ -1,49 +1,38 @@
 #include "capture/tracefs.h"
 
 #include <glob.h>
-#include <linux/mount.h>
 #include <stdio.h>
-#include <sys/syscall.h>
 
 #include "base/file.h"
+#include "capture/diagnosis.h"
+#include "capture/private_mount.h"
 #include "perfdata/tracepoint.h"
 
 #define USUAL_EVENTS "/sys/kernel/tracing/events"
-#define OLD_EVENTS "/sys/kernel/debug/tracing/events"
+#define OLD_TRACEFS "/sys/kernel/debug/tracing"
 
 struct tracefs {
-	int mount_fd; /* of our own mount, or -1 */
+	struct ks_private_mount mount;
 	char events[48];
 };
 
 static void tracefs_fini(struct tracefs *fs)
 {
-	ks_auto_close(&fs->mount_fd);
-}
-
-/* A mount that is attached nowhere ends with its descriptor, however we end. Since Linux 5.2. */
-static int mount_unattached(void)
-{
-	KS_AUTO_CLOSE int context = (int)syscall(SYS_fsopen, "tracefs", FSOPEN_CLOEXEC);
-
-	if (context < 0 || syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0))
-		return -1;
-	return (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY);
+	ks_private_mount_fini(&fs->mount);
 }
 
 static int find_events(struct tracefs *fs, struct ks_error *err)
 {
-	*fs = (struct tracefs){ -1, USUAL_EVENTS };
+	*fs = (struct tracefs){ .events = USUAL_EVENTS };
 	if (!access(fs->events, X_OK))
 		return 0;
 
 	bool denied = errno == EACCES;
 
-	fs->mount_fd = mount_unattached();
-	if (fs->mount_fd >= 0)
-		snprintf(fs->events, sizeof(fs->events), "/proc/self/fd/%d/events", fs->mount_fd);
-	else
-		snprintf(fs->events, sizeof(fs->events), OLD_EVENTS);
+	/* The old place comes last, since looking there makes the kernel mount it. */
+	ks_private_mount_init(&fs->mount, "tracefs");
+	snprintf(fs->events, sizeof(fs->events), "%s/events",
+		 *fs->mount.path ? fs->mount.path : OLD_TRACEFS);
 	if (!access(fs->events, X_OK))
 		return 0;
 	if (denied)
@@ -61,10 +50,9 @@ static int no_such_tracepoint(const struct tracefs *fs, const char *system, cons
 	KS_AUTO_FREE char *folder = ks_format("%s/%s", fs->events, system);
 
 	if (!strcmp(system, "kvm") && access(folder, F_OK))
-		return ks_fail(
-			err, -ENOENT,
-			"this kernel has no KVM tracepoints; load KVM with "
-			"`modprobe kvm_intel` or `modprobe kvm_amd`, and see `kvmscope doctor`");
+		return ks_fail(err, -ENOENT,
+			       "this kernel has no KVM tracepoints; load KVM with "
+			       "`modprobe kvm_intel` or `modprobe kvm_amd`");
 	return ks_fail(err, -ENOENT,
 		       "this kernel has no tracepoint %s:%s; " USUAL_EVENTS " lists those it has",
 		       system, name);
@@ -78,9 +66,14 @@ int ks_tracefs_format(const char *system, const char *name, char **out, struct k
 	*out = ks_read_text("%s/%s/%s/format", fs.events, system, name);
 	if (*out)
 		return 0;
-	if (errno == EACCES || errno == EPERM)
-		return ks_fail(err, -EACCES, "no permission to read tracepoint %s:%s; %s", system,
-			       name, geteuid() ? "run as root" : "see `kvmscope doctor`");
+	if (errno == EACCES || errno == EPERM) {
+		KS_AUTO_FREE char *event = ks_format("%s:%s", system, name);
+
+		if (ks_kernel_is_confidential())
+			return ks_explain_refusal(event, err);
+		return ks_fail(err, -EACCES, "no permission to read tracepoint %s; run as root",
+			       event);
+	}
 	return no_such_tracepoint(&fs, system, name, err);
 }
 

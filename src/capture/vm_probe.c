@@ -12,7 +12,6 @@
 #define VM_LINK "anon_inode:kvm-vm"
 #define VCPU_LINK "anon_inode:kvm-vcpu:"
 #define KVM_RUN_REQUEST 0xae80
-#define KVM_DEBUGFS "/sys/kernel/debug/kvm"
 #define MAX_COMMAND_LINE_BYTES ((size_t)4 << 20)
 
 void ks_vm_probe_fini(struct ks_vm_probe *probe)
@@ -105,13 +104,14 @@ static void set_thread(struct ks_vm_vcpu *vcpu, int32_t tid, bool certain)
 }
 
 /* A VM's folder is named after the thread that created it, and its descriptor. */
-static char *find_debugfs_folder(const struct ks_vm_probe *probe, const struct ks_ints *tids)
+static char *find_debugfs_folder(const struct ks_vm_probe *probe, const struct ks_ints *tids,
+				 const char *debugfs)
 {
-	if (!ks_sees_host_pids() || access(KVM_DEBUGFS, X_OK))
+	if (!*debugfs)
 		return NULL;
 	KS_VEC_FOR_EACH(tid, tids) {
 		KS_VEC_FOR_EACH(fd, &probe->vm_fds) {
-			KS_AUTO_FREE char *folder = ks_format(KVM_DEBUGFS "/%d-%d", *tid, *fd);
+			KS_AUTO_FREE char *folder = ks_format("%s/kvm/%d-%d", debugfs, *tid, *fd);
 
 			if (!access(folder, F_OK))
 				return KS_TAKE(folder);
@@ -121,9 +121,9 @@ static char *find_debugfs_folder(const struct ks_vm_probe *probe, const struct k
 }
 
 /* Since Linux 6.0. True if it answered for every vCPU; one that has yet to run has thread 0. */
-static bool ask_debugfs(struct ks_vm_probe *probe, const struct ks_ints *tids)
+static bool ask_debugfs(struct ks_vm_probe *probe, const struct ks_ints *tids, const char *debugfs)
 {
-	KS_AUTO_FREE char *folder = find_debugfs_folder(probe, tids);
+	KS_AUTO_FREE char *folder = find_debugfs_folder(probe, tids, debugfs);
 	int32_t tid;
 
 	KS_VEC_FOR_EACH(vcpu, &probe->vcpus) {
@@ -170,12 +170,12 @@ static void guess_from_name(struct ks_vm_probe *probe, int32_t tid)
 		set_thread(&probe->vcpus.items[index], tid, false);
 }
 
-static void find_threads(struct ks_vm_probe *probe)
+static void find_threads(struct ks_vm_probe *probe, const char *debugfs)
 {
 	KS_SCOPED(ks_ints) tids = { 0 };
 
 	ks_list_numbered(&tids, "/proc/%d/task", probe->pid);
-	if (!ask_debugfs(probe, &tids))
+	if (!ask_debugfs(probe, &tids, debugfs))
 		KS_VEC_FOR_EACH(tid, &tids)
 			ask_system_call(probe, *tid);
 	KS_VEC_FOR_EACH(vcpu, &probe->vcpus) {
@@ -199,7 +199,7 @@ static void identify(struct ks_vm_probe *probe, const char *comm)
 	probe->identity = ks_vm_identify(probe->pid, comm, &words, probe->cgroup);
 }
 
-bool ks_vm_probe_details(struct ks_vm_probe *probe)
+bool ks_vm_probe_details(struct ks_vm_probe *probe, const char *debugfs)
 {
 	struct ks_process_stat stat;
 
@@ -210,6 +210,6 @@ bool ks_vm_probe_details(struct ks_vm_probe *probe)
 	probe->cgroup = ks_process_cgroup(probe->pid);
 	identify(probe, stat.comm);
 	if (probe->vcpus.len)
-		find_threads(probe);
+		find_threads(probe, debugfs);
 	return true;
 }

@@ -22,8 +22,8 @@ struct ks_vm_probe {
 void ks_vm_probe_fini(struct ks_vm_probe *probe);
 
 void ks_vm_probe_descriptors(struct ks_vm_probe *probe);
-/* False if the process has ended. */
-bool ks_vm_probe_details(struct ks_vm_probe *probe);
+/* False if the process has ended. @debugfs is where that is mounted, or "". */
+bool ks_vm_probe_details(struct ks_vm_probe *probe, const char *debugfs);
 
 /* Whether it only inherited its VM from a VMM that forked it. KVM serves no such process. */
 bool ks_vm_probe_is_heir(const struct ks_vm_probe *probe);

@@ -16,6 +16,7 @@
 #define SCAN_INTERVAL_NS KS_NS_PER_S
 #define SCAN_PAUSE_FACTOR 50
 
+#define DEBUGFS "/sys/kernel/debug"
 #define NAMES_IN_MESSAGE 8
 
 static void vm_free(struct ks_vm *vm)
@@ -34,6 +35,7 @@ void ks_vms_fini(struct ks_vms *vms)
 	free(vms->list.items);
 	ks_map_fini(&vms->by_pid);
 	ks_vm_news_free(vms->news);
+	ks_private_mount_fini(&vms->own_debugfs);
 	*vms = (struct ks_vms){ 0 };
 }
 
@@ -135,12 +137,24 @@ static struct ks_vm *take_in(struct ks_vms *vms, struct ks_vm_probe *probe)
 	return vm;
 }
 
+/* It names threads by the host's pids. */
+static const char *debugfs_of(struct ks_vms *vms)
+{
+	if (vms->debugfs)
+		return vms->debugfs;
+	if (!access(DEBUGFS "/kvm", X_OK) && ks_sees_host_pids())
+		return vms->debugfs = DEBUGFS;
+	if (ks_sees_host_pids())
+		ks_private_mount_init(&vms->own_debugfs, "debugfs");
+	return vms->debugfs = vms->own_debugfs.path;
+}
+
 struct ks_vm *ks_vms_look_up(struct ks_vms *vms, int32_t pid)
 {
 	KS_SCOPED(ks_vm_probe) probe = { .pid = pid };
 
 	ks_vm_probe_descriptors(&probe);
-	if (ks_vm_probe_details(&probe))
+	if (ks_vm_probe_details(&probe, debugfs_of(vms)))
 		return take_in(vms, &probe);
 
 	struct ks_vm *vm = ks_vms_find(vms, pid) ?: add_vm(vms, pid, 0);
@@ -154,7 +168,7 @@ static void look_again(struct ks_vms *vms, struct ks_vm *vm)
 	KS_SCOPED(ks_vm_probe) probe = { .pid = vm->pid };
 
 	ks_vm_probe_descriptors(&probe);
-	if ((probe.holds_vm || probe.is_hidden) && ks_vm_probe_details(&probe) &&
+	if ((probe.holds_vm || probe.is_hidden) && ks_vm_probe_details(&probe, debugfs_of(vms)) &&
 	    (probe.holds_vm || probe.start_time_ns == vm->start_time_ns))
 		take_in(vms, &probe);
 	else
@@ -174,7 +188,8 @@ static void scan_process(void *context, size_t index)
 
 	ks_vm_probe_descriptors(probe);
 	if (probe->holds_vm || (probe->is_hidden && known))
-		probe->holds_vm = ks_vm_probe_details(probe) && !ks_vm_probe_is_heir(probe) &&
+		probe->holds_vm = ks_vm_probe_details(probe, scan->vms->debugfs) &&
+				  !ks_vm_probe_is_heir(probe) &&
 				  (probe->holds_vm || probe->start_time_ns == known->start_time_ns);
 }
 
@@ -184,6 +199,7 @@ void ks_vms_scan(struct ks_vms *vms)
 	KS_SCOPED(ks_ints) pids = { 0 };
 	KS_SCOPED(ks_map) seen = { 0 };
 
+	debugfs_of(vms);
 	ks_list_numbered(&pids, "/proc");
 
 	KS_AUTO_FREE struct ks_vm_probe *probes = ks_calloc(pids.len, sizeof(*probes));

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/map.h"
 #include "base/vec.h"
+#include "capture/private_mount.h"
 
 struct ks_vm_vcpu {
 	int32_t id;	     /* KVM's vcpu_id */
@@ -38,6 +39,8 @@ struct ks_vms {
 	size_t hidden_processes;     /* that the last scan had no permission to look into */
 
 	struct ks_vm_news *news;
+	const char *debugfs; /* NULL until it is needed; "" if it is out of reach */
+	struct ks_private_mount own_debugfs;
 	uint64_t next_scan_ns;
 	bool needs_scan;
 };

@@ -70,6 +70,17 @@ bool ks_workload_has_ended(struct ks_workload *workload)
 	return workload->ended;
 }
 
+void ks_workload_note_failure(const struct ks_workload *workload, struct ks_notes *notes)
+{
+	int status = workload->ended ? workload->status : 0;
+
+	if (WIFEXITED(status) && WEXITSTATUS(status))
+		ks_warn(notes, "%s ended with status %d", workload->program, WEXITSTATUS(status));
+	/* Ctrl-C reaches it as it does us. */
+	if (WIFSIGNALED(status) && WTERMSIG(status) != SIGINT)
+		ks_warn(notes, "%s was ended by signal %d", workload->program, WTERMSIG(status));
+}
+
 void ks_workload_fini(struct ks_workload *workload)
 {
 	if (!workload->pid)

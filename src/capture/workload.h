@@ -1,6 +1,7 @@
 /* workload.h - the command that a user gives us to run. All zeroes is none. */
 #pragma once
 #include "base/error.h"
+#include "base/notes.h"
 
 struct ks_workload {
 	int32_t pid;
@@ -22,6 +23,9 @@ KS_MUST_CHECK int ks_workload_start(struct ks_workload *workload, struct ks_erro
 
 /* Does not wait. False if there is no workload. */
 bool ks_workload_has_ended(struct ks_workload *workload);
+
+/* Warns if it has ended with a failure. */
+void ks_workload_note_failure(const struct ks_workload *workload, struct ks_notes *notes);
 
 /* Asks it to end, if it has not. One that does not within a second is left running. */
 void ks_workload_fini(struct ks_workload *workload);

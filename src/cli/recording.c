@@ -2,9 +2,10 @@
 
 #include <inttypes.h>
 #include <poll.h>
-#include <sys/wait.h>
 
 #include "base/file.h"
+#include "capture/diagnosis.h"
+#include "capture/tsc_keeper.h"
 #include "cli/signals.h"
 
 static int list_events(struct ks_event_list *events, const struct ks_record_args *args,
@@ -16,7 +17,7 @@ static int list_events(struct ks_event_list *events, const struct ks_record_args
 		KS_TRY(ks_event_list_parse(events, *text, err));
 	if (!events->specs.len)
 		ks_event_list_add_default(events);
-	return 0;
+	return plan->add_last_events ? plan->add_last_events(events, plan->context, err) : 0;
 }
 
 static const char *output_of(const struct ks_record_args *args, const struct ks_record_plan *plan)
@@ -64,6 +65,8 @@ int ks_cli_start_recorder(struct ks_cli *cli, const struct ks_record_args *args,
 		ks_warn(&cli->notes, "-p and -t override -a, as in perf");
 	KS_TRY(ks_check_symbol_options(&options.symbols, err));
 	KS_TRY(list_events(&events, args, plan, err));
+	if (options.output)
+		KS_VEC_PUSH(&companions, ks_tsc_keeper());
 	if (plan->add_companions)
 		KS_TRY(plan->add_companions(&companions, &options, plan->context, err));
 	KS_TRY(ks_recorder_open(&options, &events, &companions, &cli->notes, &recorder, err));
@@ -76,10 +79,8 @@ int ks_cli_start_recorder(struct ks_cli *cli, const struct ks_record_args *args,
 
 static int no_vm(const struct ks_target *target, struct ks_error *err)
 {
-	if (access("/dev/kvm", F_OK))
-		return ks_fail(err, -ENODEV,
-			       "no VM ran, and there is no /dev/kvm; run this on a KVM "
-			       "host, or load kvm_intel or kvm_amd");
+	if (!ks_host_has_kvm())
+		return ks_fail(err, -ENODEV, "no VM ran, and " KS_NO_KVM);
 	if (target->awaited_vms.len)
 		return ks_fail(err, -ESRCH, "no VM named '%s' ran; `kvmscope list` shows the names",
 			       target->awaited_vms.items[0]);
@@ -129,9 +130,7 @@ static void sum_up(struct ks_cli *cli, const struct ks_stream *stream, const cha
 	const struct ks_session *session = ks_stream_session(stream);
 
 	ks_session_note_faults(session);
-	if (workload->ended && WIFEXITED(workload->status) && WEXITSTATUS(workload->status))
-		ks_warn(&cli->notes, "%s ended with status %d", workload->program,
-			WEXITSTATUS(workload->status));
+	ks_workload_note_failure(workload, &cli->notes);
 	ks_cli_show_notes(cli);
 	if (!cli->quiet)
 		ks_cli_say("wrote %" PRIu64 " samples, %.1f MB, to %s",

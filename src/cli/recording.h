@@ -10,6 +10,9 @@ struct ks_record_plan {
 	bool no_output;		    /* the stream is only for observers */
 	/* Adds the command's own events, before those of -e. */
 	int (*add_events)(struct ks_event_list *events, const void *context, struct ks_error *err);
+	/* Adds more after those, or after the default event if there were none. */
+	int (*add_last_events)(struct ks_event_list *events, const void *context,
+			       struct ks_error *err);
 	/* Adds the command's companions, before any event is opened. */
 	int (*add_companions)(struct ks_companions *companions,
 			      const struct ks_record_options *options, const void *context,

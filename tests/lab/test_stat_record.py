@@ -1,5 +1,9 @@
+import re
+import subprocess
+
 import pytest
 
+from kvmlab.perf import newest
 from support.lab import perf_exits
 from support.tool import as_json, exits
 
@@ -51,6 +55,81 @@ def test_a_signal_leaves_a_readable_file(lab, signal, status):
     assert exits(lab / "exits.data", status=status)["cpuid"]["count"] == 700
 
 
+def test_a_full_disk_leaves_a_readable_file(lab):
+    stderr = lab.run("""
+        mkdir small
+        unshare -m bash -c '
+            mount -t tmpfs -o size=2m none small
+            kvmscope record --full -F 500 -o small/x.data tinyvm --count 0
+            status=$?
+            cp small/x.data .
+            exit $status'""", status=1).stderr
+    assert "No space left" in stderr
+    assert exits(lab / "x.data", status=3)["cpuid"]["count"] > 1000
+    assert as_json("report", "--host", "-i", lab / "x.data", status=3)["events"][0]["samples"]
+
+
+def test_a_killed_recorder_leaves_nothing_behind(lab):
+    before, after = lab.run("""
+        unshare -m bash -e -c '
+            umount -l /sys/kernel/tracing /sys/kernel/debug
+            state() { cat /proc/mounts; grep -c "bpf_prog_" /proc/kallsyms || true; }
+            state; echo ---
+            kvmscope record --full -z -F 500 -o x.data 2>log & recorder=$!
+            until grep -q Ctrl-C log; do kill -0 $recorder; sleep 0.2; done
+            tinyvm --count 3000
+            sleep 1
+            kill -KILL $recorder
+            wait $recorder || true
+            sleep 0.5
+            state'
+        test $(cat /sys/kernel/tracing/events/enable) = 0""").stdout.split("---\n")
+    assert before == after
+    assert exits(lab / "x.data", status=3)["cpuid"]["count"] == 3000
+    assert as_json("report", "--host", "-i", lab / "x.data", status=3)["events"][0]["samples"]
+
+
+def test_delivered_and_lost_events_add_up(lab):
+    """The recorder is stopped for the first VM, so its ring of one page has to overflow."""
+    lab.run("""
+        kvmscope record -q -m 1 -e kvm:kvm_cpuid -p $$ -o x.data -- \
+            sh -c 'touch ready; sleep 600' & recorder=$!
+        until [ -e ready ]; do kill -0 $recorder; sleep 0.2; done
+        kill -STOP $recorder
+        tinyvm --count 2000
+        kill -CONT $recorder
+        tinyvm --count 3000
+        kill $recorder; wait $recorder""")
+    info = as_json("info", "-i", lab / "x.data")
+    assert info["lost_events"] > 1900
+    assert info["records"]["SAMPLE"] + info["lost_events"] == 5000
+
+
+@pytest.mark.parametrize("options", ["-o x.data", "-z -o x.data", "-o - | cat >x.data",
+                                     "-z -o - | cat >x.data"])
+def test_the_oldest_and_the_newest_perf_read_each_form(lab, options):
+    lab.run(f"""record() {{ kvmscope stat record -a "$@" -- tinyvm --count 900; }}
+        record {options}""")
+    assert exits(lab / "x.data")["cpuid"]["count"] == 900
+    data = (lab / "x.data").read_bytes()
+    for program in ("perf", newest()):
+        source = "-" if "cat" in options else lab / "x.data"
+        done = subprocess.run([program, "script", "-i", source, "-F", "event,trace"], input=data,
+                              capture_output=True, timeout=60, check=True)
+        assert len(re.findall(rb"kvm_exit: .*reason cpuid", done.stdout)) == 900
+
+
+def test_an_offline_cpu_and_little_locked_memory(lab):
+    log = lab.run("""
+        trap 'echo 1 >/sys/devices/system/cpu/cpu2/online' EXIT
+        echo 0 >/sys/devices/system/cpu/cpu2/online
+        ulimit -l 0
+        CPUS=1 setpriv --bounding-set -ipc_lock kvmscope stat record -v -a -o x.data \
+            tinyvm --count 200""").stderr
+    assert "more memory cannot be locked" in log
+    assert exits(lab / "x.data")["cpuid"]["count"] == 200
+
+
 def test_output_files(lab):
     assert lab.run("""
         cd $(mktemp -d)
@@ -67,6 +146,8 @@ def test_output_files(lab):
 @pytest.mark.parametrize("command, cause", [
     ("kvmscope stat record -a true", "no VM was running"),
     ("kvmscope record -p 1 true", "process 1 ran no VM"),
+    ("kvmscope record --vm nobody", "no VM named 'nobody'"),
+    ("kvmscope record -C 99", "no CPU that -C names is online"),
     ("kvmscope record -p 999999", "no process 999999"),
     ("kvmscope stat record no-such-program", "cannot run no-such-program"),
     ("kvmscope stat record -o /usr/x tinyvm", "cannot write /usr/x"),

@@ -1,30 +1,61 @@
-#include "cli/recording.h"
+#include "capture/vcpu_companion.h"
+#include "cli/vcpu_recording.h"
 
 struct record_args {
 	struct ks_record_args record;
+	bool full;
 };
 
 static const struct ks_option options[] = {
+	KS_OPT(struct record_args, full, .name = "full",
+	       .help = "also call stacks, exits and scheduling: all that any report needs"),
 	KS_RECORD_OPTIONS(struct record_args, record),
 	KS_SAMPLING_OPTIONS(struct record_args, record),
 	{ 0 },
 };
 
+/* -c and -g are meant for the samples. Every exit is needed, and none needs a stack. */
+static int add_vcpu_events(struct ks_event_list *events, const void *context KS_UNUSED,
+			   struct ks_error *err)
+{
+	size_t chosen = events->specs.len;
+
+	KS_TRY(ks_event_list_add_vcpu(events, err));
+	for (size_t i = chosen; i < events->specs.len; i++) {
+		events->specs.items[i].attr.sample_period = 1;
+		events->specs.items[i].no_call_chains = true;
+	}
+	return 0;
+}
+
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct record_args *args = parsed;
-	struct ks_record_plan plan = {
-		.needs_vm = !ks_wants_host(&args->record.guest),
-	};
+	struct ks_record_args record = args->record;
+	struct ks_record_plan plan = { 0 };
 
-	return ks_cli_record(cli, &args->record, &plan, err);
+	if (args->full) {
+		if (record.target.cpus.len || record.target.tids.len)
+			return ks_fail(err, -EINVAL,
+				       "--full follows whole VMs over all CPUs; choose them with "
+				       "--vm or -p");
+		plan = ks_vcpu_record_plan(&record);
+		/* The samples come first, where reports look for them. */
+		plan.add_events = NULL;
+		plan.add_last_events = add_vcpu_events;
+		plan.call_chains = true;
+	}
+	plan.needs_vm = !ks_wants_host(&record.guest);
+	return ks_cli_record(cli, &record, &plan, err);
 }
 
 static const char *const examples[] = {
 	"sample every guest for ten seconds",
-	"kvmscope --guestmount /mnt/guests record -a sleep 10",
-	"one VM, and the host's work for it, until Ctrl-C",
-	"kvmscope --host --guest --guestkallsyms db.kallsyms record -p 4321",
+	"kvmscope record -a sleep 10",
+	"one VM, and the host's work for it, with call stacks, until Ctrl-C",
+	"kvmscope --host --guest record -g --vm web",
+	"samples, exits and scheduling in one compressed file",
+	"kvmscope record --full -z sleep 5",
 	NULL,
 };
 

@@ -32,7 +32,7 @@ static const char *const examples[] = {
 	"every VM's exits for five seconds",
 	"kvmscope stat record -a sleep 5",
 	"one VM's, until Ctrl-C",
-	"kvmscope stat record -p 4321",
+	"kvmscope stat record --vm web",
 	NULL,
 };
 

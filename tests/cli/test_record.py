@@ -1,0 +1,114 @@
+"""The recorder on a command of its own, which needs no VM. tests/lab has the rest."""
+import json
+import re
+import subprocess
+
+import pytest
+
+from support.tool import as_json, kvmscope, perf, write
+
+WORK = ("sh", "-c", "dd if=/dev/zero of=/dev/null count=100000 status=none; true")
+
+
+@pytest.fixture(scope="module")
+def may_record():
+    refusal = kvmscope("stat", "-e", "cpu-clock", "true", status=(0, 1)).stderr
+    if re.search("root|no perf_event", refusal):
+        pytest.skip("perf_event is not open to this user here")
+
+
+@pytest.fixture
+def record(may_record, tmp_path):
+    def run(*options, command=WORK):
+        path = tmp_path / "perf.data"
+        kvmscope("--host", "record", "-e", "cpu-clock", "-o", path, *options, "--", *command)
+        return path
+    return run
+
+
+def records(path):
+    return as_json("info", "-i", path)["records"]
+
+
+def test_perf_finds_the_records_and_features_that_it_expects(record):
+    path = record("-k", "mono", "--sample-identifier", "-e", "pair{task-clock,faults/period=7/}:k")
+    assert {"TIME_CONV", "ID_INDEX", "EVENT_UPDATE", "THREAD_MAP", "CPU_MAP", "FORK", "COMM",
+            "MMAP2", "FINISHED_INIT"} <= set(records(path))
+    header = perf("report", "-i", path, "--header-only", "-I")
+    for line in ("group: pair{task-clock,faults/period=7/}", "clockid: monotonic", "sibling threads",
+                 "pmu mappings", "sample_freq } = 7,"):
+        assert line in header
+
+
+@pytest.mark.parametrize("option, kinds", [("--switch-events", {"SWITCH"}),
+                                           ("--namespaces", {"NAMESPACES"})])
+def test_an_option_adds_its_records(record, option, kinds):
+    assert set(records(record(option))) - set(records(record())) == kinds
+
+
+def test_data_addresses_come_with_their_mappings(record):
+    script = perf("script", "-i", record("-d", "-e", "faults", "-c", "100000"), "--show-mmap-events")
+    assert re.search(r"rw-p \[stack\]", script)
+
+
+def test_children_are_followed_unless_told_not_to(record):
+    assert "dd" in perf("script", "-i", record(), "-F", "comm").split()
+    assert "dd" not in perf("script", "-i", record("-i"), "-F", "comm").split()
+
+
+def test_synth_chooses_what_is_described(record):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as idle:
+        found = [{"COMM", "MMAP2"} & set(records(record("-p", idle.pid, "--synth", what,
+                                                        command=["true"])))
+                 for what in ("no", "task", "mmap")]
+    assert found == [set(), {"COMM"}, {"COMM", "MMAP2"}]
+
+
+def test_a_compressed_recording_is_read_alike_by_perf(record):
+    path = record("-z", "-g", "-F", "20000")
+    counts = records(path)
+    assert "COMPRESSED events" in perf("report", "-i", path, "--stats")
+    assert len(perf("script", "-i", path, "-F", "tid", "-G").split()) == counts["SAMPLE"]
+
+
+def test_max_size_ends_the_recording_and_its_command(may_record, tmp_path):
+    done = kvmscope("--host", "record", "-o", tmp_path / "x", "--max-size", "8K", "cp", "/dev/zero",
+                    "/dev/null")
+    assert "--max-size" in done.stderr
+    assert as_json("info", "-i", tmp_path / "x")["complete"]
+
+
+def test_entry_trampolines_are_mapped(record, tmp_path):
+    kallsyms = write(tmp_path / "kallsyms", "ffffffff81000000 T _text\n"
+                     "ffffffff81a00000 T entry_SYSCALL_64_trampoline\n"
+                     "ffffffff81c00000 T _etext\n"
+                     "fffffe0000006000 t __entry_SYSCALL_64_trampoline\n"
+                     "fffffe0000032000 t __entry_SYSCALL_64_trampoline\n")
+    script = perf("script", "-i", record("--kallsyms", kallsyms), "--show-mmap-events")
+    assert re.findall(r"\[(\w+)\(0x1000\) @ 0xffffffff81a00000\]: x __entry", script) == [
+        "0xfffffe0000006000", "0xfffffe0000032000"]
+
+
+def test_perf_reads_saved_counts(may_record, tmp_path):
+    faults, clock = json.loads(kvmscope("stat", "-e", "{faults,task-clock}", "--json", "--save",
+                                        tmp_path / "x", "true").stdout)["events"]
+    assert re.search(rf"\b{faults['count']} +faults", perf("stat", "report", "-i", tmp_path / "x"))
+    assert faults["count"] > 0 and clock["amount"] == pytest.approx(clock["count"] / 1e6)
+
+
+@pytest.mark.parametrize("line, cause", [
+    ("record -e intel_pt// true", "intel_pt makes an AUX trace"),
+    ("record --snapshot true", "AUX traces"),
+    ("record -z23 true", "from 0 to 22"),
+    ("record -k sundial true", "no clock 'sundial'"),
+    ("record --synth task,files true", "'files' is none of"),
+    ("record --call-graph dwarf true", "'dwarf' is not supported"),
+    ("record -F 99 -c 1000 true", "one of -F and -c"),
+    ("record --full -C 0 true", "--full follows whole VMs"),
+    ("stat", "name a command or a target"),
+    ("stat -C 0 -p 1", "either on CPUs"),
+    ("stat --save - true", "give --save a file"),
+])
+def test_wrong_usage(line, cause, tmp_path):
+    assert cause in kvmscope(*line.split(), status=2, cwd=tmp_path).stderr
+    assert not list(tmp_path.iterdir())
