@@ -23,7 +23,7 @@ struct ks_join {
 	const struct ks_event *next; /* of the guest; NULL at its end */
 	uint64_t next_ns;	     /* its time, in the host's clock */
 	struct ks_buf out, raw;
-	uint64_t records, samples;
+	uint64_t records, samples, first_sample_ns, last_sample_ns;
 };
 
 void ks_join_free(struct ks_join *join)
@@ -175,6 +175,8 @@ static void put_sample(struct ks_join *join, const struct ks_event *ev,
 	}
 	ks_encode_sample(&join->out, as_guest_mode(ev->misc), &sample, stamp);
 	join->samples++;
+	join->first_sample_ns = join->first_sample_ns ?: stamp->time_ns;
+	join->last_sample_ns = stamp->time_ns;
 }
 
 static void put_kernel_record(struct ks_join *join, const struct ks_event *ev)
@@ -282,9 +284,21 @@ int ks_join_copy(struct ks_join *join, struct ks_rewriter *rewriter, const struc
 	return add_identifier(join, rewriter, ev, err);
 }
 
+static void widen_sample_time(const struct ks_join *join, struct ks_rewriter *rewriter)
+{
+	KS_SCOPED(ks_buf) span = { .swap = join->host->swap };
+
+	if (!join->samples || !join->host->first_sample_ns)
+		return;
+	ks_buf_u64(&span, KS_MIN(join->host->first_sample_ns, join->first_sample_ns));
+	ks_buf_u64(&span, KS_MAX(join->host->last_sample_ns, join->last_sample_ns));
+	ks_rewriter_set_feature(rewriter, KS_FEATURE_SAMPLE_TIME, &span);
+}
+
 int ks_join_finish(struct ks_join *join, struct ks_rewriter *rewriter, struct ks_error *err)
 {
 	KS_TRY(write_guest_until(join, rewriter, UINT64_MAX, err));
+	widen_sample_time(join, rewriter);
 
 	const struct ks_error *damage = ks_recording_damage(join->guest);
 

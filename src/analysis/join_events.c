@@ -12,16 +12,10 @@ enum { EXCLUDE_HOST_BIT = 19, EXCLUDE_GUEST_BIT = 20 };
 struct builder {
 	struct ks_attrs *attrs;
 	bool swap;
-	size_t attr_size; /* perf expects one size of all the events in a file */
+	size_t attr_size;
 	uint64_t next_id;
 	uint64_t tracepoint_base; /* what is added to the guest's tracepoint ids */
 };
-
-static void measure(struct builder *builder, const struct ks_attrs *attrs)
-{
-	KS_VEC_FOR_EACH(attr, &attrs->list)
-		builder->attr_size = KS_MAX(builder->attr_size, (*attr)->raw.len);
-}
 
 static void pass_host_numbers(struct builder *builder, const struct ks_header *host)
 {
@@ -47,7 +41,7 @@ static int add_attr(struct builder *builder, const struct ks_attr *from, bool of
 	KS_SCOPED(ks_buf) raw = { .swap = builder->swap };
 	uint64_t type = from->perf.sample_type | PERF_SAMPLE_IDENTIFIER, config = from->perf.config;
 
-	memcpy(ks_buf_zeroes(&raw, builder->attr_size), from->raw.data, from->raw.len);
+	ks_attr_resize(&raw, from, builder->attr_size);
 	if (of_guest) {
 		/* The values of a group are told apart by ids that no longer exist. */
 		type = (type | PERF_SAMPLE_CPU) & ~(uint64_t)PERF_SAMPLE_READ;
@@ -55,8 +49,6 @@ static int add_attr(struct builder *builder, const struct ks_attr *from, bool of
 		set_flag(&raw, EXCLUDE_HOST_BIT, true);
 		set_flag(&raw, EXCLUDE_GUEST_BIT, false);
 	}
-	ks_store_u32(raw.items + offsetof(struct perf_event_attr, size), (uint32_t)raw.len,
-		     raw.swap);
 	ks_store_u64(raw.items + offsetof(struct perf_event_attr, config), config, raw.swap);
 	ks_store_u64(raw.items + offsetof(struct perf_event_attr, sample_type), type, raw.swap);
 	KS_TRY(ks_attrs_add_raw(builder->attrs, ks_cursor_over(raw.items, raw.len, raw.swap),
@@ -124,8 +116,8 @@ int ks_join_events_make(struct ks_join_events *events, const struct ks_header *h
 	KS_SCOPED(ks_buf) names = { .swap = host->swap };
 
 	*events = (struct ks_join_events){ builder.attrs, host->attrs.list.len };
-	measure(&builder, &host->attrs);
-	measure(&builder, &guest->attrs);
+	builder.attr_size =
+		KS_MAX(ks_attrs_common_size(&host->attrs), ks_attrs_common_size(&guest->attrs));
 	pass_host_numbers(&builder, host);
 	KS_VEC_FOR_EACH(attr, &host->attrs.list)
 		KS_TRY(add_host_attr(&builder, *attr, err));

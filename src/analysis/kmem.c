@@ -103,7 +103,7 @@ static struct decoder make_decoder(struct ks_kmem *kmem, const struct ks_attr *a
 	const struct tracepoint *known = find_tracepoint(attr->tracepoint);
 	struct decoder decoder = { IGNORE };
 
-	if (!known || !kmem->books.options.allocators[known->allocator])
+	if (!known || attr->from_guest || !kmem->books.options.allocators[known->allocator])
 		return decoder;
 	decoder.action = known->action;
 	decoder.fires_in = known->fires_in;

@@ -63,16 +63,42 @@ void ks_rewriter_set_feature(struct ks_rewriter *rewriter, enum ks_feature featu
 				  data->len };
 }
 
+size_t ks_attrs_common_size(const struct ks_attrs *attrs)
+{
+	size_t common = 0;
+
+	KS_VEC_FOR_EACH(attr, &attrs->list) {
+		size_t size = (*attr)->raw.len;
+
+		while (size > PERF_ATTR_SIZE_VER7 && !(*attr)->raw.data[size - 1])
+			size--;
+		common = KS_MAX(common, KS_ALIGN_UP(size, 8));
+	}
+	return common;
+}
+
+void ks_attr_resize(struct ks_buf *raw, const struct ks_attr *attr, size_t size)
+{
+	memcpy(ks_buf_zeroes(raw, size), attr->raw.data, KS_MIN(size, attr->raw.len));
+	ks_store_u32(raw->items + offsetof(struct perf_event_attr, size), (uint32_t)size,
+		     raw->swap);
+}
+
 static int copy_attrs(struct ks_rewriter *rewriter, struct ks_error *err)
 {
 	const struct ks_attrs *from = &rewriter->input->attrs;
 	struct ks_attrs *to = &rewriter->header.attrs;
+	size_t size = ks_attrs_common_size(from);
 
 	KS_VEC_FOR_EACH(attr, &from->list) {
-		struct ks_cursor raw =
-			ks_cursor_over((*attr)->raw.data, (*attr)->raw.len, rewriter->header.swap);
+		KS_SCOPED(ks_buf) raw = { .swap = rewriter->header.swap };
 
-		KS_TRY(ks_attrs_add_raw(to, raw, ks_cursor_over(NULL, 0, false), err));
+		if (rewriter->from_pipe)
+			ks_attr_resize(&raw, *attr, size);
+		else
+			ks_buf_put(&raw, (*attr)->raw.data, (*attr)->raw.len);
+		KS_TRY(ks_attrs_add_raw(to, ks_cursor_over(raw.items, raw.len, raw.swap),
+					ks_cursor_over(NULL, 0, false), err));
 		KS_VEC_FOR_EACH(id, &(*attr)->ids)
 			ks_attrs_add_id(to, to->list.items[to->list.len - 1], *id);
 	}

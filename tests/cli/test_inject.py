@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from support.parsed import AUXTRACE, Parsed
-from support.recording import (CALLCHAIN, GUEST_KERNEL, KERNEL, MMAP, MMAP2, SAMPLE, USER,
+from support.recording import (ATTR, CALLCHAIN, GUEST_KERNEL, KERNEL, MMAP, MMAP2, SAMPLE, USER,
                                Recording, X86Exits)
 from support.tool import (FIXTURES, KVMSCOPE, SHARED, as_json, kvmscope, needs_shared, perf, write)
 
@@ -118,6 +118,14 @@ def test_all_build_ids_reach_perf(tmp_path, profile):
     to_file(tmp_path, profile.as_pipe(), "--buildid-all")
     assert perf("buildid-list", "-i", tmp_path / "out.data").split() == [
         word for path in (CALLEE, CALLER, UNUSED) for word in (readelf(path), path)]
+
+
+def test_an_older_perf_reads_the_file_made_of_a_newer_pipe(tmp_path, profile):
+    attr = profile.attr(profile.events[0])
+    newer = attr[:4] + profile.pack("I", 144) + attr[8:] + bytes(16)
+    to_file(tmp_path, profile.as_pipe().replace(
+        *(profile.record(ATTR, raw + profile.pack("Q", 100)) for raw in (attr, newer))))
+    assert re.search(r"SAMPLE events: +5\b", perf("report", "--stats", "-i", tmp_path / "out.data"))
 
 
 def test_build_ids_in_mappings(tmp_path, profile):

@@ -2,12 +2,21 @@
 #include "cli/recording.h"
 
 #define EVERY_ONE "every allocation is recorded, so that frees can be matched"
-#define FOR_STAT "it shapes a report; give it to `kmem stat`"
 
 struct kmem_record_args {
 	struct ks_record_args record;
-	bool slab, page, call_chains;
+	bool slab, page, call_chains, shapes_report;
 };
+
+static int note_given(void *member, const char *text KS_UNUSED, struct ks_error *err KS_UNUSED)
+{
+	*(bool *)member = true;
+	return 0;
+}
+
+#define FOR_STAT(long_name, short_name, value_name)                                                \
+	KS_OPT_CUSTOM(struct kmem_record_args, shapes_report, note_given, .name = (long_name),     \
+		      .letter = (short_name), .value = (value_name), .only_before = true)
 
 static const struct ks_option options[] = {
 	KS_OPT(struct kmem_record_args, slab, .name = "slab",
@@ -17,9 +26,13 @@ static const struct ks_option options[] = {
 	       .help = "record the whole call stack of every event"),
 	KS_OPT_REFUSED("freq", 'F', EVERY_ONE),
 	KS_OPT_REFUSED("count", 'c', EVERY_ONE),
-	KS_OPT_REFUSED("caller", 0, FOR_STAT),
-	KS_OPT_REFUSED("alloc", 0, FOR_STAT),
-	KS_OPT_REFUSED("live", 0, FOR_STAT),
+	/* perf takes the options of `stat` before either subcommand. */
+	FOR_STAT("caller", 0, NULL),
+	FOR_STAT("alloc", 0, NULL),
+	FOR_STAT("live", 0, NULL),
+	FOR_STAT("raw-ip", 0, NULL),
+	FOR_STAT("sort", 's', "KEY"),
+	FOR_STAT("line", 'l', "N"),
 	KS_RECORD_OPTIONS(struct kmem_record_args, record),
 	{ 0 },
 };
@@ -79,6 +92,9 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		.call_chains = args->call_chains,
 	};
 
+	if (args->shapes_report)
+		ks_warn(&cli->notes,
+			"options that shape a report do nothing here; give them to `kmem stat`");
 	/* Memory is often freed by another task than the one that allocated it. */
 	record.target.all_cpus |= !record.target.pids.len && !record.target.tids.len;
 	return ks_cli_record(cli, &record, &plan, err);
