@@ -47,9 +47,6 @@ static void add_tally(struct ks_exit_lines *lines, struct ks_exit_line *line,
 		line->busy_count += count;
 		line->busy_ns += time_ns;
 	}
-	if (kind->space && kind->space != KS_SPACE_RAM)
-		KS_VEC_PUSH(&lines->blames,
-			    (struct ks_exit_blame){ { kind->space, key }, count, time_ns });
 	for (size_t i = 0; kind->flags && i < KS_MAX_EXIT_FLAGS && kind->flags[i].name; i++) {
 		line->flag_counts[i] += key & kind->flags[i].code ? count : 0;
 		lines->any_flags |= line->flag_counts[i];
@@ -84,11 +81,31 @@ static struct ks_exit_owner shown_owner(struct ks_exit_owner owner, const struct
 	return owner;
 }
 
+static void gather_blames(struct ks_exit_lines *lines, const struct ks_kvm_kind *kind,
+			  const struct ks_exit_group *group)
+{
+	KS_MAP_FOR_EACH(slot, &group->by_access)
+		KS_VEC_PUSH(&lines->blames,
+			    (struct ks_owned_blame){ group->owner,
+						     *(const struct ks_exit_blame *)slot->value });
+	if (!kind->space || kind->space == KS_SPACE_RAM)
+		return;
+	KS_MAP_FOR_EACH(slot, &group->by_key) {
+		const struct ks_exit_tally *tally = slot->value;
+		struct ks_exit_blame blame = { { kind->space, slot->key },
+					       tally->durations.count,
+					       tally->durations.sum };
+
+		KS_VEC_PUSH(&lines->blames, (struct ks_owned_blame){ group->owner, blame });
+	}
+}
+
 void ks_exit_lines_gather(struct ks_exit_lines *lines, const struct ks_exit_table *table,
 			  const struct ks_exit_view *view, const struct ks_scope *scope)
 {
 	KS_SCOPED(ks_buf) name = { 0 };
 	unsigned int range_bits = 0;
+	int32_t last_vm_pid = -1;
 
 	if (table->kind->space == KS_SPACE_RAM && view->widen_ranges)
 		while (!ranges_fit(table, range_bits))
@@ -98,8 +115,12 @@ void ks_exit_lines_gather(struct ks_exit_lines *lines, const struct ks_exit_tabl
 
 		if (!ks_scope_takes(scope, group->owner.vm_pid, group->owner.vcpu))
 			continue;
-		KS_MAP_FOR_EACH(slot, &group->by_access)
-			KS_VEC_PUSH(&lines->blames, *(const struct ks_exit_blame *)slot->value);
+		if (group->owner.vm_pid >= 0) {
+			lines->has_several_vms |=
+				last_vm_pid >= 0 && last_vm_pid != group->owner.vm_pid;
+			last_vm_pid = group->owner.vm_pid;
+		}
+		gather_blames(lines, table->kind, group);
 		KS_MAP_FOR_EACH(slot, &group->by_key) {
 			const struct ks_exit_tally *tally = slot->value;
 			struct ks_exit_line model = { .owner = shown_owner(group->owner, view),

@@ -15,11 +15,17 @@ struct ks_exit_line {
 	uint64_t flag_counts[KS_MAX_EXIT_FLAGS];
 };
 
+struct ks_owned_blame {
+	struct ks_exit_owner owner;
+	struct ks_exit_blame blame;
+};
+
 /* All zeroes is empty. */
 struct ks_exit_lines {
 	KS_VEC(struct ks_exit_line) list;
 	struct ks_exit_tally all, busy; /* the latter without halts */
-	KS_VEC(struct ks_exit_blame) blames;
+	KS_VEC(struct ks_owned_blame) blames;
+	bool has_several_vms;
 	bool any_flags;
 	struct ks_interner index, texts;
 };

@@ -15,6 +15,11 @@ struct site {
 	struct ks_frame frame;
 };
 
+/* Where a thread's exits count. Few histograms are faster, but a finding should name its VM. */
+struct thread_groups {
+	struct ks_exit_group *durations, *accesses;
+};
+
 struct ks_exits {
 	struct ks_session *session;
 	struct ks_exits_options options;
@@ -24,7 +29,7 @@ struct ks_exits {
 	unsigned int range_bits;
 
 	struct ks_exit_table table;
-	struct ks_exit_group left_out; /* stands for the threads that the filter rejects */
+	struct thread_groups left_out; /* stands for the threads that the filter rejects */
 	struct ks_interner site_index;
 	KS_VEC(struct site) sites;
 	struct ks_slow_exits slow;
@@ -57,8 +62,8 @@ static struct ks_exit_owner owner_of(const struct ks_exits *exits,
 }
 
 /* Runs once for each thread. */
-static KS_NOINLINE struct ks_exit_group *choose_group(struct ks_exits *exits,
-						      const struct ks_interval *interval)
+static KS_NOINLINE struct thread_groups *choose_groups(struct ks_exits *exits,
+						       const struct ks_interval *interval)
 {
 	const struct ks_exits_options *options = &exits->options;
 	struct ks_thread *thread = thread_of(exits, interval);
@@ -77,9 +82,15 @@ static KS_NOINLINE struct ks_exit_group *choose_group(struct ks_exits *exits,
 		return &exits->left_out;
 
 	if (!options->by_vcpu && !options->for_scopes)
-		owner = options->by_vm ? (struct ks_exit_owner){ owner.vm, owner.vm_pid, -1 }
-				       : (struct ks_exit_owner){ NULL, -1, -1 };
-	return ks_exit_table_group(&exits->table, owner);
+		owner.vcpu = -1;
+
+	struct thread_groups *groups = KS_ARENA_NEW(&exits->table.arena, struct thread_groups);
+
+	groups->durations = groups->accesses = ks_exit_table_group(&exits->table, owner);
+	if (!options->by_vm && !options->by_vcpu && !options->for_scopes)
+		groups->durations =
+			ks_exit_table_group(&exits->table, (struct ks_exit_owner){ NULL, -1, -1 });
+	return groups;
 }
 
 static struct ks_frame guest_frame(const struct ks_exits *exits, const struct ks_interval *interval)
@@ -173,24 +184,26 @@ static KS_NOINLINE struct ks_exit_tally *count_details(struct ks_exits *exits,
 static void count_interval(void *context, const struct ks_interval *interval)
 {
 	struct ks_exits *exits = context;
-	struct ks_exit_group *group = *interval->thread_data;
+	struct thread_groups *groups = *interval->thread_data;
 	uint64_t time_ns = interval->end_ns - interval->start_ns;
 
-	if (KS_UNLIKELY(!group))
-		group = *interval->thread_data = choose_group(exits, interval);
+	if (KS_UNLIKELY(!groups))
+		groups = *interval->thread_data = choose_groups(exits, interval);
 	exits->seen++;
-	if (group == &exits->left_out ||
+	if (groups == &exits->left_out ||
 	    !ks_filter_takes_time(exits->options.filter, interval->start_ns))
 		return;
 	exits->counted++;
 
+	struct ks_exit_group *group = groups->durations;
 	struct ks_exit_tally *tally =
 		KS_LIKELY(exits->plain) ? ks_exit_table_tally(&exits->table, group, interval->key)
 					: count_details(exits, group, interval);
 
 	ks_histogram_add(&tally->durations, time_ns);
 	if (interval->story.access.space)
-		ks_exit_group_blame(&exits->table, group, interval->story.access, 1, time_ns);
+		ks_exit_group_blame(&exits->table, groups->accesses, interval->story.access, 1,
+				    time_ns);
 }
 
 int ks_exits_options_check(const struct ks_exits_options *options, struct ks_error *err)

@@ -27,7 +27,7 @@ bool ks_attr_suits_rules(const struct ks_attr *attr)
 {
 	const uint64_t needed = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_RAW;
 
-	return attr->tracepoint && (attr->perf.sample_type & needed) == needed;
+	return attr->tracepoint && !attr->from_guest && (attr->perf.sample_type & needed) == needed;
 }
 
 static bool has_exits_of(const struct ks_header *header, const struct ks_kvm_arch *arch)

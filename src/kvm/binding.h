@@ -25,7 +25,7 @@ static inline void ks_rule_fields_read(const struct ks_rule_fields *fields,
 		values[1] = ks_field_u64(&fields->list[1], ev->sample.raw);
 }
 
-/* Whether samples of @attr have a thread, a time and their fields. */
+/* Whether samples of @attr are the host's, and have a thread, a time and their fields. */
 bool ks_attr_suits_rules(const struct ks_attr *attr);
 
 /* Where a recording's exits have the guest's instruction pointer. All zeroes if they do not. */

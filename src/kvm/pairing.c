@@ -99,9 +99,16 @@ unsigned int ks_pairing_follow(struct ks_pairing *pairing, unsigned int wanted)
 	unsigned int found = 0;
 
 	for (size_t i = 0; i < pairing->rule_count; i++) {
-		pairing->rules[i].clue =
-			ks_clue_of(pairing->arch, pairing->header->attrs.list.items[i], wanted);
-		found |= pairing->rules[i].clue.kind;
+		const struct ks_attr *attr = pairing->header->attrs.list.items[i];
+		struct ks_clue clue = ks_clue_of(pairing->arch, attr, wanted);
+
+		/* An event that was asked for twice would tell everything twice. */
+		if (clue.kind &&
+		    attr == ks_header_find_tracepoint(pairing->header, attr->tracepoint->system,
+						      attr->tracepoint->name)) {
+			pairing->rules[i].clue = clue;
+			found |= clue.kind;
+		}
 	}
 	pairing->follows_switches = found & KS_CLUE_SWITCH;
 	return found;

@@ -121,6 +121,17 @@ def test_waiting_for_a_cpu_is_no_handling(tmp_path, wakeup, steps, expected, doi
     assert result["slowest"][0]["doing"] == doing
 
 
+def test_an_event_that_was_recorded_twice_counts_once(tmp_path):
+    rec = Scheduled()
+    again = rec.tracepoint(rec.switch.name, rec.switch.fields)
+    rec.at(100, rec.exit, exit_reason=IO, isa=rec.SVM)
+    for ns, values in (20, {"prev_pid": VCPU0}), (70, {"next_pid": VCPU0}):
+        rec.at(ns, rec.switch, **values)
+        rec.at(0, again, **values)
+    rec.at(10, rec.entry)
+    assert parts(report(rec, tmp_path)["rows"][0]) == [30, 70, 0, 0]
+
+
 @needs_shared
 def test_the_share_of_waiting_in_a_real_recording():
     vcpus = json.loads((SHARED / "svm-6.12/expected.json").read_text())["sched.data"]["vcpus"]
@@ -192,7 +203,10 @@ def test_a_device_is_found_over_all_its_registers(tmp_path):
     rec.run(NPF, 100, read(rec, HPET), times=40).run(NPF, 100, read(rec, 0xfed00000), times=35)
     rec.run(IO, 100, (rec.pio, {"port": 0x80}), times=50).run(HLT, 9000, times=500)
     assert report(rec, tmp_path)["findings"] == [
-        "The HPET causes 60% of the 125 exits that are no halts, and 60% of their time."]
+        "The HPET causes 60% of the 125 exits other than halts and 60% of their time."]
+    rec.comm(VM, VM, "web")
+    rec.exits(20, 21, 0, [(HLT, 100)])
+    assert report(rec, tmp_path)["findings"][0].endswith("of their time, all in VM web:10.")
 
 
 def test_findings_on_waiting_and_on_the_vmm(tmp_path):
