@@ -1,0 +1,48 @@
+/* The perf.data reader in each of its orders, the header in words, and the machines. */
+#include "fuzz.h"
+
+#include "machine/origin.h"
+#include "machine/session.h"
+#include "perfdata/describe.h"
+
+static void look_at_sample(struct ks_session *session, const struct ks_event *ev)
+{
+	struct ks_origin origin;
+	struct ks_frame frames[64];
+
+	fuzz_touch(ev->sample.raw.data, ev->sample.raw.len);
+	fuzz_touch(ev->sample.rest.data, ev->sample.rest.len);
+	ks_origin_of_sample(session->machines, ev, &origin);
+	ks_origin_stack(session->machines, &origin, ev, frames, KS_ARRAY_LEN(frames));
+}
+
+static void read_all(struct ks_span input, enum ks_read_order order)
+{
+	struct ks_recording *recording;
+	struct ks_error err;
+
+	if (ks_recording_open_memory(input, order, &recording, &err))
+		return;
+
+	KS_SCOPED(ks_notes) notes = { 0 };
+	KS_SCOPED(ks_header_lines) lines = { 0 };
+	KS_AUTO(ks_session)
+	session = ks_session_new(recording, &(struct ks_symbol_options){ 0 }, &notes);
+
+	for (const struct ks_event *ev; (ev = ks_session_next(session));) {
+		fuzz_touch(ev->record.data, ev->record.len);
+		if (ev->type == PERF_RECORD_SAMPLE)
+			look_at_sample(session, ev);
+	}
+	ks_header_describe(session->header, true, &lines);
+	ks_session_note_faults(session);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	static const enum ks_read_order orders[] = { KS_TIME_ORDER, KS_TIME_ORDER, KS_FILE_ORDER,
+						     KS_TIME_ORDER_WHOLE };
+
+	read_all((struct ks_span){ data, size }, orders[size % KS_ARRAY_LEN(orders)]);
+	return 0;
+}
