@@ -31,14 +31,16 @@ static void add_facts(struct ks_section *top, const struct ks_session *session,
 {
 	const struct ks_header *header = session->header;
 	const struct ks_recording *recording = session->recording;
+	const char *form = ks_recording_is_pipe(recording)  ? "pipe"
+			   : ks_recording_folder(recording) ? "directory"
+							    : "file";
 	KS_SCOPED(ks_buf) command = { 0 };
 
 	KS_VEC_FOR_EACH(word, &header->command_line)
 		ks_buf_format(&command, "%s%s", command.len ? " " : "", *word);
 
 	const struct ks_fact facts[] = {
-		{ { "form", "Form", .type = KS_TEXT },
-		  ks_text(ks_recording_is_pipe(recording) ? "pipe" : "file") },
+		{ { "form", "Form", .type = KS_TEXT }, ks_text(form) },
 		{ { "byte_order", "Byte order", .type = KS_TEXT },
 		  ks_text(header->swap != KS_HOST_IS_BIG_ENDIAN ? "big" : "little") },
 		{ { "complete", "Complete", .type = KS_BOOL },

@@ -200,7 +200,24 @@ static bool use_by_build_id(const struct ks_machines *machines, struct ks_kernel
 	return use_image(machines, kernel, &search);
 }
 
-static void load_host(const struct ks_machines *machines, struct ks_kernel *kernel)
+/* `perf record --kcore` keeps a copy of kallsyms in its folder, and `perf inject` a guest's. */
+static bool use_kept_copy(const struct ks_machines *machines, struct ks_machine *machine)
+{
+	KS_AUTO_FREE char *path = machine == machines->host
+					  ? ks_strdup("/kcore_dir/kallsyms")
+					  : ks_format("/kcore_dir__%d/kallsyms", machine->pid);
+	struct ks_kernel_file file = { 0 };
+
+	if (!machines->folder)
+		return false;
+	ks_kernel_file_read_in(&file, (struct ks_root){ machines->folder, true }, path);
+	if (file.err.code != -ENOENT)
+		return use_own(machines, &machine->kernel, &file);
+	ks_kernel_file_fini(&file);
+	return false;
+}
+
+static void load_host(struct ks_machines *machines, struct ks_kernel *kernel)
 {
 	const struct ks_root own = { .folder = "" };
 	struct ks_build_id running = ks_kernel_build_id(own);
@@ -208,8 +225,9 @@ static void load_host(const struct ks_machines *machines, struct ks_kernel *kern
 	bool runs_here = verdict == SAME || (verdict == UNKNOWN && ks_recorded_here(machines));
 
 	if (ks_kernel_symbols_given(machines, machines->host))
-		use_given(machines, kernel, &machines->host_files);
-	else if (!(runs_here && use_root(machines, kernel, own)) &&
+		use_given(machines, kernel, ks_machines_given_files(machines, true));
+	else if (!use_kept_copy(machines, machines->host) &&
+		 !(runs_here && use_root(machines, kernel, own)) &&
 		 !use_by_build_id(machines, kernel))
 		refuse(kernel, ks_strdup("it is not the kernel that runs here; give a copy of its "
 					 "/proc/kallsyms with --kallsyms"));
@@ -236,13 +254,14 @@ static void load_guest(const struct ks_machines *machines, struct ks_machine *vm
 	if (use_mount(machines, vm) || use_given(machines, kernel, &machines->guest_files))
 		return;
 	/* A file that the user named and that is wrong must be told of. */
-	if (!kernel->dso->doubt && !use_by_build_id(machines, kernel))
+	if (!kernel->dso->doubt && !use_kept_copy(machines, vm) &&
+	    !use_by_build_id(machines, kernel))
 		refuse(kernel, ks_format("%s; name a copy of its /proc/kallsyms with "
 					 "--guestkallsyms or --guestmount",
 					 vm->obstacle ?: "no symbols were given"));
 }
 
-void ks_load_kernel_symbols(const struct ks_machines *machines, struct ks_machine *machine)
+void ks_load_kernel_symbols(struct ks_machines *machines, struct ks_machine *machine)
 {
 	if (machine == machines->host)
 		load_host(machines, &machine->kernel);
@@ -268,7 +287,9 @@ const struct ks_given_files *ks_machines_given_files(struct ks_machines *machine
 
 void ks_prepare_kernel_symbols(struct ks_machines *machines, const struct ks_machine *machine)
 {
-	ks_machines_given_files(machines, machine == machines->host);
+	/* Guests share theirs. The host's are read beside the rest, by its loader. */
+	if (machine != machines->host)
+		ks_machines_given_files(machines, false);
 }
 
 /* The list that goes with the kernel's symbols, for the caller to cut up and free; or NULL. */

@@ -12,7 +12,7 @@
 void ks_prepare_kernel_symbols(struct ks_machines *machines, const struct ks_machine *machine);
 void ks_finish_kernel_symbols(struct ks_machines *machines, struct ks_machine *machine);
 
-void ks_load_kernel_symbols(const struct ks_machines *machines, struct ks_machine *machine);
+void ks_load_kernel_symbols(struct ks_machines *machines, struct ks_machine *machine);
 /* For any dso but a kernel. */
 void ks_load_file_symbols(const struct ks_machines *machines, struct ks_dso *dso);
 

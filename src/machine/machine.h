@@ -115,6 +115,7 @@ struct ks_given_files {
 struct ks_machines {
 	const struct ks_header *header;
 	struct ks_symbol_options options;
+	const char *folder; /* of a recording in directory form; else NULL */
 	struct ks_notes *notes;
 	bool kernel_is_upper_half; /* on this architecture, in a 64-bit Linux */
 

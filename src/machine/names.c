@@ -37,7 +37,7 @@ struct ks_dso *ks_place_needs_loading(struct ks_machines *machines, struct ks_pl
 }
 
 struct load {
-	const struct ks_machines *machines;
+	struct ks_machines *machines;
 	struct ks_dso **dsos;
 };
 

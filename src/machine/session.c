@@ -10,10 +10,12 @@ struct ks_session *ks_session_new(struct ks_recording *recording,
 	struct ks_session *session = KS_NEW(struct ks_session);
 
 	ks_recording_split_groups(recording);
+	ks_recording_join_chains(recording);
 	session->recording = recording;
 	session->header = ks_recording_header(recording);
 	session->notes = notes;
 	session->machines = ks_machines_new(session->header, options, notes);
+	session->machines->folder = ks_recording_folder(recording);
 	/* The rings would overflow while we waited for a server. */
 	session->machines->options.offline |= ks_recording_is_live(recording);
 	ks_machines_apply_header(session->machines);
@@ -39,7 +41,7 @@ static void note_damage(const struct ks_session *session, const struct ks_error 
 	ks_warn(session->notes,
 		"%s is %s: %s; the result covers the %" PRIu64 " samples that could be read",
 		ks_recording_name(session->recording), where, damage->msg,
-		stats->records[PERF_RECORD_SAMPLE]);
+		stats->records[PERF_RECORD_SAMPLE] - stats->undecoded_samples);
 }
 
 void ks_session_note_faults(const struct ks_session *session)

@@ -63,6 +63,9 @@ static void apply_kernel_mmap(struct ks_machines *machines, struct ks_machine *m
 	if (names_kernel(mmap->path)) {
 		const char *bracket = strchr(mmap->path, ']');
 
+		/* A killed perf leaves no word of the architecture. */
+		if (!machines->header->arch && (int64_t)mmap->pgoff < 0)
+			machines->kernel_is_upper_half = true;
 		kernel->described = true;
 		kernel->inherited = false;
 		kernel->anchor = ks_intern_string(&machines->strings, bracket ? bracket + 1 : "");

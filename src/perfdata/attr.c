@@ -1,6 +1,8 @@
 #include "perfdata/attr.h"
 
 #define FLAGS_AT (offsetof(struct perf_event_attr, read_format) + 8)
+/* Newer than the headers that we build with. */
+#define DEFER_CALLCHAIN_BIT 38
 
 static const struct generic_event {
 	uint32_t type;
@@ -148,6 +150,13 @@ static struct ks_layout trailer_layout(uint64_t type)
 	return layout;
 }
 
+static bool has_flag(const struct perf_event_attr *perf, unsigned int bit)
+{
+	uint8_t byte = ((const uint8_t *)perf)[FLAGS_AT + bit / 8];
+
+	return (KS_HOST_IS_BIG_ENDIAN ? reverse_bits(byte) : byte) >> bit % 8 & 1;
+}
+
 static struct ks_attr *append(struct ks_attrs *attrs, const void *raw, size_t size, bool swap)
 {
 	struct ks_attr *attr = KS_ARENA_NEW(&attrs->arena, struct ks_attr);
@@ -159,6 +168,8 @@ static struct ks_attr *append(struct ks_attrs *attrs, const void *raw, size_t si
 		swap_attr(&attr->perf);
 		turn_precise_ip(&attr->perf);
 	}
+	attr->parts = ((uint32_t)attr->perf.sample_type & ~KS_PART_DEFERRED) |
+		      (has_flag(&attr->perf, DEFER_CALLCHAIN_BIT) ? KS_PART_DEFERRED : 0);
 	attr->sample = sample_layout(attr->perf.sample_type);
 	attr->trailer = trailer_layout(attr->perf.sample_id_all ? attr->perf.sample_type : 0);
 	KS_VEC_PUSH(&attrs->list, attr);

@@ -9,6 +9,9 @@
 #define KS_MAX_ATTRS 16384
 #define KS_MAX_EVENT_IDS ((size_t)16 << 20)
 
+/* A sample's user call chain may follow in a record of its own. */
+#define KS_PART_DEFERRED (1u << 31)
+
 /* Where each field stands in a record, worked out once for each event. 0: it is absent. */
 struct ks_layout {
 	uint8_t ip, tid, time, addr, id, cpu, period;
@@ -24,7 +27,8 @@ struct ks_attr {
 	struct ks_span raw;	     /* as in the file, with any fields newer than we know */
 	KS_VEC(uint64_t) ids;
 	const struct ks_tracepoint *tracepoint; /* NULL for other events, or an unknown format */
-	struct ks_layout sample;		/* counted from the start of a sample record */
+	uint32_t parts;		  /* the low half of sample_type, with KS_PART_DEFERRED */
+	struct ks_layout sample;  /* counted from the start of a sample record */
 	struct ks_layout trailer; /* counted back from the end of any other kernel record */
 };
 

@@ -70,10 +70,10 @@ static void decode_ksymbol(struct ks_cursor *body, struct ks_event *ev)
 	ev->ksymbol.name = ks_cursor_string(body);
 }
 
-struct ks_file_id ks_file_id_decode(struct ks_cursor *body, uint16_t misc)
+struct ks_file_id ks_file_id_decode(struct ks_cursor *body, uint16_t misc, bool has_pid)
 {
 	struct ks_file_id file = {
-		.machine_pid = ks_cursor_s32(body),
+		.machine_pid = has_pid ? ks_cursor_s32(body) : KS_HOST_PID,
 		.cpumode = misc & PERF_RECORD_MISC_CPUMODE_MASK,
 	};
 	const uint8_t *id = ks_cursor_bytes(body, 24);
@@ -86,7 +86,7 @@ struct ks_file_id ks_file_id_decode(struct ks_cursor *body, uint16_t misc)
 
 static void decode_build_id(struct ks_cursor *body, struct ks_event *ev)
 {
-	ev->file_id = ks_file_id_decode(body, ev->misc);
+	ev->file_id = ks_file_id_decode(body, ev->misc, true);
 }
 
 static void decode_event_update(struct ks_cursor *body KS_UNUSED, struct ks_event *ev)
@@ -198,7 +198,7 @@ int ks_event_decode(struct ks_event *ev, struct ks_span record, const struct ks_
 	if (ev->type == PERF_RECORD_SAMPLE) {
 		if (!attr)
 			return ks_fail(err, -EBADMSG, "a sample belongs to no event of the file");
-		if (!ks_sample_decode(ev, record, attr, swap, true))
+		if (!ks_sample_decode(ev, record, attr, swap, false))
 			return ks_fail(err, -EBADMSG, "a sample is too short for its fields");
 		return 0;
 	}

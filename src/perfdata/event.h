@@ -91,4 +91,4 @@ KS_MUST_CHECK int ks_event_decode(struct ks_event *ev, struct ks_span record,
 uint64_t ks_record_payload_size(uint32_t type, struct ks_span record, bool swap);
 
 /* Reads the body of a BUILD_ID record or feature entry, whose header held @misc. */
-struct ks_file_id ks_file_id_decode(struct ks_cursor *body, uint16_t misc);
+struct ks_file_id ks_file_id_decode(struct ks_cursor *body, uint16_t misc, bool has_pid);

@@ -71,8 +71,17 @@ static void parse_event_desc(struct ks_header *header, struct ks_cursor *cur)
 	}
 }
 
+/* Before Linux 2.6.35 an entry had no pid, so the kernel's name seems to lack four letters. */
+static bool entries_lack_pids(struct ks_cursor cur)
+{
+	ks_cursor_bytes(&cur, KS_RECORD_HEADER_BYTES + 4 + 24);
+	return !strcmp(ks_cursor_string(&cur), "nel.kallsyms]");
+}
+
 static void parse_file_ids(struct ks_header *header, struct ks_cursor *cur)
 {
+	bool has_pids = !entries_lack_pids(*cur);
+
 	header->file_ids.len = 0;
 	while (ks_cursor_left(cur)) {
 		ks_cursor_u32(cur);
@@ -80,7 +89,7 @@ static void parse_file_ids(struct ks_header *header, struct ks_cursor *cur)
 		uint16_t misc = ks_cursor_u16(cur);
 		uint64_t size = ks_cursor_u16(cur);
 		struct ks_cursor body = ks_cursor_part(cur, size - KS_RECORD_HEADER_BYTES);
-		struct ks_file_id file = ks_file_id_decode(&body, misc);
+		struct ks_file_id file = ks_file_id_decode(&body, misc, has_pids);
 
 		if (body.failed)
 			ks_cursor_give_up(cur);

@@ -1,5 +1,6 @@
 #include "perfdata/recording.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sys/stat.h>
@@ -7,8 +8,10 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/parallel.h"
+#include "base/text.h"
 #include "perfdata/container.h"
 #include "perfdata/counters.h"
+#include "perfdata/deferred.h"
 #include "perfdata/order.h"
 #include "perfdata/readahead.h"
 #include "perfdata/sample.h"
@@ -28,8 +31,9 @@ struct ks_recording {
 	struct ks_event events[PICK_BATCH];
 	struct ks_pick picks[PICK_BATCH];
 	enum ks_read_order read_order;
-	bool at_end, is_live, splits_groups;
+	bool at_end, is_live, splits_groups, joins_chains, may_have_pending;
 	struct ks_splitter splitter;
+	struct ks_deferred deferred;
 
 	struct ks_header header;
 	struct ks_recording_stats stats;
@@ -38,7 +42,7 @@ struct ks_recording {
 	struct ks_buf tracing_data;
 	uint64_t tracing_data_left;
 
-	char *name;
+	char *name, *folder;
 	struct ks_container container;
 	struct ks_ints fds;
 	struct ks_scanner *scanner;
@@ -78,6 +82,7 @@ void ks_recording_free(struct ks_recording *rec)
 		return;
 	tell_watcher(rec, true);
 	ks_splitter_fini(&rec->splitter);
+	ks_deferred_fini(&rec->deferred);
 	ks_readahead_free(rec->ahead);
 	ks_scanner_free(rec->scanner);
 	ks_order_fini(&rec->order);
@@ -87,6 +92,7 @@ void ks_recording_free(struct ks_recording *rec)
 	ks_buf_fini(&rec->tracing_data);
 	ks_header_fini(&rec->header);
 	free(rec->name);
+	free(rec->folder);
 	free(rec);
 }
 
@@ -237,6 +243,7 @@ static KS_NOINLINE bool decode_any(struct ks_recording *rec, struct ks_pick pick
 			    swap, &err)) {
 		ev->type = KS_RECORD_UNDECODED;
 		rec->stats.undecoded++;
+		rec->stats.undecoded_samples += type == PERF_RECORD_SAMPLE;
 		note_damage(rec, &err, offset_of(pick));
 	}
 	if (ev->type == PERF_RECORD_LOST || ev->type == PERF_RECORD_LOST_SAMPLES)
@@ -255,10 +262,10 @@ static size_t decode_samples(struct ks_recording *rec)
 		struct ks_span record = record_of(rec->picks[at]);
 		uint16_t index = rec->picks[at].entry->attr;
 
-		if (KS_UNLIKELY(index >= attr_count ||
-				ks_load_u32(record.data, false) != PERF_RECORD_SAMPLE ||
-				!ks_sample_decode(&rec->events[at], record, attrs[index], false,
-						  false)))
+		if (KS_UNLIKELY(
+			    index >= attr_count ||
+			    ks_load_u32(record.data, false) != PERF_RECORD_SAMPLE ||
+			    !ks_sample_decode(&rec->events[at], record, attrs[index], false, true)))
 			break;
 	}
 	rec->stats.records[PERF_RECORD_SAMPLE] += at - first;
@@ -266,15 +273,42 @@ static size_t decode_samples(struct ks_recording *rec)
 	return at - first;
 }
 
+/* Returns @ev, unless it is to be yielded in parts. */
+static const struct ks_event *unless_split(struct ks_recording *rec, const struct ks_event *ev)
+{
+	if (!rec->splits_groups || !ks_sample_splits(ev))
+		return ev;
+	ks_splitter_start(&rec->splitter, ev);
+	return NULL;
+}
+
+/* What is left to yield of records that have been read already. */
+static const struct ks_event *next_pending(struct ks_recording *rec)
+{
+	const struct ks_event *ev;
+
+	while (!(ev = ks_splitter_next(&rec->splitter, &rec->header.attrs)) &&
+	       (ev = ks_deferred_next(&rec->deferred)))
+		if (unless_split(rec, ev))
+			break;
+	return ev;
+}
+
 static KS_NOINLINE const struct ks_event *decode_more(struct ks_recording *rec)
 {
 	for (;;) {
-		const struct ks_event *part = ks_splitter_next(&rec->splitter, &rec->header.attrs);
+		const struct ks_event *pending = rec->may_have_pending ? next_pending(rec) : NULL;
 
-		if (part)
-			return part;
-		if (rec->next_pick == rec->pick_count && !pick_more(rec))
-			break;
+		if (pending)
+			return pending;
+		rec->may_have_pending = false;
+		if (rec->next_pick == rec->pick_count && !pick_more(rec)) {
+			rec->may_have_pending = rec->at_end && ks_deferred_flush(&rec->deferred);
+			if (rec->may_have_pending)
+				continue;
+			tell_watcher(rec, rec->at_end);
+			return NULL;
+		}
 
 		size_t at = rec->next_pick++;
 		struct ks_event *ev = &rec->events[at];
@@ -284,17 +318,21 @@ static KS_NOINLINE const struct ks_event *decode_more(struct ks_recording *rec)
 		rec->decoded++;
 		if (!decode_any(rec, rec->picks[at], ev))
 			continue;
-		if (!rec->splits_groups || !ks_sample_splits(ev))
+		rec->may_have_pending = true;
+		if (!(rec->joins_chains && ks_deferred_take(&rec->deferred, ev)) &&
+		    unless_split(rec, ev))
 			return ev;
-		ks_splitter_start(&rec->splitter, ev);
 	}
-	tell_watcher(rec, rec->at_end);
-	return NULL;
 }
 
 void ks_recording_split_groups(struct ks_recording *rec)
 {
 	rec->splits_groups = rec->read_order == KS_TIME_ORDER;
+}
+
+void ks_recording_join_chains(struct ks_recording *rec)
+{
+	rec->joins_chains = rec->read_order == KS_TIME_ORDER;
 }
 
 const struct ks_event *ks_recording_next(struct ks_recording *rec)
@@ -326,25 +364,55 @@ static int open_source(struct ks_recording *rec, const char *path, struct ks_sou
 	return 0;
 }
 
-/* `perf record --threads` writes DIR/data, and the samples to DIR/data.0, DIR/data.1, ... */
-static int add_parts(struct ks_recording *rec, const char *folder, struct ks_error *err)
+static void list_parts(const char *folder, struct ks_ints *numbers)
 {
-	for (size_t count = 0; count < MAX_PARTS; count++) {
-		KS_AUTO_FREE char *path = ks_format("%s/data.%zu", folder, count);
+	DIR *dir = opendir(folder);
+	int32_t number;
+
+	if (!dir)
+		return;
+	for (const struct dirent *entry; (entry = readdir(dir));)
+		if (ks_starts_with(entry->d_name, "data.") &&
+		    ks_parse_s32(entry->d_name + strlen("data."), &number) && number >= 0)
+			KS_VEC_PUSH(numbers, number);
+	closedir(dir);
+}
+
+/* `perf record --threads` writes DIR/data, and the samples to DIR/data.0, DIR/data.1, ... */
+static int add_parts(struct ks_recording *rec, struct ks_error *err)
+{
+	struct ks_span feature = rec->header.features[KS_FEATURE_DIR_FORMAT];
+	struct ks_cursor version = ks_cursor_over(feature.data, feature.len, rec->header.swap);
+	/* `perf record --kcore` makes a folder too, of version 0, with no parts. */
+	size_t expected = ks_cursor_u64(&version) != 0, found = 0;
+	KS_SCOPED(ks_ints) numbers = { 0 };
+
+	if (rec->folder)
+		list_parts(rec->folder, &numbers);
+	KS_VEC_FOR_EACH(number, &numbers)
+		expected = KS_MAX(expected, (size_t)*number + 1);
+	if (expected > MAX_PARTS)
+		return ks_fail(err, -E2BIG, "%s: it has more than %d parts", rec->name, MAX_PARTS);
+	for (size_t i = 0; rec->folder && i < expected; i++) {
+		KS_AUTO_FREE char *path = ks_format("%s/data.%zu", rec->folder, i);
 		struct ks_source part;
 		struct stat st;
 
 		if (stat(path, &st) || !S_ISREG(st.st_mode))
-			break;
+			continue;
 		KS_TRY(open_source(rec, path, &part, err));
 		ks_scanner_add_source(rec->scanner, &part, part.end);
-		rec->order.window = WINDOW_BYTES_PER_PART * (count + 2);
+		rec->order.window = WINDOW_BYTES_PER_PART * (++found + 1);
 	}
+	if (found < expected && !rec->damage.code)
+		ks_error_set(&rec->damage, -EBADMSG, KS_NO_OFFSET,
+			     "its samples are in files named data.N, of which %s missing; name the "
+			     "whole folder",
+			     found ? "some are" : "all are");
 	return 0;
 }
 
-static int start(struct ks_recording *rec, struct ks_source *source, const char *folder,
-		 struct ks_error *err)
+static int start(struct ks_recording *rec, struct ks_source *source, struct ks_error *err)
 {
 	int ret = ks_container_read(&rec->container, source, &rec->header, err);
 
@@ -358,8 +426,8 @@ static int start(struct ks_recording *rec, struct ks_source *source, const char 
 	rec->order.window = WINDOW_BYTES;
 	rec->scanner = ks_scanner_new(&rec->header, rec->read_order != KS_FILE_ORDER);
 	ks_scanner_add_source(rec->scanner, source, rec->container.data_end);
-	if (folder)
-		KS_TRY(add_parts(rec, folder, err));
+	if (!rec->container.is_pipe)
+		KS_TRY(add_parts(rec, err));
 	/* A thread that waits on a pipe could not be stopped; and its writer runs beside us. */
 	rec->ahead =
 		ks_readahead_new(rec->scanner, source->seekable && !source->memory &&
@@ -399,7 +467,8 @@ int ks_recording_open(const char *path, enum ks_read_order order, struct ks_reco
 	KS_AUTO_FREE char *main_path = ks_format("%s%s", path, is_folder ? "/data" : "");
 
 	KS_TRY(open_source(rec, main_path, &source, err));
-	KS_TRY(start(rec, &source, is_folder ? path : NULL, err));
+	rec->folder = is_folder ? ks_strdup(path) : NULL;
+	KS_TRY(start(rec, &source, err));
 	*out = KS_TAKE(rec);
 	return 0;
 }
@@ -410,7 +479,7 @@ int ks_recording_open_memory(struct ks_span data, enum ks_read_order order,
 	KS_AUTO(ks_recording) rec = new_recording("memory", order);
 	struct ks_source source = { .memory = data.data, .seekable = true, .end = data.len };
 
-	KS_TRY(start(rec, &source, NULL, err));
+	KS_TRY(start(rec, &source, err));
 	*out = KS_TAKE(rec);
 	return 0;
 }
@@ -421,7 +490,7 @@ int ks_recording_open_live(ks_read_fn *read, void *context, struct ks_recording 
 	KS_AUTO(ks_recording) rec = new_recording("live events", KS_TIME_ORDER);
 	struct ks_source source = { .read = read, .context = context, .end = KS_SOURCE_UNBOUNDED };
 
-	KS_TRY(start(rec, &source, NULL, err));
+	KS_TRY(start(rec, &source, err));
 	*out = KS_TAKE(rec);
 	return 0;
 }
@@ -459,4 +528,9 @@ bool ks_recording_is_pipe(const struct ks_recording *rec)
 bool ks_recording_is_live(const struct ks_recording *rec)
 {
 	return rec->is_live;
+}
+
+const char *ks_recording_folder(const struct ks_recording *rec)
+{
+	return rec->folder;
 }

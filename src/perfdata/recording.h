@@ -19,7 +19,7 @@ enum ks_read_order {
 struct ks_recording_stats {
 	uint64_t records[KS_RECORD_TYPE_LIMIT]; /* by type, after decompression */
 	uint64_t other_records;			/* of higher types */
-	uint64_t undecoded;			/* also counted by type */
+	uint64_t undecoded, undecoded_samples;	/* also counted by type */
 	uint64_t lost_events;
 	uint64_t late_events;		  /* could not be put in order */
 	uint64_t bytes_read, bytes_total; /* of the file; the total is 0 if unknown */
@@ -53,6 +53,8 @@ const struct ks_event *ks_recording_next(struct ks_recording *rec);
  * moved, as a sample of that event. It has no effect in the orders that are for copying.
  */
 void ks_recording_split_groups(struct ks_recording *rec);
+/* Likewise, a sample whose user call chain follows later is yielded only then, and with it. */
+void ks_recording_join_chains(struct ks_recording *rec);
 
 struct ks_read_progress {
 	uint64_t bytes_read, bytes_total; /* as in the stats */
@@ -76,6 +78,8 @@ const struct ks_header *ks_recording_header(const struct ks_recording *rec);
 const struct ks_recording_stats *ks_recording_stats(const struct ks_recording *rec);
 /* The path, or "standard input". */
 const char *ks_recording_name(const struct ks_recording *rec);
+/* NULL unless it is in directory form. */
+const char *ks_recording_folder(const struct ks_recording *rec);
 
 bool ks_recording_is_pipe(const struct ks_recording *rec);
 bool ks_recording_is_live(const struct ks_recording *rec);

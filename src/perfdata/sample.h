@@ -22,11 +22,10 @@ static KS_ALWAYS_INLINE bool ks_sample_take(struct ks_span *rest, size_t count_s
 	return true;
 }
 
-/* False if the record is too short for its fields, or has counters and @with_counters is not set.
- */
+/* False if the record is too short; or, if @plain_only, is one that may be split or joined. */
 static KS_ALWAYS_INLINE bool ks_sample_decode(struct ks_event *ev, struct ks_span record,
 					      const struct ks_attr *attr, bool swap,
-					      bool with_counters)
+					      bool plain_only)
 {
 	const struct ks_layout layout = attr->sample, *at = &layout;
 	const uint8_t *data = record.data;
@@ -57,13 +56,13 @@ static KS_ALWAYS_INLINE bool ks_sample_decode(struct ks_event *ev, struct ks_spa
 		sample->period = attr->perf.freq ? 1 : attr->perf.sample_period ?: 1;
 
 	struct ks_span rest = { data + at->size, record.len - at->size };
-	uint64_t type = attr->perf.sample_type;
+	uint32_t type = attr->parts;
 
+	if (plain_only && KS_UNLIKELY(type & (PERF_SAMPLE_READ | KS_PART_DEFERRED)))
+		return false;
 	sample->counters = sample->callchain = sample->raw = (struct ks_span){ 0 };
-	if (KS_UNLIKELY(type & PERF_SAMPLE_READ)) {
-		size_t size = with_counters
-				      ? ks_sample_counters_size(rest, attr->perf.read_format, swap)
-				      : SIZE_MAX;
+	if (!plain_only && type & PERF_SAMPLE_READ) {
+		size_t size = ks_sample_counters_size(rest, attr->perf.read_format, swap);
 
 		if (size > rest.len)
 			return false;

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 static char *fetch(void *library, const struct ks_build_id *id, bool debug_file)
@@ -34,6 +35,9 @@ char *ks_debuginfod_fetch(const struct ks_build_id *id, bool debug_file)
 	const char *servers = getenv("DEBUGINFOD_URLS");
 
 	if (!id->len || !servers || !servers[strspn(servers, " ")])
+		return NULL;
+	/* A static program has no loader, and cannot safely take in a library of another libc. */
+	if (!getauxval(AT_BASE))
 		return NULL;
 	pthread_mutex_lock(&lock);
 

@@ -21,7 +21,7 @@ void ks_kallsyms_free(struct ks_kallsyms *syms)
 	free(syms);
 }
 
-static void note_landmark(struct ks_kallsyms *syms, const char *name, uint64_t address)
+static KS_NOINLINE void note_landmark(struct ks_kallsyms *syms, const char *name, uint64_t address)
 {
 	const struct {
 		const char *name;
@@ -42,12 +42,23 @@ static bool is_code(char type)
 	return (type | 0x20) == 't' || (type | 0x20) == 'w';
 }
 
-void ks_kallsyms_add(struct ks_kallsyms *syms, uint64_t address, char type, const char *name,
-		     const char *module)
+/* Returns 0 if there are too many. A module's symbols are listed together. */
+static uint16_t number_module(struct ks_kallsyms *syms, const char *module)
+{
+	const struct ks_interner *modules = &syms->modules;
+	size_t number = modules->keys.len;
+
+	if (!number || strcmp(modules->keys.items[number - 1].data, module) != 0)
+		number = (size_t)ks_intern(&syms->modules, module, strlen(module)) + 1;
+	return number <= UINT16_MAX ? (uint16_t)number : 0;
+}
+
+static KS_ALWAYS_INLINE void add(struct ks_kallsyms *syms, uint64_t address, char type,
+				 const char *name, const char *module)
 {
 	struct ks_symbol symbol = { .start = address, .name = name, .type = type };
 
-	if (!address) {
+	if (KS_UNLIKELY(!address)) {
 		syms->hidden += is_code(type);
 		return;
 	}
@@ -55,18 +66,19 @@ void ks_kallsyms_add(struct ks_kallsyms *syms, uint64_t address, char type, cons
 	if (*name == '$')
 		return;
 
-	if (module) {
-		uint32_t number = ks_intern(&syms->modules, module, strlen(module));
-
-		if (number >= UINT16_MAX)
-			return;
-		symbol.module = (uint16_t)(number + 1);
-	} else if (name[0] == '_' && name[1] != '_') {
+	if (module)
+		symbol.module = number_module(syms, module);
+	else if (name[0] == '_' && name[1] != '_')
 		note_landmark(syms, name, address);
-	}
 	/* A module's data stays for now: it shows where the function before it ends. */
-	if (module || is_code(type))
+	if (module ? symbol.module : is_code(type))
 		ks_symtab_add(&syms->table, symbol);
+}
+
+void ks_kallsyms_add(struct ks_kallsyms *syms, uint64_t address, char type, const char *name,
+		     const char *module)
+{
+	add(syms, address, type, name, module);
 }
 
 /* Where @symbol has to end at the latest; not above its start if it lies in no text at all. */
@@ -88,16 +100,6 @@ static uint64_t text_limit(const struct ks_kallsyms *syms, const struct ks_symbo
 	return strcmp(symbol->name, "__entry_SYSCALL_64_trampoline") ? 0 : start + 4096;
 }
 
-static void note_module_starts(struct ks_kallsyms *syms)
-{
-	syms->module_starts.len = 0;
-	while (syms->module_starts.len < syms->modules.keys.len)
-		KS_VEC_PUSH(&syms->module_starts, 0);
-	KS_VEC_FOR_EACH(symbol, &syms->table.symbols)
-		if (symbol->module && !syms->module_starts.items[symbol->module - 1])
-			syms->module_starts.items[symbol->module - 1] = symbol->start;
-}
-
 int ks_kallsyms_settle(struct ks_kallsyms *syms, struct ks_error *err)
 {
 	ks_symtab_settle(&syms->table);
@@ -105,6 +107,8 @@ int ks_kallsyms_settle(struct ks_kallsyms *syms, struct ks_error *err)
 	struct ks_symbol *symbols = syms->table.symbols.items;
 	size_t count = syms->table.symbols.len, kept = 0;
 
+	while (syms->module_starts.len < syms->modules.keys.len)
+		KS_VEC_PUSH(&syms->module_starts, 0);
 	for (size_t i = 0; i < count; i++) {
 		const struct ks_symbol *next = i + 1 < count ? &symbols[i + 1] : NULL;
 		uint64_t end = text_limit(syms, &symbols[i], next);
@@ -114,10 +118,11 @@ int ks_kallsyms_settle(struct ks_kallsyms *syms, struct ks_error *err)
 		if (!is_code(symbols[i].type) || end <= symbols[i].start)
 			continue;
 		symbols[i].size = (uint32_t)KS_MIN(end - symbols[i].start, UINT32_MAX);
+		if (symbols[i].module && !syms->module_starts.items[symbols[i].module - 1])
+			syms->module_starts.items[symbols[i].module - 1] = symbols[i].start;
 		symbols[kept++] = symbols[i];
 	}
 	syms->table.symbols.len = kept;
-	note_module_starts(syms);
 
 	if (syms->hidden > kept)
 		return ks_fail(err, -EACCES,
@@ -138,7 +143,7 @@ static unsigned int hex_digit(char c)
 }
 
 /* Eight hex digits at once. Sets *bad if there is any other character among them. */
-static uint64_t parse_hex8(const char *text, bool *bad)
+static KS_ALWAYS_INLINE uint64_t parse_hex8(const char *text, bool *bad)
 {
 	const uint64_t ones = 0x0101010101010101;
 	uint64_t chars = ks_load_u64(text, !KS_HOST_IS_BIG_ENDIAN);
@@ -175,7 +180,10 @@ static char *parse_address(char *line, size_t len, uint64_t *address)
 	bool bad = len < 17 || line[16] != ' ';
 	size_t digits = 0;
 
-	if (!bad)
+	/* In nearly every line the first half is all ones. */
+	if (!bad && ks_load_u64(line, false) == 0x6666666666666666)
+		*address = (uint64_t)UINT32_MAX << 32 | parse_hex8(line + 8, &bad);
+	else if (!bad)
 		*address = parse_hex8(line, &bad) << 32 | parse_hex8(line + 8, &bad);
 	if (KS_LIKELY(!bad))
 		return line + 16;
@@ -219,7 +227,7 @@ static void parse_line(struct ks_kallsyms *syms, char *line, char *end)
 		*end = '\0';
 	}
 	if (*name)
-		ks_kallsyms_add(syms, address, *type, name, bracket ? bracket + 1 : NULL);
+		add(syms, address, *type, name, bracket ? bracket + 1 : NULL);
 }
 
 int ks_kallsyms_parse(struct ks_buf *text, struct ks_kallsyms **out, struct ks_error *err)

@@ -131,14 +131,20 @@ void ks_kernel_file_read(struct ks_kernel_file *file, const char *path)
 		read_content(file, fd);
 }
 
-void ks_kernel_file_read_root(struct ks_kernel_file *file, struct ks_root root)
+void ks_kernel_file_read_in(struct ks_kernel_file *file, struct ks_root root, const char *path)
 {
-	KS_AUTO_CLOSE int fd = ks_root_open(root, "/proc/kallsyms", &file->err);
-	KS_SCOPED(ks_buf) modules = { 0 };
+	KS_AUTO_CLOSE int fd = ks_root_open(root, path, &file->err);
 
-	file->path = ks_format("%s/proc/kallsyms", root.folder);
+	file->path = ks_format("%s%s", root.folder, path);
 	if (fd >= 0)
 		read_content(file, fd);
+}
+
+void ks_kernel_file_read_root(struct ks_kernel_file *file, struct ks_root root)
+{
+	KS_SCOPED(ks_buf) modules = { 0 };
+
+	ks_kernel_file_read_in(file, root, "/proc/kallsyms");
 	if (file->symbols && !file->symbols->build_id.len)
 		file->symbols->build_id = ks_kernel_build_id(root);
 	if (!file->modules &&

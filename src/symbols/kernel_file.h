@@ -16,6 +16,9 @@ void ks_kernel_file_fini(struct ks_kernel_file *file);
 /* For a path that the user gave. It may be a pipe, and its content may be compressed. */
 void ks_kernel_file_read(struct ks_kernel_file *file, const char *path);
 
+/* For a path that others control. It must be a regular file. */
+void ks_kernel_file_read_in(struct ks_kernel_file *file, struct ks_root root, const char *path);
+
 /* From proc/kallsyms, proc/modules and sys/kernel/notes under @root. */
 void ks_kernel_file_read_root(struct ks_kernel_file *file, struct ks_root root);
 

@@ -2,6 +2,9 @@
 
 #include "base/text.h"
 
+#define DIGIT_BITS 8
+#define DIGIT_MASK ((1u << DIGIT_BITS) - 1)
+
 void ks_symtab_fini(struct ks_symtab *table)
 {
 	free(table->symbols.items);
@@ -39,10 +42,30 @@ static bool is_better(const struct ks_symbol *a, const struct ks_symbol *b)
 	return order < 0;
 }
 
-static int compare_starts(const void *a, const void *b)
+/* A radix sort that skips the digits which all share. Returns whichever array has the result. */
+static struct ks_symbol *sort_by_digits(struct ks_symbol *from, struct ks_symbol *to, size_t count)
 {
-	return KS_COMPARE(((const struct ks_symbol *)a)->start,
-			  ((const struct ks_symbol *)b)->start);
+	uint64_t differing = 0;
+
+	for (size_t i = 0; i < count; i++)
+		differing |= from[i].start ^ from[0].start;
+	for (unsigned int shift = 0; shift < 64; shift += DIGIT_BITS) {
+		if (!(differing >> shift & DIGIT_MASK))
+			continue;
+
+		size_t starts[DIGIT_MASK + 2] = { 0 };
+		struct ks_symbol *sorted = to;
+
+		for (size_t i = 0; i < count; i++)
+			starts[(from[i].start >> shift & DIGIT_MASK) + 1]++;
+		for (size_t digit = 0; digit < DIGIT_MASK; digit++)
+			starts[digit + 1] += starts[digit];
+		for (size_t i = 0; i < count; i++)
+			sorted[starts[from[i].start >> shift & DIGIT_MASK]++] = from[i];
+		to = from;
+		from = sorted;
+	}
+	return from;
 }
 
 /* A kernel's list is sorted but for its modules, which come last: sort those, and merge. */
@@ -54,9 +77,11 @@ static void sort(struct ks_symbol *symbols, size_t count)
 		head++;
 
 	size_t tail = count - head;
-	KS_AUTO_FREE struct ks_symbol *rest = ks_memdup(symbols + head, tail * sizeof(*symbols));
+	KS_AUTO_FREE struct ks_symbol *spare = ks_realloc(NULL, tail + 1, sizeof(*spare));
+	const struct ks_symbol *rest = sort_by_digits(symbols + head, spare, tail);
 
-	qsort(rest, tail, sizeof(*rest), compare_starts);
+	if (rest != spare)
+		rest = memcpy(spare, rest, tail * sizeof(*spare));
 	while (tail) {
 		bool from_head = head && symbols[head - 1].start > rest[tail - 1].start;
 

@@ -9,9 +9,9 @@ from support.tool import SHARED, as_json, exits, needs_shared, samples_by
 pytestmark = needs_shared
 
 
-def cases(key, folders="*"):
+def cases(key):
     return [pytest.param(path.parent / name, answers, id=f"{path.parent.name}/{name}")
-            for path in sorted(SHARED.glob(f"{folders}/expected.json"))
+            for path in sorted(SHARED.glob("*/expected.json"))
             for name, answers in json.loads(path.read_text()).items() if key in answers]
 
 
@@ -26,7 +26,7 @@ def test_record_counts(path, answers):
     assert info["lost_events"] == answers["lost_events"]
 
 
-@pytest.mark.parametrize("path, answers", cases("exits", "svm-*"))
+@pytest.mark.parametrize("path, answers", cases("exits"))
 def test_exits(path, answers):
     rows = exits(path)
     assert rows.keys() == answers["exits"].keys()
@@ -35,7 +35,7 @@ def test_exits(path, answers):
             assert rows[name][key] == (pytest.approx(value, rel=0.02) if key[0] == "p" else value)
 
 
-@pytest.mark.parametrize("path, answers", cases("exits_by_tid", "svm-*"))
+@pytest.mark.parametrize("path, answers", cases("exits_by_tid"))
 def test_exits_of_each_vm(path, answers):
     threads = table(path.parent / "vms.tsv", fieldnames=["name", "pid", "tid", "comm"])
     for pid in {thread["pid"] for thread in threads}:
@@ -55,3 +55,18 @@ def test_guest_symbols(path, answers):
         assert {name: names[int(pid), name] for name in guest["top"]} == guest["top"]
         assert modes.get((int(pid), "guest-kernel"), 0) == guest["guest_kernel_samples"]
         assert modes.get((int(pid), "guest-user"), 0) == guest["guest_user_samples"]
+
+
+def public_files():
+    index = SHARED / "public/index.tsv"
+    return [pytest.param(row, id=row["file"]) for row in (table(index) if index.exists() else [])]
+
+
+@pytest.mark.parametrize("row", public_files())
+def test_other_projects_recordings(row):
+    path = SHARED / "public" / row["file"]
+    status = 3 if "text follows the last record" in row["notes"] else 0
+    count = as_json("info", "-i", path, status=status)["records"]["SAMPLE"]
+    assert count > 0 if row["samples"] == "some" else count == int(row["samples"])
+    events = as_json("report", "--host", "-i", path, status=status)["events"]
+    assert sum(row["samples"] for event in events for row in event["rows"]) == count

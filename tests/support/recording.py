@@ -36,6 +36,7 @@ class Event:
     fields: dict = field(default_factory=dict)  # name: its code for the struct module
     print_format: str = '""'
     read_format: int = 4
+    flags: tuple = ()  # bits of the attr, beside sample_id_all
 
     def format_text(self):
         lines, offset = [], 0
@@ -137,8 +138,8 @@ class Recording:
 
     def attr(self, event):
         flags = bytearray(8)
-        bit = SAMPLE_ID_ALL % 8
-        flags[SAMPLE_ID_ALL // 8] = 1 << (7 - bit if self.order == ">" else bit)
+        for bit in SAMPLE_ID_ALL, *event.flags:
+            flags[bit // 8] |= 1 << (7 - bit % 8 if self.order == ">" else bit % 8)
         head = self.pack("IIQQQQ", event.type, 128, event.config, 1, event.sample_type,
                          event.read_format)
         return (head + flags).ljust(128, b"\0")
