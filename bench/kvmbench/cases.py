@@ -26,6 +26,10 @@ def _report(path: Path, *options: str) -> Case:
     return Case(path, [*args, "--stdio", *inputs.host_symbols(), *options])
 
 
+def _long_exits() -> Path:
+    return inputs.long_recording("stat.data", 150, "format-1-exits.data")
+
+
 def _long_profile() -> Path:
     return inputs.long_recording("profile.data", 350, "format-1-profile.data")
 
@@ -48,11 +52,15 @@ def _large_exits(count: int, compressed: bool = False) -> Case:
                                     lambda path: large_host.exits(path, count, compressed)))
 
 
+def _large_symbols(side: str, text: int) -> str:
+    return str(inputs.made(f"large-{side}.kallsyms", lambda path: large_host.kallsyms(path, text)))
+
+
 def _large_report(path: Path, *options: str) -> Case:
-    host = inputs.made("large-host.kallsyms", lambda to: large_host.kallsyms(to, large_host.HOST_TEXT))
-    guest = inputs.made("large-guest.kallsyms", lambda to: large_host.kallsyms(to, large_host.GUEST_TEXT))
-    return Case(path, ["--host", "--guest", "--guestkallsyms", str(guest), "-i", str(path), "report",
-                       "--stdio", "--kallsyms", str(host), "--sort", "sym", *options])
+    guest = ["--guestkallsyms", _large_symbols("guest", large_host.GUEST_TEXT)]
+    host = ["--kallsyms", _large_symbols("host", large_host.HOST_TEXT)]
+    return Case(path, ["--host", "--guest", *guest, "-i", str(path), "report", "--stdio", *host,
+                       "--sort", "sym", *options])
 
 
 def _large_samples(count: int, compressed: bool = False) -> Path:
@@ -66,7 +74,7 @@ def _large_stacks() -> Case:
 
 
 CASES: Dict[str, Callable[[], Case]] = {
-    "stat-report": lambda: _stat_report(inputs.long_recording("stat.data", 150, "format-1-exits.data")),
+    "stat-report": lambda: _stat_report(_long_exits()),
     "report": lambda: _report(_long_profile(), *FLAT),
     "call-graphs": lambda: _report(_long_profile()),
     "start-up": lambda: _report(inputs.original("profile.data", "format-1-profile.data"), *FLAT),

@@ -1,4 +1,4 @@
-"""Generates the recordings of a large host. They are seeded, and unlike stretched ones never repeat."""
+"""Generates the recordings of a large host. They are seeded, and never repeat themselves."""
 import ctypes
 import heapq
 import random
@@ -56,8 +56,9 @@ def _compress(data: bytes) -> bytes:
     zstd.ZSTD_compress.restype = ctypes.c_size_t
     out = ctypes.create_string_buffer(len(data) + 65536)
     size = zstd.ZSTD_compress(out, ctypes.c_size_t(len(out)), data, ctypes.c_size_t(len(data)), 1)
-    bodies = [out[at:min(at + MAX_BODY_BYTES, size)] for at in range(0, size, MAX_BODY_BYTES)]
-    return b"".join(struct.pack("<IHH", COMPRESSED_RECORD, 0, 8 + len(body)) + bytes(body)
+    frame = ctypes.string_at(out, size)
+    bodies = [frame[at:at + MAX_BODY_BYTES] for at in range(0, size, MAX_BODY_BYTES)]
+    return b"".join(struct.pack("<IHH", COMPRESSED_RECORD, 0, 8 + len(body)) + body
                     for body in bodies)
 
 
@@ -121,7 +122,8 @@ def _profile_recording(extra: int) -> Tuple[writer.Recording, writer.Event]:
 
 
 def _code(rng: random.Random, text: int, count: int) -> List[int]:
-    return [text + FUNCTION_BYTES + at for at in rng.sample(range(FUNCTIONS * FUNCTION_BYTES), count)]
+    offsets = rng.sample(range(FUNCTIONS * FUNCTION_BYTES), count)
+    return [text + FUNCTION_BYTES + offset for offset in offsets]
 
 
 def profile(path: Path, count: int, compressed: bool = False) -> None:
@@ -150,7 +152,8 @@ def stacks(path: Path, count: int) -> None:
     code = _code(rng, HOST_TEXT, ADDRESSES)
     paths = [code[:8]]
     while len(paths) < 20_000:
-        paths.append(rng.choice(paths)[:rng.randrange(7, 21)] + rng.sample(code, rng.randrange(1, 5)))
+        callers = rng.choice(paths)[:rng.randrange(7, 21)]
+        paths.append(callers + rng.sample(code, rng.randrange(1, 5)))
     chains = [struct.pack(f"<Qq{len(calls)}Q", len(calls) + 1, -128, *reversed(calls))
               for calls in paths]
     sample = struct.Struct("<IHHQQiiQQQ").pack
@@ -160,9 +163,9 @@ def stacks(path: Path, count: int) -> None:
         for _ in range(rng.randrange(4, 28)):
             now += 250_000 + rng.randrange(500)
             at = int(len(paths) * rng.random() ** 3)
-            records.append(sample(writer.SAMPLE, writer.KERNEL, 56 + len(chains[at]), _id(event, cpu),
-                                  paths[at][-1], _pid(vcpu), _tid(vcpu), now, cpu, 250_000)
-                           + chains[at])
+            records.append(sample(writer.SAMPLE, writer.KERNEL, 56 + len(chains[at]),
+                                  _id(event, cpu), paths[at][-1], _pid(vcpu), _tid(vcpu), now, cpu,
+                                  250_000) + chains[at])
         return records, now
 
     _save(path, rec, _rounds(turn, count, rng), False)

@@ -13,6 +13,9 @@
 #define KS_LIKELY(x) __builtin_expect(!!(x), 1)
 #define KS_UNLIKELY(x) __builtin_expect(!!(x), 0)
 
+/* Tells the analyzer what it cannot see. UBSan checks it. */
+#define KS_ASSUME(x) ((x) ? (void)0 : __builtin_unreachable())
+
 #define KS_ARRAY_LEN(array) (sizeof(array) / sizeof((array)[0]))
 
 /* These evaluate their arguments twice. */

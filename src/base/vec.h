@@ -24,6 +24,7 @@
 #define KS_VEC_PUSH(vec, ...)                                                                      \
 	do {                                                                                       \
 		KS_VEC_RESERVE(vec, (vec)->len + 1);                                               \
+		KS_ASSUME((vec)->items);                                                           \
 		(vec)->items[(vec)->len] = __VA_ARGS__;                                            \
 		(vec)->len++;                                                                      \
 	} while (0)

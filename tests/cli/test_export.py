@@ -18,7 +18,8 @@ def export(form, *args, **options):
 
 
 def slices(*args, **options):
-    return [e for e in json.loads(export("trace", *args, **options))["traceEvents"] if e["ph"] == "X"]
+    events = json.loads(export("trace", *args, **options))["traceEvents"]
+    return [event for event in events if event["ph"] == "X"]
 
 
 def ns(microseconds):
@@ -53,7 +54,8 @@ def test_the_flame_graph_is_to_scale_and_colours_the_modes_apart(tmp_path):
     assert int(boxes["run_vcpu"]["y"]) < int(boxes["ioctl"]["y"]) < int(boxes["qemu:100"]["y"])
 
     def distance(a, b):
-        return max(abs(x - y) for x, y in zip(*(bytes.fromhex(boxes[n]["fill"][1:]) for n in (a, b))))
+        colours = (bytes.fromhex(boxes[name]["fill"][1:]) for name in (a, b))
+        return max(abs(x - y) for x, y in zip(*colours))
     assert distance("hash", "copy") < 25 < distance("hash", "0x401000")
     assert distance("hash", "run_vcpu") > 25
 
@@ -103,7 +105,8 @@ def test_hostile_names_stay_text(tmp_path):
     assert r"semi\x3bcolon:400;semi\x3bcolon;semi\x3bcolon 1" in lines
 
     picture = ElementTree.fromstring(export("svg", *args))
-    assert {node.tag.removeprefix(SVG) for node in picture.iter()} == {"svg", "g", "rect", "text", "title"}
+    assert {node.tag.removeprefix(SVG) for node in picture.iter()} == {
+        "svg", "g", "rect", "text", "title"}
     assert any(title.text.startswith("</script><b> (") for title in picture.iter(SVG + "title"))
 
     events = json.loads(export("trace", *args))["traceEvents"]

@@ -22,7 +22,8 @@ def commands():
 
 
 def long_options(command):
-    return set(re.findall(r"^  (?:-., |    )(--[\w-]+)", kvmscope(*command.split(), "-h").stdout, re.M))
+    text = kvmscope(*command.split(), "-h").stdout
+    return set(re.findall(r"^  (?:-., |    )(--[\w-]+)", text, re.M))
 
 
 def reports_elsewhere(program, folder):

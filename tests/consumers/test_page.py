@@ -15,8 +15,8 @@ from support.tool import FIXTURES, as_json, kvmscope
 @pytest.fixture(scope="module")
 def browser():
     options = webdriver.ChromeOptions()
-    for flag in ("--headless=new", "--no-sandbox", "--disable-dev-shm-usage", "--window-size=1280,900",
-                 "--disable-background-networking"):
+    for flag in ("--headless=new", "--no-sandbox", "--disable-dev-shm-usage",
+                 "--window-size=1280,900", "--disable-background-networking"):
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
     driver = webdriver.Chrome(service=Service("/usr/bin/chromedriver"), options=options)
@@ -46,7 +46,7 @@ class Page:
         Select(self.all("#vm")[0]).select_by_visible_text(vm)
 
     def sections(self):
-        return [section.get_property("id") for section in self.all("section") if section.is_displayed()]
+        return [found.get_property("id") for found in self.all("section") if found.is_displayed()]
 
 
 @pytest.fixture
@@ -130,7 +130,8 @@ def test_a_full_recording_fills_the_page_also_in_the_dark_and_on_a_phone(page):
     def ink():
         return page.all("body")[0].value_of_css_property("color")
     light_ink, command = ink(), page.browser.execute_cdp_cmd
-    command("Emulation.setEmulatedMedia", {"features": [{"name": "prefers-color-scheme", "value": "dark"}]})
+    command("Emulation.setEmulatedMedia",
+            {"features": [{"name": "prefers-color-scheme", "value": "dark"}]})
     command("Emulation.setDeviceMetricsOverride",
             {"width": 380, "height": 800, "deviceScaleFactor": 1, "mobile": False})
     assert ink() != light_ink

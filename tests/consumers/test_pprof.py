@@ -13,8 +13,8 @@ SCHEMA = "/usr/share/gocode/src/github.com/google/pprof/proto"
 def decoded(*args):
     """The strings, and each sample as (functions, values, labels)."""
     packed = kvmscope("export", "--format", "pprof", *args, text=False).stdout
-    text = subprocess.run(["protoc", "-I", SCHEMA, "--decode=perftools.profiles.Profile", "profile.proto"],
-                          input=gzip.decompress(packed), stdout=subprocess.PIPE, check=True).stdout.decode()
+    protoc = ["protoc", "-I", SCHEMA, "--decode=perftools.profiles.Profile", "profile.proto"]
+    text = subprocess.check_output(protoc, input=gzip.decompress(packed)).decode()
     assert not re.search(r"^ *\d+[: ]", text, re.M), "a field that the schema does not know"
 
     def messages(name):
@@ -25,18 +25,24 @@ def decoded(*args):
 
     strings = re.findall(r'^string_table: "(.*)"$', text, re.M)
     functions = {numbers("id", m)[0]: strings[numbers("name", m)[0]] for m in messages("function")}
-    locations = {numbers("id", m)[0]: functions[numbers("function_id", m)[0]] for m in messages("location")}
+    locations = {numbers("id", m)[0]: functions[numbers("function_id", m)[0]]
+                 for m in messages("location")}
+
+    def labels(message):
+        pairs = zip(numbers("key", message), numbers("str", message))
+        return {strings[key]: strings[value] for key, value in pairs}
+
     return strings, [([locations[at] for at in numbers("location_id", m)], numbers("value", m),
-                      {strings[key]: strings[value] for key, value in zip(numbers("key", m), numbers("str", m))})
-                     for m in messages("sample")]
+                      labels(m)) for m in messages("sample")]
 
 
 def test_stacks_values_and_labels(tmp_path):
     strings, samples = decoded("--host", *small_profile(tmp_path))
     assert strings[:5] == ["", "samples", "count", "cpu", "nanoseconds"]
     assert sum(values[0] for _, values, _ in samples) == 16
-    assert (["run_vcpu", "ioctl"], [3, 3000], {"vm": "qemu:100", "vm_pid": "100", "vcpu": "0",
-                                               "comm": "CPU 0/KVM", "mode": "host-kernel"}) in samples
+    assert (["run_vcpu", "ioctl"], [3, 3000], {
+        "vm": "qemu:100", "vm_pid": "100", "vcpu": "0", "comm": "CPU 0/KVM", "mode": "host-kernel",
+    }) in samples
 
 
 def test_hostile_names_stay_text(tmp_path):
@@ -47,7 +53,8 @@ def test_hostile_names_stay_text(tmp_path):
 
 @needs_shared
 def test_a_real_profile_has_the_totals_of_report():
-    args = ["--host", "-i", SHARED / "svm-6.12/profile.data", "--guestmount", SHARED / "svm-6.12/guestmount"]
+    folder = SHARED / "svm-6.12"
+    args = ["--host", "-i", folder / "profile.data", "--guestmount", folder / "guestmount"]
     totals = Counter()
     for _, values, labels in decoded(*args)[1]:
         totals[labels.get("vm"), labels["mode"]] += values[0]

@@ -4,8 +4,8 @@ from support.recording import (CALLCHAIN, GUEST_KERNEL, GUEST_USER, KERNEL, Reco
 from support.tool import write
 
 TEXT = 0xffffffff81000000
-HOSTILE = [b'"quoted\'', b"</script><b>", b"new\nline", b"semi;colon", b"bad\xff\xfe", b"<!--<script>",
-           "\uffff&amp;".encode()]
+HOSTILE = [b'"quoted\'', b"</script><b>", b"new\nline", b"semi;colon", b"bad\xff\xfe",
+           b"<!--<script>", "\uffff&amp;".encode()]
 CONTEXT_KERNEL = 2**64 - 128
 
 
