@@ -8,6 +8,7 @@
 #define GAP 2
 #define MARGIN 2 /* holds the mark of a row that can be opened */
 #define NARROWEST_TEXT 10
+#define NARROWEST_TEXT_BEFORE_NUMBERS 24
 #define ROOM_FOR_LAST_TEXT 36
 
 struct grid {
@@ -31,12 +32,18 @@ static void fit_widths(struct grid *grid)
 	}
 	total -= GAP + grid->widths[grid->last] -
 		 KS_MIN(grid->widths[grid->last], ROOM_FOR_LAST_TEXT);
+
+	/* Numbers can be scrolled to, but they mean nothing without the names of their rows. */
+	size_t narrowest = table->columns.items[grid->last].type == KS_TEXT
+				   ? NARROWEST_TEXT
+				   : NARROWEST_TEXT_BEFORE_NUMBERS;
+
 	for (; total > (size_t)COLS && !grid->page->scrolled_by; total--) {
 		size_t *widest = NULL;
 
 		for (size_t i = 0; i < grid->last; i++)
 			if (table->columns.items[i].type == KS_TEXT &&
-			    grid->widths[i] > (widest ? *widest : NARROWEST_TEXT))
+			    grid->widths[i] > (widest ? *widest : narrowest))
 				widest = &grid->widths[i];
 		if (!widest)
 			break;
@@ -58,7 +65,7 @@ static void draw_bar(struct ks_pen *pen, const struct ks_bar *bar, const char *t
 	pen->look = around;
 }
 
-/* With no @row, the title. A number is never cut. */
+/* With no @row, the title. A number is shown whole or not at all. */
 static void draw_cell(struct grid *grid, struct ks_pen *pen, const struct ks_cell *row,
 		      size_t index)
 {
@@ -71,14 +78,17 @@ static void draw_cell(struct grid *grid, struct ks_pen *pen, const struct ks_cel
 	const char *text =
 		row ? ks_format_cell(&grid->scratch, column, &row[index]) : column->title;
 
-	if (column->type != KS_TEXT && column->type != KS_BAR)
+	bool is_number = column->type != KS_TEXT && column->type != KS_BAR;
+	bool is_cut = column->type == KS_TEXT && index != grid->last && ks_text_width(text) > width;
+
+	if (is_number)
 		ks_pen_fill(pen, end - (int)ks_text_width(text));
-	if (row && column->type == KS_BAR && row[index].known)
+	if (is_number && (pen->x < 0 || pen->x + (int)ks_text_width(text) > COLS))
+		ks_pen_fill(pen, end);
+	else if (row && column->type == KS_BAR && row[index].known)
 		draw_bar(pen, row[index].bar, text);
 	else
-		ks_pen_write_within(pen, text,
-				    column->type == KS_TEXT && index != grid->last ? width
-										   : SIZE_MAX);
+		ks_pen_write_within(pen, text, is_cut ? width : SIZE_MAX);
 	if (!row && (int)index == grid->page->sort_column)
 		ks_pen_write(pen, ks_page_sorts_downwards(grid->page) ? "v" : "^");
 	ks_pen_fill(pen, end + GAP);
@@ -151,6 +161,10 @@ void ks_draw_table(struct ks_page *page, int y, int height)
 	fit_widths(&grid);
 	ks_pen_fill(&titles, titles.x + MARGIN);
 	draw_cells(&grid, &titles, NULL);
+	if (titles.x - GAP > COLS) {
+		titles.x = COLS - 1;
+		ks_pen_write(&titles, ">");
+	}
 	ks_pen_fill(&titles, COLS);
 	scroll_to_cursor(page, room);
 	for (size_t i = 0; i < room && page->first_shown + i < page->list.len; i++)
