@@ -188,16 +188,22 @@ int ks_counters_open(struct ks_counters *counters, const struct ks_counter_reque
 
 static int map_rings(struct ks_counters *counters, size_t pages)
 {
-	KS_SCOPED(ks_map) first_on_cpu = { 0 };
+	KS_SCOPED(ks_map) by_cpu = { 0 };
+	KS_SCOPED(ks_map) ring_owners = { 0 };
 
 	KS_VEC_FOR_EACH(counter, &counters->list) {
-		const struct ks_counter *first = ks_map_get(&first_on_cpu, (uint32_t)counter->cpu);
+		bool tracks = counter->attr == counters->tracker;
+		uint64_t ring_key = ks_key_of_pair(tracks, (uint32_t)counter->cpu);
+		const struct ks_counter *neighbour = ks_map_get(&by_cpu, (uint32_t)counter->cpu);
+		const struct ks_counter *owner = ks_map_get(&ring_owners, ring_key);
 
-		counter->cpu_index = first ? first->cpu_index : counters->rings.len;
-		if (!first) {
-			ks_map_put(&first_on_cpu, (uint32_t)counter->cpu, counter);
-			KS_TRY(ks_ring_map(KS_VEC_ADD(&counters->rings), counter->fd, pages));
-		} else if (ioctl(counter->fd, PERF_EVENT_IOC_SET_OUTPUT, first->fd)) {
+		counter->cpu_index = neighbour ? neighbour->cpu_index : by_cpu.len;
+		ks_map_put(&by_cpu, (uint32_t)counter->cpu, counter);
+		if (!owner) {
+			ks_map_put(&ring_owners, ring_key, counter);
+			KS_TRY(ks_ring_map(KS_VEC_ADD(&counters->rings), counter->fd,
+					   tracks ? counters->tracker_pages : pages));
+		} else if (ioctl(counter->fd, PERF_EVENT_IOC_SET_OUTPUT, owner->fd)) {
 			return ks_errno();
 		}
 	}
@@ -211,16 +217,21 @@ int ks_counters_map(struct ks_counters *counters, size_t pages, bool exact, stru
 	int ret;
 
 	while ((ret = map_rings(counters, pages))) {
+		bool may_shrink = ret == -EPERM || ret == -ENOMEM;
+
 		KS_VEC_FOR_EACH(ring, &counters->rings)
 			ks_ring_fini(ring);
 		counters->rings.len = 0;
-		if (exact || pages == 1 || (ret != -EPERM && ret != -ENOMEM))
+		if (may_shrink && !exact && pages > KS_MAX(counters->tracker_pages, 1))
+			pages /= 2;
+		else if (may_shrink && counters->tracker_pages > 1)
+			counters->tracker_pages /= 2;
+		else
 			return ks_fail(
 				err, ret,
 				"cannot map %zu pages for each CPU: %s; use a smaller -m, or "
 				"raise `ulimit -l` or kernel.perf_event_mlock_kb",
 				pages, strerror(-ret));
-		pages /= 2;
 	}
 	ks_detail(notes, "each CPU's ring has %zu pages%s", pages,
 		  pages < wanted ? ", as more memory cannot be locked" : "");

@@ -10,15 +10,20 @@ struct ks_counter {
 	int fd;
 	uint64_t id;
 	struct ks_attr *attr;
-	size_t cpu_index; /* of its ring, once that is mapped */
+	size_t cpu_index; /* its CPU's place among all of the set, once rings are mapped */
 	int32_t cpu, tid;
 };
 
 /* All zeroes is an empty set. */
 struct ks_counters {
 	KS_VEC(struct ks_counter) list;
-	KS_VEC(struct ks_ring) rings; /* one for each CPU */
+	KS_VEC(struct ks_ring) rings; /* one for each CPU; then those of the tracker */
 	struct ks_map leaders; /* by CPU and thread: the last leader's place in @list, plus 1 */
+
+	/* If set before the rings are mapped, it gets rings of its own, which samples cannot fill.
+	 */
+	const struct ks_attr *tracker;
+	size_t tracker_pages;
 };
 
 void ks_counters_fini(struct ks_counters *counters);
@@ -41,7 +46,10 @@ KS_MUST_CHECK int ks_counters_open(struct ks_counters *counters,
 /* Whether @count more descriptors can be opened. It raises the limit as far as it may. */
 bool ks_make_room_for_descriptors(size_t count);
 
-/* Gives each CPU one ring. Unless @exact, it settles for fewer pages where it has to. */
+/*
+ * Gives each CPU its rings, of a number of @pages that is a power of two. Unless @exact, it settles
+ * for fewer where it has to.
+ */
 KS_MUST_CHECK int ks_counters_map(struct ks_counters *counters, size_t pages, bool exact,
 				  struct ks_notes *notes, struct ks_error *err);
 

@@ -13,6 +13,8 @@
 #include "capture/sampling.h"
 #include "capture/tasks.h"
 
+enum watch_kind { WATCH_OTHER, WATCH_TRACKER };
+
 struct ks_recorder {
 	struct ks_record_options options;
 	struct ks_notes *notes;
@@ -24,9 +26,8 @@ struct ks_recorder {
 	struct ks_target target;
 	struct ks_header header;
 	struct ks_counters counters;
-	const struct ks_attr *tracker; /* the event that carries comm, mmap and task records */
 	int epoll_fd;
-	size_t watched;
+	size_t trackers; /* whose threads have not ended */
 	bool tracks_all_tasks;
 	uint64_t guest_time_ns; /* at the start */
 	struct ks_stream *stream;
@@ -50,22 +51,25 @@ void ks_recorder_free(struct ks_recorder *recorder)
 
 static int open_counters(struct ks_recorder *recorder, struct ks_error *err)
 {
-	struct ks_attrs *attrs = &recorder->header.attrs;
 	struct ks_sampling sampling = { &recorder->options, &recorder->events,
 					&recorder->companions, &recorder->target, recorder->notes };
 
-	KS_TRY(ks_sampling_open(&sampling, &recorder->counters, attrs, err));
-	recorder->tracker = attrs->list.items[attrs->list.len - 1];
+	return ks_sampling_open(&sampling, &recorder->counters, &recorder->header.attrs, err);
+}
+
+static int watch(struct ks_recorder *recorder, int fd, enum watch_kind kind, struct ks_error *err)
+{
+	struct epoll_event wanted = { .events = EPOLLIN,
+				      .data.u64 = ks_key_of_pair(kind, (uint32_t)fd) };
+
+	if (epoll_ctl(recorder->epoll_fd, EPOLL_CTL_ADD, fd, &wanted) && errno != EEXIST)
+		return ks_fail(err, ks_errno(), "cannot wait for events: %m");
 	return 0;
 }
 
 int ks_recorder_wake_on(struct ks_recorder *recorder, int fd, struct ks_error *err)
 {
-	struct epoll_event watch = { .events = EPOLLIN, .data.fd = -1 };
-
-	if (epoll_ctl(recorder->epoll_fd, EPOLL_CTL_ADD, fd, &watch))
-		return ks_fail(err, ks_errno(), "cannot wait for events: %m");
-	return 0;
+	return watch(recorder, fd, WATCH_OTHER, err);
 }
 
 /* A ring wakes every event that writes to it, and an event hangs up when its thread is gone. */
@@ -73,15 +77,16 @@ static int watch_counters(struct ks_recorder *recorder, struct ks_error *err)
 {
 	recorder->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	KS_VEC_FOR_EACH(counter, &recorder->counters.list) {
-		struct epoll_event watch = { .events = EPOLLIN, .data.fd = counter->fd };
-
-		if (counter->attr != recorder->tracker)
-			continue;
-		if (epoll_ctl(recorder->epoll_fd, EPOLL_CTL_ADD, counter->fd, &watch))
-			return ks_fail(err, ks_errno(), "cannot wait for events: %m");
-		recorder->watched++;
-		recorder->tracks_all_tasks = counter->tid < 0;
+		if (counter->attr == recorder->counters.tracker) {
+			KS_TRY(watch(recorder, counter->fd, WATCH_TRACKER, err));
+			recorder->trackers++;
+			recorder->tracks_all_tasks = counter->tid < 0;
+		} else if (!counter->attr->index) {
+			KS_TRY(watch(recorder, counter->fd, WATCH_OTHER, err));
+		}
 	}
+	KS_VEC_FOR_EACH(ring, &recorder->counters.rings)
+		KS_TRY(watch(recorder, ring->fd, WATCH_OTHER, err));
 
 	int news = ks_vms_fd(&recorder->vms);
 
@@ -103,7 +108,7 @@ static void describe_events(const struct ks_recorder *recorder, struct ks_buf *o
 	for (size_t i = 0; i < recorder->events.specs.len; i++)
 		ks_describe_event(out, recorder->header.attrs.list.items[i],
 				  &recorder->events.specs.items[i]);
-	ks_describe_event(out, recorder->tracker, NULL);
+	ks_describe_event(out, recorder->counters.tracker, NULL);
 	ks_describe_places(out, ks_target_is_by_thread(target) ? &target->tids : &ks_any_one,
 			   &target->cpus);
 }
@@ -148,7 +153,7 @@ static void describe_host(const struct ks_recorder *recorder, struct ks_buf *out
 	const struct ks_attr *layout = layout_of(recorder);
 	bool samples_others = recorder->tracks_all_tasks && !recorder->target.is_sifted;
 
-	if (recorder->tracker->perf.ksymbol)
+	if (recorder->counters.tracker->perf.ksymbol)
 		ks_describe_bpf_programs(out, layout);
 	if (content->cgroups && !(content->not_synthesized & KS_SYNTH_CGROUPS) &&
 	    !ks_describe_cgroups(out, layout))
@@ -166,8 +171,8 @@ int ks_recorder_start(struct ks_recorder *recorder, struct ks_error *err)
 {
 	struct ks_buf *records = ks_stream_records(recorder->stream);
 
-	if (!recorder->tracker->perf.enable_on_exec)
-		ks_counters_enable(&recorder->counters, recorder->tracker, true);
+	if (!recorder->counters.tracker->perf.enable_on_exec)
+		ks_counters_enable(&recorder->counters, recorder->counters.tracker, true);
 	describe_host(recorder, records);
 	ks_vm_log_round(recorder->vm_log, records);
 	KS_VEC_FOR_EACH(companion, &recorder->companions)
@@ -190,10 +195,13 @@ static void drop_ended_threads(struct ks_recorder *recorder)
 	struct epoll_event ready[256];
 	int count = epoll_wait(recorder->epoll_fd, ready, KS_ARRAY_LEN(ready), 0);
 
-	for (int i = 0; i < count; i++)
-		if (ready[i].data.fd >= 0 && ready[i].events & (EPOLLHUP | EPOLLERR) &&
-		    !epoll_ctl(recorder->epoll_fd, EPOLL_CTL_DEL, ready[i].data.fd, NULL))
-			recorder->watched--;
+	for (int i = 0; i < count; i++) {
+		uint64_t kind_and_fd = ready[i].data.u64;
+
+		if (ready[i].events & EPOLLHUP &&
+		    !epoll_ctl(recorder->epoll_fd, EPOLL_CTL_DEL, (int)(uint32_t)kind_and_fd, NULL))
+			recorder->trackers -= kind_and_fd >> 32 == WATCH_TRACKER;
+	}
 }
 
 int ks_recorder_collect(struct ks_recorder *recorder, struct ks_error *err)
@@ -203,8 +211,9 @@ int ks_recorder_collect(struct ks_recorder *recorder, struct ks_error *err)
 
 	drop_ended_threads(recorder);
 	ks_vms_update(&recorder->vms);
-	KS_VEC_FOR_EACH(ring, &recorder->counters.rings)
-		ks_ring_drain(ring, records);
+	/* The tracker's rings are the last. Taken first, they tell of a task before its samples. */
+	for (size_t i = recorder->counters.rings.len; i--;)
+		ks_ring_drain(&recorder->counters.rings.items[i], records);
 	ks_vm_log_round(recorder->vm_log, records);
 	KS_VEC_FOR_EACH(companion, &recorder->companions)
 		if (companion->round)
@@ -219,7 +228,7 @@ int ks_recorder_collect(struct ks_recorder *recorder, struct ks_error *err)
 bool ks_recorder_target_is_gone(const struct ks_recorder *recorder)
 {
 	return recorder->tracks_all_tasks ? ks_target_has_ended(&recorder->target)
-					  : !recorder->watched;
+					  : !recorder->trackers;
 }
 
 bool ks_recorder_is_full(const struct ks_recorder *recorder)
@@ -255,6 +264,7 @@ int ks_recorder_finish(struct ks_recorder *recorder, struct ks_error *err)
 		if (companion->finish)
 			KS_TRY(companion->finish(companion->context, recorder, err));
 	put_lost_totals(recorder);
+	ks_target_note_new_cpus(&recorder->target, recorder->notes);
 	return ks_stream_finish(recorder->stream, err);
 }
 

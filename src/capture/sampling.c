@@ -8,6 +8,7 @@
 #define DEFAULT_FREQUENCY_HZ 4000
 #define SAMPLING_RING_BYTES ((size_t)512 << 10)
 #define TRACING_RING_BYTES ((size_t)4 << 20)
+#define TRACKER_RING_BYTES ((size_t)256 << 10)
 #define ALL_RINGS_BYTES ((size_t)256 << 20)
 
 /* About as many ids as the ATTR record of a pipe can hold. */
@@ -187,12 +188,15 @@ static size_t default_ring_pages(const struct ks_sampling *sampling)
 int ks_sampling_open(const struct ks_sampling *sampling, struct ks_counters *counters,
 		     struct ks_attrs *attrs, struct ks_error *err)
 {
-	size_t pages = sampling->options->ring_pages;
+	const struct ks_record_options *options = sampling->options;
+	size_t pages = options->ring_pages ?: default_ring_pages(sampling);
 
 	widen_if_too_many(sampling);
 	KS_VEC_FOR_EACH(spec, &sampling->events->specs)
 		KS_TRY(open_sampling_event(sampling, spec, counters, attrs, err));
 	KS_TRY(open_tracker(sampling, counters, attrs, err));
-	return ks_counters_map(counters, pages ?: default_ring_pages(sampling), pages,
-			       sampling->notes, err);
+	counters->tracker = attrs->list.items[attrs->list.len - 1];
+	counters->tracker_pages = KS_MAX(TRACKER_RING_BYTES / (size_t)getpagesize(),
+					 options->content.switches ? pages : 1);
+	return ks_counters_map(counters, pages, options->ring_pages, sampling->notes, err);
 }

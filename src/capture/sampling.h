@@ -13,7 +13,7 @@ struct ks_sampling {
 };
 
 /*
- * Opens and maps them, disabled. @attrs gets one for each event in turn, and last the tracker: a
+ * Opens and maps them, disabled. @attrs gets one for each event in turn, and last the tracker, a
  * dummy that carries the records of tasks and mappings.
  */
 KS_MUST_CHECK int ks_sampling_open(const struct ks_sampling *sampling, struct ks_counters *counters,

@@ -4,6 +4,8 @@
 #include "base/text.h"
 #include "capture/process.h"
 
+#define ONLINE_CPUS "/sys/devices/system/cpu/online"
+
 const struct ks_ints ks_any_one = { .items = (int32_t[]){ -1 }, .len = 1 };
 
 void ks_target_fini(struct ks_target *target)
@@ -16,7 +18,7 @@ void ks_target_fini(struct ks_target *target)
 
 static int choose_cpus(struct ks_target *target, const struct ks_ints *wanted, struct ks_error *err)
 {
-	KS_AUTO_FREE char *online = ks_read_text("/sys/devices/system/cpu/online");
+	KS_AUTO_FREE char *online = ks_read_text(ONLINE_CPUS);
 
 	if (!online || !ks_parse_ranges(online, &target->online_cpus))
 		return ks_fail(err, -ENOENT,
@@ -102,4 +104,16 @@ bool ks_target_has_ended(const struct ks_target *target)
 		if (ks_process_stat(*pid, &stat) && !stat.is_zombie)
 			return false;
 	return target->pids.len;
+}
+
+void ks_target_note_new_cpus(const struct ks_target *target, struct ks_notes *notes)
+{
+	KS_AUTO_FREE char *online = ks_read_text(ONLINE_CPUS);
+	KS_SCOPED(ks_ints) cpus = { 0 };
+
+	if (online && ks_parse_ranges(online, &cpus))
+		KS_VEC_FOR_EACH(cpu, &cpus)
+			if (!ks_ints_contain(&target->online_cpus, *cpu))
+				ks_warn(notes, "CPU %d came online meanwhile, and was left out",
+					*cpu);
 }

@@ -264,15 +264,18 @@ static void read_records(struct ks_vm_log *log, struct ks_buf *records)
 	records->len = kept;
 }
 
-static void describe_debut(struct ks_vm_log *log, const struct debut *debut, struct ks_buf *out)
+static void describe_debut(struct ks_vm_log *log, const struct debut *debut,
+			   struct ks_map *looked_at, struct ks_buf *out)
 {
 	struct ks_vm *vm = ks_vms_find(log->vms, debut->pid);
 	const struct ks_vm_vcpu *vcpu = ks_vm_vcpu_of_thread(vm, debut->tid);
 
-	if (debut->vcpu >= 0)
+	if (debut->vcpu >= 0) {
 		ks_vm_set_vcpu(vm, debut->vcpu, debut->tid, true);
-	else if (!vcpu || !vcpu->tid_is_certain)
+	} else if (!(vcpu && vcpu->tid_is_certain) && !ks_map_get(looked_at, (uint32_t)vm->pid)) {
 		vm = ks_vms_look_up(log->vms, debut->pid);
+		ks_map_put(looked_at, (uint32_t)vm->pid, vm);
+	}
 	put_vm(log, vm, debut->time_ns - 1, out);
 	put_vcpu(log, vm, ks_vm_vcpu_of_thread(vm, debut->tid), debut->time_ns - 1, out);
 }
@@ -296,11 +299,13 @@ static void describe_changes(struct ks_vm_log *log, struct ks_buf *out)
 
 void ks_vm_log_round(struct ks_vm_log *log, struct ks_buf *records)
 {
+	KS_SCOPED(ks_map) looked_at = { 0 };
+
 	if (log->threads.len > MAX_KNOWN_THREADS)
 		ks_map_fini(&log->threads);
 	read_records(log, records);
 	KS_VEC_FOR_EACH(debut, &log->debuts) {
-		describe_debut(log, *debut, records);
+		describe_debut(log, *debut, &looked_at, records);
 		ks_map_put(&log->threads, (uint32_t)(*debut)->tid, log);
 		free(*debut);
 	}

@@ -11,6 +11,8 @@
 /* A new VM gets its vCPUs, their threads and its cgroup a little later; then it rarely changes. */
 #define FIRST_LOOK_NS (20 * KS_NS_PER_MS)
 #define SETTLED_NS (4 * KS_NS_PER_S)
+/* Rings fill meanwhile, so the other VMs wait for the next update. */
+#define LOOKING_BUDGET_NS (5 * KS_NS_PER_MS)
 
 /* Scans are a second apart at least, and take a fiftieth of the time at most. */
 #define SCAN_INTERVAL_NS KS_NS_PER_S
@@ -122,6 +124,7 @@ static struct ks_vm *take_in(struct ks_vms *vms, struct ks_vm_probe *probe)
 		vm->ended = false;
 		vm->vcpus.len = 0;
 		vm->look_interval_ns = FIRST_LOOK_NS;
+		vm->next_look_ns = 0;
 		vm->revision++;
 	}
 	/* A process that is ending has lost its command line already. */
@@ -133,7 +136,7 @@ static struct ks_vm *take_in(struct ks_vms *vms, struct ks_vm_probe *probe)
 	replace_text(vm, &vm->cgroup, &probe->cgroup);
 	KS_VEC_FOR_EACH(vcpu, &probe->vcpus)
 		ks_vm_set_vcpu(vm, vcpu->id, vcpu->tid, vcpu->tid_is_certain);
-	vm->next_look_ns = ks_clock_ns(CLOCK_MONOTONIC) + vm->look_interval_ns;
+	vm->next_look_ns = vm->next_look_ns ?: ks_clock_ns(CLOCK_MONOTONIC) + FIRST_LOOK_NS;
 	return vm;
 }
 
@@ -175,6 +178,14 @@ static void look_again(struct ks_vms *vms, struct ks_vm *vm)
 		end_vm(vm);
 }
 
+static bool is_settled(const struct ks_vm *vm)
+{
+	KS_VEC_FOR_EACH(vcpu, &vm->vcpus)
+		if (!vcpu->tid_is_certain)
+			return false;
+	return vm->vcpus.len && vm->look_interval_ns >= SETTLED_NS;
+}
+
 struct scan {
 	const struct ks_vms *vms;
 	struct ks_vm_probe *probes;
@@ -187,10 +198,21 @@ static void scan_process(void *context, size_t index)
 	const struct ks_vm *known = ks_vms_find(scan->vms, probe->pid);
 
 	ks_vm_probe_descriptors(probe);
-	if (probe->holds_vm || (probe->is_hidden && known))
+	if (!probe->holds_vm && !(probe->is_hidden && known))
+		return;
+
+	struct ks_process_stat stat;
+	bool is_same = known && !known->ended && ks_process_stat(probe->pid, &stat) &&
+		       stat.start_time_ns == known->start_time_ns;
+
+	/* With no details, it leaves the VM as it is. */
+	if (is_same) {
+		probe->holds_vm = true;
+		probe->start_time_ns = known->start_time_ns;
+	} else if (probe->holds_vm) {
 		probe->holds_vm = ks_vm_probe_details(probe, scan->vms->debugfs) &&
-				  !ks_vm_probe_is_heir(probe) &&
-				  (probe->holds_vm || probe->start_time_ns == known->start_time_ns);
+				  !ks_vm_probe_is_heir(probe);
+	}
 }
 
 void ks_vms_scan(struct ks_vms *vms)
@@ -260,14 +282,6 @@ static void take_news(struct ks_vms *vms, enum ks_vm_change change, int32_t tid)
 	}
 }
 
-static bool is_settled(const struct ks_vm *vm)
-{
-	KS_VEC_FOR_EACH(vcpu, &vm->vcpus)
-		if (!vcpu->tid_is_certain)
-			return false;
-	return vm->vcpus.len && vm->look_interval_ns >= SETTLED_NS;
-}
-
 void ks_vms_update(struct ks_vms *vms)
 {
 	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC);
@@ -286,7 +300,10 @@ void ks_vms_update(struct ks_vms *vms)
 		if (vm->ended || now_ns < vm->next_look_ns || is_settled(vm))
 			continue;
 		vm->look_interval_ns *= 2;
+		vm->next_look_ns = now_ns + vm->look_interval_ns;
 		look_again(vms, vm);
+		if (ks_clock_ns(CLOCK_MONOTONIC) - now_ns > LOOKING_BUDGET_NS)
+			break;
 	}
 }
 

@@ -6,8 +6,6 @@
 #define FLUSH_BYTES ((size_t)256 << 10)
 /* Keeps an ATTR record within 64 KiB, whatever the size of its attr. */
 #define MAX_ATTR_RECORD_BYTES 65528
-/* The empty feature that ends the list in a pipe. perf 6.1 refuses any above its own count. */
-#define LAST_FEATURE 32
 
 struct ks_writer {
 	int fd;
@@ -39,7 +37,8 @@ static void put_feature_record(struct ks_buf *out, uint64_t feature, struct ks_s
 
 	ks_buf_u64(out, feature);
 	ks_buf_put(out, data.data, data.len);
-	ks_encode_end(out, start, NULL);
+	/* Not padded: perf tells the versions of some features apart by their size. */
+	ks_store_u16(out->items + start + 6, (uint16_t)(out->len - start), out->swap);
 }
 
 static void put_tracing_data_record(struct ks_buf *out, struct ks_span data)
@@ -68,7 +67,7 @@ void ks_pipe_header_encode(struct ks_buf *out, const struct ks_header *header)
 		if (data.data && data.len <= KS_MAX_CHUNK_BYTES)
 			put_feature_record(out, feature, data);
 	}
-	put_feature_record(out, LAST_FEATURE, (struct ks_span){ 0 });
+	/* No empty feature ends the list: each perf has its own number, and faults another's. */
 	if (header->features[KS_FEATURE_TRACING_DATA].data)
 		put_tracing_data_record(out, header->features[KS_FEATURE_TRACING_DATA]);
 	KS_VEC_FOR_EACH(file, &header->file_ids)
