@@ -1,0 +1,25 @@
+/*
+ * bpf_loader.h - puts an embedded BPF object into the kernel, or says in one clause why not.
+ *
+ * For NAME.bpf.c, include "NAME.skel.h": NAME_bpf__open(), set its constants, then load and attach
+ * its ->skeleton here. NAME_bpf__destroy() takes everything out of the kernel again, as does the
+ * end of the process. libbpf's messages go to @notes as details, and never to the terminal.
+ */
+#pragma once
+#include "base/error.h"
+#include "base/notes.h"
+
+struct bpf_object_skeleton;
+
+/* @notes may be NULL. Any thread may call these. */
+KS_MUST_CHECK int ks_bpf_load(struct bpf_object_skeleton *skeleton, struct ks_notes *notes,
+			      struct ks_error *err);
+/* Attaches each loaded program to what its section names. */
+KS_MUST_CHECK int ks_bpf_attach(struct bpf_object_skeleton *skeleton, struct ks_notes *notes,
+				struct ks_error *err);
+
+/*
+ * Runs a program of the type "tracepoint" on every hit of the tracepoint with this @id, until the
+ * returned descriptor is closed. Unlike libbpf's way, it needs no mounted tracefs.
+ */
+KS_MUST_CHECK int ks_bpf_attach_tracepoint(int program_fd, uint64_t id, struct ks_error *err);
