@@ -3,7 +3,7 @@ import pytest
 
 from support.exits import CPUID, VCPU0, VCPU1, VM, Arm64, Foreign, Svm, counts, times
 from support.recording import X86Exits
-from support.tool import as_json, exits, kvmscope
+from support.tool import FIXTURES, as_json, exits, kvmscope
 
 IRQ, TRAP = {"ret": 0}, 2
 WFX, DATA_ABORT = {"ret": TRAP, "esr_ec": 1}, {"ret": TRAP, "esr_ec": 0x24}
@@ -36,6 +36,15 @@ def test_arm64_takes_the_vcpu_from_the_thread(tmp_path):
     assert counts(exits(path, "--vcpu", "0")) == {"IRQ": 1}
     row, = exits(path, "--vcpu", "1").values()
     assert (row["name"], row["count"], row["min_ns"]) == ("DABT_LOW", 2, 300)
+
+
+def test_a_recording_from_the_arm64_lab():
+    """Of five tinyvms, one for each kind of exit, with 2 vCPUs that make 100 each."""
+    path = FIXTURES / "arm64-exits.data"
+    rows = counts(exits(path, "--vcpu", "1"))
+    assert (rows["HVC64"], rows["SYS64"]) == (100, 100)
+    assert counts(exits(path, "--event", "mmio")) == {"0x100000:W": 200, "0x100000:R": 200}
+    assert exits(path, "--event", "sysreg")["S3_0_C0_C4_0:R"]["meaning"] == "ID_AA64PFR0_EL1"
 
 
 def test_a_vcpu_that_nothing_tells_is_not_guessed(tmp_path):
