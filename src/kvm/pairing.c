@@ -255,3 +255,13 @@ void ks_pairing_finish(struct ks_pairing *pairing)
 	KS_VEC_FOR_EACH(cpu, &pairing->cpus)
 		release_waiting(pairing, cpu);
 }
+
+void ks_pairing_list_open(const struct ks_pairing *pairing, ks_interval_sink *sink, void *context)
+{
+	KS_MAP_FOR_EACH(slot, &pairing->threads) {
+		const struct vcpu_thread *thread = slot->value;
+
+		if (thread->has_key && thread->gaps_at_start == pairing->gaps)
+			sink(context, &thread->open);
+	}
+}

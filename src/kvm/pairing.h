@@ -39,3 +39,6 @@ void ks_pairing_add(struct ks_pairing *pairing, const struct ks_event *ev);
 
 /* After the last event. */
 void ks_pairing_finish(struct ks_pairing *pairing);
+
+/* Gives @sink each interval that has its key and no end yet. Its thread may be gone. */
+void ks_pairing_list_open(const struct ks_pairing *pairing, ks_interval_sink *sink, void *context);
