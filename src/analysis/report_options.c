@@ -32,11 +32,6 @@ static const struct graph_word *find_word(const char *typed)
 	return NULL;
 }
 
-bool ks_is_graph_word(const char *word)
-{
-	return find_word(word);
-}
-
 static void take_word(struct ks_graph_options *graph, const struct graph_word *word)
 {
 	if (word->aspect == ORDER) {

@@ -32,6 +32,3 @@ struct ks_report_options {
 
 /* Takes the words of perf's -g, such as "graph,0.5,caller", into a struct ks_graph_options. */
 KS_MUST_CHECK int ks_graph_options_parse(void *options, const char *words, struct ks_error *err);
-
-/* Whether @word is one of those, and no number. */
-bool ks_is_graph_word(const char *word);

@@ -70,7 +70,7 @@ static KS_NOINLINE const struct ks_who *learn_habit(struct ks_whos *whos, uint64
 		.guest_pid = origin->guest_pid,
 		.mode = origin->frame.mode,
 	};
-	if (!ks_filter_selects_threads(whos->filter) ||
+	if (ks_filter_takes_mode(whos->filter, habit->mode) &&
 	    ks_filter_takes_thread(whos->filter, whos->machines, origin->thread))
 		habit->who = intern_who(whos, habit);
 	return habit->who;

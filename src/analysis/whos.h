@@ -48,6 +48,6 @@ struct ks_whos {
 /* Leaves an empty one. */
 void ks_whos_fini(struct ks_whos *whos);
 
-/* NULL if the filter does not take the sample's thread. */
+/* NULL if the filter does not take the sample's thread or mode. */
 const struct ks_who *ks_whos_find(struct ks_whos *whos, const struct ks_event *sample,
 				  const struct ks_origin *origin);

@@ -35,6 +35,13 @@ static inline void ks_choose_sides_or_both(const struct ks_guest_args *args, boo
 	*guest = ks_wants_guest(args);
 }
 
+/* Graphs that nothing would show are not built. JSON has them only on request. */
+static inline void ks_cli_spare_graphs(const struct ks_output_args *output,
+				       struct ks_report_options *report)
+{
+	report->graph.off |= output->csv || (output->json && !report->graph.given);
+}
+
 /* Reads all of @session. The caller owns the result. */
 struct ks_profile *ks_cli_sum_samples(struct ks_session *session, const struct ks_filter *filter,
 				      unsigned int details);

@@ -11,6 +11,7 @@ struct ks_filter {
 	struct ks_ints pids, tids, cpus, vcpus;
 	struct ks_strings vms; /* by name, or by the pid of the VMM */
 	struct ks_time_range time;
+	bool hide_kernel, hide_user;
 
 	/* Names are known only once samples have been summed; see ks_profile_takes(). */
 	struct ks_strings comms, dsos, symbols;
@@ -25,6 +26,12 @@ static inline bool ks_filter_takes_time(const struct ks_filter *filter, uint64_t
 static inline bool ks_filter_takes_cpu(const struct ks_filter *filter, int32_t cpu)
 {
 	return !filter->cpus.len || ks_ints_contain(&filter->cpus, cpu);
+}
+
+static inline bool ks_filter_takes_mode(const struct ks_filter *filter, enum ks_mode mode)
+{
+	return mode == KS_MODE_HOST_USER || mode == KS_MODE_GUEST_USER ? !filter->hide_user
+								       : !filter->hide_kernel;
 }
 
 static inline bool ks_filter_selects_threads(const struct ks_filter *filter)

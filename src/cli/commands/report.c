@@ -94,9 +94,7 @@ static struct ks_report_options settle_options(const struct report_args *args)
 	wanted.guest = ks_wants_guest(&args->guest);
 	if (args->inverted)
 		wanted.graph.order = KS_CALLER_FIRST;
-	/* Graphs that nothing would show are not built. */
-	if (args->output.csv || (args->output.json && !wanted.graph.given))
-		wanted.graph.off = true;
+	ks_cli_spare_graphs(&args->output, &wanted);
 	return wanted;
 }
 
