@@ -1,6 +1,6 @@
 /*
  * vcpu_ledger.h - books a vCPU's spans into a budget, and each wait against what ran on that CPU
- * meanwhile. Private to vcpu_tracker.c, which follows the events.
+ * meanwhile. Private to the vCPU tracker, which follows the events.
  */
 #pragma once
 #include "analysis/cpu_history.h"

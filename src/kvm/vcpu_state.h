@@ -26,8 +26,8 @@ struct ks_vcpu_state {
 };
 
 /* A wait is charged as KS_PART_STEAL: only the includer can tell what of it was throttled. */
-static void ks_vcpu_charge(struct ks_vcpu_state *state, uint32_t part, uint64_t from_ns,
-			   uint64_t to_ns);
+static inline void ks_vcpu_charge(struct ks_vcpu_state *state, uint32_t part, uint64_t from_ns,
+				  uint64_t to_ns);
 
 static inline uint32_t ks_vcpu_part_now(const struct ks_vcpu_state *state)
 {
