@@ -268,20 +268,34 @@ static void add_course(struct ks_result *result, const struct ks_vcpu_summary *s
 		add_series(&row, course, *account);
 }
 
-struct ks_result *ks_vcpu_result(const struct ks_vcpu_report *report, const struct ks_scope *scope)
+static void describe(struct ks_section *top, const struct ks_vcpu_report *report)
 {
 	const struct ks_budget *budget = report->budget;
+
+	if (report->source) {
+		ks_section_heading(top, "vCPU time for %s", report->selection);
+		ks_section_fact(top, "source", NULL, KS_TEXT, ks_text(report->source));
+		ks_section_fact(top, "percentile_error_percent", NULL, KS_REAL,
+				ks_real(report->error_percent));
+	} else {
+		ks_section_heading(top, "vCPU time over %.2f s, for %s",
+				   (double)(budget->end_ns - budget->start_ns) / KS_NS_PER_S,
+				   report->selection);
+		ks_section_fact(top, "start_ns", NULL, KS_NS, ks_number(budget->start_ns));
+		ks_section_fact(top, "end_ns", NULL, KS_NS, ks_number(budget->end_ns));
+	}
+	ks_section_fact(top, "lost_events", NULL, KS_COUNT, ks_number(budget->lost_events));
+}
+
+struct ks_result *ks_vcpu_result(const struct ks_vcpu_report *report, const struct ks_scope *scope)
+{
 	struct ks_result *result = ks_result_new();
-	struct ks_section *top = ks_result_top(result);
 	KS_SCOPED(ks_vcpu_summary) summary;
 
-	ks_vcpu_summary_init(&summary, budget, scope);
-	ks_section_heading(top, "vCPU time over %.2f s, for %s",
-			   (double)(budget->end_ns - budget->start_ns) / KS_NS_PER_S,
-			   report->selection);
-	ks_section_fact(top, "start_ns", NULL, KS_NS, ks_number(budget->start_ns));
-	ks_section_fact(top, "end_ns", NULL, KS_NS, ks_number(budget->end_ns));
-	ks_section_fact(top, "lost_events", NULL, KS_COUNT, ks_number(budget->lost_events));
+	ks_vcpu_summary_init(&summary, report->budget, scope);
+	describe(ks_result_top(result), report);
+	if (!summary.vcpus.len && report->source)
+		ks_section_heading(ks_result_top(result), "No such vCPU runs now.");
 
 	if (scope->level == KS_LEVEL_VMS)
 		add_vms(result, &summary, true);

@@ -9,6 +9,10 @@ struct ks_vcpu_report {
 	const struct ks_budget *budget;
 	const struct ks_vcpu_course *course; /* may be NULL */
 	const char *selection;		     /* for the heading, such as "all VMs, all VCPUs" */
+
+	/* Of a live result, whose front end states the time; else NULL and 0. */
+	const char *source;
+	double error_percent; /* of its percentiles */
 };
 
 /*

@@ -3,7 +3,7 @@
 #include "analysis/vcpu_ledger.h"
 #include "analysis/vcpu_tracker.h"
 #include "kvm/vcpu_events.h"
-#include "kvm/vcpu_state.h"
+#include "kvm/vcpu_steps.h"
 
 #define KS_TRACKER_MAX_CPUS 16384
 

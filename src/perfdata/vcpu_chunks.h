@@ -2,11 +2,6 @@
 #pragma once
 #include "perfdata/chunk.h"
 
-#define KS_CHUNK_VCPU_SETUP 16
-#define KS_CHUNK_VCPU_ASLEEP 17
-#define KS_CHUNK_VCPU_QUOTA 18
-#define KS_CHUNK_THROTTLE 19
-
 struct ks_vcpu_setup_chunk {
 	bool watches_quotas;
 	struct ks_ints vm_pids; /* those that the user chose; none: all */

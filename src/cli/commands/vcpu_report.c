@@ -1,6 +1,6 @@
 #include "analysis/vcpu_report.h"
 #include "analysis/vcpu_tracker.h"
-#include "cli/common.h"
+#include "cli/browse.h"
 
 struct vcpu_report_args {
 	struct ks_input_args input;
@@ -22,6 +22,11 @@ static const struct ks_option options[] = {
 	KS_GUEST_OPTIONS(struct vcpu_report_args, guest),
 	{ 0 },
 };
+
+static struct ks_result *result_of(void *report, const struct ks_scope *scope)
+{
+	return ks_vcpu_result(report, scope);
+}
 
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
@@ -46,7 +51,16 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	ks_vcpu_explain_emptiness(course.budget, &cli->notes);
 
 	KS_AUTO_FREE char *selection = ks_filter_describe(&args->filter);
-	struct ks_vcpu_report report = { course.budget, sink.take ? &course : NULL, selection };
+	struct ks_vcpu_report report = { .budget = course.budget,
+					 .course = sink.take ? &course : NULL,
+					 .selection = selection };
+
+	if (ks_cli_wants_tui(&args->output))
+		return ks_cli_browse(
+			cli, session,
+			&(struct ks_view){ "vcpu report", KS_LEVEL_VCPUS, result_of, &report },
+			err);
+
 	KS_AUTO(ks_result) result = ks_vcpu_result(&report, &KS_WHOLE_SCOPE(KS_LEVEL_VCPUS));
 
 	return ks_cli_finish(cli, &args->output, session, result, err);

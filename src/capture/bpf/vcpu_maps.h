@@ -1,0 +1,69 @@
+/* vcpu_maps.h - what vcpu.bpf.c shares with the code that reads it. */
+#pragma once
+#include "kvm/vcpu_state.h"
+
+#define KS_BPF_MAX_VCPUS 8192
+#define KS_BPF_MAX_THEFTS 65536
+#define KS_BPF_MAX_HALTS 8
+/* A wait behind more switches than this has culprits only for the last of them. */
+#define KS_BPF_SLICES 64
+
+/* Wake-up latencies: 8 buckets for each power of two, in units of 256 ns, up to 17 s. */
+#define KS_BPF_LATENCY_UNIT_BITS 8
+#define KS_BPF_LATENCY_BITS 3
+#define KS_BPF_LATENCY_BUCKETS 192
+
+/* Where a 32-bit number lies in a tracepoint's record. */
+struct ks_bpf_number {
+	uint32_t offset;
+	bool is_there;
+};
+
+struct ks_bpf_vcpu_setup {
+	struct ks_bpf_number vcpu_id;	     /* of an entry */
+	struct ks_bpf_number reason[2];	     /* of an exit */
+	uint32_t halts[KS_BPF_MAX_HALTS][2]; /* the reasons that are halts */
+	uint32_t halt_count;
+};
+
+/* By tid. */
+struct ks_bpf_vcpu {
+	struct ks_vcpu_state state; /* first, for ks_vcpu_charge() */
+	struct ks_vcpu_counts counts;
+	uint64_t born_ns;
+	int32_t pid, tid, vcpu;
+	bool ended, exit_has_device;
+
+	/* Of the present wait. */
+	bool starts_throttled;
+	uint32_t wait_cpu;
+	uint64_t woken_ns;
+	uint64_t queue, queue_throttled_ns; /* its cfs_rq, and that one's total at the start */
+
+	uint32_t latencies[KS_BPF_LATENCY_BUCKETS];
+};
+
+struct ks_bpf_task {
+	int32_t pid, tid;
+	char comm[16];
+};
+
+/* By CPU: what ran there lately. Each slice lasts until the next one starts. */
+struct ks_bpf_cpu {
+	uint64_t idle_ns;
+	uint64_t count;
+	struct ks_bpf_slice {
+		uint64_t start_ns;
+		struct ks_bpf_task task;
+	} slices[KS_BPF_SLICES];
+};
+
+struct ks_bpf_theft_key {
+	int32_t victim_tid, culprit_tid;
+};
+
+struct ks_bpf_theft {
+	uint64_t time_ns;
+	struct ks_bpf_task culprit;
+	int32_t cpu; /* -1 if there were several */
+};
