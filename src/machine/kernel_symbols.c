@@ -30,6 +30,14 @@ static uint64_t anchor_in(const struct ks_kernel *kernel, const struct ks_kallsy
 	return ks_text_compare(kernel->anchor, "_stext") ? syms->text : syms->stext;
 }
 
+/* KASLR keeps an x86-64 kernel within the top 2 GiB, and an arm64 one below that. */
+static bool lies_elsewhere(uint64_t a, uint64_t b)
+{
+	const uint64_t top = (uint64_t)INT32_MIN;
+
+	return (a >= top) != (b >= top) || (a > UINT32_MAX) != (b > UINT32_MAX);
+}
+
 /* perf's mapping runs from the anchor to _etext, or in later releases to _edata. */
 static enum verdict compare_sizes(const struct ks_kernel *kernel, const struct ks_kallsyms *syms)
 {
@@ -90,12 +98,17 @@ static bool use_if_right(const struct ks_machines *machines, struct ks_kernel *k
 	bool anchored = trust_description && kernel->described && kernel->anchor_address && anchor;
 	enum verdict by_id = compare_ids(machines, kernel, &syms->build_id);
 	enum verdict verdict = by_id ?: anchored ? compare_sizes(kernel, syms) : UNKNOWN;
+	const char *difference = NULL;
 
 	if (verdict == DIFFERENT)
+		difference = by_id ? "build-id" : "text size";
+	else if (verdict == UNKNOWN && anchored && lies_elsewhere(anchor, kernel->anchor_address))
+		difference = "address range";
+	if (difference)
 		return refuse(kernel, ks_format("%s is from another kernel (its %s differs), so it "
 						"is not used; give the "
 						"symbols of the kernel that was recorded",
-						path, by_id ? "build-id" : "text size"));
+						path, difference));
 	kernel->symbols = syms;
 	kernel->shift = anchored ? kernel->anchor_address - anchor : 0;
 	kernel->dso->source = ks_strdup(path);
@@ -307,12 +320,29 @@ static char *take_module_list(const struct ks_machines *machines, struct ks_kern
 	return NULL;
 }
 
+/* One good file among those that were named must not hide that another is of no use. */
+static void note_useless_files(struct ks_notes *notes, const struct ks_given_files *given)
+{
+	for (size_t i = 0; i < KS_ARRAY_LEN(given->files); i++) {
+		const struct ks_kernel_file *file = &given->files[i];
+
+		if (file->path && !file->symbols && !file->modules)
+			ks_notes_add(notes,
+				     file->err.code == -ENODATA ? KS_NOTE_DETAIL : KS_NOTE_WARNING,
+				     "%s", file->err.msg);
+	}
+}
+
 void ks_finish_kernel_symbols(struct ks_machines *machines, struct ks_machine *machine)
 {
 	struct ks_kernel *kernel = &machine->kernel;
 	KS_AUTO_FREE char *list = take_module_list(machines, kernel);
 	struct ks_module module;
 
+	if (kernel->symbols)
+		note_useless_files(machines->notes, is_host(machines, kernel)
+							    ? &machines->host_files
+							    : &machines->guest_files);
 	/* What the recording says of modules stands. */
 	KS_VEC_FOR_EACH(mapping, &kernel->modules)
 		if (mapping->dso->kind == KS_DSO_MODULE)

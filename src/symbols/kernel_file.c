@@ -77,10 +77,21 @@ static int parse(struct ks_kernel_file *file, struct ks_buf *content)
 	KS_TRY(ks_decompress_in_place(content, MAX_FILE_BYTES, &file->err));
 	if (!normalise_text(content))
 		return parse_binary(file, content);
+	if (!content->len)
+		return ks_fail(&file->err, -ENODATA,
+			       "it is empty; copy files of /proc with cat, since scp takes them "
+			       "for empty");
 	if (!lists_modules(content))
 		return ks_kallsyms_parse(content, &file->symbols, &file->err);
-	file->modules = ks_strdup(ks_buf_text(content));
-	return ks_fail(&file->err, -ENODATA,
+
+	KS_AUTO_FREE char *list = ks_strdup(ks_buf_text(content));
+	char *rest = ks_buf_text(content);
+
+	if (!ks_modules_next(&rest, &(struct ks_module){ 0 }))
+		return ks_fail(&file->err, -EACCES,
+			       "it gives no module an address; read /proc/modules as root");
+	file->modules = KS_TAKE(list);
+	return ks_fail(&file->err, -EBADMSG,
 		       "it lists modules, and no symbols; give a copy of /proc/kallsyms too");
 }
 

@@ -83,7 +83,8 @@ def test_kallsyms_from_a_pipe(tmp_path):
     (gzip.compress(CLEAN.encode())[:-20], "cut short"),
     ("xfs 4096 0 - Live 0xffffffffc0000000\n", "lists modules"),
     (bytes(1000), "no 64-bit Linux kernel"),
-], ids=["cut", "modules", "binary"])
+    ("", "it is empty"),
+], ids=["cut", "modules", "binary", "empty"])
 def test_a_useless_file_says_why(tmp_path, content, cause):
     rows, warnings = report(record(tmp_path, [TEXT + 0x110]),
                             "--guestkallsyms", write(tmp_path / "k", content))
@@ -188,6 +189,22 @@ def test_a_list_of_modules_bounds_and_names_them(tmp_path, swapped):
                      "--guestkallsyms", files[swapped], "--guestmodules", files[not swapped])
     assert {(row["dso"], row["symbol"]) for row in rows} == {
         ("[xfs]", "xfs_read"), ("[guest.kernel.kallsyms]", None), ("[bare]", None)}
+
+
+def test_a_list_of_modules_with_zeroed_addresses(tmp_path):
+    rows, warnings = report(record(tmp_path, [TEXT + 0x110]),
+                            "--guestkallsyms", write(tmp_path / "k", CLEAN), "--guestmodules",
+                            write(tmp_path / "m", "xfs 256 0 - Live 0x0000000000000000\n"))
+    assert rows[0]["symbol"] == "first" and "/proc/modules as root" in warnings
+
+
+def test_symbols_of_another_architecture_where_no_size_is_recorded(tmp_path):
+    rec, text = Recording(arch="aarch64"), 0xffffc8ff2be00000
+    clock = rec.event()
+    rec.kernel(0, text, 2**64 - 1 - text)
+    rec.sample(clock, 1, 10, ip=text + 0x110, mode=GUEST_KERNEL)
+    rows, warnings = report(rec.save(tmp_path), "--guestkallsyms", write(tmp_path / "k", CLEAN))
+    assert rows[0]["symbol"] is None and "address range differs" in warnings
 
 
 def test_a_modules_size_does_not_hide_the_next(tmp_path):
