@@ -2,6 +2,9 @@
 
 #include "base/text.h"
 
+/* Each fork copies its parent's, so a small file could fill any memory. These take 256 MiB. */
+#define MAX_INHERITED_MAPPINGS ((size_t)8 << 20)
+
 static const char *intern_formatted(struct ks_machines *machines, char *text)
 {
 	const char *copy = ks_intern_string(&machines->strings, text);
@@ -76,6 +79,28 @@ void ks_kernel_add_module(struct ks_kernel *kernel, struct ks_dso *module, uint6
 	ks_maps_insert(&kernel->modules, module->code);
 }
 
+void ks_process_inherit(struct ks_machines *machines, struct ks_process *child,
+			const struct ks_process *parent)
+{
+	if (machines->inherited_mappings + parent->maps.len > MAX_INHERITED_MAPPINGS) {
+		ks_warn(machines->notes,
+			"processes inherit more than %zu mappings at once; the code of further "
+			"ones gets no names",
+			MAX_INHERITED_MAPPINGS);
+		return;
+	}
+	ks_maps_copy(&child->maps, &parent->maps);
+	child->inherited = parent->maps.len;
+	machines->inherited_mappings += child->inherited;
+}
+
+void ks_process_unmap_all(struct ks_machines *machines, struct ks_process *process)
+{
+	ks_maps_fini(&process->maps);
+	machines->inherited_mappings -= process->inherited;
+	process->inherited = 0;
+}
+
 static struct ks_process *new_process(struct ks_machines *machines)
 {
 	if (machines->spare_processes.len)
@@ -91,7 +116,7 @@ struct ks_process *ks_machine_add_process(struct ks_machines *machines, struct k
 	struct ks_process *process = new_process(machines);
 
 	if (old)
-		ks_maps_fini(&old->maps);
+		ks_process_unmap_all(machines, old);
 	*process = (struct ks_process){ .pid = pid };
 	ks_map_put(&machine->processes, (uint32_t)pid, process);
 	return process;
@@ -129,7 +154,7 @@ void ks_machines_end_thread(struct ks_machines *machines, struct ks_thread *thre
 		&machines->recent_exits[machines->exit_count++ % KS_RECENT_EXITS];
 
 	if (*oldest && !(*oldest)->live_threads)
-		ks_maps_fini(&(*oldest)->maps);
+		ks_process_unmap_all(machines, *oldest);
 	*oldest = thread->process;
 }
 
@@ -151,7 +176,7 @@ void ks_machines_forget_thread(struct ks_machines *machines, int32_t pid, int32_
 		return;
 	if (ks_map_get(&host->processes, (uint32_t)pid) == process)
 		ks_map_remove(&host->processes, (uint32_t)pid);
-	ks_maps_fini(&process->maps);
+	ks_process_unmap_all(machines, process);
 	KS_VEC_PUSH(&machines->spare_processes, process);
 }
 

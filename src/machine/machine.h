@@ -64,6 +64,7 @@ struct ks_process {
 	int32_t pid;
 	uint32_t live_threads, threads; /* the latter: those that have not been forgotten */
 	struct ks_maps maps;		/* dropped a while after its last thread has exited */
+	size_t inherited;		/* how many of those were copied from its parent */
 	struct ks_machine *vm;		/* the VM that it runs, once that is known */
 };
 
@@ -125,7 +126,7 @@ struct ks_machines {
 	KS_VEC(struct ks_dso *) dsos;
 	KS_VEC(struct ks_process *) processes;
 	struct ks_process *recent_exits[KS_RECENT_EXITS]; /* a ring */
-	size_t exit_count;
+	size_t exit_count, inherited_mappings;
 	KS_VEC(struct ks_thread *) spare_threads;
 	KS_VEC(struct ks_process *) spare_processes;
 
@@ -159,6 +160,11 @@ struct ks_machine *ks_machines_add(struct ks_machines *machines, int32_t pid);
 /* A new process, likewise. */
 struct ks_process *ks_machine_add_process(struct ks_machines *machines, struct ks_machine *machine,
 					  int32_t pid);
+
+/* As fork(2) does. @child has no mappings yet. */
+void ks_process_inherit(struct ks_machines *machines, struct ks_process *child,
+			const struct ks_process *parent);
+void ks_process_unmap_all(struct ks_machines *machines, struct ks_process *process);
 
 /* The thread can still be found, for it is sampled on its way out. */
 void ks_machines_end_thread(struct ks_machines *machines, struct ks_thread *thread);

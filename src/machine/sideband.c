@@ -149,7 +149,7 @@ static void apply_comm(struct ks_machines *machines, const struct ks_event *ev)
 		thread->vcpu = ks_vcpu_index_of_thread_name(thread->comm);
 	/* The record that a tool makes up for a task's present name has no time. */
 	if (ev->misc & PERF_RECORD_MISC_COMM_EXEC && ev->time_ns)
-		thread->process->maps.len = 0;
+		ks_process_unmap_all(machines, thread->process);
 }
 
 static void apply_fork(struct ks_machines *machines, const struct ks_event *ev)
@@ -166,8 +166,8 @@ static void apply_fork(struct ks_machines *machines, const struct ks_event *ev)
 		ks_machine_thread(machines, machine, task->parent_pid, task->parent_tid);
 
 	if (task->pid != task->parent_pid)
-		ks_maps_copy(&ks_machine_add_process(machines, machine, task->pid)->maps,
-			     &parent->process->maps);
+		ks_process_inherit(machines, ks_machine_add_process(machines, machine, task->pid),
+				   parent->process);
 	ks_machine_new_thread(machines, machine, task->pid, task->tid)->comm = parent->comm;
 }
 

@@ -220,6 +220,15 @@ def test_too_many_events():
     assert "more than 16384 events" in kvmscope("info", "-", stdin=content, status=3).stderr
 
 
+def test_forks_that_would_fill_memory(tmp_path):
+    rec = profile()
+    for page in range(3000):
+        rec.mmap(1, page << 12, 4096, "/gone")
+    for pid in range(2, 3000):
+        rec.fork(pid, pid, 1, time=200)
+    assert "inherit more than 8388608 mappings" in kvmscope("info", rec.save(tmp_path)).stderr
+
+
 def test_data_that_would_unpack_without_end(tmp_path):
     rec = profile()
     rec.records = [rec.record(COMPRESSED, zstd(rec.record(120, bytes(65000)) * 128))] * 1000
