@@ -1,6 +1,5 @@
 #include "perfdata/recording.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sys/stat.h>
@@ -8,10 +7,10 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/parallel.h"
-#include "base/text.h"
 #include "perfdata/container.h"
 #include "perfdata/counters.h"
 #include "perfdata/deferred.h"
+#include "perfdata/folder.h"
 #include "perfdata/order.h"
 #include "perfdata/readahead.h"
 #include "perfdata/sample.h"
@@ -23,7 +22,6 @@
 #define WINDOW_BYTES ((size_t)1 << 30)
 /* The files of a directory have no rounds, but each is nearly in order. */
 #define WINDOW_BYTES_PER_PART ((size_t)16 << 20)
-#define MAX_PARTS 4096
 
 struct ks_recording {
 	/* events[i] is picks[i], decoded. Those up to @decoded are ready to be yielded. */
@@ -364,51 +362,27 @@ static int open_source(struct ks_recording *rec, const char *path, struct ks_sou
 	return 0;
 }
 
-static void list_parts(const char *folder, struct ks_ints *numbers)
-{
-	DIR *dir = opendir(folder);
-	int32_t number;
-
-	if (!dir)
-		return;
-	for (const struct dirent *entry; (entry = readdir(dir));)
-		if (ks_starts_with(entry->d_name, "data.") &&
-		    ks_parse_s32(entry->d_name + strlen("data."), &number) && number >= 0)
-			KS_VEC_PUSH(numbers, number);
-	closedir(dir);
-}
-
-/* `perf record --threads` writes DIR/data, and the samples to DIR/data.0, DIR/data.1, ... */
 static int add_parts(struct ks_recording *rec, struct ks_error *err)
 {
-	struct ks_span feature = rec->header.features[KS_FEATURE_DIR_FORMAT];
-	struct ks_cursor version = ks_cursor_over(feature.data, feature.len, rec->header.swap);
-	/* `perf record --kcore` makes a folder too, of version 0, with no parts. */
-	size_t expected = ks_cursor_u64(&version) != 0, found = 0;
 	KS_SCOPED(ks_ints) numbers = { 0 };
+	size_t expected = ks_folder_list_parts(rec->folder, &rec->header, &numbers);
 
-	if (rec->folder)
-		list_parts(rec->folder, &numbers);
-	KS_VEC_FOR_EACH(number, &numbers)
-		expected = KS_MAX(expected, (size_t)*number + 1);
-	if (expected > MAX_PARTS)
-		return ks_fail(err, -E2BIG, "%s: it has more than %d parts", rec->name, MAX_PARTS);
-	for (size_t i = 0; rec->folder && i < expected; i++) {
-		KS_AUTO_FREE char *path = ks_format("%s/data.%zu", rec->folder, i);
+	if (expected > KS_MAX_PARTS)
+		return ks_fail(err, -E2BIG, "%s: it has more than %d parts", rec->name,
+			       KS_MAX_PARTS);
+	KS_VEC_FOR_EACH(number, &numbers) {
+		KS_AUTO_FREE char *path = ks_folder_part_path(rec->folder, *number);
 		struct ks_source part;
-		struct stat st;
 
-		if (stat(path, &st) || !S_ISREG(st.st_mode))
-			continue;
 		KS_TRY(open_source(rec, path, &part, err));
 		ks_scanner_add_source(rec->scanner, &part, part.end);
-		rec->order.window = WINDOW_BYTES_PER_PART * (++found + 1);
+		rec->order.window = WINDOW_BYTES_PER_PART * (numbers.len + 1);
 	}
-	if (found < expected && !rec->damage.code)
+	if (numbers.len < expected && !rec->damage.code)
 		ks_error_set(&rec->damage, -EBADMSG, KS_NO_OFFSET,
-			     "its samples are in files named data.N, of which %s missing; name the "
-			     "whole folder",
-			     found ? "some are" : "all are");
+			     "its samples are in files named data.N, of which %s are missing; name "
+			     "the whole folder",
+			     numbers.len ? "some" : "all");
 	return 0;
 }
 
