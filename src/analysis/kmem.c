@@ -101,7 +101,7 @@ static bool has_needed_fields(const struct decoder *decoder)
 static struct decoder make_decoder(struct ks_kmem *kmem, const struct ks_attr *attr)
 {
 	const struct tracepoint *known = find_tracepoint(attr->tracepoint);
-	struct decoder decoder = { IGNORE };
+	struct decoder decoder = { .action = IGNORE };
 
 	if (!known || attr->from_guest || !kmem->books.options.allocators[known->allocator])
 		return decoder;

@@ -38,7 +38,7 @@ static void add_slab_summary(struct ks_result *result, const struct ks_kmem_coun
 	add_number(section, "bytes_freed", "Total bytes freed", freed.allocated);
 	add_number(section, "bytes_net", "Net total bytes allocated",
 		   made.allocated - freed.allocated);
-	add_number(section, "bytes_live", "Of those, not seen to be reused", live.allocated);
+	add_number(section, "bytes_live", "Bytes still in use, at most", live.allocated);
 	add_number(section, "bytes_wasted", "Total bytes wasted on internal fragmentation",
 		   made.allocated - KS_MIN(made.requested, made.allocated));
 	ks_section_fact(section, "fragmentation_percent", "Internal fragmentation", KS_PERCENT,
