@@ -1,22 +1,23 @@
 #include "capture/symbol_keeper.h"
 
+#include "kvm/binding.h"
+#include "machine/loaders.h"
 #include "machine/names.h"
 #include "perfdata/chunk.h"
 
 #define RECENT_PLACES 16384
-/* Leaves room in a chunk for its head and one more symbol, each with the longest name. */
-#define FULL_CHUNK_BYTES (KS_MAX_CHUNK_BYTES - 10000)
 
 /* The symbols of one dso, or of one kernel with its modules. */
 struct shelf {
 	const struct ks_dso *dso;
 	struct ks_map kept; /* by start */
-	KS_VEC(struct ks_chunk_symbol) fresh;
+	struct ks_chunk_symbols fresh;
 	uint64_t fresh_time_ns;
 };
 
 struct ks_symbol_keeper {
 	struct ks_machines *machines;
+	struct ks_exit_ip exit_ip;
 	struct ks_map by_dso;
 	KS_VEC(struct shelf *) shelves;
 	struct ks_place recent[RECENT_PLACES];
@@ -28,6 +29,7 @@ struct ks_symbol_keeper *ks_symbol_keeper_new(struct ks_machines *machines)
 	struct ks_symbol_keeper *keeper = KS_NEW(struct ks_symbol_keeper);
 
 	keeper->machines = machines;
+	keeper->exit_ip = ks_exit_ip_find(machines->header);
 	return keeper;
 }
 
@@ -61,12 +63,21 @@ static struct shelf *shelf_of(struct ks_symbol_keeper *keeper, const struct ks_d
 	return shelf;
 }
 
+/* The names that come from a guest's RAM are in the recording already. */
+static bool is_kept_elsewhere(const struct ks_machines *machines, const struct ks_dso *dso)
+{
+	return dso->machine != machines->host &&
+	       (dso->kind == KS_DSO_KERNEL || dso->kind == KS_DSO_MODULE) &&
+	       !ks_kernel_symbols_given(machines, dso->machine);
+}
+
 void ks_symbol_keeper_add(struct ks_symbol_keeper *keeper, struct ks_place place, uint64_t time_ns)
 {
 	struct ks_place *recent =
 		&keeper->recent[ks_hash_pair(place.address, (uintptr_t)place.dso) % RECENT_PLACES];
 
-	if (!place.dso || (recent->dso == place.dso && recent->address == place.address))
+	if (!place.dso || (recent->dso == place.dso && recent->address == place.address) ||
+	    is_kept_elsewhere(keeper->machines, place.dso))
 		return;
 
 	struct ks_name name = ks_place_name(keeper->machines, place);
@@ -81,10 +92,10 @@ void ks_symbol_keeper_add(struct ks_symbol_keeper *keeper, struct ks_place place
 	ks_map_put(&shelf->kept, name.start, shelf);
 	if (!shelf->fresh.len)
 		shelf->fresh_time_ns = time_ns;
-	KS_VEC_PUSH(&shelf->fresh, (struct ks_chunk_symbol){ name.start, name.size, name.symbol });
+	KS_VEC_PUSH(&shelf->fresh, (struct ks_chunk_symbol){ name.start, name.size, name.linkage });
 }
 
-void ks_symbol_keeper_add_sample(struct ks_symbol_keeper *keeper, const struct ks_event *sample)
+static void add_stack(struct ks_symbol_keeper *keeper, const struct ks_event *sample)
 {
 	struct ks_origin origin;
 
@@ -97,11 +108,22 @@ void ks_symbol_keeper_add_sample(struct ks_symbol_keeper *keeper, const struct k
 		ks_symbol_keeper_add(keeper, keeper->frames[i].place, sample->time_ns);
 }
 
-/* Writes one chunk, of the fresh symbols from @first on. Returns how many it holds. */
-static size_t put_chunk(const struct shelf *shelf, size_t first, uint64_t id, struct ks_buf *out)
+void ks_symbol_keeper_add_sample(struct ks_symbol_keeper *keeper, const struct ks_event *sample)
+{
+	add_stack(keeper, sample);
+	/* An exit also says where its guest stood. */
+	if (sample->attr == keeper->exit_ip.attr) {
+		uint64_t ip = ks_field_u64(&keeper->exit_ip.field, sample->sample.raw);
+		struct ks_event guest =
+			ks_guest_sample(sample->pid, sample->tid, sample->time_ns, ip);
+
+		add_stack(keeper, &guest);
+	}
+}
+
+static void flush_shelf(struct shelf *shelf, uint64_t id, struct ks_buf *out)
 {
 	const struct ks_dso *dso = shelf->dso;
-	KS_SCOPED(ks_buf) symbols = { 0 };
 	struct ks_symbols_chunk head = {
 		.machine_pid = dso->machine->pid,
 		.boot = dso->machine->boot,
@@ -111,24 +133,14 @@ static size_t put_chunk(const struct shelf *shelf, size_t first, uint64_t id, st
 		.path = dso->path,
 	};
 
-	while (first + head.count < shelf->fresh.len && symbols.len < FULL_CHUNK_BYTES)
-		ks_chunk_symbol_put(&symbols, &shelf->fresh.items[first + head.count++]);
-
-	size_t start = ks_chunk_begin(out, KS_CHUNK_SYMBOLS, id, shelf->fresh_time_ns);
-
-	ks_symbols_chunk_put(out, &head);
-	ks_buf_put(out, symbols.items, symbols.len);
-	ks_encode_end(out, start, NULL);
-	return head.count;
+	ks_symbols_chunks_encode(out, head, &shelf->fresh, id, shelf->fresh_time_ns);
+	shelf->fresh.len = 0;
 }
 
 void ks_symbol_keeper_flush(struct ks_symbol_keeper *keeper, uint64_t id, struct ks_buf *out)
 {
-	KS_VEC_FOR_EACH(shelf, &keeper->shelves) {
-		for (size_t done = 0; done < (*shelf)->fresh.len;)
-			done += put_chunk(*shelf, done, id, out);
-		(*shelf)->fresh.len = 0;
-	}
+	KS_VEC_FOR_EACH(shelf, &keeper->shelves)
+		flush_shelf(*shelf, id, out);
 }
 
 static void put_build_id(const struct ks_machines *machines, const struct ks_dso *dso,

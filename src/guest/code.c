@@ -86,7 +86,7 @@ void ks_guest_code_refresh(struct ks_guest_code *code)
 	KS_SCOPED(ks_guest_modules) modules = { 0 };
 	__typeof__(code->modules) texts = { 0 };
 
-	ks_space_forget(&code->kernel->space);
+	ks_vspace_forget(&code->kernel->space);
 	ks_symtab_fini(&code->bpf);
 	ks_guest_bpf_symbols(code->kernel, &code->bpf);
 	ks_symtab_settle(&code->bpf);

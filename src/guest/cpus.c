@@ -21,10 +21,10 @@ bool ks_guest_shows_tasks(const struct ks_guest_kernel *kernel)
 static uint32_t vcpu_of(struct ks_guest_kernel *kernel, uint32_t cpu, uint64_t per_cpu_offset)
 {
 	if (kernel->arch == KS_GUEST_X86_64)
-		return (uint16_t)ks_space_u32(&kernel->space, per_cpu_offset + kernel->at.apic_id);
+		return (uint16_t)ks_vspace_u32(&kernel->space, per_cpu_offset + kernel->at.apic_id);
 
 	uint32_t affinity =
-		ks_space_u32(&kernel->space, kernel->at.cpu_affinities + 8 * (size_t)cpu);
+		ks_vspace_u32(&kernel->space, kernel->at.cpu_affinities + 8 * (size_t)cpu);
 
 	return (affinity & 0xf) | (affinity >> 8 & 0xffff) << 4;
 }
@@ -32,12 +32,12 @@ static uint32_t vcpu_of(struct ks_guest_kernel *kernel, uint32_t cpu, uint64_t p
 void ks_guest_cpus_list(struct ks_guest_kernel *kernel, struct ks_guest_cpus *out)
 {
 	const struct ks_landmarks *at = &kernel->at;
-	uint32_t count = ks_space_u32(&kernel->space, at->cpu_count);
+	uint32_t count = ks_vspace_u32(&kernel->space, at->cpu_count);
 	uint32_t member = kernel->layout.hot_task == KS_BTF_ABSENT ? 0 : kernel->layout.hot_task;
 
 	for (uint32_t cpu = 0; cpu < KS_MIN(count, MAX_CPUS); cpu++) {
 		uint64_t offset =
-			ks_space_u64(&kernel->space, at->per_cpu_offsets + 8 * (size_t)cpu);
+			ks_vspace_u64(&kernel->space, at->per_cpu_offsets + 8 * (size_t)cpu);
 		struct ks_guest_cpu found = { vcpu_of(kernel, cpu, offset),
 					      offset + at->current_task + member };
 

@@ -1,11 +1,6 @@
 #include "guest/frames.h"
 
-/* Offsets in struct pt_regs, which are those of ptrace and so never change. */
-struct saved_registers {
-	uint16_t ip, sp, fp;
-};
-
-static const struct saved_registers saved_registers[] = {
+const struct ks_saved_registers ks_saved_registers[] = {
 	[KS_GUEST_X86_64] = { 128, 152, 32 },
 	[KS_GUEST_ARM64] = { 256, 248, 8 * KS_ARM64_FP },
 };
@@ -39,7 +34,7 @@ uint64_t ks_plain_address(const struct ks_guest_kernel *kernel, uint64_t address
 static enum ks_step step_to_registers(const struct ks_snapshot *snapshot, enum ks_guest_arch arch,
 				      uint64_t regs_gva, bool has_fp, struct ks_guest_frame *frame)
 {
-	const struct saved_registers *at = &saved_registers[arch];
+	const struct ks_saved_registers *at = &ks_saved_registers[arch];
 
 	frame->is_leaf = false;
 	frame->regs_gva = regs_gva;
@@ -102,7 +97,8 @@ enum ks_step ks_step_by_orc(const struct ks_snapshot *snapshot, struct ks_orc_ru
 		return step_to_registers(snapshot, KS_GUEST_X86_64, top, true, frame);
 	if (rule.kind == KS_ORC_INTERRUPT)
 		return step_to_registers(snapshot, KS_GUEST_X86_64,
-					 top - saved_registers[KS_GUEST_X86_64].ip, false, frame);
+					 top - ks_saved_registers[KS_GUEST_X86_64].ip, false,
+					 frame);
 
 	uint64_t saved_bp = top;
 

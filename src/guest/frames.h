@@ -6,6 +6,11 @@
 #define KS_ARM64_FP 29
 #define KS_ARM64_LR 30
 
+/* Offsets in struct pt_regs, which are those of ptrace and so never change. By architecture. */
+extern const struct ks_saved_registers {
+	uint16_t ip, sp, fp;
+} ks_saved_registers[];
+
 struct ks_guest_frame {
 	uint64_t ip, sp, fp;
 	bool is_leaf;

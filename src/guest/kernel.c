@@ -182,15 +182,15 @@ static void place_ram(struct ks_guest_kernel *kernel)
 static bool maps_image(const struct ks_guest_kernel *kernel, const struct ks_paging *paging,
 		       uint64_t root_gpa)
 {
-	struct ks_space space = { &kernel->ram, paging, .root_gpa = root_gpa };
+	struct ks_vspace space = { &kernel->ram, paging, .root_gpa = root_gpa };
 
-	return ks_space_translate(&space, kernel->at.stext) ==
+	return ks_vspace_translate(&space, kernel->at.stext) ==
 	       kernel->at.stext - kernel->image_offset;
 }
 
 static void find_paging(struct ks_guest_kernel *kernel)
 {
-	struct ks_space *space = &kernel->space;
+	struct ks_vspace *space = &kernel->space;
 	size_t number = 0;
 
 	space->ram = &kernel->ram;
@@ -285,10 +285,10 @@ bool ks_guest_kernel_is_mapped_by(const struct ks_guest_kernel *kernel, uint64_t
 
 bool ks_guest_list_next(struct ks_guest_kernel *kernel, struct ks_guest_list *list)
 {
-	uint64_t next = ks_space_u64(&kernel->space, list->node);
+	uint64_t next = ks_vspace_u64(&kernel->space, list->node);
 
 	if (!list->left || !ks_is_kernel_gva(next) ||
-	    ks_space_u64(&kernel->space, next + 8) != list->node)
+	    ks_vspace_u64(&kernel->space, next + 8) != list->node)
 		return false;
 	list->left--;
 	list->node = next;

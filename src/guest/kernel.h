@@ -15,7 +15,7 @@ struct ks_guest_kernel {
 	char release[65];      /* "" if unknown */
 	struct ks_build_id build_id;
 
-	struct ks_space space; /* its own page tables; with no paging if they were not found */
+	struct ks_vspace space; /* its own page tables; with no paging if they were not found */
 	struct ks_guest_layout layout;
 	/* Why nothing but its own symbols can be had; NULL if its structs can be read. */
 	const char *obstacle;

@@ -23,7 +23,7 @@ static bool is_node(uint64_t entry)
 static uint64_t find_in_maple_tree(struct ks_guest_kernel *kernel, uint64_t mm, uint64_t gva)
 {
 	const struct ks_guest_layout *layout = &kernel->layout;
-	uint64_t entry = ks_space_u64(&kernel->space, mm + layout->mm.maple_root);
+	uint64_t entry = ks_vspace_u64(&kernel->space, mm + layout->mm.maple_root);
 
 	/* Only the root has the bit that marks a node; those below are known by their parent. */
 	for (int depth = 0; (depth || is_node(entry)) && depth < MAX_TREE_DEPTH; depth++) {
@@ -35,7 +35,7 @@ static uint64_t find_in_maple_tree(struct ks_guest_kernel *kernel, uint64_t mm, 
 
 		if (type < MAPLE_LEAF || type > MAPLE_INNER_WITH_GAPS ||
 		    count > sizeof(pivots) / 8 ||
-		    !ks_space_read(&kernel->space, node + at.pivots, pivots, 8 * count))
+		    !ks_vspace_read(&kernel->space, node + at.pivots, pivots, 8 * count))
 			break;
 		/* A pivot is the last address of its slot. The last slot in use may have none. */
 		for (; slot < count; slot++) {
@@ -44,7 +44,7 @@ static uint64_t find_in_maple_tree(struct ks_guest_kernel *kernel, uint64_t mm, 
 			if (gva <= last || (slot && !last))
 				break;
 		}
-		entry = ks_space_u64(&kernel->space, node + at.slots + 8 * slot);
+		entry = ks_vspace_u64(&kernel->space, node + at.slots + 8 * slot);
 		if (type == MAPLE_LEAF)
 			return entry;
 	}
@@ -54,16 +54,16 @@ static uint64_t find_in_maple_tree(struct ks_guest_kernel *kernel, uint64_t mm, 
 static uint64_t find_in_rb_tree(struct ks_guest_kernel *kernel, uint64_t mm, uint64_t gva)
 {
 	const struct ks_guest_layout *layout = &kernel->layout;
-	struct ks_space *space = &kernel->space;
-	uint64_t node = ks_space_u64(space, mm + layout->mm.rb_root);
+	struct ks_vspace *space = &kernel->space;
+	uint64_t node = ks_vspace_u64(space, mm + layout->mm.rb_root);
 
 	for (int depth = 0; node && depth < MAX_TREE_DEPTH; depth++) {
 		uint64_t vma = node - layout->vma.rb_node;
 
-		if (gva < ks_space_u64(space, vma + layout->vma.start))
-			node = ks_space_u64(space, node + layout->rb_left);
-		else if (gva >= ks_space_u64(space, vma + layout->vma.end))
-			node = ks_space_u64(space, node + layout->rb_right);
+		if (gva < ks_vspace_u64(space, vma + layout->vma.start))
+			node = ks_vspace_u64(space, node + layout->rb_left);
+		else if (gva >= ks_vspace_u64(space, vma + layout->vma.end))
+			node = ks_vspace_u64(space, node + layout->rb_right);
 		else
 			return vma;
 	}
@@ -73,12 +73,12 @@ static uint64_t find_in_rb_tree(struct ks_guest_kernel *kernel, uint64_t mm, uin
 bool ks_guest_task_is_unchanged(struct ks_guest_kernel *kernel, const struct ks_guest_task *task)
 {
 	const __auto_type at = &kernel->layout.task;
-	struct ks_space *space = &kernel->space;
+	struct ks_vspace *space = &kernel->space;
 
 	/* Before Linux 5.7 the exec id has 32 bits. */
-	return ks_space_u64(space, task->gva + at->mm) == task->mm_gva &&
-	       ks_space_u32(space, task->gva + at->pid) == (uint32_t)task->pid &&
-	       ks_space_u32(space, task->gva + at->exec_id) == (uint32_t)task->exec_id;
+	return ks_vspace_u64(space, task->gva + at->mm) == task->mm_gva &&
+	       ks_vspace_u32(space, task->gva + at->pid) == (uint32_t)task->pid &&
+	       ks_vspace_u32(space, task->gva + at->exec_id) == (uint32_t)task->exec_id;
 }
 
 bool ks_guest_mapping_find(struct ks_guest_kernel *kernel, const struct ks_guest_task *task,
@@ -86,7 +86,7 @@ bool ks_guest_mapping_find(struct ks_guest_kernel *kernel, const struct ks_guest
 {
 	const struct ks_guest_layout *layout = &kernel->layout;
 	const __auto_type at = &layout->vma;
-	struct ks_space *space = &kernel->space;
+	struct ks_vspace *space = &kernel->space;
 	uint64_t mm = task->mm_gva, vma = 0;
 
 	if (!mm || !space->paging ||
@@ -100,15 +100,15 @@ bool ks_guest_mapping_find(struct ks_guest_kernel *kernel, const struct ks_guest
 		return false;
 
 	*out = (struct ks_guest_mapping){
-		.start = ks_space_u64(space, vma + at->start),
-		.end = ks_space_u64(space, vma + at->end),
-		.offset = ks_space_u64(space, vma + at->page_offset) << space->paging->page_shift,
-		.file_gva = ks_space_u64(space, vma + at->file),
-		.is_code = ks_space_u64(space, vma + at->flags) & VMA_EXECUTABLE,
+		.start = ks_vspace_u64(space, vma + at->start),
+		.end = ks_vspace_u64(space, vma + at->end),
+		.offset = ks_vspace_u64(space, vma + at->page_offset) << space->paging->page_shift,
+		.file_gva = ks_vspace_u64(space, vma + at->file),
+		.is_code = ks_vspace_u64(space, vma + at->flags) & VMA_EXECUTABLE,
 	};
 	out->is_vdso = KS_HAS_MEMBERS(layout->mm.vdso) &&
-		       ks_space_u64(space, mm + layout->mm.vdso) == out->start;
-	return gva >= out->start && gva < out->end && ks_space_u64(space, vma + at->mm) == mm &&
+		       ks_vspace_u64(space, mm + layout->mm.vdso) == out->start;
+	return gva >= out->start && gva < out->end && ks_vspace_u64(space, vma + at->mm) == mm &&
 	       ks_guest_task_is_unchanged(kernel, task);
 }
 
@@ -116,19 +116,19 @@ bool ks_guest_mapping_find(struct ks_guest_kernel *kernel, const struct ks_guest
 static size_t climb(struct ks_guest_kernel *kernel, uint64_t file, uint64_t *dentries)
 {
 	const struct ks_guest_layout *layout = &kernel->layout;
-	struct ks_space *space = &kernel->space;
-	uint64_t dentry = ks_space_u64(space, file + layout->file.dentry);
-	uint64_t mount = ks_space_u64(space, file + layout->file.mount) - layout->mount.inner;
+	struct ks_vspace *space = &kernel->space;
+	uint64_t dentry = ks_vspace_u64(space, file + layout->file.dentry);
+	uint64_t mount = ks_vspace_u64(space, file + layout->file.mount) - layout->mount.inner;
 	size_t count = 0;
 
 	for (int steps = 0; dentry && steps < MAX_PATH_PARTS; steps++) {
-		uint64_t parent = ks_space_u64(space, dentry + layout->dentry.parent);
+		uint64_t parent = ks_vspace_u64(space, dentry + layout->dentry.parent);
 
-		if (dentry == ks_space_u64(space, mount + layout->mount.root)) {
-			parent = ks_space_u64(space, mount + layout->mount.parent);
+		if (dentry == ks_vspace_u64(space, mount + layout->mount.root)) {
+			parent = ks_vspace_u64(space, mount + layout->mount.parent);
 			if (parent == mount)
 				return count;
-			dentry = ks_space_u64(space, mount + layout->mount.point);
+			dentry = ks_vspace_u64(space, mount + layout->mount.point);
 			mount = parent;
 			continue;
 		}
@@ -156,10 +156,10 @@ bool ks_guest_mapping_path(struct ks_guest_kernel *kernel, const struct ks_guest
 
 	while (count--) {
 		uint64_t name_gva =
-			ks_space_u64(&kernel->space, dentries[count] + layout->dentry.name);
+			ks_vspace_u64(&kernel->space, dentries[count] + layout->dentry.name);
 
 		/* The path is later opened below a folder of the user's, and must not leave it. */
-		if (!ks_space_string(&kernel->space, name_gva, name, sizeof(name)) ||
+		if (!ks_vspace_string(&kernel->space, name_gva, name, sizeof(name)) ||
 		    strchr(name, '/') || !strcmp(name, "..") || out->len - start > MAX_PATH_BYTES)
 			return false;
 		ks_buf_format(out, "/%s", name);
@@ -171,35 +171,35 @@ static uint64_t header_in_task(struct ks_guest_kernel *kernel, const struct ks_g
 			       struct ks_guest_mapping mapping)
 {
 	uint64_t file = mapping.file_gva;
-	uint64_t root = ks_space_u64(&kernel->space, task->mm_gva + kernel->layout.mm.root);
-	struct ks_space user = { &kernel->ram, kernel->space.paging,
-				 .root_gpa = ks_space_translate(&kernel->space, root) };
+	uint64_t root = ks_vspace_u64(&kernel->space, task->mm_gva + kernel->layout.mm.root);
+	struct ks_vspace user = { &kernel->ram, kernel->space.paging,
+				  .root_gpa = ks_vspace_translate(&kernel->space, root) };
 
 	for (int step = 0; mapping.offset; step++)
 		if (step == MAX_SEGMENTS_BEFORE ||
 		    !ks_guest_mapping_find(kernel, task, mapping.start - 1, &mapping))
 			return KS_NO_GPA;
-	return mapping.file_gva == file ? ks_space_translate(&user, mapping.start) : KS_NO_GPA;
+	return mapping.file_gva == file ? ks_vspace_translate(&user, mapping.start) : KS_NO_GPA;
 }
 
 /* A forked task has mapped only the pages that it touched, but the page cache has the rest. */
 static uint64_t header_in_page_cache(struct ks_guest_kernel *kernel, uint64_t file)
 {
 	const struct ks_guest_layout *layout = &kernel->layout;
-	struct ks_space *space = &kernel->space;
+	struct ks_vspace *space = &kernel->space;
 
 	if (!kernel->at.vmemmap_base || !layout->page_bytes ||
 	    !KS_HAS_MEMBERS(layout->file.cache, layout->cache_root, layout->cache_slots))
 		return KS_NO_GPA;
 
-	uint64_t cache = ks_space_u64(space, file + layout->file.cache);
-	uint64_t entry = ks_space_u64(space, cache + layout->cache_root);
+	uint64_t cache = ks_vspace_u64(space, file + layout->file.cache);
+	uint64_t entry = ks_vspace_u64(space, cache + layout->cache_root);
 
 	for (int depth = 0; is_node(entry) && depth < MAX_TREE_DEPTH; depth++)
-		entry = ks_space_u64(space, entry - 2 + layout->cache_slots);
+		entry = ks_vspace_u64(space, entry - 2 + layout->cache_slots);
 	if (!ks_is_kernel_gva(entry) || entry & 3)
 		return KS_NO_GPA;
-	return (entry - ks_space_u64(space, kernel->at.vmemmap_base)) / layout->page_bytes
+	return (entry - ks_vspace_u64(space, kernel->at.vmemmap_base)) / layout->page_bytes
 	       << space->paging->page_shift;
 }
 

@@ -15,12 +15,12 @@
 
 static uint64_t pointer_member(struct ks_guest_kernel *kernel, uint64_t gva, uint32_t offset)
 {
-	return offset == KS_BTF_ABSENT ? 0 : ks_space_u64(&kernel->space, gva + offset);
+	return offset == KS_BTF_ABSENT ? 0 : ks_vspace_u64(&kernel->space, gva + offset);
 }
 
 static uint32_t int_member(struct ks_guest_kernel *kernel, uint64_t gva, uint32_t offset)
 {
-	return offset == KS_BTF_ABSENT ? 0 : ks_space_u32(&kernel->space, gva + offset);
+	return offset == KS_BTF_ABSENT ? 0 : ks_vspace_u32(&kernel->space, gva + offset);
 }
 
 bool ks_guest_modules_list(struct ks_guest_kernel *kernel, struct ks_guest_modules *out)
@@ -44,8 +44,8 @@ bool ks_guest_modules_list(struct ks_guest_kernel *kernel, struct ks_guest_modul
 		module->orc_ips_gva = pointer_member(kernel, gva, at->orc_ips);
 		module->orc_entries_gva = pointer_member(kernel, gva, at->orc_entries);
 		module->orc_count = int_member(kernel, gva, at->orc_count);
-		if (!ks_space_string(&kernel->space, gva + at->name, module->name,
-				     sizeof(module->name)))
+		if (!ks_vspace_string(&kernel->space, gva + at->name, module->name,
+				      sizeof(module->name)))
 			out->len--;
 	}
 	return list.whole;
@@ -81,7 +81,7 @@ static void mark_exports(struct ks_guest_kernel *kernel, const struct ks_guest_m
 	ks_guest_uint((symbol) + offsetof(Elf64_Sym, field), sizeof(((Elf64_Sym *)0)->field))
 
 /* Nothing gives the size of the strings, but the last name's offset and length. */
-static bool read_names(struct ks_space *space, uint64_t gva, const struct ks_buf *table,
+static bool read_names(struct ks_vspace *space, uint64_t gva, const struct ks_buf *table,
 		       struct ks_buf *out)
 {
 	char name[MAX_NAME_BYTES];
@@ -89,9 +89,9 @@ static bool read_names(struct ks_space *space, uint64_t gva, const struct ks_buf
 
 	for (size_t at = 0; at < table->len; at += sizeof(Elf64_Sym))
 		last = KS_MAX(last, SYMBOL_FIELD(table->items + at, st_name));
-	if (last > MAX_MODULE_NAMES_BYTES || !ks_space_read_buf(space, gva, last, out))
+	if (last > MAX_MODULE_NAMES_BYTES || !ks_vspace_read_buf(space, gva, last, out))
 		return false;
-	ks_space_string(space, gva + last, name, sizeof(name));
+	ks_vspace_string(space, gva + last, name, sizeof(name));
 	ks_buf_string(out, name);
 	return true;
 }
@@ -106,10 +106,10 @@ void ks_guest_module_symbols(struct ks_guest_kernel *kernel, const struct ks_gue
 	KS_SCOPED(ks_buf) types = { 0 };
 
 	if (!gva || !count || count > MAX_MODULE_SYMBOLS ||
-	    !ks_space_read_buf(&kernel->space, pointer_member(kernel, gva, at->table),
-			       count * sizeof(Elf64_Sym), &table) ||
-	    !ks_space_read_buf(&kernel->space, pointer_member(kernel, gva, at->types), count,
-			       &types) ||
+	    !ks_vspace_read_buf(&kernel->space, pointer_member(kernel, gva, at->table),
+				count * sizeof(Elf64_Sym), &table) ||
+	    !ks_vspace_read_buf(&kernel->space, pointer_member(kernel, gva, at->types), count,
+				&types) ||
 	    !read_names(&kernel->space, pointer_member(kernel, gva, at->strings), &table,
 			&out->names))
 		return;
@@ -143,7 +143,7 @@ void ks_guest_bpf_symbols(struct ks_guest_kernel *kernel, struct ks_symtab *out)
 		uint64_t size = pointer_member(kernel, gva, at->end) - start;
 
 		if (size <= UINT32_MAX &&
-		    ks_space_string(&kernel->space, gva + at->name, name, sizeof(name)))
+		    ks_vspace_string(&kernel->space, gva + at->name, name, sizeof(name)))
 			ks_symtab_add(out,
 				      (struct ks_symbol){ start, ks_arena_strdup(&out->names, name),
 							  (uint32_t)size, .type = 't' });

@@ -31,13 +31,13 @@ static const struct ks_orc_place bases[2][16] = {
 	  { .base = KS_ORC_BEHIND_BP } },
 };
 
-void ks_orc_table_read(struct ks_orc_table *table, struct ks_space *space, uint64_t ips_gva,
+void ks_orc_table_read(struct ks_orc_table *table, struct ks_vspace *space, uint64_t ips_gva,
 		       uint64_t entries_gva, size_t count)
 {
 	table->ips_gva = ips_gva;
 	if (!count || count > MAX_ENTRIES ||
-	    !ks_space_read_buf(space, ips_gva, 4 * count, &table->ips) ||
-	    !ks_space_read_buf(space, entries_gva, ENTRY_BYTES * count, &table->entries))
+	    !ks_vspace_read_buf(space, ips_gva, 4 * count, &table->ips) ||
+	    !ks_vspace_read_buf(space, entries_gva, ENTRY_BYTES * count, &table->entries))
 		ks_orc_table_fini(table);
 }
 

@@ -53,7 +53,7 @@ struct ks_orc_table {
 };
 
 /* It stays empty if it cannot be read. */
-void ks_orc_table_read(struct ks_orc_table *table, struct ks_space *space, uint64_t ips_gva,
+void ks_orc_table_read(struct ks_orc_table *table, struct ks_vspace *space, uint64_t ips_gva,
 		       uint64_t entries_gva, size_t count);
 void ks_orc_table_fini(struct ks_orc_table *table);
 

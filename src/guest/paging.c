@@ -23,7 +23,7 @@ const struct ks_paging *ks_paging_form(enum ks_guest_arch arch, size_t number)
 	return NULL;
 }
 
-void ks_space_forget(struct ks_space *space)
+void ks_vspace_forget(struct ks_vspace *space)
 {
 	memset(space->recent, 0, sizeof(space->recent));
 }
@@ -33,7 +33,7 @@ static uint64_t low_bits(uint64_t value, unsigned int count)
 	return value & ((UINT64_C(1) << count) - 1);
 }
 
-static uint64_t walk(const struct ks_space *space, uint64_t gva)
+static uint64_t walk(const struct ks_vspace *space, uint64_t gva)
 {
 	const struct ks_paging *paging = space->paging;
 	unsigned int page = paging->page_shift, step = page - 3, top = paging->address_bits;
@@ -52,7 +52,7 @@ static uint64_t walk(const struct ks_space *space, uint64_t gva)
 	}
 }
 
-uint64_t ks_space_translate(struct ks_space *space, uint64_t gva)
+uint64_t ks_vspace_translate(struct ks_vspace *space, uint64_t gva)
 {
 	if (!space->paging)
 		return KS_NO_GPA;
@@ -72,17 +72,17 @@ uint64_t ks_space_translate(struct ks_space *space, uint64_t gva)
 	return recent->gpa + offset;
 }
 
-static size_t left_in_page(const struct ks_space *space, uint64_t gva)
+static size_t left_in_page(const struct ks_vspace *space, uint64_t gva)
 {
 	unsigned int shift = space->paging ? space->paging->page_shift : 12;
 
 	return ((size_t)1 << shift) - low_bits(gva, shift);
 }
 
-bool ks_space_read(struct ks_space *space, uint64_t gva, void *to, size_t size)
+bool ks_vspace_read(struct ks_vspace *space, uint64_t gva, void *to, size_t size)
 {
 	for (size_t done = 0, len; done < size; done += len, gva += len) {
-		uint64_t gpa = ks_space_translate(space, gva);
+		uint64_t gpa = ks_vspace_translate(space, gva);
 
 		len = KS_MIN(size - done, left_in_page(space, gva));
 		if (gpa == KS_NO_GPA || !ks_ram_read(space->ram, gpa, (uint8_t *)to + done, len))
@@ -91,33 +91,33 @@ bool ks_space_read(struct ks_space *space, uint64_t gva, void *to, size_t size)
 	return true;
 }
 
-bool ks_space_read_buf(struct ks_space *space, uint64_t gva, size_t size, struct ks_buf *out)
+bool ks_vspace_read_buf(struct ks_vspace *space, uint64_t gva, size_t size, struct ks_buf *out)
 {
 	out->len = 0;
-	if (ks_space_read(space, gva, ks_buf_zeroes(out, size), size))
+	if (ks_vspace_read(space, gva, ks_buf_zeroes(out, size), size))
 		return true;
 	out->len = 0;
 	return false;
 }
 
-static uint64_t read_uint(struct ks_space *space, uint64_t gva, size_t size)
+static uint64_t read_uint(struct ks_vspace *space, uint64_t gva, size_t size)
 {
 	uint8_t bytes[8];
 
-	return ks_space_read(space, gva, bytes, size) ? ks_guest_uint(bytes, size) : 0;
+	return ks_vspace_read(space, gva, bytes, size) ? ks_guest_uint(bytes, size) : 0;
 }
 
-uint64_t ks_space_u64(struct ks_space *space, uint64_t gva)
+uint64_t ks_vspace_u64(struct ks_vspace *space, uint64_t gva)
 {
 	return read_uint(space, gva, 8);
 }
 
-uint32_t ks_space_u32(struct ks_space *space, uint64_t gva)
+uint32_t ks_vspace_u32(struct ks_vspace *space, uint64_t gva)
 {
 	return (uint32_t)read_uint(space, gva, 4);
 }
 
-size_t ks_space_string(struct ks_space *space, uint64_t gva, char *to, size_t room)
+size_t ks_vspace_string(struct ks_vspace *space, uint64_t gva, char *to, size_t room)
 {
 	size_t done = 0;
 
@@ -125,7 +125,7 @@ size_t ks_space_string(struct ks_space *space, uint64_t gva, char *to, size_t ro
 	while (done < room - 1) {
 		size_t len = KS_MIN(room - 1 - done, left_in_page(space, gva + done));
 
-		if (!ks_space_read(space, gva + done, to + done, len)) {
+		if (!ks_vspace_read(space, gva + done, to + done, len)) {
 			done = 0;
 			break;
 		}

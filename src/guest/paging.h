@@ -23,8 +23,8 @@ static inline bool ks_is_kernel_gva(uint64_t gva)
 	return (int64_t)gva < 0;
 }
 
-/* One address space. It remembers translations until ks_space_forget(). */
-struct ks_space {
+/* One address space. It remembers translations until ks_vspace_forget(). */
+struct ks_vspace {
 	const struct ks_ram *ram;
 	const struct ks_paging *paging;
 	uint64_t root_gpa;
@@ -33,19 +33,19 @@ struct ks_space {
 	} recent[64];
 };
 
-void ks_space_forget(struct ks_space *space);
+void ks_vspace_forget(struct ks_vspace *space);
 
 /* KS_NO_GPA if nothing is mapped there. */
-uint64_t ks_space_translate(struct ks_space *space, uint64_t gva);
+uint64_t ks_vspace_translate(struct ks_vspace *space, uint64_t gva);
 
-bool ks_space_read(struct ks_space *space, uint64_t gva, void *to, size_t size);
+bool ks_vspace_read(struct ks_vspace *space, uint64_t gva, void *to, size_t size);
 
 /* Replaces the content of @out, which is left empty if any of it cannot be read. */
-bool ks_space_read_buf(struct ks_space *space, uint64_t gva, size_t size, struct ks_buf *out);
+bool ks_vspace_read_buf(struct ks_vspace *space, uint64_t gva, size_t size, struct ks_buf *out);
 
 /* These yield 0 for what cannot be read, which ends a walk as a NULL pointer does. */
-uint64_t ks_space_u64(struct ks_space *space, uint64_t gva);
-uint32_t ks_space_u32(struct ks_space *space, uint64_t gva);
+uint64_t ks_vspace_u64(struct ks_vspace *space, uint64_t gva);
+uint32_t ks_vspace_u32(struct ks_vspace *space, uint64_t gva);
 
 /* Cut to fit, and empty if it cannot be read. Returns its length. */
-size_t ks_space_string(struct ks_space *space, uint64_t gva, char *to, size_t room);
+size_t ks_vspace_string(struct ks_vspace *space, uint64_t gva, char *to, size_t room);

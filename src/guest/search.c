@@ -11,6 +11,7 @@
 
 #define HINTED_STRIDE (16 * KIB)
 #define BLIND_STRIDE (64 * KIB) /* the addresses of 16,384 symbols */
+#define RUN_BYTES (15 * KIB)	/* a shorter run is some other table */
 #define HINTED_BYTES (128 * MIB)
 #define BLOCK_BYTES (256 * KIB)
 /* How far the token table can be from the start of the addresses, which lie on either side. */
@@ -85,6 +86,14 @@ static void scan_around(struct search *search, uint64_t gpa)
 	}
 }
 
+static bool is_sorted_at(const struct ks_ram *ram, uint64_t gpa)
+{
+	uint8_t bytes[KS_KALLSYMS_PROBE_BYTES];
+
+	return ks_ram_read(ram, gpa, bytes, sizeof(bytes)) &&
+	       ks_kallsyms_looks_like_addresses(bytes);
+}
+
 static void probe_range(struct search *search, uint64_t start_gpa, uint64_t end_gpa,
 			uint64_t stride)
 {
@@ -94,19 +103,21 @@ static void probe_range(struct search *search, uint64_t start_gpa, uint64_t end_
 
 	search->scanned_gpa = 0;
 	while (!is_over(search) && ks_ram_probe_next(&probe, &gpa, bytes, sizeof(bytes)))
-		if (ks_kallsyms_looks_like_addresses(bytes))
+		if (ks_kallsyms_looks_like_addresses(bytes) &&
+		    (is_sorted_at(search->ram, gpa + RUN_BYTES) ||
+		     is_sorted_at(search->ram, gpa - RUN_BYTES)))
 			scan_around(search, gpa);
 }
 
 /* Returns the gpa of some kernel text, and leaves its gva in *gva. */
-static uint64_t find_text(struct ks_space *space, struct ks_guest_hint hint, uint64_t *gva)
+static uint64_t find_text(struct ks_vspace *space, struct ks_guest_hint hint, uint64_t *gva)
 {
 	bool x86 = space->paging->arch == KS_GUEST_X86_64;
 
 	for (uint64_t step = 0; step < (x86 ? 512 : 1); step++) {
 		*gva = x86 ? KS_X86_KERNEL_MAP_GVA + step * 2 * MIB : hint.code_gva;
 
-		uint64_t gpa = ks_space_translate(space, *gva);
+		uint64_t gpa = ks_vspace_translate(space, *gva);
 
 		if (gpa != KS_NO_GPA && ks_ram_region_of(space->ram, gpa))
 			return gpa;
@@ -139,7 +150,7 @@ static uint64_t follow_root(struct search *search, struct ks_guest_hint hint)
 	uint64_t seen_gpa = KS_NO_GPA, gva;
 
 	for (size_t i = 0; !is_over(search) && (paging = ks_paging_form(search->arch, i)); i++) {
-		struct ks_space space = { search->ram, paging, .root_gpa = hint.root_gpa };
+		struct ks_vspace space = { search->ram, paging, .root_gpa = hint.root_gpa };
 		uint64_t gpa = find_text(&space, hint, &gva);
 
 		if (gpa == KS_NO_GPA || gpa == seen_gpa)
@@ -223,12 +234,13 @@ int ks_guest_kernel_find(enum ks_guest_arch arch, const struct ks_ram *ram,
 		return ks_fail(err, -ENOENT,
 			       "it runs no 64-bit Linux with kallsyms, or has not booted yet");
 
-	size_t alive = search.count == 1 ? 0 : wait_for_tick(&search);
+	/* Without page tables it may be a kernel that is only being unpacked. */
+	const struct ks_guest_kernel *first = search.found[0];
+	bool is_plain = search.count == 1 && (first->space.paging || !first->at.jiffies);
+	size_t alive = is_plain ? 0 : wait_for_tick(&search);
 
 	if (alive == search.count)
-		return ks_fail(err, -ENOENT,
-			       "its RAM holds %zu kernels, and none of them is seen to run",
-			       search.count);
+		return ks_fail(err, -ENOENT, "none of the kernels in its RAM is seen to run");
 	*out = KS_TAKE(search.found[alive]);
 	ks_guest_kernel_read_layout(*out);
 	return 0;

@@ -39,8 +39,8 @@ static void follow_jumps(struct ks_guest_code *code, const struct ks_symbol *fun
 	KS_SCOPED(ks_buf) text = { 0 };
 	int64_t distance = 0;
 
-	ks_space_read_buf(&code->kernel->space, function->start,
-			  KS_MIN(function->size, MAX_FUNCTION_BYTES), &text);
+	ks_vspace_read_buf(&code->kernel->space, function->start,
+			   KS_MIN(function->size, MAX_FUNCTION_BYTES), &text);
 	for (size_t at = 0; at < text.len; at++) {
 		enum ks_call_kind kind = ks_x86_jump_at(
 			(struct ks_span){ text.items + at, text.len - at }, &distance);
@@ -65,8 +65,8 @@ static bool judge_call(struct ks_guest_code *code, uint64_t return_gva,
 	struct reach reach = { 0 };
 	int32_t distance;
 
-	if (!ks_space_read(&code->kernel->space, return_gva - sizeof(before), before,
-			   sizeof(before)))
+	if (!ks_vspace_read(&code->kernel->space, return_gva - sizeof(before), before,
+			    sizeof(before)))
 		return false;
 
 	enum ks_call_kind kind = ks_x86_call_before(before, &distance);

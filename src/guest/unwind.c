@@ -16,7 +16,7 @@ static uint64_t caller_by_link_register(struct ks_guest_code *code,
 	    (ks_snapshot_word(snapshot, leaf->fp + 8, &saved) &&
 	     ks_plain_address(kernel, saved) == link))
 		return 0;
-	return ks_arm64_is_call(ks_space_u32(&kernel->space, link - 4)) ? link : 0;
+	return ks_arm64_is_call(ks_vspace_u32(&kernel->space, link - 4)) ? link : 0;
 }
 
 static uint64_t caller_on_x86(const struct ks_snapshot *snapshot,

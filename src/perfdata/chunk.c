@@ -6,6 +6,8 @@ enum { SYMBOLS_OF_KERNEL = 1 };
 
 /* Keeps any one name, and so any one chunk, within a record. */
 #define MAX_NAME_BYTES 4095
+/* Leaves room in a chunk for its head and one more symbol, each with the longest name. */
+#define FULL_CHUNK_BYTES (KS_MAX_CHUNK_BYTES - 10000)
 
 struct ks_chunk ks_chunk_of_record(struct ks_span record, bool swap, uint64_t *time_ns)
 {
@@ -128,6 +130,24 @@ void ks_chunk_symbol_put(struct ks_buf *out, const struct ks_chunk_symbol *symbo
 	ks_buf_u64(out, symbol->start);
 	ks_buf_u64(out, symbol->size);
 	put_name(out, symbol->name);
+}
+
+void ks_symbols_chunks_encode(struct ks_buf *out, struct ks_symbols_chunk head,
+			      const struct ks_chunk_symbols *symbols, uint64_t id, uint64_t time_ns)
+{
+	KS_SCOPED(ks_buf) part = { .swap = out->swap };
+
+	for (size_t done = 0; done < symbols->len; done += head.count) {
+		part.len = head.count = 0;
+		while (done + head.count < symbols->len && part.len < FULL_CHUNK_BYTES)
+			ks_chunk_symbol_put(&part, &symbols->items[done + head.count++]);
+
+		size_t start = ks_chunk_begin(out, KS_CHUNK_SYMBOLS, id, time_ns);
+
+		ks_symbols_chunk_put(out, &head);
+		ks_buf_put(out, part.items, part.len);
+		ks_encode_end(out, start, NULL);
+	}
 }
 
 struct ks_chunk_symbol ks_chunk_symbol_get(struct ks_cursor *body)

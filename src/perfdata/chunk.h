@@ -25,6 +25,7 @@ enum ks_chunk_kind {
 	KS_CHUNK_VCPU_QUOTA = 18,
 	KS_CHUNK_THROTTLE = 19,
 	KS_CHUNK_TSC = 20,
+	KS_CHUNK_NOTE = 24,
 };
 
 /* @record is an EVENT_UPDATE. If it is a chunk, its time goes to *time_ns. */
@@ -60,6 +61,16 @@ struct ks_chunk_symbol {
 	uint64_t start, size;
 	const char *name;
 };
+
+struct ks_chunk_symbols {
+	struct ks_chunk_symbol *items;
+	size_t len, cap;
+};
+
+/* Appends as many whole SYMBOLS chunks as @symbols need. @head's count is ignored. */
+void ks_symbols_chunks_encode(struct ks_buf *out, struct ks_symbols_chunk head,
+			      const struct ks_chunk_symbols *symbols, uint64_t id,
+			      uint64_t time_ns);
 
 /* What a vCPU's samples ran, from now on. */
 struct ks_guest_task_chunk {

@@ -202,6 +202,14 @@ enum encoding {
 	FROM_SLOT, /* from 7.0 */
 };
 
+/* The base is the first symbol that is no per-CPU offset, and code comes before the tables. */
+static bool ends_suit(enum encoding encoding, int32_t first, int32_t last)
+{
+	if (encoding == ABSOLUTE_PERCPU)
+		return first >= -1 && last < -1;
+	return encoding == FROM_BASE ? first >= 0 && last > first : first < 0;
+}
+
 /* Symbols are in address order, which the wrong place or encoding does not give. */
 static bool try_addresses(const struct tables *tables, size_t offsets_at, enum encoding encoding,
 			  struct ks_kallsyms_entry *entries)
@@ -216,12 +224,9 @@ static bool try_addresses(const struct tables *tables, size_t offsets_at, enum e
 	if (encoding != FROM_SLOT)
 		base = ks_load_u64(image.data + base_at, KS_HOST_IS_BIG_ENDIAN) ?: NOMINAL_BASE;
 
-	int32_t first = (int32_t)u32_at(image, offsets_at);
-	int32_t last = (int32_t)u32_at(image, offsets_at + 4 * (count - 1));
-
-	if (encoding == FROM_SLOT ? first >= 0
-				  : (int64_t)base >= 0 || first < 0 || first == last ||
-					    (last < 0) != (encoding == ABSOLUTE_PERCPU))
+	if (!ends_suit(encoding, (int32_t)u32_at(image, offsets_at),
+		       (int32_t)u32_at(image, offsets_at + 4 * (count - 1))) ||
+	    (encoding != FROM_SLOT && (int64_t)base >= 0))
 		return false;
 
 	for (size_t i = 0, at = offsets_at; i < count; i++, at += 4) {

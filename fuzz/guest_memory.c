@@ -1,0 +1,120 @@
+/*
+ * A hostile guest. The input damages a made-up guest's RAM and fills its stack, so that it reaches
+ * far behind the checks that random bytes would never pass. Then every decoder runs on that.
+ */
+#include "fuzz.h"
+
+#include <assert.h>
+
+#include "fake_guest.h"
+#include "guest/unwind.h"
+
+#define STACK_WORDS 64
+
+static void damage(struct fake_guest *guest, struct ks_cursor *input, uint64_t *stack)
+{
+	uint64_t size = guest->end_gva - guest->text_gva;
+
+	while (ks_cursor_left(input)) {
+		uint8_t how = ks_cursor_u8(input);
+		uint64_t gva = guest->text_gva + ks_cursor_u32(input) % size;
+		uint64_t *word = &stack[how / 4 % STACK_WORDS];
+
+		if (how % 4 == 0)
+			*fake_at(guest, gva) = ks_cursor_u8(input);
+		else if (how % 4 == 1)
+			fake_put(guest, gva / 8 * 8, guest->text_gva + ks_cursor_u32(input) % size);
+		else if (how % 4 == 2)
+			*word = fake_return(guest, gva % FAKE_FUNCTIONS, gva >> 8 & 1);
+		else
+			*word = guest->task.stack_gva + FAKE_STACK_BYTES - gva % 1024;
+	}
+}
+
+static void read_code(struct ks_guest_code *code)
+{
+	KS_SCOPED(ks_guest_cpus) cpus = { 0 };
+
+	ks_guest_code_refresh(code);
+	ks_guest_cpus_list(code->kernel, &cpus);
+	KS_VEC_FOR_EACH(text, &code->modules) {
+		const struct ks_symbol *function =
+			ks_guest_code_function(code, (*text)->module.text_gva);
+
+		fuzz_touch_text(function ? function->name : NULL);
+		ks_guest_code_rule(code, (*text)->module.text_gva);
+	}
+}
+
+static void read_mapping(struct ks_guest_kernel *kernel, const struct ks_guest_task *task)
+{
+	KS_SCOPED(ks_buf) path = { 0 };
+	struct ks_guest_mapping mapping;
+
+	if (!ks_guest_mapping_find(kernel, task, FAKE_USER_GVA + 0x1000, &mapping))
+		return;
+	ks_guest_mapping_build_id(kernel, task, &mapping);
+	if (ks_guest_mapping_path(kernel, &mapping, &path))
+		assert(!strstr(ks_buf_text(&path), "/../"));
+}
+
+static void unwind(struct ks_guest_code *code, const struct fake_guest *guest,
+		   const uint64_t *words)
+{
+	static struct ks_snapshot snapshot;
+	KS_SCOPED(ks_solver) solver = { .code = code };
+	struct ks_span bytes = { (const uint8_t *)words, STACK_WORDS * sizeof(*words) };
+	struct ks_guest_stack stack;
+
+	snapshot =
+		(struct ks_snapshot){ words[0], words[1], .task = guest->task, .piece_count = 2 };
+	snapshot.pieces[0] =
+		(struct ks_snapshot_piece){ guest->task.stack_gva + FAKE_STACK_BYTES - bytes.len,
+					    bytes };
+	snapshot.pieces[1] = (struct ks_snapshot_piece){ snapshot.ip, bytes };
+	memcpy(snapshot.regs, words, sizeof(snapshot.regs));
+	for (int has_sp = 0; has_sp < 2; has_sp++) {
+		snapshot.has_sp = has_sp;
+		ks_guest_unwind(&solver, &snapshot, &stack);
+		assert(stack.count && stack.ips[0] == snapshot.ip);
+	}
+}
+
+/* Not through the search, which would wait for the clock of a kernel that is damaged. */
+static struct ks_guest_kernel *find_kernel(const struct fake_guest *guest)
+{
+	struct ks_span image = { fake_at(guest, guest->text_gva),
+				 guest->end_gva - guest->text_gva };
+	struct ks_kallsyms_list symbols = { 0 };
+	size_t at = 0;
+
+	if (!ks_kallsyms_find_tokens(image, &at) || !ks_kallsyms_decode_tables(image, at, &symbols))
+		return NULL;
+	return ks_guest_kernel_new(guest->options.arch, &guest->ram, &symbols, FAKE_TEXT_GPA, 0);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	struct ks_cursor input = ks_cursor_over(data, size, false);
+	uint8_t layout = ks_cursor_u8(&input) % FAKE_LAYOUTS, bits = ks_cursor_u8(&input);
+	uint64_t stack[STACK_WORDS] = { 0 };
+	KS_SCOPED(fake_guest) guest;
+
+	fake_guest_init(&guest, (struct fake_options){ bits & 1, layout, bits >> 1 & 3, bits & 8,
+						       .rb_tree = bits & 16 });
+	guest.ram.unplaced = bits & 32;
+	damage(&guest, &input, stack);
+
+	KS_AUTO(ks_guest_kernel) kernel = find_kernel(&guest);
+
+	if (!kernel)
+		return 0;
+	ks_guest_kernel_read_layout(kernel);
+
+	KS_AUTO(ks_guest_code) code = ks_guest_code_new(kernel);
+
+	read_code(code);
+	read_mapping(kernel, &guest.task);
+	unwind(code, &guest, stack);
+	return 0;
+}

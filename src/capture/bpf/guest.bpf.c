@@ -1,0 +1,475 @@
+/*
+ * guest.bpf.c - asks KVM where a VM's memory is, and captures a guest's task and stack at a sample.
+ *
+ * The second program runs on the sampling event itself. The current thread is then the vCPU's, so
+ * guest RAM is its user memory, and the helper that reads it faults nothing in. It only copies:
+ * unwinding is left to user space. Functions that are not static are verified once, not per call.
+ */
+#include "capture/bpf/kernel.h"
+
+#include <linux/perf_event.h>
+
+#include "capture/bpf/guest.h"
+#include "capture/bpf/guest_kernel.h"
+
+#define NO_ADDRESS (~0ULL)
+#define PIECE_BYTES 4096
+#define ALL_PIECES_BYTES 26624
+#define STACK_PIECES 5
+#define MAX_USER_FRAMES 126
+#define CODE_BYTES 32
+#define USER_TOP_BYTES 144
+/* Without sp, so much of a task's stack is taken. Few kernel stacks are deeper. */
+#define BLIND_STACK_BYTES 8192
+/* The top of an interrupt stack points to where the task's stack was left. */
+#define LINK_WORDS 32
+
+#define X86_SP 4
+#define X86_BP 5
+#define X86_IP 16
+#define ARM64_FP 29
+#define SLOT_IS_READ_ONLY 2
+
+const volatile __u32 wants_stacks, hides_sp, host_page_shift;
+
+__s32 asked_pid;
+struct ks_bpf_vm_facts facts;
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 1024);
+	__type(key, __u64);
+	__type(value, struct ks_bpf_guest);
+} guests SEC(".maps");
+
+/* The gva of the variable that points to each vCPU's current task. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 16384);
+	__type(key, struct ks_bpf_vcpu_key);
+	__type(value, __u64);
+} vcpus SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+	__type(key, __u32);
+	__type(value, __u32);
+} rings SEC(".maps");
+
+struct work {
+	struct ks_bpf_guest guest;
+	__u64 last_root, last_page, last_gpa; /* the latest translation */
+	__u64 words[LINK_WORDS];
+	struct ks_bpf_capture capture;
+	char pieces[ALL_PIECES_BYTES + sizeof(struct ks_bpf_piece) + PIECE_BYTES];
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct work);
+} works SEC(".maps");
+
+static __always_inline struct work *this_work(void)
+{
+	__u32 key = 0;
+
+	return bpf_map_lookup_elem(&works, &key);
+}
+
+static __always_inline __u64 kernel_word(const void *base, __u64 index)
+{
+	__u64 word = 0;
+
+	bpf_probe_read_kernel(&word, sizeof(word), (const __u64 *)base + index);
+	return word;
+}
+
+static __always_inline struct kvm_cpu_context *arm64_context(struct kvm_vcpu *vcpu)
+{
+	struct kvm_vcpu_arch___arm64 *arch = (void *)&vcpu->arch;
+
+	return bpf_core_field_exists(arch->ctxt) ? &arch->ctxt : NULL;
+}
+
+static __always_inline int on_x86(void)
+{
+	return bpf_core_field_exists(((struct kvm_vcpu_arch *)0)->cr3);
+}
+
+__noinline int add_slot(__u64 address)
+{
+	struct kvm_memory_slot *slot = (void *)address;
+	__u64 count = facts.slot_count;
+
+	if (count >= KS_BPF_GUEST_SLOTS || BPF_CORE_READ(slot, flags) & SLOT_IS_READ_ONLY)
+		return 0;
+	facts.slots[count] = (struct ks_bpf_region){
+		.gpa = BPF_CORE_READ(slot, base_gfn) << host_page_shift,
+		.hva = BPF_CORE_READ(slot, userspace_addr),
+		.size = BPF_CORE_READ(slot, npages) << host_page_shift,
+	};
+	facts.slot_count = count + 1;
+	return 0;
+}
+
+static __always_inline void add_slots(struct kvm_memslots *slots)
+{
+	struct kvm_memslots___array *array = (void *)slots;
+
+	if (bpf_core_field_exists(array->used_slots)) {
+		__u64 size = bpf_core_type_size(struct kvm_memory_slot);
+		int count = BPF_CORE_READ(array, used_slots);
+
+		for (int i = 0; i < KS_BPF_GUEST_SLOTS && i < count; i++)
+			add_slot((__u64)array + bpf_core_field_offset(array->memslots) + i * size);
+		return;
+	}
+
+	__u64 link = bpf_core_field_offset(struct kvm_memory_slot, id_node) +
+		     (__u64)BPF_CORE_READ(slots, node_idx) * 2 * sizeof(void *);
+
+	for (int bucket = 0; bucket < 128; bucket++) {
+		__u64 node = kernel_word(&slots->id_hash, bucket);
+
+		for (int i = 0; node && i < KS_BPF_GUEST_SLOTS / 128; i++) {
+			add_slot(node - link);
+			node = kernel_word((void *)node, 0);
+		}
+	}
+}
+
+/* As our own pid namespace numbers it. */
+static __always_inline int pid_of(struct task_struct *task)
+{
+	struct task_struct *self = (void *)bpf_get_current_task();
+	__u64 level = BPF_CORE_READ(self, thread_pid, level);
+	struct pid *pid = BPF_CORE_READ(task, group_leader, thread_pid);
+	struct upid *number = (void *)&pid->numbers + level * bpf_core_type_size(struct upid);
+
+	return BPF_CORE_READ(number, nr);
+}
+
+SEC("iter/task_file")
+int find_vm(struct bpf_iter__task_file *context)
+{
+	const __u64 kvm_vcpu = 0x757063762d6d766b; /* "kvm-vcpu" */
+	struct task_struct *task = context->task;
+	struct file *file = context->file;
+
+	if (!task || !file || facts.kvm || pid_of(task) != asked_pid ||
+	    BPF_CORE_READ(file, private_data) == NULL ||
+	    kernel_word(BPF_CORE_READ(file, f_path.dentry, d_name.name), 0) != kvm_vcpu)
+		return 0;
+
+	struct kvm_vcpu *vcpu = BPF_CORE_READ(file, private_data);
+	struct kvm *kvm = BPF_CORE_READ(vcpu, kvm);
+
+	facts.kvm = (__u64)kvm;
+	if (on_x86()) {
+		facts.root_gpa = BPF_CORE_READ(vcpu, arch.cr3) & 0x000ffffffffff000;
+		if (bpf_core_field_exists(vcpu->arch.guest_state_protected))
+			facts.is_protected = BPF_CORE_READ(vcpu, arch.guest_state_protected);
+	} else {
+		const void *regs = &arm64_context(vcpu)->sys_regs;
+
+		facts.root_gpa =
+			kernel_word(regs, bpf_core_enum_value(enum vcpu_sysreg, TTBR1_EL1)) &
+			0x0000fffffffff000;
+		facts.code_gva = kernel_word(regs, bpf_core_enum_value(enum vcpu_sysreg, VBAR_EL1));
+	}
+	add_slots((void *)kernel_word(&kvm->memslots, 0));
+	return 0;
+}
+
+/* Returns 0 for what is no RAM. */
+__noinline __u64 hva_of(__u64 gpa)
+{
+	struct work *work = this_work();
+
+	for (__u32 i = 0; work && i < KS_BPF_GUEST_REGIONS && i < work->guest.region_count; i++) {
+		const struct ks_bpf_region *region = &work->guest.regions[i];
+
+		if (gpa - region->gpa < region->size)
+			return region->hva + gpa - region->gpa;
+	}
+	return 0;
+}
+
+static __always_inline __u64 word_at_gpa(__u64 gpa)
+{
+	__u64 word = 0;
+
+	bpf_probe_read_user(&word, sizeof(word), (void *)hva_of(gpa));
+	return word;
+}
+
+static __always_inline __u64 low_bits(__u64 value, __u32 count)
+{
+	return value & ((1ULL << count) - 1);
+}
+
+/* The same walk as in guest/paging.c. */
+__noinline __u64 gpa_of(__u64 root, __u64 gva)
+{
+	struct work *work = this_work();
+
+	if (!work)
+		return NO_ADDRESS;
+
+	const struct ks_bpf_guest *guest = &work->guest;
+	__u32 page = guest->page_shift, step = page - 3, top = guest->address_bits;
+	__u32 shift = page + (top - page - 1) / step * step;
+	__u64 table = root;
+
+	if (root == work->last_root && gva >> page == work->last_page)
+		return work->last_gpa + low_bits(gva, page);
+	for (int level = 0; level < 5; level++) {
+		__u64 entry = word_at_gpa(table + 8 * (low_bits(gva, top) >> shift));
+
+		if (!(entry & 1))
+			break;
+		table = entry & guest->frame_mask;
+		if (shift == page || (entry & guest->block_mask) == guest->block_value) {
+			__u64 gpa = table - low_bits(table, shift) + low_bits(gva, shift);
+
+			work->last_root = root;
+			work->last_page = gva >> page;
+			work->last_gpa = gpa - low_bits(gpa, page);
+			return gpa;
+		}
+		top = shift;
+		shift -= step;
+	}
+	return NO_ADDRESS;
+}
+
+__noinline __u64 word_at(__u64 root, __u64 gva)
+{
+	return word_at_gpa(gpa_of(root, gva));
+}
+
+/* Adds a piece, which ends at the end of its page at the latest. Returns its size. */
+__noinline __u64 take(__u64 root, __u64 gva, __u64 size)
+{
+	struct work *work = this_work();
+	__u64 hva = hva_of(gpa_of(root, gva)), room = PIECE_BYTES - gva % PIECE_BYTES;
+
+	if (!work || !hva)
+		return 0;
+
+	__u64 at = work->capture.piece_bytes;
+
+	size = size < room ? size : room;
+	barrier_var(size);
+	if (at > ALL_PIECES_BYTES || size > PIECE_BYTES)
+		return 0;
+
+	struct ks_bpf_piece *piece = (void *)&work->pieces[at];
+
+	if (bpf_probe_read_user(piece + 1, size, (void *)hva))
+		return 0;
+	*piece = (struct ks_bpf_piece){ gva, size };
+	work->capture.piece_bytes += sizeof(*piece) + (size + 7) / 8 * 8;
+	return size;
+}
+
+/* Returns where it stopped: at @end, or at a page that is not mapped. */
+__noinline __u64 take_range(__u64 root, __u64 gva, __u64 end)
+{
+	for (int i = 0; i < STACK_PIECES && gva < end; i++) {
+		__u64 size = take(root, gva, end - gva);
+
+		if (!size)
+			break;
+		gva += size;
+	}
+	return gva;
+}
+
+/* The lowest pointer into the task's stack just below @top. It only decides how much is copied. */
+__noinline __u64 link_below(__u64 top)
+{
+	struct work *work = this_work();
+
+	if (!work)
+		return 0;
+
+	__u64 hva = hva_of(gpa_of(work->guest.root_gpa, top - sizeof(work->words)));
+	__u64 lowest = work->guest.stack_bytes;
+
+	bpf_probe_read_user(work->words, sizeof(work->words), (void *)hva);
+	for (int i = 0; i < LINK_WORDS; i++) {
+		__u64 offset = work->words[i] - work->capture.stack;
+
+		lowest = offset < lowest ? offset : lowest;
+	}
+	return work->capture.stack + (lowest < work->guest.stack_bytes ? lowest : 0);
+}
+
+/* @sp is 0 if it is unknown. */
+static __always_inline void take_kernel_stack(struct work *work, __u64 sp)
+{
+	__u64 root = work->guest.root_gpa, size = work->guest.stack_bytes;
+	__u64 bottom = work->capture.stack, top = bottom + size;
+
+	if (sp && sp - bottom >= size)
+		sp = link_below(take_range(root, sp, sp + size));
+	if (!sp || (hides_sp && sp > top - BLIND_STACK_BYTES))
+		sp = top - BLIND_STACK_BYTES;
+	take_range(root, sp, top);
+}
+
+__noinline int take_user_stack(__u64 root, __u64 ip, __u64 sp, __u64 fp)
+{
+	take(root, ip, CODE_BYTES);
+	if (sp)
+		take_range(root, sp, sp + USER_TOP_BYTES);
+	for (int i = 0; i < MAX_USER_FRAMES && fp >= sp && (__s64)fp > 0; i++) {
+		sp = fp + 16;
+		if (take_range(root, fp, sp) != sp)
+			break;
+		fp = word_at(root, fp);
+	}
+	return 0;
+}
+
+static __always_inline __u32 x86_available(struct kvm_vcpu *vcpu)
+{
+	struct kvm_vcpu_arch___word *word = (void *)&vcpu->arch;
+	struct kvm_vcpu_arch___bitmap *bitmap = (void *)&vcpu->arch;
+
+	if (bpf_core_field_exists(word->regs_avail))
+		return kernel_word(&word->regs_avail, 0);
+	return kernel_word(&bitmap->regs_avail, 0);
+}
+
+/* Returns the guest's ip, or NO_ADDRESS where KVM has yet to fetch it. */
+static __always_inline __u64 take_registers(struct ks_bpf_capture *capture, struct kvm_vcpu *vcpu)
+{
+	if (!on_x86()) {
+		struct kvm_cpu_context *context = arm64_context(vcpu);
+
+		/* This sp is that of user space. The kernel's stays in the CPU, and is not needed.
+		 */
+		bpf_probe_read_kernel(capture->regs, sizeof(capture->regs), &context->regs.regs);
+		capture->sp = BPF_CORE_READ(context, regs.sp);
+		capture->has_sp = 1;
+		return BPF_CORE_READ(context, regs.pc);
+	}
+
+	__u32 available = x86_available(vcpu);
+
+	bpf_probe_read_kernel(capture->regs, X86_IP * sizeof(__u64), &vcpu->arch.regs);
+	capture->has_sp = available >> X86_SP & 1;
+	capture->sp = capture->has_sp ? capture->regs[X86_SP] : 0;
+	if (!(available >> X86_IP & 1))
+		return NO_ADDRESS;
+	if (bpf_core_field_exists(vcpu->arch.rip))
+		return BPF_CORE_READ(vcpu, arch.rip);
+	return kernel_word(&vcpu->arch.regs, X86_IP);
+}
+
+static __always_inline void take_stacks(struct work *work, struct kvm_vcpu *vcpu)
+{
+	const struct ks_bpf_guest *guest = &work->guest;
+	struct ks_bpf_capture *capture = &work->capture;
+	__u64 ip = take_registers(capture, vcpu), root = guest->root_gpa, user_root = 0;
+	__u64 fp = capture->regs[on_x86() ? X86_BP : ARM64_FP];
+
+	/* The task's own page tables, since KVM's copy of CR3 may be stale. */
+	if (capture->mm)
+		user_root = gpa_of(root, word_at(root, capture->mm + guest->mm_root));
+	if ((__s64)ip < 0) {
+		take_kernel_stack(work, on_x86() ? capture->sp : fp);
+		take(root, ip, CODE_BYTES);
+		if (user_root)
+			take_user_stack(user_root, word_at(root, capture->stack + guest->user_ip),
+					word_at(root, capture->stack + guest->user_sp),
+					word_at(root, capture->stack + guest->user_fp));
+	}
+	if (user_root && ((__s64)ip >= 0 || ip == NO_ADDRESS))
+		take_user_stack(user_root, ip, capture->sp, fp);
+}
+
+static __always_inline int take_task(struct work *work, __u64 variable)
+{
+	const struct ks_bpf_guest *guest = &work->guest;
+	struct ks_bpf_capture *capture = &work->capture;
+	__u64 root = guest->root_gpa, task = word_at(root, variable);
+	__u64 *comm = (void *)capture->comm;
+
+	capture->task = task;
+	capture->stack = word_at(root, task + guest->task_stack);
+	capture->mm = word_at(root, task + guest->task_mm);
+	capture->pid = word_at(root, task + guest->task_pid);
+	capture->tid = word_at(root, task + guest->task_tid);
+	capture->exec_id = word_at(root, task + guest->task_exec_id);
+	comm[0] = word_at(root, task + guest->task_comm);
+	comm[1] = word_at(root, task + guest->task_comm + 8);
+	return (__s64)task < 0 && (__s64)capture->stack < 0;
+}
+
+/* KVM hangs this notifier on a thread for as long as that has a vCPU loaded. */
+static __always_inline struct kvm_vcpu *sampled_vcpu(void)
+{
+	struct task_struct *self = (void *)bpf_get_current_task();
+	void *notifier = BPF_CORE_READ(self, preempt_notifiers.first);
+	struct kvm_vcpu *vcpu = notifier - bpf_core_field_offset(struct kvm_vcpu, preempt_notifier);
+
+	if (!notifier)
+		return NULL;
+	if (bpf_core_field_exists(vcpu->arch.handling_intr_from_guest) &&
+	    !BPF_CORE_READ(vcpu, arch.handling_intr_from_guest))
+		return NULL;
+	return vcpu;
+}
+
+static __always_inline __u64 time_of_sample(void *context)
+{
+	struct perf_sample_data *data =
+		BPF_CORE_READ((struct bpf_perf_event_data_kern *)context, data);
+
+	if (!bpf_core_field_exists(data->sample_flags) ||
+	    !(BPF_CORE_READ(data, sample_flags) & PERF_SAMPLE_TIME))
+		return 0;
+	return BPF_CORE_READ(data, time);
+}
+
+/* Returns 1 whatever happens, which lets the kernel write the sample. */
+SEC("perf_event")
+int capture_guest(void *context)
+{
+	struct kvm_vcpu *vcpu = sampled_vcpu();
+
+	if (!vcpu)
+		return 1;
+
+	struct ks_bpf_vcpu_key key = { (__u64)BPF_CORE_READ(vcpu, kvm),
+				       BPF_CORE_READ(vcpu, vcpu_id) };
+	const struct ks_bpf_guest *guest = bpf_map_lookup_elem(&guests, &key.kvm);
+	const __u64 *variable = bpf_map_lookup_elem(&vcpus, &key);
+	struct work *work = this_work();
+
+	if (!guest || !variable || !work)
+		return 1;
+	bpf_probe_read_kernel(&work->guest, sizeof(work->guest), guest);
+	work->last_root = NO_ADDRESS;
+	work->capture.time_ns = time_of_sample(context);
+	work->capture.kvm = key.kvm;
+	work->capture.has_sp = work->capture.piece_bytes = 0;
+	if (!take_task(work, *variable))
+		return 1;
+	/* While a guest runs a guest of its own, the registers are that one's. */
+	if (wants_stacks &&
+	    !(bpf_core_field_exists(vcpu->stat.guest_mode) && BPF_CORE_READ(vcpu, stat.guest_mode)))
+		take_stacks(work, vcpu);
+
+	__u64 size = work->capture.piece_bytes;
+
+	if (size <= sizeof(work->pieces))
+		bpf_perf_event_output(context, &rings, BPF_F_CURRENT_CPU, &work->capture,
+				      sizeof(work->capture) + size);
+	return 1;
+}

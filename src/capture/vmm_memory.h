@@ -1,0 +1,15 @@
+/* vmm_memory.h - a VMM's process as the source of its guest's RAM. It is only ever read. */
+#pragma once
+#include "base/error.h"
+#include "guest/ram.h"
+
+struct ks_vmm_memory;
+
+KS_MUST_CHECK int ks_vmm_memory_open(int32_t pid, struct ks_vmm_memory **out, struct ks_error *err);
+void ks_vmm_memory_free(struct ks_vmm_memory *memory);
+
+/* @memory must outlive the result. */
+struct ks_ram_source ks_vmm_memory_source(struct ks_vmm_memory *memory);
+
+/* The mappings that are large enough to be a Linux guest's RAM, as unplaced regions. */
+struct ks_ram ks_vmm_memory_guess_ram(struct ks_vmm_memory *memory);

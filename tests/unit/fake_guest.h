@@ -1,0 +1,75 @@
+/*
+ * fake_guest.h - the RAM of a made-up guest, with all that kvmscope reads in a real one: page
+ * tables, kallsyms, BTF, ORC tables, a module, and a task with two mappings of /mnt/bin/app.
+ */
+#pragma once
+#include "fake_kallsyms.h"
+#include "guest/search.h"
+#include "guest/snapshot.h"
+
+#define FAKE_RAM_BYTES ((size_t)4 << 20)
+#define FAKE_TEXT_GPA ((uint64_t)2 << 20)
+#define FAKE_USER_GVA UINT64_C(0x400000) /* the ELF header; the code is in the page after it */
+#define FAKE_PID 77
+#define FAKE_STACK_BYTES 16384
+#define FAKE_ARM64_REGS_FRAME 304
+
+enum fake_orc { FAKE_ORC_6_4, FAKE_ORC_OLD, FAKE_ORC_7, FAKE_NO_ORC };
+
+struct fake_options {
+	enum ks_guest_arch arch;
+	int kallsyms_layout;
+	enum fake_orc orc;
+	bool five_levels, rb_tree;
+	bool no_btf, no_variables, no_kallsyms;
+};
+
+/*
+ * Each has 64 bytes, and a frame of FAKE_FRAME_BYTES with its return address, unless it is an
+ * entry. The calls are: entry > read; read > copy and > wrapper, which jumps to mix; copy > mix;
+ * interrupt > switch_stack > handler. dispatch calls through a pointer.
+ */
+enum fake_function {
+	FAKE_ENTRY,
+	FAKE_READ,
+	FAKE_COPY,
+	FAKE_WRAPPER,
+	FAKE_MIX,
+	FAKE_DISPATCH,
+	FAKE_INTERRUPT,
+	FAKE_SWITCH_STACK,
+	FAKE_HANDLER,
+	FAKE_FUNCTIONS,
+};
+
+#define FAKE_FRAME_BYTES 24
+
+struct fake_guest {
+	struct fake_options options;
+	uint8_t *bytes;
+	struct ks_ram ram;
+	struct ks_guest_hint hint;
+
+	uint64_t text_gva, end_gva; /* all that is in use lies between */
+	uint64_t jiffies_gva, module_gva, module_text_gva, file_name_gva;
+	struct ks_guest_task task;
+};
+
+/* It must stay in place. */
+void fake_guest_init(struct fake_guest *guest, struct fake_options options);
+void fake_guest_fini(struct fake_guest *guest);
+
+uint8_t *fake_at(const struct fake_guest *guest, uint64_t gva);
+void fake_put(const struct fake_guest *guest, uint64_t gva, uint64_t word);
+
+static inline uint64_t fake_function(const struct fake_guest *guest, enum fake_function function)
+{
+	return guest->text_gva + UINT64_C(64) * function;
+}
+
+/* The address after a function's first call, or with @call 1 its second. */
+static inline uint64_t fake_return(const struct fake_guest *guest, enum fake_function function,
+				   unsigned int call)
+{
+	return fake_function(guest, function) + UINT64_C(16) * (call + 1);
+}
