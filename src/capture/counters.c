@@ -42,6 +42,8 @@ static bool settle_for_less(struct perf_event_attr *attr, const struct ks_event_
 {
 	if (code == -EINVAL && attr->read_format & PERF_FORMAT_LOST)
 		attr->read_format &= ~(uint64_t)PERF_FORMAT_LOST; /* Linux 6.0 */
+	else if (code == -EINVAL && attr->build_id)
+		attr->build_id = 0; /* Linux 5.12 */
 	else if (code == -EINVAL && attr->ksymbol)
 		attr->ksymbol = attr->bpf_event = 0; /* Linux 5.1 */
 	else if (code == -EACCES && tid > 0 && !attr->exclude_kernel &&

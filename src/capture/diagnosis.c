@@ -16,9 +16,6 @@
 static const char idle_vcpus[] =
 	"the vCPUs were idle or paused all the while; give the guest work, "
 	"or watch it for longer";
-static const char silent_back_end[] =
-	"this host's KVM back end, PVM, runs guests without the hardware's entries and exits, and "
-	"reports neither them nor guest samples; use a host with kvm_intel or kvm_amd";
 
 bool ks_host_has_kvm(void)
 {
@@ -132,7 +129,9 @@ bool ks_guests_clearly_ran(uint64_t guest_time_ns)
 char *ks_explain_no_exits(uint64_t guest_time_ns)
 {
 	if (ks_kvm_back_end_is_silent())
-		return ks_strdup(silent_back_end);
+		return ks_strdup(
+			"this host's KVM back end, PVM, reports no entries and exits; take samples "
+			"with `kvmscope record`, or use a host with kvm_intel or kvm_amd");
 	if (!ks_guests_clearly_ran(guest_time_ns))
 		return ks_strdup(idle_vcpus);
 	return ks_format(
@@ -175,8 +174,6 @@ char *ks_explain_no_samples(const struct ks_attr *attr, uint64_t guest_time_ns)
 {
 	const char *cause = cause_in_event(&attr->perf);
 
-	if (ks_kvm_back_end_is_silent())
-		return ks_strdup(silent_back_end);
 	if (cause)
 		return ks_format("%s %s", attr->name, cause);
 	if (!ks_guests_clearly_ran(guest_time_ns))

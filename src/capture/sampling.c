@@ -80,6 +80,7 @@ static struct perf_event_attr tracker_attr(const struct ks_record_content *conte
 		.mmap = 1,
 		.mmap2 = 1,
 		.mmap_data = content->data_addresses,
+		.build_id = content->all_build_ids,
 		.comm = 1,
 		.comm_exec = 1,
 		.task = 1,

@@ -10,6 +10,7 @@ enum ks_synthesis { KS_SYNTH_TASKS = 1, KS_SYNTH_MAPS = 2, KS_SYNTH_CGROUPS = 4,
 struct ks_record_content {
 	bool data_addresses; /* and the mappings of data */
 	bool switches, namespaces, cgroups;
+	bool all_build_ids; /* of every mapped program, and in its mapping's record */
 	bool no_bpf_symbols;
 	unsigned int not_synthesized; /* of enum ks_synthesis */
 	bool chose_clock;

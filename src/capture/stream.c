@@ -110,11 +110,23 @@ uint64_t ks_stream_chunk_id(const struct ks_stream *stream)
 	return stream->header->attrs.list.items[0]->ids.items[0];
 }
 
+/* The files with no sample, whose mappings told their build-ids. */
+static void put_mapped_build_ids(const struct ks_machines *machines, struct ks_buf *out)
+{
+	KS_VEC_FOR_EACH(dso, &machines->dsos)
+		if ((*dso)->machine == machines->host && (*dso)->kind == KS_DSO_FILE &&
+		    (*dso)->build_id.len && !(*dso)->load_tried)
+			ks_encode_file_id(out,
+					  &(struct ks_file_id){ KS_HOST_PID, PERF_RECORD_MISC_USER,
+								(*dso)->build_id, (*dso)->path });
+}
+
 static void set_build_ids(struct ks_stream *stream)
 {
 	KS_SCOPED(ks_buf) data = { 0 };
 
 	ks_symbol_keeper_build_ids(stream->keeper, &data);
+	put_mapped_build_ids(stream->session->machines, &data);
 	ks_feature_set_own(stream->header, KS_FEATURE_BUILD_ID, &data);
 }
 

@@ -1,11 +1,13 @@
 #include "capture/tasks.h"
 
+#include <inttypes.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "base/file.h"
 #include "base/parallel.h"
 #include "capture/process.h"
+#include "symbols/elf.h"
 
 struct job {
 	const struct ks_ints *pids;
@@ -38,17 +40,32 @@ static bool parse_mapping(char *line, struct ks_mmap *mmap)
 	return true;
 }
 
-static void describe_maps(struct ks_buf *out, bool with_data, const struct ks_stamp *stamp)
+/* Of the very file that is mapped, though it be deleted or in a container. That needs root. */
+static struct ks_build_id build_id_of(const struct ks_mmap *mmap)
+{
+	KS_AUTO_FREE char *path = ks_format("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, mmap->pid,
+					    mmap->start, mmap->start + mmap->len);
+	KS_AUTO(ks_elf) elf = NULL;
+	struct ks_error err;
+
+	return ks_elf_open(path, &elf, &err) ? (struct ks_build_id){ 0 } : ks_elf_build_id(elf);
+}
+
+static void describe_maps(struct ks_buf *out, const struct ks_record_content *content,
+			  const struct ks_stamp *stamp)
 {
 	KS_AUTO_FREE char *maps = ks_read_text("/proc/%d/maps", stamp->pid);
-	struct ks_mmap mmap = { .pid = stamp->pid, .tid = stamp->pid };
 
 	for (char *rest = maps, *line; (line = strsep(&rest, "\n"));) {
+		struct ks_mmap mmap = { .pid = stamp->pid, .tid = stamp->pid };
+
 		if (!parse_mapping(line, &mmap))
 			continue;
+		if (mmap.prot & PROT_EXEC && content->all_build_ids)
+			mmap.build_id = build_id_of(&mmap);
 		if (mmap.prot & PROT_EXEC)
 			ks_encode_mmap(out, PERF_RECORD_MMAP2, PERF_RECORD_MISC_USER, &mmap, stamp);
-		else if (with_data && mmap.prot & PROT_READ)
+		else if (content->data_addresses && mmap.prot & PROT_READ)
 			ks_encode_mmap(out, PERF_RECORD_MMAP2,
 				       PERF_RECORD_MISC_USER | PERF_RECORD_MISC_MMAP_DATA, &mmap,
 				       stamp);
@@ -112,7 +129,7 @@ static void describe_process(void *context, size_t index)
 		if (*tid != pid)
 			describe_thread(out, job, *tid, pid, &stamp);
 	if (!(job->content->not_synthesized & KS_SYNTH_MAPS) && pid != job->waiting_child)
-		describe_maps(out, job->content->data_addresses, &stamp);
+		describe_maps(out, job->content, &stamp);
 }
 
 void ks_describe_tasks(struct ks_buf *out, const struct ks_target *target,

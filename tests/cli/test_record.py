@@ -64,6 +64,12 @@ def test_synth_chooses_what_is_described(record):
     assert found == [set(), {"COMM"}, {"COMM", "MMAP2"}]
 
 
+def test_build_ids_of_programs_with_no_sample(record):
+    for options, listed in [((), False), (("--buildid-all",), True)]:
+        path = record("-c", 10 ** 12, *options)
+        assert ("/dd\n" in perf("buildid-list", "-i", path)) == listed
+
+
 def test_a_compressed_recording_is_read_alike_by_perf(record):
     path = record("-z", "-g", "-F", "20000")
     counts = records(path)
