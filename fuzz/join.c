@@ -3,7 +3,7 @@
 
 #include <sys/mman.h>
 
-#include "analysis/inject.h"
+#include "analysis/inject/inject.h"
 #include "base/file.h"
 
 /* That of the VMM in the seeds. */

@@ -1,7 +1,7 @@
 /* `kmem stat` with all of its tables, on a recording of both allocators. */
 #include "fuzz.h"
 
-#include "analysis/kmem.h"
+#include "analysis/kmem/kmem.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "analysis/record_text.h"
+#include "analysis/records/record_text.h"
 
 bool ks_listing_write(struct ks_buf *text)
 {

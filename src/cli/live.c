@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "capture/recorder.h"
+#include "capture/record/recorder.h"
 #include "cli/browse.h"
 #include "cli/signals.h"
 #include "output/json.h"

@@ -5,7 +5,7 @@
  * interval; and then the totals, if a command of the user's, the target's end or a signal ends it.
  */
 #pragma once
-#include "capture/workload.h"
+#include "capture/events/workload.h"
 #include "cli/common.h"
 #include "result/view.h"
 

@@ -1,6 +1,6 @@
 /* record_options.h - the options of the commands that open perf events. */
 #pragma once
-#include "capture/settings.h"
+#include "capture/record/settings.h"
 #include "cli/common.h"
 
 struct ks_record_args {

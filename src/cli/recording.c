@@ -1,12 +1,12 @@
 #include "cli/recording.h"
-#include "capture/guest_watch.h"
+#include "capture/guests/guest_watch.h"
 
 #include <inttypes.h>
 #include <poll.h>
 
 #include "base/file.h"
-#include "capture/diagnosis.h"
-#include "capture/tsc_keeper.h"
+#include "capture/host/diagnosis.h"
+#include "capture/record/tsc_keeper.h"
 #include "cli/signals.h"
 
 static int list_events(struct ks_event_list *events, const struct ks_record_args *args,

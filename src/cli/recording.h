@@ -1,7 +1,7 @@
 /* recording.h - from a command's options to a running recorder, with a file or without. */
 #pragma once
-#include "capture/recorder.h"
-#include "capture/workload.h"
+#include "capture/events/workload.h"
+#include "capture/record/recorder.h"
 #include "cli/record_options.h"
 
 /* What a command adds to its options. Any hook may be NULL. */

@@ -1,8 +1,8 @@
 #include "cli/vcpu_meter.h"
 
-#include "analysis/vcpu_tracker.h"
-#include "capture/process.h"
-#include "capture/vcpu_bpf.h"
+#include "analysis/vcpu/vcpu_tracker.h"
+#include "capture/host/process.h"
+#include "capture/live/vcpu_bpf.h"
 #include "cli/vcpu_recording.h"
 
 struct ks_vcpu_meter {

@@ -1,6 +1,6 @@
 #include "cli/vcpu_recording.h"
 
-#include "capture/vcpu_companion.h"
+#include "capture/record/vcpu_companion.h"
 
 static int add_events(struct ks_event_list *events, const void *context KS_UNUSED,
 		      struct ks_error *err)

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "capture/event_list.h"
+#include "capture/events/event_list.h"
 
 static char folder[] = "/tmp/kvmscope-pmus-XXXXXX";
 

@@ -1,7 +1,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "capture/vmm_memory.h"
+#include "capture/guests/vmm_memory.h"
 #include "fake_guest.h"
 #include "guest/code.h"
 #include "helpers.h"

@@ -1,7 +1,7 @@
 #include "helpers.h"
 
-#include "capture/vm_identity.h"
-#include "capture/vms.h"
+#include "capture/vms/vm_identity.h"
+#include "capture/vms/vms.h"
 
 #define ID "4f9c2a7be01d5c33a8d1f0e6b7c94d2e4f9c2a7be01d5c33a8d1f0e6b7c94d2e"
 #define UID "0b1c2d3e-4f50-6172-8394-a5b6c7d8e9f0"

@@ -1,4 +1,4 @@
-#include "analysis/build_ids.h"
+#include "analysis/records/build_ids.h"
 #include "base/file.h"
 #include "cli/common.h"
 #include "symbols/elf.h"

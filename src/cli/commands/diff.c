@@ -1,6 +1,6 @@
-#include "analysis/diff.h"
+#include "analysis/profile/diff.h"
 
-#include "analysis/report.h"
+#include "analysis/profile/report.h"
 #include "cli/listing.h"
 #include "cli/profile_options.h"
 

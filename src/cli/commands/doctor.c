@@ -1,4 +1,4 @@
-#include "capture/doctor.h"
+#include "capture/host/doctor.h"
 #include "cli/common.h"
 
 struct doctor_args {

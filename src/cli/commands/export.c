@@ -1,9 +1,9 @@
 #include <sys/stat.h>
 
-#include "analysis/named_stacks.h"
-#include "analysis/overview.h"
-#include "analysis/report.h"
-#include "analysis/slices.h"
+#include "analysis/overview/overview.h"
+#include "analysis/overview/slices.h"
+#include "analysis/profile/named_stacks.h"
+#include "analysis/profile/report.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "cli/profile_options.h"

@@ -1,4 +1,4 @@
-#include "analysis/info.h"
+#include "analysis/records/info.h"
 #include "cli/common.h"
 
 struct info_args {

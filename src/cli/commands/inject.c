@@ -1,4 +1,4 @@
-#include "analysis/inject.h"
+#include "analysis/inject/inject.h"
 
 #include <math.h>
 #include <signal.h>

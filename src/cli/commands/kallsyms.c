@@ -1,8 +1,8 @@
 #include <stdio.h>
 
 #include "base/text.h"
-#include "capture/guest.h"
-#include "capture/vms.h"
+#include "capture/guests/guest.h"
+#include "capture/vms/vms.h"
 #include "cli/command.h"
 
 struct kallsyms_args {

@@ -1,4 +1,4 @@
-#include "capture/call_sites.h"
+#include "capture/record/call_sites.h"
 #include "cli/recording.h"
 
 #define EVERY_ONE "every allocation is recorded, so that frees can be matched"

@@ -1,4 +1,4 @@
-#include "analysis/kmem.h"
+#include "analysis/kmem/kmem.h"
 #include "base/text.h"
 #include "cli/common.h"
 

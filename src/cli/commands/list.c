@@ -1,4 +1,4 @@
-#include "capture/vm_list.h"
+#include "capture/vms/vm_list.h"
 #include "cli/common.h"
 
 struct list_args {

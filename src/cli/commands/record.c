@@ -1,4 +1,4 @@
-#include "capture/vcpu_companion.h"
+#include "capture/record/vcpu_companion.h"
 #include "cli/vcpu_recording.h"
 
 struct record_args {

@@ -1,5 +1,5 @@
-#include "analysis/report.h"
-#include "analysis/preamble.h"
+#include "analysis/profile/report.h"
+#include "analysis/records/preamble.h"
 #include "cli/browse.h"
 #include "cli/listing.h"
 #include "cli/profile_options.h"

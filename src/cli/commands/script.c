@@ -1,9 +1,9 @@
-#include "analysis/script.h"
+#include "analysis/records/script.h"
 
 #include <stdio.h>
 #include <unistd.h>
 
-#include "analysis/preamble.h"
+#include "analysis/records/preamble.h"
 #include "cli/listing.h"
 #include "cli/profile_options.h"
 #include "cli/progress.h"

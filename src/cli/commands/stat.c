@@ -1,8 +1,8 @@
 #include <poll.h>
 
 #include "base/file.h"
-#include "capture/tally.h"
-#include "capture/workload.h"
+#include "capture/events/tally.h"
+#include "capture/events/workload.h"
 #include "cli/record_options.h"
 #include "cli/signals.h"
 

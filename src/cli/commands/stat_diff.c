@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "analysis/exit_diff.h"
+#include "analysis/exits/exit_diff.h"
 #include "cli/common.h"
 
 /* Both sides need the same ranges of guest memory. */

@@ -1,4 +1,4 @@
-#include "analysis/exits.h"
+#include "analysis/exits/exits.h"
 #include "cli/browse.h"
 
 struct stat_report_args {

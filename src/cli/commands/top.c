@@ -1,4 +1,4 @@
-#include "analysis/live_profile.h"
+#include "analysis/profile/live_profile.h"
 #include "base/text.h"
 #include "cli/live.h"
 #include "cli/profile_options.h"

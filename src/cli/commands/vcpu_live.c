@@ -1,5 +1,5 @@
-#include "analysis/vcpu_report.h"
-#include "capture/process.h"
+#include "analysis/vcpu/vcpu_report.h"
+#include "capture/host/process.h"
 #include "cli/live.h"
 #include "cli/vcpu_meter.h"
 

@@ -1,5 +1,5 @@
-#include "analysis/vcpu_report.h"
-#include "analysis/vcpu_tracker.h"
+#include "analysis/vcpu/vcpu_report.h"
+#include "analysis/vcpu/vcpu_tracker.h"
 #include "cli/browse.h"
 
 struct vcpu_report_args {

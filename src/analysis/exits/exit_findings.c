@@ -1,0 +1,139 @@
+/* exit_findings.c - what stands out among exits. Halts are left out: they cost a guest nothing. */
+#include <ctype.h>
+#include <inttypes.h>
+
+#include "analysis/exits/exit_lines.h"
+
+/* Shares of fewer say little. */
+#define MIN_EXITS 100
+#define MIN_DEVICE_PERCENT 33
+#define MIN_WAITING_PERCENT 25
+#define MIN_VMM_PERCENT 50
+
+/* The exits that one device caused, or one VM. */
+struct share {
+	const char *name;
+	uint64_t count, time_ns;
+};
+
+/* All zeroes is empty. */
+struct shares {
+	struct ks_interner names;
+	KS_VEC(struct share) list;
+};
+
+static double percent(uint64_t part, uint64_t whole)
+{
+	return ks_percent(part, whole).real;
+}
+
+static void shares_fini(struct shares *shares)
+{
+	ks_interner_fini(&shares->names);
+	free(shares->list.items);
+}
+
+static void add_share(struct shares *shares, const char *name, const struct ks_exit_blame *blame)
+{
+	uint32_t index = ks_intern(&shares->names, name, strlen(name));
+	struct share *share =
+		index < shares->list.len ? &shares->list.items[index] : KS_VEC_ADD(&shares->list);
+
+	share->name = shares->names.keys.items[index].data;
+	share->count += blame->count;
+	share->time_ns += blame->time_ns;
+}
+
+static struct share largest_share(const struct shares *shares)
+{
+	struct share largest = { .name = "" };
+
+	KS_VEC_FOR_EACH(share, &shares->list)
+		if ((KS_COMPARE(share->count, largest.count)
+			     ?: KS_COMPARE(share->time_ns, largest.time_ns)) > 0)
+			largest = *share;
+	return largest;
+}
+
+static const char *device_of(const struct ks_owned_blame *owned, struct ks_buf *text)
+{
+	text->len = 0;
+	ks_access_device(owned->blame.access, text);
+	return ks_buf_text(text);
+}
+
+/* Appends which VM it is, if one of several stands out. */
+static void find_vm(struct ks_buf *out, const struct ks_exit_lines *lines,
+		    const struct share *device)
+{
+	KS_SCOPED(shares) vms = { 0 };
+	KS_SCOPED(ks_buf) text = { 0 };
+
+	KS_VEC_FOR_EACH(owned, &lines->blames)
+		if (owned->owner.vm && !strcmp(device_of(owned, &text), device->name))
+			add_share(&vms, owned->owner.vm, &owned->blame);
+
+	struct share vm = largest_share(&vms);
+
+	if (lines->has_several_vms && vm.count > device->count / 2)
+		ks_buf_format(out, ", %s in VM %s", vm.count == device->count ? "all" : "mostly",
+			      vm.name);
+}
+
+static void find_device(struct ks_result *result, const struct ks_kvm_kind *kind,
+			const struct ks_exit_lines *lines)
+{
+	const struct ks_histogram *busy = &lines->busy.durations;
+	const char *exits =
+		busy->count < lines->all.durations.count ? "exits other than halts" : "exits";
+	KS_SCOPED(shares) devices = { 0 };
+	KS_SCOPED(ks_buf) text = { 0 };
+	KS_SCOPED(ks_buf) where = { 0 };
+
+	KS_VEC_FOR_EACH(owned, &lines->blames)
+		add_share(&devices, device_of(owned, &text), &owned->blame);
+
+	struct share device = largest_share(&devices);
+
+	if (percent(device.count, busy->count) < MIN_DEVICE_PERCENT)
+		return;
+	find_vm(&where, lines, &device);
+	ks_result_finding(
+		result, "%c%s causes %.0f%% of the %" PRIu64 " %s and %.0f%% of their time%s.",
+		toupper(*device.name), device.name + 1, percent(device.count, busy->count),
+		busy->count, kind->space ? "accesses" : exits, percent(device.time_ns, busy->sum),
+		ks_buf_text(&where));
+}
+
+static void find_waiting(struct ks_result *result, const struct ks_exit_tally *busy)
+{
+	double share = percent(busy->waiting_ns, busy->durations.sum);
+
+	if (share >= MIN_WAITING_PERCENT)
+		ks_result_finding(result,
+				  "%.0f%% of the busy time is waiting for a CPU, not handling; "
+				  "`kvmscope vcpu report` shows who had it.",
+				  share);
+}
+
+/* A wait for a CPU would be put down to the VMM, so it must not be what makes the share. */
+static void find_vmm(struct ks_result *result, const struct ks_exit_tally *busy)
+{
+	uint64_t own_ns = busy->vmm_ns - KS_MIN(busy->vmm_ns, busy->waiting_ns);
+
+	if (percent(own_ns, busy->durations.sum) >= MIN_VMM_PERCENT)
+		ks_result_finding(result,
+				  "%" PRIu64
+				  " exits went out to the VMM, and take %.0f%% of the busy time.",
+				  busy->vmm_count, percent(busy->vmm_ns, busy->durations.sum));
+}
+
+void ks_exit_findings(struct ks_result *result, const struct ks_kvm_kind *kind,
+		      const struct ks_exit_lines *lines)
+{
+	if (lines->busy.durations.count < MIN_EXITS)
+		return;
+	find_device(result, kind, lines);
+	find_waiting(result, &lines->busy);
+	find_vmm(result, &lines->busy);
+}

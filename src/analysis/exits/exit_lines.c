@@ -1,0 +1,184 @@
+#include "analysis/exits/exit_lines.h"
+
+#include <inttypes.h>
+
+#define MAX_RANGE_ROWS 32
+
+static void merge_tally(struct ks_exit_tally *sum, const struct ks_exit_tally *more)
+{
+	ks_histogram_merge(&sum->durations, &more->durations);
+	sum->vmm_count += more->vmm_count;
+	sum->vmm_ns += more->vmm_ns;
+	sum->waiting_ns += more->waiting_ns;
+	sum->sleeping_ns += more->sleeping_ns;
+	sum->unsplit_ns += more->unsplit_ns;
+}
+
+/* The line that has @model's owner, site and name. */
+static struct ks_exit_line *find_line(struct ks_exit_lines *lines, const struct ks_exit_line *model)
+{
+	const struct ks_exit_site *site = &model->site;
+	const uint64_t identity[] = {
+		(uintptr_t)model->name,
+		ks_key_of_pair((uint32_t)model->owner.vm_pid, (uint32_t)model->owner.vcpu),
+		(uintptr_t)ks_intern_string(&lines->texts, site->symbol),
+		(uintptr_t)site->mode,
+		site->ip,
+		site->access.space,
+		site->access.key,
+	};
+	uint32_t index = ks_intern(&lines->index, identity, sizeof(identity));
+
+	if (index >= lines->list.len)
+		KS_VEC_PUSH(&lines->list, *model);
+	return &lines->list.items[index];
+}
+
+static void add_tally(struct ks_exit_lines *lines, struct ks_exit_line *line,
+		      const struct ks_kvm_kind *kind, uint64_t key,
+		      const struct ks_exit_tally *tally)
+{
+	uint64_t count = tally->durations.count, time_ns = tally->durations.sum;
+
+	merge_tally(&line->tally, tally);
+	merge_tally(&lines->all, tally);
+	if (!ks_kvm_is_halt(kind, key)) {
+		merge_tally(&lines->busy, tally);
+		line->busy_count += count;
+		line->busy_ns += time_ns;
+	}
+	for (size_t i = 0; kind->flags && i < KS_MAX_EXIT_FLAGS && kind->flags[i].name; i++) {
+		line->flag_counts[i] += key & kind->flags[i].code ? count : 0;
+		lines->any_flags |= line->flag_counts[i];
+	}
+}
+
+static uint64_t widen(uint64_t range_key, unsigned int bits)
+{
+	return bits > (range_key & 63) ? ks_range_key(range_key, bits) : range_key;
+}
+
+static bool ranges_fit(const struct ks_exit_table *table, unsigned int bits)
+{
+	KS_SCOPED(ks_map) seen = { 0 };
+
+	KS_VEC_FOR_EACH(group, &table->groups) {
+		KS_MAP_FOR_EACH(slot, &(*group)->by_key) {
+			ks_map_put(&seen, widen(slot->key, bits), slot);
+			if (seen.len > MAX_RANGE_ROWS)
+				return false;
+		}
+	}
+	return true;
+}
+
+static struct ks_exit_owner shown_owner(struct ks_exit_owner owner, const struct ks_exit_view *view)
+{
+	if (!view->by_vm && !view->by_vcpu)
+		return (struct ks_exit_owner){ NULL, -1, -1 };
+	if (!view->by_vcpu)
+		owner.vcpu = -1;
+	return owner;
+}
+
+static void gather_blames(struct ks_exit_lines *lines, const struct ks_kvm_kind *kind,
+			  const struct ks_exit_group *group)
+{
+	KS_MAP_FOR_EACH(slot, &group->by_access)
+		KS_VEC_PUSH(&lines->blames,
+			    (struct ks_owned_blame){ group->owner,
+						     *(const struct ks_exit_blame *)slot->value });
+	if (!kind->space || kind->space == KS_SPACE_RAM)
+		return;
+	KS_MAP_FOR_EACH(slot, &group->by_key) {
+		const struct ks_exit_tally *tally = slot->value;
+		struct ks_exit_blame blame = { { kind->space, slot->key },
+					       tally->durations.count,
+					       tally->durations.sum };
+
+		KS_VEC_PUSH(&lines->blames, (struct ks_owned_blame){ group->owner, blame });
+	}
+}
+
+void ks_exit_lines_gather(struct ks_exit_lines *lines, const struct ks_exit_table *table,
+			  const struct ks_exit_view *view, const struct ks_scope *scope)
+{
+	KS_SCOPED(ks_buf) name = { 0 };
+	unsigned int range_bits = 0;
+	int32_t last_vm_pid = -1;
+
+	if (table->kind->space == KS_SPACE_RAM && view->widen_ranges)
+		while (!ranges_fit(table, range_bits))
+			range_bits++;
+	KS_VEC_FOR_EACH(item, &table->groups) {
+		const struct ks_exit_group *group = *item;
+
+		if (!ks_scope_takes(scope, group->owner.vm_pid, group->owner.vcpu))
+			continue;
+		if (group->owner.vm_pid >= 0) {
+			lines->has_several_vms |=
+				last_vm_pid >= 0 && last_vm_pid != group->owner.vm_pid;
+			last_vm_pid = group->owner.vm_pid;
+		}
+		gather_blames(lines, table->kind, group);
+		KS_MAP_FOR_EACH(slot, &group->by_key) {
+			const struct ks_exit_tally *tally = slot->value;
+			struct ks_exit_line model = { .owner = shown_owner(group->owner, view),
+						      .key = widen(slot->key, range_bits) };
+
+			if (!tally->durations.count)
+				continue;
+			if (scope->level == KS_LEVEL_ROWS) {
+				name.len = 0;
+				ks_key_name(view->names, table->kind, model.key, &name);
+				model.name = ks_intern_string(&lines->texts, ks_buf_text(&name));
+				model.site = group->site;
+			}
+			add_tally(lines, find_line(lines, &model), table->kind, model.key, tally);
+		}
+	}
+}
+
+void ks_exit_lines_fini(struct ks_exit_lines *lines)
+{
+	KS_VEC_FOR_EACH(line, &lines->list)
+		ks_histogram_fini(&line->tally.durations);
+	ks_histogram_fini(&lines->all.durations);
+	ks_histogram_fini(&lines->busy.durations);
+	free(lines->list.items);
+	free(lines->blames.items);
+	ks_interner_fini(&lines->index);
+	ks_interner_fini(&lines->texts);
+}
+
+struct ks_cell ks_exit_bar(uint64_t count, uint64_t largest)
+{
+	static const char full[] = "########################################";
+	size_t width = sizeof(full) - 1;
+
+	/* Rounded up, so that anything shows. */
+	return ks_text(full + width - (count * width + largest - 1) / KS_MAX(largest, 1));
+}
+
+struct ks_cell ks_exit_site_text(const struct ks_exit_site *site, struct ks_buf *text)
+{
+	if (site->symbol || !site->mode)
+		return ks_text(site->symbol);
+	if (site->ip)
+		ks_buf_format(text, "0x%" PRIx64, site->ip);
+	else
+		ks_buf_format(text, "[%s]", site->mode);
+	return ks_text(ks_buf_text(text));
+}
+
+struct ks_cell ks_exit_access_text(struct ks_access access, struct ks_buf *text)
+{
+	KS_SCOPED(ks_buf) meaning = { 0 };
+
+	if (!access.space)
+		return ks_unknown();
+	ks_access_name(access, text);
+	ks_access_meaning(access, &meaning);
+	ks_buf_format(text, "%s%s", meaning.len ? " " : "", ks_buf_text(&meaning));
+	return ks_text(ks_buf_text(text));
+}

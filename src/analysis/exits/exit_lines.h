@@ -1,0 +1,47 @@
+/* exit_lines.h - an exit table summed as a view asks: what becomes rows, findings and diffs. */
+#pragma once
+#include "analysis/exits/exit_table.h"
+
+#define KS_MAX_EXIT_FLAGS 8
+
+/* Keys of the same name are summed, as perf does. */
+struct ks_exit_line {
+	struct ks_exit_owner owner;
+	struct ks_exit_site site;
+	const char *name; /* NULL in the sum of a VM or vCPU */
+	uint64_t key;	  /* one of them */
+	struct ks_exit_tally tally;
+	uint64_t busy_count, busy_ns; /* without halts */
+	uint64_t flag_counts[KS_MAX_EXIT_FLAGS];
+};
+
+struct ks_owned_blame {
+	struct ks_exit_owner owner;
+	struct ks_exit_blame blame;
+};
+
+/* All zeroes is empty. */
+struct ks_exit_lines {
+	KS_VEC(struct ks_exit_line) list;
+	struct ks_exit_tally all, busy; /* the latter without halts */
+	KS_VEC(struct ks_owned_blame) blames;
+	bool has_several_vms;
+	bool any_flags;
+	struct ks_interner index, texts;
+};
+
+void ks_exit_lines_gather(struct ks_exit_lines *lines, const struct ks_exit_table *table,
+			  const struct ks_exit_view *view, const struct ks_scope *scope);
+void ks_exit_lines_fini(struct ks_exit_lines *lines);
+
+/* Adds to @result what stands out. */
+void ks_exit_findings(struct ks_result *result, const struct ks_kvm_kind *kind,
+		      const struct ks_exit_lines *lines);
+
+/* A text cell: a bar that is longest where @count is @largest. */
+struct ks_cell ks_exit_bar(uint64_t count, uint64_t largest);
+
+/* A text cell: the symbol of @site, or else what is known of the place. It may point into @text. */
+struct ks_cell ks_exit_site_text(const struct ks_exit_site *site, struct ks_buf *text);
+/* Likewise: the name of @access, and its meaning. */
+struct ks_cell ks_exit_access_text(struct ks_access access, struct ks_buf *text);

@@ -1,0 +1,318 @@
+/* exit_rows.c - the result that an exit table makes. */
+#include <inttypes.h>
+
+#include "analysis/exits/exit_lines.h"
+
+#define OCTAVES 65
+
+static const struct sort_key {
+	const char *name, *column;
+} sort_keys[] = {
+	{ "sample", "count" },	       { "time", "time_ns" },	{ "max_t", "max_ns" },
+	{ "min_t", "min_ns" },	       { "mean_t", "mean_ns" }, { "ev_name", "name" },
+	{ "p50", "p50_ns" },	       { "p99", "p99_ns" },	{ "percent_sample", "count" },
+	{ "percent_time", "time_ns" }, { "busy", "busy_ns" },
+};
+
+/* Makes one row. While there is no table yet, it makes the columns too. */
+struct builder {
+	struct ks_result *result;
+	const struct ks_kvm_kind *kind;
+	const struct ks_exit_view *view;
+	const struct ks_exit_lines *lines;
+	bool has_names;
+	struct ks_table *rows;
+	KS_VEC(struct ks_column) columns;
+	KS_VEC(struct ks_cell) cells;
+};
+
+static const struct sort_key *find_sort_key(const char *name)
+{
+	for (size_t i = 0; i < KS_ARRAY_LEN(sort_keys); i++)
+		if (!strcmp(sort_keys[i].name, name))
+			return &sort_keys[i];
+	return NULL;
+}
+
+int ks_exit_sort_key_check(const char *key, struct ks_error *err)
+{
+	if (find_sort_key(key))
+		return 0;
+	return ks_fail(err, -EINVAL,
+		       "there is no sort key '%s'; choose from sample, time, busy, max_t, min_t, "
+		       "mean_t, p50, p99, ev_name",
+		       key);
+}
+
+static void put_column(struct builder *to, struct ks_column column, struct ks_cell cell)
+{
+	if (!to->rows)
+		KS_VEC_PUSH(&to->columns, column);
+	if (column.type == KS_TEXT && cell.known)
+		cell.text = ks_result_text(to->result, cell.text);
+	KS_VEC_PUSH(&to->cells, cell);
+}
+
+static void put(struct builder *to, const char *key, const char *title, enum ks_type type,
+		struct ks_cell cell)
+{
+	put_column(to, (struct ks_column){ key, title, .type = type }, cell);
+}
+
+static struct ks_cell number_if(bool known, uint64_t number)
+{
+	return known ? ks_number(number) : ks_unknown();
+}
+
+static void put_identity(struct builder *to, const struct ks_exit_line *line)
+{
+	if (to->view->by_vm || to->view->by_vcpu) {
+		put(to, "vm", "VM", KS_TEXT, ks_text(line->owner.vm));
+		put(to, "vm_pid", NULL, KS_ID, ks_id(line->owner.vm_pid));
+	}
+	if (to->view->by_vcpu)
+		put(to, "vcpu", "vCPU", KS_ID, ks_id(line->owner.vcpu));
+	if (to->has_names)
+		put(to, "name", to->kind->title, KS_TEXT, ks_text(line->name));
+}
+
+static void put_perfs_columns(struct builder *to, const struct ks_histogram *times)
+{
+	const struct ks_histogram *all = &to->lines->all.durations;
+
+	put(to, "count", "Samples", KS_COUNT, ks_number(times->count));
+	put(to, "count_percent", "Samples%", KS_PERCENT, ks_percent(times->count, all->count));
+	put(to, "time_percent", "Time%", KS_PERCENT, ks_percent(times->sum, all->sum));
+	put(to, "time_ns", NULL, KS_NS, ks_number(times->sum));
+	put(to, "min_ns", "Min Time", KS_NS, ks_number(times->min));
+	put(to, "max_ns", "Max Time", KS_NS, ks_number(times->max));
+	put(to, "mean_ns", "Avg time", KS_NS, ks_number(times->sum / KS_MAX(times->count, 1)));
+	put_column(to,
+		   (struct ks_column){ "mean_error_percent", "", .type = KS_PERCENT,
+				       .before = "( +- ", .after = " )" },
+		   ks_real(ks_histogram_error_percent(times)));
+}
+
+static void put_course(struct builder *to, const struct ks_exit_tally *tally)
+{
+	bool split = to->view->knows_split;
+	uint64_t time_ns = tally->durations.sum;
+	const struct {
+		const char *key, *title;
+		uint64_t ns;
+		bool shown;
+	} parts[] = {
+		{ "handling_ns", "Handling",
+		  time_ns - tally->waiting_ns - tally->sleeping_ns - tally->unsplit_ns, split },
+		{ "waiting_ns", "Waiting", tally->waiting_ns, split },
+		{ "sleeping_ns", "Sleeping", tally->sleeping_ns, split },
+		{ "unsplit_ns", "Unknown", tally->unsplit_ns, to->lines->all.unsplit_ns },
+	};
+
+	put(to, "vmm_count", NULL, KS_COUNT, number_if(to->view->knows_vmm, tally->vmm_count));
+	if (to->lines->all.vmm_count)
+		put(to, NULL, "To VMM", KS_PERCENT,
+		    ks_percent(tally->vmm_count, tally->durations.count));
+	for (size_t i = 0; i < KS_ARRAY_LEN(parts); i++) {
+		put(to, parts[i].key, NULL, KS_NS, number_if(split, parts[i].ns));
+		if (parts[i].shown)
+			put(to, NULL, parts[i].title, KS_PERCENT, ks_percent(parts[i].ns, time_ns));
+	}
+}
+
+static void put_meaning(struct builder *to, const struct ks_exit_line *line)
+{
+	enum ks_space space = to->kind->space;
+	KS_SCOPED(ks_buf) text = { 0 };
+
+	if (space == KS_SPACE_RAM) {
+		uint64_t bytes = UINT64_C(1) << (line->key & 63);
+
+		put(to, "address", NULL, KS_ADDRESS, ks_number(line->key & -bytes));
+		put(to, "bytes", NULL, KS_BYTES, ks_number(bytes));
+	} else if (space) {
+		ks_access_meaning((struct ks_access){ space, line->key }, &text);
+		put(to, "address", NULL, KS_ADDRESS, ks_number(line->key >> 1));
+		put(to, "meaning", "Meaning", KS_TEXT,
+		    ks_text(text.len ? ks_buf_text(&text) : NULL));
+	}
+}
+
+static void put_site(struct builder *to, const struct ks_exit_site *site)
+{
+	KS_SCOPED(ks_buf) place = { 0 };
+	KS_SCOPED(ks_buf) cause = { 0 };
+
+	if (to->view->by_symbol) {
+		put(to, "symbol", NULL, KS_TEXT, ks_text(site->symbol));
+		put(to, "mode", NULL, KS_TEXT, ks_text(site->mode));
+		put(to, "guest_ip", NULL, KS_ADDRESS, number_if(site->ip, site->ip));
+		put(to, NULL, "Guest function", KS_TEXT, ks_exit_site_text(site, &place));
+	}
+	if (to->view->by_access)
+		put(to, "cause", "Cause", KS_TEXT, ks_exit_access_text(site->access, &cause));
+}
+
+static void put_flags(struct builder *to, const struct ks_exit_line *line)
+{
+	static const struct ks_column columns[] = { { "name", .type = KS_TEXT },
+						    { "count", .type = KS_COUNT } };
+	struct ks_table *table = ks_result_new_table(to->result, columns, KS_ARRAY_LEN(columns));
+	KS_SCOPED(ks_buf) text = { 0 };
+
+	for (size_t i = 0; i < KS_MAX_EXIT_FLAGS; i++) {
+		if (!line->flag_counts[i])
+			continue;
+
+		const char *name = to->kind->flags[i].name;
+
+		ks_table_add_row(table, (struct ks_cell[]){ ks_text(name),
+							    ks_number(line->flag_counts[i]) });
+		ks_buf_format(&text, "%s%s:%" PRIu64, text.len ? " " : "", name,
+			      line->flag_counts[i]);
+	}
+	put(to, "flags", NULL, KS_TABLE, ks_nested(table));
+	put(to, NULL, "Flags", KS_TEXT, ks_text(ks_buf_text(&text)));
+}
+
+static size_t octave_of(uint64_t value)
+{
+	return value ? 64 - (size_t)__builtin_clzll(value) : 0;
+}
+
+/* A row for each power of two, from the shortest duration to the longest. */
+static struct ks_table *histogram_table(struct ks_result *result, const struct ks_histogram *times)
+{
+	static const struct ks_column columns[] = {
+		{ "from_ns", "From", .type = KS_NS },
+		{ "to_ns", "Below", .type = KS_NS },
+		{ "count", "Samples", .type = KS_COUNT },
+		{ NULL, "", .type = KS_TEXT },
+	};
+	struct ks_table *table = ks_result_new_table(result, columns, KS_ARRAY_LEN(columns));
+	uint64_t counts[OCTAVES] = { 0 }, largest = 0;
+
+	for (uint32_t i = 0; i < times->len; i++) {
+		uint64_t *count = &counts[octave_of(ks_histogram_bucket_start(times->first + i))];
+
+		*count += times->buckets[i];
+		largest = KS_MAX(largest, *count);
+	}
+	for (size_t i = octave_of(times->min); largest && i <= octave_of(times->max); i++) {
+		uint64_t from_ns = i ? UINT64_C(1) << (i - 1) : 0;
+
+		ks_table_add_row(table,
+				 (struct ks_cell[]){
+					 ks_number(from_ns),
+					 ks_number(i < 64 ? UINT64_C(1) << i : UINT64_MAX),
+					 ks_number(counts[i]), ks_exit_bar(counts[i], largest) });
+	}
+	return table;
+}
+
+static void put_line(struct builder *to, const struct ks_exit_line *line)
+{
+	const struct ks_histogram *times = &line->tally.durations;
+
+	to->cells.len = 0;
+	put_identity(to, line);
+	put_perfs_columns(to, times);
+	put(to, "p50_ns", "p50", KS_NS, ks_number(ks_histogram_percentile(times, 50)));
+	put(to, "p99_ns", "p99", KS_NS, ks_number(ks_histogram_percentile(times, 99)));
+	put(to, "busy_ns", to->has_names ? NULL : "Busy", KS_NS, ks_number(line->busy_ns));
+	put_course(to, &line->tally);
+	if (!to->has_names)
+		return;
+	put_meaning(to, line);
+	put_site(to, &line->site);
+	if (to->lines->any_flags)
+		put_flags(to, line);
+	if (to->view->histogram)
+		put(to, "histogram", NULL, KS_TABLE, ks_nested(histogram_table(to->result, times)));
+}
+
+static void add_rows(struct builder *to, struct ks_section *section)
+{
+	put_line(to, &(struct ks_exit_line){ 0 });
+	to->rows = ks_section_add_table(section, "rows", to->columns.items, to->columns.len);
+	KS_VEC_FOR_EACH(line, &to->lines->list) {
+		put_line(to, line);
+		ks_table_add_row(to->rows, to->cells.items);
+	}
+	free(to->columns.items);
+	free(to->cells.items);
+
+	const char *key = find_sort_key(to->view->sort_key)->column;
+	bool by_name = !strcmp(key, "name");
+	int column = ks_table_find_column(
+		to->rows, by_name && to->kind->space == KS_SPACE_RAM ? "address" : key);
+
+	ks_table_sort(to->rows, (size_t)KS_MAX(column, 0), !by_name);
+}
+
+/* Text shows no nested table, so each is also given a place below, under its row's names. */
+static void show_histograms(struct ks_result *result, const struct ks_table *rows)
+{
+	struct ks_section *section = ks_result_add_section(result, KS_AT_TOP, NULL);
+
+	KS_VEC_FOR_EACH(row, &rows->rows) {
+		struct ks_table *histogram = (*row)[rows->columns.len - 1].table;
+		KS_SCOPED(ks_buf) heading = { 0 };
+
+		for (size_t i = 0; i < rows->columns.len; i++) {
+			const struct ks_column *column = &rows->columns.items[i];
+			const struct ks_cell *cell = &(*row)[i];
+
+			if (!column->title || !cell->known)
+				continue;
+			if (column->type == KS_TEXT && *cell->text)
+				ks_buf_format(&heading, ", %s", cell->text);
+			else if (column->type == KS_ID)
+				ks_buf_format(&heading, ", %s %" PRId64, column->title, cell->id);
+		}
+		histogram->heading =
+			ks_result_text(result, ks_buf_text(&heading) + KS_MIN(heading.len, 2));
+		KS_VEC_PUSH(&section->tables, histogram);
+	}
+}
+
+static void add_totals(struct ks_section *top, const struct ks_exit_lines *lines)
+{
+	const struct ks_histogram *all = &lines->all.durations, *busy = &lines->busy.durations;
+
+	ks_section_fact(top, "count", NULL, KS_COUNT, ks_number(all->count));
+	ks_section_fact(top, "time_ns", NULL, KS_NS, ks_number(all->sum));
+	ks_section_fact(top, "busy_ns", NULL, KS_NS, ks_number(busy->sum));
+	ks_section_footer(top, "Total Samples:%" PRIu64 ", Total events handled time:%.2fus.",
+			  all->count, (double)all->sum / 1e3);
+	if (busy->count < all->count)
+		ks_section_footer(top, "Busy time, without idle halts:%.2fus.",
+				  (double)busy->sum / 1e3);
+}
+
+struct ks_result *ks_exit_table_scoped(const struct ks_exit_table *table,
+				       const struct ks_exit_view *view,
+				       const struct ks_scope *scope)
+{
+	struct ks_result *result = ks_result_new();
+	struct ks_section *top = ks_result_top(result);
+	KS_SCOPED(ks_exit_lines) lines = { 0 };
+	struct ks_exit_view shown = *view;
+	struct builder builder = { result, table->kind, &shown, &lines,
+				   .has_names = scope->level == KS_LEVEL_ROWS };
+
+	if (!builder.has_names) {
+		shown.by_vm = true;
+		shown.by_vcpu = scope->level == KS_LEVEL_VCPUS;
+	}
+	ks_exit_lines_gather(&lines, table, &shown, scope);
+	ks_section_heading(top, "Analyze events for %s:", view->selection);
+	ks_section_fact(top, "event", NULL, KS_TEXT, ks_text(table->kind->name));
+	ks_section_fact(top, "lost_events", NULL, KS_COUNT, ks_number(view->lost_events));
+	add_totals(top, &lines);
+	add_rows(&builder, top);
+	if (view->histogram && builder.has_names)
+		show_histograms(result, builder.rows);
+	ks_exit_findings(result, table->kind, &lines);
+	return result;
+}

@@ -1,0 +1,389 @@
+#include "analysis/exits/exits.h"
+
+#include <inttypes.h>
+
+#include "analysis/exits/exit_timeline.h"
+#include "analysis/exits/slow_exits.h"
+
+#define MAX_SLOW_EXITS 100000
+#define DEFAULT_SLOW_EXITS 1000
+#define DEFAULT_RANGE_BITS 21
+
+/* The group of one site. It is named at the end, when the recording has given all its symbols. */
+struct site {
+	struct ks_exit_group *group;
+	struct ks_frame frame;
+};
+
+/* Where a thread's exits count. Few histograms are faster, but a finding should name its VM. */
+struct thread_groups {
+	struct ks_exit_group *durations, *accesses;
+};
+
+struct ks_exits {
+	struct ks_session *session;
+	struct ks_exits_options options;
+	struct ks_pairing *pairing;
+	unsigned int clues;
+	bool plain; /* nothing is wanted, or known, but durations and accesses */
+	unsigned int range_bits;
+
+	struct ks_exit_table table;
+	struct thread_groups left_out; /* stands for the threads that the filter rejects */
+	struct ks_interner site_index;
+	KS_VEC(struct site) sites;
+	struct ks_slow_exits slow;
+	struct ks_exit_timeline timeline;
+	uint64_t seen, counted, over_duration;
+	struct ks_ints vm_pids;
+	bool lacks_vcpu_ids;
+
+	struct ks_key_names names;
+	struct ks_exit_view view;
+	char *selection;
+	bool finished;
+};
+
+static struct ks_thread *thread_of(const struct ks_exits *exits, const struct ks_interval *interval)
+{
+	struct ks_machines *machines = exits->session->machines;
+
+	return ks_machine_thread(machines, machines->host, interval->pid, interval->tid);
+}
+
+static struct ks_exit_owner owner_of(const struct ks_exits *exits,
+				     const struct ks_interval *interval)
+{
+	struct ks_machines *machines = exits->session->machines;
+	struct ks_machine *vm = ks_machines_get(machines, KS_MAX(interval->pid, 0));
+
+	return (struct ks_exit_owner){ ks_machine_name(machines, vm), interval->pid,
+				       thread_of(exits, interval)->vcpu };
+}
+
+/* Runs once for each thread. */
+static KS_NOINLINE struct thread_groups *choose_groups(struct ks_exits *exits,
+						       const struct ks_interval *interval)
+{
+	const struct ks_exits_options *options = &exits->options;
+	struct ks_thread *thread = thread_of(exits, interval);
+
+	if (interval->vcpu >= 0) {
+		thread->vcpu = interval->vcpu;
+		thread->vcpu_is_certain = true;
+	}
+
+	struct ks_exit_owner owner = owner_of(exits, interval);
+
+	exits->lacks_vcpu_ids |= owner.vcpu < 0;
+	if (exits->vm_pids.len < 16 && !ks_ints_contain(&exits->vm_pids, interval->pid))
+		KS_VEC_PUSH(&exits->vm_pids, interval->pid);
+	if (!ks_filter_takes_thread(options->filter, exits->session->machines, thread))
+		return &exits->left_out;
+
+	if (!options->by_vcpu && !options->for_scopes)
+		owner.vcpu = -1;
+
+	struct thread_groups *groups = KS_ARENA_NEW(&exits->table.arena, struct thread_groups);
+
+	groups->durations = groups->accesses = ks_exit_table_group(&exits->table, owner);
+	if (!options->by_vm && !options->by_vcpu && !options->for_scopes)
+		groups->durations =
+			ks_exit_table_group(&exits->table, (struct ks_exit_owner){ NULL, -1, -1 });
+	return groups;
+}
+
+static struct ks_frame guest_frame(const struct ks_exits *exits, const struct ks_interval *interval)
+{
+	struct ks_origin origin = { 0 };
+
+	if (exits->clues & KS_CLUE_IP && interval->story.ip) {
+		struct ks_event sample = ks_guest_sample(interval->pid, interval->tid,
+							 interval->start_ns, interval->story.ip);
+
+		ks_origin_of_sample(exits->session->machines, &sample, &origin);
+	}
+	return origin.frame;
+}
+
+static struct ks_exit_group *site_group(struct ks_exits *exits, const struct ks_exit_group *whole,
+					const struct ks_interval *interval)
+{
+	struct ks_frame frame = { 0 };
+	struct ks_access access = { 0 };
+
+	if (exits->options.by_symbol)
+		frame = guest_frame(exits, interval);
+	if (exits->view.by_access && interval->story.access.space)
+		access = interval->story.access;
+
+	/* Unmapped user space all goes into one row, so it needs no group for each address. */
+	bool has_place = frame.place.dso || frame.mode != KS_MODE_GUEST_USER;
+	const uint64_t identity[] = { (uintptr_t)whole, (uintptr_t)frame.place.dso,
+				      frame.mode,	has_place ? frame.ip : 0,
+				      access.space,	access.key };
+	uint32_t index = ks_intern(&exits->site_index, identity, sizeof(identity));
+
+	if (index >= exits->sites.len) {
+		struct site site = { ks_exit_table_add_group(&exits->table, whole->owner), frame };
+
+		site.group->site.access = access;
+		KS_VEC_PUSH(&exits->sites, site);
+	}
+	return exits->sites.items[index].group;
+}
+
+static void note_if_slow(struct ks_exits *exits, const struct ks_interval *interval,
+			 uint64_t time_ns)
+{
+	if (time_ns <= exits->options.duration_ns ||
+	    ks_kvm_is_halt(exits->table.kind, interval->key))
+		return;
+	exits->over_duration++;
+	if (time_ns >= exits->slow.min_ns)
+		ks_slow_exits_add(&exits->slow,
+				  &(struct ks_slow_exit){ *interval, owner_of(exits, interval),
+							  guest_frame(exits, interval) });
+}
+
+static bool wants_timeline(const struct ks_exits *exits)
+{
+	return exits->options.interval_ns || exits->range_bits;
+}
+
+/* Takes all but the duration, and returns where that belongs. */
+static KS_NOINLINE struct ks_exit_tally *count_details(struct ks_exits *exits,
+						       struct ks_exit_group *group,
+						       const struct ks_interval *interval)
+{
+	const struct ks_story *story = &interval->story;
+	uint64_t time_ns = interval->end_ns - interval->start_ns, key = interval->key;
+
+	if (exits->slow.limit)
+		note_if_slow(exits, interval, time_ns);
+	if (wants_timeline(exits))
+		ks_exit_timeline_add(&exits->timeline, interval->start_ns, interval->end_ns);
+	if (exits->view.by_symbol || exits->view.by_access)
+		group = site_group(exits, group, interval);
+	if (exits->range_bits)
+		key = ks_range_key(key, exits->range_bits);
+
+	struct ks_exit_tally *tally = ks_exit_table_tally(&exits->table, group, key);
+
+	tally->vmm_count += story->to_vmm;
+	tally->vmm_ns += story->to_vmm ? time_ns : 0;
+	if (ks_interval_is_split(interval)) {
+		tally->waiting_ns += story->waiting_ns;
+		tally->sleeping_ns += story->sleeping_ns;
+	} else {
+		tally->unsplit_ns += time_ns;
+	}
+	return tally;
+}
+
+static void count_interval(void *context, const struct ks_interval *interval)
+{
+	struct ks_exits *exits = context;
+	struct thread_groups *groups = *interval->thread_data;
+	uint64_t time_ns = interval->end_ns - interval->start_ns;
+
+	if (KS_UNLIKELY(!groups))
+		groups = *interval->thread_data = choose_groups(exits, interval);
+	exits->seen++;
+	if (groups == &exits->left_out ||
+	    !ks_filter_takes_time(exits->options.filter, interval->start_ns))
+		return;
+	exits->counted++;
+
+	struct ks_exit_group *group = groups->durations;
+	struct ks_exit_tally *tally =
+		KS_LIKELY(exits->plain) ? ks_exit_table_tally(&exits->table, group, interval->key)
+					: count_details(exits, group, interval);
+
+	ks_histogram_add(&tally->durations, time_ns);
+	if (interval->story.access.space)
+		ks_exit_group_blame(&exits->table, groups->accesses, interval->story.access, 1,
+				    time_ns);
+}
+
+int ks_exits_options_check(const struct ks_exits_options *options, struct ks_error *err)
+{
+	uint64_t range = options->range_bytes;
+
+	if (range && strcmp(options->event, "fault") != 0)
+		return ks_fail(err, -EINVAL, "--range goes with --event fault");
+	if (range && (range & (range - 1) || range < 1 << KS_MIN_RANGE_BITS))
+		return ks_fail(err, -EINVAL, "--range takes a power of two from 4K up, such as 2M");
+	if (options->slowest > MAX_SLOW_EXITS)
+		return ks_fail(err, -EINVAL, "--slowest takes at most %d", MAX_SLOW_EXITS);
+	if (options->by_access && strcmp(options->event, "vmexit") != 0)
+		return ks_fail(err, -EINVAL, "--by cause goes with --event vmexit");
+	return ks_exit_sort_key_check(options->sort_key, err);
+}
+
+/* Decides what to follow, from what is asked for and what was recorded. */
+static void plan(struct ks_exits *exits)
+{
+	const struct ks_exits_options *options = &exits->options;
+	const struct ks_kvm_kind *kind = exits->table.kind;
+	unsigned int wanted = KS_CLUE_VMM | KS_CLUE_SWITCH | KS_CLUE_WAKEUP;
+
+	exits->slow.limit = options->slowest ?: options->duration_ns ? DEFAULT_SLOW_EXITS : 0;
+	exits->timeline.wanted_ns = options->interval_ns;
+	if (kind->space == KS_SPACE_RAM)
+		exits->range_bits = options->range_bytes
+					    ? (unsigned int)__builtin_ctzll(options->range_bytes)
+					    : DEFAULT_RANGE_BITS;
+	if (!kind->space)
+		wanted |= KS_CLUE_ACCESS;
+	if (options->by_symbol || exits->slow.limit)
+		wanted |= KS_CLUE_IP;
+	exits->clues = ks_pairing_follow(exits->pairing, wanted);
+	exits->plain = !((exits->clues | (wanted & KS_CLUE_IP)) & ~(unsigned int)KS_CLUE_ACCESS) &&
+		       !options->by_access && !wants_timeline(exits);
+	exits->selection = ks_filter_describe(options->filter);
+	exits->view = (struct ks_exit_view){
+		.sort_key = options->sort_key,
+		.by_vm = options->by_vm,
+		.by_vcpu = options->by_vcpu,
+		.by_symbol = options->by_symbol,
+		.by_access = options->by_access,
+		.histogram = options->histogram,
+		.knows_vmm = exits->clues & KS_CLUE_VMM,
+		.knows_split = exits->clues & KS_CLUE_SWITCH,
+		.widen_ranges = !options->range_bytes,
+		.selection = exits->selection,
+		.names = &exits->names,
+	};
+}
+
+int ks_exits_new(struct ks_session *session, const struct ks_exits_options *options,
+		 struct ks_exits **out, struct ks_error *err)
+{
+	KS_AUTO(ks_exits) exits = KS_NEW(struct ks_exits);
+	const char *name = ks_recording_name(session->recording);
+	const struct ks_kvm_arch *arch;
+
+	exits->session = session;
+	exits->options = *options;
+	KS_TRY(ks_exits_options_check(options, err));
+	if (ks_kvm_arch_of(session->header, &arch, err))
+		return ks_error_prefix(err, "%s", name);
+	KS_TRY(ks_kvm_kind_find(arch, options->event, &exits->table.kind, err));
+	if (ks_pairing_new(session->header, exits->table.kind, count_interval, exits,
+			   &exits->pairing, err))
+		return ks_error_prefix(err, "%s", name);
+	ks_key_names_load(&exits->names, exits->table.kind, session->header);
+	plan(exits);
+	*out = KS_TAKE(exits);
+	return 0;
+}
+
+void ks_exits_free(struct ks_exits *exits)
+{
+	if (!exits)
+		return;
+	ks_pairing_free(exits->pairing);
+	ks_exit_table_fini(&exits->table);
+	ks_interner_fini(&exits->site_index);
+	free(exits->sites.items);
+	ks_slow_exits_fini(&exits->slow);
+	ks_exit_timeline_fini(&exits->timeline);
+	ks_ints_fini(&exits->vm_pids);
+	ks_key_names_fini(&exits->names);
+	free(exits->selection);
+	free(exits);
+}
+
+void ks_exits_add(struct ks_exits *exits, const struct ks_event *ev)
+{
+	ks_pairing_add(exits->pairing, ev);
+}
+
+static void explain_emptiness(const struct ks_exits *exits)
+{
+	KS_SCOPED(ks_buf) pids = { 0 };
+	struct ks_notes *notes = exits->session->notes;
+
+	KS_VEC_FOR_EACH(pid, &exits->vm_pids)
+		ks_buf_format(&pids, " %d", *pid);
+	if (exits->seen)
+		ks_warn(notes,
+			"none of the %" PRIu64 " %s events matches the selection; the recording "
+			"has VMs with these pids:%s",
+			exits->seen, exits->options.event, ks_buf_text(&pids));
+	else if (ks_recording_stats(exits->session->recording)->records[PERF_RECORD_SAMPLE])
+		ks_warn(notes,
+			"the guests made no %s events; try another --event, or record longer",
+			exits->options.event);
+	else
+		ks_warn(notes, "no vCPU ran while this was recorded; record again, with -a or with "
+			       "-p and the pid of a running VMM");
+}
+
+/* Says where the result is less than was asked for. */
+static void explain_limits(const struct ks_exits *exits)
+{
+	const struct ks_exits_options *options = &exits->options;
+	struct ks_notes *notes = exits->session->notes;
+
+	if (exits->lacks_vcpu_ids && (options->by_vcpu || options->filter->vcpus.len))
+		ks_warn(notes, "neither the events nor the names of some threads tell their vCPU; "
+			       "start QEMU with -name NAME,debug-threads=on");
+	if (options->by_symbol && !(exits->clues & KS_CLUE_IP))
+		ks_warn(notes,
+			"the recording's exits lack the guest's address, so no function is named");
+	if (options->by_access && !(exits->clues & KS_CLUE_ACCESS))
+		ks_warn(notes,
+			"the recording lacks the events that tell an exit's cause; record with "
+			"`kvmscope stat record`");
+	if (exits->view.knows_split && !(exits->clues & KS_CLUE_WAKEUP))
+		ks_warn(notes,
+			"the recording has no wake-ups, so the wait for a CPU after a sleep counts "
+			"as sleeping; record sched:sched_wakeup too");
+	if (options->duration_ns && !options->slowest && exits->over_duration > exits->slow.limit)
+		ks_warn(notes,
+			"%" PRIu64 " exits are over --duration, and the %zu slowest are listed; "
+			"--slowest N lists more",
+			exits->over_duration, exits->slow.limit);
+	if (options->interval_ns && exits->timeline.slice_ns > options->interval_ns)
+		ks_warn(notes, "--interval would give too many rows, so each covers %g s",
+			(double)exits->timeline.slice_ns / KS_NS_PER_S);
+}
+
+const struct ks_exit_table *ks_exits_finish(struct ks_exits *exits,
+					    const struct ks_exit_view **view)
+{
+	*view = &exits->view;
+	if (exits->finished)
+		return &exits->table;
+	exits->finished = true;
+	ks_pairing_finish(exits->pairing);
+	ks_slow_exits_settle(&exits->slow);
+	KS_VEC_FOR_EACH(site, &exits->sites)
+		ks_exit_site_name(&site->group->site, exits->session->machines, &site->frame);
+	exits->view.lost_events = ks_recording_stats(exits->session->recording)->lost_events;
+	if (!exits->counted)
+		explain_emptiness(exits);
+	explain_limits(exits);
+	return &exits->table;
+}
+
+struct ks_result *ks_exits_scoped(struct ks_exits *exits, const struct ks_scope *scope)
+{
+	const struct ks_exit_view *view;
+	const struct ks_exit_table *table = ks_exits_finish(exits, &view);
+	struct ks_result *result = ks_exit_table_scoped(table, view, scope);
+
+	if (wants_timeline(exits) && scope->vm_pid < 0 && scope->vcpu < 0)
+		ks_exit_timeline_show(&exits->timeline, result);
+	if (exits->slow.limit)
+		ks_slow_exits_show(&exits->slow, exits->session->machines, table->kind, view, scope,
+				   result);
+	return result;
+}
+
+struct ks_result *ks_exits_result(struct ks_exits *exits)
+{
+	return ks_exits_scoped(exits, &KS_WHOLE_SCOPE(KS_LEVEL_ROWS));
+}

@@ -1,0 +1,102 @@
+#include "analysis/inject/inject.h"
+
+struct injection {
+	const struct ks_inject_options *options;
+	struct ks_rewriter *rewriter;
+	struct ks_id_injector *ids;
+	struct ks_buf added; /* to go before the record at hand */
+};
+
+static inline int copy(struct injection *job, const struct ks_event *ev, struct ks_error *err)
+{
+	if (KS_UNLIKELY(job->added.len))
+		KS_TRY(ks_rewriter_add(job->rewriter, &job->added, err));
+	if (job->options->join)
+		return ks_join_copy(job->options->join, job->rewriter, ev, err);
+	return ks_rewriter_copy(job->rewriter, ev, err);
+}
+
+static KS_NOINLINE int inject_mmap(struct injection *job, const struct ks_event *ev,
+				   struct ks_error *err)
+{
+	KS_SCOPED(ks_buf) made = { .swap = ev->swap };
+	struct ks_event mmap = *ev;
+
+	if (job->options->ids == KS_IDS_MAPPED)
+		ks_id_injector_for_mmap(job->ids, ev, &made);
+	if (job->options->ids == KS_IDS_IN_MMAP2 && ks_id_injector_embed(job->ids, ev, &made))
+		mmap.record = (struct ks_span){ made.items, made.len };
+	else
+		KS_TRY(ks_rewriter_add(job->rewriter, &made, err));
+	return copy(job, &mmap, err);
+}
+
+static KS_NOINLINE int inject_other(struct injection *job, const struct ks_event *ev,
+				    struct ks_error *err)
+{
+	if (ev->type == KS_RECORD_CALLCHAIN_DEFERRED && job->options->ids == KS_IDS_SAMPLED)
+		ks_id_injector_for_deferred(job->ids, ev, &job->added);
+	else if (ev->type != KS_RECORD_FINISHED_ROUND)
+		ks_id_injector_forget_addresses(job->ids);
+	if (ev->type == KS_RECORD_BUILD_ID)
+		ks_id_injector_saw(job->ids, &ev->file_id);
+	if (ev->type == PERF_RECORD_MMAP || ev->type == PERF_RECORD_MMAP2)
+		return inject_mmap(job, ev, err);
+	return copy(job, ev, err);
+}
+
+static inline int inject_event(struct injection *job, const struct ks_event *ev,
+			       struct ks_error *err)
+{
+	if (KS_UNLIKELY(ev->type != PERF_RECORD_SAMPLE))
+		return inject_other(job, ev, err);
+	if (job->options->ids == KS_IDS_SAMPLED)
+		ks_id_injector_for_sample(job->ids, ev, &job->added);
+	return copy(job, ev, err);
+}
+
+static int start(struct injection *job, const struct ks_session *session, struct ks_error *err)
+{
+	const struct ks_inject_options *options = job->options;
+
+	if (options->join)
+		KS_TRY(ks_join_describe(options->join, job->rewriter, err));
+	KS_TRY(ks_rewriter_start(job->rewriter, options->fd, options->output_name, options->as_pipe,
+				 err));
+	/* A pipe has no BUILD_ID feature. */
+	if (options->as_pipe && (options->join || !ks_recording_is_pipe(session->recording)))
+		KS_VEC_FOR_EACH(file, &session->header->file_ids)
+			ks_id_injector_state(job->ids, *file, &job->added);
+	if (options->join)
+		KS_VEC_FOR_EACH(file, ks_join_file_ids(options->join))
+			ks_id_injector_state(job->ids, *file, &job->added);
+	return ks_rewriter_add(job->rewriter, &job->added, err);
+}
+
+static int run(struct injection *job, struct ks_session *session, struct ks_error *err)
+{
+	bool needs_machines = job->options->ids != KS_IDS_NONE;
+
+	KS_TRY(start(job, session, err));
+	for (const struct ks_event *ev;
+	     (ev = needs_machines ? ks_session_next(session)
+				  : ks_recording_next(session->recording));)
+		KS_TRY(inject_event(job, ev, err));
+	if (job->options->join)
+		KS_TRY(ks_join_finish(job->options->join, job->rewriter, err));
+	if (ks_id_injector_feature(job->ids, &job->added))
+		ks_rewriter_set_feature(job->rewriter, KS_FEATURE_BUILD_ID, &job->added);
+	return ks_rewriter_finish(job->rewriter, err);
+}
+
+int ks_inject(struct ks_session *session, const struct ks_inject_options *options,
+	      struct ks_error *err)
+{
+	KS_AUTO(ks_rewriter) rewriter = ks_rewriter_new(session->recording, session->notes);
+	KS_AUTO(ks_id_injector) ids = ks_id_injector_new(session->machines, options->known_ids);
+	struct injection job = { options, rewriter, ids, { .swap = session->header->swap } };
+	int ret = run(&job, session, err);
+
+	ks_buf_fini(&job.added);
+	return ret;
+}

@@ -1,0 +1,320 @@
+#include "analysis/inject/inject_ids.h"
+
+#include <sys/mman.h>
+
+#include "base/text.h"
+#include "machine/build_ids.h"
+#include "perfdata/encode.h"
+
+/* In an MMAP or MMAP2 record: where they begin to differ, and where an MMAP2 has its protection. */
+#define MMAP_COMMON_BYTES 40
+#define MMAP2_PROT_AT 64
+#define MMAP2_EXTRA_BYTES 32
+
+#define RECENT_ADDRESSES 16384
+
+struct entry {
+	struct ks_file_id file;
+	bool stated; /* the output has a record of it */
+};
+
+struct ks_id_injector {
+	struct ks_machines *machines;
+	struct ks_map known; /* by the interned path */
+
+	struct ks_interner keys; /* numbers the entries */
+	KS_VEC(struct entry) entries;
+	bool differs_from_feature;
+
+	struct ks_map found; /* the build-id of each dso that was looked for */
+	struct ks_map done;  /* the dsos that need no more records */
+	struct ks_arena arena;
+
+	/* Hashes of the addresses that were looked up since the machines last changed. */
+	uint64_t recent[RECENT_ADDRESSES], generation;
+	struct ks_frame frames[KS_MAX_STACK_DEPTH];
+};
+
+static const char *intern(struct ks_id_injector *ids, const char *path)
+{
+	return ks_intern_string(&ids->machines->strings, path);
+}
+
+static struct entry *entry_of(struct ks_id_injector *ids, struct ks_file_id file)
+{
+	file.path = intern(ids, file.path);
+
+	struct {
+		const char *path;
+		int32_t machine_pid;
+		uint8_t bytes[KS_BUILD_ID_MAX_BYTES];
+	} key = { file.path, file.machine_pid, { 0 } };
+
+	memcpy(key.bytes, file.build_id.bytes, sizeof(key.bytes));
+
+	uint32_t number = ks_intern(&ids->keys, &key, sizeof(key));
+
+	if (number == ids->entries.len) {
+		KS_VEC_PUSH(&ids->entries, (struct entry){ .file = file });
+		ids->differs_from_feature = true;
+	}
+	return &ids->entries.items[number];
+}
+
+/* The user's list is for the host's files, and for kernels, whose names tell their machine. */
+static const struct ks_build_id *known_id(struct ks_id_injector *ids, int32_t machine_pid,
+					  const char *path)
+{
+	if (machine_pid != KS_HOST_PID && !ks_starts_with(path, "[guest."))
+		return NULL;
+	return ks_map_get(&ids->known, (uintptr_t)intern(ids, path));
+}
+
+static bool correct(struct ks_id_injector *ids, struct ks_file_id *file)
+{
+	const struct ks_build_id *known = known_id(ids, file->machine_pid, file->path);
+
+	if (known)
+		file->build_id = *known;
+	return known;
+}
+
+struct ks_id_injector *ks_id_injector_new(struct ks_machines *machines,
+					  const struct ks_known_ids *known)
+{
+	struct ks_id_injector *ids = KS_NEW(struct ks_id_injector);
+	bool corrected = false;
+
+	ids->machines = machines;
+	KS_VEC_FOR_EACH(item, known)
+		ks_map_put(&ids->known, (uintptr_t)intern(ids, item->path), &item->build_id);
+	KS_VEC_FOR_EACH(item, &machines->header->file_ids) {
+		struct ks_file_id file = *item;
+
+		corrected |= correct(ids, &file);
+		entry_of(ids, file);
+	}
+	ids->differs_from_feature = corrected;
+	return ids;
+}
+
+void ks_id_injector_free(struct ks_id_injector *ids)
+{
+	if (!ids)
+		return;
+	ks_map_fini(&ids->known);
+	ks_interner_fini(&ids->keys);
+	free(ids->entries.items);
+	ks_map_fini(&ids->found);
+	ks_map_fini(&ids->done);
+	ks_arena_fini(&ids->arena);
+	free(ids);
+}
+
+void ks_id_injector_saw(struct ks_id_injector *ids, const struct ks_file_id *file)
+{
+	if (!known_id(ids, file->machine_pid, file->path))
+		entry_of(ids, *file)->stated = true;
+}
+
+void ks_id_injector_state(struct ks_id_injector *ids, struct ks_file_id file, struct ks_buf *out)
+{
+	correct(ids, &file);
+
+	struct entry *entry = entry_of(ids, file);
+
+	if (entry->stated)
+		return;
+	entry->stated = true;
+	ks_encode_file_id(out, &entry->file);
+	ks_detail(ids->machines->notes, "build-id %s for %s", ks_build_id_hex(&file.build_id).text,
+		  file.path);
+}
+
+/* What the recording says comes before any file, which may have been replaced since. */
+static struct ks_build_id build_id_of(struct ks_id_injector *ids, const struct ks_dso *dso)
+{
+	const struct ks_build_id *known = known_id(ids, dso->machine->pid, dso->path);
+
+	if (known || dso->build_id.len)
+		return known ? *known : dso->build_id;
+
+	struct ks_build_id *found = ks_map_get(&ids->found, (uintptr_t)dso);
+
+	if (!found) {
+		found = KS_ARENA_NEW(&ids->arena, struct ks_build_id);
+		*found = ks_dso_find_build_id(ids->machines, dso);
+		ks_map_put(&ids->found, (uintptr_t)dso, found);
+	}
+	return *found;
+}
+
+static KS_NOINLINE void state_dso(struct ks_id_injector *ids, struct ks_dso *dso,
+				  struct ks_buf *out)
+{
+	bool kernel = dso->kind == KS_DSO_KERNEL || dso->kind == KS_DSO_MODULE;
+	struct ks_file_id file = { dso->machine->pid, .build_id = build_id_of(ids, dso),
+				   .path = dso->path };
+
+	ks_map_put(&ids->done, (uintptr_t)dso, dso);
+	if (dso->machine == ids->machines->host)
+		file.cpumode = kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER;
+	else
+		file.cpumode = kernel ? PERF_RECORD_MISC_GUEST_KERNEL : PERF_RECORD_MISC_GUEST_USER;
+	/* A record names its machine by pid alone, so it can only be for the first of that pid. */
+	if (file.build_id.len && !dso->machine->predecessor)
+		ks_id_injector_state(ids, file, out);
+}
+
+static inline void need(struct ks_id_injector *ids, struct ks_dso *dso, struct ks_buf *out)
+{
+	if (dso && KS_UNLIKELY(!ks_map_get(&ids->done, (uintptr_t)dso)))
+		state_dso(ids, dso, out);
+}
+
+void ks_id_injector_forget_addresses(struct ks_id_injector *ids)
+{
+	ids->generation++;
+}
+
+static inline bool remember(struct ks_id_injector *ids, uint64_t address_space, uint64_t ip)
+{
+	uint64_t hash = ks_hash_pair(ip, address_space),
+		 *slot = &ids->recent[hash % RECENT_ADDRESSES];
+	bool is_new = *slot != hash;
+
+	*slot = hash;
+	return is_new;
+}
+
+/* Nearly every sample repeats old addresses, which is much quicker to see than to look them up. */
+static bool has_new_address(struct ks_id_injector *ids, const struct ks_event *sample)
+{
+	struct ks_span chain = sample->sample.callchain;
+	uint64_t task =
+		ks_hash_pair(ks_key_of_pair(ks_event_cpumode(sample), (uint32_t)sample->tid),
+			     ids->generation << 32 ^ (sample->attr->from_guest ? sample->id : 0));
+	bool any = remember(ids, task, sample->sample.ip);
+	uint64_t context = 0;
+
+	for (size_t at = 0; at < chain.len; at += 8) {
+		uint64_t ip = ks_load_u64(chain.data + at, sample->swap);
+
+		context = ip >= (uint64_t)PERF_CONTEXT_MAX ? ip : context;
+		any |= remember(ids, task + context, ip);
+	}
+	return any;
+}
+
+void ks_id_injector_for_sample(struct ks_id_injector *ids, const struct ks_event *sample,
+			       struct ks_buf *out)
+{
+	struct ks_origin origin;
+
+	if (!has_new_address(ids, sample))
+		return;
+	ks_origin_of_sample(ids->machines, sample, &origin);
+
+	size_t depth = ks_origin_stack(ids->machines, &origin, sample, ids->frames,
+				       KS_ARRAY_LEN(ids->frames));
+
+	for (size_t i = 0; i < depth; i++)
+		need(ids, ids->frames[i].place.dso, out);
+}
+
+void ks_id_injector_for_deferred(struct ks_id_injector *ids, const struct ks_event *chain,
+				 struct ks_buf *out)
+{
+	struct ks_machines *machines = ids->machines;
+	struct ks_cursor body = ks_event_cursor(chain, chain->body);
+	const struct ks_thread *thread =
+		ks_machine_thread(machines, machines->host, chain->pid, chain->tid);
+
+	ks_cursor_u64(&body); /* the cookie of its samples */
+	for (size_t left = ks_cursor_bound(&body, ks_cursor_u64(&body), 8); left; left--) {
+		const struct ks_mapping *mapping =
+			ks_maps_find(&thread->process->maps, ks_cursor_u64(&body));
+
+		need(ids, mapping ? mapping->dso : NULL, out);
+	}
+}
+
+/* NULL if the machines did not keep the mapping. */
+static struct ks_dso *dso_of_mmap(struct ks_machines *machines, const struct ks_event *ev)
+{
+	const struct ks_guest_id *guest = ks_event_guest_id(machines->header, ev);
+	unsigned int mode = ks_event_cpumode(ev);
+	struct ks_machine *machine = machines->host;
+
+	if (guest || mode >= PERF_RECORD_MISC_GUEST_KERNEL)
+		machine = ks_machines_get(machines,
+					  guest ? guest->machine_pid
+						: KS_MAX(ev->mmap.pid, KS_DEFAULT_GUEST_PID));
+
+	bool kernel = mode == PERF_RECORD_MISC_KERNEL || mode == PERF_RECORD_MISC_GUEST_KERNEL;
+
+	if (kernel && strstr(ev->mmap.path, "kernel.kallsyms"))
+		return machine->kernel.dso;
+
+	const struct ks_maps *maps =
+		kernel ? &machine->kernel.modules
+		       : &ks_machine_thread(machines, machine, ev->mmap.pid, ev->mmap.tid)
+				  ->process->maps;
+	const struct ks_mapping *mapping = ks_maps_find(maps, ev->mmap.start);
+
+	return mapping && !strcmp(mapping->dso->path, ev->mmap.path) ? mapping->dso : NULL;
+}
+
+void ks_id_injector_for_mmap(struct ks_id_injector *ids, const struct ks_event *mmap,
+			     struct ks_buf *out)
+{
+	need(ids, dso_of_mmap(ids->machines, mmap), out);
+}
+
+static void put_mmap2(struct ks_buf *out, const struct ks_event *ev, const struct ks_build_id *id)
+{
+	size_t start =
+		ks_encode_begin(out, PERF_RECORD_MMAP2, ev->misc | PERF_RECORD_MISC_MMAP_BUILD_ID);
+	size_t rest_at = ev->type == PERF_RECORD_MMAP2 ? MMAP2_PROT_AT : MMAP_COMMON_BYTES;
+
+	ks_buf_put(out, ev->record.data + KS_RECORD_HEADER_BYTES,
+		   MMAP_COMMON_BYTES - KS_RECORD_HEADER_BYTES);
+	*ks_buf_zeroes(out, 4) = id->len;
+	ks_buf_put(out, id->bytes, sizeof(id->bytes));
+	if (ev->type == PERF_RECORD_MMAP) {
+		ks_buf_u32(out, ev->mmap.prot);
+		ks_buf_u32(out, MAP_PRIVATE);
+	}
+	ks_buf_put(out, ev->record.data + rest_at, ev->record.len - rest_at);
+	ks_store_u16(out->items + start + 6, (uint16_t)(out->len - start), out->swap);
+}
+
+bool ks_id_injector_embed(struct ks_id_injector *ids, const struct ks_event *mmap,
+			  struct ks_buf *out)
+{
+	struct ks_dso *dso = dso_of_mmap(ids->machines, mmap);
+
+	if (!dso)
+		return false;
+	/* From an MMAP2, perf 7 gives a guest's kernel no symbols. */
+	if (ks_event_cpumode(mmap) == PERF_RECORD_MISC_GUEST_KERNEL ||
+	    mmap->record.len + MMAP2_EXTRA_BYTES > KS_MAX_RECORD_BYTES) {
+		need(ids, dso, out);
+		return false;
+	}
+
+	struct ks_build_id id = build_id_of(ids, dso);
+
+	if (id.len)
+		put_mmap2(out, mmap, &id);
+	return id.len;
+}
+
+bool ks_id_injector_feature(const struct ks_id_injector *ids, struct ks_buf *out)
+{
+	if (!ids->differs_from_feature)
+		return false;
+	KS_VEC_FOR_EACH(entry, &ids->entries)
+		ks_encode_file_id(out, &entry->file);
+	return true;
+}

@@ -1,0 +1,355 @@
+/* kmem.c - turns the allocators' tracepoints into entries of their ledgers. */
+#include "analysis/kmem/kmem.h"
+
+#include "analysis/kmem/kmem_report.h"
+#include "perfdata/numa.h"
+
+/* In a tracepoint's common_flags: it fired in a hard or soft interrupt, or an NMI. */
+#define IN_INTERRUPT (0x08 | 0x10 | 0x40)
+#define MAX_ORDER 40
+#define USUAL_PAGE_BYTES 4096
+
+enum action { IGNORE, SLAB_ALLOC, SLAB_FREE, PAGE_ALLOC, PAGE_FREE };
+
+static const char *const in_kfree[] = { "kfree", NULL };
+static const char *const in_page_allocator[] = { "__alloc_pages_nodemask", "__alloc_pages",
+						 "__alloc_pages_noprof",
+						 "__alloc_frozen_pages_noprof", NULL };
+
+static const struct tracepoint {
+	const char *name;
+	enum ks_allocator allocator;
+	enum action action;
+	const char *const *fires_in;
+} tracepoints[] = {
+	{ "kmalloc", KS_SLAB, SLAB_ALLOC, NULL },
+	{ "kmem_cache_alloc", KS_SLAB, SLAB_ALLOC, NULL },
+	/* Linux 6.1 dropped these two, and gave their node field to the two above. */
+	{ "kmalloc_node", KS_SLAB, SLAB_ALLOC, NULL },
+	{ "kmem_cache_alloc_node", KS_SLAB, SLAB_ALLOC, NULL },
+	{ "kfree", KS_SLAB, SLAB_FREE, in_kfree },
+	{ "kmem_cache_free", KS_SLAB, SLAB_FREE, NULL },
+	{ "mm_page_alloc", KS_PAGE, PAGE_ALLOC, in_page_allocator },
+	{ "mm_page_free", KS_PAGE, PAGE_FREE, NULL },
+};
+
+/* How to read the samples of one event. */
+struct decoder {
+	enum action action;
+	struct ks_field address, call_site, requested, allocated, node, context;
+	struct ks_field order, gfp_flags, migrate_type;
+	uint64_t no_page; /* the address of a failed request for pages */
+	const char *const *fires_in;
+};
+
+struct ks_kmem {
+	struct ks_session *session;
+	struct ks_kmem_books books;
+	KS_VEC(struct decoder) decoders; /* by the event's index */
+	struct ks_ints cpu_nodes;
+	uint64_t page_bytes;
+};
+
+static bool has_action(const struct ks_header *header, enum action action)
+{
+	for (size_t i = 0; i < KS_ARRAY_LEN(tracepoints); i++)
+		if (tracepoints[i].action == action &&
+		    ks_header_find_tracepoint(header, "kmem", tracepoints[i].name))
+			return true;
+	return false;
+}
+
+enum ks_allocator ks_kmem_default_allocator(const struct ks_header *header)
+{
+	return !has_action(header, SLAB_ALLOC) && has_action(header, PAGE_ALLOC) ? KS_PAGE
+										 : KS_SLAB;
+}
+
+static const struct tracepoint *find_tracepoint(const struct ks_tracepoint *format)
+{
+	for (size_t i = 0; format && i < KS_ARRAY_LEN(tracepoints); i++)
+		if (!strcmp(format->system, "kmem") && !strcmp(format->name, tracepoints[i].name))
+			return &tracepoints[i];
+	return NULL;
+}
+
+static void find_fields(struct decoder *decoder, const struct ks_tracepoint *format, bool of_pages)
+{
+	decoder->address = ks_tracepoint_field(format, of_pages ? "pfn" : "ptr");
+	if (of_pages && decoder->address.size)
+		decoder->no_page = decoder->address.size == 4 ? UINT32_MAX : UINT64_MAX;
+	else if (of_pages) /* before Linux 4.1 */
+		decoder->address = ks_tracepoint_field(format, "page");
+	decoder->call_site = ks_tracepoint_field(format, "call_site");
+	decoder->requested = ks_tracepoint_field(format, "bytes_req");
+	decoder->allocated = ks_tracepoint_field(format, "bytes_alloc");
+	decoder->node = ks_tracepoint_field(format, "node");
+	decoder->context = ks_tracepoint_field(format, "common_flags");
+	decoder->order = ks_tracepoint_field(format, "order");
+	decoder->gfp_flags = ks_tracepoint_field(format, "gfp_flags");
+	decoder->migrate_type = ks_tracepoint_field(format, "migratetype");
+}
+
+static bool has_needed_fields(const struct decoder *decoder)
+{
+	if (decoder->action == SLAB_ALLOC)
+		return decoder->address.size && decoder->call_site.size &&
+		       decoder->requested.size && decoder->allocated.size;
+	return decoder->address.size && (decoder->action == SLAB_FREE || decoder->order.size);
+}
+
+static struct decoder make_decoder(struct ks_kmem *kmem, const struct ks_attr *attr)
+{
+	const struct tracepoint *known = find_tracepoint(attr->tracepoint);
+	struct decoder decoder = { .action = IGNORE };
+
+	if (!known || attr->from_guest || !kmem->books.options.allocators[known->allocator])
+		return decoder;
+	decoder.action = known->action;
+	decoder.fires_in = known->fires_in;
+	find_fields(&decoder, attr->tracepoint, known->allocator == KS_PAGE);
+	if (!has_needed_fields(&decoder)) {
+		ks_warn(kmem->session->notes, "%s is left out: its fields are not the known ones",
+			attr->name);
+		decoder.action = IGNORE;
+	}
+	if (decoder.action == PAGE_ALLOC && !kmem->books.gfp_names.list.len)
+		ks_flag_names_parse(&kmem->books.gfp_names, attr->tracepoint->print_format,
+				    "gfp_flags");
+	if (decoder.action == PAGE_ALLOC && !(attr->perf.sample_type & PERF_SAMPLE_CALLCHAIN))
+		ks_warn(kmem->session->notes, "pages were recorded without call chains, so they "
+					      "have no call sites; use `kmem record --page`");
+	return decoder;
+}
+
+/* A pipe can describe more events at any time. */
+static KS_NOINLINE void make_decoders(struct ks_kmem *kmem)
+{
+	const struct ks_attrs *attrs = &kmem->session->header->attrs;
+
+	while (kmem->decoders.len < attrs->list.len)
+		KS_VEC_PUSH(&kmem->decoders,
+			    make_decoder(kmem, attrs->list.items[kmem->decoders.len]));
+}
+
+static int check_events(const struct ks_session *session, const char *allocator,
+			enum action allocates, enum action frees, struct ks_error *err)
+{
+	if (!has_action(session->header, allocates))
+		return ks_fail(err, -ENODATA,
+			       "%s holds no %s allocations; record them with `kvmscope kmem record "
+			       "--%s`",
+			       ks_recording_name(session->recording), allocator, allocator);
+	if (!has_action(session->header, frees))
+		ks_warn(session->notes, "no %s frees were recorded, so all seems to be in use",
+			allocator);
+	return 0;
+}
+
+int ks_kmem_new(struct ks_session *session, const struct ks_kmem_options *options,
+		struct ks_kmem **out, struct ks_error *err)
+{
+	if (options->allocators[KS_SLAB])
+		KS_TRY(check_events(session, "slab", SLAB_ALLOC, SLAB_FREE, err));
+	if (options->allocators[KS_PAGE])
+		KS_TRY(check_events(session, "page", PAGE_ALLOC, PAGE_FREE, err));
+
+	struct ks_kmem *kmem = KS_NEW(struct ks_kmem);
+
+	kmem->session = session;
+	kmem->books.options = *options;
+	kmem->books.owners.machines = kmem->books.namer.machines = session->machines;
+	kmem->books.by_owner = options->by_vm || ks_filter_selects_threads(options->filter);
+	kmem->page_bytes = session->header->tracepoints.page_size ?: USUAL_PAGE_BYTES;
+	ks_numa_nodes_of_cpus(session->header, &kmem->cpu_nodes);
+	*out = kmem;
+	return 0;
+}
+
+void ks_kmem_free(struct ks_kmem *kmem)
+{
+	if (!kmem)
+		return;
+	for (size_t i = 0; i < KS_ALLOCATORS; i++)
+		ks_kmem_ledger_fini(&kmem->books.ledgers[i]);
+	ks_kmem_owners_fini(&kmem->books.owners);
+	ks_flag_names_fini(&kmem->books.gfp_names);
+	ks_ints_fini(&kmem->cpu_nodes);
+	free(kmem->decoders.items);
+	free(kmem);
+}
+
+/* An interrupt does not work for the task that it happens to stop. */
+static inline struct ks_kmem_owner *owner_of(struct ks_kmem *kmem, const struct decoder *decoder,
+					     const struct ks_event *ev)
+{
+	if (!kmem->books.by_owner || ks_field_u64(&decoder->context, ev->sample.raw) & IN_INTERRUPT)
+		return &kmem->books.owners.nobody;
+	return ks_kmem_owners_get(&kmem->books.owners, ev);
+}
+
+static KS_NOINLINE struct ks_kmem_tally *
+tally_address(struct ks_kmem_ledger *ledger, const struct ks_kmem_tally *caller, uint64_t address)
+{
+	struct ks_kmem_key key = caller->key;
+
+	memset(key.at, 0, sizeof(key.at));
+	key.at[0] = address;
+	return ks_kmem_tallies_get(&ledger->addresses, &key);
+}
+
+static KS_NOINLINE struct ks_kmem_tally *add_slab_site(struct ks_kmem_ledger *ledger,
+						       struct ks_kmem_owner *owner, uint64_t site)
+{
+	struct ks_kmem_key key = { .owner = owner, .at = { site } };
+	struct ks_kmem_tally *tally = ks_kmem_tallies_get(&ledger->callers, &key);
+
+	ks_map_put(&owner->slab_sites, site, tally);
+	return tally;
+}
+
+static void count_node(const struct ks_kmem *kmem, struct ks_kmem_counts *counts, int64_t node,
+		       int32_t cpu)
+{
+	int32_t home = (uint32_t)cpu < kmem->cpu_nodes.len ? kmem->cpu_nodes.items[cpu] : -1;
+
+	counts->unknown_node += home < 0;
+	counts->cross_node += home >= 0 && home != node;
+}
+
+static void allocate_slab(struct ks_kmem *kmem, const struct decoder *decoder,
+			  const struct ks_event *ev)
+{
+	struct ks_kmem_ledger *ledger = &kmem->books.ledgers[KS_SLAB];
+	struct ks_kmem_owner *owner = owner_of(kmem, decoder, ev);
+	struct ks_span raw = ev->sample.raw;
+	uint64_t address = ks_field_u64(&decoder->address, raw);
+	uint64_t site = ks_field_u64(&decoder->call_site, raw);
+	int64_t node = decoder->node.size ? ks_field_s64(&decoder->node, raw) : -1;
+	struct ks_kmem_allocation allocation = {
+		.caller =
+			ks_map_get(&owner->slab_sites, site) ?: add_slab_site(ledger, owner, site),
+		.requested = ks_field_u64(&decoder->requested, raw),
+		.allocated = ks_field_u64(&decoder->allocated, raw),
+		.cpu = ev->cpu,
+	};
+
+	if (node >= 0)
+		count_node(kmem, &allocation.caller->counts, node, ev->cpu);
+	if (kmem->books.options.views[KS_KMEM_ALLOCS] && address)
+		allocation.by_address = tally_address(ledger, allocation.caller, address);
+	if (KS_LIKELY(address))
+		ks_kmem_ledger_allocate(ledger, address, &allocation);
+	else
+		ks_kmem_ledger_fail(&allocation);
+}
+
+static void take_kernel_frames(const struct ks_event *ev, struct ks_kmem_key *key)
+{
+	struct ks_span chain = ev->sample.callchain;
+	size_t count = 0;
+
+	for (size_t at = 0; at < chain.len && count < KS_KMEM_FRAMES; at += 8) {
+		uint64_t ip = ks_load_u64(chain.data + at, ev->swap);
+
+		if (!ip || ip == (uint64_t)PERF_CONTEXT_USER)
+			break;
+		if (ip < (uint64_t)PERF_CONTEXT_MAX)
+			key->at[count++] = ip;
+	}
+}
+
+static uint32_t order_of(const struct decoder *decoder, const struct ks_event *ev)
+{
+	uint64_t order = ks_field_u64(&decoder->order, ev->sample.raw);
+
+	return (uint32_t)KS_MIN(order, MAX_ORDER);
+}
+
+static void allocate_pages(struct ks_kmem *kmem, const struct decoder *decoder,
+			   const struct ks_event *ev)
+{
+	struct ks_kmem_ledger *ledger = &kmem->books.ledgers[KS_PAGE];
+	uint64_t page = ks_field_u64(&decoder->address, ev->sample.raw);
+	struct ks_kmem_key key = {
+		.owner = owner_of(kmem, decoder, ev),
+		.gfp_flags = ks_field_u64(&decoder->gfp_flags, ev->sample.raw),
+		.order = order_of(decoder, ev),
+		.migrate_type = (uint32_t)ks_field_u64(&decoder->migrate_type, ev->sample.raw),
+	};
+
+	take_kernel_frames(ev, &key);
+
+	struct ks_kmem_allocation allocation = {
+		.caller = ks_kmem_tallies_get(&ledger->callers, &key),
+		.requested = kmem->page_bytes << key.order,
+		.allocated = kmem->page_bytes << key.order,
+		.cpu = ev->cpu,
+	};
+
+	if (page == decoder->no_page) {
+		ks_kmem_ledger_fail(&allocation);
+		return;
+	}
+	if (kmem->books.options.views[KS_KMEM_ALLOCS])
+		allocation.by_address = tally_address(ledger, allocation.caller, page);
+	ks_kmem_ledger_allocate(ledger, page, &allocation);
+}
+
+static void free_pages(struct ks_kmem *kmem, const struct decoder *decoder,
+		       const struct ks_event *ev)
+{
+	struct ks_kmem_ledger *ledger = &kmem->books.ledgers[KS_PAGE];
+	uint64_t bytes = kmem->page_bytes << order_of(decoder, ev);
+
+	if (ks_kmem_ledger_release(ledger, ks_field_u64(&decoder->address, ev->sample.raw), bytes,
+				   ev->cpu))
+		return;
+
+	struct ks_kmem_key key = { .owner = owner_of(kmem, decoder, ev) };
+	struct ks_kmem_tally *tally = ks_kmem_tallies_get(&ledger->callers, &key);
+
+	ks_kmem_amount_add(&tally->counts.fates[KS_KMEM_UNMATCHED],
+			   (struct ks_kmem_amount){ 1, bytes, bytes });
+}
+
+static inline void free_slab(struct ks_kmem *kmem, const struct decoder *decoder,
+			     const struct ks_event *ev)
+{
+	uint64_t address = ks_field_u64(&decoder->address, ev->sample.raw);
+
+	/* Most calls of kfree() are with NULL. */
+	if (address)
+		ks_kmem_ledger_release(&kmem->books.ledgers[KS_SLAB], address, UINT64_MAX, ev->cpu);
+}
+
+static inline void add_sample(struct ks_kmem *kmem, const struct ks_event *ev)
+{
+	if (KS_UNLIKELY(ev->attr->index >= kmem->decoders.len))
+		make_decoders(kmem);
+
+	const struct decoder *decoder = &kmem->decoders.items[ev->attr->index];
+
+	if (KS_UNLIKELY(!kmem->books.namer.landmark.address) && decoder->fires_in)
+		kmem->books.namer.landmark =
+			(struct ks_kmem_landmark){ ev->sample.ip, decoder->fires_in };
+	if (decoder->action == SLAB_FREE)
+		free_slab(kmem, decoder, ev);
+	else if (decoder->action == SLAB_ALLOC)
+		allocate_slab(kmem, decoder, ev);
+	else if (decoder->action == PAGE_ALLOC)
+		allocate_pages(kmem, decoder, ev);
+	else if (decoder->action == PAGE_FREE)
+		free_pages(kmem, decoder, ev);
+}
+
+struct ks_result *ks_kmem_run(struct ks_kmem *kmem)
+{
+	const struct ks_filter *filter = kmem->books.options.filter;
+
+	for (const struct ks_event *ev; (ev = ks_session_next(kmem->session));)
+		if (ev->type == PERF_RECORD_SAMPLE && ks_filter_takes_time(filter, ev->time_ns))
+			add_sample(kmem, ev);
+	return ks_kmem_report(&kmem->books,
+			      ks_recording_stats(kmem->session->recording)->lost_events);
+}

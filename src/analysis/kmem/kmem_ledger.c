@@ -1,0 +1,118 @@
+#include "analysis/kmem/kmem_ledger.h"
+
+struct ks_kmem_object {
+	union {
+		struct ks_kmem_allocation allocation;
+		struct ks_kmem_object *next_spare;
+	};
+};
+
+void ks_kmem_tallies_fini(struct ks_kmem_tallies *tallies)
+{
+	ks_interner_fini(&tallies->keys);
+	free(tallies->list.items);
+	ks_arena_fini(&tallies->arena);
+}
+
+void ks_kmem_ledger_fini(struct ks_kmem_ledger *ledger)
+{
+	ks_kmem_tallies_fini(&ledger->callers);
+	ks_kmem_tallies_fini(&ledger->addresses);
+	ks_map_fini(&ledger->live);
+	ks_arena_fini(&ledger->arena);
+}
+
+struct ks_kmem_tally *ks_kmem_tallies_get(struct ks_kmem_tallies *tallies,
+					  const struct ks_kmem_key *key)
+{
+	size_t size = key->at[1] ? sizeof(*key) : offsetof(struct ks_kmem_key, at[1]);
+	uint32_t number = ks_intern(&tallies->keys, key, size);
+
+	if (number == tallies->list.len) {
+		KS_VEC_PUSH(&tallies->list, KS_ARENA_NEW(&tallies->arena, struct ks_kmem_tally));
+		tallies->list.items[number]->key = *key;
+	}
+	return tallies->list.items[number];
+}
+
+static inline void book(const struct ks_kmem_allocation *allocation, enum ks_kmem_fate fate,
+			struct ks_kmem_amount amount)
+{
+	ks_kmem_amount_add(&allocation->caller->counts.fates[fate], amount);
+	if (allocation->by_address)
+		ks_kmem_amount_add(&allocation->by_address->counts.fates[fate], amount);
+}
+
+static inline struct ks_kmem_amount whole(const struct ks_kmem_allocation *allocation)
+{
+	return (struct ks_kmem_amount){ 1, allocation->requested, allocation->allocated };
+}
+
+void ks_kmem_ledger_allocate(struct ks_kmem_ledger *ledger, uint64_t address,
+			     const struct ks_kmem_allocation *allocation)
+{
+	struct ks_kmem_object *object = ks_map_get(&ledger->live, address);
+
+	if (object) {
+		/* Bulk frees, which kfree_rcu() and the network stack use, fire no tracepoint. */
+		book(&object->allocation, KS_KMEM_VANISHED, whole(&object->allocation));
+	} else {
+		object = ledger->spare ?: KS_ARENA_NEW(&ledger->arena, struct ks_kmem_object);
+		ledger->spare = object->next_spare;
+		ks_map_put(&ledger->live, address, object);
+	}
+	object->allocation = *allocation;
+	book(allocation, KS_KMEM_MADE, whole(allocation));
+	if (allocation->by_address)
+		allocation->by_address->last_caller = allocation->caller;
+}
+
+void ks_kmem_ledger_fail(const struct ks_kmem_allocation *allocation)
+{
+	book(allocation, KS_KMEM_MADE, whole(allocation));
+	book(allocation, KS_KMEM_FAILED, whole(allocation));
+}
+
+bool ks_kmem_ledger_release(struct ks_kmem_ledger *ledger, uint64_t address, uint64_t size,
+			    int32_t cpu)
+{
+	struct ks_kmem_object *object = ks_map_remove(&ledger->live, address);
+
+	if (!object)
+		return false;
+
+	const struct ks_kmem_allocation *allocation = &object->allocation;
+	struct ks_kmem_amount freed = whole(allocation);
+
+	/* A block of pages was split. Its other pages are freed under numbers that match nothing.
+	 */
+	if (KS_UNLIKELY(size < freed.allocated)) {
+		freed.requested = freed.allocated = size;
+		book(allocation, KS_KMEM_VANISHED, ks_kmem_amount_less(whole(allocation), freed));
+	}
+	book(allocation, KS_KMEM_FREED, freed);
+	allocation->caller->counts.pingpong += cpu != allocation->cpu;
+	if (allocation->by_address)
+		allocation->by_address->counts.pingpong += cpu != allocation->cpu;
+	object->next_spare = ledger->spare;
+	ledger->spare = object;
+	return true;
+}
+
+void ks_kmem_counts_add(struct ks_kmem_counts *sum, const struct ks_kmem_counts *more)
+{
+	for (size_t fate = 0; fate < KS_KMEM_FATES; fate++)
+		ks_kmem_amount_add(&sum->fates[fate], more->fates[fate]);
+	sum->pingpong += more->pingpong;
+	sum->cross_node += more->cross_node;
+	sum->unknown_node += more->unknown_node;
+}
+
+struct ks_kmem_amount ks_kmem_counts_live(const struct ks_kmem_counts *counts)
+{
+	struct ks_kmem_amount live = counts->fates[KS_KMEM_MADE];
+
+	for (size_t fate = KS_KMEM_FAILED; fate <= KS_KMEM_VANISHED; fate++)
+		live = ks_kmem_amount_less(live, counts->fates[fate]);
+	return live;
+}

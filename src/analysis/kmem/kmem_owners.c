@@ -1,0 +1,111 @@
+#include "analysis/kmem/kmem_owners.h"
+
+#include "base/text.h"
+
+void ks_kmem_owners_fini(struct ks_kmem_owners *owners)
+{
+	KS_VEC_FOR_EACH(owner, &owners->list)
+		ks_map_fini(&(*owner)->slab_sites);
+	ks_map_fini(&owners->nobody.slab_sites);
+	ks_map_fini(&owners->by_process);
+	free(owners->list.items);
+	ks_arena_fini(&owners->arena);
+}
+
+static struct ks_kmem_owner *owner_of(struct ks_kmem_owners *owners, struct ks_process *process)
+{
+	struct ks_machines *machines = owners->machines;
+	struct ks_kmem_owner *owner = ks_map_get(&owners->by_process, (uintptr_t)process);
+
+	if (KS_LIKELY(owner))
+		return owner;
+	owner = KS_ARENA_NEW(&owners->arena, struct ks_kmem_owner);
+	owner->leader = ks_machine_thread(machines, machines->host, process->pid, process->pid);
+	ks_map_put(&owners->by_process, (uintptr_t)process, owner);
+	KS_VEC_PUSH(&owners->list, owner);
+	return owner;
+}
+
+struct ks_kmem_owner *ks_kmem_owners_get(struct ks_kmem_owners *owners, const struct ks_event *ev)
+{
+	const struct ks_thread *thread =
+		ks_machine_thread(owners->machines, owners->machines->host, ev->pid, ev->tid);
+	struct ks_kmem_owner *owner = owner_of(owners, thread->process);
+
+	owner->runs_vm |= thread->vcpu >= 0;
+	return owner;
+}
+
+/* Other functions of KVM also run for modprobe, and for readers of its statistics. */
+static bool serves_vmm(struct ks_kmem_site site)
+{
+	static const char *const prefixes[] = {
+		"kvm_dev_ioctl", "kvm_create_vm", "kvm_vm_ioctl", "kvm_vcpu_ioctl",
+		"kvm_arch_vcpu", "kvm_mmu_topup", "kvm_set_mem",
+	};
+
+	if (!site.symbol)
+		return !ks_text_compare(site.module, "[kvm]");
+	for (size_t i = 0; i < KS_ARRAY_LEN(prefixes); i++)
+		if (ks_starts_with(site.symbol + strspn(site.symbol, "_"), prefixes[i]))
+			return true;
+	return false;
+}
+
+void ks_kmem_owners_find_vmms(const struct ks_kmem_tallies *callers, struct ks_kmem_namer *namer)
+{
+	KS_VEC_FOR_EACH(tally, &callers->list) {
+		const struct ks_kmem_key *key = &(*tally)->key;
+
+		if (key->owner->leader && !key->owner->runs_vm)
+			key->owner->runs_vm = serves_vmm(ks_kmem_site_of(namer, key));
+	}
+}
+
+/* Kernel threads that work for one VM carry its VMM's pid; those of vhost only up to Linux 6.3. */
+static struct ks_process *process_served(const struct ks_machine *host, const char *comm)
+{
+	static const char *const prefixes[] = { "vhost-", "kvm-pit/" };
+	int32_t pid;
+
+	for (size_t i = 0; comm && i < KS_ARRAY_LEN(prefixes); i++)
+		if (ks_starts_with(comm, prefixes[i]) &&
+		    ks_parse_s32(comm + strlen(prefixes[i]), &pid))
+			return ks_map_get(&host->processes, (uint32_t)pid);
+	return NULL;
+}
+
+static void open_account(struct ks_kmem_owners *owners, struct ks_kmem_owner *owner)
+{
+	struct ks_machines *machines = owners->machines;
+	struct ks_process *process = owner->leader->process;
+
+	if (owner->runs_vm && !process->vm && process->pid > 0 &&
+	    ks_map_get(&machines->host->processes, (uint32_t)process->pid) == process)
+		ks_machines_get(machines, process->pid);
+	owner->account = process->vm ? owner : &owners->nobody;
+	owner->vm_name = process->vm ? ks_machine_name(machines, process->vm) : NULL;
+}
+
+void ks_kmem_owners_settle(struct ks_kmem_owners *owners, const struct ks_filter *filter)
+{
+	struct ks_machines *machines = owners->machines;
+
+	owners->nobody.account = &owners->nobody;
+	owners->nobody.selected = !ks_filter_selects_threads(filter);
+	KS_VEC_FOR_EACH(owner, &owners->list)
+		open_account(owners, *owner);
+
+	/* The list grows if a VMM allocated only through its helpers. */
+	for (size_t i = 0; i < owners->list.len; i++) {
+		struct ks_kmem_owner *owner = owners->list.items[i], *payer = owner;
+		struct ks_process *served = process_served(machines->host, owner->leader->comm);
+
+		if (served && served->vm) {
+			payer = owner_of(owners, served);
+			open_account(owners, payer);
+			owner->account = payer;
+		}
+		owner->selected = ks_filter_takes_thread(filter, machines, payer->leader);
+	}
+}

@@ -1,0 +1,37 @@
+/*
+ * kmem_owners.h - whom an allocation is charged to. While reading, that is the process that made
+ * it. Which processes are VMs is settled at the end, as a VMM allocates before it is known as one.
+ */
+#pragma once
+#include "analysis/kmem/kmem_sites.h"
+#include "machine/filter.h"
+
+struct ks_kmem_owner {
+	struct ks_thread *leader; /* NULL: interrupts; or all, where owners are not told apart */
+	struct ks_map slab_sites; /* its tallies, by call site */
+	bool runs_vm;
+
+	/* Once settled. */
+	bool selected;
+	struct ks_kmem_owner *account; /* of its VM, or the one of all that is no VM's */
+	const char *vm_name;	       /* in an account; NULL if it is no VM's */
+};
+
+/* All zeroes, with @machines set, is an empty one. */
+struct ks_kmem_owners {
+	struct ks_machines *machines;
+	struct ks_kmem_owner nobody;
+	struct ks_map by_process;
+	KS_VEC(struct ks_kmem_owner *) list;
+	struct ks_arena arena;
+};
+
+void ks_kmem_owners_fini(struct ks_kmem_owners *owners);
+
+/* That of the task in which @ev happened. */
+struct ks_kmem_owner *ks_kmem_owners_get(struct ks_kmem_owners *owners, const struct ks_event *ev);
+
+/* perf's recordings name no VMs, but a process that allocates inside KVM runs one. */
+void ks_kmem_owners_find_vmms(const struct ks_kmem_tallies *callers, struct ks_kmem_namer *namer);
+
+void ks_kmem_owners_settle(struct ks_kmem_owners *owners, const struct ks_filter *filter);

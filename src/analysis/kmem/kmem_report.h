@@ -1,0 +1,6 @@
+/* kmem_report.h - the tables and totals of `kmem stat`. */
+#pragma once
+#include "analysis/kmem/kmem_rows.h"
+
+/* Call it once, after the last event. The caller owns the result. */
+struct ks_result *ks_kmem_report(struct ks_kmem_books *books, uint64_t lost_events);

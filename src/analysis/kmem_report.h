@@ -1,6 +1,0 @@
-/* kmem_report.h - the tables and totals of `kmem stat`. */
-#pragma once
-#include "analysis/kmem_rows.h"
-
-/* Call it once, after the last event. The caller owns the result. */
-struct ks_result *ks_kmem_report(struct ks_kmem_books *books, uint64_t lost_events);

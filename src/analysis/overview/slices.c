@@ -1,0 +1,184 @@
+#include "analysis/overview/slices.h"
+
+#include "analysis/vcpu/vcpu_tracker.h"
+#include "kvm/key_names.h"
+#include "kvm/pairing.h"
+
+struct ks_slices {
+	struct ks_session *session;
+	const struct ks_filter *filter;
+	struct ks_track_sink sink;
+
+	const struct ks_kvm_kind *exit_kind;
+	struct ks_key_names exit_names;
+	/* The rules of an exit the other way round: from an entry to the next exit. */
+	struct ks_kvm_rule run_rules[3];
+	struct ks_pairing *exits, *runs;
+	struct ks_vcpu_tracker *tracker; /* NULL without scheduler events */
+
+	KS_VEC(const struct ks_thread *) threads; /* those with a slice */
+	struct ks_map seen;
+	struct ks_buf text;
+};
+
+static void emit(struct ks_slices *slices, struct ks_slice slice, int32_t vcpu)
+{
+	struct ks_machines *machines = slices->session->machines;
+	const struct ks_time_range *time = &slices->filter->time;
+	struct ks_thread *thread =
+		ks_machine_thread(machines, machines->host, slice.vm_pid, slice.tid);
+
+	if (!thread->process->vm)
+		ks_machines_get(machines, KS_MAX(slice.vm_pid, 0));
+	if (vcpu >= 0) {
+		thread->vcpu = vcpu;
+		thread->vcpu_is_certain = true;
+	}
+	slice.start_ns = KS_MAX(slice.start_ns, time->from_ns);
+	slice.end_ns = KS_MIN(slice.end_ns, time->to_ns ?: UINT64_MAX);
+	if (slice.start_ns > slice.end_ns ||
+	    !ks_filter_takes_thread(slices->filter, machines, thread))
+		return;
+	if (!ks_map_get(&slices->seen, (uintptr_t)thread)) {
+		ks_map_put(&slices->seen, (uintptr_t)thread, thread);
+		KS_VEC_PUSH(&slices->threads, thread);
+	}
+	slices->sink.slice(slices->sink.context, &slice);
+}
+
+static void emit_interval(struct ks_slices *slices, const struct ks_interval *interval,
+			  const char *category, const char *name)
+{
+	emit(slices,
+	     (struct ks_slice){ interval->pid, interval->tid, category, name, NULL,
+				interval->start_ns, interval->end_ns },
+	     interval->vcpu);
+}
+
+static void take_run(void *slices, const struct ks_interval *interval)
+{
+	emit_interval(slices, interval, "guest", "guest");
+}
+
+static void take_exit(void *context, const struct ks_interval *interval)
+{
+	struct ks_slices *slices = context;
+
+	slices->text.len = 0;
+	ks_key_name(&slices->exit_names, slices->exit_kind, interval->key, &slices->text);
+	emit_interval(slices, interval, "exit", ks_buf_text(&slices->text));
+}
+
+static const char *name_culprit(struct ks_slices *slices, const struct ks_vcpu_span *span)
+{
+	struct ks_machines *machines = slices->session->machines;
+	const struct ks_vcpu_account *rival = span->culprit_account;
+
+	slices->text.len = 0;
+	if (rival && rival->vcpu >= 0)
+		ks_buf_format(&slices->text, "%s vCPU %d",
+			      ks_machine_name(machines,
+					      ks_machines_get(machines, KS_MAX(rival->vm_pid, 0))),
+			      rival->vcpu);
+	else if (span->culprit && span->culprit->tid)
+		ks_buf_format(&slices->text, "%s (%d)", span->culprit->comm, span->culprit->tid);
+	else
+		return span->culprit ? "idle CPU" : NULL;
+	return ks_buf_text(&slices->text);
+}
+
+/* Time in the guest has its slices already, and what is left bare in an exit is KVM's. */
+static void take_span(void *context, const struct ks_vcpu_span *span)
+{
+	const struct ks_vcpu_account *account = span->account;
+
+	if (span->part == KS_PART_GUEST || span->part == KS_PART_KVM ||
+	    span->part == KS_PART_UNKNOWN)
+		return;
+	emit(context,
+	     (struct ks_slice){ account->vm_pid, account->tid, "wait", ks_part_name(span->part),
+				name_culprit(context, span), span->start_ns, span->end_ns },
+	     account->vcpu);
+}
+
+static int pair_runs(struct ks_slices *slices, const struct ks_kvm_arch *arch, struct ks_error *err)
+{
+	const struct ks_kvm_rule *entry = slices->exit_kind->rules, *leave = ks_kvm_exit_rule(arch);
+
+	while (!entry->is_entry)
+		entry++;
+	slices->run_rules[0] = (struct ks_kvm_rule){ entry->system, entry->event, .is_entry = true,
+						     .steps = KS_STEP_BEGIN | KS_STEP_KEY };
+	slices->run_rules[1] =
+		(struct ks_kvm_rule){ leave->system, leave->event, .steps = KS_STEP_END };
+	return ks_pairing_new(slices->session->header,
+			      &(struct ks_kvm_kind){ "guest", .rules = slices->run_rules },
+			      take_run, slices, &slices->runs, err);
+}
+
+int ks_slices_new(struct ks_session *session, const struct ks_filter *filter,
+		  struct ks_track_sink sink, struct ks_slices **out, struct ks_error *err)
+{
+	KS_AUTO(ks_slices) slices = KS_NEW(struct ks_slices);
+	const struct ks_header *header = session->header;
+	const struct ks_kvm_arch *arch;
+	struct ks_error why;
+
+	*slices = (struct ks_slices){ session, filter, .sink = sink };
+	KS_TRY(ks_kvm_arch_find(header->arch, &arch, err));
+	slices->exit_kind = arch->kinds;
+	KS_TRY(ks_pairing_new(header, slices->exit_kind, take_exit, slices, &slices->exits, err));
+	KS_TRY(pair_runs(slices, arch, err));
+	ks_key_names_load(&slices->exit_names, slices->exit_kind, header);
+	if (ks_vcpu_tracker_new(session, filter, (struct ks_vcpu_sink){ take_span, slices },
+				&slices->tracker, &why))
+		ks_warn(session->notes, "steal is not shown: %s", why.msg);
+	*out = KS_TAKE(slices);
+	return 0;
+}
+
+void ks_slices_free(struct ks_slices *slices)
+{
+	if (!slices)
+		return;
+	ks_vcpu_tracker_free(slices->tracker);
+	ks_pairing_free(slices->runs);
+	ks_pairing_free(slices->exits);
+	ks_key_names_fini(&slices->exit_names);
+	ks_map_fini(&slices->seen);
+	ks_buf_fini(&slices->text);
+	free(slices->threads.items);
+	free(slices);
+}
+
+void ks_slices_add(struct ks_slices *slices, const struct ks_event *ev)
+{
+	ks_pairing_add(slices->runs, ev);
+	ks_pairing_add(slices->exits, ev);
+	if (slices->tracker)
+		ks_vcpu_tracker_add(slices->tracker, ev);
+}
+
+void ks_slices_finish(struct ks_slices *slices)
+{
+	struct ks_machines *machines = slices->session->machines;
+
+	ks_pairing_finish(slices->runs);
+	ks_pairing_finish(slices->exits);
+	if (slices->tracker)
+		ks_vcpu_tracker_finish(slices->tracker);
+	if (!slices->threads.len)
+		ks_warn(slices->session->notes,
+			"no vCPU ran within the selection; `kvmscope stat report --by vcpu` shows "
+			"those of the recording");
+	KS_VEC_FOR_EACH(item, &slices->threads) {
+		const struct ks_thread *thread = *item;
+		int32_t pid = thread->process->pid;
+		const struct ks_machine *vm =
+			thread->process->vm ?: ks_machines_get(machines, KS_MAX(pid, 0));
+
+		slices->sink.track(slices->sink.context,
+				   &(struct ks_track){ pid, thread->tid, thread->vcpu,
+						       ks_machine_name(machines, vm) });
+	}
+}

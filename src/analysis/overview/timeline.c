@@ -1,0 +1,141 @@
+#include "analysis/overview/timeline.h"
+
+#define INTERVALS 128
+#define FIRST_INTERVAL_NS 1024
+/* An interval has the tallies, and then the parts of a vCPU's time. */
+#define VALUES (KS_TALLY_COUNT + KS_PART_COUNT)
+
+struct ks_timeline_series {
+	int32_t vm_pid;
+	uint64_t events;
+	uint64_t values[INTERVALS][VALUES];
+};
+
+void ks_timeline_fini(struct ks_timeline *timeline)
+{
+	KS_VEC_FOR_EACH(series, &timeline->series)
+		free(*series);
+	free(timeline->series.items);
+	ks_map_fini(&timeline->by_vm);
+}
+
+static void join_pairs(struct ks_timeline_series *series)
+{
+	for (size_t at = 0; at < INTERVALS; at++)
+		for (size_t i = 0; i < VALUES; i++)
+			series->values[at][i] =
+				at < INTERVALS / 2
+					? series->values[2 * at][i] + series->values[2 * at + 1][i]
+					: 0;
+}
+
+static size_t interval_of(const struct ks_timeline *timeline, uint64_t time_ns)
+{
+	return (time_ns - timeline->start_ns) >> __builtin_ctzll(timeline->interval_ns);
+}
+
+void ks_timeline_reach(struct ks_timeline *timeline, uint64_t time_ns)
+{
+	if (!timeline->interval_ns) {
+		timeline->start_ns = time_ns;
+		timeline->interval_ns = FIRST_INTERVAL_NS;
+	}
+	timeline->end_ns = KS_MAX(timeline->end_ns, time_ns);
+	while (interval_of(timeline, timeline->end_ns) >= INTERVALS) {
+		KS_VEC_FOR_EACH(series, &timeline->series)
+			join_pairs(*series);
+		timeline->interval_ns *= 2;
+	}
+}
+
+static struct ks_timeline_series *series_of(struct ks_timeline *timeline, int32_t vm_pid)
+{
+	struct ks_timeline_series *series = ks_map_get(&timeline->by_vm, (uint32_t)vm_pid);
+
+	if (!series) {
+		series = KS_NEW(struct ks_timeline_series);
+		series->vm_pid = vm_pid;
+		ks_map_put(&timeline->by_vm, (uint32_t)vm_pid, series);
+		KS_VEC_PUSH(&timeline->series, series);
+	}
+	series->events++;
+	return series;
+}
+
+void ks_timeline_count(struct ks_timeline *timeline, int32_t vm_pid, enum ks_tally tally,
+		       uint64_t time_ns)
+{
+	ks_timeline_reach(timeline, time_ns);
+	if (time_ns >= timeline->start_ns)
+		series_of(timeline, vm_pid)->values[interval_of(timeline, time_ns)][tally]++;
+}
+
+void ks_timeline_add_span(struct ks_timeline *timeline, const struct ks_vcpu_span *span)
+{
+	struct ks_timeline_series *series = series_of(timeline, span->account->vm_pid);
+
+	ks_timeline_reach(timeline, span->end_ns);
+	for (uint64_t now_ns = KS_MAX(span->start_ns, timeline->start_ns); now_ns < span->end_ns;) {
+		uint64_t left_ns = timeline->interval_ns -
+				   (now_ns - timeline->start_ns) % timeline->interval_ns;
+		uint64_t step_ns = KS_MIN(left_ns, span->end_ns - now_ns);
+
+		series->values[interval_of(timeline, now_ns)][KS_TALLY_COUNT + span->part] +=
+			step_ns;
+		now_ns += step_ns;
+	}
+}
+
+static void add_row(struct ks_table *rows, const struct ks_timeline_series *series,
+		    size_t intervals)
+{
+	struct ks_table *table = ks_result_new_table(rows->result, NULL, 0);
+
+	ks_table_add_column(table, (struct ks_column){ "exits", .type = KS_COUNT });
+	ks_table_add_column(table, (struct ks_column){ "samples", .type = KS_COUNT });
+	for (enum ks_part part = 0; part < KS_PART_COUNT; part++)
+		ks_table_add_column(table, (struct ks_column){ ks_part_name(part), .type = KS_NS });
+	for (size_t at = 0; at < intervals; at++) {
+		struct ks_cell cells[VALUES];
+
+		for (size_t i = 0; i < VALUES; i++)
+			cells[i] = ks_number(series->values[at][i]);
+		ks_table_add_row(table, cells);
+	}
+	ks_table_add_row(rows, (struct ks_cell[]){ ks_id(series->vm_pid), ks_nested(table) });
+}
+
+static int compare_events(const void *left, const void *right)
+{
+	const struct ks_timeline_series *a = *(struct ks_timeline_series *const *)left;
+	const struct ks_timeline_series *b = *(struct ks_timeline_series *const *)right;
+
+	return KS_COMPARE(b->events, a->events) ?: KS_COMPARE(a->vm_pid, b->vm_pid);
+}
+
+struct ks_result *ks_timeline_result(struct ks_timeline *timeline, size_t max_vms)
+{
+	static const struct ks_column columns[] = { { "vm_pid", .type = KS_ID },
+						    { "intervals", .type = KS_TABLE } };
+	struct ks_result *result = ks_result_new();
+	struct ks_section *top = ks_result_top(result);
+	struct ks_table *rows = ks_section_add_table(top, "rows", columns, KS_ARRAY_LEN(columns));
+	KS_AUTO_FREE struct ks_timeline_series *all = KS_NEW(struct ks_timeline_series);
+
+	ks_section_fact(top, "interval_ns", NULL, KS_NS, ks_number(timeline->interval_ns));
+	if (!timeline->series.len)
+		return result;
+
+	size_t intervals = interval_of(timeline, timeline->end_ns) + 1;
+
+	all->vm_pid = -1;
+	KS_VEC_FOR_EACH(series, &timeline->series)
+		for (size_t at = 0; at < intervals; at++)
+			for (size_t i = 0; i < VALUES; i++)
+				all->values[at][i] += (*series)->values[at][i];
+	add_row(rows, all, intervals);
+	KS_VEC_SORT(&timeline->series, compare_events);
+	for (size_t i = 0; i < KS_MIN(timeline->series.len, max_vms); i++)
+		add_row(rows, timeline->series.items[i], intervals);
+	return result;
+}

@@ -1,0 +1,28 @@
+/*
+ * timeline.h - each VM's exits, guest samples and vCPU time in a fixed number of intervals. These
+ * double in length whenever the recording outgrows them, so one pass is enough.
+ */
+#pragma once
+#include "analysis/vcpu/vcpu_span.h"
+#include "result/result.h"
+
+/* All zeroes is an empty one. */
+struct ks_timeline {
+	uint64_t start_ns, end_ns, interval_ns; /* @interval_ns is 0 until it has begun */
+	struct ks_map by_vm;
+	KS_VEC(struct ks_timeline_series *) series;
+};
+
+enum ks_tally { KS_TALLY_EXITS, KS_TALLY_SAMPLES, KS_TALLY_COUNT };
+
+void ks_timeline_fini(struct ks_timeline *timeline);
+
+/* Makes it cover @time_ns. The first call sets its start, and nothing before that counts. */
+void ks_timeline_reach(struct ks_timeline *timeline, uint64_t time_ns);
+
+void ks_timeline_count(struct ks_timeline *timeline, int32_t vm_pid, enum ks_tally tally,
+		       uint64_t time_ns);
+void ks_timeline_add_span(struct ks_timeline *timeline, const struct ks_vcpu_span *span);
+
+/* The sum of all VMs, then the @max_vms busiest. The caller owns the result. */
+struct ks_result *ks_timeline_result(struct ks_timeline *timeline, size_t max_vms);

@@ -1,0 +1,24 @@
+/* call_graph.h - merges the call chains of one row into a tree. */
+#pragma once
+#include "analysis/profile/functions.h"
+#include "analysis/profile/report_options.h"
+
+/* Some of a stack, read from @at on in the direction of the graph. */
+struct ks_chain {
+	const uint32_t *at; /* numbers of functions */
+	size_t left;
+	uint64_t samples, period;
+};
+
+struct ks_graph_plan {
+	const struct ks_functions *functions;
+	struct ks_graph_options options; /* with the order and the threshold settled */
+	uint64_t total_period;		 /* what percentages are of */
+};
+
+/*
+ * Uses up @chains. Only branches above the threshold are ever built, so a tree stays small however
+ * many stacks there are. NULL if none is.
+ */
+const struct ks_tree *ks_call_graph(const struct ks_graph_plan *plan, struct ks_chain *chains,
+				    size_t count);

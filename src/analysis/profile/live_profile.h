@@ -1,0 +1,24 @@
+/* live_profile.h - the profile of a live session, interval by interval, in bounded memory. */
+#pragma once
+#include "analysis/profile/report.h"
+
+struct ks_live_profile;
+
+/* @session and @filter must outlive it. @options have passed ks_report_check(). */
+struct ks_live_profile *ks_live_profile_new(struct ks_session *session,
+					    const struct ks_filter *filter,
+					    const struct ks_report_options *options);
+void ks_live_profile_free(struct ks_live_profile *live);
+
+/* Takes every event of the session. */
+void ks_live_profile_add(struct ks_live_profile *live, const struct ks_event *ev);
+
+/* From now on results are of the time since the last call; and then of all intervals. */
+void ks_live_profile_end_interval(struct ks_live_profile *live);
+void ks_live_profile_show_totals(struct ks_live_profile *live);
+
+/* Whether results have no samples at present. */
+bool ks_live_profile_is_empty(const struct ks_live_profile *live);
+
+/* The caller owns the result. */
+struct ks_result *ks_live_profile_result(const struct ks_live_profile *live, struct ks_scope scope);

@@ -1,0 +1,100 @@
+#include "analysis/profile/named_stacks.h"
+
+#include <inttypes.h>
+
+#include "machine/names.h"
+
+struct naming {
+	const struct ks_profile *profile;
+	struct ks_machines *machines;
+	struct ks_stacks *stacks;
+	uint32_t *of_frame;	    /* by frame number: that of its function plus 1, or 0 */
+	KS_VEC(uint32_t) functions; /* scratch */
+};
+
+const struct ks_attr *ks_sampling_event(const struct ks_header *header)
+{
+	KS_VEC_FOR_EACH(attr, &header->attrs.list)
+		if ((*attr)->perf.type != PERF_TYPE_TRACEPOINT && !ks_attr_is_dummy(*attr))
+			return *attr;
+	return NULL;
+}
+
+static uint32_t name_frame(struct naming *naming, const struct ks_frame *frame)
+{
+	static const enum ks_side sides[] = {
+		[KS_MODE_HOST_KERNEL] = KS_SIDE_HOST_KERNEL,
+		[KS_MODE_HOST_USER] = KS_SIDE_HOST_USER,
+		[KS_MODE_HYPERVISOR] = KS_SIDE_HOST_KERNEL,
+		[KS_MODE_GUEST_KERNEL] = KS_SIDE_GUEST_KERNEL,
+		[KS_MODE_GUEST_USER] = KS_SIDE_GUEST_USER,
+	};
+	struct ks_name name = ks_place_name(naming->machines, frame->place);
+	bool in_file = frame->place.dso && frame->place.dso->kind == KS_DSO_FILE && name.dso;
+	KS_AUTO_FREE char *stand_in = NULL;
+
+	if (!name.symbol && in_file)
+		stand_in = ks_format("%s+0x%" PRIx64, name.dso, frame->place.address);
+	else if (!name.symbol)
+		stand_in = ks_format("0x%" PRIx64, frame->ip);
+	return ks_stacks_function(
+		naming->stacks,
+		(struct ks_routine){ name.symbol ?: stand_in, name.dso, sides[frame->mode] });
+}
+
+static void add_entry(struct naming *naming, const struct ks_profile_entry *entry)
+{
+	const struct ks_who *who = entry->who;
+	const struct ks_machine *vm = ks_who_vm(who);
+	size_t depth;
+	const uint32_t *frames = ks_profile_stack_numbers(naming->profile, entry, &depth);
+
+	naming->functions.len = 0;
+	for (size_t i = 0; i < depth; i++) {
+		uint32_t *known = &naming->of_frame[frames[i]];
+
+		if (!*known)
+			*known = name_frame(naming, ks_profile_frame(naming->profile, frames[i])) +
+				 1;
+		KS_VEC_PUSH(&naming->functions, *known - 1);
+	}
+
+	const struct ks_stack stack = {
+		.runner = { vm ? ks_machine_name(naming->machines, vm) : NULL, who->comm,
+			    who->guest_comm, vm ? vm->pid : -1, who->vcpu, who->guest_pid },
+		.functions = naming->functions.items,
+		.depth = depth,
+		.samples = entry->samples,
+		.period = entry->period,
+	};
+
+	ks_stacks_add(naming->stacks, &stack);
+}
+
+static bool counts_time(const struct ks_attr *event)
+{
+	return event->perf.type == PERF_TYPE_SOFTWARE &&
+	       (event->perf.config == PERF_COUNT_SW_CPU_CLOCK ||
+		event->perf.config == PERF_COUNT_SW_TASK_CLOCK);
+}
+
+struct ks_stacks *ks_named_stacks(const struct ks_profile *profile, const struct ks_attr *event,
+				  bool host, bool guest)
+{
+	struct naming naming = {
+		.profile = profile,
+		.machines = ks_profile_session(profile)->machines,
+		.stacks = ks_stacks_new(event->name),
+		.of_frame = ks_calloc(ks_profile_frame_count(profile), sizeof(uint32_t)),
+	};
+
+	naming.stacks->period_is_ns = counts_time(event);
+	ks_profile_load_symbols(profile, host, guest);
+	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile))
+		if (entry->who->attr == event && (entry->who->guest ? guest : host) &&
+		    ks_profile_takes(profile, entry))
+			add_entry(&naming, entry);
+	free(naming.functions.items);
+	free(naming.of_frame);
+	return naming.stacks;
+}

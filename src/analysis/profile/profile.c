@@ -1,0 +1,341 @@
+#include "analysis/profile/profile.h"
+
+#include <xxhash.h>
+
+#define SHORTCUT_BITS 14
+
+struct slot {
+	uint32_t hash;
+	uint32_t index_plus_1; /* 0 in a free slot */
+};
+
+/*
+ * Code that is hot is sampled at the same addresses over and over. Until a record changes the
+ * machines, such a sample goes where the last one like it went, and is not traced again.
+ */
+struct shortcut {
+	uint64_t ip, task;
+	uint64_t stamp; /* era, event and mode */
+	uint64_t rest;	/* the CPU and a digest of the call chain, where those matter */
+	uint32_t entry;
+};
+
+struct ks_profile {
+	struct ks_session *session;
+	const struct ks_filter *filter;
+	unsigned int details;
+	bool is_plain; /* it has no stacks, and takes all times and CPUs */
+	size_t machine_count;
+
+	struct ks_profile_entries entries;
+	struct slot *slots;
+	size_t slot_count;
+	struct ks_whos whos;
+
+	struct ks_interner frames, stack_digests;
+	KS_VEC(struct ks_interned) stacks; /* arrays of frame numbers */
+	struct ks_arena arena;
+	struct ks_frame *scratch;
+
+	struct shortcut shortcuts[1 << SHORTCUT_BITS];
+};
+
+struct ks_profile *ks_profile_new(struct ks_session *session, const struct ks_filter *filter,
+				  unsigned int details)
+{
+	struct ks_profile *profile = KS_NEW(struct ks_profile);
+
+	details |= (filter->comms.len ? KS_BY_COMM | KS_BY_GUEST_TASK : 0) |
+		   (ks_filter_selects_code(filter) ? KS_BY_PLACE : 0);
+	profile->session = session;
+	profile->filter = filter;
+	profile->details = details;
+	profile->is_plain = !(details & KS_BY_STACK) && !filter->time.from_ns &&
+			    !filter->time.to_ns && !filter->cpus.len;
+	profile->whos = (struct ks_whos){ session->machines, filter, details, .era = 1 };
+	if (details & KS_BY_STACK)
+		profile->scratch = ks_calloc(KS_MAX_STACK_DEPTH, sizeof(*profile->scratch));
+	return profile;
+}
+
+void ks_profile_reset(struct ks_profile *profile)
+{
+	profile->entries.len = profile->stacks.len = profile->slot_count = 0;
+	free(KS_TAKE(profile->slots));
+	ks_whos_fini(&profile->whos);
+	profile->whos.era++;
+	ks_interner_fini(&profile->frames);
+	ks_interner_fini(&profile->stack_digests);
+	ks_arena_fini(&profile->arena);
+}
+
+void ks_profile_free(struct ks_profile *profile)
+{
+	if (!profile)
+		return;
+	ks_profile_reset(profile);
+	free(profile->entries.items);
+	free(profile->stacks.items);
+	free(profile->scratch);
+	free(profile);
+}
+
+static KS_NOINLINE void grow_slots(struct ks_profile *profile)
+{
+	size_t count = profile->slot_count ? 2 * profile->slot_count : 4096;
+	struct slot *slots = ks_calloc(count, sizeof(*slots));
+
+	for (size_t i = 0; i < profile->slot_count; i++) {
+		size_t at = profile->slots[i].hash;
+
+		if (!profile->slots[i].index_plus_1)
+			continue;
+		while (slots[at & (count - 1)].index_plus_1)
+			at++;
+		slots[at & (count - 1)] = profile->slots[i];
+	}
+	free(profile->slots);
+	profile->slots = slots;
+	profile->slot_count = count;
+}
+
+/* An interner would do this too, but at the cost of a call and a pointer more for each sample. */
+static uint32_t find_entry(struct ks_profile *profile, const struct ks_profile_entry *key)
+{
+	if (KS_UNLIKELY(2 * profile->entries.len >= profile->slot_count))
+		grow_slots(profile);
+
+	uint32_t hash =
+		(uint32_t)ks_hash_pair(key->place.address + ((uint64_t)key->stack << 32),
+				       (uintptr_t)key->who + ((uintptr_t)key->place.dso << 17));
+
+	for (size_t at = hash;; at++) {
+		struct slot *slot = &profile->slots[at & (profile->slot_count - 1)];
+
+		if (!slot->index_plus_1) {
+			KS_VEC_PUSH(&profile->entries, *key);
+			*slot = (struct slot){ hash, (uint32_t)profile->entries.len };
+		}
+
+		struct ks_profile_entry *entry = &profile->entries.items[slot->index_plus_1 - 1];
+
+		if (slot->hash == hash && entry->who == key->who && entry->stack == key->stack &&
+		    entry->place.dso == key->place.dso &&
+		    entry->place.address == key->place.address)
+			return slot->index_plus_1 - 1;
+	}
+}
+
+/* A stack is known by a digest of 128 bits, so its frames are looked up only the first time. */
+static uint32_t find_stack(struct ks_profile *profile, const struct ks_event *ev,
+			   const struct ks_origin *origin)
+{
+	struct ks_frame *frames = profile->scratch;
+	size_t depth =
+		ks_origin_stack(profile->session->machines, origin, ev, frames, KS_MAX_STACK_DEPTH);
+	XXH128_hash_t digest = XXH3_128bits(frames, depth * sizeof(*frames));
+	uint32_t stack = ks_intern(&profile->stack_digests, &digest, sizeof(digest));
+
+	if (stack < profile->stacks.len)
+		return stack;
+
+	uint32_t *numbers = ks_arena_alloc(&profile->arena, depth * sizeof(*numbers));
+
+	for (size_t i = 0; i < depth; i++)
+		numbers[i] = ks_intern(&profile->frames, &frames[i], sizeof(*frames));
+	KS_VEC_PUSH(&profile->stacks, (struct ks_interned){ numbers, depth * sizeof(*numbers) });
+	return stack;
+}
+
+static inline struct shortcut shortcut_key(const struct ks_profile *profile,
+					   const struct ks_event *ev, uint64_t chain_digest)
+{
+	return (struct shortcut){
+		.ip = ev->sample.ip,
+		.task = ks_key_of_pair((uint32_t)ev->tid, (uint32_t)ev->pid),
+		.stamp = (profile->whos.era * KS_MAX_ATTRS + ev->attr->index) << 3 |
+			 ks_event_cpumode(ev),
+		.rest = chain_digest + (profile->details & KS_BY_CPU ? (uint32_t)ev->cpu : 0),
+	};
+}
+
+static inline struct shortcut *shortcut_for(struct ks_profile *profile, const struct shortcut *key)
+{
+	return &profile->shortcuts[(key->ip ^ key->task ^ key->rest) * 0x9e3779b97f4a7c15 >>
+				   (64 - SHORTCUT_BITS)];
+}
+
+/* Whether all that decided this sample's entry is in its shortcut's key. */
+static bool is_repeatable(const struct ks_event *ev, const struct ks_origin *origin)
+{
+	/* Later samples may show that this guest is a 64-bit Linux, where that is user code. */
+	bool mode_in_doubt =
+		origin->frame.mode == KS_MODE_GUEST_KERNEL && ev->sample.ip <= UINT32_MAX;
+
+	return !ev->attr->from_guest && !mode_in_doubt;
+}
+
+static inline void count(struct ks_profile *profile, uint32_t entry, const struct ks_event *ev)
+{
+	profile->entries.items[entry].samples++;
+	profile->entries.items[entry].period += ev->sample.period;
+}
+
+static KS_NOINLINE void trace_and_count(struct ks_profile *profile, const struct ks_event *ev,
+					uint64_t chain_digest)
+{
+	struct ks_machines *machines = profile->session->machines;
+	struct ks_origin origin;
+
+	ks_origin_of_sample(machines, ev, &origin);
+	/* A sample can be what shows a process to be a VMM. */
+	profile->whos.era += profile->machine_count != machines->all.len;
+	profile->machine_count = machines->all.len;
+
+	struct ks_profile_entry key = { .who = ks_whos_find(&profile->whos, ev, &origin) };
+
+	if (!key.who)
+		return;
+	if (profile->details & KS_BY_PLACE)
+		key.place = origin.frame.place;
+	if (profile->details & KS_BY_STACK)
+		key.stack = find_stack(profile, ev, &origin);
+
+	struct shortcut shortcut = shortcut_key(profile, ev, chain_digest);
+
+	shortcut.entry = find_entry(profile, &key);
+	count(profile, shortcut.entry, ev);
+	if (is_repeatable(ev, &origin))
+		*shortcut_for(profile, &shortcut) = shortcut;
+}
+
+static KS_ALWAYS_INLINE void add_sample(struct ks_profile *profile, const struct ks_event *ev,
+					uint64_t chain_digest)
+{
+	struct shortcut key = shortcut_key(profile, ev, chain_digest);
+	const struct shortcut *known = shortcut_for(profile, &key);
+
+	if (known->ip == key.ip && known->task == key.task && known->stamp == key.stamp &&
+	    known->rest == key.rest)
+		count(profile, known->entry, ev);
+	else
+		trace_and_count(profile, ev, chain_digest);
+}
+
+/* Apart, so that the plain case needs no stack frame. */
+static KS_NOINLINE void add_sample_with_care(struct ks_profile *profile, const struct ks_event *ev)
+{
+	struct ks_span chain = ev->sample.callchain;
+
+	if (ks_filter_takes_time(profile->filter, ev->time_ns) &&
+	    ks_filter_takes_cpu(profile->filter, ev->cpu))
+		add_sample(profile, ev,
+			   profile->details & KS_BY_STACK ? XXH3_64bits(chain.data, chain.len) : 0);
+}
+
+void ks_profile_add(struct ks_profile *profile, const struct ks_event *ev)
+{
+	if (KS_UNLIKELY(ev->type != PERF_RECORD_SAMPLE))
+		profile->whos.era += ev->type != KS_RECORD_FINISHED_ROUND;
+	else if (profile->is_plain)
+		add_sample(profile, ev, 0);
+	else
+		add_sample_with_care(profile, ev);
+}
+
+const struct ks_profile_entries *ks_profile_entries(const struct ks_profile *profile)
+{
+	return &profile->entries;
+}
+
+bool ks_profile_takes(const struct ks_profile *profile, const struct ks_profile_entry *entry)
+{
+	if (!ks_filter_takes_comm(profile->filter, entry->who->comm, entry->who->guest_comm))
+		return false;
+	if (!ks_filter_selects_code(profile->filter))
+		return true;
+
+	struct ks_name name = ks_place_name(profile->session->machines, entry->place);
+
+	return ks_filter_takes_code(profile->filter, entry->place, &name);
+}
+
+const uint32_t *ks_profile_stack_numbers(const struct ks_profile *profile,
+					 const struct ks_profile_entry *entry, size_t *depth)
+{
+	struct ks_interned stack = { 0 };
+
+	if (profile->details & KS_BY_STACK)
+		stack = profile->stacks.items[entry->stack];
+	*depth = stack.size / sizeof(uint32_t);
+	return stack.data;
+}
+
+const struct ks_frame *ks_profile_frame(const struct ks_profile *profile, uint32_t number)
+{
+	return profile->frames.keys.items[number].data;
+}
+
+size_t ks_profile_frame_count(const struct ks_profile *profile)
+{
+	return profile->frames.keys.len;
+}
+
+size_t ks_profile_who_count(const struct ks_profile *profile)
+{
+	return profile->whos.list.len;
+}
+
+const struct ks_frame *ks_profile_stack(const struct ks_profile *profile,
+					const struct ks_profile_entry *entry, size_t *depth)
+{
+	const uint32_t *numbers = ks_profile_stack_numbers(profile, entry, depth);
+
+	for (size_t i = 0; i < *depth; i++)
+		profile->scratch[i] = *ks_profile_frame(profile, numbers[i]);
+	return profile->scratch;
+}
+
+struct wanted_dsos {
+	KS_VEC(struct ks_dso *) list;
+	struct ks_map seen;
+};
+
+static void want(struct wanted_dsos *wanted, struct ks_machines *machines, struct ks_place place)
+{
+	struct ks_dso *dso = ks_place_needs_loading(machines, place);
+
+	if (dso && !ks_map_get(&wanted->seen, (uintptr_t)dso)) {
+		ks_map_put(&wanted->seen, (uintptr_t)dso, dso);
+		KS_VEC_PUSH(&wanted->list, dso);
+	}
+}
+
+void ks_profile_load_symbols(const struct ks_profile *profile, bool host, bool guest)
+{
+	struct ks_machines *machines = profile->session->machines;
+	struct wanted_dsos wanted = { 0 };
+
+	KS_VEC_FOR_EACH(entry, &profile->entries)
+		if (entry->who->guest ? guest : host)
+			want(&wanted, machines, entry->place);
+	for (uint32_t number = 0; number < ks_profile_frame_count(profile); number++) {
+		const struct ks_frame *frame = ks_profile_frame(profile, number);
+
+		if (ks_mode_is_guest(frame->mode) ? guest : host)
+			want(&wanted, machines, frame->place);
+	}
+	ks_dsos_load(machines, wanted.list.items, wanted.list.len);
+	free(wanted.list.items);
+	ks_map_fini(&wanted.seen);
+}
+
+struct ks_session *ks_profile_session(const struct ks_profile *profile)
+{
+	return profile->session;
+}
+
+const struct ks_filter *ks_profile_filter(const struct ks_profile *profile)
+{
+	return profile->filter;
+}

@@ -1,0 +1,60 @@
+/*
+ * profile.h - sums samples by who ran and where. It counts by address; names come afterwards,
+ * once for each distinct place. Reports and exports are all made from its entries.
+ */
+#pragma once
+#include "analysis/profile/whos.h"
+#include "machine/session.h"
+
+struct ks_profile_entry {
+	const struct ks_who *who;
+	struct ks_place place;
+	uint32_t stack; /* for ks_profile_stack() */
+	uint64_t samples, period;
+};
+
+struct ks_profile_entries {
+	struct ks_profile_entry *items;
+	size_t len, cap;
+};
+
+struct ks_profile;
+
+/*
+ * @session and @filter must outlive it. @details is a set of enum ks_detail, to which it adds what
+ * the filter needs. Samples of other times, CPUs, threads and VMs than the filter's are not taken.
+ */
+struct ks_profile *ks_profile_new(struct ks_session *session, const struct ks_filter *filter,
+				  unsigned int details);
+void ks_profile_free(struct ks_profile *profile);
+KS_DEFINE_AUTO(ks_profile)
+
+/* Takes every event of the session. */
+void ks_profile_add(struct ks_profile *profile, const struct ks_event *ev);
+
+/* Forgets all samples so far. */
+void ks_profile_reset(struct ks_profile *profile);
+
+/* In the order of their first samples; valid until the next sample is added. */
+const struct ks_profile_entries *ks_profile_entries(const struct ks_profile *profile);
+
+/* Whether @entry passes the rest of the filter: that by command, dso and symbol. */
+bool ks_profile_takes(const struct ks_profile *profile, const struct ks_profile_entry *entry);
+
+/* An entry's frames, leaf first, valid until the next call. It has none without KS_BY_STACK. */
+const struct ks_frame *ks_profile_stack(const struct ks_profile *profile,
+					const struct ks_profile_entry *entry, size_t *depth);
+
+/* The same as numbers for ks_profile_frame(), so that each distinct frame can be named once. */
+const uint32_t *ks_profile_stack_numbers(const struct ks_profile *profile,
+					 const struct ks_profile_entry *entry, size_t *depth);
+const struct ks_frame *ks_profile_frame(const struct ks_profile *profile, uint32_t number);
+size_t ks_profile_frame_count(const struct ks_profile *profile);
+
+size_t ks_profile_who_count(const struct ks_profile *profile);
+
+/* Loads, side by side, the symbols that the host's or the guests' entries need. */
+void ks_profile_load_symbols(const struct ks_profile *profile, bool host, bool guest);
+
+struct ks_session *ks_profile_session(const struct ks_profile *profile);
+const struct ks_filter *ks_profile_filter(const struct ks_profile *profile);

@@ -1,0 +1,319 @@
+#include "analysis/profile/report.h"
+
+#include <assert.h>
+#include <inttypes.h>
+
+#include "analysis/profile/report_rows.h"
+
+#define USUAL_THRESHOLD 0.5
+#define WIDEST_KEYS "vm,comm,guest-comm,dso,sym"
+
+static const struct ks_bar_part mode_parts[] = {
+	{ "guest user", 'u', KS_GREEN },
+	{ "guest kernel", 'g', KS_CYAN },
+	{ "host kernel", 'k', KS_RED },
+	{ "host user", '.', KS_YELLOW },
+};
+
+static const enum ks_mode modes_in_bar[] = { KS_MODE_GUEST_USER, KS_MODE_GUEST_KERNEL,
+					     KS_MODE_HOST_KERNEL, KS_MODE_HOST_USER };
+
+int ks_report_check(const struct ks_report_options *options, struct ks_error *err)
+{
+	KS_SCOPED(ks_report_layout) layout = { 0 };
+
+	return ks_report_layout_make(&layout, options, WIDEST_KEYS, false, err);
+}
+
+static void make_layout(struct ks_report_layout *layout, const struct ks_report_options *options,
+			const char *default_keys, bool children)
+{
+	int ret = ks_report_layout_make(layout, options, default_keys, children, NULL);
+
+	assert(!ret);
+}
+
+static bool any_event_samples(const struct ks_session *session, uint64_t field)
+{
+	KS_VEC_FOR_EACH(attr, &session->header->attrs.list)
+		if ((*attr)->perf.sample_type & field && !ks_attr_is_dummy(*attr))
+			return true;
+	return false;
+}
+
+static bool uses_stacks(const struct ks_report_options *options, const struct ks_session *session)
+{
+	return !(options->no_children && options->graph.off) &&
+	       any_event_samples(session, PERF_SAMPLE_CALLCHAIN);
+}
+
+unsigned int ks_report_details(const struct ks_report_options *options,
+			       const struct ks_session *session)
+{
+	KS_SCOPED(ks_report_layout) layout = { 0 };
+
+	make_layout(&layout, options, WIDEST_KEYS, false);
+	return layout.details | (uses_stacks(options, session) ? KS_BY_STACK | KS_BY_PLACE : 0);
+}
+
+static void settle_sides(const struct ks_profile *profile, struct ks_report_options *options,
+			 bool host_if_no_guest)
+{
+	const struct ks_session *session = ks_profile_session(profile);
+	struct ks_notes *notes = session->notes;
+	uint64_t host = 0, guest = 0;
+
+	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile))
+		*(entry->who->guest ? &guest : &host) += entry->samples;
+
+	if (!host && !guest) {
+		ks_warn(notes,
+			ks_recording_stats(session->recording)->records[PERF_RECORD_SAMPLE]
+				? "no sample matches the selection; widen it"
+				: "the recording holds no samples; record longer, or while a VM is "
+				  "busy");
+	} else if (!guest && host_if_no_guest) {
+		ks_warn(notes, "no sample is a guest's, so these are the host's, as with --host");
+		options->host = true;
+	} else if (!guest && !options->host) {
+		ks_warn(notes, "no sample is a guest's; add --host to see the host's %" PRIu64,
+			host);
+	} else if (!host && !options->guest) {
+		ks_warn(notes, "no sample is the host's; add --guest to see the guests' %" PRIu64,
+			guest);
+	} else if (host && !options->host) {
+		ks_detail(notes, "%" PRIu64 " samples of the host are left out; --host shows them",
+			  host);
+	}
+}
+
+void ks_report_settle(const struct ks_profile *profile, struct ks_report_options *options,
+		      bool host_if_no_guest)
+{
+	const struct ks_session *session = ks_profile_session(profile);
+
+	settle_sides(profile, options, host_if_no_guest);
+	if (options->graph.given && !options->graph.off && !uses_stacks(options, session))
+		ks_warn(session->notes, "the recording holds no call chains; record with -g");
+	if (uses_stacks(options, session) && any_event_samples(session, PERF_SAMPLE_STACK_USER))
+		ks_warn(session->notes,
+			"user stacks of --call-graph dwarf are not unwound, so call "
+			"graphs end at the kernel's entry; record with -g");
+}
+
+static const char *default_keys(const struct ks_report_rows *rows)
+{
+	bool any_vm = false, any_guest_task = false;
+
+	KS_VEC_FOR_EACH(entry, ks_profile_entries(rows->functions.profile)) {
+		any_vm |= ks_who_vm(entry->who) != NULL;
+		any_guest_task |= entry->who->guest_comm && ks_report_rows_show(rows, entry->who);
+	}
+	if (any_vm && rows->scope.vm_pid < 0)
+		return any_guest_task ? WIDEST_KEYS : "vm,comm,dso,sym";
+	return any_guest_task ? "comm,guest-comm,dso,sym" : "comm,dso,sym";
+}
+
+/* A row with all that orders it, so that sorting follows no pointer. */
+struct ranked_row {
+	uint64_t weight, period, rank;
+	const struct ks_report_row *row;
+};
+
+static int compare_ranked(const void *left, const void *right)
+{
+	const struct ranked_row *a = left, *b = right;
+
+	if (a->weight != b->weight)
+		return KS_COMPARE(b->weight, a->weight);
+	return KS_COMPARE(b->period, a->period) ?: KS_COMPARE(a->rank, b->rank);
+}
+
+struct tabulator {
+	const struct ks_report_rows *rows;
+	uint32_t *who_ranks, *code_ranks;
+};
+
+/* The caller frees them. */
+static struct ranked_row *rank_rows(const struct tabulator *tab, const struct ks_sheet *sheet,
+				    size_t *count)
+{
+	const struct ks_report_rows *rows = tab->rows;
+	struct ranked_row *ranked = ks_calloc(sheet->rows.len, sizeof(*ranked));
+
+	*count = 0;
+	KS_VEC_FOR_EACH(item, &sheet->rows) {
+		const struct ks_report_row *row = *item;
+
+		if (ks_report_row_percent(rows, sheet, row) >= rows->options->percent_limit)
+			ranked[(*count)++] =
+				(struct ranked_row){ row->sums[rows->layout->order_by],
+						     row->sums[KS_SUM_PERIOD],
+						     ks_key_of_pair(tab->who_ranks[row->who],
+								    tab->code_ranks[row->code]),
+						     row };
+	}
+	qsort(ranked, *count, sizeof(*ranked), compare_ranked);
+	*count = KS_MIN(*count, rows->options->max_rows ?: *count);
+	return ranked;
+}
+
+static struct ks_cell bar_of_modes(struct ks_result *result, const struct ks_report_row *row)
+{
+	uint64_t amounts[KS_ARRAY_LEN(mode_parts)];
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(amounts); i++)
+		amounts[i] = row->sums[KS_SUM_OF_MODE + modes_in_bar[i]];
+	return ks_bar(result, mode_parts, amounts, KS_ARRAY_LEN(amounts));
+}
+
+static void add_row(struct ks_table *table, const struct ks_report_rows *rows,
+		    const struct ks_sheet *sheet, const struct ks_report_row *row)
+{
+	const struct ks_report_layout *layout = rows->layout;
+	const struct ks_cell *who = ks_key_group_cells(&layout->who, row->who),
+			     *code = ks_key_group_cells(&layout->code, row->code);
+	struct ks_cell *cell = ks_table_add_blank_row(table);
+
+	KS_VEC_FOR_EACH(column, &layout->columns) {
+		if (column->source != KS_FROM_SUM)
+			*cell++ = (column->source == KS_FROM_WHO ? who : code)[column->index];
+		else if (column->column.type == KS_PERCENT)
+			*cell++ = ks_percent(row->sums[column->index], sheet->total_period);
+		else
+			*cell++ = ks_number(row->sums[column->index]);
+	}
+	if (rows->options->show_bar)
+		*cell++ = bar_of_modes(table->result, row);
+	if (rows->graphs)
+		*cell = ks_tree(ks_report_row_graph(rows, sheet, row));
+}
+
+static void add_table(struct ks_section *section, const struct tabulator *tab,
+		      const struct ks_sheet *sheet)
+{
+	const struct ks_report_rows *rows = tab->rows;
+	struct ks_table *table = ks_section_add_table(section, "rows", NULL, 0);
+	size_t count;
+	KS_AUTO_FREE struct ranked_row *ranked = rank_rows(tab, sheet, &count);
+
+	table->titles_as_comment = true;
+	table->separator = rows->options->separator;
+	KS_VEC_FOR_EACH(column, &rows->layout->columns)
+		ks_table_add_column(table, column->column);
+	if (rows->options->show_bar)
+		ks_table_add_column(table, (struct ks_column){ NULL, "Modes", .type = KS_BAR });
+	/* Graphs are large, so JSON has them only where they were asked for. */
+	if (rows->graphs)
+		ks_table_add_column(table,
+				    (struct ks_column){ rows->graph.given ? "call_graph" : NULL,
+							"Call graph", .type = KS_TREE });
+	for (size_t i = 0; i < count; i++)
+		add_row(table, rows, sheet, ranked[i].row);
+}
+
+static void add_section(const struct tabulator *tab, const struct ks_sheet *sheet,
+			const char *event)
+{
+	const struct ks_functions *functions = &tab->rows->functions;
+	struct ks_section *section = ks_result_add_section(functions->result, KS_IN_LIST, "events");
+
+	ks_section_fact(section, "name", NULL, KS_TEXT, ks_text(event));
+	ks_section_fact(section, "samples", NULL, KS_COUNT, ks_number(sheet->samples));
+	ks_section_fact(section, "period", NULL, KS_COUNT, ks_number(sheet->period));
+	ks_section_fact(section, "total_period", NULL, KS_COUNT, ks_number(sheet->total_period));
+	ks_section_fact(section, "unnamed_samples", NULL, KS_COUNT,
+			functions->with_names ? ks_number(sheet->unnamed) : ks_unknown());
+	ks_section_heading(section, "# Samples: %" PRIu64 " of event '%s'", sheet->samples, event);
+	ks_section_heading(section, "# Event count (approx.): %" PRIu64, sheet->period);
+	if (sheet->total_period != sheet->period)
+		ks_section_heading(section,
+				   "# Percentages are of the count before filters: %" PRIu64,
+				   sheet->total_period);
+	if (functions->with_names && sheet->unnamed)
+		ks_section_heading(section, "# Samples with no name: %" PRIu64 " (-v says why)",
+				   sheet->unnamed);
+	add_table(section, tab, sheet);
+}
+
+static void tabulate(const struct ks_report_rows *rows)
+{
+	const struct ks_session *session = ks_profile_session(rows->functions.profile);
+	const struct ks_attrs *attrs = &session->header->attrs;
+	struct tabulator tab = { rows, ks_key_group_ranks(&rows->layout->who),
+				 ks_key_group_ranks(&rows->layout->code) };
+	bool filtered_out = false, any_row = false;
+
+	KS_VEC_FOR_EACH(attr, &attrs->list) {
+		const struct ks_sheet *sheet = &rows->sheets.items[(*attr)->index];
+
+		filtered_out |= sheet->filtered_out;
+		any_row |= sheet->rows.len;
+		if (sheet->rows.len || !ks_attr_is_dummy(*attr) || attrs->list.len == 1)
+			add_section(&tab, sheet, (*attr)->name);
+	}
+	if (filtered_out && !any_row)
+		ks_warn(session->notes, "no sample has such a command, dso or symbol; a report "
+					"without that filter lists the names");
+	free(tab.who_ranks);
+	free(tab.code_ranks);
+}
+
+/* The upper levels have a row for each VM or vCPU, and tell in which modes it ran. */
+static struct ks_report_options options_at(const struct ks_report_options *options,
+					   enum ks_level level)
+{
+	if (level == KS_LEVEL_ROWS)
+		return *options;
+	return (struct ks_report_options){
+		.sort = level == KS_LEVEL_VMS ? "vm" : "vm,vcpu",
+		.host = options->host,
+		.guest = options->guest,
+		.show_samples = true,
+		.show_bar = true,
+		.relative = options->relative,
+		.no_children = true,
+		.graph.off = true,
+	};
+}
+
+static struct ks_graph_options settle_graph(const struct ks_report_options *options, bool children)
+{
+	struct ks_graph_options graph = options->graph;
+
+	if (graph.order == KS_USUAL_ORDER)
+		graph.order = children ? KS_CALLER_FIRST : KS_CALLEE_FIRST;
+	if (!graph.threshold_given)
+		graph.threshold =
+			options->percent_limit > 0 ? options->percent_limit : USUAL_THRESHOLD;
+	return graph;
+}
+
+struct ks_result *ks_report_result(const struct ks_profile *profile,
+				   const struct ks_report_options *options, struct ks_scope scope)
+{
+	const struct ks_report_options wanted = options_at(options, scope.level);
+	bool stacks = uses_stacks(&wanted, ks_profile_session(profile));
+	KS_SCOPED(ks_report_layout) layout = { 0 };
+	KS_SCOPED(ks_report_rows)
+	rows = {
+		.options = &wanted,
+		.layout = &layout,
+		.functions = { profile, ks_result_new(), .keys = &layout.code },
+		.scope = scope,
+		.children = stacks && !wanted.no_children,
+		.graphs = stacks && !wanted.graph.off,
+		.graph = settle_graph(&wanted, !wanted.no_children),
+	};
+
+	make_layout(&layout, &wanted, default_keys(&rows), rows.children);
+	rows.functions.with_labels = rows.graphs;
+	rows.functions.by_address = rows.graphs && wanted.graph.by_address;
+	rows.functions.with_names = layout.details & KS_BY_PLACE || rows.graphs ||
+				    ks_filter_selects_code(ks_profile_filter(profile));
+	if (rows.functions.with_names)
+		ks_profile_load_symbols(profile, wanted.host, wanted.guest);
+	ks_report_rows_sum(&rows);
+	tabulate(&rows);
+	return rows.functions.result;
+}

@@ -1,0 +1,29 @@
+/* report.h - a profile as a table for each event: the analysis behind `report` and `top`. */
+#pragma once
+#include "analysis/profile/profile.h"
+#include "analysis/profile/report_options.h"
+#include "result/view.h"
+
+/* Checks the sort keys and fields. The rest of this file takes only options that have passed. */
+KS_MUST_CHECK int ks_report_check(const struct ks_report_options *options, struct ks_error *err);
+
+/* What a profile of @session has to keep apart for these options: a set of enum ks_detail. */
+unsigned int ks_report_details(const struct ks_report_options *options,
+			       const struct ks_session *session);
+
+/*
+ * Notes why the report of a whole recording will be empty, or less than was asked for. With
+ * @host_if_no_guest it turns to the host's samples where there are no others.
+ */
+void ks_report_settle(const struct ks_profile *profile, struct ks_report_options *options,
+		      bool host_if_no_guest);
+
+/* What a profile needs instead, if it is to be asked about single VMs and vCPUs. */
+static inline unsigned int ks_details_for_scopes(unsigned int details)
+{
+	return (details | KS_BY_VCPU) & ~(unsigned int)KS_POOL_PROCESSES;
+}
+
+/* The caller owns the result. */
+struct ks_result *ks_report_result(const struct ks_profile *profile,
+				   const struct ks_report_options *options, struct ks_scope scope);

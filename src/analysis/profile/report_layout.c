@@ -1,0 +1,186 @@
+#include "analysis/profile/report_layout.h"
+
+#include "base/text.h"
+
+/* A column of sums. Those with a name can be chosen as perf's are; the others are for JSON. */
+static const struct measure {
+	const char *name;
+	enum ks_sum sum;
+	struct ks_column column;
+} measures[] = {
+	{ "overhead_children",
+	  KS_SUM_CHILDREN_PERIOD,
+	  { "children_percent", "Children", .type = KS_PERCENT } },
+	{ "overhead", KS_SUM_PERIOD, { "percent", "Overhead", .type = KS_PERCENT } },
+	{ "overhead_sys",
+	  KS_SUM_OF_MODE + KS_MODE_HOST_KERNEL,
+	  { "host_kernel_percent", "sys", .type = KS_PERCENT } },
+	{ "overhead_us",
+	  KS_SUM_OF_MODE + KS_MODE_HOST_USER,
+	  { "host_user_percent", "usr", .type = KS_PERCENT } },
+	{ "overhead_guest_sys",
+	  KS_SUM_OF_MODE + KS_MODE_GUEST_KERNEL,
+	  { "guest_kernel_percent", "guest sys", .type = KS_PERCENT } },
+	{ "overhead_guest_us",
+	  KS_SUM_OF_MODE + KS_MODE_GUEST_USER,
+	  { "guest_user_percent", "guest usr", .type = KS_PERCENT } },
+	{ "sample", KS_SUM_SAMPLES, { "samples", "Samples", .type = KS_COUNT } },
+	{ "period", KS_SUM_PERIOD, { "period", "Period", .type = KS_COUNT } },
+	{ NULL, KS_SUM_CHILDREN_SAMPLES, { "children_samples", .type = KS_COUNT } },
+	{ NULL, KS_SUM_CHILDREN_PERIOD, { "children_period", .type = KS_COUNT } },
+};
+
+struct draft {
+	struct ks_report_layout *layout;
+	bool children, ordered;
+	uint32_t keys_seen; /* by index */
+};
+
+void ks_report_layout_fini(struct ks_report_layout *layout)
+{
+	free(layout->columns.items);
+	ks_key_group_fini(&layout->who);
+	ks_key_group_fini(&layout->code);
+}
+
+static bool has_column(const struct ks_report_layout *layout, const char *key)
+{
+	KS_VEC_FOR_EACH(present, &layout->columns)
+		if (!ks_text_compare(present->column.key, key))
+			return true;
+	return false;
+}
+
+static void add_measure(struct draft *draft, const struct measure *measure, bool in_text)
+{
+	struct ks_report_layout *layout = draft->layout;
+	struct ks_layout_column added = { measure->column, KS_FROM_SUM, measure->sum };
+	bool of_children =
+		measure->sum == KS_SUM_CHILDREN_PERIOD || measure->sum == KS_SUM_CHILDREN_SAMPLES;
+
+	if (has_column(layout, added.column.key) || (of_children && !draft->children))
+		return;
+	if (!in_text)
+		added.column.title = NULL;
+	else if (draft->children && !strcmp(measure->name, "overhead"))
+		added.column.title = "Self";
+	layout->sum_count = KS_MAX(layout->sum_count, added.index + 1);
+	KS_VEC_PUSH(&layout->columns, added);
+}
+
+static void add_key(struct draft *draft, const struct ks_sort_key *key)
+{
+	struct ks_report_layout *layout = draft->layout;
+	uint32_t bit = 1u << (key - ks_sort_keys);
+
+	if (draft->keys_seen & bit)
+		return;
+	draft->keys_seen |= bit;
+	layout->details |= key->details;
+	if (key->of_process)
+		layout->details &= ~(unsigned int)KS_POOL_PROCESSES;
+
+	size_t first = ks_key_group_add(key->of_code ? &layout->code : &layout->who, key);
+
+	for (size_t i = 0; i < ks_sort_key_width(key); i++) {
+		struct ks_layout_column added = { key->columns[i],
+						  key->of_code ? KS_FROM_CODE : KS_FROM_WHO,
+						  first + i };
+
+		/* Two sort keys may give the same field. */
+		if (added.column.key && has_column(layout, added.column.key))
+			added.column.key = NULL;
+		KS_VEC_PUSH(&layout->columns, added);
+	}
+}
+
+static int refuse_name(const char *name, bool is_sort, struct ks_error *err)
+{
+	KS_SCOPED(ks_buf) known = { 0 };
+
+	for (const struct ks_sort_key *key = ks_sort_keys; key->name; key++)
+		ks_buf_format(&known, "%s%s", known.len ? ", " : "", key->name);
+	for (const struct measure *measure = measures; measure->name; measure++)
+		ks_buf_format(&known, ", %s", measure->name);
+	return ks_fail(err, -EINVAL, "there is no %s '%s'; choose from %s",
+		       is_sort ? "sort key" : "field", name, ks_buf_text(&known));
+}
+
+static int add_name(struct draft *draft, const char *name, bool is_sort, struct ks_error *err)
+{
+	for (const struct ks_sort_key *key = ks_sort_keys; key->name; key++) {
+		if (!strcmp(name, key->name) || !ks_text_compare(name, key->alias)) {
+			add_key(draft, key);
+			return 0;
+		}
+	}
+	for (const struct measure *measure = measures; measure->name; measure++) {
+		if (strcmp(name, measure->name) != 0 &&
+		    ks_text_compare(name, measure->column.key) != 0)
+			continue;
+		add_measure(draft, measure, true);
+		if (is_sort && !draft->ordered && has_column(draft->layout, measure->column.key)) {
+			draft->layout->order_by = measure->sum;
+			draft->ordered = true;
+		}
+		return 0;
+	}
+	return refuse_name(name, is_sort, err);
+}
+
+static int add_names(struct draft *draft, const char *list, bool is_sort, struct ks_error *err)
+{
+	KS_AUTO_FREE char *copy = ks_strdup(list + (*list == '+'));
+	size_t count = 0;
+
+	for (char *rest = copy, *name; (name = strsep(&rest, ", "));) {
+		if (!*name)
+			continue;
+		KS_TRY(add_name(draft, name, is_sort, err));
+		count++;
+	}
+	if (!count)
+		return ks_fail(err, -EINVAL, "--%s needs at least one key",
+			       is_sort ? "sort" : "fields");
+	return 0;
+}
+
+static int add_usual_measures(struct draft *draft, const struct ks_report_options *options,
+			      struct ks_error *err)
+{
+	KS_AUTO_FREE char *names = ks_format(
+		"overhead_children,overhead,%s,%s,%s,%s",
+		options->show_modes && options->host ? "overhead_sys,overhead_us" : "",
+		options->show_modes && options->guest ? "overhead_guest_sys,overhead_guest_us" : "",
+		options->show_samples ? "sample" : "", options->show_period ? "period" : "");
+
+	return add_names(draft, names, false, err);
+}
+
+int ks_report_layout_make(struct ks_report_layout *layout, const struct ks_report_options *options,
+			  const char *default_keys, bool children, struct ks_error *err)
+{
+	struct draft draft = { layout, .children = children };
+	const char *sort = options->sort, *fields = options->fields;
+	bool only_fields = fields && *fields != '+';
+
+	layout->details = KS_POOL_PROCESSES;
+	if (!only_fields)
+		KS_TRY(add_usual_measures(&draft, options, err));
+	if (fields)
+		KS_TRY(add_names(&draft, fields, false, err));
+	if (sort ? *sort == '+' : !only_fields)
+		KS_TRY(add_names(&draft, default_keys, true, err));
+	if (sort)
+		KS_TRY(add_names(&draft, sort, true, err));
+
+	if (!draft.ordered)
+		layout->order_by = has_column(layout, "children_percent") ? KS_SUM_CHILDREN_PERIOD
+									  : KS_SUM_PERIOD;
+	for (size_t i = 0; i < KS_ARRAY_LEN(measures); i++)
+		if (measures[i].sum < KS_SUM_OF_MODE)
+			add_measure(&draft, &measures[i], false);
+	if (options->show_bar)
+		layout->sum_count = KS_SUM_LIMIT;
+	return 0;
+}

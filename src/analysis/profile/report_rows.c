@@ -1,0 +1,286 @@
+/*
+ * Stacks that differ only in addresses within their functions are merged into paths first. Those
+ * are walked once for the children's sums, and once more for the few rows that get a call graph.
+ */
+#include "analysis/profile/report_rows.h"
+
+struct ks_path_weight {
+	uint64_t samples, period;
+};
+
+/* The key of a path. */
+struct path {
+	uint32_t sheet, who;
+	uint32_t functions[]; /* leaf first */
+};
+
+/* Where a row's chain starts in one path. */
+struct stack_part {
+	uint32_t path, start;
+};
+
+struct ks_row_stacks {
+	struct stack_part *items;
+	size_t len, cap;
+};
+
+/* What the rows make of one of the profile's whos. */
+struct known_who {
+	bool known, shown, wanted;
+	uint32_t combination;
+};
+
+void ks_report_rows_fini(struct ks_report_rows *rows)
+{
+	KS_VEC_FOR_EACH(sheet, &rows->sheets) {
+		KS_VEC_FOR_EACH(row, &sheet->rows)
+			if ((*row)->stacks)
+				free((*row)->stacks->items);
+		free(sheet->rows.items);
+		ks_map_fini(&sheet->by_keys);
+	}
+	free(rows->sheets.items);
+	free(rows->path_weights.items);
+	ks_interner_fini(&rows->path_keys);
+	ks_functions_fini(&rows->functions);
+	ks_arena_fini(&rows->arena);
+}
+
+bool ks_report_rows_show(const struct ks_report_rows *rows, const struct ks_who *who)
+{
+	const struct ks_machine *vm = ks_who_vm(who);
+
+	return (who->guest ? rows->options->guest : rows->options->host) &&
+	       ks_scope_takes(&rows->scope, vm ? vm->pid : -1, who->vcpu);
+}
+
+static struct known_who get_to_know(struct ks_report_rows *rows, const struct ks_who *who)
+{
+	const struct ks_profile *profile = rows->functions.profile;
+	struct ks_named named = { .machines = ks_profile_session(profile)->machines,
+				  .result = rows->functions.result,
+				  .who = who };
+
+	return (struct known_who){
+		.known = true,
+		.shown = ks_report_rows_show(rows, who),
+		.wanted = ks_filter_takes_comm(ks_profile_filter(profile), who->comm,
+					       who->guest_comm),
+		.combination = ks_key_group_classify(&rows->layout->who, &named),
+	};
+}
+
+static struct ks_report_row *find_row(struct ks_report_rows *rows, struct ks_sheet *sheet,
+				      uint32_t who, uint32_t code)
+{
+	struct ks_report_row *row = ks_map_get(&sheet->by_keys, ks_key_of_pair(who, code));
+
+	if (!row) {
+		row = ks_arena_alloc(&rows->arena,
+				     sizeof(*row) + rows->layout->sum_count * sizeof(*row->sums));
+		row->who = who;
+		row->code = code;
+		ks_map_put(&sheet->by_keys, ks_key_of_pair(who, code), row);
+		KS_VEC_PUSH(&sheet->rows, row);
+	}
+	return row;
+}
+
+/* False if the filter does not want the entry's code. */
+static bool add_own(struct ks_report_rows *rows, struct ks_sheet *sheet, uint32_t who,
+		    const struct ks_profile_entry *entry)
+{
+	uint32_t number = ks_function_at(&rows->functions, entry->who->mode, entry->place);
+	const struct ks_function *function = &rows->functions.list.items[number];
+
+	if (!function->wanted)
+		return false;
+
+	struct ks_report_row *row = find_row(rows, sheet, who, function->combination);
+	size_t of_mode = KS_SUM_OF_MODE + function->mode;
+
+	row->sums[KS_SUM_SAMPLES] += entry->samples;
+	row->sums[KS_SUM_PERIOD] += entry->period;
+	if (of_mode < rows->layout->sum_count)
+		row->sums[of_mode] += entry->period;
+	sheet->samples += entry->samples;
+	sheet->period += entry->period;
+	sheet->unnamed += function->named ? 0 : entry->samples;
+	return true;
+}
+
+/* @path has its sheet and who, and room for any stack. */
+static void add_path(struct ks_report_rows *rows, struct path *path,
+		     const struct ks_profile_entry *entry)
+{
+	size_t depth;
+	const uint32_t *frames = ks_profile_stack_numbers(rows->functions.profile, entry, &depth);
+
+	depth = KS_MIN(depth, rows->options->max_stack ?: depth);
+	if (!depth)
+		return;
+	for (size_t i = 0; i < depth; i++)
+		path->functions[i] = ks_function_of_frame(&rows->functions, frames[i]);
+	/* Shares of the filtered samples must not count the others among their children. */
+	if (rows->options->relative && !rows->functions.list.items[*path->functions].wanted)
+		return;
+
+	uint32_t number =
+		ks_intern(&rows->path_keys, path, sizeof(*path) + depth * sizeof(*path->functions));
+	struct ks_path_weight *weight = number < rows->path_weights.len
+						? &rows->path_weights.items[number]
+						: KS_VEC_ADD(&rows->path_weights);
+
+	weight->samples += entry->samples;
+	weight->period += entry->period;
+}
+
+static void add_entries(struct ks_report_rows *rows)
+{
+	const struct ks_profile *profile = rows->functions.profile;
+	KS_AUTO_FREE struct known_who *whos =
+		ks_calloc(ks_profile_who_count(profile), sizeof(*whos));
+	KS_AUTO_FREE struct path *path =
+		ks_calloc(1, sizeof(*path) + KS_MAX_STACK_DEPTH * sizeof(*path->functions));
+
+	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile)) {
+		struct known_who *who = &whos[entry->who->number];
+		struct ks_sheet *sheet = &rows->sheets.items[entry->who->attr->index];
+
+		if (!who->known)
+			*who = get_to_know(rows, entry->who);
+		if (!who->shown)
+			continue;
+		sheet->total_period += entry->period;
+		if (!who->wanted || !add_own(rows, sheet, who->combination, entry))
+			sheet->filtered_out = true;
+		if (who->wanted && (rows->children || rows->graphs)) {
+			path->sheet = entry->who->attr->index;
+			path->who = who->combination;
+			add_path(rows, path, entry);
+		}
+	}
+}
+
+static const struct path *path_at(const struct ks_report_rows *rows, uint32_t number,
+				  uint32_t *depth)
+{
+	const struct ks_interned *key = &rows->path_keys.keys.items[number];
+
+	*depth = (uint32_t)((key->size - sizeof(struct path)) / sizeof(uint32_t));
+	return key->data;
+}
+
+typedef void visit_fn(struct ks_report_rows *rows, struct ks_report_row *row,
+		      struct stack_part part);
+
+/*
+ * Visits each row that a path counts for, once even if it recurses. As in perf, the leaf's row gets
+ * the whole chain, and a caller's what follows its first frame in the order of the graph.
+ */
+static void walk_path(struct ks_report_rows *rows, uint32_t number, visit_fn *visit)
+{
+	uint32_t depth;
+	const struct path *path = path_at(rows, number, &depth);
+	bool from_root = rows->graph.order == KS_CALLER_FIRST;
+
+	for (uint32_t i = 0; i < (rows->children ? depth : 1); i++) {
+		uint32_t at = from_root && i ? depth - i : i;
+		const struct ks_function *function =
+			&rows->functions.list.items[path->functions[at]];
+
+		if (!function->wanted)
+			continue;
+
+		struct ks_report_row *row = find_row(rows, &rows->sheets.items[path->sheet],
+						     path->who, function->combination);
+
+		if (row->last_path != number + 1)
+			visit(rows, row,
+			      (struct stack_part){ number, from_root && !i ? depth - 1 : at });
+		row->last_path = number + 1;
+	}
+}
+
+static void add_to_children(struct ks_report_rows *rows, struct ks_report_row *row,
+			    struct stack_part part)
+{
+	row->sums[KS_SUM_CHILDREN_SAMPLES] += rows->path_weights.items[part.path].samples;
+	row->sums[KS_SUM_CHILDREN_PERIOD] += rows->path_weights.items[part.path].period;
+}
+
+static void add_to_graph(struct ks_report_rows *rows KS_UNUSED, struct ks_report_row *row,
+			 struct stack_part part)
+{
+	if (row->stacks)
+		KS_VEC_PUSH(row->stacks, part);
+}
+
+double ks_report_row_percent(const struct ks_report_rows *rows, const struct ks_sheet *sheet,
+			     const struct ks_report_row *row)
+{
+	return ks_percent(row->sums[rows->children ? KS_SUM_CHILDREN_PERIOD : KS_SUM_PERIOD],
+			  sheet->total_period)
+		.real;
+}
+
+static void gather_graphs(struct ks_report_rows *rows)
+{
+	double least = KS_MAX(rows->graph.relative ? 0 : rows->graph.threshold,
+			      rows->options->percent_limit);
+
+	KS_VEC_FOR_EACH(sheet, &rows->sheets) {
+		KS_VEC_FOR_EACH(row, &sheet->rows) {
+			(*row)->last_path = 0;
+			if (ks_report_row_percent(rows, sheet, *row) >= least)
+				(*row)->stacks = KS_ARENA_NEW(&rows->arena, struct ks_row_stacks);
+		}
+	}
+	for (uint32_t number = 0; number < rows->path_weights.len; number++)
+		walk_path(rows, number, add_to_graph);
+}
+
+void ks_report_rows_sum(struct ks_report_rows *rows)
+{
+	const struct ks_header *header = ks_profile_session(rows->functions.profile)->header;
+
+	while (rows->sheets.len < header->attrs.list.len)
+		KS_VEC_PUSH(&rows->sheets, (struct ks_sheet){ 0 });
+	add_entries(rows);
+	if (rows->options->relative)
+		KS_VEC_FOR_EACH(sheet, &rows->sheets)
+			sheet->total_period = sheet->period;
+	for (uint32_t number = 0; rows->children && number < rows->path_weights.len; number++)
+		walk_path(rows, number, add_to_children);
+	if (rows->graphs)
+		gather_graphs(rows);
+}
+
+const struct ks_tree *ks_report_row_graph(const struct ks_report_rows *rows,
+					  const struct ks_sheet *sheet,
+					  const struct ks_report_row *row)
+{
+	if (!row->stacks)
+		return NULL;
+
+	struct ks_graph_plan plan = { &rows->functions, rows->graph, sheet->total_period };
+	KS_AUTO_FREE struct ks_chain *chains = ks_calloc(row->stacks->len, sizeof(*chains));
+	struct ks_chain *chain = chains;
+	bool any_caller = false;
+
+	KS_VEC_FOR_EACH(part, row->stacks) {
+		uint32_t depth;
+		const struct path *path = path_at(rows, part->path, &depth);
+		const struct ks_path_weight *weight = &rows->path_weights.items[part->path];
+
+		any_caller |= depth > 1;
+		*chain++ = (struct ks_chain){
+			.at = &path->functions[part->start],
+			.left = rows->graph.order == KS_CALLER_FIRST ? part->start + 1
+								     : depth - part->start,
+			.samples = weight->samples,
+			.period = weight->period,
+		};
+	}
+	return any_caller ? ks_call_graph(&plan, chains, row->stacks->len) : NULL;
+}

@@ -1,0 +1,53 @@
+/* report_rows.h - sums a profile's entries into the rows of a report, with their call graphs. */
+#pragma once
+#include "analysis/profile/call_graph.h"
+#include "analysis/profile/report_layout.h"
+#include "result/view.h"
+
+struct ks_report_row {
+	uint32_t who, code; /* combinations of the layout's two groups of keys */
+	uint32_t last_path; /* the latest that counted towards its children, plus 1 */
+	struct ks_row_stacks *stacks;
+	uint64_t sums[]; /* by enum ks_sum */
+};
+
+/* The rows of one event. */
+struct ks_sheet {
+	KS_VEC(struct ks_report_row *) rows;
+	struct ks_map by_keys;
+	uint64_t samples, period, unnamed; /* of what the filter takes */
+	uint64_t total_period;		   /* what percentages are of */
+	bool filtered_out;		   /* some sample was */
+};
+
+/* Set the first members, and leave the rest zeroes. */
+struct ks_report_rows {
+	const struct ks_report_options *options;
+	struct ks_report_layout *layout;
+	struct ks_functions functions;
+	struct ks_scope scope;
+	bool children, graphs;
+	struct ks_graph_options graph; /* with the order and the threshold settled */
+
+	KS_VEC(struct ks_sheet) sheets; /* by the index of their attr */
+	struct ks_interner path_keys;
+	KS_VEC(struct ks_path_weight) path_weights;
+	struct ks_arena arena;
+};
+
+void ks_report_rows_fini(struct ks_report_rows *rows);
+
+/* Whether @who is on a side and in the scope that are to be shown. */
+bool ks_report_rows_show(const struct ks_report_rows *rows, const struct ks_who *who);
+
+/* Fills the sheets, whose rows are in no particular order. */
+void ks_report_rows_sum(struct ks_report_rows *rows);
+
+/* The row's share, with its children if there are any. */
+double ks_report_row_percent(const struct ks_report_rows *rows, const struct ks_sheet *sheet,
+			     const struct ks_report_row *row);
+
+/* NULL if the row is too small to have one, or none of its samples has a caller. */
+const struct ks_tree *ks_report_row_graph(const struct ks_report_rows *rows,
+					  const struct ks_sheet *sheet,
+					  const struct ks_report_row *row);

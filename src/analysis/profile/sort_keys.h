@@ -1,0 +1,54 @@
+/* sort_keys.h - the keys of --sort: what each tells rows apart by, and the columns it gives. */
+#pragma once
+#include "analysis/profile/profile.h"
+#include "result/result.h"
+
+#define KS_MAX_KEY_COLUMNS 4
+
+/* What a key describes: who ran, or else what code. */
+struct ks_named {
+	struct ks_machines *machines;
+	struct ks_result *result;
+	const struct ks_who *who; /* NULL for code */
+	enum ks_mode mode;
+	struct ks_place place;
+	struct ks_name name;
+};
+
+struct ks_sort_key {
+	const char *name, *alias;
+	unsigned int details; /* enum ks_detail; KS_BY_PLACE means that it needs names */
+	bool of_code, of_process;
+	struct ks_column columns[KS_MAX_KEY_COLUMNS]; /* up to one with neither key nor title */
+	/* Text comes from ks_result_text(), so that cells can be compared as numbers. */
+	void (*fill)(const struct ks_named *named, struct ks_cell *cells);
+};
+
+/* Up to one with no name. */
+extern const struct ks_sort_key ks_sort_keys[];
+
+size_t ks_sort_key_width(const struct ks_sort_key *key);
+
+/* Some keys of one kind, and the distinct combinations of their cells. All zeroes has no keys. */
+struct ks_key_group {
+	KS_VEC(const struct ks_sort_key *) keys;
+	KS_VEC(enum ks_type) types; /* of each cell */
+	struct ks_interner combinations;
+};
+
+void ks_key_group_fini(struct ks_key_group *group);
+
+/* Only before the first combination. Returns the index of the key's first cell. */
+size_t ks_key_group_add(struct ks_key_group *group, const struct ks_sort_key *key);
+
+/* The number of the combination that @named has. */
+uint32_t ks_key_group_classify(struct ks_key_group *group, const struct ks_named *named);
+
+static inline const struct ks_cell *ks_key_group_cells(const struct ks_key_group *group,
+						       uint32_t number)
+{
+	return group->combinations.keys.items[number].data;
+}
+
+/* For each combination, its place in rising order. The caller frees the array. */
+uint32_t *ks_key_group_ranks(const struct ks_key_group *group);

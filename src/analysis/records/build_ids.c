@@ -1,0 +1,74 @@
+#include "analysis/records/build_ids.h"
+
+#include "analysis/profile/profile.h"
+
+static void note_hit(struct ks_map *hit, struct ks_dso *dso)
+{
+	if (dso)
+		ks_map_put(hit, (uintptr_t)dso, dso);
+}
+
+static void find_hits(struct ks_session *session, struct ks_map *hit)
+{
+	const struct ks_filter all = { 0 };
+	KS_AUTO(ks_profile)
+	profile = ks_profile_new(session, &all, KS_BY_STACK | KS_POOL_PROCESSES);
+
+	for (const struct ks_event *ev; (ev = ks_session_next(session));)
+		ks_profile_add(profile, ev);
+	for (uint32_t number = 0; number < ks_profile_frame_count(profile); number++)
+		note_hit(hit, ks_profile_frame(profile, number)->place.dso);
+}
+
+static void add_dso(struct ks_table *table, struct ks_machines *machines, const struct ks_dso *dso)
+{
+	struct ks_build_id_text id = ks_build_id_hex(&dso->build_id);
+	const struct ks_machine *vm = dso->machine->pid > 0 ? dso->machine : NULL;
+	KS_AUTO_FREE char *line =
+		ks_format("%-*s %s", 2 * KS_BUILD_ID_MAX_BYTES, id.text, dso->path);
+
+	ks_table_add_row(
+		table,
+		(struct ks_cell[]){ ks_text(line), ks_text(dso->build_id.len ? id.text : NULL),
+				    ks_text(dso->path), ks_number(dso->machine != machines->host),
+				    ks_text(vm ? ks_machine_name(machines, vm) : NULL),
+				    ks_id(vm ? vm->pid : -1) });
+}
+
+struct ks_result *ks_build_ids_result(struct ks_session *session, bool only_hit)
+{
+	/* Scripts cut perf's lines at fixed places, so the text is one column with no title. */
+	static const struct ks_column columns[] = {
+		{ NULL, "", .type = KS_TEXT }, { "build_id", .type = KS_TEXT },
+		{ "path", .type = KS_TEXT },   { "guest", .type = KS_BOOL },
+		{ "vm", .type = KS_TEXT },     { "vm_pid", .type = KS_ID },
+	};
+	struct ks_result *result = ks_result_new();
+	struct ks_table *table = ks_section_add_table(ks_result_top(result), "files", columns,
+						      KS_ARRAY_LEN(columns));
+	KS_SCOPED(ks_map) hit = { 0 };
+
+	if (only_hit)
+		find_hits(session, &hit);
+	while (ks_session_next(session))
+		;
+	KS_VEC_FOR_EACH(dso, &session->machines->dsos)
+		if (only_hit ? ks_map_get(&hit, (uintptr_t)*dso) && (*dso)->kind != KS_DSO_ANONYMOUS
+			     : (*dso)->build_id.len)
+			add_dso(table, session->machines, *dso);
+	if (!table->rows.len)
+		ks_warn(session->notes, only_hit ? "no sample fell in a known file"
+						 : "the recording holds no build-ids; `kvmscope "
+						   "inject -b` adds them");
+	return result;
+}
+
+struct ks_result *ks_build_id_result(const struct ks_build_id *id)
+{
+	struct ks_result *result = ks_result_new();
+	struct ks_build_id_text hex = ks_build_id_hex(id);
+
+	ks_section_heading(ks_result_top(result), "%s", hex.text);
+	ks_section_fact(ks_result_top(result), "build_id", NULL, KS_TEXT, ks_text(hex.text));
+	return result;
+}

@@ -1,0 +1,157 @@
+#include "analysis/records/info.h"
+
+#include "perfdata/describe.h"
+
+struct totals {
+	KS_VEC(uint64_t) samples; /* by attr index */
+	uint64_t first_ns, last_ns;
+};
+
+static void read_all(struct ks_session *session, struct totals *totals)
+{
+	for (const struct ks_event *ev; (ev = ks_session_next(session));) {
+		if (ev->type != PERF_RECORD_SAMPLE)
+			continue;
+		while (totals->samples.len <= ev->attr->index)
+			KS_VEC_PUSH(&totals->samples, 0);
+		totals->samples.items[ev->attr->index]++;
+		if (!totals->first_ns || ev->time_ns < totals->first_ns)
+			totals->first_ns = ev->time_ns;
+		totals->last_ns = KS_MAX(totals->last_ns, ev->time_ns);
+	}
+}
+
+static struct ks_cell unless_zero(uint64_t number)
+{
+	return number ? ks_number(number) : ks_unknown();
+}
+
+static void add_facts(struct ks_section *top, const struct ks_session *session,
+		      const struct totals *totals)
+{
+	const struct ks_header *header = session->header;
+	const struct ks_recording *recording = session->recording;
+	const char *form = ks_recording_is_pipe(recording)  ? "pipe"
+			   : ks_recording_folder(recording) ? "directory"
+							    : "file";
+	KS_SCOPED(ks_buf) command = { 0 };
+
+	KS_VEC_FOR_EACH(word, &header->command_line)
+		ks_buf_format(&command, "%s%s", command.len ? " " : "", *word);
+
+	const struct ks_fact facts[] = {
+		{ { "form", "Form", .type = KS_TEXT }, ks_text(form) },
+		{ { "byte_order", "Byte order", .type = KS_TEXT },
+		  ks_text(header->swap != KS_HOST_IS_BIG_ENDIAN ? "big" : "little") },
+		{ { "complete", "Complete", .type = KS_BOOL },
+		  ks_number(!ks_recording_damage(recording)) },
+		{ { "arch", "Architecture", .type = KS_TEXT }, ks_text(header->arch) },
+		{ { "hostname", "Host", .type = KS_TEXT }, ks_text(header->hostname) },
+		{ { "os_release", "Kernel", .type = KS_TEXT }, ks_text(header->os_release) },
+		{ { "cpu", "CPU", .type = KS_TEXT }, ks_text(header->cpu_description) },
+		{ { "cpus", "CPUs online", .type = KS_COUNT }, unless_zero(header->cpus_online) },
+		{ { "tool_version", "Recorder", .type = KS_TEXT }, ks_text(header->tool_version) },
+		{ { "format_version", "kvmscope format", .type = KS_COUNT },
+		  unless_zero(header->format_version) },
+		{ { "command", "Command", .type = KS_TEXT },
+		  ks_text(command.len ? ks_buf_text(&command) : NULL) },
+		{ { "first_sample_ns", .type = KS_NS }, unless_zero(totals->first_ns) },
+		{ { "last_sample_ns", .type = KS_NS }, unless_zero(totals->last_ns) },
+		{ { NULL, "Seconds", .type = KS_REAL },
+		  totals->first_ns ? ks_real((double)(totals->last_ns - totals->first_ns) / 1e9)
+				   : ks_unknown() },
+		{ { "lost_events", "Lost events", .type = KS_COUNT },
+		  ks_number(ks_recording_stats(recording)->lost_events) },
+	};
+
+	for (const struct ks_fact *fact = facts; fact < facts + KS_ARRAY_LEN(facts); fact++)
+		ks_section_fact(top, fact->column.key, fact->column.title, fact->column.type,
+				fact->cell);
+}
+
+static void add_events(struct ks_section *top, const struct ks_header *header,
+		       const struct totals *totals)
+{
+	static const struct ks_column columns[] = { { "name", "Event", .type = KS_TEXT },
+						    { "samples", "Samples", .type = KS_COUNT } };
+	struct ks_table *table =
+		ks_section_add_table(top, "events", columns, KS_ARRAY_LEN(columns));
+
+	for (size_t i = 0; i < header->attrs.list.len; i++) {
+		uint64_t samples = i < totals->samples.len ? totals->samples.items[i] : 0;
+
+		ks_table_add_row(table,
+				 (struct ks_cell[]){ ks_text(header->attrs.list.items[i]->name),
+						     ks_number(samples) });
+	}
+}
+
+static void add_vms(struct ks_section *top, struct ks_machines *machines)
+{
+	static const struct ks_column columns[] = {
+		{ "name", "VM", .type = KS_TEXT }, { "pid", "Pid", .type = KS_ID },
+		{ "vmm", "VMM", .type = KS_TEXT }, { "os_release", "Kernel", .type = KS_TEXT },
+		{ "build_id", .type = KS_TEXT },
+	};
+	struct ks_table *table = ks_section_add_table(top, "vms", columns, KS_ARRAY_LEN(columns));
+
+	KS_VEC_FOR_EACH(item, &machines->all) {
+		const struct ks_machine *vm = *item;
+		struct ks_build_id_text id = ks_build_id_hex(&vm->kernel.dso->build_id);
+
+		if (vm->pid > 0)
+			ks_table_add_row(table,
+					 (struct ks_cell[]){ ks_text(ks_machine_name(machines, vm)),
+							     ks_id(vm->pid), ks_text(vm->vmm),
+							     ks_text(vm->release),
+							     ks_text(*id.text ? id.text : NULL) });
+	}
+}
+
+static void add_header(struct ks_section *top, const struct ks_header *header, bool in_full)
+{
+	static const struct ks_column columns[] = { { "name", "Header", .type = KS_TEXT },
+						    { "value", "Value", .type = KS_TEXT } };
+	struct ks_table *table =
+		ks_section_add_table(top, "header", columns, KS_ARRAY_LEN(columns));
+	KS_SCOPED(ks_header_lines) lines = { 0 };
+
+	table->not_in_text = !in_full;
+	ks_header_describe(header, true, &lines);
+	KS_VEC_FOR_EACH(line, &lines)
+		ks_table_add_row(table,
+				 (struct ks_cell[]){ ks_text(line->label), ks_text(line->text) });
+}
+
+static void add_records(struct ks_result *result, const struct ks_recording_stats *stats)
+{
+	struct ks_section *records = ks_result_add_section(result, KS_AS_OBJECT, "records");
+	uint64_t unknown = stats->other_records;
+
+	for (uint32_t type = 0; type < KS_RECORD_TYPE_LIMIT; type++) {
+		const char *name = ks_record_name(type);
+
+		if (!name)
+			unknown += stats->records[type];
+		else if (stats->records[type] || type == PERF_RECORD_SAMPLE)
+			ks_section_fact(records, name, name, KS_COUNT,
+					ks_number(stats->records[type]));
+	}
+	if (unknown)
+		ks_section_fact(records, "UNKNOWN", "UNKNOWN", KS_COUNT, ks_number(unknown));
+}
+
+struct ks_result *ks_info_result(struct ks_session *session, bool whole_header)
+{
+	struct ks_result *result = ks_result_new();
+	struct totals totals = { 0 };
+
+	read_all(session, &totals);
+	add_facts(ks_result_top(result), session, &totals);
+	add_events(ks_result_top(result), session->header, &totals);
+	add_vms(ks_result_top(result), session->machines);
+	add_header(ks_result_top(result), session->header, whole_header);
+	add_records(result, ks_recording_stats(session->recording));
+	free(totals.samples.items);
+	return result;
+}

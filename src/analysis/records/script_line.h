@@ -1,0 +1,34 @@
+/* script_line.h - one event as `perf script` words it. */
+#pragma once
+#include "analysis/records/script_fields.h"
+#include "machine/names.h"
+#include "perfdata/print_format.h"
+
+/* An event, and who ran, as things stood when it came. */
+struct ks_script_event {
+	uint64_t time_ns, period, addr;
+	uint16_t misc;
+	int32_t pid, tid, cpu, vcpu, guest_pid;
+	const char *comm, *guest_comm;
+	const struct ks_machine *vm; /* whose guest or VMM ran; or NULL */
+	bool in_guest;
+
+	/* A sample has the first three, and any other record the last. */
+	const struct ks_frame *frames;
+	size_t depth;
+	struct ks_span raw;
+	const char *description;
+};
+
+/* How the events of one attr are shown. */
+struct ks_script_style {
+	unsigned int fields; /* enum ks_script_field */
+	const char *event;
+	size_t event_width;
+	bool stacked, nanoseconds;	     /* stacked: a line for each frame */
+	const struct ks_print_format *trace; /* may be NULL */
+};
+
+/* Appends whole lines that are safe for a terminal. */
+void ks_script_line(struct ks_buf *out, struct ks_machines *machines,
+		    const struct ks_script_style *style, const struct ks_script_event *event);

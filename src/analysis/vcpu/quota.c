@@ -1,0 +1,84 @@
+#include "analysis/vcpu/quota.h"
+
+/* A thread that is let go may still queue behind others, so its wait ends after the reading. */
+#define CREDIT_GRACE_NS (100 * KS_NS_PER_MS)
+
+/* cpu.stat counts a run queue once, however many vCPUs wait in it. */
+struct paid_span {
+	uint64_t from_ns, to_ns;
+	bool ran_dry; /* the wait went on, unpaid, after @to_ns */
+};
+
+struct ks_quota_group {
+	uint64_t credit_ns, debt_ns;
+	uint64_t last_reading_ns, until_ns;
+	struct ks_map paid; /* by CPU */
+};
+
+void ks_quotas_fini(struct ks_quotas *quotas)
+{
+	KS_MAP_FOR_EACH(slot, &quotas->groups)
+		ks_map_fini(&((struct ks_quota_group *)slot->value)->paid);
+	ks_map_fini(&quotas->groups);
+	ks_arena_fini(&quotas->arena);
+}
+
+struct ks_quota_group *ks_quota_group(struct ks_quotas *quotas, uint32_t number)
+{
+	if (number && !ks_map_get(&quotas->groups, number))
+		ks_map_put(&quotas->groups, number,
+			   KS_ARENA_NEW(&quotas->arena, struct ks_quota_group));
+	return ks_map_get(&quotas->groups, number);
+}
+
+void ks_quotas_credit(struct ks_quotas *quotas, struct ks_throttle_chunk throttle)
+{
+	struct ks_quota_group *group = ks_quota_group(quotas, throttle.group);
+
+	if (!group)
+		return;
+
+	uint64_t repaid_ns = KS_MIN(group->debt_ns, throttle.throttled_ns);
+
+	/* What no vCPU drew belongs to the VMM's other threads, and must not pile up. */
+	group->credit_ns = KS_MIN(group->credit_ns, group->last_reading_ns) +
+			   throttle.throttled_ns - repaid_ns;
+	group->debt_ns = KS_MIN(group->debt_ns - repaid_ns, throttle.throttled_ns);
+	group->last_reading_ns = throttle.throttled_ns;
+	group->until_ns = throttle.until_ns;
+}
+
+static struct paid_span *paid_on(struct ks_quotas *quotas, struct ks_quota_group *group,
+				 int32_t cpu)
+{
+	if (!ks_map_get(&group->paid, (uint32_t)cpu))
+		ks_map_put(&group->paid, (uint32_t)cpu,
+			   KS_ARENA_NEW(&quotas->arena, struct paid_span));
+	return ks_map_get(&group->paid, (uint32_t)cpu);
+}
+
+uint64_t ks_quota_draw(struct ks_quotas *quotas, struct ks_quota_group *group, int32_t cpu,
+		       uint64_t from_ns, uint64_t to_ns, bool certain)
+{
+	struct paid_span *paid = paid_on(quotas, group, cpu);
+
+	if (to_ns <= paid->to_ns)
+		return certain || from_ns >= paid->from_ns ? to_ns : from_ns;
+	if (from_ns > group->until_ns + CREDIT_GRACE_NS)
+		group->credit_ns = group->last_reading_ns = 0;
+
+	uint64_t unpaid_from_ns = KS_MAX(from_ns, paid->to_ns), wanted_ns = to_ns - unpaid_from_ns;
+	uint64_t drawn_ns = KS_MIN(wanted_ns, group->credit_ns);
+
+	group->credit_ns -= drawn_ns;
+	if (certain) {
+		group->debt_ns += wanted_ns - drawn_ns;
+		drawn_ns = wanted_ns;
+	}
+	if (drawn_ns && paid->ran_dry)
+		paid->from_ns = unpaid_from_ns;
+	if (drawn_ns)
+		paid->to_ns = unpaid_from_ns + drawn_ns;
+	paid->ran_dry = drawn_ns < wanted_ns;
+	return unpaid_from_ns + drawn_ns;
+}

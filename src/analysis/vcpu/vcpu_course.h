@@ -1,0 +1,32 @@
+/* vcpu_course.h - each vCPU's budget over time, in intervals of one length. */
+#pragma once
+#include "analysis/vcpu/vcpu_span.h"
+
+struct ks_vcpu_interval {
+	uint64_t part_ns[KS_PART_COUNT];
+};
+
+struct ks_vcpu_series {
+	KS_VEC(struct ks_vcpu_interval) intervals; /* from the start of the budget */
+};
+
+/* All zeroes, with @interval_ns and @budget set, is an empty one. */
+struct ks_vcpu_course {
+	uint64_t interval_ns;
+	const struct ks_budget *budget; /* the one whose spans it takes */
+	struct ks_map series;		/* by serial */
+	size_t interval_count;		/* of all series together */
+	bool overflowed;		/* that would be more than a report can hold */
+};
+
+void ks_vcpu_course_fini(struct ks_vcpu_course *course);
+
+/* A sink's function, whose context is the course. */
+void ks_vcpu_course_take(void *context, const struct ks_vcpu_span *span);
+
+/* NULL if the vCPU had no time. */
+static inline const struct ks_vcpu_series *ks_vcpu_series_of(const struct ks_vcpu_course *course,
+							     const struct ks_vcpu_account *account)
+{
+	return ks_map_get(&course->series, account->serial);
+}

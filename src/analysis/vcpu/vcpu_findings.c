@@ -1,0 +1,249 @@
+#include "analysis/vcpu/vcpu_findings.h"
+
+#include <inttypes.h>
+
+/* The shares of wall time, in percent, from which something stands out. */
+#define MIN_STEAL 10
+#define MIN_THROTTLED 5
+#define MIN_POLL 10
+#define MIN_BLOCKED 25
+#define MIN_HANDLING 30
+#define MIN_IDLE_CPU 50
+/* In less time than this, one time slice of another task would pass for a pattern. */
+#define MIN_WALL_NS (50 * KS_NS_PER_MS)
+
+struct finding {
+	double weight;
+	size_t order;
+	const char *text;
+};
+
+struct search {
+	struct ks_vcpu_summary *summary;
+	const char *spare_cpu; /* the end of a sentence, or "" */
+	int32_t spare_cpu_number;
+	struct ks_map told; /* the serials of the vCPUs whose steal has a finding */
+	KS_VEC(struct finding) found;
+};
+
+static double percent(uint64_t part, uint64_t whole)
+{
+	return ks_percent(part, whole).real;
+}
+
+static double share_of(const struct ks_vcpu_counts *counts, enum ks_part part)
+{
+	return percent(counts->part_ns[part], ks_wall_ns(counts->part_ns));
+}
+
+static KS_PRINTF(3, 4) void find(struct search *search, double weight, const char *fmt, ...)
+{
+	va_list args;
+
+	va_start(args, fmt);
+	KS_VEC_PUSH(&search->found,
+		    (struct finding){ weight, search->found.len,
+				      ks_arena_vformat(&search->summary->arena, fmt, args) });
+	va_end(args);
+}
+
+static void find_spare_cpu(struct search *search)
+{
+	const struct ks_budget *budget = search->summary->budget;
+	double most = MIN_IDLE_CPU;
+
+	search->spare_cpu = "";
+	for (size_t cpu = 0; cpu < budget->cpu_idle_ns.len; cpu++) {
+		double idle =
+			percent(budget->cpu_idle_ns.items[cpu], budget->end_ns - budget->start_ns);
+
+		if (idle <= most)
+			continue;
+		most = idle;
+		search->spare_cpu_number = (int32_t)cpu;
+		search->spare_cpu = ks_arena_format(&search->summary->arena,
+						    ", while CPU %zu is %.0f%% idle", cpu, idle);
+	}
+}
+
+static const char *spare_cpu_beside(const struct search *search, const struct ks_culprit *culprit)
+{
+	return culprit->cpu == search->spare_cpu_number ? "" : search->spare_cpu;
+}
+
+static const char *place_of(struct search *search, const struct ks_culprit *culprit)
+{
+	if (culprit->cpu < 0)
+		return "CPUs";
+	return ks_arena_format(&search->summary->arena, "CPU %d", culprit->cpu);
+}
+
+/* NULL if no culprit is known. */
+static const struct ks_culprit *main_culprit(const struct ks_vcpu_account *victim)
+{
+	const struct ks_culprit *worst = victim->culprits.items;
+
+	KS_VEC_FOR_EACH(culprit, &victim->culprits)
+		if (culprit->time_ns > worst->time_ns)
+			worst = culprit;
+	return victim->culprits.len ? worst : NULL;
+}
+
+static void tell_sharing(struct search *search, const struct ks_vcpu_account *victim,
+			 const struct ks_culprit *culprit, const struct ks_vcpu_account *rival)
+{
+	const struct ks_culprit *in_return = main_culprit(rival);
+	const char *name = ks_vcpu_label(search->summary, victim);
+	const char *other = ks_vcpu_label(search->summary, rival);
+	double steal = share_of(&victim->counts, KS_PART_STEAL);
+
+	if (in_return && in_return->task.tid == victim->tid) {
+		double their_steal = share_of(&rival->counts, KS_PART_STEAL);
+
+		ks_map_put(&search->told, rival->serial, search);
+		find(search, KS_MAX(steal, their_steal),
+		     "%s and %s share %s, and wait %.0f%% and %.0f%% of the time%s.", name, other,
+		     place_of(search, culprit), steal, their_steal,
+		     spare_cpu_beside(search, culprit));
+	} else {
+		find(search, steal, "%s waits %.0f%% of the time, mostly behind %s on %s%s.", name,
+		     steal, other, place_of(search, culprit), spare_cpu_beside(search, culprit));
+	}
+}
+
+static void tell_steal(struct search *search, const struct ks_vcpu_account *victim)
+{
+	const struct ks_culprit *culprit = main_culprit(victim);
+	const char *name = ks_vcpu_label(search->summary, victim);
+	double steal = share_of(&victim->counts, KS_PART_STEAL);
+
+	if (!culprit) {
+		find(search, steal, "%s waits for a CPU %.0f%% of the time.", name, steal);
+		return;
+	}
+
+	const struct ks_vcpu_account *rival = ks_vcpu_of_task(search->summary, &culprit->task);
+	const char *other = ks_culprit_label(search->summary, &culprit->task);
+	double blame = percent(culprit->time_ns, victim->counts.part_ns[KS_PART_STEAL]);
+
+	if (blame <= 50)
+		find(search, steal,
+		     "%s waits %.0f%% of the time behind several tasks, with %.0f%% of that due to "
+		     "%s%s.",
+		     name, steal, blame, other, spare_cpu_beside(search, culprit));
+	else if (rival)
+		tell_sharing(search, victim, culprit, rival);
+	else if (culprit->task.tid)
+		find(search, steal,
+		     "%s waits %.0f%% of the time, mostly behind the host task %s (thread %d) on "
+		     "%s%s.",
+		     name, steal, other, culprit->task.tid, place_of(search, culprit),
+		     spare_cpu_beside(search, culprit));
+	else
+		find(search, steal,
+		     "%s waits %.0f%% of the time, mostly for a CPU that is idle, %s.", name, steal,
+		     victim->knows_throttling ? "as happens when CPUs are slow to wake"
+					      : "as happens under a CPU quota");
+}
+
+/* Only of the VM's worst vCPU, so that one VM cannot crowd out all else. */
+static void look_at_steal(struct search *search, const struct ks_vm_summary *vm)
+{
+	const struct ks_vcpu_account *worst = NULL;
+	double most = MIN_STEAL;
+
+	for (size_t i = 0; i < vm->vcpu_count; i++) {
+		const struct ks_vcpu_account *vcpu = vm->vcpus[i];
+		double steal = share_of(&vcpu->counts, KS_PART_STEAL);
+
+		if (steal >= most && ks_wall_ns(vcpu->counts.part_ns) >= MIN_WALL_NS &&
+		    !ks_map_get(&search->told, vcpu->serial)) {
+			worst = vcpu;
+			most = steal;
+		}
+	}
+	if (worst)
+		tell_steal(search, worst);
+}
+
+static enum ks_space mmio_space(const struct ks_kvm_arch *arch)
+{
+	const struct ks_kvm_kind *kind;
+
+	return ks_kvm_kind_find(arch, "mmio", &kind, NULL) ? KS_SPACE_MMIO : kind->space;
+}
+
+static void look_at_handling(struct search *search, const struct ks_vm_summary *vm)
+{
+	const struct ks_device_vote *busiest = &vm->counts.busiest;
+	double kvm = share_of(&vm->counts, KS_PART_KVM), vmm = share_of(&vm->counts, KS_PART_VMM);
+	KS_SCOPED(ks_buf) cause = { 0 };
+
+	if (kvm + vmm < MIN_HANDLING)
+		return;
+	if (busiest->exits > vm->counts.exits / 2) {
+		ks_buf_format(&cause, "most of them are for ");
+		ks_access_device(
+			(struct ks_access){
+				busiest->device & KS_DEVICE_PORT
+					? KS_SPACE_PORT
+					: mmio_space(search->summary->budget->arch),
+				ks_access_key(busiest->device & ~KS_DEVICE_PORT, false) },
+			&cause);
+	} else {
+		ks_buf_format(&cause, "`kvmscope stat report` tells which");
+	}
+	/* Some handling is the price of any work, whereas all waiting is lost. */
+	find(search, (kvm + vmm) / 2,
+	     "%s spends %.0f%% of its time on exits, %.0f%% in KVM and %.0f%% in the VMM; %s.",
+	     vm->vcpus[0]->vm, kvm + vmm, kvm, vmm, ks_buf_text(&cause));
+}
+
+static void look_at_vm(struct search *search, const struct ks_vm_summary *vm)
+{
+	const struct ks_vcpu_counts *counts = &vm->counts;
+	const char *name = vm->vcpus[0]->vm;
+	double throttled = share_of(counts, KS_PART_THROTTLED);
+	double poll = share_of(counts, KS_PART_POLL), blocked = share_of(counts, KS_PART_BLOCKED);
+
+	if (ks_wall_ns(counts->part_ns) / vm->vcpu_count < MIN_WALL_NS)
+		return;
+	look_at_steal(search, vm);
+	if (throttled >= MIN_THROTTLED)
+		find(search, throttled,
+		     "%s is throttled %.0f%% of the time by its cgroup's CPU quota.", name,
+		     throttled);
+	if (poll >= MIN_POLL && counts->halts)
+		find(search, poll,
+		     "%s spends %.0f%% of its time on halt polling, which saved %" PRIu64
+		     " of %" PRIu64 " wake-ups; a lower halt_poll_ns frees that CPU time.",
+		     name, poll, counts->saved_wakeups, counts->halts);
+	if (blocked >= MIN_BLOCKED)
+		find(search, blocked,
+		     "%s is blocked %.0f%% of the time, asleep in the host though its guest has "
+		     "not "
+		     "halted, as when it is paused or waits for a lock or for memory.",
+		     name, blocked);
+	look_at_handling(search, vm);
+}
+
+static int compare_findings(const void *left, const void *right)
+{
+	const struct finding *a = left, *b = right;
+
+	return KS_COMPARE(b->weight, a->weight) ?: KS_COMPARE(a->order, b->order);
+}
+
+void ks_vcpu_findings(struct ks_vcpu_summary *summary, struct ks_result *result)
+{
+	struct search search = { .summary = summary };
+
+	find_spare_cpu(&search);
+	KS_VEC_FOR_EACH(vm, &summary->vms)
+		look_at_vm(&search, vm);
+	KS_VEC_SORT(&search.found, compare_findings);
+	KS_VEC_FOR_EACH(finding, &search.found)
+		ks_result_finding(result, "%s", finding->text);
+	free(search.found.items);
+	ks_map_fini(&search.told);
+}

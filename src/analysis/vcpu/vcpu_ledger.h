@@ -1,0 +1,72 @@
+/*
+ * vcpu_ledger.h - books a vCPU's spans into a budget, and each wait against what ran on that CPU
+ * meanwhile. Private to the vCPU tracker, which follows the events.
+ */
+#pragma once
+#include "analysis/vcpu/cpu_history.h"
+#include "analysis/vcpu/quota.h"
+#include "analysis/vcpu/vcpu_span.h"
+
+/* Any thread of the host. */
+struct ks_ledger_task {
+	struct ks_host_task id;
+	struct ks_vcpu_account *account; /* NULL unless it is known to be a vCPU */
+	struct ks_quota_group *group;	 /* NULL if it has no quota, or if that is not known */
+	bool quota_is_known;
+};
+
+struct ks_ledger_cpu {
+	struct ks_cpu_history history;
+	struct ks_ledger_task *current; /* NULL if unknown */
+	uint64_t heard_ns;		/* its latest event */
+	uint64_t idle_booked_ns;	/* up to when */
+};
+
+/* Where and why a vCPU waits. */
+struct ks_wait {
+	int32_t cpu;
+	bool preempted; /* else it was woken */
+};
+
+/* All zeroes is an empty one. */
+struct ks_ledger {
+	struct ks_budget budget;
+	uint64_t from_ns, to_ns; /* only the time between these is booked */
+	bool watches_quotas;
+	struct ks_quotas quotas;
+	struct ks_vcpu_sink sink;
+	KS_VEC(struct ks_ledger_cpu) cpus;
+};
+
+void ks_ledger_fini(struct ks_ledger *ledger);
+
+/* Makes sure of every CPU up to @cpu. That moves them. */
+void ks_ledger_add_cpus(struct ks_ledger *ledger, size_t cpu);
+
+/* From now on @task, which may be NULL, runs on @cpu. */
+void ks_ledger_switch(struct ks_ledger *ledger, struct ks_ledger_cpu *cpu,
+		      struct ks_ledger_task *task, uint64_t now_ns);
+
+/* Books the time that @cpu has been idle up to now. */
+void ks_ledger_book_idle(struct ks_ledger *ledger, struct ks_ledger_cpu *cpu, uint64_t now_ns);
+
+void ks_ledger_book_wait(struct ks_ledger *ledger, const struct ks_ledger_task *victim,
+			 struct ks_wait wait, uint64_t from_ns, uint64_t to_ns);
+
+/* Any part but a wait. */
+static inline void ks_ledger_book(const struct ks_ledger *ledger, struct ks_vcpu_account *account,
+				  enum ks_part part, uint64_t from_ns, uint64_t to_ns)
+{
+	from_ns = KS_MAX(from_ns, ledger->from_ns);
+	to_ns = KS_MIN(to_ns, ledger->to_ns);
+	if (from_ns >= to_ns)
+		return;
+	account->counts.part_ns[part] += to_ns - from_ns;
+	if (ledger->sink.take)
+		ledger->sink.take(ledger->sink.context, &(struct ks_vcpu_span){
+								.account = account,
+								.part = part,
+								.start_ns = from_ns,
+								.end_ns = to_ns,
+							});
+}

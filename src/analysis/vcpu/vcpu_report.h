@@ -1,0 +1,25 @@
+/* vcpu_report.h - a budget as a result: that of `vcpu report` and `vcpu live`. */
+#pragma once
+#include "analysis/vcpu/vcpu_course.h"
+#include "base/notes.h"
+#include "result/view.h"
+
+/* What it points to is borrowed. */
+struct ks_vcpu_report {
+	const struct ks_budget *budget;
+	const struct ks_vcpu_course *course; /* may be NULL */
+	const char *selection;		     /* for the heading, such as "all VMs, all VCPUs" */
+
+	/* Of a live result, whose front end states the time; else NULL and 0. */
+	const char *source;
+	double error_percent; /* of its percentiles */
+};
+
+/*
+ * The caller owns the result. Every level has the tables "vcpus", "vms" and "steal", and the
+ * level's own comes first. KS_LEVEL_VCPUS is the usual report.
+ */
+struct ks_result *ks_vcpu_result(const struct ks_vcpu_report *report, const struct ks_scope *scope);
+
+/* Says why, if the budget shows no vCPU. */
+void ks_vcpu_explain_emptiness(const struct ks_budget *budget, struct ks_notes *notes);

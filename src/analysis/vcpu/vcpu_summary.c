@@ -1,0 +1,82 @@
+#include "analysis/vcpu/vcpu_summary.h"
+
+static int compare_vcpus(const void *left, const void *right)
+{
+	const struct ks_vcpu_account *a = *(const struct ks_vcpu_account *const *)left,
+				     *b = *(const struct ks_vcpu_account *const *)right;
+
+	return strcmp(a->vm, b->vm)		     ?:
+		       KS_COMPARE(a->vm_pid, b->vm_pid) ?:
+		       KS_COMPARE(a->vcpu, b->vcpu)     ?:
+		       KS_COMPARE(a->tid, b->tid)	?:
+							  KS_COMPARE(a->serial, b->serial);
+}
+
+static void sum_vms(struct ks_vcpu_summary *summary)
+{
+	struct ks_vm_summary *vm = NULL;
+
+	KS_VEC_FOR_EACH(item, &summary->vcpus) {
+		const struct ks_vcpu_account *account = *item;
+
+		if (!vm || account->vm_pid != item[-1]->vm_pid ||
+		    strcmp(account->vm, item[-1]->vm) != 0) {
+			vm = KS_VEC_ADD(&summary->vms);
+			vm->vcpus = item;
+		}
+		vm->vcpu_count++;
+		vm->knows_throttling |= account->knows_throttling;
+		ks_vcpu_counts_add(&vm->counts, &account->counts);
+	}
+}
+
+void ks_vcpu_summary_init(struct ks_vcpu_summary *summary, const struct ks_budget *budget,
+			  const struct ks_scope *scope)
+{
+	*summary = (struct ks_vcpu_summary){ .budget = budget };
+	KS_VEC_FOR_EACH(item, &budget->accounts) {
+		struct ks_vcpu_account *account = *item;
+
+		ks_map_put(&summary->by_task,
+			   ks_key_of_pair((uint32_t)account->vm_pid, (uint32_t)account->tid),
+			   account);
+		if (!account->left_out && ks_wall_ns(account->counts.part_ns) &&
+		    ks_scope_takes(scope, account->vm_pid, account->vcpu))
+			KS_VEC_PUSH(&summary->vcpus, account);
+	}
+	KS_VEC_SORT(&summary->vcpus, compare_vcpus);
+	sum_vms(summary);
+}
+
+void ks_vcpu_summary_fini(struct ks_vcpu_summary *summary)
+{
+	free(summary->vcpus.items);
+	free(summary->vms.items);
+	ks_map_fini(&summary->by_task);
+	ks_arena_fini(&summary->arena);
+}
+
+const struct ks_vcpu_account *ks_vcpu_of_task(const struct ks_vcpu_summary *summary,
+					      const struct ks_host_task *task)
+{
+	return ks_map_get(&summary->by_task,
+			  ks_key_of_pair((uint32_t)task->pid, (uint32_t)task->tid));
+}
+
+const char *ks_vcpu_label(struct ks_vcpu_summary *summary, const struct ks_vcpu_account *account)
+{
+	if (account->vcpu < 0)
+		return ks_arena_format(&summary->arena, "%s thread %d", account->vm, account->tid);
+	return ks_arena_format(&summary->arena, "%s vCPU %d", account->vm, account->vcpu);
+}
+
+const char *ks_culprit_label(struct ks_vcpu_summary *summary, const struct ks_host_task *task)
+{
+	const struct ks_vcpu_account *account = ks_vcpu_of_task(summary, task);
+
+	if (account)
+		return ks_vcpu_label(summary, account);
+	if (!task->tid)
+		return "idle CPU";
+	return *task->comm ? task->comm : ks_arena_format(&summary->arena, ":%d", task->tid);
+}

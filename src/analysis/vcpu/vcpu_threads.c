@@ -1,0 +1,125 @@
+#include "analysis/vcpu/vcpu_tracking.h"
+
+void ks_tracker_name_vcpu(struct ks_vcpu_tracker *tracker, const struct ks_tracked_vcpu *vcpu)
+{
+	struct ks_machines *machines = tracker->session->machines;
+	struct ks_vcpu_account *account = vcpu->task->books.account;
+	const struct ks_filter *filter = tracker->filter;
+	const struct ks_ints *chosen = &tracker->setup.vm_pids;
+
+	ks_account_name_vm(account, ks_machine_name(machines, vcpu->thread->process->vm));
+	account->vcpu = vcpu->thread->vcpu;
+	account->knows_throttling = tracker->ledger.watches_quotas;
+	account->left_out = !ks_filter_takes_thread(filter, machines, vcpu->thread) ||
+			    (chosen->len && !filter->pids.len && !filter->vms.len &&
+			     !ks_ints_contain(chosen, account->vm_pid));
+}
+
+static void replay(const struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu *vcpu)
+{
+	const struct ks_tracked_task *task = vcpu->task;
+	struct ks_vcpu_state *state = &vcpu->state;
+
+	state->since_ns = task->born_ns;
+	if (task->slept_ns > tracker->gap_ns)
+		ks_vcpu_switch_out(state, false, task->slept_ns);
+	if (task->queued_ns > tracker->gap_ns)
+		ks_vcpu_wake(state, task->queued_ns);
+	if (task->ran_ns > tracker->gap_ns)
+		ks_vcpu_switch_in(state, task->ran_ns);
+	if (task->born_ns > tracker->gap_ns)
+		state->place = KS_PLACE_VMM;
+}
+
+struct ks_tracked_vcpu *ks_tracker_add_vcpu(struct ks_vcpu_tracker *tracker,
+					    struct ks_tracked_task *task, int32_t pid)
+{
+	struct ks_machines *machines = tracker->session->machines;
+	struct ks_vcpu_account *account =
+		ks_budget_account(&tracker->ledger.budget, ++tracker->serials);
+	struct ks_tracked_vcpu *vcpu = KS_NEW(struct ks_tracked_vcpu);
+
+	ks_machines_get(machines, pid);
+	account->vm_pid = task->books.id.pid = pid;
+	account->tid = task->books.id.tid;
+	task->books.account = account;
+	task->vcpu = vcpu;
+	vcpu->ledger = &tracker->ledger;
+	vcpu->task = task;
+	vcpu->thread = ks_machine_thread(machines, machines->host, pid, account->tid);
+	vcpu->cpu = task->wait.cpu;
+	vcpu->index = tracker->vcpus.len;
+	KS_VEC_PUSH(&tracker->vcpus, vcpu);
+	ks_tracker_name_vcpu(tracker, vcpu);
+	replay(tracker, vcpu);
+	return vcpu;
+}
+
+void ks_tracker_end_vcpu(struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu *vcpu)
+{
+	struct ks_tracked_vcpu *last = tracker->vcpus.items[--tracker->vcpus.len];
+	struct ks_tracked_task *task = vcpu->task;
+
+	ks_vcpu_settle(&vcpu->state, tracker->now_ns);
+	ks_tracker_name_vcpu(tracker, vcpu);
+	task->books.account->ended = true;
+	*task = (struct ks_tracked_task){ .books.id = task->books.id, .born_ns = tracker->now_ns };
+	last->index = vcpu->index;
+	tracker->vcpus.items[last->index] = last;
+	free(vcpu);
+}
+
+/* A name such as "vcpu0" counts only in a process that is known to run a VM. */
+static bool is_described_vcpu(const struct ks_thread *thread)
+{
+	return thread && thread->vcpu >= 0 && thread->process->vm && !thread->exited;
+}
+
+struct ks_tracked_task *ks_tracker_add_task(struct ks_vcpu_tracker *tracker, int32_t tid)
+{
+	const struct ks_thread *thread =
+		ks_map_get(&tracker->session->machines->host->threads, (uint32_t)tid);
+	struct ks_tracked_task *task = KS_ARENA_NEW(&tracker->arena, struct ks_tracked_task);
+
+	task->books.id =
+		(struct ks_host_task){ .pid = thread ? thread->process->pid : -1, .tid = tid };
+	if (thread && thread->comm)
+		memcpy(task->books.id.comm, thread->comm, strnlen(thread->comm, KS_COMM_BYTES - 1));
+	ks_map_put(&tracker->tasks, (uint32_t)tid, task);
+	if (tid > 0 && is_described_vcpu(thread))
+		ks_tracker_add_vcpu(tracker, task, thread->process->pid);
+	return task;
+}
+
+void ks_tracker_add_silent_vcpus(struct ks_vcpu_tracker *tracker)
+{
+	KS_VEC(const struct ks_thread *) silent = { 0 };
+
+	/* Adding one can add its VMM's first thread to the map. */
+	KS_MAP_FOR_EACH(slot, &tracker->session->machines->host->threads)
+		if (is_described_vcpu(slot->value))
+			KS_VEC_PUSH(&silent, slot->value);
+	KS_VEC_FOR_EACH(thread, &silent) {
+		struct ks_tracked_task *task = ks_tracker_task(tracker, (*thread)->tid);
+
+		if (!task->vcpu && (*thread)->tid > 0)
+			ks_tracker_add_vcpu(tracker, task, (*thread)->process->pid);
+	}
+	free(silent.items);
+}
+
+void ks_tracker_on_birth_or_death(struct ks_vcpu_tracker *tracker, const struct ks_event *ev)
+{
+	struct ks_tracked_task *task = ks_tracker_task(tracker, ev->task.tid);
+
+	if (task->vcpu) {
+		tracker->now_ns = KS_MAX(tracker->now_ns, ev->time_ns);
+		ks_tracker_end_vcpu(tracker, task->vcpu);
+	}
+	if (ev->type == PERF_RECORD_FORK) {
+		tracker->now_ns = KS_MAX(tracker->now_ns, ev->time_ns);
+		*task = (struct ks_tracked_task){ .books.id = { .pid = ev->task.pid,
+								.tid = ev->task.tid },
+						  .born_ns = tracker->now_ns };
+	}
+}

@@ -1,0 +1,235 @@
+#include <inttypes.h>
+
+#include "analysis/vcpu/vcpu_tracking.h"
+
+/* ---- KVM ---- */
+
+static void on_entry(struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu *vcpu,
+		     const struct ks_field *id, struct ks_span raw)
+{
+	struct ks_vcpu_state *state = &vcpu->state;
+
+	if (KS_UNLIKELY(!vcpu->thread->vcpu_is_certain) && id->size) {
+		vcpu->thread->vcpu = (int32_t)ks_field_u64(id, raw);
+		vcpu->thread->vcpu_is_certain = true;
+		ks_tracker_name_vcpu(tracker, vcpu);
+	}
+	/* With no event for the end of a halt, all of the exit has to pass for polling. */
+	if (KS_UNLIKELY(state->halt) && !tracker->events.has[KS_ON_HALT_END])
+		ks_vcpu_settle(state, tracker->now_ns);
+	ks_vcpu_enter_guest(state, tracker->now_ns);
+}
+
+static void on_kvm_event(struct ks_vcpu_tracker *tracker, const struct ks_vcpu_event *event,
+			 const struct ks_event *ev)
+{
+	struct ks_tracked_vcpu *vcpu = ks_tracker_running_vcpu(tracker, ev);
+	struct ks_vcpu_counts *counts = &vcpu->task->books.account->counts;
+	const struct ks_field *fields = event->fields;
+	struct ks_span raw = ev->sample.raw;
+	uint64_t now_ns = tracker->now_ns;
+
+	if (event->type == KS_ON_ENTRY) {
+		on_entry(tracker, vcpu, &fields[KS_ENTRY_VCPU], raw);
+	} else if (event->type == KS_ON_EXIT) {
+		ks_vcpu_exit_guest(&vcpu->state, ks_vcpu_event_halts(&tracker->events, event, raw),
+				   now_ns);
+		counts->exits += ks_tracker_is_in_window(tracker);
+		vcpu->exit_has_device = false;
+	} else if (event->type == KS_ON_EXIT_TO_VMM) {
+		ks_vcpu_exit_to_vmm(&vcpu->state, now_ns);
+	} else if (event->type == KS_ON_HALT_END) {
+		bool slept = ks_field_u64(&fields[KS_HALT_SLEPT], raw);
+		uint64_t polled_ns = ks_vcpu_end_halt(
+			&vcpu->state, ks_field_u64(&fields[KS_HALT_NS], raw), slept, now_ns);
+
+		if (ks_tracker_is_in_window(tracker))
+			ks_vcpu_count_halt(counts, slept, polled_ns);
+	} else if (!vcpu->exit_has_device && ks_tracker_is_in_window(tracker)) {
+		uint64_t address = ks_field_u64(&fields[KS_DEVICE_ADDRESS], raw);
+
+		vcpu->exit_has_device = true;
+		ks_device_vote_add(&counts->busiest,
+				   event->type == KS_ON_PORT ? KS_DEVICE_PORT | address
+							     : KS_DEVICE_PAGE(address),
+				   1);
+	}
+}
+
+/* ---- Records that are no samples ---- */
+
+static void on_asleep(struct ks_vcpu_tracker *tracker, struct ks_vcpu_asleep_chunk asleep)
+{
+	if (tracker->now_ns || asleep.pid <= 0 || asleep.tid <= 0)
+		return;
+
+	struct ks_tracked_task *task = ks_tracker_task(tracker, asleep.tid);
+	struct ks_tracked_vcpu *vcpu = task->vcpu ?: ks_tracker_add_vcpu(tracker, task, asleep.pid);
+
+	ks_vcpu_assume_asleep(&vcpu->state, asleep.halted);
+}
+
+static void on_chunk(struct ks_vcpu_tracker *tracker, const struct ks_event *ev)
+{
+	struct ks_cursor body = ks_event_cursor(ev, ev->chunk.body);
+	struct ks_ledger *ledger = &tracker->ledger;
+
+	if (ev->chunk.kind == KS_CHUNK_VCPU_SETUP) {
+		ks_vcpu_setup_get(&body, &tracker->setup);
+		ledger->watches_quotas = tracker->setup.watches_quotas;
+	} else if (ev->chunk.kind == KS_CHUNK_VCPU_ASLEEP) {
+		on_asleep(tracker, ks_vcpu_asleep_get(&body));
+	} else if (ev->chunk.kind == KS_CHUNK_VCPU_QUOTA) {
+		struct ks_vcpu_quota_chunk quota = ks_vcpu_quota_get(&body);
+		struct ks_ledger_task *task = &ks_tracker_task(tracker, quota.tid)->books;
+
+		task->group = ks_quota_group(&ledger->quotas, quota.group);
+		task->quota_is_known = true;
+	} else if (ev->chunk.kind == KS_CHUNK_THROTTLE) {
+		ks_quotas_credit(&ledger->quotas, ks_throttle_get(&body));
+	}
+	if (body.failed)
+		ks_warn(tracker->session->notes,
+			"a kvmscope record is malformed; throttled time may pass for steal");
+}
+
+static KS_NOINLINE void add_other(struct ks_vcpu_tracker *tracker, const struct ks_event *ev)
+{
+	if (ev->type == KS_RECORD_EVENT_UPDATE)
+		on_chunk(tracker, ev);
+	if (ev->type == PERF_RECORD_LOST)
+		tracker->placed_losses += ev->lost;
+	if (!tracker->now_ns)
+		return;
+
+	/* A record that cannot be decoded is as good as lost. */
+	if (ev->type == PERF_RECORD_LOST || ev->type == KS_RECORD_UNDECODED) {
+		tracker->now_ns = KS_MAX(tracker->now_ns, ev->time_ns);
+		ks_tracker_on_gap(tracker, ev->cpu);
+	} else if ((ev->type == PERF_RECORD_FORK || ev->type == PERF_RECORD_EXIT) && ev->time_ns &&
+		   !ks_event_guest_id(tracker->session->header, ev)) {
+		ks_tracker_on_birth_or_death(tracker, ev);
+	}
+}
+
+static KS_NOINLINE void start_clock(struct ks_vcpu_tracker *tracker, uint64_t time_ns)
+{
+	struct ks_ledger *ledger = &tracker->ledger;
+
+	ledger->from_ns = KS_MAX(time_ns, tracker->filter->time.from_ns);
+	ledger->to_ns = tracker->filter->time.to_ns ?: UINT64_MAX;
+	ledger->budget.start_ns = ledger->from_ns;
+}
+
+void ks_vcpu_tracker_add(struct ks_vcpu_tracker *tracker, const struct ks_event *ev)
+{
+	if (KS_UNLIKELY(ev->type != PERF_RECORD_SAMPLE)) {
+		add_other(tracker, ev);
+		return;
+	}
+	if (KS_UNLIKELY((uint32_t)ev->cpu >= KS_TRACKER_MAX_CPUS ||
+			ev->attr->index >= tracker->events.by_attr.len))
+		return;
+	if (KS_UNLIKELY(!tracker->now_ns))
+		start_clock(tracker, ev->time_ns);
+	if (KS_UNLIKELY((size_t)ev->cpu >= tracker->ledger.cpus.len))
+		ks_ledger_add_cpus(&tracker->ledger, (size_t)ev->cpu);
+	tracker->now_ns = KS_MAX(tracker->now_ns, ev->time_ns);
+	tracker->ledger.cpus.items[ev->cpu].heard_ns = tracker->now_ns;
+
+	const struct ks_vcpu_event *event = &tracker->events.by_attr.items[ev->attr->index];
+
+	if (event->type == KS_ON_SWITCH)
+		ks_tracker_on_switch(tracker, event->fields, ev);
+	else if (event->type > KS_ON_SWITCH)
+		ks_tracker_on_queue_event(tracker, event, ev->sample.raw);
+	else if (event->type && ev->pid > 0 && ev->tid > 0)
+		on_kvm_event(tracker, event, ev);
+}
+
+/* ---- The whole ---- */
+
+int ks_vcpu_tracker_new(struct ks_session *session, const struct ks_filter *filter,
+			struct ks_vcpu_sink sink, struct ks_vcpu_tracker **out,
+			struct ks_error *err)
+{
+	KS_AUTO(ks_vcpu_tracker) tracker = KS_NEW(struct ks_vcpu_tracker);
+
+	if (ks_vcpu_events_init(&tracker->events, session->header, err))
+		return ks_error_prefix(err, "%s", ks_recording_name(session->recording));
+	tracker->session = session;
+	tracker->filter = filter;
+	tracker->ledger.sink = sink;
+	tracker->ledger.budget.arch = tracker->events.arch;
+	ks_ledger_add_cpus(&tracker->ledger, 0);
+	*out = KS_TAKE(tracker);
+	return 0;
+}
+
+void ks_vcpu_tracker_free(struct ks_vcpu_tracker *tracker)
+{
+	if (!tracker)
+		return;
+	KS_VEC_FOR_EACH(vcpu, &tracker->vcpus)
+		free(*vcpu);
+	free(tracker->vcpus.items);
+	ks_map_fini(&tracker->tasks);
+	ks_arena_fini(&tracker->arena);
+	ks_ledger_fini(&tracker->ledger);
+	ks_ints_fini(&tracker->setup.vm_pids);
+	ks_vcpu_events_fini(&tracker->events);
+	free(tracker);
+}
+
+struct ks_budget *ks_vcpu_tracker_budget(struct ks_vcpu_tracker *tracker)
+{
+	return &tracker->ledger.budget;
+}
+
+void ks_vcpu_tracker_settle(struct ks_vcpu_tracker *tracker)
+{
+	uint64_t lost = ks_recording_stats(tracker->session->recording)->lost_events;
+	struct ks_ledger *ledger = &tracker->ledger;
+
+	ks_tracker_add_silent_vcpus(tracker);
+	KS_VEC_FOR_EACH(vcpu, &tracker->vcpus) {
+		ks_vcpu_settle(&(*vcpu)->state, tracker->now_ns);
+		ks_tracker_name_vcpu(tracker, *vcpu);
+	}
+	KS_VEC_FOR_EACH(cpu, &ledger->cpus)
+		ks_ledger_book_idle(ledger, cpu, tracker->now_ns);
+	ledger->budget.end_ns =
+		KS_MAX(KS_MIN(tracker->now_ns, ledger->to_ns), ledger->budget.start_ns);
+	ledger->budget.lost_events += lost - tracker->booked_losses;
+	tracker->booked_losses = lost;
+}
+
+static void note_missing_events(const struct ks_vcpu_tracker *tracker)
+{
+	const bool *has = tracker->events.has;
+	struct ks_notes *notes = tracker->session->notes;
+
+	if (tracker->missed_switches_in > tracker->switches_in / 10 + 2)
+		ks_warn(notes,
+			"%" PRIu64 " times a vCPU got a CPU unseen, so steal and its culprits are "
+			"uncertain; record the scheduler's events on all CPUs, with -a",
+			tracker->missed_switches_in);
+	if (!has[KS_ON_WAKING] && !has[KS_ON_WAKEUP])
+		ks_warn(notes, "with no sched_waking or sched_wakeup events, the wait after a "
+			       "wake-up counts as sleep; `kvmscope vcpu record` records them");
+	if (!has[KS_ON_EXIT_TO_VMM])
+		ks_warn(notes, "with no kvm_userspace_exit events, the VMM's time counts as KVM's; "
+			       "`kvmscope vcpu record` records them");
+	if (!has[KS_ON_HALT_END])
+		ks_warn(notes, "with no kvm_vcpu_wakeup events, handling a halt counts as polling; "
+			       "`kvmscope vcpu record` records them");
+}
+
+void ks_vcpu_tracker_finish(struct ks_vcpu_tracker *tracker)
+{
+	/* A ring that stays full to the end never gets to say so. Only its total tells. */
+	if (ks_recording_stats(tracker->session->recording)->lost_events > tracker->placed_losses)
+		ks_tracker_on_gap(tracker, -1);
+	ks_vcpu_tracker_settle(tracker);
+	note_missing_events(tracker);
+}

@@ -1,0 +1,38 @@
+/*
+ * vcpu_tracker.h - follows every vCPU thread through KVM's and the scheduler's events, and fills
+ * a budget. Its memory depends on the threads and CPUs there are, and not on the events.
+ *
+ * A vCPU's wall time is the span of the recording's samples, less any of it before its thread
+ * began or after it ended.
+ */
+#pragma once
+#include "analysis/vcpu/vcpu_span.h"
+#include "machine/filter.h"
+#include "machine/session.h"
+
+struct ks_vcpu_tracker;
+
+/*
+ * Fails with -ENODATA if the recording lacks the events. @session and @filter must outlive *out.
+ * @sink gets the spans within the filter's time, of the vCPUs that it leaves out too.
+ */
+KS_MUST_CHECK int ks_vcpu_tracker_new(struct ks_session *session, const struct ks_filter *filter,
+				      struct ks_vcpu_sink sink, struct ks_vcpu_tracker **out,
+				      struct ks_error *err);
+void ks_vcpu_tracker_free(struct ks_vcpu_tracker *tracker);
+KS_DEFINE_AUTO(ks_vcpu_tracker)
+
+/* Takes every event of the session. */
+void ks_vcpu_tracker_add(struct ks_vcpu_tracker *tracker, const struct ks_event *ev);
+
+/* It lives as long as the tracker. Its start is known from the first sample on. */
+struct ks_budget *ks_vcpu_tracker_budget(struct ks_vcpu_tracker *tracker);
+
+/*
+ * Brings the budget up to the latest sample. More events may follow, and before they do, the
+ * budget may be restarted and its ended accounts forgotten.
+ */
+void ks_vcpu_tracker_settle(struct ks_vcpu_tracker *tracker);
+
+/* Settles after the last event, and notes what the budget lacks. */
+void ks_vcpu_tracker_finish(struct ks_vcpu_tracker *tracker);

@@ -1,0 +1,98 @@
+/* vcpu_tracking.h - the insides of a vCPU tracker, for the files that make it up. */
+#pragma once
+#include "analysis/vcpu/vcpu_ledger.h"
+#include "analysis/vcpu/vcpu_tracker.h"
+#include "kvm/vcpu_events.h"
+#include "kvm/vcpu_steps.h"
+
+#define KS_TRACKER_MAX_CPUS 16384
+
+struct ks_tracked_task {
+	struct ks_ledger_task books; /* first, as a CPU's history points to it */
+	struct ks_tracked_vcpu *vcpu;
+	struct ks_wait wait; /* its latest */
+
+	/* Its latest steps, or 0, which are gone through again should it prove to be a vCPU. */
+	uint64_t born_ns, slept_ns, queued_ns, ran_ns;
+};
+
+struct ks_tracked_vcpu {
+	struct ks_vcpu_state state; /* first, for ks_vcpu_charge() */
+	struct ks_ledger *ledger;
+	struct ks_tracked_task *task;
+	struct ks_thread *thread;
+	size_t index;	   /* in the tracker's list */
+	int32_t cpu;	   /* where it runs */
+	uint64_t woken_ns; /* 0 unless it waits after a wake-up */
+	bool cpu_is_guess; /* of its wait */
+	bool woken_early;  /* before it had left its CPU to sleep */
+	bool exit_has_device;
+};
+
+struct ks_vcpu_tracker {
+	struct ks_session *session;
+	const struct ks_filter *filter;
+	struct ks_vcpu_events events;
+	struct ks_vcpu_setup_chunk setup;
+	struct ks_ledger ledger;
+	struct ks_map tasks;			/* by tid */
+	KS_VEC(struct ks_tracked_vcpu *) vcpus; /* those that have not ended */
+	struct ks_arena arena;
+
+	uint64_t now_ns; /* 0 before the first sample; it never runs backwards */
+	uint64_t gap_ns; /* the end of the latest */
+	uint64_t serials, placed_losses, booked_losses;
+	uint64_t switches_in, missed_switches_in;
+};
+
+static inline void ks_vcpu_charge(struct ks_vcpu_state *state, uint32_t part, uint64_t from_ns,
+				  uint64_t to_ns)
+{
+	const struct ks_tracked_vcpu *vcpu = (struct ks_tracked_vcpu *)state;
+	const struct ks_tracked_task *task = vcpu->task;
+
+	if (KS_UNLIKELY(part == KS_PART_STEAL))
+		ks_ledger_book_wait(vcpu->ledger, &task->books, task->wait, from_ns, to_ns);
+	else
+		ks_ledger_book(vcpu->ledger, task->books.account, part, from_ns, to_ns);
+}
+
+static inline bool ks_tracker_is_in_window(const struct ks_vcpu_tracker *tracker)
+{
+	return tracker->now_ns >= tracker->ledger.from_ns &&
+	       tracker->now_ns <= tracker->ledger.to_ns;
+}
+
+/* ---- vcpu_threads.c: the host's threads, and which of them are vCPUs ---- */
+
+struct ks_tracked_task *ks_tracker_add_task(struct ks_vcpu_tracker *tracker, int32_t tid);
+
+/* Finds, or else creates. It stays in place. */
+static inline struct ks_tracked_task *ks_tracker_task(struct ks_vcpu_tracker *tracker, int32_t tid)
+{
+	return ks_map_get(&tracker->tasks, (uint32_t)tid) ?: ks_tracker_add_task(tracker, tid);
+}
+
+struct ks_tracked_vcpu *ks_tracker_add_vcpu(struct ks_vcpu_tracker *tracker,
+					    struct ks_tracked_task *task, int32_t pid);
+/* Adds those that the recording describes, and that have had no event of KVM's. */
+void ks_tracker_add_silent_vcpus(struct ks_vcpu_tracker *tracker);
+/* Brings its account up to date with what the machines know of it. */
+void ks_tracker_name_vcpu(struct ks_vcpu_tracker *tracker, const struct ks_tracked_vcpu *vcpu);
+/* Settles its account, and frees it. */
+void ks_tracker_end_vcpu(struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu *vcpu);
+/* Takes a FORK or EXIT record. */
+void ks_tracker_on_birth_or_death(struct ks_vcpu_tracker *tracker, const struct ks_event *ev);
+
+/* ---- vcpu_sched.c: which of them run, wait and sleep ---- */
+
+void ks_tracker_on_switch(struct ks_vcpu_tracker *tracker, const struct ks_field *fields,
+			  const struct ks_event *ev);
+/* Takes a wake-up or a migration. */
+void ks_tracker_on_queue_event(struct ks_vcpu_tracker *tracker, const struct ks_vcpu_event *event,
+			       struct ks_span raw);
+/* A CPU's ring has been full since its last event. A @number of -1 is every CPU. */
+void ks_tracker_on_gap(struct ks_vcpu_tracker *tracker, int32_t number);
+/* The vCPU that one of KVM's events is of, which thus runs. */
+struct ks_tracked_vcpu *ks_tracker_running_vcpu(struct ks_vcpu_tracker *tracker,
+						const struct ks_event *ev);

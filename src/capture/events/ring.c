@@ -1,0 +1,39 @@
+#include "capture/events/ring.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+int ks_ring_map(struct ks_ring *ring, int fd, size_t pages)
+{
+	size_t page = (size_t)getpagesize();
+	/* Writable, so that the kernel counts what does not fit, and overwrites nothing. */
+	void *memory = mmap(NULL, (pages + 1) * page, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	if (memory == MAP_FAILED)
+		return ks_errno();
+	*ring = (struct ks_ring){ memory, pages * page, fd };
+	return 0;
+}
+
+void ks_ring_fini(struct ks_ring *ring)
+{
+	if (ring->control)
+		munmap(ring->control, ring->size + (size_t)getpagesize());
+	*ring = (struct ks_ring){ 0 };
+}
+
+void ks_ring_drain(struct ks_ring *ring, struct ks_buf *out)
+{
+	if (!ring->control)
+		return;
+
+	const uint8_t *data = (const uint8_t *)ring->control + getpagesize();
+	uint64_t head = __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);
+	uint64_t tail = ring->control->data_tail;
+	size_t start = tail & (ring->size - 1), len = head - tail;
+	size_t before_wrap = KS_MIN(len, ring->size - start);
+
+	ks_buf_put(out, data + start, before_wrap);
+	ks_buf_put(out, data, len - before_wrap);
+	__atomic_store_n(&ring->control->data_tail, head, __ATOMIC_RELEASE);
+}

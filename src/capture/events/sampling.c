@@ -1,0 +1,203 @@
+#include "capture/events/sampling.h"
+
+#include <inttypes.h>
+
+#include "base/file.h"
+#include "base/text.h"
+
+#define DEFAULT_FREQUENCY_HZ 4000
+#define SAMPLING_RING_BYTES ((size_t)512 << 10)
+#define TRACING_RING_BYTES ((size_t)4 << 20)
+#define TRACKER_RING_BYTES ((size_t)256 << 10)
+#define ALL_RINGS_BYTES ((size_t)256 << 20)
+
+/* About as many ids as the ATTR record of a pipe can hold. */
+#define MAX_COUNTERS_OF_EVENT 8000
+
+#define SAMPLE_FIELDS                                                                              \
+	(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |            \
+	 PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD)
+
+static uint64_t limit_frequency(uint64_t wanted_hz, struct ks_notes *notes)
+{
+	KS_AUTO_FREE char *text = ks_read_text("/proc/sys/kernel/perf_event_max_sample_rate");
+	uint64_t hz = wanted_hz ?: DEFAULT_FREQUENCY_HZ, limit;
+
+	if (!text || !ks_parse_u64(text, 10, &limit) || hz <= limit)
+		return hz;
+	if (wanted_hz && wanted_hz != UINT64_MAX)
+		ks_warn(notes,
+			"sampling at %" PRIu64 " Hz, which is kernel.perf_event_max_sample_rate",
+			limit);
+	return limit;
+}
+
+static void set_rate(const struct ks_sampling *sampling, struct perf_event_attr *attr)
+{
+	const struct ks_record_options *options = sampling->options;
+	bool is_tracepoint = attr->type == PERF_TYPE_TRACEPOINT;
+
+	if (!attr->sample_period) {
+		attr->freq = !is_tracepoint && !options->period;
+		attr->sample_period = attr->freq ? options->frequency_hz : options->period ?: 1;
+	}
+	if (attr->freq)
+		attr->sample_freq = limit_frequency(attr->sample_freq, sampling->notes);
+	/* With a period in the sample, a software event would fire on every occurrence. */
+	if (!attr->freq && (!is_tracepoint || attr->sample_period > 1))
+		attr->sample_type &= ~(uint64_t)PERF_SAMPLE_PERIOD;
+}
+
+static struct perf_event_attr sampling_attr(const struct ks_sampling *sampling,
+					    const struct ks_event_spec *spec)
+{
+	const struct ks_record_options *options = sampling->options;
+	struct perf_event_attr attr = spec->attr;
+
+	attr.sample_type |= SAMPLE_FIELDS;
+	if (attr.type == PERF_TYPE_TRACEPOINT)
+		attr.sample_type |= PERF_SAMPLE_RAW;
+	if (options->call_chains && !spec->no_call_chains)
+		attr.sample_type |= PERF_SAMPLE_CALLCHAIN;
+	if (options->content.data_addresses)
+		attr.sample_type |= PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_SRC;
+	if (options->content.cgroups)
+		attr.sample_type |= PERF_SAMPLE_CGROUP;
+	set_rate(sampling, &attr);
+	ks_event_choose_sides(spec, options->host, options->guest, &attr);
+	return attr;
+}
+
+static struct perf_event_attr tracker_attr(const struct ks_record_content *content)
+{
+	return (struct perf_event_attr){
+		.type = PERF_TYPE_SOFTWARE,
+		.config = PERF_COUNT_SW_DUMMY,
+		.sample_period = 1,
+		.sample_type = SAMPLE_FIELDS,
+		.exclude_kernel = 1,
+		.exclude_hv = 1,
+		.mmap = 1,
+		.mmap2 = 1,
+		.mmap_data = content->data_addresses,
+		.build_id = content->all_build_ids,
+		.comm = 1,
+		.comm_exec = 1,
+		.task = 1,
+		.context_switch = content->switches,
+		.namespaces = content->namespaces,
+		.cgroup = content->cgroups,
+		.ksymbol = !content->no_bpf_symbols,
+		.bpf_event = !content->no_bpf_symbols,
+	};
+}
+
+static int open_event(const struct ks_sampling *sampling, struct ks_counter_request request,
+		      struct ks_counters *counters, struct ks_attrs *attrs, struct ks_error *err)
+{
+	const struct ks_record_content *content = &sampling->options->content;
+	const struct ks_target *target = sampling->target;
+	bool on_all_tasks = request.spec->whole_host || !ks_target_is_by_thread(target);
+	struct perf_event_attr *attr = &request.attr;
+
+	request.tids = on_all_tasks ? &ks_any_one : &target->tids;
+	if (!request.cpus)
+		request.cpus = request.spec->whole_host ? &target->online_cpus : &target->cpus;
+	attr->read_format = PERF_FORMAT_ID | PERF_FORMAT_LOST;
+	attr->sample_id_all = 1;
+	attr->disabled = 1;
+	attr->inherit = !on_all_tasks && target->follows_children;
+	attr->enable_on_exec = !on_all_tasks && target->starts_at_exec;
+	attr->use_clockid = content->chose_clock;
+	attr->clockid = content->clock;
+	KS_VEC_FOR_EACH(companion, sampling->companions)
+		if (companion->adjust)
+			companion->adjust(companion->context, attr);
+	return ks_counters_open(counters, &request, attrs, sampling->notes, err);
+}
+
+static int open_sampling_event(const struct ks_sampling *sampling, const struct ks_event_spec *spec,
+			       struct ks_counters *counters, struct ks_attrs *attrs,
+			       struct ks_error *err)
+{
+	struct ks_counter_request request = { .spec = spec, .attr = sampling_attr(sampling, spec) };
+	struct ks_event_spec stand_in = *spec;
+	size_t before = counters->list.len;
+	int ret = open_event(sampling, request, counters, attrs, err);
+
+	if (ret != -ENOENT || !spec->is_default || counters->list.len != before)
+		return ret;
+	ks_detail(sampling->notes, "there is no PMU, so cpu-clock stands in for %s", spec->name);
+	stand_in.name = "cpu-clock";
+	request.spec = &stand_in;
+	request.attr.type = PERF_TYPE_SOFTWARE;
+	request.attr.config = PERF_COUNT_SW_CPU_CLOCK;
+	return open_event(sampling, request, counters, attrs, err);
+}
+
+/*
+ * An event of its own, so that it can run while /proc is read and before sampling starts. It runs
+ * on every CPU, since a task may map on one what it later runs on another.
+ */
+static int open_tracker(const struct ks_sampling *sampling, struct ks_counters *counters,
+			struct ks_attrs *attrs, struct ks_error *err)
+{
+	struct ks_event_spec spec = { .name = "dummy:u" };
+
+	KS_VEC_FOR_EACH(event, &sampling->events->specs)
+		spec.whole_host = spec.whole_host || event->whole_host;
+	return open_event(sampling,
+			  (struct ks_counter_request){
+				  .spec = &spec,
+				  .attr = tracker_attr(&sampling->options->content),
+				  .cpus = &sampling->target->online_cpus,
+			  },
+			  counters, attrs, err);
+}
+
+/* Threads times CPUs times events: on a large host, one VM can need more than a process gets. */
+static void widen_if_too_many(const struct ks_sampling *sampling)
+{
+	struct ks_target *target = sampling->target;
+	size_t places = target->tids.len * target->online_cpus.len;
+
+	if (target->tids.len <= 1 ||
+	    (places <= MAX_COUNTERS_OF_EVENT &&
+	     ks_make_room_for_descriptors(places * (sampling->events->specs.len + 1))))
+		return;
+	target->is_sifted = true;
+	ks_detail(
+		sampling->notes,
+		"%zu threads on %zu CPUs need too many descriptors, so all tasks are sampled, and "
+		"the others' samples dropped",
+		target->tids.len, target->online_cpus.len);
+}
+
+static size_t default_ring_pages(const struct ks_sampling *sampling)
+{
+	size_t bytes = SAMPLING_RING_BYTES;
+
+	KS_VEC_FOR_EACH(spec, &sampling->events->specs)
+		if (spec->attr.type == PERF_TYPE_TRACEPOINT)
+			bytes = TRACING_RING_BYTES;
+	while (bytes > SAMPLING_RING_BYTES &&
+	       bytes * sampling->target->online_cpus.len > ALL_RINGS_BYTES)
+		bytes /= 2;
+	return bytes / (size_t)getpagesize();
+}
+
+int ks_sampling_open(const struct ks_sampling *sampling, struct ks_counters *counters,
+		     struct ks_attrs *attrs, struct ks_error *err)
+{
+	const struct ks_record_options *options = sampling->options;
+	size_t pages = options->ring_pages ?: default_ring_pages(sampling);
+
+	widen_if_too_many(sampling);
+	KS_VEC_FOR_EACH(spec, &sampling->events->specs)
+		KS_TRY(open_sampling_event(sampling, spec, counters, attrs, err));
+	KS_TRY(open_tracker(sampling, counters, attrs, err));
+	counters->tracker = attrs->list.items[attrs->list.len - 1];
+	counters->tracker_pages = KS_MAX(TRACKER_RING_BYTES / (size_t)getpagesize(),
+					 options->content.switches ? pages : 1);
+	return ks_counters_map(counters, pages, options->ring_pages, sampling->notes, err);
+}

@@ -1,0 +1,119 @@
+#include "capture/events/tally.h"
+
+#include "base/clock.h"
+
+void ks_tally_fini(struct ks_tally *tally)
+{
+	free(tally->readings.items);
+	free(tally->attrs.items);
+	ks_counters_fini(&tally->counters);
+	ks_header_fini(&tally->header);
+	ks_target_fini(&tally->target);
+	ks_event_list_fini(&tally->events);
+}
+
+void ks_tally_add_default_events(struct ks_event_list *events)
+{
+	static const char *const names[] = {
+		"task-clock",	"context-switches", "cpu-migrations", "page-faults",  "cycles",
+		"instructions", "branches",	    "branch-misses",  "kvm:kvm_exit",
+	};
+	struct ks_error unavailable;
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(names); i++)
+		if (!ks_event_list_parse(events, names[i], &unavailable))
+			events->specs.items[events->specs.len - 1].is_default = true;
+}
+
+static int open_event(struct ks_tally *tally, const struct ks_event_spec *spec,
+		      struct perf_event_attr attr, struct ks_notes *notes, struct ks_error *err)
+{
+	const struct ks_target *target = &tally->target;
+	/* A PMU outside the cores knows no tasks. */
+	bool by_thread = ks_target_is_by_thread(target) && !(spec->is_uncore && spec->cpus.len);
+	struct ks_counter_request request = {
+		.spec = spec,
+		.attr = attr,
+		.cpus = by_thread ? &ks_any_one : &target->cpus,
+		.tids = by_thread ? &target->tids : &ks_any_one,
+	};
+	struct ks_attrs *attrs = &tally->header.attrs;
+	size_t before = attrs->list.len;
+
+	request.attr.sample_period = request.attr.freq = 0;
+	request.attr.sample_type = PERF_SAMPLE_IDENTIFIER;
+	request.attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
+	request.attr.disabled = 1;
+	request.attr.inherit = by_thread && target->follows_children;
+	request.attr.enable_on_exec = by_thread && target->starts_at_exec;
+
+	int ret = ks_counters_open(&tally->counters, &request, attrs, notes, err);
+	bool is_missing = attrs->list.len == before && !spec->is_member &&
+			  (ret == -ENOENT || (ret == -EACCES && spec->is_default && spec->format));
+
+	KS_VEC_PUSH(&tally->attrs, ret ? NULL : attrs->list.items[before]);
+	return is_missing ? 0 : ret;
+}
+
+static int choose_target(struct ks_target *target, struct ks_target_spec spec, struct ks_error *err)
+{
+	KS_SCOPED(ks_vms) vms = { 0 };
+
+	if (spec.cpus.len && (spec.pids.len || spec.tids.len || spec.vms.len))
+		return ks_fail(err, -EINVAL, "count either on CPUs, with -C, or on tasks");
+	/* Counts cannot be sifted afterwards, so a VM has to be there from the start. */
+	if (spec.vms.len) {
+		spec.all_cpus = false;
+		spec.command_pid = 0;
+		ks_vms_scan(&vms);
+	}
+	return ks_target_init(target, &spec, &vms, err);
+}
+
+int ks_tally_open(struct ks_tally *tally, const struct ks_target_spec *spec, bool host, bool guest,
+		  struct ks_notes *notes, struct ks_error *err)
+{
+	bool has_leader = false;
+
+	KS_TRY(choose_target(&tally->target, *spec, err));
+	KS_VEC_FOR_EACH(event, &tally->events.specs) {
+		struct perf_event_attr attr = event->attr;
+
+		ks_event_choose_sides(event, host, guest, &attr);
+		if (event->is_member && !has_leader)
+			KS_VEC_PUSH(&tally->attrs, NULL);
+		else
+			KS_TRY(open_event(tally, event, attr, notes, err));
+		has_leader = tally->attrs.items[tally->attrs.len - 1];
+	}
+	/* With nothing to count, the last event's reason stands. */
+	return tally->counters.list.len ? 0 : -ENOENT;
+}
+
+void ks_tally_start(struct ks_tally *tally)
+{
+	tally->start_ns = ks_clock_ns(CLOCK_MONOTONIC);
+	ks_counters_start(&tally->counters);
+}
+
+void ks_tally_stop(struct ks_tally *tally)
+{
+	ks_counters_enable(&tally->counters, NULL, false);
+	tally->elapsed_ns = ks_clock_ns(CLOCK_MONOTONIC) - tally->start_ns;
+	KS_VEC_FOR_EACH(counter, &tally->counters.list)
+		KS_VEC_PUSH(&tally->readings, ks_counter_read(counter));
+}
+
+struct ks_counter_reading ks_tally_total(const struct ks_tally *tally, size_t event)
+{
+	struct ks_counter_reading total = { 0 };
+
+	for (size_t i = 0; i < tally->readings.len; i++) {
+		if (tally->counters.list.items[i].attr != tally->attrs.items[event])
+			continue;
+		total.count += tally->readings.items[i].count;
+		total.enabled_ns += tally->readings.items[i].enabled_ns;
+		total.running_ns += tally->readings.items[i].running_ns;
+	}
+	return total;
+}

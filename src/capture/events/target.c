@@ -1,0 +1,119 @@
+#include "capture/events/target.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "capture/host/process.h"
+
+#define ONLINE_CPUS "/sys/devices/system/cpu/online"
+
+const struct ks_ints ks_any_one = { .items = (int32_t[]){ -1 }, .len = 1 };
+
+void ks_target_fini(struct ks_target *target)
+{
+	ks_ints_fini(&target->cpus);
+	ks_ints_fini(&target->online_cpus);
+	ks_ints_fini(&target->pids);
+	ks_ints_fini(&target->tids);
+}
+
+static int choose_cpus(struct ks_target *target, const struct ks_ints *wanted, struct ks_error *err)
+{
+	KS_AUTO_FREE char *online = ks_read_text(ONLINE_CPUS);
+
+	if (!online || !ks_parse_ranges(online, &target->online_cpus))
+		return ks_fail(err, -ENOENT,
+			       "cannot tell which CPUs are online; mount sysfs on /sys");
+	KS_VEC_FOR_EACH(cpu, &target->online_cpus)
+		if (!wanted->len || ks_ints_contain(wanted, *cpu))
+			KS_VEC_PUSH(&target->cpus, *cpu);
+	if (!target->cpus.len)
+		return ks_fail(err, -ENODEV, "no CPU that -C names is online; choose among %s",
+			       online);
+	return 0;
+}
+
+static int add_process(struct ks_target *target, int32_t given, struct ks_error *err)
+{
+	int32_t pid = ks_process_of_thread(given);
+
+	if (ks_ints_contain(&target->pids, pid))
+		return 0;
+	if (pid < 0 || !ks_list_numbered(&target->tids, "/proc/%d/task", pid))
+		return ks_fail(err, -ESRCH,
+			       "there is no process %d; give -p the pid of a running VMM", given);
+	KS_VEC_PUSH(&target->pids, pid);
+	return 0;
+}
+
+static int add_thread(struct ks_target *target, int32_t tid, struct ks_error *err)
+{
+	int32_t pid = ks_process_of_thread(tid);
+
+	if (pid < 0)
+		return ks_fail(err, -ESRCH,
+			       "there is no thread %d; `kvmscope list` shows those of the vCPUs",
+			       tid);
+	if (!ks_ints_contain(&target->pids, pid))
+		KS_VEC_PUSH(&target->pids, pid);
+	if (!ks_ints_contain(&target->tids, tid))
+		KS_VEC_PUSH(&target->tids, tid);
+	return 0;
+}
+
+/* Only with -a or a command can a VM be meant that does not run yet. */
+static int add_vms(struct ks_target *target, const struct ks_target_spec *spec,
+		   const struct ks_vms *vms, struct ks_error *err)
+{
+	KS_SCOPED(ks_ints) pids = { 0 };
+	bool alone = spec->vms.len && !spec->pids.len && !spec->tids.len;
+	int ret = ks_vms_choose(vms, &spec->vms, &pids, err);
+
+	if (alone && (spec->all_cpus || (ret && spec->command_pid))) {
+		target->awaited_vms = spec->vms;
+		target->is_sifted = true;
+		return 0;
+	}
+	KS_TRY(ret);
+	KS_VEC_FOR_EACH(pid, &pids)
+		KS_TRY(add_process(target, *pid, err));
+	return 0;
+}
+
+int ks_target_init(struct ks_target *target, const struct ks_target_spec *spec,
+		   const struct ks_vms *vms, struct ks_error *err)
+{
+	KS_TRY(choose_cpus(target, &spec->cpus, err));
+	KS_TRY(add_vms(target, spec, vms, err));
+	KS_VEC_FOR_EACH(pid, &spec->pids)
+		KS_TRY(add_process(target, *pid, err));
+	KS_VEC_FOR_EACH(tid, &spec->tids)
+		KS_TRY(add_thread(target, *tid, err));
+
+	target->starts_at_exec = spec->command_pid && !spec->all_cpus && !spec->cpus.len &&
+				 !spec->vms.len && !target->pids.len;
+	/* As in perf, -t means these threads and no others. */
+	target->follows_children = !spec->no_inherit && !spec->tids.len;
+	return target->starts_at_exec ? add_process(target, spec->command_pid, err) : 0;
+}
+
+bool ks_target_has_ended(const struct ks_target *target)
+{
+	struct ks_process_stat stat;
+
+	KS_VEC_FOR_EACH(pid, &target->pids)
+		if (ks_process_stat(*pid, &stat) && !stat.is_zombie)
+			return false;
+	return target->pids.len;
+}
+
+void ks_target_note_new_cpus(const struct ks_target *target, struct ks_notes *notes)
+{
+	KS_AUTO_FREE char *online = ks_read_text(ONLINE_CPUS);
+	KS_SCOPED(ks_ints) cpus = { 0 };
+
+	if (online && ks_parse_ranges(online, &cpus))
+		KS_VEC_FOR_EACH(cpu, &cpus)
+			if (!ks_ints_contain(&target->online_cpus, *cpu))
+				ks_warn(notes, "CPU %d came online meanwhile, and was left out",
+					*cpu);
+}

@@ -1,0 +1,52 @@
+/* target.h - the CPUs and threads that events are opened on. */
+#pragma once
+#include "base/notes.h"
+#include "capture/vms/vms.h"
+
+/* What the user asked for. All zeroes is the whole host. */
+struct ks_target_spec {
+	bool all_cpus;
+	struct ks_ints pids, tids, cpus;
+	struct ks_strings vms;
+	bool no_inherit;
+	int32_t command_pid; /* our own child, which has yet to run its program; or 0 */
+};
+
+/* Stands for every task, or every CPU: it holds -1 alone. */
+extern const struct ks_ints ks_any_one;
+
+/* All zeroes is an empty one. */
+struct ks_target {
+	struct ks_ints cpus; /* those chosen */
+	struct ks_ints online_cpus;
+	struct ks_ints pids;   /* the processes; none if it is system-wide */
+	struct ks_ints tids;   /* their chosen threads */
+	bool starts_at_exec;   /* it is our own child, which has yet to run its program */
+	bool follows_children; /* threads and processes that it starts belong to it */
+	/* Events are opened on all tasks, and the samples of those that were not chosen dropped. */
+	bool is_sifted;
+	struct ks_strings awaited_vms; /* chosen by name alone, since they may start later */
+};
+
+void ks_target_fini(struct ks_target *target);
+
+/* @vms are those that run now. The names in @spec must outlive @target. */
+KS_MUST_CHECK int ks_target_init(struct ks_target *target, const struct ks_target_spec *spec,
+				 const struct ks_vms *vms, struct ks_error *err);
+
+static inline bool ks_target_is_system_wide(const struct ks_target *target)
+{
+	return !target->pids.len;
+}
+
+/* Whether events are opened on each of its threads. */
+static inline bool ks_target_is_by_thread(const struct ks_target *target)
+{
+	return target->pids.len && !target->is_sifted;
+}
+
+/* Whether all its processes have ended. Never true system-wide. */
+bool ks_target_has_ended(const struct ks_target *target);
+
+/* Warns of CPUs that have come online since ks_target_init(), and so have no events. */
+void ks_target_note_new_cpus(const struct ks_target *target, struct ks_notes *notes);

@@ -1,0 +1,91 @@
+#include "capture/guests/guest.h"
+
+#include <sys/utsname.h>
+
+#include "base/file.h"
+#include "guest/ram_image.h"
+#include "guest/search.h"
+
+void ks_guest_free(struct ks_guest *guest)
+{
+	if (!guest)
+		return;
+	ks_guest_code_free(guest->code);
+	ks_guest_kernel_free(guest->kernel);
+	ks_vmm_memory_free(guest->memory);
+	ks_auto_close(&guest->image_fd);
+	free(guest);
+}
+
+static int find_arch(enum ks_guest_arch *arch, struct ks_error *err)
+{
+	struct utsname host = { 0 };
+
+	uname(&host);
+	*arch = strcmp(host.machine, "x86_64") ? KS_GUEST_ARM64 : KS_GUEST_X86_64;
+	if (*arch == KS_GUEST_ARM64 && strcmp(host.machine, "aarch64") != 0)
+		return ks_fail(err, -ENOTSUP, "guest memory is read only on x86-64 and arm64");
+	return 0;
+}
+
+/* Plain SEV leaves no mark on a vCPU, but its VMM has to talk to the security processor. */
+static bool uses_sev(int32_t pid)
+{
+	static const char device[] = "/dev/sev";
+	KS_SCOPED(ks_ints) fds = { 0 };
+	char link[sizeof(device)];
+
+	if (!access(device, F_OK))
+		ks_list_numbered(&fds, "/proc/%d/fd", pid);
+	KS_VEC_FOR_EACH(fd, &fds) {
+		KS_AUTO_FREE char *path = ks_format("/proc/%d/fd/%d", pid, *fd);
+
+		if (readlink(path, link, sizeof(link)) == sizeof(link) - 1 &&
+		    !memcmp(link, device, sizeof(link) - 1))
+			return true;
+	}
+	return false;
+}
+
+int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, struct ks_guest **out,
+		  struct ks_error *err)
+{
+	KS_AUTO(ks_guest) guest = KS_NEW(struct ks_guest);
+	enum ks_guest_arch arch;
+
+	guest->image_fd = -1;
+	KS_TRY(find_arch(&arch, err));
+	KS_TRY(ks_vmm_memory_open(pid, &guest->memory, err));
+
+	KS_SCOPED(ks_ram) guessed = ks_vmm_memory_guess_ram(guest->memory);
+	KS_SCOPED(ks_ram) slots = { .source = guessed.source };
+	struct ks_vm_facts facts = { 0 };
+
+	if (!guessed.regions.len)
+		return ks_fail(err, -ENOENT, "it has too little RAM to run Linux");
+	if (!ks_guest_bpf_ask(bpf, pid, &facts, &slots, &guest->why_not))
+		guest->kvm = facts.kvm;
+	if (facts.is_protected || uses_sev(pid))
+		return ks_fail(err, -EPERM, "its memory is encrypted");
+	KS_TRY(ks_guest_kernel_find(arch, guest->kvm ? &slots : &guessed, facts.hint,
+				    &guest->kernel, err));
+	guest->code = ks_guest_code_new(guest->kernel);
+	*out = KS_TAKE(guest);
+	return 0;
+}
+
+int ks_guest_open_image(const char *path, struct ks_guest **out, struct ks_error *err)
+{
+	KS_AUTO(ks_guest) guest = KS_NEW(struct ks_guest);
+	KS_SCOPED(ks_ram) ram = { 0 };
+	enum ks_guest_arch arch;
+
+	guest->image_fd = ks_open_regular(path, err);
+	KS_TRY(guest->image_fd);
+	if (find_arch(&arch, err) || ks_ram_of_image(&guest->image_fd, &ram, err) ||
+	    ks_guest_kernel_find(arch, &ram, (struct ks_guest_hint){ 0 }, &guest->kernel, err))
+		return ks_error_prefix(err, "no symbols for the guest in %s", path);
+	guest->code = ks_guest_code_new(guest->kernel);
+	*out = KS_TAKE(guest);
+	return 0;
+}

@@ -1,0 +1,26 @@
+/* guest.h - the kernel of one running guest, read through its VMM. */
+#pragma once
+#include "capture/guests/guest_bpf.h"
+#include "capture/guests/vmm_memory.h"
+#include "guest/code.h"
+
+struct ks_guest {
+	struct ks_vmm_memory *memory;
+	int image_fd; /* or -1 */
+	struct ks_guest_kernel *kernel;
+	struct ks_guest_code *code;
+	uint64_t kvm;		 /* what BPF programs know it by; 0 without BPF */
+	struct ks_error why_not; /* if @kvm is 0 */
+};
+
+/*
+ * Several threads may each open a guest with the same @bpf. Fails with -ENOENT where another try
+ * may do better, as while it boots. The message speaks of the guest as "it".
+ */
+KS_MUST_CHECK int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, struct ks_guest **out,
+				struct ks_error *err);
+/* The same for RAM that was saved in a file, on a host of this architecture. */
+KS_MUST_CHECK int ks_guest_open_image(const char *path, struct ks_guest **out,
+				      struct ks_error *err);
+void ks_guest_free(struct ks_guest *guest);
+KS_DEFINE_AUTO(ks_guest)

@@ -1,0 +1,214 @@
+#include "capture/guests/guest_bpf.h"
+
+#include <bpf/bpf.h>
+#include <pthread.h>
+#include <sys/ioctl.h>
+
+#include "base/file.h"
+#include "capture/bpf/bpf_loader.h"
+#include "capture/bpf/guest.h"
+#include "guest.skel.h"
+#include "guest/frames.h"
+
+struct ks_guest_bpf {
+	struct ks_guest_bpf_options options;
+	pthread_mutex_t lock; /* for loading, and for the one answer that there is room for */
+	struct guest_bpf *programs;
+	struct ks_error failure;
+	struct ks_notes log;
+};
+
+struct ks_guest_bpf *ks_guest_bpf_new(struct ks_guest_bpf_options options)
+{
+	struct ks_guest_bpf *bpf = KS_NEW(struct ks_guest_bpf);
+
+	bpf->options = options;
+	pthread_mutex_init(&bpf->lock, NULL);
+	return bpf;
+}
+
+void ks_guest_bpf_free(struct ks_guest_bpf *bpf)
+{
+	if (!bpf)
+		return;
+	guest_bpf__destroy(bpf->programs);
+	ks_notes_fini(&bpf->log);
+	pthread_mutex_destroy(&bpf->lock);
+	free(bpf);
+}
+
+/* Modules have BTF from Linux 5.11. */
+static bool lacks_kvm_types(void)
+{
+	return !access("/sys/module/kvm/initstate", F_OK) && access("/sys/kernel/btf/kvm", F_OK);
+}
+
+static int load(struct ks_guest_bpf *bpf, struct ks_error *err)
+{
+	struct guest_bpf *programs = guest_bpf__open();
+
+	if (!programs)
+		return ks_fail(err, ks_errno(), "cannot open the BPF programs: %m");
+	programs->rodata->wants_stacks = bpf->options.stacks;
+	programs->rodata->hides_sp = bpf->options.hides_sp;
+	programs->rodata->host_page_shift = (uint32_t)__builtin_ctz((unsigned int)getpagesize());
+	bpf_program__set_autoload(programs->progs.capture_guest, bpf->options.samples);
+	if (ks_bpf_load(programs->skeleton, &bpf->log, err) ||
+	    ks_bpf_attach(programs->skeleton, &bpf->log, err)) {
+		guest_bpf__destroy(programs);
+		if (err->code == -ENOTSUP && lacks_kvm_types())
+			return ks_fail(err, -ENOTSUP,
+				       "the host's KVM module has no BTF for BPF to use");
+		return err->code;
+	}
+	bpf->programs = programs;
+	return 0;
+}
+
+int ks_guest_bpf_load(struct ks_guest_bpf *bpf, struct ks_error *err)
+{
+	pthread_mutex_lock(&bpf->lock);
+
+	int ret = bpf->programs ? 0 : bpf->failure.code ?: load(bpf, &bpf->failure);
+
+	pthread_mutex_unlock(&bpf->lock);
+	return ret ? ks_fail(err, ret, "%s", bpf->failure.msg) : 0;
+}
+
+void ks_guest_bpf_tell(struct ks_guest_bpf *bpf, struct ks_notes *notes)
+{
+	pthread_mutex_lock(&bpf->lock);
+	KS_VEC_FOR_EACH(line, &bpf->log.list)
+		ks_detail(notes, "%s", line->text);
+	pthread_mutex_unlock(&bpf->lock);
+}
+
+static int ask(struct guest_bpf *programs, int32_t pid, struct ks_vm_facts *facts,
+	       struct ks_ram *ram, struct ks_error *err)
+{
+	struct ks_bpf_vm_facts *answer = &programs->bss->facts;
+	KS_AUTO_CLOSE int fd = bpf_iter_create(bpf_link__fd(programs->links.find_vm));
+	ssize_t size = -1;
+	char nothing;
+
+	memset(answer, 0, sizeof(*answer));
+	programs->bss->asked_pid = pid;
+	/* The program writes no output, and the kernel pauses after each million files. */
+	while (fd >= 0 && (size = read(fd, &nothing, 1)) < 0 && (errno == EAGAIN || errno == EINTR))
+		;
+	if (size < 0)
+		return ks_fail(err, ks_errno(), "BPF cannot walk the open files: %m");
+	if (!answer->kvm || !answer->slot_count)
+		return ks_fail(err, -ENOENT, "BPF found no vCPU with memory in its VMM");
+
+	*facts = (struct ks_vm_facts){ answer->kvm,
+				       answer->is_protected,
+				       { answer->root_gpa, answer->code_gva } };
+	for (size_t i = 0; i < KS_MIN(answer->slot_count, KS_BPF_GUEST_SLOTS); i++) {
+		const struct ks_bpf_region *slot = &answer->slots[i];
+
+		ks_ram_add(ram, (struct ks_ram_region){ slot->gpa, slot->hva, slot->size });
+	}
+	return 0;
+}
+
+int ks_guest_bpf_ask(struct ks_guest_bpf *bpf, int32_t pid, struct ks_vm_facts *facts,
+		     struct ks_ram *ram, struct ks_error *err)
+{
+	KS_TRY(ks_guest_bpf_load(bpf, err));
+	pthread_mutex_lock(&bpf->lock);
+
+	int ret = ask(bpf->programs, pid, facts, ram, err);
+
+	pthread_mutex_unlock(&bpf->lock);
+	return ret;
+}
+
+int ks_guest_bpf_attach(struct ks_guest_bpf *bpf, int fd, struct ks_error *err)
+{
+	if (ioctl(fd, PERF_EVENT_IOC_SET_BPF, bpf_program__fd(bpf->programs->progs.capture_guest)))
+		return ks_fail(err, ks_errno(), "cannot attach BPF to the sampling event: %m");
+	return 0;
+}
+
+static int put(const struct bpf_map *map, const void *key, const void *value, struct ks_error *err)
+{
+	if (bpf_map_update_elem(bpf_map__fd(map), key, value, BPF_ANY))
+		return ks_fail(err, ks_errno(), "cannot add to the BPF map '%s': %m",
+			       bpf_map__name(map));
+	return 0;
+}
+
+int ks_guest_bpf_set_ring(struct ks_guest_bpf *bpf, int32_t cpu, int fd, struct ks_error *err)
+{
+	return put(bpf->programs->maps.rings, &cpu, &fd, err);
+}
+
+static int compare_sizes(const void *a, const void *b)
+{
+	return KS_COMPARE(((const struct ks_ram_region *)b)->size,
+			  ((const struct ks_ram_region *)a)->size);
+}
+
+/* The program searches them in turn and has room for few, so the largest come first. */
+static void describe_ram(const struct ks_ram *ram, struct ks_bpf_guest *guest)
+{
+	size_t count = ram->regions.len;
+	KS_AUTO_FREE struct ks_ram_region *regions =
+		ks_memdup(ram->regions.items, count * sizeof(*regions));
+
+	qsort(regions, count, sizeof(*regions), compare_sizes);
+	guest->region_count = (uint32_t)KS_MIN(count, KS_BPF_GUEST_REGIONS);
+	for (size_t i = 0; i < guest->region_count; i++)
+		guest->regions[i] =
+			(struct ks_bpf_region){ regions[i].gpa, regions[i].hva, regions[i].size };
+}
+
+static struct ks_bpf_guest describe(const struct ks_guest_kernel *kernel)
+{
+	const struct ks_paging *paging = kernel->space.paging;
+	const struct ks_guest_layout *layout = &kernel->layout;
+	const struct ks_saved_registers *saved = &ks_saved_registers[kernel->arch];
+	uint32_t user_regs = ks_guest_user_regs_offset(kernel);
+	struct ks_bpf_guest guest = {
+		.root_gpa = kernel->space.root_gpa,
+		.frame_mask = paging->frame_mask,
+		.block_mask = paging->block_mask,
+		.block_value = paging->block_value,
+		.page_shift = paging->page_shift,
+		.address_bits = paging->address_bits,
+		.task_tid = layout->task.tid,
+		.task_pid = layout->task.pid,
+		.task_comm = layout->task.comm,
+		.task_stack = layout->task.stack,
+		.task_mm = layout->task.mm,
+		.task_exec_id = layout->task.exec_id,
+		.mm_root = layout->mm.root,
+		.stack_bytes = ks_guest_stack_bytes(kernel),
+		.user_ip = user_regs + saved->ip,
+		.user_sp = user_regs + saved->sp,
+		.user_fp = user_regs + saved->fp,
+	};
+
+	describe_ram(&kernel->ram, &guest);
+	return guest;
+}
+
+int ks_guest_bpf_add(struct ks_guest_bpf *bpf, uint64_t kvm, struct ks_guest_kernel *kernel,
+		     struct ks_error *err)
+{
+	struct ks_bpf_guest guest = describe(kernel);
+	KS_SCOPED(ks_guest_cpus) cpus = { 0 };
+
+	ks_guest_cpus_list(kernel, &cpus);
+	KS_VEC_FOR_EACH(cpu, &cpus)
+		KS_TRY(put(bpf->programs->maps.vcpus, &(struct ks_bpf_vcpu_key){ kvm, cpu->vcpu },
+			   &cpu->task_gva, err));
+	return put(bpf->programs->maps.guests, &kvm, &guest, err);
+}
+
+/* Its vCPUs' entries are harmless without it, and make room as they are needed. */
+void ks_guest_bpf_remove(struct ks_guest_bpf *bpf, uint64_t kvm)
+{
+	bpf_map_delete_elem(bpf_map__fd(bpf->programs->maps.guests), &kvm);
+}

@@ -1,0 +1,43 @@
+/* guest_bpf.h - the BPF programs that look into guests. They are loaded when first needed. */
+#pragma once
+#include "capture/events/counters.h"
+#include "guest/search.h"
+#include "guest/tasks.h"
+
+struct ks_guest_bpf_options {
+	bool samples; /* it may be asked to capture */
+	bool stacks;
+	bool hides_sp; /* capture as much as if sp were unknown, to test the solver */
+};
+
+struct ks_guest_bpf;
+
+struct ks_guest_bpf *ks_guest_bpf_new(struct ks_guest_bpf_options options);
+void ks_guest_bpf_free(struct ks_guest_bpf *bpf);
+KS_DEFINE_AUTO(ks_guest_bpf)
+
+/* Any thread may call this one and the next. A failure is final, and is told again. */
+KS_MUST_CHECK int ks_guest_bpf_load(struct ks_guest_bpf *bpf, struct ks_error *err);
+
+/* Adds what libbpf had to say, as details. */
+void ks_guest_bpf_tell(struct ks_guest_bpf *bpf, struct ks_notes *notes);
+
+struct ks_vm_facts {
+	uint64_t kvm;
+	bool is_protected;
+	struct ks_guest_hint hint;
+};
+
+/* Also adds the VM's memory slots to @ram. */
+KS_MUST_CHECK int ks_guest_bpf_ask(struct ks_guest_bpf *bpf, int32_t pid, struct ks_vm_facts *facts,
+				   struct ks_ram *ram, struct ks_error *err);
+
+/* Once it is loaded: makes each sample of the event @fd leave a capture in its CPU's ring. */
+KS_MUST_CHECK int ks_guest_bpf_attach(struct ks_guest_bpf *bpf, int fd, struct ks_error *err);
+KS_MUST_CHECK int ks_guest_bpf_set_ring(struct ks_guest_bpf *bpf, int32_t cpu, int fd,
+					struct ks_error *err);
+
+/* Only guests that were added are captured. Adding one again takes in its new vCPUs. */
+KS_MUST_CHECK int ks_guest_bpf_add(struct ks_guest_bpf *bpf, uint64_t kvm,
+				   struct ks_guest_kernel *kernel, struct ks_error *err);
+void ks_guest_bpf_remove(struct ks_guest_bpf *bpf, uint64_t kvm);

@@ -1,0 +1,183 @@
+#include "capture/guests/guest_captures.h"
+
+#include <unistd.h>
+
+#include "capture/bpf/guest.h"
+
+#define TASK_RING_BYTES ((size_t)512 << 10)
+#define STACK_RING_BYTES ((size_t)4 << 20)
+#define ALL_RINGS_BYTES ((size_t)128 << 20)
+/* A capture's record: its header, its time, and the size of what the program wrote. */
+#define RAW_AT (KS_RECORD_HEADER_BYTES + 8 + 4)
+
+_Static_assert(KS_BPF_GUEST_REGISTERS == KS_SNAPSHOT_REGISTERS, "a capture fills a snapshot");
+
+struct queue {
+	struct ks_buf records;
+	size_t next;	 /* the first that no sample has passed */
+	size_t leftover; /* up to here they are from the round before */
+};
+
+struct ks_guest_captures {
+	struct ks_attrs attrs;
+	struct ks_counters counters;
+	struct queue *queues; /* as the rings */
+	struct ks_map by_cpu;
+	uint64_t lost;
+};
+
+bool ks_event_samples_guests(const struct ks_attr *attr)
+{
+	const struct perf_event_attr *perf = &attr->perf;
+
+	return perf->type != PERF_TYPE_TRACEPOINT && !perf->exclude_guest &&
+	       (perf->type != PERF_TYPE_SOFTWARE || perf->config == PERF_COUNT_SW_CPU_CLOCK ||
+		perf->config == PERF_COUNT_SW_TASK_CLOCK);
+}
+
+void ks_guest_captures_free(struct ks_guest_captures *captures)
+{
+	if (!captures)
+		return;
+	for (size_t i = 0; captures->queues && i < captures->counters.rings.len; i++)
+		ks_buf_fini(&captures->queues[i].records);
+	free(captures->queues);
+	ks_map_fini(&captures->by_cpu);
+	ks_counters_fini(&captures->counters);
+	ks_attrs_fini(&captures->attrs);
+	free(captures);
+}
+
+/* Rings of their own keep stack bytes out of the recording, and their losses out of its count. */
+static int open_rings(struct ks_guest_captures *captures, struct ks_recorder *recorder,
+		      struct ks_error *err)
+{
+	const struct perf_event_attr *model =
+		&ks_recorder_counters(recorder)->list.items->attr->perf;
+	size_t size =
+		ks_recorder_options(recorder)->call_chains ? STACK_RING_BYTES : TASK_RING_BYTES;
+	int32_t any_thread = -1;
+	struct ks_counter_request request = {
+		.spec = &(struct ks_event_spec){ .name = "bpf-output" },
+		.attr = { .type = PERF_TYPE_SOFTWARE,
+			  .config = PERF_COUNT_SW_BPF_OUTPUT,
+			  .sample_period = 1,
+			  .sample_type = PERF_SAMPLE_TIME | PERF_SAMPLE_RAW,
+			  .use_clockid = model->use_clockid,
+			  .clockid = model->clockid },
+		.cpus = &ks_recorder_target(recorder)->cpus,
+		.tids = &(struct ks_ints){ &any_thread, 1, 1 },
+	};
+
+	while (size > TASK_RING_BYTES && size * request.cpus->len > ALL_RINGS_BYTES)
+		size /= 2;
+	KS_TRY(ks_counters_open(&captures->counters, &request, &captures->attrs, NULL, err));
+	return ks_counters_map(&captures->counters, size / (size_t)getpagesize(), false, NULL, err);
+}
+
+int ks_guest_captures_open(struct ks_guest_bpf *bpf, struct ks_recorder *recorder,
+			   struct ks_guest_captures **out, struct ks_error *err)
+{
+	KS_AUTO(ks_guest_captures) captures = KS_NEW(struct ks_guest_captures);
+
+	KS_TRY(ks_guest_bpf_load(bpf, err));
+	KS_TRY(open_rings(captures, recorder, err));
+	captures->queues = ks_calloc(captures->counters.rings.len, sizeof(*captures->queues));
+	KS_VEC_FOR_EACH(output, &captures->counters.list) {
+		ks_map_put(&captures->by_cpu, (uint32_t)output->cpu,
+			   &captures->queues[output->cpu_index]);
+		KS_TRY(ks_guest_bpf_set_ring(bpf, output->cpu, output->fd, err));
+		KS_TRY(ks_recorder_wake_on(recorder, output->fd, err));
+	}
+	KS_VEC_FOR_EACH(counter, &ks_recorder_counters(recorder)->list)
+		if (ks_event_samples_guests(counter->attr))
+			KS_TRY(ks_guest_bpf_attach(bpf, counter->fd, err));
+	*out = KS_TAKE(captures);
+	return 0;
+}
+
+static size_t size_of_record(const uint8_t *record)
+{
+	return ks_load_u16(record + offsetof(struct perf_event_header, size), false);
+}
+
+/* A capture is written before its sample, which therefore comes in this round or the next. */
+void ks_guest_captures_collect(struct ks_guest_captures *captures)
+{
+	for (size_t i = 0; i < captures->counters.rings.len; i++) {
+		struct queue *queue = &captures->queues[i];
+		struct ks_buf *records = &queue->records;
+		size_t spent = KS_MAX(queue->next, queue->leftover);
+
+		if (spent)
+			memmove(records->items, records->items + spent, records->len - spent);
+		queue->leftover = records->len -= spent;
+		queue->next = 0;
+		ks_ring_drain(&captures->counters.rings.items[i], records);
+		for (size_t at = queue->leftover; at < records->len;
+		     at += size_of_record(records->items + at))
+			if (ks_load_u32(records->items + at, false) == PERF_RECORD_LOST)
+				captures->lost += ks_load_u64(records->items + at + 16, false);
+	}
+}
+
+static void fill_snapshot(const struct ks_bpf_capture *capture, struct ks_cursor pieces,
+			  struct ks_snapshot *out)
+{
+	out->sp = capture->sp;
+	out->has_sp = capture->has_sp;
+	memcpy(out->regs, capture->regs, sizeof(out->regs));
+	out->task = (struct ks_guest_task){ capture->task,    capture->stack, capture->mm,
+					    capture->exec_id, capture->pid,   .tid = capture->tid };
+	memcpy(out->task.comm, capture->comm, strnlen(capture->comm, sizeof(out->task.comm) - 1));
+	for (out->piece_count = 0;
+	     ks_cursor_left(&pieces) && out->piece_count < KS_SNAPSHOT_MAX_PIECES;) {
+		uint64_t gva = ks_cursor_u64(&pieces), size = ks_cursor_u64(&pieces);
+		const uint8_t *bytes = ks_cursor_bytes(&pieces, KS_ALIGN_UP(size, 8));
+
+		if (bytes)
+			out->pieces[out->piece_count++] =
+				(struct ks_snapshot_piece){ gva, { bytes, size } };
+	}
+}
+
+/*
+ * From Linux 6.3 a capture has its sample's very time. Before, the kernel stamps the sample just
+ * after the program has run. Either way it is the last capture on that CPU which is not later.
+ */
+bool ks_guest_captures_take(struct ks_guest_captures *captures, const struct ks_event *sample,
+			    uint64_t kvm, struct ks_snapshot *out)
+{
+	struct queue *queue = ks_map_get(&captures->by_cpu, (uint32_t)sample->cpu);
+	const uint8_t *found = NULL;
+	struct ks_bpf_capture capture;
+
+	while (queue && queue->next < queue->records.len) {
+		const uint8_t *record = queue->records.items + queue->next;
+
+		if (ks_load_u32(record, false) == PERF_RECORD_SAMPLE) {
+			uint64_t time_ns =
+				ks_load_u64(record + RAW_AT, false)
+					?: ks_load_u64(record + KS_RECORD_HEADER_BYTES, false);
+
+			if (time_ns > sample->time_ns)
+				break;
+			found = record + RAW_AT;
+		}
+		queue->next += size_of_record(record);
+	}
+	if (!found)
+		return false;
+	memcpy(&capture, found, sizeof(capture));
+	if (capture.kvm != kvm || (capture.time_ns && capture.time_ns != sample->time_ns))
+		return false;
+	out->ip = sample->sample.ip;
+	fill_snapshot(&capture, ks_cursor_over(found + sizeof(capture), capture.piece_bytes, false),
+		      out);
+	return true;
+}
+
+uint64_t ks_guest_captures_lost(const struct ks_guest_captures *captures)
+{
+	return captures->lost;
+}

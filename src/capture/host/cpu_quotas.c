@@ -1,0 +1,140 @@
+#include "capture/host/cpu_quotas.h"
+
+#include <mntent.h>
+
+#include "base/file.h"
+#include "capture/host/process.h"
+
+bool ks_cpu_quotas_init(struct ks_cpu_quotas *quotas)
+{
+	FILE *mounts = setmntent("/proc/self/mounts", "re");
+	struct mntent entry;
+	char line[4096];
+
+	/* Where both are mounted, the controller is bound to version 1. */
+	while (mounts && !quotas->is_version_1 && getmntent_r(mounts, &entry, line, sizeof(line))) {
+		quotas->is_version_1 =
+			!strcmp(entry.mnt_type, "cgroup") && hasmntopt(&entry, "cpu");
+		if (quotas->is_version_1 ||
+		    (!quotas->mount && !strcmp(entry.mnt_type, "cgroup2"))) {
+			free(quotas->mount);
+			quotas->mount = ks_strdup(entry.mnt_dir);
+		}
+	}
+	if (mounts)
+		endmntent(mounts);
+	return quotas->mount;
+}
+
+void ks_cpu_quotas_fini(struct ks_cpu_quotas *quotas)
+{
+	KS_VEC_FOR_EACH(quota, &quotas->list) {
+		free((*quota)->folder);
+		free(*quota);
+	}
+	free(quotas->list.items);
+	free(quotas->mount);
+}
+
+/* With no quota the file says "max", or in version 1 "-1". */
+static bool has_quota(const struct ks_cpu_quotas *quotas, const char *folder)
+{
+	KS_AUTO_FREE char *text = ks_read_text(
+		"%s/%s", folder, quotas->is_version_1 ? "cpu.cfs_quota_us" : "cpu.max");
+
+	return text && *text >= '1' && *text <= '9';
+}
+
+/* Cuts @folder back to its parent. False at the root. */
+static bool go_up(const struct ks_cpu_quotas *quotas, char *folder)
+{
+	char *slash = strrchr(folder + strlen(quotas->mount), '/');
+
+	if (slash)
+		*slash = 0;
+	return slash;
+}
+
+static bool add_stat(const struct ks_cpu_quotas *quotas, const char *folder, const char *file,
+		     uint64_t *sum_ns)
+{
+	KS_AUTO_FREE char *text = ks_read_text("%s/%s", folder, file);
+	const char *key = quotas->is_version_1 ? "throttled_time " : "throttled_usec ";
+	const char *line = text ? strstr(text, key) : NULL;
+
+	if (line)
+		*sum_ns += strtoull(line + strlen(key), NULL, 10) *
+			   (quotas->is_version_1 ? 1 : KS_NS_PER_US);
+	return line;
+}
+
+/* cpu.stat leaves out what the quotas above did. cpu.stat.local, from Linux 6.6 on, does not. */
+static uint64_t total_throttled_ns(const struct ks_cpu_quotas *quotas, const char *folder)
+{
+	KS_AUTO_FREE char *above = ks_strdup(folder);
+	uint64_t sum_ns = 0;
+
+	if (add_stat(quotas, folder, "cpu.stat.local", &sum_ns))
+		return sum_ns;
+	do {
+		if (has_quota(quotas, above))
+			add_stat(quotas, above, "cpu.stat", &sum_ns);
+	} while (go_up(quotas, above));
+	return sum_ns;
+}
+
+static struct ks_cpu_quota *quota_at(struct ks_cpu_quotas *quotas, const char *folder)
+{
+	KS_VEC_FOR_EACH(known, &quotas->list)
+		if (!strcmp((*known)->folder, folder))
+			return *known;
+
+	struct ks_cpu_quota *quota = KS_NEW(struct ks_cpu_quota);
+
+	quota->folder = ks_strdup(folder);
+	quota->number = ++quotas->last_number;
+	quota->throttled_ns = total_throttled_ns(quotas, folder);
+	KS_VEC_PUSH(&quotas->list, quota);
+	return quota;
+}
+
+bool ks_cpu_quota_get(struct ks_cpu_quotas *quotas, int32_t tid, struct ks_cpu_quota **out)
+{
+	KS_AUTO_FREE char *cgroup = ks_process_cgroup(tid);
+
+	/* That is how a cgroup outside our namespace is written. */
+	if (!cgroup || !quotas->mount || strstr(cgroup, "/../") || !strcmp(cgroup, "/.."))
+		return false;
+
+	KS_AUTO_FREE char *folder = ks_format("%s%s", quotas->mount, cgroup[1] ? cgroup : "");
+
+	if (access(folder, X_OK))
+		return false;
+	*out = NULL;
+	while (!has_quota(quotas, folder))
+		if (!go_up(quotas, folder))
+			return true;
+	*out = quota_at(quotas, folder);
+	(*out)->users++;
+	return true;
+}
+
+void ks_cpu_quota_put(struct ks_cpu_quotas *quotas, struct ks_cpu_quota *quota)
+{
+	if (!quota || --quota->users)
+		return;
+	for (size_t i = 0; i < quotas->list.len; i++)
+		if (quotas->list.items[i] == quota)
+			quotas->list.items[i] = quotas->list.items[--quotas->list.len];
+	free(quota->folder);
+	free(quota);
+}
+
+uint64_t ks_cpu_quota_read(const struct ks_cpu_quotas *quotas, struct ks_cpu_quota *quota)
+{
+	uint64_t before_ns = quota->throttled_ns;
+
+	/* It falls when the cgroup is removed, or loses its quota. */
+	quota->throttled_ns = total_throttled_ns(quotas, quota->folder);
+	return quota->throttled_ns - KS_MIN(before_ns, quota->throttled_ns);
+}

@@ -1,0 +1,42 @@
+/* diagnosis.h - why the kernel refuses an event, and why a result is empty. Each tells the fix. */
+#pragma once
+#include "base/error.h"
+#include "capture/vms/vms.h"
+#include "perfdata/attr.h"
+
+#define KS_NO_KVM                                                                                  \
+	"there is no /dev/kvm; run this on a KVM host, with virtualization on in its firmware, "   \
+	"and "                                                                                     \
+	"load kvm_intel or kvm_amd"
+
+/* Also in a container that was given no /dev/kvm. */
+bool ks_host_has_kvm(void);
+
+/* Why a scan may have missed VMs, or NULL. The caller frees the text. */
+char *ks_explain_unseen_vms(const struct ks_vms *vms);
+
+/* Fills @err for an event that the kernel refused with EACCES or EPERM, and returns -EACCES. */
+KS_MUST_CHECK int ks_explain_refusal(const char *event, struct ks_error *err);
+
+/* Whether lockdown is in its confidentiality mode, which forbids all tracing of the kernel. */
+bool ks_kernel_is_confidential(void);
+
+/* The module that runs guests here, such as "kvm_intel"; NULL where KVM has no separate one. */
+const char *ks_kvm_back_end(void);
+
+/* Whether that is known to run guests without KVM's entry and exit events. */
+bool ks_kvm_back_end_is_silent(void);
+
+/*
+ * How long these processes, or with none the whole host, have run guest code, in steps of a clock
+ * tick. Take it before and after, and give the difference to the two below.
+ */
+uint64_t ks_guest_time_ns(const struct ks_ints *pids);
+
+bool ks_guests_clearly_ran(uint64_t guest_time_ns);
+
+/* For VMs that existed and gave no exit. The caller frees the text. */
+char *ks_explain_no_exits(uint64_t guest_time_ns);
+
+/* For VMs that existed and gave @attr no sample of their guests. The caller frees the text. */
+char *ks_explain_no_samples(const struct ks_attr *attr, uint64_t guest_time_ns);

@@ -1,0 +1,307 @@
+#include "capture/host/doctor.h"
+
+#include <bpf/libbpf.h>
+#include <inttypes.h>
+#include <linux/capability.h>
+#include <stdio.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "capture/events/tally.h"
+#include "capture/host/diagnosis.h"
+#include "capture/host/kvm_events.h"
+#include "capture/host/process.h"
+#include "capture/record/recorder.h"
+
+#define WATCH_US 500000
+#define WATCH_HZ 1000
+
+enum verdict { FINE, LIMITED, BROKEN, SKIPPED };
+
+static const char *const verdict_names[] = {
+	[FINE] = "ok", [LIMITED] = "warning", [BROKEN] = "failed", [SKIPPED] = "skipped"
+};
+
+/* What the checks so far have found out. */
+struct exam {
+	struct ks_vms vms;
+	bool may_record, has_kvm_events;
+
+	/* From watching the VMs. */
+	uint64_t exits, guest_time_ns;
+	bool watched_exits, watched_samples;
+	char *why_no_samples;
+};
+
+/* As an error's message is, @text is "finding; fix". It is only the finding if all is fine. */
+struct finding {
+	enum verdict verdict;
+	char *text;
+};
+
+static KS_PRINTF(2, 3) struct finding find(enum verdict verdict, const char *fmt, ...)
+{
+	va_list args;
+
+	va_start(args, fmt);
+	char *text = ks_vformat(fmt, args);
+
+	va_end(args);
+	return (struct finding){ verdict, text };
+}
+
+/* Opens @event on the whole host, and counts nothing yet. */
+static int open_tally(struct ks_tally *tally, const char *event, struct ks_error *err)
+{
+	KS_TRY(ks_event_list_parse(&tally->events, event, err));
+	return ks_tally_open(tally, &(struct ks_target_spec){ 0 }, true, true, NULL, err);
+}
+
+static int try_event(const char *event, struct ks_error *err)
+{
+	KS_SCOPED(ks_tally) tally = { 0 };
+
+	return open_tally(&tally, event, err);
+}
+
+static struct finding check_kvm(struct exam *exam KS_UNUSED)
+{
+	if (!ks_host_has_kvm())
+		return find(BROKEN, KS_NO_KVM);
+	if (ks_kvm_back_end_is_silent())
+		return (struct finding){ BROKEN, ks_explain_no_exits(0) };
+	return find(FINE, "KVM is loaded%s%s", ks_kvm_back_end() ? ", with " : "",
+		    ks_kvm_back_end() ?: "");
+}
+
+static struct finding check_permissions(struct exam *exam)
+{
+	struct ks_error err;
+
+	exam->may_record = !try_event("cpu-clock", &err);
+	return exam->may_record ? find(FINE, "the whole host may be sampled")
+				: find(BROKEN, "%s", err.msg);
+}
+
+static struct finding check_lockdown(struct exam *exam KS_UNUSED)
+{
+	struct ks_error err;
+
+	if (ks_kernel_is_confidential() && ks_explain_refusal("tracing", &err))
+		return find(BROKEN, "%s", err.msg);
+	return find(FINE, "the kernel is not locked down against tracing");
+}
+
+static struct finding check_tracefs(struct exam *exam)
+{
+	KS_SCOPED(ks_event_list) events = { 0 };
+	struct ks_error err;
+
+	if (ks_event_list_add_kvm(&events, &err) ||
+	    (exam->may_record && try_event(events.specs.items[0].name, &err)))
+		return find(BROKEN, "%s", err.msg);
+	exam->has_kvm_events = true;
+	return find(FINE, "KVM's tracepoints can be read%s",
+		    access("/sys/kernel/tracing/events", F_OK) ? ", though tracefs is not mounted"
+							       : "");
+}
+
+static struct finding check_pmu(struct exam *exam)
+{
+	struct ks_error err;
+
+	if (!exam->may_record)
+		return find(SKIPPED, "it cannot be tried without permission");
+	if (!try_event("cycles", &err))
+		return find(FINE, "the CPU's counters can be used");
+	return find(LIMITED,
+		    "there is no PMU, so cpu-clock takes the samples, and hardware events "
+		    "cannot be counted; if this host is itself a VM, give it a virtual PMU");
+}
+
+static struct finding check_btf(struct exam *exam KS_UNUSED)
+{
+	if (!access("/sys/kernel/btf/vmlinux", R_OK))
+		return find(FINE, "the kernel describes its types");
+	return find(LIMITED, "the kernel has no BTF, so live statistics run on perf_event, and "
+			     "guests show no stacks; use one built with CONFIG_DEBUG_INFO_BTF");
+}
+
+static struct finding check_bpf(struct exam *exam KS_UNUSED)
+{
+	if (libbpf_probe_bpf_prog_type(BPF_PROG_TYPE_RAW_TRACEPOINT, NULL) == 1)
+		return find(FINE, "tracing programs can be loaded");
+	return find(
+		LIMITED,
+		"no BPF program can be loaded, so live statistics run on perf_event, and guests "
+		"show no stacks; %s",
+		ks_has_capability(CAP_SYS_ADMIN)
+			? "allow bpf(2) in seccomp, and use a kernel with CONFIG_BPF_EVENTS"
+			: "run as root, or with CAP_BPF and CAP_PERFMON");
+}
+
+/* The first function tells: the symbols before it may rightly be at 0. */
+static bool kernel_addresses_show(void)
+{
+	FILE *symbols = fopen("/proc/kallsyms", "re");
+	char line[1024], *rest;
+	bool show = false;
+
+	while (symbols && fgets(line, sizeof(line), symbols)) {
+		show = strtoull(line, &rest, 16);
+		if (show || !strncasecmp(rest, " t ", 3))
+			break;
+	}
+	if (symbols)
+		fclose(symbols);
+	return show;
+}
+
+static struct finding check_addresses(struct exam *exam KS_UNUSED)
+{
+	KS_AUTO_FREE char *level = ks_read_text("/proc/sys/kernel/kptr_restrict");
+
+	if (kernel_addresses_show())
+		return find(FINE, "the host kernel's functions can be named");
+	return find(LIMITED,
+		    "the host kernel's addresses are hidden, so its functions get no names; %s",
+		    !ks_text_compare(level, "2") ? "run `sysctl kernel.kptr_restrict=1`"
+						 : "run as root, or with CAP_SYSLOG");
+}
+
+static struct finding check_vms(struct exam *exam)
+{
+	ks_vms_scan(&exam->vms);
+
+	KS_AUTO_FREE char *blind_spot = ks_explain_unseen_vms(&exam->vms);
+	size_t count = exam->vms.list.len;
+
+	if (blind_spot)
+		return find(LIMITED, "%zu found, and %s", count, blind_spot);
+	if (!count)
+		return find(LIMITED,
+			    "no VM is running; start one to have its exits and samples tried");
+	return find(FINE, "%zu VM%s running", count, count == 1 ? " is" : "s are");
+}
+
+static int start_sampling(struct ks_recorder **recorder, struct ks_notes *notes,
+			  struct ks_error *err)
+{
+	static const struct ks_record_options options = {
+		.guest = true,
+		.frequency_hz = WATCH_HZ,
+		.content = { .no_bpf_symbols = true, .not_synthesized = KS_SYNTH_ALL },
+	};
+	struct ks_event_list events = { 0 };
+
+	ks_event_list_add_default(&events);
+	KS_TRY(ks_recorder_open(&options, &events, &(struct ks_companions){ 0 }, notes, recorder,
+				err));
+	return ks_recorder_start(*recorder, err);
+}
+
+/* Exits are only counted, since a busy host makes millions of them. */
+static void watch_vms(struct exam *exam)
+{
+	const struct ks_ints whole_host = { 0 };
+	KS_SCOPED(ks_notes) notes = { 0 };
+	KS_AUTO(ks_recorder) recorder = NULL;
+	KS_SCOPED(ks_tally) tally = { 0 };
+	struct ks_error err;
+
+	exam->watched_exits = exam->has_kvm_events && !open_tally(&tally, "kvm:kvm_exit", &err);
+	exam->watched_samples = !start_sampling(&recorder, &notes, &err);
+	ks_tally_start(&tally);
+
+	uint64_t before_ns = ks_guest_time_ns(&whole_host);
+
+	usleep(WATCH_US);
+	exam->guest_time_ns = ks_guest_time_ns(&whole_host) - before_ns;
+	ks_tally_stop(&tally);
+	exam->exits = exam->watched_exits ? ks_tally_total(&tally, 0).count : 0;
+	exam->watched_samples = exam->watched_samples && !ks_recorder_finish(recorder, &err);
+	if (exam->watched_samples)
+		exam->why_no_samples = ks_recorder_explain_silence(recorder);
+}
+
+static struct finding check_exits(struct exam *exam)
+{
+	if (exam->vms.list.len && exam->may_record)
+		watch_vms(exam);
+	if (!exam->watched_exits)
+		return find(SKIPPED, "there was no VM whose exits could be watched");
+	if (exam->exits)
+		return find(FINE, "%" PRIu64 " exits were seen in half a second", exam->exits);
+	return (struct finding){ ks_guests_clearly_ran(exam->guest_time_ns) ? BROKEN : LIMITED,
+				 ks_explain_no_exits(exam->guest_time_ns) };
+}
+
+static struct finding check_samples(struct exam *exam)
+{
+	if (!exam->watched_samples)
+		return find(SKIPPED, "there was no VM that could be sampled");
+	if (!exam->why_no_samples)
+		return find(FINE, "samples fell in a guest");
+	return (struct finding){ LIMITED, KS_TAKE(exam->why_no_samples) };
+}
+
+/* In this order, since each may build on those before it. */
+static const struct check {
+	const char *name;
+	struct finding (*run)(struct exam *exam);
+} checks[] = {
+	{ "kvm", check_kvm },
+	{ "permissions", check_permissions },
+	{ "lockdown", check_lockdown },
+	{ "tracefs", check_tracefs },
+	{ "pmu", check_pmu },
+	{ "btf", check_btf },
+	{ "bpf", check_bpf },
+	{ "kernel-addresses", check_addresses },
+	{ "vms", check_vms },
+	{ "exits", check_exits },
+	{ "guest-samples", check_samples },
+};
+
+static const struct ks_column columns[] = {
+	{ .key = "check", .title = "Check", .type = KS_TEXT },
+	{ .key = "status", .title = "Status", .type = KS_TEXT },
+	{ .key = "finding", .title = "Finding", .type = KS_TEXT },
+	{ .key = "fix", .type = KS_TEXT },
+};
+
+static void add_finding(struct ks_section *section, struct ks_table *table, const char *name,
+			struct finding finding)
+{
+	char *fix = strstr(finding.text, "; ");
+
+	if (fix) {
+		*fix = '\0';
+		fix += strlen("; ");
+		ks_section_footer(section, "Fix for %s: %s", name, fix);
+	}
+	ks_table_add_row(table,
+			 (struct ks_cell[]){ ks_text(name), ks_text(verdict_names[finding.verdict]),
+					     ks_text(finding.text), ks_text(fix) });
+	free(finding.text);
+}
+
+struct ks_result *ks_doctor_examine(bool *usable)
+{
+	struct ks_result *result = ks_result_new();
+	struct ks_section *top = ks_result_top(result);
+	struct ks_table *table =
+		ks_section_add_table(top, "checks", columns, KS_ARRAY_LEN(columns));
+	struct exam exam = { 0 };
+
+	*usable = true;
+	for (size_t i = 0; i < KS_ARRAY_LEN(checks); i++) {
+		struct finding finding = checks[i].run(&exam);
+
+		*usable = *usable && finding.verdict != BROKEN;
+		add_finding(top, table, checks[i].name, finding);
+	}
+	ks_section_fact(top, "usable", NULL, KS_BOOL, ks_number(*usable));
+	ks_vms_fini(&exam.vms);
+	return result;
+}

@@ -1,0 +1,36 @@
+/* pmu.h - the kernel's event sources, as sysfs describes them. */
+#pragma once
+#include "capture/events/event_list.h"
+
+/* Each looks in @list's folder of PMUs, and keeps in its arena what it puts into @spec. */
+
+/* Makes @spec an event of this PMU. */
+KS_MUST_CHECK int ks_pmu_choose(struct ks_event_list *list, const char *pmu,
+				struct ks_event_spec *spec, struct ks_error *err);
+
+/* Sets a field such as event=0x3c; or, with no @value, a flag or the fields of a named event. */
+KS_MUST_CHECK int ks_pmu_apply_term(struct ks_event_list *list, const char *pmu, const char *key,
+				    const char *value, struct ks_event_spec *spec,
+				    struct ks_error *err);
+
+/* The first PMU that has an event of this name, or NULL. The caller frees it. */
+char *ks_pmu_with_event(const struct ks_event_list *list, const char *event);
+
+/* Intel PT and its kin. */
+bool ks_pmu_makes_aux_traces(const char *pmu);
+
+struct ks_pmu {
+	char *name;
+	uint32_t type;
+	struct ks_ints core_cpus; /* if it is the PMU of only some kinds of core */
+};
+
+/* All zeroes is an empty list. */
+struct ks_pmus {
+	struct ks_pmu *items;
+	size_t len, cap;
+};
+
+/* Those of the running kernel, by name. */
+void ks_pmus_init(struct ks_pmus *pmus);
+void ks_pmus_fini(struct ks_pmus *pmus);

@@ -1,0 +1,294 @@
+#include "capture/live/vcpu_bpf.h"
+
+#include <bpf/bpf.h>
+#include <sys/utsname.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "capture/bpf/bpf_loader.h"
+#include "capture/host/process.h"
+#include "capture/host/tracefs.h"
+#include "capture/live/vcpu_mirror.h"
+#include "capture/record/vcpu_companion.h"
+#include "kvm/clues.h"
+#include "vcpu.skel.h"
+
+#define BATCH 256
+/* Every architecture's halts have reasons below these, in the two fields of its exit. */
+#define FIRST_REASONS 0x100
+#define SECOND_REASONS 0x40
+
+struct thread {
+	struct ks_vcpu_mirror mirror;
+	uint64_t serial;
+	char *vm; /* its name, which outlives the VM */
+};
+
+struct ks_vcpu_bpf {
+	struct vcpu_bpf *skeleton;
+	int entry_fd, exit_fd;
+	const struct ks_kvm_arch *arch;
+	struct ks_vms *vms;
+	struct ks_map threads;	  /* by tid */
+	KS_VEC(uint64_t) idle_ns; /* by CPU, as given out so far */
+	uint64_t serials, read_ns, dropped_events;
+};
+
+static void free_thread(struct thread *thread)
+{
+	free(thread->vm);
+	free(thread);
+}
+
+void ks_vcpu_bpf_free(struct ks_vcpu_bpf *bpf)
+{
+	if (!bpf)
+		return;
+	ks_auto_close(&bpf->entry_fd);
+	ks_auto_close(&bpf->exit_fd);
+	vcpu_bpf__destroy(bpf->skeleton);
+	KS_MAP_FOR_EACH(slot, &bpf->threads)
+		free_thread(slot->value);
+	ks_map_fini(&bpf->threads);
+	free(bpf->idle_ns.items);
+	free(bpf);
+}
+
+/* ---- Starting ---- */
+
+static int find_tracepoint(struct ks_tracepoints *set, const char *name,
+			   const struct ks_tracepoint **out, struct ks_error *err)
+{
+	KS_AUTO_FREE char *format = NULL;
+
+	KS_TRY(ks_tracefs_format("kvm", name, &format, err));
+	*out = ks_tracepoints_add(set, "kvm", (struct ks_span){ (uint8_t *)format, strlen(format) },
+				  false);
+	return *out ? 0 : ks_fail(err, -ENOTSUP, "the format of kvm:%s is not understood", name);
+}
+
+static struct ks_bpf_number number_at(struct ks_field field)
+{
+	return (struct ks_bpf_number){ field.offset, field.size == sizeof(uint32_t) };
+}
+
+static void list_halts(struct ks_bpf_vcpu_setup *setup, const struct ks_kvm_arch *arch)
+{
+	const struct ks_kvm_rule *rule = ks_kvm_exit_rule(arch);
+
+	for (uint32_t at = 0; at < FIRST_REASONS * SECOND_REASONS; at++) {
+		uint64_t fields[KS_RULE_FIELDS] = { at / SECOND_REASONS, at % SECOND_REASONS }, key;
+
+		if (setup->halt_count < KS_BPF_MAX_HALTS && rule->step &&
+		    rule->step(fields, &key) & KS_STEP_KEY && ks_kvm_is_halt(arch->kinds, key)) {
+			setup->halts[setup->halt_count][0] = (uint32_t)fields[0];
+			setup->halts[setup->halt_count++][1] = (uint32_t)fields[1];
+		}
+	}
+}
+
+static int set_up(struct ks_bpf_vcpu_setup *setup, const struct ks_kvm_arch *arch,
+		  const struct ks_tracepoint *entry, const struct ks_tracepoint *exit,
+		  struct ks_error *err)
+{
+	struct ks_rule_fields reason;
+
+	if (ks_rule_fields_find(&reason, ks_kvm_exit_rule(arch), exit))
+		return ks_fail(err, -ENOTSUP, "kvm:kvm_exit gives no reason that is understood");
+	for (size_t i = 0; i < KS_MIN(reason.count, KS_ARRAY_LEN(setup->reason)); i++)
+		setup->reason[i] = number_at(reason.list[i]);
+	if (arch->vcpu_field)
+		setup->vcpu_id = number_at(ks_tracepoint_field(entry, arch->vcpu_field));
+	list_halts(setup, arch);
+	return 0;
+}
+
+/* A thread that sleeps, or never gets a CPU, would have no event to make itself known. */
+static void announce_vcpus(const struct ks_vcpu_bpf *bpf)
+{
+	KS_VEC_FOR_EACH(vm, &bpf->vms->list) {
+		KS_VEC_FOR_EACH(known, &(*vm)->vcpus) {
+			struct ks_bpf_vcpu vcpu = { .state.since_ns = bpf->read_ns,
+						    .born_ns = bpf->read_ns,
+						    .pid = (*vm)->pid,
+						    .tid = known->tid,
+						    .vcpu = -1 };
+			bool halted;
+
+			if (known->tid <= 0 || (*vm)->ended)
+				continue;
+			if (ks_vcpu_is_asleep(known->tid, &halted))
+				ks_vcpu_assume_asleep(&vcpu.state, halted);
+			bpf_map_update_elem(bpf_map__fd(bpf->skeleton->maps.vcpus), &vcpu.tid,
+					    &vcpu, BPF_NOEXIST);
+		}
+	}
+}
+
+static int load(struct ks_vcpu_bpf *bpf, struct ks_notes *notes, struct ks_error *err)
+{
+	KS_SCOPED(ks_tracepoints) formats = { 0 };
+	struct vcpu_bpf *skeleton = bpf->skeleton = vcpu_bpf__open();
+	int cpu_count = libbpf_num_possible_cpus();
+	const struct ks_tracepoint *entry, *exit;
+	const struct ks_kvm_kind *ports;
+
+	if (!skeleton || cpu_count <= 0)
+		return ks_fail(err, ks_errno(), "the BPF program cannot be opened: %m");
+	KS_TRY(find_tracepoint(&formats, "kvm_entry", &entry, err));
+	KS_TRY(find_tracepoint(&formats, "kvm_exit", &exit, err));
+	KS_TRY(set_up(&skeleton->rodata->setup, bpf->arch, entry, exit, err));
+	while (bpf->idle_ns.len < (size_t)cpu_count)
+		KS_VEC_PUSH(&bpf->idle_ns, 0);
+	bpf_map__set_max_entries(skeleton->maps.cpus, (uint32_t)cpu_count);
+	bpf_program__set_autoload(skeleton->progs.on_port,
+				  !ks_kvm_kind_find(bpf->arch, "ioport", &ports, NULL));
+
+	KS_TRY(ks_bpf_load(skeleton->skeleton, notes, err));
+	skeleton->bss->interval_start_ns = ks_clock_ns(CLOCK_MONOTONIC);
+	KS_TRY(ks_bpf_attach(skeleton->skeleton, notes, err));
+	KS_TRY(bpf->entry_fd = ks_bpf_attach_tracepoint(bpf_program__fd(skeleton->progs.on_entry),
+							entry->id, err));
+	KS_TRY(bpf->exit_fd = ks_bpf_attach_tracepoint(bpf_program__fd(skeleton->progs.on_exit),
+						       exit->id, err));
+	return 0;
+}
+
+int ks_vcpu_bpf_open(struct ks_vms *vms, struct ks_notes *notes, struct ks_vcpu_bpf **out,
+		     struct ks_error *err)
+{
+	KS_AUTO(ks_vcpu_bpf) bpf = KS_NEW(struct ks_vcpu_bpf);
+	struct utsname here;
+
+	uname(&here);
+	bpf->vms = vms;
+	bpf->entry_fd = bpf->exit_fd = -1;
+	KS_TRY(ks_kvm_arch_find(here.machine, &bpf->arch, err));
+	KS_TRY(load(bpf, notes, err));
+	/* The programs are attached one by one, and until now no thread's story was whole. */
+	bpf->read_ns = bpf->skeleton->bss->interval_start_ns = ks_clock_ns(CLOCK_MONOTONIC);
+	__atomic_store_n(&bpf->skeleton->bss->started, true, __ATOMIC_RELEASE);
+	announce_vcpus(bpf);
+	*out = KS_TAKE(bpf);
+	return 0;
+}
+
+/* ---- Reading ---- */
+
+static struct thread *thread_of(struct ks_vcpu_bpf *bpf, const struct ks_bpf_vcpu *vcpu)
+{
+	struct thread *thread = ks_map_get(&bpf->threads, (uint32_t)vcpu->tid);
+
+	if (!thread) {
+		thread = KS_NEW(struct thread);
+		thread->serial = ++bpf->serials;
+		thread->vm = ks_strdup(ks_vms_look_up(bpf->vms, vcpu->pid)->name);
+		ks_map_put(&bpf->threads, (uint32_t)vcpu->tid, thread);
+	}
+	return thread;
+}
+
+static void take_vcpu(struct ks_vcpu_bpf *bpf, const void *key KS_UNUSED, const void *value,
+		      struct ks_budget *out)
+{
+	const struct ks_bpf_vcpu *vcpu = value;
+
+	/* The program is still filling it in. */
+	if (!vcpu->pid)
+		return;
+
+	struct thread *thread = thread_of(bpf, vcpu);
+	struct ks_vcpu_account *account = ks_budget_account(out, thread->serial);
+	const struct ks_vm *vm = ks_vms_find(bpf->vms, vcpu->pid);
+	const struct ks_vm_vcpu *listed = vm ? ks_vm_vcpu_of_thread(vm, vcpu->tid) : NULL;
+
+	ks_account_name_vm(account, vm ? vm->name : thread->vm);
+	account->vm_pid = vcpu->pid;
+	account->tid = vcpu->tid;
+	account->vcpu = vcpu->vcpu >= 0 || !listed ? vcpu->vcpu : listed->id;
+	account->knows_throttling = true;
+	/* One that we announced may have been gone already. */
+	account->ended = vcpu->ended || (!vm && ks_process_of_thread(vcpu->tid) != vcpu->pid);
+	ks_vcpu_mirror_take(&thread->mirror, vcpu, out->end_ns, account);
+}
+
+static void take_theft(struct ks_vcpu_bpf *bpf, const void *key, const void *value,
+		       struct ks_budget *out)
+{
+	const struct ks_bpf_theft_key *pair = key;
+	const struct ks_bpf_theft *theft = value;
+	const struct thread *victim = ks_map_get(&bpf->threads, (uint32_t)pair->victim_tid);
+	struct ks_vcpu_account *account =
+		victim ? ks_map_get(&out->by_serial, victim->serial) : NULL;
+	struct ks_host_task culprit = { .pid = theft->culprit.pid, .tid = pair->culprit_tid };
+
+	memcpy(culprit.comm, theft->culprit.comm, KS_COMM_BYTES - 1);
+	if (account)
+		ks_account_blame(account, &culprit, theft->cpu, theft->time_ns);
+}
+
+static void take_cpu(struct ks_vcpu_bpf *bpf, const void *key, const void *value,
+		     struct ks_budget *out)
+{
+	uint32_t number = *(const uint32_t *)key;
+	const struct ks_bpf_cpu *cpu = value;
+	const struct ks_bpf_slice *last = &cpu->slices[(cpu->count - 1) % KS_BPF_SLICES];
+	uint64_t idle_ns = cpu->idle_ns, *given_ns = &bpf->idle_ns.items[number];
+
+	if (cpu->count && !last->task.tid && last->start_ns < out->end_ns)
+		idle_ns += out->end_ns - last->start_ns;
+	if (idle_ns <= *given_ns)
+		return;
+	ks_budget_add_idle(out, number, KS_MIN(idle_ns - *given_ns, out->end_ns - out->start_ns));
+	*given_ns = idle_ns;
+}
+
+static int read_map(struct ks_vcpu_bpf *bpf, const struct bpf_map *map, bool empty_it,
+		    void (*take)(struct ks_vcpu_bpf *, const void *key, const void *value,
+				 struct ks_budget *),
+		    struct ks_budget *out, struct ks_error *err)
+{
+	size_t key_size = bpf_map__key_size(map), value_size = bpf_map__value_size(map);
+	KS_AUTO_FREE uint8_t *keys = ks_calloc(BATCH, key_size);
+	KS_AUTO_FREE uint8_t *values = ks_calloc(BATCH, value_size);
+	uint64_t place = 0;
+	int ret = 0;
+
+	for (void *from = NULL; !ret; from = &place) {
+		uint32_t count = BATCH;
+
+		ret = (empty_it ? bpf_map_lookup_and_delete_batch : bpf_map_lookup_batch)(
+			bpf_map__fd(map), from, &place, keys, values, &count, NULL);
+		if (ret && ret != -ENOENT)
+			return ks_fail(err, ks_errno(),
+				       "cannot read the BPF map %s: %m; try --no-bpf",
+				       bpf_map__name(map));
+		for (size_t i = 0; i < count; i++)
+			take(bpf, keys + i * key_size, values + i * value_size, out);
+	}
+	return 0;
+}
+
+int ks_vcpu_bpf_read(struct ks_vcpu_bpf *bpf, struct ks_budget *out, struct ks_error *err)
+{
+	struct vcpu_bpf *skeleton = bpf->skeleton;
+	uint64_t dropped = skeleton->bss->dropped_events;
+
+	out->arch = bpf->arch;
+	out->start_ns = bpf->read_ns;
+	out->end_ns = bpf->read_ns = skeleton->bss->interval_start_ns =
+		ks_clock_ns(CLOCK_MONOTONIC);
+	out->lost_events = dropped - bpf->dropped_events;
+	bpf->dropped_events = dropped;
+	KS_TRY(read_map(bpf, skeleton->maps.vcpus, false, take_vcpu, out, err));
+	KS_TRY(read_map(bpf, skeleton->maps.thefts, true, take_theft, out, err));
+	KS_TRY(read_map(bpf, skeleton->maps.cpus, false, take_cpu, out, err));
+
+	KS_VEC_FOR_EACH(account, &out->accounts) {
+		if (!(*account)->ended)
+			continue;
+		bpf_map_delete_elem(bpf_map__fd(skeleton->maps.vcpus), &(*account)->tid);
+		free_thread(ks_map_remove(&bpf->threads, (uint32_t)(*account)->tid));
+	}
+	return 0;
+}

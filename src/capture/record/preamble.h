@@ -1,0 +1,19 @@
+/* preamble.h - the records that tell perf how a recording's events were opened. */
+#pragma once
+#include "capture/events/counters.h"
+
+/* TIME_CONV: how the samples' clock follows the CPU's own counter. */
+void ks_describe_clock(struct ks_buf *out, const struct ks_ring *ring);
+
+/* ID_INDEX: the ring, CPU and thread of each id. */
+void ks_describe_ids(struct ks_buf *out, const struct ks_counters *counters);
+
+/* EVENT_UPDATE: the name of @attr, and any unit, scale and CPUs of @spec, which may be NULL. */
+void ks_describe_event(struct ks_buf *out, const struct ks_attr *attr,
+		       const struct ks_event_spec *spec);
+
+/* A THREAD_MAP holds no more than this, and the rest are left out. */
+#define KS_MAX_MAPPED_THREADS 2700
+
+/* THREAD_MAP and CPU_MAP. */
+void ks_describe_places(struct ks_buf *out, const struct ks_ints *tids, const struct ks_ints *cpus);

@@ -1,0 +1,342 @@
+#include "capture/record/recorder.h"
+
+#include <sys/epoll.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "capture/events/sampling.h"
+#include "capture/host/diagnosis.h"
+#include "capture/host/host_features.h"
+#include "capture/record/bpf_symbols.h"
+#include "capture/record/cgroup_records.h"
+#include "capture/record/kernels.h"
+#include "capture/record/preamble.h"
+#include "capture/record/tasks.h"
+
+enum watch_kind { WATCH_OTHER, WATCH_TRACKER };
+
+struct ks_recorder {
+	struct ks_record_options options;
+	struct ks_notes *notes;
+	struct ks_event_list events;
+	struct ks_companions companions;
+	struct ks_vms vms;
+	struct ks_vm_log *vm_log;
+	uint64_t next_forgetting_ns;
+	struct ks_target target;
+	struct ks_header header;
+	struct ks_counters counters;
+	int epoll_fd;
+	size_t trackers; /* whose threads have not ended */
+	bool tracks_all_tasks;
+	uint64_t guest_time_ns; /* at the start */
+	struct ks_stream *stream;
+};
+
+void ks_recorder_free(struct ks_recorder *recorder)
+{
+	if (!recorder)
+		return;
+	ks_companions_fini(&recorder->companions);
+	ks_stream_free(recorder->stream);
+	ks_vm_log_free(recorder->vm_log);
+	ks_auto_close(&recorder->epoll_fd);
+	ks_counters_fini(&recorder->counters);
+	ks_header_fini(&recorder->header);
+	ks_target_fini(&recorder->target);
+	ks_vms_fini(&recorder->vms);
+	ks_event_list_fini(&recorder->events);
+	free(recorder);
+}
+
+static int open_counters(struct ks_recorder *recorder, struct ks_error *err)
+{
+	struct ks_sampling sampling = { &recorder->options, &recorder->events,
+					&recorder->companions, &recorder->target, recorder->notes };
+
+	return ks_sampling_open(&sampling, &recorder->counters, &recorder->header.attrs, err);
+}
+
+static int watch(struct ks_recorder *recorder, int fd, enum watch_kind kind, struct ks_error *err)
+{
+	struct epoll_event wanted = { .events = EPOLLIN,
+				      .data.u64 = ks_key_of_pair(kind, (uint32_t)fd) };
+
+	if (epoll_ctl(recorder->epoll_fd, EPOLL_CTL_ADD, fd, &wanted) && errno != EEXIST)
+		return ks_fail(err, ks_errno(), "cannot wait for events: %m");
+	return 0;
+}
+
+int ks_recorder_wake_on(struct ks_recorder *recorder, int fd, struct ks_error *err)
+{
+	return watch(recorder, fd, WATCH_OTHER, err);
+}
+
+/* A ring wakes every event that writes to it, and an event hangs up when its thread is gone. */
+static int watch_counters(struct ks_recorder *recorder, struct ks_error *err)
+{
+	recorder->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	KS_VEC_FOR_EACH(counter, &recorder->counters.list) {
+		if (counter->attr == recorder->counters.tracker) {
+			KS_TRY(watch(recorder, counter->fd, WATCH_TRACKER, err));
+			recorder->trackers++;
+			recorder->tracks_all_tasks = counter->tid < 0;
+		} else if (!counter->attr->index) {
+			KS_TRY(watch(recorder, counter->fd, WATCH_OTHER, err));
+		}
+	}
+	KS_VEC_FOR_EACH(ring, &recorder->counters.rings)
+		KS_TRY(watch(recorder, ring->fd, WATCH_OTHER, err));
+
+	int news = ks_vms_fd(&recorder->vms);
+
+	return news < 0 ? 0 : ks_recorder_wake_on(recorder, news, err);
+}
+
+/* To perf, a record with no id has the layout of the first event. */
+static const struct ks_attr *layout_of(const struct ks_recorder *recorder)
+{
+	return recorder->header.attrs.list.items[0];
+}
+
+static void describe_events(const struct ks_recorder *recorder, struct ks_buf *out)
+{
+	const struct ks_target *target = &recorder->target;
+
+	ks_describe_clock(out, &recorder->counters.rings.items[0]);
+	ks_describe_ids(out, &recorder->counters);
+	for (size_t i = 0; i < recorder->events.specs.len; i++)
+		ks_describe_event(out, recorder->header.attrs.list.items[i],
+				  &recorder->events.specs.items[i]);
+	ks_describe_event(out, recorder->counters.tracker, NULL);
+	ks_describe_places(out, ks_target_is_by_thread(target) ? &target->tids : &ks_any_one,
+			   &target->cpus);
+}
+
+int ks_recorder_open(const struct ks_record_options *options, struct ks_event_list *events,
+		     struct ks_companions *companions, struct ks_notes *notes,
+		     struct ks_recorder **out, struct ks_error *err)
+{
+	KS_AUTO(ks_recorder) recorder = KS_NEW(struct ks_recorder);
+
+	recorder->options = *options;
+	recorder->notes = notes;
+	recorder->epoll_fd = -1;
+	recorder->events = *events;
+	*events = (struct ks_event_list){ 0 };
+	recorder->companions = *companions;
+	*companions = (struct ks_companions){ 0 };
+
+	ks_vms_watch(&recorder->vms);
+	KS_TRY(ks_target_init(&recorder->target, &options->target, &recorder->vms, err));
+	KS_TRY(open_counters(recorder, err));
+	KS_TRY(watch_counters(recorder, err));
+
+	ks_host_features_set(&recorder->header, &recorder->events, options->argv);
+	recorder->vm_log = ks_vm_log_new(&recorder->vms, &recorder->target, &recorder->events,
+					 &recorder->header);
+	KS_TRY(ks_stream_open(&recorder->header, &options->symbols, notes, &recorder->stream, err));
+	describe_events(recorder, ks_stream_records(recorder->stream));
+	KS_TRY(ks_describe_kernels(ks_stream_records(recorder->stream),
+				   ks_stream_session(recorder->stream)->machines,
+				   layout_of(recorder), err));
+	if (options->output)
+		KS_TRY(ks_stream_keep(recorder->stream, options->output, options->compression_level,
+				      err));
+	*out = KS_TAKE(recorder);
+	return 0;
+}
+
+static void describe_host(const struct ks_recorder *recorder, struct ks_buf *out)
+{
+	const struct ks_record_content *content = &recorder->options.content;
+	const struct ks_attr *layout = layout_of(recorder);
+	bool samples_others = recorder->tracks_all_tasks && !recorder->target.is_sifted;
+
+	if (recorder->counters.tracker->perf.ksymbol)
+		ks_describe_bpf_programs(out, layout);
+	if (content->cgroups && !(content->not_synthesized & KS_SYNTH_CGROUPS) &&
+	    !ks_describe_cgroups(out, layout))
+		ks_warn(recorder->notes, "cgroups get no names; mount cgroup2 on /sys/fs/cgroup");
+	ks_describe_tasks(out, samples_others ? NULL : &recorder->target, content, layout);
+}
+
+/* Our command's own count ends with it. */
+static uint64_t guest_time_ns(const struct ks_target *target)
+{
+	return ks_guest_time_ns(target->starts_at_exec ? &(struct ks_ints){ 0 } : &target->pids);
+}
+
+int ks_recorder_start(struct ks_recorder *recorder, struct ks_error *err)
+{
+	struct ks_buf *records = ks_stream_records(recorder->stream);
+
+	if (!recorder->counters.tracker->perf.enable_on_exec)
+		ks_counters_enable(&recorder->counters, recorder->counters.tracker, true);
+	describe_host(recorder, records);
+	ks_vm_log_round(recorder->vm_log, records);
+	KS_VEC_FOR_EACH(companion, &recorder->companions)
+		if (companion->start)
+			KS_TRY(companion->start(companion->context, recorder, err));
+	ks_encode_mark(records, KS_RECORD_FINISHED_INIT);
+	KS_TRY(ks_stream_end_round(recorder->stream, err));
+	recorder->guest_time_ns = guest_time_ns(&recorder->target);
+	ks_counters_start(&recorder->counters);
+	return 0;
+}
+
+int ks_recorder_fd(const struct ks_recorder *recorder)
+{
+	return recorder->epoll_fd;
+}
+
+static void drop_ended_threads(struct ks_recorder *recorder)
+{
+	struct epoll_event ready[256];
+	int count = epoll_wait(recorder->epoll_fd, ready, KS_ARRAY_LEN(ready), 0);
+
+	for (int i = 0; i < count; i++) {
+		uint64_t kind_and_fd = ready[i].data.u64;
+
+		if (ready[i].events & EPOLLHUP &&
+		    !epoll_ctl(recorder->epoll_fd, EPOLL_CTL_DEL, (int)(uint32_t)kind_and_fd, NULL))
+			recorder->trackers -= kind_and_fd >> 32 == WATCH_TRACKER;
+	}
+}
+
+int ks_recorder_collect(struct ks_recorder *recorder, struct ks_error *err)
+{
+	struct ks_buf *records = ks_stream_records(recorder->stream);
+	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC);
+
+	drop_ended_threads(recorder);
+	ks_vms_update(&recorder->vms);
+	/* The tracker's rings are the last. Taken first, they tell of a task before its samples. */
+	for (size_t i = recorder->counters.rings.len; i--;)
+		ks_ring_drain(&recorder->counters.rings.items[i], records);
+	ks_vm_log_round(recorder->vm_log, records);
+	KS_VEC_FOR_EACH(companion, &recorder->companions)
+		if (companion->round)
+			KS_TRY(companion->round(companion->context, recorder, records, err));
+	if (now_ns >= recorder->next_forgetting_ns) {
+		ks_vms_forget_ended(&recorder->vms);
+		recorder->next_forgetting_ns = now_ns + KS_NS_PER_S;
+	}
+	return ks_stream_end_round(recorder->stream, err);
+}
+
+bool ks_recorder_target_is_gone(const struct ks_recorder *recorder)
+{
+	return recorder->tracks_all_tasks ? ks_target_has_ended(&recorder->target)
+					  : !recorder->trackers;
+}
+
+bool ks_recorder_is_full(const struct ks_recorder *recorder)
+{
+	return recorder->options.max_bytes &&
+	       ks_stream_size(recorder->stream) >= recorder->options.max_bytes;
+}
+
+/* A ring that stays full to the end never gets to write its LOST record. */
+static void put_lost_totals(struct ks_recorder *recorder)
+{
+	struct ks_buf *records = ks_stream_records(recorder->stream);
+
+	KS_VEC_FOR_EACH(counter, &recorder->counters.list) {
+		struct ks_stamp stamp = { counter->attr, .id = counter->id, .cpu = counter->cpu };
+		uint64_t lost = ks_counter_read(counter).lost;
+
+		if (!lost)
+			continue;
+
+		size_t start = ks_encode_begin(records, PERF_RECORD_LOST_SAMPLES, 0);
+
+		ks_buf_u64(records, lost);
+		ks_encode_end(records, start, &stamp);
+	}
+}
+
+int ks_recorder_finish(struct ks_recorder *recorder, struct ks_error *err)
+{
+	ks_counters_enable(&recorder->counters, NULL, false);
+	KS_TRY(ks_recorder_collect(recorder, err));
+	KS_VEC_FOR_EACH(companion, &recorder->companions)
+		if (companion->finish)
+			KS_TRY(companion->finish(companion->context, recorder, err));
+	put_lost_totals(recorder);
+	ks_target_note_new_cpus(&recorder->target, recorder->notes);
+	return ks_stream_finish(recorder->stream, err);
+}
+
+struct ks_stream *ks_recorder_stream(const struct ks_recorder *recorder)
+{
+	return recorder->stream;
+}
+
+const struct ks_counters *ks_recorder_counters(const struct ks_recorder *recorder)
+{
+	return &recorder->counters;
+}
+
+const struct ks_record_options *ks_recorder_options(const struct ks_recorder *recorder)
+{
+	return &recorder->options;
+}
+
+const struct ks_target *ks_recorder_target(const struct ks_recorder *recorder)
+{
+	return &recorder->target;
+}
+
+struct ks_notes *ks_recorder_notes(const struct ks_recorder *recorder)
+{
+	return recorder->notes;
+}
+
+struct ks_vms *ks_recorder_vms(struct ks_recorder *recorder)
+{
+	return &recorder->vms;
+}
+
+bool ks_recorder_covers(const struct ks_recorder *recorder, const struct ks_vm *vm)
+{
+	return ks_vm_log_covers(recorder->vm_log, vm);
+}
+
+void ks_recorder_vm_rebooted(struct ks_recorder *recorder, struct ks_vm *vm, uint64_t time_ns,
+			     struct ks_buf *out)
+{
+	vm->boot++;
+	ks_vm_log_put(recorder->vm_log, vm, time_ns, out);
+}
+
+uint64_t ks_recorder_time_ns(const struct ks_recorder *recorder)
+{
+	return ks_vm_log_time_ns(recorder->vm_log);
+}
+
+struct ks_vm_sightings ks_recorder_sightings(const struct ks_recorder *recorder)
+{
+	return ks_vm_log_sightings(recorder->vm_log);
+}
+
+char *ks_recorder_explain_silence(const struct ks_recorder *recorder)
+{
+	struct ks_vm_sightings seen = ks_recorder_sightings(recorder);
+	const struct ks_attr *first = layout_of(recorder);
+	uint64_t ran_ns = guest_time_ns(&recorder->target);
+	KS_AUTO_FREE char *cause = NULL;
+
+	ran_ns -= KS_MIN(ran_ns, recorder->guest_time_ns);
+	if (seen.any_vm && !seen.any_exit &&
+	    ks_header_find_tracepoint(&recorder->header, "kvm", "kvm_exit")) {
+		cause = ks_explain_no_exits(ran_ns);
+		return ks_format("no exit was seen: %s", cause);
+	}
+	if (seen.any_vm && !seen.any_guest_sample && recorder->options.guest &&
+	    !first->tracepoint) {
+		cause = ks_explain_no_samples(first, ran_ns);
+		return ks_format("no sample fell in a guest: %s", cause);
+	}
+	return NULL;
+}

@@ -1,0 +1,75 @@
+/* recorder.h - samples the running host through perf_event, into a stream. */
+#pragma once
+#include "capture/events/counters.h"
+#include "capture/record/companion.h"
+#include "capture/record/settings.h"
+#include "capture/record/stream.h"
+#include "capture/record/vm_log.h"
+
+struct ks_recorder;
+
+/*
+ * Opens the events and the output, but samples nothing yet. An existing file is touched only once
+ * all else has worked. It takes over what @events and @companions hold, also if it fails. @notes,
+ * and what @options points to, must outlive *out.
+ */
+KS_MUST_CHECK int ks_recorder_open(const struct ks_record_options *options,
+				   struct ks_event_list *events, struct ks_companions *companions,
+				   struct ks_notes *notes, struct ks_recorder **out,
+				   struct ks_error *err);
+/* Without ks_recorder_finish(), the recording stays marked as unfinished. */
+void ks_recorder_free(struct ks_recorder *recorder);
+KS_DEFINE_AUTO(ks_recorder)
+
+KS_MUST_CHECK int ks_recorder_start(struct ks_recorder *recorder, struct ks_error *err);
+
+/* A descriptor that can be read when a round is due: a ring is half full, or a VM is new. */
+int ks_recorder_fd(const struct ks_recorder *recorder);
+
+/* Makes that so for a companion's @fd too, whose round has to take what is there to read. */
+KS_MUST_CHECK int ks_recorder_wake_on(struct ks_recorder *recorder, int fd, struct ks_error *err);
+
+/* Call it at least this often: it bounds what a killed recorder loses, and how late observers see.
+ */
+#define KS_ROUND_MS 200
+
+/* Empties every ring into the stream, as one round. */
+KS_MUST_CHECK int ks_recorder_collect(struct ks_recorder *recorder, struct ks_error *err);
+
+/* Whether all recorded threads have ended. Never true system-wide. */
+bool ks_recorder_target_is_gone(const struct ks_recorder *recorder);
+
+/* Whether the recording has reached its largest size. */
+bool ks_recorder_is_full(const struct ks_recorder *recorder);
+
+KS_MUST_CHECK int ks_recorder_finish(struct ks_recorder *recorder, struct ks_error *err);
+
+struct ks_stream *ks_recorder_stream(const struct ks_recorder *recorder);
+const struct ks_counters *ks_recorder_counters(const struct ks_recorder *recorder);
+const struct ks_record_options *ks_recorder_options(const struct ks_recorder *recorder);
+const struct ks_target *ks_recorder_target(const struct ks_recorder *recorder);
+struct ks_notes *ks_recorder_notes(const struct ks_recorder *recorder);
+
+/*
+ * All VMs of the host, up to date in each round. One that has ended is freed after a few more
+ * rounds, so keep its pid and start time, and no pointer.
+ */
+struct ks_vms *ks_recorder_vms(struct ks_recorder *recorder);
+
+/* Whether @vm is among what is recorded. */
+bool ks_recorder_covers(const struct ks_recorder *recorder, const struct ks_vm *vm);
+
+/* Counts up @vm's boot number, and appends its chunks to @out, to take effect at @time_ns. */
+void ks_recorder_vm_rebooted(struct ks_recorder *recorder, struct ks_vm *vm, uint64_t time_ns,
+			     struct ks_buf *out);
+
+/* Of the latest record from the rings, or 0: a time for a chunk, in the samples' clock. */
+uint64_t ks_recorder_time_ns(const struct ks_recorder *recorder);
+
+struct ks_vm_sightings ks_recorder_sightings(const struct ks_recorder *recorder);
+
+/*
+ * If VMs exist, and yet the events that should show them have shown nothing so far: that, its
+ * cause and the fix. Otherwise NULL. The caller frees it.
+ */
+char *ks_recorder_explain_silence(const struct ks_recorder *recorder);

@@ -1,0 +1,170 @@
+#include "capture/record/symbol_keeper.h"
+
+#include "kvm/binding.h"
+#include "machine/loaders.h"
+#include "machine/names.h"
+#include "perfdata/chunk.h"
+
+#define RECENT_PLACES 16384
+
+/* The symbols of one dso, or of one kernel with its modules. */
+struct shelf {
+	const struct ks_dso *dso;
+	struct ks_map kept; /* by start */
+	struct ks_chunk_symbols fresh;
+	uint64_t fresh_time_ns;
+};
+
+struct ks_symbol_keeper {
+	struct ks_machines *machines;
+	struct ks_exit_ip exit_ip;
+	struct ks_map by_dso;
+	KS_VEC(struct shelf *) shelves;
+	struct ks_place recent[RECENT_PLACES];
+	struct ks_frame frames[KS_MAX_STACK_DEPTH];
+};
+
+struct ks_symbol_keeper *ks_symbol_keeper_new(struct ks_machines *machines)
+{
+	struct ks_symbol_keeper *keeper = KS_NEW(struct ks_symbol_keeper);
+
+	keeper->machines = machines;
+	keeper->exit_ip = ks_exit_ip_find(machines->header);
+	return keeper;
+}
+
+void ks_symbol_keeper_free(struct ks_symbol_keeper *keeper)
+{
+	if (!keeper)
+		return;
+	KS_VEC_FOR_EACH(shelf, &keeper->shelves) {
+		ks_map_fini(&(*shelf)->kept);
+		free((*shelf)->fresh.items);
+		free(*shelf);
+	}
+	free(keeper->shelves.items);
+	ks_map_fini(&keeper->by_dso);
+	free(keeper);
+}
+
+static struct shelf *shelf_of(struct ks_symbol_keeper *keeper, const struct ks_dso *dso)
+{
+	if (dso->kind == KS_DSO_MODULE)
+		dso = dso->machine->kernel.dso;
+
+	struct shelf *shelf = ks_map_get(&keeper->by_dso, (uintptr_t)dso);
+
+	if (!shelf) {
+		shelf = KS_NEW(struct shelf);
+		shelf->dso = dso;
+		ks_map_put(&keeper->by_dso, (uintptr_t)dso, shelf);
+		KS_VEC_PUSH(&keeper->shelves, shelf);
+	}
+	return shelf;
+}
+
+/* The names that come from a guest's RAM are in the recording already. */
+static bool is_kept_elsewhere(const struct ks_machines *machines, const struct ks_dso *dso)
+{
+	return dso->machine != machines->host &&
+	       (dso->kind == KS_DSO_KERNEL || dso->kind == KS_DSO_MODULE) &&
+	       !ks_kernel_symbols_given(machines, dso->machine);
+}
+
+void ks_symbol_keeper_add(struct ks_symbol_keeper *keeper, struct ks_place place, uint64_t time_ns)
+{
+	struct ks_place *recent =
+		&keeper->recent[ks_hash_pair(place.address, (uintptr_t)place.dso) % RECENT_PLACES];
+
+	if (!place.dso || (recent->dso == place.dso && recent->address == place.address) ||
+	    is_kept_elsewhere(keeper->machines, place.dso))
+		return;
+
+	struct ks_name name = ks_place_name(keeper->machines, place);
+	struct shelf *shelf = shelf_of(keeper, place.dso);
+
+	/* A place with no name is tried again, since a guest's symbols may yet be found. */
+	if (!name.symbol)
+		return;
+	*recent = place;
+	if (ks_map_get(&shelf->kept, name.start))
+		return;
+	ks_map_put(&shelf->kept, name.start, shelf);
+	if (!shelf->fresh.len)
+		shelf->fresh_time_ns = time_ns;
+	KS_VEC_PUSH(&shelf->fresh, (struct ks_chunk_symbol){ name.start, name.size, name.linkage });
+}
+
+static void add_stack(struct ks_symbol_keeper *keeper, const struct ks_event *sample)
+{
+	struct ks_origin origin;
+
+	ks_origin_of_sample(keeper->machines, sample, &origin);
+
+	size_t depth = ks_origin_stack(keeper->machines, &origin, sample, keeper->frames,
+				       KS_ARRAY_LEN(keeper->frames));
+
+	for (size_t i = 0; i < depth; i++)
+		ks_symbol_keeper_add(keeper, keeper->frames[i].place, sample->time_ns);
+}
+
+void ks_symbol_keeper_add_sample(struct ks_symbol_keeper *keeper, const struct ks_event *sample)
+{
+	add_stack(keeper, sample);
+	/* An exit also says where its guest stood. */
+	if (sample->attr == keeper->exit_ip.attr) {
+		uint64_t ip = ks_field_u64(&keeper->exit_ip.field, sample->sample.raw);
+		struct ks_event guest =
+			ks_guest_sample(sample->pid, sample->tid, sample->time_ns, ip);
+
+		add_stack(keeper, &guest);
+	}
+}
+
+static void flush_shelf(struct shelf *shelf, uint64_t id, struct ks_buf *out)
+{
+	const struct ks_dso *dso = shelf->dso;
+	struct ks_symbols_chunk head = {
+		.machine_pid = dso->machine->pid,
+		.boot = dso->machine->boot,
+		.start_time_ns = dso->machine->start_time_ns,
+		.kernel = dso->kind == KS_DSO_KERNEL,
+		.build_id = dso->build_id,
+		.path = dso->path,
+	};
+
+	ks_symbols_chunks_encode(out, head, &shelf->fresh, id, shelf->fresh_time_ns);
+	shelf->fresh.len = 0;
+}
+
+void ks_symbol_keeper_flush(struct ks_symbol_keeper *keeper, uint64_t id, struct ks_buf *out)
+{
+	KS_VEC_FOR_EACH(shelf, &keeper->shelves)
+		flush_shelf(*shelf, id, out);
+}
+
+static void put_build_id(const struct ks_machines *machines, const struct ks_dso *dso,
+			 struct ks_buf *out)
+{
+	bool host = dso->machine == machines->host, kernel = dso->kind == KS_DSO_KERNEL;
+	struct ks_file_id file = { dso->machine->pid, .build_id = dso->build_id,
+				   .path = dso->path };
+
+	if (host)
+		file.cpumode = kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER;
+	else
+		file.cpumode = kernel ? PERF_RECORD_MISC_GUEST_KERNEL : PERF_RECORD_MISC_GUEST_USER;
+	if (dso->build_id.len)
+		ks_encode_file_id(out, &file);
+}
+
+void ks_symbol_keeper_build_ids(const struct ks_symbol_keeper *keeper, struct ks_buf *out)
+{
+	/* An entry names its machine by pid alone, so it can only be for the first of that pid. */
+	KS_VEC_FOR_EACH(machine, &keeper->machines->all)
+		if (!(*machine)->predecessor)
+			put_build_id(keeper->machines, (*machine)->kernel.dso, out);
+	KS_VEC_FOR_EACH(shelf, &keeper->shelves)
+		if ((*shelf)->dso->kind == KS_DSO_FILE)
+			put_build_id(keeper->machines, (*shelf)->dso, out);
+}

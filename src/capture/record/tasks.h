@@ -1,0 +1,11 @@
+/* tasks.h - records for the tasks that were running before the recording began, from /proc. */
+#pragma once
+#include "capture/record/settings.h"
+#include "perfdata/encode.h"
+
+/*
+ * Appends FORK, COMM, NAMESPACES and MMAP2 records, as far as @content wants them: for @target's
+ * processes, or if @target is NULL for all. @layout gives their trailer.
+ */
+void ks_describe_tasks(struct ks_buf *out, const struct ks_target *target,
+		       const struct ks_record_content *content, const struct ks_attr *layout);

@@ -1,0 +1,118 @@
+#include "capture/record/tsc_keeper.h"
+
+#include <glob.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "capture/host/process.h"
+#include "capture/record/recorder.h"
+#include "perfdata/chunk.h"
+#include "perfdata/clocks.h"
+
+/* Each VM has a folder named "THREAD-DESCRIPTOR", after the thread that created it. */
+#define KVM_DEBUGFS "/sys/kernel/debug/kvm/"
+#define LOOK_INTERVAL_NS (2 * KS_NS_PER_S)
+
+struct keeper {
+	struct ks_interner written; /* the bodies of the chunks so far */
+	uint64_t next_look_ns;
+};
+
+/* An offset is shown with a sign, which strtoull() turns into the same bits. */
+static bool read_number(const char *folder, int32_t vcpu, const char *name, uint64_t *out)
+{
+	KS_AUTO_FREE char *text = ks_read_text("%s/vcpu%d/%s", folder, vcpu, name);
+
+	if (text)
+		*out = strtoull(text, NULL, 10);
+	return text;
+}
+
+static void keep_vcpu(struct keeper *keeper, struct ks_recorder *recorder, const char *folder,
+		      struct ks_tsc_chunk tsc, struct ks_buf *records)
+{
+	KS_SCOPED(ks_buf) body = { 0 };
+	uint64_t fraction_bits = 0;
+	size_t before = keeper->written.keys.len;
+
+	if (!read_number(folder, tsc.vcpu, "tsc-offset", &tsc.offset))
+		return;
+	/* These two are there only if the CPU can scale a guest's TSC. */
+	if (!read_number(folder, tsc.vcpu, "tsc-scaling-ratio-frac-bits", &fraction_bits) ||
+	    !read_number(folder, tsc.vcpu, "tsc-scaling-ratio", &tsc.ratio))
+		tsc.ratio = UINT64_C(1) << fraction_bits % 64;
+	tsc.fraction_bits = (uint32_t)fraction_bits;
+	ks_tsc_chunk_put(&body, &tsc);
+	if (ks_intern(&keeper->written, body.items, body.len) < before)
+		return;
+
+	size_t start = ks_chunk_begin(records, KS_CHUNK_TSC,
+				      ks_stream_chunk_id(ks_recorder_stream(recorder)),
+				      ks_recorder_time_ns(recorder));
+
+	ks_buf_put(records, body.items, body.len);
+	ks_encode_end(records, start, NULL);
+}
+
+static const struct ks_vm *vm_of_folder(struct ks_recorder *recorder, const char *folder)
+{
+	long tid = strtol(folder + strlen(KVM_DEBUGFS), NULL, 10);
+	KS_AUTO_FREE char *status = ks_read_text("/proc/%ld/status", tid);
+	const char *line = status ? strstr(status, "\nTgid:") : NULL;
+	long pid = line ? strtol(line + strlen("\nTgid:"), NULL, 10) : 0;
+	const struct ks_vm *vm = ks_vms_find(ks_recorder_vms(recorder), (int32_t)pid);
+
+	return vm && !vm->ended && ks_recorder_covers(recorder, vm) ? vm : NULL;
+}
+
+static void look(struct keeper *keeper, struct ks_recorder *recorder, struct ks_buf *records)
+{
+	glob_t folders;
+
+	keeper->next_look_ns = ks_clock_ns(CLOCK_MONOTONIC) + LOOK_INTERVAL_NS;
+	if (!ks_sees_host_pids() || glob(KVM_DEBUGFS "[0-9]*-[0-9]*", GLOB_NOSORT, NULL, &folders))
+		return;
+	for (size_t i = 0; i < folders.gl_pathc; i++) {
+		const struct ks_vm *vm = vm_of_folder(recorder, folders.gl_pathv[i]);
+
+		for (size_t at = 0; vm && at < vm->vcpus.len; at++)
+			keep_vcpu(keeper, recorder, folders.gl_pathv[i],
+				  (struct ks_tsc_chunk){ .pid = vm->pid,
+							 .vcpu = vm->vcpus.items[at].id },
+				  records);
+	}
+	globfree(&folders);
+}
+
+static int look_now(void *context, struct ks_recorder *recorder, struct ks_error *err KS_UNUSED)
+{
+	look(context, recorder, ks_stream_records(ks_recorder_stream(recorder)));
+	return 0;
+}
+
+/* A VM may start late, or end early. For all the VMs of a large host this would be too much. */
+static int look_again(void *context, struct ks_recorder *recorder, struct ks_buf *records,
+		      struct ks_error *err KS_UNUSED)
+{
+	const struct ks_target *target = ks_recorder_target(recorder);
+	struct keeper *keeper = context;
+
+	if ((target->pids.len || target->awaited_vms.len) &&
+	    ks_clock_ns(CLOCK_MONOTONIC) >= keeper->next_look_ns)
+		look(keeper, recorder, records);
+	return 0;
+}
+
+static void free_keeper(void *context)
+{
+	struct keeper *keeper = context;
+
+	ks_interner_fini(&keeper->written);
+	free(keeper);
+}
+
+struct ks_companion ks_tsc_keeper(void)
+{
+	return (struct ks_companion){ KS_NEW(struct keeper), .start = look_now, .round = look_again,
+				      .finish = look_now, .free = free_keeper };
+}

@@ -1,0 +1,183 @@
+#include "capture/record/vcpu_companion.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "capture/host/cpu_quotas.h"
+#include "capture/host/kvm_events.h"
+#include "capture/host/process.h"
+#include "capture/record/recorder.h"
+#include "kvm/vcpu_events.h"
+#include "perfdata/vcpu_chunks.h"
+
+/* A thread may change its cgroup, or that its quota. With many vCPUs we look less often. */
+#define MIN_RECHECK_NS (500 * KS_NS_PER_MS)
+#define RECHECK_NS_PER_VCPU (5 * KS_NS_PER_MS)
+
+struct member {
+	struct ks_cpu_quota *quota;
+	bool recorded;
+	uint64_t next_check_ns;
+};
+
+struct companion {
+	struct ks_cpu_quotas quotas;
+	struct ks_map members;	/* by tid */
+	uint64_t last_round_ns; /* in the samples' clock */
+};
+
+int ks_event_list_add_vcpu(struct ks_event_list *list, struct ks_error *err)
+{
+	KS_TRY(ks_event_list_add_kvm(list, err));
+	for (const struct ks_vcpu_tracepoint *wanted = ks_vcpu_tracepoints; wanted->event; wanted++)
+		/* sched_wakeup says the same, but when the kernel's own count of steal starts. */
+		if (wanted->type != KS_ON_WAKING)
+			KS_TRY(ks_event_list_add_tracepoint(list, wanted->system, wanted->event,
+							    wanted->type != KS_ON_SWITCH, err));
+	KS_VEC_FOR_EACH(spec, &list->specs)
+		spec->whole_host |= spec->system && !strcmp(spec->system, "sched");
+	return 0;
+}
+
+bool ks_vcpu_is_asleep(int32_t tid, bool *halted)
+{
+	/* It is "0" for a thread that is runnable, and for those whom it is hidden from. */
+	KS_AUTO_FREE char *function = ks_read_text("/proc/%d/wchan", tid);
+
+	if (!function || !*function || !strcmp(function, "0"))
+		return false;
+	*halted = ks_starts_with(function, "kvm_vcpu_block") ||
+		  ks_starts_with(function, "kvm_vcpu_halt");
+	return true;
+}
+
+static void check_member(struct companion *self, struct member *member, int32_t tid,
+			 struct ks_recorder *recorder, struct ks_buf *records)
+{
+	struct ks_cpu_quota *quota;
+
+	if (!ks_cpu_quota_get(&self->quotas, tid, &quota))
+		return;
+	if (quota != member->quota || !member->recorded)
+		ks_vcpu_quota_encode(
+			records, ks_stream_chunk_id(ks_recorder_stream(recorder)),
+			ks_recorder_time_ns(recorder),
+			(struct ks_vcpu_quota_chunk){ tid, quota ? quota->number : 0 });
+	ks_cpu_quota_put(&self->quotas, member->quota);
+	member->quota = quota;
+	member->recorded = true;
+}
+
+static void drop_members(struct companion *self)
+{
+	KS_MAP_FOR_EACH(slot, &self->members) {
+		ks_cpu_quota_put(&self->quotas, ((struct member *)slot->value)->quota);
+		free(slot->value);
+	}
+	ks_map_fini(&self->members);
+}
+
+static void follow_members(struct companion *self, struct ks_recorder *recorder,
+			   struct ks_buf *records)
+{
+	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC);
+	uint64_t pause_ns = KS_MAX(MIN_RECHECK_NS, self->members.len * RECHECK_NS_PER_VCPU);
+	struct ks_map present = { 0 };
+
+	KS_VEC_FOR_EACH(vm, &ks_recorder_vms(recorder)->list) {
+		if ((*vm)->ended || !ks_recorder_covers(recorder, *vm))
+			continue;
+		KS_VEC_FOR_EACH(vcpu, &(*vm)->vcpus) {
+			if (vcpu->tid < 0 || ks_map_get(&present, (uint32_t)vcpu->tid))
+				continue;
+
+			struct member *member = ks_map_remove(&self->members, (uint32_t)vcpu->tid)
+							?: KS_NEW(struct member);
+
+			ks_map_put(&present, (uint32_t)vcpu->tid, member);
+			if (now_ns < member->next_check_ns)
+				continue;
+			check_member(self, member, vcpu->tid, recorder, records);
+			/* Spread out, so that no round is held up by all of them. */
+			member->next_check_ns =
+				now_ns + ks_hash_pair(now_ns, (uint32_t)vcpu->tid) % (2 * pause_ns);
+		}
+	}
+	drop_members(self);
+	self->members = present;
+}
+
+static void describe_sleepers(struct ks_recorder *recorder, struct ks_buf *records, uint64_t id)
+{
+	KS_VEC_FOR_EACH(vm, &ks_recorder_vms(recorder)->list) {
+		KS_VEC_FOR_EACH(vcpu, &(*vm)->vcpus) {
+			struct ks_vcpu_asleep_chunk asleep = { .pid = (*vm)->pid,
+							       .tid = vcpu->tid };
+
+			if (vcpu->tid > 0 && ks_recorder_covers(recorder, *vm) &&
+			    ks_vcpu_is_asleep(vcpu->tid, &asleep.halted))
+				ks_vcpu_asleep_encode(records, id, asleep);
+		}
+	}
+}
+
+static int start(void *context, struct ks_recorder *recorder, struct ks_error *err KS_UNUSED)
+{
+	struct companion *self = context;
+	struct ks_stream *stream = ks_recorder_stream(recorder);
+	const struct ks_target *target = ks_recorder_target(recorder);
+	struct ks_vcpu_setup_chunk setup = { .watches_quotas = ks_cpu_quotas_init(&self->quotas) };
+
+	follow_members(self, recorder, ks_stream_records(stream));
+	KS_MAP_FOR_EACH(slot, &self->members)
+		if (!((struct member *)slot->value)->recorded &&
+		    ks_process_of_thread((int32_t)slot->key) > 0)
+			setup.watches_quotas = false;
+	if (!setup.watches_quotas)
+		ks_warn(ks_recorder_notes(recorder),
+			"the VMs' cgroups cannot be seen, so throttled time will count as steal; "
+			"mount the host's /sys/fs/cgroup, in its cgroup namespace");
+	if (!target->starts_at_exec)
+		setup.vm_pids = target->pids;
+	ks_vcpu_setup_encode(ks_stream_records(stream), ks_stream_chunk_id(stream), &setup);
+	describe_sleepers(recorder, ks_stream_records(stream), ks_stream_chunk_id(stream));
+	return 0;
+}
+
+/* A reading is dated to the round before, so that a reader has it ahead of the waits it covers. */
+static int end_round(void *context, struct ks_recorder *recorder, struct ks_buf *records,
+		     struct ks_error *err KS_UNUSED)
+{
+	struct companion *self = context;
+	uint64_t now_ns = ks_recorder_time_ns(recorder);
+
+	KS_VEC_FOR_EACH(quota, &self->quotas.list) {
+		struct ks_throttle_chunk throttle = { (*quota)->number, now_ns,
+						      ks_cpu_quota_read(&self->quotas, *quota) };
+
+		if (throttle.throttled_ns)
+			ks_throttle_encode(records,
+					   ks_stream_chunk_id(ks_recorder_stream(recorder)),
+					   self->last_round_ns, throttle);
+	}
+	self->last_round_ns = now_ns;
+	follow_members(self, recorder, records);
+	return 0;
+}
+
+static void free_companion(void *context)
+{
+	struct companion *self = context;
+
+	drop_members(self);
+	ks_cpu_quotas_fini(&self->quotas);
+	free(self);
+}
+
+void ks_companions_add_vcpu(struct ks_companions *companions)
+{
+	KS_VEC_PUSH(companions, (struct ks_companion){ .context = KS_NEW(struct companion),
+						       .start = start,
+						       .round = end_round,
+						       .free = free_companion });
+}

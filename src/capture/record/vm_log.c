@@ -1,0 +1,314 @@
+#include "capture/record/vm_log.h"
+
+#include "base/text.h"
+#include "perfdata/chunk.h"
+
+/* Threads that have ended stay in the table, until it is emptied at this size. */
+#define MAX_KNOWN_THREADS 65536
+
+/* What the samples of one event tell of vCPUs. */
+struct witness {
+	bool runs_on_vcpu; /* it is KVM's entry or exit */
+	struct ks_field vcpu_id;
+	bool is_sifted;
+	bool saw_vcpu; /* among the chosen */
+};
+
+/* A vCPU thread's first sample. */
+struct debut {
+	int32_t pid, tid, vcpu;
+	uint64_t time_ns;
+};
+
+struct ks_vm_log {
+	struct ks_vms *vms;
+	const struct ks_target *target;
+	const struct ks_attrs *attrs;
+	struct witness *witnesses; /* by event */
+
+	struct ks_map threads; /* a debut of this round; or the log itself, once described */
+	KS_VEC(struct debut *) debuts;
+	struct ks_map revisions;			/* by VM: the one that was last written */
+	struct ks_map chosen_threads, chosen_processes; /* with those that they have started */
+	uint64_t time_ns;
+	bool saw_vm;
+};
+
+static struct witness witness_of(const struct ks_tracepoint *tracepoint)
+{
+	static const char *const names[] = {
+		"kvm_entry",	   "kvm_exit",	     "kvm_enter",
+		"kvm_guest_enter", "kvm_guest_exit", "kvm_s390_sie_enter",
+	};
+
+	for (size_t i = 0; tracepoint && i < KS_ARRAY_LEN(names); i++)
+		if (ks_starts_with(tracepoint->system, "kvm") &&
+		    !strcmp(tracepoint->name, names[i]))
+			return (struct witness){ .runs_on_vcpu = true,
+						 .vcpu_id = ks_tracepoint_field(tracepoint,
+										"vcpu_id") };
+	return (struct witness){ 0 };
+}
+
+struct ks_vm_log *ks_vm_log_new(struct ks_vms *vms, const struct ks_target *target,
+				const struct ks_event_list *events, const struct ks_header *header)
+{
+	struct ks_vm_log *log = KS_NEW(struct ks_vm_log);
+
+	log->vms = vms;
+	log->target = target;
+	log->attrs = &header->attrs;
+	log->witnesses = ks_calloc(log->attrs->list.len, sizeof(*log->witnesses));
+	KS_VEC_FOR_EACH(attr, &log->attrs->list)
+		log->witnesses[(*attr)->index] = witness_of((*attr)->tracepoint);
+	for (size_t i = 0; i < events->specs.len; i++)
+		log->witnesses[i].is_sifted =
+			target->is_sifted && !events->specs.items[i].whole_host;
+	KS_VEC_FOR_EACH(tid, &target->tids)
+		ks_map_put(&log->chosen_threads, (uint32_t)*tid, log);
+	KS_VEC_FOR_EACH(pid, &target->pids)
+		ks_map_put(&log->chosen_processes, (uint32_t)*pid, log);
+	return log;
+}
+
+void ks_vm_log_free(struct ks_vm_log *log)
+{
+	if (!log)
+		return;
+	ks_map_fini(&log->threads);
+	ks_map_fini(&log->revisions);
+	ks_map_fini(&log->chosen_threads);
+	ks_map_fini(&log->chosen_processes);
+	free(log->debuts.items);
+	free(log->witnesses);
+	free(log);
+}
+
+bool ks_vm_log_covers(const struct ks_vm_log *log, const struct ks_vm *vm)
+{
+	if (ks_target_is_system_wide(log->target))
+		return ks_vm_is_chosen(vm, &log->target->pids, &log->target->awaited_vms);
+	return ks_map_get(&log->chosen_processes, (uint32_t)vm->pid);
+}
+
+uint64_t ks_vm_log_time_ns(const struct ks_vm_log *log)
+{
+	return log->time_ns;
+}
+
+struct ks_vm_sightings ks_vm_log_sightings(const struct ks_vm_log *log)
+{
+	struct ks_vm_sightings sightings = { .any_vm = log->saw_vm };
+
+	KS_VEC_FOR_EACH(attr, &log->attrs->list) {
+		const struct witness *witness = &log->witnesses[(*attr)->index];
+
+		sightings.any_vm |= witness->saw_vcpu;
+		sightings.any_exit |= witness->saw_vcpu && witness->runs_on_vcpu;
+		sightings.any_guest_sample |= witness->saw_vcpu && !(*attr)->tracepoint;
+	}
+	return sightings;
+}
+
+static size_t begin_chunk(const struct ks_vm_log *log, enum ks_chunk_kind kind, uint64_t time_ns,
+			  struct ks_buf *out)
+{
+	return ks_chunk_begin(out, kind, log->attrs->list.items[0]->ids.items[0], time_ns);
+}
+
+static void put_vm(const struct ks_vm_log *log, const struct ks_vm *vm, uint64_t time_ns,
+		   struct ks_buf *out)
+{
+	size_t start = begin_chunk(log, KS_CHUNK_VM, time_ns, out);
+
+	ks_vm_chunk_put(out, &(struct ks_vm_chunk){ .pid = vm->pid,
+						    .boot = vm->boot,
+						    .start_time_ns = vm->start_time_ns,
+						    .name = vm->is_named ? vm->name : "",
+						    .vmm = vm->start_time_ns ? vm->vmm : "" });
+	ks_encode_end(out, start, NULL);
+}
+
+/* A reader makes its own guess from a thread's name, and knows it for a guess. */
+static void put_vcpu(const struct ks_vm_log *log, const struct ks_vm *vm,
+		     const struct ks_vm_vcpu *vcpu, uint64_t time_ns, struct ks_buf *out)
+{
+	if (!vcpu || !vcpu->tid_is_certain)
+		return;
+
+	size_t start = begin_chunk(log, KS_CHUNK_VCPU, time_ns, out);
+
+	ks_vcpu_chunk_put(out, &(struct ks_vcpu_chunk){ vm->pid, vcpu->tid, vcpu->id });
+	ks_encode_end(out, start, NULL);
+}
+
+void ks_vm_log_put(struct ks_vm_log *log, const struct ks_vm *vm, uint64_t time_ns,
+		   struct ks_buf *out)
+{
+	put_vm(log, vm, time_ns, out);
+	KS_VEC_FOR_EACH(vcpu, &vm->vcpus)
+		put_vcpu(log, vm, vcpu, time_ns, out);
+}
+
+static KS_NOINLINE void meet_thread(struct ks_vm_log *log, const struct ks_attr *attr,
+				    struct ks_span record)
+{
+	const struct ks_field *vcpu_id = &log->witnesses[attr->index].vcpu_id;
+	struct ks_event ev;
+
+	if (ks_event_decode(&ev, record, attr, false, NULL) || ev.pid <= 0)
+		return;
+
+	struct debut *debut = KS_NEW(struct debut);
+
+	*debut = (struct debut){ ev.pid, ev.tid, -1, ev.time_ns };
+	if (vcpu_id->size)
+		debut->vcpu = (int32_t)ks_field_u64(vcpu_id, ev.sample.raw);
+	KS_VEC_PUSH(&log->debuts, debut);
+	ks_map_put(&log->threads, (uint32_t)ev.tid, debut);
+	if (!ks_vms_find(log->vms, ev.pid))
+		ks_vms_look_up(log->vms, ev.pid);
+}
+
+static void see_vcpu(struct ks_vm_log *log, const struct ks_attr *attr, struct ks_span record,
+		     uint64_t time_ns)
+{
+	void *known =
+		ks_map_get(&log->threads, ks_load_u32(record.data + attr->sample.tid + 4, false));
+	struct debut *debut = known;
+
+	if (KS_UNLIKELY(!known))
+		meet_thread(log, attr, record);
+	else if (KS_UNLIKELY(known != log))
+		debut->time_ns = KS_MIN(debut->time_ns, time_ns);
+}
+
+/* A reader forgets what it knew of a thread whose id is used again. */
+static void see_fork(struct ks_vm_log *log, const struct ks_attr *attr, struct ks_span record)
+{
+	struct ks_event ev;
+
+	if (ks_event_decode(&ev, record, attr, false, NULL))
+		return;
+	if (ks_map_get(&log->threads, (uint32_t)ev.task.tid) == log)
+		ks_map_remove(&log->threads, (uint32_t)ev.task.tid);
+	if (ev.task.pid == ev.task.tid && log->target->follows_children) {
+		if (ks_map_get(&log->chosen_processes, (uint32_t)ev.task.parent_pid) ||
+		    attr->perf.inherit)
+			ks_map_put(&log->chosen_processes, (uint32_t)ev.task.pid, log);
+		else
+			ks_map_remove(&log->chosen_processes, (uint32_t)ev.task.pid);
+	}
+}
+
+static bool is_chosen(const struct ks_vm_log *log, const uint8_t *ids)
+{
+	uint32_t pid = ks_load_u32(ids, false), tid = ks_load_u32(ids + 4, false);
+
+	if (log->target->awaited_vms.len) {
+		const struct ks_vm *vm = ks_vms_find(log->vms, (int32_t)pid);
+
+		return vm && ks_vm_log_covers(log, vm);
+	}
+	return log->target->follows_children ? ks_map_get(&log->chosen_processes, pid)
+					     : ks_map_get(&log->chosen_threads, tid);
+}
+
+static bool see_sample(struct ks_vm_log *log, const struct ks_attr *attr, struct ks_span record,
+		       uint64_t time_ns)
+{
+	unsigned int cpumode = ks_load_u16(record.data + 4, false) & PERF_RECORD_MISC_CPUMODE_MASK;
+	struct witness *witness = &log->witnesses[attr->index];
+	bool on_vcpu = witness->runs_on_vcpu || cpumode >= PERF_RECORD_MISC_GUEST_KERNEL;
+
+	if (on_vcpu)
+		see_vcpu(log, attr, record, time_ns);
+	if (witness->is_sifted && !is_chosen(log, record.data + attr->sample.tid))
+		return false;
+	witness->saw_vcpu |= on_vcpu;
+	return true;
+}
+
+/* False if it is to be dropped. */
+static bool see_record(struct ks_vm_log *log, struct ks_span record)
+{
+	uint32_t type = ks_load_u32(record.data, false);
+	bool is_sample = type == PERF_RECORD_SAMPLE;
+	const struct ks_attr *attr =
+		ks_attrs_of_record(log->attrs, is_sample, record.data, record.len, false);
+
+	if (!attr || type >= KS_RECORD_ATTR)
+		return true;
+
+	size_t time_at = is_sample ? attr->sample.time : record.len - attr->trailer.time;
+	uint64_t time_ns = ks_load_u64(record.data + time_at, false);
+
+	log->time_ns = KS_MAX(log->time_ns, time_ns);
+	if (type == PERF_RECORD_FORK)
+		see_fork(log, attr, record);
+	return !is_sample || see_sample(log, attr, record, time_ns);
+}
+
+static void read_records(struct ks_vm_log *log, struct ks_buf *records)
+{
+	size_t kept = 0;
+
+	for (size_t at = 0, size; at < records->len; at += size) {
+		size = ks_load_u16(records->items + at + 6, false);
+		if (!see_record(log, (struct ks_span){ records->items + at, size }))
+			continue;
+		if (kept != at)
+			memmove(records->items + kept, records->items + at, size);
+		kept += size;
+	}
+	records->len = kept;
+}
+
+static void describe_debut(struct ks_vm_log *log, const struct debut *debut,
+			   struct ks_map *looked_at, struct ks_buf *out)
+{
+	struct ks_vm *vm = ks_vms_find(log->vms, debut->pid);
+	const struct ks_vm_vcpu *vcpu = ks_vm_vcpu_of_thread(vm, debut->tid);
+
+	if (debut->vcpu >= 0) {
+		ks_vm_set_vcpu(vm, debut->vcpu, debut->tid, true);
+	} else if (!(vcpu && vcpu->tid_is_certain) && !ks_map_get(looked_at, (uint32_t)vm->pid)) {
+		vm = ks_vms_look_up(log->vms, debut->pid);
+		ks_map_put(looked_at, (uint32_t)vm->pid, vm);
+	}
+	put_vm(log, vm, debut->time_ns - 1, out);
+	put_vcpu(log, vm, ks_vm_vcpu_of_thread(vm, debut->tid), debut->time_ns - 1, out);
+}
+
+/* Any VM may take time from a recorded one, so all of them are named, however few are chosen. */
+static void describe_changes(struct ks_vm_log *log, struct ks_buf *out)
+{
+	KS_VEC_FOR_EACH(entry, &log->vms->list) {
+		const struct ks_vm *vm = *entry;
+		uintptr_t written = (uintptr_t)ks_map_get(&log->revisions, (uintptr_t)vm);
+
+		log->saw_vm = log->saw_vm || ks_vm_log_covers(log, vm);
+		if (vm->ended) {
+			ks_map_remove(&log->revisions, (uintptr_t)vm);
+		} else if (written != vm->revision) {
+			ks_vm_log_put(log, vm, log->time_ns, out);
+			ks_map_put(&log->revisions, (uintptr_t)vm, (void *)(uintptr_t)vm->revision);
+		}
+	}
+}
+
+void ks_vm_log_round(struct ks_vm_log *log, struct ks_buf *records)
+{
+	KS_SCOPED(ks_map) looked_at = { 0 };
+
+	if (log->threads.len > MAX_KNOWN_THREADS)
+		ks_map_fini(&log->threads);
+	read_records(log, records);
+	KS_VEC_FOR_EACH(debut, &log->debuts) {
+		describe_debut(log, *debut, &looked_at, records);
+		ks_map_put(&log->threads, (uint32_t)(*debut)->tid, log);
+		free(*debut);
+	}
+	log->debuts.len = 0;
+	describe_changes(log, records);
+}

@@ -1,0 +1,36 @@
+/*
+ * vm_log.h - keeps a stream's VM and VCPU chunks up to date, so that each stands before the first
+ * sample that needs it; and drops the samples of tasks that were not chosen.
+ */
+#pragma once
+#include "capture/events/event_list.h"
+#include "capture/events/target.h"
+#include "perfdata/header.h"
+
+struct ks_vm_log;
+
+/* All arguments must outlive it. @header has @events, first and in order. */
+struct ks_vm_log *ks_vm_log_new(struct ks_vms *vms, const struct ks_target *target,
+				const struct ks_event_list *events, const struct ks_header *header);
+void ks_vm_log_free(struct ks_vm_log *log);
+
+/* Reads one round's records, fresh from the rings, and appends chunks for what is new. */
+void ks_vm_log_round(struct ks_vm_log *log, struct ks_buf *records);
+
+/* Appends the chunks of @vm as it is now, to take effect at @time_ns. */
+void ks_vm_log_put(struct ks_vm_log *log, const struct ks_vm *vm, uint64_t time_ns,
+		   struct ks_buf *out);
+
+/* Whether it is among what is recorded, as far as is known. */
+bool ks_vm_log_covers(const struct ks_vm_log *log, const struct ks_vm *vm);
+
+/* Of the latest record so far, or 0. */
+uint64_t ks_vm_log_time_ns(const struct ks_vm_log *log);
+
+struct ks_vm_sightings {
+	bool any_vm;	       /* a VM among the recorded ones existed */
+	bool any_exit;	       /* or entry */
+	bool any_guest_sample; /* by an event that is no tracepoint */
+};
+
+struct ks_vm_sightings ks_vm_log_sightings(const struct ks_vm_log *log);
