@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "cli/help.h"
+#include "tui/tui.h"
 #include "version.h"
 
 const struct ks_command *const ks_commands[] = {
@@ -157,6 +158,18 @@ static int run_command(const struct ks_command *command, char **argv)
 	return ret >= 0 ? ret : ret == -EINVAL ? KS_EXIT_USAGE : KS_EXIT_FAILED;
 }
 
+/* Whoever types the bare name may not know which command that stands for, or of any other. */
+static int run_default_command(char *program)
+{
+	char vcpu[] = "vcpu", live[] = "live";
+	int status = run_command(&ks_cmd_vcpu_live, (char *[]){ program, vcpu, live, NULL });
+
+	if (status == KS_EXIT_FAILED)
+		ks_cli_say(
+			"with no command it runs `vcpu live`; `kvmscope --help` lists the others");
+	return status;
+}
+
 static int run_no_command(char **argv)
 {
 	const char *first = argv[1];
@@ -174,6 +187,8 @@ static int run_no_command(char **argv)
 			return KS_EXIT_OK;
 		}
 	}
+	if (!first && ks_tui_is_possible())
+		return run_default_command(argv[0]);
 	if (!first) {
 		ks_help_overview(stderr);
 		return KS_EXIT_USAGE;
