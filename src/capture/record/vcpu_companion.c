@@ -26,8 +26,18 @@ struct companion {
 	uint64_t last_round_ns; /* in the samples' clock */
 };
 
+int ks_vcpu_check_pid_namespace(struct ks_error *err)
+{
+	if (ks_sees_host_pids())
+		return 0;
+	return ks_fail(err, -ENOTSUP,
+		       "the scheduler's events name threads by the host's pids; run this in the "
+		       "host's pid namespace");
+}
+
 int ks_event_list_add_vcpu(struct ks_event_list *list, struct ks_error *err)
 {
+	KS_TRY(ks_vcpu_check_pid_namespace(err));
 	KS_TRY(ks_event_list_add_kvm(list, err));
 	for (const struct ks_vcpu_tracepoint *wanted = ks_vcpu_tracepoints; wanted->event; wanted++)
 		/* sched_wakeup says the same, but when the kernel's own count of steal starts. */

@@ -3,6 +3,9 @@
 #include "capture/events/event_list.h"
 #include "capture/record/companion.h"
 
+/* Fails in a pid namespace, where a sample and the scheduler give one thread different ids. */
+KS_MUST_CHECK int ks_vcpu_check_pid_namespace(struct ks_error *err);
+
 /* Appends KVM's events, and the scheduler's for the whole host. */
 KS_MUST_CHECK int ks_event_list_add_vcpu(struct ks_event_list *list, struct ks_error *err);
 
