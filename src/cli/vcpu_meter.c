@@ -1,19 +1,15 @@
 #include "cli/vcpu_meter.h"
 
-#include "analysis/vcpu/vcpu_tracker.h"
-#include "capture/host/process.h"
+#include "capture/host/online_cpus.h"
 #include "capture/live/vcpu_bpf.h"
-#include "cli/vcpu_recording.h"
+#include "capture/record/vcpu_companion.h"
+#include "cli/vcpu_feed.h"
 
 struct ks_vcpu_meter {
 	const struct ks_filter *filter;
-
-	struct ks_vcpu_bpf *bpf; /* NULL if the rest stands in for it */
-	struct ks_vms vms;
-
-	struct ks_record_args args;
-	struct ks_recorder *recorder;
-	struct ks_vcpu_tracker *tracker;
+	struct ks_vcpu_bpf *bpf;
+	struct ks_vms vms;	   /* for @bpf */
+	struct ks_vcpu_feed *feed; /* in place of @bpf */
 };
 
 void ks_vcpu_meter_free(struct ks_vcpu_meter *meter)
@@ -22,37 +18,8 @@ void ks_vcpu_meter_free(struct ks_vcpu_meter *meter)
 		return;
 	ks_vcpu_bpf_free(meter->bpf);
 	ks_vms_fini(&meter->vms);
-	ks_vcpu_tracker_free(meter->tracker);
-	ks_recorder_free(meter->recorder);
+	ks_vcpu_feed_free(meter->feed);
 	free(meter);
-}
-
-static void track(void *tracker, const struct ks_event *ev)
-{
-	ks_vcpu_tracker_add(tracker, ev);
-}
-
-static int add_tracker(struct ks_recorder *recorder, const void *context, struct ks_error *err)
-{
-	struct ks_vcpu_meter *meter = (struct ks_vcpu_meter *)context;
-	struct ks_stream *stream = ks_recorder_stream(recorder);
-
-	KS_TRY(ks_vcpu_tracker_new(ks_stream_session(stream), meter->filter,
-				   (struct ks_vcpu_sink){ 0 }, &meter->tracker, err));
-	ks_stream_observe(stream, (struct ks_observer){ track, meter->tracker });
-	return 0;
-}
-
-static int start_recorder(struct ks_cli *cli, struct ks_vcpu_meter *meter, struct ks_error *err)
-{
-	struct ks_record_plan plan = ks_vcpu_record_plan(&meter->args);
-
-	meter->args.guest.symbols.no_guest_memory = true;
-	plan.no_output = true;
-	plan.prepare = add_tracker;
-	plan.context = meter;
-	return ks_cli_start_recorder(cli, &meter->args, &plan, &(struct ks_workload){ 0 },
-				     &meter->recorder, err);
 }
 
 int ks_vcpu_meter_open(struct ks_cli *cli, const struct ks_filter *filter, bool no_bpf,
@@ -62,14 +29,11 @@ int ks_vcpu_meter_open(struct ks_cli *cli, const struct ks_filter *filter, bool 
 	struct ks_error why_not;
 
 	meter->filter = filter;
-	if (!ks_sees_host_pids())
-		return ks_fail(err, -ENOTSUP,
-			       "the scheduler's events name threads by the host's pids; run this "
-			       "in the host's pid namespace");
+	KS_TRY(ks_vcpu_check_pid_namespace(err));
 	if (!no_bpf)
 		ks_vms_watch(&meter->vms);
 	if (no_bpf || ks_vcpu_bpf_open(&meter->vms, &cli->notes, &meter->bpf, &why_not)) {
-		KS_TRY(start_recorder(cli, meter, err));
+		KS_TRY(ks_vcpu_feed_open(cli, filter, &meter->feed, err));
 		if (!no_bpf)
 			ks_warn(&cli->notes,
 				"%s; reading every event instead, which costs more with each exit",
@@ -81,13 +45,13 @@ int ks_vcpu_meter_open(struct ks_cli *cli, const struct ks_filter *filter, bool 
 
 int ks_vcpu_meter_fd(const struct ks_vcpu_meter *meter)
 {
-	return meter->bpf ? ks_vms_fd(&meter->vms) : ks_recorder_fd(meter->recorder);
+	return meter->bpf ? ks_vms_fd(&meter->vms) : ks_vcpu_feed_fd(meter->feed);
 }
 
 int ks_vcpu_meter_work(struct ks_vcpu_meter *meter, struct ks_error *err)
 {
 	if (!meter->bpf)
-		return ks_recorder_collect(meter->recorder, err);
+		return ks_vcpu_feed_work(meter->feed, err);
 	ks_vms_update(&meter->vms);
 	return 0;
 }
@@ -110,30 +74,25 @@ static int read_bpf(struct ks_vcpu_meter *meter, struct ks_budget *out, struct k
 	return 0;
 }
 
-static int read_events(struct ks_vcpu_meter *meter, bool last, struct ks_budget *out,
-		       struct ks_error *err)
+/* The last task of a CPU that goes offline is the idle one, but it is no CPU to spare. */
+static void leave_out_offline_cpus(struct ks_budget *budget)
 {
-	struct ks_budget *budget = ks_vcpu_tracker_budget(meter->tracker);
+	KS_SCOPED(ks_ints) online = { 0 };
 
-	if (last) {
-		KS_TRY(ks_recorder_finish(meter->recorder, err));
-		ks_vcpu_tracker_finish(meter->tracker);
-	} else {
-		/* It takes a second round to know that the first one's events are in order. */
-		KS_TRY(ks_recorder_collect(meter->recorder, err));
-		KS_TRY(ks_recorder_collect(meter->recorder, err));
-		ks_vcpu_tracker_settle(meter->tracker);
-	}
-	ks_budget_add(out, budget);
-	ks_budget_forget_ended(budget);
-	ks_budget_restart(budget);
-	return 0;
+	if (!ks_online_cpus(&online))
+		return;
+	for (size_t cpu = 0; cpu < budget->cpu_idle_ns.len; cpu++)
+		if (!ks_ints_contain(&online, (int32_t)cpu))
+			budget->cpu_idle_ns.items[cpu] = 0;
 }
 
 int ks_vcpu_meter_read(struct ks_vcpu_meter *meter, bool last, struct ks_budget *out,
 		       struct ks_error *err)
 {
-	return meter->bpf ? read_bpf(meter, out, err) : read_events(meter, last, out, err);
+	KS_TRY(meter->bpf ? read_bpf(meter, out, err)
+			  : ks_vcpu_feed_read(meter->feed, last, out, err));
+	leave_out_offline_cpus(out);
+	return 0;
 }
 
 const char *ks_vcpu_meter_source(const struct ks_vcpu_meter *meter)

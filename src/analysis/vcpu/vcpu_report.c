@@ -295,7 +295,9 @@ struct ks_result *ks_vcpu_result(const struct ks_vcpu_report *report, const stru
 	ks_vcpu_summary_init(&summary, report->budget, scope);
 	describe(ks_result_top(result), report);
 	if (!summary.vcpus.len && report->source)
-		ks_section_heading(ks_result_top(result), "No such vCPU runs now.");
+		ks_section_heading(ks_result_top(result), "%s",
+				   report->budget->accounts.len ? "No such vCPU runs now."
+								: "No VM runs on this host now.");
 
 	if (scope->level == KS_LEVEL_VMS)
 		add_vms(result, &summary, true);

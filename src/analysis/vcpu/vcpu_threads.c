@@ -123,3 +123,39 @@ void ks_tracker_on_birth_or_death(struct ks_vcpu_tracker *tracker, const struct 
 						  .born_ns = tracker->now_ns };
 	}
 }
+
+void ks_vcpu_tracker_end_thread(struct ks_vcpu_tracker *tracker, int32_t tid)
+{
+	struct ks_tracked_vcpu *vcpu = ks_tracker_task(tracker, tid)->vcpu;
+
+	if (!vcpu)
+		return;
+	ks_machines_end_thread(tracker->session->machines, vcpu->thread);
+	ks_tracker_end_vcpu(tracker, vcpu);
+}
+
+void ks_vcpu_tracker_take_over(struct ks_vcpu_tracker *heir, const struct ks_vcpu_tracker *old)
+{
+	struct ks_budget *budget = &heir->ledger.budget;
+
+	KS_VEC_FOR_EACH(vcpu, &old->vcpus) {
+		const struct ks_host_task *id = &(*vcpu)->task->books.id;
+		struct ks_tracked_task *task = ks_tracker_task(heir, id->tid);
+
+		if (!task->vcpu)
+			ks_tracker_add_vcpu(heir, task, id->pid);
+	}
+
+	heir->serials = old->serials;
+	ks_map_fini(&budget->by_serial);
+	KS_VEC_FOR_EACH(account, &budget->accounts) {
+		const struct ks_tracked_task *before =
+			ks_map_get(&old->tasks, (uint32_t)(*account)->tid);
+
+		(*account)->serial = before && before->vcpu && !(*account)->ended
+					     ? before->books.account->serial
+					     : ++heir->serials;
+		ks_map_put(&budget->by_serial, (*account)->serial, *account);
+	}
+	heir->ledger.from_ns = budget->start_ns = old->ledger.budget.end_ns;
+}

@@ -116,7 +116,8 @@ static KS_NOINLINE void start_clock(struct ks_vcpu_tracker *tracker, uint64_t ti
 {
 	struct ks_ledger *ledger = &tracker->ledger;
 
-	ledger->from_ns = KS_MAX(time_ns, tracker->filter->time.from_ns);
+	/* One that took over has its start already. */
+	ledger->from_ns = ledger->from_ns ?: KS_MAX(time_ns, tracker->filter->time.from_ns);
 	ledger->to_ns = tracker->filter->time.to_ns ?: UINT64_MAX;
 	ledger->budget.start_ns = ledger->from_ns;
 }

@@ -34,5 +34,14 @@ struct ks_budget *ks_vcpu_tracker_budget(struct ks_vcpu_tracker *tracker);
  */
 void ks_vcpu_tracker_settle(struct ks_vcpu_tracker *tracker);
 
+/* For a vCPU thread that is known to be gone, though no record has said so. */
+void ks_vcpu_tracker_end_thread(struct ks_vcpu_tracker *tracker, int32_t tid);
+
+/*
+ * @heir, which has had no sample yet, goes on from where the finished @old ends. Each vCPU keeps
+ * its serial.
+ */
+void ks_vcpu_tracker_take_over(struct ks_vcpu_tracker *heir, const struct ks_vcpu_tracker *old);
+
 /* Settles after the last event, and notes what the budget lacks. */
 void ks_vcpu_tracker_finish(struct ks_vcpu_tracker *tracker);

@@ -21,7 +21,8 @@
 struct thread {
 	struct ks_vcpu_mirror mirror;
 	uint64_t serial;
-	char *vm; /* its name, which outlives the VM */
+	char *vm;	      /* its name, which outlives the VM */
+	uint64_t vm_start_ns; /* tells its VM from a later one of the same pid */
 };
 
 struct ks_vcpu_bpf {
@@ -180,9 +181,12 @@ static struct thread *thread_of(struct ks_vcpu_bpf *bpf, const struct ks_bpf_vcp
 	struct thread *thread = ks_map_get(&bpf->threads, (uint32_t)vcpu->tid);
 
 	if (!thread) {
+		const struct ks_vm *vm = ks_vms_look_up(bpf->vms, vcpu->pid);
+
 		thread = KS_NEW(struct thread);
 		thread->serial = ++bpf->serials;
-		thread->vm = ks_strdup(ks_vms_look_up(bpf->vms, vcpu->pid)->name);
+		thread->vm = ks_strdup(vm->name);
+		thread->vm_start_ns = vm->start_time_ns;
 		ks_map_put(&bpf->threads, (uint32_t)vcpu->tid, thread);
 	}
 	return thread;
@@ -200,9 +204,17 @@ static void take_vcpu(struct ks_vcpu_bpf *bpf, const void *key KS_UNUSED, const 
 	struct thread *thread = thread_of(bpf, vcpu);
 	struct ks_vcpu_account *account = ks_budget_account(out, thread->serial);
 	const struct ks_vm *vm = ks_vms_find(bpf->vms, vcpu->pid);
+
+	if (vm && vm->start_time_ns != thread->vm_start_ns)
+		vm = NULL;
+	if (vm && strcmp(vm->name, thread->vm) != 0) {
+		free(thread->vm);
+		thread->vm = ks_strdup(vm->name);
+	}
+
 	const struct ks_vm_vcpu *listed = vm ? ks_vm_vcpu_of_thread(vm, vcpu->tid) : NULL;
 
-	ks_account_name_vm(account, vm ? vm->name : thread->vm);
+	ks_account_name_vm(account, thread->vm);
 	account->vm_pid = vcpu->pid;
 	account->tid = vcpu->tid;
 	account->vcpu = vcpu->vcpu >= 0 || !listed ? vcpu->vcpu : listed->id;
