@@ -25,6 +25,7 @@ enum ks_chunk_kind {
 	KS_CHUNK_VCPU_QUOTA = 18,
 	KS_CHUNK_THROTTLE = 19,
 	KS_CHUNK_TSC = 20,
+	KS_CHUNK_CLOCK = 21,
 	KS_CHUNK_NOTE = 24,
 };
 
