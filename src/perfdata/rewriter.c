@@ -1,7 +1,7 @@
 #include "perfdata/rewriter.h"
 
 #include "perfdata/chunk.h"
-#include "perfdata/writer.h"
+#include "perfdata/writebehind.h"
 
 /* From this feature on, a FEATURE record stops perf 6.1. */
 #define FIRST_NEW_FEATURE KS_FEATURE_CPU_DOMAIN_INFO
@@ -16,6 +16,7 @@ struct ks_rewriter {
 	struct ks_span own_features[KS_MAX_FEATURES];
 	size_t attr_records_left; /* those that the output's header has in their place */
 	struct ks_writer *writer;
+	struct ks_writebehind output;
 
 	/* A record is held until its payload is whole, as a part of one cannot be taken back. */
 	struct ks_buf held;
@@ -42,6 +43,7 @@ void ks_rewriter_free(struct ks_rewriter *rewriter)
 {
 	if (!rewriter)
 		return;
+	ks_writebehind_fini(&rewriter->output);
 	ks_writer_free(rewriter->writer);
 	ks_header_fini(&rewriter->header);
 	ks_buf_fini(&rewriter->held);
@@ -162,15 +164,16 @@ int ks_rewriter_start(struct ks_rewriter *rewriter, int fd, const char *name, bo
 			fit_features_to_pipe(rewriter, &chunks);
 	}
 	KS_TRY(ks_writer_open(fd, name, as_pipe, &rewriter->header, &rewriter->writer, err));
+	ks_writebehind_init(&rewriter->output, rewriter->writer);
 	return ks_rewriter_add(rewriter, &chunks, err);
 }
 
 int ks_rewriter_add(struct ks_rewriter *rewriter, struct ks_buf *records, struct ks_error *err)
 {
-	size_t size = records->len;
+	struct ks_span bytes = { records->items, records->len };
 
 	records->len = 0;
-	return size ? ks_writer_put(rewriter->writer, records->items, size, err) : 0;
+	return bytes.len ? ks_writebehind_put(&rewriter->output, bytes, err) : 0;
 }
 
 /* Whether the output's header says what @ev says. */
@@ -199,7 +202,7 @@ static int hold(struct ks_rewriter *rewriter, struct ks_span bytes, struct ks_er
 	if (rewriter->payload_left)
 		return 0;
 	if (ks_load_u32(held->items, swap) == KS_RECORD_AUXTRACE) {
-		ks_buf_u64(&rewriter->aux_index, ks_writer_size(rewriter->writer));
+		ks_buf_u64(&rewriter->aux_index, ks_writebehind_size(&rewriter->output));
 		ks_buf_u64(&rewriter->aux_index, ks_load_u16(held->items + 6, swap));
 	}
 	return ks_rewriter_add(rewriter, held, err);
@@ -225,10 +228,10 @@ static KS_NOINLINE int copy_tool_record(struct ks_rewriter *rewriter, const stru
 		ks_buf_put(&rewriter->end_chunk, ev->record.data, ev->record.len);
 		return 0;
 	}
-	KS_TRY(ks_writer_put(rewriter->writer, ev->record.data, ev->record.len, err));
+	KS_TRY(ks_writebehind_put(&rewriter->output, ev->record, err));
 	/* The next program of a pipeline should not wait for our buffer to fill. */
 	if (ev->type == KS_RECORD_FINISHED_ROUND && rewriter->keeps_descriptions)
-		return ks_writer_flush(rewriter->writer, err);
+		return ks_writebehind_drain(&rewriter->output, err);
 	return 0;
 }
 
@@ -236,7 +239,7 @@ int ks_rewriter_copy(struct ks_rewriter *rewriter, const struct ks_event *ev, st
 {
 	if (KS_UNLIKELY(ev->type >= KS_RECORD_ATTR))
 		return copy_tool_record(rewriter, ev, err);
-	return ks_writer_put(rewriter->writer, ev->record.data, ev->record.len, err);
+	return ks_writebehind_put(&rewriter->output, ev->record, err);
 }
 
 static void set_aux_index(struct ks_rewriter *rewriter)
@@ -266,6 +269,7 @@ int ks_rewriter_finish(struct ks_rewriter *rewriter, struct ks_error *err)
 	if (rewriter->input->format_version && !end->len && id)
 		ks_encode_end(end, ks_chunk_begin(end, KS_CHUNK_END, *id, 0), NULL);
 	KS_TRY(ks_rewriter_add(rewriter, end, err));
+	KS_TRY(ks_writebehind_drain(&rewriter->output, err));
 	note_missing_formats(rewriter);
 	if (!rewriter->as_pipe) {
 		set_aux_index(rewriter);

@@ -47,6 +47,16 @@ def test_a_pipe_passes_unchanged(odd):
     assert inject(odd.as_pipe()) == odd.as_pipe()
 
 
+@pytest.mark.parametrize("threads", ["1", "4"])
+def test_a_stream_longer_than_the_buffers_passes_unchanged(threads):
+    recording = X86Exits()
+    for number in range(150):
+        recording.add(120, recording.pack("Q", number) * 8000)
+        if number == 20:
+            recording.round()
+    assert inject(recording.as_pipe(), env={"KVMSCOPE_THREADS": threads}) == recording.as_pipe()
+
+
 @pytest.mark.parametrize("route", ["file", "pipe", "both"])
 def test_a_file_keeps_records_and_features(tmp_path, odd, route):
     original = Parsed(odd.as_file())
@@ -114,6 +124,19 @@ def test_a_new_mapping_and_a_deferred_chain_need_theirs(profile):
         CALLEE, CALLER, UNUSED, "/usr/bin/tee"]
 
 
+@pytest.mark.parametrize("size", [0x1000, 0x100])
+def test_neighbours_and_other_processes_need_their_own(size):
+    recording = Recording()
+    clock = recording.event()
+    places = [(10, 0x1000, CALLEE), (10, 0x1000 + size, CALLER), (11, 0x1000, UNUSED)]
+    for pid, start, path in places:
+        recording.mmap(pid, start, size, path)
+    for pid, start, _ in places:
+        recording.sample(clock, 100, pid, ip=start + 0x10, mode=USER)
+    assert [path for _, path in Parsed(inject(recording.as_pipe(), "-b")).build_ids()] == [
+        CALLEE, CALLER, UNUSED]
+
+
 def test_all_build_ids_reach_perf(tmp_path, profile):
     to_file(tmp_path, profile.as_pipe(), "--buildid-all")
     assert perf("buildid-list", "-i", tmp_path / "out.data").split() == [
@@ -153,7 +176,8 @@ def test_a_guest_gets_its_own_build_id_and_a_foreign_kernel_none(tmp_path):
     for pid, mode in [(-1, KERNEL), (20, GUEST_KERNEL)]:
         recording.kernel(pid, 0xffffffff81000000, 0x100000)
         recording.sample(clock, 100, 20, ip=0xffffffff81000010, mode=mode)
-    write(tmp_path / "20/sys/kernel/notes", recording.pack("III4s", 4, 20, 3, b"GNU") + b"\x33" * 20)
+    write(tmp_path / "20/sys/kernel/notes",
+          recording.pack("III4s", 4, 20, 3, b"GNU") + b"\x33" * 20)
     found = Parsed(inject(recording.as_pipe(), "-b", "--guestmount", tmp_path)).build_ids()
     assert {key: value[0] for key, value in found.items()} == {
         (20, "[guest.kernel.kallsyms.20]"): "33" * 20}

@@ -1,9 +1,12 @@
 #include "analysis/inject/inject.h"
 
+#include "analysis/inject/seen_pages.h"
+
 struct injection {
 	const struct ks_inject_options *options;
 	struct ks_rewriter *rewriter;
 	struct ks_id_injector *ids;
+	struct ks_seen_pages *seen;
 	struct ks_buf added; /* to go before the record at hand */
 };
 
@@ -36,8 +39,7 @@ static KS_NOINLINE int inject_other(struct injection *job, const struct ks_event
 {
 	if (ev->type == KS_RECORD_CALLCHAIN_DEFERRED && job->options->ids == KS_IDS_SAMPLED)
 		ks_id_injector_for_deferred(job->ids, ev, &job->added);
-	else if (ev->type != KS_RECORD_FINISHED_ROUND)
-		ks_id_injector_forget_addresses(job->ids);
+	ks_seen_pages_update(job->seen, ev);
 	if (ev->type == KS_RECORD_BUILD_ID)
 		ks_id_injector_saw(job->ids, &ev->file_id);
 	if (ev->type == PERF_RECORD_MMAP || ev->type == PERF_RECORD_MMAP2)
@@ -50,7 +52,7 @@ static inline int inject_event(struct injection *job, const struct ks_event *ev,
 {
 	if (KS_UNLIKELY(ev->type != PERF_RECORD_SAMPLE))
 		return inject_other(job, ev, err);
-	if (job->options->ids == KS_IDS_SAMPLED)
+	if (job->options->ids == KS_IDS_SAMPLED && ks_seen_pages_add(job->seen, ev))
 		ks_id_injector_for_sample(job->ids, ev, &job->added);
 	return copy(job, ev, err);
 }
@@ -94,7 +96,8 @@ int ks_inject(struct ks_session *session, const struct ks_inject_options *option
 {
 	KS_AUTO(ks_rewriter) rewriter = ks_rewriter_new(session->recording, session->notes);
 	KS_AUTO(ks_id_injector) ids = ks_id_injector_new(session->machines, options->known_ids);
-	struct injection job = { options, rewriter, ids, { .swap = session->header->swap } };
+	KS_AUTO_FREE struct ks_seen_pages *seen = KS_NEW(struct ks_seen_pages);
+	struct injection job = { options, rewriter, ids, seen, { .swap = session->header->swap } };
 	int ret = run(&job, session, err);
 
 	ks_buf_fini(&job.added);

@@ -11,8 +11,6 @@
 #define MMAP2_PROT_AT 64
 #define MMAP2_EXTRA_BYTES 32
 
-#define RECENT_ADDRESSES 16384
-
 struct entry {
 	struct ks_file_id file;
 	bool stated; /* the output has a record of it */
@@ -30,8 +28,6 @@ struct ks_id_injector {
 	struct ks_map done;  /* the dsos that need no more records */
 	struct ks_arena arena;
 
-	/* Hashes of the addresses that were looked up since the machines last changed. */
-	uint64_t recent[RECENT_ADDRESSES], generation;
 	struct ks_frame frames[KS_MAX_STACK_DEPTH];
 };
 
@@ -172,47 +168,11 @@ static inline void need(struct ks_id_injector *ids, struct ks_dso *dso, struct k
 		state_dso(ids, dso, out);
 }
 
-void ks_id_injector_forget_addresses(struct ks_id_injector *ids)
-{
-	ids->generation++;
-}
-
-static inline bool remember(struct ks_id_injector *ids, uint64_t address_space, uint64_t ip)
-{
-	uint64_t hash = ks_hash_pair(ip, address_space),
-		 *slot = &ids->recent[hash % RECENT_ADDRESSES];
-	bool is_new = *slot != hash;
-
-	*slot = hash;
-	return is_new;
-}
-
-/* Nearly every sample repeats old addresses, which is much quicker to see than to look them up. */
-static bool has_new_address(struct ks_id_injector *ids, const struct ks_event *sample)
-{
-	struct ks_span chain = sample->sample.callchain;
-	uint64_t task =
-		ks_hash_pair(ks_key_of_pair(ks_event_cpumode(sample), (uint32_t)sample->tid),
-			     ids->generation << 32 ^ (sample->attr->from_guest ? sample->id : 0));
-	bool any = remember(ids, task, sample->sample.ip);
-	uint64_t context = 0;
-
-	for (size_t at = 0; at < chain.len; at += 8) {
-		uint64_t ip = ks_load_u64(chain.data + at, sample->swap);
-
-		context = ip >= (uint64_t)PERF_CONTEXT_MAX ? ip : context;
-		any |= remember(ids, task + context, ip);
-	}
-	return any;
-}
-
 void ks_id_injector_for_sample(struct ks_id_injector *ids, const struct ks_event *sample,
 			       struct ks_buf *out)
 {
 	struct ks_origin origin;
 
-	if (!has_new_address(ids, sample))
-		return;
 	ks_origin_of_sample(ids->machines, sample, &origin);
 
 	size_t depth = ks_origin_stack(ids->machines, &origin, sample, ids->frames,

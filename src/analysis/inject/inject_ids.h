@@ -30,9 +30,6 @@ KS_DEFINE_AUTO(ks_id_injector)
 /* Notes a build-id that the output has a record of already. */
 void ks_id_injector_saw(struct ks_id_injector *ids, const struct ks_file_id *file);
 
-/* Call it for every record that may have changed what an address means. */
-void ks_id_injector_forget_addresses(struct ks_id_injector *ids);
-
 /* These append BUILD_ID records to @out, for those ids that have had none so far. */
 void ks_id_injector_state(struct ks_id_injector *ids, struct ks_file_id file, struct ks_buf *out);
 /* Those of the sample's address and call chain. */

@@ -119,6 +119,7 @@ static void set_signals(const char *input)
 	struct stat st;
 
 	signal(SIGXFSZ, SIG_IGN);
+	signal(SIGPIPE, SIG_IGN);
 	if (!(strcmp(input, "-") ? stat(input, &st) : fstat(STDIN_FILENO, &st)) &&
 	    S_ISFIFO(st.st_mode) && !sigaction(SIGINT, NULL, &before) &&
 	    before.sa_handler != SIG_IGN)
@@ -193,8 +194,7 @@ static const char *const examples[] = {
 	"turn a pipe recording, or an unfinished one, into a whole file",
 	"kvmscope inject -i killed.data -o repaired.data",
 	"merge in what was recorded inside the VM of process 4321",
-	"kvmscope inject -i perf.data.kvm -o both.data --guest-data=guest.data,4321 "
-	"--guest-samples",
+	"kvmscope inject -i host.data -o both.data --guest-data=guest.data,4321 --guest-samples",
 	NULL,
 };
 

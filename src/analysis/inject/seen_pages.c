@@ -1,0 +1,79 @@
+#include "analysis/inject/seen_pages.h"
+
+/* The smallest page of any architecture. */
+#define PAGE_BYTES 4096
+#define GOLDEN_RATIO 0x9e3779b97f4a7c15
+
+static void see_mmap(struct ks_seen_pages *seen, const struct ks_event *ev)
+{
+	/* A kernel gets every address that is no module's, wherever its mapping ends. */
+	if ((ev->mmap.start | ev->mmap.len) % PAGE_BYTES &&
+	    !strstr(ev->mmap.path, "kernel.kallsyms"))
+		seen->by_address = true;
+	seen->kernel_changes += ks_event_cpumode(ev) == PERF_RECORD_MISC_KERNEL;
+}
+
+void ks_seen_pages_update(struct ks_seen_pages *seen, const struct ks_event *ev)
+{
+	switch (ev->type) {
+	case PERF_RECORD_MMAP:
+	case PERF_RECORD_MMAP2:
+		see_mmap(seen, ev);
+		break;
+	case PERF_RECORD_KSYMBOL:
+		seen->kernel_changes++;
+		break;
+	case PERF_RECORD_SWITCH:
+	case PERF_RECORD_SWITCH_CPU_WIDE:
+		/* A guest's own switches say whose addresses its vCPU runs. */
+		if (!ev->attr || !ev->attr->from_guest)
+			return;
+		break;
+	case KS_RECORD_FINISHED_ROUND:
+	case KS_RECORD_CALLCHAIN_DEFERRED:
+		return;
+	default:
+		break;
+	}
+	seen->changes++;
+}
+
+/* @space is a hash, so the keys of two address spaces do not meet. False if it was there. */
+static inline bool add(struct ks_seen_pages *seen, uint64_t space, uint64_t page)
+{
+	uint64_t key = space ^ page;
+	uint64_t *slot = &seen->keys[key * GOLDEN_RATIO >> (64 - KS_SEEN_PAGE_BITS)];
+
+	if (KS_LIKELY(*slot == key))
+		return false;
+	*slot = key;
+	return true;
+}
+
+bool ks_seen_pages_add(struct ks_seen_pages *seen, const struct ks_event *sample)
+{
+	const uint64_t mask = seen->by_address ? UINT64_MAX : ~(uint64_t)(PAGE_BYTES - 1);
+	const struct ks_span chain = sample->sample.callchain;
+	const bool swap = sample->swap, from_guest = sample->attr->from_guest;
+	unsigned int mode = ks_event_cpumode(sample);
+	bool of_host = mode < PERF_RECORD_MISC_GUEST_KERNEL && !from_guest;
+
+	/* All of the host's tasks share its kernel, and all of a process's threads their maps. */
+	uint64_t task = ks_hash_pair(
+		ks_key_of_pair(of_host ? 0 : mode, (uint32_t)(of_host ? sample->pid : sample->tid)),
+		seen->changes << 32 ^ (from_guest ? sample->id : 0));
+	uint64_t kernel = of_host ? ks_hash_pair(UINT64_MAX, seen->kernel_changes) : ~task;
+	uint64_t space = mode == PERF_RECORD_MISC_KERNEL ? kernel : task;
+	bool any = add(seen, space, sample->sample.ip & mask);
+
+	for (size_t at = 0; at < chain.len; at += 8) {
+		uint64_t ip = ks_load_u64(chain.data + at, swap);
+
+		if (ip >= (uint64_t)PERF_CONTEXT_MAX)
+			space = ip == (uint64_t)PERF_CONTEXT_KERNEL ? kernel
+								    : task ^ ip * GOLDEN_RATIO;
+		else
+			any |= add(seen, space, ip & mask);
+	}
+	return any;
+}
