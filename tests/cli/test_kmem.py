@@ -44,7 +44,8 @@ def test_slab_totals_and_tables(stat, slab):
         "cross_node_allocations")} == {
         "allocations": 5, "bytes_requested": 1142, "bytes_allocated": 1184, "bytes_freed": 1056,
         "cross_node_allocations": 1}
-    assert our_callers(result) == [("seq_open+2c", 64, 48, 2, 1), ("pipe_write+10", 1056, 1030, 2, 0),
+    assert our_callers(result) == [("seq_open+2c", 64, 48, 2, 1),
+                                   ("pipe_write+10", 1056, 1030, 2, 0),
                                    ("kvm_vcpu_ioctl+33", 64, 64, 1, 0)]
     assert column(result["callers"], "module") == [None, None, "[kvm]"]
     assert column(result["allocs"], "address", "hits", "pingpong") == [
@@ -176,6 +177,18 @@ def test_another_kernel_gives_no_names(stat, symbols):
     result = stat(recording, "--caller", symbols=symbols)
     assert column(result["callers"], "call_site", "symbol") == [(hex(A), None)]
     assert "kallsyms" in result["warnings"][0]
+
+
+def test_another_build_of_the_same_size_gives_no_names(stat, slab):
+    other = host_kallsyms(TEXT + 0x2400000, [*FUNCTIONS[1:], "kfree"])
+    result = stat(slab, "--caller", symbols=other)
+    assert set(column(result["callers"], "symbol")) == {None}
+    assert "does not fit" in result["warnings"][-1]
+
+
+def test_pages_without_names_are_not_all_the_allocators(stat, pages):
+    assert column(stat(pages, "--page", "--caller", symbols=None)["callers"], "call_site")[:2] == [
+        hex(at("seq_open")), hex(at("pipe_write"))]
 
 
 @pytest.fixture

@@ -24,6 +24,14 @@ static bool is_landmark(const struct ks_kmem_landmark *landmark, const char *sym
 	return false;
 }
 
+/* A tracepoint has a function of its own if it has several listeners, or was not inlined. */
+static bool is_tracing(const char *symbol)
+{
+	symbol += strspn(symbol, "_");
+	return ks_starts_with(symbol, "traceiter_") || ks_starts_with(symbol, "trace_") ||
+	       ks_starts_with(symbol, "do_trace_") || ks_starts_with(symbol, "perf_trace_");
+}
+
 static bool find_shift(struct ks_kernel *kernel, const struct ks_kmem_landmark *landmark)
 {
 	KS_VEC_FOR_EACH(symbol, &kernel->symbols->table.symbols) {
@@ -37,9 +45,17 @@ static bool find_shift(struct ks_kernel *kernel, const struct ks_kmem_landmark *
 	return false;
 }
 
+static bool has_landmark(const struct ks_kernel *kernel, const struct ks_kmem_landmark *landmark)
+{
+	KS_VEC_FOR_EACH(symbol, &kernel->symbols->table.symbols)
+		if (is_landmark(landmark, symbol->name))
+			return true;
+	return false;
+}
+
 /*
- * Without a mapping record nothing says where the kernel lay, and symbols of another boot would
- * give wrong names. But a tracepoint fires in a known function, which shows it just as well.
+ * A tracepoint fires in a known function. Without a mapping record, that shows where the kernel
+ * lay. With one, it tells apart two builds of a kernel, whose sizes are rounded to the same.
  */
 static void check_symbols(struct ks_kmem_namer *namer)
 {
@@ -48,14 +64,16 @@ static void check_symbols(struct ks_kmem_namer *namer)
 	const struct ks_kmem_landmark *landmark = &namer->landmark;
 
 	namer->checked = true;
-	if (kernel->anchor_address || !landmark->address)
+	if (!landmark->address)
 		return;
 
 	const char *symbol = ks_place_name(machines, place_of(machines, landmark->address)).symbol;
 
-	/* A tracepoint with several listeners calls them from a function of its own. */
-	if (!kernel->symbols || (symbol && ks_starts_with(symbol, "__traceiter_")) ||
-	    find_shift(kernel, landmark))
+	if (!kernel->symbols || !has_landmark(kernel, landmark) ||
+	    (symbol && (is_landmark(landmark, symbol) || is_tracing(symbol))))
+		return;
+	/* Symbols that begin at the recorded address are from the recorded boot. */
+	if (kernel->anchor_address ? !kernel->shift : find_shift(kernel, landmark))
 		return;
 	namer->distrusted = true;
 	ks_warn(machines->notes,
@@ -87,18 +105,17 @@ struct ks_kmem_site ks_kmem_site_at(struct ks_kmem_namer *namer, uint64_t addres
 static bool is_wrapper(const char *symbol)
 {
 	static const char *const prefixes[] = {
-		"alloc_pages",	      "alloc_page_interleave", "alloc_frozen_pages",
-		"get_free_page",      "get_zeroed_page",       "folio_alloc",
-		"vma_alloc_folio",    "vma_alloc_zeroed_",     "filemap_alloc_folio",
-		"page_cache_alloc",   "try_alloc_pages",       "perf_trace_mm_page_",
-		"traceiter_mm_page_",
+		"alloc_pages",	    "alloc_page_interleave", "alloc_frozen_pages",
+		"get_free_page",    "get_zeroed_page",	     "folio_alloc",
+		"vma_alloc_folio",  "vma_alloc_zeroed_",     "filemap_alloc_folio",
+		"page_cache_alloc", "try_alloc_pages",
 	};
 
 	symbol += strspn(symbol, "_");
 	for (size_t i = 0; i < KS_ARRAY_LEN(prefixes); i++)
 		if (ks_starts_with(symbol, prefixes[i]))
 			return true;
-	return false;
+	return is_tracing(symbol) && strstr(symbol, "mm_page_alloc");
 }
 
 struct ks_kmem_site ks_kmem_site_of(struct ks_kmem_namer *namer, const struct ks_kmem_key *key)
@@ -106,7 +123,8 @@ struct ks_kmem_site ks_kmem_site_of(struct ks_kmem_namer *namer, const struct ks
 	struct ks_kmem_site site = ks_kmem_site_at(namer, key->at[0]);
 
 	for (size_t i = 1; i < KS_KMEM_FRAMES && key->at[i]; i++) {
-		if (!site.symbol || !is_wrapper(site.symbol))
+		/* Even with no name, the first frame is known to be the allocator's. */
+		if (site.symbol ? !is_wrapper(site.symbol) : i > 1)
 			break;
 		site = ks_kmem_site_at(namer, key->at[i]);
 	}
