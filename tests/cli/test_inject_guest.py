@@ -70,10 +70,19 @@ def make_guest(scale=1, tsc=True, **options):
     return guest
 
 
+def add_chunk(recording, kind, layout, *values):
+    body = recording.pack("QQ4sHHQ" + layout, 240, recording.events[0].id, b"KVMS", kind, 0, 0,
+                          *values)
+    recording.records.append(recording.record(EVENT_UPDATE, body))
+
+
 def add_tsc_chunk(host, ratio=1):
-    body = host.pack("QQ4sHHQiiQQI4x", 240, host.events[0].id, b"KVMS", 20, 0, 0, VMM, 0,
-                     OFFSET % 2**64, ratio << 32, 32)
-    host.records.insert(1, host.record(EVENT_UPDATE, body))
+    add_chunk(host, 20, "iiQQI4x", VMM, 0, OFFSET % 2**64, ratio << 32, 32)
+
+
+def add_marks(recording, times_ns, zero, date_ns):
+    for time_ns in times_ns:
+        add_chunk(recording, 21, "3Q", time_ns, (time_ns - zero) * 2, date_ns + time_ns)
 
 
 def join(tmp_path, host, guest, spec=f"{VMM},{OFFSET}", *args, status=0):
@@ -98,9 +107,10 @@ def test_guest_samples_are_merged_and_named(tmp_path, big_endian):
                     f"{VMM},{OFFSET}", "--guest-samples")
     assert sample_times_ms(tmp_path) == MERGED
     write(tmp_path / f"{VMM}/proc/kallsyms", kallsyms(TEXT, ["vfs_read", "try_to_wake_up"]))
-    events = as_json("--guestmount", tmp_path, "report", "-i", tmp_path / "out.data", "--no-children",
-                     "--sort", "vm,vcpu,guest-comm,dso,sym")["events"]
-    rows = {(event["name"], row["vm_pid"], row["vcpu"], row["guest_comm"], row["symbol"] or row["dso"])
+    events = as_json("--guestmount", tmp_path, "report", "-i", tmp_path / "out.data",
+                     "--no-children", "--sort", "vm,vcpu,guest-comm,dso,sym")["events"]
+    rows = {(event["name"], row["vm_pid"], row["vcpu"], row["guest_comm"],
+             row["symbol"] or row["dso"])
             for event in events for row in event["rows"] if row["guest_comm"]}
     assert rows == {("cpu-clock:G", VMM, 0, "nginx", "vfs_read"),
                     ("cpu-clock:G", VMM, 1, "nginx", "nginx"),
@@ -109,7 +119,8 @@ def test_guest_samples_are_merged_and_named(tmp_path, big_endian):
 
 def test_perf_reads_the_result(tmp_path):
     join(tmp_path, make_host(), make_guest(), f"{VMM},{OFFSET}", "--guest-samples")
-    shown = perf("script", "-i", tmp_path / "out.data", "-F", "machine_pid,vcpu,comm,cpu,time,event")
+    shown = perf("script", "-i", tmp_path / "out.data",
+                 "-F", "machine_pid,vcpu,comm,cpu,time,event")
     assert re.findall(r"VM: *(\d+) VCPU:(\d+) +(\S+) +\[(\d+)\] +([\d.]+): +(\S+):", shown) == [
         ("500", "000", "nginx", "002", "5.010000", "cpu-clock:G"),
         ("500", "001", "nginx", "003", "5.030000", "cpu-clock:G"),
@@ -147,6 +158,20 @@ def test_the_time_of_day_serves_without_a_tsc(tmp_path):
     for recording, clock_ns in [(host, 5000 * MS), (guest, in_guest(5000))]:
         recording.features[29] = recording.pack("IIQQ", 1, 1, 1700000000 * 10**9, clock_ns)
     assert not join(tmp_path, host, guest, f"{VMM}", "--guest-samples")
+    assert sample_times_ms(tmp_path) == MERGED
+
+
+@pytest.mark.parametrize("spec, recorded, source", [
+    (f"{VMM}", True, "recorded TSC offset"), (f"{VMM},{OFFSET}", False, "offset that was given"),
+    (f"{VMM}", False, "time of day")])
+def test_clock_marks_serve_under_kvmclock(tmp_path, spec, recorded, source):
+    host, guest = make_host(), make_guest(tsc=False)
+    add_marks(host, [4000 * MS], HOST_ZERO, 10**18)
+    add_marks(guest, [in_guest(4500), in_guest(5500)], GUEST_ZERO,
+              10**18 + 5000 * MS - in_guest(5000))
+    if recorded:
+        add_tsc_chunk(host)
+    assert source in join(tmp_path, host, guest, spec, "--guest-samples", "-v")
     assert sample_times_ms(tmp_path) == MERGED
 
 

@@ -3,8 +3,8 @@
  * together: the threads of the vCPUs, and the clocks.
  */
 #pragma once
+#include "analysis/inject/join_clock.h"
 #include "machine/session.h"
-#include "perfdata/clocks.h"
 
 struct ks_join_options {
 	const char *host_path, *guest_path;
@@ -18,13 +18,6 @@ struct ks_join_options {
 struct ks_join_vcpu {
 	int32_t id, tid;
 	int32_t host_cpu; /* where it was seen last; -1 if nowhere */
-};
-
-/* The guest's times, as the host's. A side whose conversion is not known counts in nanoseconds. */
-struct ks_join_clock {
-	struct ks_time_conv host, guest;
-	uint64_t offset;
-	long double scale;
 };
 
 /* All zeroes is an empty one. */
@@ -46,6 +39,3 @@ void ks_join_survey_fini(struct ks_join_survey *survey);
 /* The vCPU on which the guest's @ev happened, or NULL. */
 struct ks_join_vcpu *ks_join_vcpu_of(const struct ks_join_survey *survey,
 				     const struct ks_event *ev);
-
-/* 0, which means "no time", stays 0; and nothing else becomes 0. */
-uint64_t ks_join_host_time(const struct ks_join_clock *clock, uint64_t guest_ns);

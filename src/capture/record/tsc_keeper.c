@@ -5,9 +5,9 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "capture/host/process.h"
+#include "capture/record/clock_marker.h"
 #include "capture/record/recorder.h"
 #include "perfdata/chunk.h"
-#include "perfdata/clocks.h"
 
 /* Each VM has a folder named "THREAD-DESCRIPTOR", after the thread that created it. */
 #define KVM_DEBUGFS "/sys/kernel/debug/kvm/"
@@ -84,9 +84,28 @@ static void look(struct keeper *keeper, struct ks_recorder *recorder, struct ks_
 	globfree(&folders);
 }
 
+static void mark_clock(struct ks_recorder *recorder, struct ks_buf *records)
+{
+	struct ks_clock_mark mark;
+
+	if (!ks_clock_mark_take(&ks_recorder_counters(recorder)->list.items->attr->perf, &mark))
+		return;
+
+	size_t start = ks_chunk_begin(records, KS_CHUNK_CLOCK,
+				      ks_stream_chunk_id(ks_recorder_stream(recorder)),
+				      ks_recorder_time_ns(recorder));
+
+	ks_clock_mark_put(records, &mark);
+	ks_encode_end(records, start, NULL);
+}
+
+/* The events are disabled, so they see nothing of this. */
 static int look_now(void *context, struct ks_recorder *recorder, struct ks_error *err KS_UNUSED)
 {
-	look(context, recorder, ks_stream_records(ks_recorder_stream(recorder)));
+	struct ks_buf *records = ks_stream_records(ks_recorder_stream(recorder));
+
+	look(context, recorder, records);
+	mark_clock(recorder, records);
 	return 0;
 }
 

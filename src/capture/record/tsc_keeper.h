@@ -1,6 +1,6 @@
-/* tsc_keeper.h - keeps each vCPU's TSC offset in a recording, for `inject --guest-data`. */
+/* tsc_keeper.h - keeps what `inject --guest-data` needs: clock marks, and vCPUs' TSC offsets. */
 #pragma once
 #include "capture/record/companion.h"
 
-/* Only x86 shows the offsets, and only in debugfs. Elsewhere it adds nothing. */
+/* Only x86 shows the offsets, and only in debugfs. */
 struct ks_companion ks_tsc_keeper(void);

@@ -1,0 +1,194 @@
+#include "analysis/inject/join_clock.h"
+
+#include "perfdata/chunk.h"
+
+/* KVM sets the offsets of a VM's vCPUs one by one, so they can differ a little. */
+#define OFFSET_TOLERANCE 100000
+
+/* One way to convert the guest's times. */
+struct link {
+	const char *source;
+	struct ks_join_clock clock;
+	bool uses_recorded_offset;
+};
+
+struct links {
+	struct link items[2];
+	size_t len;
+};
+
+static void add_tsc(struct ks_clock_clues *clues, struct ks_cursor body, int32_t pid)
+{
+	struct ks_tsc_chunk tsc = ks_tsc_chunk_get(&body);
+
+	if (body.failed || tsc.pid != pid)
+		return;
+	clues->tsc_varies |= clues->has_tsc && tsc.offset - clues->tsc.offset + OFFSET_TOLERANCE >
+						       2 * OFFSET_TOLERANCE;
+	clues->has_tsc = true;
+	clues->tsc = tsc;
+}
+
+static void add_mark(struct ks_clock_clues *clues, struct ks_cursor body)
+{
+	struct ks_clock_mark mark = ks_clock_mark_get(&body);
+
+	if (body.failed)
+		return;
+	if (!clues->first_mark.time_ns)
+		clues->first_mark = mark;
+	clues->last_mark = mark;
+}
+
+void ks_clock_clues_add(struct ks_clock_clues *clues, const struct ks_event *ev, int32_t pid)
+{
+	/* Under -k, times are those of another clock than the one that this record describes. */
+	if (ev->type == KS_RECORD_TIME_CONV &&
+	    !clues->header->attrs.list.items[0]->perf.use_clockid)
+		clues->conv = ks_time_conv_decode(ks_event_cursor(ev, ev->body));
+	if (ev->type == KS_RECORD_EVENT_UPDATE && ev->chunk.kind == KS_CHUNK_TSC)
+		add_tsc(clues, ks_event_cursor(ev, ev->chunk.body), pid);
+	if (ev->type == KS_RECORD_EVENT_UPDATE && ev->chunk.kind == KS_CHUNK_CLOCK)
+		add_mark(clues, ks_event_cursor(ev, ev->chunk.body));
+	if (ev->type < KS_RECORD_ATTR && ev->time_ns && ev->time_ns != UINT64_MAX) {
+		clues->first_ns = clues->first_ns ?: ev->time_ns;
+		clues->last_ns = KS_MAX(clues->last_ns, ev->time_ns);
+	}
+}
+
+uint64_t ks_join_host_time(const struct ks_join_clock *clock, uint64_t guest_ns)
+{
+	if (!guest_ns)
+		return 0;
+
+	uint64_t ticks = clock->guest.is_known ? ks_time_to_tsc(&clock->guest, guest_ns) : guest_ns;
+
+	ticks -= clock->skew.offset;
+	if (clock->skew.scale != 1)
+		ticks = (uint64_t)KS_MIN((long double)ticks / clock->skew.scale,
+					 (long double)INT64_MAX);
+
+	uint64_t host_ns = clock->host.is_known ? ks_time_from_tsc(&clock->host, ticks) : ticks;
+
+	/* What lies before the host's clock began is put at its beginning. */
+	return (int64_t)host_ns > 0 ? host_ns : 1;
+}
+
+static struct ks_time_conv tie_to_tsc(const struct ks_clock_clues *clues)
+{
+	return clues->conv.is_known ? clues->conv
+				    : ks_time_conv_between(&clues->first_mark, &clues->last_mark);
+}
+
+static bool tie_to_date(const struct ks_clock_clues *clues, uint64_t *offset_ns)
+{
+	if (ks_wall_clock_offset(clues->header, offset_ns))
+		return true;
+	*offset_ns = clues->first_mark.wall_ns - clues->first_mark.time_ns;
+	return clues->first_mark.time_ns;
+}
+
+/* The best comes first. */
+static struct links find_links(const struct ks_clock_clues *host,
+			       const struct ks_clock_clues *guest,
+			       const struct ks_clock_skew *given)
+{
+	struct ks_join_clock by_tsc = { tie_to_tsc(host), tie_to_tsc(guest), { 0, 1 } };
+	bool both_have_tsc = by_tsc.host.is_known && by_tsc.guest.is_known;
+	uint64_t host_wall_ns, guest_wall_ns;
+	struct links links = { 0 };
+
+	if (given) {
+		const char *source = "the offset that was given";
+
+		/* perf knows no marks, and takes an offset in nanoseconds where it has no TSC. */
+		links.items[links.len++] =
+			(struct link){ source, { host->conv, guest->conv, *given }, false };
+		by_tsc.skew = *given;
+		if (both_have_tsc)
+			links.items[links.len++] = (struct link){ source, by_tsc, false };
+		return links;
+	}
+	if (host->has_tsc && both_have_tsc) {
+		by_tsc.skew.offset = host->tsc.offset;
+		by_tsc.skew.scale = (long double)host->tsc.ratio /
+				    (long double)(UINT64_C(1) << host->tsc.fraction_bits);
+		links.items[links.len++] = (struct link){ "the recorded TSC offset", by_tsc, true };
+	}
+	if (tie_to_date(host, &host_wall_ns) && tie_to_date(guest, &guest_wall_ns))
+		links.items[links.len++] = (struct link){
+			.source = "the time of day of both machines",
+			.clock.skew = { host_wall_ns - guest_wall_ns, 1 },
+		};
+	return links;
+}
+
+static bool lie_apart(const struct ks_join_clock *clock, const struct ks_clock_clues *host,
+		      const struct ks_clock_clues *guest)
+{
+	return guest->first_ns && host->first_ns &&
+	       (ks_join_host_time(clock, guest->first_ns) > host->last_ns ||
+		ks_join_host_time(clock, guest->last_ns) < host->first_ns);
+}
+
+static char *missing_link(const struct ks_clock_clues *host, const struct ks_clock_clues *guest,
+			  int32_t pid)
+{
+	if (!tie_to_tsc(guest).is_known)
+		return ks_format(
+			"%s does not tie its times to the TSC, as under kvmclock; record it "
+			"with kvmscope, or both with -k mono, or boot with no-kvmclock",
+			guest->path);
+	if (!tie_to_tsc(host).is_known)
+		return ks_format(
+			"%s does not tie its times to the TSC; record it with kvmscope, or "
+			"both with -k mono",
+			host->path);
+	return ks_format(
+		"%s holds no TSC offset for VM %d; record it with `kvmscope record --vm` and "
+		"debugfs mounted, or give OFFSET from /sys/kernel/debug/kvm/%d-*/vcpu0/tsc-offset",
+		host->path, pid, pid);
+}
+
+/* As perf does; but only if the recordings then overlap. */
+static int assume_no_offset(struct ks_join_clock *clock, const struct ks_clock_clues *host,
+			    const struct ks_clock_clues *guest, int32_t pid, struct ks_notes *notes,
+			    struct ks_error *err)
+{
+	KS_AUTO_FREE char *missing = missing_link(host, guest, pid);
+
+	*clock = (struct ks_join_clock){ host->conv, guest->conv, { 0, 1 } };
+	if (lie_apart(clock, host, guest))
+		return ks_fail(err, -ENODATA, "the guest's clock cannot be converted: %s", missing);
+	ks_warn(notes, "the offset of the guest's clock is taken to be 0, as %s", missing);
+	return 0;
+}
+
+int ks_join_clock_settle(struct ks_join_clock *clock, const struct ks_clock_clues *host,
+			 const struct ks_clock_clues *guest, int32_t pid,
+			 const struct ks_clock_skew *given, struct ks_notes *notes,
+			 struct ks_error *err)
+{
+	struct links links = find_links(host, guest, given);
+	const struct link *link = links.items;
+
+	if (!links.len)
+		return assume_no_offset(clock, host, guest, pid, notes, err);
+	if (links.len > 1 && lie_apart(&link[0].clock, host, guest) &&
+	    !lie_apart(&link[1].clock, host, guest))
+		link++;
+	*clock = link->clock;
+	ks_detail(notes, "the guest's clock is converted by %s", link->source);
+	if (lie_apart(clock, host, guest))
+		ks_warn(notes,
+			"the recordings do not overlap: by %s the guest's spans %.3f to %.3f s, "
+			"and the host's %.3f to %.3f s; check the pid and the offset",
+			link->source, (double)ks_join_host_time(clock, guest->first_ns) / 1e9,
+			(double)ks_join_host_time(clock, guest->last_ns) / 1e9,
+			(double)host->first_ns / 1e9, (double)host->last_ns / 1e9);
+	if (link->uses_recorded_offset && host->tsc_varies)
+		ks_warn(notes,
+			"the VM's TSC offset changed, or differs between its vCPUs; the last one "
+			"is used, so some of the guest's times are off");
+	return 0;
+}
