@@ -8,6 +8,8 @@
 /* A longer mapping ends at the first module or at the top of memory, and tells nothing. */
 #define MAX_KERNEL_BYTES ((uint64_t)256 << 20)
 #define MAX_MODULES 8192
+/* Newer x86 kernels pad their text to this, so that different builds agree in its size. */
+#define TEXT_PADDING ((uint64_t)2 << 20)
 
 enum verdict { UNKNOWN, SAME, DIFFERENT };
 
@@ -46,7 +48,7 @@ static enum verdict compare_sizes(const struct ks_kernel *kernel, const struct k
 	if (!anchor || !syms->etext || !size || size > MAX_KERNEL_BYTES)
 		return UNKNOWN;
 	if (size == syms->etext - anchor || size == syms->edata - anchor)
-		return SAME;
+		return size % TEXT_PADDING ? SAME : UNKNOWN;
 	return ks_maps_find(&kernel->modules, kernel->end) ? UNKNOWN : DIFFERENT;
 }
 
@@ -83,6 +85,8 @@ static char *doubt_about(const struct ks_kernel *kernel, const char *path, bool 
 		return ks_format("the recording does not say where the kernel was loaded, so %s "
 				 "fits only a boot with nokaslr; give a copy of /proc/kallsyms",
 				 path);
+	if (anchored && !kernel->symbols->etext)
+		return ks_format("%s has no _etext, so it seems cut short; copy it again", path);
 	if (kernel->shift && verdict == UNKNOWN)
 		return ks_format("%s is not from this boot, and nothing in the recording shows "
 				 "that it is the same kernel",
@@ -179,6 +183,45 @@ static bool use_image(const struct ks_machines *machines, struct ks_kernel *kern
 	return use_own(machines, kernel, &file);
 }
 
+/* Whether they are of one kernel, wherever each was loaded. */
+static bool same_layout(const struct ks_kallsyms *a, const struct ks_kallsyms *b)
+{
+	const uint64_t size = a->etext - a->stext, probes = 64;
+
+	if (size != b->etext - b->stext)
+		return false;
+	for (uint64_t i = 0; i < probes; i++) {
+		const struct ks_symbol *x = ks_symtab_find(&a->table, a->stext + size / probes * i),
+				       *y = ks_symtab_find(&b->table, b->stext + size / probes * i);
+
+		if (ks_text_compare(x ? x->name : NULL, y ? y->name : NULL))
+			return false;
+	}
+	return true;
+}
+
+/*
+ * When perf reads another machine's recording, it files the kallsyms of this one under the recorded
+ * build-id. So the place of a file in the cache proves nothing, and one that fails is passed over.
+ */
+static bool use_cached(const struct ks_machines *machines, struct ks_kernel *kernel,
+		       const struct ks_search *search)
+{
+	KS_AUTO_FREE char *path = ks_search_cache_path(search, "kallsyms");
+	KS_SCOPED(ks_kernel_file) cached = { 0 };
+	KS_SCOPED(ks_kernel_file) running = { 0 };
+
+	if (!path)
+		return false;
+	ks_kernel_file_read(&cached, path);
+	if (!cached.symbols || compare_sizes(kernel, cached.symbols) == DIFFERENT)
+		return false;
+	ks_kernel_file_read_root(&running, (struct ks_root){ .folder = "" });
+	if (running.symbols && same_layout(running.symbols, cached.symbols))
+		return false;
+	return use_own(machines, kernel, &cached);
+}
+
 /* perf's cache, then where distributions and kernel builds leave a vmlinux. */
 static bool use_by_build_id(const struct ks_machines *machines, struct ks_kernel *kernel)
 {
@@ -188,20 +231,13 @@ static bool use_by_build_id(const struct ks_machines *machines, struct ks_kernel
 	KS_SCOPED(ks_arena) arena = { 0 };
 	struct ks_search search = ks_search_for(machines, kernel->dso, &arena), local = search;
 	const char *release = is_host(machines, kernel) ? machines->header->os_release : NULL;
-	KS_AUTO_FREE char *cached = ks_search_cache_path(&search, "kallsyms");
-	struct ks_kernel_file file = { 0 };
 
 	/* Without the anchor nothing relates an image or another boot to the samples. */
 	if (!has_own_id(machines, kernel) || !kernel->anchor_address)
 		return false;
 	/* Under a guest's id, too, perf caches the kallsyms of the host. */
-	if (is_host(machines, kernel) && cached && !access(cached, R_OK)) {
-		ks_kernel_file_read(&file, cached);
-		if (file.symbols)
-			file.symbols->build_id = kernel->dso->build_id;
-		if (use_own(machines, kernel, &file))
-			return true;
-	}
+	if (is_host(machines, kernel) && use_cached(machines, kernel, &search))
+		return true;
 	if (machines->options.ignore_vmlinux)
 		return false;
 	local.offline = true;

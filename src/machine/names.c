@@ -1,5 +1,7 @@
 #include "machine/names.h"
 
+#include <inttypes.h>
+
 #include "base/parallel.h"
 #include "machine/loaders.h"
 #include "symbols/demangle.h"
@@ -109,6 +111,21 @@ void ks_dsos_load(struct ks_machines *machines, struct ks_dso **dsos, size_t cou
 			ks_finish_kernel_symbols(machines, dsos[i]->machine);
 		note_outcome(machines, dsos[i]);
 	}
+}
+
+void ks_machine_refute_symbols(struct ks_machines *machines, struct ks_machine *machine,
+			       uint64_t stray_percent)
+{
+	struct ks_dso *dso = machine->kernel.dso;
+	KS_AUTO_FREE char *source = KS_TAKE(dso->source);
+
+	machine->kernel.symbols = NULL;
+	free(dso->doubt);
+	dso->doubt = ks_format("%s is from another kernel or boot (%" PRIu64 "%% of the samples "
+			       "lie outside its text), so it is not used; give a copy of "
+			       "/proc/kallsyms from the boot that was recorded",
+			       source, stray_percent);
+	note_outcome(machines, dso);
 }
 
 void ks_machine_adopt_symbols(struct ks_machine *machine, struct ks_kallsyms *symbols,

@@ -1,6 +1,7 @@
 #include "symbols/kernel_file.h"
 
 #include <fcntl.h>
+#include <poll.h>
 
 #include "base/decompress.h"
 #include "base/file.h"
@@ -11,6 +12,7 @@
 #define MAX_SMALL_FILE_BYTES ((size_t)16 << 20)
 /* Text has no NUL in its first bytes, and a boot image has many. */
 #define SNIFF_BYTES 512
+#define WRITER_WAIT_MS 1000
 
 void ks_kernel_file_fini(struct ks_kernel_file *file)
 {
@@ -130,11 +132,23 @@ static bool read_vmlinux(struct ks_kernel_file *file, int fd)
 	return true;
 }
 
+/* A named pipe that nobody writes to would hold up open() for ever. After a while it is empty. */
+static int open_file_or_pipe(const char *path)
+{
+	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+
+	if (fd >= 0) {
+		poll(&(struct pollfd){ fd, .events = POLLIN }, 1, WRITER_WAIT_MS);
+		fcntl(fd, F_SETFL, 0);
+	}
+	return fd;
+}
+
 void ks_kernel_file_read(struct ks_kernel_file *file, const char *path)
 {
 	file->path = ks_strdup(path);
 
-	KS_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+	KS_AUTO_CLOSE int fd = open_file_or_pipe(path);
 
 	if (fd < 0)
 		ks_error_set(&file->err, ks_errno(), KS_NO_OFFSET, "cannot open %s: %m", path);

@@ -2,8 +2,10 @@
 import gzip
 import lzma
 import os
+import re
 import struct
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -129,6 +131,66 @@ def test_kernels_in_perfs_cache(tmp_path, vmlinux, pid, leaf, found):
           vmlinux.read_bytes() if leaf == "elf" else CLEAN)
     path = record(tmp_path, [TEXT + KASLR + 0x110], pid, TEXT + KASLR, build_id=GUEST_ID)
     assert names(path) == {found}
+
+
+def cache_kallsyms(home, text):
+    write(home / ".debug/.build-id" / HOST_ID[:1].hex() / HOST_ID[1:].hex() / "kallsyms", text)
+
+
+def test_perfs_cache_may_hold_a_kernel_of_another_size(tmp_path):
+    cache_kallsyms(tmp_path, kallsyms(TEXT, ["other"], size=SIZE + 16))
+    rows, warnings = report(record(tmp_path, [TEXT + 0x110], -1, build_id=HOST_ID))
+    assert rows[0]["symbol"] is None and "--kallsyms" in warnings
+
+
+def test_perfs_cache_may_hold_the_kernel_of_the_machine_that_read_the_recording(tmp_path):
+    """The recording has no size, as on arm64, and the address of the running kernel."""
+    running = Path("/proc/kallsyms").read_text()
+    text = int(re.search(r"(\w+) . _stext\n", running)[1], 16) or TEXT
+    cache_kallsyms(tmp_path, running)
+    rec = Recording()
+    clock = rec.event()
+    rec.mmap(-1, text, 2**64 - 1 - text, "[kernel.kallsyms]_stext", text, KERNEL)
+    rec.build_id(-1, "[kernel.kallsyms]", HOST_ID, KERNEL)
+    rec.sample(clock, 1, 10, ip=text + 0x100000)
+    assert names(rec.save(tmp_path)) == {None}
+
+
+@pytest.mark.parametrize("size, doubted", [(0x1000000, True), (0xe01d32, False)])
+def test_a_padded_text_size_does_not_show_the_same_kernel(tmp_path, size, doubted):
+    rec = Recording()
+    clock = rec.event()
+    rec.kernel(0, TEXT + KASLR, size)
+    rec.sample(clock, 1, 10, ip=TEXT + KASLR + 0x110, mode=GUEST_KERNEL)
+    rows, warnings = report(rec.save(tmp_path), "--guestkallsyms",
+                            write(tmp_path / "k", kallsyms(TEXT, ["first"], size)))
+    assert (rows[0]["symbol"], "doubtful" in warnings) == ("first", doubted)
+
+
+@pytest.mark.parametrize("described", [False, True])
+def test_samples_outside_the_text_show_that_symbols_are_another_vms(tmp_path, described):
+    """The kernel of VM 20 lies higher, so that half of its samples would get wrong names."""
+    rec = Recording()
+    clock = rec.event()
+    if described:
+        rec.kernel(0, TEXT, SIZE)
+    for pid, text in (10, TEXT), (20, TEXT + SIZE // 2):
+        for offset in range(0x200, SIZE, SIZE // 64):
+            rec.sample(clock, 1, pid, ip=text + offset, mode=GUEST_KERNEL)
+    options = "-i", rec.save(tmp_path), "--guestkallsyms", write(tmp_path / "k", CLEAN)
+    assert samples_by(("vm_pid", "symbol"), *options) == {(10, "second"): 64, (20, None): 64}
+    assert "50% of the samples lie outside" in kvmscope("report", *options).stderr
+
+
+def test_kallsyms_that_was_cut_short(tmp_path):
+    rows, warnings = report(record(tmp_path, [TEXT + 0x110]), "--guestkallsyms",
+                            write(tmp_path / "k", CLEAN[:CLEAN.index("_etext")]))
+    assert rows[0]["symbol"] == "first" and "cut short" in warnings
+
+
+def test_a_named_pipe_with_no_writer(tmp_path):
+    os.mkfifo(tmp_path / "k")
+    assert "empty" in report(record(tmp_path, [TEXT]), "--guestkallsyms", tmp_path / "k")[1]
 
 
 @pytest.mark.parametrize("mounted_id, found", [(GUEST_ID, "first"), (None, "first"),

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "machine/names.h"
+#include "analysis/profile/symbol_fit.h"
 
 struct naming {
 	const struct ks_profile *profile;
@@ -89,7 +90,7 @@ struct ks_stacks *ks_named_stacks(const struct ks_profile *profile, const struct
 	};
 
 	naming.stacks->period_is_ns = counts_time(event);
-	ks_profile_load_symbols(profile, host, guest);
+	ks_profile_load_fitting_symbols(profile, host, guest);
 	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile))
 		if (entry->who->attr == event && (entry->who->guest ? guest : host) &&
 		    ks_profile_takes(profile, entry))
