@@ -51,6 +51,9 @@ const struct ks_option ks_row_options[] = {
 	KS_OPT_REFUSED("hierarchy", 0, "the terminal interface goes from VMs to vCPUs to rows"),
 	KS_OPT_REFUSED("group", 0, "each event has a table of its own"),
 	KS_OPT_REFUSED("inline", 0, "DWARF is not read"),
+	/* After those, or else they would take --group and --inline as their opposites. */
+	KS_OPT(struct ks_report_options, as_always, .name = "no-inline"),
+	KS_OPT(struct ks_report_options, as_always, .name = "no-group"),
 	KS_OPT_REFUSED("column-widths", 'w', "columns fit their content"),
 	{ 0 },
 };

@@ -4,8 +4,6 @@
 #include "symbols/elf.h"
 #include "symbols/kernel_file.h"
 
-#define MAX_NOTE_BYTES 65536
-
 static const struct ks_build_id unknown;
 
 static struct ks_build_id of_file(struct ks_root root, const char *path)
@@ -22,16 +20,8 @@ static struct ks_build_id of_running(struct ks_root root, const struct ks_dso *d
 {
 	if (dso->kind == KS_DSO_KERNEL)
 		return ks_kernel_build_id(root);
-	if (dso->kind != KS_DSO_MODULE || *dso->name != '[')
-		return unknown;
-
-	KS_AUTO_FREE char *path = ks_format("/sys/module/%.*s/notes/.note.gnu.build-id",
-					    (int)strcspn(dso->name + 1, "]/"), dso->name + 1);
-	KS_SCOPED(ks_buf) note = { 0 };
-
-	if (ks_root_read(root, path, MAX_NOTE_BYTES, &note, NULL))
-		return unknown;
-	return ks_build_id_from_notes((struct ks_span){ note.items, note.len });
+	return dso->kind == KS_DSO_MODULE && *dso->name == '[' ? ks_module_build_id(root, dso->name)
+							       : unknown;
 }
 
 /* What only the recorded machine itself can tell. */

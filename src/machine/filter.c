@@ -2,6 +2,8 @@
 
 #include "base/text.h"
 
+#define MAX_LISTED_VMS 8
+
 static bool takes_vm(const struct ks_filter *filter, struct ks_machines *machines,
 		     const struct ks_machine *vm)
 {
@@ -58,6 +60,25 @@ bool ks_filter_takes_code(const struct ks_filter *filter, struct ks_place place,
 	return (name->symbol || !filter->named_only) &&
 	       (!filter->symbols.len || ks_strings_contain(&filter->symbols, name->symbol)) &&
 	       (!filter->dsos.len || takes_dso(&filter->dsos, place, name->dso));
+}
+
+void ks_filter_note_no_match(const struct ks_filter *filter, struct ks_machines *machines)
+{
+	const struct ks_header *header = machines->header;
+	KS_SCOPED(ks_buf) held = { 0 };
+	size_t listed = 0;
+
+	if ((filter->time.from_ns || filter->time.to_ns) && header->last_sample_ns)
+		ks_buf_format(&held, "; the samples run from %.6f to %.6f",
+			      (double)header->first_sample_ns / KS_NS_PER_S,
+			      (double)header->last_sample_ns / KS_NS_PER_S);
+	KS_VEC_FOR_EACH(vm, &machines->all)
+		if (ks_filter_selects_threads(filter) && (*vm)->pid > 0 && listed < MAX_LISTED_VMS)
+			ks_buf_format(&held, "%s%s (pid %d)",
+				      listed++ ? ", " : "; its VMs include ",
+				      ks_machine_name(machines, *vm), (*vm)->pid);
+	ks_warn(machines->notes, "no sample of the recording matches the selection%s",
+		held.len ? ks_buf_text(&held) : "; widen it");
 }
 
 static void put_numbers(struct ks_buf *out, const char *label, const struct ks_ints *numbers)

@@ -39,6 +39,16 @@ static inline bool ks_filter_selects_threads(const struct ks_filter *filter)
 	return filter->pids.len | filter->tids.len | filter->vcpus.len | filter->vms.len;
 }
 
+/* Whether it leaves samples out by who ran, where or when. */
+static inline bool ks_filter_selects_samples(const struct ks_filter *filter)
+{
+	return ks_filter_selects_threads(filter) || filter->cpus.len || filter->time.from_ns ||
+	       filter->time.to_ns;
+}
+
+/* Warns that no sample passed, and says what the recording has instead. */
+void ks_filter_note_no_match(const struct ks_filter *filter, struct ks_machines *machines);
+
 /* @thread is one of the host's. */
 bool ks_filter_takes_thread(const struct ks_filter *filter, struct ks_machines *machines,
 			    const struct ks_thread *thread);

@@ -178,11 +178,25 @@ void ks_kernel_file_read_root(struct ks_kernel_file *file, struct ks_root root)
 		file->modules = ks_strdup(ks_buf_text(&modules));
 }
 
-struct ks_build_id ks_kernel_build_id(struct ks_root root)
+static struct ks_build_id build_id_in(struct ks_root root, const char *path)
 {
 	KS_SCOPED(ks_buf) notes = { 0 };
 
-	if (ks_root_read(root, "/sys/kernel/notes", MAX_SMALL_FILE_BYTES, &notes, NULL))
+	if (ks_root_read(root, path, MAX_SMALL_FILE_BYTES, &notes, NULL))
 		notes.len = 0;
 	return ks_build_id_from_notes((struct ks_span){ notes.items, notes.len });
+}
+
+struct ks_build_id ks_kernel_build_id(struct ks_root root)
+{
+	return build_id_in(root, "/sys/kernel/notes");
+}
+
+struct ks_build_id ks_module_build_id(struct ks_root root, const char *name)
+{
+	name += *name == '[';
+	KS_AUTO_FREE char *path = ks_format("/sys/module/%.*s/notes/.note.gnu.build-id",
+					    (int)strcspn(name, "]/"), name);
+
+	return build_id_in(root, path);
 }

@@ -27,3 +27,6 @@ void ks_kernel_file_parse(struct ks_kernel_file *file, struct ks_buf *content);
 
 /* From sys/kernel/notes under @root. */
 struct ks_build_id ks_kernel_build_id(struct ks_root root);
+
+/* From sys/module under @root. @name may stand in brackets. */
+struct ks_build_id ks_module_build_id(struct ks_root root, const char *name);

@@ -4,7 +4,7 @@ import pytest
 
 from support.profiles import TEXT, Profile
 from support.recording import GUEST_KERNEL, GUEST_USER, KERNEL, USER, Recording
-from support.tool import as_json, kvmscope, samples_by
+from support.tool import as_json, kvmscope, perf, samples_by
 
 
 @pytest.fixture
@@ -74,6 +74,7 @@ def test_header_stats_and_dump(options):
 @pytest.mark.parametrize("args, named", [
     (["--hierarchy"], "--hierarchy"), (["-b"], "--branch-stack"), (["--objdump", "x"], "--objdump"),
     (["-s", "srcline"], "'srcline'"), (["-F", "weight"], "'weight'"),
+    (["--group"], "--group"), (["-D", "--json"], "only text"),
     (["-g", "graph,srcline"], "'srcline'"), (["--percentage", "half"], "'half'"),
 ])
 def test_what_is_not_supported_is_refused_by_name(args, named):
@@ -116,3 +117,39 @@ def test_buildid_list(tmp_path):
         "33" * 20 + " [guest.kernel.kallsyms.10]"]
     assert kvmscope("buildid-list", "-H", "-i", path).stdout == "11" * 20 + " /bin/hit\n"
     assert as_json("buildid-list", "-i", path)["files"][2]["vm_pid"] == 10
+
+
+def test_buildid_list_of_the_running_kernel():
+    """Without root the kernel hides its addresses, and -m has to say so."""
+    kernel = kvmscope("buildid-list", "-k").stdout.strip()
+    assert kernel == perf("buildid-list", "-k").strip()
+    done = kvmscope("buildid-list", "-m", status=(0, 1))
+    if done.returncode:
+        assert "as root" in done.stderr
+    else:
+        build_id, start, _, name = done.stdout.splitlines()[0].split()
+        assert (build_id, name) == (kernel, "[kernel.kallsyms]")
+        assert start in perf("buildid-list", "-m").split()
+
+
+@pytest.fixture(name="two_cpus")
+def record_two_cpus(tmp_path):
+    return Profile(["work"], vms=[10]).hit("work", cpu=0).hit("work", 2, 10, cpu=1).options(tmp_path)
+
+
+def test_a_selection_does_not_change_sides(two_cpus):
+    result = as_json("report", *two_cpus, "--cpu", "0")
+    assert result["events"][0]["rows"] == [] and "add --host" in result["warnings"][0]
+
+
+@pytest.mark.parametrize("command", ["report", "script"])
+def test_an_empty_selection_names_the_vms(two_cpus, command):
+    assert "vm:10 (pid 10)" in kvmscope(command, *two_cpus, "--vm", "web").stderr
+
+
+def test_spellings_that_perf_takes(two_cpus):
+    assert samples_by(("symbol", "cpu"), *two_cpus, "-s", "Symb,CPU", "-m", "--no-inline",
+                      "--no-group") == {("work", 1): 2}
+    assert len(kvmscope("script", *two_cpus, "-p", "10", "--stdio").stdout.splitlines()) == 2
+    path = two_cpus[1]
+    assert "-i has no effect" in kvmscope("-i", "unused", "diff", path, path).stderr

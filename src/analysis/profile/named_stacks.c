@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "machine/names.h"
 #include "analysis/profile/symbol_fit.h"
+#include "machine/names.h"
 
 struct naming {
 	const struct ks_profile *profile;

@@ -61,18 +61,21 @@ static void settle_sides(const struct ks_profile *profile, struct ks_report_opti
 			 bool host_if_no_guest)
 {
 	const struct ks_session *session = ks_profile_session(profile);
+	const struct ks_filter *filter = ks_profile_filter(profile);
 	struct ks_notes *notes = session->notes;
 	uint64_t host = 0, guest = 0;
 
 	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile))
 		*(entry->who->guest ? &guest : &host) += entry->samples;
 
-	if (!host && !guest) {
+	/* Which side is shown must not depend on whether a selection happens to catch a guest. */
+	if (ks_filter_selects_samples(filter) && session->machines->all.len > 1)
+		host_if_no_guest = false;
+	if (!ks_recording_stats(session->recording)->records[PERF_RECORD_SAMPLE]) {
 		ks_warn(notes,
-			ks_recording_stats(session->recording)->records[PERF_RECORD_SAMPLE]
-				? "no sample matches the selection; widen it"
-				: "the recording holds no samples; record longer, or while a VM is "
-				  "busy");
+			"the recording holds no samples; record longer, or while a VM is busy");
+	} else if (!host && !guest) {
+		ks_filter_note_no_match(filter, session->machines);
 	} else if (!guest && host_if_no_guest) {
 		ks_warn(notes, "no sample is a guest's, so these are the host's, as with --host");
 		options->host = true;

@@ -106,26 +106,32 @@ static int refuse_name(const char *name, bool is_sort, struct ks_error *err)
 		       is_sort ? "sort key" : "field", name, ks_buf_text(&known));
 }
 
-static int add_name(struct draft *draft, const char *name, bool is_sort, struct ks_error *err)
+/* As in perf, case does not matter, and the start of a key is enough. */
+static bool spells(const char *typed, const char *name, bool start_only)
+{
+	return name && !strncasecmp(typed, name, strlen(typed) + !start_only);
+}
+
+static bool take_name(struct draft *draft, const char *name, bool is_sort, bool start_only)
 {
 	for (const struct ks_sort_key *key = ks_sort_keys; key->name; key++) {
-		if (!strcmp(name, key->name) || !ks_text_compare(name, key->alias)) {
+		if (spells(name, key->name, start_only) || spells(name, key->alias, start_only)) {
 			add_key(draft, key);
-			return 0;
+			return true;
 		}
 	}
 	for (const struct measure *measure = measures; measure->name; measure++) {
-		if (strcmp(name, measure->name) != 0 &&
-		    ks_text_compare(name, measure->column.key) != 0)
+		if (!spells(name, measure->name, false) &&
+		    !spells(name, measure->column.key, false))
 			continue;
 		add_measure(draft, measure, true);
 		if (is_sort && !draft->ordered && has_column(draft->layout, measure->column.key)) {
 			draft->layout->order_by = measure->sum;
 			draft->ordered = true;
 		}
-		return 0;
+		return true;
 	}
-	return refuse_name(name, is_sort, err);
+	return false;
 }
 
 static int add_names(struct draft *draft, const char *list, bool is_sort, struct ks_error *err)
@@ -136,7 +142,9 @@ static int add_names(struct draft *draft, const char *list, bool is_sort, struct
 	for (char *rest = copy, *name; (name = strsep(&rest, ", "));) {
 		if (!*name)
 			continue;
-		KS_TRY(add_name(draft, name, is_sort, err));
+		if (!take_name(draft, name, is_sort, false) &&
+		    !take_name(draft, name, is_sort, true))
+			return refuse_name(name, is_sort, err);
 		count++;
 	}
 	if (!count)

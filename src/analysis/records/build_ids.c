@@ -1,5 +1,7 @@
 #include "analysis/records/build_ids.h"
 
+#include <inttypes.h>
+
 #include "analysis/profile/profile.h"
 
 static void note_hit(struct ks_map *hit, struct ks_dso *dso)
@@ -71,4 +73,43 @@ struct ks_result *ks_build_id_result(const struct ks_build_id *id)
 	ks_section_heading(ks_result_top(result), "%s", hex.text);
 	ks_section_fact(ks_result_top(result), "build_id", NULL, KS_TEXT, ks_text(hex.text));
 	return result;
+}
+
+static void add_kernel_map(struct ks_table *table, struct ks_build_id id, uint64_t start,
+			   uint64_t end, const char *name)
+{
+	struct ks_build_id_text hex = ks_build_id_hex(&id);
+	KS_AUTO_FREE char *path = ks_format("[%s]", name);
+	KS_AUTO_FREE char *line = ks_format("%-*s %16" PRIx64 " %16" PRIx64 " %s",
+					    2 * KS_BUILD_ID_MAX_BYTES, hex.text, start, end, path);
+
+	ks_table_add_row(table,
+			 (struct ks_cell[]){ ks_text(line), ks_text(id.len ? hex.text : NULL),
+					     ks_text(path), ks_number(start), ks_number(end) });
+}
+
+int ks_kernel_maps_result(struct ks_root root, struct ks_result **out, struct ks_error *err)
+{
+	static const struct ks_column columns[] = {
+		{ NULL, "", .type = KS_TEXT }, { "build_id", .type = KS_TEXT },
+		{ "path", .type = KS_TEXT },   { "start", .type = KS_ADDRESS },
+		{ "end", .type = KS_ADDRESS },
+	};
+	KS_SCOPED(ks_kernel_file) kernel = { 0 };
+	struct ks_module module;
+
+	ks_kernel_file_read_root(&kernel, root);
+	if (!kernel.symbols)
+		return ks_fail(err, kernel.err.code, "%s", kernel.err.msg);
+	*out = ks_result_new();
+	struct ks_table *table =
+		ks_section_add_table(ks_result_top(*out), "files", columns, KS_ARRAY_LEN(columns));
+
+	add_kernel_map(table, kernel.symbols->build_id,
+		       kernel.symbols->text ?: kernel.symbols->stext, kernel.symbols->etext,
+		       "kernel.kallsyms");
+	for (char *rest = kernel.modules; ks_modules_next(&rest, &module);)
+		add_kernel_map(table, ks_module_build_id(root, module.name), module.start,
+			       module.start + module.size, module.name);
+	return 0;
 }

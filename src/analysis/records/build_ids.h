@@ -11,3 +11,7 @@ struct ks_result *ks_build_ids_result(struct ks_session *session, bool only_hit)
 
 /* A result that holds just @id. */
 struct ks_result *ks_build_id_result(const struct ks_build_id *id);
+
+/* The kernel that runs under @root and its modules, with their addresses. The caller owns *out. */
+KS_MUST_CHECK int ks_kernel_maps_result(struct ks_root root, struct ks_result **out,
+					struct ks_error *err);

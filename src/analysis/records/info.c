@@ -123,9 +123,16 @@ static void add_header(struct ks_section *top, const struct ks_header *header, b
 				 (struct ks_cell[]){ ks_text(line->label), ks_text(line->text) });
 }
 
-static void add_records(struct ks_result *result, const struct ks_recording_stats *stats)
+static void add_count(struct ks_section *section, const char *name, const char *unit,
+		      uint64_t count)
 {
-	struct ks_section *records = ks_result_add_section(result, KS_AS_OBJECT, "records");
+	ks_section_fact(section, name, ks_arena_format(&section->result->arena, "%s%s", name, unit),
+			KS_COUNT, ks_number(count));
+}
+
+static void add_records(struct ks_section *section, const struct ks_recording_stats *stats,
+			const char *unit)
+{
 	uint64_t unknown = stats->other_records;
 
 	for (uint32_t type = 0; type < KS_RECORD_TYPE_LIMIT; type++) {
@@ -134,11 +141,10 @@ static void add_records(struct ks_result *result, const struct ks_recording_stat
 		if (!name)
 			unknown += stats->records[type];
 		else if (stats->records[type] || type == PERF_RECORD_SAMPLE)
-			ks_section_fact(records, name, name, KS_COUNT,
-					ks_number(stats->records[type]));
+			add_count(section, name, unit, stats->records[type]);
 	}
 	if (unknown)
-		ks_section_fact(records, "UNKNOWN", "UNKNOWN", KS_COUNT, ks_number(unknown));
+		add_count(section, "UNKNOWN", unit, unknown);
 }
 
 struct ks_result *ks_info_result(struct ks_session *session, bool whole_header)
@@ -151,7 +157,28 @@ struct ks_result *ks_info_result(struct ks_session *session, bool whole_header)
 	add_events(ks_result_top(result), session->header, &totals);
 	add_vms(ks_result_top(result), session->machines);
 	add_header(ks_result_top(result), session->header, whole_header);
-	add_records(result, ks_recording_stats(session->recording));
+	add_records(ks_result_add_section(result, KS_AS_OBJECT, "records"),
+		    ks_recording_stats(session->recording), "");
+	free(totals.samples.items);
+	return result;
+}
+
+struct ks_result *ks_info_stats(struct ks_session *session)
+{
+	const struct ks_recording_stats *stats = ks_recording_stats(session->recording);
+	struct ks_result *result = ks_result_new();
+	struct ks_section *records = ks_result_add_section(result, KS_AS_OBJECT, "records");
+	struct totals totals = { 0 };
+
+	read_all(session, &totals);
+	uint64_t all = stats->other_records;
+
+	for (uint32_t type = 0; type < KS_RECORD_TYPE_LIMIT; type++)
+		all += stats->records[type];
+	ks_section_heading(records, "Aggregated stats:");
+	add_count(records, "TOTAL", " events", all);
+	add_records(records, stats, " events");
+	add_events(ks_result_add_section(result, KS_AT_TOP, NULL), session->header, &totals);
 	free(totals.samples.items);
 	return result;
 }

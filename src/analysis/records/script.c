@@ -281,10 +281,10 @@ bool ks_script_drain(struct ks_script *script, struct ks_buf *out)
 		show_oldest(script, out);
 		return true;
 	}
-	if (!script->shown)
-		ks_warn(script->session->notes,
-			ks_recording_stats(script->session->recording)->records[PERF_RECORD_SAMPLE]
-				? "no sample matches the selection; widen it"
-				: "the recording holds no samples");
+	if (!script->shown &&
+	    ks_recording_stats(script->session->recording)->records[PERF_RECORD_SAMPLE])
+		ks_filter_note_no_match(script->filter, script->session->machines);
+	else if (!script->shown)
+		ks_warn(script->session->notes, "the recording holds no samples");
 	return false;
 }

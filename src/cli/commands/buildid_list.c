@@ -1,16 +1,12 @@
 #include "analysis/records/build_ids.h"
-#include "base/file.h"
 #include "cli/common.h"
 #include "symbols/elf.h"
-
-#define KERNEL_NOTES "/sys/kernel/notes"
-#define MAX_NOTES_BYTES (1 << 20)
 
 struct buildid_list_args {
 	struct ks_input_args input;
 	struct ks_guest_args guest;
 	struct ks_output_args output;
-	bool with_hits, kernel;
+	bool with_hits, kernel, kernel_maps;
 };
 
 static const struct ks_option options[] = {
@@ -19,22 +15,12 @@ static const struct ks_option options[] = {
 	       .help = "only the files that samples fell in"),
 	KS_OPT(struct buildid_list_args, kernel, .name = "kernel", .letter = 'k',
 	       .help = "show the running kernel's build-id instead"),
+	KS_OPT(struct buildid_list_args, kernel_maps, .name = "kernel-maps", .letter = 'm',
+	       .help = "list the running kernel and its modules, with their addresses"),
 	KS_OUTPUT_OPTIONS(struct buildid_list_args, output),
 	KS_GUEST_OPTIONS(struct buildid_list_args, guest),
-	KS_OPT_REFUSED("kernel-maps", 'm', "-k shows the kernel's, and -i a module file's"),
 	{ 0 },
 };
-
-static int read_kernel_id(struct ks_build_id *id, struct ks_error *err)
-{
-	KS_SCOPED(ks_buf) notes = { 0 };
-
-	KS_TRY(ks_read_file(KERNEL_NOTES, MAX_NOTES_BYTES, &notes, err));
-	*id = ks_build_id_from_notes((struct ks_span){ notes.items, notes.len });
-	return id->len ? 0
-		       : ks_fail(err, -ENOENT,
-				 KERNEL_NOTES " holds no build-id; this kernel has none");
-}
 
 /* Unknown if it is anything else, such as a recording. */
 static struct ks_build_id id_of_elf_file(const char *path)
@@ -50,18 +36,21 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	const struct buildid_list_args *args = parsed;
 	const char *path = args->input.path ?: ks_default_file(&args->guest);
 	KS_AUTO(ks_session) session = NULL;
-	struct ks_build_id id;
+	KS_AUTO(ks_result) result = NULL;
+	const struct ks_root here = { .folder = "" };
+	struct ks_build_id id = args->kernel ? ks_kernel_build_id(here) : id_of_elf_file(path);
 
-	if (args->kernel)
-		KS_TRY(read_kernel_id(&id, err));
-	else
-		id = id_of_elf_file(path);
-	if (!id.len)
+	if (args->kernel_maps) {
+		KS_TRY(ks_kernel_maps_result(here, &result, err));
+	} else if (id.len) {
+		result = ks_build_id_result(&id);
+	} else if (args->kernel) {
+		return ks_fail(err, -ENOENT,
+			       "/sys/kernel/notes gives no build-id; give -i a vmlinux");
+	} else {
 		KS_TRY(ks_cli_open(cli, path, &args->guest.symbols, &session, err));
-
-	KS_AUTO(ks_result)
-	result = session ? ks_build_ids_result(session, args->with_hits) : ks_build_id_result(&id);
-
+		result = ks_build_ids_result(session, args->with_hits);
+	}
 	return ks_cli_finish(cli, &args->output, session, result, err);
 }
 

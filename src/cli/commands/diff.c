@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include "analysis/profile/diff.h"
 
 #include "analysis/profile/report.h"
@@ -10,6 +12,7 @@ struct diff_args {
 	struct ks_filter filter;
 	struct ks_report_options report;
 	struct ks_diff_options diff;
+	const char *input;
 	bool force;
 };
 
@@ -42,6 +45,8 @@ static const struct ks_option options[] = {
 	KS_OUTPUT_OPTIONS(struct diff_args, output),
 	KS_GUEST_OPTIONS(struct diff_args, guest),
 	KS_VMLINUX_OPTION(struct diff_args, guest),
+	KS_OPT(struct diff_args, input, .name = "input", .letter = 'i', .value = "FILE",
+	       .only_before = true),
 	KS_OPT_REFUSED("input", 'i', "name the recordings after `diff`"),
 	KS_OPT_REFUSED("formula", 'F', "--period shows the numbers"),
 	KS_OPT_REFUSED("stream", 0, "branch records are not analysed"),
@@ -73,6 +78,9 @@ static int read_input(struct ks_cli *cli, const struct diff_args *args,
 {
 	KS_AUTO(ks_session) session = NULL;
 
+	if (strcmp(input->name, "-") != 0 && access(input->name, F_OK))
+		return ks_fail(err, ks_errno(),
+			       "cannot open %s: %m; name the recordings after `diff`", input->name);
 	KS_TRY(ks_cli_open(cli, input->name, &args->guest.symbols, &session, err));
 
 	KS_AUTO(ks_profile)
@@ -96,6 +104,8 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	wanted.no_children = wanted.graph.off = true;
 	ks_choose_sides_or_both(&args->guest, &wanted.host, &wanted.guest);
 	name_inputs(&cli->operands, &inputs);
+	if (args->input)
+		ks_warn(&cli->notes, "as in perf, -i has no effect on diff");
 	KS_TRY(ks_report_check(&wanted, err));
 	if (args->diff.order >= inputs.len)
 		return ks_fail(err, -EINVAL, "--order must be below %zu, the number of recordings",

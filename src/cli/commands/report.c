@@ -1,4 +1,5 @@
 #include "analysis/profile/report.h"
+#include "analysis/records/info.h"
 #include "analysis/records/preamble.h"
 #include "cli/browse.h"
 #include "cli/listing.h"
@@ -42,6 +43,8 @@ static const struct ks_option options[] = {
 	KS_GUEST_OPTIONS(struct report_args, guest),
 	KS_VMLINUX_OPTION(struct report_args, guest),
 	KS_OPT_REFUSED("parent", 'p', "to choose a VM, use --pid or --vm"),
+	KS_OPT_REFUSED("output", 'o', "name the recording with -i, and redirect the result with >"),
+	KS_OPT(struct report_args, report.as_always, .name = "modules", .letter = 'm'),
 	KS_OPT_REFUSED("branch-stack", 'b', "branch records are not analysed"),
 	KS_OPT_REFUSED("branch-history", 0, "branch records are not analysed"),
 	KS_OPT_REFUSED("mem-mode", 0, "memory access samples are not analysed"),
@@ -126,13 +129,15 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_AUTO(ks_session) session = NULL;
 
 	KS_TRY(ks_report_check(&args->report, err));
+	if (args->dump && (args->output.json || args->output.csv))
+		return ks_fail(err, -EINVAL, "-D prints only text; --stats has JSON and CSV");
 	if (args->dump)
 		return ks_listing_dump(cli, path, err);
 	KS_TRY(ks_cli_open(cli, path, &args->guest.symbols, &session, err));
 	if (args->header_only)
 		return finish(cli, args, session, ks_result_new(), err);
 	if (args->stats)
-		return finish(cli, args, session, ks_preamble_stats(session), err);
+		return finish(cli, args, session, ks_info_stats(session), err);
 	return report_samples(cli, args, session, err);
 }
 

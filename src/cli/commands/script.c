@@ -16,7 +16,7 @@ struct script_args {
 	struct ks_guest_args guest;
 	struct ks_filter filter;
 	struct ks_script_options script;
-	bool header, header_only, dump;
+	bool header, header_only, dump, as_always;
 };
 
 static const struct ks_option options[] = {
@@ -47,12 +47,16 @@ static const struct ks_option options[] = {
 	       .help = "print every record with its bytes instead"),
 	KS_OPT_REFUSED("debug-mode", 'd', "a warning tells of events out of order"),
 	KS_SELECTION_OPTIONS(struct script_args, filter),
+	KS_OPT(struct script_args, filter.pids, .letter = 'p', .value = "PID,..."),
 	KS_GUEST_OPTIONS(struct script_args, guest),
 	KS_VMLINUX_OPTION(struct script_args, guest),
 	KS_OPT_REFUSED("script", 's', "there is no Python or Perl inside; pipe the lines to one"),
 	KS_OPT_REFUSED("gen-script", 'g', "there is no Python or Perl inside"),
 	KS_OPT_REFUSED("itrace", 0, "AUX traces are not decoded"),
 	KS_OPT_REFUSED("inline", 0, "DWARF is not read"),
+	KS_OPT(struct script_args, as_always, .name = "no-inline"),
+	KS_OPT(struct script_args, as_always, .name = "stdio"),
+	KS_OPT_REFUSED("json", 0, "choose fields with -F, or use `report` or `export`"),
 	{ 0 },
 };
 
