@@ -8,12 +8,15 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Callable, List, Optional, Sequence
+from typing import Callable, Dict, List, Optional, Sequence
 
 from . import initramfs, kernels, platforms
 from .common import CACHE, CHECKOUT, LAB, LabError, locked, progress
 
-BOOT_TIMEOUT_S = 300
+BOOT_TIMEOUT_S = 180
+# Now and then the emulator loses a CPU's timer interrupt early on, and the kernel never gets going.
+BOOT_ATTEMPTS = 3
+STALL = "detected stalls"
 EMULATOR_CHATTER = re.compile("TCG doesn't support|failed to initialize module|Only modules from")
 
 
@@ -146,10 +149,24 @@ class Host:
                     "-kernel", str(kernel.image), "-initrd", str(self._scratch / "initrd"),
                     "-append", f"console={self._platform.console} quiet panic=-1 mitigations=off "
                     f"cryptomgr.notests no_timer_check {self._append}"]
+        for _ in range(BOOT_ATTEMPTS):
+            if self._start(command, environment):
+                return
+            progress("the emulator stalled while booting; starting it again")
+        raise LabError(f"the host stalled in each of {BOOT_ATTEMPTS} boots\n{self.console()}")
+
+    def _start(self, command: List[str], environment: Dict[str, str]) -> bool:
         with open(self._scratch / "console", "wb") as console:
             self._qemu = subprocess.Popen(
                 ["setpriv", "--pdeathsig", "KILL", *command], env=environment, bufsize=0,
                 stdin=subprocess.PIPE, stdout=console, stderr=subprocess.STDOUT)
         self._cleanup.enter_context(self._qemu)
         self._cleanup.callback(self._qemu.kill)
-        self._wait((self._jobs / "ready").exists, BOOT_TIMEOUT_S, "boot")
+        ready = self._jobs / "ready"
+        self._wait(lambda: ready.exists() or STALL in self.console(), BOOT_TIMEOUT_S, "boot")
+        if STALL not in self.console():
+            return True
+        self._qemu.kill()
+        self._qemu.wait()
+        ready.unlink(missing_ok=True)
+        return False
