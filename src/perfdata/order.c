@@ -153,13 +153,10 @@ static uint64_t runner_up(const uint64_t *losers, size_t leaf)
 
 static struct ks_pick take(struct ks_merge_run *run)
 {
-	const uint8_t *record = run->block->data + run->next->offset;
-
-	/* Another core wrote these, and hundreds of runs are more than the hardware follows. */
-	__builtin_prefetch(record);
-	__builtin_prefetch(record + 64);
-	__builtin_prefetch((const uint8_t *)run->next + 64);
-	return (struct ks_pick){ run->next++, run->block };
+	/* Another core wrote the entries, and hundreds of runs are more than the hardware follows.
+	 */
+	__builtin_prefetch((const uint8_t *)run->next + 128);
+	return ks_pick_of(run->block, run->next++);
 }
 
 static size_t merge(struct ks_order *order, struct ks_pick *picks, size_t room)

@@ -12,7 +12,13 @@
 struct ks_pick {
 	const struct ks_entry *entry;
 	const struct ks_block *block;
+	const uint8_t *record;
 };
+
+static inline struct ks_pick ks_pick_of(const struct ks_block *block, const struct ks_entry *entry)
+{
+	return (struct ks_pick){ entry, block, block->data + entry->offset };
+}
 
 /* All zeroes, with @window set, is an empty one. */
 struct ks_order {

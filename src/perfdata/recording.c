@@ -15,7 +15,8 @@
 #include "perfdata/readahead.h"
 #include "perfdata/sample.h"
 
-#define PICK_BATCH 64
+#define PICK_BATCH 512
+#define PREFETCH_DISTANCE 12
 #define WATCH_INTERVAL_NS (100 * KS_NS_PER_MS)
 
 /* Two rounds of a large host fit. It only comes into play for a file without rounds. */
@@ -24,10 +25,10 @@
 #define WINDOW_BYTES_PER_PART ((size_t)16 << 20)
 
 struct ks_recording {
-	/* events[i] is picks[i], decoded. Those up to @decoded are ready to be yielded. */
-	size_t next_pick, decoded, pick_count;
-	struct ks_event events[PICK_BATCH];
-	struct ks_pick picks[PICK_BATCH];
+	size_t next_pick, pick_count;
+	size_t plain_end; /* @pick_count, or 0 while something else is to be yielded first */
+	struct ks_event event;
+	struct ks_pick picks[PICK_BATCH + PREFETCH_DISTANCE];
 	enum ks_read_order read_order;
 	bool at_end, is_live, splits_groups, joins_chains, may_have_pending;
 	struct ks_splitter splitter;
@@ -101,7 +102,7 @@ static uint64_t offset_of(struct ks_pick pick)
 
 static struct ks_span record_of(struct ks_pick pick)
 {
-	return (struct ks_span){ pick.block->data + pick.entry->offset, pick.entry->size };
+	return (struct ks_span){ pick.record, pick.entry->size };
 }
 
 static void note_damage(struct ks_recording *rec, const struct ks_error *err, uint64_t offset)
@@ -169,7 +170,7 @@ static const struct ks_block *admit(struct ks_recording *rec)
 
 	/* The header learns at once, so that every event which the block names is known. */
 	KS_VEC_FOR_EACH(index, &block->descriptions) {
-		struct ks_pick pick = { &block->entries[*index], block };
+		struct ks_pick pick = ks_pick_of(block, &block->entries[*index]);
 		struct ks_error err;
 
 		if (take_description(rec, pick, &err))
@@ -184,15 +185,24 @@ static const struct ks_block *admit(struct ks_recording *rec)
 	return block;
 }
 
+/* Another core wrote the record. Asked for one by one, they arrive while the analysis works. */
+static inline void prefetch(struct ks_pick pick)
+{
+	__builtin_prefetch(pick.record);
+	__builtin_prefetch(pick.record + 64);
+}
+
 static KS_NOINLINE bool pick_more(struct ks_recording *rec)
 {
-	rec->next_pick = rec->decoded = 0;
+	rec->next_pick = 0;
 	while (!(rec->pick_count = ks_order_pick(&rec->order, rec->picks, PICK_BATCH))) {
 		for (struct ks_block *spent; (spent = ks_order_take_spent(&rec->order));)
 			ks_readahead_give_back(rec->ahead, spent);
 		if (rec->at_end || (!admit(rec) && !rec->at_end))
 			return false;
 	}
+	for (size_t i = 0; i < PREFETCH_DISTANCE; i++)
+		prefetch(rec->picks[i]);
 	return true;
 }
 
@@ -249,26 +259,22 @@ static KS_NOINLINE bool decode_any(struct ks_recording *rec, struct ks_pick pick
 	return true;
 }
 
-/* Nearly every record is a sample in our own byte order. Returns how many it decoded. */
-static size_t decode_samples(struct ks_recording *rec)
+/* Nearly every record is a sample in our own byte order. */
+static KS_ALWAYS_INLINE bool decode_if_plain(struct ks_recording *rec)
 {
-	struct ks_attr *const *attrs = rec->header.attrs.list.items;
-	size_t attr_count = rec->header.swap ? 0 : rec->header.attrs.list.len;
-	size_t first = rec->decoded, at = first;
+	const struct ks_attrs *attrs = &rec->header.attrs;
+	const struct ks_pick *pick = &rec->picks[rec->next_pick];
+	uint16_t index = pick->entry->attr;
 
-	for (size_t end = rec->pick_count; at < end; at++) {
-		struct ks_span record = record_of(rec->picks[at]);
-		uint16_t index = rec->picks[at].entry->attr;
-
-		if (KS_UNLIKELY(
-			    index >= attr_count ||
-			    ks_load_u32(record.data, false) != PERF_RECORD_SAMPLE ||
-			    !ks_sample_decode(&rec->events[at], record, attrs[index], false, true)))
-			break;
-	}
-	rec->stats.records[PERF_RECORD_SAMPLE] += at - first;
-	rec->decoded = at;
-	return at - first;
+	prefetch(pick[PREFETCH_DISTANCE]);
+	if (KS_UNLIKELY(index >= attrs->list.len ||
+			ks_load_u32(pick->record, false) != PERF_RECORD_SAMPLE ||
+			!ks_sample_decode(&rec->event, record_of(*pick), attrs->list.items[index],
+					  false, true)))
+		return false;
+	rec->stats.records[PERF_RECORD_SAMPLE]++;
+	rec->next_pick++;
+	return true;
 }
 
 /* Returns @ev, unless it is to be yielded in parts. */
@@ -294,6 +300,9 @@ static const struct ks_event *next_pending(struct ks_recording *rec)
 
 static KS_NOINLINE const struct ks_event *decode_more(struct ks_recording *rec)
 {
+	struct ks_event *ev = &rec->event;
+
+	rec->plain_end = 0;
 	for (;;) {
 		const struct ks_event *pending = rec->may_have_pending ? next_pending(rec) : NULL;
 
@@ -307,14 +316,11 @@ static KS_NOINLINE const struct ks_event *decode_more(struct ks_recording *rec)
 			tell_watcher(rec, rec->at_end);
 			return NULL;
 		}
-
-		size_t at = rec->next_pick++;
-		struct ks_event *ev = &rec->events[at];
-
-		if (decode_samples(rec))
+		if (!rec->header.swap && decode_if_plain(rec)) {
+			rec->plain_end = rec->pick_count;
 			return ev;
-		rec->decoded++;
-		if (!decode_any(rec, rec->picks[at], ev))
+		}
+		if (!decode_any(rec, rec->picks[rec->next_pick++], ev))
 			continue;
 		rec->may_have_pending = true;
 		if (!(rec->joins_chains && ks_deferred_take(&rec->deferred, ev)) &&
@@ -335,8 +341,8 @@ void ks_recording_join_chains(struct ks_recording *rec)
 
 const struct ks_event *ks_recording_next(struct ks_recording *rec)
 {
-	if (KS_LIKELY(rec->next_pick < rec->decoded))
-		return &rec->events[rec->next_pick++];
+	if (KS_LIKELY(rec->next_pick < rec->plain_end && decode_if_plain(rec)))
+		return &rec->event;
 	return decode_more(rec);
 }
 

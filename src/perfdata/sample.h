@@ -22,12 +22,15 @@ static KS_ALWAYS_INLINE bool ks_sample_take(struct ks_span *rest, size_t count_s
 	return true;
 }
 
+_Static_assert(offsetof(struct ks_event, tid) == offsetof(struct ks_event, pid) + 4,
+	       "pid and tid are copied together");
+
 /* False if the record is too short; or, if @plain_only, is one that may be split or joined. */
 static KS_ALWAYS_INLINE bool ks_sample_decode(struct ks_event *ev, struct ks_span record,
 					      const struct ks_attr *attr, bool swap,
 					      bool plain_only)
 {
-	const struct ks_layout layout = attr->sample, *at = &layout;
+	const struct ks_layout *at = &attr->sample;
 	const uint8_t *data = record.data;
 	struct ks_sample *sample = &ev->sample;
 
@@ -41,7 +44,10 @@ static KS_ALWAYS_INLINE bool ks_sample_decode(struct ks_event *ev, struct ks_spa
 	ev->attr = attr;
 	ev->time_ns = at->time ? ks_load_u64(data + at->time, swap) : 0;
 	ev->id = at->id ? ks_load_u64(data + at->id, swap) : 0;
-	if (KS_LIKELY(at->tid)) {
+	if (KS_LIKELY(at->tid) && !swap) {
+		/* As one store, or a load of both, soon after, would have to wait for the cache. */
+		memcpy((char *)ev + offsetof(struct ks_event, pid), data + at->tid, 8);
+	} else if (at->tid) {
 		ev->pid = (int32_t)ks_load_u32(data + at->tid, swap);
 		ev->tid = (int32_t)ks_load_u32(data + at->tid + 4, swap);
 	} else {

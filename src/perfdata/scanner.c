@@ -154,6 +154,9 @@ static void index_samples(struct scan *scan)
 		uint64_t id = id_at ? ks_load_u64(data + pos + id_at, false) : 0;
 		struct known_id *known = &scanner->known[id % KNOWN_IDS];
 
+		/* Each record's place hangs on the size before it, so no load may miss. */
+		__builtin_prefetch(data + pos + 1024);
+		__builtin_prefetch(data + pos + 1088);
 		if (KS_UNLIKELY(size > len - pos))
 			break;
 		if (KS_UNLIKELY(known->id != id || !known->min_size) &&
