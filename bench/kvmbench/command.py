@@ -9,7 +9,10 @@ from dataclasses import dataclass, field
 from typing import Dict, List, Optional
 
 from .cases import CASES, Case
-from .inputs import BUILD, CHECKOUT, SCRATCH
+from .inputs import BUILD, CACHE, CHECKOUT, SCRATCH
+
+# A program that has taken this long for one case is not run again.
+PATIENCE_S = 30
 
 
 @dataclass
@@ -20,7 +23,7 @@ class Runs:
     failure: Optional[str] = None
 
     def once(self) -> None:
-        if self.failure:
+        if self.failure or sum(self.seconds) > PATIENCE_S:
             return
         # GNU time is the parent, since a child's peak starts at that of whatever forked it.
         with tempfile.NamedTemporaryFile("r") as peak:
@@ -36,12 +39,16 @@ class Runs:
                 self.peak_kib = max(self.peak_kib, int(peak.read()))
 
     @property
+    def timed(self) -> List[float]:
+        """Without the first run, which fills caches, if there is another."""
+        return self.seconds[1:] or self.seconds
+
+    @property
     def median(self) -> float:
-        """Without the first run, which fills the page cache."""
-        return statistics.median(self.seconds[1:])
+        return statistics.median(self.timed)
 
     def show(self, label: str, remark: str = "") -> None:
-        timed = self.seconds[1:]
+        timed = self.timed
         print(f"  {label:12}{self.median:7.3f} s ({min(timed):.3f} to {max(timed):.3f})"
               f" {self.peak_kib / 1024:7.1f} MiB  {remark}".rstrip(), flush=True)
 
@@ -59,7 +66,9 @@ def measure(name: str, case: Case, perfs: Dict[str, str], turns: int) -> None:
     kvmscope = str(BUILD / "kvmscope")
     ours = Runs([kvmscope, *case.args])
     tenth = Runs([kvmscope, *case.tenth.args]) if case.tenth else None
-    peers = {label: Runs([perf, *case.perf_tool, *case.args]) for label, perf in perfs.items()}
+    # perf would file this machine's kallsyms in ~/.debug under the recorded kernel's build-id.
+    args = ["--buildid-dir", str(CACHE / "perf-build-ids"), *case.perf_tool, *case.args]
+    peers = {label: Runs([perf, *args]) for label, perf in perfs.items()}
     floor = Runs(["dd", f"if={case.recording}", "of=/dev/null", "bs=128K"])
     for _ in range(turns + 1):
         for runs in filter(None, (ours, tenth, *peers.values(), floor)):
