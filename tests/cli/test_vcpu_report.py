@@ -271,6 +271,34 @@ def test_findings_name_the_culprit(tmp_path, rival, finding):
     assert text.endswith(finding.replace("\x1b", "\\x1b") + "\n")
 
 
+@pytest.mark.parametrize("rivals, names, blamed", [
+    ([102, 103, 104], "abc", ", mostly behind other threads of its own VM"),
+    ([201, 202, 203], "abc", ", mostly behind the VM vm:200"),
+    ([701, 702, 703], "abc", ", mostly behind threads of the host process 700, such as a"),
+    ([700, 800, 900], "aab", ", mostly behind host tasks named a"),
+    ([700, 800, 900], "abc", " behind several tasks, with 33% of that due to a"),
+])
+def test_findings_name_culprits_that_belong_together(tmp_path, rivals, names, blamed):
+    rec = Schedule()
+    rec.names.update(zip(rivals, names))
+    rec.enter(0, 209, cpu=1)
+    rec.enter(0, 101)
+    rec.leave(25, 101)
+    for turn, (prev, to) in enumerate(zip([101, *rivals], [*rivals, 101]), 1):
+        rec.switch(25 * turn, prev, to)
+    assert rec.report(tmp_path)["findings"] == [f"vm:100 vCPU 0 waits 75% of the time{blamed}."]
+
+
+def test_a_vmms_other_thread_is_named_with_its_vm(tmp_path):
+    rec = preempted()
+    rec.enter(10, 201, cpu=1)
+    rec.switch(10, 700, 205)
+    rec.switch(15, 205, 101)
+    [theft] = rec.report(tmp_path)["steal"]
+    assert (theft["culprit"], theft["culprit_vm"], theft["culprit_vcpu"]) == (
+        "task205 of vm:200", "vm:200", None)
+
+
 @pytest.mark.parametrize("guest_ms, findings", [(9.5, []), (2, [
     "vm:100 spends 80% of its time on exits, 2% in KVM and 78% in the VMM; most of them are for "
     "the HPET."])])

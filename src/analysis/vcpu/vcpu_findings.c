@@ -111,6 +111,51 @@ static void tell_sharing(struct search *search, const struct ks_vcpu_account *vi
 	}
 }
 
+static bool share_process(const struct ks_host_task *a, const struct ks_host_task *b)
+{
+	return a->pid > 0 && a->pid == b->pid;
+}
+
+static bool share_name(const struct ks_host_task *a, const struct ks_host_task *b)
+{
+	return *a->comm && !strcmp(a->comm, b->comm);
+}
+
+/* One of some culprits that are @alike, and together took most of the steal; or NULL. */
+static const struct ks_host_task *find_gang(const struct ks_vcpu_account *victim,
+					    bool (*alike)(const struct ks_host_task *,
+							  const struct ks_host_task *))
+{
+	KS_VEC_FOR_EACH(member, &victim->culprits) {
+		uint64_t time_ns = 0;
+
+		KS_VEC_FOR_EACH(other, &victim->culprits)
+			time_ns += alike(&member->task, &other->task) ? other->time_ns : 0;
+		if (time_ns > victim->counts.part_ns[KS_PART_STEAL] / 2)
+			return &member->task;
+	}
+	return NULL;
+}
+
+/* For where no one thread stands out, but a VM, a process or a program does. Else NULL. */
+static const char *name_gang(struct ks_vcpu_summary *summary, const struct ks_vcpu_account *victim)
+{
+	const struct ks_host_task *task = find_gang(victim, share_process);
+
+	if (task && task->pid == victim->vm_pid)
+		return "other threads of its own VM";
+	if (task && ks_vm_of_task(summary, task))
+		return ks_arena_format(&summary->arena, "the VM %s", ks_vm_of_task(summary, task));
+	if (task)
+		return ks_arena_format(&summary->arena,
+				       "threads of the host process %d, such as %s", task->pid,
+				       ks_culprit_label(summary, task));
+	task = find_gang(victim, share_name);
+	if (task && !ks_vm_of_task(summary, task))
+		return ks_arena_format(&summary->arena, "host tasks named %s", task->comm);
+	return NULL;
+}
+
 static void tell_steal(struct search *search, const struct ks_vcpu_account *victim)
 {
 	const struct ks_culprit *culprit = main_culprit(victim);
@@ -125,8 +170,12 @@ static void tell_steal(struct search *search, const struct ks_vcpu_account *vict
 	const struct ks_vcpu_account *rival = ks_vcpu_of_task(search->summary, &culprit->task);
 	const char *other = ks_culprit_label(search->summary, &culprit->task);
 	double blame = percent(culprit->time_ns, victim->counts.part_ns[KS_PART_STEAL]);
+	const char *gang = blame <= 50 ? name_gang(search->summary, victim) : NULL;
 
-	if (blame <= 50)
+	if (gang)
+		find(search, steal, "%s waits %.0f%% of the time, mostly behind %s%s.", name, steal,
+		     gang, spare_cpu_beside(search, culprit));
+	else if (blame <= 50)
 		find(search, steal,
 		     "%s waits %.0f%% of the time behind several tasks, with %.0f%% of that due to "
 		     "%s%s.",
@@ -221,8 +270,7 @@ static void look_at_vm(struct search *search, const struct ks_vm_summary *vm)
 	if (blocked >= MIN_BLOCKED)
 		find(search, blocked,
 		     "%s is blocked %.0f%% of the time, asleep in the host though its guest has "
-		     "not "
-		     "halted, as when it is paused or waits for a lock or for memory.",
+		     "not halted, as when it is paused or waits for a lock or for memory.",
 		     name, blocked);
 	look_at_handling(search, vm);
 }

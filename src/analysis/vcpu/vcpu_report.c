@@ -205,7 +205,7 @@ static void add_theft(struct row *row, struct ks_vcpu_summary *summary, const st
 	    ks_text(theft->culprit ? ks_culprit_label(summary, &culprit->task) : "others"));
 	put(row, "culprit_tid", "TID", KS_ID, ks_id(culprit->task.tid));
 	put(row, "culprit_pid", NULL, KS_ID, ks_id(culprit->task.pid));
-	put(row, "culprit_vm", NULL, KS_TEXT, ks_text(rival ? rival->vm : NULL));
+	put(row, "culprit_vm", NULL, KS_TEXT, ks_text(ks_vm_of_task(summary, &culprit->task)));
 	put(row, "culprit_vcpu", NULL, KS_ID, ks_id(rival ? rival->vcpu : -1));
 	put(row, "cpu", "CPU", KS_ID, ks_id(culprit->cpu));
 	put(row, "time_ns", NULL, KS_NS, ks_number(theft->time_ns));

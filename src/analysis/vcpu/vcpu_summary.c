@@ -40,6 +40,7 @@ void ks_vcpu_summary_init(struct ks_vcpu_summary *summary, const struct ks_budge
 		ks_map_put(&summary->by_task,
 			   ks_key_of_pair((uint32_t)account->vm_pid, (uint32_t)account->tid),
 			   account);
+		ks_map_put(&summary->by_vmm, (uint32_t)account->vm_pid, account);
 		if (!account->left_out && ks_wall_ns(account->counts.part_ns) &&
 		    ks_scope_takes(scope, account->vm_pid, account->vcpu))
 			KS_VEC_PUSH(&summary->vcpus, account);
@@ -53,6 +54,7 @@ void ks_vcpu_summary_fini(struct ks_vcpu_summary *summary)
 	free(summary->vcpus.items);
 	free(summary->vms.items);
 	ks_map_fini(&summary->by_task);
+	ks_map_fini(&summary->by_vmm);
 	ks_arena_fini(&summary->arena);
 }
 
@@ -61,6 +63,14 @@ const struct ks_vcpu_account *ks_vcpu_of_task(const struct ks_vcpu_summary *summ
 {
 	return ks_map_get(&summary->by_task,
 			  ks_key_of_pair((uint32_t)task->pid, (uint32_t)task->tid));
+}
+
+const char *ks_vm_of_task(const struct ks_vcpu_summary *summary, const struct ks_host_task *task)
+{
+	const struct ks_vcpu_account *account =
+		ks_vcpu_of_task(summary, task) ?: ks_map_get(&summary->by_vmm, (uint32_t)task->pid);
+
+	return account ? account->vm : NULL;
 }
 
 const char *ks_vcpu_label(struct ks_vcpu_summary *summary, const struct ks_vcpu_account *account)
@@ -78,5 +88,10 @@ const char *ks_culprit_label(struct ks_vcpu_summary *summary, const struct ks_ho
 		return ks_vcpu_label(summary, account);
 	if (!task->tid)
 		return "idle CPU";
-	return *task->comm ? task->comm : ks_arena_format(&summary->arena, ":%d", task->tid);
+
+	const char *name =
+		*task->comm ? task->comm : ks_arena_format(&summary->arena, ":%d", task->tid);
+	const char *vm = ks_vm_of_task(summary, task);
+
+	return vm ? ks_arena_format(&summary->arena, "%s of %s", name, vm) : name;
 }

@@ -170,7 +170,10 @@ __noinline int blame_all(int32_t victim_tid, uint32_t cpu, uint64_t from_ns, uin
 	return 0;
 }
 
-/* Throttling is taken to come first: a thread that is let go may then queue behind others. */
+/*
+ * The kernel tells for how long a queue was throttled, but not when. A wait that starts throttled
+ * may then queue behind others. Any other was behind whoever used the quota up.
+ */
 static __always_inline void end_wait(struct ks_bpf_vcpu *vcpu, struct task_struct___vcpu *task,
 				     uint64_t now_ns)
 {
@@ -185,7 +188,12 @@ static __always_inline void end_wait(struct ks_bpf_vcpu *vcpu, struct task_struc
 		throttled_ns = now_ns - from_ns;
 	ks_vcpu_close(&vcpu->state, KS_PART_THROTTLED, from_ns + throttled_ns);
 	ks_vcpu_close(&vcpu->state, KS_PART_STEAL, now_ns);
-	blame_all(vcpu->tid, vcpu->wait_cpu, from_ns + throttled_ns, now_ns);
+	if (vcpu->starts_throttled)
+		from_ns += throttled_ns;
+	else if (ks_bpf_wait_is_long(from_ns, interval_start_ns))
+		from_ns = interval_start_ns;
+	blame_all(vcpu->tid, vcpu->wait_cpu, from_ns,
+		  vcpu->starts_throttled ? now_ns : now_ns - throttled_ns);
 }
 
 static __always_inline void count_latency(struct ks_bpf_vcpu *vcpu, uint64_t latency_ns)

@@ -13,6 +13,15 @@
 #define KS_BPF_LATENCY_BITS 3
 #define KS_BPF_LATENCY_BUCKETS 192
 
+/*
+ * A wait is blamed once it is over, since only then is its throttling known. But a starved vCPU
+ * must not go without culprits: the reader blames a long wait as far as each reading.
+ */
+static inline bool ks_bpf_wait_is_long(uint64_t since_ns, uint64_t read_ns)
+{
+	return since_ns + 250000000 < read_ns;
+}
+
 /* Where a 32-bit number lies in a tracepoint's record. */
 struct ks_bpf_number {
 	uint32_t offset;

@@ -192,6 +192,38 @@ static struct thread *thread_of(struct ks_vcpu_bpf *bpf, const struct ks_bpf_vcp
 	return thread;
 }
 
+static void blame(struct ks_vcpu_account *victim, const struct ks_bpf_task *task, int32_t cpu,
+		  uint64_t time_ns)
+{
+	struct ks_host_task culprit = { .pid = task->pid, .tid = task->tid };
+
+	memcpy(culprit.comm, task->comm, KS_COMM_BYTES - 1);
+	ks_account_blame(victim, &culprit, cpu, time_ns);
+}
+
+static void blame_long_wait(const struct ks_vcpu_bpf *bpf, const struct ks_bpf_vcpu *vcpu,
+			    const struct ks_budget *budget, struct ks_vcpu_account *account)
+{
+	uint64_t from_ns = vcpu->state.since_ns, to_ns = budget->end_ns;
+	struct ks_bpf_cpu cpu;
+
+	if (vcpu->state.sched != KS_SCHED_WAITING || vcpu->starts_throttled ||
+	    !ks_bpf_wait_is_long(from_ns, to_ns) ||
+	    bpf_map_lookup_elem(bpf_map__fd(bpf->skeleton->maps.cpus), &vcpu->wait_cpu, &cpu))
+		return;
+	if (ks_bpf_wait_is_long(from_ns, budget->start_ns))
+		from_ns = budget->start_ns;
+	for (uint64_t back = 1; back <= KS_MIN(cpu.count, KS_BPF_SLICES); back++) {
+		const struct ks_bpf_slice *slice = &cpu.slices[(cpu.count - back) % KS_BPF_SLICES];
+		uint64_t start_ns = KS_MAX(slice->start_ns, from_ns);
+
+		if (start_ns >= to_ns)
+			continue;
+		blame(account, &slice->task, (int32_t)vcpu->wait_cpu, to_ns - start_ns);
+		to_ns = start_ns;
+	}
+}
+
 static void take_vcpu(struct ks_vcpu_bpf *bpf, const void *key KS_UNUSED, const void *value,
 		      struct ks_budget *out)
 {
@@ -222,6 +254,7 @@ static void take_vcpu(struct ks_vcpu_bpf *bpf, const void *key KS_UNUSED, const 
 	/* One that we announced may have been gone already. */
 	account->ended = vcpu->ended || (!vm && ks_process_of_thread(vcpu->tid) != vcpu->pid);
 	ks_vcpu_mirror_take(&thread->mirror, vcpu, out->end_ns, account);
+	blame_long_wait(bpf, vcpu, out, account);
 }
 
 static void take_theft(struct ks_vcpu_bpf *bpf, const void *key, const void *value,
@@ -232,11 +265,9 @@ static void take_theft(struct ks_vcpu_bpf *bpf, const void *key, const void *val
 	const struct thread *victim = ks_map_get(&bpf->threads, (uint32_t)pair->victim_tid);
 	struct ks_vcpu_account *account =
 		victim ? ks_map_get(&out->by_serial, victim->serial) : NULL;
-	struct ks_host_task culprit = { .pid = theft->culprit.pid, .tid = pair->culprit_tid };
 
-	memcpy(culprit.comm, theft->culprit.comm, KS_COMM_BYTES - 1);
 	if (account)
-		ks_account_blame(account, &culprit, theft->cpu, theft->time_ns);
+		blame(account, &theft->culprit, theft->cpu, theft->time_ns);
 }
 
 static void take_cpu(struct ks_vcpu_bpf *bpf, const void *key, const void *value,
