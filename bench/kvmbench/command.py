@@ -1,56 +1,16 @@
 """Measures kvmscope beside perf, in turns."""
 import argparse
-import statistics
 import subprocess
 import sys
-import tempfile
-import time
-from dataclasses import dataclass, field
-from typing import Dict, List, Optional
+from typing import Dict
 
+from . import guest_symbols
 from .cases import CASES, Case
-from .inputs import BUILD, CACHE, CHECKOUT, SCRATCH
+from .inputs import BUILD, CACHE, CHECKOUT
+from .runs import Runs
 
-# A program that has taken this long for one case is not run again.
-PATIENCE_S = 30
-
-
-@dataclass
-class Runs:
-    argv: List[str]
-    seconds: List[float] = field(default_factory=list)
-    peak_kib: int = 0
-    failure: Optional[str] = None
-
-    def once(self) -> None:
-        if self.failure or sum(self.seconds) > PATIENCE_S:
-            return
-        # GNU time is the parent, since a child's peak starts at that of whatever forked it.
-        with tempfile.NamedTemporaryFile("r") as peak:
-            start = time.perf_counter()
-            done = subprocess.run(["/usr/bin/time", "-f", "%M", "-o", peak.name, *self.argv],
-                                  stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
-                                  stderr=subprocess.PIPE, text=True)
-            self.seconds.append(time.perf_counter() - start)
-            SCRATCH.unlink(missing_ok=True)
-            if done.returncode:
-                self.failure = f"exit status {done.returncode}: {done.stderr.strip()[-200:]}"
-            else:
-                self.peak_kib = max(self.peak_kib, int(peak.read()))
-
-    @property
-    def timed(self) -> List[float]:
-        """Without the first run, which fills caches, if there is another."""
-        return self.seconds[1:] or self.seconds
-
-    @property
-    def median(self) -> float:
-        return statistics.median(self.timed)
-
-    def show(self, label: str, remark: str = "") -> None:
-        timed = self.timed
-        print(f"  {label:12}{self.median:7.3f} s ({min(timed):.3f} to {max(timed):.3f})"
-              f" {self.peak_kib / 1024:7.1f} MiB  {remark}".rstrip(), flush=True)
+# Cases that measure something else than one command line of both tools.
+OTHER_CASES = {"guest-symbols": guest_symbols.measure}
 
 
 def find_perfs() -> Dict[str, str]:
@@ -91,14 +51,18 @@ def measure(name: str, case: Case, perfs: Dict[str, str], turns: int) -> None:
 
 
 def main() -> int:
+    names = [*CASES, *OTHER_CASES]
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of: {', '.join(CASES)}")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of: {', '.join(names)}")
     parser.add_argument("--turns", type=int, default=5, help="timed runs of each (default: 5)")
     args = parser.parse_args()
     for name in args.cases:
-        if name not in CASES:
+        if name not in names:
             parser.error(f"there is no case {name}")
     perfs = find_perfs()
-    for name in args.cases or CASES:
-        measure(name, CASES[name](), perfs, args.turns)
+    for name in args.cases or names:
+        if name in CASES:
+            measure(name, CASES[name](), perfs, args.turns)
+        else:
+            OTHER_CASES[name](perfs, args.turns)
     return 0

@@ -1,0 +1,50 @@
+"""The times and the peak memory of one command line."""
+import statistics
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass, field
+from typing import List, Optional
+
+from .inputs import SCRATCH
+
+# A program that has taken this long for one case is not run again.
+PATIENCE_S = 30
+
+
+@dataclass
+class Runs:
+    argv: List[str]
+    seconds: List[float] = field(default_factory=list)
+    peak_kib: int = 0
+    failure: Optional[str] = None
+
+    def once(self) -> None:
+        if self.failure or sum(self.seconds) > PATIENCE_S:
+            return
+        # GNU time is the parent, since a child's peak starts at that of whatever forked it.
+        with tempfile.NamedTemporaryFile("r") as peak:
+            start = time.perf_counter()
+            done = subprocess.run(["/usr/bin/time", "-f", "%M", "-o", peak.name, *self.argv],
+                                  stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
+                                  stderr=subprocess.PIPE, text=True)
+            self.seconds.append(time.perf_counter() - start)
+            SCRATCH.unlink(missing_ok=True)
+            if done.returncode:
+                self.failure = f"exit status {done.returncode}: {done.stderr.strip()[-200:]}"
+            else:
+                self.peak_kib = max(self.peak_kib, int(peak.read()))
+
+    @property
+    def timed(self) -> List[float]:
+        """Without the first run, which fills caches, if there is another."""
+        return self.seconds[1:] or self.seconds
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.timed)
+
+    def show(self, label: str, remark: str = "") -> None:
+        timed = self.timed
+        print(f"  {label:12}{self.median:7.3f} s ({min(timed):.3f} to {max(timed):.3f})"
+              f" {self.peak_kib / 1024:7.1f} MiB  {remark}".rstrip(), flush=True)
