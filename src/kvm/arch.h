@@ -8,20 +8,13 @@
 
 #define KS_RULE_FIELDS 3
 
-/* What one tracepoint does to its thread's open interval. Several may be set; they act in turn. */
-enum ks_step {
-	KS_STEP_BEGIN = 1, /* opens an interval with no key, in place of any that is open */
-	KS_STEP_KEY = 2,   /* gives the open interval its key */
-	KS_STEP_END = 4,   /* closes it; it counts if it has a key */
-	KS_STEP_DROP = KS_STEP_BEGIN | KS_STEP_END,
-};
-
 struct ks_kvm_rule {
 	const char *system, *event;
 	const char
 		*fields[KS_RULE_FIELDS]; /* "new|old" if it was renamed; "name|" if it may lack */
 	/* Gets those fields, and returns steps. NULL: the steps are @steps. */
 	unsigned int (*step)(const uint64_t *fields, uint64_t *key);
+	enum ks_shared_step shared; /* which one @step is, if BPF can take it too */
 	unsigned int steps;
 	bool is_entry; /* into the guest. A thread counts from its first one */
 	bool is_exit;
@@ -43,14 +36,6 @@ struct ks_kvm_codes {
 };
 
 #define KS_CODE_SETS 6
-
-/* The key of @code in a kind's codes[@set]. Bits from KS_KEY_FLAG(0) up are free for flags. */
-static inline uint64_t ks_code_key(unsigned int set, uint32_t code)
-{
-	return (uint64_t)(set & 0xff) << 32 | code;
-}
-
-#define KS_KEY_FLAG(bit) (UINT64_C(1) << (40 + (bit)))
 
 /* One value of --event. The first of each architecture is "vmexit". */
 struct ks_kvm_kind {
@@ -92,6 +77,13 @@ const struct ks_kvm_rule *ks_kvm_exit_rule(const struct ks_kvm_arch *arch);
 static inline bool ks_kvm_is_halt(const struct ks_kvm_kind *kind, uint64_t key)
 {
 	return kind->is_halt && kind->is_halt(key);
+}
+
+/* How wide the keys of @kind are made, if they are ranges; else 0. @bytes is a power of two, or 0.
+ */
+static inline unsigned int ks_kvm_range_bits(const struct ks_kvm_kind *kind, uint64_t bytes)
+{
+	return kind->space == KS_SPACE_RAM ? (unsigned int)__builtin_ctzll(bytes ?: 2 << 20) : 0;
 }
 
 /* @names ends with one that has no name, and may be NULL. NULL if @code is not among them. */

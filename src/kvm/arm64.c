@@ -2,36 +2,9 @@
 
 #include "kvm/rules.h"
 
-#define CLASS_WFX 0x01
-#define FLAG_WFE KS_KEY_FLAG(0)
-
-static unsigned int step_exit(const uint64_t *fields, uint64_t *key)
-{
-	*key = ks_arm64_exit_key((uint32_t)fields[0], (uint32_t)fields[1]);
-	return KS_STEP_BEGIN | KS_STEP_KEY;
-}
-
-/* WFI idles and WFE spins on a lock, yet they share a class. */
-static unsigned int step_wfx(const uint64_t *fields, uint64_t *key)
-{
-	*key = ks_code_key(KS_ARM64_CLASSES, CLASS_WFX) | FLAG_WFE;
-	return fields[0] ? KS_STEP_KEY : 0;
-}
-
-/* The syndrome has Op0, Op2, Op1, CRn, a general register, CRm, and 1 for a read. */
-static unsigned int step_sysreg(const uint64_t *fields, uint64_t *key)
-{
-	uint64_t iss = fields[0];
-
-	*key = ks_access_key(KS_SYSREG(iss >> 20 & 3, iss >> 14 & 7, iss >> 10 & 15, iss >> 1 & 15,
-				       iss >> 17 & 7),
-			     !(iss & 1));
-	return KS_STEP_KEY;
-}
-
 static bool is_halt(uint64_t key)
 {
-	return key == ks_code_key(KS_ARM64_CLASSES, CLASS_WFX);
+	return key == ks_code_key(KS_ARM64_CLASSES, KS_ARM64_WFX);
 }
 
 static const struct ks_kvm_rule exit_rules[] = {
@@ -39,28 +12,28 @@ static const struct ks_kvm_rule exit_rules[] = {
 	{ "kvm",
 	  "kvm_exit",
 	  { "ret|idx", "esr_ec|hsr_ec|exit_reason" },
-	  .step = step_exit,
+	  KS_SHARED(arm64_exit),
 	  .is_exit = true },
-	{ "kvm", "kvm_wfx_arm64", { "is_wfe" }, .step = step_wfx, .optional = true },
+	{ "kvm", "kvm_wfx_arm64", { "is_wfe" }, KS_SHARED(wfx), .optional = true },
 	{ 0 },
 };
 
 static const struct ks_kvm_rule sysreg_rules[] = {
 	KS_RULE_ENTRY("kvm_entry"),
 	KS_RULE_EXIT,
-	{ "kvm", "kvm_handle_sys_reg", { "hsr" }, .step = step_sysreg },
+	{ "kvm", "kvm_handle_sys_reg", { "hsr" }, KS_SHARED(sysreg) },
 	{ 0 },
 };
 
 static const struct ks_kvm_rule fault_rules[] = {
 	KS_RULE_ENTRY("kvm_entry"),
 	KS_RULE_EXIT,
-	{ "kvm", "kvm_guest_fault", { "ipa" }, .step = ks_step_fault },
+	{ "kvm", "kvm_guest_fault", { "ipa" }, KS_SHARED(fault) },
 	KS_RULE_MMIO_IS_NO_FAULT,
 	{ 0 },
 };
 
-static const struct ks_kvm_name flags[] = { { FLAG_WFE, "WFE" }, { 0 } };
+static const struct ks_kvm_name flags[] = { { KS_ARM64_FLAG_WFE, "WFE" }, { 0 } };
 
 static const struct ks_kvm_kind kinds[] = {
 	{

@@ -50,6 +50,9 @@ int ks_kvm_arch_of(const struct ks_header *header, const struct ks_kvm_arch **ou
 			return 0;
 		}
 	}
+	if (ret && !header->arch)
+		return ks_fail(err, -ENODATA,
+			       "it holds no exits; record with `kvmscope stat record`");
 	return ret;
 }
 

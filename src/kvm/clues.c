@@ -21,19 +21,31 @@ static bool fits(struct ks_clue *clue, const struct ks_kvm_rule *rule, const str
 	       !ks_rule_fields_find(&clue->fields, rule, attr->tracepoint);
 }
 
-/* The events that give the other kinds their keys also say what an exit was for. */
-static bool fits_access(struct ks_clue *clue, const struct ks_kvm_arch *arch,
-			const struct ks_attr *attr)
+size_t ks_access_rules(const struct ks_kvm_arch *arch,
+		       struct ks_access_rule out[KS_MAX_ACCESS_RULES])
 {
+	size_t count = 0;
+
 	for (const struct ks_kvm_kind *kind = arch->kinds; kind->name; kind++) {
 		if (!kind->space || kind->space == KS_SPACE_RAM)
 			continue;
-		for (const struct ks_kvm_rule *rule = kind->rules; rule->event; rule++) {
-			if (rule->step && fits(clue, rule, attr)) {
-				clue->rule = rule;
-				clue->space = kind->space;
-				return true;
-			}
+		for (const struct ks_kvm_rule *rule = kind->rules; rule->event; rule++)
+			if (rule->step && count < KS_MAX_ACCESS_RULES)
+				out[count++] = (struct ks_access_rule){ rule, kind->space };
+	}
+	return count;
+}
+
+static bool fits_access(struct ks_clue *clue, const struct ks_kvm_arch *arch,
+			const struct ks_attr *attr)
+{
+	struct ks_access_rule rules[KS_MAX_ACCESS_RULES];
+
+	for (size_t i = 0, count = ks_access_rules(arch, rules); i < count; i++) {
+		if (fits(clue, rules[i].rule, attr)) {
+			clue->rule = rules[i].rule;
+			clue->space = rules[i].space;
+			return true;
 		}
 	}
 	return false;

@@ -28,6 +28,18 @@ struct ks_story {
 	uint64_t since_ns;
 };
 
+/* The events that give the other kinds their keys also say what an exit was for. */
+struct ks_access_rule {
+	const struct ks_kvm_rule *rule;
+	enum ks_space space;
+};
+
+#define KS_MAX_ACCESS_RULES 5
+
+/* Returns their number. */
+size_t ks_access_rules(const struct ks_kvm_arch *arch,
+		       struct ks_access_rule out[KS_MAX_ACCESS_RULES]);
+
 /* What one event of a recording tells. All zeroes is nothing. */
 struct ks_clue {
 	enum ks_clue_kind kind;

@@ -16,18 +16,26 @@ static void load_set(struct ks_key_names *names, unsigned int set, const struct 
 			   (void *)printed->list.items[i].name);
 }
 
-void ks_key_names_load(struct ks_key_names *names, const struct ks_kvm_kind *kind,
-		       const struct ks_header *header)
+void ks_key_names_add(struct ks_key_names *names, const struct ks_kvm_kind *kind,
+		      const struct ks_tracepoint *tracepoint)
 {
 	for (unsigned int set = 0; set < KS_CODE_SETS; set++) {
 		const struct ks_kvm_codes *codes = &kind->codes[set];
+
+		if (codes->event && !strcmp(codes->event, tracepoint->name))
+			load_set(names, set, codes, tracepoint->print_format);
+	}
+}
+
+void ks_key_names_load(struct ks_key_names *names, const struct ks_kvm_kind *kind,
+		       const struct ks_header *header)
+{
+	for (const struct ks_kvm_rule *rule = kind->rules; rule->event; rule++) {
 		const struct ks_attr *attr =
-			codes->event ? ks_header_find_tracepoint(header, kind->rules->system,
-								 codes->event)
-				     : NULL;
+			ks_header_find_tracepoint(header, rule->system, rule->event);
 
 		if (attr)
-			load_set(names, set, codes, attr->tracepoint->print_format);
+			ks_key_names_add(names, kind, attr->tracepoint);
 	}
 }
 

@@ -13,6 +13,9 @@ struct ks_key_names {
 
 void ks_key_names_load(struct ks_key_names *names, const struct ks_kvm_kind *kind,
 		       const struct ks_header *header);
+/* Takes the names that one of @kind's events prints. */
+void ks_key_names_add(struct ks_key_names *names, const struct ks_kvm_kind *kind,
+		      const struct ks_tracepoint *tracepoint);
 void ks_key_names_fini(struct ks_key_names *names);
 
 /* Appends it, without its flags. @names may be NULL. */

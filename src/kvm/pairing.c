@@ -42,6 +42,7 @@ struct ks_pairing {
 	struct ks_map threads, stories;	      /* by tid */
 	struct vcpu_thread *recent[RECENT_THREADS];
 	KS_VEC(struct cpu) cpus;
+	KS_VEC(struct vcpu_thread *) ended, spare; /* waiting intervals may point to the former */
 	struct ks_arena arena;
 };
 
@@ -121,6 +122,8 @@ void ks_pairing_free(struct ks_pairing *pairing)
 	KS_VEC_FOR_EACH(cpu, &pairing->cpus)
 		free(cpu->waiting.items);
 	free(pairing->cpus.items);
+	free(pairing->ended.items);
+	free(pairing->spare.items);
 	free(pairing->rules);
 	ks_map_fini(&pairing->threads);
 	ks_map_fini(&pairing->stories);
@@ -142,6 +145,17 @@ static KS_NOINLINE void hold_back(struct ks_pairing *pairing, const struct vcpu_
 	KS_VEC_PUSH(&pairing->cpus.items[thread->start_cpu].waiting, thread->open);
 }
 
+static void end_thread(struct ks_pairing *pairing, int32_t tid)
+{
+	struct vcpu_thread *thread = ks_map_remove(&pairing->threads, (uint32_t)tid);
+
+	if (!thread)
+		return;
+	ks_map_remove(&pairing->stories, (uint32_t)tid);
+	pairing->recent[(uint32_t)tid % RECENT_THREADS] = NULL;
+	KS_VEC_PUSH(&pairing->ended, thread);
+}
+
 static KS_NOINLINE struct vcpu_thread *
 find_thread(struct ks_pairing *pairing, const struct bound_rule *bound, const struct ks_event *ev)
 {
@@ -150,7 +164,10 @@ find_thread(struct ks_pairing *pairing, const struct bound_rule *bound, const st
 	if (!thread || thread->open.pid != ev->pid) {
 		if (!bound->rule || !bound->rule->is_entry)
 			return NULL;
-		thread = KS_ARENA_NEW(&pairing->arena, struct vcpu_thread);
+		end_thread(pairing, ev->tid);
+		thread = pairing->spare.len ? pairing->spare.items[--pairing->spare.len]
+					    : KS_ARENA_NEW(&pairing->arena, struct vcpu_thread);
+		*thread = (struct vcpu_thread){ 0 };
 		thread->open = (struct ks_interval){
 			.pid = ev->pid,
 			.tid = ev->tid,
@@ -215,10 +232,8 @@ static void add_sample(struct ks_pairing *pairing, const struct bound_rule *boun
 
 static KS_NOINLINE void add_other(struct ks_pairing *pairing, const struct ks_event *ev)
 {
-	if (ev->type == PERF_RECORD_FORK && ev->time_ns) {
-		ks_map_remove(&pairing->threads, (uint32_t)ev->task.tid);
-		pairing->recent[(uint32_t)ev->task.tid % RECENT_THREADS] = NULL;
-	}
+	if ((ev->type == PERF_RECORD_FORK || ev->type == PERF_RECORD_EXIT) && ev->time_ns)
+		end_thread(pairing, ev->task.tid);
 	/* A record that cannot be decoded is as good as lost. */
 	if (ev->type != PERF_RECORD_LOST && ev->type != KS_RECORD_UNDECODED)
 		return;
@@ -254,6 +269,9 @@ void ks_pairing_finish(struct ks_pairing *pairing)
 {
 	KS_VEC_FOR_EACH(cpu, &pairing->cpus)
 		release_waiting(pairing, cpu);
+	KS_VEC_FOR_EACH(thread, &pairing->ended)
+		KS_VEC_PUSH(&pairing->spare, *thread);
+	pairing->ended.len = 0;
 }
 
 void ks_pairing_list_open(const struct ks_pairing *pairing, ks_interval_sink *sink, void *context)

@@ -37,8 +37,8 @@ unsigned int ks_pairing_follow(struct ks_pairing *pairing, unsigned int wanted);
 /* Takes every event, in time order. No interval that spans lost events reaches the sink. */
 void ks_pairing_add(struct ks_pairing *pairing, const struct ks_event *ev);
 
-/* After the last event. */
+/* After the last event, or whenever no loss is yet to be told: lets go of what was held back. */
 void ks_pairing_finish(struct ks_pairing *pairing);
 
-/* Gives @sink each interval that has its key and no end yet. Its thread may be gone. */
+/* Gives @sink each interval that has its key and no end yet. */
 void ks_pairing_list_open(const struct ks_pairing *pairing, ks_interval_sink *sink, void *context);

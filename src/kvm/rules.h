@@ -2,14 +2,12 @@
 #pragma once
 #include "kvm/arch.h"
 
-unsigned int ks_step_mmio(const uint64_t *fields, uint64_t *key);
-unsigned int ks_step_fault(const uint64_t *fields, uint64_t *key);
-
 /* clang-format off */
+#define KS_SHARED(name) .step = ks_step_##name, .shared = KS_SHARED_##name
 #define KS_RULE_ENTRY(event) { "kvm", event, .steps = KS_STEP_END, .is_entry = true }
 /* For intervals that begin with the exit, and get their key from a later event. */
 #define KS_RULE_EXIT { "kvm", "kvm_exit", .steps = KS_STEP_BEGIN, .is_exit = true }
-#define KS_RULE_MMIO { "kvm", "kvm_mmio", { "gpa", "type" }, .step = ks_step_mmio }
+#define KS_RULE_MMIO { "kvm", "kvm_mmio", { "gpa", "type" }, KS_SHARED(mmio) }
 /* An access to a device begins as a fault too. */
 #define KS_RULE_MMIO_IS_NO_FAULT { "kvm", "kvm_mmio", .steps = KS_STEP_DROP, .optional = true }
 /* clang-format on */

@@ -2,42 +2,8 @@
 
 #include "kvm/rules.h"
 
-enum { VMX_HLT = 12, VMX_MWAIT = 36, VMX_EPT_VIOLATION = 48 };
-enum { SVM_HLT = 0x78, SVM_MWAIT = 0x8b, SVM_MWAIT_COND, SVM_IDLE_HLT = 0xa6, SVM_NPF = 0x400 };
-
-static unsigned int step_exit(const uint64_t *fields, uint64_t *key)
-{
-	*key = ks_x86_exit_key(fields[1], (uint32_t)fields[0]);
-	return KS_STEP_BEGIN | KS_STEP_KEY;
-}
-
-static unsigned int step_access(const uint64_t *fields, uint64_t *key)
-{
-	*key = ks_access_key(fields[0], fields[1]);
-	return KS_STEP_BEGIN | KS_STEP_KEY;
-}
-
-static unsigned int step_cpuid(const uint64_t *fields, uint64_t *key)
-{
-	*key = ks_access_key(fields[0], false);
-	return KS_STEP_KEY;
-}
-
-/* A write to an ioeventfd that needs no decoding, such as a virtio doorbell under VMX. */
-static unsigned int step_fast_mmio(const uint64_t *fields, uint64_t *key)
-{
-	*key = ks_access_key(fields[0], true);
-	return KS_STEP_KEY;
-}
-
-/* Without a second level of paging, kvm_page_fault has the guest's virtual address. */
-static unsigned int step_fault_exit(const uint64_t *fields, uint64_t *key KS_UNUSED)
-{
-	bool is_second_level = fields[1] == KS_ISA_VMX ? (uint16_t)fields[0] == VMX_EPT_VIOLATION
-						       : fields[0] == SVM_NPF;
-
-	return is_second_level ? KS_STEP_BEGIN : KS_STEP_DROP;
-}
+enum { VMX_HLT = 12, VMX_MWAIT = 36 };
+enum { SVM_HLT = 0x78, SVM_MWAIT = 0x8b, SVM_MWAIT_COND, SVM_IDLE_HLT = 0xa6 };
 
 static bool is_halt(uint64_t key)
 {
@@ -51,7 +17,7 @@ static bool is_halt(uint64_t key)
 
 static const struct ks_kvm_rule exit_rules[] = {
 	KS_RULE_ENTRY("kvm_entry"),
-	{ "kvm", "kvm_exit", { "exit_reason", "isa" }, .step = step_exit, .is_exit = true },
+	{ "kvm", "kvm_exit", { "exit_reason", "isa" }, KS_SHARED(x86_exit), .is_exit = true },
 	{ 0 },
 };
 
@@ -59,33 +25,33 @@ static const struct ks_kvm_rule mmio_rules[] = {
 	KS_RULE_ENTRY("kvm_entry"),
 	KS_RULE_EXIT,
 	KS_RULE_MMIO,
-	{ "kvm", "kvm_fast_mmio", { "gpa" }, .step = step_fast_mmio, .optional = true },
+	{ "kvm", "kvm_fast_mmio", { "gpa" }, KS_SHARED(fast_mmio), .optional = true },
 	{ 0 },
 };
 
 static const struct ks_kvm_rule port_rules[] = {
 	KS_RULE_ENTRY("kvm_entry"),
-	{ "kvm", "kvm_pio", { "port", "rw" }, .step = step_access },
+	{ "kvm", "kvm_pio", { "port", "rw" }, KS_SHARED(access) },
 	{ 0 },
 };
 
 static const struct ks_kvm_rule msr_rules[] = {
 	KS_RULE_ENTRY("kvm_entry"),
-	{ "kvm", "kvm_msr", { "ecx", "write" }, .step = step_access },
+	{ "kvm", "kvm_msr", { "ecx", "write" }, KS_SHARED(access) },
 	{ 0 },
 };
 
 static const struct ks_kvm_rule cpuid_rules[] = {
 	KS_RULE_ENTRY("kvm_entry"),
 	KS_RULE_EXIT,
-	{ "kvm", "kvm_cpuid", { "function" }, .step = step_cpuid },
+	{ "kvm", "kvm_cpuid", { "function" }, KS_SHARED(cpuid) },
 	{ 0 },
 };
 
 static const struct ks_kvm_rule fault_rules[] = {
 	KS_RULE_ENTRY("kvm_entry"),
-	{ "kvm", "kvm_exit", { "exit_reason", "isa" }, .step = step_fault_exit, .is_exit = true },
-	{ "kvm", "kvm_page_fault", { "fault_address" }, .step = ks_step_fault },
+	{ "kvm", "kvm_exit", { "exit_reason", "isa" }, KS_SHARED(x86_fault_exit), .is_exit = true },
+	{ "kvm", "kvm_page_fault", { "fault_address" }, KS_SHARED(fault) },
 	KS_RULE_MMIO_IS_NO_FAULT,
 	{ 0 },
 };

@@ -4,16 +4,6 @@
 
 #define MAX_RANGE_ROWS 32
 
-static void merge_tally(struct ks_exit_tally *sum, const struct ks_exit_tally *more)
-{
-	ks_histogram_merge(&sum->durations, &more->durations);
-	sum->vmm_count += more->vmm_count;
-	sum->vmm_ns += more->vmm_ns;
-	sum->waiting_ns += more->waiting_ns;
-	sum->sleeping_ns += more->sleeping_ns;
-	sum->unsplit_ns += more->unsplit_ns;
-}
-
 /* The line that has @model's owner, site and name. */
 static struct ks_exit_line *find_line(struct ks_exit_lines *lines, const struct ks_exit_line *model)
 {
@@ -21,6 +11,7 @@ static struct ks_exit_line *find_line(struct ks_exit_lines *lines, const struct 
 	const uint64_t identity[] = {
 		(uintptr_t)model->name,
 		ks_key_of_pair((uint32_t)model->owner.vm_pid, (uint32_t)model->owner.vcpu),
+		model->owner.vm_start_ns,
 		(uintptr_t)ks_intern_string(&lines->texts, site->symbol),
 		(uintptr_t)site->mode,
 		site->ip,
@@ -40,10 +31,10 @@ static void add_tally(struct ks_exit_lines *lines, struct ks_exit_line *line,
 {
 	uint64_t count = tally->durations.count, time_ns = tally->durations.sum;
 
-	merge_tally(&line->tally, tally);
-	merge_tally(&lines->all, tally);
+	ks_exit_tally_merge(&line->tally, tally);
+	ks_exit_tally_merge(&lines->all, tally);
 	if (!ks_kvm_is_halt(kind, key)) {
-		merge_tally(&lines->busy, tally);
+		ks_exit_tally_merge(&lines->busy, tally);
 		line->busy_count += count;
 		line->busy_ns += time_ns;
 	}
@@ -75,7 +66,7 @@ static bool ranges_fit(const struct ks_exit_table *table, unsigned int bits)
 static struct ks_exit_owner shown_owner(struct ks_exit_owner owner, const struct ks_exit_view *view)
 {
 	if (!view->by_vm && !view->by_vcpu)
-		return (struct ks_exit_owner){ NULL, -1, -1 };
+		return KS_ANY_EXIT_OWNER;
 	if (!view->by_vcpu)
 		owner.vcpu = -1;
 	return owner;

@@ -9,7 +9,11 @@
 struct ks_exit_owner {
 	const char *vm;	      /* borrowed; NULL if unknown */
 	int32_t vm_pid, vcpu; /* -1 if unknown */
+	uint64_t vm_start_ns; /* as in struct ks_vm: tells apart VMs that had one pid; 0 if unknown
+			       */
 };
+
+#define KS_ANY_EXIT_OWNER ((struct ks_exit_owner){ .vm_pid = -1, .vcpu = -1 })
 
 /* Where in the guest they come from, and what for. All zeroes is unknown. */
 struct ks_exit_site {
@@ -43,7 +47,8 @@ struct ks_exit_group {
 struct ks_exit_table {
 	const struct ks_kvm_kind *kind;
 	KS_VEC(struct ks_exit_group *) groups;
-	struct ks_map by_owner;
+	struct ks_map by_identity; /* by its number in @interned */
+	struct ks_interner interned;
 	struct ks_arena arena;
 };
 
@@ -61,11 +66,24 @@ struct ks_exit_view {
 /* Leaves an empty one of the same kind. */
 void ks_exit_table_fini(struct ks_exit_table *table);
 
-/* Finds, or else creates. What this and the functions below return stays in place. */
-struct ks_exit_group *ks_exit_table_group(struct ks_exit_table *table, struct ks_exit_owner owner);
-/* One more group of that owner, to be told from the others by its site. */
+/*
+ * Finds, or else creates, and keeps its own copy of the names. What this and the functions below
+ * return stays in place.
+ */
+struct ks_exit_group *ks_exit_table_site(struct ks_exit_table *table, struct ks_exit_owner owner,
+					 const struct ks_exit_site *site);
+
+static inline struct ks_exit_group *ks_exit_table_group(struct ks_exit_table *table,
+							struct ks_exit_owner owner)
+{
+	return ks_exit_table_site(table, owner, &(struct ks_exit_site){ 0 });
+}
+
+/* One more group of that owner, whose site the caller names later. */
 struct ks_exit_group *ks_exit_table_add_group(struct ks_exit_table *table,
 					      struct ks_exit_owner owner);
+
+void ks_exit_tally_merge(struct ks_exit_tally *sum, const struct ks_exit_tally *more);
 
 /* Adds @key to one of a group's maps, with a cleared value of @size bytes. */
 void *ks_exit_table_add_key(struct ks_exit_table *table, struct ks_map *map, uint64_t key,

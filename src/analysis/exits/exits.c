@@ -7,7 +7,6 @@
 
 #define MAX_SLOW_EXITS 100000
 #define DEFAULT_SLOW_EXITS 1000
-#define DEFAULT_RANGE_BITS 21
 
 /* The group of one site. It is named at the end, when the recording has given all its symbols. */
 struct site {
@@ -58,7 +57,7 @@ static struct ks_exit_owner owner_of(const struct ks_exits *exits,
 	struct ks_machine *vm = ks_machines_get(machines, KS_MAX(interval->pid, 0));
 
 	return (struct ks_exit_owner){ ks_machine_name(machines, vm), interval->pid,
-				       thread_of(exits, interval)->vcpu };
+				       thread_of(exits, interval)->vcpu, vm->start_time_ns };
 }
 
 /* Runs once for each thread. */
@@ -88,8 +87,7 @@ static KS_NOINLINE struct thread_groups *choose_groups(struct ks_exits *exits,
 
 	groups->durations = groups->accesses = ks_exit_table_group(&exits->table, owner);
 	if (!options->by_vm && !options->by_vcpu && !options->for_scopes)
-		groups->durations =
-			ks_exit_table_group(&exits->table, (struct ks_exit_owner){ NULL, -1, -1 });
+		groups->durations = ks_exit_table_group(&exits->table, KS_ANY_EXIT_OWNER);
 	return groups;
 }
 
@@ -221,6 +219,19 @@ int ks_exits_options_check(const struct ks_exits_options *options, struct ks_err
 	return ks_exit_sort_key_check(options->sort_key, err);
 }
 
+struct ks_exit_view ks_exits_options_view(const struct ks_exits_options *options)
+{
+	return (struct ks_exit_view){
+		.sort_key = options->sort_key,
+		.by_vm = options->by_vm,
+		.by_vcpu = options->by_vcpu,
+		.by_symbol = options->by_symbol,
+		.by_access = options->by_access,
+		.histogram = options->histogram,
+		.widen_ranges = !options->range_bytes,
+	};
+}
+
 /* Decides what to follow, from what is asked for and what was recorded. */
 static void plan(struct ks_exits *exits)
 {
@@ -230,10 +241,7 @@ static void plan(struct ks_exits *exits)
 
 	exits->slow.limit = options->slowest ?: options->duration_ns ? DEFAULT_SLOW_EXITS : 0;
 	exits->timeline.wanted_ns = options->interval_ns;
-	if (kind->space == KS_SPACE_RAM)
-		exits->range_bits = options->range_bytes
-					    ? (unsigned int)__builtin_ctzll(options->range_bytes)
-					    : DEFAULT_RANGE_BITS;
+	exits->range_bits = ks_kvm_range_bits(kind, options->range_bytes);
 	if (!kind->space)
 		wanted |= KS_CLUE_ACCESS;
 	if (options->by_symbol || exits->slow.limit)
@@ -242,19 +250,11 @@ static void plan(struct ks_exits *exits)
 	exits->plain = !((exits->clues | (wanted & KS_CLUE_IP)) & ~(unsigned int)KS_CLUE_ACCESS) &&
 		       !options->by_access && !wants_timeline(exits);
 	exits->selection = ks_filter_describe(options->filter);
-	exits->view = (struct ks_exit_view){
-		.sort_key = options->sort_key,
-		.by_vm = options->by_vm,
-		.by_vcpu = options->by_vcpu,
-		.by_symbol = options->by_symbol,
-		.by_access = options->by_access,
-		.histogram = options->histogram,
-		.knows_vmm = exits->clues & KS_CLUE_VMM,
-		.knows_split = exits->clues & KS_CLUE_SWITCH,
-		.widen_ranges = !options->range_bytes,
-		.selection = exits->selection,
-		.names = &exits->names,
-	};
+	exits->view = ks_exits_options_view(options);
+	exits->view.knows_vmm = exits->clues & KS_CLUE_VMM;
+	exits->view.knows_split = exits->clues & KS_CLUE_SWITCH;
+	exits->view.selection = exits->selection;
+	exits->view.names = &exits->names;
 }
 
 int ks_exits_new(struct ks_session *session, const struct ks_exits_options *options,

@@ -26,6 +26,9 @@ struct ks_exits;
 KS_MUST_CHECK int ks_exits_options_check(const struct ks_exits_options *options,
 					 struct ks_error *err);
 
+/* As much of a view as the options decide. */
+struct ks_exit_view ks_exits_options_view(const struct ks_exits_options *options);
+
 /* @session, and what @options points to, must outlive *out. */
 KS_MUST_CHECK int ks_exits_new(struct ks_session *session, const struct ks_exits_options *options,
 			       struct ks_exits **out, struct ks_error *err);

@@ -1,5 +1,6 @@
 #include "capture/bpf/bpf_loader.h"
 
+#include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <linux/capability.h>
 #include <linux/perf_event.h>
@@ -11,6 +12,7 @@
 #include "capture/host/process.h"
 
 #define LOG_LINES 25
+#define BATCH 256
 
 /* libbpf's one callback takes no context. */
 static _Thread_local struct ks_buf *current_log;
@@ -65,6 +67,11 @@ static int explain(int code, const char *log, struct ks_error *err)
 	return ks_fail(err, -ENOTSUP, "BPF failed: %s (-v shows more)", strerror(code));
 }
 
+int ks_bpf_explain(int code, struct ks_error *err)
+{
+	return explain(-code, "", err);
+}
+
 static int run_logged(int (*step)(struct bpf_object_skeleton *skeleton),
 		      struct bpf_object_skeleton *skeleton, struct ks_notes *notes,
 		      struct ks_error *err)
@@ -109,4 +116,26 @@ int ks_bpf_attach_tracepoint(int program_fd, uint64_t id, struct ks_error *err)
 
 	ks_auto_close(&fd);
 	return ret;
+}
+
+int ks_bpf_read_map(int fd, size_t key_size, size_t value_size, bool empty_it,
+		    void (*take)(void *context, const void *key, const void *value), void *context,
+		    struct ks_error *err)
+{
+	KS_AUTO_FREE uint8_t *keys = ks_realloc(NULL, BATCH, key_size);
+	KS_AUTO_FREE uint8_t *values = ks_realloc(NULL, BATCH, value_size);
+	uint64_t place = 0;
+	int ret = 0;
+
+	for (void *from = NULL; !ret; from = &place) {
+		uint32_t count = BATCH;
+
+		ret = (empty_it ? bpf_map_lookup_and_delete_batch : bpf_map_lookup_batch)(
+			fd, from, &place, keys, values, &count, NULL);
+		if (ret && ret != -ENOENT)
+			return ks_fail(err, ks_errno(), "cannot read a BPF map: %m; try --no-bpf");
+		for (size_t i = 0; i < count; i++)
+			take(context, keys + i * key_size, values + i * value_size);
+	}
+	return 0;
 }

@@ -14,6 +14,8 @@ struct bpf_object_skeleton;
 /* @notes may be NULL. Any thread may call these. */
 KS_MUST_CHECK int ks_bpf_load(struct bpf_object_skeleton *skeleton, struct ks_notes *notes,
 			      struct ks_error *err);
+/* For a call of libbpf's, made outside these, that failed with @code. */
+KS_MUST_CHECK int ks_bpf_explain(int code, struct ks_error *err);
 /* Attaches each loaded program to what its section names. */
 KS_MUST_CHECK int ks_bpf_attach(struct bpf_object_skeleton *skeleton, struct ks_notes *notes,
 				struct ks_error *err);
@@ -23,3 +25,11 @@ KS_MUST_CHECK int ks_bpf_attach(struct bpf_object_skeleton *skeleton, struct ks_
  * returned descriptor is closed. Unlike libbpf's way, it needs no mounted tracefs.
  */
 KS_MUST_CHECK int ks_bpf_attach_tracepoint(int program_fd, uint64_t id, struct ks_error *err);
+
+/*
+ * Gives @take each element of a hash map or an array, and with @empty_it removes them. The pointers
+ * are good for that one call.
+ */
+KS_MUST_CHECK int ks_bpf_read_map(int fd, size_t key_size, size_t value_size, bool empty_it,
+				  void (*take)(void *context, const void *key, const void *value),
+				  void *context, struct ks_error *err);

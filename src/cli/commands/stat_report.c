@@ -1,5 +1,5 @@
-#include "analysis/exits/exits.h"
 #include "cli/browse.h"
+#include "cli/exit_options.h"
 
 struct stat_report_args {
 	struct ks_input_args input;
@@ -7,29 +7,15 @@ struct stat_report_args {
 	struct ks_output_args output;
 	struct ks_filter filter;
 	struct ks_exits_options exits;
-	struct ks_strings by;
 };
 
 static const struct ks_option options[] = {
 	KS_INPUT_OPTIONS(struct stat_report_args, input),
-	KS_OPT(struct stat_report_args, exits.event, .name = "event", .value = "KIND",
-	       .preset = "vmexit",
-	       .help = "vmexit, mmio, ioport, msr, cpuid, sysreg, hcall or fault"),
-	KS_OPT(struct stat_report_args, exits.sort_key, .name = "key", .letter = 'k',
-	       .value = "KEY", .preset = "sample",
-	       .help = "sort by sample, time, busy, max_t, min_t, mean_t, p50, p99 or ev_name"),
-	KS_OPT(struct stat_report_args, by, .name = "by", .value = "WHAT,...",
-	       .help = "split the rows by vm, vcpu, guest-sym or cause"),
-	KS_OPT(struct stat_report_args, exits.histogram, .name = "histogram",
-	       .help = "show how each row's times are spread"),
+	KS_EXIT_OPTIONS(struct stat_report_args, exits),
 	KS_OPT(struct stat_report_args, exits.slowest, .name = "slowest", .value = "N",
 	       .help = "list the longest exits, without idle halts"),
-	KS_OPT(struct stat_report_args, exits.duration_ns, .name = "duration", .value = "USECS",
-	       .unit = KS_UNIT_MICROSECONDS, .help = "list the exits that took longer than this"),
 	KS_OPT(struct stat_report_args, exits.interval_ns, .name = "interval", .value = "SECONDS",
 	       .unit = KS_UNIT_SECONDS, .help = "also count over time, in slices this long"),
-	KS_OPT(struct stat_report_args, exits.range_bytes, .name = "range", .value = "SIZE",
-	       .unit = KS_UNIT_SIZE, .help = "with --event fault, the guest memory in each row"),
 	KS_OPT(struct stat_report_args, filter.pids, .name = "pid", .letter = 'p',
 	       .value = "PID,...", .help = "only the VMs of these VMMs"),
 	KS_FILTER_OPTIONS(struct stat_report_args, filter),
@@ -37,25 +23,6 @@ static const struct ks_option options[] = {
 	KS_GUEST_OPTIONS(struct stat_report_args, guest),
 	{ 0 },
 };
-
-static int parse_by(const struct ks_strings *words, struct ks_exits_options *wanted,
-		    struct ks_error *err)
-{
-	KS_VEC_FOR_EACH(word, words) {
-		if (!strcmp(*word, "vm"))
-			wanted->by_vm = true;
-		else if (!strcmp(*word, "vcpu"))
-			wanted->by_vcpu = true;
-		else if (!strcmp(*word, "guest-sym"))
-			wanted->by_symbol = true;
-		else if (!strcmp(*word, "cause"))
-			wanted->by_access = true;
-		else
-			return ks_fail(err, -EINVAL,
-				       "--by takes vm, vcpu, guest-sym or cause, not '%s'", *word);
-	}
-	return 0;
-}
 
 static struct ks_result *result_for(void *exits, const struct ks_scope *scope)
 {
@@ -80,7 +47,6 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 
 	wanted.filter = &args->filter;
 	wanted.for_scopes = wants_tui(args);
-	KS_TRY(parse_by(&args->by, &wanted, err));
 	KS_TRY(ks_exits_options_check(&wanted, err));
 	KS_TRY(ks_cli_open(cli, args->input.path ?: ks_default_file(&args->guest),
 			   &args->guest.symbols, &session, err));

@@ -1,0 +1,191 @@
+#include "analysis/exits/exit_reading.h"
+
+#include <inttypes.h>
+
+#define MAX_SLOW_EXITS 100
+
+void ks_exit_reading_fini(struct ks_exit_reading *reading)
+{
+	ks_exit_table_fini(&reading->table);
+	free(reading->open.items);
+	free(reading->slow.items);
+	*reading = (struct ks_exit_reading){ .table.kind = reading->table.kind };
+}
+
+void ks_exit_reading_list(struct ks_exit_reading *reading, struct ks_lone_exits *list,
+			  struct ks_lone_exit exit)
+{
+	exit.owner.vm = ks_intern_string(&reading->table.interned, exit.owner.vm);
+	KS_VEC_PUSH(list, exit);
+}
+
+static int longest_first(const void *left, const void *right)
+{
+	const struct ks_lone_exit *a = left, *b = right;
+
+	return KS_COMPARE(b->time_ns, a->time_ns) ?: KS_COMPARE(a->tid, b->tid);
+}
+
+void ks_exit_reading_settle(struct ks_exit_reading *reading)
+{
+	KS_VEC_SORT(&reading->open, longest_first);
+	KS_VEC_SORT(&reading->slow, longest_first);
+	reading->slow.len = KS_MIN(reading->slow.len, MAX_SLOW_EXITS);
+}
+
+static void add_group(struct ks_exit_table *table, struct ks_exit_owner owner,
+		      const struct ks_exit_group *more)
+{
+	struct ks_exit_group *group = ks_exit_table_site(table, owner, &more->site);
+
+	KS_MAP_FOR_EACH(slot, &more->by_key)
+		ks_exit_tally_merge(ks_exit_table_tally(table, group, slot->key), slot->value);
+	KS_MAP_FOR_EACH(slot, &more->by_access) {
+		const struct ks_exit_blame *blame = slot->value;
+
+		ks_exit_group_blame(table, group, blame->access, blame->count, blame->time_ns);
+	}
+}
+
+static void add_all_but_groups(struct ks_exit_reading *sum, const struct ks_exit_reading *later)
+{
+	sum->table.kind = later->table.kind;
+	sum->lost_events += later->lost_events;
+	sum->map_full_events += later->map_full_events;
+	sum->delivered_events += later->delivered_events;
+	sum->slow_count += later->slow_count;
+	sum->open.len = 0;
+	KS_VEC_FOR_EACH(exit, &later->open)
+		ks_exit_reading_list(sum, &sum->open, *exit);
+	KS_VEC_FOR_EACH(exit, &later->slow)
+		ks_exit_reading_list(sum, &sum->slow, *exit);
+	ks_exit_reading_settle(sum);
+}
+
+void ks_exit_reading_add(struct ks_exit_reading *sum, const struct ks_exit_reading *later)
+{
+	add_all_but_groups(sum, later);
+	KS_VEC_FOR_EACH(group, &later->table.groups)
+		add_group(&sum->table, (*group)->owner, *group);
+}
+
+void ks_exit_reading_fold(struct ks_exit_reading *reading,
+			  bool (*is_kept)(const void *context, const struct ks_exit_owner *owner),
+			  const void *context)
+{
+	struct ks_exit_reading folded = { 0 };
+
+	add_all_but_groups(&folded, reading);
+	KS_VEC_FOR_EACH(item, &reading->table.groups) {
+		struct ks_exit_group group = **item;
+
+		if (!is_kept(context, &group.owner)) {
+			group.owner = KS_ANY_EXIT_OWNER;
+			group.site.ip = 0;
+		}
+		add_group(&folded.table, group.owner, &group);
+	}
+	ks_exit_reading_fini(reading);
+	*reading = folded;
+}
+
+/* Returns the table, which text shows only if it has rows. */
+static struct ks_table *show_lone(struct ks_result *result, const char *key, const char *time_title,
+				  const struct ks_exit_reading *reading,
+				  const struct ks_lone_exits *list, const struct ks_exit_view *view,
+				  const struct ks_scope *scope)
+{
+	const struct ks_kvm_kind *kind = reading->table.kind;
+	const struct ks_column columns[] = {
+		{ "start_ns", .type = KS_NS },
+		{ "time_ns", time_title, .type = KS_NS },
+		{ "vm", "VM", .type = KS_TEXT },
+		{ "vm_pid", .type = KS_ID },
+		{ "vcpu", "vCPU", .type = KS_ID },
+		{ "tid", "Thread", .type = KS_ID },
+		{ "name", kind->title, .type = KS_TEXT },
+		{ "to_vmm", .type = KS_BOOL },
+		{ NULL, "Handled in", .type = KS_TEXT },
+	};
+	struct ks_table *table =
+		ks_section_add_table(ks_result_add_section(result, KS_AT_TOP, NULL), key, columns,
+				     KS_ARRAY_LEN(columns));
+
+	KS_VEC_FOR_EACH(exit, list) {
+		KS_SCOPED(ks_buf) name = { 0 };
+
+		if (!ks_scope_takes(scope, exit->owner.vm_pid, exit->owner.vcpu))
+			continue;
+		ks_key_name(view->names, kind, exit->key, &name);
+		ks_table_add_row(table, (struct ks_cell[]){
+						ks_number(exit->start_ns),
+						ks_number(exit->time_ns),
+						ks_text(exit->owner.vm),
+						ks_id(exit->owner.vm_pid),
+						ks_id(exit->owner.vcpu),
+						ks_id(exit->tid),
+						ks_text(ks_buf_text(&name)),
+						ks_number(exit->to_vmm),
+						ks_text(exit->to_vmm ? "the VMM" : "the kernel"),
+					});
+	}
+	table->not_in_text = !table->rows.len;
+	return table;
+}
+
+static void show_losses(struct ks_section *top, const struct ks_exit_reading *reading)
+{
+	uint64_t others = reading->lost_events - reading->map_full_events;
+
+	ks_section_fact(top, "map_full_events", NULL, KS_COUNT,
+			ks_number(reading->map_full_events));
+	ks_section_fact(top, "delivered_events", NULL, KS_COUNT,
+			ks_number(reading->delivered_events));
+	if (reading->map_full_events)
+		ks_section_footer(top, "Not counted, for lack of room in a BPF map: %" PRIu64 ".",
+				  reading->map_full_events);
+	if (others)
+		ks_section_footer(top, "Lost events: %" PRIu64 ".", others);
+}
+
+/* The terminal interface shows one table at a time, and this should not go unseen there. */
+static void mention_open(struct ks_section *top, const struct ks_lone_exits *open,
+			 const struct ks_scope *scope, size_t count)
+{
+	KS_VEC_FOR_EACH(exit, open) {
+		if (!ks_scope_takes(scope, exit->owner.vm_pid, exit->owner.vcpu))
+			continue;
+		ks_section_footer(top, "Exits still open: %zu; the oldest, in VM %s, for %.1f s.",
+				  count, exit->owner.vm, (double)exit->time_ns / KS_NS_PER_S);
+		return;
+	}
+}
+
+struct ks_result *ks_exit_reading_result(const struct ks_exit_reading *reading,
+					 const struct ks_exit_view *view, uint64_t slow_ns,
+					 const struct ks_scope *scope)
+{
+	struct ks_exit_view shown = *view;
+
+	shown.lost_events = reading->lost_events;
+
+	struct ks_result *result = ks_exit_table_scoped(&reading->table, &shown, scope);
+	struct ks_section *top = ks_result_top(result);
+	struct ks_table *table =
+		show_lone(result, "open", "Open for", reading, &reading->open, view, scope);
+
+	table->heading = "Still open after a second, without idle halts";
+	mention_open(top, &reading->open, scope, table->rows.len);
+	show_losses(top, reading);
+	if (!slow_ns)
+		return result;
+
+	KS_AUTO_FREE char *heading =
+		ks_format("Slowest of the %" PRIu64 " over %.2fus, without idle halts",
+			  reading->slow_count, (double)slow_ns / 1e3);
+
+	ks_section_fact(top, "slow_count", NULL, KS_COUNT, ks_number(reading->slow_count));
+	show_lone(result, "slowest", "Took", reading, &reading->slow, view, scope)->heading =
+		ks_result_text(result, heading);
+	return result;
+}

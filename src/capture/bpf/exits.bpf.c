@@ -1,0 +1,390 @@
+/*
+ * exits.bpf.c - pairs KVM's events as kvm/pairing.c does, and sums the intervals in the kernel.
+ *
+ * Only a thread's own events touch its state and its rows, so nothing here locks. There are two
+ * maps of rows: the reader swaps them, waits for running programs to end, and empties the idle one.
+ *
+ * The setup is constant by the time of loading, so the verifier cuts each program down to what its
+ * event needs.
+ */
+#include "capture/bpf/exits_maps.h"
+#include "capture/bpf/kernel.h"
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct hlist_head {
+	struct hlist_node *first;
+};
+
+struct task_struct___exits {
+	struct hlist_head preempt_notifiers;
+};
+
+struct preempt_notifier {
+	void *ops;
+};
+
+struct kvm_vcpu___exits {
+	struct preempt_notifier preempt_notifier;
+	int vcpu_id;
+};
+
+/* Both back ends begin their own struct with the kvm_vcpu. */
+union vmx_exit_reason {
+	uint32_t full;
+};
+
+struct vcpu_vt {
+	union vmx_exit_reason exit_reason;
+};
+
+struct vcpu_vmx {
+	struct vcpu_vt vt; /* from Linux 6.16 on, shared with TDX */
+	union vmx_exit_reason exit_reason;
+};
+
+struct vmcb_control_area {
+	uint32_t exit_code;
+};
+
+struct vmcb {
+	struct vmcb_control_area control;
+};
+
+struct vcpu_svm {
+	struct vmcb *vmcb;
+};
+#pragma clang attribute pop
+
+const volatile struct ks_bpf_exit_setup setup;
+bool started; /* all programs are attached */
+uint64_t rows_made, map_full_events, unlisted_slow_exits;
+
+/* The loader sizes it, and makes the maps of rows. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 1);
+	__type(key, int32_t);
+	__type(value, struct ks_bpf_exit_thread);
+} threads SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+	__uint(max_entries, 1);
+	__uint(key_size, sizeof(uint32_t));
+	__uint(value_size, sizeof(uint32_t));
+} rows_in_use SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 256 << 10);
+} slow_exits SEC(".maps");
+
+/* It would not fit on the stack. */
+static struct ks_bpf_exit_row blank;
+
+/* ---- Summing ---- */
+
+static __always_inline uint64_t bucket_of(uint64_t time_ns)
+{
+	uint64_t value = time_ns >> KS_BPF_EXIT_UNIT_BITS, bucket = 0;
+
+#pragma unroll
+	for (uint32_t shift = 16; shift; shift /= 2) {
+		if (value >= UINT64_C(1) << (KS_BPF_EXIT_BUCKET_BITS + shift)) {
+			value >>= shift;
+			bucket += shift << KS_BPF_EXIT_BUCKET_BITS;
+		}
+	}
+	bucket += value;
+	/* The verifier has to see the bound on the very register that is used. */
+	barrier_var(bucket);
+	return bucket < KS_BPF_EXIT_BUCKETS ? bucket : KS_BPF_EXIT_BUCKETS - 1;
+}
+
+static __always_inline struct ks_bpf_exit_row *row_of(const struct ks_bpf_exit_thread *thread)
+{
+	void *rows = bpf_map_lookup_elem(&rows_in_use, &(uint32_t){ 0 });
+
+	if (!rows)
+		return NULL;
+
+	struct ks_bpf_exit_row *row = bpf_map_lookup_elem(rows, &thread->at);
+
+	if (row)
+		return row;
+	bpf_map_update_elem(rows, &thread->at, &blank, BPF_NOEXIST);
+	row = bpf_map_lookup_elem(rows, &thread->at);
+	if (!row) {
+		__sync_fetch_and_add(&map_full_events, 1);
+		return NULL;
+	}
+	__sync_fetch_and_add(&rows_made, 1);
+	row->owner = thread->owner;
+	row->min_ns = UINT64_MAX;
+	return row;
+}
+
+static __always_inline void list_if_slow(const struct ks_bpf_exit_thread *thread, uint64_t time_ns)
+{
+	if (!setup.slow_ns || time_ns <= setup.slow_ns)
+		return;
+	for (uint32_t i = 0; i < KS_BPF_MAX_EXIT_HALTS && i < setup.halt_count; i++)
+		if (thread->at.key == setup.halts[i])
+			return;
+
+	struct ks_bpf_slow_exit slow = { *thread, time_ns };
+
+	if (bpf_ringbuf_output(&slow_exits, &slow, sizeof(slow), BPF_RB_NO_WAKEUP))
+		__sync_fetch_and_add(&unlisted_slow_exits, 1);
+}
+
+static __always_inline void count(const struct ks_bpf_exit_thread *thread, uint64_t now_ns)
+{
+	struct ks_bpf_exit_row *row = row_of(thread);
+	/* This clock may step back a little while the kernel adjusts it. */
+	uint64_t time_ns = now_ns > thread->start_ns ? now_ns - thread->start_ns : 0;
+
+	list_if_slow(thread, time_ns);
+	if (!row)
+		return;
+	row->sum_ns += time_ns;
+	if (time_ns < row->min_ns)
+		row->min_ns = time_ns;
+	if (time_ns > row->max_ns)
+		row->max_ns = time_ns;
+	if (time_ns >> KS_BPF_LONG_EXIT_BITS)
+		row->coarse_squares +=
+			(time_ns >> KS_BPF_COARSE_BITS) * (time_ns >> KS_BPF_COARSE_BITS);
+	else
+		row->squares += time_ns * time_ns;
+	if (thread->to_vmm) {
+		row->vmm_count++;
+		row->vmm_ns += time_ns;
+	}
+	row->buckets[bucket_of(time_ns)]++;
+}
+
+/* ---- Threads ---- */
+
+static __always_inline bool is_chosen(int32_t pid)
+{
+	for (uint32_t i = 0; i < KS_BPF_MAX_PIDS && i < setup.pid_count; i++)
+		if (setup.pids[i] == pid)
+			return true;
+	return !setup.pid_count;
+}
+
+/* A thread that has a vCPU loaded has that vCPU's preemption notifier, and nothing else has any. */
+static __always_inline int32_t loaded_vcpu_id(void)
+{
+	struct task_struct___exits *self = (void *)bpf_get_current_task();
+	void *notifier = BPF_CORE_READ(self, preempt_notifiers.first);
+	struct kvm_vcpu___exits *vcpu = NULL;
+
+	if (!notifier || !bpf_core_field_exists(vcpu->vcpu_id))
+		return -1;
+	vcpu = notifier - bpf_core_field_offset(struct kvm_vcpu___exits, preempt_notifier);
+	return BPF_CORE_READ(vcpu, vcpu_id);
+}
+
+/* Not static, so that the verifier goes through it once. */
+__noinline int add_thread(uint64_t pid_tid)
+{
+	struct ks_bpf_exit_thread thread;
+
+	if (!started || !is_chosen((int32_t)(pid_tid >> 32)))
+		return 0;
+	__builtin_memset(&thread, 0, sizeof(thread));
+	thread.owner.first_ns = bpf_ktime_get_ns();
+	thread.owner.pid = (int32_t)(pid_tid >> 32);
+	thread.owner.vcpu = loaded_vcpu_id();
+	thread.at.tid = (int32_t)pid_tid;
+	thread.at.birth = (uint32_t)thread.owner.first_ns;
+	if (bpf_map_update_elem(&threads, &thread.at.tid, &thread, BPF_NOEXIST))
+		__sync_fetch_and_add(&map_full_events, 1);
+	return 0;
+}
+
+/* A thread counts from its first entry. */
+static __always_inline struct ks_bpf_exit_thread *own_thread(bool is_entry)
+{
+	uint64_t pid_tid = bpf_get_current_pid_tgid();
+	struct ks_bpf_exit_thread *thread = bpf_map_lookup_elem(&threads, &(int32_t){ pid_tid });
+
+	if (!thread && is_entry)
+		add_thread(pid_tid);
+	return thread;
+}
+
+SEC("raw_tp/sched_process_exit")
+int on_thread_end(void *context)
+{
+	if (own_thread(false))
+		bpf_map_delete_elem(&threads, &(int32_t){ bpf_get_current_pid_tgid() });
+	return 0;
+}
+
+SEC("raw_tp/kvm_userspace_exit")
+int on_exit_to_vmm(void *context)
+{
+	struct ks_bpf_exit_thread *thread = own_thread(false);
+
+	if (thread)
+		thread->to_vmm = true;
+	return 0;
+}
+
+/* ---- Events ---- */
+
+/* The verifier wants a constant offset in the load itself, which the compiler would factor out. */
+#define ARGUMENT(context, index)                                                                   \
+	({                                                                                         \
+		uint64_t value_;                                                                   \
+		asm volatile("%0 = *(u64 *)(%1 + %2)"                                              \
+			     : "=r"(value_)                                                        \
+			     : "r"(context), "i"(8 * (index)));                                    \
+		value_;                                                                            \
+	})
+
+static __always_inline uint64_t read_value(void *context,
+					   const volatile struct ks_bpf_source *where)
+{
+	uint64_t value = 0, size = where->size;
+
+	switch (where->argument) {
+	case 1:
+		return ARGUMENT(context, 0);
+	case 2:
+		return ARGUMENT(context, 1);
+	case 3:
+		return ARGUMENT(context, 2);
+	case 4:
+		return ARGUMENT(context, 3);
+	}
+	if (size && size <= sizeof(value))
+		bpf_probe_read_kernel(&value, size, context + where->offset);
+	return value;
+}
+
+static __always_inline unsigned int steps_of(const volatile struct ks_bpf_hook *hook,
+					     const uint64_t *fields, uint64_t *key)
+{
+#define TAKE(name)                                                                                 \
+	case KS_SHARED_##name:                                                                     \
+		return ks_step_##name(fields, key);
+
+	switch (hook->shared) {
+		KS_SHARED_STEPS(TAKE)
+	}
+	return hook->steps;
+}
+
+static __always_inline void take_steps(struct ks_bpf_exit_thread *thread,
+				       const volatile struct ks_bpf_hook *hook,
+				       const uint64_t *fields)
+{
+	uint64_t key = 0;
+	unsigned int steps = steps_of(hook, fields, &key);
+
+	if (hook->space) {
+		thread->at.space = hook->space;
+		thread->at.access = key;
+		return;
+	}
+	if (steps & KS_STEP_BEGIN) {
+		thread->start_ns = steps & KS_STEP_END ? 0 : bpf_ktime_get_ns();
+		thread->has_key = false;
+	}
+	if (steps & KS_STEP_KEY) {
+		thread->at.key = setup.range_bits ? ks_range_key(key, setup.range_bits) : key;
+		thread->has_key = true;
+	}
+	if (!(steps & KS_STEP_END))
+		return;
+	if (thread->has_key && thread->start_ns)
+		count(thread, bpf_ktime_get_ns());
+	thread->start_ns = 0;
+}
+
+static __always_inline int see(void *context, const volatile struct ks_bpf_hook *hook)
+{
+	struct ks_bpf_exit_thread *thread = own_thread(hook->is_entry);
+	uint64_t fields[2] = { 0 };
+
+	if (!thread)
+		return 1;
+	if (hook->shared) {
+		fields[0] = read_value(context, &hook->fields[0]);
+		fields[1] = read_value(context, &hook->fields[1]);
+	}
+	if (hook->vcpu.size && thread->owner.vcpu < 0)
+		thread->owner.vcpu = (int32_t)read_value(context, &hook->vcpu);
+	if (hook->ip.size || hook->ip.argument)
+		thread->at.ip = read_value(context, &hook->ip);
+	take_steps(thread, hook, fields);
+	if (hook->is_entry) {
+		thread->to_vmm = false;
+		thread->at.space = thread->at.access = 0;
+	}
+	/* After 0, the kernel would keep the event from everyone's perf recordings. */
+	return 1;
+}
+
+/* The loader gives each its event, and its type. */
+#define HOOK(number)                                                                               \
+	SEC("raw_tp")                                                                              \
+	int on_event_##number(void *context)                                                       \
+	{                                                                                          \
+		return see(context, &setup.hooks[number]);                                         \
+	}
+
+HOOK(0)
+HOOK(1)
+HOOK(2)
+HOOK(3)
+HOOK(4)
+HOOK(5)
+HOOK(6)
+HOOK(7)
+
+static __always_inline uint32_t vmx_reason(struct vcpu_vmx *vmx)
+{
+	return bpf_core_field_exists(vmx->vt) ? BPF_CORE_READ(vmx, vt.exit_reason.full)
+					      : BPF_CORE_READ(vmx, exit_reason.full);
+}
+
+/* The field has grown to 64 bits, of which the event has always had the low ones. */
+static __always_inline uint32_t svm_reason(struct vcpu_svm *svm)
+{
+	struct vmcb *vmcb = BPF_CORE_READ(svm, vmcb);
+	uint32_t code;
+
+	bpf_core_read(&code, sizeof(code), &vmcb->control.exit_code);
+	return code;
+}
+
+/*
+ * Takes the reason from where the event would, and spares the kernel the rest of the record. With
+ * a layout that is unknown here it does not load, and a hook on the record takes its place.
+ */
+SEC("raw_tp")
+int on_x86_exit(uint64_t *arguments)
+{
+	struct ks_bpf_exit_thread *thread = own_thread(false);
+	uint64_t first = arguments[0], fields[2] = { 0, arguments[1] };
+
+	if (!thread)
+		return 0;
+	if (fields[1] > KS_ISA_SVM) {
+		/* Before Linux 5.16 they are the reason, the vCPU and the ISA. */
+		fields[0] = first;
+		bpf_probe_read_kernel(&fields[1], sizeof(fields[1]), &arguments[2]);
+	} else if (!bpf_core_type_exists(struct vcpu_vmx) ||
+		   (bpf_core_type_exists(struct vcpu_svm) && fields[1] == KS_ISA_SVM)) {
+		fields[0] = svm_reason((void *)first);
+	} else {
+		fields[0] = vmx_reason((void *)first);
+	}
+	take_steps(thread, &setup.x86_exit, fields);
+	return 0;
+}

@@ -1,0 +1,76 @@
+/* exits_maps.h - what exits.bpf.c shares with the code that sets it up and reads it. */
+#pragma once
+#include "kvm/steps.h"
+
+#define KS_BPF_HOOKS 8
+#define KS_BPF_MAX_PIDS 32
+#define KS_BPF_MAX_EXIT_HALTS 8
+
+/* Durations: 8 buckets for each power of two from 256 ns to 34 s, and even ones below. */
+#define KS_BPF_EXIT_UNIT_BITS 5
+#define KS_BPF_EXIT_BUCKET_BITS 3
+#define KS_BPF_EXIT_BUCKETS 224
+
+/* From here on a duration is squared in coarse units, so that the sum cannot overflow. */
+#define KS_BPF_LONG_EXIT_BITS 24
+#define KS_BPF_COARSE_BITS 16
+
+/* Where a value is. All zeroes is nowhere. */
+struct ks_bpf_source {
+	uint8_t argument; /* of a raw tracepoint, from 1 */
+	uint8_t size;	  /* or in an event's record */
+	uint16_t offset;
+};
+
+/* What a program does with its event. */
+struct ks_bpf_hook {
+	struct ks_bpf_source fields[2], vcpu, ip;
+	uint8_t shared, steps; /* as in struct ks_kvm_rule */
+	uint8_t space;	       /* if set, it takes no step, and tells what the exit is for */
+	bool is_entry;
+};
+
+struct ks_bpf_exit_setup {
+	struct ks_bpf_hook hooks[KS_BPF_HOOKS], x86_exit;
+	uint64_t slow_ns; /* 0: none is listed */
+	uint64_t halts[KS_BPF_MAX_EXIT_HALTS];
+	uint32_t halt_count;
+	uint32_t pid_count; /* 0: all */
+	int32_t pids[KS_BPF_MAX_PIDS];
+	uint8_t range_bits;
+};
+
+/* Unless rows go by site, a map's keys end before @ip. */
+struct ks_bpf_exit_key {
+	int32_t tid;
+	uint32_t birth; /* the low bits of first_ns, since tids are used again */
+	uint64_t key;
+	uint64_t ip, access;
+	uint64_t space;
+};
+
+struct ks_bpf_exit_owner {
+	uint64_t first_ns; /* when the thread was first seen */
+	int32_t pid, vcpu;
+};
+
+/* By tid. Also what is listed of a slow exit. */
+struct ks_bpf_exit_thread {
+	uint64_t start_ns; /* of the open interval; 0 if there is none */
+	bool has_key, to_vmm;
+	struct ks_bpf_exit_key at;
+	struct ks_bpf_exit_owner owner;
+};
+
+struct ks_bpf_slow_exit {
+	struct ks_bpf_exit_thread thread;
+	uint64_t time_ns;
+};
+
+struct ks_bpf_exit_row {
+	uint64_t sum_ns, min_ns, max_ns;
+	uint64_t squares, coarse_squares;
+	uint64_t vmm_count, vmm_ns;
+	struct ks_bpf_exit_owner owner;
+	uint32_t buckets[KS_BPF_EXIT_BUCKETS];
+};
