@@ -31,16 +31,18 @@ class Host:
     """
     Boots on entering a `with` block, and is switched off on leaving it. `out` is the folder
     that scripts see as /out, their working directory. `guests` names the kernels that
-    start-guest may be asked for.
+    start-guest may be asked for. With `counts_instructions` it has one CPU, and its clock moves
+    on by platforms.NS_PER_INSTRUCTION with each instruction.
     """
 
     def __init__(self, kernel: str = "6.12", arch: str = "x86_64",
                  guests: Optional[Sequence[str]] = None, out: Optional[Path] = None,
-                 append: str = ""):
+                 append: str = "", counts_instructions: bool = False):
         self.kernel, self.arch = kernel, arch
         self._platform = platforms.PLATFORMS[arch]
         self._guests = self._platform.guests if guests is None else guests
         self._append = append
+        self._counts_instructions = counts_instructions
         self._cleanup = contextlib.ExitStack()
         self._scratch = Path(self._cleanup.enter_context(
             tempfile.TemporaryDirectory(prefix="kvmscope-lab-")))
@@ -137,7 +139,7 @@ class Host:
         self.out.mkdir(parents=True, exist_ok=True)
         self._jobs.mkdir(parents=True)
         kernel = kernels.get(self.kernel, self._platform.debian_arch)
-        command, environment = platforms.emulator(self._platform)
+        command, environment = platforms.emulator(self._platform, self._counts_instructions)
         system, build = self._platform.prepare()
         self._write_images(kernel, system, build)
 

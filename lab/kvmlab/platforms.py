@@ -7,6 +7,9 @@ from typing import Dict, List, Tuple
 from . import cross, debian
 from .common import BUILD, cached, progress
 
+# Where the clock counts instructions. A power of two, near the emulator's real speed.
+NS_PER_INSTRUCTION = 16
+
 
 @dataclass(frozen=True)
 class Platform:
@@ -43,7 +46,8 @@ def _fetch_emulator(package: str, folder: Path) -> None:
             folder)
 
 
-def emulator(platform: Platform) -> Tuple[List[str], Dict[str, str]]:
+def emulator(platform: Platform,
+             counts_instructions: bool = False) -> Tuple[List[str], Dict[str, str]]:
     """The command and the environment that start QEMU 10. Debian 12's own 7.2 is less steady."""
     root = cached(platform.emulator_package,
                   lambda folder: _fetch_emulator(platform.emulator_package, folder))
@@ -51,7 +55,9 @@ def emulator(platform: Platform) -> Tuple[List[str], Dict[str, str]]:
     environment = dict(os.environ,
                        LD_LIBRARY_PATH=":".join(map(str, libraries)),
                        QEMU_MODULE_DIR=str(libraries[0] / "qemu"))
+    cpus = (["-accel", "tcg", "-icount", f"shift={NS_PER_INSTRUCTION.bit_length() - 1}"]
+            if counts_instructions else ["-accel", "tcg,thread=multi", "-smp", "3"])
     command = [str(root / f"usr/bin/qemu-system-{platform.arch}"),
                "-L", str(root / "usr/share/qemu"), "-L", str(root / "usr/share/seabios"),
-               "-accel", "tcg,thread=multi", "-smp", "3", *platform.machine]
+               *cpus, *platform.machine]
     return command, environment
