@@ -134,7 +134,8 @@ def test_buildid_list_of_the_running_kernel():
 
 @pytest.fixture(name="two_cpus")
 def record_two_cpus(tmp_path):
-    return Profile(["work"], vms=[10]).hit("work", cpu=0).hit("work", 2, 10, cpu=1).options(tmp_path)
+    rec = Profile(["work"], vms=[10])
+    return rec.hit("work", cpu=0).hit("work", 2, 10, cpu=1).options(tmp_path)
 
 
 def test_a_selection_does_not_change_sides(two_cpus):
