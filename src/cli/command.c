@@ -70,21 +70,26 @@ static void gather_options(struct ks_option_set *set, const struct ks_command *c
 	ks_option_set_add(set, ks_global_options, cli);
 }
 
-/* Options may stand anywhere, and only a command's own table tells their values from its name. */
-static bool is_named(const struct ks_command *command, char **argv)
+/*
+ * Options may stand anywhere, and only a command's own table tells their values from its name.
+ * If @lenient, an option that it does not know may have a value too.
+ */
+static bool is_named(const struct ks_command *command, char **argv, bool lenient)
 {
 	KS_SCOPED(ks_option_set) set = { 0 };
 	const char *name = command->name;
 	struct ks_error ignored;
+	bool may_be_value = false;
 
 	gather_options(&set, command, NULL, NULL);
 	for (size_t at = 1; *name && argv[at] && strcmp(argv[at], "--") != 0;) {
 		if (is_option(argv[at])) {
-			if (ks_option_set_parse(&set, argv, &at, true, &ignored))
-				continue;
-		} else if (!take_name_word(&name, argv[at++])) {
-			return false;
+			may_be_value = ks_option_set_parse(&set, argv, &at, true, &ignored) && lenient;
+			continue;
 		}
+		if (!take_name_word(&name, argv[at++]) && !may_be_value)
+			return false;
+		may_be_value = false;
 	}
 	return !*name;
 }
@@ -93,9 +98,10 @@ static const struct ks_command *find_command(char **argv)
 {
 	const struct ks_command *found = NULL;
 
+	for (int lenient = 0; !found && lenient < 2; lenient++)
 	for (const struct ks_command *const *command = ks_commands; *command; command++)
 		if ((!found || (strchr((*command)->name, ' ') && !strchr(found->name, ' '))) &&
-		    is_named(*command, argv))
+		    is_named(*command, argv, lenient))
 			found = *command;
 	return found;
 }
@@ -144,6 +150,8 @@ static int run_command(const struct ks_command *command, char **argv)
 		ks_help_command(stdout, command);
 	else if (!ret)
 		ret = command->run(&cli, args, &err);
+	if ((ret == -ENODATA || ret == -ENOTSUP) && cli.input_fault.code)
+		err = cli.input_fault;
 	if (ret >= 0 && (fflush(stdout) || ferror(stdout)))
 		ret = ks_fail(&err, -EIO, "cannot write the result: %m");
 

@@ -10,6 +10,7 @@ struct ks_cli {
 	char **argv;		    /* all of it */
 	struct ks_strings operands; /* followed by NULL, so that they can be run */
 	struct ks_notes notes;
+	struct ks_error input_fault; /* if set, the cause of any lack that a command finds in it */
 	bool verbose, quiet, help;
 };
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "cli/progress.h"
+#include "kvm/salvage.h"
 #include "output/csv.h"
 #include "output/json.h"
 #include "output/text.h"
@@ -110,6 +111,33 @@ int ks_check_symbol_options(const struct ks_symbol_options *options, struct ks_e
 	return 0;
 }
 
+static bool lacks_formats(const struct ks_header *header)
+{
+	KS_VEC_FOR_EACH(attr, &header->attrs.list)
+		if (ks_attr_lacks_format(*attr))
+			return true;
+	return false;
+}
+
+static void make_up_for_formats(struct ks_cli *cli, struct ks_recording *recording)
+{
+	const char *name = ks_recording_name(recording);
+	bool salvaged = ks_kvm_salvage_formats(recording);
+	const struct ks_error *damage = ks_recording_damage(recording);
+
+	if (salvaged)
+		ks_warn(&cli->notes,
+			"%s lacks its tracepoint formats; kvm_entry and kvm_exit were recognised by "
+			"their content, and other tracepoints cannot be read",
+			name);
+	if (damage)
+		ks_error_set(&cli->input_fault, -ENODATA, damage->offset,
+			     "%s is damaged (%s), and the formats of the tracepoints that this needs "
+			     "are lost; copy it again, or record with kvmscope, whose files stay "
+			     "readable when cut",
+			     name, damage->msg);
+}
+
 int ks_cli_open(struct ks_cli *cli, const char *path, const struct ks_symbol_options *symbols,
 		struct ks_session **out, struct ks_error *err)
 {
@@ -117,6 +145,9 @@ int ks_cli_open(struct ks_cli *cli, const char *path, const struct ks_symbol_opt
 
 	KS_TRY(ks_check_symbol_options(symbols, err));
 	KS_TRY(ks_recording_open(path, KS_TIME_ORDER, &recording, err));
+	cli->input_fault.code = 0;
+	if (lacks_formats(ks_recording_header(recording)))
+		make_up_for_formats(cli, recording);
 	ks_progress_show(cli, recording);
 	*out = ks_session_new(recording, symbols, &cli->notes);
 	return 0;

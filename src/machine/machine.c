@@ -43,6 +43,18 @@ static const char *short_name(struct ks_machines *machines, enum ks_dso_kind kin
 	return intern_formatted(machines, name);
 }
 
+enum ks_dso_kind ks_user_dso_kind(const char *path)
+{
+	static const char *const anonymous[] = { "//anon", "/dev/zero",	     "/anon_hugepage",
+						 "/SYSV",  "[heap]",	     "[stack",
+						 "[anon",  KS_JIT_MAP_PREFIX };
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(anonymous); i++)
+		if (ks_starts_with(path, anonymous[i]))
+			return KS_DSO_ANONYMOUS;
+	return KS_DSO_FILE;
+}
+
 struct ks_dso *ks_machine_dso(struct ks_machines *machines, struct ks_machine *machine,
 			      enum ks_dso_kind kind, const char *path,
 			      const struct ks_build_id *build_id)

@@ -52,7 +52,7 @@ struct ks_kernel {
 	/* From the kernel's mapping record. The anchor is the symbol that shows the KASLR shift. */
 	bool described, inherited; /* inherited: from the default guest */
 	const char *anchor;
-	uint64_t anchor_address, start, end;
+	uint64_t anchor_address, end;
 
 	const struct ks_kallsyms *symbols;
 	struct ks_kallsyms *own_symbols; /* @symbols, unless those are shared */
@@ -141,6 +141,9 @@ struct ks_machines *ks_machines_new(const struct ks_header *header,
 				    const struct ks_symbol_options *options,
 				    struct ks_notes *notes);
 void ks_machines_free(struct ks_machines *machines);
+
+/* Of a process's mapping: KS_DSO_FILE or KS_DSO_ANONYMOUS. */
+enum ks_dso_kind ks_user_dso_kind(const char *path);
 
 /* These three find, or else create. */
 struct ks_machine *ks_machines_get(struct ks_machines *machines, int32_t pid);

@@ -33,7 +33,6 @@ static KS_NOINLINE void inherit_default_kernel(struct ks_machines *machines, str
 	kernel->described = kernel->inherited = true;
 	kernel->anchor = model->kernel.anchor;
 	kernel->anchor_address = model->kernel.anchor_address;
-	kernel->start = model->kernel.start;
 	kernel->end = model->kernel.end;
 	kernel->dso->name = model->kernel.dso->name;
 	KS_VEC_FOR_EACH(module, &model->kernel.modules) {
@@ -72,7 +71,8 @@ static enum ks_mode guest_mode(const struct ks_machines *machines, struct ks_mac
 	const struct ks_symbol_options *given = &machines->options;
 	bool is_linux = given->guestmount || given->guestkallsyms || given->guestvmlinux;
 
-	return is_linux && !vm->kernel.described && ip < 1u << 30 ? KS_MODE_GUEST_USER : flagged;
+	return is_linux && !vm->kernel.anchor_address && ip < 1u << 30 ? KS_MODE_GUEST_USER
+								       : flagged;
 }
 
 static inline struct ks_frame locate(const struct ks_machines *machines,

@@ -56,6 +56,11 @@ void ks_session_note_faults(const struct ks_session *session)
 			"%" PRIu64 " events were lost while recording, so counts are too low; "
 			"record with a larger -m",
 			stats->lost_events);
+	if (stats->records[PERF_RECORD_THROTTLE])
+		ks_warn(session->notes,
+			"the kernel throttled sampling %" PRIu64 " times, so busy code has too few "
+			"samples; record with a lower -F or a higher -c",
+			stats->records[PERF_RECORD_THROTTLE]);
 	if (stats->late_events)
 		ks_warn(session->notes, "%" PRIu64 " events came too late to be put in time order",
 			stats->late_events);

@@ -3,9 +3,8 @@
 #include <sys/mman.h>
 
 #include "base/text.h"
-#include "machine/guest_chunks.h"
+#include "machine/chunks.h"
 #include "machine/vcpu_names.h"
-#include "perfdata/chunk.h"
 
 static bool is_kernel_mode(unsigned int cpumode)
 {
@@ -21,18 +20,6 @@ static bool names_kernel(const char *path)
 {
 	return ks_starts_with(path, "[kernel.kallsyms") ||
 	       ks_starts_with(path, "[guest.kernel.kallsyms");
-}
-
-static enum ks_dso_kind user_dso_kind(const char *path)
-{
-	static const char *const anonymous[] = { "//anon", "/dev/zero",	     "/anon_hugepage",
-						 "/SYSV",  "[heap]",	     "[stack",
-						 "[anon",  KS_JIT_MAP_PREFIX };
-
-	for (size_t i = 0; i < KS_ARRAY_LEN(anonymous); i++)
-		if (ks_starts_with(path, anonymous[i]))
-			return KS_DSO_ANONYMOUS;
-	return KS_DSO_FILE;
 }
 
 static uint64_t end_of(const struct ks_mmap *mmap)
@@ -70,7 +57,6 @@ static void apply_kernel_mmap(struct ks_machines *machines, struct ks_machine *m
 		kernel->inherited = false;
 		kernel->anchor = ks_intern_string(&machines->strings, bracket ? bracket + 1 : "");
 		kernel->anchor_address = mmap->pgoff;
-		kernel->start = mmap->start;
 		kernel->end = end_of(mmap);
 		if (mmap->build_id.len)
 			kernel->dso->build_id = mmap->build_id;
@@ -86,7 +72,7 @@ static void apply_user_mmap(struct ks_machines *machines, struct ks_machine *mac
 			    const struct ks_event *ev)
 {
 	const struct ks_mmap *mmap = &ev->mmap;
-	enum ks_dso_kind kind = user_dso_kind(mmap->path);
+	enum ks_dso_kind kind = ks_user_dso_kind(mmap->path);
 	/* Some tools leave the protection out of the records that they make up. */
 	bool is_code =
 		mmap->prot ? mmap->prot & PROT_EXEC : !(ev->misc & PERF_RECORD_MISC_MMAP_DATA);
@@ -213,7 +199,7 @@ static void apply_file_id(struct ks_machines *machines, const struct ks_file_id 
 			ks_machines_get(machines, KS_MAX(file->machine_pid, KS_DEFAULT_GUEST_PID));
 
 	if (!is_kernel_mode(file->cpumode))
-		ks_machine_dso(machines, machine, user_dso_kind(file->path), file->path,
+		ks_machine_dso(machines, machine, ks_user_dso_kind(file->path), file->path,
 			       &file->build_id);
 	else if (names_kernel(file->path) || strstr(ks_base_name(file->path), "vmlinux"))
 		machine->kernel.dso->build_id = file->build_id;
@@ -225,99 +211,6 @@ void ks_machines_apply_header(struct ks_machines *machines)
 {
 	KS_VEC_FOR_EACH(file, &machines->header->file_ids)
 		apply_file_id(machines, file);
-}
-
-static void apply_vm(struct ks_machines *machines, struct ks_cursor *body)
-{
-	struct ks_vm_chunk vm = ks_vm_chunk_get(body);
-
-	if (body->failed || vm.pid <= 0)
-		return;
-
-	struct ks_machine *machine = ks_machines_get(machines, vm.pid);
-
-	if (machine->start_time_ns &&
-	    (machine->start_time_ns != vm.start_time_ns || machine->boot != vm.boot))
-		machine = ks_machines_add(machines, vm.pid);
-	machine->start_time_ns = vm.start_time_ns;
-	machine->boot = vm.boot;
-	machine->name = *vm.name ? ks_intern_string(&machines->strings, vm.name) : NULL;
-	machine->vmm = *vm.vmm ? ks_intern_string(&machines->strings, vm.vmm) : NULL;
-}
-
-static void apply_vcpu(struct ks_machines *machines, struct ks_cursor *body)
-{
-	struct ks_vcpu_chunk vcpu = ks_vcpu_chunk_get(body);
-
-	if (body->failed)
-		return;
-
-	struct ks_thread *thread = ks_machine_thread(machines, machines->host, vcpu.pid, vcpu.tid);
-
-	thread->vcpu = vcpu.vcpu;
-	thread->vcpu_is_certain = true;
-}
-
-/* Symbols are written a little after the samples that need them: a VM may be gone by then. */
-static struct ks_machine *owner_of_symbols(struct ks_machines *machines,
-					   const struct ks_symbols_chunk *head)
-{
-	struct ks_machine *latest = ks_map_get(&machines->by_pid, (uint32_t)head->machine_pid);
-
-	for (struct ks_machine *machine = latest; machine; machine = machine->predecessor)
-		if (machine->start_time_ns == head->start_time_ns && machine->boot == head->boot)
-			return machine;
-	return latest ?: ks_machines_get(machines, KS_MAX(head->machine_pid, KS_HOST_PID));
-}
-
-static void apply_symbols(struct ks_machines *machines, struct ks_cursor *body)
-{
-	struct ks_symbols_chunk head = ks_symbols_chunk_get(body);
-
-	if (body->failed)
-		return;
-
-	struct ks_machine *machine = owner_of_symbols(machines, &head);
-	struct ks_dso *dso = head.kernel
-				     ? machine->kernel.dso
-				     : ks_machine_dso(machines, machine, user_dso_kind(head.path),
-						      head.path, &head.build_id);
-
-	if (!dso->build_id.len)
-		dso->build_id = head.build_id;
-	for (uint32_t i = 0; i < head.count; i++) {
-		struct ks_chunk_symbol found = ks_chunk_symbol_get(body);
-
-		if (body->failed)
-			return;
-		ks_symtab_add(&dso->recorded,
-			      (struct ks_symbol){
-				      .start = found.start,
-				      .size = (uint32_t)KS_MIN(found.size, UINT32_MAX),
-				      .name = ks_intern_string(&machines->strings, found.name),
-				      .type = 'T',
-			      });
-		dso->recorded_unsettled = true;
-	}
-}
-
-static void apply_chunk(struct ks_machines *machines, const struct ks_event *ev)
-{
-	static void (*const handlers[])(struct ks_machines *, struct ks_cursor *) = {
-		[KS_CHUNK_VM] = apply_vm,
-		[KS_CHUNK_VCPU] = apply_vcpu,
-		[KS_CHUNK_SYMBOLS] = apply_symbols,
-		[KS_CHUNK_GUEST_TASK] = ks_apply_guest_task,
-		[KS_CHUNK_GUEST_MAPPING] = ks_apply_guest_mapping,
-		[KS_CHUNK_GUEST_STATE] = ks_apply_guest_state,
-	};
-	struct ks_cursor body = ks_event_cursor(ev, ev->chunk.body);
-
-	if (ev->chunk.kind < KS_ARRAY_LEN(handlers) && handlers[ev->chunk.kind])
-		handlers[ev->chunk.kind](machines, &body);
-	if (body.failed)
-		ks_warn(machines->notes,
-			"a kvmscope record is malformed; some names may be missing");
 }
 
 void ks_machines_apply(struct ks_machines *machines, const struct ks_event *ev)
@@ -347,7 +240,7 @@ void ks_machines_apply(struct ks_machines *machines, const struct ks_event *ev)
 		apply_file_id(machines, &ev->file_id);
 		break;
 	case KS_RECORD_EVENT_UPDATE:
-		apply_chunk(machines, ev);
+		ks_machines_apply_chunk(machines, ev);
 		break;
 	default:
 		break;

@@ -86,3 +86,9 @@ static inline bool ks_attr_is_dummy(const struct ks_attr *attr)
 {
 	return attr->perf.type == PERF_TYPE_SOFTWARE && attr->perf.config == PERF_COUNT_SW_DUMMY;
 }
+
+/* It is a tracepoint whose fields the recording does not describe. */
+static inline bool ks_attr_lacks_format(const struct ks_attr *attr)
+{
+	return attr->perf.type == PERF_TYPE_TRACEPOINT && !attr->tracepoint;
+}

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 
+#include "base/decompress.h"
 #include "base/file.h"
 
 #define NOT_A_RECORDING "; give -i a file made by `kvmscope record` or `perf record`"
@@ -199,6 +200,11 @@ int ks_container_read(struct ks_container *container, struct ks_source *source,
 		return ks_fail(err, (int)got, "cannot be read: %s", strerror((int)-got));
 	if (!got)
 		return ks_fail(err, -EBADMSG, "it is empty" NOT_A_RECORDING);
+	const char *packer = ks_compression_name((struct ks_span){ start, (size_t)got });
+
+	if (packer)
+		return ks_fail(err, -EBADMSG, "it is packed with %s; unpack it, or pipe `%s -dc` to -i -",
+			       packer, packer);
 	if (got < (ssize_t)sizeof(start) || !read_magic(start, &header->swap))
 		return ks_fail(err, -EBADMSG, "not a perf.data file" NOT_A_RECORDING);
 

@@ -321,7 +321,7 @@ static const struct feature_kind {
 #undef FEATURE
 };
 
-const char *ks_feature_name(uint64_t feature)
+static const char *feature_name(uint64_t feature)
 {
 	return feature < KS_ARRAY_LEN(features) ? features[feature].name : NULL;
 }
@@ -331,8 +331,8 @@ static void tell_names(struct teller *teller)
 	for (uint64_t feature = 1; feature < KS_MAX_FEATURES; feature++) {
 		if (!teller->header->features[feature].data)
 			continue;
-		if (ks_feature_name(feature))
-			SAY(teller, "%s%s", comma(teller), ks_feature_name(feature));
+		if (feature_name(feature))
+			SAY(teller, "%s%s", comma(teller), feature_name(feature));
 		else
 			SAY(teller, "%s%" PRIu64, comma(teller), feature);
 	}

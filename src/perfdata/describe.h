@@ -18,6 +18,3 @@ void ks_header_lines_fini(struct ks_header_lines *lines);
 /* With @topology, also the long lists of `perf report -I`: CPUs, NUMA nodes and caches. */
 void ks_header_describe(const struct ks_header *header, bool topology,
 			struct ks_header_lines *lines);
-
-/* "HOSTNAME" and so on; NULL for a feature that is newer than we are. */
-const char *ks_feature_name(uint64_t feature);

@@ -19,7 +19,7 @@ enum ks_read_order {
 struct ks_recording_stats {
 	uint64_t records[KS_RECORD_TYPE_LIMIT]; /* by type, after decompression */
 	uint64_t other_records;			/* of higher types */
-	uint64_t undecoded, undecoded_samples;	/* also counted by type */
+	uint64_t undecoded_samples; /* also counted by type */
 	uint64_t lost_events;
 	uint64_t late_events;		  /* could not be put in order */
 	uint64_t bytes_read, bytes_total; /* of the file; the total is 0 if unknown */
@@ -41,6 +41,17 @@ KS_MUST_CHECK int ks_recording_open_live(ks_read_fn *read, void *context, struct
 /* Accepts NULL. Everything borrowed from @rec dies with it. */
 void ks_recording_free(struct ks_recording *rec);
 KS_DEFINE_AUTO(ks_recording)
+
+typedef void ks_peek_fn(void *context, const struct ks_event *sample);
+
+/*
+ * Shows the first megabytes of samples, in the file's order, and leaves them to be read. Call it
+ * once, before ks_recording_next(); what they point to is valid until then.
+ */
+void ks_recording_peek(struct ks_recording *rec, ks_peek_fn *visit, void *context);
+
+/* Supplies a tracepoint's format that the recording lacks, as tracefs would word it. */
+void ks_recording_add_format(struct ks_recording *rec, const char *system, const char *text);
 
 /*
  * Yields the next event, borrowed until the next call; or NULL at the end, and when a live stream
@@ -67,7 +78,7 @@ typedef void ks_watch_fn(const struct ks_read_progress *progress);
 /* Has ks_recording_next() call @watch up to ten times a second. NULL ends that. */
 void ks_recording_watch(struct ks_recording *rec, ks_watch_fn *watch);
 
-/* After the last event: why not all of the recording could be read, or NULL. */
+/* Why not all of the recording can be read, or NULL. Some damage is known only at the end. */
 const struct ks_error *ks_recording_damage(const struct ks_recording *rec);
 
 /* Where the last event stands in its file; inside compressed data, a place near it. */

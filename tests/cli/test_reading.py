@@ -1,4 +1,5 @@
 """The forms that a recording comes in, whole and damaged."""
+import gzip
 import os
 import pty
 import random
@@ -271,3 +272,33 @@ def test_a_slow_read_shows_progress_on_a_terminal_and_clears_it():
     os.close(terminal)
     os.close(its_other_end)
     assert b"reading" in shown and shown.endswith(b"\r\x1b[K$")
+
+
+def test_a_packed_file_is_named_as_such(tmp_path):
+    path = write(tmp_path / "perf.data.gz", gzip.compress(Recording().as_file()))
+    assert "gzip -dc" in kvmscope("info", path, status=1).stderr
+
+
+def test_throttling_is_told_of(tmp_path):
+    rec = Recording()
+    rec.sample(rec.event(), 1, 1)
+    rec.add_stamped(5, rec.pack("QQQ", 2, 100, 100), time=2)
+    assert "throttled sampling 1 times" in kvmscope("info", rec.save(tmp_path)).stderr
+
+
+def test_a_file_that_shrinks_while_it_is_read(tmp_path):
+    """With one thread, and its output blocked, the reader is still far from the end."""
+    rec = Recording()
+    clock = rec.event()
+    for at in range(1, 1001):
+        rec.sample(clock, at, 1)
+    rec.round()
+    rec.records *= 80
+    path = rec.save(tmp_path)
+    with subprocess.Popen([KVMSCOPE, "script", "-i", path], stdout=subprocess.PIPE,
+                          stderr=subprocess.PIPE, text=True,
+                          env={**os.environ, "KVMSCOPE_THREADS": "1"}) as reader:
+        reader.stdout.readline()
+        os.truncate(path, 3 << 20)
+        said = reader.communicate(timeout=120)[1]
+    assert reader.returncode == 3 and "damaged at byte 314" in said

@@ -154,3 +154,7 @@ def test_spellings_that_perf_takes(two_cpus):
     assert len(kvmscope("script", *two_cpus, "-p", "10", "--stdio").stdout.splitlines()) == 2
     path = two_cpus[1]
     assert "-i has no effect" in kvmscope("-i", "unused", "diff", path, path).stderr
+
+
+def test_an_unknown_option_before_the_command_is_refused_by_name():
+    assert "--objdump is not" in kvmscope("--objdump", "x", "report", status=2).stderr
