@@ -84,7 +84,8 @@ static bool is_named(const struct ks_command *command, char **argv, bool lenient
 	gather_options(&set, command, NULL, NULL);
 	for (size_t at = 1; *name && argv[at] && strcmp(argv[at], "--") != 0;) {
 		if (is_option(argv[at])) {
-			may_be_value = ks_option_set_parse(&set, argv, &at, true, &ignored) && lenient;
+			may_be_value =
+				ks_option_set_parse(&set, argv, &at, true, &ignored) && lenient;
 			continue;
 		}
 		if (!take_name_word(&name, argv[at++]) && !may_be_value)
@@ -99,10 +100,11 @@ static const struct ks_command *find_command(char **argv)
 	const struct ks_command *found = NULL;
 
 	for (int lenient = 0; !found && lenient < 2; lenient++)
-	for (const struct ks_command *const *command = ks_commands; *command; command++)
-		if ((!found || (strchr((*command)->name, ' ') && !strchr(found->name, ' '))) &&
-		    is_named(*command, argv, lenient))
-			found = *command;
+		for (const struct ks_command *const *command = ks_commands; *command; command++)
+			if ((!found ||
+			     (strchr((*command)->name, ' ') && !strchr(found->name, ' '))) &&
+			    is_named(*command, argv, lenient))
+				found = *command;
 	return found;
 }
 

@@ -127,15 +127,17 @@ static void make_up_for_formats(struct ks_cli *cli, struct ks_recording *recordi
 
 	if (salvaged)
 		ks_warn(&cli->notes,
-			"%s lacks its tracepoint formats; kvm_entry and kvm_exit were recognised by "
+			"%s lacks its tracepoint formats; kvm_entry and kvm_exit were recognised "
+			"by "
 			"their content, and other tracepoints cannot be read",
 			name);
 	if (damage)
-		ks_error_set(&cli->input_fault, -ENODATA, damage->offset,
-			     "%s is damaged (%s), and the formats of the tracepoints that this needs "
-			     "are lost; copy it again, or record with kvmscope, whose files stay "
-			     "readable when cut",
-			     name, damage->msg);
+		ks_error_set(
+			&cli->input_fault, -ENODATA, damage->offset,
+			"%s is damaged (%s), and the formats of the tracepoints that this needs "
+			"are lost; copy it again, or record with kvmscope, whose files stay "
+			"readable when cut",
+			name, damage->msg);
 }
 
 int ks_cli_open(struct ks_cli *cli, const char *path, const struct ks_symbol_options *symbols,

@@ -134,8 +134,8 @@ static const struct ks_attr *find_entry(const struct ks_header *header, const st
 static void add_format(struct ks_recording *rec, const struct ks_attr *attr, const char *name,
 		       const char *fields)
 {
-	KS_AUTO_FREE char *text =
-		ks_format("name: %s\nID: %" PRIu64 "\n%s", name, (uint64_t)attr->perf.config, fields);
+	KS_AUTO_FREE char *text = ks_format("name: %s\nID: %" PRIu64 "\n%s", name,
+					    (uint64_t)attr->perf.config, fields);
 
 	ks_recording_add_format(rec, "kvm", text);
 }
@@ -161,7 +161,8 @@ static bool try_shape(struct ks_recording *rec, const struct shape *shape,
 			most = tally->count;
 		}
 	}
-	const struct ks_attr *entry = exit ? find_entry(header, shape, samples, exit, tallies) : NULL;
+	const struct ks_attr *entry =
+		exit ? find_entry(header, shape, samples, exit, tallies) : NULL;
 
 	if (!entry)
 		return false;

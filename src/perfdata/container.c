@@ -117,6 +117,20 @@ static void read_features(const struct ks_source *file, uint64_t table_offset,
 	}
 }
 
+/* A finished file with no events has its list of features there, and the first one right after. */
+static bool features_begin_at(const struct ks_source *file, uint64_t offset,
+			      const bool present[KS_MAX_FEATURES], bool swap)
+{
+	KS_SCOPED(ks_buf) entry = { 0 };
+	uint64_t end = offset;
+
+	for (size_t feature = 0; feature < KS_MAX_FEATURES; feature++)
+		end += present[feature] ? KS_SECTION_BYTES : 0;
+	return !read_section(*file, (struct section){ offset, KS_SECTION_BYTES }, "", &entry,
+			     NULL) &&
+	       ks_load_u64(entry.items, swap) == end;
+}
+
 static int read_file_header(struct ks_container *container, struct ks_source *file,
 			    uint64_t header_size, struct ks_header *header, struct ks_error *err)
 {
@@ -142,7 +156,7 @@ static int read_file_header(struct ks_container *container, struct ks_source *fi
 		return ks_fail(err, -EBADMSG, "the header places the events outside the file");
 
 	/* The size is written last, so 0 marks a recorder that never finished. */
-	if (!data.size) {
+	if (!data.size && !features_begin_at(file, data.offset, present, header->swap)) {
 		ks_error_set(
 			&container->damage, -EBADMSG, KS_NO_OFFSET,
 			"the recorder did not finish it: it was killed, ran out of space, or is "
@@ -203,8 +217,9 @@ int ks_container_read(struct ks_container *container, struct ks_source *source,
 	const char *packer = ks_compression_name((struct ks_span){ start, (size_t)got });
 
 	if (packer)
-		return ks_fail(err, -EBADMSG, "it is packed with %s; unpack it, or pipe `%s -dc` to -i -",
-			       packer, packer);
+		return ks_fail(err, -EBADMSG,
+			       "it is packed with %s; unpack it, or pipe `%s -dc` to -i -", packer,
+			       packer);
 	if (got < (ssize_t)sizeof(start) || !read_magic(start, &header->swap))
 		return ks_fail(err, -EBADMSG, "not a perf.data file" NOT_A_RECORDING);
 

@@ -19,7 +19,7 @@ enum ks_read_order {
 struct ks_recording_stats {
 	uint64_t records[KS_RECORD_TYPE_LIMIT]; /* by type, after decompression */
 	uint64_t other_records;			/* of higher types */
-	uint64_t undecoded_samples; /* also counted by type */
+	uint64_t undecoded_samples;		/* also counted by type */
 	uint64_t lost_events;
 	uint64_t late_events;		  /* could not be put in order */
 	uint64_t bytes_read, bytes_total; /* of the file; the total is 0 if unknown */

@@ -189,6 +189,7 @@ void ks_recording_peek(struct ks_recording *rec, ks_peek_fn *visit, void *contex
 void ks_recording_add_format(struct ks_recording *rec, const char *system, const char *text)
 {
 	ks_tracepoints_add(&rec->header.tracepoints, system,
-			   (struct ks_span){ (const uint8_t *)text, strlen(text) }, rec->header.swap);
+			   (struct ks_span){ (const uint8_t *)text, strlen(text) },
+			   rec->header.swap);
 	ks_header_link(&rec->header);
 }

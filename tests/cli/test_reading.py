@@ -302,3 +302,10 @@ def test_a_file_that_shrinks_while_it_is_read(tmp_path):
         os.truncate(path, 3 << 20)
         said = reader.communicate(timeout=120)[1]
     assert reader.returncode == 3 and "damaged at byte 314" in said
+
+
+def test_a_finished_file_with_no_records_is_complete(tmp_path):
+    rec = Recording()
+    rec.event()
+    info = as_json("info", rec.save(tmp_path))
+    assert (info["complete"], info["arch"], info["records"]) == (True, "x86_64", {"SAMPLE": 0})
