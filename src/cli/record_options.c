@@ -11,11 +11,13 @@
 
 #define MAX_RING_PAGES ((uint64_t)1 << 20)
 
-static int parse_ring_pages(void *member, const char *text, struct ks_error *err)
+int ks_parse_ring_pages(void *member, const char *text, struct ks_error *err)
 {
 	uint64_t count, page = (uint64_t)getpagesize();
 	size_t *pages = member;
 
+	if (strchr(text, ','))
+		return ks_fail(err, -EINVAL, "a second size is not supported: " NO_AUX);
 	if (!ks_parse_u64(text, 10, &count))
 		count = ks_parse_quantity(text, KS_UNIT_SIZE, &count) ? (count + page - 1) / page
 								      : 0;
@@ -138,7 +140,7 @@ const struct ks_option ks_capture_options[] = {
 	KS_TARGET_OPTIONS(struct ks_record_args, target),
 	KS_OPT(struct ks_record_args, events, .name = "event", .letter = 'e', .value = "EVENT,...",
 	       .whole = true, .help = "record these, such as cycles, cpu-clock or kvm:kvm_exit"),
-	KS_OPT_CUSTOM(struct ks_record_args, ring_pages, parse_ring_pages, .name = "mmap-pages",
+	KS_OPT_CUSTOM(struct ks_record_args, ring_pages, ks_parse_ring_pages, .name = "mmap-pages",
 		      .letter = 'm', .value = "PAGES",
 		      .help = "each CPU's buffer; also as a size: 8M"),
 	KS_GUEST_OPTIONS(struct ks_record_args, guest),
@@ -169,15 +171,28 @@ static const struct ks_option content_options[] = {
 	{ 0 },
 };
 
+/* As a plain flag it would also take --no-NAME, which is never done. */
+static int accept_flag(void *member KS_UNUSED, const char *text KS_UNUSED,
+		       struct ks_error *err KS_UNUSED)
+{
+	return 0;
+}
+
+#define FULFILLED(long_name, short_name)                                                           \
+	{                                                                                          \
+		.kind = KS_OPTION_CUSTOM, .parse = accept_flag, .name = (long_name),               \
+		.letter = (short_name)                                                             \
+	}
+
 /* What these ask for is always done. */
 static const struct ks_option fulfilled_options[] = {
-	KS_OPT(struct ks_record_args, ignored, .name = "raw-samples", .letter = 'R'),
-	KS_OPT(struct ks_record_args, ignored, .name = "force", .letter = 'f'),
-	KS_OPT(struct ks_record_args, ignored, .name = "timestamp", .letter = 'T'),
-	KS_OPT(struct ks_record_args, ignored, .name = "period", .letter = 'P'),
-	KS_OPT(struct ks_record_args, ignored, .name = "sample-cpu"),
-	KS_OPT(struct ks_record_args, ignored, .name = "sample-identifier"),
-	KS_OPT(struct ks_record_args, ignored, .name = "no-buildid-cache", .letter = 'N'),
+	FULFILLED("raw-samples", 'R'),
+	FULFILLED("force", 'f'),
+	FULFILLED("timestamp", 'T'),
+	FULFILLED("period", 'P'),
+	FULFILLED("sample-cpu", 0),
+	FULFILLED("sample-identifier", 0),
+	FULFILLED("no-buildid-cache", 'N'),
 	/* Every process's maps are read to their end. */
 	KS_OPT(struct ks_record_args, ignored_number, .name = "proc-map-timeout", .value = "MS"),
 	{ 0 },
@@ -198,6 +213,7 @@ const struct ks_option ks_record_options[] = {
 	{ .kind = KS_OPTION_GROUP, .group = fulfilled_options },
 	KS_OPT_REFUSED("snapshot", 'S', NO_AUX),
 	KS_OPT_REFUSED("aux-sample", 0, NO_AUX),
+	KS_OPT_REFUSED("no-buildid", 'B', "without build-ids, wrong symbols could pass for right"),
 	KS_OPT_REFUSED("kcore", 0, "a recording already holds the names that its samples need"),
 	{ 0 },
 };

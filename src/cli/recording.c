@@ -79,10 +79,15 @@ int ks_cli_start_recorder(struct ks_cli *cli, const struct ks_record_args *args,
 	return 0;
 }
 
-static int no_vm(const struct ks_target *target, struct ks_error *err)
+static int no_vm(struct ks_recorder *recorder, struct ks_error *err)
 {
+	const struct ks_target *target = ks_recorder_target(recorder);
+	KS_AUTO_FREE char *blind_spot = ks_explain_unseen_vms(ks_recorder_vms(recorder));
+
 	if (!ks_host_has_kvm())
 		return ks_fail(err, -ENODEV, "no VM ran, and " KS_NO_KVM);
+	if (blind_spot)
+		return ks_fail(err, -ESRCH, "no VM was seen to run: %s", blind_spot);
 	if (target->awaited_vms.len)
 		return ks_fail(err, -ESRCH, "no VM named '%s' ran; `kvmscope list` shows the names",
 			       target->awaited_vms.items[0]);
@@ -94,16 +99,21 @@ static int no_vm(const struct ks_target *target, struct ks_error *err)
 		       "start one and record again");
 }
 
-int ks_cli_check_sightings(struct ks_cli *cli, struct ks_recorder *recorder, struct ks_error *err)
+static void note_silence(struct ks_cli *cli, const struct ks_recorder *recorder)
 {
-	const struct ks_target *target = ks_recorder_target(recorder);
 	KS_AUTO_FREE char *silence = ks_recorder_explain_silence(recorder);
 
-	/* A command of the user's may well be meant to start no VM. */
-	if (!ks_recorder_sightings(recorder).any_vm && !target->starts_at_exec)
-		return no_vm(target, err);
 	if (silence)
 		ks_warn(&cli->notes, "%s", silence);
+}
+
+int ks_cli_check_sightings(struct ks_cli *cli, struct ks_recorder *recorder, struct ks_error *err)
+{
+	/* A command of the user's may well be meant to start no VM. */
+	if (!ks_recorder_sightings(recorder).any_vm &&
+	    !ks_recorder_target(recorder)->starts_at_exec)
+		return no_vm(recorder, err);
+	note_silence(cli, recorder);
 	return 0;
 }
 
@@ -137,7 +147,8 @@ static void sum_up(struct ks_cli *cli, const struct ks_stream *stream, const cha
 	if (!cli->quiet)
 		ks_cli_say("wrote %" PRIu64 " samples, %.1f MB, to %s",
 			   ks_recording_stats(session->recording)->records[PERF_RECORD_SAMPLE],
-			   (double)ks_stream_size(stream) / 1e6, output);
+			   (double)ks_stream_size(stream) / 1e6,
+			   ks_path_is_stdout(output) ? "standard output" : output);
 }
 
 int ks_cli_record(struct ks_cli *cli, const struct ks_record_args *args,
@@ -170,6 +181,8 @@ int ks_cli_record(struct ks_cli *cli, const struct ks_record_args *args,
 	KS_TRY(started);
 	if (plan->needs_vm)
 		KS_TRY(ks_cli_check_sightings(cli, recorder, err));
+	else
+		note_silence(cli, recorder);
 	if (output)
 		sum_up(cli, ks_recorder_stream(recorder), output, &workload);
 	return KS_EXIT_OK;

@@ -2,10 +2,9 @@
 
 #include <sys/ioctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 
 #include "base/file.h"
-#include "capture/host/diagnosis.h"
+#include "capture/events/refusals.h"
 #include "capture/host/pmu.h"
 
 /* Left free for the output, /proc, symbol files and companions. */
@@ -36,107 +35,64 @@ bool ks_make_room_for_descriptors(size_t count)
 	       !setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 2 * needed, 2 * needed });
 }
 
-/* Asks for less, if that may cure @code. The newest features go first. */
-static bool settle_for_less(struct perf_event_attr *attr, const struct ks_event_spec *spec,
-			    int code, int32_t tid)
-{
-	if (code == -EINVAL && attr->read_format & PERF_FORMAT_LOST)
-		attr->read_format &= ~(uint64_t)PERF_FORMAT_LOST; /* Linux 6.0 */
-	else if (code == -EINVAL && attr->build_id)
-		attr->build_id = 0; /* Linux 5.12 */
-	else if (code == -EINVAL && attr->ksymbol)
-		attr->ksymbol = attr->bpf_event = 0; /* Linux 5.1 */
-	else if (code == -EACCES && tid > 0 && !attr->exclude_kernel &&
-		 attr->type != PERF_TYPE_TRACEPOINT)
-		attr->exclude_kernel = attr->exclude_hv = 1;
-	else if (spec->most_precise && attr->precise_ip && code != -ESRCH)
-		attr->precise_ip--;
-	else
-		return false;
-	return true;
-}
-
-static int explain(int code, const struct ks_counter_request *request, struct ks_error *err)
-{
-	const char *name = request->spec->name;
-
-	if (code == -EACCES || code == -EPERM)
-		return ks_explain_refusal(name, err);
-	if (code == -EOPNOTSUPP && request->attr.precise_ip)
-		return ks_fail(err, -ENOENT,
-			       "this machine cannot sample %s precisely; leave out :p", name);
-	if (code == -ENOENT || code == -EOPNOTSUPP || code == -ENODEV)
-		return ks_fail(err, -ENOENT, "this machine cannot %s %s; try -e cpu-clock",
-			       request->attr.sample_period ? "sample" : "count", name);
-	if (code == -ENOSYS)
-		return ks_fail(err, code,
-			       "this kernel has no perf_event; use one that was built "
-			       "with CONFIG_PERF_EVENTS");
-	if (code == -EMFILE)
-		return ks_fail(err, code,
-			       "%s needs more descriptors than `ulimit -n` allows; raise it, or "
-			       "choose fewer events",
-			       name);
-	if (code == -ESRCH)
-		return ks_fail(err, code,
-			       "the process has ended; give -p the pid of a running VMM");
-	return ks_fail(err, -EIO, "the kernel refuses event %s: %s; check its modifiers, -F and -c",
-		       name, strerror(-code));
-}
-
 /* What is carried from one CPU or thread to the next. */
 struct opening {
 	const struct ks_counter_request *request;
 	struct perf_event_attr attr;
-	struct ks_pmus pmus;
+	struct ks_pmus cores; /* the PMUs of a hybrid CPU, where the event needs them */
 	struct ks_attr *opened;
 	int last_code;
+	bool lacks_some_cores;
 };
 
 /* Intel's hybrid CPUs have a PMU for each kind of core, which a generic event has to name. */
-static uint64_t pmu_of_core(const struct ks_pmus *pmus, int32_t cpu)
+static struct perf_event_attr attr_for_core(const struct opening *opening,
+					    const struct ks_pmu *core)
 {
-	KS_VEC_FOR_EACH(pmu, pmus)
-		if (!strncmp(pmu->name, "cpu_", 4) && ks_ints_contain(&pmu->core_cpus, cpu))
-			return (uint64_t)pmu->type << PERF_PMU_TYPE_SHIFT;
-	return 0;
+	struct perf_event_attr attr = opening->attr;
+
+	if (!core || !ks_event_is_of_any_core(opening->request->spec, &attr))
+		return attr;
+	if (attr.type == PERF_TYPE_RAW)
+		attr.type = core->type;
+	else
+		attr.config |= (uint64_t)core->type << PERF_PMU_TYPE_SHIFT;
+	return attr;
 }
 
-/* Returns a descriptor, or the kernel's own errno, negated. */
-static int open_event(struct opening *opening, int32_t cpu, int32_t tid, int leader_fd)
+/* All counters of an event are alike, so only the first may settle for less. */
+static int open_event(struct opening *opening, const struct ks_counter *counter,
+		      const struct ks_pmu *core, int leader_fd)
 {
 	for (;;) {
-		struct perf_event_attr attr = opening->attr;
+		struct perf_event_attr attr = attr_for_core(opening, core);
+		int fd = ks_perf_event_open(&attr, counter->tid, counter->cpu, leader_fd);
 
-		attr.config |= pmu_of_core(&opening->pmus, cpu);
-
-		long fd = syscall(SYS_perf_event_open, &attr, tid, cpu, leader_fd,
-				  PERF_FLAG_FD_CLOEXEC);
-		int code = -errno;
-
-		if (fd >= 0)
-			return (int)fd;
-		if (opening->opened ||
-		    !settle_for_less(&opening->attr, opening->request->spec, code, tid))
-			return code;
+		if (fd >= 0 || opening->opened ||
+		    !ks_settle_for_less(opening->request, counter->tid, fd, &opening->attr))
+			return fd;
 	}
 }
 
-static int add_counter(struct ks_counters *counters, struct opening *opening, int32_t cpu,
-		       int32_t tid, struct ks_attrs *attrs)
+static int add_counter(struct ks_counters *counters, struct opening *opening,
+		       struct ks_counter counter, const struct ks_pmu *core, struct ks_attrs *attrs)
 {
 	const struct ks_event_spec *spec = opening->request->spec;
-	uint64_t place = ks_key_of_pair((uint32_t)cpu, (uint32_t)tid);
+	uint32_t where = counter.cpu < 0 && core ? ~core->type : (uint32_t)counter.cpu;
+	uint64_t place = ks_key_of_pair(where, (uint32_t)counter.tid);
 	uintptr_t leader = (uintptr_t)ks_map_get(&counters->leaders, place);
-	struct ks_counter counter = { .cpu = cpu, .tid = tid };
 
 	if (spec->is_member && !leader)
 		return 0;
-	counter.fd =
-		open_event(opening, cpu, tid, leader ? counters->list.items[leader - 1].fd : -1);
+	counter.fd = open_event(opening, &counter, core,
+				leader ? counters->list.items[leader - 1].fd : -1);
+
+	bool core_lacks_it = core && counter.fd == -ENOENT;
+
 	/* A thread may end, and a CPU go offline, at any moment. */
-	if (counter.fd == -ESRCH || counter.fd == -ENODEV) {
+	if (counter.fd == -ESRCH || counter.fd == -ENODEV || core_lacks_it) {
 		opening->last_code = counter.fd;
+		opening->lacks_some_cores |= core_lacks_it;
 		return 0;
 	}
 	KS_TRY(counter.fd);
@@ -151,15 +107,27 @@ static int add_counter(struct ks_counters *counters, struct opening *opening, in
 	return 0;
 }
 
-static int add_counters(struct ks_counters *counters, struct opening *opening,
-			struct ks_attrs *attrs)
+/* A thread that may run on any CPU needs a counter for each kind of core. */
+static int add_place(struct ks_counters *counters, struct opening *opening, struct ks_counter place,
+		     struct ks_attrs *attrs)
 {
 	const struct ks_ints *served = &opening->request->spec->cpus;
 
+	if (place.cpu >= 0 && served->len && !ks_ints_contain(served, place.cpu))
+		return 0;
+	KS_VEC_FOR_EACH(core, &opening->cores)
+		if (place.cpu < 0 || ks_ints_contain(&core->core_cpus, place.cpu))
+			KS_TRY(add_counter(counters, opening, place, core, attrs));
+	return opening->cores.len ? 0 : add_counter(counters, opening, place, NULL, attrs);
+}
+
+static int add_counters(struct ks_counters *counters, struct opening *opening,
+			struct ks_attrs *attrs)
+{
 	KS_VEC_FOR_EACH(tid, opening->request->tids)
 		KS_VEC_FOR_EACH(cpu, opening->request->cpus)
-			if (*cpu < 0 || !served->len || ks_ints_contain(served, *cpu))
-				KS_TRY(add_counter(counters, opening, *cpu, *tid, attrs));
+			KS_TRY(add_place(counters, opening,
+					 (struct ks_counter){ .cpu = *cpu, .tid = *tid }, attrs));
 	return opening->opened ? 0 : opening->last_code;
 }
 
@@ -174,17 +142,20 @@ int ks_counters_open(struct ks_counters *counters, const struct ks_counter_reque
 		opening.attr.disabled = opening.attr.enable_on_exec = 0;
 	else
 		ks_map_fini(&counters->leaders);
-	if (opening.attr.type == PERF_TYPE_HARDWARE || opening.attr.type == PERF_TYPE_HW_CACHE)
-		ks_pmus_init(&opening.pmus);
+	if (request->is_bound_to_cores || ks_event_is_of_any_core(request->spec, &opening.attr))
+		ks_pmus_init_hybrid(&opening.cores, request->pmu_folder);
 	ks_make_room_for_descriptors(counters->list.len + request->cpus->len * request->tids->len);
 
 	int code = add_counters(counters, &opening, attrs);
 
-	ks_pmus_fini(&opening.pmus);
+	ks_pmus_fini(&opening.cores);
 	if (code)
-		return explain(code, request, err);
+		return ks_explain_open_failure(request, code, err);
 	if (opening.attr.exclude_kernel && !request->attr.exclude_kernel)
 		ks_warn(notes, "without root, only the host's user space is seen, and no guest");
+	if (opening.lacks_some_cores)
+		ks_warn(notes, "some of this CPU's cores have no %s, and are left out",
+			request->spec->name);
 	return 0;
 }
 
@@ -238,6 +209,13 @@ int ks_counters_map(struct ks_counters *counters, size_t pages, bool exact, stru
 	ks_detail(notes, "each CPU's ring has %zu pages%s", pages,
 		  pages < wanted ? ", as more memory cannot be locked" : "");
 	return 0;
+}
+
+void ks_counters_drain(struct ks_counters *counters, struct ks_buf *out)
+{
+	/* The tracker's rings are the last. Taken first, they tell of a task before its samples. */
+	for (size_t i = counters->rings.len; i--;)
+		ks_ring_drain(&counters->rings.items[i], out);
 }
 
 void ks_counters_enable(const struct ks_counters *counters, const struct ks_attr *attr, bool on)

@@ -5,7 +5,10 @@
 #include "capture/events/ring.h"
 #include "perfdata/attr.h"
 
-/* One event on one CPU and thread. Either may be -1, for any. */
+/*
+ * One event on one CPU and thread. Either may be -1, for any. For any CPU of a hybrid machine there
+ * are several in a row, one for each kind of core.
+ */
 struct ks_counter {
 	int fd;
 	uint64_t id;
@@ -20,8 +23,7 @@ struct ks_counters {
 	KS_VEC(struct ks_ring) rings; /* one for each CPU; then those of the tracker */
 	struct ks_map leaders; /* by CPU and thread: the last leader's place in @list, plus 1 */
 
-	/* If set before the rings are mapped, it gets rings of its own, which samples cannot fill.
-	 */
+	/* If set before mapping, it gets rings of its own, which samples cannot fill. */
 	const struct ks_attr *tracker;
 	size_t tracker_pages;
 };
@@ -33,6 +35,8 @@ struct ks_counter_request {
 	const struct ks_event_spec *spec;
 	struct perf_event_attr attr;
 	const struct ks_ints *cpus, *tids;
+	bool is_bound_to_cores; /* its group has an event of any core, though it may be none */
+	const char *pmu_folder; /* NULL: the running kernel's */
 };
 
 /*
@@ -52,6 +56,9 @@ bool ks_make_room_for_descriptors(size_t count);
  */
 KS_MUST_CHECK int ks_counters_map(struct ks_counters *counters, size_t pages, bool exact,
 				  struct ks_notes *notes, struct ks_error *err);
+
+/* Moves the records of all rings to the end of @out. */
+void ks_counters_drain(struct ks_counters *counters, struct ks_buf *out);
 
 /* Those of @attr, or with NULL all. */
 void ks_counters_enable(const struct ks_counters *counters, const struct ks_attr *attr, bool on);

@@ -53,6 +53,14 @@ void ks_event_list_add_default(struct ks_event_list *list);
 /* The events in the group that the one at @index leads, itself included. */
 size_t ks_event_list_group_size(const struct ks_event_list *list, size_t index);
 
+/* Whether @attr, which is @spec's, is counted by a core's PMU and names no particular one. */
+static inline bool ks_event_is_of_any_core(const struct ks_event_spec *spec,
+					   const struct perf_event_attr *attr)
+{
+	return attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE ||
+	       (attr->type == PERF_TYPE_RAW && !spec->cpus.len);
+}
+
 /* Has @attr, which is @spec's, leave out the host or guests, unless @spec has the last word. */
 void ks_event_choose_sides(const struct ks_event_spec *spec, bool host, bool guest,
 			   struct perf_event_attr *attr);

@@ -201,6 +201,23 @@ static int add_plain_event(struct ks_event_list *list, struct ks_event_spec *spe
 	return finish_event(list, spec, pmu, &spelling, err);
 }
 
+/* Each kind of core, or each memory controller, may have it: then each gets an event of its own. */
+static int add_aliases(struct ks_event_list *list, const struct ks_strings *pmus,
+		       const struct spelling *spelling, struct ks_error *err)
+{
+	KS_VEC_FOR_EACH(pmu, pmus) {
+		struct ks_event_spec spec = { .name = spelling->whole };
+
+		if (pmus->len > 1)
+			spec.name = ks_arena_format(&list->arena, "%s/%s/%s", *pmu, spelling->first,
+						    spelling->second ?: "");
+		KS_TRY(ks_pmu_choose(list, *pmu, &spec, err));
+		KS_TRY(ks_pmu_apply_term(list, *pmu, spelling->first, NULL, &spec, err));
+		KS_TRY(add_plain_event(list, &spec, *pmu, *spelling, err));
+	}
+	return 0;
+}
+
 static int add_event(struct ks_event_list *list, const struct spelling *spelling,
 		     struct ks_error *err)
 {
@@ -213,6 +230,9 @@ static int add_event(struct ks_event_list *list, const struct spelling *spelling
 			"%s makes an AUX trace, which kvmscope does not record; use perf for "
 			"that",
 			first);
+	if (!strcmp(first, "mem") && spelling->second)
+		return ks_fail(err, -EINVAL, "breakpoints such as %s are not supported",
+			       spelling->whole);
 	if (find_builtin_event(first, &spec.attr))
 		return add_plain_event(list, &spec, NULL, *spelling, err);
 	if (spelling->terms && !spelling->second) {
@@ -220,15 +240,12 @@ static int add_event(struct ks_event_list *list, const struct spelling *spelling
 		return finish_event(list, &spec, first, spelling, err);
 	}
 
-	bool may_be_alias =
-		!spelling->second || !spelling->second[strspn(spelling->second, MODIFIERS)];
-	KS_AUTO_FREE char *pmu = may_be_alias ? ks_pmu_with_event(list, first) : NULL;
+	KS_SCOPED(ks_strings) pmus = { 0 };
 
-	if (pmu) {
-		KS_TRY(ks_pmu_choose(list, pmu, &spec, err));
-		KS_TRY(ks_pmu_apply_term(list, pmu, first, NULL, &spec, err));
-		return add_plain_event(list, &spec, pmu, *spelling, err);
-	}
+	if (!spelling->second || !spelling->second[strspn(spelling->second, MODIFIERS)])
+		ks_pmus_with_event(list, first, &pmus);
+	if (pmus.len)
+		return add_aliases(list, &pmus, spelling, err);
 	if (spelling->second)
 		return add_tracepoints(list, spelling, err);
 	return ks_fail(err, -EINVAL,

@@ -65,6 +65,9 @@ static struct perf_event_attr sampling_attr(const struct ks_sampling *sampling,
 		attr.sample_type |= PERF_SAMPLE_CGROUP;
 	set_rate(sampling, &attr);
 	ks_event_choose_sides(spec, options->host, options->guest, &attr);
+	/* Neither PEBS nor IBS samples a guest, so there the most precise is not precise at all. */
+	if (spec->most_precise && !attr.exclude_guest)
+		attr.precise_ip = 0;
 	return attr;
 }
 
@@ -103,7 +106,8 @@ static int open_event(const struct ks_sampling *sampling, struct ks_counter_requ
 	request.tids = on_all_tasks ? &ks_any_one : &target->tids;
 	if (!request.cpus)
 		request.cpus = request.spec->whole_host ? &target->online_cpus : &target->cpus;
-	attr->read_format = PERF_FORMAT_ID | PERF_FORMAT_LOST;
+	request.pmu_folder = sampling->events->pmu_folder;
+	attr->read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_ID | PERF_FORMAT_LOST;
 	attr->sample_id_all = 1;
 	attr->disabled = 1;
 	attr->inherit = !on_all_tasks && target->follows_children;
@@ -127,7 +131,7 @@ static int open_sampling_event(const struct ks_sampling *sampling, const struct 
 
 	if (ret != -ENOENT || !spec->is_default || counters->list.len != before)
 		return ret;
-	ks_detail(sampling->notes, "there is no PMU, so cpu-clock stands in for %s", spec->name);
+	ks_detail(sampling->notes, "no PMU can be used, so cpu-clock stands in for %s", spec->name);
 	stand_in.name = "cpu-clock";
 	request.spec = &stand_in;
 	request.attr.type = PERF_TYPE_SOFTWARE;

@@ -1,6 +1,7 @@
 #include "capture/events/tally.h"
 
 #include "base/clock.h"
+#include "capture/host/diagnosis.h"
 
 void ks_tally_fini(struct ks_tally *tally)
 {
@@ -25,6 +26,17 @@ void ks_tally_add_default_events(struct ks_event_list *events)
 			events->specs.items[events->specs.len - 1].is_default = true;
 }
 
+static bool group_needs_cores(const struct ks_event_list *events, const struct ks_event_spec *spec)
+{
+	while (spec->is_member)
+		spec--;
+	for (size_t i = ks_event_list_group_size(events, (size_t)(spec - events->specs.items));
+	     i--;)
+		if (ks_event_is_of_any_core(&spec[i], &spec[i].attr))
+			return true;
+	return false;
+}
+
 static int open_event(struct ks_tally *tally, const struct ks_event_spec *spec,
 		      struct perf_event_attr attr, struct ks_notes *notes, struct ks_error *err)
 {
@@ -36,11 +48,14 @@ static int open_event(struct ks_tally *tally, const struct ks_event_spec *spec,
 		.attr = attr,
 		.cpus = by_thread ? &ks_any_one : &target->cpus,
 		.tids = by_thread ? &target->tids : &ks_any_one,
+		.is_bound_to_cores = by_thread && group_needs_cores(&tally->events, spec),
+		.pmu_folder = tally->events.pmu_folder,
 	};
 	struct ks_attrs *attrs = &tally->header.attrs;
 	size_t before = attrs->list.len;
 
 	request.attr.sample_period = request.attr.freq = 0;
+	request.attr.precise_ip = 0; /* x86 refuses it where no sample is taken */
 	request.attr.sample_type = PERF_SAMPLE_IDENTIFIER;
 	request.attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
 	request.attr.disabled = 1;
@@ -96,24 +111,66 @@ void ks_tally_start(struct ks_tally *tally)
 	ks_counters_start(&tally->counters);
 }
 
+/* The counters for each kind of core were enabled at the same time, and ran by turns. */
+static void add_reading(struct ks_tally *tally, const struct ks_counter *counter)
+{
+	struct ks_counter_reading value = ks_counter_read(counter);
+	struct ks_tally_reading *last =
+		tally->readings.len ? &tally->readings.items[tally->readings.len - 1] : NULL;
+
+	if (last && last->counter->attr == counter->attr && last->counter->cpu == counter->cpu &&
+	    last->counter->tid == counter->tid) {
+		last->value.count += value.count;
+		last->value.running_ns =
+			KS_MIN(last->value.running_ns + value.running_ns, last->value.enabled_ns);
+	} else {
+		KS_VEC_PUSH(&tally->readings, (struct ks_tally_reading){ counter, value });
+	}
+}
+
 void ks_tally_stop(struct ks_tally *tally)
 {
 	ks_counters_enable(&tally->counters, NULL, false);
 	tally->elapsed_ns = ks_clock_ns(CLOCK_MONOTONIC) - tally->start_ns;
 	KS_VEC_FOR_EACH(counter, &tally->counters.list)
-		KS_VEC_PUSH(&tally->readings, ks_counter_read(counter));
+		add_reading(tally, counter);
 }
 
 struct ks_counter_reading ks_tally_total(const struct ks_tally *tally, size_t event)
 {
 	struct ks_counter_reading total = { 0 };
 
-	for (size_t i = 0; i < tally->readings.len; i++) {
-		if (tally->counters.list.items[i].attr != tally->attrs.items[event])
+	KS_VEC_FOR_EACH(reading, &tally->readings) {
+		if (reading->counter->attr != tally->attrs.items[event])
 			continue;
-		total.count += tally->readings.items[i].count;
-		total.enabled_ns += tally->readings.items[i].enabled_ns;
-		total.running_ns += tally->readings.items[i].running_ns;
+		total.count += reading->value.count;
+		total.enabled_ns += reading->value.enabled_ns;
+		total.running_ns += reading->value.running_ns;
 	}
 	return total;
+}
+
+void ks_tally_note_silence(const struct ks_tally *tally, struct ks_notes *notes)
+{
+	bool wants_guests = false, saw_guests = false;
+
+	for (size_t i = 0; i < tally->attrs.len; i++) {
+		const struct ks_attr *attr = tally->attrs.items[i];
+		bool counted = ks_tally_total(tally, i).count;
+
+		if (attr && !counted && !strcmp(attr->name, "kvm:kvm_exit") &&
+		    ks_kvm_back_end_is_silent()) {
+			KS_AUTO_FREE char *cause = ks_explain_no_exits(0);
+
+			ks_warn(notes, "no exit was counted: %s", cause);
+		}
+		if (attr && attr->perf.exclude_host && attr->perf.type != PERF_TYPE_SOFTWARE) {
+			wants_guests = true;
+			saw_guests |= counted;
+		}
+	}
+	if (wants_guests && !saw_guests)
+		ks_warn(notes,
+			"hardware events count only in guests, and nothing was counted there; "
+			"choose a busy VM, or add --host");
 }

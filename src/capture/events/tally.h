@@ -5,6 +5,12 @@
 #include "perfdata/header.h"
 #include "result/result.h"
 
+/* Of one event on one CPU and thread. */
+struct ks_tally_reading {
+	const struct ks_counter *counter;
+	struct ks_counter_reading value;
+};
+
 /* All zeroes is an empty one. */
 struct ks_tally {
 	struct ks_event_list events; /* the caller fills this */
@@ -13,7 +19,7 @@ struct ks_tally {
 	struct ks_header header;	/* has the events that this machine can count */
 	KS_VEC(struct ks_attr *) attrs; /* for each of @events; NULL if it cannot */
 	struct ks_counters counters;
-	KS_VEC(struct ks_counter_reading) readings; /* for each counter, once stopped */
+	KS_VEC(struct ks_tally_reading) readings; /* once stopped */
 	uint64_t start_ns, elapsed_ns;
 };
 
@@ -32,6 +38,9 @@ void ks_tally_stop(struct ks_tally *tally);
 
 /* The sum of one of its events over all CPUs and threads, as it was counted. */
 struct ks_counter_reading ks_tally_total(const struct ks_tally *tally, size_t event);
+
+/* Warns, with the cause, if the events that should show guests have counted nothing. */
+void ks_tally_note_silence(const struct ks_tally *tally, struct ks_notes *notes);
 
 struct ks_result *ks_tally_result(const struct ks_tally *tally);
 

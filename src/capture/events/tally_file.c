@@ -43,13 +43,13 @@ static void put_readings(struct ks_buf *out, const struct ks_tally *tally)
 {
 	const struct ks_ints *tids = &tally->target.tids;
 
-	for (size_t i = 0; i < tally->readings.len; i++) {
-		const struct ks_counter *counter = &tally->counters.list.items[i];
+	KS_VEC_FOR_EACH(reading, &tally->readings) {
+		const struct ks_counter *counter = reading->counter;
 		size_t thread = 0;
 
 		while (counter->tid >= 0 && tids->items[thread] != counter->tid)
 			thread++;
-		put_reading(out, counter, thread, tally->readings.items[i]);
+		put_reading(out, counter, thread, reading->value);
 	}
 }
 

@@ -1,10 +1,8 @@
 #include "capture/events/target.h"
 
 #include "base/file.h"
-#include "base/text.h"
+#include "capture/host/online_cpus.h"
 #include "capture/host/process.h"
-
-#define ONLINE_CPUS "/sys/devices/system/cpu/online"
 
 const struct ks_ints ks_any_one = { .items = (int32_t[]){ -1 }, .len = 1 };
 
@@ -18,17 +16,17 @@ void ks_target_fini(struct ks_target *target)
 
 static int choose_cpus(struct ks_target *target, const struct ks_ints *wanted, struct ks_error *err)
 {
-	KS_AUTO_FREE char *online = ks_read_text(ONLINE_CPUS);
-
-	if (!online || !ks_parse_ranges(online, &target->online_cpus))
+	if (!ks_online_cpus(&target->online_cpus))
 		return ks_fail(err, -ENOENT,
 			       "cannot tell which CPUs are online; mount sysfs on /sys");
 	KS_VEC_FOR_EACH(cpu, &target->online_cpus)
 		if (!wanted->len || ks_ints_contain(wanted, *cpu))
 			KS_VEC_PUSH(&target->cpus, *cpu);
 	if (!target->cpus.len)
-		return ks_fail(err, -ENODEV, "no CPU that -C names is online; choose among %s",
-			       online);
+		return ks_fail(err, -ENODEV,
+			       "no CPU that -C names is online; "
+			       "`lscpu`"
+			       " lists those that are");
 	return 0;
 }
 
@@ -82,6 +80,10 @@ static int add_vms(struct ks_target *target, const struct ks_target_spec *spec,
 int ks_target_init(struct ks_target *target, const struct ks_target_spec *spec,
 		   const struct ks_vms *vms, struct ks_error *err)
 {
+	if (!ks_proc_is_ours())
+		return ks_fail(err, -ENOENT,
+			       "/proc does not show this pid namespace, so tasks would get wrong "
+			       "names; mount proc there, as `unshare --mount-proc` does");
 	KS_TRY(choose_cpus(target, &spec->cpus, err));
 	KS_TRY(add_vms(target, spec, vms, err));
 	KS_VEC_FOR_EACH(pid, &spec->pids)
@@ -104,16 +106,4 @@ bool ks_target_has_ended(const struct ks_target *target)
 		if (ks_process_stat(*pid, &stat) && !stat.is_zombie)
 			return false;
 	return target->pids.len;
-}
-
-void ks_target_note_new_cpus(const struct ks_target *target, struct ks_notes *notes)
-{
-	KS_AUTO_FREE char *online = ks_read_text(ONLINE_CPUS);
-	KS_SCOPED(ks_ints) cpus = { 0 };
-
-	if (online && ks_parse_ranges(online, &cpus))
-		KS_VEC_FOR_EACH(cpu, &cpus)
-			if (!ks_ints_contain(&target->online_cpus, *cpu))
-				ks_warn(notes, "CPU %d came online meanwhile, and was left out",
-					*cpu);
 }

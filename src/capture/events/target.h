@@ -1,6 +1,5 @@
 /* target.h - the CPUs and threads that events are opened on. */
 #pragma once
-#include "base/notes.h"
 #include "capture/vms/vms.h"
 
 /* What the user asked for. All zeroes is the whole host. */
@@ -47,6 +46,3 @@ static inline bool ks_target_is_by_thread(const struct ks_target *target)
 
 /* Whether all its processes have ended. Never true system-wide. */
 bool ks_target_has_ended(const struct ks_target *target);
-
-/* Warns of CPUs that have come online since ks_target_init(), and so have no events. */
-void ks_target_note_new_cpus(const struct ks_target *target, struct ks_notes *notes);

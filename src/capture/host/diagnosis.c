@@ -66,11 +66,19 @@ int ks_explain_refusal(const char *event, struct ks_error *err)
 			       "%s is forbidden even to root, by seccomp, a security module or "
 			       "lockdown; allow perf_event_open there",
 			       event);
+
+	/* Debian and Ubuntu add levels above 2, at which only CAP_SYS_ADMIN counts. */
+	bool only_root = paranoid && strtol(paranoid, NULL, 10) > 2;
+	const char *other_way = only_root ? ", or set it to 2 and give kvmscope CAP_PERFMON"
+					  : ", or with CAP_PERFMON";
+
+	if (ks_has_capability(CAP_PERFMON))
+		other_way = only_root ? ", or set it to 2, as above that CAP_PERFMON is not enough"
+				      : "";
 	return ks_fail(
 		err, -EACCES,
 		"no permission to record %s (kernel.perf_event_paranoid is %s); run as root%s",
-		event, paranoid ?: "unknown",
-		ks_has_capability(CAP_PERFMON) ? "" : ", or with CAP_PERFMON");
+		event, paranoid ?: "unknown", other_way);
 }
 
 const char *ks_kvm_back_end(void)
@@ -163,8 +171,7 @@ static const char *cause_in_event(const struct perf_event_attr *attr)
 		       "and without :u";
 	if (attr->precise_ip)
 		return "is precise, and the hardware takes no precise samples in a guest; leave "
-		       "out "
-		       ":p";
+		       "out :p";
 	if (architecture_hides_guests())
 		return "is not told apart from the host on this architecture; record with --host";
 	return NULL;

@@ -6,8 +6,7 @@
 
 #define KS_NO_KVM                                                                                  \
 	"there is no /dev/kvm; run this on a KVM host, with virtualization on in its firmware, "   \
-	"and "                                                                                     \
-	"load kvm_intel or kvm_amd"
+	"and load kvm_intel or kvm_amd"
 
 /* Also in a container that was given no /dev/kvm. */
 bool ks_host_has_kvm(void);

@@ -54,12 +54,30 @@ void ks_pmus_init(struct ks_pmus *pmus)
 	list_pmus(PMU_FOLDER, pmus);
 }
 
+static void pmu_fini(struct ks_pmu *pmu)
+{
+	free(pmu->name);
+	ks_ints_fini(&pmu->core_cpus);
+}
+
+void ks_pmus_init_hybrid(struct ks_pmus *pmus, const char *folder)
+{
+	size_t kept = 0;
+
+	list_pmus(folder ?: PMU_FOLDER, pmus);
+	KS_VEC_FOR_EACH(pmu, pmus) {
+		if (ks_starts_with(pmu->name, "cpu_") && pmu->core_cpus.len)
+			pmus->items[kept++] = *pmu;
+		else
+			pmu_fini(pmu);
+	}
+	pmus->len = kept;
+}
+
 void ks_pmus_fini(struct ks_pmus *pmus)
 {
-	KS_VEC_FOR_EACH(pmu, pmus) {
-		free(pmu->name);
-		ks_ints_fini(&pmu->core_cpus);
-	}
+	KS_VEC_FOR_EACH(pmu, pmus)
+		pmu_fini(pmu);
 	free(pmus->items);
 }
 
@@ -74,7 +92,7 @@ bool ks_pmu_makes_aux_traces(const char *pmu)
 	return false;
 }
 
-char *ks_pmu_with_event(const struct ks_event_list *list, const char *event)
+void ks_pmus_with_event(struct ks_event_list *list, const char *event, struct ks_strings *names)
 {
 	KS_SCOPED(ks_pmus) pmus = { 0 };
 
@@ -84,9 +102,8 @@ char *ks_pmu_with_event(const struct ks_event_list *list, const char *event)
 			ks_read_text("%s/%s/events/%s", folder_of(list), pmu->name, event);
 
 		if (terms)
-			return KS_TAKE(pmu->name);
+			KS_VEC_PUSH(names, ks_arena_strdup(&list->arena, pmu->name));
 	}
-	return NULL;
 }
 
 int ks_pmu_choose(struct ks_event_list *list, const char *pmu, struct ks_event_spec *spec,

@@ -13,8 +13,8 @@ KS_MUST_CHECK int ks_pmu_apply_term(struct ks_event_list *list, const char *pmu,
 				    const char *value, struct ks_event_spec *spec,
 				    struct ks_error *err);
 
-/* The first PMU that has an event of this name, or NULL. The caller frees it. */
-char *ks_pmu_with_event(const struct ks_event_list *list, const char *event);
+/* Appends the names of the PMUs that have an event of this name. */
+void ks_pmus_with_event(struct ks_event_list *list, const char *event, struct ks_strings *names);
 
 /* Intel PT and its kin. */
 bool ks_pmu_makes_aux_traces(const char *pmu);
@@ -33,4 +33,6 @@ struct ks_pmus {
 
 /* Those of the running kernel, by name. */
 void ks_pmus_init(struct ks_pmus *pmus);
+/* Only one for each kind of core in an Intel hybrid CPU; elsewhere none. @folder may be NULL. */
+void ks_pmus_init_hybrid(struct ks_pmus *pmus, const char *folder);
 void ks_pmus_fini(struct ks_pmus *pmus);

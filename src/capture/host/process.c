@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/text.h"
 
 /* Fixed by the kernel since Linux 3.8. */
 #define HOST_PID_NAMESPACE_INODE 0xeffffffc
@@ -94,6 +95,15 @@ static bool is_in_namespace(const char *path, ino_t inode)
 bool ks_sees_host_pids(void)
 {
 	return is_in_namespace("/proc/self/ns/pid", HOST_PID_NAMESPACE_INODE);
+}
+
+bool ks_proc_is_ours(void)
+{
+	char self[16] = "";
+	int32_t pid;
+
+	return readlink("/proc/self", self, sizeof(self) - 1) > 0 && ks_parse_s32(self, &pid) &&
+	       pid == getpid();
 }
 
 bool ks_is_in_host_user_namespace(void)

@@ -25,6 +25,9 @@ char *ks_process_cgroup(int32_t pid);
 /* Whether pids here are the ones that the kernel itself uses, in debugfs and in tracepoints. */
 bool ks_sees_host_pids(void);
 
+/* Whether /proc is mounted, and numbers tasks as our pid namespace does. */
+bool ks_proc_is_ours(void);
+
 /* Whether root here is the host's root. */
 bool ks_is_in_host_user_namespace(void);
 

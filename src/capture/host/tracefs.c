@@ -10,6 +10,8 @@
 
 #define USUAL_EVENTS "/sys/kernel/tracing/events"
 #define OLD_TRACEFS "/sys/kernel/debug/tracing"
+#define HOW_TO_READ                                                                                \
+	"run as root, or have root run `mount -o remount,gid=GROUP,mode=750 /sys/kernel/tracing`"
 
 struct tracefs {
 	struct ks_private_mount mount;
@@ -38,7 +40,7 @@ static int find_events(struct tracefs *fs, struct ks_error *err)
 	if (denied)
 		return ks_fail(err, -EACCES,
 			       "no permission to read the kernel's tracepoints in "
-			       "/sys/kernel/tracing; run as root");
+			       "/sys/kernel/tracing; " HOW_TO_READ);
 	return ks_fail(err, -ENODEV,
 		       "tracefs is not mounted, and cannot be; run as root, or have root run "
 		       "`mount -t tracefs nodev /sys/kernel/tracing`");
@@ -71,7 +73,7 @@ int ks_tracefs_format(const char *system, const char *name, char **out, struct k
 
 		if (ks_kernel_is_confidential())
 			return ks_explain_refusal(event, err);
-		return ks_fail(err, -EACCES, "no permission to read tracepoint %s; run as root",
+		return ks_fail(err, -EACCES, "no permission to read tracepoint %s; " HOW_TO_READ,
 			       event);
 	}
 	return no_such_tracepoint(&fs, system, name, err);

@@ -116,3 +116,19 @@ void ks_describe_places(struct ks_buf *out, const struct ks_ints *tids, const st
 	put_cpus(out, cpus);
 	ks_encode_end(out, start, NULL);
 }
+
+void ks_describe_losses(struct ks_buf *out, const struct ks_counters *counters)
+{
+	KS_VEC_FOR_EACH(counter, &counters->list) {
+		struct ks_stamp stamp = { counter->attr, .id = counter->id, .cpu = counter->cpu };
+		uint64_t lost = ks_counter_read(counter).lost;
+
+		if (!lost)
+			continue;
+
+		size_t start = ks_encode_begin(out, PERF_RECORD_LOST_SAMPLES, 0);
+
+		ks_buf_u64(out, lost);
+		ks_encode_end(out, start, &stamp);
+	}
+}

@@ -1,4 +1,5 @@
-/* preamble.h - the records that tell perf how a recording's events were opened. */
+/* preamble.h - the records that tell perf how a recording's events were opened, and what they lost.
+ */
 #pragma once
 #include "capture/events/counters.h"
 
@@ -17,3 +18,6 @@ void ks_describe_event(struct ks_buf *out, const struct ks_attr *attr,
 
 /* THREAD_MAP and CPU_MAP. */
 void ks_describe_places(struct ks_buf *out, const struct ks_ints *tids, const struct ks_ints *cpus);
+
+/* What each has lost in all, for the end: a ring that stays full never writes its LOST record. */
+void ks_describe_losses(struct ks_buf *out, const struct ks_counters *counters);

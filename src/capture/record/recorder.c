@@ -10,6 +10,7 @@
 #include "capture/record/bpf_symbols.h"
 #include "capture/record/cgroup_records.h"
 #include "capture/record/kernels.h"
+#include "capture/record/late_cpus.h"
 #include "capture/record/preamble.h"
 #include "capture/record/tasks.h"
 
@@ -26,6 +27,7 @@ struct ks_recorder {
 	struct ks_target target;
 	struct ks_header header;
 	struct ks_counters counters;
+	struct ks_late_cpus *late_cpus;
 	int epoll_fd;
 	size_t trackers; /* whose threads have not ended */
 	bool tracks_all_tasks;
@@ -41,6 +43,7 @@ void ks_recorder_free(struct ks_recorder *recorder)
 	ks_stream_free(recorder->stream);
 	ks_vm_log_free(recorder->vm_log);
 	ks_auto_close(&recorder->epoll_fd);
+	ks_late_cpus_free(recorder->late_cpus);
 	ks_counters_fini(&recorder->counters);
 	ks_header_fini(&recorder->header);
 	ks_target_fini(&recorder->target);
@@ -127,6 +130,7 @@ int ks_recorder_open(const struct ks_record_options *options, struct ks_event_li
 	recorder->companions = *companions;
 	*companions = (struct ks_companions){ 0 };
 
+	recorder->late_cpus = ks_late_cpus_new(recorder, &recorder->events);
 	ks_vms_watch(&recorder->vms);
 	KS_TRY(ks_target_init(&recorder->target, &options->target, &recorder->vms, err));
 	KS_TRY(open_counters(recorder, err));
@@ -182,6 +186,7 @@ int ks_recorder_start(struct ks_recorder *recorder, struct ks_error *err)
 	KS_TRY(ks_stream_end_round(recorder->stream, err));
 	recorder->guest_time_ns = guest_time_ns(&recorder->target);
 	ks_counters_start(&recorder->counters);
+	ks_late_cpus_start(recorder->late_cpus);
 	return 0;
 }
 
@@ -211,9 +216,8 @@ int ks_recorder_collect(struct ks_recorder *recorder, struct ks_error *err)
 
 	drop_ended_threads(recorder);
 	ks_vms_update(&recorder->vms);
-	/* The tracker's rings are the last. Taken first, they tell of a task before its samples. */
-	for (size_t i = recorder->counters.rings.len; i--;)
-		ks_ring_drain(&recorder->counters.rings.items[i], records);
+	ks_counters_drain(&recorder->counters, records);
+	ks_late_cpus_round(recorder->late_cpus, records);
 	ks_vm_log_round(recorder->vm_log, records);
 	KS_VEC_FOR_EACH(companion, &recorder->companions)
 		if (companion->round)
@@ -237,34 +241,16 @@ bool ks_recorder_is_full(const struct ks_recorder *recorder)
 	       ks_stream_size(recorder->stream) >= recorder->options.max_bytes;
 }
 
-/* A ring that stays full to the end never gets to write its LOST record. */
-static void put_lost_totals(struct ks_recorder *recorder)
-{
-	struct ks_buf *records = ks_stream_records(recorder->stream);
-
-	KS_VEC_FOR_EACH(counter, &recorder->counters.list) {
-		struct ks_stamp stamp = { counter->attr, .id = counter->id, .cpu = counter->cpu };
-		uint64_t lost = ks_counter_read(counter).lost;
-
-		if (!lost)
-			continue;
-
-		size_t start = ks_encode_begin(records, PERF_RECORD_LOST_SAMPLES, 0);
-
-		ks_buf_u64(records, lost);
-		ks_encode_end(records, start, &stamp);
-	}
-}
-
 int ks_recorder_finish(struct ks_recorder *recorder, struct ks_error *err)
 {
+	ks_late_cpus_finish(recorder->late_cpus, ks_stream_records(recorder->stream));
 	ks_counters_enable(&recorder->counters, NULL, false);
 	KS_TRY(ks_recorder_collect(recorder, err));
 	KS_VEC_FOR_EACH(companion, &recorder->companions)
 		if (companion->finish)
 			KS_TRY(companion->finish(companion->context, recorder, err));
-	put_lost_totals(recorder);
-	ks_target_note_new_cpus(&recorder->target, recorder->notes);
+	ks_describe_losses(ks_stream_records(recorder->stream), &recorder->counters);
+	ks_vm_log_note_gaps(recorder->vm_log, recorder->notes);
 	return ks_stream_finish(recorder->stream, err);
 }
 

@@ -29,8 +29,7 @@ int ks_recorder_fd(const struct ks_recorder *recorder);
 /* Makes that so for a companion's @fd too, whose round has to take what is there to read. */
 KS_MUST_CHECK int ks_recorder_wake_on(struct ks_recorder *recorder, int fd, struct ks_error *err);
 
-/* Call it at least this often: it bounds what a killed recorder loses, and how late observers see.
- */
+/* Collect at least this often. It bounds what a killed recorder loses, and observers' delay. */
 #define KS_ROUND_MS 200
 
 /* Empties every ring into the stream, as one round. */

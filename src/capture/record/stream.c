@@ -29,6 +29,7 @@ struct ks_stream {
 	bool past_first_round;
 	struct ks_symbol_keeper *keeper;
 	uint64_t first_sample_ns, last_sample_ns;
+	bool forgets;
 	struct ended_thread ended[REMEMBERED_EXITS];
 	size_t exits;
 };
@@ -60,7 +61,7 @@ static void run_session(struct ks_stream *stream)
 	for (const struct ks_event *ev; (ev = ks_session_next(stream->session));) {
 		KS_VEC_FOR_EACH(observer, &stream->observers)
 			observer->see(observer->context, ev);
-		if (ev->type == PERF_RECORD_EXIT && stream->keeper)
+		if (ev->type == PERF_RECORD_EXIT && stream->forgets)
 			note_exit(stream, &ev->task);
 		if (ev->type != PERF_RECORD_SAMPLE || !stream->keeper)
 			continue;
@@ -154,6 +155,7 @@ int ks_stream_keep(struct ks_stream *stream, const char *path, int compression_l
 	if (isatty(stream->fd))
 		return ks_fail(err, -ENOTTY,
 			       "a recording is not for a terminal; name a file with -o");
+	stream->forgets = true;
 	stream->keeper = ks_symbol_keeper_new(stream->session->machines);
 	stream->deflater = compression_level ? ks_deflater_new(compression_level) : NULL;
 	set_compression(stream);
@@ -168,6 +170,11 @@ int ks_stream_keep(struct ks_stream *stream, const char *path, int compression_l
 void ks_stream_observe(struct ks_stream *stream, struct ks_observer observer)
 {
 	KS_VEC_PUSH(&stream->observers, observer);
+}
+
+void ks_stream_forget_ended(struct ks_stream *stream)
+{
+	stream->forgets = true;
 }
 
 struct ks_buf *ks_stream_records(struct ks_stream *stream)

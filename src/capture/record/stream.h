@@ -8,10 +8,7 @@
 
 struct ks_stream;
 
-/*
- * Sees every event, in time order, about two rounds after it happened. A stream that is kept
- * forgets the threads and processes that have ended, so its observers keep no pointers to those.
- */
+/* Sees every event, in time order, about two rounds after it happened. */
 struct ks_observer {
 	void (*see)(void *context, const struct ks_event *ev);
 	void *context;
@@ -31,6 +28,13 @@ KS_MUST_CHECK int ks_stream_keep(struct ks_stream *stream, const char *path, int
 				 struct ks_error *err);
 
 void ks_stream_observe(struct ks_stream *stream, struct ks_observer observer);
+
+/*
+ * From now on the memory of threads and processes is used again some thousand exits after their
+ * own, so observers keep no pointers to those that have ended. A stream that is kept always does
+ * so.
+ */
+void ks_stream_forget_ended(struct ks_stream *stream);
 
 /* Append whole records to this. An observer may, too: they go into the next round. */
 struct ks_buf *ks_stream_records(struct ks_stream *stream);

@@ -1,6 +1,7 @@
 #include "capture/record/vm_log.h"
 
 #include "base/text.h"
+#include "capture/host/process.h"
 #include "perfdata/chunk.h"
 
 /* Threads that have ended stay in the table, until it is emptied at this size. */
@@ -8,6 +9,7 @@
 
 /* What the samples of one event tell of vCPUs. */
 struct witness {
+	bool is_kvms;	   /* it is one of KVM's tracepoints */
 	bool runs_on_vcpu; /* it is KVM's entry or exit */
 	struct ks_field vcpu_id;
 	bool is_sifted;
@@ -32,6 +34,8 @@ struct ks_vm_log {
 	struct ks_map chosen_threads, chosen_processes; /* with those that they have started */
 	uint64_t time_ns;
 	bool saw_vm;
+	struct ks_strings unseen_names; /* of the awaited VMs */
+	bool in_pid_namespace, saw_outsiders;
 };
 
 static struct witness witness_of(const struct ks_tracepoint *tracepoint)
@@ -41,13 +45,15 @@ static struct witness witness_of(const struct ks_tracepoint *tracepoint)
 		"kvm_guest_enter", "kvm_guest_exit", "kvm_s390_sie_enter",
 	};
 
-	for (size_t i = 0; tracepoint && i < KS_ARRAY_LEN(names); i++)
-		if (ks_starts_with(tracepoint->system, "kvm") &&
-		    !strcmp(tracepoint->name, names[i]))
-			return (struct witness){ .runs_on_vcpu = true,
+	if (!tracepoint || !ks_starts_with(tracepoint->system, "kvm"))
+		return (struct witness){ 0 };
+	for (size_t i = 0; i < KS_ARRAY_LEN(names); i++)
+		if (!strcmp(tracepoint->name, names[i]))
+			return (struct witness){ .is_kvms = true,
+						 .runs_on_vcpu = true,
 						 .vcpu_id = ks_tracepoint_field(tracepoint,
 										"vcpu_id") };
-	return (struct witness){ 0 };
+	return (struct witness){ .is_kvms = true };
 }
 
 struct ks_vm_log *ks_vm_log_new(struct ks_vms *vms, const struct ks_target *target,
@@ -68,6 +74,9 @@ struct ks_vm_log *ks_vm_log_new(struct ks_vms *vms, const struct ks_target *targ
 		ks_map_put(&log->chosen_threads, (uint32_t)*tid, log);
 	KS_VEC_FOR_EACH(pid, &target->pids)
 		ks_map_put(&log->chosen_processes, (uint32_t)*pid, log);
+	KS_VEC_FOR_EACH(name, &target->awaited_vms)
+		KS_VEC_PUSH(&log->unseen_names, *name);
+	log->in_pid_namespace = !ks_sees_host_pids();
 	return log;
 }
 
@@ -79,6 +88,7 @@ void ks_vm_log_free(struct ks_vm_log *log)
 	ks_map_fini(&log->revisions);
 	ks_map_fini(&log->chosen_threads);
 	ks_map_fini(&log->chosen_processes);
+	ks_strings_fini(&log->unseen_names);
 	free(log->debuts.items);
 	free(log->witnesses);
 	free(log);
@@ -221,6 +231,13 @@ static bool see_sample(struct ks_vm_log *log, const struct ks_attr *attr, struct
 	struct witness *witness = &log->witnesses[attr->index];
 	bool on_vcpu = witness->runs_on_vcpu || cpumode >= PERF_RECORD_MISC_GUEST_KERNEL;
 
+	/* All tasks outside our pid namespace are thread 0, so their exits would be paired wrongly.
+	 */
+	if (KS_UNLIKELY(log->in_pid_namespace) && (on_vcpu || witness->is_kvms) &&
+	    !ks_load_u32(record.data + attr->sample.tid, false)) {
+		log->saw_outsiders |= on_vcpu;
+		return false;
+	}
 	if (on_vcpu)
 		see_vcpu(log, attr, record, time_ns);
 	if (witness->is_sifted && !is_chosen(log, record.data + attr->sample.tid))
@@ -280,6 +297,13 @@ static void describe_debut(struct ks_vm_log *log, const struct debut *debut,
 	put_vcpu(log, vm, ks_vm_vcpu_of_thread(vm, debut->tid), debut->time_ns - 1, out);
 }
 
+static void tick_off_names(struct ks_strings *unseen, const struct ks_vm *vm)
+{
+	for (size_t i = unseen->len; i--;)
+		if (ks_vm_has_name(vm, unseen->items[i]))
+			unseen->items[i] = unseen->items[--unseen->len];
+}
+
 /* Any VM may take time from a recorded one, so all of them are named, however few are chosen. */
 static void describe_changes(struct ks_vm_log *log, struct ks_buf *out)
 {
@@ -288,6 +312,7 @@ static void describe_changes(struct ks_vm_log *log, struct ks_buf *out)
 		uintptr_t written = (uintptr_t)ks_map_get(&log->revisions, (uintptr_t)vm);
 
 		log->saw_vm = log->saw_vm || ks_vm_log_covers(log, vm);
+		tick_off_names(&log->unseen_names, vm);
 		if (vm->ended) {
 			ks_map_remove(&log->revisions, (uintptr_t)vm);
 		} else if (written != vm->revision) {
@@ -311,4 +336,16 @@ void ks_vm_log_round(struct ks_vm_log *log, struct ks_buf *records)
 	}
 	log->debuts.len = 0;
 	describe_changes(log, records);
+}
+
+void ks_vm_log_note_gaps(const struct ks_vm_log *log, struct ks_notes *notes)
+{
+	/* With no VM at all, the caller has more to say. */
+	if (!ks_vm_log_sightings(log).any_vm)
+		return;
+	if (log->saw_outsiders)
+		ks_warn(notes, "VMs outside this pid namespace cannot be told apart, and were left "
+			       "out; run in the host's, as with `docker run --pid=host`");
+	KS_VEC_FOR_EACH(name, &log->unseen_names)
+		ks_warn(notes, "no VM named '%s' ran; `kvmscope list` shows the names", *name);
 }

@@ -3,6 +3,7 @@
  * sample that needs it; and drops the samples of tasks that were not chosen.
  */
 #pragma once
+#include "base/notes.h"
 #include "capture/events/event_list.h"
 #include "capture/events/target.h"
 #include "perfdata/header.h"
@@ -34,3 +35,6 @@ struct ks_vm_sightings {
 };
 
 struct ks_vm_sightings ks_vm_log_sightings(const struct ks_vm_log *log);
+
+/* Warns of VMs that the user would expect in the stream, and that are not there. */
+void ks_vm_log_note_gaps(const struct ks_vm_log *log, struct ks_notes *notes);

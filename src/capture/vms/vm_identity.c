@@ -141,11 +141,13 @@ static const struct vmm {
 	{ "crosvm", "crosvm", crosvm_name },
 	{ "lkvm", "kvmtool", plain_name },
 	{ "kvmtool", "kvmtool", plain_name },
-	{ "kvm", "qemu", qemu_name }, /* on Debian and Proxmox */
 };
 
 static const struct vmm *find_vmm(const char *program)
 {
+	/* On Debian and Proxmox. KVM's self-tests merely begin so. */
+	if (!strcmp(program, "kvm"))
+		program = "qemu";
 	for (size_t i = 0; i < KS_ARRAY_LEN(vmms); i++)
 		if (ks_starts_with(program, vmms[i].program))
 			return &vmms[i];

@@ -1,35 +1,22 @@
 #include "capture/vms/vm_news.h"
 
-#include <linux/netlink.h>
-#include <sys/socket.h>
+#include <unistd.h>
 
-#include "base/file.h"
 #include "base/text.h"
 #include "capture/host/process.h"
-
-#define KERNEL_GROUP 1 /* the second is udev's */
-#define QUEUE_BYTES (1 << 20)
+#include "capture/host/uevents.h"
 
 struct ks_vm_news {
 	int fd;
-	char message[4096];
+	struct ks_uevent event;
 };
 
 struct ks_vm_news *ks_vm_news_open(void)
 {
-	struct sockaddr_nl address = { .nl_family = AF_NETLINK, .nl_groups = KERNEL_GROUP };
+	int fd = ks_sees_host_pids() ? ks_uevents_open() : -1;
 
-	if (!ks_sees_host_pids() || !ks_is_in_host_user_namespace())
+	if (fd < 0)
 		return NULL;
-
-	int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK,
-			NETLINK_KOBJECT_UEVENT);
-
-	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address))) {
-		ks_auto_close(&fd);
-		return NULL;
-	}
-	setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){ QUEUE_BYTES }, sizeof(int));
 
 	struct ks_vm_news *news = KS_NEW(struct ks_vm_news);
 
@@ -49,23 +36,15 @@ int ks_vm_news_fd(const struct ks_vm_news *news)
 	return news->fd;
 }
 
-/* "ACTION@DEVICE", then KEY=VALUE strings. */
-static enum ks_vm_change parse(const char *message, size_t size, int32_t *tid)
+static enum ks_vm_change parse(const struct ks_uevent *event, int32_t *tid)
 {
-	enum ks_vm_change change = KS_VM_NO_NEWS;
-	bool has_tid = false;
+	const char *what = ks_uevent_value(event, "EVENT="), *pid = ks_uevent_value(event, "PID=");
 
-	if (!ks_ends_with(message, "/misc/kvm"))
+	if (!ks_ends_with(event->text, "/misc/kvm") || !what || !pid || !ks_parse_s32(pid, tid))
 		return KS_VM_NO_NEWS;
-	for (const char *at = message; at < message + size; at += strlen(at) + 1) {
-		if (!strcmp(at, "EVENT=create"))
-			change = KS_VM_CREATED;
-		else if (!strcmp(at, "EVENT=destroy"))
-			change = KS_VM_DESTROYED;
-		else if (ks_starts_with(at, "PID="))
-			has_tid = ks_parse_s32(at + strlen("PID="), tid);
-	}
-	return has_tid ? change : KS_VM_NO_NEWS;
+	if (!strcmp(what, "create"))
+		return KS_VM_CREATED;
+	return !strcmp(what, "destroy") ? KS_VM_DESTROYED : KS_VM_NO_NEWS;
 }
 
 enum ks_vm_change ks_vm_news_next(struct ks_vm_news *news, int32_t *tid)
@@ -73,16 +52,7 @@ enum ks_vm_change ks_vm_news_next(struct ks_vm_news *news, int32_t *tid)
 	enum ks_vm_change change = KS_VM_NO_NEWS;
 
 	*tid = -1;
-	while (!change) {
-		struct sockaddr_nl sender = { 0 };
-		ssize_t size = recvfrom(news->fd, news->message, sizeof(news->message) - 1, 0,
-					(struct sockaddr *)&sender, &(socklen_t){ sizeof(sender) });
-
-		if (size < 0)
-			return errno == ENOBUFS ? KS_VM_NEWS_LOST : KS_VM_NO_NEWS;
-		news->message[size] = '\0';
-		if (!sender.nl_pid)
-			change = parse(news->message, (size_t)size, tid);
-	}
+	for (int got; !change && (got = ks_uevents_next(news->fd, &news->event));)
+		change = got < 0 ? KS_VM_NEWS_LOST : parse(&news->event, tid);
 	return change;
 }

@@ -324,7 +324,7 @@ void ks_vms_forget_ended(struct ks_vms *vms)
 	vms->list.len = kept;
 }
 
-static bool has_name(const struct ks_vm *vm, const char *name)
+bool ks_vm_has_name(const struct ks_vm *vm, const char *name)
 {
 	int32_t pid;
 
@@ -335,7 +335,7 @@ bool ks_vm_is_chosen(const struct ks_vm *vm, const struct ks_ints *pids,
 		     const struct ks_strings *names)
 {
 	KS_VEC_FOR_EACH(name, names)
-		if (has_name(vm, *name))
+		if (ks_vm_has_name(vm, *name))
 			return true;
 	return ks_ints_contain(pids, vm->pid) || (!pids->len && !names->len);
 }
@@ -363,7 +363,7 @@ int ks_vms_choose(const struct ks_vms *vms, const struct ks_strings *names, stru
 		bool found = false;
 
 		KS_VEC_FOR_EACH(vm, &vms->list) {
-			if ((*vm)->ended || !has_name(*vm, *name))
+			if ((*vm)->ended || !ks_vm_has_name(*vm, *name))
 				continue;
 			found = true;
 			if (!ks_ints_contain(pids, (*vm)->pid))

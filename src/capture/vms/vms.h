@@ -83,7 +83,10 @@ const struct ks_vm_vcpu *ks_vm_vcpu_of_thread(const struct ks_vm *vm, int32_t ti
 /* Notes that vCPU @id exists, and with a @tid other than -1, which thread runs it. */
 void ks_vm_set_vcpu(struct ks_vm *vm, int32_t id, int32_t tid, bool certain);
 
-/* Whether -p or --vm names it; the latter takes pids too. With neither, every VM is chosen. */
+/* Whether --vm @name means it. That takes a pid too. */
+bool ks_vm_has_name(const struct ks_vm *vm, const char *name);
+
+/* Whether -p or --vm names it. With neither, every VM is chosen. */
 bool ks_vm_is_chosen(const struct ks_vm *vm, const struct ks_ints *pids,
 		     const struct ks_strings *names);
 

@@ -59,6 +59,7 @@ static int count(struct ks_cli *cli, struct ks_tally *tally, struct ks_workload 
 	       (workload->pid || !ks_target_has_ended(&tally->target)))
 		poll(&(struct pollfd){ .fd = signal_fd, .events = POLLIN }, 1, CHECK_MS);
 	ks_tally_stop(tally);
+	ks_tally_note_silence(tally, &cli->notes);
 	ks_workload_note_failure(workload, &cli->notes);
 	return 0;
 }

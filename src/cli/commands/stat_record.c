@@ -10,7 +10,8 @@ struct stat_record_args {
 static const struct ks_option options[] = {
 	KS_RECORD_OPTIONS(struct stat_record_args, record),
 	KS_OPT_REFUSED("freq", 'F', EVERY_EXIT),
-	KS_OPT_REFUSED("count", 'c', EVERY_EXIT),
+	KS_OPT(struct stat_record_args, record.period, .name = "count", .letter = 'c',
+	       .value = "1"),
 	{ 0 },
 };
 
@@ -25,6 +26,8 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	const struct stat_record_args *args = parsed;
 	struct ks_record_plan plan = { .add_events = add_events, .needs_vm = true };
 
+	if (args->record.period > 1)
+		return ks_fail(err, -EINVAL, "--count is not supported: " EVERY_EXIT);
 	return ks_cli_record(cli, &args->record, &plan, err);
 }
 

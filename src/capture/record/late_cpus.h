@@ -1,0 +1,25 @@
+/*
+ * late_cpus.h - keeps a recorder's events on CPUs that come online while it runs. The kernel ends
+ * the events of a CPU that goes offline, and does not bring them back.
+ */
+#pragma once
+#include "capture/events/event_list.h"
+
+struct ks_late_cpus;
+struct ks_recorder;
+struct ks_buf;
+
+/* Call it before the online CPUs are first read. Both arguments must outlive it. */
+struct ks_late_cpus *ks_late_cpus_new(struct ks_recorder *recorder,
+				      const struct ks_event_list *events);
+void ks_late_cpus_free(struct ks_late_cpus *late);
+
+/* The recorder's own events have just been started. */
+void ks_late_cpus_start(struct ks_late_cpus *late);
+
+/* Opens events on new CPUs, and appends their records to @out, with the recorder's own ids. */
+void ks_late_cpus_round(struct ks_late_cpus *late, struct ks_buf *out);
+
+/* Appends the last records, and warns of CPUs that were left out. The recorder's events still run.
+ */
+void ks_late_cpus_finish(struct ks_late_cpus *late, struct ks_buf *out);
