@@ -1,0 +1,90 @@
+"""`stat live` on a terminal, and beside Linux guests."""
+import os
+import re
+import signal
+
+from support.live import SOURCES, WATCHING, totals
+
+# Unlike bash, dash leaves the terminal's modes as a program left them.
+TERMINAL = WATCHING + r"""
+    tmux() { command tmux -S /tmp/tmux.$$ -f /dev/null "$@"; }
+    trap 'tmux kill-server; kill $(jobs -p) 2>/dev/null || true' EXIT
+    shows() { await "tmux capture-pane -p >screen.log; grep -Eq '$1' screen.log"; }
+    modes() {
+        tmux display -p '#{alternate_on} #{cursor_flag} #{keypad_cursor_flag}'
+        stty -g -F $(tmux display -p '#{pane_tty}')
+    }
+    start() {
+        echo "ulimit -c 0; echo \$\$ >pid; exec kvmscope stat live $*" >run
+        tmux send-keys 'sh run' Enter
+    }
+    SHELL=/bin/sh tmux new-session -d -x 150 -y 20 "PS1='ready> ' exec dash -i"
+    shows 'ready>'
+    before=$(modes)
+"""
+
+HARMLESS = {signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH, signal.SIGPIPE,
+            signal.SIGXFSZ}
+STOPPING = {signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+
+
+def test_from_all_exits_to_one_vcpus(lab):
+    lab.run(TERMINAL + """
+        tinyvm --name porter --exit out --count 0 --vcpus 2 &
+        start -d 0.5
+        shows '^ *io +[0-9]+'
+        cp screen.log exits
+        tmux send-keys 1
+        shows 'porter +[0-9]+'
+        cp screen.log vms
+        tmux send-keys Enter
+        shows 'porter +1 +[0-9]+'
+        cp screen.log vcpus
+        tmux send-keys Down Enter
+        shows '^ *io +[0-9]+'
+        cp screen.log vcpu
+        kill -STOP $!
+        shows 'still open: 2; the oldest, in VM porter|still open: 1; the oldest, in VM porter'
+        cp screen.log stopped
+        kill -KILL $!
+        tmux send-keys q
+        shows 'ready> *$'
+        await '[[ $(modes) == "$before" ]]'""")
+    for name in ("exits", "vms", "vcpus", "vcpu", "stopped"):
+        print((lab / name).read_text())
+    assert "From bpf" in (lab / "exits").read_text()
+    assert re.search(r"porter.*vCPU \d", (lab / "vcpu").read_text().splitlines()[0])
+
+
+def test_signals_restore_the_terminal(lab):
+    """A few of each sort; KVMSCOPE_ALL_SIGNALS=1 asks for every one, which takes minutes."""
+    chosen = {signal.SIGINT, signal.SIGTERM, signal.SIGSEGV, signal.SIGRTMIN}
+    if os.environ.get("KVMSCOPE_ALL_SIGNALS"):
+        chosen = signal.valid_signals() - HARMLESS - STOPPING - {signal.SIGKILL}
+    job = lab.run(TERMINAL + f"""
+        for signal in {" ".join(str(int(number)) for number in chosen)}; do
+            start
+            await '[[ $(modes) == "1 0 1"* ]]'
+            kill -$signal $(<pid)
+            await '[[ ! -e /proc/$(<pid) ]]'
+            await '[[ $(modes) == "$before" ]]'
+            echo $signal
+        done""", timeout_s=900)
+    assert set(map(int, job.stdout.split())) == chosen
+
+
+def test_guest_functions_are_named_from_guest_memory(lab, guests):
+    lab.run(f"""{WATCHING}
+        live='--event ioport --by guest-sym --vm web'
+        watch bpf $live
+        watch perf_event $live --no-bpf
+        watch mounted $live --guestmount /run/guestmount --no-guest-memory
+        watch blind $live --no-guest-memory
+        for name in ${{!watchers[@]}}; do printed $name 0x80:; done
+        finish""")
+    tops = {name: totals(lab, name) for name in (*SOURCES, "mounted", "blind")}
+    for name, result in tops.items():
+        top = result["rows"][0]
+        assert top["mode"] == "guest-kernel"
+        assert top["symbol"] in ((None,) if name == "blind" else ("read_port", "write_port"))
+        assert any("guest memory" in text for text in result["warnings"]) == (name in SOURCES)
