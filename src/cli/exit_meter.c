@@ -101,10 +101,13 @@ static bool find_owner(const struct ks_exit_meter *meter, const struct ks_exit_t
 					  vm->start_time_ns };
 	if (!ks_vm_is_chosen(vm, &filter->pids, &filter->vms))
 		return false;
-	if (out->is.vcpu < 0 && filter->vcpus.len)
+	/* As in perf, -1 is all. */
+	if (!filter->vcpus.len || ks_ints_contain(&filter->vcpus, -1))
+		return true;
+	if (out->is.vcpu < 0)
 		ks_warn(meter->notes, "--vcpu leaves out the threads whose vCPU is unknown; start "
 				      "QEMU with -name NAME,debug-threads=on");
-	return !filter->vcpus.len || ks_ints_contain(&filter->vcpus, out->is.vcpu);
+	return ks_ints_contain(&filter->vcpus, out->is.vcpu);
 }
 
 /* ---- From a batch to a reading ---- */

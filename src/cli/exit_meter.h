@@ -36,8 +36,8 @@ KS_MUST_CHECK int ks_exit_meter_work(struct ks_exit_meter *meter, struct ks_erro
 
 /*
  * Fills @out, which must be empty, with the exits that ended since the last call, each exactly
- * once. Calls may be any time apart. With BPF it waits for an RCU grace period, some tens of
- * milliseconds. With @last, measuring stops first.
+ * once. Calls may be any time apart, but each vCPU that ran is kept until the next. With BPF it
+ * waits for an RCU grace period, some tens of milliseconds. With @last, measuring stops first.
  */
 KS_MUST_CHECK int ks_exit_meter_read(struct ks_exit_meter *meter, bool last,
 				     struct ks_exit_reading *out, struct ks_error *err);

@@ -290,6 +290,18 @@ static void add_totals(struct ks_section *top, const struct ks_exit_lines *lines
 				  (double)busy->sum / 1e3);
 }
 
+static void add_heading(struct ks_section *top, const struct ks_exit_view *view,
+			const struct ks_scope *scope)
+{
+	if (scope->vcpu >= 0)
+		ks_section_heading(top, "Analyze events for pid(s) %d, VCPU %d:", scope->vm_pid,
+				   scope->vcpu);
+	else if (scope->vm_pid >= 0)
+		ks_section_heading(top, "Analyze events for pid(s) %d:", scope->vm_pid);
+	else
+		ks_section_heading(top, "Analyze events for %s:", view->selection);
+}
+
 struct ks_result *ks_exit_table_scoped(const struct ks_exit_table *table,
 				       const struct ks_exit_view *view,
 				       const struct ks_scope *scope)
@@ -306,7 +318,7 @@ struct ks_result *ks_exit_table_scoped(const struct ks_exit_table *table,
 		shown.by_vcpu = scope->level == KS_LEVEL_VCPUS;
 	}
 	ks_exit_lines_gather(&lines, table, &shown, scope);
-	ks_section_heading(top, "Analyze events for %s:", view->selection);
+	add_heading(top, view, scope);
 	ks_section_fact(top, "event", NULL, KS_TEXT, ks_text(table->kind->name));
 	ks_section_fact(top, "lost_events", NULL, KS_COUNT, ks_number(view->lost_events));
 	add_totals(top, &lines);

@@ -7,6 +7,7 @@
 
 #define MAX_SLOW_EXITS 100000
 #define DEFAULT_SLOW_EXITS 1000
+#define MAX_IDS_IN_MESSAGE 16
 
 /* The group of one site. It is named at the end, when the recording has given all its symbols. */
 struct site {
@@ -34,7 +35,7 @@ struct ks_exits {
 	struct ks_slow_exits slow;
 	struct ks_exit_timeline timeline;
 	uint64_t seen, counted, over_duration;
-	struct ks_ints vm_pids;
+	struct ks_ints vm_pids, vcpus; /* some of those seen, for a message */
 	bool lacks_vcpu_ids;
 
 	struct ks_key_names names;
@@ -60,6 +61,12 @@ static struct ks_exit_owner owner_of(const struct ks_exits *exits,
 				       thread_of(exits, interval)->vcpu, vm->start_time_ns };
 }
 
+static void remember(struct ks_ints *seen, int32_t id)
+{
+	if (id >= 0 && seen->len < MAX_IDS_IN_MESSAGE && !ks_ints_contain(seen, id))
+		KS_VEC_PUSH(seen, id);
+}
+
 /* Runs once for each thread. */
 static KS_NOINLINE struct thread_groups *choose_groups(struct ks_exits *exits,
 						       const struct ks_interval *interval)
@@ -75,8 +82,8 @@ static KS_NOINLINE struct thread_groups *choose_groups(struct ks_exits *exits,
 	struct ks_exit_owner owner = owner_of(exits, interval);
 
 	exits->lacks_vcpu_ids |= owner.vcpu < 0;
-	if (exits->vm_pids.len < 16 && !ks_ints_contain(&exits->vm_pids, interval->pid))
-		KS_VEC_PUSH(&exits->vm_pids, interval->pid);
+	remember(&exits->vm_pids, interval->pid);
+	remember(&exits->vcpus, owner.vcpu);
 	if (!ks_filter_takes_thread(options->filter, exits->session->machines, thread))
 		return &exits->left_out;
 
@@ -290,6 +297,7 @@ void ks_exits_free(struct ks_exits *exits)
 	ks_slow_exits_fini(&exits->slow);
 	ks_exit_timeline_fini(&exits->timeline);
 	ks_ints_fini(&exits->vm_pids);
+	ks_ints_fini(&exits->vcpus);
 	ks_key_names_fini(&exits->names);
 	free(exits->selection);
 	free(exits);
@@ -307,6 +315,8 @@ static void explain_emptiness(const struct ks_exits *exits)
 
 	KS_VEC_FOR_EACH(pid, &exits->vm_pids)
 		ks_buf_format(&pids, " %d", *pid);
+	for (size_t i = 0; exits->options.filter->vcpus.len && i < exits->vcpus.len; i++)
+		ks_buf_format(&pids, "%s %d", i ? "" : ", and these vCPUs:", exits->vcpus.items[i]);
 	if (exits->seen)
 		ks_warn(notes,
 			"none of the %" PRIu64 " %s events matches the selection; the recording "
