@@ -132,21 +132,16 @@ static struct ks_exit_site site_of(struct ks_exit_meter *meter, const struct ks_
 
 static void add_row(struct ks_exit_meter *meter, const struct ks_exit_row *row)
 {
-	struct ks_exit_table *table = &meter->unread.table;
 	struct owner owner;
 
 	if (!find_owner(meter, &row->thread, &owner))
 		return;
 
 	struct ks_exit_site site = site_of(meter, owner.vm, row);
-	struct ks_exit_group *group = ks_exit_table_site(table, owner.is, &site);
 
-	ks_exit_tally_merge(ks_exit_table_tally(table, group, row->key),
-			    &(struct ks_exit_tally){ row->durations, .vmm_count = row->vmm_count,
-						     .vmm_ns = row->vmm_ns });
-	if (row->access.space)
-		ks_exit_group_blame(table, group, row->access, row->durations.count,
-				    row->durations.sum);
+	ks_exit_table_add(&meter->unread.table, owner.is, &site, row->key,
+			  &(struct ks_exit_tally){ row->durations, .vmm_count = row->vmm_count,
+						   .vmm_ns = row->vmm_ns });
 }
 
 /* Returns how many it took. */

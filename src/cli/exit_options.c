@@ -16,7 +16,7 @@ static int parse_by(void *member, const char *words, struct ks_error *err)
 			wanted->by_access = true;
 		else
 			return ks_fail(err, -EINVAL,
-				       "it takes vm, vcpu, guest-sym or cause, not '%s'", word);
+				       "'%s' is none of vm, vcpu, guest-sym and cause", word);
 	}
 	return 0;
 }

@@ -64,6 +64,10 @@ void ks_access_name(struct ks_access access, struct ks_buf *out)
 {
 	const struct space *space = &spaces[access.space];
 
+	if (access.key == KS_OTHER_ACCESSES) {
+		ks_buf_format(out, "[other]");
+		return;
+	}
 	put_address(access, out);
 	ks_buf_format(out, "%s", access.key & 1 ? space->write : space->read);
 }

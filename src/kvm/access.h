@@ -20,6 +20,9 @@ struct ks_access {
 	uint64_t key;
 };
 
+/* Stands for accesses that are summed without their addresses. */
+#define KS_OTHER_ACCESSES UINT64_MAX
+
 /* Appends its name, as perf spells it: "0x71:PIN". */
 void ks_access_name(struct ks_access access, struct ks_buf *out);
 

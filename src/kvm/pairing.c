@@ -232,6 +232,9 @@ static void add_sample(struct ks_pairing *pairing, const struct bound_rule *boun
 
 static KS_NOINLINE void add_other(struct ks_pairing *pairing, const struct ks_event *ev)
 {
+	/* What was recorded inside a guest speaks of that guest's threads and CPUs. */
+	if (ks_event_guest_id(pairing->header, ev))
+		return;
 	if ((ev->type == PERF_RECORD_FORK || ev->type == PERF_RECORD_EXIT) && ev->time_ns)
 		end_thread(pairing, ev->task.tid);
 	/* A record that cannot be decoded is as good as lost. */

@@ -76,6 +76,8 @@ const struct ks_kvm_name ks_vmx_exits[] = {
 	{ 75, "NOTIFY" },
 	{ 76, "SEAMCALL" },
 	{ 77, "TDCALL" },
+	{ 78, "RDMSRLIST" },
+	{ 79, "WRMSRLIST" },
 	{ 84, "MSR_READ_IMM" },
 	{ 85, "MSR_WRITE_IMM" },
 	{ 0 },

@@ -228,7 +228,7 @@ def test_nothing_is_said_where_nothing_stands_out(tmp_path):
 
 
 @pytest.mark.parametrize("args, cause", [
-    (["--by", "guest"], "--by takes"), (["--range", "2M"], "goes with --event fault"),
+    (["--by", "guest"], "is none of"), (["--range", "2M"], "goes with --event fault"),
     (["--event", "fault", "--range", "3M"], "power of two"), (["--slowest", "999999"], "at most"),
     (["--event", "msr", "--by", "cause"], "goes with --event vmexit"),
 ])

@@ -75,6 +75,7 @@ def test_sort_keys(two_vms, key, order):
 
 def test_empty_selection_names_the_vms(two_vms):
     assert "pids: 20 10" in kvmscope("stat", "report", "-i", two_vms, "-p", "99").stderr
+    assert "vCPUs: 0 1" in kvmscope("stat", "report", "-i", two_vms, "--vcpu", "9").stderr
 
 
 def test_vmx_is_told_by_isa_and_flags_stand_apart(tmp_path):

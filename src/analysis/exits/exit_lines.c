@@ -87,7 +87,8 @@ static void gather_blames(struct ks_exit_lines *lines, const struct ks_kvm_kind 
 					       tally->durations.count,
 					       tally->durations.sum };
 
-		KS_VEC_PUSH(&lines->blames, (struct ks_owned_blame){ group->owner, blame });
+		if (slot->key != KS_OTHER_ACCESSES)
+			KS_VEC_PUSH(&lines->blames, (struct ks_owned_blame){ group->owner, blame });
 	}
 }
 

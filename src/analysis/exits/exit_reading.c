@@ -36,20 +36,14 @@ void ks_exit_reading_settle(struct ks_exit_reading *reading)
 static void add_group(struct ks_exit_table *table, struct ks_exit_owner owner,
 		      const struct ks_exit_group *more)
 {
-	struct ks_exit_group *group = ks_exit_table_site(table, owner, &more->site);
-
 	KS_MAP_FOR_EACH(slot, &more->by_key)
-		ks_exit_tally_merge(ks_exit_table_tally(table, group, slot->key), slot->value);
-	KS_MAP_FOR_EACH(slot, &more->by_access) {
-		const struct ks_exit_blame *blame = slot->value;
-
-		ks_exit_group_blame(table, group, blame->access, blame->count, blame->time_ns);
-	}
+		ks_exit_table_add(table, owner, &more->site, slot->key, slot->value);
 }
 
 static void add_all_but_groups(struct ks_exit_reading *sum, const struct ks_exit_reading *later)
 {
 	sum->table.kind = later->table.kind;
+	sum->table.lost_detail |= later->table.lost_detail;
 	sum->lost_events += later->lost_events;
 	sum->map_full_events += later->map_full_events;
 	sum->delivered_events += later->delivered_events;
@@ -76,15 +70,10 @@ void ks_exit_reading_fold(struct ks_exit_reading *reading,
 	struct ks_exit_reading folded = { 0 };
 
 	add_all_but_groups(&folded, reading);
-	KS_VEC_FOR_EACH(item, &reading->table.groups) {
-		struct ks_exit_group group = **item;
-
-		if (!is_kept(context, &group.owner)) {
-			group.owner = KS_ANY_EXIT_OWNER;
-			group.site.ip = 0;
-		}
-		add_group(&folded.table, group.owner, &group);
-	}
+	KS_VEC_FOR_EACH(group, &reading->table.groups)
+		add_group(&folded.table,
+			  is_kept(context, &(*group)->owner) ? (*group)->owner : KS_ANY_EXIT_OWNER,
+			  *group);
 	ks_exit_reading_fini(reading);
 	*reading = folded;
 }
@@ -144,6 +133,10 @@ static void show_losses(struct ks_section *top, const struct ks_exit_reading *re
 	if (reading->map_full_events)
 		ks_section_footer(top, "Not counted, for lack of room in a BPF map: %" PRIu64 ".",
 				  reading->map_full_events);
+	if (reading->table.lost_detail)
+		ks_section_footer(top,
+				  "There were too many rows, so the later ones are summed without "
+				  "their address or place.");
 	if (others)
 		ks_section_footer(top, "Lost events: %" PRIu64 ".", others);
 }

@@ -132,7 +132,8 @@ static void put_meaning(struct builder *to, const struct ks_exit_line *line)
 		put(to, "bytes", NULL, KS_BYTES, ks_number(bytes));
 	} else if (space) {
 		ks_access_meaning((struct ks_access){ space, line->key }, &text);
-		put(to, "address", NULL, KS_ADDRESS, ks_number(line->key >> 1));
+		put(to, "address", NULL, KS_ADDRESS,
+		    number_if(line->key != KS_OTHER_ACCESSES, line->key >> 1));
 		put(to, "meaning", "Meaning", KS_TEXT,
 		    ks_text(text.len ? ks_buf_text(&text) : NULL));
 	}

@@ -25,28 +25,66 @@ struct ks_exit_group *ks_exit_table_add_group(struct ks_exit_table *table,
 	return group;
 }
 
-struct ks_exit_group *ks_exit_table_site(struct ks_exit_table *table, struct ks_exit_owner owner,
-					 const struct ks_exit_site *site)
+static uint32_t number_of(struct ks_interner *set, const void *data, size_t size, bool may_add)
 {
-	const char *symbol = ks_intern_string(&table->interned, site->symbol);
-	const uint64_t identity[] = { ks_key_of_pair((uint32_t)owner.vm_pid, (uint32_t)owner.vcpu),
-				      owner.vm_start_ns,
-				      (uintptr_t)symbol,
-				      (uintptr_t)site->mode,
-				      site->ip,
-				      site->access.space,
-				      site->access.key };
-	uint32_t number = ks_intern(&table->interned, identity, sizeof(identity));
+	return may_add ? ks_intern(set, data, size) : ks_interner_find(set, data, size);
+}
+
+/* NULL if there is none, and @may_add is false. */
+static struct ks_exit_group *site_group(struct ks_exit_table *table, struct ks_exit_owner owner,
+					const struct ks_exit_site *site, bool may_add)
+{
+	struct ks_interner *interned = &table->interned;
+	const uint64_t identity[] = {
+		ks_key_of_pair((uint32_t)owner.vm_pid, (uint32_t)owner.vcpu),
+		owner.vm_start_ns,
+		site->symbol ? number_of(interned, site->symbol, strlen(site->symbol), may_add)
+			     : UINT64_MAX,
+		(uintptr_t)site->mode,
+		site->ip,
+		site->access.space,
+		site->access.key,
+	};
+	uint32_t number = number_of(interned, identity, sizeof(identity), may_add);
 	struct ks_exit_group *group = ks_map_get(&table->by_identity, number);
 
-	if (!group) {
+	if (!group && may_add) {
 		group = ks_exit_table_add_group(table, owner);
 		group->site = *site;
-		group->site.symbol = symbol;
+		group->site.symbol = ks_intern_string(interned, site->symbol);
 		ks_map_put(&table->by_identity, number, group);
 	}
-	group->owner.vm = ks_intern_string(&table->interned, owner.vm);
+	if (group)
+		group->owner.vm = ks_intern_string(interned, owner.vm);
 	return group;
+}
+
+struct ks_exit_group *ks_exit_table_group(struct ks_exit_table *table, struct ks_exit_owner owner)
+{
+	return site_group(table, owner, &(struct ks_exit_site){ 0 }, true);
+}
+
+void ks_exit_table_add(struct ks_exit_table *table, struct ks_exit_owner owner,
+		       const struct ks_exit_site *site, uint64_t key,
+		       const struct ks_exit_tally *tally)
+{
+	enum ks_space space = table->kind->space;
+	bool has_room = table->key_count < KS_MAX_EXIT_KEYS;
+	struct ks_exit_group *group = site_group(table, owner, site, has_room);
+
+	if (!group) {
+		group = ks_exit_table_group(table, owner);
+		table->lost_detail |= site->mode || site->access.space;
+	}
+	/* Of codes and ranges there are only so many. */
+	if (!has_room && space && space != KS_SPACE_RAM && !ks_map_get(&group->by_key, key)) {
+		key = KS_OTHER_ACCESSES;
+		table->lost_detail = true;
+	}
+	ks_exit_tally_merge(ks_exit_table_tally(table, group, key), tally);
+	if (group->site.access.space)
+		ks_exit_group_blame(table, group, site->access, tally->durations.count,
+				    tally->durations.sum);
 }
 
 void ks_exit_tally_merge(struct ks_exit_tally *sum, const struct ks_exit_tally *more)
@@ -65,5 +103,6 @@ void *ks_exit_table_add_key(struct ks_exit_table *table, struct ks_map *map, uin
 	void *value = ks_arena_alloc(&table->arena, size);
 
 	ks_map_put(map, key, value);
+	table->key_count++;
 	return value;
 }

@@ -50,6 +50,8 @@ struct ks_exit_table {
 	struct ks_map by_identity; /* by its number in @interned */
 	struct ks_interner interned;
 	struct ks_arena arena;
+	size_t key_count;
+	bool lost_detail; /* see ks_exit_table_add() */
 };
 
 struct ks_exit_view {
@@ -70,18 +72,20 @@ void ks_exit_table_fini(struct ks_exit_table *table);
  * Finds, or else creates, and keeps its own copy of the names. What this and the functions below
  * return stays in place.
  */
-struct ks_exit_group *ks_exit_table_site(struct ks_exit_table *table, struct ks_exit_owner owner,
-					 const struct ks_exit_site *site);
-
-static inline struct ks_exit_group *ks_exit_table_group(struct ks_exit_table *table,
-							struct ks_exit_owner owner)
-{
-	return ks_exit_table_site(table, owner, &(struct ks_exit_site){ 0 });
-}
-
+struct ks_exit_group *ks_exit_table_group(struct ks_exit_table *table, struct ks_exit_owner owner);
 /* One more group of that owner, whose site the caller names later. */
 struct ks_exit_group *ks_exit_table_add_group(struct ks_exit_table *table,
 					      struct ks_exit_owner owner);
+
+#define KS_MAX_EXIT_KEYS 131072
+
+/*
+ * For a table that lives as long as guests run, and so could be made to grow for ever. Once it has
+ * KS_MAX_EXIT_KEYS, new sites count under none, and new addresses as KS_OTHER_ACCESSES.
+ */
+void ks_exit_table_add(struct ks_exit_table *table, struct ks_exit_owner owner,
+		       const struct ks_exit_site *site, uint64_t key,
+		       const struct ks_exit_tally *tally);
 
 void ks_exit_tally_merge(struct ks_exit_tally *sum, const struct ks_exit_tally *more);
 
