@@ -24,7 +24,9 @@ def test_a_commands_exits_are_counted_exactly(lab, source):
 @each_source
 def test_each_kind(lab, source):
     lab.run(f"""{WATCHING}
-        for kind in mmio ioport msr cpuid; do watch $kind --event $kind --vcpu 1 {SOURCES[source]}; done
+        for kind in mmio ioport msr cpuid; do
+            watch $kind --event $kind --vcpu 1 {SOURCES[source]}
+        done
         watch fault --event fault --range 64K --vcpu 0 {SOURCES[source]}
         watch causes --by cause {SOURCES[source]}
         ready
@@ -117,7 +119,9 @@ def test_a_full_map_is_counted_shown_and_used_again(lab):
 
 def test_a_hundred_vms_at_once(lab):
     lab.run(f"""{WATCHING}
-        for n in $(seq 100); do tinyvm --name vm$n --count $((100 + n)) --gate /tmp/gate.$$ & vms+=($!); done
+        for n in $(seq 100); do
+            tinyvm --name vm$n --count $((100 + n)) --gate /tmp/gate.$$ & vms+=($!)
+        done
         await '[[ $(ls -d /sys/kernel/debug/kvm/*/vcpu0 | wc -l) == 100 ]]'
         watch bpf --by vm
         watch perf_event --by vm --no-bpf

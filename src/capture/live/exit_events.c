@@ -150,6 +150,7 @@ int ks_exit_events_open(const struct ks_exit_request *request, struct ks_notes *
 			      &events->pairing, err));
 	ks_pairing_follow(events->pairing, KS_CLUE_VMM | (request->by_ip ? KS_CLUE_IP : 0u) |
 						   (request->by_access ? KS_CLUE_ACCESS : 0u));
+	ks_stream_forget_ended(stream);
 	ks_stream_observe(stream, (struct ks_observer){ see, events });
 	KS_TRY(ks_recorder_start(events->recorder, err));
 	*out = KS_TAKE(events);

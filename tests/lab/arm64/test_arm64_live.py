@@ -13,7 +13,9 @@ def test_every_exit_is_counted_for_its_vcpu(lab, source):
         watch sysreg --event sysreg --by guest-sym {SOURCES[source]}
         watch fault --event fault --range 64K {SOURCES[source]}
         ready
-        for kind in hvc sysreg mmio-write mmio-read; do tinyvm --exit $kind --count 150 --vcpus 2; done
+        for kind in hvc sysreg mmio-write mmio-read; do
+            tinyvm --exit $kind --count 150 --vcpus 2
+        done
         tinyvm --exit fault --count 16
         finish""")
     result = totals(lab, "vmexit", source)
