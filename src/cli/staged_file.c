@@ -62,15 +62,9 @@ static int give_name(struct ks_staged_file *file)
 
 int ks_staged_file_commit(struct ks_staged_file *file, struct ks_error *err)
 {
-	KS_AUTO_FREE char *old = ks_format("%s.old", file->path);
-	struct stat st;
-
 	if (file->is_stream)
 		return 0;
-	if (!lstat(file->path, &st) && (st.st_size ? rename(file->path, old) : unlink(file->path)))
-		return ks_fail(err, ks_errno(),
-			       "cannot keep %s as %s: %m; name another file with -o", file->path,
-			       old);
+	KS_TRY(ks_keep_old_output(file->path, err));
 	if (give_name(file))
 		return cannot_write(file->path, err);
 	free(KS_TAKE(file->temporary));

@@ -128,6 +128,15 @@ def test_perf_reads_the_result(tmp_path):
     assert "target=1" in perf("script", "-i", tmp_path / "out.data")
 
 
+@pytest.mark.parametrize("name, joined", [
+    ("cycles:HG", "cycles:G"), ("cycles:ppp", "cycles:pppG"), ("cpu/GH/H", "cpu/GH/G")])
+def test_a_guests_event_is_named_as_one(tmp_path, name, joined):
+    guest = make_guest()
+    guest.events[1].name = name
+    join(tmp_path, make_host(), guest, f"{VMM},{OFFSET}", "--guest-samples")
+    assert as_json("info", "-i", tmp_path / "out.data")["events"][-1]["name"] == joined
+
+
 def test_side_band_alone(tmp_path):
     host = make_host()
     join(tmp_path, host, make_guest())
@@ -157,7 +166,7 @@ def test_the_time_of_day_serves_without_a_tsc(tmp_path):
     host, guest = make_host(), make_guest(tsc=False)
     for recording, clock_ns in [(host, 5000 * MS), (guest, in_guest(5000))]:
         recording.features[29] = recording.pack("IIQQ", 1, 1, 1700000000 * 10**9, clock_ns)
-    assert not join(tmp_path, host, guest, f"{VMM}", "--guest-samples")
+    assert "time of day" in join(tmp_path, host, guest, f"{VMM}", "--guest-samples")
     assert sample_times_ms(tmp_path) == MERGED
 
 

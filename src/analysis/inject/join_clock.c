@@ -5,11 +5,18 @@
 /* KVM sets the offsets of a VM's vCPUs one by one, so they can differ a little. */
 #define OFFSET_TOLERANCE 100000
 
+enum source { GIVEN, RECORDED, DATE };
+
+static const char *const source_names[] = {
+	[GIVEN] = "the offset that was given",
+	[RECORDED] = "the recorded TSC offset",
+	[DATE] = "the time of day of both machines",
+};
+
 /* One way to convert the guest's times. */
 struct link {
-	const char *source;
+	enum source source;
 	struct ks_join_clock clock;
-	bool uses_recorded_offset;
 };
 
 struct links {
@@ -99,25 +106,23 @@ static struct links find_links(const struct ks_clock_clues *host,
 	struct links links = { 0 };
 
 	if (given) {
-		const char *source = "the offset that was given";
-
 		/* perf knows no marks, and takes an offset in nanoseconds where it has no TSC. */
 		links.items[links.len++] =
-			(struct link){ source, { host->conv, guest->conv, *given }, false };
+			(struct link){ GIVEN, { host->conv, guest->conv, *given } };
 		by_tsc.skew = *given;
 		if (both_have_tsc)
-			links.items[links.len++] = (struct link){ source, by_tsc, false };
+			links.items[links.len++] = (struct link){ GIVEN, by_tsc };
 		return links;
 	}
 	if (host->has_tsc && both_have_tsc) {
 		by_tsc.skew.offset = host->tsc.offset;
 		by_tsc.skew.scale = (long double)host->tsc.ratio /
 				    (long double)(UINT64_C(1) << host->tsc.fraction_bits);
-		links.items[links.len++] = (struct link){ "the recorded TSC offset", by_tsc, true };
+		links.items[links.len++] = (struct link){ RECORDED, by_tsc };
 	}
 	if (tie_to_date(host, &host_wall_ns) && tie_to_date(guest, &guest_wall_ns))
 		links.items[links.len++] = (struct link){
-			.source = "the time of day of both machines",
+			.source = DATE,
 			.clock.skew = { host_wall_ns - guest_wall_ns, 1 },
 		};
 	return links;
@@ -145,8 +150,8 @@ static char *missing_link(const struct ks_clock_clues *host, const struct ks_clo
 			"both with -k mono",
 			host->path);
 	return ks_format(
-		"%s holds no TSC offset for VM %d; record it with `kvmscope record --vm` and "
-		"debugfs mounted, or give OFFSET from /sys/kernel/debug/kvm/%d-*/vcpu0/tsc-offset",
+		"%s holds no TSC offset for VM %d; record it with `kvmscope record --vm` as root, "
+		"or give OFFSET from /sys/kernel/debug/kvm/%d-*/vcpu0/tsc-offset",
 		host->path, pid, pid);
 }
 
@@ -178,15 +183,22 @@ int ks_join_clock_settle(struct ks_join_clock *clock, const struct ks_clock_clue
 	    !lie_apart(&link[1].clock, host, guest))
 		link++;
 	*clock = link->clock;
-	ks_detail(notes, "the guest's clock is converted by %s", link->source);
+	if (link->source == DATE)
+		ks_warn(notes,
+			"the recordings are joined by the time of day, so the guest's times are "
+			"off by as much as its clock; without NTP or PTP that can be a second");
+	else
+		ks_detail(notes, "the guest's clock is converted by %s",
+			  source_names[link->source]);
 	if (lie_apart(clock, host, guest))
 		ks_warn(notes,
 			"the recordings do not overlap: by %s the guest's spans %.3f to %.3f s, "
 			"and the host's %.3f to %.3f s; check the pid and the offset",
-			link->source, (double)ks_join_host_time(clock, guest->first_ns) / 1e9,
+			source_names[link->source],
+			(double)ks_join_host_time(clock, guest->first_ns) / 1e9,
 			(double)ks_join_host_time(clock, guest->last_ns) / 1e9,
 			(double)host->first_ns / 1e9, (double)host->last_ns / 1e9);
-	if (link->uses_recorded_offset && host->tsc_varies)
+	if (link->source == RECORDED && host->tsc_varies)
 		ks_warn(notes,
 			"the VM's TSC offset changed, or differs between its vCPUs; the last one "
 			"is used, so some of the guest's times are off");

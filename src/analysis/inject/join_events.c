@@ -70,13 +70,25 @@ static int add_host_attr(struct builder *builder, const struct ks_attr *from, st
 	return 0;
 }
 
+/* As perf spells an event that counts only in guests. The caller frees it. */
+static char *name_in_guest(const struct ks_attr *from)
+{
+	if (from->perf.type == PERF_TYPE_TRACEPOINT)
+		return ks_strdup(from->name);
+
+	const char *separator = strrchr(from->name, '/') ?: strrchr(from->name, ':');
+	KS_SCOPED(ks_buf) name = { 0 };
+
+	for (const char *at = from->name; *at; at++)
+		if (!separator || at < separator || !strchr("GH", *at))
+			ks_buf_u8(&name, (uint8_t)*at);
+	return ks_format("%s%s", ks_buf_text(&name), separator ? "G" : ":G");
+}
+
 static int add_guest_attr(struct builder *builder, const struct ks_attr *from, size_t vcpu_count,
 			  struct ks_error *err)
 {
-	/* As perf spells an event that counts only in guests. */
-	const char *modifier = strchr(from->name, ':') || strchr(from->name, '/') ? "G" : ":G";
-	KS_AUTO_FREE char *name = ks_format(
-		"%s%s", from->name, from->perf.type == PERF_TYPE_TRACEPOINT ? "" : modifier);
+	KS_AUTO_FREE char *name = name_in_guest(from);
 	struct ks_attr *attr;
 
 	if (builder->attrs->by_id.len + vcpu_count > KS_MAX_EVENT_IDS ||

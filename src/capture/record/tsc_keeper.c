@@ -4,13 +4,10 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "capture/host/process.h"
 #include "capture/record/clock_marker.h"
 #include "capture/record/recorder.h"
 #include "perfdata/chunk.h"
 
-/* Each VM has a folder named "THREAD-DESCRIPTOR", after the thread that created it. */
-#define KVM_DEBUGFS "/sys/kernel/debug/kvm/"
 #define LOOK_INTERVAL_NS (2 * KS_NS_PER_S)
 
 struct keeper {
@@ -54,9 +51,10 @@ static void keep_vcpu(struct keeper *keeper, struct ks_recorder *recorder, const
 	ks_encode_end(records, start, NULL);
 }
 
+/* Each VM has a folder named "THREAD-DESCRIPTOR", after the thread that created it. */
 static const struct ks_vm *vm_of_folder(struct ks_recorder *recorder, const char *folder)
 {
-	long tid = strtol(folder + strlen(KVM_DEBUGFS), NULL, 10);
+	long tid = strtol(strrchr(folder, '/') + 1, NULL, 10);
 	KS_AUTO_FREE char *status = ks_read_text("/proc/%ld/status", tid);
 	const char *line = status ? strstr(status, "\nTgid:") : NULL;
 	long pid = line ? strtol(line + strlen("\nTgid:"), NULL, 10) : 0;
@@ -67,10 +65,12 @@ static const struct ks_vm *vm_of_folder(struct ks_recorder *recorder, const char
 
 static void look(struct keeper *keeper, struct ks_recorder *recorder, struct ks_buf *records)
 {
+	const char *debugfs = ks_recorder_vms(recorder)->debugfs ?: "";
+	KS_AUTO_FREE char *pattern = ks_format("%s/kvm/[0-9]*-[0-9]*", debugfs);
 	glob_t folders;
 
 	keeper->next_look_ns = ks_clock_ns(CLOCK_MONOTONIC) + LOOK_INTERVAL_NS;
-	if (!ks_sees_host_pids() || glob(KVM_DEBUGFS "[0-9]*-[0-9]*", GLOB_NOSORT, NULL, &folders))
+	if (!*debugfs || glob(pattern, GLOB_NOSORT, NULL, &folders))
 		return;
 	for (size_t i = 0; i < folders.gl_pathc; i++) {
 		const struct ks_vm *vm = vm_of_folder(recorder, folders.gl_pathv[i]);
