@@ -5,7 +5,7 @@ import pytest
 from support.kmem import (FUNCTIONS, MODULE, TEXT, Allocations, assert_same_table, at,
                           host_kallsyms, our_callers, perf_callers)
 from support.recording import Recording
-from support.tool import SHARED, as_json, kvmscope, needs_shared, perf, write
+from support.tool import FIXTURES, SHARED, as_json, kvmscope, needs_shared, perf, write
 
 A, B, IN_KVM = at("seq_open", 0x2c), at("pipe_write"), MODULE + 0x33
 
@@ -238,6 +238,19 @@ def test_one_clear_message(stat, args, status, cause):
     recording = Recording()
     recording.event()
     assert cause in stat(recording, *args, tool=kvmscope, status=status).stderr
+
+
+def test_format_1_needs_no_other_file():
+    """The numbers are those of `perf kmem stat`, run on the 6.12 host that made the recording."""
+    result = as_json("kmem", "stat", "-i", FIXTURES / "format-1-kmem.data", "--slab", "--page",
+                     "--caller", "--by", "vm")
+    assert column([result["slab"]], "allocations", "bytes_requested", "bytes_allocated",
+                  "bytes_freed") == [(1861, 1566613, 1597136, 1508456)]
+    assert column([result["page"]], "allocations", "frees", "matched") == [(527, 195, 152)]
+    assert ("kvm_dev_ioctl+93e", 1440, 1080, 45, 45) in our_callers(result)
+    assert ("little", "page", "__kvm_mmu_topup_memory_cache", "[kvm]", 40) in column(
+        result["callers"], "vm", "allocator", "symbol", "module", "hits")
+    assert all(column(result["callers"], "symbol")) and result["warnings"] == []
 
 
 @needs_shared

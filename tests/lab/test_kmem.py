@@ -13,7 +13,7 @@ def recorded(host):
     lab = Lab(host)
     lab.run("""
         cd $(mktemp -d)
-        kvmscope kmem --slab --page record -- tinyvm --name little --count 10 --linger 1
+        kvmscope kmem --slab --page record -- tinyvm --name little --count 10
         perf kmem record -o by-perf.data -N --no-bpf-event tinyvm --count 10
         for file in perf.data by-perf.data; do
             perf kmem -i $file --caller stat >$file.txt
@@ -41,7 +41,7 @@ def test_a_vms_creation_is_charged_to_it(recorded):
                      "--by", "vm", "--vm", "little")
     assert {(row["vm"], row["allocator"]) for row in result["vms"]} == {
         ("little", "slab"), ("little", "page")}
-    in_kvm = {row["allocator"] for row in result["callers"] if "kvm" in row["symbol"]}
+    in_kvm = {row["allocator"] for row in result["callers"] if row["module"] == "[kvm]"}
     assert in_kvm == {"slab", "page"}
     pages = [row for row in result["callers"] if row["allocator"] == "page"]
     assert not any("alloc_pages" in row["symbol"][:14] or "0x" in row["gfp_flags"] for row in pages)
