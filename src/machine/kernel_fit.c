@@ -35,7 +35,7 @@ enum ks_fit ks_kernel_compare_sizes(const struct ks_kernel *kernel, const struct
 bool ks_kernel_has_own_id(const struct ks_machines *machines, const struct ks_kernel *kernel)
 {
 	return kernel->dso->build_id.len &&
-	       (kernel == &machines->host->kernel ||
+	       (kernel == &machines->host->kernel || machines->header->format_version ||
 		!ks_build_id_equal(&kernel->dso->build_id, &machines->host->kernel.dso->build_id));
 }
 

@@ -214,6 +214,7 @@ struct ks_machine *ks_machines_add(struct ks_machines *machines, int32_t pid)
 	machine->kernel.dso = ks_machine_dso(machines, machine, KS_DSO_KERNEL,
 					     ks_kernel_dso_name(machines, pid), NULL);
 	KS_VEC_PUSH(&machines->all, machine);
+	machines->discoveries++;
 	ks_map_put(&machines->by_pid, (uint32_t)pid, machine);
 	if (pid > 0) {
 		machine->leader = ks_machine_thread(machines, machines->host, pid, pid);

@@ -126,6 +126,7 @@ struct ks_machines {
 	KS_VEC(struct ks_dso *) dsos;
 	KS_VEC(struct ks_process *) processes;
 	struct ks_process *recent_exits[KS_RECENT_EXITS]; /* a ring */
+	uint64_t discoveries; /* grows with each new VM, and each vCPU id that a sample shows */
 	size_t exit_count, inherited_mappings;
 	KS_VEC(struct ks_thread *) spare_threads;
 	KS_VEC(struct ks_process *) spare_processes;

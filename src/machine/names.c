@@ -90,8 +90,11 @@ static void note_outcome(struct ks_machines *machines, const struct ks_dso *dso)
 		ks_notes_add(machines->notes,
 			     dso->kind == KS_DSO_KERNEL || dso->doubt_matters ? KS_NOTE_WARNING
 									      : KS_NOTE_DETAIL,
-			     "%s for %s: %s", dso->source ? "doubtful names" : "no names", what,
-			     dso->doubt);
+			     "%s for %s: %s",
+			     dso->source		 ? "doubtful names"
+			     : dso->recorded.symbols.len ? "only the recorded names"
+							 : "no names",
+			     what, dso->doubt);
 	if (dso->kind == KS_DSO_KERNEL)
 		note_shared_symbols(machines, &machine->kernel);
 }

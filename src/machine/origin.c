@@ -81,7 +81,8 @@ static inline struct ks_frame locate(const struct ks_machines *machines,
 	struct ks_frame frame = { .place.address = ip, .ip = ip, .mode = mode };
 	const struct ks_maps *maps = NULL;
 
-	if (KS_UNLIKELY(machines->options.guest_code) && ks_mode_is_guest(mode)) {
+	if (mode == KS_MODE_HOST_USER ||
+	    (KS_UNLIKELY(machines->options.guest_code) && ks_mode_is_guest(mode))) {
 		maps = &origin->thread->process->maps;
 	} else if (mode == KS_MODE_HOST_KERNEL || mode == KS_MODE_GUEST_KERNEL) {
 		const struct ks_machine *machine =
@@ -89,8 +90,6 @@ static inline struct ks_frame locate(const struct ks_machines *machines,
 
 		frame.place.dso = machine->kernel.dso;
 		maps = &machine->kernel.modules;
-	} else if (mode == KS_MODE_HOST_USER) {
-		maps = &origin->thread->process->maps;
 	} else if (mode == KS_MODE_GUEST_USER) {
 		maps = origin->user_maps;
 	}
@@ -141,6 +140,25 @@ static KS_NOINLINE bool origin_in_guest(struct ks_machines *machines, const stru
 	return true;
 }
 
+/* In perf's recording of exits, nothing else need show which processes and threads run a guest. */
+static KS_NOINLINE void learn_from_kvm_event(struct ks_machines *machines, struct ks_thread *thread,
+					     const struct ks_event *sample)
+{
+	const struct ks_tracepoint *event = sample->attr->tracepoint;
+
+	if (strcmp(event->system, "kvm") != 0 || strcmp(event->name, "kvm_entry") != 0 ||
+	    sample->pid <= 0)
+		return;
+	struct ks_field vcpu = ks_tracepoint_field(event, "vcpu_id");
+
+	ks_machines_get(machines, sample->pid);
+	if (vcpu.size && sample->sample.raw.len) {
+		thread->vcpu = (int32_t)ks_field_u64(&vcpu, sample->sample.raw);
+		thread->vcpu_is_certain = true;
+		machines->discoveries++;
+	}
+}
+
 void ks_origin_of_sample(struct ks_machines *machines, const struct ks_event *sample,
 			 struct ks_origin *origin)
 {
@@ -155,6 +173,8 @@ void ks_origin_of_sample(struct ks_machines *machines, const struct ks_event *sa
 	struct ks_thread *thread =
 		ks_machine_thread(machines, machines->host, sample->pid, sample->tid);
 
+	if (KS_UNLIKELY(sample->attr->tracepoint) && !thread->vcpu_is_certain)
+		learn_from_kvm_event(machines, thread, sample);
 	origin->thread = thread;
 	origin->machine = machines->host;
 	origin->guest_pid = -1;

@@ -127,12 +127,17 @@ static void apply_ksymbol(struct ks_machines *machines, const struct ks_event *e
 
 static void apply_comm(struct ks_machines *machines, const struct ks_event *ev)
 {
-	struct ks_thread *thread =
-		ks_machine_thread(machines, machine_of(machines, ev), ev->task.pid, ev->task.tid);
+	struct ks_machine *machine = machine_of(machines, ev);
+	struct ks_thread *thread = ks_machine_thread(machines, machine, ev->task.pid, ev->task.tid);
 
 	thread->comm = ks_intern_string(&machines->strings, ev->task.comm);
 	if (!thread->vcpu_is_certain)
 		thread->vcpu = ks_vcpu_index_of_thread_name(thread->comm);
+	/* Our own recordings list their VMs. In perf's, a VMM's samples may come before its
+	 * guest's. */
+	if (thread->vcpu >= 0 && machine == machines->host && ev->task.pid > 0 &&
+	    !machines->header->format_version)
+		ks_machines_get(machines, ev->task.pid);
 	/* The record that a tool makes up for a task's present name has no time. */
 	if (ev->misc & PERF_RECORD_MISC_COMM_EXEC && ev->time_ns)
 		ks_process_unmap_all(machines, thread->process);
@@ -177,6 +182,9 @@ static void apply_switch(struct ks_machines *machines, const struct ks_event *ev
 	struct ks_thread *vcpu = ks_machines_vcpu_thread(machines, guest);
 	int32_t pid = ev->pid, tid = ev->tid;
 
+	/* What the recorder read in guest RAM needs no clock to agree. */
+	if (vcpu->guest_task && vcpu->guest_task == vcpu->seen_task)
+		return;
 	if (ev->misc & PERF_RECORD_MISC_SWITCH_OUT) {
 		/* Only the CPU-wide form has a body, which names the next task. */
 		struct ks_cursor next = ks_event_cursor(ev, ev->body);

@@ -182,6 +182,19 @@ def test_samples_outside_the_text_show_that_symbols_are_another_vms(tmp_path, de
     assert "50% of the samples lie outside" in kvmscope("report", *options).stderr
 
 
+def test_in_our_recordings_a_guest_may_run_the_hosts_kernel(tmp_path, vmlinux):
+    rec = Recording()
+    clock = rec.event()
+    rec.chunk(1, "I", 1)
+    rec.build_id(-1, "[kernel.kallsyms]", GUEST_ID, KERNEL)
+    rec.build_id(10, "[kernel.kallsyms]", GUEST_ID, GUEST_KERNEL)
+    rec.kernel(10, TEXT + KASLR, 2**64 - 1 - TEXT - KASLR)
+    rec.sample(clock, 1, 10, ip=TEXT + KASLR + 0x110, mode=GUEST_KERNEL)
+    rec.chunk(2)
+    rows, warnings = report(rec.save(tmp_path), "--guestvmlinux", vmlinux)
+    assert (rows[0]["symbol"], warnings) == ("first", "")
+
+
 def test_kallsyms_that_was_cut_short(tmp_path):
     rows, warnings = report(record(tmp_path, [TEXT + 0x110]), "--guestkallsyms",
                             write(tmp_path / "k", CLEAN[:CLEAN.index("_etext")]))

@@ -4,8 +4,8 @@ from collections import Counter
 import pytest
 
 from support.recording import (GUEST_KERNEL, GUEST_USER, ID_INDEX, KERNEL, KSYMBOL,
-                               SWITCH_CPU_WIDE, USER, Recording, c_string, kallsyms)
-from support.tool import as_json, write
+                               SWITCH_CPU_WIDE, USER, Recording, X86Exits, c_string, kallsyms)
+from support.tool import as_json, kvmscope, samples_by, write
 
 TEXT = 0xffffffff81000000
 EXEC = SWITCH_OUT = 1 << 13
@@ -116,3 +116,31 @@ def test_the_older_id_index_names_no_machine(tmp_path):
     rec, host, _ = injected(with_machines=False)
     rec.sample(host, 1, 7, ip=0x1000, mode=USER)
     assert by(("comm",), rec, tmp_path) == {("in-guest",): 1}
+
+
+def test_a_vmm_is_known_by_its_threads_before_its_guest_is_sampled(tmp_path):
+    rec = Recording()
+    clock = rec.event()
+    rec.comm(10, 10, "qemu")
+    rec.comm(10, 11, "CPU 2/KVM")
+    rec.sample(clock, 1, 10, 11)
+    rec.sample(clock, 2, 20)
+    assert samples_by(("vm", "vcpu"), "-i", rec.save(tmp_path), "--vm", "10", "-s", "vm,vcpu") == {
+        ("qemu:10", 2): 1}
+
+
+def test_a_vmm_and_its_vcpus_are_known_by_their_entries(tmp_path):
+    rec = X86Exits()
+    rec.exits(10, 11, 0, [(0x72, 100)])
+    rec.exits(10, 12, 1, [(0x72, 100)] * 2)
+    done = kvmscope("script", "-i", rec.save(tmp_path), "--vm", "10", "--vcpu", "1", "-F", "vm,tid")
+    assert [line.split() for line in done.stdout.splitlines()] == [["vm:10", "12"]] * 5
+
+
+def test_what_an_entry_tells_holds_for_the_threads_other_events(tmp_path):
+    rec = X86Exits()
+    rec.exits(10, 11, 0, [])
+    rec.sample(rec.exit, 1500, 10, 12)
+    rec.exits(10, 12, 1, [(0x72, 100)] * 2, time=2000)
+    rows = as_json("report", "-i", rec.save(tmp_path), "-s", "vcpu")["events"][1]["rows"]
+    assert {row["vcpu"]: row["samples"] for row in rows} == {None: 1, 1: 2}

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 MMAP, LOST, COMM, EXIT, FORK, SAMPLE, MMAP2, LOST_SAMPLES = 1, 2, 3, 4, 7, 9, 10, 13
 SWITCH_CPU_WIDE, KSYMBOL = 15, 17
-ATTR, TRACING_DATA, FINISHED_ROUND, ID_INDEX, FEATURE = 64, 66, 68, 69, 80
+ATTR, TRACING_DATA, FINISHED_ROUND, ID_INDEX, EVENT_UPDATE, FEATURE = 64, 66, 68, 69, 78, 80
 KERNEL, USER, HYPERVISOR, GUEST_KERNEL, GUEST_USER = 1, 2, 3, 4, 5
 
 IP, TID, TIME, CALLCHAIN, CPU, PERIOD, RAW, IDENTIFIER = 1, 2, 4, 32, 128, 256, 1024, 1 << 16
@@ -132,6 +132,11 @@ class Recording:
 
     def lost(self, count, time, cpu=0):
         self.add_stamped(LOST, self.pack("QQ", self.events[0].id, count), time=time, cpu=cpu)
+
+    def chunk(self, kind, layout="", *values, time=0):
+        """One of kvmscope's own records; see docs/format.md."""
+        head = self.pack("QQ4sHHQ", 240, self.events[0].id, b"KVMS", kind, 0, time)
+        self.add(EVENT_UPDATE, padded(head + self.pack(layout, *values)))
 
     def round(self):
         self.add(FINISHED_ROUND)

@@ -57,6 +57,14 @@ unsigned int ks_report_details(const struct ks_report_options *options,
 	return layout.details | (uses_stacks(options, session) ? KS_BY_STACK | KS_BY_PLACE : 0);
 }
 
+static bool describes_a_guest(const struct ks_machines *machines)
+{
+	KS_VEC_FOR_EACH(vm, &machines->all)
+		if (*vm != machines->host && ((*vm)->kernel.described || (*vm)->ran_high_addresses))
+			return true;
+	return false;
+}
+
 static void settle_sides(const struct ks_profile *profile, struct ks_report_options *options,
 			 bool host_if_no_guest)
 {
@@ -69,7 +77,7 @@ static void settle_sides(const struct ks_profile *profile, struct ks_report_opti
 		*(entry->who->guest ? &guest : &host) += entry->samples;
 
 	/* Which side is shown must not depend on whether a selection happens to catch a guest. */
-	if (ks_filter_selects_samples(filter) && session->machines->all.len > 1)
+	if (ks_filter_selects_samples(filter) && describes_a_guest(session->machines))
 		host_if_no_guest = false;
 	if (!ks_recording_stats(session->recording)->records[PERF_RECORD_SAMPLE]) {
 		ks_warn(notes,

@@ -84,6 +84,9 @@ const struct ks_who *ks_whos_find(struct ks_whos *whos, const struct ks_event *s
 		       ((uint64_t)(sample->attr->index * 1021 + (uint32_t)cpu) << 44);
 	const struct habit *habit = ks_map_get(&whos->habits, key);
 
+	/* A sample can be what shows a process to be a VMM, or a thread a vCPU. */
+	whos->era += whos->discoveries != whos->machines->discoveries;
+	whos->discoveries = whos->machines->discoveries;
 	if (KS_LIKELY(habit && habit->era == whos->era && habit->thread == origin->thread &&
 		      habit->mode == origin->frame.mode && habit->attr == sample->attr &&
 		      habit->cpu == cpu && habit->machine == origin->machine &&

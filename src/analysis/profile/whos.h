@@ -38,7 +38,8 @@ struct ks_whos {
 	const struct ks_filter *filter;
 	unsigned int details;
 
-	uint64_t era; /* the owner moves it on whenever a thread or VM may have changed */
+	uint64_t era;	      /* the owner moves it on whenever a thread or VM may have changed */
+	uint64_t discoveries; /* the machines', when they were last looked at */
 	KS_VEC(const struct ks_who *) list;
 	struct ks_interner keys;
 	struct ks_map habits;
