@@ -105,6 +105,10 @@ def test_perf_reads_saved_counts(may_record, tmp_path):
 @pytest.mark.parametrize("line, cause", [
     ("record -e intel_pt// true", "intel_pt makes an AUX trace"),
     ("record --snapshot true", "AUX traces"),
+    ("record --no-buildid true", "--no-buildid is not supported"),
+    ("record --no-timestamp true", "--no-timestamp is not supported"),
+    ("record -m 8,64 true", "AUX traces"),
+    ("stat record -c 2 true", "every exit is recorded"),
     ("record -z23 true", "from 0 to 22"),
     ("record -k sundial true", "no clock 'sundial'"),
     ("record --synth task,files true", "'files' is none of"),

@@ -1,12 +1,9 @@
 #include "helpers.h"
 
-#include <ftw.h>
-#include <stdio.h>
-#include <sys/stat.h>
-
 #include "capture/events/event_list.h"
+#include "fake_pmus.h"
 
-static char folder[] = "/tmp/kvmscope-pmus-XXXXXX";
+static char *folder;
 
 static const char *const files[][2] = {
 	{ "cpu/type", "4" },
@@ -22,38 +19,6 @@ static const char *const files[][2] = {
 	{ "power/events/energy-pkg.unit", "Joules" },
 	{ "power/events/energy-pkg.scale", "0.25" },
 };
-
-static int make_pmus(void **state KS_UNUSED)
-{
-	assert_non_null(mkdtemp(folder));
-	for (size_t i = 0; i < KS_ARRAY_LEN(files); i++) {
-		KS_AUTO_FREE char *path = ks_format("%s/%s", folder, files[i][0]);
-
-		for (char *slash = path + strlen(folder); (slash = strchr(slash + 1, '/'));) {
-			*slash = '\0';
-			mkdir(path, 0700);
-			*slash = '/';
-		}
-
-		FILE *file = fopen(path, "w");
-
-		assert_non_null(file);
-		fprintf(file, "%s\n", files[i][1]);
-		fclose(file);
-	}
-	return 0;
-}
-
-static int remove_one(const char *path, const struct stat *info KS_UNUSED, int type KS_UNUSED,
-		      struct FTW *place KS_UNUSED)
-{
-	return remove(path);
-}
-
-static int remove_pmus(void **state KS_UNUSED)
-{
-	return nftw(folder, remove_one, 4, FTW_DEPTH);
-}
 
 static const struct ks_event_spec *parse(struct ks_event_list *list, const char *text, size_t count)
 {
@@ -147,6 +112,7 @@ TEST(a_wrong_event_is_refused_with_its_cause)
 		{ "{cycles", "malformed" },
 		{ "{cycles,{cs}}", "malformed" },
 		{ "{}", "no event ''" },
+		{ "mem:0x1000:w", "breakpoints" },
 		{ "intel_pt//k", "intel_pt makes an AUX trace" },
 	};
 
@@ -168,5 +134,10 @@ int main(void)
 		cmocka_unit_test(a_wrong_event_is_refused_with_its_cause),
 	};
 
-	return cmocka_run_group_tests(tests, make_pmus, remove_pmus);
+	folder = fake_pmus_new(files, KS_ARRAY_LEN(files));
+
+	int failures = cmocka_run_group_tests(tests, NULL, NULL);
+
+	fake_pmus_free(folder);
+	return failures;
 }

@@ -27,6 +27,7 @@ static const struct {
 	  "kata-4f9c2a7be01d" },
 	{ "crosvm|run|-s|/run/arc.sock", NULL, "crosvm", "arc" },
 	{ "crosvm|run|--name|termina|-s|/run/arc.sock", NULL, "crosvm", "termina" },
+	{ "kvm_page_table_test|--name|t", NULL, "comm", "t" },
 	{ "lkvm|run|--name|small", NULL, "kvmtool", "small" },
 	{ "shim", "/kubepods/besteffort/pod" UID "/kata_" ID, "comm", "kata-4f9c2a7be01d" },
 	{ "qemu-kvm", "/kubepods.slice/kubepods-pod0b1c2d3e_4f50_6172_8394_a5b6c7d8e9f0.slice/x",
