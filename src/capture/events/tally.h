@@ -44,6 +44,9 @@ void ks_tally_note_silence(const struct ks_tally *tally, struct ks_notes *notes)
 
 struct ks_result *ks_tally_result(const struct ks_tally *tally);
 
+/* Fails if its counts would not fit into a file. Ask before counting. */
+KS_MUST_CHECK int ks_tally_check_size(const struct ks_tally *tally, struct ks_error *err);
+
 /* Writes the counts to @fd as `perf stat record` would. @name is for messages. */
 KS_MUST_CHECK int ks_tally_save(struct ks_tally *tally, int fd, const char *name, char *const *argv,
 				struct ks_error *err);

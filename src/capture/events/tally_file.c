@@ -86,16 +86,21 @@ static void set_features(struct ks_tally *tally, char *const *argv)
 	ks_feature_set_own(&tally->header, KS_FEATURE_STAT, &nothing);
 }
 
+int ks_tally_check_size(const struct ks_tally *tally, struct ks_error *err)
+{
+	if (tally->target.tids.len > KS_MAX_MAPPED_THREADS)
+		return ks_fail(err, -E2BIG,
+			       "a file holds the counts of %d threads at most; count with -a",
+			       KS_MAX_MAPPED_THREADS);
+	return 0;
+}
+
 int ks_tally_save(struct ks_tally *tally, int fd, const char *name, char *const *argv,
 		  struct ks_error *err)
 {
 	KS_AUTO(ks_writer) writer = NULL;
 	KS_SCOPED(ks_buf) records = { 0 };
 
-	if (tally->target.tids.len > KS_MAX_MAPPED_THREADS)
-		return ks_fail(err, -E2BIG,
-			       "a file holds the counts of %d threads at most; count with -a",
-			       KS_MAX_MAPPED_THREADS);
 	set_features(tally, argv);
 	put_records(&records, tally);
 	KS_TRY(ks_writer_open(fd, name, lseek(fd, 0, SEEK_CUR) < 0, &tally->header, &writer, err));

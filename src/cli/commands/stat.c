@@ -87,6 +87,8 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		KS_TRY(ks_workload_prepare(&workload, cli->operands.items,
 					   args->output.json || args->output.csv, err));
 	KS_TRY(open_tally(&tally, args, workload.pid, &cli->notes, err));
+	if (args->save)
+		KS_TRY(ks_tally_check_size(&tally, err));
 
 	KS_AUTO_CLOSE int fd = args->save ? ks_create_output(args->save, err) : -1;
 
