@@ -87,8 +87,8 @@ static bool use_image(const struct ks_machines *machines, struct ks_kernel *kern
 }
 
 /*
- * When perf reads another machine's recording, it files the kallsyms of this one under the recorded
- * build-id. So the place of a file in the cache proves nothing, and one that fails is passed over.
+ * Given another machine's recording, `perf inject -b` (6.1) files this one's kallsyms under the
+ * recorded build-id. So a place in the cache proves nothing, and a file that fails is passed over.
  */
 static bool use_cached(const struct ks_machines *machines, struct ks_kernel *kernel,
 		       const struct ks_search *search)

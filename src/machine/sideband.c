@@ -133,8 +133,7 @@ static void apply_comm(struct ks_machines *machines, const struct ks_event *ev)
 	thread->comm = ks_intern_string(&machines->strings, ev->task.comm);
 	if (!thread->vcpu_is_certain)
 		thread->vcpu = ks_vcpu_index_of_thread_name(thread->comm);
-	/* Our own recordings list their VMs. In perf's, a VMM's samples may come before its
-	 * guest's. */
+	/* Our recordings list their VMs. In perf's, a VMM may be sampled before its guest is. */
 	if (thread->vcpu >= 0 && machine == machines->host && ev->task.pid > 0 &&
 	    !machines->header->format_version)
 		ks_machines_get(machines, ev->task.pid);
