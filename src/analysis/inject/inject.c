@@ -1,6 +1,7 @@
 #include "analysis/inject/inject.h"
 
 #include "analysis/inject/seen_pages.h"
+#include "perfdata/chunk.h"
 
 struct injection {
 	const struct ks_inject_options *options;
@@ -40,6 +41,8 @@ static KS_NOINLINE int inject_other(struct injection *job, const struct ks_event
 	if (ev->type == KS_RECORD_CALLCHAIN_DEFERRED && job->options->ids == KS_IDS_SAMPLED)
 		ks_id_injector_for_deferred(job->ids, ev, &job->added);
 	ks_seen_pages_update(job->seen, ev);
+	if (ev->type == KS_RECORD_EVENT_UPDATE && ev->chunk.kind == KS_CHUNK_SYMBOLS)
+		ks_id_injector_catch_up(job->ids, &job->added);
 	if (ev->type == KS_RECORD_BUILD_ID)
 		ks_id_injector_saw(job->ids, &ev->file_id);
 	if (ev->type == PERF_RECORD_MMAP || ev->type == PERF_RECORD_MMAP2)

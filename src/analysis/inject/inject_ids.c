@@ -26,6 +26,7 @@ struct ks_id_injector {
 
 	struct ks_map found; /* the build-id of each dso that was looked for */
 	struct ks_map done;  /* the dsos that need no more records */
+	KS_VEC(struct ks_dso *) awaited; /* kernels that were needed, and had no build-id */
 	struct ks_arena arena;
 
 	struct ks_frame frames[KS_MAX_STACK_DEPTH];
@@ -103,6 +104,7 @@ void ks_id_injector_free(struct ks_id_injector *ids)
 	free(ids->entries.items);
 	ks_map_fini(&ids->found);
 	ks_map_fini(&ids->done);
+	free(ids->awaited.items);
 	ks_arena_fini(&ids->arena);
 	free(ids);
 }
@@ -160,6 +162,21 @@ static KS_NOINLINE void state_dso(struct ks_id_injector *ids, struct ks_dso *dso
 	/* A record names its machine by pid alone, so it can only be for the first of that pid. */
 	if (file.build_id.len && !dso->machine->predecessor)
 		ks_id_injector_state(ids, file, out);
+	if (!file.build_id.len && dso->kind == KS_DSO_KERNEL)
+		KS_VEC_PUSH(&ids->awaited, dso);
+}
+
+void ks_id_injector_catch_up(struct ks_id_injector *ids, struct ks_buf *out)
+{
+	size_t kept = 0;
+
+	KS_VEC_FOR_EACH(dso, &ids->awaited) {
+		if ((*dso)->build_id.len)
+			state_dso(ids, *dso, out);
+		else
+			ids->awaited.items[kept++] = *dso;
+	}
+	ids->awaited.len = kept;
 }
 
 static inline void need(struct ks_id_injector *ids, struct ks_dso *dso, struct ks_buf *out)

@@ -38,6 +38,8 @@ void ks_id_injector_for_sample(struct ks_id_injector *ids, const struct ks_event
 /* Those of a CALLCHAIN_DEFERRED record, which holds the user's frames of earlier samples. */
 void ks_id_injector_for_deferred(struct ks_id_injector *ids, const struct ks_event *chain,
 				 struct ks_buf *out);
+/* Those of the kernels that a recorder named only after their first samples. */
+void ks_id_injector_catch_up(struct ks_id_injector *ids, struct ks_buf *out);
 /* The machines must have taken in @mmap. */
 void ks_id_injector_for_mmap(struct ks_id_injector *ids, const struct ks_event *mmap,
 			     struct ks_buf *out);
