@@ -183,6 +183,13 @@ def test_a_guest_gets_its_own_build_id_and_a_foreign_kernel_none(tmp_path):
         (20, "[guest.kernel.kallsyms.20]"): "33" * 20}
 
 
+def test_a_guests_kernel_that_is_read_late_gets_its_build_id():
+    recording, path = Recording(), "[guest.kernel.kallsyms.20]"
+    recording.sample(recording.event(), 100, 20, ip=0xffffffff81000010, mode=GUEST_KERNEL)
+    recording.chunk(6, "iIQIBB20s32s", 20, 0, 0, 0, 1, 20, b"\x33" * 20, path.encode(), time=200)
+    assert Parsed(inject(recording.as_pipe(), "-b")).build_ids()[20, path][0] == "33" * 20
+
+
 @pytest.mark.parametrize("output", ["in.old", "link", "in"])
 def test_the_input_is_never_overwritten(tmp_path, profile, output):
     path = profile.save(tmp_path, "in.old")

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from support.parsed import EVENT_UPDATE, FINISHED_INIT, ID_INDEX, TIME_CONV, Parsed
+from support.parsed import FINISHED_INIT, ID_INDEX, TIME_CONV, Parsed
 from support.recording import (CALLCHAIN, FORK, GUEST_USER, IDENTIFIER, SAMPLE, USER, Recording,
                                X86Exits, kallsyms)
 from support.tool import as_json, kvmscope, perf, samples_by, write
@@ -70,19 +70,13 @@ def make_guest(scale=1, tsc=True, **options):
     return guest
 
 
-def add_chunk(recording, kind, layout, *values):
-    body = recording.pack("QQ4sHHQ" + layout, 240, recording.events[0].id, b"KVMS", kind, 0, 0,
-                          *values)
-    recording.records.append(recording.record(EVENT_UPDATE, body))
-
-
 def add_tsc_chunk(host, ratio=1):
-    add_chunk(host, 20, "iiQQI4x", VMM, 0, OFFSET % 2**64, ratio << 32, 32)
+    host.chunk(20, "iiQQI", VMM, 0, OFFSET % 2**64, ratio << 32, 32)
 
 
 def add_marks(recording, times_ns, zero, date_ns):
     for time_ns in times_ns:
-        add_chunk(recording, 21, "3Q", time_ns, (time_ns - zero) * 2, date_ns + time_ns)
+        recording.chunk(21, "3Q", time_ns, (time_ns - zero) * 2, date_ns + time_ns)
 
 
 def join(tmp_path, host, guest, spec=f"{VMM},{OFFSET}", *args, status=0):
@@ -198,6 +192,18 @@ def test_a_host_without_sample_ids_gets_them(tmp_path):
     assert sample_times_ms(tmp_path) == [5010, 5020, 5030, 5050]
     assert samples_by("comm", "-i", tmp_path / "out.data", "--sort", "comm") == {"CPU 0/KVM": 1}
     assert len(perf("script", "-i", tmp_path / "out.data", "-F", "time").split()) == 4
+
+
+@pytest.mark.parametrize("seen, task", [(False, "nginx"), (True, "redis")])
+def test_a_guests_switches_name_the_hosts_samples_unless_it_saw_better(tmp_path, seen, task):
+    host, guest = make_host(), make_guest()
+    if seen:
+        host.chunk(7, "iiiiI8s", VMM, VMM + 1, 9, 9, 1, b"redis", time=5061 * MS)
+    guest.add_stamped(15, guest.pack("ii", 0, 0), 0, in_guest(5065), 7, 7)
+    host.sample(host.event(), 5070 * MS, VMM, VMM + 1, ip=0x1010, mode=GUEST_USER)
+    join(tmp_path, host, guest)
+    events = as_json("report", "-i", tmp_path / "out.data", "--sort", "guest-comm")["events"]
+    assert [row["guest_comm"] for event in events for row in event["rows"]] == [task]
 
 
 def with_cpu(guest, cpu):
