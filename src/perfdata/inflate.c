@@ -23,6 +23,7 @@ struct ks_inflate {
 	size_t pos;
 	ZSTD_inBuffer piece;   /* in @outer */
 	bool may_have_more;    /* zstd filled all the room it had */
+	bool is_cut;	       /* the file ends inside @piece */
 	struct ks_buf partial; /* an inner record, set aside while plain ones pass */
 	uint64_t payload_left, produced;
 };
@@ -87,7 +88,17 @@ static int next_outer_record(struct ks_inflate *inflate, struct ks_span *record,
 			return ks_fail(err, -EBADMSG, "a record claims %zu bytes", record->len);
 		ret = need(inflate, record->len, err);
 	}
-	if (!ret && inflate->pos < inflate->outer.len)
+	size_t left = inflate->outer.len - inflate->pos;
+
+	/* The start of a compressed record can hold thousands of whole ones. */
+	if (!ret && left > 2 * KS_RECORD_HEADER_BYTES &&
+	    ks_record_is_compressed(
+		    ks_load_u32(inflate->outer.items + inflate->pos, inflate->swap))) {
+		inflate->is_cut = true;
+		record->len = left;
+		ret = 1;
+	}
+	if (!ret && (left || inflate->is_cut))
 		return ks_fail(err, -EBADMSG, "it ends in the middle of a record");
 	if (ret <= 0)
 		return ret;
@@ -157,10 +168,11 @@ int ks_inflate_fill(struct ks_inflate *inflate, uint8_t *data, size_t *len, size
 	uint32_t type = ks_cursor_u32(&cur);
 
 	ks_cursor_u32(&cur);
-	if (type == KS_RECORD_COMPRESSED || type == KS_RECORD_COMPRESSED2) {
+	if (ks_record_is_compressed(type)) {
 		uint64_t size =
 			type == KS_RECORD_COMPRESSED ? ks_cursor_left(&cur) : ks_cursor_u64(&cur);
-		struct ks_cursor piece = ks_cursor_part(&cur, size);
+		struct ks_cursor piece = ks_cursor_part(
+			&cur, inflate->is_cut ? KS_MIN(size, ks_cursor_left(&cur)) : size);
 
 		KS_TRY(ks_cursor_check(&cur, "a compressed record", err));
 		inflate->piece = (ZSTD_inBuffer){ piece.data, piece.len, 0 };

@@ -2,6 +2,7 @@
 #pragma once
 #include "base/bytes.h"
 #include "base/error.h"
+#include "perfdata/format.h"
 #include "perfdata/source.h"
 
 /* The least room that ks_inflate_fill() needs. */
@@ -22,3 +23,8 @@ KS_MUST_CHECK int ks_inflate_fill(struct ks_inflate *inflate, uint8_t *data, siz
 
 /* Where in the file the next outer record begins. */
 uint64_t ks_inflate_offset(const struct ks_inflate *inflate);
+
+static inline bool ks_record_is_compressed(uint32_t type)
+{
+	return type == KS_RECORD_COMPRESSED || type == KS_RECORD_COMPRESSED2;
+}

@@ -277,10 +277,10 @@ static int index_records(struct scan *scan, struct ks_error *err)
 		if (record.len < KS_RECORD_HEADER_BYTES || !type || type > UINT16_MAX)
 			return ks_fail(err, -EBADMSG, "no record begins here (type %u, %zu bytes)",
 				       type, record.len);
-		if (record.len > block->len - scan->pos)
-			break;
-		if (type == KS_RECORD_COMPRESSED || type == KS_RECORD_COMPRESSED2)
+		if (ks_record_is_compressed(type))
 			KS_TRY(start_inflating(scan, err));
+		else if (record.len > block->len - scan->pos)
+			break;
 		else if (type < KS_RECORD_ATTR)
 			index_kernel_record(scan, type, record);
 		else

@@ -309,3 +309,16 @@ def test_a_finished_file_with_no_records_is_complete(tmp_path):
     rec.event()
     info = as_json("info", rec.save(tmp_path))
     assert (info["complete"], info["arch"], info["records"]) == (True, "x86_64", {"SAMPLE": 0})
+
+
+@pytest.mark.parametrize("kind", [COMPRESSED, COMPRESSED2])
+def test_a_cut_compressed_record_gives_its_whole_blocks(tmp_path, kind):
+    """zstd works in blocks of 128 KiB, and the last of these three is cut."""
+    rec = Recording()
+    clock = rec.event()
+    for at in range(1, 6001):
+        rec.sample(clock, at, 1)
+    readable, stream = 2 * 128 * 1024 // len(rec.records[0]), zstd(b"".join(rec.records))
+    rec.records = [rec.record(kind, rec.pack("Q", len(stream)) * (kind == COMPRESSED2) + stream)]
+    info = as_json("info", "-", stdin=rec.as_pipe()[:-50], status=3)
+    assert info["records"]["SAMPLE"] == readable

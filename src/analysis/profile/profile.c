@@ -25,7 +25,6 @@ struct ks_profile {
 	const struct ks_filter *filter;
 	unsigned int details;
 	bool is_plain; /* it has no stacks, and takes all times and CPUs */
-	size_t machine_count;
 
 	struct ks_profile_entries entries;
 	struct slot *slots;
@@ -188,9 +187,6 @@ static KS_NOINLINE void trace_and_count(struct ks_profile *profile, const struct
 	struct ks_origin origin;
 
 	ks_origin_of_sample(machines, ev, &origin);
-	/* A sample can be what shows a process to be a VMM. */
-	profile->whos.era += profile->machine_count != machines->all.len;
-	profile->machine_count = machines->all.len;
 
 	struct ks_profile_entry key = { .who = ks_whos_find(&profile->whos, ev, &origin) };
 
@@ -284,16 +280,6 @@ size_t ks_profile_frame_count(const struct ks_profile *profile)
 size_t ks_profile_who_count(const struct ks_profile *profile)
 {
 	return profile->whos.list.len;
-}
-
-const struct ks_frame *ks_profile_stack(const struct ks_profile *profile,
-					const struct ks_profile_entry *entry, size_t *depth)
-{
-	const uint32_t *numbers = ks_profile_stack_numbers(profile, entry, depth);
-
-	for (size_t i = 0; i < *depth; i++)
-		profile->scratch[i] = *ks_profile_frame(profile, numbers[i]);
-	return profile->scratch;
 }
 
 struct wanted_dsos {

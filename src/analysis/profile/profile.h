@@ -9,7 +9,7 @@
 struct ks_profile_entry {
 	const struct ks_who *who;
 	struct ks_place place;
-	uint32_t stack; /* for ks_profile_stack() */
+	uint32_t stack; /* for ks_profile_stack_numbers() */
 	uint64_t samples, period;
 };
 
@@ -41,11 +41,10 @@ const struct ks_profile_entries *ks_profile_entries(const struct ks_profile *pro
 /* Whether @entry passes the rest of the filter: that by command, dso and symbol. */
 bool ks_profile_takes(const struct ks_profile *profile, const struct ks_profile_entry *entry);
 
-/* An entry's frames, leaf first, valid until the next call. It has none without KS_BY_STACK. */
-const struct ks_frame *ks_profile_stack(const struct ks_profile *profile,
-					const struct ks_profile_entry *entry, size_t *depth);
-
-/* The same as numbers for ks_profile_frame(), so that each distinct frame can be named once. */
+/*
+ * An entry's frames, leaf first, as numbers for ks_profile_frame(), so that each distinct one can
+ * be named once. It has none without KS_BY_STACK.
+ */
 const uint32_t *ks_profile_stack_numbers(const struct ks_profile *profile,
 					 const struct ks_profile_entry *entry, size_t *depth);
 const struct ks_frame *ks_profile_frame(const struct ks_profile *profile, uint32_t number);
