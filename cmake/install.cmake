@@ -26,5 +26,8 @@ install(FILES ${made}/kvmscope.zsh RENAME _kvmscope
 	DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)
 install(FILES README.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
-install(DIRECTORY packaging/prometheus TYPE DOC OPTIONAL)
-install(DIRECTORY packaging/systemd/ DESTINATION lib/systemd/system OPTIONAL)
+install(DIRECTORY packaging/prometheus TYPE DOC)
+
+set(BINDIR ${CMAKE_INSTALL_FULL_BINDIR})
+configure_file(packaging/systemd/kvmscope.service.in kvmscope.service @ONLY)
+install(FILES ${CMAKE_BINARY_DIR}/kvmscope.service DESTINATION lib/systemd/system)

@@ -1,39 +1,13 @@
 """protoc reads our profiles with pprof's own schema."""
-import gzip
-import re
-import subprocess
 from collections import Counter
 
+from support import pprof
 from support.exports import HOSTILE, hostile_names, small_profile
 from support.tool import SHARED, as_json, kvmscope, needs_shared
 
-SCHEMA = "/usr/share/gocode/src/github.com/google/pprof/proto"
-
 
 def decoded(*args):
-    """The strings, and each sample as (functions, values, labels)."""
-    packed = kvmscope("export", "--format", "pprof", *args, text=False).stdout
-    protoc = ["protoc", "-I", SCHEMA, "--decode=perftools.profiles.Profile", "profile.proto"]
-    text = subprocess.check_output(protoc, input=gzip.decompress(packed)).decode()
-    assert not re.search(r"^ *\d+[: ]", text, re.M), "a field that the schema does not know"
-
-    def messages(name):
-        return re.findall(rf"^{name} {{\n(.*?)^}}", text, re.M | re.S)
-
-    def numbers(field, message):
-        return [int(number) for number in re.findall(rf"\b{field}: (\d+)", message)]
-
-    strings = re.findall(r'^string_table: "(.*)"$', text, re.M)
-    functions = {numbers("id", m)[0]: strings[numbers("name", m)[0]] for m in messages("function")}
-    locations = {numbers("id", m)[0]: functions[numbers("function_id", m)[0]]
-                 for m in messages("location")}
-
-    def labels(message):
-        pairs = zip(numbers("key", message), numbers("str", message))
-        return {strings[key]: strings[value] for key, value in pairs}
-
-    return strings, [([locations[at] for at in numbers("location_id", m)], numbers("value", m),
-                      labels(m)) for m in messages("sample")]
+    return pprof.decode(kvmscope("export", "--format", "pprof", *args, text=False).stdout)
 
 
 def test_stacks_values_and_labels(tmp_path):

@@ -1,0 +1,332 @@
+/* The HTTP server and its jobs, on a loopback port. Clients and server take turns in one thread. */
+#include "helpers.h"
+
+#include <signal.h>
+#include <sys/wait.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "serve/address.h"
+#include "serve/http.h"
+#include "serve/job.h"
+
+#define CONNECTIONS 4
+#define LONG_NS (100 * KS_NS_PER_S)
+#define SHORT_NS (50 * KS_NS_PER_MS)
+#define LARGE_BYTES ((size_t)32 << 20)
+
+struct rig {
+	struct event_base *base;
+	struct ks_address address;
+	int listener;
+	struct ks_http *http;
+	size_t held, hangups;
+	struct ks_buf answer;
+};
+
+static void count_hangup(void *rig)
+{
+	((struct rig *)rig)->hangups++;
+}
+
+static void handle(void *context, struct ks_exchange *exchange, const struct ks_request *request)
+{
+	KS_AUTO_FREE char *value = ks_request_parameter(request, "n");
+	struct rig *rig = context;
+	struct ks_buf body = { 0 };
+
+	if (!strcmp(request->path, "/hold")) {
+		rig->held++;
+		ks_http_on_hangup(exchange, count_hangup, rig);
+		return;
+	}
+	if (!strcmp(request->path, "/large"))
+		memset(ks_buf_zeroes(&body, LARGE_BYTES), 'x', LARGE_BYTES);
+	ks_buf_format(&body, "%s n=%s", request->path, value ?: "none");
+	ks_http_answer(&exchange, 1, "text/plain", &body);
+}
+
+static void rig_init(struct rig *rig, uint64_t request_ns, uint64_t response_ns)
+{
+	*rig = (struct rig){ .base = event_base_new() };
+	assert_int_equal(ks_address_parse("0", &rig->address, NULL), 0);
+	assert_true(ks_address_is_loopback(&rig->address));
+	rig->listener = ks_address_listen(&rig->address, NULL);
+	assert_true(rig->listener >= 0);
+	rig->http = ks_http_new(rig->base, rig->listener,
+				(struct ks_http_limits){ CONNECTIONS, request_ns, response_ns },
+				(struct ks_http_handler){ handle, rig });
+}
+
+static void rig_fini(struct rig *rig)
+{
+	ks_http_free(rig->http);
+	close(rig->listener);
+	event_base_free(rig->base);
+	ks_buf_fini(&rig->answer);
+}
+
+static void turn(struct rig *rig)
+{
+	event_base_loop(rig->base, EVLOOP_ONCE | EVLOOP_NONBLOCK);
+}
+
+static int client(struct rig *rig, const char *text)
+{
+	int fd = socket(AF_INET, SOCK_STREAM, 0);
+
+	assert_int_equal(connect(fd, &rig->address.any, sizeof(rig->address.v4)), 0);
+	assert_int_equal(ks_write_all(fd, text, strlen(text)), 0);
+	turn(rig);
+	return fd;
+}
+
+/* All that comes until the server closes. It closes @fd. */
+static const char *answer(struct rig *rig, int fd)
+{
+	char part[1 << 16];
+
+	rig->answer.len = 0;
+	for (ssize_t size; (size = recv(fd, part, sizeof(part), MSG_DONTWAIT)); turn(rig)) {
+		if (size > 0)
+			ks_buf_put(&rig->answer, part, (size_t)size);
+		else if (errno != EAGAIN)
+			break;
+	}
+	close(fd);
+	return ks_buf_text(&rig->answer);
+}
+
+static long status(struct rig *rig, int fd)
+{
+	const char *text = answer(rig, fd);
+
+	assert_true(ks_starts_with(text, "HTTP/1.1 "));
+	return strtol(text + strlen("HTTP/1.1 "), NULL, 10);
+}
+
+static size_t open_fds(void)
+{
+	KS_SCOPED(ks_ints) fds = { 0 };
+
+	assert_true(ks_list_numbered(&fds, "/proc/self/fd"));
+	return fds.len;
+}
+
+TEST(each_request_gets_its_status)
+{
+	static const struct {
+		const char *text, *end;
+		long status;
+	} cases[] = {
+		{ "GET /a HTTP/1.1\r\nHost: h\r\n\r\n", "\r\n\r\n/a n=none", 200 },
+		{ "GET /a?nn=1&x&n=%35&n=6 HTTP/1.0\n\n", "/a n=5", 200 },
+		{ "GET http://h:1/a?n HTTP/1.1\r\nContent-Length: 0\r\n\r\n", "/a n=", 200 },
+		{ "GET /a HTTP/1.1\r\n\r\nGET /b HTTP/1.1\r\n\r\n", "/a n=none", 200 },
+		{ "HEAD /a HTTP/1.1\r\n\r\n", "close\r\n\r\n", 200 },
+		{ "POST /a HTTP/1.1\r\n\r\n", "use GET or HEAD\n", 405 },
+		{ "GET /a HTTP/1.1\r\ncontent-length: 10\r\n\r\n", "send no body\n", 413 },
+		{ "GET /a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n", "no body\n", 413 },
+		{ "GET /a HTTP/1.1\r\nno colon\r\n\r\n", "NAME: VALUE\n", 400 },
+		{ "GET /a\r\n\r\n", "HTTP/1.1\n", 400 },
+		{ "GET /\xff HTTP/1.1\r\n\r\n", "HTTP/1.1\n", 400 },
+		{ "PRI * HTTP/2.0\r\n\r\n", "HTTP/1.1\n", 400 },
+		{ "GET a HTTP/1.1\r\n\r\n", "slash\n", 400 },
+		{ "\n\n", "HTTP/1.1\n", 400 },
+		{ "\x16\x03\x01", "plain HTTP/1.1\n", 400 },
+	};
+	KS_SCOPED(rig) rig;
+
+	rig_init(&rig, LONG_NS, LONG_NS);
+	for (size_t i = 0; i < KS_ARRAY_LEN(cases); i++) {
+		assert_int_equal(status(&rig, client(&rig, cases[i].text)), cases[i].status);
+		assert_true(ks_ends_with(ks_buf_text(&rig.answer), cases[i].end));
+	}
+	assert_int_equal(ks_http_counts(rig.http)->responses, 5);
+}
+
+TEST(a_request_may_come_in_parts_but_has_a_largest_size)
+{
+	int padding = KS_MAX_REQUEST_BYTES - (int)strlen("GET / HTTP/1.1\nA:\n\n");
+	KS_AUTO_FREE char *largest = ks_format("GET / HTTP/1.1\nA:%*s\n", padding, "");
+	KS_AUTO_FREE char *larger = ks_format("GET / HTTP/1.1\nA:%*s\n\n", padding + 1, "");
+	KS_SCOPED(rig) rig;
+
+	rig_init(&rig, LONG_NS, LONG_NS);
+
+	int fd = client(&rig, largest);
+
+	turn(&rig);
+	assert_int_equal(write(fd, "\n", 1), 1);
+	assert_int_equal(status(&rig, fd), 200);
+	assert_int_equal(status(&rig, client(&rig, larger)), 431);
+	fd = client(&rig, largest);
+	shutdown(fd, SHUT_WR);
+	assert_int_equal(status(&rig, fd), 400);
+}
+
+TEST(a_trickle_does_not_renew_the_deadline)
+{
+	KS_SCOPED(rig) rig;
+	char byte;
+
+	rig_init(&rig, SHORT_NS, LONG_NS);
+
+	int fd = client(&rig, "GET /");
+
+	while (recv(fd, &byte, 1, MSG_DONTWAIT | MSG_PEEK) < 0) {
+		assert_int_equal(write(fd, "a", 1), 1);
+		usleep(1000);
+		turn(&rig);
+	}
+	assert_int_equal(status(&rig, fd), 408);
+}
+
+TEST(idle_connections_make_room_for_a_request)
+{
+	KS_SCOPED(rig) rig;
+	int idle[5 * CONNECTIONS];
+
+	rig_init(&rig, LONG_NS, LONG_NS);
+
+	size_t before = open_fds();
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(idle); i++)
+		idle[i] = client(&rig, "");
+	assert_true(open_fds() <= before + KS_ARRAY_LEN(idle) + CONNECTIONS);
+	assert_int_equal(status(&rig, client(&rig, "GET / HTTP/1.1\n\n")), 200);
+	assert_int_equal(status(&rig, idle[0]), 503);
+	for (size_t i = 1; i < KS_ARRAY_LEN(idle); i++)
+		close(idle[i]);
+}
+
+TEST(requests_in_hand_keep_their_place_until_they_hang_up)
+{
+	KS_SCOPED(rig) rig;
+	int held[CONNECTIONS];
+
+	rig_init(&rig, LONG_NS, LONG_NS);
+	for (size_t i = 0; i < CONNECTIONS; i++)
+		held[i] = client(&rig, "GET /hold HTTP/1.1\n\n");
+	while (rig.held < CONNECTIONS)
+		turn(&rig);
+	assert_int_equal(status(&rig, client(&rig, "")), 503);
+	for (size_t i = 0; i < CONNECTIONS; i++)
+		close(held[i]);
+	while (rig.hangups < CONNECTIONS)
+		turn(&rig);
+	assert_int_equal(status(&rig, client(&rig, "GET / HTTP/1.1\n\n")), 200);
+}
+
+TEST(a_large_answer_arrives_whole)
+{
+	KS_SCOPED(rig) rig;
+
+	rig_init(&rig, LONG_NS, LONG_NS);
+
+	const char *text = answer(&rig, client(&rig, "GET /large HTTP/1.1\n\n"));
+
+	assert_int_equal(strspn(strstr(text, "\r\n\r\n") + 4, "x"), LARGE_BYTES);
+	assert_true(ks_ends_with(text, "x/large n=none"));
+}
+
+TEST(a_client_that_does_not_read_is_dropped)
+{
+	KS_SCOPED(rig) rig;
+
+	rig_init(&rig, LONG_NS, SHORT_NS);
+
+	size_t before = open_fds();
+	int fd = client(&rig, "GET /large HTTP/1.1\n\n");
+
+	while (!ks_http_counts(rig.http)->responses || open_fds() > before + 1)
+		turn(&rig);
+	assert_true(strlen(answer(&rig, fd)) < LARGE_BYTES);
+}
+
+/* ---- Jobs ---- */
+
+enum behaviour { SUCCEED, FAIL, DIE, HANG };
+
+struct trial {
+	enum behaviour behaviour;
+	struct ks_job *job;
+	char *outcome;
+};
+
+static int work(void *trial, struct ks_job_result *out, struct ks_error *err)
+{
+	switch (((struct trial *)trial)->behaviour) {
+	case SUCCEED:
+		ks_buf_zeroes(&out->bytes, 300000);
+		/* The standard three, the pipe, and the folder that lists them. */
+		out->lost_events = open_fds();
+		return 0;
+	case FAIL:
+		return ks_fail(err, -EIO, "no luck");
+	case DIE:
+		return raise(SIGKILL);
+	default:
+		return pause();
+	}
+}
+
+static void done(void *context, struct ks_job_result *result, const struct ks_error *err)
+{
+	struct trial *trial = context;
+
+	trial->outcome = result ? ks_format("%zu %d", result->bytes.len, (int)result->lost_events)
+				: ks_strdup(err->msg);
+	ks_job_free(trial->job);
+}
+
+TEST(a_job_tells_how_it_ended_and_leaves_nothing_behind)
+{
+	static const char *const outcomes[] = {
+		[SUCCEED] = "300000 5",
+		[FAIL] = "no luck",
+		[DIE] = "its process died: Killed",
+		[HANG] = "its process took too long, and was stopped",
+	};
+	KS_SCOPED(rig) rig;
+	struct ks_job *stopped;
+
+	rig_init(&rig, LONG_NS, LONG_NS);
+
+	size_t before = open_fds();
+
+	for (enum behaviour behaviour = SUCCEED; behaviour <= HANG; behaviour++) {
+		struct trial trial = { .behaviour = behaviour };
+		struct ks_job_plan plan = { work, done, &trial,
+					    behaviour == HANG ? SHORT_NS : LONG_NS };
+
+		assert_int_equal(ks_job_start(rig.base, &plan, &trial.job, NULL), 0);
+		while (!trial.outcome)
+			event_base_loop(rig.base, EVLOOP_ONCE);
+		assert_string_equal(trial.outcome, outcomes[behaviour]);
+		free(trial.outcome);
+	}
+
+	struct ks_job_plan endless = { work, done, &(struct trial){ .behaviour = HANG }, LONG_NS };
+
+	assert_int_equal(ks_job_start(rig.base, &endless, &stopped, NULL), 0);
+	ks_job_free(stopped);
+	assert_int_equal(waitpid(-1, NULL, WNOHANG), -1);
+	assert_int_equal(open_fds(), before);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(each_request_gets_its_status),
+		cmocka_unit_test(a_request_may_come_in_parts_but_has_a_largest_size),
+		cmocka_unit_test(a_trickle_does_not_renew_the_deadline),
+		cmocka_unit_test(idle_connections_make_room_for_a_request),
+		cmocka_unit_test(requests_in_hand_keep_their_place_until_they_hang_up),
+		cmocka_unit_test(a_large_answer_arrives_whole),
+		cmocka_unit_test(a_client_that_does_not_read_is_dropped),
+		cmocka_unit_test(a_job_tells_how_it_ended_and_leaves_nothing_behind),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
