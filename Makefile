@@ -11,7 +11,7 @@ export KVMSCOPE_BUILD = $(abspath $(BUILD))
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all configure deps unit check test demo bench sanitize fuzz lint format
-.PHONY: test-arm64 install deb static clean help
+.PHONY: test-arm64 soak install deb static clean help
 
 all: configure ## build an optimised build/kvmscope
 	@cmake --build $(BUILD) -j $(JOBS)
@@ -38,6 +38,10 @@ test: deps unit ## all tests, the lab's too
 test-arm64: deps all ## the tests of tests/lab/arm64, on an emulated arm64 KVM host
 	@scripts/install-packages cross
 	KVMSCOPE_LAB_ARCH=aarch64 $(PYTEST) tests/lab/arm64
+
+soak: deps all ## serve and the live views for ten minutes, while VMs and CPUs come and go
+	@scripts/install-packages consumers
+	$(PYTEST) -s tests/soak
 
 demo: all ## record two real guests in the lab, and report on them
 	@scripts/demo

@@ -1,0 +1,196 @@
+"""
+`serve` and the live views, on a host whose VMs start, reboot and are killed, whose pids are reused
+and whose last CPU comes and goes. KVMSCOPE_SOAK_SECONDS says for how long.
+"""
+import json
+import os
+import time
+from collections import Counter, defaultdict
+
+import pytest
+
+from kvmlab.host import Host
+from support import pprof
+from support.lab import Lab
+from support.serving import FUNCTIONS, Metrics
+
+SECONDS = float(os.environ.get("KVMSCOPE_SOAK_SECONDS", 600))
+# A shorter run ends before a Linux guest has booted twice, and while buffers still fill.
+FULL_SECONDS = 400
+
+SERVERS = {"serve": "", "serve-no-bpf": "--no-bpf"}
+VIEWS = {"stat-live": "stat live --by vm", "vcpu-live": "vcpu live", "top": "top --sort vm"}
+WATCHERS = [*SERVERS, *VIEWS]
+VCPUS = 2
+
+
+class Soak:
+    """One run, and all that was seen in it."""
+
+    def __init__(self, lab):
+        self.lab = lab
+        self.expected = {}  # exits by the name of the VM
+        self.pids, self.done = Counter(), Counter()
+        self.scrapes, self.usage = defaultdict(list), defaultdict(list)
+        self.profiles = []
+
+    def run(self, script):
+        return self.lab.run(f"{FUNCTIONS}\n. /src/tests/soak/turmoil.sh\n{script}").stdout
+
+    def start(self):
+        for name, options in SERVERS.items():
+            self.run(f"serve {name} kvmscope serve --listen 0 {options}")
+        for name, command in VIEWS.items():
+            self.run(f"watch {name} {command}")
+        self.run("start-guest linux")
+
+    def round(self, number):
+        name, count = f"counted-{number}", 200 + number
+        self.expected[name] = count * VCPUS
+        self.pids[self.run(f"counted_vm {name} {count} {' '.join(SERVERS)}")] += 1
+        for server in SERVERS:
+            self.scrapes[server].append((name, Metrics(self.lab / f"{server}.metrics")))
+        self.run("churn")
+        if number % 4 == 1:
+            self.run("flip_cpu")
+            self.done["CPU changes"] += 1
+        if number % 4 == 3:
+            turn = "kill" if self.done["reboot"] > self.done["kill"] else "reboot"
+            self.done.update(self.run(f"disturb_guest {turn}").split())
+        if number % 16 == 2:
+            self.profiles.append(self.profile())
+        for line in self.run(f"usage {' '.join(WATCHERS)}").splitlines():
+            watcher, kib, descriptors = line.split()
+            self.usage[watcher].append((int(kib), int(descriptors)))
+
+    def profile(self):
+        self.run("""
+            tinyvm --name spin --count 0 --exit none &
+            get serve /debug/pprof/profile?seconds=1 >profile
+            end $!""")
+        return pprof.decode((self.lab / "profile").read_bytes())[1]
+
+    def finish(self):
+        """The last VM runs on the CPU that has come and gone."""
+        self.run("""
+            stop-guest linux
+            echo 1 >$LAST_CPU
+            CPUS=2 tinyvm --name last --count 0 --exit none &
+            await grep -q '"last"' vcpu-live.json
+            sleep 5
+            end $!""")
+        for server in SERVERS:
+            self.run(f"""
+                is_empty() {{ get {server} /metrics >last && grep -qx 'kvmscope_host_vms 0' last; }}
+                await is_empty || true""")
+            self.scrapes[server].append((None, Metrics(self.lab / "last")))
+        self.run(f"end $(cat {' '.join(f'{name}.pid' for name in WATCHERS)})")
+        self.lines = {name: list(map(json.loads, (self.lab / f"{name}.json").open()))
+                      for name in VIEWS}
+
+    def thirds(self, watcher, column):
+        """The highest value in each third of the run."""
+        values = [row[column] for row in self.usage[watcher]]
+        return [max(values[len(values) * i // 3:len(values) * (i + 1) // 3]) for i in range(3)]
+
+    def summary(self):
+        yield f"\n{len(self.expected)} rounds, {len(self.profiles)} profiles, {dict(self.done)}"
+        for name in WATCHERS:
+            yield f"{name}: {self.thirds(name, 0)} KiB, {self.thirds(name, 1)} descriptors"
+            log = (self.lab / f"{name}.log").read_text()
+            yield from (f"    {line}" for line in log.splitlines() if "warning" in line)
+
+
+@pytest.fixture(scope="module")
+def soak():
+    with Host(kernel=os.environ.get("KVMSCOPE_LAB_KERNEL", "6.12"), guests=["6.12"]) as host:
+        soak = Soak(Lab(host))
+        soak.start()
+        deadline = time.monotonic() + SECONDS
+        while time.monotonic() < deadline or len(soak.expected) < 8:
+            soak.round(len(soak.expected))
+        soak.finish()
+        print(*soak.summary(), sep="\n")
+    return soak
+
+
+full_length = pytest.mark.skipif(SECONDS < FULL_SECONDS, reason=f"needs {FULL_SECONDS} s")
+
+
+def test_pids_were_reused_and_a_cpu_came_back(soak):
+    assert max(soak.pids.values()) > len(soak.expected) / 2
+    assert soak.done["CPU changes"] >= 2
+
+
+@full_length
+def test_a_linux_guest_rebooted_and_was_killed(soak):
+    assert soak.done["reboot"] and soak.done["kill"]
+
+
+@full_length
+@pytest.mark.parametrize("watcher", WATCHERS)
+def test_memory_stays_flat(soak, watcher):
+    *earlier, last = soak.thirds(watcher, 0)
+    assert last <= max(earlier) * 1.05 + 512
+
+
+@pytest.mark.parametrize("watcher", WATCHERS)
+def test_descriptors_stay_flat(soak, watcher):
+    *earlier, last = soak.thirds(watcher, 1)
+    assert last <= max(earlier) + 3  # a file of /proc may be open at the moment
+
+
+@pytest.mark.parametrize("server", SERVERS)
+def test_served_counts_are_exact(soak, server):
+    assert soak.expected == {
+        name: metrics.by("vm", "kvmscope_exits_total", reason="cpuid").get(name)
+        for name, metrics in soak.scrapes[server] if name}
+
+
+@pytest.mark.parametrize("server", SERVERS)
+def test_every_vcpu_has_its_time_served(soak, server):
+    for name, metrics in soak.scrapes[server][:-1]:
+        in_guest = metrics.by("vcpu", "kvmscope_vcpu_seconds_total", vm=name, state="guest")
+        assert {vcpu for vcpu, seconds in in_guest.items() if seconds} == {"0", "1"}, name
+
+
+@pytest.mark.parametrize("server", SERVERS)
+def test_counters_never_fall_and_series_end(soak, server):
+    scrapes = soak.scrapes[server]
+    for (_, earlier), (name, later) in zip(scrapes, scrapes[1:]):
+        assert later.fallen_since(earlier) == []
+        assert set(later.by("vm", "kvmscope_vm_info")) - {"linux"} == ({name} if name else set())
+    assert "vm_pid=" not in scrapes[-1][1].text
+
+
+def test_every_profile_has_the_busy_vm(soak):
+    assert {any(labels["vm"] == "spin" for _, _, labels in samples)
+            for samples in soak.profiles} == {True}
+
+
+def test_stat_live_counts_exactly_in_its_intervals_and_its_totals(soak):
+    for final in False, True:
+        counts = Counter()
+        for line in soak.lines["stat-live"]:
+            for row in line["rows"] if line["final"] == final else ():
+                if row["name"] == "cpuid" and row["vm"] != "linux":
+                    counts[row["vm"]] += row["count"]
+        assert counts == soak.expected
+
+
+def test_vcpu_live_has_every_vcpu_once_and_its_parts_sum_up(soak):
+    totals = soak.lines["vcpu-live"][-1]
+    assert totals["final"]
+    found = Counter((row["vm"], row["vcpu"]) for row in totals["vcpus"]
+                    if row["vm"] in soak.expected and row["guest_ns"])
+    assert found == {(name, vcpu): 1 for name in soak.expected for vcpu in range(VCPUS)}
+    parts = "guest kvm vmm poll idle blocked steal throttled unknown".split()
+    for line in soak.lines["vcpu-live"]:
+        for row in line["vcpus"]:
+            assert sum(row[f"{part}_ns"] or 0 for part in parts) == row["wall_ns"]
+
+
+def test_top_still_samples_the_cpu_that_came_back(soak):
+    totals = soak.lines["top"][-1]
+    assert totals["final"]
+    assert {"linux", "last"} <= {row["vm"] for row in totals["events"][0]["rows"]}
