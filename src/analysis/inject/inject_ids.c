@@ -24,8 +24,8 @@ struct ks_id_injector {
 	KS_VEC(struct entry) entries;
 	bool differs_from_feature;
 
-	struct ks_map found; /* the build-id of each dso that was looked for */
-	struct ks_map done;  /* the dsos that need no more records */
+	struct ks_map found;		 /* the build-id of each dso that was looked for */
+	struct ks_map done;		 /* the dsos that need no more records */
 	KS_VEC(struct ks_dso *) awaited; /* kernels that were needed, and had no build-id */
 	struct ks_arena arena;
 

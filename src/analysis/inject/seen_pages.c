@@ -38,7 +38,7 @@ void ks_seen_pages_update(struct ks_seen_pages *seen, const struct ks_event *ev)
 	seen->changes++;
 }
 
-/* @space is a hash, so the keys of two address spaces do not meet. False if it was there. */
+/* @space is scattered, so the keys of two address spaces do not meet. False if it was there. */
 static inline bool add(struct ks_seen_pages *seen, uint64_t space, uint64_t page)
 {
 	uint64_t key = space ^ page;
@@ -50,11 +50,10 @@ static inline bool add(struct ks_seen_pages *seen, uint64_t space, uint64_t page
 	return true;
 }
 
-bool ks_seen_pages_add(struct ks_seen_pages *seen, const struct ks_event *sample)
+static KS_ALWAYS_INLINE bool add_sample(struct ks_seen_pages *seen, const struct ks_event *sample,
+					bool swap, bool from_guest, uint64_t mask)
 {
-	const uint64_t mask = seen->by_address ? UINT64_MAX : ~(uint64_t)(PAGE_BYTES - 1);
 	const struct ks_span chain = sample->sample.callchain;
-	const bool swap = sample->swap, from_guest = sample->attr->from_guest;
 	unsigned int mode = ks_event_cpumode(sample);
 	bool of_host = mode < PERF_RECORD_MISC_GUEST_KERNEL && !from_guest;
 
@@ -62,7 +61,7 @@ bool ks_seen_pages_add(struct ks_seen_pages *seen, const struct ks_event *sample
 	uint64_t task = ks_hash_pair(
 		ks_key_of_pair(of_host ? 0 : mode, (uint32_t)(of_host ? sample->pid : sample->tid)),
 		seen->changes << 32 ^ (from_guest ? sample->id : 0));
-	uint64_t kernel = of_host ? ks_hash_pair(UINT64_MAX, seen->kernel_changes) : ~task;
+	uint64_t kernel = of_host ? ~seen->kernel_changes * GOLDEN_RATIO : ~task;
 	uint64_t space = mode == PERF_RECORD_MISC_KERNEL ? kernel : task;
 	bool any = add(seen, space, sample->sample.ip & mask);
 
@@ -76,4 +75,14 @@ bool ks_seen_pages_add(struct ks_seen_pages *seen, const struct ks_event *sample
 			any |= add(seen, space, ip & mask);
 	}
 	return any;
+}
+
+bool ks_seen_pages_add(struct ks_seen_pages *seen, const struct ks_event *sample)
+{
+	const uint64_t page_mask = ~(uint64_t)(PAGE_BYTES - 1);
+
+	if (KS_LIKELY(!(sample->swap | sample->attr->from_guest | seen->by_address)))
+		return add_sample(seen, sample, false, false, page_mask);
+	return add_sample(seen, sample, sample->swap, sample->attr->from_guest,
+			  seen->by_address ? UINT64_MAX : page_mask);
 }
