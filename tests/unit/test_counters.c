@@ -4,10 +4,12 @@
  */
 #include "helpers.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "capture/events/tally.h"
 #include "fake_pmus.h"
 
@@ -20,6 +22,7 @@ static const uint64_t big_reading[] = { 700, 100, 70 }, atom_reading[] = { 50, 1
 static struct kernel {
 	bool is_hybrid, has_ibs, is_before_6_0;
 	size_t opened, on_atoms, members;
+	void (*meanwhile)(void); /* happens during the first call */
 } kernel;
 
 static const char *hybrid_pmus;
@@ -63,6 +66,8 @@ long syscall(long number, ...)
 	int cpu = va_arg(args, int), leader_fd = va_arg(args, int);
 
 	va_end(args);
+	if (kernel.meanwhile && !kernel.opened)
+		kernel.meanwhile();
 	errno = refusal(attr, cpu);
 	if (errno)
 		return -1;
@@ -164,6 +169,38 @@ TEST(a_thread_is_counted_on_both_kinds_of_core)
 	}
 }
 
+static pthread_t newcomer;
+static pthread_mutex_t newcomer_stays = PTHREAD_MUTEX_INITIALIZER;
+
+static void *stay(void *unused)
+{
+	pthread_mutex_lock(&newcomer_stays);
+	pthread_mutex_unlock(&newcomer_stays);
+	return unused;
+}
+
+static void start_newcomer(void)
+{
+	pthread_mutex_lock(&newcomer_stays);
+	assert_int_equal(pthread_create(&newcomer, NULL, stay, NULL), 0);
+}
+
+TEST(a_thread_that_starts_while_events_are_opened_is_counted_once)
+{
+	KS_SCOPED(ks_tally) tally = { 0 };
+	KS_SCOPED(ks_ints) threads = { 0 };
+	struct ks_target_spec self = { .pids = { .items = (int32_t[]){ getpid() }, .len = 1 } };
+	struct ks_error err;
+
+	kernel = (struct kernel){ .meanwhile = start_newcomer };
+	assert_int_equal(ks_event_list_parse(&tally.events, "cs", &err), 0);
+	assert_int_equal(ks_tally_open(&tally, &self, true, true, NULL, &err), 0);
+	assert_true(ks_list_numbered(&threads, "/proc/self/task") && threads.len > 1);
+	assert_int_equal(tally.counters.list.len, threads.len);
+	pthread_mutex_unlock(&newcomer_stays);
+	pthread_join(newcomer, NULL);
+}
+
 TEST(ibs_gets_no_exclusion_and_nothing_else_is_given_up)
 {
 	KS_SCOPED(opened) opened = { 0 };
@@ -224,6 +261,7 @@ int main(void)
 		cmocka_unit_test(each_cpu_of_a_hybrid_gets_its_own_pmu),
 		cmocka_unit_test(cores_that_lack_an_event_are_left_out_with_a_warning),
 		cmocka_unit_test(a_thread_is_counted_on_both_kinds_of_core),
+		cmocka_unit_test(a_thread_that_starts_while_events_are_opened_is_counted_once),
 		cmocka_unit_test(ibs_gets_no_exclusion_and_nothing_else_is_given_up),
 		cmocka_unit_test(ibs_is_refused_for_guests_with_its_cause),
 		cmocka_unit_test(an_old_kernel_costs_only_what_it_lacks),

@@ -103,6 +103,7 @@ static int add_counter(struct ks_counters *counters, struct opening *opening,
 	ks_attrs_add_id(attrs, counter.attr, counter.id);
 	KS_VEC_PUSH(&counters->list, counter);
 	if (!spec->is_member)
+		/* NOLINTNEXTLINE(performance-no-int-to-ptr): the map holds a number */
 		ks_map_put(&counters->leaders, place, (void *)counters->list.len);
 	return 0;
 }

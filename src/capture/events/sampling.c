@@ -196,10 +196,15 @@ int ks_sampling_open(const struct ks_sampling *sampling, struct ks_counters *cou
 	const struct ks_record_options *options = sampling->options;
 	size_t pages = options->ring_pages ?: default_ring_pages(sampling);
 
-	widen_if_too_many(sampling);
-	KS_VEC_FOR_EACH(spec, &sampling->events->specs)
-		KS_TRY(open_sampling_event(sampling, spec, counters, attrs, err));
-	KS_TRY(open_tracker(sampling, counters, attrs, err));
+	do {
+		ks_counters_fini(counters);
+		ks_attrs_fini(attrs);
+		*attrs = (struct ks_attrs){ 0 };
+		widen_if_too_many(sampling);
+		KS_VEC_FOR_EACH(spec, &sampling->events->specs)
+			KS_TRY(open_sampling_event(sampling, spec, counters, attrs, err));
+		KS_TRY(open_tracker(sampling, counters, attrs, err));
+	} while (ks_target_has_grown(sampling->target, sampling->notes));
 	counters->tracker = attrs->list.items[attrs->list.len - 1];
 	counters->tracker_pages = KS_MAX(TRACKER_RING_BYTES / (size_t)getpagesize(),
 					 options->content.switches ? pages : 1);

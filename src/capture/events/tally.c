@@ -85,12 +85,15 @@ static int choose_target(struct ks_target *target, struct ks_target_spec spec, s
 	return ks_target_init(target, &spec, &vms, err);
 }
 
-int ks_tally_open(struct ks_tally *tally, const struct ks_target_spec *spec, bool host, bool guest,
-		  struct ks_notes *notes, struct ks_error *err)
+static int open_events(struct ks_tally *tally, bool host, bool guest, struct ks_notes *notes,
+		       struct ks_error *err)
 {
 	bool has_leader = false;
 
-	KS_TRY(choose_target(&tally->target, *spec, err));
+	ks_counters_fini(&tally->counters);
+	ks_attrs_fini(&tally->header.attrs);
+	tally->header.attrs = (struct ks_attrs){ 0 };
+	tally->attrs.len = 0;
 	KS_VEC_FOR_EACH(event, &tally->events.specs) {
 		struct perf_event_attr attr = event->attr;
 
@@ -103,6 +106,16 @@ int ks_tally_open(struct ks_tally *tally, const struct ks_target_spec *spec, boo
 	}
 	/* With nothing to count, the last event's reason stands. */
 	return tally->counters.list.len ? 0 : -ENOENT;
+}
+
+int ks_tally_open(struct ks_tally *tally, const struct ks_target_spec *spec, bool host, bool guest,
+		  struct ks_notes *notes, struct ks_error *err)
+{
+	KS_TRY(choose_target(&tally->target, *spec, err));
+	do
+		KS_TRY(open_events(tally, host, guest, notes, err));
+	while (ks_target_has_grown(&tally->target, notes));
+	return 0;
 }
 
 void ks_tally_start(struct ks_tally *tally)

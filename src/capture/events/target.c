@@ -4,6 +4,8 @@
 #include "capture/host/online_cpus.h"
 #include "capture/host/process.h"
 
+#define MAX_REGROWTHS 8
+
 const struct ks_ints ks_any_one = { .items = (int32_t[]){ -1 }, .len = 1 };
 
 void ks_target_fini(struct ks_target *target)
@@ -96,6 +98,33 @@ int ks_target_init(struct ks_target *target, const struct ks_target_spec *spec,
 	/* As in perf, -t means these threads and no others. */
 	target->follows_children = !spec->no_inherit && !spec->tids.len;
 	return target->starts_at_exec ? add_process(target, spec->command_pid, err) : 0;
+}
+
+bool ks_target_has_grown(struct ks_target *target, struct ks_notes *notes)
+{
+	KS_SCOPED(ks_ints) now = { 0 };
+	KS_SCOPED(ks_map) known = { 0 };
+	bool has_grown = false;
+
+	if (!ks_target_is_by_thread(target) || !target->follows_children || target->starts_at_exec)
+		return false;
+	KS_VEC_FOR_EACH(tid, &target->tids)
+		ks_map_put(&known, (uint32_t)*tid, target);
+	KS_VEC_FOR_EACH(pid, &target->pids)
+		ks_list_numbered(&now, "/proc/%d/task", *pid);
+	KS_VEC_FOR_EACH(tid, &now)
+		has_grown = has_grown || !ks_map_get(&known, (uint32_t)*tid);
+	if (!has_grown)
+		return false;
+	if (++target->regrowths > MAX_REGROWTHS) {
+		ks_warn(notes,
+			"the target starts threads so fast that some may be left out; use -a");
+		return false;
+	}
+	ks_ints_fini(&target->tids);
+	target->tids = now;
+	now = (struct ks_ints){ 0 };
+	return true;
 }
 
 bool ks_target_has_ended(const struct ks_target *target)

@@ -1,5 +1,6 @@
 /* target.h - the CPUs and threads that events are opened on. */
 #pragma once
+#include "base/notes.h"
 #include "capture/vms/vms.h"
 
 /* What the user asked for. All zeroes is the whole host. */
@@ -25,6 +26,7 @@ struct ks_target {
 	/* Events are opened on all tasks, and the samples of those that were not chosen dropped. */
 	bool is_sifted;
 	struct ks_strings awaited_vms; /* chosen by name alone, since they may start later */
+	unsigned int regrowths;
 };
 
 void ks_target_fini(struct ks_target *target);
@@ -43,6 +45,12 @@ static inline bool ks_target_is_by_thread(const struct ks_target *target)
 {
 	return target->pids.len && !target->is_sifted;
 }
+
+/*
+ * A thread that starts while events are being opened may inherit all of them, some or none. Ask
+ * once they are open: if this is true, @target has its new threads, and all must be opened anew.
+ */
+bool ks_target_has_grown(struct ks_target *target, struct ks_notes *notes);
 
 /* Whether all its processes have ended. Never true system-wide. */
 bool ks_target_has_ended(const struct ks_target *target);

@@ -317,6 +317,7 @@ static void describe_changes(struct ks_vm_log *log, struct ks_buf *out)
 			ks_map_remove(&log->revisions, (uintptr_t)vm);
 		} else if (written != vm->revision) {
 			ks_vm_log_put(log, vm, log->time_ns, out);
+			/* NOLINTNEXTLINE(performance-no-int-to-ptr): the map holds a number */
 			ks_map_put(&log->revisions, (uintptr_t)vm, (void *)(uintptr_t)vm->revision);
 		}
 	}
