@@ -4,7 +4,6 @@
 
 #include "analysis/vcpu/vcpu_tracker.h"
 #include "base/file.h"
-#include "capture/host/online_cpus.h"
 #include "capture/host/process.h"
 #include "cli/vcpu_recording.h"
 
@@ -26,7 +25,6 @@ struct ks_vcpu_feed {
 	const struct ks_filter *filter;
 	struct ks_record_args args;
 	struct shift *shift;
-	uint64_t cpus_stamp;
 	int epoll_fd; /* stays the same from shift to shift */
 };
 
@@ -104,7 +102,6 @@ int ks_vcpu_feed_open(struct ks_cli *cli, const struct ks_filter *filter, struct
 	feed->args.guest.symbols.no_guest_memory = true;
 	feed->args.content.not_synthesized = KS_SYNTH_MAPS;
 	feed->args.content.no_bpf_symbols = true;
-	feed->cpus_stamp = ks_online_cpus_stamp();
 	feed->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	KS_TRY(start_shift(feed, &feed->shift, err));
 	*out = KS_TAKE(feed);
@@ -121,9 +118,7 @@ int ks_vcpu_feed_work(struct ks_vcpu_feed *feed, struct ks_error *err)
 	return ks_recorder_collect(feed->shift->recorder, err);
 }
 
-/* With @cpus_changed, whatever is still open may have gone on where nothing was heard. */
-static int take_budget(struct shift *shift, bool last, bool cpus_changed, struct ks_budget *out,
-		       struct ks_error *err)
+static int take_budget(struct shift *shift, bool last, struct ks_budget *out, struct ks_error *err)
 {
 	struct ks_budget *budget = ks_vcpu_tracker_budget(shift->tracker);
 
@@ -134,13 +129,10 @@ static int take_budget(struct shift *shift, bool last, bool cpus_changed, struct
 		KS_TRY(ks_recorder_collect(shift->recorder, err));
 		KS_TRY(ks_recorder_collect(shift->recorder, err));
 	}
-	if (cpus_changed)
-		ks_vcpu_tracker_add(shift->tracker,
-				    &(struct ks_event){ .type = PERF_RECORD_LOST, .cpu = -1 });
 	last ? ks_vcpu_tracker_finish(shift->tracker) : ks_vcpu_tracker_settle(shift->tracker);
 
-	/* A thread's end may be among what was missed. */
-	if (cpus_changed || budget->lost_events)
+	/* A thread's end may be among what was lost. */
+	if (budget->lost_events)
 		KS_VEC_FOR_EACH(account, &budget->accounts)
 			if (!(*account)->ended &&
 			    ks_process_of_thread((*account)->tid) != (*account)->vm_pid)
@@ -155,19 +147,15 @@ int ks_vcpu_feed_read(struct ks_vcpu_feed *feed, bool last, struct ks_budget *ou
 		      struct ks_error *err)
 {
 	struct shift *shift = feed->shift, *next = NULL;
-	uint64_t cpus_stamp = ks_online_cpus_stamp();
-	bool cpus_changed = cpus_stamp != feed->cpus_stamp;
 	struct ks_error why_not;
 
-	feed->cpus_stamp = cpus_stamp;
-	if (!last &&
-	    (cpus_changed || shift->news > MIN_NEWS + NEWS_PER_DESCRIBED * shift->described) &&
+	if (!last && shift->news > MIN_NEWS + NEWS_PER_DESCRIBED * shift->described &&
 	    start_shift(feed, &next, &why_not)) {
 		ks_warn(&feed->cli->notes, "the events cannot be opened anew: %s", why_not.msg);
 		shift->news = 0;
 	}
 
-	int ret = take_budget(shift, last || next, cpus_changed, out, err);
+	int ret = take_budget(shift, last || next, out, err);
 
 	if (next) {
 		ks_vcpu_tracker_take_over(next->tracker, shift->tracker);
@@ -175,6 +163,8 @@ int ks_vcpu_feed_read(struct ks_vcpu_feed *feed, bool last, struct ks_budget *ou
 		epoll_ctl(feed->epoll_fd, EPOLL_CTL_DEL, ks_recorder_fd(shift->recorder), NULL);
 		free_shift(shift);
 		feed->shift = next;
+		ks_detail(&feed->cli->notes,
+			  "a new recorder took over, to forget tasks that have ended");
 	}
 	return ret;
 }

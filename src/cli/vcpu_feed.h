@@ -1,8 +1,8 @@
 /*
  * vcpu_feed.h - the running host's vCPU budget from perf_event, for a meter that has no BPF.
  *
- * A recorder remembers every task that it has heard of, and hears nothing from a CPU that came
- * online after it. So from time to time a new one takes over, with no gap between the two.
+ * A recorder and its tracker remember every task, VM and name that they have heard of. So from
+ * time to time a new pair takes over, with no gap between the two.
  */
 #pragma once
 #include "cli/command.h"

@@ -24,8 +24,7 @@ KS_MUST_CHECK int ks_vcpu_meter_work(struct ks_vcpu_meter *meter, struct ks_erro
  * vCPU's wall time, so ks_budget_add() makes totals that only grow. An account that has ended is
  * not given again. With @last, measuring stops first.
  *
- * Call it every few seconds, asked or not: this is where ended threads are let go, and where CPUs
- * that came online are taken in.
+ * Call it every few seconds, asked or not: this is where ended threads are let go.
  */
 KS_MUST_CHECK int ks_vcpu_meter_read(struct ks_vcpu_meter *meter, bool last, struct ks_budget *out,
 				     struct ks_error *err);

@@ -248,6 +248,16 @@ static void look_at_handling(struct search *search, const struct ks_vm_summary *
 	     vm->vcpus[0]->vm, kvm + vmm, kvm, vmm, ks_buf_text(&cause));
 }
 
+/* No halt need have ended, and a recording by perf may not tell of those that did. */
+static const char *gain_of_polling(struct search *search, const struct ks_vcpu_counts *counts)
+{
+	if (!counts->halts)
+		return "";
+	return ks_arena_format(&search->summary->arena,
+			       ", which saved %" PRIu64 " of %" PRIu64 " wake-ups",
+			       counts->saved_wakeups, counts->halts);
+}
+
 static void look_at_vm(struct search *search, const struct ks_vm_summary *vm)
 {
 	const struct ks_vcpu_counts *counts = &vm->counts;
@@ -262,11 +272,11 @@ static void look_at_vm(struct search *search, const struct ks_vm_summary *vm)
 		find(search, throttled,
 		     "%s is throttled %.0f%% of the time by its cgroup's CPU quota.", name,
 		     throttled);
-	if (poll >= MIN_POLL && counts->halts)
+	if (poll >= MIN_POLL)
 		find(search, poll,
-		     "%s spends %.0f%% of its time on halt polling, which saved %" PRIu64
-		     " of %" PRIu64 " wake-ups; a lower halt_poll_ns frees that CPU time.",
-		     name, poll, counts->saved_wakeups, counts->halts);
+		     "%s spends %.0f%% of its time on halt polling%s; a lower halt_poll_ns frees "
+		     "that CPU time.",
+		     name, poll, gain_of_polling(search, counts));
 	if (blocked >= MIN_BLOCKED)
 		find(search, blocked,
 		     "%s is blocked %.0f%% of the time, asleep in the host though its guest has "

@@ -7,13 +7,12 @@
 #include "base/file.h"
 #include "capture/bpf/bpf_loader.h"
 #include "capture/host/process.h"
-#include "capture/host/tracefs.h"
+#include "capture/live/exit_hooks.h"
 #include "capture/live/vcpu_mirror.h"
 #include "capture/record/vcpu_companion.h"
 #include "kvm/clues.h"
 #include "vcpu.skel.h"
 
-#define BATCH 256
 /* Every architecture's halts have reasons below these, in the two fields of its exit. */
 #define FIRST_REASONS 0x100
 #define SECOND_REASONS 0x40
@@ -32,6 +31,7 @@ struct ks_vcpu_bpf {
 	struct ks_vms *vms;
 	struct ks_map threads;	  /* by tid */
 	KS_VEC(uint64_t) idle_ns; /* by CPU, as given out so far */
+	struct ks_budget *out;	  /* while it is being read */
 	uint64_t serials, read_ns, dropped_events;
 };
 
@@ -56,17 +56,6 @@ void ks_vcpu_bpf_free(struct ks_vcpu_bpf *bpf)
 }
 
 /* ---- Starting ---- */
-
-static int find_tracepoint(struct ks_tracepoints *set, const char *name,
-			   const struct ks_tracepoint **out, struct ks_error *err)
-{
-	KS_AUTO_FREE char *format = NULL;
-
-	KS_TRY(ks_tracefs_format("kvm", name, &format, err));
-	*out = ks_tracepoints_add(set, "kvm", (struct ks_span){ (uint8_t *)format, strlen(format) },
-				  false);
-	return *out ? 0 : ks_fail(err, -ENOTSUP, "the format of kvm:%s is not understood", name);
-}
 
 static struct ks_bpf_number number_at(struct ks_field field)
 {
@@ -136,8 +125,12 @@ static int load(struct ks_vcpu_bpf *bpf, struct ks_notes *notes, struct ks_error
 
 	if (!skeleton || cpu_count <= 0)
 		return ks_fail(err, ks_errno(), "the BPF program cannot be opened: %m");
-	KS_TRY(find_tracepoint(&formats, "kvm_entry", &entry, err));
-	KS_TRY(find_tracepoint(&formats, "kvm_exit", &exit, err));
+	KS_TRY(ks_host_tracepoint(&formats,
+				  &(struct ks_kvm_rule){ .system = "kvm", .event = "kvm_entry" },
+				  &entry, err));
+	KS_TRY(ks_host_tracepoint(&formats,
+				  &(struct ks_kvm_rule){ .system = "kvm", .event = "kvm_exit" },
+				  &exit, err));
 	KS_TRY(set_up(&skeleton->rodata->setup, bpf->arch, entry, exit, err));
 	while (bpf->idle_ns.len < (size_t)cpu_count)
 		KS_VEC_PUSH(&bpf->idle_ns, 0);
@@ -224,9 +217,10 @@ static void blame_long_wait(const struct ks_vcpu_bpf *bpf, const struct ks_bpf_v
 	}
 }
 
-static void take_vcpu(struct ks_vcpu_bpf *bpf, const void *key KS_UNUSED, const void *value,
-		      struct ks_budget *out)
+static void take_vcpu(void *context, const void *key KS_UNUSED, const void *value)
 {
+	struct ks_vcpu_bpf *bpf = context;
+	struct ks_budget *out = bpf->out;
 	const struct ks_bpf_vcpu *vcpu = value;
 
 	/* The program is still filling it in. */
@@ -257,9 +251,10 @@ static void take_vcpu(struct ks_vcpu_bpf *bpf, const void *key KS_UNUSED, const 
 	blame_long_wait(bpf, vcpu, out, account);
 }
 
-static void take_theft(struct ks_vcpu_bpf *bpf, const void *key, const void *value,
-		       struct ks_budget *out)
+static void take_theft(void *context, const void *key, const void *value)
 {
+	struct ks_vcpu_bpf *bpf = context;
+	struct ks_budget *out = bpf->out;
 	const struct ks_bpf_theft_key *pair = key;
 	const struct ks_bpf_theft *theft = value;
 	const struct thread *victim = ks_map_get(&bpf->threads, (uint32_t)pair->victim_tid);
@@ -270,9 +265,10 @@ static void take_theft(struct ks_vcpu_bpf *bpf, const void *key, const void *val
 		blame(account, &theft->culprit, theft->cpu, theft->time_ns);
 }
 
-static void take_cpu(struct ks_vcpu_bpf *bpf, const void *key, const void *value,
-		     struct ks_budget *out)
+static void take_cpu(void *context, const void *key, const void *value)
 {
+	struct ks_vcpu_bpf *bpf = context;
+	struct ks_budget *out = bpf->out;
 	uint32_t number = *(const uint32_t *)key;
 	const struct ks_bpf_cpu *cpu = value;
 	const struct ks_bpf_slice *last = &cpu->slices[(cpu->count - 1) % KS_BPF_SLICES];
@@ -287,29 +283,11 @@ static void take_cpu(struct ks_vcpu_bpf *bpf, const void *key, const void *value
 }
 
 static int read_map(struct ks_vcpu_bpf *bpf, const struct bpf_map *map, bool empty_it,
-		    void (*take)(struct ks_vcpu_bpf *, const void *key, const void *value,
-				 struct ks_budget *),
-		    struct ks_budget *out, struct ks_error *err)
+		    void (*take)(void *context, const void *key, const void *value),
+		    struct ks_error *err)
 {
-	size_t key_size = bpf_map__key_size(map), value_size = bpf_map__value_size(map);
-	KS_AUTO_FREE uint8_t *keys = ks_calloc(BATCH, key_size);
-	KS_AUTO_FREE uint8_t *values = ks_calloc(BATCH, value_size);
-	uint64_t place = 0;
-	int ret = 0;
-
-	for (void *from = NULL; !ret; from = &place) {
-		uint32_t count = BATCH;
-
-		ret = (empty_it ? bpf_map_lookup_and_delete_batch : bpf_map_lookup_batch)(
-			bpf_map__fd(map), from, &place, keys, values, &count, NULL);
-		if (ret && ret != -ENOENT)
-			return ks_fail(err, ks_errno(),
-				       "cannot read the BPF map %s: %m; try --no-bpf",
-				       bpf_map__name(map));
-		for (size_t i = 0; i < count; i++)
-			take(bpf, keys + i * key_size, values + i * value_size, out);
-	}
-	return 0;
+	return ks_bpf_read_map(bpf_map__fd(map), bpf_map__key_size(map), bpf_map__value_size(map),
+			       empty_it, take, bpf, err);
 }
 
 int ks_vcpu_bpf_read(struct ks_vcpu_bpf *bpf, struct ks_budget *out, struct ks_error *err)
@@ -317,15 +295,16 @@ int ks_vcpu_bpf_read(struct ks_vcpu_bpf *bpf, struct ks_budget *out, struct ks_e
 	struct vcpu_bpf *skeleton = bpf->skeleton;
 	uint64_t dropped = skeleton->bss->dropped_events;
 
+	bpf->out = out;
 	out->arch = bpf->arch;
 	out->start_ns = bpf->read_ns;
 	out->end_ns = bpf->read_ns = skeleton->bss->interval_start_ns =
 		ks_clock_ns(CLOCK_MONOTONIC);
 	out->lost_events = dropped - bpf->dropped_events;
 	bpf->dropped_events = dropped;
-	KS_TRY(read_map(bpf, skeleton->maps.vcpus, false, take_vcpu, out, err));
-	KS_TRY(read_map(bpf, skeleton->maps.thefts, true, take_theft, out, err));
-	KS_TRY(read_map(bpf, skeleton->maps.cpus, false, take_cpu, out, err));
+	KS_TRY(read_map(bpf, skeleton->maps.vcpus, false, take_vcpu, err));
+	KS_TRY(read_map(bpf, skeleton->maps.thefts, true, take_theft, err));
+	KS_TRY(read_map(bpf, skeleton->maps.cpus, false, take_cpu, err));
 
 	KS_VEC_FOR_EACH(account, &out->accounts) {
 		if (!(*account)->ended)

@@ -11,7 +11,7 @@
 #include "perfdata/vcpu_chunks.h"
 
 /* A thread may change its cgroup, or that its quota. With many vCPUs we look less often. */
-#define MIN_RECHECK_NS (500 * KS_NS_PER_MS)
+#define MIN_RECHECK_NS (100 * KS_NS_PER_MS)
 #define RECHECK_NS_PER_VCPU (5 * KS_NS_PER_MS)
 
 struct member {
@@ -22,8 +22,9 @@ struct member {
 
 struct companion {
 	struct ks_cpu_quotas quotas;
-	struct ks_map members;	/* by tid */
-	uint64_t last_round_ns; /* in the samples' clock */
+	struct ks_map members;		  /* by tid */
+	struct ks_vcpu_setup_chunk setup; /* as recorded so far */
+	uint64_t last_round_ns;		  /* in the samples' clock */
 };
 
 int ks_vcpu_check_pid_namespace(struct ks_error *err)
@@ -68,10 +69,11 @@ static void check_member(struct companion *self, struct member *member, int32_t 
 
 	if (!ks_cpu_quota_get(&self->quotas, tid, &quota))
 		return;
+	/* A change is dated back to cover this round, but a new thread's must follow its birth. */
 	if (quota != member->quota || !member->recorded)
 		ks_vcpu_quota_encode(
 			records, ks_stream_chunk_id(ks_recorder_stream(recorder)),
-			ks_recorder_time_ns(recorder),
+			member->recorded ? self->last_round_ns : ks_recorder_time_ns(recorder),
 			(struct ks_vcpu_quota_chunk){ tid, quota ? quota->number : 0 });
 	ks_cpu_quota_put(&self->quotas, member->quota);
 	member->quota = quota;
@@ -131,25 +133,44 @@ static void describe_sleepers(struct ks_recorder *recorder, struct ks_buf *recor
 	}
 }
 
+/* A VM that --vm names may start only after the recording has. */
+static void add_awaited_vms(struct companion *self, struct ks_recorder *recorder,
+			    struct ks_buf *records)
+{
+	KS_VEC_FOR_EACH(vm, &ks_recorder_vms(recorder)->list) {
+		struct ks_vcpu_setup_chunk more = { self->setup.watches_quotas,
+						    { .items = &(*vm)->pid, .len = 1 } };
+
+		if (!ks_recorder_covers(recorder, *vm) ||
+		    ks_ints_contain(&self->setup.vm_pids, (*vm)->pid))
+			continue;
+		KS_VEC_PUSH(&self->setup.vm_pids, (*vm)->pid);
+		ks_vcpu_setup_encode(records, ks_stream_chunk_id(ks_recorder_stream(recorder)),
+				     &more);
+	}
+}
+
 static int start(void *context, struct ks_recorder *recorder, struct ks_error *err KS_UNUSED)
 {
 	struct companion *self = context;
 	struct ks_stream *stream = ks_recorder_stream(recorder);
 	const struct ks_target *target = ks_recorder_target(recorder);
-	struct ks_vcpu_setup_chunk setup = { .watches_quotas = ks_cpu_quotas_init(&self->quotas) };
+	struct ks_vcpu_setup_chunk *setup = &self->setup;
 
+	setup->watches_quotas = ks_cpu_quotas_init(&self->quotas);
 	follow_members(self, recorder, ks_stream_records(stream));
 	KS_MAP_FOR_EACH(slot, &self->members)
 		if (!((struct member *)slot->value)->recorded &&
 		    ks_process_of_thread((int32_t)slot->key) > 0)
-			setup.watches_quotas = false;
-	if (!setup.watches_quotas)
+			setup->watches_quotas = false;
+	if (!setup->watches_quotas)
 		ks_warn(ks_recorder_notes(recorder),
 			"the VMs' cgroups cannot be seen, so throttled time will count as steal; "
 			"mount the host's /sys/fs/cgroup, in its cgroup namespace");
 	if (!target->starts_at_exec)
-		setup.vm_pids = target->pids;
-	ks_vcpu_setup_encode(ks_stream_records(stream), ks_stream_chunk_id(stream), &setup);
+		KS_VEC_FOR_EACH(pid, &target->pids)
+			KS_VEC_PUSH(&setup->vm_pids, *pid);
+	ks_vcpu_setup_encode(ks_stream_records(stream), ks_stream_chunk_id(stream), setup);
 	describe_sleepers(recorder, ks_stream_records(stream), ks_stream_chunk_id(stream));
 	return 0;
 }
@@ -170,8 +191,10 @@ static int end_round(void *context, struct ks_recorder *recorder, struct ks_buf 
 					   ks_stream_chunk_id(ks_recorder_stream(recorder)),
 					   self->last_round_ns, throttle);
 	}
-	self->last_round_ns = now_ns;
+	if (ks_recorder_target(recorder)->awaited_vms.len)
+		add_awaited_vms(self, recorder, records);
 	follow_members(self, recorder, records);
+	self->last_round_ns = now_ns;
 	return 0;
 }
 
@@ -181,6 +204,7 @@ static void free_companion(void *context)
 
 	drop_members(self);
 	ks_cpu_quotas_fini(&self->quotas);
+	ks_ints_fini(&self->setup.vm_pids);
 	free(self);
 }
 
