@@ -1,0 +1,98 @@
+"""`vcpu live` on a terminal, and on a host that changes under it."""
+import json
+
+import pytest
+
+from support.scheduling import parts, shares
+from support.tool import as_json, write
+
+SPIN = "tinyvm --exit none --count 0 --name"
+
+# Each step waits for whole intervals to pass, however slow the host is.
+CHANGES = f"""
+intervals() {{
+    local until=$(($(wc -l </tmp/live.json) + $1))
+    until (($(wc -l </tmp/live.json) >= until)); do sleep 0.1; done
+}}
+for name in first second; do
+    echo 29999 >/proc/sys/kernel/ns_last_pid
+    CPUS=2 {SPIN} $name &
+    intervals 2
+    kill $!; wait
+done
+while [[ $1 == --no-bpf ]] && ! grep -q "a new recorder took over" /tmp/live.err; do
+    for ((turn = 0; turn < 2000; turn++)); do echo -n bash; done >/proc/self/comm
+done
+echo 0 >/sys/devices/system/cpu/cpu2/online
+echo 1 >/sys/devices/system/cpu/cpu2/online
+intervals 2
+CPUS=2 {SPIN} late &
+intervals 3
+kill $!; wait
+"""
+
+
+@pytest.mark.parametrize("options", ["", "--no-bpf"])
+def test_vms_pids_and_cpus_come_and_go(lab, options):
+    write(lab / "changes", CHANGES)
+    lab.run(f"""
+        CPUS=1 {SPIN} steady &
+        trap 'kill $!; echo 1 >/sys/devices/system/cpu/cpu2/online' EXIT
+        until kvmscope list --json | grep -q '"tid": *[0-9]'; do kill -0 $!; done
+        taskset -c 0 kvmscope vcpu live {options} -v --json -d 0.3 -- \\
+            bash changes {options} >/tmp/live.json 2>/tmp/live.err
+        mv /tmp/live.json /tmp/live.err .""", timeout_s=120)
+    *steps, totals = map(json.loads, (lab / "live.json").read_text().splitlines())
+    assert sorted(row["vm"] for row in totals["vcpus"]) == ["first", "late", "second", "steady"]
+    vms = {row["vm"]: row for row in totals["vcpus"]}
+    assert vms["first"]["vm_pid"] == vms["second"]["vm_pid"]
+    assert all(parts(row) and shares(row)["guest"] > 0.3 for row in vms.values())
+    assert vms["steady"]["wall_ns"] == pytest.approx(totals["end_ns"] - totals["start_ns"], rel=0.1)
+    assert {row["vm"] for row in steps[-1]["vcpus"]} <= {"steady", "late"}
+
+
+def test_the_bare_name_opens_it_on_a_terminal(lab):
+    screens = lab.run(f"""
+        terminal() {{ tmux -S /tmp/vcpu-terminal -f /dev/null "$@"; }}
+        await() {{
+            SECONDS=0
+            until terminal capture-pane -p >/tmp/screen && grep -q "$1" /tmp/screen; do
+                ((SECONDS < 60)) || {{ cat /tmp/screen; exit 1; }}
+                sleep 0.2
+            done
+            cat /tmp/screen
+        }}
+        trap 'terminal kill-server; kill $(jobs -p)' EXIT
+        terminal new-session -d -x 100 -y 16 'kvmscope; echo "status $?"; sleep 600'
+        await 'No VM runs'
+        CPUS=1 {SPIN} web &
+        CPUS=1 {SPIN} db &
+        await 'share CPU 1'
+        terminal send-keys 3
+        await 'db vCPU 0  *web vCPU 0'
+        terminal send-keys q
+        await status""").stdout
+    write(lab / "screens", screens)
+    assert "kvmscope vcpu live" in screens and "SSSS" in screens and "status 0" in screens
+
+
+def test_only_the_chosen_vm_is_reported_whenever_it_starts(lab):
+    lab.run(f"""
+        export CPUS=1
+        {SPIN} early &
+        trap 'kill $(jobs -p)' EXIT
+        kvmscope vcpu record --no-guest-memory --vm late -o late.data -- \\
+            tinyvm --count 3000 --name late --linger 1
+        {SPIN} late &
+        kvmscope vcpu record --no-guest-memory --vm early -o early.data sleep 1""")
+    for name, other in [("late", "early"), ("early", "late")]:
+        report = as_json("vcpu", "report", "-i", lab / f"{name}.data")
+        [row] = report["vcpus"]
+        assert row["vm"] == name and row["guest_ns"] and row["exits"]
+        assert report["steal"][0]["culprit"] == f"{other} vCPU 0"
+
+
+def test_a_pid_namespace_is_refused(lab):
+    for command in ("record", "live"):
+        job = lab.run(f"unshare --pid --fork --mount-proc kvmscope vcpu {command} true", status=1)
+        assert "host's pid namespace" in job.stderr
