@@ -30,7 +30,6 @@ struct ks_vm_log {
 
 	struct ks_map threads; /* a debut of this round; or the log itself, once described */
 	KS_VEC(struct debut *) debuts;
-	struct ks_map revisions;			/* by VM: the one that was last written */
 	struct ks_map chosen_threads, chosen_processes; /* with those that they have started */
 	uint64_t time_ns;
 	bool saw_vm;
@@ -85,7 +84,6 @@ void ks_vm_log_free(struct ks_vm_log *log)
 	if (!log)
 		return;
 	ks_map_fini(&log->threads);
-	ks_map_fini(&log->revisions);
 	ks_map_fini(&log->chosen_threads);
 	ks_map_fini(&log->chosen_processes);
 	ks_strings_fini(&log->unseen_names);
@@ -308,18 +306,16 @@ static void tick_off_names(struct ks_strings *unseen, const struct ks_vm *vm)
 static void describe_changes(struct ks_vm_log *log, struct ks_buf *out)
 {
 	KS_VEC_FOR_EACH(entry, &log->vms->list) {
-		const struct ks_vm *vm = *entry;
-		uintptr_t written = (uintptr_t)ks_map_get(&log->revisions, (uintptr_t)vm);
+		struct ks_vm *vm = *entry;
 
 		log->saw_vm = log->saw_vm || ks_vm_log_covers(log, vm);
 		tick_off_names(&log->unseen_names, vm);
-		if (vm->ended) {
-			ks_map_remove(&log->revisions, (uintptr_t)vm);
-		} else if (written != vm->revision) {
-			ks_vm_log_put(log, vm, log->time_ns, out);
-			/* NOLINTNEXTLINE(performance-no-int-to-ptr): the map holds a number */
-			ks_map_put(&log->revisions, (uintptr_t)vm, (void *)(uintptr_t)vm->revision);
-		}
+		/* One may start and end between two rounds, and leave only its name. */
+		if (vm->ended ? vm->logged_revision || !vm->start_time_ns
+			      : vm->logged_revision == vm->revision)
+			continue;
+		ks_vm_log_put(log, vm, log->time_ns, out);
+		vm->logged_revision = vm->revision;
 	}
 }
 

@@ -25,7 +25,8 @@ struct ks_vm {
 	char *cgroup;			 /* such as "/machine.slice/x.scope"; NULL if unknown */
 	KS_VEC(struct ks_vm_vcpu) vcpus; /* by rising id */
 	bool ended;
-	uint32_t revision; /* from 1; grows whenever one of the above changes */
+	uint32_t revision;	  /* from 1; grows whenever one of the above changes */
+	uint32_t logged_revision; /* for whoever writes it into a stream */
 
 	/* The rest belongs to vms.c. */
 	uint64_t next_look_ns, look_interval_ns;
