@@ -9,11 +9,11 @@ from support.tool import as_json
 
 @pytest.fixture(scope="module")
 def recorded(host):
-    """A tiny VM's whole life, as kvmscope and as perf record it."""
+    """A tiny VM's whole life, as kvmscope and as perf record it. A name needs a live VMM."""
     lab = Lab(host)
     lab.run("""
         cd $(mktemp -d)
-        kvmscope kmem --slab --page record -- tinyvm --name little --count 10
+        kvmscope kmem --slab --page record -- tinyvm --name little --count 10 --linger 1
         perf kmem record -o by-perf.data -N --no-bpf-event tinyvm --count 10
         for file in perf.data by-perf.data; do
             perf kmem -i $file --caller stat >$file.txt
