@@ -1,5 +1,6 @@
 /* file.h - reading and writing files whose kind and size cannot be trusted. */
 #pragma once
+#include <fcntl.h>
 #include <sys/types.h>
 #include <unistd.h>
 
@@ -13,6 +14,12 @@ static inline void ks_auto_close(const int *fd)
 }
 
 #define KS_AUTO_CLOSE __attribute__((cleanup(ks_auto_close)))
+
+/* As access(2), which would leave our capabilities out of account unless we are root. */
+static inline int ks_access(const char *path, int mode)
+{
+	return faccessat(AT_FDCWD, path, mode, AT_EACCESS);
+}
 
 /*
  * Returns a descriptor for reading. Anything but a regular file is refused unopened: a path out

@@ -19,7 +19,7 @@ static const char idle_vcpus[] =
 
 bool ks_host_has_kvm(void)
 {
-	return !access("/dev/kvm", F_OK) || !access("/sys/class/misc/kvm", F_OK);
+	return !ks_access("/dev/kvm", F_OK) || !ks_access("/sys/class/misc/kvm", F_OK);
 }
 
 char *ks_explain_unseen_vms(const struct ks_vms *vms)
@@ -89,7 +89,7 @@ const char *ks_kvm_back_end(void)
 	for (size_t i = 0; i < KS_ARRAY_LEN(modules); i++) {
 		KS_AUTO_FREE char *path = ks_format("/sys/module/%s", modules[i]);
 
-		if (!access(path, F_OK))
+		if (!ks_access(path, F_OK))
 			return modules[i];
 	}
 	return NULL;

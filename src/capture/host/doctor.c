@@ -102,8 +102,9 @@ static struct finding check_tracefs(struct exam *exam)
 		return find(BROKEN, "%s", err.msg);
 	exam->has_kvm_events = true;
 	return find(FINE, "KVM's tracepoints can be read%s",
-		    access("/sys/kernel/tracing/events", F_OK) ? ", though tracefs is not mounted"
-							       : "");
+		    ks_access("/sys/kernel/tracing/events", F_OK)
+			    ? ", though tracefs is not mounted"
+			    : "");
 }
 
 static struct finding check_pmu(struct exam *exam)
@@ -121,7 +122,7 @@ static struct finding check_pmu(struct exam *exam)
 
 static struct finding check_btf(struct exam *exam KS_UNUSED)
 {
-	if (!access("/sys/kernel/btf/vmlinux", R_OK))
+	if (!ks_access("/sys/kernel/btf/vmlinux", R_OK))
 		return find(FINE, "the kernel describes its types");
 	return find(LIMITED, "the kernel has no BTF, so live statistics run on perf_event, and "
 			     "guests show no stacks; use one built with CONFIG_DEBUG_INFO_BTF");

@@ -26,7 +26,7 @@ static void tracefs_fini(struct tracefs *fs)
 static int find_events(struct tracefs *fs, struct ks_error *err)
 {
 	*fs = (struct tracefs){ .events = USUAL_EVENTS };
-	if (!access(fs->events, X_OK))
+	if (!ks_access(fs->events, X_OK))
 		return 0;
 
 	bool denied = errno == EACCES;
@@ -35,7 +35,7 @@ static int find_events(struct tracefs *fs, struct ks_error *err)
 	ks_private_mount_init(&fs->mount, "tracefs");
 	snprintf(fs->events, sizeof(fs->events), "%s/events",
 		 *fs->mount.path ? fs->mount.path : OLD_TRACEFS);
-	if (!access(fs->events, X_OK))
+	if (!ks_access(fs->events, X_OK))
 		return 0;
 	if (denied)
 		return ks_fail(err, -EACCES,
@@ -51,7 +51,7 @@ static int no_such_tracepoint(const struct tracefs *fs, const char *system, cons
 {
 	KS_AUTO_FREE char *folder = ks_format("%s/%s", fs->events, system);
 
-	if (!strcmp(system, "kvm") && access(folder, F_OK))
+	if (!strcmp(system, "kvm") && ks_access(folder, F_OK))
 		return ks_fail(err, -ENOENT,
 			       "this kernel has no KVM tracepoints; load KVM with "
 			       "`modprobe kvm_intel` or `modprobe kvm_amd`");

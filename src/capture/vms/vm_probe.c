@@ -113,7 +113,7 @@ static char *find_debugfs_folder(const struct ks_vm_probe *probe, const struct k
 		KS_VEC_FOR_EACH(fd, &probe->vm_fds) {
 			KS_AUTO_FREE char *folder = ks_format("%s/kvm/%d-%d", debugfs, *tid, *fd);
 
-			if (!access(folder, F_OK))
+			if (!ks_access(folder, F_OK))
 				return KS_TAKE(folder);
 		}
 	}

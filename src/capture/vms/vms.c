@@ -145,7 +145,7 @@ static const char *debugfs_of(struct ks_vms *vms)
 {
 	if (vms->debugfs)
 		return vms->debugfs;
-	if (!access(DEBUGFS "/kvm", X_OK) && ks_sees_host_pids())
+	if (!ks_access(DEBUGFS "/kvm", X_OK) && ks_sees_host_pids())
 		return vms->debugfs = DEBUGFS;
 	if (ks_sees_host_pids())
 		ks_private_mount_init(&vms->own_debugfs, "debugfs");
