@@ -167,13 +167,16 @@ def test_one_profile_at_a_time_and_none_for_a_client_that_left(run, lab):
 def test_guest_memory_is_read_only_when_asked(run, lab):
     """The kernel counts the calls that read a VMM's memory: those of serve and its children."""
     run(f"""
-        tinyvm --name spin --count 0 --exit none &
+        start-guest linux
+        trap 'stop-guest linux' EXIT
+        wait-guest linux
+        guest-run linux 'guestload urandom &'
         for how in no-guest-memory guest-memory; do
             option=--$how
             [[ $how == guest-memory ]] || option=
             serve $how perf stat -x , -o $how.calls -e syscalls:sys_enter_process_vm_readv \\
                 {as_the_unit_would()} kvmscope serve --listen 0 --no-vcpu-time --host $option
-            get $how /debug/pprof/profile?seconds=2 >$how.profile
+            get $how /debug/pprof/profile?seconds=3 >$how.profile
             kill $(cat /proc/$(<$how.pid)/task/*/children)
             wait $(<$how.pid)
         done""")
@@ -181,7 +184,12 @@ def test_guest_memory_is_read_only_when_asked(run, lab):
     def reads(how):
         return int(re.search(r"^(\d+),", (lab / f"{how}.calls").read_text(), re.M)[1])
 
+    def functions(how, mode):
+        samples = pprof.decode((lab / f"{how}.profile").read_bytes())[1]
+        return {name for names, _, labels in samples if labels["mode"] == mode for name in names}
+
     assert reads("no-guest-memory") == 0 < reads("guest-memory")
     assert "reads the guests' memory" in (lab / "guest-memory.log").read_text()
-    samples = pprof.decode((lab / "no-guest-memory.profile").read_bytes())[1]
-    assert any("do_idle" in functions for functions, _, _ in samples)
+    assert {name[:2] for name in functions("no-guest-memory", "guest-kernel")} == {"0x"}
+    assert "get_random_bytes_user" in functions("guest-memory", "guest-kernel")
+    assert "do_idle" in functions("no-guest-memory", "host-kernel")
