@@ -1,8 +1,8 @@
 #include "cli/common.h"
 
 #include <sys/stat.h>
-#include <unistd.h>
 
+#include "base/file.h"
 #include "cli/progress.h"
 #include "kvm/salvage.h"
 #include "output/csv.h"
@@ -98,7 +98,7 @@ int ks_check_symbol_options(const struct ks_symbol_options *options, struct ks_e
 
 		if (!item->path)
 			continue;
-		if (access(item->path, R_OK) || stat(item->path, &st))
+		if (ks_access(item->path, R_OK) || stat(item->path, &st))
 			return ks_fail(err, ks_errno(),
 				       "cannot read %s: %m; check the path after --%s", item->path,
 				       item->option);

@@ -1,6 +1,7 @@
 /* kernel_symbols.c - the places where a kernel's symbols are looked for, in their order. */
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "machine/kernel_fit.h"
 #include "machine/loaders.h"
@@ -179,7 +180,7 @@ static bool use_mount(const struct ks_machines *machines, struct ks_machine *vm)
 
 	KS_AUTO_FREE char *folder = ks_format("%s/%d", options->guestmount, vm->pid);
 
-	if ((options->guestkallsyms || options->guestvmlinux) && access(folder, F_OK))
+	if ((options->guestkallsyms || options->guestvmlinux) && ks_access(folder, F_OK))
 		return false;
 	return use_root(machines, &vm->kernel, (struct ks_root){ folder, true });
 }
