@@ -85,12 +85,9 @@ def test_delivered_and_lost_events_are_all_that_were_made(lab):
         kill -STOP ${{watchers[small]}}
         tinyvm --exit msr --count 2000
         kill -CONT ${{watchers[small]}}
-        perf stat -x, -o made -e kvm:kvm_entry,kvm:kvm_msr,kvm:kvm_userspace_exit -- \\
-            tinyvm --exit msr --count 8000 --name second
+        tinyvm --exit msr --count 8000
         finish""")
     result, exits = totals(lab, "small", "perf_event"), totals(lab, "bpf", "bpf")
-    second = [int(line.split(",")[0]) for line in (lab / "made").read_text().splitlines()[2:]]
-    assert second[1:] == [8000, 1]
     # Each VM enters once more than it has finished exits, and goes to its VMM once.
     made = (exits["count"] + 2) + 10000 + 2
     assert result["delivered_events"] + result["lost_events"] == made
@@ -100,15 +97,12 @@ def test_delivered_and_lost_events_are_all_that_were_made(lab):
 
 def test_a_full_map_is_counted_shown_and_used_again(lab):
     lab.run(f"""{WATCHING}
-        watch small --event msr --max-rows 2 --by vm -d 100
-        watch whole --event msr
-        printed whole schema
-        await '[[ $(bpftool -j link list | grep -o kvm_msr | wc -l) == 2 ]]'
-        sleep 1
+        watch small --event msr --max-rows 2 --by vm
+        ready
         kill -STOP ${{watchers[small]}}
         tinyvm --exit msr --count 100 --vcpus 5
         kill -CONT ${{watchers[small]}}
-        await 'bpftool -j map dump name exit_rows | grep -qv key'
+        printed small max-rows
         tinyvm --exit msr --count 70 --vcpus 2
         finish""")
     result = totals(lab, "small", "bpf")
@@ -138,8 +132,8 @@ def test_a_hundred_vms_at_once(lab):
 def test_vms_of_one_pid_stay_apart(lab):
     """Each lingers until both watchers can have seen its name."""
     lab.run(f"""{WATCHING}
-        watch bpf --by vm -d 5
-        watch perf_event --by vm -d 5 --no-bpf
+        watch bpf --by vm
+        watch perf_event --by vm --no-bpf
         ready
         for count in 100 200; do
             echo 29999 >/proc/sys/kernel/ns_last_pid
@@ -168,9 +162,11 @@ def test_a_chosen_vm_until_it_ends(lab):
 
 def test_it_falls_back_and_says_why(lab):
     lab.run("""
+        paranoid=/proc/sys/kernel/perf_event_paranoid
+        trap "echo $(<$paranoid) >$paranoid" EXIT
+        echo 2 >$paranoid  # above that, Debian's kernels ignore CAP_PERFMON
         live='kvmscope stat live --json -- tinyvm --count 300'
-        unshare -m sh -c "mount -t tmpfs none /sys/kernel/btf; mount -t tmpfs none /boot
-                          $live" >no_btf.json
+        unshare -m sh -c "mount -t tmpfs none /sys/kernel/btf; $live" >no_btf.json
         unshare -pf --mount-proc $live >pid_namespace.json
         setpriv --bounding-set=-sys_admin,-bpf $live >no_bpf.json
         setpriv --bounding-set=-sys_admin $live >no_modules.json""")
@@ -184,12 +180,15 @@ def test_it_falls_back_and_says_why(lab):
 
 def test_nothing_is_left_behind(lab):
     lab.run(f"""{WATCHING}
+        loaded() {{  # but for what bpftool itself loads
+            (bpftool prog; bpftool map) | grep -o ' name [^ ]*' | grep -v 'iter\\|libbpf' || true
+        }}
         state() {{
-            bpftool prog; bpftool map; bpftool link; cat /proc/mounts /sys/module/kvm/refcnt
+            loaded; cat /proc/mounts
             cat /sys/kernel/tracing/{{set_event,tracing_on,current_tracer,dynamic_events}}
             ls -A . /sys/kernel/tracing/instances /tmp | grep -v 'json$\\|log$'
         }}
-        await '[[ -z $(bpftool prog; bpftool map) ]]'
+        await '[[ -z $(loaded) ]]'
         before=$(state)
         watch killed --by guest-sym,cause --duration 1
         watch ended

@@ -155,7 +155,9 @@ static int end_interval(void *context, bool last, struct ks_error *err)
 			"or watch fewer VMs");
 	if (latest->lost_events > latest->map_full_events)
 		ks_warn(notes, "events were lost, so some exits are not counted%s",
-			latest->delivered_events ? "; raise -m, or watch fewer VMs" : "");
+			strcmp(ks_exit_meter_source(watch->meter), "bpf")
+				? "; raise -m, or watch fewer VMs"
+				: "");
 	return 0;
 }
 
