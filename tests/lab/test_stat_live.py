@@ -145,6 +145,25 @@ def test_vms_of_one_pid_stay_apart(lab):
             ("vm100", 30000): 100, ("vm200", 30000): 200}
 
 
+def test_threads_whose_tids_share_a_slot(lab):
+    """The BPF program's table of threads has 8,192 slots here, and goes by the tid's low bits."""
+    lab.run(f"""{WATCHING}
+        watch bpf --by vcpu
+        ready
+        echo 5000 >/proc/sys/kernel/ns_last_pid
+        tinyvm --name first --exit out --count 0 --vcpus 16 & first=$!
+        printed bpf '"vcpu": *15'
+        kill -STOP $first
+        echo $(($(ls /proc/$first/task | sort -n | tail -n 8 | sed -n 1p) + 8192 - 4)) \\
+            >/proc/sys/kernel/ns_last_pid
+        tinyvm --count 200 --vcpus 8
+        kill -KILL $first
+        finish""")
+    result = totals(lab, "bpf", "bpf")
+    assert counts_by(result, "vcpu", name="cpuid") == dict.fromkeys(range(8), 200)
+    assert result["lost_events"] == 0
+
+
 def test_a_chosen_vm_until_it_ends(lab):
     lab.run(f"""{WATCHING}
         tinyvm --exit out --count 0 &

@@ -10,6 +10,8 @@
 #include "capture/bpf/exits_maps.h"
 #include "capture/bpf/kernel.h"
 
+#define SLOT_TRIES 16
+
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct hlist_head {
 	struct hlist_node *first;
@@ -59,13 +61,25 @@ const volatile struct ks_bpf_exit_setup setup;
 bool started; /* all programs are attached */
 uint64_t rows_made, map_full_events, unlisted_slow_exits;
 
-/* The loader sizes it, and makes the maps of rows. */
+/*
+ * A thread's slot is found from its tid, as a rule at the first try, which is far cheaper than a
+ * hash map's lookup. The loader sizes these two, and makes the maps of rows.
+ */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__type(key, uint32_t);
+	__type(value, union ks_bpf_exit_slot);
+} slots SEC(".maps");
+
+/* The slots that are taken. Adding a key is the one atomic claim that BPF has before Linux 5.12. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, 1);
-	__type(key, int32_t);
-	__type(value, struct ks_bpf_exit_thread);
-} threads SEC(".maps");
+	__type(key, uint32_t);
+	__type(value, uint32_t);
+} claims SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
@@ -187,21 +201,48 @@ static __always_inline int32_t loaded_vcpu_id(void)
 	return BPF_CORE_READ(vcpu, vcpu_id);
 }
 
-/* Not static, so that the verifier goes through it once. */
-__noinline int add_thread(uint64_t pid_tid)
+/* The step differs from tid to tid, since a VM's tids are in a row and so would their slots be. */
+static __always_inline uint32_t slot_to_try(uint32_t tid, uint32_t turn)
 {
-	struct ks_bpf_exit_thread thread;
+	return (tid + turn * (tid * 0x9e3779b1 >> 15 | 1)) & setup.slot_mask;
+}
 
-	if (!started || !is_chosen((int32_t)(pid_tid >> 32)))
+static __always_inline struct ks_bpf_exit_thread *thread_in(uint32_t slot)
+{
+	return bpf_map_lookup_elem(&slots, &slot);
+}
+
+/* These two are not static, so that the verifier goes through them once. -1 if it has none. */
+__noinline int find_slot(int32_t tid)
+{
+	for (uint32_t turn = 0; turn < SLOT_TRIES; turn++) {
+		uint32_t slot = slot_to_try(tid, turn);
+		const struct ks_bpf_exit_thread *thread = thread_in(slot);
+
+		if (thread && thread->at.tid == tid)
+			return (int)slot;
+	}
+	return -1;
+}
+
+__noinline int add_thread(int32_t pid, int32_t tid)
+{
+	for (uint32_t turn = 0; turn < SLOT_TRIES; turn++) {
+		uint32_t slot = slot_to_try(tid, turn);
+		struct ks_bpf_exit_thread *thread = thread_in(slot);
+
+		if (!thread || thread->at.tid ||
+		    bpf_map_update_elem(&claims, &slot, &slot, BPF_NOEXIST))
+			continue;
+		__builtin_memset(thread, 0, sizeof(*thread));
+		thread->owner.first_ns = bpf_ktime_get_ns();
+		thread->owner.pid = pid;
+		thread->owner.vcpu = loaded_vcpu_id();
+		thread->at.birth = (uint32_t)thread->owner.first_ns;
+		thread->at.tid = tid;
 		return 0;
-	__builtin_memset(&thread, 0, sizeof(thread));
-	thread.owner.first_ns = bpf_ktime_get_ns();
-	thread.owner.pid = (int32_t)(pid_tid >> 32);
-	thread.owner.vcpu = loaded_vcpu_id();
-	thread.at.tid = (int32_t)pid_tid;
-	thread.at.birth = (uint32_t)thread.owner.first_ns;
-	if (bpf_map_update_elem(&threads, &thread.at.tid, &thread, BPF_NOEXIST))
-		__sync_fetch_and_add(&map_full_events, 1);
+	}
+	__sync_fetch_and_add(&map_full_events, 1);
 	return 0;
 }
 
@@ -209,18 +250,34 @@ __noinline int add_thread(uint64_t pid_tid)
 static __always_inline struct ks_bpf_exit_thread *own_thread(bool is_entry)
 {
 	uint64_t pid_tid = bpf_get_current_pid_tgid();
-	struct ks_bpf_exit_thread *thread = bpf_map_lookup_elem(&threads, &(int32_t){ pid_tid });
+	int32_t pid = (int32_t)(pid_tid >> 32), tid = (int32_t)pid_tid;
+	struct ks_bpf_exit_thread *thread = thread_in(slot_to_try(tid, 0));
 
-	if (!thread && is_entry)
-		add_thread(pid_tid);
-	return thread;
+	if (thread && thread->at.tid == tid)
+		return thread;
+	if (!started || !is_chosen(pid))
+		return NULL;
+
+	int slot = find_slot(tid);
+
+	if (slot >= 0)
+		return thread_in(slot);
+	if (is_entry)
+		add_thread(pid, tid);
+	return NULL;
 }
 
 SEC("raw_tp/sched_process_exit")
 int on_thread_end(void *context)
 {
-	if (own_thread(false))
-		bpf_map_delete_elem(&threads, &(int32_t){ bpf_get_current_pid_tgid() });
+	int slot = find_slot((int32_t)bpf_get_current_pid_tgid());
+	struct ks_bpf_exit_thread *thread = slot < 0 ? NULL : thread_in(slot);
+
+	if (!thread)
+		return 0;
+	thread->start_ns = 0;
+	thread->at.tid = 0;
+	bpf_map_delete_elem(&claims, &slot);
 	return 0;
 }
 

@@ -35,6 +35,7 @@ struct ks_bpf_exit_setup {
 	uint64_t slow_ns; /* 0: none is listed */
 	uint64_t halts[KS_BPF_MAX_EXIT_HALTS];
 	uint32_t halt_count;
+	uint32_t slot_mask; /* the number of slots, which is a power of two, less 1 */
 	uint32_t pid_count; /* 0: all */
 	int32_t pids[KS_BPF_MAX_PIDS];
 	uint8_t range_bits;
@@ -54,12 +55,17 @@ struct ks_bpf_exit_owner {
 	int32_t pid, vcpu;
 };
 
-/* By tid. Also what is listed of a slow exit. */
 struct ks_bpf_exit_thread {
 	uint64_t start_ns; /* of the open interval; 0 if there is none */
 	bool has_key, to_vmm;
 	struct ks_bpf_exit_key at;
 	struct ks_bpf_exit_owner owner;
+};
+
+/* Free while its tid is 0. No two share a cache line, since they run on different CPUs. */
+union ks_bpf_exit_slot {
+	struct ks_bpf_exit_thread thread;
+	char room[128];
 };
 
 struct ks_bpf_slow_exit {

@@ -2,6 +2,7 @@
 
 #include <bpf/bpf.h>
 #include <math.h>
+#include <sys/mman.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -15,14 +16,17 @@
 #define MIN_USUAL_ROWS 4096
 #define ROWS_FACTOR_FOR_SITES 4
 #define MAX_USUAL_ROWS 65536
-#define THREADS_PER_CPU 64
-#define MIN_THREADS 4096
+/* With a third of them taken, one new thread in forty million finds none. */
+#define SLOTS_PER_CPU 256
+#define MIN_SLOTS 8192
 
 struct ks_exit_bpf {
 	struct exits_bpf *skeleton;
 	struct ring_buffer *slow_exits;
 	int rows[2]; /* the first is in use */
 	size_t key_size;
+	const union ks_bpf_exit_slot *slots; /* mapped; or NULL */
+	uint32_t slot_count;
 	uint64_t max_rows;
 	struct ks_ints links;
 	struct ks_ints skippable;    /* the programs that the kernel may skip */
@@ -46,6 +50,8 @@ void ks_exit_bpf_free(struct ks_exit_bpf *bpf)
 	if (!bpf)
 		return;
 	ring_buffer__free(bpf->slow_exits);
+	if (bpf->slots)
+		munmap((void *)bpf->slots, bpf->slot_count * sizeof(*bpf->slots));
 	unload(bpf);
 	ks_auto_close(&bpf->rows[0]);
 	ks_auto_close(&bpf->rows[1]);
@@ -117,14 +123,23 @@ static struct ks_thread_exit exit_of(const struct ks_bpf_exit_thread *thread, ui
 					thread->start_ns, time_ns, thread->to_vmm };
 }
 
-static void take_open_exit(void *context, const void *tid KS_UNUSED, const void *value)
+static void take_open_exits(const struct ks_exit_bpf *bpf)
 {
-	struct ks_exit_bpf *bpf = context;
-	const struct ks_bpf_exit_thread *thread = value;
+	for (const union ks_bpf_exit_slot *slot = bpf->slots; slot < bpf->slots + bpf->slot_count;
+	     slot++) {
+		uint64_t start_ns = __atomic_load_n(&slot->thread.start_ns, __ATOMIC_ACQUIRE);
 
-	if (thread->has_key && thread->start_ns &&
-	    thread->start_ns + KS_OPEN_EXIT_NS <= bpf->now_ns)
-		KS_VEC_PUSH(&bpf->batch->open, exit_of(thread, bpf->now_ns - thread->start_ns));
+		if (!start_ns || start_ns + KS_OPEN_EXIT_NS > bpf->now_ns)
+			continue;
+
+		struct ks_bpf_exit_thread thread = slot->thread;
+
+		/* It may have ended while it was copied. */
+		__atomic_thread_fence(__ATOMIC_ACQUIRE);
+		if (thread.has_key &&
+		    __atomic_load_n(&slot->thread.start_ns, __ATOMIC_RELAXED) == start_ns)
+			KS_VEC_PUSH(&bpf->batch->open, exit_of(&thread, bpf->now_ns - start_ns));
+	}
 }
 
 /* Stops at the first that ended after the batch, or a flood of them could keep us here. */
@@ -187,8 +202,7 @@ int ks_exit_bpf_take(struct ks_exit_bpf *bpf, struct ks_exit_batch *out, struct 
 	KS_TRY(use_rows(bpf, err));
 	KS_TRY(ks_bpf_read_map(idle, bpf->key_size, sizeof(struct ks_bpf_exit_row), true, take_row,
 			       bpf, err));
-	KS_TRY(ks_bpf_read_map(bpf_map__fd(bpf->skeleton->maps.threads), sizeof(int32_t),
-			       sizeof(struct ks_bpf_exit_thread), false, take_open_exit, bpf, err));
+	take_open_exits(bpf);
 	if (bpf->slow_exits)
 		ring_buffer__consume(bpf->slow_exits);
 	out->unlisted_slow = growth(&bpf->unlisted_slow_exits, counts->unlisted_slow_exits);
@@ -265,9 +279,10 @@ static int load(struct ks_exit_bpf *bpf, const struct ks_exit_hooks *hooks, stru
 						       all->on_event_6, all->on_event_7 };
 
 	skeleton->rodata->setup = hooks->setup;
+	skeleton->rodata->setup.slot_mask = bpf->slot_count - 1;
 	bpf_map__set_inner_map_fd(skeleton->maps.rows_in_use, bpf->rows[0]);
-	bpf_map__set_max_entries(skeleton->maps.threads,
-				 (uint32_t)KS_MAX(cpu_count() * THREADS_PER_CPU, MIN_THREADS));
+	bpf_map__set_max_entries(skeleton->maps.slots, bpf->slot_count);
+	bpf_map__set_max_entries(skeleton->maps.claims, bpf->slot_count);
 	bpf_program__set_autoload(all->on_x86_exit, hooks->uses_x86_exit);
 	for (size_t i = 0; i < KS_BPF_HOOKS; i++) {
 		bpf_program__set_autoload(programs[i], i < hooks->count);
@@ -313,7 +328,16 @@ int ks_exit_bpf_open(const struct ks_exit_request *request, struct ks_notes *not
 		return ks_fail(err, -ENOTSUP,
 			       "BPF knows the host's pids, and not this namespace's");
 	KS_TRY(make_rows(bpf, request, err));
+	for (bpf->slot_count = MIN_SLOTS; bpf->slot_count < cpu_count() * SLOTS_PER_CPU;)
+		bpf->slot_count *= 2;
 	KS_TRY(load_best(bpf, request, notes, err));
+
+	void *slots = mmap(NULL, bpf->slot_count * sizeof(*bpf->slots), PROT_READ, MAP_SHARED,
+			   bpf_map__fd(bpf->skeleton->maps.slots), 0);
+
+	if (slots == MAP_FAILED)
+		return ks_bpf_explain(ks_errno(), err);
+	bpf->slots = slots;
 	if (request->slow_ns) {
 		bpf->slow_exits = ring_buffer__new(bpf_map__fd(bpf->skeleton->maps.slow_exits),
 						   take_slow_exit, bpf, NULL);
