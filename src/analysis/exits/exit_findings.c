@@ -133,7 +133,8 @@ void ks_exit_findings(struct ks_result *result, const struct ks_kvm_kind *kind,
 {
 	if (lines->busy.durations.count < MIN_EXITS)
 		return;
-	find_device(result, kind, lines);
+	/* First, since it makes every kind of exit look slow. */
 	find_waiting(result, &lines->busy);
+	find_device(result, kind, lines);
 	find_vmm(result, &lines->busy);
 }
