@@ -98,21 +98,31 @@ static struct ks_bpf_exit_row blank;
 
 /* ---- Summing ---- */
 
+/*
+ * BPF cannot count leading zeros. The search has no branches: a CPU would mispredict them, and the
+ * verifier of Linux 6.1 follows some that cannot be taken, and fails there.
+ */
 static __always_inline uint64_t bucket_of(uint64_t time_ns)
 {
-	uint64_t value = time_ns >> KS_BPF_EXIT_UNIT_BITS, bucket = 0;
+	uint64_t value = time_ns >> KS_BPF_EXIT_UNIT_BITS, octaves = 0;
 
+	if (time_ns >= KS_BPF_EXIT_LIMIT_NS)
+		return KS_BPF_EXIT_BUCKETS - 1;
 #pragma unroll
-	for (uint32_t shift = 16; shift; shift /= 2) {
-		if (value >= UINT64_C(1) << (KS_BPF_EXIT_BUCKET_BITS + shift)) {
-			value >>= shift;
-			bucket += shift << KS_BPF_EXIT_BUCKET_BITS;
-		}
+	for (uint64_t step = 16; step; step /= 2) {
+		uint64_t room = (UINT64_C(1) << (KS_BPF_EXIT_BUCKET_BITS + step)) - 1 - value;
+
+		barrier_var(room);
+
+		uint64_t shift = room >> 59 & step; /* all ones if it was over */
+
+		value >>= shift;
+		octaves += shift;
 	}
-	bucket += value;
-	/* The verifier has to see the bound on the very register that is used. */
-	barrier_var(bucket);
-	return bucket < KS_BPF_EXIT_BUCKETS ? bucket : KS_BPF_EXIT_BUCKETS - 1;
+	value += octaves << KS_BPF_EXIT_BUCKET_BITS;
+	/* It is in range already, but the verifier has to see that. */
+	barrier_var(value);
+	return value & (KS_BPF_EXIT_BUCKETS - 1);
 }
 
 static __always_inline struct ks_bpf_exit_row *row_of(const struct ks_bpf_exit_thread *thread)

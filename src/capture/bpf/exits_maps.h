@@ -6,10 +6,11 @@
 #define KS_BPF_MAX_PIDS 32
 #define KS_BPF_MAX_EXIT_HALTS 8
 
-/* Durations: 8 buckets for each power of two from 256 ns to 34 s, and even ones below. */
+/* Durations: 8 buckets for each power of two from 256 ns to nine minutes, and even ones below. */
 #define KS_BPF_EXIT_UNIT_BITS 5
 #define KS_BPF_EXIT_BUCKET_BITS 3
-#define KS_BPF_EXIT_BUCKETS 224
+#define KS_BPF_EXIT_BUCKETS 256
+#define KS_BPF_EXIT_LIMIT_NS (UINT64_C(1) << 39)
 
 /* From here on a duration is squared in coarse units, so that the sum cannot overflow. */
 #define KS_BPF_LONG_EXIT_BITS 24
