@@ -61,7 +61,7 @@ int ks_cli_timed_profile(struct ks_cli *cli, const struct ks_record_args *args,
 	KS_TRY(ks_cli_start_recorder(cli, args, &plan, &(struct ks_workload){ 0 }, &taking.recorder,
 				     err));
 
-	uint64_t start_ns = ks_clock_ns(CLOCK_MONOTONIC);
+	uint64_t start_ns = ks_clock_ns(CLOCK_MONOTONIC), date_ns = ks_clock_ns(CLOCK_REALTIME);
 
 	KS_TRY(collect_until(taking.recorder, start_ns + duration_ns, err));
 	duration_ns = ks_clock_ns(CLOCK_MONOTONIC) - start_ns;
@@ -71,6 +71,7 @@ int ks_cli_timed_profile(struct ks_cli *cli, const struct ks_record_args *args,
 
 	*out = ks_named_stacks(taking.profile, ks_sampling_event(session->header),
 			       ks_wants_host(&args->guest), ks_wants_guest(&args->guest));
+	(*out)->start_ns = date_ns;
 	(*out)->duration_ns = duration_ns;
 	*lost_events = ks_recording_stats(session->recording)->lost_events;
 	return 0;

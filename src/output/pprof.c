@@ -79,6 +79,7 @@ static void put_quantities(struct writer *writer, const struct ks_stacks *stacks
 	part.n_quantities = KS_ARRAY_LEN(both);
 	part.period_quantity = &period;
 	part.period = (int64_t)(total_period / (stacks->samples ?: 1));
+	part.start_ns = (int64_t)stacks->start_ns;
 	part.duration_ns = (int64_t)stacks->duration_ns;
 	put_part(writer, &part);
 }

@@ -40,6 +40,7 @@ struct ks_stack {
 struct ks_stacks {
 	const char *event;
 	bool period_is_ns;
+	uint64_t start_ns;    /* since 1970; 0 if unknown */
 	uint64_t duration_ns; /* 0 if unknown */
 	uint64_t samples;
 	KS_VEC(struct ks_routine) functions;

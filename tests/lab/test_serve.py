@@ -147,7 +147,7 @@ def test_one_profile_at_a_time_and_none_for_a_client_that_left(run, lab):
         is_profiling() { [[ $(children) ]]; }
         is_idle() { ! is_profiling; }
         tinyvm --name spin --count 0 --exit none --thread-names &
-        echo $!
+        echo $! "$(date +%s)"
         exec {fd}<>/dev/tcp/127.0.0.1/9477
         printf 'GET /debug/pprof/profile?seconds=300 HTTP/1.1\\n\\n' >&$fd
         await is_profiling
@@ -155,13 +155,19 @@ def test_one_profile_at_a_time_and_none_for_a_client_that_left(run, lab):
         get /run/bpf /metrics >metrics
         exec {fd}>&-
         await is_idle
-        get /run/bpf /debug/pprof/profile?seconds=2 >profile""")
+        get /run/bpf /debug/pprof/profile?seconds=2 >profile
+        date +%s""").split()
+    pid, earliest_s, latest_s = said
     assert "503" in (lab / "refusal").read_text()
     assert Metrics(lab / "metrics").sum("kvmscope_http_requests_total", code=503) >= 1
-    samples = pprof.decode((lab / "profile").read_bytes())[1]
+    packed = (lab / "profile").read_bytes()
+    fields = dict(re.findall(r"^(\w+): (\d+)$", pprof.as_text(packed), re.M))
+    assert int(earliest_s) <= int(fields["time_nanos"]) // 10**9 <= int(latest_s) - 2
+    assert int(fields["duration_nanos"]) >= 2 * 10**9
+    samples = pprof.decode(packed)[1]
     ours = [labels for _, _, labels in samples if labels["vm"] == "spin"]
     assert {(labels["vm_pid"], labels["vcpu"], labels["mode"]) for labels in ours} == {
-        (said.strip(), "0", "guest-kernel")}
+        (pid, "0", "guest-kernel")}
 
 
 def test_guest_memory_is_read_only_when_asked(run, lab):

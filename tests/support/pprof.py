@@ -6,11 +6,16 @@ import subprocess
 SCHEMA = "/usr/share/gocode/src/github.com/google/pprof/proto"
 
 
-def decode(packed):
-    """The strings, and each sample as (functions, values, labels)."""
+def as_text(packed):
     protoc = ["protoc", "-I", SCHEMA, "--decode=perftools.profiles.Profile", "profile.proto"]
     text = subprocess.check_output(protoc, input=gzip.decompress(packed)).decode()
     assert not re.search(r"^ *\d+[: ]", text, re.M), "a field that the schema does not know"
+    return text
+
+
+def decode(packed):
+    """The strings, and each sample as (functions, values, labels)."""
+    text = as_text(packed)
 
     def messages(name):
         return re.findall(rf"^{name} {{\n(.*?)^}}", text, re.M | re.S)
