@@ -14,6 +14,8 @@
 #include "capture/record/preamble.h"
 #include "capture/record/tasks.h"
 
+#define CLOCK_SOURCE "/sys/devices/system/clocksource/clocksource0/current_clocksource"
+
 enum watch_kind { WATCH_OTHER, WATCH_TRACKER };
 
 struct ks_recorder {
@@ -50,6 +52,26 @@ void ks_recorder_free(struct ks_recorder *recorder)
 	ks_vms_fini(&recorder->vms);
 	ks_event_list_fini(&recorder->events);
 	free(recorder);
+}
+
+/*
+ * Where the TSC is unstable, each CPU has a scheduler clock of its own, which may also stand still.
+ * A vCPU that moves then seems to enter before it has exited, and that exit would not be counted.
+ */
+static void choose_clock(struct ks_recorder *recorder)
+{
+	struct ks_record_content *content = &recorder->options.content;
+	KS_AUTO_FREE char *source = ks_read_text(CLOCK_SOURCE);
+	bool has_tracepoints = false;
+
+	KS_VEC_FOR_EACH(spec, &recorder->events.specs)
+		has_tracepoints |= spec->attr.type == PERF_TYPE_TRACEPOINT;
+	if (content->chose_clock || !has_tracepoints || !source ||
+	    (strcmp(source, "hpet") != 0 && strcmp(source, "acpi_pm") != 0))
+		return;
+	content->chose_clock = true;
+	content->clock = CLOCK_MONOTONIC;
+	ks_detail(recorder->notes, "the host does not trust its TSC, so times are monotonic");
 }
 
 static int open_counters(struct ks_recorder *recorder, struct ks_error *err)
@@ -133,6 +155,7 @@ int ks_recorder_open(const struct ks_record_options *options, struct ks_event_li
 	recorder->late_cpus = ks_late_cpus_new(recorder, &recorder->events);
 	ks_vms_watch(&recorder->vms);
 	KS_TRY(ks_target_init(&recorder->target, &options->target, &recorder->vms, err));
+	choose_clock(recorder);
 	KS_TRY(open_counters(recorder, err));
 	KS_TRY(watch_counters(recorder, err));
 

@@ -196,7 +196,8 @@ static void see_fork(struct ks_vm_log *log, const struct ks_attr *attr, struct k
 {
 	struct ks_event ev;
 
-	if (ks_event_decode(&ev, record, attr, false, NULL))
+	/* One with no time only describes a task that was there before. */
+	if (ks_event_decode(&ev, record, attr, false, NULL) || !ev.time_ns)
 		return;
 	if (ks_map_get(&log->threads, (uint32_t)ev.task.tid) == log)
 		ks_map_remove(&log->threads, (uint32_t)ev.task.tid);
