@@ -1,5 +1,6 @@
 import re
 
+from support.recorder import HELPERS
 from support.tool import as_json, samples_by
 
 GENERATOR = {"chacha_permute", "chacha_block_generic", "_copy_to_iter", "rep_movs_alternative"}
@@ -43,6 +44,22 @@ def test_one_guest_by_pid_with_its_kallsyms(lab, guests):
     assert event["period"] == 2000000 * event["samples"]
     assert event["rows"][0]["symbol"] in GENERATOR
     assert f"[g] {event['rows'][0]['symbol']}" in perf
+
+
+def test_a_killed_recorder_leaves_no_bpf_program(lab, guests):
+    """Only a Linux guest has the recorder load one."""
+    lab.run(HELPERS + """
+        state >before
+        start log record -g -F 500 --vm db -o x.data
+        soon sh -c 'kvmscope -q report -i x.data | grep -q chacha'
+        state >during
+        kill -KILL $recorder
+        wait $recorder || true
+        state_returns""")
+    assert (lab / "during").read_text().count("bpf_prog_") > (
+        lab / "before").read_text().count("bpf_prog_")
+    assert hottest(samples_by(("vm_pid", "symbol"), "-i", lab / "x.data", status=3),
+                   guests["db"]) in GENERATOR
 
 
 def test_a_host_program_is_named_and_has_its_build_id(lab):

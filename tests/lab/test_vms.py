@@ -1,12 +1,15 @@
 """VMs are found, named and chosen."""
 import json
+import re
 
 from support.tool import as_json, exits, samples_by
 
 # Defines `await N`, which waits until so many vCPUs have run.
 AWAIT = """
     await() {
-        until (($(cat /sys/kernel/debug/kvm/*/vcpu*/pid | grep -cv '^0$') >= $1)); do sleep 0.2; done
+        until (($(grep -sv '^0$' /sys/kernel/debug/kvm/*/vcpu*/pid | wc -l) >= $1)); do
+            sleep 0.2
+        done
     }
     trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT
 """
@@ -58,8 +61,9 @@ def test_a_hundred_vms_are_all_listed_and_counted(lab):
     names = {f"vm{i}" for i in range(1, 101)}
     assert {vm["name"] for vm in listed["vms"] if vm["vcpus"][0]["tid"]} == names
     assert exits(lab / "exits.data")["cpuid"]["count"] == 5050
-    for i in (1, 50, 100):
-        assert exits(lab / "exits.data", "--vm", f"vm{i}")["cpuid"]["count"] == i
+    rows = as_json("stat", "report", "-i", lab / "exits.data", "--by", "vm")["rows"]
+    assert {row["vm"]: row["count"] for row in rows if row["name"] == "cpuid"} == {
+        f"vm{i}": i for i in range(1, 101)}
 
 
 def test_vm_chooses_by_name_now_and_later(lab):
@@ -72,7 +76,9 @@ def test_vm_chooses_by_name_now_and_later(lab):
         until grep -q Ctrl-C log; do kill -0 $recorder; sleep 0.2; done
         touch {gate}
         wait $recorder
-        kvmscope stat record --vm late -o late.data tinyvm --name late --count 400 --linger 2""")
+        kvmscope stat record --vm late,never -o late.data \
+            tinyvm --name late --count 400 --linger 2 2>log""")
+    assert re.findall("no VM named '(.*)' ran", (lab / "log").read_text()) == ["never"]
     for name, count in [("early", 600), ("late", 400)]:
         for selection in ([], ["--vm", name]):
             rows = exits(lab / f"{name}.data", *selection)
@@ -95,7 +101,7 @@ def test_threads_cpus_and_a_low_descriptor_limit(lab):
         kvmscope record -F 500 -t $tid -o thread.data sleep 1
         kvmscope record -F 500 -C 2 -o cpu.data sleep 0.5
         (ulimit -n 60; setpriv --bounding-set -sys_resource \
-            kvmscope record -v -F 500 --vm a -o few.data sleep 0.5 2>log)
+            kvmscope record -v -F 500 --vm a -o few.data sleep 0.5 2>&1 | tee log >&2)
         echo $tid""").stdout)
     assert set(samples_by("tid", "-i", lab / "thread.data", "--sort", "tid")) == {tid}
     assert set(samples_by(("vm", "cpu"), "-i", lab / "cpu.data", "--sort", "vm,cpu")) == {("b", 2)}
@@ -109,3 +115,17 @@ def test_a_full_recording_serves_every_report(lab):
     assert samples_by("vm", "--host", "-i", lab / "x.data", "--sort", "vm")["one"] > 0
     vcpu, = as_json("vcpu", "report", "-i", lab / "x.data")["vcpus"]
     assert vcpu["vm"] == "one" and vcpu["guest_ns"] > 0
+
+
+def test_a_pid_namespace_leaves_out_the_vms_outside_it(lab):
+    """The kernel gives all of them thread 0."""
+    log, refusal = lab.run(AWAIT + """
+        tinyvm --exit out --count 0 &
+        await 1
+        unshare --pid --fork --mount-proc kvmscope stat record -a -o x.data \
+            tinyvm --name inside --count 300 --linger 1 2>&1
+        echo ---
+        ! unshare --pid --fork kvmscope stat record -a true 2>&1""").stdout.split("---")
+    rows = exits(lab / "x.data")
+    assert rows["cpuid"]["count"] == 300 and "io" not in rows
+    assert "VMs outside this pid namespace" in log and "--mount-proc" in refusal
