@@ -47,7 +47,7 @@ def test_perf_reads_it(recordings, form, age):
     report = perf("report", *source, "--stdio", "-n", "--sort", "comm")
     assert sum(map(int, re.findall(r"^ +[\d.]+% +(\d+) ", report, re.M))) == as_json(
         "info", "-i", path)["records"]["SAMPLE"]
-    # perf's own recordings of the other forms are too much for this command.
-    if form == "file":
+    # This command reads no pipe, not even one of its own.
+    if "pipe" not in form:
         table = perf("kvm", *source, "stat", "report", *(["--stdio"] if age == "newest" else []))
         assert perf_exits(table)["cpuid"] == 900
