@@ -150,6 +150,10 @@ static void put_build_id(const struct ks_machines *machines, const struct ks_dso
 	struct ks_file_id file = { dso->machine->pid, .build_id = dso->build_id,
 				   .path = dso->path };
 
+	/* perf would make that VM a machine of its own, without the default guest's symbols. */
+	if (dso->machine->pid > 0 &&
+	    (machines->options.guestkallsyms || machines->options.guestvmlinux))
+		return;
 	if (host)
 		file.cpumode = kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER;
 	else

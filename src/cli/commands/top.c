@@ -89,6 +89,9 @@ static int observe(struct ks_recorder *recorder, const void *context,
 	wanted.guest = ks_wants_guest(&args->record.guest);
 	ks_cli_spare_graphs(&args->live.output, &wanted);
 	top->profile = ks_live_profile_new(ks_stream_session(stream), &args->filter, &wanted);
+	/* The totals point to each process that they count. Those of VMs are kept in any case. */
+	if (!wanted.host)
+		ks_stream_forget_ended(stream);
 	ks_stream_observe(stream, (struct ks_observer){ see, top->profile });
 	return 0;
 }
