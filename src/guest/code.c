@@ -1,5 +1,7 @@
 #include "guest/code.h"
 
+#include "base/map.h"
+
 /* What a guest can make us hold for its modules. Real ones need a tenth of it. */
 #define MAX_MODULE_BYTES ((size_t)256 << 20)
 
@@ -43,9 +45,6 @@ struct ks_guest_code *ks_guest_code_new(struct ks_guest_kernel *kernel)
 		.orc_entries_gva = at->orc_entries,
 		.orc_count = (at->orc_ips_end - at->orc_ips) / 4,
 	};
-	code->image.functions_read = true;
-	if (ks_kallsyms_list_index(&kernel->symbols, &code->image.functions, NULL))
-		code->image.functions = NULL;
 	ks_guest_code_refresh(code);
 	return code;
 }
@@ -87,6 +86,7 @@ void ks_guest_code_refresh(struct ks_guest_code *code)
 	__typeof__(code->modules) texts = { 0 };
 
 	ks_vspace_forget(&code->kernel->space);
+	memset(code->recent, 0, sizeof(code->recent));
 	ks_symtab_fini(&code->bpf);
 	ks_guest_bpf_symbols(code->kernel, &code->bpf);
 	ks_symtab_settle(&code->bpf);
@@ -137,12 +137,25 @@ static void read_functions(struct ks_guest_code *code, struct ks_guest_text *tex
 		ks_kallsyms_free(KS_TAKE(text->functions));
 }
 
+const struct ks_kallsyms *ks_guest_code_image(struct ks_guest_code *code)
+{
+	struct ks_guest_text *image = &code->image;
+
+	if (!image->functions_read &&
+	    ks_kallsyms_list_index(&code->kernel->symbols, &image->functions, NULL))
+		image->functions = NULL;
+	image->functions_read = true;
+	return image->functions;
+}
+
 const struct ks_symbol *ks_guest_code_function(struct ks_guest_code *code, uint64_t gva)
 {
 	/* The image also has the code that runs at boot, outside its text. */
 	struct ks_guest_text *text = ks_guest_code_text(code, gva) ?: &code->image;
 
-	if (!text->functions_read)
+	if (text == &code->image)
+		ks_guest_code_image(code);
+	else if (!text->functions_read)
 		read_functions(code, text);
 
 	const struct ks_symbol *symbol =
@@ -183,5 +196,21 @@ struct ks_orc_rule ks_guest_code_rule(struct ks_guest_code *code, uint64_t gva)
 	if (text)
 		return ks_orc_find(orc_of(code, text), code->orc_format, gva);
 	/* The BPF compiler always keeps a frame pointer. */
-	return ks_symtab_find(&code->bpf, gva) ? KS_ORC_FRAME_POINTER : (struct ks_orc_rule){ 0 };
+	if (ks_symtab_find(&code->bpf, gva))
+		return KS_ORC_FRAME_POINTER;
+	/* The first CPU's idle task was called by the code that ran at boot. */
+	if (ks_guest_code_function(code, gva))
+		return ks_orc_find(&code->image.orc, code->orc_format, gva);
+	return (struct ks_orc_rule){ 0 };
+}
+
+struct ks_guest_site ks_guest_code_site(struct ks_guest_code *code, uint64_t gva)
+{
+	struct ks_guest_site *site =
+		&code->recent[ks_hash_pair(gva, 0) % KS_ARRAY_LEN(code->recent)];
+
+	if (site->gva != gva)
+		*site = (struct ks_guest_site){ gva, ks_guest_code_function(code, gva),
+						ks_guest_code_rule(code, gva) };
+	return *site;
 }

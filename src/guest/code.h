@@ -14,6 +14,13 @@ struct ks_guest_text {
 	bool functions_read, orc_read;
 };
 
+/* All that unwinding asks about an instruction. */
+struct ks_guest_site {
+	uint64_t gva;
+	const struct ks_symbol *function; /* or NULL */
+	struct ks_orc_rule rule;
+};
+
 struct ks_guest_code {
 	struct ks_guest_kernel *kernel; /* borrowed */
 	struct ks_guest_text image;
@@ -22,6 +29,7 @@ struct ks_guest_code {
 	struct ks_orc_format orc_format;
 	size_t module_bytes; /* of the tables that were read from modules */
 	uint32_t generation; /* grows whenever a module comes or goes */
+	struct ks_guest_site recent[8192];
 };
 
 struct ks_guest_code *ks_guest_code_new(struct ks_guest_kernel *kernel);
@@ -30,6 +38,9 @@ KS_DEFINE_AUTO(ks_guest_code)
 
 /* Looks again at what is loaded. Texts and symbols that were handed out may end with it. */
 void ks_guest_code_refresh(struct ks_guest_code *code);
+
+/* The functions of the kernel itself; NULL if it has none. The first call takes a while. */
+const struct ks_kallsyms *ks_guest_code_image(struct ks_guest_code *code);
 
 /* Each of these is NULL if it knows of nothing at @gva. */
 struct ks_guest_text *ks_guest_code_text(struct ks_guest_code *code, uint64_t gva);
@@ -40,3 +51,6 @@ bool ks_guest_code_has_orc(struct ks_guest_code *code);
 
 /* How to unwind from the instruction at @gva. */
 struct ks_orc_rule ks_guest_code_rule(struct ks_guest_code *code, uint64_t gva);
+
+/* Both the function and the rule, and quickly for an address that comes again. */
+struct ks_guest_site ks_guest_code_site(struct ks_guest_code *code, uint64_t gva);

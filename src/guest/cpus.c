@@ -29,18 +29,40 @@ static uint32_t vcpu_of(struct ks_guest_kernel *kernel, uint32_t cpu, uint64_t p
 	return (affinity & 0xf) | (affinity >> 8 & 0xffff) << 4;
 }
 
+/* With the variables at their offsets in each CPU's area, or 0. */
+static struct ks_guest_cpu model_cpu(const struct ks_guest_kernel *kernel)
+{
+	const struct ks_landmarks *at = &kernel->at;
+	const __auto_type hot = &kernel->layout.hot;
+
+	if (KS_HAS_MEMBERS(hot->task, hot->irq_stack, hot->irq_stack_flag))
+		return (struct ks_guest_cpu){ .task_gva = at->current_task + hot->task,
+					      .irq_stack_gva = at->current_task + hot->irq_stack,
+					      .irq_flag_gva =
+						      at->current_task + hot->irq_stack_flag };
+	return (struct ks_guest_cpu){ .task_gva = at->current_task,
+				      .irq_stack_gva = at->irq_stack,
+				      .irq_flag_gva = at->irq_stack_flag ?: at->irq_count,
+				      .irq_idle_flag = at->irq_stack_flag ? 0 : UINT8_MAX };
+}
+
 void ks_guest_cpus_list(struct ks_guest_kernel *kernel, struct ks_guest_cpus *out)
 {
 	const struct ks_landmarks *at = &kernel->at;
 	uint32_t count = ks_vspace_u32(&kernel->space, at->cpu_count);
-	uint32_t member = kernel->layout.hot_task == KS_BTF_ABSENT ? 0 : kernel->layout.hot_task;
+	struct ks_guest_cpu model = model_cpu(kernel);
 
 	for (uint32_t cpu = 0; cpu < KS_MIN(count, MAX_CPUS); cpu++) {
 		uint64_t offset =
 			ks_vspace_u64(&kernel->space, at->per_cpu_offsets + 8 * (size_t)cpu);
-		struct ks_guest_cpu found = { vcpu_of(kernel, cpu, offset),
-					      offset + at->current_task + member };
+		struct ks_guest_cpu found = { .vcpu = vcpu_of(kernel, cpu, offset),
+					      .task_gva = offset + model.task_gva,
+					      .irq_idle_flag = model.irq_idle_flag };
 
+		if (model.irq_stack_gva && model.irq_flag_gva) {
+			found.irq_stack_gva = offset + model.irq_stack_gva;
+			found.irq_flag_gva = offset + model.irq_flag_gva;
+		}
 		/* Only the first CPU can have the id 0; in others it means "not yet known". */
 		if (found.vcpu < UINT16_MAX && (found.vcpu || !cpu))
 			KS_VEC_PUSH(out, found);

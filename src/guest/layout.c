@@ -12,6 +12,7 @@ static const struct {
 } landmarks[] = {
 	LANDMARK(stext, "_stext"),
 	LANDMARK(etext, "_etext"),
+	LANDMARK(end, "_end"),
 	LANDMARK(banner, "linux_banner"),
 	LANDMARK(jiffies, "jiffies_64"),
 	LANDMARK(init_task, "init_task"),
@@ -37,6 +38,12 @@ static const struct {
 	LANDMARK(vmemmap_base, "vmemmap_base"),
 	LANDMARK(apic_id, "x86_cpu_to_apicid"),
 	LANDMARK(fred_entry, "asm_fred_entrypoint_user"),
+	LANDMARK(irq_stack, "hardirq_stack_ptr"),
+	LANDMARK(irq_stack, "irq_stack_ptr"), /* before 5.2 */
+	LANDMARK(irq_stack_flag, "hardirq_stack_inuse"),
+	LANDMARK(irq_count, "irq_count"), /* before 5.12 */
+	LANDMARK(switch_stacks, "__switch_to_asm"),
+	LANDMARK(switch_tasks, "__switch_to"),
 	LANDMARK(orc_ips, "__start_orc_unwind_ip"),
 	LANDMARK(orc_ips_end, "__stop_orc_unwind_ip"),
 	LANDMARK(orc_entries, "__start_orc_unwind"),
@@ -145,7 +152,9 @@ static const struct {
 	SIZE(regs_bytes, "pt_regs"),
 	MEMBER(regs_frame, "pt_regs", "stackframe"),
 	MEMBER(frame_type, "frame_record_meta", "type"), /* from 6.13 */
-	MEMBER(hot_task, "pcpu_hot", "current_task"),
+	MEMBER(hot.task, "pcpu_hot", "current_task"),
+	MEMBER(hot.irq_stack, "pcpu_hot", "hardirq_stack_ptr"),
+	MEMBER(hot.irq_stack_flag, "pcpu_hot", "hardirq_stack_inuse"),
 };
 
 struct ks_guest_layout ks_guest_layout_find(const struct ks_btf *btf)

@@ -5,13 +5,14 @@
 
 /* The addresses of symbols, 0 where absent. Without CONFIG_KALLSYMS_ALL most are. */
 struct ks_landmarks {
-	uint64_t stext, etext, banner, jiffies, init_task, root_table;
+	uint64_t stext, etext, end, banner, jiffies, init_task, root_table;
 	uint64_t notes, notes_end, btf, btf_end, init_stack, init_stack_end;
 	uint64_t modules, bpf_programs;
 	uint64_t cpu_count, per_cpu_offsets, current_task;
 
 	/* x86-64 */
 	uint64_t phys_base, max_pfn, vmemmap_base, apic_id, fred_entry;
+	uint64_t irq_stack, irq_stack_flag, irq_count, switch_stacks, switch_tasks;
 	uint64_t orc_ips, orc_ips_end, orc_entries;
 	/* arm64 */
 	uint64_t image_offset, cpu_affinities;
@@ -54,7 +55,9 @@ struct ks_guest_layout {
 	} mount;
 	uint32_t rb_left, rb_right, cache_root, cache_slots;
 	uint32_t export_bytes, page_bytes, regs_bytes;
-	uint32_t hot_task; /* in the variable that holds the current task, from 6.2 to 6.14 */
+	struct {
+		uint32_t task, irq_stack, irq_stack_flag;
+	} hot; /* from 6.2 to 6.14 these per-CPU variables are members of one */
 	uint32_t regs_frame, frame_type; /* arm64 */
 };
 

@@ -18,6 +18,7 @@
 #define TOKENS_BEFORE_BYTES (2 * BLOCK_BYTES)
 #define TOKENS_AFTER_BYTES (8 * MIB)
 
+#define MAX_HASTY_RAM_BYTES (16384 * MIB)
 #define MAX_DECODES 16
 #define MAX_KERNELS 8
 #define TICK_WAIT_MS 1500
@@ -169,12 +170,43 @@ static uint64_t follow_hint(struct search *search, struct ks_guest_hint hint)
 {
 	/* With page-table isolation, user space runs on the second page of a pair. */
 	const uint64_t user_half = search->arch == KS_GUEST_X86_64 ? 0x1000 : 0;
-	struct ks_guest_hint kernel_half = { hint.root_gpa & ~user_half, hint.code_gva };
+	struct ks_guest_hint kernel_half = { hint.root_gpa & ~user_half,
+					     .code_gva = hint.code_gva };
 	uint64_t seen_gpa = follow_root(search, kernel_half);
 
 	if (!search->count && kernel_half.root_gpa != hint.root_gpa)
 		seen_gpa = KS_MIN(seen_gpa, follow_root(search, hint));
 	return seen_gpa;
+}
+
+/* Variables follow the tables. What lies further below them may be left from an earlier boot. */
+static void search_below(struct search *search, uint64_t data_gpa)
+{
+	uint64_t start =
+		(data_gpa - KS_MIN(data_gpa, HINTED_BYTES)) / HINTED_STRIDE * HINTED_STRIDE;
+	struct ks_guest_kernel *nearest = NULL;
+
+	probe_range(search, start, data_gpa, HINTED_STRIDE);
+	for (size_t i = 0; i < search->count; i++) {
+		struct ks_guest_kernel *kernel = search->found[i];
+		bool holds =
+			!kernel->at.end || (data_gpa + kernel->image_offset >= kernel->at.stext &&
+					    data_gpa + kernel->image_offset < kernel->at.end);
+
+		ks_guest_kernel_free(holds ? nearest : kernel);
+		nearest = holds ? kernel : nearest;
+	}
+	search->found[0] = nearest;
+	search->count = !!nearest;
+}
+
+static bool is_large(const struct ks_ram *ram)
+{
+	uint64_t size = 0;
+
+	KS_VEC_FOR_EACH(region, &ram->regions)
+		size += region->size;
+	return size > MAX_HASTY_RAM_BYTES;
 }
 
 /* A mere copy of a kernel, such as its file in the page cache, has no working page tables. */
@@ -220,9 +252,12 @@ int ks_guest_kernel_find(enum ks_guest_arch arch, const struct ks_ram *ram,
 
 	uint64_t text_gpa = hint.root_gpa ? follow_hint(&search, hint) : KS_NO_GPA;
 
-	if (!search.count) {
-		search.image_offset = search.decodes = 0;
-		search.wanted = MAX_KERNELS;
+	search.wanted = MAX_KERNELS;
+	search.image_offset = search.decodes = 0;
+	if (!search.count && hint.data_gpa)
+		search_below(&search, hint.data_gpa);
+	if (!search.count && !(hint.is_hasty && is_large(ram))) {
+		search.decodes = 0;
 		probe_range(&search, 0, UINT64_MAX, BLIND_STRIDE);
 		drop_copies(&search);
 	}

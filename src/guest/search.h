@@ -6,6 +6,8 @@
 struct ks_guest_hint {
 	uint64_t root_gpa; /* of its kernel's page tables; 0 if unknown */
 	uint64_t code_gva; /* on arm64: any address in its kernel's text */
+	uint64_t data_gpa; /* of any variable in its kernel's image; 0 if unknown */
+	bool is_hasty;	   /* rather fail than probe all of a large RAM */
 };
 
 /*

@@ -6,11 +6,13 @@
 #include "guest/tasks.h"
 
 #define KS_SNAPSHOT_REGISTERS 31
-#define KS_SNAPSHOT_MAX_PIECES 288
+#define KS_SNAPSHOT_MAX_PIECES 320
 
 struct ks_snapshot {
 	uint64_t ip, sp;
-	bool has_sp; /* Intel's KVM fetches it only when it needs it */
+	bool has_sp;	/* Intel's KVM fetches it only when it needs it */
+	bool is_nested; /* @ip is that of a guest which the task runs; nothing else is known */
+	uint64_t irq_top_gva; /* without sp: the end of the interrupt stack, if that is in use */
 	uint64_t regs[KS_SNAPSHOT_REGISTERS];
 	struct ks_guest_task task;
 

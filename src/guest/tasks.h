@@ -5,6 +5,10 @@
 struct ks_guest_cpu {
 	uint32_t vcpu;	   /* KVM's id for it */
 	uint64_t task_gva; /* of the variable that points to its current task */
+
+	/* On x86-64, of those that point to its interrupt stack, and say that it is in use. */
+	uint64_t irq_stack_gva, irq_flag_gva;
+	uint8_t irq_idle_flag; /* the latter's first byte while it is not */
 };
 
 struct ks_guest_cpus {

@@ -90,18 +90,27 @@ static enum ks_step unwind_kernel(struct ks_solver *solver, const struct ks_snap
 	while (stack->count < KS_GUEST_MAX_FRAMES) {
 		enum ks_step step =
 			by_orc ? ks_step_by_orc(snapshot,
-						ks_guest_code_rule(code, ks_frame_site(frame)),
+						ks_guest_code_site(code, ks_frame_site(frame)).rule,
 						frame)
 			       : ks_step_by_pointer(code->kernel, snapshot, frame);
 
 		if (step != KS_STEP_KERNEL)
 			return step;
 		/* What lies in no known code is more likely a wrong turn than a frame. */
-		if (!ks_guest_code_function(code, ks_frame_site(frame)))
+		if (!ks_guest_code_site(code, ks_frame_site(frame)).function)
 			break;
 		stack->ips[stack->count++] = frame->ip;
 	}
 	return KS_STEP_FAILED;
+}
+
+/* A context switch changes to the next task's stack before that task becomes the current one. */
+static bool is_of_other_task(const struct ks_guest_kernel *kernel,
+			     const struct ks_snapshot *snapshot, const struct ks_guest_frame *user)
+{
+	uint64_t distance = user->regs_gva - ks_user_regs_gva(kernel, snapshot);
+
+	return user->regs_gva && distance && !(distance % ks_guest_stack_bytes(kernel));
 }
 
 void ks_guest_unwind(struct ks_solver *solver, const struct ks_snapshot *snapshot,
@@ -116,6 +125,6 @@ void ks_guest_unwind(struct ks_solver *solver, const struct ks_snapshot *snapsho
 		step = unwind_kernel(solver, snapshot, &frame, stack);
 	stack->kernel_count = stack->count;
 	stack->is_whole = step != KS_STEP_FAILED;
-	if (step == KS_STEP_USER)
+	if (step == KS_STEP_USER && !is_of_other_task(kernel, snapshot, &frame))
 		unwind_user(kernel, snapshot, frame, stack);
 }

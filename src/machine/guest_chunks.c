@@ -7,11 +7,17 @@ static struct ks_process *space_of(struct ks_machines *machines, struct ks_machi
 {
 	struct ks_process *space = ks_map_get(&vm->spaces, number);
 
-	if (!space) {
+	if (space)
+		return space;
+	space = ks_map_remove(&vm->spaces, number - KS_GUEST_LIVE_SPACES);
+	if (space) {
+		ks_maps_fini(&space->maps);
+		*space = (struct ks_process){ 0 };
+	} else {
 		space = KS_ARENA_NEW(&machines->arena, struct ks_process);
-		ks_map_put(&vm->spaces, number, space);
 		KS_VEC_PUSH(&machines->processes, space);
 	}
+	ks_map_put(&vm->spaces, number, space);
 	return space;
 }
 
@@ -31,12 +37,17 @@ void ks_apply_guest_task(struct ks_machines *machines, struct ks_cursor *body)
 	vcpu->guest_task = found.pid < 0 ? NULL : vcpu->seen_task;
 	if (!vcpu->guest_task)
 		return;
+
+	struct ks_machine *vm = ks_machines_get(machines, found.vmm_pid);
+
 	*vcpu->guest_task = (struct ks_thread){
 		.tid = found.tid,
 		.vcpu = -1,
 		.comm = ks_intern_string(&machines->strings, found.comm),
-		.process =
-			space_of(machines, ks_machines_get(machines, found.vmm_pid), found.space),
+		.process = space_of(machines, vm, found.space),
+		.nested = found.is_nested ? ks_machine_dso(machines, vm, KS_DSO_ANONYMOUS,
+							   "[nested guest]", NULL)
+					  : NULL,
 	};
 	vcpu->guest_task->process->pid = found.pid;
 }

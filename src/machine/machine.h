@@ -77,6 +77,7 @@ struct ks_thread {
 	struct ks_process *process;
 	struct ks_thread *guest_task; /* what this vCPU runs in its guest; NULL if unknown */
 	struct ks_thread *seen_task;  /* room for that, where the recorder read it in guest RAM */
+	struct ks_dso *nested; /* while a guest task runs a guest of its own: all that one's code */
 };
 
 struct ks_machine {

@@ -196,6 +196,9 @@ void ks_origin_of_sample(struct ks_machines *machines, const struct ks_event *sa
 			mode = guest_mode(machines, vm, mode, sample->sample.ip);
 	}
 	origin->frame = locate(machines, origin, mode, sample->sample.ip);
+	if (KS_UNLIKELY(origin->guest_comm) && thread->guest_task->nested)
+		origin->frame.place =
+			(struct ks_place){ thread->guest_task->nested, sample->sample.ip };
 }
 
 static enum ks_mode mode_of_context(uint64_t context, enum ks_mode before)

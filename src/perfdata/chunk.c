@@ -167,6 +167,7 @@ void ks_guest_task_chunk_put(struct ks_buf *out, const struct ks_guest_task_chun
 	ks_buf_s32(out, task->tid);
 	ks_buf_u32(out, task->space);
 	put_name(out, task->comm);
+	ks_buf_u8(out, task->is_nested);
 }
 
 struct ks_guest_task_chunk ks_guest_task_chunk_get(struct ks_cursor *body)
@@ -178,6 +179,7 @@ struct ks_guest_task_chunk ks_guest_task_chunk_get(struct ks_cursor *body)
 	task.tid = ks_cursor_s32(body);
 	task.space = ks_cursor_u32(body);
 	task.comm = ks_cursor_string(body);
+	task.is_nested = ks_cursor_left(body) && ks_cursor_u8(body) & 1;
 	return task;
 }
 

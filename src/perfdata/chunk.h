@@ -79,7 +79,11 @@ struct ks_guest_task_chunk {
 	int32_t pid, tid; /* in the guest; -1 if unknown */
 	uint32_t space;	  /* numbers each program that a process of this VM ran */
 	const char *comm;
+	bool is_nested; /* the task runs a guest of its own, and the samples are that one's */
 };
+
+/* A space is no longer used once one has come whose number is higher by this much. */
+#define KS_GUEST_LIVE_SPACES 32768u
 
 #define KS_GUEST_ANONYMOUS_PATH "//anon"
 

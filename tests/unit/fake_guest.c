@@ -132,8 +132,10 @@ static void add_orc(struct builder *builder)
 		bool is_entry = i == FAKE_ENTRY || i == FAKE_INTERRUPT;
 		uint8_t *entry = fake_at(guest, entries + 6 * i);
 
-		ks_store_u32(fake_at(guest, ips + 4 * i),
-			     (uint32_t)(fake_function(guest, i) - (ips + 4 * i)), false);
+		ks_store_u32(
+			fake_at(guest, ips + 4 * i),
+			(uint32_t)(fake_function(guest, (enum fake_function)i) - (ips + 4 * i)),
+			false);
 		entry[0] = is_entry ? 0 : FAKE_FRAME_BYTES;
 		entry[4] = i == FAKE_SWITCH_STACK ? 9 : format == FAKE_ORC_7 ? 3 : 5;
 		entry[5] = (uint8_t)((format == FAKE_ORC_OLD ? 0 : 2) + is_entry);
@@ -324,7 +326,7 @@ static void add_variables(struct builder *builder)
 	uint64_t root = map(guest, guest->text_gva, FAKE_TEXT_GPA, 21);
 	uint64_t offset = guest->text_gva - FAKE_TEXT_GPA;
 
-	guest->hint = (struct ks_guest_hint){ gpa_of(guest, root), guest->text_gva };
+	guest->hint = (struct ks_guest_hint){ gpa_of(guest, root), .code_gva = guest->text_gva };
 	guest->jiffies_gva = name(builder, "Djiffies_64", WORDS(guest, 1000));
 	name(builder, "Dinit_top_pgt", root);
 	name(builder, "Dlinux_banner", STRING(guest, "Linux version 6.99-fake (a@b)"));

@@ -64,7 +64,7 @@ static void put_tokens(struct ks_buf *out, size_t align)
 	size_t start = out->len;
 
 	for (size_t token = 0; token < 256; token++) {
-		char alone[] = { token ? (char)token : '?', 0 };
+		char alone[] = { (char)(token ?: '?'), 0 };
 
 		ks_buf_u16(&index, (uint16_t)(out->len - start));
 		ks_buf_string(out, token - 1 < KS_ARRAY_LEN(long_tokens) ? long_tokens[token - 1]

@@ -41,8 +41,9 @@ TEST(a_kernel_is_found_with_any_paging_and_with_or_without_help)
 	for (int variant = 0; variant < 4 * FAKE_LAYOUTS; variant++) {
 		KS_SCOPED(fake_guest) guest;
 
-		fake_guest_init(&guest, (struct fake_options){ variant % 2, variant / 4,
-							       .five_levels = variant & 2 });
+		fake_guest_init(&guest, (struct fake_options){
+						variant % 2 ? KS_GUEST_ARM64 : KS_GUEST_X86_64,
+						variant / 4, .five_levels = variant & 2 });
 		for (int help = 0; help < 3; help++) {
 			/* With no help at all, only the VMM's mapping is known. */
 			if (help == 2) {
@@ -99,19 +100,43 @@ static bool copy_or_clear(void *context, uint64_t hva, void *to, size_t size)
 TEST(with_a_hint_the_work_does_not_grow_with_ram)
 {
 	KS_SCOPED(fake_guest) guest;
-	size_t asked[2];
+	size_t asked[4];
 
 	fake_guest_init(&guest, (struct fake_options){ 0 });
 	for (size_t i = 0; i < KS_ARRAY_LEN(asked); i++) {
 		struct large_ram large = { .guest = &guest };
 
+		/* As on Intel: CR3 is stale, but KVM knows where a variable is. */
+		if (i == 2)
+			guest.hint =
+				(struct ks_guest_hint){ 0x1000, .data_gpa = FAKE_RAM_BYTES - 8 };
 		guest.ram.source =
 			(struct ks_ram_source){ count_resident, copy_or_clear, &large, 4096 };
-		guest.ram.regions.items->size = UINT64_C(1) << (i ? 40 : 28);
+		guest.ram.regions.items->size = UINT64_C(1) << (i % 2 ? 40 : 28);
 		ks_guest_kernel_free(find(&guest, true));
 		asked[i] = large.pages_asked;
 	}
 	assert_int_equal(asked[0], asked[1]);
+	assert_int_equal(asked[2], asked[3]);
+}
+
+TEST(a_hasty_search_leaves_a_large_ram_alone)
+{
+	struct ks_guest_hint hint = { .is_hasty = true };
+	KS_SCOPED(fake_guest) guest;
+	struct large_ram large = { .guest = &guest };
+	struct ks_guest_kernel *kernel;
+
+	fake_guest_init(&guest, (struct fake_options){ 0 });
+	guest.ram.source = (struct ks_ram_source){ count_resident, copy_or_clear, &large, 4096 };
+	assert_int_equal(ks_guest_kernel_find(KS_GUEST_X86_64, &guest.ram, hint, &kernel, NULL), 0);
+	ks_guest_kernel_free(kernel);
+
+	guest.ram.regions.items->size = UINT64_C(1) << 40;
+	large.pages_asked = 0;
+	assert_int_equal(ks_guest_kernel_find(KS_GUEST_X86_64, &guest.ram, hint, &kernel, NULL),
+			 -ENOENT);
+	assert_int_equal(large.pages_asked, 0);
 }
 
 TEST(reading_a_process_faults_no_page_in)
@@ -237,6 +262,7 @@ int main(void)
 		cmocka_unit_test(a_kernel_is_found_with_any_paging_and_with_or_without_help),
 		cmocka_unit_test(a_stale_or_isolated_root_still_leads_to_the_kernel),
 		cmocka_unit_test(with_a_hint_the_work_does_not_grow_with_ram),
+		cmocka_unit_test(a_hasty_search_leaves_a_large_ram_alone),
 		cmocka_unit_test(reading_a_process_faults_no_page_in),
 		cmocka_unit_test(each_lack_is_named),
 		cmocka_unit_test(modules_have_their_letters_and_come_and_go),

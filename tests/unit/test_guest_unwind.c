@@ -184,6 +184,30 @@ TEST(the_solver_refuses_to_choose)
 	ASSERT_FRAMES(scene, leaf);
 }
 
+TEST(the_solver_prefers_a_call_that_names_the_leaf)
+{
+	KS_AUTO(scene) scene = scene_new((struct fake_options){ 0 });
+	uint64_t entry = call(scene, FAKE_ENTRY, 1), dispatch = call(scene, FAKE_DISPATCH, 1);
+	uint64_t copy = call(scene, FAKE_COPY, 0), leaf = run_in(scene, FAKE_MIX);
+
+	scene->snapshot.has_sp = false;
+	ASSERT_FRAMES(scene, leaf, copy, dispatch, entry, USER_FRAMES);
+}
+
+TEST(the_solver_leaves_the_task_s_stack_alone_during_an_interrupt)
+{
+	KS_AUTO(scene) scene = scene_new((struct fake_options){ 0 });
+
+	/* The interrupted code had called through a pointer, which fits any leaf. */
+	call(scene, FAKE_ENTRY, 1);
+
+	uint64_t leaf = run_in(scene, FAKE_HANDLER);
+
+	scene->snapshot.has_sp = false;
+	scene->snapshot.irq_top_gva = OTHER_STACK_GVA + sizeof(scene->other_stack);
+	ASSERT_FRAMES(scene, leaf);
+}
+
 TEST(arm64_takes_a_leaf_s_caller_from_its_link_register)
 {
 	KS_AUTO(scene) scene = scene_new((struct fake_options){ .arch = KS_GUEST_ARM64 });
@@ -210,6 +234,8 @@ int main(void)
 		cmocka_unit_test(a_wrong_return_address_ends_the_stack),
 		cmocka_unit_test(the_solver_passes_over_stale_frames_and_follows_tail_calls),
 		cmocka_unit_test(the_solver_refuses_to_choose),
+		cmocka_unit_test(the_solver_prefers_a_call_that_names_the_leaf),
+		cmocka_unit_test(the_solver_leaves_the_task_s_stack_alone_during_an_interrupt),
 		cmocka_unit_test(arm64_takes_a_leaf_s_caller_from_its_link_register),
 	};
 

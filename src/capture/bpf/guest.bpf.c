@@ -19,8 +19,6 @@
 #define MAX_USER_FRAMES 126
 #define CODE_BYTES 32
 #define USER_TOP_BYTES 144
-/* Without sp, so much of a task's stack is taken. Few kernel stacks are deeper. */
-#define BLIND_STACK_BYTES 8192
 /* The top of an interrupt stack points to where the task's stack was left. */
 #define LINK_WORDS 32
 
@@ -39,15 +37,14 @@ struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, 1024);
 	__type(key, __u64);
-	__type(value, struct ks_bpf_guest);
+	__type(value, struct ks_bpf_vm);
 } guests SEC(".maps");
 
-/* The gva of the variable that points to each vCPU's current task. */
 struct {
-	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, 16384);
 	__type(key, struct ks_bpf_vcpu_key);
-	__type(value, __u64);
+	__type(value, struct ks_bpf_vcpu);
 } vcpus SEC(".maps");
 
 struct {
@@ -58,11 +55,14 @@ struct {
 
 struct work {
 	struct ks_bpf_guest guest;
+	struct ks_bpf_vcpu vcpu;
 	__u64 last_root, last_page, last_gpa; /* the latest translation */
 	__u64 words[LINK_WORDS];
 	struct ks_bpf_capture capture;
 	char pieces[ALL_PIECES_BYTES + sizeof(struct ks_bpf_piece) + PIECE_BYTES];
 };
+
+_Static_assert(sizeof(struct work) <= 32768, "the kernel has no larger per-CPU values");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
@@ -151,6 +151,16 @@ static __always_inline int pid_of(struct task_struct *task)
 	return BPF_CORE_READ(number, nr);
 }
 
+/* A host that touches the memory of such a guest of pKVM harms it, or itself. */
+static __always_inline int is_protected_on_arm64(struct kvm *kvm)
+{
+	struct kvm_arch___arm64 *arch = (void *)&kvm->arch;
+
+	if (bpf_core_field_exists(arch->pkvm.is_protected))
+		return BPF_CORE_READ(arch, pkvm.is_protected);
+	return bpf_core_field_exists(arch->pkvm.enabled) && BPF_CORE_READ(arch, pkvm.enabled);
+}
+
 SEC("iter/task_file")
 int find_vm(struct bpf_iter__task_file *context)
 {
@@ -169,6 +179,8 @@ int find_vm(struct bpf_iter__task_file *context)
 	facts.kvm = (__u64)kvm;
 	if (on_x86()) {
 		facts.root_gpa = BPF_CORE_READ(vcpu, arch.cr3) & 0x000ffffffffff000;
+		/* On Intel that CR3 is often stale. Linux keeps kvmclock's date in its image. */
+		facts.data_gpa = BPF_CORE_READ(kvm, arch.wall_clock);
 		if (bpf_core_field_exists(vcpu->arch.guest_state_protected))
 			facts.is_protected = BPF_CORE_READ(vcpu, arch.guest_state_protected);
 	} else {
@@ -178,6 +190,7 @@ int find_vm(struct bpf_iter__task_file *context)
 			kernel_word(regs, bpf_core_enum_value(enum vcpu_sysreg, TTBR1_EL1)) &
 			0x0000fffffffff000;
 		facts.code_gva = kernel_word(regs, bpf_core_enum_value(enum vcpu_sysreg, VBAR_EL1));
+		facts.is_protected = is_protected_on_arm64(kvm);
 	}
 	add_slots((void *)kernel_word(&kvm->memslots, 0));
 	return 0;
@@ -210,6 +223,22 @@ static __always_inline __u64 low_bits(__u64 value, __u32 count)
 	return value & ((1ULL << count) - 1);
 }
 
+__noinline __u64 entry_of(__u64 table, __u64 index)
+{
+	struct work *work = this_work();
+	__u64 upper = index - KS_BPF_ROOT_ENTRIES;
+
+	if (work && table == work->guest.root_gpa) {
+		__u64 kvm = work->capture.kvm;
+		const struct ks_bpf_vm *vm = bpf_map_lookup_elem(&guests, &kvm);
+
+		barrier_var(upper);
+		if (vm && upper < KS_BPF_ROOT_ENTRIES && vm->root_entries[upper])
+			return vm->root_entries[upper];
+	}
+	return word_at_gpa(table + 8 * index);
+}
+
 /* The same walk as in guest/paging.c. */
 __noinline __u64 gpa_of(__u64 root, __u64 gva)
 {
@@ -226,7 +255,7 @@ __noinline __u64 gpa_of(__u64 root, __u64 gva)
 	if (root == work->last_root && gva >> page == work->last_page)
 		return work->last_gpa + low_bits(gva, page);
 	for (int level = 0; level < 5; level++) {
-		__u64 entry = word_at_gpa(table + 8 * (low_bits(gva, top) >> shift));
+		__u64 entry = entry_of(table, low_bits(gva, top) >> shift);
 
 		if (!(entry & 1))
 			break;
@@ -308,17 +337,44 @@ __noinline __u64 link_below(__u64 top)
 	return work->capture.stack + (lowest < work->guest.stack_bytes ? lowest : 0);
 }
 
-/* @sp is 0 if it is unknown. */
-static __always_inline void take_kernel_stack(struct work *work, __u64 sp)
+/* From @sp up, and from another stack on to the task's. */
+__noinline int take_known_stack(__u64 sp)
 {
-	__u64 root = work->guest.root_gpa, size = work->guest.stack_bytes;
-	__u64 bottom = work->capture.stack, top = bottom + size;
+	struct work *work = this_work();
 
-	if (sp && sp - bottom >= size)
+	if (!work)
+		return 0;
+
+	__u64 root = work->guest.root_gpa, size = work->guest.stack_bytes;
+	__u64 bottom = work->capture.stack;
+
+	if (sp - bottom >= size)
 		sp = link_below(take_range(root, sp, sp + size));
-	if (!sp || (hides_sp && sp > top - BLIND_STACK_BYTES))
-		sp = top - BLIND_STACK_BYTES;
-	take_range(root, sp, top);
+	take_range(root, sp, bottom + size);
+	return 0;
+}
+
+/* All that the solver may try: the top of the stack in use, and what that leads back to. */
+__noinline int take_blind_stack(void)
+{
+	struct work *work = this_work();
+
+	if (!work)
+		return 0;
+
+	const struct ks_bpf_vcpu *vcpu = &work->vcpu;
+	__u64 root = work->guest.root_gpa, top = work->capture.stack + work->guest.stack_bytes;
+	__u64 from = top - KS_BPF_BLIND_STACK_BYTES;
+
+	if (vcpu->irq_flag_gva && (__u8)word_at(root, vcpu->irq_flag_gva) != vcpu->irq_idle_flag) {
+		/* The pointer is to the stack's end, or a few words below. */
+		__u64 end = (word_at(root, vcpu->irq_stack_gva) + PIECE_BYTES - 1) & -PIECE_BYTES;
+
+		work->capture.irq_top = end;
+		from = link_below(take_range(root, end - KS_BPF_BLIND_STACK_BYTES, end));
+	}
+	take_range(root, from, top);
+	return 0;
 }
 
 __noinline int take_user_stack(__u64 root, __u64 ip, __u64 sp, __u64 fp)
@@ -382,22 +438,30 @@ static __always_inline void take_stacks(struct work *work, struct kvm_vcpu *vcpu
 	if (capture->mm)
 		user_root = gpa_of(root, word_at(root, capture->mm + guest->mm_root));
 	if ((__s64)ip < 0) {
-		take_kernel_stack(work, on_x86() ? capture->sp : fp);
+		if (on_x86() && (!capture->has_sp || hides_sp))
+			take_blind_stack();
+		if (capture->has_sp)
+			take_known_stack(on_x86() ? capture->sp : fp);
 		take(root, ip, CODE_BYTES);
+
+		__u64 saved_fp = word_at(root, capture->stack + guest->user_fp);
+
 		if (user_root)
 			take_user_stack(user_root, word_at(root, capture->stack + guest->user_ip),
-					word_at(root, capture->stack + guest->user_sp),
-					word_at(root, capture->stack + guest->user_fp));
+					word_at(root, capture->stack + guest->user_sp), saved_fp);
+		/* Early in an interrupt it has not been saved yet. */
+		if (user_root && ip != NO_ADDRESS && fp != saved_fp && (__s64)fp > 0)
+			take_user_stack(user_root, 0, 0, fp);
 	}
 	if (user_root && ((__s64)ip >= 0 || ip == NO_ADDRESS))
 		take_user_stack(user_root, ip, capture->sp, fp);
 }
 
-static __always_inline int take_task(struct work *work, __u64 variable)
+static __always_inline int take_task(struct work *work)
 {
 	const struct ks_bpf_guest *guest = &work->guest;
 	struct ks_bpf_capture *capture = &work->capture;
-	__u64 root = guest->root_gpa, task = word_at(root, variable);
+	__u64 root = guest->root_gpa, task = word_at(root, work->vcpu.task_gva);
 	__u64 *comm = (void *)capture->comm;
 
 	capture->task = task;
@@ -448,22 +512,25 @@ int capture_guest(void *context)
 
 	struct ks_bpf_vcpu_key key = { (__u64)BPF_CORE_READ(vcpu, kvm),
 				       BPF_CORE_READ(vcpu, vcpu_id) };
-	const struct ks_bpf_guest *guest = bpf_map_lookup_elem(&guests, &key.kvm);
-	const __u64 *variable = bpf_map_lookup_elem(&vcpus, &key);
+	const struct ks_bpf_vm *vm = bpf_map_lookup_elem(&guests, &key.kvm);
+	const struct ks_bpf_vcpu *variables = bpf_map_lookup_elem(&vcpus, &key);
 	struct work *work = this_work();
 
-	if (!guest || !variable || !work)
+	if (!vm || !variables || !work)
 		return 1;
-	bpf_probe_read_kernel(&work->guest, sizeof(work->guest), guest);
+	bpf_probe_read_kernel(&work->guest, sizeof(work->guest), &vm->guest);
+	work->vcpu = *variables;
 	work->last_root = NO_ADDRESS;
+	work->capture.irq_top = 0;
 	work->capture.time_ns = time_of_sample(context);
 	work->capture.kvm = key.kvm;
 	work->capture.has_sp = work->capture.piece_bytes = 0;
-	if (!take_task(work, *variable))
+	if (!take_task(work))
 		return 1;
 	/* While a guest runs a guest of its own, the registers are that one's. */
-	if (wants_stacks &&
-	    !(bpf_core_field_exists(vcpu->stat.guest_mode) && BPF_CORE_READ(vcpu, stat.guest_mode)))
+	work->capture.is_nested = bpf_core_field_exists(vcpu->stat.guest_mode) &&
+				  BPF_CORE_READ(vcpu, stat.guest_mode);
+	if (wants_stacks && !work->capture.is_nested)
 		take_stacks(work, vcpu);
 
 	__u64 size = work->capture.piece_bytes;

@@ -5,6 +5,8 @@
 #define KS_BPF_GUEST_REGIONS 32
 #define KS_BPF_GUEST_SLOTS 1024
 #define KS_BPF_GUEST_REGISTERS 31
+#define KS_BPF_BLIND_STACK_BYTES 8192 /* so much of a stack is taken without sp */
+#define KS_BPF_ROOT_ENTRIES 256
 
 struct ks_bpf_region {
 	__u64 gpa, hva, size;
@@ -13,7 +15,7 @@ struct ks_bpf_region {
 /* What KVM knows of one VM. */
 struct ks_bpf_vm_facts {
 	__u64 kvm; /* the address of its struct kvm, which names it from here on */
-	__u64 root_gpa, code_gva;
+	__u64 root_gpa, code_gva, data_gpa;
 	__u32 is_protected, slot_count;
 	struct ks_bpf_region slots[KS_BPF_GUEST_SLOTS];
 };
@@ -29,8 +31,22 @@ struct ks_bpf_guest {
 	struct ks_bpf_region regions[KS_BPF_GUEST_REGIONS];
 };
 
+struct ks_bpf_vm {
+	struct ks_bpf_guest guest;
+	/*
+	 * The upper half of the root table on x86-64; else zeroes. No vCPU runs on that table, so
+	 * NUMA balancing can hide its page from BPF for long.
+	 */
+	__u64 root_entries[KS_BPF_ROOT_ENTRIES];
+};
+
 struct ks_bpf_vcpu_key {
 	__u64 kvm, vcpu;
+};
+
+/* Where a vCPU's variables are, as in struct ks_guest_cpu. */
+struct ks_bpf_vcpu {
+	__u64 task_gva, irq_stack_gva, irq_flag_gva, irq_idle_flag;
 };
 
 /* One sample's guest. Pieces of memory follow it, each a head and bytes up to a multiple of 8. */
@@ -40,8 +56,10 @@ struct ks_bpf_capture {
 	__u64 task, stack, mm, exec_id;
 	__s32 pid, tid;
 	char comm[16];
-	__u32 has_sp, piece_bytes;
-	__u64 sp, regs[KS_BPF_GUEST_REGISTERS];
+	__u16 has_sp;
+	__u16 is_nested; /* the vCPU ran a guest of its own */
+	__u32 piece_bytes;
+	__u64 irq_top, sp, regs[KS_BPF_GUEST_REGISTERS];
 };
 
 struct ks_bpf_piece {

@@ -78,8 +78,21 @@ struct kvm_memslots___array {
 	struct kvm_memory_slot memslots[];
 };
 
+struct kvm_arch {
+	__u64 wall_clock;
+};
+
+struct kvm_protected_vm {
+	_Bool enabled, is_protected; /* one flag, which was renamed */
+};
+
+struct kvm_arch___arm64 {
+	struct kvm_protected_vm pkvm;
+};
+
 struct kvm {
 	struct kvm_memslots *memslots[1];
+	struct kvm_arch arch;
 };
 
 struct kvm_vcpu_arch {

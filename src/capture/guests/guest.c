@@ -1,7 +1,5 @@
 #include "capture/guests/guest.h"
 
-#include <sys/utsname.h>
-
 #include "base/file.h"
 #include "guest/ram_image.h"
 #include "guest/search.h"
@@ -17,15 +15,25 @@ void ks_guest_free(struct ks_guest *guest)
 	free(guest);
 }
 
-static int find_arch(enum ks_guest_arch *arch, struct ks_error *err)
+static int find_arch(enum ks_guest_arch *arch KS_UNUSED, struct ks_error *err KS_UNUSED)
 {
-	struct utsname host = { 0 };
-
-	uname(&host);
-	*arch = strcmp(host.machine, "x86_64") ? KS_GUEST_ARM64 : KS_GUEST_X86_64;
-	if (*arch == KS_GUEST_ARM64 && strcmp(host.machine, "aarch64") != 0)
-		return ks_fail(err, -ENOTSUP, "guest memory is read only on x86-64 and arm64");
+#if defined(__x86_64__)
+	*arch = KS_GUEST_X86_64;
 	return 0;
+#elif defined(__aarch64__)
+	*arch = KS_GUEST_ARM64;
+	return 0;
+#else
+	return ks_fail(err, -ENOTSUP, "guest memory is read only on x86-64 and arm64");
+#endif
+}
+
+bool ks_guest_may_be_linux(uint64_t gva)
+{
+	enum ks_guest_arch arch;
+
+	return !find_arch(&arch, NULL) &&
+	       (arch == KS_GUEST_X86_64 ? gva >= KS_X86_KERNEL_MAP_GVA : ks_is_kernel_gva(gva));
 }
 
 /* Plain SEV leaves no mark on a vCPU, but its VMM has to talk to the security processor. */
@@ -47,7 +55,7 @@ static bool uses_sev(int32_t pid)
 	return false;
 }
 
-int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, struct ks_guest **out,
+int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, bool is_hasty, struct ks_guest **out,
 		  struct ks_error *err)
 {
 	KS_AUTO(ks_guest) guest = KS_NEW(struct ks_guest);
@@ -66,7 +74,8 @@ int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, struct ks_guest **out,
 	if (!ks_guest_bpf_ask(bpf, pid, &facts, &slots, &guest->why_not))
 		guest->kvm = facts.kvm;
 	if (facts.is_protected || uses_sev(pid))
-		return ks_fail(err, -EPERM, "its memory is encrypted");
+		return ks_fail(err, -EPERM, "its memory is encrypted or protected from the host");
+	facts.hint.is_hasty = is_hasty;
 	KS_TRY(ks_guest_kernel_find(arch, guest->kvm ? &slots : &guessed, facts.hint,
 				    &guest->kernel, err));
 	guest->code = ks_guest_code_new(guest->kernel);

@@ -15,12 +15,16 @@ struct ks_guest {
 
 /*
  * Several threads may each open a guest with the same @bpf. Fails with -ENOENT where another try
- * may do better, as while it boots. The message speaks of the guest as "it".
+ * may do better, as while it boots. The message speaks of the guest as "it". With @is_hasty it
+ * also fails where only probing all of a large RAM would find the kernel.
  */
-KS_MUST_CHECK int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, struct ks_guest **out,
-				struct ks_error *err);
+KS_MUST_CHECK int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, bool is_hasty,
+				struct ks_guest **out, struct ks_error *err);
 /* The same for RAM that was saved in a file, on a host of this architecture. */
 KS_MUST_CHECK int ks_guest_open_image(const char *path, struct ks_guest **out,
 				      struct ks_error *err);
 void ks_guest_free(struct ks_guest *guest);
 KS_DEFINE_AUTO(ks_guest)
+
+/* Whether a Linux guest of this host can have kernel code at @gva. */
+bool ks_guest_may_be_linux(uint64_t gva);

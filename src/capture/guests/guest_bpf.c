@@ -101,9 +101,13 @@ static int ask(struct guest_bpf *programs, int32_t pid, struct ks_vm_facts *fact
 	if (!answer->kvm || !answer->slot_count)
 		return ks_fail(err, -ENOENT, "BPF found no vCPU with memory in its VMM");
 
-	*facts = (struct ks_vm_facts){ answer->kvm,
-				       answer->is_protected,
-				       { answer->root_gpa, answer->code_gva } };
+	*facts = (struct ks_vm_facts){
+		.kvm = answer->kvm,
+		.is_protected = answer->is_protected,
+		.hint = { .root_gpa = programs->rodata->hides_sp ? 0 : answer->root_gpa,
+			  .code_gva = answer->code_gva,
+			  .data_gpa = answer->data_gpa },
+	};
 	for (size_t i = 0; i < KS_MIN(answer->slot_count, KS_BPF_GUEST_SLOTS); i++) {
 		const struct ks_bpf_region *slot = &answer->slots[i];
 
@@ -197,18 +201,34 @@ static struct ks_bpf_guest describe(const struct ks_guest_kernel *kernel)
 int ks_guest_bpf_add(struct ks_guest_bpf *bpf, uint64_t kvm, struct ks_guest_kernel *kernel,
 		     struct ks_error *err)
 {
-	struct ks_bpf_guest guest = describe(kernel);
+	struct ks_bpf_vm vm = { .guest = describe(kernel) };
 	KS_SCOPED(ks_guest_cpus) cpus = { 0 };
 
+	if (kernel->arch == KS_GUEST_X86_64)
+		ks_ram_read_some(&kernel->ram, vm.guest.root_gpa + sizeof(vm.root_entries),
+				 vm.root_entries, sizeof(vm.root_entries));
 	ks_guest_cpus_list(kernel, &cpus);
-	KS_VEC_FOR_EACH(cpu, &cpus)
-		KS_TRY(put(bpf->programs->maps.vcpus, &(struct ks_bpf_vcpu_key){ kvm, cpu->vcpu },
-			   &cpu->task_gva, err));
-	return put(bpf->programs->maps.guests, &kvm, &guest, err);
+	KS_VEC_FOR_EACH(cpu, &cpus) {
+		struct ks_bpf_vcpu_key key = { kvm, cpu->vcpu };
+		struct ks_bpf_vcpu vcpu = { cpu->task_gva, cpu->irq_stack_gva, cpu->irq_flag_gva,
+					    cpu->irq_idle_flag };
+
+		KS_TRY(put(bpf->programs->maps.vcpus, &key, &vcpu, err));
+	}
+	return put(bpf->programs->maps.guests, &kvm, &vm, err);
 }
 
-/* Its vCPUs' entries are harmless without it, and make room as they are needed. */
 void ks_guest_bpf_remove(struct ks_guest_bpf *bpf, uint64_t kvm)
 {
+	int vcpus = bpf_map__fd(bpf->programs->maps.vcpus);
+	KS_VEC(struct ks_bpf_vcpu_key) own = { 0 };
+	struct ks_bpf_vcpu_key key;
+
 	bpf_map_delete_elem(bpf_map__fd(bpf->programs->maps.guests), &kvm);
+	for (const void *last = NULL; !bpf_map_get_next_key(vcpus, last, &key); last = &key)
+		if (key.kvm == kvm)
+			KS_VEC_PUSH(&own, key);
+	KS_VEC_FOR_EACH(spent, &own)
+		bpf_map_delete_elem(vcpus, spent);
+	free(own.items);
 }

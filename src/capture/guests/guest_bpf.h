@@ -7,7 +7,7 @@
 struct ks_guest_bpf_options {
 	bool samples; /* it may be asked to capture */
 	bool stacks;
-	bool hides_sp; /* capture as much as if sp were unknown, to test the solver */
+	bool hides_sp; /* do as if RSP and CR3 were unknown, to test what Intel hosts need */
 };
 
 struct ks_guest_bpf;

@@ -3,14 +3,16 @@
 #include <unistd.h>
 
 #include "capture/bpf/guest.h"
+#include "guest/solver.h"
 
 #define TASK_RING_BYTES ((size_t)512 << 10)
-#define STACK_RING_BYTES ((size_t)4 << 20)
-#define ALL_RINGS_BYTES ((size_t)128 << 20)
+#define STACK_RING_BYTES ((size_t)16 << 20)
+#define ALL_RINGS_BYTES ((size_t)256 << 20)
 /* A capture's record: its header, its time, and the size of what the program wrote. */
 #define RAW_AT (KS_RECORD_HEADER_BYTES + 8 + 4)
 
 _Static_assert(KS_BPF_GUEST_REGISTERS == KS_SNAPSHOT_REGISTERS, "a capture fills a snapshot");
+_Static_assert(KS_BPF_BLIND_STACK_BYTES == KS_SOLVER_STACK_BYTES, "the solver tries all of it");
 
 struct queue {
 	struct ks_buf records;
@@ -23,7 +25,7 @@ struct ks_guest_captures {
 	struct ks_counters counters;
 	struct queue *queues; /* as the rings */
 	struct ks_map by_cpu;
-	uint64_t lost;
+	bool overflowed;
 };
 
 bool ks_event_samples_guests(const struct ks_attr *attr)
@@ -116,8 +118,8 @@ void ks_guest_captures_collect(struct ks_guest_captures *captures)
 		ks_ring_drain(&captures->counters.rings.items[i], records);
 		for (size_t at = queue->leftover; at < records->len;
 		     at += size_of_record(records->items + at))
-			if (ks_load_u32(records->items + at, false) == PERF_RECORD_LOST)
-				captures->lost += ks_load_u64(records->items + at + 16, false);
+			captures->overflowed |=
+				ks_load_u32(records->items + at, false) == PERF_RECORD_LOST;
 	}
 }
 
@@ -126,6 +128,8 @@ static void fill_snapshot(const struct ks_bpf_capture *capture, struct ks_cursor
 {
 	out->sp = capture->sp;
 	out->has_sp = capture->has_sp;
+	out->irq_top_gva = capture->irq_top;
+	out->is_nested = capture->is_nested;
 	memcpy(out->regs, capture->regs, sizeof(out->regs));
 	out->task = (struct ks_guest_task){ capture->task,    capture->stack, capture->mm,
 					    capture->exec_id, capture->pid,   .tid = capture->tid };
@@ -177,7 +181,7 @@ bool ks_guest_captures_take(struct ks_guest_captures *captures, const struct ks_
 	return true;
 }
 
-uint64_t ks_guest_captures_lost(const struct ks_guest_captures *captures)
+bool ks_guest_captures_overflowed(const struct ks_guest_captures *captures)
 {
-	return captures->lost;
+	return captures->overflowed;
 }

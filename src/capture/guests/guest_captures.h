@@ -25,5 +25,5 @@ void ks_guest_captures_collect(struct ks_guest_captures *captures);
 bool ks_guest_captures_take(struct ks_guest_captures *captures, const struct ks_event *sample,
 			    uint64_t kvm, struct ks_snapshot *out);
 
-/* How many did not fit in their ring. */
-uint64_t ks_guest_captures_lost(const struct ks_guest_captures *captures);
+/* Whether some did not fit in their ring. */
+bool ks_guest_captures_overflowed(const struct ks_guest_captures *captures);

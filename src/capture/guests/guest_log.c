@@ -4,7 +4,7 @@
 #include "perfdata/chunk.h"
 
 #define RECENT_ADDRESSES 1024
-#define MAX_SPACES 65536
+#define MAX_SPACES (KS_GUEST_LIVE_SPACES / 4)
 #define MAX_MAPPINGS_PER_SPACE 1024
 /* Each is a walk through the guest's memory. This bounds how long a guest can hold a round up. */
 #define MAX_LOOKUPS_PER_ROUND 1000
@@ -25,7 +25,7 @@ struct space {
 
 struct ks_guest_log {
 	struct ks_guest *guest;
-	bool with_symbols;
+	enum ks_given_symbols given;
 
 	uint64_t recent[RECENT_ADDRESSES];
 	uint32_t generation; /* of the guest's code, for which @recent holds */
@@ -36,12 +36,12 @@ struct ks_guest_log {
 	uint32_t space_count, lookups;
 };
 
-struct ks_guest_log *ks_guest_log_new(struct ks_guest *guest, bool with_symbols)
+struct ks_guest_log *ks_guest_log_new(struct ks_guest *guest, enum ks_given_symbols given)
 {
 	struct ks_guest_log *log = KS_NEW(struct ks_guest_log);
 
 	log->guest = guest;
-	log->with_symbols = with_symbols;
+	log->given = given;
 	return log;
 }
 
@@ -64,6 +64,29 @@ void ks_guest_log_free(struct ks_guest_log *log)
 	free(log);
 }
 
+static struct ks_symbols_chunk symbols_head(const struct ks_guest_log *log,
+					    const struct ks_guest_output *out)
+{
+	return (struct ks_symbols_chunk){
+		.machine_pid = out->vm->pid,
+		.boot = out->vm->boot,
+		.start_time_ns = out->vm->start_time_ns,
+		.kernel = true,
+		.build_id = log->guest->kernel->build_id,
+		.path = ks_kernel_dso_name(out->machines, out->vm->pid),
+	};
+}
+
+/* By this a reader knows whether the image that it is given is the right one. */
+static void put_build_id(const struct ks_guest_log *log, const struct ks_guest_output *out)
+{
+	struct ks_symbols_chunk head = symbols_head(log, out);
+	size_t start = ks_chunk_begin(out->names, KS_CHUNK_SYMBOLS, out->id, out->time_ns);
+
+	ks_symbols_chunk_put(out->names, &head);
+	ks_encode_end(out->names, start, NULL);
+}
+
 static void announce(struct ks_guest_text *text, const struct ks_guest_output *out)
 {
 	const struct ks_guest_module *module = &text->module;
@@ -75,7 +98,7 @@ static void announce(struct ks_guest_text *text, const struct ks_guest_output *o
 			out->names, out->vm->pid,
 			&(struct ks_module){ module->name, module->text_gva, module->text_size },
 			&stamp);
-	else if (text->functions)
+	else
 		ks_describe_kernel(out->names, out->machines, out->vm->pid, text->functions,
 				   &stamp);
 }
@@ -100,12 +123,16 @@ bool ks_guest_log_address(struct ks_guest_log *log, uint64_t gva, const struct k
 	uint64_t key = ks_hash_pair(function->start, function->size);
 	struct ks_guest_text *text = ks_guest_code_text(code, gva);
 
-	if (!log->with_symbols)
+	if (log->given == KS_GIVEN_ALL)
 		return true;
-	if (!code->image.announced)
+	if (!code->image.announced && ks_guest_code_image(code)) {
 		announce(&code->image, out);
+		put_build_id(log, out);
+	}
 	if (text && !text->announced)
 		announce(text, out);
+	if (log->given == KS_GIVEN_IMAGE && text == &code->image)
+		return true;
 	if (!ks_map_get(&log->kept, key))
 		KS_VEC_PUSH(&log->fresh, (struct ks_chunk_symbol){ function->start, function->size,
 								   function->name });
@@ -173,7 +200,7 @@ static bool is_same(const struct ks_guest_mapping *a, const struct ks_guest_mapp
 	       a->file_gva == b->file_gva && a->is_code == b->is_code;
 }
 
-/* Returns false only where the task is seen to have no code at @gva. */
+/* Returns whether the task is seen to have code at @gva. */
 static bool keep_user_address(struct ks_guest_log *log, const struct ks_guest_task *task,
 			      uint64_t gva, const struct ks_guest_output *out)
 {
@@ -184,11 +211,11 @@ static bool keep_user_address(struct ks_guest_log *log, const struct ks_guest_ta
 
 	if ((known && out->time_ns < known->seen_ns + MAPPING_LIFE_NS) || space->has_ended ||
 	    log->lookups >= MAX_LOOKUPS_PER_ROUND)
-		return !known || known->mapping.is_code;
+		return known && known->mapping.is_code;
 	log->lookups++;
 	if (!ks_guest_mapping_find(kernel, task, gva, &found)) {
 		space->has_ended = !ks_guest_task_is_unchanged(kernel, task);
-		return space->has_ended || (known && known->mapping.is_code);
+		return known && known->mapping.is_code;
 	}
 	if (found.is_code && (!known || !is_same(&known->mapping, &found)))
 		put_mapping(kernel, task, space, &found, out);
@@ -207,7 +234,7 @@ void ks_guest_log_stack(struct ks_guest_log *log, const struct ks_guest_task *ta
 		ks_guest_log_address(log, stack->ips[i], out);
 		ks_guest_log_address(log, stack->ips[i] - 1, out);
 	}
-	/* In code without frame pointers, the register that they are taken from holds anything. */
+	/* Code without frame pointers leads to any word of its memory, which must not be stored. */
 	for (size_t i = stack->kernel_count; i < stack->count; i++)
 		if (!keep_user_address(log, task, stack->ips[i], out) && i > stack->kernel_count)
 			stack->count = i;
@@ -215,16 +242,8 @@ void ks_guest_log_stack(struct ks_guest_log *log, const struct ks_guest_task *ta
 
 void ks_guest_log_flush(struct ks_guest_log *log, const struct ks_guest_output *out)
 {
-	struct ks_symbols_chunk head = {
-		.machine_pid = out->vm->pid,
-		.boot = out->vm->boot,
-		.start_time_ns = out->vm->start_time_ns,
-		.kernel = true,
-		.build_id = log->guest->kernel->build_id,
-		.path = ks_kernel_dso_name(out->machines, out->vm->pid),
-	};
-
-	ks_symbols_chunks_encode(out->names, head, &log->fresh, out->id, out->time_ns);
+	ks_symbols_chunks_encode(out->names, symbols_head(log, out), &log->fresh, out->id,
+				 out->time_ns);
 	log->fresh.len = log->lookups = 0;
 	if (log->spaces.len > MAX_SPACES)
 		forget_spaces(log);

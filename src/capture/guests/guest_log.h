@@ -18,15 +18,22 @@ struct ks_guest_output {
 
 struct ks_guest_log;
 
-/* @guest must outlive it. Without @with_symbols the user gave those, and only tasks are written. */
-struct ks_guest_log *ks_guest_log_new(struct ks_guest *guest, bool with_symbols);
+/* What the user's files tell of a kernel, and so is left out. */
+enum ks_given_symbols {
+	KS_GIVEN_NOTHING,
+	KS_GIVEN_IMAGE, /* its own functions, but neither its modules nor where it runs */
+	KS_GIVEN_ALL,
+};
+
+/* @guest must outlive it. */
+struct ks_guest_log *ks_guest_log_new(struct ks_guest *guest, enum ks_given_symbols given);
 void ks_guest_log_free(struct ks_guest_log *log);
 
 /* Keeps the function at a kernel address. False if there is none. */
 bool ks_guest_log_address(struct ks_guest_log *log, uint64_t gva,
 			  const struct ks_guest_output *out);
 
-/* Keeps all that @stack needs, and cuts it at a user frame that lies in no code. */
+/* Keeps all that @stack needs, and cuts it at a user frame that is not seen to lie in code. */
 void ks_guest_log_stack(struct ks_guest_log *log, const struct ks_guest_task *task,
 			struct ks_guest_stack *stack, const struct ks_guest_output *out);
 

@@ -1,12 +1,16 @@
 #include "capture/guests/guest_vm.h"
 
+#include <inttypes.h>
+
 #include "base/clock.h"
 #include "base/parallel.h"
 #include "perfdata/chunk.h"
 
 #define MAX_SEARCHES 4
+#define MAX_VM_WARNINGS 5
 #define MAX_UNNAMED 65536
 #define RETRY_NS (500 * KS_NS_PER_MS)
+#define MAX_RETRY_NS (30 * KS_NS_PER_S)
 #define REFRESH_NS (2 * KS_NS_PER_S)
 #define EAGER_REFRESH_NS (300 * KS_NS_PER_MS)
 /* Searches and refreshes wait at least this many times as long as they took. */
@@ -71,7 +75,15 @@ void ks_guest_vm_free(struct ks_guest_vm *guest_vm)
 	free(guest_vm);
 }
 
-void ks_guest_vm_search(struct ks_guest_vm *guest_vm)
+/* Now, so that no round has to wait for them. */
+static void read_tables(struct ks_guest_code *code, bool for_stacks)
+{
+	ks_guest_code_image(code);
+	if (for_stacks)
+		ks_guest_code_has_orc(code);
+}
+
+void ks_guest_vm_search(struct ks_guest_vm *guest_vm, bool is_hasty)
 {
 	const struct ks_record_options *options = ks_recorder_options(guest_vm->tools->recorder);
 	__auto_type search = &guest_vm->search;
@@ -80,28 +92,37 @@ void ks_guest_vm_search(struct ks_guest_vm *guest_vm)
 	search->err.code = 0;
 	if (options->symbols.no_guest_memory)
 		ks_error_set(&search->err, -ECANCELED, KS_NO_OFFSET, "--no-guest-memory was given");
-	else if (!ks_guest_open(guest_vm->pid, guest_vm->tools->bpf, &search->found,
-				&search->err) &&
-		 options->call_chains)
-		ks_guest_code_has_orc(search->found->code); /* reads the tables, off the rounds */
+	else if (!ks_guest_open(guest_vm->pid, guest_vm->tools->bpf, is_hasty, &search->found,
+				&search->err))
+		read_tables(search->found->code, options->call_chains);
 
-	uint64_t ended_ns = now_ns();
+	uint64_t ended_ns = now_ns(),
+		 rest_ns = KS_MAX(RETRY_NS, REST_FACTOR * (ended_ns - began_ns));
 
+	/* The longer it has been in vain, the less likely is it that the guest is only booting. */
+	rest_ns =
+		KS_MAX(rest_ns, KS_MIN((ended_ns - search->first_ns) / REST_FACTOR, MAX_RETRY_NS));
 	search->was_tried = true;
-	search->next_ns =
-		search->err.code && search->err.code != -ENOENT
-			? UINT64_MAX
-			: ended_ns + KS_MAX(RETRY_NS, REST_FACTOR * (ended_ns - began_ns));
+	if (search->err.code && search->err.code != -ENOENT)
+		search->next_ns = UINT64_MAX;
+	else
+		search->next_ns = is_hasty ? ended_ns : ended_ns + rest_ns;
 }
 
 static void *search_in_thread(void *context)
 {
 	struct ks_guest_vm *guest_vm = context;
 
-	ks_guest_vm_search(guest_vm);
+	ks_guest_vm_search(guest_vm, guest_vm->search.is_hasty);
 	__atomic_fetch_sub(&guest_vm->tools->searches, 1, __ATOMIC_RELAXED);
 	__atomic_store_n(&guest_vm->search.has_ended, true, __ATOMIC_RELEASE);
 	return NULL;
+}
+
+/* Any other system costs one hasty look. */
+static bool is_worth_a_search(const struct ks_guest_vm *guest_vm)
+{
+	return guest_vm->search.saw_linux || !guest_vm->search.was_tried;
 }
 
 static void start_search(struct ks_guest_vm *guest_vm)
@@ -109,26 +130,30 @@ static void start_search(struct ks_guest_vm *guest_vm)
 	__auto_type search = &guest_vm->search;
 	unsigned int *running = &guest_vm->tools->searches;
 
-	if (search->is_running || now_ns() < search->next_ns ||
+	if (search->is_running || now_ns() < search->next_ns || !is_worth_a_search(guest_vm) ||
 	    __atomic_load_n(running, __ATOMIC_RELAXED) >= MAX_SEARCHES)
 		return;
 	__atomic_fetch_add(running, 1, __ATOMIC_RELAXED);
-	search->has_ended = false;
+	search->is_hasty = !search->saw_linux;
+	search->has_ended = search->saw_linux = false;
 	search->is_running = ks_thread_start(&search->thread, search_in_thread, guest_vm);
 	if (!search->is_running)
 		search_in_thread(guest_vm);
 }
 
-static bool symbols_were_given(const struct ks_guest_vm *guest_vm)
+static enum ks_given_symbols given_symbols(const struct ks_guest_vm *guest_vm)
 {
 	const struct ks_machines *machines =
 		ks_stream_session(ks_recorder_stream(guest_vm->tools->recorder))->machines;
 	const struct ks_machine *machine = ks_map_get(&machines->by_pid, (uint32_t)guest_vm->pid);
 
 	/* They are of the boot that they were copied from. */
-	return !guest_vm->previous &&
-	       (machines->options.guestkallsyms || machines->options.guestvmlinux ||
-		(machine && machine->kernel.symbols));
+	if (guest_vm->previous)
+		return KS_GIVEN_NOTHING;
+	if (machines->options.guestkallsyms ||
+	    (machine && machine->kernel.symbols && !machine->kernel.symbols->as_linked))
+		return KS_GIVEN_ALL;
+	return machines->options.guestvmlinux ? KS_GIVEN_IMAGE : KS_GIVEN_NOTHING;
 }
 
 /* NULL if nothing keeps us from capturing its tasks. */
@@ -170,7 +195,7 @@ void ks_guest_vm_adopt(struct ks_guest_vm *guest_vm)
 		return;
 	}
 	guest_vm->guest = KS_TAKE(found);
-	guest_vm->log = ks_guest_log_new(guest_vm->guest, !symbols_were_given(guest_vm));
+	guest_vm->log = ks_guest_log_new(guest_vm->guest, given_symbols(guest_vm));
 	guest_vm->solver = (struct ks_solver){ .code = guest_vm->guest->code };
 	guest_vm->state_was_told = false;
 	guest_vm->refreshed_ns = 0;
@@ -197,8 +222,14 @@ static void tell_state(struct ks_guest_vm *guest_vm, const struct ks_guest_outpu
 		ks_detail(notes, "VM %s runs Linux %s", out->vm->name, state.release);
 	} else {
 		bool is_news = wants_tasks && guest_vm->search.err.code != -ECANCELED &&
-			       !symbols_were_given(guest_vm);
+			       given_symbols(guest_vm) == KS_GIVEN_NOTHING;
 
+		guest_vm->tools->unread_vms += is_news;
+		if (is_news && guest_vm->tools->unread_vms > MAX_VM_WARNINGS) {
+			ks_warn(notes,
+				"no names come from the memory of more VMs; -v tells of each");
+			is_news = false;
+		}
 		ks_notes_add(notes, is_news ? KS_NOTE_WARNING : KS_NOTE_DETAIL,
 			     "no names come from the memory of VM %s: %s", out->vm->name,
 			     state.obstacle);
@@ -285,6 +316,7 @@ bool ks_guest_vm_see_address(struct ks_guest_vm *guest_vm, uint64_t gva,
 	if (ks_is_kernel_gva(gva)) {
 		if (guest_vm->log && ks_guest_log_address(guest_vm->log, gva, out))
 			return true;
+		guest_vm->search.saw_linux |= ks_guest_may_be_linux(gva);
 		if (guest_vm->unnamed.len < MAX_UNNAMED)
 			ks_map_put(&guest_vm->unnamed, gva, guest_vm);
 	}
@@ -302,14 +334,24 @@ void ks_guest_vm_finish(struct ks_guest_vm *guest_vm, const struct ks_guest_outp
 {
 	join_search(guest_vm);
 	ks_guest_vm_adopt(guest_vm);
-	if (!guest_vm->guest && (guest_vm->unnamed.len || !guest_vm->search.was_tried) &&
+	if (!guest_vm->guest && is_worth_a_search(guest_vm) &&
 	    guest_vm->search.next_ns != UINT64_MAX && !out->vm->ended) {
-		ks_guest_vm_search(guest_vm);
+		ks_guest_vm_search(guest_vm, !guest_vm->search.saw_linux);
 		ks_guest_vm_adopt(guest_vm);
 	}
 	if (!guest_vm->state_was_told && (guest_vm->guest || guest_vm->search.err.code))
 		tell_state(guest_vm, out);
 	if (guest_vm->guest && guest_vm->unnamed.len)
 		refresh(guest_vm, out);
+	if (guest_vm->samples_without_task)
+		ks_notes_add(ks_recorder_notes(guest_vm->tools->recorder),
+			     20 * guest_vm->samples_without_task > guest_vm->samples
+				     ? KS_NOTE_WARNING
+				     : KS_NOTE_DETAIL,
+			     "%" PRIu64 " of %" PRIu64
+			     " samples of VM %s have no task or stack, which BPF "
+			     "could not take at that moment",
+			     guest_vm->samples_without_task, guest_vm->samples, out->vm->name);
+	guest_vm->samples = guest_vm->samples_without_task = 0;
 	ks_guest_vm_end_round(guest_vm, out);
 }

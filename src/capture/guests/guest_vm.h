@@ -16,6 +16,7 @@ struct ks_guest_tools {
 	struct ks_error capture_error;
 	bool wants_tasks;
 	unsigned int searches; /* that are running */
+	unsigned int unread_vms;
 };
 
 /* False if there are none to be had. */
@@ -31,11 +32,14 @@ struct ks_guest_vm {
 	struct ks_guest_log *log;
 	struct ks_solver solver;
 	bool is_captured;
+	uint64_t samples, samples_without_task; /* while it was captured */
 
 	/* The rest belongs to guest_vm.c. */
 	struct {
 		pthread_t thread;
-		bool is_running, has_ended, was_tried;
+		bool is_running, is_hasty, has_ended, was_tried;
+		bool saw_linux; /* an address that Linux could run at, since the last search began
+				 */
 		struct ks_guest *found;
 		struct ks_error err;
 		uint64_t first_ns, next_ns;
@@ -54,8 +58,8 @@ struct ks_guest_vm {
 struct ks_guest_vm *ks_guest_vm_new(struct ks_guest_tools *tools, const struct ks_vm *vm);
 void ks_guest_vm_free(struct ks_guest_vm *guest_vm);
 
-/* Looks for its kernel now. Different VMs may do so side by side. */
-void ks_guest_vm_search(struct ks_guest_vm *guest_vm);
+/* Looks for its kernel now, as ks_guest_open() does. Different VMs may do so side by side. */
+void ks_guest_vm_search(struct ks_guest_vm *guest_vm, bool is_hasty);
 
 /* Takes over what a search has found. */
 void ks_guest_vm_adopt(struct ks_guest_vm *guest_vm);

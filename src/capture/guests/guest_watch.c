@@ -7,8 +7,7 @@
 #include "kvm/binding.h"
 #include "perfdata/chunk.h"
 
-/* So many VMs are looked into before sampling starts. With more, each waits for its first sample.
- */
+/* So many VMs are looked into before sampling starts. More wait each for its first sample. */
 #define MAX_EAGER_VMS 16
 
 struct followed {
@@ -22,8 +21,9 @@ struct vcpu_state {
 	const struct ks_guest_log *log;
 	int32_t vmm_pid;
 	struct ks_guest_task task;
+	uint32_t space;
 	uint64_t time_ns;
-	bool is_out_of_order;
+	bool is_nested, is_out_of_order;
 };
 
 /* A sample, or an exit, that shows a guest's address. */
@@ -104,7 +104,7 @@ static struct followed *follow(struct watch *watch, const struct ks_vm *vm)
 
 static void search_one(void *context, size_t index)
 {
-	ks_guest_vm_search(((struct followed **)context)[index]->vm);
+	ks_guest_vm_search(((struct followed **)context)[index]->vm, true);
 }
 
 static void search_eagerly(struct watch *watch)
@@ -213,7 +213,7 @@ static bool is_same_task(const struct ks_guest_task *a, const struct ks_guest_ta
 }
 
 static void put_task(struct watch *watch, const struct followed *followed,
-		     const struct ks_event *ev, const struct ks_guest_task *task)
+		     const struct ks_event *ev, const struct ks_guest_task *task, bool is_nested)
 {
 	struct vcpu_state *state = ks_map_get(&watch->vcpus, (uint32_t)ev->tid);
 	struct ks_guest_log *log = followed->vm->log;
@@ -223,24 +223,25 @@ static void put_task(struct watch *watch, const struct followed *followed,
 	if (!state)
 		ks_map_put(&watch->vcpus, (uint32_t)ev->tid, state = KS_NEW(struct vcpu_state));
 
+	uint32_t space = task->pid < 0 ? 0 : ks_guest_log_space(log, task);
 	/* A thread that moved to another CPU while the rings were emptied is seen out of order. */
 	bool is_late = ev->time_ns < state->time_ns;
 	bool is_news = is_late || state->is_out_of_order || state->log != log ||
-		       state->vmm_pid != ev->pid || !is_same_task(&state->task, task);
+		       state->space != space || state->vmm_pid != ev->pid ||
+		       state->is_nested != is_nested || !is_same_task(&state->task, task);
 
-	*state = (struct vcpu_state){ log, ev->pid, *task, KS_MAX(state->time_ns, ev->time_ns),
-				      is_late };
+	*state = (struct vcpu_state){
+		log, ev->pid, *task, space, KS_MAX(state->time_ns, ev->time_ns), is_nested, is_late
+	};
 	if (!is_news)
 		return;
 
 	size_t start = ks_chunk_begin(&watch->tasks, KS_CHUNK_GUEST_TASK, followed->out.id,
 				      ev->time_ns - 1);
 
-	ks_guest_task_chunk_put(
-		&watch->tasks,
-		&(struct ks_guest_task_chunk){ ev->pid, ev->tid, task->pid, task->tid,
-					       task->pid < 0 ? 0 : ks_guest_log_space(log, task),
-					       task->comm });
+	ks_guest_task_chunk_put(&watch->tasks, &(struct ks_guest_task_chunk){
+						       ev->pid, ev->tid, task->pid, task->tid,
+						       space, task->comm, is_nested });
 	ks_encode_end(&watch->tasks, start, NULL);
 }
 
@@ -287,13 +288,28 @@ static void see_sample(struct watch *watch, struct sighting *sighting)
 
 	if (!decode_sample(watch, sighting->record, &ev))
 		return;
-	if (!ks_guest_vm_see_address(vm, sighting->gva, &followed->out) || !vm->is_captured ||
-	    !ks_guest_captures_take(watch->tools.captures, &ev, vm->guest->kvm, snapshot) ||
-	    snapshot->task.pid < 0) {
-		put_task(watch, followed, &ev, &(struct ks_guest_task){ .pid = -1, .tid = -1 });
+
+	bool has_task =
+		vm->is_captured &&
+		ks_guest_captures_take(watch->tools.captures, &ev, vm->guest->kvm, snapshot) &&
+		snapshot->task.pid >= 0;
+
+	if (has_task && snapshot->is_nested) {
+		vm->samples++;
+		put_task(watch, followed, &ev, &snapshot->task, true);
 		return;
 	}
-	put_task(watch, followed, &ev, &snapshot->task);
+
+	bool is_known_kernel = ks_guest_vm_see_address(vm, sighting->gva, &followed->out);
+
+	vm->samples += vm->is_captured && is_known_kernel;
+	vm->samples_without_task += vm->is_captured && is_known_kernel && !has_task;
+	if (!has_task || !is_known_kernel) {
+		put_task(watch, followed, &ev, &(struct ks_guest_task){ .pid = -1, .tid = -1 },
+			 false);
+		return;
+	}
+	put_task(watch, followed, &ev, &snapshot->task, false);
 	stack->ips[0] = snapshot->ip;
 	stack->count = 1;
 	stack->kernel_count = ks_is_kernel_gva(snapshot->ip);
@@ -319,8 +335,7 @@ static int compare_places(const void *a, const void *b)
 			  ((const struct sighting *)b)->record.data);
 }
 
-/* Copies the round into the spare buffer with each new chain in place of the kernel's, and swaps.
- */
+/* Copies the round into the spare buffer, with each new chain in its place, and swaps the two. */
 static void replace_chains(struct watch *watch, struct ks_buf *records)
 {
 	struct ks_buf out = watch->spare;
@@ -357,6 +372,17 @@ static void append_records(struct watch *watch, struct ks_buf *records)
 	watch->names.len = watch->tasks.len = 0;
 }
 
+static void drop_vcpus(struct watch *watch, int32_t vmm_pid)
+{
+	KS_SCOPED(ks_ints) tids = { 0 };
+
+	KS_MAP_FOR_EACH(slot, &watch->vcpus)
+		if (((struct vcpu_state *)slot->value)->vmm_pid == vmm_pid)
+			KS_VEC_PUSH(&tids, (int32_t)slot->key);
+	KS_VEC_FOR_EACH(tid, &tids)
+		free(ks_map_remove(&watch->vcpus, (uint32_t)*tid));
+}
+
 /* The recorder keeps a VM for some rounds after its end, so its last samples have been seen. */
 static void drop_ended(struct watch *watch, bool all)
 {
@@ -373,8 +399,10 @@ static void drop_ended(struct watch *watch, bool all)
 		if (!is_same)
 			KS_VEC_PUSH(&ended, followed->vm->pid);
 	}
-	KS_VEC_FOR_EACH(pid, &ended)
+	KS_VEC_FOR_EACH(pid, &ended) {
 		drop_followed(ks_map_remove(&watch->by_pid, (uint32_t)*pid));
+		drop_vcpus(watch, *pid);
+	}
 }
 
 static int watch_round(void *context, struct ks_recorder *recorder KS_UNUSED,
@@ -408,14 +436,12 @@ static int watch_round(void *context, struct ks_recorder *recorder KS_UNUSED,
 
 static void note_totals(const struct watch *watch, struct ks_notes *notes)
 {
-	uint64_t lost = watch->tools.captures ? ks_guest_captures_lost(watch->tools.captures) : 0;
 	const __auto_type stacks = &watch->stacks;
 
-	if (lost)
+	if (watch->tools.captures && ks_guest_captures_overflowed(watch->tools.captures))
 		ks_warn(notes,
-			"%" PRIu64 " guest samples have no task or stack, which came faster than "
-			"they could be read; record with a lower -F",
-			lost);
+			"guests' tasks and stacks came faster than they could be read; record "
+			"with a lower -F");
 	if (stacks->kernel)
 		ks_notes_add(notes,
 			     10 * stacks->whole < 9 * stacks->kernel ? KS_NOTE_WARNING

@@ -12,6 +12,7 @@ struct ks_vmm_memory {
 	int32_t pid;
 	int pagemap_fd; /* shows no page once the process is gone, so a reused pid is never read */
 	size_t page_bytes;
+	uint64_t reads;
 };
 
 int ks_vmm_memory_open(int32_t pid, struct ks_vmm_memory **out, struct ks_error *err)
@@ -26,7 +27,7 @@ int ks_vmm_memory_open(int32_t pid, struct ks_vmm_memory **out, struct ks_error 
 			       "its VMM's memory cannot be read (%m); run as root, or with "
 			       "CAP_SYS_PTRACE");
 	*out = KS_NEW(struct ks_vmm_memory);
-	**out = (struct ks_vmm_memory){ pid, fd, (size_t)getpagesize() };
+	**out = (struct ks_vmm_memory){ pid, fd, .page_bytes = (size_t)getpagesize() };
 	return 0;
 }
 
@@ -39,11 +40,12 @@ void ks_vmm_memory_free(struct ks_vmm_memory *memory)
 
 static void find_resident(void *context, uint64_t hva, size_t count, bool *out)
 {
-	const struct ks_vmm_memory *memory = context;
+	struct ks_vmm_memory *memory = context;
 	uint64_t entries[KS_RAM_BATCH_PAGES];
 	ssize_t size = ks_pread_all(memory->pagemap_fd, entries, count * sizeof(*entries),
 				    hva / memory->page_bytes * sizeof(*entries));
 
+	memory->reads++;
 	for (size_t i = 0; i < count; i++)
 		out[i] = (ssize_t)(i * sizeof(*entries)) < size && entries[i] & PAGE_IS_PRESENT;
 }
@@ -51,9 +53,10 @@ static void find_resident(void *context, uint64_t hva, size_t count, bool *out)
 /* Unlike /proc/PID/mem this refuses a device's memory, where a read could have effects. */
 static bool copy(void *context, uint64_t hva, void *to, size_t size)
 {
-	const struct ks_vmm_memory *memory = context;
+	struct ks_vmm_memory *memory = context;
 	struct iovec local = { to, size }, remote = { .iov_len = size };
 
+	memory->reads++;
 	memcpy(&remote.iov_base, &hva, sizeof(remote.iov_base));
 	return process_vm_readv(memory->pid, &local, 1, &remote, 1, 0) == (ssize_t)size;
 }
@@ -61,6 +64,11 @@ static bool copy(void *context, uint64_t hva, void *to, size_t size)
 struct ks_ram_source ks_vmm_memory_source(struct ks_vmm_memory *memory)
 {
 	return (struct ks_ram_source){ find_resident, copy, memory, memory->page_bytes };
+}
+
+uint64_t ks_vmm_memory_reads(const struct ks_vmm_memory *memory)
+{
+	return memory->reads;
 }
 
 struct ks_ram ks_vmm_memory_guess_ram(struct ks_vmm_memory *memory)

@@ -11,5 +11,8 @@ void ks_vmm_memory_free(struct ks_vmm_memory *memory);
 /* @memory must outlive the result. */
 struct ks_ram_source ks_vmm_memory_source(struct ks_vmm_memory *memory);
 
+/* How many system calls have read it, or asked what is resident. */
+uint64_t ks_vmm_memory_reads(const struct ks_vmm_memory *memory);
+
 /* The mappings that are large enough to be a Linux guest's RAM, as unplaced regions. */
 struct ks_ram ks_vmm_memory_guess_ram(struct ks_vmm_memory *memory);

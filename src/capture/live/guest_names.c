@@ -130,7 +130,7 @@ static void look_at_memory(const struct ks_guest_names *names, struct known_vm *
 	if (known->guest) {
 		ks_vspace_forget(&known->guest->kernel->space);
 	} else {
-		if (ks_guest_open(known->pid, names->bpf, &known->guest, &known->why_not))
+		if (ks_guest_open(known->pid, names->bpf, false, &known->guest, &known->why_not))
 			return;
 		known->ticks = ks_guest_kernel_ticks(known->guest->kernel);
 	}

@@ -1,9 +1,12 @@
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "base/text.h"
 #include "capture/guests/guest.h"
 #include "capture/vms/vms.h"
 #include "cli/command.h"
+
+#define FLUSH_BYTES 65536
 
 struct kallsyms_args {
 	struct ks_strings vms;
@@ -44,43 +47,53 @@ static int choose_vm(const struct ks_vms *vms, const struct kallsyms_args *args,
 	return 0;
 }
 
-/* Names come from the guest, and a line break in one must not forge a line. */
-static void print_symbol(struct ks_buf *line, uint64_t address, char type, const char *name,
-			 const char *module)
+static void put_address(uint8_t *to, uint64_t address)
 {
-	uint8_t *head;
-
-	line->len = 0;
-	head = ks_buf_zeroes(line, 19);
 	for (int digit = 15; digit >= 0; digit--, address >>= 4)
-		head[digit] = (uint8_t) "0123456789abcdef"[address & 15];
-	head[16] = head[18] = ' ';
-	head[17] = type > ' ' && type <= '~' ? (uint8_t)type : '?';
-	ks_text_printable(line, name);
-	if (module) {
-		ks_buf_format(line, "\t[");
-		ks_text_printable(line, module);
-		ks_buf_u8(line, ']');
-	}
-	puts(ks_buf_text(line));
+		to[digit] = (uint8_t) "0123456789abcdef"[address & 15];
 }
 
-static void print_list(const struct ks_kallsyms_list *list, const char *module)
+static void flush(struct ks_buf *lines)
 {
-	KS_SCOPED(ks_buf) line = { 0 };
+	if (lines->len)
+		fwrite(lines->items, 1, lines->len, stdout);
+	lines->len = 0;
+}
 
+/* Names come from the guest, and a line break in one must not forge a line. */
+static void put_symbol(struct ks_buf *lines, uint64_t address, char type, const char *name,
+		       const char *module)
+{
+	uint8_t *head = ks_buf_zeroes(lines, 19);
+
+	put_address(head, address);
+	head[16] = head[18] = ' ';
+	head[17] = type > ' ' && type <= '~' ? (uint8_t)type : '?';
+	ks_text_printable(lines, name);
+	if (module) {
+		ks_buf_put(lines, "\t[", 2);
+		ks_text_printable(lines, module);
+		ks_buf_u8(lines, ']');
+	}
+	ks_buf_u8(lines, '\n');
+	if (lines->len >= FLUSH_BYTES)
+		flush(lines);
+}
+
+static void put_list(struct ks_buf *lines, const struct ks_kallsyms_list *list, const char *module)
+{
 	KS_VEC_FOR_EACH(entry, &list->entries)
-		print_symbol(&line, entry->address, entry->type,
-			     ks_kallsyms_entry_name(list, entry), module);
+		put_symbol(lines, entry->address, entry->type, ks_kallsyms_entry_name(list, entry),
+			   module);
 }
 
 static void print_guest(struct ks_cli *cli, const struct ks_guest *guest)
 {
 	struct ks_guest_kernel *kernel = guest->kernel;
 	KS_SCOPED(ks_guest_modules) modules = { 0 };
-	KS_SCOPED(ks_buf) line = { 0 };
+	KS_SCOPED(ks_buf) lines = { 0 };
 
-	print_list(&kernel->symbols, NULL);
+	put_list(&lines, &kernel->symbols, NULL);
 	if (kernel->obstacle)
 		ks_warn(&cli->notes, "its modules are left out: %s", kernel->obstacle);
 	if (!ks_guest_modules_list(kernel, &modules))
@@ -90,10 +103,11 @@ static void print_guest(struct ks_cli *cli, const struct ks_guest *guest)
 		KS_SCOPED(ks_kallsyms_list) symbols = { 0 };
 
 		ks_guest_module_symbols(kernel, module, &symbols);
-		print_list(&symbols, module->name);
+		put_list(&lines, &symbols, module->name);
 	}
 	KS_VEC_FOR_EACH(program, &guest->code->bpf.symbols)
-		print_symbol(&line, program->start, program->type, program->name, "bpf");
+		put_symbol(&lines, program->start, program->type, program->name, "bpf");
+	flush(&lines);
 }
 
 static int open_vm(struct ks_cli *cli, const struct kallsyms_args *args, struct ks_guest **out,
@@ -106,7 +120,7 @@ static int open_vm(struct ks_cli *cli, const struct kallsyms_args *args, struct 
 	ks_vms_scan(&vms);
 	KS_TRY(choose_vm(&vms, args, &vm, err));
 
-	int ret = ks_guest_open(vm->pid, bpf, out, err);
+	int ret = ks_guest_open(vm->pid, bpf, false, out, err);
 
 	ks_guest_bpf_tell(bpf, &cli->notes);
 	if (ret)
@@ -114,6 +128,8 @@ static int open_vm(struct ks_cli *cli, const struct kallsyms_args *args, struct 
 	if (!(*out)->kvm)
 		ks_detail(&cli->notes, "its RAM was found among its VMM's mappings: %s",
 			  (*out)->why_not.msg);
+	ks_detail(&cli->notes, "finding its kernel took %" PRIu64 " reads of its RAM",
+		  ks_vmm_memory_reads((*out)->memory));
 	return 0;
 }
 

@@ -1,0 +1,58 @@
+"""How a report reads what the recorder saw in a guest's RAM."""
+from support.recording import GUEST_KERNEL, GUEST_USER, Recording, kallsyms
+from support.tool import samples_by, write
+
+TASK, MAPPING = 7, 8
+VMM, VCPU, TEXT, CODE = 500, 501, 0xffffffff81000000, 0x400000
+
+
+class Guest(Recording):
+    def __init__(self):
+        super().__init__()
+        self.clock, self.time = self.event(), 0
+        self.kernel(0, TEXT, 0x100000)
+
+    def later(self):
+        self.time += 10
+        return self.time
+
+    def task(self, pid, name, space, nested=False):
+        self.chunk(TASK, f"iiiiI{len(name) + 1}sB", VMM, VCPU, pid, pid, space, name.encode(),
+                   nested, time=self.later())
+
+    def mapping(self, space, path):
+        self.chunk(MAPPING, "iIQQQ21x32s", VMM, space, CODE, CODE + 0x1000, 0x3000, path.encode(),
+                   time=self.later())
+
+    def run_at(self, ip):
+        self.sample(self.clock, self.later(), VMM, VCPU, ip=ip,
+                    mode=GUEST_KERNEL if ip >= TEXT else GUEST_USER)
+
+
+def places(guest, folder):
+    symbols = write(folder / "kallsyms", kallsyms(TEXT, ["work"]))
+    return samples_by(("guest_comm", "dso", "symbol"), "-i", guest.save(folder),
+                      "--guestkallsyms", symbols, "--sort", "guest-comm,dso,sym")
+
+
+def test_a_nested_guest_s_addresses_get_no_names_of_the_outer_one(tmp_path):
+    guest = Guest()
+    guest.mapping(0, "/bin/qemu")
+    for nested in False, True, False:
+        guest.task(7, "qemu", 0, nested)
+        guest.run_at(TEXT + 0x1000)
+        guest.run_at(CODE)
+    assert places(guest, tmp_path) == {("qemu", "[guest.kernel.kallsyms]", "work"): 2,
+                                       ("qemu", "qemu", None): 2,
+                                       ("qemu", "[nested guest]", None): 2}
+
+
+def test_a_space_that_takes_an_old_one_s_room_has_none_of_its_files(tmp_path):
+    guest = Guest()
+    guest.run_at(TEXT + 0x1000)
+    guest.mapping(3, "/bin/old")
+    for pid, name, space in (7, "old", 3), (8, "new", 3 + 32768):
+        guest.task(pid, name, space)
+        guest.run_at(CODE)
+    files = {comm: dso for comm, dso, _ in places(guest, tmp_path)}
+    assert files["old"] == "old" and files["new"] != "old"
