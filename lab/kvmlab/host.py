@@ -150,7 +150,7 @@ class Host:
                     "-serial", "stdio", "-no-reboot", *self._shares(system, build),
                     "-kernel", str(kernel.image), "-initrd", str(self._scratch / "initrd"),
                     "-append", f"console={self._platform.console} quiet panic=-1 mitigations=off "
-                    f"cryptomgr.notests no_timer_check {self._append}"]
+                    f"cryptomgr.notests no_timer_check no5lvl {self._append}"]
         for _ in range(BOOT_ATTEMPTS):
             if self._start(command, environment):
                 return

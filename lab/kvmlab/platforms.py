@@ -29,7 +29,7 @@ class Platform:
 
 
 PLATFORMS = {platform.arch: platform for platform in (
-    Platform("x86_64", "amd64", "qemu-system-x86", ("-cpu", "EPYC,+svm,+npt", "-vga", "none"),
+    Platform("x86_64", "amd64", "qemu-system-x86", ("-cpu", "EPYC,+svm,+npt,+la57", "-vga", "none"),
              "ttyS0", ("6.1", "6.12")),
     Platform("aarch64", "arm64", "qemu-system-arm",
              ("-M", "virt,virtualization=on,gic-version=3", "-cpu", "neoverse-n1"),

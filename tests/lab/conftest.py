@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from kvmlab import kernels
 from kvmlab.common import LabError
 from kvmlab.host import Host
 from support.lab import Lab
@@ -11,8 +12,9 @@ from support.lab import Lab
 
 @pytest.fixture(scope="session")
 def host():
-    machine = Host(kernel=os.environ.get("KVMSCOPE_LAB_KERNEL", "6.12"),
-                   arch=os.environ.get("KVMSCOPE_LAB_ARCH", "x86_64"))
+    arch = os.environ.get("KVMSCOPE_LAB_ARCH", "x86_64")
+    machine = Host(kernel=os.environ.get("KVMSCOPE_LAB_KERNEL", "6.12"), arch=arch,
+                   guests=list(kernels.SOURCES) if arch == "x86_64" else None)
     try:
         machine.__enter__()
     except LabError as error:

@@ -1,182 +1,142 @@
-"""
-Symbols, tasks and stacks from a guest's RAM, with no file of the guest's given to the recorder.
-KVMSCOPE_LAB_GUESTS names the guest kernels to run these on.
-"""
-import bisect
-import collections
-import os
+"""What reading a guest's RAM costs it, which commands do so, and each step of seeing less."""
+import json
 import re
 
 import pytest
 
+from support.guests import GENERATOR, WITHOUT_BPF, share_named_as
 from support.lab import Lab
 from support.tool import as_json, kvmscope, samples_by
 
-KERNELS = os.environ.get("KVMSCOPE_LAB_GUESTS", "6.12").split(",")
-WITHOUT_BPF = "setpriv --bounding-set -bpf,-sys_admin"
-GENERATOR = re.compile("chacha.*permute|chacha.*block")
-SHELL_WORK = """while :; do
-    find /sys/devices/system /proc/1; cat /share/root/proc/modules; ps
-    dd if=/dev/zero bs=4k count=100 | dd of=/tmp/file; rm /tmp/file
-done"""
-
-
-@pytest.fixture(scope="module", params=KERNELS)
-def guest(request, host):
-    """The pid of "seen", which has 2 vCPUs and 2 GiB. Its own files are in /run/guestmount."""
-    lab = Lab(host)
-    yield int(lab.run(f"""
-        start-guest seen --kernel {request.param} --vcpus 2 --memory 2048
-        wait-guest seen
-        guest-pid seen""", timeout_s=600).stdout)
-    lab.run("stop-guest seen")
+RAM = "/dev/shm/large.ram"
 
 
 @pytest.fixture(scope="module")
-def two_loads(host, guest):
-    """A folder with a recording of one load on each vCPU, and the guest's own kallsyms."""
+def large(host):
+    """The pid of "large", which reads /dev/urandom. Its 2 GiB are a file that tests can change."""
     lab = Lab(host)
-    lab.run(f"""
-        guest-run seen 'taskset 1 guestload urandom & echo $! >/share/urandom.pid
-                        taskset 2 guestload burn & sleep 1'
-        install -D /build/lab/guestload files/boot/guestload
-        kvmscope record --vm seen -g -F 400 --guest-symfs files sleep 5
-        guest-run seen killall urandom burn
-        kvmscope export --format folded >folded
-        perf script -i perf.data.guest --guestmount /run/guestmount -F ip,sym >perf
-        rm -r files
-        cp /run/guestmount/{guest}/proc/kallsyms /run/guests/seen/share/urandom.pid .""")
-    return lab
+    yield int(lab.run(f"""
+        start-guest large --memory 2048 -- -machine memory-backend=ram \\
+            -object memory-backend-file,id=ram,size=2G,mem-path={RAM},share=on
+        wait-guest large
+        guest-run large 'guestload urandom &'
+        guest-pid large""", timeout_s=600).stdout)
+    lab.run(f"stop-guest large; rm {RAM}")
 
 
-def stacks_of(path):
-    """The count of each stack, as a list that starts with the VM and the task."""
-    lines = kvmscope("export", "--format", "folded", "-i", path).stdout.splitlines()
-    return [([re.sub(r"_\[\w\]$", "", frame) for frame in stack.split(";")], int(count))
-            for stack, count in (line.rsplit(" ", 1) for line in lines)]
+def sight(path):
+    """Whether a recording has the load's kernel function, and its task; and its warnings."""
+    report = as_json("report", "-i", path, "--no-children", "--sort", "guest-comm,sym")
+    rows = report["events"][0]["rows"]
+    assert sum(row["samples"] for row in rows) > 20
+    return (any(GENERATOR.search(row["symbol"] or "") for row in rows),
+            any(row["guest_comm"] == "urandom" for row in rows), " ".join(report["warnings"]))
 
 
-def share(counts, is_wanted):
-    assert sum(count for _, count in counts) > 100
-    return sum(count for key, count in counts if is_wanted(key)) / sum(n for _, n in counts)
-
-
-@pytest.mark.parametrize("prefix", ["", WITHOUT_BPF])
-def test_symbols_are_the_guest_s_own_and_cost_it_no_memory(lab, guest, prefix):
-    job = lab.run(f"""
-        kill -STOP {guest}
-        trap 'kill -CONT {guest}' EXIT
-        while grep -q '^State:.[^T]' /proc/{guest}/task/*/status; do sleep 0.1; done
-        grep -E '^(Rss|Anon)' /proc/{guest}/smaps_rollup >before
-        {prefix} kvmscope kallsyms -v --vm seen >ours
-        grep -E '^(Rss|Anon)' /proc/{guest}/smaps_rollup >after
-        cp /run/guestmount/{guest}/proc/kallsyms .""")
-    assert ("among its VMM's mappings" in job.stderr) == bool(prefix), job.stderr
-    assert (lab / "ours").read_text().splitlines() == (lab / "kallsyms").read_text().splitlines()
-    assert (lab / "before").read_text() == (lab / "after").read_text()
-
-
-def test_samples_get_the_names_of_the_guest_s_kallsyms(two_loads):
-    names = collections.defaultdict(set)
-    for line in (two_loads / "kallsyms").read_text().splitlines():
-        address, _, name = line.split()[:3]
-        names[int(address, 16)].add(name)
-    starts = sorted(names)
-    lines = kvmscope("script", "-G", "-F", "ip,sym", "-i", two_loads / "perf.data.guest").stdout
-    samples = [(int(ip, 16), name) for ip, name in re.findall(r"(ffff\w{12}) (\S+)", lines)]
-    right = share(collections.Counter(samples).items(),
-                  lambda sample: sample[1] in names[starts[bisect.bisect(starts, sample[0]) - 1]])
-    print(f"{right:.2%} of {len(samples)} kernel samples have the guest's name")
-    assert right >= 0.99
-
-
-def test_each_vcpu_has_its_own_task(two_loads):
-    counts = samples_by(("vcpu", "guest_comm", "guest_pid"), "-i", two_loads / "perf.data.guest",
-                        "--no-children", "--sort", "vcpu,guest-comm,guest-pid")
-    for vcpu, comm in enumerate(("urandom", "burn")):
-        right = share([(key[1], n) for key, n in counts.items() if key[0] == vcpu], comm.__eq__)
-        print(f"{right:.2%} of vCPU {vcpu}'s samples are of {comm}")
-        assert right >= 0.95
-    assert (0, "urandom", int((two_loads / "urandom.pid").read_text())) in counts
-
-
-def test_the_generator_s_stack_is_true_from_user_space_on(two_loads):
-    system_call = {"entry_SYSCALL_64_after_hwframe", "do_syscall_64", "x64_sys_call",
-                   "__x64_sys_read", "el0t_64_sync", "el0t_64_sync_handler", "el0_svc",
-                   "do_el0_svc", "el0_svc_common.constprop.0", "invoke_syscall", "__arm64_sys_read"}
-    reading = re.compile("new_sync_read|urandom_read_iter|get_random_bytes_user|crng_.*|.*chacha.*")
-
-    def is_true(stack):
-        text = " ".join(stack)
-        parts = re.fullmatch(r"seen urandom (?:\S+ )*main read_urandom \w*read (.*) "
-                             r"ksys_read vfs_read (.*)", text)
-        return (parts and set(parts[1].split()) <= system_call
-                and re.search("do_syscall_64|el0_svc", parts[1])
-                and all(map(reading.fullmatch, parts[2].split()))
-                and len(set(stack)) == len(stack))
-
-    stacks = [(stack, count) for stack, count in stacks_of(two_loads / "perf.data.guest")
-              if GENERATOR.search(stack[-1])]
-    print(f"{share(stacks, is_true):.2%} of the generator's stacks are true")
-    assert share(stacks, is_true) >= 0.95, stacks
-
-
-def test_user_functions_have_their_shares(two_loads):
-    counts = samples_by(("dso", "symbol"), "-i", two_loads / "perf.data.guest", "--no-children")
-    burning = [(key, count) for key, count in counts.items() if str(key[1]).startswith("burn")]
-    larger = share(burning, ("guestload", "burn_three_quarters").__eq__)
-    print(f"{larger:.2%} of the user load is in its larger function")
-    assert larger == pytest.approx(0.75, abs=0.05)
-
-
-def test_the_recording_needs_no_other_file_and_perf_reads_it(two_loads):
-    here = kvmscope("export", "--format", "folded", "-i", two_loads / "perf.data.guest").stdout
-    assert here == (two_loads / "folded").read_text()
-    assert re.search(r" vfs_read\n\s+\w+ ksys_read\n", (two_loads / "perf").read_text())
-
-
-def test_the_stack_pointer_is_solved_for_as_on_intel(lab, guest):
-    if lab.host.arch != "x86_64":
-        pytest.skip("only ORC needs a stack pointer")
+def test_attaching_makes_no_page_resident_and_passes_over_most_ram(lab, large):
+    measure = f"grep -E '^(Rss|Anon)' /proc/{large}/smaps_rollup; du {RAM}"
     notes = lab.run(f"""
-        guest-run seen '({SHELL_WORK}) >/dev/null 2>&1 & echo $! >/tmp/work'
-        KVMSCOPE_HIDE_RSP=1 kvmscope record -v --vm seen -g -F 300 sleep 8
-        guest-run seen 'kill $(cat /tmp/work)'""").stderr
-    solved, total, true = map(int, re.search(r"(\d+) of (\d+) stacks were solved, and (\d+)",
-                                             notes).groups())
-    print(f"{solved} of {total} stacks were solved, and {true} of those are true")
-    assert total > 500 and solved > total / 2 and true >= 0.99 * solved
+        kill -STOP {large}
+        trap 'kill -CONT {large}' EXIT
+        while grep -q '^State:.[^T]' /proc/{large}/task/*/status; do sleep 0.1; done
+        ({measure}) >before
+        kvmscope kallsyms -v --vm large >/dev/null
+        {WITHOUT_BPF} kvmscope kallsyms -v --vm large >/dev/null
+        kvmscope record --vm large -g true 2>/dev/null
+        KVMSCOPE_HIDE_RSP=1 kvmscope record --vm large -g true 2>/dev/null
+        ({measure}) >after""").stderr
+    before = (lab / "before").read_text()
+    assert before == (lab / "after").read_text()
+    assert int(re.search(r"Rss: +(\d+) kB", before)[1]) < 512 << 10
+    with_bpf, without = map(int, re.findall(r"took (\d+) reads", notes))
+    print(f"{before.split()[1]} kB stay resident; {with_bpf} reads with BPF, {without} without")
+    # One look at each 64 KiB of its RAM would take 32,768.
+    assert with_bpf < 4000 and without < 12000
 
 
-def test_it_degrades_in_steps_and_says_so(lab, guest):
+def test_top_and_stat_record_name_the_guest_s_code(lab, large):
+    job = lab.run("""
+        kvmscope top --vm large --json -F 300 -- sleep 2
+        kvmscope stat record --vm large -o exits.data sleep 1""")
+    assert job.stderr.count("reading guest memory") == 2, job.stderr
+    top = json.loads(job.stdout.splitlines()[-1])["events"][0]["rows"][0]
+    assert top["guest_comm"] == "urandom" and GENERATOR.search(top["symbol"])
+    rows = as_json("stat", "report", "-i", lab / "exits.data", "--by", "guest-sym")["rows"]
+    assert GENERATOR.search(str(rows))
+
+
+def test_given_files_win_and_a_bzimage_is_one(lab, large):
     lab.run(f"""
-        guest-run seen 'guestload urandom &'
-        {WITHOUT_BPF} kvmscope record --vm seen -g -F 300 -o symbols.data sleep 1
-        kvmscope record --vm seen -g -F 300 --no-guest-memory -o addresses.data sleep 1
-        guest-run seen killall urandom""")
-    fields = ("--no-children", "--sort", "guest-comm,sym")
-    report = as_json("report", "-i", lab / "symbols.data", *fields)
-    assert {row["guest_comm"] for row in report["events"][0]["rows"]} == {None}
-    assert any(GENERATOR.search(row["symbol"] or "") for row in report["events"][0]["rows"])
-    assert "no tasks or stacks: BPF needs root" in str(report["warnings"])
-
-    report = as_json("report", "-i", lab / "addresses.data", *fields)
-    assert {(row["guest_comm"], row["symbol"]) for row in report["events"][0]["rows"]} == {
-        (None, None)}
-    assert "--no-guest-memory was given" in str(report["warnings"])
+        cp /run/guestmount/{large}/proc/kallsyms .
+        sed 's/ chacha/ given_chacha/' kallsyms >/tmp/given
+        kvmscope --guestkallsyms /tmp/given record --vm large -F 300 -o given.data sleep 1
+        kvmscope --guestvmlinux /control/guests/6.12/root/vmlinuz \\
+            record --vm large -F 300 -o image.data sleep 1""")
+    names = samples_by(("guest_comm", "symbol"), "-i", lab / "given.data")
+    assert ("urandom", "given_chacha_permute") in names
+    assert ("urandom", "chacha_permute") not in names
+    assert share_named_as(lab / "kallsyms", "-i", lab / "image.data") >= 0.99
 
 
-def test_a_reboot_is_noticed(lab, guest):
-    notes = lab.run("""
-        guest-run seen 'guestload urandom &'
-        kvmscope record -v --vm seen -F 200 bash -ec '
+@pytest.mark.parametrize("command, has_symbols, reason", [
+    (f"{WITHOUT_BPF} kvmscope", True, "no tasks or stacks: BPF needs root"),
+    ("kvmscope --no-guest-memory", False, "--no-guest-memory was given"),
+], ids=["no-bpf", "no-guest-memory"])
+def test_a_host_may_see_less(lab, large, command, has_symbols, reason):
+    lab.run(f"{command} record --vm large -g -F 300 sleep 1")
+    symbols, tasks, warnings = sight(lab / "perf.data.guest")
+    assert (symbols, tasks) == (has_symbols, False) and reason in warnings
+
+
+@pytest.mark.parametrize("table, has_symbols, reason", [
+    ("__start_BTF", True, "no tasks or stacks: its BTF is malformed"),
+    ("kallsyms_token_index", False, "it runs Linux, but no symbol tables"),
+], ids=["no-btf", "no-kallsyms"])
+def test_a_guest_may_show_less(lab, large, table, has_symbols, reason):
+    """The table is wiped out in the guest's RAM for as long as the recording takes."""
+    notes = lab.run(f"""
+        gva() {{ grep -m1 " $1$" /run/guestmount/{large}/proc/kallsyms | cut -c1-16; }}
+        text=$(guest-run large cat /proc/iomem | sed -n 's/ *\\(.*\\)-.*Kernel code/\\1/p')
+        at=$((0x$(gva {table}) - 0x$(gva _text) + 0x$text))
+        dd if={RAM} of=saved bs=1 skip=$at count=64 status=none
+        trap "dd if=saved of={RAM} bs=1 seek=$at conv=notrunc status=none" EXIT
+        dd if=/dev/zero of={RAM} bs=1 seek=$at count=64 conv=notrunc status=none
+        kvmscope record --vm large -g -F 300 sleep 1""").stderr
+    symbols, tasks, warnings = sight(lab / "perf.data.guest")
+    assert (symbols, tasks) == (has_symbols, False) and reason in warnings and reason in notes
+
+
+@pytest.mark.parametrize("descriptor, reason", [
+    ("/dev/null", "it runs no 64-bit Linux"), ("/dev/sev", "its memory is encrypted")])
+def test_other_guests_are_recorded_and_named_as_such(lab, descriptor, reason):
+    """Its firmware spins. The emulator has no SEV, so a plain file stands for that device."""
+    (lab / "firmware").write_bytes(b"\xeb\xfe" * 32768)
+    notes = lab.run(f"""
+        touch /dev/sev
+        taskset -c 1,2 qemu-system-x86_64 -enable-kvm -name other -nodefaults -display none \\
+            -bios firmware 9<{descriptor} >/dev/null 2>&1 &
+        trap "kill -KILL $!; wait $! || rm /dev/sev" EXIT
+        until grep -qs kvm-vcpu /proc/$!/maps; do sleep 0.1; done
+        kvmscope record --vm other -g -F 300 sleep 2""").stderr
+    symbols, tasks, warnings = sight(lab / "perf.data.guest")
+    assert (symbols, tasks) == (False, False) and reason in notes and reason in warnings
+
+
+def test_a_reboot_is_noticed(lab, large):
+    notes = lab.run(f"""
+        cp /run/guestmount/{large}/proc/kallsyms before
+        kvmscope record -v --vm large -F 200 bash -ec '
             sleep 1
-            guest-run seen "(sleep 1; rm /share/jobs/ready; reboot -f) &"
-            while [[ -e /run/guests/seen/share/jobs/ready ]]; do sleep 0.2; done
-            wait-guest seen
-            guest-run seen "guestload urandom &"
-            sleep 4'""", timeout_s=600).stderr
-    assert notes.count("VM seen has rebooted") == 1, notes
-    lines = kvmscope("script", "-F", "ip,sym", "-i", lab / "perf.data.guest").stdout.splitlines()
-    for part in lines[:100], lines[-100:]:
-        assert any(map(GENERATOR.search, part)), part
+            guest-run large "(sleep 1; rm /share/jobs/ready; reboot -f) &"
+            while [[ -e /run/guests/large/share/jobs/ready ]]; do sleep 0.2; done
+            wait-guest large
+            guest-run large "guestload urandom &"
+            sleep 3'
+        cp /run/guestmount/{large}/proc/kallsyms after""", timeout_s=600).stderr
+    assert notes.count("VM large has rebooted") == 1, notes
+    path = lab / "perf.data.guest"
+    times = kvmscope("script", "-F", "time", "-i", path).stdout.replace(":", "").split()
+    for kallsyms, span in ("before", f",{times[150]}"), ("after", f"{times[-150]},"):
+        assert share_named_as(lab / kallsyms, "-i", path, "--time", span) >= 0.99
+    rows = as_json("report", "-i", path, "--time", f"{times[-150]},")["events"][0]["rows"]
+    assert rows[0]["guest_comm"] == "urandom"
