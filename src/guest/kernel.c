@@ -3,8 +3,6 @@
 #include "base/text.h"
 
 #define BANNER "Linux version "
-/* KASLR moves a kernel by multiples of this, or of more. */
-#define IMAGE_ALIGN ((uint64_t)64 << 10)
 #define MAX_IMAGE_BYTES ((uint64_t)128 << 20)
 #define MAX_BTF_BYTES ((uint64_t)64 << 20)
 #define MAX_NOTES_BYTES 4096
@@ -40,14 +38,20 @@ static bool read_release(const struct ks_ram *ram, uint64_t banner_gpa, char *re
 	return true;
 }
 
+/* KASLR moves a kernel by multiples of 64 KiB, but a VMM may map its RAM at any page. */
+static uint64_t image_alignment(const struct ks_ram *ram)
+{
+	return ram->unplaced ? 4096 : 65536;
+}
+
 /* The banner lies near the tables, and its gva fixes the low bits of its gpa. */
 static uint64_t offset_by_banner(struct ks_guest_kernel *kernel, uint64_t near_gpa)
 {
-	uint64_t banner = kernel->at.banner;
-	uint64_t middle = near_gpa - near_gpa % IMAGE_ALIGN + banner % IMAGE_ALIGN;
+	uint64_t banner = kernel->at.banner, align = image_alignment(&kernel->ram);
+	uint64_t middle = near_gpa - near_gpa % align + banner % align;
 
-	for (uint64_t step = 0; step < 2 * MAX_IMAGE_BYTES / IMAGE_ALIGN; step++) {
-		uint64_t distance = (step + 1) / 2 * IMAGE_ALIGN;
+	for (uint64_t step = 0; step < 2 * MAX_IMAGE_BYTES / align; step++) {
+		uint64_t distance = (step + 1) / 2 * align;
 		uint64_t gpa = step % 2 ? middle + distance : middle - distance;
 
 		if (read_release(&kernel->ram, gpa, kernel->release, sizeof(kernel->release)))
@@ -66,7 +70,7 @@ static uint64_t offset_by_first_task(const struct ks_ram *ram, uint64_t task_gpa
 	for (size_t at = 0; at < sizeof(task); at += 8) {
 		uint64_t word = ks_guest_uint(task + at, 8);
 
-		if (!ks_is_kernel_gva(word) || (word - task_gpa) % IMAGE_ALIGN)
+		if (!ks_is_kernel_gva(word) || (word - task_gpa) % image_alignment(ram))
 			continue;
 		if (word == seen)
 			return word - task_gpa;

@@ -83,7 +83,11 @@ def test_given_files_win_and_a_bzimage_is_one(lab, large):
     ("kvmscope --no-guest-memory", False, "--no-guest-memory was given"),
 ], ids=["no-bpf", "no-guest-memory"])
 def test_a_host_may_see_less(lab, large, command, has_symbols, reason):
-    lab.run(f"{command} record --vm large -g -F 300 sleep 1")
+    lab.run(f"""
+        paranoid=/proc/sys/kernel/perf_event_paranoid
+        trap "echo $(<$paranoid) >$paranoid" EXIT
+        echo 2 >$paranoid  # above that, Debian's kernels ignore CAP_PERFMON
+        {command} record --vm large -g -F 300 sleep 1""")
     symbols, tasks, warnings = sight(lab / "perf.data.guest")
     assert (symbols, tasks) == (has_symbols, False) and reason in warnings
 

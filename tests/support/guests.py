@@ -41,7 +41,7 @@ def share(counts, is_wanted):
 
 
 def share_named_as(kallsyms, *args):
-    """The share of the guest kernel samples that `script` names as this copy of /proc/kallsyms does."""
+    """The share of guest kernel samples that `script` names as this /proc/kallsyms does."""
     names = collections.defaultdict(set)
     for line in kallsyms.read_text().splitlines():
         address, _, name = line.split()[:3]

@@ -45,13 +45,15 @@ TEST(a_kernel_is_found_with_any_paging_and_with_or_without_help)
 						variant % 2 ? KS_GUEST_ARM64 : KS_GUEST_X86_64,
 						variant / 4, .five_levels = variant & 2 });
 		for (int help = 0; help < 3; help++) {
-			/* With no help at all, only the VMM's mapping is known. */
+			/* With no help at all, only the VMM's mapping is known, which may lie
+			 * anywhere. */
 			if (help == 2) {
+				const size_t hva = FAKE_RAM_BYTES + 0x3000;
+
 				guest.ram.unplaced = true;
-				guest.bytes = ks_realloc(guest.bytes, 2, FAKE_RAM_BYTES);
-				memcpy(guest.bytes + FAKE_RAM_BYTES, guest.bytes, FAKE_RAM_BYTES);
-				guest.ram.regions.items->gpa = guest.ram.regions.items->hva =
-					FAKE_RAM_BYTES;
+				guest.bytes = ks_realloc(guest.bytes, 3, FAKE_RAM_BYTES);
+				memcpy(guest.bytes + hva, guest.bytes, FAKE_RAM_BYTES);
+				guest.ram.regions.items->gpa = guest.ram.regions.items->hva = hva;
 			}
 
 			KS_AUTO(ks_guest_kernel) kernel = find(&guest, !help);
