@@ -175,6 +175,7 @@ find_thread(struct ks_pairing *pairing, const struct bound_rule *bound, const st
 					? (int32_t)ks_field_u64(&bound->vcpu, ev->sample.raw)
 					: -1,
 			.thread_data = &thread->data,
+			.first_ns = ev->time_ns,
 		};
 		ks_map_put(&pairing->threads, (uint32_t)ev->tid, thread);
 		ks_map_put(&pairing->stories, (uint32_t)ev->tid, &thread->open.story);

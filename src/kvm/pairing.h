@@ -9,6 +9,7 @@ struct ks_interval {
 	int32_t vcpu;	    /* -1 if the events do not say */
 	void **thread_data; /* the sink's own, for this thread; NULL at first, and for a new task */
 	struct ks_story story; /* as far as ks_pairing_follow() asked for it */
+	uint64_t first_ns;     /* of its thread's first entry */
 };
 
 /* Whether the switches that were seen, if any, tell all of its waiting and sleeping. */

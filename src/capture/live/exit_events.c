@@ -29,13 +29,10 @@ void ks_exit_events_free(struct ks_exit_events *events)
 	free(events);
 }
 
-/* All that is kept of a thread is the time of its first interval. */
 static struct ks_exit_thread thread_of(const struct ks_interval *interval)
 {
-	if (!*interval->thread_data)
-		*interval->thread_data = (void *)(uintptr_t)interval->start_ns;
 	return (struct ks_exit_thread){ interval->pid, interval->tid, interval->vcpu,
-					(uintptr_t)*interval->thread_data };
+					interval->first_ns };
 }
 
 static struct ks_exit_row *row_of(struct ks_exit_events *events, const struct ks_interval *interval,
