@@ -2,6 +2,8 @@
 
 /* Of prev_state. Above them is only the mark of a preemption, whose bit differs by release. */
 #define SLEEP_STATES 0xff
+/* An unstable scheduler clock is kept within a tick of the true time. */
+#define CLOCK_SLACK_NS (10 * KS_NS_PER_MS)
 
 static void settle_wait(struct ks_tracked_vcpu *vcpu, uint64_t now_ns)
 {
@@ -177,6 +179,10 @@ struct ks_tracked_vcpu *ks_tracker_running_vcpu(struct ks_vcpu_tracker *tracker,
 {
 	struct ks_tracked_task *task = running_task(tracker, ev->cpu, ev->tid);
 
+	/* Where the clock stands still, a thread's end can be sorted ahead of its last events. */
+	if (KS_UNLIKELY(!task->vcpu && task->died_ns &&
+			ev->time_ns < task->died_ns + CLOCK_SLACK_NS))
+		return NULL;
 	if (KS_UNLIKELY(task->vcpu && task->books.id.pid != ev->pid))
 		ks_tracker_end_vcpu(tracker, task->vcpu);
 

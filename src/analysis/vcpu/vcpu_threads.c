@@ -116,6 +116,7 @@ void ks_tracker_on_birth_or_death(struct ks_vcpu_tracker *tracker, const struct 
 		tracker->now_ns = KS_MAX(tracker->now_ns, ev->time_ns);
 		ks_tracker_end_vcpu(tracker, task->vcpu);
 	}
+	task->died_ns = KS_MAX(tracker->now_ns, ev->time_ns);
 	if (ev->type == PERF_RECORD_FORK) {
 		tracker->now_ns = KS_MAX(tracker->now_ns, ev->time_ns);
 		*task = (struct ks_tracked_task){ .books.id = { .pid = ev->task.pid,

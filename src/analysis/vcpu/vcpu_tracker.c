@@ -24,6 +24,10 @@ static void on_kvm_event(struct ks_vcpu_tracker *tracker, const struct ks_vcpu_e
 			 const struct ks_event *ev)
 {
 	struct ks_tracked_vcpu *vcpu = ks_tracker_running_vcpu(tracker, ev);
+
+	if (KS_UNLIKELY(!vcpu))
+		return;
+
 	struct ks_vcpu_counts *counts = &vcpu->task->books.account->counts;
 	const struct ks_field *fields = event->fields;
 	struct ks_span raw = ev->sample.raw;

@@ -14,6 +14,7 @@ struct ks_tracked_task {
 
 	/* Its latest steps, or 0, which are gone through again should it prove to be a vCPU. */
 	uint64_t born_ns, slept_ns, queued_ns, ran_ns;
+	uint64_t died_ns; /* 0 while it lives */
 };
 
 struct ks_tracked_vcpu {
@@ -93,6 +94,6 @@ void ks_tracker_on_queue_event(struct ks_vcpu_tracker *tracker, const struct ks_
 			       struct ks_span raw);
 /* A CPU's ring has been full since its last event. A @number of -1 is every CPU. */
 void ks_tracker_on_gap(struct ks_vcpu_tracker *tracker, int32_t number);
-/* The vCPU that one of KVM's events is of, which thus runs. */
+/* The vCPU that one of KVM's events is of, which thus runs. NULL if that has ended. */
 struct ks_tracked_vcpu *ks_tracker_running_vcpu(struct ks_vcpu_tracker *tracker,
 						const struct ks_event *ev);

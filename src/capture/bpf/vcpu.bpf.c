@@ -4,7 +4,7 @@
  * A thread's entry needs no lock. While it runs only its own events touch it, and otherwise only
  * the scheduler's, which hold its run queue's lock.
  */
-#include "capture/bpf/kernel.h"
+#include "capture/bpf/buckets.h"
 #include "capture/bpf/vcpu_maps.h"
 #include "kvm/vcpu_steps.h"
 
@@ -198,19 +198,8 @@ static __always_inline void end_wait(struct ks_bpf_vcpu *vcpu, struct task_struc
 
 static __always_inline void count_latency(struct ks_bpf_vcpu *vcpu, uint64_t latency_ns)
 {
-	uint64_t value = latency_ns >> KS_BPF_LATENCY_UNIT_BITS, bucket = 0;
-
-	for (uint32_t shift = 16; shift; shift /= 2) {
-		if (value >> shift >= 1 << KS_BPF_LATENCY_BITS) {
-			value >>= shift;
-			bucket += shift << KS_BPF_LATENCY_BITS;
-		}
-	}
-	bucket += value;
-	barrier_var(bucket);
-	if (bucket >= KS_BPF_LATENCY_BUCKETS)
-		bucket = KS_BPF_LATENCY_BUCKETS - 1;
-	vcpu->latencies[bucket]++;
+	vcpu->latencies[ks_bpf_bucket(latency_ns >> KS_BPF_LATENCY_UNIT_BITS,
+				      KS_BPF_LATENCY_BITS)]++;
 }
 
 /* ---- The scheduler's events ---- */

@@ -8,10 +8,10 @@
 /* A wait behind more switches than this has culprits only for the last of them. */
 #define KS_BPF_SLICES 64
 
-/* Wake-up latencies: 8 buckets for each power of two, in units of 256 ns, up to 17 s. */
+/* Wake-up latencies: 8 buckets for each power of two, in units of 256 ns. */
 #define KS_BPF_LATENCY_UNIT_BITS 8
 #define KS_BPF_LATENCY_BITS 3
-#define KS_BPF_LATENCY_BUCKETS 192
+#define KS_BPF_LATENCY_BUCKETS (32 << KS_BPF_LATENCY_BITS)
 
 /*
  * A wait is blamed once it is over, since only then is its throttling known. But a starved vCPU

@@ -1,0 +1,33 @@
+/* buckets.h - histograms in BPF programs, with some buckets for each power of two. */
+#pragma once
+#include "capture/bpf/kernel.h"
+
+/*
+ * There are 2^@bits buckets for each power of two, and 32 times that in all. The last takes what
+ * is too large.
+ *
+ * BPF cannot count leading zeros. The search has no branches: a CPU would mispredict them, and the
+ * verifier of Linux 6.1 follows some that cannot be taken, and fails there.
+ */
+static __always_inline uint64_t ks_bpf_bucket(uint64_t value, const uint32_t bits)
+{
+	uint64_t last = (UINT64_C(32) << bits) - 1, octaves = 0;
+
+	if (value >= UINT64_C(1) << (31 + bits))
+		return last;
+#pragma unroll
+	for (uint64_t step = 16; step; step /= 2) {
+		uint64_t room = (UINT64_C(1) << (bits + step)) - 1 - value;
+
+		barrier_var(room);
+
+		uint64_t shift = room >> 59 & step; /* all ones if it was over */
+
+		value >>= shift;
+		octaves += shift;
+	}
+	value += octaves << bits;
+	/* It is in range already, but the verifier has to see that. */
+	barrier_var(value);
+	return value & last;
+}
