@@ -16,3 +16,14 @@ def test_format_1_profile_needs_no_other_file():
     assert names["guest-kernel", "chacha_permute"] == 110
     assert names["guest-kernel", "write_port"] == 46
     assert names["host-kernel", "pv_native_safe_halt"] == 256
+
+
+def test_format_1_vcpu_keeps_its_throttling():
+    """A VM with a quota of 20% shares its CPU with sha1sum."""
+    report = as_json("vcpu", "report", "-i", FIXTURES / "format-1-vcpu.data")
+    [row] = report["vcpus"]
+    assert (row["vm"], row["vcpu"], row["guest_ns"]) == ("capped", 0, 228105609)
+    # Meanwhile the kernel counted 71.7% in the cgroup's cpu.stat, and 81.2% in schedstat.
+    assert abs(row["throttled_ns"] / row["wall_ns"] - 0.717) < 0.01
+    assert abs((row["throttled_ns"] + row["steal_ns"]) / row["wall_ns"] - 0.812) < 0.05
+    assert report["steal"][0]["culprit"] == "sha1sum" and "CPU quota" in report["findings"][0]

@@ -159,6 +159,17 @@ def test_wall_time_is_a_threads_own_life(tmp_path):
         dict(steal=1, vmm=2, guest=4, kvm=1)] * 2
 
 
+def test_an_exit_at_the_time_of_its_threads_end_starts_no_new_vcpu(tmp_path):
+    rec = Schedule()
+    rec.enter(0, 101)
+    rec.end_thread(5, 101)
+    rec.leave(5, 101)
+    rec.to_vmm(5, 101)
+    rec.switch(6, 101, 0, sleeps=True)
+    rec.tick(50)
+    assert [parts(row) for row in rec.report(tmp_path)["vcpus"]] == [dict(guest=5)]
+
+
 def test_a_gap_is_unknown_but_for_those_that_run_elsewhere(tmp_path):
     rec = preempted()
     rec.enter(10, 201, cpu=1)

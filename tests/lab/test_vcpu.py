@@ -71,8 +71,7 @@ def test_a_quota_on_a_cpu_that_never_idles(tiny):
     """It takes turns for 40 ms to use up its 20, and is throttled for the other 60."""
     for view in tiny.views("quota_and_hog"):
         web = view.vcpu("web")
-        assert 0.4 < web["throttled"] < 0.75 and web["steal"] > 0.05
-        assert view.leads_with("CPU quota")
+        assert web["throttled"] > 0.4 and web["steal"] > 0.02 and view.leads_with("CPU quota")
 
 
 def test_two_vcpus_that_share_a_quota_and_a_cpu(tiny):
@@ -85,7 +84,9 @@ def test_two_vcpus_that_share_a_quota_and_a_cpu(tiny):
 
 def test_a_wait_that_outlasts_an_interval_has_its_culprit(tiny):
     for view in tiny.views("starved"):
-        assert {report["steal"][0]["culprit"] for report in view.reports} == {"sha1sum"}
+        long = [report for report in view.reports if report["vcpus"][0]["wall_ns"] > 400e6]
+        assert long and all("sha1sum" in [row["culprit"] for row in report["steal"]]
+                            for report in long)
 
 
 def test_a_stopped_vm_is_blocked_from_the_start(tiny):

@@ -26,7 +26,14 @@ SCENE = """(
     {plant}
     until grep -qs /KVM /proc/$vm/task/*/comm; do kill -0 $vm; done
     sleep 0.3
-    note >/tmp/scenes/{name}.before; sleep {seconds}; note >/tmp/scenes/{name}.after
+    note >/tmp/scenes/{name}.before
+    lines() {{ wc -l </tmp/scenes/$1; }}
+    bpf=$(lines bpf) perf=$(lines perf_event)
+    sleep {seconds}
+    until (($(lines bpf) >= bpf + {intervals} && $(lines perf_event) >= perf + {intervals})); do
+        sleep 0.2
+    done
+    note >/tmp/scenes/{name}.after
 )
 """
 
@@ -91,8 +98,9 @@ class View:
 class Play:
     def __init__(self, lab, scenes, before=""):
         self.lab, self.recording = lab, lab / "vcpu.data"
-        write(lab / "play", "".join(SCENE.format(name=name, **vars(scene))
-                                    for name, scene in scenes.items()))
+        write(lab / "play", "".join(
+            SCENE.format(name=name, intervals=int(scene.seconds * 2), **vars(scene))
+            for name, scene in scenes.items()))
         lab.run(WATCH.format(before=before), timeout_s=600)
 
     def _notes(self, file):
@@ -110,7 +118,7 @@ class Play:
                                          "--time", f"{from_s},{to_s}")], waited)
         for source in ("bpf", "perf_event"):
             *steps, totals = map(json.loads, (self.lab / source).read_text().splitlines())
-            assert totals["final"] and totals["source"] == source
+            assert totals["final"] and totals["source"] == source, totals["warnings"]
             steps = [step for step in steps
                      if from_s <= step["start_ns"] / 1e9 and step["end_ns"] / 1e9 <= to_s]
             assert steps
