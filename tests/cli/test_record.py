@@ -35,8 +35,8 @@ def test_perf_finds_the_records_and_features_that_it_expects(record):
     assert {"TIME_CONV", "ID_INDEX", "EVENT_UPDATE", "THREAD_MAP", "CPU_MAP", "FORK", "COMM",
             "MMAP2", "FINISHED_INIT"} <= set(records(path))
     header = perf("report", "-i", path, "--header-only", "-I")
-    for line in ("group: pair{task-clock,faults/period=7/}", "clockid: monotonic", "sibling threads",
-                 "pmu mappings", "sample_freq } = 7,"):
+    for line in ("group: pair{task-clock,faults/period=7/}", "clockid: monotonic",
+                 "sibling threads", "pmu mappings", "sample_freq } = 7,"):
         assert line in header
 
 
@@ -47,7 +47,8 @@ def test_an_option_adds_its_records(record, option, kinds):
 
 
 def test_data_addresses_come_with_their_mappings(record):
-    script = perf("script", "-i", record("-d", "-e", "faults", "-c", "100000"), "--show-mmap-events")
+    path = record("-d", "-e", "faults", "-c", "100000")
+    script = perf("script", "-i", path, "--show-mmap-events")
     assert re.search(r"rw-p \[stack\]", script)
 
 

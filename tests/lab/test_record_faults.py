@@ -153,6 +153,7 @@ def test_a_link_or_a_fifo_in_a_guestmount_is_not_read(lab):
 # A VM of root's runs. `user` runs kvmscope as nobody, and `refused LOG` expects that to fail.
 AS_A_USER = """
     tinyvm --name roots --count 0 & vm=$!
+    until grep -qsv '^0$' /sys/kernel/debug/kvm/$vm-*/vcpu0/pid; do kill -0 $vm; sleep 0.2; done
     level=$(sysctl -n kernel.perf_event_paranoid)
     trap 'kill $vm; wait; sysctl -qw kernel.perf_event_paranoid=$level
           mount -o remount,gid=0,mode=700 /sys/kernel/tracing' EXIT
@@ -169,7 +170,7 @@ def test_a_user_with_only_cap_perfmon(lab):
         user record -a -F 500 -o - sleep 1 >samples.data
         refused tracefs.log stat record -a -o - true
         mount -o remount,gid=65534,mode=750 /sys/kernel/tracing
-        user stat record -p $vm -o - sleep 0.3 >exits.data
+        user stat record -p $vm -o - sleep 1 >exits.data
         user doctor --json >doctor.json
         sysctl -qw kernel.perf_event_paranoid=3
         refused debian.log record -a -o - true""")

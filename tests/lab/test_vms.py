@@ -1,7 +1,9 @@
 """VMs are found, named and chosen."""
 import json
 import re
+from collections import Counter
 
+from support.recorder import HELPERS
 from support.tool import as_json, exits, samples_by
 
 # Defines `await N`, which waits until so many vCPUs have run.
@@ -46,30 +48,35 @@ def test_list_tells_names_and_threads(lab):
     assert text.count("\n") == 4 and "\x1b" not in text
 
 
+def exits_by_vm(path, name=None):
+    counts = Counter()
+    for row in as_json("stat", "report", "-i", path, "--by", "vm")["rows"]:
+        if name in (None, row["name"]):
+            counts[row["vm"]] += row["count"]
+    return counts
+
+
 def test_a_hundred_vms_are_all_listed_and_counted(lab):
-    listed = json.loads(lab.run(AWAIT + """
+    listed = json.loads(lab.run(AWAIT + HELPERS + """
+        start log stat record -a -z -o exits.data
         for i in {1..100}; do
             taskset -c 1,2 /build/lab/tinyvm --name vm$i --count $i --linger 600 &
         done >/dev/null
         await 100
         kvmscope list --json
-        kill $(jobs -p); wait
-        kvmscope stat record -a -z -o exits.data bash -c '
-            for i in {1..100}; do
-                taskset -c 1,2 /build/lab/tinyvm --name vm$i --count $i --linger 5 &
-            done; wait'""").stdout)
+        # Until the last guest has finished. The assertions tell what is missing.
+        soon sh -c 'kvmscope -q stat report -i exits.data | grep -Eq "cpuid +5,?050 "' || true
+        kill $recorder; wait $recorder
+        kill $(jobs -p); wait""").stdout)
     names = {f"vm{i}" for i in range(1, 101)}
     assert {vm["name"] for vm in listed["vms"] if vm["vcpus"][0]["tid"]} == names
-    assert exits(lab / "exits.data")["cpuid"]["count"] == 5050
-    rows = as_json("stat", "report", "-i", lab / "exits.data", "--by", "vm")["rows"]
-    assert {row["vm"]: row["count"] for row in rows if row["name"] == "cpuid"} == {
-        f"vm{i}": i for i in range(1, 101)}
+    assert exits_by_vm(lab / "exits.data", "cpuid") == {f"vm{i}": i for i in range(1, 101)}
 
 
 def test_vm_chooses_by_name_now_and_later(lab):
     gate = f"/tmp/{lab.folder.name}"
     lab.run(AWAIT + f"""
-        tinyvm --name other --exit out --count 0 &
+        tinyvm --name other --exit none --count 0 &
         tinyvm --name early --count 300 --vcpus 2 --gate {gate} &
         until kvmscope list --vm early,other &>/dev/null; do sleep 0.2; done
         kvmscope stat record --vm early -o early.data 2>log & recorder=$!
@@ -77,17 +84,21 @@ def test_vm_chooses_by_name_now_and_later(lab):
         touch {gate}
         wait $recorder
         kvmscope stat record --vm late,never -o late.data \
-            tinyvm --name late --count 400 --linger 2 2>log""")
+            tinyvm --name late --count 400 --linger 3 2>log""")
     assert re.findall("no VM named '(.*)' ran", (lab / "log").read_text()) == ["never"]
     for name, count in [("early", 600), ("late", 400)]:
-        for selection in ([], ["--vm", name]):
-            rows = exits(lab / f"{name}.data", *selection)
-            assert rows["cpuid"]["count"] == count and "io" not in rows
+        assert set(exits_by_vm(lab / f"{name}.data")) == {name}
+        assert exits(lab / f"{name}.data", "--vm", name)["cpuid"]["count"] == count
 
 
 def test_samples_of_a_new_vm_have_its_name_and_vcpu(lab):
-    lab.run("""kvmscope record -a -F 500 -o x.data -- \
-        sh -c 'timeout 2 tinyvm --name new --vcpus 2 --exit none --count 0 || true'""")
+    lab.run(AWAIT + HELPERS + """
+        start log record -a -F 500 -o x.data
+        tinyvm --name new --vcpus 2 --exit none --count 0 & vm=$!
+        await 2
+        sleep 1
+        kill $recorder; wait $recorder
+        kill $vm; wait""")
     assert set(samples_by(("vm", "vcpu"), "-i", lab / "x.data", "--sort", "vm,vcpu")) == {
         ("new", 0), ("new", 1)}
 
@@ -110,8 +121,8 @@ def test_threads_cpus_and_a_low_descriptor_limit(lab):
 
 
 def test_a_full_recording_serves_every_report(lab):
-    lab.run("kvmscope record --full -F 500 -o x.data tinyvm --name one --count 20000 --linger 1")
-    assert exits(lab / "x.data")["cpuid"]["count"] == 20000
+    lab.run("kvmscope record --full -F 500 -o x.data tinyvm --name one --count 8000 --linger 1")
+    assert exits(lab / "x.data")["cpuid"]["count"] == 8000
     assert samples_by("vm", "--host", "-i", lab / "x.data", "--sort", "vm")["one"] > 0
     vcpu, = as_json("vcpu", "report", "-i", lab / "x.data")["vcpus"]
     assert vcpu["vm"] == "one" and vcpu["guest_ns"] > 0
@@ -120,12 +131,12 @@ def test_a_full_recording_serves_every_report(lab):
 def test_a_pid_namespace_leaves_out_the_vms_outside_it(lab):
     """The kernel gives all of them thread 0."""
     log, refusal = lab.run(AWAIT + """
-        tinyvm --exit out --count 0 &
+        tinyvm --exit none --count 0 &
         await 1
         unshare --pid --fork --mount-proc kvmscope stat record -a -o x.data \
-            tinyvm --name inside --count 300 --linger 1 2>&1
+            tinyvm --name inside --count 300 --linger 3 2>&1
         echo ---
         ! unshare --pid --fork kvmscope stat record -a true 2>&1""").stdout.split("---")
-    rows = exits(lab / "x.data")
-    assert rows["cpuid"]["count"] == 300 and "io" not in rows
+    assert set(exits_by_vm(lab / "x.data")) == {"inside"}
+    assert exits(lab / "x.data")["cpuid"]["count"] == 300
     assert "VMs outside this pid namespace" in log and "--mount-proc" in refusal

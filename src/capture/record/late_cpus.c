@@ -12,7 +12,8 @@
 
 #define CPU_ONLINE "online@/devices/system/cpu/cpu"
 
-/* perf_event's clock and the monotonic one differ by less than one part in this many. */
+/* perf_event's clock may lag behind the monotonic one by this much, and by one part in so many. */
+#define CLOCK_LAG_NS (250 * KS_NS_PER_MS)
 #define CLOCK_DRIFT 100
 
 /* A recording lists its ids at its start, so these events' records take on the ids of others. */
@@ -209,7 +210,7 @@ static bool was_interrupted(const struct ks_late_cpus *late, int32_t cpu)
 
 	KS_VEC_FOR_EACH(counter, &own->list)
 		if (counter->attr == own->tracker && counter->cpu == cpu && counter->tid < 0)
-			return ks_counter_read(counter).enabled_ns <
+			return ks_counter_read(counter).enabled_ns + CLOCK_LAG_NS <
 			       elapsed_ns - elapsed_ns / CLOCK_DRIFT;
 	return false;
 }

@@ -85,7 +85,7 @@ static char *name_of_socket(char *path)
 	};
 	const struct ks_strings common_names = { .items = (const char **)common,
 						 .len = KS_ARRAY_LEN(common) };
-	KS_AUTO_FREE char *owned = path;
+	KS_AUTO_FREE char *owned KS_UNUSED = path;
 	char *suffix = path ? strstr(ks_base_name(path), ".sock") : NULL;
 
 	if (suffix)
