@@ -65,12 +65,13 @@ static uint64_t choose_min_samples(const struct tree *tree, size_t max_nodes)
 	return widths[max_nodes + 1] + 1;
 }
 
-static int compare_names(const void *a, const void *b)
+/* By side first, so that a vCPU's time in its guest is one block, and that on the host another. */
+static int compare_siblings(const void *a, const void *b)
 {
 	const struct branch *left = *(struct branch *const *)a, *right = *(struct branch *const *)b;
 
-	return strcmp(left->node.name, right->node.name)
-		       ?: KS_COMPARE(left->node.side, right->node.side);
+	return KS_COMPARE(left->node.side, right->node.side)
+		       ?: strcmp(left->node.name, right->node.name);
 }
 
 static void link_children(struct tree *tree, uint64_t min_samples)
@@ -81,7 +82,7 @@ static void link_children(struct tree *tree, uint64_t min_samples)
 	for (size_t i = 1; i < tree->branches.len; i++)
 		if (branches[i].node.samples >= min_samples)
 			KS_VEC_PUSH(&kept, &branches[i]);
-	KS_VEC_SORT(&kept, compare_names);
+	KS_VEC_SORT(&kept, compare_siblings);
 	while (kept.len--) {
 		struct branch *branch = kept.items[kept.len];
 

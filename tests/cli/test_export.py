@@ -28,17 +28,17 @@ def ns(microseconds):
 
 def test_folded_stacks_run_from_the_vm_to_the_leaf(tmp_path):
     assert export("folded", "--host", *small_profile(tmp_path)).splitlines() == [
-        "qemu:100;CPU 0/KVM;0x401000 1",
+        "qemu:100;CPU 0/KVM;ioctl;run_vcpu 3",
         "qemu:100;CPU 0/KVM;copy 2",
         "qemu:100;CPU 0/KVM;hash 6",
-        "qemu:100;CPU 0/KVM;ioctl;run_vcpu 3",
+        "qemu:100;CPU 0/KVM;0x401000 1",
         "qemu:200;CPU 0/KVM;idle 4",
     ]
 
 
 @pytest.mark.parametrize("selection, samples", [
     ([], 13), (["--host", "--no-guest"], 3), (["--vm", "qemu:200"], 4), (["-p", "100"], 9),
-    (["--symbols", "hash,idle"], 10), (["--time", "0.002,0.004"], 3),
+    (["--symbols", "hash,idle"], 10), (["--time", "0.002,0.004"], 3), (["-U"], 12),
 ])
 def test_it_selects_what_report_selects(tmp_path, selection, samples):
     lines = export("folded", *selection, *small_profile(tmp_path)).splitlines()
@@ -51,6 +51,8 @@ def test_the_flame_graph_is_to_scale_and_colours_the_modes_apart(tmp_path):
              for group in picture.iter(SVG + "g") if group.find(SVG + "title") is not None}
     assert float(boxes["hash"]["width"]) == pytest.approx(2 * float(boxes["ioctl"]["width"]), 0.01)
     assert boxes["run_vcpu"]["x"] == boxes["ioctl"]["x"]
+    by_side = ["ioctl", "copy", "hash", "0x401000"]
+    assert sorted(by_side, key=lambda name: float(boxes[name]["x"])) == by_side
     assert int(boxes["run_vcpu"]["y"]) < int(boxes["ioctl"]["y"]) < int(boxes["qemu:100"]["y"])
 
     def distance(a, b):

@@ -30,6 +30,9 @@ static const struct ks_option options[] = {
 	       .help = "whose stacks to take (default: the first that is no tracepoint)"),
 	KS_SELECTION_OPTIONS(struct export_args, filter),
 	KS_OPT(struct export_args, filter.pids, .letter = 'p', .value = "PID,..."),
+	KS_OPT(struct export_args, filter.named_only, .name = "hide-unresolved", .letter = 'U',
+	       .help = "leave out samples whose code has no name"),
+	KS_OPT_REFUSED("percent-limit", 0, "a flame graph leaves out what is too narrow to see"),
 	KS_GUEST_OPTIONS(struct export_args, guest),
 	KS_VMLINUX_OPTION(struct export_args, guest),
 	{ 0 },
@@ -150,24 +153,30 @@ static int export_page(struct job *job, struct ks_error *err)
 
 /* A format either renders stacks, or has an export of its own. */
 static const struct format {
-	const char *name, *suffix;
+	const char *name, *suffixes[2];
 	void (*render)(FILE *out, const struct ks_stacks *stacks);
 	int (*export)(struct job *job, struct ks_error *err);
 	bool is_binary;
 } formats[] = {
-	{ "folded", ".folded", .render = ks_render_folded },
-	{ "svg", ".svg", .render = ks_render_svg },
-	{ "pprof", ".pb.gz", .render = render_pprof, .is_binary = true },
-	{ "trace", ".json", .export = export_trace },
-	{ "html", ".html", .export = export_page },
+	{ "folded", { ".folded" }, .render = ks_render_folded },
+	{ "svg", { ".svg" }, .render = ks_render_svg },
+	{ "pprof", { ".pb.gz", ".pprof" }, .render = render_pprof, .is_binary = true },
+	{ "trace", { ".json" }, .export = export_trace },
+	{ "html", { ".html", ".htm" }, .export = export_page },
 };
+
+static bool suits_name(const struct format *format, const char *path)
+{
+	return ks_ends_with(path, format->suffixes[0]) ||
+	       (format->suffixes[1] && ks_ends_with(path, format->suffixes[1]));
+}
 
 static const struct format *find_format(const struct export_args *args)
 {
 	for (const struct format *format = formats; format < formats + KS_ARRAY_LEN(formats);
 	     format++)
 		if (args->format ? !strcmp(args->format, format->name)
-				 : ks_ends_with(args->output, format->suffix))
+				 : suits_name(format, args->output))
 			return format;
 	return NULL;
 }
@@ -213,7 +222,8 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_AUTO(ks_session) session = NULL;
 
 	if (!format)
-		return ks_fail(err, -EINVAL, "--format takes folded, svg, pprof, trace or html");
+		return ks_fail(err, -EINVAL, "%s--format takes folded, svg, pprof, trace or html",
+			       args->format ? "" : "the name after -o does not tell the format; ");
 	KS_TRY(check_output(format, input, args->output, err));
 	KS_TRY(ks_cli_open(cli, input, &args->guest.symbols, &session, err));
 

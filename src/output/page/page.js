@@ -67,7 +67,7 @@ function drawExits(vm) {
     { title: "Reason", kind: "text", value: (row) => row.name },
     { title: "Count", value: (row) => row.count, show: (row) => count(row.count) },
     time("Time", "time_ns"),
-    { title: "Of all", kind: "wide", value: (row) => row.time_ns, show: (row) => percent(row.time_ns, total) },
+    { title: "Of time", kind: "wide", value: (row) => row.time_ns, show: (row) => percent(row.time_ns, total) },
     histogramColumn(rows),
     time("p50", "p50_ns"), time("p99", "p99_ns"), time("Max", "max_ns", "wide"),
   ], rows, "Count");
