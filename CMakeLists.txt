@@ -23,8 +23,9 @@ find_package(PkgConfig REQUIRED)
 add_subdirectory(lab/programs lab)
 
 if(KS_SANITIZE)
+	# Instrumented code draws false warnings from gcc, so only the plain build fails on one.
 	add_compile_options(-O1 -fsanitize=${KS_SANITIZE} -fno-sanitize-recover=all
-		-fno-omit-frame-pointer)
+		-fno-omit-frame-pointer -Wno-error)
 	add_link_options(-fsanitize=${KS_SANITIZE})
 else()
 	add_compile_definitions(_FORTIFY_SOURCE=2)
