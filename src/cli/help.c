@@ -19,8 +19,9 @@ void ks_help_overview(FILE *out)
 {
 	fputs("kvmscope profiles KVM guests from their host.\n\n"
 	      "Examples:\n"
+	      "  kvmscope vcpu live\n"
 	      "  kvmscope stat record -a sleep 5 && kvmscope stat report\n"
-	      "  kvmscope record -a sleep 5 && kvmscope report\n\n"
+	      "  kvmscope record --vm db -g sleep 5 && kvmscope report\n\n"
 	      "Usage: kvmscope [OPTIONS] COMMAND [OPTIONS]\n",
 	      out);
 	for (size_t topic = 0; topic < KS_ARRAY_LEN(topics); topic++) {
