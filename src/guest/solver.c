@@ -5,6 +5,10 @@
 #include "guest/instructions.h"
 
 #define MAX_DEPTH 128
+/* A guest must not hold the recorder up. Real ones need some 100 steps for a sample. */
+#define MAX_STEPS 8192
+#define MAX_READ_BYTES ((size_t)64 << 20)
+#define MIN_READ_BYTES 512 /* what any read costs */
 #define MAX_CALLS (1u << 17)
 /* How far tail calls are followed. */
 #define MAX_REACHED 24
@@ -42,9 +46,10 @@ static bool reaches(const struct reach *reach, const struct ks_symbol *function)
 }
 
 /* Adds @function and, depth first, all that it jumps to. */
-static void follow_jumps(struct ks_guest_code *code, const struct ks_symbol *function,
+static void follow_jumps(struct ks_solver *solver, const struct ks_symbol *function,
 			 struct reach *reach)
 {
+	struct ks_guest_code *code = solver->code;
 	KS_SCOPED(ks_buf) text = { 0 };
 	int64_t distance = 0;
 
@@ -57,6 +62,7 @@ static void follow_jumps(struct ks_guest_code *code, const struct ks_symbol *fun
 	reach->starts[reach->count++] = (uint32_t)function->start;
 	ks_vspace_read_buf(&code->kernel->space, function->start,
 			   KS_MIN(function->size, MAX_FUNCTION_BYTES), &text);
+	solver->read_bytes += MIN_READ_BYTES + KS_MIN(function->size, MAX_FUNCTION_BYTES);
 	for (size_t at = 0; at < text.len; at++) {
 		enum ks_call_kind kind = ks_x86_jump_at(
 			(struct ks_span){ text.items + at, text.len - at }, &distance);
@@ -70,12 +76,13 @@ static void follow_jumps(struct ks_guest_code *code, const struct ks_symbol *fun
 
 		/* Most bytes that only look like a jump lead into the middle of something. */
 		if (other && (other->start == target || strstr(other->name, ".cold")))
-			follow_jumps(code, other, reach);
+			follow_jumps(solver, other, reach);
 	}
 }
 
-static void follow_call(struct ks_guest_code *code, uint64_t return_gva, struct reach *reach)
+static void follow_call(struct ks_solver *solver, uint64_t return_gva, struct reach *reach)
 {
+	struct ks_guest_code *code = solver->code;
 	uint8_t before[KS_X86_CALL_BYTES];
 	int32_t distance;
 
@@ -100,7 +107,7 @@ static void follow_call(struct ks_guest_code *code, uint64_t return_gva, struct 
 
 	/* What has no name is a thunk or a trampoline that the kernel made. */
 	if (called)
-		follow_jumps(code, called, reach);
+		follow_jumps(solver, called, reach);
 	else
 		reach->anywhere = true;
 }
@@ -110,9 +117,14 @@ static enum verdict call_leads_to(struct ks_solver *solver, uint64_t return_gva,
 {
 	struct reach *reach = ks_map_get(&solver->calls, return_gva);
 
+	if (!reach && solver->read_bytes > MAX_READ_BYTES) {
+		solver->steps_left = 0;
+		return NO;
+	}
 	if (!reach) {
+		solver->read_bytes += MIN_READ_BYTES;
 		ks_map_put(&solver->calls, return_gva, reach = KS_NEW(struct reach));
-		follow_call(solver->code, return_gva, reach);
+		follow_call(solver, return_gva, reach);
 	}
 	return reaches(reach, callee) ? YES : reach->anywhere ? MAYBE : NO;
 }
@@ -153,7 +165,9 @@ static struct candidate try_frame(struct ks_solver *solver, const struct ks_snap
 	struct ks_guest_code *code = solver->code;
 	struct candidate found = { .sp = frame.sp, .leaf = YES };
 
-	for (int depth = 0; depth < MAX_DEPTH; depth++) {
+	for (int depth = 0; depth < MAX_DEPTH && solver->steps_left; depth++) {
+		solver->steps_left--;
+
 		const struct ks_symbol *callee = site.function;
 		enum ks_step step = ks_step_by_orc(snapshot, site.rule, &frame);
 
@@ -219,6 +233,7 @@ uint64_t ks_solve_sp(struct ks_solver *solver, const struct ks_snapshot *snapsho
 	if (solver->generation != code->generation || solver->calls.len > MAX_CALLS)
 		forget_calls(solver);
 	solver->generation = code->generation;
+	solver->steps_left = MAX_STEPS;
 
 	/* The guest chose @top, and a position must not wrap around. */
 	top = KS_MIN(top, UINT64_MAX - KS_SOLVER_STACK_BYTES);
@@ -237,5 +252,5 @@ uint64_t ks_solve_sp(struct ks_solver *solver, const struct ks_snapshot *snapsho
 	}
 	if (best.has_rival || (best.leaf == MAYBE && is_called_by_switch(solver, site.function)))
 		return 0;
-	return best.sp;
+	return solver->steps_left ? best.sp : 0;
 }

@@ -20,12 +20,16 @@
 /* All zeroes, with @code set, is a new one. */
 struct ks_solver {
 	struct ks_guest_code *code;
+	/* Of code. Past a limit it solves only what needs no more, until the caller zeroes this. */
+	size_t read_bytes;
+
 	uint32_t generation;
+	uint32_t steps_left;	   /* for this sample */
 	struct ks_map calls;	   /* where each leads, by its return address */
 	struct ks_buf switch_text; /* the code of __switch_to, once it is needed */
 };
 
 void ks_solver_fini(struct ks_solver *solver);
 
-/* Returns 0 if there is no answer, or more than one. */
+/* Returns 0 if there is no answer, more than one, or it is too much work to tell. */
 uint64_t ks_solve_sp(struct ks_solver *solver, const struct ks_snapshot *snapshot);

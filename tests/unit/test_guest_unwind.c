@@ -184,6 +184,25 @@ TEST(the_solver_refuses_to_choose)
 	ASSERT_FRAMES(scene, leaf);
 }
 
+TEST(the_solver_gives_up_where_a_guest_makes_too_much_work)
+{
+	KS_AUTO(scene) scene = scene_new((struct fake_options){ 0 });
+
+	call(scene, FAKE_ENTRY, 0);
+	call(scene, FAKE_READ, 0);
+	run_in(scene, FAKE_COPY);
+	scene->solver.read_bytes = SIZE_MAX / 2;
+	assert_int_equal(ks_solve_sp(&scene->solver, &scene->snapshot), 0);
+	scene->solver.read_bytes = 0;
+	assert_int_equal(ks_solve_sp(&scene->solver, &scene->snapshot), scene->snapshot.sp);
+
+	/* Each of these words starts a long chain that leads nowhere. */
+	for (uint64_t gva = scene->snapshot.sp - 7000; gva < scene->snapshot.sp - 64; gva += 8)
+		*word(scene, gva) = fake_return(&scene->guest, FAKE_DISPATCH, 1);
+	assert_int_equal(ks_solve_sp(&scene->solver, &scene->snapshot), 0);
+	assert_int_equal(scene->solver.steps_left, 0);
+}
+
 TEST(the_solver_prefers_a_call_that_names_the_leaf)
 {
 	KS_AUTO(scene) scene = scene_new((struct fake_options){ 0 });
@@ -234,6 +253,7 @@ int main(void)
 		cmocka_unit_test(a_wrong_return_address_ends_the_stack),
 		cmocka_unit_test(the_solver_passes_over_stale_frames_and_follows_tail_calls),
 		cmocka_unit_test(the_solver_refuses_to_choose),
+		cmocka_unit_test(the_solver_gives_up_where_a_guest_makes_too_much_work),
 		cmocka_unit_test(the_solver_prefers_a_call_that_names_the_leaf),
 		cmocka_unit_test(the_solver_leaves_the_task_s_stack_alone_during_an_interrupt),
 		cmocka_unit_test(arm64_takes_a_leaf_s_caller_from_its_link_register),

@@ -198,24 +198,34 @@ static struct ks_bpf_guest describe(const struct ks_guest_kernel *kernel)
 	return guest;
 }
 
-int ks_guest_bpf_add(struct ks_guest_bpf *bpf, uint64_t kvm, struct ks_guest_kernel *kernel,
-		     struct ks_error *err)
+static bool has_vcpu(const struct ks_vm *vm, uint32_t id)
 {
-	struct ks_bpf_vm vm = { .guest = describe(kernel) };
+	KS_VEC_FOR_EACH(vcpu, &vm->vcpus)
+		if ((uint32_t)vcpu->id == id)
+			return true;
+	return false;
+}
+
+int ks_guest_bpf_add(struct ks_guest_bpf *bpf, uint64_t kvm, const struct ks_vm *vm,
+		     struct ks_guest_kernel *kernel, struct ks_error *err)
+{
+	struct ks_bpf_vm value = { .guest = describe(kernel) };
 	KS_SCOPED(ks_guest_cpus) cpus = { 0 };
 
 	if (kernel->arch == KS_GUEST_X86_64)
-		ks_ram_read_some(&kernel->ram, vm.guest.root_gpa + sizeof(vm.root_entries),
-				 vm.root_entries, sizeof(vm.root_entries));
+		ks_ram_read_some(&kernel->ram, value.guest.root_gpa + sizeof(value.root_entries),
+				 value.root_entries, sizeof(value.root_entries));
 	ks_guest_cpus_list(kernel, &cpus);
 	KS_VEC_FOR_EACH(cpu, &cpus) {
 		struct ks_bpf_vcpu_key key = { kvm, cpu->vcpu };
 		struct ks_bpf_vcpu vcpu = { cpu->task_gva, cpu->irq_stack_gva, cpu->irq_flag_gva,
 					    cpu->irq_idle_flag };
 
-		KS_TRY(put(bpf->programs->maps.vcpus, &key, &vcpu, err));
+		/* All VMs share the map, so no guest may fill it with ids of its own making. */
+		if (has_vcpu(vm, cpu->vcpu))
+			KS_TRY(put(bpf->programs->maps.vcpus, &key, &vcpu, err));
 	}
-	return put(bpf->programs->maps.guests, &kvm, &vm, err);
+	return put(bpf->programs->maps.guests, &kvm, &value, err);
 }
 
 void ks_guest_bpf_remove(struct ks_guest_bpf *bpf, uint64_t kvm)

@@ -1,6 +1,7 @@
 /* guest_bpf.h - the BPF programs that look into guests. They are loaded when first needed. */
 #pragma once
 #include "capture/events/counters.h"
+#include "capture/vms/vms.h"
 #include "guest/search.h"
 #include "guest/tasks.h"
 
@@ -38,6 +39,6 @@ KS_MUST_CHECK int ks_guest_bpf_set_ring(struct ks_guest_bpf *bpf, int32_t cpu, i
 					struct ks_error *err);
 
 /* Only guests that were added are captured. Adding one again takes in its new vCPUs. */
-KS_MUST_CHECK int ks_guest_bpf_add(struct ks_guest_bpf *bpf, uint64_t kvm,
+KS_MUST_CHECK int ks_guest_bpf_add(struct ks_guest_bpf *bpf, uint64_t kvm, const struct ks_vm *vm,
 				   struct ks_guest_kernel *kernel, struct ks_error *err);
 void ks_guest_bpf_remove(struct ks_guest_bpf *bpf, uint64_t kvm);

@@ -160,8 +160,11 @@ static enum ks_given_symbols given_symbols(const struct ks_guest_vm *guest_vm)
 static const char *start_capturing(struct ks_guest_vm *guest_vm)
 {
 	struct ks_guest_tools *tools = guest_vm->tools;
+	const struct ks_vm *vm = ks_vms_find(ks_recorder_vms(tools->recorder), guest_vm->pid);
 	struct ks_guest *guest = guest_vm->guest;
 
+	if (!vm)
+		return "it has ended";
 	if (!guest->kvm)
 		return guest->why_not.msg;
 	if (guest->kernel->obstacle)
@@ -170,7 +173,7 @@ static const char *start_capturing(struct ks_guest_vm *guest_vm)
 		return "its kernel keeps its tasks in a way that is unknown here";
 	if (!ks_guest_tools_capture(tools))
 		return tools->capture_error.msg;
-	if (ks_guest_bpf_add(tools->bpf, guest->kvm, guest->kernel, &guest->why_not))
+	if (ks_guest_bpf_add(tools->bpf, guest->kvm, vm, guest->kernel, &guest->why_not))
 		return guest->why_not.msg;
 	guest_vm->is_captured = true;
 	return NULL;
@@ -304,6 +307,7 @@ void ks_guest_vm_begin_round(struct ks_guest_vm *guest_vm, const struct ks_guest
 
 	uint64_t rest_ns = guest_vm->unnamed.len ? EAGER_REFRESH_NS : REFRESH_NS;
 
+	guest_vm->solver.read_bytes = 0;
 	ks_vspace_forget(&guest_vm->guest->kernel->space);
 	if (now_ns() - guest_vm->refreshed_ns >=
 	    KS_MAX(rest_ns, REST_FACTOR * guest_vm->refresh_cost_ns))
