@@ -96,7 +96,8 @@ bool ks_vspace_read_buf(struct ks_vspace *space, uint64_t gva, size_t size, stru
 	out->len = 0;
 	if (ks_vspace_read(space, gva, ks_buf_zeroes(out, size), size))
 		return true;
-	out->len = 0;
+	/* The guest chose the size, and what it makes us hold is counted by length. */
+	ks_buf_fini(out);
 	return false;
 }
 

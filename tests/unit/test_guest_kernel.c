@@ -227,6 +227,19 @@ TEST(modules_have_their_letters_and_come_and_go)
 	assert_false(ks_guest_modules_list(kernel, &modules));
 }
 
+TEST(a_failed_read_of_the_size_that_a_guest_chose_holds_no_memory)
+{
+	KS_SCOPED(fake_guest) guest;
+	KS_SCOPED(ks_buf) names = { 0 };
+
+	fake_guest_init(&guest, (struct fake_options){ 0 });
+
+	KS_AUTO(ks_guest_kernel) kernel = find(&guest, true);
+
+	assert_false(ks_vspace_read_buf(&kernel->space, guest.text_gva, FAKE_RAM_BYTES, &names));
+	assert_int_equal(names.cap, 0);
+}
+
 TEST(an_address_leads_to_its_file_in_either_tree)
 {
 	for (int rb_tree = 0; rb_tree < 2; rb_tree++) {
@@ -268,6 +281,7 @@ int main(void)
 		cmocka_unit_test(reading_a_process_faults_no_page_in),
 		cmocka_unit_test(each_lack_is_named),
 		cmocka_unit_test(modules_have_their_letters_and_come_and_go),
+		cmocka_unit_test(a_failed_read_of_the_size_that_a_guest_chose_holds_no_memory),
 		cmocka_unit_test(an_address_leads_to_its_file_in_either_tree),
 	};
 
