@@ -73,6 +73,7 @@ int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, bool is_hasty, struct k
 		return ks_fail(err, -ENOENT, "it has too little RAM to run Linux");
 	if (!ks_guest_bpf_ask(bpf, pid, &facts, &slots, &guest->why_not))
 		guest->kvm = facts.kvm;
+	ks_vmm_memory_drop_devices(guest->memory, NULL, &slots);
 	if (facts.is_protected || uses_sev(pid))
 		return ks_fail(err, -EPERM, "its memory is encrypted or protected from the host");
 	facts.hint.is_hasty = is_hasty;

@@ -14,5 +14,12 @@ struct ks_ram_source ks_vmm_memory_source(struct ks_vmm_memory *memory);
 /* How many system calls have read it, or asked what is resident. */
 uint64_t ks_vmm_memory_reads(const struct ks_vmm_memory *memory);
 
+/*
+ * Takes out of @ram each region in which the VMM maps a device. KVM's slots have those too, and BPF
+ * would read their registers. @maps is NULL, or stands in for /proc/PID/maps.
+ */
+void ks_vmm_memory_drop_devices(const struct ks_vmm_memory *memory, const char *maps,
+				struct ks_ram *ram);
+
 /* The mappings that are large enough to be a Linux guest's RAM, as unplaced regions. */
 struct ks_ram ks_vmm_memory_guess_ram(struct ks_vmm_memory *memory);

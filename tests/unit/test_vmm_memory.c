@@ -1,0 +1,121 @@
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "capture/guests/vmm_memory.h"
+#include "helpers.h"
+
+static bool is_exclusive(pid_t pid, const void *page)
+{
+	KS_AUTO_FREE char *path = ks_format("/proc/%d/pagemap", pid);
+	KS_AUTO_CLOSE int fd = open(path, O_RDONLY);
+	uint64_t entry = 0;
+
+	assert_int_equal(ks_pread_all(fd, &entry, sizeof(entry),
+				      (uintptr_t)page / (size_t)getpagesize() * sizeof(entry)),
+			 sizeof(entry));
+	return entry >> 56 & 1;
+}
+
+/* The kernel treats a page that KSM has merged as it does one that a fork has left shared. */
+TEST(a_shared_page_stays_shared)
+{
+	const size_t page = (size_t)getpagesize();
+	uint8_t *pages =
+		mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct ks_vmm_memory *memory;
+	uint8_t byte = 0;
+	uint64_t gpa;
+
+	memset(pages, 7, 2 * page);
+
+	pid_t child = fork();
+
+	assert_true(child >= 0);
+	if (!child) {
+		alarm(60);
+		_exit(pause());
+	}
+	/* This leaves the child the first page for itself. */
+	pages[0] = 8;
+	assert_int_equal(ks_vmm_memory_open(child, &memory, NULL), 0);
+
+	KS_SCOPED(ks_ram) ram = { .source = ks_vmm_memory_source(memory) };
+	struct ks_ram_probe probe = { &ram, 0, 2 * page, .stride = page };
+
+	ks_ram_add(&ram, (struct ks_ram_region){ 0, (uintptr_t)pages, 2 * page });
+	assert_int_equal(ks_ram_u64(&ram, page), 0x0707070707070707);
+	assert_false(is_exclusive(child, pages + page));
+
+	/* A probe copies from its batch after other pages have been asked about. */
+	assert_true(ks_ram_probe_next(&probe, &gpa, &byte, 1));
+	assert_int_equal(ks_ram_u64(&ram, 0), 0x0707070707070707);
+	assert_true(ks_ram_probe_next(&probe, &gpa, &byte, 1));
+	assert_int_equal(gpa, page);
+	assert_int_equal(byte, 7);
+	assert_false(is_exclusive(child, pages + page));
+	assert_true(is_exclusive(child, pages));
+
+	kill(child, SIGKILL);
+	waitpid(child, NULL, 0);
+	ks_vmm_memory_free(memory);
+	munmap(pages, 2 * page);
+}
+
+TEST(a_slot_of_a_device_is_no_ram)
+{
+	static const struct {
+		const char *path;
+		bool is_ram;
+	} cases[] = {
+		{ "", true },
+		{ "/memfd:memory-backend-memfd (deleted)", true },
+		{ "/dev/hugepages/libvirt/qemu/1-db/qemu_back_mem.ram0.Xq1 (deleted)", true },
+		{ "/dev/zero (deleted)", true },
+		{ "/dev/dax0.0", true },
+		{ "/var/lib/snapshots/memory", true },
+		{ "anon_inode:[kvm-gmem]", true },
+		{ "anon_inode:[vfio-device]", false },
+		{ "/dev/vfio/devices/vfio0", false },
+		{ "/sys/devices/pci0000:00/0000:00:02.0/resource0", false },
+		{ "/dev/null", false }, /* for any character device */
+	};
+	struct ks_vmm_memory *memory;
+
+	assert_int_equal(ks_vmm_memory_open(getpid(), &memory, NULL), 0);
+	for (size_t i = 0; i < KS_ARRAY_LEN(cases); i++) {
+		KS_SCOPED(ks_ram) ram = { .source = ks_vmm_memory_source(memory) };
+		KS_AUTO_FREE char *maps =
+			ks_format("00100000-00200000 rw-p 00000000 00:00 0 \n"
+				  "00200000-00300000 rw-s 10000000000 00:0f 2077      %s\n"
+				  "00300000-00400000 rw-p 00000000 00:00 0 ",
+				  cases[i].path);
+
+		ks_ram_add(&ram, (struct ks_ram_region){ 0, 0x100000, 0x100000 });
+		ks_ram_add(&ram, (struct ks_ram_region){ 0x800000, 0x280000, 0x80000 });
+		ks_ram_add(&ram, (struct ks_ram_region){ 0xa00000, 0x300000, 0x100000 });
+		ks_vmm_memory_drop_devices(memory, maps, &ram);
+		assert_int_equal(ram.regions.len, 2 + cases[i].is_ram);
+		assert_int_equal(!!ks_ram_region_of(&ram, 0x800000), cases[i].is_ram);
+	}
+
+	KS_SCOPED(ks_ram) own = { .source = ks_vmm_memory_source(memory) };
+	size_t page = own.source.page_bytes;
+
+	ks_ram_add(&own, (struct ks_ram_region){ 0, (uintptr_t)&own / page * page, page });
+	ks_vmm_memory_drop_devices(memory, NULL, &own);
+	assert_int_equal(own.regions.len, 1);
+	ks_vmm_memory_free(memory);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_shared_page_stays_shared),
+		cmocka_unit_test(a_slot_of_a_device_is_no_ram),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
