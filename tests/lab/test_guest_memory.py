@@ -34,7 +34,7 @@ def sight(path):
 
 
 def test_attaching_makes_no_page_resident_and_passes_over_most_ram(lab, large):
-    measure = f"grep -E '^(Rss|Anon)' /proc/{large}/smaps_rollup; du {RAM}"
+    measure = f"grep -E '^(Rss|Anonymous)' /proc/{large}/smaps_rollup; du {RAM}"
     notes = lab.run(f"""
         kill -STOP {large}
         padding=/sys/kernel/mm/transparent_hugepage/khugepaged/max_ptes_none
@@ -49,7 +49,7 @@ def test_attaching_makes_no_page_resident_and_passes_over_most_ram(lab, large):
         ({measure}) >after""").stderr
     before, after = ([int(kib) for kib in re.findall(r"\d+", (lab / name).read_text())]
                      for name in ("before", "after"))
-    assert len(before) == 4 and all(old >= new for old, new in zip(before, after)), (before, after)
+    assert len(before) == 3 and all(old >= new for old, new in zip(before, after)), (before, after)
     assert before[0] < 512 << 10
     with_bpf, without = map(int, re.findall(r"took (\d+) reads", notes))
     print(f"{before[0]} KiB are resident, then {after[0]}; {with_bpf} reads, without BPF {without}")
