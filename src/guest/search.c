@@ -20,6 +20,8 @@
 
 #define MAX_HASTY_RAM_BYTES (16384 * MIB)
 #define MAX_DECODES 16
+/* RAM that is full of sorted numbers, such as a database's, must not all be read. */
+#define MAX_BLOCKS (8192 * MIB / BLOCK_BYTES)
 #define MAX_KERNELS 8
 #define TICK_WAIT_MS 1500
 #define TICK_POLL_MS 10
@@ -30,7 +32,7 @@ struct search {
 	uint64_t image_offset; /* as the hint has it */
 	uint8_t *block;
 	uint64_t scanned_gpa;
-	size_t wanted, count, decodes;
+	size_t wanted, count, decodes, blocks;
 	struct ks_guest_kernel *found[MAX_KERNELS];
 };
 
@@ -43,7 +45,8 @@ static void search_fini(struct search *search)
 
 static bool is_over(const struct search *search)
 {
-	return search->count >= search->wanted || search->decodes >= MAX_DECODES;
+	return search->count >= search->wanted || search->decodes >= MAX_DECODES ||
+	       search->blocks >= MAX_BLOCKS;
 }
 
 static void decode_around(struct search *search, uint64_t tokens_gpa)
@@ -83,6 +86,7 @@ static void scan_around(struct search *search, uint64_t gpa)
 				    ks_kallsyms_find_tokens(block, &at) && at < BLOCK_BYTES;
 		     at++)
 			decode_around(search, start + at);
+		search->blocks++;
 		search->scanned_gpa = start + BLOCK_BYTES;
 	}
 }
