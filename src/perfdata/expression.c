@@ -2,7 +2,7 @@
 
 #include "perfdata/expression_tree.h"
 
-static const struct ks_value unknown = { KS_VALUE_UNKNOWN };
+static const struct ks_value unknown = { .kind = KS_VALUE_UNKNOWN };
 
 static struct ks_value number(uint64_t bits, bool is_unsigned)
 {

@@ -202,7 +202,7 @@ static struct ks_expression *parse_name(struct parser *parser)
 		return parse_field(parser);
 	}
 	if (!take(parser, "("))
-		return make_constant(parser, (struct ks_value){ KS_VALUE_UNKNOWN });
+		return make_constant(parser, (struct ks_value){ .kind = KS_VALUE_UNKNOWN });
 
 	for (const struct helper *helper = helpers; helper < helpers + KS_ARRAY_LEN(helpers);
 	     helper++) {
@@ -249,7 +249,7 @@ static struct ks_expression *parse_parenthesis(struct parser *parser)
 		parser->at += len + 1;
 		/* A variable in parentheses is followed by no operand. */
 		if (!*peek(parser) || strchr("),?:+*/|&<>=}", *parser->at))
-			return make_constant(parser, (struct ks_value){ KS_VALUE_UNKNOWN });
+			return make_constant(parser, (struct ks_value){ .kind = KS_VALUE_UNKNOWN });
 		return make(parser, cast, parse_unary(parser));
 	}
 

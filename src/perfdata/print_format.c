@@ -58,7 +58,7 @@ const struct ks_print_format *ks_print_format_new(const struct ks_tracepoint *tr
 static struct ks_value next_argument(struct printing *printing)
 {
 	if (printing->used == printing->format->count)
-		return (struct ks_value){ KS_VALUE_UNKNOWN };
+		return (struct ks_value){ .kind = KS_VALUE_UNKNOWN };
 	return ks_expression_value(printing->format->arguments[printing->used++], printing->raw,
 				   &printing->scratch);
 }

@@ -135,8 +135,11 @@ static KS_NOINLINE bool pick_more(struct ks_recording *rec)
 		if (rec->at_end || (!ks_recording_admit(rec) && !rec->at_end))
 			return false;
 	}
-	for (size_t i = 0; i < KS_PREFETCH_DISTANCE; i++)
+	/* The last pick is repeated, so that looking ahead needs no check. */
+	for (size_t i = 0; i < KS_PREFETCH_DISTANCE; i++) {
+		rec->picks[rec->pick_count + i] = rec->picks[rec->pick_count - 1];
 		prefetch(rec->picks[i]);
+	}
 	return true;
 }
 
