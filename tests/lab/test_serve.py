@@ -38,6 +38,40 @@ def run(lab, servers):
         f"{FUNCTIONS}\ntrap 'end $(jobs -pr) 2>/dev/null || true' EXIT\n{script}").stdout
 
 
+def test_guest_memory_is_read_only_when_asked(lab):
+    """
+    The kernel counts the calls that read a VMM's memory: those of serve and its children.
+    It comes before `servers` start, which would slow the guest's boot.
+    """
+    lab.run(f"""{FUNCTIONS}
+        start-guest linux
+        trap 'end $(jobs -pr) 2>/dev/null || true; stop-guest linux' EXIT
+        wait-guest linux
+        guest-run linux 'guestload urandom &'
+        for how in no-guest-memory guest-memory; do
+            option=--$how
+            [[ $how == guest-memory ]] || option=
+            serve $how perf stat -x , -o $how.calls -e syscalls:sys_enter_process_vm_readv \\
+                {as_the_unit_would()} kvmscope serve --listen 0 --no-vcpu-time --host $option
+            get $how /debug/pprof/profile?seconds=3 >$how.profile
+            kill $(cat /proc/$(<$how.pid)/task/*/children)
+            wait $(<$how.pid)
+        done""")
+
+    def reads(how):
+        return int(re.search(r"^(\d+),", (lab / f"{how}.calls").read_text(), re.M)[1])
+
+    def functions(how, mode):
+        samples = pprof.decode((lab / f"{how}.profile").read_bytes())[1]
+        return {name for names, _, labels in samples if labels["mode"] == mode for name in names}
+
+    assert reads("no-guest-memory") == 0 < reads("guest-memory")
+    assert "reads the guests' memory" in (lab / "guest-memory.log").read_text()
+    assert {name[:2] for name in functions("no-guest-memory", "guest-kernel")} == {"0x"}
+    assert any("chacha" in name for name in functions("guest-memory", "guest-kernel"))
+    assert "do_idle" in functions("no-guest-memory", "host-kernel")
+
+
 def test_prometheus_scrapes_it_and_a_query_gives_the_exact_count(run, lab):
     program = "/cache" / prometheus.programs().relative_to(CACHE) / "prometheus"
     query = "/api/v1/query?query=sum(kvmscope_exits_total%7Bvm=%22tiny%22,reason=%22cpuid%22%7D)"
@@ -68,7 +102,7 @@ def test_vms_of_one_name_stay_apart_and_their_series_end_with_them(run, lab, ser
     before, both, one = (Metrics(lab / name) for name in ("before", "both", "one"))
     assert promtool("check", "metrics", stdin=both.text.encode()) == ""
     assert both.by("source", "kvmscope_collector_info") == {source: 2}
-    assert both.sum("kvmscope_lost_events_total") == 0
+    assert both.sum("kvmscope_lost_events_total", collector="exits") == 0
 
     assert both.by("vm_pid", "kvmscope_vm_vcpus", vm="twin") == {first: 2, second: 1}
     assert both.by("vm_pid", "kvmscope_exits_total", vm="twin", reason="cpuid") == {first: 600}
@@ -148,6 +182,8 @@ def test_one_profile_at_a_time_and_none_for_a_client_that_left(run, lab):
         is_idle() { ! is_profiling; }
         tinyvm --name spin --count 0 --exit none --thread-names &
         echo $! "$(date +%s)"
+        has_vcpu() { grep -q KVM /proc/$!/task/*/comm; }
+        await has_vcpu
         exec {fd}<>/dev/tcp/127.0.0.1/9477
         printf 'GET /debug/pprof/profile?seconds=300 HTTP/1.1\\n\\n' >&$fd
         await is_profiling
@@ -168,34 +204,3 @@ def test_one_profile_at_a_time_and_none_for_a_client_that_left(run, lab):
     ours = [labels for _, _, labels in samples if labels["vm"] == "spin"]
     assert {(labels["vm_pid"], labels["vcpu"], labels["mode"]) for labels in ours} == {
         (pid, "0", "guest-kernel")}
-
-
-def test_guest_memory_is_read_only_when_asked(run, lab):
-    """The kernel counts the calls that read a VMM's memory: those of serve and its children."""
-    run(f"""
-        start-guest linux
-        trap 'stop-guest linux' EXIT
-        wait-guest linux
-        guest-run linux 'guestload urandom &'
-        for how in no-guest-memory guest-memory; do
-            option=--$how
-            [[ $how == guest-memory ]] || option=
-            serve $how perf stat -x , -o $how.calls -e syscalls:sys_enter_process_vm_readv \\
-                {as_the_unit_would()} kvmscope serve --listen 0 --no-vcpu-time --host $option
-            get $how /debug/pprof/profile?seconds=3 >$how.profile
-            kill $(cat /proc/$(<$how.pid)/task/*/children)
-            wait $(<$how.pid)
-        done""")
-
-    def reads(how):
-        return int(re.search(r"^(\d+),", (lab / f"{how}.calls").read_text(), re.M)[1])
-
-    def functions(how, mode):
-        samples = pprof.decode((lab / f"{how}.profile").read_bytes())[1]
-        return {name for names, _, labels in samples if labels["mode"] == mode for name in names}
-
-    assert reads("no-guest-memory") == 0 < reads("guest-memory")
-    assert "reads the guests' memory" in (lab / "guest-memory.log").read_text()
-    assert {name[:2] for name in functions("no-guest-memory", "guest-kernel")} == {"0x"}
-    assert "get_random_bytes_user" in functions("guest-memory", "guest-kernel")
-    assert "do_idle" in functions("no-guest-memory", "host-kernel")

@@ -19,9 +19,13 @@ SECONDS = float(os.environ.get("KVMSCOPE_SOAK_SECONDS", 600))
 FULL_SECONDS = 400
 
 SERVERS = {"serve": "", "serve-no-bpf": "--no-bpf"}
-VIEWS = {"stat-live": "stat live --by vm", "vcpu-live": "vcpu live", "top": "top --sort vm"}
+VIEWS = {"stat-live": "stat live", "stat-live-by-vm": "stat live --by vm",
+         "vcpu-live": "vcpu live", "top": "top --sort vm"}
 WATCHERS = [*SERVERS, *VIEWS]
 VCPUS = 2
+VMS_IN_A_ROUND = 5
+# These end with totals that list each VM that ran, up to 16,384 vCPUs, and so have to keep them.
+KIB_FOR_EACH_VM = {"stat-live-by-vm": 8, "vcpu-live": 3}
 
 
 class Soak:
@@ -33,6 +37,7 @@ class Soak:
         self.pids, self.done = Counter(), Counter()
         self.scrapes, self.usage = defaultdict(list), defaultdict(list)
         self.profiles = []
+        self.rests = []  # (rounds so far, usage) with no VM running
 
     def run(self, script):
         return self.lab.run(f"{FUNCTIONS}\n. /src/tests/soak/turmoil.sh\n{script}").stdout
@@ -56,12 +61,28 @@ class Soak:
             self.done["CPU changes"] += 1
         if number % 4 == 3:
             turn = "kill" if self.done["reboot"] > self.done["kill"] else "reboot"
-            self.done.update(self.run(f"disturb_guest {turn}").split())
+            done = self.run(f"disturb_guest {turn}").split()
+            self.done.update(done)
+            if done == ["kill"]:
+                self.rest()
+                self.run("start-guest linux")
         if number % 16 == 2:
             self.profiles.append(self.profile())
-        for line in self.run(f"usage {' '.join(WATCHERS)}").splitlines():
-            watcher, kib, descriptors = line.split()
-            self.usage[watcher].append((int(kib), int(descriptors)))
+        for watcher, usage in self.measure().items():
+            self.usage[watcher].append(usage)
+
+    def measure(self):
+        rows = map(str.split, self.run(f"usage {' '.join(WATCHERS)}").splitlines())
+        return {watcher: (int(kib), int(descriptors)) for watcher, kib, descriptors in rows}
+
+    def rest(self):
+        """Watching a Linux guest takes tens of MiB, so memory is compared while none runs."""
+        self.run("""
+            lines() { wc -l <top.json; }
+            has_refreshed() { (($(lines) >= goal)); }
+            goal=$(($(lines) + 3))
+            await has_refreshed""")
+        self.rests.append((len(self.expected), self.measure()))
 
     def profile(self):
         self.run("""
@@ -84,6 +105,7 @@ class Soak:
                 is_empty() {{ get {server} /metrics >last && grep -qx 'kvmscope_host_vms 0' last; }}
                 await is_empty || true""")
             self.scrapes[server].append((None, Metrics(self.lab / "last")))
+        self.rest()
         self.run(f"end $(cat {' '.join(f'{name}.pid' for name in WATCHERS)})")
         self.lines = {name: list(map(json.loads, (self.lab / f"{name}.json").open()))
                       for name in VIEWS}
@@ -96,7 +118,8 @@ class Soak:
     def summary(self):
         yield f"\n{len(self.expected)} rounds, {len(self.profiles)} profiles, {dict(self.done)}"
         for name in WATCHERS:
-            yield f"{name}: {self.thirds(name, 0)} KiB, {self.thirds(name, 1)} descriptors"
+            yield (f"{name}: {[usage[name][0] for _, usage in self.rests]} KiB at rest; at most "
+                   f"{self.thirds(name, 0)} KiB and {self.thirds(name, 1)} descriptors by thirds")
             log = (self.lab / f"{name}.log").read_text()
             yield from (f"    {line}" for line in log.splitlines() if "warning" in line)
 
@@ -130,8 +153,9 @@ def test_a_linux_guest_rebooted_and_was_killed(soak):
 @full_length
 @pytest.mark.parametrize("watcher", WATCHERS)
 def test_memory_stays_flat(soak, watcher):
-    *earlier, last = soak.thirds(watcher, 0)
-    assert last <= max(earlier) * 1.05 + 512
+    (early_rounds, early), *_, (rounds, late) = soak.rests
+    totals = KIB_FOR_EACH_VM.get(watcher, 0) * VMS_IN_A_ROUND * (rounds - early_rounds)
+    assert late[watcher][0] <= early[watcher][0] * 1.05 + 512 + totals
 
 
 @pytest.mark.parametrize("watcher", WATCHERS)
@@ -171,11 +195,16 @@ def test_every_profile_has_the_busy_vm(soak):
 def test_stat_live_counts_exactly_in_its_intervals_and_its_totals(soak):
     for final in False, True:
         counts = Counter()
-        for line in soak.lines["stat-live"]:
+        for line in soak.lines["stat-live-by-vm"]:
             for row in line["rows"] if line["final"] == final else ():
                 if row["name"] == "cpuid" and row["vm"] != "linux":
                     counts[row["vm"]] += row["count"]
         assert counts == soak.expected
+
+
+def test_stat_live_loses_no_exit_when_it_forgets_vms(soak):
+    *intervals, totals = soak.lines["stat-live"]
+    assert totals["count"] == sum(line["count"] for line in intervals) > sum(soak.expected.values())
 
 
 def test_vcpu_live_has_every_vcpu_once_and_its_parts_sum_up(soak):

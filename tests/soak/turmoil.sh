@@ -55,7 +55,6 @@ disturb_guest() {
 		rm $ready
 	else
 		stop-guest linux
-		start-guest linux
 	fi
 	echo "$1"
 }
