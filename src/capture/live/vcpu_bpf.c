@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "capture/bpf/bpf_loader.h"
 #include "capture/host/process.h"
+#include "capture/host/topology.h"
 #include "capture/live/exit_hooks.h"
 #include "capture/live/vcpu_mirror.h"
 #include "capture/record/vcpu_companion.h"
@@ -119,11 +120,11 @@ static int load(struct ks_vcpu_bpf *bpf, struct ks_notes *notes, struct ks_error
 {
 	KS_SCOPED(ks_tracepoints) formats = { 0 };
 	struct vcpu_bpf *skeleton = bpf->skeleton = vcpu_bpf__open();
-	int cpu_count = libbpf_num_possible_cpus();
+	uint32_t cpu_count = ks_possible_cpu_count();
 	const struct ks_tracepoint *entry, *exit;
 	const struct ks_kvm_kind *ports;
 
-	if (!skeleton || cpu_count <= 0)
+	if (!skeleton)
 		return ks_fail(err, ks_errno(), "the BPF program cannot be opened: %m");
 	KS_TRY(ks_host_tracepoint(&formats,
 				  &(struct ks_kvm_rule){ .system = "kvm", .event = "kvm_entry" },
@@ -132,9 +133,9 @@ static int load(struct ks_vcpu_bpf *bpf, struct ks_notes *notes, struct ks_error
 				  &(struct ks_kvm_rule){ .system = "kvm", .event = "kvm_exit" },
 				  &exit, err));
 	KS_TRY(set_up(&skeleton->rodata->setup, bpf->arch, entry, exit, err));
-	while (bpf->idle_ns.len < (size_t)cpu_count)
+	while (bpf->idle_ns.len < cpu_count)
 		KS_VEC_PUSH(&bpf->idle_ns, 0);
-	bpf_map__set_max_entries(skeleton->maps.cpus, (uint32_t)cpu_count);
+	bpf_map__set_max_entries(skeleton->maps.cpus, cpu_count);
 	bpf_program__set_autoload(skeleton->progs.on_port,
 				  !ks_kvm_kind_find(bpf->arch, "ioport", &ports, NULL));
 
@@ -290,10 +291,22 @@ static int read_map(struct ks_vcpu_bpf *bpf, const struct bpf_map *map, bool emp
 			       empty_it, take, bpf, err);
 }
 
+/* It is skipped on a CPU where a task was preempted in a map's system call. Linux 6.7 counts that.
+ */
+static uint64_t skipped_runs(const struct bpf_program *program)
+{
+	struct bpf_prog_info info = { 0 };
+	uint32_t size = sizeof(info);
+
+	bpf_obj_get_info_by_fd(bpf_program__fd(program), &info, &size);
+	return info.recursion_misses;
+}
+
 int ks_vcpu_bpf_read(struct ks_vcpu_bpf *bpf, struct ks_budget *out, struct ks_error *err)
 {
 	struct vcpu_bpf *skeleton = bpf->skeleton;
-	uint64_t dropped = skeleton->bss->dropped_events;
+	uint64_t dropped = skeleton->bss->dropped_events + skipped_runs(skeleton->progs.on_entry) +
+			   skipped_runs(skeleton->progs.on_exit);
 
 	bpf->out = out;
 	out->arch = bpf->arch;
