@@ -10,7 +10,7 @@ PYTEST = $(PYTHON) -m pytest $(PYTEST_FLAGS)
 export KVMSCOPE_BUILD = $(abspath $(BUILD))
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all configure deps unit check test demo bench sanitize fuzz lint format
+.PHONY: all configure deps unit check test demo bench sanitize tsan fuzz lint format
 .PHONY: test-arm64 soak install deb static clean help
 
 all: configure ## build an optimised build/kvmscope
@@ -52,6 +52,10 @@ bench: deps all ## time and memory beside perf
 
 sanitize: ## the quick tests under ASan and UBSan
 	$(MAKE) check BUILD=$(BUILD)-asan CMAKE_FLAGS="$(CMAKE_FLAGS) -DKS_SANITIZE=address,undefined"
+
+tsan: deps ## the tests of what uses threads, under ThreadSanitizer
+	$(MAKE) all BUILD=$(BUILD)-tsan CMAKE_FLAGS="$(CMAKE_FLAGS) -DKS_SANITIZE=thread"
+	KVMSCOPE_BUILD=$(abspath $(BUILD))-tsan $(PYTEST) tests/cli/test_threads.py tests/cli/test_inject.py
 
 fuzz: ## fuzz every parser; FUZZ_FLAGS="SECONDS TARGET..."
 	@scripts/install-packages build fuzz
