@@ -1,5 +1,6 @@
 #include "cli/live.h"
 
+#include <malloc.h>
 #include <poll.h>
 #include <stdio_ext.h>
 
@@ -14,6 +15,8 @@
 #define MIN_DELAY_NS (10 * KS_NS_PER_MS)
 /* The first screen comes sooner than the others. */
 #define FIRST_SCREEN_NS (500 * KS_NS_PER_MS)
+/* Left to itself, glibc raises this, and then keeps the symbol tables of guests that have ended. */
+#define MMAP_THRESHOLD_BYTES (256 << 10)
 
 const struct ks_option ks_live_options[] = {
 	KS_OPT(struct ks_live_args, delay_ns, .name = "delay", .letter = 'd', .value = "SECONDS",
@@ -208,5 +211,6 @@ int ks_cli_live(struct ks_cli *cli, const struct ks_live_args *args,
 	KS_AUTO_CLOSE int signal_fd = ks_signals_open(err);
 
 	KS_TRY(signal_fd);
+	mallopt(M_MMAP_THRESHOLD, MMAP_THRESHOLD_BYTES);
 	return run(&(struct loop){ cli, args, source, &workload, .signal_fd = signal_fd }, err);
 }

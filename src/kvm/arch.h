@@ -48,7 +48,7 @@ struct ks_kvm_kind {
 	struct ks_kvm_codes codes[KS_CODE_SETS];
 	/* Bits of a key that qualify it, and are counted apart; up to one with no name. */
 	const struct ks_kvm_name *flags;
-	/* Whether the guest had nothing to do: HLT, MWAIT, WFI and the like. May be NULL. */
+	/* Whether the guest had nothing to do: HLT, WFI and the like. May be NULL. */
 	bool (*is_halt)(uint64_t key);
 };
 

@@ -2,17 +2,16 @@
 
 #include "kvm/rules.h"
 
-enum { VMX_HLT = 12, VMX_MWAIT = 36 };
-enum { SVM_HLT = 0x78, SVM_MWAIT = 0x8b, SVM_MWAIT_COND, SVM_IDLE_HLT = 0xa6 };
+enum { VMX_HLT = 12, SVM_HLT = 0x78, SVM_IDLE_HLT = 0xa6 };
 
+/* Not MWAIT: where that exits at all, KVM skips it and enters the guest again at once. */
 static bool is_halt(uint64_t key)
 {
 	uint32_t code = (uint32_t)key;
 
 	if ((uint8_t)(key >> 32) == KS_ISA_VMX)
-		return code == VMX_HLT || code == VMX_MWAIT;
-	return code == SVM_HLT || code == SVM_IDLE_HLT || code == SVM_MWAIT ||
-	       code == SVM_MWAIT_COND;
+		return code == VMX_HLT;
+	return code == SVM_HLT || code == SVM_IDLE_HLT;
 }
 
 static const struct ks_kvm_rule exit_rules[] = {

@@ -87,6 +87,13 @@ def test_vmx_is_told_by_isa_and_flags_stand_apart(tmp_path):
     assert rows["INVALID_STATE"]["flags"] == [{"name": "FAILED_VMENTRY", "count": 1}]
 
 
+@pytest.mark.parametrize("isa, hlt, mwait", [(1, 12, 36), (2, HLT, 0x8b)])
+def test_mwait_is_no_idle_halt(tmp_path, isa, hlt, mwait):
+    rec = X86Exits()
+    rec.exits(10, 11, 0, [(hlt, 9000), (mwait, 700)], isa=isa)
+    assert as_json("stat", "report", "-i", rec.save(tmp_path))["busy_ns"] == 700
+
+
 def test_each_unknown_code_has_its_own_row(tmp_path):
     rec = X86Exits()
     rec.exits(10, 11, 0, [(0x3f0, 10), (0x3f1, 10), (0x3f1, 10), (0xffffffff, 10)])

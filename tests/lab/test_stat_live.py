@@ -106,9 +106,24 @@ def test_a_full_map_is_counted_shown_and_used_again(lab):
         tinyvm --exit msr --count 70 --vcpus 2
         finish""")
     result = totals(lab, "small", "bpf")
-    assert sorted(counts_by(result, "vm_pid").values()) == [140, 200]
-    assert result["map_full_events"] == result["lost_events"] == 300
-    assert "--max-rows" in result["warnings"][0]
+    skipped = result["lost_events"] - result["map_full_events"]
+    assert sorted(counts_by(result, "vm_pid").values()) == pytest.approx([140, 200], abs=skipped)
+    assert result["count"] + result["lost_events"] == 640
+    assert any("--max-rows" in warning for warning in result["warnings"])
+
+
+def test_vcpus_that_preempt_each_other(lab):
+    """Linux 7 then skips programs, but not those of entry and exit, which nothing preempts."""
+    lab.run(f"""{WATCHING}
+        watch vmexit
+        watch msr --event msr
+        ready
+        CPUS=1 tinyvm --exit msr --count 3000 --vcpus 8
+        finish""")
+    exits, accesses = totals(lab, "vmexit", "bpf"), totals(lab, "msr", "bpf")
+    print("skipped:", accesses["lost_events"])
+    assert counts_by(exits, "name")["msr"] == 24000 and exits["lost_events"] == 0
+    assert accesses["count"] + accesses["lost_events"] == 24000
 
 
 def test_a_hundred_vms_at_once(lab):

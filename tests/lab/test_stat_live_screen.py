@@ -8,7 +8,7 @@ from support.live import SOURCES, WATCHING, totals
 # Unlike bash, dash leaves the terminal's modes as a program left them.
 TERMINAL = WATCHING + r"""
     tmux() { command tmux -S /tmp/tmux.$$ -f /dev/null "$@"; }
-    trap 'tmux kill-server; kill $(jobs -p) 2>/dev/null || true' EXIT
+    trap 'tmux kill-server; clean_up' EXIT
     shows() { await "tmux capture-pane -p >screen.log; grep -Eq '$1' screen.log"; }
     modes() {
         tmux display -p '#{alternate_on} #{cursor_flag} #{keypad_cursor_flag}'

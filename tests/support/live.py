@@ -5,7 +5,10 @@ import json
 # each, and `finish` has each print its totals. `await CONDITION` waits for anything else.
 WATCHING = r"""
     declare -A watchers
-    trap 'kill $(jobs -p) 2>/dev/null || true' EXIT
+    shared=$PWD
+    cd $(mktemp -d)  # files are read while they grow, which the shared folder is slow at
+    clean_up() { kill -KILL $(jobs -p) 2>/dev/null || true; cp -r . $shared; rm -r $PWD; }
+    trap clean_up EXIT
     watch() {
         kvmscope stat live --json -d 0.5 "${@:2}" >$1.json 2>$1.log & watchers[$1]=$!
     }
@@ -28,7 +31,9 @@ SOURCES = {"bpf": "", "perf_event": "--no-bpf"}
 
 
 def intervals(lab, name):
-    return [json.loads(line) for line in (lab / f"{name}.json").read_text().splitlines()]
+    lines = (lab / f"{name}.json").read_text().splitlines()
+    assert [line for line in lines if not line.startswith("{")] == []
+    return [json.loads(line) for line in lines]
 
 
 def totals(lab, name, source=None):

@@ -7,8 +7,8 @@
  * The setup is constant by the time of loading, so the verifier cuts each program down to what its
  * event needs.
  */
+#include "capture/bpf/buckets.h"
 #include "capture/bpf/exits_maps.h"
-#include "capture/bpf/kernel.h"
 
 #define SLOT_TRIES 16
 
@@ -98,33 +98,6 @@ static struct ks_bpf_exit_row blank;
 
 /* ---- Summing ---- */
 
-/*
- * BPF cannot count leading zeros. The search has no branches: a CPU would mispredict them, and the
- * verifier of Linux 6.1 follows some that cannot be taken, and fails there.
- */
-static __always_inline uint64_t bucket_of(uint64_t time_ns)
-{
-	uint64_t value = time_ns >> KS_BPF_EXIT_UNIT_BITS, octaves = 0;
-
-	if (time_ns >= KS_BPF_EXIT_LIMIT_NS)
-		return KS_BPF_EXIT_BUCKETS - 1;
-#pragma unroll
-	for (uint64_t step = 16; step; step /= 2) {
-		uint64_t room = (UINT64_C(1) << (KS_BPF_EXIT_BUCKET_BITS + step)) - 1 - value;
-
-		barrier_var(room);
-
-		uint64_t shift = room >> 59 & step; /* all ones if it was over */
-
-		value >>= shift;
-		octaves += shift;
-	}
-	value += octaves << KS_BPF_EXIT_BUCKET_BITS;
-	/* It is in range already, but the verifier has to see that. */
-	barrier_var(value);
-	return value & (KS_BPF_EXIT_BUCKETS - 1);
-}
-
 static __always_inline struct ks_bpf_exit_row *row_of(const struct ks_bpf_exit_thread *thread)
 {
 	void *rows = bpf_map_lookup_elem(&rows_in_use, &(uint32_t){ 0 });
@@ -185,7 +158,7 @@ static __always_inline void count(const struct ks_bpf_exit_thread *thread, uint6
 		row->vmm_count++;
 		row->vmm_ns += time_ns;
 	}
-	row->buckets[bucket_of(time_ns)]++;
+	row->buckets[ks_bpf_bucket(time_ns >> KS_BPF_EXIT_UNIT_BITS, KS_BPF_EXIT_BUCKET_BITS)]++;
 }
 
 /* ---- Threads ---- */
@@ -222,7 +195,7 @@ static __always_inline struct ks_bpf_exit_thread *thread_in(uint32_t slot)
 	return bpf_map_lookup_elem(&slots, &slot);
 }
 
-/* These two are not static, so that the verifier goes through them once. -1 if it has none. */
+/* These three are not static, so that the verifier goes through them once. -1 if it has none. */
 __noinline int find_slot(int32_t tid)
 {
 	for (uint32_t turn = 0; turn < SLOT_TRIES; turn++) {
@@ -256,6 +229,19 @@ __noinline int add_thread(int32_t pid, int32_t tid)
 	return 0;
 }
 
+__noinline int drop_thread(int32_t tid)
+{
+	int slot = find_slot(tid);
+	struct ks_bpf_exit_thread *thread = slot < 0 ? NULL : thread_in(slot);
+
+	if (!thread)
+		return 0;
+	thread->start_ns = 0;
+	thread->at.tid = 0;
+	bpf_map_delete_elem(&claims, &slot);
+	return 0;
+}
+
 /* A thread counts from its first entry. */
 static __always_inline struct ks_bpf_exit_thread *own_thread(bool is_entry)
 {
@@ -263,15 +249,19 @@ static __always_inline struct ks_bpf_exit_thread *own_thread(bool is_entry)
 	int32_t pid = (int32_t)(pid_tid >> 32), tid = (int32_t)pid_tid;
 	struct ks_bpf_exit_thread *thread = thread_in(slot_to_try(tid, 0));
 
-	if (thread && thread->at.tid == tid)
+	if (thread && thread->at.tid == tid && thread->owner.pid == pid)
 		return thread;
 	if (!started || !is_chosen(pid))
 		return NULL;
 
 	int slot = find_slot(tid);
 
-	if (slot >= 0)
-		return thread_in(slot);
+	thread = slot < 0 ? NULL : thread_in(slot);
+	if (thread && thread->owner.pid == pid)
+		return thread;
+	/* The kernel skipped our program when the last thread of this tid ended. */
+	if (thread)
+		drop_thread(tid);
 	if (is_entry)
 		add_thread(pid, tid);
 	return NULL;
@@ -280,14 +270,7 @@ static __always_inline struct ks_bpf_exit_thread *own_thread(bool is_entry)
 SEC("raw_tp/sched_process_exit")
 int on_thread_end(void *context)
 {
-	int slot = find_slot((int32_t)bpf_get_current_pid_tgid());
-	struct ks_bpf_exit_thread *thread = slot < 0 ? NULL : thread_in(slot);
-
-	if (!thread)
-		return 0;
-	thread->start_ns = 0;
-	thread->at.tid = 0;
-	bpf_map_delete_elem(&claims, &slot);
+	drop_thread((int32_t)bpf_get_current_pid_tgid());
 	return 0;
 }
 
@@ -446,7 +429,7 @@ int on_x86_exit(uint64_t *arguments)
 		/* Before Linux 5.16 they are the reason, the vCPU and the ISA. */
 		fields[0] = first;
 		bpf_probe_read_kernel(&fields[1], sizeof(fields[1]), &arguments[2]);
-	} else if (!bpf_core_type_exists(struct vcpu_vmx) ||
+	} else if (!(setup.has_kvm_intel || bpf_core_type_exists(struct vcpu_vmx)) ||
 		   (bpf_core_type_exists(struct vcpu_svm) && fields[1] == KS_ISA_SVM)) {
 		fields[0] = svm_reason((void *)first);
 	} else {

@@ -9,8 +9,7 @@
 /* Durations: 8 buckets for each power of two from 256 ns to nine minutes, and even ones below. */
 #define KS_BPF_EXIT_UNIT_BITS 5
 #define KS_BPF_EXIT_BUCKET_BITS 3
-#define KS_BPF_EXIT_BUCKETS 256
-#define KS_BPF_EXIT_LIMIT_NS (UINT64_C(1) << 39)
+#define KS_BPF_EXIT_BUCKETS (32 << KS_BPF_EXIT_BUCKET_BITS)
 
 /* From here on a duration is squared in coarse units, so that the sum cannot overflow. */
 #define KS_BPF_LONG_EXIT_BITS 24
@@ -40,6 +39,7 @@ struct ks_bpf_exit_setup {
 	uint32_t pid_count; /* 0: all */
 	int32_t pids[KS_BPF_MAX_PIDS];
 	uint8_t range_bits;
+	bool has_kvm_intel; /* even if its BTF is out of reach */
 };
 
 /* Unless rows go by site, a map's keys end before @ip. */

@@ -2,6 +2,7 @@
 
 #include <bpf/bpf.h>
 #include <math.h>
+#include <signal.h>
 #include <sys/mman.h>
 
 #include "base/clock.h"
@@ -134,7 +135,10 @@ static void take_open_exits(const struct ks_exit_bpf *bpf)
 
 		struct ks_bpf_exit_thread thread = slot->thread;
 
-		/* It may have ended while it was copied. */
+		/* The thread's end may have been skipped. */
+		if (tgkill(thread.owner.pid, thread.at.tid, 0) && errno == ESRCH)
+			continue;
+		/* The exit may have ended while it was copied. */
 		__atomic_thread_fence(__ATOMIC_ACQUIRE);
 		if (thread.has_key &&
 		    __atomic_load_n(&slot->thread.start_ns, __ATOMIC_RELAXED) == start_ns)
@@ -152,7 +156,10 @@ static int take_slow_exit(void *context, void *data, size_t size KS_UNUSED)
 	return slow->thread.start_ns + slow->time_ns > bpf->now_ns ? -EAGAIN : 0;
 }
 
-/* The kernel tells these from Linux 6.7 on. */
+/*
+ * A kernel whose tracepoints can be preempted, as in Linux 7, skips a program while another thread
+ * on that CPU is in it. Skips on records (see exit_hooks.c) are told from 6.7 on.
+ */
 static uint64_t skipped_events(const struct ks_exit_bpf *bpf)
 {
 	uint64_t count = 0;
@@ -253,6 +260,7 @@ static int attach_raw(struct ks_exit_bpf *bpf, const struct bpf_program *program
 static int attach_hook(struct ks_exit_bpf *bpf, const struct bpf_program *program,
 		       const struct ks_hook_event *event, struct ks_error *err)
 {
+	KS_VEC_PUSH(&bpf->skippable, bpf_program__fd(program));
 	if (!event->needs_record)
 		return attach_raw(bpf, program, event->name, err);
 
@@ -260,7 +268,6 @@ static int attach_hook(struct ks_exit_bpf *bpf, const struct bpf_program *progra
 
 	KS_TRY(link);
 	KS_VEC_PUSH(&bpf->links, link);
-	KS_VEC_PUSH(&bpf->skippable, bpf_program__fd(program));
 	return 0;
 }
 

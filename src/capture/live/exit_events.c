@@ -106,6 +106,25 @@ static void track_less(void *context KS_UNUSED, struct perf_event_attr *attr)
 	attr->mmap = attr->mmap2 = attr->comm = attr->comm_exec = 0;
 }
 
+/* The session would keep a machine for each VM that it is told of, for ever. */
+static int drop_chunks(void *context KS_UNUSED, struct ks_recorder *recorder KS_UNUSED,
+		       struct ks_buf *records, struct ks_error *err KS_UNUSED)
+{
+	size_t kept = 0;
+
+	for (size_t at = 0, size; at < records->len; at += size) {
+		size = ks_load_u16(records->items + at + offsetof(struct perf_event_header, size),
+				   false);
+		if (ks_load_u32(records->items + at, false) == KS_RECORD_EVENT_UPDATE)
+			continue;
+		if (kept != at)
+			memmove(records->items + kept, records->items + at, size);
+		kept += size;
+	}
+	records->len = kept;
+	return 0;
+}
+
 static int list_events(const struct ks_exit_request *request, struct ks_event_list *list,
 		       struct ks_error *err)
 {
@@ -137,7 +156,8 @@ int ks_exit_events_open(const struct ks_exit_request *request, struct ks_notes *
 		.argv = no_arguments,
 	};
 	KS_TRY(list_events(request, &list, err));
-	KS_VEC_PUSH(&companions, (struct ks_companion){ .adjust = track_less });
+	KS_VEC_PUSH(&companions,
+		    (struct ks_companion){ .adjust = track_less, .round = drop_chunks });
 	KS_TRY(ks_recorder_open(&events->options, &list, &companions, notes, &events->recorder,
 				err));
 

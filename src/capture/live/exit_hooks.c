@@ -4,6 +4,8 @@
  */
 #include "capture/live/exit_hooks.h"
 
+#include "base/text.h"
+#include "capture/host/diagnosis.h"
 #include "capture/host/tracefs.h"
 #include "kvm/clues.h"
 
@@ -144,6 +146,7 @@ int ks_exit_hooks_plan(struct ks_exit_hooks *hooks, const struct ks_exit_request
 	for (size_t i = 0; i < rules.count; i++)
 		KS_TRY(add_hook(&plan, &rules.list[i].rule, rules.list[i].space, err));
 	list_halts(setup, request->kind);
+	setup->has_kvm_intel = !ks_text_compare(ks_kvm_back_end(), "kvm_intel");
 	if (request->pids.len <= KS_BPF_MAX_PIDS)
 		KS_VEC_FOR_EACH(pid, &request->pids)
 			setup->pids[setup->pid_count++] = *pid;

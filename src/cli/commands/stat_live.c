@@ -8,6 +8,7 @@
 #define MAX_ROWS (1 << 20)
 /* With more groups than this in the totals, the VMs that have ended make room. */
 #define MAX_TOTALLED_GROUPS 16384
+#define MAX_UNSHOWN_GROUPS 64 /* where the rows are not told apart by VM */
 
 struct stat_live_args {
 	struct ks_live_args live;
@@ -25,7 +26,7 @@ struct watch {
 	struct ks_exit_view view;
 	struct ks_exit_reading latest, total;
 	const struct ks_exit_reading *shown;
-	size_t fold_at;
+	size_t groups_after_fold;
 	uint64_t guest_time_ns; /* at the start */
 	bool saw_vm;
 };
@@ -118,12 +119,15 @@ static bool is_running(const void *vms, const struct ks_exit_owner *owner)
 static void add_to_totals(struct watch *watch)
 {
 	struct ks_exit_reading *total = &watch->total;
+	bool shows_vms = watch->view.by_vm || watch->view.by_vcpu;
+	size_t limit = shows_vms ? MAX_TOTALLED_GROUPS : MAX_UNSHOWN_GROUPS;
 
-	if (total->table.groups.len > watch->fold_at) {
+	if (total->table.groups.len > KS_MAX(limit, 2 * watch->groups_after_fold)) {
 		ks_exit_reading_fold(total, is_running, ks_exit_meter_vms(watch->meter));
-		watch->fold_at = KS_MAX(watch->fold_at, 2 * total->table.groups.len);
-		ks_warn(&watch->cli->notes,
-			"there are so many vCPUs that the totals sum those which have ended");
+		watch->groups_after_fold = total->table.groups.len;
+		if (shows_vms)
+			ks_warn(&watch->cli->notes, "there are so many vCPUs that the totals sum "
+						    "those which have ended");
 	}
 	ks_exit_reading_add(total, &watch->latest);
 }
@@ -239,8 +243,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	struct watch watch = { .cli = cli,
 			       .args = args,
 			       .view = ks_exits_options_view(&args->exits),
-			       .shown = &watch.latest,
-			       .fold_at = MAX_TOTALLED_GROUPS };
+			       .shown = &watch.latest };
 	const struct ks_live_source source = {
 		.view = { "stat live", KS_LEVEL_ROWS, result_for, &watch },
 		.start = start,
