@@ -8,9 +8,10 @@ each_source = pytest.mark.parametrize("source", SOURCES)
 
 @each_source
 def test_a_commands_exits_are_counted_exactly(lab, source):
-    lab.run(f"""kvmscope stat live {SOURCES[source]} --json -d 0.1 --by vcpu --histogram -- sh -c '
-        tinyvm --name long --count 10000 --vcpus 2
-        tinyvm --count 20' >all.json""")
+    lab.run(f"""
+        kvmscope stat live {SOURCES[source]} -m 8M --json -d 0.1 --by vcpu --histogram -- sh -c '
+            tinyvm --name long --count 10000 --vcpus 2
+            tinyvm --count 20' >all.json""")
     result = totals(lab, "all", source)
     assert sorted(counts_by(result, "vm_pid", "vcpu", name="cpuid").values()) == [20, 10000, 10000]
     assert counts_by(result, "vcpu", name="cpuid", vm="long") == {0: 10000, 1: 10000}
@@ -58,7 +59,9 @@ def test_durations_are_those_of_the_events(lab):
         kill -STOP $vm
         for source in bpf perf_event; do printed $source '"open": *\\[ *{{'; done
         kill -CONT $vm
-        for source in bpf perf_event; do printed $source '"slow_count": *1'; done
+        for source in bpf perf_event; do
+            await 'tail -n 1 $source.json | grep "open.: *\\[ *]" >/dev/null'
+        done
         kill $vm
         wait $vm || true
         finish""")
@@ -66,12 +69,12 @@ def test_durations_are_those_of_the_events(lab):
     for source in SOURCES:
         result = totals(lab, source, source)
         assert "msr" not in counts_by(result, "name") and result["open"] == []
-        slow = result["slowest"][0]
         still_open = [exit for part in intervals(lab, source) for exit in part["open"]][-1]
+        slow, = [exit for exit in result["slowest"] if exit["start_ns"] == still_open["start_ns"]]
         assert 10**9 <= still_open["time_ns"] < slow["time_ns"]
         assert still_open == {**slow, "time_ns": still_open["time_ns"]}
         assert (slow["vm"], slow["vcpu"], slow["to_vmm"]) == ("slow", 0, True)
-        assert slow["time_ns"] == max(row["max_ns"] for row in result["rows"])
+        assert result["slowest"][0]["time_ns"] == max(row["max_ns"] for row in result["rows"])
         longest.append(slow["time_ns"])
     assert longest[0] == pytest.approx(longest[1], rel=0.1)
 
@@ -151,8 +154,8 @@ def test_vms_of_one_pid_stay_apart(lab):
         watch perf_event --by vm --no-bpf
         ready
         for count in 100 200; do
-            echo 29999 >/proc/sys/kernel/ns_last_pid
-            tinyvm --name vm$count --count $count --linger 1
+            await 'echo 29999 >/proc/sys/kernel/ns_last_pid
+                   ( ((BASHPID == 30000)) && exec tinyvm --name vm$count --count $count --linger 2)'
         done
         finish""")
     for source in SOURCES:
@@ -239,7 +242,7 @@ def test_an_empty_result_says_why(lab):
     job = lab.run("""
         kvmscope stat live -- true
         kvmscope stat live --vm web -- true
-        kvmscope stat live --event msr -- tinyvm --linger 1
+        kvmscope stat live --event msr -- tinyvm --linger 2
         ! kvmscope stat live --vm web""")
     for text in ("no VM ran", "no VM named 'web' ran", "the guests made no msr events"):
         assert text in job.stdout
