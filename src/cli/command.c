@@ -108,6 +108,14 @@ static const struct ks_command *find_command(char **argv)
 	return found;
 }
 
+static bool takes_input(const struct ks_option_set *set)
+{
+	KS_VEC_FOR_EACH(bound, &set->list)
+		if (bound->option->name && !strcmp(bound->option->name, "input"))
+			return true;
+	return false;
+}
+
 static int parse(struct ks_cli *cli, const struct ks_command *command, struct ks_option_set *set,
 		 struct ks_error *err)
 {
@@ -131,7 +139,8 @@ static int parse(struct ks_cli *cli, const struct ks_command *command, struct ks
 		}
 	}
 	if (cli->operands.len && !command->operands)
-		return ks_fail(err, -EINVAL, "unexpected argument '%s'", cli->operands.items[0]);
+		return ks_fail(err, -EINVAL, "unexpected argument '%s'%s", cli->operands.items[0],
+			       takes_input(set) ? "; name a recording with -i" : "");
 	KS_VEC_PUSH(&cli->operands, NULL);
 	cli->operands.len--;
 	return 0;
@@ -145,6 +154,9 @@ static int run_command(const struct ks_command *command, char **argv)
 	struct ks_error err = { 0 };
 
 	gather_options(&set, command, args, &cli);
+	KS_VEC_FOR_EACH(bound, &set.list)
+		if (bound->option->kind == KS_OPTION_TIME_RANGE)
+			cli.time = bound->member;
 
 	int ret = parse(&cli, command, &set, &err);
 
@@ -180,8 +192,23 @@ static int run_default_command(char *program)
 	return status;
 }
 
+/* The first command of a family, such as `kmem`, whose word was typed; or NULL. */
+static const struct ks_command *find_family(char **argv)
+{
+	for (size_t at = 1; argv[at] && strcmp(argv[at], "--") != 0; at++) {
+		for (const struct ks_command *const *command = ks_commands; *command; command++) {
+			const char *rest = (*command)->name;
+
+			if (take_name_word(&rest, argv[at]) && *rest)
+				return *command;
+		}
+	}
+	return NULL;
+}
+
 static int run_no_command(char **argv)
 {
+	const struct ks_command *family = find_family(argv);
 	const char *first = argv[1];
 
 	if (first && (!strcmp(first, "--version") || !strcmp(first, "version"))) {
@@ -193,7 +220,12 @@ static int run_no_command(char **argv)
 		    !strcmp(argv[at], "help")) {
 			const struct ks_command *topic = find_command(argv + at);
 
-			topic ? ks_help_command(stdout, topic) : ks_help_overview(stdout);
+			if (topic)
+				ks_help_command(stdout, topic);
+			else if (family)
+				ks_help_family(stdout, family);
+			else
+				ks_help_overview(stdout);
 			return KS_EXIT_OK;
 		}
 	}
@@ -208,8 +240,30 @@ static int run_no_command(char **argv)
 
 	for (size_t at = 1; argv[at]; at++)
 		ks_buf_format(&typed, "%s%s", at > 1 ? " " : "", argv[at]);
-	ks_cli_say("'%s' names no command; `kvmscope --help` lists them", ks_buf_text(&typed));
+	ks_cli_say("'%s' names no command; %s", ks_buf_text(&typed),
+		   family ? "choose a subcommand" : "`kvmscope --help` lists them");
+	if (family)
+		ks_help_family(stderr, family);
 	return KS_EXIT_USAGE;
+}
+
+int ks_cli_parse_only(char **argv, struct ks_error *err)
+{
+	const struct ks_command *command = find_command(argv);
+
+	if (!command)
+		return ks_fail(err, -EINVAL, "it names no command");
+
+	struct ks_cli cli = { .argv = argv };
+	KS_AUTO_FREE void *args = ks_calloc(1, command->args_size);
+	KS_SCOPED(ks_option_set) set = { 0 };
+
+	gather_options(&set, command, args, &cli);
+
+	int ret = parse(&cli, command, &set, err);
+
+	ks_strings_fini(&cli.operands);
+	return ret;
 }
 
 int ks_cli_main(char **argv)

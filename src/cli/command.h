@@ -11,6 +11,7 @@ struct ks_cli {
 	struct ks_strings operands; /* followed by NULL, so that they can be run */
 	struct ks_notes notes;
 	struct ks_error input_fault; /* if set, the cause of any lack that a command finds in it */
+	struct ks_time_range *time;  /* of --time, to resolve for each recording; may be NULL */
 	bool verbose, quiet, help;
 };
 
@@ -42,6 +43,9 @@ extern const struct ks_option ks_global_options[];
 
 /* The whole program. Returns its exit status. */
 int ks_cli_main(char **argv);
+
+/* Parses a command line and runs nothing, so that tests can check those that record. */
+KS_MUST_CHECK int ks_cli_parse_only(char **argv, struct ks_error *err);
 
 /* Prints the notes that have not been shown yet, to standard error. */
 void ks_cli_show_notes(struct ks_cli *cli);

@@ -66,7 +66,7 @@ const struct ks_option ks_filter_options[] = {
 	KS_OPT(struct ks_filter, vcpus, .name = "vcpu", .value = "N,...",
 	       .help = "only these vCPUs"),
 	KS_OPT(struct ks_filter, time, .name = "time", .value = "FROM,TO",
-	       .help = "only this span, in seconds of the recording's clock"),
+	       .help = "only this span: seconds of the recording's clock, 0%-10% or 10%/1"),
 	{ 0 },
 };
 
@@ -128,8 +128,7 @@ static void make_up_for_formats(struct ks_cli *cli, struct ks_recording *recordi
 	if (salvaged)
 		ks_warn(&cli->notes,
 			"%s lacks its tracepoint formats; kvm_entry and kvm_exit were recognised "
-			"by "
-			"their content, and other tracepoints cannot be read",
+			"by their content, and other tracepoints cannot be read",
 			name);
 	if (damage)
 		ks_error_set(
@@ -140,18 +139,36 @@ static void make_up_for_formats(struct ks_cli *cli, struct ks_recording *recordi
 			name, damage->msg);
 }
 
+static int fit_time(struct ks_cli *cli, const struct ks_recording *recording, struct ks_error *err)
+{
+	const struct ks_header *header = ks_recording_header(recording);
+	const struct ks_time_range *time = cli->time;
+
+	if (ks_time_range_resolve(cli->time, header, err))
+		return ks_error_prefix(err, "%s", ks_recording_name(recording));
+	/* It is easily taken to count from the start of the recording. */
+	if (header->last_sample_ns && (time->from_ns > header->last_sample_ns ||
+				       (time->to_ns && time->to_ns < header->first_sample_ns)))
+		ks_warn(&cli->notes, "--time lies outside %s, whose samples run from %.6f to %.6f",
+			ks_recording_name(recording), (double)header->first_sample_ns / KS_NS_PER_S,
+			(double)header->last_sample_ns / KS_NS_PER_S);
+	return 0;
+}
+
 int ks_cli_open(struct ks_cli *cli, const char *path, const struct ks_symbol_options *symbols,
 		struct ks_session **out, struct ks_error *err)
 {
-	struct ks_recording *recording;
+	KS_AUTO(ks_recording) recording = NULL;
 
 	KS_TRY(ks_check_symbol_options(symbols, err));
 	KS_TRY(ks_recording_open(path, KS_TIME_ORDER, &recording, err));
 	cli->input_fault.code = 0;
+	if (cli->time)
+		KS_TRY(fit_time(cli, recording, err));
 	if (lacks_formats(ks_recording_header(recording)))
 		make_up_for_formats(cli, recording);
 	ks_progress_show(cli, recording);
-	*out = ks_session_new(recording, symbols, &cli->notes);
+	*out = ks_session_new(KS_TAKE(recording), symbols, &cli->notes);
 	return 0;
 }
 

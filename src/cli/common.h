@@ -49,7 +49,7 @@ const char *ks_default_file(const struct ks_guest_args *args);
 KS_MUST_CHECK int ks_check_symbol_options(const struct ks_symbol_options *options,
 					  struct ks_error *err);
 
-/* @symbols must outlive *out. */
+/* Also resolves a --time in percent, for this recording. @symbols must outlive *out. */
 KS_MUST_CHECK int ks_cli_open(struct ks_cli *cli, const char *path,
 			      const struct ks_symbol_options *symbols, struct ks_session **out,
 			      struct ks_error *err);

@@ -1,6 +1,7 @@
 #include "cli/help.h"
 
 #define LABEL_WIDTH 28
+#define MORE_HELP "\n`kvmscope COMMAND --help` shows a command's options.\n"
 
 static const char *const topics[] = {
 	[KS_TOPIC_PROFILE] = "Which code runs, in guests and host",
@@ -13,6 +14,11 @@ static const char *const topics[] = {
 const char *ks_help_topic(enum ks_topic topic)
 {
 	return topics[topic];
+}
+
+static void put_summary(FILE *out, const struct ks_command *command)
+{
+	fprintf(out, "  %-14s %s\n", command->name, command->summary);
 }
 
 void ks_help_overview(FILE *out)
@@ -33,10 +39,21 @@ void ks_help_overview(FILE *out)
 			if (first)
 				fprintf(out, "\n%s:\n", topics[topic]);
 			first = false;
-			fprintf(out, "  %-14s %s\n", (*command)->name, (*command)->summary);
+			put_summary(out, *command);
 		}
 	}
-	fputs("\n`kvmscope COMMAND --help` shows a command's options.\n", out);
+	fputs(MORE_HELP, out);
+}
+
+void ks_help_family(FILE *out, const struct ks_command *member)
+{
+	size_t len = strcspn(member->name, " ") + 1;
+
+	fprintf(out, "%s:\n", topics[member->topic]);
+	for (const struct ks_command *const *command = ks_commands; *command; command++)
+		if (!strncmp((*command)->name, member->name, len))
+			put_summary(out, *command);
+	fputs(MORE_HELP, out);
 }
 
 char *ks_help_label(const struct ks_option *option)

@@ -5,6 +5,8 @@
 #include "cli/command.h"
 
 void ks_help_overview(FILE *out);
+/* Lists the commands that have the same first word as @member. */
+void ks_help_family(FILE *out, const struct ks_command *member);
 void ks_help_command(FILE *out, const struct ks_command *command);
 
 /* The manual and the shell completions are made from these too. */

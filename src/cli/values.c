@@ -61,13 +61,67 @@ bool ks_parse_quantity(const char *text, enum ks_unit unit, uint64_t *out)
 	return digits && factor && value <= UINT64_MAX;
 }
 
+static bool take_percent(const char **text, double *percent)
+{
+	char *end;
+
+	if (!isdigit((unsigned char)**text) && **text != '.')
+		return false;
+	*percent = strtod(*text, &end);
+	*text = end + (*end == '%');
+	return *end == '%';
+}
+
+/* "30%-40%", or the same as "10%/4". "10%" is "10%/1". */
+static bool parse_slice(const char *text, double *from, double *to)
+{
+	uint64_t nth = 1;
+	double first;
+
+	if (!take_percent(&text, &first))
+		return false;
+	if (*text == '-') {
+		text++;
+		*from = first;
+		return take_percent(&text, to) && !*text;
+	}
+	if (*text && (*text != '/' || !ks_parse_u64(text + 1, 10, &nth) || !nth))
+		return false;
+	*from = first * (double)(nth - 1);
+	*to = first * (double)nth;
+	return true;
+}
+
+/* A filter has one span, so each slice must start where the one before it ends. */
+static bool parse_slices(char *list, struct ks_time_range *range)
+{
+	const double rounding = 1e-9;
+
+	for (const char *slice; (slice = strsep(&list, ","));) {
+		double from, to;
+
+		if (!parse_slice(slice, &from, &to) || !(from < to && to <= 100 + rounding))
+			return false;
+		if (!range->to_percent)
+			range->from_percent = from;
+		else if (from < range->to_percent - rounding || from > range->to_percent + rounding)
+			return false;
+		range->to_percent = to > 100 - rounding ? 100 : to;
+	}
+	return true;
+}
+
 static bool parse_time_range(const char *text, struct ks_time_range *range)
 {
 	KS_AUTO_FREE char *copy = ks_strdup(text);
+
+	*range = (struct ks_time_range){ 0 };
+	if (strchr(copy, '%'))
+		return parse_slices(copy, range);
+
 	char *to = copy;
 	const char *from = strsep(&to, ",");
 
-	*range = (struct ks_time_range){ 0 };
 	if (*from && !ks_parse_quantity(from, KS_UNIT_SECONDS, &range->from_ns))
 		return false;
 	if (!to || !*to)
@@ -140,7 +194,7 @@ int ks_option_store(const struct ks_option *option, void *member, const char *te
 	case KS_OPTION_TIME_RANGE:
 		return parse_time_range(text, member)
 			       ? 0
-			       : expected("a range of seconds, such as 81.5,82", text, err);
+			       : expected("one span of time, such as 81.5,82 or 0%-10%", text, err);
 	default:
 		return option->parse(member, text, err);
 	}

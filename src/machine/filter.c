@@ -4,6 +4,41 @@
 
 #define MAX_LISTED_VMS 8
 
+static uint64_t time_at_percent(const struct ks_header *header, double percent)
+{
+	uint64_t span_ns = header->last_sample_ns - header->first_sample_ns;
+	double offset_ns = (double)span_ns * percent / 100 + 0.5;
+
+	return offset_ns >= (double)span_ns ? header->last_sample_ns
+					    : header->first_sample_ns + (uint64_t)offset_ns;
+}
+
+int ks_time_range_resolve(struct ks_time_range *range, const struct ks_header *header,
+			  struct ks_error *err)
+{
+	if (!range->to_percent && !(range->from_start && (range->from_ns || range->to_ns)))
+		return 0;
+	if (!header->last_sample_ns || header->last_sample_ns < header->first_sample_ns)
+		return ks_fail(err, -ENODATA,
+			       "it does not tell the times of its first and last sample; "
+			       "give --time in seconds of its clock, which `kvmscope info` shows");
+	if (!range->to_percent) {
+		uint64_t room_ns = UINT64_MAX - header->first_sample_ns;
+
+		range->from_ns = header->first_sample_ns + KS_MIN(range->from_ns, room_ns);
+		if (range->to_ns)
+			range->to_ns = header->first_sample_ns + KS_MIN(range->to_ns, room_ns);
+		range->from_start = false;
+		return 0;
+	}
+	range->from_ns = time_at_percent(header, range->from_percent);
+	range->to_ns = time_at_percent(header, range->to_percent);
+	/* Neighbouring slices share no sample. A 0 would leave the range open. */
+	if (range->to_percent < 100)
+		range->to_ns = KS_MAX(range->to_ns, 2) - 1;
+	return 0;
+}
+
 static bool takes_vm(const struct ks_filter *filter, struct ks_machines *machines,
 		     const struct ks_machine *vm)
 {
@@ -64,14 +99,9 @@ bool ks_filter_takes_code(const struct ks_filter *filter, struct ks_place place,
 
 void ks_filter_note_no_match(const struct ks_filter *filter, struct ks_machines *machines)
 {
-	const struct ks_header *header = machines->header;
 	KS_SCOPED(ks_buf) held = { 0 };
 	size_t listed = 0;
 
-	if ((filter->time.from_ns || filter->time.to_ns) && header->last_sample_ns)
-		ks_buf_format(&held, "; the samples run from %.6f to %.6f",
-			      (double)header->first_sample_ns / KS_NS_PER_S,
-			      (double)header->last_sample_ns / KS_NS_PER_S);
 	KS_VEC_FOR_EACH(vm, &machines->all)
 		if (ks_filter_selects_threads(filter) && (*vm)->pid > 0 && listed < MAX_LISTED_VMS)
 			ks_buf_format(&held, "%s%s (pid %d)",

@@ -5,7 +5,13 @@
 /* Both ends belong to it. All zeroes is all time. */
 struct ks_time_range {
 	uint64_t from_ns, to_ns;
+	double from_percent, to_percent; /* as it was given, if @to_percent is not 0 */
+	bool from_start;		 /* the ends still count from the first sample */
 };
+
+/* Puts both ends into the clock of one recording, where they were not given in it. */
+KS_MUST_CHECK int ks_time_range_resolve(struct ks_time_range *range, const struct ks_header *header,
+					struct ks_error *err);
 
 struct ks_filter {
 	struct ks_ints pids, tids, cpus, vcpus;

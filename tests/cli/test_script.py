@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from support.profiles import TEXT, Profile
@@ -98,6 +100,23 @@ def test_names_that_are_recorded_after_their_samples():
 def test_a_cut_pipe_gives_what_was_readable():
     data = Profile(["f"]).hit("f", 3).as_pipe()[:-9]
     assert script("-i", "-", "-F", "tid", stdin=data, status=3) == ["1", "1"]
+
+
+@pytest.mark.parametrize("args", [
+    "--reltime", "--deltatime", "--time 10%/1", "--time 25%/4", "--time 12.5%-60%", "--time 30%",
+    "--time 10%/2,10%/3", "--time 0.1,0.4 --reltime",
+])
+def test_times_are_chosen_and_shown_as_in_perf(args):
+    args = ["-f", "-i", FIXTURES / "format-1-kmem.data", "-F", "time", "--ns", "-G", *args.split()]
+    ours = script(*args)
+    assert len(ours) > 10
+    assert ours == re.findall(r"\d+\.\d{9}:", perf("script", *args))
+
+
+def test_percentages_of_time_need_a_known_span():
+    done = kvmscope("script", "-i", "-", "--time", "10%/1", status=1,
+                    stdin=Profile(["f"]).hit("f", 3).as_pipe())
+    assert "give --time in seconds" in done.stderr and not done.stdout
 
 
 def test_real_tracepoints_read_as_in_perf():

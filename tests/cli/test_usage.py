@@ -3,7 +3,7 @@ import re
 import pytest
 
 from support.recording import X86Exits
-from support.tool import as_json, kvmscope, write
+from support.tool import FIXTURES, as_json, kvmscope, write
 
 
 @pytest.fixture
@@ -36,9 +36,12 @@ def test_default_file_names(tmp_path, recording, sides, name):
     ("report --branch-history", "--branch-history is not supported"),
     ("report --sort nothing", "no sort key 'nothing'"),
     ("report -i", "needs a value"),
-    ("report stray", "unexpected argument 'stray'"),
+    ("report stray", "unexpected argument 'stray'; name a recording with -i"),
     ("stat report -k nothing", "no sort key 'nothing'"),
     ("stat report --vcpu x", "'x' is not a list"),
+    *((f"report --time {span}", "not one span of time")
+      for span in ("10%/0", "10%/11", "20%-10%", "0%", "5%-6", "1e999%", "10%/1,10%/3", "1,5%")),
+    ("script --reltime --deltatime", "choose one of"),
     ("stat record -F 99", "--freq is not supported"),
     ("record -F 99 -c 5 true", "one of -F and -c"),
     ("record -e nothing true", "no event 'nothing'"),
@@ -71,6 +74,35 @@ def test_a_cut_stream_gives_what_is_there(recording):
     result = as_json("stat", "report", "-i", "-", stdin=recording.as_pipe()[:-20], status=3)
     assert result["count"] == 49
     assert "damaged at byte" in result["warnings"][0]
+
+
+@pytest.mark.parametrize("words, status, expected", [
+    ("kmem", 2, ["kmem record", "kmem stat"]),
+    ("kmem --slab", 2, ["kmem record", "kmem stat"]),
+    ("help kmem", 0, ["kmem record", "kmem stat"]),
+    ("vcpu nothing", 2, ["vcpu live", "vcpu record", "vcpu report"]),
+    ("vcpu --help", 0, ["vcpu live", "vcpu record", "vcpu report"]),
+])
+def test_half_a_name_lists_the_subcommands(words, status, expected):
+    done = kvmscope(*words.split(), status=status)
+    text = done.stderr if status else done.stdout
+    assert sorted(re.findall(r"^  (\w+ \w+)  ", text, re.M)) == expected
+
+
+@pytest.mark.parametrize("command, name", [
+    ("stat report", "exits"), ("vcpu report", "vcpu"), ("kmem stat", "kmem"), ("report", "profile"),
+])
+def test_a_time_outside_the_recording_tells_its_span(command, name):
+    result = as_json(*command.split(), "-i", FIXTURES / f"format-1-{name}.data", "--time", "0,0.1")
+    assert re.search(r"whose samples run from [\d.]+ to [\d.]+$", result["warnings"][0])
+
+
+def test_slices_of_time_add_up():
+    def count(*args):
+        return as_json("stat", "report", "-i", FIXTURES / "format-1-exits.data", *args)["count"]
+
+    quarters = [count("--time", f"25%/{nth}") for nth in (1, 2, 3, 4)]
+    assert max(quarters) < sum(quarters) == count()
 
 
 def test_every_command_has_help_with_examples():

@@ -28,7 +28,7 @@ struct ks_script {
 
 	struct held *oldest, **newest;
 	size_t held_bytes;
-	uint64_t shown;
+	uint64_t shown, epoch_ns; /* what times are shown relative to */
 	struct ks_frame frames[KS_MAX_STACK_DEPTH];
 };
 
@@ -83,6 +83,17 @@ static const struct ks_script_style *style_of(struct ks_script *script, const st
 	return style;
 }
 
+static uint64_t time_to_show(struct ks_script *script, uint64_t time_ns)
+{
+	const struct ks_script_options *options = script->options;
+	uint64_t epoch_ns = script->epoch_ns ?: time_ns;
+
+	if (!options->relative_time && !options->delta_time)
+		return time_ns;
+	script->epoch_ns = options->delta_time ? time_ns : epoch_ns;
+	return time_ns - KS_MIN(epoch_ns, time_ns);
+}
+
 static void show(struct ks_script *script, const struct ks_script_style *style,
 		 const struct ks_script_event *event, struct ks_buf *out)
 {
@@ -94,7 +105,11 @@ static void show(struct ks_script *script, const struct ks_script_style *style,
 		if (!ks_filter_takes_code(script->filter, event->frames->place, &name))
 			return;
 	}
-	ks_script_line(out, machines, style, event);
+
+	struct ks_script_event timed = *event;
+
+	timed.time_ns = time_to_show(script, event->time_ns);
+	ks_script_line(out, machines, style, &timed);
 	script->shown++;
 }
 

@@ -8,7 +8,8 @@ struct ks_script_options {
 	struct ks_script_fields fields;
 	bool host, guest; /* whose samples to show */
 	bool nanoseconds, hide_call_graph;
-	uint64_t max_stack; /* 0: no limit */
+	bool relative_time, delta_time; /* since the first line; since the one before */
+	uint64_t max_stack;		/* 0: no limit */
 	bool show_mmaps, show_tasks, show_switches, show_lost, show_bpf;
 };
 

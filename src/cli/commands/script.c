@@ -26,6 +26,10 @@ static const struct ks_option options[] = {
 		      .help = "what a line shows; +FIELD and -FIELD change the default"),
 	KS_OPT(struct script_args, script.nanoseconds, .name = "ns",
 	       .help = "show times to the nanosecond"),
+	KS_OPT(struct script_args, script.relative_time, .name = "reltime",
+	       .help = "show times since the first line; --time counts from the first sample"),
+	KS_OPT(struct script_args, script.delta_time, .name = "deltatime",
+	       .help = "show times since the line before"),
 	KS_OPT(struct script_args, script.hide_call_graph, .name = "hide-call-graph", .letter = 'G',
 	       .help = "show one line for each sample"),
 	KS_OPT(struct script_args, script.max_stack, .name = "max-stack", .value = "N",
@@ -104,8 +108,11 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	const struct script_args *args = parsed;
 	KS_AUTO(ks_session) session = NULL;
 
+	if (args->script.relative_time && args->script.delta_time)
+		return ks_fail(err, -EINVAL, "choose one of --reltime and --deltatime");
 	if (args->dump)
 		return ks_listing_dump(cli, input_path(args), err);
+	cli->time->from_start = args->script.relative_time;
 	KS_TRY(ks_cli_open(cli, input_path(args), &args->guest.symbols, &session, err));
 	if (args->header || args->header_only)
 		print_header(session->header);

@@ -1,0 +1,54 @@
+#include "helpers.h"
+
+#include <wordexp.h>
+
+#include "base/text.h"
+#include "cli/command.h"
+
+static int parse_line(const char *line, struct ks_error *err)
+{
+	wordexp_t words;
+
+	assert_int_equal(wordexp(line, &words, WRDE_NOCMD), 0);
+	assert_string_equal(words.we_wordv[0], "kvmscope");
+
+	int ret = ks_cli_parse_only(words.we_wordv, err);
+
+	wordfree(&words);
+	return ret;
+}
+
+TEST(every_example_in_the_help_parses)
+{
+	struct ks_error err;
+
+	for (const struct ks_command *const *command = ks_commands; *command; command++) {
+		for (const char *const *example = (*command)->examples; *example; example += 2) {
+			KS_AUTO_FREE char *copy = ks_strdup(example[1]);
+
+			for (char *rest = copy, *line; (line = strsep(&rest, "|&"));) {
+				line[strcspn(line, ">")] = 0;
+				if (*line && parse_line(line, &err))
+					fail_msg("%s: %s", line, err.msg);
+			}
+		}
+	}
+}
+
+TEST(a_wrong_example_would_not)
+{
+	struct ks_error err;
+
+	assert_int_equal(parse_line("kvmscope stat live --nothing", &err), -EINVAL);
+	assert_int_equal(parse_line("kvmscope stat live -d soon", &err), -EINVAL);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(every_example_in_the_help_parses),
+		cmocka_unit_test(a_wrong_example_would_not),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
