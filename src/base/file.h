@@ -54,5 +54,8 @@ static inline bool ks_path_is_stdout(const char *path)
  */
 KS_MUST_CHECK int ks_create_output(const char *path, struct ks_error *err);
 
+/* Fails with errno, for an output that could not be made. */
+int ks_cannot_write(const char *path, struct ks_error *err);
+
 /* Frees @path by renaming a file there to PATH.old. Fails if a kvmscope is still writing that. */
 KS_MUST_CHECK int ks_keep_old_output(const char *path, struct ks_error *err);

@@ -11,7 +11,7 @@
 #define READER_WAIT_MS 5000
 #define READER_POLL_MS 20
 
-static int cannot_write(const char *path, struct ks_error *err)
+int ks_cannot_write(const char *path, struct ks_error *err)
 {
 	return ks_fail(err, ks_errno(), "cannot write %s: %m; name another file with -o", path);
 }
@@ -42,7 +42,7 @@ static int open_stream(const char *path, const struct stat *entry, const struct 
 		if (fd >= 0)
 			break;
 		if (errno != ENXIO || !S_ISFIFO(stream->st_mode))
-			return cannot_write(path, err);
+			return ks_cannot_write(path, err);
 		if (waited_ms >= READER_WAIT_MS)
 			return ks_fail(err, -ENXIO,
 				       "nobody reads the FIFO %s; start its reader first", path);
@@ -96,7 +96,7 @@ int ks_create_output(const char *path, struct ks_error *err)
 
 	if (ks_path_is_stdout(path)) {
 		fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3);
-		return fd < 0 ? cannot_write(path, err) : fd;
+		return fd < 0 ? ks_cannot_write(path, err) : fd;
 	}
 	if (!lstat(path, &entry) && !stat(path, &target) &&
 	    (S_ISCHR(target.st_mode) || S_ISFIFO(target.st_mode)))
@@ -105,8 +105,10 @@ int ks_create_output(const char *path, struct ks_error *err)
 	KS_TRY(ks_keep_old_output(path, err));
 	fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	if (fd < 0)
-		return cannot_write(path, err);
-	/* The lock ends with the descriptor. A file system may have none, and then we do without.
+		return ks_cannot_write(path, err);
+	/*
+	 * The lock ends with the descriptor.
+	 * A file system may have none, and then we do without.
 	 */
 	flock(fd, LOCK_EX | LOCK_NB);
 	return fd;

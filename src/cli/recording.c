@@ -107,7 +107,8 @@ static void note_silence(struct ks_cli *cli, const struct ks_recorder *recorder)
 		ks_warn(&cli->notes, "%s", silence);
 }
 
-int ks_cli_check_sightings(struct ks_cli *cli, struct ks_recorder *recorder, struct ks_error *err)
+/* Fails if no VM ran, and warns, with the cause, if none showed. */
+static int check_sightings(struct ks_cli *cli, struct ks_recorder *recorder, struct ks_error *err)
 {
 	/* A command of the user's may well be meant to start no VM. */
 	if (!ks_recorder_sightings(recorder).any_vm &&
@@ -180,7 +181,7 @@ int ks_cli_record(struct ks_cli *cli, const struct ks_record_args *args,
 	KS_TRY(ks_recorder_finish(recorder, err));
 	KS_TRY(started);
 	if (plan->needs_vm)
-		KS_TRY(ks_cli_check_sightings(cli, recorder, err));
+		KS_TRY(check_sightings(cli, recorder, err));
 	else
 		note_silence(cli, recorder);
 	if (output)

@@ -35,10 +35,6 @@ KS_MUST_CHECK int ks_cli_start_recorder(struct ks_cli *cli, const struct ks_reco
 					const struct ks_workload *workload,
 					struct ks_recorder **out, struct ks_error *err);
 
-/* After ks_recorder_finish(): fails if no VM ran, and warns, with the cause, if none showed. */
-KS_MUST_CHECK int ks_cli_check_sightings(struct ks_cli *cli, struct ks_recorder *recorder,
-					 struct ks_error *err);
-
 /* All of that: records until the command in @cli's operands or the target ends, or a signal. */
 KS_MUST_CHECK int ks_cli_record(struct ks_cli *cli, const struct ks_record_args *args,
 				const struct ks_record_plan *plan, struct ks_error *err);

@@ -13,11 +13,6 @@ static char *folder_of(const char *path)
 	return slash ? ks_strndup(path, (size_t)(slash - path) + 1) : ks_strdup(".");
 }
 
-static int cannot_write(const char *path, struct ks_error *err)
-{
-	return ks_fail(err, ks_errno(), "cannot write %s: %m; name another file with -o", path);
-}
-
 static int open_unnamed(struct ks_staged_file *file, struct ks_error *err)
 {
 	KS_AUTO_FREE char *folder = folder_of(file->path);
@@ -33,7 +28,7 @@ static int open_unnamed(struct ks_staged_file *file, struct ks_error *err)
 
 	file->fd = mkostemp(temporary, O_CLOEXEC);
 	if (file->fd < 0)
-		return cannot_write(file->path, err);
+		return ks_cannot_write(file->path, err);
 	file->temporary = KS_TAKE(temporary);
 	return 0;
 }
@@ -66,7 +61,7 @@ int ks_staged_file_commit(struct ks_staged_file *file, struct ks_error *err)
 		return 0;
 	KS_TRY(ks_keep_old_output(file->path, err));
 	if (give_name(file))
-		return cannot_write(file->path, err);
+		return ks_cannot_write(file->path, err);
 	free(KS_TAKE(file->temporary));
 	return 0;
 }

@@ -29,7 +29,9 @@ struct ks_kvm_name {
 /* Codes of one sort, such as the exit reasons of SVM. */
 struct ks_kvm_codes {
 	const struct ks_kvm_name *names; /* ours, for those that the recording does not name */
-	/* The recording's: the print format of @event has lists for @field, and this is the @nth.
+	/*
+	 * The recording's: the print format of @event has lists for @field, and
+	 * this is the @nth.
 	 */
 	const char *event, *field;
 	unsigned int nth;
@@ -79,7 +81,9 @@ static inline bool ks_kvm_is_halt(const struct ks_kvm_kind *kind, uint64_t key)
 	return kind->is_halt && kind->is_halt(key);
 }
 
-/* How wide the keys of @kind are made, if they are ranges; else 0. @bytes is a power of two, or 0.
+/*
+ * How wide the keys of @kind are made, if they are ranges; else 0.
+ * @bytes is a power of two, or 0.
  */
 static inline unsigned int ks_kvm_range_bits(const struct ks_kvm_kind *kind, uint64_t bytes)
 {

@@ -19,9 +19,10 @@ int ks_time_range_resolve(struct ks_time_range *range, const struct ks_header *h
 	if (!range->to_percent && !(range->from_start && (range->from_ns || range->to_ns)))
 		return 0;
 	if (!header->last_sample_ns || header->last_sample_ns < header->first_sample_ns)
-		return ks_fail(err, -ENODATA,
-			       "it does not tell the times of its first and last sample; "
-			       "give --time in seconds of its clock, which `kvmscope info` shows");
+		return ks_fail(
+			err, -ENODATA,
+			"it does not tell the times of its first and last sample; "
+			"give --time in seconds of its clock, which `kvmscope script` shows");
 	if (!range->to_percent) {
 		uint64_t room_ns = UINT64_MAX - header->first_sample_ns;
 

@@ -92,8 +92,8 @@ bool ks_kernel_use_if_right(const struct ks_machines *machines, struct ks_kernel
 	if (difference)
 		return ks_kernel_refuse(
 			kernel, ks_format("%s is from another kernel (its %s differs), so it "
-					  "is not used; give the "
-					  "symbols of the kernel that was recorded",
+					  "is not used; give the symbols of the kernel that "
+					  "was recorded",
 					  path, difference));
 	kernel->symbols = syms;
 	kernel->shift = anchored ? kernel->anchor_address - anchor : 0;

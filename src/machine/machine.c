@@ -83,7 +83,9 @@ struct ks_dso *ks_machine_dso(struct ks_machines *machines, struct ks_machine *m
 void ks_kernel_add_module(struct ks_kernel *kernel, struct ks_dso *module, uint64_t start,
 			  uint64_t end, bool listed)
 {
-	/* From Linux 6.4 on its size adds up parts that lie apart, and can seem to cover the next.
+	/*
+	 * From Linux 6.4 on its size adds up parts that lie apart, and can seem
+	 * to cover the next.
 	 */
 	if (listed)
 		end = ks_maps_next_start(&kernel->modules, start, end);

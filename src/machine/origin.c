@@ -60,7 +60,9 @@ static enum ks_mode guest_mode(const struct ks_machines *machines, struct ks_mac
 	if (vm->ran_high_addresses || (int64_t)vm->kernel.anchor_address < 0 || ip > UINT32_MAX)
 		return KS_MODE_GUEST_USER;
 
-	/* A 32-bit Linux gives its kernel whole gigabytes, and on Arm the 16 MiB below to modules.
+	/*
+	 * A 32-bit Linux gives its kernel whole gigabytes, and on Arm the 16 MiB
+	 * below to modules.
 	 */
 	uint64_t split = vm->kernel.anchor_address >> 30 << 30;
 

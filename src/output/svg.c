@@ -108,8 +108,10 @@ void ks_render_svg(FILE *out, const struct ks_stacks *stacks)
 {
 	KS_SCOPED(ks_flame) flame = { 0 };
 
-	/* What is thinner than a pixel cannot be seen, yet could make the picture many times as
-	 * tall. */
+	/*
+	 * What is thinner than a pixel cannot be seen, yet could make the
+	 * picture many times as tall.
+	 */
 	ks_flame_init(&flame, stacks, MAX_NODES, stacks->samples / WIDTH + 1);
 
 	int height = HEAD_HEIGHT + (int)flame.levels * ROW_HEIGHT + MARGIN;

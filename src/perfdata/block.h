@@ -1,5 +1,4 @@
-/* block.h - a stretch of whole records, with the index that ordering needs. Private to perfdata/.
- */
+/* block.h - a stretch of whole records, and the index that orders it. Private to perfdata/. */
 #pragma once
 #include "base/vec.h"
 

@@ -125,7 +125,7 @@ struct ks_symbols_chunk ks_symbols_chunk_get(struct ks_cursor *body)
 	return head;
 }
 
-void ks_chunk_symbol_put(struct ks_buf *out, const struct ks_chunk_symbol *symbol)
+static void put_symbol(struct ks_buf *out, const struct ks_chunk_symbol *symbol)
 {
 	ks_buf_u64(out, symbol->start);
 	ks_buf_u64(out, symbol->size);
@@ -140,7 +140,7 @@ void ks_symbols_chunks_encode(struct ks_buf *out, struct ks_symbols_chunk head,
 	for (size_t done = 0; done < symbols->len; done += head.count) {
 		part.len = head.count = 0;
 		while (done + head.count < symbols->len && part.len < FULL_CHUNK_BYTES)
-			ks_chunk_symbol_put(&part, &symbols->items[done + head.count++]);
+			put_symbol(&part, &symbols->items[done + head.count++]);
 
 		size_t start = ks_chunk_begin(out, KS_CHUNK_SYMBOLS, id, time_ns);
 

@@ -26,7 +26,6 @@ enum ks_chunk_kind {
 	KS_CHUNK_THROTTLE = 19,
 	KS_CHUNK_TSC = 20,
 	KS_CHUNK_CLOCK = 21,
-	KS_CHUNK_NOTE = 24,
 };
 
 /* @record is an EVENT_UPDATE. If it is a chunk, its time goes to *time_ns. */
@@ -111,7 +110,6 @@ struct ks_guest_state_chunk {
 void ks_vm_chunk_put(struct ks_buf *out, const struct ks_vm_chunk *vm);
 void ks_vcpu_chunk_put(struct ks_buf *out, const struct ks_vcpu_chunk *vcpu);
 void ks_symbols_chunk_put(struct ks_buf *out, const struct ks_symbols_chunk *head);
-void ks_chunk_symbol_put(struct ks_buf *out, const struct ks_chunk_symbol *symbol);
 void ks_guest_task_chunk_put(struct ks_buf *out, const struct ks_guest_task_chunk *task);
 void ks_guest_mapping_chunk_put(struct ks_buf *out, const struct ks_guest_mapping_chunk *mapping);
 void ks_guest_state_chunk_put(struct ks_buf *out, const struct ks_guest_state_chunk *state);

@@ -5,7 +5,9 @@
 
 #include "perfdata/encode.h"
 
-/* So much fits in one record, however badly it packs. perf stops at a record that yields nothing.
+/*
+ * So much fits in one record, however badly it packs.
+ * perf stops at a record that yields nothing.
  */
 #define SLICE_BYTES 64000
 /* What perf sets aside for the content of one record. */

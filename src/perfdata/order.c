@@ -153,7 +153,9 @@ static uint64_t runner_up(const uint64_t *losers, size_t leaf)
 
 static struct ks_pick take(struct ks_merge_run *run)
 {
-	/* Another core wrote the entries, and hundreds of runs are more than the hardware follows.
+	/*
+	 * Another core wrote the entries, and hundreds of runs are more than the
+	 * hardware follows.
 	 */
 	__builtin_prefetch((const uint8_t *)run->next + 128);
 	return ks_pick_of(run->block, run->next++);

@@ -153,6 +153,12 @@ void ks_table_sort(struct ks_table *table, size_t column, bool descending);
 /* Unknown comes first. */
 int ks_cell_compare(enum ks_type type, const struct ks_cell *a, const struct ks_cell *b);
 
+/* Whether it tells which row this is, rather than measuring it. */
+static inline bool ks_column_names_row(const struct ks_column *column)
+{
+	return column->type == KS_TEXT || column->type == KS_ID || column->type == KS_ADDRESS;
+}
+
 static inline struct ks_cell ks_unknown(void)
 {
 	return (struct ks_cell){ 0 };
@@ -162,6 +168,11 @@ static inline struct ks_cell ks_unknown(void)
 static inline struct ks_cell ks_number(uint64_t number)
 {
 	return (struct ks_cell){ .known = true, .number = number };
+}
+
+static inline struct ks_cell ks_number_if(bool known, uint64_t number)
+{
+	return known ? ks_number(number) : ks_unknown();
 }
 
 /* Unknown if negative. */
@@ -176,9 +187,14 @@ static inline struct ks_cell ks_real(double real)
 }
 
 /* 0 if @whole is. */
+static inline double ks_percent_of(uint64_t part, uint64_t whole)
+{
+	return whole ? 100.0 * (double)part / (double)whole : 0;
+}
+
 static inline struct ks_cell ks_percent(uint64_t part, uint64_t whole)
 {
-	return ks_real(whole ? 100.0 * (double)part / (double)whole : 0);
+	return ks_real(ks_percent_of(part, whole));
 }
 
 /* Unknown if NULL. */

@@ -17,7 +17,9 @@ struct ks_job_result {
 struct ks_job_plan {
 	/* Runs in the child, which has no descriptor of ours but the standard three. */
 	int (*work)(void *context, struct ks_job_result *out, struct ks_error *err);
-	/* Runs in the loop once the child is gone. Either of the two is NULL. It may free the job.
+	/*
+	 * Runs in the loop once the child is gone. Either of the two is NULL. It
+	 * may free the job.
 	 */
 	void (*done)(void *context, struct ks_job_result *result, const struct ks_error *err);
 	void *context;

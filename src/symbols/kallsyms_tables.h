@@ -17,7 +17,9 @@ struct ks_kallsyms_entry {
 struct ks_kallsyms_list {
 	KS_VEC(struct ks_kallsyms_entry) entries;
 	struct ks_buf names;
-	/* From Linux 7.0 the tables do not tell where they run: addresses are offsets in the image.
+	/*
+	 * From Linux 7.0 the tables do not tell where they run: addresses are
+	 * offsets in the image.
 	 */
 	bool floating;
 };

@@ -5,7 +5,9 @@
 
 struct ks_root {
 	const char *folder; /* "" for this machine's own root; borrowed */
-	/* A guest controls what is in it. Links and ".." then lead where they would in the guest.
+	/*
+	 * A guest controls what is in it.
+	 * Links and ".." then lead where they would in the guest.
 	 */
 	bool confined;
 };

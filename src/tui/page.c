@@ -15,11 +15,6 @@ void ks_page_fini(struct ks_page *page)
 	*page = (struct ks_page){ 0 };
 }
 
-static bool names_row(const struct ks_column *column)
-{
-	return column->type == KS_TEXT || column->type == KS_ID || column->type == KS_ADDRESS;
-}
-
 static uint64_t with_text(uint64_t id, const char *text)
 {
 	return XXH3_64bits_withSeed(text, strlen(text), id);
@@ -32,7 +27,7 @@ static uint64_t id_of_row(const struct ks_table *table, const struct ks_cell *ro
 	for (size_t i = 0; i < table->columns.len; i++) {
 		const struct ks_column *column = &table->columns.items[i];
 
-		if (names_row(column) && row[i].known)
+		if (ks_column_names_row(column) && row[i].known)
 			id = column->type == KS_TEXT ? with_text(id, row[i].text)
 						     : ks_hash_pair(id, row[i].number);
 	}
@@ -48,7 +43,7 @@ static bool passes_filter(const struct ks_page *page, const struct ks_cell *row,
 		const struct ks_column *column = &page->table->columns.items[i];
 
 		scratch->len = 0;
-		if (column->title && names_row(column) &&
+		if (column->title && ks_column_names_row(column) &&
 		    strcasestr(ks_format_cell(scratch, column, &row[i]), page->filter))
 			return true;
 	}
@@ -153,7 +148,8 @@ static bool can_sort_by(const struct ks_column *column)
 
 bool ks_page_sorts_downwards(const struct ks_page *page)
 {
-	return names_row(&page->table->columns.items[page->sort_column]) == page->reversed;
+	return ks_column_names_row(&page->table->columns.items[page->sort_column]) ==
+	       page->reversed;
 }
 
 static void sort_table(struct ks_page *page)

@@ -18,7 +18,9 @@ static inline void ks_pen_write(struct ks_pen *pen, const char *text)
 /* Writes blanks up to column @x. */
 void ks_pen_fill(struct ks_pen *pen, int x);
 
-/* Breaks @text at blanks. Takes at most @room lines from pen->y on, and leaves pen->y below them.
+/*
+ * Breaks @text at blanks.
+ * Takes at most @room lines from pen->y on, and leaves pen->y below them.
  */
 void ks_pen_paragraph(struct ks_pen *pen, const char *text, int room);
 

@@ -4,14 +4,13 @@ import lzma
 import os
 import re
 import struct
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from support.programs import Program
 from support.recording import GUEST_KERNEL, GUEST_USER, KERNEL, Recording, kallsyms
-from support.tool import as_json, kvmscope, samples_by, write
+from support.tool import as_json, kvmscope, samples_by, write, zstd
 
 TEXT, MODULE, SIZE, KASLR = 0xffffffff81000000, 0xffffffffc0000000, 0x100000, 0x5000000
 CLEAN = kallsyms(TEXT, ["first", "second"], modules=[(MODULE, "xfs_read", "xfs")])
@@ -45,10 +44,6 @@ def names(*args, **options):
 
 def notes(build_id):
     return struct.pack("<III4s", 4, len(build_id), 3, b"GNU") + build_id
-
-
-def zstd(data):
-    return subprocess.run(["zstd"], input=data, stdout=subprocess.PIPE, check=True).stdout
 
 
 SAVED = {

@@ -10,7 +10,7 @@ import pytest
 
 from support.recording import (ATTR, CALLCHAIN, KERNEL, READ, SAMPLE, USER, Recording, kallsyms,
                                padded)
-from support.tool import KVMSCOPE, as_json, kvmscope, perf, samples_by, write
+from support.tool import KVMSCOPE, as_json, kvmscope, perf, samples_by, write, zstd
 
 AUXTRACE, COMPRESSED, COMPRESSED2, CALLCHAIN_DEFERRED, DIR_FORMAT = 71, 81, 83, 22, 24
 TEXT = 0xffffffff81000000
@@ -30,10 +30,6 @@ def profile(big_endian=False):
 
 def by_comm(path, **options):
     return samples_by("comm", "--host", "-s", "comm", "-i", path, **options)
-
-
-def zstd(data):
-    return subprocess.run(["zstd"], input=data, stdout=subprocess.PIPE, check=True).stdout
 
 
 def compress(rec, kind):

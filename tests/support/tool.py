@@ -64,6 +64,10 @@ def perf(*args, cwd=None):
     return done.stdout
 
 
+def zstd(data):
+    return subprocess.run(["zstd"], input=data, stdout=subprocess.PIPE, check=True).stdout
+
+
 def write(path: Path, content) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())

@@ -341,7 +341,9 @@ static int compare_symbols(const void *a, const void *b)
 			  ((const struct fake_symbol *)b)->address);
 }
 
-/* A real table of addresses is so long that a probe hits it. A row of numbers stands in for that.
+/*
+ * A real table of addresses is so long that a probe hits it.
+ * A row of numbers stands in for that.
  */
 static void add_kallsyms(struct builder *builder)
 {

@@ -103,7 +103,7 @@ static struct ks_cell change(double before, double after)
 
 static struct ks_cell duration(const struct figures *of, uint64_t value_ns)
 {
-	return of->times->count ? ks_number(value_ns) : ks_unknown();
+	return ks_number_if(of->times->count, value_ns);
 }
 
 static bool is_judged(const struct ks_exit_side *side, const struct ks_exit_line *line)

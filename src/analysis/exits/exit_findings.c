@@ -22,11 +22,6 @@ struct shares {
 	KS_VEC(struct share) list;
 };
 
-static double percent(uint64_t part, uint64_t whole)
-{
-	return ks_percent(part, whole).real;
-}
-
 static void shares_fini(struct shares *shares)
 {
 	ks_interner_fini(&shares->names);
@@ -95,19 +90,19 @@ static void find_device(struct ks_result *result, const struct ks_kvm_kind *kind
 
 	struct share device = largest_share(&devices);
 
-	if (percent(device.count, busy->count) < MIN_DEVICE_PERCENT)
+	if (ks_percent_of(device.count, busy->count) < MIN_DEVICE_PERCENT)
 		return;
 	find_vm(&where, lines, &device);
 	ks_result_finding(
 		result, "%c%s causes %.0f%% of the %" PRIu64 " %s and %.0f%% of their time%s.",
-		toupper(*device.name), device.name + 1, percent(device.count, busy->count),
-		busy->count, kind->space ? "accesses" : exits, percent(device.time_ns, busy->sum),
-		ks_buf_text(&where));
+		toupper(*device.name), device.name + 1, ks_percent_of(device.count, busy->count),
+		busy->count, kind->space ? "accesses" : exits,
+		ks_percent_of(device.time_ns, busy->sum), ks_buf_text(&where));
 }
 
 static void find_waiting(struct ks_result *result, const struct ks_exit_tally *busy)
 {
-	double share = percent(busy->waiting_ns, busy->durations.sum);
+	double share = ks_percent_of(busy->waiting_ns, busy->durations.sum);
 
 	if (share >= MIN_WAITING_PERCENT)
 		ks_result_finding(result,
@@ -121,11 +116,11 @@ static void find_vmm(struct ks_result *result, const struct ks_exit_tally *busy)
 {
 	uint64_t own_ns = busy->vmm_ns - KS_MIN(busy->vmm_ns, busy->waiting_ns);
 
-	if (percent(own_ns, busy->durations.sum) >= MIN_VMM_PERCENT)
-		ks_result_finding(result,
-				  "%" PRIu64
-				  " exits went out to the VMM, and take %.0f%% of the busy time.",
-				  busy->vmm_count, percent(busy->vmm_ns, busy->durations.sum));
+	if (ks_percent_of(own_ns, busy->durations.sum) >= MIN_VMM_PERCENT)
+		ks_result_finding(
+			result,
+			"%" PRIu64 " exits went out to the VMM, and take %.0f%% of the busy time.",
+			busy->vmm_count, ks_percent_of(busy->vmm_ns, busy->durations.sum));
 }
 
 void ks_exit_findings(struct ks_result *result, const struct ks_kvm_kind *kind,

@@ -59,11 +59,6 @@ static void put(struct builder *to, const char *key, const char *title, enum ks_
 	put_column(to, (struct ks_column){ key, title, .type = type }, cell);
 }
 
-static struct ks_cell number_if(bool known, uint64_t number)
-{
-	return known ? ks_number(number) : ks_unknown();
-}
-
 static void put_identity(struct builder *to, const struct ks_exit_line *line)
 {
 	if (to->view->by_vm || to->view->by_vcpu) {
@@ -109,12 +104,12 @@ static void put_course(struct builder *to, const struct ks_exit_tally *tally)
 		{ "unsplit_ns", "Unknown", tally->unsplit_ns, to->lines->all.unsplit_ns },
 	};
 
-	put(to, "vmm_count", NULL, KS_COUNT, number_if(to->view->knows_vmm, tally->vmm_count));
+	put(to, "vmm_count", NULL, KS_COUNT, ks_number_if(to->view->knows_vmm, tally->vmm_count));
 	if (to->lines->all.vmm_count)
 		put(to, NULL, "To VMM", KS_PERCENT,
 		    ks_percent(tally->vmm_count, tally->durations.count));
 	for (size_t i = 0; i < KS_ARRAY_LEN(parts); i++) {
-		put(to, parts[i].key, NULL, KS_NS, number_if(split, parts[i].ns));
+		put(to, parts[i].key, NULL, KS_NS, ks_number_if(split, parts[i].ns));
 		if (parts[i].shown)
 			put(to, NULL, parts[i].title, KS_PERCENT, ks_percent(parts[i].ns, time_ns));
 	}
@@ -133,7 +128,7 @@ static void put_meaning(struct builder *to, const struct ks_exit_line *line)
 	} else if (space) {
 		ks_access_meaning((struct ks_access){ space, line->key }, &text);
 		put(to, "address", NULL, KS_ADDRESS,
-		    number_if(line->key != KS_OTHER_ACCESSES, line->key >> 1));
+		    ks_number_if(line->key != KS_OTHER_ACCESSES, line->key >> 1));
 		put(to, "meaning", "Meaning", KS_TEXT,
 		    ks_text(text.len ? ks_buf_text(&text) : NULL));
 	}
@@ -147,7 +142,7 @@ static void put_site(struct builder *to, const struct ks_exit_site *site)
 	if (to->view->by_symbol) {
 		put(to, "symbol", NULL, KS_TEXT, ks_text(site->symbol));
 		put(to, "mode", NULL, KS_TEXT, ks_text(site->mode));
-		put(to, "guest_ip", NULL, KS_ADDRESS, number_if(site->ip, site->ip));
+		put(to, "guest_ip", NULL, KS_ADDRESS, ks_number_if(site->ip, site->ip));
 		put(to, NULL, "Guest function", KS_TEXT, ks_exit_site_text(site, &place));
 	}
 	if (to->view->by_access)

@@ -9,8 +9,7 @@
 struct ks_exit_owner {
 	const char *vm;	      /* borrowed; NULL if unknown */
 	int32_t vm_pid, vcpu; /* -1 if unknown */
-	uint64_t vm_start_ns; /* as in struct ks_vm: tells apart VMs that had one pid; 0 if unknown
-			       */
+	uint64_t vm_start_ns; /* tells apart VMs that had one pid; 0 if unknown */
 };
 
 #define KS_ANY_EXIT_OWNER ((struct ks_exit_owner){ .vm_pid = -1, .vcpu = -1 })

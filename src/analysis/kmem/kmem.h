@@ -1,5 +1,4 @@
-/* kmem.h - what the host's kernel allocates, from the tracepoints of its slab and page allocators.
- */
+/* kmem.h - what the host's kernel allocates, from its slab and page tracepoints. */
 #pragma once
 #include "machine/filter.h"
 #include "machine/session.h"

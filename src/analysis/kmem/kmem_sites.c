@@ -82,7 +82,7 @@ static void check_symbols(struct ks_kmem_namer *namer)
 		kernel->dso->source);
 }
 
-struct ks_kmem_site ks_kmem_site_at(struct ks_kmem_namer *namer, uint64_t address)
+static struct ks_kmem_site site_at(struct ks_kmem_namer *namer, uint64_t address)
 {
 	struct ks_kmem_site site = { .address = address };
 	struct ks_place place = place_of(namer->machines, address);
@@ -120,13 +120,13 @@ static bool is_wrapper(const char *symbol)
 
 struct ks_kmem_site ks_kmem_site_of(struct ks_kmem_namer *namer, const struct ks_kmem_key *key)
 {
-	struct ks_kmem_site site = ks_kmem_site_at(namer, key->at[0]);
+	struct ks_kmem_site site = site_at(namer, key->at[0]);
 
 	for (size_t i = 1; i < KS_KMEM_FRAMES && key->at[i]; i++) {
 		/* Even with no name, the first frame is known to be the allocator's. */
 		if (site.symbol ? !is_wrapper(site.symbol) : i > 1)
 			break;
-		site = ks_kmem_site_at(namer, key->at[i]);
+		site = site_at(namer, key->at[i]);
 	}
 	return site;
 }

@@ -21,7 +21,5 @@ struct ks_kmem_namer {
 	bool checked, distrusted;
 };
 
-struct ks_kmem_site ks_kmem_site_at(struct ks_kmem_namer *namer, uint64_t address);
-
 /* The first frame of @key that is not the page allocator, or one of its wrappers. */
 struct ks_kmem_site ks_kmem_site_of(struct ks_kmem_namer *namer, const struct ks_kmem_key *key);

@@ -1,5 +1,4 @@
-/* slices.h - cuts each vCPU's time into slices: in the guest, each exit, and what befell it there.
- */
+/* slices.h - cuts each vCPU's time into slices: the guest, each exit, and what befell it. */
 #pragma once
 #include "machine/filter.h"
 #include "machine/session.h"

@@ -70,11 +70,6 @@ int ks_diff_formula_parse(void *out, const char *text, struct ks_error *err)
 		       "'%s' is not supported; use delta, delta-abs, ratio or wdiff:W1,W2", text);
 }
 
-static bool is_key_column(const struct ks_column *column)
-{
-	return column->type == KS_TEXT || column->type == KS_ID || column->type == KS_ADDRESS;
-}
-
 static bool has_key(const struct ks_column *column, const char *key)
 {
 	return !ks_text_compare(column->key, key);
@@ -105,7 +100,7 @@ static struct row *find_row(struct join *join, const struct ks_cell *cells)
 		const struct ks_column *column = &join->model->columns.items[i];
 		struct ks_cell cell = shown_cell(column, cells[i]);
 
-		if (!column->key || !is_key_column(column) || has_key(column, "vm_pid"))
+		if (!column->key || !ks_column_names_row(column) || has_key(column, "vm_pid"))
 			continue;
 		ks_buf_u8(&identity, cell.known);
 		if (cell.known && column->type == KS_TEXT)
@@ -179,7 +174,9 @@ static int compare_rows(const void *left, const void *right)
 	return KS_COMPARE(b->rank, a->rank) ?: KS_COMPARE(a->arrival, b->arrival);
 }
 
-/* The baseline's keys start with "baseline_", and from the third input on they end in its number.
+/*
+ * The baseline's keys start with "baseline_", and from the third input
+ * on they end in its number.
  */
 static void add_column(struct ks_table *table, size_t input, struct ks_column column, bool in_text)
 {
@@ -224,7 +221,7 @@ static void add_columns(const struct join *join, struct ks_table *table)
 			   options->show_period);
 	}
 	KS_VEC_FOR_EACH(column, &join->model->columns)
-		if (is_key_column(column) && !has_key(column, "vm_pid"))
+		if (ks_column_names_row(column) && !has_key(column, "vm_pid"))
 			ks_table_add_column(table, *column);
 }
 
@@ -247,7 +244,7 @@ static void add_row(const struct join *join, struct ks_table *table, const struc
 	for (size_t i = 0; i < join->model->columns.len; i++) {
 		const struct ks_column *column = &join->model->columns.items[i];
 
-		if (is_key_column(column) && !has_key(column, "vm_pid"))
+		if (ks_column_names_row(column) && !has_key(column, "vm_pid"))
 			*cell++ = shown_cell(column, row->cells[i]);
 	}
 	ks_table_add_row(table, cells);

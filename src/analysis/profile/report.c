@@ -235,7 +235,7 @@ static void add_section(const struct tabulator *tab, const struct ks_sheet *shee
 	ks_section_fact(section, "period", NULL, KS_COUNT, ks_number(sheet->period));
 	ks_section_fact(section, "total_period", NULL, KS_COUNT, ks_number(sheet->total_period));
 	ks_section_fact(section, "unnamed_samples", NULL, KS_COUNT,
-			functions->with_names ? ks_number(sheet->unnamed) : ks_unknown());
+			ks_number_if(functions->with_names, sheet->unnamed));
 	ks_section_heading(section, "# Samples: %" PRIu64 " of event '%s'", sheet->samples, event);
 	ks_section_heading(section, "# Event count (approx.): %" PRIu64, sheet->period);
 	if (sheet->total_period != sheet->period)

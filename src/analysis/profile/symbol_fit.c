@@ -5,7 +5,9 @@
 /* A few odd addresses prove nothing, however often they were sampled. */
 #define MIN_STRAY_PLACES 20
 
-/* On x86-64 nothing but the kernel's image lies here. Elsewhere, modules and BPF may be anywhere.
+/*
+ * On x86-64 nothing but the kernel's image lies here.
+ * Elsewhere, modules and BPF may be anywhere.
  */
 #define X86_IMAGE_START 0xffffffff80000000
 #define X86_IMAGE_BYTES ((uint64_t)1 << 30)

@@ -23,7 +23,7 @@ static void read_all(struct ks_session *session, struct totals *totals)
 
 static struct ks_cell unless_zero(uint64_t number)
 {
-	return number ? ks_number(number) : ks_unknown();
+	return ks_number_if(number, number);
 }
 
 static void add_facts(struct ks_section *top, const struct ks_session *session,

@@ -26,14 +26,9 @@ struct search {
 	KS_VEC(struct finding) found;
 };
 
-static double percent(uint64_t part, uint64_t whole)
-{
-	return ks_percent(part, whole).real;
-}
-
 static double share_of(const struct ks_vcpu_counts *counts, enum ks_part part)
 {
-	return percent(counts->part_ns[part], ks_wall_ns(counts->part_ns));
+	return ks_percent_of(counts->part_ns[part], ks_wall_ns(counts->part_ns));
 }
 
 static KS_PRINTF(3, 4) void find(struct search *search, double weight, const char *fmt, ...)
@@ -54,8 +49,8 @@ static void find_spare_cpu(struct search *search)
 
 	search->spare_cpu = "";
 	for (size_t cpu = 0; cpu < budget->cpu_idle_ns.len; cpu++) {
-		double idle =
-			percent(budget->cpu_idle_ns.items[cpu], budget->end_ns - budget->start_ns);
+		double idle = ks_percent_of(budget->cpu_idle_ns.items[cpu],
+					    budget->end_ns - budget->start_ns);
 
 		if (idle <= most)
 			continue;
@@ -169,7 +164,7 @@ static void tell_steal(struct search *search, const struct ks_vcpu_account *vict
 
 	const struct ks_vcpu_account *rival = ks_vcpu_of_task(search->summary, &culprit->task);
 	const char *other = ks_culprit_label(search->summary, &culprit->task);
-	double blame = percent(culprit->time_ns, victim->counts.part_ns[KS_PART_STEAL]);
+	double blame = ks_percent_of(culprit->time_ns, victim->counts.part_ns[KS_PART_STEAL]);
 	const char *gang = blame <= 50 ? name_gang(search->summary, victim) : NULL;
 
 	if (gang)

@@ -74,8 +74,7 @@ static void put_parts(struct row *row, const uint64_t *part_ns, bool knows_throt
 	for (size_t part = 0; part < KS_PART_COUNT; part++) {
 		bool known = knows_throttling || part != KS_PART_THROTTLED;
 
-		put(row, part_keys[part], NULL, KS_NS,
-		    known ? ks_number(part_ns[part]) : ks_unknown());
+		put(row, part_keys[part], NULL, KS_NS, ks_number_if(known, part_ns[part]));
 		put(row, NULL, bar_parts[part].title, KS_REAL,
 		    known ? ks_percent(part_ns[part], wall_ns) : ks_unknown());
 	}
@@ -109,7 +108,7 @@ static void put_wakeups(struct row *row, const struct ks_vcpu_account *account, 
 
 	for (size_t i = 0; i < KS_ARRAY_LEN(cells); i++)
 		put(row, titled ? NULL : cells[i].key, titled ? cells[i].title : NULL,
-		    cells[i].type, cells[i].known ? ks_number(cells[i].value) : ks_unknown());
+		    cells[i].type, ks_number_if(cells[i].known, cells[i].value));
 }
 
 static void add_vcpus(struct ks_result *result, const struct ks_vcpu_summary *summary, bool in_text)

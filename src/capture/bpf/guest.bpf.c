@@ -407,7 +407,9 @@ static __always_inline __u64 take_registers(struct ks_bpf_capture *capture, stru
 	if (!on_x86()) {
 		struct kvm_cpu_context *context = arm64_context(vcpu);
 
-		/* This sp is that of user space. The kernel's stays in the CPU, and is not needed.
+		/*
+		 * This sp is that of user space.
+		 * The kernel's stays in the CPU, and is not needed.
 		 */
 		bpf_probe_read_kernel(capture->regs, sizeof(capture->regs), &context->regs.regs);
 		capture->sp = BPF_CORE_READ(context, regs.sp);

@@ -346,8 +346,10 @@ static __always_inline uint32_t read_number(const void *record,
 	return value;
 }
 
-/* Those of kvm_entry and kvm_exit return 1, or else the kernel would keep the event from everyone's
- * perf recordings. */
+/*
+ * Those of kvm_entry and kvm_exit return 1, or else the kernel would keep the
+ * event from everyone's perf recordings.
+ */
 SEC("tracepoint")
 int on_entry(void *record)
 {

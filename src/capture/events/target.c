@@ -26,9 +26,7 @@ static int choose_cpus(struct ks_target *target, const struct ks_ints *wanted, s
 			KS_VEC_PUSH(&target->cpus, *cpu);
 	if (!target->cpus.len)
 		return ks_fail(err, -ENODEV,
-			       "no CPU that -C names is online; "
-			       "`lscpu`"
-			       " lists those that are");
+			       "no CPU that -C names is online; `lscpu` lists those that are");
 	return 0;
 }
 

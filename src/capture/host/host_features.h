@@ -3,8 +3,10 @@
 #include "capture/events/event_list.h"
 #include "perfdata/header.h"
 
-/* Sets all that is known before the first sample. The header has @events already, first and in
- * order. */
+/*
+ * Sets all that is known before the first sample.
+ * The header has @events already, first and in order.
+ */
 void ks_host_features_set(struct ks_header *header, const struct ks_event_list *events,
 			  char *const *argv);
 

@@ -1,5 +1,4 @@
-/* vcpu_bpf.h - each vCPU's budget, summed in the kernel. Reading costs the same at any exit rate.
- */
+/* vcpu_bpf.h - each vCPU's budget, summed in the kernel; reading costs the same at any rate. */
 #pragma once
 #include "base/notes.h"
 #include "capture/vms/vms.h"

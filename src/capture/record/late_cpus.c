@@ -118,7 +118,9 @@ static bool is_chosen(const struct ks_late_cpus *late, int32_t cpu)
 	return !chosen->len || ks_ints_contain(chosen, cpu);
 }
 
-/* NULL unless the event needs to be opened on @cpu. Those of tasks survive, and uncore ones move.
+/*
+ * NULL unless the event needs to be opened on @cpu.
+ * Those of tasks survive, and uncore ones move.
  */
 static const struct ks_event_spec *spec_to_reopen(const struct ks_late_cpus *late,
 						  const struct ks_counter *counter, int32_t cpu)

@@ -20,6 +20,8 @@ void ks_late_cpus_start(struct ks_late_cpus *late);
 /* Opens events on new CPUs, and appends their records to @out, with the recorder's own ids. */
 void ks_late_cpus_round(struct ks_late_cpus *late, struct ks_buf *out);
 
-/* Appends the last records, and warns of CPUs that were left out. The recorder's events still run.
+/*
+ * Appends the last records, and warns of CPUs that were left out.
+ * The recorder's events still run.
  */
 void ks_late_cpus_finish(struct ks_late_cpus *late, struct ks_buf *out);

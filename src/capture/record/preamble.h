@@ -1,5 +1,4 @@
-/* preamble.h - the records that tell perf how a recording's events were opened, and what they lost.
- */
+/* preamble.h - the records that tell perf how events were opened, and what they lost. */
 #pragma once
 #include "capture/events/counters.h"
 

@@ -230,7 +230,9 @@ static bool see_sample(struct ks_vm_log *log, const struct ks_attr *attr, struct
 	struct witness *witness = &log->witnesses[attr->index];
 	bool on_vcpu = witness->runs_on_vcpu || cpumode >= PERF_RECORD_MISC_GUEST_KERNEL;
 
-	/* All tasks outside our pid namespace are thread 0, so their exits would be paired wrongly.
+	/*
+	 * All tasks outside our pid namespace are thread 0, so their exits would
+	 * be paired wrongly.
 	 */
 	if (KS_UNLIKELY(log->in_pid_namespace) && (on_vcpu || witness->is_kvms) &&
 	    !ks_load_u32(record.data + attr->sample.tid, false)) {
