@@ -102,7 +102,7 @@ static bool parse_slices(char *list, struct ks_time_range *range)
 
 		if (!parse_slice(slice, &from, &to) || !(from < to && to <= 100 + rounding))
 			return false;
-		if (!range->to_percent)
+		if (range->to_percent == 0)
 			range->from_percent = from;
 		else if (from < range->to_percent - rounding || from > range->to_percent + rounding)
 			return false;

@@ -16,14 +16,14 @@ static uint64_t time_at_percent(const struct ks_header *header, double percent)
 int ks_time_range_resolve(struct ks_time_range *range, const struct ks_header *header,
 			  struct ks_error *err)
 {
-	if (!range->to_percent && !(range->from_start && (range->from_ns || range->to_ns)))
+	if (range->to_percent == 0 && !(range->from_start && (range->from_ns || range->to_ns)))
 		return 0;
 	if (!header->last_sample_ns || header->last_sample_ns < header->first_sample_ns)
 		return ks_fail(
 			err, -ENODATA,
 			"it does not tell the times of its first and last sample; "
 			"give --time in seconds of its clock, which `kvmscope script` shows");
-	if (!range->to_percent) {
+	if (range->to_percent == 0) {
 		uint64_t room_ns = UINT64_MAX - header->first_sample_ns;
 
 		range->from_ns = header->first_sample_ns + KS_MIN(range->from_ns, room_ns);

@@ -107,7 +107,7 @@ def test_a_cut_pipe_gives_what_was_readable():
     "--time 10%/2,10%/3", "--time 0.1,0.4 --reltime",
 ])
 def test_times_are_chosen_and_shown_as_in_perf(args):
-    args = ["-f", "-i", FIXTURES / "format-1-kmem.data", "-F", "time", "--ns", "-G", *args.split()]
+    args = ["-f", "-i", FIXTURES / "format-1-kmem.data", "-F", "time", "--ns", *args.split()]
     ours = script(*args)
     assert len(ours) > 10
     assert ours == re.findall(r"\d+\.\d{9}:", perf("script", *args))
