@@ -4,8 +4,8 @@
 #include <sys/resource.h>
 
 #include "base/file.h"
+#include "capture/events/pmu.h"
 #include "capture/events/refusals.h"
-#include "capture/host/pmu.h"
 
 /* Left free for the output, /proc, symbol files and companions. */
 #define SPARE_DESCRIPTORS 24

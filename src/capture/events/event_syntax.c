@@ -1,7 +1,7 @@
 /* event_syntax.c - events as perf spells them. It implements ks_event_list_parse(). */
 #include "base/text.h"
 #include "capture/events/event_list.h"
-#include "capture/host/pmu.h"
+#include "capture/events/pmu.h"
 #include "capture/host/tracefs.h"
 #include "perfdata/attr.h"
 

@@ -1,8 +1,8 @@
 /* tally_file.c - a tally as STAT records. It implements ks_tally_save(). */
 #include "base/file.h"
+#include "capture/events/host_features.h"
+#include "capture/events/preamble.h"
 #include "capture/events/tally.h"
-#include "capture/host/host_features.h"
-#include "capture/record/preamble.h"
 #include "perfdata/encode.h"
 #include "perfdata/writer.h"
 

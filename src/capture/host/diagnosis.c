@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "capture/host/private_mount.h"
 #include "capture/host/process.h"
 
 #define GUEST_COLUMN 9 /* in /proc/stat; that of niced guests follows */
@@ -20,19 +21,6 @@ static const char idle_vcpus[] =
 bool ks_host_has_kvm(void)
 {
 	return !ks_access("/dev/kvm", F_OK) || !ks_access("/sys/class/misc/kvm", F_OK);
-}
-
-char *ks_explain_unseen_vms(const struct ks_vms *vms)
-{
-	if (!vms->list.len && !ks_host_has_kvm())
-		return ks_strdup(KS_NO_KVM);
-	if (vms->hidden_processes && !ks_has_capability(CAP_SYS_PTRACE))
-		return ks_format("%zu processes could not be looked into; run as root",
-				 vms->hidden_processes);
-	if (!ks_sees_host_pids())
-		return ks_strdup("only this pid namespace can be seen; run in the host's, as with "
-				 "`docker run --pid=host`");
-	return NULL;
 }
 
 bool ks_kernel_is_confidential(void)

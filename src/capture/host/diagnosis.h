@@ -1,7 +1,7 @@
 /* diagnosis.h - why the kernel refuses an event, and why a result is empty. Each tells the fix. */
 #pragma once
 #include "base/error.h"
-#include "capture/vms/vms.h"
+#include "base/vec.h"
 #include "perfdata/attr.h"
 
 #define KS_NO_KVM                                                                                  \
@@ -10,9 +10,6 @@
 
 /* Also in a container that was given no /dev/kvm. */
 bool ks_host_has_kvm(void);
-
-/* Why a scan may have missed VMs, or NULL. The caller frees the text. */
-char *ks_explain_unseen_vms(const struct ks_vms *vms);
 
 /* Fills @err for an event that the kernel refused with EACCES or EPERM, and returns -EACCES. */
 KS_MUST_CHECK int ks_explain_refusal(const char *event, struct ks_error *err);

@@ -5,9 +5,9 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "capture/events/preamble.h"
 #include "capture/host/online_cpus.h"
 #include "capture/host/uevents.h"
-#include "capture/record/preamble.h"
 #include "capture/record/recorder.h"
 
 #define CPU_ONLINE "online@/devices/system/cpu/cpu"

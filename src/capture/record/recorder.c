@@ -4,14 +4,14 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "capture/events/sampling.h"
+#include "capture/events/host_features.h"
+#include "capture/events/preamble.h"
 #include "capture/host/diagnosis.h"
-#include "capture/host/host_features.h"
 #include "capture/record/bpf_symbols.h"
 #include "capture/record/cgroup_records.h"
 #include "capture/record/kernels.h"
 #include "capture/record/late_cpus.h"
-#include "capture/record/preamble.h"
+#include "capture/record/sampling.h"
 #include "capture/record/tasks.h"
 
 #define CLOCK_SOURCE "/sys/devices/system/clocksource/clocksource0/current_clocksource"

@@ -1,7 +1,7 @@
 #include "capture/record/stream.h"
 
 #include "base/file.h"
-#include "capture/host/host_features.h"
+#include "capture/events/host_features.h"
 #include "perfdata/chunk.h"
 #include "perfdata/deflate.h"
 #include "perfdata/writer.h"

@@ -1,9 +1,12 @@
 #include "capture/vms/vms.h"
 
+#include <linux/capability.h>
+
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/parallel.h"
 #include "base/text.h"
+#include "capture/host/diagnosis.h"
 #include "capture/host/process.h"
 #include "capture/vms/vm_news.h"
 #include "capture/vms/vm_probe.h"
@@ -373,4 +376,17 @@ int ks_vms_choose(const struct ks_vms *vms, const struct ks_strings *names, stru
 			return no_such_vm(vms, *name, err);
 	}
 	return 0;
+}
+
+char *ks_explain_unseen_vms(const struct ks_vms *vms)
+{
+	if (!vms->list.len && !ks_host_has_kvm())
+		return ks_strdup(KS_NO_KVM);
+	if (vms->hidden_processes && !ks_has_capability(CAP_SYS_PTRACE))
+		return ks_format("%zu processes could not be looked into; run as root",
+				 vms->hidden_processes);
+	if (!ks_sees_host_pids())
+		return ks_strdup("only this pid namespace can be seen; run in the host's, as with "
+				 "`docker run --pid=host`");
+	return NULL;
 }

@@ -1,4 +1,4 @@
-#include "capture/host/doctor.h"
+#include "capture/doctor/doctor.h"
 #include "cli/common.h"
 
 struct doctor_args {

@@ -1,4 +1,4 @@
-#include "capture/host/kvm_events.h"
+#include "capture/events/kvm_events.h"
 #include "cli/recording.h"
 
 #define EVERY_EXIT "every exit is recorded; to take samples, use `kvmscope record`"

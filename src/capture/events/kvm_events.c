@@ -1,4 +1,4 @@
-#include "capture/host/kvm_events.h"
+#include "capture/events/kvm_events.h"
 
 #include <sys/utsname.h>
 

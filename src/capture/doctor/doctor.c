@@ -1,4 +1,4 @@
-#include "capture/host/doctor.h"
+#include "capture/doctor/doctor.h"
 
 #include <bpf/libbpf.h>
 #include <inttypes.h>
@@ -7,9 +7,9 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "capture/events/kvm_events.h"
 #include "capture/events/tally.h"
 #include "capture/host/diagnosis.h"
-#include "capture/host/kvm_events.h"
 #include "capture/host/process.h"
 #include "capture/record/recorder.h"
 

@@ -1,4 +1,4 @@
-#include "capture/record/preamble.h"
+#include "capture/events/preamble.h"
 
 #include "base/file.h"
 #include "perfdata/encode.h"

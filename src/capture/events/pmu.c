@@ -1,4 +1,4 @@
-#include "capture/host/pmu.h"
+#include "capture/events/pmu.h"
 
 #include <dirent.h>
 

@@ -1,4 +1,4 @@
-#include "capture/events/sampling.h"
+#include "capture/record/sampling.h"
 
 #include <inttypes.h>
 

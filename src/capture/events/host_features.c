@@ -1,4 +1,4 @@
-#include "capture/host/host_features.h"
+#include "capture/events/host_features.h"
 
 #include <assert.h>
 #include <sys/sysinfo.h>
@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "capture/host/pmu.h"
+#include "capture/events/pmu.h"
 #include "capture/host/topology.h"
 #include "capture/host/tracefs.h"
 #include "version.h"
