@@ -120,7 +120,8 @@ def test_percentages_of_time_need_a_known_span():
 
 
 def test_real_tracepoints_read_as_in_perf():
-    args = ["-f", "-i", FIXTURES / "format-1-exits.data", "-F", "trace:tid,time,event,trace", "--ns"]
+    args = ["-f", "-i", FIXTURES / "format-1-exits.data", "-F", "trace:tid,time,event,trace",
+            "--ns"]
     ours = script(*args)
     assert any("kvm:kvm_exit: vcpu 0 reason " in line for line in ours)
     assert sorted(ours) == sorted(" ".join(line.split())
