@@ -243,7 +243,7 @@ static int show(struct ks_tui *tui, struct ks_tui **out, struct ks_error *err)
 {
 	int ret = ks_terminal_open(err);
 
-	if (ret) {
+	if (ret < 0) {
 		drop_tui(tui);
 		return ret;
 	}
