@@ -44,7 +44,8 @@ def test_perf_reads_it(recordings, form, age):
     source = ("-i", "-" if "pipe" in form else path)
     assert exits(path)["cpuid"]["count"] == 900
     assert len(re.findall("kvm_exit: .*reason cpuid", perf("script", *source))) == 900
-    report = perf("report", *source, "--stdio", "-n", "--sort", "comm")
+    # The newest plain `perf report` leaves guests out.
+    report = perf("kvm", "--host", "--guest", *source, "report", "--stdio", "-n", "--sort", "comm")
     assert sum(map(int, re.findall(r"^ +[\d.]+% +(\d+) ", report, re.M))) == as_json(
         "info", "-i", path)["records"]["SAMPLE"]
     # This command reads no pipe, not even one of its own.
