@@ -148,6 +148,30 @@ const struct ks_kallsyms *ks_guest_code_image(struct ks_guest_code *code)
 	return image->functions;
 }
 
+/* With page-table isolation, arm64 enters and leaves its kernel through a second mapping. */
+static const struct ks_symbol *find_trampoline(struct ks_guest_code *code, uint64_t gva)
+{
+	struct ks_guest_kernel *kernel = code->kernel;
+	const struct ks_landmarks *at = &kernel->at;
+
+	if (!at->trampoline || !at->trampoline_exit || !ks_is_kernel_gva(gva))
+		return NULL;
+
+	uint64_t gpa = ks_vspace_translate(&kernel->space, gva), own = gpa + kernel->image_offset;
+
+	if (gpa == KS_NO_GPA || own < at->trampoline || own >= at->trampoline_end)
+		return NULL;
+
+	bool is_exit = own >= at->trampoline_exit;
+	uint64_t start = is_exit ? at->trampoline_exit : at->trampoline;
+	uint64_t end = is_exit ? at->trampoline_end : at->trampoline_exit;
+
+	code->trampolines[is_exit] =
+		(struct ks_symbol){ gva - (own - start), is_exit ? "tramp_exit" : "tramp_vectors",
+				    (uint32_t)(end - start), .type = 't' };
+	return &code->trampolines[is_exit];
+}
+
 const struct ks_symbol *ks_guest_code_function(struct ks_guest_code *code, uint64_t gva)
 {
 	/* The image also has the code that runs at boot, outside its text. */
@@ -161,7 +185,7 @@ const struct ks_symbol *ks_guest_code_function(struct ks_guest_code *code, uint6
 	const struct ks_symbol *symbol =
 		text->functions ? ks_symtab_find(&text->functions->table, gva) : NULL;
 
-	return symbol ?: ks_symtab_find(&code->bpf, gva);
+	return symbol ?: ks_symtab_find(&code->bpf, gva) ?: find_trampoline(code, gva);
 }
 
 static const struct ks_orc_table *orc_of(struct ks_guest_code *code, struct ks_guest_text *text)

@@ -26,6 +26,7 @@ struct ks_guest_code {
 	struct ks_guest_text image;
 	KS_VEC(struct ks_guest_text *) modules; /* by address */
 	struct ks_symtab bpf;
+	struct ks_symbol trampolines[2];
 	struct ks_orc_format orc_format;
 	size_t module_bytes; /* of the tables that were read from modules */
 	uint32_t generation; /* grows whenever a module comes or goes */

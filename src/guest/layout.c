@@ -49,6 +49,10 @@ static const struct {
 	LANDMARK(orc_entries, "__start_orc_unwind"),
 	LANDMARK(image_offset, "kimage_voffset"),
 	LANDMARK(cpu_affinities, "__cpu_logical_map"),
+	LANDMARK(trampoline, "tramp_vectors"),
+	LANDMARK(trampoline_exit, "tramp_exit"),
+	LANDMARK(trampoline_exit, "tramp_exit_native"),
+	LANDMARK(trampoline_end, "__entry_tramp_text_end"),
 };
 
 static uint8_t sieve_of(const char *name, size_t len)

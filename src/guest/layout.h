@@ -15,7 +15,7 @@ struct ks_landmarks {
 	uint64_t irq_stack, irq_stack_flag, irq_count, switch_stacks, switch_tasks;
 	uint64_t orc_ips, orc_ips_end, orc_entries;
 	/* arm64 */
-	uint64_t image_offset, cpu_affinities;
+	uint64_t image_offset, cpu_affinities, trampoline, trampoline_exit, trampoline_end;
 };
 
 struct ks_landmarks ks_landmarks_find(const struct ks_kallsyms_list *symbols);

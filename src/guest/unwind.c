@@ -3,13 +3,25 @@
 #include "guest/frames.h"
 #include "guest/instructions.h"
 
+/* Of an arm64 frame that was sampled or interrupted; 0 if it cannot be read. */
+static uint64_t link_register(const struct ks_guest_kernel *kernel,
+			      const struct ks_snapshot *snapshot,
+			      const struct ks_guest_frame *frame)
+{
+	uint64_t link = frame->regs_gva ? 0 : snapshot->regs[KS_ARM64_LR];
+
+	if (frame->regs_gva)
+		ks_snapshot_word(snapshot, frame->regs_gva + sizeof(link) * KS_ARM64_LR, &link);
+	return ks_plain_address(kernel, link);
+}
+
 /* The link register of a function that has made a call points into that function itself. */
 static uint64_t caller_by_link_register(struct ks_guest_code *code,
 					const struct ks_snapshot *snapshot,
 					const struct ks_guest_frame *leaf)
 {
 	struct ks_guest_kernel *kernel = code->kernel;
-	uint64_t link = ks_plain_address(kernel, snapshot->regs[KS_ARM64_LR]), saved;
+	uint64_t link = link_register(kernel, snapshot, leaf), saved;
 	const struct ks_symbol *caller = ks_guest_code_function(code, link - 4);
 
 	if (!caller || caller == ks_guest_code_function(code, leaf->ip) ||
@@ -43,15 +55,11 @@ static uint64_t skipped_user_caller(const struct ks_guest_kernel *kernel,
 				    const struct ks_snapshot *snapshot,
 				    const struct ks_guest_frame *frame)
 {
-	uint64_t link = snapshot->regs[KS_ARM64_LR];
-
 	if (kernel->arch == KS_GUEST_X86_64)
 		return caller_on_x86(snapshot, frame);
-	if (!ks_arm64_returns_at_once(ks_snapshot_bytes(snapshot, frame->ip, 4)) ||
-	    (frame->regs_gva &&
-	     !ks_snapshot_word(snapshot, frame->regs_gva + sizeof(link) * KS_ARM64_LR, &link)))
+	if (!ks_arm64_returns_at_once(ks_snapshot_bytes(snapshot, frame->ip, 4)))
 		return 0;
-	return ks_plain_address(kernel, link);
+	return link_register(kernel, snapshot, frame);
 }
 
 static void unwind_user(const struct ks_guest_kernel *kernel, const struct ks_snapshot *snapshot,
@@ -74,16 +82,27 @@ static void unwind_user(const struct ks_guest_kernel *kernel, const struct ks_sn
 	}
 }
 
+static void add_kernel_frame(struct ks_guest_code *code, const struct ks_snapshot *snapshot,
+			     const struct ks_guest_frame *frame, struct ks_guest_stack *stack)
+{
+	stack->ips[stack->count++] = frame->ip;
+	if (!(frame->is_leaf || frame->regs_gva) || ks_guest_code_has_orc(code))
+		return;
+
+	uint64_t skipped = skipped_kernel_caller(code, snapshot, frame);
+
+	if (skipped && stack->count < KS_GUEST_MAX_FRAMES &&
+	    ks_guest_code_function(code, skipped - 1))
+		stack->ips[stack->count++] = skipped;
+}
+
 static enum ks_step unwind_kernel(struct ks_solver *solver, const struct ks_snapshot *snapshot,
 				  struct ks_guest_frame *frame, struct ks_guest_stack *stack)
 {
 	struct ks_guest_code *code = solver->code;
 	bool by_orc = ks_guest_code_has_orc(code);
-	uint64_t skipped = by_orc ? 0 : skipped_kernel_caller(code, snapshot, frame);
 
-	stack->ips[stack->count++] = frame->ip;
-	if (skipped && ks_guest_code_function(code, skipped - 1))
-		stack->ips[stack->count++] = skipped;
+	add_kernel_frame(code, snapshot, frame, stack);
 	if (by_orc && !snapshot->has_sp && !(frame->sp = ks_solve_sp(solver, snapshot)))
 		return KS_STEP_FAILED;
 
@@ -99,7 +118,7 @@ static enum ks_step unwind_kernel(struct ks_solver *solver, const struct ks_snap
 		/* What lies in no known code is more likely a wrong turn than a frame. */
 		if (!ks_guest_code_site(code, ks_frame_site(frame)).function)
 			break;
-		stack->ips[stack->count++] = frame->ip;
+		add_kernel_frame(code, snapshot, frame, stack);
 	}
 	return KS_STEP_FAILED;
 }

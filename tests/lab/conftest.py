@@ -14,7 +14,7 @@ from support.lab import Lab
 def host():
     arch = os.environ.get("KVMSCOPE_LAB_ARCH", "x86_64")
     machine = Host(kernel=os.environ.get("KVMSCOPE_LAB_KERNEL", "6.12"), arch=arch,
-                   guests=list(kernels.SOURCES) if arch == "x86_64" else None)
+                   guests=list(kernels.SOURCES) if arch == "x86_64" else ["6.12", "7"])
     try:
         machine.__enter__()
     except LabError as error:

@@ -27,7 +27,7 @@ GUESTS = {
         "6.12": Guest(f"{ISOLATED} --cpu host", {"pti", "la57"}),
         "7": Guest("--cpu host --memory 512 -- -machine max-ram-below-4g=256M", {"la57"}),
     },
-    "aarch64": {"6.12": Guest("")},
+    "aarch64": {"6.12": Guest(""), "7": Guest("")},
 }[os.environ.get("KVMSCOPE_LAB_ARCH", "x86_64")]
 
 SHELL_WORK = """while :; do
@@ -67,7 +67,7 @@ def two_loads(host, guest):
                         taskset 2 guestload burn &
                         until pidof urandom && pidof burn; do sleep 0.1; done'
         install -D /build/lab/guestload files/boot/guestload
-        kvmscope record --vm seen -g -F 500 --guest-symfs files sleep 4
+        kvmscope record --vm seen -g -F 997 --guest-symfs files sleep 4
         guest-run seen killall urandom burn
         kvmscope export --format folded >folded
         perf script -i perf.data.guest --guestmount /run/guestmount -F ip,sym >perf
@@ -84,7 +84,8 @@ def test_symbols_are_the_guest_s_own(lab, guest, prefix):
         """).stderr
     assert ("among its VMM's mappings" in notes) == bool(prefix), notes
     ours = (lab / "ours").read_text().splitlines()
-    assert ours == (lab / "kallsyms").read_text().splitlines()
+    # The assembler's own labels have a control character, which is not passed on as it is.
+    assert ours == (lab / "kallsyms").read_text().replace("\x02", r"\x02").splitlines()
     assert any(line.endswith("[9p]") for line in ours)
     release, build_id = re.search(r"runs Linux (\S+), with the build-id (\w{40})", notes).groups()
     assert release == (lab / "version").read_text().split()[2]

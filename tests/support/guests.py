@@ -47,6 +47,8 @@ def share_named_as(kallsyms, *args):
         address, _, name = line.split()[:3]
         names[int(address, 16)].add(name)
     starts = sorted(names)
+    # arm64 runs these at a second address, above all that its kallsyms lists.
+    names[starts[-1]] |= {"tramp_vectors", "tramp_exit"}
     lines = kvmscope("script", "-G", "-F", "ip,sym,misc", *args).stdout
     samples = [(int(ip, 16), name)
                for ip, name in re.findall(r"^[Gg] +(ffff\w{12}) (\S+)", lines, re.M)]
