@@ -69,6 +69,19 @@ def test_top_and_stat_record_name_the_guest_s_code(lab, large):
     assert GENERATOR.search(str(rows))
 
 
+def test_tasks_are_seen_on_a_cpu_that_comes_back(lab, large):
+    lab.run(f"""
+        online=/sys/devices/system/cpu/cpu2/online
+        trap "echo 1 >$online; taskset -apc 1,2 {large} >/dev/null" EXIT
+        taskset -apc 1 {large} >/dev/null
+        kvmscope record --vm large -F 300 bash -ec "
+            echo 0 >$online; echo 1 >$online; taskset -apc 2 {large} >/dev/null; sleep 3"
+        """)
+    counts = samples_by(("cpu", "guest_comm"), "-i", lab / "perf.data.guest",
+                        "--sort", "cpu,guest-comm")
+    assert counts[2, "urandom"] > 100
+
+
 def test_given_files_win_and_a_bzimage_is_one(lab, large):
     lab.run(f"""
         cp /run/guestmount/{large}/proc/kallsyms .

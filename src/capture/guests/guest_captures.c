@@ -3,10 +3,13 @@
 #include <unistd.h>
 
 #include "capture/bpf/guest.h"
+#include "capture/host/online_cpus.h"
+#include "capture/record/late_cpus.h"
 #include "guest/solver.h"
 
 #define TASK_RING_BYTES ((size_t)512 << 10)
 #define STACK_RING_BYTES ((size_t)16 << 20)
+#define MIN_RING_BYTES ((size_t)64 << 10)
 #define ALL_RINGS_BYTES ((size_t)256 << 20)
 /* A capture's record: its header, its time, and the size of what the program wrote. */
 #define RAW_AT (KS_RECORD_HEADER_BYTES + 8 + 4)
@@ -14,17 +17,22 @@
 _Static_assert(KS_BPF_GUEST_REGISTERS == KS_SNAPSHOT_REGISTERS, "a capture fills a snapshot");
 _Static_assert(KS_BPF_BLIND_STACK_BYTES == KS_SOLVER_STACK_BYTES, "the solver tries all of it");
 
+/* One CPU's captures. */
 struct queue {
+	struct ks_attrs attrs;
+	struct ks_counters output;
+	uint32_t arrivals; /* how often the CPU had come online when that was opened */
+
 	struct ks_buf records;
 	size_t next;	 /* the first that no sample has passed */
 	size_t leftover; /* up to here they are from the round before */
 };
 
 struct ks_guest_captures {
-	struct ks_attrs attrs;
-	struct ks_counters counters;
-	struct queue *queues; /* as the rings */
+	struct ks_guest_bpf *bpf;
+	struct ks_recorder *recorder;
 	struct ks_map by_cpu;
+	size_t ring_bytes;
 	bool overflowed;
 };
 
@@ -37,28 +45,44 @@ bool ks_event_samples_guests(const struct ks_attr *attr)
 		perf->config == PERF_COUNT_SW_TASK_CLOCK);
 }
 
+static void close_output(struct queue *queue)
+{
+	ks_counters_fini(&queue->output);
+	ks_attrs_fini(&queue->attrs);
+	queue->output = (struct ks_counters){ 0 };
+	queue->attrs = (struct ks_attrs){ 0 };
+}
+
 void ks_guest_captures_free(struct ks_guest_captures *captures)
 {
 	if (!captures)
 		return;
-	for (size_t i = 0; captures->queues && i < captures->counters.rings.len; i++)
-		ks_buf_fini(&captures->queues[i].records);
-	free(captures->queues);
+	KS_MAP_FOR_EACH(slot, &captures->by_cpu) {
+		struct queue *queue = slot->value;
+
+		close_output(queue);
+		ks_buf_fini(&queue->records);
+		free(queue);
+	}
 	ks_map_fini(&captures->by_cpu);
-	ks_counters_fini(&captures->counters);
-	ks_attrs_fini(&captures->attrs);
 	free(captures);
 }
 
+static struct queue *queue_of(struct ks_guest_captures *captures, int32_t cpu)
+{
+	struct queue *queue = ks_map_get(&captures->by_cpu, (uint32_t)cpu);
+
+	if (!queue)
+		ks_map_put(&captures->by_cpu, (uint32_t)cpu, queue = KS_NEW(struct queue));
+	return queue;
+}
+
 /* Rings of their own keep stack bytes out of the recording, and their losses out of its count. */
-static int open_rings(struct ks_guest_captures *captures, struct ks_recorder *recorder,
-		      struct ks_error *err)
+static int open_output(struct ks_guest_captures *captures, int32_t cpu, struct ks_error *err)
 {
 	const struct perf_event_attr *model =
-		&ks_recorder_counters(recorder)->list.items->attr->perf;
-	size_t size =
-		ks_recorder_options(recorder)->call_chains ? STACK_RING_BYTES : TASK_RING_BYTES;
-	int32_t any_thread = -1;
+		&ks_recorder_counters(captures->recorder)->list.items->attr->perf;
+	struct queue *queue = queue_of(captures, cpu);
 	struct ks_counter_request request = {
 		.spec = &(struct ks_event_spec){ .name = "bpf-output" },
 		.attr = { .type = PERF_TYPE_SOFTWARE,
@@ -67,35 +91,85 @@ static int open_rings(struct ks_guest_captures *captures, struct ks_recorder *re
 			  .sample_type = PERF_SAMPLE_TIME | PERF_SAMPLE_RAW,
 			  .use_clockid = model->use_clockid,
 			  .clockid = model->clockid },
-		.cpus = &ks_recorder_target(recorder)->cpus,
-		.tids = &(struct ks_ints){ &any_thread, 1, 1 },
+		.cpus = &(struct ks_ints){ .items = &cpu, .len = 1 },
+		.tids = &ks_any_one,
 	};
 
-	while (size > TASK_RING_BYTES && size * request.cpus->len > ALL_RINGS_BYTES)
-		size /= 2;
-	KS_TRY(ks_counters_open(&captures->counters, &request, &captures->attrs, NULL, err));
-	return ks_counters_map(&captures->counters, size / (size_t)getpagesize(), false, NULL, err);
+	close_output(queue);
+	KS_TRY(ks_counters_open(&queue->output, &request, &queue->attrs, NULL, err));
+	KS_TRY(ks_counters_map(&queue->output, captures->ring_bytes / (size_t)getpagesize(), true,
+			       NULL, err));
+	KS_VEC_FOR_EACH(output, &queue->output.list) {
+		KS_TRY(ks_guest_bpf_set_ring(captures->bpf, cpu, output->fd, err));
+		KS_TRY(ks_recorder_wake_on(captures->recorder, output->fd, err));
+	}
+	return 0;
+}
+
+static int open_outputs(struct ks_guest_captures *captures, const struct ks_ints *cpus,
+			struct ks_error *err)
+{
+	KS_SCOPED(ks_ints) online = { 0 };
+
+	KS_MAP_FOR_EACH(slot, &captures->by_cpu)
+		close_output(slot->value);
+	ks_online_cpus(&online);
+	KS_VEC_FOR_EACH(cpu, cpus)
+		if (ks_ints_contain(&online, *cpu))
+			KS_TRY(open_output(captures, *cpu, err));
+	return 0;
+}
+
+static int attach(struct ks_guest_bpf *bpf, const struct ks_counters *counters,
+		  struct ks_error *err)
+{
+	KS_VEC_FOR_EACH(counter, &counters->list)
+		if (ks_event_samples_guests(counter->attr))
+			KS_TRY(ks_guest_bpf_attach(bpf, counter->fd, err));
+	return 0;
 }
 
 int ks_guest_captures_open(struct ks_guest_bpf *bpf, struct ks_recorder *recorder,
 			   struct ks_guest_captures **out, struct ks_error *err)
 {
 	KS_AUTO(ks_guest_captures) captures = KS_NEW(struct ks_guest_captures);
+	const struct ks_ints *cpus = &ks_recorder_target(recorder)->cpus;
+	size_t size =
+		ks_recorder_options(recorder)->call_chains ? STACK_RING_BYTES : TASK_RING_BYTES;
 
+	while (size > TASK_RING_BYTES && size * cpus->len > ALL_RINGS_BYTES)
+		size /= 2;
+	*captures = (struct ks_guest_captures){ bpf, recorder, .ring_bytes = size };
 	KS_TRY(ks_guest_bpf_load(bpf, err));
-	KS_TRY(open_rings(captures, recorder, err));
-	captures->queues = ks_calloc(captures->counters.rings.len, sizeof(*captures->queues));
-	KS_VEC_FOR_EACH(output, &captures->counters.list) {
-		ks_map_put(&captures->by_cpu, (uint32_t)output->cpu,
-			   &captures->queues[output->cpu_index]);
-		KS_TRY(ks_guest_bpf_set_ring(bpf, output->cpu, output->fd, err));
-		KS_TRY(ks_recorder_wake_on(recorder, output->fd, err));
-	}
-	KS_VEC_FOR_EACH(counter, &ks_recorder_counters(recorder)->list)
-		if (ks_event_samples_guests(counter->attr))
-			KS_TRY(ks_guest_bpf_attach(bpf, counter->fd, err));
+	/* Without CAP_IPC_LOCK there may be less memory to lock, of which each CPU needs its part.
+	 */
+	while (captures->ring_bytes > MIN_RING_BYTES && open_outputs(captures, cpus, NULL))
+		captures->ring_bytes /= 2;
+	if (captures->ring_bytes == MIN_RING_BYTES)
+		KS_TRY(open_outputs(captures, cpus, err));
+	KS_TRY(attach(bpf, ks_recorder_counters(recorder), err));
 	*out = KS_TAKE(captures);
 	return 0;
+}
+
+/* The events of a CPU end when it goes offline, and the recorder opens others when it is back. */
+static void follow_late_cpus(struct ks_guest_captures *captures)
+{
+	const struct ks_late_cpus *late = ks_recorder_late_cpus(captures->recorder);
+	struct ks_arrival arrival;
+	struct ks_error err;
+
+	for (size_t i = 0; ks_late_cpus_get(late, i, &arrival); i++) {
+		struct queue *queue = queue_of(captures, arrival.cpu);
+
+		if (queue->arrivals == arrival.count)
+			continue;
+		queue->arrivals = arrival.count;
+		if (open_output(captures, arrival.cpu, &err) ||
+		    attach(captures->bpf, arrival.counters, &err))
+			ks_warn(ks_recorder_notes(captures->recorder),
+				"guests show no tasks on CPU %d: %s", arrival.cpu, err.msg);
+	}
 }
 
 static size_t size_of_record(const uint8_t *record)
@@ -106,8 +180,8 @@ static size_t size_of_record(const uint8_t *record)
 /* A capture is written before its sample, which therefore comes in this round or the next. */
 void ks_guest_captures_collect(struct ks_guest_captures *captures)
 {
-	for (size_t i = 0; i < captures->counters.rings.len; i++) {
-		struct queue *queue = &captures->queues[i];
+	KS_MAP_FOR_EACH(slot, &captures->by_cpu) {
+		struct queue *queue = slot->value;
 		struct ks_buf *records = &queue->records;
 		size_t spent = KS_MAX(queue->next, queue->leftover);
 
@@ -115,12 +189,13 @@ void ks_guest_captures_collect(struct ks_guest_captures *captures)
 			memmove(records->items, records->items + spent, records->len - spent);
 		queue->leftover = records->len -= spent;
 		queue->next = 0;
-		ks_ring_drain(&captures->counters.rings.items[i], records);
+		ks_counters_drain(&queue->output, records);
 		for (size_t at = queue->leftover; at < records->len;
 		     at += size_of_record(records->items + at))
 			captures->overflowed |=
 				ks_load_u32(records->items + at, false) == PERF_RECORD_LOST;
 	}
+	follow_late_cpus(captures);
 }
 
 static void fill_snapshot(const struct ks_bpf_capture *capture, struct ks_cursor pieces,

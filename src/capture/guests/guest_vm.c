@@ -148,7 +148,7 @@ static enum ks_given_symbols given_symbols(const struct ks_guest_vm *guest_vm)
 	const struct ks_machine *machine = ks_map_get(&machines->by_pid, (uint32_t)guest_vm->pid);
 
 	/* They are of the boot that they were copied from. */
-	if (guest_vm->previous)
+	if (guest_vm->has_rebooted)
 		return KS_GIVEN_NOTHING;
 	if (machines->options.guestkallsyms ||
 	    (machine && machine->kernel.symbols && !machine->kernel.symbols->as_linked))
@@ -197,6 +197,7 @@ void ks_guest_vm_adopt(struct ks_guest_vm *guest_vm)
 			     "its kernel has stopped, and no other was found");
 		return;
 	}
+	ks_guest_free(KS_TAKE(guest_vm->previous));
 	guest_vm->guest = KS_TAKE(found);
 	guest_vm->log = ks_guest_log_new(guest_vm->guest, given_symbols(guest_vm));
 	guest_vm->solver = (struct ks_solver){ .code = guest_vm->guest->code };
@@ -285,6 +286,7 @@ void ks_guest_vm_begin_round(struct ks_guest_vm *guest_vm, const struct ks_guest
 
 	if (guest_vm->guest && has_rebooted(guest_vm)) {
 		let_go(guest_vm);
+		guest_vm->has_rebooted = true;
 		search->first_ns = search->next_ns = now_ns();
 		ks_recorder_vm_rebooted(recorder,
 					ks_vms_find(ks_recorder_vms(recorder), guest_vm->pid),

@@ -52,7 +52,7 @@ struct ks_guest_vm {
 	struct ks_guest *previous; /* the boot before, whose remains may still be in RAM */
 	struct ks_map unnamed;	   /* kernel addresses to try again */
 	uint64_t refreshed_ns, refresh_cost_ns;
-	bool state_was_told;
+	bool state_was_told, has_rebooted;
 };
 
 struct ks_guest_vm *ks_guest_vm_new(struct ks_guest_tools *tools, const struct ks_vm *vm);

@@ -19,6 +19,7 @@
 /* A recording lists its ids at its start, so these events' records take on the ids of others. */
 struct late_cpu {
 	int32_t cpu;
+	uint32_t arrivals;
 	struct ks_counters counters;
 	struct ks_attrs attrs;
 	struct ks_map stand_ins; /* by id: the recorder's counter */
@@ -183,7 +184,7 @@ static void welcome(struct ks_late_cpus *late, int32_t number, struct ks_buf *ou
 
 	drain(cpu, true, out);
 	late_cpu_fini(cpu);
-	*cpu = (struct late_cpu){ .cpu = number };
+	*cpu = (struct late_cpu){ .cpu = number, .arrivals = cpu->arrivals + 1 };
 	if (open_events(late, cpu, &err))
 		ks_warn(notes, "CPU %d came online, and is left out: %s", number, err.msg);
 	else if (cpu->counters.list.len && is_chosen(late, number))
@@ -202,6 +203,17 @@ void ks_late_cpus_round(struct ks_late_cpus *late, struct ks_buf *out)
 			welcome(late, number, out);
 	KS_VEC_FOR_EACH(cpu, &late->cpus)
 		drain(cpu, false, out);
+}
+
+bool ks_late_cpus_get(const struct ks_late_cpus *late, size_t index, struct ks_arrival *out)
+{
+	if (index >= late->cpus.len)
+		return false;
+
+	const struct late_cpu *cpu = &late->cpus.items[index];
+
+	*out = (struct ks_arrival){ cpu->cpu, cpu->arrivals, &cpu->counters };
+	return true;
 }
 
 /* The time of a dead event stands still. That tells of a CPU whose news did not reach us. */

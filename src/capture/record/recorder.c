@@ -287,6 +287,11 @@ const struct ks_counters *ks_recorder_counters(const struct ks_recorder *recorde
 	return &recorder->counters;
 }
 
+const struct ks_late_cpus *ks_recorder_late_cpus(const struct ks_recorder *recorder)
+{
+	return recorder->late_cpus;
+}
+
 const struct ks_record_options *ks_recorder_options(const struct ks_recorder *recorder)
 {
 	return &recorder->options;
