@@ -72,39 +72,45 @@ static void gather_options(struct ks_option_set *set, const struct ks_command *c
 
 /*
  * Options may stand anywhere, and only a command's own table tells their values from its name.
- * If @lenient, an option that it does not know may have a value too.
+ * If @lenient, an option that it does not know may have a value too. Returns 0 if @argv does not
+ * name it, and more the better it fits: a longer name first, then knowing all options before it.
  */
-static bool is_named(const struct ks_command *command, char **argv, bool lenient)
+static int fit_of(const struct ks_command *command, char **argv, bool lenient)
 {
 	KS_SCOPED(ks_option_set) set = { 0 };
 	const char *name = command->name;
 	struct ks_error ignored;
-	bool may_be_value = false;
+	bool may_be_value = false, knows_all = true;
 
 	gather_options(&set, command, NULL, NULL);
 	for (size_t at = 1; *name && argv[at] && strcmp(argv[at], "--") != 0;) {
 		if (is_option(argv[at])) {
-			may_be_value =
-				ks_option_set_parse(&set, argv, &at, true, &ignored) && lenient;
+			bool is_known = !ks_option_set_parse(&set, argv, &at, true, &ignored);
+
+			may_be_value = !is_known && lenient;
+			knows_all &= is_known;
 			continue;
 		}
 		if (!take_name_word(&name, argv[at++]) && !may_be_value)
-			return false;
+			return 0;
 		may_be_value = false;
 	}
-	return !*name;
+	return *name ? 0 : (strchr(command->name, ' ') ? 3 : 1) + knows_all;
 }
 
 static const struct ks_command *find_command(char **argv)
 {
 	const struct ks_command *found = NULL;
+	int best = 0;
 
-	for (int lenient = 0; !found && lenient < 2; lenient++)
-		for (const struct ks_command *const *command = ks_commands; *command; command++)
-			if ((!found ||
-			     (strchr((*command)->name, ' ') && !strchr(found->name, ' '))) &&
-			    is_named(*command, argv, lenient))
-				found = *command;
+	for (int lenient = 0; !found && lenient < 2; lenient++) {
+		for (const struct ks_command *const *command = ks_commands; *command; command++) {
+			int fit = fit_of(*command, argv, lenient);
+
+			found = fit > best ? *command : found;
+			best = KS_MAX(best, fit);
+		}
+	}
 	return found;
 }
 

@@ -1,6 +1,6 @@
 """How a report reads what the recorder saw in a guest's RAM."""
 from support.recording import GUEST_KERNEL, GUEST_USER, Recording, kallsyms
-from support.tool import samples_by, write
+from support.tool import kvmscope, samples_by, write
 
 TASK, MAPPING = 7, 8
 VMM, VCPU, TEXT, CODE = 500, 501, 0xffffffff81000000, 0x400000
@@ -56,3 +56,11 @@ def test_a_space_that_takes_an_old_one_s_room_has_none_of_its_files(tmp_path):
         guest.run_at(CODE)
     files = {comm: dso for comm, dso, _ in places(guest, tmp_path)}
     assert files["old"] == "old" and files["new"] != "old"
+
+
+def test_a_file_may_have_the_name_of_a_command(tmp_path):
+    guest = Guest()
+    guest.run_at(TEXT + 0x100)
+    write(tmp_path / "kallsyms", kallsyms(TEXT, ["work"]))
+    assert "work" in kvmscope("--guestkallsyms", "kallsyms", "report", "-i", guest.save(tmp_path),
+                              cwd=tmp_path).stdout
