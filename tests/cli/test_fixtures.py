@@ -1,4 +1,5 @@
 """Recordings that a released kvmscope made in the lab. Every later one must read them the same."""
+from support.guests import is_true_for_urandom, stacks_of
 from support.tool import FIXTURES, as_json, exits, samples_by
 
 
@@ -27,3 +28,15 @@ def test_format_1_vcpu_keeps_its_throttling():
     assert abs(row["throttled_ns"] / row["wall_ns"] - 0.717) < 0.01
     assert abs((row["throttled_ns"] + row["steal_ns"]) / row["wall_ns"] - 0.812) < 0.05
     assert report["steal"][0]["culprit"] == "sha1sum" and "CPU quota" in report["findings"][0]
+
+
+def test_format_1_guest_has_tasks_and_stacks_from_ram():
+    path = FIXTURES / "format-1-guest.data"
+    names = samples_by(("guest_comm", "symbol"), "--no-children", "-i", path)
+    # The counts are of the addresses that perf prints, by the guest's own kallsyms and program.
+    assert names["urandom", "_copy_to_iter"] == 83
+    assert names["urandom", "chacha_permute"] == 64
+    assert names["burn", "burn_three_quarters"] == 129
+    assert names["burn", "burn_one_quarter"] == 46
+    assert sum(count for stack, count in stacks_of(path)
+               if stack[-1] == "chacha_permute" and is_true_for_urandom(stack)) == 64
