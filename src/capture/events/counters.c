@@ -177,6 +177,7 @@ static int map_rings(struct ks_counters *counters, size_t pages)
 			ks_map_put(&ring_owners, ring_key, counter);
 			KS_TRY(ks_ring_map(KS_VEC_ADD(&counters->rings), counter->fd,
 					   tracks ? counters->tracker_pages : pages));
+			counters->sample_rings += !tracks;
 		} else if (ioctl(counter->fd, PERF_EVENT_IOC_SET_OUTPUT, owner->fd)) {
 			return ks_errno();
 		}
@@ -195,7 +196,7 @@ int ks_counters_map(struct ks_counters *counters, size_t pages, bool exact, stru
 
 		KS_VEC_FOR_EACH(ring, &counters->rings)
 			ks_ring_fini(ring);
-		counters->rings.len = 0;
+		counters->rings.len = counters->sample_rings = 0;
 		if (may_shrink && !exact && pages > KS_MAX(counters->tracker_pages, 1))
 			pages /= 2;
 		else if (may_shrink && counters->tracker_pages > 1)
@@ -219,18 +220,28 @@ void ks_counters_drain(struct ks_counters *counters, struct ks_buf *out)
 		ks_ring_drain(&counters->rings.items[i], out);
 }
 
-void ks_counters_enable(const struct ks_counters *counters, const struct ks_attr *attr, bool on)
+void ks_counters_start_tracker(const struct ks_counters *counters)
 {
 	KS_VEC_FOR_EACH(counter, &counters->list)
-		if (!attr || counter->attr == attr)
-			ioctl(counter->fd, on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+		if (counter->attr == counters->tracker)
+			ioctl(counter->fd, PERF_EVENT_IOC_ENABLE, 0);
 }
 
-void ks_counters_start(const struct ks_counters *counters)
+void ks_counters_start(struct ks_counters *counters)
 {
 	KS_VEC_FOR_EACH(counter, &counters->list)
 		if (counter->attr->perf.disabled && !counter->attr->perf.enable_on_exec)
 			ioctl(counter->fd, PERF_EVENT_IOC_ENABLE, 0);
+	for (size_t i = 0; i < counters->sample_rings; i++)
+		ks_ring_skip(&counters->rings.items[i]);
+}
+
+void ks_counters_stop(struct ks_counters *counters)
+{
+	for (size_t i = 0; i < counters->sample_rings; i++)
+		ks_ring_seal(&counters->rings.items[i]);
+	KS_VEC_FOR_EACH(counter, &counters->list)
+		ioctl(counter->fd, PERF_EVENT_IOC_DISABLE, 0);
 }
 
 struct ks_counter_reading ks_counter_read(const struct ks_counter *counter)

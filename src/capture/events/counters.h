@@ -21,6 +21,7 @@ struct ks_counter {
 struct ks_counters {
 	KS_VEC(struct ks_counter) list;
 	KS_VEC(struct ks_ring) rings; /* one for each CPU; then those of the tracker */
+	size_t sample_rings;	      /* how many are not the tracker's */
 	struct ks_map leaders; /* by CPU and thread: the last leader's place in @list, plus 1 */
 
 	/* If set before mapping, it gets rings of its own, which samples cannot fill. */
@@ -60,11 +61,15 @@ KS_MUST_CHECK int ks_counters_map(struct ks_counters *counters, size_t pages, bo
 /* Moves the records of all rings to the end of @out. */
 void ks_counters_drain(struct ks_counters *counters, struct ks_buf *out);
 
-/* Those of @attr, or with NULL all. */
-void ks_counters_enable(const struct ks_counters *counters, const struct ks_attr *attr, bool on);
+void ks_counters_start_tracker(const struct ks_counters *counters);
 
-/* Enables all but those that wait for their task to run a program. */
-void ks_counters_start(const struct ks_counters *counters);
+/*
+ * Start enables all but those that wait for their task to run a program. Switching takes a call
+ * for each event and CPU, and a vCPU whose exits are seen without its entries would look stuck. So
+ * samples from the time when only some are on are dropped.
+ */
+void ks_counters_start(struct ks_counters *counters);
+void ks_counters_stop(struct ks_counters *counters);
 
 /* What its event's read_format leaves out is 0. */
 struct ks_counter_reading {

@@ -11,7 +11,7 @@ int ks_ring_map(struct ks_ring *ring, int fd, size_t pages)
 
 	if (memory == MAP_FAILED)
 		return ks_errno();
-	*ring = (struct ks_ring){ memory, pages * page, fd };
+	*ring = (struct ks_ring){ memory, pages * page, fd, UINT64_MAX };
 	return 0;
 }
 
@@ -22,13 +22,20 @@ void ks_ring_fini(struct ks_ring *ring)
 	*ring = (struct ks_ring){ 0 };
 }
 
+static uint64_t head_of(const struct ks_ring *ring)
+{
+	uint64_t head = __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);
+
+	return KS_MIN(head, ring->end);
+}
+
 void ks_ring_drain(struct ks_ring *ring, struct ks_buf *out)
 {
 	if (!ring->control)
 		return;
 
 	const uint8_t *data = (const uint8_t *)ring->control + getpagesize();
-	uint64_t head = __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);
+	uint64_t head = head_of(ring);
 	uint64_t tail = ring->control->data_tail;
 	size_t start = tail & (ring->size - 1), len = head - tail;
 	size_t before_wrap = KS_MIN(len, ring->size - start);
@@ -36,4 +43,14 @@ void ks_ring_drain(struct ks_ring *ring, struct ks_buf *out)
 	ks_buf_put(out, data + start, before_wrap);
 	ks_buf_put(out, data, len - before_wrap);
 	__atomic_store_n(&ring->control->data_tail, head, __ATOMIC_RELEASE);
+}
+
+void ks_ring_skip(struct ks_ring *ring)
+{
+	__atomic_store_n(&ring->control->data_tail, head_of(ring), __ATOMIC_RELEASE);
+}
+
+void ks_ring_seal(struct ks_ring *ring)
+{
+	ring->end = head_of(ring);
 }

@@ -7,8 +7,9 @@
 
 struct ks_ring {
 	struct perf_event_mmap_page *control;
-	size_t size; /* of its data; a power of two */
-	int fd;	     /* borrowed */
+	size_t size;  /* of its data; a power of two */
+	int fd;	      /* borrowed */
+	uint64_t end; /* nothing beyond this position is drained */
 };
 
 /* @pages is a power of two. Returns a negative errno, and no message. */
@@ -17,3 +18,7 @@ void ks_ring_fini(struct ks_ring *ring);
 
 /* Moves all whole records to the end of @out. */
 void ks_ring_drain(struct ks_ring *ring, struct ks_buf *out);
+
+/* These drop what it holds now; and all that is written from now on. */
+void ks_ring_skip(struct ks_ring *ring);
+void ks_ring_seal(struct ks_ring *ring);

@@ -143,7 +143,7 @@ static void add_reading(struct ks_tally *tally, const struct ks_counter *counter
 
 void ks_tally_stop(struct ks_tally *tally)
 {
-	ks_counters_enable(&tally->counters, NULL, false);
+	ks_counters_stop(&tally->counters);
 	tally->elapsed_ns = ks_clock_ns(CLOCK_MONOTONIC) - tally->start_ns;
 	KS_VEC_FOR_EACH(counter, &tally->counters.list)
 		add_reading(tally, counter);

@@ -97,7 +97,7 @@ static void drain(struct late_cpu *cpu, bool for_good, struct ks_buf *out)
 	size_t start = out->len;
 
 	if (for_good)
-		ks_counters_enable(&cpu->counters, NULL, false);
+		ks_counters_stop(&cpu->counters);
 	ks_counters_drain(&cpu->counters, out);
 	if (for_good)
 		ks_describe_losses(out, &cpu->counters);

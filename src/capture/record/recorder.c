@@ -199,7 +199,7 @@ int ks_recorder_start(struct ks_recorder *recorder, struct ks_error *err)
 	struct ks_buf *records = ks_stream_records(recorder->stream);
 
 	if (!recorder->counters.tracker->perf.enable_on_exec)
-		ks_counters_enable(&recorder->counters, recorder->counters.tracker, true);
+		ks_counters_start_tracker(&recorder->counters);
 	describe_host(recorder, records);
 	ks_vm_log_round(recorder->vm_log, records);
 	KS_VEC_FOR_EACH(companion, &recorder->companions)
@@ -267,7 +267,7 @@ bool ks_recorder_is_full(const struct ks_recorder *recorder)
 int ks_recorder_finish(struct ks_recorder *recorder, struct ks_error *err)
 {
 	ks_late_cpus_finish(recorder->late_cpus, ks_stream_records(recorder->stream));
-	ks_counters_enable(&recorder->counters, NULL, false);
+	ks_counters_stop(&recorder->counters);
 	KS_TRY(ks_recorder_collect(recorder, err));
 	KS_VEC_FOR_EACH(companion, &recorder->companions)
 		if (companion->finish)
