@@ -39,11 +39,13 @@ static bool hold(struct ks_deferred *deferred, const struct ks_event *ev)
 	struct ks_span chain = ev->sample.callchain;
 
 	/* Analyses of tracepoints depend on their order, and not on their user frames. */
-	if (chain.len < 16 || ks_load_u64(chain.data + chain.len - 16, ev->swap) != KS_CONTEXT_USER_DEFERRED ||
+	if (chain.len < 16 ||
+	    ks_load_u64(chain.data + chain.len - 16, ev->swap) != KS_CONTEXT_USER_DEFERRED ||
 	    ev->attr->perf.type == PERF_TYPE_TRACEPOINT || deferred->held_bytes > MAX_HELD_BYTES)
 		return false;
 
-	struct ks_held_samples *waiting = ks_map_get(&deferred->by_tid, (uint32_t)ev->tid) ?: KS_NEW(struct ks_held_samples);
+	struct ks_held_samples *waiting =
+		ks_map_get(&deferred->by_tid, (uint32_t)ev->tid) ?: KS_NEW(struct ks_held_samples);
 	struct ks_held_sample *held = KS_NEW(struct ks_held_sample);
 	struct ks_event *copy = &held->ev;
 
@@ -62,7 +64,8 @@ static bool hold(struct ks_deferred *deferred, const struct ks_event *ev)
 }
 
 /* Those with @cookie get @frames, as far as memory allows. It frees @waiting, which may be NULL. */
-static void release(struct ks_deferred *deferred, struct ks_held_samples *waiting, uint64_t cookie, struct ks_span frames)
+static void release(struct ks_deferred *deferred, struct ks_held_samples *waiting, uint64_t cookie,
+		    struct ks_span frames)
 {
 	size_t room = 4 * MAX_HELD_BYTES;
 
@@ -96,7 +99,8 @@ bool ks_deferred_take(struct ks_deferred *deferred, const struct ks_event *ev)
 		release(deferred, ks_map_remove(&deferred->by_tid, (uint32_t)ev->tid), cookie,
 			(struct ks_span){ ks_cursor_bytes(&body, size), size });
 	} else if (ev->type == PERF_RECORD_EXIT) {
-		release(deferred, ks_map_remove(&deferred->by_tid, (uint32_t)ev->task.tid), 0, (struct ks_span){ 0 });
+		release(deferred, ks_map_remove(&deferred->by_tid, (uint32_t)ev->task.tid), 0,
+			(struct ks_span){ 0 });
 	}
 	return false;
 }

@@ -1,6 +1,7 @@
 /*
  * deferred.h - joins samples with their user call chains, which from Linux 6.19 on can follow in a
- * record of their own, when the thread leaves the kernel. Private to perfdata/. All zeroes is empty.
+ * record of their own, when the thread leaves the kernel.
+ * Private to perfdata/. All zeroes is empty.
  */
 #pragma once
 #include "base/buf.h"

@@ -106,8 +106,10 @@ def test_a_stripped_file_names_only_what_it_exports(tmp_path, library):
     assert names(path) == [None, "exported"]
 
 
-@pytest.mark.parametrize("place", ["opt/work.debug", "opt/.debug/work.debug",
-                                   "usr/lib/debug/opt/work.debug", "usr/lib/debug/opt/lib.so.debug"])
+@pytest.mark.parametrize("place", [
+    "opt/work.debug", "opt/.debug/work.debug",
+    "usr/lib/debug/opt/work.debug", "usr/lib/debug/opt/lib.so.debug",
+])
 def test_debug_files_by_name(tmp_path, library, place):
     copy(library.stripped, tmp_path / "root/opt/lib.so")
     copy(library.debug, tmp_path / "root" / place)
