@@ -40,3 +40,12 @@ def test_format_1_guest_has_tasks_and_stacks_from_ram():
     assert names["burn", "burn_one_quarter"] == 46
     assert sum(count for stack, count in stacks_of(path)
                if stack[-1] == "chacha_permute" and is_true_for_urandom(stack)) == 64
+
+
+def test_format_1_full_compressed():
+    path = FIXTURES / "format-1-full.data"
+    assert as_json("info", "-i", path)["complete"]
+    # The count is that of `perf report --stats`.
+    assert as_json("info", "-i", path)["records"]["SAMPLE"] == 12407
+    tasks = samples_by(("vm", "guest_comm"), "-i", path, "--sort", "vm,guest-comm")
+    assert {("db", "urandom"), ("web", "burn"), ("web", "ports")} <= set(tasks)
