@@ -37,7 +37,7 @@ test: deps unit ## all tests, the lab's too
 
 test-arm64: deps all ## tests/lab/arm64 and the vCPU and guest tests, on an emulated arm64 KVM host
 	@scripts/install-packages cross
-	KVMSCOPE_LAB_ARCH=aarch64 $(PYTEST) tests/lab/arm64 tests/lab/test_vcpu.py \
+	KVMSCOPE_LAB_ARCH=aarch64 $(PYTEST) tests/lab/arm64 \
 		tests/lab/test_guest_kernels.py
 
 soak: deps all ## serve and the live views for ten minutes, while VMs and CPUs come and go

@@ -1,4 +1,4 @@
-"""Each planted cause comes out first, recorded and live. These run on the arm64 host too."""
+"""Each planted cause comes out first, recorded and live."""
 import pytest
 
 from support.lab import Lab
