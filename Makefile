@@ -35,7 +35,7 @@ test: deps unit ## all tests, the lab's too
 	@scripts/install-packages consumers deb
 	$(PYTEST) tests/cli tests/consumers tests/lab
 
-test-arm64: deps all ## tests/lab/arm64 and the vCPU and guest tests, on an emulated arm64 KVM host
+test-arm64: deps all ## tests/lab/arm64 and the guest tests, on an emulated arm64 KVM host
 	@scripts/install-packages cross
 	KVMSCOPE_LAB_ARCH=aarch64 $(PYTEST) tests/lab/arm64 \
 		tests/lab/test_guest_kernels.py
