@@ -170,6 +170,7 @@ static struct ks_elf *open_copy(const void *data, size_t size, const char *name)
 
 struct ks_elf *ks_elf_open_own_vdso(void)
 {
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gives the address as a number */
 	const ElfW(Ehdr) *image = (const void *)getauxval(AT_SYSINFO_EHDR);
 
 	/* Its table of sections comes last. */
