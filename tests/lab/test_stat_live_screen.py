@@ -33,6 +33,7 @@ def test_from_all_exits_to_one_vcpus(lab):
         tinyvm --name porter --exit out --count 0 --vcpus 2 &
         start -d 0.5
         shows '^ *io +[0-9]+'
+        shows 'From bpf'
         cp screen.log exits
         tmux send-keys 1
         shows 'porter +[0-9]+'
@@ -44,7 +45,7 @@ def test_from_all_exits_to_one_vcpus(lab):
         shows '^ *io +[0-9]+'
         cp screen.log vcpu
         kill -STOP $!
-        shows 'still open: 2; the oldest, in VM porter|still open: 1; the oldest, in VM porter'
+        shows 'us +porter +[01] +[0-9]+ +[a-z]+ +the VMM'
         cp screen.log stopped
         kill -KILL $!
         tmux send-keys q
@@ -52,6 +53,7 @@ def test_from_all_exits_to_one_vcpus(lab):
         await '[[ $(modes) == "$before" ]]'""")
     for name in ("exits", "vms", "vcpus", "vcpu", "stopped"):
         print((lab / name).read_text())
+    assert "Still open after a second" in (lab / "stopped").read_text()
     assert "From bpf" in (lab / "exits").read_text()
     assert re.search(r"porter.*vCPU \d", (lab / "vcpu").read_text().splitlines()[0])
 
