@@ -11,7 +11,7 @@ export KVMSCOPE_BUILD = $(abspath $(BUILD))
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all configure deps unit check test demo bench sanitize tsan fuzz lint format
-.PHONY: test-arm64 soak install deb static clean help
+.PHONY: test-guests test-arm64 soak install deb static clean help
 
 all: configure ## build an optimised build/kvmscope
 	@cmake --build $(BUILD) -j $(JOBS)
@@ -35,10 +35,12 @@ test: deps unit ## all tests, the lab's too
 	@scripts/install-packages consumers deb
 	$(PYTEST) tests/cli tests/consumers tests/lab
 
+test-guests: deps all ## looking into guests, with every kernel that the lab has
+	KVMSCOPE_LAB_GUESTS=5.10,6.1,6.12,7 $(PYTEST) tests/lab/test_guest_kernels.py
+
 test-arm64: deps all ## tests/lab/arm64 and the guest tests, on an emulated arm64 KVM host
 	@scripts/install-packages cross
-	KVMSCOPE_LAB_ARCH=aarch64 $(PYTEST) tests/lab/arm64 \
-		tests/lab/test_guest_kernels.py
+	KVMSCOPE_LAB_ARCH=aarch64 $(PYTEST) tests/lab/arm64 tests/lab/test_guest_kernels.py
 
 soak: deps all ## serve and the live views for ten minutes, while VMs and CPUs come and go
 	@scripts/install-packages consumers

@@ -15,6 +15,7 @@ class Case:
     args: Sequence[str]
     perf_tool: Sequence[str] = ("kvm",)  # what `kvmscope` stands for, after `perf`
     tenth: Optional["Case"] = None  # the same work on a tenth of the events
+    writes: bool = False  # as much as it reads, so that copying the file is its floor
 
 
 def _stat_report(path: Path) -> Case:
@@ -40,7 +41,8 @@ def _kmem() -> Case:
 
 
 def _inject(path: Path) -> Case:
-    return Case(path, ["inject", "-b", "-i", str(path), "-o", str(inputs.SCRATCH)], perf_tool=())
+    return Case(path, ["inject", "-b", "-i", str(path), "-o", str(inputs.SCRATCH)],
+                perf_tool=(), writes=True)
 
 
 def _name(kind: str, count: int, compressed: bool) -> str:

@@ -6,7 +6,7 @@ from typing import Dict
 
 from . import guest_symbols, live
 from .cases import CASES, Case
-from .inputs import BUILD, CACHE, CHECKOUT
+from .inputs import BUILD, CACHE, CHECKOUT, SCRATCH
 from .runs import Runs
 
 # Cases that measure something else than one command line of both tools.
@@ -29,7 +29,8 @@ def measure(name: str, case: Case, perfs: Dict[str, str], turns: int) -> None:
     # perf would file this machine's kallsyms in ~/.debug under the recorded kernel's build-id.
     args = ["--buildid-dir", str(CACHE / "perf-build-ids"), *case.perf_tool, *case.args]
     peers = {label: Runs([perf, *args]) for label, perf in perfs.items()}
-    floor = Runs(["dd", f"if={case.recording}", "of=/dev/null", "bs=128K"])
+    copy = SCRATCH if case.writes else "/dev/null"
+    floor = Runs(["dd", f"if={case.recording}", f"of={copy}", "bs=128K"])
     for _ in range(turns + 1):
         for runs in filter(None, (ours, tenth, *peers.values(), floor)):
             runs.once()
@@ -44,7 +45,8 @@ def measure(name: str, case: Case, perfs: Dict[str, str], turns: int) -> None:
         else:
             peer.show(label, f"kvmscope is {peer.median / ours.median:.1f}x as fast, "
                       f"in {ours.peak_kib / peer.peak_kib:.2f}x the memory")
-    floor.show("reading", f"kvmscope takes {ours.median / floor.median:.1f}x this floor")
+    floor.show("copying" if case.writes else "reading",
+               f"kvmscope takes {ours.median / floor.median:.1f}x this floor")
     if tenth:
         tenth.show("a tenth", f"ten times the events take {ours.median / tenth.median:.1f}x the "
                    f"time, in {ours.peak_kib / tenth.peak_kib:.2f}x the memory")

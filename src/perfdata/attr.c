@@ -105,7 +105,9 @@ static void swap_attr(struct perf_event_attr *perf)
 /* swap_attr() also turns round the two bits of precise_ip, which have to keep their order. */
 static void turn_precise_ip(struct perf_event_attr *native)
 {
-	native->precise_ip = (native->precise_ip >> 1 | native->precise_ip << 1) & 3;
+	unsigned int bits = native->precise_ip;
+
+	native->precise_ip = (bits >> 1 | bits << 1) & 3u;
 }
 
 /* Gives the next 8 bytes to a field, if the event has it. */

@@ -4,17 +4,15 @@ import shutil
 
 import pytest
 
-from kvmlab import kernels
 from kvmlab.common import LabError
 from kvmlab.host import Host
-from support.lab import Lab
+from support.lab import ARCH, GUEST_KERNELS, Lab
 
 
 @pytest.fixture(scope="session")
 def host():
-    arch = os.environ.get("KVMSCOPE_LAB_ARCH", "x86_64")
-    machine = Host(kernel=os.environ.get("KVMSCOPE_LAB_KERNEL", "6.12"), arch=arch,
-                   guests=list(kernels.SOURCES) if arch == "x86_64" else ["6.12", "7"])
+    machine = Host(kernel=os.environ.get("KVMSCOPE_LAB_KERNEL", "6.12"), arch=ARCH,
+                   guests=GUEST_KERNELS)
     try:
         machine.__enter__()
     except LabError as error:

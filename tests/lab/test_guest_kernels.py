@@ -1,7 +1,6 @@
 """Symbols, tasks and stacks from each kind of guest's RAM, with no file of its kernel's given."""
 import collections
 import gzip
-import os
 import re
 
 import pytest
@@ -10,7 +9,7 @@ from kvmlab import kernels
 from kvmlab.platforms import PLATFORMS
 from support.guests import (GENERATOR, WITHOUT_BPF, is_true_for_urandom, share, share_named_as,
                             stacks_of)
-from support.lab import Lab
+from support.lab import ARCH, GUEST_KERNELS, Lab
 from support.tool import kvmscope, samples_by, write
 
 ISOLATED = "--append 'mitigations=auto pti=on'"
@@ -28,7 +27,7 @@ GUESTS = {
         "7": Guest("--cpu host --memory 512 -- -machine max-ram-below-4g=256M", {"la57"}),
     },
     "aarch64": {"6.12": Guest(""), "7": Guest("")},
-}[os.environ.get("KVMSCOPE_LAB_ARCH", "x86_64")]
+}[ARCH]
 
 SHELL_WORK = """while :; do
     find /sys/devices/system /proc/1; cat /share/root/proc/modules; ps
@@ -36,7 +35,7 @@ SHELL_WORK = """while :; do
 done"""
 
 
-@pytest.fixture(scope="module", params=GUESTS)
+@pytest.fixture(scope="module", params=GUEST_KERNELS)
 def kernel(request):
     return request.param
 

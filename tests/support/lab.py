@@ -1,7 +1,13 @@
 """What lab tests share."""
+import os
 import re
 import tempfile
 from pathlib import Path
+
+ARCH = os.environ.get("KVMSCOPE_LAB_ARCH", "x86_64")
+# Each one adds a download, and a minute of tests.
+GUEST_KERNELS = os.environ.get("KVMSCOPE_LAB_GUESTS",
+                               "6.1,6.12" if ARCH == "x86_64" else "6.12,7").split(",")
 
 
 class Lab:
