@@ -78,7 +78,7 @@ class Soak:
     def rest(self):
         """Watching a Linux guest takes tens of MiB, so memory is compared while none runs."""
         self.run("""
-            lines() { wc -l <top.json; }
+            lines() { wc -l </run/top.json; }
             has_refreshed() { (($(lines) >= goal)); }
             goal=$(($(lines) + 3))
             await has_refreshed""")
@@ -97,7 +97,7 @@ class Soak:
             stop-guest linux
             echo 1 >$LAST_CPU
             CPUS=2 tinyvm --name last --count 0 --exit none &
-            await grep -q '"last"' vcpu-live.json
+            await grep -q '"last"' /run/vcpu-live.json
             sleep 5
             end $!""")
         for server in SERVERS:
@@ -107,6 +107,8 @@ class Soak:
             self.scrapes[server].append((None, Metrics(self.lab / "last")))
         self.rest()
         self.run(f"end $(cat {' '.join(f'{name}.pid' for name in WATCHERS)})")
+        # They grew on tmpfs: on the shared folder, a file that is read meanwhile came out damaged.
+        self.run("cp /run/*.json .")
         self.lines = {name: list(map(json.loads, (self.lab / f"{name}.json").open()))
                       for name in VIEWS}
 

@@ -4,14 +4,14 @@
 REUSED_PID=20000
 LAST_CPU=/sys/devices/system/cpu/cpu2/online
 
-# watch NAME ARGUMENT...: a live view, which writes NAME.json.
+# watch NAME ARGUMENT...: a live view, which writes /run/NAME.json.
 watch() {
-	kvmscope "${@:2}" --json -d 2 >"$1.json" 2>"$1.log" &
+	kvmscope "${@:2}" --json -d 2 >"/run/$1.json" 2>"$1.log" &
 	echo $! >"$1.pid"
 	await has_begun "$1"
 }
 
-has_begun() { [[ -s $1.json ]] || is_gone "$(<"$1.pid")"; }
+has_begun() { [[ -s /run/$1.json ]] || is_gone "$(<"$1.pid")"; }
 
 # counted_vm NAME COUNT SERVER...: a VM of known exits on two vCPUs, which asks for the pid of the
 # one before it. It is killed once each server has been scraped, into SERVER.metrics.
