@@ -17,12 +17,12 @@ const char *ks_rule_fields_find(struct ks_rule_fields *fields, const struct ks_k
 				const struct ks_tracepoint *tracepoint);
 
 /* Gets the values for a rule's step. No step takes more than two. */
-static inline void ks_rule_fields_read(const struct ks_rule_fields *fields,
-				       const struct ks_event *ev, uint64_t values[2])
+static inline void ks_rule_fields_read(const struct ks_rule_fields *fields, struct ks_span raw,
+				       uint64_t values[2])
 {
-	values[0] = ks_field_u64(&fields->list[0], ev->sample.raw);
+	values[0] = ks_field_u64(&fields->list[0], raw);
 	if (fields->count > 1)
-		values[1] = ks_field_u64(&fields->list[1], ev->sample.raw);
+		values[1] = ks_field_u64(&fields->list[1], raw);
 }
 
 /* Whether samples of @attr are the host's, and have a thread, a time and their fields. */

@@ -105,24 +105,24 @@ static void wake(struct ks_story *story, uint64_t now_ns)
 		change_state(story, KS_THREAD_WAITS, now_ns);
 }
 
-static uint64_t field(const struct ks_clue *clue, size_t index, const struct ks_event *ev)
+static uint64_t field(const struct ks_clue *clue, size_t index, const struct ks_hit *hit)
 {
-	return ks_field_u64(&clue->fields.list[index], ev->sample.raw);
+	return ks_field_u64(&clue->fields.list[index], hit->raw);
 }
 
-void ks_clue_apply_scheduling(const struct ks_clue *clue, const struct ks_event *ev,
+void ks_clue_apply_scheduling(const struct ks_clue *clue, const struct ks_hit *hit,
 			      const struct ks_map *stories)
 {
-	struct ks_story *story = ks_map_get(stories, field(clue, 0, ev));
+	struct ks_story *story = ks_map_get(stories, field(clue, 0, hit));
 
 	if (clue->kind == KS_CLUE_WAKEUP) {
 		if (story)
-			wake(story, ev->time_ns);
+			wake(story, hit->time_ns);
 		return;
 	}
 	if (story)
-		switch_out(story, field(clue, 1, ev), ev->time_ns);
-	story = ks_map_get(stories, field(clue, 2, ev));
+		switch_out(story, field(clue, 1, hit), hit->time_ns);
+	story = ks_map_get(stories, field(clue, 2, hit));
 	if (story)
-		switch_in(story, ev->time_ns);
+		switch_in(story, hit->time_ns);
 }

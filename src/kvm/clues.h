@@ -52,23 +52,23 @@ struct ks_clue {
 struct ks_clue ks_clue_of(const struct ks_kvm_arch *arch, const struct ks_attr *attr,
 			  unsigned int wanted);
 
-/* For KS_CLUES_OF_OWN_THREAD. @story is that of @ev's thread, and @values is scratch. */
-static inline void ks_clue_apply(const struct ks_clue *clue, const struct ks_event *ev,
+/* For KS_CLUES_OF_OWN_THREAD. @story is that of @hit's thread, and @values is scratch. */
+static inline void ks_clue_apply(const struct ks_clue *clue, const struct ks_hit *hit,
 				 struct ks_story *story, uint64_t values[2])
 {
 	if (clue->kind == KS_CLUE_ACCESS) {
-		ks_rule_fields_read(&clue->fields, ev, values);
+		ks_rule_fields_read(&clue->fields, hit->raw, values);
 		story->access.space = clue->space;
 		clue->rule->step(values, &story->access.key);
 	} else if (clue->kind == KS_CLUE_IP) {
-		story->ip = ks_field_u64(clue->fields.list, ev->sample.raw);
+		story->ip = ks_field_u64(clue->fields.list, hit->raw);
 	} else {
 		story->to_vmm = true;
 	}
 }
 
 /* For the others. @stories maps the tid of each vCPU thread to its story. */
-void ks_clue_apply_scheduling(const struct ks_clue *clue, const struct ks_event *ev,
+void ks_clue_apply_scheduling(const struct ks_clue *clue, const struct ks_hit *hit,
 			      const struct ks_map *stories);
 
 /* The thread is seen to run, at the start of an interval. */

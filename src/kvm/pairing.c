@@ -157,54 +157,53 @@ static void end_thread(struct ks_pairing *pairing, int32_t tid)
 }
 
 static KS_NOINLINE struct vcpu_thread *
-find_thread(struct ks_pairing *pairing, const struct bound_rule *bound, const struct ks_event *ev)
+find_thread(struct ks_pairing *pairing, const struct bound_rule *bound, const struct ks_hit *hit)
 {
-	struct vcpu_thread *thread = ks_map_get(&pairing->threads, (uint32_t)ev->tid);
+	struct vcpu_thread *thread = ks_map_get(&pairing->threads, (uint32_t)hit->tid);
 
-	if (!thread || thread->open.pid != ev->pid) {
+	if (!thread || thread->open.pid != hit->pid) {
 		if (!bound->rule || !bound->rule->is_entry)
 			return NULL;
-		end_thread(pairing, ev->tid);
+		end_thread(pairing, hit->tid);
 		thread = pairing->spare.len ? pairing->spare.items[--pairing->spare.len]
 					    : KS_ARENA_NEW(&pairing->arena, struct vcpu_thread);
 		*thread = (struct vcpu_thread){ 0 };
 		thread->open = (struct ks_interval){
-			.pid = ev->pid,
-			.tid = ev->tid,
-			.vcpu = bound->vcpu.size
-					? (int32_t)ks_field_u64(&bound->vcpu, ev->sample.raw)
-					: -1,
+			.pid = hit->pid,
+			.tid = hit->tid,
+			.vcpu = bound->vcpu.size ? (int32_t)ks_field_u64(&bound->vcpu, hit->raw)
+						 : -1,
 			.thread_data = &thread->data,
-			.first_ns = ev->time_ns,
+			.first_ns = hit->time_ns,
 		};
-		ks_map_put(&pairing->threads, (uint32_t)ev->tid, thread);
-		ks_map_put(&pairing->stories, (uint32_t)ev->tid, &thread->open.story);
+		ks_map_put(&pairing->threads, (uint32_t)hit->tid, thread);
+		ks_map_put(&pairing->stories, (uint32_t)hit->tid, &thread->open.story);
 	}
-	return pairing->recent[(uint32_t)ev->tid % RECENT_THREADS] = thread;
+	return pairing->recent[(uint32_t)hit->tid % RECENT_THREADS] = thread;
 }
 
-static void add_sample(struct ks_pairing *pairing, const struct bound_rule *bound,
-		       const struct ks_event *ev)
+static KS_ALWAYS_INLINE void add_to_thread(struct ks_pairing *pairing,
+					   const struct bound_rule *bound, const struct ks_hit *hit)
 {
-	struct vcpu_thread *thread = pairing->recent[(uint32_t)ev->tid % RECENT_THREADS];
+	struct vcpu_thread *thread = pairing->recent[(uint32_t)hit->tid % RECENT_THREADS];
 
-	if (KS_UNLIKELY(!thread || thread->open.tid != ev->tid || thread->open.pid != ev->pid) &&
-	    !(thread = find_thread(pairing, bound, ev)))
+	if (KS_UNLIKELY(!thread || thread->open.tid != hit->tid || thread->open.pid != hit->pid) &&
+	    !(thread = find_thread(pairing, bound, hit)))
 		return;
 	if (bound->clue.kind)
-		ks_clue_apply(&bound->clue, ev, &thread->open.story, pairing->fields);
+		ks_clue_apply(&bound->clue, hit, &thread->open.story, pairing->fields);
 	if (!bound->rule)
 		return;
 
 	unsigned int steps = bound->rule->steps;
 
 	if (bound->rule->step) {
-		ks_rule_fields_read(&bound->fields, ev, pairing->fields);
+		ks_rule_fields_read(&bound->fields, hit->raw, pairing->fields);
 		steps = bound->rule->step(pairing->fields, &pairing->key);
 	}
 	if (steps & KS_STEP_BEGIN) {
-		thread->open.start_ns = ev->time_ns;
-		thread->start_cpu = ev->cpu;
+		thread->open.start_ns = hit->time_ns;
+		thread->start_cpu = hit->cpu;
 		thread->gaps_at_start = pairing->gaps;
 		thread->has_key = false;
 		if (KS_UNLIKELY(pairing->follows_switches))
@@ -218,11 +217,11 @@ static void add_sample(struct ks_pairing *pairing, const struct bound_rule *boun
 		return;
 
 	bool counts = thread->has_key && thread->gaps_at_start == pairing->gaps &&
-		      ev->time_ns >= thread->open.start_ns;
+		      hit->time_ns >= thread->open.start_ns;
 
 	thread->gaps_at_start = 0;
-	thread->open.end_ns = ev->time_ns;
-	if (counts && KS_UNLIKELY(thread->start_cpu != ev->cpu) &&
+	thread->open.end_ns = hit->time_ns;
+	if (counts && KS_UNLIKELY(thread->start_cpu != hit->cpu) &&
 	    (uint32_t)thread->start_cpu < MAX_CPUS)
 		hold_back(pairing, thread);
 	else if (counts)
@@ -249,24 +248,38 @@ static KS_NOINLINE void add_other(struct ks_pairing *pairing, const struct ks_ev
 			pairing->cpus.items[i].waiting.len = 0;
 }
 
+static KS_ALWAYS_INLINE void add_hit(struct ks_pairing *pairing, const struct ks_hit *hit)
+{
+	if ((uint32_t)hit->cpu < pairing->cpus.len &&
+	    KS_UNLIKELY(pairing->cpus.items[hit->cpu].waiting.len))
+		release_waiting(pairing, &pairing->cpus.items[hit->cpu]);
+	if (KS_UNLIKELY(hit->attr_index >= pairing->rule_count))
+		return;
+
+	const struct bound_rule *bound = &pairing->rules[hit->attr_index];
+
+	if (bound->rule || bound->clue.kind & KS_CLUES_OF_OWN_THREAD)
+		add_to_thread(pairing, bound, hit);
+	else if (bound->clue.kind)
+		ks_clue_apply_scheduling(&bound->clue, hit, &pairing->stories);
+}
+
+void ks_pairing_add_hits(struct ks_pairing *pairing, const struct ks_hit *hits, size_t count)
+{
+	for (const struct ks_hit *hit = hits; hit < hits + count; hit++)
+		add_hit(pairing, hit);
+}
+
 void ks_pairing_add(struct ks_pairing *pairing, const struct ks_event *ev)
 {
-	if (KS_UNLIKELY(ev->type != PERF_RECORD_SAMPLE)) {
+	if (ev->type != PERF_RECORD_SAMPLE) {
 		add_other(pairing, ev);
 		return;
 	}
-	if ((uint32_t)ev->cpu < pairing->cpus.len &&
-	    KS_UNLIKELY(pairing->cpus.items[ev->cpu].waiting.len))
-		release_waiting(pairing, &pairing->cpus.items[ev->cpu]);
-	if (KS_UNLIKELY(ev->attr->index >= pairing->rule_count))
-		return;
 
-	const struct bound_rule *bound = &pairing->rules[ev->attr->index];
+	struct ks_hit hit = ks_hit_of(ev);
 
-	if (bound->rule || bound->clue.kind & KS_CLUES_OF_OWN_THREAD)
-		add_sample(pairing, bound, ev);
-	else if (bound->clue.kind)
-		ks_clue_apply_scheduling(&bound->clue, ev, &pairing->stories);
+	ks_pairing_add_hits(pairing, &hit, 1);
 }
 
 void ks_pairing_finish(struct ks_pairing *pairing)

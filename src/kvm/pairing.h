@@ -37,6 +37,8 @@ unsigned int ks_pairing_follow(struct ks_pairing *pairing, unsigned int wanted);
 
 /* Takes every event, in time order. No interval that spans lost events reaches the sink. */
 void ks_pairing_add(struct ks_pairing *pairing, const struct ks_event *ev);
+/* The same for what ks_recording_next_hits() gave. */
+void ks_pairing_add_hits(struct ks_pairing *pairing, const struct ks_hit *hits, size_t count);
 
 /* After the last event, or whenever no loss is yet to be told: lets go of what was held back. */
 void ks_pairing_finish(struct ks_pairing *pairing);

@@ -159,6 +159,18 @@ static bool has_flag(const struct perf_event_attr *perf, unsigned int bit)
 	return (KS_HOST_IS_BIG_ENDIAN ? reverse_bits(byte) : byte) >> bit % 8 & 1;
 }
 
+static uint32_t parts_of(const struct perf_event_attr *perf)
+{
+	const uint32_t hit = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU | PERF_SAMPLE_RAW;
+	uint32_t parts = (uint32_t)perf->sample_type & ~(KS_PART_DEFERRED | KS_PART_BARE_HIT);
+
+	if (has_flag(perf, DEFER_CALLCHAIN_BIT))
+		return parts | KS_PART_DEFERRED;
+	if ((parts & (hit | PERF_SAMPLE_READ | PERF_SAMPLE_CALLCHAIN)) == hit)
+		return parts | KS_PART_BARE_HIT;
+	return parts;
+}
+
 static struct ks_attr *append(struct ks_attrs *attrs, const void *raw, size_t size, bool swap)
 {
 	struct ks_attr *attr = KS_ARENA_NEW(&attrs->arena, struct ks_attr);
@@ -170,8 +182,7 @@ static struct ks_attr *append(struct ks_attrs *attrs, const void *raw, size_t si
 		swap_attr(&attr->perf);
 		turn_precise_ip(&attr->perf);
 	}
-	attr->parts = ((uint32_t)attr->perf.sample_type & ~KS_PART_DEFERRED) |
-		      (has_flag(&attr->perf, DEFER_CALLCHAIN_BIT) ? KS_PART_DEFERRED : 0);
+	attr->parts = parts_of(&attr->perf);
 	attr->sample = sample_layout(attr->perf.sample_type);
 	attr->trailer = trailer_layout(attr->perf.sample_id_all ? attr->perf.sample_type : 0);
 	KS_VEC_PUSH(&attrs->list, attr);

@@ -11,6 +11,8 @@
 
 /* A sample's user call chain may follow in a record of its own. */
 #define KS_PART_DEFERRED (1u << 31)
+/* A sample has a thread, a time and a CPU, and its raw data follows the fixed fields. */
+#define KS_PART_BARE_HIT (1u << 30)
 
 /* Where each field stands in a record, worked out once for each event. 0: it is absent. */
 struct ks_layout {
@@ -27,8 +29,8 @@ struct ks_attr {
 	struct ks_span raw;	     /* as in the file, with any fields newer than we know */
 	KS_VEC(uint64_t) ids;
 	const struct ks_tracepoint *tracepoint; /* NULL for other events, or an unknown format */
-	uint32_t parts;		  /* the low half of sample_type, with KS_PART_DEFERRED */
-	struct ks_layout sample;  /* counted from the start of a sample record */
+	uint32_t parts;				/* the low half of sample_type, with KS_PART_* */
+	struct ks_layout sample;		/* counted from the start of a sample record */
 	struct ks_layout trailer; /* counted back from the end of any other kernel record */
 };
 

@@ -70,6 +70,20 @@ struct ks_event {
 	};
 };
 
+/* One hit of a tracepoint: as much of its sample as most analyses need. */
+struct ks_hit {
+	uint64_t time_ns;
+	int32_t pid, tid, cpu;
+	uint32_t attr_index;
+	struct ks_span raw;
+};
+
+static inline struct ks_hit ks_hit_of(const struct ks_event *sample)
+{
+	return (struct ks_hit){ sample->time_ns, sample->pid,	      sample->tid,
+				sample->cpu,	 sample->attr->index, sample->sample.raw };
+}
+
 static inline unsigned int ks_event_cpumode(const struct ks_event *ev)
 {
 	return ev->misc & PERF_RECORD_MISC_CPUMODE_MASK;

@@ -282,6 +282,31 @@ const struct ks_event *ks_recording_next(struct ks_recording *rec)
 	return decode_more(rec);
 }
 
+size_t ks_recording_next_hits(struct ks_recording *rec, const struct ks_hit **out)
+{
+	const size_t first = rec->next_pick, end = KS_MIN(rec->plain_end, first + KS_HIT_BATCH);
+	const size_t attr_count = rec->header.attrs.list.len;
+	struct ks_attr *const *attrs = rec->header.attrs.list.items;
+	struct ks_hit *hit = rec->hits;
+
+	for (const struct ks_pick *pick = rec->picks + first; pick < rec->picks + end; pick++) {
+		uint16_t index = pick->entry->attr;
+
+		prefetch(pick[KS_PREFETCH_DISTANCE]);
+		if (KS_UNLIKELY(index >= attr_count ||
+				!ks_hit_decode(hit, record_of(*pick), attrs[index])))
+			break;
+		hit++->attr_index = index;
+	}
+
+	size_t count = (size_t)(hit - rec->hits);
+
+	rec->next_pick += count;
+	rec->stats.records[PERF_RECORD_SAMPLE] += count;
+	*out = rec->hits;
+	return count;
+}
+
 const struct ks_error *ks_recording_damage(const struct ks_recording *rec)
 {
 	return rec->damage.code ? &rec->damage : NULL;

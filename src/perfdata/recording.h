@@ -15,7 +15,7 @@ enum ks_read_order {
 	KS_TIME_ORDER_WHOLE,
 };
 
-/* Counts of what has been yielded so far. That of samples may be a few dozen ahead. */
+/* Counts of what has been yielded so far. */
 struct ks_recording_stats {
 	uint64_t records[KS_RECORD_TYPE_LIMIT]; /* by type, after decompression */
 	uint64_t other_records;			/* of higher types */
@@ -58,6 +58,13 @@ void ks_recording_add_format(struct ks_recording *rec, const char *system, const
  * has no more for now. Reading never fails: what goes wrong is damage.
  */
 const struct ks_event *ks_recording_next(struct ks_recording *rec);
+
+/*
+ * Takes the events that come next as far as they are tracepoints' samples with nothing more to
+ * them, which is several times faster. Returns how many, borrowed until the next call of either
+ * function. 0 says nothing of the end: the next event is for ks_recording_next().
+ */
+size_t ks_recording_next_hits(struct ks_recording *rec, const struct ks_hit **out);
 
 /*
  * From now on a sample that carries its group's counters is yielded once for each counter that

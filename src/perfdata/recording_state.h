@@ -8,6 +8,7 @@
 #include "perfdata/recording.h"
 
 #define KS_PICK_BATCH 512
+#define KS_HIT_BATCH 64
 #define KS_PREFETCH_DISTANCE 12
 
 struct ks_recording {
@@ -15,6 +16,7 @@ struct ks_recording {
 	size_t plain_end; /* @pick_count, or 0 while something else is to be yielded first */
 	struct ks_event event;
 	struct ks_pick picks[KS_PICK_BATCH + KS_PREFETCH_DISTANCE];
+	struct ks_hit hits[KS_HIT_BATCH];
 	enum ks_read_order read_order;
 	bool at_end, is_live, splits_groups, joins_chains, may_have_pending;
 	struct ks_splitter splitter;

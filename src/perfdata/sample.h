@@ -82,3 +82,20 @@ static KS_ALWAYS_INLINE bool ks_sample_decode(struct ks_event *ev, struct ks_spa
 	sample->rest = rest;
 	return true;
 }
+
+/* False unless @record, in our byte order, is a whole sample of a KS_PART_BARE_HIT event. */
+static KS_ALWAYS_INLINE bool ks_hit_decode(struct ks_hit *hit, struct ks_span record,
+					   const struct ks_attr *attr)
+{
+	const struct ks_layout at = attr->sample;
+	const uint8_t *data = record.data;
+
+	if (KS_UNLIKELY(ks_load_u32(data, false) != PERF_RECORD_SAMPLE ||
+			!(attr->parts & KS_PART_BARE_HIT) || record.len < at.size))
+		return false;
+	hit->time_ns = ks_load_u64(data + at.time, false);
+	memcpy((char *)hit + offsetof(struct ks_hit, pid), data + at.tid, 8);
+	hit->cpu = (int32_t)ks_load_u32(data + at.cpu, false);
+	return ks_sample_take(&(struct ks_span){ data + at.size, record.len - at.size }, 4, 1,
+			      false, &hit->raw);
+}

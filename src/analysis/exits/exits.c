@@ -308,6 +308,18 @@ void ks_exits_add(struct ks_exits *exits, const struct ks_event *ev)
 	ks_pairing_add(exits->pairing, ev);
 }
 
+void ks_exits_read(struct ks_exits *exits)
+{
+	struct ks_session *session = exits->session;
+	const struct ks_hit *hits;
+
+	for (const struct ks_event *ev; (ev = ks_session_next(session));) {
+		ks_pairing_add(exits->pairing, ev);
+		for (size_t count; (count = ks_recording_next_hits(session->recording, &hits));)
+			ks_pairing_add_hits(exits->pairing, hits, count);
+	}
+}
+
 static void explain_emptiness(const struct ks_exits *exits)
 {
 	KS_SCOPED(ks_buf) pids = { 0 };

@@ -37,6 +37,8 @@ KS_DEFINE_AUTO(ks_exits)
 
 /* Takes every event of the session. */
 void ks_exits_add(struct ks_exits *exits, const struct ks_event *ev);
+/* Takes all that are left of its session, and is faster. */
+void ks_exits_read(struct ks_exits *exits);
 
 /*
  * After the last event. Returns the sums, and in *view how they were asked for; both live as long

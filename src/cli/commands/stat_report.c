@@ -51,8 +51,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_TRY(ks_cli_open(cli, args->input.path ?: ks_default_file(&args->guest),
 			   &args->guest.symbols, &session, err));
 	KS_TRY(ks_exits_new(session, &wanted, &exits, err));
-	for (const struct ks_event *ev; (ev = ks_session_next(session));)
-		ks_exits_add(exits, ev);
+	ks_exits_read(exits);
 	if (wanted.for_scopes)
 		return ks_cli_browse(
 			cli, session,
