@@ -63,7 +63,6 @@ struct ks_profile *ks_cli_sum_samples(struct ks_session *session, const struct k
 {
 	struct ks_profile *profile = ks_profile_new(session, filter, details);
 
-	for (const struct ks_event *ev; (ev = ks_session_next(session));)
-		ks_profile_add(profile, ev);
+	ks_profile_read(profile);
 	return profile;
 }

@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #define SHORTCUT_BITS 14
+#define MAX_TRACED 32
 
 struct slot {
 	uint32_t hash;
@@ -20,6 +21,15 @@ struct shortcut {
 	uint32_t entry;
 };
 
+/* A sample whose entry is yet to be found. A large host's entries are in no cache. */
+struct traced {
+	struct ks_profile_entry key;
+	uint64_t period;
+	uint32_t hash;
+	bool is_repeatable;
+	struct shortcut shortcut;
+};
+
 struct ks_profile {
 	struct ks_session *session;
 	const struct ks_filter *filter;
@@ -30,6 +40,8 @@ struct ks_profile {
 	struct slot *slots;
 	size_t slot_count;
 	struct ks_whos whos;
+	struct traced traced[MAX_TRACED];
+	size_t traced_count;
 
 	struct ks_interner frames, stack_digests;
 	KS_VEC(struct ks_interned) stacks; /* arrays of frame numbers */
@@ -98,18 +110,23 @@ static KS_NOINLINE void grow_slots(struct ks_profile *profile)
 	profile->slot_count = count;
 }
 
-/* An interner would do this too, but at the cost of a call and a pointer more for each sample. */
-static uint32_t find_entry(struct ks_profile *profile, const struct ks_profile_entry *key)
+static uint32_t hash_of(const struct ks_profile_entry *key)
 {
-	if (KS_UNLIKELY(2 * profile->entries.len >= profile->slot_count))
-		grow_slots(profile);
+	return (uint32_t)ks_hash_pair(key->place.address + ((uint64_t)key->stack << 32),
+				      (uintptr_t)key->who + ((uintptr_t)key->place.dso << 17));
+}
 
-	uint32_t hash =
-		(uint32_t)ks_hash_pair(key->place.address + ((uint64_t)key->stack << 32),
-				       (uintptr_t)key->who + ((uintptr_t)key->place.dso << 17));
+static struct slot *slot_at(const struct ks_profile *profile, size_t at)
+{
+	return &profile->slots[at & (profile->slot_count - 1)];
+}
 
+/* An interner would do this too, but at the cost of a call and a pointer more for each sample. */
+static uint32_t find_entry(struct ks_profile *profile, const struct ks_profile_entry *key,
+			   uint32_t hash)
+{
 	for (size_t at = hash;; at++) {
-		struct slot *slot = &profile->slots[at & (profile->slot_count - 1)];
+		struct slot *slot = slot_at(profile, at);
 
 		if (!slot->index_plus_1) {
 			KS_VEC_PUSH(&profile->entries, *key);
@@ -174,35 +191,61 @@ static bool is_repeatable(const struct ks_event *ev, const struct ks_origin *ori
 	return !ev->attr->from_guest && !mode_in_doubt;
 }
 
-static inline void count(struct ks_profile *profile, uint32_t entry, const struct ks_event *ev)
+static inline void count(struct ks_profile *profile, uint32_t entry, uint64_t period)
 {
 	profile->entries.items[entry].samples++;
-	profile->entries.items[entry].period += ev->sample.period;
+	profile->entries.items[entry].period += period;
 }
 
-static KS_NOINLINE void trace_and_count(struct ks_profile *profile, const struct ks_event *ev,
-					uint64_t chain_digest)
+/* Asks for all the slots, and then for all the entries, so that their cache misses overlap. */
+static KS_NOINLINE void count_traced(struct ks_profile *profile)
 {
-	struct ks_machines *machines = profile->session->machines;
+	struct traced *const first = profile->traced, *const end = first + profile->traced_count;
+
+	if (2 * (profile->entries.len + MAX_TRACED) > profile->slot_count)
+		grow_slots(profile);
+	for (const struct traced *traced = first; traced < end; traced++)
+		__builtin_prefetch(slot_at(profile, traced->hash));
+	for (const struct traced *traced = first; traced < end; traced++) {
+		uint32_t index_plus_1 = slot_at(profile, traced->hash)->index_plus_1;
+
+		if (index_plus_1) {
+			__builtin_prefetch(&profile->entries.items[index_plus_1 - 1]);
+			__builtin_prefetch(&profile->entries.items[index_plus_1 - 1].period);
+		}
+	}
+	for (struct traced *traced = first; traced < end; traced++) {
+		traced->shortcut.entry = find_entry(profile, &traced->key, traced->hash);
+		count(profile, traced->shortcut.entry, traced->period);
+		if (traced->is_repeatable)
+			*shortcut_for(profile, &traced->shortcut) = traced->shortcut;
+	}
+	profile->traced_count = 0;
+}
+
+static KS_NOINLINE void trace(struct ks_profile *profile, const struct ks_event *ev,
+			      uint64_t chain_digest)
+{
 	struct ks_origin origin;
 
-	ks_origin_of_sample(machines, ev, &origin);
+	ks_origin_of_sample(profile->session->machines, ev, &origin);
 
-	struct ks_profile_entry key = { .who = ks_whos_find(&profile->whos, ev, &origin) };
+	struct traced *traced = &profile->traced[profile->traced_count];
+	struct ks_profile_entry *key = &traced->key;
 
-	if (!key.who)
+	key->who = ks_whos_find(&profile->whos, ev, &origin);
+	if (!key->who)
 		return;
 	if (profile->details & KS_BY_PLACE)
-		key.place = origin.frame.place;
+		key->place = origin.frame.place;
 	if (profile->details & KS_BY_STACK)
-		key.stack = find_stack(profile, ev, &origin);
-
-	struct shortcut shortcut = shortcut_key(profile, ev, chain_digest);
-
-	shortcut.entry = find_entry(profile, &key);
-	count(profile, shortcut.entry, ev);
-	if (is_repeatable(ev, &origin))
-		*shortcut_for(profile, &shortcut) = shortcut;
+		key->stack = find_stack(profile, ev, &origin);
+	traced->period = ev->sample.period;
+	traced->hash = hash_of(key);
+	traced->is_repeatable = is_repeatable(ev, &origin);
+	traced->shortcut = shortcut_key(profile, ev, chain_digest);
+	if (++profile->traced_count == MAX_TRACED)
+		count_traced(profile);
 }
 
 static KS_ALWAYS_INLINE void add_sample(struct ks_profile *profile, const struct ks_event *ev,
@@ -213,9 +256,9 @@ static KS_ALWAYS_INLINE void add_sample(struct ks_profile *profile, const struct
 
 	if (known->ip == key.ip && known->task == key.task && known->stamp == key.stamp &&
 	    known->rest == key.rest)
-		count(profile, known->entry, ev);
+		count(profile, known->entry, ev->sample.period);
 	else
-		trace_and_count(profile, ev, chain_digest);
+		trace(profile, ev, chain_digest);
 }
 
 /* Apart, so that the plain case needs no stack frame. */
@@ -229,7 +272,7 @@ static KS_NOINLINE void add_sample_with_care(struct ks_profile *profile, const s
 			   profile->details & KS_BY_STACK ? XXH3_64bits(chain.data, chain.len) : 0);
 }
 
-void ks_profile_add(struct ks_profile *profile, const struct ks_event *ev)
+static KS_ALWAYS_INLINE void add_event(struct ks_profile *profile, const struct ks_event *ev)
 {
 	if (KS_UNLIKELY(ev->type != PERF_RECORD_SAMPLE))
 		profile->whos.era += ev->type != KS_RECORD_FINISHED_ROUND;
@@ -237,6 +280,20 @@ void ks_profile_add(struct ks_profile *profile, const struct ks_event *ev)
 		add_sample(profile, ev, 0);
 	else
 		add_sample_with_care(profile, ev);
+}
+
+void ks_profile_add(struct ks_profile *profile, const struct ks_event *ev)
+{
+	add_event(profile, ev);
+	if (profile->traced_count)
+		count_traced(profile);
+}
+
+void ks_profile_read(struct ks_profile *profile)
+{
+	for (const struct ks_event *ev; (ev = ks_session_next(profile->session));)
+		add_event(profile, ev);
+	count_traced(profile);
 }
 
 const struct ks_profile_entries *ks_profile_entries(const struct ks_profile *profile)

@@ -31,6 +31,8 @@ KS_DEFINE_AUTO(ks_profile)
 
 /* Takes every event of the session. */
 void ks_profile_add(struct ks_profile *profile, const struct ks_event *ev);
+/* Takes all that are left of them, and is faster. */
+void ks_profile_read(struct ks_profile *profile);
 
 /* Forgets all samples so far. */
 void ks_profile_reset(struct ks_profile *profile);

@@ -254,6 +254,8 @@ void ks_report_rows_sum(struct ks_report_rows *rows)
 		walk_path(rows, number, add_to_children);
 	if (rows->graphs)
 		gather_graphs(rows);
+	KS_VEC_FOR_EACH(sheet, &rows->sheets)
+		ks_map_fini(&sheet->by_keys);
 }
 
 const struct ks_tree *ks_report_row_graph(const struct ks_report_rows *rows,

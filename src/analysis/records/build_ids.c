@@ -16,8 +16,7 @@ static void find_hits(struct ks_session *session, struct ks_map *hit)
 	KS_AUTO(ks_profile)
 	profile = ks_profile_new(session, &all, KS_BY_STACK | KS_POOL_PROCESSES);
 
-	for (const struct ks_event *ev; (ev = ks_session_next(session));)
-		ks_profile_add(profile, ev);
+	ks_profile_read(profile);
 	for (uint32_t number = 0; number < ks_profile_frame_count(profile); number++)
 		note_hit(hit, ks_profile_frame(profile, number)->place.dso);
 }
