@@ -6,6 +6,12 @@ void ks_buf_fini(struct ks_buf *buf)
 	*buf = (struct ks_buf){ .swap = buf->swap };
 }
 
+void ks_buf_shrink(struct ks_buf *buf)
+{
+	buf->cap = buf->len + 1;
+	buf->items = ks_realloc(buf->items, buf->cap, 1);
+}
+
 /* Always leaves room for the NUL of ks_buf_text(). */
 static uint8_t *extend(struct ks_buf *buf, size_t size)
 {

@@ -12,6 +12,9 @@ struct ks_buf {
 /* Leaves an empty buffer. */
 void ks_buf_fini(struct ks_buf *buf);
 
+/* Gives back the room that it does not use. */
+void ks_buf_shrink(struct ks_buf *buf);
+
 /* Appends @size zeroes, and returns them. They move when the buffer next grows. */
 uint8_t *ks_buf_zeroes(struct ks_buf *buf, size_t size);
 void ks_buf_put(struct ks_buf *buf, const void *data, size_t size);

@@ -2,6 +2,7 @@
 
 #define MAX_WARNINGS 50
 #define MAX_DETAILS 10000
+#define FEW_DETAILS 100
 
 void ks_notes_fini(struct ks_notes *notes)
 {
@@ -16,7 +17,9 @@ void ks_notes_add(struct ks_notes *notes, enum ks_note_level level, const char *
 		return;
 
 	size_t *count = level == KS_NOTE_WARNING ? &notes->warnings : &notes->details;
-	size_t limit = level == KS_NOTE_WARNING ? MAX_WARNINGS : MAX_DETAILS;
+	size_t limit = level == KS_NOTE_WARNING ? MAX_WARNINGS
+		       : notes->few_details	? FEW_DETAILS
+						: MAX_DETAILS;
 	va_list args;
 
 	if (*count > limit)

@@ -19,6 +19,7 @@ struct ks_notes {
 	KS_VEC(struct ks_note) list;
 	size_t shown; /* how many of them the front end has printed */
 	size_t warnings, details;
+	bool few_details; /* for a command that runs for days */
 	struct ks_interner texts;
 };
 

@@ -195,6 +195,12 @@ static int run(struct loop *loop, struct ks_error *err)
 	return print(loop, loop->start_ns, loop->interval_start_ns, true, err);
 }
 
+void ks_cli_prepare_long_run(struct ks_cli *cli)
+{
+	mallopt(M_MMAP_THRESHOLD, MMAP_THRESHOLD_BYTES);
+	cli->notes.few_details = !cli->verbose;
+}
+
 int ks_cli_live(struct ks_cli *cli, const struct ks_live_args *args,
 		const struct ks_live_source *source, struct ks_error *err)
 {
@@ -211,6 +217,6 @@ int ks_cli_live(struct ks_cli *cli, const struct ks_live_args *args,
 	KS_AUTO_CLOSE int signal_fd = ks_signals_open(err);
 
 	KS_TRY(signal_fd);
-	mallopt(M_MMAP_THRESHOLD, MMAP_THRESHOLD_BYTES);
+	ks_cli_prepare_long_run(cli);
 	return run(&(struct loop){ cli, args, source, &workload, .signal_fd = signal_fd }, err);
 }

@@ -43,3 +43,6 @@ struct ks_live_source {
 /* Runs the command in @cli's operands, if there is one. Returns an exit status, or fails. */
 KS_MUST_CHECK int ks_cli_live(struct ks_cli *cli, const struct ks_live_args *args,
 			      const struct ks_live_source *source, struct ks_error *err);
+
+/* Keeps the memory of a command flat that may run for days. ks_cli_live() does it itself. */
+void ks_cli_prepare_long_run(struct ks_cli *cli);

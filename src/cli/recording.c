@@ -70,7 +70,8 @@ int ks_cli_start_recorder(struct ks_cli *cli, const struct ks_record_args *args,
 		KS_VEC_PUSH(&companions, ks_tsc_keeper());
 	if (plan->add_companions)
 		KS_TRY(plan->add_companions(&companions, &options, plan->context, err));
-	ks_guest_watch_add(&companions);
+	if (!options.content.no_code)
+		ks_guest_watch_add(&companions);
 	KS_TRY(ks_recorder_open(&options, &events, &companions, &cli->notes, &recorder, err));
 	if (plan->prepare)
 		KS_TRY(plan->prepare(recorder, plan->context, err));

@@ -23,6 +23,11 @@ static void see(void *profile, const struct ks_event *ev)
 	ks_profile_add(profile, ev);
 }
 
+static void keep(void *profile, struct ks_sweep *sweep)
+{
+	ks_profile_keep(profile, sweep);
+}
+
 static int observe(struct ks_recorder *recorder, const void *context,
 		   struct ks_error *err KS_UNUSED)
 {
@@ -31,7 +36,7 @@ static int observe(struct ks_recorder *recorder, const void *context,
 
 	taking->profile =
 		ks_profile_new(ks_stream_session(stream), taking->filter, KS_STACKS_DETAILS);
-	ks_stream_observe(stream, (struct ks_observer){ see, taking->profile });
+	ks_stream_observe(stream, (struct ks_observer){ see, keep, taking->profile });
 	return 0;
 }
 

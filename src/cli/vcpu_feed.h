@@ -1,9 +1,4 @@
-/*
- * vcpu_feed.h - the running host's vCPU budget from perf_event, for a meter that has no BPF.
- *
- * A recorder and its tracker remember every task, VM and name that they have heard of. So from
- * time to time a new pair takes over, with no gap between the two.
- */
+/* vcpu_feed.h - the running host's vCPU budget from perf_event, for a meter that has no BPF. */
 #pragma once
 #include "cli/command.h"
 #include "kvm/budget.h"

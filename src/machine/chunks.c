@@ -17,8 +17,8 @@ static void apply_vm(struct ks_machines *machines, struct ks_cursor *body)
 		machine = ks_machines_add(machines, vm.pid);
 	machine->start_time_ns = vm.start_time_ns;
 	machine->boot = vm.boot;
-	machine->name = *vm.name ? ks_intern_string(&machines->strings, vm.name) : NULL;
-	machine->vmm = *vm.vmm ? ks_intern_string(&machines->strings, vm.vmm) : NULL;
+	machine->name = *vm.name ? ks_pool_string(&machines->strings, vm.name) : NULL;
+	machine->vmm = *vm.vmm ? ks_pool_string(&machines->strings, vm.vmm) : NULL;
 }
 
 static void apply_vcpu(struct ks_machines *machines, struct ks_cursor *body)
@@ -70,7 +70,7 @@ static void apply_symbols(struct ks_machines *machines, struct ks_cursor *body)
 			      (struct ks_symbol){
 				      .start = found.start,
 				      .size = (uint32_t)KS_MIN(found.size, UINT32_MAX),
-				      .name = ks_intern_string(&machines->strings, found.name),
+				      .name = ks_pool_string(&machines->strings, found.name),
 				      .type = 'T',
 			      });
 		dso->recorded_unsettled = true;

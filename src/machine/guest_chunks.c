@@ -14,8 +14,7 @@ static struct ks_process *space_of(struct ks_machines *machines, struct ks_machi
 		ks_maps_fini(&space->maps);
 		*space = (struct ks_process){ 0 };
 	} else {
-		space = KS_ARENA_NEW(&machines->arena, struct ks_process);
-		KS_VEC_PUSH(&machines->processes, space);
+		space = ks_machines_blank_process(machines);
 	}
 	ks_map_put(&vm->spaces, number, space);
 	return space;
@@ -33,7 +32,7 @@ void ks_apply_guest_task(struct ks_machines *machines, struct ks_cursor *body)
 
 	/* One for each vCPU, and not for each tid: all of a guest's idle tasks have the tid 0. */
 	if (!vcpu->seen_task)
-		vcpu->seen_task = KS_ARENA_NEW(&machines->arena, struct ks_thread);
+		vcpu->seen_task = ks_machines_blank_thread(machines);
 	vcpu->guest_task = found.pid < 0 ? NULL : vcpu->seen_task;
 	if (!vcpu->guest_task)
 		return;
@@ -43,7 +42,7 @@ void ks_apply_guest_task(struct ks_machines *machines, struct ks_cursor *body)
 	*vcpu->guest_task = (struct ks_thread){
 		.tid = found.tid,
 		.vcpu = -1,
-		.comm = ks_intern_string(&machines->strings, found.comm),
+		.comm = ks_pool_string(&machines->strings, found.comm),
 		.process = space_of(machines, vm, found.space),
 		.nested = found.is_nested ? ks_machine_dso(machines, vm, KS_DSO_ANONYMOUS,
 							   "[nested guest]", NULL)
@@ -82,9 +81,8 @@ void ks_apply_guest_state(struct ks_machines *machines, struct ks_cursor *body)
 
 	struct ks_machine *vm = ks_machines_get(machines, found.vmm_pid);
 
-	vm->release = *found.release ? ks_intern_string(&machines->strings, found.release) : NULL;
-	vm->obstacle =
-		*found.obstacle ? ks_intern_string(&machines->strings, found.obstacle) : NULL;
+	vm->release = *found.release ? ks_pool_string(&machines->strings, found.release) : NULL;
+	vm->obstacle = *found.obstacle ? ks_pool_string(&machines->strings, found.obstacle) : NULL;
 	if (found.sight == KS_GUEST_SIGHT_SYMBOLS && vm->obstacle)
 		ks_warn(machines->notes, "VM %s has kernel symbols, but no tasks or stacks: %s",
 			ks_machine_name(machines, vm), vm->obstacle);

@@ -5,9 +5,9 @@
 /* Each fork copies its parent's, so a small file could fill any memory. These take 256 MiB. */
 #define MAX_INHERITED_MAPPINGS ((size_t)8 << 20)
 
-static const char *intern_formatted(struct ks_machines *machines, char *text)
+static const char *pool_formatted(struct ks_machines *machines, char *text)
 {
-	const char *copy = ks_intern_string(&machines->strings, text);
+	const char *copy = ks_pool_string(&machines->strings, text);
 
 	free(text);
 	return copy;
@@ -16,10 +16,10 @@ static const char *intern_formatted(struct ks_machines *machines, char *text)
 const char *ks_kernel_dso_name(struct ks_machines *machines, int32_t machine_pid)
 {
 	if (machine_pid == KS_HOST_PID)
-		return ks_intern_string(&machines->strings, "[kernel.kallsyms]");
+		return ks_pool_string(&machines->strings, "[kernel.kallsyms]");
 	if (machine_pid == KS_DEFAULT_GUEST_PID)
-		return ks_intern_string(&machines->strings, "[guest.kernel.kallsyms]");
-	return intern_formatted(machines, ks_format("[guest.kernel.kallsyms.%d]", machine_pid));
+		return ks_pool_string(&machines->strings, "[guest.kernel.kallsyms]");
+	return pool_formatted(machines, ks_format("[guest.kernel.kallsyms.%d]", machine_pid));
 }
 
 /* "/lib/modules/.../kvm-amd.ko.xz" is shown as the kernel names it: "[kvm_amd]". */
@@ -28,19 +28,19 @@ static const char *short_name(struct ks_machines *machines, enum ks_dso_kind kin
 	const char *base = ks_base_name(path), *suffix = strstr(base, ".ko");
 
 	if (kind == KS_DSO_ANONYMOUS && ks_starts_with(path, KS_JIT_MAP_PREFIX))
-		return intern_formatted(
+		return pool_formatted(
 			machines, ks_format("[JIT] tid %ld",
 					    strtol(path + strlen(KS_JIT_MAP_PREFIX), NULL, 10)));
 	if (kind == KS_DSO_ANONYMOUS || kind == KS_DSO_GENERATED || *path == '[')
 		return path;
 	if (kind != KS_DSO_MODULE || !suffix)
-		return ks_intern_string(&machines->strings, base);
+		return ks_pool_string(&machines->strings, base);
 
 	char *name = ks_format("[%.*s]", (int)(suffix - base), base);
 
 	for (char *dash; (dash = strchr(name, '-'));)
 		*dash = '_';
-	return intern_formatted(machines, name);
+	return pool_formatted(machines, name);
 }
 
 enum ks_dso_kind ks_user_dso_kind(const char *path)
@@ -59,15 +59,15 @@ struct ks_dso *ks_machine_dso(struct ks_machines *machines, struct ks_machine *m
 			      enum ks_dso_kind kind, const char *path,
 			      const struct ks_build_id *build_id)
 {
-	path = ks_intern_string(&machines->strings, path);
+	path = ks_pool_string(&machines->strings, path);
 
-	/* Interned strings are aligned, which leaves room for the kind. */
+	/* Pooled strings are aligned, which leaves room for the kind. */
 	uint64_t key = (uintptr_t)path | kind;
 	struct ks_dso *dso = ks_map_get(&machine->dsos, key);
 	bool has_id = build_id && build_id->len;
 
 	if (!dso || (has_id && dso->build_id.len && !ks_build_id_equal(build_id, &dso->build_id))) {
-		dso = KS_ARENA_NEW(&machines->arena, struct ks_dso);
+		dso = KS_NEW(struct ks_dso);
 		dso->machine = machine;
 		dso->kind = kind;
 		dso->path = path;
@@ -93,6 +93,22 @@ void ks_kernel_add_module(struct ks_kernel *kernel, struct ks_dso *module, uint6
 	ks_maps_insert(&kernel->modules, module->code);
 }
 
+static void drop_symbols(struct ks_dso *dso)
+{
+	ks_symtab_fini(&dso->recorded);
+	ks_symtab_fini(&dso->loaded);
+	free(KS_TAKE(dso->source));
+	free(KS_TAKE(dso->doubt));
+}
+
+void ks_kernel_drop_symbols(struct ks_kernel *kernel)
+{
+	drop_symbols(kernel->dso);
+	ks_maps_fini(&kernel->modules);
+	ks_kallsyms_free(KS_TAKE(kernel->own_symbols));
+	kernel->symbols = NULL;
+}
+
 void ks_process_inherit(struct ks_machines *machines, struct ks_process *child,
 			const struct ks_process *parent)
 {
@@ -115,19 +131,23 @@ void ks_process_unmap_all(struct ks_machines *machines, struct ks_process *proce
 	process->inherited = 0;
 }
 
-static struct ks_process *new_process(struct ks_machines *machines)
+struct ks_process *ks_machines_blank_process(struct ks_machines *machines)
 {
-	if (machines->spare_processes.len)
-		return machines->spare_processes.items[--machines->spare_processes.len];
-	KS_VEC_PUSH(&machines->processes, KS_ARENA_NEW(&machines->arena, struct ks_process));
+	KS_VEC_PUSH(&machines->processes, KS_NEW(struct ks_process));
 	return machines->processes.items[machines->processes.len - 1];
+}
+
+struct ks_thread *ks_machines_blank_thread(struct ks_machines *machines)
+{
+	KS_VEC_PUSH(&machines->threads, KS_NEW(struct ks_thread));
+	return machines->threads.items[machines->threads.len - 1];
 }
 
 struct ks_process *ks_machine_add_process(struct ks_machines *machines, struct ks_machine *machine,
 					  int32_t pid)
 {
 	struct ks_process *old = ks_map_get(&machine->processes, (uint32_t)pid);
-	struct ks_process *process = new_process(machines);
+	struct ks_process *process = ks_machines_blank_process(machines);
 
 	if (old)
 		ks_process_unmap_all(machines, old);
@@ -139,17 +159,13 @@ struct ks_process *ks_machine_add_process(struct ks_machines *machines, struct k
 struct ks_thread *ks_machine_new_thread(struct ks_machines *machines, struct ks_machine *machine,
 					int32_t pid, int32_t tid)
 {
-	struct ks_thread *thread =
-		machines->spare_threads.len
-			? machines->spare_threads.items[--machines->spare_threads.len]
-			: KS_ARENA_NEW(&machines->arena, struct ks_thread);
+	struct ks_thread *thread = ks_machines_blank_thread(machines);
 
 	*thread = (struct ks_thread){ .tid = tid, .vcpu = -1 };
-	thread->comm = tid ? NULL : ks_intern_string(&machines->strings, "swapper");
+	thread->comm = tid ? NULL : ks_pool_string(&machines->strings, "swapper");
 	thread->process = ks_map_get(&machine->processes, (uint32_t)pid)
 				  ?: ks_machine_add_process(machines, machine, pid);
 	thread->process->live_threads++;
-	thread->process->threads++;
 	ks_map_put(&machine->threads, (uint32_t)tid, thread);
 	if (thread->process->vm && pid == tid)
 		thread->process->vm->leader = thread;
@@ -172,28 +188,6 @@ void ks_machines_end_thread(struct ks_machines *machines, struct ks_thread *thre
 	*oldest = thread->process;
 }
 
-void ks_machines_forget_thread(struct ks_machines *machines, int32_t pid, int32_t tid)
-{
-	struct ks_machine *host = machines->host;
-	struct ks_thread *thread = ks_map_get(&host->threads, (uint32_t)tid);
-
-	if (!thread || !thread->exited || thread->process->pid != pid)
-		return;
-
-	struct ks_process *process = thread->process;
-
-	if (process->vm && process->vm->leader == thread)
-		return;
-	ks_map_remove(&host->threads, (uint32_t)tid);
-	KS_VEC_PUSH(&machines->spare_threads, thread);
-	if (--process->threads || process->vm)
-		return;
-	if (ks_map_get(&host->processes, (uint32_t)pid) == process)
-		ks_map_remove(&host->processes, (uint32_t)pid);
-	ks_process_unmap_all(machines, process);
-	KS_VEC_PUSH(&machines->spare_processes, process);
-}
-
 struct ks_thread *ks_machines_vcpu_thread(struct ks_machines *machines,
 					  const struct ks_guest_id *guest)
 {
@@ -209,7 +203,7 @@ struct ks_thread *ks_machines_vcpu_thread(struct ks_machines *machines,
 
 struct ks_machine *ks_machines_add(struct ks_machines *machines, int32_t pid)
 {
-	struct ks_machine *machine = KS_ARENA_NEW(&machines->arena, struct ks_machine);
+	struct ks_machine *machine = KS_NEW(struct ks_machine);
 
 	machine->pid = pid;
 	machine->predecessor = ks_map_get(&machines->by_pid, (uint32_t)pid);
@@ -247,7 +241,7 @@ const char *ks_machine_name(struct ks_machines *machines, const struct ks_machin
 
 	const char *command = vm->leader ? vm->leader->comm : NULL;
 
-	return intern_formatted(machines, ks_format("%s:%d", command ?: "vm", vm->pid));
+	return pool_formatted(machines, ks_format("%s:%d", command ?: "vm", vm->pid));
 }
 
 static bool has_upper_half_kernel(const char *arch)
@@ -274,38 +268,63 @@ struct ks_machines *ks_machines_new(const struct ks_header *header,
 	return machines;
 }
 
+static void free_dso(struct ks_dso *dso)
+{
+	drop_symbols(dso);
+	free(dso);
+}
+
+static void free_process(struct ks_process *process)
+{
+	ks_maps_fini(&process->maps);
+	free(process);
+}
+
+static void free_machine(struct ks_machine *machine)
+{
+	ks_kernel_drop_symbols(&machine->kernel);
+	ks_map_fini(&machine->threads);
+	ks_map_fini(&machine->processes);
+	ks_map_fini(&machine->spaces);
+	ks_map_fini(&machine->dsos);
+	free(machine);
+}
+
+#define KEEP_ONLY(list, kept, free_item)                                                           \
+	do {                                                                                       \
+		size_t left = 0;                                                                   \
+		KS_VEC_FOR_EACH(item, list) {                                                      \
+			if (ks_map_get(kept, (uintptr_t)*item))                                    \
+				(list)->items[left++] = *item;                                     \
+			else                                                                       \
+				free_item(*item);                                                  \
+		}                                                                                  \
+		(list)->len = left;                                                                \
+	} while (0)
+
+void ks_machines_keep_only(struct ks_machines *machines, const struct ks_map *kept)
+{
+	KEEP_ONLY(&machines->all, kept, free_machine);
+	KEEP_ONLY(&machines->dsos, kept, free_dso);
+	KEEP_ONLY(&machines->processes, kept, free_process);
+	KEEP_ONLY(&machines->threads, kept, free);
+	ks_map_fini(&machines->readable_names);
+	ks_string_pool_keep_only(&machines->strings, kept);
+}
+
 void ks_machines_free(struct ks_machines *machines)
 {
 	if (!machines)
 		return;
-	KS_VEC_FOR_EACH(dso, &machines->dsos) {
-		ks_symtab_fini(&(*dso)->recorded);
-		ks_symtab_fini(&(*dso)->loaded);
-		free((*dso)->source);
-		free((*dso)->doubt);
-	}
-	KS_VEC_FOR_EACH(process, &machines->processes)
-		ks_maps_fini(&(*process)->maps);
-	KS_VEC_FOR_EACH(machine, &machines->all) {
-		ks_maps_fini(&(*machine)->kernel.modules);
-		ks_kallsyms_free((*machine)->kernel.own_symbols);
-		ks_map_fini(&(*machine)->threads);
-		ks_map_fini(&(*machine)->processes);
-		ks_map_fini(&(*machine)->spaces);
-		ks_map_fini(&(*machine)->dsos);
-	}
+	ks_machines_keep_only(machines, &(struct ks_map){ 0 });
+	free(machines->all.items);
 	free(machines->dsos.items);
 	free(machines->processes.items);
-	free(machines->spare_threads.items);
-	free(machines->spare_processes.items);
-	free(machines->all.items);
+	free(machines->threads.items);
 	ks_map_fini(&machines->by_pid);
 	for (size_t i = 0; i < KS_ARRAY_LEN(machines->host_files.files); i++) {
 		ks_kernel_file_fini(&machines->host_files.files[i]);
 		ks_kernel_file_fini(&machines->guest_files.files[i]);
 	}
-	ks_map_fini(&machines->readable_names);
-	ks_interner_fini(&machines->strings);
-	ks_arena_fini(&machines->arena);
 	free(machines);
 }

@@ -1,12 +1,12 @@
 /*
  * machine.h - the host and its guests, as a recording's events describe them.
  *
- * Every machine, process, thread, dso and string here lives, and stays in place, until
- * ks_machines_free(). So an analysis may keep pointers to them, and use them as keys.
+ * Every machine, process, thread, dso and string here stays in place until ks_machines_free(), or
+ * in a live session until a sweep (sweep.h). So an analysis may keep pointers to them as keys.
  */
 #pragma once
-#include "base/interner.h"
 #include "base/notes.h"
+#include "base/string_pool.h"
 #include "machine/maps.h"
 #include "perfdata/header.h"
 #include "symbols/kernel_file.h"
@@ -62,17 +62,17 @@ struct ks_kernel {
 
 struct ks_process {
 	int32_t pid;
-	uint32_t live_threads, threads; /* the latter: those that have not been forgotten */
-	struct ks_maps maps;		/* dropped a while after its last thread has exited */
-	size_t inherited;		/* how many of those were copied from its parent */
-	struct ks_machine *vm;		/* the VM that it runs, once that is known */
+	uint32_t live_threads;
+	struct ks_maps maps;   /* dropped a while after its last thread has exited */
+	size_t inherited;      /* how many of those were copied from its parent */
+	struct ks_machine *vm; /* the VM that it runs, once that is known */
 };
 
 struct ks_thread {
 	int32_t tid;
 	int32_t vcpu;	      /* -1 if it is none, or unknown */
 	bool vcpu_is_certain; /* KVM said so; else its name only suggests it */
-	bool exited;
+	bool exited, swept_after_exit;
 	const char *comm; /* NULL if unknown */
 	struct ks_process *process;
 	struct ks_thread *guest_task; /* what this vCPU runs in its guest; NULL if unknown */
@@ -88,9 +88,10 @@ struct ks_machine {
 	struct ks_thread *leader;	/* its VMM's first thread */
 	struct ks_machine *predecessor; /* the one that had its pid before */
 	bool ran_high_addresses;	/* it is a 64-bit guest */
-	const char *release;		/* of a guest's kernel; NULL unless recorded */
-	const char *obstacle;		/* what kept the recorder from seeing all; or NULL */
-	struct ks_map spaces;		/* a guest's processes, by the recorder's numbers */
+	bool swept_after_end;
+	const char *release;  /* of a guest's kernel; NULL unless recorded */
+	const char *obstacle; /* what kept the recorder from seeing all; or NULL */
+	struct ks_map spaces; /* a guest's processes, by the recorder's numbers */
 	struct ks_kernel kernel;
 	struct ks_map threads, processes; /* the latest of each tid and pid */
 	struct ks_map dsos;		  /* the latest of each path */
@@ -126,16 +127,14 @@ struct ks_machines {
 	struct ks_map by_pid;		 /* the latest guest of each pid */
 	KS_VEC(struct ks_dso *) dsos;
 	KS_VEC(struct ks_process *) processes;
+	KS_VEC(struct ks_thread *) threads;
 	struct ks_process *recent_exits[KS_RECENT_EXITS]; /* a ring */
 	uint64_t discoveries; /* grows with each new VM, and each vCPU id that a sample shows */
 	size_t exit_count, inherited_mappings;
-	KS_VEC(struct ks_thread *) spare_threads;
-	KS_VEC(struct ks_process *) spare_processes;
 
 	struct ks_given_files host_files, guest_files;
 	struct ks_map readable_names; /* by the address of a mangled one */
-	struct ks_interner strings;
-	struct ks_arena arena;
+	struct ks_string_pool strings;
 };
 
 /* @header, @notes and the strings of @options must outlive the result. */
@@ -143,6 +142,13 @@ struct ks_machines *ks_machines_new(const struct ks_header *header,
 				    const struct ks_symbol_options *options,
 				    struct ks_notes *notes);
 void ks_machines_free(struct ks_machines *machines);
+
+/* For a sweep: frees all whose address is no key of @kept, to which nothing may point any more. */
+void ks_machines_keep_only(struct ks_machines *machines, const struct ks_map *kept);
+
+/* No machine lists these. */
+struct ks_process *ks_machines_blank_process(struct ks_machines *machines);
+struct ks_thread *ks_machines_blank_thread(struct ks_machines *machines);
 
 /* Of a process's mapping: KS_DSO_FILE or KS_DSO_ANONYMOUS. */
 enum ks_dso_kind ks_user_dso_kind(const char *path);
@@ -160,6 +166,9 @@ struct ks_dso *ks_machine_dso(struct ks_machines *machines, struct ks_machine *m
 void ks_kernel_add_module(struct ks_kernel *kernel, struct ks_dso *module, uint64_t start,
 			  uint64_t end, bool listed);
 
+/* Its modules go too. */
+void ks_kernel_drop_symbols(struct ks_kernel *kernel);
+
 /* A new guest, which takes the place of any other of that pid. */
 struct ks_machine *ks_machines_add(struct ks_machines *machines, int32_t pid);
 /* A new process, likewise. */
@@ -173,12 +182,6 @@ void ks_process_unmap_all(struct ks_machines *machines, struct ks_process *proce
 
 /* The thread can still be found, for it is sampled on its way out. */
 void ks_machines_end_thread(struct ks_machines *machines, struct ks_thread *thread);
-
-/*
- * Lets the memory of a host's thread that has exited be used again, and that of its process once
- * it has no other. Only for a reader that runs for days, and keeps no pointer to either.
- */
-void ks_machines_forget_thread(struct ks_machines *machines, int32_t pid, int32_t tid);
 
 /* The host's thread on which an injected event ran. Its process has the VM. */
 struct ks_thread *ks_machines_vcpu_thread(struct ks_machines *machines,

@@ -165,7 +165,7 @@ static const char *module_name(struct ks_machines *machines, const struct ks_ker
 {
 	KS_AUTO_FREE char *name = ks_format("[%s]", ks_kallsyms_module(kernel->symbols, symbol));
 
-	return ks_intern_string(&machines->strings, name);
+	return ks_pool_string(&machines->strings, name);
 }
 
 static bool is_mapped(const struct ks_kernel *kernel, const char *module)
@@ -265,7 +265,7 @@ static const char *readable(struct ks_machines *machines, const char *linkage)
 	if (!name) {
 		KS_SCOPED(ks_buf) text = { 0 };
 
-		name = ks_intern_string(&machines->strings, ks_demangle(linkage, &text)) ?: linkage;
+		name = ks_pool_string(&machines->strings, ks_demangle(linkage, &text)) ?: linkage;
 		ks_map_put(&machines->readable_names, (uintptr_t)linkage, (void *)name);
 	}
 	return name;

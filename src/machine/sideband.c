@@ -55,7 +55,7 @@ static void apply_kernel_mmap(struct ks_machines *machines, struct ks_machine *m
 			machines->kernel_is_upper_half = true;
 		kernel->described = true;
 		kernel->inherited = false;
-		kernel->anchor = ks_intern_string(&machines->strings, bracket ? bracket + 1 : "");
+		kernel->anchor = ks_pool_string(&machines->strings, bracket ? bracket + 1 : "");
 		kernel->anchor_address = mmap->pgoff;
 		kernel->end = end_of(mmap);
 		if (mmap->build_id.len)
@@ -130,7 +130,7 @@ static void apply_comm(struct ks_machines *machines, const struct ks_event *ev)
 	struct ks_machine *machine = machine_of(machines, ev);
 	struct ks_thread *thread = ks_machine_thread(machines, machine, ev->task.pid, ev->task.tid);
 
-	thread->comm = ks_intern_string(&machines->strings, ev->task.comm);
+	thread->comm = ks_pool_string(&machines->strings, ev->task.comm);
 	if (!thread->vcpu_is_certain)
 		thread->vcpu = ks_vcpu_index_of_thread_name(thread->comm);
 	/* Our recordings list their VMs. In perf's, a VMM may be sampled before its guest is. */

@@ -35,6 +35,15 @@ static struct ks_block *get_spare(struct ks_readahead *ahead)
 	return block;
 }
 
+static void free_block(struct ks_block *block)
+{
+	free(block->data);
+	free(block->entries);
+	free(block->runs.items);
+	free(block->descriptions.items);
+	free(block);
+}
+
 static void *run_ahead(void *arg)
 {
 	struct ks_readahead *ahead = arg;
@@ -89,15 +98,8 @@ void ks_readahead_free(struct ks_readahead *ahead)
 		pthread_mutex_unlock(&ahead->lock);
 		pthread_join(ahead->thread, NULL);
 	}
-	KS_VEC_FOR_EACH(item, &ahead->all) {
-		struct ks_block *block = *item;
-
-		free(block->data);
-		free(block->entries);
-		free(block->runs.items);
-		free(block->descriptions.items);
-		free(block);
-	}
+	KS_VEC_FOR_EACH(block, &ahead->all)
+		free_block(*block);
 	free(ahead->all.items);
 	pthread_cond_destroy(&ahead->changed);
 	pthread_mutex_destroy(&ahead->lock);
@@ -140,5 +142,20 @@ void ks_readahead_give_back(struct ks_readahead *ahead, struct ks_block *block)
 	pthread_mutex_lock(&ahead->lock);
 	block->next = ahead->spare;
 	ahead->spare = block;
+	pthread_mutex_unlock(&ahead->lock);
+}
+
+void ks_readahead_trim(struct ks_readahead *ahead)
+{
+	pthread_mutex_lock(&ahead->lock);
+	for (struct ks_block *block; (block = ahead->spare);) {
+		size_t at = 0;
+
+		while (ahead->all.items[at] != block)
+			at++;
+		ahead->all.items[at] = ahead->all.items[--ahead->all.len];
+		ahead->spare = block->next;
+		free_block(block);
+	}
 	pthread_mutex_unlock(&ahead->lock);
 }

@@ -12,3 +12,6 @@ void ks_readahead_free(struct ks_readahead *ahead);
 /* Returns what ks_scanner_fill() does; with 1, *out is the next block. */
 KS_MUST_CHECK int ks_readahead_take(struct ks_readahead *ahead, struct ks_block **out);
 void ks_readahead_give_back(struct ks_readahead *ahead, struct ks_block *block);
+
+/* Frees the blocks that were given back. */
+void ks_readahead_trim(struct ks_readahead *ahead);

@@ -307,6 +307,11 @@ size_t ks_recording_next_hits(struct ks_recording *rec, const struct ks_hit **ou
 	return count;
 }
 
+void ks_recording_trim(struct ks_recording *rec)
+{
+	ks_readahead_trim(rec->ahead);
+}
+
 const struct ks_error *ks_recording_damage(const struct ks_recording *rec)
 {
 	return rec->damage.code ? &rec->damage : NULL;

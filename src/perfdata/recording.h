@@ -74,6 +74,9 @@ void ks_recording_split_groups(struct ks_recording *rec);
 /* Likewise, a sample whose user call chain follows later is yielded only then, and with it. */
 void ks_recording_join_chains(struct ks_recording *rec);
 
+/* Frees the buffers that are not in use at present. */
+void ks_recording_trim(struct ks_recording *rec);
+
 struct ks_read_progress {
 	uint64_t bytes_read, bytes_total; /* as in the stats */
 	uint64_t elapsed_ns;		  /* since the watching began */

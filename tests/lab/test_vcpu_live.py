@@ -22,9 +22,6 @@ for name in first second; do
     intervals 2
     kill $!; wait
 done
-while [[ $1 == --no-bpf ]] && ! grep -q "a new recorder took over" /tmp/live.err; do
-    for ((turn = 0; turn < 2000; turn++)); do echo -n bash; done >/proc/self/comm
-done
 echo 0 >/sys/devices/system/cpu/cpu2/online
 echo 1 >/sys/devices/system/cpu/cpu2/online
 intervals 2
@@ -42,9 +39,9 @@ def test_vms_pids_and_cpus_come_and_go(lab, options):
         CPUS=1 {SPIN} steady &
         trap 'kill $!; wait; echo 1 >/sys/devices/system/cpu/cpu2/online' EXIT
         {STARTED}
-        taskset -c 0 kvmscope vcpu live {options} -v --json -d 0.3 -- \\
-            bash changes {options} >/tmp/live.json 2>/tmp/live.err
-        mv /tmp/live.json /tmp/live.err .""", timeout_s=120)
+        taskset -c 0 kvmscope vcpu live {options} --json -d 0.3 -- \\
+            bash changes >/tmp/live.json
+        mv /tmp/live.json .""", timeout_s=120)
     *steps, totals = map(json.loads, (lab / "live.json").read_text().splitlines())
     assert totals["source"] == ("perf_event" if options else "bpf")
     assert sorted(row["vm"] for row in totals["vcpus"]) == ["first", "late", "second", "steady"]

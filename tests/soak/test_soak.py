@@ -21,11 +21,12 @@ FULL_SECONDS = 400
 SERVERS = {"serve": "", "serve-no-bpf": "--no-bpf"}
 VIEWS = {"stat-live": "stat live", "stat-live-by-vm": "stat live --by vm",
          "vcpu-live": "vcpu live", "top": "top --sort vm"}
-WATCHERS = [*SERVERS, *VIEWS]
+SCREENS = {"top-screen": "--host --guest top -g -d 2"}
+WATCHERS = [*SERVERS, *VIEWS, *SCREENS]
 VCPUS = 2
 VMS_IN_A_ROUND = 5
 # These end with totals that list each VM that ran, up to 16,384 vCPUs, and so have to keep them.
-KIB_FOR_EACH_VM = {"stat-live-by-vm": 8, "vcpu-live": 3}
+KIB_FOR_EACH_VM = {"stat-live-by-vm": 8, "vcpu-live": 3, "top": 2}
 
 
 class Soak:
@@ -47,6 +48,8 @@ class Soak:
             self.run(f"serve {name} kvmscope serve --listen 0 {options}")
         for name, command in VIEWS.items():
             self.run(f"watch {name} {command}")
+        for name, command in SCREENS.items():
+            self.run(f"watch_screen {name} {command}")
         self.run("start-guest linux")
 
     def round(self, number):
@@ -76,11 +79,14 @@ class Soak:
         return {watcher: (int(kib), int(descriptors)) for watcher, kib, descriptors in rows}
 
     def rest(self):
-        """Watching a Linux guest takes tens of MiB, so memory is compared while none runs."""
+        """
+        Watching a Linux guest takes tens of MiB, so memory is compared while none runs, and once
+        what has ended has had the time to be swept.
+        """
         self.run("""
             lines() { wc -l </run/top.json; }
             has_refreshed() { (($(lines) >= goal)); }
-            goal=$(($(lines) + 3))
+            goal=$(($(lines) + 6))
             await has_refreshed""")
         self.rests.append((len(self.expected), self.measure()))
 

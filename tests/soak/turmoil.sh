@@ -11,6 +11,14 @@ watch() {
 	await has_begun "$1"
 }
 
+# watch_screen NAME ARGUMENT...: the same on a terminal, which has no totals to keep.
+watch_screen() {
+	sleep infinity | TERM=xterm script -qec \
+		"stty rows 40 cols 120; echo \$\$ >$1.pid; exec kvmscope ${*:2} 2>$1.log" \
+		/dev/null >"/run/$1.screen" &
+	await test -s "/run/$1.screen"
+}
+
 has_begun() { [[ -s /run/$1.json ]] || is_gone "$(<"$1.pid")"; }
 
 # counted_vm NAME COUNT SERVER...: a VM of known exits on two vCPUs, which asks for the pid of the

@@ -4,8 +4,8 @@
 #include <zstd.h>
 
 #include "base/decompress.h"
-#include "machine/machine.h"
 #include "symbols/demangle.h"
+#include "symbols/symtab.h"
 
 TEST(a_table_finds_what_a_plain_search_finds)
 {
@@ -69,28 +69,6 @@ TEST(unpacking_stops_at_its_limit)
 	assert_int_equal(out.len, size);
 }
 
-TEST(tasks_that_are_forgotten_take_no_more_memory)
-{
-	struct ks_header header = { 0 };
-	struct ks_machines *machines =
-		ks_machines_new(&header, &(struct ks_symbol_options){ 0 }, NULL);
-
-	for (int32_t pid = 2; pid < 10000; pid += 2) {
-		for (int32_t tid = pid; tid < pid + 2; tid++)
-			ks_machines_end_thread(
-				machines, ks_machine_thread(machines, machines->host, pid, tid));
-		ks_machines_forget_thread(machines, pid, pid);
-		assert_int_equal(
-			ks_machine_thread(machines, machines->host, pid, pid + 1)->process->pid,
-			pid);
-		ks_machines_forget_thread(machines, pid, pid + 1);
-	}
-	assert_int_equal(machines->host->threads.len + machines->host->processes.len, 0);
-	assert_int_equal(machines->processes.len, 1);
-	assert_int_equal(machines->spare_threads.len, 2);
-	ks_machines_free(machines);
-}
-
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -98,7 +76,6 @@ int main(void)
 		cmocka_unit_test(a_suffix_survives_demangling),
 		cmocka_unit_test(a_name_that_doubles_at_each_step_is_left_alone),
 		cmocka_unit_test(unpacking_stops_at_its_limit),
-		cmocka_unit_test(tasks_that_are_forgotten_take_no_more_memory),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

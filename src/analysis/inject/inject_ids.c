@@ -34,7 +34,7 @@ struct ks_id_injector {
 
 static const char *intern(struct ks_id_injector *ids, const char *path)
 {
-	return ks_intern_string(&ids->machines->strings, path);
+	return ks_pool_string(&ids->machines->strings, path);
 }
 
 static struct entry *entry_of(struct ks_id_injector *ids, struct ks_file_id file)

@@ -2,14 +2,18 @@
 
 #include <inttypes.h>
 
-/* Some 50 MiB with stacks. Totals that outgrow it make way for those by VM and mode. */
+/* Each is some 50 MiB. Totals that outgrow one make way for coarser ones. */
 #define MAX_TOTAL_ENTRIES 250000
+#define MAX_ENDED_SYMBOLS 1000000
+#define MAX_ENDED_VMS 16384
+
+enum grain { AS_ASKED, BY_VM, BY_MODE, GRAINS };
 
 struct ks_live_profile {
 	struct ks_session *session;
 	struct ks_report_options options;
 	struct ks_profile *filling, *finished;
-	struct ks_profile *totals, *coarse_totals; /* the first is NULL once it has outgrown */
+	struct ks_profile *totals[GRAINS]; /* NULL once outgrown */
 	const struct ks_profile *shown;
 	uint64_t lost_so_far, lost_shown;
 	struct ks_filter coarse_filter;
@@ -17,7 +21,8 @@ struct ks_live_profile {
 
 struct ks_live_profile *ks_live_profile_new(struct ks_session *session,
 					    const struct ks_filter *filter,
-					    const struct ks_report_options *options)
+					    const struct ks_report_options *options,
+					    bool with_totals)
 {
 	struct ks_live_profile *live = KS_NEW(struct ks_live_profile);
 	unsigned int details = ks_report_details(options, session);
@@ -26,10 +31,14 @@ struct ks_live_profile *ks_live_profile_new(struct ks_session *session,
 	live->options = *options;
 	live->filling = ks_profile_new(session, filter, ks_details_for_scopes(details));
 	live->finished = ks_profile_new(session, filter, ks_details_for_scopes(details));
-	live->totals = ks_profile_new(session, filter, details);
 	live->coarse_filter = *filter;
 	live->coarse_filter.dsos = live->coarse_filter.symbols = (struct ks_strings){ 0 };
-	live->coarse_totals = ks_profile_new(session, &live->coarse_filter, 0);
+	if (with_totals) {
+		live->totals[AS_ASKED] = ks_profile_new(session, filter, details);
+		live->totals[BY_VM] =
+			ks_profile_new(session, &live->coarse_filter, KS_POOL_OUTSIDE_VMS);
+	}
+	live->totals[BY_MODE] = ks_profile_new(session, &live->coarse_filter, KS_POOL_PROCESSES);
 	live->shown = live->finished;
 	return live;
 }
@@ -40,8 +49,8 @@ void ks_live_profile_free(struct ks_live_profile *live)
 		return;
 	ks_profile_free(live->filling);
 	ks_profile_free(live->finished);
-	ks_profile_free(live->totals);
-	ks_profile_free(live->coarse_totals);
+	for (enum grain grain = 0; grain < GRAINS; grain++)
+		ks_profile_free(live->totals[grain]);
 	free(live);
 }
 
@@ -59,12 +68,42 @@ void ks_live_profile_add(struct ks_live_profile *live, const struct ks_event *ev
 	if (ev->type == PERF_RECORD_SAMPLE && !is_on_shown_side(&live->options, ev))
 		return;
 	ks_profile_add(live->filling, ev);
-	ks_profile_add(live->coarse_totals, ev);
-	if (!live->totals)
-		return;
-	ks_profile_add(live->totals, ev);
-	if (ks_profile_entries(live->totals)->len > MAX_TOTAL_ENTRIES)
-		ks_profile_free(KS_TAKE(live->totals));
+	for (enum grain grain = 0; grain < GRAINS; grain++)
+		if (live->totals[grain])
+			ks_profile_add(live->totals[grain], ev);
+	if (live->totals[AS_ASKED] &&
+	    ks_profile_entries(live->totals[AS_ASKED])->len > MAX_TOTAL_ENTRIES)
+		ks_profile_free(KS_TAKE(live->totals[AS_ASKED]));
+}
+
+/* Ended VMs that are still there are so for the totals' sake. */
+static void limit_ended_vms(struct ks_live_profile *live)
+{
+	size_t vms = 0, symbols = 0;
+
+	KS_VEC_FOR_EACH(vm, &live->session->machines->all) {
+		const struct ks_kernel *kernel = &(*vm)->kernel;
+
+		if (!(*vm)->swept_after_end)
+			continue;
+		vms++;
+		symbols += kernel->dso->recorded.symbols.len +
+			   (kernel->own_symbols ? kernel->own_symbols->table.symbols.len : 0);
+	}
+	if (vms > MAX_ENDED_VMS || symbols > MAX_ENDED_SYMBOLS)
+		ks_profile_free(KS_TAKE(live->totals[AS_ASKED]));
+	if (vms > MAX_ENDED_VMS)
+		ks_profile_free(KS_TAKE(live->totals[BY_VM]));
+}
+
+void ks_live_profile_keep(struct ks_live_profile *live, struct ks_sweep *sweep)
+{
+	limit_ended_vms(live);
+	ks_profile_keep(live->filling, sweep);
+	ks_profile_keep(live->finished, sweep);
+	for (enum grain grain = 0; grain < GRAINS; grain++)
+		if (live->totals[grain])
+			ks_profile_keep(live->totals[grain], sweep);
 }
 
 void ks_live_profile_end_interval(struct ks_live_profile *live)
@@ -81,14 +120,19 @@ void ks_live_profile_end_interval(struct ks_live_profile *live)
 
 void ks_live_profile_show_totals(struct ks_live_profile *live)
 {
+	enum grain grain = AS_ASKED;
+
+	while (!live->totals[grain])
+		grain++;
+	live->shown = live->totals[grain];
 	live->lost_shown = live->lost_so_far;
-	live->shown = live->totals ?: live->coarse_totals;
-	if (live->totals)
+	if (grain == AS_ASKED)
 		return;
 	ks_warn(live->session->notes,
-		"samples fell in too many places to keep, so the totals are of all code, by VM and "
-		"mode; use `kvmscope record` for a long profile");
-	live->options.sort = "vm,mode";
+		"samples fell in too many %s to keep, so the totals are of all code, by %s; use "
+		"`kvmscope record` for a long profile",
+		grain == BY_VM ? "places" : "VMs", grain == BY_VM ? "VM and mode" : "mode");
+	live->options.sort = grain == BY_VM ? "vm,mode" : "mode";
 	live->options.fields = NULL;
 	live->options.no_children = live->options.graph.off = true;
 }

@@ -4,14 +4,21 @@
 
 struct ks_live_profile;
 
-/* @session and @filter must outlive it. @options have passed ks_report_check(). */
+/*
+ * @session and @filter must outlive it. @options have passed ks_report_check(). Totals take memory
+ * for each VM and place that was ever sampled, up to a limit.
+ */
 struct ks_live_profile *ks_live_profile_new(struct ks_session *session,
 					    const struct ks_filter *filter,
-					    const struct ks_report_options *options);
+					    const struct ks_report_options *options,
+					    bool with_totals);
 void ks_live_profile_free(struct ks_live_profile *live);
 
 /* Takes every event of the session. */
 void ks_live_profile_add(struct ks_live_profile *live, const struct ks_event *ev);
+
+/* Call it for every sweep of the session. */
+void ks_live_profile_keep(struct ks_live_profile *live, struct ks_sweep *sweep);
 
 /* From now on results are of the time since the last call; and then of all intervals. */
 void ks_live_profile_end_interval(struct ks_live_profile *live);

@@ -3,6 +3,8 @@
 #include <xxhash.h>
 
 #define SHORTCUT_BITS 14
+/* A live host's records end an era so often that more would only fill memory. */
+#define LIVE_SHORTCUT_BITS 8
 #define MAX_TRACED 32
 
 struct slot {
@@ -48,16 +50,21 @@ struct ks_profile {
 	struct ks_arena arena;
 	struct ks_frame *scratch;
 
-	struct shortcut shortcuts[1 << SHORTCUT_BITS];
+	unsigned int shortcut_shift;
+	struct shortcut shortcuts[];
 };
 
 struct ks_profile *ks_profile_new(struct ks_session *session, const struct ks_filter *filter,
 				  unsigned int details)
 {
-	struct ks_profile *profile = KS_NEW(struct ks_profile);
+	unsigned int bits =
+		ks_recording_is_live(session->recording) ? LIVE_SHORTCUT_BITS : SHORTCUT_BITS;
+	struct ks_profile *profile =
+		ks_calloc(1, sizeof(*profile) + (sizeof(*profile->shortcuts) << bits));
 
 	details |= (filter->comms.len ? KS_BY_COMM | KS_BY_GUEST_TASK : 0) |
 		   (ks_filter_selects_code(filter) ? KS_BY_PLACE : 0);
+	profile->shortcut_shift = 64 - bits;
 	profile->session = session;
 	profile->filter = filter;
 	profile->details = details;
@@ -74,10 +81,18 @@ void ks_profile_reset(struct ks_profile *profile)
 	profile->entries.len = profile->stacks.len = profile->slot_count = 0;
 	free(KS_TAKE(profile->slots));
 	ks_whos_fini(&profile->whos);
-	profile->whos.era++;
 	ks_interner_fini(&profile->frames);
 	ks_interner_fini(&profile->stack_digests);
 	ks_arena_fini(&profile->arena);
+}
+
+void ks_profile_keep(struct ks_profile *profile, struct ks_sweep *sweep)
+{
+	ks_whos_keep(&profile->whos, sweep);
+	KS_VEC_FOR_EACH(entry, &profile->entries)
+		ks_sweep_keep_dso(sweep, entry->place.dso);
+	for (uint32_t number = 0; number < ks_profile_frame_count(profile); number++)
+		ks_sweep_keep_dso(sweep, ks_profile_frame(profile, number)->place.dso);
 }
 
 void ks_profile_free(struct ks_profile *profile)
@@ -178,7 +193,7 @@ static inline struct shortcut shortcut_key(const struct ks_profile *profile,
 static inline struct shortcut *shortcut_for(struct ks_profile *profile, const struct shortcut *key)
 {
 	return &profile->shortcuts[(key->ip ^ key->task ^ key->rest) * 0x9e3779b97f4a7c15 >>
-				   (64 - SHORTCUT_BITS)];
+				   profile->shortcut_shift];
 }
 
 /* Whether all that decided this sample's entry is in its shortcut's key. */

@@ -5,6 +5,7 @@
 #pragma once
 #include "analysis/profile/whos.h"
 #include "machine/session.h"
+#include "machine/sweep.h"
 
 struct ks_profile_entry {
 	const struct ks_who *who;
@@ -36,6 +37,9 @@ void ks_profile_read(struct ks_profile *profile);
 
 /* Forgets all samples so far. */
 void ks_profile_reset(struct ks_profile *profile);
+
+/* Names all that its entries point to. */
+void ks_profile_keep(struct ks_profile *profile, struct ks_sweep *sweep);
 
 /* In the order of their first samples; valid until the next sample is added. */
 const struct ks_profile_entries *ks_profile_entries(const struct ks_profile *profile);

@@ -12,23 +12,45 @@ struct habit {
 	const struct ks_who *who;
 };
 
+static void forget_habits(struct ks_whos *whos)
+{
+	ks_map_fini(&whos->habits);
+	ks_arena_fini(&whos->habit_arena);
+	whos->era++;
+}
+
 void ks_whos_fini(struct ks_whos *whos)
 {
 	free(KS_TAKE(whos->list.items));
 	whos->list.len = whos->list.cap = 0;
 	ks_interner_fini(&whos->keys);
-	ks_map_fini(&whos->habits);
 	ks_arena_fini(&whos->arena);
+	forget_habits(whos);
+}
+
+void ks_whos_keep(struct ks_whos *whos, struct ks_sweep *sweep)
+{
+	KS_VEC_FOR_EACH(who, &whos->list) {
+		ks_sweep_keep_process(sweep, (*who)->process);
+		ks_sweep_keep_machine(sweep, (*who)->guest);
+		ks_sweep_keep_string(sweep, (*who)->comm);
+		ks_sweep_keep_string(sweep, (*who)->guest_comm);
+	}
+	forget_habits(whos);
 }
 
 static const struct ks_who *intern_who(struct ks_whos *whos, const struct habit *habit)
 {
+	static const struct ks_process no_vmm = { .pid = -1 };
 	const struct ks_thread *thread = habit->thread;
 	unsigned int details = whos->details;
+	const struct ks_process *process =
+		details & KS_POOL_OUTSIDE_VMS && !thread->process->vm ? &no_vmm : thread->process;
+	const struct ks_machine *guest = ks_mode_is_guest(habit->mode) ? habit->machine : NULL;
 	struct ks_who who = {
 		.attr = habit->attr,
-		.process = details & KS_POOL_PROCESSES ? NULL : thread->process,
-		.guest = ks_mode_is_guest(habit->mode) ? habit->machine : NULL,
+		.process = details & KS_POOL_PROCESSES ? NULL : process,
+		.guest = details & KS_POOL_PROCESSES ? NULL : guest,
 		.comm = details & KS_BY_COMM ? thread->comm : NULL,
 		.guest_comm = details & KS_BY_GUEST_TASK ? habit->guest_comm : NULL,
 		.tid = details & KS_BY_TID ? thread->tid : -1,
@@ -39,7 +61,8 @@ static const struct ks_who *intern_who(struct ks_whos *whos, const struct habit 
 	};
 
 	who.number = ks_intern(&whos->keys, &who, offsetof(struct ks_who, number));
-	who.process = thread->process;
+	who.process = process;
+	who.guest = guest;
 	if (who.number == whos->list.len)
 		KS_VEC_PUSH(&whos->list, ks_arena_copy(&whos->arena, &who, sizeof(who)));
 	return whos->list.items[who.number];
@@ -57,7 +80,7 @@ static KS_NOINLINE const struct ks_who *learn_habit(struct ks_whos *whos, uint64
 	struct habit *habit = ks_map_get(&whos->habits, key);
 
 	if (!habit) {
-		habit = KS_ARENA_NEW(&whos->arena, struct habit);
+		habit = KS_ARENA_NEW(&whos->habit_arena, struct habit);
 		ks_map_put(&whos->habits, key, habit);
 	}
 	*habit = (struct habit){

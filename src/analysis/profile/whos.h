@@ -1,6 +1,7 @@
 /* whos.h - numbers the distinct answers to "who ran?" that a profile's samples have. */
 #pragma once
 #include "machine/filter.h"
+#include "machine/sweep.h"
 
 /* What entries are told apart by, beside event, mode and VM. Less makes fewer entries. */
 enum ks_detail {
@@ -13,6 +14,7 @@ enum ks_detail {
 	KS_BY_STACK = 1 << 6,
 	/* Not even by process, so not by VM either: a who has those of its first sample. */
 	KS_POOL_PROCESSES = 1 << 7,
+	KS_POOL_OUTSIDE_VMS = 1 << 8, /* all processes that run no VM are one, with no pid */
 };
 
 /* What was not asked for, or is unknown, is NULL or -1. It has no padding. */
@@ -43,11 +45,14 @@ struct ks_whos {
 	KS_VEC(const struct ks_who *) list;
 	struct ks_interner keys;
 	struct ks_map habits;
-	struct ks_arena arena;
+	struct ks_arena arena, habit_arena;
 };
 
 /* Leaves an empty one. */
 void ks_whos_fini(struct ks_whos *whos);
+
+/* Names all that they point to. */
+void ks_whos_keep(struct ks_whos *whos, struct ks_sweep *sweep);
 
 /* NULL if the filter does not take the sample's thread or mode. */
 const struct ks_who *ks_whos_find(struct ks_whos *whos, const struct ks_event *sample,

@@ -1,5 +1,7 @@
 #include "analysis/vcpu/quota.h"
 
+#include "base/alloc.h"
+
 /* A thread that is let go may still queue behind others, so its wait ends after the reading. */
 #define CREDIT_GRACE_NS (100 * KS_NS_PER_MS)
 
@@ -15,19 +17,36 @@ struct ks_quota_group {
 	struct ks_map paid; /* by CPU */
 };
 
+static void free_group(struct ks_quota_group *group)
+{
+	KS_MAP_FOR_EACH(slot, &group->paid)
+		free(slot->value);
+	ks_map_fini(&group->paid);
+	free(group);
+}
+
+void ks_quotas_keep_only(struct ks_quotas *quotas, const struct ks_map *kept)
+{
+	KS_SCOPED(ks_map) before = quotas->groups;
+
+	quotas->groups = (struct ks_map){ 0 };
+	KS_MAP_FOR_EACH(slot, &before) {
+		if (ks_map_get(kept, (uintptr_t)slot->value))
+			ks_map_put(&quotas->groups, slot->key, slot->value);
+		else
+			free_group(slot->value);
+	}
+}
+
 void ks_quotas_fini(struct ks_quotas *quotas)
 {
-	KS_MAP_FOR_EACH(slot, &quotas->groups)
-		ks_map_fini(&((struct ks_quota_group *)slot->value)->paid);
-	ks_map_fini(&quotas->groups);
-	ks_arena_fini(&quotas->arena);
+	ks_quotas_keep_only(quotas, &(struct ks_map){ 0 });
 }
 
 struct ks_quota_group *ks_quota_group(struct ks_quotas *quotas, uint32_t number)
 {
 	if (number && !ks_map_get(&quotas->groups, number))
-		ks_map_put(&quotas->groups, number,
-			   KS_ARENA_NEW(&quotas->arena, struct ks_quota_group));
+		ks_map_put(&quotas->groups, number, KS_NEW(struct ks_quota_group));
 	return ks_map_get(&quotas->groups, number);
 }
 
@@ -48,19 +67,17 @@ void ks_quotas_credit(struct ks_quotas *quotas, struct ks_throttle_chunk throttl
 	group->until_ns = throttle.until_ns;
 }
 
-static struct paid_span *paid_on(struct ks_quotas *quotas, struct ks_quota_group *group,
-				 int32_t cpu)
+static struct paid_span *paid_on(struct ks_quota_group *group, int32_t cpu)
 {
 	if (!ks_map_get(&group->paid, (uint32_t)cpu))
-		ks_map_put(&group->paid, (uint32_t)cpu,
-			   KS_ARENA_NEW(&quotas->arena, struct paid_span));
+		ks_map_put(&group->paid, (uint32_t)cpu, KS_NEW(struct paid_span));
 	return ks_map_get(&group->paid, (uint32_t)cpu);
 }
 
-uint64_t ks_quota_draw(struct ks_quotas *quotas, struct ks_quota_group *group, int32_t cpu,
-		       uint64_t from_ns, uint64_t to_ns, bool certain)
+uint64_t ks_quota_draw(struct ks_quota_group *group, int32_t cpu, uint64_t from_ns, uint64_t to_ns,
+		       bool certain)
 {
-	struct paid_span *paid = paid_on(quotas, group, cpu);
+	struct paid_span *paid = paid_on(group, cpu);
 
 	if (to_ns <= paid->to_ns)
 		return certain || from_ns >= paid->from_ns ? to_ns : from_ns;

@@ -6,7 +6,6 @@
  * the waits that it covers, and the waits of the group's vCPUs draw on it.
  */
 #pragma once
-#include "base/arena.h"
 #include "base/map.h"
 #include "perfdata/vcpu_chunks.h"
 
@@ -15,10 +14,12 @@ struct ks_quota_group;
 /* All zeroes is an empty set. */
 struct ks_quotas {
 	struct ks_map groups;
-	struct ks_arena arena;
 };
 
 void ks_quotas_fini(struct ks_quotas *quotas);
+
+/* Frees each group whose address is no key of @kept. */
+void ks_quotas_keep_only(struct ks_quotas *quotas, const struct ks_map *kept);
 
 /* Finds, or else creates. NULL for group 0. */
 struct ks_quota_group *ks_quota_group(struct ks_quotas *quotas, uint32_t number);
@@ -29,5 +30,5 @@ void ks_quotas_credit(struct ks_quotas *quotas, struct ks_throttle_chunk throttl
  * A vCPU of @group waited on @cpu, and no other of the group ran there meanwhile. Returns until
  * when it was throttled. If that is @certain it may overdraw, and the next reading repays it.
  */
-uint64_t ks_quota_draw(struct ks_quotas *quotas, struct ks_quota_group *group, int32_t cpu,
-		       uint64_t from_ns, uint64_t to_ns, bool certain);
+uint64_t ks_quota_draw(struct ks_quota_group *group, int32_t cpu, uint64_t from_ns, uint64_t to_ns,
+		       bool certain);

@@ -65,7 +65,7 @@ static void book_steal(struct ks_ledger *ledger, struct ks_vcpu_account *victim,
 }
 
 /* Of a wait while @other had the CPU. */
-static uint64_t throttled_until(struct ks_ledger *ledger, const struct ks_ledger_task *victim,
+static uint64_t throttled_until(const struct ks_ledger *ledger, const struct ks_ledger_task *victim,
 				const struct ks_ledger_task *other, struct ks_wait wait,
 				uint64_t from_ns, uint64_t to_ns)
 {
@@ -73,8 +73,7 @@ static uint64_t throttled_until(struct ks_ledger *ledger, const struct ks_ledger
 	bool certain = wait.preempted && is_idle(other);
 
 	if (victim->group && !(other && other->group == victim->group))
-		return ks_quota_draw(&ledger->quotas, victim->group, wait.cpu, from_ns, to_ns,
-				     certain);
+		return ks_quota_draw(victim->group, wait.cpu, from_ns, to_ns, certain);
 	/* The recorder has yet to find the cgroup of a thread that has just started. */
 	if (ledger->watches_quotas && !victim->quota_is_known && certain &&
 	    to_ns - from_ns > IDLE_EXIT_NS)

@@ -79,7 +79,7 @@ struct ks_tracked_task *ks_tracker_add_task(struct ks_vcpu_tracker *tracker, int
 {
 	const struct ks_thread *thread =
 		ks_map_get(&tracker->session->machines->host->threads, (uint32_t)tid);
-	struct ks_tracked_task *task = KS_ARENA_NEW(&tracker->arena, struct ks_tracked_task);
+	struct ks_tracked_task *task = KS_NEW(struct ks_tracked_task);
 
 	task->books.id =
 		(struct ks_host_task){ .pid = thread ? thread->process->pid : -1, .tid = tid };
@@ -135,28 +135,35 @@ void ks_vcpu_tracker_end_thread(struct ks_vcpu_tracker *tracker, int32_t tid)
 	ks_tracker_end_vcpu(tracker, vcpu);
 }
 
-void ks_vcpu_tracker_take_over(struct ks_vcpu_tracker *heir, const struct ks_vcpu_tracker *old)
+static void list_recent_tasks(const struct ks_ledger *ledger, struct ks_map *recent)
 {
-	struct ks_budget *budget = &heir->ledger.budget;
+	KS_VEC_FOR_EACH(cpu, &ledger->cpus)
+		KS_VEC_FOR_EACH(slice, &cpu->history.ring)
+			if (slice->task)
+				ks_map_put(recent, (uintptr_t)slice->task, slice->task);
+}
 
-	KS_VEC_FOR_EACH(vcpu, &old->vcpus) {
-		const struct ks_host_task *id = &(*vcpu)->task->books.id;
-		struct ks_tracked_task *task = ks_tracker_task(heir, id->tid);
+void ks_vcpu_tracker_sweep(struct ks_vcpu_tracker *tracker, struct ks_sweep *sweep)
+{
+	KS_SCOPED(ks_map) recent = { 0 };
+	KS_SCOPED(ks_map) groups = { 0 };
+	KS_SCOPED(ks_map) before = tracker->tasks;
 
-		if (!task->vcpu)
-			ks_tracker_add_vcpu(heir, task, id->pid);
+	list_recent_tasks(&tracker->ledger, &recent);
+	tracker->tasks = (struct ks_map){ 0 };
+	KS_MAP_FOR_EACH(slot, &before) {
+		struct ks_tracked_task *task = slot->value;
+
+		if (!task->vcpu && !ks_map_get(&recent, (uintptr_t)task) &&
+		    !ks_map_get(&sweep->machines->host->threads, slot->key)) {
+			free(task);
+			continue;
+		}
+		ks_map_put(&tracker->tasks, slot->key, task);
+		if (task->vcpu)
+			ks_sweep_keep_thread(sweep, task->vcpu->thread);
+		if (task->books.group)
+			ks_map_put(&groups, (uintptr_t)task->books.group, task);
 	}
-
-	heir->serials = old->serials;
-	ks_map_fini(&budget->by_serial);
-	KS_VEC_FOR_EACH(account, &budget->accounts) {
-		const struct ks_tracked_task *before =
-			ks_map_get(&old->tasks, (uint32_t)(*account)->tid);
-
-		(*account)->serial = before && before->vcpu && !(*account)->ended
-					     ? before->books.account->serial
-					     : ++heir->serials;
-		ks_map_put(&budget->by_serial, (*account)->serial, *account);
-	}
-	heir->ledger.from_ns = budget->start_ns = old->ledger.budget.end_ns;
+	ks_quotas_keep_only(&tracker->ledger.quotas, &groups);
 }

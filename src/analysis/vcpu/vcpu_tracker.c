@@ -120,8 +120,7 @@ static KS_NOINLINE void start_clock(struct ks_vcpu_tracker *tracker, uint64_t ti
 {
 	struct ks_ledger *ledger = &tracker->ledger;
 
-	/* One that took over has its start already. */
-	ledger->from_ns = ledger->from_ns ?: KS_MAX(time_ns, tracker->filter->time.from_ns);
+	ledger->from_ns = KS_MAX(time_ns, tracker->filter->time.from_ns);
 	ledger->to_ns = tracker->filter->time.to_ns ?: UINT64_MAX;
 	ledger->budget.start_ns = ledger->from_ns;
 }
@@ -178,8 +177,9 @@ void ks_vcpu_tracker_free(struct ks_vcpu_tracker *tracker)
 	KS_VEC_FOR_EACH(vcpu, &tracker->vcpus)
 		free(*vcpu);
 	free(tracker->vcpus.items);
+	KS_MAP_FOR_EACH(slot, &tracker->tasks)
+		free(slot->value);
 	ks_map_fini(&tracker->tasks);
-	ks_arena_fini(&tracker->arena);
 	ks_ledger_fini(&tracker->ledger);
 	ks_ints_fini(&tracker->setup.vm_pids);
 	ks_vcpu_events_fini(&tracker->events);

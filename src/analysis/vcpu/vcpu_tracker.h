@@ -9,6 +9,7 @@
 #include "analysis/vcpu/vcpu_span.h"
 #include "machine/filter.h"
 #include "machine/session.h"
+#include "machine/sweep.h"
 
 struct ks_vcpu_tracker;
 
@@ -37,11 +38,8 @@ void ks_vcpu_tracker_settle(struct ks_vcpu_tracker *tracker);
 /* For a vCPU thread that is known to be gone, though no record has said so. */
 void ks_vcpu_tracker_end_thread(struct ks_vcpu_tracker *tracker, int32_t tid);
 
-/*
- * @heir, which has had no sample yet, goes on from where the finished @old ends. Each vCPU keeps
- * its serial.
- */
-void ks_vcpu_tracker_take_over(struct ks_vcpu_tracker *heir, const struct ks_vcpu_tracker *old);
+/* Forgets the tasks that earlier sweeps have freed, and names what it needs to this one. */
+void ks_vcpu_tracker_sweep(struct ks_vcpu_tracker *tracker, struct ks_sweep *sweep);
 
 /* Settles after the last event, and notes what the budget lacks. */
 void ks_vcpu_tracker_finish(struct ks_vcpu_tracker *tracker);

@@ -38,7 +38,6 @@ struct ks_vcpu_tracker {
 	struct ks_ledger ledger;
 	struct ks_map tasks;			/* by tid */
 	KS_VEC(struct ks_tracked_vcpu *) vcpus; /* those that have not ended */
-	struct ks_arena arena;
 
 	uint64_t now_ns; /* 0 before the first sample; it never runs backwards */
 	uint64_t gap_ns; /* the end of the latest */
@@ -68,7 +67,7 @@ static inline bool ks_tracker_is_in_window(const struct ks_vcpu_tracker *tracker
 
 struct ks_tracked_task *ks_tracker_add_task(struct ks_vcpu_tracker *tracker, int32_t tid);
 
-/* Finds, or else creates. It stays in place. */
+/* Finds, or else creates. It stays in place, until a sweep. */
 static inline struct ks_tracked_task *ks_tracker_task(struct ks_vcpu_tracker *tracker, int32_t tid)
 {
 	return ks_map_get(&tracker->tasks, (uint32_t)tid) ?: ks_tracker_add_task(tracker, tid);

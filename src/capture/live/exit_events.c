@@ -100,31 +100,6 @@ static void see(void *context, const struct ks_event *ev)
 	ks_pairing_add(events->pairing, ev);
 }
 
-/* Of tasks, only their start and end matter here. */
-static void track_less(void *context KS_UNUSED, struct perf_event_attr *attr)
-{
-	attr->mmap = attr->mmap2 = attr->comm = attr->comm_exec = 0;
-}
-
-/* The session would keep a machine for each VM that it is told of, for ever. */
-static int drop_chunks(void *context KS_UNUSED, struct ks_recorder *recorder KS_UNUSED,
-		       struct ks_buf *records, struct ks_error *err KS_UNUSED)
-{
-	size_t kept = 0;
-
-	for (size_t at = 0, size; at < records->len; at += size) {
-		size = ks_load_u16(records->items + at + offsetof(struct perf_event_header, size),
-				   false);
-		if (ks_load_u32(records->items + at, false) == KS_RECORD_EVENT_UPDATE)
-			continue;
-		if (kept != at)
-			memmove(records->items + kept, records->items + at, size);
-		kept += size;
-	}
-	records->len = kept;
-	return 0;
-}
-
 static int list_events(const struct ks_exit_request *request, struct ks_event_list *list,
 		       struct ks_error *err)
 {
@@ -142,24 +117,21 @@ int ks_exit_events_open(const struct ks_exit_request *request, struct ks_notes *
 	static char *const no_arguments[] = { NULL };
 	KS_AUTO(ks_exit_events) events = KS_NEW(struct ks_exit_events);
 	KS_SCOPED(ks_event_list) list = { 0 };
-	KS_SCOPED(ks_companions) companions = { 0 };
 
 	events->request = request;
 	events->options = (struct ks_record_options){
 		.target.pids = request->pids,
 		.guest = true,
 		.ring_pages = request->ring_pages,
-		.content = { .no_bpf_symbols = true,
+		.content = { .no_code = true,
 			     .not_synthesized = KS_SYNTH_ALL,
 			     .chose_clock = true,
 			     .clock = CLOCK_MONOTONIC },
 		.argv = no_arguments,
 	};
 	KS_TRY(list_events(request, &list, err));
-	KS_VEC_PUSH(&companions,
-		    (struct ks_companion){ .adjust = track_less, .round = drop_chunks });
-	KS_TRY(ks_recorder_open(&events->options, &list, &companions, notes, &events->recorder,
-				err));
+	KS_TRY(ks_recorder_open(&events->options, &list, &(struct ks_companions){ 0 }, notes,
+				&events->recorder, err));
 
 	struct ks_stream *stream = ks_recorder_stream(events->recorder);
 
@@ -167,8 +139,7 @@ int ks_exit_events_open(const struct ks_exit_request *request, struct ks_notes *
 			      &events->pairing, err));
 	ks_pairing_follow(events->pairing, KS_CLUE_VMM | (request->by_ip ? KS_CLUE_IP : 0u) |
 						   (request->by_access ? KS_CLUE_ACCESS : 0u));
-	ks_stream_forget_ended(stream);
-	ks_stream_observe(stream, (struct ks_observer){ see, events });
+	ks_stream_observe(stream, (struct ks_observer){ see, .context = events });
 	KS_TRY(ks_recorder_start(events->recorder, err));
 	*out = KS_TAKE(events);
 	return 0;

@@ -38,7 +38,7 @@ static int start(void *context, struct ks_recorder *recorder, struct ks_error *e
 			    ks_tracepoint_field(allocates ? format : NULL, "call_site"));
 	}
 	if (ks_stream_symbol_keeper(keeper->stream))
-		ks_stream_observe(keeper->stream, (struct ks_observer){ see, keeper });
+		ks_stream_observe(keeper->stream, (struct ks_observer){ see, .context = keeper });
 	return 0;
 }
 

@@ -14,9 +14,6 @@ struct ks_recorder;
 struct ks_companion {
 	void *context;
 
-	/* May change each event before it is opened, the dummy that tracks tasks included. */
-	void (*adjust)(void *context, struct perf_event_attr *attr);
-
 	/* The events are open and still disabled, and the VMs that run already are described. */
 	int (*start)(void *context, struct ks_recorder *recorder, struct ks_error *err);
 

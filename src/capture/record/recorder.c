@@ -76,8 +76,8 @@ static void choose_clock(struct ks_recorder *recorder)
 
 static int open_counters(struct ks_recorder *recorder, struct ks_error *err)
 {
-	struct ks_sampling sampling = { &recorder->options, &recorder->events,
-					&recorder->companions, &recorder->target, recorder->notes };
+	struct ks_sampling sampling = { &recorder->options, &recorder->events, &recorder->target,
+					recorder->notes };
 
 	return ks_sampling_open(&sampling, &recorder->counters, &recorder->header.attrs, err);
 }
@@ -164,9 +164,10 @@ int ks_recorder_open(const struct ks_record_options *options, struct ks_event_li
 					 &recorder->header);
 	KS_TRY(ks_stream_open(&recorder->header, &options->symbols, notes, &recorder->stream, err));
 	describe_events(recorder, ks_stream_records(recorder->stream));
-	KS_TRY(ks_describe_kernels(ks_stream_records(recorder->stream),
-				   ks_stream_session(recorder->stream)->machines,
-				   layout_of(recorder), err));
+	if (!options->content.no_code)
+		KS_TRY(ks_describe_kernels(ks_stream_records(recorder->stream),
+					   ks_stream_session(recorder->stream)->machines,
+					   layout_of(recorder), err));
 	if (options->output)
 		KS_TRY(ks_stream_keep(recorder->stream, options->output, options->compression_level,
 				      err));

@@ -80,8 +80,8 @@ static struct perf_event_attr tracker_attr(const struct ks_record_content *conte
 		.sample_type = SAMPLE_FIELDS,
 		.exclude_kernel = 1,
 		.exclude_hv = 1,
-		.mmap = 1,
-		.mmap2 = 1,
+		.mmap = !content->no_code,
+		.mmap2 = !content->no_code,
 		.mmap_data = content->data_addresses,
 		.build_id = content->all_build_ids,
 		.comm = 1,
@@ -90,8 +90,8 @@ static struct perf_event_attr tracker_attr(const struct ks_record_content *conte
 		.context_switch = content->switches,
 		.namespaces = content->namespaces,
 		.cgroup = content->cgroups,
-		.ksymbol = !content->no_bpf_symbols,
-		.bpf_event = !content->no_bpf_symbols,
+		.ksymbol = !content->no_bpf_symbols && !content->no_code,
+		.bpf_event = !content->no_bpf_symbols && !content->no_code,
 	};
 }
 
@@ -114,9 +114,6 @@ static int open_event(const struct ks_sampling *sampling, struct ks_counter_requ
 	attr->enable_on_exec = !on_all_tasks && target->starts_at_exec;
 	attr->use_clockid = content->chose_clock;
 	attr->clockid = content->clock;
-	KS_VEC_FOR_EACH(companion, sampling->companions)
-		if (companion->adjust)
-			companion->adjust(companion->context, attr);
 	return ks_counters_open(counters, &request, attrs, sampling->notes, err);
 }
 

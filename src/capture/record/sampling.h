@@ -1,13 +1,11 @@
 /* sampling.h - opens a recorder's events, with the fields and rates that its options ask for. */
 #pragma once
 #include "capture/events/counters.h"
-#include "capture/record/companion.h"
 #include "capture/record/settings.h"
 
 struct ks_sampling {
 	const struct ks_record_options *options;
 	const struct ks_event_list *events;
-	const struct ks_companions *companions;
 	struct ks_target *target; /* is widened if that takes too many descriptors */
 	struct ks_notes *notes;
 };

@@ -12,6 +12,7 @@ struct ks_record_content {
 	bool switches, namespaces, cgroups;
 	bool all_build_ids; /* of every mapped program, and in its mapping's record */
 	bool no_bpf_symbols;
+	bool no_code; /* no address gets a name: there are no mappings, and no kernels */
 	unsigned int not_synthesized; /* of enum ks_synthesis */
 	bool chose_clock;
 	int clock;

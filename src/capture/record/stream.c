@@ -2,16 +2,12 @@
 
 #include "base/file.h"
 #include "capture/events/host_features.h"
+#include "capture/record/sweeper.h"
 #include "perfdata/chunk.h"
 #include "perfdata/deflate.h"
 #include "perfdata/writer.h"
 
-/* A thread's last samples may follow its EXIT, so it is forgotten only this many exits later. */
-#define REMEMBERED_EXITS 4096
-
-struct ended_thread {
-	int32_t pid, tid;
-};
+#define SPARE_BYTES ((size_t)64 << 10)
 
 struct ks_stream {
 	struct ks_header *header;
@@ -29,9 +25,8 @@ struct ks_stream {
 	bool past_first_round;
 	struct ks_symbol_keeper *keeper;
 	uint64_t first_sample_ns, last_sample_ns;
-	bool forgets;
-	struct ended_thread ended[REMEMBERED_EXITS];
-	size_t exits;
+	struct ks_sweeper sweeper;
+	size_t largest_round; /* since the last sweep */
 };
 
 static ssize_t read_feed(void *context, void *data, size_t size)
@@ -46,23 +41,11 @@ static ssize_t read_feed(void *context, void *data, size_t size)
 	return (ssize_t)size;
 }
 
-/* Keeps memory flat on a host that forks all day. */
-static void note_exit(struct ks_stream *stream, const struct ks_task *task)
-{
-	struct ended_thread *oldest = &stream->ended[stream->exits++ % REMEMBERED_EXITS];
-
-	if (oldest->tid)
-		ks_machines_forget_thread(stream->session->machines, oldest->pid, oldest->tid);
-	*oldest = (struct ended_thread){ task->pid, task->tid };
-}
-
 static void run_session(struct ks_stream *stream)
 {
 	for (const struct ks_event *ev; (ev = ks_session_next(stream->session));) {
 		KS_VEC_FOR_EACH(observer, &stream->observers)
 			observer->see(observer->context, ev);
-		if (ev->type == PERF_RECORD_EXIT && stream->forgets)
-			note_exit(stream, &ev->task);
 		if (ev->type != PERF_RECORD_SAMPLE || !stream->keeper)
 			continue;
 		ks_symbol_keeper_add_sample(stream->keeper, ev);
@@ -155,7 +138,6 @@ int ks_stream_keep(struct ks_stream *stream, const char *path, int compression_l
 	if (isatty(stream->fd))
 		return ks_fail(err, -ENOTTY,
 			       "a recording is not for a terminal; name a file with -o");
-	stream->forgets = true;
 	stream->keeper = ks_symbol_keeper_new(stream->session->machines);
 	stream->deflater = compression_level ? ks_deflater_new(compression_level) : NULL;
 	set_compression(stream);
@@ -170,11 +152,6 @@ int ks_stream_keep(struct ks_stream *stream, const char *path, int compression_l
 void ks_stream_observe(struct ks_stream *stream, struct ks_observer observer)
 {
 	KS_VEC_PUSH(&stream->observers, observer);
-}
-
-void ks_stream_forget_ended(struct ks_stream *stream)
-{
-	stream->forgets = true;
 }
 
 struct ks_buf *ks_stream_records(struct ks_stream *stream)
@@ -208,6 +185,34 @@ static int write_round(struct ks_stream *stream, size_t size, struct ks_error *e
 	return ks_writer_flush(stream->writer, err);
 }
 
+/* Else one burst of events would set the memory that is used for good. */
+static void shrink_buffers(struct ks_stream *stream)
+{
+	if (KS_MAX(stream->feed.cap, stream->records.cap) >
+	    4 * stream->largest_round + SPARE_BYTES) {
+		ks_buf_shrink(&stream->feed);
+		ks_buf_shrink(&stream->records);
+		ks_recording_trim(stream->session->recording);
+	}
+	stream->largest_round = 0;
+}
+
+static void sweep(struct ks_stream *stream)
+{
+	struct ks_machines *machines = stream->session->machines;
+	struct ks_sweep sweep = ks_sweeper_begin(&stream->sweeper, machines);
+
+	KS_VEC_FOR_EACH(observer, &stream->observers)
+		if (observer->keep)
+			observer->keep(observer->context, &sweep);
+	/* A recording ends with the build-id of each. */
+	if (stream->keeper)
+		KS_VEC_FOR_EACH(dso, &machines->dsos)
+			ks_sweep_keep_dso(&sweep, *dso);
+	shrink_buffers(stream);
+	ks_sweeper_finish(&stream->sweeper, &sweep);
+}
+
 int ks_stream_end_round(struct ks_stream *stream, struct ks_error *err)
 {
 	struct ks_buf spent = stream->feed;
@@ -219,7 +224,12 @@ int ks_stream_end_round(struct ks_stream *stream, struct ks_error *err)
 	/* Even an empty round moves time on, and so releases the round before it. */
 	ks_encode_mark(&stream->feed, KS_RECORD_FINISHED_ROUND);
 	run_session(stream);
-	return stream->writer ? write_round(stream, size, err) : 0;
+	if (stream->writer)
+		KS_TRY(write_round(stream, size, err));
+	stream->largest_round = KS_MAX(stream->largest_round, size);
+	if (ks_sweeper_is_due(&stream->sweeper))
+		sweep(stream);
+	return 0;
 }
 
 int ks_stream_finish(struct ks_stream *stream, struct ks_error *err)

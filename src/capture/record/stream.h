@@ -5,12 +5,15 @@
 #pragma once
 #include "capture/record/symbol_keeper.h"
 #include "machine/session.h"
+#include "machine/sweep.h"
 
 struct ks_stream;
 
 /* Sees every event, in time order, about two rounds after it happened. */
 struct ks_observer {
 	void (*see)(void *context, const struct ks_event *ev);
+	/* The session is swept between rounds. NULL if it keeps no pointer into the machines. */
+	void (*keep)(void *context, struct ks_sweep *sweep);
 	void *context;
 };
 
@@ -28,13 +31,6 @@ KS_MUST_CHECK int ks_stream_keep(struct ks_stream *stream, const char *path, int
 				 struct ks_error *err);
 
 void ks_stream_observe(struct ks_stream *stream, struct ks_observer observer);
-
-/*
- * From now on the memory of threads and processes is used again some thousand exits after their
- * own, so observers keep no pointers to those that have ended. A stream that is kept always does
- * so.
- */
-void ks_stream_forget_ended(struct ks_stream *stream);
 
 /* Append whole records to this. An observer may, too: they go into the next round. */
 struct ks_buf *ks_stream_records(struct ks_stream *stream);

@@ -128,7 +128,8 @@ static void describe_process(void *context, size_t index)
 	KS_VEC_FOR_EACH(tid, &tids)
 		if (*tid != pid)
 			describe_thread(out, job, *tid, pid, &stamp);
-	if (!(job->content->not_synthesized & KS_SYNTH_MAPS) && pid != job->waiting_child)
+	if (!(job->content->not_synthesized & KS_SYNTH_MAPS) && !job->content->no_code &&
+	    pid != job->waiting_child)
 		describe_maps(out, job->content, &stamp);
 }
 

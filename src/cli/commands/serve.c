@@ -1,6 +1,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "cli/exit_meter.h"
+#include "cli/live.h"
 #include "cli/recording.h"
 #include "cli/signals.h"
 #include "cli/timed_profile.h"
@@ -168,6 +169,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_AUTO_CLOSE int listener = ks_address_listen(&address, err);
 
 	KS_TRY(listener);
+	ks_cli_prepare_long_run(cli);
 	KS_TRY(open_sources(&sources, err));
 	announce(cli, args, &address);
 

@@ -1,5 +1,6 @@
 #include "analysis/profile/live_profile.h"
 #include "base/text.h"
+#include "cli/browse.h"
 #include "cli/live.h"
 #include "cli/profile_options.h"
 #include "cli/recording.h"
@@ -77,6 +78,20 @@ static void see(void *profile, const struct ks_event *ev)
 	ks_live_profile_add(profile, ev);
 }
 
+static void keep(void *profile, struct ks_sweep *sweep)
+{
+	ks_live_profile_keep(profile, sweep);
+}
+
+/* The terminal interface gives way to them only when what it watches comes to an end. */
+static bool may_show_totals(const struct top *top)
+{
+	const struct ks_target_spec *target = &top->args->record.target;
+
+	return !ks_cli_wants_tui(&top->args->live.output) || top->cli->operands.len ||
+	       target->pids.len || target->tids.len || target->vms.len;
+}
+
 static int observe(struct ks_recorder *recorder, const void *context,
 		   struct ks_error *err KS_UNUSED)
 {
@@ -88,11 +103,9 @@ static int observe(struct ks_recorder *recorder, const void *context,
 	wanted.host = ks_wants_host(&args->record.guest);
 	wanted.guest = ks_wants_guest(&args->record.guest);
 	ks_cli_spare_graphs(&args->live.output, &wanted);
-	top->profile = ks_live_profile_new(ks_stream_session(stream), &args->filter, &wanted);
-	/* The totals point to each process that they count. Those of VMs are kept in any case. */
-	if (!wanted.host)
-		ks_stream_forget_ended(stream);
-	ks_stream_observe(stream, (struct ks_observer){ see, top->profile });
+	top->profile = ks_live_profile_new(ks_stream_session(stream), &args->filter, &wanted,
+					   may_show_totals(top));
+	ks_stream_observe(stream, (struct ks_observer){ see, keep, top->profile });
 	return 0;
 }
 

@@ -1,0 +1,51 @@
+#include "capture/record/sweeper.h"
+
+#include <malloc.h>
+#include <signal.h>
+
+#include "base/clock.h"
+
+/* From one sweep to the next, all that was on its way for what has ended must arrive. */
+#define MIN_ROUNDS 5
+#define MIN_PAUSE_NS (2 * KS_NS_PER_S)
+/* A sweep costs as much as the host has tasks. This holds it to half a percent of a CPU. */
+#define PAUSE_PER_COST 200
+
+bool ks_sweeper_is_due(struct ks_sweeper *sweeper)
+{
+	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC);
+
+	sweeper->due_ns = sweeper->due_ns ?: now_ns + MIN_PAUSE_NS;
+	return ++sweeper->rounds >= MIN_ROUNDS && now_ns >= sweeper->due_ns;
+}
+
+/* Signal 0 only asks. */
+static bool is_gone(const struct ks_thread *thread)
+{
+	return thread->tid > 0 && tgkill(thread->process->pid, thread->tid, 0) && errno == ESRCH;
+}
+
+struct ks_sweep ks_sweeper_begin(struct ks_sweeper *sweeper, struct ks_machines *machines)
+{
+	sweeper->began_cpu_ns = ks_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+	/* An EXIT record can be lost, and none comes for a VM that is named but not recorded. */
+	KS_MAP_FOR_EACH(slot, &machines->host->threads) {
+		struct ks_thread *thread = slot->value;
+
+		if (!thread->exited && is_gone(thread))
+			ks_machines_end_thread(machines, thread);
+	}
+	return ks_sweep_begin(machines);
+}
+
+void ks_sweeper_finish(struct ks_sweeper *sweeper, struct ks_sweep *sweep)
+{
+	ks_sweep_finish(sweep);
+	malloc_trim(0);
+
+	uint64_t cost_ns = ks_clock_ns(CLOCK_THREAD_CPUTIME_ID) - sweeper->began_cpu_ns;
+
+	sweeper->rounds = 0;
+	sweeper->due_ns =
+		ks_clock_ns(CLOCK_MONOTONIC) + KS_MAX(MIN_PAUSE_NS, PAUSE_PER_COST * cost_ns);
+}
