@@ -195,6 +195,12 @@ static int run(struct loop *loop, struct ks_error *err)
 	return print(loop, loop->start_ns, loop->interval_start_ns, true, err);
 }
 
+bool ks_cli_live_may_total(const struct ks_cli *cli, const struct ks_live_args *args,
+			   bool has_target)
+{
+	return has_target || cli->operands.len || !ks_cli_wants_tui(&args->output);
+}
+
 void ks_cli_prepare_long_run(struct ks_cli *cli)
 {
 	mallopt(M_MMAP_THRESHOLD, MMAP_THRESHOLD_BYTES);

@@ -40,6 +40,13 @@ struct ks_live_source {
 	struct ks_result *(*printed)(void *context);
 };
 
+/*
+ * Whether this run can end with totals, which take memory for each VM that ran. The terminal
+ * interface gives way to them only when it @has_target, and that ends.
+ */
+bool ks_cli_live_may_total(const struct ks_cli *cli, const struct ks_live_args *args,
+			   bool has_target);
+
 /* Runs the command in @cli's operands, if there is one. Returns an exit status, or fails. */
 KS_MUST_CHECK int ks_cli_live(struct ks_cli *cli, const struct ks_live_args *args,
 			      const struct ks_live_source *source, struct ks_error *err);

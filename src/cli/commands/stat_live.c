@@ -28,7 +28,7 @@ struct watch {
 	const struct ks_exit_reading *shown;
 	size_t groups_after_fold;
 	uint64_t guest_time_ns; /* at the start */
-	bool saw_vm;
+	bool saw_vm, may_total;
 };
 
 static const struct ks_option options[] = {
@@ -80,6 +80,8 @@ static int start(void *context, const struct ks_workload *workload, struct ks_er
 	struct ks_exit_meter_options wanted = watch->args->meter;
 
 	KS_TRY(choose_target(watch, workload, err));
+	watch->may_total =
+		ks_cli_live_may_total(watch->cli, &watch->args->live, watch->target.pids.len);
 	wanted.filter.pids = watch->target.pids;
 	wanted.filter.vms = watch->target.awaited_vms;
 	wanted.event = exits->event;
@@ -119,7 +121,7 @@ static bool is_running(const void *vms, const struct ks_exit_owner *owner)
 static void add_to_totals(struct watch *watch)
 {
 	struct ks_exit_reading *total = &watch->total;
-	bool shows_vms = watch->view.by_vm || watch->view.by_vcpu;
+	bool shows_vms = watch->may_total && (watch->view.by_vm || watch->view.by_vcpu);
 	size_t limit = shows_vms ? MAX_TOTALLED_GROUPS : MAX_UNSHOWN_GROUPS;
 
 	if (total->table.groups.len > KS_MAX(limit, 2 * watch->groups_after_fold)) {

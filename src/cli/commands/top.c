@@ -1,6 +1,5 @@
 #include "analysis/profile/live_profile.h"
 #include "base/text.h"
-#include "cli/browse.h"
 #include "cli/live.h"
 #include "cli/profile_options.h"
 #include "cli/recording.h"
@@ -83,15 +82,6 @@ static void keep(void *profile, struct ks_sweep *sweep)
 	ks_live_profile_keep(profile, sweep);
 }
 
-/* The terminal interface gives way to them only when what it watches comes to an end. */
-static bool may_show_totals(const struct top *top)
-{
-	const struct ks_target_spec *target = &top->args->record.target;
-
-	return !ks_cli_wants_tui(&top->args->live.output) || top->cli->operands.len ||
-	       target->pids.len || target->tids.len || target->vms.len;
-}
-
 static int observe(struct ks_recorder *recorder, const void *context,
 		   struct ks_error *err KS_UNUSED)
 {
@@ -99,12 +89,15 @@ static int observe(struct ks_recorder *recorder, const void *context,
 	const struct top_args *args = top->args;
 	struct ks_stream *stream = ks_recorder_stream(recorder);
 	struct ks_report_options wanted = args->report;
+	const struct ks_target_spec *target = &args->record.target;
+	bool may_total = ks_cli_live_may_total(
+		top->cli, &args->live, target->pids.len || target->tids.len || target->vms.len);
 
 	wanted.host = ks_wants_host(&args->record.guest);
 	wanted.guest = ks_wants_guest(&args->record.guest);
 	ks_cli_spare_graphs(&args->live.output, &wanted);
-	top->profile = ks_live_profile_new(ks_stream_session(stream), &args->filter, &wanted,
-					   may_show_totals(top));
+	top->profile =
+		ks_live_profile_new(ks_stream_session(stream), &args->filter, &wanted, may_total);
 	ks_stream_observe(stream, (struct ks_observer){ see, keep, top->profile });
 	return 0;
 }

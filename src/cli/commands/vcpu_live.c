@@ -18,6 +18,7 @@ struct watch {
 	struct ks_vcpu_meter *meter;
 	struct ks_budget latest, total;
 	struct ks_vcpu_report report;
+	bool may_total;
 };
 
 static const struct ks_option options[] = {
@@ -56,6 +57,7 @@ static int start(void *context, const struct ks_workload *workload, struct ks_er
 
 	KS_TRY(check_choice(&args->filter, workload, err));
 	KS_TRY(ks_vcpu_meter_open(watch->cli, &args->filter, args->no_bpf, &watch->meter, err));
+	watch->may_total = ks_cli_live_may_total(watch->cli, &args->live, args->filter.pids.len);
 	watch->report.source = ks_vcpu_meter_source(watch->meter);
 	watch->report.error_percent = ks_vcpu_meter_error_percent(watch->meter);
 	return 0;
@@ -95,7 +97,8 @@ static int end_interval(void *context, bool last, struct ks_error *err)
 		ks_warn(&watch->cli->notes,
 			"so many vCPUs have ended that the totals leave them out");
 	}
-	ks_budget_add(&watch->total, &watch->latest);
+	if (watch->may_total)
+		ks_budget_add(&watch->total, &watch->latest);
 	if (watch->latest.lost_events)
 		ks_warn(&watch->cli->notes, "events were lost, so some time is unknown or missing");
 	if (last)
