@@ -21,8 +21,10 @@ FULL_SECONDS = 400
 SERVERS = {"serve": "", "serve-no-bpf": "--no-bpf"}
 VIEWS = {"stat-live": "stat live", "stat-live-by-vm": "stat live --by vm",
          "vcpu-live": "vcpu live", "top": "top --sort vm"}
-SCREENS = {"top-screen": "--host --guest top -g -d 2"}
+SCREENS = {"top-screen": "--host --guest top -g", "stat-live-screen": "stat live --by vm",
+           "vcpu-live-screen": "vcpu live"}
 WATCHERS = [*SERVERS, *VIEWS, *SCREENS]
+LASTING = {"linux", "anchor"}
 VCPUS = 2
 VMS_IN_A_ROUND = 5
 # These end with totals that list each VM that ran, up to 16,384 vCPUs, and so have to keep them.
@@ -38,12 +40,13 @@ class Soak:
         self.pids, self.done = Counter(), Counter()
         self.scrapes, self.usage = defaultdict(list), defaultdict(list)
         self.profiles = []
-        self.rests = []  # (rounds so far, usage) with no VM running
+        self.rests = []  # (rounds so far, usage) with no Linux guest running
 
     def run(self, script):
         return self.lab.run(f"{FUNCTIONS}\n. /src/tests/soak/turmoil.sh\n{script}").stdout
 
     def start(self):
+        self.run("start_anchor")
         for name, options in SERVERS.items():
             self.run(f"serve {name} kvmscope serve --listen 0 {options}")
         for name, command in VIEWS.items():
@@ -105,7 +108,7 @@ class Soak:
             CPUS=2 tinyvm --name last --count 0 --exit none &
             await grep -q '"last"' /run/vcpu-live.json
             sleep 5
-            end $!""")
+            end $! $(<anchor.pid)""")
         for server in SERVERS:
             self.run(f"""
                 is_empty() {{ get {server} /metrics >last && grep -qx 'kvmscope_host_vms 0' last; }}
@@ -191,7 +194,7 @@ def test_counters_never_fall_and_series_end(soak, server):
     scrapes = soak.scrapes[server]
     for (_, earlier), (name, later) in zip(scrapes, scrapes[1:]):
         assert later.fallen_since(earlier) == []
-        assert set(later.by("vm", "kvmscope_vm_info")) - {"linux"} == ({name} if name else set())
+        assert set(later.by("vm", "kvmscope_vm_info")) - LASTING == ({name} if name else set())
     assert "vm_pid=" not in scrapes[-1][1].text
 
 
@@ -205,7 +208,7 @@ def test_stat_live_counts_exactly_in_its_intervals_and_its_totals(soak):
         counts = Counter()
         for line in soak.lines["stat-live-by-vm"]:
             for row in line["rows"] if line["final"] == final else ():
-                if row["name"] == "cpuid" and row["vm"] != "linux":
+                if row["name"] == "cpuid" and row["vm"] not in LASTING:
                     counts[row["vm"]] += row["count"]
         assert counts == soak.expected
 

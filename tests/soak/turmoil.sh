@@ -14,12 +14,20 @@ watch() {
 # watch_screen NAME ARGUMENT...: the same on a terminal, which has no totals to keep.
 watch_screen() {
 	sleep infinity | TERM=xterm script -qec \
-		"stty rows 40 cols 120; echo \$\$ >$1.pid; exec kvmscope ${*:2} 2>$1.log" \
+		"stty rows 40 cols 120; echo \$\$ >$1.pid; exec kvmscope ${*:2} -d 2 2>$1.log" \
 		/dev/null >"/run/$1.screen" &
 	await test -s "/run/$1.screen"
 }
 
 has_begun() { [[ -s /run/$1.json ]] || is_gone "$(<"$1.pid")"; }
+
+# The kernel patches its own code when the first VM without an APIC starts, and when the last ends.
+# The emulator can crash on that, so one such VM stays.
+start_anchor() {
+	finished_vm --name anchor --count 1
+	# shellcheck disable=SC2154 # finished_vm sets it
+	echo "$vm" >anchor.pid
+}
 
 # counted_vm NAME COUNT SERVER...: a VM of known exits on two vCPUs, which asks for the pid of the
 # one before it. It is killed once each server has been scraped, into SERVER.metrics.
@@ -30,7 +38,6 @@ counted_vm() {
 	for server in "${@:3}"; do
 		get "$server" /metrics >"$server.metrics"
 	done
-	# shellcheck disable=SC2154 # finished_vm sets it
 	kill -KILL "$vm"
 	wait "$vm" 2>/dev/null || true
 	echo "$vm"
