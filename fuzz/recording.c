@@ -3,6 +3,7 @@
 
 #include "machine/origin.h"
 #include "machine/session.h"
+#include "machine/sweep.h"
 #include "perfdata/describe.h"
 
 static void look_at_sample(struct ks_session *session, const struct ks_event *ev)
@@ -16,7 +17,21 @@ static void look_at_sample(struct ks_session *session, const struct ks_event *ev
 	ks_origin_stack(session->machines, &origin, ev, frames, KS_ARRAY_LEN(frames));
 }
 
-static void read_all(struct ks_span input, enum ks_read_order order)
+/* Sweeps, and takes the samples that follow as hits. */
+static void hurry_on(struct ks_session *session, const struct ks_event *ev)
+{
+	const struct ks_hit *hits;
+
+	if (ev->type == PERF_RECORD_EXIT || ev->type == KS_RECORD_FINISHED_ROUND) {
+		struct ks_sweep sweep = ks_sweep_begin(session->machines);
+
+		ks_sweep_finish(&sweep);
+	}
+	for (size_t count = ks_recording_next_hits(session->recording, &hits); count--;)
+		fuzz_touch(hits[count].raw.data, hits[count].raw.len);
+}
+
+static void read_all(struct ks_span input, enum ks_read_order order, bool hurries)
 {
 	struct ks_recording *recording;
 	struct ks_error err;
@@ -33,6 +48,8 @@ static void read_all(struct ks_span input, enum ks_read_order order)
 		fuzz_touch(ev->record.data, ev->record.len);
 		if (ev->type == PERF_RECORD_SAMPLE)
 			look_at_sample(session, ev);
+		if (hurries)
+			hurry_on(session, ev);
 	}
 	ks_header_describe(session->header, true, &lines);
 	ks_session_note_faults(session);
@@ -43,6 +60,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	static const enum ks_read_order orders[] = { KS_TIME_ORDER, KS_TIME_ORDER, KS_FILE_ORDER,
 						     KS_TIME_ORDER_WHOLE };
 
-	read_all((struct ks_span){ data, size }, orders[size % KS_ARRAY_LEN(orders)]);
+	read_all((struct ks_span){ data, size }, orders[size % KS_ARRAY_LEN(orders)], size & 8);
 	return 0;
 }

@@ -107,6 +107,28 @@ static void check_sample(const struct ks_event *ev, const struct written *expect
 	assert_int_equal(ev->sample.raw.len, expected->serial % 2 ? 12 : 0);
 }
 
+/* Returns how many it took. */
+static size_t check_hits(struct ks_recording *rec, const struct model *model, size_t first)
+{
+	const struct ks_hit *hits;
+	size_t count = ks_recording_next_hits(rec, &hits);
+
+	assert_true(first + count <= model->len);
+	for (size_t i = 0; i < count; i++) {
+		const struct written *expected = &model->items[first + i];
+
+		assert_int_equal(expected->serial % 2, 1);
+		assert_int_equal(hits[i].attr_index, 1);
+		assert_int_equal(hits[i].time_ns, expected->time_ns);
+		assert_int_equal(hits[i].cpu, expected->cpu);
+		assert_int_equal(hits[i].pid, 1);
+		assert_int_equal(hits[i].tid, 2);
+		assert_int_equal(hits[i].raw.len, 12);
+		assert_memory_equal(hits[i].raw.data, "twelve bytes", 12);
+	}
+	return count;
+}
+
 static void check_round_trip(bool as_pipe, bool swap, enum ks_read_order order, uint64_t seed)
 {
 	KS_AUTO_CLOSE int fd = memfd_create("recording", 0);
@@ -114,15 +136,24 @@ static void check_round_trip(bool as_pipe, bool swap, enum ks_read_order order, 
 	KS_AUTO(ks_recording) rec = NULL;
 	struct model model = { 0 };
 	struct ks_error err;
-	size_t count = 0;
+	size_t count = 0, as_hits = 0;
+	bool takes_hits = seed & 8;
 
 	write_recording(fd, as_pipe, swap, seed, &model);
 	if (order == KS_TIME_ORDER)
 		KS_VEC_SORT(&model, compare_written);
 	assert_int_equal(ks_recording_open(path, order, &rec, &err), 0);
-	for (const struct ks_event *ev; (ev = ks_recording_next(rec));)
+	for (const struct ks_event *ev; (ev = ks_recording_next(rec));) {
 		if (ev->type == PERF_RECORD_SAMPLE && count++ < model.len)
 			check_sample(ev, &model.items[count - 1]);
+
+		size_t more = takes_hits ? check_hits(rec, &model, count) : 0;
+
+		count += more;
+		as_hits += more;
+	}
+	assert_int_equal(as_hits > 0, takes_hits && !swap);
+	assert_int_equal(ks_recording_stats(rec)->records[PERF_RECORD_SAMPLE], model.len);
 	assert_int_equal(count, model.len);
 	assert_null(ks_recording_damage(rec));
 	assert_int_equal(ks_recording_stats(rec)->late_events, 0);
