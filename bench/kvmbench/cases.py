@@ -58,11 +58,11 @@ def _large_symbols(side: str, text: int) -> str:
     return str(inputs.made(f"large-{side}.kallsyms", lambda path: large_host.kallsyms(path, text)))
 
 
-def _large_report(path: Path, *options: str) -> Case:
+def _large_report(path: Path, *options: str, sort: Sequence[str] = ("--sort", "sym")) -> Case:
     guest = ["--guestkallsyms", _large_symbols("guest", large_host.GUEST_TEXT)]
     host = ["--kallsyms", _large_symbols("host", large_host.HOST_TEXT)]
     return Case(path, ["--host", "--guest", *guest, "-i", str(path), "report", "--stdio", *host,
-                       "--sort", "sym", *options])
+                       *sort, *options])
 
 
 def _large_samples(count: int, compressed: bool = False) -> Path:
@@ -86,6 +86,7 @@ CASES: Dict[str, Callable[[], Case]] = {
     "large-stat-report-zstd": lambda: _large_exits(EXITS, True),
     "large-report": lambda: replace(_large_report(_large_samples(SAMPLES), *FLAT),
                                     tenth=_large_report(_large_samples(SAMPLES // 10), *FLAT)),
+    "large-report-by-vm": lambda: _large_report(_large_samples(SAMPLES), *FLAT, sort=()),
     "large-report-zstd": lambda: _large_report(_large_samples(SAMPLES, True), *FLAT),
     "large-call-graphs": _large_stacks,
 }
