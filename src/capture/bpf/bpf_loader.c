@@ -118,6 +118,14 @@ int ks_bpf_attach_tracepoint(int program_fd, uint64_t id, struct ks_error *err)
 	return ret;
 }
 
+uint64_t ks_bpf_skipped_runs(int program_fd)
+{
+	struct bpf_prog_info info = { 0 };
+	uint32_t size = sizeof(info);
+
+	return bpf_obj_get_info_by_fd(program_fd, &info, &size) ? 0 : info.recursion_misses;
+}
+
 int ks_bpf_read_map(int fd, size_t key_size, size_t value_size, bool empty_it,
 		    void (*take)(void *context, const void *key, const void *value), void *context,
 		    struct ks_error *err)

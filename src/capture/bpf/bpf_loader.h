@@ -27,6 +27,13 @@ KS_MUST_CHECK int ks_bpf_attach(struct bpf_object_skeleton *skeleton, struct ks_
 KS_MUST_CHECK int ks_bpf_attach_tracepoint(int program_fd, uint64_t id, struct ks_error *err);
 
 /*
+ * How often the kernel has skipped a program; 0 if it does not tell. It skips one of the type
+ * "tracepoint" on a CPU where a task was preempted in a map's system call, and counts that from
+ * Linux 6.7 on. Linux 7 also skips a raw one while another thread on that CPU is preempted in it.
+ */
+uint64_t ks_bpf_skipped_runs(int program_fd);
+
+/*
  * Gives @take each element of a hash map or an array, and with @empty_it removes them. The pointers
  * are good for that one call.
  */

@@ -2,7 +2,8 @@
  * vcpu.bpf.c - sums each vCPU's budget in the kernel.
  *
  * A thread's entry needs no lock. While it runs only its own events touch it, and otherwise only
- * the scheduler's, which hold its run queue's lock.
+ * the scheduler's, which hold its run queue's lock. So a step of its own must not be preempted:
+ * it would go on from a time before the wait, and charge that once more.
  */
 #include "capture/bpf/buckets.h"
 #include "capture/bpf/vcpu_maps.h"
@@ -37,6 +38,10 @@ struct task_struct___vcpu {
 	char comm[16];
 };
 #pragma clang attribute pop
+
+/* From Linux 6.10 on. */
+extern void bpf_preempt_disable(void) __ksym __weak;
+extern void bpf_preempt_enable(void) __ksym __weak;
 
 const volatile struct ks_bpf_vcpu_setup setup;
 uint64_t interval_start_ns; /* no thread's time begins before it */
@@ -383,18 +388,15 @@ int on_exit(void *record)
 	return 1;
 }
 
-SEC("raw_tp/kvm_userspace_exit")
-int BPF_PROG(on_exit_to_vmm)
+static __always_inline void exit_to_vmm(void)
 {
 	struct ks_bpf_vcpu *vcpu = running_vcpu();
 
 	if (vcpu)
 		ks_vcpu_exit_to_vmm(&vcpu->state, not_before(vcpu, bpf_ktime_get_ns()));
-	return 0;
 }
 
-SEC("raw_tp/kvm_vcpu_wakeup")
-int BPF_PROG(on_halt_end, uint64_t halt_ns, bool slept)
+static __always_inline void end_halt(uint64_t halt_ns, bool slept)
 {
 	struct ks_bpf_vcpu *vcpu = running_vcpu();
 
@@ -402,6 +404,38 @@ int BPF_PROG(on_halt_end, uint64_t halt_ns, bool slept)
 		ks_vcpu_count_halt(&vcpu->counts, slept,
 				   ks_vcpu_end_halt(&vcpu->state, halt_ns, slept,
 						    not_before(vcpu, bpf_ktime_get_ns())));
+}
+
+SEC("raw_tp/kvm_userspace_exit")
+int BPF_PROG(on_exit_to_vmm)
+{
+	exit_to_vmm();
+	return 0;
+}
+
+SEC("raw_tp/kvm_vcpu_wakeup")
+int BPF_PROG(on_halt_end, uint64_t halt_ns, bool slept)
+{
+	end_halt(halt_ns, slept);
+	return 0;
+}
+
+/* These stand in for the two above. Old verifiers refuse the calls even where none can be made. */
+SEC("raw_tp/kvm_userspace_exit")
+int BPF_PROG(on_exit_to_vmm_unpreempted)
+{
+	bpf_preempt_disable();
+	exit_to_vmm();
+	bpf_preempt_enable();
+	return 0;
+}
+
+SEC("raw_tp/kvm_vcpu_wakeup")
+int BPF_PROG(on_halt_end_unpreempted, uint64_t halt_ns, bool slept)
+{
+	bpf_preempt_disable();
+	end_halt(halt_ns, slept);
+	bpf_preempt_enable();
 	return 0;
 }
 

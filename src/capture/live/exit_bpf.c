@@ -156,21 +156,12 @@ static int take_slow_exit(void *context, void *data, size_t size KS_UNUSED)
 	return slow->thread.start_ns + slow->time_ns > bpf->now_ns ? -EAGAIN : 0;
 }
 
-/*
- * A kernel whose tracepoints can be preempted, as in Linux 7, skips a program while another thread
- * on that CPU is in it. Skips on records (see exit_hooks.c) are told from 6.7 on.
- */
 static uint64_t skipped_events(const struct ks_exit_bpf *bpf)
 {
 	uint64_t count = 0;
 
-	KS_VEC_FOR_EACH(program, &bpf->skippable) {
-		struct bpf_prog_info info = { 0 };
-		uint32_t size = sizeof(info);
-
-		if (!bpf_obj_get_info_by_fd(*program, &info, &size))
-			count += info.recursion_misses;
-	}
+	KS_VEC_FOR_EACH(program, &bpf->skippable)
+		count += ks_bpf_skipped_runs(*program);
 	return count;
 }
 

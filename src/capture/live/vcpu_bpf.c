@@ -116,7 +116,20 @@ static void announce_vcpus(const struct ks_vcpu_bpf *bpf)
 	}
 }
 
-static int load(struct ks_vcpu_bpf *bpf, struct ks_notes *notes, struct ks_error *err)
+/* From Linux 7 on, a raw tracepoint's program can be preempted. */
+static void choose_programs(const struct vcpu_bpf *skeleton, const char *release)
+{
+	const __auto_type all = &skeleton->progs;
+	bool preempts = strtol(release, NULL, 10) >= 7;
+
+	bpf_program__set_autoload(all->on_exit_to_vmm, !preempts);
+	bpf_program__set_autoload(all->on_halt_end, !preempts);
+	bpf_program__set_autoload(all->on_exit_to_vmm_unpreempted, preempts);
+	bpf_program__set_autoload(all->on_halt_end_unpreempted, preempts);
+}
+
+static int load(struct ks_vcpu_bpf *bpf, const char *release, struct ks_notes *notes,
+		struct ks_error *err)
 {
 	KS_SCOPED(ks_tracepoints) formats = { 0 };
 	struct vcpu_bpf *skeleton = bpf->skeleton = vcpu_bpf__open();
@@ -138,6 +151,7 @@ static int load(struct ks_vcpu_bpf *bpf, struct ks_notes *notes, struct ks_error
 	bpf_map__set_max_entries(skeleton->maps.cpus, cpu_count);
 	bpf_program__set_autoload(skeleton->progs.on_port,
 				  !ks_kvm_kind_find(bpf->arch, "ioport", &ports, NULL));
+	choose_programs(skeleton, release);
 
 	KS_TRY(ks_bpf_load(skeleton->skeleton, notes, err));
 	skeleton->bss->interval_start_ns = ks_clock_ns(CLOCK_MONOTONIC);
@@ -159,7 +173,7 @@ int ks_vcpu_bpf_open(struct ks_vms *vms, struct ks_notes *notes, struct ks_vcpu_
 	bpf->vms = vms;
 	bpf->entry_fd = bpf->exit_fd = -1;
 	KS_TRY(ks_kvm_arch_find(here.machine, &bpf->arch, err));
-	KS_TRY(load(bpf, notes, err));
+	KS_TRY(load(bpf, here.release, notes, err));
 	/* The programs are attached one by one, and until now no thread's story was whole. */
 	bpf->read_ns = bpf->skeleton->bss->interval_start_ns = ks_clock_ns(CLOCK_MONOTONIC);
 	__atomic_store_n(&bpf->skeleton->bss->started, true, __ATOMIC_RELEASE);
@@ -291,22 +305,27 @@ static int read_map(struct ks_vcpu_bpf *bpf, const struct bpf_map *map, bool emp
 			       empty_it, take, bpf, err);
 }
 
-/* It is skipped on a CPU where a task was preempted in a map's system call. Linux 6.7 counts that.
- */
-static uint64_t skipped_runs(const struct bpf_program *program)
+/* Those that only vote for a device are left out, since no time is missing without them. */
+static uint64_t skipped_steps(const struct vcpu_bpf *skeleton)
 {
-	struct bpf_prog_info info = { 0 };
-	uint32_t size = sizeof(info);
+	const __auto_type all = &skeleton->progs;
+	const struct bpf_program *programs[] = {
+		all->on_entry,	     all->on_exit,
+		all->on_exit_to_vmm, all->on_exit_to_vmm_unpreempted,
+		all->on_halt_end,    all->on_halt_end_unpreempted
+	};
+	uint64_t count = 0;
 
-	bpf_obj_get_info_by_fd(bpf_program__fd(program), &info, &size);
-	return info.recursion_misses;
+	for (size_t i = 0; i < KS_ARRAY_LEN(programs); i++)
+		if (bpf_program__autoload(programs[i]))
+			count += ks_bpf_skipped_runs(bpf_program__fd(programs[i]));
+	return count;
 }
 
 int ks_vcpu_bpf_read(struct ks_vcpu_bpf *bpf, struct ks_budget *out, struct ks_error *err)
 {
 	struct vcpu_bpf *skeleton = bpf->skeleton;
-	uint64_t dropped = skeleton->bss->dropped_events + skipped_runs(skeleton->progs.on_entry) +
-			   skipped_runs(skeleton->progs.on_exit);
+	uint64_t dropped = skeleton->bss->dropped_events + skipped_steps(skeleton);
 
 	bpf->out = out;
 	out->arch = bpf->arch;
