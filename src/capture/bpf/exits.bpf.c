@@ -429,11 +429,10 @@ int on_x86_exit(uint64_t *arguments)
 		/* Before Linux 5.16 they are the reason, the vCPU and the ISA. */
 		fields[0] = first;
 		bpf_probe_read_kernel(&fields[1], sizeof(fields[1]), &arguments[2]);
-	} else if (!(setup.has_kvm_intel || bpf_core_type_exists(struct vcpu_vmx)) ||
-		   (bpf_core_type_exists(struct vcpu_svm) && fields[1] == KS_ISA_SVM)) {
-		fields[0] = svm_reason((void *)first);
-	} else {
+	} else if (setup.has_vmx) {
 		fields[0] = vmx_reason((void *)first);
+	} else {
+		fields[0] = svm_reason((void *)first);
 	}
 	take_steps(thread, &setup.x86_exit, fields);
 	return 0;

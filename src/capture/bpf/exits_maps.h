@@ -39,7 +39,7 @@ struct ks_bpf_exit_setup {
 	uint32_t pid_count; /* 0: all */
 	int32_t pids[KS_BPF_MAX_PIDS];
 	uint8_t range_bits;
-	bool has_kvm_intel; /* even if its BTF is out of reach */
+	bool has_vmx; /* the CPU; any other is taken to have SVM */
 };
 
 /* Unless rows go by site, a map's keys end before @ip. */

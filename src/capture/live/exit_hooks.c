@@ -4,8 +4,10 @@
  */
 #include "capture/live/exit_hooks.h"
 
-#include "base/text.h"
-#include "capture/host/diagnosis.h"
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include "capture/host/tracefs.h"
 #include "kvm/clues.h"
 
@@ -133,6 +135,19 @@ static void list_halts(struct ks_bpf_exit_setup *setup, const struct ks_kvm_kind
 				setup->halts[setup->halt_count++] = ks_code_key(set, code);
 }
 
+/* BTF and /sys/module cannot tell: they show a built-in back end on the other maker's CPU too. */
+static bool cpu_has_vmx(void)
+{
+#ifdef __x86_64__
+	const unsigned int vmx = 1 << 5;
+	unsigned int eax, ebx, ecx, edx;
+
+	return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & vmx;
+#else
+	return false;
+#endif
+}
+
 int ks_exit_hooks_plan(struct ks_exit_hooks *hooks, const struct ks_exit_request *request,
 		       bool reads_back_end, struct ks_error *err)
 {
@@ -146,7 +161,7 @@ int ks_exit_hooks_plan(struct ks_exit_hooks *hooks, const struct ks_exit_request
 	for (size_t i = 0; i < rules.count; i++)
 		KS_TRY(add_hook(&plan, &rules.list[i].rule, rules.list[i].space, err));
 	list_halts(setup, request->kind);
-	setup->has_kvm_intel = !ks_text_compare(ks_kvm_back_end(), "kvm_intel");
+	setup->has_vmx = cpu_has_vmx();
 	if (request->pids.len <= KS_BPF_MAX_PIDS)
 		KS_VEC_FOR_EACH(pid, &request->pids)
 			setup->pids[setup->pid_count++] = *pid;
