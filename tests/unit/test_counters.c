@@ -11,6 +11,7 @@
 
 #include "base/file.h"
 #include "capture/events/tally.h"
+#include "capture/host/mediated_pmu.h"
 #include "fake_pmus.h"
 
 #define ATOM_TYPE 10
@@ -20,7 +21,7 @@
 static const uint64_t big_reading[] = { 700, 100, 70 }, atom_reading[] = { 50, 100, 30 };
 
 static struct kernel {
-	bool is_hybrid, has_ibs, is_before_6_0;
+	bool is_hybrid, has_ibs, is_before_6_0, mediates_pmu;
 	size_t opened, on_atoms, members;
 	void (*meanwhile)(void); /* happens during the first call */
 } kernel;
@@ -83,6 +84,11 @@ long syscall(long number, ...)
 	return fd;
 }
 
+bool ks_kvm_mediates_pmu(void)
+{
+	return kernel.mediates_pmu;
+}
+
 struct opened {
 	struct ks_event_list events;
 	struct ks_counters counters;
@@ -99,14 +105,17 @@ static void opened_fini(struct opened *opened)
 	ks_event_list_fini(&opened->events);
 }
 
-/* Samples @text on every third one of 300 CPUs. */
+/* Samples @text, or with NULL the default event, on every third one of 300 CPUs. */
 static int sample(struct opened *opened, const char *text)
 {
 	KS_SCOPED(ks_ints) cpus = { 0 };
 
 	for (int32_t cpu = 0; cpu < 300; cpu += 3)
 		KS_VEC_PUSH(&cpus, cpu);
-	assert_int_equal(ks_event_list_parse(&opened->events, text, &opened->err), 0);
+	if (text)
+		assert_int_equal(ks_event_list_parse(&opened->events, text, &opened->err), 0);
+	else
+		ks_event_list_add_default(&opened->events);
 
 	struct ks_counter_request request = {
 		.spec = opened->events.specs.items,
@@ -223,6 +232,29 @@ TEST(ibs_is_refused_for_guests_with_its_cause)
 	assert_non_null(strstr(opened.err.msg, "leave out :p"));
 }
 
+TEST(no_vm_with_a_mediated_pmu_is_kept_from_starting_unasked)
+{
+	static const struct {
+		const char *event;
+		int code;
+		size_t opened, warnings;
+	} cases[] = {
+		{ NULL, -ENOENT, 0, 0 },
+		{ "cycles", 0, 100, 1 },
+		{ "cycles:H", 0, 100, 0 },
+		{ "cpu-clock", 0, 100, 0 },
+	};
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(cases); i++) {
+		KS_SCOPED(opened) opened = { 0 };
+
+		kernel = (struct kernel){ .mediates_pmu = true };
+		assert_int_equal(sample(&opened, cases[i].event), cases[i].code);
+		assert_int_equal(kernel.opened, cases[i].opened);
+		assert_int_equal(opened.notes.warnings, cases[i].warnings);
+	}
+}
+
 TEST(an_old_kernel_costs_only_what_it_lacks)
 {
 	KS_SCOPED(opened) opened = { 0 };
@@ -264,6 +296,7 @@ int main(void)
 		cmocka_unit_test(a_thread_that_starts_while_events_are_opened_is_counted_once),
 		cmocka_unit_test(ibs_gets_no_exclusion_and_nothing_else_is_given_up),
 		cmocka_unit_test(ibs_is_refused_for_guests_with_its_cause),
+		cmocka_unit_test(no_vm_with_a_mediated_pmu_is_kept_from_starting_unasked),
 		cmocka_unit_test(an_old_kernel_costs_only_what_it_lacks),
 		cmocka_unit_test(a_name_that_several_pmus_have_means_each),
 	};

@@ -10,6 +10,7 @@
 #include "capture/events/kvm_events.h"
 #include "capture/events/tally.h"
 #include "capture/host/diagnosis.h"
+#include "capture/host/mediated_pmu.h"
 #include "capture/host/process.h"
 #include "capture/record/recorder.h"
 
@@ -113,6 +114,11 @@ static struct finding check_pmu(struct exam *exam)
 
 	if (!exam->may_record)
 		return find(SKIPPED, "it cannot be tried without permission");
+	/* Trying would keep VMs from starting meanwhile. */
+	if (ks_kvm_mediates_pmu())
+		return find(LIMITED,
+			    "KVM keeps the PMU for its guests, so cpu-clock takes the samples; to "
+			    "count their hardware events, load KVM without enable_mediated_pmu");
 	if (!try_event("cycles", &err))
 		return find(FINE, "the CPU's counters can be used");
 	return find(LIMITED,

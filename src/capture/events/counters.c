@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "capture/events/pmu.h"
 #include "capture/events/refusals.h"
+#include "capture/host/mediated_pmu.h"
 
 /* Left free for the output, /proc, symbol files and companions. */
 #define SPARE_DESCRIPTORS 24
@@ -132,11 +133,25 @@ static int add_counters(struct ks_counters *counters, struct opening *opening,
 	return opening->opened ? 0 : opening->last_code;
 }
 
+static bool is_of_hardware(const struct perf_event_attr *attr)
+{
+	return attr->type != PERF_TYPE_SOFTWARE && attr->type != PERF_TYPE_TRACEPOINT;
+}
+
+static bool keeps_vms_from_starting(const struct ks_counter_request *request)
+{
+	return is_of_hardware(&request->attr) && !request->spec->is_uncore &&
+	       !request->attr.exclude_guest && ks_kvm_mediates_pmu();
+}
+
 int ks_counters_open(struct ks_counters *counters, const struct ks_counter_request *request,
 		     struct ks_attrs *attrs, struct ks_notes *notes, struct ks_error *err)
 {
 	struct opening opening = { request, request->attr, .last_code = -ENODEV };
+	bool is_in_the_way = keeps_vms_from_starting(request);
 
+	if (is_in_the_way && request->spec->is_default)
+		return ks_fail(err, -ENOENT, "KVM keeps the PMU for its guests; try -e cpu-clock");
 	opening.attr.size = sizeof(opening.attr);
 	/* A member runs whenever its leader does. */
 	if (request->spec->is_member)
@@ -153,7 +168,15 @@ int ks_counters_open(struct ks_counters *counters, const struct ks_counter_reque
 	if (code)
 		return ks_explain_open_failure(request, code, err);
 	if (opening.attr.exclude_kernel && !request->attr.exclude_kernel)
-		ks_warn(notes, "without root, only the host's user space is seen, and no guest");
+		ks_warn(notes, "without root, only %s",
+			is_of_hardware(&opening.attr)
+				? "user space is seen, and no kernel"
+				: "the host's user space is seen, and no guest");
+	if (is_in_the_way)
+		ks_warn(notes,
+			"while %s is open, no VM with a mediated PMU can start; use -e cpu-clock, "
+			"or :H",
+			request->spec->name);
 	if (opening.lacks_some_cores)
 		ks_warn(notes, "some of this CPU's cores have no %s, and are left out",
 			request->spec->name);
