@@ -143,6 +143,29 @@ def test_other_guests_are_recorded_and_named_as_such(lab, descriptor, reason):
     assert (symbols, tasks) == (False, False) and reason in notes and reason in warnings
 
 
+GUEST_MEMFD_VMM = """
+import fcntl, mmap, os, struct, subprocess
+CREATE_VM, CREATE_VCPU, CREATE_GUEST_MEMFD = 0xae01, 0xae41, 0xc040aed4
+SIZE = 64 << 20
+vm = fcntl.ioctl(os.open("/dev/kvm", os.O_RDWR), CREATE_VM, 0)
+fcntl.ioctl(vm, CREATE_VCPU, 0)
+try:
+    fcntl.ioctl(vm, CREATE_GUEST_MEMFD, bytearray(struct.pack("8Q", SIZE, *[0] * 7)))
+except OSError:
+    raise SystemExit(0)
+shared = mmap.mmap(-1, SIZE)
+raise SystemExit(not subprocess.call(["kvmscope", "kallsyms", "-p", str(os.getpid())]))
+"""
+
+
+def test_a_guest_memfd_is_named_as_the_cause(lab):
+    (lab / "vmm.py").write_text(GUEST_MEMFD_VMM)
+    notes = lab.run("python3 vmm.py").stderr
+    if not notes:
+        pytest.skip("this kernel has no guest_memfd")
+    assert "guest_memfd" in notes
+
+
 def test_a_reboot_is_noticed(lab, large):
     notes = lab.run(f"""
         cp /run/guestmount/{large}/proc/kallsyms before

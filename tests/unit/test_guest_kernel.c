@@ -63,6 +63,31 @@ TEST(a_kernel_is_found_with_any_paging_and_with_or_without_help)
 	}
 }
 
+/* The PAT bit is the lowest of a large page's address, and in a small page marks no size. */
+TEST(the_pat_bit_is_no_part_of_an_address_in_any_size_of_page)
+{
+	static const struct {
+		unsigned int shift;
+		uint64_t flags;
+	} sizes[] = { { 12, 0x81 }, { 21, 0x1081 }, { 30, 0x1081 } };
+	const uint64_t page_gpa = UINT64_C(5) << 30, no_execute = UINT64_C(1) << 63;
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(sizes); i++) {
+		KS_SCOPED(fake_guest) guest;
+
+		fake_guest_init(&guest, (struct fake_options){ KS_GUEST_X86_64 });
+
+		struct ks_vspace space = { &guest.ram, ks_paging_form(KS_GUEST_X86_64, 0) };
+		uint64_t table = 0, last = (UINT64_C(1) << sizes[i].shift) - 1;
+
+		for (unsigned int shift = 39; shift > sizes[i].shift; shift -= 9, table += 4096)
+			ks_store_u64(guest.bytes + table, (table + 4096) | 1, false);
+		ks_store_u64(guest.bytes + table, no_execute | page_gpa | sizes[i].flags, false);
+		assert_int_equal(ks_vspace_translate(&space, 0), page_gpa);
+		assert_int_equal(ks_vspace_translate(&space, last), page_gpa + last);
+	}
+}
+
 TEST(a_stale_or_isolated_root_still_leads_to_the_kernel)
 {
 	KS_SCOPED(fake_guest) guest;
@@ -275,6 +300,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_kernel_is_found_with_any_paging_and_with_or_without_help),
+		cmocka_unit_test(the_pat_bit_is_no_part_of_an_address_in_any_size_of_page),
 		cmocka_unit_test(a_stale_or_isolated_root_still_leads_to_the_kernel),
 		cmocka_unit_test(with_a_hint_the_work_does_not_grow_with_ram),
 		cmocka_unit_test(a_hasty_search_leaves_a_large_ram_alone),

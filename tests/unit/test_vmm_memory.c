@@ -77,6 +77,7 @@ TEST(a_slot_of_a_device_is_no_ram)
 		{ "/dev/dax0.0", true },
 		{ "/var/lib/snapshots/memory", true },
 		{ "anon_inode:[kvm-gmem]", true },
+		{ "/[kvm-gmem] (deleted)", true },
 		{ "anon_inode:[vfio-device]", false },
 		{ "/dev/vfio/devices/vfio0", false },
 		{ "/sys/devices/pci0000:00/0000:00:02.0/resource0", false },

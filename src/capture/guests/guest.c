@@ -36,23 +36,42 @@ bool ks_guest_may_be_linux(uint64_t gva)
 	       (arch == KS_GUEST_X86_64 ? gva >= KS_X86_KERNEL_MAP_GVA : ks_is_kernel_gva(gva));
 }
 
-/* Plain SEV leaves no mark on a vCPU, but its VMM has to talk to the security processor. */
-static bool uses_sev(int32_t pid)
+static bool has_open(int32_t pid, const char *name)
 {
-	static const char device[] = "/dev/sev";
 	KS_SCOPED(ks_ints) fds = { 0 };
-	char link[sizeof(device)];
 
-	if (!access(device, F_OK))
-		ks_list_numbered(&fds, "/proc/%d/fd", pid);
+	ks_list_numbered(&fds, "/proc/%d/fd", pid);
 	KS_VEC_FOR_EACH(fd, &fds) {
 		KS_AUTO_FREE char *path = ks_format("/proc/%d/fd/%d", pid, *fd);
+		char link[32] = "";
 
-		if (readlink(path, link, sizeof(link)) == sizeof(link) - 1 &&
-		    !memcmp(link, device, sizeof(link) - 1))
+		if (readlink(path, link, sizeof(link) - 1) > 0 && !strcmp(link, name))
 			return true;
 	}
 	return false;
+}
+
+/*
+ * Plain SEV leaves no mark on a vCPU, but its VMM has to talk to the security processor. Our own
+ * /dev tells nothing: in the service or a container it lacks that device.
+ */
+static bool uses_sev(int32_t pid)
+{
+	return has_open(pid, "/dev/sev");
+}
+
+/*
+ * KVM gives a guest the pages of a guest_memfd without going through its VMM's page tables. Newer
+ * kernels give that file the second name.
+ */
+static int explain(int32_t pid, int code, struct ks_error *err)
+{
+	if (code == -ENOENT &&
+	    (has_open(pid, "anon_inode:[kvm-gmem]") || has_open(pid, "/[kvm-gmem] (deleted)")))
+		return ks_fail(err, code,
+			       "no kernel is found in the part of its guest_memfd that its VMM has "
+			       "touched, and no other part is read");
+	return code;
 }
 
 int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, bool is_hasty, struct ks_guest **out,
@@ -70,15 +89,20 @@ int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, bool is_hasty, struct k
 	struct ks_vm_facts facts = { 0 };
 
 	if (!guessed.regions.len)
-		return ks_fail(err, -ENOENT, "it has too little RAM to run Linux");
+		return explain(pid, ks_fail(err, -ENOENT, "it has too little RAM to run Linux"),
+			       err);
 	if (!ks_guest_bpf_ask(bpf, pid, &facts, &slots, &guest->why_not))
 		guest->kvm = facts.kvm;
 	ks_vmm_memory_drop_devices(guest->memory, NULL, &slots);
 	if (facts.is_protected || uses_sev(pid))
 		return ks_fail(err, -EPERM, "its memory is encrypted or protected from the host");
 	facts.hint.is_hasty = is_hasty;
-	KS_TRY(ks_guest_kernel_find(arch, guest->kvm ? &slots : &guessed, facts.hint,
-				    &guest->kernel, err));
+
+	int ret = ks_guest_kernel_find(arch, guest->kvm ? &slots : &guessed, facts.hint,
+				       &guest->kernel, err);
+
+	if (ret)
+		return explain(pid, ret, err);
 	guest->code = ks_guest_code_new(guest->kernel);
 	*out = KS_TAKE(guest);
 	return 0;

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "capture/bpf/bpf_loader.h"
 #include "capture/bpf/guest.h"
+#include "capture/host/topology.h"
 #include "guest.skel.h"
 #include "guest/frames.h"
 
@@ -52,6 +53,8 @@ static int load(struct ks_guest_bpf *bpf, struct ks_error *err)
 	programs->rodata->wants_stacks = bpf->options.stacks;
 	programs->rodata->hides_sp = bpf->options.hides_sp;
 	programs->rodata->host_page_shift = (uint32_t)__builtin_ctz((unsigned int)getpagesize());
+	/* libbpf would count the possible CPUs, but their numbers may have gaps. */
+	bpf_map__set_max_entries(programs->maps.rings, ks_possible_cpu_count());
 	bpf_program__set_autoload(programs->progs.capture_guest, bpf->options.samples);
 	if (ks_bpf_load(programs->skeleton, &bpf->log, err) ||
 	    ks_bpf_attach(programs->skeleton, &bpf->log, err)) {
