@@ -34,6 +34,7 @@ check: deps unit ## the quick tests: unit and command line
 test: deps unit ## all tests, the lab's too
 	@scripts/install-packages consumers deb
 	$(PYTEST) tests/cli tests/consumers tests/lab
+	$(PYTEST) tests/service
 
 test-guests: deps all ## looking into guests, with every kernel that the lab has
 	KVMSCOPE_LAB_GUESTS=5.10,6.1,6.12,7 $(PYTEST) tests/lab/test_guest_kernels.py
