@@ -88,10 +88,10 @@ struct ks_machine {
 	struct ks_thread *leader;	/* its VMM's first thread */
 	struct ks_machine *predecessor; /* the one that had its pid before */
 	bool ran_high_addresses;	/* it is a 64-bit guest */
-	bool swept_after_end;
-	const char *release;  /* of a guest's kernel; NULL unless recorded */
-	const char *obstacle; /* what kept the recorder from seeing all; or NULL */
-	struct ks_map spaces; /* a guest's processes, by the recorder's numbers */
+	uint8_t sweeps_since_end;	/* up to 2; from then on only a holder keeps it */
+	const char *release;		/* of a guest's kernel; NULL unless recorded */
+	const char *obstacle;		/* what kept the recorder from seeing all; or NULL */
+	struct ks_map spaces;		/* a guest's processes, by the recorder's numbers */
 	struct ks_kernel kernel;
 	struct ks_map threads, processes; /* the latest of each tid and pid */
 	struct ks_map dsos;		  /* the latest of each path */

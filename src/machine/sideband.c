@@ -129,7 +129,12 @@ static void apply_comm(struct ks_machines *machines, const struct ks_event *ev)
 {
 	struct ks_machine *machine = machine_of(machines, ev);
 	struct ks_thread *thread = ks_machine_thread(machines, machine, ev->task.pid, ev->task.tid);
+	/* The record that a tool makes up for a task's present name has no time. */
+	bool is_exec = ev->misc & PERF_RECORD_MISC_COMM_EXEC && ev->time_ns;
 
+	/* Whichever thread calls exec takes the id of the first one, once that has exited. */
+	if (is_exec && thread->exited)
+		thread = ks_machine_new_thread(machines, machine, ev->task.pid, ev->task.tid);
 	thread->comm = ks_pool_string(&machines->strings, ev->task.comm);
 	if (!thread->vcpu_is_certain)
 		thread->vcpu = ks_vcpu_index_of_thread_name(thread->comm);
@@ -137,8 +142,7 @@ static void apply_comm(struct ks_machines *machines, const struct ks_event *ev)
 	if (thread->vcpu >= 0 && machine == machines->host && ev->task.pid > 0 &&
 	    !machines->header->format_version)
 		ks_machines_get(machines, ev->task.pid);
-	/* The record that a tool makes up for a task's present name has no time. */
-	if (ev->misc & PERF_RECORD_MISC_COMM_EXEC && ev->time_ns)
+	if (is_exec)
 		ks_process_unmap_all(machines, thread->process);
 }
 

@@ -109,9 +109,9 @@ static void run_machine(struct ks_sweep *sweep, struct ks_machine *machine)
 	const struct ks_process *vmm = machine->leader ? machine->leader->process : NULL;
 	bool has_ended = vmm && (vmm->vm != machine || !has(&sweep->running, vmm));
 
-	if (has_ended && machine->swept_after_end)
+	machine->sweeps_since_end = has_ended ? 1 + !!machine->sweeps_since_end : 0;
+	if (machine->sweeps_since_end > 1)
 		return;
-	machine->swept_after_end = has_ended;
 	mark(&sweep->running, machine);
 	ks_sweep_keep_dso(sweep, machine->kernel.dso);
 	if (machine == sweep->machines->host)

@@ -13,11 +13,13 @@
 #define GUEST_TEXT 0xffffffff81000000
 #define USER_TEXT 0x400000
 #define SAMPLES_PER_VM 6
+#define LAUNCHER_PID 50
 
 struct host {
 	struct ks_header header;
 	struct ks_buf out;
 	uint64_t now_ns;
+	size_t more_symbols; /* in each boot */
 };
 
 static struct ks_stamp stamp(struct host *host, int32_t pid, int32_t tid)
@@ -57,11 +59,39 @@ static int32_t pid_of(uint32_t vm)
 static void put_symbol(struct host *host, uint32_t vm, uint32_t boot)
 {
 	KS_AUTO_FREE char *name = ks_format("function_%u_%u", vm, boot);
-	struct ks_chunk_symbol symbol = { GUEST_TEXT, 16, name };
+	struct ks_chunk_symbols symbols = { 0 };
 
+	for (size_t i = 0; i <= host->more_symbols; i++)
+		KS_VEC_PUSH(&symbols, (struct ks_chunk_symbol){ GUEST_TEXT + 16 * i, 16, name });
 	ks_symbols_chunks_encode(
 		&host->out, (struct ks_symbols_chunk){ pid_of(vm), boot, vm + 1, true, .path = "" },
-		&(struct ks_chunk_symbols){ &symbol, .len = 1 }, EVENT_ID, ++host->now_ns);
+		&symbols, EVENT_ID, ++host->now_ns);
+	free(symbols.items);
+}
+
+static void put_code(struct host *host, int32_t pid, const char *path)
+{
+	struct ks_stamp now = stamp(host, pid, pid);
+
+	ks_encode_mmap(
+		&host->out, PERF_RECORD_MMAP2, PERF_RECORD_MISC_USER,
+		&(struct ks_mmap){ pid, pid, USER_TEXT, 4096, .prot = PROT_EXEC, .path = path },
+		&now);
+}
+
+/* Its second thread calls exec. So every thread that it was known by has exited, and it runs on. */
+static void put_launcher(struct host *host, int32_t pid)
+{
+	struct ks_stamp now;
+
+	put_task(host, PERF_RECORD_FORK, (struct ks_task){ pid, pid, 1, 1, NULL });
+	put_task(host, PERF_RECORD_FORK, (struct ks_task){ pid, pid + 1, pid, pid, NULL });
+	put_task(host, PERF_RECORD_EXIT, (struct ks_task){ pid, .tid = pid });
+	now = stamp(host, pid, pid);
+	ks_encode_task(&host->out, PERF_RECORD_COMM, PERF_RECORD_MISC_COMM_EXEC,
+		       &(struct ks_task){ pid, pid, .comm = "launched" }, &now);
+	put_code(host, pid, "/missing/launched");
+	put_task(host, PERF_RECORD_EXIT, (struct ks_task){ pid, .tid = pid + 1 });
 }
 
 /* All of its names are its own. */
@@ -69,16 +99,11 @@ static void put_vm(struct host *host, uint32_t vm)
 {
 	KS_AUTO_FREE char *name = ks_format("vm-%u", vm), *path = ks_format("/missing/%u", vm);
 	int32_t pid = pid_of(vm);
-	struct ks_stamp now;
 
 	put_task(host, PERF_RECORD_FORK, (struct ks_task){ pid, pid, 1, 1, NULL });
 	put_task(host, PERF_RECORD_COMM, (struct ks_task){ pid, pid, .comm = name });
 	put_task(host, PERF_RECORD_FORK, (struct ks_task){ pid, pid + 1, pid, pid, NULL });
-	now = stamp(host, pid, pid);
-	ks_encode_mmap(
-		&host->out, PERF_RECORD_MMAP2, PERF_RECORD_MISC_USER,
-		&(struct ks_mmap){ pid, pid, USER_TEXT, 4096, .prot = PROT_EXEC, .path = path },
-		&now);
+	put_code(host, pid, path);
 	for (uint32_t boot = 0; boot < 2; boot++) {
 		PUT_CHUNK(host, KS_CHUNK_VM, ks_vm_chunk_put,
 			  &(struct ks_vm_chunk){ pid, boot, vm + 1, name, "vmm" });
@@ -101,7 +126,7 @@ static void put_vm(struct host *host, uint32_t vm)
 	ks_encode_mark(&host->out, KS_RECORD_FINISHED_ROUND);
 }
 
-static struct ks_buf record(uint32_t vms)
+static struct ks_buf record(uint32_t vms, size_t more_symbols)
 {
 	const struct perf_event_attr attr = {
 		.type = PERF_TYPE_SOFTWARE,
@@ -109,13 +134,15 @@ static struct ks_buf record(uint32_t vms)
 			       PERF_SAMPLE_TIME,
 		.sample_id_all = 1,
 	};
-	struct host host = { 0 };
+	struct host host = { .more_symbols = more_symbols };
 	struct ks_attrs *attrs = &host.header.attrs;
 
 	ks_attrs_add_id(attrs, ks_attrs_add(attrs, &attr, "cpu-clock", false), EVENT_ID);
 	ks_pipe_header_encode(&host.out, &host.header);
+	put_launcher(&host, LAUNCHER_PID);
 	for (uint32_t vm = 0; vm < vms; vm++)
 		put_vm(&host, vm);
+	put_sample(&host, LAUNCHER_PID, PERF_RECORD_MISC_USER, USER_TEXT);
 	ks_header_fini(&host.header);
 	return host.out;
 }
@@ -125,6 +152,7 @@ struct plan {
 	uint32_t vms_per_sweep; /* 0: there is none */
 	bool with_totals;
 	const char *sort;
+	size_t more_symbols;
 };
 
 struct outcome {
@@ -140,7 +168,7 @@ static void outcome_fini(struct outcome *outcome)
 static struct outcome watch(struct plan plan)
 {
 	static const struct ks_filter all;
-	KS_SCOPED(ks_buf) file = record(plan.vms);
+	KS_SCOPED(ks_buf) file = record(plan.vms, plan.more_symbols);
 	struct ks_recording *recording;
 	struct outcome outcome;
 	size_t size, ended = 0;
@@ -189,14 +217,15 @@ TEST(totals_are_the_same_with_sweeps_and_without)
 	static const char *const sorts[] = { NULL, "vm", "sym", "guest-comm,pid", "comm,dso" };
 
 	for (size_t i = 0; i < KS_ARRAY_LEN(sorts); i++) {
-		KS_SCOPED(outcome) plain = watch((struct plan){ 40, 0, true, sorts[i] });
-		KS_SCOPED(outcome) swept = watch((struct plan){ 40, 1, true, sorts[i] });
+		KS_SCOPED(outcome) plain = watch((struct plan){ 40, 0, true, .sort = sorts[i] });
+		KS_SCOPED(outcome) swept = watch((struct plan){ 40, 1, true, .sort = sorts[i] });
 
 		assert_string_equal(swept.totals, plain.totals);
 		assert_true(swept.objects < plain.objects);
 		if (!sorts[i])
 			assert_true(strstr(swept.totals, "\"function_3_0\"") &&
-				    strstr(swept.totals, "\"/missing/3\""));
+				    strstr(swept.totals, "\"/missing/3\"") &&
+				    strstr(swept.totals, "\"launched\""));
 	}
 }
 
@@ -210,13 +239,20 @@ TEST(without_totals_ten_times_the_vms_leave_no_more_behind)
 
 TEST(totals_of_too_many_vms_let_go_of_them_and_lose_no_sample)
 {
-	KS_SCOPED(outcome) outcome = watch((struct plan){ 12000, 500, true, "vm" });
-	KS_AUTO_FREE char *samples = ks_format("\"samples\":%d,", 12000 * SAMPLES_PER_VM);
+	KS_SCOPED(outcome) outcome = watch((struct plan){ 12000, 500, true, .sort = "vm" });
+	KS_AUTO_FREE char *samples = ks_format("\"samples\":%d,", 12000 * SAMPLES_PER_VM + 1);
 
 	assert_true(outcome.objects < 24000);
 	assert_non_null(strstr(outcome.totals, samples));
 	assert_non_null(strstr(outcome.totals, "\"guest-user\""));
 	assert_null(strstr(outcome.totals, "\"vm-"));
+}
+
+TEST(symbols_that_the_totals_do_not_hold_count_against_no_limit)
+{
+	KS_SCOPED(outcome) outcome = watch((struct plan){ 3, 1, true, "vm,comm", 600000 });
+
+	assert_non_null(strstr(outcome.totals, "\"comm\""));
 }
 
 int main(void)
@@ -225,6 +261,7 @@ int main(void)
 		cmocka_unit_test(totals_are_the_same_with_sweeps_and_without),
 		cmocka_unit_test(without_totals_ten_times_the_vms_leave_no_more_behind),
 		cmocka_unit_test(totals_of_too_many_vms_let_go_of_them_and_lose_no_sample),
+		cmocka_unit_test(symbols_that_the_totals_do_not_hold_count_against_no_limit),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

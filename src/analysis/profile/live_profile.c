@@ -84,7 +84,7 @@ static void limit_ended_vms(struct ks_live_profile *live)
 	KS_VEC_FOR_EACH(vm, &live->session->machines->all) {
 		const struct ks_kernel *kernel = &(*vm)->kernel;
 
-		if (!(*vm)->swept_after_end)
+		if ((*vm)->sweeps_since_end < 2)
 			continue;
 		vms++;
 		symbols += kernel->dso->recorded.symbols.len +
