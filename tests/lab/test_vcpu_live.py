@@ -73,8 +73,11 @@ def test_the_bare_name_opens_it_on_a_terminal(lab):
         terminal send-keys 3
         await 'db vCPU 0  *web vCPU 0'
         terminal send-keys q
-        await status""").stdout
+        await status
+        terminal respawn-pane -k 'kvmscope vcpu live --iterations 2; echo "then $?"; sleep 600'
+        await 'then 0'""").stdout
     assert "kvmscope vcpu live" in screens and "SSSS" in screens and "status 0" in screens
+    assert "no vCPU ran" not in screens
 
 
 def test_only_the_chosen_vm_is_reported_whenever_it_starts(lab):

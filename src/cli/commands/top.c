@@ -89,9 +89,8 @@ static int observe(struct ks_recorder *recorder, const void *context,
 	const struct top_args *args = top->args;
 	struct ks_stream *stream = ks_recorder_stream(recorder);
 	struct ks_report_options wanted = args->report;
-	const struct ks_target_spec *target = &args->record.target;
-	bool may_total = ks_cli_live_may_total(
-		top->cli, &args->live, target->pids.len || target->tids.len || target->vms.len);
+	bool may_total = ks_cli_live_may_total(top->cli, &args->live,
+					       ks_recorder_target(recorder)->pids.len);
 
 	wanted.host = ks_wants_host(&args->record.guest);
 	wanted.guest = ks_wants_guest(&args->record.guest);

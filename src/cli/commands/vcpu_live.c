@@ -101,7 +101,7 @@ static int end_interval(void *context, bool last, struct ks_error *err)
 		ks_budget_add(&watch->total, &watch->latest);
 	if (watch->latest.lost_events)
 		ks_warn(&watch->cli->notes, "events were lost, so some time is unknown or missing");
-	if (last)
+	if (last && watch->may_total)
 		ks_vcpu_explain_emptiness(&watch->total, &watch->cli->notes);
 	return 0;
 }
