@@ -20,9 +20,9 @@ struct ks_record_plan {
 	/* Runs before sampling starts, to add observers. */
 	int (*prepare)(struct ks_recorder *recorder, const void *context, struct ks_error *err);
 	const void *context;
-	uint64_t frequency_hz, period; /* where neither -F nor -c is given */
-	bool call_chains;	       /* even without -g */
-	bool needs_vm;		       /* without one the recording is of no use */
+	uint64_t frequency_hz; /* where neither -F nor -c is given */
+	bool call_chains;      /* even without -g */
+	bool needs_vm;	       /* without one the recording is of no use */
 };
 
 /*

@@ -25,8 +25,9 @@ static void add(struct ks_exit_reading *reading, struct ks_exit_owner owner,
 static const struct ks_histogram *times(struct ks_exit_reading *reading, struct ks_exit_owner owner,
 					uint64_t key)
 {
-	return ks_exit_table_durations(&reading->table, ks_exit_table_group(&reading->table, owner),
-				       key);
+	struct ks_exit_group *group = ks_exit_table_group(&reading->table, owner);
+
+	return &ks_exit_table_tally(&reading->table, group, key)->durations;
 }
 
 static bool is_successor(const void *context KS_UNUSED, const struct ks_exit_owner *owner)

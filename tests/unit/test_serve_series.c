@@ -49,9 +49,11 @@ static void add_exit(struct host *host, const struct ks_vm *vm, uint32_t code, u
 	assert_int_equal(ks_kvm_arch_find("x86_64", &arch, NULL), 0);
 	table.kind = arch->kinds;
 	follow(host);
-	ks_histogram_add(ks_exit_table_durations(&table, ks_exit_table_group(&table, owner),
-						 ks_code_key(KS_ISA_SVM, code)),
-			 time_ns);
+
+	struct ks_exit_tally *tally = ks_exit_table_tally(
+		&table, ks_exit_table_group(&table, owner), ks_code_key(KS_ISA_SVM, code));
+
+	ks_histogram_add(&tally->durations, time_ns);
 	ks_series_add_exits(host->series, &table, NULL);
 }
 

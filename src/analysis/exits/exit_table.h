@@ -100,12 +100,6 @@ static inline struct ks_exit_tally *ks_exit_table_tally(struct ks_exit_table *ta
 						sizeof(struct ks_exit_tally));
 }
 
-static inline struct ks_histogram *
-ks_exit_table_durations(struct ks_exit_table *table, struct ks_exit_group *group, uint64_t key)
-{
-	return &ks_exit_table_tally(table, group, key)->durations;
-}
-
 /* Says what some of a group's exits were for, so that a finding can name the busiest device. */
 static inline void ks_exit_group_blame(struct ks_exit_table *table, struct ks_exit_group *group,
 				       struct ks_access access, uint64_t count, uint64_t time_ns)
