@@ -187,9 +187,7 @@ int ks_cli_finish(struct ks_cli *cli, const struct ks_output_args *output,
 		return ks_fail(err, -EINVAL, "choose one of --json and --csv");
 	if (session)
 		ks_session_note_faults(session);
-	KS_VEC_FOR_EACH(note, &cli->notes.list)
-		if (note->level == KS_NOTE_WARNING)
-			KS_VEC_PUSH(&result->warnings, note->text);
+	ks_result_add_warnings(result, &cli->notes);
 	ks_cli_show_notes(cli);
 
 	if (output->json)

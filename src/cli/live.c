@@ -64,9 +64,7 @@ static void stamp(struct ks_result *result, uint64_t start_ns, uint64_t end_ns, 
 
 static void print_json(struct ks_cli *cli, struct ks_result *result)
 {
-	KS_VEC_FOR_EACH(note, &cli->notes.list)
-		if (note->level == KS_NOTE_WARNING)
-			KS_VEC_PUSH(&result->warnings, note->text);
+	ks_result_add_warnings(result, &cli->notes);
 	ks_cli_show_notes(cli);
 	ks_render_json(stdout, result, true);
 }

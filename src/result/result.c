@@ -45,6 +45,13 @@ struct ks_section *ks_result_add_section(struct ks_result *result, enum ks_place
 	return section;
 }
 
+void ks_result_add_warnings(struct ks_result *result, const struct ks_notes *notes)
+{
+	KS_VEC_FOR_EACH(note, &notes->list)
+		if (note->level == KS_NOTE_WARNING)
+			KS_VEC_PUSH(&result->warnings, note->text);
+}
+
 void ks_result_finding(struct ks_result *result, const char *fmt, ...)
 {
 	va_list args;

@@ -8,6 +8,7 @@
  */
 #pragma once
 #include "base/interner.h"
+#include "base/notes.h"
 #include "result/tree.h"
 
 #define KS_MAX_FINDINGS 3
@@ -117,6 +118,9 @@ struct ks_section *ks_result_add_section(struct ks_result *result, enum ks_place
 
 /* Adds a plain sentence that the numbers support. Only the first KS_MAX_FINDINGS are kept. */
 KS_PRINTF(2, 3) void ks_result_finding(struct ks_result *result, const char *fmt, ...);
+
+/* Adds the warnings among @notes. Their text is borrowed, so @notes must outlive @result. */
+void ks_result_add_warnings(struct ks_result *result, const struct ks_notes *notes);
 
 /* The result's one copy of @text, so equal strings are equal pointers. NULL stays NULL. */
 static inline const char *ks_result_text(struct ks_result *result, const char *text)

@@ -143,9 +143,7 @@ static int export_page(struct job *job, struct ks_error *err)
 			"%s holds no profile and no exits; record with `kvmscope record --full`",
 			ks_recording_name(job->session->recording));
 	ks_session_note_faults(job->session);
-	KS_VEC_FOR_EACH(note, &job->session->notes->list)
-		if (note->level == KS_NOTE_WARNING)
-			KS_VEC_PUSH(&page.parts[KS_PAGE_ABOUT]->warnings, note->text);
+	ks_result_add_warnings(page.parts[KS_PAGE_ABOUT], job->session->notes);
 	KS_TRY(open_output(job, err));
 	ks_render_html(job->out, &page);
 	return 0;
