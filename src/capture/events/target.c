@@ -98,6 +98,16 @@ int ks_target_init(struct ks_target *target, const struct ks_target_spec *spec,
 	return target->starts_at_exec ? add_process(target, spec->command_pid, err) : 0;
 }
 
+int ks_target_init_scanning(struct ks_target *target, const struct ks_target_spec *spec,
+			    struct ks_error *err)
+{
+	KS_SCOPED(ks_vms) vms = { 0 };
+
+	if (spec->vms.len)
+		ks_vms_scan(&vms);
+	return ks_target_init(target, spec, &vms, err);
+}
+
 bool ks_target_has_grown(struct ks_target *target, struct ks_notes *notes)
 {
 	KS_SCOPED(ks_ints) now = { 0 };

@@ -35,6 +35,10 @@ void ks_target_fini(struct ks_target *target);
 KS_MUST_CHECK int ks_target_init(struct ks_target *target, const struct ks_target_spec *spec,
 				 const struct ks_vms *vms, struct ks_error *err);
 
+/* Likewise, for a caller that keeps no list of VMs: it looks for them if @spec names any. */
+KS_MUST_CHECK int ks_target_init_scanning(struct ks_target *target,
+					  const struct ks_target_spec *spec, struct ks_error *err);
+
 static inline bool ks_target_is_system_wide(const struct ks_target *target)
 {
 	return !target->pids.len;

@@ -66,11 +66,8 @@ static int choose_target(struct watch *watch, const struct ks_workload *workload
 				       .pids = filter->pids,
 				       .vms = filter->vms,
 				       .command_pid = workload->pid };
-	KS_SCOPED(ks_vms) vms = { 0 };
 
-	if (filter->vms.len)
-		ks_vms_scan(&vms);
-	return ks_target_init(&watch->target, &spec, &vms, err);
+	return ks_target_init_scanning(&watch->target, &spec, err);
 }
 
 static int start(void *context, const struct ks_workload *workload, struct ks_error *err)

@@ -43,11 +43,8 @@ static int check_choice(const struct ks_filter *filter, const struct ks_workload
 				       .vms = filter->vms,
 				       .command_pid = workload->pid };
 	KS_SCOPED(ks_target) target = { 0 };
-	KS_SCOPED(ks_vms) vms = { 0 };
 
-	if (filter->vms.len)
-		ks_vms_scan(&vms);
-	return ks_target_init(&target, &spec, &vms, err);
+	return ks_target_init_scanning(&target, &spec, err);
 }
 
 static int start(void *context, const struct ks_workload *workload, struct ks_error *err)
