@@ -1,7 +1,7 @@
 /* file.h - reading and writing files whose kind and size cannot be trusted. */
 #pragma once
 #include <fcntl.h>
-#include <sys/types.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/buf.h"
@@ -19,6 +19,11 @@ static inline void ks_auto_close(const int *fd)
 static inline int ks_access(const char *path, int mode)
 {
 	return faccessat(AT_FDCWD, path, mode, AT_EACCESS);
+}
+
+static inline bool ks_is_same_file(const struct stat *a, const struct stat *b)
+{
+	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
 /*

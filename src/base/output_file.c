@@ -48,8 +48,7 @@ static int open_stream(const char *path, const struct stat *entry, const struct 
 				       "nobody reads the FIFO %s; start its reader first", path);
 		usleep(READER_POLL_MS * 1000);
 	}
-	if (!fstat(fd, &opened) && opened.st_dev == stream->st_dev &&
-	    opened.st_ino == stream->st_ino && !fcntl(fd, F_SETFL, 0))
+	if (!fstat(fd, &opened) && ks_is_same_file(&opened, stream) && !fcntl(fd, F_SETFL, 0))
 		return fd;
 	close(fd);
 	return ks_fail(err, -ESTALE, "%s was replaced meanwhile; name another file with -o", path);

@@ -76,11 +76,6 @@ void ks_staged_file_fini(struct ks_staged_file *file)
 	free(file->path);
 }
 
-static bool is_same(const struct stat *a, const struct stat *b)
-{
-	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
 bool ks_output_harms_input(const char *output, const char *input)
 {
 	KS_AUTO_FREE char *old = ks_format("%s.old", output);
@@ -91,8 +86,8 @@ bool ks_output_harms_input(const char *output, const char *input)
 	if ((strcmp(input, "-") ? stat(input, &in) : fstat(STDIN_FILENO, &in)) ||
 	    (to_stdout ? fstat(STDOUT_FILENO, &out) : stat(output, &out)) || !S_ISREG(out.st_mode))
 		return false;
-	if (is_same(&in, &out))
+	if (ks_is_same_file(&in, &out))
 		return true;
-	return !to_stdout && ((!lstat(old, &out) && is_same(&in, &out)) ||
-			      (!stat(folder, &out) && is_same(&in, &out)));
+	return !to_stdout && ((!lstat(old, &out) && ks_is_same_file(&in, &out)) ||
+			      (!stat(folder, &out) && ks_is_same_file(&in, &out)));
 }

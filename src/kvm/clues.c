@@ -1,8 +1,5 @@
 #include "kvm/clues.h"
 
-/* Preemption has been marked by various bits of prev_state, but always above these. */
-#define SLEEP_STATES 0xff
-
 static const struct {
 	enum ks_clue_kind kind;
 	struct ks_kvm_rule rule;
@@ -85,7 +82,8 @@ static void change_state(struct ks_story *story, enum ks_thread_state state, uin
 static void switch_out(struct ks_story *story, uint64_t prev_state, uint64_t now_ns)
 {
 	story->lacks_switches |= story->state != KS_THREAD_RUNS;
-	change_state(story, prev_state & SLEEP_STATES ? KS_THREAD_SLEEPS : KS_THREAD_WAITS, now_ns);
+	change_state(story, prev_state & KS_SLEEP_STATES ? KS_THREAD_SLEEPS : KS_THREAD_WAITS,
+		     now_ns);
 }
 
 static void switch_in(struct ks_story *story, uint64_t now_ns)

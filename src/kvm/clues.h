@@ -2,6 +2,9 @@
 #pragma once
 #include "kvm/binding.h"
 
+/* Of prev_state. Above them is only the mark of a preemption, whose bit differs by release. */
+#define KS_SLEEP_STATES 0xff
+
 enum ks_clue_kind {
 	KS_CLUE_IP = 1,
 	KS_CLUE_ACCESS = 2,

@@ -1,7 +1,5 @@
 #include "analysis/vcpu/vcpu_tracking.h"
 
-/* Of prev_state. Above them is only the mark of a preemption, whose bit differs by release. */
-#define SLEEP_STATES 0xff
 /* An unstable scheduler clock is kept within a tick of the true time. */
 #define CLOCK_SLACK_NS (10 * KS_NS_PER_MS)
 
@@ -116,7 +114,7 @@ void ks_tracker_on_switch(struct ks_vcpu_tracker *tracker, const struct ks_field
 	rename_task(prev, &fields[KS_PREV_COMM], raw);
 	rename_task(next, &fields[KS_NEXT_COMM], raw);
 	switch_out(tracker, prev, ev->cpu,
-		   !(ks_field_u64(&fields[KS_PREV_STATE], raw) & SLEEP_STATES));
+		   !(ks_field_u64(&fields[KS_PREV_STATE], raw) & KS_SLEEP_STATES));
 	switch_in(tracker, next, ev->cpu);
 	switch_cpu(tracker, ev->cpu, next, tracker->now_ns);
 }

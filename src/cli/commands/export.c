@@ -187,8 +187,7 @@ static int check_output(const struct format *format, const char *input, const ch
 	if (format->is_binary && ks_path_is_stdout(output) && isatty(STDOUT_FILENO))
 		return ks_fail(err, -EINVAL, "%s is not for a terminal; name a file with -o",
 			       format->name);
-	if (!stat(input, &in) && !stat(output, &out) && in.st_dev == out.st_dev &&
-	    in.st_ino == out.st_ino)
+	if (!stat(input, &in) && !stat(output, &out) && ks_is_same_file(&in, &out))
 		return ks_fail(err, -EINVAL,
 			       "%s is the recording itself; name another file with -o", output);
 	return 0;
