@@ -218,6 +218,10 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	const struct format *format = find_format(args);
 	KS_AUTO(ks_session) session = NULL;
 
+	if (!format && !args->format && ks_path_is_stdout(args->output))
+		return ks_fail(err, -EINVAL,
+			       "name a file, as in -o report.html, or give --format to write to "
+			       "standard output");
 	if (!format)
 		return ks_fail(err, -EINVAL, "%s--format takes folded, svg, pprof, trace or html",
 			       args->format ? "" : "the name after -o does not tell the format; ");
