@@ -4,7 +4,6 @@
 #include <sys/utsname.h>
 
 #include "base/clock.h"
-#include "capture/host/diagnosis.h"
 #include "capture/live/exit_bpf.h"
 #include "capture/live/exit_events.h"
 #include "capture/live/exit_hooks.h"

@@ -1,6 +1,5 @@
 /* vcpu_meter.h - the running host's vCPU budget, from BPF or else from perf_event. */
 #pragma once
-#include "capture/events/target.h"
 #include "cli/command.h"
 #include "kvm/budget.h"
 

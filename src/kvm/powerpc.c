@@ -1,8 +1,6 @@
 /* powerpc.c - the events of Book3S HV. */
 #include "kvm/powerpc.h"
 
-#include "kvm/rules.h"
-
 #define TRAP_SYSCALL 0xc00
 #define H_CEDE 0xe0
 #define FLAG_CEDED KS_KEY_FLAG(0)

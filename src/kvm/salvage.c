@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 
-#include "base/text.h"
-
 #define MIN_EXITS 8
 #define MAX_INSTRUCTION_BYTES 15
 

@@ -1,6 +1,5 @@
 /* vcpu_events.h - the tracepoints that a vCPU's budget is made from, and what each one says. */
 #pragma once
-#include "kvm/budget.h"
 #include "kvm/clues.h"
 
 enum ks_vcpu_event_type {

@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/text.h"
 #include "machine/kernel_fit.h"
 #include "machine/loaders.h"
 #include "machine/names.h"

@@ -1,5 +1,7 @@
 #include "perfdata/deferred.h"
 
+#include "base/buf.h"
+
 /* A vCPU can stay in the kernel for ever. Past this much, samples go on without user frames. */
 #define MAX_HELD_BYTES ((size_t)64 << 20)
 

@@ -4,7 +4,6 @@
  * Private to perfdata/. All zeroes is empty.
  */
 #pragma once
-#include "base/buf.h"
 #include "perfdata/event.h"
 
 struct ks_held_samples {

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "base/parallel.h"
-#include "base/text.h"
 #include "perfdata/folder.h"
 #include "perfdata/recording_state.h"
 #include "perfdata/sample.h"

@@ -2,7 +2,6 @@
 
 #include <xxhash.h>
 
-#include "base/text.h"
 #include "output/text.h"
 
 void ks_page_fini(struct ks_page *page)

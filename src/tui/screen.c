@@ -1,6 +1,5 @@
 #include "tui/screen.h"
 
-#include "base/text.h"
 #include "output/text.h"
 #include "tui/draw_table.h"
 #include "tui/pen.h"

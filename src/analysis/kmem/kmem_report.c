@@ -1,7 +1,5 @@
 #include "analysis/kmem/kmem_report.h"
 
-#include <inttypes.h>
-
 #include "analysis/kmem/kmem_tables.h"
 
 #define MAX_LISTED_VMS 16

@@ -1,6 +1,5 @@
 #include "analysis/profile/diff.h"
 
-#include <inttypes.h>
 #include <math.h>
 
 #include "base/text.h"

@@ -1,7 +1,6 @@
 #include "analysis/records/script_line.h"
 
-#include <inttypes.h>
-
+#include "analysis/records/script_fields.h"
 #include "base/text.h"
 
 #define COMM_WIDTH 16

@@ -1,6 +1,5 @@
 /* script_line.h - one event as `perf script` words it. */
 #pragma once
-#include "analysis/records/script_fields.h"
 #include "machine/names.h"
 #include "perfdata/print_format.h"
 

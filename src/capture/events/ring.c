@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/error.h"
+
 int ks_ring_map(struct ks_ring *ring, int fd, size_t pages)
 {
 	size_t page = (size_t)getpagesize();

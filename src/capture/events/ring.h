@@ -3,7 +3,6 @@
 #include <linux/perf_event.h>
 
 #include "base/buf.h"
-#include "base/error.h"
 
 struct ks_ring {
 	struct perf_event_mmap_page *control;

@@ -3,7 +3,6 @@
 #include "capture/events/counters.h"
 #include "capture/vms/vms.h"
 #include "guest/search.h"
-#include "guest/tasks.h"
 
 struct ks_guest_bpf_options {
 	bool samples; /* it may be asked to capture */

@@ -4,7 +4,6 @@
 #include "capture/vms/vms.h"
 #include "guest/unwind.h"
 #include "machine/machine.h"
-#include "perfdata/encode.h"
 
 /* Where one round's records for one VM go. */
 struct ks_guest_output {

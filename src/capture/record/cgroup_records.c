@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <mntent.h>
-#include <stdio.h>
 
 /* Samples name a cgroup of the hierarchy that has the perf_event controller. */
 static char *find_hierarchy(void)

@@ -1,7 +1,5 @@
 /* companion.h - something that works beside a recorder, and adds to its stream. */
 #pragma once
-#include <linux/perf_event.h>
-
 #include "base/buf.h"
 #include "base/error.h"
 

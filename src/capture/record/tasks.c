@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/parallel.h"
 #include "capture/host/process.h"
+#include "perfdata/encode.h"
 #include "symbols/elf.h"
 
 struct job {

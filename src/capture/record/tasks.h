@@ -1,7 +1,6 @@
 /* tasks.h - records for the tasks that were running before the recording began, from /proc. */
 #pragma once
 #include "capture/record/settings.h"
-#include "perfdata/encode.h"
 
 /*
  * Appends FORK, COMM, NAMESPACES and MMAP2 records, as far as @content wants them: for @target's

@@ -4,7 +4,6 @@
 
 #include "base/buf.h"
 #include "base/clock.h"
-#include "capture/host/diagnosis.h"
 
 #define THREADS_IN_TEXT 4
 

@@ -2,7 +2,6 @@
 #include "base/file.h"
 #include "cli/exit_meter.h"
 #include "cli/live.h"
-#include "cli/recording.h"
 #include "cli/signals.h"
 #include "cli/timed_profile.h"
 #include "cli/vcpu_meter.h"

@@ -1,4 +1,5 @@
 #include "analysis/vcpu/vcpu_report.h"
+#include "capture/events/target.h"
 #include "capture/host/process.h"
 #include "cli/live.h"
 #include "cli/vcpu_meter.h"
