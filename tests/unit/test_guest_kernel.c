@@ -75,9 +75,10 @@ TEST(the_pat_bit_is_no_part_of_an_address_in_any_size_of_page)
 	for (size_t i = 0; i < KS_ARRAY_LEN(sizes); i++) {
 		KS_SCOPED(fake_guest) guest;
 
-		fake_guest_init(&guest, (struct fake_options){ KS_GUEST_X86_64 });
+		fake_guest_init(&guest, (struct fake_options){ .arch = KS_GUEST_X86_64 });
 
-		struct ks_vspace space = { &guest.ram, ks_paging_form(KS_GUEST_X86_64, 0) };
+		struct ks_vspace space = { .ram = &guest.ram,
+					   .paging = ks_paging_form(KS_GUEST_X86_64, 0) };
 		uint64_t table = 0, last = (UINT64_C(1) << sizes[i].shift) - 1;
 
 		for (unsigned int shift = 39; shift > sizes[i].shift; shift -= 9, table += 4096)
