@@ -13,6 +13,7 @@ enum ks_note_level {
 struct ks_note {
 	enum ks_note_level level;
 	const char *text;
+	const char *kind; /* its format; only the address counts */
 };
 
 struct ks_notes {
@@ -25,7 +26,10 @@ struct ks_notes {
 
 void ks_notes_fini(struct ks_notes *notes);
 
-/* A repeated note is kept once, and their number is bounded. @notes may be NULL. */
+/*
+ * A repeated note is kept once, and their number is bounded. Of the warnings with one @fmt, all but
+ * the first few become details. @notes may be NULL.
+ */
 KS_PRINTF(3, 4)
 void ks_notes_add(struct ks_notes *notes, enum ks_note_level level, const char *fmt, ...);
 

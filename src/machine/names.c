@@ -72,6 +72,24 @@ static void note_shared_symbols(struct ks_machines *machines, const struct ks_ke
 			loaded->dso->source);
 }
 
+/* Each has a format of its own, so that many warnings of one kind hide none of another. */
+static void note_doubt(struct ks_machines *machines, const struct ks_dso *dso)
+{
+	struct ks_notes *notes = machines->notes;
+	const char *outcome = dso->source		  ? "doubtful names"
+			      : dso->recorded.symbols.len ? "only the recorded names"
+							  : "no names";
+
+	if (dso->kind != KS_DSO_KERNEL)
+		ks_notes_add(notes, dso->doubt_matters ? KS_NOTE_WARNING : KS_NOTE_DETAIL,
+			     "%s for %s: %s", outcome, dso->name, dso->doubt);
+	else if (dso->machine == machines->host)
+		ks_warn(notes, "%s for the host's kernel: %s", outcome, dso->doubt);
+	else
+		ks_warn(notes, "%s for the kernel of VM %s: %s", outcome,
+			ks_machine_name(machines, dso->machine), dso->doubt);
+}
+
 static void note_outcome(struct ks_machines *machines, const struct ks_dso *dso)
 {
 	const struct ks_machine *machine = dso->machine;
@@ -87,14 +105,7 @@ static void note_outcome(struct ks_machines *machines, const struct ks_dso *dso)
 	if (dso->source)
 		ks_detail(machines->notes, "symbols for %s: %s", what, dso->source);
 	if (dso->doubt)
-		ks_notes_add(machines->notes,
-			     dso->kind == KS_DSO_KERNEL || dso->doubt_matters ? KS_NOTE_WARNING
-									      : KS_NOTE_DETAIL,
-			     "%s for %s: %s",
-			     dso->source		 ? "doubtful names"
-			     : dso->recorded.symbols.len ? "only the recorded names"
-							 : "no names",
-			     what, dso->doubt);
+		note_doubt(machines, dso);
 	if (dso->kind == KS_DSO_KERNEL)
 		note_shared_symbols(machines, &machine->kernel);
 }

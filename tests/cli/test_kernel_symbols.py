@@ -311,3 +311,18 @@ def test_module_files(tmp_path, vmlinux, name):
 def test_a_folder_in_place_of_a_file(tmp_path):
     done = kvmscope("report", "-i", record(tmp_path, [TEXT]), "--guestkallsyms", tmp_path, status=1)
     assert "--guestkallsyms takes a file" in done.stderr
+
+
+def test_warnings_about_many_vms_hide_no_other(tmp_path):
+    rec = Recording()
+    clock = rec.event()
+    rec.kernel(-1, TEXT, SIZE)
+    for pid in range(100, 200):
+        rec.sample(clock, pid, pid, ip=TEXT, mode=GUEST_KERNEL)
+    rec.sample(clock, 200, 10, ip=TEXT, mode=KERNEL)
+    path, empty = rec.save(tmp_path), write(tmp_path / "empty", "")
+    warnings = report(path, "--guest", "--kallsyms", empty)[1]
+    assert warnings.count("for the kernel of VM") == 10
+    assert "-v shows the others" in warnings and "for the host's kernel" in warnings
+    told = kvmscope("report", "--guest", "-v", "-i", path).stderr
+    assert told.count("no names for the kernel of VM") == 100

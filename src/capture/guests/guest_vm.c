@@ -7,7 +7,6 @@
 #include "perfdata/chunk.h"
 
 #define MAX_SEARCHES 4
-#define MAX_VM_WARNINGS 5
 #define MAX_UNNAMED 65536
 #define RETRY_NS (500 * KS_NS_PER_MS)
 #define MAX_RETRY_NS (30 * KS_NS_PER_S)
@@ -228,12 +227,6 @@ static void tell_state(struct ks_guest_vm *guest_vm, const struct ks_guest_outpu
 		bool is_news = wants_tasks && guest_vm->search.err.code != -ECANCELED &&
 			       given_symbols(guest_vm) == KS_GIVEN_NOTHING;
 
-		guest_vm->tools->unread_vms += is_news;
-		if (is_news && guest_vm->tools->unread_vms > MAX_VM_WARNINGS) {
-			ks_warn(notes,
-				"no names come from the memory of more VMs; -v tells of each");
-			is_news = false;
-		}
 		ks_notes_add(notes, is_news ? KS_NOTE_WARNING : KS_NOTE_DETAIL,
 			     "no names come from the memory of VM %s: %s", out->vm->name,
 			     state.obstacle);

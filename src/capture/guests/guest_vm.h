@@ -16,7 +16,6 @@ struct ks_guest_tools {
 	struct ks_error capture_error;
 	bool wants_tasks;
 	unsigned int searches; /* that are running */
-	unsigned int unread_vms;
 };
 
 /* False if there are none to be had. */
