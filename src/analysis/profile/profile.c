@@ -309,6 +309,8 @@ void ks_profile_read(struct ks_profile *profile)
 	for (const struct ks_event *ev; (ev = ks_session_next(profile->session));)
 		add_event(profile, ev);
 	count_traced(profile);
+	/* Symbols and rows come next, and can have that memory. */
+	ks_recording_trim(profile->session->recording);
 }
 
 const struct ks_profile_entries *ks_profile_entries(const struct ks_profile *profile)

@@ -192,8 +192,9 @@ static void shrink_buffers(struct ks_stream *stream)
 	    4 * stream->largest_round + SPARE_BYTES) {
 		ks_buf_shrink(&stream->feed);
 		ks_buf_shrink(&stream->records);
-		ks_recording_trim(stream->session->recording);
 	}
+	/* Each time, since a block that the burst filled may have been in use at the last. */
+	ks_recording_trim(stream->session->recording);
 	stream->largest_round = 0;
 }
 
