@@ -40,7 +40,7 @@ class Soak:
         self.pids, self.done = Counter(), Counter()
         self.scrapes, self.usage = defaultdict(list), defaultdict(list)
         self.profiles = []
-        self.rests = []  # (rounds so far, usage) with no Linux guest running
+        self.rests = []  # (rounds so far, KiB by watcher) with no Linux guest running
 
     def run(self, script):
         return self.lab.run(f"{FUNCTIONS}\n. /src/tests/soak/turmoil.sh\n{script}").stdout
@@ -84,14 +84,15 @@ class Soak:
     def rest(self):
         """
         Watching a Linux guest takes tens of MiB, so memory is compared while none runs, and once
-        what has ended has had the time to be swept.
+        what has ended has had the time to be swept. Buffers follow the rate of events, so the
+        lowest reading counts: a leak raises that too.
         """
-        self.run("""
-            lines() { wc -l </run/top.json; }
-            has_refreshed() { (($(lines) >= goal)); }
-            goal=$(($(lines) + 6))
-            await has_refreshed""")
-        self.rests.append((len(self.expected), self.measure()))
+        readings = []
+        for _ in range(8):
+            self.run("await_refresh")
+            readings.append(self.measure())
+        lowest_kib = {name: min(usage[name][0] for usage in readings) for name in WATCHERS}
+        self.rests.append((len(self.expected), lowest_kib))
 
     def profile(self):
         self.run("""
@@ -129,7 +130,7 @@ class Soak:
     def summary(self):
         yield f"\n{len(self.expected)} rounds, {len(self.profiles)} profiles, {dict(self.done)}"
         for name in WATCHERS:
-            yield (f"{name}: {[usage[name][0] for _, usage in self.rests]} KiB at rest; at most "
+            yield (f"{name}: {[kib[name] for _, kib in self.rests]} KiB at rest; at most "
                    f"{self.thirds(name, 0)} KiB and {self.thirds(name, 1)} descriptors by thirds")
             log = (self.lab / f"{name}.log").read_text()
             yield from (f"    {line}" for line in log.splitlines() if "warning" in line)
@@ -137,7 +138,9 @@ class Soak:
 
 @pytest.fixture(scope="module")
 def soak():
-    with Host(kernel=os.environ.get("KVMSCOPE_LAB_KERNEL", "6.12"), guests=["6.12"]) as host:
+    # One huge page more or less would feign a leak, or hide one.
+    with Host(kernel=os.environ.get("KVMSCOPE_LAB_KERNEL", "6.12"), guests=["6.12"],
+              append="transparent_hugepage=madvise") as host:
         soak = Soak(Lab(host))
         soak.start()
         deadline = time.monotonic() + SECONDS
@@ -166,7 +169,7 @@ def test_a_linux_guest_rebooted_and_was_killed(soak):
 def test_memory_stays_flat(soak, watcher):
     (early_rounds, early), *_, (rounds, late) = soak.rests
     totals = KIB_FOR_EACH_VM.get(watcher, 0) * VMS_IN_A_ROUND * (rounds - early_rounds)
-    assert late[watcher][0] <= early[watcher][0] * 1.05 + 512 + totals
+    assert late[watcher] <= early[watcher] * 1.05 + 512 + totals
 
 
 @pytest.mark.parametrize("watcher", WATCHERS)

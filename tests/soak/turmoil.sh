@@ -21,6 +21,10 @@ watch_screen() {
 
 has_begun() { [[ -s /run/$1.json ]] || is_gone "$(<"$1.pid")"; }
 
+refreshes() { wc -l </run/top.json; }
+has_refreshed_since() { (($(refreshes) > $1)); }
+await_refresh() { await has_refreshed_since "$(refreshes)"; }
+
 # The kernel patches its own code when the first VM without an APIC starts, and when the last ends.
 # The emulator can crash on that, so one such VM stays.
 start_anchor() {
