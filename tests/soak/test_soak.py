@@ -117,7 +117,6 @@ class Soak:
             self.scrapes[server].append((None, Metrics(self.lab / "last")))
         self.rest()
         self.run(f"end $(cat {' '.join(f'{name}.pid' for name in WATCHERS)})")
-        # They grew on tmpfs: on the shared folder, a file that is read meanwhile came out damaged.
         self.run("cp /run/*.json .")
         self.lines = {name: list(map(json.loads, (self.lab / f"{name}.json").open()))
                       for name in VIEWS}
