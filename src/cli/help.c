@@ -28,7 +28,8 @@ void ks_help_overview(FILE *out)
 	      "  kvmscope vcpu live\n"
 	      "  kvmscope stat record -a sleep 5 && kvmscope stat report\n"
 	      "  kvmscope record --vm db -g sleep 5 && kvmscope report\n\n"
-	      "Usage: kvmscope [OPTIONS] COMMAND [OPTIONS]\n",
+	      "Usage: kvmscope [OPTIONS] COMMAND [OPTIONS]\n"
+	      "       kvmscope --version\n",
 	      out);
 	for (size_t topic = 0; topic < KS_ARRAY_LEN(topics); topic++) {
 		bool first = true;

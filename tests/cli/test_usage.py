@@ -105,6 +105,11 @@ def test_slices_of_time_add_up():
     assert max(quarters) < sum(quarters) == count()
 
 
+def test_version():
+    assert re.fullmatch(r"kvmscope \d+\.\d+\.\d+\n", kvmscope("--version").stdout)
+    assert "--version" in kvmscope("--help").stdout
+
+
 def test_every_command_has_help_with_examples():
     commands = re.findall(r"^  (\w[\w-]*(?: \w+)?)  +\w", kvmscope("--help").stdout, re.M)
     assert {"record", "report", "stat record", "stat report"} <= set(commands)
