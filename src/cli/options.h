@@ -17,7 +17,7 @@ enum ks_option_kind {
 	KS_OPTION_NUMBER,
 	KS_OPTION_REAL,
 	KS_OPTION_INTS,	      /* "1,4-6"; repeats add up */
-	KS_OPTION_STRINGS,    /* "a,b"; repeats add up */
+	KS_OPTION_STRINGS,    /* "a,b,file://LIST"; repeats add up */
 	KS_OPTION_TIME_RANGE, /* "A,B" in seconds, "0%-10%" or "10%/1" */
 	KS_OPTION_CUSTOM,
 	KS_OPTION_GROUP,

@@ -3,7 +3,11 @@
 #include <ctype.h>
 #include <math.h>
 
+#include "base/file.h"
 #include "base/text.h"
+
+#define LIST_PREFIX "file://"
+#define MAX_LIST_BYTES ((size_t)64 << 20)
 
 static const struct suffix {
 	bool is_time;
@@ -139,12 +143,32 @@ static bool parse_ints(const char *text, struct ks_ints *list)
 	return true;
 }
 
-static void add_strings(const char *text, bool whole, struct ks_strings *list,
-			struct ks_arena *arena)
+static int add_lines(const char *path, struct ks_strings *list, struct ks_arena *arena,
+		     struct ks_error *err)
+{
+	KS_SCOPED(ks_buf) text = { 0 };
+
+	KS_TRY(ks_read_file(path, MAX_LIST_BYTES, &text, err));
+	for (char *rest = ks_buf_text(&text), *line; (line = strsep(&rest, "\n"));)
+		if (*line)
+			KS_VEC_PUSH(list, ks_arena_strdup(arena, line));
+	/* An empty list would mean that the option was not given, and so choose everything. */
+	if (!list->len)
+		KS_VEC_PUSH(list, "");
+	return 0;
+}
+
+static int add_strings(const char *text, bool whole, struct ks_strings *list,
+		       struct ks_arena *arena, struct ks_error *err)
 {
 	for (char *rest = ks_arena_strdup(arena, text), *item;
-	     (item = strsep(&rest, whole ? "" : ","));)
-		KS_VEC_PUSH(list, item);
+	     (item = strsep(&rest, whole ? "" : ","));) {
+		if (!whole && ks_starts_with(item, LIST_PREFIX))
+			KS_TRY(add_lines(item + strlen(LIST_PREFIX), list, arena, err));
+		else
+			KS_VEC_PUSH(list, item);
+	}
+	return 0;
 }
 
 static bool parse_real(const char *text, double *out)
@@ -189,8 +213,7 @@ int ks_option_store(const struct ks_option *option, void *member, const char *te
 	case KS_OPTION_INTS:
 		return parse_ints(text, member) ? 0 : expected("a list such as 1,4-6", text, err);
 	case KS_OPTION_STRINGS:
-		add_strings(text, option->whole, member, arena);
-		return 0;
+		return add_strings(text, option->whole, member, arena, err);
 	case KS_OPTION_TIME_RANGE:
 		return parse_time_range(text, member)
 			       ? 0

@@ -4,7 +4,7 @@ import pytest
 
 from support.profiles import TEXT, Profile
 from support.recording import GUEST_KERNEL, GUEST_USER, KERNEL, USER, Recording
-from support.tool import as_json, kvmscope, perf, samples_by
+from support.tool import as_json, kvmscope, perf, samples_by, write
 
 
 @pytest.fixture
@@ -36,6 +36,21 @@ def table(*args):
 ])
 def test_filters(options, choice, expected):
     assert samples_by("symbol", *options, "-s", "sym", *choice) == expected
+
+
+@pytest.mark.parametrize("lines, more, expected", [
+    ("a,b\n\nwrite\n", "", {"a,b": 1, "write": 2}),
+    ("a,b", ",read", {"a,b": 1, "read": 6}),
+    ("", "", {}),
+])
+def test_a_file_lists_names(options, tmp_path, lines, more, expected):
+    listed = write(tmp_path / "names", lines)
+    assert samples_by("symbol", *options, "-s", "sym", "-S", f"file://{listed}{more}") == expected
+
+
+def test_a_missing_list_is_named(options, tmp_path):
+    done = kvmscope("report", *options, "--dsos", f"file://{tmp_path}/names", status=1)
+    assert "--dsos" in done.stderr and f"{tmp_path}/names" in done.stderr
 
 
 def test_a_filter_needs_no_sort_key_and_keeps_shares_absolute(options):

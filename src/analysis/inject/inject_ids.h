@@ -15,9 +15,9 @@ struct ks_known_ids {
 
 void ks_known_ids_fini(struct ks_known_ids *known);
 
-/* Adds a list of "HEX PATH", parted by commas. An item "file://NAME" holds one on each line. */
-KS_MUST_CHECK int ks_known_ids_parse(struct ks_known_ids *known, const char *text,
-				     struct ks_error *err);
+/* @item is "HEX PATH", or blank. */
+KS_MUST_CHECK int ks_known_ids_add(struct ks_known_ids *known, const char *item,
+				   struct ks_error *err);
 
 struct ks_id_injector;
 

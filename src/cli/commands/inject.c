@@ -32,7 +32,7 @@ static const struct ks_option options[] = {
 	       .help = "put the build-ids into the mapping records"),
 	KS_OPT(struct inject_args, in_mmap2, .name = "mmap2-buildid-all"),
 	KS_OPT(struct inject_args, known_ids, .name = "known-build-ids", .value = "'HEX PATH,...'",
-	       .whole = true, .help = "take these build-ids for these paths; implies -b"),
+	       .help = "take these build-ids for these paths; implies -b"),
 	KS_OPT(struct inject_args, symbols.guestmount, .name = "guestmount", .value = "DIR",
 	       .help = "holds each guest's files under DIR/PID"),
 	KS_OPT(struct inject_args, symbols.symfs, .name = "symfs", .value = "DIR",
@@ -176,8 +176,8 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	struct ks_inject_options wanted = { .known_ids = &known };
 
 	KS_TRY(choose_ids(args, &wanted.ids, err));
-	KS_VEC_FOR_EACH(list, &args->known_ids)
-		KS_TRY(ks_known_ids_parse(&known, *list, err));
+	KS_VEC_FOR_EACH(item, &args->known_ids)
+		KS_TRY(ks_known_ids_add(&known, *item, err));
 	if (guest_data)
 		KS_TRY(parse_guest_data(guest_data, &guest, err));
 	else if (args->guest_samples)
