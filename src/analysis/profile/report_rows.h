@@ -14,7 +14,7 @@ struct ks_report_row {
 /* The rows of one event. */
 struct ks_sheet {
 	KS_VEC(struct ks_report_row *) rows;
-	struct ks_map by_keys; /* while they are summed */
+	struct ks_map by_keys;		   /* while they are summed */
 	uint64_t samples, period, unnamed; /* of what the filter takes */
 	uint64_t total_period;		   /* what percentages are of */
 	bool filtered_out;		   /* some sample was */
