@@ -23,6 +23,13 @@ def host():
     machine.__exit__()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def no_guest_outlives_its_module(host):
+    """Not even after a failure: later tests would count it among their own."""
+    yield
+    Lab(host).run("stop-guest $(ls /run/guests 2>/dev/null)")
+
+
 @pytest.fixture
 def lab(host):
     """The host, with a fresh working folder."""
@@ -46,5 +53,4 @@ def guests(host):
         guest-run db 'guestload urandom &'
         guest-pid web
         guest-pid db""", timeout_s=600).stdout.split()
-    yield dict(zip(("web", "db"), map(int, pids)))
-    lab.run("stop-guest web db")
+    return dict(zip(("web", "db"), map(int, pids)))
