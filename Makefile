@@ -33,7 +33,7 @@ check: deps unit ## the quick tests: unit and command line
 
 test: deps unit ## all tests, the lab's too
 	@scripts/install-packages consumers deb
-	$(PYTEST) tests/cli tests/consumers tests/lab
+	$(PYTEST) --durations=30 tests/cli tests/consumers tests/lab
 	$(PYTEST) tests/service
 
 test-guests: deps all ## looking into guests, with every kernel that the lab has
