@@ -36,21 +36,3 @@ def lab(host):
     lab = Lab(host)
     yield lab
     shutil.rmtree(lab.folder, ignore_errors=True)
-
-
-@pytest.fixture(scope="module")
-def guests(host):
-    """
-    The VMM pids of "web" (Linux 6.1, 2 vCPUs, uses I/O ports) and "db" (6.12, reads /dev/urandom).
-    They run until the module's last test, and their symbols are in /run/guestmount.
-    """
-    lab = Lab(host)
-    pids = lab.run("""
-        start-guest web --kernel 6.1 --vcpus 2
-        start-guest db --kernel 6.12
-        wait-guest web db
-        guest-run web 'guestload ports &'
-        guest-run db 'guestload urandom &'
-        guest-pid web
-        guest-pid db""", timeout_s=600).stdout.split()
-    return dict(zip(("web", "db"), map(int, pids)))

@@ -7,7 +7,7 @@ import pytest
 
 from kvmlab.perf import newest
 from support.lab import Lab, perf_exits
-from support.tool import as_json, exits
+from support.tool import as_json, exits, samples_by
 
 FORMS = {"file": "-o file", "zfile": "-z -o zfile", "pipe": "-o - >pipe", "zpipe": "-z -o - >zpipe"}
 
@@ -52,3 +52,15 @@ def test_perf_reads_it(recordings, form, age):
     if "pipe" not in form:
         table = perf("kvm", *source, "stat", "report", *(["--stdio"] if age == "newest" else []))
         assert perf_exits(table)["cpuid"] == 900
+
+
+def test_a_host_program_is_named_and_has_its_build_id(lab):
+    ids, notes = lab.run("""
+        kvmscope --host --no-guest record -F 500 timeout 2 /build/lab/guestload burn
+        perf buildid-list -i perf.data.host
+        echo ---
+        readelf -n /build/lab/guestload""").stdout.split("---")
+    names = samples_by(("dso", "symbol"), "--host", "-i", lab / "perf.data.host")
+    assert max(names, key=names.get) == ("guestload", "burn_three_quarters")
+    assert re.search(r"Build ID: (\w+)", notes)[1] + " /build/lab/guestload" in ids
+    assert "[kernel.kallsyms]" in ids

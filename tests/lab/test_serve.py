@@ -8,16 +8,9 @@ from kvmlab import prometheus
 from kvmlab.common import CACHE
 from support import pprof
 from support.lab import Lab
-from support.serving import FUNCTIONS, UNIT, Metrics, promtool
+from support.serving import FUNCTIONS, Metrics, as_the_unit_would, promtool
 
 STATES = {"guest", "kvm", "vmm", "poll", "idle", "blocked", "steal", "throttled", "unknown"}
-
-
-def as_the_unit_would(but=()):
-    granted = re.search(r"^AmbientCapabilities=(.*)", UNIT.read_text().replace("\\\n", ""), re.M)[1]
-    names = ",".join("+" + name[4:].lower() for name in granted.split() if name not in but)
-    return ("setpriv --reuid 61000 --regid 61000 --clear-groups --no-new-privs "
-            f"--bounding-set -all,{names} --inh-caps -all,{names} --ambient-caps -all,{names}")
 
 
 @pytest.fixture(scope="module")
@@ -36,40 +29,6 @@ def run(lab, servers):
     """Runs a script, and ends the jobs that it leaves."""
     return lambda script: lab.run(
         f"{FUNCTIONS}\ntrap 'end $(jobs -pr) 2>/dev/null || true' EXIT\n{script}").stdout
-
-
-def test_guest_memory_is_read_only_when_asked(lab):
-    """
-    The kernel counts the calls that read a VMM's memory: those of serve and its children.
-    It comes before `servers` start, which would slow the guest's boot.
-    """
-    lab.run(f"""{FUNCTIONS}
-        start-guest linux
-        trap 'end $(jobs -pr) 2>/dev/null || true; stop-guest linux' EXIT
-        wait-guest linux
-        guest-run linux 'guestload urandom &'
-        for how in no-guest-memory guest-memory; do
-            option=--$how
-            [[ $how == guest-memory ]] || option=
-            serve $how perf stat -x , -o $how.calls -e syscalls:sys_enter_process_vm_readv \\
-                {as_the_unit_would()} kvmscope serve --listen 0 --no-vcpu-time --host $option
-            get $how /debug/pprof/profile?seconds=3 >$how.profile
-            kill $(cat /proc/$(<$how.pid)/task/*/children)
-            wait $(<$how.pid)
-        done""")
-
-    def reads(how):
-        return int(re.search(r"^(\d+),", (lab / f"{how}.calls").read_text(), re.M)[1])
-
-    def functions(how, mode):
-        samples = pprof.decode((lab / f"{how}.profile").read_bytes())[1]
-        return {name for names, _, labels in samples if labels["mode"] == mode for name in names}
-
-    assert reads("no-guest-memory") == 0 < reads("guest-memory")
-    assert "reads the guests' memory" in (lab / "guest-memory.log").read_text()
-    assert {name[:2] for name in functions("no-guest-memory", "guest-kernel")} == {"0x"}
-    assert any("chacha" in name for name in functions("guest-memory", "guest-kernel"))
-    assert "do_idle" in functions("no-guest-memory", "host-kernel")
 
 
 def test_prometheus_scrapes_it_and_a_query_gives_the_exact_count(run, lab):

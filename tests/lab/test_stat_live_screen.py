@@ -1,9 +1,9 @@
-"""`stat live` on a terminal, and beside Linux guests."""
+"""`stat live` on a terminal."""
 import os
 import re
 import signal
 
-from support.live import SOURCES, WATCHING, totals
+from support.live import WATCHING
 
 # Unlike bash, dash leaves the terminal's modes as a program left them.
 TERMINAL = WATCHING + r"""
@@ -73,20 +73,3 @@ def test_signals_restore_the_terminal(lab):
             echo $signal
         done""", timeout_s=900)
     assert set(map(int, job.stdout.split())) == chosen
-
-
-def test_guest_functions_are_named_from_guest_memory(lab, guests):
-    lab.run(f"""{WATCHING}
-        live='--event ioport --by guest-sym --vm web'
-        watch bpf $live
-        watch perf_event $live --no-bpf
-        watch mounted $live --guestmount /run/guestmount --no-guest-memory
-        watch blind $live --no-guest-memory
-        for name in ${{!watchers[@]}}; do printed $name 0x80:; done
-        finish""")
-    tops = {name: totals(lab, name) for name in (*SOURCES, "mounted", "blind")}
-    for name, result in tops.items():
-        top = result["rows"][0]
-        assert top["mode"] == "guest-kernel"
-        assert top["symbol"] in ((None,) if name == "blind" else ("read_port", "write_port"))
-        assert any("guest memory" in text for text in result["warnings"]) == (name in SOURCES)

@@ -81,3 +81,10 @@ class Metrics:
         return [key for key, value in self.values.items()
                 if key[0].endswith(("_total", "_bucket", "_sum", "_count"))
                 and value < earlier.values.get(key, 0)]
+
+
+def as_the_unit_would(but=()):
+    granted = re.search(r"^AmbientCapabilities=(.*)", UNIT.read_text().replace("\\\n", ""), re.M)[1]
+    names = ",".join("+" + name[4:].lower() for name in granted.split() if name not in but)
+    return ("setpriv --reuid 61000 --regid 61000 --clear-groups --no-new-privs "
+            f"--bounding-set -all,{names} --inh-caps -all,{names} --ambient-caps -all,{names}")
