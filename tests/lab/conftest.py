@@ -1,26 +1,15 @@
 """One emulated KVM host serves all lab tests. KVMSCOPE_LAB_KERNEL chooses its kernel."""
-import os
 import shutil
 
 import pytest
 
-from kvmlab.common import LabError
-from kvmlab.host import Host
-from support.lab import ARCH, GUEST_KERNELS, Lab
+from support.lab import ARCH, GUEST_KERNELS, Lab, host_or_skip
 
 
 @pytest.fixture(scope="session")
 def host():
-    machine = Host(kernel=os.environ.get("KVMSCOPE_LAB_KERNEL", "6.12"), arch=ARCH,
-                   guests=GUEST_KERNELS)
-    try:
-        machine.__enter__()
-    except LabError as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(f"the lab cannot run here: {error}")
-    yield machine
-    machine.__exit__()
+    with host_or_skip(arch=ARCH, guests=GUEST_KERNELS) as machine:
+        yield machine
 
 
 @pytest.fixture(scope="module", autouse=True)

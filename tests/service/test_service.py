@@ -1,27 +1,15 @@
 """The unit as it is installed. It needs a boot of its own, with systemd as process 1."""
-import os
-
 import pytest
 
-from kvmlab.common import LabError
-from kvmlab.host import Host
 from support import pprof
-from support.lab import Lab
+from support.lab import Lab, host_or_skip
 from support.serving import FUNCTIONS, UNIT, Metrics
 
 
 @pytest.fixture(scope="module")
 def lab():
-    host = Host(kernel=os.environ.get("KVMSCOPE_LAB_KERNEL", "6.12"), guests=(),
-                append="lab.systemd")
-    try:
-        host.__enter__()
-    except LabError as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(f"the lab cannot run here: {error}")
-    yield Lab(host)
-    host.__exit__()
+    with host_or_skip(guests=(), append="lab.systemd") as host:
+        yield Lab(host)
 
 
 WITHOUT_SYS_ADMIN = r"""

@@ -11,7 +11,7 @@ import pytest
 
 from kvmlab.host import Host
 from support import pprof
-from support.lab import Lab
+from support.lab import HOST_KERNEL, Lab
 from support.serving import FUNCTIONS, Metrics
 
 SECONDS = float(os.environ.get("KVMSCOPE_SOAK_SECONDS", 600))
@@ -138,8 +138,7 @@ class Soak:
 @pytest.fixture(scope="module")
 def soak():
     # One huge page more or less would feign a leak, or hide one.
-    with Host(kernel=os.environ.get("KVMSCOPE_LAB_KERNEL", "6.12"), guests=["6.12"],
-              append="transparent_hugepage=madvise") as host:
+    with Host(kernel=HOST_KERNEL, guests=["6.12"], append="transparent_hugepage=madvise") as host:
         soak = Soak(Lab(host))
         soak.start()
         deadline = time.monotonic() + SECONDS
