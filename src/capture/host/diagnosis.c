@@ -9,6 +9,7 @@
 #include "capture/host/private_mount.h"
 #include "capture/host/process.h"
 
+#define YAMA_SCOPE "/proc/sys/kernel/yama/ptrace_scope"
 #define GUEST_COLUMN 9 /* in /proc/stat; that of niced guests follows */
 
 /* Less than this may be one tick that happened to fall on a short run. */
@@ -67,6 +68,53 @@ int ks_explain_refusal(const char *event, struct ks_error *err)
 		err, -EACCES,
 		"no permission to record %s (kernel.perf_event_paranoid is %s); run as root%s",
 		event, paranoid ?: "unknown", other_way);
+}
+
+/* Another user's files in /proc check their mode first, and then the right to trace. */
+static const char *explain_lack_of_privilege(void)
+{
+	bool may_open =
+		ks_has_capability(CAP_DAC_READ_SEARCH) || ks_has_capability(CAP_DAC_OVERRIDE);
+	bool may_trace = ks_has_capability(CAP_SYS_PTRACE);
+
+	if (!ks_is_in_host_user_namespace())
+		return "kvmscope runs in a user namespace; run as root of the host";
+	if (may_open && may_trace)
+		return NULL;
+	if (may_open)
+		return "kvmscope lacks CAP_SYS_PTRACE; run as root with that capability";
+	if (may_trace)
+		return "kvmscope lacks CAP_DAC_READ_SEARCH; run as root with that capability";
+	return "kvmscope lacks CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH; run as root with both";
+}
+
+const char *ks_explain_hidden_processes(void)
+{
+	return explain_lack_of_privilege()
+		       ?: "a security module such as AppArmor or SELinux forbids it; allow "
+			  "kvmscope "
+			  "ptrace access there";
+}
+
+bool ks_yama_forbids_reading(struct ks_error *err)
+{
+	KS_AUTO_FREE char *scope = ks_read_text(YAMA_SCOPE);
+
+	if (ks_text_compare(scope, "3") != 0)
+		return false;
+	ks_error_set(err, -EACCES, KS_NO_OFFSET,
+		     "kernel.yama.ptrace_scope is 3, which lets not even root read a VMM's memory; "
+		     "set it to 2 from the host's next boot, or give the guests' symbols with "
+		     "--guestmount");
+	return true;
+}
+
+int ks_explain_memory_refusal(int32_t pid, struct ks_error *err)
+{
+	if (ks_yama_forbids_reading(err))
+		return -EACCES;
+	return ks_fail(err, -EACCES, "the memory of process %d may not be read, as %s", pid,
+		       ks_explain_hidden_processes());
 }
 
 const char *ks_kvm_back_end(void)

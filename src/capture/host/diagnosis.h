@@ -14,6 +14,15 @@ bool ks_host_has_kvm(void);
 /* Fills @err for an event that the kernel refused with EACCES or EPERM, and returns -EACCES. */
 KS_MUST_CHECK int ks_explain_refusal(const char *event, struct ks_error *err);
 
+/* Why /proc refuses to show the descriptors of other processes, as "cause; next step". */
+const char *ks_explain_hidden_processes(void);
+
+/* Fills @err for a /proc/@pid/mem that was refused with EACCES or EPERM, and returns -EACCES. */
+KS_MUST_CHECK int ks_explain_memory_refusal(int32_t pid, struct ks_error *err);
+
+/* Whether Yama lets nobody read the memory of another process. If so, it fills @err. */
+bool ks_yama_forbids_reading(struct ks_error *err);
+
 /* Whether lockdown is in its confidentiality mode, which forbids all tracing of the kernel. */
 bool ks_kernel_is_confidential(void);
 
