@@ -10,8 +10,11 @@
 
 struct ks_snapshot {
 	uint64_t ip, sp;
-	bool has_sp;	/* Intel's KVM fetches it only when it needs it */
-	bool is_nested; /* @ip is that of a guest which the task runs; nothing else is known */
+	/* Where the user ip, which is @ip or else the one saved on entry, lay in RAM; or 0. */
+	uint64_t ip_gpa;
+	bool lacks_stacks; /* none were asked for, so the only piece is the kernel's code at @ip */
+	bool has_sp;	   /* Intel's KVM fetches it only when it needs it */
+	bool is_nested;	   /* @ip is that of a guest which the task runs; nothing else is known */
 	uint64_t irq_top_gva; /* without sp: the end of the interrupt stack, if that is in use */
 	uint64_t regs[KS_SNAPSHOT_REGISTERS];
 	struct ks_guest_task task;

@@ -140,6 +140,12 @@ void ks_guest_unwind(struct ks_solver *solver, const struct ks_snapshot *snapsho
 	enum ks_step step = KS_STEP_USER;
 
 	stack->count = 0;
+	if (snapshot->lacks_stacks) {
+		stack->ips[stack->count++] = snapshot->ip;
+		stack->kernel_count = ks_is_kernel_gva(snapshot->ip);
+		stack->is_whole = true;
+		return;
+	}
 	if (ks_is_kernel_gva(frame.ip))
 		step = unwind_kernel(solver, snapshot, &frame, stack);
 	stack->kernel_count = stack->count;

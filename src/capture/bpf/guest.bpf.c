@@ -401,7 +401,10 @@ static __always_inline __u32 x86_available(struct kvm_vcpu *vcpu)
 	return kernel_word(&bitmap->regs_avail, 0);
 }
 
-/* Returns the guest's ip, or NO_ADDRESS where KVM has yet to fetch it. */
+/*
+ * Returns the guest's ip, or NO_ADDRESS where KVM has yet to fetch it. That is so on Intel before
+ * Linux 6.3, which prepares a sample only after this program has run.
+ */
 static __always_inline __u64 take_registers(struct ks_bpf_capture *capture, struct kvm_vcpu *vcpu)
 {
 	if (!on_x86()) {
@@ -429,27 +432,32 @@ static __always_inline __u64 take_registers(struct ks_bpf_capture *capture, stru
 	return kernel_word(&vcpu->arch.regs, X86_IP);
 }
 
-static __always_inline void take_stacks(struct work *work, struct kvm_vcpu *vcpu)
+/* Where the task's user address @gva lies in RAM; 0 if that is unknown. */
+static __always_inline __u64 user_gpa_of(__u64 user_root, __u64 gva)
+{
+	__u64 gpa = user_root && (__s64)gva >= 0 ? gpa_of(user_root, gva) : NO_ADDRESS;
+
+	return gpa == NO_ADDRESS ? 0 : gpa;
+}
+
+static __always_inline void take_stacks(struct work *work, __u64 ip, __u64 user_root)
 {
 	const struct ks_bpf_guest *guest = &work->guest;
 	struct ks_bpf_capture *capture = &work->capture;
-	__u64 ip = take_registers(capture, vcpu), root = guest->root_gpa, user_root = 0;
-	__u64 fp = capture->regs[on_x86() ? X86_BP : ARM64_FP];
+	__u64 root = guest->root_gpa, fp = capture->regs[on_x86() ? X86_BP : ARM64_FP];
 
-	/* The task's own page tables, since KVM's copy of CR3 may be stale. */
-	if (capture->mm)
-		user_root = gpa_of(root, word_at(root, capture->mm + guest->mm_root));
 	if ((__s64)ip < 0) {
 		if (on_x86() && (!capture->has_sp || hides_sp))
 			take_blind_stack();
 		if (capture->has_sp)
 			take_known_stack(on_x86() ? capture->sp : fp);
-		take(root, ip, CODE_BYTES);
 
+		__u64 saved_ip = word_at(root, capture->stack + guest->user_ip);
 		__u64 saved_fp = word_at(root, capture->stack + guest->user_fp);
 
+		capture->saved_ip_gpa = user_gpa_of(user_root, saved_ip);
 		if (user_root)
-			take_user_stack(user_root, word_at(root, capture->stack + guest->user_ip),
+			take_user_stack(user_root, saved_ip,
 					word_at(root, capture->stack + guest->user_sp), saved_fp);
 		/* Early in an interrupt it has not been saved yet. */
 		if (user_root && ip != NO_ADDRESS && fp != saved_fp && (__s64)fp > 0)
@@ -457,6 +465,22 @@ static __always_inline void take_stacks(struct work *work, struct kvm_vcpu *vcpu
 	}
 	if (user_root && ((__s64)ip >= 0 || ip == NO_ADDRESS))
 		take_user_stack(user_root, ip, capture->sp, fp);
+}
+
+/* What tells which code ran, even once the guest has put other code at that address. */
+static __always_inline void take_code_and_stacks(struct work *work, struct kvm_vcpu *vcpu)
+{
+	struct ks_bpf_capture *capture = &work->capture;
+	__u64 ip = take_registers(capture, vcpu), root = work->guest.root_gpa, user_root = 0;
+
+	/* These are the task's own page tables, since KVM's copy of CR3 may be stale. */
+	if (capture->mm)
+		user_root = gpa_of(root, word_at(root, capture->mm + work->guest.mm_root));
+	capture->ip_gpa = user_gpa_of(user_root, ip);
+	if ((__s64)ip < 0 && ip != NO_ADDRESS)
+		take_range(root, ip, ip + CODE_BYTES);
+	if (wants_stacks)
+		take_stacks(work, ip, user_root);
 }
 
 static __always_inline int take_task(struct work *work)
@@ -523,7 +547,7 @@ int capture_guest(void *context)
 	bpf_probe_read_kernel(&work->guest, sizeof(work->guest), &vm->guest);
 	work->vcpu = *variables;
 	work->last_root = NO_ADDRESS;
-	work->capture.irq_top = 0;
+	work->capture.irq_top = work->capture.ip_gpa = work->capture.saved_ip_gpa = 0;
 	work->capture.time_ns = time_of_sample(context);
 	work->capture.kvm = key.kvm;
 	work->capture.has_sp = work->capture.piece_bytes = 0;
@@ -532,8 +556,8 @@ int capture_guest(void *context)
 	/* While a guest runs a guest of its own, the registers are that one's. */
 	work->capture.is_nested = bpf_core_field_exists(vcpu->stat.guest_mode) &&
 				  BPF_CORE_READ(vcpu, stat.guest_mode);
-	if (wants_stacks && !work->capture.is_nested)
-		take_stacks(work, vcpu);
+	if (!work->capture.is_nested)
+		take_code_and_stacks(work, vcpu);
 
 	__u64 size = work->capture.piece_bytes;
 

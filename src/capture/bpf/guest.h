@@ -59,6 +59,8 @@ struct ks_bpf_capture {
 	__u16 has_sp;
 	__u16 is_nested; /* the vCPU ran a guest of its own */
 	__u32 piece_bytes;
+	/* Where the ip lies in RAM if it is in user space, and the task's saved user ip; or 0. */
+	__u64 ip_gpa, saved_ip_gpa;
 	__u64 irq_top, sp, regs[KS_BPF_GUEST_REGISTERS];
 };
 

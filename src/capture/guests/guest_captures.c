@@ -202,6 +202,7 @@ static void fill_snapshot(const struct ks_bpf_capture *capture, struct ks_cursor
 			  struct ks_snapshot *out)
 {
 	out->sp = capture->sp;
+	out->ip_gpa = ks_is_kernel_gva(out->ip) ? capture->saved_ip_gpa : capture->ip_gpa;
 	out->has_sp = capture->has_sp;
 	out->irq_top_gva = capture->irq_top;
 	out->is_nested = capture->is_nested;
@@ -251,6 +252,7 @@ bool ks_guest_captures_take(struct ks_guest_captures *captures, const struct ks_
 	if (capture.kvm != kvm || (capture.time_ns && capture.time_ns != sample->time_ns))
 		return false;
 	out->ip = sample->sample.ip;
+	out->lacks_stacks = !ks_recorder_options(captures->recorder)->call_chains;
 	fill_snapshot(&capture, ks_cursor_over(found + sizeof(capture), capture.piece_bytes, false),
 		      out);
 	return true;
