@@ -28,6 +28,7 @@ static const struct {
 	LANDMARK(init_stack_end, "__end_init_task"),
 	LANDMARK(modules, "modules"),
 	LANDMARK(bpf_programs, "bpf_kallsyms"),
+	LANDMARK(uevent_seqnum, "uevent_seqnum"),
 	LANDMARK(cpu_count, "nr_cpu_ids"),
 	LANDMARK(per_cpu_offsets, "__per_cpu_offset"),
 	LANDMARK(current_task, "current_task"),

@@ -7,7 +7,7 @@
 struct ks_landmarks {
 	uint64_t stext, etext, end, banner, jiffies, init_task, root_table;
 	uint64_t notes, notes_end, btf, btf_end, init_stack, init_stack_end;
-	uint64_t modules, bpf_programs;
+	uint64_t modules, bpf_programs, uevent_seqnum;
 	uint64_t cpu_count, per_cpu_offsets, current_task;
 
 	/* x86-64 */
