@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "capture/bpf/bpf_loader.h"
 #include "capture/bpf/guest.h"
+#include "capture/bpf/kvm_btf.h"
 #include "capture/host/topology.h"
 #include "guest.skel.h"
 #include "guest/frames.h"
@@ -46,7 +47,11 @@ static bool lacks_kvm_types(void)
 
 static int load(struct ks_guest_bpf *bpf, struct ks_error *err)
 {
-	struct guest_bpf *programs = guest_bpf__open();
+	KS_SCOPED(ks_kvm_btf) btf;
+
+	ks_kvm_btf_init(&btf);
+
+	struct guest_bpf *programs = guest_bpf__open_opts(&btf.options);
 
 	if (!programs)
 		return ks_fail(err, ks_errno(), "cannot open the BPF programs: %m");
