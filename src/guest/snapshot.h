@@ -12,6 +12,7 @@ struct ks_snapshot {
 	uint64_t ip, sp;
 	/* Where the user ip, which is @ip or else the one saved on entry, lay in RAM; or 0. */
 	uint64_t ip_gpa;
+	uint64_t uevent_seqnum; /* each load of a module raises it; 0 if unknown */
 	bool lacks_stacks; /* none were asked for, so the only piece is the kernel's code at @ip */
 	bool has_sp;	   /* Intel's KVM fetches it only when it needs it */
 	bool is_nested;	   /* @ip is that of a guest which the task runs; nothing else is known */

@@ -477,6 +477,8 @@ static __always_inline void take_code_and_stacks(struct work *work, struct kvm_v
 	if (capture->mm)
 		user_root = gpa_of(root, word_at(root, capture->mm + work->guest.mm_root));
 	capture->ip_gpa = user_gpa_of(user_root, ip);
+	if ((__s64)ip < 0 && work->guest.uevent_seqnum_gpa)
+		capture->uevent_seqnum = word_at_gpa(work->guest.uevent_seqnum_gpa);
 	if ((__s64)ip < 0 && ip != NO_ADDRESS)
 		take_range(root, ip, ip + CODE_BYTES);
 	if (wants_stacks)
@@ -548,6 +550,7 @@ int capture_guest(void *context)
 	work->vcpu = *variables;
 	work->last_root = NO_ADDRESS;
 	work->capture.irq_top = work->capture.ip_gpa = work->capture.saved_ip_gpa = 0;
+	work->capture.uevent_seqnum = 0;
 	work->capture.time_ns = time_of_sample(context);
 	work->capture.kvm = key.kvm;
 	work->capture.has_sp = work->capture.piece_bytes = 0;

@@ -23,6 +23,7 @@ struct ks_bpf_vm_facts {
 /* How to read one guest's kernel. Offsets are in bytes. */
 struct ks_bpf_guest {
 	__u64 root_gpa, frame_mask, block_mask, block_value;
+	__u64 uevent_seqnum_gpa; /* 0 if the kernel has none */
 	__u32 page_shift, address_bits;
 	__u32 task_tid, task_pid, task_comm, task_stack, task_mm, task_exec_id, mm_root;
 	__u32 stack_bytes;
@@ -61,6 +62,7 @@ struct ks_bpf_capture {
 	__u32 piece_bytes;
 	/* Where the ip lies in RAM if it is in user space, and the task's saved user ip; or 0. */
 	__u64 ip_gpa, saved_ip_gpa;
+	__u64 uevent_seqnum; /* 0 in user space, or if it cannot be read */
 	__u64 irq_top, sp, regs[KS_BPF_GUEST_REGISTERS];
 };
 

@@ -202,6 +202,8 @@ static struct ks_bpf_guest describe(const struct ks_guest_kernel *kernel)
 		.user_fp = user_regs + saved->fp,
 	};
 
+	if (kernel->at.uevent_seqnum)
+		guest.uevent_seqnum_gpa = kernel->at.uevent_seqnum - kernel->image_offset;
 	describe_ram(&kernel->ram, &guest);
 	return guest;
 }

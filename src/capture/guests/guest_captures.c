@@ -203,6 +203,7 @@ static void fill_snapshot(const struct ks_bpf_capture *capture, struct ks_cursor
 {
 	out->sp = capture->sp;
 	out->ip_gpa = ks_is_kernel_gva(out->ip) ? capture->saved_ip_gpa : capture->ip_gpa;
+	out->uevent_seqnum = capture->uevent_seqnum;
 	out->has_sp = capture->has_sp;
 	out->irq_top_gva = capture->irq_top;
 	out->is_nested = capture->is_nested;
