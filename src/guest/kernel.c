@@ -202,6 +202,11 @@ static void find_paging(struct ks_guest_kernel *kernel)
 	do
 		space->paging = ks_paging_form(kernel->arch, number++);
 	while (space->paging && !maps_image(kernel, space->paging, space->root_gpa));
+	if (kernel->arch != KS_GUEST_X86_64)
+		return;
+	ks_ram_read_some(&kernel->ram, space->root_gpa + sizeof(kernel->upper_root),
+			 kernel->upper_root, sizeof(kernel->upper_root));
+	space->upper_root = kernel->upper_root;
 }
 
 static void read_build_id(struct ks_guest_kernel *kernel)

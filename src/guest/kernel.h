@@ -16,6 +16,11 @@ struct ks_guest_kernel {
 	struct ks_build_id build_id;
 
 	struct ks_vspace space; /* its own page tables; with no paging if they were not found */
+	/*
+	 * No x86-64 CPU runs on the kernel's own root table, so the host soon pages it out. Its
+	 * entries never change once they are set. On arm64 these are zeroes.
+	 */
+	uint64_t upper_root[KS_X86_HALF_ROOT_ENTRIES];
 	struct ks_guest_layout layout;
 	/* Why nothing but its own symbols can be had; NULL if its structs can be read. */
 	const char *obstacle;

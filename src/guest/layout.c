@@ -45,6 +45,7 @@ static const struct {
 	LANDMARK(irq_count, "irq_count"), /* before 5.12 */
 	LANDMARK(switch_stacks, "__switch_to_asm"),
 	LANDMARK(switch_tasks, "__switch_to"),
+	LANDMARK(run_queues, "runqueues"),
 	LANDMARK(orc_ips, "__start_orc_unwind_ip"),
 	LANDMARK(orc_ips_end, "__stop_orc_unwind_ip"),
 	LANDMARK(orc_entries, "__start_orc_unwind"),
@@ -152,6 +153,7 @@ static const struct {
 	MEMBER(rb_right, "rb_node", "rb_right"),
 	MEMBER(cache_root, "address_space", "i_pages.xa_head"),
 	MEMBER(cache_slots, "xa_node", "slots"),
+	MEMBER(run_queue_task, "rq", "curr"),
 	SIZE(export_bytes, "kernel_symbol"),
 	SIZE(page_bytes, "page"),
 	SIZE(regs_bytes, "pt_regs"),

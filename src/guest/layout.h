@@ -12,7 +12,7 @@ struct ks_landmarks {
 
 	/* x86-64 */
 	uint64_t phys_base, max_pfn, vmemmap_base, apic_id, fred_entry;
-	uint64_t irq_stack, irq_stack_flag, irq_count, switch_stacks, switch_tasks;
+	uint64_t irq_stack, irq_stack_flag, irq_count, switch_stacks, switch_tasks, run_queues;
 	uint64_t orc_ips, orc_ips_end, orc_entries;
 	/* arm64 */
 	uint64_t image_offset, cpu_affinities, trampoline, trampoline_exit, trampoline_end;
@@ -54,6 +54,7 @@ struct ks_guest_layout {
 		uint32_t parent, point, inner, root;
 	} mount;
 	uint32_t rb_left, rb_right, cache_root, cache_slots;
+	uint32_t run_queue_task;
 	uint32_t export_bytes, page_bytes, regs_bytes;
 	struct {
 		uint32_t task, irq_stack, irq_stack_flag;

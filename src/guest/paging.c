@@ -33,6 +33,16 @@ static uint64_t low_bits(uint64_t value, unsigned int count)
 	return value & ((UINT64_C(1) << count) - 1);
 }
 
+static uint64_t entry_of(const struct ks_vspace *space, uint64_t table_gpa, uint64_t index)
+{
+	uint64_t upper = index - KS_X86_HALF_ROOT_ENTRIES;
+
+	if (space->upper_root && table_gpa == space->root_gpa && upper < KS_X86_HALF_ROOT_ENTRIES &&
+	    space->upper_root[upper])
+		return space->upper_root[upper];
+	return ks_ram_u64(space->ram, table_gpa + 8 * index);
+}
+
 static uint64_t walk(const struct ks_vspace *space, uint64_t gva)
 {
 	const struct ks_paging *paging = space->paging;
@@ -40,8 +50,7 @@ static uint64_t walk(const struct ks_vspace *space, uint64_t gva)
 	uint64_t table_gpa = space->root_gpa;
 
 	for (unsigned int shift = page + (top - page - 1) / step * step;; shift -= step) {
-		uint64_t entry =
-			ks_ram_u64(space->ram, table_gpa + 8 * (low_bits(gva, top) >> shift));
+		uint64_t entry = entry_of(space, table_gpa, low_bits(gva, top) >> shift);
 
 		if (!(entry & 1))
 			return KS_NO_GPA;

@@ -23,11 +23,15 @@ static inline bool ks_is_kernel_gva(uint64_t gva)
 	return (int64_t)gva < 0;
 }
 
+/* In x86-64's root table, the kernel's entries come after as many for user space. */
+#define KS_X86_HALF_ROOT_ENTRIES 256
+
 /* One address space. It remembers translations until ks_vspace_forget(). */
 struct ks_vspace {
 	const struct ks_ram *ram;
 	const struct ks_paging *paging;
 	uint64_t root_gpa;
+	const uint64_t *upper_root; /* a copy of that half of an x86-64 root table, or NULL */
 	struct {
 		uint64_t tag, gpa;
 	} recent[64];

@@ -8,7 +8,8 @@ struct ks_guest_cpu {
 
 	/* On x86-64, of those that point to its interrupt stack, and say that it is in use. */
 	uint64_t irq_stack_gva, irq_flag_gva;
-	uint8_t irq_idle_flag; /* the latter's first byte while it is not */
+	uint8_t irq_idle_flag;	/* the latter's first byte while it is not */
+	uint64_t next_task_gva; /* of its run queue's task, which a context switch changes first */
 };
 
 struct ks_guest_cpus {
