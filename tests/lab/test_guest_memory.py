@@ -109,6 +109,20 @@ def test_a_host_may_see_less(lab, large, command, has_symbols, reason):
     assert (symbols, tasks) == (has_symbols, False) and reason in warnings
 
 
+def test_the_service_s_capabilities_give_tasks_and_stacks_without_sys_admin(lab, large):
+    granted = "-all,+bpf,+perfmon,+dac_read_search,+sys_ptrace,+ipc_lock,+syslog"
+    lab.run(f"""
+        paranoid=/proc/sys/kernel/perf_event_paranoid
+        trap "echo $(<$paranoid) >$paranoid" EXIT
+        echo 2 >$paranoid
+        setpriv --reuid 999 --regid 999 --clear-groups --bounding-set {granted} \\
+            --inh-caps {granted} --ambient-caps {granted} \\
+            kvmscope record --vm large -g -F 300 -o /tmp/unprivileged.data sleep 1
+        mv /tmp/unprivileged.data perf.data.guest""")
+    assert sight(lab / "perf.data.guest")[:2] == (True, True)
+    assert "vfs_read" in kvmscope("script", "-i", lab / "perf.data.guest").stdout
+
+
 @pytest.mark.parametrize("table, has_symbols, reason", [
     ("__start_BTF", True, "no tasks or stacks: its BTF is malformed"),
     ("kallsyms_token_index", False, "it runs Linux, but no symbol tables"),
