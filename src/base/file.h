@@ -51,16 +51,3 @@ static inline bool ks_path_is_stdout(const char *path)
 {
 	return !strcmp(path, "-") || !strcmp(path, "/dev/stdout");
 }
-
-/*
- * Returns a descriptor for a new file that only its owner can read. A file already at @path is
- * kept as PATH.old. A character device or pipe is written in place, unless another user may have
- * planted it; "-" is standard output.
- */
-KS_MUST_CHECK int ks_create_output(const char *path, struct ks_error *err);
-
-/* Fails with errno, for an output that could not be made. */
-int ks_cannot_write(const char *path, struct ks_error *err);
-
-/* Frees @path by renaming a file there to PATH.old. Fails if a kvmscope is still writing that. */
-KS_MUST_CHECK int ks_keep_old_output(const char *path, struct ks_error *err);

@@ -147,6 +147,9 @@ static int parse(struct ks_cli *cli, const struct ks_command *command, struct ks
 	if (cli->operands.len && !command->operands)
 		return ks_fail(err, -EINVAL, "unexpected argument '%s'%s", cli->operands.items[0],
 			       takes_input(set) ? "; name a recording with -i" : "");
+	/* Without a slash, the program is looked for in PATH. */
+	if (command->runs_program && cli->operands.len && strchr(cli->operands.items[0], '/'))
+		ks_inputs_add(&set->inputs, cli->operands.items[0]);
 	KS_VEC_PUSH(&cli->operands, NULL);
 	cli->operands.len--;
 	return 0;
@@ -159,6 +162,7 @@ static int run_command(const struct ks_command *command, char **argv)
 	struct ks_option_set set = { 0 };
 	struct ks_error err = { 0 };
 
+	cli.inputs = &set.inputs;
 	gather_options(&set, command, args, &cli);
 	KS_VEC_FOR_EACH(bound, &set.list)
 		if (bound->option->kind == KS_OPTION_TIME_RANGE)

@@ -9,6 +9,7 @@ enum ks_exit_status { KS_EXIT_OK, KS_EXIT_FAILED, KS_EXIT_USAGE, KS_EXIT_DAMAGED
 struct ks_cli {
 	char **argv;		    /* all of it */
 	struct ks_strings operands; /* followed by NULL, so that they can be run */
+	struct ks_inputs *inputs;   /* what options name, and what ks_cli_open() has opened */
 	struct ks_notes notes;
 	struct ks_error input_fault; /* if set, the cause of any lack that a command finds in it */
 	struct ks_time_range *time;  /* of --time, to resolve for each recording; may be NULL */

@@ -15,29 +15,30 @@ const struct ks_option ks_guest_options[] = {
 	KS_OPT(struct ks_guest_args, host, .name = "host",
 	       .help = "take in the host too; with --no-guest, only the host"),
 	KS_OPT(struct ks_guest_args, symbols.guestmount, .name = "guestmount", .value = "DIR",
+	       .is_input = true,
 	       .help = "holds each guest's /proc/kallsyms as DIR/PID/proc/kallsyms"),
 	KS_OPT(struct ks_guest_args, symbols.guestkallsyms, .name = "guestkallsyms",
-	       .value = "FILE", .help = "a copy of one guest's /proc/kallsyms"),
+	       .value = "FILE", .is_input = true, .help = "a copy of one guest's /proc/kallsyms"),
 	KS_OPT(struct ks_guest_args, symbols.guestmodules, .name = "guestmodules", .value = "FILE",
-	       .help = "a copy of that guest's /proc/modules"),
+	       .is_input = true, .help = "a copy of that guest's /proc/modules"),
 	KS_OPT(struct ks_guest_args, symbols.guestvmlinux, .name = "guestvmlinux", .value = "FILE",
-	       .help = "a guest's kernel image"),
+	       .is_input = true, .help = "a guest's kernel image"),
 	KS_OPT(struct ks_guest_args, symbols.guest_symfs, .name = "guest-symfs", .value = "DIR",
-	       .help = "holds the guests' programs, libraries and modules"),
+	       .is_input = true, .help = "holds the guests' programs, libraries and modules"),
 	KS_OPT(struct ks_guest_args, symbols.guest_code, .name = "guest-code",
 	       .help = "guests run code of their VMM, as in KVM's self-tests"),
 	KS_OPT(struct ks_guest_args, symbols.no_guest_memory, .name = "no-guest-memory",
 	       .help = "never read a running guest's memory"),
 	KS_OPT(struct ks_guest_args, symbols.kallsyms, .name = "kallsyms", .value = "FILE",
-	       .help = "a copy of the host's /proc/kallsyms"),
+	       .is_input = true, .help = "a copy of the host's /proc/kallsyms"),
 	KS_OPT(struct ks_guest_args, symbols.vmlinux, .name = "vmlinux", .value = "FILE",
-	       .help = "the host's kernel image"),
+	       .is_input = true, .help = "the host's kernel image"),
 	KS_OPT(struct ks_guest_args, symbols.ignore_vmlinux, .name = "ignore-vmlinux",
 	       .help = "look for no kernel image that was not named"),
 	KS_OPT(struct ks_guest_args, symbols.symfs, .name = "symfs", .value = "DIR",
-	       .help = "holds the host's programs, libraries and modules"),
+	       .is_input = true, .help = "holds the host's programs, libraries and modules"),
 	KS_OPT(struct ks_guest_args, symbols.buildid_dir, .name = "buildid-dir", .value = "DIR",
-	       .help = "perf's cache of files by build-id (default ~/.debug)"),
+	       .is_input = true, .help = "perf's cache of files by build-id (default ~/.debug)"),
 	KS_OPT(struct ks_guest_args, symbols.no_demangle, .name = "no-demangle",
 	       .help = "show C++ and Rust names as the linker has them"),
 	{ 0 },
@@ -162,6 +163,7 @@ int ks_cli_open(struct ks_cli *cli, const char *path, const struct ks_symbol_opt
 
 	KS_TRY(ks_check_symbol_options(symbols, err));
 	KS_TRY(ks_recording_open(path, KS_TIME_ORDER, &recording, err));
+	ks_inputs_add(cli->inputs, path);
 	cli->input_fault.code = 0;
 	if (cli->time)
 		KS_TRY(fit_time(cli, recording, err));

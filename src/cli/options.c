@@ -33,6 +33,7 @@ void ks_option_set_fini(struct ks_option_set *set)
 	}
 	free(set->list.items);
 	ks_arena_fini(&set->arena);
+	ks_inputs_fini(&set->inputs);
 }
 
 static char *spelling(const struct ks_option *option)
@@ -51,9 +52,10 @@ static int store(struct ks_option_set *set, const struct ks_bound_option *bound,
 		return ks_fail(err, -EINVAL, "%s needs a value: %s", name, bound->option->value);
 	if (!bound->option->value && text)
 		return ks_fail(err, -EINVAL, "%s takes no value", name);
-	if (bound->member &&
-	    ks_option_store(bound->option, bound->member, text, on, &set->arena, err))
+	if (bound->member && ks_option_store(bound->option, bound->member, text, on, set, err))
 		return ks_error_prefix(err, "%s", name);
+	if (bound->option->is_input)
+		ks_inputs_add(&set->inputs, text);
 	return 0;
 }
 

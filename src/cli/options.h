@@ -1,7 +1,7 @@
 /* options.h - option tables, from which parsing, help and manuals are all made. */
 #pragma once
 #include "base/arena.h"
-#include "base/error.h"
+#include "cli/inputs.h"
 #include "machine/filter.h"
 
 /* A flag whose absence matters. */
@@ -42,6 +42,7 @@ struct ks_option {
 	bool attached;	    /* with @bare: only -xVALUE and --name=VALUE give a value */
 	bool whole;	    /* a list that is not split at commas */
 	bool only_before;   /* the subcommand. After it, the name and letter are free for others */
+	bool is_input;	    /* the value names a file or folder that is read */
 	enum ks_unit unit;
 
 	enum ks_option_kind kind;
@@ -80,7 +81,8 @@ struct ks_bound_option {
 
 struct ks_option_set {
 	KS_VEC(struct ks_bound_option) list;
-	struct ks_arena arena; /* holds the items of string lists */
+	struct ks_arena arena;	 /* holds the items of string lists */
+	struct ks_inputs inputs; /* those that the parsed options name */
 };
 
 /* Adds the options of @table, which fill the struct at @args. That may be NULL, to only look. */

@@ -22,7 +22,7 @@ extern const struct ks_option ks_row_options[];
 #define KS_ROW_OPTIONS(type, member) KS_OPT_GROUP(type, member, ks_row_options, NULL)
 /* Only some commands give it a letter. @member is a struct ks_guest_args. */
 #define KS_VMLINUX_OPTION(type, member)                                                            \
-	KS_OPT(type, member.symbols.vmlinux, .letter = 'k', .value = "FILE")
+	KS_OPT(type, member.symbols.vmlinux, .letter = 'k', .value = "FILE", .is_input = true)
 
 /* The value of --percentage, into a bool that is true for "relative". */
 KS_MUST_CHECK int ks_parse_percentage(void *relative, const char *value, struct ks_error *err);

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "capture/host/diagnosis.h"
 #include "capture/record/tsc_keeper.h"
+#include "cli/output_file.h"
 #include "cli/signals.h"
 
 static int list_events(struct ks_event_list *events, const struct ks_record_args *args,
@@ -23,8 +24,6 @@ static int list_events(struct ks_event_list *events, const struct ks_record_args
 
 static const char *output_of(const struct ks_record_args *args, const struct ks_record_plan *plan)
 {
-	if (plan->no_output)
-		return NULL;
 	return args->output ?: plan->default_output ?: ks_default_file(&args->guest);
 }
 
@@ -43,15 +42,15 @@ static struct ks_record_options options_of(const struct ks_record_args *args,
 		.ring_pages = args->ring_pages,
 		.content = args->content,
 		.symbols = args->guest.symbols,
-		.output = output_of(args, plan),
-		.compression_level = args->compression_level,
 		.max_bytes = args->max_bytes,
 	};
 }
 
-int ks_cli_start_recorder(struct ks_cli *cli, const struct ks_record_args *args,
+/* @file is NULL if the stream is only for observers. */
+static int start_recorder(struct ks_cli *cli, const struct ks_record_args *args,
 			  const struct ks_record_plan *plan, const struct ks_workload *workload,
-			  struct ks_recorder **out, struct ks_error *err)
+			  struct ks_output_file *file, struct ks_recorder **out,
+			  struct ks_error *err)
 {
 	struct ks_record_options options = options_of(args, plan);
 	KS_SCOPED(ks_event_list) events = { 0 };
@@ -66,18 +65,30 @@ int ks_cli_start_recorder(struct ks_cli *cli, const struct ks_record_args *args,
 		ks_warn(&cli->notes, "-p and -t override -a, as in perf");
 	KS_TRY(ks_check_symbol_options(&options.symbols, err));
 	KS_TRY(list_events(&events, args, plan, err));
-	if (options.output)
+	if (file)
 		KS_VEC_PUSH(&companions, ks_tsc_keeper());
 	if (plan->add_companions)
 		KS_TRY(plan->add_companions(&companions, &options, plan->context, err));
 	if (!options.content.no_code)
 		ks_guest_watch_add(&companions);
 	KS_TRY(ks_recorder_open(&options, &events, &companions, &cli->notes, &recorder, err));
+	if (file) {
+		KS_TRY(ks_output_file_open(file, output_of(args, plan), cli->inputs, err));
+		KS_TRY(ks_stream_keep(ks_recorder_stream(recorder), file->fd, file->label,
+				      file->is_stream, args->compression_level, err));
+	}
 	if (plan->prepare)
 		KS_TRY(plan->prepare(recorder, plan->context, err));
 	KS_TRY(ks_recorder_start(recorder, err));
 	*out = KS_TAKE(recorder);
 	return 0;
+}
+
+int ks_cli_start_recorder(struct ks_cli *cli, const struct ks_record_args *args,
+			  const struct ks_record_plan *plan, const struct ks_workload *workload,
+			  struct ks_recorder **out, struct ks_error *err)
+{
+	return start_recorder(cli, args, plan, workload, NULL, out, err);
 }
 
 static int no_vm(struct ks_recorder *recorder, struct ks_error *err)
@@ -108,17 +119,6 @@ static void note_silence(struct ks_cli *cli, const struct ks_recorder *recorder)
 		ks_warn(&cli->notes, "%s", silence);
 }
 
-/* Fails if no VM ran, and warns, with the cause, if none showed. */
-static int check_sightings(struct ks_cli *cli, struct ks_recorder *recorder, struct ks_error *err)
-{
-	/* A command of the user's may well be meant to start no VM. */
-	if (!ks_recorder_sightings(recorder).any_vm &&
-	    !ks_recorder_target(recorder)->starts_at_exec)
-		return no_vm(recorder, err);
-	note_silence(cli, recorder);
-	return 0;
-}
-
 static int run_until_stopped(struct ks_cli *cli, struct ks_recorder *recorder,
 			     struct ks_workload *workload, int signal_fd, struct ks_error *err)
 {
@@ -138,54 +138,88 @@ static int run_until_stopped(struct ks_cli *cli, struct ks_recorder *recorder,
 	return 0;
 }
 
-static void sum_up(struct ks_cli *cli, const struct ks_stream *stream, const char *output,
-		   const struct ks_workload *workload)
+static uint64_t samples_of(const struct ks_recorder *recorder)
 {
-	const struct ks_session *session = ks_stream_session(stream);
+	const struct ks_session *session = ks_stream_session(ks_recorder_stream(recorder));
 
-	ks_session_note_faults(session);
-	ks_workload_note_failure(workload, &cli->notes);
+	return ks_recording_stats(session->recording)->records[PERF_RECORD_SAMPLE];
+}
+
+/* With these options, the records beside the samples may be all that the user is after. */
+static bool asks_for_side_band(const struct ks_record_args *args)
+{
+	const struct ks_record_content *content = &args->content;
+
+	return content->switches || content->namespaces || content->all_build_ids ||
+	       content->not_synthesized || ks_strings_contain(&args->events, "dummy");
+}
+
+/* A recording that holds nothing is kept only where it replaces nothing. */
+static int conclude(struct ks_cli *cli, const struct ks_record_args *args,
+		    const struct ks_record_plan *plan, struct ks_recorder *recorder,
+		    struct ks_output_file *file, struct ks_error *err)
+{
+	/* A command of the user's may well be meant to start no VM. */
+	if (plan->needs_vm && !ks_recorder_sightings(recorder).any_vm &&
+	    !ks_recorder_target(recorder)->starts_at_exec) {
+		if (!ks_output_file_replaces(file))
+			KS_TRY(ks_output_file_commit(file, err));
+		return no_vm(recorder, err);
+	}
+	note_silence(cli, recorder);
+	if (!samples_of(recorder) && !asks_for_side_band(args) && ks_output_file_replaces(file))
+		return ks_fail(
+			err, -ENODATA,
+			"no sample was recorded, so %s is left as it was; record for longer, "
+			"or while the target is busy",
+			file->label);
+	return ks_output_file_commit(file, err);
+}
+
+static void sum_up(struct ks_cli *cli, const struct ks_recorder *recorder, const char *output)
+{
+	const struct ks_stream *stream = ks_recorder_stream(recorder);
+
+	ks_session_note_faults(ks_stream_session(stream));
 	ks_cli_show_notes(cli);
 	if (!cli->quiet)
-		ks_cli_say("wrote %" PRIu64 " samples, %.1f MB, to %s",
-			   ks_recording_stats(session->recording)->records[PERF_RECORD_SAMPLE],
-			   (double)ks_stream_size(stream) / 1e6,
-			   ks_path_is_stdout(output) ? "standard output" : output);
+		ks_cli_say("wrote %" PRIu64 " samples, %.1f MB, to %s", samples_of(recorder),
+			   (double)ks_stream_size(stream) / 1e6, output);
 }
 
 int ks_cli_record(struct ks_cli *cli, const struct ks_record_args *args,
 		  const struct ks_record_plan *plan, struct ks_error *err)
 {
-	const char *output = output_of(args, plan);
 	KS_SCOPED(ks_workload) workload = { 0 };
+	KS_SCOPED(ks_output_file) file = { 0 };
 	KS_AUTO(ks_recorder) recorder = NULL;
 
 	if (cli->operands.len)
 		KS_TRY(ks_workload_prepare(&workload, cli->operands.items,
-					   output && ks_path_is_stdout(output), err));
+					   ks_path_is_stdout(output_of(args, plan)), err));
 
 	KS_AUTO_CLOSE int signal_fd = ks_signals_open(err);
 
 	KS_TRY(signal_fd);
-	KS_TRY(ks_cli_start_recorder(cli, args, plan, &workload, &recorder, err));
+	KS_TRY(start_recorder(cli, args, plan, &workload, &file, &recorder, err));
+	KS_TRY(ks_output_file_publish(&file, err));
 	ks_cli_show_notes(cli);
 	if (!workload.pid && !cli->quiet)
 		ks_cli_say("recording%s; stop with Ctrl-C",
 			   plan->needs_vm && !ks_recorder_sightings(recorder).any_vm
 				   ? ", though no VM runs yet"
 				   : "");
+	KS_TRY(ks_workload_start(&workload, err));
 
-	int started = ks_workload_start(&workload, err);
+	int ret = run_until_stopped(cli, recorder, &workload, signal_fd, err)
+			  ?: ks_recorder_finish(recorder, err);
 
-	if (!started)
-		KS_TRY(run_until_stopped(cli, recorder, &workload, signal_fd, err));
-	KS_TRY(ks_recorder_finish(recorder, err));
-	KS_TRY(started);
-	if (plan->needs_vm)
-		KS_TRY(check_sightings(cli, recorder, err));
-	else
-		note_silence(cli, recorder);
-	if (output)
-		sum_up(cli, ks_recorder_stream(recorder), output, &workload);
+	/* What was written before a disk filled up can be read, and may be hard to record again. */
+	if (ret && samples_of(recorder))
+		ks_output_file_salvage(&file, &cli->notes);
+	KS_TRY(ret);
+	ks_workload_note_failure(&workload, &cli->notes);
+	KS_TRY(conclude(cli, args, plan, recorder, &file, err));
+	sum_up(cli, recorder, file.label);
 	return KS_EXIT_OK;
 }

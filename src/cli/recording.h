@@ -7,7 +7,6 @@
 /* What a command adds to its options. Any hook may be NULL. */
 struct ks_record_plan {
 	const char *default_output; /* NULL: as `perf kvm` has it */
-	bool no_output;		    /* the stream is only for observers */
 	/* Adds the command's own events, before those of -e. */
 	int (*add_events)(struct ks_event_list *events, const void *context, struct ks_error *err);
 	/* Adds more after those, or after the default event if there were none. */
@@ -26,7 +25,7 @@ struct ks_record_plan {
 };
 
 /*
- * Opens a recorder and starts it. @workload is prepared, or all zeroes. What is left to do:
+ * Starts a recorder whose stream is only for observers. @workload is prepared, or all zeroes. Then:
  * ks_workload_start(); ks_recorder_collect() whenever ks_recorder_fd() can be read or KS_ROUND_MS
  * have passed; ks_recorder_finish(). @cli and @args must outlive *out.
  */
@@ -35,6 +34,7 @@ KS_MUST_CHECK int ks_cli_start_recorder(struct ks_cli *cli, const struct ks_reco
 					const struct ks_workload *workload,
 					struct ks_recorder **out, struct ks_error *err);
 
-/* All of that: records until the command in @cli's operands or the target ends, or a signal. */
+/* All of that, into a file: records until the command in @cli's operands or the target ends, or a
+ * signal. */
 KS_MUST_CHECK int ks_cli_record(struct ks_cli *cli, const struct ks_record_args *args,
 				const struct ks_record_plan *plan, struct ks_error *err);

@@ -59,9 +59,9 @@ int ks_cli_timed_profile(struct ks_cli *cli, const struct ks_record_args *args,
 {
 	KS_SCOPED(taking) taking = { .filter = filter };
 	struct taking *context = &taking;
-	const struct ks_record_plan plan = {
-		.no_output = true, .prepare = observe, .context = &context, .call_chains = true
-	};
+	const struct ks_record_plan plan = { .prepare = observe,
+					     .context = &context,
+					     .call_chains = true };
 
 	KS_TRY(ks_cli_start_recorder(cli, args, &plan, &(struct ks_workload){ 0 }, &taking.recorder,
 				     err));

@@ -143,15 +143,16 @@ static bool parse_ints(const char *text, struct ks_ints *list)
 	return true;
 }
 
-static int add_lines(const char *path, struct ks_strings *list, struct ks_arena *arena,
+static int add_lines(const char *path, struct ks_strings *list, struct ks_option_set *set,
 		     struct ks_error *err)
 {
 	KS_SCOPED(ks_buf) text = { 0 };
 
+	ks_inputs_add(&set->inputs, path);
 	KS_TRY(ks_read_file(path, MAX_LIST_BYTES, &text, err));
 	for (char *rest = ks_buf_text(&text), *line; (line = strsep(&rest, "\n"));)
 		if (*line)
-			KS_VEC_PUSH(list, ks_arena_strdup(arena, line));
+			KS_VEC_PUSH(list, ks_arena_strdup(&set->arena, line));
 	/* An empty list would mean that the option was not given, and so choose everything. */
 	if (!list->len)
 		KS_VEC_PUSH(list, "");
@@ -159,12 +160,12 @@ static int add_lines(const char *path, struct ks_strings *list, struct ks_arena 
 }
 
 static int add_strings(const char *text, bool whole, struct ks_strings *list,
-		       struct ks_arena *arena, struct ks_error *err)
+		       struct ks_option_set *set, struct ks_error *err)
 {
-	for (char *rest = ks_arena_strdup(arena, text), *item;
+	for (char *rest = ks_arena_strdup(&set->arena, text), *item;
 	     (item = strsep(&rest, whole ? "" : ","));) {
 		if (!whole && ks_starts_with(item, LIST_PREFIX))
-			KS_TRY(add_lines(item + strlen(LIST_PREFIX), list, arena, err));
+			KS_TRY(add_lines(item + strlen(LIST_PREFIX), list, set, err));
 		else
 			KS_VEC_PUSH(list, item);
 	}
@@ -185,7 +186,7 @@ static int expected(const char *what, const char *text, struct ks_error *err)
 }
 
 int ks_option_store(const struct ks_option *option, void *member, const char *text, bool on,
-		    struct ks_arena *arena, struct ks_error *err)
+		    struct ks_option_set *set, struct ks_error *err)
 {
 	static const char *const quantities[] = {
 		[KS_UNIT_NONE] = "a whole number",
@@ -213,7 +214,7 @@ int ks_option_store(const struct ks_option *option, void *member, const char *te
 	case KS_OPTION_INTS:
 		return parse_ints(text, member) ? 0 : expected("a list such as 1,4-6", text, err);
 	case KS_OPTION_STRINGS:
-		return add_strings(text, option->whole, member, arena, err);
+		return add_strings(text, option->whole, member, set, err);
 	case KS_OPTION_TIME_RANGE:
 		return parse_time_range(text, member)
 			       ? 0

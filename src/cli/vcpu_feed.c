@@ -49,7 +49,6 @@ int ks_vcpu_feed_open(struct ks_cli *cli, const struct ks_filter *filter, struct
 
 	feed->filter = filter;
 	feed->args.content.no_code = true;
-	plan.no_output = true;
 	plan.prepare = add_tracker;
 	plan.context = feed;
 	KS_TRY(ks_cli_start_recorder(cli, &feed->args, &plan, &(struct ks_workload){ 0 },

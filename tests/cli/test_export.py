@@ -127,7 +127,7 @@ def test_the_name_of_the_output_tells_the_format(tmp_path):
     ([], 2, "name a file, as in -o report.html"),
     (["-o", "out.txt"], 2, "the name after -o does not tell the format"),
     (["--format", "png"], 2, "--format takes folded"),
-    (["--format", "svg", "-o", "test.data"], 2, "is the recording itself"),
+    (["--format", "svg", "-o", "test.data"], 1, "would overwrite the input"),
     (["--format", "svg", "-e", "cycles"], 1, "choose from: cpu-clock"),
     (["--format", "trace", "-o", "kept"], 1, "holds no kvm:kvm_entry"),
     (["--format", "html", "-o", "/dev/full"], 1, "No space left"),

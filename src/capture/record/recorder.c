@@ -168,9 +168,6 @@ int ks_recorder_open(const struct ks_record_options *options, struct ks_event_li
 		KS_TRY(ks_describe_kernels(ks_stream_records(recorder->stream),
 					   ks_stream_session(recorder->stream)->machines,
 					   layout_of(recorder), err));
-	if (options->output)
-		KS_TRY(ks_stream_keep(recorder->stream, options->output, options->compression_level,
-				      err));
 	*out = KS_TAKE(recorder);
 	return 0;
 }

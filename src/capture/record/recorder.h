@@ -9,9 +9,8 @@
 struct ks_recorder;
 
 /*
- * Opens the events and the output, but samples nothing yet. An existing file is touched only once
- * all else has worked. It takes over what @events and @companions hold, also if it fails. @notes,
- * and what @options points to, must outlive *out.
+ * Opens the events, but samples nothing yet. It takes over what @events and @companions hold, also
+ * if it fails. @notes, and what @options points to, must outlive *out.
  */
 KS_MUST_CHECK int ks_recorder_open(const struct ks_record_options *options,
 				   struct ks_event_list *events, struct ks_companions *companions,

@@ -27,8 +27,6 @@ struct ks_record_options {
 	struct ks_record_content content;
 	struct ks_symbol_options symbols;
 
-	const char *output; /* NULL: only for observers */
-	int compression_level;
 	uint64_t max_bytes;
 	char *const *argv; /* ours, for the header */
 };

@@ -1,6 +1,7 @@
 #include "capture/record/stream.h"
 
-#include "base/file.h"
+#include <unistd.h>
+
 #include "capture/events/host_features.h"
 #include "capture/record/sweeper.h"
 #include "perfdata/chunk.h"
@@ -18,7 +19,6 @@ struct ks_stream {
 	struct ks_session *session;
 	KS_VEC(struct ks_observer) observers;
 
-	int fd;
 	struct ks_writer *writer;
 	struct ks_deflater *deflater;
 	struct ks_buf packed;
@@ -61,7 +61,6 @@ int ks_stream_open(struct ks_header *header, const struct ks_symbol_options *sym
 	struct ks_recording *recording;
 
 	stream->header = header;
-	stream->fd = -1;
 	ks_pipe_header_encode(&stream->feed, header);
 	if (ks_recording_open_live(read_feed, stream, &recording, err)) {
 		ks_stream_free(stream);
@@ -81,7 +80,6 @@ void ks_stream_free(struct ks_stream *stream)
 	ks_deflater_free(stream->deflater);
 	ks_buf_fini(&stream->packed);
 	ks_writer_free(stream->writer);
-	ks_auto_close(&stream->fd);
 	ks_session_free(stream->session);
 	free(stream->observers.items);
 	ks_buf_fini(&stream->feed);
@@ -124,18 +122,12 @@ static void set_compression(struct ks_stream *stream)
 	ks_feature_set_own(stream->header, KS_FEATURE_COMPRESSED, &data);
 }
 
-int ks_stream_keep(struct ks_stream *stream, const char *path, int compression_level,
-		   struct ks_error *err)
+int ks_stream_keep(struct ks_stream *stream, int fd, const char *name, bool as_pipe,
+		   int compression_level, struct ks_error *err)
 {
 	KS_SCOPED(ks_buf) chunks = { 0 };
 
-	stream->fd = ks_create_output(path, err);
-	KS_TRY(stream->fd);
-
-	bool is_stdout = ks_path_is_stdout(path);
-	bool as_pipe = is_stdout || lseek(stream->fd, 0, SEEK_CUR) < 0;
-
-	if (isatty(stream->fd))
+	if (isatty(fd))
 		return ks_fail(err, -ENOTTY,
 			       "a recording is not for a terminal; name a file with -o");
 	stream->keeper = ks_symbol_keeper_new(stream->session->machines);
@@ -143,8 +135,7 @@ int ks_stream_keep(struct ks_stream *stream, const char *path, int compression_l
 	set_compression(stream);
 	if (!as_pipe)
 		set_build_ids(stream);
-	KS_TRY(ks_writer_open(stream->fd, is_stdout ? "standard output" : path, as_pipe,
-			      stream->header, &stream->writer, err));
+	KS_TRY(ks_writer_open(fd, name, as_pipe, stream->header, &stream->writer, err));
 	ks_begin_chunks_encode(&chunks, stream->header, ks_stream_chunk_id(stream), !as_pipe);
 	return ks_writer_put(stream->writer, chunks.items, chunks.len, err);
 }

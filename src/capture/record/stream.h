@@ -24,11 +24,11 @@ KS_MUST_CHECK int ks_stream_open(struct ks_header *header, const struct ks_symbo
 void ks_stream_free(struct ks_stream *stream);
 
 /*
- * Also keeps the stream in @path, as ks_create_output() does it; compressed unless
- * @compression_level is 0. Call it before any round.
+ * Also writes the stream to @fd, which stays the caller's; compressed unless @compression_level is
+ * 0. @name is for messages. Call it before any round.
  */
-KS_MUST_CHECK int ks_stream_keep(struct ks_stream *stream, const char *path, int compression_level,
-				 struct ks_error *err);
+KS_MUST_CHECK int ks_stream_keep(struct ks_stream *stream, int fd, const char *name, bool as_pipe,
+				 int compression_level, struct ks_error *err);
 
 void ks_stream_observe(struct ks_stream *stream, struct ks_observer observer);
 

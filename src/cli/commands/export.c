@@ -1,11 +1,10 @@
-#include <sys/stat.h>
-
 #include "analysis/overview/overview.h"
 #include "analysis/overview/slices.h"
 #include "analysis/profile/named_stacks.h"
 #include "analysis/profile/report.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "cli/output_file.h"
 #include "cli/profile_options.h"
 #include "output/folded.h"
 #include "output/html.h"
@@ -42,19 +41,9 @@ struct job {
 	const struct export_args *args;
 	struct ks_session *session;
 	const struct ks_attr *event; /* that of the stacks; may be NULL for a page */
-	FILE *out;		     /* opened only once there is something to write */
+	FILE *out;
+	bool is_empty; /* what was written shows no sample and no exit */
 };
-
-static int open_output(struct job *job, struct ks_error *err)
-{
-	int fd = ks_create_output(job->args->output, err);
-
-	KS_TRY(fd);
-	job->out = fdopen(fd, "w");
-	if (!job->out)
-		ks_out_of_memory();
-	return 0;
-}
 
 /* Reads all of the recording, into @overview too unless that is NULL. */
 static struct ks_stacks *read_stacks(const struct job *job, struct ks_overview *overview)
@@ -100,7 +89,7 @@ static int export_stacks(struct job *job, void (*render)(FILE *, const struct ks
 
 	KS_AUTO(ks_stacks) stacks = read_stacks(job, NULL);
 
-	KS_TRY(open_output(job, err));
+	job->is_empty = !stacks->samples;
 	render(job->out, stacks);
 	return 0;
 }
@@ -120,14 +109,23 @@ static int export_trace(struct job *job, struct ks_error *err)
 
 	if (ks_slices_new(job->session, &job->args->filter, ks_trace_sink(&trace), &slices, err))
 		return ks_error_prefix(err, "%s", ks_recording_name(job->session->recording));
-	KS_TRY(open_output(job, err));
 	trace.out = job->out;
 	for (const struct ks_event *ev;
 	     !ferror_unlocked(job->out) && (ev = ks_session_next(job->session));)
 		ks_slices_add(slices, ev);
 	ks_slices_finish(slices);
+	job->is_empty = !trace.begun;
 	ks_trace_end(&trace);
 	return 0;
+}
+
+static bool has_rows(const struct ks_result *result)
+{
+	if (result)
+		KS_VEC_FOR_EACH(table, &result->all_tables)
+			if ((*table)->rows.len)
+				return true;
+	return false;
 }
 
 static int export_page(struct job *job, struct ks_error *err)
@@ -144,7 +142,9 @@ static int export_page(struct job *job, struct ks_error *err)
 			ks_recording_name(job->session->recording));
 	ks_session_note_faults(job->session);
 	ks_result_add_warnings(page.parts[KS_PAGE_ABOUT], job->session->notes);
-	KS_TRY(open_output(job, err));
+	job->is_empty = !(page.stacks && page.stacks->samples) &&
+			!has_rows(page.parts[KS_PAGE_EXITS]) &&
+			!has_rows(page.parts[KS_PAGE_BUDGET]);
 	ks_render_html(job->out, &page);
 	return 0;
 }
@@ -179,20 +179,6 @@ static const struct format *find_format(const struct export_args *args)
 	return NULL;
 }
 
-static int check_output(const struct format *format, const char *input, const char *output,
-			struct ks_error *err)
-{
-	struct stat in, out;
-
-	if (format->is_binary && ks_path_is_stdout(output) && isatty(STDOUT_FILENO))
-		return ks_fail(err, -EINVAL, "%s is not for a terminal; name a file with -o",
-			       format->name);
-	if (!stat(input, &in) && !stat(output, &out) && ks_is_same_file(&in, &out))
-		return ks_fail(err, -EINVAL,
-			       "%s is the recording itself; name another file with -o", output);
-	return 0;
-}
-
 static int find_event(struct job *job, struct ks_error *err)
 {
 	const char *name = job->args->event;
@@ -211,6 +197,34 @@ static int find_event(struct job *job, struct ks_error *err)
 	return 0;
 }
 
+static int write_output(struct job *job, const struct format *format,
+			const struct ks_inputs *inputs, struct ks_error *err)
+{
+	KS_SCOPED(ks_output_file) file = { 0 };
+
+	KS_TRY(ks_output_file_open(&file, job->args->output, inputs, err));
+	job->out = fdopen(dup(file.fd), "w");
+	if (!job->out)
+		return ks_fail(err, ks_errno(), "cannot write %s: %m", file.label);
+
+	int ret =
+		format->render ? export_stacks(job, format->render, err) : format->export(job, err);
+	bool failed = ferror(job->out);
+
+	failed |= fclose(job->out) != 0;
+	KS_TRY(ret);
+	if (failed)
+		return ks_fail(err, ks_errno(),
+			       "cannot write %s: %m; make room, or name another file with -o",
+			       file.label);
+	if (job->is_empty && ks_output_file_replaces(&file))
+		return ks_fail(err, -ENOENT,
+			       "there is nothing to export, so %s is left as it was; widen the "
+			       "selection, or record again",
+			       file.label);
+	return ks_output_file_commit(&file, err);
+}
+
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct export_args *args = parsed;
@@ -225,21 +239,15 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	if (!format)
 		return ks_fail(err, -EINVAL, "%s--format takes folded, svg, pprof, trace or html",
 			       args->format ? "" : "the name after -o does not tell the format; ");
-	KS_TRY(check_output(format, input, args->output, err));
+	if (format->is_binary && ks_path_is_stdout(args->output) && isatty(STDOUT_FILENO))
+		return ks_fail(err, -EINVAL, "%s is not for a terminal; name a file with -o",
+			       format->name);
 	KS_TRY(ks_cli_open(cli, input, &args->guest.symbols, &session, err));
 
 	struct job job = { args, .session = session };
 
 	KS_TRY(find_event(&job, err));
-	KS_TRY(format->render ? export_stacks(&job, format->render, err)
-			      : format->export(&job, err));
-
-	bool failed = ferror(job.out);
-
-	if (fclose(job.out) || failed)
-		return ks_fail(err, ks_errno(),
-			       "cannot write %s: %m; make room, or name another file with -o",
-			       ks_path_is_stdout(args->output) ? "the result" : args->output);
+	KS_TRY(write_output(&job, format, cli->inputs, err));
 	ks_session_note_faults(session);
 	return ks_recording_damage(session->recording) ? KS_EXIT_DAMAGED : KS_EXIT_OK;
 }

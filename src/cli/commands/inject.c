@@ -7,8 +7,8 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "cli/common.h"
+#include "cli/output_file.h"
 #include "cli/progress.h"
-#include "cli/staged_file.h"
 
 #define NO_TRACES "instruction traces are copied, but not decoded; use perf inject for that"
 
@@ -34,8 +34,8 @@ static const struct ks_option options[] = {
 	KS_OPT(struct inject_args, known_ids, .name = "known-build-ids", .value = "'HEX PATH,...'",
 	       .help = "take these build-ids for these paths; implies -b"),
 	KS_OPT(struct inject_args, symbols.guestmount, .name = "guestmount", .value = "DIR",
-	       .help = "holds each guest's files under DIR/PID"),
-	KS_OPT(struct inject_args, symbols.symfs, .name = "symfs", .value = "DIR",
+	       .is_input = true, .help = "holds each guest's files under DIR/PID"),
+	KS_OPT(struct inject_args, symbols.symfs, .name = "symfs", .value = "DIR", .is_input = true,
 	       .help = "holds the host's files"),
 	KS_OPT(struct inject_args, guest_data, .name = "guest-data",
 	       .value = "FILE,PID[,OFFSET[,SCALE]]",
@@ -97,15 +97,6 @@ static int choose_ids(const struct inject_args *args, enum ks_id_style *style, s
 	return 0;
 }
 
-static int protect(const char *input, const char *output, struct ks_error *err)
-{
-	if (!input || !ks_output_harms_input(output, input))
-		return 0;
-	return ks_fail(err, -EEXIST,
-		       "writing %s would overwrite the input; name another file with -o",
-		       ks_path_is_stdout(output) ? "to standard output" : output);
-}
-
 static void wait_for_recorder(int number KS_UNUSED)
 {
 }
@@ -118,7 +109,6 @@ static void set_signals(const char *input)
 			 before;
 	struct stat st;
 
-	signal(SIGXFSZ, SIG_IGN);
 	signal(SIGPIPE, SIG_IGN);
 	if (!(strcmp(input, "-") ? stat(input, &st) : fstat(STDIN_FILENO, &st)) &&
 	    S_ISFIFO(st.st_mode) && !sigaction(SIGINT, NULL, &before) &&
@@ -126,20 +116,26 @@ static void set_signals(const char *input)
 		sigaction(SIGINT, &once, NULL);
 }
 
-static int write_output(struct ks_session *session, const char *path,
+static int write_output(struct ks_cli *cli, struct ks_session *session, const char *path,
 			struct ks_inject_options *wanted, struct ks_error *err)
 {
-	KS_SCOPED(ks_staged_file) output = { 0 };
+	KS_SCOPED(ks_output_file) output = { 0 };
 
-	KS_TRY(ks_staged_file_open(&output, path, err));
+	KS_TRY(ks_output_file_open(&output, path, cli->inputs, err));
 	if (isatty(output.fd))
 		return ks_fail(err, -ENOTTY,
 			       "a recording is not for a terminal; name a file with -o");
 	wanted->fd = output.fd;
-	wanted->output_name = ks_path_is_stdout(path) ? "standard output" : path;
+	wanted->output_name = output.label;
 	wanted->as_pipe = output.is_stream;
 	KS_TRY(ks_inject(session, wanted, err));
-	return ks_staged_file_commit(&output, err);
+	if (ks_recording_damage(session->recording) && ks_output_file_replaces(&output) &&
+	    !ks_recording_stats(session->recording)->records[PERF_RECORD_SAMPLE])
+		return ks_fail(err, -ENODATA,
+			       "%s is damaged before its first sample, so %s is left as it was; "
+			       "record again, or name another file with -o",
+			       ks_recording_name(session->recording), path);
+	return ks_output_file_commit(&output, err);
 }
 
 static int inject(struct ks_cli *cli, const struct inject_args *args,
@@ -159,7 +155,7 @@ static int inject(struct ks_cli *cli, const struct inject_args *args,
 		KS_TRY(ks_join_open(guest, session->header, &cli->notes, &join, err));
 	wanted->join = join;
 	ks_progress_show(cli, recording);
-	KS_TRY(write_output(session, args->output, wanted, err));
+	KS_TRY(write_output(cli, session, args->output, wanted, err));
 	ks_session_note_faults(session);
 	return ks_recording_damage(recording) || (join && ks_join_is_damaged(join))
 		       ? KS_EXIT_DAMAGED
@@ -183,8 +179,8 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	else if (args->guest_samples)
 		return ks_fail(err, -EINVAL, "--guest-samples needs --guest-data");
 	KS_TRY(ks_check_symbol_options(&args->symbols, err));
-	KS_TRY(protect(args->input, args->output, err));
-	KS_TRY(protect(guest.guest_path, args->output, err));
+	ks_inputs_add(cli->inputs, args->input);
+	ks_inputs_add(cli->inputs, guest.guest_path);
 	return inject(cli, args, &guest, &wanted, err);
 }
 

@@ -1,8 +1,10 @@
 #include <poll.h>
+#include <stdio.h>
 
 #include "base/file.h"
 #include "capture/events/tally.h"
 #include "capture/events/workload.h"
+#include "cli/output_file.h"
 #include "cli/record_options.h"
 #include "cli/signals.h"
 
@@ -75,6 +77,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	const struct stat_args *args = parsed;
 	KS_SCOPED(ks_workload) workload = { 0 };
 	KS_SCOPED(ks_tally) tally = { 0 };
+	KS_SCOPED(ks_output_file) saved = { 0 };
 
 	if (!cli->operands.len && !names_target(&args->target))
 		return ks_fail(
@@ -87,19 +90,21 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		KS_TRY(ks_workload_prepare(&workload, cli->operands.items,
 					   args->output.json || args->output.csv, err));
 	KS_TRY(open_tally(&tally, args, workload.pid, &cli->notes, err));
-	if (args->save)
+	if (args->save) {
 		KS_TRY(ks_tally_check_size(&tally, err));
-
-	KS_AUTO_CLOSE int fd = args->save ? ks_create_output(args->save, err) : -1;
-
-	if (args->save)
-		KS_TRY(fd);
+		KS_TRY(ks_output_file_open(&saved, args->save, cli->inputs, err));
+	}
 	KS_TRY(count(cli, &tally, &workload, err));
 
 	KS_AUTO(ks_result) result = ks_tally_result(&tally);
 
 	KS_TRY(ks_cli_finish(cli, &args->output, NULL, result, err));
-	return args->save ? ks_tally_save(&tally, fd, args->save, cli->argv, err) : KS_EXIT_OK;
+	if (!args->save)
+		return KS_EXIT_OK;
+	if (fflush(stdout))
+		return ks_fail(err, ks_errno(), "cannot write the result: %m");
+	KS_TRY(ks_tally_save(&tally, saved.fd, args->save, cli->argv, err));
+	return ks_output_file_commit(&saved, err);
 }
 
 static const char *const examples[] = {

@@ -104,8 +104,7 @@ static int observe(struct ks_recorder *recorder, const void *context,
 static int start(void *context, const struct ks_workload *workload, struct ks_error *err)
 {
 	struct top *top = context;
-	const struct ks_record_plan plan = { .no_output = true,
-					     .prepare = observe,
+	const struct ks_record_plan plan = { .prepare = observe,
 					     .context = &top,
 					     .frequency_hz = USUAL_FREQUENCY_HZ };
 

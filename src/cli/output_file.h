@@ -1,0 +1,47 @@
+/*
+ * output_file.h - the one way in which a command writes a file.
+ *
+ * The new file has mode 0600, and no name until it is whole. It then takes its name, and a file
+ * that had that name is kept as NAME.old. A run that fails leaves both as they were. Standard
+ * output ("-"), a character device and a FIFO are written in place. A process has one at a time.
+ */
+#pragma once
+#include "base/notes.h"
+#include "cli/inputs.h"
+
+/* It begins as all zeroes. */
+struct ks_output_file {
+	int fd;
+	bool is_stream;	   /* it is written in place, and may be unable to seek */
+	const char *label; /* for messages; NULL until it is opened */
+
+	/* The rest belongs to output_file.c. All names are relative to @folder_fd. */
+	int folder_fd;
+	const char *name;
+	char *old_name;
+	char *spare_name;     /* holds the file that a commit deletes, so that it can be put back */
+	char *temporary_name; /* of the new file, on a file system that has no nameless files */
+	const char *earlier_name; /* where the file that had @name has been moved; or NULL */
+	bool moved_old, has_name, is_committed;
+};
+
+/* Fails if a file at @path would harm one of @inputs. @path must outlive @file. */
+KS_MUST_CHECK int ks_output_file_open(struct ks_output_file *file, const char *path,
+				      const struct ks_inputs *inputs, struct ks_error *err);
+
+/* Gives it its name before it is whole, so that it outlives a SIGKILL. This can still be undone. */
+KS_MUST_CHECK int ks_output_file_publish(struct ks_output_file *file, struct ks_error *err);
+
+KS_MUST_CHECK int ks_output_file_commit(struct ks_output_file *file, struct ks_error *err);
+
+/* Whether a commit would replace a file that holds something. */
+bool ks_output_file_replaces(const struct ks_output_file *file);
+
+/*
+ * Keeps a published file although its run has failed. If it would replace another, it gets a name
+ * of its own, which @notes is told.
+ */
+void ks_output_file_salvage(struct ks_output_file *file, struct ks_notes *notes);
+
+/* Unless it was committed, discards it and puts the earlier files back. */
+void ks_output_file_fini(struct ks_output_file *file);
