@@ -21,14 +21,20 @@ start_system() {
 # mount_share TAG FOLDER OPTIONS
 mount_share() {
 	mkdir -p "$2"
-	mount -t 9p -o "trans=virtio,version=9p2000.L,msize=262144,$3" "$1" "$2"
+	if [ -e /boot/diskshare ]; then
+		/boot/diskshare "$1" mount -t 9p "$1" "$2" \
+			-o "trans=fd,rfdno=0,wfdno=0,aname=/proc/self/cwd/.,msize=65536,$3"
+	else
+		mount -t 9p -o "trans=virtio,version=9p2000.L,msize=262144,$3" "$1" "$2"
+	fi
 }
 
 # serve_jobs FOLDER SHELL...
-# Each line on the console names a folder with a script. Its status appears last, and whole.
+# Each line on the console, or on KEYBOARD, names a folder with a script.
+# Its status appears last, and whole.
 serve_jobs() {
 	# Only a shell that waits reaps the orphans which fall to process 1.
-	run_jobs "$@" </dev/console &
+	run_jobs "$@" <"${KEYBOARD:-/dev/console}" &
 	wait
 }
 

@@ -18,6 +18,10 @@ def main() -> int:
     parser.add_argument("-c", dest="text", metavar="TEXT", help="the script itself")
     parser.add_argument("--kernel", default="6.12", choices=kernels.SOURCES, help="of the host")
     parser.add_argument("--arch", default="x86_64", choices=platforms.PLATFORMS)
+    parser.add_argument("--cpu", choices=("amd", "intel"), default="amd",
+                        help="of an x86_64 host (default: %(default)s)")
+    parser.add_argument("--two-nodes", action="store_true",
+                        help="NUMA: CPUs 0 and 1 on node 0, and CPU 2 on node 1")
     parser.add_argument("--guests", metavar="KERNELS",
                         help="those that start-guest may use (default: 6.12, and on x86 6.1)")
     parser.add_argument("--newest-perf", action="store_true", help="provide it as perf-new")
@@ -33,7 +37,8 @@ def main() -> int:
         guests = None if args.guests is None else args.guests.replace(",", " ").split()
         if args.newest_perf:
             perf.newest(platforms.PLATFORMS[args.arch].debian_arch)
-        with Host(args.kernel, args.arch, guests, args.out, args.append) as host:
+        with Host(args.kernel, args.arch, guests, args.out, args.append,
+                  intel=args.cpu == "intel", two_nodes=args.two_nodes) as host:
             job = host.run(script, args.timeout, echo=True)
             if job.status and host.console().strip():
                 print(f"--- host console\n{host.console()}", file=sys.stderr)

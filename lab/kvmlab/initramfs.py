@@ -1,12 +1,10 @@
 """Builds the small root file systems that the lab's host and guests boot from."""
 import stat
 from pathlib import Path
-from typing import Dict
+from typing import Dict, Sequence
 
 from .common import LAB
 from .kernels import Kernel
-
-SHARE_MODULES = ("virtio_pci", "9pnet_virtio", "9p")
 
 
 def _member(inode: int, name: str, mode: int, content: bytes) -> bytes:
@@ -17,11 +15,11 @@ def _member(inode: int, name: str, mode: int, content: bytes) -> bytes:
     return head + bytes(-len(head) % 4) + content + bytes(-len(content) % 4)
 
 
-def write(target: Path, kernel: Kernel, programs: Dict[str, Path]) -> None:
+def write(target: Path, kernel: Kernel, modules: Sequence[str], programs: Dict[str, Path]) -> None:
     """`programs` maps a path in the archive to the file that goes there; one is "init"."""
     files = {name: path.read_bytes() for name, path in programs.items()}
     files["boot/common.sh"] = (LAB / "common.sh").read_bytes()
-    for number, (name, module) in enumerate(kernel.load_order(SHARE_MODULES)):
+    for number, (name, module) in enumerate(kernel.load_order(modules)):
         files[f"boot/{number:02}-{name}.ko"] = module
 
     members = [("boot", stat.S_IFDIR | 0o755, b"")]
