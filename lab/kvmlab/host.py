@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, List, Optional, Sequence, Type
 
-from . import initramfs, kernels, platforms
+from . import initramfs, kernels, platforms, text_poke
 from .bochs import Bochs
 from .common import CACHE, CHECKOUT, LAB, LabError, locked, progress
 from .machine import Boot, Emulator, Machine, Share
@@ -20,7 +20,7 @@ BOOT_ATTEMPTS = 3
 EMULATOR_CHATTER = re.compile("TCG doesn't support|failed to initialize module|Only modules from")
 # Now and then QEMU loses a CPU's timer interrupt early on, and the kernel never gets going.
 STALL = "detected stalls"
-# QEMU can run an int3 that the kernel has already patched away.
+# The race of text_poke.py, which stays open while the host boots, and in Linux 5.10.
 STALE_INT3 = re.compile(r"\] (Oops: )?int3: 0000 \[#1\]")
 
 
@@ -219,3 +219,6 @@ class Host:
                    self._emulator.boot_timeout_s, "boot")
         if STALL in self.console():
             raise self._lose(HostHung, "stalled while it booted")
+        if self.arch == "x86_64" and self._machine.debugger:
+            for line in self.run(text_poke.FIND, self._emulator.boot_timeout_s).stdout.splitlines():
+                text_poke.store_twice(self._machine.debugger, int(line.split()[0], 16))
