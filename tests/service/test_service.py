@@ -2,15 +2,9 @@
 import pytest
 
 from support import pprof
-from support.lab import Lab, host_or_skip
 from support.serving import FUNCTIONS, UNIT, Metrics
 
-
-@pytest.fixture(scope="module")
-def lab():
-    with host_or_skip(guests=(), append="lab.systemd") as host:
-        yield Lab(host)
-
+pytestmark = pytest.mark.host(guests=(), append="lab.systemd")
 
 WITHOUT_SYS_ADMIN = r"""
 echo 2 >/proc/sys/kernel/perf_event_paranoid

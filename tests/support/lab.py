@@ -1,33 +1,16 @@
 """What lab tests share."""
-import contextlib
 import os
 import re
 import tempfile
 from pathlib import Path
-
-import pytest
-
-from kvmlab.common import LabError
-from kvmlab.host import Host
 
 HOST_KERNEL = os.environ.get("KVMSCOPE_LAB_KERNEL", "6.12")
 ARCH = os.environ.get("KVMSCOPE_LAB_ARCH", "x86_64")
 # Each one adds a download, and a minute of tests.
 GUEST_KERNELS = os.environ.get("KVMSCOPE_LAB_GUESTS",
                                "6.1,6.12" if ARCH == "x86_64" else "6.12,7").split(",")
-
-
-@contextlib.contextmanager
-def host_or_skip(**options):
-    """Boots a host. One that cannot run here skips the tests, but fails them in CI."""
-    with contextlib.ExitStack() as stack:
-        try:
-            host = stack.enter_context(Host(kernel=HOST_KERNEL, **options))
-        except LabError as error:
-            if os.environ.get("CI"):
-                raise
-            pytest.skip(f"the lab cannot run here: {error}")
-        yield host
+DEFAULT_HOST = dict(kernel=HOST_KERNEL, arch=ARCH, guests=GUEST_KERNELS,
+                    intel=os.environ.get("KVMSCOPE_LAB_CPU") == "intel")
 
 
 class Lab:
