@@ -53,8 +53,14 @@ void ks_guest_cpus_list(struct ks_guest_kernel *kernel, struct ks_guest_cpus *ou
 	struct ks_guest_cpu model = model_cpu(kernel);
 
 	for (uint32_t cpu = 0; cpu < KS_MIN(count, MAX_CPUS); cpu++) {
-		uint64_t offset =
-			ks_vspace_u64(&kernel->space, at->per_cpu_offsets + 8 * (size_t)cpu);
+		uint8_t word[8];
+
+		/* A CPU whose place is paged out keeps the one that was listed before. */
+		if (!ks_vspace_read(&kernel->space, at->per_cpu_offsets + sizeof(word) * cpu, word,
+				    sizeof(word)))
+			continue;
+
+		uint64_t offset = ks_guest_uint(word, sizeof(word));
 		struct ks_guest_cpu found = { .vcpu = vcpu_of(kernel, cpu, offset),
 					      .task_gva = offset + model.task_gva,
 					      .irq_idle_flag = model.irq_idle_flag };
@@ -63,6 +69,9 @@ void ks_guest_cpus_list(struct ks_guest_kernel *kernel, struct ks_guest_cpus *ou
 			found.irq_stack_gva = offset + model.irq_stack_gva;
 			found.irq_flag_gva = offset + model.irq_flag_gva;
 		}
+		if (at->run_queues && KS_HAS_MEMBERS(kernel->layout.run_queue_task))
+			found.next_task_gva =
+				offset + at->run_queues + kernel->layout.run_queue_task;
 		/* Only the first CPU can have the id 0; in others it means "not yet known". */
 		if (found.vcpu < UINT16_MAX && (found.vcpu || !cpu))
 			KS_VEC_PUSH(out, found);

@@ -16,7 +16,8 @@ struct ks_snapshot {
 	bool lacks_stacks; /* none were asked for, so the only piece is the kernel's code at @ip */
 	bool has_sp;	   /* Intel's KVM fetches it only when it needs it */
 	bool is_nested;	   /* @ip is that of a guest which the task runs; nothing else is known */
-	uint64_t irq_top_gva; /* without sp: the end of the interrupt stack, if that is in use */
+	uint64_t irq_top_gva;	 /* without sp: the end of the interrupt stack, if that is in use */
+	uint64_t next_stack_gva; /* without sp: that of the task which is being switched to */
 	uint64_t regs[KS_SNAPSHOT_REGISTERS];
 	struct ks_guest_task task;
 

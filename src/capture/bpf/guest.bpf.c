@@ -317,6 +317,16 @@ __noinline __u64 take_range(__u64 root, __u64 gva, __u64 end)
 	return gva;
 }
 
+/* Tries each page. The host may have paged out any that the guest has not touched lately. */
+__noinline int take_pages(__u64 root, __u64 gva, __u64 end)
+{
+	for (int i = 0; i < STACK_PIECES && gva < end; i++) {
+		take(root, gva, end - gva);
+		gva += PIECE_BYTES - gva % PIECE_BYTES;
+	}
+	return 0;
+}
+
 /* The lowest pointer into the task's stack just below @top. It only decides how much is copied. */
 __noinline __u64 link_below(__u64 top)
 {
@@ -350,8 +360,24 @@ __noinline int take_known_stack(__u64 sp)
 
 	if (sp - bottom >= size)
 		sp = link_below(take_range(root, sp, sp + size));
-	take_range(root, sp, bottom + size);
+	take_pages(root, sp, bottom + size);
 	return 0;
+}
+
+/* A context switch changes the run queue's task, then the stack, and last the current task. */
+static __always_inline void take_next_stack(struct work *work)
+{
+	const struct ks_bpf_guest *guest = &work->guest;
+	__u64 root = guest->root_gpa, next_gva = work->vcpu.next_task_gva;
+	__u64 next = next_gva ? word_at(root, next_gva) : 0;
+
+	if (!next || next == work->capture.task)
+		return;
+	work->capture.next_stack = word_at(root, next + guest->task_stack);
+
+	__u64 top = work->capture.next_stack + guest->stack_bytes;
+
+	take_pages(root, top - KS_BPF_BLIND_STACK_BYTES, top);
 }
 
 /* All that the solver may try: the top of the stack in use, and what that leads back to. */
@@ -371,9 +397,12 @@ __noinline int take_blind_stack(void)
 		__u64 end = (word_at(root, vcpu->irq_stack_gva) + PIECE_BYTES - 1) & -PIECE_BYTES;
 
 		work->capture.irq_top = end;
-		from = link_below(take_range(root, end - KS_BPF_BLIND_STACK_BYTES, end));
+		take_pages(root, end - KS_BPF_BLIND_STACK_BYTES, end);
+		from = link_below(end);
+	} else {
+		take_next_stack(work);
 	}
-	take_range(root, from, top);
+	take_pages(root, from, top);
 	return 0;
 }
 
@@ -550,7 +579,7 @@ int capture_guest(void *context)
 	work->vcpu = *variables;
 	work->last_root = NO_ADDRESS;
 	work->capture.irq_top = work->capture.ip_gpa = work->capture.saved_ip_gpa = 0;
-	work->capture.uevent_seqnum = 0;
+	work->capture.uevent_seqnum = work->capture.next_stack = 0;
 	work->capture.time_ns = time_of_sample(context);
 	work->capture.kvm = key.kvm;
 	work->capture.has_sp = work->capture.piece_bytes = 0;

@@ -36,7 +36,7 @@ struct ks_bpf_vm {
 	struct ks_bpf_guest guest;
 	/*
 	 * The upper half of the root table on x86-64; else zeroes. No vCPU runs on that table, so
-	 * NUMA balancing can hide its page from BPF for long.
+	 * swapping or NUMA balancing can hide its page from BPF for long.
 	 */
 	__u64 root_entries[KS_BPF_ROOT_ENTRIES];
 };
@@ -47,7 +47,7 @@ struct ks_bpf_vcpu_key {
 
 /* Where a vCPU's variables are, as in struct ks_guest_cpu. */
 struct ks_bpf_vcpu {
-	__u64 task_gva, irq_stack_gva, irq_flag_gva, irq_idle_flag;
+	__u64 task_gva, irq_stack_gva, irq_flag_gva, irq_idle_flag, next_task_gva;
 };
 
 /* One sample's guest. Pieces of memory follow it, each a head and bytes up to a multiple of 8. */
@@ -63,7 +63,7 @@ struct ks_bpf_capture {
 	/* Where the ip lies in RAM if it is in user space, and the task's saved user ip; or 0. */
 	__u64 ip_gpa, saved_ip_gpa;
 	__u64 uevent_seqnum; /* 0 in user space, or if it cannot be read */
-	__u64 irq_top, sp, regs[KS_BPF_GUEST_REGISTERS];
+	__u64 irq_top, next_stack, sp, regs[KS_BPF_GUEST_REGISTERS];
 };
 
 struct ks_bpf_piece {

@@ -12,6 +12,8 @@
 #include "guest.skel.h"
 #include "guest/frames.h"
 
+_Static_assert(KS_BPF_ROOT_ENTRIES == KS_X86_HALF_ROOT_ENTRIES, "BPF gets a copy of them");
+
 struct ks_guest_bpf {
 	struct ks_guest_bpf_options options;
 	pthread_mutex_t lock; /* for loading, and for the one answer that there is room for */
@@ -222,14 +224,12 @@ int ks_guest_bpf_add(struct ks_guest_bpf *bpf, uint64_t kvm, const struct ks_vm 
 	struct ks_bpf_vm value = { .guest = describe(kernel) };
 	KS_SCOPED(ks_guest_cpus) cpus = { 0 };
 
-	if (kernel->arch == KS_GUEST_X86_64)
-		ks_ram_read_some(&kernel->ram, value.guest.root_gpa + sizeof(value.root_entries),
-				 value.root_entries, sizeof(value.root_entries));
+	memcpy(value.root_entries, kernel->upper_root, sizeof(value.root_entries));
 	ks_guest_cpus_list(kernel, &cpus);
 	KS_VEC_FOR_EACH(cpu, &cpus) {
 		struct ks_bpf_vcpu_key key = { kvm, cpu->vcpu };
 		struct ks_bpf_vcpu vcpu = { cpu->task_gva, cpu->irq_stack_gva, cpu->irq_flag_gva,
-					    cpu->irq_idle_flag };
+					    cpu->irq_idle_flag, cpu->next_task_gva };
 
 		/* All VMs share the map, so no guest may fill it with ids of its own making. */
 		if (has_vcpu(vm, cpu->vcpu))

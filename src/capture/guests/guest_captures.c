@@ -206,6 +206,7 @@ static void fill_snapshot(const struct ks_bpf_capture *capture, struct ks_cursor
 	out->uevent_seqnum = capture->uevent_seqnum;
 	out->has_sp = capture->has_sp;
 	out->irq_top_gva = capture->irq_top;
+	out->next_stack_gva = capture->next_stack;
 	out->is_nested = capture->is_nested;
 	memcpy(out->regs, capture->regs, sizeof(out->regs));
 	out->task = (struct ks_guest_task){ capture->task,    capture->stack, capture->mm,
