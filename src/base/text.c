@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <errno.h>
 
+#define BLANKS " \t"
 #define MAX_RANGE_LEN 65536
 
 /* Returns the length of the character at @at, or 0 if it is not valid UTF-8. */
@@ -83,6 +84,23 @@ bool ks_ends_with(const char *text, const char *suffix)
 	return len >= suffix_len && !strcmp(text + len - suffix_len, suffix);
 }
 
+char *ks_text_trim(char *text)
+{
+	for (size_t len = strlen(text); len && strchr(BLANKS, text[len - 1]);)
+		text[--len] = '\0';
+	return text + strspn(text, BLANKS);
+}
+
+bool ks_text_equals_trimmed(const char *text, const char *trimmed)
+{
+	while (*text == ' ' || *text == '\t')
+		text++;
+	for (; *trimmed; trimmed++, text++)
+		if (*text != *trimmed)
+			return false;
+	return !text[strspn(text, BLANKS)];
+}
+
 int ks_text_compare(const char *a, const char *b)
 {
 	return a && b ? strcmp(a, b) : !!a - !!b;
@@ -130,4 +148,18 @@ bool ks_parse_ranges(const char *text, struct ks_ints *out)
 			KS_VEC_PUSH(out, first + i);
 	}
 	return true;
+}
+
+char *ks_text_ranges(struct ks_buf *out, const struct ks_ints *numbers)
+{
+	const int32_t *items = numbers->items;
+
+	for (size_t first = 0, last; first < numbers->len; first = last + 1) {
+		for (last = first; last + 1 < numbers->len && items[last + 1] - 1 == items[last];)
+			last++;
+		ks_buf_format(out, "%s%d", first ? "," : "", items[first]);
+		if (last > first)
+			ks_buf_format(out, "-%d", items[last]);
+	}
+	return ks_buf_text(out);
 }

@@ -20,6 +20,12 @@ static inline bool ks_starts_with(const char *text, const char *prefix)
 
 bool ks_ends_with(const char *text, const char *suffix);
 
+/* Cuts the blanks off the end of @text, and returns what follows those at its start. */
+char *ks_text_trim(char *text);
+
+/* Whether @text, less the blanks around it, is @trimmed. */
+bool ks_text_equals_trimmed(const char *text, const char *trimmed);
+
 /* As strcmp(), with NULL before every string. */
 int ks_text_compare(const char *a, const char *b);
 
@@ -32,3 +38,6 @@ bool ks_parse_s32(const char *text, int32_t *out);
 
 /* Appends a list such as "0-3,8". */
 bool ks_parse_ranges(const char *text, struct ks_ints *out);
+
+/* The reverse: appends @numbers in that form, and returns the buffer's whole content. */
+char *ks_text_ranges(struct ks_buf *out, const struct ks_ints *numbers);

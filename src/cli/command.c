@@ -14,12 +14,26 @@ const struct ks_command *const ks_commands[] = {
 	NULL,
 };
 
-const struct ks_option ks_global_options[] = {
+static const struct ks_option global_options[] = {
 	KS_OPT(struct ks_cli, verbose, .name = "verbose", .letter = 'v',
 	       .help = "say where symbols came from, and what was left out"),
 	KS_OPT(struct ks_cli, quiet, .name = "quiet", .letter = 'q',
 	       .help = "print no warnings and no progress"),
 	KS_OPT(struct ks_cli, help, .name = "help", .letter = 'h', .help = "show this help"),
+	{ 0 },
+};
+
+const struct ks_option ks_global_options[] = {
+	{ .kind = KS_OPTION_GROUP, .group = global_options, .goes_with_all = true },
+	{ 0 },
+};
+
+/* For every command that has these options. */
+static const struct ks_option_rule global_rules[] = {
+	{ "--json", .excludes = "--csv --field-separator" },
+	{ "--csv", .excludes = "--field-separator" },
+	{ "--csv", .excludes = "--histogram", .hint = "--json has the histograms" },
+	{ "--no-bpf", .excludes = "--max-rows" },
 	{ 0 },
 };
 
@@ -45,6 +59,13 @@ void ks_cli_show_notes(struct ks_cli *cli)
 		else if (cli->verbose)
 			ks_cli_say("%s", note->text);
 	}
+}
+
+void ks_cli_note_unmatched(struct ks_cli *cli)
+{
+	if (cli->filter)
+		ks_filter_note_unmatched(
+			cli->filter, cli->is_live ? "that ran" : "in the recording", &cli->notes);
 }
 
 static bool is_option(const char *word)
@@ -152,7 +173,27 @@ static int parse(struct ks_cli *cli, const struct ks_command *command, struct ks
 		ks_inputs_add(&set->inputs, cli->operands.items[0]);
 	KS_VEC_PUSH(&cli->operands, NULL);
 	cli->operands.len--;
-	return 0;
+	if (cli->help)
+		return 0;
+	KS_TRY(ks_option_rules_check(set, global_rules, err));
+	return ks_option_rules_check(set, command->rules, err);
+}
+
+static int run_parsed(struct ks_cli *cli, const struct ks_command *command, const void *args,
+		      struct ks_error *err)
+{
+	if (cli->filter)
+		ks_filter_track_matches(cli->filter, &cli->options->arena);
+	if (ks_option_is_given(cli->options, "--all-cpus") &&
+	    ks_option_is_given(cli->options, "--pid --tid"))
+		ks_warn(&cli->notes, "-p and -t override -a, as in perf");
+
+	int ret = command->run(cli, args, err);
+
+	/* Usage errors and unreadable files end a run before anything can match. */
+	if (ret >= 0)
+		ks_cli_note_unmatched(cli);
+	return ret;
 }
 
 static int run_command(const struct ks_command *command, char **argv)
@@ -162,18 +203,18 @@ static int run_command(const struct ks_command *command, char **argv)
 	struct ks_option_set set = { 0 };
 	struct ks_error err = { 0 };
 
+	cli.options = &set;
 	cli.inputs = &set.inputs;
 	gather_options(&set, command, args, &cli);
-	KS_VEC_FOR_EACH(bound, &set.list)
-		if (bound->option->kind == KS_OPTION_TIME_RANGE)
-			cli.time = bound->member;
+	if (command->filter_end)
+		cli.filter = (struct ks_filter *)((char *)args + command->filter_end) - 1;
 
 	int ret = parse(&cli, command, &set, &err);
 
 	if (!ret && cli.help)
 		ks_help_command(stdout, command);
 	else if (!ret)
-		ret = command->run(&cli, args, &err);
+		ret = run_parsed(&cli, command, args, &err);
 	if ((ret == -ENODATA || ret == -ENOTSUP) && cli.input_fault.code)
 		err = cli.input_fault;
 	if (ret >= 0 && (fflush(stdout) || ferror(stdout)))

@@ -1,7 +1,7 @@
 /* command.h - a subcommand. Each is one file, commands/NAME.c, which defines ks_cmd_NAME. */
 #pragma once
 #include "base/notes.h"
-#include "cli/options.h"
+#include "cli/option_rules.h"
 
 enum ks_exit_status { KS_EXIT_OK, KS_EXIT_FAILED, KS_EXIT_USAGE, KS_EXIT_DAMAGED };
 
@@ -9,10 +9,12 @@ enum ks_exit_status { KS_EXIT_OK, KS_EXIT_FAILED, KS_EXIT_USAGE, KS_EXIT_DAMAGED
 struct ks_cli {
 	char **argv;		    /* all of it */
 	struct ks_strings operands; /* followed by NULL, so that they can be run */
-	struct ks_inputs *inputs;   /* what options name, and what ks_cli_open() has opened */
+	struct ks_option_set *options;
+	struct ks_inputs *inputs; /* what options name, and what ks_cli_open() has opened */
 	struct ks_notes notes;
 	struct ks_error input_fault; /* if set, the cause of any lack that a command finds in it */
-	struct ks_time_range *time;  /* of --time, to resolve for each recording; may be NULL */
+	struct ks_filter *filter;    /* that of the command's options, or NULL */
+	bool is_live;		     /* it prints many results, and more may yet match the filter */
 	bool verbose, quiet, help;
 };
 
@@ -27,11 +29,15 @@ struct ks_command {
 	bool runs_program;	     /* its options end at the first operand */
 	const char *const *examples; /* up to NULL: a purpose and a command line, in turn */
 	const struct ks_option *options;
+	const struct ks_option_rule *rules; /* may be NULL */
 	size_t args_size;
+	size_t filter_end; /* KS_FILTER_IN() its arguments; 0 if they have no filter */
 
 	/* Returns an exit status; or fails, where -EINVAL means wrong usage. */
 	int (*run)(struct ks_cli *cli, const void *args, struct ks_error *err);
 };
+
+#define KS_FILTER_IN(type, member) (offsetof(type, member) + sizeof(struct ks_filter))
 
 #define KS_COMMAND(name) extern const struct ks_command ks_cmd_##name;
 #include "commands.inc"
@@ -47,6 +53,9 @@ int ks_cli_main(char **argv);
 
 /* Parses a command line and runs nothing, so that tests can check those that record. */
 KS_MUST_CHECK int ks_cli_parse_only(char **argv, struct ks_error *err);
+
+/* Once all is read: warns of each entry of the filter's lists that has matched nothing. */
+void ks_cli_note_unmatched(struct ks_cli *cli);
 
 /* Prints the notes that have not been shown yet, to standard error. */
 void ks_cli_show_notes(struct ks_cli *cli);

@@ -11,7 +11,7 @@
 
 const struct ks_option ks_guest_options[] = {
 	KS_OPT(struct ks_guest_args, guest, .name = "guest",
-	       .help = "take in the guests (default)"),
+	       .help = "take in the guests (default); --no-guest counts only with --host"),
 	KS_OPT(struct ks_guest_args, host, .name = "host",
 	       .help = "take in the host too; with --no-guest, only the host"),
 	KS_OPT(struct ks_guest_args, symbols.guestmount, .name = "guestmount", .value = "DIR",
@@ -44,21 +44,55 @@ const struct ks_option ks_guest_options[] = {
 	{ 0 },
 };
 
+const struct ks_option ks_recorded_guest_options[] = {
+	KS_OPT_REFUSED("no-guest-memory", 0, "a recording is read without any guest's memory"),
+	{ .kind = KS_OPTION_GROUP, .group = ks_guest_options },
+	{ 0 },
+};
+
+const struct ks_option ks_default_file_options[] = {
+	KS_OPT(struct ks_guest_args, guest, .name = "guest",
+	       .help = "without -i, read perf.data.guest (default)"),
+	KS_OPT(struct ks_guest_args, host, .name = "host",
+	       .help = "without -i, read perf.data.kvm; with --no-guest, perf.data.host"),
+	{ 0 },
+};
+
+#define NO_NAMES "this command names no code"
+
+const struct ks_option ks_unused_guest_options[] = {
+	KS_OPT_NO_OP("guest", 0, NULL, "exits are always the guests'"),
+	KS_OPT_NO_OP("host", 0, NULL, "exits are always the guests'"),
+	KS_OPT_NO_OP("guestmount", 0, "DIR", NO_NAMES),
+	KS_OPT_NO_OP("guestkallsyms", 0, "FILE", NO_NAMES),
+	KS_OPT_NO_OP("guestmodules", 0, "FILE", NO_NAMES),
+	KS_OPT_NO_OP("guestvmlinux", 0, "FILE", NO_NAMES),
+	KS_OPT_NO_OP("guest-code", 0, NULL, NO_NAMES),
+	KS_OPT_NO_OP("buildid-dir", 0, "DIR", NO_NAMES),
+	{ 0 },
+};
+
 const struct ks_option ks_input_options[] = {
 	KS_OPT(struct ks_input_args, path, .name = "input", .letter = 'i', .value = "FILE",
 	       .help = "the recording; - is standard input"),
 	/* Before its subcommand, perf kvm has one file name under both letters. */
 	KS_OPT(struct ks_input_args, path, .name = "output", .letter = 'o', .value = "FILE",
 	       .only_before = true),
-	KS_OPT(struct ks_input_args, force, .name = "force", .letter = 'f',
-	       .help = "read a file of another owner, which is always done"),
+	KS_FORCE_OPTION,
 	{ 0 },
 };
 
 const struct ks_option ks_output_options[] = {
-	KS_OPT(struct ks_output_args, stdio, .name = "stdio", .help = "print plain text"),
+	KS_OPT(struct ks_output_args, stdio, .name = "stdio",
+	       .help = "print the result, also on a terminal"),
 	KS_OPT(struct ks_output_args, json, .name = "json", .help = "print JSON"),
 	KS_OPT(struct ks_output_args, csv, .name = "csv", .help = "print the table as CSV"),
+	{ 0 },
+};
+
+const struct ks_option ks_printing_options[] = {
+	KS_STDIO_NO_OP,
+	{ .kind = KS_OPTION_GROUP, .group = ks_output_options },
 	{ 0 },
 };
 
@@ -143,9 +177,9 @@ static void make_up_for_formats(struct ks_cli *cli, struct ks_recording *recordi
 static int fit_time(struct ks_cli *cli, const struct ks_recording *recording, struct ks_error *err)
 {
 	const struct ks_header *header = ks_recording_header(recording);
-	const struct ks_time_range *time = cli->time;
+	struct ks_time_range *time = &cli->filter->time;
 
-	if (ks_time_range_resolve(cli->time, header, err))
+	if (ks_time_range_resolve(time, header, err))
 		return ks_error_prefix(err, "%s", ks_recording_name(recording));
 	/* It is easily taken to count from the start of the recording. */
 	if (header->last_sample_ns && (time->from_ns > header->last_sample_ns ||
@@ -165,7 +199,7 @@ int ks_cli_open(struct ks_cli *cli, const char *path, const struct ks_symbol_opt
 	KS_TRY(ks_recording_open(path, KS_TIME_ORDER, &recording, err));
 	ks_inputs_add(cli->inputs, path);
 	cli->input_fault.code = 0;
-	if (cli->time)
+	if (cli->filter)
 		KS_TRY(fit_time(cli, recording, err));
 	if (lacks_formats(ks_recording_header(recording)))
 		make_up_for_formats(cli, recording);
@@ -183,10 +217,10 @@ static bool wants_colour(void)
 }
 
 int ks_cli_finish(struct ks_cli *cli, const struct ks_output_args *output,
-		  const struct ks_session *session, struct ks_result *result, struct ks_error *err)
+		  const struct ks_session *session, struct ks_result *result)
 {
-	if (output->json && output->csv)
-		return ks_fail(err, -EINVAL, "choose one of --json and --csv");
+	if (!cli->is_live)
+		ks_cli_note_unmatched(cli);
 	if (session)
 		ks_session_note_faults(session);
 	ks_result_add_warnings(result, &cli->notes);

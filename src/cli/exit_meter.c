@@ -327,6 +327,16 @@ const struct ks_vms *ks_exit_meter_vms(const struct ks_exit_meter *meter)
 	return meter->vms;
 }
 
+void ks_exit_meter_match(const struct ks_exit_meter *meter, const struct ks_filter *filter)
+{
+	KS_VEC_FOR_EACH(vm, &ks_exit_meter_vms(meter)->list) {
+		ks_filter_match_vm(filter, (*vm)->pid, (*vm)->name);
+		if (ks_vm_is_chosen(*vm, &filter->pids, &filter->vms))
+			KS_VEC_FOR_EACH(vcpu, &(*vm)->vcpus)
+				ks_filter_takes_vcpu(filter, vcpu->id);
+	}
+}
+
 const char *ks_exit_meter_source(const struct ks_exit_meter *meter)
 {
 	return meter->bpf ? "bpf" : "perf_event";

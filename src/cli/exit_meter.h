@@ -52,6 +52,9 @@ const struct ks_key_names *ks_exit_meter_names(const struct ks_exit_meter *meter
  */
 const struct ks_vms *ks_exit_meter_vms(const struct ks_exit_meter *meter);
 
+/* Marks the entries of @filter that name one of those VMs, or one of their vCPUs. */
+void ks_exit_meter_match(const struct ks_exit_meter *meter, const struct ks_filter *filter);
+
 /* "bpf" or "perf_event". */
 const char *ks_exit_meter_source(const struct ks_exit_meter *meter);
 /*

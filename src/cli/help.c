@@ -85,8 +85,10 @@ void ks_help_options(struct ks_option_set *shown, const struct ks_command *comma
 	ks_option_set_add(&all, command->options, NULL);
 	ks_option_set_add(&all, ks_global_options, NULL);
 	KS_VEC_FOR_EACH(bound, &all.list)
-		if (is_shown(bound) && !ks_strings_contain(&headings, bound->heading))
+		if (is_shown(bound) && strcmp(bound->heading, KS_NO_OP_HEADING) != 0 &&
+		    !ks_strings_contain(&headings, bound->heading))
 			KS_VEC_PUSH(&headings, bound->heading);
+	KS_VEC_PUSH(&headings, KS_NO_OP_HEADING);
 	KS_VEC_FOR_EACH(heading, &headings)
 		KS_VEC_FOR_EACH(bound, &all.list)
 			if (is_shown(bound) && !strcmp(bound->heading, *heading))

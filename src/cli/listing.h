@@ -10,4 +10,8 @@ bool ks_listing_write(struct ks_buf *text);
 int ks_listing_finish(const struct ks_session *session);
 
 /* -D: prints every record of the file at @path, in the order of the file. */
-KS_MUST_CHECK int ks_listing_dump(struct ks_cli *cli, const char *path, struct ks_error *err);
+KS_MUST_CHECK int ks_listing_dump(struct ks_cli *cli, const char *path, bool with_header,
+				  struct ks_error *err);
+
+/* Prints where and how a recording was made. */
+void ks_listing_header(const struct ks_header *header);

@@ -80,10 +80,12 @@ static int print(struct loop *loop, uint64_t start_ns, uint64_t end_ns, bool fin
 			 : view->result(view->context, &KS_WHOLE_SCOPE(view->first_level));
 
 	stamp(result, start_ns, end_ns, final);
+	if (loop->ending != NOT_YET)
+		ks_cli_note_unmatched(loop->cli);
 	if (output->json)
 		print_json(loop->cli, result);
 	else
-		KS_TRY(ks_cli_finish(loop->cli, output, NULL, result, err));
+		ks_cli_finish(loop->cli, output, NULL, result);
 	if (!output->json && !final)
 		putchar('\n');
 	if (!fflush(stdout) && !ferror(stdout))
@@ -202,6 +204,7 @@ bool ks_cli_live_may_total(const struct ks_cli *cli, const struct ks_live_args *
 void ks_cli_prepare_long_run(struct ks_cli *cli)
 {
 	mallopt(M_MMAP_THRESHOLD, MMAP_THRESHOLD_BYTES);
+	cli->is_live = true;
 	cli->notes.few_details = !cli->verbose;
 }
 
@@ -210,8 +213,6 @@ int ks_cli_live(struct ks_cli *cli, const struct ks_live_args *args,
 {
 	KS_SCOPED(ks_workload) workload = { 0 };
 
-	if (args->output.json && args->output.csv)
-		return ks_fail(err, -EINVAL, "choose one of --json and --csv");
 	if (args->delay_ns < MIN_DELAY_NS || args->delay_ns > INT64_MAX)
 		return ks_fail(err, -EINVAL, "-d takes a time from 0.01 seconds up");
 	if (cli->operands.len)

@@ -3,23 +3,38 @@
 #include "base/text.h"
 #include "cli/values.h"
 
-static void add_table(struct ks_option_set *set, const struct ks_option *table, char *args,
-		      const char *heading)
+static bool has_name(const struct ks_option_set *set, const char *name)
+{
+	KS_VEC_FOR_EACH(bound, &set->list)
+		if (!bound->option->only_before && !ks_text_compare(bound->option->name, name))
+			return true;
+	return false;
+}
+
+/* @group has the table's struct as its member, and what its options inherit. */
+static void add_table(struct ks_option_set *set, const struct ks_option *table,
+		      struct ks_bound_option group)
 {
 	for (const struct ks_option *option = table; option->kind; option++) {
-		char *member = args ? args + option->offset : NULL;
+		struct ks_bound_option bound = group;
 
-		if (option->kind == KS_OPTION_GROUP)
-			add_table(set, option->group, member, option->help ?: heading);
-		else
-			KS_VEC_PUSH(&set->list,
-				    (struct ks_bound_option){ option, member, heading });
+		bound.option = option;
+		bound.member = group.member ? (char *)group.member + option->offset : NULL;
+		bound.goes_with_all |= option->goes_with_all || option->kind == KS_OPTION_NO_OP;
+		if (option->kind == KS_OPTION_NO_OP)
+			bound.heading = KS_NO_OP_HEADING;
+		if (option->kind == KS_OPTION_GROUP) {
+			bound.heading = option->help ?: group.heading;
+			add_table(set, option->group, bound);
+		} else if (!option->name || !has_name(set, option->name)) {
+			KS_VEC_PUSH(&set->list, bound);
+		}
 	}
 }
 
 void ks_option_set_add(struct ks_option_set *set, const struct ks_option *table, void *args)
 {
-	add_table(set, table, args, "Options");
+	add_table(set, table, (struct ks_bound_option){ .member = args, .heading = "Options" });
 }
 
 void ks_option_set_fini(struct ks_option_set *set)
@@ -36,7 +51,14 @@ void ks_option_set_fini(struct ks_option_set *set)
 	ks_inputs_fini(&set->inputs);
 }
 
-static char *spelling(const struct ks_option *option)
+bool ks_options_are_one(const struct ks_bound_option *a, const struct ks_bound_option *b)
+{
+	/* The kinds from KS_OPTION_CUSTOM on say nothing of their member. */
+	return a == b || (a->member && a->member == b->member &&
+			  a->option->kind == b->option->kind && a->option->kind < KS_OPTION_CUSTOM);
+}
+
+char *ks_option_spelling(const struct ks_option *option)
 {
 	return option->name ? ks_format("--%s", option->name) : ks_format("-%c", option->letter);
 }
@@ -44,7 +66,7 @@ static char *spelling(const struct ks_option *option)
 static int store(struct ks_option_set *set, const struct ks_bound_option *bound, const char *text,
 		 bool on, struct ks_error *err)
 {
-	KS_AUTO_FREE char *name = spelling(bound->option);
+	KS_AUTO_FREE char *name = ks_option_spelling(bound->option);
 
 	if (bound->option->kind == KS_OPTION_REFUSED)
 		return ks_fail(err, -EINVAL, "%s is not supported: %s", name, bound->option->help);
@@ -52,10 +74,39 @@ static int store(struct ks_option_set *set, const struct ks_bound_option *bound,
 		return ks_fail(err, -EINVAL, "%s needs a value: %s", name, bound->option->value);
 	if (!bound->option->value && text)
 		return ks_fail(err, -EINVAL, "%s takes no value", name);
-	if (bound->member && ks_option_store(bound->option, bound->member, text, on, set, err))
+	if (bound->member && bound->option->kind != KS_OPTION_NO_OP &&
+	    ks_option_store(bound->option, bound->member, text, on, set, err))
 		return ks_error_prefix(err, "%s", name);
 	if (bound->option->is_input)
 		ks_inputs_add(&set->inputs, text);
+	return 0;
+}
+
+static bool takes_one_value(const struct ks_option *option)
+{
+	return option->value && !option->adds_up && option->kind != KS_OPTION_INTS &&
+	       option->kind != KS_OPTION_STRINGS && option->kind != KS_OPTION_NO_OP;
+}
+
+/* As store(), for what the command line gives. */
+static int take(struct ks_option_set *set, struct ks_bound_option *bound, const char *text, bool on,
+		struct ks_error *err)
+{
+	KS_AUTO_FREE char *name = ks_option_spelling(bound->option);
+
+	KS_TRY(store(set, bound, text, on, err));
+	KS_VEC_FOR_EACH(other, &set->list) {
+		if (!ks_options_are_one(bound, other))
+			continue;
+		if (takes_one_value(bound->option) && other->text &&
+		    ks_text_compare(other->text, text) != 0)
+			return ks_fail(err, -EINVAL,
+				       "%s is given twice, as '%s' and as '%s'; give it once", name,
+				       other->text, text);
+		other->is_given &= on;
+	}
+	bound->is_given = on;
+	bound->text = text;
 	return 0;
 }
 
@@ -104,7 +155,7 @@ static bool matches(const struct ks_option *option, const char *typed, bool pref
 }
 
 static int find_long(const struct ks_option_set *set, const char *typed, bool before,
-		     const struct ks_bound_option **out, bool *on, struct ks_error *err)
+		     struct ks_bound_option **out, bool *on, struct ks_error *err)
 {
 	*out = NULL;
 	for (int prefix = 0; prefix < 2 && !*out; prefix++) {
@@ -132,16 +183,14 @@ static int parse_long(struct ks_option_set *set, const char *word, char **argv, 
 {
 	const char *equals = strchr(word, '=');
 	KS_AUTO_FREE char *typed = ks_strndup(word, strcspn(word, "="));
-	const struct ks_bound_option *bound;
+	struct ks_bound_option *bound;
 	bool on = true;
 
 	KS_TRY(find_long(set, typed, before, &bound, &on, err));
-	return store(set, bound, equals ? equals + 1 : take_value(bound->option, argv, at), on,
-		     err);
+	return take(set, bound, equals ? equals + 1 : take_value(bound->option, argv, at), on, err);
 }
 
-static const struct ks_bound_option *find_short(const struct ks_option_set *set, char letter,
-						bool before)
+static struct ks_bound_option *find_short(const struct ks_option_set *set, char letter, bool before)
 {
 	KS_VEC_FOR_EACH(bound, &set->list)
 		if (bound->option->letter == letter && (before || !bound->option->only_before))
@@ -158,15 +207,15 @@ int ks_option_set_parse(struct ks_option_set *set, char **argv, size_t *at, bool
 		return parse_long(set, word + 1, argv, at, before_subcommand, err);
 
 	for (; *word; word++) {
-		const struct ks_bound_option *bound = find_short(set, *word, before_subcommand);
+		struct ks_bound_option *bound = find_short(set, *word, before_subcommand);
 
 		if (!bound)
 			return ks_fail(err, -EINVAL, "option -%c is not supported", *word);
 		if (bound->option->value)
-			return store(set, bound,
-				     word[1] ? word + 1 : take_value(bound->option, argv, at), true,
-				     err);
-		KS_TRY(store(set, bound, NULL, true, err));
+			return take(set, bound,
+				    word[1] ? word + 1 : take_value(bound->option, argv, at), true,
+				    err);
+		KS_TRY(take(set, bound, NULL, true, err));
 	}
 	return 0;
 }

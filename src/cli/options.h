@@ -22,6 +22,7 @@ enum ks_option_kind {
 	KS_OPTION_CUSTOM,
 	KS_OPTION_GROUP,
 	KS_OPTION_REFUSED,
+	KS_OPTION_NO_OP,
 };
 
 enum ks_unit {
@@ -41,6 +42,10 @@ struct ks_option {
 	const char *bare;   /* stands in if no value follows, or only another option */
 	bool attached;	    /* with @bare: only -xVALUE and --name=VALUE give a value */
 	bool whole;	    /* a list that is not split at commas */
+	bool is_words;	    /* the value is a list of keywords, whose case does not matter */
+	bool is_positive;   /* a number of which 0 would stand for the option's absence */
+	bool adds_up;	    /* a custom option that may be given with several values */
+	bool goes_with_all; /* a group that no rule of the kind "allows only" refuses */
 	bool only_before;   /* the subcommand. After it, the name and letter are free for others */
 	bool is_input;	    /* the value names a file or folder that is read */
 	enum ks_unit unit;
@@ -70,14 +75,29 @@ struct ks_option {
 /* One of perf's that we do not support. Any other is refused too, but with no reason. */
 #define KS_OPT_REFUSED(long_name, short_name, reason) \
 	{ .kind = KS_OPTION_REFUSED, .name = long_name, .letter = short_name, .help = reason }
+/* One of perf's that changes nothing here. Help lists it as such, with the @reason. */
+#define KS_OPT_NO_OP(long_name, short_name, value_name, reason, ...) \
+	{ .kind = KS_OPTION_NO_OP, .name = long_name, .letter = short_name, .value = value_name, \
+	  .help = reason, __VA_ARGS__ }
 /* clang-format on */
+
+#define KS_NO_OP_HEADING "Accepted for perf's sake, with no effect"
 
 /* An option with its groups resolved. */
 struct ks_bound_option {
 	const struct ks_option *option;
 	void *member; /* NULL if there is no struct */
 	const char *heading;
+	bool goes_with_all;
+	bool is_given;	  /* on the command line, and not negated */
+	const char *text; /* the value that was given last, or NULL */
 };
+
+/* Whether they are one option, or two spellings of one. */
+bool ks_options_are_one(const struct ks_bound_option *a, const struct ks_bound_option *b);
+
+/* "--name", or "-x" if it has no name. The caller frees it. */
+char *ks_option_spelling(const struct ks_option *option);
 
 struct ks_option_set {
 	KS_VEC(struct ks_bound_option) list;
@@ -85,7 +105,10 @@ struct ks_option_set {
 	struct ks_inputs inputs; /* those that the parsed options name */
 };
 
-/* Adds the options of @table, which fill the struct at @args. That may be NULL, to only look. */
+/*
+ * Adds the options of @table, which fill the struct at @args. That may be NULL, to only look. The
+ * first option of a name wins, so a table can replace a member of a group that follows.
+ */
 void ks_option_set_add(struct ks_option_set *set, const struct ks_option *table, void *args);
 /* Also frees the lists in the structs. */
 void ks_option_set_fini(struct ks_option_set *set);
@@ -93,8 +116,8 @@ void ks_option_set_fini(struct ks_option_set *set);
 KS_MUST_CHECK int ks_option_set_presets(struct ks_option_set *set, struct ks_error *err);
 
 /*
- * Parses the option at argv[*at], and moves *at past it and its value, also if it fails. The
- * first option of a name or letter wins. Unique prefixes of long names work, as in perf.
+ * Parses the option at argv[*at], and moves *at past it and its value, also if it fails. Unique
+ * prefixes of long names work, as in perf. An option that takes one value may not be given another.
  */
 KS_MUST_CHECK int ks_option_set_parse(struct ks_option_set *set, char **argv, size_t *at,
 				      bool before_subcommand, struct ks_error *err);

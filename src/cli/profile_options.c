@@ -29,7 +29,8 @@ int ks_parse_percentage(void *relative, const char *value, struct ks_error *err)
 }
 
 const struct ks_option ks_row_options[] = {
-	KS_OPT(struct ks_report_options, sort, .name = "sort", .letter = 's', .value = "KEY,...",
+	KS_OPT(struct ks_report_options, sort, .name = "sort", .is_words = true, .letter = 's',
+	       .value = "KEY,...",
 	       .help = "one row for each vm, mode, sym, dso, comm, pid, tid, vcpu, cpu, guest-comm "
 		       "or guest-pid"),
 	KS_OPT(struct ks_report_options, show_samples, .name = "show-nr-samples", .letter = 'n',
@@ -41,22 +42,30 @@ const struct ks_option ks_row_options[] = {
 	KS_OPT(struct ks_report_options, show_modes, .name = "showcpuutilization"),
 	KS_OPT(struct ks_report_options, no_children, .name = "no-children",
 	       .help = "do not count what a function calls towards its row"),
-	KS_OPT(struct ks_report_options, max_stack, .name = "max-stack", .value = "N",
-	       .help = "use only the innermost N frames of each stack"),
+	KS_OPT(struct ks_report_options, max_stack, .name = "max-stack", .is_positive = true,
+	       .value = "N", .help = "use only the innermost N frames of each stack"),
 	KS_OPT(struct ks_report_options, percent_limit, .name = "percent-limit", .value = "PERCENT",
 	       .help = "leave out smaller rows"),
 	KS_OPT_CUSTOM(struct ks_report_options, relative, ks_parse_percentage, .name = "percentage",
-		      .value = "HOW",
+		      .is_words = true, .value = "HOW",
 		      .help = "absolute, or relative to what --comms, --dsos and --symbols leave"),
 	KS_OPT_REFUSED("hierarchy", 0, "the terminal interface goes from VMs to vCPUs to rows"),
 	KS_OPT_REFUSED("group", 0, "each event has a table of its own"),
 	KS_OPT_REFUSED("inline", 0, "DWARF is not read"),
-	/* After those, or else they would take --group and --inline as their opposites. */
-	KS_OPT(struct ks_report_options, as_always, .name = "no-inline"),
-	KS_OPT(struct ks_report_options, as_always, .name = "no-group"),
+	KS_OPT_NO_OP("no-inline", 0, NULL, "inlined frames are never shown"),
+	KS_OPT_NO_OP("no-group", 0, NULL, "each event always has a table of its own"),
 	KS_OPT_REFUSED("column-widths", 'w', "columns fit their content"),
 	{ 0 },
 };
+
+int ks_cli_check_graphs(const struct ks_cli *cli, const struct ks_output_args *output,
+			const struct ks_graph_options *graph, struct ks_error *err)
+{
+	if (!output->csv || graph->off)
+		return 0;
+	return ks_options_refuse(cli->options, "--call-graph", "--csv",
+				 "--json has the call graphs", err);
+}
 
 struct ks_profile *ks_cli_sum_samples(struct ks_session *session, const struct ks_filter *filter,
 				      unsigned int details)

@@ -42,6 +42,10 @@ static inline void ks_cli_spare_graphs(const struct ks_output_args *output,
 	report->graph.off |= output->csv || (output->json && !report->graph.given);
 }
 
+/* Refuses graphs that were asked for where the output has no room for them. */
+KS_MUST_CHECK int ks_cli_check_graphs(const struct ks_cli *cli, const struct ks_output_args *output,
+				      const struct ks_graph_options *graph, struct ks_error *err);
+
 /* Reads all of @session. The caller owns the result. */
 struct ks_profile *ks_cli_sum_samples(struct ks_session *session, const struct ks_filter *filter,
 				      unsigned int details);

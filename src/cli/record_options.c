@@ -29,7 +29,7 @@ int ks_parse_ring_pages(void *member, const char *text, struct ks_error *err)
 	return 0;
 }
 
-static int parse_frequency(void *member, const char *text, struct ks_error *err)
+int ks_parse_frequency(void *member, const char *text, struct ks_error *err)
 {
 	uint64_t *hz = member;
 
@@ -164,43 +164,30 @@ static const struct ks_option content_options[] = {
 	KS_OPT(struct ks_record_args, target.no_inherit, .name = "no-inherit", .letter = 'i',
 	       .help = "leave out the tasks that the target starts"),
 	KS_OPT_CUSTOM(struct ks_record_args, content.not_synthesized, parse_synthesis,
-		      .name = "synth", .value = "WHAT,...",
+		      .name = "synth", .is_words = true, .value = "WHAT,...",
 		      .help = "what to describe at the start: all, no, task, mmap, cgroup"),
 	KS_OPT_CUSTOM(struct ks_record_args, content, parse_clock, .name = "clockid", .letter = 'k',
 		      .value = "CLOCK", .help = "take times from this clock, such as monotonic"),
 	{ 0 },
 };
 
-/* As a plain flag it would also take --no-NAME, which is never done. */
-static int accept_flag(void *member KS_UNUSED, const char *text KS_UNUSED,
-		       struct ks_error *err KS_UNUSED)
-{
-	return 0;
-}
-
-#define FULFILLED(long_name, short_name)                                                           \
-	{                                                                                          \
-		.kind = KS_OPTION_CUSTOM, .parse = accept_flag, .name = (long_name),               \
-		.letter = (short_name)                                                             \
-	}
-
-/* What these ask for is always done. */
 static const struct ks_option fulfilled_options[] = {
-	FULFILLED("raw-samples", 'R'),
-	FULFILLED("force", 'f'),
-	FULFILLED("timestamp", 'T'),
-	FULFILLED("period", 'P'),
-	FULFILLED("sample-cpu", 0),
-	FULFILLED("sample-identifier", 0),
-	FULFILLED("no-buildid-cache", 'N'),
-	/* Every process's maps are read to their end. */
-	KS_OPT(struct ks_record_args, ignored_number, .name = "proc-map-timeout", .value = "MS"),
+	KS_OPT_NO_OP("raw-samples", 'R', NULL, "a tracepoint's fields are always recorded"),
+	KS_OPT_NO_OP("timestamp", 'T', NULL, "every sample has its time"),
+	KS_OPT_NO_OP("period", 'P', NULL, "every sample's period is known"),
+	KS_OPT_NO_OP("sample-cpu", 0, NULL, "every sample has its CPU"),
+	KS_OPT_NO_OP("sample-identifier", 0, NULL, "every sample has its event's id"),
+	KS_OPT_NO_OP("no-buildid-cache", 'N', NULL, "perf's cache is never written"),
+	KS_FORCE_OPTION,
+	KS_MAP_TIMEOUT_NO_OP,
 	{ 0 },
 };
 
 const struct ks_option ks_record_options[] = {
 	KS_OPT(struct ks_record_args, output, .name = "input", .letter = 'i', .value = "FILE",
 	       .only_before = true),
+	KS_OPT_REFUSED("no-demangle", 0,
+		       "a recording keeps the linker's names; give it to `report`"),
 	{ .kind = KS_OPTION_GROUP, .group = ks_capture_options },
 	KS_OPT(struct ks_record_args, output, .name = "output", .letter = 'o', .value = "FILE",
 	       .help = "where to write; - is standard output"),
@@ -219,13 +206,13 @@ const struct ks_option ks_record_options[] = {
 };
 
 const struct ks_option ks_sampling_options[] = {
-	KS_OPT_CUSTOM(struct ks_record_args, frequency_hz, parse_frequency, .name = "freq",
-		      .letter = 'F', .value = "HZ",
+	KS_OPT_CUSTOM(struct ks_record_args, frequency_hz, ks_parse_frequency, .name = "freq",
+		      .is_words = true, .letter = 'F', .value = "HZ",
 		      .help = "samples a second on each CPU (default: 4000)"),
-	KS_OPT(struct ks_record_args, period, .name = "count", .letter = 'c', .value = "N",
-	       .help = "take a sample every N events instead"),
+	KS_OPT(struct ks_record_args, period, .name = "count", .is_positive = true, .letter = 'c',
+	       .value = "N", .help = "take a sample every N events instead"),
 	KS_OPT(struct ks_record_args, call_chains, .letter = 'g', .help = "record call stacks"),
 	KS_OPT_CUSTOM(struct ks_record_args, call_chains, parse_call_graph, .name = "call-graph",
-		      .value = "fp", .help = "the same"),
+		      .is_words = true, .value = "fp", .help = "the same"),
 	{ 0 },
 };

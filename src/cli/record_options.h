@@ -16,11 +16,13 @@ struct ks_record_args {
 	const char *output;
 	int compression_level;
 	uint64_t max_bytes;
-	uint64_t ignored_number;
 };
 
 /* Parses -m into a size_t. */
 int ks_parse_ring_pages(void *member, const char *text, struct ks_error *err);
+
+/* Parses -F into a uint64_t. */
+int ks_parse_frequency(void *member, const char *text, struct ks_error *err);
 
 /* -a, -p, -t, -C and --vm, into a struct ks_target_spec. */
 extern const struct ks_option ks_target_options[];

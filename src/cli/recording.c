@@ -61,8 +61,6 @@ static int start_recorder(struct ks_cli *cli, const struct ks_record_args *args,
 	options.argv = cli->argv;
 	if (args->frequency_hz && args->period)
 		return ks_fail(err, -EINVAL, "choose one of -F and -c");
-	if (args->target.all_cpus && (args->target.pids.len || args->target.tids.len))
-		ks_warn(&cli->notes, "-p and -t override -a, as in perf");
 	KS_TRY(ks_check_symbol_options(&options.symbols, err));
 	KS_TRY(list_events(&events, args, plan, err));
 	if (file)
@@ -72,6 +70,7 @@ static int start_recorder(struct ks_cli *cli, const struct ks_record_args *args,
 	if (!options.content.no_code)
 		ks_guest_watch_add(&companions);
 	KS_TRY(ks_recorder_open(&options, &events, &companions, &cli->notes, &recorder, err));
+	ks_target_note_absent_cpus(ks_recorder_target(recorder), &args->target, &cli->notes);
 	if (file) {
 		KS_TRY(ks_output_file_open(file, output_of(args, plan), cli->inputs, err));
 		KS_TRY(ks_stream_keep(ks_recorder_stream(recorder), file->fd, file->label,
@@ -93,19 +92,15 @@ int ks_cli_start_recorder(struct ks_cli *cli, const struct ks_record_args *args,
 
 static int no_vm(struct ks_recorder *recorder, struct ks_error *err)
 {
-	const struct ks_target *target = ks_recorder_target(recorder);
+	KS_AUTO_FREE char *unmet = ks_target_explain_no_vm(ks_recorder_target(recorder));
 	KS_AUTO_FREE char *blind_spot = ks_explain_unseen_vms(ks_recorder_vms(recorder));
 
 	if (!ks_host_has_kvm())
 		return ks_fail(err, -ENODEV, "no VM ran, and " KS_NO_KVM);
 	if (blind_spot)
 		return ks_fail(err, -ESRCH, "no VM was seen to run: %s", blind_spot);
-	if (target->awaited_vms.len)
-		return ks_fail(err, -ESRCH, "no VM named '%s' ran; `kvmscope list` shows the names",
-			       target->awaited_vms.items[0]);
-	if (target->pids.len)
-		return ks_fail(err, -ESRCH, "process %d ran no VM; give -p the pid of a VMM",
-			       target->pids.items[0]);
+	if (unmet)
+		return ks_fail(err, -ESRCH, "%s", unmet);
 	return ks_fail(err, -ESRCH,
 		       "no VM was running, so the recording holds nothing of a guest; "
 		       "start one and record again");

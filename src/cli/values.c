@@ -3,11 +3,8 @@
 #include <ctype.h>
 #include <math.h>
 
-#include "base/file.h"
 #include "base/text.h"
-
-#define LIST_PREFIX "file://"
-#define MAX_LIST_BYTES ((size_t)64 << 20)
+#include "cli/lists.h"
 
 static const struct suffix {
 	bool is_time;
@@ -101,10 +98,11 @@ static bool parse_slices(char *list, struct ks_time_range *range)
 {
 	const double rounding = 1e-9;
 
-	for (const char *slice; (slice = strsep(&list, ","));) {
+	for (char *slice; (slice = strsep(&list, ","));) {
 		double from, to;
 
-		if (!parse_slice(slice, &from, &to) || !(from < to && to <= 100 + rounding))
+		if (!parse_slice(ks_text_trim(slice), &from, &to) ||
+		    !(from < to && to <= 100 + rounding))
 			return false;
 		if (range->to_percent == 0)
 			range->from_percent = from;
@@ -124,8 +122,9 @@ static bool parse_time_range(const char *text, struct ks_time_range *range)
 		return parse_slices(copy, range);
 
 	char *to = copy;
-	const char *from = strsep(&to, ",");
+	const char *from = ks_text_trim(strsep(&to, ","));
 
+	to = to ? ks_text_trim(to) : NULL;
 	if (*from && !ks_parse_quantity(from, KS_UNIT_SECONDS, &range->from_ns))
 		return false;
 	if (!to || !*to)
@@ -143,33 +142,22 @@ static bool parse_ints(const char *text, struct ks_ints *list)
 	return true;
 }
 
-static int add_lines(const char *path, struct ks_strings *list, struct ks_option_set *set,
-		     struct ks_error *err)
+static int add_strings(const struct ks_option *option, const char *text, struct ks_strings *list,
+		       struct ks_option_set *set, struct ks_error *err)
 {
-	KS_SCOPED(ks_buf) text = { 0 };
-
-	ks_inputs_add(&set->inputs, path);
-	KS_TRY(ks_read_file(path, MAX_LIST_BYTES, &text, err));
-	for (char *rest = ks_buf_text(&text), *line; (line = strsep(&rest, "\n"));)
-		if (*line)
-			KS_VEC_PUSH(list, ks_arena_strdup(&set->arena, line));
-	/* An empty list would mean that the option was not given, and so choose everything. */
-	if (!list->len)
-		KS_VEC_PUSH(list, "");
+	if (!option->whole)
+		return ks_list_add_names(text, list, set, err);
+	KS_VEC_PUSH(list, text);
 	return 0;
 }
 
-static int add_strings(const char *text, bool whole, struct ks_strings *list,
-		       struct ks_option_set *set, struct ks_error *err)
+static const char *as_keywords(const char *text, struct ks_arena *arena)
 {
-	for (char *rest = ks_arena_strdup(&set->arena, text), *item;
-	     (item = strsep(&rest, whole ? "" : ","));) {
-		if (!whole && ks_starts_with(item, LIST_PREFIX))
-			KS_TRY(add_lines(item + strlen(LIST_PREFIX), list, set, err));
-		else
-			KS_VEC_PUSH(list, item);
-	}
-	return 0;
+	char *words = ks_list_tidy(text, arena);
+
+	for (char *at = words; *at; at++)
+		*at = (char)tolower((unsigned char)*at);
+	return words;
 }
 
 static bool parse_real(const char *text, double *out)
@@ -195,6 +183,8 @@ int ks_option_store(const struct ks_option *option, void *member, const char *te
 		[KS_UNIT_MICROSECONDS] = "a time, such as 50us or 2ms",
 	};
 
+	if (option->is_words)
+		text = as_keywords(text, &set->arena);
 	switch (option->kind) {
 	case KS_OPTION_FLAG:
 		*(bool *)member = on;
@@ -206,15 +196,18 @@ int ks_option_store(const struct ks_option *option, void *member, const char *te
 		*(const char **)member = text;
 		return 0;
 	case KS_OPTION_NUMBER:
-		return ks_parse_quantity(text, option->unit, member)
-			       ? 0
-			       : expected(quantities[option->unit], text, err);
+		if (!ks_parse_quantity(text, option->unit, member))
+			return expected(quantities[option->unit], text, err);
+		return option->is_positive && !*(uint64_t *)member ? expected("above 0", text, err)
+								   : 0;
 	case KS_OPTION_REAL:
 		return parse_real(text, member) ? 0 : expected("a number", text, err);
 	case KS_OPTION_INTS:
-		return parse_ints(text, member) ? 0 : expected("a list such as 1,4-6", text, err);
+		return parse_ints(ks_list_tidy(text, &set->arena), member)
+			       ? 0
+			       : expected("a list such as 1,4-6", text, err);
 	case KS_OPTION_STRINGS:
-		return add_strings(text, option->whole, member, set, err);
+		return add_strings(option, text, member, set, err);
 	case KS_OPTION_TIME_RANGE:
 		return parse_time_range(text, member)
 			       ? 0

@@ -59,8 +59,6 @@ int ks_vcpu_meter_work(struct ks_vcpu_meter *meter, struct ks_error *err)
 static int read_bpf(struct ks_vcpu_meter *meter, struct ks_budget *out, struct ks_error *err)
 {
 	const struct ks_filter *filter = meter->filter;
-	/* To perf, --vcpu -1 is all of them. */
-	bool chooses_vcpus = filter->vcpus.len && !ks_ints_contain(&filter->vcpus, -1);
 
 	ks_vms_update(&meter->vms);
 	KS_TRY(ks_vcpu_bpf_read(meter->bpf, out, err));
@@ -68,9 +66,9 @@ static int read_bpf(struct ks_vcpu_meter *meter, struct ks_budget *out, struct k
 		struct ks_vcpu_account *account = *item;
 		struct ks_vm vm = { .pid = account->vm_pid, .name = account->vm };
 
-		account->left_out =
-			!ks_vm_is_chosen(&vm, &filter->pids, &filter->vms) ||
-			(chooses_vcpus && !ks_ints_contain(&filter->vcpus, account->vcpu));
+		ks_filter_match_vm(filter, vm.pid, vm.name);
+		account->left_out = !ks_vm_is_chosen(&vm, &filter->pids, &filter->vms) ||
+				    !ks_filter_takes_vcpu(filter, account->vcpu);
 	}
 	ks_vms_forget_ended(&meter->vms);
 	return 0;

@@ -40,39 +40,128 @@ int ks_time_range_resolve(struct ks_time_range *range, const struct ks_header *h
 	return 0;
 }
 
+static const struct list_kind {
+	const char *option;
+	size_t offset;
+	bool of_names;
+} lists[KS_FILTER_LISTS] = {
+	[KS_LIST_PIDS] = { "--pid", offsetof(struct ks_filter, pids) },
+	[KS_LIST_TIDS] = { "--tid", offsetof(struct ks_filter, tids) },
+	[KS_LIST_CPUS] = { "--cpu", offsetof(struct ks_filter, cpus) },
+	[KS_LIST_VCPUS] = { "--vcpu", offsetof(struct ks_filter, vcpus) },
+	[KS_LIST_VMS] = { "--vm", offsetof(struct ks_filter, vms), .of_names = true },
+	[KS_LIST_COMMS] = { "--comms", offsetof(struct ks_filter, comms), .of_names = true },
+	[KS_LIST_DSOS] = { "--dsos", offsetof(struct ks_filter, dsos), .of_names = true },
+	[KS_LIST_SYMBOLS] = { "--symbols", offsetof(struct ks_filter, symbols), .of_names = true },
+};
+
+static const struct ks_ints *numbers_of(const struct ks_filter *filter, enum ks_filter_list list)
+{
+	return (const void *)((const char *)filter + lists[list].offset);
+}
+
+static const struct ks_strings *names_of(const struct ks_filter *filter, enum ks_filter_list list)
+{
+	return (const void *)((const char *)filter + lists[list].offset);
+}
+
+static size_t length_of(const struct ks_filter *filter, enum ks_filter_list list)
+{
+	return lists[list].of_names ? names_of(filter, list)->len : numbers_of(filter, list)->len;
+}
+
+void ks_filter_track_matches(struct ks_filter *filter, struct ks_arena *arena)
+{
+	for (enum ks_filter_list list = 0; list < KS_FILTER_LISTS; list++)
+		if (length_of(filter, list))
+			filter->matched[list] = ks_arena_alloc(arena, length_of(filter, list));
+}
+
+/* Returns true. */
+static bool mark(const struct ks_filter *filter, enum ks_filter_list list, size_t entry)
+{
+	if (filter->matched[list])
+		filter->matched[list][entry] = true;
+	return true;
+}
+
+bool ks_filter_lists_number(const struct ks_filter *filter, enum ks_filter_list list,
+			    int32_t number)
+{
+	const struct ks_ints *numbers = numbers_of(filter, list);
+	bool found = false;
+
+	for (size_t i = 0; i < numbers->len; i++)
+		if (numbers->items[i] == number)
+			found = mark(filter, list, i);
+	return found;
+}
+
+/* A list has no blanks around its entries, but a task's name may have been cut off after one. */
+static bool lists_name(const struct ks_filter *filter, enum ks_filter_list list, const char *name)
+{
+	const struct ks_strings *names = names_of(filter, list);
+	bool found = false;
+
+	for (size_t i = 0; name && i < names->len; i++)
+		if (ks_text_equals_trimmed(name, names->items[i]))
+			found = mark(filter, list, i);
+	return found;
+}
+
+static bool lists_vm(const struct ks_filter *filter, int32_t pid, const char *name)
+{
+	bool found = lists_name(filter, KS_LIST_VMS, name);
+	int32_t number;
+
+	for (size_t i = 0; i < filter->vms.len; i++)
+		if (ks_parse_s32(filter->vms.items[i], &number) && number == pid)
+			found = mark(filter, KS_LIST_VMS, i);
+	return found;
+}
+
 static bool takes_vm(const struct ks_filter *filter, struct ks_machines *machines,
 		     const struct ks_machine *vm)
 {
-	int32_t pid;
-
-	if (!vm)
-		return false;
-	KS_VEC_FOR_EACH(name, &filter->vms)
-		if (ks_parse_s32(*name, &pid) && pid == vm->pid)
-			return true;
-	return ks_strings_contain(&filter->vms, ks_machine_name(machines, vm));
+	return !filter->vms.len || (vm && lists_vm(filter, vm->pid, ks_machine_name(machines, vm)));
 }
 
-static bool takes_number(const struct ks_ints *wanted, int32_t number)
+static bool takes_number(const struct ks_filter *filter, enum ks_filter_list list, int32_t number)
 {
-	return !wanted->len || ks_ints_contain(wanted, number);
+	return !length_of(filter, list) || ks_filter_lists_number(filter, list, number);
+}
+
+void ks_filter_match_vm(const struct ks_filter *filter, int32_t pid, const char *name)
+{
+	ks_filter_lists_number(filter, KS_LIST_PIDS, pid);
+	lists_vm(filter, pid, name);
+}
+
+bool ks_filter_takes_vcpu(const struct ks_filter *filter, int32_t vcpu)
+{
+	bool is_listed = takes_number(filter, KS_LIST_VCPUS, vcpu);
+
+	/* To perf, --vcpu -1 is all of them. */
+	return ks_filter_lists_number(filter, KS_LIST_VCPUS, -1) || is_listed;
 }
 
 bool ks_filter_takes_thread(const struct ks_filter *filter, struct ks_machines *machines,
 			    const struct ks_thread *thread)
 {
-	return takes_number(&filter->pids, thread->process->pid) &&
-	       takes_number(&filter->tids, thread->tid) &&
-	       /* To perf, --vcpu -1 is all of them. */
-	       (takes_number(&filter->vcpus, thread->vcpu) ||
-		ks_ints_contain(&filter->vcpus, -1)) &&
-	       (!filter->vms.len || takes_vm(filter, machines, thread->process->vm));
+	return takes_vm(filter, machines, thread->process->vm) &&
+	       takes_number(filter, KS_LIST_PIDS, thread->process->pid) &&
+	       takes_number(filter, KS_LIST_TIDS, thread->tid) &&
+	       ks_filter_takes_vcpu(filter, thread->vcpu);
 }
 
 bool ks_filter_takes_comm(const struct ks_filter *filter, const char *comm, const char *guest_comm)
 {
-	return !filter->comms.len || ks_strings_contain(&filter->comms, comm) ||
-	       ks_strings_contain(&filter->comms, guest_comm);
+	if (!filter->comms.len)
+		return true;
+
+	bool found = lists_name(filter, KS_LIST_COMMS, comm);
+
+	return lists_name(filter, KS_LIST_COMMS, guest_comm) || found;
 }
 
 const char *ks_dso_name_without_vm(const char *name)
@@ -80,22 +169,58 @@ const char *ks_dso_name_without_vm(const char *name)
 	return ks_starts_with(name, "[guest.kernel.kallsyms.") ? "[guest.kernel.kallsyms]" : name;
 }
 
-static bool takes_dso(const struct ks_strings *wanted, struct ks_place place, const char *name)
+static bool lists_dso(const struct ks_filter *filter, struct ks_place place, const char *name)
 {
-	if (!name)
-		return ks_strings_contain(wanted, "[unknown]");
-	return ks_strings_contain(wanted, name) ||
-	       ks_strings_contain(wanted, ks_dso_name_without_vm(name)) ||
-	       (place.dso && name == place.dso->name &&
-		ks_strings_contain(wanted, place.dso->path));
+	bool found = lists_name(filter, KS_LIST_DSOS, name ?: "[unknown]");
+
+	if (name && ks_dso_name_without_vm(name) != name)
+		found |= lists_name(filter, KS_LIST_DSOS, ks_dso_name_without_vm(name));
+	if (name && place.dso && name == place.dso->name)
+		found |= lists_name(filter, KS_LIST_DSOS, place.dso->path);
+	return found;
 }
 
 bool ks_filter_takes_code(const struct ks_filter *filter, struct ks_place place,
 			  const struct ks_name *name)
 {
 	return (name->symbol || !filter->named_only) &&
-	       (!filter->symbols.len || ks_strings_contain(&filter->symbols, name->symbol)) &&
-	       (!filter->dsos.len || takes_dso(&filter->dsos, place, name->dso));
+	       (!filter->dsos.len || lists_dso(filter, place, name->dso)) &&
+	       (!filter->symbols.len || lists_name(filter, KS_LIST_SYMBOLS, name->symbol));
+}
+
+/* Returns whether there are any. */
+static bool put_unmatched(struct ks_buf *out, const struct ks_filter *filter,
+			  enum ks_filter_list list)
+{
+	KS_SCOPED(ks_ints) numbers = { 0 };
+
+	for (size_t i = 0; filter->matched[list] && i < length_of(filter, list); i++) {
+		if (filter->matched[list][i])
+			continue;
+		if (lists[list].of_names)
+			ks_buf_format(out, "%s'%s'", out->len ? ", " : "",
+				      names_of(filter, list)->items[i]);
+		else
+			KS_VEC_PUSH(&numbers, numbers_of(filter, list)->items[i]);
+	}
+	return *ks_text_ranges(out, &numbers);
+}
+
+void ks_filter_note_unmatched(const struct ks_filter *filter, const char *where,
+			      struct ks_notes *notes)
+{
+	size_t criteria = filter->time.from_ns || filter->time.to_ns;
+
+	for (enum ks_filter_list list = 0; list < KS_FILTER_LISTS; list++)
+		criteria += length_of(filter, list) > 0;
+	for (enum ks_filter_list list = 0; list < KS_FILTER_LISTS; list++) {
+		KS_SCOPED(ks_buf) entries = { 0 };
+
+		if (put_unmatched(&entries, filter, list))
+			ks_warn(notes, "%s %s matches nothing %s%s", lists[list].option,
+				ks_buf_text(&entries), where,
+				criteria > 1 ? ", of what the other options select" : "");
+	}
 }
 
 void ks_filter_note_no_match(const struct ks_filter *filter, struct ks_machines *machines)

@@ -13,6 +13,18 @@ struct ks_time_range {
 KS_MUST_CHECK int ks_time_range_resolve(struct ks_time_range *range, const struct ks_header *header,
 					struct ks_error *err);
 
+enum ks_filter_list {
+	KS_LIST_PIDS,
+	KS_LIST_TIDS,
+	KS_LIST_CPUS,
+	KS_LIST_VCPUS,
+	KS_LIST_VMS,
+	KS_LIST_COMMS,
+	KS_LIST_DSOS,
+	KS_LIST_SYMBOLS,
+	KS_FILTER_LISTS,
+};
+
 struct ks_filter {
 	struct ks_ints pids, tids, cpus, vcpus;
 	struct ks_strings vms; /* by name, or by the pid of the VMM */
@@ -22,7 +34,26 @@ struct ks_filter {
 	/* Names are known only once samples have been summed; see ks_profile_takes(). */
 	struct ks_strings comms, dsos, symbols;
 	bool named_only;
+
+	/* For each entry of each list, whether it has matched. NULL where that is not tracked. */
+	bool *matched[KS_FILTER_LISTS];
 };
+
+/* From now on the functions below mark the entries that match. The lists may change no more. */
+void ks_filter_track_matches(struct ks_filter *filter, struct ks_arena *arena);
+
+/* Warns of the entries that match nothing @where, such as "in the recording". */
+void ks_filter_note_unmatched(const struct ks_filter *filter, const char *where,
+			      struct ks_notes *notes);
+
+/* Marks the entries of -p and --vm that name this VM, for a caller that has no threads. */
+void ks_filter_match_vm(const struct ks_filter *filter, int32_t pid, const char *name);
+
+/* Whether @number is in that list, which is one of numbers. */
+bool ks_filter_lists_number(const struct ks_filter *filter, enum ks_filter_list list,
+			    int32_t number);
+
+bool ks_filter_takes_vcpu(const struct ks_filter *filter, int32_t vcpu);
 
 static inline bool ks_filter_takes_time(const struct ks_filter *filter, uint64_t time_ns)
 {
@@ -31,7 +62,7 @@ static inline bool ks_filter_takes_time(const struct ks_filter *filter, uint64_t
 
 static inline bool ks_filter_takes_cpu(const struct ks_filter *filter, int32_t cpu)
 {
-	return !filter->cpus.len || ks_ints_contain(&filter->cpus, cpu);
+	return !filter->cpus.len || ks_filter_lists_number(filter, KS_LIST_CPUS, cpu);
 }
 
 static inline bool ks_filter_takes_mode(const struct ks_filter *filter, enum ks_mode mode)

@@ -72,7 +72,8 @@ static void put_line(FILE *out, const struct ks_section *section, const struct k
 
 void ks_render_csv(FILE *out, const struct ks_result *result)
 {
-	const char *main_key = NULL;
+	const char *main_key = result->csv_key;
+	bool has_keys = false;
 
 	KS_VEC_FOR_EACH(section, &result->sections) {
 		KS_VEC_FOR_EACH(item, &(*section)->tables) {
@@ -80,8 +81,9 @@ void ks_render_csv(FILE *out, const struct ks_result *result)
 
 			if (!table->key || (main_key && strcmp(table->key, main_key) != 0))
 				continue;
-			if (!main_key)
+			if (!has_keys)
 				put_line(out, *section, table, NULL);
+			has_keys = true;
 			main_key = table->key;
 			KS_VEC_FOR_EACH(row, &table->rows)
 				put_line(out, *section, table, *row);

@@ -225,7 +225,7 @@ static void add_table(struct ks_section *section, const struct tabulator *tab,
 }
 
 static void add_section(const struct tabulator *tab, const struct ks_sheet *sheet,
-			const char *event)
+			const char *event, bool only_data)
 {
 	const struct ks_functions *functions = &tab->rows->functions;
 	struct ks_section *section = ks_result_add_section(functions->result, KS_IN_LIST, "events");
@@ -246,6 +246,10 @@ static void add_section(const struct tabulator *tab, const struct ks_sheet *shee
 		ks_section_heading(section, "# Samples with no name: %" PRIu64 " (-v says why)",
 				   sheet->unnamed);
 	add_table(section, tab, sheet);
+	if (only_data) {
+		section->heading.len = 0;
+		section->tables.items[0]->not_in_text = true;
+	}
 }
 
 static void tabulate(const struct ks_report_rows *rows)
@@ -261,8 +265,14 @@ static void tabulate(const struct ks_report_rows *rows)
 
 		filtered_out |= sheet->filtered_out;
 		any_row |= sheet->rows.len;
+	}
+	KS_VEC_FOR_EACH(attr, &attrs->list) {
+		const struct ks_sheet *sheet = &rows->sheets.items[(*attr)->index];
+		/* Text has no empty table, unless there is no other. JSON lists every event. */
+		bool only_data = !sheet->rows.len && (any_row || (*attr)->index);
+
 		if (sheet->rows.len || !ks_attr_is_dummy(*attr) || attrs->list.len == 1)
-			add_section(&tab, sheet, (*attr)->name);
+			add_section(&tab, sheet, (*attr)->name, only_data);
 	}
 	if (filtered_out && !any_row)
 		ks_warn(session->notes, "no sample has such a command, dso or symbol; a report "

@@ -25,7 +25,6 @@ struct ks_report_options {
 	bool show_samples, show_period, show_modes, show_bar;
 	bool relative; /* percentages are of what the filter by name takes, not of all */
 	bool no_children;
-	bool as_always; /* takes the options of perf that ask for what is done anyway */
 	double percent_limit;
 	uint64_t max_rows, max_stack; /* 0: no limit */
 	struct ks_graph_options graph;

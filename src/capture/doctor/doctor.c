@@ -191,6 +191,26 @@ static struct finding check_vms(struct exam *exam)
 	return find(FINE, "%zu VM%s running", count, count == 1 ? " is" : "s are");
 }
 
+static struct finding check_guest_memory(struct exam *exam)
+{
+	struct ks_error err;
+
+	if (ks_yama_forbids_reading(&err))
+		return find(LIMITED, "%s", err.msg);
+	if (!exam->vms.list.len)
+		return find(SKIPPED, "there was no VM whose memory could be tried");
+	/* Opening the file is what the kernel checks, so nothing needs to be read. */
+	KS_VEC_FOR_EACH(vm, &exam->vms.list) {
+		KS_AUTO_FREE char *path = ks_format("/proc/%d/mem", (*vm)->pid);
+		KS_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+		if (fd < 0 && (errno == EACCES || errno == EPERM) &&
+		    ks_explain_memory_refusal((*vm)->pid, &err))
+			return find(LIMITED, "%s", err.msg);
+	}
+	return find(FINE, "the guests' memory may be read, for their symbols and stacks");
+}
+
 static int start_sampling(struct ks_recorder **recorder, struct ks_notes *notes,
 			  struct ks_error *err)
 {
@@ -257,17 +277,12 @@ static const struct check {
 	const char *name;
 	struct finding (*run)(struct exam *exam);
 } checks[] = {
-	{ "kvm", check_kvm },
-	{ "permissions", check_permissions },
-	{ "lockdown", check_lockdown },
-	{ "tracefs", check_tracefs },
-	{ "pmu", check_pmu },
-	{ "btf", check_btf },
-	{ "bpf", check_bpf },
-	{ "kernel-addresses", check_addresses },
-	{ "vms", check_vms },
-	{ "exits", check_exits },
-	{ "guest-samples", check_samples },
+	{ "kvm", check_kvm },		{ "permissions", check_permissions },
+	{ "lockdown", check_lockdown }, { "tracefs", check_tracefs },
+	{ "pmu", check_pmu },		{ "btf", check_btf },
+	{ "bpf", check_bpf },		{ "kernel-addresses", check_addresses },
+	{ "vms", check_vms },		{ "guest-memory", check_guest_memory },
+	{ "exits", check_exits },	{ "guest-samples", check_samples },
 };
 
 static const struct ks_column columns[] = {

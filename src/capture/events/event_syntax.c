@@ -22,7 +22,7 @@ static char *next_item(char **rest)
 	}
 	*rest = *at ? at + 1 : NULL;
 	*at = '\0';
-	return item + strspn(item, " ");
+	return ks_text_trim(item);
 }
 
 /* They add to any that it has, as a group's do to a member's. */

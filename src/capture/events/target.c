@@ -1,6 +1,7 @@
 #include "capture/events/target.h"
 
 #include "base/file.h"
+#include "base/text.h"
 #include "capture/host/online_cpus.h"
 #include "capture/host/process.h"
 
@@ -106,6 +107,35 @@ int ks_target_init_scanning(struct ks_target *target, const struct ks_target_spe
 	if (spec->vms.len)
 		ks_vms_scan(&vms);
 	return ks_target_init(target, spec, &vms, err);
+}
+
+void ks_target_note_absent_cpus(const struct ks_target *target, const struct ks_target_spec *spec,
+				struct ks_notes *notes)
+{
+	KS_SCOPED(ks_ints) absent = { 0 };
+	KS_SCOPED(ks_buf) text = { 0 };
+
+	KS_VEC_FOR_EACH(cpu, &spec->cpus)
+		if (!ks_ints_contain(&target->online_cpus, *cpu))
+			KS_VEC_PUSH(&absent, *cpu);
+	if (absent.len)
+		ks_warn(notes, "CPU %s of -C is not online; `lscpu` lists those that are",
+			ks_text_ranges(&text, &absent));
+}
+
+char *ks_target_explain_no_vm(const struct ks_target *target)
+{
+	KS_SCOPED(ks_buf) text = { 0 };
+
+	KS_VEC_FOR_EACH(name, &target->awaited_vms)
+		ks_buf_format(&text, "%s'%s'", text.len ? " or " : "", *name);
+	if (text.len)
+		return ks_format("no VM named %s ran; `kvmscope list` shows the names",
+				 ks_buf_text(&text));
+	if (target->pids.len)
+		return ks_format("process %s ran no VM; give -p the pid of a VMM",
+				 ks_text_ranges(&text, &target->pids));
+	return NULL;
 }
 
 bool ks_target_has_grown(struct ks_target *target, struct ks_notes *notes)

@@ -39,6 +39,13 @@ KS_MUST_CHECK int ks_target_init(struct ks_target *target, const struct ks_targe
 KS_MUST_CHECK int ks_target_init_scanning(struct ks_target *target,
 					  const struct ks_target_spec *spec, struct ks_error *err);
 
+/* Warns of the CPUs that @spec names, and that are not online. */
+void ks_target_note_absent_cpus(const struct ks_target *target, const struct ks_target_spec *spec,
+				struct ks_notes *notes);
+
+/* For a target in which no VM ran: its names or pids, and the next step; or NULL. Free it. */
+char *ks_target_explain_no_vm(const struct ks_target *target);
+
 static inline bool ks_target_is_system_wide(const struct ks_target *target)
 {
 	return !target->pids.len;

@@ -55,6 +55,17 @@ static bool names_vcpu(const struct link *link, int32_t *id)
 	       ks_parse_s32(link->text + strlen(VCPU_LINK), id);
 }
 
+/* For a call that has just failed. A process that has ended meanwhile gives EACCES too. */
+static bool was_refused(int32_t pid)
+{
+	if (errno != EACCES && errno != EPERM)
+		return false;
+
+	KS_AUTO_FREE char *path = ks_format("/proc/%d", pid);
+
+	return !ks_access(path, F_OK) || errno != ENOENT;
+}
+
 void ks_vm_probe_descriptors(struct ks_vm_probe *probe)
 {
 	char path[32];
@@ -64,7 +75,7 @@ void ks_vm_probe_descriptors(struct ks_vm_probe *probe)
 
 	DIR *folder = opendir(path);
 
-	probe->is_hidden = !folder && errno == EACCES;
+	probe->is_hidden = !folder && was_refused(probe->pid);
 	if (!folder)
 		return;
 	for (const struct dirent *entry; !probe->is_hidden && (entry = readdir(folder));) {
@@ -74,7 +85,7 @@ void ks_vm_probe_descriptors(struct ks_vm_probe *probe)
 		struct link link = read_link(dirfd(folder), entry->d_name);
 
 		if (!*link.text)
-			probe->is_hidden = errno == EACCES;
+			probe->is_hidden = was_refused(probe->pid);
 		else if (!strcmp(link.text, VM_LINK))
 			KS_VEC_PUSH(&probe->vm_fds, fd);
 		else if (names_vcpu(&link, &id) && !find_vcpu(probe, id))

@@ -1,7 +1,5 @@
 #include "capture/vms/vms.h"
 
-#include <linux/capability.h>
-
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/parallel.h"
@@ -331,7 +329,8 @@ bool ks_vm_has_name(const struct ks_vm *vm, const char *name)
 {
 	int32_t pid;
 
-	return !strcmp(name, vm->name) || (ks_parse_s32(name, &pid) && pid == vm->pid);
+	return ks_text_equals_trimmed(vm->name, name) ||
+	       (ks_parse_s32(name, &pid) && pid == vm->pid);
 }
 
 bool ks_vm_is_chosen(const struct ks_vm *vm, const struct ks_ints *pids,
@@ -345,16 +344,18 @@ bool ks_vm_is_chosen(const struct ks_vm *vm, const struct ks_ints *pids,
 
 static int no_such_vm(const struct ks_vms *vms, const char *name, struct ks_error *err)
 {
+	KS_AUTO_FREE char *blind_spot = ks_explain_unseen_vms(vms);
 	KS_SCOPED(ks_buf) running = { 0 };
 	size_t count = 0;
 
 	KS_VEC_FOR_EACH(vm, &vms->list)
 		if (!(*vm)->ended && count++ < NAMES_IN_MESSAGE)
 			ks_buf_format(&running, "%s%.40s", running.len ? ", " : "", (*vm)->name);
+	if (blind_spot && ks_host_has_kvm())
+		return ks_fail(err, -ESRCH, "no VM named '%s' was found%s%s: %s", name,
+			       count ? " beside " : "", ks_buf_text(&running), blind_spot);
 	if (!count)
-		return ks_fail(err, -ESRCH, "there is no VM named '%s'; %s", name,
-			       vms->hidden_processes ? "run as root to see other users' VMs"
-						     : "no VM is running");
+		return ks_fail(err, -ESRCH, "there is no VM named '%s'; no VM is running", name);
 	return ks_fail(err, -ESRCH, "there is no VM named '%s'; `kvmscope list` shows %s%s", name,
 		       ks_buf_text(&running), count > NAMES_IN_MESSAGE ? " and more" : "");
 }
@@ -378,13 +379,29 @@ int ks_vms_choose(const struct ks_vms *vms, const struct ks_strings *names, stru
 	return 0;
 }
 
+int ks_vms_check_pids(const struct ks_vms *vms, const struct ks_ints *pids, struct ks_error *err)
+{
+	KS_AUTO_FREE char *blind_spot = ks_explain_unseen_vms(vms);
+
+	KS_VEC_FOR_EACH(pid, pids)
+		if (!ks_vms_find(vms, *pid))
+			return ks_fail(err, -ESRCH, "process %d runs no VM%s%s", *pid,
+				       blind_spot ? " that can be seen: " : "; ",
+				       blind_spot ?: "`kvmscope list` shows those that do");
+	return 0;
+}
+
 char *ks_explain_unseen_vms(const struct ks_vms *vms)
 {
 	if (!vms->list.len && !ks_host_has_kvm())
 		return ks_strdup(KS_NO_KVM);
-	if (vms->hidden_processes && !ks_has_capability(CAP_SYS_PTRACE))
-		return ks_format("%zu processes could not be looked into; run as root",
-				 vms->hidden_processes);
+	if (vms->hidden_processes)
+		return ks_format("%zu processes could not be looked into, as %s",
+				 vms->hidden_processes, ks_explain_hidden_processes());
+	/* Mounted with hidepid, /proc does not even list what we may not trace. */
+	if (ks_proc_is_ours() && ks_access("/proc/1", F_OK))
+		return ks_format("/proc hides other users' processes, as %s",
+				 ks_explain_hidden_processes());
 	if (!ks_sees_host_pids())
 		return ks_strdup("only this pid namespace can be seen; run in the host's, as with "
 				 "`docker run --pid=host`");

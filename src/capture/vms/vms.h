@@ -95,5 +95,9 @@ bool ks_vm_is_chosen(const struct ks_vm *vm, const struct ks_ints *pids,
 KS_MUST_CHECK int ks_vms_choose(const struct ks_vms *vms, const struct ks_strings *names,
 				struct ks_ints *pids, struct ks_error *err);
 
+/* Fails on a pid that is no VMM's. */
+KS_MUST_CHECK int ks_vms_check_pids(const struct ks_vms *vms, const struct ks_ints *pids,
+				    struct ks_error *err);
+
 /* Why a scan may have missed VMs, or NULL. The caller frees the text. */
 char *ks_explain_unseen_vms(const struct ks_vms *vms);

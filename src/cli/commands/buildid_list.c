@@ -17,8 +17,17 @@ static const struct ks_option options[] = {
 	       .help = "show the running kernel's build-id instead"),
 	KS_OPT(struct buildid_list_args, kernel_maps, .name = "kernel-maps", .letter = 'm',
 	       .help = "list the running kernel and its modules, with their addresses"),
-	KS_OUTPUT_OPTIONS(struct buildid_list_args, output),
-	KS_GUEST_OPTIONS(struct buildid_list_args, guest),
+	KS_PRINTING_OPTIONS(struct buildid_list_args, output),
+	KS_OPT(struct buildid_list_args, guest.symbols.guest_code, .name = "guest-code",
+	       .help = "for -H: guests run code of their VMM, as in KVM's self-tests"),
+	KS_DEFAULT_FILE_OPTIONS(struct buildid_list_args, guest),
+	KS_UNUSED_GUEST_OPTIONS,
+	{ 0 },
+};
+
+static const struct ks_option_rule rules[] = {
+	{ "--kernel-maps", .excludes = "--kernel --with-hits --input" },
+	{ "--kernel", .excludes = "--with-hits --input" },
 	{ 0 },
 };
 
@@ -51,7 +60,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		KS_TRY(ks_cli_open(cli, path, &args->guest.symbols, &session, err));
 		result = ks_build_ids_result(session, args->with_hits);
 	}
-	return ks_cli_finish(cli, &args->output, session, result, err);
+	return ks_cli_finish(cli, &args->output, session, result);
 }
 
 static const char *const examples[] = {
@@ -68,6 +77,7 @@ const struct ks_command ks_cmd_buildid_list = {
 	.topic = KS_TOPIC_PROFILE,
 	.examples = examples,
 	.options = options,
+	.rules = rules,
 	.args_size = sizeof(struct buildid_list_args),
 	.run = run,
 };

@@ -12,8 +12,6 @@ struct diff_args {
 	struct ks_filter filter;
 	struct ks_report_options report;
 	struct ks_diff_options diff;
-	const char *input;
-	bool force;
 };
 
 struct inputs {
@@ -23,10 +21,11 @@ struct inputs {
 
 static const struct ks_option options[] = {
 	KS_OPT_CUSTOM(struct diff_args, diff.formula, ks_diff_formula_parse, .name = "compute",
-		      .letter = 'c', .value = "HOW", .preset = "delta-abs",
+		      .is_words = true, .letter = 'c', .value = "HOW", .preset = "delta-abs",
 		      .help = "delta, delta-abs, ratio or wdiff:W1,W2"),
-	KS_OPT(struct diff_args, report.sort, .name = "sort", .letter = 's', .value = "KEY,...",
-	       .preset = "dso,sym", .help = "match rows by these keys of `report`"),
+	KS_OPT(struct diff_args, report.sort, .name = "sort", .is_words = true, .letter = 's',
+	       .value = "KEY,...", .preset = "dso,sym",
+	       .help = "match rows by these keys of `report`"),
 	KS_OPT(struct diff_args, diff.order, .name = "order", .letter = 'o', .value = "N",
 	       .preset = "1", .help = "sort by the change in this file; 0 is by the baseline"),
 	KS_OPT(struct diff_args, diff.baseline_only, .name = "baseline-only", .letter = 'b',
@@ -36,17 +35,17 @@ static const struct ks_option options[] = {
 	KS_OPT(struct diff_args, diff.separator, .name = "field-separator", .letter = 't',
 	       .value = "TEXT", .help = "put this between columns, in place of padding"),
 	KS_OPT_CUSTOM(struct diff_args, report.relative, ks_parse_percentage, .name = "percentage",
-		      .value = "HOW",
+		      .is_words = true, .value = "HOW",
 		      .help = "absolute, or relative to what the filters by name leave"),
-	KS_OPT(struct diff_args, force, .name = "force", .letter = 'f'),
+	KS_FORCE_OPTION,
 	KS_COMMS_OPTION(struct diff_args, filter.comms, 'C'),
 	KS_CPU_OPTION(struct diff_args, filter.cpus, 0),
 	KS_OPT_GROUP(struct diff_args, filter, ks_other_selection_options, NULL),
-	KS_OUTPUT_OPTIONS(struct diff_args, output),
-	KS_GUEST_OPTIONS(struct diff_args, guest),
+	KS_PRINTING_OPTIONS(struct diff_args, output),
+	KS_RECORDED_GUEST_OPTIONS(struct diff_args, guest),
 	KS_VMLINUX_OPTION(struct diff_args, guest),
-	KS_OPT(struct diff_args, input, .name = "input", .letter = 'i', .value = "FILE",
-	       .only_before = true),
+	KS_OPT_NO_OP("input", 'i', "FILE", "before `diff` only; the recordings follow it",
+		     .only_before = true),
 	KS_OPT_REFUSED("input", 'i', "name the recordings after `diff`"),
 	KS_OPT_REFUSED("formula", 'F', "--period shows the numbers"),
 	KS_OPT_REFUSED("stream", 0, "branch records are not analysed"),
@@ -104,7 +103,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	wanted.no_children = wanted.graph.off = true;
 	ks_choose_sides_or_both(&args->guest, &wanted.host, &wanted.guest);
 	name_inputs(&cli->operands, &inputs);
-	if (args->input)
+	if (ks_option_is_given(cli->options, "--input"))
 		ks_warn(&cli->notes, "as in perf, -i has no effect on diff");
 	KS_TRY(ks_report_check(&wanted, err));
 	if (args->diff.order >= inputs.len)
@@ -120,7 +119,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_AUTO(ks_result)
 	result = ks_diff_result(inputs.items, inputs.len, &args->diff, &cli->notes);
 
-	KS_TRY(ks_cli_finish(cli, &args->output, NULL, result, err));
+	ks_cli_finish(cli, &args->output, NULL, result);
 	return status;
 }
 
@@ -140,5 +139,6 @@ const struct ks_command ks_cmd_diff = {
 	.examples = examples,
 	.options = options,
 	.args_size = sizeof(struct diff_args),
+	.filter_end = KS_FILTER_IN(struct diff_args, filter),
 	.run = run,
 };

@@ -6,17 +6,17 @@ struct doctor_args {
 };
 
 static const struct ks_option options[] = {
-	KS_OUTPUT_OPTIONS(struct doctor_args, output),
+	KS_PRINTING_OPTIONS(struct doctor_args, output),
 	{ 0 },
 };
 
-static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
+static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err KS_UNUSED)
 {
 	const struct doctor_args *args = parsed;
 	bool usable;
 	KS_AUTO(ks_result) result = ks_doctor_examine(&usable);
 
-	KS_TRY(ks_cli_finish(cli, &args->output, NULL, result, err));
+	ks_cli_finish(cli, &args->output, NULL, result);
 	return usable ? KS_EXIT_OK : KS_EXIT_FAILED;
 }
 

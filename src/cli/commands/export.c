@@ -20,7 +20,7 @@ struct export_args {
 };
 
 static const struct ks_option options[] = {
-	KS_OPT(struct export_args, format, .name = "format", .value = "FORMAT",
+	KS_OPT(struct export_args, format, .name = "format", .is_words = true, .value = "FORMAT",
 	       .help = "folded, svg, pprof, trace or html (default: as the name after -o ends)"),
 	KS_OPT(struct export_args, output, .name = "output", .letter = 'o', .value = "FILE",
 	       .preset = "-", .help = "where to write; - is standard output"),
@@ -32,12 +32,13 @@ static const struct ks_option options[] = {
 	KS_OPT(struct export_args, filter.named_only, .name = "hide-unresolved", .letter = 'U',
 	       .help = "leave out samples whose code has no name"),
 	KS_OPT_REFUSED("percent-limit", 0, "a flame graph leaves out what is too narrow to see"),
-	KS_GUEST_OPTIONS(struct export_args, guest),
+	KS_RECORDED_GUEST_OPTIONS(struct export_args, guest),
 	KS_VMLINUX_OPTION(struct export_args, guest),
 	{ 0 },
 };
 
 struct job {
+	struct ks_cli *cli;
 	const struct export_args *args;
 	struct ks_session *session;
 	const struct ks_attr *event; /* that of the stacks; may be NULL for a page */
@@ -141,6 +142,7 @@ static int export_page(struct job *job, struct ks_error *err)
 			"%s holds no profile and no exits; record with `kvmscope record --full`",
 			ks_recording_name(job->session->recording));
 	ks_session_note_faults(job->session);
+	ks_cli_note_unmatched(job->cli);
 	ks_result_add_warnings(page.parts[KS_PAGE_ABOUT], job->session->notes);
 	job->is_empty = !(page.stacks && page.stacks->samples) &&
 			!has_rows(page.parts[KS_PAGE_EXITS]) &&
@@ -165,8 +167,13 @@ static const struct format {
 
 static bool suits_name(const struct format *format, const char *path)
 {
-	return ks_ends_with(path, format->suffixes[0]) ||
-	       (format->suffixes[1] && ks_ends_with(path, format->suffixes[1]));
+	size_t len = strlen(path);
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(format->suffixes) && format->suffixes[i]; i++)
+		if (!strcasecmp(path + len - KS_MIN(len, strlen(format->suffixes[i])),
+				format->suffixes[i]))
+			return true;
+	return false;
 }
 
 static const struct format *find_format(const struct export_args *args)
@@ -197,12 +204,11 @@ static int find_event(struct job *job, struct ks_error *err)
 	return 0;
 }
 
-static int write_output(struct job *job, const struct format *format,
-			const struct ks_inputs *inputs, struct ks_error *err)
+static int write_output(struct job *job, const struct format *format, struct ks_error *err)
 {
 	KS_SCOPED(ks_output_file) file = { 0 };
 
-	KS_TRY(ks_output_file_open(&file, job->args->output, inputs, err));
+	KS_TRY(ks_output_file_open(&file, job->args->output, job->cli->inputs, err));
 	job->out = fdopen(dup(file.fd), "w");
 	if (!job->out)
 		return ks_fail(err, ks_errno(), "cannot write %s: %m", file.label);
@@ -217,6 +223,7 @@ static int write_output(struct job *job, const struct format *format,
 		return ks_fail(err, ks_errno(),
 			       "cannot write %s: %m; make room, or name another file with -o",
 			       file.label);
+	ks_cli_note_unmatched(job->cli);
 	if (job->is_empty && ks_output_file_replaces(&file))
 		return ks_fail(err, -ENOENT,
 			       "there is nothing to export, so %s is left as it was; widen the "
@@ -242,12 +249,16 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	if (format->is_binary && ks_path_is_stdout(args->output) && isatty(STDOUT_FILENO))
 		return ks_fail(err, -EINVAL, "%s is not for a terminal; name a file with -o",
 			       format->name);
+	if (format->export == export_trace)
+		KS_TRY(ks_options_refuse(
+			cli->options, "--event --comms --cpu --dsos --symbols --hide-unresolved",
+			"a trace", "it chooses samples, and a trace has none", err));
 	KS_TRY(ks_cli_open(cli, input, &args->guest.symbols, &session, err));
 
-	struct job job = { args, .session = session };
+	struct job job = { cli, args, .session = session };
 
 	KS_TRY(find_event(&job, err));
-	KS_TRY(write_output(&job, format, cli->inputs, err));
+	KS_TRY(write_output(&job, format, err));
 	ks_session_note_faults(session);
 	return ks_recording_damage(session->recording) ? KS_EXIT_DAMAGED : KS_EXIT_OK;
 }
@@ -269,5 +280,6 @@ const struct ks_command ks_cmd_export = {
 	.examples = examples,
 	.options = options,
 	.args_size = sizeof(struct export_args),
+	.filter_end = KS_FILTER_IN(struct export_args, filter),
 	.run = run,
 };

@@ -12,8 +12,9 @@ static const struct ks_option options[] = {
 	KS_INPUT_OPTIONS(struct info_args, input),
 	KS_OPT(struct info_args, header, .name = "header",
 	       .help = "list every feature of the header, which JSON always has"),
-	KS_OUTPUT_OPTIONS(struct info_args, output),
-	KS_GUEST_OPTIONS(struct info_args, guest),
+	KS_PRINTING_OPTIONS(struct info_args, output),
+	KS_DEFAULT_FILE_OPTIONS(struct info_args, guest),
+	KS_UNUSED_GUEST_OPTIONS,
 	{ 0 },
 };
 
@@ -30,7 +31,8 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 
 	KS_AUTO(ks_result) result = ks_info_result(session, args->header);
 
-	return ks_cli_finish(cli, &args->output, session, result, err);
+	result->csv_key = args->header ? "header" : NULL;
+	return ks_cli_finish(cli, &args->output, session, result);
 }
 
 static const char *const examples[] = {

@@ -10,13 +10,14 @@
 #include "cli/output_file.h"
 #include "cli/progress.h"
 
+#define ADDS_IDS "--build-ids --buildid-all --mmap2-buildids --known-build-ids --guest-data"
 #define NO_TRACES "instruction traces are copied, but not decoded; use perf inject for that"
 
 struct inject_args {
 	const char *input, *output, *guest_data;
 	struct ks_strings known_ids;
 	struct ks_symbol_options symbols;
-	bool sampled, mapped, in_mmap2, guest_samples, force;
+	bool sampled, mapped, in_mmap2, guest_samples;
 };
 
 static const struct ks_option options[] = {
@@ -42,13 +43,20 @@ static const struct ks_option options[] = {
 	       .help = "merge in a recording made inside the guest of this VMM"),
 	KS_OPT(struct inject_args, guest_samples, .name = "guest-samples",
 	       .help = "bring that recording's samples too"),
-	KS_OPT(struct inject_args, force, .name = "force", .letter = 'f',
-	       .help = "read a file of another owner, which is always done"),
+	KS_FORCE_OPTION,
 	KS_OPT_REFUSED("itrace", 0, NO_TRACES),
 	KS_OPT_REFUSED("strip", 0, NO_TRACES),
 	KS_OPT_REFUSED("vm-time-correlation", 0, NO_TRACES),
 	KS_OPT_REFUSED("jit", 'j', "jitdump files are not read; use perf inject for that"),
 	KS_OPT_REFUSED("sched-stat", 's', "for where vCPUs wait, use `kvmscope vcpu`"),
+	{ 0 },
+};
+
+static const struct ks_option_rule rules[] = {
+	{ "--mmap2-buildids", .excludes = "--build-ids --buildid-all" },
+	{ "--guest-samples", .needs_one_of = "--guest-data" },
+	{ "--guestmount", .needs_one_of = ADDS_IDS },
+	{ "--symfs", .needs_one_of = ADDS_IDS },
 	{ 0 },
 };
 
@@ -83,18 +91,13 @@ static int parse_guest_data(char *text, struct ks_join_options *join, struct ks_
 	return 0;
 }
 
-static int choose_ids(const struct inject_args *args, enum ks_id_style *style, struct ks_error *err)
+static enum ks_id_style choose_ids(const struct inject_args *args)
 {
-	if (args->in_mmap2 && (args->sampled || args->mapped))
-		return ks_fail(err, -EINVAL,
-			       "choose one of --mmap2-buildids, and -b or --buildid-all");
 	if (args->in_mmap2)
-		*style = KS_IDS_IN_MMAP2;
-	else if (args->mapped)
-		*style = KS_IDS_MAPPED;
-	else
-		*style = args->sampled || args->known_ids.len ? KS_IDS_SAMPLED : KS_IDS_NONE;
-	return 0;
+		return KS_IDS_IN_MMAP2;
+	if (args->mapped)
+		return KS_IDS_MAPPED;
+	return args->sampled || args->known_ids.len ? KS_IDS_SAMPLED : KS_IDS_NONE;
 }
 
 static void wait_for_recorder(int number KS_UNUSED)
@@ -169,15 +172,12 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_AUTO_FREE char *guest_data = args->guest_data ? ks_strdup(args->guest_data) : NULL;
 	struct ks_join_options guest = { .host_path = args->input,
 					 .with_samples = args->guest_samples };
-	struct ks_inject_options wanted = { .known_ids = &known };
+	struct ks_inject_options wanted = { .ids = choose_ids(args), .known_ids = &known };
 
-	KS_TRY(choose_ids(args, &wanted.ids, err));
 	KS_VEC_FOR_EACH(item, &args->known_ids)
 		KS_TRY(ks_known_ids_add(&known, *item, err));
 	if (guest_data)
 		KS_TRY(parse_guest_data(guest_data, &guest, err));
-	else if (args->guest_samples)
-		return ks_fail(err, -EINVAL, "--guest-samples needs --guest-data");
 	KS_TRY(ks_check_symbol_options(&args->symbols, err));
 	ks_inputs_add(cli->inputs, args->input);
 	ks_inputs_add(cli->inputs, guest.guest_path);
@@ -200,6 +200,7 @@ const struct ks_command ks_cmd_inject = {
 	.topic = KS_TOPIC_OTHER,
 	.examples = examples,
 	.options = options,
+	.rules = rules,
 	.args_size = sizeof(struct inject_args),
 	.run = run,
 };

@@ -28,9 +28,11 @@ static int choose_vm(const struct ks_vms *vms, const struct kallsyms_args *args,
 		     const struct ks_vm **out, struct ks_error *err)
 {
 	KS_SCOPED(ks_ints) named = { 0 };
+	KS_AUTO_FREE char *blind_spot = ks_explain_unseen_vms(vms);
 	size_t count = 0;
 
 	KS_TRY(ks_vms_choose(vms, &args->vms, &named, err));
+	KS_TRY(ks_vms_check_pids(vms, &args->pids, err));
 	KS_VEC_FOR_EACH(vm, &vms->list) {
 		if (ks_vm_is_chosen(*vm, &args->pids, &args->vms)) {
 			*out = *vm;
@@ -41,9 +43,10 @@ static int choose_vm(const struct ks_vms *vms, const struct kallsyms_args *args,
 		return ks_fail(err, -EINVAL,
 			       "choose one VM with --vm or -p; `kvmscope list` shows them");
 	if (!count)
-		return ks_fail(err, -ESRCH, "%s; `kvmscope list` shows the VMs%s",
-			       args->pids.len ? "that process runs no VM" : "no VM is running",
-			       vms->hidden_processes ? ", and all of them only to root" : "");
+		return ks_fail(err, -ESRCH, "no VM %s%s",
+			       blind_spot ? "was found: "
+					  : "is running; start one, or give --ram an image",
+			       blind_spot ?: "");
 	return 0;
 }
 

@@ -5,18 +5,12 @@
 
 struct kmem_record_args {
 	struct ks_record_args record;
-	bool slab, page, call_chains, shapes_report;
+	bool slab, page, call_chains;
 };
 
-static int note_given(void *member, const char *text KS_UNUSED, struct ks_error *err KS_UNUSED)
-{
-	*(bool *)member = true;
-	return 0;
-}
-
 #define FOR_STAT(long_name, short_name, value_name)                                                \
-	KS_OPT_CUSTOM(struct kmem_record_args, shapes_report, note_given, .name = (long_name),     \
-		      .letter = (short_name), .value = (value_name), .only_before = true)
+	KS_OPT_NO_OP(long_name, short_name, value_name,                                            \
+		     "before `record` only; it is for `kmem stat`", .only_before = true)
 
 static const struct ks_option options[] = {
 	KS_OPT(struct kmem_record_args, slab, .name = "slab",
@@ -92,7 +86,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		.call_chains = args->call_chains,
 	};
 
-	if (args->shapes_report)
+	if (ks_option_is_given(cli->options, "--caller --alloc --live --raw-ip --sort --line"))
 		ks_warn(&cli->notes,
 			"options that shape a report do nothing here; give them to `kmem stat`");
 	/* Memory is often freed by another task than the one that allocated it. */

@@ -80,6 +80,8 @@ static int parse_lines(void *member, const char *text, struct ks_error *err)
 	struct tables *tables = member;
 	uint64_t *count = &tables->lines[tables->view].count;
 
+	if (tables->lines[tables->view].given)
+		return ks_fail(err, -EINVAL, "it is given twice for one table; give it once");
 	tables->lines[tables->view].given = true;
 	*count = UINT64_MAX;
 	if (strcmp(text, "-1") != 0 && !ks_parse_u64(text, 10, count))
@@ -97,16 +99,16 @@ static const struct ks_option options[] = {
 		      .help = "a table by call site"),
 	KS_OPT_CUSTOM(struct kmem_stat_args, tables, parse_alloc, .name = "alloc",
 		      .help = "a table by address"),
-	KS_OPT_CUSTOM(struct kmem_stat_args, tables, parse_sort, .name = "sort", .letter = 's',
-		      .value = "KEY,...",
+	KS_OPT_CUSTOM(struct kmem_stat_args, tables, parse_sort, .name = "sort", .adds_up = true,
+		      .is_words = true, .letter = 's', .value = "KEY,...",
 		      .help = "sort the table named last by ptr, page, callsite, bytes, hit, "
 			      "pingpong, frag, order, migtype or gfp"),
-	KS_OPT_CUSTOM(struct kmem_stat_args, tables, parse_lines, .name = "line", .letter = 'l',
-		      .value = "N", .help = "show N rows of the table named last"),
+	KS_OPT_CUSTOM(struct kmem_stat_args, tables, parse_lines, .name = "line", .adds_up = true,
+		      .letter = 'l', .value = "N", .help = "show N rows of the table named last"),
 	KS_OPT(struct kmem_stat_args, live, .name = "live", .help = "list only what was not freed"),
 	KS_OPT(struct kmem_stat_args, raw_ip, .name = "raw-ip",
 	       .help = "show call sites as addresses"),
-	KS_OPT(struct kmem_stat_args, by, .name = "by", .value = "vm",
+	KS_OPT(struct kmem_stat_args, by, .name = "by", .is_words = true, .value = "vm",
 	       .help = "give each VM its own totals and rows"),
 	KS_OPT(struct kmem_stat_args, filter.vms, .name = "vm", .value = "NAME,...",
 	       .help = "only what these VMs allocated"),
@@ -116,7 +118,7 @@ static const struct ks_option options[] = {
 	       .help = "only this span, in seconds of the recording's clock"),
 	KS_OPT(struct kmem_stat_args, symbols.kallsyms, .name = "kallsyms", .value = "FILE",
 	       .help = "a copy of the recorded host's /proc/kallsyms"),
-	KS_OUTPUT_OPTIONS(struct kmem_stat_args, output),
+	KS_PRINTING_OPTIONS(struct kmem_stat_args, output),
 	{ 0 },
 };
 
@@ -138,7 +140,7 @@ static void bind_tables(const struct tables *tables, struct ks_kmem_options *wan
 	}
 }
 
-static struct ks_kmem_options choose(const struct kmem_stat_args *args,
+static struct ks_kmem_options choose(const struct kmem_stat_args *args, bool shapes_table,
 				     const struct ks_header *header)
 {
 	const struct tables *tables = &args->tables;
@@ -154,7 +156,7 @@ static struct ks_kmem_options choose(const struct kmem_stat_args *args,
 
 	if (!tables->allocator)
 		wanted.allocators[ks_kmem_default_allocator(header)] = true;
-	if (!tables->view && !args->by && (args->live || args->output.csv))
+	if (!tables->view && (shapes_table || (!args->by && (args->live || args->output.csv))))
 		wanted.views[KS_KMEM_CALLERS] = true;
 	bind_tables(tables, &wanted);
 	return wanted;
@@ -170,13 +172,14 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		return ks_fail(err, -EINVAL, "--by takes vm, not '%s'", args->by);
 	KS_TRY(ks_cli_open(cli, args->input.path ?: "perf.data", &args->symbols, &session, err));
 
-	struct ks_kmem_options wanted = choose(args, session->header);
+	struct ks_kmem_options wanted = choose(
+		args, ks_option_is_given(cli->options, "--sort --line --raw-ip"), session->header);
 
 	KS_TRY(ks_kmem_new(session, &wanted, &kmem, err));
 
 	KS_AUTO(ks_result) result = ks_kmem_run(kmem);
 
-	return ks_cli_finish(cli, &args->output, session, result, err);
+	return ks_cli_finish(cli, &args->output, session, result);
 }
 
 static const char *const examples[] = {
@@ -196,5 +199,6 @@ const struct ks_command ks_cmd_kmem_stat = {
 	.examples = examples,
 	.options = options,
 	.args_size = sizeof(struct kmem_stat_args),
+	.filter_end = KS_FILTER_IN(struct kmem_stat_args, filter),
 	.run = run,
 };

@@ -12,7 +12,7 @@ static const struct ks_option options[] = {
 	       .help = "only these VMs"),
 	KS_OPT(struct list_args, pids, .name = "pid", .letter = 'p', .value = "PID,...",
 	       .help = "only the VMs of these VMMs"),
-	KS_OUTPUT_OPTIONS(struct list_args, output),
+	KS_PRINTING_OPTIONS(struct list_args, output),
 	{ 0 },
 };
 
@@ -24,17 +24,11 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 
 	ks_vms_scan(&vms);
 	KS_TRY(ks_vms_choose(&vms, &args->names, &named, err));
-	KS_VEC_FOR_EACH(pid, &args->pids)
-		if (!ks_vms_find(&vms, *pid))
-			return ks_fail(
-				err, -ESRCH,
-				"process %d runs no VM that can be seen; leave out -p to list "
-				"them all",
-				*pid);
+	KS_TRY(ks_vms_check_pids(&vms, &args->pids, err));
 
 	KS_AUTO(ks_result) result = ks_vm_list_result(&vms, &args->pids, &args->names, &cli->notes);
 
-	return ks_cli_finish(cli, &args->output, NULL, result, err);
+	return ks_cli_finish(cli, &args->output, NULL, result);
 }
 
 static const char *const examples[] = {

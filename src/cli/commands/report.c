@@ -11,17 +11,17 @@ struct report_args {
 	struct ks_output_args output;
 	struct ks_filter filter;
 	struct ks_report_options report;
-	bool inverted, header, header_only, topology, stats, dump, tui;
+	bool inverted, header, header_only, topology, stats, dump;
 };
 
 static const struct ks_option options[] = {
 	KS_INPUT_OPTIONS(struct report_args, input),
 	KS_ROW_OPTIONS(struct report_args, report),
-	KS_OPT(struct report_args, report.fields, .name = "fields", .letter = 'F',
+	KS_OPT(struct report_args, report.fields, .name = "fields", .is_words = true, .letter = 'F',
 	       .value = "KEY,...", .help = "the columns: sort keys, overhead, sample or period"),
 	KS_OPT_CUSTOM(
 		struct report_args, report.graph, ks_graph_options_parse, .name = "call-graph",
-		.letter = 'g', .value = "HOW,...", .bare = "graph",
+		.is_words = true, .letter = 'g', .value = "HOW,...", .bare = "graph",
 		.help = "graph, fractal, flat, folded or none; least percent; caller or callee"),
 	KS_OPT(struct report_args, inverted, .name = "inverted", .letter = 'G',
 	       .help = "start call graphs at the caller"),
@@ -39,12 +39,12 @@ static const struct ks_option options[] = {
 	KS_OPT(struct report_args, filter.named_only, .name = "hide-unresolved", .letter = 'U',
 	       .help = "leave out code that has no name"),
 	KS_OUTPUT_OPTIONS(struct report_args, output),
-	KS_OPT(struct report_args, tui, .name = "tui"),
-	KS_GUEST_OPTIONS(struct report_args, guest),
+	KS_TUI_NO_OP,
+	KS_RECORDED_GUEST_OPTIONS(struct report_args, guest),
 	KS_VMLINUX_OPTION(struct report_args, guest),
 	KS_OPT_REFUSED("parent", 'p', "to choose a VM, use --pid or --vm"),
 	KS_OPT_REFUSED("output", 'o', "name the recording with -i, and redirect the result with >"),
-	KS_OPT(struct report_args, report.as_always, .name = "modules", .letter = 'm'),
+	KS_OPT_NO_OP("modules", 'm', NULL, "modules are always named"),
 	KS_OPT_REFUSED("branch-stack", 'b', "branch records are not analysed"),
 	KS_OPT_REFUSED("branch-history", 0, "branch records are not analysed"),
 	KS_OPT_REFUSED("mem-mode", 0, "memory access samples are not analysed"),
@@ -55,8 +55,22 @@ static const struct ks_option options[] = {
 	{ 0 },
 };
 
+static const struct ks_option_rule rules[] = {
+	{ "--dump-raw-trace", .excludes = "--json --csv",
+	  .hint = "-D prints only text, and --stats has JSON and CSV" },
+	{ "--dump-raw-trace", .allows_only = "--header --stdio" },
+	{ "--header-only", .allows_only = "--header --show-info --stdio --json --csv" },
+	{ "--stats", .allows_only = "--header --show-info --stdio --json --csv" },
+	{ "--json", .excludes = "--header --header-only --show-info",
+	  .hint = "`kvmscope info --json` has the header" },
+	{ "--csv", .excludes = "--header --header-only --show-info",
+	  .hint = "`kvmscope info --header --csv` has the header" },
+	{ "--csv", .excludes = "--inverted" },
+	{ 0 },
+};
+
 static int finish(struct ks_cli *cli, const struct report_args *args, struct ks_session *session,
-		  struct ks_result *taken, struct ks_error *err)
+		  struct ks_result *taken)
 {
 	KS_AUTO(ks_result) result = taken;
 	struct ks_section *top = ks_result_top(result);
@@ -67,7 +81,7 @@ static int finish(struct ks_cli *cli, const struct report_args *args, struct ks_
 			args->header_only
 				? ks_unknown()
 				: ks_number(ks_recording_stats(session->recording)->lost_events));
-	return ks_cli_finish(cli, &args->output, session, result, err);
+	return ks_cli_finish(cli, &args->output, session, result);
 }
 
 struct summed {
@@ -93,6 +107,7 @@ static struct ks_report_options settle_options(const struct report_args *args)
 {
 	struct ks_report_options wanted = args->report;
 
+	wanted.graph.given |= args->inverted && args->output.json;
 	wanted.host = ks_wants_host(&args->guest);
 	wanted.guest = ks_wants_guest(&args->guest);
 	if (args->inverted)
@@ -119,7 +134,19 @@ static int report_samples(struct ks_cli *cli, const struct report_args *args,
 			 !args->guest.host.given && !args->guest.guest.given);
 	if (browses && ks_profile_entries(profile)->len)
 		return ks_cli_browse(cli, session, &view, err);
-	return finish(cli, args, session, result_for(&summed, &KS_WHOLE_SCOPE(KS_LEVEL_ROWS)), err);
+	return finish(cli, args, session, result_for(&summed, &KS_WHOLE_SCOPE(KS_LEVEL_ROWS)));
+}
+
+static int check_graphs(const struct ks_cli *cli, const struct report_args *args,
+			struct ks_error *err)
+{
+	const struct ks_graph_options *graph = &args->report.graph;
+
+	KS_TRY(ks_cli_check_graphs(cli, &args->output, graph, err));
+	if (graph->off || graph->order == KS_CALLEE_FIRST)
+		return ks_options_refuse(cli->options, "--inverted",
+					 graph->off ? "-g none" : "-g callee", NULL, err);
+	return 0;
 }
 
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
@@ -129,15 +156,14 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_AUTO(ks_session) session = NULL;
 
 	KS_TRY(ks_report_check(&args->report, err));
-	if (args->dump && (args->output.json || args->output.csv))
-		return ks_fail(err, -EINVAL, "-D prints only text; --stats has JSON and CSV");
+	KS_TRY(check_graphs(cli, args, err));
 	if (args->dump)
-		return ks_listing_dump(cli, path, err);
+		return ks_listing_dump(cli, path, args->header, err);
 	KS_TRY(ks_cli_open(cli, path, &args->guest.symbols, &session, err));
 	if (args->header_only)
-		return finish(cli, args, session, ks_result_new(), err);
+		return finish(cli, args, session, ks_result_new());
 	if (args->stats)
-		return finish(cli, args, session, ks_info_stats(session), err);
+		return finish(cli, args, session, ks_info_stats(session));
 	return report_samples(cli, args, session, err);
 }
 
@@ -157,6 +183,8 @@ const struct ks_command ks_cmd_report = {
 	.topic = KS_TOPIC_PROFILE,
 	.examples = examples,
 	.options = options,
+	.rules = rules,
 	.args_size = sizeof(struct report_args),
+	.filter_end = KS_FILTER_IN(struct report_args, filter),
 	.run = run,
 };

@@ -3,11 +3,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "analysis/records/preamble.h"
 #include "cli/listing.h"
 #include "cli/profile_options.h"
 #include "cli/progress.h"
-#include "output/text.h"
 
 #define OUTPUT_BUFFER_BYTES (64 << 10)
 
@@ -16,14 +14,34 @@ struct script_args {
 	struct ks_guest_args guest;
 	struct ks_filter filter;
 	struct ks_script_options script;
-	bool header, header_only, dump, as_always;
+	bool header, header_only, dump;
+	bool chose_fields;
 };
+
+static int parse_fields(void *member, const char *list, struct ks_error *err)
+{
+	struct script_args *args = member;
+
+	if (args->chose_fields && !strpbrk(list, ":+-"))
+		return ks_fail(
+			err, -EINVAL,
+			"'%s' would replace the fields given before it; give one list, or add "
+			"with +FIELD",
+			list);
+	args->chose_fields = true;
+	return ks_script_fields_parse(&args->script.fields, list, err);
+}
 
 static const struct ks_option options[] = {
 	KS_INPUT_OPTIONS(struct script_args, input),
-	KS_OPT_CUSTOM(struct script_args, script.fields, ks_script_fields_parse, .name = "fields",
-		      .letter = 'F', .value = "FIELD,...",
-		      .help = "what a line shows; +FIELD and -FIELD change the default"),
+	{ .kind = KS_OPTION_CUSTOM,
+	  .parse = parse_fields,
+	  .adds_up = true,
+	  .name = "fields",
+	  .is_words = true,
+	  .letter = 'F',
+	  .value = "FIELD,...",
+	  .help = "what a line shows; +FIELD and -FIELD change the default" },
 	KS_OPT(struct script_args, script.nanoseconds, .name = "ns",
 	       .help = "show times to the nanosecond"),
 	KS_OPT(struct script_args, script.relative_time, .name = "reltime",
@@ -32,8 +50,8 @@ static const struct ks_option options[] = {
 	       .help = "show times since the line before"),
 	KS_OPT(struct script_args, script.hide_call_graph, .name = "hide-call-graph", .letter = 'G',
 	       .help = "show one line for each sample"),
-	KS_OPT(struct script_args, script.max_stack, .name = "max-stack", .value = "N",
-	       .help = "show only the innermost N frames"),
+	KS_OPT(struct script_args, script.max_stack, .name = "max-stack", .is_positive = true,
+	       .value = "N", .help = "show only the innermost N frames"),
 	KS_OPT(struct script_args, script.show_mmaps, .name = "show-mmap-events",
 	       .help = "also show mappings"),
 	KS_OPT(struct script_args, script.show_tasks, .name = "show-task-events",
@@ -52,15 +70,23 @@ static const struct ks_option options[] = {
 	KS_OPT_REFUSED("debug-mode", 'd', "a warning tells of events out of order"),
 	KS_SELECTION_OPTIONS(struct script_args, filter),
 	KS_OPT(struct script_args, filter.pids, .letter = 'p', .value = "PID,..."),
-	KS_GUEST_OPTIONS(struct script_args, guest),
+	KS_RECORDED_GUEST_OPTIONS(struct script_args, guest),
 	KS_VMLINUX_OPTION(struct script_args, guest),
 	KS_OPT_REFUSED("script", 's', "there is no Python or Perl inside; pipe the lines to one"),
 	KS_OPT_REFUSED("gen-script", 'g', "there is no Python or Perl inside"),
 	KS_OPT_REFUSED("itrace", 0, "AUX traces are not decoded"),
 	KS_OPT_REFUSED("inline", 0, "DWARF is not read"),
-	KS_OPT(struct script_args, as_always, .name = "no-inline"),
-	KS_OPT(struct script_args, as_always, .name = "stdio"),
+	KS_OPT_NO_OP("no-inline", 0, NULL, "inlined frames are never shown"),
+	KS_STDIO_NO_OP,
 	KS_OPT_REFUSED("json", 0, "choose fields with -F, or use `report` or `export`"),
+	{ 0 },
+};
+
+static const struct ks_option_rule rules[] = {
+	{ "--dump-raw-trace", .allows_only = "--header" },
+	{ "--header-only", .allows_only = "--header" },
+	{ "--reltime", .excludes = "--deltatime" },
+	{ "--hide-call-graph", .excludes = "--max-stack" },
 	{ 0 },
 };
 
@@ -72,14 +98,6 @@ static const char *input_path(const struct script_args *args)
 	if (args->input.path)
 		return args->input.path;
 	return access(usual, F_OK) && !access("perf.data", F_OK) ? "perf.data" : usual;
-}
-
-static void print_header(const struct ks_header *header)
-{
-	KS_AUTO(ks_result) result = ks_result_new();
-
-	ks_preamble_header(ks_result_top(result), header, false);
-	ks_render_text(stdout, result, &(struct ks_text_style){ 0 });
 }
 
 static void print_events(const struct script_args *args, struct ks_session *session)
@@ -108,14 +126,12 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	const struct script_args *args = parsed;
 	KS_AUTO(ks_session) session = NULL;
 
-	if (args->script.relative_time && args->script.delta_time)
-		return ks_fail(err, -EINVAL, "choose one of --reltime and --deltatime");
 	if (args->dump)
-		return ks_listing_dump(cli, input_path(args), err);
-	cli->time->from_start = args->script.relative_time;
+		return ks_listing_dump(cli, input_path(args), args->header, err);
+	cli->filter->time.from_start = args->script.relative_time;
 	KS_TRY(ks_cli_open(cli, input_path(args), &args->guest.symbols, &session, err));
 	if (args->header || args->header_only)
-		print_header(session->header);
+		ks_listing_header(session->header);
 	if (!args->header_only)
 		print_events(args, session);
 	return ks_listing_finish(session);
@@ -135,6 +151,8 @@ const struct ks_command ks_cmd_script = {
 	.topic = KS_TOPIC_PROFILE,
 	.examples = examples,
 	.options = options,
+	.rules = rules,
 	.args_size = sizeof(struct script_args),
+	.filter_end = KS_FILTER_IN(struct script_args, filter),
 	.run = run,
 };

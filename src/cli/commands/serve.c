@@ -31,8 +31,9 @@ static int parse_address(void *member, const char *text, struct ks_error *err)
 
 static const struct ks_option profile_options[] = {
 	KS_OPT(struct serve_args, no_profiles, .name = "no-profiles", .help = "serve only metrics"),
-	KS_OPT(struct serve_args, record.frequency_hz, .name = "freq", .letter = 'F', .value = "HZ",
-	       .preset = "99", .help = "samples a second on each CPU"),
+	KS_OPT(struct serve_args, record.frequency_hz, .name = "freq", .is_words = true,
+	       .letter = 'F', .value = "HZ", .preset = "99",
+	       .help = "samples a second on each CPU"),
 	KS_OPT(struct serve_args, record.guest.host, .name = "host",
 	       .help = "take in the host's code too"),
 	KS_OPT(struct serve_args, guest_memory, .name = "guest-memory",
@@ -58,6 +59,11 @@ static const struct ks_option options[] = {
 	KS_OPT(struct serve_args, no_vcpu, .name = "no-vcpu-time",
 	       .help = "leave out the vCPUs' time, which costs a little on each context switch"),
 	{ .kind = KS_OPTION_GROUP, .group = profile_options, .help = "Profiles" },
+	{ 0 },
+};
+
+static const struct ks_option_rule rules[] = {
+	{ "--no-profiles", .excludes = "--freq --host --guest-memory --guestmount --guest-symfs" },
 	{ 0 },
 };
 
@@ -148,7 +154,7 @@ static void announce(struct ks_cli *cli, const struct serve_args *args,
 			"whoever reaches %s learns what the VMs do, as there is no TLS and no "
 			"login; keep it behind a firewall or a proxy",
 			text);
-	if (args->guest_memory && !args->no_profiles)
+	if (args->guest_memory)
 		ks_warn(&cli->notes, "each profile reads the guests' memory, for --guest-memory");
 	ks_cli_show_notes(cli);
 	if (!cli->quiet)
@@ -170,6 +176,10 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_TRY(listener);
 	ks_cli_prepare_long_run(cli);
 	KS_TRY(open_sources(&sources, err));
+	/* A server may run for months, so a mistyped name is told of at the start. */
+	ks_exit_meter_match(sources.exits, cli->filter);
+	ks_filter_note_unmatched(cli->filter, "that runs now", &cli->notes);
+	cli->filter = NULL;
 	announce(cli, args, &address);
 
 	const struct ks_server_source source = {
@@ -200,6 +210,8 @@ const struct ks_command ks_cmd_serve = {
 	.topic = KS_TOPIC_OTHER,
 	.examples = examples,
 	.options = options,
+	.rules = rules,
 	.args_size = sizeof(struct serve_args),
+	.filter_end = KS_FILTER_IN(struct serve_args, filter),
 	.run = run,
 };

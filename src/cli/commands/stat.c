@@ -27,8 +27,12 @@ static const struct ks_option options[] = {
 	       .help = "leave out the tasks that the target starts"),
 	KS_OPT(struct stat_args, save, .name = "save", .value = "FILE",
 	       .help = "also write the counts for `perf stat report`"),
-	KS_OUTPUT_OPTIONS(struct stat_args, output),
-	KS_GUEST_OPTIONS(struct stat_args, guest),
+	KS_PRINTING_OPTIONS(struct stat_args, output),
+	KS_OPT(struct stat_args, guest.guest, .name = "guest",
+	       .help = "count in the guests (default); --no-guest counts only with --host"),
+	KS_OPT(struct stat_args, guest.host, .name = "host",
+	       .help = "count in the host too; with --no-guest, only there"),
+	KS_UNUSED_GUEST_OPTIONS,
 	{ 0 },
 };
 
@@ -42,6 +46,8 @@ static int open_tally(struct ks_tally *tally, const struct stat_args *args, int3
 	if (!args->events.len)
 		ks_tally_add_default_events(&tally->events);
 	target.command_pid = command_pid;
+	if (target.all_cpus && target.vms.len)
+		ks_warn(notes, "--vm overrides -a: only the VMs that run already can be counted");
 	return ks_tally_open(tally, &target, ks_wants_host(&args->guest),
 			     ks_wants_guest(&args->guest), notes, err);
 }
@@ -90,6 +96,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		KS_TRY(ks_workload_prepare(&workload, cli->operands.items,
 					   args->output.json || args->output.csv, err));
 	KS_TRY(open_tally(&tally, args, workload.pid, &cli->notes, err));
+	ks_target_note_absent_cpus(&tally.target, &args->target, &cli->notes);
 	if (args->save) {
 		KS_TRY(ks_tally_check_size(&tally, err));
 		KS_TRY(ks_output_file_open(&saved, args->save, cli->inputs, err));
@@ -98,7 +105,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 
 	KS_AUTO(ks_result) result = ks_tally_result(&tally);
 
-	KS_TRY(ks_cli_finish(cli, &args->output, NULL, result, err));
+	ks_cli_finish(cli, &args->output, NULL, result);
 	if (!args->save)
 		return KS_EXIT_OK;
 	if (fflush(stdout))

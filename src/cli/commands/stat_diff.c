@@ -7,24 +7,22 @@
 #define FAULT_RANGE_BYTES (UINT64_C(128) << 20)
 
 struct stat_diff_args {
-	struct ks_guest_args guest;
 	struct ks_output_args output;
 	struct ks_filter filter;
 	const char *event, *fail_over;
-	bool force;
 };
 
 static const struct ks_option options[] = {
-	KS_OPT(struct stat_diff_args, event, .name = "event", .value = "KIND", .preset = "vmexit",
-	       .help = "what to compare, as for stat report"),
+	KS_OPT(struct stat_diff_args, event, .name = "event", .is_words = true, .value = "KIND",
+	       .preset = "vmexit", .help = "what to compare, as for stat report"),
 	KS_OPT(struct stat_diff_args, fail_over, .name = "fail-over", .value = "PERCENT",
 	       .help = "exit with 1 if an exit's rate or mean time rose by more"),
 	KS_OPT(struct stat_diff_args, filter.pids, .name = "pid", .letter = 'p', .value = "PID,...",
 	       .help = "only the VMs of these VMMs"),
-	KS_OPT(struct stat_diff_args, force, .name = "force", .letter = 'f'),
+	KS_FORCE_OPTION,
 	KS_FILTER_OPTIONS(struct stat_diff_args, filter),
-	KS_OUTPUT_OPTIONS(struct stat_diff_args, output),
-	KS_GUEST_OPTIONS(struct stat_diff_args, guest),
+	KS_PRINTING_OPTIONS(struct stat_diff_args, output),
+	KS_UNUSED_GUEST_OPTIONS,
 	{ 0 },
 };
 
@@ -48,6 +46,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		.range_bytes = strcmp(args->event, "fault") ? 0 : FAULT_RANGE_BYTES,
 		.filter = &args->filter,
 	};
+	const struct ks_symbol_options no_symbols = { 0 };
 	KS_AUTO(ks_session) first = NULL;
 	KS_AUTO(ks_session) second = NULL;
 	KS_AUTO(ks_exit_side) before = NULL;
@@ -59,16 +58,16 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		return ks_fail(err, -EINVAL,
 			       "name two recordings: the one before, and the one after");
 	KS_TRY(parse_limit(args->fail_over, &limit_percent, err));
-	KS_TRY(ks_cli_open(cli, cli->operands.items[0], &args->guest.symbols, &first, err));
+	KS_TRY(ks_cli_open(cli, cli->operands.items[0], &no_symbols, &first, err));
 	KS_TRY(ks_exit_side_read(first, &wanted, &before, err));
 	ks_session_note_faults(first);
-	KS_TRY(ks_cli_open(cli, cli->operands.items[1], &args->guest.symbols, &second, err));
+	KS_TRY(ks_cli_open(cli, cli->operands.items[1], &no_symbols, &second, err));
 	KS_TRY(ks_exit_side_read(second, &wanted, &after, err));
 
 	KS_AUTO(ks_result) result = ks_exit_diff(before, after, limit_percent, &regressions);
-	int status = ks_cli_finish(cli, &args->output, second, result, err);
+	int status = ks_cli_finish(cli, &args->output, second, result);
 
-	if (status >= 0 && regressions)
+	if (regressions)
 		return ks_fail(err, -ERANGE,
 			       "%zu %s by more than %g%%; see the rows that are over the limit",
 			       regressions,
@@ -93,5 +92,6 @@ const struct ks_command ks_cmd_stat_diff = {
 	.examples = examples,
 	.options = options,
 	.args_size = sizeof(struct stat_diff_args),
+	.filter_end = KS_FILTER_IN(struct stat_diff_args, filter),
 	.run = run,
 };

@@ -14,8 +14,7 @@ struct stat_live_args {
 	struct ks_live_args live;
 	struct ks_exits_options exits;
 	struct ks_exit_meter_options meter;
-	bool all_cpus, ignored;
-	uint64_t ignored_number;
+	bool all_cpus;
 };
 
 struct watch {
@@ -41,7 +40,8 @@ static const struct ks_option options[] = {
 	       .help = "only these vCPUs"),
 	KS_OPT(struct stat_live_args, all_cpus, .name = "all-cpus", .letter = 'a',
 	       .help = "the whole host; the default, also with a command"),
-	KS_OPT(struct stat_live_args, meter.max_rows, .name = "max-rows", .value = "N",
+	KS_OPT(struct stat_live_args, meter.max_rows, .name = "max-rows", .is_positive = true,
+	       .value = "N",
 	       .help = "room in the BPF map: a row for each vCPU and key of one interval"),
 	KS_OPT(struct stat_live_args, meter.no_bpf, .name = "no-bpf",
 	       .help = "read every event through perf_event, in place of summing in the kernel"),
@@ -51,9 +51,13 @@ static const struct ks_option options[] = {
 	KS_LIVE_OPTIONS(struct stat_live_args, live),
 	KS_OPT(struct stat_live_args, live.delay_ns, .name = "display", .value = "SECONDS",
 	       .unit = KS_UNIT_SECONDS),
+	KS_OPT_NO_OP("guest", 0, NULL, "exits are always the guests'"),
+	KS_OPT_NO_OP("host", 0, NULL, "exits are always the guests'"),
+	KS_OPT_NO_OP("guest-code", 0, NULL, "only a guest's kernel is named"),
+	KS_OPT_REFUSED("symfs", 0, "only a guest's kernel is named"),
 	KS_GUEST_OPTIONS(struct stat_live_args, meter.guest),
-	KS_OPT(struct stat_live_args, ignored, .name = "force", .letter = 'f'),
-	KS_OPT(struct stat_live_args, ignored_number, .name = "proc-map-timeout", .value = "MS"),
+	KS_FORCE_OPTION,
+	KS_MAP_TIMEOUT_NO_OP,
 	{ 0 },
 };
 
@@ -79,8 +83,9 @@ static int start(void *context, const struct ks_workload *workload, struct ks_er
 	KS_TRY(choose_target(watch, workload, err));
 	watch->may_total =
 		ks_cli_live_may_total(watch->cli, &watch->args->live, watch->target.pids.len);
-	wanted.filter.pids = watch->target.pids;
-	wanted.filter.vms = watch->target.awaited_vms;
+	wanted.filter = (struct ks_filter){ .pids = watch->target.pids,
+					    .vms = watch->target.awaited_vms,
+					    .vcpus = wanted.filter.vcpus };
 	wanted.event = exits->event;
 	wanted.by_symbol = exits->by_symbol;
 	wanted.by_access = exits->by_access;
@@ -151,6 +156,7 @@ static int end_interval(void *context, bool last, struct ks_error *err)
 	ks_exit_reading_fini(latest);
 	KS_TRY(ks_exit_meter_read(watch->meter, last, latest, err));
 	add_to_totals(watch);
+	ks_exit_meter_match(watch->meter, &watch->args->meter.filter);
 	watch->saw_vm |= has_chosen_vm(watch, false);
 	if (latest->map_full_events)
 		ks_warn(notes,
@@ -173,17 +179,10 @@ static void show_totals(void *context)
 
 static char *why_no_vm(const struct watch *watch)
 {
-	const struct ks_target *target = &watch->target;
-
 	if (!ks_host_has_kvm())
 		return ks_strdup("no VM ran, and " KS_NO_KVM);
-	if (target->awaited_vms.len)
-		return ks_format("no VM named '%s' ran; `kvmscope list` shows the names",
-				 target->awaited_vms.items[0]);
-	if (target->pids.len)
-		return ks_format("process %d ran no VM; give -p the pid of a VMM",
-				 target->pids.items[0]);
 	return ks_explain_unseen_vms(ks_exit_meter_vms(watch->meter))
+		       ?: ks_target_explain_no_vm(&watch->target)
 		       ?: ks_strdup("no VM ran; one is counted as soon as it starts");
 }
 
@@ -221,6 +220,7 @@ static struct ks_result *result_for(void *context, const struct ks_scope *scope)
 	const char *source = ks_exit_meter_source(watch->meter);
 	double error_percent = ks_exit_meter_error_percent(watch->meter);
 
+	result->csv_key = watch->args->exits.duration_ns ? "slowest" : NULL;
 	ks_section_fact(top, "source", NULL, KS_TEXT, ks_text(source));
 	ks_section_fact(top, "percentile_error_percent", NULL, KS_PERCENT, ks_real(error_percent));
 	ks_section_footer(top, "From %s; percentiles are within %.1f%%.", source, error_percent);
@@ -256,6 +256,9 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	watch.view.selection = selection;
 	watch.view.knows_vmm = true;
 	KS_TRY(ks_exits_options_check(&args->exits, err));
+	if (args->live.output.csv && args->exits.duration_ns)
+		KS_TRY(ks_options_refuse(cli->options, "--key --by", "--csv of single exits",
+					 "--json has all tables", err));
 	if (args->meter.max_rows > MAX_ROWS)
 		return ks_fail(err, -EINVAL, "--max-rows takes at most %d", MAX_ROWS);
 
@@ -287,5 +290,6 @@ const struct ks_command ks_cmd_stat_live = {
 	.examples = examples,
 	.options = options,
 	.args_size = sizeof(struct stat_live_args),
+	.filter_end = KS_FILTER_IN(struct stat_live_args, meter.filter),
 	.run = run,
 };

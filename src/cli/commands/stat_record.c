@@ -10,8 +10,7 @@ struct stat_record_args {
 static const struct ks_option options[] = {
 	KS_RECORD_OPTIONS(struct stat_record_args, record),
 	KS_OPT_REFUSED("freq", 'F', EVERY_EXIT),
-	KS_OPT(struct stat_record_args, record.period, .name = "count", .letter = 'c',
-	       .value = "1"),
+	KS_OPT_NO_OP("count", 'c', "1", "every exit is recorded"),
 	{ 0 },
 };
 
@@ -24,9 +23,10 @@ static int add_events(struct ks_event_list *events, const void *context KS_UNUSE
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct stat_record_args *args = parsed;
+	const char *count = ks_option_value(cli->options, "--count");
 	struct ks_record_plan plan = { .add_events = add_events, .needs_vm = true };
 
-	if (args->record.period > 1)
+	if (count && strcmp(count, "1") != 0)
 		return ks_fail(err, -EINVAL, "--count is not supported: " EVERY_EXIT);
 	return ks_cli_record(cli, &args->record, &plan, err);
 }

@@ -1,5 +1,6 @@
 #include "analysis/profile/live_profile.h"
 #include "base/text.h"
+#include "capture/host/diagnosis.h"
 #include "cli/live.h"
 #include "cli/profile_options.h"
 #include "cli/recording.h"
@@ -12,8 +13,6 @@ struct top_args {
 	struct ks_live_args live;
 	struct ks_filter filter;
 	struct ks_report_options report;
-	bool ignored;
-	uint64_t ignored_number;
 };
 
 struct top {
@@ -40,8 +39,8 @@ static const struct ks_option options[] = {
 	KS_OPT(struct top_args, report.max_rows, .name = "entries", .letter = 'E', .value = "N",
 	       .help = "show only so many rows"),
 	KS_ROW_OPTIONS(struct top_args, report),
-	KS_OPT(struct top_args, report.fields, .name = "fields", .value = "KEY,...",
-	       .help = "the columns, as in `report`"),
+	KS_OPT(struct top_args, report.fields, .name = "fields", .is_words = true,
+	       .value = "KEY,...", .help = "the columns, as in `report`"),
 	KS_OPT(struct top_args, filter.hide_kernel, .name = "hide_kernel_symbols", .letter = 'K',
 	       .help = "leave out the samples in kernels"),
 	KS_OPT(struct top_args, filter.hide_user, .name = "hide_user_symbols", .letter = 'U',
@@ -56,16 +55,21 @@ static const struct ks_option options[] = {
 	{ .kind = KS_OPTION_CUSTOM,
 	  .parse = parse_call_graph,
 	  .name = "call-graph",
-	  .value = "HOW" },
+	  .is_words = true,
+	  .value = "HOW,...",
+	  .help = "take call stacks, and show them as `report -g` does" },
+	KS_OPT_CUSTOM(struct top_args, record.frequency_hz, ks_parse_frequency, .name = "freq",
+		      .is_words = true, .letter = 'F', .value = "HZ",
+		      .help = "samples a second on each CPU (default: 1000)"),
 	KS_CAPTURE_OPTIONS(struct top_args, record),
 	KS_SAMPLING_OPTIONS(struct top_args, record),
 	KS_VMLINUX_OPTION(struct top_args, record.guest),
-	KS_OPT(struct top_args, record.target.no_inherit, .name = "no-inherit", .letter = 'i'),
-	/* What these ask for is always done. */
-	KS_OPT(struct top_args, ignored, .name = "zero", .letter = 'z'),
-	KS_OPT(struct top_args, ignored, .name = "force"),
-	KS_OPT(struct top_args, ignored, .name = "tui"),
-	KS_OPT(struct top_args, ignored_number, .name = "proc-map-timeout", .value = "MS"),
+	KS_OPT(struct top_args, record.target.no_inherit, .name = "no-inherit", .letter = 'i',
+	       .help = "leave out the tasks that the target starts"),
+	KS_OPT_NO_OP("zero", 'z', NULL, "each refresh always shows its own interval"),
+	KS_OPT_NO_OP("force", 0, NULL, "the owner of a file is never checked"),
+	KS_TUI_NO_OP,
+	KS_MAP_TIMEOUT_NO_OP,
 	KS_OPT_REFUSED("count-filter", 'f', "use --percent-limit"),
 	KS_OPT_REFUSED("branch-any", 'b', "branch records are not analysed"),
 	KS_OPT_REFUSED("sym-annotate", 0, "code is not disassembled"),
@@ -145,14 +149,20 @@ static void show_totals(void *top)
 /* The caller frees it. */
 static char *why_empty(const struct top *top)
 {
+	KS_AUTO_FREE char *blind_spot = ks_explain_unseen_vms(ks_recorder_vms(top->recorder));
+
 	if (ks_wants_host(&top->args->record.guest))
 		return ks_strdup(
 			"no sample was taken: what is watched did not run, or is filtered out");
-	if (!ks_recorder_sightings(top->recorder).any_vm)
-		return ks_strdup(
-			"no VM is running here; start one, or add --host to watch the host");
-	return ks_recorder_explain_silence(top->recorder)
-		       ?: ks_strdup("no guest was sampled: they were idle, or are filtered out");
+	if (ks_recorder_sightings(top->recorder).any_vm)
+		return ks_recorder_explain_silence(top->recorder)
+			       ?: ks_strdup("no guest was sampled: they were idle, or are filtered "
+					    "out");
+	if (blind_spot && ks_host_has_kvm())
+		return ks_format("no VM was seen to run: %s", blind_spot);
+	return ks_target_explain_no_vm(ks_recorder_target(top->recorder))
+		       ?: ks_strdup("no VM is running here; start one, or add --host to watch the "
+				    "host");
 }
 
 /* The next interval may well have samples, so the reason for none is no note that stays. */
@@ -184,6 +194,9 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	};
 
 	KS_TRY(ks_report_check(&top.args->report, err));
+	if (ks_text_compare(ks_option_value(cli->options, "--call-graph"), "fp") != 0)
+		KS_TRY(ks_cli_check_graphs(cli, &top.args->live.output, &top.args->report.graph,
+					   err));
 
 	int ret = ks_cli_live(cli, &top.args->live, &source, err);
 
@@ -211,5 +224,6 @@ const struct ks_command ks_cmd_top = {
 	.examples = examples,
 	.options = options,
 	.args_size = sizeof(struct top_args),
+	.filter_end = KS_FILTER_IN(struct top_args, filter),
 	.run = run,
 };

@@ -10,7 +10,7 @@
 struct vcpu_live_args {
 	struct ks_live_args live;
 	struct ks_filter filter;
-	bool no_bpf, ignored;
+	bool no_bpf, all_cpus;
 };
 
 struct watch {
@@ -23,11 +23,12 @@ struct watch {
 };
 
 static const struct ks_option options[] = {
-	KS_OPT(struct vcpu_live_args, ignored, .name = "all-cpus", .letter = 'a'),
+	KS_OPT(struct vcpu_live_args, all_cpus, .name = "all-cpus", .letter = 'a',
+	       .help = "the whole host; the default, also with a command"),
 	KS_OPT(struct vcpu_live_args, filter.pids, .name = "pid", .letter = 'p', .value = "PID,...",
 	       .help = "only the VMs of these VMMs"),
 	KS_OPT(struct vcpu_live_args, filter.vms, .name = "vm", .value = "NAME,...",
-	       .help = "only these VMs"),
+	       .help = "only these VMs; with -a, also those of the name that start later"),
 	KS_OPT(struct vcpu_live_args, filter.vcpus, .name = "vcpu", .value = "N,...",
 	       .help = "only these vCPUs"),
 	KS_OPT(struct vcpu_live_args, no_bpf, .name = "no-bpf",
@@ -37,11 +38,12 @@ static const struct ks_option options[] = {
 };
 
 /* Fails as a recorder would on a -p or --vm that names nothing. */
-static int check_choice(const struct ks_filter *filter, const struct ks_workload *workload,
+static int check_choice(const struct vcpu_live_args *args, const struct ks_workload *workload,
 			struct ks_error *err)
 {
-	struct ks_target_spec spec = { .pids = filter->pids,
-				       .vms = filter->vms,
+	struct ks_target_spec spec = { .all_cpus = args->all_cpus,
+				       .pids = args->filter.pids,
+				       .vms = args->filter.vms,
 				       .command_pid = workload->pid };
 	KS_SCOPED(ks_target) target = { 0 };
 
@@ -53,7 +55,7 @@ static int start(void *context, const struct ks_workload *workload, struct ks_er
 	struct watch *watch = context;
 	const struct vcpu_live_args *args = watch->args;
 
-	KS_TRY(check_choice(&args->filter, workload, err));
+	KS_TRY(check_choice(args, workload, err));
 	KS_TRY(ks_vcpu_meter_open(watch->cli, &args->filter, args->no_bpf, &watch->meter, err));
 	watch->may_total = ks_cli_live_may_total(watch->cli, &args->live, args->filter.pids.len);
 	watch->report.source = ks_vcpu_meter_source(watch->meter);
@@ -157,5 +159,6 @@ const struct ks_command ks_cmd_vcpu_live = {
 	.examples = examples,
 	.options = options,
 	.args_size = sizeof(struct vcpu_live_args),
+	.filter_end = KS_FILTER_IN(struct vcpu_live_args, filter),
 	.run = run,
 };

@@ -12,14 +12,15 @@ struct vcpu_report_args {
 
 static const struct ks_option options[] = {
 	KS_INPUT_OPTIONS(struct vcpu_report_args, input),
-	KS_OPT(struct vcpu_report_args, interval_ns, .name = "interval", .unit = KS_UNIT_SECONDS,
-	       .value = "TIME",
+	KS_OPT(struct vcpu_report_args, interval_ns, .name = "interval", .is_positive = true,
+	       .unit = KS_UNIT_SECONDS, .value = "TIME",
 	       .help = "also show each vCPU over time, in steps such as 1 or 100ms"),
 	KS_OPT(struct vcpu_report_args, filter.pids, .name = "pid", .letter = 'p',
 	       .value = "PID,...", .help = "only the VMs of these VMMs"),
 	KS_FILTER_OPTIONS(struct vcpu_report_args, filter),
 	KS_OUTPUT_OPTIONS(struct vcpu_report_args, output),
-	KS_GUEST_OPTIONS(struct vcpu_report_args, guest),
+	KS_DEFAULT_FILE_OPTIONS(struct vcpu_report_args, guest),
+	KS_UNUSED_GUEST_OPTIONS,
 	{ 0 },
 };
 
@@ -63,7 +64,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 
 	KS_AUTO(ks_result) result = ks_vcpu_result(&report, &KS_WHOLE_SCOPE(KS_LEVEL_VCPUS));
 
-	return ks_cli_finish(cli, &args->output, session, result, err);
+	return ks_cli_finish(cli, &args->output, session, result);
 }
 
 static const char *const examples[] = {
@@ -81,5 +82,6 @@ const struct ks_command ks_cmd_vcpu_report = {
 	.examples = examples,
 	.options = options,
 	.args_size = sizeof(struct vcpu_report_args),
+	.filter_end = KS_FILTER_IN(struct vcpu_report_args, filter),
 	.run = run,
 };

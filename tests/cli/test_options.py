@@ -1,0 +1,329 @@
+"""Each option of a reading command changes what it does, is refused, or is listed as a no-op.
+
+The options come from the commands' own tables, so one that has no case here fails the test.
+tests/lab/test_options.py has the commands that watch the host.
+"""
+import csv
+import shlex
+import shutil
+
+import pytest
+
+from support.kmem import Allocations
+from support.options import commands, options_of
+from support.programs import Program
+from support.recording import (CALLCHAIN, GUEST_KERNEL, KERNEL, KSYMBOL, SWITCH_CPU_WIDE, USER,
+                               X86Exits, kallsyms)
+from support.tool import FIXTURES, as_json, kvmscope, write
+
+TEXT, MODULE, BASE = 0xffffffff81000000, 0xffffffffc0000000, 0x400000
+FUNCTIONS = ["native_cpuid", "_ZN2vm3runEv", "caller"]
+CONTEXT_GUEST_KERNEL = 2 ** 64 - 2176
+
+WATCHING = {"record", "stat record", "vcpu record", "kmem record", "stat", "stat live", "vcpu live",
+            "top", "serve", "list", "doctor", "kallsyms"}
+
+# What each command is given in every run. `scene` is made below; the other files are fixtures.
+READING = {
+    "report": "-i scene",
+    "script": "-i scene",
+    "diff": "scene other",
+    "export": "-i scene",
+    "info": "-i scene",
+    "buildid-list": "-i scene",
+    "inject": "-i scene",
+    "stat report": "-i scene",
+    "stat diff": "scene other",
+    "vcpu report": "-i full",
+    "kmem stat": "-i kmem",
+}
+
+# "VALUE", or "VALUE | OPTIONS THAT IT WORKS WITH". A command's own cases come before the shared.
+NAMED = "| --guestkallsyms guest.kallsyms"
+CASES = {
+    "--input": "full", "--json": "", "--csv": "", "--stdio": None, "--quiet": "| --pid 999", "--verbose": "",
+    "--guest": None, "--host": "", "--guestmount": "mount", "--guestkallsyms": "guest.kallsyms",
+    "--guestmodules": f"modules {NAMED}", "--guestvmlinux": "guest.elf", "--guest-symfs": "debug",
+    "--guest-code": "", "--kallsyms": "host.kallsyms | --host", "--vmlinux": "host.elf | --host",
+    "--symfs": "root | --guest-code", "--buildid-dir": "cache", "--no-demangle": NAMED,
+    "--ignore-vmlinux": "| --buildid-dir cache",
+    "--vm": "10", "--pid": "10", "--tid": "11", "--vcpu": "1", "--cpu": "1", "--time": "0,0.0001",
+    "--comms": "other", "--dsos": "vmm | --guest-code", "--symbols": f"native_cpuid {NAMED}",
+    "--hide-unresolved": "", "--sort": "cpu", "--field-separator": ";", "--max-stack": "1",
+    "--percentage": f"relative {NAMED} --symbols native_cpuid",
+    "--header": "", "--header-only": "", "--dump-raw-trace": "",
+    "report": {
+        "--show-nr-samples": "", "--show-total-period": "", "--show-cpu-utilization": "",
+        "--no-children": "", "--percent-limit": "30", "--fields": "period,sym",
+        "--call-graph": "folded", "--inverted": "| --no-children", "--show-info": "", "--stats": "",
+    },
+    "script": {
+        "--host": "| --guest", "--fields": "time", "--ns": "", "--reltime": "", "--deltatime": "",
+        "--hide-call-graph": "", "--show-mmap-events": "", "--show-task-events": "",
+        "--show-switch-events": "", "--show-lost-events": "", "--show-bpf-events": "",
+    },
+    "diff": {
+        "--host": "| --guest", "--compute": "ratio", "--order": "0", "--baseline-only": "",
+        "--period": "",
+    },
+    "export": {"--format": None, "--output": None, "--event": "kvm:kvm_exit"},
+    "info": {"--host": None, "--quiet": "", "--verbose": None},
+    "buildid-list": {
+        "--host": None, "--with-hits": "", "--kernel": None, "--kernel-maps": None,
+        "--guest-code": "| --with-hits", "--quiet": "", "--verbose": None,
+    },
+    "inject": {
+        "--output": None, "--build-ids": "", "--buildid-all": "",
+        "--mmap2-buildids": "", "--known-build-ids": f"'{'ab' * 20} /gone/plain'",
+        "--symfs": "root | --buildid-all", "--guestmount": None,
+        "--guest-data": None, "--guest-samples": None, "--quiet": "", "--verbose": None,
+    },
+    "stat report": {
+        "--host": None, "--verbose": "| --guestmount mount",
+        "--event": "ioport", "--key": "time", "--by": "vm", "--histogram": "",
+        "--duration": "2", "--slowest": "2", "--interval": "50us", "--range": "4K | --event fault",
+    },
+    "stat diff": {"--event": "ioport", "--fail-over": "0", "--quiet": "", "--verbose": None},
+    "vcpu report": {
+        "--host": None, "--interval": "100ms", "--vm": "web", "--pid": "184", "--time": "0%-50%",
+        "--input": "vcpu", "--verbose": None,
+    },
+    "kmem stat": {
+        "--slab": "| --page", "--page": "", "--caller": "", "--alloc": "", "--sort": "bytes",
+        "--line": "1", "--live": "", "--raw-ip": "", "--by": "vm", "--vm": "little", "--pid": "450",
+        "--time": "0%-50%", "--input": "pages", "--kallsyms": None, "--verbose": None,
+    },
+}
+# A case of None needs a terminal, another kind of input or a file to look at, and has a test below
+# or among those of its command. --verbose is None where a command has no details to add.
+
+# Without these, a command would print nothing, or nothing that has a name.
+USUAL = {"export": "--format folded", "stat report": "--by guest-sym"}
+
+
+def make_kernel(path, functions):
+    source = ".text; .globl _text, _stext, _etext; _text: _stext: .skip 0x100\n" + "".join(
+        f".globl {name}; .type {name}, %function; {name}: .skip 0x100; .size {name}, 0x100\n"
+        for name in functions) + ".org 0x1000; _etext: nop"
+    return Program(path, source, "-static", "-no-pie", "-Wl,--build-id,-e,_text",
+                   f"-Wl,-Ttext={TEXT:#x}", language="assembler")
+
+
+def make_scene(guest, host, vmm, is_other):
+    """Two VMs, and something for each option to act on."""
+    rec = X86Exits()
+    clock = rec.event(extra=CALLCHAIN)
+    fault = rec.tracepoint("kvm:kvm_page_fault", {"fault_address": "Q"})
+    start, size, offset = vmm.mapping(BASE)
+    work = BASE + vmm.addresses["work"]
+    rec.kernel(-1, TEXT, 0x1000)
+    rec.build_id(-1, "[kernel.kallsyms]", host.build_id, KERNEL)
+    rec.add_stamped(KSYMBOL, rec.pack("QIHH8s", MODULE + 0x8000, 16, 1, 0, b"bpf_x"))
+    rec.add_stamped(SWITCH_CPU_WIDE, rec.pack("II", 1, 1), pid=1, tid=1)
+    rec.lost(1, 1)
+    for pid, vcpu, name in [(10, 0, "CPU 0/KVM"), (20, 1, "other")]:
+        rec.comm(pid, pid, "qemu")
+        rec.comm(pid, pid + 1, name)
+        rec.kernel(pid, TEXT, 0x1000)
+        rec.build_id(pid, f"[guest.kernel.kallsyms.{pid}]", guest.build_id, GUEST_KERNEL)
+        rec.mmap2(pid, start, size, "/gone/vmm", offset, build_id=vmm.build_id)
+        rec.mmap(pid, BASE * 2, size, "/gone/plain", offset)
+        places = [TEXT + 0x110] * 3 + [TEXT + 0x210] * 2 + [MODULE + 8, MODULE + 0x108, work]
+        time = pid * 6000
+        rec.sample(rec.entry, time, pid, pid + 1, vcpu, vcpu_id=vcpu)
+        for at, ip in enumerate([TEXT + 0x310] * (pid // 3) + places[3:] if is_other else places):
+            time += 1000
+            rec.sample(clock, time, pid, pid + 1, vcpu, ip, GUEST_KERNEL, 1000,
+                       (CONTEXT_GUEST_KERNEL, ip, TEXT + 0x320))
+            rec.sample(clock, time, pid, pid + 1, vcpu, *[(TEXT + 0x110, KERNEL),
+                                                          (BASE * 2, USER)][at % 2])
+            reason = 0x72 if at < 5 else 0x7b if at == 5 else 0x400
+            rec.sample(rec.exit, time, pid, pid + 1, vcpu, exit_reason=reason, isa=rec.SVM,
+                       guest_rip=ip)
+            if reason == 0x7b:
+                rec.sample(rec.pio, time + 1, pid, pid + 1, vcpu, port=0x80)
+            if reason == 0x400:
+                rec.sample(fault, time + 1, pid, pid + 1, vcpu, fault_address=at << 12)
+            time += 100 + at ** 4 * (1 + is_other)
+            rec.sample(rec.entry, time, pid, pid + 1, vcpu, vcpu_id=vcpu)
+    return rec
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("options")
+    guest, host = make_kernel(path / "guest.elf", FUNCTIONS), make_kernel(path / "host.elf", ["h"])
+    vmm = Program(path / "root/gone/vmm", "void work(void) {}", "-shared", "-Wl,--build-id")
+    shutil.copy(vmm.path, path / "root/gone/plain")
+    make_scene(guest, host, vmm, False).save(path, "scene")
+    make_scene(guest, host, vmm, True).save(path, "other")
+    for name in ("guest.kallsyms", "mount/10/proc/kallsyms"):
+        write(path / name, kallsyms(TEXT, FUNCTIONS, 0x1000, [(MODULE, "xfs_read", "xfs")]))
+    write(path / "host.kallsyms", kallsyms(TEXT, ["h"], 0x1000))
+    write(path / "modules", f"xfs 256 0 - Live {MODULE:#x}\n")
+    by_id = f".build-id/{guest.build_id[:1].hex()}/{guest.build_id[1:].hex()}"
+    for name in (f"cache/{by_id}/elf", f"debug/usr/lib/debug/{by_id}.debug"):
+        write(path / name, guest.path.read_bytes())
+    for name in ("full", "kmem", "vcpu"):
+        shutil.copy(FIXTURES / f"format-1-{name}.data", path / name)
+    pages = Allocations()
+    pages.free_pages(1)
+    pages.save(path, "pages")
+    return path
+
+
+def run(folder, command, *pieces):
+    """Of the words in READING and USUAL, those are left out that a piece gives anew."""
+    given = shlex.split(" ".join(pieces))
+    for usual in (READING[command].split(), USUAL.get(command, "").split()):
+        if usual and {"-i": "--input"}.get(usual[0], usual[0]) not in given:
+            given += usual
+    done = kvmscope(*command.split(), *given, cwd=folder, status=(0, 1, 2), text=False,
+                    env={"HOME": str(folder)})
+    return done.returncode, done.stdout, done.stderr
+
+
+def cases_of(command):
+    """Each option that should have an effect, with its value, and what it works with."""
+    for name, option in options_of(command).items():
+        case = None if option.is_no_op else CASES[command].get(name, CASES.get(name, "missing"))
+        assert case != "missing", f"{command} {name} needs a case"
+        if case is not None:
+            value, _, beside = case.partition("|")
+            yield name, f"{name} {value}", beside
+
+
+def test_every_command_is_swept_here_or_in_the_lab():
+    assert set(commands()) == WATCHING | set(READING)
+
+
+@pytest.mark.parametrize("command", READING)
+def test_every_option_has_an_effect(folder, command):
+    idle = []
+    for name, words, beside in cases_of(command):
+        before, after = run(folder, command, beside), run(folder, command, beside, words)
+        assert (before[0], after[0]) == (0, name == "--fail-over"), (words, before[2], after[2])
+        stream = 2 if name in ("--quiet", "--verbose") else 1
+        if before[stream] == after[stream]:
+            idle.append(words)
+    assert not idle
+
+
+@pytest.mark.parametrize("command", READING)
+def test_a_listed_no_op_is_one(folder, command):
+    plain = run(folder, command)[:2]
+    for name, option in options_of(command).items():
+        if option.is_no_op:
+            words = [name, "1"] if option.value else [name]
+            done = kvmscope(*words, *f"{command} {READING[command]} {USUAL.get(command, '')}".split(),
+                            cwd=folder, text=False, env={"HOME": str(folder)})
+            assert (done.returncode, done.stdout) == plain, name
+
+
+# An option that changes the kind of result, and those which it rightly leaves without effect,
+# because the result has what they ask for. Sides and symbols go with everything, as in perf.
+ALWAYS = {"--quiet", "--verbose", "--host", "--guestmount", "--guestkallsyms", "--guestmodules",
+          "--guestvmlinux", "--guest-symfs", "--guest-code", "--kallsyms", "--vmlinux", "--symfs",
+          "--buildid-dir", "--no-demangle", "--ignore-vmlinux"}
+SUMS = "--show-nr-samples --show-total-period"
+MODES = [
+    ("report", "--stats", ""), ("report", "--header-only", "--header --show-info"),
+    ("report", "--dump-raw-trace", ""), ("report", "--json", SUMS), ("report", "--csv", SUMS),
+    ("script", "--dump-raw-trace", ""), ("script", "--header-only", "--header"),
+    ("script", "--hide-call-graph", ""),
+    ("diff", "--json", "--period"), ("diff", "--csv", "--period"),
+    ("info", "--json", "--header"), ("info", "--csv", ""),
+    *(("export", f"--format {name}", "") for name in ("svg", "pprof", "html", "trace")),
+    *((command, form, "") for form in ("--json", "--csv")
+      for command in ("buildid-list", "stat report", "stat diff", "vcpu report")),
+    ("kmem stat", "--json", ""), ("kmem stat", "--csv", "--caller"),
+]
+
+
+@pytest.mark.parametrize("command, mode, fulfilled", MODES)
+def test_no_option_silently_cancels_another(folder, command, mode, fulfilled):
+    cancelled = []
+    for name, words, beside in cases_of(command):
+        if name in {*ALWAYS, *fulfilled.split(), mode}:
+            continue
+        by = "--by vm" if command == "stat report" and "--by" not in words else ""
+        before, after = (run(folder, command, mode, by, beside, more) for more in ("", words))
+        if after[0] == 2:
+            assert " has no effect with " in after[2], words
+        elif before[:2] == after[:2]:
+            cancelled.append(words)
+    assert not cancelled
+
+
+@pytest.mark.parametrize("command", READING)
+def test_a_second_value_adds_up_or_is_refused(folder, command):
+    others = {"--time": "0,1", "--percentage": "absolute", "--compute": "delta", "--range": "8K",
+              "--call-graph": "flat", "--fields": "comm"}
+    for name, words, beside in cases_of(command):
+        value = options_of(command)[name].value
+        if name in others or (value and ",..." not in value and "'" not in value) or (name == "--sort"
+                                                                 and command != "kmem stat"):
+            if name != "--by":
+                status, _, said = run(folder, command, beside, words, name, others.get(name, "7"))
+                assert status == 2 and name in said and ("twice" in said or "replace" in said)
+
+
+@pytest.mark.parametrize("command", ["report", "script", "info", "buildid-list", "stat report",
+                                     "vcpu report", "export --format svg"])
+def test_the_sides_choose_the_default_file(tmp_path, command):
+    for sides, name in [("--host", "kvm"), ("--host --no-guest", "host"), ("--guest", "guest")]:
+        assert f"perf.data.{name}:" in kvmscope(*command.split(), *sides.split(), cwd=tmp_path,
+                                                status=1).stderr
+
+
+@pytest.mark.parametrize("command, words", [
+    ("export", "--format SVG"), ("report", "--call-graph 'Folded, Caller'"),
+    ("report", "--sort 'VM, Sym'"), ("report", "--percentage Relative"), ("script", "-F 'Comm, TID'"),
+    ("diff", "-c Ratio"), ("stat report", "--key TIME"), ("stat report", "--by 'VM, Guest-Sym,'"),
+    ("stat report", "--event IOPORT"), ("stat diff", "--event IOPort"), ("kmem stat", "--by VM"),
+    ("kmem stat", "--sort 'Bytes, HIT'"),
+])
+def test_a_keyword_may_have_any_case(folder, command, words):
+    name, value = shlex.split(words)
+    plain = run(folder, command, name, value.lower().replace(" ", "").strip(","))
+    assert plain[0] == 0 and run(folder, command, words) == plain
+
+
+@pytest.mark.parametrize("name, start", [("X.HTML", b"<!"), ("x.Svg", b"<"), ("X.PB.GZ", b"\x1f")])
+def test_so_may_the_ending_of_a_file(tmp_path, folder, name, start):
+    kvmscope("export", "-i", folder / "scene", "-o", tmp_path / name)
+    assert (tmp_path / name).read_bytes().startswith(start)
+
+
+@pytest.mark.parametrize("words, key", [
+    ("--slowest 3", "slowest"), ("--duration 2", "slowest"), ("--interval 50us", "timeline")])
+def test_csv_shows_the_table_that_was_asked_for(folder, words, key):
+    line = ("stat", "report", "-i", folder / "scene", *words.split())
+    rows = list(csv.DictReader(kvmscope(*line, "--csv").stdout.splitlines()))
+    assert rows and [(int(row["start_ns"]), int(row["time_ns"])) for row in rows] == [
+        (row["start_ns"], row["time_ns"]) for row in as_json(*line)[key]]
+
+
+@pytest.mark.parametrize("line, cause", [
+    ("stat report --csv --slowest 3 --interval 1", "--interval has no effect with --csv"),
+    ("stat report --slowest 0", "--slowest: '0' is not above 0"),
+    ("stat report --kallsyms x", "use --guestkallsyms"),
+    ("report -G -g callee", "--inverted has no effect with -g callee"),
+    ("report -k a --vmlinux b", "--vmlinux is given twice"),
+    ("buildid-list -k -H", "--with-hits has no effect with --kernel"),
+    ("inject --symfs /", "--symfs needs one of --build-ids"),
+])
+def test_what_would_have_no_effect_is_refused(tmp_path, line, cause):
+    assert cause in kvmscope(*line.split(), cwd=tmp_path, status=2).stderr
+
+
+def test_the_help_gives_each_commands_own_rate():
+    assert "(default: 1000)" in kvmscope("top", "--help").stdout
+    assert "4000" not in kvmscope("top", "--help").stdout
+    assert "(default: 4000)" in kvmscope("record", "--help").stdout
+
+
+def test_text_has_no_empty_table(folder):
+    events = as_json("report", "-i", folder / "full")["events"]
+    text = kvmscope("report", "-i", folder / "full").stdout
+    assert 0 < text.count("# Samples: ") == sum(bool(event["rows"]) for event in events) < len(events)
