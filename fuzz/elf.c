@@ -16,7 +16,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	KS_SCOPED(ks_symtab) table = { 0 };
 
 	ks_elf_build_id(elf);
-	ks_elf_maps_code_at(elf, 0x1000, 0x1000);
 	fuzz_touch_text(ks_elf_debug_link(elf, &crc));
 	ks_elf_read_symbols(elf, packed ?: elf, &table);
 	KS_VEC_FOR_EACH(symbol, &table.symbols)

@@ -70,15 +70,15 @@ struct ks_exit_ip ks_exit_ip_find(const struct ks_header *header)
 	return (struct ks_exit_ip){ field.size ? attr : NULL, field };
 }
 
+const struct ks_attr ks_exit_place_attr = { .name = "exit" };
+
 struct ks_event ks_guest_sample(int32_t pid, int32_t tid, uint64_t time_ns, uint64_t ip)
 {
-	static const struct ks_attr bare = { .name = "exit" };
-
 	/* An exit does not tell the guest's privilege. In a Linux guest, the address will. */
 	return (struct ks_event){
 		.type = PERF_RECORD_SAMPLE,
 		.misc = PERF_RECORD_MISC_GUEST_KERNEL,
-		.attr = &bare,
+		.attr = &ks_exit_place_attr,
 		.time_ns = time_ns,
 		.pid = pid,
 		.tid = tid,

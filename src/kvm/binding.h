@@ -36,5 +36,8 @@ struct ks_exit_ip {
 
 struct ks_exit_ip ks_exit_ip_find(const struct ks_header *header);
 
+/* The event of the samples that ks_guest_sample() makes. */
+extern const struct ks_attr ks_exit_place_attr;
+
 /* A sample as if taken where the guest stood at an exit, to be placed and named like any other. */
 struct ks_event ks_guest_sample(int32_t pid, int32_t tid, uint64_t time_ns, uint64_t ip);

@@ -5,6 +5,8 @@ static const struct {
 	struct ks_kvm_rule rule;
 } general_clues[] = {
 	{ KS_CLUE_VMM, { .system = "kvm", .event = "kvm_userspace_exit" } },
+	/* It follows the exit of a nested guest, whose address is none of the outer guest's. */
+	{ KS_CLUE_IP, { .system = "kvm", .event = "kvm_nested_vmexit" } },
 	{ KS_CLUE_SWITCH,
 	  { "sched", "sched_switch", .fields = { "prev_pid", "prev_state", "next_pid" } } },
 	{ KS_CLUE_WAKEUP, { "sched", "sched_waking", .fields = { "pid" } } },

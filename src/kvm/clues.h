@@ -64,7 +64,7 @@ static inline void ks_clue_apply(const struct ks_clue *clue, const struct ks_hit
 		story->access.space = clue->space;
 		clue->rule->step(values, &story->access.key);
 	} else if (clue->kind == KS_CLUE_IP) {
-		story->ip = ks_field_u64(clue->fields.list, hit->raw);
+		story->ip = clue->fields.count ? ks_field_u64(clue->fields.list, hit->raw) : 0;
 	} else {
 		story->to_vmm = true;
 	}

@@ -1,6 +1,7 @@
 #include "machine/chunks.h"
 
 #include "machine/guest_chunks.h"
+#include "machine/modules.h"
 #include "perfdata/chunk.h"
 
 static void apply_vm(struct ks_machines *machines, struct ks_cursor *body)
@@ -46,7 +47,7 @@ static struct ks_machine *owner_of_symbols(struct ks_machines *machines,
 	return latest ?: ks_machines_get(machines, KS_MAX(head->machine_pid, KS_HOST_PID));
 }
 
-static void apply_symbols(struct ks_machines *machines, struct ks_cursor *body)
+static void apply_symbols(struct ks_machines *machines, struct ks_cursor *body, uint64_t time_ns)
 {
 	struct ks_symbols_chunk head = ks_symbols_chunk_get(body);
 
@@ -59,21 +60,31 @@ static void apply_symbols(struct ks_machines *machines, struct ks_cursor *body)
 			    : ks_machine_dso(machines, machine, ks_user_dso_kind(head.path),
 					     head.path, &head.build_id);
 
-	if (!dso->build_id.len)
+	/* The names that the user gave to the recorder bear the path of their file. */
+	bool is_given = head.kernel && *head.path != '[';
+
+	if (head.kernel)
+		ks_machine_inherit_kernel(machines, machine);
+	if (head.build_id.len)
 		dso->build_id = head.build_id;
 	for (uint32_t i = 0; i < head.count; i++) {
 		struct ks_chunk_symbol found = ks_chunk_symbol_get(body);
 
 		if (body->failed)
 			return;
-		ks_symtab_add(&dso->recorded,
-			      (struct ks_symbol){
-				      .start = found.start,
-				      .size = (uint32_t)KS_MIN(found.size, UINT32_MAX),
-				      .name = ks_pool_string(&machines->strings, found.name),
-				      .type = 'T',
-			      });
-		dso->recorded_unsettled = true;
+
+		struct ks_symbol symbol = {
+			.start = found.start,
+			.size = (uint32_t)KS_MIN(found.size, UINT32_MAX),
+			.name = ks_pool_string(&machines->strings, found.name),
+			/* Of two names for one address, the global one is kept. */
+			.type = is_given ? 'T' : 't',
+		};
+
+		if (head.kernel)
+			ks_machine_add_function(machines, machine, symbol, time_ns);
+		else
+			ks_symtab_add(&dso->recorded, symbol);
 	}
 }
 
@@ -82,14 +93,16 @@ void ks_machines_apply_chunk(struct ks_machines *machines, const struct ks_event
 	static void (*const handlers[])(struct ks_machines *, struct ks_cursor *) = {
 		[KS_CHUNK_VM] = apply_vm,
 		[KS_CHUNK_VCPU] = apply_vcpu,
-		[KS_CHUNK_SYMBOLS] = apply_symbols,
 		[KS_CHUNK_GUEST_TASK] = ks_apply_guest_task,
 		[KS_CHUNK_GUEST_MAPPING] = ks_apply_guest_mapping,
+		[KS_CHUNK_GUEST_UNMAPPING] = ks_apply_guest_unmapping,
 		[KS_CHUNK_GUEST_STATE] = ks_apply_guest_state,
 	};
 	struct ks_cursor body = ks_event_cursor(ev, ev->chunk.body);
 
-	if (ev->chunk.kind < KS_ARRAY_LEN(handlers) && handlers[ev->chunk.kind])
+	if (ev->chunk.kind == KS_CHUNK_SYMBOLS)
+		apply_symbols(machines, &body, ev->time_ns);
+	else if (ev->chunk.kind < KS_ARRAY_LEN(handlers) && handlers[ev->chunk.kind])
 		handlers[ev->chunk.kind](machines, &body);
 	if (body.failed)
 		ks_warn(machines->notes,

@@ -1,10 +1,14 @@
 /* file_symbols.c - finds the symbols of a program, a library, a module, or a JIT's code. */
+#include <sys/stat.h>
 #include <sys/utsname.h>
 
 #include "base/text.h"
 #include "machine/loaders.h"
 #include "symbols/jit_map.h"
 
+#define RECORDED_ELSEWHERE                                                                         \
+	"it was recorded on another machine, with no build-id; give that machine's files with "    \
+	"--symfs"
 #define MAX_LIST_BYTES ((size_t)512 << 20)
 
 bool ks_recorded_here(const struct ks_machines *machines)
@@ -13,6 +17,17 @@ bool ks_recorded_here(const struct ks_machines *machines)
 
 	return !uname(&here) && !ks_text_compare(machines->header->hostname, here.nodename) &&
 	       !ks_text_compare(machines->header->os_release, here.release);
+}
+
+bool ks_changed_since_recording(const struct ks_machines *machines, const char *path)
+{
+	const struct timespec *written = &machines->written;
+	struct stat st;
+
+	/* A package manager sets the time of modification back, but cannot set that of change. */
+	return written->tv_sec && !stat(path, &st) &&
+	       (KS_COMPARE(st.st_ctim.tv_sec, written->tv_sec)
+			?: KS_COMPARE(st.st_ctim.tv_nsec, written->tv_nsec)) > 0;
 }
 
 static void add_root(struct ks_search *search, const char *folder, bool confined)
@@ -117,6 +132,12 @@ static const char *module_path(const struct ks_machines *machines, const struct 
 	return path;
 }
 
+/* A module need not have been loaded from the index, so this machine's takes a build-id. */
+static bool may_use_index(const struct ks_machines *machines, const struct ks_dso *dso)
+{
+	return dso->build_id.len || dso->machine != machines->host || machines->options.symfs;
+}
+
 static struct ks_elf *own_vdso_if_right(const struct ks_machines *machines,
 					const struct ks_dso *dso)
 {
@@ -148,20 +169,43 @@ static void take_files(const struct ks_machines *machines, struct ks_dso *dso,
 	const struct ks_elf *best = found->debug ?: found->image;
 
 	if (!dso->build_id.len && !path_is_enough(machines, dso)) {
-		if (!found->image || !ks_elf_maps_code_at(found->image, dso->code.offset,
-							  dso->code.end - dso->code.start)) {
-			dso->doubt = ks_strdup("it was recorded on another machine, with no "
-					       "build-id; give that machine's files with --symfs");
-			return;
-		}
-		dso->doubt = ks_format("it was recorded on another machine, and only its size "
-				       "shows that %s is the same file",
-				       dso->path);
+		dso->doubt = ks_strdup(RECORDED_ELSEWHERE);
+		return;
+	}
+	if (!dso->build_id.len && dso->machine == machines->host && !machines->options.symfs &&
+	    ks_changed_since_recording(machines, ks_elf_name(found->image ?: best))) {
+		dso->doubt = ks_strdup("it has changed since the recording, which has no build-id "
+				       "for it; if its code is the same, give --symfs /");
+		dso->doubt_matters = true;
+		return;
 	}
 	if (!dso->build_id.len)
 		dso->build_id = ks_elf_build_id(best);
 	dso->source = ks_strdup(ks_elf_name(best));
 	ks_elf_read_symbols(found->image, found->debug, &dso->loaded);
+}
+
+/* For a module that the host has loaded since its kernel's symbols were read. */
+static void load_running_module(struct ks_dso *dso)
+{
+	KS_SCOPED(ks_kernel_file) file = { 0 };
+	KS_AUTO_FREE char *name =
+		ks_format("%.*s", (int)strcspn(dso->name + 1, "]"), dso->name + 1);
+
+	ks_kernel_file_read(&file, "/proc/kallsyms");
+	if (!file.symbols)
+		return;
+	KS_VEC_FOR_EACH(symbol, &file.symbols->table.symbols) {
+		struct ks_symbol own = *symbol;
+
+		if (own.start < dso->code.start || own.start >= dso->code.end ||
+		    ks_text_compare(ks_kallsyms_module(file.symbols, symbol), name))
+			continue;
+		own.start -= dso->code.start;
+		own.name = ks_arena_copy(&dso->loaded.names, own.name, strlen(own.name));
+		ks_symtab_add(&dso->loaded, own);
+	}
+	dso->source = KS_TAKE(file.path);
 }
 
 void ks_load_file_symbols(const struct ks_machines *machines, struct ks_dso *dso)
@@ -171,13 +215,21 @@ void ks_load_file_symbols(const struct ks_machines *machines, struct ks_dso *dso
 	struct ks_search search = ks_search_for(machines, dso, &arena);
 
 	if (dso->kind == KS_DSO_ANONYMOUS) {
-		if (ks_starts_with(dso->path, KS_JIT_MAP_PREFIX))
+		if (!ks_starts_with(dso->path, KS_JIT_MAP_PREFIX))
+			return;
+		if (path_is_enough(machines, dso))
 			load_jit_map(&search, dso);
+		else
+			dso->doubt = ks_strdup(RECORDED_ELSEWHERE);
+		return;
+	}
+	if (machines->is_live && dso->machine == machines->host && dso->loaded_ns) {
+		load_running_module(dso);
 		return;
 	}
 	if (*dso->path == '/')
 		search.path = dso->path;
-	else if (dso->kind == KS_DSO_MODULE)
+	else if (dso->kind == KS_DSO_MODULE && may_use_index(machines, dso))
 		search.path = module_path(machines, dso, &search, &arena);
 	else if (!strcmp(dso->path, "[vdso]"))
 		found.image = own_vdso_if_right(machines, dso);
@@ -189,5 +241,5 @@ void ks_load_file_symbols(const struct ks_machines *machines, struct ks_dso *dso
 		dso->doubt = ks_strdup(found.miss.msg);
 	else if (search.path)
 		dso->doubt = ks_strdup("give the guest's files with --guest-symfs or --guestmount");
-	dso->doubt_matters = dso->source || found.miss.code == -ESTALE;
+	dso->doubt_matters |= found.miss.code == -ESTALE;
 }

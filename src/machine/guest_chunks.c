@@ -44,9 +44,7 @@ void ks_apply_guest_task(struct ks_machines *machines, struct ks_cursor *body)
 		.vcpu = -1,
 		.comm = ks_pool_string(&machines->strings, found.comm),
 		.process = space_of(machines, vm, found.space),
-		.nested = found.is_nested ? ks_machine_dso(machines, vm, KS_DSO_ANONYMOUS,
-							   "[nested guest]", NULL)
-					  : NULL,
+		.nested = found.is_nested ? ks_machine_nested_code(machines, vm) : NULL,
 	};
 	vcpu->guest_task->process->pid = found.pid;
 }
@@ -70,6 +68,19 @@ void ks_apply_guest_mapping(struct ks_machines *machines, struct ks_cursor *body
 
 	mapping.dso->code = mapping;
 	ks_maps_insert(&space_of(machines, vm, found.space)->maps, mapping);
+}
+
+void ks_apply_guest_unmapping(struct ks_machines *machines, struct ks_cursor *body)
+{
+	struct ks_guest_unmapping_chunk found = ks_guest_unmapping_chunk_get(body);
+
+	if (body->failed || found.vmm_pid <= 0)
+		return;
+
+	struct ks_machine *vm = ks_machines_get(machines, found.vmm_pid);
+
+	ks_maps_insert(&space_of(machines, vm, found.space)->maps,
+		       (struct ks_mapping){ .start = found.start, .end = found.end });
 }
 
 void ks_apply_guest_state(struct ks_machines *machines, struct ks_cursor *body)

@@ -1,50 +1,13 @@
 #include "machine/kernel_fit.h"
 
 #include "base/text.h"
-
-/* A longer mapping ends at the first module or at the top of memory, and tells nothing. */
-#define MAX_KERNEL_BYTES ((uint64_t)256 << 20)
-/* Newer x86 kernels pad their text to this, so that different builds agree in its size. */
-#define TEXT_PADDING ((uint64_t)2 << 20)
-
-static uint64_t anchor_in(const struct ks_kernel *kernel, const struct ks_kallsyms *syms)
-{
-	return ks_text_compare(kernel->anchor, "_stext") ? syms->text : syms->stext;
-}
-
-/* KASLR keeps an x86-64 kernel within the top 2 GiB, and an arm64 one below that. */
-static bool lies_elsewhere(uint64_t a, uint64_t b)
-{
-	const uint64_t top = (uint64_t)INT32_MIN;
-
-	return (a >= top) != (b >= top) || (a > UINT32_MAX) != (b > UINT32_MAX);
-}
-
-/* perf's mapping runs from the anchor to _etext, or in later releases to _edata. */
-enum ks_fit ks_kernel_compare_sizes(const struct ks_kernel *kernel, const struct ks_kallsyms *syms)
-{
-	uint64_t size = kernel->end - kernel->anchor_address, anchor = anchor_in(kernel, syms);
-
-	if (!anchor || !syms->etext || !size || size > MAX_KERNEL_BYTES)
-		return KS_FIT_UNKNOWN;
-	if (size == syms->etext - anchor || size == syms->edata - anchor)
-		return size % TEXT_PADDING ? KS_FIT_SAME : KS_FIT_UNKNOWN;
-	return ks_maps_find(&kernel->modules, kernel->end) ? KS_FIT_UNKNOWN : KS_FIT_DIFFERENT;
-}
+#include "machine/filter.h"
 
 bool ks_kernel_has_own_id(const struct ks_machines *machines, const struct ks_kernel *kernel)
 {
 	return kernel->dso->build_id.len &&
 	       (kernel == &machines->host->kernel || machines->header->format_version ||
 		!ks_build_id_equal(&kernel->dso->build_id, &machines->host->kernel.dso->build_id));
-}
-
-enum ks_fit ks_kernel_compare_ids(const struct ks_machines *machines,
-				  const struct ks_kernel *kernel, const struct ks_build_id *found)
-{
-	if (!ks_kernel_has_own_id(machines, kernel) || !found->len)
-		return KS_FIT_UNKNOWN;
-	return ks_build_id_equal(&kernel->dso->build_id, found) ? KS_FIT_SAME : KS_FIT_DIFFERENT;
 }
 
 bool ks_kernel_refuse(struct ks_kernel *kernel, char *why)
@@ -56,51 +19,206 @@ bool ks_kernel_refuse(struct ks_kernel *kernel, char *why)
 	return false;
 }
 
-static char *doubt_about(const struct ks_kernel *kernel, const char *path, bool anchored,
-			 enum ks_fit verdict)
+/* The same machine, as it is at the end of the recording if that can be known now. */
+static struct ks_machine *at_the_end(const struct ks_machines *machines, struct ks_machine *machine)
 {
-	if (kernel->symbols->as_linked && !anchored)
-		return ks_format("the recording does not say where the kernel was loaded, so %s "
-				 "fits only a boot with nokaslr; give a copy of /proc/kallsyms",
-				 path);
-	if (anchored && !kernel->symbols->etext)
-		return ks_format("%s has no _etext, so it seems cut short; copy it again", path);
-	if (kernel->shift && verdict == KS_FIT_UNKNOWN)
-		return ks_format("%s is not from this boot, and nothing in the recording shows "
-				 "that it is the same kernel",
-				 path);
+	struct ks_machine *twin =
+		machines->ahead ? ks_map_get(&machines->ahead->by_pid, (uint32_t)machine->pid)
+				: NULL;
+
+	while (twin && twin->ordinal > machine->ordinal)
+		twin = twin->predecessor;
+	return twin && twin->ordinal == machine->ordinal ? twin : machine;
+}
+
+static struct ks_judgement judge(const struct ks_machines *machines, struct ks_machine *machine,
+				 const struct ks_kallsyms *syms, enum ks_file_origin origin)
+{
+	struct ks_kernel *kernel = &machine->kernel;
+	struct ks_kernel_evidence evidence = kernel->evidence;
+
+	if (ks_kernel_has_own_id(machines, kernel))
+		evidence.build_id = kernel->dso->build_id;
+	/* What a VM has inherited from the default guest was another file's word. */
+	if (kernel->described &&
+	    (!kernel->inherited || origin != KS_FILE_OF_MACHINE || syms->as_linked)) {
+		evidence.anchor = kernel->anchor;
+		evidence.anchor_address = kernel->anchor_address;
+		/* An old perf ends the mapping where the first module begins. */
+		evidence.end = ks_maps_find(&kernel->modules, kernel->end) ? 0 : kernel->end;
+	}
+	if (!kernel->inherited)
+		evidence.names = ks_symtab_settled(&kernel->dso->recorded);
+	return ks_kernel_judge(syms, &evidence);
+}
+
+static bool has_own_mapping(const struct ks_kernel *kernel)
+{
+	return kernel->described && !kernel->inherited && kernel->anchor_address;
+}
+
+/* perf takes a guest's mapping from files that it was given, which may have been stale. */
+static bool needs_no_more_evidence(const struct ks_machines *machines,
+				   const struct ks_machine *machine, const struct ks_kallsyms *syms,
+				   enum ks_file_origin origin, const struct ks_judgement *judgement)
+{
+	if (judgement->verdict != KS_PROVED)
+		return false;
+	if (origin == KS_FILE_FOUND || origin == KS_FILE_KEPT)
+		return true;
+	return has_own_mapping(&machine->kernel) && syms->build_id.len &&
+	       ks_kernel_has_own_id(machines, &machine->kernel) &&
+	       (machine == machines->host ||
+		(machines->header->format_version && !machines->is_live));
+}
+
+static bool is_chosen(struct ks_machines *machines, const struct ks_machine *vm)
+{
+	const struct ks_filter filter = { .pids = machines->chosen_pids,
+					  .vms = machines->chosen_vms };
+
+	return vm->leader && ks_filter_takes_thread(&filter, machines, vm->leader);
+}
+
+static bool ran_in(const struct ks_kernel *kernel, const struct ks_kallsyms *syms, uint64_t shift)
+{
+	KS_MAP_FOR_EACH(site, &kernel->evidence.sites)
+		if (ks_symtab_find(&syms->table, site->key - shift))
+			return true;
+	return false;
+}
+
+/* Another VM, or another boot of this one, that the file would give names to as well; or NULL. */
+static const struct ks_machine *find_rival(struct ks_machines *machines,
+					   const struct ks_machine *machine,
+					   const struct ks_kallsyms *syms,
+					   enum ks_file_origin origin)
+{
+	struct ks_machines *whole = machines->ahead ?: machines;
+
+	whole->chosen_pids = machines->chosen_pids;
+	whole->chosen_vms = machines->chosen_vms;
+	KS_VEC_FOR_EACH(item, &whole->all) {
+		struct ks_machine *other = *item;
+		bool is_same_vm = other->pid == machine->pid;
+
+		if (other == whole->host || other == machine || !other->kernel.evidence.sites.len ||
+		    !(is_same_vm || (origin == KS_FILE_GIVEN && is_chosen(whole, other))))
+			continue;
+
+		struct ks_judgement judgement = judge(whole, other, syms, origin);
+
+		if (judgement.verdict != KS_REFUTED && !judgement.shift &&
+		    ran_in(&other->kernel, syms, 0))
+			return other;
+	}
 	return NULL;
 }
 
-bool ks_kernel_use_if_right(const struct ks_machines *machines, struct ks_kernel *kernel,
-			    const struct ks_kallsyms *syms, const char *path,
-			    bool trust_description)
+/* Why a file is not used, for the caller to free; or NULL if it is. */
+static char *objection(struct ks_machines *machines, struct ks_machine *machine,
+		       const struct ks_kallsyms *syms, const char *path, enum ks_file_origin origin,
+		       const struct ks_judgement *judgement)
 {
-	uint64_t anchor = anchor_in(kernel, syms);
-	bool anchored = trust_description && kernel->described && kernel->anchor_address && anchor;
-	enum ks_fit by_id = ks_kernel_compare_ids(machines, kernel, &syms->build_id);
-	enum ks_fit verdict = by_id
-				      ?: anchored ? ks_kernel_compare_sizes(kernel, syms)
-						  : KS_FIT_UNKNOWN;
-	const char *difference = NULL;
+	if (judgement->verdict == KS_REFUTED)
+		return ks_format(
+			"%s is from another kernel or boot (%s), so it is not used; give a "
+			"copy of /proc/kallsyms from the boot that was recorded",
+			path, judgement->why);
+	if (origin == KS_FILE_FOUND && judgement->verdict != KS_PROVED)
+		return ks_format(
+			"nothing in the recording shows that %s is of its kernel; if it is, "
+			"name it with %s",
+			path, machine->pid == KS_HOST_PID ? "--kallsyms" : "--guestvmlinux");
+	if (machine->pid == KS_HOST_PID || judgement->by_landmarks || judgement->shift ||
+	    has_own_mapping(&machine->kernel) || !ks_kallsyms_is_randomised(syms))
+		return NULL;
 
-	if (verdict == KS_FIT_DIFFERENT)
-		difference = by_id ? "build-id" : "text size";
-	else if (verdict == KS_FIT_UNKNOWN && anchored &&
-		 lies_elsewhere(anchor, kernel->anchor_address))
-		difference = "address range";
-	if (difference)
-		return ks_kernel_refuse(
-			kernel, ks_format("%s is from another kernel (its %s differs), so it "
-					  "is not used; give the symbols of the kernel that "
-					  "was recorded",
-					  path, difference));
+	const struct ks_machine *rival = find_rival(machines, machine, syms, origin);
+
+	if (rival && rival->pid == machine->pid)
+		return ks_format(
+			"the VM had several boots, and nothing shows which one %s is from; "
+			"record each boot by itself",
+			path);
+	return rival ? ks_format("%s is right for one at most of several VMs, and nothing shows "
+				 "for which; choose that VM with -p or --vm, or use --guestmount",
+				 path)
+		     : NULL;
+}
+
+static char *doubt_about(const struct ks_kallsyms *syms, const char *path,
+			 const struct ks_kernel *kernel, const struct ks_judgement *judgement)
+{
+	bool is_linux = syms->text || syms->stext;
+
+	if (is_linux && !syms->etext)
+		return ks_format("%s has no _etext, so it seems cut short, and some are missing; "
+				 "copy it again",
+				 path);
+	if (judgement->verdict == KS_PROVED)
+		return NULL;
+	if (is_linux && syms->as_linked && !kernel->anchor_address)
+		return ks_format(
+			"they are those of %s, which fits only a boot with nokaslr, and the "
+			"recording does not say where the kernel was loaded",
+			path);
+	return ks_format("they are those of %s, which nothing in the recording can prove or refute",
+			 path);
+}
+
+bool ks_machine_use_if_right(struct ks_machines *machines, struct ks_machine *machine,
+			     const struct ks_kallsyms *syms, const char *path,
+			     enum ks_file_origin origin)
+{
+	struct ks_kernel *kernel = &machine->kernel;
+
+	/* Kernels are loaded side by side, and one's verdict can depend on the others. */
+	pthread_mutex_lock(&machines->judging);
+
+	struct ks_judgement judgement = judge(machines, machine, syms, origin);
+	bool is_final = needs_no_more_evidence(machines, machine, syms, origin, &judgement);
+
+	if (!is_final && machines->look_ahead)
+		machines->look_ahead(machines->look_ahead_context);
+
+	struct ks_machine *whole = is_final ? machine : at_the_end(machines, machine);
+
+	if (whole != machine)
+		judgement = judge(machines->ahead, whole, syms, origin);
+	/* What the recording itself carries is proved by that. */
+	if (origin == KS_FILE_KEPT && judgement.verdict == KS_UNCHECKED)
+		judgement.verdict = KS_PROVED;
+
+	char *why_not = objection(machines, whole, syms, path, origin, &judgement);
+
+	pthread_mutex_unlock(&machines->judging);
+	if (why_not)
+		return ks_kernel_refuse(kernel, why_not);
 	kernel->symbols = syms;
-	kernel->shift = anchored ? kernel->anchor_address - anchor : 0;
+	kernel->shift = judgement.shift;
+	kernel->origin = origin;
+	kernel->judged_news = is_final || whole != machine ? UINT64_MAX : kernel->evidence.news;
 	kernel->dso->source = ks_strdup(path);
 	free(kernel->dso->doubt);
-	kernel->dso->doubt = doubt_about(kernel, path, anchored, verdict);
+	kernel->dso->doubt = doubt_about(syms, path, kernel, &judgement);
 	return true;
+}
+
+bool ks_machine_judge_again(struct ks_machines *machines, struct ks_machine *machine)
+{
+	struct ks_kernel *kernel = &machine->kernel;
+	uint64_t news = kernel->evidence.news;
+
+	if (KS_LIKELY(!kernel->symbols || news <= kernel->judged_news ||
+		      news - kernel->judged_news <= kernel->judged_news / 8))
+		return false;
+
+	KS_AUTO_FREE char *path = KS_TAKE(kernel->dso->source);
+	KS_AUTO_FREE char *doubt = KS_TAKE(kernel->dso->doubt);
+
+	ks_machine_use_if_right(machines, machine, KS_TAKE(kernel->symbols), path, kernel->origin);
+	return ks_text_compare(doubt, kernel->dso->doubt);
 }
 
 bool ks_kallsyms_same_layout(const struct ks_kallsyms *a, const struct ks_kallsyms *b)

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "machine/kernel_fit.h"
 #include "machine/loaders.h"
+#include "machine/modules.h"
 #include "machine/names.h"
 
 #define MAX_MODULES 8192
@@ -23,13 +24,13 @@ bool ks_kernel_symbols_given(const struct ks_machines *machines, const struct ks
 }
 
 /* For a file that is this kernel's alone. It ends @file. */
-static bool use_own(const struct ks_machines *machines, struct ks_kernel *kernel,
-		    struct ks_kernel_file *file)
+static bool use_own(struct ks_machines *machines, struct ks_machine *machine,
+		    struct ks_kernel_file *file, enum ks_file_origin origin)
 {
-	bool used = file->symbols
-			    ? ks_kernel_use_if_right(machines, kernel, file->symbols, file->path,
-						     !kernel->inherited || file->symbols->as_linked)
-			    : ks_kernel_refuse(kernel, ks_strdup(file->err.msg));
+	struct ks_kernel *kernel = &machine->kernel;
+	bool used = file->symbols ? ks_machine_use_if_right(machines, machine, file->symbols,
+							    file->path, origin)
+				  : ks_kernel_refuse(kernel, ks_strdup(file->err.msg));
 
 	if (used)
 		kernel->own_symbols = KS_TAKE(file->symbols);
@@ -40,17 +41,17 @@ static bool use_own(const struct ks_machines *machines, struct ks_kernel *kernel
 	return used;
 }
 
-static bool use_root(const struct ks_machines *machines, struct ks_kernel *kernel,
-		     struct ks_root root)
+static bool use_root(struct ks_machines *machines, struct ks_machine *machine, struct ks_root root,
+		     enum ks_file_origin origin)
 {
 	struct ks_kernel_file file = { 0 };
 
 	ks_kernel_file_read_root(&file, root);
-	return use_own(machines, kernel, &file);
+	return use_own(machines, machine, &file, origin);
 }
 
 /* A copy of /proc/kallsyms comes first, since an image knows no modules. */
-static bool use_given(const struct ks_machines *machines, struct ks_kernel *kernel,
+static bool use_given(struct ks_machines *machines, struct ks_machine *machine,
 		      const struct ks_given_files *given)
 {
 	const struct ks_kernel_file *files = given->files,
@@ -59,18 +60,18 @@ static bool use_given(const struct ks_machines *machines, struct ks_kernel *kern
 	for (int as_linked = 0; as_linked < 2; as_linked++)
 		for (const struct ks_kernel_file *file = files; file < end; file++)
 			if (file->symbols && file->symbols->as_linked == as_linked &&
-			    ks_kernel_use_if_right(machines, kernel, file->symbols, file->path,
-						   true))
+			    ks_machine_use_if_right(machines, machine, file->symbols, file->path,
+						    KS_FILE_GIVEN))
 				return true;
 	/* A list of modules is at fault only if nothing else is. */
 	for (int is_list = 0; is_list < 2; is_list++)
 		for (const struct ks_kernel_file *file = files; file < end; file++)
 			if (file->path && !file->symbols && !!file->modules == is_list)
-				ks_kernel_refuse(kernel, ks_strdup(file->err.msg));
+				ks_kernel_refuse(&machine->kernel, ks_strdup(file->err.msg));
 	return false;
 }
 
-static bool use_image(const struct ks_machines *machines, struct ks_kernel *kernel,
+static bool use_image(struct ks_machines *machines, struct ks_machine *machine,
 		      const struct ks_search *search)
 {
 	KS_SCOPED(ks_found) found = { 0 };
@@ -83,15 +84,14 @@ static bool use_image(const struct ks_machines *machines, struct ks_kernel *kern
 	if (!elf || ks_elf_read_kernel(elf, &file.symbols, NULL))
 		return false;
 	file.path = ks_strdup(ks_elf_name(elf));
-	return use_own(machines, kernel, &file);
+	return use_own(machines, machine, &file, KS_FILE_FOUND);
 }
 
 /*
  * Given another machine's recording, `perf inject -b` (6.1) files this one's kallsyms under the
  * recorded build-id. So a place in the cache proves nothing, and a file that fails is passed over.
  */
-static bool use_cached(const struct ks_machines *machines, struct ks_kernel *kernel,
-		       const struct ks_search *search)
+static bool use_cached(struct ks_machines *machines, const struct ks_search *search)
 {
 	KS_AUTO_FREE char *path = ks_search_cache_path(search, "kallsyms");
 	KS_SCOPED(ks_kernel_file) cached = { 0 };
@@ -100,17 +100,21 @@ static bool use_cached(const struct ks_machines *machines, struct ks_kernel *ker
 	if (!path)
 		return false;
 	ks_kernel_file_read(&cached, path);
-	if (!cached.symbols || ks_kernel_compare_sizes(kernel, cached.symbols) == KS_FIT_DIFFERENT)
+	if (!cached.symbols)
 		return false;
 	ks_kernel_file_read_root(&running, (struct ks_root){ .folder = "" });
 	if (running.symbols && ks_kallsyms_same_layout(running.symbols, cached.symbols))
 		return false;
-	return use_own(machines, kernel, &cached);
+	if (use_own(machines, machines->host, &cached, KS_FILE_FOUND))
+		return true;
+	free(KS_TAKE(machines->host->kernel.dso->doubt));
+	return false;
 }
 
 /* perf's cache, then where distributions and kernel builds leave a vmlinux. */
-static bool use_by_build_id(const struct ks_machines *machines, struct ks_kernel *kernel)
+static bool use_by_build_id(struct ks_machines *machines, struct ks_machine *machine)
 {
+	struct ks_kernel *kernel = &machine->kernel;
 	static const char *const places[][2] = { { "/boot/vmlinux-", "" },
 						 { "/lib/modules/", "/vmlinux" },
 						 { "/lib/modules/", "/build/vmlinux" } };
@@ -122,21 +126,21 @@ static bool use_by_build_id(const struct ks_machines *machines, struct ks_kernel
 	if (!ks_kernel_has_own_id(machines, kernel) || !kernel->anchor_address)
 		return false;
 	/* Under a guest's id, too, perf caches the kallsyms of the host. */
-	if (is_host(machines, kernel) && use_cached(machines, kernel, &search))
+	if (is_host(machines, kernel) && use_cached(machines, &search))
 		return true;
 	if (machines->options.ignore_vmlinux)
 		return false;
 	local.offline = true;
 	for (size_t i = 0; release && i < KS_ARRAY_LEN(places); i++) {
 		local.path = ks_arena_format(&arena, "%s%s%s", places[i][0], release, places[i][1]);
-		if (use_image(machines, kernel, &local))
+		if (use_image(machines, machine, &local))
 			return true;
 	}
-	return use_image(machines, kernel, &search);
+	return use_image(machines, machine, &search);
 }
 
 /* `perf record --kcore` keeps a copy of kallsyms in its folder, and `perf inject` a guest's. */
-static bool use_kept_copy(const struct ks_machines *machines, struct ks_machine *machine)
+static bool use_kept_copy(struct ks_machines *machines, struct ks_machine *machine)
 {
 	KS_AUTO_FREE char *path = machine == machines->host
 					  ? ks_strdup("/kcore_dir/kallsyms")
@@ -147,7 +151,7 @@ static bool use_kept_copy(const struct ks_machines *machines, struct ks_machine 
 		return false;
 	ks_kernel_file_read_in(&file, (struct ks_root){ machines->folder, true }, path);
 	if (file.err.code != -ENOENT)
-		return use_own(machines, &machine->kernel, &file);
+		return use_own(machines, machine, &file, KS_FILE_KEPT);
 	ks_kernel_file_fini(&file);
 	return false;
 }
@@ -156,21 +160,21 @@ static void load_host(struct ks_machines *machines, struct ks_kernel *kernel)
 {
 	const struct ks_root own = { .folder = "" };
 	struct ks_build_id running = ks_kernel_build_id(own);
-	enum ks_fit verdict = ks_kernel_compare_ids(machines, kernel, &running);
-	bool runs_here =
-		verdict == KS_FIT_SAME || (verdict == KS_FIT_UNKNOWN && ks_recorded_here(machines));
+	bool runs_here = running.len && kernel->dso->build_id.len
+				 ? ks_build_id_equal(&running, &kernel->dso->build_id)
+				 : ks_recorded_here(machines);
 
 	if (ks_kernel_symbols_given(machines, machines->host))
-		use_given(machines, kernel, ks_machines_given_files(machines, true));
+		use_given(machines, machines->host, ks_machines_given_files(machines, true));
 	else if (!use_kept_copy(machines, machines->host) &&
-		 !(runs_here && use_root(machines, kernel, own)) &&
-		 !use_by_build_id(machines, kernel))
+		 !(runs_here && use_root(machines, machines->host, own, KS_FILE_FOUND)) &&
+		 !use_by_build_id(machines, machines->host))
 		ks_kernel_refuse(
 			kernel, ks_strdup("it is not the kernel that runs here; give a copy of its "
 					  "/proc/kallsyms with --kallsyms"));
 }
 
-static bool use_mount(const struct ks_machines *machines, struct ks_machine *vm)
+static bool use_mount(struct ks_machines *machines, struct ks_machine *vm)
 {
 	const struct ks_symbol_options *options = &machines->options;
 
@@ -181,18 +185,17 @@ static bool use_mount(const struct ks_machines *machines, struct ks_machine *vm)
 
 	if ((options->guestkallsyms || options->guestvmlinux) && ks_access(folder, F_OK))
 		return false;
-	return use_root(machines, &vm->kernel, (struct ks_root){ folder, true });
+	return use_root(machines, vm, (struct ks_root){ folder, true }, KS_FILE_OF_MACHINE);
 }
 
-static void load_guest(const struct ks_machines *machines, struct ks_machine *vm)
+static void load_guest(struct ks_machines *machines, struct ks_machine *vm)
 {
 	struct ks_kernel *kernel = &vm->kernel;
 
-	if (use_mount(machines, vm) || use_given(machines, kernel, &machines->guest_files))
+	if (use_mount(machines, vm) || use_given(machines, vm, &machines->guest_files))
 		return;
 	/* A file that the user named and that is wrong must be told of. */
-	if (!kernel->dso->doubt && !use_kept_copy(machines, vm) &&
-	    !use_by_build_id(machines, kernel))
+	if (!kernel->dso->doubt && !use_kept_copy(machines, vm) && !use_by_build_id(machines, vm))
 		ks_kernel_refuse(kernel, ks_format("%s; name a copy of its /proc/kallsyms with "
 						   "--guestkallsyms or --guestmount",
 						   vm->obstacle ?: "no symbols were given"));
@@ -236,7 +239,9 @@ static char *take_module_list(const struct ks_machines *machines, struct ks_kern
 
 	if (kernel->own_symbols || is_host(machines, kernel))
 		return KS_TAKE(kernel->module_list);
-	if (kernel->symbols && kernel->shift && !kernel->symbols->as_linked)
+	/* The list is of the boot that the symbols are from, unless those are an image's. */
+	if (kernel->symbols ? kernel->shift && !kernel->symbols->as_linked
+			    : given->files[0].symbols || given->files[1].symbols)
 		return NULL;
 	for (size_t i = 0; i < KS_ARRAY_LEN(given->files); i++)
 		if (given->files[i].modules)
@@ -275,8 +280,8 @@ void ks_finish_kernel_symbols(struct ks_machines *machines, struct ks_machine *m
 	     kernel->modules.len < MAX_MODULES && ks_modules_next(&rest, &module);) {
 		KS_AUTO_FREE char *name = ks_format("[%s]", module.name);
 
-		ks_kernel_add_module(kernel,
-				     ks_machine_dso(machines, machine, KS_DSO_MODULE, name, NULL),
-				     module.start, module.start + module.size, true);
+		ks_machine_load_module(machines, machine,
+				       (struct ks_module_load){ name, NULL, module.start,
+								module.start + module.size, 0 });
 	}
 }

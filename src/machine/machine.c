@@ -55,47 +55,53 @@ enum ks_dso_kind ks_user_dso_kind(const char *path)
 	return KS_DSO_FILE;
 }
 
+/* Pooled strings are aligned, which leaves room for the kind. */
+static uint64_t dso_key(const char *pooled_path, enum ks_dso_kind kind)
+{
+	return (uintptr_t)pooled_path | kind;
+}
+
+struct ks_dso *ks_machine_new_dso(struct ks_machines *machines, struct ks_machine *machine,
+				  enum ks_dso_kind kind, const char *path,
+				  const struct ks_build_id *build_id)
+{
+	struct ks_dso *dso = KS_NEW(struct ks_dso);
+
+	dso->machine = machine;
+	dso->kind = kind;
+	dso->path = ks_pool_string(&machines->strings, path);
+	dso->name = short_name(machines, kind, dso->path);
+	if (build_id)
+		dso->build_id = *build_id;
+	ks_map_put(&machine->dsos, dso_key(dso->path, kind), dso);
+	KS_VEC_PUSH(&machines->dsos, dso);
+	return dso;
+}
+
 struct ks_dso *ks_machine_dso(struct ks_machines *machines, struct ks_machine *machine,
 			      enum ks_dso_kind kind, const char *path,
 			      const struct ks_build_id *build_id)
 {
-	path = ks_pool_string(&machines->strings, path);
-
-	/* Pooled strings are aligned, which leaves room for the kind. */
-	uint64_t key = (uintptr_t)path | kind;
-	struct ks_dso *dso = ks_map_get(&machine->dsos, key);
+	struct ks_dso *dso =
+		ks_map_get(&machine->dsos, dso_key(ks_pool_string(&machines->strings, path), kind));
 	bool has_id = build_id && build_id->len;
 
-	if (!dso || (has_id && dso->build_id.len && !ks_build_id_equal(build_id, &dso->build_id))) {
-		dso = KS_NEW(struct ks_dso);
-		dso->machine = machine;
-		dso->kind = kind;
-		dso->path = path;
-		dso->name = short_name(machines, kind, path);
-		ks_map_put(&machine->dsos, key, dso);
-		KS_VEC_PUSH(&machines->dsos, dso);
-	}
+	if (!dso || (has_id && dso->build_id.len && !ks_build_id_equal(build_id, &dso->build_id)))
+		return ks_machine_new_dso(machines, machine, kind, path, build_id);
 	if (has_id)
 		dso->build_id = *build_id;
 	return dso;
 }
 
-void ks_kernel_add_module(struct ks_kernel *kernel, struct ks_dso *module, uint64_t start,
-			  uint64_t end, bool listed)
+struct ks_dso *ks_machine_nested_code(struct ks_machines *machines, struct ks_machine *vm)
 {
-	/*
-	 * From Linux 6.4 on its size adds up parts that lie apart, and can seem
-	 * to cover the next.
-	 */
-	if (listed)
-		end = ks_maps_next_start(&kernel->modules, start, end);
-	module->code = (struct ks_mapping){ start, end, start, module };
-	ks_maps_insert(&kernel->modules, module->code);
+	return ks_machine_dso(machines, vm, KS_DSO_ANONYMOUS, "[nested guest]", NULL);
 }
 
 static void drop_symbols(struct ks_dso *dso)
 {
 	ks_symtab_fini(&dso->recorded);
+	ks_symtab_fini(&dso->of_reloads);
 	ks_symtab_fini(&dso->loaded);
 	free(KS_TAKE(dso->source));
 	free(KS_TAKE(dso->doubt));
@@ -105,6 +111,12 @@ void ks_kernel_drop_symbols(struct ks_kernel *kernel)
 {
 	drop_symbols(kernel->dso);
 	ks_maps_fini(&kernel->modules);
+	ks_maps_fini(&kernel->first_loads);
+	ks_map_fini(&kernel->alike_loads);
+	ks_map_fini(&kernel->unplaced_pages);
+	free(KS_TAKE(kernel->loads.items));
+	kernel->loads.len = kernel->loads.cap = 0;
+	ks_kernel_evidence_fini(&kernel->evidence);
 	ks_kallsyms_free(KS_TAKE(kernel->own_symbols));
 	kernel->symbols = NULL;
 }
@@ -207,6 +219,7 @@ struct ks_machine *ks_machines_add(struct ks_machines *machines, int32_t pid)
 
 	machine->pid = pid;
 	machine->predecessor = ks_map_get(&machines->by_pid, (uint32_t)pid);
+	machine->ordinal = machine->predecessor ? machine->predecessor->ordinal + 1 : 0;
 	machine->kernel.dso = ks_machine_dso(machines, machine, KS_DSO_KERNEL,
 					     ks_kernel_dso_name(machines, pid), NULL);
 	KS_VEC_PUSH(&machines->all, machine);
@@ -263,6 +276,7 @@ struct ks_machines *ks_machines_new(const struct ks_header *header,
 	machines->header = header;
 	machines->options = *options;
 	machines->notes = notes;
+	pthread_mutex_init(&machines->judging, NULL);
 	machines->kernel_is_upper_half = has_upper_half_kernel(header->arch);
 	machines->host = ks_machines_add(machines, KS_HOST_PID);
 	return machines;
@@ -322,6 +336,7 @@ void ks_machines_free(struct ks_machines *machines)
 	free(machines->processes.items);
 	free(machines->threads.items);
 	ks_map_fini(&machines->by_pid);
+	pthread_mutex_destroy(&machines->judging);
 	for (size_t i = 0; i < KS_ARRAY_LEN(machines->host_files.files); i++) {
 		ks_kernel_file_fini(&machines->host_files.files[i]);
 		ks_kernel_file_fini(&machines->guest_files.files[i]);

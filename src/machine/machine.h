@@ -5,15 +5,18 @@
  * in a live session until a sweep (sweep.h). So an analysis may keep pointers to them as keys.
  */
 #pragma once
+#include <pthread.h>
+
 #include "base/notes.h"
 #include "base/string_pool.h"
+#include "machine/kernel_judge.h"
 #include "machine/maps.h"
 #include "perfdata/header.h"
 #include "symbols/kernel_file.h"
 
 enum ks_dso_kind {
 	KS_DSO_KERNEL,
-	KS_DSO_MODULE,
+	KS_DSO_MODULE, /* one load of it */
 	KS_DSO_FILE,
 	KS_DSO_ANONYMOUS, /* memory with no file behind it, as a JIT compiler fills it */
 	KS_DSO_GENERATED, /* one function that a kernel made: a BPF program, a trampoline */
@@ -35,9 +38,13 @@ struct ks_dso {
 	struct ks_mapping code; /* its latest executable mapping; all zeroes if there is none */
 	int32_t mapper_pid;	/* of the process that made that mapping */
 
-	/* The rest belongs to names.c. A module's symbols are its kernel's, as a rule. */
+	/* Of a module. A load is alike if it has the same path and range. */
+	uint64_t loaded_ns;	     /* 0: before the recording */
+	struct ks_dso *first_alike;  /* NULL in the first one, and in a live session */
+	struct ks_symtab of_reloads; /* in the first one: what was recorded for the others */
+
+	/* The rest belongs to names.c. */
 	struct ks_symtab recorded; /* what the recording itself carries */
-	bool recorded_unsettled;
 	struct ks_symtab loaded;
 	bool load_tried;
 	char *source;	    /* where the loaded symbols came from */
@@ -45,9 +52,25 @@ struct ks_dso {
 	bool doubt_matters; /* more than that a file is simply not here */
 };
 
+/* Who vouches for a file of a kernel's symbols. */
+enum ks_file_origin {
+	KS_FILE_FOUND,	    /* nobody: kvmscope came upon it */
+	KS_FILE_KEPT,	    /* the recording, of which it is a part */
+	KS_FILE_GIVEN,	    /* the user, for whichever machine it fits */
+	KS_FILE_OF_MACHINE, /* the user, for this VM */
+};
+
 struct ks_kernel {
 	struct ks_dso *dso;
-	struct ks_maps modules;
+
+	/* These belong to modules.c. */
+	struct ks_maps modules;	       /* as they lie now */
+	KS_VEC(struct ks_dso *) loads; /* oldest first */
+	struct ks_maps first_loads;    /* at each address */
+	struct ks_map alike_loads;     /* the first of each path and range */
+	struct ks_map unplaced_pages;  /* the time of the first sample in each */
+	uint64_t last_load_ns;
+	bool has_recorded_names; /* in itself or in a module */
 
 	/* From the kernel's mapping record. The anchor is the symbol that shows the KASLR shift. */
 	bool described, inherited; /* inherited: from the default guest */
@@ -55,8 +78,11 @@ struct ks_kernel {
 	uint64_t anchor_address, end;
 
 	const struct ks_kallsyms *symbols;
-	struct ks_kallsyms *own_symbols; /* @symbols, unless those are shared */
-	uint64_t shift;			 /* a recorded address, less the same one in @symbols */
+	struct ks_kallsyms *own_symbols;    /* @symbols, unless those are shared */
+	uint64_t shift;			    /* a recorded address, less the same one in @symbols */
+	struct ks_kernel_evidence evidence; /* only its sites are kept here */
+	uint64_t judged_news; /* of @evidence, when @symbols were judged; UINT64_MAX if for good */
+	enum ks_file_origin origin;
 	char *module_list; /* from where @own_symbols came, until it has been taken in */
 };
 
@@ -73,12 +99,18 @@ struct ks_thread {
 	int32_t vcpu;	      /* -1 if it is none, or unknown */
 	bool vcpu_is_certain; /* KVM said so; else its name only suggests it */
 	bool exited, swept_after_exit;
-	const char *comm; /* NULL if unknown */
+	bool in_nested_guest; /* by KVM's events, this vCPU runs a guest of its guest */
+	const char *comm;     /* NULL if unknown */
 	struct ks_process *process;
 	struct ks_thread *guest_task; /* what this vCPU runs in its guest; NULL if unknown */
 	struct ks_thread *seen_task;  /* room for that, where the recorder read it in guest RAM */
 	struct ks_dso *nested; /* while a guest task runs a guest of its own: all that one's code */
 };
+
+static inline bool ks_thread_runs_nested_guest(const struct ks_thread *vcpu)
+{
+	return vcpu->in_nested_guest || (vcpu->guest_task && vcpu->guest_task->nested);
+}
 
 struct ks_machine {
 	int32_t pid; /* KS_HOST_PID, KS_DEFAULT_GUEST_PID, or its VMM's */
@@ -87,11 +119,13 @@ struct ks_machine {
 	const char *name, *vmm;		/* NULL unless recorded; see ks_machine_name() */
 	struct ks_thread *leader;	/* its VMM's first thread */
 	struct ks_machine *predecessor; /* the one that had its pid before */
+	uint32_t ordinal;		/* how many had its pid before */
 	bool ran_high_addresses;	/* it is a 64-bit guest */
-	uint8_t sweeps_since_end;	/* up to 2; from then on only a holder keeps it */
-	const char *release;		/* of a guest's kernel; NULL unless recorded */
-	const char *obstacle;		/* what kept the recorder from seeing all; or NULL */
-	struct ks_map spaces;		/* a guest's processes, by the recorder's numbers */
+	bool ran_linux_addresses;
+	uint8_t sweeps_since_end; /* up to 2; from then on only a holder keeps it */
+	const char *release;	  /* of a guest's kernel; NULL unless recorded */
+	const char *obstacle;	  /* what kept the recorder from seeing all; or NULL */
+	struct ks_map spaces;	  /* a guest's processes, by the recorder's numbers */
 	struct ks_kernel kernel;
 	struct ks_map threads, processes; /* the latest of each tid and pid */
 	struct ks_map dsos;		  /* the latest of each path */
@@ -120,6 +154,8 @@ struct ks_machines {
 	struct ks_symbol_options options;
 	const char *folder; /* of a recording in directory form; else NULL */
 	struct ks_notes *notes;
+	struct timespec written; /* the recording's file; all zeroes if it has none */
+	bool is_live;
 	bool kernel_is_upper_half; /* on this architecture, in a 64-bit Linux */
 
 	struct ks_machine *host;
@@ -129,10 +165,21 @@ struct ks_machines {
 	KS_VEC(struct ks_process *) processes;
 	KS_VEC(struct ks_thread *) threads;
 	struct ks_process *recent_exits[KS_RECENT_EXITS]; /* a ring */
-	uint64_t discoveries; /* grows with each new VM, and each vCPU id that a sample shows */
+	uint64_t discoveries; /* grows when a sample shows a VM, a vCPU id or a nested guest */
 	size_t exit_count, inherited_mappings;
 
 	struct ks_given_files host_files, guest_files;
+	/* The VMs that the user chose, as in a filter; borrowed. A file is meant for those. */
+	struct ks_ints chosen_pids;
+	struct ks_strings chosen_vms;
+
+	/* Sets @ahead, if the recording has evidence that is not here and can be read again. */
+	void (*look_ahead)(void *context);
+	void *look_ahead_context;
+	struct ks_machines *ahead; /* these machines at the end of the recording; borrowed */
+	pthread_mutex_t judging;
+	bool gathers_for_host; /* evidence, as for guests */
+
 	struct ks_map readable_names; /* by the address of a mangled one */
 	struct ks_string_pool strings;
 };
@@ -162,9 +209,13 @@ struct ks_dso *ks_machine_dso(struct ks_machines *machines, struct ks_machine *m
 			      enum ks_dso_kind kind, const char *path,
 			      const struct ks_build_id *build_id);
 
-/* @listed: it is one of a list of those that are loaded together, and replaces none of them. */
-void ks_kernel_add_module(struct ks_kernel *kernel, struct ks_dso *module, uint64_t start,
-			  uint64_t end, bool listed);
+/* Always a new one, which takes the place of any other of that path. */
+struct ks_dso *ks_machine_new_dso(struct ks_machines *machines, struct ks_machine *machine,
+				  enum ks_dso_kind kind, const char *path,
+				  const struct ks_build_id *build_id);
+
+/* Stands for all code of a VM's own guests, which has no names. */
+struct ks_dso *ks_machine_nested_code(struct ks_machines *machines, struct ks_machine *vm);
 
 /* Its modules go too. */
 void ks_kernel_drop_symbols(struct ks_kernel *kernel);

@@ -68,3 +68,17 @@ void ks_maps_insert(struct ks_maps *maps, struct ks_mapping mapping)
 	memcpy(maps->items + first, pieces, count * sizeof(mapping));
 	maps->len += count - (last - first);
 }
+
+void ks_maps_fill(struct ks_maps *maps, struct ks_mapping mapping)
+{
+	for (uint64_t at = mapping.start; at < mapping.end;) {
+		const struct ks_mapping *taken = ks_maps_find(maps, at);
+		uint64_t end = taken ? taken->end : ks_maps_next_start(maps, at, mapping.end);
+
+		if (!taken)
+			ks_maps_insert(maps, (struct ks_mapping){
+						     at, end, mapping.offset + (at - mapping.start),
+						     mapping.dso });
+		at = end;
+	}
+}

@@ -21,6 +21,9 @@ void ks_maps_copy(struct ks_maps *to, const struct ks_maps *from);
 /* Replaces whatever it overlaps, as mmap(2) does. With no dso it only clears its range. */
 void ks_maps_insert(struct ks_maps *maps, struct ks_mapping mapping);
 
+/* Takes only those parts of its range that nothing else has. */
+void ks_maps_fill(struct ks_maps *maps, struct ks_mapping mapping);
+
 /* Where the first mapping above @address starts, or @limit if that is lower. */
 uint64_t ks_maps_next_start(const struct ks_maps *maps, uint64_t address, uint64_t limit);
 

@@ -1,9 +1,10 @@
 #include "machine/names.h"
 
-#include <inttypes.h>
-
 #include "base/parallel.h"
+#include "machine/kernel_fit.h"
 #include "machine/loaders.h"
+#include "machine/modules.h"
+#include "perfdata/chunk.h"
 #include "symbols/demangle.h"
 
 #define MODULE_ALIGNMENT 4096
@@ -15,10 +16,7 @@ static struct ks_dso *symbol_holder(struct ks_dso *dso)
 
 static const struct ks_symbol *find_recorded(struct ks_dso *dso, uint64_t address)
 {
-	if (dso->recorded_unsettled)
-		ks_symtab_settle(&dso->recorded);
-	dso->recorded_unsettled = false;
-	return ks_symtab_find(&dso->recorded, address);
+	return ks_symtab_find(ks_symtab_settled(&dso->recorded), address);
 }
 
 static bool symbols_given(const struct ks_machines *machines, const struct ks_dso *dso)
@@ -33,7 +31,7 @@ struct ks_dso *ks_place_needs_loading(struct ks_machines *machines, struct ks_pl
 	if (!dso || dso->load_tried)
 		return NULL;
 	/* What the recorder could not name stays unnamed, so that a report is the same anywhere. */
-	if (dso->kind == KS_DSO_KERNEL && dso->recorded.symbols.len)
+	if (dso->kind == KS_DSO_KERNEL && dso->machine->kernel.has_recorded_names)
 		return symbols_given(machines, dso) ? dso : NULL;
 	return find_recorded(dso, place.address) ? NULL : dso;
 }
@@ -54,31 +52,18 @@ static void load_one(void *context, size_t index)
 		ks_load_file_symbols(load->machines, dso);
 }
 
-/* A VM with a mapping of its own has been checked against the file, and moved to fit. */
-static void note_shared_symbols(struct ks_machines *machines, const struct ks_kernel *loaded)
+static const char *outcome_of(const struct ks_dso *dso)
 {
-	size_t unchecked = 0;
-
-	KS_VEC_FOR_EACH(machine, &machines->all) {
-		const struct ks_kernel *kernel = &(*machine)->kernel;
-
-		unchecked += kernel->symbols && kernel->symbols == loaded->symbols &&
-			     (!kernel->described || kernel->inherited);
-	}
-	if (unchecked > 1)
-		ks_warn(machines->notes,
-			"%s is applied to several VMs, but is right for one at most; "
-			"choose that VM, or use --guestmount",
-			loaded->dso->source);
+	if (dso->source)
+		return "unchecked names";
+	return dso->recorded.symbols.len ? "only the recorded names" : "no names";
 }
 
 /* Each has a format of its own, so that many warnings of one kind hide none of another. */
 static void note_doubt(struct ks_machines *machines, const struct ks_dso *dso)
 {
 	struct ks_notes *notes = machines->notes;
-	const char *outcome = dso->source		  ? "doubtful names"
-			      : dso->recorded.symbols.len ? "only the recorded names"
-							  : "no names";
+	const char *outcome = outcome_of(dso);
 
 	if (dso->kind != KS_DSO_KERNEL)
 		ks_notes_add(notes, dso->doubt_matters ? KS_NOTE_WARNING : KS_NOTE_DETAIL,
@@ -106,8 +91,6 @@ static void note_outcome(struct ks_machines *machines, const struct ks_dso *dso)
 		ks_detail(machines->notes, "symbols for %s: %s", what, dso->source);
 	if (dso->doubt)
 		note_doubt(machines, dso);
-	if (dso->kind == KS_DSO_KERNEL)
-		note_shared_symbols(machines, &machine->kernel);
 }
 
 void ks_dsos_load(struct ks_machines *machines, struct ks_dso **dsos, size_t count)
@@ -127,21 +110,6 @@ void ks_dsos_load(struct ks_machines *machines, struct ks_dso **dsos, size_t cou
 	}
 }
 
-void ks_machine_refute_symbols(struct ks_machines *machines, struct ks_machine *machine,
-			       uint64_t stray_percent)
-{
-	struct ks_dso *dso = machine->kernel.dso;
-	KS_AUTO_FREE char *source = KS_TAKE(dso->source);
-
-	machine->kernel.symbols = NULL;
-	free(dso->doubt);
-	dso->doubt = ks_format("%s is from another kernel or boot (%" PRIu64 "%% of the samples "
-			       "lie outside its text), so it is not used; give a copy of "
-			       "/proc/kallsyms from the boot that was recorded",
-			       source, stray_percent);
-	note_outcome(machines, dso);
-}
-
 void ks_machine_adopt_symbols(struct ks_machine *machine, struct ks_kallsyms *symbols,
 			      const char *source)
 {
@@ -154,6 +122,8 @@ void ks_machine_adopt_symbols(struct ks_machine *machine, struct ks_kallsyms *sy
 	}
 	ks_kallsyms_free(kernel->own_symbols);
 	kernel->symbols = kernel->own_symbols = symbols;
+	kernel->origin = KS_FILE_KEPT;
+	kernel->judged_news = UINT64_MAX;
 	kernel->dso->load_tried = true;
 	kernel->dso->source = ks_strdup(source);
 	if (symbols->build_id.len)
@@ -201,6 +171,9 @@ static bool name_in_kernel(struct ks_machines *machines, struct ks_place place,
 		/* At each boot modules land anew, and not by the kernel's shift. */
 		if (kernel->shift || is_mapped(kernel, module))
 			return false;
+		/* What lies there now may have come after the recording, which does not list it. */
+		if (kernel->origin == KS_FILE_FOUND)
+			return false;
 		name->dso = module;
 	}
 	return take_symbol(name, symbol, kernel->shift);
@@ -216,6 +189,29 @@ static uint32_t module_number(const struct ks_dso *module)
 			       : 0;
 }
 
+/* Whether the recording has a function of this load where the kernel's symbols begin none. */
+static bool is_contradicted(struct ks_dso *module, uint64_t address, uint64_t shift)
+{
+	const struct ks_symtab *table = &module->machine->kernel.symbols->table;
+	const struct ks_symbol *recorded = find_recorded(module, address);
+
+	if (!recorded && !module->recorded.symbols.len)
+		return false;
+	recorded = recorded ?: module->recorded.symbols.items;
+
+	const struct ks_symbol *symbol = ks_symtab_find(table, recorded->start - shift);
+
+	return !symbol || symbol->start != recorded->start - shift;
+}
+
+/* A module that was loaded after the host's symbols were read may have been built anew. */
+static bool is_newer_than_symbols(const struct ks_dso *module)
+{
+	const struct ks_machine *machine = module->machine;
+
+	return module->loaded_ns && machine->pid == KS_HOST_PID;
+}
+
 static bool name_in_module(struct ks_machines *machines, struct ks_place place,
 			   struct ks_name *name)
 {
@@ -223,7 +219,8 @@ static bool name_in_module(struct ks_machines *machines, struct ks_place place,
 	const struct ks_mapping *code = &place.dso->code;
 	uint32_t number = module_number(place.dso);
 
-	if (!number || number > kernel->symbols->module_starts.len)
+	if (!number || number > kernel->symbols->module_starts.len ||
+	    is_newer_than_symbols(place.dso))
 		return false;
 
 	/* If the symbols are of another boot, a first function at a page's start is the base. */
@@ -233,7 +230,11 @@ static bool name_in_module(struct ks_machines *machines, struct ks_place place,
 	const struct ks_symbol *symbol =
 		ks_symtab_find(&kernel->symbols->table, place.address - shift);
 
-	if (!symbol || (moved && (lowest % MODULE_ALIGNMENT || symbol->module != number)))
+	if (!symbol || (moved && (lowest % MODULE_ALIGNMENT || symbol->module != number)) ||
+	    is_contradicted(place.dso, place.address, shift))
+		return false;
+	/* Only a listed size can reach into the next module. */
+	if (symbol->module != number && place.dso->loaded_ns)
 		return false;
 	if (symbol->module && symbol->module != number)
 		name->dso = module_name(machines, kernel, symbol);
@@ -246,7 +247,9 @@ static bool name_from_module_file(struct ks_machines *machines, struct ks_place 
 {
 	struct ks_dso *module = place.dso;
 
-	if (!module->machine->kernel.dso->load_tried || module_number(module))
+	if (!module->machine->kernel.dso->load_tried || module->recorded.symbols.len ||
+	    !strcmp(module->path, KS_UNKNOWN_CODE) ||
+	    (module_number(module) && !is_newer_than_symbols(module)))
 		return false;
 	if (!module->load_tried)
 		ks_dsos_load(machines, &module, 1);
@@ -255,18 +258,34 @@ static bool name_from_module_file(struct ks_machines *machines, struct ks_place 
 			   module->code.start);
 }
 
+static const struct ks_symbol *find_recorded_in_module(struct ks_dso *module, uint64_t address)
+{
+	struct ks_kernel *kernel = &module->machine->kernel;
+	struct ks_dso *alike = module->first_alike;
+	const struct ks_symbol *symbol = find_recorded(module, address);
+
+	if (!symbol && alike)
+		symbol = ks_symtab_find(ks_symtab_settled(&alike->of_reloads), address)
+				 ?: find_recorded(alike, address);
+	/* Its names may have come before the list that it is in. */
+	return symbol || module->loaded_ns ? symbol : find_recorded(kernel->dso, address);
+}
+
 static bool find_name(struct ks_machines *machines, struct ks_place place, struct ks_name *name)
 {
 	struct ks_dso *dso = place.dso;
-	const struct ks_symbol *recorded = find_recorded(symbol_holder(dso), place.address);
 
 	if (dso->kind == KS_DSO_MODULE)
-		return name_in_module(machines, place, name) || take_symbol(name, recorded, 0) ||
+		return name_in_module(machines, place, name) ||
+		       take_symbol(name, find_recorded_in_module(dso, place.address), 0) ||
 		       name_from_module_file(machines, place, name);
 	if (dso->kind == KS_DSO_KERNEL && dso->machine->kernel.symbols &&
 	    name_in_kernel(machines, place, name))
 		return true;
-	return take_symbol(name, recorded ?: ks_symtab_find(&dso->loaded, place.address), 0);
+	return take_symbol(name,
+			   find_recorded(dso, place.address)
+				   ?: ks_symtab_find(&dso->loaded, place.address),
+			   0);
 }
 
 static const char *readable(struct ks_machines *machines, const char *linkage)
@@ -282,17 +301,6 @@ static const char *readable(struct ks_machines *machines, const char *linkage)
 	return name;
 }
 
-/* Modules can become known after a sample was placed, from a list that came with the symbols. */
-static struct ks_place settle_in_module(struct ks_place place)
-{
-	const struct ks_mapping *mapping =
-		ks_maps_find(&place.dso->machine->kernel.modules, place.address);
-
-	if (place.dso->kind == KS_DSO_KERNEL && mapping && mapping->dso->kind == KS_DSO_MODULE)
-		place.dso = mapping->dso;
-	return place;
-}
-
 struct ks_name ks_place_name(struct ks_machines *machines, struct ks_place place)
 {
 	if (!place.dso)
@@ -302,7 +310,12 @@ struct ks_name ks_place_name(struct ks_machines *machines, struct ks_place place
 
 	if (unloaded)
 		ks_dsos_load(machines, &unloaded, 1);
-	place = settle_in_module(place);
+	else if (symbol_holder(place.dso)->kind == KS_DSO_KERNEL &&
+		 ks_machine_judge_again(machines, place.dso->machine))
+		note_outcome(machines, place.dso->machine->kernel.dso);
+	/* A module can become known after a sample in it was placed. */
+	if (place.dso->kind == KS_DSO_KERNEL)
+		place.dso = ks_kernel_late_code(&place.dso->machine->kernel, place.address);
 
 	struct ks_name name = { .dso = place.dso->name };
 

@@ -24,10 +24,6 @@ void ks_dsos_load(struct ks_machines *machines, struct ks_dso **dsos, size_t cou
 /* What the options name for the host's kernel or the guests'. Each file is read only once. */
 const struct ks_given_files *ks_machines_given_files(struct ks_machines *machines, bool of_host);
 
-/* Takes a kernel's symbols away, since @stray_percent of its samples lie outside their text. */
-void ks_machine_refute_symbols(struct ks_machines *machines, struct ks_machine *machine,
-			       uint64_t stray_percent);
-
-/* Gives a machine its kernel's symbols, at the addresses that it runs at. It takes them over. */
+/* Gives a machine the symbols that its running kernel has shown, unjudged. It takes them over. */
 void ks_machine_adopt_symbols(struct ks_machine *machine, struct ks_kallsyms *symbols,
 			      const char *source);

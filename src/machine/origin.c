@@ -1,5 +1,12 @@
 #include "machine/origin.h"
 
+#include "kvm/binding.h"
+#include "machine/modules.h"
+#include "machine/names.h"
+
+/* Linux keeps its image and modules in the top 2 GiB on x86-64. */
+#define X86_LINUX_START 0xffffffff80000000
+
 static const struct {
 	const char *name;
 	char letter;
@@ -22,41 +29,50 @@ char ks_mode_letter(enum ks_mode mode)
 	return modes[mode].letter;
 }
 
-/* perf describes one "default" guest where it was given --guestkallsyms in place of a mount. */
-static KS_NOINLINE void inherit_default_kernel(struct ks_machines *machines, struct ks_machine *vm)
+/* Whether the files that name the guests' code are those of a kernel that is no Linux. */
+static bool is_given_another_system(struct ks_machines *machines)
 {
-	const struct ks_machine *model = ks_map_get(&machines->by_pid, KS_DEFAULT_GUEST_PID);
-	struct ks_kernel *kernel = &vm->kernel;
+	if (KS_LIKELY(!machines->options.guestkallsyms && !machines->options.guestvmlinux))
+		return false;
 
-	if (!model || !model->kernel.described)
-		return;
-	kernel->described = kernel->inherited = true;
-	kernel->anchor = model->kernel.anchor;
-	kernel->anchor_address = model->kernel.anchor_address;
-	kernel->end = model->kernel.end;
-	kernel->dso->name = model->kernel.dso->name;
-	KS_VEC_FOR_EACH(module, &model->kernel.modules) {
-		struct ks_mapping own = *module;
+	const struct ks_kernel_file *files = ks_machines_given_files(machines, false)->files;
+	const struct ks_kallsyms *syms = files[0].symbols ?: files[1].symbols;
 
-		own.dso = ks_machine_dso(machines, vm, KS_DSO_MODULE, module->dso->path, NULL);
-		own.dso->code = own;
-		ks_maps_insert(&kernel->modules, own);
-	}
+	return syms && syms->as_linked && !syms->is_linux;
+}
+
+static bool is_known_as_linux(struct ks_machines *machines, struct ks_machine *vm, uint64_t ip)
+{
+	const struct ks_symbol_options *given = &machines->options;
+	uint64_t anchor = vm->kernel.anchor_address;
+
+	if (vm->release || vm->ran_linux_addresses)
+		return true;
+	/* No Linux has its kernel below 1 GiB. */
+	if ((anchor && anchor < 1u << 30) || is_given_another_system(machines))
+		return false;
+	vm->ran_linux_addresses = ip >= X86_LINUX_START || (int64_t)anchor < 0;
+	return vm->ran_linux_addresses || anchor || given->guestmount || given->guestkallsyms ||
+	       given->guestvmlinux;
 }
 
 /*
- * AMD hosts up to at least Linux 6.1 flag a sample with the privilege level of an earlier exit.
- * In a 64-bit Linux guest the address tells. Any other guest may run its kernel at low addresses.
+ * AMD hosts up to at least Linux 6.1 flag a sample with the privilege level of an earlier exit, and
+ * an exit has no flag at all. In Linux the address tells. Any other guest may run its kernel at any
+ * address, so there the flag stands; and an exit is from user space if the kernel is seen
+ * elsewhere.
  */
-static enum ks_mode guest_mode(const struct ks_machines *machines, struct ks_machine *vm,
-			       enum ks_mode flagged, uint64_t ip)
+static enum ks_mode guest_mode(struct ks_machines *machines, struct ks_machine *vm,
+			       enum ks_mode flagged, uint64_t ip, bool is_exit)
 {
 	if (!machines->kernel_is_upper_half)
 		return flagged;
-	if ((int64_t)ip < 0) {
-		vm->ran_high_addresses = true;
+	vm->ran_high_addresses |= (int64_t)ip < 0;
+	if (KS_UNLIKELY(!vm->ran_linux_addresses) && !is_known_as_linux(machines, vm, ip) &&
+	    (!is_exit || is_given_another_system(machines)))
+		return flagged;
+	if ((int64_t)ip < 0)
 		return KS_MODE_GUEST_KERNEL;
-	}
 	if (vm->ran_high_addresses || (int64_t)vm->kernel.anchor_address < 0 || ip > UINT32_MAX)
 		return KS_MODE_GUEST_USER;
 
@@ -69,12 +85,14 @@ static enum ks_mode guest_mode(const struct ks_machines *machines, struct ks_mac
 	if (split)
 		return ip >= split - (16 << 20) ? KS_MODE_GUEST_KERNEL : KS_MODE_GUEST_USER;
 
-	/* Symbols were given, so it is Linux; and no 32-bit Linux has its kernel this low. */
-	const struct ks_symbol_options *given = &machines->options;
-	bool is_linux = given->guestmount || given->guestkallsyms || given->guestvmlinux;
+	/* No 32-bit Linux has its kernel this low. */
+	return ip < 1u << 30 && is_known_as_linux(machines, vm, ip) ? KS_MODE_GUEST_USER : flagged;
+}
 
-	return is_linux && !vm->kernel.anchor_address && ip < 1u << 30 ? KS_MODE_GUEST_USER
-								       : flagged;
+static bool is_beside_image(const struct ks_kernel *kernel, uint64_t ip)
+{
+	return kernel->described && !kernel->inherited &&
+	       ip - kernel->anchor_address >= kernel->end - kernel->anchor_address;
 }
 
 static inline struct ks_frame locate(const struct ks_machines *machines,
@@ -101,6 +119,9 @@ static inline struct ks_frame locate(const struct ks_machines *machines,
 	if (mapping)
 		frame.place =
 			(struct ks_place){ mapping->dso, ip - mapping->start + mapping->offset };
+	else if (mode == KS_MODE_GUEST_KERNEL &&
+		 KS_UNLIKELY(is_beside_image(&origin->machine->kernel, ip)))
+		ks_kernel_note_unplaced(&origin->machine->kernel, ip, origin->time_ns);
 	return frame;
 }
 
@@ -108,6 +129,18 @@ struct ks_frame ks_origin_locate(struct ks_machines *machines, const struct ks_o
 				 enum ks_mode mode, uint64_t ip)
 {
 	return locate(machines, origin, mode, ip);
+}
+
+struct ks_place ks_host_kernel_place(struct ks_machines *machines, uint64_t address,
+				     uint64_t time_ns)
+{
+	const struct ks_origin host = { .machine = machines->host };
+	struct ks_place now = locate(machines, &host, KS_MODE_HOST_KERNEL, address).place;
+
+	if (now.dso->kind != KS_DSO_MODULE)
+		return now;
+	return (struct ks_place){ ks_kernel_code_at(&machines->host->kernel, address, time_ns),
+				  address };
 }
 
 static void set_guest_task(struct ks_origin *origin, const struct ks_thread *task)
@@ -179,28 +212,42 @@ void ks_origin_of_sample(struct ks_machines *machines, const struct ks_event *sa
 		learn_from_kvm_event(machines, thread, sample);
 	origin->thread = thread;
 	origin->machine = machines->host;
+	origin->time_ns = sample->time_ns;
 	origin->guest_pid = -1;
 	origin->guest_comm = NULL;
 	origin->user_maps = &thread->process->maps;
 	if (ks_mode_is_guest(mode)) {
+		bool is_exit = sample->attr == &ks_exit_place_attr;
 		struct ks_machine *vm =
 			thread->process->vm
 				?: ks_machines_get(machines,
 						   KS_MAX(sample->pid, KS_DEFAULT_GUEST_PID));
 
 		if (KS_UNLIKELY(!vm->kernel.described))
-			inherit_default_kernel(machines, vm);
+			ks_machine_inherit_kernel(machines, vm);
 		origin->machine = vm;
 		origin->user_maps = NULL;
-		if (KS_UNLIKELY(thread->guest_task))
+		/*
+		 * A tracepoint of the host that interrupts a guest gets that guest's mode and
+		 * address. The task is still that of an earlier sample, and may be another by now.
+		 */
+		if (KS_UNLIKELY(thread->guest_task) &&
+		    sample->attr->perf.type != PERF_TYPE_TRACEPOINT)
 			set_guest_task(origin, thread->guest_task);
 		if (KS_LIKELY(!machines->options.guest_code))
-			mode = guest_mode(machines, vm, mode, sample->sample.ip);
+			mode = guest_mode(machines, vm, mode, sample->sample.ip, is_exit);
+		/* Where KVM marks the exits of nested guests, those never come here. */
+		if (KS_UNLIKELY(ks_thread_runs_nested_guest(thread)) &&
+		    !(is_exit &&
+		      ks_header_find_tracepoint(machines->header, "kvm", "kvm_nested_vmexit"))) {
+			origin->frame = (struct ks_frame){ { ks_machine_nested_code(machines, vm),
+							     sample->sample.ip },
+							   sample->sample.ip,
+							   .mode = mode };
+			return;
+		}
 	}
 	origin->frame = locate(machines, origin, mode, sample->sample.ip);
-	if (KS_UNLIKELY(origin->guest_comm) && thread->guest_task->nested)
-		origin->frame.place =
-			(struct ks_place){ thread->guest_task->nested, sample->sample.ip };
 }
 
 static enum ks_mode mode_of_context(uint64_t context, enum ks_mode before)

@@ -39,6 +39,7 @@ struct ks_origin {
 	struct ks_thread *thread;   /* on the host; for a guest's sample, its vCPU */
 	struct ks_machine *machine; /* whose code ran */
 	struct ks_frame frame;
+	uint64_t time_ns; /* 0 if unknown */
 
 	/* The task inside the guest: -1 and NULL where unknown. */
 	int32_t guest_pid;
@@ -52,6 +53,10 @@ void ks_origin_of_sample(struct ks_machines *machines, const struct ks_event *sa
 /* Places any address in the address space of @origin. */
 struct ks_frame ks_origin_locate(struct ks_machines *machines, const struct ks_origin *origin,
 				 enum ks_mode mode, uint64_t ip);
+
+/* Places an address in the host's kernel, with the modules that it had at @time_ns. */
+struct ks_place ks_host_kernel_place(struct ks_machines *machines, uint64_t address,
+				     uint64_t time_ns);
 
 #define KS_MAX_STACK_DEPTH 8192 /* a record has room for no more */
 

@@ -2,10 +2,12 @@
 
 #include <inttypes.h>
 
+#include "kvm/salvage.h"
 #include "perfdata/chunk.h"
 
-struct ks_session *ks_session_new(struct ks_recording *recording,
-				  const struct ks_symbol_options *options, struct ks_notes *notes)
+static struct ks_session *new_session(struct ks_recording *recording,
+				      const struct ks_symbol_options *options,
+				      struct ks_notes *notes, bool for_host, bool for_guests)
 {
 	struct ks_session *session = KS_NEW(struct ks_session);
 
@@ -18,7 +20,51 @@ struct ks_session *ks_session_new(struct ks_recording *recording,
 	session->machines->folder = ks_recording_folder(recording);
 	/* The rings would overflow while we waited for a server. */
 	session->machines->options.offline |= ks_recording_is_live(recording);
+	session->machines->is_live = ks_recording_is_live(recording);
+	session->machines->written = ks_recording_written(recording);
+	session->machines->gathers_for_host = for_host;
+	session->gathers_evidence = for_host || for_guests;
+	session->witness = ks_witness_new(session->machines, session->gathers_evidence);
 	ks_machines_apply_header(session->machines);
+	return session;
+}
+
+static bool has_all_evidence(const struct ks_session *session)
+{
+	return session->gathers_evidence && ks_recording_is_at_end(session->recording);
+}
+
+/* Reads the whole recording once more, for a file of symbols that is in doubt. */
+static void look_ahead(void *context)
+{
+	struct ks_session *session = context;
+	struct ks_recording *again;
+
+	if (session->has_looked_ahead || has_all_evidence(session))
+		return;
+	session->has_looked_ahead = true;
+	if (ks_recording_reopen(session->recording, &again, NULL))
+		return;
+	/* A file that has lost its formats gets them as the first handle did. */
+	if (ks_header_find_tracepoint(session->header, "kvm", "kvm_exit") &&
+	    !ks_header_find_tracepoint(ks_recording_header(again), "kvm", "kvm_exit"))
+		ks_kvm_salvage_formats(again);
+	session->ahead = new_session(again, &(struct ks_symbol_options){ 0 }, NULL, true, true);
+	while (ks_session_next(session->ahead))
+		;
+	ks_recording_trim(again);
+	session->machines->ahead = session->ahead->machines;
+}
+
+struct ks_session *ks_session_new(struct ks_recording *recording,
+				  const struct ks_symbol_options *options, struct ks_notes *notes)
+{
+	struct ks_session *session =
+		new_session(recording, options, notes, options->kallsyms || options->vmlinux,
+			    options->guestmount || options->guestkallsyms || options->guestvmlinux);
+
+	session->machines->look_ahead = look_ahead;
+	session->machines->look_ahead_context = session;
 	return session;
 }
 
@@ -26,6 +72,8 @@ void ks_session_free(struct ks_session *session)
 {
 	if (!session)
 		return;
+	ks_session_free(session->ahead);
+	ks_witness_free(session->witness);
 	ks_machines_free(session->machines);
 	ks_recording_free(session->recording);
 	free(session);

@@ -1,6 +1,8 @@
 /* session.h - a recording together with the machines that it describes. Analyses read from one. */
 #pragma once
+#include "machine/filter.h"
 #include "machine/sideband.h"
+#include "machine/witness.h"
 #include "perfdata/recording.h"
 
 struct ks_session {
@@ -8,6 +10,12 @@ struct ks_session {
 	const struct ks_header *header;
 	struct ks_machines *machines;
 	struct ks_notes *notes;
+
+	struct ks_witness *witness; /* NULL unless it needs to see each sample */
+	/* The user named a kernel's symbols, so no sample may bypass ks_session_next(). */
+	bool gathers_evidence;
+	bool has_looked_ahead;
+	struct ks_session *ahead; /* the same recording, read to its end */
 };
 
 /* Takes over @recording. @notes and the strings of @options must outlive the session. */
@@ -16,6 +24,13 @@ struct ks_session *ks_session_new(struct ks_recording *recording,
 void ks_session_free(struct ks_session *session);
 KS_DEFINE_AUTO(ks_session)
 
+/* A file of symbols is meant for the VMs that @filter takes. Its lists must outlive all naming. */
+static inline void ks_session_choose_vms(struct ks_session *session, const struct ks_filter *filter)
+{
+	session->machines->chosen_pids = filter->pids;
+	session->machines->chosen_vms = filter->vms;
+}
+
 /* As ks_recording_next(). The machines have taken the event in already. */
 static inline const struct ks_event *ks_session_next(struct ks_session *session)
 {
@@ -23,6 +38,8 @@ static inline const struct ks_event *ks_session_next(struct ks_session *session)
 
 	if (KS_UNLIKELY(ev && ev->type != PERF_RECORD_SAMPLE))
 		ks_machines_apply(session->machines, ev);
+	else if (KS_UNLIKELY(session->witness) && ev)
+		ks_witness_see(session->witness, ev);
 	return ev;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "machine/chunks.h"
+#include "machine/modules.h"
 #include "machine/vcpu_names.h"
 
 static bool is_kernel_mode(unsigned int cpumode)
@@ -53,6 +54,10 @@ static void apply_kernel_mmap(struct ks_machines *machines, struct ks_machine *m
 		/* A killed perf leaves no word of the architecture. */
 		if (!machines->header->arch && (int64_t)mmap->pgoff < 0)
 			machines->kernel_is_upper_half = true;
+		/* Modules that came with another address of the kernel are of another boot. */
+		if (kernel->described && kernel->anchor_address != mmap->pgoff && ev->time_ns)
+			ks_kernel_forget_listed_modules(kernel);
+		kernel->evidence.news = 2 * kernel->evidence.news + 1;
 		kernel->described = true;
 		kernel->inherited = false;
 		kernel->anchor = ks_pool_string(&machines->strings, bracket ? bracket + 1 : "");
@@ -61,10 +66,10 @@ static void apply_kernel_mmap(struct ks_machines *machines, struct ks_machine *m
 		if (mmap->build_id.len)
 			kernel->dso->build_id = mmap->build_id;
 	} else if (*mmap->path == '[' || *mmap->path == '/') {
-		struct ks_dso *dso = ks_machine_dso(machines, machine, KS_DSO_MODULE, mmap->path,
-						    &mmap->build_id);
-
-		ks_kernel_add_module(kernel, dso, mmap->start, end_of(mmap), !ev->time_ns);
+		ks_machine_load_module(machines, machine,
+				       (struct ks_module_load){ mmap->path, &mmap->build_id,
+								mmap->start, end_of(mmap),
+								ev->time_ns });
 	}
 }
 

@@ -139,6 +139,21 @@ static void narrow(struct ks_map *map, const struct ks_map *set)
 	*map = left;
 }
 
+/* A load that is gone and that nothing points to is forgotten, but its range stays taken. */
+static void unlink_loads(struct ks_sweep *sweep, struct ks_kernel *kernel)
+{
+	size_t kept = 0;
+
+	KS_VEC_FOR_EACH(load, &kernel->loads)
+		if (has(&sweep->kept, *load))
+			kernel->loads.items[kept++] = *load;
+	kernel->loads.len = kept;
+	KS_VEC_FOR_EACH(first, &kernel->first_loads)
+		if (!has(&sweep->kept, first->dso))
+			first->dso = kernel->dso;
+	narrow(&kernel->alike_loads, &sweep->kept);
+}
+
 static void unlink_machine(struct ks_sweep *sweep, struct ks_machine *machine)
 {
 	while (machine->predecessor && !has(&sweep->kept, machine->predecessor))
@@ -150,6 +165,7 @@ static void unlink_machine(struct ks_sweep *sweep, struct ks_machine *machine)
 	/* Every machine has this dso, but it needs symbols only if something points into it. */
 	if (mark(&sweep->kept, machine->kernel.dso))
 		ks_kernel_drop_symbols(&machine->kernel);
+	unlink_loads(sweep, &machine->kernel);
 	narrow(&machine->dsos, &sweep->kept);
 }
 

@@ -207,6 +207,24 @@ struct ks_guest_mapping_chunk ks_guest_mapping_chunk_get(struct ks_cursor *body)
 	return mapping;
 }
 
+void ks_guest_unmapping_chunk_put(struct ks_buf *out, const struct ks_guest_unmapping_chunk *range)
+{
+	ks_buf_s32(out, range->vmm_pid);
+	ks_buf_u32(out, range->space);
+	ks_buf_u64(out, range->start);
+	ks_buf_u64(out, range->end);
+}
+
+struct ks_guest_unmapping_chunk ks_guest_unmapping_chunk_get(struct ks_cursor *body)
+{
+	struct ks_guest_unmapping_chunk range = { .vmm_pid = ks_cursor_s32(body) };
+
+	range.space = ks_cursor_u32(body);
+	range.start = ks_cursor_u64(body);
+	range.end = ks_cursor_u64(body);
+	return range;
+}
+
 void ks_guest_state_chunk_put(struct ks_buf *out, const struct ks_guest_state_chunk *state)
 {
 	ks_buf_s32(out, state->vmm_pid);

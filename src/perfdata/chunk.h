@@ -20,6 +20,7 @@ enum ks_chunk_kind {
 	KS_CHUNK_GUEST_TASK = 7,
 	KS_CHUNK_GUEST_MAPPING = 8,
 	KS_CHUNK_GUEST_STATE = 9,
+	KS_CHUNK_GUEST_UNMAPPING = 10,
 	KS_CHUNK_VCPU_SETUP = 16,
 	KS_CHUNK_VCPU_ASLEEP = 17,
 	KS_CHUNK_VCPU_QUOTA = 18,
@@ -94,6 +95,17 @@ struct ks_guest_mapping_chunk {
 	const char *path;
 };
 
+/* Nothing is known in this range of a space, from now on. */
+struct ks_guest_unmapping_chunk {
+	int32_t vmm_pid;
+	uint32_t space;
+	uint64_t start, end;
+};
+
+/* The path of a kernel's mapping record that says the same. */
+#define KS_UNKNOWN_MODULE "unknown"
+#define KS_UNKNOWN_CODE "[" KS_UNKNOWN_MODULE "]"
+
 /* How far the recorder could see into a guest. */
 enum ks_guest_sight {
 	KS_GUEST_SIGHT_ADDRESSES,
@@ -112,6 +124,7 @@ void ks_vcpu_chunk_put(struct ks_buf *out, const struct ks_vcpu_chunk *vcpu);
 void ks_symbols_chunk_put(struct ks_buf *out, const struct ks_symbols_chunk *head);
 void ks_guest_task_chunk_put(struct ks_buf *out, const struct ks_guest_task_chunk *task);
 void ks_guest_mapping_chunk_put(struct ks_buf *out, const struct ks_guest_mapping_chunk *mapping);
+void ks_guest_unmapping_chunk_put(struct ks_buf *out, const struct ks_guest_unmapping_chunk *range);
 void ks_guest_state_chunk_put(struct ks_buf *out, const struct ks_guest_state_chunk *state);
 
 /* Check the cursor after these. Strings are borrowed from it. */
@@ -121,4 +134,5 @@ struct ks_symbols_chunk ks_symbols_chunk_get(struct ks_cursor *body);
 struct ks_chunk_symbol ks_chunk_symbol_get(struct ks_cursor *body);
 struct ks_guest_task_chunk ks_guest_task_chunk_get(struct ks_cursor *body);
 struct ks_guest_mapping_chunk ks_guest_mapping_chunk_get(struct ks_cursor *body);
+struct ks_guest_unmapping_chunk ks_guest_unmapping_chunk_get(struct ks_cursor *body);
 struct ks_guest_state_chunk ks_guest_state_chunk_get(struct ks_cursor *body);

@@ -3,6 +3,8 @@
  * not; in either byte order. Use a handle from one thread at a time.
  */
 #pragma once
+#include <time.h>
+
 #include "perfdata/header.h"
 #include "perfdata/source.h"
 
@@ -37,6 +39,10 @@ KS_MUST_CHECK int ks_recording_open_memory(struct ks_span data, enum ks_read_ord
 /* A stream in pipe form, whose header is ready to be read. */
 KS_MUST_CHECK int ks_recording_open_live(ks_read_fn *read, void *context, struct ks_recording **out,
 					 struct ks_error *err);
+
+/* A second handle, at the start; it must not outlive @rec. Fails for a stream. */
+KS_MUST_CHECK int ks_recording_reopen(const struct ks_recording *rec, struct ks_recording **out,
+				      struct ks_error *err);
 
 /* Accepts NULL. Everything borrowed from @rec dies with it. */
 void ks_recording_free(struct ks_recording *rec);
@@ -102,5 +108,11 @@ const char *ks_recording_name(const struct ks_recording *rec);
 /* NULL unless it is in directory form. */
 const char *ks_recording_folder(const struct ks_recording *rec);
 
+/* When its file was last written; all zeroes for a stream. */
+struct timespec ks_recording_written(const struct ks_recording *rec);
+
+bool ks_recording_can_reopen(const struct ks_recording *rec);
+/* Whether ks_recording_next() has yielded all that there will ever be. */
+bool ks_recording_is_at_end(const struct ks_recording *rec);
 bool ks_recording_is_pipe(const struct ks_recording *rec);
 bool ks_recording_is_live(const struct ks_recording *rec);

@@ -83,10 +83,18 @@ static int add_parts(struct ks_recording *rec, struct ks_error *err)
 
 static int start(struct ks_recording *rec, struct ks_source *source, struct ks_error *err)
 {
-	int ret = ks_container_read(&rec->container, source, &rec->header, err);
+	rec->whole = *source;
 
-	if (rec->container.spool_fd >= 0)
-		KS_VEC_PUSH(&rec->fds, rec->container.spool_fd);
+	int ret = ks_container_read(&rec->container, source, &rec->header, err);
+	int spool_fd = rec->container.spool_fd;
+	struct stat st;
+
+	if (spool_fd >= 0)
+		KS_VEC_PUSH(&rec->fds, spool_fd);
+	if (spool_fd >= 0 && !fstat(spool_fd, &st))
+		rec->whole = (struct ks_source){ .fd = spool_fd,
+						 .seekable = true,
+						 .end = (uint64_t)st.st_size };
 	if (ret)
 		return ks_error_prefix(err, "%s", rec->name);
 
@@ -140,6 +148,41 @@ int ks_recording_open(const char *path, enum ks_read_order order, struct ks_reco
 	rec->folder = is_folder ? ks_strdup(path) : NULL;
 	KS_TRY(start(rec, &source, err));
 	*out = KS_TAKE(rec);
+	return 0;
+}
+
+bool ks_recording_can_reopen(const struct ks_recording *rec)
+{
+	return rec->whole.seekable;
+}
+
+struct timespec ks_recording_written(const struct ks_recording *rec)
+{
+	struct stat st;
+
+	if (!rec->fds.len || fstat(rec->fds.items[0], &st) || !S_ISREG(st.st_mode))
+		return (struct timespec){ 0 };
+	return st.st_mtim;
+}
+
+bool ks_recording_is_at_end(const struct ks_recording *rec)
+{
+	return rec->at_end && !rec->pick_count && !rec->order.held;
+}
+
+int ks_recording_reopen(const struct ks_recording *rec, struct ks_recording **out,
+			struct ks_error *err)
+{
+	if (!ks_recording_can_reopen(rec))
+		return ks_fail(err, -ESPIPE, "%s can be read only once", rec->name);
+
+	KS_AUTO(ks_recording) again = new_recording(rec->name, KS_TIME_ORDER);
+	struct ks_source source = rec->whole;
+
+	again->folder = rec->folder ? ks_strdup(rec->folder) : NULL;
+	again->stats.bytes_total = source.end;
+	KS_TRY(start(again, &source, err));
+	*out = KS_TAKE(again);
 	return 0;
 }
 

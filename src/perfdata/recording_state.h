@@ -30,6 +30,7 @@ struct ks_recording {
 	uint64_t tracing_data_left;
 
 	char *name, *folder;
+	struct ks_source whole; /* the file from its start, if it is seekable */
 	struct ks_container container;
 	struct ks_ints fds;
 	struct ks_scanner *scanner;

@@ -246,16 +246,6 @@ bool ks_elf_has_symtab(const struct ks_elf *elf)
 	return ks_elf_section_of_type(elf, SHT_SYMTAB);
 }
 
-bool ks_elf_maps_code_at(const struct ks_elf *elf, uint64_t offset, uint64_t size)
-{
-	KS_VEC_FOR_EACH(load, &elf->loads)
-		for (uint64_t page = 4096; load->p_flags & PF_X && page <= 65536; page *= 4)
-			if (offset == load->p_offset / page * page &&
-			    offset + size == KS_ALIGN_UP(load->p_offset + load->p_filesz, page))
-				return true;
-	return false;
-}
-
 bool ks_elf_to_offset(const struct ks_elf *elf, uint64_t *address)
 {
 	KS_VEC_FOR_EACH(load, &elf->loads) {

@@ -24,8 +24,6 @@ const char *ks_elf_name(const struct ks_elf *elf);
 struct ks_build_id ks_elf_build_id(const struct ks_elf *elf);
 /* Whether it has a full symbol table, and not only the dynamic one. */
 bool ks_elf_has_symtab(const struct ks_elf *elf);
-/* Whether one of its code segments would be mapped at just this offset and size. */
-bool ks_elf_maps_code_at(const struct ks_elf *elf, uint64_t offset, uint64_t size);
 
 /* The name of its separate debug file, borrowed, with that file's checksum; or NULL. */
 const char *ks_elf_debug_link(const struct ks_elf *elf, uint32_t *crc);

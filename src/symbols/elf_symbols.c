@@ -97,7 +97,8 @@ static uint64_t *place_module_sections(const struct ks_elf *elf)
 }
 
 struct harvest {
-	const struct ks_elf *layout; /* the file whose segments say where addresses lie */
+	/* The file whose segments turn addresses into offsets; NULL keeps the addresses. */
+	const struct ks_elf *layout;
 	struct ks_symtab *table;
 	KS_VEC(struct ks_symbol) labels; /* no size was given: each reaches to its section's end */
 };
@@ -117,7 +118,7 @@ static void harvest_table(struct harvest *harvest, const struct ks_elf *elf, uin
 
 		if (symbol.type == 'd' || inside >= section->sh_size ||
 		    (starts ? starts[reader.sym.st_shndx] == NOT_PLACED
-			    : !ks_elf_to_offset(harvest->layout, &symbol.start)))
+			    : harvest->layout && !ks_elf_to_offset(harvest->layout, &symbol.start)))
 			continue;
 		symbol.start += starts ? starts[reader.sym.st_shndx] : 0;
 		symbol.size = (uint32_t)KS_MIN(reader.sym.st_size ?: section->sh_size - inside,
@@ -167,17 +168,46 @@ void ks_elf_read_symbols(const struct ks_elf *image, const struct ks_elf *debug,
 		ks_elf_add_plt(image, table);
 }
 
+/* Any other kernel is a program that runs where it was linked, and its functions have sizes. */
+static int read_other_kernel(const struct ks_elf *elf, struct ks_kallsyms **out,
+			     struct ks_error *err)
+{
+	KS_AUTO(ks_kallsyms) syms = ks_kallsyms_new();
+	struct harvest harvest = { .table = &syms->table };
+
+	if (elf->header.e_type != ET_EXEC || ks_elf_section_named(elf, ".interp"))
+		return ks_fail(
+			err, -EBADMSG,
+			"it is an ELF file, but no kernel: it has no fixed addresses, or needs "
+			"a dynamic linker; give a vmlinux or a copy of /proc/kallsyms");
+	harvest_table(&harvest, elf, SHT_SYMTAB);
+	add_labels(&harvest);
+	free(harvest.labels.items);
+	if (!syms->table.symbols.len)
+		return ks_fail(err, -EBADMSG,
+			       "it names no function; give a file that is not stripped");
+	syms->build_id = ks_elf_build_id(elf);
+	syms->as_linked = true;
+	syms->is_linux = false;
+	*out = KS_TAKE(syms);
+	return 0;
+}
+
 int ks_elf_read_kernel(const struct ks_elf *elf, struct ks_kallsyms **out, struct ks_error *err)
 {
 	KS_AUTO(ks_kallsyms) syms = ks_kallsyms_new();
 	struct reader reader = read_table(elf, SHT_SYMTAB, &syms->table.names);
+	bool has_linux_banner = false;
 
-	while (next_symbol(&reader))
+	while (next_symbol(&reader)) {
 		ks_kallsyms_add(syms, reader.sym.st_value, type_letter(&reader), reader.name, NULL);
-	if (!syms->text && !syms->stext)
-		return ks_fail(err, -EBADMSG,
-			       "it is an ELF file, but no kernel; give a vmlinux or a copy of "
-			       "/proc/kallsyms");
+		has_linux_banner |= !strcmp(reader.name, "linux_banner");
+	}
+	/* Other linker scripts use these names too, but no Linux lies below 1 GiB, except on s390.
+	 */
+	if ((syms->text ?: syms->stext) < 1u << 30 &&
+	    !((syms->text || syms->stext) && has_linux_banner))
+		return read_other_kernel(elf, out, err);
 	KS_TRY(ks_kallsyms_settle(syms, err));
 	syms->build_id = ks_elf_build_id(elf);
 	syms->as_linked = true;

@@ -7,7 +7,10 @@
 
 struct ks_kallsyms *ks_kallsyms_new(void)
 {
-	return KS_NEW(struct ks_kallsyms);
+	struct ks_kallsyms *syms = KS_NEW(struct ks_kallsyms);
+
+	syms->is_linux = true;
+	return syms;
 }
 
 void ks_kallsyms_free(struct ks_kallsyms *syms)
@@ -90,6 +93,9 @@ static uint64_t text_limit(const struct ks_kallsyms *syms, const struct ks_symbo
 	if (symbol->module || !syms->etext) {
 		if (next && next->module == symbol->module)
 			return next->start;
+		/* The list was cut short here, perhaps in the middle of this name. */
+		if (!symbol->module && (syms->text || syms->stext))
+			return 0;
 		return KS_ALIGN_UP(start + LAST_SYMBOL_BYTES, LAST_SYMBOL_BYTES);
 	}
 	if (start >= syms->sinittext && start < syms->einittext)

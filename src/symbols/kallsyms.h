@@ -13,6 +13,8 @@ struct ks_kallsyms {
 	struct ks_build_id build_id;	/* where the source tells it */
 	bool as_linked; /* from an image: KASLR has not moved them, and there are no modules */
 
+	bool is_linux; /* false for the ELF file of another kernel, such as a unikernel */
+
 	/* The symbols of these names, with an underscore before them; 0 if absent. */
 	uint64_t text, stext, etext, sinittext, einittext, edata;
 

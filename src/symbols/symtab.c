@@ -103,7 +103,7 @@ void ks_symtab_settle(struct ks_symtab *table)
 		else if (is_better(&symbols[i], &symbols[kept - 1]))
 			symbols[kept - 1] = symbols[i];
 	}
-	table->symbols.len = kept;
+	table->settled_len = table->symbols.len = kept;
 }
 
 const struct ks_symbol *ks_symtab_find(const struct ks_symtab *table, uint64_t address)

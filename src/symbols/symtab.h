@@ -14,6 +14,7 @@ struct ks_symbol {
 struct ks_symtab {
 	KS_VEC(struct ks_symbol) symbols;
 	bool unsorted;
+	size_t settled_len;
 	struct ks_arena names; /* for names that have no other owner */
 };
 
@@ -32,6 +33,14 @@ static inline void ks_symtab_add(struct ks_symtab *table, struct ks_symbol symbo
  * between adding and finding.
  */
 void ks_symtab_settle(struct ks_symtab *table);
+
+/* For a table that keeps growing between look-ups: settles it, if anything was added. */
+static inline const struct ks_symtab *ks_symtab_settled(struct ks_symtab *table)
+{
+	if (table->settled_len != table->symbols.len)
+		ks_symtab_settle(table);
+	return table;
+}
 
 /* The symbol that covers @address, or NULL. It is valid until the next one is added. */
 const struct ks_symbol *ks_symtab_find(const struct ks_symtab *table, uint64_t address);

@@ -5,6 +5,7 @@ import lzma
 import os
 import shutil
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -172,13 +173,34 @@ def test_a_file_that_has_changed_gives_a_warning_and_no_names(tmp_path, library)
 
 
 def test_another_machines_file_without_a_build_id(tmp_path, library):
-    start, size, offset = library.mapping(BASE)
-    path = both(tmp_path, library, build_id=b"", mapping=(start, size + 0x1000, offset))
+    path = both(tmp_path, library, build_id=b"")
     assert names(path) == [None, None]
     assert names(path, "--symfs", "/") == ["hidden", "exported"]
-    path = both(tmp_path, library, build_id=b"")
-    assert names(path) == ["hidden", "exported"]
-    assert "only its size" in report(path)["warnings"][0]
+
+
+def test_a_file_that_was_replaced_since_a_recording_without_build_ids(tmp_path, library):
+    rec = Recording(here=True)
+    clock = rec.event()
+    rec.mmap2(PID, *library.mapping(BASE)[:2], str(library.path), library.mapping(BASE)[2])
+    rec.sample(clock, 1, PID, ip=BASE + library.addresses["hidden"], mode=USER)
+    path = rec.save(tmp_path)
+    assert names(path) == ["hidden"]
+    os.utime(path, (0, library.path.stat().st_ctime - 60))
+    assert names(path) == [None] and "has changed since" in report(path)["warnings"][0]
+
+
+@pytest.mark.parametrize("here, name", [(True, "compiled"), (False, None)])
+def test_this_machines_jit_map_is_for_its_own_recordings(tmp_path, here, name):
+    pid = PID + os.getpid()
+    rec = Recording(here=here)
+    clock = rec.event()
+    rec.mmap(pid, 0x1000, 0x1000, "//anon")
+    rec.sample(clock, 1, pid, ip=0x1004, mode=USER)
+    jit_map = write(Path(f"/tmp/perf-{pid}.map"), "1000 20 compiled\n")
+    try:
+        assert names(rec.save(tmp_path)) == [name]
+    finally:
+        jit_map.unlink()
 
 
 def test_the_vdso_of_the_running_kernel(tmp_path):

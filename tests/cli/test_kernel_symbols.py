@@ -159,7 +159,7 @@ def test_a_padded_text_size_does_not_show_the_same_kernel(tmp_path, size, doubte
     rec.sample(clock, 1, 10, ip=TEXT + KASLR + 0x110, mode=GUEST_KERNEL)
     rows, warnings = report(rec.save(tmp_path), "--guestkallsyms",
                             write(tmp_path / "k", kallsyms(TEXT, ["first"], size)))
-    assert (rows[0]["symbol"], "doubtful" in warnings) == ("first", doubted)
+    assert (rows[0]["symbol"], "unchecked" in warnings) == ("first", doubted)
 
 
 @pytest.mark.parametrize("described", [False, True])
@@ -194,6 +194,11 @@ def test_kallsyms_that_was_cut_short(tmp_path):
     rows, warnings = report(record(tmp_path, [TEXT + 0x110]), "--guestkallsyms",
                             write(tmp_path / "k", CLEAN[:CLEAN.index("_etext")]))
     assert rows[0]["symbol"] == "first" and "cut short" in warnings
+
+
+def test_a_name_that_was_cut_in_two_is_not_used(tmp_path):
+    assert names(record(tmp_path, [TEXT + 0x110, TEXT + 0x210]), "--guestkallsyms",
+                 write(tmp_path / "k", CLEAN[:CLEAN.index("second") + 3])) == {"first", None}
 
 
 def test_a_named_pipe_with_no_writer(tmp_path):

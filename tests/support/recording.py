@@ -1,4 +1,5 @@
 """Writes perf.data files. It shares no code with kvmscope, so each checks the other."""
+import os
 import struct
 from dataclasses import dataclass, field
 
@@ -52,11 +53,13 @@ class Event:
 
 
 class Recording:
-    def __init__(self, arch="x86_64", big_endian=False):
+    def __init__(self, arch="x86_64", big_endian=False, here=False):
+        """With `here`, it was made on the machine that runs the test."""
+        host, release = os.uname()[1:3] if here else ("elsewhere", "6.12.0")
         self.order = ">" if big_endian else "<"
         self.events, self.records = [], []
         self.stamp = None  # the event whose id other records carry, if not the first
-        self.features = {3: self.string("elsewhere"), 4: self.string("6.12.0"),
+        self.features = {3: self.string(host), 4: self.string(release),
                          6: self.string(arch), 7: self.pack("II", 4, 4),
                          9: self.string("AuthenticAMD,23,1,2")}
 

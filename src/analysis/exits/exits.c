@@ -273,6 +273,7 @@ int ks_exits_new(struct ks_session *session, const struct ks_exits_options *opti
 
 	exits->session = session;
 	exits->options = *options;
+	ks_session_choose_vms(session, options->filter);
 	KS_TRY(ks_exits_options_check(options, err));
 	if (ks_kvm_arch_of(session->header, &arch, err))
 		return ks_error_prefix(err, "%s", name);
@@ -315,6 +316,9 @@ void ks_exits_read(struct ks_exits *exits)
 
 	for (const struct ks_event *ev; (ev = ks_session_next(session));) {
 		ks_pairing_add(exits->pairing, ev);
+		/* The evidence for a file of symbols comes from whole samples. */
+		if (session->gathers_evidence && exits->clues & KS_CLUE_IP)
+			continue;
 		for (size_t count; (count = ks_recording_next_hits(session->recording, &hits));)
 			ks_pairing_add_hits(exits->pairing, hits, count);
 	}

@@ -11,26 +11,20 @@
 
 enum action { IGNORE, SLAB_ALLOC, SLAB_FREE, PAGE_ALLOC, PAGE_FREE };
 
-static const char *const in_kfree[] = { "kfree", NULL };
-static const char *const in_page_allocator[] = { "__alloc_pages_nodemask", "__alloc_pages",
-						 "__alloc_pages_noprof",
-						 "__alloc_frozen_pages_noprof", NULL };
-
 static const struct tracepoint {
 	const char *name;
 	enum ks_allocator allocator;
 	enum action action;
-	const char *const *fires_in;
 } tracepoints[] = {
-	{ "kmalloc", KS_SLAB, SLAB_ALLOC, NULL },
-	{ "kmem_cache_alloc", KS_SLAB, SLAB_ALLOC, NULL },
+	{ "kmalloc", KS_SLAB, SLAB_ALLOC },
+	{ "kmem_cache_alloc", KS_SLAB, SLAB_ALLOC },
 	/* Linux 6.1 dropped these two, and gave their node field to the two above. */
-	{ "kmalloc_node", KS_SLAB, SLAB_ALLOC, NULL },
-	{ "kmem_cache_alloc_node", KS_SLAB, SLAB_ALLOC, NULL },
-	{ "kfree", KS_SLAB, SLAB_FREE, in_kfree },
-	{ "kmem_cache_free", KS_SLAB, SLAB_FREE, NULL },
-	{ "mm_page_alloc", KS_PAGE, PAGE_ALLOC, in_page_allocator },
-	{ "mm_page_free", KS_PAGE, PAGE_FREE, NULL },
+	{ "kmalloc_node", KS_SLAB, SLAB_ALLOC },
+	{ "kmem_cache_alloc_node", KS_SLAB, SLAB_ALLOC },
+	{ "kfree", KS_SLAB, SLAB_FREE },
+	{ "kmem_cache_free", KS_SLAB, SLAB_FREE },
+	{ "mm_page_alloc", KS_PAGE, PAGE_ALLOC },
+	{ "mm_page_free", KS_PAGE, PAGE_FREE },
 };
 
 /* How to read the samples of one event. */
@@ -39,11 +33,11 @@ struct decoder {
 	struct ks_field address, call_site, requested, allocated, node, context;
 	struct ks_field order, gfp_flags, migrate_type;
 	uint64_t no_page; /* the address of a failed request for pages */
-	const char *const *fires_in;
 };
 
 struct ks_kmem {
 	struct ks_session *session;
+	const struct ks_kernel *host;
 	struct ks_kmem_books books;
 	KS_VEC(struct decoder) decoders; /* by the event's index */
 	struct ks_ints cpu_nodes;
@@ -106,7 +100,6 @@ static struct decoder make_decoder(struct ks_kmem *kmem, const struct ks_attr *a
 	if (!known || attr->from_guest || !kmem->books.options.allocators[known->allocator])
 		return decoder;
 	decoder.action = known->action;
-	decoder.fires_in = known->fires_in;
 	find_fields(&decoder, attr->tracepoint, known->allocator == KS_PAGE);
 	if (!has_needed_fields(&decoder)) {
 		ks_warn(kmem->session->notes, "%s is left out: its fields are not the known ones",
@@ -157,8 +150,9 @@ int ks_kmem_new(struct ks_session *session, const struct ks_kmem_options *option
 	struct ks_kmem *kmem = KS_NEW(struct ks_kmem);
 
 	kmem->session = session;
+	kmem->host = &session->machines->host->kernel;
 	kmem->books.options = *options;
-	kmem->books.owners.machines = kmem->books.namer.machines = session->machines;
+	kmem->books.owners.machines = session->machines;
 	kmem->books.by_owner = options->by_vm || ks_filter_selects_threads(options->filter);
 	kmem->page_bytes = session->header->tracepoints.page_size ?: USUAL_PAGE_BYTES;
 	ks_numa_nodes_of_cpus(session->header, &kmem->cpu_nodes);
@@ -195,13 +189,15 @@ tally_address(struct ks_kmem_ledger *ledger, const struct ks_kmem_tally *caller,
 
 	memset(key.at, 0, sizeof(key.at));
 	key.at[0] = address;
+	key.modules_ns = 0;
 	return ks_kmem_tallies_get(&ledger->addresses, &key);
 }
 
 static KS_NOINLINE struct ks_kmem_tally *add_slab_site(struct ks_kmem_ledger *ledger,
-						       struct ks_kmem_owner *owner, uint64_t site)
+						       struct ks_kmem_owner *owner, uint64_t site,
+						       uint64_t modules_ns)
 {
-	struct ks_kmem_key key = { .owner = owner, .at = { site } };
+	struct ks_kmem_key key = { .owner = owner, .modules_ns = modules_ns, .at = { site } };
 	struct ks_kmem_tally *tally = ks_kmem_tallies_get(&ledger->callers, &key);
 
 	ks_map_put(&owner->slab_sites, site, tally);
@@ -226,9 +222,13 @@ static void allocate_slab(struct ks_kmem *kmem, const struct decoder *decoder,
 	uint64_t address = ks_field_u64(&decoder->address, raw);
 	uint64_t site = ks_field_u64(&decoder->call_site, raw);
 	int64_t node = decoder->node.size ? ks_field_s64(&decoder->node, raw) : -1;
+	struct ks_kmem_tally *caller = ks_map_get(&owner->slab_sites, site);
+
+	if (KS_UNLIKELY(!caller || caller->key.modules_ns != kmem->host->last_load_ns))
+		caller = add_slab_site(ledger, owner, site, kmem->host->last_load_ns);
+
 	struct ks_kmem_allocation allocation = {
-		.caller =
-			ks_map_get(&owner->slab_sites, site) ?: add_slab_site(ledger, owner, site),
+		.caller = caller,
 		.requested = ks_field_u64(&decoder->requested, raw),
 		.allocated = ks_field_u64(&decoder->allocated, raw),
 		.cpu = ev->cpu,
@@ -273,6 +273,7 @@ static void allocate_pages(struct ks_kmem *kmem, const struct decoder *decoder,
 	uint64_t page = ks_field_u64(&decoder->address, ev->sample.raw);
 	struct ks_kmem_key key = {
 		.owner = owner_of(kmem, decoder, ev),
+		.modules_ns = kmem->host->last_load_ns,
 		.gfp_flags = ks_field_u64(&decoder->gfp_flags, ev->sample.raw),
 		.order = order_of(decoder, ev),
 		.migrate_type = (uint32_t)ks_field_u64(&decoder->migrate_type, ev->sample.raw),
@@ -330,9 +331,6 @@ static inline void add_sample(struct ks_kmem *kmem, const struct ks_event *ev)
 
 	const struct decoder *decoder = &kmem->decoders.items[ev->attr->index];
 
-	if (KS_UNLIKELY(!kmem->books.namer.landmark.address) && decoder->fires_in)
-		kmem->books.namer.landmark =
-			(struct ks_kmem_landmark){ ev->sample.ip, decoder->fires_in };
 	if (decoder->action == SLAB_FREE)
 		free_slab(kmem, decoder, ev);
 	else if (decoder->action == SLAB_ALLOC)

@@ -32,7 +32,8 @@ struct ks_kmem_counts {
 /* It has no padding, and is compared as bytes. */
 struct ks_kmem_key {
 	struct ks_kmem_owner *owner;
-	uint64_t gfp_flags; /* this and the next two: of pages only */
+	uint64_t modules_ns; /* when the host last loaded a module, before it; 0 if it never did */
+	uint64_t gfp_flags;  /* this and the next two: of pages only */
 	uint32_t order, migrate_type;
 	uint64_t at[KS_KMEM_FRAMES]; /* a call chain, leaf first; a call site; or an address */
 };

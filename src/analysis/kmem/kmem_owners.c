@@ -52,13 +52,13 @@ static bool serves_vmm(struct ks_kmem_site site)
 	return false;
 }
 
-void ks_kmem_owners_find_vmms(const struct ks_kmem_tallies *callers, struct ks_kmem_namer *namer)
+void ks_kmem_owners_find_vmms(const struct ks_kmem_tallies *callers, struct ks_machines *machines)
 {
 	KS_VEC_FOR_EACH(tally, &callers->list) {
 		const struct ks_kmem_key *key = &(*tally)->key;
 
 		if (key->owner->leader && !key->owner->runs_vm)
-			key->owner->runs_vm = serves_vmm(ks_kmem_site_of(namer, key));
+			key->owner->runs_vm = serves_vmm(ks_kmem_site_of(machines, key));
 	}
 }
 

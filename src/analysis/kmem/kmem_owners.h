@@ -32,6 +32,6 @@ void ks_kmem_owners_fini(struct ks_kmem_owners *owners);
 struct ks_kmem_owner *ks_kmem_owners_get(struct ks_kmem_owners *owners, const struct ks_event *ev);
 
 /* perf's recordings name no VMs, but a process that allocates inside KVM runs one. */
-void ks_kmem_owners_find_vmms(const struct ks_kmem_tallies *callers, struct ks_kmem_namer *namer);
+void ks_kmem_owners_find_vmms(const struct ks_kmem_tallies *callers, struct ks_machines *machines);
 
 void ks_kmem_owners_settle(struct ks_kmem_owners *owners, const struct ks_filter *filter);

@@ -221,7 +221,7 @@ struct ks_result *ks_kmem_report(struct ks_kmem_books *books, uint64_t lost_even
 	struct ks_section *top = ks_result_top(result);
 
 	for (size_t i = 0; books->by_owner && i < KS_ALLOCATORS; i++)
-		ks_kmem_owners_find_vmms(&books->ledgers[i].callers, &books->namer);
+		ks_kmem_owners_find_vmms(&books->ledgers[i].callers, books->owners.machines);
 	ks_kmem_owners_settle(&books->owners, options->filter);
 
 	add_number(top, "lost_events", NULL, lost_events);

@@ -120,12 +120,14 @@ static struct ks_kmem_row *row_of(struct ks_kmem_rows *rows, struct ks_interner 
 				  struct ks_kmem_books *books, const struct ks_kmem_tally *tally)
 {
 	const struct ks_kmem_tally *caller = tally->last_caller ?: tally;
-	struct ks_kmem_site site = ks_kmem_site_of(&books->namer, &caller->key);
+	struct ks_kmem_site site = ks_kmem_site_of(books->owners.machines, &caller->key);
 	struct ks_kmem_key key = tally->key;
 
 	key.owner = books->options.by_vm ? key.owner->account : NULL;
 	if (!tally->last_caller)
 		key.at[0] = site.address;
+	/* Only a site that has become another function's needs another row. */
+	key.modules_ns = tally->last_caller ? 0 : (uintptr_t)site.symbol;
 
 	uint32_t number = ks_intern(keys, &key, offsetof(struct ks_kmem_key, at[1]));
 

@@ -10,7 +10,6 @@ struct ks_kmem_books {
 	bool by_owner;
 	struct ks_kmem_ledger ledgers[KS_ALLOCATORS];
 	struct ks_kmem_owners owners;
-	struct ks_kmem_namer namer;
 	struct ks_flag_names gfp_names;
 };
 

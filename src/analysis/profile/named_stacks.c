@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "analysis/profile/symbol_fit.h"
 #include "machine/names.h"
 
 struct naming {
@@ -90,7 +89,7 @@ struct ks_stacks *ks_named_stacks(const struct ks_profile *profile, const struct
 	};
 
 	naming.stacks->period_is_ns = counts_time(event);
-	ks_profile_load_fitting_symbols(profile, host, guest);
+	ks_profile_load_symbols(profile, host, guest);
 	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile))
 		if (entry->who->attr == event && (entry->who->guest ? guest : host) &&
 		    ks_profile_takes(profile, entry))

@@ -65,6 +65,7 @@ struct ks_profile *ks_profile_new(struct ks_session *session, const struct ks_fi
 	details |= (filter->comms.len ? KS_BY_COMM | KS_BY_GUEST_TASK : 0) |
 		   (ks_filter_selects_code(filter) ? KS_BY_PLACE : 0);
 	profile->shortcut_shift = 64 - bits;
+	ks_session_choose_vms(session, filter);
 	profile->session = session;
 	profile->filter = filter;
 	profile->details = details;

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "analysis/profile/report_rows.h"
-#include "analysis/profile/symbol_fit.h"
 
 #define USUAL_THRESHOLD 0.5
 #define WIDEST_KEYS "vm,comm,guest-comm,dso,sym"
@@ -334,7 +333,7 @@ struct ks_result *ks_report_result(const struct ks_profile *profile,
 	rows.functions.with_names = layout.details & KS_BY_PLACE || rows.graphs ||
 				    ks_filter_selects_code(ks_profile_filter(profile));
 	if (rows.functions.with_names)
-		ks_profile_load_fitting_symbols(profile, wanted.host, wanted.guest);
+		ks_profile_load_symbols(profile, wanted.host, wanted.guest);
 	ks_report_rows_sum(&rows);
 	tabulate(&rows);
 	return rows.functions.result;

@@ -9,6 +9,9 @@
  * its recordings are held back for longer than that, as far as this much memory goes.
  */
 #define HOLD_NS (2 * KS_NS_PER_S)
+/* Nothing can look ahead in a pipe, so the evidence for a file of symbols gets this long to come.
+ */
+#define EVIDENCE_HOLD_NS (10 * KS_NS_PER_S)
 #define MAX_HELD_BYTES ((size_t)64 << 20)
 
 /* What its event points to follows it. */
@@ -37,6 +40,7 @@ struct ks_script *ks_script_new(struct ks_session *session, const struct ks_filt
 {
 	struct ks_script *script = KS_NEW(struct ks_script);
 
+	ks_session_choose_vms(session, filter);
 	script->session = session;
 	script->filter = filter;
 	script->options = options;
@@ -154,13 +158,18 @@ static void show_oldest(struct ks_script *script, struct ks_buf *out)
 static void pass_on(struct ks_script *script, const struct ks_script_style *style,
 		    const struct ks_script_event *event, struct ks_buf *out)
 {
-	if (!script->session->header->format_version) {
+	const struct ks_session *session = script->session;
+	uint64_t hold_ns = session->header->format_version ? HOLD_NS : 0;
+
+	if (session->gathers_evidence && !ks_recording_can_reopen(session->recording))
+		hold_ns = EVIDENCE_HOLD_NS;
+	if (!hold_ns) {
 		show(script, style, event, out);
 		return;
 	}
 	hold(script, style, event);
 	while (script->oldest && (script->held_bytes > MAX_HELD_BYTES ||
-				  event->time_ns > script->oldest->event.time_ns + HOLD_NS))
+				  event->time_ns > script->oldest->event.time_ns + hold_ns))
 		show_oldest(script, out);
 }
 

@@ -112,12 +112,17 @@ static void put_offset(struct ks_buf *out, uint64_t offset)
 	put_number(out, offset, 16, 0, ' ');
 }
 
-static bool name_kernel_address(void *machines, uint64_t address, bool with_offset,
+struct moment {
+	struct ks_machines *machines;
+	uint64_t time_ns;
+};
+
+static bool name_kernel_address(void *context, uint64_t address, bool with_offset,
 				struct ks_buf *out)
 {
-	const struct ks_origin host = { .machine = ((struct ks_machines *)machines)->host };
-	struct ks_place place =
-		ks_origin_locate(machines, &host, KS_MODE_HOST_KERNEL, address).place;
+	const struct moment *moment = context;
+	struct ks_machines *machines = moment->machines;
+	struct ks_place place = ks_host_kernel_place(machines, address, moment->time_ns);
 	struct ks_name name = ks_place_name(machines, place);
 
 	if (name.symbol)
@@ -165,7 +170,8 @@ static void put_sample(struct ks_buf *out, struct ks_machines *machines,
 		put(out, ": ");
 	}
 	if (style->fields & KS_SHOW_TRACE && style->trace) {
-		const struct ks_address_namer namer = { name_kernel_address, machines };
+		struct moment moment = { machines, event->time_ns };
+		const struct ks_address_namer namer = { name_kernel_address, &moment };
 		KS_SCOPED(ks_buf) trace = { 0 };
 
 		ks_print_format_apply(style->trace, event->raw, &namer, &trace);

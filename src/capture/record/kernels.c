@@ -161,8 +161,14 @@ static void describe(struct ks_buf *out, struct ks_machines *machines, struct so
 	describe_modules(out, source->pid, file->modules, stamp);
 	ks_describe_kernel(out, machines, source->pid, file->symbols, stamp);
 	describe_trampolines(out, source->pid, file->symbols, stamp);
-	ks_machine_adopt_symbols(ks_machines_get(machines, source->pid), KS_TAKE(file->symbols),
-				 file->path);
+
+	struct ks_machine *machine = ks_machines_get(machines, source->pid);
+
+	/* What lies under --guestmount may be a stale copy, so it is judged like any file. */
+	if (machine == machines->host)
+		ks_machine_adopt_symbols(machine, KS_TAKE(file->symbols), file->path);
+	else
+		machine->kernel.dso->build_id = file->symbols->build_id;
 }
 
 /* Where the user's file stands in for /proc/kallsyms, the rest still comes from this machine. */

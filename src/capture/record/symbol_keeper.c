@@ -7,7 +7,7 @@
 
 #define RECENT_PLACES 16384
 
-/* The symbols of one dso, or of one kernel with its modules. */
+/* The symbols of one dso. */
 struct shelf {
 	const struct ks_dso *dso;
 	struct ks_map kept; /* by start */
@@ -15,11 +15,17 @@ struct shelf {
 	uint64_t fresh_time_ns;
 };
 
+struct sighting {
+	struct ks_place place;
+	uint64_t time_ns;
+};
+
 struct ks_symbol_keeper {
 	struct ks_machines *machines;
 	struct ks_exit_ip exit_ip;
 	struct ks_map by_dso;
 	KS_VEC(struct shelf *) shelves;
+	KS_VEC(struct sighting) in_guest_kernels; /* of this round */
 	struct ks_place recent[RECENT_PLACES];
 	struct ks_frame frames[KS_MAX_STACK_DEPTH];
 };
@@ -43,15 +49,18 @@ void ks_symbol_keeper_free(struct ks_symbol_keeper *keeper)
 		free(*shelf);
 	}
 	free(keeper->shelves.items);
+	free(keeper->in_guest_kernels.items);
 	ks_map_fini(&keeper->by_dso);
 	free(keeper);
 }
 
+static bool is_of_kernel(const struct ks_dso *dso)
+{
+	return dso->kind == KS_DSO_KERNEL || dso->kind == KS_DSO_MODULE;
+}
+
 static struct shelf *shelf_of(struct ks_symbol_keeper *keeper, const struct ks_dso *dso)
 {
-	if (dso->kind == KS_DSO_MODULE)
-		dso = dso->machine->kernel.dso;
-
 	struct shelf *shelf = ks_map_get(&keeper->by_dso, (uintptr_t)dso);
 
 	if (!shelf) {
@@ -63,36 +72,41 @@ static struct shelf *shelf_of(struct ks_symbol_keeper *keeper, const struct ks_d
 	return shelf;
 }
 
-/* The names that come from a guest's RAM are in the recording already. */
-static bool is_kept_elsewhere(const struct ks_machines *machines, const struct ks_dso *dso)
+static struct ks_place *recent_slot(struct ks_symbol_keeper *keeper, struct ks_place place)
 {
-	return dso->machine != machines->host &&
-	       (dso->kind == KS_DSO_KERNEL || dso->kind == KS_DSO_MODULE) &&
-	       !ks_kernel_symbols_given(machines, dso->machine);
+	return &keeper->recent[ks_hash_pair(place.address, (uintptr_t)place.dso) % RECENT_PLACES];
 }
 
-void ks_symbol_keeper_add(struct ks_symbol_keeper *keeper, struct ks_place place, uint64_t time_ns)
+static void keep(struct ks_symbol_keeper *keeper, struct ks_place place, uint64_t time_ns)
 {
-	struct ks_place *recent =
-		&keeper->recent[ks_hash_pair(place.address, (uintptr_t)place.dso) % RECENT_PLACES];
-
-	if (!place.dso || (recent->dso == place.dso && recent->address == place.address) ||
-	    is_kept_elsewhere(keeper->machines, place.dso))
-		return;
-
 	struct ks_name name = ks_place_name(keeper->machines, place);
 	struct shelf *shelf = shelf_of(keeper, place.dso);
 
 	/* A place with no name is tried again, since a guest's symbols may yet be found. */
 	if (!name.symbol)
 		return;
-	*recent = place;
+	*recent_slot(keeper, place) = place;
 	if (ks_map_get(&shelf->kept, name.start))
 		return;
 	ks_map_put(&shelf->kept, name.start, shelf);
 	if (!shelf->fresh.len)
 		shelf->fresh_time_ns = time_ns;
 	KS_VEC_PUSH(&shelf->fresh, (struct ks_chunk_symbol){ name.start, name.size, name.linkage });
+}
+
+void ks_symbol_keeper_add(struct ks_symbol_keeper *keeper, struct ks_place place, uint64_t time_ns)
+{
+	const struct ks_place *recent = recent_slot(keeper, place);
+	const struct ks_dso *dso = place.dso;
+
+	if (!dso || (recent->dso == dso && recent->address == place.address))
+		return;
+	if (dso->machine == keeper->machines->host || !is_of_kernel(dso))
+		keep(keeper, place, time_ns);
+	/* A file is judged by the whole round. Names from a guest's RAM are in the recording
+	 * already. */
+	else if (ks_kernel_symbols_given(keeper->machines, dso->machine))
+		KS_VEC_PUSH(&keeper->in_guest_kernels, (struct sighting){ place, time_ns });
 }
 
 static void add_stack(struct ks_symbol_keeper *keeper, const struct ks_event *sample)
@@ -123,14 +137,18 @@ void ks_symbol_keeper_add_sample(struct ks_symbol_keeper *keeper, const struct k
 
 static void flush_shelf(struct shelf *shelf, uint64_t id, struct ks_buf *out)
 {
-	const struct ks_dso *dso = shelf->dso;
+	/* A reader gives a kernel's function to the module that held its address at the time. */
+	const struct ks_dso *dso =
+		is_of_kernel(shelf->dso) ? shelf->dso->machine->kernel.dso : shelf->dso;
+	/* The path of their file lets these names win over those from a guest's RAM. */
+	bool is_given = is_of_kernel(dso) && dso->machine->pid != KS_HOST_PID && dso->source;
 	struct ks_symbols_chunk head = {
 		.machine_pid = dso->machine->pid,
 		.boot = dso->machine->boot,
 		.start_time_ns = dso->machine->start_time_ns,
 		.kernel = dso->kind == KS_DSO_KERNEL,
 		.build_id = dso->build_id,
-		.path = dso->path,
+		.path = is_given ? dso->source : dso->path,
 	};
 
 	ks_symbols_chunks_encode(out, head, &shelf->fresh, id, shelf->fresh_time_ns);
@@ -139,6 +157,9 @@ static void flush_shelf(struct shelf *shelf, uint64_t id, struct ks_buf *out)
 
 void ks_symbol_keeper_flush(struct ks_symbol_keeper *keeper, uint64_t id, struct ks_buf *out)
 {
+	KS_VEC_FOR_EACH(seen, &keeper->in_guest_kernels)
+		keep(keeper, seen->place, seen->time_ns);
+	keeper->in_guest_kernels.len = 0;
 	KS_VEC_FOR_EACH(shelf, &keeper->shelves)
 		flush_shelf(*shelf, id, out);
 }

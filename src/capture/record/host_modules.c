@@ -1,0 +1,112 @@
+#include "capture/record/host_modules.h"
+
+#include "base/file.h"
+#include "capture/record/kernels.h"
+#include "capture/record/recorder.h"
+#include "perfdata/chunk.h"
+
+/* What /proc/modules listed at one moment, by address. */
+struct listing {
+	char *text;
+	KS_VEC(struct ks_module) modules;
+	uint64_t time_ns;
+};
+
+static void listing_fini(struct listing *listing)
+{
+	free(listing->text);
+	free(listing->modules.items);
+}
+
+static int compare_starts(const void *a, const void *b)
+{
+	return KS_COMPARE(((const struct ks_module *)a)->start,
+			  ((const struct ks_module *)b)->start);
+}
+
+static struct listing list_modules(struct ks_recorder *recorder)
+{
+	struct listing listing = { .time_ns = ks_recorder_time_ns(recorder) };
+	struct ks_module module;
+
+	listing.text = ks_read_text("/proc/modules");
+	for (char *rest = listing.text; ks_modules_next(&rest, &module);)
+		KS_VEC_PUSH(&listing.modules, module);
+	KS_VEC_SORT(&listing.modules, compare_starts);
+	return listing;
+}
+
+static bool has_module(const struct listing *listing, const struct ks_module *module)
+{
+	const struct ks_module *found =
+		listing->modules.len ? bsearch(module, listing->modules.items, listing->modules.len,
+					       sizeof(*module), compare_starts)
+				     : NULL;
+
+	return found && !strcmp(found->name, module->name);
+}
+
+static bool has_more(const struct listing *listing, const struct listing *other)
+{
+	KS_VEC_FOR_EACH(module, &listing->modules)
+		if (!has_module(other, module))
+			return true;
+	return false;
+}
+
+/* Appends a mapping for each module that @other lacks: its own, or else that of unknown code. */
+static void describe_more(const struct listing *listing, const struct listing *other, bool is_known,
+			  const struct ks_stamp *stamp, struct ks_buf *out)
+{
+	const struct ks_module *end = listing->modules.items + listing->modules.len;
+
+	KS_VEC_FOR_EACH(module, &listing->modules) {
+		struct ks_module shown = *module;
+
+		if (has_module(other, module))
+			continue;
+		/* From Linux 6.4 on a size adds up parts that lie apart, and can cover the next. */
+		if (module + 1 < end)
+			shown.size = KS_MIN(shown.size, module[1].start - module->start);
+		if (!is_known)
+			shown.name = KS_UNKNOWN_MODULE;
+		ks_describe_module(out, KS_HOST_PID, &shown, stamp);
+	}
+}
+
+static int start(void *context, struct ks_recorder *recorder, struct ks_error *err KS_UNUSED)
+{
+	*(struct listing *)context = list_modules(recorder);
+	return 0;
+}
+
+static int look_again(void *context, struct ks_recorder *recorder, struct ks_buf *records,
+		      struct ks_error *err KS_UNUSED)
+{
+	struct listing *before = context, now = list_modules(recorder);
+	struct ks_stream *stream = ks_recorder_stream(recorder);
+	struct ks_stamp earliest = { ks_stream_session(stream)->header->attrs.list.items[0],
+				     .time_ns = before->time_ns, .id = ks_stream_chunk_id(stream) };
+	struct ks_stamp latest = earliest;
+	/* Where one has gone and one has come, the samples between the looks may be of either. */
+	bool is_swap = has_more(before, &now) && has_more(&now, before);
+
+	latest.time_ns = now.time_ns;
+	describe_more(before, &now, false, is_swap ? &earliest : &latest, records);
+	describe_more(&now, before, true, is_swap ? &latest : &earliest, records);
+	listing_fini(before);
+	*before = now;
+	return 0;
+}
+
+static void free_listing(void *context)
+{
+	listing_fini(context);
+	free(context);
+}
+
+struct ks_companion ks_host_module_watch(void)
+{
+	return (struct ks_companion){ KS_NEW(struct listing), .start = start, .round = look_again,
+				      .free = free_listing };
+}

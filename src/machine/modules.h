@@ -1,0 +1,39 @@
+/*
+ * modules.h - the code that comes and goes beside a kernel's image.
+ *
+ * Each load of a module is a dso of its own, with its own names. So a sample keeps its place,
+ * whatever is loaded at that address later.
+ */
+#pragma once
+#include "machine/machine.h"
+
+struct ks_module_load {
+	const char *path;
+	const struct ks_build_id *build_id; /* may be NULL */
+	uint64_t start, end;
+	/* 0: it is one of a list of those that were loaded already, and replaces none of them. */
+	uint64_t time_ns;
+};
+
+struct ks_dso *ks_machine_load_module(struct ks_machines *machines, struct ks_machine *machine,
+				      struct ks_module_load load);
+
+/* Takes away those that came as a list, since it has turned out to be of another boot. */
+void ks_kernel_forget_listed_modules(struct ks_kernel *kernel);
+
+/* Gives a VM that has no mappings of its own those of perf's default guest, if there is one. */
+void ks_machine_inherit_kernel(struct ks_machines *machines, struct ks_machine *vm);
+
+/* The load that held @address at @time_ns, or else the kernel's own dso. A time of 0 is now. */
+struct ks_dso *ks_kernel_code_at(const struct ks_kernel *kernel, uint64_t address,
+				 uint64_t time_ns);
+
+/* Files a function that the recording names under the code that held it at @time_ns. */
+void ks_machine_add_function(struct ks_machines *machines, struct ks_machine *machine,
+			     struct ks_symbol function, uint64_t time_ns);
+
+/* A sample fell outside the kernel's image, where no module is known yet. */
+void ks_kernel_note_unplaced(struct ks_kernel *kernel, uint64_t address, uint64_t time_ns);
+
+/* The module that such samples turned out to be in, or else the kernel's own dso. */
+struct ks_dso *ks_kernel_late_code(const struct ks_kernel *kernel, uint64_t address);
