@@ -98,7 +98,7 @@ static int take(struct ks_option_set *set, struct ks_bound_option *bound, const 
 	KS_VEC_FOR_EACH(other, &set->list) {
 		if (!ks_options_are_one(bound, other))
 			continue;
-		if (takes_one_value(bound->option) && other->text &&
+		if (takes_one_value(bound->option) && other->text && text != bound->option->bare &&
 		    ks_text_compare(other->text, text) != 0)
 			return ks_fail(err, -EINVAL,
 				       "%s is given twice, as '%s' and as '%s'; give it once", name,
@@ -106,7 +106,9 @@ static int take(struct ks_option_set *set, struct ks_bound_option *bound, const 
 		other->is_given &= on;
 	}
 	bound->is_given = on;
-	bound->text = text;
+	/* What stands in for a missing value gives way to one that is spelt out. */
+	if (text != bound->option->bare)
+		bound->text = text;
 	return 0;
 }
 

@@ -317,6 +317,11 @@ def test_what_would_have_no_effect_is_refused(tmp_path, line, cause):
     assert cause in kvmscope(*line.split(), cwd=tmp_path, status=2).stderr
 
 
+def test_a_repeat_that_cancels_nothing_is_taken(folder):
+    folded = run(folder, "report", "-g folded -s sym")
+    assert folded[0] == 0 and run(folder, "report", "-g --call-graph folded -s sym -s sym") == folded
+
+
 def test_the_help_gives_each_commands_own_rate():
     assert "(default: 1000)" in kvmscope("top", "--help").stdout
     assert "4000" not in kvmscope("top", "--help").stdout
