@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "capture/host/diagnosis.h"
+#include "capture/record/host_modules.h"
 #include "capture/record/tsc_keeper.h"
 #include "cli/output_file.h"
 #include "cli/signals.h"
@@ -67,8 +68,10 @@ static int start_recorder(struct ks_cli *cli, const struct ks_record_args *args,
 		KS_VEC_PUSH(&companions, ks_tsc_keeper());
 	if (plan->add_companions)
 		KS_TRY(plan->add_companions(&companions, &options, plan->context, err));
-	if (!options.content.no_code)
+	if (!options.content.no_code) {
+		KS_VEC_PUSH(&companions, ks_host_module_watch());
 		ks_guest_watch_add(&companions);
+	}
 	KS_TRY(ks_recorder_open(&options, &events, &companions, &cli->notes, &recorder, err));
 	ks_target_note_absent_cpus(ks_recorder_target(recorder), &args->target, &cli->notes);
 	if (file) {

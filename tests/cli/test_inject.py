@@ -92,7 +92,7 @@ def test_an_unfinished_file_is_repaired(tmp_path):
 
 @pytest.fixture
 def profile():
-    recording = Recording()
+    recording = Recording(here=True)
     clock = recording.event(extra=CALLCHAIN)
     recording.comm(10, 10, "work")
     recording.sample(clock, 100, 10, ip=0x1010, mode=USER)
@@ -126,7 +126,7 @@ def test_a_new_mapping_and_a_deferred_chain_need_theirs(profile):
 
 @pytest.mark.parametrize("size", [0x1000, 0x100])
 def test_neighbours_and_other_processes_need_their_own(size):
-    recording = Recording()
+    recording = Recording(here=True)
     clock = recording.event()
     places = [(10, 0x1000, CALLEE), (10, 0x1000 + size, CALLER), (11, 0x1000, UNUSED)]
     for pid, start, path in places:
