@@ -90,9 +90,33 @@ static int run_logged(int (*step)(struct bpf_object_skeleton *skeleton),
 	return ret;
 }
 
+/* libbpf loads an object whose globals the kernel cannot map, and leaves their pointers NULL. */
+static bool has_mapped_globals(const struct bpf_object_skeleton *skeleton)
+{
+	for (int i = 0; i < skeleton->map_cnt; i++)
+		if (skeleton->maps[i].mmaped && !*skeleton->maps[i].mmaped)
+			return false;
+	return true;
+}
+
+static bool can_read_batches(void)
+{
+	KS_AUTO_CLOSE int fd = bpf_map_create(BPF_MAP_TYPE_HASH, NULL, sizeof(uint32_t),
+					      sizeof(uint32_t), 1, NULL);
+	uint32_t key, value, count = 1;
+	uint64_t place;
+
+	return bpf_map_lookup_batch(fd, NULL, &place, &key, &value, &count, NULL) == -ENOENT;
+}
+
 int ks_bpf_load(struct bpf_object_skeleton *skeleton, struct ks_notes *notes, struct ks_error *err)
 {
-	return run_logged(bpf_object__load_skeleton, skeleton, notes, err);
+	KS_TRY(run_logged(bpf_object__load_skeleton, skeleton, notes, err));
+	if (!has_mapped_globals(skeleton) || !can_read_batches())
+		return ks_fail(
+			err, -ENOTSUP,
+			"this kernel's BPF lacks the mapped globals and batch reads of Linux 5.6");
+	return 0;
 }
 
 int ks_bpf_attach(struct bpf_object_skeleton *skeleton, struct ks_notes *notes,

@@ -11,7 +11,7 @@
 
 struct bpf_object_skeleton;
 
-/* @notes may be NULL. Any thread may call these. */
+/* @notes may be NULL. Any thread may call these. A loaded skeleton has all its globals mapped. */
 KS_MUST_CHECK int ks_bpf_load(struct bpf_object_skeleton *skeleton, struct ks_notes *notes,
 			      struct ks_error *err);
 /* For a call of libbpf's, made outside these, that failed with @code. */

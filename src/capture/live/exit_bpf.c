@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "capture/bpf/bpf_loader.h"
+#include "capture/bpf/kvm_btf.h"
 #include "capture/host/process.h"
 #include "capture/live/exit_hooks.h"
 #include "exits.skel.h"
@@ -265,7 +266,11 @@ static int attach_hook(struct ks_exit_bpf *bpf, const struct bpf_program *progra
 static int load(struct ks_exit_bpf *bpf, const struct ks_exit_hooks *hooks, struct ks_notes *notes,
 		struct ks_error *err)
 {
-	struct exits_bpf *skeleton = bpf->skeleton = exits_bpf__open();
+	KS_SCOPED(ks_kvm_btf) btf;
+
+	ks_kvm_btf_init(&btf);
+
+	struct exits_bpf *skeleton = bpf->skeleton = exits_bpf__open_opts(&btf.options);
 
 	if (!skeleton)
 		return ks_fail(err, ks_errno(), "the BPF program cannot be opened: %m");
