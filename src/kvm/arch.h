@@ -48,6 +48,9 @@ struct ks_kvm_kind {
 	/* Its keys are accesses to this space; with KS_SPACE_NONE they are codes. */
 	enum ks_space space;
 	struct ks_kvm_codes codes[KS_CODE_SETS];
+	/* The field of the exit event whose value is the set, and the one with the code; or NULL.
+	 */
+	const char *set_field, *code_field;
 	/* Bits of a key that qualify it, and are counted apart; up to one with no name. */
 	const struct ks_kvm_name *flags;
 	/* Whether the guest had nothing to do: HLT, WFI and the like. May be NULL. */

@@ -2,6 +2,7 @@
 #pragma once
 #include "base/map.h"
 #include "kvm/arch.h"
+#include "perfdata/expression.h"
 #include "perfdata/flag_names.h"
 #include "perfdata/header.h"
 
@@ -9,6 +10,10 @@
 struct ks_key_names {
 	struct ks_map by_key;
 	struct ks_flag_names printed; /* holds their text */
+
+	/* What the format prints for a code of any set, be that one unknown to us; or NULL. */
+	const struct ks_expression *printed_name;
+	struct ks_field set_field, code_field;
 };
 
 void ks_key_names_load(struct ks_key_names *names, const struct ks_kvm_kind *kind,

@@ -62,6 +62,8 @@ static const struct ks_kvm_kind kinds[] = {
 		exit_rules,
 		.codes[KS_ISA_VMX] = { ks_vmx_exits, "kvm_exit", "exit_reason", 0 },
 		.codes[KS_ISA_SVM] = { ks_svm_exits, "kvm_exit", "exit_reason", 1 },
+		.set_field = "isa",
+		.code_field = "exit_reason",
 		.flags = ks_vmx_flags,
 		.is_halt = is_halt,
 	},

@@ -69,8 +69,10 @@ static struct finding check_kvm(struct exam *exam KS_UNUSED)
 {
 	if (!ks_host_has_kvm())
 		return find(BROKEN, KS_NO_KVM);
-	if (ks_kvm_back_end_is_silent())
-		return (struct finding){ BROKEN, ks_explain_no_exits(0) };
+	if (ks_kvm_back_end_is_pvm())
+		return find(
+			FINE,
+			"KVM is loaded, with kvm_pvm, which reports exits in some kernels only");
 	return find(FINE, "KVM is loaded%s%s", ks_kvm_back_end() ? ", with " : "",
 		    ks_kvm_back_end() ?: "");
 }

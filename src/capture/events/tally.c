@@ -169,7 +169,7 @@ void ks_tally_note_silence(const struct ks_tally *tally, struct ks_notes *notes)
 		bool counted = ks_tally_total(tally, i).count;
 
 		if (attr && !counted && !strcmp(attr->name, "kvm:kvm_exit") &&
-		    ks_kvm_back_end_is_silent()) {
+		    ks_kvm_back_end_is_pvm()) {
 			KS_AUTO_FREE char *cause = ks_explain_no_exits(0);
 
 			ks_warn(notes, "no exit was counted: %s", cause);

@@ -131,7 +131,7 @@ const char *ks_kvm_back_end(void)
 	return NULL;
 }
 
-bool ks_kvm_back_end_is_silent(void)
+bool ks_kvm_back_end_is_pvm(void)
 {
 	return !ks_text_compare(ks_kvm_back_end(), "kvm_pvm");
 }
@@ -172,10 +172,11 @@ bool ks_guests_clearly_ran(uint64_t guest_time_ns)
 
 char *ks_explain_no_exits(uint64_t guest_time_ns)
 {
-	if (ks_kvm_back_end_is_silent())
+	if (ks_kvm_back_end_is_pvm())
 		return ks_strdup(
-			"this host's KVM back end, PVM, reports no entries and exits; take samples "
-			"with `kvmscope record`, or use a host with kvm_intel or kvm_amd");
+			"this host's KVM back end, PVM, reports exits only in some kernels; if a "
+			"guest "
+			"was busy, take samples with `kvmscope record`, or use another kernel");
 	if (!ks_guests_clearly_ran(guest_time_ns))
 		return ks_strdup(idle_vcpus);
 	return ks_format(

@@ -29,8 +29,8 @@ bool ks_kernel_is_confidential(void);
 /* The module that runs guests here, such as "kvm_intel"; NULL where KVM has no separate one. */
 const char *ks_kvm_back_end(void);
 
-/* Whether that is known to run guests without KVM's entry and exit events. */
-bool ks_kvm_back_end_is_silent(void);
+/* Whether that is PVM, of whose kernels only some have KVM's entry and exit events. */
+bool ks_kvm_back_end_is_pvm(void);
 
 /*
  * How long these processes, or with none the whole host, have run guest code, in steps of a clock

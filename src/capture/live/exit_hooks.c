@@ -8,6 +8,7 @@
 #include <cpuid.h>
 #endif
 
+#include "capture/host/diagnosis.h"
 #include "capture/host/tracefs.h"
 #include "kvm/clues.h"
 
@@ -152,7 +153,9 @@ int ks_exit_hooks_plan(struct ks_exit_hooks *hooks, const struct ks_exit_request
 		       bool reads_back_end, struct ks_error *err)
 {
 	KS_SCOPED(ks_tracepoints) formats = { 0 };
-	const struct plan plan = { hooks, request, reads_back_end, &formats };
+	/* The program knows where Intel's and AMD's back ends keep the reason, and no other. */
+	const struct plan plan = { hooks, request, reads_back_end && !ks_kvm_back_end_is_pvm(),
+				   &formats };
 	struct ks_exit_rules rules = ks_exit_request_rules(request);
 	struct ks_bpf_exit_setup *setup = &hooks->setup;
 
