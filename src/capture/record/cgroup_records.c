@@ -5,6 +5,9 @@
 #include <limits.h>
 #include <mntent.h>
 
+#include "base/file.h"
+#include "capture/host/process.h"
+
 /* Samples name a cgroup of the hierarchy that has the perf_event controller. */
 static char *find_hierarchy(void)
 {
@@ -42,13 +45,28 @@ static void describe_cgroup(struct ks_buf *out, const char *folder, const char *
 	ks_encode_end(out, start, &(struct ks_stamp){ .attr = layout });
 }
 
-bool ks_describe_cgroups(struct ks_buf *out, const struct ks_attr *layout)
+static bool holds_any(const char *folder, const struct ks_ints *tids)
+{
+	KS_AUTO_FREE char *text =
+		ks_read_text("%s/cgroup.threads", folder) ?: ks_read_text("%s/tasks", folder);
+
+	for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
+		if (ks_ints_contain(tids, (int32_t)strtol(line, NULL, 10)))
+			return true;
+	return false;
+}
+
+bool ks_describe_cgroups(struct ks_buf *out, const struct ks_ints *pids,
+			 const struct ks_attr *layout)
 {
 	KS_AUTO_FREE char *root = find_hierarchy();
 	KS_VEC(char *) waiting = { 0 };
+	KS_SCOPED(ks_ints) tids = { 0 };
 
 	if (!root)
 		return false;
+	for (size_t i = 0; pids && i < pids->len; i++)
+		ks_list_numbered(&tids, "/proc/%d/task", pids->items[i]);
 	KS_VEC_PUSH(&waiting, ks_strdup(root));
 	while (waiting.len) {
 		KS_AUTO_FREE char *path = waiting.items[--waiting.len];
@@ -56,7 +74,9 @@ bool ks_describe_cgroups(struct ks_buf *out, const struct ks_attr *layout)
 
 		if (!folder)
 			continue;
-		describe_cgroup(out, path, path[strlen(root)] ? path + strlen(root) : "/", layout);
+		if (!pids || holds_any(path, &tids))
+			describe_cgroup(out, path, path[strlen(root)] ? path + strlen(root) : "/",
+					layout);
 		for (const struct dirent *entry; (entry = readdir(folder));)
 			if (entry->d_type == DT_DIR && strcmp(entry->d_name, ".") != 0 &&
 			    strcmp(entry->d_name, "..") != 0)

@@ -172,18 +172,45 @@ int ks_recorder_open(const struct ks_record_options *options, struct ks_event_li
 	return 0;
 }
 
-static void describe_host(const struct ks_recorder *recorder, struct ks_buf *out)
+/* With @pids NULL, all of them. */
+static void describe_cgroups(const struct ks_recorder *recorder, const struct ks_ints *pids,
+			     struct ks_buf *out)
 {
 	const struct ks_record_content *content = &recorder->options.content;
+
+	if (content->cgroups && !(content->not_synthesized & KS_SYNTH_CGROUPS) &&
+	    !ks_describe_cgroups(out, pids, layout_of(recorder)))
+		ks_warn(recorder->notes, "cgroups get no names; mount cgroup2 on /sys/fs/cgroup");
+}
+
+static void describe_host(const struct ks_recorder *recorder, struct ks_buf *out)
+{
+	const struct ks_target *target = &recorder->target;
 	const struct ks_attr *layout = layout_of(recorder);
-	bool samples_others = recorder->tracks_all_tasks && !recorder->target.is_sifted;
+	bool chooses_vms = (target->pids.len && !target->starts_at_exec) || target->awaited_vms.len;
+	bool samples_others = recorder->tracks_all_tasks && !target->is_sifted;
 
 	if (recorder->counters.tracker->perf.ksymbol)
 		ks_describe_bpf_programs(out, layout);
-	if (content->cgroups && !(content->not_synthesized & KS_SYNTH_CGROUPS) &&
-	    !ks_describe_cgroups(out, layout))
-		ks_warn(recorder->notes, "cgroups get no names; mount cgroup2 on /sys/fs/cgroup");
-	ks_describe_tasks(out, samples_others ? NULL : &recorder->target, content, layout);
+	describe_cgroups(recorder, chooses_vms ? &target->pids : NULL, out);
+	ks_describe_tasks(out, samples_others ? NULL : target, 0, &recorder->options.content,
+			  layout);
+}
+
+/* The mappings of a VM that has just started are dated, so that they follow its exec. */
+static void log_vms(const struct ks_recorder *recorder, struct ks_buf *records)
+{
+	uint64_t last_round_ns = ks_vm_log_time_ns(recorder->vm_log);
+
+	ks_vm_log_round(recorder->vm_log, records);
+
+	const struct ks_target newcomers = { .pids = *ks_vm_log_newcomers(recorder->vm_log) };
+
+	if (!newcomers.pids.len)
+		return;
+	describe_cgroups(recorder, &newcomers.pids, records);
+	ks_describe_tasks(records, &newcomers, last_round_ns, &recorder->options.content,
+			  layout_of(recorder));
 }
 
 /* Our command's own count ends with it. */
@@ -199,7 +226,7 @@ int ks_recorder_start(struct ks_recorder *recorder, struct ks_error *err)
 	if (!recorder->counters.tracker->perf.enable_on_exec)
 		ks_counters_start_tracker(&recorder->counters);
 	describe_host(recorder, records);
-	ks_vm_log_round(recorder->vm_log, records);
+	log_vms(recorder, records);
 	KS_VEC_FOR_EACH(companion, &recorder->companions)
 		if (companion->start)
 			KS_TRY(companion->start(companion->context, recorder, err));
@@ -239,7 +266,7 @@ int ks_recorder_collect(struct ks_recorder *recorder, struct ks_error *err)
 	ks_vms_update(&recorder->vms);
 	ks_counters_drain(&recorder->counters, records);
 	ks_late_cpus_round(recorder->late_cpus, records);
-	ks_vm_log_round(recorder->vm_log, records);
+	log_vms(recorder, records);
 	KS_VEC_FOR_EACH(companion, &recorder->companions)
 		if (companion->round)
 			KS_TRY(companion->round(companion->context, recorder, records, err));

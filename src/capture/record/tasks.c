@@ -14,7 +14,8 @@ struct job {
 	const struct ks_ints *pids;
 	const struct ks_attr *layout;
 	const struct ks_record_content *content;
-	int32_t waiting_child;	/* it still has our maps; the kernel reports those of its program */
+	int32_t waiting_child; /* it still has our maps; the kernel reports those of its program */
+	uint64_t maps_ns;
 	struct ks_buf *records; /* for each of @pids */
 };
 
@@ -129,16 +130,19 @@ static void describe_process(void *context, size_t index)
 	KS_VEC_FOR_EACH(tid, &tids)
 		if (*tid != pid)
 			describe_thread(out, job, *tid, pid, &stamp);
+	stamp.time_ns = job->maps_ns;
 	if (!(job->content->not_synthesized & KS_SYNTH_MAPS) && !job->content->no_code &&
 	    pid != job->waiting_child)
 		describe_maps(out, job->content, &stamp);
 }
 
-void ks_describe_tasks(struct ks_buf *out, const struct ks_target *target,
+void ks_describe_tasks(struct ks_buf *out, const struct ks_target *target, uint64_t maps_ns,
 		       const struct ks_record_content *content, const struct ks_attr *layout)
 {
 	KS_SCOPED(ks_ints) everyone = { 0 };
-	struct job job = { .pids = &everyone, .layout = layout, .content = content };
+	struct job job = {
+		.pids = &everyone, .layout = layout, .content = content, .maps_ns = maps_ns
+	};
 
 	if (content->not_synthesized & KS_SYNTH_TASKS)
 		return;

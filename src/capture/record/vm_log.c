@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "capture/host/process.h"
+#include "capture/record/sieve.h"
 #include "perfdata/chunk.h"
 
 /* Threads that have ended stay in the table, until it is emptied at this size. */
@@ -22,6 +23,13 @@ struct debut {
 	uint64_t time_ns;
 };
 
+/* A process that the kernel told of this round. */
+struct birth {
+	uint64_t time_ns;
+	int32_t pid, parent_pid;
+	bool inherits_events;
+};
+
 struct ks_vm_log {
 	struct ks_vms *vms;
 	const struct ks_target *target;
@@ -31,6 +39,9 @@ struct ks_vm_log {
 	struct ks_map threads; /* a debut of this round; or the log itself, once described */
 	KS_VEC(struct debut *) debuts;
 	struct ks_map chosen_threads, chosen_processes; /* with those that they have started */
+	KS_VEC(struct birth) births;
+	struct ks_ints newcomers;
+	bool names_culprits; /* the scheduler is followed on the whole host */
 	uint64_t time_ns;
 	bool saw_vm;
 	struct ks_strings unseen_names; /* of the awaited VMs */
@@ -66,9 +77,12 @@ struct ks_vm_log *ks_vm_log_new(struct ks_vms *vms, const struct ks_target *targ
 	log->witnesses = ks_calloc(log->attrs->list.len, sizeof(*log->witnesses));
 	KS_VEC_FOR_EACH(attr, &log->attrs->list)
 		log->witnesses[(*attr)->index] = witness_of((*attr)->tracepoint);
-	for (size_t i = 0; i < events->specs.len; i++)
-		log->witnesses[i].is_sifted =
-			target->is_sifted && !events->specs.items[i].whole_host;
+	for (size_t i = 0; i < events->specs.len; i++) {
+		bool whole_host = events->specs.items[i].whole_host;
+
+		log->witnesses[i].is_sifted = target->is_sifted && !whole_host;
+		log->names_culprits |= whole_host;
+	}
 	KS_VEC_FOR_EACH(tid, &target->tids)
 		ks_map_put(&log->chosen_threads, (uint32_t)*tid, log);
 	KS_VEC_FOR_EACH(pid, &target->pids)
@@ -87,6 +101,8 @@ void ks_vm_log_free(struct ks_vm_log *log)
 	ks_map_fini(&log->chosen_threads);
 	ks_map_fini(&log->chosen_processes);
 	ks_strings_fini(&log->unseen_names);
+	ks_ints_fini(&log->newcomers);
+	free(log->births.items);
 	free(log->debuts.items);
 	free(log->witnesses);
 	free(log);
@@ -97,6 +113,21 @@ bool ks_vm_log_covers(const struct ks_vm_log *log, const struct ks_vm *vm)
 	if (ks_target_is_system_wide(log->target))
 		return ks_vm_is_chosen(vm, &log->target->pids, &log->target->awaited_vms);
 	return ks_map_get(&log->chosen_processes, (uint32_t)vm->pid);
+}
+
+bool ks_vm_log_covers_process(const struct ks_vm_log *log, int32_t pid)
+{
+	const struct ks_vm *vm = ks_vms_find(log->vms, pid);
+
+	if (log->target->awaited_vms.len)
+		return vm && ks_vm_log_covers(log, vm);
+	return ks_target_is_system_wide(log->target) ||
+	       ks_map_get(&log->chosen_processes, (uint32_t)pid);
+}
+
+const struct ks_ints *ks_vm_log_newcomers(const struct ks_vm_log *log)
+{
+	return &log->newcomers;
 }
 
 uint64_t ks_vm_log_time_ns(const struct ks_vm_log *log)
@@ -191,6 +222,29 @@ static void see_vcpu(struct ks_vm_log *log, const struct ks_attr *attr, struct k
 		debut->time_ns = KS_MIN(debut->time_ns, time_ns);
 }
 
+static void take_birth(struct ks_vm_log *log, const struct birth *birth)
+{
+	if (ks_map_get(&log->chosen_processes, (uint32_t)birth->parent_pid) ||
+	    birth->inherits_events)
+		ks_map_put(&log->chosen_processes, (uint32_t)birth->pid, log);
+	else
+		ks_map_remove(&log->chosen_processes, (uint32_t)birth->pid);
+}
+
+static int compare_births(const void *a, const void *b)
+{
+	return KS_COMPARE(((const struct birth *)a)->time_ns, ((const struct birth *)b)->time_ns);
+}
+
+/* Rings are read one by one, so a child's birth may have been seen before its parent's. */
+static void retake_births(struct ks_vm_log *log)
+{
+	KS_VEC_SORT(&log->births, compare_births);
+	KS_VEC_FOR_EACH(birth, &log->births)
+		take_birth(log, birth);
+	log->births.len = 0;
+}
+
 /* A reader forgets what it knew of a thread whose id is used again. */
 static void see_fork(struct ks_vm_log *log, const struct ks_attr *attr, struct ks_span record)
 {
@@ -202,11 +256,11 @@ static void see_fork(struct ks_vm_log *log, const struct ks_attr *attr, struct k
 	if (ks_map_get(&log->threads, (uint32_t)ev.task.tid) == log)
 		ks_map_remove(&log->threads, (uint32_t)ev.task.tid);
 	if (ev.task.pid == ev.task.tid && log->target->follows_children) {
-		if (ks_map_get(&log->chosen_processes, (uint32_t)ev.task.parent_pid) ||
-		    attr->perf.inherit)
-			ks_map_put(&log->chosen_processes, (uint32_t)ev.task.pid, log);
-		else
-			ks_map_remove(&log->chosen_processes, (uint32_t)ev.task.pid);
+		struct birth birth = { ev.time_ns, ev.task.pid, ev.task.parent_pid,
+				       attr->perf.inherit };
+
+		KS_VEC_PUSH(&log->births, birth);
+		take_birth(log, &birth);
 	}
 }
 
@@ -214,13 +268,9 @@ static bool is_chosen(const struct ks_vm_log *log, const uint8_t *ids)
 {
 	uint32_t pid = ks_load_u32(ids, false), tid = ks_load_u32(ids + 4, false);
 
-	if (log->target->awaited_vms.len) {
-		const struct ks_vm *vm = ks_vms_find(log->vms, (int32_t)pid);
-
-		return vm && ks_vm_log_covers(log, vm);
-	}
-	return log->target->follows_children ? ks_map_get(&log->chosen_processes, pid)
-					     : ks_map_get(&log->chosen_threads, tid);
+	if (log->target->awaited_vms.len || log->target->follows_children)
+		return ks_vm_log_covers_process(log, (int32_t)pid);
+	return ks_map_get(&log->chosen_threads, tid);
 }
 
 static bool see_sample(struct ks_vm_log *log, const struct ks_attr *attr, struct ks_span record,
@@ -282,6 +332,12 @@ static void read_records(struct ks_vm_log *log, struct ks_buf *records)
 	records->len = kept;
 }
 
+/* Any VM may take time from a chosen one, but only the scheduler's events can show that. */
+static bool may_name(const struct ks_vm_log *log, const struct ks_vm *vm)
+{
+	return log->names_culprits || ks_vm_log_covers(log, vm);
+}
+
 static void describe_debut(struct ks_vm_log *log, const struct debut *debut,
 			   struct ks_map *looked_at, struct ks_buf *out)
 {
@@ -294,6 +350,8 @@ static void describe_debut(struct ks_vm_log *log, const struct debut *debut,
 		vm = ks_vms_look_up(log->vms, debut->pid);
 		ks_map_put(looked_at, (uint32_t)vm->pid, vm);
 	}
+	if (log->target->is_sifted && !may_name(log, vm))
+		return;
 	put_vm(log, vm, debut->time_ns - 1, out);
 	put_vcpu(log, vm, ks_vm_vcpu_of_thread(vm, debut->tid), debut->time_ns - 1, out);
 }
@@ -305,7 +363,15 @@ static void tick_off_names(struct ks_strings *unseen, const struct ks_vm *vm)
 			unseen->items[i] = unseen->items[--unseen->len];
 }
 
-/* Any VM may take time from a recorded one, so all of them are named, however few are chosen. */
+static void welcome(struct ks_vm_log *log, const struct ks_vm *vm)
+{
+	if (!log->target->awaited_vms.len || vm->ended || !ks_vm_log_covers(log, vm) ||
+	    ks_map_get(&log->chosen_processes, (uint32_t)vm->pid))
+		return;
+	ks_map_put(&log->chosen_processes, (uint32_t)vm->pid, log);
+	KS_VEC_PUSH(&log->newcomers, vm->pid);
+}
+
 static void describe_changes(struct ks_vm_log *log, struct ks_buf *out)
 {
 	KS_VEC_FOR_EACH(entry, &log->vms->list) {
@@ -313,6 +379,9 @@ static void describe_changes(struct ks_vm_log *log, struct ks_buf *out)
 
 		log->saw_vm = log->saw_vm || ks_vm_log_covers(log, vm);
 		tick_off_names(&log->unseen_names, vm);
+		welcome(log, vm);
+		if (!may_name(log, vm))
+			continue;
 		/* One may start and end between two rounds, and leave only its name. */
 		if (vm->ended ? vm->logged_revision || !vm->start_time_ns
 			      : vm->logged_revision == vm->revision)
@@ -322,13 +391,26 @@ static void describe_changes(struct ks_vm_log *log, struct ks_buf *out)
 	}
 }
 
+static bool covers_process(const void *log, int32_t pid)
+{
+	return ks_vm_log_covers_process(log, pid);
+}
+
+static bool hears_of_others(const struct ks_vm_log *log)
+{
+	return log->target->is_sifted ||
+	       (log->names_culprits && !ks_target_is_system_wide(log->target));
+}
+
 void ks_vm_log_round(struct ks_vm_log *log, struct ks_buf *records)
 {
 	KS_SCOPED(ks_map) looked_at = { 0 };
 
 	if (log->threads.len > MAX_KNOWN_THREADS)
 		ks_map_fini(&log->threads);
+	log->newcomers.len = 0;
 	read_records(log, records);
+	retake_births(log);
 	KS_VEC_FOR_EACH(debut, &log->debuts) {
 		describe_debut(log, *debut, &looked_at, records);
 		ks_map_put(&log->threads, (uint32_t)(*debut)->tid, log);
@@ -336,6 +418,10 @@ void ks_vm_log_round(struct ks_vm_log *log, struct ks_buf *records)
 	}
 	log->debuts.len = 0;
 	describe_changes(log, records);
+	if (hears_of_others(log))
+		ks_sieve_sift(
+			&(struct ks_sieve){ log->attrs, log->names_culprits, covers_process, log },
+			records);
 }
 
 void ks_vm_log_note_gaps(const struct ks_vm_log *log, struct ks_notes *notes)

@@ -1,6 +1,6 @@
 /*
  * vm_log.h - keeps a stream's VM and VCPU chunks up to date, so that each stands before the first
- * sample that needs it; and drops the samples of tasks that were not chosen.
+ * sample that needs it; and drops the records of tasks that were not chosen.
  */
 #pragma once
 #include "base/notes.h"
@@ -24,6 +24,12 @@ void ks_vm_log_put(struct ks_vm_log *log, const struct ks_vm *vm, uint64_t time_
 
 /* Whether it is among what is recorded, as far as is known. */
 bool ks_vm_log_covers(const struct ks_vm_log *log, const struct ks_vm *vm);
+
+/* Whether process @pid is, be it a VMM or not. */
+bool ks_vm_log_covers_process(const struct ks_vm_log *log, int32_t pid);
+
+/* The awaited VMs that the last round found, by pid. Their records until then were dropped. */
+const struct ks_ints *ks_vm_log_newcomers(const struct ks_vm_log *log);
 
 /* Of the latest record so far, or 0. */
 uint64_t ks_vm_log_time_ns(const struct ks_vm_log *log);

@@ -1,0 +1,54 @@
+#include "capture/record/sieve.h"
+
+static bool is_about_chosen(const struct ks_sieve *sieve, const uint8_t *pid_field)
+{
+	int32_t pid = (int32_t)ks_load_u32(pid_field, false);
+
+	/* The host's kernel, its idle task and the default guest are nobody's. */
+	return pid <= 0 || sieve->is_chosen(sieve->context, pid);
+}
+
+static bool is_caused_by_chosen(const struct ks_sieve *sieve, struct ks_span record)
+{
+	const struct ks_attr *attr =
+		ks_attrs_of_record(sieve->attrs, false, record.data, record.len, false);
+
+	return !attr || is_about_chosen(sieve, record.data + record.len - attr->trailer.tid);
+}
+
+static bool passes(const struct ks_sieve *sieve, struct ks_span record)
+{
+	const uint8_t *body = record.data + sizeof(struct perf_event_header);
+
+	switch (ks_load_u32(record.data, false)) {
+	case PERF_RECORD_COMM:
+	case PERF_RECORD_FORK:
+	case PERF_RECORD_EXIT:
+		return sieve->names_culprits || is_about_chosen(sieve, body);
+	case PERF_RECORD_MMAP:
+	case PERF_RECORD_MMAP2:
+	case PERF_RECORD_NAMESPACES:
+		return is_about_chosen(sieve, body);
+	case PERF_RECORD_SWITCH_CPU_WIDE:
+		return sieve->names_culprits || is_caused_by_chosen(sieve, record);
+	case PERF_RECORD_CGROUP:
+		return is_caused_by_chosen(sieve, record);
+	default:
+		return true;
+	}
+}
+
+void ks_sieve_sift(const struct ks_sieve *sieve, struct ks_buf *records)
+{
+	size_t kept = 0;
+
+	for (size_t at = 0, size; at < records->len; at += size) {
+		size = ks_load_u16(records->items + at + 6, false);
+		if (!passes(sieve, (struct ks_span){ records->items + at, size }))
+			continue;
+		if (kept != at)
+			memmove(records->items + kept, records->items + at, size);
+		kept += size;
+	}
+	records->len = kept;
+}
