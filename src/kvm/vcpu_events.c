@@ -13,6 +13,7 @@ const struct ks_vcpu_tracepoint ks_vcpu_tracepoints[] = {
 	{ "kvm",   "kvm_userspace_exit", KS_ON_EXIT_TO_VMM, 0, { NULL } },
 	{ "kvm",   "kvm_vcpu_wakeup",    KS_ON_HALT_END,    2, { "ns", "waited" } },
 	{ "kvm",   "kvm_mmio",           KS_ON_MMIO,        1, { "gpa" } },
+	{ "kvm",   "kvm_fast_mmio",      KS_ON_MMIO,        1, { "gpa" } },
 	{ "kvm",   "kvm_pio",            KS_ON_PORT,        1, { "port" } },
 	{ 0 },
 };

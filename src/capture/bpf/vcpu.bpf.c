@@ -12,7 +12,13 @@
 #define TASK_DEAD 0x80
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct rq {
+	uint64_t clock_task, clock_pelt;
+	unsigned long lost_idle_time;
+};
+
 struct cfs_rq {
+	struct rq *rq;
 	int throttle_count;
 	uint64_t throttled_clock_self_time; /* from Linux 6.6 on */
 	uint64_t throttled_clock_pelt_time; /* from 5.19 on */
@@ -116,6 +122,23 @@ static __always_inline uint64_t throttled_total_ns(struct cfs_rq *queue)
 	return 0;
 }
 
+/*
+ * Before Linux 6.6 that total is in a clock of the scheduler's, which leaves out interrupts, and
+ * as a rule runs slow by the frequency and capacity of its CPU. This reads that clock.
+ */
+static __always_inline uint64_t throttle_clock_ns(struct cfs_rq *queue, uint64_t now_ns)
+{
+	if (bpf_core_field_exists(queue->throttled_clock_self_time) ||
+	    !bpf_core_field_exists(queue->rq))
+		return now_ns;
+
+	struct rq *rq = BPF_CORE_READ(queue, rq);
+
+	if (bpf_core_field_exists(rq->clock_pelt))
+		return BPF_CORE_READ(rq, clock_pelt) - BPF_CORE_READ(rq, lost_idle_time);
+	return BPF_CORE_READ(rq, clock_task);
+}
+
 static __always_inline void start_wait(struct ks_bpf_vcpu *vcpu, struct task_struct___vcpu *task,
 				       uint32_t cpu)
 {
@@ -124,6 +147,7 @@ static __always_inline void start_wait(struct ks_bpf_vcpu *vcpu, struct task_str
 	vcpu->wait_cpu = cpu;
 	vcpu->queue = (uint64_t)queue;
 	vcpu->queue_throttled_ns = throttled_total_ns(queue);
+	vcpu->queue_clock_ns = throttle_clock_ns(queue, vcpu->state.since_ns);
 	vcpu->starts_throttled = bpf_core_field_exists(queue->throttle_count) &&
 				 BPF_CORE_READ(queue, throttle_count) > 0;
 }
@@ -189,8 +213,10 @@ static __always_inline void end_wait(struct ks_bpf_vcpu *vcpu, struct task_struc
 		return;
 	if (vcpu->queue == (uint64_t)queue)
 		throttled_ns = throttled_total_ns(queue) - vcpu->queue_throttled_ns;
-	if (throttled_ns > now_ns - from_ns)
-		throttled_ns = now_ns - from_ns;
+	if (throttled_ns)
+		throttled_ns = ks_bpf_wall_time_ns(
+			throttled_ns, throttle_clock_ns(queue, now_ns) - vcpu->queue_clock_ns,
+			now_ns - from_ns);
 	ks_vcpu_close(&vcpu->state, KS_PART_THROTTLED, from_ns + throttled_ns);
 	ks_vcpu_close(&vcpu->state, KS_PART_STEAL, now_ns);
 	if (vcpu->starts_throttled)
@@ -452,6 +478,13 @@ static __always_inline int vote(uint64_t device)
 
 SEC("raw_tp/kvm_mmio")
 int BPF_PROG(on_mmio, int type, int len, uint64_t gpa)
+{
+	return vote(KS_DEVICE_PAGE(gpa));
+}
+
+/* On Intel, a write that only signals an eventfd, as a virtio doorbell does, fires no kvm_mmio. */
+SEC("raw_tp/kvm_fast_mmio")
+int BPF_PROG(on_fast_mmio, uint64_t gpa)
 {
 	return vote(KS_DEVICE_PAGE(gpa));
 }

@@ -22,6 +22,18 @@ static inline bool ks_bpf_wait_is_long(uint64_t since_ns, uint64_t read_ns)
 	return since_ns + 250000000 < read_ns;
 }
 
+/*
+ * A span lasted @span_ns by some clock, and @wall_ns by the wall's. This gives the wall time of a
+ * part of it that lasted @part_ns by that clock.
+ */
+static inline uint64_t ks_bpf_wall_time_ns(uint64_t part_ns, uint64_t span_ns, uint64_t wall_ns)
+{
+	if (part_ns >= span_ns)
+		return wall_ns;
+	/* BPF has no wider product. A share of 16 bits leaves room for a span of three days. */
+	return span_ns == wall_ns ? part_ns : (part_ns << 16) / span_ns * wall_ns >> 16;
+}
+
 /* Where a 32-bit number lies in a tracepoint's record. */
 struct ks_bpf_number {
 	uint32_t offset;
@@ -48,6 +60,7 @@ struct ks_bpf_vcpu {
 	uint32_t wait_cpu;
 	uint64_t woken_ns;
 	uint64_t queue, queue_throttled_ns; /* its cfs_rq, and that one's total at the start */
+	uint64_t queue_clock_ns;	    /* the clock that the total is kept in, at the start */
 
 	uint32_t latencies[KS_BPF_LATENCY_BUCKETS];
 };
