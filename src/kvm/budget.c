@@ -5,6 +5,7 @@ static void free_account(struct ks_vcpu_account *account)
 	ks_histogram_fini(&account->wakeup_ns);
 	free(account->culprits.items);
 	free(account->vm);
+	free(account->quota_cgroup);
 	free(account);
 }
 
@@ -43,12 +44,14 @@ static void add_account(struct ks_vcpu_account *sum, const struct ks_vcpu_accoun
 {
 	ks_account_name_vm(sum, later->vm);
 	sum->vm_pid = later->vm_pid;
+	sum->vm_start_ns = later->vm_start_ns;
 	sum->tid = later->tid;
 	sum->vcpu = later->vcpu;
 	sum->left_out = later->left_out;
 	sum->ended = later->ended;
 	sum->knows_throttling |= later->knows_throttling;
 	ks_vcpu_counts_add(&sum->counts, &later->counts);
+	ks_account_blame_quota(sum, later->quota_cgroup, later->counts.part_ns[KS_PART_THROTTLED]);
 	ks_histogram_merge(&sum->wakeup_ns, &later->wakeup_ns);
 	KS_VEC_FOR_EACH(culprit, &later->culprits)
 		ks_account_blame(sum, &culprit->task, culprit->cpu, culprit->time_ns);
@@ -77,7 +80,8 @@ void ks_budget_restart(struct ks_budget *budget)
 		ks_histogram_fini(&account->wakeup_ns);
 		account->wakeup_ns = (struct ks_histogram){ 0 };
 		account->counts = (struct ks_vcpu_counts){ 0 };
-		account->culprits.len = 0;
+		account->culprits.len = account->quota_lead_ns = 0;
+		free(KS_TAKE(account->quota_cgroup));
 	}
 }
 
@@ -125,10 +129,12 @@ static struct ks_culprit *add_culprit(struct ks_vcpu_account *victim)
 	return lightest;
 }
 
-static struct ks_culprit *find_culprit(const struct ks_vcpu_account *victim, int32_t tid)
+static struct ks_culprit *find_culprit(const struct ks_vcpu_account *victim,
+				       const struct ks_host_task *task)
 {
 	KS_VEC_FOR_EACH(culprit, &victim->culprits)
-		if (culprit->task.tid == tid)
+		if (culprit->task.tid == task->tid &&
+		    culprit->task.process_start_ns == task->process_start_ns)
 			return culprit;
 	return NULL;
 }
@@ -136,11 +142,26 @@ static struct ks_culprit *find_culprit(const struct ks_vcpu_account *victim, int
 void ks_account_blame(struct ks_vcpu_account *victim, const struct ks_host_task *task, int32_t cpu,
 		      uint64_t time_ns)
 {
-	struct ks_culprit *culprit = find_culprit(victim, task->tid) ?: add_culprit(victim);
+	struct ks_culprit *culprit = find_culprit(victim, task) ?: add_culprit(victim);
 
 	culprit->task = *task;
 	culprit->cpu = !culprit->time_ns || culprit->cpu == cpu ? cpu : -1;
 	culprit->time_ns += time_ns;
+}
+
+void ks_account_blame_quota(struct ks_vcpu_account *victim, const char *cgroup, uint64_t time_ns)
+{
+	if (!cgroup || !time_ns)
+		return;
+	if (victim->quota_cgroup && !strcmp(victim->quota_cgroup, cgroup)) {
+		victim->quota_lead_ns += time_ns;
+	} else if (victim->quota_lead_ns >= time_ns) {
+		victim->quota_lead_ns -= time_ns;
+	} else {
+		free(victim->quota_cgroup);
+		victim->quota_cgroup = ks_strdup(cgroup);
+		victim->quota_lead_ns = time_ns - victim->quota_lead_ns;
+	}
 }
 
 void ks_vcpu_counts_add(struct ks_vcpu_counts *sum, const struct ks_vcpu_counts *more)

@@ -15,9 +15,20 @@
 
 /* A host task. Thread 0 is an idle CPU. */
 struct ks_host_task {
-	int32_t pid, tid;	  /* @pid is -1 if unknown */
-	char comm[KS_COMM_BYTES]; /* untrusted; ends with a NUL */
+	int32_t pid, tid;	   /* @pid is -1 if unknown */
+	char comm[KS_COMM_BYTES];  /* untrusted; ends with a NUL */
+	uint64_t process_start_ns; /* tells apart processes that had one pid; 0 if unknown */
 };
+
+/* Stands for all threads of the VMs that a result must not name. */
+#define KS_ANOTHER_VM_NAME "another VM"
+#define KS_ANOTHER_VM                                                                              \
+	((const struct ks_host_task){ .pid = -2, .tid = -2, .comm = KS_ANOTHER_VM_NAME })
+
+static inline uint64_t ks_process_key(int32_t pid, uint64_t start_ns)
+{
+	return ks_hash_pair(start_ns, (uint32_t)pid);
+}
 
 /* What ran on a CPU while a vCPU waited for it. */
 struct ks_culprit {
@@ -30,11 +41,16 @@ struct ks_culprit {
 struct ks_vcpu_account {
 	char *vm; /* untrusted; never NULL in a finished budget */
 	int32_t vm_pid, tid;
+	uint64_t vm_start_ns;  /* as a host task's process_start_ns */
 	int32_t vcpu;	       /* -1 if unknown */
 	uint64_t serial;       /* tells it from any other thread of its source, whatever the tid */
 	bool left_out;	       /* by the user's selection. It is still there to name a culprit */
 	bool ended;	       /* its thread is gone */
 	bool knows_throttling; /* else throttled time counts as steal */
+
+	/* The cgroup whose quota throttled it most, by a majority vote; NULL if unknown. */
+	char *quota_cgroup;
+	uint64_t quota_lead_ns;
 
 	struct ks_vcpu_counts counts;
 	struct ks_histogram wakeup_ns;	    /* from being woken to running */
@@ -72,6 +88,9 @@ void ks_account_name_vm(struct ks_vcpu_account *account, const char *name);
 
 void ks_account_blame(struct ks_vcpu_account *victim, const struct ks_host_task *task, int32_t cpu,
 		      uint64_t time_ns);
+
+/* The quota of @cgroup, which may be NULL for an unknown one, throttled it for @time_ns. */
+void ks_account_blame_quota(struct ks_vcpu_account *victim, const char *cgroup, uint64_t time_ns);
 
 void ks_vcpu_counts_add(struct ks_vcpu_counts *sum, const struct ks_vcpu_counts *more);
 

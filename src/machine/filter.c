@@ -1,6 +1,7 @@
 #include "machine/filter.h"
 
 #include "base/text.h"
+#include "machine/vm_names.h"
 
 #define MAX_LISTED_VMS 8
 
@@ -111,11 +112,10 @@ static bool lists_name(const struct ks_filter *filter, enum ks_filter_list list,
 
 static bool lists_vm(const struct ks_filter *filter, int32_t pid, const char *name)
 {
-	bool found = lists_name(filter, KS_LIST_VMS, name);
-	int32_t number;
+	bool found = false;
 
 	for (size_t i = 0; i < filter->vms.len; i++)
-		if (ks_parse_s32(filter->vms.items[i], &number) && number == pid)
+		if (ks_text_means_vm(filter->vms.items[i], name, pid))
 			found = mark(filter, KS_LIST_VMS, i);
 	return found;
 }
@@ -123,7 +123,14 @@ static bool lists_vm(const struct ks_filter *filter, int32_t pid, const char *na
 static bool takes_vm(const struct ks_filter *filter, struct ks_machines *machines,
 		     const struct ks_machine *vm)
 {
-	return !filter->vms.len || (vm && lists_vm(filter, vm->pid, ks_machine_name(machines, vm)));
+	if (!filter->vms.len || !vm)
+		return !filter->vms.len;
+
+	bool found = lists_vm(filter, vm->pid, ks_machine_name(machines, vm));
+
+	return (vm->predecessor &&
+		lists_vm(filter, vm->pid, ks_machine_plain_name(machines, vm))) ||
+	       found;
 }
 
 static bool takes_number(const struct ks_filter *filter, enum ks_filter_list list, int32_t number)

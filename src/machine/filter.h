@@ -71,9 +71,14 @@ static inline bool ks_filter_takes_mode(const struct ks_filter *filter, enum ks_
 								       : !filter->hide_kernel;
 }
 
+static inline bool ks_filter_selects_vms(const struct ks_filter *filter)
+{
+	return filter->pids.len | filter->tids.len | filter->vms.len;
+}
+
 static inline bool ks_filter_selects_threads(const struct ks_filter *filter)
 {
-	return filter->pids.len | filter->tids.len | filter->vcpus.len | filter->vms.len;
+	return ks_filter_selects_vms(filter) || filter->vcpus.len;
 }
 
 /* Whether it leaves samples out by who ran, where or when. */

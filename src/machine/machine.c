@@ -247,16 +247,6 @@ struct ks_machine *ks_machines_get(struct ks_machines *machines, int32_t pid)
 	return machine ?: ks_machines_add(machines, pid);
 }
 
-const char *ks_machine_name(struct ks_machines *machines, const struct ks_machine *vm)
-{
-	if (vm->name)
-		return vm->name;
-
-	const char *command = vm->leader ? vm->leader->comm : NULL;
-
-	return pool_formatted(machines, ks_format("%s:%d", command ?: "vm", vm->pid));
-}
-
 static bool has_upper_half_kernel(const char *arch)
 {
 	static const char *const names[] = { "x86_64", "aarch64", "arm64", "riscv64",

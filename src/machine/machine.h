@@ -249,7 +249,7 @@ static inline struct ks_thread *ks_machine_thread(struct ks_machines *machines,
 	return ks_machine_new_thread(machines, machine, pid, tid);
 }
 
-/* A VM's recorded name, or else "COMMAND:PID". */
+/* A VM's recorded name, or else "COMMAND:PID"; see vm_names.h. */
 const char *ks_machine_name(struct ks_machines *machines, const struct ks_machine *vm);
 
 /* "[kernel.kallsyms]", "[guest.kernel.kallsyms]" or "[guest.kernel.kallsyms.PID]". */

@@ -22,3 +22,16 @@ int32_t ks_vcpu_index_of_thread_name(const char *comm)
 	}
 	return -1;
 }
+
+/* Those of vhost are kernel threads only up to Linux 6.3. */
+int32_t ks_vmm_pid_of_helper_name(const char *comm)
+{
+	static const char *const prefixes[] = { "vhost-", "kvm-pit/" };
+	int32_t pid;
+
+	for (size_t i = 0; comm && i < KS_ARRAY_LEN(prefixes); i++)
+		if (ks_starts_with(comm, prefixes[i]) &&
+		    ks_parse_s32(comm + strlen(prefixes[i]), &pid))
+			return pid;
+	return -1;
+}

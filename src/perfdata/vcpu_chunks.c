@@ -70,6 +70,7 @@ void ks_throttle_encode(struct ks_buf *out, uint64_t id, uint64_t time_ns,
 	ks_buf_u32(out, throttle.group);
 	ks_buf_u64(out, throttle.until_ns);
 	ks_buf_u64(out, throttle.throttled_ns);
+	ks_buf_string(out, throttle.cgroup ?: "");
 	ks_encode_end(out, start, NULL);
 }
 
@@ -80,5 +81,10 @@ struct ks_throttle_chunk ks_throttle_get(struct ks_cursor *body)
 	throttle.group = ks_cursor_u32(body);
 	throttle.until_ns = ks_cursor_u64(body);
 	throttle.throttled_ns = ks_cursor_u64(body);
+
+	/* A chunk that ends before this field has padding here, which reads as an empty string. */
+	const char *cgroup = ks_cursor_string(body);
+
+	throttle.cgroup = *cgroup ? cgroup : NULL;
 	return throttle;
 }

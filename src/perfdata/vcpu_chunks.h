@@ -22,6 +22,7 @@ struct ks_vcpu_quota_chunk {
 struct ks_throttle_chunk {
 	uint32_t group;
 	uint64_t until_ns, throttled_ns;
+	const char *cgroup; /* whose quota did most of it; borrowed; NULL if unknown */
 };
 
 /* Each appends a whole record. @id is as for ks_chunk_begin(). */

@@ -1,5 +1,7 @@
 #include "tui/page.h"
 
+#include "base/text.h"
+
 #include <xxhash.h>
 
 #include "output/text.h"
@@ -244,7 +246,11 @@ void ks_page_move(struct ks_page *page, ptrdiff_t distance)
 
 struct ks_cell ks_page_cell(const struct ks_page *page, size_t index, const char *key)
 {
-	int column = index < page->list.len ? ks_table_find_column(page->table, key) : -1;
+	for (size_t i = 0; index < page->list.len && i < page->table->columns.len; i++) {
+		const struct ks_column *column = &page->table->columns.items[i];
 
-	return column < 0 ? ks_unknown() : page->list.items[index].row[column];
+		if (!ks_text_compare(column->key ?: column->title, key))
+			return page->list.items[index].row[i];
+	}
+	return ks_unknown();
 }

@@ -54,5 +54,5 @@ void ks_page_toggle_all(struct ks_page *page);
 
 void ks_page_move(struct ks_page *page, ptrdiff_t distance);
 
-/* The cell of that key in the row of line @index; unknown if there is none. */
+/* The cell of that key, or else title, in the row of line @index; unknown if there is none. */
 struct ks_cell ks_page_cell(const struct ks_page *page, size_t index, const char *key);

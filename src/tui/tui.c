@@ -61,7 +61,7 @@ static void go_in(struct ks_screen *screen)
 	struct ks_page *page = &screen->page;
 	struct ks_scope scope = { screen->scope.level + 1, id_at(page, page->cursor, "vm_pid"),
 				  -1 };
-	struct ks_cell name = ks_page_cell(page, page->cursor, "vm");
+	struct ks_cell name = ks_page_cell(page, page->cursor, "VM");
 
 	if (screen->scope.level == KS_LEVEL_ROWS) {
 		ks_page_toggle(page);

@@ -6,13 +6,17 @@ PARTS = ["guest", "kvm", "vmm", "poll", "idle", "blocked", "steal", "throttled",
 MS = 1_000_000
 START_NS = 5_000 * MS
 EXIT, EVENT_UPDATE = 4, 78
-SETUP, ASLEEP, QUOTA, THROTTLE = 16, 17, 18, 19
+VM, SETUP, ASLEEP, QUOTA, THROTTLE = 4, 16, 17, 18, 19
 
 
 def parts(row):
-    """The parts of a budget that are not 0, in milliseconds. They must sum to its wall time."""
-    assert sum(row[f"{part}_ns"] or 0 for part in PARTS) == row["wall_ns"]
+    """The parts of a budget that are not 0, in milliseconds."""
     return {part: row[f"{part}_ns"] / MS for part in PARTS if row[f"{part}_ns"]}
+
+
+def summed_ns(row):
+    """For comparing with a span that was not worked out from the parts, as `wall_ns` is."""
+    return sum(row[f"{part}_ns"] or 0 for part in PARTS)
 
 
 def shares(row):
@@ -39,6 +43,7 @@ class Schedule(Recording):
             "kvm:kvm_userspace_exit": {"reason": "I"},
             "kvm:kvm_vcpu_wakeup": {"ns": "Q", "waited": "B"},
             "kvm:kvm_mmio": {"type": "I", "gpa": "Q"},
+            "kvm:kvm_fast_mmio": {"gpa": "Q"},
             "sched:sched_switch": {"prev_comm": "16s", "prev_pid": "i", "prev_state": "q",
                                    "next_comm": "16s", "next_pid": "i"},
             "sched:sched_waking": {"pid": "i", "target_cpu": "i"},
@@ -72,8 +77,8 @@ class Schedule(Recording):
     def to_vmm(self, at, tid, cpu=0):
         self.emit("kvm_userspace_exit", at, tid, cpu, {})
 
-    def mmio(self, at, tid, gpa, cpu=0):
-        self.emit("kvm_mmio", at, tid, cpu, {"gpa": gpa})
+    def mmio(self, at, tid, gpa, cpu=0, fast=False):
+        self.emit("kvm_fast_mmio" if fast else "kvm_mmio", at, tid, cpu, {"gpa": gpa})
 
     def end_halt(self, at, tid, began, slept, cpu=0):
         self.emit("kvm_vcpu_wakeup", at, tid, cpu,
@@ -103,6 +108,9 @@ class Schedule(Recording):
         body = self.pack("QQ4sHHQ", 240, self.events[0].id, b"KVMS", kind, 0,
                          0 if at is None else self.ns(at)) + self.pack(layout, *values)
         self.add(EVENT_UPDATE, body + bytes(-len(body) % 8))
+
+    def vm(self, pid, name, start_ns=1, at=None):
+        self.chunk(VM, f"iIQ{len(name) + 1}s5s", pid, 0, start_ns, name.encode(), b"qemu", at=at)
 
     def report(self, folder, *args, **options):
         report = as_json("vcpu", "report", "-i", self.save(folder), *args, **options)

@@ -65,8 +65,8 @@ static void find_vm(struct ks_buf *out, const struct ks_exit_lines *lines,
 	KS_SCOPED(ks_buf) text = { 0 };
 
 	KS_VEC_FOR_EACH(owned, &lines->blames)
-		if (owned->owner.vm && !strcmp(device_of(owned, &text), device->name))
-			add_share(&vms, owned->owner.vm, &owned->blame);
+		if (owned->vm_label && !strcmp(device_of(owned, &text), device->name))
+			add_share(&vms, owned->vm_label, &owned->blame);
 
 	struct share vm = largest_share(&vms);
 

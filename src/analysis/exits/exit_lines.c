@@ -73,11 +73,11 @@ static struct ks_exit_owner shown_owner(struct ks_exit_owner owner, const struct
 }
 
 static void gather_blames(struct ks_exit_lines *lines, const struct ks_kvm_kind *kind,
-			  const struct ks_exit_group *group)
+			  const struct ks_exit_group *group, const char *vm_label)
 {
 	KS_MAP_FOR_EACH(slot, &group->by_access)
 		KS_VEC_PUSH(&lines->blames,
-			    (struct ks_owned_blame){ group->owner,
+			    (struct ks_owned_blame){ vm_label,
 						     *(const struct ks_exit_blame *)slot->value });
 	if (!kind->space || kind->space == KS_SPACE_RAM)
 		return;
@@ -88,7 +88,7 @@ static void gather_blames(struct ks_exit_lines *lines, const struct ks_kvm_kind 
 					       tally->durations.sum };
 
 		if (slot->key != KS_OTHER_ACCESSES)
-			KS_VEC_PUSH(&lines->blames, (struct ks_owned_blame){ group->owner, blame });
+			KS_VEC_PUSH(&lines->blames, (struct ks_owned_blame){ vm_label, blame });
 	}
 }
 
@@ -97,8 +97,9 @@ void ks_exit_lines_gather(struct ks_exit_lines *lines, const struct ks_exit_tabl
 {
 	KS_SCOPED(ks_buf) name = { 0 };
 	unsigned int range_bits = 0;
-	int32_t last_vm_pid = -1;
+	const char *last_label = NULL;
 
+	ks_exit_table_list_vms(table, &lines->labels);
 	if (table->kind->space == KS_SPACE_RAM && view->widen_ranges)
 		while (!ranges_fit(table, range_bits))
 			range_bits++;
@@ -107,15 +108,16 @@ void ks_exit_lines_gather(struct ks_exit_lines *lines, const struct ks_exit_tabl
 
 		if (!ks_scope_takes(scope, group->owner.vm_pid, group->owner.vcpu))
 			continue;
-		if (group->owner.vm_pid >= 0) {
-			lines->has_several_vms |=
-				last_vm_pid >= 0 && last_vm_pid != group->owner.vm_pid;
-			last_vm_pid = group->owner.vm_pid;
-		}
-		gather_blames(lines, table->kind, group);
+
+		struct ks_vm_names vm = ks_exit_owner_names(&lines->labels, &group->owner);
+
+		lines->has_several_vms |= vm.label && last_label && vm.label != last_label;
+		last_label = vm.label ?: last_label;
+		gather_blames(lines, table->kind, group, vm.label);
 		KS_MAP_FOR_EACH(slot, &group->by_key) {
 			const struct ks_exit_tally *tally = slot->value;
 			struct ks_exit_line model = { .owner = shown_owner(group->owner, view),
+						      .vm = vm,
 						      .key = widen(slot->key, range_bits) };
 
 			if (!tally->durations.count)
@@ -141,6 +143,7 @@ void ks_exit_lines_fini(struct ks_exit_lines *lines)
 	free(lines->blames.items);
 	ks_interner_fini(&lines->index);
 	ks_interner_fini(&lines->texts);
+	ks_vm_labels_fini(&lines->labels);
 }
 
 struct ks_cell ks_exit_bar(uint64_t count, uint64_t largest)

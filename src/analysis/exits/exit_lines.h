@@ -7,6 +7,7 @@
 /* Keys of the same name are summed, as perf does. */
 struct ks_exit_line {
 	struct ks_exit_owner owner;
+	struct ks_vm_names vm;
 	struct ks_exit_site site;
 	const char *name; /* NULL in the sum of a VM or vCPU */
 	uint64_t key;	  /* one of them */
@@ -16,7 +17,7 @@ struct ks_exit_line {
 };
 
 struct ks_owned_blame {
-	struct ks_exit_owner owner;
+	const char *vm_label; /* NULL if unknown */
 	struct ks_exit_blame blame;
 };
 
@@ -28,6 +29,7 @@ struct ks_exit_lines {
 	bool has_several_vms;
 	bool any_flags;
 	struct ks_interner index, texts;
+	struct ks_vm_labels labels;
 };
 
 void ks_exit_lines_gather(struct ks_exit_lines *lines, const struct ks_exit_table *table,

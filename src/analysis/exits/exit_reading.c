@@ -80,21 +80,16 @@ void ks_exit_reading_fold(struct ks_exit_reading *reading,
 
 /* Returns the table, which text shows only if it has rows. */
 static struct ks_table *show_lone(struct ks_result *result, const char *key, const char *time_title,
-				  const struct ks_exit_reading *reading,
+				  const struct ks_kvm_kind *kind, struct ks_vm_labels *labels,
 				  const struct ks_lone_exits *list, const struct ks_exit_view *view,
 				  const struct ks_scope *scope)
 {
-	const struct ks_kvm_kind *kind = reading->table.kind;
 	const struct ks_column columns[] = {
-		{ "start_ns", .type = KS_NS },
-		{ "time_ns", time_title, .type = KS_NS },
-		{ "vm", "VM", .type = KS_TEXT },
-		{ "vm_pid", .type = KS_ID },
-		{ "vcpu", "vCPU", .type = KS_ID },
-		{ "tid", "Thread", .type = KS_ID },
-		{ "name", kind->title, .type = KS_TEXT },
-		{ "to_vmm", .type = KS_BOOL },
-		{ NULL, "Handled in", .type = KS_TEXT },
+		{ "start_ns", .type = KS_NS },	    { "time_ns", time_title, .type = KS_NS },
+		{ NULL, "VM", .type = KS_TEXT },    { "vm", .type = KS_TEXT },
+		{ "vm_pid", .type = KS_ID },	    { "vcpu", "vCPU", .type = KS_ID },
+		{ "tid", "Thread", .type = KS_ID }, { "name", kind->title, .type = KS_TEXT },
+		{ "to_vmm", .type = KS_BOOL },	    { NULL, "Handled in", .type = KS_TEXT },
 	};
 	struct ks_table *table =
 		ks_section_add_table(ks_result_add_section(result, KS_AT_TOP, NULL), key, columns,
@@ -105,11 +100,15 @@ static struct ks_table *show_lone(struct ks_result *result, const char *key, con
 
 		if (!ks_scope_takes(scope, exit->owner.vm_pid, exit->owner.vcpu))
 			continue;
+
+		struct ks_vm_names vm = ks_exit_owner_names(labels, &exit->owner);
+
 		ks_key_name(view->names, kind, exit->key, &name);
 		ks_table_add_row(table, (struct ks_cell[]){
 						ks_number(exit->start_ns),
 						ks_number(exit->time_ns),
-						ks_text(exit->owner.vm),
+						ks_text(vm.label),
+						ks_text(vm.name),
 						ks_id(exit->owner.vm_pid),
 						ks_id(exit->owner.vcpu),
 						ks_id(exit->tid),
@@ -142,14 +141,16 @@ static void show_losses(struct ks_section *top, const struct ks_exit_reading *re
 }
 
 /* The terminal interface shows one table at a time, and this should not go unseen there. */
-static void mention_open(struct ks_section *top, const struct ks_lone_exits *open,
-			 const struct ks_scope *scope, size_t count)
+static void mention_open(struct ks_section *top, struct ks_vm_labels *labels,
+			 const struct ks_lone_exits *open, const struct ks_scope *scope,
+			 size_t count)
 {
 	KS_VEC_FOR_EACH(exit, open) {
 		if (!ks_scope_takes(scope, exit->owner.vm_pid, exit->owner.vcpu))
 			continue;
 		ks_section_footer(top, "Exits still open: %zu; the oldest, in VM %s, for %.1f s.",
-				  count, exit->owner.vm, (double)exit->time_ns / KS_NS_PER_S);
+				  count, ks_exit_owner_names(labels, &exit->owner).label,
+				  (double)exit->time_ns / KS_NS_PER_S);
 		return;
 	}
 }
@@ -158,17 +159,22 @@ struct ks_result *ks_exit_reading_result(const struct ks_exit_reading *reading,
 					 const struct ks_exit_view *view, uint64_t slow_ns,
 					 const struct ks_scope *scope)
 {
+	const struct ks_kvm_kind *kind = reading->table.kind;
 	struct ks_exit_view shown = *view;
+	KS_SCOPED(ks_vm_labels) labels = { 0 };
 
+	ks_exit_table_list_vms(&reading->table, &labels);
+	KS_VEC_FOR_EACH(exit, &reading->open)
+		ks_exit_owner_names(&labels, &exit->owner);
 	shown.lost_events = reading->lost_events;
 
 	struct ks_result *result = ks_exit_table_scoped(&reading->table, &shown, scope);
 	struct ks_section *top = ks_result_top(result);
 	struct ks_table *table =
-		show_lone(result, "open", "Open for", reading, &reading->open, view, scope);
+		show_lone(result, "open", "Open for", kind, &labels, &reading->open, view, scope);
 
 	table->heading = "Still open after a second, without idle halts";
-	mention_open(top, &reading->open, scope, table->rows.len);
+	mention_open(top, &labels, &reading->open, scope, table->rows.len);
 	show_losses(top, reading);
 	if (!slow_ns)
 		return result;
@@ -178,7 +184,7 @@ struct ks_result *ks_exit_reading_result(const struct ks_exit_reading *reading,
 			  reading->slow_count, (double)slow_ns / 1e3);
 
 	ks_section_fact(top, "slow_count", NULL, KS_COUNT, ks_number(reading->slow_count));
-	show_lone(result, "slowest", "Took", reading, &reading->slow, view, scope)->heading =
+	show_lone(result, "slowest", "Took", kind, &labels, &reading->slow, view, scope)->heading =
 		ks_result_text(result, heading);
 	return result;
 }

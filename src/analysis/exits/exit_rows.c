@@ -62,7 +62,8 @@ static void put(struct builder *to, const char *key, const char *title, enum ks_
 static void put_identity(struct builder *to, const struct ks_exit_line *line)
 {
 	if (to->view->by_vm || to->view->by_vcpu) {
-		put(to, "vm", "VM", KS_TEXT, ks_text(line->owner.vm));
+		put(to, NULL, "VM", KS_TEXT, ks_text(line->vm.label));
+		put(to, "vm", NULL, KS_TEXT, ks_text(line->vm.name));
 		put(to, "vm_pid", NULL, KS_ID, ks_id(line->owner.vm_pid));
 	}
 	if (to->view->by_vcpu)

@@ -87,6 +87,12 @@ void ks_exit_table_add(struct ks_exit_table *table, struct ks_exit_owner owner,
 				    tally->durations.sum);
 }
 
+void ks_exit_table_list_vms(const struct ks_exit_table *table, struct ks_vm_labels *labels)
+{
+	KS_VEC_FOR_EACH(group, &table->groups)
+		ks_exit_owner_names(labels, &(*group)->owner);
+}
+
 void ks_exit_tally_merge(struct ks_exit_tally *sum, const struct ks_exit_tally *more)
 {
 	ks_histogram_merge(&sum->durations, &more->durations);

@@ -3,13 +3,14 @@
 #include "base/histogram.h"
 #include "base/interner.h"
 #include "kvm/key_names.h"
+#include "machine/vm_names.h"
 #include "result/view.h"
 
 /* Whose exits a group of rows holds. What the rows are not told apart by is left unknown. */
 struct ks_exit_owner {
 	const char *vm;	      /* borrowed; NULL if unknown */
 	int32_t vm_pid, vcpu; /* -1 if unknown */
-	uint64_t vm_start_ns; /* tells apart VMs that had one pid; 0 if unknown */
+	uint64_t vm_start_ns; /* or else any number that tells apart VMs that had one pid */
 };
 
 #define KS_ANY_EXIT_OWNER ((struct ks_exit_owner){ .vm_pid = -1, .vcpu = -1 })
@@ -85,6 +86,16 @@ struct ks_exit_group *ks_exit_table_add_group(struct ks_exit_table *table,
 void ks_exit_table_add(struct ks_exit_table *table, struct ks_exit_owner owner,
 		       const struct ks_exit_site *site, uint64_t key,
 		       const struct ks_exit_tally *tally);
+
+/* Adds the VMs of all groups. */
+void ks_exit_table_list_vms(const struct ks_exit_table *table, struct ks_vm_labels *labels);
+
+static inline struct ks_vm_names ks_exit_owner_names(struct ks_vm_labels *labels,
+						     const struct ks_exit_owner *owner)
+{
+	return ks_vm_labels_get(labels,
+				(struct ks_vm_id){ owner->vm, owner->vm_pid, owner->vm_start_ns });
+}
 
 void ks_exit_tally_merge(struct ks_exit_tally *sum, const struct ks_exit_tally *more);
 

@@ -58,7 +58,8 @@ static struct ks_exit_owner owner_of(const struct ks_exits *exits,
 	struct ks_machine *vm = ks_machines_get(machines, KS_MAX(interval->pid, 0));
 
 	return (struct ks_exit_owner){ ks_machine_name(machines, vm), interval->pid,
-				       thread_of(exits, interval)->vcpu, vm->start_time_ns };
+				       thread_of(exits, interval)->vcpu,
+				       vm->start_time_ns ?: ks_machine_pid_reuses(vm) };
 }
 
 static void remember(struct ks_ints *seen, int32_t id)
@@ -404,7 +405,7 @@ struct ks_result *ks_exits_scoped(struct ks_exits *exits, const struct ks_scope 
 	if (wants_timeline(exits) && scope->vm_pid < 0 && scope->vcpu < 0)
 		ks_exit_timeline_show(&exits->timeline, result);
 	if (exits->slow.limit)
-		ks_slow_exits_show(&exits->slow, exits->session->machines, table->kind, view, scope,
+		ks_slow_exits_show(&exits->slow, exits->session->machines, table, view, scope,
 				   result);
 	return result;
 }

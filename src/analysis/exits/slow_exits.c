@@ -63,7 +63,7 @@ static const char *doing(const struct ks_slow_exit *exit, bool split, bool knows
 			     : "running";
 }
 
-static void add_row(struct ks_table *table, const struct ks_slow_exit *exit,
+static void add_row(struct ks_table *table, const struct ks_slow_exit *exit, struct ks_vm_names vm,
 		    const struct ks_exit_site *site, const char *name,
 		    const struct ks_exit_view *view)
 {
@@ -75,7 +75,8 @@ static void add_row(struct ks_table *table, const struct ks_slow_exit *exit,
 		ks_number(exit->interval.start_ns),
 		ks_real((double)exit->interval.start_ns / KS_NS_PER_S),
 		ks_number(duration_ns(exit)),
-		ks_text(exit->owner.vm),
+		ks_text(vm.label),
+		ks_text(vm.name),
 		ks_id(exit->owner.vm_pid),
 		ks_id(exit->owner.vcpu),
 		ks_id(exit->interval.tid),
@@ -94,14 +95,17 @@ static void add_row(struct ks_table *table, const struct ks_slow_exit *exit,
 }
 
 void ks_slow_exits_show(const struct ks_slow_exits *slow, struct ks_machines *machines,
-			const struct ks_kvm_kind *kind, const struct ks_exit_view *view,
+			const struct ks_exit_table *exits, const struct ks_exit_view *view,
 			const struct ks_scope *scope, struct ks_result *result)
 {
+	const struct ks_kvm_kind *kind = exits->kind;
+	KS_SCOPED(ks_vm_labels) labels = { 0 };
 	const struct ks_column columns[] = {
 		{ "start_ns", .type = KS_NS },
 		{ NULL, "At", .type = KS_REAL, .after = "s", .decimals = 6 },
 		{ "time_ns", "Took", .type = KS_NS },
-		{ "vm", "VM", .type = KS_TEXT },
+		{ NULL, "VM", .type = KS_TEXT },
+		{ "vm", .type = KS_TEXT },
 		{ "vm_pid", .type = KS_ID },
 		{ "vcpu", "vCPU", .type = KS_ID },
 		{ "tid", .type = KS_ID },
@@ -119,6 +123,7 @@ void ks_slow_exits_show(const struct ks_slow_exits *slow, struct ks_machines *ma
 		ks_section_add_table(ks_result_add_section(result, KS_AT_TOP, NULL), "slowest",
 				     columns, KS_ARRAY_LEN(columns));
 
+	ks_exit_table_list_vms(exits, &labels);
 	table->heading = "Slowest, without idle halts";
 	KS_VEC_FOR_EACH(exit, &slow->list) {
 		KS_SCOPED(ks_buf) name = { 0 };
@@ -128,6 +133,7 @@ void ks_slow_exits_show(const struct ks_slow_exits *slow, struct ks_machines *ma
 			continue;
 		ks_key_name(view->names, kind, exit->interval.key, &name);
 		ks_exit_site_name(&site, machines, &exit->frame);
-		add_row(table, exit, &site, ks_buf_text(&name), view);
+		add_row(table, exit, ks_exit_owner_names(&labels, &exit->owner), &site,
+			ks_buf_text(&name), view);
 	}
 }

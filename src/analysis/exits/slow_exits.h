@@ -25,7 +25,7 @@ void ks_slow_exits_settle(struct ks_slow_exits *slow);
 
 /* Adds the table "slowest", of those in @scope. */
 void ks_slow_exits_show(const struct ks_slow_exits *slow, struct ks_machines *machines,
-			const struct ks_kvm_kind *kind, const struct ks_exit_view *view,
+			const struct ks_exit_table *exits, const struct ks_exit_view *view,
 			const struct ks_scope *scope, struct ks_result *result);
 
 /* Names a place in a guest. Addresses of its user space differ by task, so they are left out. */

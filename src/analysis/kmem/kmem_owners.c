@@ -1,6 +1,7 @@
 #include "analysis/kmem/kmem_owners.h"
 
 #include "base/text.h"
+#include "machine/vcpu_names.h"
 
 void ks_kmem_owners_fini(struct ks_kmem_owners *owners)
 {
@@ -9,6 +10,7 @@ void ks_kmem_owners_fini(struct ks_kmem_owners *owners)
 	ks_map_fini(&owners->nobody.slab_sites);
 	ks_map_fini(&owners->by_process);
 	free(owners->list.items);
+	ks_vm_labels_fini(&owners->labels);
 	ks_arena_fini(&owners->arena);
 }
 
@@ -62,19 +64,6 @@ void ks_kmem_owners_find_vmms(const struct ks_kmem_tallies *callers, struct ks_m
 	}
 }
 
-/* Kernel threads that work for one VM carry its VMM's pid; those of vhost only up to Linux 6.3. */
-static struct ks_process *process_served(const struct ks_machine *host, const char *comm)
-{
-	static const char *const prefixes[] = { "vhost-", "kvm-pit/" };
-	int32_t pid;
-
-	for (size_t i = 0; comm && i < KS_ARRAY_LEN(prefixes); i++)
-		if (ks_starts_with(comm, prefixes[i]) &&
-		    ks_parse_s32(comm + strlen(prefixes[i]), &pid))
-			return ks_map_get(&host->processes, (uint32_t)pid);
-	return NULL;
-}
-
 static void open_account(struct ks_kmem_owners *owners, struct ks_kmem_owner *owner)
 {
 	struct ks_machines *machines = owners->machines;
@@ -85,6 +74,8 @@ static void open_account(struct ks_kmem_owners *owners, struct ks_kmem_owner *ow
 		ks_machines_get(machines, process->pid);
 	owner->account = process->vm ? owner : &owners->nobody;
 	owner->vm_name = process->vm ? ks_machine_name(machines, process->vm) : NULL;
+	owner->vm_label =
+		process->vm ? ks_machine_label(&owners->labels, machines, process->vm) : NULL;
 }
 
 void ks_kmem_owners_settle(struct ks_kmem_owners *owners, const struct ks_filter *filter)
@@ -99,7 +90,10 @@ void ks_kmem_owners_settle(struct ks_kmem_owners *owners, const struct ks_filter
 	/* The list grows if a VMM allocated only through its helpers. */
 	for (size_t i = 0; i < owners->list.len; i++) {
 		struct ks_kmem_owner *owner = owners->list.items[i], *payer = owner;
-		struct ks_process *served = process_served(machines->host, owner->leader->comm);
+		int32_t served_pid = ks_vmm_pid_of_helper_name(owner->leader->comm);
+		struct ks_process *served = served_pid > 0 ? ks_map_get(&machines->host->processes,
+									(uint32_t)served_pid)
+							   : NULL;
 
 		if (served && served->vm) {
 			payer = owner_of(owners, served);

@@ -5,6 +5,7 @@
 #pragma once
 #include "analysis/kmem/kmem_sites.h"
 #include "machine/filter.h"
+#include "machine/vm_names.h"
 
 struct ks_kmem_owner {
 	struct ks_thread *leader; /* NULL: interrupts; or all, where owners are not told apart */
@@ -13,8 +14,8 @@ struct ks_kmem_owner {
 
 	/* Once settled. */
 	bool selected;
-	struct ks_kmem_owner *account; /* of its VM, or the one of all that is no VM's */
-	const char *vm_name;	       /* in an account; NULL if it is no VM's */
+	struct ks_kmem_owner *account;	/* of its VM, or the one of all that is no VM's */
+	const char *vm_name, *vm_label; /* in an account; NULL if it is no VM's */
 };
 
 /* All zeroes, with @machines set, is an empty one. */
@@ -23,6 +24,7 @@ struct ks_kmem_owners {
 	struct ks_kmem_owner nobody;
 	struct ks_map by_process;
 	KS_VEC(struct ks_kmem_owner *) list;
+	struct ks_vm_labels labels;
 	struct ks_arena arena;
 };
 

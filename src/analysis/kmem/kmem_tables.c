@@ -115,7 +115,7 @@ static void show_pages(struct line *line, const struct entry *entry)
 static void show_row(struct line *line, const struct entry *entry)
 {
 	if (entry->row->account)
-		show(line, "VM", KS_TEXT, ks_text(entry->row->account->vm_name));
+		show(line, "VM", KS_TEXT, ks_text(entry->row->account->vm_label));
 	if (entry->allocator == KS_SLAB)
 		show_slab(line, entry);
 	else

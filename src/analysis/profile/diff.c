@@ -26,7 +26,8 @@ struct join {
 	const struct ks_diff_options *options;
 	struct ks_result *result;
 	size_t input_count;
-	bool across_sides; /* a host is compared with guests */
+	bool across_sides;   /* a host is compared with guests */
+	struct ks_map twins; /* names, from ks_result_text(), that several VMs of one input have */
 
 	const struct ks_table *model; /* any report's table, for its columns */
 	struct ks_interner identities;
@@ -74,11 +75,55 @@ static bool has_key(const struct ks_column *column, const char *key)
 	return !ks_text_compare(column->key, key);
 }
 
-/* A VM that was started again has another pid, so that is in no row. */
-static struct ks_cell shown_cell(const struct ks_column *column, struct ks_cell cell)
+static void find_twins(struct join *join, const struct ks_table *table)
 {
+	int vm = ks_table_find_column(table, "vm"), pid = ks_table_find_column(table, "vm_pid");
+	KS_SCOPED(ks_map) first_rows = { 0 };
+
+	KS_VEC_FOR_EACH(cells, &table->rows) {
+		if (vm < 0 || !(*cells)[vm].known)
+			continue;
+
+		uintptr_t name = (uintptr_t)ks_result_text(join->result, (*cells)[vm].text);
+		const struct ks_cell *first = ks_map_get(&first_rows, name);
+
+		if (!first)
+			ks_map_put(&first_rows, name, *cells);
+		else if (first[pid].id != (*cells)[pid].id)
+			ks_map_put(&join->twins, name, join);
+	}
+}
+
+/* A VM that was started again has another pid, so that counts only where the name is not enough. */
+static struct ks_cell vm_cell(const struct join *join, const struct ks_column *column,
+			      const struct ks_cell *cells)
+{
+	int vm = ks_table_find_column(join->model, "vm");
+	struct ks_cell name = cells[vm], pid = cells[ks_table_find_column(join->model, "vm_pid")];
+	bool is_twin = name.known &&
+		       ks_map_get(&join->twins, (uintptr_t)ks_result_text(join->result, name.text));
+
+	if (column->key)
+		return is_twin ? pid : ks_unknown();
+	return is_twin ? ks_text(ks_arena_format(&join->result->arena, "%s:%d", name.text,
+						 (int)pid.id))
+		       : name;
+}
+
+static struct ks_cell shown_cell(const struct join *join, const struct ks_cell *cells, size_t index)
+{
+	const struct ks_column *column = &join->model->columns.items[index];
+	struct ks_cell cell = cells[index];
+
+	if (has_key(column, "vm_pid") || !ks_text_compare(column->title, "VM"))
+		return vm_cell(join, column, cells);
 	return cell.known && has_key(column, "dso") ? ks_text(ks_dso_name_without_vm(cell.text))
 						    : cell;
+}
+
+static bool is_shown(const struct join *join, const struct ks_column *column)
+{
+	return ks_column_names_row(column) && (join->twins.len || !has_key(column, "vm_pid"));
 }
 
 static const char *text_to_match(const struct join *join, const struct ks_column *column,
@@ -97,10 +142,12 @@ static struct row *find_row(struct join *join, const struct ks_cell *cells)
 
 	for (size_t i = 0; i < join->model->columns.len; i++) {
 		const struct ks_column *column = &join->model->columns.items[i];
-		struct ks_cell cell = shown_cell(column, cells[i]);
 
-		if (!column->key || !ks_column_names_row(column) || has_key(column, "vm_pid"))
+		if (!column->key || !is_shown(join, column))
 			continue;
+
+		struct ks_cell cell = shown_cell(join, cells, i);
+
 		ks_buf_u8(&identity, cell.known);
 		if (cell.known && column->type == KS_TEXT)
 			ks_buf_string(&identity, text_to_match(join, column, cell.text));
@@ -220,7 +267,7 @@ static void add_columns(const struct join *join, struct ks_table *table)
 			   options->show_period);
 	}
 	KS_VEC_FOR_EACH(column, &join->model->columns)
-		if (ks_column_names_row(column) && !has_key(column, "vm_pid"))
+		if (is_shown(join, column))
 			ks_table_add_column(table, *column);
 }
 
@@ -240,12 +287,9 @@ static void add_row(const struct join *join, struct ks_table *table, const struc
 		*cell++ = ks_number(share->samples);
 		*cell++ = ks_number(share->period);
 	}
-	for (size_t i = 0; i < join->model->columns.len; i++) {
-		const struct ks_column *column = &join->model->columns.items[i];
-
-		if (ks_column_names_row(column) && !has_key(column, "vm_pid"))
-			*cell++ = shown_cell(column, row->cells[i]);
-	}
+	for (size_t i = 0; i < join->model->columns.len; i++)
+		if (is_shown(join, &join->model->columns.items[i]))
+			*cell++ = shown_cell(join, row->cells, i);
 	ks_table_add_row(table, cells);
 }
 
@@ -377,9 +421,14 @@ struct ks_result *ks_diff_result(const struct ks_diff_input *inputs, size_t coun
 	if (join.across_sides)
 		ks_section_heading(top,
 				   "# Functions of the host and of a guest are matched by name");
+	for (size_t i = 0; i < count; i++)
+		KS_VEC_FOR_EACH(section, &inputs[i].report->sections)
+			if (has_rows(*section))
+				find_twins(&join, (*section)->tables.items[0]);
 	KS_VEC_FOR_EACH(section, &inputs->report->sections)
 		if (has_rows(*section))
 			compare_event(join, inputs, *section, notes);
+	ks_map_fini(&join.twins);
 	if (join.result->sections.len == 1)
 		ks_warn(notes, "%s has no samples that match the selection, so nothing is compared",
 			inputs->name);

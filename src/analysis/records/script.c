@@ -3,6 +3,7 @@
 #include "analysis/records/record_text.h"
 #include "analysis/records/script_line.h"
 #include "base/text.h"
+#include "machine/vm_names.h"
 
 /*
  * Our recorder writes a name a few rounds after the first sample that needs it. So the events of
@@ -27,6 +28,7 @@ struct ks_script {
 	const struct ks_filter *filter;
 	const struct ks_script_options *options;
 	struct ks_map styles; /* by attr */
+	struct ks_vm_labels labels;
 	struct ks_arena arena;
 
 	struct held *oldest, **newest;
@@ -55,6 +57,7 @@ void ks_script_free(struct ks_script *script)
 	for (struct held *held; (held = script->oldest); free(held))
 		script->oldest = held->next;
 	ks_map_fini(&script->styles);
+	ks_vm_labels_fini(&script->labels);
 	ks_arena_fini(&script->arena);
 	free(script);
 }
@@ -113,6 +116,8 @@ static void show(struct ks_script *script, const struct ks_script_style *style,
 	struct ks_script_event timed = *event;
 
 	timed.time_ns = time_to_show(script, event->time_ns);
+	if (style->fields & KS_SHOW_VM && event->vm)
+		timed.vm_label = ks_machine_label(&script->labels, machines, event->vm);
 	ks_script_line(out, machines, style, &timed);
 	script->shown++;
 }

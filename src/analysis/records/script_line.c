@@ -42,7 +42,7 @@ static void put_aligned(struct ks_buf *out, const char *text, size_t width)
 	ks_text_printable(out, text);
 }
 
-static void put_machine(struct ks_buf *out, struct ks_machines *machines, unsigned int fields,
+static void put_machine(struct ks_buf *out, unsigned int fields,
 			const struct ks_script_event *event)
 {
 	if (fields & KS_SHOW_MACHINE_PID && event->in_guest)
@@ -50,7 +50,7 @@ static void put_machine(struct ks_buf *out, struct ks_machines *machines, unsign
 	if (fields & KS_SHOW_VCPU && event->in_guest && event->vcpu >= 0)
 		ks_buf_format(out, "VCPU:%03d ", event->vcpu);
 	if (fields & KS_SHOW_VM) {
-		ks_text_printable(out, event->vm ? ks_machine_name(machines, event->vm) : "-");
+		ks_text_printable(out, event->vm_label ?: "-");
 		put(out, " ");
 	}
 }
@@ -191,7 +191,7 @@ static void put_sample(struct ks_buf *out, struct ks_machines *machines,
 void ks_script_line(struct ks_buf *out, struct ks_machines *machines,
 		    const struct ks_script_style *style, const struct ks_script_event *event)
 {
-	put_machine(out, machines, style->fields, event);
+	put_machine(out, style->fields, event);
 	put_task(out, style, event);
 	put_moment(out, style, event);
 	if (event->description)

@@ -10,6 +10,7 @@ struct ks_script_event {
 	int32_t pid, tid, cpu, vcpu, guest_pid;
 	const char *comm, *guest_comm;
 	const struct ks_machine *vm; /* whose guest or VMM ran; or NULL */
+	const char *vm_label;
 	bool in_guest;
 
 	/* A sample has the first three, and any other record the last. */

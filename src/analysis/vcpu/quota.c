@@ -15,6 +15,7 @@ struct ks_quota_group {
 	uint64_t credit_ns, debt_ns;
 	uint64_t last_reading_ns, until_ns;
 	struct ks_map paid; /* by CPU */
+	char *cgroup;	    /* that the latest reading names, or NULL */
 };
 
 static void free_group(struct ks_quota_group *group)
@@ -22,6 +23,7 @@ static void free_group(struct ks_quota_group *group)
 	KS_MAP_FOR_EACH(slot, &group->paid)
 		free(slot->value);
 	ks_map_fini(&group->paid);
+	free(group->cgroup);
 	free(group);
 }
 
@@ -65,6 +67,15 @@ void ks_quotas_credit(struct ks_quotas *quotas, struct ks_throttle_chunk throttl
 	group->debt_ns = KS_MIN(group->debt_ns - repaid_ns, throttle.throttled_ns);
 	group->last_reading_ns = throttle.throttled_ns;
 	group->until_ns = throttle.until_ns;
+	if (throttle.cgroup) {
+		free(group->cgroup);
+		group->cgroup = ks_strdup(throttle.cgroup);
+	}
+}
+
+const char *ks_quota_cgroup(const struct ks_quota_group *group)
+{
+	return group->cgroup;
 }
 
 static struct paid_span *paid_on(struct ks_quota_group *group, int32_t cpu)

@@ -26,6 +26,9 @@ struct ks_quota_group *ks_quota_group(struct ks_quotas *quotas, uint32_t number)
 
 void ks_quotas_credit(struct ks_quotas *quotas, struct ks_throttle_chunk throttle);
 
+/* The cgroup whose quota throttled @group last, or NULL. It is valid until the next credit. */
+const char *ks_quota_cgroup(const struct ks_quota_group *group);
+
 /*
  * A vCPU of @group waited on @cpu, and no other of the group ran there meanwhile. Returns until
  * when it was throttled. If that is @certain it may overdraw, and the next reading repays it.

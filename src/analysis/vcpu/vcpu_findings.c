@@ -9,6 +9,8 @@
 #define MIN_BLOCKED 25
 #define MIN_HANDLING 30
 #define MIN_IDLE_CPU 50
+/* vCPUs whose shares are within this of their VM's are spoken of as that VM. */
+#define ALIKE_POINTS 3
 /* In less time than this, one time slice of another task would pass for a pattern. */
 #define MIN_WALL_NS (50 * KS_NS_PER_MS)
 
@@ -92,7 +94,7 @@ static void tell_sharing(struct search *search, const struct ks_vcpu_account *vi
 	const char *other = ks_vcpu_label(search->summary, rival);
 	double steal = share_of(&victim->counts, KS_PART_STEAL);
 
-	if (in_return && in_return->task.tid == victim->tid) {
+	if (in_return && ks_vcpu_of_task(search->summary, &in_return->task) == victim) {
 		double their_steal = share_of(&rival->counts, KS_PART_STEAL);
 
 		ks_map_put(&search->told, rival->serial, search);
@@ -139,14 +141,15 @@ static const char *name_gang(struct ks_vcpu_summary *summary, const struct ks_vc
 
 	if (task && task->pid == victim->vm_pid)
 		return "other threads of its own VM";
-	if (task && ks_vm_of_task(summary, task))
-		return ks_arena_format(&summary->arena, "the VM %s", ks_vm_of_task(summary, task));
+	if (task && ks_vm_of_task(summary, task).label)
+		return ks_arena_format(&summary->arena, "the VM %s",
+				       ks_vm_of_task(summary, task).label);
 	if (task)
 		return ks_arena_format(&summary->arena,
 				       "threads of the host process %d, such as %s", task->pid,
 				       ks_culprit_label(summary, task));
 	task = find_gang(victim, share_name);
-	if (task && !ks_vm_of_task(summary, task))
+	if (task && !ks_vm_of_task(summary, task).label)
 		return ks_arena_format(&summary->arena, "host tasks named %s", task->comm);
 	return NULL;
 }
@@ -177,6 +180,9 @@ static void tell_steal(struct search *search, const struct ks_vcpu_account *vict
 		     name, steal, blame, other, spare_cpu_beside(search, culprit));
 	else if (rival)
 		tell_sharing(search, victim, culprit, rival);
+	else if (culprit->task.tid == KS_ANOTHER_VM.tid)
+		find(search, steal, "%s waits %.0f%% of the time, mostly behind %s on %s%s.", name,
+		     steal, other, place_of(search, culprit), spare_cpu_beside(search, culprit));
 	else if (culprit->task.tid)
 		find(search, steal,
 		     "%s waits %.0f%% of the time, mostly behind the host task %s (thread %d) on "
@@ -217,15 +223,56 @@ static enum ks_space mmio_space(const struct ks_kvm_arch *arch)
 	return ks_kvm_kind_find(arch, "mmio", &kind, NULL) ? KS_SPACE_MMIO : kind->space;
 }
 
-static void look_at_handling(struct search *search, const struct ks_vm_summary *vm)
+/* Whom a finding is about: the vCPU that suffers most, since idle ones would water its share down.
+ */
+struct sufferer {
+	const char *name;
+	const struct ks_vcpu_account *worst;
+	const struct ks_vcpu_counts *counts; /* the VM's, if all its vCPUs fare alike */
+	double share;
+};
+
+/* @parts is a set of bits. */
+static double share_of_parts(const struct ks_vcpu_counts *counts, unsigned int parts)
 {
-	const struct ks_device_vote *busiest = &vm->counts.busiest;
-	double kvm = share_of(&vm->counts, KS_PART_KVM), vmm = share_of(&vm->counts, KS_PART_VMM);
+	double share = 0;
+
+	for (enum ks_part part = 0; part < KS_PART_COUNT; part++)
+		share += parts & 1u << part ? share_of(counts, part) : 0;
+	return share;
+}
+
+/* False if no vCPU has @min_share of its time in @parts. */
+static bool find_sufferer(struct search *search, const struct ks_vm_summary *vm, unsigned int parts,
+			  double min_share, struct sufferer *out)
+{
+	*out = (struct sufferer){ .share = min_share };
+	for (size_t i = vm->vcpu_count; i--;) {
+		const struct ks_vcpu_account *vcpu = vm->vcpus[i];
+		double share = share_of_parts(&vcpu->counts, parts);
+
+		if (share >= out->share && ks_wall_ns(vcpu->counts.part_ns) >= MIN_WALL_NS)
+			*out = (struct sufferer){ NULL, vcpu, &vcpu->counts, share };
+	}
+	if (!out->worst)
+		return false;
+
+	double of_vm = share_of_parts(&vm->counts, parts);
+
+	if (out->share - of_vm > ALIKE_POINTS)
+		out->name = ks_vcpu_label(search->summary, out->worst);
+	else
+		*out = (struct sufferer){ ks_vm_of_vcpu(search->summary, out->worst).label,
+					  out->worst, &vm->counts, of_vm };
+	return true;
+}
+
+static void tell_handling(struct search *search, const struct sufferer *who)
+{
+	const struct ks_device_vote *busiest = &who->counts->busiest;
 	KS_SCOPED(ks_buf) cause = { 0 };
 
-	if (kvm + vmm < MIN_HANDLING)
-		return;
-	if (busiest->exits > vm->counts.exits / 2) {
+	if (busiest->exits > who->counts->exits / 2) {
 		ks_buf_format(&cause, "most of them are for ");
 		ks_access_device(
 			(struct ks_access){
@@ -238,9 +285,26 @@ static void look_at_handling(struct search *search, const struct ks_vm_summary *
 		ks_buf_format(&cause, "`kvmscope stat report` tells which");
 	}
 	/* Some handling is the price of any work, whereas all waiting is lost. */
-	find(search, (kvm + vmm) / 2,
+	find(search, who->share / 2,
 	     "%s spends %.0f%% of its time on exits, %.0f%% in KVM and %.0f%% in the VMM; %s.",
-	     vm->vcpus[0]->vm, kvm + vmm, kvm, vmm, ks_buf_text(&cause));
+	     who->name, who->share, share_of(who->counts, KS_PART_KVM),
+	     share_of(who->counts, KS_PART_VMM), ks_buf_text(&cause));
+}
+
+/* libvirt puts each vCPU's thread in a cgroup of its own, and the VMM's first in another. */
+static void tell_throttling(struct search *search, const struct sufferer *who)
+{
+	const struct ks_vcpu_account *worst = who->worst;
+
+	if (worst->quota_cgroup)
+		find(search, who->share,
+		     "%s is throttled %.0f%% of the time by the CPU quota of the cgroup %s.",
+		     who->name, who->share, worst->quota_cgroup);
+	else
+		find(search, who->share,
+		     "%s is throttled %.0f%% of the time by a CPU quota, in the cgroup that "
+		     "`/proc/%d/cgroup` names or in one above it.",
+		     who->name, who->share, worst->tid);
 }
 
 /* No halt need have ended, and a recording by perf may not tell of those that did. */
@@ -255,29 +319,23 @@ static const char *gain_of_polling(struct search *search, const struct ks_vcpu_c
 
 static void look_at_vm(struct search *search, const struct ks_vm_summary *vm)
 {
-	const struct ks_vcpu_counts *counts = &vm->counts;
-	const char *name = vm->vcpus[0]->vm;
-	double throttled = share_of(counts, KS_PART_THROTTLED);
-	double poll = share_of(counts, KS_PART_POLL), blocked = share_of(counts, KS_PART_BLOCKED);
+	struct sufferer who;
 
-	if (ks_wall_ns(counts->part_ns) / vm->vcpu_count < MIN_WALL_NS)
-		return;
 	look_at_steal(search, vm);
-	if (throttled >= MIN_THROTTLED)
-		find(search, throttled,
-		     "%s is throttled %.0f%% of the time by its cgroup's CPU quota.", name,
-		     throttled);
-	if (poll >= MIN_POLL)
-		find(search, poll,
+	if (find_sufferer(search, vm, 1 << KS_PART_THROTTLED, MIN_THROTTLED, &who))
+		tell_throttling(search, &who);
+	if (find_sufferer(search, vm, 1 << KS_PART_POLL, MIN_POLL, &who))
+		find(search, who.share,
 		     "%s spends %.0f%% of its time on halt polling%s; a lower halt_poll_ns frees "
 		     "that CPU time.",
-		     name, poll, gain_of_polling(search, counts));
-	if (blocked >= MIN_BLOCKED)
-		find(search, blocked,
+		     who.name, who.share, gain_of_polling(search, who.counts));
+	if (find_sufferer(search, vm, 1 << KS_PART_BLOCKED, MIN_BLOCKED, &who))
+		find(search, who.share,
 		     "%s is blocked %.0f%% of the time, asleep in the host though its guest has "
 		     "not halted, as when it is paused or waits for a lock or for memory.",
-		     name, blocked);
-	look_at_handling(search, vm);
+		     who.name, who.share);
+	if (find_sufferer(search, vm, 1 << KS_PART_KVM | 1 << KS_PART_VMM, MIN_HANDLING, &who))
+		tell_handling(search, &who);
 }
 
 static int compare_findings(const void *left, const void *right)

@@ -5,7 +5,7 @@
 /* Text leaves out a culprit that took less than this share of its victim's time, in percent. */
 #define MIN_SHOWN_STEAL 0.1
 #define MAX_SHOWN_CULPRITS 20
-#define MAX_CELLS 40
+#define MAX_CELLS 48
 
 static const struct ks_bar_part bar_parts[KS_PART_COUNT] = {
 	{ "guest", 'G', KS_GREEN }, { "kvm", 'k', KS_BLUE },	     { "vmm", 'v', KS_MAGENTA },
@@ -20,6 +20,7 @@ static const char *const part_keys[KS_PART_COUNT] = {
 
 /* A row in the making. With no table rows yet, each cell also adds its column. */
 struct row {
+	struct ks_vcpu_summary *summary;
 	struct ks_table *table;
 	struct ks_cell cells[MAX_CELLS];
 	size_t len;
@@ -42,9 +43,11 @@ static void end_row(struct row *row)
 	row->len = 0;
 }
 
-static struct row start_table(struct ks_result *result, const char *key, const char *heading)
+static struct row start_table(struct ks_result *result, struct ks_vcpu_summary *summary,
+			      const char *key, const char *heading)
 {
-	struct row row = { .table = ks_section_add_table(ks_result_top(result), key, NULL, 0) };
+	struct row row = { summary,
+			   .table = ks_section_add_table(ks_result_top(result), key, NULL, 0) };
 
 	row.table->heading = heading;
 	row.table->not_in_text = !heading;
@@ -53,7 +56,10 @@ static struct row start_table(struct ks_result *result, const char *key, const c
 
 static void put_vm(struct row *row, const struct ks_vcpu_account *account)
 {
-	put(row, "vm", "VM", KS_TEXT, ks_text(account->vm));
+	struct ks_vm_names vm = ks_vm_of_vcpu(row->summary, account);
+
+	put(row, NULL, "VM", KS_TEXT, ks_text(vm.label));
+	put(row, "vm", NULL, KS_TEXT, ks_text(vm.name));
 	put(row, "vm_pid", NULL, KS_ID, ks_id(account->vm_pid));
 }
 
@@ -111,24 +117,25 @@ static void put_wakeups(struct row *row, const struct ks_vcpu_account *account, 
 		    cells[i].type, ks_number_if(cells[i].known, cells[i].value));
 }
 
-static void add_vcpus(struct ks_result *result, const struct ks_vcpu_summary *summary, bool in_text)
+static void add_vcpus(struct ks_result *result, struct ks_vcpu_summary *summary, bool in_text)
 {
-	struct row row =
-		start_table(result, "vcpus", in_text ? "Each vCPU, in % of its time" : NULL);
+	struct row row = start_table(result, summary, "vcpus",
+				     in_text ? "Each vCPU, in % of its time" : NULL);
 
 	KS_VEC_FOR_EACH(account, &summary->vcpus) {
 		put_vcpu(&row, *account);
 		put_parts(&row, (*account)->counts.part_ns, (*account)->knows_throttling);
 		put(&row, "exits", NULL, KS_COUNT, ks_number((*account)->counts.exits));
 		put_wakeups(&row, *account, false);
+		put(&row, "quota_cgroup", NULL, KS_TEXT, ks_text((*account)->quota_cgroup));
 		end_row(&row);
 	}
 }
 
-static void add_vms(struct ks_result *result, const struct ks_vcpu_summary *summary, bool in_text)
+static void add_vms(struct ks_result *result, struct ks_vcpu_summary *summary, bool in_text)
 {
-	struct row row =
-		start_table(result, "vms", in_text ? "Each VM, in % of its vCPUs' time" : NULL);
+	struct row row = start_table(result, summary, "vms",
+				     in_text ? "Each VM, in % of its vCPUs' time" : NULL);
 
 	KS_VEC_FOR_EACH(vm, &summary->vms) {
 		put_vm(&row, vm->vcpus[0]);
@@ -138,9 +145,9 @@ static void add_vms(struct ks_result *result, const struct ks_vcpu_summary *summ
 	}
 }
 
-static void add_wakeups(struct ks_result *result, const struct ks_vcpu_summary *summary)
+static void add_wakeups(struct ks_result *result, struct ks_vcpu_summary *summary)
 {
-	struct row row = start_table(result, NULL, "Wake-up latency, and halt polling");
+	struct row row = start_table(result, summary, NULL, "Wake-up latency, and halt polling");
 
 	KS_VEC_FOR_EACH(account, &summary->vcpus) {
 		if (!(*account)->wakeup_ns.count && !(*account)->counts.halts)
@@ -192,19 +199,22 @@ static struct ks_cell share_of_wall(const struct theft *theft)
 	return ks_percent(theft->time_ns, ks_wall_ns(theft->victim->counts.part_ns));
 }
 
-static void add_theft(struct row *row, struct ks_vcpu_summary *summary, const struct theft *theft)
+static void add_theft(struct row *row, const struct theft *theft)
 {
+	struct ks_vcpu_summary *summary = row->summary;
 	static const struct ks_culprit unknown = { .task = { .pid = -1, .tid = -1 }, .cpu = -1 };
 	const struct ks_culprit *culprit = theft->culprit ?: &unknown;
 	const struct ks_vcpu_account *rival = ks_vcpu_of_task(summary, &culprit->task);
 
 	put(row, "victim", "Victim", KS_TEXT, ks_text(ks_vcpu_label(summary, theft->victim)));
 	put(row, "victim_tid", NULL, KS_ID, ks_id(theft->victim->tid));
+	put(row, "victim_pid", NULL, KS_ID, ks_id(theft->victim->vm_pid));
+	put(row, "victim_vm", NULL, KS_TEXT, ks_text(ks_vm_of_vcpu(summary, theft->victim).name));
 	put(row, "culprit", "Culprit", KS_TEXT,
 	    ks_text(theft->culprit ? ks_culprit_label(summary, &culprit->task) : "others"));
 	put(row, "culprit_tid", "TID", KS_ID, ks_id(culprit->task.tid));
 	put(row, "culprit_pid", NULL, KS_ID, ks_id(culprit->task.pid));
-	put(row, "culprit_vm", NULL, KS_TEXT, ks_text(ks_vm_of_task(summary, &culprit->task)));
+	put(row, "culprit_vm", NULL, KS_TEXT, ks_text(ks_vm_of_task(summary, &culprit->task).name));
 	put(row, "culprit_vcpu", NULL, KS_ID, ks_id(rival ? rival->vcpu : -1));
 	put(row, "cpu", "CPU", KS_ID, ks_id(culprit->cpu));
 	put(row, "time_ns", NULL, KS_NS, ks_number(theft->time_ns));
@@ -218,18 +228,19 @@ static void add_theft(struct row *row, struct ks_vcpu_summary *summary, const st
 /* Text gets those that matter, and with @in_full all. */
 static void add_steal(struct ks_result *result, struct ks_vcpu_summary *summary, bool in_full)
 {
-	struct row all = start_table(result, "steal", NULL);
-	struct row shown = start_table(result, NULL, "Who steals: what ran while a vCPU waited");
+	struct row all = start_table(result, summary, "steal", NULL);
+	struct row shown =
+		start_table(result, summary, NULL, "Who steals: what ran while a vCPU waited");
 	struct thefts thefts = { 0 };
 
 	KS_VEC_FOR_EACH(account, &summary->vcpus)
 		list_thefts(&thefts, *account);
 	KS_VEC_SORT(&thefts, compare_thefts);
 	KS_VEC_FOR_EACH(theft, &thefts) {
-		add_theft(&all, summary, theft);
+		add_theft(&all, theft);
 		if (in_full || (shown.table->rows.len < MAX_SHOWN_CULPRITS &&
 				share_of_wall(theft).real >= MIN_SHOWN_STEAL))
-			add_theft(&shown, summary, theft);
+			add_theft(&shown, theft);
 	}
 	free(thefts.items);
 }
@@ -258,10 +269,11 @@ static void add_series(struct row *row, const struct ks_vcpu_course *course,
 	}
 }
 
-static void add_course(struct ks_result *result, const struct ks_vcpu_summary *summary,
+static void add_course(struct ks_result *result, struct ks_vcpu_summary *summary,
 		       const struct ks_vcpu_course *course)
 {
-	struct row row = start_table(result, "intervals", "Over time, in % of each interval");
+	struct row row =
+		start_table(result, summary, "intervals", "Over time, in % of each interval");
 
 	KS_VEC_FOR_EACH(account, &summary->vcpus)
 		add_series(&row, course, *account);

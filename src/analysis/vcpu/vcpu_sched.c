@@ -9,6 +9,13 @@ static void settle_wait(struct ks_tracked_vcpu *vcpu, uint64_t now_ns)
 		ks_vcpu_close(&vcpu->state, KS_PART_STEAL, now_ns);
 }
 
+void ks_tracker_settle_waits(struct ks_vcpu_tracker *tracker, int32_t number, uint64_t time_ns)
+{
+	KS_VEC_FOR_EACH(vcpu, &tracker->vcpus)
+		if ((*vcpu)->task->wait.cpu == number)
+			settle_wait(*vcpu, KS_MAX(time_ns, (*vcpu)->state.since_ns));
+}
+
 static void switch_cpu(struct ks_vcpu_tracker *tracker, int32_t number,
 		       struct ks_tracked_task *task, uint64_t time_ns)
 {
@@ -16,9 +23,7 @@ static void switch_cpu(struct ks_vcpu_tracker *tracker, int32_t number,
 
 	/* Waits that have lasted this long would soon lose their first culprits. */
 	if (KS_UNLIKELY(cpu->history.count % (KS_HISTORY_SLICES - 1) == 0))
-		KS_VEC_FOR_EACH(vcpu, &tracker->vcpus)
-			if ((*vcpu)->task->wait.cpu == number)
-				settle_wait(*vcpu, KS_MAX(time_ns, (*vcpu)->state.since_ns));
+		ks_tracker_settle_waits(tracker, number, time_ns);
 	ks_ledger_switch(&tracker->ledger, cpu, task ? &task->books : NULL, time_ns);
 }
 

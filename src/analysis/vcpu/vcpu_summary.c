@@ -7,6 +7,7 @@ static int compare_vcpus(const void *left, const void *right)
 
 	return strcmp(a->vm, b->vm)		     ?:
 		       KS_COMPARE(a->vm_pid, b->vm_pid) ?:
+		       KS_COMPARE(a->vm_start_ns, b->vm_start_ns) ?:
 		       KS_COMPARE(a->vcpu, b->vcpu)     ?:
 		       KS_COMPARE(a->tid, b->tid)	?:
 							  KS_COMPARE(a->serial, b->serial);
@@ -20,6 +21,7 @@ static void sum_vms(struct ks_vcpu_summary *summary)
 		const struct ks_vcpu_account *account = *item;
 
 		if (!vm || account->vm_pid != item[-1]->vm_pid ||
+		    account->vm_start_ns != item[-1]->vm_start_ns ||
 		    strcmp(account->vm, item[-1]->vm) != 0) {
 			vm = KS_VEC_ADD(&summary->vms);
 			vm->vcpus = item;
@@ -30,6 +32,11 @@ static void sum_vms(struct ks_vcpu_summary *summary)
 	}
 }
 
+static uint64_t thread_key(int32_t pid, uint64_t process_start_ns, int32_t tid)
+{
+	return ks_process_key(pid, process_start_ns) + (uint32_t)tid;
+}
+
 void ks_vcpu_summary_init(struct ks_vcpu_summary *summary, const struct ks_budget *budget,
 			  const struct ks_scope *scope)
 {
@@ -38,9 +45,11 @@ void ks_vcpu_summary_init(struct ks_vcpu_summary *summary, const struct ks_budge
 		struct ks_vcpu_account *account = *item;
 
 		ks_map_put(&summary->by_task,
-			   ks_key_of_pair((uint32_t)account->vm_pid, (uint32_t)account->tid),
+			   thread_key(account->vm_pid, account->vm_start_ns, account->tid),
 			   account);
-		ks_map_put(&summary->by_vmm, (uint32_t)account->vm_pid, account);
+		ks_map_put(&summary->by_vmm, ks_process_key(account->vm_pid, account->vm_start_ns),
+			   account);
+		ks_vm_of_vcpu(summary, account);
 		if (!account->left_out && ks_wall_ns(account->counts.part_ns) &&
 		    ks_scope_takes(scope, account->vm_pid, account->vcpu))
 			KS_VEC_PUSH(&summary->vcpus, account);
@@ -55,6 +64,7 @@ void ks_vcpu_summary_fini(struct ks_vcpu_summary *summary)
 	free(summary->vms.items);
 	ks_map_fini(&summary->by_task);
 	ks_map_fini(&summary->by_vmm);
+	ks_vm_labels_fini(&summary->labels);
 	ks_arena_fini(&summary->arena);
 }
 
@@ -62,22 +72,31 @@ const struct ks_vcpu_account *ks_vcpu_of_task(const struct ks_vcpu_summary *summ
 					      const struct ks_host_task *task)
 {
 	return ks_map_get(&summary->by_task,
-			  ks_key_of_pair((uint32_t)task->pid, (uint32_t)task->tid));
+			  thread_key(task->pid, task->process_start_ns, task->tid));
 }
 
-const char *ks_vm_of_task(const struct ks_vcpu_summary *summary, const struct ks_host_task *task)
+struct ks_vm_names ks_vm_of_vcpu(struct ks_vcpu_summary *summary,
+				 const struct ks_vcpu_account *account)
+{
+	return ks_vm_labels_get(&summary->labels, (struct ks_vm_id){ account->vm, account->vm_pid,
+								     account->vm_start_ns });
+}
+
+struct ks_vm_names ks_vm_of_task(struct ks_vcpu_summary *summary, const struct ks_host_task *task)
 {
 	const struct ks_vcpu_account *account =
-		ks_vcpu_of_task(summary, task) ?: ks_map_get(&summary->by_vmm, (uint32_t)task->pid);
+		ks_map_get(&summary->by_vmm, ks_process_key(task->pid, task->process_start_ns));
 
-	return account ? account->vm : NULL;
+	return account ? ks_vm_of_vcpu(summary, account) : (struct ks_vm_names){ 0 };
 }
 
 const char *ks_vcpu_label(struct ks_vcpu_summary *summary, const struct ks_vcpu_account *account)
 {
+	const char *vm = ks_vm_of_vcpu(summary, account).label;
+
 	if (account->vcpu < 0)
-		return ks_arena_format(&summary->arena, "%s thread %d", account->vm, account->tid);
-	return ks_arena_format(&summary->arena, "%s vCPU %d", account->vm, account->vcpu);
+		return ks_arena_format(&summary->arena, "%s thread %d", vm, account->tid);
+	return ks_arena_format(&summary->arena, "%s vCPU %d", vm, account->vcpu);
 }
 
 const char *ks_culprit_label(struct ks_vcpu_summary *summary, const struct ks_host_task *task)
@@ -91,7 +110,7 @@ const char *ks_culprit_label(struct ks_vcpu_summary *summary, const struct ks_ho
 
 	const char *name =
 		*task->comm ? task->comm : ks_arena_format(&summary->arena, ":%d", task->tid);
-	const char *vm = ks_vm_of_task(summary, task);
+	const char *vm = ks_vm_of_task(summary, task).label;
 
 	return vm ? ks_arena_format(&summary->arena, "%s of %s", name, vm) : name;
 }

@@ -2,6 +2,7 @@
 #pragma once
 #include "base/arena.h"
 #include "kvm/budget.h"
+#include "machine/vm_names.h"
 #include "result/view.h"
 
 struct ks_vm_summary {
@@ -17,7 +18,8 @@ struct ks_vcpu_summary {
 	KS_VEC(const struct ks_vcpu_account *) vcpus; /* by VM, then by id */
 	KS_VEC(struct ks_vm_summary) vms;
 	struct ks_map by_task; /* every account, those left out too */
-	struct ks_map by_vmm;  /* likewise, one for each pid */
+	struct ks_map by_vmm;  /* likewise, one for each VMM */
+	struct ks_vm_labels labels;
 	struct ks_arena arena;
 };
 
@@ -29,10 +31,13 @@ void ks_vcpu_summary_fini(struct ks_vcpu_summary *summary);
 const struct ks_vcpu_account *ks_vcpu_of_task(const struct ks_vcpu_summary *summary,
 					      const struct ks_host_task *task);
 
-/* The name of the VM whose VMM has @task as a thread, vCPU or not; or NULL. */
-const char *ks_vm_of_task(const struct ks_vcpu_summary *summary, const struct ks_host_task *task);
+/* The strings below live as long as @summary. */
+struct ks_vm_names ks_vm_of_vcpu(struct ks_vcpu_summary *summary,
+				 const struct ks_vcpu_account *account);
+/* Of the VM whose VMM has @task as a thread, vCPU or not; or else NULL. */
+struct ks_vm_names ks_vm_of_task(struct ks_vcpu_summary *summary, const struct ks_host_task *task);
 
-/* These live as long as @summary. "web vCPU 1", or "web thread 511" if it has no known id. */
+/* "web vCPU 1", or "web thread 511" if it has no known id. */
 const char *ks_vcpu_label(struct ks_vcpu_summary *summary, const struct ks_vcpu_account *account);
 /* That, or a host task's command, or "worker of web", or "idle CPU". */
 const char *ks_culprit_label(struct ks_vcpu_summary *summary, const struct ks_host_task *task);

@@ -1,18 +1,29 @@
 #include "analysis/vcpu/vcpu_tracking.h"
 
+bool ks_vcpu_tracker_chooses_vms(const struct ks_vcpu_tracker *tracker)
+{
+	return ks_filter_selects_vms(tracker->filter) || tracker->setup.vm_pids.len;
+}
+
+bool ks_vcpu_tracker_takes(const struct ks_vcpu_tracker *tracker, const struct ks_thread *thread)
+{
+	const struct ks_filter *filter = tracker->filter;
+	const struct ks_ints *chosen = &tracker->setup.vm_pids;
+
+	return ks_filter_takes_thread(filter, tracker->session->machines, thread) &&
+	       (!chosen->len || filter->pids.len || filter->vms.len ||
+		ks_ints_contain(chosen, thread->process->pid));
+}
+
 void ks_tracker_name_vcpu(struct ks_vcpu_tracker *tracker, const struct ks_tracked_vcpu *vcpu)
 {
 	struct ks_machines *machines = tracker->session->machines;
 	struct ks_vcpu_account *account = vcpu->task->books.account;
-	const struct ks_filter *filter = tracker->filter;
-	const struct ks_ints *chosen = &tracker->setup.vm_pids;
 
 	ks_account_name_vm(account, ks_machine_name(machines, vcpu->thread->process->vm));
 	account->vcpu = vcpu->thread->vcpu;
 	account->knows_throttling = tracker->ledger.watches_quotas;
-	account->left_out = !ks_filter_takes_thread(filter, machines, vcpu->thread) ||
-			    (chosen->len && !filter->pids.len && !filter->vms.len &&
-			     !ks_ints_contain(chosen, account->vm_pid));
+	account->left_out = !ks_vcpu_tracker_takes(tracker, vcpu->thread);
 }
 
 static void replay(const struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu *vcpu)
@@ -38,8 +49,13 @@ struct ks_tracked_vcpu *ks_tracker_add_vcpu(struct ks_vcpu_tracker *tracker,
 	struct ks_vcpu_account *account =
 		ks_budget_account(&tracker->ledger.budget, ++tracker->serials);
 	struct ks_tracked_vcpu *vcpu = KS_NEW(struct ks_tracked_vcpu);
+	const struct ks_tracked_task *leader = ks_map_get(&tracker->tasks, (uint32_t)pid);
 
 	ks_machines_get(machines, pid);
+	/* The record of this thread's birth may have been lost. */
+	if (leader)
+		task->books.id.process_start_ns = leader->books.id.process_start_ns;
+	account->vm_start_ns = task->books.id.process_start_ns;
 	account->vm_pid = task->books.id.pid = pid;
 	account->tid = task->books.id.tid;
 	task->books.account = account;
@@ -61,6 +77,8 @@ void ks_tracker_end_vcpu(struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu
 	struct ks_tracked_task *task = vcpu->task;
 
 	ks_vcpu_settle(&vcpu->state, tracker->now_ns);
+	/* Its task may stand for another thread by the time that those behind it get to run. */
+	ks_tracker_settle_waits(tracker, vcpu->cpu, tracker->now_ns);
 	ks_tracker_name_vcpu(tracker, vcpu);
 	task->books.account->ended = true;
 	*task = (struct ks_tracked_task){ .books.id = task->books.id, .born_ns = tracker->now_ns };
@@ -118,10 +136,16 @@ void ks_tracker_on_birth_or_death(struct ks_vcpu_tracker *tracker, const struct 
 	}
 	task->died_ns = KS_MAX(tracker->now_ns, ev->time_ns);
 	if (ev->type == PERF_RECORD_FORK) {
+		struct ks_host_task id = { .pid = ev->task.pid, .tid = ev->task.tid };
+		const struct ks_tracked_task *parent =
+			ks_map_get(&tracker->tasks, (uint32_t)ev->task.parent_tid);
+
 		tracker->now_ns = KS_MAX(tracker->now_ns, ev->time_ns);
-		*task = (struct ks_tracked_task){ .books.id = { .pid = ev->task.pid,
-								.tid = ev->task.tid },
-						  .born_ns = tracker->now_ns };
+		if (id.pid == id.tid)
+			id.process_start_ns = tracker->now_ns;
+		else if (parent)
+			id.process_start_ns = parent->books.id.process_start_ns;
+		*task = (struct ks_tracked_task){ .books.id = id, .born_ns = tracker->now_ns };
 	}
 }
 

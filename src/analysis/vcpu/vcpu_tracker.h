@@ -26,6 +26,11 @@ KS_DEFINE_AUTO(ks_vcpu_tracker)
 /* Takes every event of the session. */
 void ks_vcpu_tracker_add(struct ks_vcpu_tracker *tracker, const struct ks_event *ev);
 
+/* Whether the filter, or else the recorder, chose only some of the host's VMs. */
+bool ks_vcpu_tracker_chooses_vms(const struct ks_vcpu_tracker *tracker);
+/* Whether that choice takes @thread, as far as the events so far tell. */
+bool ks_vcpu_tracker_takes(const struct ks_vcpu_tracker *tracker, const struct ks_thread *thread);
+
 /* It lives as long as the tracker. Its start is known from the first sample on. */
 struct ks_budget *ks_vcpu_tracker_budget(struct ks_vcpu_tracker *tracker);
 

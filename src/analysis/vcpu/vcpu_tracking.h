@@ -88,6 +88,8 @@ void ks_tracker_on_birth_or_death(struct ks_vcpu_tracker *tracker, const struct 
 
 void ks_tracker_on_switch(struct ks_vcpu_tracker *tracker, const struct ks_field *fields,
 			  const struct ks_event *ev);
+/* Books the waits for CPU @number as far as @time_ns. They go on. */
+void ks_tracker_settle_waits(struct ks_vcpu_tracker *tracker, int32_t number, uint64_t time_ns);
 /* Takes a wake-up or a migration. */
 void ks_tracker_on_queue_event(struct ks_vcpu_tracker *tracker, const struct ks_vcpu_event *event,
 			       struct ks_span raw);

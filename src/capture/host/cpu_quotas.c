@@ -26,12 +26,18 @@ bool ks_cpu_quotas_init(struct ks_cpu_quotas *quotas)
 	return quotas->mount;
 }
 
+static void free_quota(struct ks_cpu_quota *quota)
+{
+	free(quota->folder);
+	free(quota->tightest);
+	free(quota->own_throttled_ns.items);
+	free(quota);
+}
+
 void ks_cpu_quotas_fini(struct ks_cpu_quotas *quotas)
 {
-	KS_VEC_FOR_EACH(quota, &quotas->list) {
-		free((*quota)->folder);
-		free(*quota);
-	}
+	KS_VEC_FOR_EACH(quota, &quotas->list)
+		free_quota(*quota);
 	free(quotas->list.items);
 	free(quotas->mount);
 }
@@ -83,6 +89,38 @@ static uint64_t total_throttled_ns(const struct ks_cpu_quotas *quotas, const cha
 	return sum_ns;
 }
 
+/*
+ * The cpu.stat of a cgroup above also counts what its quota did to others below it. So the
+ * innermost quota is the tightest wherever it explains half of @throttled_ns.
+ */
+static void find_tightest(const struct ks_cpu_quotas *quotas, struct ks_cpu_quota *quota,
+			  uint64_t throttled_ns)
+{
+	KS_AUTO_FREE char *folder = ks_strdup(quota->folder);
+	const char *path = folder + strlen(quotas->mount);
+	uint64_t most_ns = 0;
+	size_t level = 0;
+
+	do {
+		uint64_t own_ns = 0;
+
+		if (has_quota(quotas, folder))
+			add_stat(quotas, folder, "cpu.stat", &own_ns);
+		if (level == quota->own_throttled_ns.len)
+			KS_VEC_PUSH(&quota->own_throttled_ns, 0);
+
+		uint64_t *known_ns = &quota->own_throttled_ns.items[level];
+		uint64_t growth_ns = own_ns - KS_MIN(own_ns, *known_ns);
+
+		*known_ns = own_ns;
+		if (growth_ns <= most_ns)
+			continue;
+		most_ns = !level && growth_ns >= throttled_ns / 2 ? UINT64_MAX : growth_ns;
+		free(quota->tightest);
+		quota->tightest = ks_strdup(*path ? path : "/");
+	} while (level++, go_up(quotas, folder));
+}
+
 static struct ks_cpu_quota *quota_at(struct ks_cpu_quotas *quotas, const char *folder)
 {
 	KS_VEC_FOR_EACH(known, &quotas->list)
@@ -94,6 +132,8 @@ static struct ks_cpu_quota *quota_at(struct ks_cpu_quotas *quotas, const char *f
 	quota->folder = ks_strdup(folder);
 	quota->number = ++quotas->last_number;
 	quota->throttled_ns = total_throttled_ns(quotas, folder);
+	/* Until the first reading, all that the cgroups have ever counted has to do. */
+	find_tightest(quotas, quota, quota->throttled_ns);
 	KS_VEC_PUSH(&quotas->list, quota);
 	return quota;
 }
@@ -126,8 +166,7 @@ void ks_cpu_quota_put(struct ks_cpu_quotas *quotas, struct ks_cpu_quota *quota)
 	for (size_t i = 0; i < quotas->list.len; i++)
 		if (quotas->list.items[i] == quota)
 			quotas->list.items[i] = quotas->list.items[--quotas->list.len];
-	free(quota->folder);
-	free(quota);
+	free_quota(quota);
 }
 
 uint64_t ks_cpu_quota_read(const struct ks_cpu_quotas *quotas, struct ks_cpu_quota *quota)
@@ -136,5 +175,8 @@ uint64_t ks_cpu_quota_read(const struct ks_cpu_quotas *quotas, struct ks_cpu_quo
 
 	/* It falls when the cgroup is removed, or loses its quota. */
 	quota->throttled_ns = total_throttled_ns(quotas, quota->folder);
-	return quota->throttled_ns - KS_MIN(before_ns, quota->throttled_ns);
+	if (quota->throttled_ns <= before_ns)
+		return 0;
+	find_tightest(quotas, quota, quota->throttled_ns - before_ns);
+	return quota->throttled_ns - before_ns;
 }

@@ -8,6 +8,10 @@ struct ks_cpu_quota {
 	uint32_t number; /* from 1 */
 	uint64_t throttled_ns;
 	size_t users;
+
+	/* Of this cgroup and those above it, the one whose quota throttled most lately; or NULL. */
+	char *tightest;			   /* as /proc/TID/cgroup spells it */
+	KS_VEC(uint64_t) own_throttled_ns; /* of each of them, from this one up */
 };
 
 /* All zeroes is an empty set, with no cgroups. */
@@ -30,5 +34,6 @@ bool ks_cpu_quota_get(struct ks_cpu_quotas *quotas, int32_t tid, struct ks_cpu_q
 /* Accepts NULL. */
 void ks_cpu_quota_put(struct ks_cpu_quotas *quotas, struct ks_cpu_quota *quota);
 
-/* How long it, or a quota above it, has throttled since the last call; summed over all CPUs. */
+/* How long it, or a quota above it, has throttled since the last call; summed over all CPUs. It
+ * also sets @tightest. */
 uint64_t ks_cpu_quota_read(const struct ks_cpu_quotas *quotas, struct ks_cpu_quota *quota);

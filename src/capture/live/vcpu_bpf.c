@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "capture/bpf/bpf_loader.h"
+#include "capture/host/cpu_quotas.h"
 #include "capture/host/process.h"
 #include "capture/host/topology.h"
 #include "capture/live/exit_hooks.h"
@@ -32,7 +33,9 @@ struct ks_vcpu_bpf {
 	struct ks_vms *vms;
 	struct ks_map threads;	  /* by tid */
 	KS_VEC(uint64_t) idle_ns; /* by CPU, as given out so far */
-	struct ks_budget *out;	  /* while it is being read */
+	struct ks_cpu_quotas quotas;
+	struct ks_map quota_of_thread; /* by tid; only for those that were throttled last time */
+	struct ks_budget *out;	       /* while it is being read */
 	uint64_t serials, read_ns, dropped_events;
 };
 
@@ -52,6 +55,8 @@ void ks_vcpu_bpf_free(struct ks_vcpu_bpf *bpf)
 	KS_MAP_FOR_EACH(slot, &bpf->threads)
 		free_thread(slot->value);
 	ks_map_fini(&bpf->threads);
+	ks_map_fini(&bpf->quota_of_thread);
+	ks_cpu_quotas_fini(&bpf->quotas);
 	free(bpf->idle_ns.items);
 	free(bpf);
 }
@@ -94,8 +99,21 @@ static int set_up(struct ks_bpf_vcpu_setup *setup, const struct ks_kvm_arch *arc
 	return 0;
 }
 
+/* Returns the innermost quota above a thread, or NULL. @watched then holds it. */
+static struct ks_cpu_quota *watch_quota(struct ks_vcpu_bpf *bpf, struct ks_map *watched,
+					int32_t tid)
+{
+	struct ks_cpu_quota *quota;
+
+	if (ks_map_get(watched, (uint32_t)tid) || !ks_cpu_quota_get(&bpf->quotas, tid, &quota) ||
+	    !quota)
+		return NULL;
+	ks_map_put(watched, (uint32_t)tid, quota);
+	return quota;
+}
+
 /* A thread that sleeps, or never gets a CPU, would have no event to make itself known. */
-static void announce_vcpus(const struct ks_vcpu_bpf *bpf)
+static void announce_vcpus(struct ks_vcpu_bpf *bpf)
 {
 	KS_VEC_FOR_EACH(vm, &bpf->vms->list) {
 		KS_VEC_FOR_EACH(known, &(*vm)->vcpus) {
@@ -108,6 +126,7 @@ static void announce_vcpus(const struct ks_vcpu_bpf *bpf)
 
 			if (known->tid <= 0 || (*vm)->ended)
 				continue;
+			watch_quota(bpf, &bpf->quota_of_thread, known->tid);
 			if (ks_vcpu_is_asleep(known->tid, &halted))
 				ks_vcpu_assume_asleep(&vcpu.state, halted);
 			bpf_map_update_elem(bpf_map__fd(bpf->skeleton->maps.vcpus), &vcpu.tid,
@@ -135,7 +154,6 @@ static int load(struct ks_vcpu_bpf *bpf, const char *release, struct ks_notes *n
 	struct vcpu_bpf *skeleton = bpf->skeleton = vcpu_bpf__open();
 	uint32_t cpu_count = ks_possible_cpu_count();
 	const struct ks_tracepoint *entry, *exit;
-	const struct ks_kvm_kind *ports;
 
 	if (!skeleton)
 		return ks_fail(err, ks_errno(), "the BPF program cannot be opened: %m");
@@ -149,8 +167,8 @@ static int load(struct ks_vcpu_bpf *bpf, const char *release, struct ks_notes *n
 	while (bpf->idle_ns.len < cpu_count)
 		KS_VEC_PUSH(&bpf->idle_ns, 0);
 	bpf_map__set_max_entries(skeleton->maps.cpus, cpu_count);
-	bpf_program__set_autoload(skeleton->progs.on_port,
-				  !ks_kvm_kind_find(bpf->arch, "ioport", &ports, NULL));
+	bpf_program__set_autoload(skeleton->progs.on_port, bpf->arch == &ks_kvm_x86);
+	bpf_program__set_autoload(skeleton->progs.on_fast_mmio, bpf->arch == &ks_kvm_x86);
 	choose_programs(skeleton, release);
 
 	KS_TRY(ks_bpf_load(skeleton->skeleton, notes, err));
@@ -171,6 +189,7 @@ int ks_vcpu_bpf_open(struct ks_vms *vms, struct ks_notes *notes, struct ks_vcpu_
 
 	uname(&here);
 	bpf->vms = vms;
+	ks_cpu_quotas_init(&bpf->quotas);
 	bpf->entry_fd = bpf->exit_fd = -1;
 	KS_TRY(ks_kvm_arch_find(here.machine, &bpf->arch, err));
 	KS_TRY(load(bpf, here.release, notes, err));
@@ -200,11 +219,15 @@ static struct thread *thread_of(struct ks_vcpu_bpf *bpf, const struct ks_bpf_vcp
 	return thread;
 }
 
-static void blame(struct ks_vcpu_account *victim, const struct ks_bpf_task *task, int32_t cpu,
-		  uint64_t time_ns)
+static void blame(const struct ks_vcpu_bpf *bpf, struct ks_vcpu_account *victim,
+		  const struct ks_bpf_task *task, int32_t cpu, uint64_t time_ns)
 {
+	const struct thread *vcpu = ks_map_get(&bpf->threads, (uint32_t)task->tid);
+	const struct ks_vm *vm = ks_vms_find(bpf->vms, task->pid);
 	struct ks_host_task culprit = { .pid = task->pid, .tid = task->tid };
 
+	if (vcpu || vm)
+		culprit.process_start_ns = vcpu ? vcpu->vm_start_ns : vm->start_time_ns;
 	memcpy(culprit.comm, task->comm, KS_COMM_BYTES - 1);
 	ks_account_blame(victim, &culprit, cpu, time_ns);
 }
@@ -227,7 +250,7 @@ static void blame_long_wait(const struct ks_vcpu_bpf *bpf, const struct ks_bpf_v
 
 		if (start_ns >= to_ns)
 			continue;
-		blame(account, &slice->task, (int32_t)vcpu->wait_cpu, to_ns - start_ns);
+		blame(bpf, account, &slice->task, (int32_t)vcpu->wait_cpu, to_ns - start_ns);
 		to_ns = start_ns;
 	}
 }
@@ -257,6 +280,7 @@ static void take_vcpu(void *context, const void *key KS_UNUSED, const void *valu
 
 	ks_account_name_vm(account, thread->vm);
 	account->vm_pid = vcpu->pid;
+	account->vm_start_ns = thread->vm_start_ns;
 	account->tid = vcpu->tid;
 	account->vcpu = vcpu->vcpu >= 0 || !listed ? vcpu->vcpu : listed->id;
 	account->knows_throttling = true;
@@ -277,7 +301,7 @@ static void take_theft(void *context, const void *key, const void *value)
 		victim ? ks_map_get(&out->by_serial, victim->serial) : NULL;
 
 	if (account)
-		blame(account, &theft->culprit, theft->cpu, theft->time_ns);
+		blame(bpf, account, &theft->culprit, theft->cpu, theft->time_ns);
 }
 
 static void take_cpu(void *context, const void *key, const void *value)
@@ -322,6 +346,27 @@ static uint64_t skipped_steps(const struct vcpu_bpf *skeleton)
 	return count;
 }
 
+/* A run queue tells for how long it was throttled, and only the cgroups tell by whose quota. */
+static void blame_quotas(struct ks_vcpu_bpf *bpf)
+{
+	KS_SCOPED(ks_map) before = bpf->quota_of_thread;
+
+	bpf->quota_of_thread = (struct ks_map){ 0 };
+	KS_VEC_FOR_EACH(quota, &bpf->quotas.list)
+		ks_cpu_quota_read(&bpf->quotas, *quota);
+	KS_VEC_FOR_EACH(account, &bpf->out->accounts) {
+		uint64_t throttled_ns = (*account)->counts.part_ns[KS_PART_THROTTLED];
+		const struct ks_cpu_quota *quota =
+			throttled_ns ? watch_quota(bpf, &bpf->quota_of_thread, (*account)->tid)
+				     : NULL;
+
+		if (quota)
+			ks_account_blame_quota(*account, quota->tightest, throttled_ns);
+	}
+	KS_MAP_FOR_EACH(slot, &before)
+		ks_cpu_quota_put(&bpf->quotas, slot->value);
+}
+
 int ks_vcpu_bpf_read(struct ks_vcpu_bpf *bpf, struct ks_budget *out, struct ks_error *err)
 {
 	struct vcpu_bpf *skeleton = bpf->skeleton;
@@ -337,6 +382,7 @@ int ks_vcpu_bpf_read(struct ks_vcpu_bpf *bpf, struct ks_budget *out, struct ks_e
 	KS_TRY(read_map(bpf, skeleton->maps.vcpus, false, take_vcpu, err));
 	KS_TRY(read_map(bpf, skeleton->maps.thefts, true, take_theft, err));
 	KS_TRY(read_map(bpf, skeleton->maps.cpus, false, take_cpu, err));
+	blame_quotas(bpf);
 
 	KS_VEC_FOR_EACH(account, &out->accounts) {
 		if (!(*account)->ended)

@@ -183,10 +183,11 @@ static int end_round(void *context, struct ks_recorder *recorder, struct ks_buf 
 	uint64_t now_ns = ks_recorder_time_ns(recorder);
 
 	KS_VEC_FOR_EACH(quota, &self->quotas.list) {
-		struct ks_throttle_chunk throttle = { (*quota)->number, now_ns,
-						      ks_cpu_quota_read(&self->quotas, *quota) };
+		uint64_t throttled_ns = ks_cpu_quota_read(&self->quotas, *quota);
+		struct ks_throttle_chunk throttle = { (*quota)->number, now_ns, throttled_ns,
+						      (*quota)->tightest };
 
-		if (throttle.throttled_ns)
+		if (throttled_ns)
 			ks_throttle_encode(records,
 					   ks_stream_chunk_id(ks_recorder_stream(recorder)),
 					   self->last_round_ns, throttle);

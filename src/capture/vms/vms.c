@@ -8,6 +8,7 @@
 #include "capture/host/process.h"
 #include "capture/vms/vm_news.h"
 #include "capture/vms/vm_probe.h"
+#include "machine/vm_names.h"
 
 /* A new VM gets its vCPUs, their threads and its cgroup a little later; then it rarely changes. */
 #define FIRST_LOOK_NS (20 * KS_NS_PER_MS)
@@ -327,10 +328,7 @@ void ks_vms_forget_ended(struct ks_vms *vms)
 
 bool ks_vm_has_name(const struct ks_vm *vm, const char *name)
 {
-	int32_t pid;
-
-	return ks_text_equals_trimmed(vm->name, name) ||
-	       (ks_parse_s32(name, &pid) && pid == vm->pid);
+	return ks_text_means_vm(name, vm->name, vm->pid);
 }
 
 bool ks_vm_is_chosen(const struct ks_vm *vm, const struct ks_ints *pids,

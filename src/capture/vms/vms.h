@@ -84,7 +84,7 @@ const struct ks_vm_vcpu *ks_vm_vcpu_of_thread(const struct ks_vm *vm, int32_t ti
 /* Notes that vCPU @id exists, and with a @tid other than -1, which thread runs it. */
 void ks_vm_set_vcpu(struct ks_vm *vm, int32_t id, int32_t tid, bool certain);
 
-/* Whether --vm @name means it. That takes a pid too. */
+/* Whether --vm @name means it. That takes a pid too, and "NAME:PID". */
 bool ks_vm_has_name(const struct ks_vm *vm, const char *name);
 
 /* Whether -p or --vm names it. With neither, every VM is chosen. */
