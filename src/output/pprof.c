@@ -62,26 +62,68 @@ static int64_t text(struct writer *writer, const char *untrusted)
 	return ks_intern(&writer->strings, safe, strlen(safe));
 }
 
+static int64_t cpu_ns(const struct ks_stacks *stacks, uint64_t cycles)
+{
+	return (int64_t)((unsigned __int128)cycles * KS_NS_PER_MS / stacks->cycle_khz);
+}
+
+static Ks__Pprof__Quantity quantity(struct writer *writer, const char *name, const char *unit)
+{
+	Ks__Pprof__Quantity made = KS__PPROF__QUANTITY__INIT;
+
+	made.name_text = text(writer, name);
+	made.unit_text = text(writer, unit);
+	return made;
+}
+
+static size_t quantity_count(const struct ks_stacks *stacks)
+{
+	return stacks->cycle_khz ? 3 : 2;
+}
+
+/* Continuous profilers work out CPU time only from a period of cpu/nanoseconds. */
 static void put_quantities(struct writer *writer, const struct ks_stacks *stacks)
 {
-	Ks__Pprof__Quantity samples = KS__PPROF__QUANTITY__INIT, period = samples;
-	Ks__Pprof__Quantity *both[] = { &samples, &period };
+	Ks__Pprof__Quantity samples = quantity(writer, "samples", "count");
+	Ks__Pprof__Quantity time = quantity(writer, "cpu", "nanoseconds");
+	Ks__Pprof__Quantity events =
+		stacks->period_is_ns ? time : quantity(writer, stacks->event, "count");
+	Ks__Pprof__Quantity *all[] = { &samples, &events, &time };
 	Ks__Pprof__Profile part = KS__PPROF__PROFILE__INIT;
-	uint64_t total_period = 0;
+	uint64_t period = 0;
 
 	KS_VEC_FOR_EACH(stack, &stacks->list)
-		total_period += stack->period;
-	samples.name_text = text(writer, "samples");
-	samples.unit_text = text(writer, "count");
-	period.name_text = text(writer, stacks->period_is_ns ? "cpu" : stacks->event);
-	period.unit_text = text(writer, stacks->period_is_ns ? "nanoseconds" : "count");
-	part.quantities = both;
-	part.n_quantities = KS_ARRAY_LEN(both);
-	part.period_quantity = &period;
-	part.period = (int64_t)(total_period / (stacks->samples ?: 1));
+		period += stack->period;
+	period /= stacks->samples ?: 1;
+	part.quantities = all;
+	part.n_quantities = quantity_count(stacks);
+	part.period_quantity = all[part.n_quantities - 1];
+	part.period = stacks->cycle_khz ? cpu_ns(stacks, period) : (int64_t)period;
 	part.start_ns = (int64_t)stacks->start_ns;
 	part.duration_ns = (int64_t)stacks->duration_ns;
 	put_part(writer, &part);
+}
+
+static void put_comment(struct writer *writer, const char *comment)
+{
+	Ks__Pprof__Profile part = KS__PPROF__PROFILE__INIT;
+	int64_t number = text(writer, comment);
+
+	part.comment_texts = &number;
+	part.n_comment_texts = 1;
+	put_part(writer, &part);
+}
+
+static void put_comments(struct writer *writer, const struct ks_stacks *stacks)
+{
+	KS_AUTO_FREE char *cuts = ks_stacks_describe_cuts(stacks);
+	KS_AUTO_FREE char *rate = ks_format("CPU time is worked out from cycles, at %.2f GHz",
+					    (double)stacks->cycle_khz / 1e6);
+
+	if (cuts)
+		put_comment(writer, cuts);
+	if (stacks->cycle_khz)
+		put_comment(writer, rate);
 }
 
 /* With has_functions set, pprof does not look for the file on the machine where it runs. */
@@ -153,7 +195,8 @@ static void put_sample(struct writer *writer, const struct ks_stacks *stacks,
 		       const struct ks_stack *stack)
 {
 	KS_AUTO_FREE uint64_t *ids = ks_calloc(stack->depth, sizeof(*ids));
-	int64_t values[] = { (int64_t)stack->samples, (int64_t)stack->period };
+	int64_t values[] = { (int64_t)stack->samples, (int64_t)stack->period,
+			     stacks->cycle_khz ? cpu_ns(stacks, stack->period) : 0 };
 	enum ks_side side = stacks->functions.items[stack->functions[0]].side;
 	Ks__Pprof__Sample sample = KS__PPROF__SAMPLE__INIT, *list = &sample;
 	Ks__Pprof__Profile part = KS__PPROF__PROFILE__INIT;
@@ -172,7 +215,7 @@ static void put_sample(struct writer *writer, const struct ks_stacks *stacks,
 	sample.location_ids = ids;
 	sample.n_location_ids = stack->depth;
 	sample.values = values;
-	sample.n_values = KS_ARRAY_LEN(values);
+	sample.n_values = quantity_count(stacks);
 	sample.labels = labels.list;
 	sample.n_labels = labels.count;
 	part.samples = &list;
@@ -206,6 +249,7 @@ void ks_render_pprof(struct ks_buf *out, const struct ks_stacks *stacks)
 	assert(ret == Z_OK);
 	text(&writer, ""); /* the format wants it first */
 	put_quantities(&writer, stacks);
+	put_comments(&writer, stacks);
 	for (size_t i = 0; i < stacks->functions.len; i++)
 		put_function(&writer, &stacks->functions.items[i], i + 1);
 	KS_VEC_FOR_EACH(stack, &stacks->list)

@@ -89,11 +89,17 @@ static void put_head(FILE *out, const struct ks_stacks *stacks, const struct ks_
 		MARGIN, stacks->samples);
 	put_text(out, stacks->event, 60);
 	fputs("</text>\n", out);
+
+	KS_AUTO_FREE char *cuts = ks_stacks_describe_cuts(stacks);
+	KS_SCOPED(ks_buf) remarks = { 0 };
+
+	if (cuts)
+		ks_buf_format(&remarks, "%s. ", cuts);
 	if (flame->min_samples > 1)
-		fprintf(out,
-			"<text x=\"%d\" y=\"46\">Frames with fewer than %" PRIu64
-			" samples are left out.</text>\n",
-			MARGIN, flame->min_samples);
+		ks_buf_format(&remarks, "Frames with fewer than %" PRIu64 " samples are left out.",
+			      flame->min_samples);
+	if (remarks.len)
+		fprintf(out, "<text x=\"%d\" y=\"46\">%s</text>\n", MARGIN, ks_buf_text(&remarks));
 	for (enum ks_side side = KS_SIDE_NONE + 1; side < KS_SIDE_COUNT; side++) {
 		int x = WIDTH - (int)(KS_SIDE_COUNT - side) * LEGEND_STEP;
 

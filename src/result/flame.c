@@ -35,7 +35,7 @@ static void add_stack(struct tree *tree, const struct ks_stacks *stacks,
 	const struct ks_runner *runner = &stack->runner;
 	uint32_t at = grow(tree, NO_NODE, NULL, KS_SIDE_NONE, stack->samples);
 
-	at = grow(tree, at, runner->vm ?: host, KS_SIDE_NONE, stack->samples);
+	at = grow(tree, at, runner->vm_label ?: host, KS_SIDE_NONE, stack->samples);
 	at = grow(tree, at, runner->guest_comm ?: runner->comm ?: unknown, KS_SIDE_NONE,
 		  stack->samples);
 	for (size_t i = stack->depth; i--;) {

@@ -1,6 +1,7 @@
 #include "result/stacks.h"
 
 #include "base/buf.h"
+#include "result/result.h"
 
 const char *ks_side_name(enum ks_side side)
 {
@@ -33,6 +34,15 @@ void ks_stacks_free(struct ks_stacks *stacks)
 	free(stacks);
 }
 
+char *ks_stacks_describe_cuts(const struct ks_stacks *stacks)
+{
+	if (!stacks->cut_samples)
+		return NULL;
+	return ks_format("%.1f%% of the stacks end before their outermost frame, and stand "
+			 "under " KS_CUT_FRAME,
+			 ks_percent_of(stacks->cut_samples, stacks->samples));
+}
+
 uint32_t ks_stacks_function(struct ks_stacks *stacks, struct ks_routine function)
 {
 	function.name = ks_intern_string(&stacks->strings, function.name);
@@ -53,6 +63,7 @@ void ks_stacks_add(struct ks_stacks *stacks, const struct ks_stack *stack)
 	KS_SCOPED(ks_buf) key = { 0 };
 
 	runner.vm = ks_intern_string(&stacks->strings, runner.vm);
+	runner.vm_label = ks_intern_string(&stacks->strings, runner.vm_label);
 	runner.comm = ks_intern_string(&stacks->strings, runner.comm);
 	runner.guest_comm = ks_intern_string(&stacks->strings, runner.guest_comm);
 

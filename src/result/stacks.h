@@ -5,8 +5,11 @@
 #pragma once
 #include "base/interner.h"
 
+/* Stands in for the callers that a stack lacks. */
+#define KS_CUT_FRAME "[cut]"
+
 enum ks_side {
-	KS_SIDE_NONE, /* no code: a VM or a task; or code of an unknown mode */
+	KS_SIDE_NONE, /* no code: a VM, a task or a mark; or code of an unknown mode */
 	KS_SIDE_HOST_KERNEL,
 	KS_SIDE_HOST_USER,
 	KS_SIDE_GUEST_KERNEL,
@@ -25,7 +28,7 @@ struct ks_routine {
 
 /* Who ran. What is unknown, or does not apply, is NULL or -1. */
 struct ks_runner {
-	const char *vm;
+	const char *vm, *vm_label; /* the label tells it from VMs of the same name */
 	const char *comm, *guest_comm;
 	int32_t vm_pid, vcpu, guest_pid;
 };
@@ -40,9 +43,11 @@ struct ks_stack {
 struct ks_stacks {
 	const char *event;
 	bool period_is_ns;
+	uint64_t cycle_khz;   /* if the period is in cycles, and their rate is known; else 0 */
 	uint64_t start_ns;    /* since 1970; 0 if unknown */
 	uint64_t duration_ns; /* 0 if unknown */
 	uint64_t samples;
+	uint64_t cut_samples; /* whose stacks lack their outermost frames, and are marked so */
 	KS_VEC(struct ks_routine) functions;
 	KS_VEC(struct ks_stack) list; /* in the order of their first samples */
 
@@ -52,6 +57,9 @@ struct ks_stacks {
 struct ks_stacks *ks_stacks_new(const char *event);
 void ks_stacks_free(struct ks_stacks *stacks);
 KS_DEFINE_AUTO(ks_stacks)
+
+/* One clause on the cut stacks, which the caller frees; NULL if there is none. */
+char *ks_stacks_describe_cuts(const struct ks_stacks *stacks);
 
 /* These copy what they are given, and merge it with what is equal. */
 uint32_t ks_stacks_function(struct ks_stacks *stacks, struct ks_routine function);

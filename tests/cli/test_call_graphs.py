@@ -108,7 +108,7 @@ def test_a_sample_counts_once_for_a_function_that_recurses(tangled):
 
 
 def test_trees_and_folded_chains_hold_every_stack(tangled):
-    options, stacks = tangled
+    options, stacks = tangled[0], {("[cut]", *stack): count for stack, count in tangled[1].items()}
     args = ["--host", "-s", "sym", *options, "--no-children", "-g"]
     folded = [line.split() for line in body(*args, "folded,0,caller,count") if line[0] != " "]
     assert {tuple(chain.split(";")): int(count) for count, chain in folded} == stacks

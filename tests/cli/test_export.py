@@ -28,11 +28,11 @@ def ns(microseconds):
 
 def test_folded_stacks_run_from_the_vm_to_the_leaf(tmp_path):
     assert export("folded", "--host", *small_profile(tmp_path)).splitlines() == [
-        "qemu:100;CPU 0/KVM;ioctl;run_vcpu 3",
-        "qemu:100;CPU 0/KVM;copy 2",
-        "qemu:100;CPU 0/KVM;hash 6",
-        "qemu:100;CPU 0/KVM;0x401000 1",
-        "qemu:200;CPU 0/KVM;idle 4",
+        "qemu:100;CPU 0/KVM;[cut];ioctl;run_vcpu 3",
+        "qemu:100;CPU 0/KVM;[cut];copy 2",
+        "qemu:100;CPU 0/KVM;[cut];hash 6",
+        "qemu:100;CPU 0/KVM;[cut];0x401000 1",
+        "qemu:200;CPU 0/KVM;[cut];idle 4",
     ]
 
 

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "result/stacks.h"
+
 void ks_functions_fini(struct ks_functions *functions)
 {
 	free(functions->list.items);
@@ -55,6 +57,17 @@ uint32_t ks_function_at(struct ks_functions *functions, enum ks_mode mode, struc
 	};
 
 	KS_VEC_PUSH(&functions->list, function);
+	return number;
+}
+
+uint32_t ks_function_for_cuts(struct ks_functions *functions)
+{
+	uint32_t number = ks_intern(&functions->identities, KS_CUT_FRAME, strlen(KS_CUT_FRAME));
+
+	if (number == functions->list.len)
+		KS_VEC_PUSH(&functions->list,
+			    (struct ks_function){
+				    .label = ks_result_text(functions->result, KS_CUT_FRAME) });
 	return number;
 }
 

@@ -26,4 +26,6 @@ void ks_functions_fini(struct ks_functions *functions);
 
 /* These return an index into the list, which may move. */
 uint32_t ks_function_at(struct ks_functions *functions, enum ks_mode mode, struct ks_place place);
+/* The mark at the root of a cut stack. It is in call graphs, and has no row. */
+uint32_t ks_function_for_cuts(struct ks_functions *functions);
 uint32_t ks_function_of_frame(struct ks_functions *functions, uint32_t frame_number);

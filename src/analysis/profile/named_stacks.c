@@ -2,12 +2,17 @@
 
 #include <inttypes.h>
 
+#include "analysis/profile/cut_stacks.h"
+#include "analysis/profile/cycle_rate.h"
 #include "machine/names.h"
+#include "machine/vm_names.h"
 
 struct naming {
 	const struct ks_profile *profile;
 	struct ks_machines *machines;
 	struct ks_stacks *stacks;
+	struct ks_vm_labels labels;
+	struct ks_cut_stacks cuts;
 	uint32_t *of_frame;	    /* by frame number: that of its function plus 1, or 0 */
 	KS_VEC(uint32_t) functions; /* scratch */
 };
@@ -58,12 +63,20 @@ static void add_entry(struct naming *naming, const struct ks_profile_entry *entr
 				 1;
 		KS_VEC_PUSH(&naming->functions, *known - 1);
 	}
+	if (ks_stack_is_cut(&naming->cuts, entry)) {
+		KS_VEC_PUSH(&naming->functions,
+			    ks_stacks_function(naming->stacks,
+					       (struct ks_routine){ .name = KS_CUT_FRAME }));
+		naming->stacks->cut_samples += entry->samples;
+	}
 
 	const struct ks_stack stack = {
-		.runner = { vm ? ks_machine_name(naming->machines, vm) : NULL, who->comm,
-			    who->guest_comm, vm ? vm->pid : -1, who->vcpu, who->guest_pid },
+		.runner = { vm ? ks_machine_name(naming->machines, vm) : NULL,
+			    vm ? ks_machine_label(&naming->labels, naming->machines, vm) : NULL,
+			    who->comm, who->guest_comm, vm ? vm->pid : -1, who->vcpu,
+			    who->guest_pid },
 		.functions = naming->functions.items,
-		.depth = depth,
+		.depth = naming->functions.len,
 		.samples = entry->samples,
 		.period = entry->period,
 	};
@@ -84,11 +97,13 @@ struct ks_stacks *ks_named_stacks(const struct ks_profile *profile, const struct
 	struct naming naming = {
 		.profile = profile,
 		.machines = ks_profile_session(profile)->machines,
+		.cuts.profile = profile,
 		.stacks = ks_stacks_new(event->name),
 		.of_frame = ks_calloc(ks_profile_frame_count(profile), sizeof(uint32_t)),
 	};
 
 	naming.stacks->period_is_ns = counts_time(event);
+	naming.stacks->cycle_khz = ks_attr_counts_cycles(event) ? ks_profile_cycle_khz(profile) : 0;
 	ks_profile_load_symbols(profile, host, guest);
 	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile))
 		if (entry->who->attr == event && (entry->who->guest ? guest : host) &&
@@ -96,5 +111,7 @@ struct ks_stacks *ks_named_stacks(const struct ks_profile *profile, const struct
 			add_entry(&naming, entry);
 	free(naming.functions.items);
 	free(naming.of_frame);
+	ks_vm_labels_fini(&naming.labels);
+	ks_cut_stacks_fini(&naming.cuts);
 	return naming.stacks;
 }

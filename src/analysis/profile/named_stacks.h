@@ -4,7 +4,9 @@
 #include "result/stacks.h"
 
 /* What the profile has to keep apart. */
-#define KS_STACKS_DETAILS (KS_BY_COMM | KS_BY_VCPU | KS_BY_GUEST_TASK | KS_BY_PLACE | KS_BY_STACK)
+#define KS_STACKS_DETAILS                                                                          \
+	(KS_BY_COMM | KS_BY_VCPU | KS_BY_GUEST_TASK | KS_BY_PLACE | KS_BY_STACK |                  \
+	 KS_WITH_CYCLE_RATE)
 
 /* The first event that samples what runs, and is no tracepoint; or NULL. */
 const struct ks_attr *ks_sampling_event(const struct ks_header *header);

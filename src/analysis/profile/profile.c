@@ -2,6 +2,8 @@
 
 #include <xxhash.h>
 
+#include "analysis/profile/cycle_rate.h"
+
 #define SHORTCUT_BITS 14
 /* A live host's records end an era so often that more would only fill memory. */
 #define LIVE_SHORTCUT_BITS 8
@@ -49,6 +51,7 @@ struct ks_profile {
 	KS_VEC(struct ks_interned) stacks; /* arrays of frame numbers */
 	struct ks_arena arena;
 	struct ks_frame *scratch;
+	struct ks_cycle_rate cycle_rate;
 
 	unsigned int shortcut_shift;
 	struct shortcut shortcuts[];
@@ -84,6 +87,7 @@ void ks_profile_reset(struct ks_profile *profile)
 	ks_whos_fini(&profile->whos);
 	ks_interner_fini(&profile->frames);
 	ks_interner_fini(&profile->stack_digests);
+	ks_cycle_rate_fini(&profile->cycle_rate);
 	ks_arena_fini(&profile->arena);
 }
 
@@ -282,6 +286,8 @@ static KS_NOINLINE void add_sample_with_care(struct ks_profile *profile, const s
 {
 	struct ks_span chain = ev->sample.callchain;
 
+	if (profile->details & KS_WITH_CYCLE_RATE && ks_attr_counts_cycles(ev->attr))
+		ks_cycle_rate_add(&profile->cycle_rate, ev);
 	if (ks_filter_takes_time(profile->filter, ev->time_ns) &&
 	    ks_filter_takes_cpu(profile->filter, ev->cpu))
 		add_sample(profile, ev,
@@ -350,6 +356,11 @@ const struct ks_frame *ks_profile_frame(const struct ks_profile *profile, uint32
 size_t ks_profile_frame_count(const struct ks_profile *profile)
 {
 	return profile->frames.keys.len;
+}
+
+uint64_t ks_profile_cycle_khz(const struct ks_profile *profile)
+{
+	return ks_cycle_rate_khz(&profile->cycle_rate);
 }
 
 size_t ks_profile_who_count(const struct ks_profile *profile)

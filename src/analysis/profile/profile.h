@@ -56,6 +56,9 @@ const uint32_t *ks_profile_stack_numbers(const struct ks_profile *profile,
 const struct ks_frame *ks_profile_frame(const struct ks_profile *profile, uint32_t number);
 size_t ks_profile_frame_count(const struct ks_profile *profile);
 
+/* How fast the events that count cycles did so while they ran; 0 if unknown. */
+uint64_t ks_profile_cycle_khz(const struct ks_profile *profile);
+
 size_t ks_profile_who_count(const struct ks_profile *profile);
 
 /* Loads, side by side, the symbols that the host's or the guests' entries need. */

@@ -114,13 +114,16 @@ void ks_report_settle(const struct ks_profile *profile, struct ks_report_options
 
 static const char *default_keys(const struct ks_report_rows *rows)
 {
-	bool any_vm = false, any_guest_task = false;
+	bool any_vm = false, any_guest_task = false, pid_was_reused = false;
 
 	KS_VEC_FOR_EACH(entry, ks_profile_entries(rows->functions.profile)) {
-		any_vm |= ks_who_vm(entry->who) != NULL;
+		const struct ks_machine *vm = ks_who_vm(entry->who);
+
+		any_vm |= vm != NULL;
+		pid_was_reused |= vm && vm->pid == rows->scope.vm_pid && ks_machine_pid_reuses(vm);
 		any_guest_task |= entry->who->guest_comm && ks_report_rows_show(rows, entry->who);
 	}
-	if (any_vm && rows->scope.vm_pid < 0)
+	if (any_vm && (rows->scope.vm_pid < 0 || pid_was_reused))
 		return any_guest_task ? WIDEST_KEYS : "vm,comm,dso,sym";
 	return any_guest_task ? "comm,guest-comm,dso,sym" : "comm,dso,sym";
 }
@@ -223,11 +226,31 @@ static void add_table(struct ks_section *section, const struct tabulator *tab,
 		add_row(table, rows, sheet, ranked[i].row);
 }
 
+/* perf's percentages are of all samples, whichever side it shows. */
+static void tell_base(struct ks_section *section, const struct ks_report_options *options,
+		      const struct ks_sheet *sheet)
+{
+	if (sheet->other_side && sheet->total_period)
+		ks_section_heading(
+			section,
+			"# Percentages are of the %s samples alone; %s adds the %s %" PRIu64,
+			options->guest ? "guests'" : "host's",
+			options->guest ? "--host" : "--guest",
+			options->guest ? "host's" : "guests'", sheet->other_side);
+	if (sheet->total_period != sheet->period)
+		ks_section_heading(section,
+				   "# Percentages are of the count before filters: %" PRIu64,
+				   sheet->total_period);
+}
+
 static void add_section(const struct tabulator *tab, const struct ks_sheet *sheet,
 			const char *event, bool only_data)
 {
 	const struct ks_functions *functions = &tab->rows->functions;
 	struct ks_section *section = ks_result_add_section(functions->result, KS_IN_LIST, "events");
+	bool knows_cuts =
+		tab->rows->cuts.profile ||
+		!any_event_samples(ks_profile_session(functions->profile), PERF_SAMPLE_CALLCHAIN);
 
 	ks_section_fact(section, "name", NULL, KS_TEXT, ks_text(event));
 	ks_section_fact(section, "samples", NULL, KS_COUNT, ks_number(sheet->samples));
@@ -235,15 +258,22 @@ static void add_section(const struct tabulator *tab, const struct ks_sheet *shee
 	ks_section_fact(section, "total_period", NULL, KS_COUNT, ks_number(sheet->total_period));
 	ks_section_fact(section, "unnamed_samples", NULL, KS_COUNT,
 			ks_number_if(functions->with_names, sheet->unnamed));
+	ks_section_fact(section, "cut_stacks", NULL, KS_COUNT,
+			ks_number_if(knows_cuts, sheet->cut));
+	ks_section_fact(section, "other_side_samples", NULL, KS_COUNT,
+			ks_number(sheet->other_side));
 	ks_section_heading(section, "# Samples: %" PRIu64 " of event '%s'", sheet->samples, event);
 	ks_section_heading(section, "# Event count (approx.): %" PRIu64, sheet->period);
-	if (sheet->total_period != sheet->period)
-		ks_section_heading(section,
-				   "# Percentages are of the count before filters: %" PRIu64,
-				   sheet->total_period);
+	tell_base(section, tab->rows->options, sheet);
 	if (functions->with_names && sheet->unnamed)
 		ks_section_heading(section, "# Samples with no name: %" PRIu64 " (-v says why)",
 				   sheet->unnamed);
+	if (sheet->cut)
+		ks_section_heading(section,
+				   "# Cut stacks: %" PRIu64
+				   " (%.1f%%) lack their outer frames, so callers get too little; "
+				   "graphs mark them " KS_CUT_FRAME,
+				   sheet->cut, ks_percent_of(sheet->cut, sheet->samples));
 	add_table(section, tab, sheet);
 	if (only_data) {
 		section->heading.len = 0;
@@ -324,6 +354,7 @@ struct ks_result *ks_report_result(const struct ks_profile *profile,
 		.scope = scope,
 		.children = stacks && !wanted.no_children,
 		.graphs = stacks && !wanted.graph.off,
+		.cuts.profile = stacks ? profile : NULL,
 		.graph = settle_graph(&wanted, !wanted.no_children),
 	};
 
@@ -332,7 +363,7 @@ struct ks_result *ks_report_result(const struct ks_profile *profile,
 	rows.functions.by_address = rows.graphs && wanted.graph.by_address;
 	rows.functions.with_names = layout.details & KS_BY_PLACE || rows.graphs ||
 				    ks_filter_selects_code(ks_profile_filter(profile));
-	if (rows.functions.with_names)
+	if (rows.functions.with_names || stacks)
 		ks_profile_load_symbols(profile, wanted.host, wanted.guest);
 	ks_report_rows_sum(&rows);
 	tabulate(&rows);

@@ -11,6 +11,7 @@ struct ks_path_weight {
 /* The key of a path. */
 struct path {
 	uint32_t sheet, who;
+	uint32_t marks;	      /* 1 if the last function is the mark of a cut stack */
 	uint32_t functions[]; /* leaf first */
 };
 
@@ -26,7 +27,7 @@ struct ks_row_stacks {
 
 /* What the rows make of one of the profile's whos. */
 struct known_who {
-	bool known, shown, wanted;
+	bool known, shown, wanted, on_other_side;
 	uint32_t combination;
 };
 
@@ -41,17 +42,23 @@ void ks_report_rows_fini(struct ks_report_rows *rows)
 	}
 	free(rows->sheets.items);
 	free(rows->path_weights.items);
+	ks_cut_stacks_fini(&rows->cuts);
+	ks_vm_labels_fini(&rows->labels);
 	ks_interner_fini(&rows->path_keys);
 	ks_functions_fini(&rows->functions);
 	ks_arena_fini(&rows->arena);
 }
 
-bool ks_report_rows_show(const struct ks_report_rows *rows, const struct ks_who *who)
+static bool is_in_scope(const struct ks_report_rows *rows, const struct ks_who *who)
 {
 	const struct ks_machine *vm = ks_who_vm(who);
 
-	return (who->guest ? rows->options->guest : rows->options->host) &&
-	       ks_scope_takes(&rows->scope, vm ? vm->pid : -1, who->vcpu);
+	return ks_scope_takes(&rows->scope, vm ? vm->pid : -1, who->vcpu);
+}
+
+bool ks_report_rows_show(const struct ks_report_rows *rows, const struct ks_who *who)
+{
+	return (who->guest ? rows->options->guest : rows->options->host) && is_in_scope(rows, who);
 }
 
 static struct known_who get_to_know(struct ks_report_rows *rows, const struct ks_who *who)
@@ -59,6 +66,7 @@ static struct known_who get_to_know(struct ks_report_rows *rows, const struct ks
 	const struct ks_profile *profile = rows->functions.profile;
 	struct ks_named named = { .machines = ks_profile_session(profile)->machines,
 				  .result = rows->functions.result,
+				  .labels = &rows->labels,
 				  .who = who };
 
 	return (struct known_who){
@@ -66,6 +74,7 @@ static struct known_who get_to_know(struct ks_report_rows *rows, const struct ks
 		.shown = ks_report_rows_show(rows, who),
 		.wanted = ks_filter_takes_comm(ks_profile_filter(profile), who->comm,
 					       who->guest_comm),
+		.on_other_side = is_in_scope(rows, who) && !ks_report_rows_show(rows, who),
 		.combination = ks_key_group_classify(&rows->layout->who, &named),
 	};
 }
@@ -111,11 +120,13 @@ static bool add_own(struct ks_report_rows *rows, struct ks_sheet *sheet, uint32_
 
 /* @path has its sheet and who, and room for any stack. */
 static void add_path(struct ks_report_rows *rows, struct path *path,
-		     const struct ks_profile_entry *entry)
+		     const struct ks_profile_entry *entry, bool is_cut)
 {
 	size_t depth;
 	const uint32_t *frames = ks_profile_stack_numbers(rows->functions.profile, entry, &depth);
 
+	/* Where --max-stack ends a stack, the user knows that it does. */
+	path->marks = is_cut && depth <= (rows->options->max_stack ?: depth);
 	depth = KS_MIN(depth, rows->options->max_stack ?: depth);
 	if (!depth)
 		return;
@@ -124,6 +135,8 @@ static void add_path(struct ks_report_rows *rows, struct path *path,
 	/* Shares of the filtered samples must not count the others among their children. */
 	if (rows->options->relative && !rows->functions.list.items[*path->functions].wanted)
 		return;
+	if (path->marks)
+		path->functions[depth++] = ks_function_for_cuts(&rows->functions);
 
 	uint32_t number =
 		ks_intern(&rows->path_keys, path, sizeof(*path) + depth * sizeof(*path->functions));
@@ -141,7 +154,7 @@ static void add_entries(struct ks_report_rows *rows)
 	KS_AUTO_FREE struct known_who *whos =
 		ks_calloc(ks_profile_who_count(profile), sizeof(*whos));
 	KS_AUTO_FREE struct path *path =
-		ks_calloc(1, sizeof(*path) + KS_MAX_STACK_DEPTH * sizeof(*path->functions));
+		ks_calloc(1, sizeof(*path) + (KS_MAX_STACK_DEPTH + 1) * sizeof(*path->functions));
 
 	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile)) {
 		struct known_who *who = &whos[entry->who->number];
@@ -149,15 +162,21 @@ static void add_entries(struct ks_report_rows *rows)
 
 		if (!who->known)
 			*who = get_to_know(rows, entry->who);
+		sheet->other_side += who->on_other_side ? entry->samples : 0;
 		if (!who->shown)
 			continue;
+
+		bool is_cut = rows->cuts.profile && ks_stack_is_cut(&rows->cuts, entry);
+
 		sheet->total_period += entry->period;
 		if (!who->wanted || !add_own(rows, sheet, who->combination, entry))
 			sheet->filtered_out = true;
+		else if (is_cut)
+			sheet->cut += entry->samples;
 		if (who->wanted && (rows->children || rows->graphs)) {
 			path->sheet = entry->who->attr->index;
 			path->who = who->combination;
-			add_path(rows, path, entry);
+			add_path(rows, path, entry, is_cut);
 		}
 	}
 }
@@ -275,7 +294,7 @@ const struct ks_tree *ks_report_row_graph(const struct ks_report_rows *rows,
 		const struct path *path = path_at(rows, part->path, &depth);
 		const struct ks_path_weight *weight = &rows->path_weights.items[part->path];
 
-		any_caller |= depth > 1;
+		any_caller |= depth - path->marks > 1;
 		*chain++ = (struct ks_chain){
 			.at = &path->functions[part->start],
 			.left = rows->graph.order == KS_CALLER_FIRST ? part->start + 1

@@ -1,6 +1,7 @@
 /* report_rows.h - sums a profile's entries into the rows of a report, with their call graphs. */
 #pragma once
 #include "analysis/profile/call_graph.h"
+#include "analysis/profile/cut_stacks.h"
 #include "analysis/profile/report_layout.h"
 #include "result/view.h"
 
@@ -14,10 +15,11 @@ struct ks_report_row {
 /* The rows of one event. */
 struct ks_sheet {
 	KS_VEC(struct ks_report_row *) rows;
-	struct ks_map by_keys;		   /* while they are summed */
-	uint64_t samples, period, unnamed; /* of what the filter takes */
-	uint64_t total_period;		   /* what percentages are of */
-	bool filtered_out;		   /* some sample was */
+	struct ks_map by_keys;			/* while they are summed */
+	uint64_t samples, period, unnamed, cut; /* of what the filter takes */
+	uint64_t total_period;			/* what percentages are of */
+	uint64_t other_side;			/* the samples of the side that is not shown */
+	bool filtered_out;			/* some sample was */
 };
 
 /* Set the first members, and leave the rest zeroes. */
@@ -27,9 +29,11 @@ struct ks_report_rows {
 	struct ks_functions functions;
 	struct ks_scope scope;
 	bool children, graphs;
+	struct ks_cut_stacks cuts;     /* it has no profile if there are no stacks */
 	struct ks_graph_options graph; /* with the order and the threshold settled */
 
 	KS_VEC(struct ks_sheet) sheets; /* by the index of their attr */
+	struct ks_vm_labels labels;
 	struct ks_interner path_keys;
 	KS_VEC(struct ks_path_weight) path_weights;
 	struct ks_arena arena;

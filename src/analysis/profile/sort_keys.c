@@ -11,8 +11,9 @@ static void fill_vm(const struct ks_named *named, struct ks_cell *cells)
 {
 	const struct ks_machine *vm = ks_who_vm(named->who);
 
-	cells[0] = text(named, vm ? ks_machine_name(named->machines, vm) : NULL);
-	cells[1] = ks_id(vm ? vm->pid : -1);
+	cells[0] = text(named, vm ? ks_machine_label(named->labels, named->machines, vm) : NULL);
+	cells[1] = text(named, vm ? ks_machine_name(named->machines, vm) : NULL);
+	cells[2] = ks_id(vm ? vm->pid : -1);
 }
 
 static void fill_symbol(const struct ks_named *named, struct ks_cell *cells)
@@ -47,7 +48,9 @@ DEFINE_FILL(fill_guest_pid, ks_id(named->who->guest_pid))
 
 const struct ks_sort_key ks_sort_keys[] = {
 	{ "vm", .of_process = true, .fill = fill_vm,
-	  .columns = { { "vm", "VM", .type = KS_TEXT }, { "vm_pid", .type = KS_ID } } },
+	  .columns = { { NULL, "VM", .type = KS_TEXT },
+		       { "vm", .type = KS_TEXT },
+		       { "vm_pid", .type = KS_ID } } },
 	{ "mode", .of_code = true, .fill = fill_mode,
 	  .columns = { { "mode", "Mode", .type = KS_TEXT } } },
 	{ "sym", "symbol", KS_BY_PLACE, .of_code = true, .fill = fill_symbol,

@@ -1,6 +1,7 @@
 /* sort_keys.h - the keys of --sort: what each tells rows apart by, and the columns it gives. */
 #pragma once
 #include "analysis/profile/profile.h"
+#include "machine/vm_names.h"
 #include "result/result.h"
 
 #define KS_MAX_KEY_COLUMNS 4
@@ -9,7 +10,8 @@
 struct ks_named {
 	struct ks_machines *machines;
 	struct ks_result *result;
-	const struct ks_who *who; /* NULL for code */
+	struct ks_vm_labels *labels; /* NULL for code */
+	const struct ks_who *who;    /* NULL for code */
 	enum ks_mode mode;
 	struct ks_place place;
 	struct ks_name name;

@@ -15,6 +15,7 @@ enum ks_detail {
 	/* Not even by process, so not by VM either: a who has those of its first sample. */
 	KS_POOL_PROCESSES = 1 << 7,
 	KS_POOL_OUTSIDE_VMS = 1 << 8, /* all processes that run no VM are one, with no pid */
+	KS_WITH_CYCLE_RATE = 1 << 9,  /* with KS_BY_STACK; see ks_profile_cycle_khz() */
 };
 
 /* What was not asked for, or is unknown, is NULL or -1. It has no padding. */

@@ -130,6 +130,8 @@ static int profile(void *context, uint64_t duration_ns, struct ks_job_result *ou
 	struct ks_record_args record = args->record;
 	KS_AUTO(ks_stacks) stacks = NULL;
 
+	/* Scrapers want CPU time, and cycles tell it only as far as the clock rate is steady. */
+	record.events = (struct ks_strings){ .items = (const char *[]){ "cpu-clock" }, .len = 1 };
 	record.guest.symbols.no_guest_memory = !args->guest_memory;
 	/* So that the memory of no other VM is read. */
 	record.target = (struct ks_target_spec){ .all_cpus = !args->filter.pids.len,

@@ -7,12 +7,13 @@ const SIDES = [
 const ROW_PX = 20, MIN_FRAME_PX = 0.5, MIN_LABEL_PX = 26;
 
 class Flame {
-  constructor({ event, samples, min_samples: minSamples, names, nodes }) {
+  constructor({ event, samples, cut_stacks: cutStacks, min_samples: minSamples, names, nodes }) {
     this.root = { name: "all", side: 0, depth: 0, start: 0, samples };
     this.nodes = [this.root, ...nodes.map(([name, side, depth, start, width]) =>
       ({ name: names[name], side, depth: depth + 1, start, samples: width }))];
     this.base = this.focus = this.root;
     this.hint = `${count(samples)} samples of ${event}. Click a frame to zoom.` +
+      (cutStacks ? ` ${percent(cutStacks, samples)} of the stacks end before their outermost frame, and stand under [cut].` : "") +
       (minSamples > 1 ? ` Frames with fewer than ${minSamples} samples are left out.` : "");
 
     drawLegend(find("#flame .legend"), SIDES.slice(1).map(([name, rgb]) => [name, `rgb(${rgb})`]));
@@ -22,7 +23,7 @@ class Flame {
   }
 
   choose(vm) {
-    this.base = vm ? this.nodes.find((node) => node.depth === 1 && node.name === vm.name) : this.root;
+    this.base = vm ? this.nodes.find((node) => node.depth === 1 && node.name === vm.label) : this.root;
     this.zoom(this.base);
   }
 
