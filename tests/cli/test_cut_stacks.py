@@ -101,8 +101,7 @@ def test_exports_state_and_mark_them(quarter_cut):
     assert [line.split(";", 2)[2] for line in folded.stdout.splitlines()] == [
         "[cut];work;copy 1", "kthread;work;copy 3"]
     assert "25.0% of the stacks end before" in folded.stderr
-    for form in ("svg", "html"):
-        assert "25.0% of the stacks" in kvmscope("export", "--format", form, *quarter_cut).stdout
+    assert "25.0% of the stacks" in kvmscope("export", "--format", "svg", *quarter_cut).stdout
 
 
 def test_a_recording_without_stacks_has_none(tmp_path):

@@ -8,7 +8,8 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
 from support.exports import HOSTILE, hostile_names, small_profile
-from support.recording import X86Exits
+from support.recording import GUEST_KERNEL, X86Exits
+from support.scheduling import Schedule
 from support.tool import FIXTURES, as_json, kvmscope
 
 
@@ -75,11 +76,16 @@ def test_it_shows_what_the_recording_holds(two_vms):
     assert two_vms.texts("#exits tbody tr:first-child td")[:3] == ["cpuid", "5", "5 \u00b5s"]
 
 
+def test_it_states_the_share_of_cut_stacks(two_vms):
+    assert "100.0% of the stacks end before" in two_vms.texts("#flame .hint")[0]
+
+
 def test_a_click_zooms_and_the_button_goes_back(two_vms):
     whole = two_vms.named(".frame", "all").size["width"]
     assert two_vms.named(".frame", "ioctl").size["width"] == pytest.approx(whole * 3 / 16, abs=2)
     two_vms.named(".frame", "ioctl").click()
-    assert two_vms.texts(".frame") == ["all", "qemu:100", "CPU 0/KVM", "ioctl", "run_vcpu"]
+    assert two_vms.texts(".frame") == ["all", "qemu:100", "CPU 0/KVM", "[cut]", "ioctl",
+                                       "run_vcpu"]
     assert two_vms.named(".frame", "run_vcpu").size["width"] == pytest.approx(whole, abs=2)
     two_vms.all("#reset")[0].click()
     assert "idle" in two_vms.texts(".frame")
@@ -108,7 +114,39 @@ def test_a_heading_sorts_and_a_second_click_reverses(two_vms):
 def test_choosing_a_vm_filters_every_section(two_vms):
     two_vms.choose("qemu:200")
     assert two_vms.texts("#exits tbody td:first-child") == ["io"]
-    assert two_vms.texts(".frame") == ["qemu:200", "CPU 0/KVM", "idle"]
+    assert two_vms.texts(".frame") == ["qemu:200", "CPU 0/KVM", "[cut]", "idle"]
+
+
+@pytest.mark.parametrize("second_pid, labels", [(200, ["a:100", "a:200"]), (100, ["a", "a#2"])])
+def test_vms_of_one_name_are_chosen_apart(page, tmp_path, second_pid, labels):
+    rec = Schedule()
+    clock = rec.event()
+    for pid, start, exits in [(100, 0, 5), (second_pid, 10, 7)]:
+        rec.fork(pid, pid, 1, rec.ns(start))
+        rec.fork(pid, pid + 1, pid, rec.ns(start))
+        rec.vm(pid, "a", start + 1, at=start)
+        rec.enter(start + 0.5, pid + 1)
+        for at in range(start + 1, start + 1 + exits):
+            rec.sample(clock, rec.ns(at), pid, pid + 1, mode=GUEST_KERNEL)
+            rec.leave(at, pid + 1)
+            rec.enter(at + 0.5, pid + 1)
+    page.open("-i", rec.save(tmp_path))
+    for label, exits in zip(labels, "57"):
+        page.choose(label)
+        assert page.texts("#exits tbody td:nth-child(2)") == [exits]
+        assert page.texts("#budget tbody td:first-child") == page.texts(".frame")[:1] == [label]
+
+
+@pytest.mark.parametrize("exits", [7342, 7352, 7372])
+def test_the_last_interval_of_the_timeline_has_the_true_rate(page, tmp_path, exits):
+    """An interval is 1,049 us long and has 105 exits. The last has about 2, 12 or 32."""
+    rec = X86Exits()
+    rec.exits(100, 101, 0, [(0x72, 9900)] * exits)
+    page.open("-i", rec.save(tmp_path))
+    tip = page.browser.execute_script("""
+        const chart = document.querySelector("#timeline svg");
+        return chart.tip({ clientX: chart.getBoundingClientRect().right })""")
+    assert int(tip.split("\n")[1].split()[0].replace(",", "")) == pytest.approx(100_000, rel=0.1)
 
 
 def test_hostile_names_stay_text(page, tmp_path):

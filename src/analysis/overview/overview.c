@@ -1,6 +1,7 @@
 #include "analysis/overview/overview.h"
 
 #include "analysis/exits/exits.h"
+#include "analysis/overview/tenants.h"
 #include "analysis/overview/timeline.h"
 #include "analysis/vcpu/vcpu_report.h"
 #include "analysis/vcpu/vcpu_tracker.h"
@@ -22,21 +23,34 @@ struct ks_overview {
 	struct ks_timeline timeline;
 };
 
-static bool takes_thread(struct ks_overview *overview, int32_t pid, int32_t tid)
+/* The VM that a thread belongs to; NULL if the thread is not chosen. */
+static const struct ks_machine *chosen_vm(struct ks_overview *overview, int32_t pid, int32_t tid)
 {
 	struct ks_machines *machines = overview->session->machines;
+	const struct ks_thread *thread = ks_machine_thread(machines, machines->host, pid, tid);
+	const struct ks_machine *vm =
+		thread->process->vm ?: ks_machines_get(machines, KS_MAX(pid, 0));
+	bool is_chosen = overview->tracker
+				 ? ks_vcpu_tracker_takes(overview->tracker, thread)
+				 : ks_filter_takes_thread(overview->filter, machines, thread);
 
-	return !ks_filter_selects_threads(overview->filter) ||
-	       ks_filter_takes_thread(overview->filter, machines,
-				      ks_machine_thread(machines, machines->host, pid, tid));
+	return is_chosen ? vm : NULL;
+}
+
+static bool chooses_vms(const struct ks_overview *overview)
+{
+	return overview->tracker ? ks_vcpu_tracker_chooses_vms(overview->tracker)
+				 : ks_filter_selects_vms(overview->filter);
 }
 
 static void take_span(void *context, const struct ks_vcpu_span *span)
 {
 	struct ks_overview *overview = context;
+	const struct ks_machine *vm =
+		chosen_vm(overview, span->account->vm_pid, span->account->tid);
 
-	if (takes_thread(overview, span->account->vm_pid, span->account->tid))
-		ks_timeline_add_span(&overview->timeline, span);
+	if (vm)
+		ks_timeline_add_span(&overview->timeline, vm, span);
 }
 
 static struct ks_exits *count_exits(struct ks_overview *overview)
@@ -95,10 +109,12 @@ static void add_to_timeline(struct ks_overview *overview, const struct ks_event 
 	bool in_guest =
 		sample->attr == overview->sampling &&
 		(mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER);
+	const struct ks_machine *vm =
+		is_exit || in_guest ? chosen_vm(overview, sample->pid, sample->tid) : NULL;
 
 	ks_timeline_reach(&overview->timeline, sample->time_ns);
-	if ((is_exit || in_guest) && takes_thread(overview, sample->pid, sample->tid))
-		ks_timeline_count(&overview->timeline, sample->pid,
+	if (vm)
+		ks_timeline_count(&overview->timeline, vm,
 				  is_exit ? KS_TALLY_EXITS : KS_TALLY_SAMPLES, sample->time_ns);
 }
 
@@ -132,10 +148,13 @@ static void cut(const struct ks_overview *overview, struct ks_result *result, co
 
 static struct ks_result *budget_result(const struct ks_overview *overview)
 {
-	ks_vcpu_tracker_finish(overview->tracker);
+	struct ks_budget *budget = ks_vcpu_tracker_budget(overview->tracker);
 
-	const struct ks_vcpu_report report = { ks_vcpu_tracker_budget(overview->tracker),
-					       .selection = "" };
+	ks_vcpu_tracker_finish(overview->tracker);
+	if (chooses_vms(overview))
+		ks_budget_hide_other_tenants(budget, overview->session->machines);
+
+	const struct ks_vcpu_report report = { budget, .selection = "" };
 	struct ks_result *result = ks_vcpu_result(&report, &KS_WHOLE_SCOPE(KS_LEVEL_VCPUS));
 
 	cut(overview, result, "vcpus", "steal_ns", MAX_VCPUS, "vCPUs with the most steal");
@@ -163,16 +182,20 @@ static void add_exits(const struct ks_overview *overview, struct ks_page *page)
 static void list_vms(const struct ks_overview *overview, struct ks_section *about)
 {
 	static const struct ks_column columns[] = { { "name", .type = KS_TEXT },
-						    { "pid", .type = KS_ID } };
+						    { "pid", .type = KS_ID },
+						    { "label", .type = KS_TEXT } };
 	struct ks_table *table = ks_section_add_table(about, "vms", columns, KS_ARRAY_LEN(columns));
 	struct ks_machines *machines = overview->session->machines;
+	KS_SCOPED(ks_vm_labels) labels = { 0 };
 
-	KS_VEC_FOR_EACH(vm, &machines->all)
-		if (*vm == ks_map_get(&machines->by_pid, (uint32_t)(*vm)->pid) &&
-		    ks_map_get(&overview->timeline.by_vm, (uint32_t)(*vm)->pid))
-			ks_table_add_row(
-				table, (struct ks_cell[]){ ks_text(ks_machine_name(machines, *vm)),
-							   ks_id((*vm)->pid) });
+	KS_VEC_FOR_EACH(series, &overview->timeline.series) {
+		const struct ks_machine *vm = ks_timeline_series_vm(*series);
+
+		ks_table_add_row(
+			table,
+			(struct ks_cell[]){ ks_text(ks_machine_name(machines, vm)), ks_id(vm->pid),
+					    ks_text(ks_machine_label(&labels, machines, vm)) });
+	}
 }
 
 static struct ks_result *about_result(const struct ks_overview *overview,
@@ -206,6 +229,26 @@ void ks_overview_finish(struct ks_overview *overview, struct ks_page *page)
 		page->parts[KS_PAGE_BUDGET] = budget_result(overview);
 	if (overview->exits)
 		add_exits(overview, page);
-	page->parts[KS_PAGE_TIMELINE] = ks_timeline_result(&overview->timeline, MAX_TIMELINES);
+	page->parts[KS_PAGE_TIMELINE] =
+		ks_timeline_result(&overview->timeline, overview->session->machines, MAX_TIMELINES);
 	page->parts[KS_PAGE_ABOUT] = about_result(overview, page);
+}
+
+static bool mentions_other_tenant(const struct ks_overview *overview, const char *text)
+{
+	struct ks_machines *machines = overview->session->machines;
+
+	KS_VEC_FOR_EACH(vm, &machines->all)
+		if ((*vm)->pid > 0 && !ks_timeline_has_vm(&overview->timeline, *vm) &&
+		    ks_text_mentions_vm(text, machines, *vm))
+			return true;
+	return false;
+}
+
+void ks_overview_add_warnings(const struct ks_overview *overview, struct ks_page *page)
+{
+	KS_VEC_FOR_EACH(note, &overview->session->notes->list)
+		if (note->level == KS_NOTE_WARNING &&
+		    !(chooses_vms(overview) && mentions_other_tenant(overview, note->text)))
+			KS_VEC_PUSH(&page->parts[KS_PAGE_ABOUT]->warnings, note->text);
 }

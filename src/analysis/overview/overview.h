@@ -20,3 +20,6 @@ void ks_overview_add(struct ks_overview *overview, const struct ks_event *ev);
  * tables are cut, with a note, so that the page stays small.
  */
 void ks_overview_finish(struct ks_overview *overview, struct ks_page *page);
+
+/* After that: puts the session's warnings on the page, but none about a VM that was not chosen. */
+void ks_overview_add_warnings(const struct ks_overview *overview, struct ks_page *page);

@@ -1,8 +1,21 @@
 #include "analysis/overview/slices.h"
 
+#include "analysis/overview/tenants.h"
 #include "analysis/vcpu/vcpu_tracker.h"
 #include "kvm/key_names.h"
 #include "kvm/pairing.h"
+#include "machine/vm_names.h"
+
+#define MAX_HELD_THEFTS 65536
+/* No pid has more bits. */
+#define PID_BITS 22
+
+/* A slice of steal. It is held back, since only later events may show its culprit to be a VMM. */
+struct theft {
+	struct ks_slice slice;
+	struct ks_host_task culprit;
+	const struct ks_vcpu_account *rival; /* NULL if the culprit is no vCPU */
+};
 
 struct ks_slices {
 	struct ks_session *session;
@@ -18,41 +31,62 @@ struct ks_slices {
 
 	KS_VEC(const struct ks_thread *) threads; /* those with a slice */
 	struct ks_map seen;
+	KS_VEC(struct theft) thefts;
+	struct ks_vm_labels labels;
 	struct ks_buf text;
 };
 
-static void emit(struct ks_slices *slices, struct ks_slice slice, int32_t vcpu)
+static const struct ks_machine *vm_of(const struct ks_slices *slices,
+				      const struct ks_thread *thread)
+{
+	return thread->process->vm
+		       ?: ks_machines_get(slices->session->machines,
+					  KS_MAX(thread->process->pid, 0));
+}
+
+/* Viewers tell tracks apart by their ids alone, so a VM with a reused pid gets ids above all pids.
+ */
+static int32_t track_id(const struct ks_machine *vm, int32_t id)
+{
+	return (int32_t)((uint32_t)id + (ks_machine_pid_reuses(vm) % 512 << PID_BITS));
+}
+
+/* Cuts @slice to the filter's time and puts it on its track. False if it is not wanted. */
+static bool place(struct ks_slices *slices, struct ks_slice *slice, int32_t vcpu)
 {
 	struct ks_machines *machines = slices->session->machines;
 	const struct ks_time_range *time = &slices->filter->time;
 	struct ks_thread *thread =
-		ks_machine_thread(machines, machines->host, slice.vm_pid, slice.tid);
+		ks_machine_thread(machines, machines->host, slice->vm_pid, slice->tid);
+	const struct ks_machine *vm = vm_of(slices, thread);
 
-	if (!thread->process->vm)
-		ks_machines_get(machines, KS_MAX(slice.vm_pid, 0));
 	if (vcpu >= 0) {
 		thread->vcpu = vcpu;
 		thread->vcpu_is_certain = true;
 	}
-	slice.start_ns = KS_MAX(slice.start_ns, time->from_ns);
-	slice.end_ns = KS_MIN(slice.end_ns, time->to_ns ?: UINT64_MAX);
-	if (slice.start_ns > slice.end_ns ||
-	    !ks_filter_takes_thread(slices->filter, machines, thread))
-		return;
+	slice->start_ns = KS_MAX(slice->start_ns, time->from_ns);
+	slice->end_ns = KS_MIN(slice->end_ns, time->to_ns ?: UINT64_MAX);
+	if (slice->start_ns > slice->end_ns ||
+	    !(slices->tracker ? ks_vcpu_tracker_takes(slices->tracker, thread)
+			      : ks_filter_takes_thread(slices->filter, machines, thread)))
+		return false;
 	if (!ks_map_get(&slices->seen, (uintptr_t)thread)) {
 		ks_map_put(&slices->seen, (uintptr_t)thread, thread);
 		KS_VEC_PUSH(&slices->threads, thread);
 	}
-	slices->sink.slice(slices->sink.context, &slice);
+	slice->vm_pid = track_id(vm, slice->vm_pid);
+	slice->tid = track_id(vm, slice->tid);
+	return true;
 }
 
 static void emit_interval(struct ks_slices *slices, const struct ks_interval *interval,
 			  const char *category, const char *name)
 {
-	emit(slices,
-	     (struct ks_slice){ interval->pid, interval->tid, category, name, NULL,
-				interval->start_ns, interval->end_ns },
-	     interval->vcpu);
+	struct ks_slice slice = { interval->pid, interval->tid,	     category,	      name,
+				  NULL,		 interval->start_ns, interval->end_ns };
+
+	if (place(slices, &slice, interval->vcpu))
+		slices->sink.slice(slices->sink.context, &slice);
 }
 
 static void take_run(void *slices, const struct ks_interval *interval)
@@ -69,36 +103,64 @@ static void take_exit(void *context, const struct ks_interval *interval)
 	emit_interval(slices, interval, "exit", ks_buf_text(&slices->text));
 }
 
-static const char *name_culprit(struct ks_slices *slices, const struct ks_vcpu_span *span)
+static const char *name_culprit(struct ks_slices *slices, const struct ks_tenants *tenants,
+				const struct theft *theft)
+{
+	const struct ks_vcpu_account *rival = theft->rival;
+
+	if (!theft->culprit.tid)
+		return "idle CPU";
+	if (ks_vcpu_tracker_chooses_vms(slices->tracker) &&
+	    ks_is_other_tenant(tenants, &theft->culprit))
+		return KS_ANOTHER_VM_NAME;
+	slices->text.len = 0;
+	if (rival && rival->vcpu >= 0) {
+		struct ks_vm_id vm = { rival->vm, .pid = rival->vm_pid };
+
+		ks_buf_format(&slices->text, "%s vCPU %d",
+			      ks_vm_labels_get(&slices->labels, vm).label, rival->vcpu);
+	} else {
+		ks_buf_format(&slices->text, "%s (%d)", theft->culprit.comm, theft->culprit.tid);
+	}
+	return ks_buf_text(&slices->text);
+}
+
+static void release_thefts(struct ks_slices *slices)
 {
 	struct ks_machines *machines = slices->session->machines;
-	const struct ks_vcpu_account *rival = span->culprit_account;
+	KS_SCOPED(ks_tenants) tenants = { 0 };
 
-	slices->text.len = 0;
-	if (rival && rival->vcpu >= 0)
-		ks_buf_format(&slices->text, "%s vCPU %d",
-			      ks_machine_name(machines,
-					      ks_machines_get(machines, KS_MAX(rival->vm_pid, 0))),
-			      rival->vcpu);
-	else if (span->culprit && span->culprit->tid)
-		ks_buf_format(&slices->text, "%s (%d)", span->culprit->comm, span->culprit->tid);
-	else
-		return span->culprit ? "idle CPU" : NULL;
-	return ks_buf_text(&slices->text);
+	if (!slices->thefts.len)
+		return;
+	ks_tenants_init(&tenants, machines, ks_vcpu_tracker_budget(slices->tracker));
+	ks_vm_labels_add_machines(&slices->labels, machines);
+	KS_VEC_FOR_EACH(theft, &slices->thefts) {
+		theft->slice.culprit = name_culprit(slices, &tenants, theft);
+		slices->sink.slice(slices->sink.context, &theft->slice);
+	}
+	slices->thefts.len = 0;
 }
 
 /* Time in the guest has its slices already, and what is left bare in an exit is KVM's. */
 static void take_span(void *context, const struct ks_vcpu_span *span)
 {
+	struct ks_slices *slices = context;
 	const struct ks_vcpu_account *account = span->account;
+	struct ks_slice slice = {
+		account->vm_pid, account->tid, "wait", ks_part_name(span->part), NULL,
+		span->start_ns,	 span->end_ns
+	};
 
 	if (span->part == KS_PART_GUEST || span->part == KS_PART_KVM ||
-	    span->part == KS_PART_UNKNOWN)
+	    span->part == KS_PART_UNKNOWN || !place(slices, &slice, account->vcpu))
 		return;
-	emit(context,
-	     (struct ks_slice){ account->vm_pid, account->tid, "wait", ks_part_name(span->part),
-				name_culprit(context, span), span->start_ns, span->end_ns },
-	     account->vcpu);
+	if (span->culprit)
+		KS_VEC_PUSH(&slices->thefts,
+			    (struct theft){ slice, *span->culprit, span->culprit_account });
+	else
+		slices->sink.slice(slices->sink.context, &slice);
+	if (slices->thefts.len == MAX_HELD_THEFTS)
+		release_thefts(slices);
 }
 
 static int pair_runs(struct ks_slices *slices, const struct ks_kvm_arch *arch, struct ks_error *err)
@@ -147,6 +209,8 @@ void ks_slices_free(struct ks_slices *slices)
 	ks_key_names_fini(&slices->exit_names);
 	ks_map_fini(&slices->seen);
 	ks_buf_fini(&slices->text);
+	ks_vm_labels_fini(&slices->labels);
+	free(slices->thefts.items);
 	free(slices->threads.items);
 	free(slices);
 }
@@ -167,18 +231,19 @@ void ks_slices_finish(struct ks_slices *slices)
 	ks_pairing_finish(slices->exits);
 	if (slices->tracker)
 		ks_vcpu_tracker_finish(slices->tracker);
+	release_thefts(slices);
 	if (!slices->threads.len)
 		ks_warn(slices->session->notes,
 			"no vCPU ran within the selection; `kvmscope stat report --by vcpu` shows "
 			"those of the recording");
 	KS_VEC_FOR_EACH(item, &slices->threads) {
 		const struct ks_thread *thread = *item;
-		int32_t pid = thread->process->pid;
-		const struct ks_machine *vm =
-			thread->process->vm ?: ks_machines_get(machines, KS_MAX(pid, 0));
+		const struct ks_machine *vm = vm_of(slices, thread);
 
-		slices->sink.track(slices->sink.context,
-				   &(struct ks_track){ pid, thread->tid, thread->vcpu,
-						       ks_machine_name(machines, vm) });
+		slices->sink.track(
+			slices->sink.context,
+			&(struct ks_track){ track_id(vm, thread->process->pid),
+					    track_id(vm, thread->tid), thread->vcpu,
+					    ks_machine_label(&slices->labels, machines, vm) });
 	}
 }

@@ -1,12 +1,14 @@
 #include "analysis/overview/timeline.h"
 
+#include "machine/vm_names.h"
+
 #define INTERVALS 128
 #define FIRST_INTERVAL_NS 1024
 /* An interval has the tallies, and then the parts of a vCPU's time. */
 #define VALUES (KS_TALLY_COUNT + KS_PART_COUNT)
 
 struct ks_timeline_series {
-	int32_t vm_pid;
+	const struct ks_machine *vm; /* NULL for all of them */
 	uint64_t events;
 	uint64_t values[INTERVALS][VALUES];
 };
@@ -48,31 +50,48 @@ void ks_timeline_reach(struct ks_timeline *timeline, uint64_t time_ns)
 	}
 }
 
-static struct ks_timeline_series *series_of(struct ks_timeline *timeline, int32_t vm_pid)
+static uint64_t key_of(const struct ks_machine *vm)
 {
-	struct ks_timeline_series *series = ks_map_get(&timeline->by_vm, (uint32_t)vm_pid);
+	return ks_key_of_pair(ks_machine_pid_reuses(vm), (uint32_t)vm->pid);
+}
+
+const struct ks_machine *ks_timeline_series_vm(const struct ks_timeline_series *series)
+{
+	return series->vm;
+}
+
+bool ks_timeline_has_vm(const struct ks_timeline *timeline, const struct ks_machine *vm)
+{
+	return ks_map_get(&timeline->by_vm, key_of(vm));
+}
+
+static struct ks_timeline_series *series_of(struct ks_timeline *timeline,
+					    const struct ks_machine *vm)
+{
+	struct ks_timeline_series *series = ks_map_get(&timeline->by_vm, key_of(vm));
 
 	if (!series) {
 		series = KS_NEW(struct ks_timeline_series);
-		series->vm_pid = vm_pid;
-		ks_map_put(&timeline->by_vm, (uint32_t)vm_pid, series);
+		ks_map_put(&timeline->by_vm, key_of(vm), series);
 		KS_VEC_PUSH(&timeline->series, series);
 	}
+	series->vm = vm;
 	series->events++;
 	return series;
 }
 
-void ks_timeline_count(struct ks_timeline *timeline, int32_t vm_pid, enum ks_tally tally,
-		       uint64_t time_ns)
+void ks_timeline_count(struct ks_timeline *timeline, const struct ks_machine *vm,
+		       enum ks_tally tally, uint64_t time_ns)
 {
 	ks_timeline_reach(timeline, time_ns);
 	if (time_ns >= timeline->start_ns)
-		series_of(timeline, vm_pid)->values[interval_of(timeline, time_ns)][tally]++;
+		series_of(timeline, vm)->values[interval_of(timeline, time_ns)][tally]++;
 }
 
-void ks_timeline_add_span(struct ks_timeline *timeline, const struct ks_vcpu_span *span)
+void ks_timeline_add_span(struct ks_timeline *timeline, const struct ks_machine *vm,
+			  const struct ks_vcpu_span *span)
 {
-	struct ks_timeline_series *series = series_of(timeline, span->account->vm_pid);
+	struct ks_timeline_series *series = series_of(timeline, vm);
 
 	ks_timeline_reach(timeline, span->end_ns);
 	for (uint64_t now_ns = KS_MAX(span->start_ns, timeline->start_ns); now_ns < span->end_ns;) {
@@ -86,9 +105,10 @@ void ks_timeline_add_span(struct ks_timeline *timeline, const struct ks_vcpu_spa
 	}
 }
 
-static void add_row(struct ks_table *rows, const struct ks_timeline_series *series,
-		    size_t intervals)
+static void add_row(struct ks_table *rows, struct ks_machines *machines,
+		    const struct ks_timeline_series *series, size_t intervals)
 {
+	const struct ks_machine *vm = series->vm;
 	struct ks_table *table = ks_result_new_table(rows->result, NULL, 0);
 
 	ks_table_add_column(table, (struct ks_column){ "exits", .type = KS_COUNT });
@@ -102,7 +122,9 @@ static void add_row(struct ks_table *rows, const struct ks_timeline_series *seri
 			cells[i] = ks_number(series->values[at][i]);
 		ks_table_add_row(table, cells);
 	}
-	ks_table_add_row(rows, (struct ks_cell[]){ ks_id(series->vm_pid), ks_nested(table) });
+	ks_table_add_row(rows,
+			 (struct ks_cell[]){ ks_text(vm ? ks_machine_name(machines, vm) : NULL),
+					     ks_id(vm ? vm->pid : -1), ks_nested(table) });
 }
 
 static int compare_events(const void *left, const void *right)
@@ -110,12 +132,14 @@ static int compare_events(const void *left, const void *right)
 	const struct ks_timeline_series *a = *(struct ks_timeline_series *const *)left;
 	const struct ks_timeline_series *b = *(struct ks_timeline_series *const *)right;
 
-	return KS_COMPARE(b->events, a->events) ?: KS_COMPARE(a->vm_pid, b->vm_pid);
+	return KS_COMPARE(b->events, a->events) ?: KS_COMPARE(key_of(a->vm), key_of(b->vm));
 }
 
-struct ks_result *ks_timeline_result(struct ks_timeline *timeline, size_t max_vms)
+struct ks_result *ks_timeline_result(struct ks_timeline *timeline, struct ks_machines *machines,
+				     size_t max_vms)
 {
-	static const struct ks_column columns[] = { { "vm_pid", .type = KS_ID },
+	static const struct ks_column columns[] = { { "vm", .type = KS_TEXT },
+						    { "vm_pid", .type = KS_ID },
 						    { "intervals", .type = KS_TABLE } };
 	struct ks_result *result = ks_result_new();
 	struct ks_section *top = ks_result_top(result);
@@ -128,14 +152,13 @@ struct ks_result *ks_timeline_result(struct ks_timeline *timeline, size_t max_vm
 
 	size_t intervals = interval_of(timeline, timeline->end_ns) + 1;
 
-	all->vm_pid = -1;
 	KS_VEC_FOR_EACH(series, &timeline->series)
 		for (size_t at = 0; at < intervals; at++)
 			for (size_t i = 0; i < VALUES; i++)
 				all->values[at][i] += (*series)->values[at][i];
-	add_row(rows, all, intervals);
+	add_row(rows, machines, all, intervals);
 	KS_VEC_SORT(&timeline->series, compare_events);
 	for (size_t i = 0; i < KS_MIN(timeline->series.len, max_vms); i++)
-		add_row(rows, timeline->series.items[i], intervals);
+		add_row(rows, machines, timeline->series.items[i], intervals);
 	return result;
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 #include "analysis/vcpu/vcpu_span.h"
+#include "machine/machine.h"
 #include "result/result.h"
 
 /* All zeroes is an empty one. */
@@ -20,9 +21,16 @@ void ks_timeline_fini(struct ks_timeline *timeline);
 /* Makes it cover @time_ns. The first call sets its start, and nothing before that counts. */
 void ks_timeline_reach(struct ks_timeline *timeline, uint64_t time_ns);
 
-void ks_timeline_count(struct ks_timeline *timeline, int32_t vm_pid, enum ks_tally tally,
-		       uint64_t time_ns);
-void ks_timeline_add_span(struct ks_timeline *timeline, const struct ks_vcpu_span *span);
+void ks_timeline_count(struct ks_timeline *timeline, const struct ks_machine *vm,
+		       enum ks_tally tally, uint64_t time_ns);
+void ks_timeline_add_span(struct ks_timeline *timeline, const struct ks_machine *vm,
+			  const struct ks_vcpu_span *span);
+
+const struct ks_machine *ks_timeline_series_vm(const struct ks_timeline_series *series);
+
+/* Whether anything was counted for @vm, or for another boot of it. */
+bool ks_timeline_has_vm(const struct ks_timeline *timeline, const struct ks_machine *vm);
 
 /* The sum of all VMs, then the @max_vms busiest. The caller owns the result. */
-struct ks_result *ks_timeline_result(struct ks_timeline *timeline, size_t max_vms);
+struct ks_result *ks_timeline_result(struct ks_timeline *timeline, struct ks_machines *machines,
+				     size_t max_vms);

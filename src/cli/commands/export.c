@@ -89,7 +89,11 @@ static int export_stacks(struct job *job, void (*render)(FILE *, const struct ks
 			ks_recording_name(job->session->recording));
 
 	KS_AUTO(ks_stacks) stacks = read_stacks(job, NULL);
+	KS_AUTO_FREE char *cuts = ks_stacks_describe_cuts(stacks);
 
+	/* The other formats have room to say so themselves. */
+	if (cuts && render == ks_render_folded)
+		ks_warn(job->session->notes, "%s, so their callers get too little", cuts);
 	job->is_empty = !stacks->samples;
 	render(job->out, stacks);
 	return 0;
@@ -143,7 +147,7 @@ static int export_page(struct job *job, struct ks_error *err)
 			ks_recording_name(job->session->recording));
 	ks_session_note_faults(job->session);
 	ks_cli_note_unmatched(job->cli);
-	ks_result_add_warnings(page.parts[KS_PAGE_ABOUT], job->session->notes);
+	ks_overview_add_warnings(overview, &page);
 	job->is_empty = !(page.stacks && page.stacks->samples) &&
 			!has_rows(page.parts[KS_PAGE_EXITS]) &&
 			!has_rows(page.parts[KS_PAGE_BUDGET]);

@@ -1,5 +1,5 @@
 // The tables, and the page as a whole. `vm` is the chosen VM, or undefined for all of them.
-const ofVm = (rows, vm) => rows.filter((row) => !vm || row.vm_pid === vm.pid);
+const ofVm = (rows, vm) => rows.filter((row) => !vm || isOfVm(row, vm));
 
 function drawBudget(vm) {
   const rows = ofVm(data.budget.vcpus, vm);
@@ -12,7 +12,7 @@ function drawBudget(vm) {
 
   drawLegend(find("#budget .legend"), parts.map((part) => [part, `var(--${part})`]));
   drawTable(find("#budget .table"), [
-    { title: "VM", kind: "text", value: (row) => row.vm },
+    { title: "VM", kind: "text", value: (row) => data.about.vms.find((each) => isOfVm(row, each))?.label ?? row.vm },
     { title: "vCPU", value: (row) => row.vcpu },
     { title: "", kind: "picture", show: bar },
     ...parts.map((part) => ({
@@ -26,9 +26,10 @@ function drawBudget(vm) {
 }
 
 function drawSteal(vm) {
-  const victims = new Map(ofVm(data.budget.vcpus, vm).map((row) => [row.tid, row]));
-  const rows = data.budget.steal.filter((row) => victims.has(row.victim_tid));
-  const share = (row) => row.time_ns / victims.get(row.victim_tid).wall_ns;
+  const victims = new Map(ofVm(data.budget.vcpus, vm).map((row) => [`${row.tid} ${row.vm}`, row]));
+  const victimOf = (row) => victims.get(`${row.victim_tid} ${row.victim_vm}`);
+  const rows = data.budget.steal.filter(victimOf);
+  const share = (row) => row.time_ns / victimOf(row).wall_ns;
   const most = highest(rows.map(share));
 
   drawTable(find("#steal .table"), [
@@ -103,8 +104,8 @@ function start() {
     about.hostname, about.os_release && `Linux ${about.os_release}`, about.arch,
     `${count(about.vms.length)} VM${about.vms.length === 1 ? "" : "s"}`, duration(about.duration_ns),
   ].filter(Boolean).join(" \u00b7 ");
-  about.vms.sort((a, b) => compare(a.name, b.name));
-  find("#vm").append(...about.vms.map((vm) => element("option", {}, vm.name)));
+  about.vms.sort((a, b) => compare(a.label, b.label));
+  find("#vm").append(...about.vms.map((vm) => element("option", {}, vm.label)));
   find("#vm").onchange = draw;
   drawList("#findings", about.findings);
   drawList("#warnings", about.warnings);

@@ -4,6 +4,11 @@ const find = (selector) => document.querySelector(selector);
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const highest = (values) => values.reduce((top, value) => Math.max(top, value), 0);
 
+// A VM may get its name late, so the name counts only where several VMs had one pid in turn.
+const vmsByPid = new Map();
+for (const vm of data.about.vms) vmsByPid.set(vm.pid, (vmsByPid.get(vm.pid) ?? 0) + 1);
+const isOfVm = (row, vm) => row.vm_pid === vm.pid && (row.vm === vm.name || vmsByPid.get(vm.pid) === 1);
+
 function element(tag, properties = {}, ...children) {
   const { style, ...rest } = properties;
   const made = Object.assign(document.createElement(tag), rest);
@@ -45,7 +50,7 @@ function compare(a, b) {
 }
 
 // A column has a title, the value(row) to sort by if any, what to show(row), and a class as kind.
-// The order stays with the place, so that it outlasts the choice of another VM.
+// The order stays with the place, so that it outlasts a change of the chosen VM.
 function drawTable(place, columns, rows, firstSort, limit = 24) {
   place.order ??= { title: firstSort, falling: true };
   const { title, falling } = place.order;

@@ -1,5 +1,6 @@
 // The timeline: one chart for each thing that the recording holds, over one axis.
 const PARTS = ["guest", "kvm", "vmm", "poll", "steal", "throttled", "blocked", "idle", "unknown"];
+const MIN_EVENTS_OF_RATE = 10;
 
 function svgElement(tag, attributes) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -39,11 +40,19 @@ function budgetChart(intervals) {
     .map((part) => `${part} ${percent(intervals[at][part], walls[at])}`).join("\n"));
 }
 
+// The last interval is cut short, often by the very event that it counts. With few events in a
+// sliver of time a rate is mere noise, so such an interval shares the rate of the one before it.
+function ratesOf(counts) {
+  const step = data.timeline.interval_ns, last = counts.length - 1;
+  const lastNs = data.about.duration_ns - last * step;
+  const rates = counts.map((number, at) => (1e9 * number) / (at < last ? step : lastNs));
+  if (last && (!lastNs || (lastNs < step / 2 && counts[last] < MIN_EVENTS_OF_RATE)))
+    rates.fill((1e9 * (counts[last - 1] + counts[last])) / (step + lastNs), last - 1);
+  return rates;
+}
+
 function rateChart(intervals, key, title, colour) {
-  const step = data.timeline.interval_ns;
-  // The last interval is short. Where it is very short, its rate would be mere noise.
-  const lengthNs = (at) => Math.min(step, Math.max(step / 2, data.about.duration_ns - at * step));
-  const rates = intervals.map((interval, at) => (1e9 * interval[key]) / lengthNs(at));
+  const rates = ratesOf(intervals.map((interval) => interval[key]));
   const top = highest(rates);
   if (!top) return [];
   return chart(title, `peak ${count(top)}/s`, 48, [{ colour, heights: rates.map((rate) => rate / top) }],
@@ -51,7 +60,7 @@ function rateChart(intervals, key, title, colour) {
 }
 
 function drawTimeline(vm) {
-  const intervals = data.timeline.rows.find((row) => row.vm_pid === (vm?.pid ?? null))?.intervals;
+  const intervals = data.timeline.rows.find((row) => (vm ? isOfVm(row, vm) : row.vm_pid === null))?.intervals;
   find("#timeline .hint").textContent = intervals ? "" : "Only the busiest VMs have a timeline of their own.";
   find("#timeline .charts").replaceChildren(...(!intervals ? [] : [
     budgetChart(intervals),

@@ -1,0 +1,85 @@
+#include "analysis/overview/tenants.h"
+
+#include <ctype.h>
+
+#include "base/text.h"
+#include "machine/vcpu_names.h"
+
+void ks_tenants_init(struct ks_tenants *tenants, const struct ks_machines *machines,
+		     const struct ks_budget *budget)
+{
+	*tenants = (struct ks_tenants){ .machines = machines };
+	KS_VEC_FOR_EACH(item, &budget->accounts) {
+		struct ks_vcpu_account *account = *item;
+
+		if (account->left_out)
+			continue;
+		ks_map_put(&tenants->chosen_vms,
+			   ks_process_key(account->vm_pid, account->vm_start_ns), account);
+		ks_map_put(&tenants->chosen_pids, (uint32_t)account->vm_pid, account);
+	}
+}
+
+void ks_tenants_fini(struct ks_tenants *tenants)
+{
+	ks_map_fini(&tenants->chosen_vms);
+	ks_map_fini(&tenants->chosen_pids);
+}
+
+bool ks_is_other_tenant(const struct ks_tenants *tenants, const struct ks_host_task *task)
+{
+	const struct ks_machines *machines = tenants->machines;
+	const struct ks_thread *thread = ks_map_get(&machines->host->threads, (uint32_t)task->tid);
+	int32_t pid = task->pid <= 0 && thread ? thread->process->pid : task->pid;
+	int32_t served_pid = ks_vmm_pid_of_helper_name(task->comm);
+
+	if (!task->tid ||
+	    ks_map_get(&tenants->chosen_vms, ks_process_key(pid, task->process_start_ns)))
+		return false;
+	if (served_pid > 0)
+		return !ks_map_get(&tenants->chosen_pids, (uint32_t)served_pid);
+	/* The name of KVM's recovery thread ends in a pid too, but a comm has no room for it. */
+	return (pid > 0 && ks_map_get(&machines->by_pid, (uint32_t)pid)) ||
+	       ks_vcpu_index_of_thread_name(task->comm) >= 0 ||
+	       ks_starts_with(task->comm, "kvm-nx-lpage");
+}
+
+static void hide_culprits(const struct ks_tenants *tenants, struct ks_vcpu_account *victim)
+{
+	__auto_type all = victim->culprits;
+
+	victim->culprits = (typeof(all)){ 0 };
+	KS_VEC_FOR_EACH(culprit, &all)
+		ks_account_blame(victim,
+				 ks_is_other_tenant(tenants, &culprit->task) ? &KS_ANOTHER_VM
+									     : &culprit->task,
+				 culprit->cpu, culprit->time_ns);
+	free(all.items);
+}
+
+void ks_budget_hide_other_tenants(struct ks_budget *budget, const struct ks_machines *machines)
+{
+	KS_SCOPED(ks_tenants) tenants;
+
+	ks_tenants_init(&tenants, machines, budget);
+	KS_VEC_FOR_EACH(account, &budget->accounts)
+		hide_culprits(&tenants, *account);
+}
+
+static bool has_word(const char *text, const char *word)
+{
+	for (const char *at = text; (at = strstr(at, word)); at++)
+		if ((at == text || !isalnum((unsigned char)at[-1])) &&
+		    !isalnum((unsigned char)at[strlen(word)]))
+			return true;
+	return false;
+}
+
+bool ks_text_mentions_vm(const char *text, struct ks_machines *machines,
+			 const struct ks_machine *vm)
+{
+	KS_AUTO_FREE char *name = ks_format("VM %s", ks_machine_name(machines, vm));
+	KS_AUTO_FREE char *pid = ks_format("%d", vm->pid);
+
+	return has_word(text, name) || has_word(text, pid);
+}

@@ -1,0 +1,28 @@
+/*
+ * tenants.h - keeps other tenants out of an export. One that is made for some VMs is passed on to
+ * their owners, so it calls every other VM "another VM", and has no name, pid or thread of theirs.
+ */
+#pragma once
+#include "kvm/budget.h"
+#include "machine/machine.h"
+
+/* The chosen VMs are those with an account that is not left out. */
+struct ks_tenants {
+	const struct ks_machines *machines;
+	struct ks_map chosen_vms, chosen_pids;
+};
+
+/* @machines must outlive it. */
+void ks_tenants_init(struct ks_tenants *tenants, const struct ks_machines *machines,
+		     const struct ks_budget *budget);
+void ks_tenants_fini(struct ks_tenants *tenants);
+
+/* Whether @task is a thread of a VM that was not chosen, or a kernel thread that serves one. */
+bool ks_is_other_tenant(const struct ks_tenants *tenants, const struct ks_host_task *task);
+
+/* Merges all such culprits of each vCPU into KS_ANOTHER_VM. */
+void ks_budget_hide_other_tenants(struct ks_budget *budget, const struct ks_machines *machines);
+
+/* Whether a message has "VM NAME" or the pid of @vm in it. */
+bool ks_text_mentions_vm(const char *text, struct ks_machines *machines,
+			 const struct ks_machine *vm);
