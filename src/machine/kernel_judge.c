@@ -9,7 +9,8 @@
 #define MAX_KERNEL_BYTES ((uint64_t)256 << 20)
 /* Newer x86 kernels pad their text to this, so that different builds agree in its size. */
 #define TEXT_PADDING ((uint64_t)2 << 20)
-/* KASLR moves a kernel by a multiple of this, and on x86 of 2 MiB. */
+/* KASLR moves a kernel by a multiple of these. */
+#define X86_SHIFT_UNIT ((uint64_t)2 << 20)
 #define SHIFT_UNIT ((uint64_t)64 << 10)
 
 /* On x86-64 only the kernel's image lies here, and without KASLR its modules, far from it. */
@@ -22,6 +23,7 @@
 #define MAX_SITES 65536
 #define MAX_LANDMARKS 1024
 #define MAX_SEEDS 16
+#define MAX_SEED_FUNCTION_BYTES 8192
 #define MAX_SHIFTS_TRIED 64
 /* A few odd addresses prove nothing, however often they were sampled. */
 #define MIN_STRAY_SITES 5
@@ -324,10 +326,7 @@ static void judge_landmarks(const struct ks_kallsyms *syms, const struct landmar
 
 	if (wrong) {
 		refute(judgement, "it does not fit %s, which it puts in %s",
-		       wrong == KS_SITE_HALT  ? "the HLT exits"
-		       : wrong == KS_SITE_MSR ? "the MSR exits"
-					      : "the allocator's tracepoint",
-		       tally.misfit[wrong]);
+		       ks_site_kind_name(wrong), tally.misfit[wrong]);
 	} else if (tally.expected && (!judgement->shift || tally.has_several || halts_fit(&tally) ||
 				      tracepoints_fit(&tally))) {
 		judgement->verdict = KS_PROVED;
@@ -355,12 +354,8 @@ static bool is_seed(enum ks_site_kind kind)
 static bool is_proved_at(const struct ks_kallsyms *syms, const struct ks_kernel_evidence *evidence,
 			 const struct landmarks *list, uint64_t shift)
 {
-	struct tally tally = tally_at(syms, list, shift);
 	struct ks_judgement judgement = { .shift = shift };
 
-	/* Some shift fits one function by chance. */
-	if (!tally.has_several && !tracepoints_fit(&tally))
-		return false;
 	judge_sites(syms, evidence, list, &judgement);
 	return judgement.verdict == KS_PROVED;
 }
@@ -369,7 +364,7 @@ static bool is_proved_at(const struct ks_kallsyms *syms, const struct ks_kernel_
 static uint64_t find_shift(const struct ks_kallsyms *syms,
 			   const struct ks_kernel_evidence *evidence, const struct landmarks *list)
 {
-	uint64_t found = 0;
+	uint64_t unit = in_x86_image(text_of(syms)) ? X86_SHIFT_UNIT : SHIFT_UNIT, found = 0;
 	size_t seeds = 0, tried = 0;
 
 	KS_VEC_FOR_EACH(landmark, list) {
@@ -378,9 +373,11 @@ static uint64_t find_shift(const struct ks_kallsyms *syms,
 			continue;
 		KS_VEC_FOR_EACH(symbol, &syms->table.symbols) {
 			uint64_t distance = landmark->address - symbol->start;
-			uint64_t shift = distance - distance % SHIFT_UNIT;
+			uint64_t shift = distance - distance % unit;
 
-			if (distance % SHIFT_UNIT >= symbol->size || shift == found ||
+			/* Some shift puts any address in a long function. */
+			if (distance % unit >= symbol->size ||
+			    symbol->size > MAX_SEED_FUNCTION_BYTES || shift == found ||
 			    symbol->module || !ks_site_expects(landmark->kind, symbol->name) ||
 			    tried++ >= MAX_SHIFTS_TRIED ||
 			    !is_proved_at(syms, evidence, list, shift))

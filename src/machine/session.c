@@ -50,8 +50,9 @@ static void look_ahead(void *context)
 	    !ks_header_find_tracepoint(ks_recording_header(again), "kvm", "kvm_exit"))
 		ks_kvm_salvage_formats(again);
 	session->ahead = new_session(again, &(struct ks_symbol_options){ 0 }, NULL, true, true);
+	/* Nothing else sees these samples, so none may be skipped. */
 	while (ks_session_next(session->ahead))
-		;
+		session->ahead->unwitnessed = 0;
 	ks_recording_trim(again);
 	session->machines->ahead = session->ahead->machines;
 }

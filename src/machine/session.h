@@ -11,7 +11,8 @@ struct ks_session {
 	struct ks_machines *machines;
 	struct ks_notes *notes;
 
-	struct ks_witness *witness; /* NULL unless it needs to see each sample */
+	struct ks_witness *witness; /* NULL unless it needs to see samples */
+	unsigned int unwitnessed;   /* samples that are yet to pass it by */
 	/* The user named a kernel's symbols, so no sample may bypass ks_session_next(). */
 	bool gathers_evidence;
 	bool has_looked_ahead;
@@ -38,8 +39,8 @@ static inline const struct ks_event *ks_session_next(struct ks_session *session)
 
 	if (KS_UNLIKELY(ev && ev->type != PERF_RECORD_SAMPLE))
 		ks_machines_apply(session->machines, ev);
-	else if (KS_UNLIKELY(session->witness) && ev)
-		ks_witness_see(session->witness, ev);
+	else if (session->witness && ev && !session->unwitnessed--)
+		session->unwitnessed = ks_witness_see(session->witness, ev);
 	return ev;
 }
 

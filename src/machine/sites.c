@@ -33,7 +33,11 @@ static const struct {
 				 "acpi_pm_read", "rtc_cmos_", "write_port", "read_port",
 				 "vp_notify") },
 	[KS_SITE_CPUID] = { WORDS("cpuid") },
-	[KS_SITE_ARM64_WFX] = { WORDS("cpu_do_idle") },
+	/* WFE waits for a lock or another CPU. */
+	[KS_SITE_ARM64_WFX] = { WORDS("cpu_do_idle"),
+				WORDS("idle", "lock", "spin", "wait", "wake", "delay", "smp_",
+				      "cpu", "sched", "poll", "stop", "rcu", "sync", "park",
+				      "panic", "secondary", "kpti", "smmu", "bpf") },
 	[KS_SITE_ARM64_SYSTEM] = { WORDS("smccc_hvc", "gic_ipi_send", "gic_raise_softirq") },
 	/* A tracepoint has a function of its own if it has several listeners, or was not inlined.
 	 */
@@ -83,6 +87,19 @@ enum ks_site_kind ks_tracepoint_site_kind(const char *system, const char *name)
 	if (!strcmp(name, "kfree"))
 		return KS_SITE_KFREE;
 	return strcmp(name, "mm_page_alloc") ? KS_SITE_ANY : KS_SITE_PAGE_ALLOC;
+}
+
+const char *ks_site_kind_name(enum ks_site_kind kind)
+{
+	static const char *const names[KS_SITE_KINDS] = {
+		[KS_SITE_HALT] = "the HLT exits",
+		[KS_SITE_MSR] = "the MSR exits",
+		[KS_SITE_ARM64_WFX] = "the WFI and WFE exits",
+		[KS_SITE_KFREE] = "the tracepoint of kfree",
+		[KS_SITE_PAGE_ALLOC] = "the page allocator's tracepoint",
+	};
+
+	return names[kind];
 }
 
 static bool has_any(const char *function, const char *const *words)

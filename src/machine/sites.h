@@ -23,6 +23,9 @@ enum ks_site_kind {
 enum ks_site_kind ks_exit_site_kind(const struct ks_kvm_arch *arch, uint64_t key);
 enum ks_site_kind ks_tracepoint_site_kind(const char *system, const char *name);
 
+/* For a message: "the MSR exits". Only a kind that some function cannot have made has a name. */
+const char *ks_site_kind_name(enum ks_site_kind kind);
+
 enum ks_site_fit {
 	KS_SITE_UNTELLING, /* the event may come from this function, as from many */
 	KS_SITE_EXPECTED,

@@ -5,6 +5,7 @@
 
 /* So many samples are all counted. After them, one that repeats a recent one is passed over. */
 #define COUNTED_SAMPLES 65536
+#define SKIPPED_SAMPLES 30
 #define RECENT_SITES 8192
 
 enum role { OTHER, PLACE, EXIT, NESTED_ENTRY, NESTED_EXIT, NESTED_RETURN };
@@ -23,7 +24,8 @@ struct ks_witness {
 	const struct ks_kvm_rule *exit;
 	bool gathers_evidence, follows_nesting;
 	KS_VEC(struct event) events; /* by the event's index */
-	uint64_t samples;
+	uint64_t samples, unskipped;
+	size_t machine_count;
 	uint64_t recent[RECENT_SITES];
 };
 
@@ -183,7 +185,19 @@ static void see_nesting(struct ks_witness *witness, const struct event *event,
 	vcpu->in_nested_guest = is_nested;
 }
 
-void ks_witness_see(struct ks_witness *witness, const struct ks_event *sample)
+/* A long profile repeats itself. Each exit counts, though, and so do the samples of a new VM. */
+static unsigned int samples_to_skip(struct ks_witness *witness)
+{
+	if (witness->machine_count != witness->machines->all.len) {
+		witness->machine_count = witness->machines->all.len;
+		witness->unskipped = 0;
+	}
+	return witness->exit || witness->machines->is_live || ++witness->unskipped < COUNTED_SAMPLES
+		       ? 0
+		       : SKIPPED_SAMPLES;
+}
+
+unsigned int ks_witness_see(struct ks_witness *witness, const struct ks_event *sample)
 {
 	const struct ks_attrs *attrs = &witness->machines->header->attrs;
 
@@ -200,4 +214,5 @@ void ks_witness_see(struct ks_witness *witness, const struct ks_event *sample)
 		see_place(witness, sample, event->kind);
 	else if (event->role == EXIT && witness->gathers_evidence)
 		see_exit(witness, event, sample);
+	return samples_to_skip(witness);
 }

@@ -11,4 +11,5 @@ struct ks_witness;
 struct ks_witness *ks_witness_new(struct ks_machines *machines, bool gathers_evidence);
 void ks_witness_free(struct ks_witness *witness);
 
-void ks_witness_see(struct ks_witness *witness, const struct ks_event *sample);
+/* Returns how many of the next samples it can do without. */
+unsigned int ks_witness_see(struct ks_witness *witness, const struct ks_event *sample);

@@ -68,8 +68,11 @@ def test_on_arm64_too(tmp_path):
     functions = {"__arm_smccc_hvc": 0x1000, "work": 0x1100, "cpu_do_idle": MIB, "rest": MIB + 16}
     for code, function in (0x16, "__arm_smccc_hvc"), (1, "cpu_do_idle"), (0x24, "work"):
         exits.play({"ret": 2, "esr_ec": code, "vcpu_pc": text + functions[function] + 4}, 100)
-    assert exit_names(exits.save(tmp_path), symbols(tmp_path, text - MIB // 2, functions)) == (
+    path = exits.save(tmp_path)
+    assert exit_names(path, symbols(tmp_path, text - MIB // 2, functions)) == (
         {"__arm_smccc_hvc", "cpu_do_idle", "work"}, "")
+    other_build = {**functions, "cpu_do_idle": MIB + 0x400, "rest": MIB + 0x410}
+    assert exit_names(path, symbols(tmp_path, text, other_build))[0] == {None}
 
 
 def test_where_nothing_tells_the_names_are_said_to_be_unchecked(tmp_path):
