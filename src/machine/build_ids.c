@@ -46,15 +46,25 @@ static struct ks_build_id find_on_host(struct ks_machines *machines, const struc
 {
 	const char *symfs = machines->options.symfs, *hostname = machines->header->hostname;
 	bool here = !symfs && ks_recorded_here(machines);
+
+	if (here && *dso->path == '/' && ks_changed_since_recording(machines, dso->path)) {
+		ks_warn(machines->notes,
+			"%s has changed since the recording, so it gives no build-id; if its code "
+			"is "
+			"the same, give --symfs /",
+			dso->path);
+		return unknown;
+	}
+
 	struct ks_build_id id = here ? find_here(dso) : unknown;
 
-	if (!id.len)
+	if (!id.len && (here || symfs))
 		id = of_file((struct ks_root){ symfs ?: "", false }, dso->path);
-	if (id.len && !here && !symfs && hostname)
+	if (!here && !symfs && dso->kind == KS_DSO_FILE && *dso->path == '/')
 		ks_warn(machines->notes,
-			"build-ids were read from this machine's files, but the recording is from "
-			"%s; if its files differ, inject there, or use --symfs",
-			hostname);
+			"the recording is from %s, so this machine's files give it no build-ids; "
+			"inject there, or give that machine's files with --symfs",
+			hostname ?: "an unknown machine");
 	return id;
 }
 

@@ -11,7 +11,7 @@ import pytest
 
 from support.programs import Program, run
 from support.recording import GUEST_USER, ID_INDEX, USER, Recording
-from support.tool import as_json, write
+from support.tool import as_json, kvmscope, write
 
 BASE, PID = 0x7f0000000000, 4000000
 SOURCE = """
@@ -176,6 +176,8 @@ def test_another_machines_file_without_a_build_id(tmp_path, library):
     path = both(tmp_path, library, build_id=b"")
     assert names(path) == [None, None]
     assert names(path, "--symfs", "/") == ["hidden", "exported"]
+    done = kvmscope("inject", "-b", "-i", path, "-o", tmp_path / "injected")
+    assert "is from elsewhere" in done.stderr and names(tmp_path / "injected") == [None, None]
 
 
 def test_a_file_that_was_replaced_since_a_recording_without_build_ids(tmp_path, library):
@@ -187,6 +189,8 @@ def test_a_file_that_was_replaced_since_a_recording_without_build_ids(tmp_path, 
     assert names(path) == ["hidden"]
     os.utime(path, (0, library.path.stat().st_ctime - 60))
     assert names(path) == [None] and "has changed since" in report(path)["warnings"][0]
+    kvmscope("inject", "-b", "-i", path, "-o", tmp_path / "injected")
+    assert library.build_id not in (tmp_path / "injected").read_bytes()
 
 
 @pytest.mark.parametrize("here, name", [(True, "compiled"), (False, None)])
