@@ -126,7 +126,7 @@ bool ks_output_file_replaces(const struct ks_output_file *file)
 	struct stat st;
 
 	if (file->has_name)
-		return file->earlier_name == file->old_name;
+		return file->moved_earlier;
 	return !file->is_stream && look_at(file, file->name, &st) && st.st_size;
 }
 
@@ -166,17 +166,16 @@ static int move_earlier_files(struct ks_output_file *file)
 
 	/* An empty file, such as one of mktemp, is not worth the older one that it would replace.
 	 */
-	const char *to = st.st_size ? file->old_name : file->spare_name;
+	const char *doomed = st.st_size ? file->old_name : file->name;
 
 	unlinkat(file->folder_fd, file->spare_name, 0);
-	if (to == file->old_name) {
-		file->moved_old = !move(file, file->old_name, file->spare_name);
-		if (!file->moved_old && errno != ENOENT)
-			return -1;
-	}
-	if (move(file, file->name, to))
+	if (!move(file, doomed, file->spare_name))
+		file->spared = doomed;
+	else if (errno != ENOENT)
 		return -1;
-	file->earlier_name = to;
+	if (st.st_size && move(file, file->name, file->old_name))
+		return -1;
+	file->moved_earlier = st.st_size;
 	return 0;
 }
 
@@ -195,12 +194,12 @@ static void restore_earlier_files(struct ks_output_file *file)
 
 	if (still_has_name(file))
 		unlinkat(file->folder_fd, file->name, 0);
-	if (file->earlier_name && !look_at(file, file->name, &st))
-		move(file, file->earlier_name, file->name);
-	if (file->moved_old && !look_at(file, file->old_name, &st))
-		move(file, file->spare_name, file->old_name);
-	file->earlier_name = NULL;
-	file->moved_old = file->has_name = false;
+	if (file->moved_earlier && !look_at(file, file->name, &st))
+		move(file, file->old_name, file->name);
+	if (file->spared && !look_at(file, file->spared, &st))
+		move(file, file->spare_name, file->spared);
+	file->spared = NULL;
+	file->moved_earlier = file->has_name = false;
 }
 
 /* ---- The new file ---- */
@@ -309,7 +308,7 @@ int ks_output_file_publish(struct ks_output_file *file, struct ks_error *err)
 
 static void delete_spare(struct ks_output_file *file)
 {
-	if (file->moved_old || (file->earlier_name && file->earlier_name == file->spare_name))
+	if (file->spared)
 		unlinkat(file->folder_fd, file->spare_name, 0);
 	file->is_committed = true;
 }

@@ -21,8 +21,9 @@ struct ks_output_file {
 	char *old_name;
 	char *spare_name;     /* holds the file that a commit deletes, so that it can be put back */
 	char *temporary_name; /* of the new file, on a file system that has no nameless files */
-	const char *earlier_name; /* where the file that had @name has been moved; or NULL */
-	bool moved_old, has_name, is_committed;
+	bool moved_earlier;   /* the file that had @name is now at @old_name */
+	const char *spared;   /* the name of the file that is now at @spare_name; or NULL */
+	bool has_name, is_committed;
 };
 
 /* Fails if a file at @path would harm one of @inputs. @path must outlive @file. */

@@ -46,10 +46,10 @@ static const struct list_kind {
 	size_t offset;
 	bool of_names;
 } lists[KS_FILTER_LISTS] = {
-	[KS_LIST_PIDS] = { "--pid", offsetof(struct ks_filter, pids) },
-	[KS_LIST_TIDS] = { "--tid", offsetof(struct ks_filter, tids) },
-	[KS_LIST_CPUS] = { "--cpu", offsetof(struct ks_filter, cpus) },
-	[KS_LIST_VCPUS] = { "--vcpu", offsetof(struct ks_filter, vcpus) },
+	[KS_LIST_PIDS] = { "--pid", offsetof(struct ks_filter, pids), .of_names = false },
+	[KS_LIST_TIDS] = { "--tid", offsetof(struct ks_filter, tids), .of_names = false },
+	[KS_LIST_CPUS] = { "--cpu", offsetof(struct ks_filter, cpus), .of_names = false },
+	[KS_LIST_VCPUS] = { "--vcpu", offsetof(struct ks_filter, vcpus), .of_names = false },
 	[KS_LIST_VMS] = { "--vm", offsetof(struct ks_filter, vms), .of_names = true },
 	[KS_LIST_COMMS] = { "--comms", offsetof(struct ks_filter, comms), .of_names = true },
 	[KS_LIST_DSOS] = { "--dsos", offsetof(struct ks_filter, dsos), .of_names = true },

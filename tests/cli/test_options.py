@@ -41,7 +41,8 @@ READING = {
 # "VALUE", or "VALUE | OPTIONS THAT IT WORKS WITH". A command's own cases come before the shared.
 NAMED = "| --guestkallsyms guest.kallsyms"
 CASES = {
-    "--input": "full", "--json": "", "--csv": "", "--stdio": None, "--quiet": "| --pid 999", "--verbose": "",
+    "--input": "full", "--json": "", "--csv": "", "--stdio": None, "--verbose": "",
+    "--quiet": "| --pid 999",
     "--guest": None, "--host": "", "--guestmount": "mount", "--guestkallsyms": "guest.kallsyms",
     "--guestmodules": f"modules {NAMED}", "--guestvmlinux": "guest.elf", "--guest-symfs": "debug",
     "--guest-code": "", "--kallsyms": "host.kallsyms | --host", "--vmlinux": "host.elf | --host",
@@ -215,8 +216,8 @@ def test_a_listed_no_op_is_one(folder, command):
     for name, option in options_of(command).items():
         if option.is_no_op:
             words = [name, "1"] if option.value else [name]
-            done = kvmscope(*words, *f"{command} {READING[command]} {USUAL.get(command, '')}".split(),
-                            cwd=folder, text=False, env={"HOME": str(folder)})
+            words += f"{command} {READING[command]} {USUAL.get(command, '')}".split()
+            done = kvmscope(*words, cwd=folder, text=False, env={"HOME": str(folder)})
             assert (done.returncode, done.stdout) == plain, name
 
 
@@ -256,16 +257,16 @@ def test_no_option_silently_cancels_another(folder, command, mode, fulfilled):
 
 
 @pytest.mark.parametrize("command", READING)
-def test_a_second_value_adds_up_or_is_refused(folder, command):
+def test_a_second_value_is_refused_unless_it_adds_to_a_list(folder, command):
     others = {"--time": "0,1", "--percentage": "absolute", "--compute": "delta", "--range": "8K",
               "--call-graph": "flat", "--fields": "comm"}
     for name, words, beside in cases_of(command):
         value = options_of(command)[name].value
-        if name in others or (value and ",..." not in value and "'" not in value) or (name == "--sort"
-                                                                 and command != "kmem stat"):
-            if name != "--by":
-                status, _, said = run(folder, command, beside, words, name, others.get(name, "7"))
-                assert status == 2 and name in said and ("twice" in said or "replace" in said)
+        adds_up = (",..." in value or name == "--by") and name not in others and (
+            name != "--sort" or command == "kmem stat")
+        if name in others or (value and not adds_up and "'" not in value):
+            status, _, said = run(folder, command, beside, words, name, others.get(name, "7"))
+            assert status == 2 and name in said and ("twice" in said or "replace" in said)
 
 
 @pytest.mark.parametrize("command", ["report", "script", "info", "buildid-list", "stat report",
@@ -278,7 +279,8 @@ def test_the_sides_choose_the_default_file(tmp_path, command):
 
 @pytest.mark.parametrize("command, words", [
     ("export", "--format SVG"), ("report", "--call-graph 'Folded, Caller'"),
-    ("report", "--sort 'VM, Sym'"), ("report", "--percentage Relative"), ("script", "-F 'Comm, TID'"),
+    ("report", "--sort 'VM, Sym'"), ("report", "--percentage Relative"),
+    ("script", "-F 'Comm, TID'"),
     ("diff", "-c Ratio"), ("stat report", "--key TIME"), ("stat report", "--by 'VM, Guest-Sym,'"),
     ("stat report", "--event IOPORT"), ("stat diff", "--event IOPort"), ("kmem stat", "--by VM"),
     ("kmem stat", "--sort 'Bytes, HIT'"),
@@ -319,7 +321,8 @@ def test_what_would_have_no_effect_is_refused(tmp_path, line, cause):
 
 def test_a_repeat_that_cancels_nothing_is_taken(folder):
     folded = run(folder, "report", "-g folded -s sym")
-    assert folded[0] == 0 and run(folder, "report", "-g --call-graph folded -s sym -s sym") == folded
+    assert folded[0] == 0
+    assert run(folder, "report", "-g --call-graph folded -s sym -s sym") == folded
 
 
 def test_the_help_gives_each_commands_own_rate():
@@ -331,4 +334,5 @@ def test_the_help_gives_each_commands_own_rate():
 def test_text_has_no_empty_table(folder):
     events = as_json("report", "-i", folder / "full")["events"]
     text = kvmscope("report", "-i", folder / "full").stdout
-    assert 0 < text.count("# Samples: ") == sum(bool(event["rows"]) for event in events) < len(events)
+    with_rows = [event for event in events if event["rows"]]
+    assert 0 < text.count("# Samples: ") == len(with_rows) < len(events)

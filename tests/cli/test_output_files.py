@@ -46,7 +46,7 @@ def leaves_alone(folder, *args, status=1, **options):
 
 def with_room_for(size, folder, *args):
     return subprocess.run([KVMSCOPE, *args], cwd=folder, capture_output=True, text=True, timeout=60,
-                          preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size)))
+                          preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, [size] * 2))
 
 
 @pytest.fixture
@@ -193,7 +193,8 @@ def test_a_killed_recorder_leaves_its_recording_and_the_earlier_ones(earlier):
 @may_record
 def test_a_recording_that_runs_out_of_room_is_kept_apart(earlier):
     before = state(earlier)
-    done = with_room_for(200000, earlier, *RECORD, "-g", "-o", "out", "cp", "/dev/zero", "/dev/null")
+    done = with_room_for(200000, earlier, *RECORD, "-g", "-o", "out",
+                         "cp", "/dev/zero", "/dev/null")
     assert done.returncode == 1 and "what was recorded is in out.failed.1" in done.stderr
     assert as_json("info", earlier / "out.failed.1", status=3)["records"]["SAMPLE"] > 100
     (earlier / "out.failed.1").unlink()
