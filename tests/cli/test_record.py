@@ -12,8 +12,9 @@ WORK = ("sh", "-c", "dd if=/dev/zero of=/dev/null count=100000 status=none; true
 
 @pytest.fixture(scope="module")
 def may_record():
-    refusal = kvmscope("stat", "-e", "cpu-clock", "true", status=(0, 1)).stderr
-    if re.search("root|no perf_event", refusal):
+    """perf decides, so that a kvmscope which wrongly refuses fails these tests."""
+    probe = subprocess.run(["perf", "stat", "-e", "cpu-clock:u", "true"], capture_output=True)
+    if probe.returncode:
         pytest.skip("perf_event is not open to this user here")
 
 
