@@ -11,7 +11,7 @@ export KVMSCOPE_BUILD = $(abspath $(BUILD))
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all configure deps unit check test demo bench sanitize tsan fuzz lint format
-.PHONY: test-guests test-arm64 soak install deb static clean help
+.PHONY: test-guests test-intel test-arm64 soak install deb static clean help
 
 all: configure ## build an optimised build/kvmscope
 	@cmake --build $(BUILD) -j $(JOBS)
@@ -33,11 +33,13 @@ check: deps unit ## the quick tests: unit and command line
 
 test: deps unit ## all tests, the lab's too
 	@scripts/install-packages consumers deb
-	$(PYTEST) --durations=30 tests/cli tests/consumers tests/lab
-	$(PYTEST) tests/service
+	$(PYTEST) --durations=30 tests/cli tests/consumers tests/lab tests/service
 
 test-guests: deps all ## looking into guests, with every kernel that the lab has
 	KVMSCOPE_LAB_GUESTS=5.10,6.1,6.12,7 $(PYTEST) tests/lab/test_guest_kernels.py
+
+test-intel: deps all ## tests/intel, on an emulated Intel KVM host
+	$(PYTEST) --durations=10 tests/intel
 
 test-arm64: deps all ## tests/lab/arm64 and the guest tests, on an emulated arm64 KVM host
 	@scripts/install-packages cross
@@ -88,4 +90,4 @@ clean: ## remove the build folders
 	rm -rf $(BUILD) $(BUILD)-*
 
 help:
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 12

@@ -83,7 +83,7 @@ class Bochs:
         with contextlib.ExitStack() as stack:
             keyboard, port = (stack.enter_context(open(end, "wb", buffering=0))
                               for end in os.openpty())
-            tty.setraw(port)
+            tty.setraw(port.fileno())
             (boot.scratch / "bochsrc").write_text(
                 SETTINGS.format(root=self._root, keyboard=os.ttyname(port.fileno())))
             log = stack.enter_context(open(boot.console, "ab"))
