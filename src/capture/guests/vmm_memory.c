@@ -2,15 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 
 #include "base/file.h"
 #include "base/text.h"
+#include "capture/host/diagnosis.h"
 
 #define MIN_RAM_BYTES ((uint64_t)24 << 20)
 #define PAGE_IS_PRESENT (UINT64_C(1) << 63)
-#define PAGE_IS_OF_FILE (UINT64_C(1) << 61)
-#define PAGE_IS_EXCLUSIVE (UINT64_C(1) << 56)
 
 struct ks_vmm_memory {
 	int32_t pid;
@@ -18,26 +16,36 @@ struct ks_vmm_memory {
 	int mem_fd;
 	size_t page_bytes;
 	uint64_t reads;
-	uint64_t unshared_hva, unshared_bytes; /* the pages last asked about, if none is shared */
 };
+
+static int open_in_proc(int32_t pid, const char *name, struct ks_error *err)
+{
+	KS_AUTO_FREE char *path = ks_format("/proc/%d/%s", pid, name);
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+	if (fd >= 0)
+		return fd;
+	if (errno == ENOENT || errno == ESRCH)
+		return ks_fail(err, -ESRCH, "it ended before its memory could be read");
+	if (errno == EACCES || errno == EPERM)
+		return ks_explain_memory_refusal(pid, err);
+	return ks_fail(err, ks_errno(), "%s cannot be opened: %m", path);
+}
 
 int ks_vmm_memory_open(int32_t pid, struct ks_vmm_memory **out, struct ks_error *err)
 {
-	KS_AUTO_FREE char *path = ks_format("/proc/%d/pagemap", pid);
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
+	int pagemap_fd = open_in_proc(pid, "pagemap", err);
 
-	if (fd < 0 && (errno == ENOENT || errno == ESRCH))
-		return ks_fail(err, -ESRCH, "it ended before its memory could be read");
-	if (fd < 0)
-		return ks_fail(err, ks_errno(),
-			       "its VMM's memory cannot be read (%m); run as root, or with "
-			       "CAP_SYS_PTRACE");
+	KS_TRY(pagemap_fd);
 
-	KS_AUTO_FREE char *mem = ks_format("/proc/%d/mem", pid);
+	int mem_fd = open_in_proc(pid, "mem", err);
 
-	/* It is refused where process_vm_readv() is, and then each copy fails either way. */
+	if (mem_fd < 0) {
+		close(pagemap_fd);
+		return mem_fd;
+	}
 	*out = KS_NEW(struct ks_vmm_memory);
-	**out = (struct ks_vmm_memory){ pid, fd, open(mem, O_RDONLY | O_CLOEXEC),
+	**out = (struct ks_vmm_memory){ pid, pagemap_fd, mem_fd,
 					.page_bytes = (size_t)getpagesize() };
 	return 0;
 }
@@ -47,7 +55,7 @@ void ks_vmm_memory_free(struct ks_vmm_memory *memory)
 	if (!memory)
 		return;
 	close(memory->pagemap_fd);
-	ks_auto_close(&memory->mem_fd);
+	close(memory->mem_fd);
 	free(memory);
 }
 
@@ -59,30 +67,21 @@ static void find_resident(void *context, uint64_t hva, size_t count, bool *out)
 				    hva / memory->page_bytes * sizeof(*entries));
 
 	memory->reads++;
-	memory->unshared_hva = hva;
-	memory->unshared_bytes = count * memory->page_bytes;
-	for (size_t i = 0; i < count; i++) {
+	for (size_t i = 0; i < count; i++)
 		out[i] = (ssize_t)(i * sizeof(*entries)) < size && entries[i] & PAGE_IS_PRESENT;
-		if (out[i] && !(entries[i] & (PAGE_IS_OF_FILE | PAGE_IS_EXCLUSIVE)))
-			memory->unshared_bytes = 0;
-	}
 }
 
 /*
- * process_vm_readv() is the faster way, but it pins. From Linux 5.19 that gives the VMM a copy of
- * its own of each page that it shares through KSM or a fork. /proc/PID/mem leaves them shared.
+ * process_vm_readv() would be faster, but it disturbs the guest in two ways that /proc/PID/mem
+ * does not. Before Linux 6.5 it takes NUMA hinting faults, which move the pages to our node. From
+ * 5.19 it gives the VMM a copy of its own of each page that KSM or a fork has left shared.
  */
 static bool copy(void *context, uint64_t hva, void *to, size_t size)
 {
 	struct ks_vmm_memory *memory = context;
-	struct iovec local = { to, size }, remote = { .iov_len = size };
 
 	memory->reads++;
-	if (hva < memory->unshared_hva ||
-	    hva + size > memory->unshared_hva + memory->unshared_bytes)
-		return ks_pread_all(memory->mem_fd, to, size, hva) == (ssize_t)size;
-	memcpy(&remote.iov_base, &hva, sizeof(remote.iov_base));
-	return process_vm_readv(memory->pid, &local, 1, &remote, 1, 0) == (ssize_t)size;
+	return ks_pread_all(memory->mem_fd, to, size, hva) == (ssize_t)size;
 }
 
 struct ks_ram_source ks_vmm_memory_source(struct ks_vmm_memory *memory)
@@ -93,6 +92,15 @@ struct ks_ram_source ks_vmm_memory_source(struct ks_vmm_memory *memory)
 uint64_t ks_vmm_memory_reads(const struct ks_vmm_memory *memory)
 {
 	return memory->reads;
+}
+
+uint64_t ks_vmm_memory_swapped_bytes(const struct ks_vmm_memory *memory)
+{
+	static const char label[] = "\nVmSwap:";
+	KS_AUTO_FREE char *status = ks_read_text("/proc/%d/status", memory->pid);
+	const char *line = status ? strstr(status, label) : NULL;
+
+	return line ? strtoull(line + strlen(label), NULL, 10) << 10 : 0;
 }
 
 struct mapping {

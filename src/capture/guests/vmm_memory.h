@@ -14,6 +14,9 @@ struct ks_ram_source ks_vmm_memory_source(struct ks_vmm_memory *memory);
 /* How many system calls have read it, or asked what is resident. */
 uint64_t ks_vmm_memory_reads(const struct ks_vmm_memory *memory);
 
+/* How much of the VMM's private memory the host has swapped out. */
+uint64_t ks_vmm_memory_swapped_bytes(const struct ks_vmm_memory *memory);
+
 /*
  * Takes out of @ram each region in which the VMM maps a device. KVM's slots have those too, and BPF
  * would read their registers. @maps is NULL, or stands in for /proc/PID/maps.
