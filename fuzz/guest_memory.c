@@ -7,6 +7,7 @@
 #include <assert.h>
 
 #include "fake_guest.h"
+#include "guest/spaces.h"
 #include "guest/unwind.h"
 
 #define STACK_WORDS 64
@@ -48,14 +49,18 @@ static void read_code(struct ks_guest_code *code)
 
 static void read_mapping(struct ks_guest_kernel *kernel, const struct ks_guest_task *task)
 {
-	KS_SCOPED(ks_buf) path = { 0 };
-	struct ks_guest_mapping mapping;
+	KS_AUTO(ks_guest_spaces) spaces = ks_guest_spaces_new(kernel, 1);
 
-	if (!ks_guest_mapping_find(kernel, task, FAKE_USER_GVA + 0x1000, &mapping))
-		return;
-	ks_guest_mapping_build_id(kernel, task, &mapping);
-	if (ks_guest_mapping_path(kernel, &mapping, &path))
-		assert(!strstr(ks_buf_text(&path), "/../"));
+	for (uint64_t gpa = 0; gpa <= FAKE_TEXT_GPA; gpa += FAKE_TEXT_GPA) {
+		ks_guest_spaces_begin_round(spaces, 0);
+
+		const struct ks_guest_region *region =
+			ks_guest_spaces_find(spaces, ks_guest_spaces_get(spaces, task), task,
+					     FAKE_USER_GVA + 0x1000, gpa)
+				.region;
+
+		assert(!region || !region->path || !strstr(region->path, "/../"));
+	}
 }
 
 static void unwind(struct ks_guest_code *code, const struct fake_guest *guest,

@@ -11,10 +11,11 @@
 
 /*
  * A batch is taken at least this often. With BPF that keeps 32-bit counts from overflowing. A
- * recorder soon forgets the VMs that have ended, and their exits need their names.
+ * recorder soon forgets the VMs that have ended, and their exits need their names. A guest's
+ * addresses have their names only until it reboots or replaces a module.
  */
 #define BPF_BATCH_NS (10 * KS_NS_PER_S)
-#define EVENTS_BATCH_NS (500 * KS_NS_PER_MS)
+#define NAMED_BATCH_NS (500 * KS_NS_PER_MS)
 
 struct ks_exit_meter {
 	struct ks_exit_meter_options options;
@@ -162,11 +163,16 @@ static size_t add_lone(struct ks_exit_meter *meter, struct ks_lone_exits *list,
 
 static void find_kernels(struct ks_exit_meter *meter, const struct ks_exit_batch *batch)
 {
+	const struct ks_exit_request *request = &meter->request;
+	bool is_by_reason = !strcmp(request->kind->name, "vmexit");
 	struct owner owner;
 
 	KS_VEC_FOR_EACH(row, &batch->rows)
 		if (find_owner(meter, &row->thread, &owner) && owner.vm)
-			ks_guest_names_want(meter->guest_names, owner.vm, row->ip);
+			ks_guest_names_want(meter->guest_names, owner.vm, row->ip,
+					    is_by_reason
+						    ? ks_exit_site_kind(request->arch, row->key)
+						    : KS_SITE_ANY);
 	ks_guest_names_update(meter->guest_names, meter->vms);
 }
 
@@ -215,8 +221,8 @@ int ks_exit_meter_work(struct ks_exit_meter *meter, struct ks_error *err)
 {
 	uint64_t age_ns = ks_clock_ns(CLOCK_MONOTONIC) - meter->batch_ns;
 
-	if (meter->bpf ? age_ns >= BPF_BATCH_NS || ks_exit_bpf_is_filling(meter->bpf)
-		       : age_ns >= EVENTS_BATCH_NS)
+	if (age_ns >= (meter->bpf && !meter->guest_names ? BPF_BATCH_NS : NAMED_BATCH_NS) ||
+	    (meter->bpf && ks_exit_bpf_is_filling(meter->bpf)))
 		return take_batch(meter, false, err);
 	if (!meter->bpf)
 		return ks_recorder_collect(ks_exit_events_recorder(meter->events), err);

@@ -1,6 +1,7 @@
 #include "guest/kernel.h"
 
 #include "base/text.h"
+#include "guest/clock.h"
 
 #define BANNER "Linux version "
 #define MAX_IMAGE_BYTES ((uint64_t)128 << 20)
@@ -18,7 +19,7 @@ void ks_guest_kernel_free(struct ks_guest_kernel *kernel)
 }
 
 /* The image is contiguous in RAM, so its variables can be read without page tables. */
-static uint64_t variable(const struct ks_guest_kernel *kernel, uint64_t gva)
+uint64_t ks_guest_variable(const struct ks_guest_kernel *kernel, uint64_t gva)
 {
 	return gva ? ks_ram_u64(&kernel->ram, gva - kernel->image_offset) : 0;
 }
@@ -44,18 +45,43 @@ static uint64_t image_alignment(const struct ks_ram *ram)
 	return ram->unplaced ? 4096 : 65536;
 }
 
-/* The banner lies near the tables, and its gva fixes the low bits of its gpa. */
-static uint64_t offset_by_banner(struct ks_guest_kernel *kernel, uint64_t near_gpa)
-{
-	uint64_t banner = kernel->at.banner, align = image_alignment(&kernel->ram);
-	uint64_t middle = near_gpa - near_gpa % align + banner % align;
+/* Whether a landmark is where it would be if the image had this offset. It keeps what it reads. */
+typedef bool landmark_test(struct ks_guest_kernel *kernel, uint64_t image_offset);
 
+static bool has_banner(struct ks_guest_kernel *kernel, uint64_t image_offset)
+{
+	return read_release(&kernel->ram, kernel->at.banner - image_offset, kernel->release,
+			    sizeof(kernel->release));
+}
+
+static bool has_clock(struct ks_guest_kernel *kernel, uint64_t image_offset)
+{
+	kernel->at.jiffies = ks_guest_find_jiffies(kernel, image_offset);
+	return kernel->at.jiffies;
+}
+
+/*
+ * Returns the image's offset, or 0. The landmark at @gva lies near the symbol tables, and the low
+ * bits of its gpa are those of @gva.
+ */
+static uint64_t offset_by_landmark(struct ks_guest_kernel *kernel, uint64_t gva,
+				   landmark_test *is_there, uint64_t near_gpa)
+{
+	uint64_t align = image_alignment(&kernel->ram);
+	uint64_t middle = near_gpa - near_gpa % align + gva % align;
+
+	if (kernel->image_offset && is_there(kernel, kernel->image_offset))
+		return kernel->image_offset;
+	/* The addresses of such tables were worked out from the offset, so no other can be right.
+	 */
+	if (kernel->symbols.floating)
+		return 0;
 	for (uint64_t step = 0; step < 2 * MAX_IMAGE_BYTES / align; step++) {
 		uint64_t distance = (step + 1) / 2 * align;
 		uint64_t gpa = step % 2 ? middle + distance : middle - distance;
 
-		if (read_release(&kernel->ram, gpa, kernel->release, sizeof(kernel->release)))
-			return banner - gpa;
+		if (is_there(kernel, gva - gpa))
+			return gva - gpa;
 	}
 	return 0;
 }
@@ -94,12 +120,16 @@ static bool locate_image(struct ks_guest_kernel *kernel, uint64_t image_gpa, uin
 	}
 	if (!ks_is_kernel_gva(at->stext) || at->etext <= at->stext)
 		return false;
-	if (!at->banner ||
-	    (kernel->image_offset && read_release(&kernel->ram, at->banner - kernel->image_offset,
-						  kernel->release, sizeof(kernel->release))))
-		return true;
-	kernel->image_offset = kernel->symbols.floating ? 0 : offset_by_banner(kernel, image_gpa);
-	return kernel->image_offset;
+	if (at->banner) {
+		kernel->image_offset =
+			offset_by_landmark(kernel, at->banner, has_banner, image_gpa);
+		return kernel->image_offset;
+	}
+	if (at->jiffies_read)
+		kernel->image_offset =
+			offset_by_landmark(kernel, at->jiffies_read, has_clock, image_gpa)
+				?: kernel->image_offset;
+	return true;
 }
 
 static uint64_t other_mapping(const struct ks_ram *ram, const struct ks_ram_region *own,
@@ -117,7 +147,8 @@ static uint64_t other_mapping(const struct ks_ram *ram, const struct ks_ram_regi
 static void place_around_hole(const struct ks_guest_kernel *kernel, const struct ks_ram_region *own,
 			      uint64_t text_gpa, uint64_t text_hva, struct ks_ram *placed)
 {
-	uint64_t top_gpa = variable(kernel, kernel->at.max_pfn) << 12, end = own->hva + own->size;
+	uint64_t top_gpa = ks_guest_variable(kernel, kernel->at.max_pfn) << 12,
+		 end = own->hva + own->size;
 	struct ks_ram_region low = { 0, own->hva, 0 };
 	struct ks_ram_region high = { FOUR_GIB, 0, top_gpa > FOUR_GIB ? top_gpa - FOUR_GIB : 0 };
 
@@ -163,10 +194,10 @@ static void place_ram(struct ks_guest_kernel *kernel)
 	if (!own)
 		return;
 	if (kernel->arch == KS_GUEST_X86_64) {
-		text_gpa += variable(kernel, at->phys_base) - KS_X86_KERNEL_MAP_GVA;
+		text_gpa += ks_guest_variable(kernel, at->phys_base) - KS_X86_KERNEL_MAP_GVA;
 		place_around_hole(kernel, own, text_gpa, text_hva, &placed);
 	} else {
-		text_gpa -= variable(kernel, at->image_offset);
+		text_gpa -= ks_guest_variable(kernel, at->image_offset);
 
 		uint64_t below = KS_MIN(text_gpa, text_hva - own->hva);
 
@@ -270,15 +301,16 @@ void ks_guest_kernel_read_layout(struct ks_guest_kernel *kernel)
 	kernel->obstacle = read_layout(kernel);
 }
 
-uint64_t ks_guest_kernel_ticks(const struct ks_guest_kernel *kernel)
+bool ks_guest_kernel_is_overwritten(const struct ks_guest_kernel *kernel)
 {
-	char release[sizeof(kernel->release)];
+	char text[sizeof(BANNER) + sizeof(kernel->release)];
+	size_t len = strlen(kernel->release);
 
-	if (!read_release(&kernel->ram, kernel->at.banner - kernel->image_offset, release,
-			  sizeof(release)) ||
-	    strcmp(release, kernel->release) != 0)
-		return 0;
-	return variable(kernel, kernel->at.jiffies);
+	return kernel->at.banner &&
+	       ks_ram_read(&kernel->ram, kernel->at.banner - kernel->image_offset, text,
+			   strlen(BANNER) + len) &&
+	       (memcmp(text, BANNER, strlen(BANNER)) != 0 ||
+		memcmp(text + strlen(BANNER), kernel->release, len) != 0);
 }
 
 bool ks_guest_kernel_equal(const struct ks_guest_kernel *a, const struct ks_guest_kernel *b)

@@ -40,8 +40,11 @@ KS_DEFINE_AUTO(ks_guest_kernel)
 /* Reads its BTF, and so fills in @layout or @obstacle. */
 void ks_guest_kernel_read_layout(struct ks_guest_kernel *kernel);
 
-/* Its count of timer ticks, which grows while it runs. 0 if it is gone, or does not tell. */
-uint64_t ks_guest_kernel_ticks(const struct ks_guest_kernel *kernel);
+/* The 64-bit variable at @gva in its image; 0 if @gva is 0, or the variable is not resident. */
+uint64_t ks_guest_variable(const struct ks_guest_kernel *kernel, uint64_t gva);
+
+/* Whether something else is seen where it lay. A page that is not resident shows nothing. */
+bool ks_guest_kernel_is_overwritten(const struct ks_guest_kernel *kernel);
 
 /* Whether both are one image at one place, as two boots without KASLR also are. */
 bool ks_guest_kernel_equal(const struct ks_guest_kernel *a, const struct ks_guest_kernel *b);

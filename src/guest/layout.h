@@ -5,13 +5,13 @@
 
 /* The addresses of symbols, 0 where absent. Without CONFIG_KALLSYMS_ALL most are. */
 struct ks_landmarks {
-	uint64_t stext, etext, end, banner, jiffies, init_task, root_table;
+	uint64_t stext, etext, end, banner, jiffies, jiffies_read, init_task, root_table;
 	uint64_t notes, notes_end, btf, btf_end, init_stack, init_stack_end;
 	uint64_t modules, bpf_programs, uevent_seqnum;
 	uint64_t cpu_count, per_cpu_offsets, current_task;
 
 	/* x86-64 */
-	uint64_t phys_base, max_pfn, vmemmap_base, apic_id, fred_entry;
+	uint64_t phys_base, max_pfn, vmemmap_base, apic_id, fred_entry, kaslr;
 	uint64_t irq_stack, irq_stack_flag, irq_count, switch_stacks, switch_tasks, run_queues;
 	uint64_t orc_ips, orc_ips_end, orc_entries;
 	/* arm64 */
@@ -24,7 +24,7 @@ struct ks_landmarks ks_landmarks_find(const struct ks_kallsyms_list *symbols);
 struct ks_guest_layout {
 	struct {
 		uint32_t name, list, state, symbols, text, text_size, exports, export_count;
-		uint32_t orc_count, orc_ips, orc_entries;
+		uint32_t orc_count, orc_ips, orc_entries, sysfs_node;
 	} module;
 	struct {
 		uint32_t table, count, strings, types;
@@ -45,8 +45,11 @@ struct ks_guest_layout {
 		uint32_t pivots, slots;
 	} maple, maple_with_gaps;
 	struct {
-		uint32_t dentry, mount, cache;
+		uint32_t dentry, mount, cache, inode;
 	} file;
+	struct {
+		uint32_t number, generation, size, modified_s, modified_ns;
+	} inode;
 	struct {
 		uint32_t parent, name;
 	} dentry;
@@ -54,7 +57,7 @@ struct ks_guest_layout {
 		uint32_t parent, point, inner, root;
 	} mount;
 	uint32_t rb_left, rb_right, cache_root, cache_slots;
-	uint32_t run_queue_task;
+	uint32_t run_queue_task, sysfs_id;
 	uint32_t export_bytes, page_bytes, regs_bytes;
 	struct {
 		uint32_t task, irq_stack, irq_stack_flag;

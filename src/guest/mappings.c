@@ -1,6 +1,7 @@
 /* mappings.c - the files behind a guest task's addresses. The guest changes them as we read. */
 #include <elf.h>
 
+#include "base/map.h"
 #include "guest/tasks.h"
 
 #define MAX_TREE_DEPTH 64
@@ -81,35 +82,78 @@ bool ks_guest_task_is_unchanged(struct ks_guest_kernel *kernel, const struct ks_
 	       ks_vspace_u32(space, task->gva + at->exec_id) == (uint32_t)task->exec_id;
 }
 
+uint64_t ks_guest_inode_version(struct ks_guest_kernel *kernel, uint64_t inode_gva)
+{
+	enum { NUMBER, GENERATION, SIZE, SECONDS, NANOSECONDS, COUNT };
+	const __auto_type at = &kernel->layout.inode;
+	const uint32_t offsets[COUNT] = { at->number, at->generation, at->size, at->modified_s,
+					  at->modified_ns };
+	uint64_t values[COUNT];
+
+	if (!inode_gva || !ks_vspace_members(&kernel->space, inode_gva, offsets, COUNT, values))
+		return 0;
+	/* These two have 32 bits. */
+	return ks_hash_pair(
+		ks_hash_pair(ks_hash_pair(values[NUMBER], values[SIZE]), values[SECONDS]),
+		ks_key_of_pair((uint32_t)values[GENERATION], (uint32_t)values[NANOSECONDS]));
+}
+
+static bool read_vma(struct ks_guest_kernel *kernel, uint64_t vma, uint64_t mm,
+		     struct ks_guest_mapping *out)
+{
+	enum { START, END, MM, FLAGS, FILE_GVA, PAGE_OFFSET, COUNT };
+	const struct ks_guest_layout *layout = &kernel->layout;
+	const __auto_type at = &layout->vma;
+	const uint32_t offsets[COUNT] = { at->start, at->end,  at->mm,
+					  at->flags, at->file, at->page_offset };
+	struct ks_vspace *space = &kernel->space;
+	uint64_t values[COUNT];
+
+	if (!ks_is_kernel_gva(vma) || !ks_vspace_members(space, vma, offsets, COUNT, values) ||
+	    values[MM] != mm)
+		return false;
+	*out = (struct ks_guest_mapping){
+		.start = values[START],
+		.end = values[END],
+		.offset = values[PAGE_OFFSET] << space->paging->page_shift,
+		.file_gva = values[FILE_GVA],
+		.is_code = values[FLAGS] & VMA_EXECUTABLE,
+	};
+	if (out->file_gva && KS_HAS_MEMBERS(layout->file.inode)) {
+		out->inode_gva = ks_vspace_u64(space, out->file_gva + layout->file.inode);
+		out->inode_version = ks_guest_inode_version(kernel, out->inode_gva);
+	}
+	out->is_vdso = !out->file_gva && KS_HAS_MEMBERS(layout->mm.vdso) &&
+		       ks_vspace_u64(space, mm + layout->mm.vdso) == out->start;
+	return true;
+}
+
 bool ks_guest_mapping_find(struct ks_guest_kernel *kernel, const struct ks_guest_task *task,
 			   uint64_t gva, struct ks_guest_mapping *out)
 {
 	const struct ks_guest_layout *layout = &kernel->layout;
 	const __auto_type at = &layout->vma;
-	struct ks_vspace *space = &kernel->space;
 	uint64_t mm = task->mm_gva, vma = 0;
 
-	if (!mm || !space->paging ||
+	if (!mm || !kernel->space.paging ||
 	    !KS_HAS_MEMBERS(at->start, at->end, at->mm, at->flags, at->file, at->page_offset))
 		return false;
 	if (KS_HAS_MEMBERS(layout->mm.maple_root))
 		vma = find_in_maple_tree(kernel, mm, gva);
 	else if (KS_HAS_MEMBERS(layout->mm.rb_root, at->rb_node))
 		vma = find_in_rb_tree(kernel, mm, gva);
-	if (!ks_is_kernel_gva(vma))
-		return false;
-
-	*out = (struct ks_guest_mapping){
-		.start = ks_vspace_u64(space, vma + at->start),
-		.end = ks_vspace_u64(space, vma + at->end),
-		.offset = ks_vspace_u64(space, vma + at->page_offset) << space->paging->page_shift,
-		.file_gva = ks_vspace_u64(space, vma + at->file),
-		.is_code = ks_vspace_u64(space, vma + at->flags) & VMA_EXECUTABLE,
-	};
-	out->is_vdso = KS_HAS_MEMBERS(layout->mm.vdso) &&
-		       ks_vspace_u64(space, mm + layout->mm.vdso) == out->start;
-	return gva >= out->start && gva < out->end && ks_vspace_u64(space, vma + at->mm) == mm &&
+	return read_vma(kernel, vma, mm, out) && gva >= out->start && gva < out->end &&
 	       ks_guest_task_is_unchanged(kernel, task);
+}
+
+uint64_t ks_guest_task_translate(struct ks_guest_kernel *kernel, const struct ks_guest_task *task,
+				 uint64_t gva)
+{
+	uint64_t root = ks_vspace_u64(&kernel->space, task->mm_gva + kernel->layout.mm.root);
+	struct ks_vspace user = { &kernel->ram, kernel->space.paging,
+				  .root_gpa = ks_vspace_translate(&kernel->space, root) };
+
+	return user.root_gpa == KS_NO_GPA ? KS_NO_GPA : ks_vspace_translate(&user, gva);
 }
 
 /* Lists the folders from the file up to the root, crossing mounts. Returns 0 if they never end. */
@@ -171,15 +215,13 @@ static uint64_t header_in_task(struct ks_guest_kernel *kernel, const struct ks_g
 			       struct ks_guest_mapping mapping)
 {
 	uint64_t file = mapping.file_gva;
-	uint64_t root = ks_vspace_u64(&kernel->space, task->mm_gva + kernel->layout.mm.root);
-	struct ks_vspace user = { &kernel->ram, kernel->space.paging,
-				  .root_gpa = ks_vspace_translate(&kernel->space, root) };
 
 	for (int step = 0; mapping.offset; step++)
 		if (step == MAX_SEGMENTS_BEFORE ||
 		    !ks_guest_mapping_find(kernel, task, mapping.start - 1, &mapping))
 			return KS_NO_GPA;
-	return mapping.file_gva == file ? ks_vspace_translate(&user, mapping.start) : KS_NO_GPA;
+	return mapping.file_gva == file ? ks_guest_task_translate(kernel, task, mapping.start)
+					: KS_NO_GPA;
 }
 
 /* A forked task has mapped only the pages that it touched, but the page cache has the rest. */

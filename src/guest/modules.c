@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <elf.h>
+#include <xxhash.h>
 
 #include "base/text.h"
 
@@ -23,32 +24,92 @@ static uint32_t int_member(struct ks_guest_kernel *kernel, uint64_t gva, uint32_
 	return offset == KS_BTF_ABSENT ? 0 : ks_vspace_u32(&kernel->space, gva + offset);
 }
 
-bool ks_guest_modules_list(struct ks_guest_kernel *kernel, struct ks_guest_modules *out)
+/* False unless it has finished loading, and is not yet on its way out. */
+static bool read_module(struct ks_guest_kernel *kernel, uint64_t gva, struct ks_guest_module *out)
 {
 	const __auto_type at = &kernel->layout.module;
-	struct ks_guest_list list = ks_guest_list_at(kernel->at.modules, MAX_MODULES);
+	uint64_t sysfs_node = pointer_member(kernel, gva, at->sysfs_node);
 
-	if (!list.head || !KS_HAS_MEMBERS(at->list, at->name, at->state, at->text, at->text_size))
-		return true;
-	while (ks_guest_list_next(kernel, &list)) {
-		uint64_t gva = list.node - at->list;
+	memset(out, 0, sizeof(*out));
+	out->gva = gva;
+	out->load_id = sysfs_node ? pointer_member(kernel, sysfs_node, kernel->layout.sysfs_id) : 0;
+	out->text_gva = pointer_member(kernel, gva, at->text);
+	out->text_size = int_member(kernel, gva, at->text_size);
+	out->orc_ips_gva = pointer_member(kernel, gva, at->orc_ips);
+	out->orc_entries_gva = pointer_member(kernel, gva, at->orc_entries);
+	out->orc_count = int_member(kernel, gva, at->orc_count);
+	return ks_vspace_string(&kernel->space, gva + at->name, out->name, sizeof(out->name)) &&
+	       int_member(kernel, gva, at->state) == MODULE_STATE_LIVE;
+}
 
-		if (int_member(kernel, gva, at->state) != MODULE_STATE_LIVE)
-			continue;
+static size_t read_program_name(struct ks_guest_kernel *kernel, uint64_t gva, char *name)
+{
+	return ks_vspace_string(&kernel->space, gva + kernel->layout.bpf.name, name,
+				MAX_NAME_BYTES);
+}
 
-		struct ks_guest_module *module = KS_VEC_ADD(out);
+/* A program's name holds a hash of its instructions, and so tells it from one that lay there. */
+static bool read_program(struct ks_guest_kernel *kernel, uint64_t gva, struct ks_guest_module *out)
+{
+	const __auto_type at = &kernel->layout.bpf;
+	char name[MAX_NAME_BYTES];
+	size_t len = read_program_name(kernel, gva, name);
 
-		module->gva = gva;
-		module->text_gva = pointer_member(kernel, gva, at->text);
-		module->text_size = int_member(kernel, gva, at->text_size);
-		module->orc_ips_gva = pointer_member(kernel, gva, at->orc_ips);
-		module->orc_entries_gva = pointer_member(kernel, gva, at->orc_entries);
-		module->orc_count = int_member(kernel, gva, at->orc_count);
-		if (!ks_vspace_string(&kernel->space, gva + at->name, module->name,
-				      sizeof(module->name)))
-			out->len--;
-	}
-	return list.whole;
+	*out = (struct ks_guest_module){ .gva = gva, .name = "bpf", .is_bpf = true };
+	out->load_id = XXH3_64bits(name, len);
+	out->text_gva = pointer_member(kernel, gva, at->start);
+	out->text_size = pointer_member(kernel, gva, at->end) - out->text_gva;
+	return len && out->text_size <= UINT32_MAX;
+}
+
+bool ks_guest_lists_modules(const struct ks_guest_kernel *kernel)
+{
+	const __auto_type at = &kernel->layout.module;
+
+	return kernel->at.modules &&
+	       KS_HAS_MEMBERS(at->list, at->name, at->state, at->text, at->text_size);
+}
+
+bool ks_guest_modules_list(struct ks_guest_kernel *kernel, struct ks_guest_modules *out)
+{
+	const __auto_type bpf = &kernel->layout.bpf;
+	struct ks_guest_list modules = ks_guest_list_at(kernel->at.modules, MAX_MODULES);
+	struct ks_guest_list programs = ks_guest_list_at(kernel->at.bpf_programs, MAX_BPF_PROGRAMS);
+	struct ks_guest_module found;
+
+	modules.whole = !ks_guest_lists_modules(kernel);
+	while (!modules.whole && ks_guest_list_next(kernel, &modules))
+		if (read_module(kernel, modules.node - kernel->layout.module.list, &found))
+			KS_VEC_PUSH(out, found);
+	programs.whole =
+		!programs.head || !KS_HAS_MEMBERS(bpf->start, bpf->end, bpf->name, bpf->list);
+	while (!programs.whole && ks_guest_list_next(kernel, &programs))
+		if (read_program(kernel, programs.node - bpf->list, &found))
+			KS_VEC_PUSH(out, found);
+	return modules.whole && programs.whole;
+}
+
+bool ks_guest_module_equal(const struct ks_guest_module *a, const struct ks_guest_module *b)
+{
+	return a->gva == b->gva && a->load_id == b->load_id && a->text_gva == b->text_gva &&
+	       a->text_size == b->text_size && !strcmp(a->name, b->name);
+}
+
+bool ks_guest_module_is_loaded(struct ks_guest_kernel *kernel, const struct ks_guest_module *module)
+{
+	const struct ks_guest_layout *layout = &kernel->layout;
+	uint64_t node = module->gva + (module->is_bpf ? layout->bpf.list : layout->module.list);
+	struct ks_guest_module now;
+
+	/* A module's struct lies in the module's own memory, which the next load maps anew. */
+	ks_vspace_forget(&kernel->space);
+
+	/* A struct that was freed keeps its content, but the list no longer leads back to it. */
+	uint64_t next = ks_vspace_u64(&kernel->space, node);
+
+	return ks_is_kernel_gva(next) && ks_vspace_u64(&kernel->space, next + 8) == node &&
+	       (module->is_bpf ? read_program : read_module)(kernel, module->gva, &now) &&
+	       ks_guest_module_equal(module, &now);
 }
 
 /* The letter of a module's symbol is a capital if it is exported, whatever its binding. */
@@ -96,8 +157,8 @@ static bool read_names(struct ks_vspace *space, uint64_t gva, const struct ks_bu
 	return true;
 }
 
-void ks_guest_module_symbols(struct ks_guest_kernel *kernel, const struct ks_guest_module *module,
-			     struct ks_kallsyms_list *out)
+static void read_symbols(struct ks_guest_kernel *kernel, const struct ks_guest_module *module,
+			 struct ks_kallsyms_list *out)
 {
 	const __auto_type at = &kernel->layout.symbols;
 	uint64_t gva = pointer_member(kernel, module->gva, kernel->layout.module.symbols);
@@ -130,22 +191,26 @@ void ks_guest_module_symbols(struct ks_guest_kernel *kernel, const struct ks_gue
 	mark_exports(kernel, module, out);
 }
 
-void ks_guest_bpf_symbols(struct ks_guest_kernel *kernel, struct ks_symtab *out)
+static void read_program_symbol(struct ks_guest_kernel *kernel,
+				const struct ks_guest_module *program, struct ks_kallsyms_list *out)
 {
-	const __auto_type at = &kernel->layout.bpf;
-	struct ks_guest_list list = ks_guest_list_at(kernel->at.bpf_programs, MAX_BPF_PROGRAMS);
 	char name[MAX_NAME_BYTES];
+	size_t len = read_program_name(kernel, program->gva, name);
 
-	if (!list.head || !KS_HAS_MEMBERS(at->start, at->end, at->name, at->list))
-		return;
-	while (ks_guest_list_next(kernel, &list)) {
-		uint64_t gva = list.node - at->list, start = pointer_member(kernel, gva, at->start);
-		uint64_t size = pointer_member(kernel, gva, at->end) - start;
+	ks_buf_string(&out->names, name);
+	KS_VEC_PUSH(&out->entries, (struct ks_kallsyms_entry){ .address = program->text_gva,
+							       .name_len = (uint16_t)len,
+							       .type = 't' });
+}
 
-		if (size <= UINT32_MAX &&
-		    ks_vspace_string(&kernel->space, gva + at->name, name, sizeof(name)))
-			ks_symtab_add(out,
-				      (struct ks_symbol){ start, ks_arena_strdup(&out->names, name),
-							  (uint32_t)size, .type = 't' });
-	}
+void ks_guest_module_symbols(struct ks_guest_kernel *kernel, const struct ks_guest_module *module,
+			     struct ks_kallsyms_list *out)
+{
+	if (module->is_bpf)
+		read_program_symbol(kernel, module, out);
+	else
+		read_symbols(kernel, module, out);
+	/* If it is gone, what was read may be of the one that took its place. */
+	if (!ks_guest_module_is_loaded(kernel, module))
+		ks_kallsyms_list_fini(out);
 }

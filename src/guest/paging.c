@@ -1,5 +1,7 @@
 #include "guest/paging.h"
 
+#define MAX_STRUCT_BYTES 4096
+
 #define X86_FORM(bits)                                                                             \
 	{                                                                                          \
 		KS_GUEST_X86_64, 12, bits, UINT64_C(0x000ffffffffff000), 0x80, 0x80                \
@@ -43,7 +45,8 @@ static uint64_t entry_of(const struct ks_vspace *space, uint64_t table_gpa, uint
 	return ks_ram_u64(space->ram, table_gpa + 8 * index);
 }
 
-static uint64_t walk(const struct ks_vspace *space, uint64_t gva)
+/* *size_shift tells the size of the page or block that maps @gva. */
+static uint64_t walk(const struct ks_vspace *space, uint64_t gva, unsigned int *size_shift)
 {
 	const struct ks_paging *paging = space->paging;
 	unsigned int page = paging->page_shift, step = page - 3, top = paging->address_bits;
@@ -55,30 +58,39 @@ static uint64_t walk(const struct ks_vspace *space, uint64_t gva)
 		if (!(entry & 1))
 			return KS_NO_GPA;
 		table_gpa = entry & paging->frame_mask;
+		*size_shift = shift;
 		if (shift == page || (entry & paging->block_mask) == paging->block_value)
 			return table_gpa - low_bits(table_gpa, shift) + low_bits(gva, shift);
 		top = shift;
 	}
 }
 
+static struct ks_translation *slot_of(struct ks_vspace *space, uint64_t gva, unsigned int shift)
+{
+	return &space->recent[(gva >> shift) % KS_ARRAY_LEN(space->recent)];
+}
+
+/* A kernel maps its heap in blocks, so one walk serves most of the structs that lie near it. */
 uint64_t ks_vspace_translate(struct ks_vspace *space, uint64_t gva)
 {
 	if (!space->paging)
 		return KS_NO_GPA;
 
-	uint64_t page = gva >> space->paging->page_shift;
-	uint64_t offset = low_bits(gva, space->paging->page_shift);
-	__auto_type recent = &space->recent[page % KS_ARRAY_LEN(space->recent)];
+	unsigned int page = space->paging->page_shift, block = 2 * page - 3, shift;
+	struct ks_translation *known = slot_of(space, gva, block);
 
-	if (recent->tag != page + 1) {
-		uint64_t gpa = walk(space, gva - offset);
+	if (gva - known->gva >= known->size)
+		known = slot_of(space, gva, page);
+	if (gva - known->gva < known->size)
+		return known->gpa + (gva - known->gva);
 
-		if (gpa == KS_NO_GPA)
-			return KS_NO_GPA;
-		recent->tag = page + 1;
-		recent->gpa = gpa;
-	}
-	return recent->gpa + offset;
+	uint64_t gpa = walk(space, gva, &shift);
+
+	if (gpa != KS_NO_GPA)
+		*slot_of(space, gva, KS_MIN(shift, block)) =
+			(struct ks_translation){ gva - low_bits(gva, shift),
+						 gpa - low_bits(gva, shift), UINT64_C(1) << shift };
+	return gpa;
 }
 
 static size_t left_in_page(const struct ks_vspace *space, uint64_t gva)
@@ -125,6 +137,22 @@ uint64_t ks_vspace_u64(struct ks_vspace *space, uint64_t gva)
 uint32_t ks_vspace_u32(struct ks_vspace *space, uint64_t gva)
 {
 	return (uint32_t)read_uint(space, gva, 4);
+}
+
+bool ks_vspace_members(struct ks_vspace *space, uint64_t gva, const uint32_t *offsets, size_t count,
+		       uint64_t *out)
+{
+	uint8_t bytes[MAX_STRUCT_BYTES];
+	size_t size = 0;
+
+	for (size_t i = 0; i < count; i++)
+		if (offsets[i] <= sizeof(bytes) - 8)
+			size = KS_MAX(size, offsets[i] + 8);
+	if (!ks_vspace_read(space, gva, bytes, size))
+		return false;
+	for (size_t i = 0; i < count; i++)
+		out[i] = offsets[i] <= sizeof(bytes) - 8 ? ks_guest_uint(bytes + offsets[i], 8) : 0;
+	return true;
 }
 
 size_t ks_vspace_string(struct ks_vspace *space, uint64_t gva, char *to, size_t room)

@@ -32,8 +32,8 @@ struct ks_vspace {
 	const struct ks_paging *paging;
 	uint64_t root_gpa;
 	const uint64_t *upper_root; /* a copy of that half of an x86-64 root table, or NULL */
-	struct {
-		uint64_t tag, gpa;
+	struct ks_translation {
+		uint64_t gva, gpa, size;
 	} recent[64];
 };
 
@@ -50,6 +50,13 @@ bool ks_vspace_read_buf(struct ks_vspace *space, uint64_t gva, size_t size, stru
 /* These yield 0 for what cannot be read, which ends a walk as a NULL pointer does. */
 uint64_t ks_vspace_u64(struct ks_vspace *space, uint64_t gva);
 uint32_t ks_vspace_u32(struct ks_vspace *space, uint64_t gva);
+
+/*
+ * Reads 64 bits at each of these offsets of a struct, all in one go. An offset that no struct has,
+ * such as that of an absent member, yields 0.
+ */
+bool ks_vspace_members(struct ks_vspace *space, uint64_t gva, const uint32_t *offsets, size_t count,
+		       uint64_t *out);
 
 /* Cut to fit, and empty if it cannot be read. Returns its length. */
 size_t ks_vspace_string(struct ks_vspace *space, uint64_t gva, char *to, size_t room);

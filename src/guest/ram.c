@@ -119,6 +119,19 @@ static bool start_batch(struct ks_ram_probe *probe)
 	return true;
 }
 
+uint64_t ks_ram_absent_bytes(const struct ks_ram *ram, uint64_t gpa, uint64_t size)
+{
+	struct ks_ram_probe probe = { ram, .next_gpa = gpa, .end_gpa = gpa + size };
+	size_t page = ram->source.page_bytes;
+	uint64_t absent = 0;
+
+	while (probe.next_gpa < probe.end_gpa && start_batch(&probe))
+		for (size_t i = 0; probe.next_gpa < KS_MIN(probe.batch_end_gpa, probe.end_gpa);
+		     probe.next_gpa += page)
+			absent += probe.resident[i++] ? 0 : page;
+	return absent;
+}
+
 bool ks_ram_probe_next(struct ks_ram_probe *probe, uint64_t *gpa, void *to, size_t size)
 {
 	const struct ks_ram_source *source = &probe->ram->source;

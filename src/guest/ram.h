@@ -43,6 +43,9 @@ static inline bool ks_ram_read(const struct ks_ram *ram, uint64_t gpa, void *to,
 	return ks_ram_read_some(ram, gpa, to, size) == size;
 }
 
+/* The bytes of the pages in a range that are RAM, but not resident. It reads none of them. */
+uint64_t ks_ram_absent_bytes(const struct ks_ram *ram, uint64_t gpa, uint64_t size);
+
 /* A guest's integer of 1, 2, 4 or 8 bytes. All guests that we can read are little-endian. */
 static inline uint64_t ks_guest_uint(const uint8_t *at, size_t size)
 {

@@ -4,7 +4,10 @@
  */
 #include "guest/search.h"
 
+#include <inttypes.h>
 #include <unistd.h>
+
+#include "guest/clock.h"
 
 #define KIB (UINT64_C(1) << 10)
 #define MIB (UINT64_C(1) << 20)
@@ -18,7 +21,7 @@
 #define TOKENS_BEFORE_BYTES (2 * BLOCK_BYTES)
 #define TOKENS_AFTER_BYTES (8 * MIB)
 
-#define MAX_HASTY_RAM_BYTES (16384 * MIB)
+#define MAX_QUICK_SCAN_BYTES (16384 * MIB)
 #define MAX_DECODES 16
 /* RAM that is full of sorted numbers, such as a database's, must not all be read. */
 #define MAX_BLOCKS (8192 * MIB / BLOCK_BYTES)
@@ -30,6 +33,8 @@ struct search {
 	enum ks_guest_arch arch;
 	const struct ks_ram *ram;
 	uint64_t image_offset; /* as the hint has it */
+	/* Of the kernel image that the hint led to: its size, and the part that is not resident. */
+	uint64_t image_bytes, absent_bytes;
 	uint8_t *block;
 	uint64_t scanned_gpa;
 	size_t wanted, count, decodes, blocks;
@@ -148,6 +153,20 @@ static bool has_banner(struct search *search, uint64_t text_gpa)
 	return false;
 }
 
+/* The image is all that is mapped at the same distance from its RAM as the text at @gva. */
+static void measure_image(struct search *search, struct ks_vspace *space, uint64_t gva)
+{
+	search->image_bytes = search->absent_bytes = 0;
+	for (uint64_t at = gva; at - gva < HINTED_BYTES; at += 2 * MIB) {
+		uint64_t gpa = at - search->image_offset;
+
+		if (ks_vspace_translate(space, at) != gpa)
+			continue;
+		search->image_bytes += 2 * MIB;
+		search->absent_bytes += ks_ram_absent_bytes(search->ram, gpa, 2 * MIB);
+	}
+}
+
 /* Returns where the hint saw kernel text, if it did. */
 static uint64_t follow_root(struct search *search, struct ks_guest_hint hint)
 {
@@ -166,6 +185,8 @@ static uint64_t follow_root(struct search *search, struct ks_guest_hint hint)
 		/* What lies further on may be left from an earlier boot. */
 		if (search->count && !ks_guest_kernel_is_mapped_by(search->found[0], hint.root_gpa))
 			ks_guest_kernel_free(search->found[--search->count]);
+		if (!search->count)
+			measure_image(search, &space, gva);
 	}
 	return seen_gpa;
 }
@@ -210,7 +231,7 @@ static bool is_large(const struct ks_ram *ram)
 
 	KS_VEC_FOR_EACH(region, &ram->regions)
 		size += region->size;
-	return size > MAX_HASTY_RAM_BYTES;
+	return size > MAX_QUICK_SCAN_BYTES;
 }
 
 /* A mere copy of a kernel, such as its file in the page cache, has no working page tables. */
@@ -236,14 +257,38 @@ static size_t wait_for_tick(const struct search *search)
 	uint64_t ticks[MAX_KERNELS];
 
 	for (size_t i = 0; i < search->count; i++)
-		ticks[i] = ks_guest_kernel_ticks(search->found[i]);
+		ticks[i] = ks_guest_ticks(search->found[i]);
 	for (int waited_ms = 0; waited_ms < TICK_WAIT_MS; waited_ms += TICK_POLL_MS) {
 		usleep(TICK_POLL_MS * 1000);
 		for (size_t i = 0; i < search->count; i++)
-			if (ticks[i] && ks_guest_kernel_ticks(search->found[i]) > ticks[i])
+			if (ticks[i] && ks_guest_ticks(search->found[i]) > ticks[i])
 				return i;
 	}
 	return search->count;
+}
+
+static int explain_absence(struct search *search, struct ks_guest_hint hint, uint64_t text_gpa,
+			   struct ks_error *err)
+{
+	static const char causes[] = "swapped out, or not yet restored from a snapshot";
+
+	if (hint.root_gpa && ks_ram_absent_bytes(search->ram, hint.root_gpa, 1))
+		return ks_fail(err, -ENODATA,
+			       "even its page tables are not resident on the host (%s), and no "
+			       "kernel is found in what is",
+			       causes);
+	/* The gaps between an image's sections may never have been touched, but they are small. */
+	if (search->absent_bytes > search->image_bytes / 4)
+		return ks_fail(err, -ENODATA,
+			       "%" PRIu64 " of the %" PRIu64 " MiB of its kernel are not resident "
+			       "on the host (%s), and its symbol tables are not in the rest",
+			       search->absent_bytes / MIB, search->image_bytes / MIB, causes);
+	if (text_gpa != KS_NO_GPA && has_banner(search, text_gpa))
+		return ks_fail(err, -ENOENT,
+			       "it runs Linux, but no symbol tables are found (it may lack "
+			       "CONFIG_KALLSYMS)");
+	return ks_fail(err, -ENOENT,
+		       "it runs no 64-bit Linux with kallsyms, or has not booted yet");
 }
 
 int ks_guest_kernel_find(enum ks_guest_arch arch, const struct ks_ram *ram,
@@ -260,22 +305,17 @@ int ks_guest_kernel_find(enum ks_guest_arch arch, const struct ks_ram *ram,
 	search.image_offset = search.decodes = 0;
 	if (!search.count && hint.data_gpa)
 		search_below(&search, hint.data_gpa);
-	if (!search.count && !(hint.is_hasty && is_large(ram))) {
+	if (!search.count && !(hint.skip_full_scan && is_large(ram))) {
 		search.decodes = 0;
 		probe_range(&search, 0, UINT64_MAX, BLIND_STRIDE);
 		drop_copies(&search);
 	}
-	if (!search.count && text_gpa != KS_NO_GPA && has_banner(&search, text_gpa))
-		return ks_fail(err, -ENOENT,
-			       "it runs Linux, but no symbol tables are resident (it may lack "
-			       "CONFIG_KALLSYMS)");
 	if (!search.count)
-		return ks_fail(err, -ENOENT,
-			       "it runs no 64-bit Linux with kallsyms, or has not booted yet");
+		return explain_absence(&search, hint, text_gpa, err);
 
 	/* Without page tables it may be a kernel that is only being unpacked. */
 	const struct ks_guest_kernel *first = search.found[0];
-	bool is_plain = search.count == 1 && (first->space.paging || !first->at.jiffies);
+	bool is_plain = search.count == 1 && (first->space.paging || !first->at.banner);
 	size_t alive = is_plain ? 0 : wait_for_tick(&search);
 
 	if (alive == search.count)

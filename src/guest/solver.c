@@ -87,8 +87,7 @@ static void follow_call(struct ks_solver *solver, uint64_t return_gva, struct re
 	int32_t distance;
 
 	/* The code that booted the kernel has been freed. */
-	reach->anywhere = !ks_guest_code_text(code, return_gva - 1) &&
-			  !ks_symtab_find(&code->bpf, return_gva - 1);
+	reach->anywhere = !ks_guest_code_text(code, return_gva - 1);
 	if (reach->anywhere || !ks_vspace_read(&code->kernel->space, return_gva - sizeof(before),
 					       before, sizeof(before)))
 		return;

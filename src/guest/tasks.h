@@ -46,8 +46,17 @@ bool ks_guest_task_is_unchanged(struct ks_guest_kernel *kernel, const struct ks_
 struct ks_guest_mapping {
 	uint64_t start, end, offset;
 	uint64_t file_gva; /* 0 for anonymous memory */
+	/* These tell the file. Its struct file does not: the next file that is opened reuses it. */
+	uint64_t inode_gva, inode_version;
 	bool is_code, is_vdso;
 };
+
+/* A number that differs once the file is rewritten, or the inode is another's; 0 if unreadable. */
+uint64_t ks_guest_inode_version(struct ks_guest_kernel *kernel, uint64_t inode_gva);
+
+/* Where the task's own page tables put @gva now; or KS_NO_GPA. */
+uint64_t ks_guest_task_translate(struct ks_guest_kernel *kernel, const struct ks_guest_task *task,
+				 uint64_t gva);
 
 /* False if nothing is mapped at @gva, or the task has since ended or run another program. */
 bool ks_guest_mapping_find(struct ks_guest_kernel *kernel, const struct ks_guest_task *task,

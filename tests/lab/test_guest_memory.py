@@ -45,7 +45,6 @@ def test_attaching_makes_no_page_resident_and_passes_over_most_ram(lab, large):
         kvmscope kallsyms -v --vm large >/dev/null
         {WITHOUT_BPF} kvmscope kallsyms -v --vm large >/dev/null
         kvmscope record --vm large -g true 2>/dev/null
-        KVMSCOPE_HIDE_RSP=1 kvmscope record --vm large -g true 2>/dev/null
         ({measure}) >after""").stderr
     before, after = ([int(kib) for kib in re.findall(r"\d+", (lab / name).read_text())]
                      for name in ("before", "after"))
@@ -67,6 +66,24 @@ def test_top_and_stat_record_name_the_guest_s_code(lab, large):
                for row in rows), rows
     rows = as_json("stat", "report", "-i", lab / "exits.data", "--by", "guest-sym")["rows"]
     assert GENERATOR.search(str(rows))
+
+
+def test_stat_live_takes_a_file_only_where_it_fits(lab, large):
+    """One file is of another boot, and one of another build: its functions have changed places."""
+    lines = lab.run(f"cat /run/guestmount/{large}/proc/kallsyms").stdout.splitlines()
+    text = [(int(line[:16], 16), line[16:].replace(" chacha", " given_chacha"))
+            for line in lines if line.startswith("ffff") and "[" not in line]
+    (lab / "moved").write_text("".join(f"{at + (2 << 20):x}{rest}\n" for at, rest in text))
+    (lab / "other").write_text("".join(
+        f"{at:x}{rest if rest[3:].startswith('_') else text[number - 40][1]}\n"
+        for number, (at, rest) in enumerate(text)))
+    for name, expected, is_refuted in ("moved", "given_chacha", False), ("other", "chacha", True):
+        job = lab.run(f"kvmscope stat live --vm large --json --by guest-sym "
+                      f"--guestkallsyms {name} -- sleep 2")
+        rows = json.loads(job.stdout.splitlines()[-1])["rows"]
+        names = {row["symbol"] for row in rows if GENERATOR.search(row["symbol"] or "")}
+        assert names and all(name.startswith(expected) for name in names), rows
+        assert (f"{name} is not used for VM large" in job.stderr) == is_refuted, job.stderr
 
 
 def test_tasks_are_seen_on_a_cpu_that_comes_back(lab, large):
@@ -183,7 +200,7 @@ def test_a_guest_memfd_is_named_as_the_cause(lab):
 def test_a_reboot_is_noticed(lab, large):
     notes = lab.run(f"""
         cp /run/guestmount/{large}/proc/kallsyms before
-        kvmscope record -v --vm large -F 200 bash -ec '
+        kvmscope record -v --vm large -F 500 bash -ec '
             sleep 2
             guest-run large "(sleep 1; rm /share/jobs/ready; reboot -f) &"
             while [[ -e /run/guests/large/share/jobs/ready ]]; do sleep 0.2; done
@@ -199,3 +216,30 @@ def test_a_reboot_is_noticed(lab, large):
         assert share_named_as(lab / kallsyms, "-i", path, "--time", span) >= 0.99
     rows = as_json("report", "-i", path, "--time", f"{times[-150]},")["events"][0]["rows"]
     assert rows[0]["guest_comm"] == "urandom"
+
+
+PAGE_OUT = f"""
+import ctypes, os, struct, sys
+PROCESS_MADVISE, MADV_PAGEOUT, GIB = 440, 21, 1 << 30
+pid = int(sys.argv[1])
+start = next(int(line.split("-")[0], 16) for line in open(f"/proc/{{pid}}/maps") if "{RAM}" in line)
+for at in start, start + GIB:
+    assert ctypes.CDLL(None).syscall(PROCESS_MADVISE, os.pidfd_open(pid),
+                                     struct.pack("2Q", at, GIB), 1, MADV_PAGEOUT, 0) > 0
+"""
+
+
+def test_a_guest_that_is_swapped_out_is_said_to_be(lab, large):
+    """It comes last, since the guest's symbols do not come back."""
+    (lab / "page_out.py").write_text(PAGE_OUT)
+    notes = lab.run(f"""
+        guest-run large killall urandom
+        modprobe zram
+        echo 1G >/sys/block/zram0/disksize
+        mkswap /dev/zram0 >/dev/null
+        swapon /dev/zram0
+        trap "swapoff /dev/zram0; rmmod zram" EXIT
+        python3 page_out.py {large}
+        guest-run large 'guestload burn &'
+        kvmscope record --vm large -F 300 sleep 1""").stderr
+    assert "not resident on the host (swapped out" in notes and "CONFIG" not in notes, notes

@@ -7,6 +7,7 @@
 #define TEXT_BYTES 4096
 #define ROW_GPA (FAKE_TEXT_GPA + (1 << 17))
 #define ROW_NUMBERS 8192
+#define JIFFIES_READ_AT 992
 
 struct builder {
 	struct fake_guest *guest;
@@ -27,6 +28,16 @@ static uint64_t gpa_of(const struct fake_guest *guest, uint64_t gva)
 void fake_put(const struct fake_guest *guest, uint64_t gva, uint64_t word)
 {
 	ks_store_u64(fake_at(guest, gva), word, false);
+}
+
+void fake_add(const struct fake_guest *guest, uint64_t gva, int64_t amount)
+{
+	fake_put(guest, gva, ks_load_u64(fake_at(guest, gva), false) + (uint64_t)amount);
+}
+
+void fake_set_code_page(const struct fake_guest *guest, uint64_t gpa)
+{
+	fake_put(guest, guest->user_table_gva + 8, gpa | 3);
 }
 
 static uint64_t reserve(struct fake_guest *guest, size_t size)
@@ -100,6 +111,7 @@ static void add_text(struct builder *builder)
 	name(builder, "T_stext", reserve(guest, TEXT_BYTES));
 	for (enum fake_function function = 0; function < FAKE_FUNCTIONS; function++)
 		name(builder, names[function], fake_function(guest, function));
+	name(builder, "Tjiffies_read", guest->text_gva + JIFFIES_READ_AT);
 	for (size_t i = 0; i < 512; i++)
 		name(builder, ks_arena_format(&builder->names, "Tfiller_%zu", i),
 		     guest->text_gva + 1024 + 6 * i);
@@ -145,7 +157,11 @@ static void add_orc(struct builder *builder)
 /* Each struct is its members in turn, a word each, unless a type or a count of words follows. */
 static const char *const structs[] = {
 	"module_memory base size",
-	"module state list/2 name/7 kallsyms mem:module_memory syms num_syms",
+	"kernfs_node id",
+	"kobject sd",
+	"module_kobject kobj:kobject",
+	"module state list/2 name/7 kallsyms mem:module_memory syms num_syms mkobj:module_kobject",
+	"bpf_ksym lnode/2 start end name/4",
 	"mod_kallsyms symtab num_symtab strtab typetab",
 	"kernel_symbol value_offset",
 	"ids pid tgid",
@@ -157,7 +173,8 @@ static const char *const structs[] = {
 	"maple_arange_64 parent pivot/9 slot/10",
 	"vm_area_struct vm_start vm_end vm_mm vm_flags vm_file vm_pgoff vm_rb:rb_node",
 	"path mnt dentry",
-	"file f_path:path",
+	"file f_path:path f_inode",
+	"inode i_ino i_generation i_size i_mtime_sec i_mtime_nsec",
 	"qstr name",
 	"dentry d_parent d_name:qstr",
 	"vfsmount mnt_root",
@@ -215,15 +232,29 @@ static void add_module(struct builder *builder)
 			      { .st_name = 1, .st_value = text },
 			      { .st_name = 9, .st_value = text + 64 },
 			      { .st_name = 19, .st_value = exports } };
+	uint64_t names = guest->module_names_gva = place(guest, strings, sizeof(strings));
 	uint64_t symbols = WORDS(guest, place(guest, table, sizeof(table)), KS_ARRAY_LEN(table),
-				 place(guest, strings, sizeof(strings)), STRING(guest, "UTTr"));
+				 names, STRING(guest, "UTTr"));
 	uint64_t head = name(builder, "Dmodules", reserve(guest, 16));
 
-	guest->module_gva =
-		WORDS(guest, 0, head, head, 0, 0, 0, 0, 0, 0, 0, symbols, text, 256, exports, 1);
-	memcpy(fake_at(guest, guest->module_gva + 24), "fakefs", 7);
+	guest->module_load_id_gva = WORDS(guest, 1);
+	guest->module_gva = WORDS(guest, 0, head, head, 0, 0, 0, 0, 0, 0, 0, symbols, text, 256,
+				  exports, 1, guest->module_load_id_gva);
+	memcpy(fake_at(guest, guest->module_gva + FAKE_MODULE_NAME), "fakefs", 7);
 	fake_put(guest, head, guest->module_gva + 8);
 	fake_put(guest, head + 8, guest->module_gva + 8);
+}
+
+static void add_program(struct builder *builder)
+{
+	struct fake_guest *guest = builder->guest;
+	uint64_t text = guest->program_text_gva = reserve(guest, 64);
+	uint64_t head = name(builder, "Dbpf_kallsyms", reserve(guest, 16));
+
+	guest->program_gva = WORDS(guest, head, head, text, text + 64, 0, 0, 0, 0);
+	memcpy(fake_at(guest, guest->program_gva + FAKE_PROGRAM_NAME), "bpf_prog_a", 11);
+	fake_put(guest, head, guest->program_gva);
+	fake_put(guest, head + 8, guest->program_gva);
 }
 
 /* A file "bin/app" in a file system that is mounted on /mnt. */
@@ -243,7 +274,9 @@ static uint64_t add_file(struct fake_guest *guest)
 
 	fake_put(guest, outer, outer);
 	guest->file_name_gva = STRING(guest, "app");
-	return WORDS(guest, inner + 16, WORDS(guest, folder, guest->file_name_gva));
+	guest->inode_gva = WORDS(guest, 12, 0, 8192, 0, 0);
+	return WORDS(guest, inner + 16, WORDS(guest, folder, guest->file_name_gva),
+		     guest->inode_gva);
 }
 
 static uint64_t add_elf_header(struct fake_guest *guest)
@@ -292,6 +325,9 @@ static void add_task(struct builder *builder)
 	uint64_t header = WORDS(guest, user, user + 0x1000, mm, 1, file, 0, 0, code + 48, 0);
 	uint64_t stack = guest->text_gva - UINT64_C(0x100000);
 
+	/* The lowest of the task's page tables was made last, just before its mm_struct. */
+	guest->user_table_gva = mm - PAGE_BYTES;
+	guest->code_vma_gva = code;
 	fake_put(guest, mm + 8,
 		 guest->options.rb_tree ? header + 48 : add_maple_tree(guest, header, code));
 	guest->task = (struct ks_guest_task){
@@ -320,6 +356,25 @@ static void add_cpus(struct builder *builder)
 	name(builder, "Dnr_cpu_ids", WORDS(guest, 2));
 }
 
+/* mov jiffies(%rip), %rax after a tracing stub; or bti, adrp and ldr. Then ret. */
+static void put_jiffies_read(const struct fake_guest *guest)
+{
+	uint64_t gva = guest->text_gva + JIFFIES_READ_AT, jiffies = guest->jiffies_gva;
+	uint32_t pages = (uint32_t)((jiffies >> 12) - (gva >> 12));
+	uint8_t *code = fake_at(guest, gva);
+
+	if (guest->options.arch == KS_GUEST_X86_64) {
+		memcpy(code, (uint8_t[]){ 0x0f, 0x1f, 0x44, 0, 0, 0x48, 0x8b, 0x05 }, 8);
+		ks_store_u32(code + 8, (uint32_t)(jiffies - (gva + 12)), false);
+		code[12] = 0xc3;
+		return;
+	}
+	ks_store_u32(code, 0xd503245f, false);
+	ks_store_u32(code + 4, 0x90000001 | (pages & 3) << 29 | pages >> 2 << 5, false);
+	ks_store_u32(code + 8, 0xf9400020 | (uint32_t)(jiffies % PAGE_BYTES / 8) << 10, false);
+	ks_store_u32(code + 12, 0xd65f03c0, false);
+}
+
 static void add_variables(struct builder *builder)
 {
 	struct fake_guest *guest = builder->guest;
@@ -327,9 +382,12 @@ static void add_variables(struct builder *builder)
 	uint64_t offset = guest->text_gva - FAKE_TEXT_GPA;
 
 	guest->hint = (struct ks_guest_hint){ gpa_of(guest, root), .code_gva = guest->text_gva };
-	guest->jiffies_gva = name(builder, "Djiffies_64", WORDS(guest, 1000));
+	guest->jiffies_gva = name(builder, "Djiffies_64", WORDS(guest, FAKE_FIRST_TICK));
+	guest->uevents_gva = name(builder, "Duevent_seqnum", WORDS(guest, 100));
+	put_jiffies_read(guest);
 	name(builder, "Dinit_top_pgt", root);
-	name(builder, "Dlinux_banner", STRING(guest, "Linux version 6.99-fake (a@b)"));
+	guest->banner_gva =
+		name(builder, "Dlinux_banner", STRING(guest, "Linux version 6.99-fake (a@b)"));
 	name(builder, "Dphys_base", WORDS(guest, KS_X86_KERNEL_MAP_GVA - offset));
 	name(builder, "Dkimage_voffset", WORDS(guest, offset));
 	name(builder, "Dmax_pfn", WORDS(guest, FAKE_RAM_BYTES / PAGE_BYTES));
@@ -359,14 +417,20 @@ static void add_kallsyms(struct builder *builder)
 	place(guest, tables.items, tables.len);
 }
 
-static void all_resident(void *context KS_UNUSED, uint64_t hva KS_UNUSED, size_t count, bool *out)
+static void find_resident(void *context, uint64_t hva, size_t count, bool *out)
 {
-	memset(out, true, count);
+	const struct fake_guest *guest = context;
+
+	for (size_t i = 0; i < count; i++)
+		out[i] = hva + i * PAGE_BYTES - guest->absent_gpa >= guest->absent_bytes;
 }
 
 static bool copy_out(void *context, uint64_t hva, void *to, size_t size)
 {
-	memcpy(to, ((const struct fake_guest *)context)->bytes + hva, size);
+	struct fake_guest *guest = context;
+
+	guest->copies++;
+	memcpy(to, guest->bytes + hva, size);
 	return true;
 }
 
@@ -375,17 +439,18 @@ void fake_guest_init(struct fake_guest *guest, struct fake_options options)
 	struct builder builder = { .guest = guest };
 
 	*guest = (struct fake_guest){ options, .bytes = ks_calloc(1, FAKE_RAM_BYTES) };
-	guest->ram.source = (struct ks_ram_source){ all_resident, copy_out, guest, PAGE_BYTES };
+	guest->ram.source = (struct ks_ram_source){ find_resident, copy_out, guest, PAGE_BYTES };
 	ks_ram_add(&guest->ram, (struct ks_ram_region){ .size = FAKE_RAM_BYTES });
-	guest->text_gva = guest->end_gva = options.arch == KS_GUEST_X86_64
-						   ? UINT64_C(0xffffffff9a000000)
-						   : UINT64_C(0xffffb3c480200000);
+	guest->text_gva = guest->end_gva =
+		options.slide + (options.arch == KS_GUEST_X86_64 ? UINT64_C(0xffffffff9a000000)
+								 : UINT64_C(0xffffb3c480200000));
 	add_text(&builder);
 	if (options.arch == KS_GUEST_X86_64 && options.orc != FAKE_NO_ORC)
 		add_orc(&builder);
 	if (!options.no_btf)
 		add_btf(&builder);
 	add_module(&builder);
+	add_program(&builder);
 	add_task(&builder);
 	add_cpus(&builder);
 	add_variables(&builder);

@@ -1,6 +1,7 @@
 /*
  * fake_guest.h - the RAM of a made-up guest, with all that kvmscope reads in a real one: page
- * tables, kallsyms, BTF, ORC tables, a module, and a task with two mappings of /mnt/bin/app.
+ * tables, kallsyms, BTF, ORC tables, a module, a BPF program, and a task with two mappings of
+ * /mnt/bin/app.
  */
 #pragma once
 #include "fake_kallsyms.h"
@@ -22,6 +23,7 @@ struct fake_options {
 	enum fake_orc orc;
 	bool five_levels, rb_tree;
 	bool no_btf, no_variables, no_kallsyms;
+	uint64_t slide; /* as by KASLR; a multiple of 2 MiB */
 };
 
 /*
@@ -51,9 +53,23 @@ struct fake_guest {
 	struct ks_guest_hint hint;
 
 	uint64_t text_gva, end_gva; /* all that is in use lies between */
-	uint64_t jiffies_gva, module_gva, module_text_gva, file_name_gva;
+	uint64_t jiffies_gva, uevents_gva, banner_gva;
+	uint64_t module_gva, module_text_gva, module_load_id_gva, module_names_gva;
+	uint64_t program_gva, program_text_gva;
+	uint64_t file_name_gva, inode_gva, code_vma_gva, user_table_gva;
 	struct ks_guest_task task;
+
+	uint64_t absent_gpa, absent_bytes; /* this part is not resident */
+	size_t copies;			   /* from its RAM so far */
 };
+
+/* Where members lie in the made-up structs. */
+#define FAKE_MODULE_NAME 24
+#define FAKE_PROGRAM_NAME 32
+#define FAKE_INODE_MODIFIED 24
+#define FAKE_VMA_END 8
+#define FAKE_TASK_MM 56
+#define FAKE_FIRST_TICK (UINT64_C(1) << 32)
 
 /* It must stay in place. */
 void fake_guest_init(struct fake_guest *guest, struct fake_options options);
@@ -61,6 +77,12 @@ void fake_guest_fini(struct fake_guest *guest);
 
 uint8_t *fake_at(const struct fake_guest *guest, uint64_t gva);
 void fake_put(const struct fake_guest *guest, uint64_t gva, uint64_t word);
+
+/* Adds to the word at @gva. */
+void fake_add(const struct fake_guest *guest, uint64_t gva, int64_t amount);
+
+/* Puts the task's code into the page at @gpa. */
+void fake_set_code_page(const struct fake_guest *guest, uint64_t gpa);
 
 static inline uint64_t fake_function(const struct fake_guest *guest, enum fake_function function)
 {

@@ -3,6 +3,7 @@
 
 #include "capture/guests/vmm_memory.h"
 #include "fake_guest.h"
+#include "guest/clock.h"
 #include "guest/code.h"
 #include "helpers.h"
 
@@ -148,9 +149,9 @@ TEST(with_a_hint_the_work_does_not_grow_with_ram)
 	assert_int_equal(asked[2], asked[3]);
 }
 
-TEST(a_hasty_search_leaves_a_large_ram_alone)
+TEST(a_quick_search_leaves_a_large_ram_alone)
 {
-	struct ks_guest_hint hint = { .is_hasty = true };
+	struct ks_guest_hint hint = { .skip_full_scan = true };
 	KS_SCOPED(fake_guest) guest;
 	struct large_ram large = { .guest = &guest };
 	struct ks_guest_kernel *kernel;
@@ -230,6 +231,42 @@ TEST(each_lack_is_named)
 	assert_non_null(strstr(err.msg, "no 64-bit Linux"));
 }
 
+TEST(a_kernel_that_is_not_resident_is_not_said_to_lack_anything)
+{
+	KS_SCOPED(fake_guest) guest;
+	struct ks_guest_kernel *none;
+	struct ks_error err;
+
+	fake_guest_init(&guest, (struct fake_options){ 0 });
+	guest.absent_gpa = FAKE_TEXT_GPA + (guest.end_gva - guest.text_gva) / 4096 * 4096 - 4096;
+	guest.absent_bytes = FAKE_RAM_BYTES - guest.absent_gpa;
+	assert_int_equal(ks_guest_kernel_find(KS_GUEST_X86_64, &guest.ram, guest.hint, &none, &err),
+			 -ENODATA);
+	assert_non_null(strstr(err.msg, "1 of the 2 MiB of its kernel are not resident"));
+
+	guest.absent_gpa = 0;
+	guest.absent_bytes = FAKE_RAM_BYTES;
+	assert_int_equal(ks_guest_kernel_find(KS_GUEST_X86_64, &guest.ram, guest.hint, &none, &err),
+			 -ENODATA);
+	assert_non_null(strstr(err.msg, "page tables are not resident"));
+}
+
+TEST(the_ticks_of_a_kernel_that_lists_no_variables_are_found_in_its_code)
+{
+	for (int variant = 0; variant < 4; variant++) {
+		KS_SCOPED(fake_guest) guest;
+
+		fake_guest_init(&guest, (struct fake_options){ variant % 2 ? KS_GUEST_ARM64
+									   : KS_GUEST_X86_64,
+							       .no_variables = true });
+
+		KS_AUTO(ks_guest_kernel) kernel = find(&guest, variant & 2);
+
+		fake_add(&guest, guest.jiffies_gva, 7);
+		assert_int_equal(ks_guest_ticks(kernel), FAKE_FIRST_TICK + 7);
+	}
+}
+
 TEST(modules_have_their_letters_and_come_and_go)
 {
 	KS_SCOPED(fake_guest) guest;
@@ -304,9 +341,12 @@ int main(void)
 		cmocka_unit_test(the_pat_bit_is_no_part_of_an_address_in_any_size_of_page),
 		cmocka_unit_test(a_stale_or_isolated_root_still_leads_to_the_kernel),
 		cmocka_unit_test(with_a_hint_the_work_does_not_grow_with_ram),
-		cmocka_unit_test(a_hasty_search_leaves_a_large_ram_alone),
+		cmocka_unit_test(a_quick_search_leaves_a_large_ram_alone),
 		cmocka_unit_test(reading_a_process_faults_no_page_in),
 		cmocka_unit_test(each_lack_is_named),
+		cmocka_unit_test(a_kernel_that_is_not_resident_is_not_said_to_lack_anything),
+		cmocka_unit_test(
+			the_ticks_of_a_kernel_that_lists_no_variables_are_found_in_its_code),
 		cmocka_unit_test(modules_have_their_letters_and_come_and_go),
 		cmocka_unit_test(a_failed_read_of_the_size_that_a_guest_chose_holds_no_memory),
 		cmocka_unit_test(an_address_leads_to_its_file_in_either_tree),

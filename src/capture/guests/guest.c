@@ -1,5 +1,7 @@
 #include "capture/guests/guest.h"
 
+#include <inttypes.h>
+
 #include "base/file.h"
 #include "guest/ram_image.h"
 #include "guest/search.h"
@@ -60,21 +62,30 @@ static bool uses_sev(int32_t pid)
 	return has_open(pid, "/dev/sev");
 }
 
-/*
- * KVM gives a guest the pages of a guest_memfd without going through its VMM's page tables. Newer
- * kernels give that file the second name.
- */
-static int explain(int32_t pid, int code, struct ks_error *err)
+/* A search sees only what is resident, so its reason is not the true one where much is not. */
+static int explain(const struct ks_guest *guest, int32_t pid, int code, struct ks_error *err)
 {
-	if (code == -ENOENT &&
-	    (has_open(pid, "anon_inode:[kvm-gmem]") || has_open(pid, "/[kvm-gmem] (deleted)")))
+	uint64_t swapped_mib = ks_vmm_memory_swapped_bytes(guest->memory) >> 20;
+
+	if (code != -ENOENT)
+		return code;
+	/*
+	 * KVM gives a guest the pages of a guest_memfd without going through its VMM's page tables.
+	 * Newer kernels give that file the second name.
+	 */
+	if (has_open(pid, "anon_inode:[kvm-gmem]") || has_open(pid, "/[kvm-gmem] (deleted)"))
 		return ks_fail(err, code,
 			       "no kernel is found in the part of its guest_memfd that its VMM has "
 			       "touched, and no other part is read");
+	if (swapped_mib)
+		return ks_fail(err, -ENODATA,
+			       "the host has swapped out %" PRIu64 " MiB of it, and no kernel's "
+			       "symbol tables are whole in the resident rest",
+			       swapped_mib);
 	return code;
 }
 
-int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, bool is_hasty, struct ks_guest **out,
+int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, bool skip_full_scan, struct ks_guest **out,
 		  struct ks_error *err)
 {
 	KS_AUTO(ks_guest) guest = KS_NEW(struct ks_guest);
@@ -89,20 +100,20 @@ int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, bool is_hasty, struct k
 	struct ks_vm_facts facts = { 0 };
 
 	if (!guessed.regions.len)
-		return explain(pid, ks_fail(err, -ENOENT, "it has too little RAM to run Linux"),
-			       err);
+		return explain(guest, pid,
+			       ks_fail(err, -ENOENT, "it has too little RAM to run Linux"), err);
 	if (!ks_guest_bpf_ask(bpf, pid, &facts, &slots, &guest->why_not))
 		guest->kvm = facts.kvm;
 	ks_vmm_memory_drop_devices(guest->memory, NULL, &slots);
 	if (facts.is_protected || uses_sev(pid))
 		return ks_fail(err, -EPERM, "its memory is encrypted or protected from the host");
-	facts.hint.is_hasty = is_hasty;
+	facts.hint.skip_full_scan = skip_full_scan;
 
 	int ret = ks_guest_kernel_find(arch, guest->kvm ? &slots : &guessed, facts.hint,
 				       &guest->kernel, err);
 
 	if (ret)
-		return explain(pid, ret, err);
+		return explain(guest, pid, ret, err);
 	guest->code = ks_guest_code_new(guest->kernel);
 	*out = KS_TAKE(guest);
 	return 0;

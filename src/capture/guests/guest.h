@@ -14,11 +14,12 @@ struct ks_guest {
 };
 
 /*
- * Several threads may each open a guest with the same @bpf. Fails with -ENOENT where another try
- * may do better, as while it boots. The message speaks of the guest as "it". With @is_hasty it
- * also fails where only probing all of a large RAM would find the kernel.
+ * Several threads may each open a guest with the same @bpf. Another try may do better after
+ * -ENOENT, as while the guest boots, and after -ENODATA, which says that its kernel is not
+ * resident. The message speaks of the guest as "it". With @skip_full_scan it also fails where only
+ * probing all of a large RAM would find the kernel.
  */
-KS_MUST_CHECK int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, bool is_hasty,
+KS_MUST_CHECK int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, bool skip_full_scan,
 				struct ks_guest **out, struct ks_error *err);
 /* The same for RAM that was saved in a file, on a host of this architecture. */
 KS_MUST_CHECK int ks_guest_open_image(const char *path, struct ks_guest **out,

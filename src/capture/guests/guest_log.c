@@ -1,250 +1,295 @@
 #include "capture/guests/guest_log.h"
 
 #include "capture/record/kernels.h"
+#include "guest/spaces.h"
 #include "perfdata/chunk.h"
 
 #define RECENT_ADDRESSES 1024
-#define MAX_SPACES (KS_GUEST_LIVE_SPACES / 4)
-#define MAX_MAPPINGS_PER_SPACE 1024
-/* Each is a walk through the guest's memory. This bounds how long a guest can hold a round up. */
-#define MAX_LOOKUPS_PER_ROUND 1000
-/* A task may put another file at the same address. */
-#define MAPPING_LIFE_NS (2 * KS_NS_PER_S)
-
-struct known_mapping {
-	struct ks_guest_mapping mapping;
-	uint64_t seen_ns;
-};
-
-/* One program that one process runs. */
-struct space {
-	uint32_t number;
-	bool has_ended;
-	KS_VEC(struct known_mapping) mappings;
-};
+#define PAGE_BYTES 4096
+#define MAX_KEPT 1000000
+#define MAX_GAPS 4096
+/* The announcement of a load in whose range the recording says that nothing is known. */
+#define WITHDRAWN UINT64_MAX
 
 struct ks_guest_log {
-	struct ks_guest *guest;
-	enum ks_given_symbols given;
+	struct ks_guest_loads *loads;
+	struct ks_guest_spaces *spaces;
+	const struct ks_guest_output *out;
 
-	uint64_t recent[RECENT_ADDRESSES];
-	uint32_t generation; /* of the guest's code, for which @recent holds */
-	struct ks_map kept;  /* functions, by a hash of start and size */
-	struct ks_chunk_symbols fresh;
-
-	struct ks_map spaces;
-	uint32_t space_count, lookups;
+	uint64_t recent[RECENT_ADDRESSES]; /* in the image */
+	struct ks_map kept; /* functions, by a hash of their start and their load's announcement */
+	struct ks_chunk_symbols fresh; /* of the image, still to be written */
+	struct ks_map
+		gaps; /* ranges between loads that are written as unknown, by a hash of each */
+	uint64_t announcements, announced_ns;
 };
 
-struct ks_guest_log *ks_guest_log_new(struct ks_guest *guest, enum ks_given_symbols given)
+static void put_symbols(const struct ks_guest_log *log, const struct ks_chunk_symbols *symbols,
+			uint64_t time_ns)
 {
-	struct ks_guest_log *log = KS_NEW(struct ks_guest_log);
+	const struct ks_guest_output *out = log->out;
+	struct ks_symbols_chunk head = {
+		.machine_pid = out->vm->pid,
+		.boot = out->vm->boot,
+		.start_time_ns = out->vm->start_time_ns,
+		.kernel = true,
+		.build_id = log->loads->code->kernel->build_id,
+		.path = ks_kernel_dso_name(out->machines, out->vm->pid),
+	};
 
-	log->guest = guest;
-	log->given = given;
-	return log;
+	if (symbols) {
+		ks_symbols_chunks_encode(out->names, head, symbols, out->id, time_ns);
+		return;
+	}
+
+	size_t start = ks_chunk_begin(out->names, KS_CHUNK_SYMBOLS, out->id, time_ns);
+
+	ks_symbols_chunk_put(out->names, &head);
+	ks_encode_end(out->names, start, NULL);
 }
 
-static void forget_spaces(struct ks_guest_log *log)
+struct ks_guest_log *ks_guest_log_new(struct ks_guest_loads *loads,
+				      const struct ks_guest_output *out)
 {
-	KS_MAP_FOR_EACH(slot, &log->spaces) {
-		free(((struct space *)slot->value)->mappings.items);
-		free(slot->value);
-	}
-	ks_map_fini(&log->spaces);
+	const struct ks_kallsyms *image = ks_guest_code_image(loads->code);
+	struct ks_stamp stamp = { out->layout, .time_ns = out->time_ns, .id = out->id };
+	struct ks_guest_log *log = KS_NEW(struct ks_guest_log);
+
+	log->loads = loads;
+	log->spaces = ks_guest_spaces_new(loads->code->kernel, KS_GUEST_LIVE_SPACES / 4);
+	log->out = out;
+	if (image)
+		ks_describe_kernel(out->names, out->machines, out->vm->pid, image, &stamp);
+	/* By its build-id a reader knows whether a file that it is given is the right one. */
+	put_symbols(log, NULL, out->time_ns);
+	return log;
 }
 
 void ks_guest_log_free(struct ks_guest_log *log)
 {
 	if (!log)
 		return;
-	forget_spaces(log);
+	ks_guest_spaces_free(log->spaces);
 	ks_map_fini(&log->kept);
+	ks_map_fini(&log->gaps);
 	free(log->fresh.items);
 	free(log);
 }
 
-static struct ks_symbols_chunk symbols_head(const struct ks_guest_log *log,
-					    const struct ks_guest_output *out)
+/*
+ * The time for a change that a sample needs. A sample can come a round late, and its change must
+ * not be put before one that was written already.
+ */
+static uint64_t time_of_change(uint64_t *latest_ns, uint64_t sample_ns)
 {
-	return (struct ks_symbols_chunk){
-		.machine_pid = out->vm->pid,
-		.boot = out->vm->boot,
-		.start_time_ns = out->vm->start_time_ns,
-		.kernel = true,
-		.build_id = log->guest->kernel->build_id,
-		.path = ks_kernel_dso_name(out->machines, out->vm->pid),
-	};
+	return *latest_ns = KS_MAX(*latest_ns, sample_ns - 1);
 }
 
-/* By this a reader knows whether the image that it is given is the right one. */
-static void put_build_id(const struct ks_guest_log *log, const struct ks_guest_output *out)
-{
-	struct ks_symbols_chunk head = symbols_head(log, out);
-	size_t start = ks_chunk_begin(out->names, KS_CHUNK_SYMBOLS, out->id, out->time_ns);
+/* ---- The kernel ---- */
 
-	ks_symbols_chunk_put(out->names, &head);
-	ks_encode_end(out->names, start, NULL);
+static void put_range(struct ks_guest_log *log, struct ks_module range, uint64_t time_ns)
+{
+	const struct ks_guest_output *out = log->out;
+	struct ks_stamp stamp = { out->layout, .id = out->id,
+				  .time_ns = time_of_change(&log->announced_ns, time_ns) };
+
+	ks_describe_module(out->names, out->vm->pid, &range, &stamp);
 }
 
-static void announce(struct ks_guest_text *text, const struct ks_guest_output *out)
+static void announce_load(struct ks_guest_log *log, struct ks_guest_text *text, bool is_known,
+			  uint64_t time_ns)
 {
 	const struct ks_guest_module *module = &text->module;
-	struct ks_stamp stamp = { out->layout, .time_ns = out->time_ns, .id = out->id };
 
-	text->announced = true;
-	if (*module->name)
-		ks_describe_module(
-			out->names, out->vm->pid,
-			&(struct ks_module){ module->name, module->text_gva, module->text_size },
-			&stamp);
-	else
-		ks_describe_kernel(out->names, out->machines, out->vm->pid, text->functions,
-				   &stamp);
+	if (text->announcement && (text->announcement != WITHDRAWN) == is_known)
+		return;
+	text->announcement = is_known ? ++log->announcements : WITHDRAWN;
+	put_range(log,
+		  (struct ks_module){ is_known ? module->name : KS_UNKNOWN_MODULE, module->text_gva,
+				      module->text_size },
+		  time_ns);
+	ks_map_fini(&log->gaps);
 }
 
-bool ks_guest_log_address(struct ks_guest_log *log, uint64_t gva, const struct ks_guest_output *out)
+/* Without this a reader would take the address for one of the load before it, or the next. */
+static void announce_gap(struct ks_guest_log *log, uint64_t gva, uint64_t time_ns)
 {
-	struct ks_guest_code *code = log->guest->code;
+	const struct ks_guest_code *code = log->loads->code;
+	size_t above = ks_guest_code_index_above(code, gva);
+	uint64_t start = gva - gva % PAGE_BYTES, last = start + PAGE_BYTES - 1;
+
+	if (above) {
+		const struct ks_guest_module *below = &code->modules.items[above - 1]->module;
+
+		start = KS_MAX(start, below->text_gva + below->text_size);
+	}
+	if (above < code->modules.len)
+		last = KS_MIN(last, code->modules.items[above]->module.text_gva - 1);
+	if (last == UINT64_MAX || ks_map_get(&log->gaps, ks_hash_pair(start, last)))
+		return;
+	if (log->gaps.len == MAX_GAPS)
+		ks_map_fini(&log->gaps);
+	ks_map_put(&log->gaps, ks_hash_pair(start, last), log);
+	put_range(log, (struct ks_module){ KS_UNKNOWN_MODULE, start, last + 1 - start }, time_ns);
+}
+
+/* @announcement is that of its load, or 0 for the image. */
+static void keep_function(struct ks_guest_log *log, const struct ks_symbol *function,
+			  uint64_t announcement, uint64_t time_ns)
+{
+	struct ks_chunk_symbol symbol = { function->start, function->size, function->name };
+	uint64_t key = ks_hash_pair(function->start, announcement);
+
+	if (ks_map_get(&log->kept, key))
+		return;
+	if (log->kept.len == MAX_KEPT)
+		ks_map_fini(&log->kept);
+	ks_map_put(&log->kept, key, log);
+	/* A reader gives a function to the load that lies there at the time of its chunk. */
+	if (announcement)
+		put_symbols(log, &(struct ks_chunk_symbols){ &symbol, .len = 1 },
+			    time_of_change(&log->announced_ns, time_ns));
+	else
+		KS_VEC_PUSH(&log->fresh, symbol);
+}
+
+bool ks_guest_log_address(struct ks_guest_log *log, uint64_t gva, uint64_t uevent, uint64_t time_ns)
+{
+	struct ks_guest_code *code = log->loads->code;
 	uint64_t *recent = &log->recent[ks_hash_pair(gva, 0) % RECENT_ADDRESSES];
 
-	if (log->generation != code->generation)
-		memset(log->recent, 0, sizeof(log->recent));
-	log->generation = code->generation;
 	if (*recent == gva)
 		return true;
 
-	const struct ks_symbol *function = ks_guest_code_function(code, gva);
-
-	if (!function)
-		return false;
-	*recent = gva;
-
-	uint64_t key = ks_hash_pair(function->start, function->size);
+	bool is_known = ks_guest_loads_find(log->loads, gva, uevent);
 	struct ks_guest_text *text = ks_guest_code_text(code, gva);
+	bool is_load = text && text != &code->image;
+	const struct ks_symbol *function =
+		is_load && !is_known ? NULL : ks_guest_code_function(code, gva);
 
-	if (log->given == KS_GIVEN_ALL)
-		return true;
-	if (!code->image.announced && ks_guest_code_image(code)) {
-		announce(&code->image, out);
-		put_build_id(log, out);
-	}
-	if (text && !text->announced)
-		announce(text, out);
-	if (log->given == KS_GIVEN_IMAGE && text == &code->image)
-		return true;
-	if (!ks_map_get(&log->kept, key))
-		KS_VEC_PUSH(&log->fresh, (struct ks_chunk_symbol){ function->start, function->size,
-								   function->name });
-	ks_map_put(&log->kept, key, log);
-	return true;
+	if (is_load)
+		announce_load(log, text, is_known, time_ns);
+	else if (function)
+		*recent = gva;
+	else if (!text && ks_guest_lists_modules(code->kernel))
+		announce_gap(log, gva, time_ns);
+	if (function)
+		keep_function(log, function, is_load ? text->announcement : 0, time_ns);
+	return function;
 }
 
-static struct space *space_of(struct ks_guest_log *log, const struct ks_guest_task *task)
+void ks_guest_log_kernel_frames(struct ks_guest_log *log, const struct ks_snapshot *snapshot,
+				struct ks_guest_stack *stack, uint64_t time_ns)
 {
-	uint64_t key = ks_hash_pair(task->mm_gva,
-				    ks_key_of_pair((uint32_t)task->pid, (uint32_t)task->exec_id));
-	struct space *space = ks_map_get(&log->spaces, key);
+	uint64_t uevent = snapshot->uevent_seqnum;
 
-	if (!space) {
-		space = KS_NEW(struct space);
-		space->number = log->space_count++;
-		ks_map_put(&log->spaces, key, space);
+	for (size_t i = 0; i < stack->kernel_count; i++) {
+		uint64_t gva = stack->ips[i];
+
+		/* A reader may name a return address by the call before it. */
+		if (!ks_guest_log_address(log, gva - !!i, uevent, time_ns) &&
+		    ks_guest_code_has_orc(log->loads->code) && i + 1 < stack->count) {
+			/* The frames beyond were found by the tables of what may be another load.
+			 */
+			stack->count = stack->kernel_count = i + 1;
+			stack->is_whole = false;
+		}
+		if (i)
+			ks_guest_log_address(log, gva, uevent, time_ns);
 	}
-	return space;
 }
+
+/* ---- User space ---- */
 
 uint32_t ks_guest_log_space(struct ks_guest_log *log, const struct ks_guest_task *task)
 {
-	return space_of(log, task)->number;
+	return ks_guest_spaces_get(log->spaces, task)->number;
 }
 
-static void put_mapping(struct ks_guest_kernel *kernel, const struct ks_guest_task *task,
-			const struct space *space, const struct ks_guest_mapping *mapping,
-			const struct ks_guest_output *out)
+static void put_mapping(const struct ks_guest_output *out, const struct ks_guest_space *space,
+			const struct ks_guest_region *region, uint64_t time_ns)
 {
-	KS_SCOPED(ks_buf) path = { 0 };
+	const struct ks_guest_mapping *mapping = &region->mapping;
 	struct ks_guest_mapping_chunk chunk = {
 		.vmm_pid = out->vm->pid,
 		.space = space->number,
 		.start = mapping->start,
 		.end = mapping->end,
-		.path = mapping->is_vdso ? "[vdso]" : KS_GUEST_ANONYMOUS_PATH,
+		.offset = region->path ? mapping->offset : 0,
+		.build_id = region->build_id,
+		.path = region->path ?: (mapping->is_vdso ? "[vdso]" : KS_GUEST_ANONYMOUS_PATH),
 	};
-
-	if (mapping->file_gva) {
-		if (!ks_guest_mapping_path(kernel, mapping, &path))
-			return;
-		chunk.path = ks_buf_text(&path);
-		chunk.offset = mapping->offset;
-		chunk.build_id = ks_guest_mapping_build_id(kernel, task, mapping);
-	}
-
-	size_t start = ks_chunk_begin(out->names, KS_CHUNK_GUEST_MAPPING, out->id, out->time_ns);
+	size_t start = ks_chunk_begin(out->names, KS_CHUNK_GUEST_MAPPING, out->id, time_ns);
 
 	ks_guest_mapping_chunk_put(out->names, &chunk);
 	ks_encode_end(out->names, start, NULL);
 }
 
-static struct known_mapping *known_at(const struct space *space, uint64_t gva)
+static void withdraw_region(const struct ks_guest_output *out, struct ks_guest_space *space,
+			    struct ks_guest_region *region, uint64_t time_ns)
 {
-	KS_VEC_FOR_EACH(known, &space->mappings)
-		if (gva >= known->mapping.start && gva < known->mapping.end)
-			return known;
-	return NULL;
+	size_t start = ks_chunk_begin(out->names, KS_CHUNK_GUEST_UNMAPPING, out->id,
+				      time_of_change(&space->announced_ns, time_ns));
+
+	region->is_announced = false;
+	ks_guest_unmapping_chunk_put(
+		out->names,
+		&(struct ks_guest_unmapping_chunk){ out->vm->pid, space->number,
+						    region->mapping.start, region->mapping.end });
+	ks_encode_end(out->names, start, NULL);
 }
 
-static bool is_same(const struct ks_guest_mapping *a, const struct ks_guest_mapping *b)
+/* Makes the recording say that @region is at @gva, or with NULL that nothing is known there. */
+static void announce_region(const struct ks_guest_output *out, struct ks_guest_space *space,
+			    struct ks_guest_region *region, uint64_t gva, uint64_t time_ns)
 {
-	return a->start == b->start && a->end == b->end && a->offset == b->offset &&
-	       a->file_gva == b->file_gva && a->is_code == b->is_code;
+	if (region && region->is_announced)
+		return;
+	KS_VEC_FOR_EACH(other, &space->regions)
+		if ((*other)->is_announced && (region ? ks_guest_regions_overlap(*other, region)
+						      : ks_guest_region_holds(*other, gva)))
+			withdraw_region(out, space, *other, time_ns);
+	if (!region)
+		return;
+	region->is_announced = true;
+	put_mapping(out, space, region, time_of_change(&space->announced_ns, time_ns));
 }
 
-/* Returns whether the task is seen to have code at @gva. */
-static bool keep_user_address(struct ks_guest_log *log, const struct ks_guest_task *task,
-			      uint64_t gva, const struct ks_guest_output *out)
+void ks_guest_log_user_frames(struct ks_guest_log *log, const struct ks_snapshot *snapshot,
+			      struct ks_guest_stack *stack, uint64_t time_ns)
 {
-	struct ks_guest_kernel *kernel = log->guest->kernel;
-	struct space *space = space_of(log, task);
-	struct known_mapping *known = known_at(space, gva);
-	struct ks_guest_mapping found;
+	struct ks_guest_space *space = ks_guest_spaces_get(log->spaces, &snapshot->task);
+	struct ks_guest_region_match first = { 0 };
 
-	if ((known && out->time_ns < known->seen_ns + MAPPING_LIFE_NS) || space->has_ended ||
-	    log->lookups >= MAX_LOOKUPS_PER_ROUND)
-		return known && known->mapping.is_code;
-	log->lookups++;
-	if (!ks_guest_mapping_find(kernel, task, gva, &found)) {
-		space->has_ended = !ks_guest_task_is_unchanged(kernel, task);
-		return known && known->mapping.is_code;
-	}
-	if (found.is_code && (!known || !is_same(&known->mapping, &found)))
-		put_mapping(kernel, task, space, &found, out);
-	if (!known && space->mappings.len == MAX_MAPPINGS_PER_SPACE)
-		space->mappings.len = 0;
-	known = known ?: KS_VEC_ADD(&space->mappings);
-	*known = (struct known_mapping){ found, out->time_ns };
-	return found.is_code;
-}
+	for (size_t i = stack->kernel_count; i < stack->count; i++) {
+		uint64_t gva = stack->ips[i];
+		bool is_first = i == stack->kernel_count;
+		bool has_gpa = is_first && !((gva ^ snapshot->ip_gpa) % PAGE_BYTES);
+		/* What the page of the first frame shows of its file holds for all frames in it. */
+		struct ks_guest_region_match match =
+			first.region && ks_guest_region_holds(first.region, gva)
+				? first
+				: ks_guest_spaces_find(log->spaces, space, &snapshot->task, gva,
+						       has_gpa ? snapshot->ip_gpa : 0);
+		bool is_code = match.region && match.region->mapping.is_code;
 
-void ks_guest_log_stack(struct ks_guest_log *log, const struct ks_guest_task *task,
-			struct ks_guest_stack *stack, const struct ks_guest_output *out)
-{
-	/* A reader may name a return address by the call before it. */
-	for (size_t i = 1; i < stack->kernel_count; i++) {
-		ks_guest_log_address(log, stack->ips[i], out);
-		ks_guest_log_address(log, stack->ips[i] - 1, out);
-	}
-	/* Code without frame pointers leads to any word of its memory, which must not be stored. */
-	for (size_t i = stack->kernel_count; i < stack->count; i++)
-		if (!keep_user_address(log, task, stack->ips[i], out) && i > stack->kernel_count)
+		first = is_first ? match : first;
+		announce_region(log->out, space, is_code && match.is_certain ? match.region : NULL,
+				gva, time_ns);
+		/* Code without frame pointers leads to any word, which must not be stored. */
+		if (!is_code && !is_first)
 			stack->count = i;
+	}
 }
 
-void ks_guest_log_flush(struct ks_guest_log *log, const struct ks_guest_output *out)
+void ks_guest_log_begin_round(struct ks_guest_log *log)
 {
-	ks_symbols_chunks_encode(out->names, symbols_head(log, out), &log->fresh, out->id,
-				 out->time_ns);
-	log->fresh.len = log->lookups = 0;
-	if (log->spaces.len > MAX_SPACES)
-		forget_spaces(log);
+	ks_guest_spaces_begin_round(log->spaces, log->loads->now_ns);
+}
+
+void ks_guest_log_end_round(struct ks_guest_log *log)
+{
+	put_symbols(log, &log->fresh, log->out->time_ns);
+	log->fresh.len = 0;
+	ks_guest_loads_end_round(log->loads);
 }

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/parallel.h"
-#include "capture/guests/guest_vm.h"
+#include "capture/guests/recorded_guest.h"
 #include "kvm/binding.h"
 #include "perfdata/chunk.h"
 
@@ -11,8 +11,7 @@
 #define MAX_EAGER_VMS 16
 
 struct followed {
-	struct ks_guest_vm *vm;
-	struct ks_guest_output out;
+	struct ks_recorded_guest *guest;
 	bool is_in_round, was_sampled;
 };
 
@@ -30,7 +29,7 @@ struct vcpu_state {
 struct sighting {
 	uint64_t time_ns, gva;
 	struct followed *followed;
-	struct ks_span record;
+	struct ks_span record;	      /* of a sample; empty for an exit */
 	size_t chain_at, chain_bytes; /* its new call chain, if it has one */
 };
 
@@ -38,7 +37,7 @@ struct watch {
 	struct ks_guest_tools tools;
 	const struct ks_attrs *attrs;
 	struct ks_exit_ip exit_ip;
-	bool is_on, checks_solver;
+	bool is_on;
 
 	struct ks_map by_pid, vcpus;
 	KS_VEC(struct followed *) in_round;
@@ -46,16 +45,16 @@ struct watch {
 	struct ks_buf names, tasks, chains, spare;
 
 	struct ks_snapshot snapshot;
-	struct ks_guest_stack stack, check;
+	struct ks_guest_stack stack;
 	struct {
-		uint64_t kernel, whole, without_sp, solved, solved_right;
+		uint64_t kernel, whole, without_sp;
 	} stacks;
 };
 
 static void drop_followed(struct followed *followed)
 {
 	if (followed)
-		ks_guest_vm_free(followed->vm);
+		ks_recorded_guest_free(followed->guest);
 	free(followed);
 }
 
@@ -70,7 +69,7 @@ static void watch_free(void *context)
 	ks_map_fini(&watch->by_pid);
 	ks_map_fini(&watch->vcpus);
 	ks_guest_captures_free(watch->tools.captures);
-	ks_guest_bpf_free(watch->tools.bpf);
+	ks_guest_bpf_free(watch->tools.finder.bpf);
 	free(watch->in_round.items);
 	free(watch->samples.items);
 	free(watch->exits.items);
@@ -88,10 +87,10 @@ static struct followed *follow(struct watch *watch, const struct ks_vm *vm)
 
 	if (!followed) {
 		followed = KS_NEW(struct followed);
-		followed->vm = ks_guest_vm_new(&watch->tools, vm);
+		followed->guest = ks_recorded_guest_new(&watch->tools, vm);
 		ks_map_put(&watch->by_pid, (uint32_t)vm->pid, followed);
 	}
-	followed->out = (struct ks_guest_output){
+	followed->guest->out = (struct ks_guest_output){
 		.names = &watch->names,
 		.time_ns = ks_recorder_time_ns(watch->tools.recorder),
 		.id = ks_stream_chunk_id(stream),
@@ -104,7 +103,7 @@ static struct followed *follow(struct watch *watch, const struct ks_vm *vm)
 
 static void search_one(void *context, size_t index)
 {
-	ks_guest_vm_search(((struct followed **)context)[index]->vm, true);
+	ks_guest_tracker_wait(((struct followed **)context)[index]->guest->tracker, false);
 }
 
 static void search_eagerly(struct watch *watch)
@@ -117,7 +116,7 @@ static void search_eagerly(struct watch *watch)
 	if (watch->in_round.len <= MAX_EAGER_VMS)
 		ks_parallel_for(watch->in_round.len, search_one, watch->in_round.items);
 	KS_VEC_FOR_EACH(followed, &watch->in_round)
-		ks_guest_vm_adopt((*followed)->vm);
+		ks_recorded_guest_start((*followed)->guest);
 	watch->in_round.len = 0;
 }
 
@@ -137,9 +136,11 @@ static int watch_start(void *context, struct ks_recorder *recorder, struct ks_er
 	if (!watch->is_on)
 		return 0;
 
-	watch->checks_solver = getenv("KVMSCOPE_HIDE_RSP");
-	tools->bpf = ks_guest_bpf_new((struct ks_guest_bpf_options){
-		tools->wants_tasks, options->call_chains, watch->checks_solver });
+	struct ks_guest_bpf *bpf = ks_guest_bpf_new((struct ks_guest_bpf_options){
+		.samples = tools->wants_tasks, .stacks = options->call_chains });
+
+	tools->finder = ks_guest_finder_of_host(bpf, options->symbols.no_guest_memory,
+						options->call_chains);
 	/* A thread inherits an event with the program that it has at that moment. */
 	if (tools->wants_tasks && ks_recorder_target(recorder)->starts_at_exec &&
 	    !options->symbols.no_guest_memory)
@@ -161,7 +162,7 @@ static struct followed *enter_round(struct watch *watch, int32_t pid, uint64_t t
 		followed->is_in_round = followed->was_sampled = true;
 		KS_VEC_PUSH(&watch->in_round, followed);
 	}
-	followed->out.time_ns = KS_MIN(followed->out.time_ns, time_ns - 1);
+	followed->guest->out.time_ns = KS_MIN(followed->guest->out.time_ns, time_ns - 1);
 	return followed;
 }
 
@@ -196,12 +197,15 @@ static void find_sightings(struct watch *watch, const struct ks_buf *records)
 			.gva = is_exit ? ks_field_u64(&watch->exit_ip.field, ev.sample.raw)
 				       : ev.sample.ip,
 			.followed = enter_round(watch, ev.pid, ev.time_ns),
-			.record = ev.record,
+			.record = is_exit ? (struct ks_span){ 0 } : ev.record,
 		};
 
-		if (sighting.followed && is_exit)
+		if (!sighting.followed)
+			continue;
+		ks_guest_tracker_see(sighting.followed->guest->tracker, sighting.gva);
+		if (is_exit)
 			KS_VEC_PUSH(&watch->exits, sighting);
-		else if (sighting.followed)
+		else
 			KS_VEC_PUSH(&watch->samples, sighting);
 	}
 }
@@ -216,7 +220,7 @@ static void put_task(struct watch *watch, const struct followed *followed,
 		     const struct ks_event *ev, const struct ks_guest_task *task, bool is_nested)
 {
 	struct vcpu_state *state = ks_map_get(&watch->vcpus, (uint32_t)ev->tid);
-	struct ks_guest_log *log = followed->vm->log;
+	struct ks_guest_log *log = followed->guest->log;
 
 	if (!state && task->pid < 0)
 		return;
@@ -236,7 +240,7 @@ static void put_task(struct watch *watch, const struct followed *followed,
 	if (!is_news)
 		return;
 
-	size_t start = ks_chunk_begin(&watch->tasks, KS_CHUNK_GUEST_TASK, followed->out.id,
+	size_t start = ks_chunk_begin(&watch->tasks, KS_CHUNK_GUEST_TASK, followed->guest->out.id,
 				      ev->time_ns - 1);
 
 	ks_guest_task_chunk_put(&watch->tasks, &(struct ks_guest_task_chunk){
@@ -245,27 +249,24 @@ static void put_task(struct watch *watch, const struct followed *followed,
 	ks_encode_end(&watch->tasks, start, NULL);
 }
 
-static void unwind(struct watch *watch, struct ks_solver *solver)
+/* Naming the frames may show that a module has been replaced, whose tables then misled. */
+static void unwind(struct watch *watch, struct ks_recorded_guest *guest, uint64_t time_ns)
 {
-	struct ks_snapshot *snapshot = &watch->snapshot;
-	struct ks_guest_stack *stack = &watch->stack, *truth = &watch->check;
-	bool by_orc = ks_is_kernel_gva(snapshot->ip) && ks_guest_code_has_orc(solver->code);
+	const struct ks_snapshot *snapshot = &watch->snapshot;
+	struct ks_guest_code *code = guest->solver.code;
+	struct ks_guest_stack *stack = &watch->stack;
+	uint32_t generation;
 
-	if (watch->checks_solver && by_orc) {
-		ks_guest_unwind(solver, snapshot, truth);
-		snapshot->has_sp = false;
-		snapshot->sp = snapshot->regs[KS_X86_SP] = 0;
-	}
-	ks_guest_unwind(solver, snapshot, stack);
-	watch->stacks.kernel += !!stack->kernel_count;
-	watch->stacks.whole += stack->kernel_count && stack->is_whole;
-	if (!by_orc || snapshot->has_sp)
+	do {
+		generation = code->generation;
+		ks_guest_unwind(&guest->solver, snapshot, stack);
+		ks_guest_log_kernel_frames(guest->log, snapshot, stack, time_ns);
+	} while (generation != code->generation);
+	if (snapshot->lacks_stacks || !stack->kernel_count)
 		return;
-	watch->stacks.without_sp++;
-	watch->stacks.solved += stack->is_whole;
-	watch->stacks.solved_right +=
-		stack->is_whole && stack->count == truth->count &&
-		!memcmp(stack->ips, truth->ips, stack->count * sizeof(*stack->ips));
+	watch->stacks.kernel++;
+	watch->stacks.whole += stack->is_whole;
+	watch->stacks.without_sp += !snapshot->has_sp && ks_guest_code_has_orc(code);
 }
 
 static void put_chain(struct ks_buf *out, const struct ks_guest_stack *stack)
@@ -278,49 +279,76 @@ static void put_chain(struct ks_buf *out, const struct ks_guest_stack *stack)
 	}
 }
 
+/* Once a kernel has stopped, BPF still finds the last task that it ran. */
+static bool is_of_known_kernel(const struct ks_guest_tracker *tracker,
+			       const struct ks_snapshot *snapshot)
+{
+	if (!tracker->is_in_doubt)
+		return true;
+	if (ks_is_kernel_gva(snapshot->ip))
+		return ks_guest_code_function(tracker->guest->code, snapshot->ip);
+	return snapshot->ip_gpa || snapshot->ip > UINT32_MAX;
+}
+
+/* Fills the snapshot, and counts a sample that has none. */
+static bool take_snapshot(struct watch *watch, struct ks_recorded_guest *guest,
+			  const struct ks_event *ev)
+{
+	struct ks_snapshot *snapshot = &watch->snapshot;
+	bool is_taken =
+		guest->captured_kvm &&
+		ks_guest_captures_take(watch->tools.captures, ev, guest->captured_kvm, snapshot) &&
+		snapshot->task.pid >= 0;
+
+	guest->samples.all++;
+	if (is_taken && is_of_known_kernel(guest->tracker, snapshot))
+		return true;
+	if (is_taken || !guest->captured_kvm)
+		guest->samples.kernel_unknown++;
+	else
+		guest->samples.missed++;
+	return false;
+}
+
 static void see_sample(struct watch *watch, struct sighting *sighting)
 {
 	struct followed *followed = sighting->followed;
-	struct ks_guest_vm *vm = followed->vm;
+	struct ks_recorded_guest *guest = followed->guest;
 	struct ks_snapshot *snapshot = &watch->snapshot;
 	struct ks_guest_stack *stack = &watch->stack;
 	struct ks_event ev;
 
 	if (!decode_sample(watch, sighting->record, &ev))
 		return;
-
-	bool has_task =
-		vm->is_captured &&
-		ks_guest_captures_take(watch->tools.captures, &ev, vm->guest->kvm, snapshot) &&
-		snapshot->task.pid >= 0;
-
-	if (has_task && snapshot->is_nested) {
-		vm->samples++;
-		put_task(watch, followed, &ev, &snapshot->task, true);
-		return;
-	}
-
-	bool is_known_kernel = ks_guest_vm_see_address(vm, sighting->gva, &followed->out);
-
-	vm->samples += vm->is_captured && is_known_kernel;
-	vm->samples_without_task += vm->is_captured && is_known_kernel && !has_task;
-	if (!has_task || !is_known_kernel) {
+	if (!take_snapshot(watch, guest, &ev)) {
+		ks_recorded_guest_add_address(guest, sighting->gva, ev.time_ns);
 		put_task(watch, followed, &ev, &(struct ks_guest_task){ .pid = -1, .tid = -1 },
 			 false);
 		return;
 	}
-	put_task(watch, followed, &ev, &snapshot->task, false);
-	stack->ips[0] = snapshot->ip;
-	stack->count = 1;
-	stack->kernel_count = ks_is_kernel_gva(snapshot->ip);
-	if (snapshot->piece_count)
-		unwind(watch, &vm->solver);
-	ks_guest_log_stack(vm->log, &snapshot->task, stack, &followed->out);
+	put_task(watch, followed, &ev, &snapshot->task, snapshot->is_nested);
+	if (snapshot->is_nested)
+		return;
+	unwind(watch, guest, ev.time_ns);
+	ks_guest_log_user_frames(guest->log, snapshot, stack, ev.time_ns);
 	if (!(ev.attr->perf.sample_type & PERF_SAMPLE_CALLCHAIN))
 		return;
 	sighting->chain_at = watch->chains.len;
 	put_chain(&watch->chains, stack);
 	sighting->chain_bytes = watch->chains.len - sighting->chain_at;
+}
+
+/* Only what lies in a module needs to be taken in time order, among the samples. */
+static void see_exit(struct watch *watch, const struct sighting *exit)
+{
+	struct ks_recorded_guest *recorded = exit->followed->guest;
+	const struct ks_guest *guest = recorded->tracker->guest;
+
+	if (guest && ks_is_kernel_gva(exit->gva) &&
+	    !ks_guest_text_holds(&guest->code->image, exit->gva))
+		KS_VEC_PUSH(&watch->samples, *exit);
+	else
+		ks_recorded_guest_add_address(recorded, exit->gva, exit->time_ns);
 }
 
 static int compare_times(const void *a, const void *b)
@@ -391,13 +419,13 @@ static void drop_ended(struct watch *watch, bool all)
 
 	KS_MAP_FOR_EACH(slot, &watch->by_pid) {
 		struct followed *followed = slot->value;
-		const struct ks_vm *vm = ks_vms_find(vms, followed->vm->pid);
-		bool is_same = vm && vm->start_time_ns == followed->vm->start_time_ns;
+		const struct ks_vm *vm = ks_vms_find(vms, followed->guest->pid);
+		bool is_same = vm && vm->start_time_ns == followed->guest->start_time_ns;
 
 		if (is_same && followed->was_sampled && (all || vm->ended))
-			ks_guest_vm_finish(followed->vm, &follow(watch, vm)->out);
+			ks_recorded_guest_finish(follow(watch, vm)->guest);
 		if (!is_same)
-			KS_VEC_PUSH(&ended, followed->vm->pid);
+			KS_VEC_PUSH(&ended, followed->guest->pid);
 	}
 	KS_VEC_FOR_EACH(pid, &ended) {
 		drop_followed(ks_map_remove(&watch->by_pid, (uint32_t)*pid));
@@ -417,14 +445,19 @@ static int watch_round(void *context, struct ks_recorder *recorder KS_UNUSED,
 		ks_guest_captures_collect(watch->tools.captures);
 	find_sightings(watch, records);
 	KS_VEC_FOR_EACH(followed, &watch->in_round)
-		ks_guest_vm_begin_round((*followed)->vm, &(*followed)->out);
+		ks_recorded_guest_begin_round((*followed)->guest);
 	KS_VEC_FOR_EACH(exit, &watch->exits)
-		ks_guest_vm_see_address(exit->followed->vm, exit->gva, &exit->followed->out);
+		see_exit(watch, exit);
 	KS_VEC_SORT(&watch->samples, compare_times);
-	KS_VEC_FOR_EACH(sample, &watch->samples)
-		see_sample(watch, sample);
+	KS_VEC_FOR_EACH(sample, &watch->samples) {
+		if (sample->record.data)
+			see_sample(watch, sample);
+		else
+			ks_recorded_guest_add_address(sample->followed->guest, sample->gva,
+						      sample->time_ns);
+	}
 	KS_VEC_FOR_EACH(followed, &watch->in_round) {
-		ks_guest_vm_end_round((*followed)->vm, &(*followed)->out);
+		ks_recorded_guest_end_round((*followed)->guest);
 		(*followed)->is_in_round = false;
 	}
 	if (watch->chains.len)
@@ -451,11 +484,6 @@ static void note_totals(const struct watch *watch, struct ks_notes *notes)
 			     stacks->without_sp ? "; this host's KVM does not tell a guest's stack "
 						  "pointer, and it cannot always be worked out"
 						: "");
-	if (watch->checks_solver)
-		ks_warn(notes,
-			"with RSP hidden, %" PRIu64 " of %" PRIu64
-			" stacks were solved, and %" PRIu64 " of those are true",
-			stacks->solved, stacks->without_sp, stacks->solved_right);
 }
 
 static int watch_finish(void *context, struct ks_recorder *recorder, struct ks_error *err KS_UNUSED)
@@ -466,7 +494,7 @@ static int watch_finish(void *context, struct ks_recorder *recorder, struct ks_e
 		return 0;
 	drop_ended(watch, true);
 	append_records(watch, ks_stream_records(ks_recorder_stream(recorder)));
-	ks_guest_bpf_tell(watch->tools.bpf, ks_recorder_notes(recorder));
+	ks_guest_bpf_tell(watch->tools.finder.bpf, ks_recorder_notes(recorder));
 	note_totals(watch, ks_recorder_notes(recorder));
 	return 0;
 }

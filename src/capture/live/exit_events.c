@@ -108,6 +108,8 @@ static int list_events(const struct ks_exit_request *request, struct ks_event_li
 	for (const struct ks_exit_rule *item = rules.list; item < rules.list + rules.count; item++)
 		KS_TRY(ks_event_list_add_tracepoint(list, item->rule.system, item->rule.event,
 						    item->rule.optional || item->space, err));
+	if (request->by_ip)
+		KS_TRY(ks_event_list_add_tracepoint(list, "kvm", "kvm_nested_vmexit", true, err));
 	return ks_event_list_add_tracepoint(list, "kvm", "kvm_userspace_exit", true, err);
 }
 

@@ -1,29 +1,30 @@
 #include "capture/live/guest_names.h"
 
-#include "base/clock.h"
 #include "base/parallel.h"
-#include "capture/guests/guest.h"
-
-/* A search or a refresh waits at least this long, and this many times as long as the last took. */
-#define REST_NS KS_NS_PER_S
-#define REST_FACTOR 10
+#include "capture/guests/guest_tracker.h"
+#include "machine/kernel_judge.h"
 
 struct known_vm {
 	int32_t pid;
 	uint64_t start_time_ns;
+	struct ks_guest_tracker *tracker;
+	bool is_64_bit, is_wanted, has_rebooted;
+	bool spans_boots; /* the addresses since the last update may be of either */
+
+	/* The user's file for it, and whether that fits this boot. */
 	struct ks_kernel_file mounted; /* from --guestmount */
-	struct ks_guest *guest;
-	struct ks_error why_not;
-	uint64_t ticks;	       /* of its kernel, at the last look */
-	uint64_t next_look_ns; /* 0 at first */
-	bool is_64_bit, is_wanted, saw_stranger;
+	bool mount_was_read;
+	struct ks_kernel_evidence evidence;
+	uint64_t judged_news;
+	struct ks_judgement judgement;
+	bool uses_file;
 };
 
 struct ks_guest_names {
 	const struct ks_symbol_options *options;
 	struct ks_notes *notes;
 	struct ks_kernel_file given;
-	struct ks_guest_bpf *bpf;
+	struct ks_guest_finder finder;
 	struct ks_map by_pid;
 	KS_VEC(struct known_vm *) due;
 };
@@ -33,7 +34,8 @@ static void free_known(struct known_vm *known)
 	if (!known)
 		return;
 	ks_kernel_file_fini(&known->mounted);
-	ks_guest_free(known->guest);
+	ks_kernel_evidence_fini(&known->evidence);
+	ks_guest_tracker_free(known->tracker);
 	free(known);
 }
 
@@ -46,7 +48,7 @@ void ks_guest_names_free(struct ks_guest_names *names)
 	ks_map_fini(&names->by_pid);
 	free(names->due.items);
 	ks_kernel_file_fini(&names->given);
-	ks_guest_bpf_free(names->bpf);
+	ks_guest_bpf_free(names->finder.bpf);
 	free(names);
 }
 
@@ -63,16 +65,13 @@ int ks_guest_names_open(const struct ks_symbol_options *options, struct ks_notes
 		ks_kernel_file_fini(&given);
 		return err->code ?: ks_fail(err, -ENODATA, "%s holds no symbols", path);
 	}
-	if (path && given.symbols->as_linked) {
-		ks_warn(notes,
-			"%s is not used, since it cannot tell where KASLR put a running kernel",
-			path);
-		ks_kallsyms_free(KS_TAKE(given.symbols));
-	}
+
+	struct ks_guest_bpf *bpf = ks_guest_bpf_new((struct ks_guest_bpf_options){ 0 });
+
 	*out = KS_NEW(struct ks_guest_names);
-	**out = (struct ks_guest_names){
-		options, notes, given, .bpf = ks_guest_bpf_new((struct ks_guest_bpf_options){ 0 })
-	};
+	**out = (struct ks_guest_names){ options, notes, given,
+					 .finder = ks_guest_finder_of_host(
+						 bpf, options->no_guest_memory, false) };
 	return 0;
 }
 
@@ -83,84 +82,156 @@ static struct known_vm *find_known(const struct ks_guest_names *names, const str
 	return known && known->start_time_ns == vm->start_time_ns ? known : NULL;
 }
 
-void ks_guest_names_want(struct ks_guest_names *names, const struct ks_vm *vm, uint64_t gva)
+void ks_guest_names_want(struct ks_guest_names *names, const struct ks_vm *vm, uint64_t gva,
+			 enum ks_site_kind kind)
 {
 	struct known_vm *known = find_known(names, vm);
 
-	if (vm->ended)
-		return;
 	if (!known) {
+		/* Its pid is another VM's by now. */
+		if (vm->ended && ks_map_get(&names->by_pid, (uint32_t)vm->pid))
+			return;
 		free_known(ks_map_remove(&names->by_pid, (uint32_t)vm->pid));
 		known = KS_NEW(struct known_vm);
 		known->pid = vm->pid;
 		known->start_time_ns = vm->start_time_ns;
+		known->tracker = ks_guest_tracker_new(&names->finder, vm->pid);
 		ks_map_put(&names->by_pid, (uint32_t)vm->pid, known);
 	}
 	known->is_64_bit |= ks_is_kernel_gva(gva);
-	/* Firmware, and a guest that is no Linux, would be searched in vain. */
-	known->is_wanted |= known->is_64_bit || !known->next_look_ns;
+	known->is_wanted = true;
+	ks_guest_tracker_see(known->tracker, gva);
+	ks_kernel_evidence_add(&known->evidence, gva, kind);
 }
 
 bool ks_guest_names_is_64_bit(const struct ks_guest_names *names, const struct ks_vm *vm)
 {
 	const struct known_vm *known = find_known(names, vm);
 
-	return known && (known->is_64_bit || known->guest);
+	return known && (known->is_64_bit || known->tracker->guest);
 }
 
-static const struct ks_kallsyms *given_symbols(const struct ks_guest_names *names,
-					       const struct known_vm *known)
+/* ---- The user's files ---- */
+
+/* NULL if there is none with symbols. */
+static const struct ks_kernel_file *file_for(const struct ks_guest_names *names,
+					     const struct known_vm *known)
 {
-	return known && known->mounted.symbols ? known->mounted.symbols : names->given.symbols;
+	if (known->mounted.symbols)
+		return &known->mounted;
+	return names->given.symbols ? &names->given : NULL;
 }
 
-/* A reboot leaves the old kernel in RAM, so it shows only in that kernel's clock. */
-static bool may_have_rebooted(struct known_vm *known)
+static void add_evidence_from_memory(struct ks_kernel_evidence *evidence, struct ks_guest *guest)
 {
-	uint64_t before = known->ticks;
+	const struct ks_kallsyms *image = ks_guest_code_image(guest->code);
 
-	known->ticks = ks_guest_kernel_ticks(known->guest->kernel);
-	return known->ticks < before || (before && known->ticks == before && known->saw_stranger);
+	evidence->build_id = guest->kernel->build_id;
+	evidence->names = image ? &image->table : NULL;
+	evidence->anchor = "_stext";
+	evidence->anchor_address = guest->kernel->at.stext;
+	evidence->end = guest->kernel->at.etext;
+	evidence->news++;
 }
 
-static void look_at_memory(const struct ks_guest_names *names, struct known_vm *known)
+/* Whether the same file might as well be that of another VM, of which it can fit only one. */
+static bool has_rival(const struct ks_guest_names *names, const struct known_vm *known)
 {
-	if (known->guest && may_have_rebooted(known))
-		ks_guest_free(KS_TAKE(known->guest));
-	if (known->guest) {
-		ks_vspace_forget(&known->guest->kernel->space);
-	} else {
-		if (ks_guest_open(known->pid, names->bpf, false, &known->guest, &known->why_not))
-			return;
-		known->ticks = ks_guest_kernel_ticks(known->guest->kernel);
+	KS_MAP_FOR_EACH(slot, &names->by_pid) {
+		const struct known_vm *other = slot->value;
+
+		if (other != known && file_for(names, other) == file_for(names, known) &&
+		    other->is_64_bit == known->is_64_bit && other->judgement.verdict != KS_REFUTED)
+			return true;
 	}
-	ks_guest_code_refresh(known->guest->code);
+	return false;
 }
+
+/* Why a file that nothing proves or refutes is not used either; or NULL. */
+static const char *objection(const struct ks_guest_names *names, const struct known_vm *known)
+{
+	const struct ks_kallsyms *symbols = file_for(names, known)->symbols;
+
+	if (known->has_rebooted)
+		return "it has rebooted";
+	if (known->is_64_bit && symbols->as_linked)
+		return "nothing shows where KASLR put its kernel";
+	if (ks_kallsyms_is_randomised(symbols) && has_rival(names, known))
+		return "nothing shows which VM the file is of";
+	return NULL;
+}
+
+static void decide_on_file(struct ks_guest_names *names, struct known_vm *known,
+			   const char *vm_name)
+{
+	const struct ks_kernel_file *file = file_for(names, known);
+	enum ks_verdict verdict = known->judgement.verdict;
+
+	if (!file)
+		return;
+
+	const char *why_not = verdict == KS_REFUTED	? known->judgement.why
+			      : verdict == KS_UNCHECKED ? objection(names, known)
+							: NULL;
+
+	known->uses_file = !why_not;
+	if (why_not)
+		ks_warn(names->notes, "%s is not used for VM %s: %s", file->path, vm_name, why_not);
+	else if (verdict == KS_UNCHECKED)
+		ks_warn(names->notes,
+			"names for the kernel of VM %s come from %s, unchecked: nothing shows "
+			"whether it is of this kernel and boot",
+			vm_name, file->path);
+}
+
+/* ---- Updating ---- */
 
 static void look(void *context, size_t index)
 {
 	const struct ks_guest_names *names = context;
 	struct known_vm *known = names->due.items[index];
-	uint64_t began_ns = ks_clock_ns(CLOCK_MONOTONIC);
 
-	if (names->options->guestmount && !known->next_look_ns) {
+	if (names->options->guestmount && !known->mount_was_read) {
 		KS_AUTO_FREE char *folder =
 			ks_format("%s/%d", names->options->guestmount, known->pid);
 
 		ks_kernel_file_read_root(&known->mounted, (struct ks_root){ folder, true });
+		known->mount_was_read = true;
 	}
-	known->next_look_ns = UINT64_MAX;
-	known->why_not.code = 0;
-	if (given_symbols(names, known) || names->options->no_guest_memory)
+	ks_guest_tracker_wait(known->tracker, false);
+
+	const struct ks_kernel_file *file = file_for(names, known);
+
+	if (known->tracker->guest && !known->evidence.anchor)
+		add_evidence_from_memory(&known->evidence, known->tracker->guest);
+	if (file && known->evidence.news != known->judged_news)
+		known->judgement = ks_kernel_judge(file->symbols, &known->evidence);
+	known->judged_news = known->evidence.news;
+}
+
+static void begin_round(struct known_vm *known)
+{
+	known->spans_boots = ks_guest_tracker_update(known->tracker).has_rebooted;
+	if (!known->spans_boots)
 		return;
-	look_at_memory(names, known);
-	known->saw_stranger = false;
+	ks_kernel_evidence_fini(&known->evidence);
+	known->evidence = (struct ks_kernel_evidence){ 0 };
+	known->judgement = (struct ks_judgement){ .verdict = KS_UNCHECKED };
+	known->judged_news = 0;
+	known->has_rebooted = true;
+}
 
-	uint64_t ended_ns = ks_clock_ns(CLOCK_MONOTONIC);
+static void note_source(struct ks_guest_names *names, const struct known_vm *known,
+			const char *vm_name)
+{
+	const struct ks_error *obstacle = ks_guest_tracker_obstacle(known->tracker, false);
 
-	if (known->guest || known->why_not.code == -ENOENT)
-		known->next_look_ns =
-			ended_ns + KS_MAX(REST_NS, REST_FACTOR * (ended_ns - began_ns));
+	if (known->tracker->guest)
+		ks_warn(names->notes,
+			"reading guest memory for names; --no-guest-memory turns that off");
+	else if (obstacle && obstacle->code != -ECANCELED && known->is_64_bit && !known->uses_file)
+		ks_warn(names->notes, "no names come from the memory of VM %s: %s", vm_name,
+			obstacle->msg);
 }
 
 static void forget_gone(struct ks_guest_names *names, const struct ks_vms *vms)
@@ -176,39 +247,60 @@ static void forget_gone(struct ks_guest_names *names, const struct ks_vms *vms)
 
 void ks_guest_names_update(struct ks_guest_names *names, const struct ks_vms *vms)
 {
-	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC);
-
 	forget_gone(names, vms);
 	names->due.len = 0;
 	KS_MAP_FOR_EACH(slot, &names->by_pid) {
 		struct known_vm *known = slot->value;
 
-		if (known->is_wanted && known->next_look_ns <= now_ns)
+		if (known->is_wanted) {
+			begin_round(known);
 			KS_VEC_PUSH(&names->due, known);
+		}
 		known->is_wanted = false;
 	}
 	ks_parallel_for(names->due.len, look, names);
 	KS_VEC_FOR_EACH(known, &names->due) {
-		if ((*known)->guest)
-			ks_warn(names->notes,
-				"reading guest memory for names; --no-guest-memory turns that off");
-		else if ((*known)->why_not.code && (*known)->is_64_bit)
-			ks_warn(names->notes, "no names come from the memory of VM %s: %s",
-				ks_vms_find(vms, (*known)->pid)->name, (*known)->why_not.msg);
+		const char *vm_name = ks_vms_find(vms, (*known)->pid)->name;
+
+		decide_on_file(names, *known, vm_name);
+		note_source(names, *known, vm_name);
 	}
+}
+
+/* ---- Naming ---- */
+
+static const struct ks_symbol *find_in_file(const struct ks_guest_names *names,
+					    const struct known_vm *known, uint64_t gva)
+{
+	const struct ks_guest *guest = known->tracker->guest;
+	uint64_t shift = known->judgement.shift;
+	const struct ks_symbol *symbol =
+		ks_symtab_find(&file_for(names, known)->symbols->table, gva - shift);
+
+	/* A file has the modules of the moment when it was copied, and memory has those of now. */
+	if (symbol && symbol->module && (shift || (guest && ks_guest_lists_modules(guest->kernel))))
+		return NULL;
+	return symbol;
+}
+
+static const struct ks_symbol *find_in_memory(struct ks_guest_tracker *tracker, uint64_t gva)
+{
+	if (!tracker->guest || !ks_is_kernel_gva(gva) ||
+	    (!ks_guest_loads_find(&tracker->loads, gva, 0) &&
+	     ks_guest_code_text(tracker->guest->code, gva)))
+		return NULL;
+	return ks_guest_code_function(tracker->guest->code, gva);
 }
 
 const char *ks_guest_names_find(struct ks_guest_names *names, const struct ks_vm *vm, uint64_t gva)
 {
 	struct known_vm *known = find_known(names, vm);
-	const struct ks_kallsyms *given = given_symbols(names, known);
-	const struct ks_symbol *symbol = NULL;
 
-	if (given) {
-		symbol = ks_symtab_find(&given->table, gva);
-	} else if (known && known->guest && ks_is_kernel_gva(gva)) {
-		symbol = ks_guest_code_function(known->guest->code, gva);
-		known->saw_stranger |= !symbol;
-	}
+	if (!known || known->spans_boots)
+		return NULL;
+
+	const struct ks_symbol *symbol = known->uses_file ? find_in_file(names, known, gva) : NULL;
+
+	symbol = symbol ?: find_in_memory(known->tracker, gva);
 	return symbol ? symbol->name : NULL;
 }

@@ -1,10 +1,11 @@
 /*
  * guest_names.h - names the kernel addresses of running guests, with no recording in between: from
- * the files that the user gave, or else from each guest's memory.
+ * a file that the user gave, where that fits the guest's present boot, or else from its memory.
  */
 #pragma once
 #include "capture/vms/vms.h"
 #include "machine/machine.h"
+#include "machine/sites.h"
 
 struct ks_guest_names;
 
@@ -14,8 +15,9 @@ KS_MUST_CHECK int ks_guest_names_open(const struct ks_symbol_options *options,
 				      struct ks_error *err);
 void ks_guest_names_free(struct ks_guest_names *names);
 
-/* Says that this address will be asked for after the next update. */
-void ks_guest_names_want(struct ks_guest_names *names, const struct ks_vm *vm, uint64_t gva);
+/* Says that @vm was at this address, whose name will be asked for after the next update. */
+void ks_guest_names_want(struct ks_guest_names *names, const struct ks_vm *vm, uint64_t gva,
+			 enum ks_site_kind kind);
 
 /*
  * Looks for the kernels that are wanted and unknown, or may have been replaced, which can take a

@@ -108,8 +108,6 @@ static void print_guest(struct ks_cli *cli, const struct ks_guest *guest)
 		ks_guest_module_symbols(kernel, module, &symbols);
 		put_list(&lines, &symbols, module->name);
 	}
-	KS_VEC_FOR_EACH(program, &guest->code->bpf.symbols)
-		put_symbol(&lines, program->start, program->type, program->name, "bpf");
 	flush(&lines);
 }
 

@@ -1,0 +1,86 @@
+/*
+ * guest_tracker.h - follows the kernel of one running VM from boot to boot. It looks for the kernel
+ * in the background, again and again if need be, and notices when that kernel has stopped running.
+ * Every command that takes names from a guest's memory goes through a tracker.
+ *
+ * The caller works in rounds. In each it shows the tracker the addresses that the guest has been
+ * seen at since the last one, updates the tracker, and then asks for their names.
+ */
+#pragma once
+#include <pthread.h>
+
+#include "capture/guests/guest.h"
+#include "guest/loads.h"
+
+/* What the trackers of one command share. It must outlive them. */
+struct ks_guest_finder {
+	struct ks_guest_bpf *bpf;
+	bool no_guest_memory;
+	bool wants_stacks; /* the unwinder's tables are then read along with the symbols */
+	/* As ks_guest_open(), and the monotonic time. Tests have their own. */
+	int (*open)(int32_t pid, struct ks_guest_bpf *bpf, bool skip_full_scan,
+		    struct ks_guest **out, struct ks_error *err);
+	uint64_t (*now_ns)(void);
+	unsigned int searches; /* that are running in the background */
+};
+
+/* For the guests of this host. @bpf is borrowed. */
+struct ks_guest_finder ks_guest_finder_of_host(struct ks_guest_bpf *bpf, bool no_guest_memory,
+					       bool wants_stacks);
+
+/* Since the last update, the guest was seen at addresses that its known kernel may not explain. */
+struct ks_guest_strays {
+	bool is_low;	     /* below 4 GiB, where firmware and boot loaders run */
+	uint64_t kernel[32]; /* some of the kernel addresses outside its text; or 0 */
+};
+
+struct ks_guest_tracker {
+	struct ks_guest *guest;	     /* of the present boot; NULL while that is unknown */
+	struct ks_guest_loads loads; /* of @guest's code */
+	bool is_in_doubt; /* @guest seems to have stopped, though it is too early to be sure */
+
+	/* The rest belongs to guest_tracker.c. */
+	struct ks_guest_finder *finder;
+	int32_t pid;
+	struct {
+		pthread_t thread;
+		bool is_running, has_ended, was_tried, skips_full_scan;
+		bool saw_linux; /* an address that Linux can run at, since the last search began */
+		struct ks_guest *found;
+		struct ks_error err;
+		uint64_t first_ns, next_ns;
+	} search;
+	struct ks_guest_strays strays;
+	uint64_t ticks, ticked_ns; /* its count, and when that was last seen to grow */
+	uint64_t stalled_ns; /* when strays were first seen with the ticks at a standstill; or 0 */
+	struct ks_guest *previous; /* the boot before, whose remains may still be in RAM */
+};
+
+struct ks_guest_tracker *ks_guest_tracker_new(struct ks_guest_finder *finder, int32_t pid);
+void ks_guest_tracker_free(struct ks_guest_tracker *tracker);
+KS_DEFINE_AUTO(ks_guest_tracker)
+
+void ks_guest_tracker_see(struct ks_guest_tracker *tracker, uint64_t gva);
+
+struct ks_guest_news {
+	bool has_rebooted; /* the kernel that was known no longer runs; drop all that refers to it
+			    */
+	bool is_found;	   /* tracker->guest is new */
+};
+
+/* Begins a round. It waits for no search. */
+struct ks_guest_news ks_guest_tracker_update(struct ks_guest_tracker *tracker);
+
+/*
+ * Waits for a search that is running or due, and returns whether tracker->guest is new. With
+ * @is_last_chance a search is due however recently one failed. Different trackers may do this side
+ * by side.
+ */
+bool ks_guest_tracker_wait(struct ks_guest_tracker *tracker, bool is_last_chance);
+
+/*
+ * Why the kernel is unknown; or NULL if it is known, or still being looked for. With @is_patient
+ * also NULL while the guest may only be booting.
+ */
+const struct ks_error *ks_guest_tracker_obstacle(const struct ks_guest_tracker *tracker,
+						 bool is_patient);

@@ -1,0 +1,204 @@
+#include "capture/guests/recorded_guest.h"
+
+#include <inttypes.h>
+
+#include "perfdata/chunk.h"
+
+#define MAX_EARLY_ADDRESSES 65536
+/* BPF is told of the guest this often, since vCPUs may have been plugged in. */
+#define CAPTURE_AGAIN_NS (2 * KS_NS_PER_S)
+
+bool ks_guest_tools_capture(struct ks_guest_tools *tools)
+{
+	if (!tools->captures && !tools->capture_error.code &&
+	    ks_guest_captures_open(tools->finder.bpf, tools->recorder, &tools->captures,
+				   &tools->capture_error))
+		return false;
+	return tools->captures;
+}
+
+struct ks_recorded_guest *ks_recorded_guest_new(struct ks_guest_tools *tools,
+						const struct ks_vm *vm)
+{
+	struct ks_recorded_guest *recorded = KS_NEW(struct ks_recorded_guest);
+
+	recorded->tools = tools;
+	recorded->pid = vm->pid;
+	recorded->start_time_ns = vm->start_time_ns;
+	recorded->tracker = ks_guest_tracker_new(&tools->finder, vm->pid);
+	return recorded;
+}
+
+static void end_boot(struct ks_recorded_guest *recorded)
+{
+	if (recorded->captured_kvm)
+		ks_guest_bpf_remove(recorded->tools->finder.bpf, recorded->captured_kvm);
+	recorded->captured_kvm = 0;
+	recorded->state_was_told = false;
+	ks_solver_fini(&recorded->solver);
+	ks_guest_log_free(KS_TAKE(recorded->log));
+	ks_map_fini(&recorded->early);
+}
+
+void ks_recorded_guest_free(struct ks_recorded_guest *recorded)
+{
+	if (!recorded)
+		return;
+	end_boot(recorded);
+	ks_guest_tracker_free(recorded->tracker);
+	free(recorded);
+}
+
+/* NULL if nothing keeps us from capturing its tasks. */
+static const char *start_capturing(struct ks_recorded_guest *recorded)
+{
+	struct ks_guest_tools *tools = recorded->tools;
+	const struct ks_vm *vm = ks_vms_find(ks_recorder_vms(tools->recorder), recorded->pid);
+	struct ks_guest *guest = recorded->tracker->guest;
+
+	recorded->next_capture_ns = tools->finder.now_ns() + CAPTURE_AGAIN_NS;
+	if (!tools->wants_tasks)
+		return NULL;
+	if (!vm)
+		return "it has ended";
+	if (!guest->kvm)
+		return guest->why_not.msg;
+	if (guest->kernel->obstacle)
+		return guest->kernel->obstacle;
+	if (!ks_guest_shows_tasks(guest->kernel))
+		return "its kernel keeps its tasks in a way that is unknown here";
+	if (!ks_guest_tools_capture(tools))
+		return tools->capture_error.msg;
+	if (ks_guest_bpf_add(tools->finder.bpf, guest->kvm, vm, guest->kernel, &guest->why_not))
+		return guest->why_not.msg;
+	recorded->captured_kvm = guest->kvm;
+	recorded->was_captured = true;
+	return NULL;
+}
+
+static void note_reading(const struct ks_recorded_guest *recorded)
+{
+	ks_warn(ks_recorder_notes(recorded->tools->recorder),
+		"reading guest memory for names%s; --no-guest-memory turns that off",
+		recorded->tools->finder.wants_stacks ? " and stacks" : "");
+}
+
+void ks_recorded_guest_start(struct ks_recorded_guest *recorded)
+{
+	if (!recorded->tracker->guest)
+		return;
+	note_reading(recorded);
+	start_capturing(recorded);
+}
+
+static void put_state(struct ks_recorded_guest *recorded, enum ks_guest_sight sight,
+		      const char *release, const char *obstacle)
+{
+	const struct ks_guest_output *out = &recorded->out;
+	size_t start = ks_chunk_begin(out->names, KS_CHUNK_GUEST_STATE, out->id, out->time_ns);
+
+	recorded->state_was_told = true;
+	ks_guest_state_chunk_put(out->names, &(struct ks_guest_state_chunk){ recorded->pid, sight,
+									     release, obstacle });
+	ks_encode_end(out->names, start, NULL);
+}
+
+static void begin_boot(struct ks_recorded_guest *recorded)
+{
+	struct ks_guest_tracker *tracker = recorded->tracker;
+	const char *release = tracker->guest->kernel->release;
+	const char *obstacle = start_capturing(recorded);
+
+	note_reading(recorded);
+	ks_detail(ks_recorder_notes(recorded->tools->recorder), "VM %s runs Linux %s",
+		  recorded->out.vm->name, release);
+	put_state(recorded, recorded->captured_kvm ? KS_GUEST_SIGHT_FULL : KS_GUEST_SIGHT_SYMBOLS,
+		  release, obstacle ?: "");
+	recorded->solver = (struct ks_solver){ .code = tracker->guest->code };
+	recorded->log = ks_guest_log_new(&tracker->loads, &recorded->out);
+	KS_MAP_FOR_EACH(slot, &recorded->early)
+		ks_guest_log_address(recorded->log, slot->key, 0, recorded->out.time_ns + 1);
+	ks_map_fini(&recorded->early);
+}
+
+static void tell_obstacle(struct ks_recorded_guest *recorded, bool is_patient)
+{
+	const struct ks_error *obstacle = ks_guest_tracker_obstacle(recorded->tracker, is_patient);
+	const struct ks_symbol_options *given = &recorded->out.machines->options;
+
+	if (!obstacle || recorded->state_was_told)
+		return;
+
+	bool is_news = recorded->tools->wants_tasks && obstacle->code != -ECANCELED &&
+		       !given->guestkallsyms && !given->guestvmlinux && !given->guestmount;
+
+	ks_notes_add(ks_recorder_notes(recorded->tools->recorder),
+		     is_news ? KS_NOTE_WARNING : KS_NOTE_DETAIL,
+		     "no names come from the memory of VM %s: %s", recorded->out.vm->name,
+		     obstacle->msg);
+	put_state(recorded, KS_GUEST_SIGHT_ADDRESSES, "", obstacle->msg);
+}
+
+void ks_recorded_guest_begin_round(struct ks_recorded_guest *recorded)
+{
+	struct ks_recorder *recorder = recorded->tools->recorder;
+
+	if (ks_guest_tracker_update(recorded->tracker).has_rebooted) {
+		end_boot(recorded);
+		ks_recorder_vm_rebooted(recorder,
+					ks_vms_find(ks_recorder_vms(recorder), recorded->pid),
+					recorded->out.time_ns, recorded->out.names);
+		ks_detail(ks_recorder_notes(recorder), "VM %s has rebooted",
+			  recorded->out.vm->name);
+	}
+	if (!recorded->tracker->guest) {
+		tell_obstacle(recorded, true);
+		return;
+	}
+	if (!recorded->log)
+		begin_boot(recorded);
+	if (recorded->captured_kvm && recorded->tools->finder.now_ns() >= recorded->next_capture_ns)
+		start_capturing(recorded);
+	recorded->solver.read_bytes = 0;
+	ks_guest_log_begin_round(recorded->log);
+}
+
+void ks_recorded_guest_add_address(struct ks_recorded_guest *recorded, uint64_t gva,
+				   uint64_t time_ns)
+{
+	if (!ks_is_kernel_gva(gva))
+		return;
+	if (recorded->log)
+		ks_guest_log_address(recorded->log, gva, 0, time_ns);
+	else if (recorded->early.len < MAX_EARLY_ADDRESSES)
+		ks_map_put(&recorded->early, gva, recorded);
+}
+
+void ks_recorded_guest_end_round(struct ks_recorded_guest *recorded)
+{
+	if (recorded->log)
+		ks_guest_log_end_round(recorded->log);
+}
+
+static void note_losses(struct ks_recorded_guest *recorded, uint64_t count, const char *why)
+{
+	if (count && recorded->was_captured)
+		ks_notes_add(ks_recorder_notes(recorded->tools->recorder),
+			     20 * count > recorded->samples.all ? KS_NOTE_WARNING : KS_NOTE_DETAIL,
+			     "%" PRIu64 " of %" PRIu64
+			     " samples of VM %s have no task or stack, %s",
+			     count, recorded->samples.all, recorded->out.vm->name, why);
+}
+
+void ks_recorded_guest_finish(struct ks_recorded_guest *recorded)
+{
+	if (ks_guest_tracker_wait(recorded->tracker, !recorded->out.vm->ended)) {
+		begin_boot(recorded);
+		ks_recorded_guest_end_round(recorded);
+	}
+	tell_obstacle(recorded, false);
+	note_losses(recorded, recorded->samples.kernel_unknown,
+		    "since they came while its kernel was not known");
+	note_losses(recorded, recorded->samples.missed, "which BPF could not take at that moment");
+	memset(&recorded->samples, 0, sizeof(recorded->samples));
+}
