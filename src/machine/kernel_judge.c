@@ -46,6 +46,7 @@ void ks_kernel_evidence_add(struct ks_kernel_evidence *evidence, uint64_t addres
 		return;
 	if (!(site & bit))
 		evidence->news += 1 + (kind == KS_SITE_ANY ? 0 : evidence->sites.len);
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the value is never used as a pointer. */
 	ks_map_put(&evidence->sites, address, (void *)((site | bit) + ONE_HIT));
 }
 

@@ -14,6 +14,7 @@ void ks_kernel_note_unplaced(struct ks_kernel *kernel, uint64_t address, uint64_
 	struct ks_map *pages = &kernel->unplaced_pages;
 
 	if (time_ns && pages->len < MAX_UNPLACED_PAGES && !ks_map_get(pages, address >> PAGE_SHIFT))
+		/* NOLINTNEXTLINE(performance-no-int-to-ptr): it is never used as a pointer. */
 		ks_map_put(pages, address >> PAGE_SHIFT, (void *)(uintptr_t)time_ns);
 }
 

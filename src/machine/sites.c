@@ -29,16 +29,17 @@ static const struct {
 				"pat_", "microcode", "base", "nmi", "therm", "rapl", "ibpb",
 				"mitigation", "debug", "step", "syscall_init", "processor",
 				"identify", "setup", "startup") },
-	[KS_SITE_PORT] = { WORDS("io_serial_", "io_delay", "ioread", "iowrite", "pci_conf1_",
-				 "acpi_pm_read", "rtc_cmos_", "write_port", "read_port",
-				 "vp_notify") },
-	[KS_SITE_CPUID] = { WORDS("cpuid") },
+	[KS_SITE_PORT] = { .expected = WORDS("io_serial_", "io_delay", "ioread", "iowrite",
+					     "pci_conf1_", "acpi_pm_read", "rtc_cmos_",
+					     "write_port", "read_port", "vp_notify") },
+	[KS_SITE_CPUID] = { .expected = WORDS("cpuid") },
 	/* WFE waits for a lock or another CPU. */
 	[KS_SITE_ARM64_WFX] = { WORDS("cpu_do_idle"),
 				WORDS("idle", "lock", "spin", "wait", "wake", "delay", "smp_",
 				      "cpu", "sched", "poll", "stop", "rcu", "sync", "park",
 				      "panic", "secondary", "kpti", "smmu", "bpf") },
-	[KS_SITE_ARM64_SYSTEM] = { WORDS("smccc_hvc", "gic_ipi_send", "gic_raise_softirq") },
+	[KS_SITE_ARM64_SYSTEM] = { .expected = WORDS("smccc_hvc", "gic_ipi_send",
+						     "gic_raise_softirq") },
 	/* A tracepoint has a function of its own if it has several listeners, or was not inlined.
 	 */
 	[KS_SITE_KFREE] = { .possible = WORDS("trace") },
