@@ -6,6 +6,7 @@
 #define MAX_STACK_BYTES 65536
 /* A kernel built for FRED leaves this much above the saved registers, whether it uses it or not. */
 #define FRED_PADDING_BYTES 16
+#define TSS_SP0_AT 4
 
 bool ks_guest_shows_tasks(const struct ks_guest_kernel *kernel)
 {
@@ -72,6 +73,9 @@ void ks_guest_cpus_list(struct ks_guest_kernel *kernel, struct ks_guest_cpus *ou
 		if (at->run_queues && KS_HAS_MEMBERS(kernel->layout.run_queue_task))
 			found.next_task_gva =
 				offset + at->run_queues + kernel->layout.run_queue_task;
+		if (at->tss)
+			found.entry_top_gva =
+				ks_vspace_u64(&kernel->space, offset + at->tss + TSS_SP0_AT);
 		/* Only the first CPU can have the id 0; in others it means "not yet known". */
 		if (found.vcpu < UINT16_MAX && (found.vcpu || !cpu))
 			KS_VEC_PUSH(out, found);

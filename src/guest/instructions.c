@@ -122,3 +122,21 @@ enum ks_call_kind ks_x86_jump_at(struct ks_span code, int64_t *distance)
 		return KS_NO_CALL;
 	return KS_DIRECT_CALL;
 }
+
+bool ks_x86_ends_flow(struct ks_span code)
+{
+	if (!code.len)
+		return true;
+
+	const uint8_t *end = code.data + code.len;
+
+	return end[-1] == 0xc3 || end[-1] == 0xcc || (code.len >= 2 && end[-2] == 0xeb) ||
+	       (code.len >= 5 && end[-5] == 0xe9);
+}
+
+size_t ks_x86_find_stack_switch(struct ks_span code)
+{
+	const uint8_t *found = memmem(code.data, code.len, "\x48\x8b\xa6", 3);
+
+	return found ? (size_t)(found - code.data) : code.len;
+}

@@ -24,3 +24,9 @@ bool ks_arm64_is_call(uint32_t instruction);
  * try every byte of a function, and so also see jumps that are none.
  */
 enum ks_call_kind ks_x86_jump_at(struct ks_span code, int64_t *distance);
+
+/* Whether @code ends with a return, a jump or a trap, and so does not run on into what follows. */
+bool ks_x86_ends_flow(struct ks_span code);
+
+/* How far into @code the first "mov N(%rsi),%rsp" begins; its length if there is none. */
+size_t ks_x86_find_stack_switch(struct ks_span code);

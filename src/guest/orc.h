@@ -42,6 +42,11 @@ struct ks_orc_rule {
 	struct ks_orc_place saved_bp; /* nowhere if bp is unchanged */
 };
 
+static inline bool ks_orc_is_from_sp(struct ks_orc_rule rule)
+{
+	return rule.top.base == KS_ORC_REGISTER && rule.top.reg == KS_X86_SP;
+}
+
 #define KS_ORC_FRAME_POINTER                                                                       \
 	((struct ks_orc_rule){                                                                     \
 		KS_ORC_CALL, { KS_ORC_REGISTER, KS_X86_BP, 16 }, { KS_ORC_TOP, 0, -16 } })

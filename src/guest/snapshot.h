@@ -18,6 +18,7 @@ struct ks_snapshot {
 	bool is_nested;	   /* @ip is that of a guest which the task runs; nothing else is known */
 	uint64_t irq_top_gva;	 /* without sp: the end of the interrupt stack, if that is in use */
 	uint64_t next_stack_gva; /* without sp: that of the task which is being switched to */
+	uint64_t entry_top_gva;	 /* without sp: the end of the entry stack of the CPU */
 	uint64_t regs[KS_SNAPSHOT_REGISTERS];
 	struct ks_guest_task task;
 

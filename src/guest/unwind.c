@@ -101,10 +101,14 @@ static enum ks_step unwind_kernel(struct ks_solver *solver, const struct ks_snap
 {
 	struct ks_guest_code *code = solver->code;
 	bool by_orc = ks_guest_code_has_orc(code);
+	struct ks_solution solution = { .sp = frame->sp };
 
 	add_kernel_frame(code, snapshot, frame, stack);
-	if (by_orc && !snapshot->has_sp && !(frame->sp = ks_solve_sp(solver, snapshot)))
+	if (by_orc && !snapshot->has_sp)
+		solution = ks_solve_sp(solver, snapshot);
+	if (by_orc && !solution.sp)
 		return KS_STEP_FAILED;
+	frame->sp = solution.sp;
 
 	while (stack->count < KS_GUEST_MAX_FRAMES) {
 		enum ks_step step =
@@ -114,7 +118,8 @@ static enum ks_step unwind_kernel(struct ks_solver *solver, const struct ks_snap
 			       : ks_step_by_pointer(code->kernel, snapshot, frame);
 
 		if (step != KS_STEP_KERNEL)
-			return step;
+			return step == KS_STEP_USER && solution.lacks_user_frame ? KS_STEP_END
+										 : step;
 		/* What lies in no known code is more likely a wrong turn than a frame. */
 		if (!ks_guest_code_site(code, ks_frame_site(frame)).function)
 			break;

@@ -57,6 +57,7 @@ struct work {
 	struct ks_bpf_guest guest;
 	struct ks_bpf_vcpu vcpu;
 	__u64 last_root, last_page, last_gpa; /* the latest translation */
+	__u64 has_missed;		      /* a word could not be read, and was taken for 0 */
 	__u64 words[LINK_WORDS];
 	struct ks_bpf_capture capture;
 	char pieces[ALL_PIECES_BYTES + sizeof(struct ks_bpf_piece) + PIECE_BYTES];
@@ -214,7 +215,12 @@ static __always_inline __u64 word_at_gpa(__u64 gpa)
 {
 	__u64 word = 0;
 
-	bpf_probe_read_user(&word, sizeof(word), (void *)hva_of(gpa));
+	if (bpf_probe_read_user(&word, sizeof(word), (void *)hva_of(gpa))) {
+		struct work *work = this_work();
+
+		if (work)
+			work->has_missed = 1;
+	}
 	return word;
 }
 
@@ -401,6 +407,9 @@ __noinline int take_blind_stack(void)
 		from = link_below(end);
 	} else {
 		take_next_stack(work);
+		if (take(root, vcpu->entry_top_gva - KS_BPF_ENTRY_STACK_BYTES,
+			 KS_BPF_ENTRY_STACK_BYTES))
+			work->capture.entry_top = vcpu->entry_top_gva;
 	}
 	take_pages(root, from, top);
 	return 0;
@@ -529,7 +538,9 @@ static __always_inline int take_task(struct work *work)
 	capture->exec_id = word_at(root, task + guest->task_exec_id);
 	comm[0] = word_at(root, task + guest->task_comm);
 	comm[1] = word_at(root, task + guest->task_comm + 8);
-	return (__s64)task < 0 && (__s64)capture->stack < 0;
+	/* A page that is out would else turn the task into pid 0, or into a thread of the kernel.
+	 */
+	return !work->has_missed && (__s64)task < 0 && (__s64)capture->stack < 0;
 }
 
 /* KVM hangs this notifier on a thread for as long as that has a vCPU loaded. */
@@ -578,8 +589,9 @@ int capture_guest(void *context)
 	bpf_probe_read_kernel(&work->guest, sizeof(work->guest), &vm->guest);
 	work->vcpu = *variables;
 	work->last_root = NO_ADDRESS;
+	work->has_missed = 0;
 	work->capture.irq_top = work->capture.ip_gpa = work->capture.saved_ip_gpa = 0;
-	work->capture.uevent_seqnum = work->capture.next_stack = 0;
+	work->capture.uevent_seqnum = work->capture.next_stack = work->capture.entry_top = 0;
 	work->capture.time_ns = time_of_sample(context);
 	work->capture.kvm = key.kvm;
 	work->capture.has_sp = work->capture.piece_bytes = 0;

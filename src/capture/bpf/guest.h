@@ -6,6 +6,7 @@
 #define KS_BPF_GUEST_SLOTS 1024
 #define KS_BPF_GUEST_REGISTERS 31
 #define KS_BPF_BLIND_STACK_BYTES 8192 /* so much of a stack is taken without sp */
+#define KS_BPF_ENTRY_STACK_BYTES 256
 #define KS_BPF_ROOT_ENTRIES 256
 
 struct ks_bpf_region {
@@ -47,7 +48,7 @@ struct ks_bpf_vcpu_key {
 
 /* Where a vCPU's variables are, as in struct ks_guest_cpu. */
 struct ks_bpf_vcpu {
-	__u64 task_gva, irq_stack_gva, irq_flag_gva, irq_idle_flag, next_task_gva;
+	__u64 task_gva, irq_stack_gva, irq_flag_gva, irq_idle_flag, next_task_gva, entry_top_gva;
 };
 
 /* One sample's guest. Pieces of memory follow it, each a head and bytes up to a multiple of 8. */
@@ -63,7 +64,7 @@ struct ks_bpf_capture {
 	/* Where the ip lies in RAM if it is in user space, and the task's saved user ip; or 0. */
 	__u64 ip_gpa, saved_ip_gpa;
 	__u64 uevent_seqnum; /* 0 in user space, or if it cannot be read */
-	__u64 irq_top, next_stack, sp, regs[KS_BPF_GUEST_REGISTERS];
+	__u64 irq_top, next_stack, entry_top, sp, regs[KS_BPF_GUEST_REGISTERS];
 };
 
 struct ks_bpf_piece {

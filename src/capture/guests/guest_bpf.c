@@ -228,8 +228,9 @@ int ks_guest_bpf_add(struct ks_guest_bpf *bpf, uint64_t kvm, const struct ks_vm 
 	ks_guest_cpus_list(kernel, &cpus);
 	KS_VEC_FOR_EACH(cpu, &cpus) {
 		struct ks_bpf_vcpu_key key = { kvm, cpu->vcpu };
-		struct ks_bpf_vcpu vcpu = { cpu->task_gva, cpu->irq_stack_gva, cpu->irq_flag_gva,
-					    cpu->irq_idle_flag, cpu->next_task_gva };
+		struct ks_bpf_vcpu vcpu = { cpu->task_gva,	cpu->irq_stack_gva,
+					    cpu->irq_flag_gva,	cpu->irq_idle_flag,
+					    cpu->next_task_gva, cpu->entry_top_gva };
 
 		/* All VMs share the map, so no guest may fill it with ids of its own making. */
 		if (has_vcpu(vm, cpu->vcpu))

@@ -16,6 +16,7 @@
 
 _Static_assert(KS_BPF_GUEST_REGISTERS == KS_SNAPSHOT_REGISTERS, "a capture fills a snapshot");
 _Static_assert(KS_BPF_BLIND_STACK_BYTES == KS_SOLVER_STACK_BYTES, "the solver tries all of it");
+_Static_assert(KS_BPF_ENTRY_STACK_BYTES == KS_SOLVER_ENTRY_STACK_BYTES, "and all of this");
 
 /* One CPU's captures. */
 struct queue {
@@ -207,6 +208,7 @@ static void fill_snapshot(const struct ks_bpf_capture *capture, struct ks_cursor
 	out->has_sp = capture->has_sp;
 	out->irq_top_gva = capture->irq_top;
 	out->next_stack_gva = capture->next_stack;
+	out->entry_top_gva = capture->entry_top;
 	out->is_nested = capture->is_nested;
 	memcpy(out->regs, capture->regs, sizeof(out->regs));
 	out->task = (struct ks_guest_task){ capture->task,    capture->stack, capture->mm,
