@@ -20,10 +20,8 @@ foreach(folder IN LISTS LIBRARIES_INCLUDE_DIRS CMAKE_C_IMPLICIT_INCLUDE_DIRECTOR
 	endif()
 endforeach()
 
-set(folder ${CMAKE_BINARY_DIR}/bpf)
-file(MAKE_DIRECTORY ${folder})
-target_include_directories(ks SYSTEM PRIVATE ${folder})
-foreach(source IN LISTS bpf_sources)
+function(add_bpf_skeleton target source)
+	set(folder ${CMAKE_BINARY_DIR}/bpf)
 	get_filename_component(name ${source} NAME_WE)
 	# Linking drops DWARF and keeps BTF. DEPFILE names its target relative to the build folder.
 	add_custom_command(OUTPUT ${folder}/${name}.skel.h
@@ -35,5 +33,11 @@ foreach(source IN LISTS bpf_sources)
 		DEPFILE ${folder}/${name}.d
 		COMMAND_EXPAND_LISTS
 	)
-	target_sources(ks PRIVATE ${folder}/${name}.skel.h)
+	target_sources(${target} PRIVATE ${folder}/${name}.skel.h)
+	target_include_directories(${target} SYSTEM PRIVATE ${folder})
+endfunction()
+
+file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/bpf)
+foreach(source IN LISTS bpf_sources)
+	add_bpf_skeleton(ks ${source})
 endforeach()

@@ -1,0 +1,94 @@
+/*
+ * oracle.c - kvmscope-oracle is kvmscope for the Intel lab, with a check on each guest stack.
+ *
+ * It records as kvmscope does, from the same copies of the guest's stacks. It then unwinds each
+ * kernel sample once more from the true stack pointer, and writes a line to the file "verdicts":
+ * a word, the stack that was recorded, "|", and the true one.
+ */
+#include <bpf/bpf.h>
+#include <err.h>
+
+#include "cli/command.h"
+#include "guest/unwind.h"
+#include "oracle.h"
+#include "oracle.skel.h"
+
+/* The linker puts the first in the place of the second. */
+__typeof__(ks_guest_unwind) wrapped_unwind __asm__("__wrap_ks_guest_unwind");
+__typeof__(ks_guest_unwind) real_unwind __asm__("__real_ks_guest_unwind");
+
+static struct oracle_bpf *probe;
+static FILE *verdicts;
+
+static bool find_truth(struct ks_solver *solver, const struct ks_snapshot *snapshot,
+		       struct ks_guest_stack *truth)
+{
+	static struct ks_snapshot known;
+	__u64 regs[ORACLE_REGISTERS];
+
+	known = *snapshot;
+	memcpy(regs, known.regs, sizeof(regs));
+
+	__u64 key = oracle_key(known.ip, regs);
+
+	if (bpf_map_lookup_elem(bpf_map__fd(probe->maps.stack_pointers), &key, &known.sp))
+		return false;
+	known.regs[KS_X86_SP] = known.sp;
+	known.has_sp = true;
+	real_unwind(solver, &known, truth);
+	return true;
+}
+
+static const char *verdict_on(const struct ks_guest_stack *stack,
+			      const struct ks_guest_stack *truth)
+{
+	if (!stack->is_whole)
+		return "cut";
+	/* A stack may leave out all of user space. It may not have another one. */
+	if (truth->is_whole && stack->kernel_count == truth->kernel_count &&
+	    (stack->count == truth->count || stack->count == stack->kernel_count) &&
+	    !memcmp(stack->ips, truth->ips, stack->count * sizeof(*stack->ips)))
+		return "true";
+	return "false";
+}
+
+static void print_frames(struct ks_guest_code *code, const struct ks_guest_stack *stack)
+{
+	for (size_t i = 0; i < stack->kernel_count; i++) {
+		const struct ks_symbol *function =
+			ks_guest_code_function(code, stack->ips[i] - !!i);
+
+		fprintf(verdicts, " %s", function ? function->name : "?");
+	}
+}
+
+void wrapped_unwind(struct ks_solver *solver, const struct ks_snapshot *snapshot,
+		    struct ks_guest_stack *stack)
+{
+	struct ks_guest_stack truth = { .count = 0 };
+
+	real_unwind(solver, snapshot, stack);
+	if (!stack->kernel_count)
+		return;
+	if (snapshot->has_sp)
+		fputs("told", verdicts);
+	else if (find_truth(solver, snapshot, &truth))
+		fputs(verdict_on(stack, &truth), verdicts);
+	else
+		fputs("unknown", verdicts);
+	print_frames(solver->code, stack);
+	fputs(" |", verdicts);
+	print_frames(solver->code, &truth);
+	fputc('\n', verdicts);
+}
+
+int main(int argc KS_UNUSED, char **argv)
+{
+	probe = oracle_bpf__open_and_load();
+	if (!probe || oracle_bpf__attach(probe))
+		err(1, "the probe needs kvm_intel");
+	verdicts = fopen("verdicts", "we");
+	if (!verdicts)
+		err(1, "verdicts");
+	return ks_cli_main(argv);
+}

@@ -1,0 +1,109 @@
+"""
+Guest kernel stacks where KVM has no stack pointer to give. kvmscope-oracle records as kvmscope
+does, and compares each stack with the one from the pointer that Bochs keeps in the VMCS.
+"""
+import collections
+import re
+
+import pytest
+
+from support.guests import GENERATOR, is_true_for_urandom, share, stacks_of
+from support.intel import ON_INTEL
+from support.tool import kvmscope
+
+pytestmark = ON_INTEL
+
+# System calls, page faults, forks, pipes with their context switches, and virtio's interrupts.
+SHELL_WORK = """while :; do
+    find /sys/devices/system/cpu /proc/1; cat /share/root/proc/modules; ps
+    dd if=/dev/zero bs=4k count=100 | dd of=/tmp/file; rm /tmp/file
+done"""
+
+RAM_BYTES = 256 << 20
+
+
+@pytest.fixture
+def load(lab, guest):
+    """Starts a command in the guest, and ends it after the test."""
+    def start(command):
+        lab.run(f"guest-run seen '({command}) >/dev/null 2>&1 & echo $! >/tmp/load'")
+    yield start
+    lab.run("guest-run seen 'kill $(cat /tmp/load)'")
+
+
+@pytest.fixture
+def ram(lab, guest):
+    """Where the guest's RAM lies in its VMM. The host can swap it to compressed memory."""
+    maps = lab.run(f"""
+        if ! grep -q zram0 /proc/swaps; then
+            modprobe zram
+            echo 512M >/sys/block/zram0/disksize
+            mkswap /dev/zram0
+            swapon /dev/zram0
+        fi
+        cat /proc/{guest}/maps""").stdout
+    [start] = (int(start, 16) for start, end in re.findall(r"^(\w+)-(\w+) rw", maps, re.M)
+               if int(end, 16) - int(start, 16) == RAM_BYTES)
+    return start
+
+
+def assert_swapped(lab, guest):
+    status = lab.run(f"cat /proc/{guest}/status").stdout
+    assert int(re.search(r"VmSwap:\s*(\d+)", status)[1]) > 16 << 10
+
+
+def assert_whole_and_true(lab):
+    """Samples that BPF could not capture have no verdict, and count as not whole."""
+    lines = (lab / "verdicts").read_text().splitlines()
+    verdicts = collections.Counter(line.split()[0] for line in lines)
+    script = kvmscope("script", "-G", "-F", "ip,misc", "-i", lab / "perf.data.guest").stdout
+    samples = len(re.findall(r"^[Gg] +ffff\w{12}", script, re.M))
+    whole = verdicts["true"] + verdicts["false"]
+    print(f"of {samples} kernel samples, {whole / samples:.2%} are whole, "
+          f"and {verdicts['true'] / whole:.2%} of those are true")
+    assert set(verdicts) <= {"true", "false", "cut"}, "the solver was not asked, or not checked"
+    assert samples >= len(lines) > 1000
+    assert whole >= 0.95 * samples, [line for line in lines if line.startswith("cut")]
+    assert verdicts["true"] >= 0.99 * whole, [line for line in lines if line.startswith("false")]
+    return " ".join(line for line in lines if line.startswith("true")).split()
+
+
+def test_a_known_call_chain_is_found_from_user_space_on(lab, load):
+    load("exec guestload urandom")
+    lab.run("""
+        install -D /build/lab/guestload files/boot/guestload
+        kvmscope record --vm seen -g -F 997 --guest-symfs files sleep 1""")
+    stacks = [(stack, count) for stack, count in stacks_of(lab / "perf.data.guest")
+              if GENERATOR.search(stack[-1])]
+    assert share(stacks, is_true_for_urandom) >= 0.95, stacks
+
+
+def test_a_mixed_load_has_whole_and_true_stacks(lab, load):
+    load(SHELL_WORK)
+    lab.run("/build/lab/kvmscope-oracle record --vm seen -g -F 997 sleep 4")
+    functions = assert_whole_and_true(lab)
+    assert {"exc_page_fault", "sysvec_apic_timer_interrupt", "__switch_to"} <= set(functions)
+
+
+def test_so_it_has_after_the_guest_was_paged_out(lab, guest, load, ram):
+    """The kernel's image stays, since kvmscope does not fetch its tables back from swap."""
+    load(SHELL_WORK)
+    resources = lab.run("guest-run seen cat /proc/iomem").stdout
+    start, end = (int(gpa, 16) for gpa in re.search(
+        r"(\w+)-\w+ : Kernel code.*-(\w+) : Kernel bss", resources, re.S).groups())
+    lab.run(f"""
+        /build/lab/pageout {guest} {ram} {ram + start}
+        /build/lab/pageout {guest} {ram + end + 1} {ram + RAM_BYTES}
+        /build/lab/kvmscope-oracle record --vm seen -g -F 997 sleep 3""", timeout_s=900)
+    assert_swapped(lab, guest)
+    assert_whole_and_true(lab)
+
+
+def test_and_while_all_of_it_is_paged_out(lab, guest, load, ram):
+    """Only what the guest touches comes back: neither its root table, nor code that it skips."""
+    load(SHELL_WORK)
+    lab.run(f"""
+        /build/lab/kvmscope-oracle record --vm seen -g -F 997 bash -ec '
+            /build/lab/pageout {guest} {ram} {ram + RAM_BYTES}; sleep 4'""", timeout_s=900)
+    assert_swapped(lab, guest)
+    assert_whole_and_true(lab)
