@@ -48,6 +48,7 @@ static const struct {
 	LANDMARK(switch_stacks, "__switch_to_asm"),
 	LANDMARK(switch_tasks, "__switch_to"),
 	LANDMARK(run_queues, "runqueues"),
+	LANDMARK(tss, "cpu_tss_rw"),
 	LANDMARK(orc_ips, "__start_orc_unwind_ip"),
 	LANDMARK(orc_ips_end, "__stop_orc_unwind_ip"),
 	LANDMARK(orc_entries, "__start_orc_unwind"),

@@ -13,7 +13,7 @@ struct ks_landmarks {
 	/* x86-64 */
 	uint64_t phys_base, max_pfn, vmemmap_base, apic_id, fred_entry, kaslr;
 	uint64_t irq_stack, irq_stack_flag, irq_count, switch_stacks, switch_tasks, run_queues;
-	uint64_t orc_ips, orc_ips_end, orc_entries;
+	uint64_t tss, orc_ips, orc_ips_end, orc_entries;
 	/* arm64 */
 	uint64_t image_offset, cpu_affinities, trampoline, trampoline_exit, trampoline_end;
 };

@@ -10,6 +10,7 @@ struct ks_guest_cpu {
 	uint64_t irq_stack_gva, irq_flag_gva;
 	uint8_t irq_idle_flag;	/* the latter's first byte while it is not */
 	uint64_t next_task_gva; /* of its run queue's task, which a context switch changes first */
+	uint64_t entry_top_gva; /* the end of the stack that interrupts of user space begin on */
 };
 
 struct ks_guest_cpus {
