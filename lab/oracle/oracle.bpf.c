@@ -8,8 +8,9 @@
 
 #include "oracle.h"
 
-#define BOCHS_GUEST_RSP_AT 0xe80
-#define BOCHS_GUEST_RIP_AT 0xe88
+/* These are of Bochs 3.0. With any others no sample finds its exit, and the tests fail. */
+#define BOCHS_GUEST_RSP_AT 0xc00
+#define BOCHS_GUEST_RIP_AT 0xc08
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct kvm_vcpu_arch {

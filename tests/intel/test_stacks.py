@@ -33,13 +33,12 @@ def load(lab, guest):
 
 @pytest.fixture
 def ram(lab, guest):
-    """Where the guest's RAM lies in its VMM. The host can swap it to compressed memory."""
+    """Where the guest's RAM lies in its VMM. The host can swap it to a RAM disk."""
     maps = lab.run(f"""
-        if ! grep -q zram0 /proc/swaps; then
-            modprobe zram
-            echo 512M >/sys/block/zram0/disksize
-            mkswap /dev/zram0
-            swapon /dev/zram0
+        if ! grep -q ram0 /proc/swaps; then
+            modprobe brd rd_nr=1 rd_size=400000
+            mkswap /dev/ram0 >&2
+            swapon /dev/ram0
         fi
         cat /proc/{guest}/maps""").stdout
     [start] = (int(start, 16) for start, end in re.findall(r"^(\w+)-(\w+) rw", maps, re.M)
@@ -94,7 +93,7 @@ def test_so_it_has_after_the_guest_was_paged_out(lab, guest, load, ram):
     lab.run(f"""
         /build/lab/pageout {guest} {ram} {ram + start}
         /build/lab/pageout {guest} {ram + end + 1} {ram + RAM_BYTES}
-        /build/lab/kvmscope-oracle record --vm seen -g -F 997 sleep 3""", timeout_s=900)
+        /build/lab/kvmscope-oracle record --vm seen -g -F 997 sleep 4""")
     assert_swapped(lab, guest)
     assert_whole_and_true(lab)
 
@@ -104,6 +103,17 @@ def test_and_while_all_of_it_is_paged_out(lab, guest, load, ram):
     load(SHELL_WORK)
     lab.run(f"""
         /build/lab/kvmscope-oracle record --vm seen -g -F 997 bash -ec '
-            /build/lab/pageout {guest} {ram} {ram + RAM_BYTES}; sleep 4'""", timeout_s=900)
+            /build/lab/pageout {guest} {ram} {ram + RAM_BYTES}; sleep 4'""")
     assert_swapped(lab, guest)
+    assert_whole_and_true(lab)
+
+
+def test_and_with_retpolines_and_page_table_isolation(lab):
+    log = lab.run(f"""
+        trap 'stop-guest mitigated' EXIT
+        start-guest mitigated --append 'mitigations=auto pti=on spectre_v2=retpoline'
+        wait-guest mitigated
+        guest-run mitigated 'dmesg; ({SHELL_WORK}) >/dev/null 2>&1 &'
+        /build/lab/kvmscope-oracle record --vm mitigated -g -F 997 sleep 4""").stdout
+    assert "Mitigation: Retpolines" in log and "isolation: enabled" in log
     assert_whole_and_true(lab)

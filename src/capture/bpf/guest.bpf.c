@@ -28,7 +28,7 @@
 #define ARM64_FP 29
 #define SLOT_IS_READ_ONLY 2
 
-const volatile __u32 wants_stacks, hides_sp, host_page_shift;
+const volatile __u32 wants_stacks, host_page_shift;
 
 __s32 asked_pid;
 struct ks_bpf_vm_facts facts;
@@ -485,10 +485,10 @@ static __always_inline void take_stacks(struct work *work, __u64 ip, __u64 user_
 	__u64 root = guest->root_gpa, fp = capture->regs[on_x86() ? X86_BP : ARM64_FP];
 
 	if ((__s64)ip < 0) {
-		if (on_x86() && (!capture->has_sp || hides_sp))
-			take_blind_stack();
 		if (capture->has_sp)
 			take_known_stack(on_x86() ? capture->sp : fp);
+		else if (on_x86())
+			take_blind_stack();
 
 		__u64 saved_ip = word_at(root, capture->stack + guest->user_ip);
 		__u64 saved_fp = word_at(root, capture->stack + guest->user_fp);

@@ -58,7 +58,6 @@ static int load(struct ks_guest_bpf *bpf, struct ks_error *err)
 	if (!programs)
 		return ks_fail(err, ks_errno(), "cannot open the BPF programs: %m");
 	programs->rodata->wants_stacks = bpf->options.stacks;
-	programs->rodata->hides_sp = bpf->options.hides_sp;
 	programs->rodata->host_page_shift = (uint32_t)__builtin_ctz((unsigned int)getpagesize());
 	/* libbpf would count the possible CPUs, but their numbers may have gaps. */
 	bpf_map__set_max_entries(programs->maps.rings, ks_possible_cpu_count());
@@ -114,7 +113,7 @@ static int ask(struct guest_bpf *programs, int32_t pid, struct ks_vm_facts *fact
 	*facts = (struct ks_vm_facts){
 		.kvm = answer->kvm,
 		.is_protected = answer->is_protected,
-		.hint = { .root_gpa = programs->rodata->hides_sp ? 0 : answer->root_gpa,
+		.hint = { .root_gpa = answer->root_gpa,
 			  .code_gva = answer->code_gva,
 			  .data_gpa = answer->data_gpa },
 	};

@@ -7,7 +7,6 @@
 struct ks_guest_bpf_options {
 	bool samples; /* it may be asked to capture */
 	bool stacks;
-	bool hides_sp; /* do as if RSP and CR3 were unknown, to test what Intel hosts need */
 };
 
 struct ks_guest_bpf;
