@@ -110,14 +110,17 @@ static void follow_call(struct reader *reader, uint64_t return_gva)
 	uint8_t before[KS_X86_CALL_BYTES];
 	int32_t distance;
 
+	bool is_text = ks_guest_code_text(code, return_gva - 1);
+
 	/* The code that booted the kernel has been freed. */
-	reach->anywhere = !ks_guest_code_text(code, return_gva - 1);
+	reach->anywhere = !is_text && ks_guest_code_function(code, return_gva - 1);
 	if (reach->anywhere)
 		return;
-	reach->is_partial = !ks_vspace_read(&code->kernel->space, return_gva - sizeof(before),
-					    before, sizeof(before));
-	if (reach->is_partial)
+	if (!ks_vspace_read(&code->kernel->space, return_gva - sizeof(before), before,
+			    sizeof(before))) {
+		reach->is_partial = is_text;
 		return;
+	}
 
 	enum ks_call_kind kind = ks_x86_call_before(before, &distance);
 

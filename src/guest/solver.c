@@ -13,6 +13,7 @@
 #define MAX_FRAME_BYTES 1024
 #define MAX_SWITCH_BYTES 256
 
+#define MODULES_END_GVA UINT64_C(0xffffffffff000000)
 #define KERNEL_CS 0x10
 #define SAVED_CS_AT 136
 #define SAVED_REGISTERS_BYTES 168
@@ -30,6 +31,11 @@ struct candidate {
 	uint64_t hash;	  /* of the kernel's frames that it unwinds to */
 	uint64_t user_ip; /* where the kernel was entered from */
 	bool is_in_switch;
+	/*
+	 * It leads into code whose tables are unknown or paged out. It may be the true one, and so
+	 * keeps a worse one from being taken.
+	 */
+	bool is_open;
 
 	/* The first link, from the caller or the interrupted code to the sampled function. */
 	enum ks_link link;
@@ -65,6 +71,11 @@ void ks_solver_fini(struct ks_solver *solver)
 static uint64_t key_of_link(uint64_t return_gva, const struct ks_symbol *callee)
 {
 	return ks_hash_pair(return_gva, callee->start);
+}
+
+static bool may_be_in_module(const struct ks_guest_kernel *kernel, uint64_t gva)
+{
+	return gva > kernel->at.end && gva < MODULES_END_GVA;
 }
 
 /* An interrupt of the kernel saves its registers just below the stack pointer that it finds. */
@@ -114,7 +125,8 @@ static bool walk(struct search *search, const struct stack *stack, struct candid
 		if (frame.ip < KS_X86_KERNEL_MAP_GVA)
 			break;
 		site = ks_guest_code_site(solver->code, ks_frame_site(&frame));
-		if (!site.function || site.rule.kind == KS_ORC_UNKNOWN)
+		found->is_open = !site.function || site.rule.kind == KS_ORC_UNKNOWN;
+		if (found->is_open && !may_be_in_module(solver->code->kernel, frame.ip))
 			break;
 
 		enum ks_link link = link_from(search, &frame, callee);
@@ -129,6 +141,8 @@ static bool walk(struct search *search, const struct stack *stack, struct candid
 			found->lessons[found->lesson_count++] = key_of_link(frame.ip, callee);
 		}
 		found->hash = ks_hash_pair(found->hash, frame.ip);
+		if (found->is_open)
+			return true;
 	}
 	return false;
 }
@@ -187,7 +201,7 @@ static void compare(struct search *search, struct candidate *found)
 		*best = *found;
 		search->has_rival = search->has_rival_user_ip = false;
 	} else if (found->rank == best->rank) {
-		search->has_rival |= found->hash != best->hash;
+		search->has_rival |= found->hash != best->hash || found->is_open;
 		search->has_rival_user_ip |= found->user_ip != best->user_ip;
 	}
 }
@@ -319,7 +333,7 @@ struct ks_solution ks_solve_sp(struct ks_solver *solver, const struct ks_snapsho
 	search.is_return_thunk = strstr(search.site.function->name, "return_thunk");
 	solver->steps_left = MAX_STEPS;
 	try_stacks(&search);
-	if (!search.count || search.has_rival || !solver->steps_left)
+	if (!search.count || search.has_rival || search.best.is_open || !solver->steps_left)
 		return (struct ks_solution){ 0 };
 	learn(&search);
 	return (struct ks_solution){ search.best.sp, search.has_rival_user_ip };

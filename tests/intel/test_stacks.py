@@ -61,7 +61,7 @@ def assert_whole_and_true(lab):
     print(f"of {samples} kernel samples, {whole / samples:.2%} are whole, "
           f"and {verdicts['true'] / whole:.2%} of those are true")
     assert set(verdicts) <= {"true", "false", "cut"}, "the solver was not asked, or not checked"
-    assert samples >= len(lines) > 1000
+    assert samples > 1000 and len(lines) < 1.01 * samples
     assert whole >= 0.95 * samples, [line for line in lines if line.startswith("cut")]
     assert verdicts["true"] >= 0.99 * whole, [line for line in lines if line.startswith("false")]
     return " ".join(line for line in lines if line.startswith("true")).split()

@@ -314,6 +314,19 @@ TEST(code_that_is_paged_out_refutes_nothing_and_is_read_once_it_is_back)
 	ASSERT_FRAMES(scene, leaf, read, entry, USER_FRAMES);
 }
 
+TEST(a_frame_of_a_module_without_tables_is_not_skipped)
+{
+	KS_AUTO(scene) scene = blind_scene();
+	uint64_t entry = call(scene, FAKE_ENTRY, 1), leaf = run_in(scene, FAKE_MIX);
+	uint64_t in_module = scene->guest.module_text_gva + 16;
+
+	/* The entry has called the module through a pointer, and the module calls the leaf. */
+	put_branch(scene, 0xe8, in_module, fake_function(&scene->guest, FAKE_MIX));
+	ASSERT_FRAMES(scene, leaf, entry, USER_FRAMES);
+	*word(scene, scene->snapshot.sp - 8) = in_module;
+	ASSERT_FRAMES(scene, leaf);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -335,6 +348,7 @@ int main(void)
 		cmocka_unit_test(the_stack_s_unused_pages_and_the_root_table_may_be_paged_out),
 		cmocka_unit_test(
 			code_that_is_paged_out_refutes_nothing_and_is_read_once_it_is_back),
+		cmocka_unit_test(a_frame_of_a_module_without_tables_is_not_skipped),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
