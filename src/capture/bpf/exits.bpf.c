@@ -25,9 +25,14 @@ struct preempt_notifier {
 	void *ops;
 };
 
+struct kvm_vcpu_stat {
+	uint64_t guest_mode; /* only on x86, and not in old kernels */
+};
+
 struct kvm_vcpu___exits {
 	struct preempt_notifier preempt_notifier;
 	int vcpu_id;
+	struct kvm_vcpu_stat stat;
 };
 
 /* Both back ends begin their own struct with the kvm_vcpu. */
@@ -172,16 +177,30 @@ static __always_inline bool is_chosen(int32_t pid)
 }
 
 /* A thread that has a vCPU loaded has that vCPU's preemption notifier, and nothing else has any. */
-static __always_inline int32_t loaded_vcpu_id(void)
+static __always_inline struct kvm_vcpu___exits *loaded_vcpu(void)
 {
 	struct task_struct___exits *self = (void *)bpf_get_current_task();
 	void *notifier = BPF_CORE_READ(self, preempt_notifiers.first);
 	struct kvm_vcpu___exits *vcpu = NULL;
 
 	if (!notifier || !bpf_core_field_exists(vcpu->vcpu_id))
-		return -1;
-	vcpu = notifier - bpf_core_field_offset(struct kvm_vcpu___exits, preempt_notifier);
-	return BPF_CORE_READ(vcpu, vcpu_id);
+		return NULL;
+	return notifier - bpf_core_field_offset(struct kvm_vcpu___exits, preempt_notifier);
+}
+
+static __always_inline int32_t loaded_vcpu_id(void)
+{
+	struct kvm_vcpu___exits *vcpu = loaded_vcpu();
+
+	return vcpu && bpf_core_field_exists(vcpu->vcpu_id) ? BPF_CORE_READ(vcpu, vcpu_id) : -1;
+}
+
+static __always_inline bool runs_nested_guest(void)
+{
+	struct kvm_vcpu___exits *vcpu = loaded_vcpu();
+
+	return vcpu && bpf_core_field_exists(vcpu->stat.guest_mode) &&
+	       BPF_CORE_READ(vcpu, stat.guest_mode);
 }
 
 /* The step differs from tid to tid, since a VM's tids are in a row and so would their slots be. */
@@ -369,8 +388,9 @@ static __always_inline int see(void *context, const volatile struct ks_bpf_hook 
 	}
 	if (hook->vcpu.size && thread->owner.vcpu < 0)
 		thread->owner.vcpu = (int32_t)read_value(context, &hook->vcpu);
+	/* The address of a nested guest's exit is none of the outer guest's. */
 	if (hook->ip.size || hook->ip.argument)
-		thread->at.ip = read_value(context, &hook->ip);
+		thread->at.ip = runs_nested_guest() ? 0 : read_value(context, &hook->ip);
 	take_steps(thread, hook, fields);
 	if (hook->is_entry) {
 		thread->to_vmm = false;
