@@ -128,14 +128,14 @@ static bool describe_given(struct ks_buf *out, struct ks_machines *machines, int
 	return true;
 }
 
-static void list_guests(struct sources *sources, const char *mount)
+static void list_guests(struct sources *sources, const char *mount, const struct ks_vm_log *chosen)
 {
 	KS_SCOPED(ks_ints) pids = { 0 };
 
 	if (mount)
 		ks_list_numbered(&pids, "%s", mount);
 	KS_VEC_FOR_EACH(pid, &pids)
-		if (*pid > 0)
+		if (*pid > 0 && ks_vm_log_covers_process(chosen, *pid))
 			KS_VEC_PUSH(
 				sources,
 				(struct source){ *pid, .root = ks_format("%s/%d", mount, *pid) });
@@ -182,7 +182,8 @@ static void describe_host_extras(struct ks_buf *out, struct ks_machines *machine
 }
 
 int ks_describe_kernels(struct ks_buf *out, struct ks_machines *machines,
-			const struct ks_attr *layout, struct ks_error *err)
+			const struct ks_vm_log *chosen, const struct ks_attr *layout,
+			struct ks_error *err)
 {
 	const struct ks_given_files *for_host = ks_machines_given_files(machines, true);
 	const struct ks_given_files *for_guest = ks_machines_given_files(machines, false);
@@ -195,7 +196,7 @@ int ks_describe_kernels(struct ks_buf *out, struct ks_machines *machines,
 		describe_host_extras(out, machines, &stamp);
 	else
 		KS_VEC_PUSH(&sources, (struct source){ KS_HOST_PID, .root = ks_strdup("") });
-	list_guests(&sources, machines->options.guestmount);
+	list_guests(&sources, machines->options.guestmount, chosen);
 	ks_parallel_for(sources.len, load, &sources);
 	KS_VEC_FOR_EACH(source, &sources) {
 		describe(out, machines, source, &stamp);

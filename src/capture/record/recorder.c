@@ -167,7 +167,7 @@ int ks_recorder_open(const struct ks_record_options *options, struct ks_event_li
 	if (!options->content.no_code)
 		KS_TRY(ks_describe_kernels(ks_stream_records(recorder->stream),
 					   ks_stream_session(recorder->stream)->machines,
-					   layout_of(recorder), err));
+					   recorder->vm_log, layout_of(recorder), err));
 	*out = KS_TAKE(recorder);
 	return 0;
 }
