@@ -16,9 +16,10 @@ CONTEXT = {KERNEL: 2**64 - 128, USER: 2**64 - 512}
 def programs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("programs")
     sources = {"app": "main serve parse", "libc.so.6": "start_thread send", "stripped": "a b c"}
-    made = {name: Program(folder / name, "".join(f"void {each}(void) {{}}" for each in functions.split()),
-                          "-shared", "-w", "-fno-builtin")
-            for name, functions in sources.items()}
+    made = {}
+    for name, functions in sources.items():
+        source = "".join(f"void {each}(void) {{}}" for each in functions.split())
+        made[name] = Program(folder / name, source, "-shared", "-w", "-fno-builtin")
     made["stripped"].path.unlink()
     return made
 

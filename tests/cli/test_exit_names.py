@@ -7,7 +7,8 @@ from support.exits import counts
 from support.recording import X86Exits
 from support.tool import exits, kvmscope
 
-LISTS = {1: 'REC->exit_reason & 0xffff, { 14, "INVLPG" }', 2: 'REC->exit_reason, { 14, "read_cr14" }',
+LISTS = {1: 'REC->exit_reason & 0xffff, { 14, "INVLPG" }',
+         2: 'REC->exit_reason, { 14, "read_cr14" }',
          3: 'REC->exit_reason, { 14, "PF excp" }, { (2UL << 16), "HYPERCALL" }'}
 
 

@@ -134,4 +134,5 @@ def test_diff_matches_twins_by_their_pids(tmp_path):
     [event] = [each for each in as_json("diff", "-s", "vm", *files)["events"]
                if each["name"] == "cpu-clock"]
     assert {(row["vm"], row["vm_pid"]): (row["baseline_samples"], row["samples"])
-            for row in event["rows"]} == {("a", 100): (5, 0), ("a", 200): (7, 5), ("a", 300): (0, 7)}
+            for row in event["rows"]} == {
+        ("a", 100): (5, 0), ("a", 200): (7, 5), ("a", 300): (0, 7)}

@@ -14,7 +14,7 @@ SECRETS = ["neighbour", "nb-io", "nb-start", "7731", "7732", "7733", "CPU 7/KVM"
 
 
 def crowded(folder, recorded_for_web=False):
-    """`web` waits 10 ms each for five threads that work for other VMs, and for one that does not."""
+    """`web` waits 10 ms each for five threads that work for other VMs, and for a host task."""
     rec = Schedule()
     clock = rec.event()
     if recorded_for_web:
