@@ -2,6 +2,9 @@
 
 #include "base/text.h"
 
+/* The words of an interned id. */
+enum { ID_NAME, ID_PID, ID_START };
+
 /* A recording by perf has no start times, but shows that the pid went to a new process. */
 static bool is_same_vm(const struct ks_machine *a, const struct ks_machine *b)
 {
@@ -76,7 +79,7 @@ void ks_vm_labels_fini(struct ks_vm_labels *labels)
 	ks_interner_fini(&labels->ids);
 	ks_interner_fini(&labels->pairs);
 	free(labels->names.items);
-	ks_map_fini(&labels->first_pids);
+	ks_map_fini(&labels->first_ids);
 	ks_map_fini(&labels->shared_names);
 }
 
@@ -96,15 +99,15 @@ static bool take_pair(struct ks_vm_labels *labels, const char *name, int32_t pid
 	return ks_intern(&labels->pairs, pair, sizeof(pair)) == labels->names.len;
 }
 
-/* The name of @vm is one of the texts. */
+/* @vm is the latest of the ids, and its name is one of the texts. */
 static void add_vm(struct ks_vm_labels *labels, struct ks_vm_id vm)
 {
-	uintptr_t pid_plus_1 = (uintptr_t)(uint32_t)vm.pid + 1;
-	uintptr_t first = (uintptr_t)ks_map_get(&labels->first_pids, (uintptr_t)vm.name);
+	const uint64_t *first = ks_map_get(&labels->first_ids, (uintptr_t)vm.name);
 
 	if (!first)
-		ks_map_put(&labels->first_pids, (uintptr_t)vm.name, (void *)pid_plus_1);
-	else if (first != pid_plus_1)
+		ks_map_put(&labels->first_ids, (uintptr_t)vm.name,
+			   (void *)labels->ids.keys.items[labels->names.len].data);
+	else if (first[ID_PID] != (uint32_t)vm.pid)
 		ks_map_put(&labels->shared_names, (uintptr_t)vm.name, labels);
 
 	const char *name = vm.name;
@@ -120,7 +123,9 @@ struct ks_vm_names ks_vm_labels_get(struct ks_vm_labels *labels, struct ks_vm_id
 		return (struct ks_vm_names){ 0 };
 	vm.name = ks_intern_string(&labels->texts, vm.name);
 
-	const uint64_t id[] = { (uintptr_t)vm.name, (uint32_t)vm.pid, vm.start_ns };
+	const uint64_t id[] = { [ID_NAME] = (uintptr_t)vm.name,
+				[ID_PID] = (uint32_t)vm.pid,
+				[ID_START] = vm.start_ns };
 	uint32_t number = ks_intern(&labels->ids, id, sizeof(id));
 
 	if (number == labels->names.len)

@@ -33,7 +33,7 @@ struct ks_vm_names {
 struct ks_vm_labels {
 	struct ks_interner texts, ids, pairs; /* a pair is a name and a pid */
 	KS_VEC(const char *) names;	      /* by the number of an id */
-	struct ks_map first_pids;	      /* by name; each value is 1 more than a pid */
+	struct ks_map first_ids;	      /* by name: the first id that had it */
 	struct ks_map shared_names;
 	size_t machines_added;
 };

@@ -15,6 +15,7 @@ bool ks_attr_counts_cycles(const struct ks_attr *attr)
 void ks_cycle_rate_fini(struct ks_cycle_rate *rate)
 {
 	ks_map_fini(&rate->last_ns);
+	ks_arena_fini(&rate->arena);
 	ks_histogram_fini(&rate->khz);
 	*rate = (struct ks_cycle_rate){ 0 };
 }
@@ -23,14 +24,16 @@ void ks_cycle_rate_add(struct ks_cycle_rate *rate, const struct ks_event *sample
 {
 	uint64_t key = ks_key_of_pair(sample->attr->index << 16 ^ (uint32_t)sample->cpu,
 				      (uint32_t)sample->tid);
-	uint64_t last_ns = (uintptr_t)ks_map_get(&rate->last_ns, key);
+	uint64_t *last_ns = ks_map_get(&rate->last_ns, key);
 
-	if (sample->time_ns <= last_ns)
-		return;
-	if (last_ns)
+	if (!last_ns) {
+		last_ns = KS_ARENA_NEW(&rate->arena, uint64_t);
+		ks_map_put(&rate->last_ns, key, last_ns);
+	} else if (sample->time_ns > *last_ns) {
 		ks_histogram_add(&rate->khz, sample->sample.period * KS_NS_PER_MS /
-						     (sample->time_ns - last_ns));
-	ks_map_put(&rate->last_ns, key, (void *)(uintptr_t)sample->time_ns);
+						     (sample->time_ns - *last_ns));
+	}
+	*last_ns = sample->time_ns;
 }
 
 uint64_t ks_cycle_rate_khz(const struct ks_cycle_rate *rate)

@@ -7,6 +7,7 @@
  * little.
  */
 #pragma once
+#include "base/arena.h"
 #include "base/histogram.h"
 #include "base/map.h"
 #include "perfdata/event.h"
@@ -14,6 +15,7 @@
 /* All zeroes has seen no sample. */
 struct ks_cycle_rate {
 	struct ks_map last_ns; /* by event, CPU and thread */
+	struct ks_arena arena;
 	struct ks_histogram khz;
 };
 
