@@ -119,6 +119,20 @@ def test_culprits_of_one_pid_are_two(tmp_path):
         "x:100 vCPU 0": 5_000_000, "y:100 vCPU 0": 7_000_000}
 
 
+def test_a_namesake_at_another_time_changes_no_finding(tmp_path):
+    rec = Schedule()
+    rec.vm(100, "a")
+    rec.vm(200, "a")
+    rec.enter(0, 101)
+    rec.end_thread(5, 101)
+    rec.enter(10, 201)
+    rec.leave(20, 201)
+    rec.switch(20, 201, 700)
+    rec.tick(100)
+    assert rec.report(tmp_path)["findings"][0].startswith("a:200 vCPU 0 waits")
+    assert rec.report(tmp_path, "--time", "5.01,")["findings"][0].startswith("a vCPU 0 waits")
+
+
 def test_a_guest_that_reboots_stays_one_vm(tmp_path):
     rec = Schedule()
     rec.clock = rec.event()

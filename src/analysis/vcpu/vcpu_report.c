@@ -295,6 +295,8 @@ static void describe(struct ks_section *top, const struct ks_vcpu_report *report
 		ks_section_fact(top, "start_ns", NULL, KS_NS, ks_number(budget->start_ns));
 		ks_section_fact(top, "end_ns", NULL, KS_NS, ks_number(budget->end_ns));
 	}
+	ks_section_fact(top, "duration_ns", NULL, KS_NS,
+			ks_number(budget->end_ns - budget->start_ns));
 	ks_section_fact(top, "lost_events", NULL, KS_COUNT, ks_number(budget->lost_events));
 }
 

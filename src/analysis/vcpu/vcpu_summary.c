@@ -49,9 +49,11 @@ void ks_vcpu_summary_init(struct ks_vcpu_summary *summary, const struct ks_budge
 			   account);
 		ks_map_put(&summary->by_vmm, ks_process_key(account->vm_pid, account->vm_start_ns),
 			   account);
+		if (!ks_wall_ns(account->counts.part_ns))
+			continue;
+		/* A VM of the same name at some other time cannot be taken for this one. */
 		ks_vm_of_vcpu(summary, account);
-		if (!account->left_out && ks_wall_ns(account->counts.part_ns) &&
-		    ks_scope_takes(scope, account->vm_pid, account->vcpu))
+		if (!account->left_out && ks_scope_takes(scope, account->vm_pid, account->vcpu))
 			KS_VEC_PUSH(&summary->vcpus, account);
 	}
 	KS_VEC_SORT(&summary->vcpus, compare_vcpus);
