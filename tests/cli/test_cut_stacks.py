@@ -31,7 +31,7 @@ def cut_stacks(folder, programs, stack):
     rec.kernel(-1, TEXT, 0x100000)
     for name, program in programs.items():
         start, size, offset = program.mapping(BASES[name])
-        rec.mmap(7, start, size, str(program.path), offset)
+        rec.mmap2(7, start, size, str(program.path), offset, build_id=program.build_id)
     chain, modes = [], []
     for frame in reversed(stack.split()):
         file, _, function = frame.rpartition(":")

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from support.scheduling import (ASLEEP, MS, PARTS, QUOTA, SETUP, THROTTLE, Schedule, culprits,
-                                parts)
+                                parts, summed_ns)
 from support.tool import SHARED, as_json, kvmscope, needs_shared
 
 
@@ -40,6 +40,7 @@ EVERY_PART = dict(guest=22, kvm=8, vmm=4, poll=7, idle=16, blocked=4, steal=8, u
 def test_every_part(tmp_path, options):
     report = every_part(**options).report(tmp_path)
     [row] = report["vcpus"]
+    assert summed_ns(row) == row["wall_ns"] == 70 * MS
     assert parts(row) == EVERY_PART and row["throttled_ns"] is None
     assert (row["vm_pid"], row["vcpu"], row["tid"]) == (100, 0, 101)
     assert culprits(report, 101) == {"task700": 7, "idle CPU": 1}
@@ -353,10 +354,10 @@ def test_parts_sum_to_wall_time_whatever_the_events(tmp_path, seed):
     rec.tick(at)
 
     report = rec.report(tmp_path, "--interval", "70ms")
-    assert [row["wall_ns"] for row in report["vcpus"]] == [rec.ns(at) - rec.ns(0)] * len(vcpus)
+    assert [summed_ns(row) for row in report["vcpus"]] == [rec.ns(at) - rec.ns(0)] * len(vcpus)
     for row in report["vcpus"]:
         course = [step for step in report["intervals"] if step["tid"] == row["tid"]]
-        assert all(step["wall_ns"] == step["end_ns"] - step["start_ns"] for step in course)
+        assert all(summed_ns(step) == step["end_ns"] - step["start_ns"] for step in course)
         for key in (f"{part}_ns" for part in PARTS):
             assert sum(step[key] or 0 for step in course) == (row[key] or 0)
         assert row["steal_ns"] == sum(theft["time_ns"] for theft in report["steal"]
