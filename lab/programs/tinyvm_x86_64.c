@@ -76,7 +76,7 @@ void tinyvm_reset_vcpu(int kvm, int vm, int vcpu, uint64_t count)
 {
 	struct kvm_regs regs = {
 		.rip = CODE_GPA,
-		.rflags = 2,
+		.rflags = 0x202, /* with IF clear, Bochs keeps the host's interrupts out too */
 		.r8 = count,
 		.rdi = TINYVM_MMIO_GPA,
 		.rsi = TINYVM_UNTOUCHED_GPA,
