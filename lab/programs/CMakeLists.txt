@@ -19,4 +19,7 @@ endforeach()
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
 	add_executable(diskshare diskshare.c)
 	target_link_libraries(diskshare PRIVATE -static)
+
+	add_executable(doorbell doorbell.c)
+	target_link_libraries(doorbell PRIVATE -static)
 endif()
