@@ -110,6 +110,10 @@ class Host:
     def switch_off(self) -> None:
         self._machine = None
         self._power.close()
+        of_guests = self._scratch / "control/false-starts"
+        if of_guests.exists():
+            self.false_starts += of_guests.read_text().splitlines()
+            of_guests.unlink()
 
     def run(self, script: str, timeout_s: float = 300, echo: bool = False) -> Job:
         """Runs a bash script, with -e and pipefail. `echo` shows its output as it comes."""
@@ -189,9 +193,13 @@ class Host:
             write(folder / "initrd", guest, "guest", Qemu.modules, ["guestload"])
         (self._scratch / "control/root").symlink_to(Path("/cache") / kernel.root.name)
 
+    def _choose_emulator(self) -> Emulator:
+        if self.intel:
+            return Bochs()
+        return Qemu(self._platform, self._counts_instructions, self._two_nodes)
+
     def _prepare(self) -> Boot:
-        self._emulator: Emulator = Bochs() if self.intel else Qemu(
-            self._platform, self._counts_instructions, self._two_nodes)
+        self._emulator = self._choose_emulator()
         self.out.mkdir(parents=True, exist_ok=True)
         self._jobs.mkdir(parents=True)
         kernel = kernels.get(self.kernel, self._platform.debian_arch)

@@ -125,3 +125,16 @@ def test_modules_of_one_kind_share_a_boot_after_the_usual_one(outcome):
               "def test_it(host):\n"
               "    assert host.kernel == '5.10' and host.run('[ $boot = 2 ]').status == 0\n")
     assert outcome("pass", test_a=module, test_zz=module)[:2] == (" ".join(["PASSED"] * 4), 2)
+
+
+def test_a_fixture_hangs_the_host_only_once(outcome):
+    module = """
+import pytest
+@pytest.fixture(scope="module")
+def stuck(host): host.run("read -r nothing", timeout_s=0.1)
+@pytest.mark.parametrize("number", range(3))
+def test_needs_it(stuck, number): pass
+def test_does_not(host): host.run("true")
+"""
+    _, boots, said = outcome("pass", test_a=module)
+    assert boots == 2 and "3 passed, 3 errors in" in said

@@ -11,7 +11,7 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 from kvmlab.common import LabError
-from kvmlab.host import EmulatorFault, Host, HostLost
+from kvmlab.host import EmulatorFault, Host, HostHung, HostLost
 
 from .lab import DEFAULT_HOST
 
@@ -42,13 +42,14 @@ class Hosts:
         self._host = self._kind = None
         self._is_suspect = False  # a test failed, and may have left anything running
         self._errors = []  # of the test that is running
+        self._hanging = set()  # the names of fixtures that hung the host, each with its module
         self._notes = []
 
     def _close(self):
+        self._running.close()
         if self._host:
             self._notes += [f"booted again: {why}" for why in self._host.false_starts]
         self._host = None
-        self._running.close()
 
     @pytest.fixture(scope="module")
     def host(self, request):
@@ -72,6 +73,18 @@ class Hosts:
         """Puts the modules of one kind together, so that each kind boots once."""
         kinds = [DEFAULT_HOST, *map(kind_of, items)]
         items.sort(key=lambda item: kinds.index(kind_of(item)))
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef, request):
+        failure = (yield).excinfo
+        if failure and isinstance(failure[1], HostHung) and fixturedef.scope == "module":
+            self._hanging.add((request.module, fixturedef.argname))
+
+    def pytest_runtest_setup(self, item):
+        """Such a fixture would take as long again for each test that needs it."""
+        for name in item.fixturenames:
+            if (item.module, name) in self._hanging:
+                pytest.fail(f"its fixture {name} hung the host", pytrace=False)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, call):
