@@ -1,5 +1,5 @@
 """The host's modules that come and go during a recording."""
-from support.tool import samples_by
+from support.tool import kvmscope, samples_by
 
 HASH = """
 import socket, sys, time
@@ -28,3 +28,14 @@ def test_a_module_that_takes_anothers_place_has_its_own_names(lab):
 
     assert count("rmd160", "rmd160") > 20 and count("wp512", "wp512") > 20
     assert count("rmd160", "wp512") == count("wp512", "rmd160") == 0
+
+
+def test_a_module_that_is_loaded_again_within_one_round_is_a_new_load(lab):
+    """It may have been built anew. The recorder is stopped meanwhile."""
+    lab.run("""
+        modprobe rmd160
+        kvmscope --host record -a -F 50 -o again.data sh -ec '
+            kill -STOP $PPID; rmmod rmd160; modprobe rmd160; kill -CONT $PPID; sleep 0.5'
+        rmmod rmd160""")
+    records = kvmscope("script", "--show-mmap-events", "-i", lab / "again.data").stdout
+    assert records.count("[rmd160]") == 2

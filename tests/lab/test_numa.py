@@ -69,7 +69,8 @@ def disturbance(lab, pid, command):
 
 
 def test_recording_a_guest_moves_nothing(lab, vms):
-    assert disturbance(lab, vms["linux"], "kvmscope record --vm linux -g -F 300 sleep 2") == (0, 0, 0)
+    command = "kvmscope record --vm linux -g -F 300 sleep 2"
+    assert disturbance(lab, vms["linux"], command) == (0, 0, 0)
     assert GENERATOR.search(str(samples_by("symbol", "-i", lab / "perf.data.guest")))
 
 

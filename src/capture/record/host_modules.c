@@ -1,55 +1,74 @@
 #include "capture/record/host_modules.h"
 
 #include "base/file.h"
+#include "base/text.h"
 #include "capture/record/kernels.h"
 #include "capture/record/recorder.h"
 #include "perfdata/chunk.h"
 
+struct load {
+	struct ks_module module;
+	ino_t id; /* of its folder in sysfs, which is made anew for each load */
+};
+
 /* What /proc/modules listed at one moment, by address. */
 struct listing {
 	char *text;
-	KS_VEC(struct ks_module) modules;
+	KS_VEC(struct load) loads;
 	uint64_t time_ns;
+	char *uevents; /* the kernel's count of them, which grows when a module comes or goes */
 };
 
 static void listing_fini(struct listing *listing)
 {
 	free(listing->text);
-	free(listing->modules.items);
+	free(listing->loads.items);
+	free(listing->uevents);
 }
 
 static int compare_starts(const void *a, const void *b)
 {
-	return KS_COMPARE(((const struct ks_module *)a)->start,
-			  ((const struct ks_module *)b)->start);
+	return KS_COMPARE(((const struct load *)a)->module.start,
+			  ((const struct load *)b)->module.start);
+}
+
+static char *count_uevents(void)
+{
+	return ks_read_text("/sys/kernel/uevent_seqnum");
 }
 
 static struct listing list_modules(struct ks_recorder *recorder)
 {
-	struct listing listing = { .time_ns = ks_recorder_time_ns(recorder) };
+	struct listing listing = { .time_ns = ks_recorder_time_ns(recorder),
+				   .uevents = count_uevents() };
 	struct ks_module module;
 
 	listing.text = ks_read_text("/proc/modules");
-	for (char *rest = listing.text; ks_modules_next(&rest, &module);)
-		KS_VEC_PUSH(&listing.modules, module);
-	KS_VEC_SORT(&listing.modules, compare_starts);
+	for (char *rest = listing.text; ks_modules_next(&rest, &module);) {
+		KS_AUTO_FREE char *folder = ks_format("/sys/module/%s", module.name);
+		struct stat status;
+
+		KS_VEC_PUSH(&listing.loads,
+			    (struct load){ module, stat(folder, &status) ? 0 : status.st_ino });
+	}
+	KS_VEC_SORT(&listing.loads, compare_starts);
 	return listing;
 }
 
-static bool has_module(const struct listing *listing, const struct ks_module *module)
+static bool has_load(const struct listing *listing, const struct load *load)
 {
-	const struct ks_module *found =
-		listing->modules.len ? bsearch(module, listing->modules.items, listing->modules.len,
-					       sizeof(*module), compare_starts)
-				     : NULL;
+	const struct load *found = listing->loads.len
+					   ? bsearch(load, listing->loads.items, listing->loads.len,
+						     sizeof(*load), compare_starts)
+					   : NULL;
 
-	return found && !strcmp(found->name, module->name);
+	return found && found->id == load->id && !strcmp(found->module.name, load->module.name);
 }
 
 static bool has_more(const struct listing *listing, const struct listing *other)
 {
-	KS_VEC_FOR_EACH(module, &listing->modules)
-		if (!has_module(other, module))
+	KS_VEC_FOR_EACH(load, &listing->loads)
+		if (!has_load(other, load))
 			return true;
 	return false;
 }
@@ -58,16 +77,16 @@ static bool has_more(const struct listing *listing, const struct listing *other)
 static void describe_more(const struct listing *listing, const struct listing *other, bool is_known,
 			  const struct ks_stamp *stamp, struct ks_buf *out)
 {
-	const struct ks_module *end = listing->modules.items + listing->modules.len;
+	const struct load *end = listing->loads.items + listing->loads.len;
 
-	KS_VEC_FOR_EACH(module, &listing->modules) {
-		struct ks_module shown = *module;
+	KS_VEC_FOR_EACH(load, &listing->loads) {
+		struct ks_module shown = load->module;
 
-		if (has_module(other, module))
+		if (has_load(other, load))
 			continue;
 		/* From Linux 6.4 on a size adds up parts that lie apart, and can cover the next. */
-		if (module + 1 < end)
-			shown.size = KS_MIN(shown.size, module[1].start - module->start);
+		if (load + 1 < end)
+			shown.size = KS_MIN(shown.size, load[1].module.start - shown.start);
 		if (!is_known)
 			shown.name = KS_UNKNOWN_MODULE;
 		ks_describe_module(out, KS_HOST_PID, &shown, stamp);
@@ -83,7 +102,15 @@ static int start(void *context, struct ks_recorder *recorder, struct ks_error *e
 static int look_again(void *context, struct ks_recorder *recorder, struct ks_buf *records,
 		      struct ks_error *err KS_UNUSED)
 {
-	struct listing *before = context, now = list_modules(recorder);
+	struct listing *before = context;
+	KS_AUTO_FREE char *uevents = count_uevents();
+
+	if (uevents && !ks_text_compare(uevents, before->uevents)) {
+		before->time_ns = ks_recorder_time_ns(recorder);
+		return 0;
+	}
+
+	struct listing now = list_modules(recorder);
 	struct ks_stream *stream = ks_recorder_stream(recorder);
 	struct ks_stamp earliest = { ks_stream_session(stream)->header->attrs.list.items[0],
 				     .time_ns = before->time_ns, .id = ks_stream_chunk_id(stream) };
