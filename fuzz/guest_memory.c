@@ -79,6 +79,8 @@ static void unwind(struct ks_guest_code *code, const struct fake_guest *guest,
 	snapshot.pieces[1] = (struct ks_snapshot_piece){ snapshot.ip, bytes };
 	memcpy(snapshot.regs, words, sizeof(snapshot.regs));
 	snapshot.irq_top_gva = words[2];
+	snapshot.next_stack_gva = words[3];
+	snapshot.entry_top_gva = words[4];
 	for (int has_sp = 0; has_sp < 2; has_sp++) {
 		snapshot.has_sp = has_sp;
 		ks_guest_unwind(&solver, &snapshot, &stack);

@@ -1,6 +1,7 @@
 #include "guest/clock.h"
 
-/* Thousands of functions load the count, so all of this one has to match. It is no longer. */
+/* Thousands of functions load the count, so all of this one must match. It has at most this size.
+ */
 #define CODE_BYTES 40
 #define MAX_DISTANCE ((uint64_t)128 << 20)
 /* The count starts five minutes before its low half wraps. The most is 35 years at 1000 Hz. */
@@ -26,8 +27,7 @@ static uint64_t x86_returned_address(const uint8_t *start, uint64_t gva)
 {
 	const uint8_t *code = start;
 
-	/* endbr64, or the no-op that the kernel makes of it; then a call to ftrace, or its no-op.
-	 */
+	/* endbr64 or the no-op that replaces it; then a call to ftrace, or its no-op. */
 	if (!skip(&code, "\xf3\x0f\x1e\xfa", 4) && !skip(&code, "\x66\x0f\x1f\x00", 4))
 		skip(&code, "\x0f\x1f\x40\xd6", 4);
 	if (!skip(&code, "\x0f\x1f\x44\x00\x00", 5) && !skip(&code, "\x66\x66\x66\x66\x90", 5))

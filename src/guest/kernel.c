@@ -72,8 +72,7 @@ static uint64_t offset_by_landmark(struct ks_guest_kernel *kernel, uint64_t gva,
 
 	if (kernel->image_offset && is_there(kernel, kernel->image_offset))
 		return kernel->image_offset;
-	/* The addresses of such tables were worked out from the offset, so no other can be right.
-	 */
+	/* From Linux 7.0 the symbols were moved by that offset, so no other can be right. */
 	if (kernel->symbols.floating)
 		return 0;
 	for (uint64_t step = 0; step < 2 * MAX_IMAGE_BYTES / align; step++) {

@@ -238,9 +238,15 @@ static struct ks_guest_region *look_up(const struct query *query)
 
 /* ---- What was mapped at the sample ---- */
 
+/* All processes that map a file share its pages, so what one of them shows holds for the others. */
 static uint64_t page_key(const struct ks_guest_region *region, uint64_t gva)
 {
-	return ks_hash_pair(region->serial, gva >> PAGE_SHIFT);
+	const struct ks_guest_mapping *mapping = &region->mapping;
+
+	if (!mapping->file_gva)
+		return ks_hash_pair(region->serial, gva >> PAGE_SHIFT);
+	return ks_hash_pair(ks_hash_pair(mapping->inode_gva, mapping->inode_version),
+			    (gva - mapping->start + mapping->offset) >> PAGE_SHIFT);
 }
 
 /* The page in which @region was seen to have the address; or 0. */
@@ -306,8 +312,7 @@ static enum page_test test_page(const struct query *query, const struct ks_guest
 	return PAGE_SAME;
 }
 
-/* The last region with other content than @latest that was seen to have the address in that page.
- */
+/* A region with other content than @latest that was seen to have the address in that page. */
 static struct ks_guest_region *earlier_with_page(const struct query *query,
 						 const struct ks_guest_region *latest,
 						 uint64_t page_gpa)
@@ -340,10 +345,11 @@ static struct ks_guest_region_match find_by_page(const struct query *query, uint
 	/* If both have had this page, then only the time tells them apart. */
 	if (test == PAGE_SAME)
 		return (struct ks_guest_region_match){ latest, stayed || !earlier };
-	/* Another page is no sign of change in anonymous memory, which is moved and copied often.
-	 */
-	if (!earlier && (test == PAGE_UNKNOWN || !latest->mapping.file_gva))
+	/* Anonymous pages are moved and copied often, so another page is no sign of change. */
+	if (!earlier && !latest->mapping.file_gva)
 		return (struct ks_guest_region_match){ latest, stayed };
+	if (!earlier && test == PAGE_UNKNOWN)
+		return (struct ks_guest_region_match){ latest, false };
 	/* Another file has come and gone between two looks that both found this one. */
 	if (stayed)
 		unsettle(query, latest, RESTLESS_ROUNDS);
@@ -362,5 +368,9 @@ struct ks_guest_region_match ks_guest_spaces_find(struct ks_guest_spaces *spaces
 
 	struct ks_guest_region *region = look_up(&query);
 
-	return (struct ks_guest_region_match){ region, region && is_settled(&query, region) };
+	/* An ended process cannot be looked at again, and is taken to have kept what it had. */
+	return (struct ks_guest_region_match){
+		region, region && is_settled(&query, region) &&
+				(region->looked_round == spaces->round || space->ended_round)
+	};
 }

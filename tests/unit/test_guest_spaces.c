@@ -136,6 +136,18 @@ TEST(an_ended_process_keeps_its_files_for_its_last_samples_but_not_for_its_succe
 	assert_int_equal(file_of(&scene, PAGE_A), 'b');
 }
 
+TEST(a_page_of_an_ended_process_that_was_never_seen_has_no_file)
+{
+	KS_SCOPED(scene) scene;
+
+	scene_init(&scene);
+	map_file(&scene, 'b', PAGE_B);
+	assert_int_equal(file_of(&scene, NO_PAGE), '?');
+	next_round(&scene);
+	fake_put(&scene.guest, scene.guest.task.gva + FAKE_TASK_MM, 0);
+	assert_int_equal(file_of(&scene, PAGE_C), '?');
+}
+
 TEST(samples_in_a_known_page_cost_one_read_a_round)
 {
 	KS_SCOPED(scene) scene;
@@ -157,6 +169,7 @@ int main(void)
 		cmocka_unit_test(a_mapping_that_only_grows_has_not_changed),
 		cmocka_unit_test(
 			an_ended_process_keeps_its_files_for_its_last_samples_but_not_for_its_successor),
+		cmocka_unit_test(a_page_of_an_ended_process_that_was_never_seen_has_no_file),
 		cmocka_unit_test(samples_in_a_known_page_cost_one_read_a_round),
 	};
 

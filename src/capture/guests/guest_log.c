@@ -7,8 +7,9 @@
 #define RECENT_ADDRESSES 1024
 #define PAGE_BYTES 4096
 #define MAX_KEPT 1000000
-#define MAX_GAPS 4096
-/* The announcement of a load in whose range the recording says that nothing is known. */
+/* So many single pages are written as unknown. After them, it is all between two loads at once. */
+#define MAX_UNKNOWN_PAGES 256
+/* In a load's announcement: the recording now says that nothing is known in its range. */
 #define WITHDRAWN UINT64_MAX
 
 struct ks_guest_log {
@@ -21,7 +22,7 @@ struct ks_guest_log {
 	struct ks_chunk_symbols fresh; /* of the image, still to be written */
 	struct ks_map
 		gaps; /* ranges between loads that are written as unknown, by a hash of each */
-	uint64_t announcements, announced_ns;
+	uint64_t announcements, announced_ns, gaps_written;
 };
 
 static void put_symbols(const struct ks_guest_log *log, const struct ks_chunk_symbols *symbols,
@@ -111,25 +112,36 @@ static void announce_load(struct ks_guest_log *log, struct ks_guest_text *text, 
 	ks_map_fini(&log->gaps);
 }
 
+/* Narrows the range from *start to *last, which holds @gva, so that it leaves out @text. */
+static void leave_out(uint64_t *start, uint64_t *last, uint64_t gva,
+		      const struct ks_guest_module *text)
+{
+	if (text->text_gva > gva)
+		*last = KS_MIN(*last, text->text_gva - 1);
+	else
+		*start = KS_MAX(*start, text->text_gva + text->text_size);
+}
+
 /* Without this a reader would take the address for one of the load before it, or the next. */
 static void announce_gap(struct ks_guest_log *log, uint64_t gva, uint64_t time_ns)
 {
 	const struct ks_guest_code *code = log->loads->code;
+	const struct ks_landmarks *at = &code->kernel->at;
 	size_t above = ks_guest_code_index_above(code, gva);
-	uint64_t start = gva - gva % PAGE_BYTES, last = start + PAGE_BYTES - 1;
+	uint64_t mask = log->gaps_written < MAX_UNKNOWN_PAGES ? PAGE_BYTES - 1 : INT64_MAX;
+	uint64_t start = gva & ~mask, last = KS_MIN(gva | mask, UINT64_MAX - PAGE_BYTES);
+	struct ks_guest_module image = { .text_gva = at->stext,
+					 .text_size = KS_MAX(at->end, at->etext) - at->stext };
 
-	if (above) {
-		const struct ks_guest_module *below = &code->modules.items[above - 1]->module;
-
-		start = KS_MAX(start, below->text_gva + below->text_size);
-	}
+	leave_out(&start, &last, gva, &image);
+	if (above)
+		leave_out(&start, &last, gva, &code->modules.items[above - 1]->module);
 	if (above < code->modules.len)
-		last = KS_MIN(last, code->modules.items[above]->module.text_gva - 1);
-	if (last == UINT64_MAX || ks_map_get(&log->gaps, ks_hash_pair(start, last)))
+		leave_out(&start, &last, gva, &code->modules.items[above]->module);
+	if (gva < start || gva > last || ks_map_get(&log->gaps, ks_hash_pair(start, last)))
 		return;
-	if (log->gaps.len == MAX_GAPS)
-		ks_map_fini(&log->gaps);
 	ks_map_put(&log->gaps, ks_hash_pair(start, last), log);
+	log->gaps_written++;
 	put_range(log, (struct ks_module){ KS_UNKNOWN_MODULE, start, last + 1 - start }, time_ns);
 }
 
@@ -189,8 +201,7 @@ void ks_guest_log_kernel_frames(struct ks_guest_log *log, const struct ks_snapsh
 		/* A reader may name a return address by the call before it. */
 		if (!ks_guest_log_address(log, gva - !!i, uevent, time_ns) &&
 		    ks_guest_code_has_orc(log->loads->code) && i + 1 < stack->count) {
-			/* The frames beyond were found by the tables of what may be another load.
-			 */
+			/* Another load's tables may have led to the frames beyond. */
 			stack->count = stack->kernel_count = i + 1;
 			stack->is_whole = false;
 		}

@@ -101,7 +101,9 @@ void ks_guest_names_want(struct ks_guest_names *names, const struct ks_vm *vm, u
 	known->is_64_bit |= ks_is_kernel_gva(gva);
 	known->is_wanted = true;
 	ks_guest_tracker_see(known->tracker, gva);
-	ks_kernel_evidence_add(&known->evidence, gva, kind);
+	/* The addresses of user space tell nothing, and would use up the room for evidence. */
+	if (ks_is_kernel_gva(gva) || gva <= UINT32_MAX)
+		ks_kernel_evidence_add(&known->evidence, gva, kind);
 }
 
 bool ks_guest_names_is_64_bit(const struct ks_guest_names *names, const struct ks_vm *vm)
