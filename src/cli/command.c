@@ -30,10 +30,9 @@ const struct ks_option ks_global_options[] = {
 
 /* For every command that has these options. */
 static const struct ks_option_rule global_rules[] = {
-	{ "--json", .excludes = "--csv --field-separator" },
-	{ "--csv", .excludes = "--field-separator" },
-	{ "--csv", .excludes = "--histogram", .hint = "--json has the histograms" },
-	{ "--no-bpf", .excludes = "--max-rows" },
+	{ "--json", .refuses = "--csv", .ignores = "--field-separator" },
+	{ "--csv", .ignores = "--field-separator" },
+	{ "--no-bpf", .ignores = "--max-rows" },
 	{ 0 },
 };
 
@@ -203,6 +202,7 @@ static int run_command(const struct ks_command *command, char **argv)
 	struct ks_option_set set = { 0 };
 	struct ks_error err = { 0 };
 
+	set.notes = &cli.notes;
 	cli.options = &set;
 	cli.inputs = &set.inputs;
 	gather_options(&set, command, args, &cli);

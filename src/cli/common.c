@@ -45,7 +45,7 @@ const struct ks_option ks_guest_options[] = {
 };
 
 const struct ks_option ks_recorded_guest_options[] = {
-	KS_OPT_REFUSED("no-guest-memory", 0, "a recording is read without any guest's memory"),
+	KS_OPT_NO_OP("no-guest-memory", 0, NULL, "a recording is read without any guest's memory"),
 	{ .kind = KS_OPTION_GROUP, .group = ks_guest_options },
 	{ 0 },
 };
@@ -60,7 +60,7 @@ const struct ks_option ks_default_file_options[] = {
 
 #define NO_NAMES "this command names no code"
 
-const struct ks_option ks_unused_guest_options[] = {
+const struct ks_option ks_unused_perf_options[] = {
 	KS_OPT_NO_OP("guest", 0, NULL, "exits are always the guests'"),
 	KS_OPT_NO_OP("host", 0, NULL, "exits are always the guests'"),
 	KS_OPT_NO_OP("guestmount", 0, "DIR", NO_NAMES),
@@ -69,6 +69,18 @@ const struct ks_option ks_unused_guest_options[] = {
 	KS_OPT_NO_OP("guestvmlinux", 0, "FILE", NO_NAMES),
 	KS_OPT_NO_OP("guest-code", 0, NULL, NO_NAMES),
 	KS_OPT_NO_OP("buildid-dir", 0, "DIR", NO_NAMES),
+	{ 0 },
+};
+
+const struct ks_option ks_unused_guest_options[] = {
+	{ .kind = KS_OPTION_GROUP, .group = ks_unused_perf_options },
+	KS_OPT_NO_OP("guest-symfs", 0, "DIR", NO_NAMES),
+	KS_OPT_NO_OP("no-guest-memory", 0, NULL, NO_NAMES),
+	KS_OPT_NO_OP("kallsyms", 0, "FILE", NO_NAMES),
+	KS_OPT_NO_OP("vmlinux", 0, "FILE", NO_NAMES),
+	KS_OPT_NO_OP("ignore-vmlinux", 0, NULL, NO_NAMES),
+	KS_OPT_NO_OP("symfs", 0, "DIR", NO_NAMES),
+	KS_OPT_NO_OP("no-demangle", 0, NULL, NO_NAMES),
 	{ 0 },
 };
 

@@ -24,6 +24,8 @@ extern const struct ks_option ks_recorded_guest_options[];
 /* --host and --guest, where they only choose the file. */
 extern const struct ks_option ks_default_file_options[];
 /* What `perf kvm` takes before any subcommand, as no-ops. Put the ones that work ahead of it. */
+extern const struct ks_option ks_unused_perf_options[];
+/* Likewise all of ks_guest_options, so that one set of options serves for a whole recording. */
 extern const struct ks_option ks_unused_guest_options[];
 
 extern const struct ks_option ks_input_options[];

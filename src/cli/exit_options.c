@@ -39,11 +39,17 @@ const struct ks_option ks_exit_options[] = {
 	       .help = "show how each row's times are spread"),
 	KS_OPT(struct ks_exits_options, duration_ns, .name = "duration", .value = "USECS",
 	       .unit = KS_UNIT_MICROSECONDS, .help = "list the exits that took longer than this"),
-	KS_OPT(struct ks_exits_options, range_bytes, .name = "range", .is_positive = true,
-	       .value = "SIZE", .unit = KS_UNIT_SIZE,
-	       .help = "with --event fault, the guest memory in each row"),
-	KS_OPT_REFUSED("kallsyms", 0,
-		       "exits are named from a guest's symbols; use --guestkallsyms"),
-	KS_OPT_REFUSED("vmlinux", 0, "exits are named from a guest's symbols; use --guestvmlinux"),
+	KS_OPT(struct ks_exits_options, range_bytes, .name = "range", .value = "SIZE",
+	       .unit = KS_UNIT_SIZE, .help = "with --event fault, the guest memory in each row"),
+	KS_OPT_NO_OP("kallsyms", 0, "FILE",
+		     "exits are named from a guest's symbols; use --guestkallsyms"),
+	KS_OPT_NO_OP("vmlinux", 0, "FILE",
+		     "exits are named from a guest's symbols; use --guestvmlinux"),
+	{ 0 },
+};
+
+const struct ks_option_rule ks_exit_rules[] = {
+	{ "--csv", .refuses = "--slowest --duration --interval --histogram",
+	  .hint = "CSV holds only the rows, and --json has the rest" },
 	{ 0 },
 };

@@ -42,38 +42,43 @@ const char *ks_option_value(const struct ks_option_set *set, const char *option)
 	return bound ? bound->text : NULL;
 }
 
-static int no_effect(const struct ks_option *option, const char *cause, const char *hint,
-		     struct ks_error *err)
+static void note_ignored(const struct ks_option_set *set, const struct ks_bound_option *bound,
+			 const char *cause)
 {
-	KS_AUTO_FREE char *name = ks_option_spelling(option);
+	KS_AUTO_FREE char *name = ks_option_spelling(bound->option);
 
-	return ks_fail(err, -EINVAL, "%s has no effect with %s; %s", name, cause,
-		       hint ?: "choose one of them");
+	ks_warn(set->notes, "%s has no effect with %s", name, cause);
 }
 
-int ks_options_refuse(const struct ks_option_set *set, const char *options, const char *cause,
-		      const char *hint, struct ks_error *err)
+void ks_options_ignore(const struct ks_option_set *set, const char *options, const char *cause)
 {
-	const struct ks_bound_option *bound = first_given(set, options);
-
-	return bound ? no_effect(bound->option, cause, hint, err) : 0;
+	KS_VEC_FOR_EACH(bound, &set->list)
+		if (bound->is_given && is_listed(set, bound, options))
+			note_ignored(set, bound, cause);
 }
 
 static int check_rule(const struct ks_option_set *set, const struct ks_option_rule *rule,
 		      struct ks_error *err)
 {
-	if (rule->excludes)
-		return ks_options_refuse(set, rule->excludes, rule->option, rule->hint, err);
+	const struct ks_bound_option *refused = first_given(set, rule->refuses ?: "");
+
+	if (refused) {
+		KS_AUTO_FREE char *name = ks_option_spelling(refused->option);
+
+		return ks_fail(err, -EINVAL, "%s has no effect with %s; %s", name, rule->option,
+			       rule->hint ?: "choose one of them");
+	}
+	if (rule->ignores)
+		ks_options_ignore(set, rule->ignores, rule->option);
 	if (rule->needs_one_of && !first_given(set, rule->needs_one_of))
-		return ks_fail(err, -EINVAL, "%s needs %s%s", rule->option,
-			       strchr(rule->needs_one_of, ' ') ? "one of " : "",
-			       rule->needs_one_of);
-	if (rule->allows_only)
+		ks_warn(set->notes, "%s has no effect without one of %s", rule->option,
+			rule->needs_one_of);
+	if (rule->ignores_all_but)
 		KS_VEC_FOR_EACH(bound, &set->list)
 			if (bound->is_given && !bound->goes_with_all &&
 			    !is_listed(set, bound, rule->option) &&
-			    !is_listed(set, bound, rule->allows_only))
-				return no_effect(bound->option, rule->option, rule->hint, err);
+			    !is_listed(set, bound, rule->ignores_all_but))
+				note_ignored(set, bound, rule->option);
 	return 0;
 }
 

@@ -1,15 +1,21 @@
-/* option_rules.h - refuses the combinations in which one option would leave another no effect. */
+/* option_rules.h - tells of the combinations in which one option leaves another without effect. */
 #pragma once
 #include "cli/options.h"
 
-/* Options are spelt as "--name", or as "-x" if they have no name. Spaces part those of a list. */
+/*
+ * An option is refused where the result would be mistaken for what it asks, as with a filter.
+ * Otherwise a warning names it, and the command goes on.
+ *
+ * Options are spelt as "--name", or as "-x" if they have no name. Spaces part those of a list. A
+ * command need not have all the options of a list.
+ */
 struct ks_option_rule {
 	const char *option; /* the rule holds if this was given */
-	/* One of these lists. A command need not have all of their options. */
-	const char *excludes;
-	const char *allows_only; /* beside the no-ops, and the groups that go with everything */
-	const char *needs_one_of;
-	const char *hint; /* what to do instead; may be NULL */
+	const char *refuses;
+	const char *hint; /* what to do instead of those; may be NULL */
+	const char *ignores;
+	const char *ignores_all_but; /* the no-ops, and the groups that go with everything */
+	const char *needs_one_of;    /* or else it is ignored itself */
 };
 
 /* Whether one of @options, in any spelling, was on the command line and not negated. */
@@ -18,9 +24,8 @@ bool ks_option_is_given(const struct ks_option_set *set, const char *options);
 /* The last value that @option was given, or NULL. */
 const char *ks_option_value(const struct ks_option_set *set, const char *option);
 
-/* Fails if one of @options was given, saying that it has no effect with @cause. */
-KS_MUST_CHECK int ks_options_refuse(const struct ks_option_set *set, const char *options,
-				    const char *cause, const char *hint, struct ks_error *err);
+/* Warns of each of @options that was given, saying that it has no effect with @cause. */
+void ks_options_ignore(const struct ks_option_set *set, const char *options, const char *cause);
 
 /* @rules ends with all zeroes, and may be NULL. */
 KS_MUST_CHECK int ks_option_rules_check(const struct ks_option_set *set,

@@ -88,21 +88,33 @@ static bool takes_one_value(const struct ks_option *option)
 	       option->kind != KS_OPTION_STRINGS && option->kind != KS_OPTION_NO_OP;
 }
 
+/* Wrappers put defaults ahead of their user's options. But a second span means "also that one". */
+static int override(struct ks_option_set *set, struct ks_bound_option *earlier, const char *text,
+		    struct ks_error *err)
+{
+	KS_AUTO_FREE char *name = ks_option_spelling(earlier->option);
+
+	if (earlier->option->kind == KS_OPTION_TIME_RANGE)
+		return ks_fail(err, -EINVAL,
+			       "%s is given twice, as '%s' and as '%s'; give one span", name,
+			       earlier->text, text);
+	ks_warn(set->notes, "%s '%s' has no effect, as the later '%s' replaces it", name,
+		earlier->text, text);
+	earlier->text = NULL;
+	return 0;
+}
+
 /* As store(), for what the command line gives. */
 static int take(struct ks_option_set *set, struct ks_bound_option *bound, const char *text, bool on,
 		struct ks_error *err)
 {
-	KS_AUTO_FREE char *name = ks_option_spelling(bound->option);
-
 	KS_TRY(store(set, bound, text, on, err));
 	KS_VEC_FOR_EACH(other, &set->list) {
 		if (!ks_options_are_one(bound, other))
 			continue;
 		if (takes_one_value(bound->option) && other->text && text != bound->option->bare &&
 		    ks_text_compare(other->text, text) != 0)
-			return ks_fail(err, -EINVAL,
-				       "%s is given twice, as '%s' and as '%s'; give it once", name,
-				       other->text, text);
+			KS_TRY(override(set, other, text, err));
 		other->is_given &= on;
 	}
 	bound->is_given = on;

@@ -1,6 +1,7 @@
 /* options.h - option tables, from which parsing, help and manuals are all made. */
 #pragma once
 #include "base/arena.h"
+#include "base/notes.h"
 #include "cli/inputs.h"
 #include "machine/filter.h"
 
@@ -43,9 +44,8 @@ struct ks_option {
 	bool attached;	    /* with @bare: only -xVALUE and --name=VALUE give a value */
 	bool whole;	    /* a list that is not split at commas */
 	bool is_words;	    /* the value is a list of keywords, whose case does not matter */
-	bool is_positive;   /* a number of which 0 would stand for the option's absence */
 	bool adds_up;	    /* a custom option that may be given with several values */
-	bool goes_with_all; /* a group that no rule of the kind "allows only" refuses */
+	bool goes_with_all; /* a group that no rule of the kind "ignores all but" concerns */
 	bool only_before;   /* the subcommand. After it, the name and letter are free for others */
 	bool is_input;	    /* the value names a file or folder that is read */
 	enum ks_unit unit;
@@ -81,7 +81,7 @@ struct ks_option {
 	  .help = reason, __VA_ARGS__ }
 /* clang-format on */
 
-#define KS_NO_OP_HEADING "Accepted for perf's sake, with no effect"
+#define KS_NO_OP_HEADING "No-ops, accepted so that perf's and shared command lines work"
 
 /* An option with its groups resolved. */
 struct ks_bound_option {
@@ -103,6 +103,7 @@ struct ks_option_set {
 	KS_VEC(struct ks_bound_option) list;
 	struct ks_arena arena;	 /* holds the items of string lists */
 	struct ks_inputs inputs; /* those that the parsed options name */
+	struct ks_notes *notes;	 /* hears of what is given in vain; may be NULL */
 };
 
 /*
@@ -117,7 +118,7 @@ KS_MUST_CHECK int ks_option_set_presets(struct ks_option_set *set, struct ks_err
 
 /*
  * Parses the option at argv[*at], and moves *at past it and its value, also if it fails. Unique
- * prefixes of long names work, as in perf. An option that takes one value may not be given another.
+ * prefixes of long names work, as in perf. Of two values for one option the last counts.
  */
 KS_MUST_CHECK int ks_option_set_parse(struct ks_option_set *set, char **argv, size_t *at,
 				      bool before_subcommand, struct ks_error *err);

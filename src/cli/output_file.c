@@ -332,6 +332,15 @@ int ks_output_file_commit(struct ks_output_file *file, struct ks_error *err)
 	return ret;
 }
 
+int ks_output_file_commit_empty(struct ks_output_file *file, const char *why,
+				struct ks_notes *notes, struct ks_error *err)
+{
+	if (!ks_output_file_replaces(file))
+		return ks_output_file_commit(file, err);
+	ks_warn(notes, "%s, so %s is left as it was", why, file->label);
+	return 0;
+}
+
 void ks_output_file_salvage(struct ks_output_file *file, struct ks_notes *notes)
 {
 	if (!still_has_name(file))

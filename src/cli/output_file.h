@@ -14,6 +14,7 @@ struct ks_output_file {
 	int fd;
 	bool is_stream;	   /* it is written in place, and may be unable to seek */
 	const char *label; /* for messages; NULL until it is opened */
+	bool is_committed;
 
 	/* The rest belongs to output_file.c. All names are relative to @folder_fd. */
 	int folder_fd;
@@ -23,7 +24,7 @@ struct ks_output_file {
 	char *temporary_name; /* of the new file, on a file system that has no nameless files */
 	bool moved_earlier;   /* the file that had @name is now at @old_name */
 	const char *spared;   /* the name of the file that is now at @spare_name; or NULL */
-	bool has_name, is_committed;
+	bool has_name;
 };
 
 /* Fails if a file at @path would harm one of @inputs. @path must outlive @file. */
@@ -34,6 +35,10 @@ KS_MUST_CHECK int ks_output_file_open(struct ks_output_file *file, const char *p
 KS_MUST_CHECK int ks_output_file_publish(struct ks_output_file *file, struct ks_error *err);
 
 KS_MUST_CHECK int ks_output_file_commit(struct ks_output_file *file, struct ks_error *err);
+
+/* For a run that gave nothing, as @why says: commits it unless it would replace another file. */
+KS_MUST_CHECK int ks_output_file_commit_empty(struct ks_output_file *file, const char *why,
+					      struct ks_notes *notes, struct ks_error *err);
 
 /* Whether a commit would replace a file that holds something. */
 bool ks_output_file_replaces(const struct ks_output_file *file);

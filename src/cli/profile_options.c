@@ -42,8 +42,8 @@ const struct ks_option ks_row_options[] = {
 	KS_OPT(struct ks_report_options, show_modes, .name = "showcpuutilization"),
 	KS_OPT(struct ks_report_options, no_children, .name = "no-children",
 	       .help = "do not count what a function calls towards its row"),
-	KS_OPT(struct ks_report_options, max_stack, .name = "max-stack", .is_positive = true,
-	       .value = "N", .help = "use only the innermost N frames of each stack"),
+	KS_OPT(struct ks_report_options, max_stack, .name = "max-stack", .value = "N",
+	       .help = "use only the innermost N frames of each stack"),
 	KS_OPT(struct ks_report_options, percent_limit, .name = "percent-limit", .value = "PERCENT",
 	       .help = "leave out smaller rows"),
 	KS_OPT_CUSTOM(struct ks_report_options, relative, ks_parse_percentage, .name = "percentage",
@@ -57,15 +57,6 @@ const struct ks_option ks_row_options[] = {
 	KS_OPT_REFUSED("column-widths", 'w', "columns fit their content"),
 	{ 0 },
 };
-
-int ks_cli_check_graphs(const struct ks_cli *cli, const struct ks_output_args *output,
-			const struct ks_graph_options *graph, struct ks_error *err)
-{
-	if (!output->csv || graph->off)
-		return 0;
-	return ks_options_refuse(cli->options, "--call-graph", "--csv",
-				 "--json has the call graphs", err);
-}
 
 struct ks_profile *ks_cli_sum_samples(struct ks_session *session, const struct ks_filter *filter,
 				      unsigned int details)

@@ -11,6 +11,10 @@ extern const struct ks_option ks_other_selection_options[];
 /* Into a struct ks_report_options: those that `report` and `top` spell alike. */
 extern const struct ks_option ks_row_options[];
 
+/* For rules: the options that choose samples. */
+#define KS_SELECTING                                                                               \
+	"--vm --vcpu --time --pid --tid --cpu --comms --dsos --symbols --hide-unresolved"
+
 #define KS_SELECTION_OPTIONS(type, member)                                                         \
 	KS_OPT_GROUP(type, member, ks_selection_options, "Which samples")
 #define KS_COMMS_OPTION(type, member, short_name)                                                  \
@@ -41,10 +45,6 @@ static inline void ks_cli_spare_graphs(const struct ks_output_args *output,
 {
 	report->graph.off |= output->csv || (output->json && !report->graph.given);
 }
-
-/* Refuses graphs that were asked for where the output has no room for them. */
-KS_MUST_CHECK int ks_cli_check_graphs(const struct ks_cli *cli, const struct ks_output_args *output,
-				      const struct ks_graph_options *graph, struct ks_error *err);
 
 /* Reads all of @session. The caller owns the result. */
 struct ks_profile *ks_cli_sum_samples(struct ks_session *session, const struct ks_filter *filter,

@@ -154,24 +154,17 @@ static bool asks_for_side_band(const struct ks_record_args *args)
 
 /* A recording that holds nothing is kept only where it replaces nothing. */
 static int conclude(struct ks_cli *cli, const struct ks_record_args *args,
-		    const struct ks_record_plan *plan, struct ks_recorder *recorder,
+		    const struct ks_recorder *recorder, const struct ks_workload *workload,
 		    struct ks_output_file *file, struct ks_error *err)
 {
-	/* A command of the user's may well be meant to start no VM. */
-	if (plan->needs_vm && !ks_recorder_sightings(recorder).any_vm &&
-	    !ks_recorder_target(recorder)->starts_at_exec) {
-		if (!ks_output_file_replaces(file))
-			KS_TRY(ks_output_file_commit(file, err));
-		return no_vm(recorder, err);
-	}
 	note_silence(cli, recorder);
-	if (!samples_of(recorder) && !asks_for_side_band(args) && ks_output_file_replaces(file))
-		return ks_fail(
-			err, -ENODATA,
-			"no sample was recorded, so %s is left as it was; record for longer, "
-			"or while the target is busy",
-			file->label);
-	return ks_output_file_commit(file, err);
+	if (!samples_of(recorder) && (workload->failed_at_once || !asks_for_side_band(args)))
+		return ks_output_file_commit_empty(file, "no sample was recorded", &cli->notes,
+						   err);
+	if (!workload->failed_at_once || !ks_output_file_replaces(file))
+		return ks_output_file_commit(file, err);
+	ks_output_file_salvage(file, &cli->notes);
+	return 0;
 }
 
 static void sum_up(struct ks_cli *cli, const struct ks_recorder *recorder, const char *output)
@@ -209,15 +202,24 @@ int ks_cli_record(struct ks_cli *cli, const struct ks_record_args *args,
 				   : "");
 	KS_TRY(ks_workload_start(&workload, err));
 
+	uint64_t preamble_bytes = ks_stream_size(ks_recorder_stream(recorder));
 	int ret = run_until_stopped(cli, recorder, &workload, signal_fd, err)
 			  ?: ks_recorder_finish(recorder, err);
 
 	/* What was written before a disk filled up can be read, and may be hard to record again. */
-	if (ret && samples_of(recorder))
+	if (ret && ks_stream_size(ks_recorder_stream(recorder)) > preamble_bytes)
 		ks_output_file_salvage(&file, &cli->notes);
 	KS_TRY(ret);
 	ks_workload_note_failure(&workload, &cli->notes);
-	KS_TRY(conclude(cli, args, plan, recorder, &file, err));
-	sum_up(cli, recorder, file.label);
+	/* A command of the user's may well be meant to start no VM. */
+	if (plan->needs_vm && !ks_recorder_sightings(recorder).any_vm &&
+	    !ks_recorder_target(recorder)->starts_at_exec) {
+		KS_TRY(ks_output_file_commit_empty(&file, "nothing of a guest was recorded",
+						   &cli->notes, err));
+		return no_vm(recorder, err);
+	}
+	KS_TRY(conclude(cli, args, recorder, &workload, &file, err));
+	if (file.is_committed)
+		sum_up(cli, recorder, file.label);
 	return KS_EXIT_OK;
 }

@@ -196,10 +196,9 @@ int ks_option_store(const struct ks_option *option, void *member, const char *te
 		*(const char **)member = text;
 		return 0;
 	case KS_OPTION_NUMBER:
-		if (!ks_parse_quantity(text, option->unit, member))
-			return expected(quantities[option->unit], text, err);
-		return option->is_positive && !*(uint64_t *)member ? expected("above 0", text, err)
-								   : 0;
+		return ks_parse_quantity(text, option->unit, member)
+			       ? 0
+			       : expected(quantities[option->unit], text, err);
 	case KS_OPTION_REAL:
 		return parse_real(text, member) ? 0 : expected("a number", text, err);
 	case KS_OPTION_INTS:

@@ -72,8 +72,7 @@ static void put_line(FILE *out, const struct ks_section *section, const struct k
 
 void ks_render_csv(FILE *out, const struct ks_result *result)
 {
-	const char *main_key = result->csv_key;
-	bool has_keys = false;
+	const char *main_key = NULL;
 
 	KS_VEC_FOR_EACH(section, &result->sections) {
 		KS_VEC_FOR_EACH(item, &(*section)->tables) {
@@ -81,9 +80,8 @@ void ks_render_csv(FILE *out, const struct ks_result *result)
 
 			if (!table->key || (main_key && strcmp(table->key, main_key) != 0))
 				continue;
-			if (!has_keys)
+			if (!main_key)
 				put_line(out, *section, table, NULL);
-			has_keys = true;
 			main_key = table->key;
 			KS_VEC_FOR_EACH(row, &table->rows)
 				put_line(out, *section, table, *row);

@@ -99,7 +99,6 @@ struct ks_section {
 struct ks_result {
 	KS_VEC(struct ks_section *) sections; /* the first is at the top, and always there */
 	struct ks_strings warnings, findings;
-	const char *csv_key; /* of the table that CSV shows; NULL is the first that has a key */
 	KS_VEC(struct ks_table *) all_tables;
 	struct ks_interner texts;
 	struct ks_arena arena;

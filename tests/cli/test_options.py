@@ -1,9 +1,9 @@
-"""Each option of a reading command changes what it does, is refused, or is listed as a no-op.
+"""Each option of a reading command changes what it does, is told of, or is listed as a no-op.
 
 The options come from the commands' own tables, so one that has no case here fails the test.
 tests/lab/test_options.py has the commands that watch the host.
 """
-import csv
+import re
 import shlex
 import shutil
 
@@ -251,13 +251,13 @@ def test_no_option_silently_cancels_another(folder, command, mode, fulfilled):
         before, after = (run(folder, command, mode, by, beside, more) for more in ("", words))
         if after[0] == 2:
             assert " has no effect with " in after[2], words
-        elif before[:2] == after[:2]:
+        elif before[:2] == after[:2] and f"{name} has no effect with " not in after[2]:
             cancelled.append(words)
     assert not cancelled
 
 
 @pytest.mark.parametrize("command", READING)
-def test_a_second_value_is_refused_unless_it_adds_to_a_list(folder, command):
+def test_a_value_that_a_second_replaces_is_told_of(folder, command):
     others = {"--time": "0,1", "--percentage": "absolute", "--compute": "delta", "--range": "8K",
               "--call-graph": "flat", "--fields": "comm"}
     for name, words, beside in cases_of(command):
@@ -266,7 +266,8 @@ def test_a_second_value_is_refused_unless_it_adds_to_a_list(folder, command):
             name != "--sort" or command == "kmem stat")
         if name in others or (value and not adds_up and "'" not in value):
             status, _, said = run(folder, command, beside, words, name, others.get(name, "7"))
-            assert status == 2 and name in said and ("twice" in said or "replace" in said)
+            assert re.search(f"{name} .*(given twice|replaces it)", said), words
+            assert status == 2 or name != "--time"
 
 
 @pytest.mark.parametrize("command", ["report", "script", "info", "buildid-list", "stat report",
@@ -297,26 +298,33 @@ def test_so_may_the_ending_of_a_file(tmp_path, folder, name, start):
     assert (tmp_path / name).read_bytes().startswith(start)
 
 
-@pytest.mark.parametrize("words, key", [
-    ("--slowest 3", "slowest"), ("--duration 2", "slowest"), ("--interval 50us", "timeline")])
-def test_csv_shows_the_table_that_was_asked_for(folder, words, key):
-    line = ("stat", "report", "-i", folder / "scene", *words.split())
-    rows = list(csv.DictReader(kvmscope(*line, "--csv").stdout.splitlines()))
-    assert rows and [(int(row["start_ns"]), int(row["time_ns"])) for row in rows] == [
-        (row["start_ns"], row["time_ns"]) for row in as_json(*line)[key]]
-
-
 @pytest.mark.parametrize("line, cause", [
-    ("stat report --csv --slowest 3 --interval 1", "--interval has no effect with --csv"),
-    ("stat report --slowest 0", "--slowest: '0' is not above 0"),
-    ("stat report --kallsyms x", "use --guestkallsyms"),
-    ("report -G -g callee", "--inverted has no effect with -g callee"),
-    ("report -k a --vmlinux b", "--vmlinux is given twice"),
-    ("buildid-list -k -H", "--with-hits has no effect with --kernel"),
-    ("inject --symfs /", "--symfs needs one of --build-ids"),
+    *((f"stat report --csv {words}", f"{words.split()[0]} has no effect with --csv")
+      for words in ("--slowest 3", "--duration 2", "--interval 1", "--histogram")),
+    ("report --stats --vm web", "--vm has no effect with --stats"),
+    ("report --stats --time 1,2", "--time has no effect with --stats"),
+    ("script -D --vm web", "--vm has no effect with --dump-raw-trace"),
+    ("stat --symfs / true", "--symfs is not supported"),
 ])
-def test_what_would_have_no_effect_is_refused(tmp_path, line, cause):
+def test_what_would_mislead_is_refused(tmp_path, line, cause):
     assert cause in kvmscope(*line.split(), cwd=tmp_path, status=2).stderr
+
+
+@pytest.mark.parametrize("command, words, same_as, told", [
+    ("report", "-s comm -s sym", "-s sym", "--sort 'comm' has no effect"),
+    ("report", "-k nothing --vmlinux host.elf", "-k host.elf", "-k 'nothing' has no effect"),
+    ("report", "-G -g callee", "-G", "-g callee has no effect with --inverted"),
+    ("report", "--header-only --vm typo", "--header-only", "--vm has no effect"),
+    ("report", "--max-stack 0", "", ""),
+    ("stat report", "--slowest 0 --interval 0", "", ""),
+    ("export", "--format trace --comms x", "--format trace", "--comms has no effect with a trace"),
+    ("inject", "--symfs root", "", "--symfs has no effect without one of --build-ids"),
+    ("kmem stat", "--by vm -s bytes --csv", "--by vm --csv", "--sort has no effect with --by vm"),
+])
+def test_what_cannot_mislead_is_told_of(folder, command, words, same_as, told):
+    status, result, said = run(folder, command, words)
+    assert (status, result) == (0, run(folder, command, same_as)[1])
+    assert told in said and "matches nothing" not in said
 
 
 def test_a_repeat_that_cancels_nothing_is_taken(folder):

@@ -147,7 +147,14 @@ def test_other_files_may_lie_beside_the_inputs(tmp_path):
 @pytest.mark.parametrize("name", ["html", "svg", "trace"])
 def test_an_export_of_nothing_replaces_nothing(earlier, name):
     assert "nothing to export" in leaves_alone(earlier, "export", "-i", FULL, "--vm", "typo",
-                                               "--format", name, "-o", "out")
+                                               "--format", name, "-o", "out", status=0)
+
+
+@pytest.mark.parametrize("command", [("export", "--format", "svg"), ("inject",)])
+def test_nor_does_a_recording_that_is_cut_before_its_samples(earlier, command):
+    said = leaves_alone(earlier, *command, "-i", "-", "-o", "out", stdin=FULL.read_bytes()[:9000],
+                        status=3)
+    assert "out is left as it was" in said and "could be read" in said
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -171,13 +178,36 @@ def test_a_signal_during_an_export_leaves_nothing(earlier, number):
 
 
 @may_record
-@pytest.mark.parametrize("words, cause", [
-    ((*RECORD, "-o", "out", "slep", "1"), "cannot run slep"),
-    ((*RECORD, "-o", "out", "-c", "1000000000000", "true"), "no sample was recorded"),
-    (("stat", "-e", "faults", "--save", "out", "slep", "1"), "cannot run slep"),
+@pytest.mark.parametrize("words, status, cause", [
+    ((*RECORD, "-o", "out", "slep", "1"), 1, "cannot run slep"),
+    ((*RECORD, "-o", "out", "-c", "1000000000000", "true"), 0, "no sample was recorded"),
+    (("stat", "-e", "faults", "--save", "out", "slep", "1"), 1, "cannot run slep"),
+    (("stat", "-e", "faults", "--save", "out", "sleep", "1x"), 0, "out is left as it was"),
 ])
-def test_a_failed_or_empty_run_replaces_nothing(earlier, words, cause):
-    assert cause in leaves_alone(earlier, *words)
+def test_a_failed_or_empty_run_replaces_nothing(earlier, words, status, cause):
+    assert cause in leaves_alone(earlier, *words, status=status)
+
+
+@may_record
+def test_nor_does_a_command_that_fails_at_once(earlier):
+    before = state(earlier)
+    said = kvmscope(*RECORD, "-e", "faults/period=1/", "-o", "out",
+                    "sh", "-c", "slep 1", cwd=earlier).stderr
+    assert "status 127" in said and "what was recorded is in out.failed.1" in said
+    assert as_json("info", earlier / "out.failed.1")["complete"]
+    (earlier / "out.failed.1").unlink()
+    assert state(earlier) == before
+    kvmscope(*RECORD, "-e", "faults/period=1/", "-o", "out", "sh", "-c", "sleep 1.1; false",
+             cwd=earlier)
+    assert (earlier / "out.old").read_text() == "earlier"
+
+
+@may_record
+def test_a_disk_that_fills_in_the_first_round_keeps_its_samples(tmp_path):
+    done = with_room_for(60000, tmp_path, *RECORD, "-g", "-F", "20000", "-o", "out",
+                         "cp", "/dev/zero", "/dev/null")
+    assert done.returncode == 1
+    assert as_json("info", tmp_path / "out", status=3)["records"]["SAMPLE"] > 100
 
 
 @may_record

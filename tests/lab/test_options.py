@@ -32,6 +32,7 @@ LINES = {
     "list": "list {}",
     "doctor": "doctor {}",
 }
+ROW = r"\n +[\d.]+%"
 
 
 def lacks(pattern):
@@ -62,19 +63,19 @@ RUNS = [
     ("stat", [("--event faults", r"(?m)^.*\bfaults\b(?<!-faults)"), ("--json", '"schema"'),
               ("--save x", "(?m)^x$")]),
     ("stat", [("--csv", "raw_count"), ("--cpu 0,99", "CPU 99 of -C")]),
-    ("top", [("--sort CPU,Sym", "CPU +Symbol"), ("--show-nr-samples", "Samples +"),
+    ("top", [("--sort CPU,Sym", "CPU +Symbol"), ("--show-nr-samples", "Samples +Period"),
              ("--show-total-period", "Period"), ("--show-cpu-utilization", " sys"),
              ("--comms 'dd, typo'", "--comms 'typo' matches nothing that ran")]),
     ("top", [("--fields period,comm", r"# +Period +Command")]),
-    ("top", [("--entries 1", r"\A[^%]*%[^%]*\Z")]),
-    ("top", [("--percent-limit 101", lacks("%"))]),
+    ("top", [("--entries 1", lacks(rf"{ROW}[\s\S]*{ROW}"))]),
+    ("top", [("--percent-limit 101", lacks(ROW))]),
     ("top", [("--hide_kernel_symbols", lacks(r"\[k\]"))]),
     ("top", [("--dsos x.so", "--dsos 'x.so' matches nothing"),
              ("--symbols f", "--symbols 'f' match"), ("--vcpu 9", "--vcpu 9 matches nothing")]),
     ("stat live", [("--by VM,vcpu", "vCPU"), ("--histogram", "From +Below"),
                    ("--all-cpus --vm 'a, typo'", "--vm 'typo' matches nothing that ran"),
                    ("--vcpu 1,9", "--vcpu 9 matches nothing")]),
-    ("stat live", [("--event IOPORT", ":POUT"), ("--csv --duration 1ns", "start_ns,time_ns")]),
+    ("stat live", [("--event IOPORT", ":POUT"), ("--duration 1ns", "Took")]),
     ("stat live", [("--pid $P,1", "--pid 1 matches nothing that ran")]),
     ("stat live", [("--key ev_name", r"\ncpuid [\s\S]*\nio ")]),
     ("vcpu live", [("--vm 'a, typo'", "--vm 'typo' matches nothing that ran"),

@@ -17,7 +17,7 @@ def test_failed_recordings_replace_nothing(lab):
         before=$(state)
         fails kvmscope record $plain --vm typo sleep 0.2
         fails kvmscope record $plain --vm db slep 1
-        fails kvmscope stat record $plain true
+        kvmscope stat record $plain true
         fails kvmscope vcpu record $plain true
         fails kvmscope kmem record $plain -o perf.data.guest slep
         test "$(state)" = "$before" """).stderr

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from support.tool import kvmscope
 
-NO_OP_HEADING = "Accepted for perf's sake, with no effect"
+NO_OP_HEADING = "No-ops, accepted"
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+
+/* A wrong argument, or a typo within `sh -c`, ends a command sooner than this. */
+#define FALSE_START_NS KS_NS_PER_S
+
 static void run_child(int socket, const char *const *argv, bool spare_stdout)
 {
 	char go;
@@ -55,6 +60,7 @@ int ks_workload_start(struct ks_workload *workload, struct ks_error *err)
 
 	if (!workload->pid)
 		return 0;
+	workload->start_ns = ks_clock_ns(CLOCK_MONOTONIC);
 	send(workload->socket, "", 1, MSG_NOSIGNAL);
 	/* A successful exec closes the child's end. */
 	if (TEMP_FAILURE_RETRY(read(workload->socket, &code, sizeof(code))) != sizeof(code))
@@ -65,8 +71,12 @@ int ks_workload_start(struct ks_workload *workload, struct ks_error *err)
 
 bool ks_workload_has_ended(struct ks_workload *workload)
 {
-	if (workload->pid && !workload->ended)
-		workload->ended = waitpid(workload->pid, &workload->status, WNOHANG) != 0;
+	if (!workload->pid || workload->ended)
+		return workload->ended;
+	workload->ended = waitpid(workload->pid, &workload->status, WNOHANG) != 0;
+	workload->failed_at_once =
+		workload->ended && WIFEXITED(workload->status) && WEXITSTATUS(workload->status) &&
+		ks_clock_ns(CLOCK_MONOTONIC) - workload->start_ns < FALSE_START_NS;
 	return workload->ended;
 }
 

@@ -7,8 +7,10 @@ struct ks_workload {
 	int32_t pid;
 	const char *program;
 	int socket; /* to the child, until it runs its program */
+	uint64_t start_ns;
 	bool ended;
-	int status; /* as from waitpid() */
+	bool failed_at_once; /* it ended with an error status, too soon to have done its work */
+	int status;	     /* as from waitpid() */
 };
 
 /*

@@ -26,8 +26,8 @@ static const struct ks_option options[] = {
 };
 
 static const struct ks_option_rule rules[] = {
-	{ "--kernel-maps", .excludes = "--kernel --with-hits --input" },
-	{ "--kernel", .excludes = "--with-hits --input" },
+	{ "--kernel-maps", .ignores = "--kernel --with-hits --input" },
+	{ "--kernel", .ignores = "--with-hits --input" },
 	{ 0 },
 };
 

@@ -227,13 +227,21 @@ static int write_output(struct job *job, const struct format *format, struct ks_
 		return ks_fail(err, ks_errno(),
 			       "cannot write %s: %m; make room, or name another file with -o",
 			       file.label);
-	ks_cli_note_unmatched(job->cli);
-	if (job->is_empty && ks_output_file_replaces(&file))
-		return ks_fail(err, -ENOENT,
-			       "there is nothing to export, so %s is left as it was; widen the "
-			       "selection, or record again",
-			       file.label);
+	if (job->is_empty)
+		return ks_output_file_commit_empty(&file, "there is nothing to export",
+						   &job->cli->notes, err);
 	return ks_output_file_commit(&file, err);
+}
+
+/* A trace holds no samples. */
+static void ignore_sample_options(struct ks_cli *cli)
+{
+	bool **matched = cli->filter->matched;
+
+	ks_options_ignore(cli->options, "--event --comms --cpu --dsos --symbols --hide-unresolved",
+			  "a trace");
+	matched[KS_LIST_COMMS] = matched[KS_LIST_CPUS] = NULL;
+	matched[KS_LIST_DSOS] = matched[KS_LIST_SYMBOLS] = NULL;
 }
 
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
@@ -254,9 +262,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		return ks_fail(err, -EINVAL, "%s is not for a terminal; name a file with -o",
 			       format->name);
 	if (format->export == export_trace)
-		KS_TRY(ks_options_refuse(
-			cli->options, "--event --comms --cpu --dsos --symbols --hide-unresolved",
-			"a trace", "it chooses samples, and a trace has none", err));
+		ignore_sample_options(cli);
 	KS_TRY(ks_cli_open(cli, input, &args->guest.symbols, &session, err));
 
 	struct job job = { cli, args, .session = session };

@@ -18,6 +18,11 @@ static const struct ks_option options[] = {
 	{ 0 },
 };
 
+static const struct ks_option_rule rules[] = {
+	{ "--csv", .ignores = "--header" },
+	{ 0 },
+};
+
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct info_args *args = parsed;
@@ -31,7 +36,6 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 
 	KS_AUTO(ks_result) result = ks_info_result(session, args->header);
 
-	result->csv_key = args->header ? "header" : NULL;
 	return ks_cli_finish(cli, &args->output, session, result);
 }
 
@@ -48,6 +52,7 @@ const struct ks_command ks_cmd_info = {
 	.operands = "[FILE]",
 	.examples = examples,
 	.options = options,
+	.rules = rules,
 	.args_size = sizeof(struct info_args),
 	.run = run,
 };

@@ -53,8 +53,7 @@ static const struct ks_option options[] = {
 };
 
 static const struct ks_option_rule rules[] = {
-	{ "--mmap2-buildids", .excludes = "--build-ids --buildid-all" },
-	{ "--guest-samples", .needs_one_of = "--guest-data" },
+	{ "--mmap2-buildids", .refuses = "--build-ids --buildid-all" },
 	{ "--guestmount", .needs_one_of = ADDS_IDS },
 	{ "--symfs", .needs_one_of = ADDS_IDS },
 	{ 0 },
@@ -132,12 +131,10 @@ static int write_output(struct ks_cli *cli, struct ks_session *session, const ch
 	wanted->output_name = output.label;
 	wanted->as_pipe = output.is_stream;
 	KS_TRY(ks_inject(session, wanted, err));
-	if (ks_recording_damage(session->recording) && ks_output_file_replaces(&output) &&
+	if (ks_recording_damage(session->recording) &&
 	    !ks_recording_stats(session->recording)->records[PERF_RECORD_SAMPLE])
-		return ks_fail(err, -ENODATA,
-			       "%s is damaged before its first sample, so %s is left as it was; "
-			       "record again, or name another file with -o",
-			       ks_recording_name(session->recording), path);
+		return ks_output_file_commit_empty(&output, "no sample could be read", &cli->notes,
+						   err);
 	return ks_output_file_commit(&output, err);
 }
 
@@ -178,6 +175,8 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		KS_TRY(ks_known_ids_add(&known, *item, err));
 	if (guest_data)
 		KS_TRY(parse_guest_data(guest_data, &guest, err));
+	else if (args->guest_samples)
+		return ks_fail(err, -EINVAL, "--guest-samples needs --guest-data");
 	KS_TRY(ks_check_symbol_options(&args->symbols, err));
 	ks_inputs_add(cli->inputs, args->input);
 	ks_inputs_add(cli->inputs, guest.guest_path);

@@ -16,6 +16,7 @@ struct tables {
 		bool given;
 		uint64_t count;
 	} lines[1 + KS_KMEM_VIEWS];
+	bool replaced_lines;
 };
 
 struct kmem_stat_args {
@@ -80,8 +81,7 @@ static int parse_lines(void *member, const char *text, struct ks_error *err)
 	struct tables *tables = member;
 	uint64_t *count = &tables->lines[tables->view].count;
 
-	if (tables->lines[tables->view].given)
-		return ks_fail(err, -EINVAL, "it is given twice for one table; give it once");
+	tables->replaced_lines |= tables->lines[tables->view].given;
 	tables->lines[tables->view].given = true;
 	*count = UINT64_MAX;
 	if (strcmp(text, "-1") != 0 && !ks_parse_u64(text, 10, count))
@@ -156,7 +156,7 @@ static struct ks_kmem_options choose(const struct kmem_stat_args *args, bool sha
 
 	if (!tables->allocator)
 		wanted.allocators[ks_kmem_default_allocator(header)] = true;
-	if (!tables->view && (shapes_table || (!args->by && (args->live || args->output.csv))))
+	if (!tables->view && !args->by && (shapes_table || args->live || args->output.csv))
 		wanted.views[KS_KMEM_CALLERS] = true;
 	bind_tables(tables, &wanted);
 	return wanted;
@@ -170,6 +170,11 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 
 	if (args->by && strcmp(args->by, "vm") != 0)
 		return ks_fail(err, -EINVAL, "--by takes vm, not '%s'", args->by);
+	if (args->by && !args->tables.view)
+		ks_options_ignore(cli->options, "--sort --line --raw-ip",
+				  "--by vm alone; add --caller or --alloc");
+	if (args->tables.replaced_lines)
+		ks_warn(&cli->notes, "an earlier --line has no effect, as a later one replaces it");
 	KS_TRY(ks_cli_open(cli, args->input.path ?: "perf.data", &args->symbols, &session, err));
 
 	struct ks_kmem_options wanted = choose(

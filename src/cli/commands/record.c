@@ -35,11 +35,10 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	struct ks_record_plan plan = { 0 };
 
 	if (!record.call_chains && ks_option_is_given(cli->options, "--call-graph"))
-		KS_TRY(ks_options_refuse(cli->options, "-g", "--call-graph no", NULL, err));
+		ks_options_ignore(cli->options, "-g", "--call-graph no");
 	if (args->full) {
 		if (!record.call_chains)
-			KS_TRY(ks_options_refuse(cli->options, "--call-graph", "--full",
-						 "that always records call stacks", err));
+			ks_options_ignore(cli->options, "--call-graph", "--full");
 		if (record.target.cpus.len || record.target.tids.len)
 			return ks_fail(err, -EINVAL,
 				       "--full follows whole VMs over all CPUs; choose them with "

@@ -56,16 +56,14 @@ static const struct ks_option options[] = {
 };
 
 static const struct ks_option_rule rules[] = {
-	{ "--dump-raw-trace", .excludes = "--json --csv",
+	{ "--dump-raw-trace", .refuses = "--json --csv",
 	  .hint = "-D prints only text, and --stats has JSON and CSV" },
-	{ "--dump-raw-trace", .allows_only = "--header --stdio" },
-	{ "--header-only", .allows_only = "--header --show-info --stdio --json --csv" },
-	{ "--stats", .allows_only = "--header --show-info --stdio --json --csv" },
-	{ "--json", .excludes = "--header --header-only --show-info",
-	  .hint = "`kvmscope info --json` has the header" },
-	{ "--csv", .excludes = "--header --header-only --show-info",
-	  .hint = "`kvmscope info --header --csv` has the header" },
-	{ "--csv", .excludes = "--inverted" },
+	{ "--dump-raw-trace", .refuses = KS_SELECTING, .ignores_all_but = "--header --stdio" },
+	{ "--stats", .refuses = KS_SELECTING,
+	  .ignores_all_but = "--header --header-only --show-info --stdio --json --csv" },
+	{ "--header-only", .ignores_all_but = "--header --show-info --stdio --json --csv" },
+	{ "--json", .ignores = "--header --header-only --show-info" },
+	{ "--csv", .ignores = "--header --header-only --show-info --inverted" },
 	{ 0 },
 };
 
@@ -137,16 +135,16 @@ static int report_samples(struct ks_cli *cli, const struct report_args *args,
 	return finish(cli, args, session, result_for(&summed, &KS_WHOLE_SCOPE(KS_LEVEL_ROWS)));
 }
 
-static int check_graphs(const struct ks_cli *cli, const struct report_args *args,
-			struct ks_error *err)
+static void note_lost_graphs(const struct ks_cli *cli, const struct report_args *args)
 {
 	const struct ks_graph_options *graph = &args->report.graph;
 
-	KS_TRY(ks_cli_check_graphs(cli, &args->output, graph, err));
-	if (graph->off || graph->order == KS_CALLEE_FIRST)
-		return ks_options_refuse(cli->options, "--inverted",
-					 graph->off ? "-g none" : "-g callee", NULL, err);
-	return 0;
+	if (graph->off)
+		ks_options_ignore(cli->options, "--inverted", "-g none");
+	else if (args->output.csv)
+		ks_options_ignore(cli->options, "--call-graph", "--csv");
+	else if (args->inverted && graph->order == KS_CALLEE_FIRST)
+		ks_warn(cli->options->notes, "-g callee has no effect with --inverted");
 }
 
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
@@ -156,7 +154,9 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_AUTO(ks_session) session = NULL;
 
 	KS_TRY(ks_report_check(&args->report, err));
-	KS_TRY(check_graphs(cli, args, err));
+	note_lost_graphs(cli, args);
+	if (args->header_only)
+		cli->filter = NULL;
 	if (args->dump)
 		return ks_listing_dump(cli, path, args->header, err);
 	KS_TRY(ks_cli_open(cli, path, &args->guest.symbols, &session, err));

@@ -15,19 +15,14 @@ struct script_args {
 	struct ks_filter filter;
 	struct ks_script_options script;
 	bool header, header_only, dump;
-	bool chose_fields;
+	bool chose_fields, replaced_fields;
 };
 
 static int parse_fields(void *member, const char *list, struct ks_error *err)
 {
 	struct script_args *args = member;
 
-	if (args->chose_fields && !strpbrk(list, ":+-"))
-		return ks_fail(
-			err, -EINVAL,
-			"'%s' would replace the fields given before it; give one list, or add "
-			"with +FIELD",
-			list);
+	args->replaced_fields |= args->chose_fields && !strpbrk(list, ":+-");
 	args->chose_fields = true;
 	return ks_script_fields_parse(&args->script.fields, list, err);
 }
@@ -50,8 +45,8 @@ static const struct ks_option options[] = {
 	       .help = "show times since the line before"),
 	KS_OPT(struct script_args, script.hide_call_graph, .name = "hide-call-graph", .letter = 'G',
 	       .help = "show one line for each sample"),
-	KS_OPT(struct script_args, script.max_stack, .name = "max-stack", .is_positive = true,
-	       .value = "N", .help = "show only the innermost N frames"),
+	KS_OPT(struct script_args, script.max_stack, .name = "max-stack", .value = "N",
+	       .help = "show only the innermost N frames"),
 	KS_OPT(struct script_args, script.show_mmaps, .name = "show-mmap-events",
 	       .help = "also show mappings"),
 	KS_OPT(struct script_args, script.show_tasks, .name = "show-task-events",
@@ -83,10 +78,10 @@ static const struct ks_option options[] = {
 };
 
 static const struct ks_option_rule rules[] = {
-	{ "--dump-raw-trace", .allows_only = "--header" },
-	{ "--header-only", .allows_only = "--header" },
-	{ "--reltime", .excludes = "--deltatime" },
-	{ "--hide-call-graph", .excludes = "--max-stack" },
+	{ "--dump-raw-trace", .refuses = KS_SELECTING, .ignores_all_but = "--header" },
+	{ "--header-only", .ignores_all_but = "--header --dump-raw-trace" },
+	{ "--reltime", .refuses = "--deltatime" },
+	{ "--hide-call-graph", .ignores = "--max-stack" },
 	{ 0 },
 };
 
@@ -129,6 +124,11 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	if (args->dump)
 		return ks_listing_dump(cli, input_path(args), args->header, err);
 	cli->filter->time.from_start = args->script.relative_time;
+	if (args->header_only)
+		cli->filter = NULL;
+	if (args->replaced_fields)
+		ks_warn(&cli->notes, "an earlier --fields has no effect, as a later list replaces "
+				     "it; add with +FIELD");
 	KS_TRY(ks_cli_open(cli, input_path(args), &args->guest.symbols, &session, err));
 	if (args->header || args->header_only)
 		ks_listing_header(session->header);

@@ -63,7 +63,7 @@ static const struct ks_option options[] = {
 };
 
 static const struct ks_option_rule rules[] = {
-	{ "--no-profiles", .excludes = "--freq --host --guest-memory --guestmount --guest-symfs" },
+	{ "--no-profiles", .ignores = "--freq --host --guest-memory --guestmount --guest-symfs" },
 	{ 0 },
 };
 
@@ -156,7 +156,7 @@ static void announce(struct ks_cli *cli, const struct serve_args *args,
 			"whoever reaches %s learns what the VMs do, as there is no TLS and no "
 			"login; keep it behind a firewall or a proxy",
 			text);
-	if (args->guest_memory)
+	if (args->guest_memory && !args->no_profiles)
 		ks_warn(&cli->notes, "each profile reads the guests' memory, for --guest-memory");
 	ks_cli_show_notes(cli);
 	if (!cli->quiet)

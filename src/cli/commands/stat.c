@@ -32,7 +32,7 @@ static const struct ks_option options[] = {
 	       .help = "count in the guests (default); --no-guest counts only with --host"),
 	KS_OPT(struct stat_args, guest.host, .name = "host",
 	       .help = "count in the host too; with --no-guest, only there"),
-	KS_UNUSED_GUEST_OPTIONS,
+	{ .kind = KS_OPTION_GROUP, .group = ks_unused_perf_options },
 	{ 0 },
 };
 
@@ -111,6 +111,9 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	if (fflush(stdout))
 		return ks_fail(err, ks_errno(), "cannot write the result: %m");
 	KS_TRY(ks_tally_save(&tally, saved.fd, args->save, cli->argv, err));
+	if (workload.failed_at_once)
+		return ks_output_file_commit_empty(&saved, "the command failed at once",
+						   &cli->notes, err);
 	return ks_output_file_commit(&saved, err);
 }
 

@@ -40,8 +40,7 @@ static const struct ks_option options[] = {
 	       .help = "only these vCPUs"),
 	KS_OPT(struct stat_live_args, all_cpus, .name = "all-cpus", .letter = 'a',
 	       .help = "the whole host; the default, also with a command"),
-	KS_OPT(struct stat_live_args, meter.max_rows, .name = "max-rows", .is_positive = true,
-	       .value = "N",
+	KS_OPT(struct stat_live_args, meter.max_rows, .name = "max-rows", .value = "N",
 	       .help = "room in the BPF map: a row for each vCPU and key of one interval"),
 	KS_OPT(struct stat_live_args, meter.no_bpf, .name = "no-bpf",
 	       .help = "read every event through perf_event, in place of summing in the kernel"),
@@ -54,7 +53,7 @@ static const struct ks_option options[] = {
 	KS_OPT_NO_OP("guest", 0, NULL, "exits are always the guests'"),
 	KS_OPT_NO_OP("host", 0, NULL, "exits are always the guests'"),
 	KS_OPT_NO_OP("guest-code", 0, NULL, "only a guest's kernel is named"),
-	KS_OPT_REFUSED("symfs", 0, "only a guest's kernel is named"),
+	KS_OPT_NO_OP("symfs", 0, "DIR", "only a guest's kernel is named"),
 	KS_GUEST_OPTIONS(struct stat_live_args, meter.guest),
 	KS_FORCE_OPTION,
 	KS_MAP_TIMEOUT_NO_OP,
@@ -220,7 +219,6 @@ static struct ks_result *result_for(void *context, const struct ks_scope *scope)
 	const char *source = ks_exit_meter_source(watch->meter);
 	double error_percent = ks_exit_meter_error_percent(watch->meter);
 
-	result->csv_key = watch->args->exits.duration_ns ? "slowest" : NULL;
 	ks_section_fact(top, "source", NULL, KS_TEXT, ks_text(source));
 	ks_section_fact(top, "percentile_error_percent", NULL, KS_PERCENT, ks_real(error_percent));
 	ks_section_footer(top, "From %s; percentiles are within %.1f%%.", source, error_percent);
@@ -256,9 +254,6 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	watch.view.selection = selection;
 	watch.view.knows_vmm = true;
 	KS_TRY(ks_exits_options_check(&args->exits, err));
-	if (args->live.output.csv && args->exits.duration_ns)
-		KS_TRY(ks_options_refuse(cli->options, "--key --by", "--csv of single exits",
-					 "--json has all tables", err));
 	if (args->meter.max_rows > MAX_ROWS)
 		return ks_fail(err, -EINVAL, "--max-rows takes at most %d", MAX_ROWS);
 
@@ -289,6 +284,7 @@ const struct ks_command ks_cmd_stat_live = {
 	.runs_program = true,
 	.examples = examples,
 	.options = options,
+	.rules = ks_exit_rules,
 	.args_size = sizeof(struct stat_live_args),
 	.filter_end = KS_FILTER_IN(struct stat_live_args, meter.filter),
 	.run = run,

@@ -26,7 +26,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	const char *count = ks_option_value(cli->options, "--count");
 	struct ks_record_plan plan = { .add_events = add_events, .needs_vm = true };
 
-	if (count && strcmp(count, "1") != 0)
+	if (count && strcmp(count, "1") != 0 && strcmp(count, "0") != 0)
 		return ks_fail(err, -EINVAL, "--count is not supported: " EVERY_EXIT);
 	return ks_cli_record(cli, &args->record, &plan, err);
 }

@@ -12,11 +12,10 @@ struct stat_report_args {
 static const struct ks_option options[] = {
 	KS_INPUT_OPTIONS(struct stat_report_args, input),
 	KS_EXIT_OPTIONS(struct stat_report_args, exits),
-	KS_OPT(struct stat_report_args, exits.slowest, .name = "slowest", .is_positive = true,
-	       .value = "N", .help = "list the longest exits, without idle halts"),
-	KS_OPT(struct stat_report_args, exits.interval_ns, .name = "interval", .is_positive = true,
-	       .value = "SECONDS", .unit = KS_UNIT_SECONDS,
-	       .help = "also count over time, in slices this long"),
+	KS_OPT(struct stat_report_args, exits.slowest, .name = "slowest", .value = "N",
+	       .help = "list the longest exits, without idle halts"),
+	KS_OPT(struct stat_report_args, exits.interval_ns, .name = "interval", .value = "SECONDS",
+	       .unit = KS_UNIT_SECONDS, .help = "also count over time, in slices this long"),
 	KS_OPT(struct stat_report_args, filter.pids, .name = "pid", .letter = 'p',
 	       .value = "PID,...", .help = "only the VMs of these VMMs"),
 	KS_FILTER_OPTIONS(struct stat_report_args, filter),
@@ -40,19 +39,6 @@ static bool wants_tui(const struct stat_report_args *args)
 	       ks_cli_wants_tui(&args->output);
 }
 
-/* CSV has room for one table, and the one that was asked for takes the place of the rows. */
-static int check_csv(const struct ks_cli *cli, const struct ks_exits_options *exits,
-		     struct ks_error *err)
-{
-	if (exits->slowest || exits->duration_ns)
-		return ks_options_refuse(cli->options, "--interval --key --by",
-					 "--csv of single exits", "--json has all tables", err);
-	if (exits->interval_ns)
-		return ks_options_refuse(cli->options, "--key --by --range", "--csv of intervals",
-					 "--json has all tables", err);
-	return 0;
-}
-
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct stat_report_args *args = parsed;
@@ -63,8 +49,6 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	wanted.filter = &args->filter;
 	wanted.for_scopes = wants_tui(args);
 	KS_TRY(ks_exits_options_check(&wanted, err));
-	if (args->output.csv)
-		KS_TRY(check_csv(cli, &wanted, err));
 	KS_TRY(ks_cli_open(cli, args->input.path ?: ks_default_file(&args->guest),
 			   &args->guest.symbols, &session, err));
 	KS_TRY(ks_exits_new(session, &wanted, &exits, err));
@@ -76,9 +60,6 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 
 	KS_AUTO(ks_result) result = ks_exits_result(exits);
 
-	result->csv_key = wanted.slowest || wanted.duration_ns ? "slowest"
-			  : wanted.interval_ns		       ? "timeline"
-							       : NULL;
 	return ks_cli_finish(cli, &args->output, session, result);
 }
 
@@ -100,6 +81,7 @@ const struct ks_command ks_cmd_stat_report = {
 	.topic = KS_TOPIC_EXITS,
 	.examples = examples,
 	.options = options,
+	.rules = ks_exit_rules,
 	.args_size = sizeof(struct stat_report_args),
 	.filter_end = KS_FILTER_IN(struct stat_report_args, filter),
 	.run = run,

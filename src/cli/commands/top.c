@@ -194,9 +194,9 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	};
 
 	KS_TRY(ks_report_check(&top.args->report, err));
-	if (ks_text_compare(ks_option_value(cli->options, "--call-graph"), "fp") != 0)
-		KS_TRY(ks_cli_check_graphs(cli, &top.args->live.output, &top.args->report.graph,
-					   err));
+	if (top.args->live.output.csv && !top.args->report.graph.off)
+		ks_options_ignore(cli->options, "--call-graph",
+				  "--csv, but for the shares of children");
 
 	int ret = ks_cli_live(cli, &top.args->live, &source, err);
 

@@ -12,8 +12,8 @@ struct vcpu_report_args {
 
 static const struct ks_option options[] = {
 	KS_INPUT_OPTIONS(struct vcpu_report_args, input),
-	KS_OPT(struct vcpu_report_args, interval_ns, .name = "interval", .is_positive = true,
-	       .unit = KS_UNIT_SECONDS, .value = "TIME",
+	KS_OPT(struct vcpu_report_args, interval_ns, .name = "interval", .unit = KS_UNIT_SECONDS,
+	       .value = "TIME",
 	       .help = "also show each vCPU over time, in steps such as 1 or 100ms"),
 	KS_OPT(struct vcpu_report_args, filter.pids, .name = "pid", .letter = 'p',
 	       .value = "PID,...", .help = "only the VMs of these VMMs"),
