@@ -62,6 +62,9 @@ def test_vms_of_one_name_stay_apart_and_their_series_end_with_them(run, lab, ser
     assert promtool("check", "metrics", stdin=both.text.encode()) == ""
     assert both.by("source", "kvmscope_collector_info") == {source: 2}
     assert both.sum("kvmscope_lost_events_total", collector="exits") == 0
+    # Without BPF the vcpu collector gets the whole host's context switches, those of earlier
+    # tests too.
+    assert one.sum("kvmscope_lost_events_total") == before.sum("kvmscope_lost_events_total")
 
     assert both.by("vm_pid", "kvmscope_vm_vcpus", vm="twin") == {first: 2, second: 1}
     assert both.by("vm_pid", "kvmscope_exits_total", vm="twin", reason="cpuid") == {first: 600}
