@@ -13,6 +13,7 @@ from typing import Callable, List, Optional, Sequence, Type
 from . import initramfs, kernels, platforms, text_poke
 from .bochs import Bochs
 from .common import CACHE, CHECKOUT, LAB, LabError, locked, progress
+from .debugger import Debugger
 from .machine import Boot, Emulator, Machine, Share
 from .qemu import Qemu
 
@@ -94,6 +95,10 @@ class Host:
     @property
     def is_on(self) -> bool:
         return self._machine is not None
+
+    @property
+    def debugger(self) -> Optional[Debugger]:
+        return self._machine.debugger if self._machine else None
 
     def switch_on(self) -> None:
         """Boots afresh. Only /out is left of an earlier boot."""
@@ -227,6 +232,6 @@ class Host:
                    self._emulator.boot_timeout_s, "boot")
         if STALL in self.console():
             raise self._lose(HostHung, "stalled while it booted")
-        if self.arch == "x86_64" and self._machine.debugger:
+        if self.arch == "x86_64" and self.debugger:
             for line in self.run(text_poke.FIND, self._emulator.boot_timeout_s).stdout.splitlines():
-                text_poke.store_twice(self._machine.debugger, int(line.split()[0], 16))
+                text_poke.store_twice(self.debugger, int(line.split()[0], 16))

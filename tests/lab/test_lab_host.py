@@ -1,14 +1,31 @@
 """The lab's host itself."""
+import pytest
+
+from kvmlab import text_poke
 
 
-def test_it_survives_patching_the_code_that_its_other_cpus_run(lab):
-    """Each turn rewrites the scheduler in dozens of places; see lab/kvmlab/text_poke.py."""
-    lab.run("""
-        trap 'kill $(jobs -p); echo 0 >/proc/sys/kernel/sched_schedstats' EXIT
-        for cpu in 1 2; do taskset -c $cpu perf bench sched pipe -T -l 1000000000 >/dev/null & done
-        taskset -pc 0 $$
-        while ((SECONDS < 8)); do
-            for state in 1 0; do echo $state >/proc/sys/kernel/sched_schedstats; done
-            ((++turns))
+def test_the_kernel_stores_each_byte_of_a_patch_twice(lab):
+    """A kernel that renames the function would bring the race back in silence."""
+    if lab.host.arch != "x86_64" or lab.host.intel or lab.host.kernel == "5.10":
+        pytest.skip("this host's kernel is left as it is")
+    address = int(lab.run(text_poke.FIND).stdout.split()[0], 16)
+    with lab.host.debugger.stopped():
+        code = lab.host.debugger.read(address, 32)
+    assert text_poke.COPY_TWICE in code
+
+
+def test_a_guest_that_hangs_while_it_boots_is_reset_once(lab):
+    """Its firmware prints "~" and spins: mov dx, 0x3f8; mov al, '~'; out dx, al; jmp $."""
+    (lab / "firmware").write_bytes(bytes.fromhex("baf803b07eeeebfe") * 8192)
+    said = lab.run("""
+        start-guest stuck -- -bios firmware
+        boots() { (($(tr -cd '~' </run/guests/stuck/console | wc -c) == $1)); }
+        for count in 1 2; do
+            until boots $count; do kill -0 $(guest-pid stuck); sleep 0.2; done
+            GUEST_TIMEOUT=3 wait-guest stuck && false
         done
-        echo $turns""")
+        boots 2
+        stop-guest stuck
+        sed -i /stuck/d /control/false-starts""").stderr
+    assert said.count("guest stuck hung while it booted") == 1
+    assert said.count("guest stuck died or hangs") == 2
