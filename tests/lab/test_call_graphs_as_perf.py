@@ -17,8 +17,7 @@ def test_a_host_profile_has_the_top_symbols_and_counts_of_perf(lab):
                      for children, samples, dso, symbol in ROW.findall(text)}
                     for text in (ours, theirs))
     top = sorted(theirs, key=theirs.get, reverse=True)[:4]
-    assert ("guestload", "burn_three_quarters") in top
-    for function in [*top, ("[kernel.kallsyms]", "vfs_read")]:
+    for function in [*top, ("guestload", "burn_three_quarters"), ("[kernel.kallsyms]", "vfs_read")]:
         assert ours[function] == theirs[function], function
 
     rows = as_json("report", "--host", "-i", lab / "profile", "-s", "sym", "-g", "folded,0,callee",

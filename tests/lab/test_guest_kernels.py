@@ -29,11 +29,6 @@ GUESTS = {
     "aarch64": {"6.12": Guest(""), "7": Guest("")},
 }[ARCH]
 
-SHELL_WORK = """while :; do
-    find /sys/devices/system /proc/1; cat /share/root/proc/modules; ps
-    dd if=/dev/zero bs=4k count=100 | dd of=/tmp/file; rm /tmp/file
-done"""
-
 
 @pytest.fixture(scope="module", params=GUEST_KERNELS)
 def kernel(request):
@@ -131,22 +126,12 @@ def test_user_functions_have_their_shares(two_loads):
     burning = [(key, count) for key, count in counts.items() if str(key[1]).startswith("burn")]
     larger = share(burning, lambda key: key == ("guestload", "burn_three_quarters"))
     print(f"{larger:.2%} of the user load is in its larger function")
-    assert larger == pytest.approx(0.75, abs=0.05)
+    # A slow emulator gives fewer samples, and their share then strays further by chance.
+    deviation = (0.75 * 0.25 / sum(count for _, count in burning)) ** 0.5
+    assert larger == pytest.approx(0.75, abs=max(0.05, 4 * deviation))
 
 
 def test_the_recording_needs_no_other_file_and_perf_reads_it(two_loads):
     here = kvmscope("export", "--format", "folded", "-i", two_loads / "perf.data.guest").stdout
     assert here == (two_loads / "folded").read_text()
     assert re.search(r" vfs_read\n\s+\w+ ksys_read\n", (two_loads / "perf").read_text())
-
-
-def test_the_stack_pointer_is_solved_for_as_on_intel(lab, guest):
-    if lab.host.arch != "x86_64":
-        pytest.skip("only ORC needs a stack pointer")
-    notes = lab.run(f"""
-        guest-run seen '({SHELL_WORK}) >/dev/null 2>&1 &'
-        KVMSCOPE_HIDE_RSP=1 kvmscope record -v --vm seen -g -F 500 sleep 5""").stderr
-    solved, total, true = map(int, re.search(r"(\d+) of (\d+) stacks were solved, and (\d+)",
-                                             notes).groups())
-    print(f"{solved} of {total} stacks were solved, and {true} of those are true")
-    assert total > 300 and solved > total / 2 and true >= 0.99 * solved

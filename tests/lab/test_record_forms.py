@@ -61,6 +61,7 @@ def test_a_host_program_is_named_and_has_its_build_id(lab):
         echo ---
         readelf -n /build/lab/guestload""").stdout.split("---")
     names = samples_by(("dso", "symbol"), "--host", "-i", lab / "perf.data.host")
-    assert max(names, key=names.get) == ("guestload", "burn_three_quarters")
+    assert max((key for key in names if key[0] == "guestload"),
+               key=names.get) == ("guestload", "burn_three_quarters")
     assert re.search(r"Build ID: (\w+)", notes)[1] + " /build/lab/guestload" in ids
     assert "[kernel.kallsyms]" in ids

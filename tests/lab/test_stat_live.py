@@ -136,7 +136,7 @@ def test_a_hundred_vms_at_once(lab):
         done
         await '[[ $(ls -d /sys/kernel/debug/kvm/*/vcpu0 | wc -l) == 100 ]]'
         watch bpf --by vm
-        watch perf_event --by vm --no-bpf
+        watch perf_event --by vm --no-bpf -m 8M  # holds every event, however slow its reader is
         ready
         touch /tmp/gate.$$
         wait ${{vms[@]}}
@@ -148,14 +148,19 @@ def test_a_hundred_vms_at_once(lab):
 
 
 def test_vms_of_one_pid_stay_apart(lab):
-    """Each lingers until both watchers can have seen its name."""
+    """Each lingers until both watchers have shown its name."""
     lab.run(f"""{WATCHING}
         watch bpf --by vm
         watch perf_event --by vm --no-bpf
         ready
         for count in 100 200; do
             await 'echo 29999 >/proc/sys/kernel/ns_last_pid
-                   ( ((BASHPID == 30000)) && exec tinyvm --name vm$count --count $count --linger 2)'
+                   ((BASHPID == 30000)) && exec tinyvm --name vm$count --count $count --linger 900 &
+                   (($! == 30000))'
+            await 'grep -q nanosleep /proc/30000/wchan'
+            for source in bpf perf_event; do printed $source vm$count; done
+            kill 30000
+            wait 30000 || true
         done
         finish""")
     for source in SOURCES:
@@ -211,7 +216,6 @@ def test_it_falls_back_and_says_why(lab):
         result = totals(lab, name, "perf_event")
         assert counts_by(result, "name")["cpuid"] == 300
         assert any(why in warning and "perf_event" in warning for warning in result["warnings"])
-    # The BTF of modules is out of reach, so the reason comes from the event's record.
     assert counts_by(totals(lab, "no_modules", "bpf"), "name")["cpuid"] == 300
 
 

@@ -14,9 +14,8 @@ def test_it_records_and_reports_in_an_empty_root(lab):
         unshare -m bash -e -c "
             mount --bind /proc $root/proc
             mount --rbind /sys $root/sys
-            chroot $root /kvmscope stat record -a -o /exits.data &
-            for _ in {1..600}; do test -s $root/exits.data && break; sleep 0.1; done
-            sleep 1
+            chroot $root /kvmscope stat record -a -o /exits.data 2>log &
+            until grep -qs Ctrl-C log; do kill -0 \\$!; sleep 0.1; done
             tinyvm --exit cpuid --count 700 >&2
             kill -TERM \\$!
             wait \\$!"

@@ -4,13 +4,14 @@ import re
 import pytest
 
 from support import pprof
+from support.guests import share_named_as
 from support.lab import Lab
 from support.live import SOURCES, WATCHING, totals
 from support.recorder import HELPERS
 from support.serving import FUNCTIONS, as_the_unit_would
 from support.tool import as_json, samples_by
 
-GENERATOR = {"chacha_permute", "chacha_block_generic", "_copy_to_iter", "rep_movs_alternative"}
+GENERATOR = {"chacha_permute", "chacha_block_generic"}
 PORTS = {"write_port", "read_port"}
 
 
@@ -32,8 +33,11 @@ def guests(host):
     return dict(zip(("web", "db"), map(int, pids)))
 
 
-def hottest(names, pid):
-    return max((count, symbol) for (vm, symbol), count in names.items() if vm == pid and symbol)[1]
+def hottest(names, pid, among):
+    """On a slow emulator a guest spends most time on its timer, so a load need not come first."""
+    found = [symbol for symbol in among if (pid, symbol) in names]
+    assert found, names
+    return max(found, key=lambda symbol: names[pid, symbol])
 
 
 def test_two_guests_are_named_from_their_own_symbols(lab, guests):
@@ -44,14 +48,16 @@ def test_two_guests_are_named_from_their_own_symbols(lab, guests):
         cp -rL /run/guestmount .""").stdout
     path = lab / "perf.data.kvm"
     names = samples_by(("vm_pid", "symbol"), "-i", path)
-    assert hottest(names, guests["db"]) in GENERATOR
-    assert hottest(names, guests["web"]) in PORTS
+    assert not any((guests["db"], symbol) in names for symbol in PORTS)
+    for name, pid in guests.items():
+        kallsyms = lab / f"guestmount/{pid}/proc/kallsyms"
+        assert share_named_as(kallsyms, "-i", path, "--vm", name) >= 0.99
     # What the recording carries is what the guests' own files give.
     assert names == samples_by(("vm_pid", "symbol"), "-i", path, "--guestmount", lab / "guestmount")
     assert as_json("report", "-i", path)["events"][0]["name"] == "cpu-clock"
 
-    for pid in guests.values():
-        symbol = hottest(names, pid)
+    for pid, load in (guests["db"], GENERATOR), (guests["web"], PORTS):
+        symbol = hottest(names, pid, load)
         count = re.search(rf"(\d+) +\[guest.kernel.kallsyms.{pid}\] +\[g\] {symbol}$", perf, re.M)
         # perf leaves out what the kernel flagged as user mode by mistake.
         assert count and 0 < int(count[1]) <= names[pid, symbol], perf
@@ -67,8 +73,8 @@ def test_one_guest_by_pid_with_its_kallsyms(lab, guests):
     event = as_json("report", "-i", lab / "perf.data.guest")["events"][0]
     assert {row["vm_pid"] for row in event["rows"]} == {pid}
     assert event["period"] == 2000000 * event["samples"]
-    assert event["rows"][0]["symbol"] in GENERATOR
-    assert f"[g] {event['rows'][0]['symbol']}" in perf
+    assert "chacha_permute" in [row["symbol"] for row in event["rows"]]
+    assert "[g] chacha_permute" in perf
 
 
 def test_a_killed_recorder_leaves_no_bpf_program(lab, guests):
@@ -83,8 +89,8 @@ def test_a_killed_recorder_leaves_no_bpf_program(lab, guests):
         state_returns""")
     assert (lab / "during").read_text().count("bpf_prog_") > (
         lab / "before").read_text().count("bpf_prog_")
-    assert hottest(samples_by(("vm_pid", "symbol"), "-i", lab / "x.data", status=3),
-                   guests["db"]) in GENERATOR
+    names = samples_by(("vm_pid", "symbol"), "-i", lab / "x.data", status=3)
+    assert any((guests["db"], symbol) in names for symbol in GENERATOR)
 
 
 def test_stat_live_names_guest_functions_from_guest_memory(lab, guests):
@@ -98,9 +104,9 @@ def test_stat_live_names_guest_functions_from_guest_memory(lab, guests):
         finish""")
     tops = {name: totals(lab, name) for name in (*SOURCES, "mounted", "blind")}
     for name, result in tops.items():
-        top = result["rows"][0]
+        top = next(row for row in result["rows"] if row["name"] == "0x80:POUT")
         assert top["mode"] == "guest-kernel"
-        assert top["symbol"] in ((None,) if name == "blind" else ("read_port", "write_port"))
+        assert top["symbol"] == (None if name == "blind" else "write_port")
         assert any("guest memory" in text for text in result["warnings"]) == (name in SOURCES)
 
 

@@ -84,7 +84,7 @@ def test_vm_chooses_by_name_now_and_later(lab):
         touch {gate}
         wait $recorder
         kvmscope stat record --vm late,never -o late.data \
-            tinyvm --name late --count 400 --linger 3 2>log""")
+            until-named late.data late --count 400 2>log""")
     assert re.findall("no VM named '(.*)' ran", (lab / "log").read_text()) == ["never"]
     for name, count in [("early", 600), ("late", 400)]:
         assert set(exits_by_vm(lab / f"{name}.data")) == {name}
@@ -121,7 +121,7 @@ def test_threads_cpus_and_a_low_descriptor_limit(lab):
 
 
 def test_a_full_recording_serves_every_report(lab):
-    lab.run("kvmscope record --full -F 500 -o x.data tinyvm --name one --count 8000 --linger 1")
+    lab.run("kvmscope record --full -F 500 -o x.data until-named x.data one --count 8000")
     assert exits(lab / "x.data")["cpuid"]["count"] == 8000
     assert samples_by("vm", "--host", "-i", lab / "x.data", "--sort", "vm")["one"] > 0
     vcpu, = as_json("vcpu", "report", "-i", lab / "x.data")["vcpus"]
@@ -134,7 +134,7 @@ def test_a_pid_namespace_leaves_out_the_vms_outside_it(lab):
         tinyvm --exit none --count 0 &
         await 1
         unshare --pid --fork --mount-proc kvmscope stat record -a -o x.data \
-            tinyvm --name inside --count 300 --linger 3 2>&1
+            until-named x.data inside --count 300 2>&1
         echo ---
         ! unshare --pid --fork kvmscope stat record -a true 2>&1""").stdout.split("---")
     assert set(exits_by_vm(lab / "x.data")) == {"inside"}
