@@ -53,7 +53,7 @@ def test_attaching_makes_no_page_resident_and_passes_over_most_ram(lab, large):
     with_bpf, without = map(int, re.findall(r"took (\d+) reads", notes))
     print(f"{before[0]} KiB are resident, then {after[0]}; {with_bpf} reads, without BPF {without}")
     # One look at each 64 KiB of its RAM would take 32,768.
-    assert with_bpf < 8192 and without < 16384
+    assert with_bpf < 4000 and without < 12000
 
 
 def test_top_and_stat_record_name_the_guest_s_code(lab, large):
