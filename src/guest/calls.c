@@ -10,8 +10,8 @@
 #define MAX_REACHED 24
 #define MAX_FUNCTION_BYTES 32768
 #define FUNCTION_ALIGNMENT 16
-/* Code that was paged out is tried again after so many questions, some hundred samples' worth. */
-#define RETRY_QUESTIONS 8192
+/* Code that was paged out is tried again after so many questions, some twenty samples' worth. */
+#define RETRY_QUESTIONS 512
 
 /* The functions that a call can end up in, by jumps: tail calls, cold parts and return thunks. */
 struct reach {
