@@ -8,9 +8,9 @@
 
 #include "oracle.h"
 
-/* These are of Bochs 3.0. With any others no sample finds its exit, and the tests fail. */
+/* This is where Bochs 3.0 has it. With another place, no stack comes out true. */
 #define BOCHS_GUEST_RSP_AT 0xc00
-#define BOCHS_GUEST_RIP_AT 0xc08
+#define X86_BP 5
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct kvm_vcpu_arch {
@@ -32,26 +32,21 @@ struct vcpu_vmx {
 #pragma clang attribute pop
 
 struct {
-	__uint(type, BPF_MAP_TYPE_LRU_HASH);
-	__uint(max_entries, 1 << 17);
-	__type(key, __u64);
-	__type(value, __u64);
-} stack_pointers SEC(".maps");
+	__uint(type, BPF_MAP_TYPE_QUEUE);
+	__uint(max_entries, 1 << 18);
+	__type(value, struct oracle_exit);
+} exits SEC(".maps");
 
 SEC("raw_tp/kvm_exit")
-int note_stack_pointer(__u64 *arguments)
+int note_exit(__u64 *arguments)
 {
 	struct vcpu_vmx *vmx = (void *)arguments[0];
 	const char *vmcs = (void *)BPF_CORE_READ(vmx, loaded_vmcs, vmcs);
-	__u64 regs[ORACLE_REGISTERS], ip, sp;
+	const __u64 *regs = (void *)&vmx->vcpu.arch.regs;
+	struct oracle_exit exit = { .time_ns = bpf_ktime_get_ns() };
 
-	if (bpf_probe_read_kernel(regs, sizeof(regs), &vmx->vcpu.arch.regs) ||
-	    bpf_probe_read_kernel(&ip, sizeof(ip), vmcs + BOCHS_GUEST_RIP_AT) ||
-	    bpf_probe_read_kernel(&sp, sizeof(sp), vmcs + BOCHS_GUEST_RSP_AT))
-		return 0;
-
-	__u64 key = oracle_key(ip, regs);
-
-	bpf_map_update_elem(&stack_pointers, &key, &sp, BPF_ANY);
+	bpf_probe_read_kernel(&exit.sp, sizeof(exit.sp), vmcs + BOCHS_GUEST_RSP_AT);
+	bpf_probe_read_kernel(&exit.bp, sizeof(exit.bp), regs + X86_BP);
+	bpf_map_push_elem(&exits, &exit, BPF_EXIST);
 	return 0;
 }

@@ -8,31 +8,43 @@
 #include <bpf/bpf.h>
 #include <err.h>
 
+#include "capture/guests/guest_captures.h"
 #include "cli/command.h"
 #include "guest/unwind.h"
 #include "oracle.h"
 #include "oracle.skel.h"
 
-/* The linker puts the first in the place of the second. */
+/* The linker puts the first of each pair in the place of the second. */
+__typeof__(ks_guest_captures_take) wrapped_take __asm__("__wrap_ks_guest_captures_take");
+__typeof__(ks_guest_captures_take) real_take __asm__("__real_ks_guest_captures_take");
 __typeof__(ks_guest_unwind) wrapped_unwind __asm__("__wrap_ks_guest_unwind");
 __typeof__(ks_guest_unwind) real_unwind __asm__("__real_ks_guest_unwind");
 
 static struct oracle_bpf *probe;
+static struct oracle_exit sampled_exit;
 static FILE *verdicts;
+
+/* The host has one CPU, so a sample belongs to the last exit before it. */
+bool wrapped_take(struct ks_guest_captures *captures, const struct ks_event *sample, uint64_t kvm,
+		  struct ks_snapshot *out)
+{
+	int exits = bpf_map__fd(probe->maps.exits);
+	struct oracle_exit next;
+
+	while (!bpf_map_lookup_elem(exits, NULL, &next) && next.time_ns <= sample->time_ns)
+		bpf_map_lookup_and_delete_elem(exits, NULL, &sampled_exit);
+	return real_take(captures, sample, kvm, out);
+}
 
 static bool find_truth(struct ks_solver *solver, const struct ks_snapshot *snapshot,
 		       struct ks_guest_stack *truth)
 {
 	static struct ks_snapshot known;
-	__u64 regs[ORACLE_REGISTERS];
 
-	known = *snapshot;
-	memcpy(regs, known.regs, sizeof(regs));
-
-	__u64 key = oracle_key(known.ip, regs);
-
-	if (bpf_map_lookup_elem(bpf_map__fd(probe->maps.stack_pointers), &key, &known.sp))
+	if (snapshot->regs[KS_X86_BP] != sampled_exit.bp)
 		return false;
+	known = *snapshot;
+	known.sp = sampled_exit.sp;
 	known.regs[KS_X86_SP] = known.sp;
 	known.has_sp = true;
 	real_unwind(solver, &known, truth);
@@ -82,13 +94,22 @@ void wrapped_unwind(struct ks_solver *solver, const struct ks_snapshot *snapshot
 	fputc('\n', verdicts);
 }
 
-int main(int argc KS_UNUSED, char **argv)
+int main(int argc, char **argv)
 {
+	if (argc < 2 || strcmp(argv[1], "record") != 0)
+		errx(2, "usage: kvmscope-oracle record [OPTION...] [COMMAND...]");
+
+	/* Samples are matched with exits by time, so they need the probe's clock. */
+	KS_AUTO_FREE char **words = ks_calloc((size_t)argc + 2, sizeof(*words));
+
+	memcpy(words, argv, 2 * sizeof(*words));
+	words[2] = (char *)"--clockid=monotonic";
+	memcpy(words + 3, argv + 2, ((size_t)argc - 2) * sizeof(*words));
 	probe = oracle_bpf__open_and_load();
 	if (!probe || oracle_bpf__attach(probe))
 		err(1, "the probe needs kvm_intel");
 	verdicts = fopen("verdicts", "we");
 	if (!verdicts)
 		err(1, "verdicts");
-	return ks_cli_main(argv);
+	return ks_cli_main(words);
 }

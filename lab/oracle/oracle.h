@@ -1,18 +1,9 @@
-/* oracle.h - what oracle.bpf.c and its loader agree on. */
+/* oracle.h - what oracle.bpf.c tells its loader. */
 #pragma once
 #include <linux/types.h>
 
-#define ORACLE_REGISTERS 16
-#define ORACLE_SP 4
-
-/* An exit is known by the guest's ip and its registers, apart from the stack pointer. */
-static inline __u64 oracle_key(__u64 ip, const __u64 regs[ORACLE_REGISTERS])
-{
-	__u64 key = ip;
-
-	for (int i = 0; i < ORACLE_REGISTERS; i++) {
-		key = (key ^ (i == ORACLE_SP ? 0 : regs[i])) * 0x9e3779b97f4a7c15;
-		key ^= key >> 32;
-	}
-	return key;
-}
+struct oracle_exit {
+	__u64 time_ns; /* on CLOCK_MONOTONIC */
+	__u64 sp;
+	__u64 bp; /* KVM has this one too, so it shows a sample that is matched with another exit */
+};
