@@ -1,5 +1,6 @@
 #include "machine/build_ids.h"
 
+#include "machine/file_age.h"
 #include "machine/loaders.h"
 #include "symbols/elf.h"
 #include "symbols/kernel_file.h"
@@ -47,11 +48,11 @@ static struct ks_build_id find_on_host(struct ks_machines *machines, const struc
 	const char *symfs = machines->options.symfs, *hostname = machines->header->hostname;
 	bool here = !symfs && ks_recorded_here(machines);
 
-	if (here && *dso->path == '/' && ks_changed_since_recording(machines, dso->path)) {
+	if (here && *dso->path == '/' && ks_changed_since_recording(machines, dso, dso->path)) {
+		machines->has_changed_files = true;
 		ks_warn(machines->notes,
 			"%s has changed since the recording, so it gives no build-id; if its code "
-			"is "
-			"the same, give --symfs /",
+			"is the same, give --symfs /",
 			dso->path);
 		return unknown;
 	}

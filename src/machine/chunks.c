@@ -1,5 +1,7 @@
 #include "machine/chunks.h"
 
+#include "machine/file_age.h"
+#include "machine/given_names.h"
 #include "machine/guest_chunks.h"
 #include "machine/modules.h"
 #include "perfdata/chunk.h"
@@ -61,10 +63,18 @@ static void apply_symbols(struct ks_machines *machines, struct ks_cursor *body, 
 					     head.path, &head.build_id);
 
 	/* The names that the user gave to the recorder bear the path of their file. */
-	bool is_given = head.kernel && *head.path != '[';
+	bool is_given = head.kernel && *head.path && *head.path != '[';
 
-	if (head.kernel)
+	/* Format 1 has no verdicts. Its recorder checked a file against the guest's RAM, if at all.
+	 */
+	if (is_given && !machine->kernel.given.path)
+		ks_given_names_judge(machines, &machine->kernel, head.path,
+				     machine->kernel.description_is_true ? KS_PROVED
+									 : KS_UNCHECKED);
+	if (head.kernel) {
 		ks_machine_inherit_kernel(machines, machine);
+		machine->kernel.has_recorded_names |= is_given;
+	}
 	if (head.build_id.len)
 		dso->build_id = head.build_id;
 	for (uint32_t i = 0; i < head.count; i++) {
@@ -77,15 +87,29 @@ static void apply_symbols(struct ks_machines *machines, struct ks_cursor *body, 
 			.start = found.start,
 			.size = (uint32_t)KS_MIN(found.size, UINT32_MAX),
 			.name = ks_pool_string(&machines->strings, found.name),
-			/* Of two names for one address, the global one is kept. */
-			.type = is_given ? 'T' : 't',
+			.type = 't',
 		};
 
-		if (head.kernel)
+		if (is_given)
+			ks_symtab_add(
+				&ks_kernel_code_at(&machine->kernel, symbol.start, time_ns)->given,
+				symbol);
+		else if (head.kernel)
 			ks_machine_add_function(machines, machine, symbol, time_ns);
 		else
 			ks_symtab_add(&dso->recorded, symbol);
 	}
+}
+
+static void apply_verdict(struct ks_machines *machines, struct ks_cursor *body)
+{
+	struct ks_verdict_chunk found = ks_verdict_chunk_get(body);
+	const struct ks_symbols_chunk owner = { found.machine_pid, found.boot,
+						.start_time_ns = found.start_time_ns };
+
+	if (!body->failed && found.verdict <= KS_REFUTED)
+		ks_given_names_judge(machines, &owner_of_symbols(machines, &owner)->kernel,
+				     found.path, found.verdict);
 }
 
 void ks_machines_apply_chunk(struct ks_machines *machines, const struct ks_event *ev)
@@ -97,6 +121,9 @@ void ks_machines_apply_chunk(struct ks_machines *machines, const struct ks_event
 		[KS_CHUNK_GUEST_MAPPING] = ks_apply_guest_mapping,
 		[KS_CHUNK_GUEST_UNMAPPING] = ks_apply_guest_unmapping,
 		[KS_CHUNK_GUEST_STATE] = ks_apply_guest_state,
+		[KS_CHUNK_CLOCK] = ks_apply_clock,
+		[KS_CHUNK_VERDICT] = apply_verdict,
+		[KS_CHUNK_WRITTEN] = ks_apply_written,
 	};
 	struct ks_cursor body = ks_event_cursor(ev, ev->chunk.body);
 

@@ -1,8 +1,8 @@
 /* file_symbols.c - finds the symbols of a program, a library, a module, or a JIT's code. */
-#include <sys/stat.h>
 #include <sys/utsname.h>
 
 #include "base/text.h"
+#include "machine/file_age.h"
 #include "machine/loaders.h"
 #include "symbols/jit_map.h"
 
@@ -17,17 +17,6 @@ bool ks_recorded_here(const struct ks_machines *machines)
 
 	return !uname(&here) && !ks_text_compare(machines->header->hostname, here.nodename) &&
 	       !ks_text_compare(machines->header->os_release, here.release);
-}
-
-bool ks_changed_since_recording(const struct ks_machines *machines, const char *path)
-{
-	const struct timespec *written = &machines->written;
-	struct stat st;
-
-	/* A package manager sets the time of modification back, but cannot set that of change. */
-	return written->tv_sec && !stat(path, &st) &&
-	       (KS_COMPARE(st.st_ctim.tv_sec, written->tv_sec)
-			?: KS_COMPARE(st.st_ctim.tv_nsec, written->tv_nsec)) > 0;
 }
 
 static void add_root(struct ks_search *search, const char *folder, bool confined)
@@ -173,7 +162,7 @@ static void take_files(const struct ks_machines *machines, struct ks_dso *dso,
 		return;
 	}
 	if (!dso->build_id.len && dso->machine == machines->host && !machines->options.symfs &&
-	    ks_changed_since_recording(machines, ks_elf_name(found->image ?: best))) {
+	    ks_changed_since_recording(machines, dso, ks_elf_name(found->image ?: best))) {
 		dso->doubt = ks_strdup("it has changed since the recording, which has no build-id "
 				       "for it; if its code is the same, give --symfs /");
 		dso->doubt_matters = true;

@@ -67,6 +67,11 @@ void ks_apply_guest_mapping(struct ks_machines *machines, struct ks_cursor *body
 	};
 
 	mapping.dso->code = mapping;
+	/* ASLR puts a 64-bit program far above this. */
+	if (is_file && found.start <= UINT32_MAX) {
+		vm->fixed_program = vm->fixed_program ?: mapping.dso->path;
+		vm->has_several_fixed_programs |= vm->fixed_program != mapping.dso->path;
+	}
 	ks_maps_insert(&space_of(machines, vm, found.space)->maps, mapping);
 }
 

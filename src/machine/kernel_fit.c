@@ -1,7 +1,11 @@
 #include "machine/kernel_fit.h"
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "machine/filter.h"
+
+/* A live session has little evidence at first, so it waits this long to call a file unchecked. */
+#define TIME_FOR_PROOF_NS (5 * KS_NS_PER_S)
 
 bool ks_kernel_has_own_id(const struct ks_machines *machines, const struct ks_kernel *kernel)
 {
@@ -19,8 +23,8 @@ bool ks_kernel_refuse(struct ks_kernel *kernel, char *why)
 	return false;
 }
 
-/* The same machine, as it is at the end of the recording if that can be known now. */
-static struct ks_machine *at_the_end(const struct ks_machines *machines, struct ks_machine *machine)
+struct ks_machine *ks_machine_at_the_end(const struct ks_machines *machines,
+					 struct ks_machine *machine)
 {
 	struct ks_machine *twin =
 		machines->ahead ? ks_map_get(&machines->ahead->by_pid, (uint32_t)machine->pid)
@@ -31,6 +35,15 @@ static struct ks_machine *at_the_end(const struct ks_machines *machines, struct 
 	return twin && twin->ordinal == machine->ordinal ? twin : machine;
 }
 
+/* A recorder describes the host by its /proc, unless it is given a file in place of that. */
+static bool is_description_copied(const struct ks_machines *machines,
+				  const struct ks_machine *machine)
+{
+	if (machine->pid != KS_HOST_PID)
+		return !machine->kernel.description_is_true;
+	return machines->is_live ? !!machines->options.kallsyms : !!machine->kernel.given.path;
+}
+
 static struct ks_judgement judge(const struct ks_machines *machines, struct ks_machine *machine,
 				 const struct ks_kallsyms *syms, enum ks_file_origin origin)
 {
@@ -39,7 +52,11 @@ static struct ks_judgement judge(const struct ks_machines *machines, struct ks_m
 
 	if (ks_kernel_has_own_id(machines, kernel))
 		evidence.build_id = kernel->dso->build_id;
-	/* What a VM has inherited from the default guest was another file's word. */
+	evidence.description_is_copied = is_description_copied(machines, machine);
+	/*
+	 * The default guest's mapping was made from the recorder's --guestkallsyms, which may be of
+	 * another VM. This VM's own kallsyms has better addresses; an image has none.
+	 */
 	if (kernel->described &&
 	    (!kernel->inherited || origin != KS_FILE_OF_MACHINE || syms->as_linked)) {
 		evidence.anchor = kernel->anchor;
@@ -69,7 +86,7 @@ static bool needs_no_more_evidence(const struct ks_machines *machines,
 	return has_own_mapping(&machine->kernel) && syms->build_id.len &&
 	       ks_kernel_has_own_id(machines, &machine->kernel) &&
 	       (machine == machines->host ||
-		(machines->header->format_version && !machines->is_live));
+		(machine->kernel.description_is_true && !machines->is_live));
 }
 
 static bool is_chosen(struct ks_machines *machines, const struct ks_machine *vm)
@@ -125,7 +142,7 @@ static char *objection(struct ks_machines *machines, struct ks_machine *machine,
 			"%s is from another kernel or boot (%s), so it is not used; give a "
 			"copy of /proc/kallsyms from the boot that was recorded",
 			path, judgement->why);
-	if (origin == KS_FILE_FOUND && judgement->verdict != KS_PROVED)
+	if (origin == KS_FILE_FOUND && judgement->verdict != KS_PROVED && !judgement->fits_copy)
 		return ks_format(
 			"nothing in the recording shows that %s is of its kernel; if it is, "
 			"name it with %s",
@@ -172,6 +189,7 @@ bool ks_machine_use_if_right(struct ks_machines *machines, struct ks_machine *ma
 			     enum ks_file_origin origin)
 {
 	struct ks_kernel *kernel = &machine->kernel;
+	bool is_first = !kernel->judged_news;
 
 	/* Kernels are loaded side by side, and one's verdict can depend on the others. */
 	pthread_mutex_lock(&machines->judging);
@@ -180,9 +198,9 @@ bool ks_machine_use_if_right(struct ks_machines *machines, struct ks_machine *ma
 	bool is_final = needs_no_more_evidence(machines, machine, syms, origin, &judgement);
 
 	if (!is_final && machines->look_ahead)
-		machines->look_ahead(machines->look_ahead_context);
+		machines->look_ahead(machines->look_ahead_context, true);
 
-	struct ks_machine *whole = is_final ? machine : at_the_end(machines, machine);
+	struct ks_machine *whole = is_final ? machine : ks_machine_at_the_end(machines, machine);
 
 	if (whole != machine)
 		judgement = judge(machines->ahead, whole, syms, origin);
@@ -198,6 +216,10 @@ bool ks_machine_use_if_right(struct ks_machines *machines, struct ks_machine *ma
 	kernel->symbols = syms;
 	kernel->shift = judgement.shift;
 	kernel->origin = origin;
+	kernel->verdict = judgement.verdict;
+	if (machines->is_live && judgement.fits_copy && judgement.verdict == KS_UNCHECKED &&
+	    is_first)
+		kernel->doubt_due_ns = ks_clock_ns(CLOCK_MONOTONIC) + TIME_FOR_PROOF_NS;
 	kernel->judged_news = is_final || whole != machine ? UINT64_MAX : kernel->evidence.news;
 	kernel->dso->source = ks_strdup(path);
 	free(kernel->dso->doubt);

@@ -11,6 +11,10 @@ bool ks_kernel_has_own_id(const struct ks_machines *machines, const struct ks_ke
 /* Whether they are of one kernel, wherever each was loaded. */
 bool ks_kallsyms_same_layout(const struct ks_kallsyms *a, const struct ks_kallsyms *b);
 
+/* The same machine, as it is at the end of the recording if that can be known now. */
+struct ks_machine *ks_machine_at_the_end(const struct ks_machines *machines,
+					 struct ks_machine *machine);
+
 /* Lends @syms to the machine's kernel, if the evidence is good enough for a file from @origin. */
 bool ks_machine_use_if_right(struct ks_machines *machines, struct ks_machine *machine,
 			     const struct ks_kallsyms *syms, const char *path,

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/text.h"
+#include "machine/function_entries.h"
 
 /* A longer mapping ends at the first module or at the top of memory, and tells nothing. */
 #define MAX_KERNEL_BYTES ((uint64_t)256 << 20)
@@ -19,6 +20,12 @@
 #define X86_LINKED_TEXT 0xffffffff81000000
 /* arm64 links its kernel just above a multiple of this. */
 #define ARM64_LINKED_ALIGNMENT ((uint64_t)128 << 20)
+
+/* Functions that lie closer together than this often keep their places from build to build. */
+#define MIN_PROVING_SPREAD ((uint64_t)1 << 20)
+/* Samples prove a table, or refute it, if chance explains them less often than this. */
+#define PROVING_CHANCE 1e-4
+#define REFUTING_CHANCE 1e-7
 
 #define MAX_SITES 65536
 #define MAX_LANDMARKS 1024
@@ -44,8 +51,11 @@ void ks_kernel_evidence_add(struct ks_kernel_evidence *evidence, uint64_t addres
 
 	if (!site && evidence->sites.len >= MAX_SITES + (kind == KS_SITE_ANY ? 0 : MAX_LANDMARKS))
 		return;
-	if (!(site & bit))
-		evidence->news += 1 + (kind == KS_SITE_ANY ? 0 : evidence->sites.len);
+	/* One exit or tracepoint can decide the verdict, whereas a sample is one among many. */
+	if (!(site & bit) && kind != KS_SITE_ANY)
+		ks_kernel_evidence_mark_decisive(evidence);
+	else if (!(site & bit))
+		evidence->news++;
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the value is never used as a pointer. */
 	ks_map_put(&evidence->sites, address, (void *)((site | bit) + ONE_HIT));
 }
@@ -73,6 +83,15 @@ bool ks_kallsyms_is_randomised(const struct ks_kallsyms *symbols)
 		return false;
 	return in_x86_image(text) ? text != X86_LINKED_TEXT
 				  : text % ARM64_LINKED_ALIGNMENT >= TEXT_PADDING;
+}
+
+/*
+ * Whether a fit in one part of the text proves a table. It shows only where the kernel was loaded,
+ * but if KASLR chose that address, a table that has it is of that very boot.
+ */
+static bool address_is_proof(const struct ks_kallsyms *syms, uint64_t shift)
+{
+	return !shift && ks_kallsyms_is_randomised(syms);
 }
 
 KS_PRINTF(2, 3) static void refute(struct ks_judgement *judgement, const char *fmt, ...)
@@ -124,8 +143,12 @@ static struct ks_judgement judge_description(const struct ks_kallsyms *syms,
 				  evidence->anchor_address)) {
 		refute(&judgement, "its address range differs");
 	} else if ((has_size && size % TEXT_PADDING) ||
-		   (anchor && !judgement.shift && ks_kallsyms_is_randomised(syms))) {
+		   (anchor && address_is_proof(syms, judgement.shift))) {
 		judgement.verdict = KS_PROVED;
+	}
+	if (judgement.verdict == KS_PROVED && evidence->description_is_copied) {
+		judgement.verdict = KS_UNCHECKED;
+		judgement.fits_copy = true;
 	}
 	return judgement;
 }
@@ -160,7 +183,7 @@ static void judge_names(const struct ks_kallsyms *syms, const struct ks_kernel_e
 		refute(judgement,
 		       "%zu of %zu known functions are not where it has them, such as %s",
 		       all - same, all, example->name);
-	} else if (same >= 3 || (same && !judgement->shift)) {
+	} else if (same >= 3 || (same && address_is_proof(syms, judgement->shift))) {
 		judgement->verdict = KS_PROVED;
 		judgement->by_landmarks = true;
 	}
@@ -235,8 +258,8 @@ struct landmarks {
 struct tally {
 	size_t fits[KS_SITE_KINDS][3];	   /* by enum ks_site_fit */
 	const char *misfit[KS_SITE_KINDS]; /* one impossible function */
-	const struct ks_symbol *expected;  /* one such function */
-	bool has_several;		   /* expected functions */
+	uint64_t lowest, highest; /* of the sites in expected functions; 0 if there is none */
+	uint64_t moved_by;	  /* from such a site to the same one in another boot; or 0 */
 };
 
 static int compare_landmarks(const void *left, const void *right)
@@ -254,6 +277,26 @@ static void list_landmarks(const struct ks_kernel_evidence *evidence, struct lan
 				KS_VEC_PUSH(list, (struct landmark){ site->key, kind });
 	KS_VEC_SORT(list, compare_landmarks);
 	list->len = KS_MIN(list->len, MAX_LANDMARKS);
+}
+
+/*
+ * After a reboot the same instruction lies a multiple of the KASLR unit away. That matters where
+ * the two texts overlap, which only x86's narrow range makes likely. Returns the distance, or 0.
+ */
+static uint64_t distance_to_twin(const struct ks_kallsyms *syms, const struct landmarks *list,
+				 const struct landmark *site)
+{
+	if (!in_x86_image(site->address) || !syms->etext)
+		return 0;
+	KS_VEC_FOR_EACH(other, list) {
+		uint64_t distance = KS_MAX(other->address, site->address) -
+				    KS_MIN(other->address, site->address);
+
+		if (other->kind == site->kind && distance && !(distance % X86_SHIFT_UNIT) &&
+		    distance < syms->etext - text_of(syms))
+			return distance;
+	}
+	return 0;
 }
 
 static struct tally tally_at(const struct ks_kallsyms *syms, const struct landmarks *list,
@@ -274,8 +317,9 @@ static struct tally tally_at(const struct ks_kallsyms *syms, const struct landma
 		if (fit == KS_SITE_IMPOSSIBLE)
 			tally.misfit[landmark->kind] = symbol->name;
 		if (fit == KS_SITE_EXPECTED) {
-			tally.has_several |= tally.expected && tally.expected != symbol;
-			tally.expected = symbol;
+			tally.lowest = KS_MIN(tally.lowest ?: UINT64_MAX, landmark->address);
+			tally.highest = KS_MAX(tally.highest, landmark->address);
+			tally.moved_by = tally.moved_by ?: distance_to_twin(syms, list, landmark);
 		}
 	}
 	return tally;
@@ -311,9 +355,13 @@ static enum ks_site_kind contradiction(const struct ks_kallsyms *syms, const str
 	for (enum ks_site_kind kind = KS_SITE_ANY + 1; kind < KS_SITE_NESTED; kind++) {
 		const size_t *count = tally->fits[kind];
 
-		/* Any function may have an MSR instruction inlined, so halts have the last word. */
-		if (!fits(tally, kind) && count[KS_SITE_IMPOSSIBLE] > count[KS_SITE_UNTELLING] &&
-		    !(kind == KS_SITE_MSR && halts_fit(tally)) && has_expected_function(syms, kind))
+		/* Unlike HLT, an MSR access or a WFE may be inlined in any function. */
+		bool is_excused = kind != KS_SITE_HALT &&
+				  (fits(tally, kind) ||
+				   count[KS_SITE_IMPOSSIBLE] <= count[KS_SITE_UNTELLING] ||
+				   (kind == KS_SITE_MSR && halts_fit(tally)));
+
+		if (count[KS_SITE_IMPOSSIBLE] && !is_excused && has_expected_function(syms, kind))
 			return kind;
 	}
 	return KS_SITE_ANY;
@@ -328,8 +376,12 @@ static void judge_landmarks(const struct ks_kallsyms *syms, const struct landmar
 	if (wrong) {
 		refute(judgement, "it does not fit %s, which it puts in %s",
 		       ks_site_kind_name(wrong), tally.misfit[wrong]);
-	} else if (tally.expected && (!judgement->shift || tally.has_several || halts_fit(&tally) ||
-				      tracepoints_fit(&tally))) {
+	} else if (tally.moved_by) {
+		refute(judgement, "the kernel ran at two addresses, %" PRIu64 " MiB apart",
+		       tally.moved_by >> 20);
+	} else if (tally.highest && (address_is_proof(syms, judgement->shift) ||
+				     tally.highest - tally.lowest >= MIN_PROVING_SPREAD ||
+				     halts_fit(&tally) || tracepoints_fit(&tally))) {
 		judgement->verdict = KS_PROVED;
 		judgement->by_landmarks = true;
 	}
@@ -342,6 +394,40 @@ static void judge_sites(const struct ks_kallsyms *syms, const struct ks_kernel_e
 		judge_strays(syms, evidence, judgement);
 	if (judgement->verdict != KS_REFUTED)
 		judge_landmarks(syms, list, judgement);
+}
+
+/* ---- Samples at the entries of functions ---- */
+
+static void judge_entries(const struct ks_kallsyms *syms, const struct ks_kernel_evidence *evidence,
+			  struct ks_judgement *judgement)
+{
+	uint64_t text = text_of(syms), shift = judgement->shift;
+	uint64_t size = in_x86_image(text) && syms->etext ? syms->etext - text : 0;
+	KS_VEC(uint64_t) sampled = { 0 };
+
+	KS_MAP_FOR_EACH(site, &evidence->sites)
+		if (site_is(site, KS_SITE_ANY) && !site_is(site, KS_SITE_NESTED))
+			KS_VEC_PUSH(&sampled, site->key);
+
+	struct ks_entry_match match =
+		ks_match_function_entries(&syms->table, sampled.items, sampled.len, shift);
+
+	if (match.chance < PROVING_CHANCE &&
+	    (match.spread >= MIN_PROVING_SPREAD || address_is_proof(syms, shift))) {
+		judgement->verdict = KS_PROVED;
+		judgement->by_landmarks = true;
+	}
+	/* A boot whose text overlaps this one's would get wrong names from it. */
+	for (uint64_t by = X86_SHIFT_UNIT; by < KS_MIN(size, MAX_KERNEL_BYTES);
+	     by += X86_SHIFT_UNIT)
+		for (int is_below = 0; is_below < 2; is_below++)
+			if (ks_match_function_entries(&syms->table, sampled.items, sampled.len,
+						      is_below ? shift - by : shift + by)
+				    .chance < REFUTING_CHANCE)
+				refute(judgement,
+				       "samples fit a kernel that lay %" PRIu64 " MiB %s", by >> 20,
+				       is_below ? "lower" : "higher");
+	free(sampled.items);
 }
 
 /* ---- Finding where KASLR put the kernel ---- */
@@ -391,14 +477,15 @@ static uint64_t find_shift(const struct ks_kallsyms *syms,
 	return found;
 }
 
-struct ks_judgement ks_kernel_judge(const struct ks_kallsyms *symbols,
-				    const struct ks_kernel_evidence *evidence)
+static struct ks_judgement judge(const struct ks_kallsyms *symbols,
+				 const struct ks_kernel_evidence *evidence)
 {
 	struct ks_judgement judgement = judge_description(symbols, evidence);
 	bool is_same_build = evidence->build_id.len && symbols->build_id.len;
 	bool is_anchored = anchor_in(symbols, evidence);
 
-	if (judgement.verdict != KS_REFUTED && evidence->names && !(is_same_build && is_anchored))
+	if (judgement.verdict != KS_REFUTED && evidence->names &&
+	    (!is_same_build || !is_anchored || evidence->description_is_copied))
 		judge_names(symbols, evidence, &judgement);
 	/* What the sites suggest cannot overrule true names. */
 	if (judgement.verdict == KS_REFUTED || judgement.by_landmarks)
@@ -408,6 +495,8 @@ struct ks_judgement ks_kernel_judge(const struct ks_kallsyms *symbols,
 
 	list_landmarks(evidence, &list);
 	judge_sites(symbols, evidence, &list, &judgement);
+	if (judgement.verdict == KS_UNCHECKED)
+		judge_entries(symbols, evidence, &judgement);
 
 	uint64_t shift = is_anchored || judgement.verdict == KS_PROVED
 				 ? 0
@@ -415,4 +504,20 @@ struct ks_judgement ks_kernel_judge(const struct ks_kallsyms *symbols,
 
 	free(list.items);
 	return shift ? (struct ks_judgement){ KS_PROVED, shift, .by_landmarks = true } : judgement;
+}
+
+struct ks_judgement ks_kernel_judge(const struct ks_kallsyms *symbols,
+				    const struct ks_kernel_evidence *evidence)
+{
+	struct ks_judgement described = judge(symbols, evidence);
+
+	if (!evidence->description_is_copied || described.verdict == KS_PROVED)
+		return described;
+
+	/* The table may be right where the recorder's file was not. */
+	const struct ks_kernel_evidence seen = { .names = evidence->names,
+						 .sites = evidence->sites };
+	struct ks_judgement alone = judge(symbols, &seen);
+
+	return alone.verdict == KS_PROVED ? alone : described;
 }

@@ -22,9 +22,6 @@ bool ks_kernel_symbols_given(const struct ks_machines *machines, const struct ks
 /* Whether the recording was made on a machine of this one's name and kernel release. */
 bool ks_recorded_here(const struct ks_machines *machines);
 
-/* Whether a file of this machine was put in place after the recording, and so is another. */
-bool ks_changed_since_recording(const struct ks_machines *machines, const char *path);
-
 /* A search among the files of @dso's machine, with no path yet. Its strings are put in @arena. */
 struct ks_search ks_search_for(const struct ks_machines *machines, const struct ks_dso *dso,
 			       struct ks_arena *arena);

@@ -101,6 +101,7 @@ struct ks_dso *ks_machine_nested_code(struct ks_machines *machines, struct ks_ma
 static void drop_symbols(struct ks_dso *dso)
 {
 	ks_symtab_fini(&dso->recorded);
+	ks_symtab_fini(&dso->given);
 	ks_symtab_fini(&dso->of_reloads);
 	ks_symtab_fini(&dso->loaded);
 	free(KS_TAKE(dso->source));
@@ -114,6 +115,8 @@ void ks_kernel_drop_symbols(struct ks_kernel *kernel)
 	ks_maps_fini(&kernel->first_loads);
 	ks_map_fini(&kernel->alike_loads);
 	ks_map_fini(&kernel->unplaced_pages);
+	ks_map_fini(&kernel->stand_ins);
+	kernel->unknown = NULL;
 	free(KS_TAKE(kernel->loads.items));
 	kernel->loads.len = kernel->loads.cap = 0;
 	ks_kernel_evidence_fini(&kernel->evidence);

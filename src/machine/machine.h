@@ -11,6 +11,7 @@
 #include "base/string_pool.h"
 #include "machine/kernel_judge.h"
 #include "machine/maps.h"
+#include "perfdata/clock_marks.h"
 #include "perfdata/header.h"
 #include "symbols/kernel_file.h"
 
@@ -37,14 +38,25 @@ struct ks_dso {
 	struct ks_build_id build_id;
 	struct ks_mapping code; /* its latest executable mapping; all zeroes if there is none */
 	int32_t mapper_pid;	/* of the process that made that mapping */
+	struct ks_inode inode;	/* of that mapping's file */
 
 	/* Of a module. A load is alike if it has the same path and range. */
 	uint64_t loaded_ns;	     /* 0: before the recording */
+	uint64_t gone_ns;	     /* when other code first took a part of its range; or 0 */
 	struct ks_dso *first_alike;  /* NULL in the first one, and in a live session */
 	struct ks_symtab of_reloads; /* in the first one: what was recorded for the others */
 
+	/* These serve late_loads.c. */
+	struct ks_dso *displaced_by;
+	struct {
+		struct ks_dso *load; /* NULL unless this dso is a stand-in */
+		int32_t guest_pid;
+		uint64_t since_ns; /* the task's first sample; with no task, the end of the span */
+	} stands_for;
+
 	/* The rest belongs to names.c. */
 	struct ks_symtab recorded; /* what the recording itself carries */
+	struct ks_symtab given;	   /* the same, but from a user's file; see given_names.h */
 	struct ks_symtab loaded;
 	bool load_tried;
 	char *source;	    /* where the loaded symbols came from */
@@ -69,11 +81,14 @@ struct ks_kernel {
 	struct ks_maps first_loads;    /* at each address */
 	struct ks_map alike_loads;     /* the first of each path and range */
 	struct ks_map unplaced_pages;  /* the time of the first sample in each */
+	struct ks_map stand_ins;       /* see late_loads.h */
+	struct ks_dso *unknown;	       /* all ranges of which nothing is known; or NULL */
 	uint64_t last_load_ns;
 	bool has_recorded_names; /* in itself or in a module */
 
 	/* From the kernel's mapping record. The anchor is the symbol that shows the KASLR shift. */
 	bool described, inherited; /* inherited: from the default guest */
+	bool description_is_true;  /* it came from the running kernel, and not from a user's file */
 	const char *anchor;
 	uint64_t anchor_address, end;
 
@@ -83,7 +98,17 @@ struct ks_kernel {
 	struct ks_kernel_evidence evidence; /* only its sites are kept here */
 	uint64_t judged_news; /* of @evidence, when @symbols were judged; UINT64_MAX if for good */
 	enum ks_file_origin origin;
-	char *module_list; /* from where @own_symbols came, until it has been taken in */
+	enum ks_verdict verdict; /* on @symbols */
+	uint64_t doubt_due_ns;	 /* when a live session warns that they are still unchecked; or 0 */
+	char *module_list;	 /* from where @own_symbols came, until it has been taken in */
+
+	/* This belongs to given_names.c. */
+	struct {
+		const char *path; /* NULL unless the recording has names from such a file */
+		enum ks_verdict verdict;
+		uint32_t withdrawals;
+		bool is_noted;
+	} given;
 };
 
 struct ks_process {
@@ -126,6 +151,9 @@ struct ks_machine {
 	const char *release;	  /* of a guest's kernel; NULL unless recorded */
 	const char *obstacle;	  /* what kept the recorder from seeing all; or NULL */
 	struct ks_map spaces;	  /* a guest's processes, by the recorder's numbers */
+	/* Programs that are linked at fixed addresses overlap, unlike those that ASLR places. */
+	const char *fixed_program; /* the path of the first such; or NULL */
+	bool has_several_fixed_programs;
 	struct ks_kernel kernel;
 	struct ks_map threads, processes; /* the latest of each tid and pid */
 	struct ks_map dsos;		  /* the latest of each path */
@@ -154,7 +182,10 @@ struct ks_machines {
 	struct ks_symbol_options options;
 	const char *folder; /* of a recording in directory form; else NULL */
 	struct ks_notes *notes;
-	struct timespec written; /* the recording's file; all zeroes if it has none */
+	uint64_t written_ns; /* since 1970: when the recording's file was written; 0 if unknown */
+	struct ks_clock_mark clock; /* the latest; all zeroes if there was none */
+	uint64_t last_mapping_ns;
+	bool has_changed_files; /* a file got no build-id for that reason */
 	bool is_live;
 	bool kernel_is_upper_half; /* on this architecture, in a 64-bit Linux */
 
@@ -173,8 +204,11 @@ struct ks_machines {
 	struct ks_ints chosen_pids;
 	struct ks_strings chosen_vms;
 
-	/* Sets @ahead, if the recording has evidence that is not here and can be read again. */
-	void (*look_ahead)(void *context);
+	/*
+	 * Sets @ahead, if the recording can be read again and has more than is here: later records,
+	 * or with @for_sites also samples that were not taken as evidence.
+	 */
+	void (*look_ahead)(void *context, bool for_sites);
 	void *look_ahead_context;
 	struct ks_machines *ahead; /* these machines at the end of the recording; borrowed */
 	pthread_mutex_t judging;

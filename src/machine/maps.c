@@ -14,7 +14,7 @@ void ks_maps_copy(struct ks_maps *to, const struct ks_maps *from)
 	*to = (struct ks_maps){ items, from->len, from->len };
 }
 
-static size_t first_ending_after(const struct ks_maps *maps, uint64_t address)
+size_t ks_maps_first_ending_after(const struct ks_maps *maps, uint64_t address)
 {
 	size_t low = 0, high = maps->len;
 
@@ -31,7 +31,7 @@ static size_t first_ending_after(const struct ks_maps *maps, uint64_t address)
 
 uint64_t ks_maps_next_start(const struct ks_maps *maps, uint64_t address, uint64_t limit)
 {
-	size_t at = first_ending_after(maps, address);
+	size_t at = ks_maps_first_ending_after(maps, address);
 
 	at += at < maps->len && maps->items[at].start <= address;
 	return at < maps->len ? KS_MIN(maps->items[at].start, limit) : limit;
@@ -43,7 +43,7 @@ void ks_maps_insert(struct ks_maps *maps, struct ks_mapping mapping)
 		return;
 
 	/* Those from @first up to @last overlap, and give way to at most three pieces. */
-	size_t first = first_ending_after(maps, mapping.start), last = first, count = 0;
+	size_t first = ks_maps_first_ending_after(maps, mapping.start), last = first, count = 0;
 	struct ks_mapping pieces[3];
 
 	while (last < maps->len && maps->items[last].start < mapping.end)

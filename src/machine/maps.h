@@ -24,6 +24,9 @@ void ks_maps_insert(struct ks_maps *maps, struct ks_mapping mapping);
 /* Takes only those parts of its range that nothing else has. */
 void ks_maps_fill(struct ks_maps *maps, struct ks_mapping mapping);
 
+/* The index of the first mapping that ends above @address, or their number. */
+size_t ks_maps_first_ending_after(const struct ks_maps *maps, uint64_t address);
+
 /* Where the first mapping above @address starts, or @limit if that is lower. */
 uint64_t ks_maps_next_start(const struct ks_maps *maps, uint64_t address, uint64_t limit);
 

@@ -1,6 +1,8 @@
 #include "machine/modules.h"
 
 #include "base/text.h"
+#include "machine/late_loads.h"
+#include "perfdata/chunk.h"
 
 /* The recorder looks at a guest's modules well within this time of a sample that it cannot name. */
 #define ANNOUNCED_WITHIN_NS (2 * KS_NS_PER_S)
@@ -8,6 +10,11 @@
 /* These bound the work for one record. */
 #define MAX_UNPLACED_PAGES 4096
 #define MAX_LOADS_SEARCHED 4096
+#define MAX_FIRST_LOADS 8192
+/* Among more ranges than this, unknown ones are joined across the space between them. */
+#define MAX_EXACT_RANGES 1024
+/* A guest announces no unloads, so a live session forgets its oldest loads beyond this. */
+#define MAX_LIVE_RANGES 8192
 
 void ks_kernel_note_unplaced(struct ks_kernel *kernel, uint64_t address, uint64_t time_ns)
 {
@@ -58,11 +65,117 @@ static void link_reload(struct ks_kernel *kernel, struct ks_dso *dso)
 		ks_map_put(&kernel->alike_loads, key, dso);
 }
 
+struct ks_dso *ks_kernel_unknown_code(struct ks_machines *machines, struct ks_machine *machine)
+{
+	struct ks_kernel *kernel = &machine->kernel;
+
+	if (!kernel->unknown)
+		kernel->unknown =
+			ks_machine_new_dso(machines, machine, KS_DSO_MODULE, KS_UNKNOWN_CODE, NULL);
+	return kernel->unknown;
+}
+
+/* Tells the loads that lie in @load's range that @dso takes their place. */
+static void displace(const struct ks_machines *machines, struct ks_kernel *kernel,
+		     const struct ks_module_load *load, struct ks_dso *dso)
+{
+	const struct ks_maps *maps = &kernel->modules;
+
+	for (size_t at = ks_maps_first_ending_after(maps, load->start);
+	     at < maps->len && maps->items[at].start < load->end; at++) {
+		struct ks_dso *old = maps->items[at].dso;
+
+		if (old->kind != KS_DSO_MODULE || old == kernel->unknown || old->gone_ns)
+			continue;
+		old->gone_ns = load->time_ns;
+		if (ks_loads_may_be_late(machines) && dso != kernel->unknown &&
+		    (old->path != dso->path || old->code.start != load->start ||
+		     old->code.end != load->end))
+			old->displaced_by = dso;
+	}
+}
+
+/* Whether the space from @start to @end is sure to hold none of the kernel's image. */
+static bool is_clear_of_image(const struct ks_kernel *kernel, uint64_t start, uint64_t end)
+{
+	return kernel->anchor_address && (end <= kernel->anchor_address || start >= kernel->end);
+}
+
+static void mark_unknown(struct ks_machines *machines, struct ks_machine *machine, uint64_t start,
+			 uint64_t end)
+{
+	struct ks_dso *unknown = ks_kernel_unknown_code(machines, machine);
+	struct ks_kernel *kernel = &machine->kernel;
+	struct ks_maps *maps = &kernel->modules;
+
+	if (maps->len >= MAX_EXACT_RANGES) {
+		size_t first = ks_maps_first_ending_after(maps, start);
+		size_t last = ks_maps_first_ending_after(maps, end);
+		const struct ks_mapping *here = ks_maps_find(maps, start);
+		const struct ks_mapping *below = here && here->start < start ? here
+						 : first ? &maps->items[first - 1]
+							 : NULL;
+		const struct ks_mapping *above = last < maps->len ? &maps->items[last] : NULL;
+
+		if (below && below->dso == unknown && is_clear_of_image(kernel, below->start, end))
+			start = below->start;
+		if (above && above->dso == unknown && is_clear_of_image(kernel, start, above->end))
+			end = above->end;
+	}
+	ks_maps_insert(maps, (struct ks_mapping){ start, end, start, unknown });
+}
+
+/* BPF programs come and go far more often than modules, so they are forgotten first. */
+static bool is_staler(const struct ks_dso *a, const struct ks_dso *b, const char *bpf)
+{
+	return (a->path == bpf) != (b->path == bpf) ? a->path == bpf : a->loaded_ns < b->loaded_ns;
+}
+
+/* Returns whether there was a load to forget. */
+static bool forget_oldest_load(struct ks_machines *machines, struct ks_machine *machine)
+{
+	const char *bpf = ks_pool_string(&machines->strings, "[bpf]");
+	const struct ks_mapping *oldest = NULL;
+
+	KS_VEC_FOR_EACH(mapping, &machine->kernel.modules)
+		if (mapping->dso->loaded_ns &&
+		    (!oldest || is_staler(mapping->dso, oldest->dso, bpf)))
+			oldest = mapping;
+	if (oldest)
+		mark_unknown(machines, machine, oldest->start, oldest->end);
+	return oldest;
+}
+
+/* Samples that fell in @load's range before it was announced belong to @dso. */
+static void claim_earlier_samples(struct ks_kernel *kernel, const struct ks_module_load *load,
+				  struct ks_dso *dso)
+{
+	if (kernel->first_loads.len >= MAX_FIRST_LOADS)
+		return;
+	if (dso != kernel->dso && had_earlier_samples(kernel, load))
+		dso = kernel->dso;
+	ks_maps_fill(&kernel->first_loads,
+		     (struct ks_mapping){ load->start, load->end, load->start, dso });
+}
+
 struct ks_dso *ks_machine_load_module(struct ks_machines *machines, struct ks_machine *machine,
 				      struct ks_module_load load)
 {
 	struct ks_kernel *kernel = &machine->kernel;
-	struct ks_dso *dso = dso_for_load(machines, machine, &load);
+	bool is_unknown = !strcmp(load.path, KS_UNKNOWN_CODE);
+	struct ks_dso *dso = is_unknown ? ks_kernel_unknown_code(machines, machine)
+					: dso_for_load(machines, machine, &load);
+
+	if (load.time_ns)
+		displace(machines, kernel, &load, dso);
+	if (is_unknown) {
+		mark_unknown(machines, machine, load.start, load.end);
+		claim_earlier_samples(kernel, &load, kernel->dso);
+		return dso;
+	}
+	while (machines->is_live && machine != machines->host &&
+	       kernel->modules.len >= MAX_LIVE_RANGES && forget_oldest_load(machines, machine))
+		;
 
 	/* From Linux 6.4 on a listed size adds up parts that lie apart, and can cover the next. */
 	if (!load.time_ns)
@@ -71,37 +184,33 @@ struct ks_dso *ks_machine_load_module(struct ks_machines *machines, struct ks_ma
 	dso->loaded_ns = load.time_ns;
 	ks_maps_insert(&kernel->modules, dso->code);
 	KS_VEC_PUSH(&kernel->loads, dso);
-
-	struct ks_mapping first = dso->code;
-
 	if (!load.time_ns) {
-		ks_maps_insert(&kernel->first_loads, first);
+		ks_maps_insert(&kernel->first_loads, dso->code);
 		return dso;
 	}
 	/* The host's modules are listed from the start, so none of them becomes known late. */
-	if (machine == machines->host || had_earlier_samples(kernel, &load))
-		first.dso = kernel->dso;
-	ks_maps_fill(&kernel->first_loads, first);
+	claim_earlier_samples(kernel, &load, machine == machines->host ? kernel->dso : dso);
 	kernel->last_load_ns = load.time_ns;
 	if (!machines->is_live)
 		link_reload(kernel, dso);
 	return dso;
 }
 
-static void keep_timed_loads(struct ks_maps *maps)
+static void keep_timed_loads(const struct ks_kernel *kernel, struct ks_maps *maps)
 {
 	size_t kept = 0;
 
 	KS_VEC_FOR_EACH(mapping, maps)
-		if (mapping->dso->kind != KS_DSO_MODULE || mapping->dso->loaded_ns)
+		if (mapping->dso->kind != KS_DSO_MODULE || mapping->dso->loaded_ns ||
+		    mapping->dso == kernel->unknown)
 			maps->items[kept++] = *mapping;
 	maps->len = kept;
 }
 
 void ks_kernel_forget_listed_modules(struct ks_kernel *kernel)
 {
-	keep_timed_loads(&kernel->modules);
-	keep_timed_loads(&kernel->first_loads);
+	keep_timed_loads(kernel, &kernel->modules);
+	keep_timed_loads(kernel, &kernel->first_loads);
 }
 
 /* perf describes one "default" guest where it was given --guestkallsyms in place of a mount. */
@@ -132,16 +241,20 @@ struct ks_dso *ks_kernel_code_at(const struct ks_kernel *kernel, uint64_t addres
 {
 	const struct ks_mapping *now = ks_maps_find(&kernel->modules, address);
 
-	if (now && now->dso->kind == KS_DSO_MODULE && (!time_ns || now->dso->loaded_ns <= time_ns))
+	if (now && now->dso->kind == KS_DSO_MODULE &&
+	    (!time_ns || (now->dso != kernel->unknown && now->dso->loaded_ns <= time_ns)))
 		return now->dso;
 	for (size_t age = 1; now && age <= KS_MIN(kernel->loads.len, MAX_LOADS_SEARCHED); age++) {
 		struct ks_dso *load = kernel->loads.items[kernel->loads.len - age];
 
 		if (load->loaded_ns <= time_ns && address >= load->code.start &&
 		    address < load->code.end)
-			return load;
+			return kernel->unknown && load->gone_ns && load->gone_ns <= time_ns &&
+					       now->dso != load
+				       ? kernel->unknown
+				       : load;
 	}
-	return kernel->dso;
+	return now && now->dso == kernel->unknown ? kernel->unknown : kernel->dso;
 }
 
 /* The kernel calls it "bpf_prog_", its tag of 16 digits, and its name if it has one. */

@@ -18,6 +18,9 @@ struct ks_module_load {
 struct ks_dso *ks_machine_load_module(struct ks_machines *machines, struct ks_machine *machine,
 				      struct ks_module_load load);
 
+/* Stands for all code beside the image of which nothing is known. It has no names. */
+struct ks_dso *ks_kernel_unknown_code(struct ks_machines *machines, struct ks_machine *machine);
+
 /* Takes away those that came as a list, since it has turned out to be of another boot. */
 void ks_kernel_forget_listed_modules(struct ks_kernel *kernel);
 

@@ -1,10 +1,12 @@
 #include "machine/names.h"
 
+#include "base/clock.h"
 #include "base/parallel.h"
+#include "machine/given_names.h"
 #include "machine/kernel_fit.h"
+#include "machine/late_loads.h"
 #include "machine/loaders.h"
 #include "machine/modules.h"
-#include "perfdata/chunk.h"
 #include "symbols/demangle.h"
 
 #define MODULE_ALIGNMENT 4096
@@ -89,8 +91,20 @@ static void note_outcome(struct ks_machines *machines, const struct ks_dso *dso)
 
 	if (dso->source)
 		ks_detail(machines->notes, "symbols for %s: %s", what, dso->source);
-	if (dso->doubt)
+	if (dso->doubt &&
+	    !(dso->kind == KS_DSO_KERNEL && dso->source && machine->kernel.doubt_due_ns))
 		note_doubt(machines, dso);
+}
+
+static void reconsider(struct ks_machines *machines, struct ks_machine *machine)
+{
+	struct ks_kernel *kernel = &machine->kernel;
+	bool is_due = kernel->doubt_due_ns && ks_clock_ns(CLOCK_MONOTONIC) >= kernel->doubt_due_ns;
+
+	if (is_due)
+		kernel->doubt_due_ns = 0;
+	if (ks_machine_judge_again(machines, machine) || is_due)
+		note_outcome(machines, kernel->dso);
 }
 
 void ks_dsos_load(struct ks_machines *machines, struct ks_dso **dsos, size_t count)
@@ -248,8 +262,7 @@ static bool name_from_module_file(struct ks_machines *machines, struct ks_place 
 	struct ks_dso *module = place.dso;
 
 	if (!module->machine->kernel.dso->load_tried || module->recorded.symbols.len ||
-	    !strcmp(module->path, KS_UNKNOWN_CODE) ||
-	    (module_number(module) && !is_newer_than_symbols(module)))
+	    module->given.symbols.len || (module_number(module) && !is_newer_than_symbols(module)))
 		return false;
 	if (!module->load_tried)
 		ks_dsos_load(machines, &module, 1);
@@ -271,17 +284,35 @@ static const struct ks_symbol *find_recorded_in_module(struct ks_dso *module, ui
 	return symbol || module->loaded_ns ? symbol : find_recorded(kernel->dso, address);
 }
 
+/* Names from the recorder's file come before true ones if it was proved, and else come last. */
+static const struct ks_symbol *find_stored(struct ks_machines *machines, struct ks_place place)
+{
+	struct ks_dso *dso = place.dso;
+	const struct ks_symbol *symbol = ks_given_names_find(machines, dso, place.address, true);
+
+	if (!symbol)
+		symbol = dso->kind == KS_DSO_MODULE ? find_recorded_in_module(dso, place.address)
+						    : find_recorded(dso, place.address);
+	/* A file that the user names now takes the place of an unproved one altogether. */
+	if (!symbol && !dso->machine->kernel.symbols)
+		symbol = ks_given_names_find(machines, dso, place.address, false);
+	return symbol;
+}
+
 static bool find_name(struct ks_machines *machines, struct ks_place place, struct ks_name *name)
 {
 	struct ks_dso *dso = place.dso;
+	const struct ks_kernel *kernel = &dso->machine->kernel;
 
+	if (dso == kernel->unknown)
+		return false;
 	if (dso->kind == KS_DSO_MODULE)
 		return name_in_module(machines, place, name) ||
-		       take_symbol(name, find_recorded_in_module(dso, place.address), 0) ||
+		       take_symbol(name, find_stored(machines, place), 0) ||
 		       name_from_module_file(machines, place, name);
-	if (dso->kind == KS_DSO_KERNEL && dso->machine->kernel.symbols &&
-	    name_in_kernel(machines, place, name))
-		return true;
+	if (dso->kind == KS_DSO_KERNEL)
+		return (kernel->symbols && name_in_kernel(machines, place, name)) ||
+		       take_symbol(name, find_stored(machines, place), 0);
 	return take_symbol(name,
 			   find_recorded(dso, place.address)
 				   ?: ks_symtab_find(&dso->loaded, place.address),
@@ -310,9 +341,11 @@ struct ks_name ks_place_name(struct ks_machines *machines, struct ks_place place
 
 	if (unloaded)
 		ks_dsos_load(machines, &unloaded, 1);
-	else if (symbol_holder(place.dso)->kind == KS_DSO_KERNEL &&
-		 ks_machine_judge_again(machines, place.dso->machine))
-		note_outcome(machines, place.dso->machine->kernel.dso);
+	else if (symbol_holder(place.dso)->kind == KS_DSO_KERNEL)
+		reconsider(machines, place.dso->machine);
+	if (place.dso->stands_for.load)
+		place.dso = ks_late_load_decide(place.dso, place.address)
+				    ?: ks_kernel_unknown_code(machines, place.dso->machine);
 	/* A module can become known after a sample in it was placed. */
 	if (place.dso->kind == KS_DSO_KERNEL)
 		place.dso = ks_kernel_late_code(&place.dso->machine->kernel, place.address);

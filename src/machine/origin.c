@@ -1,6 +1,7 @@
 #include "machine/origin.h"
 
 #include "kvm/binding.h"
+#include "machine/late_loads.h"
 #include "machine/modules.h"
 #include "machine/names.h"
 
@@ -95,8 +96,8 @@ static bool is_beside_image(const struct ks_kernel *kernel, uint64_t ip)
 	       ip - kernel->anchor_address >= kernel->end - kernel->anchor_address;
 }
 
-static inline struct ks_frame locate(const struct ks_machines *machines,
-				     const struct ks_origin *origin, enum ks_mode mode, uint64_t ip)
+static inline struct ks_frame locate(struct ks_machines *machines, const struct ks_origin *origin,
+				     enum ks_mode mode, uint64_t ip)
 {
 	struct ks_frame frame = { .place.address = ip, .ip = ip, .mode = mode };
 	const struct ks_maps *maps = NULL;
@@ -122,6 +123,9 @@ static inline struct ks_frame locate(const struct ks_machines *machines,
 	else if (mode == KS_MODE_GUEST_KERNEL &&
 		 KS_UNLIKELY(is_beside_image(&origin->machine->kernel, ip)))
 		ks_kernel_note_unplaced(&origin->machine->kernel, ip, origin->time_ns);
+	if (mode == KS_MODE_GUEST_KERNEL && mapping && mapping->dso->loaded_ns &&
+	    ks_loads_may_be_late(machines))
+		frame.place.dso = ks_late_load_stand_in(machines, mapping->dso, origin);
 	return frame;
 }
 
@@ -148,6 +152,21 @@ static void set_guest_task(struct ks_origin *origin, const struct ks_thread *tas
 	origin->guest_pid = task->process->pid;
 	origin->guest_comm = task->comm;
 	origin->user_maps = &task->process->maps;
+}
+
+/*
+ * A tracepoint of the host that interrupts a guest gets that guest's mode and address. The task is
+ * still that of an earlier sample, and may be another by now. An address in that task's code is in
+ * that code all the same, unless other programs are known to lie at the same addresses.
+ */
+static void set_interrupted_task(struct ks_origin *origin, const struct ks_event *sample)
+{
+	const struct ks_thread *task = origin->thread->guest_task;
+
+	if (sample->attr->perf.type != PERF_TYPE_TRACEPOINT)
+		set_guest_task(origin, task);
+	else if (sample->sample.ip > UINT32_MAX || !origin->machine->has_several_fixed_programs)
+		origin->user_maps = &task->process->maps;
 }
 
 /* What a guest recorded as its own kernel and user space is a guest's to the host. */
@@ -227,13 +246,8 @@ void ks_origin_of_sample(struct ks_machines *machines, const struct ks_event *sa
 			ks_machine_inherit_kernel(machines, vm);
 		origin->machine = vm;
 		origin->user_maps = NULL;
-		/*
-		 * A tracepoint of the host that interrupts a guest gets that guest's mode and
-		 * address. The task is still that of an earlier sample, and may be another by now.
-		 */
-		if (KS_UNLIKELY(thread->guest_task) &&
-		    sample->attr->perf.type != PERF_TYPE_TRACEPOINT)
-			set_guest_task(origin, thread->guest_task);
+		if (KS_UNLIKELY(thread->guest_task))
+			set_interrupted_task(origin, sample);
 		if (KS_LIKELY(!machines->options.guest_code))
 			mode = guest_mode(machines, vm, mode, sample->sample.ip, is_exit);
 		/* Where KVM marks the exits of nested guests, those never come here. */

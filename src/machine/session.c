@@ -21,7 +21,7 @@ static struct ks_session *new_session(struct ks_recording *recording,
 	/* The rings would overflow while we waited for a server. */
 	session->machines->options.offline |= ks_recording_is_live(recording);
 	session->machines->is_live = ks_recording_is_live(recording);
-	session->machines->written = ks_recording_written(recording);
+	session->machines->written_ns = ks_recording_written_ns(recording);
 	session->machines->gathers_for_host = for_host;
 	session->gathers_evidence = for_host || for_guests;
 	session->witness = ks_witness_new(session->machines, session->gathers_evidence);
@@ -29,18 +29,19 @@ static struct ks_session *new_session(struct ks_recording *recording,
 	return session;
 }
 
-static bool has_all_evidence(const struct ks_session *session)
+static bool has_all_evidence(const struct ks_session *session, bool for_sites)
 {
-	return session->gathers_evidence && ks_recording_is_at_end(session->recording);
+	return (session->gathers_evidence || !for_sites) &&
+	       ks_recording_is_at_end(session->recording);
 }
 
 /* Reads the whole recording once more, for a file of symbols that is in doubt. */
-static void look_ahead(void *context)
+static void look_ahead(void *context, bool for_sites)
 {
 	struct ks_session *session = context;
 	struct ks_recording *again;
 
-	if (session->has_looked_ahead || has_all_evidence(session))
+	if (session->has_looked_ahead || has_all_evidence(session, for_sites))
 		return;
 	session->has_looked_ahead = true;
 	if (ks_recording_reopen(session->recording, &again, NULL))

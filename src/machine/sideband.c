@@ -57,7 +57,12 @@ static void apply_kernel_mmap(struct ks_machines *machines, struct ks_machine *m
 		/* Modules that came with another address of the kernel are of another boot. */
 		if (kernel->described && kernel->anchor_address != mmap->pgoff && ev->time_ns)
 			ks_kernel_forget_listed_modules(kernel);
-		kernel->evidence.news = 2 * kernel->evidence.news + 1;
+		ks_kernel_evidence_mark_decisive(&kernel->evidence);
+		/* Our recorder reads RAM after any file. A guest's own perf read its own kernel.
+		 */
+		kernel->description_is_true = (machines->header->format_version && ev->time_ns) ||
+					      machine->release ||
+					      ks_event_guest_id(machines->header, ev);
 		kernel->described = true;
 		kernel->inherited = false;
 		kernel->anchor = ks_pool_string(&machines->strings, bracket ? bracket + 1 : "");
@@ -95,6 +100,8 @@ static void apply_user_mmap(struct ks_machines *machines, struct ks_machine *mac
 	if (is_code) {
 		mapping.dso->code = mapping;
 		mapping.dso->mapper_pid = mmap->pid;
+		mapping.dso->inode = mmap->inode;
+		machines->last_mapping_ns = KS_MAX(machines->last_mapping_ns, ev->time_ns);
 	}
 	ks_maps_insert(&ks_machine_thread(machines, machine, mmap->pid, mmap->tid)->process->maps,
 		       mapping);

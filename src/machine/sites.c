@@ -40,8 +40,7 @@ static const struct {
 				      "panic", "secondary", "kpti", "smmu", "bpf") },
 	[KS_SITE_ARM64_SYSTEM] = { .expected = WORDS("smccc_hvc", "gic_ipi_send",
 						     "gic_raise_softirq") },
-	/* A tracepoint has a function of its own if it has several listeners, or was not inlined.
-	 */
+	/* A tracepoint with several listeners, or one not inlined, fires in a trace function. */
 	[KS_SITE_KFREE] = { .possible = WORDS("trace") },
 	[KS_SITE_PAGE_ALLOC] = { WORDS("__alloc_pages", "__alloc_frozen_pages"),
 				 WORDS("trace", "alloc") },

@@ -42,9 +42,11 @@ void ks_sweep_keep_machine(struct ks_sweep *sweep, const struct ks_machine *mach
 		return;
 
 	const struct ks_kernel *kernel = &machine->kernel;
-	const char *const texts[] = { machine->name,	 machine->vmm,	 machine->release,
-				      machine->obstacle, kernel->anchor, kernel->dso->path,
-				      kernel->dso->name };
+	const char *const texts[] = {
+		machine->name,	   machine->vmm,       machine->release,
+		machine->obstacle, kernel->anchor,     kernel->dso->path,
+		kernel->dso->name, kernel->given.path, machine->fixed_program
+	};
 
 	for (size_t i = 0; i < KS_ARRAY_LEN(texts); i++)
 		ks_sweep_keep_string(sweep, texts[i]);
@@ -65,12 +67,16 @@ void ks_sweep_keep_dso(struct ks_sweep *sweep, const struct ks_dso *dso)
 	ks_sweep_keep_string(sweep, dso->name);
 	KS_VEC_FOR_EACH(symbol, &dso->recorded.symbols)
 		ks_sweep_keep_string(sweep, symbol->name);
+	KS_VEC_FOR_EACH(symbol, &dso->given.symbols)
+		ks_sweep_keep_string(sweep, symbol->name);
 	ks_sweep_keep_machine(sweep, dso->machine);
 	/* A kernel and its modules are named together. */
-	if (dso->kind == KS_DSO_MODULE)
+	if (dso->kind == KS_DSO_MODULE) {
 		ks_sweep_keep_dso(sweep, dso->machine->kernel.dso);
-	else if (dso->kind == KS_DSO_KERNEL)
+	} else if (dso->kind == KS_DSO_KERNEL) {
 		keep_mapped(sweep, &dso->machine->kernel.modules);
+		ks_sweep_keep_dso(sweep, dso->machine->kernel.unknown);
+	}
 }
 
 /* ---- What still runs, and so needs all that it has ---- */

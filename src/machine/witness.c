@@ -3,7 +3,11 @@
 #include "kvm/binding.h"
 #include "machine/modules.h"
 
-/* So many samples are all counted. After them, one that repeats a recent one is passed over. */
+/*
+ * The first COUNTED_SAMPLES samples are all evidence. From then on, to keep reading fast, one that
+ * repeats a recent address is ignored. In a file without exits, SKIPPED_SAMPLES are then also
+ * skipped after each one that is looked at, until a new VM appears.
+ */
 #define COUNTED_SAMPLES 65536
 #define SKIPPED_SAMPLES 30
 #define RECENT_SITES 8192

@@ -242,3 +242,23 @@ struct ks_guest_state_chunk ks_guest_state_chunk_get(struct ks_cursor *body)
 	state.obstacle = ks_cursor_string(body);
 	return state;
 }
+
+void ks_verdict_chunk_put(struct ks_buf *out, const struct ks_verdict_chunk *chunk)
+{
+	ks_buf_s32(out, chunk->machine_pid);
+	ks_buf_u32(out, chunk->boot);
+	ks_buf_u64(out, chunk->start_time_ns);
+	ks_buf_u8(out, chunk->verdict);
+	ks_buf_put(out, chunk->path, strlen(chunk->path) + 1);
+}
+
+struct ks_verdict_chunk ks_verdict_chunk_get(struct ks_cursor *body)
+{
+	struct ks_verdict_chunk chunk = { .machine_pid = ks_cursor_s32(body) };
+
+	chunk.boot = ks_cursor_u32(body);
+	chunk.start_time_ns = ks_cursor_u64(body);
+	chunk.verdict = ks_cursor_u8(body);
+	chunk.path = ks_cursor_string(body);
+	return chunk;
+}

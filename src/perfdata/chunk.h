@@ -6,7 +6,7 @@
 #pragma once
 #include "perfdata/encode.h"
 
-#define KS_FORMAT_VERSION 1
+#define KS_FORMAT_VERSION 2
 /* The most that a body may hold. */
 #define KS_MAX_CHUNK_BYTES 60000
 
@@ -27,6 +27,8 @@ enum ks_chunk_kind {
 	KS_CHUNK_THROTTLE = 19,
 	KS_CHUNK_TSC = 20,
 	KS_CHUNK_CLOCK = 21,
+	KS_CHUNK_VERDICT = 28,
+	KS_CHUNK_WRITTEN = 29,
 };
 
 /* @record is an EVENT_UPDATE. If it is a chunk, its time goes to *time_ns. */
@@ -72,6 +74,19 @@ struct ks_chunk_symbols {
 void ks_symbols_chunks_encode(struct ks_buf *out, struct ks_symbols_chunk head,
 			      const struct ks_chunk_symbols *symbols, uint64_t id,
 			      uint64_t time_ns);
+
+/* What the recorder has found out about the file that the user gave for a kernel. */
+struct ks_verdict_chunk {
+	int32_t machine_pid;
+	uint32_t boot;
+	uint64_t start_time_ns;
+	uint8_t verdict; /* an enum ks_verdict */
+	const char *path;
+};
+
+void ks_verdict_chunk_put(struct ks_buf *out, const struct ks_verdict_chunk *chunk);
+/* Check the cursor after it. */
+struct ks_verdict_chunk ks_verdict_chunk_get(struct ks_cursor *body);
 
 /* What a vCPU's samples ran, from now on. */
 struct ks_guest_task_chunk {

@@ -26,10 +26,17 @@ static void decode_mmap2(struct ks_cursor *body, struct ks_event *ev)
 	decode_mapping(body, &ev->mmap);
 
 	/* Device and inode, or in their place a build-id. */
-	const uint8_t *identity = ks_cursor_bytes(body, 24);
+	if (ev->misc & PERF_RECORD_MISC_MMAP_BUILD_ID) {
+		const uint8_t *identity = ks_cursor_bytes(body, 24);
 
-	if (identity && ev->misc & PERF_RECORD_MISC_MMAP_BUILD_ID)
-		ev->mmap.build_id = ks_build_id_of(identity + 4, identity[0]);
+		if (identity)
+			ev->mmap.build_id = ks_build_id_of(identity + 4, identity[0]);
+	} else {
+		ev->mmap.inode.major = ks_cursor_u32(body);
+		ev->mmap.inode.minor = ks_cursor_u32(body);
+		ev->mmap.inode.number = ks_cursor_u64(body);
+		ev->mmap.inode.generation = ks_cursor_u64(body);
+	}
 	ev->mmap.prot = ks_cursor_u32(body);
 	ev->mmap.flags = ks_cursor_u32(body);
 	ev->mmap.path = ks_cursor_string(body);

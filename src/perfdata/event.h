@@ -12,12 +12,19 @@ struct ks_sample {
 	struct ks_span rest;	  /* the fields after PERF_SAMPLE_RAW */
 };
 
+/* All zeroes if unknown. A mapping that a tool has read in /proc has no generation. */
+struct ks_inode {
+	uint32_t major, minor;
+	uint64_t number, generation;
+};
+
 struct ks_mmap {
 	int32_t pid, tid;
 	uint64_t start, len, pgoff;
 	uint32_t prot, flags;
 	struct ks_build_id build_id;
 	const char *path;
+	struct ks_inode inode;
 };
 
 /* COMM, FORK and EXIT. */

@@ -108,8 +108,8 @@ const char *ks_recording_name(const struct ks_recording *rec);
 /* NULL unless it is in directory form. */
 const char *ks_recording_folder(const struct ks_recording *rec);
 
-/* When its file was last written; all zeroes for a stream. */
-struct timespec ks_recording_written(const struct ks_recording *rec);
+/* When its file was last written, since 1970; 0 for a stream. */
+uint64_t ks_recording_written_ns(const struct ks_recording *rec);
 
 bool ks_recording_can_reopen(const struct ks_recording *rec);
 /* Whether ks_recording_next() has yielded all that there will ever be. */

@@ -156,13 +156,13 @@ bool ks_recording_can_reopen(const struct ks_recording *rec)
 	return rec->whole.seekable;
 }
 
-struct timespec ks_recording_written(const struct ks_recording *rec)
+uint64_t ks_recording_written_ns(const struct ks_recording *rec)
 {
 	struct stat st;
 
 	if (!rec->fds.len || fstat(rec->fds.items[0], &st) || !S_ISREG(st.st_mode))
-		return (struct timespec){ 0 };
-	return st.st_mtim;
+		return 0;
+	return (uint64_t)st.st_mtim.tv_sec * KS_NS_PER_S + (uint64_t)st.st_mtim.tv_nsec;
 }
 
 bool ks_recording_is_at_end(const struct ks_recording *rec)

@@ -68,7 +68,8 @@ def test_kallsyms_however_it_was_saved(tmp_path, form):
     path = record(tmp_path, [TEXT + KASLR + 0x110, MODULE + 0x8008], text=TEXT + KASLR,
                   modules=[(MODULE + 0x8000, 0x1000, "[xfs]")])
     rows, warnings = report(path, "--guestkallsyms", write(tmp_path / "k", content))
-    assert ({row["symbol"] for row in rows}, warnings) == ({"first", "xfs_read"}, "")
+    assert {row["symbol"] for row in rows} == {"first", "xfs_read"}
+    assert warnings == report(path, "--guestkallsyms", write(tmp_path / "k", CLEAN))[1]
 
 
 def test_kallsyms_from_a_pipe(tmp_path):
@@ -155,9 +156,9 @@ def test_perfs_cache_may_hold_the_kernel_of_the_machine_that_read_the_recording(
 def test_a_padded_text_size_does_not_show_the_same_kernel(tmp_path, size, doubted):
     rec = Recording()
     clock = rec.event()
-    rec.kernel(0, TEXT + KASLR, size)
-    rec.sample(clock, 1, 10, ip=TEXT + KASLR + 0x110, mode=GUEST_KERNEL)
-    rows, warnings = report(rec.save(tmp_path), "--guestkallsyms",
+    rec.kernel(-1, TEXT + KASLR, size)
+    rec.sample(clock, 1, 10, ip=TEXT + KASLR + 0x110)
+    rows, warnings = report(rec.save(tmp_path), "--kallsyms",
                             write(tmp_path / "k", kallsyms(TEXT, ["first"], size)))
     assert (rows[0]["symbol"], "unchecked" in warnings) == ("first", doubted)
 
@@ -183,8 +184,8 @@ def test_in_our_recordings_a_guest_may_run_the_hosts_kernel(tmp_path, vmlinux):
     rec.chunk(1, "I", 1)
     rec.build_id(-1, "[kernel.kallsyms]", GUEST_ID, KERNEL)
     rec.build_id(10, "[kernel.kallsyms]", GUEST_ID, GUEST_KERNEL)
-    rec.kernel(10, TEXT + KASLR, 2**64 - 1 - TEXT - KASLR)
-    rec.sample(clock, 1, 10, ip=TEXT + KASLR + 0x110, mode=GUEST_KERNEL)
+    rec.kernel(10, TEXT + KASLR, 2**64 - 1 - TEXT - KASLR, time=1)
+    rec.sample(clock, 2, 10, ip=TEXT + KASLR + 0x110, mode=GUEST_KERNEL)
     rec.chunk(2)
     rows, warnings = report(rec.save(tmp_path), "--guestvmlinux", vmlinux)
     assert (rows[0]["symbol"], warnings) == ("first", "")

@@ -7,7 +7,7 @@ from support.exits import VCPU0, VM, Svm
 from support.kmem import MODULE as HOST_MODULE
 from support.kmem import Allocations
 from support.recording import GUEST_KERNEL, GUEST_USER, KERNEL, Recording, kallsyms
-from support.tool import as_json, kvmscope, samples_by, write
+from support.tool import SHARED, as_json, kvmscope, needs_shared, samples_by, write
 
 BEGIN, END, SYMBOLS, TASK, MAPPING, UNMAPPING = 1, 2, 6, 7, 8, 10
 KSYMBOL, UNREGISTER = 17, 1
@@ -27,11 +27,12 @@ def put_names(recording, pid, functions, time, path="[kernel]"):
 class Kernel(Recording):
     """What the recorder writes of the kernel of the host (-1) or of a VM."""
 
-    def __init__(self, pid):
+    def __init__(self, pid, version=2):
         super().__init__()
         self.clock, self.pid, self.now = self.event(), pid, SECOND
+        self.programs = 0
         self.mode = KERNEL if pid < 0 else GUEST_KERNEL
-        self.chunk(BEGIN, "I", 1)
+        self.chunk(BEGIN, "I", version)
         self.kernel(pid, TEXT, 0x100000)
         self.names((TEXT + 0x100, 0x100, "idle"))
 
@@ -50,6 +51,17 @@ class Kernel(Recording):
         for _ in range(count):
             self.sample(self.clock, self.wait(), VM, VCPU0, ip=base + offset,
                         mode=mode or self.mode)
+
+    def task(self, pid):
+        self.chunk(TASK, "iiiiI5sB", VM, VCPU0, pid, pid, pid, b"task", 0, time=self.wait())
+
+    def program(self, name, base):
+        """A new task runs a program of one function."""
+        self.programs += 1
+        self.task(6 + self.programs)
+        self.chunk(MAPPING, "iIQQQ21x32s", VM, 6 + self.programs, base, base + 0x1000, 0,
+                   f"/{name}".encode(), time=self.wait())
+        put_names(self, VM, [(0, 0x100, name)], self.now, f"/{name}")
 
     def counted(self, folder, *options):
         """Samples by function, on which every command must agree."""
@@ -209,3 +221,61 @@ def test_a_tracepoint_that_interrupts_a_guest_has_no_guest_task(tmp_path):
                      "-F", "guest_comm,event,sym").stdout
     assert [line.split() for line in shown.splitlines()] == [
         ["task", "cpu-clock:", "idle"], ["-", "sched:sched_wakeup:", "idle"]]
+
+
+@pytest.mark.parametrize("programs, base, name", [
+    (["one"], CODE, "one"), (["one", "two"], CODE, "[unknown]"),
+    (["one", "two"], 0x555555554000, "two")])
+def test_such_a_tracepoint_has_a_place_unless_programs_share_it(tmp_path, programs, base, name):
+    kernel = Kernel(VM)
+    wakeup = kernel.tracepoint("sched:sched_wakeup", {"pid": "i"})
+    for program in programs:
+        kernel.program(program, base)
+    kernel.sample(wakeup, kernel.wait(), VM, VCPU0, ip=base + 8, mode=GUEST_USER)
+    kernel.chunk(END)
+    assert kvmscope("script", "-i", kernel.save(tmp_path), "-F", "guest_comm,sym"
+                    ).stdout.split() == ["-", name]
+
+
+def test_in_format_1_the_task_decides_shortly_before_a_load(tmp_path):
+    kernel = Kernel(VM, version=1)
+    kernel.load("one", (0, 0x400, "one_work"))
+    for pid, count, seconds in (7, 1, 9), (7, 2, 0), (8, 4, 0), (9, 8, 1):
+        kernel.task(pid)
+        kernel.run(0x200, count)
+        kernel.wait(seconds * SECOND)
+    kernel.load("two", (0x10, 0x400, "two_work"))
+    kernel.wait(SECOND)
+    kernel.task(9)
+    kernel.run(0x200, 16)
+    assert kernel.counted(tmp_path) == {"one_work": 1 + 2, None: 4, "two_work": 8 + 16}
+
+
+@pytest.mark.parametrize("version, expected", [
+    (1, {"one_work": 1, None: 2, "two_work": 4}), (2, {"one_work": 3, "two_work": 4})])
+def test_exits_shortly_before_a_load_have_no_task_to_decide(tmp_path, version, expected):
+    exits = Svm()
+    exits.chunk(BEGIN, "I", version)
+    for name, times in ("one", 1), (None, 2), ("two", 4):
+        if name:
+            exits.mmap(VM, MODULE, 0x1000, f"[{name}]", mode=GUEST_KERNEL, time=exits.now + 1)
+            put_names(exits, VM, [(MODULE, 0x400, f"{name}_work")], exits.now + 1)
+        exits.run(0x7b, 100, rip=MODULE + 0x200, times=times)
+        exits.now += 9 * SECOND if name else SECOND
+    exits.chunk(END)
+    rows = as_json("stat", "report", "-i", exits.save(tmp_path), "--by", "guest-sym")["rows"]
+    assert {row["symbol"]: row["count"] for row in rows} == expected
+
+
+@needs_shared
+def test_a_real_swap_of_two_modules():
+    path = SHARED.parent / "faults/module-swap-once.data"
+    report = samples_by(("guest_comm", "symbol"), "-i", path, "-s", "guest-comm,sym")
+    script = collections.Counter(
+        tuple(line.split()) for line in
+        kvmscope("script", "-i", path, "-G", "-F", "guest_comm,sym").stdout.splitlines())
+    for counts in report, script:
+        assert counts["rmd160", "rmd160_transform"] >= 638
+        assert counts["wp512", "wp512_process_buffer"] + counts["wp512", "wp512_update"] == 847
+        assert not [(task, name) for task, name in counts if task in ("rmd160", "wp512")
+                    and (name or "").startswith("wp512" if task == "rmd160" else "rmd160")]

@@ -123,11 +123,12 @@ class Recording:
     def end_task(self, pid, tid, time):
         self.add_stamped(EXIT, self.pack("iiiiQ", pid, pid, tid, tid, time), 0, time)
 
-    def kernel(self, pid, text, size):
-        """The kernel of the host (-1), of the default guest (0), or of a VM."""
+    def kernel(self, pid, text, size, time=0):
+        """The kernel of the host (-1), of the default guest (0), or of a VM; timed if from RAM."""
         name = {-1: "kernel.kallsyms", 0: "guest.kernel.kallsyms"}.get(
             pid, f"guest.kernel.kallsyms.{pid}")
-        self.mmap(pid, text, size, f"[{name}]_text", text, KERNEL if pid < 0 else GUEST_KERNEL)
+        self.mmap(pid, text, size, f"[{name}]_text", text, KERNEL if pid < 0 else GUEST_KERNEL,
+                  time)
 
     def build_id(self, pid, path, build_id, mode):
         entry = self.pack("i20sB3x", pid, build_id, len(build_id)) + c_string(path)

@@ -1,5 +1,7 @@
 #include "analysis/inject/inject.h"
 
+#include <sys/stat.h>
+
 #include "analysis/inject/seen_pages.h"
 #include "perfdata/chunk.h"
 
@@ -9,10 +11,44 @@ struct injection {
 	struct ks_id_injector *ids;
 	struct ks_seen_pages *seen;
 	struct ks_buf added; /* to go before the record at hand */
+	const struct ks_machines *machines;
+	bool is_dated;
 };
+
+/*
+ * A reader knows by the time of the input's file that a program has changed since. Once one has,
+ * the output holds that time in a chunk, which a pipe or a copy does not lose.
+ */
+static KS_NOINLINE void add_date(struct injection *job)
+{
+	const struct ks_attr *attr = job->machines->header->attrs.list.items[0];
+
+	job->is_dated = true;
+	if (!attr->ids.len || !job->machines->written_ns)
+		return;
+
+	size_t start = ks_chunk_begin(&job->added, KS_CHUNK_WRITTEN, attr->ids.items[0], 0);
+
+	ks_buf_u64(&job->added, job->machines->written_ns);
+	ks_encode_end(&job->added, start, NULL);
+}
+
+/* A plain copy looks at no program, so its file takes over the time of the input. */
+static void keep_file_time(int fd, uint64_t written_ns)
+{
+	const struct timespec times[] = {
+		{ .tv_nsec = UTIME_OMIT },
+		{ (time_t)(written_ns / KS_NS_PER_S), (long)(written_ns % KS_NS_PER_S) },
+	};
+
+	if (written_ns)
+		futimens(fd, times);
+}
 
 static inline int copy(struct injection *job, const struct ks_event *ev, struct ks_error *err)
 {
+	if (KS_UNLIKELY(job->machines->has_changed_files) && !job->is_dated)
+		add_date(job);
 	if (KS_UNLIKELY(job->added.len))
 		KS_TRY(ks_rewriter_add(job->rewriter, &job->added, err));
 	if (job->options->join)
@@ -91,7 +127,10 @@ static int run(struct injection *job, struct ks_session *session, struct ks_erro
 		KS_TRY(ks_join_finish(job->options->join, job->rewriter, err));
 	if (ks_id_injector_feature(job->ids, &job->added))
 		ks_rewriter_set_feature(job->rewriter, KS_FEATURE_BUILD_ID, &job->added);
-	return ks_rewriter_finish(job->rewriter, err);
+	KS_TRY(ks_rewriter_finish(job->rewriter, err));
+	if (!job->options->as_pipe)
+		keep_file_time(job->options->fd, session->machines->written_ns);
+	return 0;
 }
 
 int ks_inject(struct ks_session *session, const struct ks_inject_options *options,
@@ -100,7 +139,12 @@ int ks_inject(struct ks_session *session, const struct ks_inject_options *option
 	KS_AUTO(ks_rewriter) rewriter = ks_rewriter_new(session->recording, session->notes);
 	KS_AUTO(ks_id_injector) ids = ks_id_injector_new(session->machines, options->known_ids);
 	KS_AUTO_FREE struct ks_seen_pages *seen = KS_NEW(struct ks_seen_pages);
-	struct injection job = { options, rewriter, ids, seen, { .swap = session->header->swap } };
+	struct injection job = { options,
+				 rewriter,
+				 ids,
+				 seen,
+				 { .swap = session->header->swap },
+				 .machines = session->machines };
 	int ret = run(&job, session, err);
 
 	ks_buf_fini(&job.added);

@@ -3,6 +3,7 @@
 #include "analysis/records/record_text.h"
 #include "analysis/records/script_line.h"
 #include "base/text.h"
+#include "machine/late_loads.h"
 #include "machine/vm_names.h"
 
 /*
@@ -10,8 +11,7 @@
  * its recordings are held back for longer than that, as far as this much memory goes.
  */
 #define HOLD_NS (2 * KS_NS_PER_S)
-/* Nothing can look ahead in a pipe, so the evidence for a file of symbols gets this long to come.
- */
+/* Nothing can look ahead in a pipe, so the evidence for a file of symbols gets this long. */
 #define EVIDENCE_HOLD_NS (10 * KS_NS_PER_S)
 #define MAX_HELD_BYTES ((size_t)64 << 20)
 
@@ -166,6 +166,8 @@ static void pass_on(struct ks_script *script, const struct ks_script_style *styl
 	const struct ks_session *session = script->session;
 	uint64_t hold_ns = session->header->format_version ? HOLD_NS : 0;
 
+	if (ks_loads_may_be_late(session->machines))
+		hold_ns = KS_LATE_LOAD_SETTLED_NS;
 	if (session->gathers_evidence && !ks_recording_can_reopen(session->recording))
 		hold_ns = EVIDENCE_HOLD_NS;
 	if (!hold_ns) {

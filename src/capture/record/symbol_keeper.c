@@ -13,6 +13,11 @@ struct shelf {
 	struct ks_map kept; /* by start */
 	struct ks_chunk_symbols fresh;
 	uint64_t fresh_time_ns;
+
+	/* Of a kernel: what the recording says so far of the user's file. */
+	char *file; /* NULL while none is in use */
+	enum ks_verdict verdict;
+	uint64_t shift;
 };
 
 struct sighting {
@@ -25,7 +30,7 @@ struct ks_symbol_keeper {
 	struct ks_exit_ip exit_ip;
 	struct ks_map by_dso;
 	KS_VEC(struct shelf *) shelves;
-	KS_VEC(struct sighting) in_guest_kernels; /* of this round */
+	KS_VEC(struct sighting) in_given_kernels; /* of this round */
 	struct ks_place recent[RECENT_PLACES];
 	struct ks_frame frames[KS_MAX_STACK_DEPTH];
 };
@@ -46,10 +51,11 @@ void ks_symbol_keeper_free(struct ks_symbol_keeper *keeper)
 	KS_VEC_FOR_EACH(shelf, &keeper->shelves) {
 		ks_map_fini(&(*shelf)->kept);
 		free((*shelf)->fresh.items);
+		free((*shelf)->file);
 		free(*shelf);
 	}
 	free(keeper->shelves.items);
-	free(keeper->in_guest_kernels.items);
+	free(keeper->in_given_kernels.items);
 	ks_map_fini(&keeper->by_dso);
 	free(keeper);
 }
@@ -57,6 +63,13 @@ void ks_symbol_keeper_free(struct ks_symbol_keeper *keeper)
 static bool is_of_kernel(const struct ks_dso *dso)
 {
 	return dso->kind == KS_DSO_KERNEL || dso->kind == KS_DSO_MODULE;
+}
+
+/* Whether the names of @machine's kernel come from a user's file, and not from this /proc. */
+static bool is_named_by_user(const struct ks_machines *machines, const struct ks_machine *machine)
+{
+	return ks_kernel_symbols_given(machines, machine) &&
+	       !(machine->kernel.symbols && machine->kernel.origin == KS_FILE_KEPT);
 }
 
 static struct shelf *shelf_of(struct ks_symbol_keeper *keeper, const struct ks_dso *dso)
@@ -101,12 +114,11 @@ void ks_symbol_keeper_add(struct ks_symbol_keeper *keeper, struct ks_place place
 
 	if (!dso || (recent->dso == dso && recent->address == place.address))
 		return;
-	if (dso->machine == keeper->machines->host || !is_of_kernel(dso))
+	/* A file is judged by the whole round. Names from RAM are in the recording already. */
+	if (is_of_kernel(dso) && is_named_by_user(keeper->machines, dso->machine))
+		KS_VEC_PUSH(&keeper->in_given_kernels, (struct sighting){ place, time_ns });
+	else if (dso->machine == keeper->machines->host || !is_of_kernel(dso))
 		keep(keeper, place, time_ns);
-	/* A file is judged by the whole round. Names from a guest's RAM are in the recording
-	 * already. */
-	else if (ks_kernel_symbols_given(keeper->machines, dso->machine))
-		KS_VEC_PUSH(&keeper->in_guest_kernels, (struct sighting){ place, time_ns });
 }
 
 static void add_stack(struct ks_symbol_keeper *keeper, const struct ks_event *sample)
@@ -140,8 +152,9 @@ static void flush_shelf(struct shelf *shelf, uint64_t id, struct ks_buf *out)
 	/* A reader gives a kernel's function to the module that held its address at the time. */
 	const struct ks_dso *dso =
 		is_of_kernel(shelf->dso) ? shelf->dso->machine->kernel.dso : shelf->dso;
-	/* The path of their file lets these names win over those from a guest's RAM. */
-	bool is_given = is_of_kernel(dso) && dso->machine->pid != KS_HOST_PID && dso->source;
+	/* The path of their file tells these names from true ones. */
+	bool is_given =
+		is_of_kernel(dso) && dso->source && dso->machine->kernel.origin >= KS_FILE_GIVEN;
 	struct ks_symbols_chunk head = {
 		.machine_pid = dso->machine->pid,
 		.boot = dso->machine->boot,
@@ -155,11 +168,57 @@ static void flush_shelf(struct shelf *shelf, uint64_t id, struct ks_buf *out)
 	shelf->fresh.len = 0;
 }
 
+static void put_verdict(const struct shelf *shelf, enum ks_verdict verdict, uint64_t time_ns,
+			uint64_t id, struct ks_buf *out)
+{
+	const struct ks_machine *machine = shelf->dso->machine;
+	size_t start = ks_chunk_begin(out, KS_CHUNK_VERDICT, id, time_ns);
+
+	ks_verdict_chunk_put(out, &(struct ks_verdict_chunk){ machine->pid, machine->boot,
+							      machine->start_time_ns,
+							      (uint8_t)verdict, shelf->file });
+	ks_encode_end(out, start, NULL);
+}
+
+static void forget_kernel(struct ks_symbol_keeper *keeper, const struct ks_machine *machine)
+{
+	KS_VEC_FOR_EACH(shelf, &keeper->shelves)
+		if ((*shelf)->dso->machine == machine && is_of_kernel((*shelf)->dso))
+			ks_map_fini(&(*shelf)->kept);
+	memset(keeper->recent, 0, sizeof(keeper->recent));
+}
+
+/* Writes the verdict on a user's file whenever it changes, ahead of the names that it is about. */
+static void follow_verdict(struct ks_symbol_keeper *keeper, const struct sighting *seen,
+			   uint64_t id, struct ks_buf *out)
+{
+	const struct ks_machine *machine = seen->place.dso->machine;
+	const struct ks_kernel *kernel = &machine->kernel;
+	struct shelf *shelf = shelf_of(keeper, kernel->dso);
+
+	/* This loads the file, or judges it by what is new. */
+	ks_place_name(keeper->machines, seen->place);
+	/* The names so far are as wrong if the file has been moved to another address. */
+	if (shelf->file && (!kernel->symbols || kernel->shift != shelf->shift)) {
+		put_verdict(shelf, KS_REFUTED, seen->time_ns, id, out);
+		free(KS_TAKE(shelf->file));
+		forget_kernel(keeper, machine);
+	}
+	if (!kernel->symbols || (shelf->file && shelf->verdict == kernel->verdict))
+		return;
+	shelf->file = shelf->file ?: ks_strdup(kernel->dso->source);
+	shelf->verdict = kernel->verdict;
+	shelf->shift = kernel->shift;
+	put_verdict(shelf, shelf->verdict, seen->time_ns, id, out);
+}
+
 void ks_symbol_keeper_flush(struct ks_symbol_keeper *keeper, uint64_t id, struct ks_buf *out)
 {
-	KS_VEC_FOR_EACH(seen, &keeper->in_guest_kernels)
+	KS_VEC_FOR_EACH(seen, &keeper->in_given_kernels) {
+		follow_verdict(keeper, seen, id, out);
 		keep(keeper, seen->place, seen->time_ns);
-	keeper->in_guest_kernels.len = 0;
+	}
+	keeper->in_given_kernels.len = 0;
 	KS_VEC_FOR_EACH(shelf, &keeper->shelves)
 		flush_shelf(*shelf, id, out);
 }
