@@ -3,6 +3,7 @@ from .recording import CALLCHAIN, GUEST_KERNEL, KERNEL, Recording, kallsyms
 from .tool import write
 
 TEXT = 0xffffffff81000000
+GUEST_STATE = 9
 CONTEXT = {KERNEL: 2**64 - 128, GUEST_KERNEL: 2**64 - 2176}
 
 
@@ -13,6 +14,9 @@ class Profile(Recording):
         super().__init__()
         self.functions, self.vms, self.time = list(functions), vms, 0
         self.clock = self.event(event, extra=CALLCHAIN if stacks else 0)
+        # A guest's mapping proves its symbols only if the recorder has seen into that guest.
+        for pid in vms:
+            self.chunk(GUEST_STATE, "iB7sx", pid, 2, b"6.12.0")
         for pid in (-1, *vms):
             self.kernel(pid, TEXT, 0x100000)
 
