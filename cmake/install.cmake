@@ -24,7 +24,7 @@ install(FILES ${made}/kvmscope.bash RENAME kvmscope
 	DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 install(FILES ${made}/kvmscope.zsh RENAME _kvmscope
 	DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)
-install(FILES README.md LICENSE TYPE DOC)
+install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 install(DIRECTORY packaging/prometheus TYPE DOC)
 
