@@ -279,3 +279,13 @@ def test_a_real_swap_of_two_modules():
         assert counts["wp512", "wp512_process_buffer"] + counts["wp512", "wp512_update"] == 847
         assert not [(task, name) for task, name in counts if task in ("rmd160", "wp512")
                     and (name or "").startswith("wp512" if task == "rmd160" else "rmd160")]
+
+
+def test_in_format_1_samples_with_no_task_lose_their_name_shortly_before_a_load(tmp_path):
+    kernel = Kernel(VM, version=1)
+    kernel.load("one", (0, 0x400, "one_work"))
+    kernel.run(0x200, 500)
+    kernel.wait(9 * SECOND)
+    kernel.run(0x200, 300)
+    kernel.load("two", (0x10, 0x400, "two_work"))
+    assert kernel.counted(tmp_path) == {"one_work": 500, None: 300}

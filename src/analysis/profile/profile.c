@@ -207,8 +207,11 @@ static bool is_repeatable(const struct ks_event *ev, const struct ks_origin *ori
 	/* Later samples may show that this guest is a 64-bit Linux, where that is user code. */
 	bool mode_in_doubt =
 		origin->frame.mode == KS_MODE_GUEST_KERNEL && ev->sample.ip <= UINT32_MAX;
+	/* With no guest task, the time decides which load of a module this is; see late_loads.h. */
+	const struct ks_dso *dso = origin->frame.place.dso;
+	bool depends_on_time = origin->guest_pid < 0 && dso && dso->stands_for.load;
 
-	return !ev->attr->from_guest && !mode_in_doubt;
+	return !ev->attr->from_guest && !mode_in_doubt && !depends_on_time;
 }
 
 static inline void count(struct ks_profile *profile, uint32_t entry, uint64_t period)
