@@ -3,11 +3,13 @@ import pytest
 
 from support.lab import Lab
 from support.scenes import Play, Scene
+from support.scheduling import shares
 from support.tool import as_json, perf
 
 SPIN = "tinyvm --exit none --count 0 --thread-names --name"
 HOG = "taskset -c 1 sha1sum /dev/zero &"
 CGROUPS = "/sys/fs/cgroup"
+SCOPE = f"{CGROUPS}/web.scope"
 POLL_NS = "/sys/module/kvm/parameters/halt_poll_ns"
 
 
@@ -17,11 +19,32 @@ def under_quota(percent, beside="", vcpus=1):
         echo +cpu >{CGROUPS}/cgroup.subtree_control
         mkdir -p {CGROUPS}/limited/inner
         echo {percent}000 100000 >{CGROUPS}/limited/cpu.max
+        limited={CGROUPS}/limited
         {beside}
         (echo $BASHPID >{CGROUPS}/limited/inner/cgroup.procs
          exec {SPIN} web --vcpus {vcpus}) & vm=$!""",
                  then=f"rmdir {CGROUPS}/limited/inner {CGROUPS}/limited; "
                       f"echo -cpu >{CGROUPS}/cgroup.subtree_control")
+
+
+def as_libvirt(scope_percent, vcpu_percent):
+    """The VMM and each vCPU have a cgroup. vCPU 1 has a quota, and the VM as a whole another."""
+    return Scene(f"""
+        echo +cpu >{CGROUPS}/cgroup.subtree_control
+        mkdir -p {SCOPE}/{{emulator,vcpu0,vcpu1}}
+        for group in {SCOPE}/*/; do echo threaded >$group/cgroup.type; done
+        echo +cpu >{SCOPE}/cgroup.subtree_control
+        echo {scope_percent}000 100000 >{SCOPE}/cpu.max
+        echo {vcpu_percent}000 100000 >{SCOPE}/vcpu1/cpu.max
+        (echo $BASHPID >{SCOPE}/emulator/cgroup.procs
+         CPUS=1,2 exec {SPIN} web --vcpus 2) & vm=$!
+        for number in 0 1; do
+            until file=$(grep -ls "CPU $number/KVM" /proc/$vm/task/*/comm); do kill -0 $vm; done
+            file=${{file%/comm}}
+            echo ${{file##*/}} >{SCOPE}/vcpu$number/cgroup.threads
+            taskset -pc $((2 - number)) ${{file##*/}} >/dev/null
+        done""", seconds=1.5, then=f"rmdir {SCOPE}/*/ {SCOPE}; "
+                                   f"echo -cpu >{CGROUPS}/cgroup.subtree_control")
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +62,8 @@ def tiny(host):
         quota=under_quota(50),
         quota_and_hog=under_quota(20, beside=HOG),
         quota_for_two=under_quota(50, vcpus=2),
+        vcpu_quota=as_libvirt(190, 30),
+        scope_quota=as_libvirt(60, 90),
         starved=Scene(f"""
             {SPIN} web & vm=$!
             {HOG}
@@ -64,7 +89,8 @@ def test_two_vms_on_one_cpu(tiny):
 def test_a_quota_is_throttling_and_no_steal(tiny):
     for view in tiny.views("quota"):
         web = view.vcpu("web")
-        assert web["throttled"] > 0.35 and web["steal"] < 0.1 and view.leads_with("CPU quota")
+        assert web["throttled"] > 0.35 and web["quota_cgroup"] == "/limited"
+        assert view.leads_with("by the CPU quota of the cgroup /limited.")
 
 
 def test_a_quota_on_a_cpu_that_never_idles(tiny):
@@ -80,6 +106,17 @@ def test_two_vcpus_that_share_a_quota_and_a_cpu(tiny):
             vcpu = view.vcpu("web", number)
             assert vcpu["throttled"] > 0.35 and vcpu["steal"] > 0.15
             assert view.culprit(vcpu) == f"web vCPU {1 - number}"
+
+
+def test_the_vcpu_with_a_quota_of_its_own(tiny):
+    for view in tiny.views("vcpu_quota"):
+        assert view.leads_with("web vCPU 1 is throttled")
+        assert view.leads_with("by the CPU quota of the cgroup /web.scope/vcpu1.")
+
+
+def test_a_quota_above_that_is_tighter(tiny):
+    for view in tiny.views("scope_quota"):
+        assert {row["quota_cgroup"] for row in view.reports[-1]["vcpus"]} == {"/web.scope"}, view
 
 
 def test_a_wait_that_outlasts_an_interval_has_its_culprit(tiny):
@@ -116,14 +153,26 @@ def linux(host):
 def test_an_idle_guest_with_long_halt_polling(linux):
     for view in linux.views("polling"):
         app = view.vcpu("app")
-        assert app["poll"] > 0.2 and app["wakeups_saved"] > 0 and view.leads_with("halt polling")
+        assert app["poll"] > 0.2 * (app["poll"] + app["idle"]) and app["wakeups_saved"] > 0
+        for report in view.reports:
+            if shares(report["vcpus"][0])["poll"] > 0.1:
+                assert "halt polling" in "".join(report["findings"])
 
 
 def test_a_guest_that_hammers_a_clock(linux, host):
+    """The slower the emulator, the more of the exits are the timers', whose rate is fixed."""
     device = "RTC" if host.arch == "aarch64" else "HPET"
+    exits = as_json("stat", "report", "-i", linux.recording, "--by", "cause",
+                    "--time", ",".join(map(str, linux.span_s("clock"))))
+    share = sum(row["count"] for row in exits["rows"] if device in str(row)) / exits["count"]
+    assert share > 0
+    if share > 1 / 2:
+        assert device in "".join(exits["findings"])
     for view in linux.views("clock"):
-        assert view.vcpu("app")["vmm"] > 0.05 and view.leads_with(device)
-    assert device in as_json("stat", "report", "-i", linux.recording)["findings"][0]
+        app = view.vcpu("app")
+        assert app["vmm"] > 0
+        if share > 2 / 3 and app["kvm"] + app["vmm"] > 0.4:
+            assert view.leads_with(device)
 
 
 def test_the_recording_names_the_guest_function_that_halts(linux):

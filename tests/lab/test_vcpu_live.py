@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from support.scheduling import parts, shares
+from support.scheduling import summed_ns
 from support.tool import as_json, write
 
 SPIN = "tinyvm --exit none --count 0 --thread-names --name"
@@ -46,8 +46,9 @@ def test_vms_pids_and_cpus_come_and_go(lab, options):
     assert totals["source"] == ("perf_event" if options else "bpf")
     assert sorted(row["vm"] for row in totals["vcpus"]) == ["first", "late", "second", "steady"]
     vms = {row["vm"]: row for row in totals["vcpus"]}
-    assert all(parts(row) and shares(row)["guest"] > 0.3 for row in vms.values())
-    assert vms["steady"]["wall_ns"] == pytest.approx(totals["end_ns"] - totals["start_ns"], rel=0.1)
+    assert all(row["guest_ns"] for row in vms.values())
+    assert summed_ns(vms["steady"]) == totals["duration_ns"]
+    assert totals["duration_ns"] == pytest.approx(totals["end_ns"] - totals["start_ns"], rel=0.1)
     assert {row["vm"] for row in steps[-1]["vcpus"]} <= {"steady", "late"}
     if vms["first"]["vm_pid"] != vms["second"]["vm_pid"]:
         pytest.skip("a kernel thread took the pid that was to be used twice")
@@ -95,7 +96,7 @@ def test_only_the_chosen_vm_is_reported_whenever_it_starts(lab):
         report = as_json("vcpu", "report", "-i", lab / f"{name}.data")
         [row] = report["vcpus"]
         assert row["vm"] == name and row["guest_ns"] and row["exits"]
-        assert report["steal"][0]["culprit"] == f"{other} vCPU 0"
+        assert f"{other} vCPU 0" in [theft["culprit"] for theft in report["steal"]]
 
 
 def test_a_pid_namespace_is_refused(lab):

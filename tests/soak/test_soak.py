@@ -226,9 +226,14 @@ def test_vcpu_live_has_every_vcpu_once_and_its_parts_sum_up(soak):
                     if row["vm"] in soak.expected and row["guest_ns"])
     assert found == {(name, vcpu): 1 for name in soak.expected for vcpu in range(VCPUS)}
     parts = "guest kvm vmm poll idle blocked steal throttled unknown".split()
-    for line in soak.lines["vcpu-live"]:
-        for row in line["vcpus"]:
-            assert sum(row[f"{part}_ns"] or 0 for part in parts) == row["wall_ns"]
+    # A vCPU that is in the intervals before and after one has lived all through that.
+    *steps, _ = soak.lines["vcpu-live"]
+    for before, step, after in zip(steps, steps[1:], steps[2:]):
+        lasting = set.intersection(*({(row["vm"], row["tid"]) for row in line["vcpus"]}
+                                     for line in (before, after)))
+        for row in step["vcpus"]:
+            if (row["vm"], row["tid"]) in lasting:
+                assert sum(row[f"{part}_ns"] or 0 for part in parts) == step["duration_ns"]
 
 
 def test_top_still_samples_the_cpu_that_came_back(soak):

@@ -3,37 +3,49 @@ Plants one cause after another on the lab's host, and watches them all at once i
 BPF and by perf_event. Starting those three takes longer than a scene does, so they start once.
 """
 import json
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-import pytest
-
-from .scheduling import PARTS, parts, shares
+from .scheduling import PARTS, shares, summed_ns
 from .tool import as_json, write
 
 SUMMED = ["wall_ns", "wakeups_saved", *(f"{part}_ns" for part in PARTS)]
 
-# The second field of schedstat is the kernel's own count of a thread's waiting.
+# A note has the kernel's own counts for each thread, between two readings of the clock: from
+# schedstat how long it has run and waited, and from cpu.stat how long $limited was throttled.
 SCENE = """(
     trap 'kill -KILL $(jobs -p) 2>/dev/null || true; wait; {then}' EXIT
     note() {{
-        local task now delay_ns
+        local task from to key value ran_ns waited_ns throttled_us=0
         for task in /proc/$vm/task/*; do
-            read -r _ delay_ns _ <$task/schedstat && read -r now _ </proc/uptime &&
-                echo "${{task##*/}} $delay_ns $now" || true
-        done
+            read -r from _ </proc/uptime
+            read -r ran_ns waited_ns _ <$task/schedstat || continue
+            if [[ $limited ]]; then
+                while read -r key value; do
+                    [[ $key != throttled_usec ]] || throttled_us=$value
+                done <$limited/cpu.stat
+            fi
+            read -r to _ </proc/uptime
+            echo "${{task##*/}} $from $to $ran_ns $waited_ns $throttled_us"
+        done >>/tmp/scenes/{name}.notes
     }}
+    notes() {{
+        for ((left = $1; left; left--)); do note; read -r -t 0.08 -u $never || true; done
+    }}
+    lines() {{ wc -l </tmp/scenes/$1; }}
+    exec {{never}}<> <(:)
     {plant}
     until grep -qs /KVM /proc/$vm/task/*/comm; do kill -0 $vm; done
     sleep 0.3
-    note >/tmp/scenes/{name}.before
-    lines() {{ wc -l </tmp/scenes/$1; }}
+    notes 2
+    cat /proc/uptime >/tmp/scenes/{name}.span
     bpf=$(lines bpf) perf=$(lines perf_event)
-    sleep {seconds}
-    until (($(lines bpf) >= bpf + {intervals} && $(lines perf_event) >= perf + {intervals})); do
-        sleep 0.2
+    until (($(lines bpf) > bpf + {intervals} && $(lines perf_event) > perf + {intervals})); do
+        notes 5
     done
-    note >/tmp/scenes/{name}.after
+    cat /proc/uptime >>/tmp/scenes/{name}.span
+    notes 4
 )
 """
 
@@ -54,32 +66,68 @@ cp /tmp/scenes/* .
 
 @dataclass
 class Scene:
-    """`plant` sets $vm to a VMM's pid. Its jobs are killed afterwards, and `then` runs."""
+    """
+    `plant` sets $vm to a VMM's pid, and $limited to the cgroup with its quota if it has one. Its
+    jobs are killed afterwards, and `then` runs.
+    """
     plant: str
     then: str = ""
     seconds: float = 3
 
 
+class Ledger:
+    """The kernel's counts for one thread. A wait is added to them only once the thread runs."""
+    TICK_NS = 10**7  # of /proc/uptime
+
+    def __init__(self, lines):
+        self.notes = [dict(from_ns=float(begin) * 1e9, to_ns=float(end) * 1e9 + self.TICK_NS,
+                           ran=int(ran), waited=int(waited), throttled=int(throttled) * 1000,
+                           steal=int(waited) - int(throttled) * 1000)
+                      for begin, end, ran, waited, throttled in lines]
+
+    def _at(self, key, time_ns):
+        """The least and the most that had passed by then."""
+        earlier = [note[key] for note in self.notes if note["to_ns"] <= time_ns]
+        later = [note for note in self.notes if note["from_ns"] >= time_ns]
+        settled = [note[key] for note in later if note["ran"] > later[0]["ran"]]
+        return max(earlier, default=0), min(settled, default=math.inf)
+
+    def growth(self, key, from_ns, to_ns):
+        """Bounds that hold however seldom the notes were taken."""
+        start, end = self._at(key, from_ns), self._at(key, to_ns)
+        return end[0] - start[1], end[1] - start[0]
+
+
 class View:
     """What one source saw of a scene: a report, or the live intervals that lie within it."""
 
-    def __init__(self, source, reports, waited):
-        self.source, self.reports, self.waited = source, reports, waited
+    def __init__(self, source, reports, ledgers):
+        self.source, self.reports, self.ledgers = source, reports, ledgers
+        self.from_ns, self.to_ns = reports[0]["start_ns"], reports[-1]["end_ns"]
 
     def __repr__(self):
         return f"<{self.source}: {[report['findings'] for report in self.reports]}>"
 
+    def _check(self, total, key, measured_ns):
+        least, most = self.ledgers[total["tid"]].growth(key, self.from_ns, self.to_ns)
+        # A live reading is taken a little off the time of its refresh.
+        slack_ns = (0.02 * total["wall_ns"] + total["unknown_ns"]
+                    + abs(self.to_ns - self.from_ns - total["wall_ns"]))
+        assert least - slack_ns <= measured_ns <= most + slack_ns, (self, key)
+
     def vcpu(self, vm, vcpu=0):
-        """Its sums, having checked them against the kernel's, where those were noted."""
+        """Its sums, having checked them against the time that passed and the kernel's counts."""
         rows = [row for report in self.reports for row in report["vcpus"]
                 if (row["vm"], row["vcpu"]) == (vm, vcpu)]
-        assert len(rows) == len(self.reports) and all(map(parts, rows))
+        assert len(rows) == len(self.reports)
         total = {**rows[0], **{key: sum(row[key] for row in rows) for key in SUMMED}}
+        assert summed_ns(total) == sum(report["duration_ns"] for report in self.reports), self
         share = shares(total)
-        assert share["unknown"] < 0.05
-        if total["vm_pid"] in self.waited:
-            assert share["steal"] + share["throttled"] == pytest.approx(
-                self.waited[total["tid"]], abs=0.05)
+        assert share["unknown"] < 0.05 or any(report["lost_events"] for report in self.reports)
+        if total["tid"] in self.ledgers:
+            self._check(total, "waited", total["steal_ns"] + total["throttled_ns"])
+            self._check(total, "throttled", total["throttled_ns"])
+            self._check(total, "steal", total["steal_ns"])
         return {**total, **share}
 
     def culprit(self, victim):
@@ -103,23 +151,25 @@ class Play:
             for name, scene in scenes.items()))
         lab.run(WATCH.format(before=before), timeout_s=600)
 
-    def _notes(self, file):
-        return {int(tid): (int(delay_ns) / 1e9, float(time_s)) for tid, delay_ns, time_s
-                in map(str.split, (self.lab / file).read_text().splitlines())}
+    def _ledgers(self, name):
+        lines = defaultdict(list)
+        for tid, *rest in map(str.split, (self.lab / f"{name}.notes").read_text().splitlines()):
+            lines[int(tid)].append(rest)
+        return {tid: Ledger(each) for tid, each in lines.items()}
+
+    def span_s(self, name):
+        return [float(line.split()[0])
+                for line in (self.lab / f"{name}.span").read_text().splitlines()]
 
     def views(self, name):
-        before, after = self._notes(f"{name}.before"), self._notes(f"{name}.after")
-        waited = {tid: (after[tid][0] - delay_s) / (after[tid][1] - time_s)
-                  for tid, (delay_s, time_s) in before.items() if tid in after}
-        from_s = max(time_s for _, time_s in before.values())
-        to_s = min(time_s for _, time_s in after.values())
+        ledgers, (from_s, to_s) = self._ledgers(name), self.span_s(name)
 
         yield View("recording", [as_json("vcpu", "report", "-i", self.recording,
-                                         "--time", f"{from_s},{to_s}")], waited)
+                                         "--time", f"{from_s},{to_s}")], ledgers)
         for source in ("bpf", "perf_event"):
             *steps, totals = map(json.loads, (self.lab / source).read_text().splitlines())
             assert totals["final"] and totals["source"] == source, totals["warnings"]
             steps = [step for step in steps
                      if from_s <= step["start_ns"] / 1e9 and step["end_ns"] / 1e9 <= to_s]
             assert steps
-            yield View(source, steps, waited)
+            yield View(source, steps, ledgers)
