@@ -94,10 +94,14 @@ def test_a_quota_is_throttling_and_no_steal(tiny):
 
 
 def test_a_quota_on_a_cpu_that_never_idles(tiny):
-    """It takes turns for 40 ms to use up its 20, and is throttled for the other 60."""
+    """
+    It takes turns for 40 ms to use up its 20, and is throttled for the other 60. The scheduler
+    need not keep to that, so view.vcpu() holds steal and throttling to the kernel's own counts.
+    """
     for view in tiny.views("quota_and_hog"):
         web = view.vcpu("web")
-        assert web["throttled"] > 0.4 and web["steal"] > 0.02 and view.leads_with("CPU quota")
+        assert web["throttled"] > 0.4 and view.culprit(web) == "sha1sum"
+        assert view.leads_with("CPU quota")
 
 
 def test_two_vcpus_that_share_a_quota_and_a_cpu(tiny):
