@@ -97,6 +97,8 @@ static void put_quantities(struct writer *writer, const struct ks_stacks *stacks
 	period /= stacks->samples ?: 1;
 	part.quantities = all;
 	part.n_quantities = quantity_count(stacks);
+	/* What was counted comes before what is worked out from it. */
+	part.default_quantity_text = stacks->cycle_khz ? events.name_text : 0;
 	part.period_quantity = all[part.n_quantities - 1];
 	part.period = stacks->cycle_khz ? cpu_ns(stacks, period) : (int64_t)period;
 	part.start_ns = (int64_t)stacks->start_ns;

@@ -1,6 +1,7 @@
 """protoc reads our profiles with pprof's own schema."""
 import re
 from collections import Counter
+from itertools import accumulate, cycle
 
 import pytest
 
@@ -42,6 +43,22 @@ def test_cycles_are_given_as_cpu_time_too(tmp_path):
     assert types == [("sample", "samples", "count"), ("sample", "cycles", "count"),
                      ("sample", "cpu", "nanoseconds"), ("period", "cpu", "nanoseconds")]
     assert values == [100, 40_000_000, pytest.approx(20_000_000, rel=0.02)]
+
+
+@pytest.mark.parametrize("gaps_us, periods", [
+    ([200] * 10, [400_000]),
+    ([5000] * 100, [400_000]),
+    (range(200, 700, 5), [400_000]),
+    ([200] * 100, [100_000, 900_000]),
+], ids=["few samples", "mostly asleep", "seldom busy throughout", "a changing period"])
+def test_cycles_that_show_no_clock_rate_give_no_time(tmp_path, gaps_us, periods):
+    rec = Recording()
+    event = rec.event("cycles", kind=0)
+    for time_us, period in zip(accumulate(gaps_us), cycle(periods)):
+        rec.sample(event, 1000 * time_us, 100, mode=GUEST_KERNEL, ip=0xffffffff81000100,
+                   period=period)
+    [(_, values, _)] = decoded("-i", rec.save(tmp_path))[1]
+    assert len(values) == 2
 
 
 def test_hostile_names_stay_text(tmp_path):

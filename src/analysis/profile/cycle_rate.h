@@ -14,7 +14,7 @@
 
 /* All zeroes has seen no sample. */
 struct ks_cycle_rate {
-	struct ks_map last_ns; /* by event, CPU and thread */
+	struct ks_map last_samples; /* by event, CPU and thread */
 	struct ks_arena arena;
 	struct ks_histogram khz;
 };
@@ -26,5 +26,5 @@ void ks_cycle_rate_fini(struct ks_cycle_rate *rate);
 /* Takes the samples of events that count cycles. */
 void ks_cycle_rate_add(struct ks_cycle_rate *rate, const struct ks_event *sample);
 
-/* 0 if no thread had two samples on one CPU. */
+/* 0 unless enough samples agree on a rate that a CPU can have. */
 uint64_t ks_cycle_rate_khz(const struct ks_cycle_rate *rate);
