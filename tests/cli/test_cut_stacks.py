@@ -9,6 +9,7 @@ from support.tool import as_json, kvmscope, write
 TEXT = 0xffffffff81000000
 KERNEL_FUNCTIONS = ["ret_from_fork", "kthread", "work", "entry_SYSCALL_64"]
 BASES = {"app": 0x10000000, "libc.so.6": 0x20000000, "stripped": 0x30000000}
+EXCLUDE_CALLCHAIN_USER = 22
 CONTEXT = {KERNEL: 2**64 - 128, USER: 2**64 - 512}
 
 
@@ -91,6 +92,16 @@ def test_a_report_states_and_marks_them(quarter_cut):
     assert event["cut_stacks"] == 1 and set(rows) == {"kthread", "work", "copy"}
     assert {node["name"]: node["samples"] for node in rows["copy"]["call_graph"]} == {
         "kthread": 3, "[cut]": 1}
+
+
+def test_csv_has_the_share_as_a_warning(quarter_cut):
+    assert "25.0% of the stacks" in kvmscope("report", "--csv", *quarter_cut).stderr
+
+
+def test_an_event_that_takes_no_user_frames_lacks_none(tmp_path):
+    rec = Profile(["entry_SYSCALL_64", "work"], stacks=True).hit("entry_SYSCALL_64;work")
+    rec.clock.flags = (EXCLUDE_CALLCHAIN_USER,)
+    assert as_json("report", "--host", *rec.options(tmp_path))["events"][0]["cut_stacks"] == 0
 
 
 def test_max_stack_cuts_none(quarter_cut):

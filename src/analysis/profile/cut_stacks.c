@@ -79,6 +79,12 @@ static bool looks_whole(unsigned int outermost, unsigned int callee, size_t coun
 	return outermost & IN_LIBC ? !(callee & IN_LIBC) : count > 2;
 }
 
+/* perf's --call-graph dwarf also keeps user frames from the chain, but does want them. */
+static bool wants_only_kernel(const struct perf_event_attr *attr)
+{
+	return attr->exclude_callchain_user && !(attr->sample_type & PERF_SAMPLE_STACK_USER);
+}
+
 bool ks_stack_is_cut(struct ks_cut_stacks *cuts, const struct ks_profile_entry *entry)
 {
 	size_t depth, count = 0;
@@ -103,6 +109,6 @@ bool ks_stack_is_cut(struct ks_cut_stacks *cuts, const struct ks_profile_entry *
 	if (mode == KS_MODE_HOST_USER || mode == KS_MODE_GUEST_USER)
 		return !looks_whole(kind_of(cuts, outermost[0]), kind_of(cuts, outermost[-1]),
 				    count);
-	/* A kernel without symbols gives no reason to doubt its unwinder. */
-	return kinds & NAMED;
+	/* Neither a kernel without symbols nor a chain that is to have no user part gives doubt. */
+	return kinds & NAMED && !wants_only_kernel(&entry->who->attr->perf);
 }

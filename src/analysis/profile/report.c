@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "analysis/profile/report_rows.h"
+#include "base/text.h"
 
 #define USUAL_THRESHOLD 0.5
 #define WIDEST_KEYS "vm,comm,guest-comm,dso,sym"
@@ -368,4 +369,26 @@ struct ks_result *ks_report_result(const struct ks_profile *profile,
 	ks_report_rows_sum(&rows);
 	tabulate(&rows);
 	return rows.functions.result;
+}
+
+static struct ks_cell fact_of(const struct ks_section *section, const char *key)
+{
+	KS_VEC_FOR_EACH(fact, &section->facts)
+		if (!ks_text_compare(fact->column.key, key))
+			return fact->cell;
+	return ks_unknown();
+}
+
+void ks_report_note_cut_stacks(const struct ks_result *result, struct ks_notes *notes)
+{
+	KS_VEC_FOR_EACH(section, &result->sections) {
+		uint64_t cut = fact_of(*section, "cut_stacks").number;
+
+		if (cut)
+			ks_warn(notes,
+				"%.1f%% of the stacks of %s end before their outermost frame, so "
+				"their callers get too little",
+				ks_percent_of(cut, fact_of(*section, "samples").number),
+				fact_of(*section, "name").text);
+	}
 }

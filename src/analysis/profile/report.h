@@ -24,6 +24,9 @@ static inline unsigned int ks_details_for_scopes(unsigned int details)
 	return (details | KS_BY_VCPU) & ~(unsigned int)KS_POOL_PROCESSES;
 }
 
+/* Warns of the cut stacks in @result, for a form such as CSV that has no room to state them. */
+void ks_report_note_cut_stacks(const struct ks_result *result, struct ks_notes *notes);
+
 /* The caller owns the result. */
 struct ks_result *ks_report_result(const struct ks_profile *profile,
 				   const struct ks_report_options *options, struct ks_scope scope);

@@ -79,6 +79,8 @@ static int finish(struct ks_cli *cli, const struct report_args *args, struct ks_
 			args->header_only
 				? ks_unknown()
 				: ks_number(ks_recording_stats(session->recording)->lost_events));
+	if (args->output.csv)
+		ks_report_note_cut_stacks(result, session->notes);
 	return ks_cli_finish(cli, &args->output, session, result);
 }
 
