@@ -28,7 +28,6 @@ def test_a_sound_host_passes(lab):
     ("mount -t tmpfs none /sys/kernel/tracing/events", "tracefs", "failed", "modprobe"),
     ("mount -t tmpfs none /sys/kernel/btf", "btf", "warning", "CONFIG_DEBUG_INFO_BTF"),
     ("echo 0 t _text >k; mount --bind k /proc/kallsyms", "kernel-addresses", "warning", "root"),
-    ("mount -t tmpfs none /sys/module; mkdir /sys/module/kvm_pvm", "kvm", "failed", "kvm_intel"),
     ("mount -t tmpfs none /sys/kernel/security; echo [confidentiality] "
      ">/sys/kernel/security/lockdown", "lockdown", "failed", "lockdown=integrity"),
 ])
@@ -36,6 +35,12 @@ def test_each_fault_comes_with_its_fix(lab, harm, check, verdict, fix):
     found = checks(lab, f"unshare -m sh -ec '{harm}; kvmscope doctor --json'",
                    int(verdict == "failed"))
     assert found[check]["status"] == verdict and fix in found[check]["fix"]
+
+
+def test_pvm_is_not_taken_to_lack_exits(lab):
+    harm = "mount -t tmpfs none /sys/module; mkdir /sys/module/kvm_pvm"
+    found = checks(lab, f"unshare -m sh -ec '{harm}; kvmscope doctor --json'", 0)
+    assert found["kvm"]["status"] == "ok" and "in some kernels" in str(found["kvm"])
 
 
 def test_an_empty_recording_says_why(lab):

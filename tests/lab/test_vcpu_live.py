@@ -88,7 +88,7 @@ def test_only_the_chosen_vm_is_reported_whenever_it_starts(lab):
         trap 'kill $(jobs -p); wait' EXIT
         {STARTED}
         kvmscope vcpu record --no-guest-memory --vm late -o late.data -- \\
-            tinyvm --count 3000 --name late --linger 1
+            until-named late.data late --count 3000
         {SPIN} late &
         {STARTED}
         kvmscope vcpu record --no-guest-memory --vm early -o early.data sleep 1""")
