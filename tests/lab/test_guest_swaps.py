@@ -83,7 +83,7 @@ def test_two_libraries_at_one_address(lab, guest, turn_ms, least_right):
 
 def test_two_files_that_get_the_same_pages(lab, guest):
     lab.run("""
-        guest-run swaps '/tmp/swapload copies 900 /tmp/libone.so /tmp/libtwo.so &'
+        guest-run swaps '/tmp/swapload copies 1500 /tmp/libone.so /tmp/libtwo.so &'
         kvmscope record --vm swaps -F 300 sleep 6
         guest-run swaps 'kill $(pidof swapload)'""")
     counts = samples_by(("guest_comm", "dso"), "-i", lab / "perf.data.guest",
