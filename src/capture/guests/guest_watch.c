@@ -450,7 +450,7 @@ static int watch_round(void *context, struct ks_recorder *recorder KS_UNUSED,
 		see_exit(watch, exit);
 	KS_VEC_SORT(&watch->samples, compare_times);
 	KS_VEC_FOR_EACH(sample, &watch->samples) {
-		if (sample->record.data)
+		if (sample->record.len)
 			see_sample(watch, sample);
 		else
 			ks_recorded_guest_add_address(sample->followed->guest, sample->gva,

@@ -98,8 +98,9 @@ static void put_state(struct ks_recorded_guest *recorded, enum ks_guest_sight si
 	size_t start = ks_chunk_begin(out->names, KS_CHUNK_GUEST_STATE, out->id, out->time_ns);
 
 	recorded->state_was_told = true;
-	ks_guest_state_chunk_put(out->names, &(struct ks_guest_state_chunk){ recorded->pid, sight,
-									     release, obstacle });
+	ks_guest_state_chunk_put(
+		out->names,
+		&(struct ks_guest_state_chunk){ recorded->pid, (uint8_t)sight, release, obstacle });
 	ks_encode_end(out->names, start, NULL);
 }
 

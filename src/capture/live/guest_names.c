@@ -228,10 +228,14 @@ static void note_source(struct ks_guest_names *names, const struct known_vm *kno
 {
 	const struct ks_error *obstacle = ks_guest_tracker_obstacle(known->tracker, false);
 
+	/* That firmware has no names is no news. That the host keeps us out is, for any guest. */
+	bool is_news = obstacle && (known->is_64_bit ? obstacle->code != -ECANCELED
+						     : obstacle->code == -EACCES);
+
 	if (known->tracker->guest)
 		ks_warn(names->notes,
 			"reading guest memory for names; --no-guest-memory turns that off");
-	else if (obstacle && obstacle->code != -ECANCELED && known->is_64_bit && !known->uses_file)
+	else if (is_news && !known->uses_file)
 		ks_warn(names->notes, "no names come from the memory of VM %s: %s", vm_name,
 			obstacle->msg);
 }
