@@ -141,7 +141,7 @@ def test_a_link_or_a_fifo_in_a_guestmount_is_not_read(lab):
         ln -s /proc/kallsyms $mount/102/proc/kallsyms
         printf '%s\\n' 'ffffffff81000000 T _text' 'ffffffff82000000 T _etext' \
             >$mount/103/proc/kallsyms
-        kvmscope --guestmount $mount record -o x.data true
+        kvmscope --host --guestmount $mount record -a -o x.data true
         kvmscope script --show-mmap-events -i x.data >maps
         rm -r $mount""").stderr
     assert "101/proc/kallsyms is not a regular file" in stderr
