@@ -111,13 +111,15 @@ def test_stat_live_names_guest_functions_from_guest_memory(lab, guests):
 
 
 def test_serve_reads_guest_memory_only_when_asked(lab, guests):
-    """The kernel counts the calls that read a VMM's memory: those of serve and its children."""
+    """The kernel counts the reads of /proc/PID/mem by serve and its children."""
     lab.run(f"""{FUNCTIONS}
-        trap 'end $(jobs -pr) 2>/dev/null || true' EXIT
+        probes=/sys/kernel/tracing/kprobe_events
+        echo p:proc_mem_read mem_read >>$probes
+        trap 'end $(jobs -pr) 2>/dev/null || true; echo -:proc_mem_read >>$probes' EXIT
         for how in no-guest-memory guest-memory; do
             option=--$how
             [[ $how == guest-memory ]] || option=
-            serve $how perf stat -x , -o $how.calls -e syscalls:sys_enter_process_vm_readv \\
+            serve $how perf stat -x , -o $how.calls -e kprobes:proc_mem_read \\
                 {as_the_unit_would()} kvmscope serve --listen 0 --no-vcpu-time --host $option
             get $how /debug/pprof/profile?seconds=3 >$how.profile
             kill $(cat /proc/$(<$how.pid)/task/*/children)
