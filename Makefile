@@ -11,7 +11,7 @@ export KVMSCOPE_BUILD = $(abspath $(BUILD))
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all configure deps unit check test demo bench sanitize tsan fuzz lint format
-.PHONY: test-guests test-intel test-arm64 soak install deb static clean help
+.PHONY: test-slow test-guests test-intel test-arm64 soak install deb static clean help
 
 all: configure ## build an optimised build/kvmscope
 	@cmake --build $(BUILD) -j $(JOBS)
@@ -31,9 +31,17 @@ unit: all
 check: deps unit ## the quick tests: unit and command line
 	$(PYTEST) tests/cli
 
-test: deps unit ## all tests, the lab's too
+# The lab often leaves a core idle, so the command-line tests run beside it. The status 5 says that
+# PYTEST_FLAGS chose no test, which is no failure for one of the two.
+test: deps unit ## the tests, the lab's too
 	@scripts/install-packages consumers deb
-	$(PYTEST) --durations=30 tests/cli tests/consumers tests/lab tests/service
+	nice $(PYTEST) tests/cli >$(BUILD)/cli.log 2>&1 & \
+	$(PYTEST) --durations=30 -m "not slow" tests/consumers tests/lab tests/service; lab=$$?; \
+	wait $$!; cli=$$?; cat $(BUILD)/cli.log; case $$lab$$cli in 00|05|50) ;; *) exit 1;; esac
+
+test-slow: deps all ## the lab tests that need a boot or a guest of their own
+	@scripts/install-packages consumers
+	$(PYTEST) --durations=10 -m slow tests/lab
 
 test-guests: deps all ## looking into guests, with every kernel that the lab has
 	KVMSCOPE_LAB_GUESTS=5.10,6.1,6.12,7 $(PYTEST) tests/lab/test_guest_kernels.py

@@ -10,6 +10,8 @@ from support.guests import stacks_of
 from support.lab import Lab
 from support.tool import kvmscope, samples_by
 
+pytestmark = pytest.mark.slow
+
 PLUGINS = {"libone.so": "one_plugin", "libtwo.so": "two_plugin"}
 MODULES = {"rmd160": "rmd160_", "wp512": "wp512_"}
 

@@ -6,7 +6,7 @@ import pytest
 from support.guests import GENERATOR, is_true_for_urandom, share, stacks_of
 from support.live import counts_by, totals
 
-pytestmark = pytest.mark.host(kernel="7", guests=["6.12"])
+pytestmark = [pytest.mark.slow, pytest.mark.host(kernel="7", guests=["6.12"])]
 
 
 def test_exits_and_vcpu_time_come_from_bpf(lab):

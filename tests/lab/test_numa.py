@@ -10,7 +10,7 @@ from support.guests import GENERATOR, WITHOUT_BPF
 from support.lab import Lab
 from support.tool import samples_by
 
-pytestmark = pytest.mark.host(kernel="6.1", two_nodes=True, guests=["6.12"])
+pytestmark = [pytest.mark.slow, pytest.mark.host(kernel="6.1", two_nodes=True, guests=["6.12"])]
 
 # Every hinting fault asks this function where its page belongs.
 COUNT = "perf stat -x, -e kprobes:hinting_fault,migrate:mm_migrate_pages --"

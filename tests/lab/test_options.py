@@ -4,6 +4,8 @@ This may run only in the lab, since a wrong guess at an option records the whole
 """
 import re
 
+import pytest
+
 from support.options import options_of
 from support.tool import kvmscope, perf
 
@@ -113,6 +115,7 @@ def shown(folder):
     return text
 
 
+@pytest.mark.slow
 def test_every_option_has_its_effect(lab):
     """The runs to compare with are given all no-ops, which must not stand in their way."""
     plain = [(command, " ".join(f"{name} 1" if option.value else name

@@ -30,6 +30,7 @@ def test_a_missing_capability_is_named(lab, dropped, lacking):
         assert f"kvmscope lacks {lacking}" in text and "is running" not in text, command
 
 
+@pytest.mark.slow
 def test_yama_is_named(lab):
     try:
         said = said_by(lab.run("how='--count 0 --exit none'" + RUN_A_VM + """
