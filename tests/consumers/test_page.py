@@ -72,7 +72,9 @@ def two_vms(page, tmp_path):
 
 
 def test_it_shows_what_the_recording_holds(two_vms):
-    assert two_vms.sections() == ["timeline", "exits", "flame"]
+    assert two_vms.sections() == ["warnings", "timeline", "exits", "flame"]
+    assert [text.split(":")[0] for text in two_vms.texts("#warnings li")] == [
+        "unchecked names for the kernel of VM qemu"] * 2
     assert two_vms.texts("#exits tbody tr:first-child td")[:3] == ["cpuid", "5", "5 \u00b5s"]
 
 
