@@ -49,3 +49,17 @@ def test_format_1_full_compressed():
     assert as_json("info", "-i", path)["records"]["SAMPLE"] == 12407
     tasks = samples_by(("vm", "guest_comm"), "-i", path, "--sort", "vm,guest-comm")
     assert {("db", "urandom"), ("web", "burn"), ("web", "ports")} <= set(tasks)
+
+
+def test_format_2_has_two_modules_and_two_libraries_at_one_address():
+    """Each task is named after the module or library that it ran."""
+    path = FIXTURES / "format-2-swaps.data"
+    assert as_json("info", "-i", path)["format_version"] == 2
+    names = samples_by(("guest_comm", "dso", "symbol"), "--no-children", "-i", path,
+                       "--sort", "guest-comm,dso,sym")
+    assert names["rmd160", "[rmd160]", "rmd160_transform"] == 106
+    assert names["wp512", "[wp512]", "wp512_process_buffer"] == 94
+    assert names["libone.so", "libone.so", "one_plugin"] == 56
+    assert names["libtwo.so", "libtwo.so", "two_plugin"] == 85
+    swapped = {"[rmd160]", "[wp512]", "libone.so", "libtwo.so"}
+    assert all(dso.strip("[]") == task for task, dso, _ in names if dso in swapped)
