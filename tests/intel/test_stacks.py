@@ -63,7 +63,7 @@ def assert_whole_and_true(lab, known_shortfall=None):
     assert set(verdicts) <= {"true", "false", "cut"}, "the solver was not asked, or not checked"
     assert samples > 1000 and len(lines) < 1.01 * samples
     assert verdicts["true"] >= 0.99 * whole, [line for line in lines if line.startswith("false")]
-    if known_shortfall and whole < 0.95 * samples:
+    if known_shortfall and 0.8 * samples <= whole < 0.95 * samples:
         pytest.xfail(f"only {whole / samples:.1%} are whole: {known_shortfall}")
     assert whole >= 0.95 * samples, [line for line in lines if line.startswith("cut")]
     return " ".join(line for line in lines if line.startswith("true")).split()
