@@ -135,6 +135,8 @@ def test_serve_reads_guest_memory_only_when_asked(lab, guests):
 
     assert reads("no-guest-memory") == 0 < reads("guest-memory")
     assert "reads the guests' memory" in (lab / "guest-memory.log").read_text()
-    assert {name[:2] for name in functions("no-guest-memory", "guest-kernel")} == {"0x"}
+    # With no guest memory there is no stack either, so each address stands under the mark for that.
+    assert {"0x" if name.startswith("0x") else name
+            for name in functions("no-guest-memory", "guest-kernel")} == {"0x", "[cut]"}
     assert any("chacha" in name for name in functions("guest-memory", "guest-kernel"))
     assert "do_idle" in functions("no-guest-memory", "host-kernel")
