@@ -1,5 +1,6 @@
-"""The fixtures `host` and `lab`, for every test that runs in the lab."""
+"""What all tests share: signals as on a terminal, and the fixtures `host` and `lab`."""
 import shutil
+import signal
 
 import pytest
 
@@ -9,6 +10,9 @@ from support.lab import Lab
 
 def pytest_configure(config):
     config.pluginmanager.register(Hosts())
+    # A shell's background job ignores these, and so would the programs that tests send them to.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 @pytest.fixture

@@ -173,7 +173,7 @@ def test_a_signal_during_an_export_leaves_nothing(earlier, number):
             assert time.monotonic() < deadline
             time.sleep(0.01)
         export.send_signal(number)
-        assert export.wait() == -number
+        assert export.wait(60) == -number
     assert state(earlier) == before
 
 
