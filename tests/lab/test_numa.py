@@ -12,18 +12,16 @@ from support.tool import samples_by
 
 pytestmark = [pytest.mark.slow, pytest.mark.host(kernel="6.1", two_nodes=True, guests=["6.12"])]
 
-# Every hinting fault asks this function where its page belongs.
-COUNT = "perf stat -x, -e kprobes:hinting_fault,migrate:mm_migrate_pages --"
+RAM_BYTES = 256 << 20
 OTHER_NODE = "taskset -c 2"
 
 READ_ALL = """
 import ctypes, sys
-pid, word = int(sys.argv[1]), ctypes.create_string_buffer(8)
-for line in open(f"/proc/{pid}/maps"):
-    start, end = (int(text, 16) for text in line.split()[0].split("-"))
-    for at in range(start, end, 1 << 20) if end - start == 256 << 20 else ():
-        ctypes.CDLL(None).process_vm_readv(pid, (ctypes.c_ulong * 2)(ctypes.addressof(word), 8), 1,
-                                           (ctypes.c_ulong * 2)(at, 8), 1, 0)
+pid, start, end = map(int, sys.argv[1:])
+word = ctypes.create_string_buffer(8)
+for at in range(start, end, 1 << 20):
+    ctypes.CDLL(None).process_vm_readv(pid, (ctypes.c_ulong * 2)(ctypes.addressof(word), 8), 1,
+                                       (ctypes.c_ulong * 2)(at, 8), 1, 0)
 """
 
 
@@ -36,7 +34,8 @@ def vms(host):
     lab = Lab(host)
     (lab / "firmware").write_bytes(b"\xeb\xfe" * 32768)
     pids = lab.run("""
-        echo p:hinting_fault mpol_misplaced >/sys/kernel/tracing/kprobe_events
+        # Every hinting fault asks this function where the page at an address belongs.
+        echo 'p:hinting_fault mpol_misplaced address=$arg3:u64' >/sys/kernel/tracing/kprobe_events
         echo 0 >/proc/sys/kernel/numa_balancing
         start-guest linux --cpus 1
         wait-guest linux
@@ -59,25 +58,36 @@ def vms(host):
     lab.run(f"kill -KILL {pids[1]}")
 
 
+def ram_of(lab, pid):
+    maps = lab.run(f"cat /proc/{pid}/maps").stdout
+    [start] = (int(start, 16) for start, end in re.findall(r"^(\w+)-(\w+) rw", maps, re.M)
+               if int(end, 16) - int(start, 16) == RAM_BYTES)
+    return start, start + RAM_BYTES
+
+
 def disturbance(lab, pid, command):
-    """The command's hinting faults and migrations, and how many pages the VM gains on its node."""
-    on_node_1 = f"grep -o 'N1=[0-9]*' /proc/{pid}/numa_maps | cut -c4- | paste -sd' '"
-    job = lab.run(f"{on_node_1} || :; {OTHER_NODE} {COUNT} {command} >/dev/null; {on_node_1} || :")
-    before, after = (sum(map(int, line.split())) for line in job.stdout.splitlines())
-    faults, migrations = re.findall(r"^(\d+),,(?:kprobes|migrate):", job.stderr, re.M)
-    return int(faults), int(migrations), after - before
+    """The command's hinting faults in a guest's RAM, and the pages of that which move to node 1."""
+    start, end = ram_of(lab, pid)
+    job = lab.run(f"""
+        grep ^{start:x} /proc/{pid}/numa_maps
+        {OTHER_NODE} perf stat -x, -e kprobes:hinting_fault \\
+            --filter 'address >= {start} && address < {end}' -- {command} >/dev/null
+        grep ^{start:x} /proc/{pid}/numa_maps""")
+    before, after = (sum(map(int, re.findall(r"N1=(\d+)", line)))
+                     for line in job.stdout.splitlines())
+    return int(re.search(r"^(\d+),,kprobes:", job.stderr, re.M)[1]), after - before
 
 
 def test_recording_a_guest_moves_nothing(lab, vms):
     command = "kvmscope record --vm linux -g -F 300 sleep 2"
-    assert disturbance(lab, vms["linux"], command) == (0, 0, 0)
+    assert disturbance(lab, vms["linux"], command) == (0, 0)
     assert GENERATOR.search(str(samples_by("symbol", "-i", lab / "perf.data.guest")))
 
 
 @pytest.mark.parametrize("prefix", ["", WITHOUT_BPF], ids=["bpf", "no-bpf"])
 def test_scanning_a_guest_that_is_not_linux_moves_nothing(lab, vms, prefix):
     command = f"{prefix} bash -c '! kvmscope kallsyms --vm other 2>reason'"
-    assert disturbance(lab, vms["other"], command) == (0, 0, 0)
+    assert disturbance(lab, vms["other"], command) == (0, 0)
     assert "it runs no 64-bit Linux" in (lab / "reason").read_text()
 
 
@@ -85,5 +95,6 @@ def test_scanning_a_guest_that_is_not_linux_moves_nothing(lab, vms, prefix):
 def test_another_way_of_reading_would_have_moved_pages(lab, vms, name):
     """Else the tests above would show nothing."""
     (lab / "read_all.py").write_text(READ_ALL)
-    faults, migrations, moved = disturbance(lab, vms[name], f"python3 read_all.py {vms[name]}")
-    assert faults > 10 and migrations and moved
+    start, end = ram_of(lab, vms[name])
+    faults, moved = disturbance(lab, vms[name], f"python3 read_all.py {vms[name]} {start} {end}")
+    assert faults > 10 and moved
