@@ -13,9 +13,9 @@ struct ks_snapshot {
 	/* Where the user ip, which is @ip or else the one saved on entry, lay in RAM; or 0. */
 	uint64_t ip_gpa;
 	uint64_t uevent_seqnum; /* each load of a module raises it; 0 if unknown */
-	bool lacks_stacks; /* none were asked for, so the only piece is the kernel's code at @ip */
-	bool has_sp;	   /* Intel's KVM fetches it only when it needs it */
-	bool is_nested;	   /* @ip is that of a guest which the task runs; nothing else is known */
+	bool lacks_stacks;	/* none were asked for, so there are no pieces */
+	bool has_sp;		/* Intel's KVM fetches it only when it needs it */
+	bool is_nested; /* @ip is that of a guest which the task runs; nothing else is known */
 	uint64_t irq_top_gva;	 /* without sp: the end of the interrupt stack, if that is in use */
 	uint64_t next_stack_gva; /* without sp: that of the task which is being switched to */
 	uint64_t entry_top_gva;	 /* without sp: the end of the entry stack of the CPU */

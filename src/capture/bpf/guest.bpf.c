@@ -517,8 +517,6 @@ static __always_inline void take_code_and_stacks(struct work *work, struct kvm_v
 	capture->ip_gpa = user_gpa_of(user_root, ip);
 	if ((__s64)ip < 0 && work->guest.uevent_seqnum_gpa)
 		capture->uevent_seqnum = word_at_gpa(work->guest.uevent_seqnum_gpa);
-	if ((__s64)ip < 0 && ip != NO_ADDRESS)
-		take_range(root, ip, ip + CODE_BYTES);
 	if (wants_stacks)
 		take_stacks(work, ip, user_root);
 }
