@@ -143,3 +143,19 @@ void ks_encode_sample(struct ks_buf *out, uint16_t misc, const struct ks_sample 
 	ks_buf_put(out, sample->rest.data, sample->rest.len);
 	ks_encode_end(out, start, NULL);
 }
+
+void ks_filter_records(struct ks_buf *records, bool (*keep)(void *context, struct ks_span record),
+		       void *context)
+{
+	size_t kept = 0;
+
+	for (size_t at = 0, size; at < records->len; at += size) {
+		size = ks_load_u16(records->items + at + 6, records->swap);
+		if (!keep(context, (struct ks_span){ records->items + at, size }))
+			continue;
+		if (kept != at)
+			memmove(records->items + kept, records->items + at, size);
+		kept += size;
+	}
+	records->len = kept;
+}

@@ -30,3 +30,7 @@ void ks_encode_file_id(struct ks_buf *out, const struct ks_file_id *file);
 /* The fields up to PERF_SAMPLE_RAW that @stamp's attr has, then sample->rest as it is. */
 void ks_encode_sample(struct ks_buf *out, uint16_t misc, const struct ks_sample *sample,
 		      const struct ks_stamp *stamp);
+
+/* Drops from @records, which the kernel or we have made, those for which @keep returns false. */
+void ks_filter_records(struct ks_buf *records, bool (*keep)(void *context, struct ks_span record),
+		       void *context);

@@ -1,5 +1,7 @@
 #include "capture/record/sieve.h"
 
+#include "perfdata/encode.h"
+
 static bool is_about_chosen(const struct ks_sieve *sieve, const uint8_t *pid_field)
 {
 	int32_t pid = (int32_t)ks_load_u32(pid_field, false);
@@ -16,8 +18,9 @@ static bool is_caused_by_chosen(const struct ks_sieve *sieve, struct ks_span rec
 	return !attr || is_about_chosen(sieve, record.data + record.len - attr->trailer.tid);
 }
 
-static bool passes(const struct ks_sieve *sieve, struct ks_span record)
+static bool passes(void *context, struct ks_span record)
 {
+	const struct ks_sieve *sieve = context;
 	const uint8_t *body = record.data + sizeof(struct perf_event_header);
 
 	switch (ks_load_u32(record.data, false)) {
@@ -38,17 +41,7 @@ static bool passes(const struct ks_sieve *sieve, struct ks_span record)
 	}
 }
 
-void ks_sieve_sift(const struct ks_sieve *sieve, struct ks_buf *records)
+void ks_sieve_sift(struct ks_sieve *sieve, struct ks_buf *records)
 {
-	size_t kept = 0;
-
-	for (size_t at = 0, size; at < records->len; at += size) {
-		size = ks_load_u16(records->items + at + 6, false);
-		if (!passes(sieve, (struct ks_span){ records->items + at, size }))
-			continue;
-		if (kept != at)
-			memmove(records->items + kept, records->items + at, size);
-		kept += size;
-	}
-	records->len = kept;
+	ks_filter_records(records, passes, sieve);
 }

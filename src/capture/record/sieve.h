@@ -14,4 +14,4 @@ struct ks_sieve {
 };
 
 /* Drops the records about processes that are not chosen. Samples and chunks all stay. */
-void ks_sieve_sift(const struct ks_sieve *sieve, struct ks_buf *records);
+void ks_sieve_sift(struct ks_sieve *sieve, struct ks_buf *records);

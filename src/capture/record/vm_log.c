@@ -298,8 +298,9 @@ static bool see_sample(struct ks_vm_log *log, const struct ks_attr *attr, struct
 }
 
 /* False if it is to be dropped. */
-static bool see_record(struct ks_vm_log *log, struct ks_span record)
+static bool see_record(void *context, struct ks_span record)
 {
+	struct ks_vm_log *log = context;
 	uint32_t type = ks_load_u32(record.data, false);
 	bool is_sample = type == PERF_RECORD_SAMPLE;
 	const struct ks_attr *attr =
@@ -315,21 +316,6 @@ static bool see_record(struct ks_vm_log *log, struct ks_span record)
 	if (type == PERF_RECORD_FORK)
 		see_fork(log, attr, record);
 	return !is_sample || see_sample(log, attr, record, time_ns);
-}
-
-static void read_records(struct ks_vm_log *log, struct ks_buf *records)
-{
-	size_t kept = 0;
-
-	for (size_t at = 0, size; at < records->len; at += size) {
-		size = ks_load_u16(records->items + at + 6, false);
-		if (!see_record(log, (struct ks_span){ records->items + at, size }))
-			continue;
-		if (kept != at)
-			memmove(records->items + kept, records->items + at, size);
-		kept += size;
-	}
-	records->len = kept;
 }
 
 /* Any VM may take time from a chosen one, but only the scheduler's events can show that. */
@@ -409,7 +395,7 @@ void ks_vm_log_round(struct ks_vm_log *log, struct ks_buf *records)
 	if (log->threads.len > MAX_KNOWN_THREADS)
 		ks_map_fini(&log->threads);
 	log->newcomers.len = 0;
-	read_records(log, records);
+	ks_filter_records(records, see_record, log);
 	retake_births(log);
 	KS_VEC_FOR_EACH(debut, &log->debuts) {
 		describe_debut(log, *debut, &looked_at, records);
