@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from support.guests import GENERATOR, is_true_for_urandom, share, stacks_of
+from support.guests import GENERATOR, RAM_BYTES, is_true_for_urandom, ram_of, share, stacks_of
 from support.intel import ON_INTEL
 from support.tool import kvmscope
 
@@ -19,7 +19,6 @@ SHELL_WORK = """while :; do
     dd if=/dev/zero bs=4k count=100 | dd of=/tmp/file; rm /tmp/file
 done"""
 
-RAM_BYTES = 256 << 20
 
 
 @pytest.fixture
@@ -34,16 +33,13 @@ def load(lab, guest):
 @pytest.fixture
 def ram(lab, guest):
     """Where the guest's RAM lies in its VMM. The host can swap it to a RAM disk."""
-    maps = lab.run(f"""
+    lab.run("""
         if ! grep -q ram0 /proc/swaps; then
             modprobe brd rd_nr=1 rd_size=400000
             mkswap /dev/ram0 >&2
             swapon /dev/ram0
-        fi
-        cat /proc/{guest}/maps""").stdout
-    [start] = (int(start, 16) for start, end in re.findall(r"^(\w+)-(\w+) rw", maps, re.M)
-               if int(end, 16) - int(start, 16) == RAM_BYTES)
-    return start
+        fi""")
+    return ram_of(lab, guest)[0]
 
 
 def assert_swapped(lab, guest):

@@ -6,13 +6,12 @@ import re
 
 import pytest
 
-from support.guests import GENERATOR, WITHOUT_BPF
+from support.guests import GENERATOR, WITHOUT_BPF, ram_of
 from support.lab import Lab
 from support.tool import samples_by
 
 pytestmark = [pytest.mark.slow, pytest.mark.host(kernel="6.1", two_nodes=True, guests=["6.12"])]
 
-RAM_BYTES = 256 << 20
 OTHER_NODE = "taskset -c 2"
 
 READ_ALL = """
@@ -56,13 +55,6 @@ def vms(host):
         echo $pids""", timeout_s=600).stdout.split()
     yield dict(zip(("linux", "other"), map(int, pids)))
     lab.run(f"kill -KILL {pids[1]}")
-
-
-def ram_of(lab, pid):
-    maps = lab.run(f"cat /proc/{pid}/maps").stdout
-    [start] = (int(start, 16) for start, end in re.findall(r"^(\w+)-(\w+) rw", maps, re.M)
-               if int(end, 16) - int(start, 16) == RAM_BYTES)
-    return start, start + RAM_BYTES
 
 
 def disturbance(lab, pid, command):

@@ -5,6 +5,7 @@ import re
 
 from .tool import kvmscope
 
+RAM_BYTES = 256 << 20
 WITHOUT_BPF = "setpriv --bounding-set -bpf,-sys_admin"
 GENERATOR = re.compile("chacha.*permute|chacha.*block")
 
@@ -54,3 +55,11 @@ def share_named_as(kallsyms, *args):
                for ip, name in re.findall(r"^[Gg] +(ffff\w{12}) (\S+)", lines, re.M)]
     return share(collections.Counter(samples).items(),
                  lambda sample: sample[1] in names[starts[bisect.bisect(starts, sample[0]) - 1]])
+
+
+def ram_of(lab, pid):
+    """Where the RAM of a guest of the usual size begins and ends in its VMM."""
+    maps = lab.run(f"cat /proc/{pid}/maps").stdout
+    [start] = (int(start, 16) for start, end in re.findall(r"^(\w+)-(\w+) rw", maps, re.M)
+               if int(end, 16) - int(start, 16) == RAM_BYTES)
+    return start, start + RAM_BYTES
