@@ -123,7 +123,7 @@ class View:
         total = {**rows[0], **{key: sum(row[key] for row in rows) for key in SUMMED}}
         assert summed_ns(total) == sum(report["duration_ns"] for report in self.reports), self
         share = shares(total)
-        assert share["unknown"] < 0.05 or any(report["lost_events"] for report in self.reports)
+        assert share["unknown"] < 0.05, (self, [report["lost_events"] for report in self.reports])
         if total["tid"] in self.ledgers:
             self._check(total, "waited", total["steal_ns"] + total["throttled_ns"])
             self._check(total, "throttled", total["throttled_ns"])
