@@ -7,8 +7,8 @@
 #include <assert.h>
 
 #include "fake_guest.h"
-#include "guest/spaces.h"
-#include "guest/unwind.h"
+#include "guest/unwind/unwind.h"
+#include "guest/user/spaces.h"
 
 #define STACK_WORDS 64
 

@@ -4,7 +4,7 @@
 #include "machine/origin.h"
 #include "machine/session.h"
 #include "machine/sweep.h"
-#include "perfdata/describe.h"
+#include "perfdata/format/describe.h"
 
 static void look_at_sample(struct ks_session *session, const struct ks_event *ev)
 {

@@ -1,7 +1,7 @@
 /* A TRACING_DATA feature, one format's text, and fields read and printed as they describe. */
 #include "fuzz.h"
 
-#include "perfdata/print_format.h"
+#include "tracepoint/print_format.h"
 
 static bool name_nothing(void *context KS_UNUSED, uint64_t address KS_UNUSED,
 			 bool with_offset KS_UNUSED, struct ks_buf *out KS_UNUSED)

@@ -10,7 +10,7 @@
 
 #include "capture/guests/guest_captures.h"
 #include "cli/command.h"
-#include "guest/unwind.h"
+#include "guest/unwind/unwind.h"
 #include "oracle.h"
 #include "oracle.skel.h"
 

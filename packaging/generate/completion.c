@@ -1,4 +1,4 @@
-#include "cli/help.h"
+#include "cli/options/help.h"
 #include "generate.h"
 
 static bool takes(const struct ks_option *option, const char *value)

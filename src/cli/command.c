@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/text.h"
-#include "cli/help.h"
+#include "cli/options/help.h"
 #include "tui/tui.h"
 #include "version.h"
 

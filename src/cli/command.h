@@ -1,7 +1,7 @@
 /* command.h - a subcommand. Each is one file, commands/NAME.c, which defines ks_cmd_NAME. */
 #pragma once
 #include "base/notes.h"
-#include "cli/option_rules.h"
+#include "cli/options/option_rules.h"
 
 enum ks_exit_status { KS_EXIT_OK, KS_EXIT_FAILED, KS_EXIT_USAGE, KS_EXIT_DAMAGED };
 

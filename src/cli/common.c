@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 #include "cli/progress.h"
-#include "kvm/salvage.h"
+#include "kvm/exits/salvage.h"
 #include "output/csv.h"
 #include "output/json.h"
 #include "output/text.h"

@@ -1,7 +1,7 @@
 /* progress.h - a bar on standard error while a recording is read. */
 #pragma once
 #include "cli/command.h"
-#include "perfdata/recording.h"
+#include "perfdata/read/recording.h"
 
 /*
  * The bar shows only on a terminal, and only once reading has taken a second. It is gone when the

@@ -2,7 +2,7 @@
 #pragma once
 #include "capture/events/workload.h"
 #include "capture/record/recorder.h"
-#include "cli/record_options.h"
+#include "cli/options/record_options.h"
 
 /* What a command adds to its options. Any hook may be NULL. */
 struct ks_record_plan {

@@ -1,10 +1,10 @@
 #include "machine/chunks.h"
 
-#include "machine/file_age.h"
-#include "machine/given_names.h"
 #include "machine/guest_chunks.h"
+#include "machine/judge/given_names.h"
 #include "machine/modules.h"
-#include "perfdata/chunk.h"
+#include "machine/names/file_age.h"
+#include "perfdata/chunks/chunk.h"
 
 static void apply_vm(struct ks_machines *machines, struct ks_cursor *body)
 {

@@ -1,6 +1,6 @@
 /* filter.h - which events the user wants. An empty list lets everything through. */
 #pragma once
-#include "machine/names.h"
+#include "machine/names/names.h"
 
 /* Both ends belong to it. All zeroes is all time. */
 struct ks_time_range {

@@ -1,6 +1,6 @@
 #include "machine/guest_chunks.h"
 
-#include "perfdata/chunk.h"
+#include "perfdata/chunks/chunk.h"
 
 static struct ks_process *space_of(struct ks_machines *machines, struct ks_machine *vm,
 				   uint32_t number)

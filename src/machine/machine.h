@@ -9,10 +9,10 @@
 
 #include "base/notes.h"
 #include "base/string_pool.h"
-#include "machine/kernel_judge.h"
+#include "machine/judge/kernel_judge.h"
 #include "machine/maps.h"
-#include "perfdata/clock_marks.h"
-#include "perfdata/header.h"
+#include "perfdata/chunks/clock_marks.h"
+#include "perfdata/format/header.h"
 #include "symbols/kernel_file.h"
 
 enum ks_dso_kind {

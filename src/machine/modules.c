@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "machine/late_loads.h"
-#include "perfdata/chunk.h"
+#include "perfdata/chunks/chunk.h"
 
 /* The recorder looks at a guest's modules well within this time of a sample that it cannot name. */
 #define ANNOUNCED_WITHIN_NS (2 * KS_NS_PER_S)

@@ -1,9 +1,9 @@
 #include "machine/origin.h"
 
-#include "kvm/binding.h"
+#include "kvm/exits/binding.h"
 #include "machine/late_loads.h"
 #include "machine/modules.h"
-#include "machine/names.h"
+#include "machine/names/names.h"
 
 /* Linux keeps its image and modules in the top 2 GiB on x86-64. */
 #define X86_LINUX_START 0xffffffff80000000

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "kvm/salvage.h"
-#include "perfdata/chunk.h"
+#include "kvm/exits/salvage.h"
+#include "perfdata/chunks/chunk.h"
 
 static struct ks_session *new_session(struct ks_recording *recording,
 				      const struct ks_symbol_options *options,

@@ -1,9 +1,9 @@
 /* session.h - a recording together with the machines that it describes. Analyses read from one. */
 #pragma once
 #include "machine/filter.h"
+#include "machine/judge/witness.h"
 #include "machine/sideband.h"
-#include "machine/witness.h"
-#include "perfdata/recording.h"
+#include "perfdata/read/recording.h"
 
 struct ks_session {
 	struct ks_recording *recording;

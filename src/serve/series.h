@@ -2,7 +2,7 @@
 #pragma once
 #include "analysis/exits/exit_table.h"
 #include "capture/vms/vms.h"
-#include "kvm/budget.h"
+#include "kvm/vcpu/budget.h"
 #include "machine/filter.h"
 
 /* Running VMs beyond so many are only counted. */

@@ -20,7 +20,6 @@ SHELL_WORK = """while :; do
 done"""
 
 
-
 @pytest.fixture
 def load(lab, guest):
     """Starts a command in the guest, and ends it after the test."""

@@ -5,8 +5,8 @@
  */
 #pragma once
 #include "fake_kallsyms.h"
-#include "guest/search.h"
-#include "guest/snapshot.h"
+#include "guest/kernel/search.h"
+#include "guest/unwind/snapshot.h"
 
 #define FAKE_RAM_BYTES ((size_t)4 << 20)
 #define FAKE_TEXT_GPA ((uint64_t)2 << 20)

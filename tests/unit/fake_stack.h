@@ -1,8 +1,8 @@
 /* fake_stack.h - a sample of the made-up guest, whose stack a test builds frame by frame. */
 #pragma once
 #include "fake_guest.h"
-#include "guest/frames.h"
-#include "guest/unwind.h"
+#include "guest/unwind/frames.h"
+#include "guest/unwind/unwind.h"
 
 #define USER_IP (FAKE_USER_GVA + 0x1100)
 #define USER_CALLER (FAKE_USER_GVA + 0x1200)

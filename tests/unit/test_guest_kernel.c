@@ -3,8 +3,8 @@
 
 #include "capture/guests/vmm_memory.h"
 #include "fake_guest.h"
-#include "guest/clock.h"
-#include "guest/code.h"
+#include "guest/kernel/clock.h"
+#include "guest/kernel/code.h"
 #include "helpers.h"
 
 static struct ks_guest_kernel *find(const struct fake_guest *guest, bool with_hint)

@@ -1,6 +1,6 @@
 /* Which module or BPF program a sample fell in, while a made-up guest replaces them. */
 #include "fake_guest.h"
-#include "guest/loads.h"
+#include "guest/kernel/loads.h"
 #include "helpers.h"
 
 struct scene {

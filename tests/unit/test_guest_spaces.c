@@ -1,6 +1,6 @@
 /* Which file a sample fell in, while a made-up guest's task maps one after another. */
 #include "fake_guest.h"
-#include "guest/spaces.h"
+#include "guest/user/spaces.h"
 #include "helpers.h"
 
 #define CODE_GVA (FAKE_USER_GVA + 0x1010)

@@ -9,7 +9,7 @@
 #include "capture/record/symbol_keeper.h"
 #include "machine/modules.h"
 #include "machine/sweep.h"
-#include "perfdata/chunk.h"
+#include "perfdata/chunks/chunk.h"
 
 #define VM 100
 #define TEXT 0xffffffff9a000000

@@ -4,9 +4,9 @@
 #include <sys/mman.h>
 
 #include "base/file.h"
-#include "perfdata/encode.h"
-#include "perfdata/recording.h"
-#include "perfdata/writer.h"
+#include "perfdata/format/encode.h"
+#include "perfdata/read/recording.h"
+#include "perfdata/write/writer.h"
 
 struct written {
 	uint64_t time_ns, serial;

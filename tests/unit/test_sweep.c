@@ -5,9 +5,9 @@
 
 #include "analysis/profile/live_profile.h"
 #include "output/json.h"
-#include "perfdata/chunk.h"
-#include "perfdata/encode.h"
-#include "perfdata/writer.h"
+#include "perfdata/chunks/chunk.h"
+#include "perfdata/format/encode.h"
+#include "perfdata/write/writer.h"
 
 #define EVENT_ID 7
 #define GUEST_TEXT 0xffffffff81000000

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "analysis/exits/exit_lines.h"
-#include "kvm/vcpu_clock.h"
+#include "kvm/vcpu/vcpu_clock.h"
 
 /* Rarer exits come and go from run to run, so they are shown but never judged. */
 #define MIN_COUNT 10

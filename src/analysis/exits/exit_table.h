@@ -2,7 +2,7 @@
 #pragma once
 #include "base/histogram.h"
 #include "base/interner.h"
-#include "kvm/key_names.h"
+#include "kvm/exits/key_names.h"
 #include "machine/vm_names.h"
 #include "result/view.h"
 

@@ -1,7 +1,7 @@
 #include "analysis/exits/slow_exits.h"
 
 #include "analysis/exits/exit_lines.h"
-#include "machine/names.h"
+#include "machine/names/names.h"
 
 static uint64_t duration_ns(const struct ks_slow_exit *exit)
 {

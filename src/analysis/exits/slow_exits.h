@@ -1,7 +1,7 @@
 /* slow_exits.h - the longest exits, one by one. */
 #pragma once
 #include "analysis/exits/exit_table.h"
-#include "kvm/pairing.h"
+#include "kvm/exits/pairing.h"
 #include "machine/origin.h"
 
 struct ks_slow_exit {

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "analysis/inject/seen_pages.h"
-#include "perfdata/chunk.h"
+#include "perfdata/chunks/chunk.h"
 
 struct injection {
 	const struct ks_inject_options *options;

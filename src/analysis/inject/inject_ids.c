@@ -3,8 +3,8 @@
 #include <sys/mman.h>
 
 #include "base/text.h"
-#include "machine/build_ids.h"
-#include "perfdata/encode.h"
+#include "machine/names/build_ids.h"
+#include "perfdata/format/encode.h"
 
 /* In an MMAP or MMAP2 record: where they begin to differ, and where an MMAP2 has its protection. */
 #define MMAP_COMMON_BYTES 40

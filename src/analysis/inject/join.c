@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "analysis/inject/join_events.h"
-#include "perfdata/chunk.h"
+#include "perfdata/chunks/chunk.h"
 
 /* The most that a record grows by: an id, a CPU and padding. */
 #define MAX_GROWTH_BYTES 32

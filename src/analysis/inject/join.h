@@ -1,7 +1,7 @@
 /* join.h - merges a recording that was made inside a guest into one of its host. */
 #pragma once
 #include "analysis/inject/join_survey.h"
-#include "perfdata/rewriter.h"
+#include "perfdata/write/rewriter.h"
 
 struct ks_file_ids {
 	struct ks_file_id *items;

@@ -1,6 +1,6 @@
 #include "analysis/inject/join_clock.h"
 
-#include "perfdata/chunk.h"
+#include "perfdata/chunks/chunk.h"
 
 /* KVM sets the offsets of a VM's vCPUs one by one, so they can differ a little. */
 #define OFFSET_TOLERANCE 100000

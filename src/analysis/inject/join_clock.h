@@ -1,8 +1,8 @@
 /* join_clock.h - what a guest's times are on its host's clock. */
 #pragma once
 #include "base/notes.h"
-#include "perfdata/clock_marks.h"
-#include "perfdata/event.h"
+#include "perfdata/chunks/clock_marks.h"
+#include "perfdata/format/event.h"
 
 /* The guest's clock is the host's, times @scale, plus @offset. */
 struct ks_clock_skew {

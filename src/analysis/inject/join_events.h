@@ -5,7 +5,7 @@
  */
 #pragma once
 #include "analysis/inject/join_survey.h"
-#include "perfdata/rewriter.h"
+#include "perfdata/write/rewriter.h"
 
 struct ks_join_events {
 	const struct ks_attrs *attrs; /* borrowed from the rewriter */

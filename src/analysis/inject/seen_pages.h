@@ -3,7 +3,7 @@
  * every sample lies in such pages only, which is much quicker to see than to look it up.
  */
 #pragma once
-#include "perfdata/event.h"
+#include "perfdata/format/event.h"
 
 #define KS_SEEN_PAGE_BITS 14
 

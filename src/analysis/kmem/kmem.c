@@ -2,7 +2,7 @@
 #include "analysis/kmem/kmem.h"
 
 #include "analysis/kmem/kmem_report.h"
-#include "perfdata/numa.h"
+#include "perfdata/format/numa.h"
 
 /* In a tracepoint's common_flags: it fired in a hard or soft interrupt, or an NMI. */
 #define IN_INTERRUPT (0x08 | 0x10 | 0x40)

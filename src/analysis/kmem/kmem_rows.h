@@ -2,7 +2,7 @@
 #pragma once
 #include "analysis/kmem/kmem.h"
 #include "analysis/kmem/kmem_owners.h"
-#include "perfdata/flag_names.h"
+#include "tracepoint/flag_names.h"
 
 /* All that was counted. */
 struct ks_kmem_books {

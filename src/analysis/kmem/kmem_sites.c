@@ -1,7 +1,7 @@
 #include "analysis/kmem/kmem_sites.h"
 
 #include "base/text.h"
-#include "machine/names.h"
+#include "machine/names/names.h"
 
 /* A tracepoint has a function of its own if it has several listeners, or was not inlined. */
 static bool is_tracing(const char *symbol)

@@ -2,8 +2,8 @@
 
 #include "analysis/overview/tenants.h"
 #include "analysis/vcpu/vcpu_tracker.h"
-#include "kvm/key_names.h"
-#include "kvm/pairing.h"
+#include "kvm/exits/key_names.h"
+#include "kvm/exits/pairing.h"
 #include "machine/vm_names.h"
 
 #define MAX_HELD_THEFTS 65536

@@ -3,7 +3,7 @@
  * their owners, so it calls every other VM "another VM", and has no name, pid or thread of theirs.
  */
 #pragma once
-#include "kvm/budget.h"
+#include "kvm/vcpu/budget.h"
 #include "machine/machine.h"
 
 /* The chosen VMs are those with an account that is not left out. */

@@ -1,7 +1,7 @@
 #include "analysis/profile/cut_stacks.h"
 
 #include "base/text.h"
-#include "machine/names.h"
+#include "machine/names/names.h"
 
 /* What a frame is: a set of these. */
 enum { LOOKED_AT = 1, NAMED = 2, ROOT = 4, IN_FILE = 8, IN_LIBC = 16 };

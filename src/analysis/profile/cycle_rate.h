@@ -10,7 +10,7 @@
 #include "base/arena.h"
 #include "base/histogram.h"
 #include "base/map.h"
-#include "perfdata/event.h"
+#include "perfdata/format/event.h"
 
 /* All zeroes has seen no sample. */
 struct ks_cycle_rate {

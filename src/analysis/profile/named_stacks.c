@@ -4,7 +4,7 @@
 
 #include "analysis/profile/cut_stacks.h"
 #include "analysis/profile/cycle_rate.h"
-#include "machine/names.h"
+#include "machine/names/names.h"
 #include "machine/vm_names.h"
 
 struct naming {

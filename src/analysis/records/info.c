@@ -1,6 +1,6 @@
 #include "analysis/records/info.h"
 
-#include "perfdata/describe.h"
+#include "perfdata/format/describe.h"
 
 struct totals {
 	KS_VEC(uint64_t) samples; /* by attr index */

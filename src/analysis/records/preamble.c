@@ -1,6 +1,6 @@
 #include "analysis/records/preamble.h"
 
-#include "perfdata/describe.h"
+#include "perfdata/format/describe.h"
 
 void ks_preamble_header(struct ks_section *section, const struct ks_header *header, bool topology)
 {

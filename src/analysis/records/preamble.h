@@ -1,6 +1,6 @@
 /* preamble.h - what `--header` says of a recording, in perf's words. */
 #pragma once
-#include "perfdata/header.h"
+#include "perfdata/format/header.h"
 #include "result/result.h"
 
 /* Adds it as lines of heading, each of them a comment. */

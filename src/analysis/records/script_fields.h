@@ -1,6 +1,6 @@
 /* script_fields.h - which fields `script` shows of an event: perf's defaults, and its -F. */
 #pragma once
-#include "perfdata/attr.h"
+#include "perfdata/format/attr.h"
 
 enum ks_script_field {
 	KS_SHOW_MACHINE_PID = 1 << 0,

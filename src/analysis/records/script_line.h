@@ -1,7 +1,7 @@
 /* script_line.h - one event as `perf script` words it. */
 #pragma once
-#include "machine/names.h"
-#include "perfdata/print_format.h"
+#include "machine/names/names.h"
+#include "tracepoint/print_format.h"
 
 /* An event, and who ran, as things stood when it came. */
 struct ks_script_event {

@@ -7,7 +7,7 @@
  */
 #pragma once
 #include "base/map.h"
-#include "perfdata/vcpu_chunks.h"
+#include "perfdata/chunks/vcpu_chunks.h"
 
 struct ks_quota_group;
 

@@ -1,6 +1,6 @@
 /* vcpu_span.h - a vCPU's time piece by piece, for timelines and traces. */
 #pragma once
-#include "kvm/budget.h"
+#include "kvm/vcpu/budget.h"
 
 struct ks_vcpu_span {
 	/* It stays in place. Its names, and whether it is left out, are final only at the end. */

@@ -1,7 +1,7 @@
 /* vcpu_summary.h - the part of a budget that a result shows, in order, and summed for each VM. */
 #pragma once
 #include "base/arena.h"
-#include "kvm/budget.h"
+#include "kvm/vcpu/budget.h"
 #include "machine/vm_names.h"
 #include "result/view.h"
 

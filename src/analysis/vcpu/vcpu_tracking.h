@@ -2,8 +2,8 @@
 #pragma once
 #include "analysis/vcpu/vcpu_ledger.h"
 #include "analysis/vcpu/vcpu_tracker.h"
-#include "kvm/vcpu_events.h"
-#include "kvm/vcpu_steps.h"
+#include "kvm/vcpu/vcpu_events.h"
+#include "kvm/vcpu/vcpu_steps.h"
 
 #define KS_TRACKER_MAX_CPUS 16384
 

@@ -1,5 +1,6 @@
 /*
- * exits.bpf.c - pairs KVM's events as kvm/pairing.c does, and sums the intervals in the kernel.
+ * exits.bpf.c - pairs KVM's events as kvm/exits/pairing.c does, and sums the intervals in the
+ * kernel.
  *
  * Only a thread's own events touch its state and its rows, so nothing here locks. There are two
  * maps of rows: the reader swaps them, waits for running programs to end, and empties the idle one.

@@ -245,7 +245,7 @@ __noinline __u64 entry_of(__u64 table, __u64 index)
 	return word_at_gpa(table + 8 * index);
 }
 
-/* The same walk as in guest/paging.c. */
+/* The same walk as in guest/memory/paging.c. */
 __noinline __u64 gpa_of(__u64 root, __u64 gva)
 {
 	struct work *work = this_work();

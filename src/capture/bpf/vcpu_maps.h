@@ -1,6 +1,6 @@
 /* vcpu_maps.h - what vcpu.bpf.c shares with the code that reads it. */
 #pragma once
-#include "kvm/vcpu_state.h"
+#include "kvm/vcpu/vcpu_state.h"
 
 #define KS_BPF_MAX_VCPUS 8192
 #define KS_BPF_MAX_THEFTS 65536

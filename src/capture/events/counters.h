@@ -3,7 +3,7 @@
 #include "base/notes.h"
 #include "capture/events/event_list.h"
 #include "capture/events/ring.h"
-#include "perfdata/attr.h"
+#include "perfdata/format/attr.h"
 
 /*
  * One event on one CPU and thread. Either may be -1, for any. For any CPU of a hybrid machine there

@@ -1,7 +1,7 @@
 #include "capture/events/event_list.h"
 
 #include "capture/host/tracefs.h"
-#include "perfdata/tracepoint.h"
+#include "tracepoint/tracepoint.h"
 
 void ks_event_list_fini(struct ks_event_list *list)
 {

@@ -3,7 +3,7 @@
 #include "capture/events/event_list.h"
 #include "capture/events/pmu.h"
 #include "capture/host/tracefs.h"
-#include "perfdata/attr.h"
+#include "perfdata/format/attr.h"
 
 #define MODIFIERS "ukhGHpPIDe"
 #define MAX_PRECISION 3u

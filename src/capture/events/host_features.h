@@ -1,7 +1,7 @@
 /* host_features.h - describes the running host in a recording's header. */
 #pragma once
 #include "capture/events/event_list.h"
-#include "perfdata/header.h"
+#include "perfdata/format/header.h"
 
 /*
  * Sets all that is known before the first sample.

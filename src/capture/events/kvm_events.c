@@ -2,7 +2,7 @@
 
 #include <sys/utsname.h>
 
-#include "kvm/arch.h"
+#include "kvm/arch/arch.h"
 
 int ks_event_list_add_kvm(struct ks_event_list *list, struct ks_error *err)
 {

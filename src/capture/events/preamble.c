@@ -1,7 +1,7 @@
 #include "capture/events/preamble.h"
 
 #include "base/file.h"
-#include "perfdata/encode.h"
+#include "perfdata/format/encode.h"
 
 #define IDS_IN_RECORD 2000
 #define MAX_MAPPED_CPUS 32000

@@ -2,7 +2,7 @@
 #pragma once
 #include "capture/events/counters.h"
 #include "capture/events/target.h"
-#include "perfdata/header.h"
+#include "perfdata/format/header.h"
 #include "result/result.h"
 
 /* Of one event on one CPU and thread. */

@@ -3,8 +3,8 @@
 #include "capture/events/host_features.h"
 #include "capture/events/preamble.h"
 #include "capture/events/tally.h"
-#include "perfdata/encode.h"
-#include "perfdata/writer.h"
+#include "perfdata/format/encode.h"
+#include "perfdata/write/writer.h"
 
 enum { TERM_AGGREGATION, TERM_INTERVAL, TERM_SCALE, TERMS };
 enum { AGGREGATE_ALL = 1, FINAL_ROUND = 1 };

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 
 #include "base/file.h"
-#include "guest/ram_image.h"
-#include "guest/search.h"
+#include "guest/kernel/search.h"
+#include "guest/memory/ram_image.h"
 
 void ks_guest_free(struct ks_guest *guest)
 {

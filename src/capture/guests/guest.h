@@ -2,7 +2,7 @@
 #pragma once
 #include "capture/guests/guest_bpf.h"
 #include "capture/guests/vmm_memory.h"
-#include "guest/code.h"
+#include "guest/kernel/code.h"
 
 struct ks_guest {
 	struct ks_vmm_memory *memory;

@@ -10,7 +10,7 @@
 #include "capture/bpf/kvm_btf.h"
 #include "capture/host/topology.h"
 #include "guest.skel.h"
-#include "guest/frames.h"
+#include "guest/unwind/frames.h"
 
 _Static_assert(KS_BPF_ROOT_ENTRIES == KS_X86_HALF_ROOT_ENTRIES, "BPF gets a copy of them");
 

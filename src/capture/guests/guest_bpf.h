@@ -2,7 +2,7 @@
 #pragma once
 #include "capture/events/counters.h"
 #include "capture/vms/vms.h"
-#include "guest/search.h"
+#include "guest/kernel/search.h"
 
 struct ks_guest_bpf_options {
 	bool samples; /* it may be asked to capture */

@@ -5,7 +5,7 @@
 #include "capture/bpf/guest.h"
 #include "capture/host/online_cpus.h"
 #include "capture/record/late_cpus.h"
-#include "guest/solver.h"
+#include "guest/unwind/solver.h"
 
 #define TASK_RING_BYTES ((size_t)512 << 10)
 #define STACK_RING_BYTES ((size_t)16 << 20)

@@ -2,7 +2,7 @@
 #pragma once
 #include "capture/guests/guest_bpf.h"
 #include "capture/record/recorder.h"
-#include "guest/snapshot.h"
+#include "guest/unwind/snapshot.h"
 
 struct ks_guest_captures;
 

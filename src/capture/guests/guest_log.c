@@ -1,8 +1,8 @@
 #include "capture/guests/guest_log.h"
 
 #include "capture/record/kernels.h"
-#include "guest/spaces.h"
-#include "perfdata/chunk.h"
+#include "guest/user/spaces.h"
+#include "perfdata/chunks/chunk.h"
 
 #define RECENT_ADDRESSES 1024
 #define PAGE_BYTES 4096

@@ -1,8 +1,8 @@
 /* guest_log.h - writes into a recording the names that the samples of one boot of a guest need. */
 #pragma once
 #include "capture/vms/vms.h"
-#include "guest/loads.h"
-#include "guest/unwind.h"
+#include "guest/kernel/loads.h"
+#include "guest/unwind/unwind.h"
 #include "machine/machine.h"
 
 /* Where one round's records for one VM go. */

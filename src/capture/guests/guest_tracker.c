@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/map.h"
 #include "base/parallel.h"
-#include "guest/clock.h"
+#include "guest/kernel/clock.h"
 
 #define MAX_SEARCHES 4
 #define RETRY_NS (500 * KS_NS_PER_MS)

@@ -10,7 +10,7 @@
 #include <pthread.h>
 
 #include "capture/guests/guest.h"
-#include "guest/loads.h"
+#include "guest/kernel/loads.h"
 
 /* What the trackers of one command share. It must outlive them. */
 struct ks_guest_finder {

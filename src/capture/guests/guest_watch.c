@@ -4,8 +4,8 @@
 
 #include "base/parallel.h"
 #include "capture/guests/recorded_guest.h"
-#include "kvm/binding.h"
-#include "perfdata/chunk.h"
+#include "kvm/exits/binding.h"
+#include "perfdata/chunks/chunk.h"
 
 /* So many VMs are looked into before sampling starts. More wait each for its first sample. */
 #define MAX_EAGER_VMS 16

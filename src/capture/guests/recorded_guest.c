@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "perfdata/chunk.h"
+#include "perfdata/chunks/chunk.h"
 
 #define MAX_EARLY_ADDRESSES 65536
 /* BPF is told of the guest this often, since vCPUs may have been plugged in. */

@@ -1,7 +1,7 @@
 /* vmm_memory.h - a VMM's process as the source of its guest's RAM. It is only ever read. */
 #pragma once
 #include "base/error.h"
-#include "guest/ram.h"
+#include "guest/memory/ram.h"
 
 struct ks_vmm_memory;
 

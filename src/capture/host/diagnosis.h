@@ -2,7 +2,7 @@
 #pragma once
 #include "base/error.h"
 #include "base/vec.h"
-#include "perfdata/attr.h"
+#include "perfdata/format/attr.h"
 
 #define KS_NO_KVM                                                                                  \
 	"there is no /dev/kvm; run this on a KVM host, with virtualization on in its firmware, "   \

@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "base/interner.h"
 #include "base/text.h"
-#include "perfdata/header.h"
+#include "perfdata/format/header.h"
 
 #define CPU_FOLDER "/sys/devices/system/cpu"
 #define NODE_FOLDER "/sys/devices/system/node"

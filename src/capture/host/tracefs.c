@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "capture/host/diagnosis.h"
 #include "capture/host/private_mount.h"
-#include "perfdata/tracepoint.h"
+#include "tracepoint/tracepoint.h"
 
 #define USUAL_EVENTS "/sys/kernel/tracing/events"
 #define OLD_TRACEFS "/sys/kernel/debug/tracing"

@@ -1,6 +1,6 @@
 /* clock_marker.h - reads the clock of perf's events side by side with the TSC and the date. */
 #pragma once
-#include "perfdata/clock_marks.h"
+#include "perfdata/chunks/clock_marks.h"
 
 /* In the clock of the event @model. False if the kernel refuses. */
 bool ks_clock_mark_take(const struct perf_event_attr *model, struct ks_clock_mark *out);

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "capture/record/kernels.h"
 #include "capture/record/recorder.h"
-#include "perfdata/chunk.h"
+#include "perfdata/chunks/chunk.h"
 
 struct load {
 	struct ks_module module;

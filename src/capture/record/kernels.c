@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "base/parallel.h"
-#include "machine/names.h"
+#include "machine/names/names.h"
 
 #define TRAMPOLINE_BYTES 4096
 

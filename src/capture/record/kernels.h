@@ -2,7 +2,7 @@
 #pragma once
 #include "capture/record/vm_log.h"
 #include "machine/machine.h"
-#include "perfdata/encode.h"
+#include "perfdata/format/encode.h"
 
 /*
  * Appends MMAP records for the host, for each guest under --guestmount, and for the default guest

@@ -7,12 +7,12 @@
 #include "capture/events/host_features.h"
 #include "capture/events/preamble.h"
 #include "capture/host/diagnosis.h"
-#include "capture/record/bpf_symbols.h"
-#include "capture/record/cgroup_records.h"
 #include "capture/record/kernels.h"
 #include "capture/record/late_cpus.h"
 #include "capture/record/sampling.h"
-#include "capture/record/tasks.h"
+#include "capture/synthesize/bpf_symbols.h"
+#include "capture/synthesize/cgroup_records.h"
+#include "capture/synthesize/tasks.h"
 
 #define CLOCK_SOURCE "/sys/devices/system/clocksource/clocksource0/current_clocksource"
 

@@ -1,6 +1,6 @@
 #include "capture/record/sieve.h"
 
-#include "perfdata/encode.h"
+#include "perfdata/format/encode.h"
 
 static bool is_about_chosen(const struct ks_sieve *sieve, const uint8_t *pid_field)
 {

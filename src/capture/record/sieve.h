@@ -4,7 +4,7 @@
  */
 #pragma once
 #include "base/buf.h"
-#include "perfdata/attr.h"
+#include "perfdata/format/attr.h"
 
 struct ks_sieve {
 	const struct ks_attrs *attrs;

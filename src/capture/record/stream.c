@@ -4,9 +4,9 @@
 
 #include "capture/events/host_features.h"
 #include "capture/record/sweeper.h"
-#include "perfdata/chunk.h"
-#include "perfdata/deflate.h"
-#include "perfdata/writer.h"
+#include "perfdata/chunks/chunk.h"
+#include "perfdata/write/deflate.h"
+#include "perfdata/write/writer.h"
 
 #define SPARE_BYTES ((size_t)64 << 10)
 

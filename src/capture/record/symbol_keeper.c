@@ -1,9 +1,9 @@
 #include "capture/record/symbol_keeper.h"
 
-#include "kvm/binding.h"
-#include "machine/loaders.h"
-#include "machine/names.h"
-#include "perfdata/chunk.h"
+#include "kvm/exits/binding.h"
+#include "machine/names/loaders.h"
+#include "machine/names/names.h"
+#include "perfdata/chunks/chunk.h"
 
 #define RECENT_PLACES 16384
 

@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "capture/record/clock_marker.h"
 #include "capture/record/recorder.h"
-#include "perfdata/chunk.h"
+#include "perfdata/chunks/chunk.h"
 
 #define LOOK_INTERVAL_NS (2 * KS_NS_PER_S)
 

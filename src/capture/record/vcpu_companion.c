@@ -7,8 +7,8 @@
 #include "capture/host/cpu_quotas.h"
 #include "capture/host/process.h"
 #include "capture/record/recorder.h"
-#include "kvm/vcpu_events.h"
-#include "perfdata/vcpu_chunks.h"
+#include "kvm/vcpu/vcpu_events.h"
+#include "perfdata/chunks/vcpu_chunks.h"
 
 /* A thread may change its cgroup, or that its quota. With many vCPUs we look less often. */
 #define MIN_RECHECK_NS (100 * KS_NS_PER_MS)

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "capture/host/process.h"
 #include "capture/record/sieve.h"
-#include "perfdata/chunk.h"
+#include "perfdata/chunks/chunk.h"
 
 /* Threads that have ended stay in the table, until it is emptied at this size. */
 #define MAX_KNOWN_THREADS 65536

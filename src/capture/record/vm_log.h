@@ -6,7 +6,7 @@
 #include "base/notes.h"
 #include "capture/events/event_list.h"
 #include "capture/events/target.h"
-#include "perfdata/header.h"
+#include "perfdata/format/header.h"
 
 struct ks_vm_log;
 

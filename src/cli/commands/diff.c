@@ -4,7 +4,7 @@
 
 #include "analysis/profile/report.h"
 #include "cli/listing.h"
-#include "cli/profile_options.h"
+#include "cli/options/profile_options.h"
 
 struct diff_args {
 	struct ks_guest_args guest;

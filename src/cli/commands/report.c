@@ -3,7 +3,7 @@
 #include "analysis/records/preamble.h"
 #include "cli/browse.h"
 #include "cli/listing.h"
-#include "cli/profile_options.h"
+#include "cli/options/profile_options.h"
 
 struct report_args {
 	struct ks_input_args input;

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "cli/listing.h"
-#include "cli/profile_options.h"
+#include "cli/options/profile_options.h"
 #include "cli/progress.h"
 
 #define OUTPUT_BUFFER_BYTES (64 << 10)

@@ -4,8 +4,8 @@
 #include "base/file.h"
 #include "capture/events/tally.h"
 #include "capture/events/workload.h"
+#include "cli/options/record_options.h"
 #include "cli/output_file.h"
-#include "cli/record_options.h"
 #include "cli/signals.h"
 
 /* How soon the end of a target is noticed that is no child of ours. */

@@ -1,9 +1,9 @@
 #include "capture/events/target.h"
 #include "capture/host/diagnosis.h"
-#include "cli/exit_meter.h"
-#include "cli/exit_options.h"
 #include "cli/live.h"
-#include "cli/record_options.h"
+#include "cli/options/exit_options.h"
+#include "cli/options/record_options.h"
+#include "live/exit_meter.h"
 
 #define MAX_ROWS (1 << 20)
 /* With more groups than this in the totals, the VMs that have ended make room. */

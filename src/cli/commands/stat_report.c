@@ -1,5 +1,5 @@
 #include "cli/browse.h"
-#include "cli/exit_options.h"
+#include "cli/options/exit_options.h"
 
 struct stat_report_args {
 	struct ks_input_args input;

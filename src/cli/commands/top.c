@@ -2,7 +2,7 @@
 #include "base/text.h"
 #include "capture/host/diagnosis.h"
 #include "cli/live.h"
-#include "cli/profile_options.h"
+#include "cli/options/profile_options.h"
 #include "cli/recording.h"
 
 /* A quarter of record's: it is left running, and each sample of a guest costs it an exit. */

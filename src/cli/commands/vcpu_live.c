@@ -2,7 +2,7 @@
 #include "capture/events/target.h"
 #include "capture/host/process.h"
 #include "cli/live.h"
-#include "cli/vcpu_meter.h"
+#include "live/vcpu_meter.h"
 
 /* With more threads than this in the totals, those that have ended make room. */
 #define MAX_TOTALLED_VCPUS 16384

@@ -1,0 +1,32 @@
+/*
+ * guest_names.h - names the kernel addresses of running guests, with no recording in between: from
+ * a file that the user gave, where that fits the guest's present boot, or else from its memory.
+ */
+#pragma once
+#include "capture/vms/vms.h"
+#include "machine/judge/sites.h"
+#include "machine/machine.h"
+
+struct ks_guest_names;
+
+/* Fails on a file that gives no symbols. @options and @notes must outlive *out. */
+KS_MUST_CHECK int ks_guest_names_open(const struct ks_symbol_options *options,
+				      struct ks_notes *notes, struct ks_guest_names **out,
+				      struct ks_error *err);
+void ks_guest_names_free(struct ks_guest_names *names);
+
+/* Says that @vm was at this address, whose name will be asked for after the next update. */
+void ks_guest_names_want(struct ks_guest_names *names, const struct ks_vm *vm, uint64_t gva,
+			 enum ks_site_kind kind);
+
+/*
+ * Looks for the kernels that are wanted and unknown, or may have been replaced, which can take a
+ * while. Lets go of the VMs that @vms no longer has.
+ */
+void ks_guest_names_update(struct ks_guest_names *names, const struct ks_vms *vms);
+
+/* Whether @vm has been seen to run in the upper half. It may be NULL, here and below. */
+bool ks_guest_names_is_64_bit(const struct ks_guest_names *names, const struct ks_vm *vm);
+
+/* NULL if unknown. Good until the next call. */
+const char *ks_guest_names_find(struct ks_guest_names *names, const struct ks_vm *vm, uint64_t gva);

@@ -1,0 +1,394 @@
+#include "capture/totals/vcpu_bpf.h"
+
+#include <bpf/bpf.h>
+#include <sys/utsname.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "capture/bpf/bpf_loader.h"
+#include "capture/host/cpu_quotas.h"
+#include "capture/host/process.h"
+#include "capture/host/topology.h"
+#include "capture/record/vcpu_companion.h"
+#include "capture/totals/exit_hooks.h"
+#include "capture/totals/vcpu_mirror.h"
+#include "kvm/exits/clues.h"
+#include "vcpu.skel.h"
+
+/* Every architecture's halts have reasons below these, in the two fields of its exit. */
+#define FIRST_REASONS 0x100
+#define SECOND_REASONS 0x40
+
+struct thread {
+	struct ks_vcpu_mirror mirror;
+	uint64_t serial;
+	char *vm;	      /* its name, which outlives the VM */
+	uint64_t vm_start_ns; /* tells its VM from a later one of the same pid */
+};
+
+struct ks_vcpu_bpf {
+	struct vcpu_bpf *skeleton;
+	int entry_fd, exit_fd;
+	const struct ks_kvm_arch *arch;
+	struct ks_vms *vms;
+	struct ks_map threads;	  /* by tid */
+	KS_VEC(uint64_t) idle_ns; /* by CPU, as given out so far */
+	struct ks_cpu_quotas quotas;
+	struct ks_map quota_of_thread; /* by tid; only for those that were throttled last time */
+	struct ks_budget *out;	       /* while it is being read */
+	uint64_t serials, read_ns, dropped_events;
+};
+
+static void free_thread(struct thread *thread)
+{
+	free(thread->vm);
+	free(thread);
+}
+
+void ks_vcpu_bpf_free(struct ks_vcpu_bpf *bpf)
+{
+	if (!bpf)
+		return;
+	ks_auto_close(&bpf->entry_fd);
+	ks_auto_close(&bpf->exit_fd);
+	vcpu_bpf__destroy(bpf->skeleton);
+	KS_MAP_FOR_EACH(slot, &bpf->threads)
+		free_thread(slot->value);
+	ks_map_fini(&bpf->threads);
+	ks_map_fini(&bpf->quota_of_thread);
+	ks_cpu_quotas_fini(&bpf->quotas);
+	free(bpf->idle_ns.items);
+	free(bpf);
+}
+
+/* ---- Starting ---- */
+
+static struct ks_bpf_number number_at(struct ks_field field)
+{
+	return (struct ks_bpf_number){ field.offset, field.size == sizeof(uint32_t) };
+}
+
+static void list_halts(struct ks_bpf_vcpu_setup *setup, const struct ks_kvm_arch *arch)
+{
+	const struct ks_kvm_rule *rule = ks_kvm_exit_rule(arch);
+
+	for (uint32_t at = 0; at < FIRST_REASONS * SECOND_REASONS; at++) {
+		uint64_t fields[KS_RULE_FIELDS] = { at / SECOND_REASONS, at % SECOND_REASONS }, key;
+
+		if (setup->halt_count < KS_BPF_MAX_HALTS && rule->step &&
+		    rule->step(fields, &key) & KS_STEP_KEY && ks_kvm_is_halt(arch->kinds, key)) {
+			setup->halts[setup->halt_count][0] = (uint32_t)fields[0];
+			setup->halts[setup->halt_count++][1] = (uint32_t)fields[1];
+		}
+	}
+}
+
+static int set_up(struct ks_bpf_vcpu_setup *setup, const struct ks_kvm_arch *arch,
+		  const struct ks_tracepoint *entry, const struct ks_tracepoint *exit,
+		  struct ks_error *err)
+{
+	struct ks_rule_fields reason;
+
+	if (ks_rule_fields_find(&reason, ks_kvm_exit_rule(arch), exit))
+		return ks_fail(err, -ENOTSUP, "kvm:kvm_exit gives no reason that is understood");
+	for (size_t i = 0; i < KS_MIN(reason.count, KS_ARRAY_LEN(setup->reason)); i++)
+		setup->reason[i] = number_at(reason.list[i]);
+	if (arch->vcpu_field)
+		setup->vcpu_id = number_at(ks_tracepoint_field(entry, arch->vcpu_field));
+	list_halts(setup, arch);
+	return 0;
+}
+
+/* Returns the innermost quota above a thread, or NULL. @watched then holds it. */
+static struct ks_cpu_quota *watch_quota(struct ks_vcpu_bpf *bpf, struct ks_map *watched,
+					int32_t tid)
+{
+	struct ks_cpu_quota *quota;
+
+	if (ks_map_get(watched, (uint32_t)tid) || !ks_cpu_quota_get(&bpf->quotas, tid, &quota) ||
+	    !quota)
+		return NULL;
+	ks_map_put(watched, (uint32_t)tid, quota);
+	return quota;
+}
+
+/* A thread that sleeps, or never gets a CPU, would have no event to make itself known. */
+static void announce_vcpus(struct ks_vcpu_bpf *bpf)
+{
+	KS_VEC_FOR_EACH(vm, &bpf->vms->list) {
+		KS_VEC_FOR_EACH(known, &(*vm)->vcpus) {
+			struct ks_bpf_vcpu vcpu = { .state.since_ns = bpf->read_ns,
+						    .born_ns = bpf->read_ns,
+						    .pid = (*vm)->pid,
+						    .tid = known->tid,
+						    .vcpu = -1 };
+			bool halted;
+
+			if (known->tid <= 0 || (*vm)->ended)
+				continue;
+			watch_quota(bpf, &bpf->quota_of_thread, known->tid);
+			if (ks_vcpu_is_asleep(known->tid, &halted))
+				ks_vcpu_assume_asleep(&vcpu.state, halted);
+			bpf_map_update_elem(bpf_map__fd(bpf->skeleton->maps.vcpus), &vcpu.tid,
+					    &vcpu, BPF_NOEXIST);
+		}
+	}
+}
+
+/* From Linux 7 on, a raw tracepoint's program can be preempted. */
+static void choose_programs(const struct vcpu_bpf *skeleton, const char *release)
+{
+	const __auto_type all = &skeleton->progs;
+	bool preempts = strtol(release, NULL, 10) >= 7;
+
+	bpf_program__set_autoload(all->on_exit_to_vmm, !preempts);
+	bpf_program__set_autoload(all->on_halt_end, !preempts);
+	bpf_program__set_autoload(all->on_exit_to_vmm_unpreempted, preempts);
+	bpf_program__set_autoload(all->on_halt_end_unpreempted, preempts);
+}
+
+static int load(struct ks_vcpu_bpf *bpf, const char *release, struct ks_notes *notes,
+		struct ks_error *err)
+{
+	KS_SCOPED(ks_tracepoints) formats = { 0 };
+	struct vcpu_bpf *skeleton = bpf->skeleton = vcpu_bpf__open();
+	uint32_t cpu_count = ks_possible_cpu_count();
+	const struct ks_tracepoint *entry, *exit;
+
+	if (!skeleton)
+		return ks_fail(err, ks_errno(), "the BPF program cannot be opened: %m");
+	KS_TRY(ks_host_tracepoint(&formats,
+				  &(struct ks_kvm_rule){ .system = "kvm", .event = "kvm_entry" },
+				  &entry, err));
+	KS_TRY(ks_host_tracepoint(&formats,
+				  &(struct ks_kvm_rule){ .system = "kvm", .event = "kvm_exit" },
+				  &exit, err));
+	KS_TRY(set_up(&skeleton->rodata->setup, bpf->arch, entry, exit, err));
+	while (bpf->idle_ns.len < cpu_count)
+		KS_VEC_PUSH(&bpf->idle_ns, 0);
+	bpf_map__set_max_entries(skeleton->maps.cpus, cpu_count);
+	bpf_program__set_autoload(skeleton->progs.on_port, bpf->arch == &ks_kvm_x86);
+	bpf_program__set_autoload(skeleton->progs.on_fast_mmio, bpf->arch == &ks_kvm_x86);
+	choose_programs(skeleton, release);
+
+	KS_TRY(ks_bpf_load(skeleton->skeleton, notes, err));
+	skeleton->bss->interval_start_ns = ks_clock_ns(CLOCK_MONOTONIC);
+	KS_TRY(ks_bpf_attach(skeleton->skeleton, notes, err));
+	KS_TRY(bpf->entry_fd = ks_bpf_attach_tracepoint(bpf_program__fd(skeleton->progs.on_entry),
+							entry->id, err));
+	KS_TRY(bpf->exit_fd = ks_bpf_attach_tracepoint(bpf_program__fd(skeleton->progs.on_exit),
+						       exit->id, err));
+	return 0;
+}
+
+int ks_vcpu_bpf_open(struct ks_vms *vms, struct ks_notes *notes, struct ks_vcpu_bpf **out,
+		     struct ks_error *err)
+{
+	KS_AUTO(ks_vcpu_bpf) bpf = KS_NEW(struct ks_vcpu_bpf);
+	struct utsname here;
+
+	uname(&here);
+	bpf->vms = vms;
+	ks_cpu_quotas_init(&bpf->quotas);
+	bpf->entry_fd = bpf->exit_fd = -1;
+	KS_TRY(ks_kvm_arch_find(here.machine, &bpf->arch, err));
+	KS_TRY(load(bpf, here.release, notes, err));
+	/* The programs are attached one by one, and until now no thread's story was whole. */
+	bpf->read_ns = bpf->skeleton->bss->interval_start_ns = ks_clock_ns(CLOCK_MONOTONIC);
+	__atomic_store_n(&bpf->skeleton->bss->started, true, __ATOMIC_RELEASE);
+	announce_vcpus(bpf);
+	*out = KS_TAKE(bpf);
+	return 0;
+}
+
+/* ---- Reading ---- */
+
+static struct thread *thread_of(struct ks_vcpu_bpf *bpf, const struct ks_bpf_vcpu *vcpu)
+{
+	struct thread *thread = ks_map_get(&bpf->threads, (uint32_t)vcpu->tid);
+
+	if (!thread) {
+		const struct ks_vm *vm = ks_vms_look_up(bpf->vms, vcpu->pid);
+
+		thread = KS_NEW(struct thread);
+		thread->serial = ++bpf->serials;
+		thread->vm = ks_strdup(vm->name);
+		thread->vm_start_ns = vm->start_time_ns;
+		ks_map_put(&bpf->threads, (uint32_t)vcpu->tid, thread);
+	}
+	return thread;
+}
+
+static void blame(const struct ks_vcpu_bpf *bpf, struct ks_vcpu_account *victim,
+		  const struct ks_bpf_task *task, int32_t cpu, uint64_t time_ns)
+{
+	const struct thread *vcpu = ks_map_get(&bpf->threads, (uint32_t)task->tid);
+	const struct ks_vm *vm = ks_vms_find(bpf->vms, task->pid);
+	struct ks_host_task culprit = { .pid = task->pid, .tid = task->tid };
+
+	if (vcpu || vm)
+		culprit.process_start_ns = vcpu ? vcpu->vm_start_ns : vm->start_time_ns;
+	memcpy(culprit.comm, task->comm, KS_COMM_BYTES - 1);
+	ks_account_blame(victim, &culprit, cpu, time_ns);
+}
+
+static void blame_long_wait(const struct ks_vcpu_bpf *bpf, const struct ks_bpf_vcpu *vcpu,
+			    const struct ks_budget *budget, struct ks_vcpu_account *account)
+{
+	uint64_t from_ns = vcpu->state.since_ns, to_ns = budget->end_ns;
+	struct ks_bpf_cpu cpu;
+
+	if (vcpu->state.sched != KS_SCHED_WAITING || vcpu->starts_throttled ||
+	    !ks_bpf_wait_is_long(from_ns, to_ns) ||
+	    bpf_map_lookup_elem(bpf_map__fd(bpf->skeleton->maps.cpus), &vcpu->wait_cpu, &cpu))
+		return;
+	if (ks_bpf_wait_is_long(from_ns, budget->start_ns))
+		from_ns = budget->start_ns;
+	for (uint64_t back = 1; back <= KS_MIN(cpu.count, KS_BPF_SLICES); back++) {
+		const struct ks_bpf_slice *slice = &cpu.slices[(cpu.count - back) % KS_BPF_SLICES];
+		uint64_t start_ns = KS_MAX(slice->start_ns, from_ns);
+
+		if (start_ns >= to_ns)
+			continue;
+		blame(bpf, account, &slice->task, (int32_t)vcpu->wait_cpu, to_ns - start_ns);
+		to_ns = start_ns;
+	}
+}
+
+static void take_vcpu(void *context, const void *key KS_UNUSED, const void *value)
+{
+	struct ks_vcpu_bpf *bpf = context;
+	struct ks_budget *out = bpf->out;
+	const struct ks_bpf_vcpu *vcpu = value;
+
+	/* The program is still filling it in. */
+	if (!vcpu->pid)
+		return;
+
+	struct thread *thread = thread_of(bpf, vcpu);
+	struct ks_vcpu_account *account = ks_budget_account(out, thread->serial);
+	const struct ks_vm *vm = ks_vms_find(bpf->vms, vcpu->pid);
+
+	if (vm && vm->start_time_ns != thread->vm_start_ns)
+		vm = NULL;
+	if (vm && strcmp(vm->name, thread->vm) != 0) {
+		free(thread->vm);
+		thread->vm = ks_strdup(vm->name);
+	}
+
+	const struct ks_vm_vcpu *listed = vm ? ks_vm_vcpu_of_thread(vm, vcpu->tid) : NULL;
+
+	ks_account_name_vm(account, thread->vm);
+	account->vm_pid = vcpu->pid;
+	account->vm_start_ns = thread->vm_start_ns;
+	account->tid = vcpu->tid;
+	account->vcpu = vcpu->vcpu >= 0 || !listed ? vcpu->vcpu : listed->id;
+	account->knows_throttling = true;
+	/* One that we announced may have been gone already. */
+	account->ended = vcpu->ended || (!vm && ks_process_of_thread(vcpu->tid) != vcpu->pid);
+	ks_vcpu_mirror_take(&thread->mirror, vcpu, out->end_ns, account);
+	blame_long_wait(bpf, vcpu, out, account);
+}
+
+static void take_theft(void *context, const void *key, const void *value)
+{
+	struct ks_vcpu_bpf *bpf = context;
+	struct ks_budget *out = bpf->out;
+	const struct ks_bpf_theft_key *pair = key;
+	const struct ks_bpf_theft *theft = value;
+	const struct thread *victim = ks_map_get(&bpf->threads, (uint32_t)pair->victim_tid);
+	struct ks_vcpu_account *account =
+		victim ? ks_map_get(&out->by_serial, victim->serial) : NULL;
+
+	if (account)
+		blame(bpf, account, &theft->culprit, theft->cpu, theft->time_ns);
+}
+
+static void take_cpu(void *context, const void *key, const void *value)
+{
+	struct ks_vcpu_bpf *bpf = context;
+	struct ks_budget *out = bpf->out;
+	uint32_t number = *(const uint32_t *)key;
+	const struct ks_bpf_cpu *cpu = value;
+	const struct ks_bpf_slice *last = &cpu->slices[(cpu->count - 1) % KS_BPF_SLICES];
+	uint64_t idle_ns = cpu->idle_ns, *given_ns = &bpf->idle_ns.items[number];
+
+	if (cpu->count && !last->task.tid && last->start_ns < out->end_ns)
+		idle_ns += out->end_ns - last->start_ns;
+	if (idle_ns <= *given_ns)
+		return;
+	ks_budget_add_idle(out, number, KS_MIN(idle_ns - *given_ns, out->end_ns - out->start_ns));
+	*given_ns = idle_ns;
+}
+
+static int read_map(struct ks_vcpu_bpf *bpf, const struct bpf_map *map, bool empty_it,
+		    void (*take)(void *context, const void *key, const void *value),
+		    struct ks_error *err)
+{
+	return ks_bpf_read_map(bpf_map__fd(map), bpf_map__key_size(map), bpf_map__value_size(map),
+			       empty_it, take, bpf, err);
+}
+
+/* Those that only vote for a device are left out, since no time is missing without them. */
+static uint64_t skipped_steps(const struct vcpu_bpf *skeleton)
+{
+	const __auto_type all = &skeleton->progs;
+	const struct bpf_program *programs[] = {
+		all->on_entry,	     all->on_exit,
+		all->on_exit_to_vmm, all->on_exit_to_vmm_unpreempted,
+		all->on_halt_end,    all->on_halt_end_unpreempted
+	};
+	uint64_t count = 0;
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(programs); i++)
+		if (bpf_program__autoload(programs[i]))
+			count += ks_bpf_skipped_runs(bpf_program__fd(programs[i]));
+	return count;
+}
+
+/* A run queue tells for how long it was throttled, and only the cgroups tell by whose quota. */
+static void blame_quotas(struct ks_vcpu_bpf *bpf)
+{
+	KS_SCOPED(ks_map) before = bpf->quota_of_thread;
+
+	bpf->quota_of_thread = (struct ks_map){ 0 };
+	KS_VEC_FOR_EACH(quota, &bpf->quotas.list)
+		ks_cpu_quota_read(&bpf->quotas, *quota);
+	KS_VEC_FOR_EACH(account, &bpf->out->accounts) {
+		uint64_t throttled_ns = (*account)->counts.part_ns[KS_PART_THROTTLED];
+		const struct ks_cpu_quota *quota =
+			throttled_ns ? watch_quota(bpf, &bpf->quota_of_thread, (*account)->tid)
+				     : NULL;
+
+		if (quota)
+			ks_account_blame_quota(*account, quota->tightest, throttled_ns);
+	}
+	KS_MAP_FOR_EACH(slot, &before)
+		ks_cpu_quota_put(&bpf->quotas, slot->value);
+}
+
+int ks_vcpu_bpf_read(struct ks_vcpu_bpf *bpf, struct ks_budget *out, struct ks_error *err)
+{
+	struct vcpu_bpf *skeleton = bpf->skeleton;
+	uint64_t dropped = skeleton->bss->dropped_events + skipped_steps(skeleton);
+
+	bpf->out = out;
+	out->arch = bpf->arch;
+	out->start_ns = bpf->read_ns;
+	out->end_ns = bpf->read_ns = skeleton->bss->interval_start_ns =
+		ks_clock_ns(CLOCK_MONOTONIC);
+	out->lost_events = dropped - bpf->dropped_events;
+	bpf->dropped_events = dropped;
+	KS_TRY(read_map(bpf, skeleton->maps.vcpus, false, take_vcpu, err));
+	KS_TRY(read_map(bpf, skeleton->maps.thefts, true, take_theft, err));
+	KS_TRY(read_map(bpf, skeleton->maps.cpus, false, take_cpu, err));
+	blame_quotas(bpf);
+
+	KS_VEC_FOR_EACH(account, &out->accounts) {
+		if (!(*account)->ended)
+			continue;
+		bpf_map_delete_elem(bpf_map__fd(skeleton->maps.vcpus), &(*account)->tid);
+		free_thread(ks_map_remove(&bpf->threads, (uint32_t)(*account)->tid));
+	}
+	return 0;
+}

@@ -1,0 +1,10 @@
+/* lists.h - the lists that options take, as people type them and as editors save them. */
+#pragma once
+#include "cli/options/options.h"
+
+/* @text without empty entries, and without blanks around the others. It lives in @arena. */
+char *ks_list_tidy(const char *text, struct ks_arena *arena);
+
+/* Appends the names in "a, b,file://LIST". They, and the paths of such files, are kept by @set. */
+KS_MUST_CHECK int ks_list_add_names(const char *text, struct ks_strings *names,
+				    struct ks_option_set *set, struct ks_error *err);

@@ -1,0 +1,32 @@
+/* option_rules.h - tells of the combinations in which one option leaves another without effect. */
+#pragma once
+#include "cli/options/options.h"
+
+/*
+ * An option is refused where the result would be mistaken for what it asks, as with a filter.
+ * Otherwise a warning names it, and the command goes on.
+ *
+ * Options are spelt as "--name", or as "-x" if they have no name. Spaces part those of a list. A
+ * command need not have all the options of a list.
+ */
+struct ks_option_rule {
+	const char *option; /* the rule holds if this was given */
+	const char *refuses;
+	const char *hint; /* what to do instead of those; may be NULL */
+	const char *ignores;
+	const char *ignores_all_but; /* the no-ops, and the groups that go with everything */
+	const char *needs_one_of;    /* or else it is ignored itself */
+};
+
+/* Whether one of @options, in any spelling, was on the command line and not negated. */
+bool ks_option_is_given(const struct ks_option_set *set, const char *options);
+
+/* The last value that @option was given, or NULL. */
+const char *ks_option_value(const struct ks_option_set *set, const char *option);
+
+/* Warns of each of @options that was given, saying that it has no effect with @cause. */
+void ks_options_ignore(const struct ks_option_set *set, const char *options, const char *cause);
+
+/* @rules ends with all zeroes, and may be NULL. */
+KS_MUST_CHECK int ks_option_rules_check(const struct ks_option_set *set,
+					const struct ks_option_rule *rules, struct ks_error *err);

@@ -1,0 +1,235 @@
+#include "cli/options/options.h"
+
+#include "base/text.h"
+#include "cli/options/values.h"
+
+static bool has_name(const struct ks_option_set *set, const char *name)
+{
+	KS_VEC_FOR_EACH(bound, &set->list)
+		if (!bound->option->only_before && !ks_text_compare(bound->option->name, name))
+			return true;
+	return false;
+}
+
+/* @group has the table's struct as its member, and what its options inherit. */
+static void add_table(struct ks_option_set *set, const struct ks_option *table,
+		      struct ks_bound_option group)
+{
+	for (const struct ks_option *option = table; option->kind; option++) {
+		struct ks_bound_option bound = group;
+
+		bound.option = option;
+		bound.member = group.member ? (char *)group.member + option->offset : NULL;
+		bound.goes_with_all |= option->goes_with_all || option->kind == KS_OPTION_NO_OP;
+		if (option->kind == KS_OPTION_NO_OP)
+			bound.heading = KS_NO_OP_HEADING;
+		if (option->kind == KS_OPTION_GROUP) {
+			bound.heading = option->help ?: group.heading;
+			add_table(set, option->group, bound);
+		} else if (!option->name || !has_name(set, option->name)) {
+			KS_VEC_PUSH(&set->list, bound);
+		}
+	}
+}
+
+void ks_option_set_add(struct ks_option_set *set, const struct ks_option *table, void *args)
+{
+	add_table(set, table, (struct ks_bound_option){ .member = args, .heading = "Options" });
+}
+
+void ks_option_set_fini(struct ks_option_set *set)
+{
+	/* Two options may share one list. */
+	KS_VEC_FOR_EACH(bound, &set->list) {
+		if (bound->member && bound->option->kind == KS_OPTION_INTS)
+			free(KS_TAKE(((struct ks_ints *)bound->member)->items));
+		if (bound->member && bound->option->kind == KS_OPTION_STRINGS)
+			free(KS_TAKE(((struct ks_strings *)bound->member)->items));
+	}
+	free(set->list.items);
+	ks_arena_fini(&set->arena);
+	ks_inputs_fini(&set->inputs);
+}
+
+bool ks_options_are_one(const struct ks_bound_option *a, const struct ks_bound_option *b)
+{
+	/* The kinds from KS_OPTION_CUSTOM on say nothing of their member. */
+	return a == b || (a->member && a->member == b->member &&
+			  a->option->kind == b->option->kind && a->option->kind < KS_OPTION_CUSTOM);
+}
+
+char *ks_option_spelling(const struct ks_option *option)
+{
+	return option->name ? ks_format("--%s", option->name) : ks_format("-%c", option->letter);
+}
+
+static int store(struct ks_option_set *set, const struct ks_bound_option *bound, const char *text,
+		 bool on, struct ks_error *err)
+{
+	KS_AUTO_FREE char *name = ks_option_spelling(bound->option);
+
+	if (bound->option->kind == KS_OPTION_REFUSED)
+		return ks_fail(err, -EINVAL, "%s is not supported: %s", name, bound->option->help);
+	if (bound->option->value && !text)
+		return ks_fail(err, -EINVAL, "%s needs a value: %s", name, bound->option->value);
+	if (!bound->option->value && text)
+		return ks_fail(err, -EINVAL, "%s takes no value", name);
+	if (bound->member && bound->option->kind != KS_OPTION_NO_OP &&
+	    ks_option_store(bound->option, bound->member, text, on, set, err))
+		return ks_error_prefix(err, "%s", name);
+	if (bound->option->is_input)
+		ks_inputs_add(&set->inputs, text);
+	return 0;
+}
+
+static bool takes_one_value(const struct ks_option *option)
+{
+	return option->value && !option->adds_up && option->kind != KS_OPTION_INTS &&
+	       option->kind != KS_OPTION_STRINGS && option->kind != KS_OPTION_NO_OP;
+}
+
+/* Wrappers put defaults ahead of their user's options. But a second span means "also that one". */
+static int override(struct ks_option_set *set, struct ks_bound_option *earlier, const char *text,
+		    struct ks_error *err)
+{
+	KS_AUTO_FREE char *name = ks_option_spelling(earlier->option);
+
+	if (earlier->option->kind == KS_OPTION_TIME_RANGE)
+		return ks_fail(err, -EINVAL,
+			       "%s is given twice, as '%s' and as '%s'; give one span", name,
+			       earlier->text, text);
+	ks_warn(set->notes, "%s '%s' has no effect, as the later '%s' replaces it", name,
+		earlier->text, text);
+	earlier->text = NULL;
+	return 0;
+}
+
+/* As store(), for what the command line gives. */
+static int take(struct ks_option_set *set, struct ks_bound_option *bound, const char *text, bool on,
+		struct ks_error *err)
+{
+	KS_TRY(store(set, bound, text, on, err));
+	KS_VEC_FOR_EACH(other, &set->list) {
+		if (!ks_options_are_one(bound, other))
+			continue;
+		if (takes_one_value(bound->option) && other->text && text != bound->option->bare &&
+		    ks_text_compare(other->text, text) != 0)
+			KS_TRY(override(set, other, text, err));
+		other->is_given &= on;
+	}
+	bound->is_given = on;
+	/* What stands in for a missing value gives way to one that is spelt out. */
+	if (text != bound->option->bare)
+		bound->text = text;
+	return 0;
+}
+
+int ks_option_set_presets(struct ks_option_set *set, struct ks_error *err)
+{
+	KS_VEC_FOR_EACH(bound, &set->list)
+		if (bound->option->preset)
+			KS_TRY(store(set, bound, bound->option->preset, true, err));
+	return 0;
+}
+
+/* The value that follows an option which has none attached. */
+static const char *take_value(const struct ks_option *option, char **argv, size_t *at)
+{
+	const char *next = argv[*at];
+
+	if (!option->value)
+		return NULL;
+	if (option->bare && (option->attached || !next || *next == '-'))
+		return option->bare;
+	*at += next != NULL;
+	return next;
+}
+
+static bool can_negate(const struct ks_option *option)
+{
+	return option->kind == KS_OPTION_FLAG || option->kind == KS_OPTION_SWITCH;
+}
+
+static bool spells(const char *name, const char *typed, bool prefix)
+{
+	return prefix ? ks_starts_with(name, typed) : !strcmp(name, typed);
+}
+
+/* Whether @typed is the option's name or its negation; with @prefix, the start of one. */
+static bool matches(const struct ks_option *option, const char *typed, bool prefix, bool *on)
+{
+	const char *name = option->name;
+
+	*on = name && spells(name, typed, prefix);
+	if (*on || !name || !can_negate(option))
+		return *on;
+	if (ks_starts_with(name, "no-"))
+		return !prefix && !strcmp(name + 3, typed);
+	return ks_starts_with(typed, "no-") && spells(name, typed + 3, prefix);
+}
+
+static int find_long(const struct ks_option_set *set, const char *typed, bool before,
+		     struct ks_bound_option **out, bool *on, struct ks_error *err)
+{
+	*out = NULL;
+	for (int prefix = 0; prefix < 2 && !*out; prefix++) {
+		KS_VEC_FOR_EACH(bound, &set->list) {
+			bool sense;
+
+			if ((bound->option->only_before && !before) ||
+			    !matches(bound->option, typed, prefix, &sense))
+				continue;
+			if (*out && prefix &&
+			    strcmp((*out)->option->name, bound->option->name) != 0)
+				return ks_fail(err, -EINVAL, "--%s could be --%s or --%s", typed,
+					       (*out)->option->name, bound->option->name);
+			if (!*out) {
+				*out = bound;
+				*on = sense;
+			}
+		}
+	}
+	return *out ? 0 : ks_fail(err, -EINVAL, "option --%s is not supported", typed);
+}
+
+static int parse_long(struct ks_option_set *set, const char *word, char **argv, size_t *at,
+		      bool before, struct ks_error *err)
+{
+	const char *equals = strchr(word, '=');
+	KS_AUTO_FREE char *typed = ks_strndup(word, strcspn(word, "="));
+	struct ks_bound_option *bound;
+	bool on = true;
+
+	KS_TRY(find_long(set, typed, before, &bound, &on, err));
+	return take(set, bound, equals ? equals + 1 : take_value(bound->option, argv, at), on, err);
+}
+
+static struct ks_bound_option *find_short(const struct ks_option_set *set, char letter, bool before)
+{
+	KS_VEC_FOR_EACH(bound, &set->list)
+		if (bound->option->letter == letter && (before || !bound->option->only_before))
+			return bound;
+	return NULL;
+}
+
+int ks_option_set_parse(struct ks_option_set *set, char **argv, size_t *at, bool before_subcommand,
+			struct ks_error *err)
+{
+	const char *word = argv[(*at)++] + 1;
+
+	if (*word == '-')
+		return parse_long(set, word + 1, argv, at, before_subcommand, err);
+
+	for (; *word; word++) {
+		struct ks_bound_option *bound = find_short(set, *word, before_subcommand);
+
+		if (!bound)
+			return ks_fail(err, -EINVAL, "option -%c is not supported", *word);
+		if (bound->option->value)
+			return take(set, bound,
+				    word[1] ? word + 1 : take_value(bound->option, argv, at), true,
+				    err);
+		KS_TRY(take(set, bound, NULL, true, err));
+	}
+	return 0;
+}

@@ -1,0 +1,68 @@
+#include "cli/options/profile_options.h"
+
+const struct ks_option ks_other_selection_options[] = {
+	KS_OPT(struct ks_filter, dsos, .name = "dsos", .letter = 'd', .value = "NAME,...",
+	       .help = "only these programs, libraries, kernels or modules"),
+	KS_OPT(struct ks_filter, symbols, .name = "symbols", .letter = 'S', .value = "NAME,...",
+	       .help = "only these functions"),
+	KS_OPT(struct ks_filter, pids, .name = "pid", .value = "PID,...",
+	       .help = "only these processes or VMs"),
+	KS_OPT(struct ks_filter, tids, .name = "tid", .value = "TID,...",
+	       .help = "only these threads of the host"),
+	{ .kind = KS_OPTION_GROUP, .group = ks_filter_options },
+	{ 0 },
+};
+
+const struct ks_option ks_selection_options[] = {
+	KS_COMMS_OPTION(struct ks_filter, comms, 'c'),
+	KS_CPU_OPTION(struct ks_filter, cpus, 'C'),
+	{ .kind = KS_OPTION_GROUP, .group = ks_other_selection_options },
+	{ 0 },
+};
+
+int ks_parse_percentage(void *relative, const char *value, struct ks_error *err)
+{
+	*(bool *)relative = !strcmp(value, "relative");
+	if (*(bool *)relative || !strcmp(value, "absolute"))
+		return 0;
+	return ks_fail(err, -EINVAL, "'%s' is neither relative nor absolute", value);
+}
+
+const struct ks_option ks_row_options[] = {
+	KS_OPT(struct ks_report_options, sort, .name = "sort", .is_words = true, .letter = 's',
+	       .value = "KEY,...",
+	       .help = "one row for each vm, mode, sym, dso, comm, pid, tid, vcpu, cpu, guest-comm "
+		       "or guest-pid"),
+	KS_OPT(struct ks_report_options, show_samples, .name = "show-nr-samples", .letter = 'n',
+	       .help = "show each row's number of samples"),
+	KS_OPT(struct ks_report_options, show_period, .name = "show-total-period",
+	       .help = "show each row's event count"),
+	KS_OPT(struct ks_report_options, show_modes, .name = "show-cpu-utilization",
+	       .help = "split each row into kernel and user, of host and guest"),
+	KS_OPT(struct ks_report_options, show_modes, .name = "showcpuutilization"),
+	KS_OPT(struct ks_report_options, no_children, .name = "no-children",
+	       .help = "do not count what a function calls towards its row"),
+	KS_OPT(struct ks_report_options, max_stack, .name = "max-stack", .value = "N",
+	       .help = "use only the innermost N frames of each stack"),
+	KS_OPT(struct ks_report_options, percent_limit, .name = "percent-limit", .value = "PERCENT",
+	       .help = "leave out smaller rows"),
+	KS_OPT_CUSTOM(struct ks_report_options, relative, ks_parse_percentage, .name = "percentage",
+		      .is_words = true, .value = "HOW",
+		      .help = "absolute, or relative to what --comms, --dsos and --symbols leave"),
+	KS_OPT_REFUSED("hierarchy", 0, "the terminal interface goes from VMs to vCPUs to rows"),
+	KS_OPT_REFUSED("group", 0, "each event has a table of its own"),
+	KS_OPT_REFUSED("inline", 0, "DWARF is not read"),
+	KS_OPT_NO_OP("no-inline", 0, NULL, "inlined frames are never shown"),
+	KS_OPT_NO_OP("no-group", 0, NULL, "each event always has a table of its own"),
+	KS_OPT_REFUSED("column-widths", 'w', "columns fit their content"),
+	{ 0 },
+};
+
+struct ks_profile *ks_cli_sum_samples(struct ks_session *session, const struct ks_filter *filter,
+				      unsigned int details)
+{
+	struct ks_profile *profile = ks_profile_new(session, filter, details);
+
+	ks_profile_read(profile);
+	return profile;
+}

@@ -1,0 +1,218 @@
+#include "cli/options/record_options.h"
+
+#include <time.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "cli/options/values.h"
+#include "perfdata/write/deflate.h"
+
+#define NO_AUX "it is for AUX traces such as Intel PT, which kvmscope does not record"
+
+#define MAX_RING_PAGES ((uint64_t)1 << 20)
+
+int ks_parse_ring_pages(void *member, const char *text, struct ks_error *err)
+{
+	uint64_t count, page = (uint64_t)getpagesize();
+	size_t *pages = member;
+
+	if (strchr(text, ','))
+		return ks_fail(err, -EINVAL, "a second size is not supported: " NO_AUX);
+	if (!ks_parse_u64(text, 10, &count))
+		count = ks_parse_quantity(text, KS_UNIT_SIZE, &count) ? (count + page - 1) / page
+								      : 0;
+	if (!count || count > MAX_RING_PAGES)
+		return ks_fail(err, -EINVAL, "'%s' is not a number of pages, or a size up to 4G",
+			       text);
+	for (*pages = 1; *pages < count;)
+		*pages *= 2;
+	return 0;
+}
+
+int ks_parse_frequency(void *member, const char *text, struct ks_error *err)
+{
+	uint64_t *hz = member;
+
+	*hz = UINT64_MAX;
+	if (!strcmp(text, "max") || (ks_parse_u64(text, 10, hz) && *hz))
+		return 0;
+	return ks_fail(err, -EINVAL, "'%s' is not a number of samples a second, or max", text);
+}
+
+static int parse_call_graph(void *member, const char *text, struct ks_error *err)
+{
+	bool *wanted = member;
+
+	*wanted = !strcmp(text, "fp");
+	if (*wanted || !strcmp(text, "no") || !strcmp(text, "none"))
+		return 0;
+	return ks_fail(err, -EINVAL,
+		       "'%s' is not supported; use fp, as stack bytes are never recorded", text);
+}
+
+static int parse_level(void *member, const char *text, struct ks_error *err)
+{
+	int32_t *level = member;
+
+	if (ks_parse_s32(text, level) && *level >= 0 && *level <= KS_MAX_COMPRESSION_LEVEL)
+		return 0;
+	return ks_fail(err, -EINVAL, "'%s' is not a level from 0 to %d", text,
+		       KS_MAX_COMPRESSION_LEVEL);
+}
+
+static int parse_clock(void *member, const char *text, struct ks_error *err)
+{
+	static const struct {
+		const char *name, *short_name;
+		int id;
+	} clocks[] = {
+		{ "monotonic", "mono", CLOCK_MONOTONIC },
+		{ "monotonic_raw", "raw", CLOCK_MONOTONIC_RAW },
+		{ "realtime", "real", CLOCK_REALTIME },
+		{ "boottime", "boot", CLOCK_BOOTTIME },
+		{ "tai", "tai", CLOCK_TAI },
+	};
+	const char *name = text + (strncasecmp(text, "CLOCK_", 6) ? 0 : 6);
+	struct ks_record_content *content = member;
+	int32_t id = -1;
+
+	ks_parse_s32(text, &id);
+	for (size_t i = 0; i < KS_ARRAY_LEN(clocks); i++) {
+		if (id == clocks[i].id || !strcasecmp(name, clocks[i].name) ||
+		    !strcasecmp(name, clocks[i].short_name)) {
+			content->chose_clock = true;
+			content->clock = clocks[i].id;
+			return 0;
+		}
+	}
+	return ks_fail(
+		err, -EINVAL,
+		"there is no clock '%s'; use monotonic, monotonic_raw, realtime, boottime or "
+		"tai",
+		text);
+}
+
+static int parse_synthesis(void *member, const char *text, struct ks_error *err)
+{
+	static const struct {
+		const char *name;
+		unsigned int parts;
+	} choices[] = {
+		{ "no", 0 },
+		{ "none", 0 },
+		{ "all", KS_SYNTH_ALL },
+		{ "task", KS_SYNTH_TASKS },
+		{ "mmap", KS_SYNTH_TASKS | KS_SYNTH_MAPS },
+		{ "cgroup", KS_SYNTH_CGROUPS },
+	};
+	KS_AUTO_FREE char *copy = ks_strdup(text);
+	unsigned int *left_out = member;
+
+	*left_out = KS_SYNTH_ALL;
+	for (char *rest = copy, *word; (word = strsep(&rest, ","));) {
+		size_t i = 0;
+
+		while (i < KS_ARRAY_LEN(choices) && strcasecmp(word, choices[i].name) != 0)
+			i++;
+		if (i == KS_ARRAY_LEN(choices))
+			return ks_fail(err, -EINVAL,
+				       "'%s' is none of no, all, task, mmap and cgroup", word);
+		*left_out &= ~choices[i].parts;
+	}
+	return 0;
+}
+
+const struct ks_option ks_target_options[] = {
+	KS_OPT(struct ks_target_spec, all_cpus, .name = "all-cpus", .letter = 'a',
+	       .help = "the whole host; the default without another target or a command"),
+	KS_OPT(struct ks_target_spec, vms, .name = "vm", .value = "NAME,...",
+	       .help = "these VMs; with -a, also those of the name that start later"),
+	KS_OPT(struct ks_target_spec, pids, .name = "pid", .letter = 'p', .value = "PID,...",
+	       .help = "these processes, such as a VM's VMM"),
+	KS_OPT(struct ks_target_spec, tids, .name = "tid", .letter = 't', .value = "TID,...",
+	       .help = "these threads, such as a vCPU's"),
+	KS_OPT(struct ks_target_spec, cpus, .name = "cpu", .letter = 'C', .value = "CPU,...",
+	       .help = "only on these CPUs of the host, such as 0,4-7"),
+	{ 0 },
+};
+
+const struct ks_option ks_capture_options[] = {
+	KS_TARGET_OPTIONS(struct ks_record_args, target),
+	KS_OPT(struct ks_record_args, events, .name = "event", .letter = 'e', .value = "EVENT,...",
+	       .whole = true, .help = "record these, such as cycles, cpu-clock or kvm:kvm_exit"),
+	KS_OPT_CUSTOM(struct ks_record_args, ring_pages, ks_parse_ring_pages, .name = "mmap-pages",
+		      .letter = 'm', .value = "PAGES",
+		      .help = "each CPU's buffer; also as a size: 8M"),
+	KS_GUEST_OPTIONS(struct ks_record_args, guest),
+	{ 0 },
+};
+
+static const struct ks_option content_options[] = {
+	KS_OPT(struct ks_record_args, content.data_addresses, .name = "data", .letter = 'd',
+	       .help = "data addresses, and the mappings of data"),
+	KS_OPT(struct ks_record_args, content.switches, .name = "switch-events",
+	       .help = "every context switch"),
+	KS_OPT(struct ks_record_args, content.namespaces, .name = "namespaces",
+	       .help = "each task's namespaces"),
+	KS_OPT(struct ks_record_args, content.cgroups, .name = "all-cgroups",
+	       .help = "each sample's cgroup"),
+	KS_OPT(struct ks_record_args, content.all_build_ids, .name = "buildid-all",
+	       .help = "the build-id of every program, and not only of those with samples"),
+	KS_OPT(struct ks_record_args, content.all_build_ids, .name = "buildid-mmap"),
+	KS_OPT(struct ks_record_args, content.no_bpf_symbols, .name = "no-bpf-event",
+	       .help = "leave out the names of BPF programs"),
+	KS_OPT(struct ks_record_args, target.no_inherit, .name = "no-inherit", .letter = 'i',
+	       .help = "leave out the tasks that the target starts"),
+	KS_OPT_CUSTOM(struct ks_record_args, content.not_synthesized, parse_synthesis,
+		      .name = "synth", .is_words = true, .value = "WHAT,...",
+		      .help = "what to describe at the start: all, no, task, mmap, cgroup"),
+	KS_OPT_CUSTOM(struct ks_record_args, content, parse_clock, .name = "clockid", .letter = 'k',
+		      .value = "CLOCK", .help = "take times from this clock, such as monotonic"),
+	{ 0 },
+};
+
+static const struct ks_option fulfilled_options[] = {
+	KS_OPT_NO_OP("raw-samples", 'R', NULL, "a tracepoint's fields are always recorded"),
+	KS_OPT_NO_OP("timestamp", 'T', NULL, "every sample has its time"),
+	KS_OPT_NO_OP("period", 'P', NULL, "every sample's period is known"),
+	KS_OPT_NO_OP("sample-cpu", 0, NULL, "every sample has its CPU"),
+	KS_OPT_NO_OP("sample-identifier", 0, NULL, "every sample has its event's id"),
+	KS_OPT_NO_OP("no-buildid-cache", 'N', NULL, "perf's cache is never written"),
+	KS_FORCE_OPTION,
+	KS_MAP_TIMEOUT_NO_OP,
+	{ 0 },
+};
+
+const struct ks_option ks_record_options[] = {
+	KS_OPT(struct ks_record_args, output, .name = "input", .letter = 'i', .value = "FILE",
+	       .only_before = true),
+	KS_OPT_NO_OP("no-demangle", 0, NULL,
+		     "a recording keeps the linker's names; give it to `report`"),
+	{ .kind = KS_OPTION_GROUP, .group = ks_capture_options },
+	KS_OPT(struct ks_record_args, output, .name = "output", .letter = 'o', .value = "FILE",
+	       .help = "where to write; - is standard output"),
+	KS_OPT_CUSTOM(struct ks_record_args, compression_level, parse_level,
+		      .name = "compression-level", .letter = 'z', .value = "N", .bare = "1",
+		      .attached = true, .help = "compress with zstd, at level 1 or N"),
+	KS_OPT(struct ks_record_args, max_bytes, .name = "max-size", .value = "SIZE",
+	       .unit = KS_UNIT_SIZE, .help = "stop once the recording is this large, such as 200M"),
+	{ .kind = KS_OPTION_GROUP, .group = content_options, .help = "What else to record" },
+	{ .kind = KS_OPTION_GROUP, .group = fulfilled_options },
+	KS_OPT_REFUSED("snapshot", 'S', NO_AUX),
+	KS_OPT_REFUSED("aux-sample", 0, NO_AUX),
+	KS_OPT_REFUSED("no-buildid", 'B', "without build-ids, wrong symbols could pass for right"),
+	KS_OPT_REFUSED("kcore", 0, "a recording already holds the names that its samples need"),
+	{ 0 },
+};
+
+const struct ks_option ks_sampling_options[] = {
+	KS_OPT_CUSTOM(struct ks_record_args, frequency_hz, ks_parse_frequency, .name = "freq",
+		      .is_words = true, .letter = 'F', .value = "HZ",
+		      .help = "samples a second on each CPU (default: 4000)"),
+	KS_OPT(struct ks_record_args, period, .name = "count", .letter = 'c', .value = "N",
+	       .help = "take a sample every N events instead"),
+	KS_OPT(struct ks_record_args, call_chains, .letter = 'g', .help = "record call stacks"),
+	KS_OPT_CUSTOM(struct ks_record_args, call_chains, parse_call_graph, .name = "call-graph",
+		      .is_words = true, .value = "fp", .help = "the same"),
+	{ 0 },
+};

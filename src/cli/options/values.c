@@ -1,0 +1,217 @@
+#include "cli/options/values.h"
+
+#include <ctype.h>
+#include <math.h>
+
+#include "base/text.h"
+#include "cli/options/lists.h"
+
+static const struct suffix {
+	bool is_time;
+	const char *text;
+	uint64_t factor;
+} suffixes[] = {
+	{ true, "ns", 1 },
+	{ true, "us", KS_NS_PER_US },
+	{ true, "ms", KS_NS_PER_MS },
+	{ true, "s", KS_NS_PER_S },
+	{ false, "B", 1 },
+	{ false, "K", 1 << 10 },
+	{ false, "M", 1 << 20 },
+	{ false, "G", 1 << 30 },
+};
+
+static uint64_t factor_of(const char *suffix, enum ks_unit unit)
+{
+	if (!*suffix)
+		return unit == KS_UNIT_SECONDS ? KS_NS_PER_S
+		       : unit == KS_UNIT_SIZE  ? 1
+					       : KS_NS_PER_US;
+	for (size_t i = 0; i < KS_ARRAY_LEN(suffixes); i++)
+		if (suffixes[i].is_time == (unit != KS_UNIT_SIZE) &&
+		    !strcasecmp(suffix, suffixes[i].text))
+			return suffixes[i].factor;
+	return 0;
+}
+
+/* In integers: a double cannot hold the nanoseconds of a long uptime. */
+bool ks_parse_quantity(const char *text, enum ks_unit unit, uint64_t *out)
+{
+	if (unit == KS_UNIT_NONE)
+		return ks_parse_u64(text, ks_starts_with(text, "0x") ? 16 : 10, out);
+
+	unsigned __int128 value = 0, divisor = 1;
+	size_t digits = 0;
+
+	for (bool fraction = false; digits < 28; text++) {
+		if (*text == '.' && !fraction) {
+			fraction = true;
+			continue;
+		}
+		if (!isdigit((unsigned char)*text))
+			break;
+		value = 10 * value + (unsigned int)(*text - '0');
+		divisor *= fraction ? 10 : 1;
+		digits++;
+	}
+
+	uint64_t factor = factor_of(text, unit);
+
+	value = value * factor / divisor;
+	*out = (uint64_t)value;
+	return digits && factor && value <= UINT64_MAX;
+}
+
+static bool take_percent(const char **text, double *percent)
+{
+	char *end;
+
+	if (!isdigit((unsigned char)**text) && **text != '.')
+		return false;
+	*percent = strtod(*text, &end);
+	*text = end + (*end == '%');
+	return *end == '%';
+}
+
+/* "30%-40%", or the same as "10%/4". "10%" is "10%/1". */
+static bool parse_slice(const char *text, double *from, double *to)
+{
+	uint64_t nth = 1;
+	double first;
+
+	if (!take_percent(&text, &first))
+		return false;
+	if (*text == '-') {
+		text++;
+		*from = first;
+		return take_percent(&text, to) && !*text;
+	}
+	if (*text && (*text != '/' || !ks_parse_u64(text + 1, 10, &nth) || !nth))
+		return false;
+	*from = first * (double)(nth - 1);
+	*to = first * (double)nth;
+	return true;
+}
+
+/* A filter has one span, so each slice must start where the one before it ends. */
+static bool parse_slices(char *list, struct ks_time_range *range)
+{
+	const double rounding = 1e-9;
+
+	for (char *slice; (slice = strsep(&list, ","));) {
+		double from, to;
+
+		if (!parse_slice(ks_text_trim(slice), &from, &to) ||
+		    !(from < to && to <= 100 + rounding))
+			return false;
+		if (range->to_percent == 0)
+			range->from_percent = from;
+		else if (from < range->to_percent - rounding || from > range->to_percent + rounding)
+			return false;
+		range->to_percent = to > 100 - rounding ? 100 : to;
+	}
+	return true;
+}
+
+static bool parse_time_range(const char *text, struct ks_time_range *range)
+{
+	KS_AUTO_FREE char *copy = ks_strdup(text);
+
+	*range = (struct ks_time_range){ 0 };
+	if (strchr(copy, '%'))
+		return parse_slices(copy, range);
+
+	char *to = copy;
+	const char *from = ks_text_trim(strsep(&to, ","));
+
+	to = to ? ks_text_trim(to) : NULL;
+	if (*from && !ks_parse_quantity(from, KS_UNIT_SECONDS, &range->from_ns))
+		return false;
+	if (!to || !*to)
+		return true;
+	return ks_parse_quantity(to, KS_UNIT_SECONDS, &range->to_ns) &&
+	       range->to_ns >= (range->from_ns ?: 1);
+}
+
+static bool parse_ints(const char *text, struct ks_ints *list)
+{
+	/* perf's way to say "all". */
+	if (strcmp(text, "-1") != 0)
+		return ks_parse_ranges(text, list);
+	KS_VEC_PUSH(list, -1);
+	return true;
+}
+
+static int add_strings(const struct ks_option *option, const char *text, struct ks_strings *list,
+		       struct ks_option_set *set, struct ks_error *err)
+{
+	if (!option->whole)
+		return ks_list_add_names(text, list, set, err);
+	KS_VEC_PUSH(list, text);
+	return 0;
+}
+
+static const char *as_keywords(const char *text, struct ks_arena *arena)
+{
+	char *words = ks_list_tidy(text, arena);
+
+	for (char *at = words; *at; at++)
+		*at = (char)tolower((unsigned char)*at);
+	return words;
+}
+
+static bool parse_real(const char *text, double *out)
+{
+	char *end;
+
+	*out = strtod(text, &end);
+	return end != text && !*end && isfinite(*out);
+}
+
+static int expected(const char *what, const char *text, struct ks_error *err)
+{
+	return ks_fail(err, -EINVAL, "'%s' is not %s", text, what);
+}
+
+int ks_option_store(const struct ks_option *option, void *member, const char *text, bool on,
+		    struct ks_option_set *set, struct ks_error *err)
+{
+	static const char *const quantities[] = {
+		[KS_UNIT_NONE] = "a whole number",
+		[KS_UNIT_SIZE] = "a size, such as 512K or 2G",
+		[KS_UNIT_SECONDS] = "a time, such as 2 or 500ms",
+		[KS_UNIT_MICROSECONDS] = "a time, such as 50us or 2ms",
+	};
+
+	if (option->is_words)
+		text = as_keywords(text, &set->arena);
+	switch (option->kind) {
+	case KS_OPTION_FLAG:
+		*(bool *)member = on;
+		return 0;
+	case KS_OPTION_SWITCH:
+		*(struct ks_switch *)member = (struct ks_switch){ true, on };
+		return 0;
+	case KS_OPTION_STRING:
+		*(const char **)member = text;
+		return 0;
+	case KS_OPTION_NUMBER:
+		return ks_parse_quantity(text, option->unit, member)
+			       ? 0
+			       : expected(quantities[option->unit], text, err);
+	case KS_OPTION_REAL:
+		return parse_real(text, member) ? 0 : expected("a number", text, err);
+	case KS_OPTION_INTS:
+		return parse_ints(ks_list_tidy(text, &set->arena), member)
+			       ? 0
+			       : expected("a list such as 1,4-6", text, err);
+	case KS_OPTION_STRINGS:
+		return add_strings(option, text, member, set, err);
+	case KS_OPTION_TIME_RANGE:
+		return parse_time_range(text, member)
+			       ? 0
+			       : expected("one span of time, such as 81.5,82 or 0%-10%", text, err);
+	default:
+		return option->parse(member, text, err);
+	}
+}

@@ -1,0 +1,78 @@
+/* code.h - all the code of a guest's kernel, by address: its image, modules and BPF programs. */
+#pragma once
+#include "guest/kernel/modules.h"
+#include "guest/kernel/orc.h"
+
+/* A moment in a guest's life, as far as the loading of code goes. Both numbers only grow. */
+struct ks_guest_moment {
+	uint64_t round;	 /* see loads.h */
+	uint64_t uevent; /* the guest's own count, which grows when a module comes or goes */
+};
+
+/* The image, or one load of a module. Its tables are read when they are first needed. */
+struct ks_guest_text {
+	struct ks_guest_module module; /* the image has no name */
+	uint64_t announcement;	       /* for the caller's use; 0 in a new one */
+	struct ks_guest_moment first_seen, last_seen;
+	uint64_t missed_round; /* the latest in which it was looked for in vain */
+
+	struct ks_kallsyms_list symbols;
+	struct ks_kallsyms *functions;
+	struct ks_orc_table orc;
+	bool functions_read, orc_read;
+};
+
+/* All that unwinding asks about an instruction. */
+struct ks_guest_site {
+	uint64_t gva;
+	const struct ks_symbol *function; /* or NULL */
+	struct ks_orc_rule rule;
+};
+
+struct ks_guest_code {
+	struct ks_guest_kernel *kernel; /* borrowed */
+	struct ks_guest_text image;
+	KS_VEC(struct ks_guest_text *) modules; /* by address */
+	struct ks_symbol trampolines[2];
+	struct ks_orc_format orc_format;
+	size_t module_bytes; /* of the tables that were read from modules */
+	uint32_t generation; /* grows whenever a module comes or goes */
+	struct ks_guest_site recent[8192];
+
+	struct ks_guest_moment now;	  /* as of the round's beginning, or a refresh in it */
+	struct ks_guest_moment refreshed; /* as of the latest refresh */
+};
+
+struct ks_guest_code *ks_guest_code_new(struct ks_guest_kernel *kernel);
+void ks_guest_code_free(struct ks_guest_code *code);
+KS_DEFINE_AUTO(ks_guest_code)
+
+/* Reads the guest's count of uevents into code->now. */
+void ks_guest_code_read_uevents(struct ks_guest_code *code);
+
+/* Looks again at what is loaded. Texts and symbols that were handed out may end with it. */
+void ks_guest_code_refresh(struct ks_guest_code *code);
+
+/* The functions of the kernel itself; NULL if it has none. The first call takes a while. */
+const struct ks_kallsyms *ks_guest_code_image(struct ks_guest_code *code);
+
+static inline bool ks_guest_text_holds(const struct ks_guest_text *text, uint64_t gva)
+{
+	return gva - text->module.text_gva < text->module.text_size;
+}
+
+/* The modules that lie nearest below @gva and above it are before and at this index. */
+size_t ks_guest_code_index_above(const struct ks_guest_code *code, uint64_t gva);
+
+/* Each of these tells of the latest refresh, and is NULL if it knows of nothing at @gva. */
+struct ks_guest_text *ks_guest_code_text(struct ks_guest_code *code, uint64_t gva);
+const struct ks_symbol *ks_guest_code_function(struct ks_guest_code *code, uint64_t gva);
+
+/* Whether the kernel unwinds by ORC tables. If not, it keeps frame pointers. */
+bool ks_guest_code_has_orc(struct ks_guest_code *code);
+
+/* How to unwind from the instruction at @gva. */
+struct ks_orc_rule ks_guest_code_rule(struct ks_guest_code *code, uint64_t gva);
+
+/* Both the function and the rule, and quickly for an address that comes again. */
+struct ks_guest_site ks_guest_code_site(struct ks_guest_code *code, uint64_t gva);

@@ -1,0 +1,97 @@
+/* cpus.c - where a guest's kernel keeps the state of each vCPU's current task. */
+#include "guest/kernel/tasks.h"
+
+#define MAX_CPUS 4096
+#define USUAL_STACK_BYTES 16384
+#define MAX_STACK_BYTES 65536
+/* A kernel built for FRED leaves this much above the saved registers, whether it uses it or not. */
+#define FRED_PADDING_BYTES 16
+#define TSS_SP0_AT 4
+
+bool ks_guest_shows_tasks(const struct ks_guest_kernel *kernel)
+{
+	const struct ks_guest_layout *layout = &kernel->layout;
+
+	return kernel->at.current_task && kernel->at.per_cpu_offsets &&
+	       KS_HAS_MEMBERS(layout->task.tid, layout->task.pid, layout->task.comm,
+			      layout->task.stack, layout->task.mm, layout->task.exec_id,
+			      layout->mm.root, layout->regs_bytes);
+}
+
+/* KVM makes a vCPU's APIC id, or its affinity on arm64, of its id. */
+static uint32_t vcpu_of(struct ks_guest_kernel *kernel, uint32_t cpu, uint64_t per_cpu_offset)
+{
+	if (kernel->arch == KS_GUEST_X86_64)
+		return (uint16_t)ks_vspace_u32(&kernel->space, per_cpu_offset + kernel->at.apic_id);
+
+	uint32_t affinity =
+		ks_vspace_u32(&kernel->space, kernel->at.cpu_affinities + 8 * (size_t)cpu);
+
+	return (affinity & 0xf) | (affinity >> 8 & 0xffff) << 4;
+}
+
+/* With the variables at their offsets in each CPU's area, or 0. */
+static struct ks_guest_cpu model_cpu(const struct ks_guest_kernel *kernel)
+{
+	const struct ks_landmarks *at = &kernel->at;
+	const __auto_type hot = &kernel->layout.hot;
+
+	if (KS_HAS_MEMBERS(hot->task, hot->irq_stack, hot->irq_stack_flag))
+		return (struct ks_guest_cpu){ .task_gva = at->current_task + hot->task,
+					      .irq_stack_gva = at->current_task + hot->irq_stack,
+					      .irq_flag_gva =
+						      at->current_task + hot->irq_stack_flag };
+	return (struct ks_guest_cpu){ .task_gva = at->current_task,
+				      .irq_stack_gva = at->irq_stack,
+				      .irq_flag_gva = at->irq_stack_flag ?: at->irq_count,
+				      .irq_idle_flag = at->irq_stack_flag ? 0 : UINT8_MAX };
+}
+
+void ks_guest_cpus_list(struct ks_guest_kernel *kernel, struct ks_guest_cpus *out)
+{
+	const struct ks_landmarks *at = &kernel->at;
+	uint32_t count = ks_vspace_u32(&kernel->space, at->cpu_count);
+	struct ks_guest_cpu model = model_cpu(kernel);
+
+	for (uint32_t cpu = 0; cpu < KS_MIN(count, MAX_CPUS); cpu++) {
+		uint8_t word[8];
+
+		/* A CPU whose place is paged out keeps the one that was listed before. */
+		if (!ks_vspace_read(&kernel->space, at->per_cpu_offsets + sizeof(word) * cpu, word,
+				    sizeof(word)))
+			continue;
+
+		uint64_t offset = ks_guest_uint(word, sizeof(word));
+		struct ks_guest_cpu found = { .vcpu = vcpu_of(kernel, cpu, offset),
+					      .task_gva = offset + model.task_gva,
+					      .irq_idle_flag = model.irq_idle_flag };
+
+		if (model.irq_stack_gva && model.irq_flag_gva) {
+			found.irq_stack_gva = offset + model.irq_stack_gva;
+			found.irq_flag_gva = offset + model.irq_flag_gva;
+		}
+		if (at->run_queues && KS_HAS_MEMBERS(kernel->layout.run_queue_task))
+			found.next_task_gva =
+				offset + at->run_queues + kernel->layout.run_queue_task;
+		if (at->tss)
+			found.entry_top_gva =
+				ks_vspace_u64(&kernel->space, offset + at->tss + TSS_SP0_AT);
+		/* Only the first CPU can have the id 0; in others it means "not yet known". */
+		if (found.vcpu < UINT16_MAX && (found.vcpu || !cpu))
+			KS_VEC_PUSH(out, found);
+	}
+}
+
+uint32_t ks_guest_stack_bytes(const struct ks_guest_kernel *kernel)
+{
+	uint64_t size = kernel->at.init_stack_end - kernel->at.init_stack;
+
+	return size >= USUAL_STACK_BYTES && size <= MAX_STACK_BYTES ? (uint32_t)size
+								    : USUAL_STACK_BYTES;
+}
+
+uint32_t ks_guest_user_regs_offset(const struct ks_guest_kernel *kernel)
+{
+	return ks_guest_stack_bytes(kernel) - kernel->layout.regs_bytes -
+	       (kernel->at.fred_entry ? FRED_PADDING_BYTES : 0);
+}

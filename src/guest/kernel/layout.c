@@ -1,0 +1,198 @@
+#include "guest/kernel/layout.h"
+
+#define LANDMARK(member, name)                                                                     \
+	{                                                                                          \
+		offsetof(struct ks_landmarks, member), name, sizeof(name) - 1                      \
+	}
+
+static const struct {
+	size_t member;
+	const char *name;
+	size_t len;
+} landmarks[] = {
+	LANDMARK(stext, "_stext"),
+	LANDMARK(etext, "_etext"),
+	LANDMARK(end, "_end"),
+	LANDMARK(banner, "linux_banner"),
+	LANDMARK(jiffies, "jiffies_64"),
+	LANDMARK(jiffies_read, "jiffies_read"),
+	LANDMARK(init_task, "init_task"),
+	LANDMARK(root_table, "init_top_pgt"),
+	LANDMARK(root_table, "swapper_pg_dir"),
+	LANDMARK(notes, "__start_notes"),
+	LANDMARK(notes_end, "__stop_notes"),
+	LANDMARK(btf, "__start_BTF"),
+	LANDMARK(btf_end, "__stop_BTF"),
+	LANDMARK(init_stack, "__start_init_stack"),
+	LANDMARK(init_stack, "__start_init_task"),
+	LANDMARK(init_stack_end, "__end_init_stack"),
+	LANDMARK(init_stack_end, "__end_init_task"),
+	LANDMARK(modules, "modules"),
+	LANDMARK(bpf_programs, "bpf_kallsyms"),
+	LANDMARK(uevent_seqnum, "uevent_seqnum"),
+	LANDMARK(cpu_count, "nr_cpu_ids"),
+	LANDMARK(per_cpu_offsets, "__per_cpu_offset"),
+	LANDMARK(current_task, "current_task"),
+	LANDMARK(current_task, "pcpu_hot"),
+	LANDMARK(current_task, "__entry_task"),
+	LANDMARK(phys_base, "phys_base"),
+	LANDMARK(max_pfn, "max_pfn"),
+	LANDMARK(vmemmap_base, "vmemmap_base"),
+	LANDMARK(apic_id, "x86_cpu_to_apicid"),
+	LANDMARK(fred_entry, "asm_fred_entrypoint_user"),
+	LANDMARK(kaslr, "kaslr_get_random_long"),
+	LANDMARK(irq_stack, "hardirq_stack_ptr"),
+	LANDMARK(irq_stack, "irq_stack_ptr"), /* before 5.2 */
+	LANDMARK(irq_stack_flag, "hardirq_stack_inuse"),
+	LANDMARK(irq_count, "irq_count"), /* before 5.12 */
+	LANDMARK(switch_stacks, "__switch_to_asm"),
+	LANDMARK(switch_tasks, "__switch_to"),
+	LANDMARK(run_queues, "runqueues"),
+	LANDMARK(tss, "cpu_tss_rw"),
+	LANDMARK(orc_ips, "__start_orc_unwind_ip"),
+	LANDMARK(orc_ips_end, "__stop_orc_unwind_ip"),
+	LANDMARK(orc_entries, "__start_orc_unwind"),
+	LANDMARK(image_offset, "kimage_voffset"),
+	LANDMARK(cpu_affinities, "__cpu_logical_map"),
+	LANDMARK(trampoline, "tramp_vectors"),
+	LANDMARK(trampoline_exit, "tramp_exit"),
+	LANDMARK(trampoline_exit, "tramp_exit_native"),
+	LANDMARK(trampoline_end, "__entry_tramp_text_end"),
+};
+
+static uint8_t sieve_of(const char *name, size_t len)
+{
+	return (uint8_t)(7u * (uint8_t)name[len / 2] + 37u * (uint8_t)name[len - 1] + len);
+}
+
+struct ks_landmarks ks_landmarks_find(const struct ks_kallsyms_list *symbols)
+{
+	struct ks_landmarks found = { 0 };
+	uint64_t lengths[UINT8_MAX + 1] = { 0 }; /* a bit for each length that is worth comparing */
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(landmarks); i++)
+		lengths[sieve_of(landmarks[i].name, landmarks[i].len)] |= UINT64_C(1)
+									  << landmarks[i].len;
+	KS_VEC_FOR_EACH(entry, &symbols->entries) {
+		const char *name = ks_kallsyms_entry_name(symbols, entry);
+		size_t len = entry->name_len;
+
+		if (!len || len >= 64 || !(lengths[sieve_of(name, len)] >> len & 1))
+			continue;
+		for (size_t i = 0; i < KS_ARRAY_LEN(landmarks); i++) {
+			uint64_t *address = (uint64_t *)((char *)&found + landmarks[i].member);
+
+			if (!*address && landmarks[i].len == len &&
+			    !strcmp(name, landmarks[i].name))
+				*address = entry->address;
+		}
+	}
+	return found;
+}
+
+#define MEMBER(member, type, path)                                                                 \
+	{                                                                                          \
+		offsetof(struct ks_guest_layout, member), type, path                               \
+	}
+#define SIZE(member, type) MEMBER(member, type, NULL)
+
+/* Where a member has several rows, the first that exists counts. */
+static const struct {
+	size_t member;
+	const char *type, *path;
+} members[] = {
+	MEMBER(module.name, "module", "name"),
+	MEMBER(module.list, "module", "list"),
+	MEMBER(module.state, "module", "state"),
+	MEMBER(module.symbols, "module", "kallsyms"),
+	MEMBER(module.text, "module", "mem.base"), /* from 6.4; text is the first part */
+	MEMBER(module.text, "module", "core_layout.base"),
+	MEMBER(module.text_size, "module", "mem.size"),
+	MEMBER(module.text_size, "module", "core_layout.text_size"),
+	MEMBER(module.exports, "module", "syms"),
+	MEMBER(module.export_count, "module", "num_syms"),
+	MEMBER(module.orc_count, "module", "arch.num_orcs"),
+	MEMBER(module.orc_ips, "module", "arch.orc_unwind_ip"),
+	MEMBER(module.orc_entries, "module", "arch.orc_unwind"),
+	MEMBER(module.sysfs_node, "module", "mkobj.kobj.sd"),
+	MEMBER(sysfs_id, "kernfs_node", "id"),
+	MEMBER(symbols.table, "mod_kallsyms", "symtab"),
+	MEMBER(symbols.count, "mod_kallsyms", "num_symtab"),
+	MEMBER(symbols.strings, "mod_kallsyms", "strtab"),
+	MEMBER(symbols.types, "mod_kallsyms", "typetab"),
+	MEMBER(bpf.start, "bpf_ksym", "start"),
+	MEMBER(bpf.end, "bpf_ksym", "end"),
+	MEMBER(bpf.name, "bpf_ksym", "name"),
+	MEMBER(bpf.list, "bpf_ksym", "lnode"),
+	MEMBER(task.tid, "task_struct", "pid"),
+	MEMBER(task.pid, "task_struct", "tgid"),
+	MEMBER(task.comm, "task_struct", "comm"),
+	MEMBER(task.stack, "task_struct", "stack"),
+	MEMBER(task.mm, "task_struct", "mm"),
+	MEMBER(task.exec_id, "task_struct", "self_exec_id"),
+	MEMBER(mm.root, "mm_struct", "pgd"),
+	MEMBER(mm.rb_root, "mm_struct", "mm_rb.rb_node"),
+	MEMBER(mm.maple_root, "mm_struct", "mm_mt.ma_root"), /* from 6.1 */
+	MEMBER(mm.vdso, "mm_struct", "context.vdso"),
+	MEMBER(vma.start, "vm_area_struct", "vm_start"),
+	MEMBER(vma.end, "vm_area_struct", "vm_end"),
+	MEMBER(vma.mm, "vm_area_struct", "vm_mm"),
+	MEMBER(vma.flags, "vm_area_struct", "vm_flags"),
+	MEMBER(vma.file, "vm_area_struct", "vm_file"),
+	MEMBER(vma.page_offset, "vm_area_struct", "vm_pgoff"),
+	MEMBER(vma.rb_node, "vm_area_struct", "vm_rb"),
+	MEMBER(maple.pivots, "maple_range_64", "pivot"),
+	MEMBER(maple.slots, "maple_range_64", "slot"),
+	MEMBER(maple_with_gaps.pivots, "maple_arange_64", "pivot"),
+	MEMBER(maple_with_gaps.slots, "maple_arange_64", "slot"),
+	MEMBER(file.dentry, "file", "f_path.dentry"),
+	MEMBER(file.mount, "file", "f_path.mnt"),
+	MEMBER(file.cache, "file", "f_mapping"),
+	MEMBER(file.inode, "file", "f_inode"),
+	MEMBER(inode.number, "inode", "i_ino"),
+	MEMBER(inode.generation, "inode", "i_generation"),
+	MEMBER(inode.size, "inode", "i_size"),
+	MEMBER(inode.modified_s, "inode", "i_mtime_sec"),      /* from 6.11 */
+	MEMBER(inode.modified_s, "inode", "__i_mtime.tv_sec"), /* from 6.7 */
+	MEMBER(inode.modified_s, "inode", "i_mtime.tv_sec"),
+	MEMBER(inode.modified_ns, "inode", "i_mtime_nsec"),
+	MEMBER(inode.modified_ns, "inode", "__i_mtime.tv_nsec"),
+	MEMBER(inode.modified_ns, "inode", "i_mtime.tv_nsec"),
+	MEMBER(dentry.parent, "dentry", "d_parent"),
+	MEMBER(dentry.name, "dentry", "d_name.name"),
+	MEMBER(mount.parent, "mount", "mnt_parent"),
+	MEMBER(mount.point, "mount", "mnt_mountpoint"),
+	MEMBER(mount.inner, "mount", "mnt"),
+	MEMBER(mount.root, "mount", "mnt.mnt_root"),
+	MEMBER(rb_left, "rb_node", "rb_left"),
+	MEMBER(rb_right, "rb_node", "rb_right"),
+	MEMBER(cache_root, "address_space", "i_pages.xa_head"),
+	MEMBER(cache_slots, "xa_node", "slots"),
+	MEMBER(run_queue_task, "rq", "curr"),
+	SIZE(export_bytes, "kernel_symbol"),
+	SIZE(page_bytes, "page"),
+	SIZE(regs_bytes, "pt_regs"),
+	MEMBER(regs_frame, "pt_regs", "stackframe"),
+	MEMBER(frame_type, "frame_record_meta", "type"), /* from 6.13 */
+	MEMBER(hot.task, "pcpu_hot", "current_task"),
+	MEMBER(hot.irq_stack, "pcpu_hot", "hardirq_stack_ptr"),
+	MEMBER(hot.irq_stack_flag, "pcpu_hot", "hardirq_stack_inuse"),
+};
+
+struct ks_guest_layout ks_guest_layout_find(const struct ks_btf *btf)
+{
+	struct ks_guest_layout layout;
+	uint32_t id = 0;
+
+	memset(&layout, 0xff, sizeof(layout));
+	for (size_t i = 0; i < KS_ARRAY_LEN(members); i++) {
+		uint32_t *value = (uint32_t *)((char *)&layout + members[i].member);
+
+		if (!i || strcmp(members[i].type, members[i - 1].type) != 0)
+			id = ks_btf_struct(btf, members[i].type);
+		if (*value == KS_BTF_ABSENT)
+			*value = members[i].path ? ks_btf_offset(btf, id, members[i].path)
+						 : ks_btf_size(btf, id);
+	}
+	return layout;
+}

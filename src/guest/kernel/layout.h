@@ -1,0 +1,81 @@
+/* layout.h - where a guest's kernel keeps what we read: its variables, and its structs' members. */
+#pragma once
+#include "guest/kernel/btf.h"
+#include "symbols/kallsyms_tables.h"
+
+/* The addresses of symbols, 0 where absent. Without CONFIG_KALLSYMS_ALL most are. */
+struct ks_landmarks {
+	uint64_t stext, etext, end, banner, jiffies, jiffies_read, init_task, root_table;
+	uint64_t notes, notes_end, btf, btf_end, init_stack, init_stack_end;
+	uint64_t modules, bpf_programs, uevent_seqnum;
+	uint64_t cpu_count, per_cpu_offsets, current_task;
+
+	/* x86-64 */
+	uint64_t phys_base, max_pfn, vmemmap_base, apic_id, fred_entry, kaslr;
+	uint64_t irq_stack, irq_stack_flag, irq_count, switch_stacks, switch_tasks, run_queues;
+	uint64_t tss, orc_ips, orc_ips_end, orc_entries;
+	/* arm64 */
+	uint64_t image_offset, cpu_affinities, trampoline, trampoline_exit, trampoline_end;
+};
+
+struct ks_landmarks ks_landmarks_find(const struct ks_kallsyms_list *symbols);
+
+/* Offsets and sizes in bytes, KS_BTF_ABSENT where this kernel has no such thing. */
+struct ks_guest_layout {
+	struct {
+		uint32_t name, list, state, symbols, text, text_size, exports, export_count;
+		uint32_t orc_count, orc_ips, orc_entries, sysfs_node;
+	} module;
+	struct {
+		uint32_t table, count, strings, types;
+	} symbols;
+	struct {
+		uint32_t start, end, name, list;
+	} bpf;
+	struct {
+		uint32_t tid, pid, comm, stack, mm, exec_id;
+	} task;
+	struct {
+		uint32_t root, rb_root, maple_root, vdso;
+	} mm;
+	struct {
+		uint32_t start, end, mm, flags, file, page_offset, rb_node;
+	} vma;
+	struct {
+		uint32_t pivots, slots;
+	} maple, maple_with_gaps;
+	struct {
+		uint32_t dentry, mount, cache, inode;
+	} file;
+	struct {
+		uint32_t number, generation, size, modified_s, modified_ns;
+	} inode;
+	struct {
+		uint32_t parent, name;
+	} dentry;
+	struct {
+		uint32_t parent, point, inner, root;
+	} mount;
+	uint32_t rb_left, rb_right, cache_root, cache_slots;
+	uint32_t run_queue_task, sysfs_id;
+	uint32_t export_bytes, page_bytes, regs_bytes;
+	struct {
+		uint32_t task, irq_stack, irq_stack_flag;
+	} hot; /* from 6.2 to 6.14 these per-CPU variables are members of one */
+	uint32_t regs_frame, frame_type; /* arm64 */
+};
+
+/* With a @btf of all zeroes, everything is absent. */
+struct ks_guest_layout ks_guest_layout_find(const struct ks_btf *btf);
+
+/* Whether the kernel has all of these members. */
+#define KS_HAS_MEMBERS(...)                                                                        \
+	ks_all_present((const uint32_t[]){ __VA_ARGS__ },                                          \
+		       sizeof((const uint32_t[]){ __VA_ARGS__ }) / sizeof(uint32_t))
+
+static inline bool ks_all_present(const uint32_t *offsets, size_t count)
+{
+	while (count && offsets[count - 1] != KS_BTF_ABSENT)
+		count--;
+	return !count;
+}

@@ -1,0 +1,73 @@
+/* tasks.h - a guest's tasks: which one runs on a vCPU, and what it has mapped. */
+#pragma once
+#include "guest/kernel/kernel.h"
+
+struct ks_guest_cpu {
+	uint32_t vcpu;	   /* KVM's id for it */
+	uint64_t task_gva; /* of the variable that points to its current task */
+
+	/* On x86-64, of those that point to its interrupt stack, and say that it is in use. */
+	uint64_t irq_stack_gva, irq_flag_gva;
+	uint8_t irq_idle_flag;	/* the latter's first byte while it is not */
+	uint64_t next_task_gva; /* of its run queue's task, which a context switch changes first */
+	uint64_t entry_top_gva; /* the end of the stack that interrupts of user space begin on */
+};
+
+struct ks_guest_cpus {
+	struct ks_guest_cpu *items;
+	size_t len, cap;
+};
+
+static inline void ks_guest_cpus_fini(struct ks_guest_cpus *cpus)
+{
+	free(cpus->items);
+}
+
+/* Whether the kernel has all that is needed to tell its current tasks. */
+bool ks_guest_shows_tasks(const struct ks_guest_kernel *kernel);
+
+void ks_guest_cpus_list(struct ks_guest_kernel *kernel, struct ks_guest_cpus *out);
+
+/* The size of a task's kernel stack, and where in it the registers of user space are saved. */
+uint32_t ks_guest_stack_bytes(const struct ks_guest_kernel *kernel);
+uint32_t ks_guest_user_regs_offset(const struct ks_guest_kernel *kernel);
+
+/* A task as it was at one moment. */
+struct ks_guest_task {
+	uint64_t gva, stack_gva;
+	uint64_t mm_gva;  /* 0 for a thread of the kernel */
+	uint64_t exec_id; /* differs after each exec */
+	int32_t pid, tid;
+	char comm[16];
+};
+
+/* Whether it still runs the same program. */
+bool ks_guest_task_is_unchanged(struct ks_guest_kernel *kernel, const struct ks_guest_task *task);
+
+struct ks_guest_mapping {
+	uint64_t start, end, offset;
+	uint64_t file_gva; /* 0 for anonymous memory */
+	/* These tell the file. Its struct file does not: the next file that is opened reuses it. */
+	uint64_t inode_gva, inode_version;
+	bool is_code, is_vdso;
+};
+
+/* A number that differs once the file is rewritten, or the inode is another's; 0 if unreadable. */
+uint64_t ks_guest_inode_version(struct ks_guest_kernel *kernel, uint64_t inode_gva);
+
+/* Where the task's own page tables put @gva now; or KS_NO_GPA. */
+uint64_t ks_guest_task_translate(struct ks_guest_kernel *kernel, const struct ks_guest_task *task,
+				 uint64_t gva);
+
+/* False if nothing is mapped at @gva, or the task has since ended or run another program. */
+bool ks_guest_mapping_find(struct ks_guest_kernel *kernel, const struct ks_guest_task *task,
+			   uint64_t gva, struct ks_guest_mapping *out);
+
+/* Appends the path of the mapping's file, from the root of the task's mount namespace. */
+bool ks_guest_mapping_path(struct ks_guest_kernel *kernel, const struct ks_guest_mapping *mapping,
+			   struct ks_buf *out);
+
+/* It has no length if the file has none, or if its first page is not in the guest's memory. */
+struct ks_build_id ks_guest_mapping_build_id(struct ks_guest_kernel *kernel,
+					     const struct ks_guest_task *task,
+					     const struct ks_guest_mapping *mapping);

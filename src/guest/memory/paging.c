@@ -1,0 +1,179 @@
+#include "guest/memory/paging.h"
+
+#define MAX_STRUCT_BYTES 4096
+
+#define X86_FORM(bits)                                                                             \
+	{                                                                                          \
+		KS_GUEST_X86_64, 12, bits, UINT64_C(0x000ffffffffff000), 0x80, 0x80                \
+	}
+#define ARM64_FORM(shift, bits)                                                                    \
+	{                                                                                          \
+		KS_GUEST_ARM64, shift, bits, (UINT64_C(1) << 48) - (UINT64_C(1) << (shift)), 2, 0  \
+	}
+
+static const struct ks_paging forms[] = {
+	X86_FORM(48),	    X86_FORM(57),	ARM64_FORM(12, 48), ARM64_FORM(12, 39),
+	ARM64_FORM(12, 52), ARM64_FORM(14, 47), ARM64_FORM(14, 48), ARM64_FORM(14, 52),
+	ARM64_FORM(16, 48), ARM64_FORM(16, 42), ARM64_FORM(16, 52),
+};
+
+const struct ks_paging *ks_paging_form(enum ks_guest_arch arch, size_t number)
+{
+	for (size_t i = 0; i < KS_ARRAY_LEN(forms); i++)
+		if (forms[i].arch == arch && !number--)
+			return &forms[i];
+	return NULL;
+}
+
+void ks_vspace_forget(struct ks_vspace *space)
+{
+	memset(space->recent, 0, sizeof(space->recent));
+}
+
+static uint64_t low_bits(uint64_t value, unsigned int count)
+{
+	return value & ((UINT64_C(1) << count) - 1);
+}
+
+static uint64_t entry_of(const struct ks_vspace *space, uint64_t table_gpa, uint64_t index)
+{
+	uint64_t upper = index - KS_X86_HALF_ROOT_ENTRIES;
+
+	if (space->upper_root && table_gpa == space->root_gpa && upper < KS_X86_HALF_ROOT_ENTRIES &&
+	    space->upper_root[upper])
+		return space->upper_root[upper];
+	return ks_ram_u64(space->ram, table_gpa + 8 * index);
+}
+
+/* *size_shift tells the size of the page or block that maps @gva. */
+static uint64_t walk(const struct ks_vspace *space, uint64_t gva, unsigned int *size_shift)
+{
+	const struct ks_paging *paging = space->paging;
+	unsigned int page = paging->page_shift, step = page - 3, top = paging->address_bits;
+	uint64_t table_gpa = space->root_gpa;
+
+	for (unsigned int shift = page + (top - page - 1) / step * step;; shift -= step) {
+		uint64_t entry = entry_of(space, table_gpa, low_bits(gva, top) >> shift);
+
+		if (!(entry & 1))
+			return KS_NO_GPA;
+		table_gpa = entry & paging->frame_mask;
+		*size_shift = shift;
+		if (shift == page || (entry & paging->block_mask) == paging->block_value)
+			return table_gpa - low_bits(table_gpa, shift) + low_bits(gva, shift);
+		top = shift;
+	}
+}
+
+static struct ks_translation *slot_of(struct ks_vspace *space, uint64_t gva, unsigned int shift)
+{
+	return &space->recent[(gva >> shift) % KS_ARRAY_LEN(space->recent)];
+}
+
+/* A kernel maps its heap in blocks, so one walk serves most of the structs that lie near it. */
+uint64_t ks_vspace_translate(struct ks_vspace *space, uint64_t gva)
+{
+	if (!space->paging)
+		return KS_NO_GPA;
+
+	unsigned int page = space->paging->page_shift, block = 2 * page - 3, shift;
+	struct ks_translation *known = slot_of(space, gva, block);
+
+	if (gva - known->gva >= known->size)
+		known = slot_of(space, gva, page);
+	if (gva - known->gva < known->size)
+		return known->gpa + (gva - known->gva);
+
+	uint64_t gpa = walk(space, gva, &shift);
+
+	if (gpa != KS_NO_GPA)
+		*slot_of(space, gva, KS_MIN(shift, block)) =
+			(struct ks_translation){ gva - low_bits(gva, shift),
+						 gpa - low_bits(gva, shift), UINT64_C(1) << shift };
+	return gpa;
+}
+
+static size_t left_in_page(const struct ks_vspace *space, uint64_t gva)
+{
+	unsigned int shift = space->paging ? space->paging->page_shift : 12;
+
+	return ((size_t)1 << shift) - low_bits(gva, shift);
+}
+
+bool ks_vspace_read(struct ks_vspace *space, uint64_t gva, void *to, size_t size)
+{
+	for (size_t done = 0, len; done < size; done += len, gva += len) {
+		uint64_t gpa = ks_vspace_translate(space, gva);
+
+		len = KS_MIN(size - done, left_in_page(space, gva));
+		if (gpa == KS_NO_GPA || !ks_ram_read(space->ram, gpa, (uint8_t *)to + done, len))
+			return false;
+	}
+	return true;
+}
+
+bool ks_vspace_read_buf(struct ks_vspace *space, uint64_t gva, size_t size, struct ks_buf *out)
+{
+	out->len = 0;
+	if (ks_vspace_read(space, gva, ks_buf_zeroes(out, size), size))
+		return true;
+	/* The guest chose the size, and what it makes us hold is counted by length. */
+	ks_buf_fini(out);
+	return false;
+}
+
+static uint64_t read_uint(struct ks_vspace *space, uint64_t gva, size_t size)
+{
+	uint8_t bytes[8];
+
+	return ks_vspace_read(space, gva, bytes, size) ? ks_guest_uint(bytes, size) : 0;
+}
+
+uint64_t ks_vspace_u64(struct ks_vspace *space, uint64_t gva)
+{
+	return read_uint(space, gva, 8);
+}
+
+uint32_t ks_vspace_u32(struct ks_vspace *space, uint64_t gva)
+{
+	return (uint32_t)read_uint(space, gva, 4);
+}
+
+bool ks_vspace_members(struct ks_vspace *space, uint64_t gva, const uint32_t *offsets, size_t count,
+		       uint64_t *out)
+{
+	uint8_t bytes[MAX_STRUCT_BYTES];
+	size_t size = 0;
+
+	for (size_t i = 0; i < count; i++)
+		if (offsets[i] <= sizeof(bytes) - 8)
+			size = KS_MAX(size, offsets[i] + 8);
+	if (!ks_vspace_read(space, gva, bytes, size))
+		return false;
+	for (size_t i = 0; i < count; i++)
+		out[i] = offsets[i] <= sizeof(bytes) - 8 ? ks_guest_uint(bytes + offsets[i], 8) : 0;
+	return true;
+}
+
+size_t ks_vspace_string(struct ks_vspace *space, uint64_t gva, char *to, size_t room)
+{
+	size_t done = 0;
+
+	/* By pages, since the one after the string's end may not be there. */
+	while (done < room - 1) {
+		size_t len = KS_MIN(room - 1 - done, left_in_page(space, gva + done));
+
+		if (!ks_vspace_read(space, gva + done, to + done, len)) {
+			done = 0;
+			break;
+		}
+
+		size_t text = strnlen(to + done, len);
+
+		done += text;
+		if (text < len)
+			break;
+	}
+	to[done] = '\0';
+	return done;
+}

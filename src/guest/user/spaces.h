@@ -1,0 +1,71 @@
+/*
+ * spaces.h - which file a guest's process had mapped at an address when a sample was taken.
+ *
+ * Mappings are read in rounds, some time after the samples, and a process may have put another file
+ * at the address in between. A sample that tells which physical page it ran in is matched to the
+ * mapping that is seen to have that page. Any other address, such as a return address, gets a
+ * mapping only if that has stayed in place.
+ */
+#pragma once
+#include "base/map.h"
+#include "guest/kernel/tasks.h"
+
+/* One mapping that a process has, or had. */
+struct ks_guest_region {
+	struct ks_guest_mapping mapping;
+	char *path; /* NULL unless it is code from a file whose path could be read */
+	struct ks_build_id build_id;
+	bool is_announced; /* for the caller's use; false in a new one */
+
+	/* The rest belongs to spaces.c. */
+	uint64_t serial;
+	bool is_mapped; /* at the latest look */
+	uint64_t mapped_round, looked_round, looked_ns, file_checked_round;
+	uint64_t settled_round; /* from this one on, it is taken to have stayed in place */
+};
+
+/* One program that one process runs. */
+struct ks_guest_space {
+	uint32_t number;
+	KS_VEC(struct ks_guest_region *) regions;
+	uint64_t announced_ns; /* for the caller's use */
+	uint64_t ended_round;  /* or 0 */
+};
+
+struct ks_guest_spaces;
+
+/* It keeps at most about @max_spaces at once. @kernel must outlive the result. */
+struct ks_guest_spaces *ks_guest_spaces_new(struct ks_guest_kernel *kernel, size_t max_spaces);
+void ks_guest_spaces_free(struct ks_guest_spaces *spaces);
+KS_DEFINE_AUTO(ks_guest_spaces)
+
+/*
+ * The samples that are asked about from now on were taken since the call before. Spaces and regions
+ * that were handed out may end with it; a process then gets a space with a new number.
+ */
+void ks_guest_spaces_begin_round(struct ks_guest_spaces *spaces, uint64_t now_ns);
+
+struct ks_guest_space *ks_guest_spaces_get(struct ks_guest_spaces *spaces,
+					   const struct ks_guest_task *task);
+
+struct ks_guest_region_match {
+	struct ks_guest_region *region; /* NULL if the process is not seen to have had any there */
+	bool is_certain;		/* else another may have been in its place at the sample */
+};
+
+/* @gpa is where @gva lay at the sample, or 0 if unknown. @space is that of @task. */
+struct ks_guest_region_match ks_guest_spaces_find(struct ks_guest_spaces *spaces,
+						  struct ks_guest_space *space,
+						  const struct ks_guest_task *task, uint64_t gva,
+						  uint64_t gpa);
+
+static inline bool ks_guest_region_holds(const struct ks_guest_region *region, uint64_t gva)
+{
+	return gva >= region->mapping.start && gva < region->mapping.end;
+}
+
+static inline bool ks_guest_regions_overlap(const struct ks_guest_region *a,
+					    const struct ks_guest_region *b)
+{
+	return a->mapping.start < b->mapping.end && b->mapping.start < a->mapping.end;
+}

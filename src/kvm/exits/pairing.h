@@ -1,0 +1,47 @@
+/* pairing.h - turns a recording's KVM tracepoints into intervals, such as from exit to entry. */
+#pragma once
+#include "kvm/exits/clues.h"
+
+struct ks_interval {
+	uint64_t start_ns, end_ns;
+	uint64_t key;
+	int32_t pid, tid;
+	int32_t vcpu;	    /* -1 if the events do not say */
+	void **thread_data; /* the sink's own, for this thread; NULL at first, and for a new task */
+	struct ks_story story; /* as far as ks_pairing_follow() asked for it */
+	uint64_t first_ns;     /* of its thread's first entry */
+};
+
+/* Whether the switches that were seen, if any, tell all of its waiting and sleeping. */
+static inline bool ks_interval_is_split(const struct ks_interval *interval)
+{
+	const struct ks_story *story = &interval->story;
+
+	return !story->lacks_switches && story->state == KS_THREAD_RUNS &&
+	       story->waiting_ns + story->sleeping_ns <= interval->end_ns - interval->start_ns;
+}
+
+typedef void ks_interval_sink(void *context, const struct ks_interval *interval);
+
+struct ks_pairing;
+
+/* Fails if the recording lacks an event or field that @kind needs. @header must outlive *out. */
+KS_MUST_CHECK int ks_pairing_new(const struct ks_header *header, const struct ks_kvm_kind *kind,
+				 ks_interval_sink *sink, void *context, struct ks_pairing **out,
+				 struct ks_error *err);
+void ks_pairing_free(struct ks_pairing *pairing);
+KS_DEFINE_AUTO(ks_pairing)
+
+/* Before the first event. @wanted is a set of clue kinds; returns those that the recording has. */
+unsigned int ks_pairing_follow(struct ks_pairing *pairing, unsigned int wanted);
+
+/* Takes every event, in time order. No interval that spans lost events reaches the sink. */
+void ks_pairing_add(struct ks_pairing *pairing, const struct ks_event *ev);
+/* The same for what ks_recording_next_hits() gave. */
+void ks_pairing_add_hits(struct ks_pairing *pairing, const struct ks_hit *hits, size_t count);
+
+/* After the last event, or whenever no loss is yet to be told: lets go of what was held back. */
+void ks_pairing_finish(struct ks_pairing *pairing);
+
+/* Gives @sink each interval that has its key and no end yet. */
+void ks_pairing_list_open(const struct ks_pairing *pairing, ks_interval_sink *sink, void *context);

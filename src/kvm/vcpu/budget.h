@@ -1,0 +1,101 @@
+/*
+ * budget.h - where each vCPU's time went in a span of time, and who took it. A recording's events
+ * fill one, and so do the sums of the BPF program. All zeroes is an empty one.
+ */
+#pragma once
+#include "base/histogram.h"
+#include "base/map.h"
+#include "base/vec.h"
+#include "kvm/arch/arch.h"
+#include "kvm/vcpu/vcpu_parts.h"
+
+#define KS_COMM_BYTES 16
+/* For each vCPU. Any task that took more than 1/32 of its steal is among them. */
+#define KS_MAX_CULPRITS 32
+
+/* A host task. Thread 0 is an idle CPU. */
+struct ks_host_task {
+	int32_t pid, tid;	   /* @pid is -1 if unknown */
+	char comm[KS_COMM_BYTES];  /* untrusted; ends with a NUL */
+	uint64_t process_start_ns; /* tells apart processes that had one pid; 0 if unknown */
+};
+
+/* Stands for all threads of the VMs that a result must not name. */
+#define KS_ANOTHER_VM_NAME "another VM"
+#define KS_ANOTHER_VM                                                                              \
+	((const struct ks_host_task){ .pid = -2, .tid = -2, .comm = KS_ANOTHER_VM_NAME })
+
+static inline uint64_t ks_process_key(int32_t pid, uint64_t start_ns)
+{
+	return ks_hash_pair(start_ns, (uint32_t)pid);
+}
+
+/* What ran on a CPU while a vCPU waited for it. */
+struct ks_culprit {
+	struct ks_host_task task;
+	int32_t cpu; /* -1 if there were several */
+	uint64_t time_ns;
+	uint64_t inherited_ns; /* from the culprits that it pushed out of the list */
+};
+
+struct ks_vcpu_account {
+	char *vm; /* untrusted; never NULL in a finished budget */
+	int32_t vm_pid, tid;
+	uint64_t vm_start_ns;  /* as a host task's process_start_ns */
+	int32_t vcpu;	       /* -1 if unknown */
+	uint64_t serial;       /* tells it from any other thread of its source, whatever the tid */
+	bool left_out;	       /* by the user's selection. It is still there to name a culprit */
+	bool ended;	       /* its thread is gone */
+	bool knows_throttling; /* else throttled time counts as steal */
+
+	/* The cgroup whose quota throttled it most, by a majority vote; NULL if unknown. */
+	char *quota_cgroup;
+	uint64_t quota_lead_ns;
+
+	struct ks_vcpu_counts counts;
+	struct ks_histogram wakeup_ns;	    /* from being woken to running */
+	KS_VEC(struct ks_culprit) culprits; /* steal beyond their sum has no known culprit */
+};
+
+struct ks_budget {
+	const struct ks_kvm_arch *arch;
+	uint64_t start_ns, end_ns;
+	uint64_t lost_events;
+	KS_VEC(struct ks_vcpu_account *) accounts; /* each stays in place */
+	struct ks_map by_serial;
+	KS_VEC(uint64_t) cpu_idle_ns; /* by CPU: how long it was seen to idle */
+};
+
+/* Leaves an empty one. */
+void ks_budget_fini(struct ks_budget *budget);
+
+/* Finds, or else creates. */
+struct ks_vcpu_account *ks_budget_account(struct ks_budget *budget, uint64_t serial);
+
+void ks_budget_add_idle(struct ks_budget *budget, size_t cpu, uint64_t idle_ns);
+
+/* Adds the budget of a later span of the same source. */
+void ks_budget_add(struct ks_budget *total, const struct ks_budget *later);
+
+/* Sets all times and counts to 0, for a span that starts where this one ends. */
+void ks_budget_restart(struct ks_budget *budget);
+
+/* Frees the accounts of threads that are gone. */
+void ks_budget_forget_ended(struct ks_budget *budget);
+
+/* Copies @name. */
+void ks_account_name_vm(struct ks_vcpu_account *account, const char *name);
+
+void ks_account_blame(struct ks_vcpu_account *victim, const struct ks_host_task *task, int32_t cpu,
+		      uint64_t time_ns);
+
+/* The quota of @cgroup, which may be NULL for an unknown one, throttled it for @time_ns. */
+void ks_account_blame_quota(struct ks_vcpu_account *victim, const char *cgroup, uint64_t time_ns);
+
+void ks_vcpu_counts_add(struct ks_vcpu_counts *sum, const struct ks_vcpu_counts *more);
+
+/* The sum of the parts. */
+uint64_t ks_wall_ns(const uint64_t part_ns[KS_PART_COUNT]);
+
+/* "guest", "kvm", ... */
+const char *ks_part_name(enum ks_part part);

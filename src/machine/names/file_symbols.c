@@ -1,0 +1,234 @@
+/* file_symbols.c - finds the symbols of a program, a library, a module, or a JIT's code. */
+#include <sys/utsname.h>
+
+#include "base/text.h"
+#include "machine/names/file_age.h"
+#include "machine/names/loaders.h"
+#include "symbols/jit_map.h"
+
+#define RECORDED_ELSEWHERE                                                                         \
+	"it was recorded on another machine, with no build-id; give that machine's files with "    \
+	"--symfs"
+#define MAX_LIST_BYTES ((size_t)512 << 20)
+
+bool ks_recorded_here(const struct ks_machines *machines)
+{
+	struct utsname here;
+
+	return !uname(&here) && !ks_text_compare(machines->header->hostname, here.nodename) &&
+	       !ks_text_compare(machines->header->os_release, here.release);
+}
+
+static void add_root(struct ks_search *search, const char *folder, bool confined)
+{
+	if (folder)
+		search->roots[search->root_count++] = (struct ks_root){ folder, confined };
+}
+
+struct ks_search ks_search_for(const struct ks_machines *machines, const struct ks_dso *dso,
+			       struct ks_arena *arena)
+{
+	const struct ks_symbol_options *options = &machines->options;
+	struct ks_search search = { .build_id = dso->build_id,
+				    .cache = options->buildid_dir,
+				    .offline = options->offline };
+
+	if (dso->machine != machines->host) {
+		if (options->guestmount)
+			add_root(&search,
+				 ks_arena_format(arena, "%s/%d", options->guestmount,
+						 dso->machine->pid),
+				 true);
+		add_root(&search, options->guest_symfs, true);
+		return search;
+	}
+	add_root(&search, options->symfs, false);
+	if (!options->symfs || dso->build_id.len)
+		add_root(&search, "", false);
+	/* A process in a container has files of its own. */
+	if (dso->build_id.len && dso->mapper_pid > 0 && ks_recorded_here(machines))
+		add_root(&search, ks_arena_format(arena, "/proc/%d/root", dso->mapper_pid), true);
+	return search;
+}
+
+static void load_jit_map(struct ks_search *search, struct ks_dso *dso)
+{
+	for (size_t i = 0; !dso->source && i < search->root_count; i++) {
+		struct ks_root root = search->roots[i];
+		KS_SCOPED(ks_buf) text = { 0 };
+
+		if (ks_root_read(root, dso->path, MAX_LIST_BYTES, &text, NULL))
+			continue;
+		ks_jit_map_parse(ks_buf_text(&text), &dso->loaded);
+		dso->source = ks_format("%s%s", root.folder, dso->path);
+	}
+}
+
+/* From "Linux version 6.12.0 (...". */
+static const char *release_in(struct ks_root root, struct ks_arena *arena)
+{
+	static const char before[] = "Linux version ";
+	KS_SCOPED(ks_buf) text = { 0 };
+
+	if (ks_root_read(root, "/proc/version", 4096, &text, NULL) ||
+	    !ks_starts_with(ks_buf_text(&text), before))
+		return NULL;
+
+	const char *release = ks_buf_text(&text) + strlen(before);
+
+	return ks_arena_copy(arena, release, strcspn(release, " /\r\n"));
+}
+
+/* Whether the file "kernel/arch/x86/kvm/kvm-amd.ko.xz" is the module "[kvm_amd]". */
+static bool is_module_file(const char *path, const char *name)
+{
+	for (path = ks_base_name(path), name++; *name && *name != ']'; path++, name++)
+		if (*name != (*path == '-' ? '_' : *path))
+			return false;
+	return ks_starts_with(path, ".ko");
+}
+
+static const char *find_module_path(struct ks_root root, const char *release, const char *name,
+				    struct ks_arena *arena)
+{
+	KS_AUTO_FREE char *index = ks_format("/lib/modules/%s/modules.dep", release);
+	KS_SCOPED(ks_buf) text = { 0 };
+
+	if (ks_root_read(root, index, MAX_LIST_BYTES, &text, NULL))
+		return NULL;
+	for (char *rest = ks_buf_text(&text), *line; (line = strsep(&rest, "\n"));) {
+		const char *path = strsep(&line, ":");
+
+		if (is_module_file(path, name))
+			return ks_arena_format(arena, "/lib/modules/%s/%s", release, path);
+	}
+	return NULL;
+}
+
+/* A module that was recorded by its name alone is looked up in its kernel's index. */
+static const char *module_path(const struct ks_machines *machines, const struct ks_dso *dso,
+			       const struct ks_search *search, struct ks_arena *arena)
+{
+	const char *release = dso->machine == machines->host ? machines->header->os_release
+							     : dso->machine->release;
+	const char *path = NULL;
+
+	for (size_t i = 0; !release && dso->machine != machines->host && i < search->root_count;
+	     i++)
+		release = release_in(search->roots[i], arena);
+	for (size_t i = 0; release && !path && i < search->root_count; i++)
+		path = find_module_path(search->roots[i], release, dso->name, arena);
+	return path;
+}
+
+/* A module need not have been loaded from the index, so this machine's takes a build-id. */
+static bool may_use_index(const struct ks_machines *machines, const struct ks_dso *dso)
+{
+	return dso->build_id.len || dso->machine != machines->host || machines->options.symfs;
+}
+
+static struct ks_elf *own_vdso_if_right(const struct ks_machines *machines,
+					const struct ks_dso *dso)
+{
+	KS_AUTO(ks_elf) vdso = ks_elf_open_own_vdso();
+
+	if (!vdso)
+		return NULL;
+
+	struct ks_build_id id = ks_elf_build_id(vdso);
+	/* A 32-bit process has another one, under the same name. */
+	bool is_ours = dso->machine == machines->host && ks_recorded_here(machines) &&
+		       dso->code.start > UINT32_MAX;
+
+	return (dso->build_id.len ? ks_build_id_equal(&id, &dso->build_id) : is_ours)
+		       ? KS_TAKE(vdso)
+		       : NULL;
+}
+
+/* Whether a file with the same path can be taken for the recorded one, with no build-id to tell. */
+static bool path_is_enough(const struct ks_machines *machines, const struct ks_dso *dso)
+{
+	return dso->machine != machines->host || machines->options.symfs ||
+	       ks_recorded_here(machines);
+}
+
+static void take_files(const struct ks_machines *machines, struct ks_dso *dso,
+		       const struct ks_found *found)
+{
+	const struct ks_elf *best = found->debug ?: found->image;
+
+	if (!dso->build_id.len && !path_is_enough(machines, dso)) {
+		dso->doubt = ks_strdup(RECORDED_ELSEWHERE);
+		return;
+	}
+	if (!dso->build_id.len && dso->machine == machines->host && !machines->options.symfs &&
+	    ks_changed_since_recording(machines, dso, ks_elf_name(found->image ?: best))) {
+		dso->doubt = ks_strdup("it has changed since the recording, which has no build-id "
+				       "for it; if its code is the same, give --symfs /");
+		dso->doubt_matters = true;
+		return;
+	}
+	if (!dso->build_id.len)
+		dso->build_id = ks_elf_build_id(best);
+	dso->source = ks_strdup(ks_elf_name(best));
+	ks_elf_read_symbols(found->image, found->debug, &dso->loaded);
+}
+
+/* For a module that the host has loaded since its kernel's symbols were read. */
+static void load_running_module(struct ks_dso *dso)
+{
+	KS_SCOPED(ks_kernel_file) file = { 0 };
+	KS_AUTO_FREE char *name =
+		ks_format("%.*s", (int)strcspn(dso->name + 1, "]"), dso->name + 1);
+
+	ks_kernel_file_read(&file, "/proc/kallsyms");
+	if (!file.symbols)
+		return;
+	KS_VEC_FOR_EACH(symbol, &file.symbols->table.symbols) {
+		struct ks_symbol own = *symbol;
+
+		if (own.start < dso->code.start || own.start >= dso->code.end ||
+		    ks_text_compare(ks_kallsyms_module(file.symbols, symbol), name))
+			continue;
+		own.start -= dso->code.start;
+		own.name = ks_arena_copy(&dso->loaded.names, own.name, strlen(own.name));
+		ks_symtab_add(&dso->loaded, own);
+	}
+	dso->source = KS_TAKE(file.path);
+}
+
+void ks_load_file_symbols(const struct ks_machines *machines, struct ks_dso *dso)
+{
+	KS_SCOPED(ks_arena) arena = { 0 };
+	KS_SCOPED(ks_found) found = { 0 };
+	struct ks_search search = ks_search_for(machines, dso, &arena);
+
+	if (dso->kind == KS_DSO_ANONYMOUS) {
+		if (!ks_starts_with(dso->path, KS_JIT_MAP_PREFIX))
+			return;
+		if (path_is_enough(machines, dso))
+			load_jit_map(&search, dso);
+		else
+			dso->doubt = ks_strdup(RECORDED_ELSEWHERE);
+		return;
+	}
+	if (machines->is_live && dso->machine == machines->host && dso->loaded_ns) {
+		load_running_module(dso);
+		return;
+	}
+	if (*dso->path == '/')
+		search.path = dso->path;
+	else if (dso->kind == KS_DSO_MODULE && may_use_index(machines, dso))
+		search.path = module_path(machines, dso, &search, &arena);
+	else if (!strcmp(dso->path, "[vdso]"))
+		found.image = own_vdso_if_right(machines, dso);
+
+	ks_search_files(&search, &found);
+	if (found.image || found.debug)
+		take_files(machines, dso, &found);
+	else if (found.miss.code)
+		dso->doubt = ks_strdup(found.miss.msg);
+	else if (search.path)
+		dso->doubt = ks_strdup("give the guest's files with --guest-symfs or --guestmount");
+	dso->doubt_matters |= found.miss.code == -ESTALE;
+}

@@ -1,0 +1,70 @@
+#include "perfdata/format/clocks.h"
+
+#include <time.h>
+
+struct ks_time_conv ks_time_conv_decode(struct ks_cursor body)
+{
+	struct ks_time_conv conv = { .shift = ks_cursor_u64(&body), .is_known = true };
+
+	conv.mult = ks_cursor_u64(&body);
+	conv.zero = ks_cursor_u64(&body);
+	/* The rest came with Linux 5.10. */
+	if (ks_cursor_left(&body)) {
+		conv.cycles = ks_cursor_u64(&body);
+		conv.mask = ks_cursor_u64(&body);
+		conv.is_known = ks_cursor_u8(&body);
+		conv.is_short = ks_cursor_u8(&body);
+	}
+	conv.is_known = conv.is_known && !body.failed && conv.mult && conv.shift < 64;
+	return conv;
+}
+
+uint64_t ks_time_to_tsc(const struct ks_time_conv *conv, uint64_t time_ns)
+{
+	return (uint64_t)(((unsigned __int128)(time_ns - conv->zero) << conv->shift) / conv->mult);
+}
+
+uint64_t ks_time_from_tsc(const struct ks_time_conv *conv, uint64_t tsc)
+{
+	if (conv->is_short)
+		tsc = conv->cycles + ((tsc - conv->cycles) & conv->mask);
+	return conv->zero + (uint64_t)((unsigned __int128)tsc * conv->mult >> conv->shift);
+}
+
+bool ks_wall_clock_offset(const struct ks_header *header, uint64_t *offset_ns)
+{
+	const struct perf_event_attr *event = &header->attrs.list.items[0]->perf;
+	struct ks_span feature = header->features[KS_FEATURE_CLOCK_DATA];
+	struct ks_cursor cur = ks_cursor_over(feature.data, feature.len, header->swap);
+	uint32_t version = ks_cursor_u32(&cur);
+
+	*offset_ns = 0;
+	if (event->use_clockid && event->clockid == CLOCK_REALTIME)
+		return true;
+	ks_cursor_u32(&cur); /* the clock's id */
+	*offset_ns = ks_cursor_u64(&cur);
+	*offset_ns -= ks_cursor_u64(&cur);
+	return version == 1 && !cur.failed;
+}
+
+void ks_tsc_chunk_put(struct ks_buf *out, const struct ks_tsc_chunk *tsc)
+{
+	ks_buf_s32(out, tsc->pid);
+	ks_buf_s32(out, tsc->vcpu);
+	ks_buf_u64(out, tsc->offset);
+	ks_buf_u64(out, tsc->ratio);
+	ks_buf_u32(out, tsc->fraction_bits);
+}
+
+struct ks_tsc_chunk ks_tsc_chunk_get(struct ks_cursor *body)
+{
+	struct ks_tsc_chunk tsc = { .pid = ks_cursor_s32(body) };
+
+	tsc.vcpu = ks_cursor_s32(body);
+	tsc.offset = ks_cursor_u64(body);
+	tsc.ratio = ks_cursor_u64(body);
+	tsc.fraction_bits = ks_cursor_u32(body);
+	if (!tsc.ratio || tsc.fraction_bits >= 64)
+		ks_cursor_give_up(body);
+	return tsc;
+}

@@ -1,0 +1,213 @@
+/*
+ * The merge is a tree of losers. A key is a run's next time, with the run's number below it: one
+ * comparison then settles ties too, and the way up the tree has no branch to mispredict.
+ */
+#include "perfdata/read/order.h"
+
+/* The key of a run that has nothing more for this merge. */
+#define SPENT UINT64_MAX
+
+struct ks_merge_run {
+	const struct ks_entry *next, *end;
+	struct ks_block *block;
+};
+
+void ks_order_fini(struct ks_order *order)
+{
+	free(order->runs.items);
+	free(order->tree.items);
+}
+
+/* Releasing up to this time frees at least one block. */
+static uint64_t end_of_oldest_block(const struct ks_order *order)
+{
+	uint64_t oldest_ns = UINT64_MAX;
+
+	KS_VEC_FOR_EACH(run, &order->runs)
+		oldest_ns = KS_MIN(oldest_ns, run->block->max_time_ns);
+	return oldest_ns;
+}
+
+static void count_late(struct ks_order *order, const struct ks_merge_run *run)
+{
+	for (const struct ks_entry *entry = run->next;
+	     entry < run->end && entry->time_ns < order->released_ns; entry++)
+		order->late += entry->time_ns && entry->attr != KS_ENTRY_NO_ATTR;
+}
+
+void ks_order_add(struct ks_order *order, struct ks_block *block)
+{
+	uint32_t start = 0;
+
+	KS_VEC_FOR_EACH(run, &block->runs) {
+		struct ks_merge_run merge = { block->entries + start, block->entries + run->end,
+					      block };
+
+		count_late(order, &merge);
+		KS_VEC_PUSH(&order->runs, merge);
+		start = run->end;
+		order->newest_ns = KS_MAX(order->newest_ns, run->max_time_ns);
+		if (run->ends_round) {
+			order->safe_ns = order->newest_of_last_round_ns;
+			order->newest_of_last_round_ns = order->newest_ns;
+		}
+	}
+	block->live_runs = block->runs.len;
+	order->held += block->len;
+	if (order->held > order->window) {
+		uint64_t oldest_ns = end_of_oldest_block(order);
+
+		order->safe_ns = KS_MAX(order->safe_ns, oldest_ns);
+	}
+}
+
+void ks_order_flush(struct ks_order *order)
+{
+	order->safe_ns = order->newest_ns;
+}
+
+static uint64_t key_of(struct ks_merge_keys keys, const struct ks_merge_run *run, size_t index)
+{
+	if (KS_UNLIKELY(run->next == run->end || run->next->time_ns > keys.last_ns))
+		return SPENT;
+	return (run->next->time_ns - keys.first_ns) << keys.index_bits | index;
+}
+
+/* A merge covers no more time than its keys have bits for, which is days as a rule. */
+static bool choose_keys(struct ks_order *order)
+{
+	struct ks_merge_keys *keys = &order->keys;
+
+	keys->first_ns = UINT64_MAX;
+	KS_VEC_FOR_EACH(run, &order->runs)
+		keys->first_ns = KS_MIN(keys->first_ns, run->next->time_ns);
+	if (!order->runs.len || keys->first_ns > order->safe_ns)
+		return false;
+	keys->index_bits = 64 - (unsigned int)__builtin_clzll(order->runs.len);
+	keys->last_ns = keys->first_ns +
+			KS_MIN(order->safe_ns - keys->first_ns, UINT64_MAX >> keys->index_bits);
+	return true;
+}
+
+/* Node n has the children 2n and 2n + 1. The runs are the leaves. Node 0 holds the winner. */
+static bool start_merge(struct ks_order *order)
+{
+	size_t count = order->runs.len;
+
+	if (!choose_keys(order))
+		return false;
+	KS_VEC_RESERVE(&order->tree, 3 * count);
+
+	uint64_t *losers = order->tree.items, *winners = losers + count;
+
+	for (size_t i = 0; i < count; i++)
+		winners[count + i] = key_of(order->keys, &order->runs.items[i], i);
+	for (size_t node = count - 1; node > 0; node--) {
+		winners[node] = KS_MIN(winners[2 * node], winners[2 * node + 1]);
+		losers[node] = KS_MAX(winners[2 * node], winners[2 * node + 1]);
+	}
+	losers[0] = winners[1];
+	return true;
+}
+
+static void end_merge(struct ks_order *order)
+{
+	size_t kept = 0;
+
+	KS_VEC_FOR_EACH(run, &order->runs) {
+		struct ks_block *block = run->block;
+
+		if (run->next < run->end) {
+			order->runs.items[kept++] = *run;
+		} else if (!--block->live_runs) {
+			order->held -= block->len;
+			block->next = order->spent;
+			order->spent = block;
+		}
+	}
+	order->runs.len = kept;
+	order->merging = false;
+}
+
+/* Plays @key up from @leaf, and returns the new winner. */
+static uint64_t replay(uint64_t *losers, size_t leaf, uint64_t key)
+{
+	for (size_t node = leaf / 2; node; node /= 2) {
+		uint64_t other = losers[node];
+
+		losers[node] = KS_MAX(other, key);
+		key = KS_MIN(other, key);
+	}
+	return key;
+}
+
+/* The best key that the winner, at @leaf, has beaten: the second best of all. */
+static uint64_t runner_up(const uint64_t *losers, size_t leaf)
+{
+	uint64_t best = SPENT;
+
+	for (size_t node = leaf / 2; node; node /= 2)
+		best = KS_MIN(best, losers[node]);
+	return best;
+}
+
+static struct ks_pick take(struct ks_merge_run *run)
+{
+	/*
+	 * Another core wrote the entries, and hundreds of runs are more than the
+	 * hardware follows.
+	 */
+	__builtin_prefetch((const uint8_t *)run->next + 128);
+	return ks_pick_of(run->block, run->next++);
+}
+
+static size_t merge(struct ks_order *order, struct ks_pick *picks, size_t room)
+{
+	const struct ks_merge_keys keys = order->keys;
+	const uint64_t index_mask = (UINT64_C(1) << keys.index_bits) - 1;
+	struct ks_merge_run *runs = order->runs.items;
+	uint64_t *losers = order->tree.items, winner = losers[0];
+	size_t count = order->runs.len, picked = 0;
+
+	while (picked < room && winner != SPENT) {
+		size_t index = winner & index_mask, leaf = count + index;
+		struct ks_merge_run *run = &runs[index];
+
+		picks[picked++] = take(run);
+		winner = replay(losers, leaf, key_of(keys, run, index));
+		if ((winner & index_mask) != index)
+			continue;
+
+		/* A busy CPU's events come in bursts, which need no replay. */
+		for (uint64_t rival = runner_up(losers, leaf); winner < rival && picked < room;
+		     winner = key_of(keys, run, index))
+			picks[picked++] = take(run);
+		winner = replay(losers, leaf, winner);
+	}
+	losers[0] = winner;
+	return picked;
+}
+
+size_t ks_order_pick(struct ks_order *order, struct ks_pick *picks, size_t room)
+{
+	while (order->merging || (order->merging = start_merge(order))) {
+		size_t picked = merge(order, picks, room);
+
+		if (picked) {
+			order->released_ns =
+				KS_MAX(order->released_ns, picks[picked - 1].entry->time_ns);
+			return picked;
+		}
+		end_merge(order);
+	}
+	return 0;
+}
+
+struct ks_block *ks_order_take_spent(struct ks_order *order)
+{
+	struct ks_block *block = order->spent;
+
+	if (block)
+		order->spent = block->next;
+	return block;
+}
