@@ -227,9 +227,12 @@ int ks_recorder_start(struct ks_recorder *recorder, struct ks_error *err)
 		ks_counters_start_tracker(&recorder->counters);
 	describe_host(recorder, records);
 	log_vms(recorder, records);
-	KS_VEC_FOR_EACH(companion, &recorder->companions)
+	KS_VEC_FOR_EACH(companion, &recorder->companions) {
 		if (companion->start)
 			KS_TRY(companion->start(companion->context, recorder, err));
+		if (companion->describe)
+			companion->describe(companion->context, recorder, records);
+	}
 	ks_encode_mark(records, KS_RECORD_FINISHED_INIT);
 	KS_TRY(ks_stream_end_round(recorder->stream, err));
 	recorder->guest_time_ns = guest_time_ns(&recorder->target);
