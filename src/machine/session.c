@@ -78,7 +78,34 @@ void ks_session_free(struct ks_session *session)
 	ks_witness_free(session->witness);
 	ks_machines_free(session->machines);
 	ks_recording_free(session->recording);
+	free(session->observers.items);
 	free(session);
+}
+
+void ks_session_observe(struct ks_session *session, struct ks_observer observer)
+{
+	KS_VEC_PUSH(&session->observers, observer);
+}
+
+void ks_session_run(struct ks_session *session)
+{
+	const struct ks_observer *only =
+		session->observers.len == 1 ? session->observers.items : NULL;
+
+	if (only && only->read_all && !ks_recording_is_live(session->recording)) {
+		only->read_all(only->context);
+		return;
+	}
+	for (const struct ks_event *ev; (ev = ks_session_next(session));)
+		KS_VEC_FOR_EACH(observer, &session->observers)
+			observer->on_event(observer->context, ev);
+}
+
+void ks_session_mark(struct ks_session *session, struct ks_sweep *sweep)
+{
+	KS_VEC_FOR_EACH(observer, &session->observers)
+		if (observer->on_sweep)
+			observer->on_sweep(observer->context, sweep);
 }
 
 static void note_damage(const struct ks_session *session, const struct ks_error *damage)

@@ -2,6 +2,7 @@
 #pragma once
 #include "machine/filter.h"
 #include "machine/judge/witness.h"
+#include "machine/observer.h"
 #include "machine/sideband.h"
 #include "perfdata/read/recording.h"
 
@@ -10,6 +11,7 @@ struct ks_session {
 	const struct ks_header *header;
 	struct ks_machines *machines;
 	struct ks_notes *notes;
+	KS_VEC(struct ks_observer) observers;
 
 	struct ks_witness *witness; /* NULL unless it needs to see samples */
 	unsigned int unwitnessed;   /* samples that are yet to pass it by */
@@ -43,6 +45,15 @@ static inline const struct ks_event *ks_session_next(struct ks_session *session)
 		session->unwitnessed = ks_witness_see(session->witness, ev);
 	return ev;
 }
+
+/* Observers are called in the order of adding. Each must live until the last run or sweep. */
+void ks_session_observe(struct ks_session *session, struct ks_observer observer);
+
+/* Gives the observers the rest of a recording, or all that a live stream has ready. */
+void ks_session_run(struct ks_session *session);
+
+/* Lets every observer mark what it still points to. Call it before ks_sweep_finish(). */
+void ks_session_mark(struct ks_session *session, struct ks_sweep *sweep);
 
 /* After the last event: warns of damage, and of events that were lost or out of order. */
 void ks_session_note_faults(const struct ks_session *session);

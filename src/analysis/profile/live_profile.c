@@ -154,3 +154,18 @@ struct ks_result *ks_live_profile_result(const struct ks_live_profile *live, str
 				   live->lost_shown);
 	return result;
 }
+
+static void on_event(void *live, const struct ks_event *ev)
+{
+	ks_live_profile_add(live, ev);
+}
+
+static void on_sweep(void *live, struct ks_sweep *sweep)
+{
+	ks_live_profile_keep(live, sweep);
+}
+
+struct ks_observer ks_live_profile_observer(struct ks_live_profile *live)
+{
+	return (struct ks_observer){ on_event, on_sweep, .context = live };
+}

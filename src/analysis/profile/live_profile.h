@@ -29,3 +29,5 @@ bool ks_live_profile_is_empty(const struct ks_live_profile *live);
 
 /* The caller owns the result. */
 struct ks_result *ks_live_profile_result(const struct ks_live_profile *live, struct ks_scope scope);
+
+struct ks_observer ks_live_profile_observer(struct ks_live_profile *live);

@@ -414,3 +414,18 @@ const struct ks_filter *ks_profile_filter(const struct ks_profile *profile)
 {
 	return profile->filter;
 }
+
+static void on_event(void *profile, const struct ks_event *ev)
+{
+	ks_profile_add(profile, ev);
+}
+
+static void on_sweep(void *profile, struct ks_sweep *sweep)
+{
+	ks_profile_keep(profile, sweep);
+}
+
+struct ks_observer ks_profile_observer(struct ks_profile *profile)
+{
+	return (struct ks_observer){ on_event, on_sweep, .context = profile };
+}

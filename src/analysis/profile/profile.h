@@ -66,3 +66,5 @@ void ks_profile_load_symbols(const struct ks_profile *profile, bool host, bool g
 
 struct ks_session *ks_profile_session(const struct ks_profile *profile);
 const struct ks_filter *ks_profile_filter(const struct ks_profile *profile);
+
+struct ks_observer ks_profile_observer(struct ks_profile *profile);

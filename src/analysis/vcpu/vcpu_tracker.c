@@ -238,3 +238,18 @@ void ks_vcpu_tracker_finish(struct ks_vcpu_tracker *tracker)
 	ks_vcpu_tracker_settle(tracker);
 	note_missing_events(tracker);
 }
+
+static void on_event(void *tracker, const struct ks_event *ev)
+{
+	ks_vcpu_tracker_add(tracker, ev);
+}
+
+static void on_sweep(void *tracker, struct ks_sweep *sweep)
+{
+	ks_vcpu_tracker_sweep(tracker, sweep);
+}
+
+struct ks_observer ks_vcpu_tracker_observer(struct ks_vcpu_tracker *tracker)
+{
+	return (struct ks_observer){ on_event, on_sweep, .context = tracker };
+}

@@ -48,3 +48,5 @@ void ks_vcpu_tracker_sweep(struct ks_vcpu_tracker *tracker, struct ks_sweep *swe
 
 /* Settles after the last event, and notes what the budget lacks. */
 void ks_vcpu_tracker_finish(struct ks_vcpu_tracker *tracker);
+
+struct ks_observer ks_vcpu_tracker_observer(struct ks_vcpu_tracker *tracker);

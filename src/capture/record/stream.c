@@ -45,7 +45,7 @@ static void run_session(struct ks_stream *stream)
 {
 	for (const struct ks_event *ev; (ev = ks_session_next(stream->session));) {
 		KS_VEC_FOR_EACH(observer, &stream->observers)
-			observer->see(observer->context, ev);
+			observer->on_event(observer->context, ev);
 		if (ev->type != PERF_RECORD_SAMPLE || !stream->keeper)
 			continue;
 		ks_symbol_keeper_add_sample(stream->keeper, ev);
@@ -195,8 +195,8 @@ static void sweep(struct ks_stream *stream)
 	struct ks_sweep sweep = ks_sweeper_begin(&stream->sweeper, machines);
 
 	KS_VEC_FOR_EACH(observer, &stream->observers)
-		if (observer->keep)
-			observer->keep(observer->context, &sweep);
+		if (observer->on_sweep)
+			observer->on_sweep(observer->context, &sweep);
 	/* A recording ends with the build-id of each. */
 	if (stream->keeper)
 		KS_VEC_FOR_EACH(dso, &machines->dsos)

@@ -9,14 +9,6 @@
 
 struct ks_stream;
 
-/* Sees every event, in time order, about two rounds after it happened. */
-struct ks_observer {
-	void (*see)(void *context, const struct ks_event *ev);
-	/* The session is swept between rounds. NULL if it keeps no pointer into the machines. */
-	void (*keep)(void *context, struct ks_sweep *sweep);
-	void *context;
-};
-
 /* @header has its events and features. It, @notes and @symbols' strings must outlive *out. */
 KS_MUST_CHECK int ks_stream_open(struct ks_header *header, const struct ks_symbol_options *symbols,
 				 struct ks_notes *notes, struct ks_stream **out,
