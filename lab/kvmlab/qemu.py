@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import Iterator, List, Tuple
 
-from . import debian
+from . import debian, event_injection
 from .common import cached, progress
 from .debugger import Debugger
 from .machine import Boot, Machine, running
@@ -23,6 +23,8 @@ def _fetch(package: str, folder: Path) -> None:
         debian.unpack(archive.download_with_dependencies(
             "bookworm-backports", package, "qemu-system-common", "qemu-system-data", "seabios"),
             folder)
+    if (package, debian.native_arch()) == ("qemu-system-x86", "amd64"):
+        event_injection.deliver_once(folder / "usr/bin/qemu-system-x86_64")
 
 
 def _processors(counts_instructions: bool, two_nodes: bool) -> List[str]:
@@ -42,7 +44,7 @@ class Qemu:
     boot_timeout_s = 180
 
     def __init__(self, platform: Platform, counts_instructions: bool, two_nodes: bool):
-        root = cached(platform.emulator_package,
+        root = cached(f"{platform.emulator_package}-10",
                       lambda folder: _fetch(platform.emulator_package, folder))
         libraries = [*root.glob("usr/lib/*-linux-gnu"), *root.glob("lib/*-linux-gnu")]
         self._environment = dict(os.environ,

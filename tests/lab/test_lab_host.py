@@ -1,4 +1,6 @@
 """The lab's host itself."""
+import time
+
 import pytest
 
 from kvmlab import text_poke
@@ -29,3 +31,19 @@ def test_a_guest_that_hangs_while_it_boots_is_reset_once(lab):
         sed -i /stuck/d /control/false-starts""").stderr
     assert said.count("guest stuck hung while it booted") == 1
     assert said.count("guest stuck died or hangs") == 2
+
+
+def test_a_guest_gets_no_interrupt_twice(lab):
+    """Each stop by the debugger kicks all CPUs. Unpatched, QEMU then repeats most interrupts."""
+    if lab.host.arch != "x86_64" or lab.host.intel:
+        pytest.skip("this host does not run under QEMU's AMD-V")
+    lab.run("start-guest kicked; wait-guest kicked; guest-run kicked 'guestload urandom &'")
+    for _ in range(1000):
+        with lab.host.debugger.stopped():
+            pass
+        time.sleep(0.004)
+    taken, injected = lab.run("""
+        GUEST_TIMEOUT=60 guest-run kicked 'grep ^intr /proc/stat' | cut -d' ' -f2
+        cat /sys/kernel/debug/kvm/$(guest-pid kicked)-*/irq_injections
+        stop-guest kicked""").stdout.split()
+    assert 0 < int(taken) <= int(injected)
