@@ -26,7 +26,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	KS_AUTO(ks_session) session = ks_session_new(recording, &symbols, &notes);
 	KS_AUTO(ks_kmem) kmem = NULL;
 
-	if (!ks_kmem_new(session, &options, &kmem, &err))
-		ks_result_free(ks_kmem_run(kmem));
+	if (ks_kmem_new(session, &options, &kmem, &err))
+		return 0;
+	ks_session_observe(session, ks_kmem_observer(kmem));
+	ks_session_run(session);
+	ks_result_free(ks_kmem_result(kmem));
 	return 0;
 }

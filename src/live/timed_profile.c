@@ -18,16 +18,6 @@ static void taking_fini(struct taking *taking)
 	ks_recorder_free(taking->recorder);
 }
 
-static void see(void *profile, const struct ks_event *ev)
-{
-	ks_profile_add(profile, ev);
-}
-
-static void keep(void *profile, struct ks_sweep *sweep)
-{
-	ks_profile_keep(profile, sweep);
-}
-
 static int observe(struct ks_recorder *recorder, const void *context,
 		   struct ks_error *err KS_UNUSED)
 {
@@ -36,7 +26,7 @@ static int observe(struct ks_recorder *recorder, const void *context,
 
 	taking->profile =
 		ks_profile_new(ks_stream_session(stream), taking->filter, KS_STACKS_DETAILS);
-	ks_stream_observe(stream, (struct ks_observer){ see, keep, taking->profile });
+	ks_stream_observe(stream, ks_profile_observer(taking->profile));
 	return 0;
 }
 

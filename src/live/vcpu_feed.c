@@ -20,16 +20,6 @@ void ks_vcpu_feed_free(struct ks_vcpu_feed *feed)
 	free(feed);
 }
 
-static void see(void *tracker, const struct ks_event *ev)
-{
-	ks_vcpu_tracker_add(tracker, ev);
-}
-
-static void keep(void *tracker, struct ks_sweep *sweep)
-{
-	ks_vcpu_tracker_sweep(tracker, sweep);
-}
-
 static int add_tracker(struct ks_recorder *recorder, const void *context, struct ks_error *err)
 {
 	struct ks_vcpu_feed *feed = (struct ks_vcpu_feed *)context;
@@ -37,7 +27,7 @@ static int add_tracker(struct ks_recorder *recorder, const void *context, struct
 
 	KS_TRY(ks_vcpu_tracker_new(ks_stream_session(stream), feed->filter,
 				   (struct ks_vcpu_sink){ 0 }, &feed->tracker, err));
-	ks_stream_observe(stream, (struct ks_observer){ see, keep, feed->tracker });
+	ks_stream_observe(stream, ks_vcpu_tracker_observer(feed->tracker));
 	return 0;
 }
 

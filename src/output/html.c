@@ -12,12 +12,6 @@
 /* page/page.html with its style and scripts, cut in two where the data goes. */
 #include "page.inc"
 
-static const char *const part_keys[KS_PAGE_PART_COUNT] = {
-	[KS_PAGE_ABOUT] = "about",	 [KS_PAGE_BUDGET] = "budget",
-	[KS_PAGE_EXITS] = "exits",	 [KS_PAGE_EXITS_BY_VM] = "exits_by_vm",
-	[KS_PAGE_TIMELINE] = "timeline",
-};
-
 /* In JSON, '<' stands only in strings. Without one, no name can end the script element. */
 static ssize_t write_inside_script(void *out, const char *json, size_t size)
 {
@@ -64,6 +58,13 @@ static void put_flame(FILE *out, const struct ks_stacks *stacks)
 	json_dumpf(object, out, JSON_COMPACT | JSON_ENSURE_ASCII);
 }
 
+static void put_result(FILE *out, const char *key, const struct ks_result *result)
+{
+	fprintf(out, "\"%s\":", key);
+	ks_render_json(out, result, true);
+	fputc(',', out);
+}
+
 void ks_render_html(FILE *out, const struct ks_page *page)
 {
 	FILE *data = fopencookie(out, "w", (cookie_io_functions_t){ .write = write_inside_script });
@@ -72,13 +73,10 @@ void ks_render_html(FILE *out, const struct ks_page *page)
 		ks_out_of_memory();
 	fputs(page_before_data, out);
 	fputc('{', data);
-	for (size_t i = 0; i < KS_PAGE_PART_COUNT; i++) {
-		if (!page->parts[i])
-			continue;
-		fprintf(data, "\"%s\":", part_keys[i]);
-		ks_render_json(data, page->parts[i], true);
-		fputc(',', data);
-	}
+	put_result(data, "about", page->about);
+	KS_VEC_FOR_EACH(part, &page->parts)
+		put_result(data, part->key, part->result);
+	put_result(data, "timeline", page->timeline);
 	fputs("\"flame\":", data);
 	if (page->stacks && page->stacks->samples)
 		put_flame(data, page->stacks);

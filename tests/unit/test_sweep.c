@@ -3,7 +3,7 @@
 
 #include <sys/mman.h>
 
-#include "analysis/profile/live_profile.h"
+#include "analysis/report/live_profile.h"
 #include "output/json.h"
 #include "perfdata/chunks/chunk.h"
 #include "perfdata/format/encode.h"
@@ -184,9 +184,10 @@ static struct outcome watch(struct plan plan)
 		session, &all,
 		&(struct ks_report_options){ plan.sort, .host = true, .guest = true },
 		plan.with_totals);
+	struct ks_observer observer = ks_live_profile_observer(live);
 
 	for (const struct ks_event *ev; (ev = ks_session_next(session));) {
-		ks_live_profile_add(live, ev);
+		observer.on_event(live, ev);
 		if (ev->type != PERF_RECORD_EXIT || ev->task.pid != ev->task.tid ||
 		    !plan.vms_per_sweep || ++ended % plan.vms_per_sweep)
 			continue;
@@ -194,7 +195,7 @@ static struct outcome watch(struct plan plan)
 		struct ks_sweep sweep = ks_sweep_begin(machines);
 
 		ks_live_profile_end_interval(live);
-		ks_live_profile_keep(live, &sweep);
+		observer.on_sweep(live, &sweep);
 		ks_sweep_finish(&sweep);
 	}
 	ks_live_profile_show_totals(live);

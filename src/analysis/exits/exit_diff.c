@@ -18,7 +18,7 @@ struct ks_exit_side {
 };
 
 /* One name on one side. */
-struct figures {
+struct stats {
 	const struct ks_histogram *times;
 	double rate, mean_ns; /* the rate is per second of vCPU time */
 };
@@ -39,6 +39,11 @@ static uint64_t selected_time_ns(const struct ks_vcpu_clock *clock, struct ks_ma
 	return sum_ns;
 }
 
+static void advance_clock(void *clock, const struct ks_event *ev)
+{
+	ks_vcpu_clock_add(clock, ev);
+}
+
 int ks_exit_side_read(struct ks_session *session, const struct ks_exits_options *options,
 		      struct ks_exit_side **out, struct ks_error *err)
 {
@@ -52,10 +57,9 @@ int ks_exit_side_read(struct ks_session *session, const struct ks_exits_options 
 	KS_TRY(ks_exits_new(session, options, &side->exits, err));
 	KS_TRY(ks_kvm_arch_of(session->header, &arch, err));
 	ks_vcpu_clock_init(&clock, session->header, arch, time->from_ns, time->to_ns ?: UINT64_MAX);
-	for (const struct ks_event *ev; (ev = ks_session_next(session));) {
-		ks_exits_add(side->exits, ev);
-		ks_vcpu_clock_add(&clock, ev);
-	}
+	ks_session_observe(session, ks_exits_observer(side->exits));
+	ks_session_observe(session, (struct ks_observer){ advance_clock, .context = &clock });
+	ks_session_run(session);
 
 	const struct ks_exit_table *table = ks_exits_finish(side->exits, &view);
 
@@ -82,12 +86,12 @@ void ks_exit_side_free(struct ks_exit_side *side)
 	free(side);
 }
 
-static struct figures figures_of(const struct ks_exit_side *side, const struct ks_histogram *times)
+static struct stats stats_of(const struct ks_exit_side *side, const struct ks_histogram *times)
 {
 	double seconds = (double)side->vcpu_ns / KS_NS_PER_S;
 
-	return (struct figures){ times, (double)times->count / seconds,
-				 (double)times->sum / (double)KS_MAX(times->count, 1) };
+	return (struct stats){ times, (double)times->count / seconds,
+			       (double)times->sum / (double)KS_MAX(times->count, 1) };
 }
 
 /* Infinite for what is new. */
@@ -101,18 +105,18 @@ static struct ks_cell change(double before, double after)
 	return before > 0 ? ks_real(rise_percent(before, after)) : ks_unknown();
 }
 
-static struct ks_cell duration(const struct figures *of, uint64_t value_ns)
+static struct ks_cell duration(const struct stats *of, uint64_t value_ns)
 {
 	return ks_number_if(of->times->count, value_ns);
 }
 
-static bool is_judged(const struct ks_exit_side *side, const struct ks_exit_line *line)
+static bool is_significant(const struct ks_exit_side *side, const struct ks_exit_line *line)
 {
 	const struct ks_histogram *busy = &side->lines.busy.durations;
 
 	return line->busy_count >= MIN_COUNT &&
-	       (ks_percent(line->busy_count, busy->count).real >= MIN_SHARE_PERCENT ||
-		ks_percent(line->busy_ns, busy->sum).real >= MIN_SHARE_PERCENT);
+	       (ks_percent_of(line->busy_count, busy->count) >= MIN_SHARE_PERCENT ||
+		ks_percent_of(line->busy_ns, busy->sum) >= MIN_SHARE_PERCENT);
 }
 
 /* What of a row rose over the limit, or NULL. A halt's time is idleness, and no latency. */
@@ -120,7 +124,7 @@ static const char *verdict(const struct ks_exit_side *before, const struct ks_ex
 			   const struct ks_exit_side *after, const struct ks_exit_line *new,
 			   double limit_percent)
 {
-	if (limit_percent < 0 || !is_judged(after, new))
+	if (limit_percent < 0 || !is_significant(after, new))
 		return NULL;
 
 	bool rate = rise_percent((double)old->busy_count / (double)before->vcpu_ns,
@@ -133,7 +137,7 @@ static const char *verdict(const struct ks_exit_side *before, const struct ks_ex
 }
 
 static struct ks_table *add_table(struct ks_section *top, const struct ks_kvm_kind *kind,
-				  bool judges)
+				  bool has_limit)
 {
 	const struct ks_column columns[] = {
 		{ "name", kind->title, .type = KS_TEXT },
@@ -149,7 +153,8 @@ static struct ks_table *add_table(struct ks_section *top, const struct ks_kvm_ki
 		{ "p99_before_ns", "p99 A", .type = KS_NS },
 		{ "p99_after_ns", "p99 B", .type = KS_NS },
 		{ "busy_change_points", "Busy time", .type = KS_PERCENT, .with_sign = true },
-		{ "over_limit", judges ? "Over limit" : NULL, .type = KS_TEXT, .if_unknown = "" },
+		{ "over_limit", has_limit ? "Over limit" : NULL, .type = KS_TEXT,
+		  .if_unknown = "" },
 		{ .type = KS_REAL }, /* to sort by */
 	};
 
@@ -160,10 +165,10 @@ static void add_row(struct ks_table *rows, const struct ks_exit_side *before,
 		    const struct ks_exit_line *old, const struct ks_exit_side *after,
 		    const struct ks_exit_line *new, const char *over_limit)
 {
-	struct figures a = figures_of(before, &old->tally.durations);
-	struct figures b = figures_of(after, &new->tally.durations);
-	double points = ks_percent(new->busy_ns, after->vcpu_ns).real -
-			ks_percent(old->busy_ns, before->vcpu_ns).real;
+	struct stats a = stats_of(before, &old->tally.durations);
+	struct stats b = stats_of(after, &new->tally.durations);
+	double points = ks_percent_of(new->busy_ns, after->vcpu_ns) -
+			ks_percent_of(old->busy_ns, before->vcpu_ns);
 	const struct ks_cell cells[] = {
 		ks_text(old->name ?: new->name),
 		ks_number(a.times->count),
@@ -188,7 +193,7 @@ static void describe_side(struct ks_result *result, const char *key, char letter
 			  const struct ks_exit_side *side)
 {
 	struct ks_section *section = ks_result_add_section(result, KS_AS_OBJECT, key);
-	struct figures all = figures_of(side, &side->lines.all.durations);
+	struct stats all = stats_of(side, &side->lines.all.durations);
 	uint64_t busy_ns = side->lines.busy.durations.sum;
 
 	ks_section_fact(section, "file", NULL, KS_TEXT, ks_text(side->name));
@@ -201,7 +206,7 @@ static void describe_side(struct ks_result *result, const char *key, char letter
 	ks_section_heading(ks_result_top(result),
 			   "%c: %s, %.3f s of vCPU time, %.1f events/s, %.2f%% busy in them",
 			   letter, side->name, (double)side->vcpu_ns / KS_NS_PER_S, all.rate,
-			   ks_percent(busy_ns, side->vcpu_ns).real);
+			   ks_percent_of(busy_ns, side->vcpu_ns));
 }
 
 struct ks_result *ks_exit_diff(const struct ks_exit_side *before, const struct ks_exit_side *after,

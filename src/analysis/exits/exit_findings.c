@@ -1,8 +1,7 @@
-/* exit_findings.c - what stands out among exits. Halts are left out: they cost a guest nothing. */
+#include "analysis/exits/exit_findings.h"
+
 #include <ctype.h>
 #include <inttypes.h>
-
-#include "analysis/exits/exit_lines.h"
 
 /* Shares of fewer say little. */
 #define MIN_EXITS 100
@@ -28,15 +27,15 @@ static void shares_fini(struct shares *shares)
 	free(shares->list.items);
 }
 
-static void add_share(struct shares *shares, const char *name, const struct ks_exit_blame *blame)
+static void add_share(struct shares *shares, const char *name, const struct ks_access_total *total)
 {
 	uint32_t index = ks_intern(&shares->names, name, strlen(name));
 	struct share *share =
 		index < shares->list.len ? &shares->list.items[index] : KS_VEC_ADD(&shares->list);
 
 	share->name = shares->names.keys.items[index].data;
-	share->count += blame->count;
-	share->time_ns += blame->time_ns;
+	share->count += total->count;
+	share->time_ns += total->time_ns;
 }
 
 static struct share largest_share(const struct shares *shares)
@@ -50,10 +49,10 @@ static struct share largest_share(const struct shares *shares)
 	return largest;
 }
 
-static const char *device_of(const struct ks_owned_blame *owned, struct ks_buf *text)
+static const char *device_of(const struct ks_vm_access_total *item, struct ks_buf *text)
 {
 	text->len = 0;
-	ks_access_device(owned->blame.access, text);
+	ks_access_device(item->total.access, text);
 	return ks_buf_text(text);
 }
 
@@ -64,9 +63,9 @@ static void find_vm(struct ks_buf *out, const struct ks_exit_lines *lines,
 	KS_SCOPED(shares) vms = { 0 };
 	KS_SCOPED(ks_buf) text = { 0 };
 
-	KS_VEC_FOR_EACH(owned, &lines->blames)
-		if (owned->vm_label && !strcmp(device_of(owned, &text), device->name))
-			add_share(&vms, owned->vm_label, &owned->blame);
+	KS_VEC_FOR_EACH(item, &lines->accesses)
+		if (item->vm_label && !strcmp(device_of(item, &text), device->name))
+			add_share(&vms, item->vm_label, &item->total);
 
 	struct share vm = largest_share(&vms);
 
@@ -85,8 +84,8 @@ static void find_device(struct ks_result *result, const struct ks_kvm_kind *kind
 	KS_SCOPED(ks_buf) text = { 0 };
 	KS_SCOPED(ks_buf) where = { 0 };
 
-	KS_VEC_FOR_EACH(owned, &lines->blames)
-		add_share(&devices, device_of(owned, &text), &owned->blame);
+	KS_VEC_FOR_EACH(item, &lines->accesses)
+		add_share(&devices, device_of(item, &text), &item->total);
 
 	struct share device = largest_share(&devices);
 

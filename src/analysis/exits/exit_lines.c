@@ -72,23 +72,24 @@ static struct ks_exit_owner shown_owner(struct ks_exit_owner owner, const struct
 	return owner;
 }
 
-static void gather_blames(struct ks_exit_lines *lines, const struct ks_kvm_kind *kind,
-			  const struct ks_exit_group *group, const char *vm_label)
+static void gather_accesses(struct ks_exit_lines *lines, const struct ks_kvm_kind *kind,
+			    const struct ks_exit_group *group, const char *vm_label)
 {
 	KS_MAP_FOR_EACH(slot, &group->by_access)
-		KS_VEC_PUSH(&lines->blames,
-			    (struct ks_owned_blame){ vm_label,
-						     *(const struct ks_exit_blame *)slot->value });
+		KS_VEC_PUSH(&lines->accesses,
+			    (struct ks_vm_access_total){
+				    vm_label, *(const struct ks_access_total *)slot->value });
 	if (!kind->space || kind->space == KS_SPACE_RAM)
 		return;
 	KS_MAP_FOR_EACH(slot, &group->by_key) {
 		const struct ks_exit_tally *tally = slot->value;
-		struct ks_exit_blame blame = { { kind->space, slot->key },
-					       tally->durations.count,
-					       tally->durations.sum };
+		struct ks_access_total total = { { kind->space, slot->key },
+						 tally->durations.count,
+						 tally->durations.sum };
 
 		if (slot->key != KS_OTHER_ACCESSES)
-			KS_VEC_PUSH(&lines->blames, (struct ks_owned_blame){ vm_label, blame });
+			KS_VEC_PUSH(&lines->accesses,
+				    (struct ks_vm_access_total){ vm_label, total });
 	}
 }
 
@@ -113,7 +114,7 @@ void ks_exit_lines_gather(struct ks_exit_lines *lines, const struct ks_exit_tabl
 
 		lines->has_several_vms |= vm.label && last_label && vm.label != last_label;
 		last_label = vm.label ?: last_label;
-		gather_blames(lines, table->kind, group, vm.label);
+		gather_accesses(lines, table->kind, group, vm.label);
 		KS_MAP_FOR_EACH(slot, &group->by_key) {
 			const struct ks_exit_tally *tally = slot->value;
 			struct ks_exit_line model = { .owner = shown_owner(group->owner, view),
@@ -140,7 +141,7 @@ void ks_exit_lines_fini(struct ks_exit_lines *lines)
 	ks_histogram_fini(&lines->all.durations);
 	ks_histogram_fini(&lines->busy.durations);
 	free(lines->list.items);
-	free(lines->blames.items);
+	free(lines->accesses.items);
 	ks_interner_fini(&lines->index);
 	ks_interner_fini(&lines->texts);
 	ks_vm_labels_fini(&lines->labels);

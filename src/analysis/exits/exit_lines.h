@@ -16,16 +16,16 @@ struct ks_exit_line {
 	uint64_t flag_counts[KS_MAX_EXIT_FLAGS];
 };
 
-struct ks_owned_blame {
+struct ks_vm_access_total {
 	const char *vm_label; /* NULL if unknown */
-	struct ks_exit_blame blame;
+	struct ks_access_total total;
 };
 
 /* All zeroes is empty. */
 struct ks_exit_lines {
 	KS_VEC(struct ks_exit_line) list;
 	struct ks_exit_tally all, busy; /* the latter without halts */
-	KS_VEC(struct ks_owned_blame) blames;
+	KS_VEC(struct ks_vm_access_total) accesses;
 	bool has_several_vms;
 	bool any_flags;
 	struct ks_interner index, texts;
@@ -35,10 +35,6 @@ struct ks_exit_lines {
 void ks_exit_lines_gather(struct ks_exit_lines *lines, const struct ks_exit_table *table,
 			  const struct ks_exit_view *view, const struct ks_scope *scope);
 void ks_exit_lines_fini(struct ks_exit_lines *lines);
-
-/* Adds to @result what stands out. */
-void ks_exit_findings(struct ks_result *result, const struct ks_kvm_kind *kind,
-		      const struct ks_exit_lines *lines);
 
 /* A text cell: a bar that is longest where @count is @largest. */
 struct ks_cell ks_exit_bar(uint64_t count, uint64_t largest);

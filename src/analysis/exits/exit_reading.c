@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "analysis/exits/exit_report.h"
+
 #define MAX_SLOW_EXITS 100
 
 void ks_exit_reading_fini(struct ks_exit_reading *reading)
@@ -33,14 +35,9 @@ void ks_exit_reading_settle(struct ks_exit_reading *reading)
 	reading->slow.len = KS_MIN(reading->slow.len, MAX_SLOW_EXITS);
 }
 
-static void add_group(struct ks_exit_table *table, struct ks_exit_owner owner,
-		      const struct ks_exit_group *more)
-{
-	KS_MAP_FOR_EACH(slot, &more->by_key)
-		ks_exit_table_add(table, owner, &more->site, slot->key, slot->value);
-}
-
-static void add_all_but_groups(struct ks_exit_reading *sum, const struct ks_exit_reading *later)
+/* The exits of VMs that @is_kept rejects are summed under no VM. NULL keeps all. */
+static void merge(struct ks_exit_reading *sum, const struct ks_exit_reading *later,
+		  ks_exit_owner_test *is_kept, const void *context)
 {
 	sum->table.kind = later->table.kind;
 	sum->table.lost_detail |= later->table.lost_detail;
@@ -54,35 +51,38 @@ static void add_all_but_groups(struct ks_exit_reading *sum, const struct ks_exit
 	KS_VEC_FOR_EACH(exit, &later->slow)
 		ks_exit_reading_list(sum, &sum->slow, *exit);
 	ks_exit_reading_settle(sum);
+	KS_VEC_FOR_EACH(item, &later->table.groups) {
+		const struct ks_exit_group *group = *item;
+		bool kept = !is_kept || is_kept(context, &group->owner);
+
+		KS_MAP_FOR_EACH(slot, &group->by_key)
+			ks_exit_table_add(&sum->table, kept ? group->owner : KS_ANY_EXIT_OWNER,
+					  &group->site, slot->key, slot->value);
+	}
 }
 
 void ks_exit_reading_add(struct ks_exit_reading *sum, const struct ks_exit_reading *later)
 {
-	add_all_but_groups(sum, later);
-	KS_VEC_FOR_EACH(group, &later->table.groups)
-		add_group(&sum->table, (*group)->owner, *group);
+	merge(sum, later, NULL, NULL);
 }
 
-void ks_exit_reading_fold(struct ks_exit_reading *reading,
-			  bool (*is_kept)(const void *context, const struct ks_exit_owner *owner),
+void ks_exit_reading_fold(struct ks_exit_reading *reading, ks_exit_owner_test *is_kept,
 			  const void *context)
 {
 	struct ks_exit_reading folded = { 0 };
 
-	add_all_but_groups(&folded, reading);
-	KS_VEC_FOR_EACH(group, &reading->table.groups)
-		add_group(&folded.table,
-			  is_kept(context, &(*group)->owner) ? (*group)->owner : KS_ANY_EXIT_OWNER,
-			  *group);
+	merge(&folded, reading, is_kept, context);
 	ks_exit_reading_fini(reading);
 	*reading = folded;
 }
 
 /* Returns the table, which text shows only if it has rows. */
-static struct ks_table *show_lone(struct ks_result *result, const char *key, const char *time_title,
-				  const struct ks_kvm_kind *kind, struct ks_vm_labels *labels,
-				  const struct ks_lone_exits *list, const struct ks_exit_view *view,
-				  const struct ks_scope *scope)
+static struct ks_table *show_single_exits(struct ks_result *result, const char *key,
+					  const char *time_title, const struct ks_kvm_kind *kind,
+					  struct ks_vm_labels *labels,
+					  const struct ks_lone_exits *list,
+					  const struct ks_exit_view *view,
+					  const struct ks_scope *scope)
 {
 	const struct ks_column columns[] = {
 		{ "start_ns", .type = KS_NS },	    { "time_ns", time_title, .type = KS_NS },
@@ -170,8 +170,8 @@ struct ks_result *ks_exit_reading_result(const struct ks_exit_reading *reading,
 
 	struct ks_result *result = ks_exit_table_scoped(&reading->table, &shown, scope);
 	struct ks_section *top = ks_result_top(result);
-	struct ks_table *table =
-		show_lone(result, "open", "Open for", kind, &labels, &reading->open, view, scope);
+	struct ks_table *table = show_single_exits(result, "open", "Open for", kind, &labels,
+						   &reading->open, view, scope);
 
 	table->heading = "Still open after a second, without idle halts";
 	mention_open(top, &labels, &reading->open, scope, table->rows.len);
@@ -184,7 +184,7 @@ struct ks_result *ks_exit_reading_result(const struct ks_exit_reading *reading,
 			  reading->slow_count, (double)slow_ns / 1e3);
 
 	ks_section_fact(top, "slow_count", NULL, KS_COUNT, ks_number(reading->slow_count));
-	show_lone(result, "slowest", "Took", kind, &labels, &reading->slow, view, scope)->heading =
-		ks_result_text(result, heading);
+	show_single_exits(result, "slowest", "Took", kind, &labels, &reading->slow, view, scope)
+		->heading = ks_result_text(result, heading);
 	return result;
 }

@@ -43,9 +43,10 @@ void ks_exit_reading_settle(struct ks_exit_reading *reading);
 /* Makes @sum cover the time of @later too. */
 void ks_exit_reading_add(struct ks_exit_reading *sum, const struct ks_exit_reading *later);
 
+typedef bool ks_exit_owner_test(const void *context, const struct ks_exit_owner *owner);
+
 /* Sums the exits of all VMs that @is_kept does not take under no VM, to keep memory bounded. */
-void ks_exit_reading_fold(struct ks_exit_reading *reading,
-			  bool (*is_kept)(const void *context, const struct ks_exit_owner *owner),
+void ks_exit_reading_fold(struct ks_exit_reading *reading, ks_exit_owner_test *is_kept,
 			  const void *context);
 
 /* The caller owns the result. @slow_ns is the limit of the slow exits, or 0. */

@@ -83,8 +83,8 @@ void ks_exit_table_add(struct ks_exit_table *table, struct ks_exit_owner owner,
 	}
 	ks_exit_tally_merge(ks_exit_table_tally(table, group, key), tally);
 	if (group->site.access.space)
-		ks_exit_group_blame(table, group, site->access, tally->durations.count,
-				    tally->durations.sum);
+		ks_exit_group_add_access(table, group, site->access, tally->durations.count,
+					 tally->durations.sum);
 }
 
 void ks_exit_table_list_vms(const struct ks_exit_table *table, struct ks_vm_labels *labels)

@@ -31,7 +31,7 @@ struct ks_exit_tally {
 };
 
 /* The exits that were for one access. */
-struct ks_exit_blame {
+struct ks_access_total {
 	struct ks_access access;
 	uint64_t count, time_ns;
 };
@@ -40,7 +40,7 @@ struct ks_exit_group {
 	struct ks_exit_owner owner;
 	struct ks_exit_site site;
 	struct ks_map by_key;	 /* of struct ks_exit_tally */
-	struct ks_map by_access; /* of struct ks_exit_blame */
+	struct ks_map by_access; /* of struct ks_access_total */
 };
 
 /* All zeroes, with @kind set, is an empty one. */
@@ -112,28 +112,16 @@ static inline struct ks_exit_tally *ks_exit_table_tally(struct ks_exit_table *ta
 }
 
 /* Says what some of a group's exits were for, so that a finding can name the busiest device. */
-static inline void ks_exit_group_blame(struct ks_exit_table *table, struct ks_exit_group *group,
-				       struct ks_access access, uint64_t count, uint64_t time_ns)
+static inline void ks_exit_group_add_access(struct ks_exit_table *table,
+					    struct ks_exit_group *group, struct ks_access access,
+					    uint64_t count, uint64_t time_ns)
 {
 	uint64_t key = (uint64_t)access.space << 56 ^ access.key;
-	struct ks_exit_blame *blame =
+	struct ks_access_total *total =
 		ks_map_get(&group->by_access, key)
-			?: ks_exit_table_add_key(table, &group->by_access, key, sizeof(*blame));
+			?: ks_exit_table_add_key(table, &group->by_access, key, sizeof(*total));
 
-	blame->access = access;
-	blame->count += count;
-	blame->time_ns += time_ns;
-}
-
-KS_MUST_CHECK int ks_exit_sort_key_check(const char *key, struct ks_error *err);
-
-/* The caller owns the result. Groups that @view does not tell apart are summed. */
-struct ks_result *ks_exit_table_scoped(const struct ks_exit_table *table,
-				       const struct ks_exit_view *view,
-				       const struct ks_scope *scope);
-
-static inline struct ks_result *ks_exit_table_result(const struct ks_exit_table *table,
-						     const struct ks_exit_view *view)
-{
-	return ks_exit_table_scoped(table, view, &KS_WHOLE_SCOPE(KS_LEVEL_ROWS));
+	total->access = access;
+	total->count += count;
+	total->time_ns += time_ns;
 }

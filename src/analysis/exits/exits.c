@@ -2,12 +2,15 @@
 
 #include <inttypes.h>
 
+#include "analysis/exits/exit_report.h"
 #include "analysis/exits/exit_timeline.h"
 #include "analysis/exits/slow_exits.h"
+#include "machine/sweep.h"
 
 #define MAX_SLOW_EXITS 100000
 #define DEFAULT_SLOW_EXITS 1000
 #define MAX_IDS_IN_MESSAGE 16
+#define MAX_PAGE_ROWS 1500
 
 /* The group of one site. It is named at the end, when the recording has given all its symbols. */
 struct site {
@@ -208,8 +211,8 @@ static void count_interval(void *context, const struct ks_interval *interval)
 
 	ks_histogram_add(&tally->durations, time_ns);
 	if (interval->story.access.space)
-		ks_exit_group_blame(&exits->table, groups->accesses, interval->story.access, 1,
-				    time_ns);
+		ks_exit_group_add_access(&exits->table, groups->accesses, interval->story.access, 1,
+					 time_ns);
 }
 
 int ks_exits_options_check(const struct ks_exits_options *options, struct ks_error *err)
@@ -305,13 +308,27 @@ void ks_exits_free(struct ks_exits *exits)
 	free(exits);
 }
 
-void ks_exits_add(struct ks_exits *exits, const struct ks_event *ev)
+static void on_event(void *exits, const struct ks_event *ev)
 {
-	ks_pairing_add(exits->pairing, ev);
+	ks_pairing_add(((struct ks_exits *)exits)->pairing, ev);
 }
 
-void ks_exits_read(struct ks_exits *exits)
+static void on_sweep(void *context, struct ks_sweep *sweep)
 {
+	const struct ks_exits *exits = context;
+
+	KS_VEC_FOR_EACH(site, &exits->sites)
+		ks_sweep_keep_dso(sweep, site->frame.place.dso);
+	KS_VEC_FOR_EACH(exit, &exits->slow.list) {
+		ks_sweep_keep_string(sweep, exit->owner.vm);
+		ks_sweep_keep_dso(sweep, exit->frame.place.dso);
+	}
+}
+
+/* The batch path takes runs of tracepoint hits, and skips decoding them as whole samples. */
+static void read_all(void *context)
+{
+	struct ks_exits *exits = context;
 	struct ks_session *session = exits->session;
 	const struct ks_hit *hits;
 
@@ -323,6 +340,11 @@ void ks_exits_read(struct ks_exits *exits)
 		for (size_t count; (count = ks_recording_next_hits(session->recording, &hits));)
 			ks_pairing_add_hits(exits->pairing, hits, count);
 	}
+}
+
+struct ks_observer ks_exits_observer(struct ks_exits *exits)
+{
+	return (struct ks_observer){ on_event, on_sweep, exits, read_all };
 }
 
 static void explain_emptiness(const struct ks_exits *exits)
@@ -414,3 +436,45 @@ struct ks_result *ks_exits_result(struct ks_exits *exits)
 {
 	return ks_exits_scoped(exits, &KS_WHOLE_SCOPE(KS_LEVEL_ROWS));
 }
+
+/* ---- The row in the table of analyses ---- */
+
+static int analysis_open(struct ks_session *session, const struct ks_filter *filter,
+			 struct ks_observer *out, struct ks_error *err)
+{
+	const struct ks_exits_options options = { "vmexit", "sample", .by_vm = true,
+						  .histogram = true, .filter = filter };
+	struct ks_exits *exits;
+
+	KS_TRY(ks_exits_new(session, &options, &exits, err));
+	*out = ks_exits_observer(exits);
+	return 0;
+}
+
+static void analysis_report(void *exits, struct ks_session *session, struct ks_page *page)
+{
+	const struct ks_exit_view *view;
+	const struct ks_exit_table *table = ks_exits_finish(exits, &view);
+	struct ks_exit_view summed = *view;
+
+	summed.by_vm = false;
+
+	struct ks_result *all =
+		ks_exit_table_scoped(table, &summed, &KS_WHOLE_SCOPE(KS_LEVEL_ROWS));
+	struct ks_result *by_vm = ks_exits_result(exits);
+
+	ks_page_limit_rows(all, "rows", "count", MAX_PAGE_ROWS / 5, session->notes,
+			   "most frequent exit reasons");
+	ks_page_limit_rows(by_vm, "rows", "count", MAX_PAGE_ROWS, session->notes,
+			   "most frequent pairs of VM and exit reason");
+	KS_VEC_PUSH(&page->parts, (struct ks_page_part){ "exits", all });
+	KS_VEC_PUSH(&page->parts, (struct ks_page_part){ "exits_by_vm", by_vm });
+}
+
+static void analysis_free(void *exits)
+{
+	ks_exits_free(exits);
+}
+
+const struct ks_analysis ks_exits_analysis = { "exits", analysis_open, analysis_report,
+					       analysis_free };

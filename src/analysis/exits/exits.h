@@ -1,8 +1,7 @@
 /* exits.h - why guests exit, and for how long: the analysis behind `stat report`. */
 #pragma once
+#include "analysis/analysis.h"
 #include "analysis/exits/exit_table.h"
-#include "machine/filter.h"
-#include "machine/session.h"
 
 struct ks_exits_options {
 	const char *event; /* "vmexit", "mmio", ... */
@@ -35,10 +34,7 @@ KS_MUST_CHECK int ks_exits_new(struct ks_session *session, const struct ks_exits
 void ks_exits_free(struct ks_exits *exits);
 KS_DEFINE_AUTO(ks_exits)
 
-/* Takes every event of the session. */
-void ks_exits_add(struct ks_exits *exits, const struct ks_event *ev);
-/* Takes all that are left of its session, and is faster. */
-void ks_exits_read(struct ks_exits *exits);
+struct ks_observer ks_exits_observer(struct ks_exits *exits);
 
 /*
  * After the last event. Returns the sums, and in *view how they were asked for; both live as long
@@ -50,3 +46,5 @@ const struct ks_exit_table *ks_exits_finish(struct ks_exits *exits,
 /* These finish it, if need be. The caller owns the result. */
 struct ks_result *ks_exits_scoped(struct ks_exits *exits, const struct ks_scope *scope);
 struct ks_result *ks_exits_result(struct ks_exits *exits);
+
+extern const struct ks_analysis ks_exits_analysis;

@@ -2,6 +2,7 @@
 
 #include "analysis/exits/exit_lines.h"
 #include "machine/names/names.h"
+#include "result/row.h"
 
 static uint64_t duration_ns(const struct ks_slow_exit *exit)
 {
@@ -63,77 +64,57 @@ static const char *doing(const struct ks_slow_exit *exit, bool split, bool knows
 			     : "running";
 }
 
-static void add_row(struct ks_table *table, const struct ks_slow_exit *exit, struct ks_vm_names vm,
-		    const struct ks_exit_site *site, const char *name,
-		    const struct ks_exit_view *view)
+static void put_exit(struct ks_row *row, const struct ks_slow_exit *exit, struct ks_vm_names vm,
+		     const struct ks_exit_site *site, const struct ks_kvm_kind *kind,
+		     const struct ks_exit_view *view)
 {
 	const struct ks_story *story = &exit->interval.story;
 	bool split = view->knows_split && ks_interval_is_split(&exit->interval);
+	KS_SCOPED(ks_buf) name = { 0 };
 	KS_SCOPED(ks_buf) place = { 0 };
 	KS_SCOPED(ks_buf) cause = { 0 };
-	const struct ks_cell cells[] = {
-		ks_number(exit->interval.start_ns),
-		ks_real((double)exit->interval.start_ns / KS_NS_PER_S),
-		ks_number(duration_ns(exit)),
-		ks_text(vm.label),
-		ks_text(vm.name),
-		ks_id(exit->owner.vm_pid),
-		ks_id(exit->owner.vcpu),
-		ks_id(exit->interval.tid),
-		ks_text(name),
-		ks_number_if(site->mode, exit->frame.ip),
-		ks_text(site->symbol),
-		ks_exit_site_text(site, &place),
-		ks_text(doing(exit, split, view->knows_vmm)),
-		ks_number_if(view->knows_vmm, story->to_vmm),
-		ks_number_if(split, story->waiting_ns),
-		ks_number_if(split, story->sleeping_ns),
-		ks_exit_access_text(story->access, &cause),
-	};
 
-	ks_table_add_row(table, cells);
+	ks_key_name(view->names, kind, exit->interval.key, &name);
+	ks_row_put(row, "start_ns", NULL, KS_NS, ks_number(exit->interval.start_ns));
+	ks_row_put_column(row,
+			  (struct ks_column){ NULL, "At", KS_REAL, .after = "s", .decimals = 6 },
+			  ks_real((double)exit->interval.start_ns / KS_NS_PER_S));
+	ks_row_put(row, "time_ns", "Took", KS_NS, ks_number(duration_ns(exit)));
+	ks_row_put_vm(row, vm.label, vm.name, exit->owner.vm_pid);
+	ks_row_put(row, "vcpu", "vCPU", KS_ID, ks_id(exit->owner.vcpu));
+	ks_row_put(row, "tid", NULL, KS_ID, ks_id(exit->interval.tid));
+	ks_row_put(row, "name", kind->title, KS_TEXT, ks_text(ks_buf_text(&name)));
+	ks_row_put(row, "guest_ip", NULL, KS_ADDRESS, ks_number_if(site->mode, exit->frame.ip));
+	ks_row_put(row, "symbol", NULL, KS_TEXT, ks_text(site->symbol));
+	ks_row_put(row, NULL, "Guest function", KS_TEXT, ks_exit_site_text(site, &place));
+	ks_row_put(row, "doing", "Thread was", KS_TEXT,
+		   ks_text(doing(exit, split, view->knows_vmm)));
+	ks_row_put(row, "to_vmm", NULL, KS_BOOL, ks_number_if(view->knows_vmm, story->to_vmm));
+	ks_row_put(row, "waiting_ns", NULL, KS_NS, ks_number_if(split, story->waiting_ns));
+	ks_row_put(row, "sleeping_ns", NULL, KS_NS, ks_number_if(split, story->sleeping_ns));
+	ks_row_put(row, "cause", "Cause", KS_TEXT, ks_exit_access_text(story->access, &cause));
 }
 
 void ks_slow_exits_show(const struct ks_slow_exits *slow, struct ks_machines *machines,
 			const struct ks_exit_table *exits, const struct ks_exit_view *view,
 			const struct ks_scope *scope, struct ks_result *result)
 {
-	const struct ks_kvm_kind *kind = exits->kind;
 	KS_SCOPED(ks_vm_labels) labels = { 0 };
-	const struct ks_column columns[] = {
-		{ "start_ns", .type = KS_NS },
-		{ NULL, "At", .type = KS_REAL, .after = "s", .decimals = 6 },
-		{ "time_ns", "Took", .type = KS_NS },
-		{ NULL, "VM", .type = KS_TEXT },
-		{ "vm", .type = KS_TEXT },
-		{ "vm_pid", .type = KS_ID },
-		{ "vcpu", "vCPU", .type = KS_ID },
-		{ "tid", .type = KS_ID },
-		{ "name", kind->title, .type = KS_TEXT },
-		{ "guest_ip", .type = KS_ADDRESS },
-		{ "symbol", .type = KS_TEXT },
-		{ NULL, "Guest function", .type = KS_TEXT },
-		{ "doing", "Thread was", .type = KS_TEXT },
-		{ "to_vmm", .type = KS_BOOL },
-		{ "waiting_ns", .type = KS_NS },
-		{ "sleeping_ns", .type = KS_NS },
-		{ "cause", "Cause", .type = KS_TEXT },
-	};
-	struct ks_table *table =
-		ks_section_add_table(ks_result_add_section(result, KS_AT_TOP, NULL), "slowest",
-				     columns, KS_ARRAY_LEN(columns));
+	struct ks_section *section = ks_result_add_section(result, KS_AT_TOP, NULL);
+	struct ks_row row = { .table = ks_section_add_table(section, "slowest", NULL, 0) };
+	struct ks_exit_site site = { 0 };
 
+	row.table->heading = "Slowest, without idle halts";
+	put_exit(&row, &(struct ks_slow_exit){ 0 }, (struct ks_vm_names){ 0 }, &site, exits->kind,
+		 view);
+	row.len = 0; /* That was only for the columns. */
 	ks_exit_table_list_vms(exits, &labels);
-	table->heading = "Slowest, without idle halts";
 	KS_VEC_FOR_EACH(exit, &slow->list) {
-		KS_SCOPED(ks_buf) name = { 0 };
-		struct ks_exit_site site = { 0 };
-
 		if (!ks_scope_takes(scope, exit->owner.vm_pid, exit->owner.vcpu))
 			continue;
-		ks_key_name(view->names, kind, exit->interval.key, &name);
 		ks_exit_site_name(&site, machines, &exit->frame);
-		add_row(table, exit, ks_exit_owner_names(&labels, &exit->owner), &site,
-			ks_buf_text(&name), view);
+		put_exit(&row, exit, ks_exit_owner_names(&labels, &exit->owner), &site, exits->kind,
+			 view);
+		ks_row_end(&row);
 	}
 }

@@ -80,7 +80,7 @@ static KS_NOINLINE int inject_other(struct injection *job, const struct ks_event
 	if (ev->type == KS_RECORD_EVENT_UPDATE && ev->chunk.kind == KS_CHUNK_SYMBOLS)
 		ks_id_injector_catch_up(job->ids, &job->added);
 	if (ev->type == KS_RECORD_BUILD_ID)
-		ks_id_injector_saw(job->ids, &ev->file_id);
+		ks_id_injector_mark_emitted(job->ids, &ev->file_id);
 	if (ev->type == PERF_RECORD_MMAP || ev->type == PERF_RECORD_MMAP2)
 		return inject_mmap(job, ev, err);
 	return copy(job, ev, err);
@@ -107,10 +107,10 @@ static int start(struct injection *job, const struct ks_session *session, struct
 	/* A pipe has no BUILD_ID feature. */
 	if (options->as_pipe && (options->join || !ks_recording_is_pipe(session->recording)))
 		KS_VEC_FOR_EACH(file, &session->header->file_ids)
-			ks_id_injector_state(job->ids, *file, &job->added);
+			ks_id_injector_emit(job->ids, *file, &job->added);
 	if (options->join)
 		KS_VEC_FOR_EACH(file, ks_join_file_ids(options->join))
-			ks_id_injector_state(job->ids, *file, &job->added);
+			ks_id_injector_emit(job->ids, *file, &job->added);
 	return ks_rewriter_add(job->rewriter, &job->added, err);
 }
 
@@ -139,12 +139,10 @@ int ks_inject(struct ks_session *session, const struct ks_inject_options *option
 	KS_AUTO(ks_rewriter) rewriter = ks_rewriter_new(session->recording, session->notes);
 	KS_AUTO(ks_id_injector) ids = ks_id_injector_new(session->machines, options->known_ids);
 	KS_AUTO_FREE struct ks_seen_pages *seen = KS_NEW(struct ks_seen_pages);
-	struct injection job = { options,
-				 rewriter,
-				 ids,
-				 seen,
-				 { .swap = session->header->swap },
-				 .machines = session->machines };
+	struct injection job = { options, rewriter, ids, seen, .machines = session->machines };
+
+	job.added.swap = session->header->swap;
+
 	int ret = run(&job, session, err);
 
 	ks_buf_fini(&job.added);

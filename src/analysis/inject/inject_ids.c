@@ -13,7 +13,7 @@
 
 struct entry {
 	struct ks_file_id file;
-	bool stated; /* the output has a record of it */
+	bool emitted; /* the output has a record of it */
 };
 
 struct ks_id_injector {
@@ -109,21 +109,21 @@ void ks_id_injector_free(struct ks_id_injector *ids)
 	free(ids);
 }
 
-void ks_id_injector_saw(struct ks_id_injector *ids, const struct ks_file_id *file)
+void ks_id_injector_mark_emitted(struct ks_id_injector *ids, const struct ks_file_id *file)
 {
 	if (!known_id(ids, file->machine_pid, file->path))
-		entry_of(ids, *file)->stated = true;
+		entry_of(ids, *file)->emitted = true;
 }
 
-void ks_id_injector_state(struct ks_id_injector *ids, struct ks_file_id file, struct ks_buf *out)
+void ks_id_injector_emit(struct ks_id_injector *ids, struct ks_file_id file, struct ks_buf *out)
 {
 	correct(ids, &file);
 
 	struct entry *entry = entry_of(ids, file);
 
-	if (entry->stated)
+	if (entry->emitted)
 		return;
-	entry->stated = true;
+	entry->emitted = true;
 	ks_encode_file_id(out, &entry->file);
 	ks_detail(ids->machines->notes, "build-id %s for %s", ks_build_id_hex(&file.build_id).text,
 		  file.path);
@@ -147,8 +147,7 @@ static struct ks_build_id build_id_of(struct ks_id_injector *ids, const struct k
 	return *found;
 }
 
-static KS_NOINLINE void state_dso(struct ks_id_injector *ids, struct ks_dso *dso,
-				  struct ks_buf *out)
+static KS_NOINLINE void emit_dso(struct ks_id_injector *ids, struct ks_dso *dso, struct ks_buf *out)
 {
 	bool kernel = dso->kind == KS_DSO_KERNEL || dso->kind == KS_DSO_MODULE;
 	struct ks_file_id file = { dso->machine->pid, .build_id = build_id_of(ids, dso),
@@ -161,7 +160,7 @@ static KS_NOINLINE void state_dso(struct ks_id_injector *ids, struct ks_dso *dso
 		file.cpumode = kernel ? PERF_RECORD_MISC_GUEST_KERNEL : PERF_RECORD_MISC_GUEST_USER;
 	/* A record names its machine by pid alone, so it can only be for the first of that pid. */
 	if (file.build_id.len && !dso->machine->predecessor)
-		ks_id_injector_state(ids, file, out);
+		ks_id_injector_emit(ids, file, out);
 	if (!file.build_id.len && dso->kind == KS_DSO_KERNEL)
 		KS_VEC_PUSH(&ids->awaited, dso);
 }
@@ -172,17 +171,17 @@ void ks_id_injector_catch_up(struct ks_id_injector *ids, struct ks_buf *out)
 
 	KS_VEC_FOR_EACH(dso, &ids->awaited) {
 		if ((*dso)->build_id.len)
-			state_dso(ids, *dso, out);
+			emit_dso(ids, *dso, out);
 		else
 			ids->awaited.items[kept++] = *dso;
 	}
 	ids->awaited.len = kept;
 }
 
-static inline void need(struct ks_id_injector *ids, struct ks_dso *dso, struct ks_buf *out)
+static inline void require_dso(struct ks_id_injector *ids, struct ks_dso *dso, struct ks_buf *out)
 {
 	if (dso && KS_UNLIKELY(!ks_map_get(&ids->done, (uintptr_t)dso)))
-		state_dso(ids, dso, out);
+		emit_dso(ids, dso, out);
 }
 
 void ks_id_injector_for_sample(struct ks_id_injector *ids, const struct ks_event *sample,
@@ -196,7 +195,7 @@ void ks_id_injector_for_sample(struct ks_id_injector *ids, const struct ks_event
 				       KS_ARRAY_LEN(ids->frames));
 
 	for (size_t i = 0; i < depth; i++)
-		need(ids, ids->frames[i].place.dso, out);
+		require_dso(ids, ids->frames[i].place.dso, out);
 }
 
 void ks_id_injector_for_deferred(struct ks_id_injector *ids, const struct ks_event *chain,
@@ -212,7 +211,7 @@ void ks_id_injector_for_deferred(struct ks_id_injector *ids, const struct ks_eve
 		const struct ks_mapping *mapping =
 			ks_maps_find(&thread->process->maps, ks_cursor_u64(&body));
 
-		need(ids, mapping ? mapping->dso : NULL, out);
+		require_dso(ids, mapping ? mapping->dso : NULL, out);
 	}
 }
 
@@ -245,7 +244,7 @@ static struct ks_dso *dso_of_mmap(struct ks_machines *machines, const struct ks_
 void ks_id_injector_for_mmap(struct ks_id_injector *ids, const struct ks_event *mmap,
 			     struct ks_buf *out)
 {
-	need(ids, dso_of_mmap(ids->machines, mmap), out);
+	require_dso(ids, dso_of_mmap(ids->machines, mmap), out);
 }
 
 static void put_mmap2(struct ks_buf *out, const struct ks_event *ev, const struct ks_build_id *id)
@@ -276,7 +275,7 @@ bool ks_id_injector_embed(struct ks_id_injector *ids, const struct ks_event *mma
 	/* From an MMAP2, perf 7 gives a guest's kernel no symbols. */
 	if (ks_event_cpumode(mmap) == PERF_RECORD_MISC_GUEST_KERNEL ||
 	    mmap->record.len + MMAP2_EXTRA_BYTES > KS_MAX_RECORD_BYTES) {
-		need(ids, dso, out);
+		require_dso(ids, dso, out);
 		return false;
 	}
 

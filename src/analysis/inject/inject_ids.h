@@ -28,10 +28,10 @@ void ks_id_injector_free(struct ks_id_injector *ids);
 KS_DEFINE_AUTO(ks_id_injector)
 
 /* Notes a build-id that the output has a record of already. */
-void ks_id_injector_saw(struct ks_id_injector *ids, const struct ks_file_id *file);
+void ks_id_injector_mark_emitted(struct ks_id_injector *ids, const struct ks_file_id *file);
 
 /* These append BUILD_ID records to @out, for those ids that have had none so far. */
-void ks_id_injector_state(struct ks_id_injector *ids, struct ks_file_id file, struct ks_buf *out);
+void ks_id_injector_emit(struct ks_id_injector *ids, struct ks_file_id file, struct ks_buf *out);
 /* Those of the sample's address and call chain. */
 void ks_id_injector_for_sample(struct ks_id_injector *ids, const struct ks_event *sample,
 			       struct ks_buf *out);

@@ -24,42 +24,41 @@ struct links {
 	size_t len;
 };
 
-static void add_tsc(struct ks_clock_clues *clues, struct ks_cursor body, int32_t pid)
+static void add_tsc(struct ks_clock_info *info, struct ks_cursor body, int32_t pid)
 {
 	struct ks_tsc_chunk tsc = ks_tsc_chunk_get(&body);
 
 	if (body.failed || tsc.pid != pid)
 		return;
-	clues->tsc_varies |= clues->has_tsc && tsc.offset - clues->tsc.offset + OFFSET_TOLERANCE >
-						       2 * OFFSET_TOLERANCE;
-	clues->has_tsc = true;
-	clues->tsc = tsc;
+	info->tsc_varies |= info->has_tsc &&
+			    tsc.offset - info->tsc.offset + OFFSET_TOLERANCE > 2 * OFFSET_TOLERANCE;
+	info->has_tsc = true;
+	info->tsc = tsc;
 }
 
-static void add_mark(struct ks_clock_clues *clues, struct ks_cursor body)
+static void add_mark(struct ks_clock_info *info, struct ks_cursor body)
 {
 	struct ks_clock_mark mark = ks_clock_mark_get(&body);
 
 	if (body.failed)
 		return;
-	if (!clues->first_mark.time_ns)
-		clues->first_mark = mark;
-	clues->last_mark = mark;
+	if (!info->first_mark.time_ns)
+		info->first_mark = mark;
+	info->last_mark = mark;
 }
 
-void ks_clock_clues_add(struct ks_clock_clues *clues, const struct ks_event *ev, int32_t pid)
+void ks_clock_info_add(struct ks_clock_info *info, const struct ks_event *ev, int32_t pid)
 {
 	/* Under -k, times are those of another clock than the one that this record describes. */
-	if (ev->type == KS_RECORD_TIME_CONV &&
-	    !clues->header->attrs.list.items[0]->perf.use_clockid)
-		clues->conv = ks_time_conv_decode(ks_event_cursor(ev, ev->body));
+	if (ev->type == KS_RECORD_TIME_CONV && !info->header->attrs.list.items[0]->perf.use_clockid)
+		info->conv = ks_time_conv_decode(ks_event_cursor(ev, ev->body));
 	if (ev->type == KS_RECORD_EVENT_UPDATE && ev->chunk.kind == KS_CHUNK_TSC)
-		add_tsc(clues, ks_event_cursor(ev, ev->chunk.body), pid);
+		add_tsc(info, ks_event_cursor(ev, ev->chunk.body), pid);
 	if (ev->type == KS_RECORD_EVENT_UPDATE && ev->chunk.kind == KS_CHUNK_CLOCK)
-		add_mark(clues, ks_event_cursor(ev, ev->chunk.body));
+		add_mark(info, ks_event_cursor(ev, ev->chunk.body));
 	if (ev->type < KS_RECORD_ATTR && ev->time_ns && ev->time_ns != UINT64_MAX) {
-		clues->first_ns = clues->first_ns ?: ev->time_ns;
-		clues->last_ns = KS_MAX(clues->last_ns, ev->time_ns);
+		info->first_ns = info->first_ns ?: ev->time_ns;
+		info->last_ns = KS_MAX(info->last_ns, ev->time_ns);
 	}
 }
 
@@ -81,23 +80,22 @@ uint64_t ks_join_host_time(const struct ks_join_clock *clock, uint64_t guest_ns)
 	return (int64_t)host_ns > 0 ? host_ns : 1;
 }
 
-static struct ks_time_conv tie_to_tsc(const struct ks_clock_clues *clues)
+static struct ks_time_conv tie_to_tsc(const struct ks_clock_info *info)
 {
-	return clues->conv.is_known ? clues->conv
-				    : ks_time_conv_between(&clues->first_mark, &clues->last_mark);
+	return info->conv.is_known ? info->conv
+				   : ks_time_conv_between(&info->first_mark, &info->last_mark);
 }
 
-static bool tie_to_date(const struct ks_clock_clues *clues, uint64_t *offset_ns)
+static bool tie_to_date(const struct ks_clock_info *info, uint64_t *offset_ns)
 {
-	if (ks_wall_clock_offset(clues->header, offset_ns))
+	if (ks_wall_clock_offset(info->header, offset_ns))
 		return true;
-	*offset_ns = clues->first_mark.wall_ns - clues->first_mark.time_ns;
-	return clues->first_mark.time_ns;
+	*offset_ns = info->first_mark.wall_ns - info->first_mark.time_ns;
+	return info->first_mark.time_ns;
 }
 
 /* The best comes first. */
-static struct links find_links(const struct ks_clock_clues *host,
-			       const struct ks_clock_clues *guest,
+static struct links find_links(const struct ks_clock_info *host, const struct ks_clock_info *guest,
 			       const struct ks_clock_skew *given)
 {
 	struct ks_join_clock by_tsc = { tie_to_tsc(host), tie_to_tsc(guest), { 0, 1 } };
@@ -128,15 +126,15 @@ static struct links find_links(const struct ks_clock_clues *host,
 	return links;
 }
 
-static bool lie_apart(const struct ks_join_clock *clock, const struct ks_clock_clues *host,
-		      const struct ks_clock_clues *guest)
+static bool are_disjoint(const struct ks_join_clock *clock, const struct ks_clock_info *host,
+			 const struct ks_clock_info *guest)
 {
 	return guest->first_ns && host->first_ns &&
 	       (ks_join_host_time(clock, guest->first_ns) > host->last_ns ||
 		ks_join_host_time(clock, guest->last_ns) < host->first_ns);
 }
 
-static char *missing_link(const struct ks_clock_clues *host, const struct ks_clock_clues *guest,
+static char *missing_link(const struct ks_clock_info *host, const struct ks_clock_info *guest,
 			  int32_t pid)
 {
 	if (!tie_to_tsc(guest).is_known)
@@ -156,21 +154,21 @@ static char *missing_link(const struct ks_clock_clues *host, const struct ks_clo
 }
 
 /* As perf does; but only if the recordings then overlap. */
-static int assume_no_offset(struct ks_join_clock *clock, const struct ks_clock_clues *host,
-			    const struct ks_clock_clues *guest, int32_t pid, struct ks_notes *notes,
+static int assume_no_offset(struct ks_join_clock *clock, const struct ks_clock_info *host,
+			    const struct ks_clock_info *guest, int32_t pid, struct ks_notes *notes,
 			    struct ks_error *err)
 {
 	KS_AUTO_FREE char *missing = missing_link(host, guest, pid);
 
 	*clock = (struct ks_join_clock){ host->conv, guest->conv, { 0, 1 } };
-	if (lie_apart(clock, host, guest))
+	if (are_disjoint(clock, host, guest))
 		return ks_fail(err, -ENODATA, "the guest's clock cannot be converted: %s", missing);
 	ks_warn(notes, "the offset of the guest's clock is taken to be 0, as %s", missing);
 	return 0;
 }
 
-int ks_join_clock_settle(struct ks_join_clock *clock, const struct ks_clock_clues *host,
-			 const struct ks_clock_clues *guest, int32_t pid,
+int ks_join_clock_settle(struct ks_join_clock *clock, const struct ks_clock_info *host,
+			 const struct ks_clock_info *guest, int32_t pid,
 			 const struct ks_clock_skew *given, struct ks_notes *notes,
 			 struct ks_error *err)
 {
@@ -179,8 +177,8 @@ int ks_join_clock_settle(struct ks_join_clock *clock, const struct ks_clock_clue
 
 	if (!links.len)
 		return assume_no_offset(clock, host, guest, pid, notes, err);
-	if (links.len > 1 && lie_apart(&link[0].clock, host, guest) &&
-	    !lie_apart(&link[1].clock, host, guest))
+	if (links.len > 1 && are_disjoint(&link[0].clock, host, guest) &&
+	    !are_disjoint(&link[1].clock, host, guest))
 		link++;
 	*clock = link->clock;
 	if (link->source == DATE)
@@ -190,7 +188,7 @@ int ks_join_clock_settle(struct ks_join_clock *clock, const struct ks_clock_clue
 	else
 		ks_detail(notes, "the guest's clock is converted by %s",
 			  source_names[link->source]);
-	if (lie_apart(clock, host, guest))
+	if (are_disjoint(clock, host, guest))
 		ks_warn(notes,
 			"the recordings do not overlap: by %s the guest's spans %.3f to %.3f s, "
 			"and the host's %.3f to %.3f s; check the pid and the offset",

@@ -17,7 +17,7 @@ struct ks_join_clock {
 };
 
 /* What one recording says of its clock. All zeroes, with the first two set, is nothing yet. */
-struct ks_clock_clues {
+struct ks_clock_info {
 	const struct ks_header *header;
 	const char *path;
 
@@ -29,12 +29,12 @@ struct ks_clock_clues {
 };
 
 /* Takes every event. @pid is the VMM's. */
-void ks_clock_clues_add(struct ks_clock_clues *clues, const struct ks_event *ev, int32_t pid);
+void ks_clock_info_add(struct ks_clock_info *info, const struct ks_event *ev, int32_t pid);
 
 /* @given is the user's, or NULL. It fails, saying what is missing, if nothing ties the two. */
 KS_MUST_CHECK int ks_join_clock_settle(struct ks_join_clock *clock,
-				       const struct ks_clock_clues *host,
-				       const struct ks_clock_clues *guest, int32_t pid,
+				       const struct ks_clock_info *host,
+				       const struct ks_clock_info *guest, int32_t pid,
 				       const struct ks_clock_skew *given, struct ks_notes *notes,
 				       struct ks_error *err);
 

@@ -17,7 +17,7 @@ struct builder {
 	uint64_t tracepoint_base; /* what is added to the guest's tracepoint ids */
 };
 
-static void pass_host_numbers(struct builder *builder, const struct ks_header *host)
+static void skip_host_ids(struct builder *builder, const struct ks_header *host)
 {
 	KS_MAP_FOR_EACH(slot, &host->attrs.by_id)
 		builder->next_id = KS_MAX(builder->next_id, slot->key + 1);
@@ -130,7 +130,7 @@ int ks_join_events_make(struct ks_join_events *events, const struct ks_header *h
 	*events = (struct ks_join_events){ builder.attrs, host->attrs.list.len };
 	builder.attr_size =
 		KS_MAX(ks_attrs_common_size(&host->attrs), ks_attrs_common_size(&guest->attrs));
-	pass_host_numbers(&builder, host);
+	skip_host_ids(&builder, host);
 	KS_VEC_FOR_EACH(attr, &host->attrs.list)
 		KS_TRY(add_host_attr(&builder, *attr, err));
 	KS_VEC_FOR_EACH(attr, &guest->attrs.list)

@@ -8,7 +8,7 @@
 struct side {
 	struct ks_session *session;
 	const char *path;
-	struct ks_clock_clues clues;
+	struct ks_clock_info clock_info;
 };
 
 static void side_fini(struct side *side)
@@ -38,7 +38,7 @@ static int open_side(struct side *side, const char *path, struct ks_error *err)
 	KS_TRY(ks_recording_open(path, KS_TIME_ORDER, &recording, err));
 	side->session = ks_session_new(recording, &no_symbols, NULL);
 	side->path = path;
-	side->clues = (struct ks_clock_clues){ .header = side->session->header, .path = path };
+	side->clock_info = (struct ks_clock_info){ .header = side->session->header, .path = path };
 	KS_VEC_FOR_EACH(attr, &side->session->header->attrs.list)
 		if (!(*attr)->trailer.time)
 			return ks_fail(err, -ENODATA,
@@ -47,7 +47,7 @@ static int open_side(struct side *side, const char *path, struct ks_error *err)
 	return 0;
 }
 
-static void see_vmm_sample(struct ks_machines *machines, const struct ks_event *ev)
+static void on_vmm_sample(struct ks_machines *machines, const struct ks_event *ev)
 {
 	const struct ks_tracepoint *format = ev->attr->tracepoint;
 	struct ks_thread *thread = ks_machine_thread(machines, machines->host, ev->pid, ev->tid);
@@ -114,14 +114,14 @@ static int survey_host(struct ks_join_survey *survey, struct side *host, int32_t
 				"host's own recording",
 				host->path, pid);
 	for (const struct ks_event *ev; (ev = ks_session_next(host->session));) {
-		ks_clock_clues_add(&host->clues, ev, pid);
+		ks_clock_info_add(&host->clock_info, ev, pid);
 		if (ev->type == PERF_RECORD_SAMPLE && ev->pid == pid && !ev->attr->from_guest)
-			see_vmm_sample(host->session->machines, ev);
+			on_vmm_sample(host->session->machines, ev);
 	}
 	return list_vcpus(survey, host, pid, err);
 }
 
-static void see_id_index(struct ks_join_survey *survey, struct ks_cursor body)
+static void on_id_index(struct ks_join_survey *survey, struct ks_cursor body)
 {
 	for (size_t left = ks_cursor_bound(&body, ks_cursor_u64(&body), 32); left; left--) {
 		uint64_t id = ks_cursor_u64(&body);
@@ -184,9 +184,9 @@ static int survey_guest(struct ks_join_survey *survey, struct side *guest,
 				 ev->type == PERF_RECORD_SWITCH_CPU_WIDE ||
 				 (ev->type == PERF_RECORD_SAMPLE && options->with_samples);
 
-		ks_clock_clues_add(&guest->clues, ev, options->pid);
+		ks_clock_info_add(&guest->clock_info, ev, options->pid);
 		if (ev->type == KS_RECORD_ID_INDEX)
-			see_id_index(survey, ks_event_cursor(ev, ev->body));
+			on_id_index(survey, ks_event_cursor(ev, ev->body));
 		else if ((needs_cpu || (ev->time_ns && ev->cpu >= 0)) &&
 			 !ks_join_vcpu_of(survey, ev))
 			return no_vcpu(options, guest_cpu_of(survey, ev), err);
@@ -211,6 +211,6 @@ int ks_join_survey_take(struct ks_join_survey *survey, const struct ks_join_opti
 
 	struct ks_clock_skew given = { options->offset, options->scale };
 
-	return ks_join_clock_settle(&survey->clock, &host.clues, &guest.clues, options->pid,
-				    options->has_offset ? &given : NULL, notes, err);
+	return ks_join_clock_settle(&survey->clock, &host.clock_info, &guest.clock_info,
+				    options->pid, options->has_offset ? &given : NULL, notes, err);
 }

@@ -4,7 +4,7 @@
 #define PAGE_BYTES 4096
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15
 
-static void see_mmap(struct ks_seen_pages *seen, const struct ks_event *ev)
+static void on_mmap(struct ks_seen_pages *seen, const struct ks_event *ev)
 {
 	/* A kernel gets every address that is no module's, wherever its mapping ends. */
 	if ((ev->mmap.start | ev->mmap.len) % PAGE_BYTES &&
@@ -18,7 +18,7 @@ void ks_seen_pages_update(struct ks_seen_pages *seen, const struct ks_event *ev)
 	switch (ev->type) {
 	case PERF_RECORD_MMAP:
 	case PERF_RECORD_MMAP2:
-		see_mmap(seen, ev);
+		on_mmap(seen, ev);
 		break;
 	case PERF_RECORD_KSYMBOL:
 		seen->kernel_changes++;

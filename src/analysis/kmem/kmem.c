@@ -38,7 +38,7 @@ struct decoder {
 struct ks_kmem {
 	struct ks_session *session;
 	const struct ks_kernel *host;
-	struct ks_kmem_books books;
+	struct ks_kmem_stats stats;
 	KS_VEC(struct decoder) decoders; /* by the event's index */
 	struct ks_ints cpu_nodes;
 	uint64_t page_bytes;
@@ -97,7 +97,7 @@ static struct decoder make_decoder(struct ks_kmem *kmem, const struct ks_attr *a
 	const struct tracepoint *known = find_tracepoint(attr->tracepoint);
 	struct decoder decoder = { .action = IGNORE };
 
-	if (!known || attr->from_guest || !kmem->books.options.allocators[known->allocator])
+	if (!known || attr->from_guest || !kmem->stats.options.allocators[known->allocator])
 		return decoder;
 	decoder.action = known->action;
 	find_fields(&decoder, attr->tracepoint, known->allocator == KS_PAGE);
@@ -106,8 +106,8 @@ static struct decoder make_decoder(struct ks_kmem *kmem, const struct ks_attr *a
 			attr->name);
 		decoder.action = IGNORE;
 	}
-	if (decoder.action == PAGE_ALLOC && !kmem->books.gfp_names.list.len)
-		ks_flag_names_parse(&kmem->books.gfp_names, attr->tracepoint->print_format,
+	if (decoder.action == PAGE_ALLOC && !kmem->stats.gfp_names.list.len)
+		ks_flag_names_parse(&kmem->stats.gfp_names, attr->tracepoint->print_format,
 				    "gfp_flags");
 	if (decoder.action == PAGE_ALLOC && !(attr->perf.sample_type & PERF_SAMPLE_CALLCHAIN))
 		ks_warn(kmem->session->notes, "pages were recorded without call chains, so they "
@@ -151,9 +151,9 @@ int ks_kmem_new(struct ks_session *session, const struct ks_kmem_options *option
 
 	kmem->session = session;
 	kmem->host = &session->machines->host->kernel;
-	kmem->books.options = *options;
-	kmem->books.owners.machines = session->machines;
-	kmem->books.by_owner = options->by_vm || ks_filter_selects_threads(options->filter);
+	kmem->stats.options = *options;
+	kmem->stats.owners.machines = session->machines;
+	kmem->stats.by_owner = options->by_vm || ks_filter_selects_threads(options->filter);
 	kmem->page_bytes = session->header->tracepoints.page_size ?: USUAL_PAGE_BYTES;
 	ks_numa_nodes_of_cpus(session->header, &kmem->cpu_nodes);
 	*out = kmem;
@@ -165,9 +165,9 @@ void ks_kmem_free(struct ks_kmem *kmem)
 	if (!kmem)
 		return;
 	for (size_t i = 0; i < KS_ALLOCATORS; i++)
-		ks_kmem_ledger_fini(&kmem->books.ledgers[i]);
-	ks_kmem_owners_fini(&kmem->books.owners);
-	ks_flag_names_fini(&kmem->books.gfp_names);
+		ks_kmem_ledger_fini(&kmem->stats.ledgers[i]);
+	ks_kmem_owners_fini(&kmem->stats.owners);
+	ks_flag_names_fini(&kmem->stats.gfp_names);
 	ks_ints_fini(&kmem->cpu_nodes);
 	free(kmem->decoders.items);
 	free(kmem);
@@ -177,9 +177,9 @@ void ks_kmem_free(struct ks_kmem *kmem)
 static inline struct ks_kmem_owner *owner_of(struct ks_kmem *kmem, const struct decoder *decoder,
 					     const struct ks_event *ev)
 {
-	if (!kmem->books.by_owner || ks_field_u64(&decoder->context, ev->sample.raw) & IN_INTERRUPT)
-		return &kmem->books.owners.nobody;
-	return ks_kmem_owners_get(&kmem->books.owners, ev);
+	if (!kmem->stats.by_owner || ks_field_u64(&decoder->context, ev->sample.raw) & IN_INTERRUPT)
+		return &kmem->stats.owners.unattributed;
+	return ks_kmem_owners_get(&kmem->stats.owners, ev);
 }
 
 static KS_NOINLINE struct ks_kmem_tally *
@@ -216,7 +216,7 @@ static void count_node(const struct ks_kmem *kmem, struct ks_kmem_counts *counts
 static void allocate_slab(struct ks_kmem *kmem, const struct decoder *decoder,
 			  const struct ks_event *ev)
 {
-	struct ks_kmem_ledger *ledger = &kmem->books.ledgers[KS_SLAB];
+	struct ks_kmem_ledger *ledger = &kmem->stats.ledgers[KS_SLAB];
 	struct ks_kmem_owner *owner = owner_of(kmem, decoder, ev);
 	struct ks_span raw = ev->sample.raw;
 	uint64_t address = ks_field_u64(&decoder->address, raw);
@@ -236,7 +236,7 @@ static void allocate_slab(struct ks_kmem *kmem, const struct decoder *decoder,
 
 	if (node >= 0)
 		count_node(kmem, &allocation.caller->counts, node, ev->cpu);
-	if (kmem->books.options.views[KS_KMEM_ALLOCS] && address)
+	if (kmem->stats.options.views[KS_KMEM_ALLOCS] && address)
 		allocation.by_address = tally_address(ledger, allocation.caller, address);
 	if (KS_LIKELY(address))
 		ks_kmem_ledger_allocate(ledger, address, &allocation);
@@ -269,7 +269,7 @@ static uint32_t order_of(const struct decoder *decoder, const struct ks_event *e
 static void allocate_pages(struct ks_kmem *kmem, const struct decoder *decoder,
 			   const struct ks_event *ev)
 {
-	struct ks_kmem_ledger *ledger = &kmem->books.ledgers[KS_PAGE];
+	struct ks_kmem_ledger *ledger = &kmem->stats.ledgers[KS_PAGE];
 	uint64_t page = ks_field_u64(&decoder->address, ev->sample.raw);
 	struct ks_kmem_key key = {
 		.owner = owner_of(kmem, decoder, ev),
@@ -292,7 +292,7 @@ static void allocate_pages(struct ks_kmem *kmem, const struct decoder *decoder,
 		ks_kmem_ledger_fail(&allocation);
 		return;
 	}
-	if (kmem->books.options.views[KS_KMEM_ALLOCS])
+	if (kmem->stats.options.views[KS_KMEM_ALLOCS])
 		allocation.by_address = tally_address(ledger, allocation.caller, page);
 	ks_kmem_ledger_allocate(ledger, page, &allocation);
 }
@@ -300,7 +300,7 @@ static void allocate_pages(struct ks_kmem *kmem, const struct decoder *decoder,
 static void free_pages(struct ks_kmem *kmem, const struct decoder *decoder,
 		       const struct ks_event *ev)
 {
-	struct ks_kmem_ledger *ledger = &kmem->books.ledgers[KS_PAGE];
+	struct ks_kmem_ledger *ledger = &kmem->stats.ledgers[KS_PAGE];
 	uint64_t bytes = kmem->page_bytes << order_of(decoder, ev);
 
 	if (ks_kmem_ledger_release(ledger, ks_field_u64(&decoder->address, ev->sample.raw), bytes,
@@ -310,7 +310,7 @@ static void free_pages(struct ks_kmem *kmem, const struct decoder *decoder,
 	struct ks_kmem_key key = { .owner = owner_of(kmem, decoder, ev) };
 	struct ks_kmem_tally *tally = ks_kmem_tallies_get(&ledger->callers, &key);
 
-	ks_kmem_amount_add(&tally->counts.fates[KS_KMEM_UNMATCHED],
+	ks_kmem_amount_add(&tally->counts.outcomes[KS_KMEM_UNMATCHED],
 			   (struct ks_kmem_amount){ 1, bytes, bytes });
 }
 
@@ -321,11 +321,16 @@ static inline void free_slab(struct ks_kmem *kmem, const struct decoder *decoder
 
 	/* Most calls of kfree() are with NULL. */
 	if (address)
-		ks_kmem_ledger_release(&kmem->books.ledgers[KS_SLAB], address, UINT64_MAX, ev->cpu);
+		ks_kmem_ledger_release(&kmem->stats.ledgers[KS_SLAB], address, UINT64_MAX, ev->cpu);
 }
 
-static inline void add_sample(struct ks_kmem *kmem, const struct ks_event *ev)
+static void on_event(void *context, const struct ks_event *ev)
 {
+	struct ks_kmem *kmem = context;
+
+	if (ev->type != PERF_RECORD_SAMPLE ||
+	    !ks_filter_takes_time(kmem->stats.options.filter, ev->time_ns))
+		return;
 	if (KS_UNLIKELY(ev->attr->index >= kmem->decoders.len))
 		make_decoders(kmem);
 
@@ -341,13 +346,13 @@ static inline void add_sample(struct ks_kmem *kmem, const struct ks_event *ev)
 		free_pages(kmem, decoder, ev);
 }
 
-struct ks_result *ks_kmem_run(struct ks_kmem *kmem)
+struct ks_observer ks_kmem_observer(struct ks_kmem *kmem)
 {
-	const struct ks_filter *filter = kmem->books.options.filter;
+	return (struct ks_observer){ on_event, .context = kmem };
+}
 
-	for (const struct ks_event *ev; (ev = ks_session_next(kmem->session));)
-		if (ev->type == PERF_RECORD_SAMPLE && ks_filter_takes_time(filter, ev->time_ns))
-			add_sample(kmem, ev);
-	return ks_kmem_report(&kmem->books,
+struct ks_result *ks_kmem_result(struct ks_kmem *kmem)
+{
+	return ks_kmem_report(&kmem->stats,
 			      ks_recording_stats(kmem->session->recording)->lost_events);
 }

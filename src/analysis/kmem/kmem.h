@@ -1,6 +1,5 @@
 /* kmem.h - what the host's kernel allocates, from its slab and page tracepoints. */
 #pragma once
-#include "machine/filter.h"
 #include "machine/session.h"
 #include "result/result.h"
 
@@ -30,5 +29,8 @@ KS_MUST_CHECK int ks_kmem_new(struct ks_session *session, const struct ks_kmem_o
 void ks_kmem_free(struct ks_kmem *kmem);
 KS_DEFINE_AUTO(ks_kmem)
 
-/* Reads the session to its end. The caller owns the result. */
-struct ks_result *ks_kmem_run(struct ks_kmem *kmem);
+/* For recordings only: call sites are named at the end, by modules that a sweep would free. */
+struct ks_observer ks_kmem_observer(struct ks_kmem *kmem);
+
+/* Call it once, after the last event. The caller owns the result. */
+struct ks_result *ks_kmem_result(struct ks_kmem *kmem);

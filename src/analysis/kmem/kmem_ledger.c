@@ -1,10 +1,8 @@
 #include "analysis/kmem/kmem_ledger.h"
 
-struct ks_kmem_object {
-	union {
-		struct ks_kmem_allocation allocation;
-		struct ks_kmem_object *next_spare;
-	};
+union ks_kmem_object {
+	struct ks_kmem_allocation allocation;
+	union ks_kmem_object *next_spare;
 };
 
 void ks_kmem_tallies_fini(struct ks_kmem_tallies *tallies)
@@ -35,12 +33,12 @@ struct ks_kmem_tally *ks_kmem_tallies_get(struct ks_kmem_tallies *tallies,
 	return tallies->list.items[number];
 }
 
-static inline void book(const struct ks_kmem_allocation *allocation, enum ks_kmem_fate fate,
-			struct ks_kmem_amount amount)
+static inline void add_outcome(const struct ks_kmem_allocation *allocation,
+			       enum ks_kmem_outcome outcome, struct ks_kmem_amount amount)
 {
-	ks_kmem_amount_add(&allocation->caller->counts.fates[fate], amount);
+	ks_kmem_amount_add(&allocation->caller->counts.outcomes[outcome], amount);
 	if (allocation->by_address)
-		ks_kmem_amount_add(&allocation->by_address->counts.fates[fate], amount);
+		ks_kmem_amount_add(&allocation->by_address->counts.outcomes[outcome], amount);
 }
 
 static inline struct ks_kmem_amount whole(const struct ks_kmem_allocation *allocation)
@@ -51,32 +49,32 @@ static inline struct ks_kmem_amount whole(const struct ks_kmem_allocation *alloc
 void ks_kmem_ledger_allocate(struct ks_kmem_ledger *ledger, uint64_t address,
 			     const struct ks_kmem_allocation *allocation)
 {
-	struct ks_kmem_object *object = ks_map_get(&ledger->live, address);
+	union ks_kmem_object *object = ks_map_get(&ledger->live, address);
 
 	if (object) {
 		/* Bulk frees, which kfree_rcu() and the network stack use, fire no tracepoint. */
-		book(&object->allocation, KS_KMEM_VANISHED, whole(&object->allocation));
+		add_outcome(&object->allocation, KS_KMEM_FREED_UNSEEN, whole(&object->allocation));
 	} else {
-		object = ledger->spare ?: KS_ARENA_NEW(&ledger->arena, struct ks_kmem_object);
+		object = ledger->spare ?: KS_ARENA_NEW(&ledger->arena, union ks_kmem_object);
 		ledger->spare = object->next_spare;
 		ks_map_put(&ledger->live, address, object);
 	}
 	object->allocation = *allocation;
-	book(allocation, KS_KMEM_MADE, whole(allocation));
+	add_outcome(allocation, KS_KMEM_REQUESTED, whole(allocation));
 	if (allocation->by_address)
 		allocation->by_address->last_caller = allocation->caller;
 }
 
 void ks_kmem_ledger_fail(const struct ks_kmem_allocation *allocation)
 {
-	book(allocation, KS_KMEM_MADE, whole(allocation));
-	book(allocation, KS_KMEM_FAILED, whole(allocation));
+	add_outcome(allocation, KS_KMEM_REQUESTED, whole(allocation));
+	add_outcome(allocation, KS_KMEM_FAILED, whole(allocation));
 }
 
 bool ks_kmem_ledger_release(struct ks_kmem_ledger *ledger, uint64_t address, uint64_t size,
 			    int32_t cpu)
 {
-	struct ks_kmem_object *object = ks_map_remove(&ledger->live, address);
+	union ks_kmem_object *object = ks_map_remove(&ledger->live, address);
 
 	if (!object)
 		return false;
@@ -90,9 +88,10 @@ bool ks_kmem_ledger_release(struct ks_kmem_ledger *ledger, uint64_t address, uin
 	 */
 	if (KS_UNLIKELY(size < freed.allocated)) {
 		freed.requested = freed.allocated = size;
-		book(allocation, KS_KMEM_VANISHED, ks_kmem_amount_less(whole(allocation), freed));
+		add_outcome(allocation, KS_KMEM_FREED_UNSEEN,
+			    ks_kmem_amount_less(whole(allocation), freed));
 	}
-	book(allocation, KS_KMEM_FREED, freed);
+	add_outcome(allocation, KS_KMEM_FREED, freed);
 	allocation->caller->counts.pingpong += cpu != allocation->cpu;
 	if (allocation->by_address)
 		allocation->by_address->counts.pingpong += cpu != allocation->cpu;
@@ -103,8 +102,8 @@ bool ks_kmem_ledger_release(struct ks_kmem_ledger *ledger, uint64_t address, uin
 
 void ks_kmem_counts_add(struct ks_kmem_counts *sum, const struct ks_kmem_counts *more)
 {
-	for (size_t fate = 0; fate < KS_KMEM_FATES; fate++)
-		ks_kmem_amount_add(&sum->fates[fate], more->fates[fate]);
+	for (size_t outcome = 0; outcome < KS_KMEM_OUTCOMES; outcome++)
+		ks_kmem_amount_add(&sum->outcomes[outcome], more->outcomes[outcome]);
 	sum->pingpong += more->pingpong;
 	sum->cross_node += more->cross_node;
 	sum->unknown_node += more->unknown_node;
@@ -112,9 +111,9 @@ void ks_kmem_counts_add(struct ks_kmem_counts *sum, const struct ks_kmem_counts 
 
 struct ks_kmem_amount ks_kmem_counts_live(const struct ks_kmem_counts *counts)
 {
-	struct ks_kmem_amount live = counts->fates[KS_KMEM_MADE];
+	struct ks_kmem_amount live = counts->outcomes[KS_KMEM_REQUESTED];
 
-	for (size_t fate = KS_KMEM_FAILED; fate <= KS_KMEM_VANISHED; fate++)
-		live = ks_kmem_amount_less(live, counts->fates[fate]);
+	for (size_t outcome = KS_KMEM_FAILED; outcome <= KS_KMEM_FREED_UNSEEN; outcome++)
+		live = ks_kmem_amount_less(live, counts->outcomes[outcome]);
 	return live;
 }

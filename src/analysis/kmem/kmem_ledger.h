@@ -14,17 +14,17 @@ struct ks_kmem_amount {
 };
 
 /* What became of allocations. Those that were made, and met no other fate, are still live. */
-enum ks_kmem_fate {
-	KS_KMEM_MADE,
+enum ks_kmem_outcome {
+	KS_KMEM_REQUESTED,
 	KS_KMEM_FAILED,
 	KS_KMEM_FREED,
-	KS_KMEM_VANISHED,  /* the address was handed out again, with no free to be seen */
-	KS_KMEM_UNMATCHED, /* frees of what was allocated before the recording */
-	KS_KMEM_FATES,
+	KS_KMEM_FREED_UNSEEN, /* the address was handed out again, with no free to be seen */
+	KS_KMEM_UNMATCHED,    /* frees of what was allocated before the recording */
+	KS_KMEM_OUTCOMES,
 };
 
 struct ks_kmem_counts {
-	struct ks_kmem_amount fates[KS_KMEM_FATES];
+	struct ks_kmem_amount outcomes[KS_KMEM_OUTCOMES];
 	uint64_t pingpong; /* freed on another CPU than the one that allocated */
 	uint64_t cross_node, unknown_node;
 };
@@ -53,7 +53,7 @@ struct ks_kmem_tallies {
 struct ks_kmem_ledger {
 	struct ks_kmem_tallies callers, addresses;
 	struct ks_map live; /* by address */
-	struct ks_kmem_object *spare;
+	union ks_kmem_object *spare;
 	struct ks_arena arena;
 };
 

@@ -7,7 +7,7 @@ void ks_kmem_owners_fini(struct ks_kmem_owners *owners)
 {
 	KS_VEC_FOR_EACH(owner, &owners->list)
 		ks_map_fini(&(*owner)->slab_sites);
-	ks_map_fini(&owners->nobody.slab_sites);
+	ks_map_fini(&owners->unattributed.slab_sites);
 	ks_map_fini(&owners->by_process);
 	free(owners->list.items);
 	ks_vm_labels_fini(&owners->labels);
@@ -72,7 +72,7 @@ static void open_account(struct ks_kmem_owners *owners, struct ks_kmem_owner *ow
 	if (owner->runs_vm && !process->vm && process->pid > 0 &&
 	    ks_map_get(&machines->host->processes, (uint32_t)process->pid) == process)
 		ks_machines_get(machines, process->pid);
-	owner->account = process->vm ? owner : &owners->nobody;
+	owner->account = process->vm ? owner : &owners->unattributed;
 	owner->vm_name = process->vm ? ks_machine_name(machines, process->vm) : NULL;
 	owner->vm_label =
 		process->vm ? ks_machine_label(&owners->labels, machines, process->vm) : NULL;
@@ -82,8 +82,8 @@ void ks_kmem_owners_settle(struct ks_kmem_owners *owners, const struct ks_filter
 {
 	struct ks_machines *machines = owners->machines;
 
-	owners->nobody.account = &owners->nobody;
-	owners->nobody.selected = !ks_filter_selects_threads(filter);
+	owners->unattributed.account = &owners->unattributed;
+	owners->unattributed.selected = !ks_filter_selects_threads(filter);
 	KS_VEC_FOR_EACH(owner, &owners->list)
 		open_account(owners, *owner);
 

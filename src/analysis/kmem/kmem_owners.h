@@ -21,7 +21,7 @@ struct ks_kmem_owner {
 /* All zeroes, with @machines set, is an empty one. */
 struct ks_kmem_owners {
 	struct ks_machines *machines;
-	struct ks_kmem_owner nobody;
+	struct ks_kmem_owner unattributed;
 	struct ks_map by_process;
 	KS_VEC(struct ks_kmem_owner *) list;
 	struct ks_vm_labels labels;

@@ -24,13 +24,14 @@ static void add_slab_summary(struct ks_result *result, const struct ks_kmem_coun
 			     struct ks_notes *notes)
 {
 	struct ks_section *section = ks_result_add_section(result, KS_AS_OBJECT, "slab");
-	struct ks_kmem_amount made = sum->fates[KS_KMEM_MADE], freed = sum->fates[KS_KMEM_FREED];
+	struct ks_kmem_amount made = sum->outcomes[KS_KMEM_REQUESTED],
+			      freed = sum->outcomes[KS_KMEM_FREED];
 	struct ks_kmem_amount live = ks_kmem_counts_live(sum);
 
 	ks_section_heading(section, "SUMMARY (SLAB allocator)");
 	add_number(section, "allocations", "Total allocations", made.hits);
 	add_number(section, "failures", "Total allocation failures",
-		   sum->fates[KS_KMEM_FAILED].hits);
+		   sum->outcomes[KS_KMEM_FAILED].hits);
 	add_number(section, "bytes_requested", "Total bytes requested", made.requested);
 	add_number(section, "bytes_allocated", "Total bytes allocated", made.allocated);
 	add_number(section, "bytes_freed", "Total bytes freed", freed.allocated);
@@ -50,10 +51,11 @@ static void add_slab_summary(struct ks_result *result, const struct ks_kmem_coun
 }
 
 static void add_page_total(struct ks_section *section, struct ks_table *table, const char *title,
-			   const char *const keys[2], struct ks_kmem_amount amount)
+			   const char *hits_key, const char *bytes_key,
+			   struct ks_kmem_amount amount)
 {
-	add_number(section, keys[0], NULL, amount.hits);
-	add_number(section, keys[1], NULL, amount.allocated);
+	add_number(section, hits_key, NULL, amount.hits);
+	add_number(section, bytes_key, NULL, amount.allocated);
 	ks_table_add_row(table, (struct ks_cell[]){ ks_text(title), ks_number(amount.hits),
 						    ks_number(amount.allocated / 1024) });
 }
@@ -67,55 +69,39 @@ static void add_page_totals(struct ks_section *section, const struct ks_kmem_cou
 	};
 	struct ks_table *table =
 		ks_section_add_table(section, NULL, columns, KS_ARRAY_LEN(columns));
-	const struct ks_kmem_amount *fates = sum->fates;
-	struct ks_kmem_amount frees = fates[KS_KMEM_FREED];
+	const struct ks_kmem_amount *outcomes = sum->outcomes;
+	struct ks_kmem_amount frees = outcomes[KS_KMEM_FREED];
 	struct ks_kmem_amount granted =
-		ks_kmem_amount_less(fates[KS_KMEM_MADE], fates[KS_KMEM_FAILED]);
+		ks_kmem_amount_less(outcomes[KS_KMEM_REQUESTED], outcomes[KS_KMEM_FAILED]);
 
-	ks_kmem_amount_add(&frees, fates[KS_KMEM_UNMATCHED]);
-
-	const struct {
-		const char *title, *keys[2];
-		struct ks_kmem_amount amount;
-	} totals[] = {
-		{ "Total allocation requests",
-		  { "allocations", "bytes_allocated" },
-		  fates[KS_KMEM_MADE] },
-		{ "Total free requests", { "frees", "bytes_freed" }, frees },
-		{ "Total alloc+freed requests",
-		  { "matched", "bytes_matched" },
-		  fates[KS_KMEM_FREED] },
-		{ "Total alloc-only requests",
-		  { "alloc_only", "bytes_alloc_only" },
-		  ks_kmem_amount_less(granted, fates[KS_KMEM_FREED]) },
-		{ "Total free-only requests",
-		  { "free_only", "bytes_free_only" },
-		  fates[KS_KMEM_UNMATCHED] },
-		{ "Total allocation failures",
-		  { "failures", "bytes_failed" },
-		  fates[KS_KMEM_FAILED] },
-	};
-
-	for (size_t i = 0; i < KS_ARRAY_LEN(totals); i++)
-		add_page_total(section, table, totals[i].title, totals[i].keys, totals[i].amount);
+	ks_kmem_amount_add(&frees, outcomes[KS_KMEM_UNMATCHED]);
+	add_page_total(section, table, "Total allocation requests", "allocations",
+		       "bytes_allocated", outcomes[KS_KMEM_REQUESTED]);
+	add_page_total(section, table, "Total free requests", "frees", "bytes_freed", frees);
+	add_page_total(section, table, "Total alloc+freed requests", "matched", "bytes_matched",
+		       outcomes[KS_KMEM_FREED]);
+	add_page_total(section, table, "Total alloc-only requests", "alloc_only",
+		       "bytes_alloc_only", ks_kmem_amount_less(granted, outcomes[KS_KMEM_FREED]));
+	add_page_total(section, table, "Total free-only requests", "free_only", "bytes_free_only",
+		       outcomes[KS_KMEM_UNMATCHED]);
+	add_page_total(section, table, "Total allocation failures", "failures", "bytes_failed",
+		       outcomes[KS_KMEM_FAILED]);
 }
 
-static void add_orders(struct ks_section *section, const struct ks_kmem_books *books)
+static void add_orders(struct ks_section *section, const struct ks_kmem_stats *stats)
 {
 	static const char *const keys[KS_MIGRATE_TYPES] = { "unmovable", "movable", "reclaimable",
 							    "high_atomic", "other" };
-	static const struct ks_column order = { .key = "order",
-						.title = "Order",
-						.type = KS_COUNT };
+	static const struct ks_column order = { "order", "Order", .type = KS_COUNT };
 	struct ks_table *table = ks_section_add_table(section, "orders", &order, 1);
 
 	for (size_t type = 0; type < KS_MIGRATE_TYPES; type++)
-		ks_table_add_column(table, (struct ks_column){ .key = keys[type],
-							       .title = ks_migrate_type_name(type),
-							       .type = KS_COUNT });
-	KS_VEC_FOR_EACH(tally, &books->ledgers[KS_PAGE].callers.list) {
+		ks_table_add_column(table,
+				    (struct ks_column){ keys[type], ks_migrate_type_name(type),
+							.type = KS_COUNT });
+	KS_VEC_FOR_EACH(tally, &stats->ledgers[KS_PAGE].callers.list) {
 		const struct ks_kmem_key *key = &(*tally)->key;
-		uint64_t hits = ks_kmem_shown_amount(books, KS_PAGE, &(*tally)->counts).hits;
+		uint64_t hits = ks_kmem_shown_amount(stats, KS_PAGE, &(*tally)->counts).hits;
 
 		if (!hits || !key->owner->selected)
 			continue;
@@ -131,7 +117,7 @@ static void add_orders(struct ks_section *section, const struct ks_kmem_books *b
 	}
 }
 
-static void add_page_summary(struct ks_result *result, const struct ks_kmem_books *books,
+static void add_page_summary(struct ks_result *result, const struct ks_kmem_stats *stats,
 			     const struct ks_kmem_counts *sum)
 {
 	struct ks_section *section = ks_result_add_section(result, KS_AS_OBJECT, "page");
@@ -139,7 +125,7 @@ static void add_page_summary(struct ks_result *result, const struct ks_kmem_book
 	ks_section_heading(section, "SUMMARY (page allocator)");
 	add_page_totals(section, sum);
 	add_number(section, "bytes_live", NULL, ks_kmem_counts_live(sum).allocated);
-	add_orders(section, books);
+	add_orders(section, stats);
 }
 
 static void add_accounts(struct ks_table *table, const struct ks_kmem_ledger *ledger,
@@ -151,21 +137,21 @@ static void add_accounts(struct ks_table *table, const struct ks_kmem_ledger *le
 		const struct ks_kmem_owner *owner = (*tally)->key.owner;
 		struct ks_kmem_key key = { .owner = owner->account };
 
-		if (owner->selected && (*tally)->counts.fates[KS_KMEM_MADE].hits)
+		if (owner->selected && (*tally)->counts.outcomes[KS_KMEM_REQUESTED].hits)
 			ks_kmem_counts_add(&ks_kmem_tallies_get(&accounts, &key)->counts,
 					   &(*tally)->counts);
 	}
 	KS_VEC_FOR_EACH(tally, &accounts.list) {
 		const struct ks_kmem_owner *account = (*tally)->key.owner;
-		const struct ks_kmem_amount *fates = (*tally)->counts.fates;
+		const struct ks_kmem_amount *outcomes = (*tally)->counts.outcomes;
 		struct ks_cell cells[] = {
 			ks_text(account->vm_name),
 			ks_id(ks_kmem_account_pid(account)),
 			ks_text(ks_allocator_name(allocator)),
-			ks_number(fates[KS_KMEM_MADE].hits),
-			ks_number(fates[KS_KMEM_MADE].requested),
-			ks_number(fates[KS_KMEM_MADE].allocated),
-			ks_number(fates[KS_KMEM_FREED].allocated),
+			ks_number(outcomes[KS_KMEM_REQUESTED].hits),
+			ks_number(outcomes[KS_KMEM_REQUESTED].requested),
+			ks_number(outcomes[KS_KMEM_REQUESTED].allocated),
+			ks_number(outcomes[KS_KMEM_FREED].allocated),
 			ks_number(ks_kmem_counts_live(&(*tally)->counts).allocated),
 		};
 
@@ -173,7 +159,7 @@ static void add_accounts(struct ks_table *table, const struct ks_kmem_ledger *le
 	}
 }
 
-static void add_vms(struct ks_section *section, const struct ks_kmem_books *books)
+static void add_vms(struct ks_section *section, const struct ks_kmem_stats *stats)
 {
 	static const struct ks_column columns[] = {
 		{ .key = "vm", .title = "VM", .type = KS_TEXT },
@@ -187,24 +173,24 @@ static void add_vms(struct ks_section *section, const struct ks_kmem_books *book
 	};
 	struct ks_table *table =
 		ks_section_add_table(section, "vms", columns, KS_ARRAY_LEN(columns));
-	const char *sorted_by = books->options.live ? "bytes_live" : "bytes_allocated";
+	const char *sorted_by = stats->options.live ? "bytes_live" : "bytes_allocated";
 
 	table->heading = "Bytes by VM (- is the rest of the host)";
 	for (enum ks_allocator allocator = KS_SLAB; allocator < KS_ALLOCATORS; allocator++)
-		add_accounts(table, &books->ledgers[allocator], allocator);
+		add_accounts(table, &stats->ledgers[allocator], allocator);
 	ks_table_sort(table, (size_t)ks_table_find_column(table, sorted_by), true);
 }
 
-static void explain_emptiness(const struct ks_kmem_books *books, struct ks_notes *notes)
+static void explain_emptiness(const struct ks_kmem_stats *stats, struct ks_notes *notes)
 {
-	const struct ks_time_range *time = &books->options.filter->time;
+	const struct ks_time_range *time = &stats->options.filter->time;
 	KS_SCOPED(ks_buf) names = { 0 };
 	size_t count = 0;
 
-	KS_VEC_FOR_EACH(owner, &books->owners.list)
+	KS_VEC_FOR_EACH(owner, &stats->owners.list)
 		if ((*owner)->vm_name && count++ < MAX_LISTED_VMS)
 			ks_buf_format(&names, " %s", (*owner)->vm_name);
-	if (books->owners.list.len && ks_filter_selects_threads(books->options.filter))
+	if (stats->owners.list.len && ks_filter_selects_threads(stats->options.filter))
 		ks_warn(notes, "no allocation matches the selection; the VMs that allocated are:%s",
 			count ? ks_buf_text(&names) : " none");
 	else if (time->from_ns || time->to_ns)
@@ -213,32 +199,32 @@ static void explain_emptiness(const struct ks_kmem_books *books, struct ks_notes
 		ks_warn(notes, "nothing was allocated while this was recorded; record for longer");
 }
 
-struct ks_result *ks_kmem_report(struct ks_kmem_books *books, uint64_t lost_events)
+struct ks_result *ks_kmem_report(struct ks_kmem_stats *stats, uint64_t lost_events)
 {
-	const struct ks_kmem_options *options = &books->options;
-	struct ks_notes *notes = books->owners.machines->notes;
+	const struct ks_kmem_options *options = &stats->options;
+	struct ks_notes *notes = stats->owners.machines->notes;
 	struct ks_result *result = ks_result_new();
 	struct ks_section *top = ks_result_top(result);
 
-	for (size_t i = 0; books->by_owner && i < KS_ALLOCATORS; i++)
-		ks_kmem_owners_find_vmms(&books->ledgers[i].callers, books->owners.machines);
-	ks_kmem_owners_settle(&books->owners, options->filter);
+	for (size_t i = 0; stats->by_owner && i < KS_ALLOCATORS; i++)
+		ks_kmem_owners_find_vmms(&stats->ledgers[i].callers, stats->owners.machines);
+	ks_kmem_owners_settle(&stats->owners, options->filter);
 
 	add_number(top, "lost_events", NULL, lost_events);
 	for (enum ks_kmem_view view = KS_KMEM_CALLERS; view < KS_KMEM_VIEWS; view++)
 		if (options->views[view])
-			ks_kmem_add_tables(top, books, view);
+			ks_kmem_add_tables(top, stats, view);
 	if (options->by_vm)
-		add_vms(top, books);
+		add_vms(top, stats);
 
-	struct ks_kmem_counts slab = sum_selected(&books->ledgers[KS_SLAB]);
-	struct ks_kmem_counts page = sum_selected(&books->ledgers[KS_PAGE]);
+	struct ks_kmem_counts slab = sum_selected(&stats->ledgers[KS_SLAB]);
+	struct ks_kmem_counts page = sum_selected(&stats->ledgers[KS_PAGE]);
 
 	if (options->allocators[KS_SLAB])
 		add_slab_summary(result, &slab, notes);
 	if (options->allocators[KS_PAGE])
-		add_page_summary(result, books, &page);
-	if (!slab.fates[KS_KMEM_MADE].hits && !page.fates[KS_KMEM_MADE].hits)
-		explain_emptiness(books, notes);
+		add_page_summary(result, stats, &page);
+	if (!slab.outcomes[KS_KMEM_REQUESTED].hits && !page.outcomes[KS_KMEM_REQUESTED].hits)
+		explain_emptiness(stats, notes);
 	return result;
 }

@@ -103,27 +103,28 @@ static void sort_rows(struct ks_kmem_rows *rows, const struct ks_kmem_options *o
 		qsort_r(rows->items, rows->len, sizeof(*rows->items), compare_rows, &order);
 }
 
-struct ks_kmem_amount ks_kmem_shown_amount(const struct ks_kmem_books *books,
+struct ks_kmem_amount ks_kmem_shown_amount(const struct ks_kmem_stats *stats,
 					   enum ks_allocator allocator,
 					   const struct ks_kmem_counts *counts)
 {
-	if (books->options.live)
+	if (stats->options.live)
 		return ks_kmem_counts_live(counts);
 	/* perf's tables hold the slab requests that failed, and not those for pages. */
 	if (allocator == KS_SLAB)
-		return counts->fates[KS_KMEM_MADE];
-	return ks_kmem_amount_less(counts->fates[KS_KMEM_MADE], counts->fates[KS_KMEM_FAILED]);
+		return counts->outcomes[KS_KMEM_REQUESTED];
+	return ks_kmem_amount_less(counts->outcomes[KS_KMEM_REQUESTED],
+				   counts->outcomes[KS_KMEM_FAILED]);
 }
 
 /* Tallies share a row if they differ only in their wrappers, or in owners with one account. */
 static struct ks_kmem_row *row_of(struct ks_kmem_rows *rows, struct ks_interner *keys,
-				  struct ks_kmem_books *books, const struct ks_kmem_tally *tally)
+				  struct ks_kmem_stats *stats, const struct ks_kmem_tally *tally)
 {
 	const struct ks_kmem_tally *caller = tally->last_caller ?: tally;
-	struct ks_kmem_site site = ks_kmem_site_of(books->owners.machines, &caller->key);
+	struct ks_kmem_site site = ks_kmem_site_of(stats->owners.machines, &caller->key);
 	struct ks_kmem_key key = tally->key;
 
-	key.owner = books->options.by_vm ? key.owner->account : NULL;
+	key.owner = stats->options.by_vm ? key.owner->account : NULL;
 	if (!tally->last_caller)
 		key.at[0] = site.address;
 	/* Only a site that has become another function's needs another row. */
@@ -143,10 +144,10 @@ static struct ks_kmem_row *row_of(struct ks_kmem_rows *rows, struct ks_interner 
 	return &rows->items[number];
 }
 
-void ks_kmem_rows_make(struct ks_kmem_rows *rows, struct ks_kmem_books *books,
+void ks_kmem_rows_make(struct ks_kmem_rows *rows, struct ks_kmem_stats *stats,
 		       enum ks_allocator allocator, enum ks_kmem_view view)
 {
-	const struct ks_kmem_ledger *ledger = &books->ledgers[allocator];
+	const struct ks_kmem_ledger *ledger = &stats->ledgers[allocator];
 	const struct ks_kmem_tallies *tallies =
 		view == KS_KMEM_CALLERS ? &ledger->callers : &ledger->addresses;
 	KS_SCOPED(ks_interner) keys = { 0 };
@@ -154,15 +155,15 @@ void ks_kmem_rows_make(struct ks_kmem_rows *rows, struct ks_kmem_books *books,
 	KS_VEC_FOR_EACH(item, &tallies->list) {
 		const struct ks_kmem_tally *tally = *item;
 		struct ks_kmem_amount amount =
-			ks_kmem_shown_amount(books, allocator, &tally->counts);
+			ks_kmem_shown_amount(stats, allocator, &tally->counts);
 
 		if (!amount.hits || !tally->key.owner->selected)
 			continue;
 
-		struct ks_kmem_row *row = row_of(rows, &keys, books, tally);
+		struct ks_kmem_row *row = row_of(rows, &keys, stats, tally);
 
 		ks_kmem_amount_add(&row->amount, amount);
 		row->pingpong += tally->counts.pingpong;
 	}
-	sort_rows(rows, &books->options, allocator, view);
+	sort_rows(rows, &stats->options, allocator, view);
 }

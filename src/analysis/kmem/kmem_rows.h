@@ -5,7 +5,7 @@
 #include "tracepoint/flag_names.h"
 
 /* All that was counted. */
-struct ks_kmem_books {
+struct ks_kmem_stats {
 	struct ks_kmem_options options;
 	bool by_owner;
 	struct ks_kmem_ledger ledgers[KS_ALLOCATORS];
@@ -30,11 +30,11 @@ struct ks_kmem_rows {
 void ks_kmem_rows_fini(struct ks_kmem_rows *rows);
 
 /* Fills @rows. The owners must have been settled. */
-void ks_kmem_rows_make(struct ks_kmem_rows *rows, struct ks_kmem_books *books,
+void ks_kmem_rows_make(struct ks_kmem_rows *rows, struct ks_kmem_stats *stats,
 		       enum ks_allocator allocator, enum ks_kmem_view view);
 
 /* What of @counts belongs in a row. */
-struct ks_kmem_amount ks_kmem_shown_amount(const struct ks_kmem_books *books,
+struct ks_kmem_amount ks_kmem_shown_amount(const struct ks_kmem_stats *stats,
 					   enum ks_allocator allocator,
 					   const struct ks_kmem_counts *counts);
 

@@ -2,18 +2,10 @@
 
 #include <inttypes.h>
 
-#define MAX_CELLS 20
-
-/* One row being made. Columns and cells are given together, so that they cannot drift apart. */
-struct line {
-	struct ks_table *table;
-	struct ks_cell cells[MAX_CELLS];
-	size_t count;
-	struct ks_arena texts;
-};
+#include "result/row.h"
 
 struct entry {
-	const struct ks_kmem_books *books;
+	const struct ks_kmem_stats *stats;
 	enum ks_allocator allocator;
 	enum ks_kmem_view view;
 	const struct ks_kmem_row *row;
@@ -32,144 +24,112 @@ const char *ks_migrate_type_name(uint64_t type)
 	return names[KS_MIN(type, KS_MIGRATE_TYPES - 1)];
 }
 
-static void put(struct line *line, struct ks_column column, struct ks_cell cell)
-{
-	if (line->count == line->table->columns.len)
-		ks_table_add_column(line->table, column);
-	line->cells[line->count++] = cell;
-}
-
-static void show(struct line *line, const char *title, enum ks_type type, struct ks_cell cell)
-{
-	put(line, (struct ks_column){ .title = title, .type = type }, cell);
-}
-
-static void list(struct line *line, const char *key, enum ks_type type, struct ks_cell cell)
-{
-	put(line, (struct ks_column){ .key = key, .type = type }, cell);
-}
-
-static struct ks_cell site_cell(struct line *line, const struct entry *entry)
+static void show_site(struct ks_row *out, const struct entry *entry)
 {
 	const struct ks_kmem_site *site = &entry->row->site;
+	bool raw_ip = entry->stats->options.raw_ip;
+	KS_SCOPED(ks_buf) text = { 0 };
 
-	if (!site->address)
-		return ks_unknown();
-	if (entry->books->options.raw_ip)
-		return ks_text(ks_arena_format(&line->texts, "%#" PRIx64, site->address));
-
-	const char *place =
-		site->symbol
-			? ks_arena_format(&line->texts, "%s+%" PRIx64, site->symbol, site->offset)
-			: ks_arena_format(&line->texts, "%#" PRIx64, site->address);
-
-	return ks_text(site->module ? ks_arena_format(&line->texts, "%s %s", place, site->module)
-				    : place);
+	if (site->symbol && !raw_ip)
+		ks_buf_format(&text, "%s+%" PRIx64, site->symbol, site->offset);
+	else
+		ks_buf_format(&text, "%#" PRIx64, site->address);
+	if (site->module && !raw_ip)
+		ks_buf_format(&text, " %s", site->module);
+	ks_row_put(out, NULL, "Callsite", KS_TEXT,
+		   ks_text(site->address ? ks_buf_text(&text) : NULL));
 }
 
-static struct ks_cell gfp_cell(struct line *line, const struct entry *entry)
+static void put_gfp_flags(struct ks_row *out, const char *key, const char *title,
+			  const struct entry *entry)
 {
 	KS_SCOPED(ks_buf) text = { 0 };
 
-	ks_flag_names_format(&entry->books->gfp_names, entry->row->gfp_flags, &text);
-	return ks_text(ks_arena_strdup(&line->texts, ks_buf_text(&text)));
+	ks_flag_names_format(&entry->stats->gfp_names, entry->row->gfp_flags, &text);
+	ks_row_put(out, key, title, KS_TEXT,
+		   ks_text(entry->allocator == KS_PAGE ? ks_buf_text(&text) : NULL));
 }
 
-static struct ks_cell total_and_mean(struct line *line, uint64_t total, uint64_t hits)
+static void show_total_and_mean(struct ks_row *out, const char *title, uint64_t total,
+				uint64_t hits)
 {
-	return ks_text(ks_arena_format(&line->texts, "%9" PRIu64 "/%" PRIu64, total,
-				       hits ? total / hits : 0));
+	KS_AUTO_FREE char *text =
+		ks_format("%9" PRIu64 "/%" PRIu64, total, hits ? total / hits : 0);
+
+	ks_row_put(out, NULL, title, KS_TEXT, ks_text(text));
 }
 
-static void show_slab(struct line *line, const struct entry *entry)
+static void show_slab(struct ks_row *out, const struct entry *entry)
 {
 	const struct ks_kmem_row *row = entry->row;
 	struct ks_kmem_amount amount = row->amount;
 
 	if (entry->view == KS_KMEM_CALLERS)
-		show(line, "Callsite", KS_TEXT, site_cell(line, entry));
+		show_site(out, entry);
 	else
-		show(line, "Alloc Ptr", KS_ADDRESS, ks_number(row->address));
-	show(line, "Total_alloc/Per", KS_TEXT, total_and_mean(line, amount.allocated, amount.hits));
-	show(line, "Total_req/Per", KS_TEXT, total_and_mean(line, amount.requested, amount.hits));
-	show(line, "Hit", KS_COUNT, ks_number(amount.hits));
-	show(line, "Ping-pong", KS_COUNT, ks_number(row->pingpong));
-	show(line, "Frag", KS_PERCENT, ks_real(ks_kmem_fragmentation_percent(amount)));
+		ks_row_put(out, NULL, "Alloc Ptr", KS_ADDRESS, ks_number(row->address));
+	show_total_and_mean(out, "Total_alloc/Per", amount.allocated, amount.hits);
+	show_total_and_mean(out, "Total_req/Per", amount.requested, amount.hits);
+	ks_row_put(out, NULL, "Hit", KS_COUNT, ks_number(amount.hits));
+	ks_row_put(out, NULL, "Ping-pong", KS_COUNT, ks_number(row->pingpong));
+	ks_row_put(out, NULL, "Frag", KS_PERCENT, ks_real(ks_kmem_fragmentation_percent(amount)));
 }
 
-static void show_pages(struct line *line, const struct entry *entry)
+static void show_pages(struct ks_row *out, const struct entry *entry)
 {
 	const struct ks_kmem_row *row = entry->row;
 
 	if (entry->view == KS_KMEM_ALLOCS)
-		show(line, "PFN", KS_COUNT, ks_number(row->address));
-	show(line, entry->books->options.live ? "Live alloc (KB)" : "Total alloc (KB)", KS_COUNT,
-	     ks_number(row->amount.allocated / 1024));
-	show(line, "Hits", KS_COUNT, ks_number(row->amount.hits));
-	show(line, "Order", KS_COUNT, ks_number(row->order));
-	show(line, "Mig.type", KS_TEXT, ks_text(ks_migrate_type_name(row->migrate_type)));
-	show(line, "Callsite", KS_TEXT, site_cell(line, entry));
-	show(line, "GFP flags", KS_TEXT, gfp_cell(line, entry));
+		ks_row_put(out, NULL, "PFN", KS_COUNT, ks_number(row->address));
+	ks_row_put(out, NULL, entry->stats->options.live ? "Live alloc (KB)" : "Total alloc (KB)",
+		   KS_COUNT, ks_number(row->amount.allocated / 1024));
+	ks_row_put(out, NULL, "Hits", KS_COUNT, ks_number(row->amount.hits));
+	ks_row_put(out, NULL, "Order", KS_COUNT, ks_number(row->order));
+	ks_row_put(out, NULL, "Mig.type", KS_TEXT,
+		   ks_text(ks_migrate_type_name(row->migrate_type)));
+	show_site(out, entry);
+	put_gfp_flags(out, NULL, "GFP flags", entry);
 }
 
-static void show_row(struct line *line, const struct entry *entry)
+static void show_row(struct ks_row *out, const struct entry *entry)
 {
 	if (entry->row->account)
-		show(line, "VM", KS_TEXT, ks_text(entry->row->account->vm_label));
+		ks_row_put(out, NULL, "VM", KS_TEXT, ks_text(entry->row->account->vm_label));
 	if (entry->allocator == KS_SLAB)
-		show_slab(line, entry);
+		show_slab(out, entry);
 	else
-		show_pages(line, entry);
+		show_pages(out, entry);
 }
 
-static struct ks_cell only_if(bool known, struct ks_cell cell)
+static void list_row(struct ks_row *out, const struct entry *entry)
 {
-	return known ? cell : ks_unknown();
-}
-
-static void list_row(struct line *line, const struct entry *entry)
-{
-	const struct ks_kmem_options *options = &entry->books->options;
+	const struct ks_kmem_options *options = &entry->stats->options;
 	const struct ks_kmem_row *row = entry->row;
 	bool named = row->site.symbol && !options->raw_ip, page = entry->allocator == KS_PAGE;
 
-	list(line, "allocator", KS_TEXT, ks_text(ks_allocator_name(entry->allocator)));
+	ks_row_put(out, "allocator", NULL, KS_TEXT, ks_text(ks_allocator_name(entry->allocator)));
 	if (options->by_vm) {
-		list(line, "vm", KS_TEXT, ks_text(row->account ? row->account->vm_name : NULL));
-		list(line, "vm_pid", KS_ID, ks_id(ks_kmem_account_pid(row->account)));
+		ks_row_put(out, "vm", NULL, KS_TEXT,
+			   ks_text(row->account ? row->account->vm_name : NULL));
+		ks_row_put(out, "vm_pid", NULL, KS_ID, ks_id(ks_kmem_account_pid(row->account)));
 	}
 	if (entry->view == KS_KMEM_ALLOCS)
-		list(line, "address", KS_ADDRESS, ks_number(row->address));
-	list(line, "call_site", KS_ADDRESS,
-	     only_if(row->site.address, ks_number(row->site.address)));
-	list(line, "symbol", KS_TEXT, only_if(named, ks_text(row->site.symbol)));
-	list(line, "offset", KS_COUNT, only_if(named, ks_number(row->site.offset)));
-	list(line, "module", KS_TEXT, ks_text(row->site.module));
-	list(line, "hits", KS_COUNT, ks_number(row->amount.hits));
-	list(line, "bytes_requested", KS_BYTES, ks_number(row->amount.requested));
-	list(line, "bytes_allocated", KS_BYTES, ks_number(row->amount.allocated));
-	list(line, "pingpong", KS_COUNT, ks_number(row->pingpong));
+		ks_row_put(out, "address", NULL, KS_ADDRESS, ks_number(row->address));
+	ks_row_put(out, "call_site", NULL, KS_ADDRESS,
+		   ks_number_if(row->site.address, row->site.address));
+	ks_row_put(out, "symbol", NULL, KS_TEXT, ks_text(named ? row->site.symbol : NULL));
+	ks_row_put(out, "offset", NULL, KS_COUNT, ks_number_if(named, row->site.offset));
+	ks_row_put(out, "module", NULL, KS_TEXT, ks_text(row->site.module));
+	ks_row_put(out, "hits", NULL, KS_COUNT, ks_number(row->amount.hits));
+	ks_row_put(out, "bytes_requested", NULL, KS_BYTES, ks_number(row->amount.requested));
+	ks_row_put(out, "bytes_allocated", NULL, KS_BYTES, ks_number(row->amount.allocated));
+	ks_row_put(out, "pingpong", NULL, KS_COUNT, ks_number(row->pingpong));
 	if (!options->allocators[KS_PAGE])
 		return;
-	list(line, "order", KS_COUNT, only_if(page, ks_number(row->order)));
-	list(line, "migrate_type", KS_TEXT,
-	     only_if(page, ks_text(ks_migrate_type_name(row->migrate_type))));
-	list(line, "gfp_flags", KS_TEXT, only_if(page, gfp_cell(line, entry)));
-}
-
-/* With no row in @entry, the table only gets its columns. */
-static void add_line(struct ks_table *table, struct entry entry,
-		     void (*fill)(struct line *line, const struct entry *entry))
-{
-	static const struct ks_kmem_row blank;
-	struct line line = { .table = table };
-	bool has_row = entry.row;
-
-	entry.row = entry.row ?: &blank;
-	fill(&line, &entry);
-	if (has_row)
-		ks_table_add_row(table, line.cells);
-	ks_arena_fini(&line.texts);
+	ks_row_put(out, "order", NULL, KS_COUNT, ks_number_if(page, row->order));
+	ks_row_put(out, "migrate_type", NULL, KS_TEXT,
+		   ks_text(page ? ks_migrate_type_name(row->migrate_type) : NULL));
+	put_gfp_flags(out, "gfp_flags", NULL, entry);
 }
 
 static const char *make_heading(struct ks_result *result, const struct entry *entry, size_t shown,
@@ -177,7 +137,7 @@ static const char *make_heading(struct ks_result *result, const struct entry *en
 {
 	const char *heading = ks_arena_format(
 		&result->arena, "%s %s, by %s", entry->allocator == KS_SLAB ? "Slab" : "Page",
-		entry->books->options.live ? "memory not yet freed" : "allocations",
+		entry->stats->options.live ? "memory not yet freed" : "allocations",
 		entry->view == KS_KMEM_CALLERS ? "call site" : "address");
 
 	if (shown == all)
@@ -185,28 +145,32 @@ static const char *make_heading(struct ks_result *result, const struct entry *en
 	return ks_arena_format(&result->arena, "%s (%zu of %zu)", heading, shown, all);
 }
 
-void ks_kmem_add_tables(struct ks_section *section, struct ks_kmem_books *books,
+void ks_kmem_add_tables(struct ks_section *section, struct ks_kmem_stats *stats,
 			enum ks_kmem_view view)
 {
-	struct ks_table *listed = ks_section_add_table(
-		section, view == KS_KMEM_CALLERS ? "callers" : "allocs", NULL, 0);
+	const char *key = view == KS_KMEM_CALLERS ? "callers" : "allocs";
+	struct ks_row listed = { .table = ks_section_add_table(section, key, NULL, 0) };
 
-	listed->not_in_text = true;
-	add_line(listed, (struct entry){ .books = books, .view = view }, list_row);
+	listed.table->not_in_text = true;
+	/* Even an empty list has its columns. */
+	list_row(&(struct ks_row){ .table = listed.table },
+		 &(struct entry){ stats, KS_SLAB, view, &(struct ks_kmem_row){ 0 } });
 	for (enum ks_allocator allocator = KS_SLAB; allocator < KS_ALLOCATORS; allocator++) {
-		struct ks_table *shown = ks_section_add_table(section, NULL, NULL, 0);
-		struct entry entry = { .books = books, .allocator = allocator, .view = view };
+		struct ks_row shown = { .table = ks_section_add_table(section, NULL, NULL, 0) };
+		struct entry entry = { .stats = stats, .allocator = allocator, .view = view };
 		KS_SCOPED(ks_kmem_rows) rows = { 0 };
 
-		ks_kmem_rows_make(&rows, books, allocator, view);
+		ks_kmem_rows_make(&rows, stats, allocator, view);
 
-		size_t count = KS_MIN(rows.len, books->options.max_rows[view]);
+		size_t count = KS_MIN(rows.len, stats->options.max_rows[view]);
 
-		shown->heading = make_heading(section->result, &entry, count, rows.len);
+		shown.table->heading = make_heading(section->result, &entry, count, rows.len);
 		for (size_t i = 0; i < count; i++) {
 			entry.row = &rows.items[i];
-			add_line(shown, entry, show_row);
-			add_line(listed, entry, list_row);
+			show_row(&shown, &entry);
+			ks_row_end(&shown);
+			list_row(&listed, &entry);
+			ks_row_end(&listed);
 		}
 	}
 }

@@ -5,7 +5,7 @@
 #define KS_MIGRATE_TYPES 5
 
 /* Adds a table in text for each allocator, and one list of all their rows for programs. */
-void ks_kmem_add_tables(struct ks_section *section, struct ks_kmem_books *books,
+void ks_kmem_add_tables(struct ks_section *section, struct ks_kmem_stats *stats,
 			enum ks_kmem_view view);
 
 const char *ks_allocator_name(enum ks_allocator allocator);

@@ -1,26 +1,30 @@
 #include "analysis/overview/overview.h"
 
+#include <ctype.h>
+
 #include "analysis/exits/exits.h"
-#include "analysis/overview/tenants.h"
 #include "analysis/overview/timeline.h"
 #include "analysis/vcpu/vcpu_report.h"
 #include "analysis/vcpu/vcpu_tracker.h"
 #include "base/text.h"
+#include "machine/sweep.h"
 
-/* Rows. With the flame graph, they come to some 4 MB at most. */
-#define MAX_VCPUS 2000
-#define MAX_THEFTS 1000
-#define MAX_EXIT_ROWS 1500
 #define MAX_TIMELINES 24
+
+struct running_analysis {
+	const struct ks_analysis *ops;
+	void *state;
+};
 
 struct ks_overview {
 	struct ks_session *session;
 	const struct ks_filter *filter;
-	const struct ks_attr *sampling, *exit_event;
-	/* These are NULL where the recording lacks their events. */
-	struct ks_exits *exits;
-	struct ks_vcpu_tracker *tracker;
+	KS_VEC(struct running_analysis) analyses;
+
 	struct ks_timeline timeline;
+	/* The timeline's sources. Each is NULL if the recording lacks its events. */
+	const struct ks_attr *sampling, *exit_event;
+	struct ks_vcpu_tracker *tracker; /* borrowed from its analysis */
 };
 
 /* The VM that a thread belongs to; NULL if the thread is not chosen. */
@@ -53,57 +57,14 @@ static void take_span(void *context, const struct ks_vcpu_span *span)
 		ks_timeline_add_span(&overview->timeline, vm, span);
 }
 
-static struct ks_exits *count_exits(struct ks_overview *overview)
+static void add_to_timeline(void *context, const struct ks_event *sample)
 {
-	const struct ks_exits_options options = {
-		.event = "vmexit",
-		.sort_key = "sample",
-		.by_vm = true,
-		.histogram = true,
-		.filter = overview->filter,
-	};
-	struct ks_exits *exits;
-	struct ks_error why;
+	struct ks_overview *overview = context;
 
-	if (!ks_exits_new(overview->session, &options, &exits, &why))
-		return exits;
-	ks_detail(overview->session->notes, "the page has no exits: %s", why.msg);
-	return NULL;
-}
-
-struct ks_overview *ks_overview_new(struct ks_session *session, const struct ks_filter *filter,
-				    const struct ks_attr *sampling)
-{
-	struct ks_overview *overview = KS_NEW(struct ks_overview);
-	const struct ks_kvm_arch *arch;
-	struct ks_error why;
-
-	*overview = (struct ks_overview){ session, filter, .sampling = sampling };
-	overview->exits = count_exits(overview);
-	if (overview->exits && !ks_kvm_arch_find(session->header->arch, &arch, &why)) {
-		const struct ks_kvm_rule *rule = ks_kvm_exit_rule(arch);
-
-		overview->exit_event =
-			ks_header_find_tracepoint(session->header, rule->system, rule->event);
-	}
-	if (ks_vcpu_tracker_new(session, filter, (struct ks_vcpu_sink){ take_span, overview },
-				&overview->tracker, &why))
-		ks_detail(session->notes, "the page has no vCPU time: %s", why.msg);
-	return overview;
-}
-
-void ks_overview_free(struct ks_overview *overview)
-{
-	if (!overview)
+	if (sample->type != PERF_RECORD_SAMPLE ||
+	    !ks_filter_takes_time(overview->filter, sample->time_ns))
 		return;
-	ks_exits_free(overview->exits);
-	ks_vcpu_tracker_free(overview->tracker);
-	ks_timeline_fini(&overview->timeline);
-	free(overview);
-}
 
-static void add_to_timeline(struct ks_overview *overview, const struct ks_event *sample)
-{
 	unsigned int mode = ks_event_cpumode(sample);
 	bool is_exit = sample->attr == overview->exit_event;
 	bool in_guest =
@@ -118,65 +79,65 @@ static void add_to_timeline(struct ks_overview *overview, const struct ks_event 
 				  is_exit ? KS_TALLY_EXITS : KS_TALLY_SAMPLES, sample->time_ns);
 }
 
-void ks_overview_add(struct ks_overview *overview, const struct ks_event *ev)
+static void *state_of(const struct ks_overview *overview, const struct ks_analysis *ops)
 {
-	if (ev->type == PERF_RECORD_SAMPLE && ks_filter_takes_time(overview->filter, ev->time_ns))
-		add_to_timeline(overview, ev);
-	if (overview->exits)
-		ks_exits_add(overview->exits, ev);
-	if (overview->tracker)
-		ks_vcpu_tracker_add(overview->tracker, ev);
+	KS_VEC_FOR_EACH(analysis, &overview->analyses)
+		if (analysis->ops == ops)
+			return analysis->state;
+	return NULL;
 }
 
-/* Keeps the rows of table @key that are highest in @column. */
-static void cut(const struct ks_overview *overview, struct ks_result *result, const char *key,
-		const char *column, size_t max_rows, const char *what)
+static void keep_timeline(void *overview, struct ks_sweep *sweep)
 {
-	KS_VEC_FOR_EACH(item, &ks_result_top(result)->tables) {
-		struct ks_table *table = *item;
+	KS_VEC_FOR_EACH(series, &((struct ks_overview *)overview)->timeline.series)
+		ks_sweep_keep_machine(sweep, ks_timeline_series_vm(*series));
+}
 
-		if (ks_text_compare(table->key, key) || table->rows.len <= max_rows)
+struct ks_overview *ks_overview_new(struct ks_session *session, const struct ks_filter *filter,
+				    const struct ks_attr *sampling)
+{
+	struct ks_overview *overview = KS_NEW(struct ks_overview);
+	const struct ks_kvm_arch *arch;
+	struct ks_observer observer;
+	struct ks_error why;
+
+	*overview = (struct ks_overview){ session, filter, .sampling = sampling };
+	ks_session_observe(session, (struct ks_observer){ add_to_timeline, keep_timeline,
+							  .context = overview });
+	for (const struct ks_analysis *const *row = ks_analyses; *row; row++) {
+		if ((*row)->open(session, filter, &observer, &why)) {
+			ks_detail(session->notes, "the page has no %s: %s", (*row)->subject,
+				  why.msg);
 			continue;
-		if (what)
-			ks_warn(overview->session->notes,
-				"the page holds the %zu %s, of %zu; choose fewer VMs with --vm",
-				max_rows, what, table->rows.len);
-		ks_table_sort(table, (size_t)ks_table_find_column(table, column), true);
-		table->rows.len = max_rows;
+		}
+		ks_session_observe(session, observer);
+		KS_VEC_PUSH(&overview->analyses,
+			    (struct running_analysis){ *row, observer.context });
 	}
+
+	if (state_of(overview, &ks_exits_analysis) &&
+	    !ks_kvm_arch_find(session->header->arch, &arch, &why)) {
+		const struct ks_kvm_rule *rule = ks_kvm_exit_rule(arch);
+
+		overview->exit_event =
+			ks_header_find_tracepoint(session->header, rule->system, rule->event);
+	}
+	overview->tracker = state_of(overview, &ks_vcpu_analysis);
+	if (overview->tracker)
+		ks_vcpu_tracker_set_sink(overview->tracker,
+					 (struct ks_vcpu_sink){ take_span, overview });
+	return overview;
 }
 
-static struct ks_result *budget_result(const struct ks_overview *overview)
+void ks_overview_free(struct ks_overview *overview)
 {
-	struct ks_budget *budget = ks_vcpu_tracker_budget(overview->tracker);
-
-	ks_vcpu_tracker_finish(overview->tracker);
-	if (chooses_vms(overview))
-		ks_budget_hide_other_tenants(budget, overview->session->machines);
-
-	const struct ks_vcpu_report report = { budget, .selection = "" };
-	struct ks_result *result = ks_vcpu_result(&report, &KS_WHOLE_SCOPE(KS_LEVEL_VCPUS));
-
-	cut(overview, result, "vcpus", "steal_ns", MAX_VCPUS, "vCPUs with the most steal");
-	cut(overview, result, "steal", "time_ns", MAX_THEFTS,
-	    "largest pairs of victim and culprit");
-	cut(overview, result, "vms", "steal_ns", 0, NULL);
-	return result;
-}
-
-static void add_exits(const struct ks_overview *overview, struct ks_page *page)
-{
-	const struct ks_exit_view *by_vm;
-	const struct ks_exit_table *table = ks_exits_finish(overview->exits, &by_vm);
-	struct ks_exit_view summed = *by_vm;
-
-	summed.by_vm = false;
-	page->parts[KS_PAGE_EXITS] = ks_exit_table_result(table, &summed);
-	page->parts[KS_PAGE_EXITS_BY_VM] = ks_exit_table_result(table, by_vm);
-	cut(overview, page->parts[KS_PAGE_EXITS], "rows", "count", MAX_EXIT_ROWS / 5,
-	    "most frequent exit reasons");
-	cut(overview, page->parts[KS_PAGE_EXITS_BY_VM], "rows", "count", MAX_EXIT_ROWS,
-	    "most frequent pairs of VM and exit reason");
+	if (!overview)
+		return;
+	KS_VEC_FOR_EACH(analysis, &overview->analyses)
+		analysis->ops->free(analysis->state);
+	free(overview->analyses.items);
+	ks_timeline_fini(&overview->timeline);
+	free(overview);
 }
 
 static void list_vms(const struct ks_overview *overview, struct ks_section *about)
@@ -198,13 +159,10 @@ static void list_vms(const struct ks_overview *overview, struct ks_section *abou
 	}
 }
 
-static struct ks_result *about_result(const struct ks_overview *overview,
-				      const struct ks_page *page)
+static void describe_recording(const struct ks_overview *overview, struct ks_section *top)
 {
 	const struct ks_header *header = overview->session->header;
 	const char *path = ks_recording_name(overview->session->recording);
-	struct ks_result *result = ks_result_new();
-	struct ks_section *top = ks_result_top(result);
 
 	ks_section_fact(top, "recording", NULL, KS_TEXT,
 			ks_text(*ks_base_name(path) ? ks_base_name(path) : path));
@@ -214,34 +172,49 @@ static struct ks_result *about_result(const struct ks_overview *overview,
 	ks_section_fact(top, "duration_ns", NULL, KS_NS,
 			ks_number(overview->timeline.end_ns - overview->timeline.start_ns));
 	list_vms(overview, top);
-	for (size_t part = KS_PAGE_BUDGET; part <= KS_PAGE_EXITS; part++) {
-		if (!page->parts[part])
-			continue;
-		KS_VEC_FOR_EACH(finding, &page->parts[part]->findings)
-			ks_result_finding(result, "%s", *finding);
-	}
-	return result;
 }
 
 void ks_overview_finish(struct ks_overview *overview, struct ks_page *page)
 {
-	if (overview->tracker)
-		page->parts[KS_PAGE_BUDGET] = budget_result(overview);
-	if (overview->exits)
-		add_exits(overview, page);
-	page->parts[KS_PAGE_TIMELINE] =
+	page->about = ks_result_new();
+	/* A page has room for few findings, so the most general analysis goes first. */
+	for (size_t i = overview->analyses.len; i--;) {
+		const struct running_analysis *analysis = &overview->analyses.items[i];
+		size_t first = page->parts.len;
+
+		analysis->ops->report(analysis->state, overview->session, page);
+		KS_VEC_FOR_EACH(finding, &page->parts.items[first].result->findings)
+			ks_result_finding(page->about, "%s", *finding);
+	}
+	page->timeline =
 		ks_timeline_result(&overview->timeline, overview->session->machines, MAX_TIMELINES);
-	page->parts[KS_PAGE_ABOUT] = about_result(overview, page);
+	describe_recording(overview, ks_result_top(page->about));
 }
 
+static bool has_word(const char *text, const char *word)
+{
+	for (const char *at = text; (at = strstr(at, word)); at++)
+		if ((at == text || !isalnum((unsigned char)at[-1])) &&
+		    !isalnum((unsigned char)at[strlen(word)]))
+			return true;
+	return false;
+}
+
+/* Whether @text holds "VM NAME", or the pid, of a VM that was not chosen. */
 static bool mentions_other_tenant(const struct ks_overview *overview, const char *text)
 {
 	struct ks_machines *machines = overview->session->machines;
 
-	KS_VEC_FOR_EACH(vm, &machines->all)
-		if ((*vm)->pid > 0 && !ks_timeline_has_vm(&overview->timeline, *vm) &&
-		    ks_text_mentions_vm(text, machines, *vm))
+	KS_VEC_FOR_EACH(vm, &machines->all) {
+		if ((*vm)->pid <= 0 || ks_timeline_has_vm(&overview->timeline, *vm))
+			continue;
+
+		KS_AUTO_FREE char *name = ks_format("VM %s", ks_machine_name(machines, *vm));
+		KS_AUTO_FREE char *pid = ks_format("%d", (*vm)->pid);
+
+		if (has_word(text, name) || has_word(text, pid))
 			return true;
+	}
 	return false;
 }
 
@@ -250,5 +223,5 @@ void ks_overview_add_warnings(const struct ks_overview *overview, struct ks_page
 	KS_VEC_FOR_EACH(note, &overview->session->notes->list)
 		if (note->level == KS_NOTE_WARNING &&
 		    !(chooses_vms(overview) && mentions_other_tenant(overview, note->text)))
-			KS_VEC_PUSH(&page->parts[KS_PAGE_ABOUT]->warnings, note->text);
+			KS_VEC_PUSH(&page->about->warnings, note->text);
 }

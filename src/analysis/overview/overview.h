@@ -1,6 +1,5 @@
 /* overview.h - runs, in one pass, every analysis that a recording has the events for. */
 #pragma once
-#include "machine/filter.h"
 #include "machine/session.h"
 #include "result/page.h"
 
@@ -11,9 +10,6 @@ struct ks_overview *ks_overview_new(struct ks_session *session, const struct ks_
 				    const struct ks_attr *sampling);
 void ks_overview_free(struct ks_overview *overview);
 KS_DEFINE_AUTO(ks_overview)
-
-/* Takes every event of the session. */
-void ks_overview_add(struct ks_overview *overview, const struct ks_event *ev);
 
 /*
  * After the last event. It fills all of @page but its stacks and its warnings. The longest

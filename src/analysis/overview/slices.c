@@ -1,20 +1,20 @@
 #include "analysis/overview/slices.h"
 
-#include "analysis/overview/tenants.h"
+#include "analysis/vcpu/tenants.h"
 #include "analysis/vcpu/vcpu_tracker.h"
 #include "kvm/exits/key_names.h"
 #include "kvm/exits/pairing.h"
 #include "machine/vm_names.h"
 
-#define MAX_HELD_THEFTS 65536
+#define MAX_HELD_STEALS 65536
 /* No pid has more bits. */
 #define PID_BITS 22
 
 /* A slice of steal. It is held back, since only later events may show its culprit to be a VMM. */
-struct theft {
+struct steal {
 	struct ks_slice slice;
 	struct ks_host_task culprit;
-	const struct ks_vcpu_account *rival; /* NULL if the culprit is no vCPU */
+	const struct ks_vcpu_account *culprit_vcpu; /* NULL if the culprit is no vCPU */
 };
 
 struct ks_slices {
@@ -31,7 +31,7 @@ struct ks_slices {
 
 	KS_VEC(const struct ks_thread *) threads; /* those with a slice */
 	struct ks_map seen;
-	KS_VEC(struct theft) thefts;
+	KS_VEC(struct steal) steals;
 	struct ks_vm_labels labels;
 	struct ks_buf text;
 };
@@ -104,41 +104,41 @@ static void take_exit(void *context, const struct ks_interval *interval)
 }
 
 static const char *name_culprit(struct ks_slices *slices, const struct ks_tenants *tenants,
-				const struct theft *theft)
+				const struct steal *steal)
 {
-	const struct ks_vcpu_account *rival = theft->rival;
+	const struct ks_vcpu_account *culprit_vcpu = steal->culprit_vcpu;
 
-	if (!theft->culprit.tid)
+	if (!steal->culprit.tid)
 		return "idle CPU";
 	if (ks_vcpu_tracker_chooses_vms(slices->tracker) &&
-	    ks_is_other_tenant(tenants, &theft->culprit))
+	    ks_is_other_tenant(tenants, &steal->culprit))
 		return KS_ANOTHER_VM_NAME;
 	slices->text.len = 0;
-	if (rival && rival->vcpu >= 0) {
-		struct ks_vm_id vm = { rival->vm, .pid = rival->vm_pid };
+	if (culprit_vcpu && culprit_vcpu->vcpu >= 0) {
+		struct ks_vm_id vm = { culprit_vcpu->vm, .pid = culprit_vcpu->vm_pid };
 
 		ks_buf_format(&slices->text, "%s vCPU %d",
-			      ks_vm_labels_get(&slices->labels, vm).label, rival->vcpu);
+			      ks_vm_labels_get(&slices->labels, vm).label, culprit_vcpu->vcpu);
 	} else {
-		ks_buf_format(&slices->text, "%s (%d)", theft->culprit.comm, theft->culprit.tid);
+		ks_buf_format(&slices->text, "%s (%d)", steal->culprit.comm, steal->culprit.tid);
 	}
 	return ks_buf_text(&slices->text);
 }
 
-static void release_thefts(struct ks_slices *slices)
+static void flush_steals(struct ks_slices *slices)
 {
 	struct ks_machines *machines = slices->session->machines;
 	KS_SCOPED(ks_tenants) tenants = { 0 };
 
-	if (!slices->thefts.len)
+	if (!slices->steals.len)
 		return;
 	ks_tenants_init(&tenants, machines, ks_vcpu_tracker_budget(slices->tracker));
 	ks_vm_labels_add_machines(&slices->labels, machines);
-	KS_VEC_FOR_EACH(theft, &slices->thefts) {
-		theft->slice.culprit = name_culprit(slices, &tenants, theft);
-		slices->sink.slice(slices->sink.context, &theft->slice);
+	KS_VEC_FOR_EACH(steal, &slices->steals) {
+		steal->slice.culprit = name_culprit(slices, &tenants, steal);
+		slices->sink.slice(slices->sink.context, &steal->slice);
 	}
-	slices->thefts.len = 0;
+	slices->steals.len = 0;
 }
 
 /* Time in the guest has its slices already, and what is left bare in an exit is KVM's. */
@@ -155,12 +155,12 @@ static void take_span(void *context, const struct ks_vcpu_span *span)
 	    span->part == KS_PART_UNKNOWN || !place(slices, &slice, account->vcpu))
 		return;
 	if (span->culprit)
-		KS_VEC_PUSH(&slices->thefts,
-			    (struct theft){ slice, *span->culprit, span->culprit_account });
+		KS_VEC_PUSH(&slices->steals,
+			    (struct steal){ slice, *span->culprit, span->culprit_account });
 	else
 		slices->sink.slice(slices->sink.context, &slice);
-	if (slices->thefts.len == MAX_HELD_THEFTS)
-		release_thefts(slices);
+	if (slices->steals.len == MAX_HELD_STEALS)
+		flush_steals(slices);
 }
 
 static int pair_runs(struct ks_slices *slices, const struct ks_kvm_arch *arch, struct ks_error *err)
@@ -210,7 +210,7 @@ void ks_slices_free(struct ks_slices *slices)
 	ks_map_fini(&slices->seen);
 	ks_buf_fini(&slices->text);
 	ks_vm_labels_fini(&slices->labels);
-	free(slices->thefts.items);
+	free(slices->steals.items);
 	free(slices->threads.items);
 	free(slices);
 }
@@ -220,7 +220,7 @@ void ks_slices_add(struct ks_slices *slices, const struct ks_event *ev)
 	ks_pairing_add(slices->runs, ev);
 	ks_pairing_add(slices->exits, ev);
 	if (slices->tracker)
-		ks_vcpu_tracker_add(slices->tracker, ev);
+		ks_vcpu_tracker_observer(slices->tracker).on_event(slices->tracker, ev);
 }
 
 void ks_slices_finish(struct ks_slices *slices)
@@ -231,7 +231,7 @@ void ks_slices_finish(struct ks_slices *slices)
 	ks_pairing_finish(slices->exits);
 	if (slices->tracker)
 		ks_vcpu_tracker_finish(slices->tracker);
-	release_thefts(slices);
+	flush_steals(slices);
 	if (!slices->threads.len)
 		ks_warn(slices->session->notes,
 			"no vCPU ran within the selection; `kvmscope stat report --by vcpu` shows "

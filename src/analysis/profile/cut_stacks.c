@@ -90,7 +90,7 @@ bool ks_stack_is_cut(struct ks_cut_stacks *cuts, const struct ks_profile_entry *
 	size_t depth, count = 0;
 	const uint32_t *frames = ks_profile_stack_numbers(cuts->profile, entry, &depth);
 
-	if (!depth || !(entry->who->attr->perf.sample_type & PERF_SAMPLE_CALLCHAIN))
+	if (!depth || !(entry->ctx->attr->perf.sample_type & PERF_SAMPLE_CALLCHAIN))
 		return false;
 
 	const uint32_t *outermost = &frames[depth - 1];
@@ -110,5 +110,5 @@ bool ks_stack_is_cut(struct ks_cut_stacks *cuts, const struct ks_profile_entry *
 		return !looks_whole(kind_of(cuts, outermost[0]), kind_of(cuts, outermost[-1]),
 				    count);
 	/* Neither a kernel without symbols nor a chain that is to have no user part gives doubt. */
-	return kinds & NAMED && !wants_only_kernel(&entry->who->attr->perf);
+	return kinds & NAMED && !wants_only_kernel(&entry->ctx->attr->perf);
 }

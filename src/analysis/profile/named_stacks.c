@@ -36,21 +36,21 @@ static uint32_t name_frame(struct naming *naming, const struct ks_frame *frame)
 	};
 	struct ks_name name = ks_place_name(naming->machines, frame->place);
 	bool in_file = frame->place.dso && frame->place.dso->kind == KS_DSO_FILE && name.dso;
-	KS_AUTO_FREE char *stand_in = NULL;
+	KS_AUTO_FREE char *fallback = NULL;
 
 	if (!name.symbol && in_file)
-		stand_in = ks_format("%s+0x%" PRIx64, name.dso, frame->place.address);
+		fallback = ks_format("%s+0x%" PRIx64, name.dso, frame->place.address);
 	else if (!name.symbol)
-		stand_in = ks_format("0x%" PRIx64, frame->ip);
+		fallback = ks_format("0x%" PRIx64, frame->ip);
 	return ks_stacks_function(
 		naming->stacks,
-		(struct ks_routine){ name.symbol ?: stand_in, name.dso, sides[frame->mode] });
+		(struct ks_routine){ name.symbol ?: fallback, name.dso, sides[frame->mode] });
 }
 
 static void add_entry(struct naming *naming, const struct ks_profile_entry *entry)
 {
-	const struct ks_who *who = entry->who;
-	const struct ks_machine *vm = ks_who_vm(who);
+	const struct ks_exec_context *ctx = entry->ctx;
+	const struct ks_machine *vm = ks_exec_context_vm(ctx);
 	size_t depth;
 	const uint32_t *frames = ks_profile_stack_numbers(naming->profile, entry, &depth);
 
@@ -73,8 +73,8 @@ static void add_entry(struct naming *naming, const struct ks_profile_entry *entr
 	const struct ks_stack stack = {
 		.runner = { vm ? ks_machine_name(naming->machines, vm) : NULL,
 			    vm ? ks_machine_label(&naming->labels, naming->machines, vm) : NULL,
-			    who->comm, who->guest_comm, vm ? vm->pid : -1, who->vcpu,
-			    who->guest_pid },
+			    ctx->comm, ctx->guest_comm, vm ? vm->pid : -1, ctx->vcpu,
+			    ctx->guest_pid },
 		.functions = naming->functions.items,
 		.depth = naming->functions.len,
 		.samples = entry->samples,
@@ -106,7 +106,7 @@ struct ks_stacks *ks_named_stacks(const struct ks_profile *profile, const struct
 	naming.stacks->cycle_khz = ks_attr_counts_cycles(event) ? ks_profile_cycle_khz(profile) : 0;
 	ks_profile_load_symbols(profile, host, guest);
 	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile))
-		if (entry->who->attr == event && (entry->who->guest ? guest : host) &&
+		if (entry->ctx->attr == event && (entry->ctx->guest ? guest : host) &&
 		    ks_profile_takes(profile, entry))
 			add_entry(&naming, entry);
 	free(naming.functions.items);

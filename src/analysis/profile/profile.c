@@ -4,10 +4,10 @@
 
 #include "analysis/profile/cycle_rate.h"
 
-#define SHORTCUT_BITS 14
+#define CACHE_BITS 14
 /* A live host's records end an era so often that more would only fill memory. */
-#define LIVE_SHORTCUT_BITS 8
-#define MAX_TRACED 32
+#define LIVE_CACHE_BITS 8
+#define MAX_PENDING 32
 
 struct slot {
 	uint32_t hash;
@@ -18,7 +18,7 @@ struct slot {
  * Code that is hot is sampled at the same addresses over and over. Until a record changes the
  * machines, such a sample goes where the last one like it went, and is not traced again.
  */
-struct shortcut {
+struct cached_sample {
 	uint64_t ip, task;
 	uint64_t stamp; /* era, event and mode */
 	uint64_t rest;	/* the CPU and a digest of the call chain, where those matter */
@@ -26,12 +26,12 @@ struct shortcut {
 };
 
 /* A sample whose entry is yet to be found. A large host's entries are in no cache. */
-struct traced {
+struct pending_sample {
 	struct ks_profile_entry key;
 	uint64_t period;
 	uint32_t hash;
-	bool is_repeatable;
-	struct shortcut shortcut;
+	bool is_cacheable;
+	struct cached_sample cached;
 };
 
 struct ks_profile {
@@ -43,9 +43,9 @@ struct ks_profile {
 	struct ks_profile_entries entries;
 	struct slot *slots;
 	size_t slot_count;
-	struct ks_whos whos;
-	struct traced traced[MAX_TRACED];
-	size_t traced_count;
+	struct ks_exec_contexts contexts;
+	struct pending_sample pending[MAX_PENDING];
+	size_t pending_count;
 
 	struct ks_interner frames, stack_digests;
 	KS_VEC(struct ks_interned) stacks; /* arrays of frame numbers */
@@ -53,28 +53,28 @@ struct ks_profile {
 	struct ks_frame *scratch;
 	struct ks_cycle_rate cycle_rate;
 
-	unsigned int shortcut_shift;
-	struct shortcut shortcuts[];
+	unsigned int cache_shift;
+	struct cached_sample cache[];
 };
 
 struct ks_profile *ks_profile_new(struct ks_session *session, const struct ks_filter *filter,
 				  unsigned int details)
 {
-	unsigned int bits =
-		ks_recording_is_live(session->recording) ? LIVE_SHORTCUT_BITS : SHORTCUT_BITS;
+	unsigned int bits = ks_recording_is_live(session->recording) ? LIVE_CACHE_BITS : CACHE_BITS;
 	struct ks_profile *profile =
-		ks_calloc(1, sizeof(*profile) + (sizeof(*profile->shortcuts) << bits));
+		ks_calloc(1, sizeof(*profile) + (sizeof(*profile->cache) << bits));
 
 	details |= (filter->comms.len ? KS_BY_COMM | KS_BY_GUEST_TASK : 0) |
 		   (ks_filter_selects_code(filter) ? KS_BY_PLACE : 0);
-	profile->shortcut_shift = 64 - bits;
+	profile->cache_shift = 64 - bits;
 	ks_session_choose_vms(session, filter);
 	profile->session = session;
 	profile->filter = filter;
 	profile->details = details;
 	profile->is_plain = !(details & KS_BY_STACK) && !filter->time.from_ns &&
 			    !filter->time.to_ns && !filter->cpus.len;
-	profile->whos = (struct ks_whos){ session->machines, filter, details, .era = 1 };
+	profile->contexts =
+		(struct ks_exec_contexts){ session->machines, filter, details, .generation = 1 };
 	if (details & KS_BY_STACK)
 		profile->scratch = ks_calloc(KS_MAX_STACK_DEPTH, sizeof(*profile->scratch));
 	return profile;
@@ -84,20 +84,11 @@ void ks_profile_reset(struct ks_profile *profile)
 {
 	profile->entries.len = profile->stacks.len = profile->slot_count = 0;
 	free(KS_TAKE(profile->slots));
-	ks_whos_fini(&profile->whos);
+	ks_exec_contexts_fini(&profile->contexts);
 	ks_interner_fini(&profile->frames);
 	ks_interner_fini(&profile->stack_digests);
 	ks_cycle_rate_fini(&profile->cycle_rate);
 	ks_arena_fini(&profile->arena);
-}
-
-void ks_profile_keep(struct ks_profile *profile, struct ks_sweep *sweep)
-{
-	ks_whos_keep(&profile->whos, sweep);
-	KS_VEC_FOR_EACH(entry, &profile->entries)
-		ks_sweep_keep_dso(sweep, entry->place.dso);
-	for (uint32_t number = 0; number < ks_profile_frame_count(profile); number++)
-		ks_sweep_keep_dso(sweep, ks_profile_frame(profile, number)->place.dso);
 }
 
 void ks_profile_free(struct ks_profile *profile)
@@ -133,7 +124,7 @@ static KS_NOINLINE void grow_slots(struct ks_profile *profile)
 static uint32_t hash_of(const struct ks_profile_entry *key)
 {
 	return (uint32_t)ks_hash_pair(key->place.address + ((uint64_t)key->stack << 32),
-				      (uintptr_t)key->who + ((uintptr_t)key->place.dso << 17));
+				      (uintptr_t)key->ctx + ((uintptr_t)key->place.dso << 17));
 }
 
 static struct slot *slot_at(const struct ks_profile *profile, size_t at)
@@ -155,7 +146,7 @@ static uint32_t find_entry(struct ks_profile *profile, const struct ks_profile_e
 
 		struct ks_profile_entry *entry = &profile->entries.items[slot->index_plus_1 - 1];
 
-		if (slot->hash == hash && entry->who == key->who && entry->stack == key->stack &&
+		if (slot->hash == hash && entry->ctx == key->ctx && entry->stack == key->stack &&
 		    entry->place.dso == key->place.dso &&
 		    entry->place.address == key->place.address)
 			return slot->index_plus_1 - 1;
@@ -183,26 +174,27 @@ static uint32_t find_stack(struct ks_profile *profile, const struct ks_event *ev
 	return stack;
 }
 
-static inline struct shortcut shortcut_key(const struct ks_profile *profile,
-					   const struct ks_event *ev, uint64_t chain_digest)
+static inline struct cached_sample cache_key(const struct ks_profile *profile,
+					     const struct ks_event *ev, uint64_t chain_digest)
 {
-	return (struct shortcut){
+	return (struct cached_sample){
 		.ip = ev->sample.ip,
 		.task = ks_key_of_pair((uint32_t)ev->tid, (uint32_t)ev->pid),
-		.stamp = (profile->whos.era * KS_MAX_ATTRS + ev->attr->index) << 3 |
+		.stamp = (profile->contexts.generation * KS_MAX_ATTRS + ev->attr->index) << 3 |
 			 ks_event_cpumode(ev),
 		.rest = chain_digest + (profile->details & KS_BY_CPU ? (uint32_t)ev->cpu : 0),
 	};
 }
 
-static inline struct shortcut *shortcut_for(struct ks_profile *profile, const struct shortcut *key)
+static inline struct cached_sample *cache_slot(struct ks_profile *profile,
+					       const struct cached_sample *key)
 {
-	return &profile->shortcuts[(key->ip ^ key->task ^ key->rest) * 0x9e3779b97f4a7c15 >>
-				   profile->shortcut_shift];
+	return &profile->cache[(key->ip ^ key->task ^ key->rest) * 0x9e3779b97f4a7c15 >>
+			       profile->cache_shift];
 }
 
 /* Whether all that decided this sample's entry is in its shortcut's key. */
-static bool is_repeatable(const struct ks_event *ev, const struct ks_origin *origin)
+static bool is_cacheable(const struct ks_event *ev, const struct ks_origin *origin)
 {
 	/* Later samples may show that this guest is a 64-bit Linux, where that is user code. */
 	bool mode_in_doubt =
@@ -221,71 +213,72 @@ static inline void count(struct ks_profile *profile, uint32_t entry, uint64_t pe
 }
 
 /* Asks for all the slots, and then for all the entries, so that their cache misses overlap. */
-static KS_NOINLINE void count_traced(struct ks_profile *profile)
+static KS_NOINLINE void flush_pending(struct ks_profile *profile)
 {
-	struct traced *const first = profile->traced, *const end = first + profile->traced_count;
+	struct pending_sample *const first = profile->pending, *const end = first +
+									    profile->pending_count;
 
-	if (2 * (profile->entries.len + MAX_TRACED) > profile->slot_count)
+	if (2 * (profile->entries.len + MAX_PENDING) > profile->slot_count)
 		grow_slots(profile);
-	for (const struct traced *traced = first; traced < end; traced++)
-		__builtin_prefetch(slot_at(profile, traced->hash));
-	for (const struct traced *traced = first; traced < end; traced++) {
-		uint32_t index_plus_1 = slot_at(profile, traced->hash)->index_plus_1;
+	for (const struct pending_sample *pending = first; pending < end; pending++)
+		__builtin_prefetch(slot_at(profile, pending->hash));
+	for (const struct pending_sample *pending = first; pending < end; pending++) {
+		uint32_t index_plus_1 = slot_at(profile, pending->hash)->index_plus_1;
 
 		if (index_plus_1) {
 			__builtin_prefetch(&profile->entries.items[index_plus_1 - 1]);
 			__builtin_prefetch(&profile->entries.items[index_plus_1 - 1].period);
 		}
 	}
-	for (struct traced *traced = first; traced < end; traced++) {
-		traced->shortcut.entry = find_entry(profile, &traced->key, traced->hash);
-		count(profile, traced->shortcut.entry, traced->period);
-		if (traced->is_repeatable)
-			*shortcut_for(profile, &traced->shortcut) = traced->shortcut;
+	for (struct pending_sample *pending = first; pending < end; pending++) {
+		pending->cached.entry = find_entry(profile, &pending->key, pending->hash);
+		count(profile, pending->cached.entry, pending->period);
+		if (pending->is_cacheable)
+			*cache_slot(profile, &pending->cached) = pending->cached;
 	}
-	profile->traced_count = 0;
+	profile->pending_count = 0;
 }
 
-static KS_NOINLINE void trace(struct ks_profile *profile, const struct ks_event *ev,
-			      uint64_t chain_digest)
+static KS_NOINLINE void resolve_sample(struct ks_profile *profile, const struct ks_event *ev,
+				       uint64_t chain_digest)
 {
 	struct ks_origin origin;
 
 	ks_origin_of_sample(profile->session->machines, ev, &origin);
 
-	struct traced *traced = &profile->traced[profile->traced_count];
-	struct ks_profile_entry *key = &traced->key;
+	struct pending_sample *pending = &profile->pending[profile->pending_count];
+	struct ks_profile_entry *key = &pending->key;
 
-	key->who = ks_whos_find(&profile->whos, ev, &origin);
-	if (!key->who)
+	key->ctx = ks_exec_context_of(&profile->contexts, ev, &origin);
+	if (!key->ctx)
 		return;
 	if (profile->details & KS_BY_PLACE)
 		key->place = origin.frame.place;
 	if (profile->details & KS_BY_STACK)
 		key->stack = find_stack(profile, ev, &origin);
-	traced->period = ev->sample.period;
-	traced->hash = hash_of(key);
-	traced->is_repeatable = is_repeatable(ev, &origin);
-	traced->shortcut = shortcut_key(profile, ev, chain_digest);
-	if (++profile->traced_count == MAX_TRACED)
-		count_traced(profile);
+	pending->period = ev->sample.period;
+	pending->hash = hash_of(key);
+	pending->is_cacheable = is_cacheable(ev, &origin);
+	pending->cached = cache_key(profile, ev, chain_digest);
+	if (++profile->pending_count == MAX_PENDING)
+		flush_pending(profile);
 }
 
 static KS_ALWAYS_INLINE void add_sample(struct ks_profile *profile, const struct ks_event *ev,
 					uint64_t chain_digest)
 {
-	struct shortcut key = shortcut_key(profile, ev, chain_digest);
-	const struct shortcut *known = shortcut_for(profile, &key);
+	struct cached_sample key = cache_key(profile, ev, chain_digest);
+	const struct cached_sample *known = cache_slot(profile, &key);
 
 	if (known->ip == key.ip && known->task == key.task && known->stamp == key.stamp &&
 	    known->rest == key.rest)
 		count(profile, known->entry, ev->sample.period);
 	else
-		trace(profile, ev, chain_digest);
+		resolve_sample(profile, ev, chain_digest);
 }
 
 /* Apart, so that the plain case needs no stack frame. */
-static KS_NOINLINE void add_sample_with_care(struct ks_profile *profile, const struct ks_event *ev)
+static KS_NOINLINE void add_sample_slow(struct ks_profile *profile, const struct ks_event *ev)
 {
 	struct ks_span chain = ev->sample.callchain;
 
@@ -300,27 +293,47 @@ static KS_NOINLINE void add_sample_with_care(struct ks_profile *profile, const s
 static KS_ALWAYS_INLINE void add_event(struct ks_profile *profile, const struct ks_event *ev)
 {
 	if (KS_UNLIKELY(ev->type != PERF_RECORD_SAMPLE))
-		profile->whos.era += ev->type != KS_RECORD_FINISHED_ROUND;
+		profile->contexts.generation += ev->type != KS_RECORD_FINISHED_ROUND;
 	else if (profile->is_plain)
 		add_sample(profile, ev, 0);
 	else
-		add_sample_with_care(profile, ev);
+		add_sample_slow(profile, ev);
 }
 
-void ks_profile_add(struct ks_profile *profile, const struct ks_event *ev)
+void ks_profile_add(void *context, const struct ks_event *ev)
 {
+	struct ks_profile *profile = context;
+
 	add_event(profile, ev);
-	if (profile->traced_count)
-		count_traced(profile);
+	if (profile->pending_count)
+		flush_pending(profile);
 }
 
-void ks_profile_read(struct ks_profile *profile)
+static void read_all(void *context)
 {
+	struct ks_profile *profile = context;
+
 	for (const struct ks_event *ev; (ev = ks_session_next(profile->session));)
 		add_event(profile, ev);
-	count_traced(profile);
+	flush_pending(profile);
 	/* Symbols and rows come next, and can have that memory. */
 	ks_recording_trim(profile->session->recording);
+}
+
+void ks_profile_keep(void *context, struct ks_sweep *sweep)
+{
+	struct ks_profile *profile = context;
+
+	ks_exec_contexts_keep(&profile->contexts, sweep);
+	KS_VEC_FOR_EACH(entry, &profile->entries)
+		ks_sweep_keep_dso(sweep, entry->place.dso);
+	for (uint32_t number = 0; number < ks_profile_frame_count(profile); number++)
+		ks_sweep_keep_dso(sweep, ks_profile_frame(profile, number)->place.dso);
+}
+
+struct ks_observer ks_profile_observer(struct ks_profile *profile)
+{
+	return (struct ks_observer){ ks_profile_add, ks_profile_keep, profile, read_all };
 }
 
 const struct ks_profile_entries *ks_profile_entries(const struct ks_profile *profile)
@@ -330,7 +343,7 @@ const struct ks_profile_entries *ks_profile_entries(const struct ks_profile *pro
 
 bool ks_profile_takes(const struct ks_profile *profile, const struct ks_profile_entry *entry)
 {
-	if (!ks_filter_takes_comm(profile->filter, entry->who->comm, entry->who->guest_comm))
+	if (!ks_filter_takes_comm(profile->filter, entry->ctx->comm, entry->ctx->guest_comm))
 		return false;
 	if (!ks_filter_selects_code(profile->filter))
 		return true;
@@ -366,9 +379,9 @@ uint64_t ks_profile_cycle_khz(const struct ks_profile *profile)
 	return ks_cycle_rate_khz(&profile->cycle_rate);
 }
 
-size_t ks_profile_who_count(const struct ks_profile *profile)
+size_t ks_profile_context_count(const struct ks_profile *profile)
 {
-	return profile->whos.list.len;
+	return profile->contexts.list.len;
 }
 
 struct wanted_dsos {
@@ -392,7 +405,7 @@ void ks_profile_load_symbols(const struct ks_profile *profile, bool host, bool g
 	struct wanted_dsos wanted = { 0 };
 
 	KS_VEC_FOR_EACH(entry, &profile->entries)
-		if (entry->who->guest ? guest : host)
+		if (entry->ctx->guest ? guest : host)
 			want(&wanted, machines, entry->place);
 	for (uint32_t number = 0; number < ks_profile_frame_count(profile); number++) {
 		const struct ks_frame *frame = ks_profile_frame(profile, number);
@@ -413,19 +426,4 @@ struct ks_session *ks_profile_session(const struct ks_profile *profile)
 const struct ks_filter *ks_profile_filter(const struct ks_profile *profile)
 {
 	return profile->filter;
-}
-
-static void on_event(void *profile, const struct ks_event *ev)
-{
-	ks_profile_add(profile, ev);
-}
-
-static void on_sweep(void *profile, struct ks_sweep *sweep)
-{
-	ks_profile_keep(profile, sweep);
-}
-
-struct ks_observer ks_profile_observer(struct ks_profile *profile)
-{
-	return (struct ks_observer){ on_event, on_sweep, .context = profile };
 }

@@ -3,12 +3,12 @@
  * once for each distinct place. Reports and exports are all made from its entries.
  */
 #pragma once
-#include "analysis/profile/whos.h"
+#include "analysis/profile/exec_context.h"
 #include "machine/session.h"
 #include "machine/sweep.h"
 
 struct ks_profile_entry {
-	const struct ks_who *who;
+	const struct ks_exec_context *ctx;
 	struct ks_place place;
 	uint32_t stack; /* for ks_profile_stack_numbers() */
 	uint64_t samples, period;
@@ -30,16 +30,13 @@ struct ks_profile *ks_profile_new(struct ks_session *session, const struct ks_fi
 void ks_profile_free(struct ks_profile *profile);
 KS_DEFINE_AUTO(ks_profile)
 
-/* Takes every event of the session. */
-void ks_profile_add(struct ks_profile *profile, const struct ks_event *ev);
-/* Takes all that are left of them, and is faster. */
-void ks_profile_read(struct ks_profile *profile);
+struct ks_observer ks_profile_observer(struct ks_profile *profile);
+/* The observer's two functions, for an owner that passes on only some of the samples. */
+void ks_profile_add(void *profile, const struct ks_event *ev);
+void ks_profile_keep(void *profile, struct ks_sweep *sweep);
 
 /* Forgets all samples so far. */
 void ks_profile_reset(struct ks_profile *profile);
-
-/* Names all that its entries point to. */
-void ks_profile_keep(struct ks_profile *profile, struct ks_sweep *sweep);
 
 /* In the order of their first samples; valid until the next sample is added. */
 const struct ks_profile_entries *ks_profile_entries(const struct ks_profile *profile);
@@ -59,12 +56,10 @@ size_t ks_profile_frame_count(const struct ks_profile *profile);
 /* How fast the events that count cycles did so while they ran; 0 if unknown. */
 uint64_t ks_profile_cycle_khz(const struct ks_profile *profile);
 
-size_t ks_profile_who_count(const struct ks_profile *profile);
+size_t ks_profile_context_count(const struct ks_profile *profile);
 
 /* Loads, side by side, the symbols that the host's or the guests' entries need. */
 void ks_profile_load_symbols(const struct ks_profile *profile, bool host, bool guest);
 
 struct ks_session *ks_profile_session(const struct ks_profile *profile);
 const struct ks_filter *ks_profile_filter(const struct ks_profile *profile);
-
-struct ks_observer ks_profile_observer(struct ks_profile *profile);

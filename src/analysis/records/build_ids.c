@@ -16,7 +16,8 @@ static void find_hits(struct ks_session *session, struct ks_map *hit)
 	KS_AUTO(ks_profile)
 	profile = ks_profile_new(session, &all, KS_BY_STACK | KS_POOL_PROCESSES);
 
-	ks_profile_read(profile);
+	ks_session_observe(session, ks_profile_observer(profile));
+	ks_session_run(session);
 	for (uint32_t number = 0; number < ks_profile_frame_count(profile); number++)
 		note_hit(hit, ks_profile_frame(profile, number)->place.dso);
 }

@@ -160,8 +160,8 @@ static void show_oldest(struct ks_script *script, struct ks_buf *out)
 	free(held);
 }
 
-static void pass_on(struct ks_script *script, const struct ks_script_style *style,
-		    const struct ks_script_event *event, struct ks_buf *out)
+static void show_or_hold(struct ks_script *script, const struct ks_script_style *style,
+			 const struct ks_script_event *event, struct ks_buf *out)
 {
 	const struct ks_session *session = script->session;
 	uint64_t hold_ns = session->header->format_version ? HOLD_NS : 0;
@@ -231,7 +231,7 @@ static void add_sample(struct ks_script *script, const struct ks_event *ev, stru
 	event.raw = ev->sample.raw;
 	event.frames = script->frames;
 	event.depth = ks_origin_stack(machines, &origin, ev, script->frames, room);
-	pass_on(script, style, &event, out);
+	show_or_hold(script, style, &event, out);
 }
 
 static bool wants_record(const struct ks_script_options *options, uint32_t type)
@@ -292,7 +292,7 @@ static void add_record(struct ks_script *script, const struct ks_event *ev, stru
 	event.in_guest = guest && event.vm;
 	ks_record_describe(&description, ev);
 	event.description = ks_buf_text(&description);
-	pass_on(script, style_of(script, ev->attr), &event, out);
+	show_or_hold(script, style_of(script, ev->attr), &event, out);
 }
 
 void ks_script_add(struct ks_script *script, const struct ks_event *ev, struct ks_buf *out)

@@ -83,8 +83,8 @@ static void put_task(struct ks_buf *out, const struct ks_script_style *style,
 		ks_buf_format(out, "%7d ", event->guest_pid);
 }
 
-static void put_moment(struct ks_buf *out, const struct ks_script_style *style,
-		       const struct ks_script_event *event)
+static void put_cpu_and_time(struct ks_buf *out, const struct ks_script_style *style,
+			     const struct ks_script_event *event)
 {
 	static const char mode_letters[] = "?KUHGg??";
 	uint64_t fraction_ns = event->time_ns % KS_NS_PER_S;
@@ -112,7 +112,7 @@ static void put_offset(struct ks_buf *out, uint64_t offset)
 	put_number(out, offset, 16, 0, ' ');
 }
 
-struct moment {
+struct namer_context {
 	struct ks_machines *machines;
 	uint64_t time_ns;
 };
@@ -120,9 +120,9 @@ struct moment {
 static bool name_kernel_address(void *context, uint64_t address, bool with_offset,
 				struct ks_buf *out)
 {
-	const struct moment *moment = context;
-	struct ks_machines *machines = moment->machines;
-	struct ks_place place = ks_host_kernel_place(machines, address, moment->time_ns);
+	const struct namer_context *namer_context = context;
+	struct ks_machines *machines = namer_context->machines;
+	struct ks_place place = ks_host_kernel_place(machines, address, namer_context->time_ns);
 	struct ks_name name = ks_place_name(machines, place);
 
 	if (name.symbol)
@@ -170,8 +170,8 @@ static void put_sample(struct ks_buf *out, struct ks_machines *machines,
 		put(out, ": ");
 	}
 	if (style->fields & KS_SHOW_TRACE && style->trace) {
-		struct moment moment = { machines, event->time_ns };
-		const struct ks_address_namer namer = { name_kernel_address, &moment };
+		struct namer_context namer_context = { machines, event->time_ns };
+		const struct ks_address_namer namer = { name_kernel_address, &namer_context };
 		KS_SCOPED(ks_buf) trace = { 0 };
 
 		ks_print_format_apply(style->trace, event->raw, &namer, &trace);
@@ -193,7 +193,7 @@ void ks_script_line(struct ks_buf *out, struct ks_machines *machines,
 {
 	put_machine(out, style->fields, event);
 	put_task(out, style, event);
-	put_moment(out, style, event);
+	put_cpu_and_time(out, style, event);
 	if (event->description)
 		put(out, event->description);
 	else

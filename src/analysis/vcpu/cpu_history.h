@@ -9,13 +9,13 @@
 #define KS_HISTORY_SLICES 1024
 
 /* It lasts until the next one starts. */
-struct ks_slice {
+struct ks_timeslice {
 	uint64_t start_ns;
 	void *task; /* NULL if unknown */
 };
 
 struct ks_cpu_history {
-	KS_VEC(struct ks_slice) ring;
+	KS_VEC(struct ks_timeslice) ring;
 	uint64_t count; /* slices are numbered from 0, and the latest KS_HISTORY_SLICES are kept */
 };
 
@@ -24,7 +24,8 @@ static inline void ks_cpu_history_fini(struct ks_cpu_history *history)
 	free(history->ring.items);
 }
 
-static inline struct ks_slice *ks_slice_at(const struct ks_cpu_history *history, uint64_t number)
+static inline struct ks_timeslice *ks_timeslice_at(const struct ks_cpu_history *history,
+						   uint64_t number)
 {
 	return &history->ring.items[number % KS_HISTORY_SLICES];
 }
@@ -33,7 +34,7 @@ static inline void ks_cpu_history_add(struct ks_cpu_history *history, uint64_t s
 {
 	if (history->count < KS_HISTORY_SLICES)
 		KS_VEC_ADD(&history->ring);
-	*ks_slice_at(history, history->count++) = (struct ks_slice){ start_ns, task };
+	*ks_timeslice_at(history, history->count++) = (struct ks_timeslice){ start_ns, task };
 }
 
 /* The number of the slice that holds @time_ns, or else of the oldest. There must be one. */
@@ -41,14 +42,14 @@ static inline uint64_t ks_cpu_history_find(const struct ks_cpu_history *history,
 {
 	uint64_t number = history->count - 1, oldest = history->count - history->ring.len;
 
-	while (number > oldest && ks_slice_at(history, number)->start_ns > time_ns)
+	while (number > oldest && ks_timeslice_at(history, number)->start_ns > time_ns)
 		number--;
 	return number;
 }
 
 /* UINT64_MAX for the latest. */
-static inline uint64_t ks_slice_end_ns(const struct ks_cpu_history *history, uint64_t number)
+static inline uint64_t ks_timeslice_end_ns(const struct ks_cpu_history *history, uint64_t number)
 {
-	return number + 1 < history->count ? ks_slice_at(history, number + 1)->start_ns
+	return number + 1 < history->count ? ks_timeslice_at(history, number + 1)->start_ns
 					   : UINT64_MAX;
 }

@@ -8,7 +8,7 @@
 /* cpu.stat counts a run queue once, however many vCPUs wait in it. */
 struct paid_span {
 	uint64_t from_ns, to_ns;
-	bool ran_dry; /* the wait went on, unpaid, after @to_ns */
+	bool out_of_credit; /* the wait went on, unpaid, after @to_ns */
 };
 
 struct ks_quota_group {
@@ -103,10 +103,10 @@ uint64_t ks_quota_draw(struct ks_quota_group *group, int32_t cpu, uint64_t from_
 		group->debt_ns += wanted_ns - drawn_ns;
 		drawn_ns = wanted_ns;
 	}
-	if (drawn_ns && paid->ran_dry)
+	if (drawn_ns && paid->out_of_credit)
 		paid->from_ns = unpaid_from_ns;
 	if (drawn_ns)
 		paid->to_ns = unpaid_from_ns + drawn_ns;
-	paid->ran_dry = drawn_ns < wanted_ns;
+	paid->out_of_credit = drawn_ns < wanted_ns;
 	return unpaid_from_ns + drawn_ns;
 }

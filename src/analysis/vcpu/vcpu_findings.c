@@ -24,7 +24,7 @@ struct search {
 	struct ks_vcpu_summary *summary;
 	const char *spare_cpu; /* the end of a sentence, or "" */
 	int32_t spare_cpu_number;
-	struct ks_map told; /* the serials of the vCPUs whose steal has a finding */
+	struct ks_map reported; /* the serials of the vCPUs whose steal has a finding */
 	KS_VEC(struct finding) found;
 };
 
@@ -33,7 +33,7 @@ static double share_of(const struct ks_vcpu_counts *counts, enum ks_part part)
 	return ks_percent_of(counts->part_ns[part], ks_wall_ns(counts->part_ns));
 }
 
-static KS_PRINTF(3, 4) void find(struct search *search, double weight, const char *fmt, ...)
+static KS_PRINTF(3, 4) void add_finding(struct search *search, double weight, const char *fmt, ...)
 {
 	va_list args;
 
@@ -86,26 +86,12 @@ static const struct ks_culprit *main_culprit(const struct ks_vcpu_account *victi
 	return victim->culprits.len ? worst : NULL;
 }
 
-static void tell_sharing(struct search *search, const struct ks_vcpu_account *victim,
-			 const struct ks_culprit *culprit, const struct ks_vcpu_account *rival)
+static bool is_main_culprit_of(const struct search *search, const struct ks_vcpu_account *vcpu,
+			       const struct ks_vcpu_account *victim)
 {
-	const struct ks_culprit *in_return = main_culprit(rival);
-	const char *name = ks_vcpu_label(search->summary, victim);
-	const char *other = ks_vcpu_label(search->summary, rival);
-	double steal = share_of(&victim->counts, KS_PART_STEAL);
+	const struct ks_culprit *culprit = main_culprit(victim);
 
-	if (in_return && ks_vcpu_of_task(search->summary, &in_return->task) == victim) {
-		double their_steal = share_of(&rival->counts, KS_PART_STEAL);
-
-		ks_map_put(&search->told, rival->serial, search);
-		find(search, KS_MAX(steal, their_steal),
-		     "%s and %s share %s, and wait %.0f%% and %.0f%% of the time%s.", name, other,
-		     place_of(search, culprit), steal, their_steal,
-		     spare_cpu_beside(search, culprit));
-	} else {
-		find(search, steal, "%s waits %.0f%% of the time, mostly behind %s on %s%s.", name,
-		     steal, other, place_of(search, culprit), spare_cpu_beside(search, culprit));
-	}
+	return culprit && ks_vcpu_of_task(search->summary, &culprit->task) == vcpu;
 }
 
 static bool share_process(const struct ks_host_task *a, const struct ks_host_task *b)
@@ -119,9 +105,9 @@ static bool share_name(const struct ks_host_task *a, const struct ks_host_task *
 }
 
 /* One of some culprits that are @alike, and together took most of the steal; or NULL. */
-static const struct ks_host_task *find_gang(const struct ks_vcpu_account *victim,
-					    bool (*alike)(const struct ks_host_task *,
-							  const struct ks_host_task *))
+static const struct ks_host_task *find_culprit_group(const struct ks_vcpu_account *victim,
+						     bool (*alike)(const struct ks_host_task *,
+								   const struct ks_host_task *))
 {
 	KS_VEC_FOR_EACH(member, &victim->culprits) {
 		uint64_t time_ns = 0;
@@ -135,9 +121,10 @@ static const struct ks_host_task *find_gang(const struct ks_vcpu_account *victim
 }
 
 /* For where no one thread stands out, but a VM, a process or a program does. Else NULL. */
-static const char *name_gang(struct ks_vcpu_summary *summary, const struct ks_vcpu_account *victim)
+static const char *name_culprit_group(struct ks_vcpu_summary *summary,
+				      const struct ks_vcpu_account *victim)
 {
-	const struct ks_host_task *task = find_gang(victim, share_process);
+	const struct ks_host_task *task = find_culprit_group(victim, share_process);
 
 	if (task && task->pid == victim->vm_pid)
 		return "other threads of its own VM";
@@ -148,56 +135,66 @@ static const char *name_gang(struct ks_vcpu_summary *summary, const struct ks_vc
 		return ks_arena_format(&summary->arena,
 				       "threads of the host process %d, such as %s", task->pid,
 				       ks_culprit_label(summary, task));
-	task = find_gang(victim, share_name);
+	task = find_culprit_group(victim, share_name);
 	if (task && !ks_vm_of_task(summary, task).label)
 		return ks_arena_format(&summary->arena, "host tasks named %s", task->comm);
 	return NULL;
 }
 
-static void tell_steal(struct search *search, const struct ks_vcpu_account *victim)
+static void report_steal(struct search *search, const struct ks_vcpu_account *victim)
 {
 	const struct ks_culprit *culprit = main_culprit(victim);
 	const char *name = ks_vcpu_label(search->summary, victim);
 	double steal = share_of(&victim->counts, KS_PART_STEAL);
 
 	if (!culprit) {
-		find(search, steal, "%s waits for a CPU %.0f%% of the time.", name, steal);
+		add_finding(search, steal, "%s waits for a CPU %.0f%% of the time.", name, steal);
 		return;
 	}
 
-	const struct ks_vcpu_account *rival = ks_vcpu_of_task(search->summary, &culprit->task);
+	const struct ks_vcpu_account *culprit_vcpu =
+		ks_vcpu_of_task(search->summary, &culprit->task);
 	const char *other = ks_culprit_label(search->summary, &culprit->task);
 	double blame = ks_percent_of(culprit->time_ns, victim->counts.part_ns[KS_PART_STEAL]);
-	const char *gang = blame <= 50 ? name_gang(search->summary, victim) : NULL;
+	const char *group = blame <= 50 ? name_culprit_group(search->summary, victim) : NULL;
+	const char *cpu = place_of(search, culprit), *spare = spare_cpu_beside(search, culprit);
 
-	if (gang)
-		find(search, steal, "%s waits %.0f%% of the time, mostly behind %s%s.", name, steal,
-		     gang, spare_cpu_beside(search, culprit));
-	else if (blame <= 50)
-		find(search, steal,
-		     "%s waits %.0f%% of the time behind several tasks, with %.0f%% of that due to "
-		     "%s%s.",
-		     name, steal, blame, other, spare_cpu_beside(search, culprit));
-	else if (rival)
-		tell_sharing(search, victim, culprit, rival);
-	else if (culprit->task.tid == KS_ANOTHER_VM.tid)
-		find(search, steal, "%s waits %.0f%% of the time, mostly behind %s on %s%s.", name,
-		     steal, other, place_of(search, culprit), spare_cpu_beside(search, culprit));
-	else if (culprit->task.tid)
-		find(search, steal,
-		     "%s waits %.0f%% of the time, mostly behind the host task %s (thread %d) on "
-		     "%s%s.",
-		     name, steal, other, culprit->task.tid, place_of(search, culprit),
-		     spare_cpu_beside(search, culprit));
-	else
-		find(search, steal,
-		     "%s waits %.0f%% of the time, mostly for a CPU that is idle, %s.", name, steal,
-		     victim->knows_throttling ? "as happens when CPUs are slow to wake"
-					      : "as happens under a CPU quota");
+	if (group) {
+		add_finding(search, steal, "%s waits %.0f%% of the time, mostly behind %s%s.", name,
+			    steal, group, spare);
+	} else if (blame <= 50) {
+		add_finding(search, steal,
+			    "%s waits %.0f%% of the time behind several tasks, with %.0f%% of that "
+			    "due to "
+			    "%s%s.",
+			    name, steal, blame, other, spare);
+	} else if (culprit_vcpu && is_main_culprit_of(search, victim, culprit_vcpu)) {
+		double their_steal = share_of(&culprit_vcpu->counts, KS_PART_STEAL);
+
+		ks_map_put(&search->reported, culprit_vcpu->serial, search);
+		add_finding(search, KS_MAX(steal, their_steal),
+			    "%s and %s share %s, and wait %.0f%% and %.0f%% of the time%s.", name,
+			    other, cpu, steal, their_steal, spare);
+	} else if (culprit_vcpu || culprit->task.tid == KS_ANOTHER_VM.tid) {
+		add_finding(search, steal, "%s waits %.0f%% of the time, mostly behind %s on %s%s.",
+			    name, steal, other, cpu, spare);
+	} else if (culprit->task.tid) {
+		add_finding(search, steal,
+			    "%s waits %.0f%% of the time, mostly behind the host task %s (thread "
+			    "%d) on "
+			    "%s%s.",
+			    name, steal, other, culprit->task.tid, cpu, spare);
+	} else {
+		add_finding(search, steal,
+			    "%s waits %.0f%% of the time, mostly for a CPU that is idle, %s.", name,
+			    steal,
+			    victim->knows_throttling ? "as happens when CPUs are slow to wake"
+						     : "as happens under a CPU quota");
+	}
 }
 
 /* Only of the VM's worst vCPU, so that one VM cannot crowd out all else. */
-static void look_at_steal(struct search *search, const struct ks_vm_summary *vm)
+static void check_steal(struct search *search, const struct ks_vm_summary *vm)
 {
 	const struct ks_vcpu_account *worst = NULL;
 	double most = MIN_STEAL;
@@ -207,13 +204,13 @@ static void look_at_steal(struct search *search, const struct ks_vm_summary *vm)
 		double steal = share_of(&vcpu->counts, KS_PART_STEAL);
 
 		if (steal >= most && ks_wall_ns(vcpu->counts.part_ns) >= MIN_WALL_NS &&
-		    !ks_map_get(&search->told, vcpu->serial)) {
+		    !ks_map_get(&search->reported, vcpu->serial)) {
 			worst = vcpu;
 			most = steal;
 		}
 	}
 	if (worst)
-		tell_steal(search, worst);
+		report_steal(search, worst);
 }
 
 static enum ks_space mmio_space(const struct ks_kvm_arch *arch)
@@ -225,7 +222,7 @@ static enum ks_space mmio_space(const struct ks_kvm_arch *arch)
 
 /* Whom a finding is about: the vCPU that suffers most, since idle ones would water its share down.
  */
-struct sufferer {
+struct subject {
 	const char *name;
 	const struct ks_vcpu_account *worst;
 	const struct ks_vcpu_counts *counts; /* the VM's, if all its vCPUs fare alike */
@@ -243,16 +240,16 @@ static double share_of_parts(const struct ks_vcpu_counts *counts, unsigned int p
 }
 
 /* False if no vCPU has @min_share of its time in @parts. */
-static bool find_sufferer(struct search *search, const struct ks_vm_summary *vm, unsigned int parts,
-			  double min_share, struct sufferer *out)
+static bool find_subject(struct search *search, const struct ks_vm_summary *vm, unsigned int parts,
+			 double min_share, struct subject *out)
 {
-	*out = (struct sufferer){ .share = min_share };
+	*out = (struct subject){ .share = min_share };
 	for (size_t i = vm->vcpu_count; i--;) {
 		const struct ks_vcpu_account *vcpu = vm->vcpus[i];
 		double share = share_of_parts(&vcpu->counts, parts);
 
 		if (share >= out->share && ks_wall_ns(vcpu->counts.part_ns) >= MIN_WALL_NS)
-			*out = (struct sufferer){ NULL, vcpu, &vcpu->counts, share };
+			*out = (struct subject){ NULL, vcpu, &vcpu->counts, share };
 	}
 	if (!out->worst)
 		return false;
@@ -262,17 +259,17 @@ static bool find_sufferer(struct search *search, const struct ks_vm_summary *vm,
 	if (out->share - of_vm > ALIKE_POINTS)
 		out->name = ks_vcpu_label(search->summary, out->worst);
 	else
-		*out = (struct sufferer){ ks_vm_of_vcpu(search->summary, out->worst).label,
-					  out->worst, &vm->counts, of_vm };
+		*out = (struct subject){ ks_vm_of_vcpu(search->summary, out->worst).label,
+					 out->worst, &vm->counts, of_vm };
 	return true;
 }
 
-static void tell_handling(struct search *search, const struct sufferer *who)
+static void report_handling(struct search *search, const struct subject *subject)
 {
-	const struct ks_device_vote *busiest = &who->counts->busiest;
+	const struct ks_device_vote *busiest = &subject->counts->busiest;
 	KS_SCOPED(ks_buf) cause = { 0 };
 
-	if (busiest->exits > who->counts->exits / 2) {
+	if (busiest->exits > subject->counts->exits / 2) {
 		ks_buf_format(&cause, "most of them are for ");
 		ks_access_device(
 			(struct ks_access){
@@ -285,26 +282,27 @@ static void tell_handling(struct search *search, const struct sufferer *who)
 		ks_buf_format(&cause, "`kvmscope stat report` tells which");
 	}
 	/* Some handling is the price of any work, whereas all waiting is lost. */
-	find(search, who->share / 2,
-	     "%s spends %.0f%% of its time on exits, %.0f%% in KVM and %.0f%% in the VMM; %s.",
-	     who->name, who->share, share_of(who->counts, KS_PART_KVM),
-	     share_of(who->counts, KS_PART_VMM), ks_buf_text(&cause));
+	add_finding(
+		search, subject->share / 2,
+		"%s spends %.0f%% of its time on exits, %.0f%% in KVM and %.0f%% in the VMM; %s.",
+		subject->name, subject->share, share_of(subject->counts, KS_PART_KVM),
+		share_of(subject->counts, KS_PART_VMM), ks_buf_text(&cause));
 }
 
 /* libvirt puts each vCPU's thread in a cgroup of its own, and the VMM's first in another. */
-static void tell_throttling(struct search *search, const struct sufferer *who)
+static void report_throttling(struct search *search, const struct subject *subject)
 {
-	const struct ks_vcpu_account *worst = who->worst;
+	const struct ks_vcpu_account *worst = subject->worst;
 
 	if (worst->quota_cgroup)
-		find(search, who->share,
-		     "%s is throttled %.0f%% of the time by the CPU quota of the cgroup %s.",
-		     who->name, who->share, worst->quota_cgroup);
+		add_finding(search, subject->share,
+			    "%s is throttled %.0f%% of the time by the CPU quota of the cgroup %s.",
+			    subject->name, subject->share, worst->quota_cgroup);
 	else
-		find(search, who->share,
-		     "%s is throttled %.0f%% of the time by a CPU quota, in the cgroup that "
-		     "`/proc/%d/cgroup` names or in one above it.",
-		     who->name, who->share, worst->tid);
+		add_finding(search, subject->share,
+			    "%s is throttled %.0f%% of the time by a CPU quota, in the cgroup that "
+			    "`/proc/%d/cgroup` names or in one above it.",
+			    subject->name, subject->share, worst->tid);
 }
 
 /* No halt need have ended, and a recording by perf may not tell of those that did. */
@@ -317,25 +315,27 @@ static const char *gain_of_polling(struct search *search, const struct ks_vcpu_c
 			       counts->saved_wakeups, counts->halts);
 }
 
-static void look_at_vm(struct search *search, const struct ks_vm_summary *vm)
+static void check_vm(struct search *search, const struct ks_vm_summary *vm)
 {
-	struct sufferer who;
+	struct subject subject;
 
-	look_at_steal(search, vm);
-	if (find_sufferer(search, vm, 1 << KS_PART_THROTTLED, MIN_THROTTLED, &who))
-		tell_throttling(search, &who);
-	if (find_sufferer(search, vm, 1 << KS_PART_POLL, MIN_POLL, &who))
-		find(search, who.share,
-		     "%s spends %.0f%% of its time on halt polling%s; a lower halt_poll_ns frees "
-		     "that CPU time.",
-		     who.name, who.share, gain_of_polling(search, who.counts));
-	if (find_sufferer(search, vm, 1 << KS_PART_BLOCKED, MIN_BLOCKED, &who))
-		find(search, who.share,
-		     "%s is blocked %.0f%% of the time, asleep in the host though its guest has "
-		     "not halted, as when it is paused or waits for a lock or for memory.",
-		     who.name, who.share);
-	if (find_sufferer(search, vm, 1 << KS_PART_KVM | 1 << KS_PART_VMM, MIN_HANDLING, &who))
-		tell_handling(search, &who);
+	check_steal(search, vm);
+	if (find_subject(search, vm, 1 << KS_PART_THROTTLED, MIN_THROTTLED, &subject))
+		report_throttling(search, &subject);
+	if (find_subject(search, vm, 1 << KS_PART_POLL, MIN_POLL, &subject))
+		add_finding(search, subject.share,
+			    "%s spends %.0f%% of its time on halt polling%s; a lower halt_poll_ns "
+			    "frees "
+			    "that CPU time.",
+			    subject.name, subject.share, gain_of_polling(search, subject.counts));
+	if (find_subject(search, vm, 1 << KS_PART_BLOCKED, MIN_BLOCKED, &subject))
+		add_finding(
+			search, subject.share,
+			"%s is blocked %.0f%% of the time, asleep in the host though its guest has "
+			"not halted, as when it is paused or waits for a lock or for memory.",
+			subject.name, subject.share);
+	if (find_subject(search, vm, 1 << KS_PART_KVM | 1 << KS_PART_VMM, MIN_HANDLING, &subject))
+		report_handling(search, &subject);
 }
 
 static int compare_findings(const void *left, const void *right)
@@ -351,10 +351,10 @@ void ks_vcpu_findings(struct ks_vcpu_summary *summary, struct ks_result *result)
 
 	find_spare_cpu(&search);
 	KS_VEC_FOR_EACH(vm, &summary->vms)
-		look_at_vm(&search, vm);
+		check_vm(&search, vm);
 	KS_VEC_SORT(&search.found, compare_findings);
 	KS_VEC_FOR_EACH(finding, &search.found)
 		ks_result_finding(result, "%s", finding->text);
 	free(search.found.items);
-	ks_map_fini(&search.told);
+	ks_map_fini(&search.reported);
 }

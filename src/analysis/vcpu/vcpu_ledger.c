@@ -99,20 +99,22 @@ void ks_ledger_book_wait(struct ks_ledger *ledger, const struct ks_ledger_task *
 	const struct ks_cpu_history *history = &ledger->cpus.items[wait.cpu].history;
 
 	for (uint64_t number = ks_cpu_history_find(history, from_ns); from_ns < to_ns;) {
-		const struct ks_slice *slice = ks_slice_at(history, number);
-		bool forgotten = from_ns < slice->start_ns;
+		const struct ks_timeslice *slice = ks_timeslice_at(history, number);
+		bool overwritten = from_ns < slice->start_ns;
 		const struct ks_ledger_task *other =
-			forgotten || slice->task == victim ? NULL : slice->task;
-		uint64_t end_ns = forgotten ? slice->start_ns : ks_slice_end_ns(history, number++);
+			overwritten || slice->task == victim ? NULL : slice->task;
+		uint64_t end_ns =
+			overwritten ? slice->start_ns : ks_timeslice_end_ns(history, number++);
 
 		end_ns = KS_MIN(end_ns, to_ns);
 		if (end_ns <= from_ns)
 			continue;
 
-		uint64_t let_go_ns = throttled_until(ledger, victim, other, wait, from_ns, end_ns);
+		uint64_t unthrottled_ns =
+			throttled_until(ledger, victim, other, wait, from_ns, end_ns);
 
-		book_throttling(ledger, victim, from_ns, let_go_ns);
-		book_steal(ledger, victim->account, other, wait.cpu, let_go_ns, end_ns);
+		book_throttling(ledger, victim, from_ns, unthrottled_ns);
+		book_steal(ledger, victim->account, other, wait.cpu, unthrottled_ns, end_ns);
 		from_ns = end_ns;
 	}
 }

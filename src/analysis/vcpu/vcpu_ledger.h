@@ -18,7 +18,7 @@ struct ks_ledger_task {
 struct ks_ledger_cpu {
 	struct ks_cpu_history history;
 	struct ks_ledger_task *current; /* NULL if unknown */
-	uint64_t heard_ns;		/* its latest event */
+	uint64_t last_event_ns;		/* its latest event */
 	uint64_t idle_booked_ns;	/* up to when */
 };
 

@@ -1,11 +1,15 @@
 #include "analysis/vcpu/vcpu_report.h"
 
+#include "analysis/vcpu/tenants.h"
 #include "analysis/vcpu/vcpu_findings.h"
+#include "analysis/vcpu/vcpu_tracker.h"
+#include "result/row.h"
 
 /* Text leaves out a culprit that took less than this share of its victim's time, in percent. */
 #define MIN_SHOWN_STEAL 0.1
 #define MAX_SHOWN_CULPRITS 20
-#define MAX_CELLS 48
+#define MAX_PAGE_VCPUS 2000
+#define MAX_PAGE_STEAL_ROWS 1000
 
 static const struct ks_bar_part bar_parts[KS_PART_COUNT] = {
 	{ "guest", 'G', KS_GREEN }, { "kvm", 'k', KS_BLUE },	     { "vmm", 'v', KS_MAGENTA },
@@ -18,76 +22,56 @@ static const char *const part_keys[KS_PART_COUNT] = {
 	"blocked_ns", "steal_ns", "throttled_ns", "unknown_ns",
 };
 
-/* A row in the making. With no table rows yet, each cell also adds its column. */
-struct row {
-	struct ks_vcpu_summary *summary;
-	struct ks_table *table;
-	struct ks_cell cells[MAX_CELLS];
-	size_t len;
-};
-
-static void put(struct row *row, const char *key, const char *title, enum ks_type type,
-		struct ks_cell cell)
+/* A table with no @heading is only for JSON and CSV. */
+static struct ks_row start_table(struct ks_result *result, const char *key, const char *heading)
 {
-	if (row->table->columns.len == row->len)
-		ks_table_add_column(row->table, (struct ks_column){ .key = key,
-								    .title = title,
-								    .type = type,
-								    .decimals = 1 });
-	row->cells[row->len++] = cell;
+	struct ks_table *table = ks_section_add_table(ks_result_top(result), key, NULL, 0);
+
+	table->heading = heading;
+	table->not_in_text = !heading;
+	return (struct ks_row){ .table = table };
 }
 
-static void end_row(struct row *row)
+static void put_real(struct ks_row *row, const char *title, uint8_t decimals, struct ks_cell cell)
 {
-	ks_table_add_row(row->table, row->cells);
-	row->len = 0;
+	ks_row_put_column(row, (struct ks_column){ NULL, title, KS_REAL, .decimals = decimals },
+			  cell);
 }
 
-static struct row start_table(struct ks_result *result, struct ks_vcpu_summary *summary,
-			      const char *key, const char *heading)
+static void put_vm(struct ks_row *row, struct ks_vcpu_summary *summary,
+		   const struct ks_vcpu_account *account)
 {
-	struct row row = { summary,
-			   .table = ks_section_add_table(ks_result_top(result), key, NULL, 0) };
+	struct ks_vm_names vm = ks_vm_of_vcpu(summary, account);
 
-	row.table->heading = heading;
-	row.table->not_in_text = !heading;
-	return row;
+	ks_row_put_vm(row, vm.label, vm.name, account->vm_pid);
 }
 
-static void put_vm(struct row *row, const struct ks_vcpu_account *account)
+static void put_vcpu(struct ks_row *row, struct ks_vcpu_summary *summary,
+		     const struct ks_vcpu_account *account)
 {
-	struct ks_vm_names vm = ks_vm_of_vcpu(row->summary, account);
-
-	put(row, NULL, "VM", KS_TEXT, ks_text(vm.label));
-	put(row, "vm", NULL, KS_TEXT, ks_text(vm.name));
-	put(row, "vm_pid", NULL, KS_ID, ks_id(account->vm_pid));
+	put_vm(row, summary, account);
+	ks_row_put(row, "vcpu", "vCPU", KS_ID, ks_id(account->vcpu));
+	ks_row_put(row, "tid", NULL, KS_ID, ks_id(account->tid));
 }
 
-static void put_vcpu(struct row *row, const struct ks_vcpu_account *account)
-{
-	put_vm(row, account);
-	put(row, "vcpu", "vCPU", KS_ID, ks_id(account->vcpu));
-	put(row, "tid", NULL, KS_ID, ks_id(account->tid));
-}
-
-static void put_parts(struct row *row, const uint64_t *part_ns, bool knows_throttling)
+static void put_parts(struct ks_row *row, const uint64_t *part_ns, bool knows_throttling)
 {
 	uint64_t wall_ns = ks_wall_ns(part_ns);
 
-	put(row, NULL, "Time", KS_BAR,
-	    ks_bar(row->table->result, bar_parts, part_ns, KS_PART_COUNT));
-	put(row, "wall_ns", NULL, KS_NS, ks_number(wall_ns));
+	ks_row_put(row, NULL, "Time", KS_BAR,
+		   ks_bar(row->table->result, bar_parts, part_ns, KS_PART_COUNT));
+	ks_row_put(row, "wall_ns", NULL, KS_NS, ks_number(wall_ns));
 	for (size_t part = 0; part < KS_PART_COUNT; part++) {
 		bool known = knows_throttling || part != KS_PART_THROTTLED;
 
-		put(row, part_keys[part], NULL, KS_NS, ks_number_if(known, part_ns[part]));
-		put(row, NULL, bar_parts[part].title, KS_REAL,
-		    known ? ks_percent(part_ns[part], wall_ns) : ks_unknown());
+		ks_row_put(row, part_keys[part], NULL, KS_NS, ks_number_if(known, part_ns[part]));
+		put_real(row, bar_parts[part].title, 1,
+			 known ? ks_percent(part_ns[part], wall_ns) : ks_unknown());
 	}
 }
 
 /* With @titled they are for text, and otherwise for JSON and CSV. */
-static void put_wakeups(struct row *row, const struct ks_vcpu_account *account, bool titled)
+static void put_wakeups(struct ks_row *row, const struct ks_vcpu_account *account, bool titled)
 {
 	const struct ks_histogram *latency = &account->wakeup_ns;
 	const struct ks_vcpu_counts *counts = &account->counts;
@@ -113,71 +97,71 @@ static void put_wakeups(struct row *row, const struct ks_vcpu_account *account, 
 	};
 
 	for (size_t i = 0; i < KS_ARRAY_LEN(cells); i++)
-		put(row, titled ? NULL : cells[i].key, titled ? cells[i].title : NULL,
-		    cells[i].type, ks_number_if(cells[i].known, cells[i].value));
+		ks_row_put(row, titled ? NULL : cells[i].key, titled ? cells[i].title : NULL,
+			   cells[i].type, ks_number_if(cells[i].known, cells[i].value));
 }
 
 static void add_vcpus(struct ks_result *result, struct ks_vcpu_summary *summary, bool in_text)
 {
-	struct row row = start_table(result, summary, "vcpus",
-				     in_text ? "Each vCPU, in % of its time" : NULL);
+	struct ks_row row =
+		start_table(result, "vcpus", in_text ? "Each vCPU, in % of its time" : NULL);
 
 	KS_VEC_FOR_EACH(account, &summary->vcpus) {
-		put_vcpu(&row, *account);
+		put_vcpu(&row, summary, *account);
 		put_parts(&row, (*account)->counts.part_ns, (*account)->knows_throttling);
-		put(&row, "exits", NULL, KS_COUNT, ks_number((*account)->counts.exits));
+		ks_row_put(&row, "exits", NULL, KS_COUNT, ks_number((*account)->counts.exits));
 		put_wakeups(&row, *account, false);
-		put(&row, "quota_cgroup", NULL, KS_TEXT, ks_text((*account)->quota_cgroup));
-		end_row(&row);
+		ks_row_put(&row, "quota_cgroup", NULL, KS_TEXT, ks_text((*account)->quota_cgroup));
+		ks_row_end(&row);
 	}
 }
 
 static void add_vms(struct ks_result *result, struct ks_vcpu_summary *summary, bool in_text)
 {
-	struct row row = start_table(result, summary, "vms",
-				     in_text ? "Each VM, in % of its vCPUs' time" : NULL);
+	struct ks_row row =
+		start_table(result, "vms", in_text ? "Each VM, in % of its vCPUs' time" : NULL);
 
 	KS_VEC_FOR_EACH(vm, &summary->vms) {
-		put_vm(&row, vm->vcpus[0]);
-		put(&row, "vcpu_count", "vCPUs", KS_COUNT, ks_number(vm->vcpu_count));
+		put_vm(&row, summary, vm->vcpus[0]);
+		ks_row_put(&row, "vcpu_count", "vCPUs", KS_COUNT, ks_number(vm->vcpu_count));
 		put_parts(&row, vm->counts.part_ns, vm->knows_throttling);
-		end_row(&row);
+		ks_row_end(&row);
 	}
 }
 
 static void add_wakeups(struct ks_result *result, struct ks_vcpu_summary *summary)
 {
-	struct row row = start_table(result, summary, NULL, "Wake-up latency, and halt polling");
+	struct ks_row row = start_table(result, NULL, "Wake-up latency, and halt polling");
 
 	KS_VEC_FOR_EACH(account, &summary->vcpus) {
 		if (!(*account)->wakeup_ns.count && !(*account)->counts.halts)
 			continue;
-		put_vcpu(&row, *account);
+		put_vcpu(&row, summary, *account);
 		put_wakeups(&row, *account, true);
-		end_row(&row);
+		ks_row_end(&row);
 	}
 }
 
-struct theft {
+struct steal {
 	const struct ks_vcpu_account *victim;
 	const struct ks_culprit *culprit; /* NULL for the steal that has no known culprit */
 	uint64_t time_ns;
 	size_t order;
 };
 
-struct thefts {
-	struct theft *items;
+struct steals {
+	struct steal *items;
 	size_t len, cap;
 };
 
-static int compare_thefts(const void *left, const void *right)
+static int compare_steals(const void *left, const void *right)
 {
-	const struct theft *a = left, *b = right;
+	const struct steal *a = left, *b = right;
 
 	return KS_COMPARE(b->time_ns, a->time_ns) ?: KS_COMPARE(a->order, b->order);
 }
 
-static void list_thefts(struct thefts *thefts, const struct ks_vcpu_account *victim)
+static void list_steals(struct steals *steals, const struct ks_vcpu_account *victim)
 {
 	uint64_t left_ns = victim->counts.part_ns[KS_PART_STEAL];
 
@@ -186,67 +170,69 @@ static void list_thefts(struct thefts *thefts, const struct ks_vcpu_account *vic
 		uint64_t time_ns = KS_MIN(culprit->time_ns, left_ns);
 
 		if (time_ns)
-			KS_VEC_PUSH(thefts,
-				    (struct theft){ victim, culprit, time_ns, thefts->len });
+			KS_VEC_PUSH(steals,
+				    (struct steal){ victim, culprit, time_ns, steals->len });
 		left_ns -= time_ns;
 	}
 	if (left_ns)
-		KS_VEC_PUSH(thefts, (struct theft){ victim, NULL, left_ns, thefts->len });
+		KS_VEC_PUSH(steals, (struct steal){ victim, NULL, left_ns, steals->len });
 }
 
-static struct ks_cell share_of_wall(const struct theft *theft)
+static struct ks_cell share_of_wall(const struct steal *steal)
 {
-	return ks_percent(theft->time_ns, ks_wall_ns(theft->victim->counts.part_ns));
+	return ks_percent(steal->time_ns, ks_wall_ns(steal->victim->counts.part_ns));
 }
 
-static void add_theft(struct row *row, const struct theft *theft)
+static void add_steal_row(struct ks_row *row, struct ks_vcpu_summary *summary,
+			  const struct steal *steal)
 {
-	struct ks_vcpu_summary *summary = row->summary;
 	static const struct ks_culprit unknown = { .task = { .pid = -1, .tid = -1 }, .cpu = -1 };
-	const struct ks_culprit *culprit = theft->culprit ?: &unknown;
-	const struct ks_vcpu_account *rival = ks_vcpu_of_task(summary, &culprit->task);
+	const struct ks_culprit *culprit = steal->culprit ?: &unknown;
+	const struct ks_vcpu_account *culprit_vcpu = ks_vcpu_of_task(summary, &culprit->task);
 
-	put(row, "victim", "Victim", KS_TEXT, ks_text(ks_vcpu_label(summary, theft->victim)));
-	put(row, "victim_tid", NULL, KS_ID, ks_id(theft->victim->tid));
-	put(row, "victim_pid", NULL, KS_ID, ks_id(theft->victim->vm_pid));
-	put(row, "victim_vm", NULL, KS_TEXT, ks_text(ks_vm_of_vcpu(summary, theft->victim).name));
-	put(row, "culprit", "Culprit", KS_TEXT,
-	    ks_text(theft->culprit ? ks_culprit_label(summary, &culprit->task) : "others"));
-	put(row, "culprit_tid", "TID", KS_ID, ks_id(culprit->task.tid));
-	put(row, "culprit_pid", NULL, KS_ID, ks_id(culprit->task.pid));
-	put(row, "culprit_vm", NULL, KS_TEXT, ks_text(ks_vm_of_task(summary, &culprit->task).name));
-	put(row, "culprit_vcpu", NULL, KS_ID, ks_id(rival ? rival->vcpu : -1));
-	put(row, "cpu", "CPU", KS_ID, ks_id(culprit->cpu));
-	put(row, "time_ns", NULL, KS_NS, ks_number(theft->time_ns));
-	put(row, NULL, "Time (ms)", KS_REAL, ks_real((double)theft->time_ns / KS_NS_PER_MS));
-	put(row, NULL, "Of its time", KS_PERCENT, share_of_wall(theft));
-	put(row, NULL, "Of its steal", KS_PERCENT,
-	    ks_percent(theft->time_ns, theft->victim->counts.part_ns[KS_PART_STEAL]));
-	end_row(row);
+	ks_row_put(row, "victim", "Victim", KS_TEXT,
+		   ks_text(ks_vcpu_label(summary, steal->victim)));
+	ks_row_put(row, "victim_tid", NULL, KS_ID, ks_id(steal->victim->tid));
+	ks_row_put(row, "victim_pid", NULL, KS_ID, ks_id(steal->victim->vm_pid));
+	ks_row_put(row, "victim_vm", NULL, KS_TEXT,
+		   ks_text(ks_vm_of_vcpu(summary, steal->victim).name));
+	ks_row_put(row, "culprit", "Culprit", KS_TEXT,
+		   ks_text(steal->culprit ? ks_culprit_label(summary, &culprit->task) : "others"));
+	ks_row_put(row, "culprit_tid", "TID", KS_ID, ks_id(culprit->task.tid));
+	ks_row_put(row, "culprit_pid", NULL, KS_ID, ks_id(culprit->task.pid));
+	ks_row_put(row, "culprit_vm", NULL, KS_TEXT,
+		   ks_text(ks_vm_of_task(summary, &culprit->task).name));
+	ks_row_put(row, "culprit_vcpu", NULL, KS_ID, ks_id(culprit_vcpu ? culprit_vcpu->vcpu : -1));
+	ks_row_put(row, "cpu", "CPU", KS_ID, ks_id(culprit->cpu));
+	ks_row_put(row, "time_ns", NULL, KS_NS, ks_number(steal->time_ns));
+	put_real(row, "Time (ms)", 1, ks_real((double)steal->time_ns / KS_NS_PER_MS));
+	ks_row_put(row, NULL, "Of its time", KS_PERCENT, share_of_wall(steal));
+	ks_row_put(row, NULL, "Of its steal", KS_PERCENT,
+		   ks_percent(steal->time_ns, steal->victim->counts.part_ns[KS_PART_STEAL]));
+	ks_row_end(row);
 }
 
 /* Text gets those that matter, and with @in_full all. */
 static void add_steal(struct ks_result *result, struct ks_vcpu_summary *summary, bool in_full)
 {
-	struct row all = start_table(result, summary, "steal", NULL);
-	struct row shown =
-		start_table(result, summary, NULL, "Who steals: what ran while a vCPU waited");
-	struct thefts thefts = { 0 };
+	struct ks_row all = start_table(result, "steal", NULL);
+	struct ks_row shown = start_table(result, NULL, "Who steals: what ran while a vCPU waited");
+	struct steals steals = { 0 };
 
 	KS_VEC_FOR_EACH(account, &summary->vcpus)
-		list_thefts(&thefts, *account);
-	KS_VEC_SORT(&thefts, compare_thefts);
-	KS_VEC_FOR_EACH(theft, &thefts) {
-		add_theft(&all, theft);
+		list_steals(&steals, *account);
+	KS_VEC_SORT(&steals, compare_steals);
+	KS_VEC_FOR_EACH(steal, &steals) {
+		add_steal_row(&all, summary, steal);
 		if (in_full || (shown.table->rows.len < MAX_SHOWN_CULPRITS &&
-				share_of_wall(theft).real >= MIN_SHOWN_STEAL))
-			add_theft(&shown, theft);
+				share_of_wall(steal).real >= MIN_SHOWN_STEAL))
+			add_steal_row(&shown, summary, steal);
 	}
-	free(thefts.items);
+	free(steals.items);
 }
 
-static void add_series(struct row *row, const struct ks_vcpu_course *course,
-		       const struct ks_vcpu_account *account)
+static void add_series(struct ks_row *row, struct ks_vcpu_summary *summary,
+		       const struct ks_vcpu_course *course, const struct ks_vcpu_account *account)
 {
 	const struct ks_vcpu_series *series = ks_vcpu_series_of(course, account);
 	const struct ks_budget *budget = course->budget;
@@ -258,25 +244,24 @@ static void add_series(struct row *row, const struct ks_vcpu_course *course,
 
 		if (!ks_wall_ns(part_ns))
 			continue;
-		put_vcpu(row, account);
-		put(row, NULL, "At (s)", KS_REAL, ks_real((double)offset_ns / KS_NS_PER_S));
-		row->table->columns.items[row->len - 1].decimals = 3;
-		put(row, "start_ns", NULL, KS_NS, ks_number(start_ns));
-		put(row, "end_ns", NULL, KS_NS,
-		    ks_number(start_ns + KS_MIN(course->interval_ns, budget->end_ns - start_ns)));
+		put_vcpu(row, summary, account);
+		put_real(row, "At (s)", 3, ks_real((double)offset_ns / KS_NS_PER_S));
+		ks_row_put(row, "start_ns", NULL, KS_NS, ks_number(start_ns));
+		ks_row_put(row, "end_ns", NULL, KS_NS,
+			   ks_number(start_ns +
+				     KS_MIN(course->interval_ns, budget->end_ns - start_ns)));
 		put_parts(row, part_ns, account->knows_throttling);
-		end_row(row);
+		ks_row_end(row);
 	}
 }
 
-static void add_course(struct ks_result *result, struct ks_vcpu_summary *summary,
-		       const struct ks_vcpu_course *course)
+static void add_intervals(struct ks_result *result, struct ks_vcpu_summary *summary,
+			  const struct ks_vcpu_course *course)
 {
-	struct row row =
-		start_table(result, summary, "intervals", "Over time, in % of each interval");
+	struct ks_row row = start_table(result, "intervals", "Over time, in % of each interval");
 
 	KS_VEC_FOR_EACH(account, &summary->vcpus)
-		add_series(&row, course, *account);
+		add_series(&row, summary, course, *account);
 }
 
 static void describe(struct ks_section *top, const struct ks_vcpu_report *report)
@@ -317,7 +302,7 @@ struct ks_result *ks_vcpu_result(const struct ks_vcpu_report *report, const stru
 	if (scope->level == KS_LEVEL_ROWS)
 		add_steal(result, &summary, true);
 	if (report->course)
-		add_course(result, &summary, report->course);
+		add_intervals(result, &summary, report->course);
 	add_vcpus(result, &summary, scope->level != KS_LEVEL_VMS);
 	if (scope->level != KS_LEVEL_VMS)
 		add_vms(result, &summary, summary.vms.len < summary.vcpus.len);
@@ -350,3 +335,42 @@ void ks_vcpu_explain_emptiness(const struct ks_budget *budget, struct ks_notes *
 	else
 		ks_warn(notes, "no vCPU ran in this time; `kvmscope list` shows the VMs of a host");
 }
+
+/* ---- The row in the table of analyses ---- */
+
+static int analysis_open(struct ks_session *session, const struct ks_filter *filter,
+			 struct ks_observer *out, struct ks_error *err)
+{
+	struct ks_vcpu_tracker *tracker;
+
+	KS_TRY(ks_vcpu_tracker_new(session, filter, (struct ks_vcpu_sink){ 0 }, &tracker, err));
+	*out = ks_vcpu_tracker_observer(tracker);
+	return 0;
+}
+
+static void analysis_report(void *tracker, struct ks_session *session, struct ks_page *page)
+{
+	struct ks_budget *budget = ks_vcpu_tracker_budget(tracker);
+
+	ks_vcpu_tracker_finish(tracker);
+	if (ks_vcpu_tracker_chooses_vms(tracker))
+		ks_budget_hide_other_tenants(budget, session->machines);
+
+	const struct ks_vcpu_report report = { budget, .selection = "" };
+	struct ks_result *result = ks_vcpu_result(&report, &KS_WHOLE_SCOPE(KS_LEVEL_VCPUS));
+
+	ks_page_limit_rows(result, "vcpus", "steal_ns", MAX_PAGE_VCPUS, session->notes,
+			   "vCPUs with the most steal");
+	ks_page_limit_rows(result, "steal", "time_ns", MAX_PAGE_STEAL_ROWS, session->notes,
+			   "largest pairs of victim and culprit");
+	ks_page_limit_rows(result, "vms", "steal_ns", 0, NULL, "VMs");
+	KS_VEC_PUSH(&page->parts, (struct ks_page_part){ "budget", result });
+}
+
+static void analysis_free(void *tracker)
+{
+	ks_vcpu_tracker_free(tracker);
+}
+
+const struct ks_analysis ks_vcpu_analysis = { "vCPU time", analysis_open, analysis_report,
+					      analysis_free };

@@ -1,7 +1,7 @@
 /* vcpu_report.h - a budget as a result: that of `vcpu report` and `vcpu live`. */
 #pragma once
+#include "analysis/analysis.h"
 #include "analysis/vcpu/vcpu_course.h"
-#include "base/notes.h"
 #include "result/view.h"
 
 /* What it points to is borrowed. */
@@ -23,3 +23,5 @@ struct ks_result *ks_vcpu_result(const struct ks_vcpu_report *report, const stru
 
 /* Says why, if the budget shows no vCPU. */
 void ks_vcpu_explain_emptiness(const struct ks_budget *budget, struct ks_notes *notes);
+
+extern const struct ks_analysis ks_vcpu_analysis;

@@ -1,20 +1,7 @@
-#include "analysis/vcpu/vcpu_tracking.h"
+#include "analysis/vcpu/vcpu_sched.h"
 
 /* An unstable scheduler clock is kept within a tick of the true time. */
 #define CLOCK_SLACK_NS (10 * KS_NS_PER_MS)
-
-static void settle_wait(struct ks_tracked_vcpu *vcpu, uint64_t now_ns)
-{
-	if (vcpu->state.sched == KS_SCHED_WAITING)
-		ks_vcpu_close(&vcpu->state, KS_PART_STEAL, now_ns);
-}
-
-void ks_tracker_settle_waits(struct ks_vcpu_tracker *tracker, int32_t number, uint64_t time_ns)
-{
-	KS_VEC_FOR_EACH(vcpu, &tracker->vcpus)
-		if ((*vcpu)->task->wait.cpu == number)
-			settle_wait(*vcpu, KS_MAX(time_ns, (*vcpu)->state.since_ns));
-}
 
 static void switch_cpu(struct ks_vcpu_tracker *tracker, int32_t number,
 		       struct ks_tracked_task *task, uint64_t time_ns)
@@ -24,7 +11,7 @@ static void switch_cpu(struct ks_vcpu_tracker *tracker, int32_t number,
 	/* Waits that have lasted this long would soon lose their first culprits. */
 	if (KS_UNLIKELY(cpu->history.count % (KS_HISTORY_SLICES - 1) == 0))
 		ks_tracker_settle_waits(tracker, number, time_ns);
-	ks_ledger_switch(&tracker->ledger, cpu, task ? &task->books : NULL, time_ns);
+	ks_ledger_switch(&tracker->ledger, cpu, task ? &task->base : NULL, time_ns);
 }
 
 /* The task that an event shows to run on a CPU. */
@@ -42,8 +29,8 @@ static struct ks_tracked_task *running_task(struct ks_vcpu_tracker *tracker, int
 	if (cpu->current)
 		switch_cpu(tracker, number, task, tracker->now_ns);
 	else
-		ks_slice_at(&cpu->history, cpu->history.count - 1)->task = cpu->current =
-			&task->books;
+		ks_timeslice_at(&cpu->history, cpu->history.count - 1)->task = cpu->current =
+			&task->base;
 	return task;
 }
 
@@ -85,7 +72,7 @@ static void switch_in(struct ks_vcpu_tracker *tracker, struct ks_tracked_task *t
 		ks_vcpu_wake(&vcpu->state, vcpu->woken_ns = vcpu->state.since_ns);
 	if (vcpu->woken_ns && vcpu->state.sched == KS_SCHED_WAITING &&
 	    ks_tracker_is_in_window(tracker))
-		ks_histogram_add(&task->books.account->wakeup_ns, tracker->now_ns - vcpu->woken_ns);
+		ks_histogram_add(&task->base.account->wakeup_ns, tracker->now_ns - vcpu->woken_ns);
 	ks_vcpu_switch_in(&vcpu->state, tracker->now_ns);
 	vcpu->cpu = cpu;
 	vcpu->woken_ns = 0;
@@ -100,8 +87,8 @@ static void rename_task(struct ks_tracked_task *task, const struct ks_field *fie
 	size_t len = KS_MIN(comm.len, KS_COMM_BYTES - 1);
 
 	if (len && *comm.data) {
-		memcpy(task->books.id.comm, comm.data, len);
-		task->books.id.comm[len] = 0;
+		memcpy(task->base.id.comm, comm.data, len);
+		task->base.id.comm[len] = 0;
 	}
 }
 
@@ -114,8 +101,8 @@ void ks_tracker_on_switch(struct ks_vcpu_tracker *tracker, const struct ks_field
 	struct ks_tracked_task *next =
 		ks_tracker_task(tracker, (int32_t)ks_field_u64(&fields[KS_NEXT_TID], raw));
 
-	if (ev->tid == prev->books.id.tid && !prev->vcpu)
-		prev->books.id.pid = ev->pid;
+	if (ev->tid == prev->base.id.tid && !prev->vcpu)
+		prev->base.id.pid = ev->pid;
 	rename_task(prev, &fields[KS_PREV_COMM], raw);
 	rename_task(next, &fields[KS_NEXT_COMM], raw);
 	switch_out(tracker, prev, ev->cpu,
@@ -159,13 +146,13 @@ void ks_tracker_on_queue_event(struct ks_vcpu_tracker *tracker, const struct ks_
 	if (event->type != KS_ON_MIGRATE) {
 		on_wake(tracker, task, (int32_t)cpu, event->type == KS_ON_WAKEUP);
 	} else if (task->vcpu) {
-		settle_wait(task->vcpu, tracker->now_ns);
+		ks_tracker_settle_wait(task->vcpu, tracker->now_ns);
 		task->wait = (struct ks_wait){ .cpu = (int32_t)cpu };
 	}
 }
 
 /* Its switch-in is missing from a recording of one process, and its wake-up may be too. */
-static KS_NOINLINE void run_unannounced(struct ks_vcpu_tracker *tracker,
+static KS_NOINLINE void infer_switch_in(struct ks_vcpu_tracker *tracker,
 					struct ks_tracked_vcpu *vcpu)
 {
 	/* It has had no event, so what the recorder saw of it beforehand is out of date. */
@@ -183,17 +170,17 @@ struct ks_tracked_vcpu *ks_tracker_running_vcpu(struct ks_vcpu_tracker *tracker,
 	struct ks_tracked_task *task = running_task(tracker, ev->cpu, ev->tid);
 
 	/* Where the clock stands still, a thread's end can be sorted ahead of its last events. */
-	if (KS_UNLIKELY(!task->vcpu && task->died_ns &&
-			ev->time_ns < task->died_ns + CLOCK_SLACK_NS))
+	if (KS_UNLIKELY(!task->vcpu && task->exited_ns &&
+			ev->time_ns < task->exited_ns + CLOCK_SLACK_NS))
 		return NULL;
-	if (KS_UNLIKELY(task->vcpu && task->books.id.pid != ev->pid))
+	if (KS_UNLIKELY(task->vcpu && task->base.id.pid != ev->pid))
 		ks_tracker_end_vcpu(tracker, task->vcpu);
 
 	struct ks_tracked_vcpu *vcpu = task->vcpu ?: ks_tracker_add_vcpu(tracker, task, ev->pid);
 
 	check_cpu(vcpu, ev->cpu);
 	if (KS_UNLIKELY(vcpu->state.sched > KS_SCHED_RUNNING))
-		run_unannounced(tracker, vcpu);
+		infer_switch_in(tracker, vcpu);
 	return vcpu;
 }
 
@@ -206,7 +193,7 @@ void ks_tracker_on_gap(struct ks_vcpu_tracker *tracker, int32_t number)
 	if (!everywhere)
 		ks_ledger_add_cpus(ledger, (size_t)number);
 
-	uint64_t known_ns = everywhere ? 0 : ledger->cpus.items[number].heard_ns;
+	uint64_t known_ns = everywhere ? 0 : ledger->cpus.items[number].last_event_ns;
 
 	KS_VEC_FOR_EACH(item, &tracker->vcpus) {
 		struct ks_vcpu_state *state = &(*item)->state;
@@ -222,9 +209,9 @@ void ks_tracker_on_gap(struct ks_vcpu_tracker *tracker, int32_t number)
 
 		if (!everywhere && at != number)
 			continue;
-		switch_cpu(tracker, at, NULL, cpu->heard_ns);
+		switch_cpu(tracker, at, NULL, cpu->last_event_ns);
 		switch_cpu(tracker, at, NULL, tracker->now_ns);
-		cpu->heard_ns = tracker->now_ns;
+		cpu->last_event_ns = tracker->now_ns;
 	}
 	tracker->gap_ns = tracker->now_ns;
 }

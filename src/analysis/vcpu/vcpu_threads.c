@@ -1,11 +1,6 @@
-#include "analysis/vcpu/vcpu_tracking.h"
+#include "analysis/vcpu/vcpu_threads.h"
 
-bool ks_vcpu_tracker_chooses_vms(const struct ks_vcpu_tracker *tracker)
-{
-	return ks_filter_selects_vms(tracker->filter) || tracker->setup.vm_pids.len;
-}
-
-bool ks_vcpu_tracker_takes(const struct ks_vcpu_tracker *tracker, const struct ks_thread *thread)
+bool ks_tracker_takes(const struct ks_vcpu_tracker *tracker, const struct ks_thread *thread)
 {
 	const struct ks_filter *filter = tracker->filter;
 	const struct ks_ints *chosen = &tracker->setup.vm_pids;
@@ -18,12 +13,12 @@ bool ks_vcpu_tracker_takes(const struct ks_vcpu_tracker *tracker, const struct k
 void ks_tracker_name_vcpu(struct ks_vcpu_tracker *tracker, const struct ks_tracked_vcpu *vcpu)
 {
 	struct ks_machines *machines = tracker->session->machines;
-	struct ks_vcpu_account *account = vcpu->task->books.account;
+	struct ks_vcpu_account *account = vcpu->task->base.account;
 
 	ks_account_name_vm(account, ks_machine_name(machines, vcpu->thread->process->vm));
 	account->vcpu = vcpu->thread->vcpu;
 	account->knows_throttling = tracker->ledger.watches_quotas;
-	account->left_out = !ks_vcpu_tracker_takes(tracker, vcpu->thread);
+	account->left_out = !ks_tracker_takes(tracker, vcpu->thread);
 }
 
 static void replay(const struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu *vcpu)
@@ -31,14 +26,14 @@ static void replay(const struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu
 	const struct ks_tracked_task *task = vcpu->task;
 	struct ks_vcpu_state *state = &vcpu->state;
 
-	state->since_ns = task->born_ns;
+	state->since_ns = task->forked_ns;
 	if (task->slept_ns > tracker->gap_ns)
 		ks_vcpu_switch_out(state, false, task->slept_ns);
 	if (task->queued_ns > tracker->gap_ns)
 		ks_vcpu_wake(state, task->queued_ns);
 	if (task->ran_ns > tracker->gap_ns)
 		ks_vcpu_switch_in(state, task->ran_ns);
-	if (task->born_ns > tracker->gap_ns)
+	if (task->forked_ns > tracker->gap_ns)
 		state->place = KS_PLACE_VMM;
 }
 
@@ -54,11 +49,11 @@ struct ks_tracked_vcpu *ks_tracker_add_vcpu(struct ks_vcpu_tracker *tracker,
 	ks_machines_get(machines, pid);
 	/* The record of this thread's birth may have been lost. */
 	if (leader)
-		task->books.id.process_start_ns = leader->books.id.process_start_ns;
-	account->vm_start_ns = task->books.id.process_start_ns;
-	account->vm_pid = task->books.id.pid = pid;
-	account->tid = task->books.id.tid;
-	task->books.account = account;
+		task->base.id.process_start_ns = leader->base.id.process_start_ns;
+	account->vm_start_ns = task->base.id.process_start_ns;
+	account->vm_pid = task->base.id.pid = pid;
+	account->tid = task->base.id.tid;
+	task->base.account = account;
 	task->vcpu = vcpu;
 	vcpu->ledger = &tracker->ledger;
 	vcpu->task = task;
@@ -71,6 +66,13 @@ struct ks_tracked_vcpu *ks_tracker_add_vcpu(struct ks_vcpu_tracker *tracker,
 	return vcpu;
 }
 
+void ks_tracker_settle_waits(struct ks_vcpu_tracker *tracker, int32_t number, uint64_t time_ns)
+{
+	KS_VEC_FOR_EACH(vcpu, &tracker->vcpus)
+		if ((*vcpu)->task->wait.cpu == number)
+			ks_tracker_settle_wait(*vcpu, KS_MAX(time_ns, (*vcpu)->state.since_ns));
+}
+
 void ks_tracker_end_vcpu(struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu *vcpu)
 {
 	struct ks_tracked_vcpu *last = tracker->vcpus.items[--tracker->vcpus.len];
@@ -80,8 +82,8 @@ void ks_tracker_end_vcpu(struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu
 	/* Its task may stand for another thread by the time that those behind it get to run. */
 	ks_tracker_settle_waits(tracker, vcpu->cpu, tracker->now_ns);
 	ks_tracker_name_vcpu(tracker, vcpu);
-	task->books.account->ended = true;
-	*task = (struct ks_tracked_task){ .books.id = task->books.id, .born_ns = tracker->now_ns };
+	task->base.account->ended = true;
+	*task = (struct ks_tracked_task){ .base.id = task->base.id, .forked_ns = tracker->now_ns };
 	last->index = vcpu->index;
 	tracker->vcpus.items[last->index] = last;
 	free(vcpu);
@@ -99,34 +101,34 @@ struct ks_tracked_task *ks_tracker_add_task(struct ks_vcpu_tracker *tracker, int
 		ks_map_get(&tracker->session->machines->host->threads, (uint32_t)tid);
 	struct ks_tracked_task *task = KS_NEW(struct ks_tracked_task);
 
-	task->books.id =
+	task->base.id =
 		(struct ks_host_task){ .pid = thread ? thread->process->pid : -1, .tid = tid };
 	if (thread && thread->comm)
-		memcpy(task->books.id.comm, thread->comm, strnlen(thread->comm, KS_COMM_BYTES - 1));
+		memcpy(task->base.id.comm, thread->comm, strnlen(thread->comm, KS_COMM_BYTES - 1));
 	ks_map_put(&tracker->tasks, (uint32_t)tid, task);
 	if (tid > 0 && is_described_vcpu(thread))
 		ks_tracker_add_vcpu(tracker, task, thread->process->pid);
 	return task;
 }
 
-void ks_tracker_add_silent_vcpus(struct ks_vcpu_tracker *tracker)
+void ks_tracker_add_eventless_vcpus(struct ks_vcpu_tracker *tracker)
 {
-	KS_VEC(const struct ks_thread *) silent = { 0 };
+	KS_VEC(const struct ks_thread *) eventless = { 0 };
 
 	/* Adding one can add its VMM's first thread to the map. */
 	KS_MAP_FOR_EACH(slot, &tracker->session->machines->host->threads)
 		if (is_described_vcpu(slot->value))
-			KS_VEC_PUSH(&silent, slot->value);
-	KS_VEC_FOR_EACH(thread, &silent) {
+			KS_VEC_PUSH(&eventless, slot->value);
+	KS_VEC_FOR_EACH(thread, &eventless) {
 		struct ks_tracked_task *task = ks_tracker_task(tracker, (*thread)->tid);
 
 		if (!task->vcpu && (*thread)->tid > 0)
 			ks_tracker_add_vcpu(tracker, task, (*thread)->process->pid);
 	}
-	free(silent.items);
+	free(eventless.items);
 }
 
-void ks_tracker_on_birth_or_death(struct ks_vcpu_tracker *tracker, const struct ks_event *ev)
+void ks_tracker_on_fork_or_exit(struct ks_vcpu_tracker *tracker, const struct ks_event *ev)
 {
 	struct ks_tracked_task *task = ks_tracker_task(tracker, ev->task.tid);
 
@@ -134,7 +136,7 @@ void ks_tracker_on_birth_or_death(struct ks_vcpu_tracker *tracker, const struct 
 		tracker->now_ns = KS_MAX(tracker->now_ns, ev->time_ns);
 		ks_tracker_end_vcpu(tracker, task->vcpu);
 	}
-	task->died_ns = KS_MAX(tracker->now_ns, ev->time_ns);
+	task->exited_ns = KS_MAX(tracker->now_ns, ev->time_ns);
 	if (ev->type == PERF_RECORD_FORK) {
 		struct ks_host_task id = { .pid = ev->task.pid, .tid = ev->task.tid };
 		const struct ks_tracked_task *parent =
@@ -144,50 +146,7 @@ void ks_tracker_on_birth_or_death(struct ks_vcpu_tracker *tracker, const struct 
 		if (id.pid == id.tid)
 			id.process_start_ns = tracker->now_ns;
 		else if (parent)
-			id.process_start_ns = parent->books.id.process_start_ns;
-		*task = (struct ks_tracked_task){ .books.id = id, .born_ns = tracker->now_ns };
+			id.process_start_ns = parent->base.id.process_start_ns;
+		*task = (struct ks_tracked_task){ .base.id = id, .forked_ns = tracker->now_ns };
 	}
-}
-
-void ks_vcpu_tracker_end_thread(struct ks_vcpu_tracker *tracker, int32_t tid)
-{
-	struct ks_tracked_vcpu *vcpu = ks_tracker_task(tracker, tid)->vcpu;
-
-	if (!vcpu)
-		return;
-	ks_machines_end_thread(tracker->session->machines, vcpu->thread);
-	ks_tracker_end_vcpu(tracker, vcpu);
-}
-
-static void list_recent_tasks(const struct ks_ledger *ledger, struct ks_map *recent)
-{
-	KS_VEC_FOR_EACH(cpu, &ledger->cpus)
-		KS_VEC_FOR_EACH(slice, &cpu->history.ring)
-			if (slice->task)
-				ks_map_put(recent, (uintptr_t)slice->task, slice->task);
-}
-
-void ks_vcpu_tracker_sweep(struct ks_vcpu_tracker *tracker, struct ks_sweep *sweep)
-{
-	KS_SCOPED(ks_map) recent = { 0 };
-	KS_SCOPED(ks_map) groups = { 0 };
-	KS_SCOPED(ks_map) before = tracker->tasks;
-
-	list_recent_tasks(&tracker->ledger, &recent);
-	tracker->tasks = (struct ks_map){ 0 };
-	KS_MAP_FOR_EACH(slot, &before) {
-		struct ks_tracked_task *task = slot->value;
-
-		if (!task->vcpu && !ks_map_get(&recent, (uintptr_t)task) &&
-		    !ks_map_get(&sweep->machines->host->threads, slot->key)) {
-			free(task);
-			continue;
-		}
-		ks_map_put(&tracker->tasks, slot->key, task);
-		if (task->vcpu)
-			ks_sweep_keep_thread(sweep, task->vcpu->thread);
-		if (task->books.group)
-			ks_map_put(&groups, (uintptr_t)task->books.group, task);
-	}
-	ks_quotas_keep_only(&tracker->ledger.quotas, &groups);
 }

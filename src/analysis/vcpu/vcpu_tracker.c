@@ -1,6 +1,9 @@
+#include "analysis/vcpu/vcpu_tracker.h"
+
 #include <inttypes.h>
 
-#include "analysis/vcpu/vcpu_tracking.h"
+#include "analysis/vcpu/vcpu_sched.h"
+#include "machine/sweep.h"
 
 /* ---- KVM ---- */
 
@@ -28,7 +31,7 @@ static void on_kvm_event(struct ks_vcpu_tracker *tracker, const struct ks_vcpu_e
 	if (KS_UNLIKELY(!vcpu))
 		return;
 
-	struct ks_vcpu_counts *counts = &vcpu->task->books.account->counts;
+	struct ks_vcpu_counts *counts = &vcpu->task->base.account->counts;
 	const struct ks_field *fields = event->fields;
 	struct ks_span raw = ev->sample.raw;
 	uint64_t now_ns = tracker->now_ns;
@@ -85,7 +88,7 @@ static void on_chunk(struct ks_vcpu_tracker *tracker, const struct ks_event *ev)
 		on_asleep(tracker, ks_vcpu_asleep_get(&body));
 	} else if (ev->chunk.kind == KS_CHUNK_VCPU_QUOTA) {
 		struct ks_vcpu_quota_chunk quota = ks_vcpu_quota_get(&body);
-		struct ks_ledger_task *task = &ks_tracker_task(tracker, quota.tid)->books;
+		struct ks_ledger_task *task = &ks_tracker_task(tracker, quota.tid)->base;
 
 		task->group = ks_quota_group(&ledger->quotas, quota.group);
 		task->quota_is_known = true;
@@ -102,7 +105,7 @@ static KS_NOINLINE void add_other(struct ks_vcpu_tracker *tracker, const struct 
 	if (ev->type == KS_RECORD_EVENT_UPDATE)
 		on_chunk(tracker, ev);
 	if (ev->type == PERF_RECORD_LOST)
-		tracker->placed_losses += ev->lost;
+		tracker->located_losses += ev->lost;
 	if (!tracker->now_ns)
 		return;
 
@@ -112,7 +115,7 @@ static KS_NOINLINE void add_other(struct ks_vcpu_tracker *tracker, const struct 
 		ks_tracker_on_gap(tracker, ev->cpu);
 	} else if ((ev->type == PERF_RECORD_FORK || ev->type == PERF_RECORD_EXIT) && ev->time_ns &&
 		   !ks_event_guest_id(tracker->session->header, ev)) {
-		ks_tracker_on_birth_or_death(tracker, ev);
+		ks_tracker_on_fork_or_exit(tracker, ev);
 	}
 }
 
@@ -125,8 +128,10 @@ static KS_NOINLINE void start_clock(struct ks_vcpu_tracker *tracker, uint64_t ti
 	ledger->budget.start_ns = ledger->from_ns;
 }
 
-void ks_vcpu_tracker_add(struct ks_vcpu_tracker *tracker, const struct ks_event *ev)
+static void on_event(void *context, const struct ks_event *ev)
 {
+	struct ks_vcpu_tracker *tracker = context;
+
 	if (KS_UNLIKELY(ev->type != PERF_RECORD_SAMPLE)) {
 		add_other(tracker, ev);
 		return;
@@ -139,7 +144,7 @@ void ks_vcpu_tracker_add(struct ks_vcpu_tracker *tracker, const struct ks_event 
 	if (KS_UNLIKELY((size_t)ev->cpu >= tracker->ledger.cpus.len))
 		ks_ledger_add_cpus(&tracker->ledger, (size_t)ev->cpu);
 	tracker->now_ns = KS_MAX(tracker->now_ns, ev->time_ns);
-	tracker->ledger.cpus.items[ev->cpu].heard_ns = tracker->now_ns;
+	tracker->ledger.cpus.items[ev->cpu].last_event_ns = tracker->now_ns;
 
 	const struct ks_vcpu_event *event = &tracker->events.by_attr.items[ev->attr->index];
 
@@ -186,6 +191,31 @@ void ks_vcpu_tracker_free(struct ks_vcpu_tracker *tracker)
 	free(tracker);
 }
 
+bool ks_vcpu_tracker_chooses_vms(const struct ks_vcpu_tracker *tracker)
+{
+	return ks_filter_selects_vms(tracker->filter) || tracker->setup.vm_pids.len;
+}
+
+bool ks_vcpu_tracker_takes(const struct ks_vcpu_tracker *tracker, const struct ks_thread *thread)
+{
+	return ks_tracker_takes(tracker, thread);
+}
+
+void ks_vcpu_tracker_set_sink(struct ks_vcpu_tracker *tracker, struct ks_vcpu_sink sink)
+{
+	tracker->ledger.sink = sink;
+}
+
+void ks_vcpu_tracker_end_thread(struct ks_vcpu_tracker *tracker, int32_t tid)
+{
+	struct ks_tracked_vcpu *vcpu = ks_tracker_task(tracker, tid)->vcpu;
+
+	if (!vcpu)
+		return;
+	ks_machines_end_thread(tracker->session->machines, vcpu->thread);
+	ks_tracker_end_vcpu(tracker, vcpu);
+}
+
 struct ks_budget *ks_vcpu_tracker_budget(struct ks_vcpu_tracker *tracker)
 {
 	return &tracker->ledger.budget;
@@ -196,7 +226,7 @@ void ks_vcpu_tracker_settle(struct ks_vcpu_tracker *tracker)
 	uint64_t lost = ks_recording_stats(tracker->session->recording)->lost_events;
 	struct ks_ledger *ledger = &tracker->ledger;
 
-	ks_tracker_add_silent_vcpus(tracker);
+	ks_tracker_add_eventless_vcpus(tracker);
 	KS_VEC_FOR_EACH(vcpu, &tracker->vcpus) {
 		ks_vcpu_settle(&(*vcpu)->state, tracker->now_ns);
 		ks_tracker_name_vcpu(tracker, *vcpu);
@@ -233,20 +263,45 @@ static void note_missing_events(const struct ks_vcpu_tracker *tracker)
 void ks_vcpu_tracker_finish(struct ks_vcpu_tracker *tracker)
 {
 	/* A ring that stays full to the end never gets to say so. Only its total tells. */
-	if (ks_recording_stats(tracker->session->recording)->lost_events > tracker->placed_losses)
+	if (ks_recording_stats(tracker->session->recording)->lost_events > tracker->located_losses)
 		ks_tracker_on_gap(tracker, -1);
 	ks_vcpu_tracker_settle(tracker);
 	note_missing_events(tracker);
 }
 
-static void on_event(void *tracker, const struct ks_event *ev)
+static void list_recent_tasks(const struct ks_ledger *ledger, struct ks_map *recent)
 {
-	ks_vcpu_tracker_add(tracker, ev);
+	KS_VEC_FOR_EACH(cpu, &ledger->cpus)
+		KS_VEC_FOR_EACH(slice, &cpu->history.ring)
+			if (slice->task)
+				ks_map_put(recent, (uintptr_t)slice->task, slice->task);
 }
 
-static void on_sweep(void *tracker, struct ks_sweep *sweep)
+/* Frees the tasks whose threads an earlier sweep has freed, unless a CPU's history has them. */
+static void on_sweep(void *context, struct ks_sweep *sweep)
 {
-	ks_vcpu_tracker_sweep(tracker, sweep);
+	struct ks_vcpu_tracker *tracker = context;
+	KS_SCOPED(ks_map) recent = { 0 };
+	KS_SCOPED(ks_map) groups = { 0 };
+	KS_SCOPED(ks_map) before = tracker->tasks;
+
+	list_recent_tasks(&tracker->ledger, &recent);
+	tracker->tasks = (struct ks_map){ 0 };
+	KS_MAP_FOR_EACH(slot, &before) {
+		struct ks_tracked_task *task = slot->value;
+
+		if (!task->vcpu && !ks_map_get(&recent, (uintptr_t)task) &&
+		    !ks_map_get(&sweep->machines->host->threads, slot->key)) {
+			free(task);
+			continue;
+		}
+		ks_map_put(&tracker->tasks, slot->key, task);
+		if (task->vcpu)
+			ks_sweep_keep_thread(sweep, task->vcpu->thread);
+		if (task->base.group)
+			ks_map_put(&groups, (uintptr_t)task->base.group, task);
+	}
+	ks_quotas_keep_only(&tracker->ledger.quotas, &groups);
 }
 
 struct ks_observer ks_vcpu_tracker_observer(struct ks_vcpu_tracker *tracker)

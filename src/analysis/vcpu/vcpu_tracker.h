@@ -7,9 +7,7 @@
  */
 #pragma once
 #include "analysis/vcpu/vcpu_span.h"
-#include "machine/filter.h"
 #include "machine/session.h"
-#include "machine/sweep.h"
 
 struct ks_vcpu_tracker;
 
@@ -23,8 +21,10 @@ KS_MUST_CHECK int ks_vcpu_tracker_new(struct ks_session *session, const struct k
 void ks_vcpu_tracker_free(struct ks_vcpu_tracker *tracker);
 KS_DEFINE_AUTO(ks_vcpu_tracker)
 
-/* Takes every event of the session. */
-void ks_vcpu_tracker_add(struct ks_vcpu_tracker *tracker, const struct ks_event *ev);
+struct ks_observer ks_vcpu_tracker_observer(struct ks_vcpu_tracker *tracker);
+
+/* @sink gets the spans within the filter's time range, even of the vCPUs that it leaves out. */
+void ks_vcpu_tracker_set_sink(struct ks_vcpu_tracker *tracker, struct ks_vcpu_sink sink);
 
 /* Whether the filter, or else the recorder, chose only some of the host's VMs. */
 bool ks_vcpu_tracker_chooses_vms(const struct ks_vcpu_tracker *tracker);
@@ -43,10 +43,5 @@ void ks_vcpu_tracker_settle(struct ks_vcpu_tracker *tracker);
 /* For a vCPU thread that is known to be gone, though no record has said so. */
 void ks_vcpu_tracker_end_thread(struct ks_vcpu_tracker *tracker, int32_t tid);
 
-/* Forgets the tasks that earlier sweeps have freed, and names what it needs to this one. */
-void ks_vcpu_tracker_sweep(struct ks_vcpu_tracker *tracker, struct ks_sweep *sweep);
-
 /* Settles after the last event, and notes what the budget lacks. */
 void ks_vcpu_tracker_finish(struct ks_vcpu_tracker *tracker);
-
-struct ks_observer ks_vcpu_tracker_observer(struct ks_vcpu_tracker *tracker);

@@ -1,8 +1,8 @@
 #include <unistd.h>
 
-#include "analysis/profile/diff.h"
+#include "analysis/report/diff.h"
 
-#include "analysis/profile/report.h"
+#include "analysis/report/report.h"
 #include "cli/listing.h"
 #include "cli/options/profile_options.h"
 
@@ -86,8 +86,8 @@ static int read_input(struct ks_cli *cli, const struct diff_args *args,
 	profile = ks_cli_sum_samples(session, &args->filter, ks_report_details(wanted, session));
 
 	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile)) {
-		input->has_guest |= wanted->guest && entry->who->guest;
-		input->has_host |= wanted->host && !entry->who->guest;
+		input->has_guest |= wanted->guest && entry->ctx->guest;
+		input->has_host |= wanted->host && !entry->ctx->guest;
 	}
 	input->report = ks_report_result(profile, wanted, KS_WHOLE_SCOPE(KS_LEVEL_ROWS));
 	return ks_listing_finish(session);

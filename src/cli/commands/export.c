@@ -1,7 +1,7 @@
 #include "analysis/overview/overview.h"
 #include "analysis/overview/slices.h"
 #include "analysis/profile/named_stacks.h"
-#include "analysis/profile/report.h"
+#include "analysis/report/report.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "cli/options/profile_options.h"
@@ -46,35 +46,47 @@ struct job {
 	bool is_empty; /* what was written shows no sample and no exit */
 };
 
-/* Reads all of the recording, into @overview too unless that is NULL. */
-static struct ks_stacks *read_stacks(const struct job *job, struct ks_overview *overview)
+/* Passes the samples of one event to a profile, and measures the time that they span. */
+struct stack_reader {
+	const struct job *job;
+	struct ks_profile *profile;
+	uint64_t first_ns, last_ns;
+};
+
+static void add_to_profile(void *context, const struct ks_event *ev)
+{
+	struct stack_reader *reader = context;
+
+	if (ev->type == PERF_RECORD_SAMPLE) {
+		if (ev->attr != reader->job->event ||
+		    !ks_filter_takes_time(&reader->job->args->filter, ev->time_ns))
+			return;
+		reader->first_ns = KS_MIN(reader->first_ns, ev->time_ns);
+		reader->last_ns = KS_MAX(reader->last_ns, ev->time_ns);
+	}
+	ks_profile_add(reader->profile, ev);
+}
+
+/* Reads all of the recording, for the session's other observers too. */
+static struct ks_stacks *read_stacks(const struct job *job)
 {
 	const struct ks_guest_args *sides = &job->args->guest;
 	struct ks_report_options wanted = { .host = ks_wants_host(sides),
 					    .guest = ks_wants_guest(sides) };
 	KS_AUTO(ks_profile)
 	profile = ks_profile_new(job->session, &job->args->filter, KS_STACKS_DETAILS);
-	uint64_t first_ns = UINT64_MAX, last_ns = 0;
+	struct stack_reader reader = { job, profile, .first_ns = UINT64_MAX };
 
-	for (const struct ks_event *ev; (ev = ks_session_next(job->session));) {
-		if (overview)
-			ks_overview_add(overview, ev);
-		if (ev->type == PERF_RECORD_SAMPLE) {
-			if (ev->attr != job->event ||
-			    !ks_filter_takes_time(&job->args->filter, ev->time_ns))
-				continue;
-			first_ns = KS_MIN(first_ns, ev->time_ns);
-			last_ns = KS_MAX(last_ns, ev->time_ns);
-		}
-		ks_profile_add(profile, ev);
-	}
+	ks_session_observe(job->session,
+			   (struct ks_observer){ add_to_profile, .context = &reader });
+	ks_session_run(job->session);
 	if (!job->event)
 		return NULL;
 	ks_report_settle(profile, &wanted, !sides->host.given && !sides->guest.given);
 
 	struct ks_stacks *stacks = ks_named_stacks(profile, job->event, wanted.host, wanted.guest);
 
-	stacks->duration_ns = last_ns - KS_MIN(first_ns, last_ns);
+	stacks->duration_ns = reader.last_ns - KS_MIN(reader.first_ns, reader.last_ns);
 	return stacks;
 }
 
@@ -88,7 +100,7 @@ static int export_stacks(struct job *job, void (*render)(FILE *, const struct ks
 			"name one of them with --event",
 			ks_recording_name(job->session->recording));
 
-	KS_AUTO(ks_stacks) stacks = read_stacks(job, NULL);
+	KS_AUTO(ks_stacks) stacks = read_stacks(job);
 	KS_AUTO_FREE char *cuts = ks_stacks_describe_cuts(stacks);
 
 	/* The other formats have room to say so themselves. */
@@ -124,10 +136,18 @@ static int export_trace(struct job *job, struct ks_error *err)
 	return 0;
 }
 
-static bool has_rows(const struct ks_result *result)
+static bool has_part(const struct ks_page *page, const char *key)
 {
-	if (result)
-		KS_VEC_FOR_EACH(table, &result->all_tables)
+	KS_VEC_FOR_EACH(part, &page->parts)
+		if (!strcmp(part->key, key))
+			return true;
+	return false;
+}
+
+static bool has_rows(const struct ks_page *page)
+{
+	KS_VEC_FOR_EACH(part, &page->parts)
+		KS_VEC_FOR_EACH(table, &part->result->all_tables)
 			if ((*table)->rows.len)
 				return true;
 	return false;
@@ -137,10 +157,10 @@ static int export_page(struct job *job, struct ks_error *err)
 {
 	KS_AUTO(ks_overview)
 	overview = ks_overview_new(job->session, &job->args->filter, job->event);
-	KS_SCOPED(ks_page) page = { .stacks = read_stacks(job, overview) };
+	KS_SCOPED(ks_page) page = { .stacks = read_stacks(job) };
 
 	ks_overview_finish(overview, &page);
-	if (!page.stacks && !page.parts[KS_PAGE_EXITS])
+	if (!page.stacks && !has_part(&page, "exits"))
 		return ks_fail(
 			err, -ENODATA,
 			"%s holds no profile and no exits; record with `kvmscope record --full`",
@@ -148,9 +168,7 @@ static int export_page(struct job *job, struct ks_error *err)
 	ks_session_note_faults(job->session);
 	ks_cli_note_unmatched(job->cli);
 	ks_overview_add_warnings(overview, &page);
-	job->is_empty = !(page.stacks && page.stacks->samples) &&
-			!has_rows(page.parts[KS_PAGE_EXITS]) &&
-			!has_rows(page.parts[KS_PAGE_BUDGET]);
+	job->is_empty = !(page.stacks && page.stacks->samples) && !has_rows(&page);
 	ks_render_html(job->out, &page);
 	return 0;
 }

@@ -181,8 +181,10 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		args, ks_option_is_given(cli->options, "--sort --line --raw-ip"), session->header);
 
 	KS_TRY(ks_kmem_new(session, &wanted, &kmem, err));
+	ks_session_observe(session, ks_kmem_observer(kmem));
+	ks_session_run(session);
 
-	KS_AUTO(ks_result) result = ks_kmem_run(kmem);
+	KS_AUTO(ks_result) result = ks_kmem_result(kmem);
 
 	return ks_cli_finish(cli, &args->output, session, result);
 }

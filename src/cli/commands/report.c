@@ -1,4 +1,4 @@
-#include "analysis/profile/report.h"
+#include "analysis/report/report.h"
 #include "analysis/records/info.h"
 #include "analysis/records/preamble.h"
 #include "cli/browse.h"

@@ -52,7 +52,8 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_TRY(ks_cli_open(cli, args->input.path ?: ks_default_file(&args->guest),
 			   &args->guest.symbols, &session, err));
 	KS_TRY(ks_exits_new(session, &wanted, &exits, err));
-	ks_exits_read(exits);
+	ks_session_observe(session, ks_exits_observer(exits));
+	ks_session_run(session);
 	if (wanted.for_scopes)
 		return ks_cli_browse(
 			cli, session,

@@ -1,4 +1,4 @@
-#include "analysis/profile/live_profile.h"
+#include "analysis/report/live_profile.h"
 #include "base/text.h"
 #include "capture/host/diagnosis.h"
 #include "cli/live.h"
@@ -76,16 +76,6 @@ static const struct ks_option options[] = {
 	{ 0 },
 };
 
-static void see(void *profile, const struct ks_event *ev)
-{
-	ks_live_profile_add(profile, ev);
-}
-
-static void keep(void *profile, struct ks_sweep *sweep)
-{
-	ks_live_profile_keep(profile, sweep);
-}
-
 static int observe(struct ks_recorder *recorder, const void *context,
 		   struct ks_error *err KS_UNUSED)
 {
@@ -101,7 +91,7 @@ static int observe(struct ks_recorder *recorder, const void *context,
 	ks_cli_spare_graphs(&args->live.output, &wanted);
 	top->profile =
 		ks_live_profile_new(ks_stream_session(stream), &args->filter, &wanted, may_total);
-	ks_stream_observe(stream, (struct ks_observer){ see, keep, top->profile });
+	ks_stream_observe(stream, ks_live_profile_observer(top->profile));
 	return 0;
 }
 

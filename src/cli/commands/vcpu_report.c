@@ -41,8 +41,8 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 			   &args->guest.symbols, &session, err));
 	KS_TRY(ks_vcpu_tracker_new(session, &args->filter, sink, &tracker, err));
 	course.budget = ks_vcpu_tracker_budget(tracker);
-	for (const struct ks_event *ev; (ev = ks_session_next(session));)
-		ks_vcpu_tracker_add(tracker, ev);
+	ks_session_observe(session, ks_vcpu_tracker_observer(tracker));
+	ks_session_run(session);
 	ks_vcpu_tracker_finish(tracker);
 	if (course.overflowed)
 		return ks_fail(

@@ -63,6 +63,7 @@ struct ks_profile *ks_cli_sum_samples(struct ks_session *session, const struct k
 {
 	struct ks_profile *profile = ks_profile_new(session, filter, details);
 
-	ks_profile_read(profile);
+	ks_session_observe(session, ks_profile_observer(profile));
+	ks_session_run(session);
 	return profile;
 }

@@ -1,7 +1,7 @@
 /* profile_options.h - the options that the commands which sum samples have in common. */
 #pragma once
 #include "analysis/profile/profile.h"
-#include "analysis/profile/report_options.h"
+#include "analysis/report/report_options.h"
 #include "cli/common.h"
 
 /* Into a struct ks_filter: -c, -d, -S, -C, --pid, --tid, --vm, --vcpu and --time. */

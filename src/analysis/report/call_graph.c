@@ -1,6 +1,6 @@
-#include "analysis/profile/call_graph.h"
+#include "analysis/report/call_graph.h"
 
-struct grower {
+struct builder {
 	const struct ks_graph_plan *plan;
 	struct ks_arena *arena;
 	int step; /* stacks are kept leaf first */
@@ -12,14 +12,14 @@ struct nodes {
 };
 
 /* By the function that comes @ahead steps on, a chain that has ended being first. */
-static int compare_step(const struct grower *grower, const struct ks_chain *a,
+static int compare_step(const struct builder *builder, const struct ks_chain *a,
 			const struct ks_chain *b, size_t ahead)
 {
 	if (a->left <= ahead || b->left <= ahead)
 		return (a->left > ahead) - (b->left > ahead);
 
-	const struct ks_function *all = grower->plan->functions->list.items;
-	ptrdiff_t offset = (ptrdiff_t)ahead * grower->step;
+	const struct ks_function *all = builder->plan->functions->list.items;
+	ptrdiff_t offset = (ptrdiff_t)ahead * builder->step;
 	const struct ks_function *x = &all[a->at[offset]], *y = &all[b->at[offset]];
 
 	if (x->label != y->label)
@@ -27,50 +27,50 @@ static int compare_step(const struct grower *grower, const struct ks_chain *a,
 	return KS_COMPARE(x->mode, y->mode);
 }
 
-static int compare_first_steps(const void *a, const void *b, void *grower)
+static int compare_first_steps(const void *a, const void *b, void *builder)
 {
-	return compare_step(grower, a, b, 0);
+	return compare_step(builder, a, b, 0);
 }
 
-static int compare_whole_chains(const void *left, const void *right, void *grower)
+static int compare_whole_chains(const void *left, const void *right, void *builder)
 {
 	const struct ks_chain *a = left, *b = right;
 	int order = 0;
 
 	for (size_t ahead = 0; !order && ahead < KS_MAX(a->left, b->left); ahead++)
-		order = compare_step(grower, a, b, ahead);
+		order = compare_step(builder, a, b, ahead);
 	return order;
 }
 
-typedef int compare_fn(const void *a, const void *b, void *grower);
+typedef int compare_fn(const void *a, const void *b, void *builder);
 
 /* How many chains are like the first; @sum gets their weight. */
-static size_t take_run(struct grower *grower, const struct ks_chain *chains, size_t count,
+static size_t take_run(struct builder *builder, const struct ks_chain *chains, size_t count,
 		       compare_fn *compare, struct ks_node *sum)
 {
 	size_t len = 0;
 
 	*sum = (struct ks_node){ 0 };
-	for (; len < count && !compare(chains, &chains[len], grower); len++) {
+	for (; len < count && !compare(chains, &chains[len], builder); len++) {
 		sum->samples += chains[len].samples;
 		sum->period += chains[len].period;
 	}
 	return len;
 }
 
-static void advance(const struct grower *grower, struct ks_chain *chain)
+static void advance(const struct builder *builder, struct ks_chain *chain)
 {
 	if (--chain->left)
-		chain->at += grower->step;
+		chain->at += builder->step;
 }
 
-static struct ks_node *new_node(const struct grower *grower, struct ks_node sum,
+static struct ks_node *new_node(const struct builder *builder, struct ks_node sum,
 				const struct ks_chain *chain)
 {
-	struct ks_node *node = KS_ARENA_NEW(grower->arena, struct ks_node);
+	struct ks_node *node = KS_ARENA_NEW(builder->arena, struct ks_node);
 
 	*node = sum;
-	node->label = grower->plan->functions->list.items[*chain->at].label;
+	node->label = builder->plan->functions->list.items[*chain->at].label;
 	return node;
 }
 
@@ -96,34 +96,34 @@ static struct ks_node *link_siblings(struct nodes *nodes)
 }
 
 /* The nodes that @chains lead to next. Flat shapes take each distinct chain as a whole. */
-static struct ks_node *grow(struct grower *grower, struct ks_chain *chains, size_t count,
+static struct ks_node *grow(struct builder *builder, struct ks_chain *chains, size_t count,
 			    uint64_t period_above)
 {
-	const struct ks_graph_options *options = &grower->plan->options;
+	const struct ks_graph_options *options = &builder->plan->options;
 	bool branches = options->shape == KS_TREE_BRANCHES;
 	compare_fn *compare = branches ? compare_first_steps : compare_whole_chains;
-	uint64_t whole = options->relative ? period_above : grower->plan->total_period;
+	uint64_t whole = options->relative ? period_above : builder->plan->total_period;
 	struct nodes siblings = { 0 };
 	struct ks_node sum;
 
-	if (take_run(grower, chains, count, compare, &sum) < count)
-		qsort_r(chains, count, sizeof(*chains), compare, grower);
+	if (take_run(builder, chains, count, compare, &sum) < count)
+		qsort_r(chains, count, sizeof(*chains), compare, builder);
 	for (size_t len; count; chains += len, count -= len) {
-		len = take_run(grower, chains, count, compare, &sum);
-		sum.percent = ks_percent(sum.period, whole).real;
+		len = take_run(builder, chains, count, compare, &sum);
+		sum.percent = ks_percent_of(sum.period, whole);
 		if (!chains->left || sum.percent < options->threshold)
 			continue;
 
-		struct ks_node *node = new_node(grower, sum, chains);
+		struct ks_node *node = new_node(builder, sum, chains);
 		size_t followed = branches ? len : 1;
 
 		KS_VEC_PUSH(&siblings, node);
 		for (size_t i = 0; i < followed; i++)
-			advance(grower, &chains[i]);
+			advance(builder, &chains[i]);
 		if (branches)
-			node->child = grow(grower, chains, len, sum.period);
-		for (; !branches && chains->left; advance(grower, chains))
-			node = node->child = new_node(grower, sum, chains);
+			node->child = grow(builder, chains, len, sum.period);
+		for (; !branches && chains->left; advance(builder, chains))
+			node = node->child = new_node(builder, sum, chains);
 	}
 	return link_siblings(&siblings);
 }
@@ -143,8 +143,8 @@ const struct ks_tree *ks_call_graph(const struct ks_graph_plan *plan, struct ks_
 				    size_t count)
 {
 	const struct ks_graph_options *options = &plan->options;
-	struct grower grower = { plan, &plan->functions->result->arena,
-				 options->order == KS_CALLER_FIRST ? -1 : 1 };
+	struct builder builder = { plan, &plan->functions->result->arena,
+				   options->order == KS_CALLER_FIRST ? -1 : 1 };
 	struct ks_tree tree = { .shape = options->shape, .value = options->value };
 	uint64_t period = 0, lines = options->limit;
 
@@ -152,8 +152,8 @@ const struct ks_tree *ks_call_graph(const struct ks_graph_plan *plan, struct ks_
 		tree.samples += chains[i].samples;
 		period += chains[i].period;
 	}
-	tree.first = grow(&grower, chains, count, period);
+	tree.first = grow(&builder, chains, count, period);
 	if (lines)
 		prune(&tree.first, &lines, options->shape == KS_TREE_FOLDED);
-	return tree.first ? ks_arena_copy(grower.arena, &tree, sizeof(tree)) : NULL;
+	return tree.first ? ks_arena_copy(builder.arena, &tree, sizeof(tree)) : NULL;
 }

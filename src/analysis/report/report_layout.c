@@ -1,4 +1,4 @@
-#include "analysis/profile/report_layout.h"
+#include "analysis/report/report_layout.h"
 
 #include "base/text.h"
 
@@ -30,7 +30,7 @@ static const struct measure {
 	{ NULL, KS_SUM_CHILDREN_PERIOD, { "children_period", .type = KS_COUNT } },
 };
 
-struct draft {
+struct builder {
 	struct ks_report_layout *layout;
 	bool children, ordered;
 	uint32_t keys_seen; /* by index */
@@ -39,7 +39,7 @@ struct draft {
 void ks_report_layout_fini(struct ks_report_layout *layout)
 {
 	free(layout->columns.items);
-	ks_key_group_fini(&layout->who);
+	ks_key_group_fini(&layout->ctx);
 	ks_key_group_fini(&layout->code);
 }
 
@@ -51,40 +51,40 @@ static bool has_column(const struct ks_report_layout *layout, const char *key)
 	return false;
 }
 
-static void add_measure(struct draft *draft, const struct measure *measure, bool in_text)
+static void add_measure(struct builder *builder, const struct measure *measure, bool in_text)
 {
-	struct ks_report_layout *layout = draft->layout;
+	struct ks_report_layout *layout = builder->layout;
 	struct ks_layout_column added = { measure->column, KS_FROM_SUM, measure->sum };
 	bool of_children =
 		measure->sum == KS_SUM_CHILDREN_PERIOD || measure->sum == KS_SUM_CHILDREN_SAMPLES;
 
-	if (has_column(layout, added.column.key) || (of_children && !draft->children))
+	if (has_column(layout, added.column.key) || (of_children && !builder->children))
 		return;
 	if (!in_text)
 		added.column.title = NULL;
-	else if (draft->children && !strcmp(measure->name, "overhead"))
+	else if (builder->children && !strcmp(measure->name, "overhead"))
 		added.column.title = "Self";
 	layout->sum_count = KS_MAX(layout->sum_count, added.index + 1);
 	KS_VEC_PUSH(&layout->columns, added);
 }
 
-static void add_key(struct draft *draft, const struct ks_sort_key *key)
+static void add_key(struct builder *builder, const struct ks_sort_key *key)
 {
-	struct ks_report_layout *layout = draft->layout;
+	struct ks_report_layout *layout = builder->layout;
 	uint32_t bit = 1u << (key - ks_sort_keys);
 
-	if (draft->keys_seen & bit)
+	if (builder->keys_seen & bit)
 		return;
-	draft->keys_seen |= bit;
+	builder->keys_seen |= bit;
 	layout->details |= key->details;
 	if (key->of_process)
 		layout->details &= ~(unsigned int)KS_POOL_PROCESSES;
 
-	size_t first = ks_key_group_add(key->of_code ? &layout->code : &layout->who, key);
+	size_t first = ks_key_group_add(key->of_code ? &layout->code : &layout->ctx, key);
 
 	for (size_t i = 0; i < ks_sort_key_width(key); i++) {
 		struct ks_layout_column added = { key->columns[i],
-						  key->of_code ? KS_FROM_CODE : KS_FROM_WHO,
+						  key->of_code ? KS_FROM_CODE : KS_FROM_CONTEXT,
 						  first + i };
 
 		/* Two sort keys may give the same field. */
@@ -107,34 +107,35 @@ static int refuse_name(const char *name, bool is_sort, struct ks_error *err)
 }
 
 /* As in perf, case does not matter, and the start of a key is enough. */
-static bool spells(const char *typed, const char *name, bool start_only)
+static bool matches(const char *typed, const char *name, bool start_only)
 {
 	return name && !strncasecmp(typed, name, strlen(typed) + !start_only);
 }
 
-static bool take_name(struct draft *draft, const char *name, bool is_sort, bool start_only)
+static bool take_name(struct builder *builder, const char *name, bool is_sort, bool start_only)
 {
 	for (const struct ks_sort_key *key = ks_sort_keys; key->name; key++) {
-		if (spells(name, key->name, start_only) || spells(name, key->alias, start_only)) {
-			add_key(draft, key);
+		if (matches(name, key->name, start_only) || matches(name, key->alias, start_only)) {
+			add_key(builder, key);
 			return true;
 		}
 	}
 	for (const struct measure *measure = measures; measure->name; measure++) {
-		if (!spells(name, measure->name, false) &&
-		    !spells(name, measure->column.key, false))
+		if (!matches(name, measure->name, false) &&
+		    !matches(name, measure->column.key, false))
 			continue;
-		add_measure(draft, measure, true);
-		if (is_sort && !draft->ordered && has_column(draft->layout, measure->column.key)) {
-			draft->layout->order_by = measure->sum;
-			draft->ordered = true;
+		add_measure(builder, measure, true);
+		if (is_sort && !builder->ordered &&
+		    has_column(builder->layout, measure->column.key)) {
+			builder->layout->order_by = measure->sum;
+			builder->ordered = true;
 		}
 		return true;
 	}
 	return false;
 }
 
-static int add_names(struct draft *draft, const char *list, bool is_sort, struct ks_error *err)
+static int add_names(struct builder *builder, const char *list, bool is_sort, struct ks_error *err)
 {
 	KS_AUTO_FREE char *copy = ks_strdup(list + (*list == '+'));
 	size_t count = 0;
@@ -142,8 +143,8 @@ static int add_names(struct draft *draft, const char *list, bool is_sort, struct
 	for (char *rest = copy, *name; (name = strsep(&rest, ", "));) {
 		if (!*name)
 			continue;
-		if (!take_name(draft, name, is_sort, false) &&
-		    !take_name(draft, name, is_sort, true))
+		if (!take_name(builder, name, is_sort, false) &&
+		    !take_name(builder, name, is_sort, true))
 			return refuse_name(name, is_sort, err);
 		count++;
 	}
@@ -153,7 +154,7 @@ static int add_names(struct draft *draft, const char *list, bool is_sort, struct
 	return 0;
 }
 
-static int add_usual_measures(struct draft *draft, const struct ks_report_options *options,
+static int add_usual_measures(struct builder *builder, const struct ks_report_options *options,
 			      struct ks_error *err)
 {
 	KS_AUTO_FREE char *names = ks_format(
@@ -162,32 +163,32 @@ static int add_usual_measures(struct draft *draft, const struct ks_report_option
 		options->show_modes && options->guest ? "overhead_guest_sys,overhead_guest_us" : "",
 		options->show_samples ? "sample" : "", options->show_period ? "period" : "");
 
-	return add_names(draft, names, false, err);
+	return add_names(builder, names, false, err);
 }
 
 int ks_report_layout_make(struct ks_report_layout *layout, const struct ks_report_options *options,
 			  const char *default_keys, bool children, struct ks_error *err)
 {
-	struct draft draft = { layout, .children = children };
+	struct builder builder = { layout, .children = children };
 	const char *sort = options->sort, *fields = options->fields;
 	bool only_fields = fields && *fields != '+';
 
 	layout->details = KS_POOL_PROCESSES;
 	if (!only_fields)
-		KS_TRY(add_usual_measures(&draft, options, err));
+		KS_TRY(add_usual_measures(&builder, options, err));
 	if (fields)
-		KS_TRY(add_names(&draft, fields, false, err));
+		KS_TRY(add_names(&builder, fields, false, err));
 	if (sort ? *sort == '+' : !only_fields)
-		KS_TRY(add_names(&draft, default_keys, true, err));
+		KS_TRY(add_names(&builder, default_keys, true, err));
 	if (sort)
-		KS_TRY(add_names(&draft, sort, true, err));
+		KS_TRY(add_names(&builder, sort, true, err));
 
-	if (!draft.ordered)
+	if (!builder.ordered)
 		layout->order_by = has_column(layout, "children_percent") ? KS_SUM_CHILDREN_PERIOD
 									  : KS_SUM_PERIOD;
 	for (size_t i = 0; i < KS_ARRAY_LEN(measures); i++)
 		if (measures[i].sum < KS_SUM_OF_MODE)
-			add_measure(&draft, &measures[i], false);
+			add_measure(&builder, &measures[i], false);
 	if (options->show_bar)
 		layout->sum_count = KS_SUM_LIMIT;
 	return 0;

@@ -2,7 +2,7 @@
  * Stacks that differ only in addresses within their functions are merged into paths first. Those
  * are walked once for the children's sums, and once more for the few rows that get a call graph.
  */
-#include "analysis/profile/report_rows.h"
+#include "analysis/report/report_rows.h"
 
 struct ks_path_weight {
 	uint64_t samples, period;
@@ -10,7 +10,7 @@ struct ks_path_weight {
 
 /* The key of a path. */
 struct path {
-	uint32_t sheet, who;
+	uint32_t event, ctx;
 	uint32_t marks;	      /* 1 if the last function is the mark of a cut stack */
 	uint32_t functions[]; /* leaf first */
 };
@@ -26,21 +26,23 @@ struct ks_row_stacks {
 };
 
 /* What the rows make of one of the profile's whos. */
-struct known_who {
+struct context_info {
 	bool known, shown, wanted, on_other_side;
 	uint32_t combination;
 };
 
 void ks_report_rows_fini(struct ks_report_rows *rows)
 {
-	KS_VEC_FOR_EACH(sheet, &rows->sheets) {
-		KS_VEC_FOR_EACH(row, &sheet->rows)
+	KS_VEC_FOR_EACH(event, &rows->events) {
+		KS_VEC_FOR_EACH(row, &event->rows)
 			if ((*row)->stacks)
 				free((*row)->stacks->items);
-		free(sheet->rows.items);
-		ks_map_fini(&sheet->by_keys);
+		free(event->rows.items);
+		ks_map_fini(&event->by_keys);
 	}
-	free(rows->sheets.items);
+	free(rows->events.items);
+	free(rows->ctx_ranks);
+	free(rows->code_ranks);
 	free(rows->path_weights.items);
 	ks_cut_stacks_fini(&rows->cuts);
 	ks_vm_labels_fini(&rows->labels);
@@ -49,72 +51,73 @@ void ks_report_rows_fini(struct ks_report_rows *rows)
 	ks_arena_fini(&rows->arena);
 }
 
-static bool is_in_scope(const struct ks_report_rows *rows, const struct ks_who *who)
+static bool is_in_scope(const struct ks_report_rows *rows, const struct ks_exec_context *ctx)
 {
-	const struct ks_machine *vm = ks_who_vm(who);
+	const struct ks_machine *vm = ks_exec_context_vm(ctx);
 
-	return ks_scope_takes(&rows->scope, vm ? vm->pid : -1, who->vcpu);
+	return ks_scope_takes(&rows->scope, vm ? vm->pid : -1, ctx->vcpu);
 }
 
-bool ks_report_rows_show(const struct ks_report_rows *rows, const struct ks_who *who)
+bool ks_report_rows_show(const struct ks_report_rows *rows, const struct ks_exec_context *ctx)
 {
-	return (who->guest ? rows->options->guest : rows->options->host) && is_in_scope(rows, who);
+	return (ctx->guest ? rows->options->guest : rows->options->host) && is_in_scope(rows, ctx);
 }
 
-static struct known_who get_to_know(struct ks_report_rows *rows, const struct ks_who *who)
+static struct context_info classify_context(struct ks_report_rows *rows,
+					    const struct ks_exec_context *ctx)
 {
 	const struct ks_profile *profile = rows->functions.profile;
-	struct ks_named named = { .machines = ks_profile_session(profile)->machines,
-				  .result = rows->functions.result,
-				  .labels = &rows->labels,
-				  .who = who };
+	struct ks_key_input named = { .machines = ks_profile_session(profile)->machines,
+				      .result = rows->functions.result,
+				      .labels = &rows->labels,
+				      .ctx = ctx };
 
-	return (struct known_who){
+	return (struct context_info){
 		.known = true,
-		.shown = ks_report_rows_show(rows, who),
-		.wanted = ks_filter_takes_comm(ks_profile_filter(profile), who->comm,
-					       who->guest_comm),
-		.on_other_side = is_in_scope(rows, who) && !ks_report_rows_show(rows, who),
-		.combination = ks_key_group_classify(&rows->layout->who, &named),
+		.shown = ks_report_rows_show(rows, ctx),
+		.wanted = ks_filter_takes_comm(ks_profile_filter(profile), ctx->comm,
+					       ctx->guest_comm),
+		.on_other_side = is_in_scope(rows, ctx) && !ks_report_rows_show(rows, ctx),
+		.combination = ks_key_group_classify(&rows->layout->ctx, &named),
 	};
 }
 
-static struct ks_report_row *find_row(struct ks_report_rows *rows, struct ks_sheet *sheet,
-				      uint32_t who, uint32_t code)
+static struct ks_report_row *find_row(struct ks_report_rows *rows, struct ks_event_rows *event,
+				      uint32_t ctx, uint32_t code)
 {
-	struct ks_report_row *row = ks_map_get(&sheet->by_keys, ks_key_of_pair(who, code));
+	struct ks_report_row *row = ks_map_get(&event->by_keys, ks_key_of_pair(ctx, code));
 
 	if (!row) {
 		row = ks_arena_alloc(&rows->arena,
 				     sizeof(*row) + rows->layout->sum_count * sizeof(*row->sums));
-		row->who = who;
+		row->ctx = ctx;
 		row->code = code;
-		ks_map_put(&sheet->by_keys, ks_key_of_pair(who, code), row);
-		KS_VEC_PUSH(&sheet->rows, row);
+		ks_map_put(&event->by_keys, ks_key_of_pair(ctx, code), row);
+		KS_VEC_PUSH(&event->rows, row);
 	}
 	return row;
 }
 
 /* False if the filter does not want the entry's code. */
-static bool add_own(struct ks_report_rows *rows, struct ks_sheet *sheet, uint32_t who,
+static bool add_own(struct ks_report_rows *rows, struct ks_event_rows *event, uint32_t ctx,
 		    const struct ks_profile_entry *entry)
 {
-	uint32_t number = ks_function_at(&rows->functions, entry->who->mode, entry->place);
+	uint32_t number = ks_function_at(&rows->functions, entry->ctx->mode, entry->place);
 	const struct ks_function *function = &rows->functions.list.items[number];
 
 	if (!function->wanted)
 		return false;
 
-	struct ks_report_row *row = find_row(rows, sheet, who, function->combination);
+	struct ks_report_row *row = find_row(rows, event, ctx, function->combination);
 	size_t of_mode = KS_SUM_OF_MODE + function->mode;
 
 	row->sums[KS_SUM_SAMPLES] += entry->samples;
 	row->sums[KS_SUM_PERIOD] += entry->period;
 	if (of_mode < rows->layout->sum_count)
 		row->sums[of_mode] += entry->period;
-	sheet->samples += entry->samples;
-	sheet->period += entry->period;
-	sheet->unnamed += function->named ? 0 : entry->samples;
+	event->samples += entry->samples;
+	event->period += entry->period;
+	event->unnamed += function->named ? 0 : entry->samples;
 	return true;
 }
 
@@ -151,31 +154,31 @@ static void add_path(struct ks_report_rows *rows, struct path *path,
 static void add_entries(struct ks_report_rows *rows)
 {
 	const struct ks_profile *profile = rows->functions.profile;
-	KS_AUTO_FREE struct known_who *whos =
-		ks_calloc(ks_profile_who_count(profile), sizeof(*whos));
+	KS_AUTO_FREE struct context_info *contexts =
+		ks_calloc(ks_profile_context_count(profile), sizeof(*contexts));
 	KS_AUTO_FREE struct path *path =
 		ks_calloc(1, sizeof(*path) + (KS_MAX_STACK_DEPTH + 1) * sizeof(*path->functions));
 
 	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile)) {
-		struct known_who *who = &whos[entry->who->number];
-		struct ks_sheet *sheet = &rows->sheets.items[entry->who->attr->index];
+		struct context_info *ctx = &contexts[entry->ctx->number];
+		struct ks_event_rows *event = &rows->events.items[entry->ctx->attr->index];
 
-		if (!who->known)
-			*who = get_to_know(rows, entry->who);
-		sheet->other_side += who->on_other_side ? entry->samples : 0;
-		if (!who->shown)
+		if (!ctx->known)
+			*ctx = classify_context(rows, entry->ctx);
+		event->other_side += ctx->on_other_side ? entry->samples : 0;
+		if (!ctx->shown)
 			continue;
 
 		bool is_cut = rows->cuts.profile && ks_stack_is_cut(&rows->cuts, entry);
 
-		sheet->total_period += entry->period;
-		if (!who->wanted || !add_own(rows, sheet, who->combination, entry))
-			sheet->filtered_out = true;
+		event->total_period += entry->period;
+		if (!ctx->wanted || !add_own(rows, event, ctx->combination, entry))
+			event->filtered_out = true;
 		else if (is_cut)
-			sheet->cut += entry->samples;
-		if (who->wanted && (rows->children || rows->graphs)) {
-			path->sheet = entry->who->attr->index;
-			path->who = who->combination;
+			event->cut += entry->samples;
+		if (ctx->wanted && (rows->children || rows->graphs)) {
+			path->event = entry->ctx->attr->index;
+			path->ctx = ctx->combination;
 			add_path(rows, path, entry, is_cut);
 		}
 	}
@@ -211,8 +214,8 @@ static void walk_path(struct ks_report_rows *rows, uint32_t number, visit_fn *vi
 		if (!function->wanted)
 			continue;
 
-		struct ks_report_row *row = find_row(rows, &rows->sheets.items[path->sheet],
-						     path->who, function->combination);
+		struct ks_report_row *row = find_row(rows, &rows->events.items[path->event],
+						     path->ctx, function->combination);
 
 		if (row->last_path != number + 1)
 			visit(rows, row,
@@ -235,12 +238,11 @@ static void add_to_graph(struct ks_report_rows *rows KS_UNUSED, struct ks_report
 		KS_VEC_PUSH(row->stacks, part);
 }
 
-double ks_report_row_percent(const struct ks_report_rows *rows, const struct ks_sheet *sheet,
+double ks_report_row_percent(const struct ks_report_rows *rows, const struct ks_event_rows *event,
 			     const struct ks_report_row *row)
 {
-	return ks_percent(row->sums[rows->children ? KS_SUM_CHILDREN_PERIOD : KS_SUM_PERIOD],
-			  sheet->total_period)
-		.real;
+	return ks_percent_of(row->sums[rows->children ? KS_SUM_CHILDREN_PERIOD : KS_SUM_PERIOD],
+			     event->total_period);
 }
 
 static void gather_graphs(struct ks_report_rows *rows)
@@ -248,10 +250,10 @@ static void gather_graphs(struct ks_report_rows *rows)
 	double least = KS_MAX(rows->graph.relative ? 0 : rows->graph.threshold,
 			      rows->options->percent_limit);
 
-	KS_VEC_FOR_EACH(sheet, &rows->sheets) {
-		KS_VEC_FOR_EACH(row, &sheet->rows) {
+	KS_VEC_FOR_EACH(event, &rows->events) {
+		KS_VEC_FOR_EACH(row, &event->rows) {
 			(*row)->last_path = 0;
-			if (ks_report_row_percent(rows, sheet, *row) >= least)
+			if (ks_report_row_percent(rows, event, *row) >= least)
 				(*row)->stacks = KS_ARENA_NEW(&rows->arena, struct ks_row_stacks);
 		}
 	}
@@ -263,28 +265,30 @@ void ks_report_rows_sum(struct ks_report_rows *rows)
 {
 	const struct ks_header *header = ks_profile_session(rows->functions.profile)->header;
 
-	while (rows->sheets.len < header->attrs.list.len)
-		KS_VEC_PUSH(&rows->sheets, (struct ks_sheet){ 0 });
+	while (rows->events.len < header->attrs.list.len)
+		KS_VEC_PUSH(&rows->events, (struct ks_event_rows){ 0 });
 	add_entries(rows);
 	if (rows->options->relative)
-		KS_VEC_FOR_EACH(sheet, &rows->sheets)
-			sheet->total_period = sheet->period;
+		KS_VEC_FOR_EACH(event, &rows->events)
+			event->total_period = event->period;
 	for (uint32_t number = 0; rows->children && number < rows->path_weights.len; number++)
 		walk_path(rows, number, add_to_children);
 	if (rows->graphs)
 		gather_graphs(rows);
-	KS_VEC_FOR_EACH(sheet, &rows->sheets)
-		ks_map_fini(&sheet->by_keys);
+	KS_VEC_FOR_EACH(event, &rows->events)
+		ks_map_fini(&event->by_keys);
+	rows->ctx_ranks = ks_key_group_ranks(&rows->layout->ctx);
+	rows->code_ranks = ks_key_group_ranks(&rows->layout->code);
 }
 
 const struct ks_tree *ks_report_row_graph(const struct ks_report_rows *rows,
-					  const struct ks_sheet *sheet,
+					  const struct ks_event_rows *event,
 					  const struct ks_report_row *row)
 {
 	if (!row->stacks)
 		return NULL;
 
-	struct ks_graph_plan plan = { &rows->functions, rows->graph, sheet->total_period };
+	struct ks_graph_plan plan = { &rows->functions, rows->graph, event->total_period };
 	KS_AUTO_FREE struct ks_chain *chains = ks_calloc(row->stacks->len, sizeof(*chains));
 	struct ks_chain *chain = chains;
 	bool any_caller = false;

@@ -1,7 +1,7 @@
 /* call_graph.h - merges the call chains of one row into a tree. */
 #pragma once
-#include "analysis/profile/functions.h"
-#include "analysis/profile/report_options.h"
+#include "analysis/report/functions.h"
+#include "analysis/report/report_options.h"
 
 /* Some of a stack, read from @at on in the direction of the graph. */
 struct ks_chain {

@@ -1,4 +1,4 @@
-#include "analysis/profile/functions.h"
+#include "analysis/report/functions.h"
 
 #include <inttypes.h>
 
@@ -11,7 +11,7 @@ void ks_functions_fini(struct ks_functions *functions)
 	ks_interner_fini(&functions->identities);
 }
 
-static const char *label_of(const struct ks_functions *functions, const struct ks_named *named)
+static const char *label_of(const struct ks_functions *functions, const struct ks_key_input *named)
 {
 	const struct ks_name *name = &named->name;
 	uint64_t address = named->place.address;
@@ -28,7 +28,7 @@ static const char *label_of(const struct ks_functions *functions, const struct k
 
 uint32_t ks_function_at(struct ks_functions *functions, enum ks_mode mode, struct ks_place place)
 {
-	struct ks_named named = {
+	struct ks_key_input named = {
 		.machines = ks_profile_session(functions->profile)->machines,
 		.result = functions->result,
 		.mode = mode,

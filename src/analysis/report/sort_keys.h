@@ -7,11 +7,11 @@
 #define KS_MAX_KEY_COLUMNS 4
 
 /* What a key describes: who ran, or else what code. */
-struct ks_named {
+struct ks_key_input {
 	struct ks_machines *machines;
 	struct ks_result *result;
-	struct ks_vm_labels *labels; /* NULL for code */
-	const struct ks_who *who;    /* NULL for code */
+	struct ks_vm_labels *labels;	   /* NULL for code */
+	const struct ks_exec_context *ctx; /* NULL for code */
 	enum ks_mode mode;
 	struct ks_place place;
 	struct ks_name name;
@@ -23,7 +23,7 @@ struct ks_sort_key {
 	bool of_code, of_process;
 	struct ks_column columns[KS_MAX_KEY_COLUMNS]; /* up to one with neither key nor title */
 	/* Text comes from ks_result_text(), so that cells can be compared as numbers. */
-	void (*fill)(const struct ks_named *named, struct ks_cell *cells);
+	void (*fill)(const struct ks_key_input *input, struct ks_cell *cells);
 };
 
 /* Up to one with no name. */
@@ -43,8 +43,8 @@ void ks_key_group_fini(struct ks_key_group *group);
 /* Only before the first combination. Returns the index of the key's first cell. */
 size_t ks_key_group_add(struct ks_key_group *group, const struct ks_sort_key *key);
 
-/* The number of the combination that @named has. */
-uint32_t ks_key_group_classify(struct ks_key_group *group, const struct ks_named *named);
+/* The number of the combination that @input has. */
+uint32_t ks_key_group_classify(struct ks_key_group *group, const struct ks_key_input *input);
 
 static inline const struct ks_cell *ks_key_group_cells(const struct ks_key_group *group,
 						       uint32_t number)

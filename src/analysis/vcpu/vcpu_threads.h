@@ -1,20 +1,23 @@
-/* vcpu_tracking.h - the insides of a vCPU tracker, for the files that make it up. */
+/*
+ * vcpu_threads.h - the host threads that a vCPU tracker knows, and which of them are vCPUs.
+ * Private to the tracker: vcpu_sched.c builds on this file, and vcpu_tracker.c on both.
+ */
 #pragma once
 #include "analysis/vcpu/vcpu_ledger.h"
-#include "analysis/vcpu/vcpu_tracker.h"
 #include "kvm/vcpu/vcpu_events.h"
 #include "kvm/vcpu/vcpu_steps.h"
+#include "machine/session.h"
 
 #define KS_TRACKER_MAX_CPUS 16384
 
 struct ks_tracked_task {
-	struct ks_ledger_task books; /* first, as a CPU's history points to it */
+	struct ks_ledger_task base; /* first, as a CPU's history points to it */
 	struct ks_tracked_vcpu *vcpu;
 	struct ks_wait wait; /* its latest */
 
 	/* Its latest steps, or 0, which are gone through again should it prove to be a vCPU. */
-	uint64_t born_ns, slept_ns, queued_ns, ran_ns;
-	uint64_t died_ns; /* 0 while it lives */
+	uint64_t forked_ns, slept_ns, queued_ns, ran_ns;
+	uint64_t exited_ns; /* 0 while it lives */
 };
 
 struct ks_tracked_vcpu {
@@ -41,7 +44,7 @@ struct ks_vcpu_tracker {
 
 	uint64_t now_ns; /* 0 before the first sample; it never runs backwards */
 	uint64_t gap_ns; /* the end of the latest */
-	uint64_t serials, placed_losses, booked_losses;
+	uint64_t serials, located_losses, booked_losses;
 	uint64_t switches_in, missed_switches_in;
 };
 
@@ -52,9 +55,9 @@ static inline void ks_vcpu_charge(struct ks_vcpu_state *state, uint32_t part, ui
 	const struct ks_tracked_task *task = vcpu->task;
 
 	if (KS_UNLIKELY(part == KS_PART_STEAL))
-		ks_ledger_book_wait(vcpu->ledger, &task->books, task->wait, from_ns, to_ns);
+		ks_ledger_book_wait(vcpu->ledger, &task->base, task->wait, from_ns, to_ns);
 	else
-		ks_ledger_book(vcpu->ledger, task->books.account, part, from_ns, to_ns);
+		ks_ledger_book(vcpu->ledger, task->base.account, part, from_ns, to_ns);
 }
 
 static inline bool ks_tracker_is_in_window(const struct ks_vcpu_tracker *tracker)
@@ -63,7 +66,8 @@ static inline bool ks_tracker_is_in_window(const struct ks_vcpu_tracker *tracker
 	       tracker->now_ns <= tracker->ledger.to_ns;
 }
 
-/* ---- vcpu_threads.c: the host's threads, and which of them are vCPUs ---- */
+/* See ks_vcpu_tracker_takes(). */
+bool ks_tracker_takes(const struct ks_vcpu_tracker *tracker, const struct ks_thread *thread);
 
 struct ks_tracked_task *ks_tracker_add_task(struct ks_vcpu_tracker *tracker, int32_t tid);
 
@@ -76,25 +80,18 @@ static inline struct ks_tracked_task *ks_tracker_task(struct ks_vcpu_tracker *tr
 struct ks_tracked_vcpu *ks_tracker_add_vcpu(struct ks_vcpu_tracker *tracker,
 					    struct ks_tracked_task *task, int32_t pid);
 /* Adds those that the recording describes, and that have had no event of KVM's. */
-void ks_tracker_add_silent_vcpus(struct ks_vcpu_tracker *tracker);
+void ks_tracker_add_eventless_vcpus(struct ks_vcpu_tracker *tracker);
 /* Brings its account up to date with what the machines know of it. */
 void ks_tracker_name_vcpu(struct ks_vcpu_tracker *tracker, const struct ks_tracked_vcpu *vcpu);
 /* Settles its account, and frees it. */
 void ks_tracker_end_vcpu(struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu *vcpu);
 /* Takes a FORK or EXIT record. */
-void ks_tracker_on_birth_or_death(struct ks_vcpu_tracker *tracker, const struct ks_event *ev);
-
-/* ---- vcpu_sched.c: which of them run, wait and sleep ---- */
-
-void ks_tracker_on_switch(struct ks_vcpu_tracker *tracker, const struct ks_field *fields,
-			  const struct ks_event *ev);
+void ks_tracker_on_fork_or_exit(struct ks_vcpu_tracker *tracker, const struct ks_event *ev);
 /* Books the waits for CPU @number as far as @time_ns. They go on. */
 void ks_tracker_settle_waits(struct ks_vcpu_tracker *tracker, int32_t number, uint64_t time_ns);
-/* Takes a wake-up or a migration. */
-void ks_tracker_on_queue_event(struct ks_vcpu_tracker *tracker, const struct ks_vcpu_event *event,
-			       struct ks_span raw);
-/* A CPU's ring has been full since its last event. A @number of -1 is every CPU. */
-void ks_tracker_on_gap(struct ks_vcpu_tracker *tracker, int32_t number);
-/* The vCPU that one of KVM's events is of, which thus runs. NULL if that has ended. */
-struct ks_tracked_vcpu *ks_tracker_running_vcpu(struct ks_vcpu_tracker *tracker,
-						const struct ks_event *ev);
+
+static inline void ks_tracker_settle_wait(struct ks_tracked_vcpu *vcpu, uint64_t now_ns)
+{
+	if (vcpu->state.sched == KS_SCHED_WAITING)
+		ks_vcpu_close(&vcpu->state, KS_PART_STEAL, now_ns);
+}

@@ -1,4 +1,4 @@
-#include "analysis/profile/live_profile.h"
+#include "analysis/report/live_profile.h"
 
 #include <inttypes.h>
 
@@ -7,13 +7,13 @@
 #define MAX_ENDED_SYMBOLS 1000000
 #define MAX_ENDED_VMS 16384
 
-enum grain { AS_ASKED, BY_VM, BY_MODE, GRAINS };
+enum detail_level { AS_ASKED, BY_VM, BY_MODE, DETAIL_LEVELS };
 
 struct ks_live_profile {
 	struct ks_session *session;
 	struct ks_report_options options;
 	struct ks_profile *filling, *finished;
-	struct ks_profile *totals[GRAINS]; /* NULL once outgrown */
+	struct ks_profile *totals[DETAIL_LEVELS]; /* NULL once outgrown */
 	const struct ks_profile *shown;
 	uint64_t lost_so_far, lost_shown;
 	struct ks_filter coarse_filter;
@@ -49,8 +49,8 @@ void ks_live_profile_free(struct ks_live_profile *live)
 		return;
 	ks_profile_free(live->filling);
 	ks_profile_free(live->finished);
-	for (enum grain grain = 0; grain < GRAINS; grain++)
-		ks_profile_free(live->totals[grain]);
+	for (enum detail_level level = 0; level < DETAIL_LEVELS; level++)
+		ks_profile_free(live->totals[level]);
 	free(live);
 }
 
@@ -63,14 +63,16 @@ static bool is_on_shown_side(const struct ks_report_options *options, const stru
 		       : options->host;
 }
 
-void ks_live_profile_add(struct ks_live_profile *live, const struct ks_event *ev)
+static void on_event(void *context, const struct ks_event *ev)
 {
+	struct ks_live_profile *live = context;
+
 	if (ev->type == PERF_RECORD_SAMPLE && !is_on_shown_side(&live->options, ev))
 		return;
 	ks_profile_add(live->filling, ev);
-	for (enum grain grain = 0; grain < GRAINS; grain++)
-		if (live->totals[grain])
-			ks_profile_add(live->totals[grain], ev);
+	for (enum detail_level level = 0; level < DETAIL_LEVELS; level++)
+		if (live->totals[level])
+			ks_profile_add(live->totals[level], ev);
 	if (live->totals[AS_ASKED] &&
 	    ks_profile_entries(live->totals[AS_ASKED])->len > MAX_TOTAL_ENTRIES)
 		ks_profile_free(KS_TAKE(live->totals[AS_ASKED]));
@@ -96,14 +98,21 @@ static void limit_ended_vms(struct ks_live_profile *live)
 		ks_profile_free(KS_TAKE(live->totals[BY_VM]));
 }
 
-void ks_live_profile_keep(struct ks_live_profile *live, struct ks_sweep *sweep)
+static void on_sweep(void *context, struct ks_sweep *sweep)
 {
+	struct ks_live_profile *live = context;
+
 	limit_ended_vms(live);
 	ks_profile_keep(live->filling, sweep);
 	ks_profile_keep(live->finished, sweep);
-	for (enum grain grain = 0; grain < GRAINS; grain++)
-		if (live->totals[grain])
-			ks_profile_keep(live->totals[grain], sweep);
+	for (enum detail_level level = 0; level < DETAIL_LEVELS; level++)
+		if (live->totals[level])
+			ks_profile_keep(live->totals[level], sweep);
+}
+
+struct ks_observer ks_live_profile_observer(struct ks_live_profile *live)
+{
+	return (struct ks_observer){ on_event, on_sweep, .context = live };
 }
 
 void ks_live_profile_end_interval(struct ks_live_profile *live)
@@ -120,19 +129,19 @@ void ks_live_profile_end_interval(struct ks_live_profile *live)
 
 void ks_live_profile_show_totals(struct ks_live_profile *live)
 {
-	enum grain grain = AS_ASKED;
+	enum detail_level level = AS_ASKED;
 
-	while (!live->totals[grain])
-		grain++;
-	live->shown = live->totals[grain];
+	while (!live->totals[level])
+		level++;
+	live->shown = live->totals[level];
 	live->lost_shown = live->lost_so_far;
-	if (grain == AS_ASKED)
+	if (level == AS_ASKED)
 		return;
 	ks_warn(live->session->notes,
 		"samples fell in too many %s to keep, so the totals are of all code, by %s; use "
 		"`kvmscope record` for a long profile",
-		grain == BY_VM ? "places" : "VMs", grain == BY_VM ? "VM and mode" : "mode");
-	live->options.sort = grain == BY_VM ? "vm,mode" : "mode";
+		level == BY_VM ? "places" : "VMs", level == BY_VM ? "VM and mode" : "mode");
+	live->options.sort = level == BY_VM ? "vm,mode" : "mode";
 	live->options.fields = NULL;
 	live->options.no_children = live->options.graph.off = true;
 }
@@ -153,19 +162,4 @@ struct ks_result *ks_live_profile_result(const struct ks_live_profile *live, str
 				   "%" PRIu64 " events were lost; use a larger -m or a lower -F",
 				   live->lost_shown);
 	return result;
-}
-
-static void on_event(void *live, const struct ks_event *ev)
-{
-	ks_live_profile_add(live, ev);
-}
-
-static void on_sweep(void *live, struct ks_sweep *sweep)
-{
-	ks_live_profile_keep(live, sweep);
-}
-
-struct ks_observer ks_live_profile_observer(struct ks_live_profile *live)
-{
-	return (struct ks_observer){ on_event, on_sweep, .context = live };
 }

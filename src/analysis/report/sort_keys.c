@@ -1,50 +1,50 @@
-#include "analysis/profile/sort_keys.h"
+#include "analysis/report/sort_keys.h"
 
 #include <inttypes.h>
 
-static struct ks_cell text(const struct ks_named *named, const char *borrowed)
+static struct ks_cell text(const struct ks_key_input *input, const char *borrowed)
 {
-	return ks_text(ks_result_text(named->result, borrowed));
+	return ks_text(ks_result_text(input->result, borrowed));
 }
 
-static void fill_vm(const struct ks_named *named, struct ks_cell *cells)
+static void fill_vm(const struct ks_key_input *input, struct ks_cell *cells)
 {
-	const struct ks_machine *vm = ks_who_vm(named->who);
+	const struct ks_machine *vm = ks_exec_context_vm(input->ctx);
 
-	cells[0] = text(named, vm ? ks_machine_label(named->labels, named->machines, vm) : NULL);
-	cells[1] = text(named, vm ? ks_machine_name(named->machines, vm) : NULL);
+	cells[0] = text(input, vm ? ks_machine_label(input->labels, input->machines, vm) : NULL);
+	cells[1] = text(input, vm ? ks_machine_name(input->machines, vm) : NULL);
 	cells[2] = ks_id(vm ? vm->pid : -1);
 }
 
-static void fill_symbol(const struct ks_named *named, struct ks_cell *cells)
+static void fill_symbol(const struct ks_key_input *input, struct ks_cell *cells)
 {
-	const char *symbol = named->name.symbol;
-	char letter = ks_mode_letter(named->mode);
+	const char *symbol = input->name.symbol;
+	char letter = ks_mode_letter(input->mode);
 	KS_AUTO_FREE char *label =
 		symbol ? ks_format("[%c] %s", letter, symbol)
-		       : ks_format("[%c] 0x%016" PRIx64, letter, named->place.address);
+		       : ks_format("[%c] 0x%016" PRIx64, letter, input->place.address);
 
-	cells[0] = text(named, label);
-	cells[1] = text(named, symbol);
-	cells[2] = symbol ? ks_unknown() : ks_number(named->place.address);
-	cells[3] = text(named, ks_mode_name(named->mode));
+	cells[0] = text(input, label);
+	cells[1] = text(input, symbol);
+	cells[2] = symbol ? ks_unknown() : ks_number(input->place.address);
+	cells[3] = text(input, ks_mode_name(input->mode));
 }
 
 #define DEFINE_FILL(name, cell)                                                                    \
-	static void name(const struct ks_named *named, struct ks_cell *cells)                      \
+	static void name(const struct ks_key_input *input, struct ks_cell *cells)                  \
 	{                                                                                          \
 		cells[0] = cell;                                                                   \
 	}
 
-DEFINE_FILL(fill_mode, text(named, ks_mode_name(named->mode)))
-DEFINE_FILL(fill_dso, text(named, named->name.dso))
-DEFINE_FILL(fill_comm, text(named, named->who->comm))
-DEFINE_FILL(fill_pid, ks_id(named->who->process->pid))
-DEFINE_FILL(fill_tid, ks_id(named->who->tid))
-DEFINE_FILL(fill_vcpu, ks_id(ks_who_vm(named->who) ? named->who->vcpu : -1))
-DEFINE_FILL(fill_cpu, ks_id(named->who->cpu))
-DEFINE_FILL(fill_guest_comm, text(named, named->who->guest_comm))
-DEFINE_FILL(fill_guest_pid, ks_id(named->who->guest_pid))
+DEFINE_FILL(fill_mode, text(input, ks_mode_name(input->mode)))
+DEFINE_FILL(fill_dso, text(input, input->name.dso))
+DEFINE_FILL(fill_comm, text(input, input->ctx->comm))
+DEFINE_FILL(fill_pid, ks_id(input->ctx->process->pid))
+DEFINE_FILL(fill_tid, ks_id(input->ctx->tid))
+DEFINE_FILL(fill_vcpu, ks_id(ks_exec_context_vm(input->ctx) ? input->ctx->vcpu : -1))
+DEFINE_FILL(fill_cpu, ks_id(input->ctx->cpu))
+DEFINE_FILL(fill_guest_comm, text(input, input->ctx->guest_comm))
+DEFINE_FILL(fill_guest_pid, ks_id(input->ctx->guest_pid))
 
 const struct ks_sort_key ks_sort_keys[] = {
 	{ "vm", .of_process = true, .fill = fill_vm,
@@ -103,12 +103,12 @@ size_t ks_key_group_add(struct ks_key_group *group, const struct ks_sort_key *ke
 	return first;
 }
 
-uint32_t ks_key_group_classify(struct ks_key_group *group, const struct ks_named *named)
+uint32_t ks_key_group_classify(struct ks_key_group *group, const struct ks_key_input *input)
 {
 	struct ks_cell cells[KS_ARRAY_LEN(ks_sort_keys) * KS_MAX_KEY_COLUMNS], *next = cells;
 
 	KS_VEC_FOR_EACH(key, &group->keys) {
-		(*key)->fill(named, next);
+		(*key)->fill(input, next);
 		next += ks_sort_key_width(*key);
 	}
 	/* They are compared as bytes, padding and all. */

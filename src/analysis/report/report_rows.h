@@ -1,19 +1,19 @@
 /* report_rows.h - sums a profile's entries into the rows of a report, with their call graphs. */
 #pragma once
-#include "analysis/profile/call_graph.h"
 #include "analysis/profile/cut_stacks.h"
-#include "analysis/profile/report_layout.h"
+#include "analysis/report/call_graph.h"
+#include "analysis/report/report_layout.h"
 #include "result/view.h"
 
 struct ks_report_row {
-	uint32_t who, code; /* combinations of the layout's two groups of keys */
+	uint32_t ctx, code; /* combinations of the layout's two groups of keys */
 	uint32_t last_path; /* the latest that counted towards its children, plus 1 */
 	struct ks_row_stacks *stacks;
 	uint64_t sums[]; /* by enum ks_sum */
 };
 
 /* The rows of one event. */
-struct ks_sheet {
+struct ks_event_rows {
 	KS_VEC(struct ks_report_row *) rows;
 	struct ks_map by_keys;			/* while they are summed */
 	uint64_t samples, period, unnamed, cut; /* of what the filter takes */
@@ -32,7 +32,8 @@ struct ks_report_rows {
 	struct ks_cut_stacks cuts;     /* it has no profile if there are no stacks */
 	struct ks_graph_options graph; /* with the order and the threshold settled */
 
-	KS_VEC(struct ks_sheet) sheets; /* by the index of their attr */
+	KS_VEC(struct ks_event_rows) events; /* by the index of their attr */
+	uint32_t *ctx_ranks, *code_ranks;    /* see ks_key_group_ranks() */
 	struct ks_vm_labels labels;
 	struct ks_interner path_keys;
 	KS_VEC(struct ks_path_weight) path_weights;
@@ -41,17 +42,17 @@ struct ks_report_rows {
 
 void ks_report_rows_fini(struct ks_report_rows *rows);
 
-/* Whether @who is on a side and in the scope that are to be shown. */
-bool ks_report_rows_show(const struct ks_report_rows *rows, const struct ks_who *who);
+/* Whether @ctx is on a side and in the scope that are to be shown. */
+bool ks_report_rows_show(const struct ks_report_rows *rows, const struct ks_exec_context *ctx);
 
 /* Fills the sheets, whose rows are in no particular order. */
 void ks_report_rows_sum(struct ks_report_rows *rows);
 
 /* The row's share, with its children if there are any. */
-double ks_report_row_percent(const struct ks_report_rows *rows, const struct ks_sheet *sheet,
+double ks_report_row_percent(const struct ks_report_rows *rows, const struct ks_event_rows *event,
 			     const struct ks_report_row *row);
 
 /* NULL if the row is too small to have one, or none of its samples has a caller. */
 const struct ks_tree *ks_report_row_graph(const struct ks_report_rows *rows,
-					  const struct ks_sheet *sheet,
+					  const struct ks_event_rows *event,
 					  const struct ks_report_row *row);

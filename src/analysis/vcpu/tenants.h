@@ -22,7 +22,3 @@ bool ks_is_other_tenant(const struct ks_tenants *tenants, const struct ks_host_t
 
 /* Merges all such culprits of each vCPU into KS_ANOTHER_VM. */
 void ks_budget_hide_other_tenants(struct ks_budget *budget, const struct ks_machines *machines);
-
-/* Whether a message has "VM NAME" or the pid of @vm in it. */
-bool ks_text_mentions_vm(const char *text, struct ks_machines *machines,
-			 const struct ks_machine *vm);

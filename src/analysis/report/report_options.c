@@ -1,4 +1,4 @@
-#include "analysis/profile/report_options.h"
+#include "analysis/report/report_options.h"
 
 #include "base/text.h"
 

@@ -1,4 +1,4 @@
-#include "analysis/profile/diff.h"
+#include "analysis/report/diff.h"
 
 #include <math.h>
 
@@ -26,8 +26,9 @@ struct join {
 	const struct ks_diff_options *options;
 	struct ks_result *result;
 	size_t input_count;
-	bool across_sides;   /* a host is compared with guests */
-	struct ks_map twins; /* names, from ks_result_text(), that several VMs of one input have */
+	bool across_sides;	       /* a host is compared with guests */
+	struct ks_map duplicate_names; /* names, from ks_result_text(), that several VMs of one
+					  input have */
 
 	const struct ks_table *model; /* any report's table, for its columns */
 	struct ks_interner identities;
@@ -75,7 +76,7 @@ static bool has_key(const struct ks_column *column, const char *key)
 	return !ks_text_compare(column->key, key);
 }
 
-static void find_twins(struct join *join, const struct ks_table *table)
+static void find_duplicate_names(struct join *join, const struct ks_table *table)
 {
 	int vm = ks_table_find_column(table, "vm"), pid = ks_table_find_column(table, "vm_pid");
 	KS_SCOPED(ks_map) first_rows = { 0 };
@@ -90,7 +91,7 @@ static void find_twins(struct join *join, const struct ks_table *table)
 		if (!first)
 			ks_map_put(&first_rows, name, *cells);
 		else if (first[pid].id != (*cells)[pid].id)
-			ks_map_put(&join->twins, name, join);
+			ks_map_put(&join->duplicate_names, name, join);
 	}
 }
 
@@ -100,14 +101,15 @@ static struct ks_cell vm_cell(const struct join *join, const struct ks_column *c
 {
 	int vm = ks_table_find_column(join->model, "vm");
 	struct ks_cell name = cells[vm], pid = cells[ks_table_find_column(join->model, "vm_pid")];
-	bool is_twin = name.known &&
-		       ks_map_get(&join->twins, (uintptr_t)ks_result_text(join->result, name.text));
+	bool is_duplicate =
+		name.known && ks_map_get(&join->duplicate_names,
+					 (uintptr_t)ks_result_text(join->result, name.text));
 
 	if (column->key)
-		return is_twin ? pid : ks_unknown();
-	return is_twin ? ks_text(ks_arena_format(&join->result->arena, "%s:%d", name.text,
-						 (int)pid.id))
-		       : name;
+		return is_duplicate ? pid : ks_unknown();
+	return is_duplicate ? ks_text(ks_arena_format(&join->result->arena, "%s:%d", name.text,
+						      (int)pid.id))
+			    : name;
 }
 
 static struct ks_cell shown_cell(const struct join *join, const struct ks_cell *cells, size_t index)
@@ -123,7 +125,8 @@ static struct ks_cell shown_cell(const struct join *join, const struct ks_cell *
 
 static bool is_shown(const struct join *join, const struct ks_column *column)
 {
-	return ks_column_names_row(column) && (join->twins.len || !has_key(column, "vm_pid"));
+	return ks_column_names_row(column) &&
+	       (join->duplicate_names.len || !has_key(column, "vm_pid"));
 }
 
 static const char *text_to_match(const struct join *join, const struct ks_column *column,
@@ -344,24 +347,24 @@ static const struct ks_section *only_event(const struct ks_result *report)
 	return count == 1 ? found : NULL;
 }
 
-static const struct ks_section *find_partner(const struct ks_diff_input *input,
-					     const struct ks_section *baseline,
-					     struct ks_notes *notes)
+static const struct ks_section *find_matching_event(const struct ks_diff_input *input,
+						    const struct ks_section *baseline,
+						    struct ks_notes *notes)
 {
 	const char *event = event_of(baseline);
-	const struct ks_section *partner = find_event(input->report, event);
+	const struct ks_section *match = find_event(input->report, event);
 
-	if (partner)
-		return partner;
-	partner = only_event(baseline->result) ? only_event(input->report) : NULL;
-	if (partner)
+	if (match)
+		return match;
+	match = only_event(baseline->result) ? only_event(input->report) : NULL;
+	if (match)
 		ks_warn(notes,
 			"%s is compared with %s of %s: shares may be alike, but counts are not",
-			event, event_of(partner), input->name);
+			event, event_of(match), input->name);
 	else
 		ks_warn(notes, "%s has no samples of %s that match the selection", input->name,
 			event);
-	return partner;
+	return match;
 }
 
 static void compare_event(struct join join, const struct ks_diff_input *inputs,
@@ -374,11 +377,11 @@ static void compare_event(struct join join, const struct ks_diff_input *inputs,
 	ks_section_heading(section, "# Event '%s'", event_of(baseline));
 	join.model = baseline->tables.items[0];
 	for (size_t input = 0; input < join.input_count; input++) {
-		const struct ks_section *partner =
-			input ? find_partner(&inputs[input], baseline, notes) : baseline;
+		const struct ks_section *match =
+			input ? find_matching_event(&inputs[input], baseline, notes) : baseline;
 
-		if (partner)
-			add_input(&join, input, partner->tables.items[0]);
+		if (match)
+			add_input(&join, input, match->tables.items[0]);
 	}
 	KS_VEC_FOR_EACH(row, &join.rows)
 		(*row)->rank = rank_of(join.options, *row);
@@ -424,11 +427,11 @@ struct ks_result *ks_diff_result(const struct ks_diff_input *inputs, size_t coun
 	for (size_t i = 0; i < count; i++)
 		KS_VEC_FOR_EACH(section, &inputs[i].report->sections)
 			if (has_rows(*section))
-				find_twins(&join, (*section)->tables.items[0]);
+				find_duplicate_names(&join, (*section)->tables.items[0]);
 	KS_VEC_FOR_EACH(section, &inputs->report->sections)
 		if (has_rows(*section))
 			compare_event(join, inputs, *section, notes);
-	ks_map_fini(&join.twins);
+	ks_map_fini(&join.duplicate_names);
 	if (join.result->sections.len == 1)
 		ks_warn(notes, "%s has no samples that match the selection, so nothing is compared",
 			inputs->name);

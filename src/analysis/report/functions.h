@@ -1,6 +1,6 @@
 /* functions.h - numbers the distinct functions of a report, and describes each of them once. */
 #pragma once
-#include "analysis/profile/sort_keys.h"
+#include "analysis/report/sort_keys.h"
 
 /* Where there is no name, each address counts as one. */
 struct ks_function {

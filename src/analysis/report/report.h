@@ -1,7 +1,7 @@
 /* report.h - a profile as a table for each event: the analysis behind `report` and `top`. */
 #pragma once
 #include "analysis/profile/profile.h"
-#include "analysis/profile/report_options.h"
+#include "analysis/report/report_options.h"
 #include "result/view.h"
 
 /* Checks the sort keys and fields. The rest of this file takes only options that have passed. */

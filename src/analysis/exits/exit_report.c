@@ -1,7 +1,9 @@
-/* exit_rows.c - the result that an exit table makes. */
+#include "analysis/exits/exit_report.h"
+
 #include <inttypes.h>
 
-#include "analysis/exits/exit_lines.h"
+#include "analysis/exits/exit_findings.h"
+#include "result/row.h"
 
 #define OCTAVES 65
 
@@ -14,16 +16,12 @@ static const struct sort_key {
 	{ "percent_time", "time_ns" }, { "busy", "busy_ns" },
 };
 
-/* Makes one row. While there is no table yet, it makes the columns too. */
 struct builder {
-	struct ks_result *result;
 	const struct ks_kvm_kind *kind;
 	const struct ks_exit_view *view;
 	const struct ks_exit_lines *lines;
-	bool has_names;
-	struct ks_table *rows;
-	KS_VEC(struct ks_column) columns;
-	KS_VEC(struct ks_cell) cells;
+	bool has_names; /* false where a row sums a whole VM or vCPU */
+	struct ks_row row;
 };
 
 static const struct sort_key *find_sort_key(const char *name)
@@ -44,52 +42,36 @@ int ks_exit_sort_key_check(const char *key, struct ks_error *err)
 		       key);
 }
 
-static void put_column(struct builder *to, struct ks_column column, struct ks_cell cell)
-{
-	if (!to->rows)
-		KS_VEC_PUSH(&to->columns, column);
-	if (column.type == KS_TEXT && cell.known)
-		cell.text = ks_result_text(to->result, cell.text);
-	KS_VEC_PUSH(&to->cells, cell);
-}
-
-static void put(struct builder *to, const char *key, const char *title, enum ks_type type,
-		struct ks_cell cell)
-{
-	put_column(to, (struct ks_column){ key, title, .type = type }, cell);
-}
-
 static void put_identity(struct builder *to, const struct ks_exit_line *line)
 {
-	if (to->view->by_vm || to->view->by_vcpu) {
-		put(to, NULL, "VM", KS_TEXT, ks_text(line->vm.label));
-		put(to, "vm", NULL, KS_TEXT, ks_text(line->vm.name));
-		put(to, "vm_pid", NULL, KS_ID, ks_id(line->owner.vm_pid));
-	}
+	if (to->view->by_vm || to->view->by_vcpu)
+		ks_row_put_vm(&to->row, line->vm.label, line->vm.name, line->owner.vm_pid);
 	if (to->view->by_vcpu)
-		put(to, "vcpu", "vCPU", KS_ID, ks_id(line->owner.vcpu));
+		ks_row_put(&to->row, "vcpu", "vCPU", KS_ID, ks_id(line->owner.vcpu));
 	if (to->has_names)
-		put(to, "name", to->kind->title, KS_TEXT, ks_text(line->name));
+		ks_row_put(&to->row, "name", to->kind->title, KS_TEXT, ks_text(line->name));
 }
 
-static void put_perfs_columns(struct builder *to, const struct ks_histogram *times)
+static void put_perf_columns(struct builder *to, const struct ks_histogram *times)
 {
 	const struct ks_histogram *all = &to->lines->all.durations;
 
-	put(to, "count", "Samples", KS_COUNT, ks_number(times->count));
-	put(to, "count_percent", "Samples%", KS_PERCENT, ks_percent(times->count, all->count));
-	put(to, "time_percent", "Time%", KS_PERCENT, ks_percent(times->sum, all->sum));
-	put(to, "time_ns", NULL, KS_NS, ks_number(times->sum));
-	put(to, "min_ns", "Min Time", KS_NS, ks_number(times->min));
-	put(to, "max_ns", "Max Time", KS_NS, ks_number(times->max));
-	put(to, "mean_ns", "Avg time", KS_NS, ks_number(times->sum / KS_MAX(times->count, 1)));
-	put_column(to,
-		   (struct ks_column){ "mean_error_percent", "", .type = KS_PERCENT,
-				       .before = "( +- ", .after = " )" },
-		   ks_real(ks_histogram_error_percent(times)));
+	ks_row_put(&to->row, "count", "Samples", KS_COUNT, ks_number(times->count));
+	ks_row_put(&to->row, "count_percent", "Samples%", KS_PERCENT,
+		   ks_percent(times->count, all->count));
+	ks_row_put(&to->row, "time_percent", "Time%", KS_PERCENT, ks_percent(times->sum, all->sum));
+	ks_row_put(&to->row, "time_ns", NULL, KS_NS, ks_number(times->sum));
+	ks_row_put(&to->row, "min_ns", "Min Time", KS_NS, ks_number(times->min));
+	ks_row_put(&to->row, "max_ns", "Max Time", KS_NS, ks_number(times->max));
+	ks_row_put(&to->row, "mean_ns", "Avg time", KS_NS,
+		   ks_number(times->sum / KS_MAX(times->count, 1)));
+	ks_row_put_column(&to->row,
+			  (struct ks_column){ "mean_error_percent", "", .type = KS_PERCENT,
+					      .before = "( +- ", .after = " )" },
+			  ks_real(ks_histogram_error_percent(times)));
 }
 
-static void put_course(struct builder *to, const struct ks_exit_tally *tally)
+static void put_time_split(struct builder *to, const struct ks_exit_tally *tally)
 {
 	bool split = to->view->knows_split;
 	uint64_t time_ns = tally->durations.sum;
@@ -105,14 +87,16 @@ static void put_course(struct builder *to, const struct ks_exit_tally *tally)
 		{ "unsplit_ns", "Unknown", tally->unsplit_ns, to->lines->all.unsplit_ns },
 	};
 
-	put(to, "vmm_count", NULL, KS_COUNT, ks_number_if(to->view->knows_vmm, tally->vmm_count));
+	ks_row_put(&to->row, "vmm_count", NULL, KS_COUNT,
+		   ks_number_if(to->view->knows_vmm, tally->vmm_count));
 	if (to->lines->all.vmm_count)
-		put(to, NULL, "To VMM", KS_PERCENT,
-		    ks_percent(tally->vmm_count, tally->durations.count));
+		ks_row_put(&to->row, NULL, "To VMM", KS_PERCENT,
+			   ks_percent(tally->vmm_count, tally->durations.count));
 	for (size_t i = 0; i < KS_ARRAY_LEN(parts); i++) {
-		put(to, parts[i].key, NULL, KS_NS, ks_number_if(split, parts[i].ns));
+		ks_row_put(&to->row, parts[i].key, NULL, KS_NS, ks_number_if(split, parts[i].ns));
 		if (parts[i].shown)
-			put(to, NULL, parts[i].title, KS_PERCENT, ks_percent(parts[i].ns, time_ns));
+			ks_row_put(&to->row, NULL, parts[i].title, KS_PERCENT,
+				   ks_percent(parts[i].ns, time_ns));
 	}
 }
 
@@ -124,14 +108,14 @@ static void put_meaning(struct builder *to, const struct ks_exit_line *line)
 	if (space == KS_SPACE_RAM) {
 		uint64_t bytes = UINT64_C(1) << (line->key & 63);
 
-		put(to, "address", NULL, KS_ADDRESS, ks_number(line->key & -bytes));
-		put(to, "bytes", NULL, KS_BYTES, ks_number(bytes));
+		ks_row_put(&to->row, "address", NULL, KS_ADDRESS, ks_number(line->key & -bytes));
+		ks_row_put(&to->row, "bytes", NULL, KS_BYTES, ks_number(bytes));
 	} else if (space) {
 		ks_access_meaning((struct ks_access){ space, line->key }, &text);
-		put(to, "address", NULL, KS_ADDRESS,
-		    ks_number_if(line->key != KS_OTHER_ACCESSES, line->key >> 1));
-		put(to, "meaning", "Meaning", KS_TEXT,
-		    ks_text(text.len ? ks_buf_text(&text) : NULL));
+		ks_row_put(&to->row, "address", NULL, KS_ADDRESS,
+			   ks_number_if(line->key != KS_OTHER_ACCESSES, line->key >> 1));
+		ks_row_put(&to->row, "meaning", "Meaning", KS_TEXT,
+			   ks_text(text.len ? ks_buf_text(&text) : NULL));
 	}
 }
 
@@ -141,20 +125,24 @@ static void put_site(struct builder *to, const struct ks_exit_site *site)
 	KS_SCOPED(ks_buf) cause = { 0 };
 
 	if (to->view->by_symbol) {
-		put(to, "symbol", NULL, KS_TEXT, ks_text(site->symbol));
-		put(to, "mode", NULL, KS_TEXT, ks_text(site->mode));
-		put(to, "guest_ip", NULL, KS_ADDRESS, ks_number_if(site->ip, site->ip));
-		put(to, NULL, "Guest function", KS_TEXT, ks_exit_site_text(site, &place));
+		ks_row_put(&to->row, "symbol", NULL, KS_TEXT, ks_text(site->symbol));
+		ks_row_put(&to->row, "mode", NULL, KS_TEXT, ks_text(site->mode));
+		ks_row_put(&to->row, "guest_ip", NULL, KS_ADDRESS,
+			   ks_number_if(site->ip, site->ip));
+		ks_row_put(&to->row, NULL, "Guest function", KS_TEXT,
+			   ks_exit_site_text(site, &place));
 	}
 	if (to->view->by_access)
-		put(to, "cause", "Cause", KS_TEXT, ks_exit_access_text(site->access, &cause));
+		ks_row_put(&to->row, "cause", "Cause", KS_TEXT,
+			   ks_exit_access_text(site->access, &cause));
 }
 
 static void put_flags(struct builder *to, const struct ks_exit_line *line)
 {
 	static const struct ks_column columns[] = { { "name", .type = KS_TEXT },
 						    { "count", .type = KS_COUNT } };
-	struct ks_table *table = ks_result_new_table(to->result, columns, KS_ARRAY_LEN(columns));
+	struct ks_table *table =
+		ks_result_new_table(to->row.table->result, columns, KS_ARRAY_LEN(columns));
 	KS_SCOPED(ks_buf) text = { 0 };
 
 	for (size_t i = 0; i < KS_MAX_EXIT_FLAGS; i++) {
@@ -168,8 +156,8 @@ static void put_flags(struct builder *to, const struct ks_exit_line *line)
 		ks_buf_format(&text, "%s%s:%" PRIu64, text.len ? " " : "", name,
 			      line->flag_counts[i]);
 	}
-	put(to, "flags", NULL, KS_TABLE, ks_nested(table));
-	put(to, NULL, "Flags", KS_TEXT, ks_text(ks_buf_text(&text)));
+	ks_row_put(&to->row, "flags", NULL, KS_TABLE, ks_nested(table));
+	ks_row_put(&to->row, NULL, "Flags", KS_TEXT, ks_text(ks_buf_text(&text)));
 }
 
 static size_t octave_of(uint64_t value)
@@ -211,13 +199,14 @@ static void put_line(struct builder *to, const struct ks_exit_line *line)
 {
 	const struct ks_histogram *times = &line->tally.durations;
 
-	to->cells.len = 0;
+	to->row.len = 0;
 	put_identity(to, line);
-	put_perfs_columns(to, times);
-	put(to, "p50_ns", "p50", KS_NS, ks_number(ks_histogram_percentile(times, 50)));
-	put(to, "p99_ns", "p99", KS_NS, ks_number(ks_histogram_percentile(times, 99)));
-	put(to, "busy_ns", to->has_names ? NULL : "Busy", KS_NS, ks_number(line->busy_ns));
-	put_course(to, &line->tally);
+	put_perf_columns(to, times);
+	ks_row_put(&to->row, "p50_ns", "p50", KS_NS, ks_number(ks_histogram_percentile(times, 50)));
+	ks_row_put(&to->row, "p99_ns", "p99", KS_NS, ks_number(ks_histogram_percentile(times, 99)));
+	ks_row_put(&to->row, "busy_ns", to->has_names ? NULL : "Busy", KS_NS,
+		   ks_number(line->busy_ns));
+	put_time_split(to, &line->tally);
 	if (!to->has_names)
 		return;
 	put_meaning(to, line);
@@ -225,26 +214,27 @@ static void put_line(struct builder *to, const struct ks_exit_line *line)
 	if (to->lines->any_flags)
 		put_flags(to, line);
 	if (to->view->histogram)
-		put(to, "histogram", NULL, KS_TABLE, ks_nested(histogram_table(to->result, times)));
+		ks_row_put(&to->row, "histogram", NULL, KS_TABLE,
+			   ks_nested(histogram_table(to->row.table->result, times)));
 }
 
 static void add_rows(struct builder *to, struct ks_section *section)
 {
+	struct ks_table *rows = to->row.table = ks_section_add_table(section, "rows", NULL, 0);
+
+	/* Even an empty table has its columns. */
 	put_line(to, &(struct ks_exit_line){ 0 });
-	to->rows = ks_section_add_table(section, "rows", to->columns.items, to->columns.len);
 	KS_VEC_FOR_EACH(line, &to->lines->list) {
 		put_line(to, line);
-		ks_table_add_row(to->rows, to->cells.items);
+		ks_row_end(&to->row);
 	}
-	free(to->columns.items);
-	free(to->cells.items);
 
 	const char *key = find_sort_key(to->view->sort_key)->column;
 	bool by_name = !strcmp(key, "name");
 	int column = ks_table_find_column(
-		to->rows, by_name && to->kind->space == KS_SPACE_RAM ? "address" : key);
+		rows, by_name && to->kind->space == KS_SPACE_RAM ? "address" : key);
 
-	ks_table_sort(to->rows, (size_t)KS_MAX(column, 0), !by_name);
+	ks_table_sort(rows, (size_t)KS_MAX(column, 0), !by_name);
 }
 
 /* Text shows no nested table, so each is also given a place below, under its row's names. */
@@ -307,7 +297,7 @@ struct ks_result *ks_exit_table_scoped(const struct ks_exit_table *table,
 	struct ks_section *top = ks_result_top(result);
 	KS_SCOPED(ks_exit_lines) lines = { 0 };
 	struct ks_exit_view shown = *view;
-	struct builder builder = { result, table->kind, &shown, &lines,
+	struct builder builder = { table->kind, &shown, &lines,
 				   .has_names = scope->level == KS_LEVEL_ROWS };
 
 	if (!builder.has_names) {
@@ -321,7 +311,7 @@ struct ks_result *ks_exit_table_scoped(const struct ks_exit_table *table,
 	add_totals(top, &lines);
 	add_rows(&builder, top);
 	if (view->histogram && builder.has_names)
-		show_histograms(result, builder.rows);
+		show_histograms(result, builder.row.table);
 	ks_exit_findings(result, table->kind, &lines);
 	return result;
 }

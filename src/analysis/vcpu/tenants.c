@@ -1,6 +1,4 @@
-#include "analysis/overview/tenants.h"
-
-#include <ctype.h>
+#include "analysis/vcpu/tenants.h"
 
 #include "base/text.h"
 #include "machine/vcpu_names.h"
@@ -64,22 +62,4 @@ void ks_budget_hide_other_tenants(struct ks_budget *budget, const struct ks_mach
 	ks_tenants_init(&tenants, machines, budget);
 	KS_VEC_FOR_EACH(account, &budget->accounts)
 		hide_culprits(&tenants, *account);
-}
-
-static bool has_word(const char *text, const char *word)
-{
-	for (const char *at = text; (at = strstr(at, word)); at++)
-		if ((at == text || !isalnum((unsigned char)at[-1])) &&
-		    !isalnum((unsigned char)at[strlen(word)]))
-			return true;
-	return false;
-}
-
-bool ks_text_mentions_vm(const char *text, struct ks_machines *machines,
-			 const struct ks_machine *vm)
-{
-	KS_AUTO_FREE char *name = ks_format("VM %s", ks_machine_name(machines, vm));
-	KS_AUTO_FREE char *pid = ks_format("%d", vm->pid);
-
-	return has_word(text, name) || has_word(text, pid);
 }

@@ -1,9 +1,9 @@
-#include "analysis/profile/report.h"
+#include "analysis/report/report.h"
 
 #include <assert.h>
 #include <inttypes.h>
 
-#include "analysis/profile/report_rows.h"
+#include "analysis/report/report_rows.h"
 #include "base/text.h"
 
 #define USUAL_THRESHOLD 0.5
@@ -74,7 +74,7 @@ static void settle_sides(const struct ks_profile *profile, struct ks_report_opti
 	uint64_t host = 0, guest = 0;
 
 	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile))
-		*(entry->who->guest ? &guest : &host) += entry->samples;
+		*(entry->ctx->guest ? &guest : &host) += entry->samples;
 
 	/* Which side is shown must not depend on whether a selection happens to catch a guest. */
 	if (ks_filter_selects_samples(filter) && describes_a_guest(session->machines))
@@ -118,11 +118,11 @@ static const char *default_keys(const struct ks_report_rows *rows)
 	bool any_vm = false, any_guest_task = false, pid_was_reused = false;
 
 	KS_VEC_FOR_EACH(entry, ks_profile_entries(rows->functions.profile)) {
-		const struct ks_machine *vm = ks_who_vm(entry->who);
+		const struct ks_machine *vm = ks_exec_context_vm(entry->ctx);
 
 		any_vm |= vm != NULL;
 		pid_was_reused |= vm && vm->pid == rows->scope.vm_pid && ks_machine_pid_reuses(vm);
-		any_guest_task |= entry->who->guest_comm && ks_report_rows_show(rows, entry->who);
+		any_guest_task |= entry->ctx->guest_comm && ks_report_rows_show(rows, entry->ctx);
 	}
 	if (any_vm && (rows->scope.vm_pid < 0 || pid_was_reused))
 		return any_guest_task ? WIDEST_KEYS : "vm,comm,dso,sym";
@@ -144,28 +144,22 @@ static int compare_ranked(const void *left, const void *right)
 	return KS_COMPARE(b->period, a->period) ?: KS_COMPARE(a->rank, b->rank);
 }
 
-struct tabulator {
-	const struct ks_report_rows *rows;
-	uint32_t *who_ranks, *code_ranks;
-};
-
 /* The caller frees them. */
-static struct ranked_row *rank_rows(const struct tabulator *tab, const struct ks_sheet *sheet,
-				    size_t *count)
+static struct ranked_row *rank_rows(const struct ks_report_rows *rows,
+				    const struct ks_event_rows *event, size_t *count)
 {
-	const struct ks_report_rows *rows = tab->rows;
-	struct ranked_row *ranked = ks_calloc(sheet->rows.len, sizeof(*ranked));
+	struct ranked_row *ranked = ks_calloc(event->rows.len, sizeof(*ranked));
 
 	*count = 0;
-	KS_VEC_FOR_EACH(item, &sheet->rows) {
+	KS_VEC_FOR_EACH(item, &event->rows) {
 		const struct ks_report_row *row = *item;
 
-		if (ks_report_row_percent(rows, sheet, row) >= rows->options->percent_limit)
+		if (ks_report_row_percent(rows, event, row) >= rows->options->percent_limit)
 			ranked[(*count)++] =
 				(struct ranked_row){ row->sums[rows->layout->order_by],
 						     row->sums[KS_SUM_PERIOD],
-						     ks_key_of_pair(tab->who_ranks[row->who],
-								    tab->code_ranks[row->code]),
+						     ks_key_of_pair(rows->ctx_ranks[row->ctx],
+								    rows->code_ranks[row->code]),
 						     row };
 	}
 	qsort(ranked, *count, sizeof(*ranked), compare_ranked);
@@ -183,34 +177,33 @@ static struct ks_cell bar_of_modes(struct ks_result *result, const struct ks_rep
 }
 
 static void add_row(struct ks_table *table, const struct ks_report_rows *rows,
-		    const struct ks_sheet *sheet, const struct ks_report_row *row)
+		    const struct ks_event_rows *event, const struct ks_report_row *row)
 {
 	const struct ks_report_layout *layout = rows->layout;
-	const struct ks_cell *who = ks_key_group_cells(&layout->who, row->who),
+	const struct ks_cell *ctx = ks_key_group_cells(&layout->ctx, row->ctx),
 			     *code = ks_key_group_cells(&layout->code, row->code);
 	struct ks_cell *cell = ks_table_add_blank_row(table);
 
 	KS_VEC_FOR_EACH(column, &layout->columns) {
 		if (column->source != KS_FROM_SUM)
-			*cell++ = (column->source == KS_FROM_WHO ? who : code)[column->index];
+			*cell++ = (column->source == KS_FROM_CONTEXT ? ctx : code)[column->index];
 		else if (column->column.type == KS_PERCENT)
-			*cell++ = ks_percent(row->sums[column->index], sheet->total_period);
+			*cell++ = ks_percent(row->sums[column->index], event->total_period);
 		else
 			*cell++ = ks_number(row->sums[column->index]);
 	}
 	if (rows->options->show_bar)
 		*cell++ = bar_of_modes(table->result, row);
 	if (rows->graphs)
-		*cell = ks_tree(ks_report_row_graph(rows, sheet, row));
+		*cell = ks_tree(ks_report_row_graph(rows, event, row));
 }
 
-static void add_table(struct ks_section *section, const struct tabulator *tab,
-		      const struct ks_sheet *sheet)
+static void add_table(struct ks_section *section, const struct ks_report_rows *rows,
+		      const struct ks_event_rows *event)
 {
-	const struct ks_report_rows *rows = tab->rows;
 	struct ks_table *table = ks_section_add_table(section, "rows", NULL, 0);
 	size_t count;
-	KS_AUTO_FREE struct ranked_row *ranked = rank_rows(tab, sheet, &count);
+	KS_AUTO_FREE struct ranked_row *ranked = rank_rows(rows, event, &count);
 
 	table->titles_as_comment = true;
 	table->separator = rows->options->separator;
@@ -224,58 +217,58 @@ static void add_table(struct ks_section *section, const struct tabulator *tab,
 				    (struct ks_column){ rows->graph.given ? "call_graph" : NULL,
 							"Call graph", .type = KS_TREE });
 	for (size_t i = 0; i < count; i++)
-		add_row(table, rows, sheet, ranked[i].row);
+		add_row(table, rows, event, ranked[i].row);
 }
 
 /* perf's percentages are of all samples, whichever side it shows. */
-static void tell_base(struct ks_section *section, const struct ks_report_options *options,
-		      const struct ks_sheet *sheet)
+static void explain_percentages(struct ks_section *section, const struct ks_report_options *options,
+				const struct ks_event_rows *event)
 {
-	if (sheet->other_side && sheet->total_period)
+	if (event->other_side && event->total_period)
 		ks_section_heading(
 			section,
 			"# Percentages are of the %s samples alone; %s adds the %s %" PRIu64,
 			options->guest ? "guests'" : "host's",
 			options->guest ? "--host" : "--guest",
-			options->guest ? "host's" : "guests'", sheet->other_side);
-	if (sheet->total_period != sheet->period)
+			options->guest ? "host's" : "guests'", event->other_side);
+	if (event->total_period != event->period)
 		ks_section_heading(section,
 				   "# Percentages are of the count before filters: %" PRIu64,
-				   sheet->total_period);
+				   event->total_period);
 }
 
-static void add_section(const struct tabulator *tab, const struct ks_sheet *sheet,
-			const char *event, bool only_data)
+static void add_section(const struct ks_report_rows *rows, const struct ks_event_rows *event,
+			const char *name, bool only_data)
 {
-	const struct ks_functions *functions = &tab->rows->functions;
+	const struct ks_functions *functions = &rows->functions;
 	struct ks_section *section = ks_result_add_section(functions->result, KS_IN_LIST, "events");
 	bool knows_cuts =
-		tab->rows->cuts.profile ||
+		rows->cuts.profile ||
 		!any_event_samples(ks_profile_session(functions->profile), PERF_SAMPLE_CALLCHAIN);
 
-	ks_section_fact(section, "name", NULL, KS_TEXT, ks_text(event));
-	ks_section_fact(section, "samples", NULL, KS_COUNT, ks_number(sheet->samples));
-	ks_section_fact(section, "period", NULL, KS_COUNT, ks_number(sheet->period));
-	ks_section_fact(section, "total_period", NULL, KS_COUNT, ks_number(sheet->total_period));
+	ks_section_fact(section, "name", NULL, KS_TEXT, ks_text(name));
+	ks_section_fact(section, "samples", NULL, KS_COUNT, ks_number(event->samples));
+	ks_section_fact(section, "period", NULL, KS_COUNT, ks_number(event->period));
+	ks_section_fact(section, "total_period", NULL, KS_COUNT, ks_number(event->total_period));
 	ks_section_fact(section, "unnamed_samples", NULL, KS_COUNT,
-			ks_number_if(functions->with_names, sheet->unnamed));
+			ks_number_if(functions->with_names, event->unnamed));
 	ks_section_fact(section, "cut_stacks", NULL, KS_COUNT,
-			ks_number_if(knows_cuts, sheet->cut));
+			ks_number_if(knows_cuts, event->cut));
 	ks_section_fact(section, "other_side_samples", NULL, KS_COUNT,
-			ks_number(sheet->other_side));
-	ks_section_heading(section, "# Samples: %" PRIu64 " of event '%s'", sheet->samples, event);
-	ks_section_heading(section, "# Event count (approx.): %" PRIu64, sheet->period);
-	tell_base(section, tab->rows->options, sheet);
-	if (functions->with_names && sheet->unnamed)
+			ks_number(event->other_side));
+	ks_section_heading(section, "# Samples: %" PRIu64 " of event '%s'", event->samples, name);
+	ks_section_heading(section, "# Event count (approx.): %" PRIu64, event->period);
+	explain_percentages(section, rows->options, event);
+	if (functions->with_names && event->unnamed)
 		ks_section_heading(section, "# Samples with no name: %" PRIu64 " (-v says why)",
-				   sheet->unnamed);
-	if (sheet->cut)
+				   event->unnamed);
+	if (event->cut)
 		ks_section_heading(section,
 				   "# Cut stacks: %" PRIu64
 				   " (%.1f%%) lack their outer frames, so callers get too little; "
 				   "graphs mark them " KS_CUT_FRAME,
-				   sheet->cut, ks_percent_of(sheet->cut, sheet->samples));
-	add_table(section, tab, sheet);
+				   event->cut, ks_percent_of(event->cut, event->samples));
+	add_table(section, rows, event);
 	if (only_data) {
 		section->heading.len = 0;
 		section->tables.items[0]->not_in_text = true;
@@ -286,29 +279,25 @@ static void tabulate(const struct ks_report_rows *rows)
 {
 	const struct ks_session *session = ks_profile_session(rows->functions.profile);
 	const struct ks_attrs *attrs = &session->header->attrs;
-	struct tabulator tab = { rows, ks_key_group_ranks(&rows->layout->who),
-				 ks_key_group_ranks(&rows->layout->code) };
 	bool filtered_out = false, any_row = false;
 
 	KS_VEC_FOR_EACH(attr, &attrs->list) {
-		const struct ks_sheet *sheet = &rows->sheets.items[(*attr)->index];
+		const struct ks_event_rows *event = &rows->events.items[(*attr)->index];
 
-		filtered_out |= sheet->filtered_out;
-		any_row |= sheet->rows.len;
+		filtered_out |= event->filtered_out;
+		any_row |= event->rows.len;
 	}
 	KS_VEC_FOR_EACH(attr, &attrs->list) {
-		const struct ks_sheet *sheet = &rows->sheets.items[(*attr)->index];
+		const struct ks_event_rows *event = &rows->events.items[(*attr)->index];
 		/* Text has no empty table, unless there is no other. JSON lists every event. */
-		bool only_data = !sheet->rows.len && (any_row || (*attr)->index);
+		bool only_data = !event->rows.len && (any_row || (*attr)->index);
 
-		if (sheet->rows.len || !ks_attr_is_dummy(*attr) || attrs->list.len == 1)
-			add_section(&tab, sheet, (*attr)->name, only_data);
+		if (event->rows.len || !ks_attr_is_dummy(*attr) || attrs->list.len == 1)
+			add_section(rows, event, (*attr)->name, only_data);
 	}
 	if (filtered_out && !any_row)
 		ks_warn(session->notes, "no sample has such a command, dso or symbol; a report "
 					"without that filter lists the names");
-	free(tab.who_ranks);
-	free(tab.code_ranks);
 }
 
 /* The upper levels have a row for each VM or vCPU, and tell in which modes it ran. */

@@ -1,4 +1,4 @@
-/* whos.h - numbers the distinct answers to "who ran?" that a profile's samples have. */
+/* exec_context.h - numbers the distinct answers to "who ran?" that a profile's samples have. */
 #pragma once
 #include "machine/filter.h"
 #include "machine/sweep.h"
@@ -19,7 +19,7 @@ enum ks_detail {
 };
 
 /* What was not asked for, or is unknown, is NULL or -1. It has no padding. */
-struct ks_who {
+struct ks_exec_context {
 	const struct ks_attr *attr;
 	const struct ks_process *process; /* on the host */
 	const struct ks_machine *guest;	  /* whose code ran; NULL for the host's */
@@ -29,32 +29,33 @@ struct ks_who {
 	uint32_t number; /* counts a profile's whos from 0 */
 };
 
-/* The VM that @who belongs to, be it in its guest or in its VMM; or NULL. */
-static inline const struct ks_machine *ks_who_vm(const struct ks_who *who)
+/* The VM that @ctx belongs to, be it in its guest or in its VMM; or NULL. */
+static inline const struct ks_machine *ks_exec_context_vm(const struct ks_exec_context *ctx)
 {
-	return who->guest ?: who->process->vm;
+	return ctx->guest ?: ctx->process->vm;
 }
 
 /* Set the first members, and leave the rest zeroes. */
-struct ks_whos {
+struct ks_exec_contexts {
 	struct ks_machines *machines;
 	const struct ks_filter *filter;
 	unsigned int details;
 
-	uint64_t era;	      /* the owner moves it on whenever a thread or VM may have changed */
+	uint64_t generation;  /* the owner moves it on whenever a thread or VM may have changed */
 	uint64_t discoveries; /* the machines', when they were last looked at */
-	KS_VEC(const struct ks_who *) list;
+	KS_VEC(const struct ks_exec_context *) list;
 	struct ks_interner keys;
-	struct ks_map habits;
-	struct ks_arena arena, habit_arena;
+	struct ks_map cache;
+	struct ks_arena arena, cache_arena;
 };
 
 /* Leaves an empty one. */
-void ks_whos_fini(struct ks_whos *whos);
+void ks_exec_contexts_fini(struct ks_exec_contexts *contexts);
 
 /* Names all that they point to. */
-void ks_whos_keep(struct ks_whos *whos, struct ks_sweep *sweep);
+void ks_exec_contexts_keep(struct ks_exec_contexts *contexts, struct ks_sweep *sweep);
 
 /* NULL if the filter does not take the sample's thread or mode. */
-const struct ks_who *ks_whos_find(struct ks_whos *whos, const struct ks_event *sample,
-				  const struct ks_origin *origin);
+const struct ks_exec_context *ks_exec_context_of(struct ks_exec_contexts *contexts,
+						 const struct ks_event *sample,
+						 const struct ks_origin *origin);

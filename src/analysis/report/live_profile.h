@@ -1,6 +1,6 @@
 /* live_profile.h - the profile of a live session, interval by interval, in bounded memory. */
 #pragma once
-#include "analysis/profile/report.h"
+#include "analysis/report/report.h"
 
 struct ks_live_profile;
 
@@ -14,11 +14,7 @@ struct ks_live_profile *ks_live_profile_new(struct ks_session *session,
 					    bool with_totals);
 void ks_live_profile_free(struct ks_live_profile *live);
 
-/* Takes every event of the session. */
-void ks_live_profile_add(struct ks_live_profile *live, const struct ks_event *ev);
-
-/* Call it for every sweep of the session. */
-void ks_live_profile_keep(struct ks_live_profile *live, struct ks_sweep *sweep);
+struct ks_observer ks_live_profile_observer(struct ks_live_profile *live);
 
 /* From now on results are of the time since the last call; and then of all intervals. */
 void ks_live_profile_end_interval(struct ks_live_profile *live);
@@ -29,5 +25,3 @@ bool ks_live_profile_is_empty(const struct ks_live_profile *live);
 
 /* The caller owns the result. */
 struct ks_result *ks_live_profile_result(const struct ks_live_profile *live, struct ks_scope scope);
-
-struct ks_observer ks_live_profile_observer(struct ks_live_profile *live);

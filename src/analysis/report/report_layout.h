@@ -1,7 +1,7 @@
 /* report_layout.h - the columns that --sort, --fields and their like give a report. */
 #pragma once
-#include "analysis/profile/report_options.h"
-#include "analysis/profile/sort_keys.h"
+#include "analysis/report/report_options.h"
+#include "analysis/report/sort_keys.h"
 
 /* What is summed for a row. The children's sums include the row's own. */
 enum ks_sum {
@@ -13,7 +13,7 @@ enum ks_sum {
 	KS_SUM_LIMIT = KS_SUM_OF_MODE + KS_MODE_GUEST_USER + 1,
 };
 
-enum ks_cell_source { KS_FROM_SUM, KS_FROM_WHO, KS_FROM_CODE };
+enum ks_cell_source { KS_FROM_SUM, KS_FROM_CONTEXT, KS_FROM_CODE };
 
 struct ks_layout_column {
 	struct ks_column column;
@@ -23,7 +23,7 @@ struct ks_layout_column {
 
 struct ks_report_layout {
 	KS_VEC(struct ks_layout_column) columns;
-	struct ks_key_group who, code;
+	struct ks_key_group ctx, code;
 	unsigned int details; /* enum ks_detail */
 	enum ks_sum order_by;
 	size_t sum_count; /* how many of the sums are needed */
