@@ -8,6 +8,7 @@
 #include "capture/host/diagnosis.h"
 #include "capture/record/host_modules.h"
 #include "capture/record/tsc_keeper.h"
+#include "capture/stream/file_sink.h"
 #include "cli/output_file.h"
 #include "cli/signals.h"
 
@@ -76,8 +77,10 @@ static int start_recorder(struct ks_cli *cli, const struct ks_record_args *args,
 	ks_target_note_absent_cpus(ks_recorder_target(recorder), &args->target, &cli->notes);
 	if (file) {
 		KS_TRY(ks_output_file_open(file, output_of(args, plan), cli->inputs, err));
-		KS_TRY(ks_stream_keep(ks_recorder_stream(recorder), file->fd, file->label,
-				      file->is_stream, args->compression_level, err));
+		KS_TRY(ks_recorder_set_sink(recorder,
+					    ks_file_sink(file->fd, file->label, file->is_stream,
+							 args->compression_level),
+					    err));
 	}
 	if (plan->prepare)
 		KS_TRY(plan->prepare(recorder, plan->context, err));

@@ -6,7 +6,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "capture/record/symbol_keeper.h"
+#include "capture/stream/symbol_keeper.h"
 #include "machine/modules.h"
 #include "machine/sweep.h"
 #include "perfdata/chunks/chunk.h"

@@ -15,6 +15,7 @@ struct ks_counter {
 	struct ks_attr *attr;
 	size_t cpu_index; /* its CPU's place among all of the set, once rings are mapped */
 	int32_t cpu, tid;
+	uint64_t described_lost; /* see ks_describe_losses() */
 };
 
 /* All zeroes is an empty set. */

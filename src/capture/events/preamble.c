@@ -117,18 +117,19 @@ void ks_describe_places(struct ks_buf *out, const struct ks_ints *tids, const st
 	ks_encode_end(out, start, NULL);
 }
 
-void ks_describe_losses(struct ks_buf *out, const struct ks_counters *counters)
+void ks_describe_losses(struct ks_buf *out, struct ks_counters *counters)
 {
 	KS_VEC_FOR_EACH(counter, &counters->list) {
 		struct ks_stamp stamp = { counter->attr, .id = counter->id, .cpu = counter->cpu };
 		uint64_t lost = ks_counter_read(counter).lost;
 
-		if (!lost)
+		if (lost <= counter->described_lost)
 			continue;
 
 		size_t start = ks_encode_begin(out, PERF_RECORD_LOST_SAMPLES, 0);
 
-		ks_buf_u64(out, lost);
+		ks_buf_u64(out, lost - counter->described_lost);
+		counter->described_lost = lost;
 		ks_encode_end(out, start, &stamp);
 	}
 }

@@ -12,11 +12,14 @@ void ks_describe_ids(struct ks_buf *out, const struct ks_counters *counters);
 void ks_describe_event(struct ks_buf *out, const struct ks_attr *attr,
 		       const struct ks_event_spec *spec);
 
-/* A THREAD_MAP holds no more than this, and the rest are left out. */
+/* A THREAD_MAP record holds at most this many threads; the rest are left out. */
 #define KS_MAX_MAPPED_THREADS 2700
 
-/* THREAD_MAP and CPU_MAP. */
+/* THREAD_MAP and CPU_MAP: where the events were opened. */
 void ks_describe_places(struct ks_buf *out, const struct ks_ints *tids, const struct ks_ints *cpus);
 
-/* What each has lost in all, for the end: a ring that stays full never writes its LOST record. */
-void ks_describe_losses(struct ks_buf *out, const struct ks_counters *counters);
+/*
+ * LOST_SAMPLES: what each counter has lost since the last call. A recording ends with these,
+ * because a ring that stays full never writes its LOST record.
+ */
+void ks_describe_losses(struct ks_buf *out, struct ks_counters *counters);

@@ -2,55 +2,57 @@
 
 #include "capture/record/recorder.h"
 
-struct keeper {
+struct call_sites {
 	struct ks_stream *stream;
-	KS_VEC(struct ks_field) call_sites; /* by the event's index; absent unless it allocates */
+	KS_VEC(struct ks_field) fields; /* by event index; size 0 unless the event allocates */
 };
 
-static void see(void *context, const struct ks_event *ev)
+static void name_call_site(void *context, const struct ks_event *ev)
 {
-	struct keeper *keeper = context;
+	struct call_sites *self = context;
 
-	if (ev->type != PERF_RECORD_SAMPLE || ev->attr->index >= keeper->call_sites.len)
+	if (ev->type != PERF_RECORD_SAMPLE || ev->attr->index >= self->fields.len)
 		return;
 
-	struct ks_machines *machines = ks_stream_session(keeper->stream)->machines;
+	struct ks_machines *machines = ks_stream_session(self->stream)->machines;
 	struct ks_origin origin = { .machine = machines->host };
-	uint64_t site = ks_field_u64(&keeper->call_sites.items[ev->attr->index], ev->sample.raw);
+	uint64_t site = ks_field_u64(&self->fields.items[ev->attr->index], ev->sample.raw);
 
 	if (site)
 		ks_symbol_keeper_add(
-			ks_stream_symbol_keeper(keeper->stream),
+			ks_stream_symbol_keeper(self->stream),
 			ks_origin_locate(machines, &origin, KS_MODE_HOST_KERNEL, site).place,
 			ev->time_ns);
 }
 
 static int start(void *context, struct ks_recorder *recorder, struct ks_error *err KS_UNUSED)
 {
-	struct keeper *keeper = context;
+	struct call_sites *self = context;
 
-	keeper->stream = ks_recorder_stream(recorder);
-	KS_VEC_FOR_EACH(attr, &ks_stream_session(keeper->stream)->header->attrs.list) {
+	self->stream = ks_recorder_stream(recorder);
+	KS_VEC_FOR_EACH(attr, &ks_stream_session(self->stream)->header->attrs.list) {
 		const struct ks_tracepoint *format = (*attr)->tracepoint;
 		bool allocates = ks_tracepoint_field(format, "bytes_req").size;
 
-		KS_VEC_PUSH(&keeper->call_sites,
+		KS_VEC_PUSH(&self->fields,
 			    ks_tracepoint_field(allocates ? format : NULL, "call_site"));
 	}
-	if (ks_stream_symbol_keeper(keeper->stream))
-		ks_stream_observe(keeper->stream, (struct ks_observer){ see, .context = keeper });
+	if (ks_stream_symbol_keeper(self->stream))
+		ks_session_observe(ks_stream_session(self->stream),
+				   (struct ks_observer){ name_call_site, .context = self });
 	return 0;
 }
 
-static void free_keeper(void *context)
+static void free_call_sites(void *context)
 {
-	struct keeper *keeper = context;
+	struct call_sites *self = context;
 
-	free(keeper->call_sites.items);
-	free(keeper);
+	free(self->fields.items);
+	free(self);
 }
 
 struct ks_companion ks_call_site_keeper(void)
 {
-	return (struct ks_companion){ KS_NEW(struct keeper), .start = start, .free = free_keeper };
+	return (struct ks_companion){ KS_NEW(struct call_sites), .start = start,
+				      .free = free_call_sites };
 }

@@ -1,4 +1,4 @@
-/* call_sites.h - keeps the names of the slab allocator's callers in a recording. */
+/* call_sites.h - the annotator that records the names of the slab allocator's callers. */
 #pragma once
 #include "capture/record/companion.h"
 

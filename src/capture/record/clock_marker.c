@@ -1,17 +1,17 @@
 /*
- * No system call reads perf's own clock. So this thread watches itself, makes the kernel stamp a
- * record, by taking the name that it has already, and reads the other clocks on both sides of that.
+ * No system call reads perf's own clock. So this thread opens an event on itself, makes the kernel
+ * stamp a COMM record by setting the name that it has already, and reads the other clocks before
+ * and after.
  */
 #include "capture/record/clock_marker.h"
 
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "capture/events/ring.h"
+#include "capture/events/refusals.h"
 
-/* The quickest counts, as any one may be preempted. */
+/* The quickest of several tries is used, as any one may be preempted. */
 #define TRIES 8
 #define COMM_BYTES 16
 
@@ -56,8 +56,7 @@ bool ks_clock_mark_take(const struct perf_event_attr *model, struct ks_clock_mar
 		.use_clockid = model->use_clockid,
 		.clockid = model->clockid,
 	};
-	KS_AUTO_CLOSE int fd =
-		(int)syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
+	KS_AUTO_CLOSE int fd = ks_perf_event_open(&attr, 0, -1, -1);
 	KS_SCOPED(ks_ring) ring = { 0 };
 	uint64_t best_ns = UINT64_MAX;
 	char name[COMM_BYTES];

@@ -2,5 +2,5 @@
 #pragma once
 #include "perfdata/chunks/clock_marks.h"
 
-/* In the clock of the event @model. False if the kernel refuses. */
+/* Takes a mark in the clock that the event @model uses. Returns false if the kernel refuses. */
 bool ks_clock_mark_take(const struct perf_event_attr *model, struct ks_clock_mark *out);

@@ -8,7 +8,7 @@
 
 struct load {
 	struct ks_module module;
-	ino_t id; /* of its folder in sysfs, which is made anew for each load */
+	ino_t id; /* the inode of its folder in sysfs, which is new for each load */
 };
 
 /* What /proc/modules listed at one moment, by address. */
@@ -16,7 +16,7 @@ struct listing {
 	char *text;
 	KS_VEC(struct load) loads;
 	uint64_t time_ns;
-	char *uevents; /* the kernel's count of them, which grows when a module comes or goes */
+	char *uevents; /* uevent_seqnum, which grows when a module comes or goes */
 };
 
 static void listing_fini(struct listing *listing)
@@ -65,7 +65,7 @@ static bool has_load(const struct listing *listing, const struct load *load)
 	return found && found->id == load->id && !strcmp(found->module.name, load->module.name);
 }
 
-static bool has_more(const struct listing *listing, const struct listing *other)
+static bool has_extra_loads(const struct listing *listing, const struct listing *other)
 {
 	KS_VEC_FOR_EACH(load, &listing->loads)
 		if (!has_load(other, load))
@@ -73,9 +73,9 @@ static bool has_more(const struct listing *listing, const struct listing *other)
 	return false;
 }
 
-/* Appends a mapping for each module that @other lacks: its own, or else that of unknown code. */
-static void describe_more(const struct listing *listing, const struct listing *other, bool is_known,
-			  const struct ks_stamp *stamp, struct ks_buf *out)
+/* Appends a mapping for each module that @other lacks; unless @is_known, as unknown code. */
+static void describe_extra_loads(const struct listing *listing, const struct listing *other,
+				 bool is_known, const struct ks_stamp *stamp, struct ks_buf *out)
 {
 	const struct load *end = listing->loads.items + listing->loads.len;
 
@@ -84,7 +84,7 @@ static void describe_more(const struct listing *listing, const struct listing *o
 
 		if (has_load(other, load))
 			continue;
-		/* From Linux 6.4 on a size adds up parts that lie apart, and can cover the next. */
+		/* Since Linux 6.4 the size sums separate ranges, and can cover the next module. */
 		if (load + 1 < end)
 			shown.size = KS_MIN(shown.size, load[1].module.start - shown.start);
 		if (!is_known)
@@ -99,8 +99,8 @@ static int start(void *context, struct ks_recorder *recorder, struct ks_error *e
 	return 0;
 }
 
-static int look_again(void *context, struct ks_recorder *recorder, struct ks_buf *records,
-		      struct ks_error *err KS_UNUSED)
+static int update(void *context, struct ks_recorder *recorder, struct ks_buf *records,
+		  struct ks_error *err KS_UNUSED)
 {
 	struct listing *before = context;
 	KS_AUTO_FREE char *uevents = count_uevents();
@@ -115,12 +115,12 @@ static int look_again(void *context, struct ks_recorder *recorder, struct ks_buf
 	struct ks_stamp earliest = { ks_stream_session(stream)->header->attrs.list.items[0],
 				     .time_ns = before->time_ns, .id = ks_stream_chunk_id(stream) };
 	struct ks_stamp latest = earliest;
-	/* Where one has gone and one has come, the samples between the looks may be of either. */
-	bool is_swap = has_more(before, &now) && has_more(&now, before);
+	/* If one module went and another came, samples since the last listing may be of either. */
+	bool is_swap = has_extra_loads(before, &now) && has_extra_loads(&now, before);
 
 	latest.time_ns = now.time_ns;
-	describe_more(before, &now, false, is_swap ? &earliest : &latest, records);
-	describe_more(&now, before, true, is_swap ? &latest : &earliest, records);
+	describe_extra_loads(before, &now, false, is_swap ? &earliest : &latest, records);
+	describe_extra_loads(&now, before, true, is_swap ? &latest : &earliest, records);
 	listing_fini(before);
 	*before = now;
 	return 0;
@@ -134,6 +134,6 @@ static void free_listing(void *context)
 
 struct ks_companion ks_host_module_watch(void)
 {
-	return (struct ks_companion){ KS_NEW(struct listing), .start = start, .round = look_again,
+	return (struct ks_companion){ KS_NEW(struct listing), .start = start, .round = update,
 				      .free = free_listing };
 }

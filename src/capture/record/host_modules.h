@@ -1,4 +1,4 @@
-/* host_modules.h - notes in the stream the modules that the host loads and removes meanwhile. */
+/* host_modules.h - the annotator that records the modules that the host loads and removes. */
 #pragma once
 #include "capture/record/companion.h"
 

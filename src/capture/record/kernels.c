@@ -13,16 +13,11 @@ struct source {
 	struct ks_kernel_file file;
 };
 
-struct sources {
-	struct source *items;
-	size_t len, cap;
-};
-
 static void put_map(struct ks_buf *out, int32_t machine_pid, struct ks_mmap mmap,
 		    const struct ks_stamp *stamp)
 {
 	mmap.pid = machine_pid;
-	/* Plain MMAP: from an MMAP2, perf 7 gives a guest's kernel no symbols. */
+	/* This is a plain MMAP, because perf 7 gives a guest's kernel no symbols from an MMAP2. */
 	ks_encode_mmap(out, PERF_RECORD_MMAP,
 		       machine_pid == KS_HOST_PID ? PERF_RECORD_MISC_KERNEL
 						  : PERF_RECORD_MISC_GUEST_KERNEL,
@@ -93,7 +88,7 @@ static void describe_modules(struct ks_buf *out, int32_t pid, const char *list,
 		ks_describe_module(out, pid, &module, stamp);
 }
 
-/* Every file that the user named must be good for something. */
+/* Fails on a file that the user named and that holds neither symbols nor modules. */
 static int check_given(const struct ks_given_files *given, struct ks_error *err)
 {
 	for (size_t i = 0; i < KS_ARRAY_LEN(given->files); i++) {
@@ -107,7 +102,7 @@ static int check_given(const struct ks_given_files *given, struct ks_error *err)
 	return 0;
 }
 
-/* Returns whether a file tells where the kernel runs. An image does not. */
+/* Returns whether a file gives the kernel's run-time address, which a vmlinux does not. */
 static bool describe_given(struct ks_buf *out, struct ks_machines *machines, int32_t pid,
 			   const struct ks_given_files *given, const struct ks_stamp *stamp)
 {
@@ -128,22 +123,9 @@ static bool describe_given(struct ks_buf *out, struct ks_machines *machines, int
 	return true;
 }
 
-static void list_guests(struct sources *sources, const char *mount, const struct ks_vm_log *chosen)
-{
-	KS_SCOPED(ks_ints) pids = { 0 };
-
-	if (mount)
-		ks_list_numbered(&pids, "%s", mount);
-	KS_VEC_FOR_EACH(pid, &pids)
-		if (*pid > 0 && ks_vm_log_covers_process(chosen, *pid))
-			KS_VEC_PUSH(
-				sources,
-				(struct source){ *pid, .root = ks_format("%s/%d", mount, *pid) });
-}
-
 static void load(void *context, size_t index)
 {
-	struct source *source = &((struct sources *)context)->items[index];
+	struct source *source = (struct source *)context + index;
 
 	ks_kernel_file_read_root(&source->file,
 				 (struct ks_root){ source->root, source->pid != KS_HOST_PID });
@@ -164,7 +146,7 @@ static void describe(struct ks_buf *out, struct ks_machines *machines, struct so
 
 	struct ks_machine *machine = ks_machines_get(machines, source->pid);
 
-	/* What lies under --guestmount may be a stale copy, so it is judged like any file. */
+	/* A file under --guestmount may be a stale copy, so it is checked later like any other. */
 	if (machine == machines->host)
 		ks_machine_adopt_symbols(machine, KS_TAKE(file->symbols), file->path);
 	else
@@ -182,13 +164,13 @@ static void describe_host_extras(struct ks_buf *out, struct ks_machines *machine
 }
 
 int ks_describe_kernels(struct ks_buf *out, struct ks_machines *machines,
-			const struct ks_vm_log *chosen, const struct ks_attr *layout,
+			const struct ks_ints *guests, const struct ks_attr *layout,
 			struct ks_error *err)
 {
 	const struct ks_given_files *for_host = ks_machines_given_files(machines, true);
 	const struct ks_given_files *for_guest = ks_machines_given_files(machines, false);
 	struct ks_stamp stamp = { .attr = layout };
-	struct sources sources = { 0 };
+	KS_VEC(struct source) sources = { 0 };
 
 	KS_TRY(check_given(for_host, err));
 	KS_TRY(check_given(for_guest, err));
@@ -196,8 +178,12 @@ int ks_describe_kernels(struct ks_buf *out, struct ks_machines *machines,
 		describe_host_extras(out, machines, &stamp);
 	else
 		KS_VEC_PUSH(&sources, (struct source){ KS_HOST_PID, .root = ks_strdup("") });
-	list_guests(&sources, machines->options.guestmount, chosen);
-	ks_parallel_for(sources.len, load, &sources);
+	KS_VEC_FOR_EACH(pid, guests)
+		KS_VEC_PUSH(&sources,
+			    (struct source){ *pid, .root = ks_format("%s/%d",
+								     machines->options.guestmount,
+								     *pid) });
+	ks_parallel_for(sources.len, load, sources.items);
 	KS_VEC_FOR_EACH(source, &sources) {
 		describe(out, machines, source, &stamp);
 		ks_kernel_file_fini(&source->file);

@@ -1,20 +1,18 @@
 /* kernels.h - records that say where the host's and the guests' kernels and modules lie. */
 #pragma once
-#include "capture/record/vm_log.h"
 #include "machine/machine.h"
 #include "perfdata/format/encode.h"
 
 /*
- * Appends MMAP records for the host, for each guest under --guestmount, and for the default guest
- * of --guestkallsyms. The symbols that it had to load for that go to @machines. @layout gives the
- * records' trailer. It fails only on a file that the user named. Of the guests under --guestmount
- * it takes those that @chosen covers.
+ * Appends MMAP records for the host, for the @guests (by pid) under --guestmount, and for the
+ * default guest of --guestkallsyms. The host's symbols, which it has to load, go to @machines.
+ * @layout gives the records' trailer. Only a bad file that the user named makes it fail.
  */
 KS_MUST_CHECK int ks_describe_kernels(struct ks_buf *out, struct ks_machines *machines,
-				      const struct ks_vm_log *chosen, const struct ks_attr *layout,
+				      const struct ks_ints *guests, const struct ks_attr *layout,
 				      struct ks_error *err);
 
-/* Appends the record for one machine's kernel, of which @symbols are the running ones. */
+/* Appends the MMAP record of one machine's kernel. @symbols have their run-time addresses. */
 void ks_describe_kernel(struct ks_buf *out, struct ks_machines *machines, int32_t machine_pid,
 			const struct ks_kallsyms *symbols, const struct ks_stamp *stamp);
 void ks_describe_module(struct ks_buf *out, int32_t machine_pid, const struct ks_module *module,

@@ -8,38 +8,34 @@
 #include "capture/events/preamble.h"
 #include "capture/host/online_cpus.h"
 #include "capture/host/uevents.h"
-#include "capture/record/recorder.h"
 
 #define CPU_ONLINE "online@/devices/system/cpu/cpu"
 
-/* perf_event's clock may lag behind the monotonic one by this much, and by one part in so many. */
+/* perf_event's clock may lag the monotonic one by a fixed time, plus 1 part in CLOCK_DRIFT. */
 #define CLOCK_LAG_NS (250 * KS_NS_PER_MS)
 #define CLOCK_DRIFT 100
 
-/* A recording lists its ids at its start, so these events' records take on the ids of others. */
+/* A recording lists its ids at its start, so a late CPU's records borrow ids from that list. */
 struct late_cpu {
 	int32_t cpu;
 	uint32_t arrivals;
 	struct ks_counters counters;
 	struct ks_attrs attrs;
-	struct ks_map stand_ins; /* by id: the recorder's counter */
+	struct ks_map originals; /* by id: the recorder's counter whose id is used */
 };
 
 struct ks_late_cpus {
-	struct ks_recorder *recorder;
-	const struct ks_event_list *events;
+	struct ks_sampling *sampling;
 	int uevents_fd;
 	uint64_t start_ns;
 	KS_VEC(struct late_cpu) cpus;
 };
 
-struct ks_late_cpus *ks_late_cpus_new(struct ks_recorder *recorder,
-				      const struct ks_event_list *events)
+struct ks_late_cpus *ks_late_cpus_new(struct ks_sampling *sampling)
 {
 	struct ks_late_cpus *late = KS_NEW(struct ks_late_cpus);
 
-	late->recorder = recorder;
-	late->events = events;
+	late->sampling = sampling;
 	late->uevents_fd = ks_uevents_open();
 	return late;
 }
@@ -48,7 +44,7 @@ static void late_cpu_fini(struct late_cpu *cpu)
 {
 	ks_counters_fini(&cpu->counters);
 	ks_attrs_fini(&cpu->attrs);
-	ks_map_fini(&cpu->stand_ins);
+	ks_map_fini(&cpu->originals);
 }
 
 void ks_late_cpus_free(struct ks_late_cpus *late)
@@ -65,16 +61,16 @@ void ks_late_cpus_free(struct ks_late_cpus *late)
 void ks_late_cpus_start(struct ks_late_cpus *late)
 {
 	late->start_ns = ks_clock_ns(CLOCK_MONOTONIC);
-	if (late->uevents_fd >= 0 && ks_recorder_wake_on(late->recorder, late->uevents_fd, NULL))
-		ks_detail(ks_recorder_notes(late->recorder), "new CPUs are noticed late");
+	if (late->uevents_fd >= 0 && ks_sampling_wake_on(late->sampling, late->uevents_fd, NULL))
+		ks_detail(late->sampling->notes, "new CPUs are noticed late");
 }
 
 static void replace_id(const struct late_cpu *cpu, uint8_t *at)
 {
-	const struct ks_counter *stand_in = ks_map_get(&cpu->stand_ins, ks_load_u64(at, false));
+	const struct ks_counter *original = ks_map_get(&cpu->originals, ks_load_u64(at, false));
 
-	if (stand_in)
-		memcpy(at, &stand_in->id, sizeof(stand_in->id));
+	if (original)
+		memcpy(at, &original->id, sizeof(original->id));
 }
 
 /* PERF_SAMPLE_IDENTIFIER puts the id first in a sample, and last in any other record. */
@@ -92,14 +88,14 @@ static void replace_ids(const struct late_cpu *cpu, struct ks_buf *records, size
 	}
 }
 
-static void drain(struct late_cpu *cpu, bool for_good, struct ks_buf *out)
+static void drain(struct late_cpu *cpu, bool is_last, struct ks_buf *out)
 {
 	size_t start = out->len;
 
-	if (for_good)
+	if (is_last)
 		ks_counters_stop(&cpu->counters);
 	ks_counters_drain(&cpu->counters, out);
-	if (for_good)
+	if (is_last)
 		ks_describe_losses(out, &cpu->counters);
 	replace_ids(cpu, out, start);
 }
@@ -114,22 +110,23 @@ static struct late_cpu *find(const struct ks_late_cpus *late, int32_t number)
 
 static bool is_chosen(const struct ks_late_cpus *late, int32_t cpu)
 {
-	const struct ks_ints *chosen = &ks_recorder_options(late->recorder)->target.cpus;
+	const struct ks_ints *chosen = &late->sampling->options->target.cpus;
 
 	return !chosen->len || ks_ints_contain(chosen, cpu);
 }
 
 /*
- * NULL unless the event needs to be opened on @cpu.
- * Those of tasks survive, and uncore ones move.
+ * Returns the event of @counter if it must be opened on @cpu, or NULL. Events of tasks survive
+ * hotplug, and the kernel moves uncore events to another CPU.
  */
 static const struct ks_event_spec *spec_to_reopen(const struct ks_late_cpus *late,
 						  const struct ks_counter *counter, int32_t cpu)
 {
 	static const struct ks_event_spec tracker = { .name = "dummy:u", .whole_host = true };
 	size_t index = counter->attr->index;
-	const struct ks_event_spec *spec =
-		index < late->events->specs.len ? &late->events->specs.items[index] : &tracker;
+	const struct ks_event_spec *spec = index < late->sampling->events->specs.len
+						   ? &late->sampling->events->specs.items[index]
+						   : &tracker;
 
 	if (counter->tid >= 0 || (spec->cpus.len && !ks_ints_contain(&spec->cpus, cpu)) ||
 	    (spec->cpus.len && spec->is_uncore))
@@ -139,7 +136,7 @@ static const struct ks_event_spec *spec_to_reopen(const struct ks_late_cpus *lat
 
 static int open_events(const struct ks_late_cpus *late, struct late_cpu *cpu, struct ks_error *err)
 {
-	const struct ks_counters *own = ks_recorder_counters(late->recorder);
+	const struct ks_counters *own = &late->sampling->counters;
 	const struct ks_attr *last = NULL;
 
 	KS_VEC_FOR_EACH(model, &own->list) {
@@ -152,7 +149,7 @@ static int open_events(const struct ks_late_cpus *late, struct late_cpu *cpu, st
 
 		if (!request.spec)
 			continue;
-		/* The news may be older than the recorder's events, which would then still run. */
+		/* The uevent may be older than the recorder's own events, which then still run. */
 		if (model->cpu == cpu->cpu)
 			ioctl(model->fd, PERF_EVENT_IOC_DISABLE, 0);
 		if (model->attr == last)
@@ -163,7 +160,7 @@ static int open_events(const struct ks_late_cpus *late, struct late_cpu *cpu, st
 		const struct ks_counter *opened =
 			&cpu->counters.list.items[cpu->counters.list.len - 1];
 
-		ks_map_put(&cpu->stand_ins, opened->id, model);
+		ks_map_put(&cpu->originals, opened->id, model);
 		if (model->attr == own->tracker)
 			cpu->counters.tracker = opened->attr;
 	}
@@ -171,14 +168,14 @@ static int open_events(const struct ks_late_cpus *late, struct late_cpu *cpu, st
 	KS_TRY(ks_counters_map(&cpu->counters, own->rings.items[0].size / (size_t)getpagesize(),
 			       false, NULL, err));
 	KS_VEC_FOR_EACH(ring, &cpu->counters.rings)
-		KS_TRY(ks_recorder_wake_on(late->recorder, ring->fd, err));
+		KS_TRY(ks_sampling_wake_on(late->sampling, ring->fd, err));
 	ks_counters_start(&cpu->counters);
 	return 0;
 }
 
-static void welcome(struct ks_late_cpus *late, int32_t number, struct ks_buf *out)
+static void add_cpu(struct ks_late_cpus *late, int32_t number, struct ks_buf *out)
 {
-	struct ks_notes *notes = ks_recorder_notes(late->recorder);
+	struct ks_notes *notes = late->sampling->notes;
 	struct late_cpu *cpu = find(late, number) ?: KS_VEC_ADD(&late->cpus);
 	struct ks_error err;
 
@@ -194,15 +191,25 @@ static void welcome(struct ks_late_cpus *late, int32_t number, struct ks_buf *ou
 
 void ks_late_cpus_round(struct ks_late_cpus *late, struct ks_buf *out)
 {
-	struct ks_uevent news;
+	struct ks_uevent uevent;
 	int32_t number;
 
-	for (int got; late->uevents_fd >= 0 && (got = ks_uevents_next(late->uevents_fd, &news));)
-		if (got > 0 && ks_starts_with(news.text, CPU_ONLINE) &&
-		    ks_parse_s32(news.text + strlen(CPU_ONLINE), &number))
-			welcome(late, number, out);
+	for (int got; late->uevents_fd >= 0 && (got = ks_uevents_next(late->uevents_fd, &uevent));)
+		if (got > 0 && ks_starts_with(uevent.text, CPU_ONLINE) &&
+		    ks_parse_s32(uevent.text + strlen(CPU_ONLINE), &number))
+			add_cpu(late, number, out);
 	KS_VEC_FOR_EACH(cpu, &late->cpus)
 		drain(cpu, false, out);
+}
+
+void ks_late_cpus_describe_losses(struct ks_late_cpus *late, struct ks_buf *out)
+{
+	KS_VEC_FOR_EACH(cpu, &late->cpus) {
+		size_t start = out->len;
+
+		ks_describe_losses(out, &cpu->counters);
+		replace_ids(cpu, out, start);
+	}
 }
 
 bool ks_late_cpus_get(const struct ks_late_cpus *late, size_t index, struct ks_arrival *out)
@@ -216,10 +223,10 @@ bool ks_late_cpus_get(const struct ks_late_cpus *late, size_t index, struct ks_a
 	return true;
 }
 
-/* The time of a dead event stands still. That tells of a CPU whose news did not reach us. */
+/* A dead event's enabled time stands still, which reveals a CPU whose uevent was missed. */
 static bool was_interrupted(const struct ks_late_cpus *late, int32_t cpu)
 {
-	const struct ks_counters *own = ks_recorder_counters(late->recorder);
+	const struct ks_counters *own = &late->sampling->counters;
 	uint64_t elapsed_ns = ks_clock_ns(CLOCK_MONOTONIC) - late->start_ns;
 
 	KS_VEC_FOR_EACH(counter, &own->list)
@@ -231,7 +238,7 @@ static bool was_interrupted(const struct ks_late_cpus *late, int32_t cpu)
 
 static void note_left_out(const struct ks_late_cpus *late)
 {
-	const struct ks_target *target = ks_recorder_target(late->recorder);
+	const struct ks_target *target = late->sampling->target;
 	KS_SCOPED(ks_ints) online = { 0 };
 
 	ks_online_cpus(&online);
@@ -241,7 +248,7 @@ static void note_left_out(const struct ks_late_cpus *late)
 						 : is_new || was_interrupted(late, *cpu);
 
 		if (left_out && is_chosen(late, *cpu))
-			ks_warn(ks_recorder_notes(late->recorder),
+			ks_warn(late->sampling->notes,
 				"CPU %d came online meanwhile, and was left out", *cpu);
 	}
 }

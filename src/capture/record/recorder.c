@@ -1,7 +1,5 @@
 #include "capture/record/recorder.h"
 
-#include <sys/epoll.h>
-
 #include "base/clock.h"
 #include "base/file.h"
 #include "capture/events/host_features.h"
@@ -9,14 +7,11 @@
 #include "capture/host/diagnosis.h"
 #include "capture/record/kernels.h"
 #include "capture/record/late_cpus.h"
-#include "capture/record/sampling.h"
 #include "capture/synthesize/bpf_symbols.h"
 #include "capture/synthesize/cgroup_records.h"
 #include "capture/synthesize/tasks.h"
 
 #define CLOCK_SOURCE "/sys/devices/system/clocksource/clocksource0/current_clocksource"
-
-enum watch_kind { WATCH_OTHER, WATCH_TRACKER };
 
 struct ks_recorder {
 	struct ks_record_options options;
@@ -25,14 +20,12 @@ struct ks_recorder {
 	struct ks_companions companions;
 	struct ks_vms vms;
 	struct ks_vm_log *vm_log;
-	uint64_t next_forgetting_ns;
+	uint64_t next_vm_cleanup_ns;
 	struct ks_target target;
 	struct ks_header header;
-	struct ks_counters counters;
+	struct ks_sampling sampling;
 	struct ks_late_cpus *late_cpus;
-	int epoll_fd;
-	size_t trackers; /* whose threads have not ended */
-	bool tracks_all_tasks;
+	bool has_started;
 	uint64_t guest_time_ns; /* at the start */
 	struct ks_stream *stream;
 };
@@ -44,9 +37,9 @@ void ks_recorder_free(struct ks_recorder *recorder)
 	ks_companions_fini(&recorder->companions);
 	ks_stream_free(recorder->stream);
 	ks_vm_log_free(recorder->vm_log);
-	ks_auto_close(&recorder->epoll_fd);
+	ks_auto_close(&recorder->sampling.epoll_fd);
 	ks_late_cpus_free(recorder->late_cpus);
-	ks_counters_fini(&recorder->counters);
+	ks_counters_fini(&recorder->sampling.counters);
 	ks_header_fini(&recorder->header);
 	ks_target_fini(&recorder->target);
 	ks_vms_fini(&recorder->vms);
@@ -74,48 +67,9 @@ static void choose_clock(struct ks_recorder *recorder)
 	ks_detail(recorder->notes, "the host does not trust its TSC, so times are monotonic");
 }
 
-static int open_counters(struct ks_recorder *recorder, struct ks_error *err)
-{
-	struct ks_sampling sampling = { &recorder->options, &recorder->events, &recorder->target,
-					recorder->notes };
-
-	return ks_sampling_open(&sampling, &recorder->counters, &recorder->header.attrs, err);
-}
-
-static int watch(struct ks_recorder *recorder, int fd, enum watch_kind kind, struct ks_error *err)
-{
-	struct epoll_event wanted = { .events = EPOLLIN,
-				      .data.u64 = ks_key_of_pair(kind, (uint32_t)fd) };
-
-	if (epoll_ctl(recorder->epoll_fd, EPOLL_CTL_ADD, fd, &wanted) && errno != EEXIST)
-		return ks_fail(err, ks_errno(), "cannot wait for events: %m");
-	return 0;
-}
-
 int ks_recorder_wake_on(struct ks_recorder *recorder, int fd, struct ks_error *err)
 {
-	return watch(recorder, fd, WATCH_OTHER, err);
-}
-
-/* A ring wakes every event that writes to it, and an event hangs up when its thread is gone. */
-static int watch_counters(struct ks_recorder *recorder, struct ks_error *err)
-{
-	recorder->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	KS_VEC_FOR_EACH(counter, &recorder->counters.list) {
-		if (counter->attr == recorder->counters.tracker) {
-			KS_TRY(watch(recorder, counter->fd, WATCH_TRACKER, err));
-			recorder->trackers++;
-			recorder->tracks_all_tasks = counter->tid < 0;
-		} else if (!counter->attr->index) {
-			KS_TRY(watch(recorder, counter->fd, WATCH_OTHER, err));
-		}
-	}
-	KS_VEC_FOR_EACH(ring, &recorder->counters.rings)
-		KS_TRY(watch(recorder, ring->fd, WATCH_OTHER, err));
-
-	int news = ks_vms_fd(&recorder->vms);
-
-	return news < 0 ? 0 : ks_recorder_wake_on(recorder, news, err);
+	return ks_sampling_wake_on(&recorder->sampling, fd, err);
 }
 
 /* To perf, a record with no id has the layout of the first event. */
@@ -128,14 +82,31 @@ static void describe_events(const struct ks_recorder *recorder, struct ks_buf *o
 {
 	const struct ks_target *target = &recorder->target;
 
-	ks_describe_clock(out, &recorder->counters.rings.items[0]);
-	ks_describe_ids(out, &recorder->counters);
+	ks_describe_clock(out, &recorder->sampling.counters.rings.items[0]);
+	ks_describe_ids(out, &recorder->sampling.counters);
 	for (size_t i = 0; i < recorder->events.specs.len; i++)
 		ks_describe_event(out, recorder->header.attrs.list.items[i],
 				  &recorder->events.specs.items[i]);
-	ks_describe_event(out, recorder->counters.tracker, NULL);
+	ks_describe_event(out, recorder->sampling.counters.tracker, NULL);
 	ks_describe_places(out, ks_target_is_by_thread(target) ? &target->tids : &ks_any_one,
 			   &target->cpus);
+}
+
+static int describe_kernels(const struct ks_recorder *recorder, struct ks_buf *out,
+			    struct ks_error *err)
+{
+	KS_SCOPED(ks_ints) mounted = { 0 };
+	KS_SCOPED(ks_ints) guests = { 0 };
+
+	if (recorder->options.content.no_code)
+		return 0;
+	if (recorder->options.symbols.guestmount)
+		ks_list_numbered(&mounted, "%s", recorder->options.symbols.guestmount);
+	KS_VEC_FOR_EACH(pid, &mounted)
+		if (*pid > 0 && ks_vm_log_covers_process(recorder->vm_log, *pid))
+			KS_VEC_PUSH(&guests, *pid);
+	return ks_describe_kernels(out, ks_stream_session(recorder->stream)->machines, &guests,
+				   layout_of(recorder), err);
 }
 
 int ks_recorder_open(const struct ks_record_options *options, struct ks_event_list *events,
@@ -146,33 +117,36 @@ int ks_recorder_open(const struct ks_record_options *options, struct ks_event_li
 
 	recorder->options = *options;
 	recorder->notes = notes;
-	recorder->epoll_fd = -1;
 	recorder->events = *events;
 	*events = (struct ks_event_list){ 0 };
 	recorder->companions = *companions;
 	*companions = (struct ks_companions){ 0 };
 
-	recorder->late_cpus = ks_late_cpus_new(recorder, &recorder->events);
+	recorder->sampling = (struct ks_sampling){ &recorder->options,
+						   &recorder->events,
+						   &recorder->target,
+						   &recorder->header.attrs,
+						   notes,
+						   .epoll_fd = -1 };
+	recorder->late_cpus = ks_late_cpus_new(&recorder->sampling);
 	ks_vms_watch(&recorder->vms);
 	KS_TRY(ks_target_init(&recorder->target, &options->target, &recorder->vms, err));
 	choose_clock(recorder);
-	KS_TRY(open_counters(recorder, err));
-	KS_TRY(watch_counters(recorder, err));
+	KS_TRY(ks_sampling_open(&recorder->sampling, err));
+	if (ks_vms_fd(&recorder->vms) >= 0)
+		KS_TRY(ks_recorder_wake_on(recorder, ks_vms_fd(&recorder->vms), err));
 
 	ks_host_features_set(&recorder->header, &recorder->events, options->argv);
 	recorder->vm_log = ks_vm_log_new(&recorder->vms, &recorder->target, &recorder->events,
 					 &recorder->header);
 	KS_TRY(ks_stream_open(&recorder->header, &options->symbols, notes, &recorder->stream, err));
 	describe_events(recorder, ks_stream_records(recorder->stream));
-	if (!options->content.no_code)
-		KS_TRY(ks_describe_kernels(ks_stream_records(recorder->stream),
-					   ks_stream_session(recorder->stream)->machines,
-					   recorder->vm_log, layout_of(recorder), err));
+	KS_TRY(describe_kernels(recorder, ks_stream_records(recorder->stream), err));
 	*out = KS_TAKE(recorder);
 	return 0;
 }
 
-/* With @pids NULL, all of them. */
+/* Describes the cgroups of @pids, or all if that is NULL. */
 static void describe_cgroups(const struct ks_recorder *recorder, const struct ks_ints *pids,
 			     struct ks_buf *out)
 {
@@ -183,37 +157,58 @@ static void describe_cgroups(const struct ks_recorder *recorder, const struct ks
 		ks_warn(recorder->notes, "cgroups get no names; mount cgroup2 on /sys/fs/cgroup");
 }
 
-static void describe_host(const struct ks_recorder *recorder, struct ks_buf *out)
+/* Describes the processes @pids, or all if that is NULL. */
+static void describe_tasks(const struct ks_recorder *recorder, const struct ks_ints *pids,
+			   uint64_t maps_ns, struct ks_buf *out)
+{
+	const struct ks_record_content *content = &recorder->options.content;
+	/* A child that waits to exec still has our maps. The kernel reports those of its program.
+	 */
+	bool awaits_exec = pids && recorder->target.starts_at_exec && !recorder->has_started;
+	struct ks_task_synthesis wanted = {
+		.pids = pids,
+		.layout = layout_of(recorder),
+		.namespaces = content->namespaces,
+		.maps = !(content->not_synthesized & KS_SYNTH_MAPS) && !content->no_code &&
+			!awaits_exec,
+		.data_maps = content->data_addresses,
+		.build_ids = content->all_build_ids,
+		.maps_ns = maps_ns,
+	};
+
+	if (!(content->not_synthesized & KS_SYNTH_TASKS))
+		ks_describe_tasks(out, &wanted);
+}
+
+/* @pids are the target's processes. Where every task is tracked, all are described. */
+static void describe_host(const struct ks_recorder *recorder, const struct ks_ints *pids,
+			  struct ks_buf *out)
 {
 	const struct ks_target *target = &recorder->target;
-	const struct ks_attr *layout = layout_of(recorder);
 	bool chooses_vms = (target->pids.len && !target->starts_at_exec) || target->awaited_vms.len;
-	bool samples_others = recorder->tracks_all_tasks && !target->is_sifted;
+	bool wants_all = ks_target_is_system_wide(target) ||
+			 (recorder->sampling.tracks_all_tasks && !target->is_sifted);
 
-	if (recorder->counters.tracker->perf.ksymbol)
-		ks_describe_bpf_programs(out, layout);
-	describe_cgroups(recorder, chooses_vms ? &target->pids : NULL, out);
-	ks_describe_tasks(out, samples_others ? NULL : target, 0, &recorder->options.content,
-			  layout);
+	if (recorder->sampling.counters.tracker->perf.ksymbol)
+		ks_describe_bpf_programs(out, layout_of(recorder));
+	describe_cgroups(recorder, chooses_vms ? pids : NULL, out);
+	describe_tasks(recorder, wants_all ? NULL : pids, 0, out);
 }
 
 /* The mappings of a VM that has just started are dated, so that they follow its exec. */
 static void log_vms(const struct ks_recorder *recorder, struct ks_buf *records)
 {
 	uint64_t last_round_ns = ks_vm_log_time_ns(recorder->vm_log);
+	const struct ks_ints *new_vms = ks_vm_log_new_vms(recorder->vm_log);
 
 	ks_vm_log_round(recorder->vm_log, records);
-
-	const struct ks_target newcomers = { .pids = *ks_vm_log_newcomers(recorder->vm_log) };
-
-	if (!newcomers.pids.len)
+	if (!new_vms->len)
 		return;
-	describe_cgroups(recorder, &newcomers.pids, records);
-	ks_describe_tasks(records, &newcomers, last_round_ns, &recorder->options.content,
-			  layout_of(recorder));
+	describe_cgroups(recorder, new_vms, records);
+	describe_tasks(recorder, new_vms, last_round_ns, records);
 }
 
-/* Our command's own count ends with it. */
+/* A command's own guest time cannot be read once it has ended, so the host's is used. */
 static uint64_t guest_time_ns(const struct ks_target *target)
 {
 	return ks_guest_time_ns(target->starts_at_exec ? &(struct ks_ints){ 0 } : &target->pids);
@@ -223,9 +218,9 @@ int ks_recorder_start(struct ks_recorder *recorder, struct ks_error *err)
 {
 	struct ks_buf *records = ks_stream_records(recorder->stream);
 
-	if (!recorder->counters.tracker->perf.enable_on_exec)
-		ks_counters_start_tracker(&recorder->counters);
-	describe_host(recorder, records);
+	if (!recorder->sampling.counters.tracker->perf.enable_on_exec)
+		ks_counters_start_tracker(&recorder->sampling.counters);
+	describe_host(recorder, &recorder->target.pids, records);
 	log_vms(recorder, records);
 	KS_VEC_FOR_EACH(companion, &recorder->companions) {
 		if (companion->start)
@@ -236,28 +231,51 @@ int ks_recorder_start(struct ks_recorder *recorder, struct ks_error *err)
 	ks_encode_mark(records, KS_RECORD_FINISHED_INIT);
 	KS_TRY(ks_stream_end_round(recorder->stream, err));
 	recorder->guest_time_ns = guest_time_ns(&recorder->target);
-	ks_counters_start(&recorder->counters);
+	ks_counters_start(&recorder->sampling.counters);
 	ks_late_cpus_start(recorder->late_cpus);
+	recorder->has_started = true;
 	return 0;
+}
+
+/* The target may have lost processes and gained children since the start. The session knows. */
+static void list_target(const struct ks_recorder *recorder, struct ks_ints *pids)
+{
+	KS_MAP_FOR_EACH(slot, &ks_stream_session(recorder->stream)->machines->host->processes) {
+		const struct ks_process *process = slot->value;
+
+		if (process->live_threads &&
+		    ks_vm_log_covers_process(recorder->vm_log, process->pid))
+			KS_VEC_PUSH(pids, process->pid);
+	}
+}
+
+int ks_recorder_set_sink(struct ks_recorder *recorder, struct ks_sink sink, struct ks_error *err)
+{
+	KS_SCOPED(ks_buf) preamble = { 0 };
+	KS_SCOPED(ks_ints) pids = { 0 };
+
+	if (!recorder->has_started)
+		return ks_stream_set_sink(recorder->stream, sink, err);
+	ks_late_cpus_describe_losses(recorder->late_cpus, ks_stream_records(recorder->stream));
+	ks_describe_losses(ks_stream_records(recorder->stream), &recorder->sampling.counters);
+	KS_TRY(ks_stream_set_sink(recorder->stream, sink, err));
+
+	describe_events(recorder, &preamble);
+	KS_TRY(describe_kernels(recorder, &preamble, err));
+	list_target(recorder, &pids);
+	describe_host(recorder, &pids, &preamble);
+	ks_vm_log_describe_again(recorder->vm_log, &preamble);
+	KS_VEC_FOR_EACH(companion, &recorder->companions)
+		if (companion->describe)
+			companion->describe(companion->context, recorder, &preamble);
+	ks_encode_mark(&preamble, KS_RECORD_FINISHED_INIT);
+	return ks_stream_write(recorder->stream, (struct ks_span){ preamble.items, preamble.len },
+			       err);
 }
 
 int ks_recorder_fd(const struct ks_recorder *recorder)
 {
-	return recorder->epoll_fd;
-}
-
-static void drop_ended_threads(struct ks_recorder *recorder)
-{
-	struct epoll_event ready[256];
-	int count = epoll_wait(recorder->epoll_fd, ready, KS_ARRAY_LEN(ready), 0);
-
-	for (int i = 0; i < count; i++) {
-		uint64_t kind_and_fd = ready[i].data.u64;
-
-		if (ready[i].events & EPOLLHUP &&
-		    !epoll_ctl(recorder->epoll_fd, EPOLL_CTL_DEL, (int)(uint32_t)kind_and_fd, NULL))
-			recorder->trackers -= kind_and_fd >> 32 == WATCH_TRACKER;
-	}
+	return recorder->sampling.epoll_fd;
 }
 
 int ks_recorder_collect(struct ks_recorder *recorder, struct ks_error *err)
@@ -265,25 +283,25 @@ int ks_recorder_collect(struct ks_recorder *recorder, struct ks_error *err)
 	struct ks_buf *records = ks_stream_records(recorder->stream);
 	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC);
 
-	drop_ended_threads(recorder);
+	ks_sampling_drop_ended_threads(&recorder->sampling);
 	ks_vms_update(&recorder->vms);
-	ks_counters_drain(&recorder->counters, records);
+	ks_counters_drain(&recorder->sampling.counters, records);
 	ks_late_cpus_round(recorder->late_cpus, records);
 	log_vms(recorder, records);
 	KS_VEC_FOR_EACH(companion, &recorder->companions)
 		if (companion->round)
 			KS_TRY(companion->round(companion->context, recorder, records, err));
-	if (now_ns >= recorder->next_forgetting_ns) {
+	if (now_ns >= recorder->next_vm_cleanup_ns) {
 		ks_vms_forget_ended(&recorder->vms);
-		recorder->next_forgetting_ns = now_ns + KS_NS_PER_S;
+		recorder->next_vm_cleanup_ns = now_ns + KS_NS_PER_S;
 	}
 	return ks_stream_end_round(recorder->stream, err);
 }
 
 bool ks_recorder_target_is_gone(const struct ks_recorder *recorder)
 {
-	return recorder->tracks_all_tasks ? ks_target_has_ended(&recorder->target)
-					  : !recorder->trackers;
+	return recorder->sampling.tracks_all_tasks ? ks_target_has_ended(&recorder->target)
+						   : !recorder->sampling.live_trackers;
 }
 
 bool ks_recorder_is_full(const struct ks_recorder *recorder)
@@ -295,12 +313,12 @@ bool ks_recorder_is_full(const struct ks_recorder *recorder)
 int ks_recorder_finish(struct ks_recorder *recorder, struct ks_error *err)
 {
 	ks_late_cpus_finish(recorder->late_cpus, ks_stream_records(recorder->stream));
-	ks_counters_stop(&recorder->counters);
+	ks_counters_stop(&recorder->sampling.counters);
 	KS_TRY(ks_recorder_collect(recorder, err));
 	KS_VEC_FOR_EACH(companion, &recorder->companions)
 		if (companion->finish)
 			KS_TRY(companion->finish(companion->context, recorder, err));
-	ks_describe_losses(ks_stream_records(recorder->stream), &recorder->counters);
+	ks_describe_losses(ks_stream_records(recorder->stream), &recorder->sampling.counters);
 	ks_vm_log_note_gaps(recorder->vm_log, recorder->notes);
 	return ks_stream_finish(recorder->stream, err);
 }
@@ -312,7 +330,7 @@ struct ks_stream *ks_recorder_stream(const struct ks_recorder *recorder)
 
 const struct ks_counters *ks_recorder_counters(const struct ks_recorder *recorder)
 {
-	return &recorder->counters;
+	return &recorder->sampling.counters;
 }
 
 const struct ks_late_cpus *ks_recorder_late_cpus(const struct ks_recorder *recorder)

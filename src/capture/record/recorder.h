@@ -3,14 +3,14 @@
 #include "capture/events/counters.h"
 #include "capture/record/companion.h"
 #include "capture/record/settings.h"
-#include "capture/record/stream.h"
 #include "capture/record/vm_log.h"
+#include "capture/stream/stream.h"
 
 struct ks_recorder;
 
 /*
- * Opens the events, but samples nothing yet. It takes over what @events and @companions hold, also
- * if it fails. @notes, and what @options points to, must outlive *out.
+ * Opens the events, but samples nothing yet. The recorder takes over the contents of both lists,
+ * even if this fails. @notes, and what @options points to, must outlive *out.
  */
 KS_MUST_CHECK int ks_recorder_open(const struct ks_record_options *options,
 				   struct ks_event_list *events, struct ks_companions *companions,
@@ -20,15 +20,26 @@ KS_MUST_CHECK int ks_recorder_open(const struct ks_record_options *options,
 void ks_recorder_free(struct ks_recorder *recorder);
 KS_DEFINE_AUTO(ks_recorder)
 
+/*
+ * Sends the stream to @sink, which the recorder takes over even if this fails. After the start,
+ * this finishes the recording in the present sink and describes everything again, so that each
+ * recording can be read alone. Call it between rounds; after a failure the recorder can only be
+ * freed.
+ */
+KS_MUST_CHECK int ks_recorder_set_sink(struct ks_recorder *recorder, struct ks_sink sink,
+				       struct ks_error *err);
+
 KS_MUST_CHECK int ks_recorder_start(struct ks_recorder *recorder, struct ks_error *err);
 
-/* A descriptor that can be read when a round is due: a ring is half full, or a VM is new. */
+/*
+ * Returns a descriptor that is readable when a round is due: a ring is half full, or a VM is new.
+ */
 int ks_recorder_fd(const struct ks_recorder *recorder);
 
-/* Makes that so for a companion's @fd too, whose round has to take what is there to read. */
+/* Makes a round due whenever an annotator's @fd is readable. Its round() must empty @fd. */
 KS_MUST_CHECK int ks_recorder_wake_on(struct ks_recorder *recorder, int fd, struct ks_error *err);
 
-/* Collect at least this often. It bounds what a killed recorder loses, and observers' delay. */
+/* Collect at least this often, to bound what a killed recorder loses, and observers' delay. */
 #define KS_ROUND_MS 200
 
 /* Empties every ring into the stream, as one round. */
@@ -37,7 +48,7 @@ KS_MUST_CHECK int ks_recorder_collect(struct ks_recorder *recorder, struct ks_er
 /* Whether all recorded threads have ended. Never true system-wide. */
 bool ks_recorder_target_is_gone(const struct ks_recorder *recorder);
 
-/* Whether the recording has reached its largest size. */
+/* Whether the recording has reached --max-size. */
 bool ks_recorder_is_full(const struct ks_recorder *recorder);
 
 KS_MUST_CHECK int ks_recorder_finish(struct ks_recorder *recorder, struct ks_error *err);
@@ -50,8 +61,8 @@ const struct ks_target *ks_recorder_target(const struct ks_recorder *recorder);
 struct ks_notes *ks_recorder_notes(const struct ks_recorder *recorder);
 
 /*
- * All VMs of the host, up to date in each round. One that has ended is freed after a few more
- * rounds, so keep its pid and start time, and no pointer.
+ * Returns all VMs of the host, up to date in each round. A VM that has ended is freed a few rounds
+ * later, so keep its pid and start time rather than a pointer.
  */
 struct ks_vms *ks_recorder_vms(struct ks_recorder *recorder);
 
@@ -62,13 +73,13 @@ bool ks_recorder_covers(const struct ks_recorder *recorder, const struct ks_vm *
 void ks_recorder_vm_rebooted(struct ks_recorder *recorder, struct ks_vm *vm, uint64_t time_ns,
 			     struct ks_buf *out);
 
-/* Of the latest record from the rings, or 0: a time for a chunk, in the samples' clock. */
+/* Returns the time of the latest record from the rings, or 0. Chunks are dated with it. */
 uint64_t ks_recorder_time_ns(const struct ks_recorder *recorder);
 
 struct ks_vm_sightings ks_recorder_sightings(const struct ks_recorder *recorder);
 
 /*
- * If VMs exist, and yet the events that should show them have shown nothing so far: that, its
- * cause and the fix. Otherwise NULL. The caller frees it.
+ * If VMs exist but the events have shown no exit or guest sample so far, returns a message with the
+ * cause and the fix, which the caller frees. Otherwise it returns NULL.
  */
 char *ks_recorder_explain_silence(const struct ks_recorder *recorder);

@@ -1,6 +1,7 @@
 #include "capture/record/sampling.h"
 
 #include <inttypes.h>
+#include <sys/epoll.h>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -11,7 +12,7 @@
 #define TRACKER_RING_BYTES ((size_t)256 << 10)
 #define ALL_RINGS_BYTES ((size_t)256 << 20)
 
-/* About as many ids as the ATTR record of a pipe can hold. */
+/* The ATTR record of a pipe can hold about this many ids. */
 #define MAX_COUNTERS_OF_EVENT 8000
 
 #define SAMPLE_FIELDS                                                                              \
@@ -65,7 +66,7 @@ static struct perf_event_attr sampling_attr(const struct ks_sampling *sampling,
 		attr.sample_type |= PERF_SAMPLE_CGROUP;
 	set_rate(sampling, &attr);
 	ks_event_choose_sides(spec, options->host, options->guest, &attr);
-	/* Neither PEBS nor IBS samples a guest, so there the most precise is not precise at all. */
+	/* Neither PEBS nor IBS can sample a guest, so :P means no precision where guests count. */
 	if (spec->most_precise && !attr.exclude_guest)
 		attr.precise_ip = 0;
 	return attr;
@@ -95,8 +96,8 @@ static struct perf_event_attr tracker_attr(const struct ks_record_content *conte
 	};
 }
 
-static int open_event(const struct ks_sampling *sampling, struct ks_counter_request request,
-		      struct ks_counters *counters, struct ks_attrs *attrs, struct ks_error *err)
+static int open_event(struct ks_sampling *sampling, struct ks_counter_request request,
+		      struct ks_error *err)
 {
 	const struct ks_record_content *content = &sampling->options->content;
 	const struct ks_target *target = sampling->target;
@@ -114,34 +115,33 @@ static int open_event(const struct ks_sampling *sampling, struct ks_counter_requ
 	attr->enable_on_exec = !on_all_tasks && target->starts_at_exec;
 	attr->use_clockid = content->chose_clock;
 	attr->clockid = content->clock;
-	return ks_counters_open(counters, &request, attrs, sampling->notes, err);
+	return ks_counters_open(&sampling->counters, &request, sampling->attrs, sampling->notes,
+				err);
 }
 
-static int open_sampling_event(const struct ks_sampling *sampling, const struct ks_event_spec *spec,
-			       struct ks_counters *counters, struct ks_attrs *attrs,
+static int open_sampling_event(struct ks_sampling *sampling, const struct ks_event_spec *spec,
 			       struct ks_error *err)
 {
 	struct ks_counter_request request = { .spec = spec, .attr = sampling_attr(sampling, spec) };
-	struct ks_event_spec stand_in = *spec;
-	size_t before = counters->list.len;
-	int ret = open_event(sampling, request, counters, attrs, err);
+	struct ks_event_spec fallback = *spec;
+	size_t before = sampling->counters.list.len;
+	int ret = open_event(sampling, request, err);
 
-	if (ret != -ENOENT || !spec->is_default || counters->list.len != before)
+	if (ret != -ENOENT || !spec->is_default || sampling->counters.list.len != before)
 		return ret;
 	ks_detail(sampling->notes, "no PMU can be used, so cpu-clock stands in for %s", spec->name);
-	stand_in.name = "cpu-clock";
-	request.spec = &stand_in;
+	fallback.name = "cpu-clock";
+	request.spec = &fallback;
 	request.attr.type = PERF_TYPE_SOFTWARE;
 	request.attr.config = PERF_COUNT_SW_CPU_CLOCK;
-	return open_event(sampling, request, counters, attrs, err);
+	return open_event(sampling, request, err);
 }
 
 /*
- * An event of its own, so that it can run while /proc is read and before sampling starts. It runs
- * on every CPU, since a task may map on one what it later runs on another.
+ * The tracker is an event of its own, so that it can run while /proc is read, before sampling
+ * starts. It runs on every CPU, since a task may map a file on one CPU and run it on another.
  */
-static int open_tracker(const struct ks_sampling *sampling, struct ks_counters *counters,
-			struct ks_attrs *attrs, struct ks_error *err)
+static int open_tracker(struct ks_sampling *sampling, struct ks_error *err)
 {
 	struct ks_event_spec spec = { .name = "dummy:u" };
 
@@ -153,10 +153,10 @@ static int open_tracker(const struct ks_sampling *sampling, struct ks_counters *
 				  .attr = tracker_attr(&sampling->options->content),
 				  .cpus = &sampling->target->online_cpus,
 			  },
-			  counters, attrs, err);
+			  err);
 }
 
-/* Threads times CPUs times events: on a large host, one VM can need more than a process gets. */
+/* Descriptors number threads times CPUs times events, which on a large host can pass the limit. */
 static void widen_if_too_many(const struct ks_sampling *sampling)
 {
 	struct ks_target *target = sampling->target;
@@ -187,9 +187,58 @@ static size_t default_ring_pages(const struct ks_sampling *sampling)
 	return bytes / (size_t)getpagesize();
 }
 
-int ks_sampling_open(const struct ks_sampling *sampling, struct ks_counters *counters,
-		     struct ks_attrs *attrs, struct ks_error *err)
+static int watch(const struct ks_sampling *sampling, int fd, bool is_tracker, struct ks_error *err)
 {
+	struct epoll_event wanted = { .events = EPOLLIN,
+				      .data.u64 = ks_key_of_pair(is_tracker, (uint32_t)fd) };
+
+	if (epoll_ctl(sampling->epoll_fd, EPOLL_CTL_ADD, fd, &wanted) && errno != EEXIST)
+		return ks_fail(err, ks_errno(), "cannot wait for events: %m");
+	return 0;
+}
+
+int ks_sampling_wake_on(const struct ks_sampling *sampling, int fd, struct ks_error *err)
+{
+	return watch(sampling, fd, false, err);
+}
+
+/* A ring wakes every event that writes to it, and an event hangs up when its thread is gone. */
+static int watch_counters(struct ks_sampling *sampling, struct ks_error *err)
+{
+	sampling->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	KS_VEC_FOR_EACH(counter, &sampling->counters.list) {
+		if (counter->attr == sampling->counters.tracker) {
+			KS_TRY(watch(sampling, counter->fd, true, err));
+			sampling->live_trackers++;
+			sampling->tracks_all_tasks = counter->tid < 0;
+		} else if (!counter->attr->index) {
+			KS_TRY(watch(sampling, counter->fd, false, err));
+		}
+	}
+	KS_VEC_FOR_EACH(ring, &sampling->counters.rings)
+		KS_TRY(watch(sampling, ring->fd, false, err));
+	return 0;
+}
+
+void ks_sampling_drop_ended_threads(struct ks_sampling *sampling)
+{
+	struct epoll_event ready[256];
+	int count = epoll_wait(sampling->epoll_fd, ready, KS_ARRAY_LEN(ready), 0);
+
+	for (int i = 0; i < count; i++) {
+		int fd = (int)(uint32_t)ready[i].data.u64;
+		bool is_tracker = ready[i].data.u64 >> 32;
+
+		if (ready[i].events & EPOLLHUP &&
+		    !epoll_ctl(sampling->epoll_fd, EPOLL_CTL_DEL, fd, NULL))
+			sampling->live_trackers -= is_tracker;
+	}
+}
+
+int ks_sampling_open(struct ks_sampling *sampling, struct ks_error *err)
+{
+	struct ks_counters *counters = &sampling->counters;
+	struct ks_attrs *attrs = sampling->attrs;
 	const struct ks_record_options *options = sampling->options;
 	size_t pages = options->ring_pages ?: default_ring_pages(sampling);
 
@@ -199,11 +248,12 @@ int ks_sampling_open(const struct ks_sampling *sampling, struct ks_counters *cou
 		*attrs = (struct ks_attrs){ 0 };
 		widen_if_too_many(sampling);
 		KS_VEC_FOR_EACH(spec, &sampling->events->specs)
-			KS_TRY(open_sampling_event(sampling, spec, counters, attrs, err));
-		KS_TRY(open_tracker(sampling, counters, attrs, err));
+			KS_TRY(open_sampling_event(sampling, spec, err));
+		KS_TRY(open_tracker(sampling, err));
 	} while (ks_target_has_grown(sampling->target, sampling->notes));
 	counters->tracker = attrs->list.items[attrs->list.len - 1];
 	counters->tracker_pages = KS_MAX(TRACKER_RING_BYTES / (size_t)getpagesize(),
 					 options->content.switches ? pages : 1);
-	return ks_counters_map(counters, pages, options->ring_pages, sampling->notes, err);
+	KS_TRY(ks_counters_map(counters, pages, options->ring_pages, sampling->notes, err));
+	return watch_counters(sampling, err);
 }

@@ -1,18 +1,31 @@
-/* sampling.h - opens a recorder's events, with the fields and rates that its options ask for. */
+/* sampling.h - opens a recorder's events as its options ask, and waits for their rings. */
 #pragma once
 #include "capture/events/counters.h"
 #include "capture/record/settings.h"
 
 struct ks_sampling {
+	/* The caller sets these, which are all borrowed. */
 	const struct ks_record_options *options;
 	const struct ks_event_list *events;
-	struct ks_target *target; /* is widened if that takes too many descriptors */
+	struct ks_target *target; /* is widened to all tasks if it needs too many descriptors */
+	struct ks_attrs *attrs;
 	struct ks_notes *notes;
+
+	struct ks_counters counters;
+	int epoll_fd;	      /* -1 until the events are open */
+	size_t live_trackers; /* tracking counters whose threads have not ended */
+	bool tracks_all_tasks;
 };
 
 /*
- * Opens and maps them, disabled. @attrs gets one for each event in turn, and last the tracker, a
- * dummy that carries the records of tasks and mappings.
+ * Opens and maps the events, disabled. @attrs gets one attr for each event in turn, and last that
+ * of the tracker: a dummy event that carries the records of tasks and mappings.
  */
-KS_MUST_CHECK int ks_sampling_open(const struct ks_sampling *sampling, struct ks_counters *counters,
-				   struct ks_attrs *attrs, struct ks_error *err);
+KS_MUST_CHECK int ks_sampling_open(struct ks_sampling *sampling, struct ks_error *err);
+
+/* Makes @epoll_fd readable whenever @fd is. */
+KS_MUST_CHECK int ks_sampling_wake_on(const struct ks_sampling *sampling, int fd,
+				      struct ks_error *err);
+
+/* Stops waiting for the events whose threads have ended, which would stay readable for ever. */
+void ks_sampling_drop_ended_threads(struct ks_sampling *sampling);

@@ -1,18 +1,18 @@
-/* settings.h - what a recorder is asked to do. All zeroes is the default of each. */
+/* settings.h - what a recorder is asked to do. Zero is the default of every member. */
 #pragma once
 #include "capture/events/target.h"
 #include "machine/machine.h"
 
-/* What may be left out of the description of the host as it is when the recording starts. */
+/* The parts of the host's initial state that --synth can leave out. */
 enum ks_synthesis { KS_SYNTH_TASKS = 1, KS_SYNTH_MAPS = 2, KS_SYNTH_CGROUPS = 4, KS_SYNTH_ALL = 7 };
 
 /* Which records there are beside samples, and what samples hold. */
 struct ks_record_content {
 	bool data_addresses; /* and the mappings of data */
 	bool switches, namespaces, cgroups;
-	bool all_build_ids; /* of every mapped program, and in its mapping's record */
+	bool all_build_ids; /* of every mapped program, also in its MMAP2 record */
 	bool no_bpf_symbols;
-	bool no_code; /* no address gets a name: there are no mappings, and no kernels */
+	bool no_code;		      /* no mappings and no kernels, so no address gets a name */
 	unsigned int not_synthesized; /* of enum ks_synthesis */
 	bool chose_clock;
 	int clock;
@@ -28,5 +28,5 @@ struct ks_record_options {
 	struct ks_symbol_options symbols;
 
 	uint64_t max_bytes;
-	char *const *argv; /* ours, for the header */
+	char *const *argv; /* kvmscope's own, for the header */
 };

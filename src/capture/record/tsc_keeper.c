@@ -4,15 +4,16 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "capture/host/process.h"
 #include "capture/record/clock_marker.h"
 #include "capture/record/recorder.h"
 #include "perfdata/chunks/chunk.h"
 
-#define LOOK_INTERVAL_NS (2 * KS_NS_PER_S)
+#define POLL_INTERVAL_NS (2 * KS_NS_PER_S)
 
-struct keeper {
+struct tsc_log {
 	struct ks_interner written; /* the bodies of the chunks so far */
-	uint64_t next_look_ns;
+	uint64_t next_poll_ns;
 };
 
 /* An offset is shown with a sign, which strtoull() turns into the same bits. */
@@ -25,12 +26,12 @@ static bool read_number(const char *folder, int32_t vcpu, const char *name, uint
 	return text;
 }
 
-static void keep_vcpu(struct keeper *keeper, struct ks_recorder *recorder, const char *folder,
-		      struct ks_tsc_chunk tsc, struct ks_buf *records)
+static void put_offset(struct tsc_log *log, struct ks_recorder *recorder, const char *folder,
+		       struct ks_tsc_chunk tsc, struct ks_buf *records)
 {
 	KS_SCOPED(ks_buf) body = { 0 };
 	uint64_t fraction_bits = 0;
-	size_t before = keeper->written.keys.len;
+	size_t before = log->written.keys.len;
 
 	if (!read_number(folder, tsc.vcpu, "tsc-offset", &tsc.offset))
 		return;
@@ -40,7 +41,7 @@ static void keep_vcpu(struct keeper *keeper, struct ks_recorder *recorder, const
 		tsc.ratio = UINT64_C(1) << fraction_bits % 64;
 	tsc.fraction_bits = (uint32_t)fraction_bits;
 	ks_tsc_chunk_put(&body, &tsc);
-	if (ks_intern(&keeper->written, body.items, body.len) < before)
+	if (ks_intern(&log->written, body.items, body.len) < before)
 		return;
 
 	size_t start = ks_chunk_begin(records, KS_CHUNK_TSC,
@@ -54,32 +55,29 @@ static void keep_vcpu(struct keeper *keeper, struct ks_recorder *recorder, const
 /* Each VM has a folder named "THREAD-DESCRIPTOR", after the thread that created it. */
 static const struct ks_vm *vm_of_folder(struct ks_recorder *recorder, const char *folder)
 {
-	long tid = strtol(strrchr(folder, '/') + 1, NULL, 10);
-	KS_AUTO_FREE char *status = ks_read_text("/proc/%ld/status", tid);
-	const char *line = status ? strstr(status, "\nTgid:") : NULL;
-	long pid = line ? strtol(line + strlen("\nTgid:"), NULL, 10) : 0;
-	const struct ks_vm *vm = ks_vms_find(ks_recorder_vms(recorder), (int32_t)pid);
+	int32_t tid = (int32_t)strtol(strrchr(folder, '/') + 1, NULL, 10);
+	const struct ks_vm *vm = ks_vms_find(ks_recorder_vms(recorder), ks_process_of_thread(tid));
 
 	return vm && !vm->ended && ks_recorder_covers(recorder, vm) ? vm : NULL;
 }
 
-static void look(struct keeper *keeper, struct ks_recorder *recorder, struct ks_buf *records)
+static void put_offsets(struct tsc_log *log, struct ks_recorder *recorder, struct ks_buf *records)
 {
 	const char *debugfs = ks_recorder_vms(recorder)->debugfs ?: "";
 	KS_AUTO_FREE char *pattern = ks_format("%s/kvm/[0-9]*-[0-9]*", debugfs);
 	glob_t folders;
 
-	keeper->next_look_ns = ks_clock_ns(CLOCK_MONOTONIC) + LOOK_INTERVAL_NS;
+	log->next_poll_ns = ks_clock_ns(CLOCK_MONOTONIC) + POLL_INTERVAL_NS;
 	if (!*debugfs || glob(pattern, GLOB_NOSORT, NULL, &folders))
 		return;
 	for (size_t i = 0; i < folders.gl_pathc; i++) {
 		const struct ks_vm *vm = vm_of_folder(recorder, folders.gl_pathv[i]);
 
 		for (size_t at = 0; vm && at < vm->vcpus.len; at++)
-			keep_vcpu(keeper, recorder, folders.gl_pathv[i],
-				  (struct ks_tsc_chunk){ .pid = vm->pid,
-							 .vcpu = vm->vcpus.items[at].id },
-				  records);
+			put_offset(log, recorder, folders.gl_pathv[i],
+				   (struct ks_tsc_chunk){ .pid = vm->pid,
+							  .vcpu = vm->vcpus.items[at].id },
+				   records);
 	}
 	globfree(&folders);
 }
@@ -99,39 +97,48 @@ static void mark_clock(struct ks_recorder *recorder, struct ks_buf *records)
 	ks_encode_end(records, start, NULL);
 }
 
-/* The events are disabled, so they see nothing of this. */
-static int look_now(void *context, struct ks_recorder *recorder, struct ks_error *err KS_UNUSED)
+static void describe(void *context, struct ks_recorder *recorder, struct ks_buf *out)
+{
+	struct tsc_log *log = context;
+
+	ks_interner_fini(&log->written);
+	log->written = (struct ks_interner){ 0 };
+	put_offsets(log, recorder, out);
+	mark_clock(recorder, out);
+}
+
+static int finish(void *context, struct ks_recorder *recorder, struct ks_error *err KS_UNUSED)
 {
 	struct ks_buf *records = ks_stream_records(ks_recorder_stream(recorder));
 
-	look(context, recorder, records);
+	put_offsets(context, recorder, records);
 	mark_clock(recorder, records);
 	return 0;
 }
 
-/* A VM may start late, or end early. For all the VMs of a large host this would be too much. */
-static int look_again(void *context, struct ks_recorder *recorder, struct ks_buf *records,
-		      struct ks_error *err KS_UNUSED)
+/* Chosen VMs are polled, as they may start late or end early. Polling all VMs costs too much. */
+static int poll_offsets(void *context, struct ks_recorder *recorder, struct ks_buf *records,
+			struct ks_error *err KS_UNUSED)
 {
 	const struct ks_target *target = ks_recorder_target(recorder);
-	struct keeper *keeper = context;
+	struct tsc_log *log = context;
 
 	if ((target->pids.len || target->awaited_vms.len) &&
-	    ks_clock_ns(CLOCK_MONOTONIC) >= keeper->next_look_ns)
-		look(keeper, recorder, records);
+	    ks_clock_ns(CLOCK_MONOTONIC) >= log->next_poll_ns)
+		put_offsets(log, recorder, records);
 	return 0;
 }
 
-static void free_keeper(void *context)
+static void free_log(void *context)
 {
-	struct keeper *keeper = context;
+	struct tsc_log *log = context;
 
-	ks_interner_fini(&keeper->written);
-	free(keeper);
+	ks_interner_fini(&log->written);
+	free(log);
 }
 
 struct ks_companion ks_tsc_keeper(void)
 {
-	return (struct ks_companion){ KS_NEW(struct keeper), .start = look_now, .round = look_again,
-				      .finish = look_now, .free = free_keeper };
+	return (struct ks_companion){ KS_NEW(struct tsc_log), .describe = describe,
+				      .round = poll_offsets, .finish = finish, .free = free_log };
 }

@@ -1,4 +1,4 @@
-/* tsc_keeper.h - keeps what `inject --guest-data` needs: clock marks, and vCPUs' TSC offsets. */
+/* tsc_keeper.h - the annotator that records clock marks and vCPUs' TSC offsets, for `inject`. */
 #pragma once
 #include "capture/record/companion.h"
 

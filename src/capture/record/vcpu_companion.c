@@ -10,21 +10,22 @@
 #include "kvm/vcpu/vcpu_events.h"
 #include "perfdata/chunks/vcpu_chunks.h"
 
-/* A thread may change its cgroup, or that its quota. With many vCPUs we look less often. */
+/* A thread's cgroup or that cgroup's quota may change. With many vCPUs we check less often. */
 #define MIN_RECHECK_NS (100 * KS_NS_PER_MS)
 #define RECHECK_NS_PER_VCPU (5 * KS_NS_PER_MS)
 
-struct member {
+struct vcpu_thread {
 	struct ks_cpu_quota *quota;
 	bool recorded;
 	uint64_t next_check_ns;
 };
 
-struct companion {
+struct quota_log {
 	struct ks_cpu_quotas quotas;
-	struct ks_map members;		  /* by tid */
+	struct ks_map threads;		  /* by tid */
 	struct ks_vcpu_setup_chunk setup; /* as recorded so far */
 	uint64_t last_round_ns;		  /* in the samples' clock */
+	bool has_described;
 };
 
 int ks_vcpu_check_pid_namespace(struct ks_error *err)
@@ -41,7 +42,10 @@ int ks_event_list_add_vcpu(struct ks_event_list *list, struct ks_error *err)
 	KS_TRY(ks_vcpu_check_pid_namespace(err));
 	KS_TRY(ks_event_list_add_kvm(list, err));
 	for (const struct ks_vcpu_tracepoint *wanted = ks_vcpu_tracepoints; wanted->event; wanted++)
-		/* sched_wakeup says the same, but when the kernel's own count of steal starts. */
+		/*
+		 * sched_waking is left out: sched_wakeup fires when the kernel starts to count
+		 * steal.
+		 */
 		if (wanted->type != KS_ON_WAKING)
 			KS_TRY(ks_event_list_add_tracepoint(list, wanted->system, wanted->event,
 							    wanted->type != KS_ON_SWITCH, err));
@@ -52,7 +56,7 @@ int ks_event_list_add_vcpu(struct ks_event_list *list, struct ks_error *err)
 
 bool ks_vcpu_is_asleep(int32_t tid, bool *halted)
 {
-	/* It is "0" for a thread that is runnable, and for those whom it is hidden from. */
+	/* wchan is "0" for a runnable thread, and for a reader without permission. */
 	KS_AUTO_FREE char *function = ks_read_text("/proc/%d/wchan", tid);
 
 	if (!function || !*function || !strcmp(function, "0"))
@@ -62,38 +66,38 @@ bool ks_vcpu_is_asleep(int32_t tid, bool *halted)
 	return true;
 }
 
-static void check_member(struct companion *self, struct member *member, int32_t tid,
-			 struct ks_recorder *recorder, struct ks_buf *records)
+static void check_quota(struct quota_log *self, struct vcpu_thread *thread, int32_t tid,
+			struct ks_recorder *recorder, struct ks_buf *records)
 {
 	struct ks_cpu_quota *quota;
 
 	if (!ks_cpu_quota_get(&self->quotas, tid, &quota))
 		return;
 	/* A change is dated back to cover this round, but a new thread's must follow its birth. */
-	if (quota != member->quota || !member->recorded)
+	if (quota != thread->quota || !thread->recorded)
 		ks_vcpu_quota_encode(
 			records, ks_stream_chunk_id(ks_recorder_stream(recorder)),
-			member->recorded ? self->last_round_ns : ks_recorder_time_ns(recorder),
+			thread->recorded ? self->last_round_ns : ks_recorder_time_ns(recorder),
 			(struct ks_vcpu_quota_chunk){ tid, quota ? quota->number : 0 });
-	ks_cpu_quota_put(&self->quotas, member->quota);
-	member->quota = quota;
-	member->recorded = true;
+	ks_cpu_quota_put(&self->quotas, thread->quota);
+	thread->quota = quota;
+	thread->recorded = true;
 }
 
-static void drop_members(struct companion *self)
+static void drop_threads(struct quota_log *self)
 {
-	KS_MAP_FOR_EACH(slot, &self->members) {
-		ks_cpu_quota_put(&self->quotas, ((struct member *)slot->value)->quota);
+	KS_MAP_FOR_EACH(slot, &self->threads) {
+		ks_cpu_quota_put(&self->quotas, ((struct vcpu_thread *)slot->value)->quota);
 		free(slot->value);
 	}
-	ks_map_fini(&self->members);
+	ks_map_fini(&self->threads);
 }
 
-static void follow_members(struct companion *self, struct ks_recorder *recorder,
+static void follow_threads(struct quota_log *self, struct ks_recorder *recorder,
 			   struct ks_buf *records)
 {
 	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC);
-	uint64_t pause_ns = KS_MAX(MIN_RECHECK_NS, self->members.len * RECHECK_NS_PER_VCPU);
+	uint64_t pause_ns = KS_MAX(MIN_RECHECK_NS, self->threads.len * RECHECK_NS_PER_VCPU);
 	struct ks_map present = { 0 };
 
 	KS_VEC_FOR_EACH(vm, &ks_recorder_vms(recorder)->list) {
@@ -103,20 +107,21 @@ static void follow_members(struct companion *self, struct ks_recorder *recorder,
 			if (vcpu->tid < 0 || ks_map_get(&present, (uint32_t)vcpu->tid))
 				continue;
 
-			struct member *member = ks_map_remove(&self->members, (uint32_t)vcpu->tid)
-							?: KS_NEW(struct member);
+			struct vcpu_thread *thread =
+				ks_map_remove(&self->threads, (uint32_t)vcpu->tid)
+					?: KS_NEW(struct vcpu_thread);
 
-			ks_map_put(&present, (uint32_t)vcpu->tid, member);
-			if (now_ns < member->next_check_ns)
+			ks_map_put(&present, (uint32_t)vcpu->tid, thread);
+			if (now_ns < thread->next_check_ns)
 				continue;
-			check_member(self, member, vcpu->tid, recorder, records);
-			/* Spread out, so that no round is held up by all of them. */
-			member->next_check_ns =
+			check_quota(self, thread, vcpu->tid, recorder, records);
+			/* The checks are spread out, so that no round is held up by all of them. */
+			thread->next_check_ns =
 				now_ns + ks_hash_pair(now_ns, (uint32_t)vcpu->tid) % (2 * pause_ns);
 		}
 	}
-	drop_members(self);
-	self->members = present;
+	drop_threads(self);
+	self->threads = present;
 }
 
 static void describe_sleepers(struct ks_recorder *recorder, struct ks_buf *records, uint64_t id)
@@ -134,7 +139,7 @@ static void describe_sleepers(struct ks_recorder *recorder, struct ks_buf *recor
 }
 
 /* A VM that --vm names may start only after the recording has. */
-static void add_awaited_vms(struct companion *self, struct ks_recorder *recorder,
+static void add_awaited_vms(struct quota_log *self, struct ks_recorder *recorder,
 			    struct ks_buf *records)
 {
 	KS_VEC_FOR_EACH(vm, &ks_recorder_vms(recorder)->list) {
@@ -152,15 +157,14 @@ static void add_awaited_vms(struct companion *self, struct ks_recorder *recorder
 
 static int start(void *context, struct ks_recorder *recorder, struct ks_error *err KS_UNUSED)
 {
-	struct companion *self = context;
-	struct ks_stream *stream = ks_recorder_stream(recorder);
+	struct quota_log *self = context;
 	const struct ks_target *target = ks_recorder_target(recorder);
 	struct ks_vcpu_setup_chunk *setup = &self->setup;
 
 	setup->watches_quotas = ks_cpu_quotas_init(&self->quotas);
-	follow_members(self, recorder, ks_stream_records(stream));
-	KS_MAP_FOR_EACH(slot, &self->members)
-		if (!((struct member *)slot->value)->recorded &&
+	follow_threads(self, recorder, ks_stream_records(ks_recorder_stream(recorder)));
+	KS_MAP_FOR_EACH(slot, &self->threads)
+		if (!((struct vcpu_thread *)slot->value)->recorded &&
 		    ks_process_of_thread((int32_t)slot->key) > 0)
 			setup->watches_quotas = false;
 	if (!setup->watches_quotas)
@@ -170,16 +174,33 @@ static int start(void *context, struct ks_recorder *recorder, struct ks_error *e
 	if (!target->starts_at_exec)
 		KS_VEC_FOR_EACH(pid, &target->pids)
 			KS_VEC_PUSH(&setup->vm_pids, *pid);
-	ks_vcpu_setup_encode(ks_stream_records(stream), ks_stream_chunk_id(stream), setup);
-	describe_sleepers(recorder, ks_stream_records(stream), ks_stream_chunk_id(stream));
 	return 0;
+}
+
+static void describe(void *context, struct ks_recorder *recorder, struct ks_buf *out)
+{
+	struct quota_log *self = context;
+	uint64_t id = ks_stream_chunk_id(ks_recorder_stream(recorder));
+
+	/* For the first recording, start() has just written the threads' quotas. */
+	KS_MAP_FOR_EACH(slot, &self->threads) {
+		const struct vcpu_thread *thread = slot->value;
+		struct ks_vcpu_quota_chunk chunk = { (int32_t)slot->key,
+						     thread->quota ? thread->quota->number : 0 };
+
+		if (self->has_described && thread->recorded)
+			ks_vcpu_quota_encode(out, id, 0, chunk);
+	}
+	self->has_described = true;
+	ks_vcpu_setup_encode(out, id, &self->setup);
+	describe_sleepers(recorder, out, id);
 }
 
 /* A reading is dated to the round before, so that a reader has it ahead of the waits it covers. */
 static int end_round(void *context, struct ks_recorder *recorder, struct ks_buf *records,
 		     struct ks_error *err KS_UNUSED)
 {
-	struct companion *self = context;
+	struct quota_log *self = context;
 	uint64_t now_ns = ks_recorder_time_ns(recorder);
 
 	KS_VEC_FOR_EACH(quota, &self->quotas.list) {
@@ -194,16 +215,16 @@ static int end_round(void *context, struct ks_recorder *recorder, struct ks_buf 
 	}
 	if (ks_recorder_target(recorder)->awaited_vms.len)
 		add_awaited_vms(self, recorder, records);
-	follow_members(self, recorder, records);
+	follow_threads(self, recorder, records);
 	self->last_round_ns = now_ns;
 	return 0;
 }
 
-static void free_companion(void *context)
+static void free_log(void *context)
 {
-	struct companion *self = context;
+	struct quota_log *self = context;
 
-	drop_members(self);
+	drop_threads(self);
 	ks_cpu_quotas_fini(&self->quotas);
 	ks_ints_fini(&self->setup.vm_pids);
 	free(self);
@@ -211,8 +232,9 @@ static void free_companion(void *context)
 
 void ks_companions_add_vcpu(struct ks_companions *companions)
 {
-	KS_VEC_PUSH(companions, (struct ks_companion){ .context = KS_NEW(struct companion),
+	KS_VEC_PUSH(companions, (struct ks_companion){ .context = KS_NEW(struct quota_log),
 						       .start = start,
+						       .describe = describe,
 						       .round = end_round,
-						       .free = free_companion });
+						       .free = free_log });
 }

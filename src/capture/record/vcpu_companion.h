@@ -1,4 +1,4 @@
-/* vcpu_companion.h - what a recorder needs so that `vcpu report` can read its stream. */
+/* vcpu_companion.h - the events and the annotator that `vcpu report` needs in a recording. */
 #pragma once
 #include "capture/events/event_list.h"
 #include "capture/record/companion.h"
@@ -9,8 +9,8 @@ KS_MUST_CHECK int ks_vcpu_check_pid_namespace(struct ks_error *err);
 /* Appends KVM's events, and the scheduler's for the whole host. */
 KS_MUST_CHECK int ks_event_list_add_vcpu(struct ks_event_list *list, struct ks_error *err);
 
-/* Adds the one that records CPU quotas, and which vCPUs sleep at the start. */
+/* Adds the annotator that records CPU quotas, and which vCPUs sleep at the start. */
 void ks_companions_add_vcpu(struct ks_companions *companions);
 
-/* Whether a vCPU thread sleeps now; and if so, whether in a halt. False if that is hidden. */
+/* Whether a vCPU thread is known to sleep now. If so, *halted says whether its guest halted. */
 bool ks_vcpu_is_asleep(int32_t tid, bool *halted);

@@ -2,29 +2,29 @@
 
 #include "base/text.h"
 #include "capture/host/process.h"
-#include "capture/record/sieve.h"
+#include "capture/record/tenant_filter.h"
 #include "perfdata/chunks/chunk.h"
 
-/* Threads that have ended stay in the table, until it is emptied at this size. */
+/* Threads that have ended stay in the table until it is emptied at this size. */
 #define MAX_KNOWN_THREADS 65536
 
-/* What the samples of one event tell of vCPUs. */
-struct witness {
-	bool is_kvms;	   /* it is one of KVM's tracepoints */
-	bool runs_on_vcpu; /* it is KVM's entry or exit */
+/* What the samples of one event reveal about vCPUs. */
+struct event_info {
+	bool is_kvm;	   /* one of KVM's tracepoints */
+	bool runs_on_vcpu; /* KVM's entry or exit */
 	struct ks_field vcpu_id;
-	bool is_sifted;
-	bool saw_vcpu; /* among the chosen */
+	bool is_sifted; /* the samples of tasks that are not chosen are dropped */
+	bool saw_vcpu;	/* of a chosen VM */
 };
 
 /* A vCPU thread's first sample. */
-struct debut {
+struct first_sample {
 	int32_t pid, tid, vcpu;
 	uint64_t time_ns;
 };
 
-/* A process that the kernel told of this round. */
-struct birth {
+/* The creation of a process in this round. */
+struct fork_record {
 	uint64_t time_ns;
 	int32_t pid, parent_pid;
 	bool inherits_events;
@@ -34,21 +34,22 @@ struct ks_vm_log {
 	struct ks_vms *vms;
 	const struct ks_target *target;
 	const struct ks_attrs *attrs;
-	struct witness *witnesses; /* by event */
+	struct event_info *events; /* by event */
 
-	struct ks_map threads; /* a debut of this round; or the log itself, once described */
-	KS_VEC(struct debut *) debuts;
-	struct ks_map chosen_threads, chosen_processes; /* with those that they have started */
-	KS_VEC(struct birth) births;
-	struct ks_ints newcomers;
-	bool names_culprits; /* the scheduler is followed on the whole host */
+	/* Maps a vCPU thread to its first sample in this round, and in later rounds to the log. */
+	struct ks_map threads;
+	KS_VEC(struct first_sample *) first_samples;
+	struct ks_map chosen_threads, chosen_processes; /* and those that they have started */
+	KS_VEC(struct fork_record) forks;
+	struct ks_ints new_vms;
+	bool traces_scheduler; /* the scheduler is followed on the whole host */
 	uint64_t time_ns;
 	bool saw_vm;
 	struct ks_strings unseen_names; /* of the awaited VMs */
 	bool in_pid_namespace, saw_outsiders;
 };
 
-static struct witness witness_of(const struct ks_tracepoint *tracepoint)
+static struct event_info info_of(const struct ks_tracepoint *tracepoint)
 {
 	static const char *const names[] = {
 		"kvm_entry",	   "kvm_exit",	     "kvm_enter",
@@ -56,14 +57,14 @@ static struct witness witness_of(const struct ks_tracepoint *tracepoint)
 	};
 
 	if (!tracepoint || !ks_starts_with(tracepoint->system, "kvm"))
-		return (struct witness){ 0 };
+		return (struct event_info){ 0 };
 	for (size_t i = 0; i < KS_ARRAY_LEN(names); i++)
 		if (!strcmp(tracepoint->name, names[i]))
-			return (struct witness){ .is_kvms = true,
-						 .runs_on_vcpu = true,
-						 .vcpu_id = ks_tracepoint_field(tracepoint,
-										"vcpu_id") };
-	return (struct witness){ .is_kvms = true };
+			return (struct event_info){ .is_kvm = true,
+						    .runs_on_vcpu = true,
+						    .vcpu_id = ks_tracepoint_field(tracepoint,
+										   "vcpu_id") };
+	return (struct event_info){ .is_kvm = true };
 }
 
 struct ks_vm_log *ks_vm_log_new(struct ks_vms *vms, const struct ks_target *target,
@@ -74,14 +75,14 @@ struct ks_vm_log *ks_vm_log_new(struct ks_vms *vms, const struct ks_target *targ
 	log->vms = vms;
 	log->target = target;
 	log->attrs = &header->attrs;
-	log->witnesses = ks_calloc(log->attrs->list.len, sizeof(*log->witnesses));
+	log->events = ks_calloc(log->attrs->list.len, sizeof(*log->events));
 	KS_VEC_FOR_EACH(attr, &log->attrs->list)
-		log->witnesses[(*attr)->index] = witness_of((*attr)->tracepoint);
+		log->events[(*attr)->index] = info_of((*attr)->tracepoint);
 	for (size_t i = 0; i < events->specs.len; i++) {
 		bool whole_host = events->specs.items[i].whole_host;
 
-		log->witnesses[i].is_sifted = target->is_sifted && !whole_host;
-		log->names_culprits |= whole_host;
+		log->events[i].is_sifted = target->is_sifted && !whole_host;
+		log->traces_scheduler |= whole_host;
 	}
 	KS_VEC_FOR_EACH(tid, &target->tids)
 		ks_map_put(&log->chosen_threads, (uint32_t)*tid, log);
@@ -101,10 +102,10 @@ void ks_vm_log_free(struct ks_vm_log *log)
 	ks_map_fini(&log->chosen_threads);
 	ks_map_fini(&log->chosen_processes);
 	ks_strings_fini(&log->unseen_names);
-	ks_ints_fini(&log->newcomers);
-	free(log->births.items);
-	free(log->debuts.items);
-	free(log->witnesses);
+	ks_ints_fini(&log->new_vms);
+	free(log->forks.items);
+	free(log->first_samples.items);
+	free(log->events);
 	free(log);
 }
 
@@ -125,9 +126,9 @@ bool ks_vm_log_covers_process(const struct ks_vm_log *log, int32_t pid)
 	       ks_map_get(&log->chosen_processes, (uint32_t)pid);
 }
 
-const struct ks_ints *ks_vm_log_newcomers(const struct ks_vm_log *log)
+const struct ks_ints *ks_vm_log_new_vms(const struct ks_vm_log *log)
 {
-	return &log->newcomers;
+	return &log->new_vms;
 }
 
 uint64_t ks_vm_log_time_ns(const struct ks_vm_log *log)
@@ -140,11 +141,11 @@ struct ks_vm_sightings ks_vm_log_sightings(const struct ks_vm_log *log)
 	struct ks_vm_sightings sightings = { .any_vm = log->saw_vm };
 
 	KS_VEC_FOR_EACH(attr, &log->attrs->list) {
-		const struct witness *witness = &log->witnesses[(*attr)->index];
+		const struct event_info *info = &log->events[(*attr)->index];
 
-		sightings.any_vm |= witness->saw_vcpu;
-		sightings.any_exit |= witness->saw_vcpu && witness->runs_on_vcpu;
-		sightings.any_guest_sample |= witness->saw_vcpu && !(*attr)->tracepoint;
+		sightings.any_vm |= info->saw_vcpu;
+		sightings.any_exit |= info->saw_vcpu && info->runs_on_vcpu;
+		sightings.any_guest_sample |= info->saw_vcpu && !(*attr)->tracepoint;
 	}
 	return sightings;
 }
@@ -168,7 +169,7 @@ static void put_vm(const struct ks_vm_log *log, const struct ks_vm *vm, uint64_t
 	ks_encode_end(out, start, NULL);
 }
 
-/* A reader makes its own guess from a thread's name, and knows it for a guess. */
+/* A guessed thread is not written: a reader makes the same guess, and marks it as one. */
 static void put_vcpu(const struct ks_vm_log *log, const struct ks_vm *vm,
 		     const struct ks_vm_vcpu *vcpu, uint64_t time_ns, struct ks_buf *out)
 {
@@ -189,78 +190,79 @@ void ks_vm_log_put(struct ks_vm_log *log, const struct ks_vm *vm, uint64_t time_
 		put_vcpu(log, vm, vcpu, time_ns, out);
 }
 
-static KS_NOINLINE void meet_thread(struct ks_vm_log *log, const struct ks_attr *attr,
-				    struct ks_span record)
+static KS_NOINLINE void add_thread(struct ks_vm_log *log, const struct ks_attr *attr,
+				   struct ks_span record)
 {
-	const struct ks_field *vcpu_id = &log->witnesses[attr->index].vcpu_id;
+	const struct ks_field *vcpu_id = &log->events[attr->index].vcpu_id;
 	struct ks_event ev;
 
 	if (ks_event_decode(&ev, record, attr, false, NULL) || ev.pid <= 0)
 		return;
 
-	struct debut *debut = KS_NEW(struct debut);
+	struct first_sample *first = KS_NEW(struct first_sample);
 
-	*debut = (struct debut){ ev.pid, ev.tid, -1, ev.time_ns };
+	*first = (struct first_sample){ ev.pid, ev.tid, -1, ev.time_ns };
 	if (vcpu_id->size)
-		debut->vcpu = (int32_t)ks_field_u64(vcpu_id, ev.sample.raw);
-	KS_VEC_PUSH(&log->debuts, debut);
-	ks_map_put(&log->threads, (uint32_t)ev.tid, debut);
+		first->vcpu = (int32_t)ks_field_u64(vcpu_id, ev.sample.raw);
+	KS_VEC_PUSH(&log->first_samples, first);
+	ks_map_put(&log->threads, (uint32_t)ev.tid, first);
 	if (!ks_vms_find(log->vms, ev.pid))
 		ks_vms_look_up(log->vms, ev.pid);
 }
 
-static void see_vcpu(struct ks_vm_log *log, const struct ks_attr *attr, struct ks_span record,
-		     uint64_t time_ns)
+static void scan_vcpu_sample(struct ks_vm_log *log, const struct ks_attr *attr,
+			     struct ks_span record, uint64_t time_ns)
 {
 	void *known =
 		ks_map_get(&log->threads, ks_load_u32(record.data + attr->sample.tid + 4, false));
-	struct debut *debut = known;
+	struct first_sample *first = known;
 
 	if (KS_UNLIKELY(!known))
-		meet_thread(log, attr, record);
+		add_thread(log, attr, record);
 	else if (KS_UNLIKELY(known != log))
-		debut->time_ns = KS_MIN(debut->time_ns, time_ns);
+		first->time_ns = KS_MIN(first->time_ns, time_ns);
 }
 
-static void take_birth(struct ks_vm_log *log, const struct birth *birth)
+static void apply_fork(struct ks_vm_log *log, const struct fork_record *forked)
 {
-	if (ks_map_get(&log->chosen_processes, (uint32_t)birth->parent_pid) ||
-	    birth->inherits_events)
-		ks_map_put(&log->chosen_processes, (uint32_t)birth->pid, log);
+	if (ks_map_get(&log->chosen_processes, (uint32_t)forked->parent_pid) ||
+	    forked->inherits_events)
+		ks_map_put(&log->chosen_processes, (uint32_t)forked->pid, log);
 	else
-		ks_map_remove(&log->chosen_processes, (uint32_t)birth->pid);
+		ks_map_remove(&log->chosen_processes, (uint32_t)forked->pid);
 }
 
-static int compare_births(const void *a, const void *b)
+static int compare_forks(const void *a, const void *b)
 {
-	return KS_COMPARE(((const struct birth *)a)->time_ns, ((const struct birth *)b)->time_ns);
+	return KS_COMPARE(((const struct fork_record *)a)->time_ns,
+			  ((const struct fork_record *)b)->time_ns);
 }
 
-/* Rings are read one by one, so a child's birth may have been seen before its parent's. */
-static void retake_births(struct ks_vm_log *log)
+/* Rings are read one by one, so a child's fork may have been seen before its parent's. */
+static void reapply_forks(struct ks_vm_log *log)
 {
-	KS_VEC_SORT(&log->births, compare_births);
-	KS_VEC_FOR_EACH(birth, &log->births)
-		take_birth(log, birth);
-	log->births.len = 0;
+	KS_VEC_SORT(&log->forks, compare_forks);
+	KS_VEC_FOR_EACH(forked, &log->forks)
+		apply_fork(log, forked);
+	log->forks.len = 0;
 }
 
 /* A reader forgets what it knew of a thread whose id is used again. */
-static void see_fork(struct ks_vm_log *log, const struct ks_attr *attr, struct ks_span record)
+static void scan_fork(struct ks_vm_log *log, const struct ks_attr *attr, struct ks_span record)
 {
 	struct ks_event ev;
 
-	/* One with no time only describes a task that was there before. */
+	/* A FORK record with no time only describes a task that was there before. */
 	if (ks_event_decode(&ev, record, attr, false, NULL) || !ev.time_ns)
 		return;
 	if (ks_map_get(&log->threads, (uint32_t)ev.task.tid) == log)
 		ks_map_remove(&log->threads, (uint32_t)ev.task.tid);
 	if (ev.task.pid == ev.task.tid && log->target->follows_children) {
-		struct birth birth = { ev.time_ns, ev.task.pid, ev.task.parent_pid,
-				       attr->perf.inherit };
+		struct fork_record forked = { ev.time_ns, ev.task.pid, ev.task.parent_pid,
+					      attr->perf.inherit };
 
-		KS_VEC_PUSH(&log->births, birth);
-		take_birth(log, &birth);
+		KS_VEC_PUSH(&log->forks, forked);
+		apply_fork(log, &forked);
 	}
 }
 
@@ -273,32 +275,31 @@ static bool is_chosen(const struct ks_vm_log *log, const uint8_t *ids)
 	return ks_map_get(&log->chosen_threads, tid);
 }
 
-static bool see_sample(struct ks_vm_log *log, const struct ks_attr *attr, struct ks_span record,
-		       uint64_t time_ns)
+static bool scan_sample(struct ks_vm_log *log, const struct ks_attr *attr, struct ks_span record,
+			uint64_t time_ns)
 {
 	unsigned int cpumode = ks_load_u16(record.data + 4, false) & PERF_RECORD_MISC_CPUMODE_MASK;
-	struct witness *witness = &log->witnesses[attr->index];
-	bool on_vcpu = witness->runs_on_vcpu || cpumode >= PERF_RECORD_MISC_GUEST_KERNEL;
+	struct event_info *info = &log->events[attr->index];
+	bool on_vcpu = info->runs_on_vcpu || cpumode >= PERF_RECORD_MISC_GUEST_KERNEL;
 
 	/*
-	 * All tasks outside our pid namespace are thread 0, so their exits would
-	 * be paired wrongly.
+	 * All tasks outside our pid namespace are thread 0, so their exits would be paired wrongly.
 	 */
-	if (KS_UNLIKELY(log->in_pid_namespace) && (on_vcpu || witness->is_kvms) &&
+	if (KS_UNLIKELY(log->in_pid_namespace) && (on_vcpu || info->is_kvm) &&
 	    !ks_load_u32(record.data + attr->sample.tid, false)) {
 		log->saw_outsiders |= on_vcpu;
 		return false;
 	}
 	if (on_vcpu)
-		see_vcpu(log, attr, record, time_ns);
-	if (witness->is_sifted && !is_chosen(log, record.data + attr->sample.tid))
+		scan_vcpu_sample(log, attr, record, time_ns);
+	if (info->is_sifted && !is_chosen(log, record.data + attr->sample.tid))
 		return false;
-	witness->saw_vcpu |= on_vcpu;
+	info->saw_vcpu |= on_vcpu;
 	return true;
 }
 
-/* False if it is to be dropped. */
-static bool see_record(void *context, struct ks_span record)
+/* Returns false if the record is to be dropped. */
+static bool scan_record(void *context, struct ks_span record)
 {
 	struct ks_vm_log *log = context;
 	uint32_t type = ks_load_u32(record.data, false);
@@ -314,48 +315,48 @@ static bool see_record(void *context, struct ks_span record)
 
 	log->time_ns = KS_MAX(log->time_ns, time_ns);
 	if (type == PERF_RECORD_FORK)
-		see_fork(log, attr, record);
-	return !is_sample || see_sample(log, attr, record, time_ns);
+		scan_fork(log, attr, record);
+	return !is_sample || scan_sample(log, attr, record, time_ns);
 }
 
 /* Any VM may take time from a chosen one, but only the scheduler's events can show that. */
 static bool may_name(const struct ks_vm_log *log, const struct ks_vm *vm)
 {
-	return log->names_culprits || ks_vm_log_covers(log, vm);
+	return log->traces_scheduler || ks_vm_log_covers(log, vm);
 }
 
-static void describe_debut(struct ks_vm_log *log, const struct debut *debut,
-			   struct ks_map *looked_at, struct ks_buf *out)
+static void describe_new_vcpu(struct ks_vm_log *log, const struct first_sample *first,
+			      struct ks_map *probed, struct ks_buf *out)
 {
-	struct ks_vm *vm = ks_vms_find(log->vms, debut->pid);
-	const struct ks_vm_vcpu *vcpu = ks_vm_vcpu_of_thread(vm, debut->tid);
+	struct ks_vm *vm = ks_vms_find(log->vms, first->pid);
+	const struct ks_vm_vcpu *vcpu = ks_vm_vcpu_of_thread(vm, first->tid);
 
-	if (debut->vcpu >= 0) {
-		ks_vm_set_vcpu(vm, debut->vcpu, debut->tid, true);
-	} else if (!(vcpu && vcpu->tid_is_certain) && !ks_map_get(looked_at, (uint32_t)vm->pid)) {
-		vm = ks_vms_look_up(log->vms, debut->pid);
-		ks_map_put(looked_at, (uint32_t)vm->pid, vm);
+	if (first->vcpu >= 0) {
+		ks_vm_set_vcpu(vm, first->vcpu, first->tid, true);
+	} else if (!(vcpu && vcpu->tid_is_certain) && !ks_map_get(probed, (uint32_t)vm->pid)) {
+		vm = ks_vms_look_up(log->vms, first->pid);
+		ks_map_put(probed, (uint32_t)vm->pid, vm);
 	}
 	if (log->target->is_sifted && !may_name(log, vm))
 		return;
-	put_vm(log, vm, debut->time_ns - 1, out);
-	put_vcpu(log, vm, ks_vm_vcpu_of_thread(vm, debut->tid), debut->time_ns - 1, out);
+	put_vm(log, vm, first->time_ns - 1, out);
+	put_vcpu(log, vm, ks_vm_vcpu_of_thread(vm, first->tid), first->time_ns - 1, out);
 }
 
-static void tick_off_names(struct ks_strings *unseen, const struct ks_vm *vm)
+static void mark_names_seen(struct ks_strings *unseen, const struct ks_vm *vm)
 {
 	for (size_t i = unseen->len; i--;)
 		if (ks_vm_has_name(vm, unseen->items[i]))
 			unseen->items[i] = unseen->items[--unseen->len];
 }
 
-static void welcome(struct ks_vm_log *log, const struct ks_vm *vm)
+static void adopt_awaited_vm(struct ks_vm_log *log, const struct ks_vm *vm)
 {
 	if (!log->target->awaited_vms.len || vm->ended || !ks_vm_log_covers(log, vm) ||
 	    ks_map_get(&log->chosen_processes, (uint32_t)vm->pid))
 		return;
 	ks_map_put(&log->chosen_processes, (uint32_t)vm->pid, log);
-	KS_VEC_PUSH(&log->newcomers, vm->pid);
+	KS_VEC_PUSH(&log->new_vms, vm->pid);
 }
 
 static void describe_changes(struct ks_vm_log *log, struct ks_buf *out)
@@ -364,11 +365,11 @@ static void describe_changes(struct ks_vm_log *log, struct ks_buf *out)
 		struct ks_vm *vm = *entry;
 
 		log->saw_vm = log->saw_vm || ks_vm_log_covers(log, vm);
-		tick_off_names(&log->unseen_names, vm);
-		welcome(log, vm);
+		mark_names_seen(&log->unseen_names, vm);
+		adopt_awaited_vm(log, vm);
 		if (!may_name(log, vm))
 			continue;
-		/* One may start and end between two rounds, and leave only its name. */
+		/* A VM may start and end between two rounds, and leave only its name. */
 		if (vm->ended ? vm->logged_revision || !vm->start_time_ns
 			      : vm->logged_revision == vm->revision)
 			continue;
@@ -382,32 +383,41 @@ static bool covers_process(const void *log, int32_t pid)
 	return ks_vm_log_covers_process(log, pid);
 }
 
-static bool hears_of_others(const struct ks_vm_log *log)
+static void drop_other_tenants(const struct ks_vm_log *log, struct ks_buf *records)
 {
-	return log->target->is_sifted ||
-	       (log->names_culprits && !ks_target_is_system_wide(log->target));
+	struct ks_tenant_filter filter = { log->attrs, log->traces_scheduler, covers_process, log };
+
+	if (log->target->is_sifted ||
+	    (log->traces_scheduler && !ks_target_is_system_wide(log->target)))
+		ks_tenant_filter_apply(&filter, records);
 }
 
 void ks_vm_log_round(struct ks_vm_log *log, struct ks_buf *records)
 {
-	KS_SCOPED(ks_map) looked_at = { 0 };
+	KS_SCOPED(ks_map) probed = { 0 };
 
 	if (log->threads.len > MAX_KNOWN_THREADS)
 		ks_map_fini(&log->threads);
-	log->newcomers.len = 0;
-	ks_filter_records(records, see_record, log);
-	retake_births(log);
-	KS_VEC_FOR_EACH(debut, &log->debuts) {
-		describe_debut(log, *debut, &looked_at, records);
-		ks_map_put(&log->threads, (uint32_t)(*debut)->tid, log);
-		free(*debut);
+	log->new_vms.len = 0;
+	ks_filter_records(records, scan_record, log);
+	reapply_forks(log);
+	KS_VEC_FOR_EACH(first, &log->first_samples) {
+		describe_new_vcpu(log, *first, &probed, records);
+		ks_map_put(&log->threads, (uint32_t)(*first)->tid, log);
+		free(*first);
 	}
-	log->debuts.len = 0;
+	log->first_samples.len = 0;
 	describe_changes(log, records);
-	if (hears_of_others(log))
-		ks_sieve_sift(
-			&(struct ks_sieve){ log->attrs, log->names_culprits, covers_process, log },
-			records);
+	drop_other_tenants(log, records);
+}
+
+void ks_vm_log_describe_again(struct ks_vm_log *log, struct ks_buf *records)
+{
+	ks_map_fini(&log->threads);
+	KS_VEC_FOR_EACH(vm, &log->vms->list)
+		if ((*vm)->logged_revision)
+			ks_vm_log_put(log, *vm, 0, records);
+	drop_other_tenants(log, records);
 }
 
 void ks_vm_log_note_gaps(const struct ks_vm_log *log, struct ks_notes *notes)

@@ -10,7 +10,7 @@
 
 struct ks_vm_log;
 
-/* All arguments must outlive it. @header has @events, first and in order. */
+/* All arguments must outlive the result. @header has @events, first and in order. */
 struct ks_vm_log *ks_vm_log_new(struct ks_vms *vms, const struct ks_target *target,
 				const struct ks_event_list *events, const struct ks_header *header);
 void ks_vm_log_free(struct ks_vm_log *log);
@@ -18,26 +18,30 @@ void ks_vm_log_free(struct ks_vm_log *log);
 /* Reads one round's records, fresh from the rings, and appends chunks for what is new. */
 void ks_vm_log_round(struct ks_vm_log *log, struct ks_buf *records);
 
+/* Appends the chunks of all VMs to the preamble of a new recording, and filters that too. */
+void ks_vm_log_describe_again(struct ks_vm_log *log, struct ks_buf *records);
+
 /* Appends the chunks of @vm as it is now, to take effect at @time_ns. */
 void ks_vm_log_put(struct ks_vm_log *log, const struct ks_vm *vm, uint64_t time_ns,
 		   struct ks_buf *out);
 
-/* Whether it is among what is recorded, as far as is known. */
+/* These say whether a VM, or any process, is among what is recorded, as far as is known. */
 bool ks_vm_log_covers(const struct ks_vm_log *log, const struct ks_vm *vm);
-
-/* Whether process @pid is, be it a VMM or not. */
 bool ks_vm_log_covers_process(const struct ks_vm_log *log, int32_t pid);
 
-/* The awaited VMs that the last round found, by pid. Their records until then were dropped. */
-const struct ks_ints *ks_vm_log_newcomers(const struct ks_vm_log *log);
+/*
+ * Returns the pids of the awaited VMs that the last round found. Their earlier records were
+ * dropped.
+ */
+const struct ks_ints *ks_vm_log_new_vms(const struct ks_vm_log *log);
 
-/* Of the latest record so far, or 0. */
+/* Returns the time of the latest record so far, or 0. */
 uint64_t ks_vm_log_time_ns(const struct ks_vm_log *log);
 
 struct ks_vm_sightings {
 	bool any_vm;	       /* a VM among the recorded ones existed */
-	bool any_exit;	       /* or entry */
-	bool any_guest_sample; /* by an event that is no tracepoint */
+	bool any_exit;	       /* one of them had an exit or an entry */
+	bool any_guest_sample; /* an event other than a tracepoint sampled a guest */
 };
 
 struct ks_vm_sightings ks_vm_log_sightings(const struct ks_vm_log *log);

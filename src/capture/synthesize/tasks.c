@@ -7,19 +7,15 @@
 #include "base/file.h"
 #include "base/parallel.h"
 #include "capture/host/process.h"
-#include "perfdata/format/encode.h"
 #include "symbols/elf.h"
 
 struct job {
 	const struct ks_ints *pids;
-	const struct ks_attr *layout;
-	const struct ks_record_content *content;
-	int32_t waiting_child; /* it still has our maps; the kernel reports those of its program */
-	uint64_t maps_ns;
+	const struct ks_task_synthesis *wanted;
 	struct ks_buf *records; /* for each of @pids */
 };
 
-/* "55d0c8a00000-55d0c8a22000 r-xp 00002000 fd:01 1234   /usr/bin/ls", cut up in place. */
+/* Parses "55d0c8a00000-55d0c8a22000 r-xp 00002000 fd:01 1234   /usr/bin/ls" in place. */
 static bool parse_mapping(char *line, struct ks_mmap *mmap)
 {
 	const char *fields[5];
@@ -42,7 +38,7 @@ static bool parse_mapping(char *line, struct ks_mmap *mmap)
 	return true;
 }
 
-/* Of the very file that is mapped, though it be deleted or in a container. That needs root. */
+/* map_files leads to the mapped file even if it is deleted or in a container, but needs root. */
 static struct ks_build_id build_id_of(const struct ks_mmap *mmap)
 {
 	KS_AUTO_FREE char *path = ks_format("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, mmap->pid,
@@ -53,7 +49,7 @@ static struct ks_build_id build_id_of(const struct ks_mmap *mmap)
 	return ks_elf_open(path, &elf, &err) ? (struct ks_build_id){ 0 } : ks_elf_build_id(elf);
 }
 
-static void describe_maps(struct ks_buf *out, const struct ks_record_content *content,
+static void describe_maps(struct ks_buf *out, const struct ks_task_synthesis *wanted,
 			  const struct ks_stamp *stamp)
 {
 	KS_AUTO_FREE char *maps = ks_read_text("/proc/%d/maps", stamp->pid);
@@ -63,11 +59,11 @@ static void describe_maps(struct ks_buf *out, const struct ks_record_content *co
 
 		if (!parse_mapping(line, &mmap))
 			continue;
-		if (mmap.prot & PROT_EXEC && content->all_build_ids)
+		if (mmap.prot & PROT_EXEC && wanted->build_ids)
 			mmap.build_id = build_id_of(&mmap);
 		if (mmap.prot & PROT_EXEC)
 			ks_encode_mmap(out, PERF_RECORD_MMAP2, PERF_RECORD_MISC_USER, &mmap, stamp);
-		else if (content->data_addresses && mmap.prot & PROT_READ)
+		else if (wanted->data_maps && mmap.prot & PROT_READ)
 			ks_encode_mmap(out, PERF_RECORD_MMAP2,
 				       PERF_RECORD_MISC_USER | PERF_RECORD_MISC_MMAP_DATA, &mmap,
 				       stamp);
@@ -109,17 +105,17 @@ static void describe_thread(struct ks_buf *out, const struct job *job, int32_t t
 	/* The flag keeps a reader from copying the parent's maps. */
 	ks_encode_task(out, PERF_RECORD_FORK, PERF_RECORD_MISC_FORK_EXEC, &task, stamp);
 	ks_encode_task(out, PERF_RECORD_COMM, 0, &task, stamp);
-	if (job->content->namespaces)
+	if (job->wanted->namespaces)
 		describe_namespaces(out, &task, stamp);
 }
 
-/* A task may end at any moment, and then simply has less to tell. */
+/* A task may end at any moment; what can no longer be read is left out. */
 static void describe_process(void *context, size_t index)
 {
 	const struct job *job = context;
 	struct ks_buf *out = &job->records[index];
 	int32_t pid = job->pids->items[index];
-	struct ks_stamp stamp = { .attr = job->layout, .pid = pid, .tid = pid };
+	struct ks_stamp stamp = { .attr = job->wanted->layout, .pid = pid, .tid = pid };
 	KS_SCOPED(ks_ints) tids = { 0 };
 	struct ks_process_stat process;
 
@@ -130,28 +126,18 @@ static void describe_process(void *context, size_t index)
 	KS_VEC_FOR_EACH(tid, &tids)
 		if (*tid != pid)
 			describe_thread(out, job, *tid, pid, &stamp);
-	stamp.time_ns = job->maps_ns;
-	if (!(job->content->not_synthesized & KS_SYNTH_MAPS) && !job->content->no_code &&
-	    pid != job->waiting_child)
-		describe_maps(out, job->content, &stamp);
+	stamp.time_ns = job->wanted->maps_ns;
+	if (job->wanted->maps)
+		describe_maps(out, job->wanted, &stamp);
 }
 
-void ks_describe_tasks(struct ks_buf *out, const struct ks_target *target, uint64_t maps_ns,
-		       const struct ks_record_content *content, const struct ks_attr *layout)
+void ks_describe_tasks(struct ks_buf *out, const struct ks_task_synthesis *wanted)
 {
 	KS_SCOPED(ks_ints) everyone = { 0 };
-	struct job job = {
-		.pids = &everyone, .layout = layout, .content = content, .maps_ns = maps_ns
-	};
+	struct job job = { .pids = wanted->pids ?: &everyone, .wanted = wanted };
 
-	if (content->not_synthesized & KS_SYNTH_TASKS)
-		return;
-	if (!target || ks_target_is_system_wide(target)) {
+	if (!wanted->pids)
 		ks_list_numbered(&everyone, "/proc");
-	} else {
-		job.pids = &target->pids;
-		job.waiting_child = target->starts_at_exec ? target->pids.items[0] : 0;
-	}
 	job.records = ks_calloc(job.pids->len, sizeof(*job.records));
 	ks_parallel_for(job.pids->len, describe_process, &job);
 	for (size_t i = 0; i < job.pids->len; i++) {

@@ -1,14 +1,14 @@
-#include "capture/record/sweeper.h"
+#include "capture/stream/sweeper.h"
 
 #include <malloc.h>
 #include <signal.h>
 
 #include "base/clock.h"
 
-/* From one sweep to the next, all that was on its way for what has ended must arrive. */
+/* Sweeps are far enough apart for the last records of an ended task to arrive in between. */
 #define MIN_ROUNDS 5
 #define MIN_PAUSE_NS (2 * KS_NS_PER_S)
-/* A sweep costs as much as the host has tasks. This holds it to half a percent of a CPU. */
+/* A sweep's cost grows with the host's tasks. This holds it to half a percent of a CPU. */
 #define PAUSE_PER_COST 200
 
 bool ks_sweeper_is_due(struct ks_sweeper *sweeper)
@@ -19,7 +19,7 @@ bool ks_sweeper_is_due(struct ks_sweeper *sweeper)
 	return ++sweeper->rounds >= MIN_ROUNDS && now_ns >= sweeper->due_ns;
 }
 
-/* Signal 0 only asks. */
+/* Signal 0 only tests whether the thread exists. */
 static bool is_gone(const struct ks_thread *thread)
 {
 	return thread->tid > 0 && tgkill(thread->process->pid, thread->tid, 0) && errno == ESRCH;

@@ -1,0 +1,219 @@
+#include "capture/stream/stream.h"
+
+#include "capture/events/host_features.h"
+#include "capture/stream/sweeper.h"
+#include "perfdata/format/encode.h"
+#include "perfdata/write/writer.h"
+
+#define SPARE_BYTES ((size_t)64 << 10)
+
+struct ks_stream {
+	struct ks_header *header;
+	struct ks_buf records;
+
+	struct ks_buf feed; /* read by the session, up to @fed */
+	size_t fed;
+	struct ks_session *session;
+	struct ks_sweeper sweeper;
+	size_t largest_round; /* since the last sweep */
+
+	/* These belong to the present recording, and are all zeroes while there is none. */
+	struct ks_sink sink;
+	struct ks_symbol_keeper *names;
+	uint64_t first_sample_ns, last_sample_ns;
+};
+
+static ssize_t read_feed(void *context, void *data, size_t size)
+{
+	struct ks_stream *stream = context;
+
+	size = KS_MIN(size, stream->feed.len - stream->fed);
+	if (!size)
+		return -EAGAIN;
+	memcpy(data, stream->feed.items + stream->fed, size);
+	stream->fed += size;
+	return (ssize_t)size;
+}
+
+int ks_stream_open(struct ks_header *header, const struct ks_symbol_options *symbols,
+		   struct ks_notes *notes, struct ks_stream **out, struct ks_error *err)
+{
+	struct ks_stream *stream = KS_NEW(struct ks_stream);
+	struct ks_recording *recording;
+
+	stream->header = header;
+	ks_pipe_header_encode(&stream->feed, header);
+	if (ks_recording_open_live(read_feed, stream, &recording, err)) {
+		ks_stream_free(stream);
+		return err->code;
+	}
+	stream->session = ks_session_new(recording, symbols, notes);
+	ks_session_run(stream->session);
+	*out = stream;
+	return 0;
+}
+
+static void drop_sink(struct ks_stream *stream)
+{
+	if (stream->sink.free)
+		stream->sink.free(stream->sink.context);
+	ks_symbol_keeper_free(stream->names);
+}
+
+void ks_stream_free(struct ks_stream *stream)
+{
+	if (!stream)
+		return;
+	drop_sink(stream);
+	ks_session_free(stream->session);
+	ks_buf_fini(&stream->feed);
+	ks_buf_fini(&stream->records);
+	free(stream);
+}
+
+uint64_t ks_stream_chunk_id(const struct ks_stream *stream)
+{
+	return ks_sink_chunk_id(stream->header);
+}
+
+static void set_build_ids(struct ks_stream *stream)
+{
+	KS_SCOPED(ks_buf) data = { 0 };
+
+	ks_symbol_keeper_build_ids(stream->names, &data);
+	ks_feature_set_own(stream->header, KS_FEATURE_BUILD_ID, &data);
+}
+
+static void name_sample(void *context, const struct ks_event *ev)
+{
+	struct ks_stream *stream = context;
+
+	if (ev->type != PERF_RECORD_SAMPLE)
+		return;
+	ks_symbol_keeper_add_sample(stream->names, ev);
+	stream->first_sample_ns = stream->first_sample_ns ?: ev->time_ns;
+	stream->last_sample_ns = ev->time_ns;
+}
+
+/* No dso may be swept away, because a recording ends with their build-ids. */
+static void mark_dsos(void *context, struct ks_sweep *sweep)
+{
+	const struct ks_stream *stream = context;
+
+	KS_VEC_FOR_EACH(dso, &stream->session->machines->dsos)
+		ks_sweep_keep_dso(sweep, *dso);
+}
+
+int ks_stream_set_sink(struct ks_stream *stream, struct ks_sink sink, struct ks_error *err)
+{
+	int ret = 0;
+
+	if (stream->names)
+		ret = ks_stream_finish(stream, err);
+	else
+		ks_stream_observe(
+			stream, (struct ks_observer){ name_sample, mark_dsos, .context = stream });
+	drop_sink(stream);
+	stream->sink = sink;
+	stream->names = ks_symbol_keeper_new(stream->session->machines);
+	stream->first_sample_ns = stream->last_sample_ns = 0;
+	ks_feature_unset(stream->header, KS_FEATURE_SAMPLE_TIME);
+	set_build_ids(stream);
+	return ret ?: sink.open(sink.context, stream->header, err);
+}
+
+void ks_stream_observe(struct ks_stream *stream, struct ks_observer observer)
+{
+	ks_session_observe(stream->session, observer);
+}
+
+struct ks_buf *ks_stream_records(struct ks_stream *stream)
+{
+	return &stream->records;
+}
+
+/* The new names go before the round's end, so that a reader has them when it needs them. */
+int ks_stream_write(struct ks_stream *stream, struct ks_span records, struct ks_error *err)
+{
+	KS_SCOPED(ks_buf) tail = { 0 };
+
+	ks_symbol_keeper_flush(stream->names, ks_stream_chunk_id(stream), &tail);
+	if (!records.len && !tail.len)
+		return 0;
+	ks_encode_mark(&tail, KS_RECORD_FINISHED_ROUND);
+	return stream->sink.write_round(stream->sink.context, records,
+					(struct ks_span){ tail.items, tail.len }, err);
+}
+
+/* One burst of events must not set the use of memory for good. */
+static void shrink_buffers(struct ks_stream *stream)
+{
+	if (KS_MAX(stream->feed.cap, stream->records.cap) >
+	    4 * stream->largest_round + SPARE_BYTES) {
+		ks_buf_shrink(&stream->feed);
+		ks_buf_shrink(&stream->records);
+	}
+	/* Always trim: a block that the burst filled may have been in use at the last sweep. */
+	ks_recording_trim(stream->session->recording);
+	stream->largest_round = 0;
+}
+
+static void sweep(struct ks_stream *stream)
+{
+	struct ks_sweep sweep = ks_sweeper_begin(&stream->sweeper, stream->session->machines);
+
+	ks_session_mark(stream->session, &sweep);
+	shrink_buffers(stream);
+	ks_sweeper_finish(&stream->sweeper, &sweep);
+}
+
+int ks_stream_end_round(struct ks_stream *stream, struct ks_error *err)
+{
+	struct ks_buf spent = stream->feed;
+	size_t size = stream->records.len;
+
+	stream->feed = stream->records;
+	stream->records = spent;
+	stream->records.len = stream->fed = 0;
+	/* Even an empty round moves time on, and so releases the round before it. */
+	ks_encode_mark(&stream->feed, KS_RECORD_FINISHED_ROUND);
+	ks_session_run(stream->session);
+	if (stream->names)
+		KS_TRY(ks_stream_write(stream, (struct ks_span){ stream->feed.items, size }, err));
+	stream->largest_round = KS_MAX(stream->largest_round, size);
+	if (ks_sweeper_is_due(&stream->sweeper))
+		sweep(stream);
+	return 0;
+}
+
+int ks_stream_finish(struct ks_stream *stream, struct ks_error *err)
+{
+	KS_SCOPED(ks_buf) data = { 0 };
+
+	/* Two rounds release the last events, and a third writes what observers made of them. */
+	for (int round = 0; round < 3; round++)
+		KS_TRY(ks_stream_end_round(stream, err));
+	if (!stream->names)
+		return 0;
+
+	set_build_ids(stream);
+	ks_buf_u64(&data, stream->first_sample_ns);
+	ks_buf_u64(&data, stream->last_sample_ns);
+	ks_feature_set_own(stream->header, KS_FEATURE_SAMPLE_TIME, &data);
+	return stream->sink.finish(stream->sink.context, err);
+}
+
+struct ks_session *ks_stream_session(const struct ks_stream *stream)
+{
+	return stream->session;
+}
+
+struct ks_symbol_keeper *ks_stream_symbol_keeper(const struct ks_stream *stream)
+{
+	return stream->names;
+}
+
+uint64_t ks_stream_size(const struct ks_stream *stream)
+{
+	return stream->names ? stream->sink.size(stream->sink.context) : 0;
+}

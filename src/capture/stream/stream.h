@@ -1,0 +1,46 @@
+/*
+ * stream.h - where captured records go: to a sink, if there is one, and always back into a session
+ * of our own. An observer of that session sees just what a later report would, two rounds late.
+ */
+#pragma once
+#include "capture/stream/sink.h"
+#include "capture/stream/symbol_keeper.h"
+#include "machine/session.h"
+#include "machine/sweep.h"
+
+struct ks_stream;
+
+/* @header has its events and features. It, @notes and @symbols' strings must outlive *out. */
+KS_MUST_CHECK int ks_stream_open(struct ks_header *header, const struct ks_symbol_options *symbols,
+				 struct ks_notes *notes, struct ks_stream **out,
+				 struct ks_error *err);
+void ks_stream_free(struct ks_stream *stream);
+
+/*
+ * Finishes the recording in the present sink, if there is one, and begins a new one in @sink. The
+ * stream takes over @sink even if this fails. Every name will be written again on its next use.
+ */
+KS_MUST_CHECK int ks_stream_set_sink(struct ks_stream *stream, struct ks_sink sink,
+				     struct ks_error *err);
+
+/* Writes one round to the sink alone: the preamble of a sink that was set in mid-stream. */
+KS_MUST_CHECK int ks_stream_write(struct ks_stream *stream, struct ks_span records,
+				  struct ks_error *err);
+
+void ks_stream_observe(struct ks_stream *stream, struct ks_observer observer);
+
+/* Append whole records to this buffer. What an observer appends goes into the next round. */
+struct ks_buf *ks_stream_records(struct ks_stream *stream);
+
+/* Writes out what was appended, and gives the observers all that is now known to be in order. */
+KS_MUST_CHECK int ks_stream_end_round(struct ks_stream *stream, struct ks_error *err);
+
+/* Gives the observers the rest, and completes the recording. */
+KS_MUST_CHECK int ks_stream_finish(struct ks_stream *stream, struct ks_error *err);
+
+struct ks_session *ks_stream_session(const struct ks_stream *stream);
+/* Returns the names of the present recording, or NULL if there is no sink. */
+struct ks_symbol_keeper *ks_stream_symbol_keeper(const struct ks_stream *stream);
+uint64_t ks_stream_chunk_id(const struct ks_stream *stream);
+/* Returns the bytes in the present sink, or 0 if there is none. */
+uint64_t ks_stream_size(const struct ks_stream *stream);
