@@ -18,7 +18,7 @@ struct ks_recorder {
 	struct ks_notes *notes;
 	struct ks_event_list events;
 	struct ks_companions companions;
-	struct ks_vms vms;
+	struct ks_vms *vms, own_vms; /* @own_vms is empty if the options lend a list */
 	struct ks_vm_log *vm_log;
 	uint64_t next_vm_cleanup_ns;
 	struct ks_target target;
@@ -42,7 +42,7 @@ void ks_recorder_free(struct ks_recorder *recorder)
 	ks_counters_fini(&recorder->sampling.counters);
 	ks_header_fini(&recorder->header);
 	ks_target_fini(&recorder->target);
-	ks_vms_fini(&recorder->vms);
+	ks_vms_fini(&recorder->own_vms);
 	ks_event_list_fini(&recorder->events);
 	free(recorder);
 }
@@ -129,15 +129,17 @@ int ks_recorder_open(const struct ks_record_options *options, struct ks_event_li
 						   notes,
 						   .epoll_fd = -1 };
 	recorder->late_cpus = ks_late_cpus_new(&recorder->sampling);
-	ks_vms_watch(&recorder->vms);
-	KS_TRY(ks_target_init(&recorder->target, &options->target, &recorder->vms, err));
+	recorder->vms = options->vms ?: &recorder->own_vms;
+	if (!options->vms)
+		ks_vms_watch(&recorder->own_vms);
+	KS_TRY(ks_target_init(&recorder->target, &options->target, recorder->vms, err));
 	choose_clock(recorder);
 	KS_TRY(ks_sampling_open(&recorder->sampling, err));
-	if (ks_vms_fd(&recorder->vms) >= 0)
-		KS_TRY(ks_recorder_wake_on(recorder, ks_vms_fd(&recorder->vms), err));
+	if (ks_vms_fd(recorder->vms) >= 0)
+		KS_TRY(ks_recorder_wake_on(recorder, ks_vms_fd(recorder->vms), err));
 
 	ks_host_features_set(&recorder->header, &recorder->events, options->argv);
-	recorder->vm_log = ks_vm_log_new(&recorder->vms, &recorder->target, &recorder->events,
+	recorder->vm_log = ks_vm_log_new(recorder->vms, &recorder->target, &recorder->events,
 					 &recorder->header);
 	KS_TRY(ks_stream_open(&recorder->header, &options->symbols, notes, &recorder->stream, err));
 	describe_events(recorder, ks_stream_records(recorder->stream));
@@ -284,7 +286,7 @@ int ks_recorder_collect(struct ks_recorder *recorder, struct ks_error *err)
 	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC);
 
 	ks_sampling_drop_ended_threads(&recorder->sampling);
-	ks_vms_update(&recorder->vms);
+	ks_vms_update(recorder->vms);
 	ks_counters_drain(&recorder->sampling.counters, records);
 	ks_late_cpus_round(recorder->late_cpus, records);
 	log_vms(recorder, records);
@@ -292,7 +294,7 @@ int ks_recorder_collect(struct ks_recorder *recorder, struct ks_error *err)
 		if (companion->round)
 			KS_TRY(companion->round(companion->context, recorder, records, err));
 	if (now_ns >= recorder->next_vm_cleanup_ns) {
-		ks_vms_forget_ended(&recorder->vms);
+		ks_vms_forget_ended(&recorder->own_vms);
 		recorder->next_vm_cleanup_ns = now_ns + KS_NS_PER_S;
 	}
 	return ks_stream_end_round(recorder->stream, err);
@@ -355,7 +357,7 @@ struct ks_notes *ks_recorder_notes(const struct ks_recorder *recorder)
 
 struct ks_vms *ks_recorder_vms(struct ks_recorder *recorder)
 {
-	return &recorder->vms;
+	return recorder->vms;
 }
 
 bool ks_recorder_covers(const struct ks_recorder *recorder, const struct ks_vm *vm)

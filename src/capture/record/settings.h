@@ -27,6 +27,11 @@ struct ks_record_options {
 	struct ks_record_content content;
 	struct ks_symbol_options symbols;
 
+	/*
+	 * If set, the recorder borrows this list of VMs and updates it in each round. Its owner has
+	 * called ks_vms_watch(), and forgets ended VMs at most once a second, between rounds.
+	 */
+	struct ks_vms *vms;
 	uint64_t max_bytes;
 	char *const *argv; /* kvmscope's own, for the header */
 };

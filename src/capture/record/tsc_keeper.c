@@ -102,7 +102,6 @@ static void describe(void *context, struct ks_recorder *recorder, struct ks_buf 
 	struct tsc_log *log = context;
 
 	ks_interner_fini(&log->written);
-	log->written = (struct ks_interner){ 0 };
 	put_offsets(log, recorder, out);
 	mark_clock(recorder, out);
 }

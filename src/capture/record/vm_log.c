@@ -41,6 +41,7 @@ struct ks_vm_log {
 	KS_VEC(struct first_sample *) first_samples;
 	struct ks_map chosen_threads, chosen_processes; /* and those that they have started */
 	KS_VEC(struct fork_record) forks;
+	struct ks_map revisions; /* by a VM's serial: its revision when it was last written */
 	struct ks_ints new_vms;
 	bool traces_scheduler; /* the scheduler is followed on the whole host */
 	uint64_t time_ns;
@@ -99,6 +100,7 @@ void ks_vm_log_free(struct ks_vm_log *log)
 	if (!log)
 		return;
 	ks_map_fini(&log->threads);
+	ks_map_fini(&log->revisions);
 	ks_map_fini(&log->chosen_threads);
 	ks_map_fini(&log->chosen_processes);
 	ks_strings_fini(&log->unseen_names);
@@ -359,10 +361,27 @@ static void adopt_awaited_vm(struct ks_vm_log *log, const struct ks_vm *vm)
 	KS_VEC_PUSH(&log->new_vms, vm->pid);
 }
 
+static void forget_freed_vms(struct ks_vm_log *log)
+{
+	struct ks_map present = { 0 };
+
+	KS_VEC_FOR_EACH(vm, &log->vms->list) {
+		void *revision = ks_map_get(&log->revisions, (*vm)->serial);
+
+		if (revision)
+			ks_map_put(&present, (*vm)->serial, revision);
+	}
+	ks_map_fini(&log->revisions);
+	log->revisions = present;
+}
+
 static void describe_changes(struct ks_vm_log *log, struct ks_buf *out)
 {
+	if (log->revisions.len > log->vms->list.len)
+		forget_freed_vms(log);
 	KS_VEC_FOR_EACH(entry, &log->vms->list) {
-		struct ks_vm *vm = *entry;
+		const struct ks_vm *vm = *entry;
+		uintptr_t written = (uintptr_t)ks_map_get(&log->revisions, vm->serial);
 
 		log->saw_vm = log->saw_vm || ks_vm_log_covers(log, vm);
 		mark_names_seen(&log->unseen_names, vm);
@@ -370,11 +389,11 @@ static void describe_changes(struct ks_vm_log *log, struct ks_buf *out)
 		if (!may_name(log, vm))
 			continue;
 		/* A VM may start and end between two rounds, and leave only its name. */
-		if (vm->ended ? vm->logged_revision || !vm->start_time_ns
-			      : vm->logged_revision == vm->revision)
+		if (vm->ended ? written || !vm->start_time_ns : written == vm->revision)
 			continue;
 		ks_vm_log_put(log, vm, log->time_ns, out);
-		vm->logged_revision = vm->revision;
+		/* NOLINTNEXTLINE(performance-no-int-to-ptr): the map holds a number */
+		ks_map_put(&log->revisions, vm->serial, (void *)(uintptr_t)vm->revision);
 	}
 }
 
@@ -415,7 +434,7 @@ void ks_vm_log_describe_again(struct ks_vm_log *log, struct ks_buf *records)
 {
 	ks_map_fini(&log->threads);
 	KS_VEC_FOR_EACH(vm, &log->vms->list)
-		if ((*vm)->logged_revision)
+		if (ks_map_get(&log->revisions, (*vm)->serial))
 			ks_vm_log_put(log, *vm, 0, records);
 	drop_other_tenants(log, records);
 }

@@ -100,6 +100,7 @@ static struct ks_vm *add_vm(struct ks_vms *vms, int32_t pid, uint64_t start_time
 	vm->name = ks_format("vm:%d", pid);
 	vm->vmm = ks_strdup("unknown");
 	vm->revision = 1;
+	vm->serial = ++vms->last_serial;
 	vm->look_interval_ns = FIRST_LOOK_NS;
 	KS_VEC_PUSH(&vms->list, vm);
 	ks_map_put(&vms->by_pid, (uint32_t)pid, vm);

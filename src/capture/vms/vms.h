@@ -25,8 +25,8 @@ struct ks_vm {
 	char *cgroup;			 /* such as "/machine.slice/x.scope"; NULL if unknown */
 	KS_VEC(struct ks_vm_vcpu) vcpus; /* by rising id */
 	bool ended;
-	uint32_t revision;	  /* from 1; grows whenever one of the above changes */
-	uint32_t logged_revision; /* for whoever writes it into a stream */
+	uint32_t revision; /* from 1; grows whenever one of the above changes */
+	uint64_t serial;   /* from 1; no other VM of the set ever has it */
 
 	/* The rest belongs to vms.c. */
 	uint64_t next_look_ns, look_interval_ns;
@@ -39,6 +39,7 @@ struct ks_vms {
 	struct ks_map by_pid;	     /* the latest of each pid */
 	size_t hidden_processes;     /* that the last scan had no permission to look into */
 
+	uint64_t last_serial;
 	struct ks_vm_news *news;
 	const char *debugfs; /* NULL until it is needed; "" if it is out of reach */
 	struct ks_private_mount own_debugfs;
