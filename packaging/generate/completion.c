@@ -32,11 +32,11 @@ static void put_bash_command(FILE *out, const struct ks_command *command)
 	ks_help_options(&set, command);
 	fprintf(out, "\t'%s')\n\t\toptions='", command->name);
 	KS_VEC_FOR_EACH(bound, &set.list)
-		put_spellings(out, bound->option);
+		put_spellings(out, &bound->option);
 	fputs("'\n\t\tvalued='", out);
 	KS_VEC_FOR_EACH(bound, &set.list)
-		if (needs_value(bound->option))
-			put_spellings(out, bound->option);
+		if (needs_value(&bound->option))
+			put_spellings(out, &bound->option);
 	fputs(" '\n\t\t;;\n", out);
 }
 
@@ -120,10 +120,10 @@ static void put_zsh_command(FILE *out, const struct ks_command *command)
 	fprintf(out, "'%s')\n\t_arguments -s -S '*:argument:%s'", command->name,
 		command->operands ? "_default" : "->word");
 	KS_VEC_FOR_EACH(bound, &set.list) {
-		if (bound->option->letter)
-			put_zsh_option(out, bound->option, false);
-		if (bound->option->name)
-			put_zsh_option(out, bound->option, true);
+		if (bound->option.letter)
+			put_zsh_option(out, &bound->option, false);
+		if (bound->option.name)
+			put_zsh_option(out, &bound->option, true);
 	}
 	fputs("\n\t;;\n", out);
 }

@@ -51,14 +51,14 @@ static void put_options(FILE *out, const struct ks_command *command)
 	ks_help_options(&set, command);
 	fputs(".SH OPTIONS\n", out);
 	KS_VEC_FOR_EACH(bound, &set.list) {
-		KS_AUTO_FREE char *label = ks_help_label(bound->option);
+		KS_AUTO_FREE char *label = ks_help_label(&bound->option);
 
 		if (strcmp(heading, bound->heading) != 0)
 			put_line(out, ".SS ", heading = bound->heading, "");
 		put_line(out, ".TP\n\\fB", label, "\\fR");
-		put_line(out, "", bound->option->help, "");
-		if (bound->option->preset)
-			put_line(out, "(default: ", bound->option->preset, ")");
+		put_line(out, "", bound->option.help, "");
+		if (bound->option.preset)
+			put_line(out, "(default: ", bound->option.preset, ")");
 	}
 }
 

@@ -14,7 +14,8 @@ const struct ks_command *const ks_commands[] = {
 	NULL,
 };
 
-static const struct ks_option global_options[] = {
+const struct ks_option ks_global_options[] = {
+	KS_OPT_HEADING("Options", .goes_with_all = true),
 	KS_OPT(struct ks_cli, verbose, .name = "verbose", .letter = 'v',
 	       .help = "say where symbols came from, and what was left out"),
 	KS_OPT(struct ks_cli, quiet, .name = "quiet", .letter = 'q',
@@ -23,12 +24,7 @@ static const struct ks_option global_options[] = {
 	{ 0 },
 };
 
-const struct ks_option ks_global_options[] = {
-	{ .kind = KS_OPTION_GROUP, .group = global_options, .goes_with_all = true },
-	{ 0 },
-};
-
-/* For every command that has these options. */
+/* These rules hold for every command that has their options. */
 static const struct ks_option_rule global_rules[] = {
 	{ "--json", .refuses = "--csv", .ignores = "--field-separator" },
 	{ "--csv", .ignores = "--field-separator" },
@@ -91,11 +87,12 @@ static void gather_options(struct ks_option_set *set, const struct ks_command *c
 }
 
 /*
- * Options may stand anywhere, and only a command's own table tells their values from its name.
- * If @lenient, an option that it does not know may have a value too. Returns 0 if @argv does not
- * name it, and more the better it fits: a longer name first, then knowing all options before it.
+ * Scores how well @argv names @command: 0 if it does not, more for a name of two words, and one
+ * more if the command knows every option before its name. Options may stand anywhere, and only a
+ * command's own table tells their values from its name. If @lenient, an unknown option may have a
+ * value too.
  */
-static int fit_of(const struct ks_command *command, char **argv, bool lenient)
+static int match_score(const struct ks_command *command, char **argv, bool lenient)
 {
 	KS_SCOPED(ks_option_set) set = { 0 };
 	const char *name = command->name;
@@ -125,10 +122,10 @@ static const struct ks_command *find_command(char **argv)
 
 	for (int lenient = 0; !found && lenient < 2; lenient++) {
 		for (const struct ks_command *const *command = ks_commands; *command; command++) {
-			int fit = fit_of(*command, argv, lenient);
+			int score = match_score(*command, argv, lenient);
 
-			found = fit > best ? *command : found;
-			best = KS_MAX(best, fit);
+			found = score > best ? *command : found;
+			best = KS_MAX(best, score);
 		}
 	}
 	return found;
@@ -137,7 +134,7 @@ static const struct ks_command *find_command(char **argv)
 static bool takes_input(const struct ks_option_set *set)
 {
 	KS_VEC_FOR_EACH(bound, &set->list)
-		if (bound->option->name && !strcmp(bound->option->name, "input"))
+		if (bound->option.name && !strcmp(bound->option.name, "input"))
 			return true;
 	return false;
 }
@@ -231,7 +228,7 @@ static int run_command(const struct ks_command *command, char **argv)
 	return ret >= 0 ? ret : ret == -EINVAL ? KS_EXIT_USAGE : KS_EXIT_FAILED;
 }
 
-/* Whoever types the bare name may not know which command that stands for, or of any other. */
+/* A user who typed only `kvmscope` may not know which command failed, or that there are others. */
 static int run_default_command(char *program)
 {
 	char vcpu[] = "vcpu", live[] = "live";

@@ -7,14 +7,14 @@ enum ks_exit_status { KS_EXIT_OK, KS_EXIT_FAILED, KS_EXIT_USAGE, KS_EXIT_DAMAGED
 
 /* One run of the program. */
 struct ks_cli {
-	char **argv;		    /* all of it */
+	char **argv;		    /* the whole command line */
 	struct ks_strings operands; /* followed by NULL, so that they can be run */
 	struct ks_option_set *options;
-	struct ks_inputs *inputs; /* what options name, and what ks_cli_open() has opened */
+	struct ks_inputs *inputs; /* the files that the command reads */
 	struct ks_notes notes;
-	struct ks_error input_fault; /* if set, the cause of any lack that a command finds in it */
+	struct ks_error input_fault; /* damage that explains a later -ENODATA or -ENOTSUP */
 	struct ks_filter *filter;    /* that of the command's options, or NULL */
-	bool is_live;		     /* it prints many results, and more may yet match the filter */
+	bool is_live;		     /* results repeat, so more may yet match the filter */
 	bool verbose, quiet, help;
 };
 
@@ -31,7 +31,7 @@ struct ks_command {
 	const struct ks_option *options;
 	const struct ks_option_rule *rules; /* may be NULL */
 	size_t args_size;
-	size_t filter_end; /* KS_FILTER_IN() its arguments; 0 if they have no filter */
+	size_t filter_end; /* KS_FILTER_IN(), to warn of what matches nothing; or 0 */
 
 	/* Returns an exit status; or fails, where -EINVAL means wrong usage. */
 	int (*run)(struct ks_cli *cli, const void *args, struct ks_error *err);
@@ -43,9 +43,9 @@ struct ks_command {
 #include "commands.inc"
 #undef KS_COMMAND
 
-/* Up to NULL. */
+/* Every command, followed by NULL. */
 extern const struct ks_command *const ks_commands[];
-/* Those that every command takes. They fill a struct ks_cli. */
+/* The options that every command takes. They fill a struct ks_cli. */
 extern const struct ks_option ks_global_options[];
 
 /* The whole program. Returns its exit status. */
@@ -60,5 +60,5 @@ void ks_cli_note_unmatched(struct ks_cli *cli);
 /* Prints the notes that have not been shown yet, to standard error. */
 void ks_cli_show_notes(struct ks_cli *cli);
 
-/* One line on standard error, safe whatever the arguments hold. */
+/* Prints one line to standard error, with any control characters made harmless. */
 KS_PRINTF(1, 2) void ks_cli_say(const char *fmt, ...);

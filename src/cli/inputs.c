@@ -18,7 +18,7 @@ void ks_inputs_add(struct ks_inputs *inputs, const char *path)
 		KS_VEC_PUSH(&inputs->paths, ks_strdup(path));
 }
 
-/* An input that is a symbolic link is lost with the link as well as with its target. */
+/* If @path is a symbolic link, replacing either the link or its target would lose the input. */
 static bool names_file(const char *path, const struct stat *file)
 {
 	struct stat st;
@@ -40,7 +40,7 @@ const char *ks_inputs_find_fd(const struct ks_inputs *inputs, int fd)
 	return NULL;
 }
 
-/* A recording in directory form takes every file of such a name as a part of itself. */
+/* A recording in directory form includes every file that is named "data" or "data.N". */
 static bool is_part_name(const char *name)
 {
 	int32_t number;
@@ -49,7 +49,7 @@ static bool is_part_name(const char *name)
 	       (ks_starts_with(name, "data.") && ks_parse_s32(name + strlen("data."), &number));
 }
 
-/* Whether it is one of the files that are looked for in a folder of symbols. */
+/* Whether @name is one of the files that are looked for in a folder of symbols. */
 static bool holds_symbols(int folder_fd, const char *name)
 {
 	KS_AUTO_CLOSE int fd =

@@ -1,12 +1,16 @@
 #include "cli/listing.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 #include "analysis/records/preamble.h"
 #include "analysis/records/record_text.h"
 #include "output/text.h"
 
-bool ks_listing_write(struct ks_buf *text)
+#define OUTPUT_BUFFER_BYTES (64 << 10)
+
+/* Writes @text to standard output and empties it. Returns false if nobody reads any more. */
+static bool write_out(struct ks_buf *text)
 {
 	size_t len = text->len;
 
@@ -14,10 +18,24 @@ bool ks_listing_write(struct ks_buf *text)
 	return !len || fwrite_unlocked(text->items, 1, len, stdout) == len;
 }
 
-int ks_listing_finish(const struct ks_session *session)
+void ks_listing_events(struct ks_session *session, const struct ks_filter *filter,
+		       const struct ks_script_options *options)
 {
-	ks_session_note_faults(session);
-	return ks_recording_damage(session->recording) ? KS_EXIT_DAMAGED : KS_EXIT_OK;
+	KS_AUTO(ks_script) script = ks_script_new(session, filter, options);
+	KS_SCOPED(ks_buf) text = { 0 };
+	/* A recording that comes through a pipe may be live, so its lines are passed on at once. */
+	size_t batch = ks_recording_is_pipe(session->recording) ? 0 : OUTPUT_BUFFER_BYTES;
+
+	/* A progress bar would garble the lines on a terminal, where a pipe too mostly leads. */
+	if (isatty(STDOUT_FILENO) || lseek(STDOUT_FILENO, 0, SEEK_CUR) < 0)
+		ks_recording_watch(session->recording, NULL);
+	for (const struct ks_event *ev; (ev = ks_session_next(session));) {
+		ks_script_add(script, ev, &text);
+		if (text.len > batch && !write_out(&text))
+			return;
+	}
+	while (write_out(&text) && ks_script_drain(script, &text))
+		;
 }
 
 void ks_listing_header(const struct ks_header *header)
@@ -43,8 +61,8 @@ int ks_listing_dump(struct ks_cli *cli, const char *path, bool with_header, stru
 	for (const struct ks_event *ev; (ev = ks_recording_next(recording));) {
 		if (ev->type != KS_RECORD_PAYLOAD)
 			ks_record_dump(&text, ev, ks_recording_offset(recording));
-		if (!ks_listing_write(&text))
+		if (!write_out(&text))
 			break;
 	}
-	return ks_listing_finish(session);
+	return ks_cli_end_session(session);
 }

@@ -1,13 +1,11 @@
-/* listing.h - for commands that print a recording's events while they read them. */
+/* listing.h - prints a recording's events while it is read. */
 #pragma once
-#include "base/buf.h"
+#include "analysis/records/script.h"
 #include "cli/common.h"
 
-/* Writes @text to standard output and empties it. False if that output is gone. */
-bool ks_listing_write(struct ks_buf *text);
-
-/* After the last line: notes the faults of @session, and returns the exit status. */
-int ks_listing_finish(const struct ks_session *session);
+/* Prints a line for each event of @session, as `perf script` does. */
+void ks_listing_events(struct ks_session *session, const struct ks_filter *filter,
+		       const struct ks_script_options *options);
 
 /* -D: prints every record of the file at @path, in the order of the file. */
 KS_MUST_CHECK int ks_listing_dump(struct ks_cli *cli, const char *path, bool with_header,

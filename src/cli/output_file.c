@@ -27,7 +27,7 @@ static int cannot_write(const char *path, struct ks_error *err)
 
 /* ---- Streams ---- */
 
-/* Ourselves, root, or whoever started us through sudo. */
+/* The trusted owners are our own user, root, and the user who started us through sudo. */
 static bool is_trusted(uid_t owner)
 {
 	const char *invoker = secure_getenv("SUDO_UID");
@@ -85,7 +85,7 @@ static int open_stdout(const struct ks_inputs *inputs, struct ks_error *err)
 
 /* ---- The earlier files ---- */
 
-static bool look_at(const struct ks_output_file *file, const char *name, struct stat *st)
+static bool stat_entry(const struct ks_output_file *file, const char *name, struct stat *st)
 {
 	return !fstatat(file->folder_fd, name, st, AT_SYMLINK_NOFOLLOW);
 }
@@ -101,9 +101,12 @@ static int check_movable(const struct ks_output_file *file, const char *name, co
 {
 	struct stat st;
 
-	if (!look_at(file, name, &st))
+	if (!stat_entry(file, name, &st))
 		return errno == ENOENT ? 0 : cannot_write(file->label, err);
-	/* Whoever names a link means its target, but somebody else may have planted it for root. */
+	/*
+	 * A link at NAME.old is simply replaced. One at NAME is refused: the user would mean its
+	 * target, but somebody else may have planted the link for root to write through.
+	 */
 	if (S_ISLNK(st.st_mode) && *suffix)
 		return 0;
 	if (!S_ISREG(st.st_mode))
@@ -127,7 +130,7 @@ bool ks_output_file_replaces(const struct ks_output_file *file)
 
 	if (file->has_name)
 		return file->moved_earlier;
-	return !file->is_stream && look_at(file, file->name, &st) && st.st_size;
+	return !file->is_stream && stat_entry(file, file->name, &st) && st.st_size;
 }
 
 static int check_earlier_files(const struct ks_output_file *file, struct ks_error *err)
@@ -141,7 +144,7 @@ static int check_inputs(const struct ks_output_file *file, const struct ks_input
 {
 	const char *input =
 		ks_inputs_find_name(inputs, file->folder_fd, file->name)
-			?: ks_inputs_find_name(inputs, file->folder_fd, file->spare_name);
+			?: ks_inputs_find_name(inputs, file->folder_fd, file->undo_name);
 
 	if (input)
 		return would_overwrite(file->label, input, err);
@@ -156,21 +159,20 @@ static int check_inputs(const struct ks_output_file *file, const struct ks_input
 	return would_overwrite(what, input, err);
 }
 
-/* Frees the output's name, and deletes nothing but what a killed recorder was about to delete. */
+/* Frees the output's name by renaming. Only an undo file that a killed run has left is deleted. */
 static int move_earlier_files(struct ks_output_file *file)
 {
 	struct stat st;
 
-	if (!look_at(file, file->name, &st))
+	if (!stat_entry(file, file->name, &st))
 		return 0;
 
-	/* An empty file, such as one of mktemp, is not worth the older one that it would replace.
-	 */
-	const char *doomed = st.st_size ? file->old_name : file->name;
+	/* An empty file, such as mktemp makes, is dropped so that it does not replace NAME.old. */
+	const char *to_delete = st.st_size ? file->old_name : file->name;
 
-	unlinkat(file->folder_fd, file->spare_name, 0);
-	if (!move(file, doomed, file->spare_name))
-		file->spared = doomed;
+	unlinkat(file->folder_fd, file->undo_name, 0);
+	if (!move(file, to_delete, file->undo_name))
+		file->displaced = to_delete;
 	else if (errno != ENOENT)
 		return -1;
 	if (st.st_size && move(file, file->name, file->old_name))
@@ -184,7 +186,7 @@ static bool still_has_name(const struct ks_output_file *file)
 {
 	struct stat named, own;
 
-	return file->has_name && look_at(file, file->name, &named) && !fstat(file->fd, &own) &&
+	return file->has_name && stat_entry(file, file->name, &named) && !fstat(file->fd, &own) &&
 	       ks_is_same_file(&named, &own);
 }
 
@@ -194,11 +196,11 @@ static void restore_earlier_files(struct ks_output_file *file)
 
 	if (still_has_name(file))
 		unlinkat(file->folder_fd, file->name, 0);
-	if (file->moved_earlier && !look_at(file, file->name, &st))
+	if (file->moved_earlier && !stat_entry(file, file->name, &st))
 		move(file, file->old_name, file->name);
-	if (file->spared && !look_at(file, file->spared, &st))
-		move(file, file->spare_name, file->spared);
-	file->spared = NULL;
+	if (file->displaced && !stat_entry(file, file->displaced, &st))
+		move(file, file->undo_name, file->displaced);
+	file->displaced = NULL;
 	file->moved_earlier = file->has_name = false;
 }
 
@@ -249,7 +251,7 @@ static int open_folder(struct ks_output_file *file, const char *path, struct ks_
 {
 	file->name = ks_base_name(path);
 	file->old_name = ks_format("%s.old", file->name);
-	file->spare_name = ks_format("%s.old.kvmscope", file->name);
+	file->undo_name = ks_format("%s.old.kvmscope", file->name);
 
 	KS_AUTO_FREE char *folder = ks_format("%.*s.", (int)(file->name - path), path);
 
@@ -269,7 +271,7 @@ int ks_output_file_open(struct ks_output_file *file, const char *path,
 	file->label = is_stdout ? "standard output" : path;
 	file->is_stream = is_stdout || (!lstat(path, &entry) && !stat(path, &target) &&
 					(S_ISCHR(target.st_mode) || S_ISFIFO(target.st_mode)));
-	/* A limit on the size of files is then an error of write(2), as a full disk is. */
+	/* Without SIGXFSZ, a file size limit is an error of write(2), as a full disk is. */
 	signal(SIGXFSZ, SIG_IGN);
 	if (file->is_stream) {
 		file->fd = is_stdout ? open_stdout(inputs, err)
@@ -306,10 +308,10 @@ int ks_output_file_publish(struct ks_output_file *file, struct ks_error *err)
 	return 0;
 }
 
-static void delete_spare(struct ks_output_file *file)
+static void delete_displaced(struct ks_output_file *file)
 {
-	if (file->spared)
-		unlinkat(file->folder_fd, file->spare_name, 0);
+	if (file->displaced)
+		unlinkat(file->folder_fd, file->undo_name, 0);
 	file->is_committed = true;
 }
 
@@ -327,7 +329,7 @@ int ks_output_file_commit(struct ks_output_file *file, struct ks_error *err)
 	int ret = ks_output_file_publish(file, err);
 
 	if (!ret)
-		delete_spare(file);
+		delete_displaced(file);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return ret;
 }
@@ -346,14 +348,14 @@ void ks_output_file_salvage(struct ks_output_file *file, struct ks_notes *notes)
 	if (!still_has_name(file))
 		return;
 	if (!ks_output_file_replaces(file)) {
-		delete_spare(file);
+		delete_displaced(file);
 		return;
 	}
 	for (unsigned int number = 1;; number++) {
 		KS_AUTO_FREE char *name = ks_format("%s.failed.%u", file->name, number);
 		struct stat st;
 
-		if (look_at(file, name, &st))
+		if (stat_entry(file, name, &st))
 			continue;
 		if (!move(file, file->name, name))
 			ks_warn(notes, "%s is left as it was, and what was recorded is in %s%s",
@@ -375,6 +377,6 @@ void ks_output_file_fini(struct ks_output_file *file)
 	in_progress = NULL;
 	ks_auto_close(&file->folder_fd);
 	free(file->temporary_name);
-	free(file->spare_name);
+	free(file->undo_name);
 	free(file->old_name);
 }

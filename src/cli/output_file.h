@@ -9,10 +9,10 @@
 #include "base/notes.h"
 #include "cli/inputs.h"
 
-/* It begins as all zeroes. */
+/* Initialise it with zeroes. */
 struct ks_output_file {
 	int fd;
-	bool is_stream;	   /* it is written in place, and may be unable to seek */
+	bool is_stream;	   /* written in place, and perhaps not seekable */
 	const char *label; /* for messages; NULL until it is opened */
 	bool is_committed;
 
@@ -20,10 +20,10 @@ struct ks_output_file {
 	int folder_fd;
 	const char *name;
 	char *old_name;
-	char *spare_name;     /* holds the file that a commit deletes, so that it can be put back */
+	char *undo_name;      /* holds the file that a commit deletes, so that it can be put back */
 	char *temporary_name; /* of the new file, on a file system that has no nameless files */
 	bool moved_earlier;   /* the file that had @name is now at @old_name */
-	const char *spared;   /* the name of the file that is now at @spare_name; or NULL */
+	const char *displaced; /* the former name of the file at @undo_name; or NULL */
 	bool has_name;
 };
 
@@ -31,12 +31,13 @@ struct ks_output_file {
 KS_MUST_CHECK int ks_output_file_open(struct ks_output_file *file, const char *path,
 				      const struct ks_inputs *inputs, struct ks_error *err);
 
-/* Gives it its name before it is whole, so that it outlives a SIGKILL. This can still be undone. */
+/* Names the file before it is whole, so that it outlives a SIGKILL. This can still be undone. */
 KS_MUST_CHECK int ks_output_file_publish(struct ks_output_file *file, struct ks_error *err);
 
+/* Names the file for good, and deletes the former NAME.old. */
 KS_MUST_CHECK int ks_output_file_commit(struct ks_output_file *file, struct ks_error *err);
 
-/* For a run that gave nothing, as @why says: commits it unless it would replace another file. */
+/* Commits the file of a run that gave nothing, as @why says, unless it would replace another. */
 KS_MUST_CHECK int ks_output_file_commit_empty(struct ks_output_file *file, const char *why,
 					      struct ks_notes *notes, struct ks_error *err);
 
@@ -49,5 +50,5 @@ bool ks_output_file_replaces(const struct ks_output_file *file);
  */
 void ks_output_file_salvage(struct ks_output_file *file, struct ks_notes *notes);
 
-/* Unless it was committed, discards it and puts the earlier files back. */
+/* Unless the file was committed, discards it and puts the earlier files back. */
 void ks_output_file_fini(struct ks_output_file *file);

@@ -46,7 +46,7 @@ TEST(a_wrong_example_would_not)
 static bool is_shown_as(const struct ks_option_set *set, const struct ks_bound_option *hidden)
 {
 	KS_VEC_FOR_EACH(bound, &set->list)
-		if (bound->option->help && ks_options_are_one(bound, hidden))
+		if (bound->option.help && ks_options_are_one(bound, hidden))
 			return true;
 	return false;
 }
@@ -62,7 +62,7 @@ TEST(the_help_hides_only_other_spellings)
 		KS_VEC_FOR_EACH(bound, &set.list)
 			if (!is_shown_as(&set, bound))
 				fail_msg("%s hides %s", (*command)->name,
-					 ks_option_spelling(bound->option));
+					 ks_option_spelling(&bound->option));
 	}
 }
 

@@ -1,27 +1,27 @@
 #include "analysis/records/build_ids.h"
-#include "cli/common.h"
+#include "cli/reading.h"
 #include "symbols/elf.h"
 
 struct buildid_list_args {
 	struct ks_input_args input;
-	struct ks_guest_args guest;
 	struct ks_output_args output;
 	bool with_hits, kernel, kernel_maps;
 };
 
 static const struct ks_option options[] = {
-	KS_INPUT_OPTIONS(struct buildid_list_args, input),
+	KS_OPT_USE(struct buildid_list_args, input, ks_input_options),
 	KS_OPT(struct buildid_list_args, with_hits, .name = "with-hits", .letter = 'H',
 	       .help = "only the files that samples fell in"),
 	KS_OPT(struct buildid_list_args, kernel, .name = "kernel", .letter = 'k',
 	       .help = "show the running kernel's build-id instead"),
 	KS_OPT(struct buildid_list_args, kernel_maps, .name = "kernel-maps", .letter = 'm',
 	       .help = "list the running kernel and its modules, with their addresses"),
-	KS_PRINTING_OPTIONS(struct buildid_list_args, output),
-	KS_OPT(struct buildid_list_args, guest.symbols.guest_code, .name = "guest-code",
-	       .help = "for -H: guests run code of their VMM, as in KVM's self-tests"),
-	KS_DEFAULT_FILE_OPTIONS(struct buildid_list_args, guest),
-	KS_UNUSED_GUEST_OPTIONS,
+	KS_OPT_USE(struct buildid_list_args, output, ks_printing_options),
+	KS_OPT_USE(struct buildid_list_args, input.guest.symbols, ks_guest_symbol_options,
+		   .pick = "--guest-code",
+		   .help = "for -H: guests run code of their VMM, as in KVM's self-tests"),
+	KS_OPT_USE(struct buildid_list_args, input.guest, ks_default_file_options),
+	KS_OPT_INCLUDE(ks_unused_guest_options),
 	{ 0 },
 };
 
@@ -31,7 +31,7 @@ static const struct ks_option_rule rules[] = {
 	{ 0 },
 };
 
-/* Unknown if it is anything else, such as a recording. */
+/* The id is empty if @path is no ELF file, as a recording is not. */
 static struct ks_build_id id_of_elf_file(const char *path)
 {
 	KS_AUTO(ks_elf) elf = NULL;
@@ -43,7 +43,7 @@ static struct ks_build_id id_of_elf_file(const char *path)
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct buildid_list_args *args = parsed;
-	const char *path = args->input.path ?: ks_default_file(&args->guest);
+	const char *path = ks_input_path(&args->input);
 	KS_AUTO(ks_session) session = NULL;
 	KS_AUTO(ks_result) result = NULL;
 	const struct ks_root here = { .folder = "" };
@@ -57,7 +57,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		return ks_fail(err, -ENOENT,
 			       "/sys/kernel/notes gives no build-id; give -i a vmlinux");
 	} else {
-		KS_TRY(ks_cli_open(cli, path, &args->guest.symbols, &session, err));
+		KS_TRY(ks_cli_read(cli, &args->input, &session, err));
 		result = ks_build_ids_result(session, args->with_hits);
 	}
 	return ks_cli_finish(cli, &args->output, session, result);

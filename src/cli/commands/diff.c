@@ -1,10 +1,9 @@
 #include <unistd.h>
 
 #include "analysis/report/diff.h"
-
 #include "analysis/report/report.h"
-#include "cli/listing.h"
 #include "cli/options/profile_options.h"
+#include "cli/reading.h"
 
 struct diff_args {
 	struct ks_guest_args guest;
@@ -23,29 +22,29 @@ static const struct ks_option options[] = {
 	KS_OPT_CUSTOM(struct diff_args, diff.formula, ks_diff_formula_parse, .name = "compute",
 		      .is_words = true, .letter = 'c', .value = "HOW", .preset = "delta-abs",
 		      .help = "delta, delta-abs, ratio or wdiff:W1,W2"),
-	KS_OPT(struct diff_args, report.sort, .name = "sort", .is_words = true, .letter = 's',
-	       .value = "KEY,...", .preset = "dso,sym",
-	       .help = "match rows by these keys of `report`"),
+	KS_OPT_USE(struct diff_args, report, ks_row_options, .pick = "--sort", .preset = "dso,sym",
+		   .help = "match rows by these keys of `report`"),
 	KS_OPT(struct diff_args, diff.order, .name = "order", .letter = 'o', .value = "N",
 	       .preset = "1", .help = "sort by the change in this file; 0 is by the baseline"),
 	KS_OPT(struct diff_args, diff.baseline_only, .name = "baseline-only", .letter = 'b',
 	       .help = "leave out rows that the baseline lacks"),
 	KS_OPT(struct diff_args, diff.show_period, .name = "period", .letter = 'p',
 	       .help = "show each row's event counts"),
-	KS_OPT(struct diff_args, diff.separator, .name = "field-separator", .letter = 't',
-	       .value = "TEXT", .help = "put this between columns, in place of padding"),
-	KS_OPT_CUSTOM(struct diff_args, report.relative, ks_parse_percentage, .name = "percentage",
-		      .is_words = true, .value = "HOW",
-		      .help = "absolute, or relative to what the filters by name leave"),
-	KS_FORCE_OPTION,
-	KS_COMMS_OPTION(struct diff_args, filter.comms, 'C'),
-	KS_CPU_OPTION(struct diff_args, filter.cpus, 0),
-	KS_OPT_GROUP(struct diff_args, filter, ks_other_selection_options, NULL),
-	KS_PRINTING_OPTIONS(struct diff_args, output),
-	KS_RECORDED_GUEST_OPTIONS(struct diff_args, guest),
-	KS_VMLINUX_OPTION(struct diff_args, guest),
-	KS_OPT_NO_OP("input", 'i', "FILE", "before `diff` only; the recordings follow it",
-		     .only_before = true),
+	KS_OPT_USE(struct diff_args, report, ks_column_options, .pick = "--field-separator"),
+	KS_OPT_USE(struct diff_args, report, ks_row_options, .pick = "--percentage",
+		   .help = "absolute, or relative to what the filters by name leave"),
+	KS_OPT_NO_OPS(ks_perf_options, "--force"),
+	KS_OPT_HEADING("Which samples"),
+	KS_OPT_USE(struct diff_args, filter, ks_sample_filter_options, .pick = "--comms",
+		   .letter = 'C'),
+	KS_OPT_USE(struct diff_args, filter, ks_sample_filter_options, .pick = "--cpu",
+		   .letter = KS_NO_LETTER),
+	KS_OPT_USE(struct diff_args, filter, ks_selection_options),
+	KS_OPT_USE(struct diff_args, output, ks_printing_options),
+	KS_OPT_USE(struct diff_args, guest, ks_recorded_guest_options),
+	KS_OPT_USE(struct diff_args, guest, ks_vmlinux_letter),
+	KS_OPT_NO_OPS(ks_file_options, "--input",
+		      .help = "before `diff` only; the recordings follow it", .only_before = true),
 	KS_OPT_REFUSED("input", 'i', "name the recordings after `diff`"),
 	KS_OPT_REFUSED("formula", 'F', "--period shows the numbers"),
 	KS_OPT_REFUSED("stream", 0, "branch records are not analysed"),
@@ -59,7 +58,7 @@ static void inputs_fini(struct inputs *inputs)
 	free(inputs->items);
 }
 
-/* As `perf kvm diff` chooses them. */
+/* Missing operands get the defaults of `perf kvm diff`. */
 static void name_inputs(const struct ks_strings *operands, struct inputs *inputs)
 {
 	if (operands->len < 2)
@@ -90,18 +89,21 @@ static int read_input(struct ks_cli *cli, const struct diff_args *args,
 		input->has_host |= wanted->host && !entry->ctx->guest;
 	}
 	input->report = ks_report_result(profile, wanted, KS_WHOLE_SCOPE(KS_LEVEL_ROWS));
-	return ks_listing_finish(session);
+	return ks_cli_end_session(session);
 }
 
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct diff_args *args = parsed;
 	struct ks_report_options wanted = args->report;
+	struct ks_diff_options diff = args->diff;
 	KS_SCOPED(inputs) inputs = { 0 };
 	int status = KS_EXIT_OK;
 
 	wanted.no_children = wanted.graph.off = true;
-	ks_choose_sides_or_both(&args->guest, &wanted.host, &wanted.guest);
+	wanted.host = ks_wants_host(&args->guest) || !ks_chose_side(&args->guest);
+	wanted.guest = ks_wants_guest(&args->guest);
+	diff.separator = KS_TAKE(wanted.separator);
 	name_inputs(&cli->operands, &inputs);
 	if (ks_option_is_given(cli->options, "--input"))
 		ks_warn(&cli->notes, "as in perf, -i has no effect on diff");
@@ -117,7 +119,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	}
 
 	KS_AUTO(ks_result)
-	result = ks_diff_result(inputs.items, inputs.len, &args->diff, &cli->notes);
+	result = ks_diff_result(inputs.items, inputs.len, &diff, &cli->notes);
 
 	ks_cli_finish(cli, &args->output, NULL, result);
 	return status;

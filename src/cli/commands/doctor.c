@@ -6,7 +6,7 @@ struct doctor_args {
 };
 
 static const struct ks_option options[] = {
-	KS_PRINTING_OPTIONS(struct doctor_args, output),
+	KS_OPT_USE(struct doctor_args, output, ks_printing_options),
 	{ 0 },
 };
 

@@ -1,20 +1,19 @@
 #include "analysis/records/info.h"
-#include "cli/common.h"
+#include "cli/reading.h"
 
 struct info_args {
 	struct ks_input_args input;
-	struct ks_guest_args guest;
 	struct ks_output_args output;
 	bool header;
 };
 
 static const struct ks_option options[] = {
-	KS_INPUT_OPTIONS(struct info_args, input),
+	KS_OPT_USE(struct info_args, input, ks_input_options),
 	KS_OPT(struct info_args, header, .name = "header",
 	       .help = "list every feature of the header, which JSON always has"),
-	KS_PRINTING_OPTIONS(struct info_args, output),
-	KS_DEFAULT_FILE_OPTIONS(struct info_args, guest),
-	KS_UNUSED_GUEST_OPTIONS,
+	KS_OPT_USE(struct info_args, output, ks_printing_options),
+	KS_OPT_USE(struct info_args, input.guest, ks_default_file_options),
+	KS_OPT_INCLUDE(ks_unused_guest_options),
 	{ 0 },
 };
 
@@ -26,13 +25,13 @@ static const struct ks_option_rule rules[] = {
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct info_args *args = parsed;
-	const char *path = args->input.path ?: cli->operands.items[0];
+	struct ks_input_args input = args->input;
 	KS_AUTO(ks_session) session = NULL;
 
 	if (cli->operands.len + !!args->input.path > 1)
 		return ks_fail(err, -EINVAL, "name one recording");
-	KS_TRY(ks_cli_open(cli, path ?: ks_default_file(&args->guest), &args->guest.symbols,
-			   &session, err));
+	input.path = input.path ?: cli->operands.items[0];
+	KS_TRY(ks_cli_read(cli, &input, &session, err));
 
 	KS_AUTO(ks_result) result = ks_info_result(session, args->header);
 

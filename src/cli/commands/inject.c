@@ -1,14 +1,12 @@
 #include "analysis/inject/inject.h"
 
-#include <math.h>
 #include <signal.h>
 #include <sys/stat.h>
 
+#include "analysis/inject/guest_data.h"
 #include "base/file.h"
-#include "base/text.h"
-#include "cli/common.h"
 #include "cli/output_file.h"
-#include "cli/progress.h"
+#include "cli/reading.h"
 
 #define ADDS_IDS "--build-ids --buildid-all --mmap2-buildids --known-build-ids --guest-data"
 #define NO_TRACES "instruction traces are copied, but not decoded; use perf inject for that"
@@ -21,10 +19,9 @@ struct inject_args {
 };
 
 static const struct ks_option options[] = {
-	KS_OPT(struct inject_args, input, .name = "input", .letter = 'i', .value = "FILE",
-	       .preset = "-", .help = "the recording; - is standard input"),
-	KS_OPT(struct inject_args, output, .name = "output", .letter = 'o', .value = "FILE",
-	       .preset = "-", .help = "where to write; - is standard output, in pipe form"),
+	KS_OPT_USE(struct inject_args, input, ks_file_options, .pick = "--input", .preset = "-"),
+	KS_OPT_USE(struct inject_args, output, ks_file_options, .pick = "--output", .preset = "-",
+		   .help = "where to write; - is standard output, in pipe form"),
 	KS_OPT(struct inject_args, sampled, .name = "build-ids", .letter = 'b',
 	       .help = "add each build-id before the first sample that needs it"),
 	KS_OPT(struct inject_args, mapped, .name = "buildid-all",
@@ -34,16 +31,16 @@ static const struct ks_option options[] = {
 	KS_OPT(struct inject_args, in_mmap2, .name = "mmap2-buildid-all"),
 	KS_OPT(struct inject_args, known_ids, .name = "known-build-ids", .value = "'HEX PATH,...'",
 	       .help = "take these build-ids for these paths; implies -b"),
-	KS_OPT(struct inject_args, symbols.guestmount, .name = "guestmount", .value = "DIR",
-	       .is_input = true, .help = "holds each guest's files under DIR/PID"),
-	KS_OPT(struct inject_args, symbols.symfs, .name = "symfs", .value = "DIR", .is_input = true,
-	       .help = "holds the host's files"),
+	KS_OPT_USE(struct inject_args, symbols, ks_guest_symbol_options, .pick = "--guestmount",
+		   .help = "holds each guest's files under DIR/PID"),
+	KS_OPT_USE(struct inject_args, symbols, ks_host_symbol_options, .pick = "--symfs",
+		   .help = "holds the host's files"),
 	KS_OPT(struct inject_args, guest_data, .name = "guest-data",
 	       .value = "FILE,PID[,OFFSET[,SCALE]]",
 	       .help = "merge in a recording made inside the guest of this VMM"),
 	KS_OPT(struct inject_args, guest_samples, .name = "guest-samples",
 	       .help = "bring that recording's samples too"),
-	KS_FORCE_OPTION,
+	KS_OPT_NO_OPS(ks_perf_options, "--force"),
 	KS_OPT_REFUSED("itrace", 0, NO_TRACES),
 	KS_OPT_REFUSED("strip", 0, NO_TRACES),
 	KS_OPT_REFUSED("vm-time-correlation", 0, NO_TRACES),
@@ -58,37 +55,6 @@ static const struct ks_option_rule rules[] = {
 	{ "--symfs", .needs_one_of = ADDS_IDS },
 	{ 0 },
 };
-
-/* debugfs shows an offset with a sign, and perf takes it in any base. */
-static bool parse_offset(const char *text, uint64_t *offset)
-{
-	bool negative = *text == '-';
-
-	if (!ks_parse_u64(text + negative, 0, offset))
-		return false;
-	*offset = negative ? -*offset : *offset;
-	return true;
-}
-
-/* @text is cut up in place, and @join points into it. */
-static int parse_guest_data(char *text, struct ks_join_options *join, struct ks_error *err)
-{
-	join->guest_path = strsep(&text, ",");
-
-	const char *pid = strsep(&text, ","), *offset = strsep(&text, ",");
-	char *end = NULL;
-
-	join->has_offset = offset;
-	join->scale = text ? strtod(text, &end) : 1;
-	if (!*join->guest_path || !pid || !ks_parse_s32(pid, &join->pid) || join->pid <= 0 ||
-	    (offset && !parse_offset(offset, &join->offset)) || (end && *end) ||
-	    !isnormal(join->scale) || join->scale < 0)
-		return ks_fail(
-			err, -EINVAL,
-			"--guest-data takes the guest's recording and its VMM's pid, and may take "
-			"the offset and scale of its clock: FILE,PID[,OFFSET[,SCALE]]");
-	return 0;
-}
 
 static enum ks_id_style choose_ids(const struct inject_args *args)
 {
@@ -154,12 +120,12 @@ static int inject(struct ks_cli *cli, const struct inject_args *args,
 	if (guest->guest_path)
 		KS_TRY(ks_join_open(guest, session->header, &cli->notes, &join, err));
 	wanted->join = join;
-	ks_progress_show(cli, recording);
+	ks_cli_show_progress(cli, recording);
 	KS_TRY(write_output(cli, session, args->output, wanted, err));
-	ks_session_note_faults(session);
-	return ks_recording_damage(recording) || (join && ks_join_is_damaged(join))
-		       ? KS_EXIT_DAMAGED
-		       : KS_EXIT_OK;
+
+	int status = ks_cli_end_session(session);
+
+	return join && ks_join_is_damaged(join) ? KS_EXIT_DAMAGED : status;
 }
 
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
@@ -174,7 +140,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_VEC_FOR_EACH(item, &args->known_ids)
 		KS_TRY(ks_known_ids_add(&known, *item, err));
 	if (guest_data)
-		KS_TRY(parse_guest_data(guest_data, &guest, err));
+		KS_TRY(ks_guest_data_parse(guest_data, &guest, err));
 	else if (args->guest_samples)
 		return ks_fail(err, -EINVAL, "--guest-samples needs --guest-data");
 	KS_TRY(ks_check_symbol_options(&args->symbols, err));

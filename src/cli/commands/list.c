@@ -2,17 +2,13 @@
 #include "cli/common.h"
 
 struct list_args {
-	struct ks_strings names;
-	struct ks_ints pids;
+	struct ks_filter filter;
 	struct ks_output_args output;
 };
 
 static const struct ks_option options[] = {
-	KS_OPT(struct list_args, names, .name = "vm", .value = "NAME,...",
-	       .help = "only these VMs"),
-	KS_OPT(struct list_args, pids, .name = "pid", .letter = 'p', .value = "PID,...",
-	       .help = "only the VMs of these VMMs"),
-	KS_PRINTING_OPTIONS(struct list_args, output),
+	KS_OPT_USE(struct list_args, filter, ks_vm_filter_options, .pick = "--vm --pid"),
+	KS_OPT_USE(struct list_args, output, ks_printing_options),
 	{ 0 },
 };
 
@@ -23,10 +19,11 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_SCOPED(ks_ints) named = { 0 };
 
 	ks_vms_scan(&vms);
-	KS_TRY(ks_vms_choose(&vms, &args->names, &named, err));
-	KS_TRY(ks_vms_check_pids(&vms, &args->pids, err));
+	KS_TRY(ks_vms_choose(&vms, &args->filter.vms, &named, err));
+	KS_TRY(ks_vms_check_pids(&vms, &args->filter.pids, err));
 
-	KS_AUTO(ks_result) result = ks_vm_list_result(&vms, &args->pids, &args->names, &cli->notes);
+	KS_AUTO(ks_result)
+	result = ks_vm_list_result(&vms, &args->filter.pids, &args->filter.vms, &cli->notes);
 
 	return ks_cli_finish(cli, &args->output, NULL, result);
 }

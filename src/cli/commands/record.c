@@ -9,8 +9,8 @@ struct record_args {
 static const struct ks_option options[] = {
 	KS_OPT(struct record_args, full, .name = "full",
 	       .help = "also call stacks, exits and scheduling: all that any report needs"),
-	KS_RECORD_OPTIONS(struct record_args, record),
-	KS_SAMPLING_OPTIONS(struct record_args, record),
+	KS_OPT_USE(struct record_args, record, ks_record_options),
+	KS_OPT_USE(struct record_args, record, ks_sampling_options),
 	{ 0 },
 };
 

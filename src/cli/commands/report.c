@@ -1,50 +1,45 @@
 #include "analysis/report/report.h"
 #include "analysis/records/info.h"
 #include "analysis/records/preamble.h"
-#include "cli/browse.h"
 #include "cli/listing.h"
 #include "cli/options/profile_options.h"
+#include "cli/reading.h"
 
 struct report_args {
 	struct ks_input_args input;
-	struct ks_guest_args guest;
 	struct ks_output_args output;
 	struct ks_filter filter;
 	struct ks_report_options report;
-	bool inverted, header, header_only, topology, stats, dump;
+	struct ks_header_args header;
+	bool inverted, topology, stats, dump;
 };
 
 static const struct ks_option options[] = {
-	KS_INPUT_OPTIONS(struct report_args, input),
-	KS_ROW_OPTIONS(struct report_args, report),
-	KS_OPT(struct report_args, report.fields, .name = "fields", .is_words = true, .letter = 'F',
-	       .value = "KEY,...", .help = "the columns: sort keys, overhead, sample or period"),
+	KS_OPT_USE(struct report_args, input, ks_input_options),
+	KS_OPT_USE(struct report_args, report, ks_row_options),
+	KS_OPT_USE(struct report_args, report, ks_column_options, .pick = "--fields"),
 	KS_OPT_CUSTOM(
 		struct report_args, report.graph, ks_graph_options_parse, .name = "call-graph",
 		.is_words = true, .letter = 'g', .value = "HOW,...", .bare = "graph",
 		.help = "graph, fractal, flat, folded or none; least percent; caller or callee"),
 	KS_OPT(struct report_args, inverted, .name = "inverted", .letter = 'G',
 	       .help = "start call graphs at the caller"),
-	KS_OPT(struct report_args, report.separator, .name = "field-separator", .letter = 't',
-	       .value = "TEXT", .help = "put this between columns, in place of padding"),
-	KS_OPT(struct report_args, header, .name = "header",
-	       .help = "first show where and how it was recorded"),
-	KS_OPT(struct report_args, header_only, .name = "header-only", .help = "show only that"),
+	KS_OPT_USE(struct report_args, report, ks_column_options, .pick = "--field-separator"),
+	KS_OPT_USE(struct report_args, header, ks_header_options),
 	KS_OPT(struct report_args, topology, .name = "show-info", .letter = 'I',
 	       .help = "show the header with CPUs, NUMA nodes and caches"),
 	KS_OPT(struct report_args, stats, .name = "stats", .help = "only count the records"),
-	KS_OPT(struct report_args, dump, .name = "dump-raw-trace", .letter = 'D',
-	       .help = "only print every record, with its bytes"),
-	KS_SELECTION_OPTIONS(struct report_args, filter),
-	KS_OPT(struct report_args, filter.named_only, .name = "hide-unresolved", .letter = 'U',
-	       .help = "leave out code that has no name"),
-	KS_OUTPUT_OPTIONS(struct report_args, output),
-	KS_TUI_NO_OP,
-	KS_RECORDED_GUEST_OPTIONS(struct report_args, guest),
-	KS_VMLINUX_OPTION(struct report_args, guest),
+	KS_OPT_USE(struct report_args, dump, ks_dump_option),
+	KS_OPT_USE(struct report_args, filter, ks_selection_options),
+	KS_OPT_USE(struct report_args, filter, ks_sample_filter_options,
+		   .pick = "--hide-unresolved"),
+	KS_OPT_USE(struct report_args, output, ks_output_options),
+	KS_OPT_NO_OPS(ks_perf_options, "--tui"),
+	KS_OPT_USE(struct report_args, input.guest, ks_recorded_guest_options),
+	KS_OPT_USE(struct report_args, input.guest, ks_vmlinux_letter),
 	KS_OPT_REFUSED("parent", 'p', "to choose a VM, use --pid or --vm"),
 	KS_OPT_REFUSED("output", 'o', "name the recording with -i, and redirect the result with >"),
-	KS_OPT_NO_OP("modules", 'm', NULL, "modules are always named"),
+	KS_OPT_NO_OPS(ks_perf_options, "--modules"),
 	KS_OPT_REFUSED("branch-stack", 'b', "branch records are not analysed"),
 	KS_OPT_REFUSED("branch-history", 0, "branch records are not analysed"),
 	KS_OPT_REFUSED("mem-mode", 0, "memory access samples are not analysed"),
@@ -73,10 +68,10 @@ static int finish(struct ks_cli *cli, const struct report_args *args, struct ks_
 	KS_AUTO(ks_result) result = taken;
 	struct ks_section *top = ks_result_top(result);
 
-	if (args->header || args->header_only || args->topology)
+	if (args->header.show || args->header.only || args->topology)
 		ks_preamble_header(top, session->header, args->topology);
 	ks_section_fact(top, "lost_events", NULL, KS_COUNT,
-			args->header_only
+			args->header.only
 				? ks_unknown()
 				: ks_number(ks_recording_stats(session->recording)->lost_events));
 	if (args->output.csv)
@@ -99,17 +94,17 @@ static struct ks_result *result_for(void *context, const struct ks_scope *scope)
 /* Some options make sense only in text. */
 static bool wants_tui(const struct report_args *args)
 {
-	return !args->header && !args->topology && !args->report.separator &&
+	return !args->header.show && !args->topology && !args->report.separator &&
 	       args->report.graph.shape != KS_TREE_FOLDED && ks_cli_wants_tui(&args->output);
 }
 
-static struct ks_report_options settle_options(const struct report_args *args)
+static struct ks_report_options report_options(const struct report_args *args)
 {
 	struct ks_report_options wanted = args->report;
 
 	wanted.graph.given |= args->inverted && args->output.json;
-	wanted.host = ks_wants_host(&args->guest);
-	wanted.guest = ks_wants_guest(&args->guest);
+	wanted.host = ks_wants_host(&args->input.guest);
+	wanted.guest = ks_wants_guest(&args->input.guest);
 	if (args->inverted)
 		wanted.graph.order = KS_CALLER_FIRST;
 	ks_cli_spare_graphs(&args->output, &wanted);
@@ -119,7 +114,7 @@ static struct ks_report_options settle_options(const struct report_args *args)
 static int report_samples(struct ks_cli *cli, const struct report_args *args,
 			  struct ks_session *session, struct ks_error *err)
 {
-	struct summed summed = { .options = settle_options(args) };
+	struct summed summed = { .options = report_options(args) };
 	const struct ks_view view = { "report", KS_LEVEL_ROWS, result_for, &summed };
 	unsigned int details = ks_report_details(&summed.options, session);
 	bool browses = wants_tui(args);
@@ -130,14 +125,13 @@ static int report_samples(struct ks_cli *cli, const struct report_args *args,
 	KS_AUTO(ks_profile) profile = ks_cli_sum_samples(session, &args->filter, details);
 
 	summed.profile = profile;
-	ks_report_settle(profile, &summed.options,
-			 !args->guest.host.given && !args->guest.guest.given);
+	ks_report_settle(profile, &summed.options, !ks_chose_side(&args->input.guest));
 	if (browses && ks_profile_entries(profile)->len)
 		return ks_cli_browse(cli, session, &view, err);
 	return finish(cli, args, session, result_for(&summed, &KS_WHOLE_SCOPE(KS_LEVEL_ROWS)));
 }
 
-static void note_lost_graphs(const struct ks_cli *cli, const struct report_args *args)
+static void warn_of_graph_options(const struct ks_cli *cli, const struct report_args *args)
 {
 	const struct ks_graph_options *graph = &args->report.graph;
 
@@ -152,17 +146,16 @@ static void note_lost_graphs(const struct ks_cli *cli, const struct report_args 
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct report_args *args = parsed;
-	const char *path = args->input.path ?: ks_default_file(&args->guest);
 	KS_AUTO(ks_session) session = NULL;
 
 	KS_TRY(ks_report_check(&args->report, err));
-	note_lost_graphs(cli, args);
-	if (args->header_only)
+	warn_of_graph_options(cli, args);
+	if (args->header.only)
 		cli->filter = NULL;
 	if (args->dump)
-		return ks_listing_dump(cli, path, args->header, err);
-	KS_TRY(ks_cli_open(cli, path, &args->guest.symbols, &session, err));
-	if (args->header_only)
+		return ks_listing_dump(cli, ks_input_path(&args->input), args->header.show, err);
+	KS_TRY(ks_cli_read(cli, &args->input, &session, err));
+	if (args->header.only)
 		return finish(cli, args, session, ks_result_new());
 	if (args->stats)
 		return finish(cli, args, session, ks_info_stats(session));

@@ -1,21 +1,15 @@
-#include "analysis/records/script.h"
-
-#include <stdio.h>
 #include <unistd.h>
 
 #include "cli/listing.h"
 #include "cli/options/profile_options.h"
-#include "cli/progress.h"
-
-#define OUTPUT_BUFFER_BYTES (64 << 10)
+#include "cli/reading.h"
 
 struct script_args {
 	struct ks_input_args input;
-	struct ks_guest_args guest;
 	struct ks_filter filter;
 	struct ks_script_options script;
-	bool header, header_only, dump;
-	bool chose_fields, replaced_fields;
+	struct ks_header_args header;
+	bool dump, chose_fields, replaced_fields;
 };
 
 static int parse_fields(void *member, const char *list, struct ks_error *err)
@@ -28,15 +22,10 @@ static int parse_fields(void *member, const char *list, struct ks_error *err)
 }
 
 static const struct ks_option options[] = {
-	KS_INPUT_OPTIONS(struct script_args, input),
-	{ .kind = KS_OPTION_CUSTOM,
-	  .parse = parse_fields,
-	  .adds_up = true,
-	  .name = "fields",
-	  .is_words = true,
-	  .letter = 'F',
-	  .value = "FIELD,...",
-	  .help = "what a line shows; +FIELD and -FIELD change the default" },
+	KS_OPT_USE(struct script_args, input, ks_input_options),
+	KS_OPT_PARSER(parse_fields, .adds_up = true, .name = "fields", .is_words = true,
+		      .letter = 'F', .value = "FIELD,...",
+		      .help = "what a line shows; +FIELD and -FIELD change the default"),
 	KS_OPT(struct script_args, script.nanoseconds, .name = "ns",
 	       .help = "show times to the nanosecond"),
 	KS_OPT(struct script_args, script.relative_time, .name = "reltime",
@@ -57,22 +46,21 @@ static const struct ks_option options[] = {
 	       .help = "also show where events were lost"),
 	KS_OPT(struct script_args, script.show_bpf, .name = "show-bpf-events",
 	       .help = "also show BPF programs being loaded"),
-	KS_OPT(struct script_args, header, .name = "header",
-	       .help = "first show where and how it was recorded"),
-	KS_OPT(struct script_args, header_only, .name = "header-only", .help = "show only that"),
-	KS_OPT(struct script_args, dump, .name = "dump-raw-trace", .letter = 'D',
-	       .help = "print every record with its bytes instead"),
+	KS_OPT_USE(struct script_args, header, ks_header_options),
+	KS_OPT_USE(struct script_args, dump, ks_dump_option,
+		   .help = "print every record with its bytes instead"),
 	KS_OPT_REFUSED("debug-mode", 'd', "a warning tells of events out of order"),
-	KS_SELECTION_OPTIONS(struct script_args, filter),
-	KS_OPT(struct script_args, filter.pids, .letter = 'p', .value = "PID,..."),
-	KS_RECORDED_GUEST_OPTIONS(struct script_args, guest),
-	KS_VMLINUX_OPTION(struct script_args, guest),
+	KS_OPT_USE(struct script_args, filter, ks_selection_options),
+	KS_OPT_USE(struct script_args, filter, ks_vm_filter_options, .pick = "--pid",
+		   .letter_only = true),
+	KS_OPT_USE(struct script_args, input.guest, ks_recorded_guest_options),
+	KS_OPT_USE(struct script_args, input.guest, ks_vmlinux_letter),
 	KS_OPT_REFUSED("script", 's', "there is no Python or Perl inside; pipe the lines to one"),
 	KS_OPT_REFUSED("gen-script", 'g', "there is no Python or Perl inside"),
 	KS_OPT_REFUSED("itrace", 0, "AUX traces are not decoded"),
 	KS_OPT_REFUSED("inline", 0, "DWARF is not read"),
-	KS_OPT_NO_OP("no-inline", 0, NULL, "inlined frames are never shown"),
-	KS_STDIO_NO_OP,
+	KS_OPT_NO_OPS(ks_perf_options, "--no-inline"),
+	KS_OPT_NO_OPS(ks_output_options, "--stdio", .help = "the result is always printed"),
 	KS_OPT_REFUSED("json", 0, "choose fields with -F, or use `report` or `export`"),
 	{ 0 },
 };
@@ -88,53 +76,35 @@ static const struct ks_option_rule rules[] = {
 /* `perf kvm` has no script, so the file of `perf script` serves where its own is missing. */
 static const char *input_path(const struct script_args *args)
 {
-	const char *usual = ks_default_file(&args->guest);
+	const char *usual = ks_default_file(&args->input.guest);
 
 	if (args->input.path)
 		return args->input.path;
 	return access(usual, F_OK) && !access("perf.data", F_OK) ? "perf.data" : usual;
 }
 
-static void print_events(const struct script_args *args, struct ks_session *session)
-{
-	struct ks_script_options wanted = args->script;
-
-	ks_choose_sides_or_both(&args->guest, &wanted.host, &wanted.guest);
-
-	KS_AUTO(ks_script) script = ks_script_new(session, &args->filter, &wanted);
-	KS_SCOPED(ks_buf) text = { 0 };
-	/* What comes through a pipe may be live, and is passed on at once. */
-	size_t batch = ks_recording_is_pipe(session->recording) ? 0 : OUTPUT_BUFFER_BYTES;
-
-	ks_progress_yield_to_output(session->recording);
-	for (const struct ks_event *ev; (ev = ks_session_next(session));) {
-		ks_script_add(script, ev, &text);
-		if (text.len > batch && !ks_listing_write(&text))
-			return;
-	}
-	while (ks_listing_write(&text) && ks_script_drain(script, &text))
-		;
-}
-
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct script_args *args = parsed;
+	struct ks_script_options wanted = args->script;
 	KS_AUTO(ks_session) session = NULL;
 
 	if (args->dump)
-		return ks_listing_dump(cli, input_path(args), args->header, err);
+		return ks_listing_dump(cli, input_path(args), args->header.show, err);
 	cli->filter->time.from_start = args->script.relative_time;
-	if (args->header_only)
+	if (args->header.only)
 		cli->filter = NULL;
 	if (args->replaced_fields)
 		ks_warn(&cli->notes, "an earlier --fields has no effect, as a later list replaces "
 				     "it; add with +FIELD");
-	KS_TRY(ks_cli_open(cli, input_path(args), &args->guest.symbols, &session, err));
-	if (args->header || args->header_only)
+	KS_TRY(ks_cli_open(cli, input_path(args), &args->input.guest.symbols, &session, err));
+	if (args->header.show || args->header.only)
 		ks_listing_header(session->header);
-	if (!args->header_only)
-		print_events(args, session);
-	return ks_listing_finish(session);
+	wanted.host = ks_wants_host(&args->input.guest) || !ks_chose_side(&args->input.guest);
+	wanted.guest = ks_wants_guest(&args->input.guest);
+	if (!args->header.only)
+		ks_listing_events(session, &args->filter, &wanted);
+	return ks_cli_end_session(session);
 }
 
 static const char *const examples[] = {

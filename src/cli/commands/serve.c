@@ -58,7 +58,8 @@ static const struct ks_option options[] = {
 	       .help = "read every event through perf_event, in place of summing in the kernel"),
 	KS_OPT(struct serve_args, no_vcpu, .name = "no-vcpu-time",
 	       .help = "leave out the vCPUs' time, which costs a little on each context switch"),
-	{ .kind = KS_OPTION_GROUP, .group = profile_options, .help = "Profiles" },
+	KS_OPT_HEADING("Profiles"),
+	KS_OPT_INCLUDE(profile_options),
 	{ 0 },
 };
 

@@ -1,7 +1,8 @@
 #include <math.h>
 
 #include "analysis/exits/exit_diff.h"
-#include "cli/common.h"
+#include "cli/options/exit_options.h"
+#include "cli/reading.h"
 
 /* Both sides need the same ranges of guest memory. */
 #define FAULT_RANGE_BYTES (UINT64_C(128) << 20)
@@ -9,20 +10,19 @@
 struct stat_diff_args {
 	struct ks_output_args output;
 	struct ks_filter filter;
-	const char *event, *fail_over;
+	struct ks_exits_options exits;
+	const char *fail_over;
 };
 
 static const struct ks_option options[] = {
-	KS_OPT(struct stat_diff_args, event, .name = "event", .is_words = true, .value = "KIND",
-	       .preset = "vmexit", .help = "what to compare, as for stat report"),
+	KS_OPT_USE(struct stat_diff_args, exits, ks_exit_options, .pick = "--event",
+		   .help = "what to compare, as for stat report"),
 	KS_OPT(struct stat_diff_args, fail_over, .name = "fail-over", .value = "PERCENT",
 	       .help = "exit with 1 if an exit's rate or mean time rose by more"),
-	KS_OPT(struct stat_diff_args, filter.pids, .name = "pid", .letter = 'p', .value = "PID,...",
-	       .help = "only the VMs of these VMMs"),
-	KS_FORCE_OPTION,
-	KS_FILTER_OPTIONS(struct stat_diff_args, filter),
-	KS_PRINTING_OPTIONS(struct stat_diff_args, output),
-	KS_UNUSED_GUEST_OPTIONS,
+	KS_OPT_NO_OPS(ks_perf_options, "--force"),
+	KS_OPT_USE(struct stat_diff_args, filter, ks_vm_filter_options),
+	KS_OPT_USE(struct stat_diff_args, output, ks_printing_options),
+	KS_OPT_INCLUDE(ks_unused_guest_options),
 	{ 0 },
 };
 
@@ -41,9 +41,9 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct stat_diff_args *args = parsed;
 	const struct ks_exits_options wanted = {
-		.event = args->event,
+		.event = args->exits.event,
 		.sort_key = "sample",
-		.range_bytes = strcmp(args->event, "fault") ? 0 : FAULT_RANGE_BYTES,
+		.range_bytes = strcmp(args->exits.event, "fault") ? 0 : FAULT_RANGE_BYTES,
 		.filter = &args->filter,
 	};
 	const struct ks_symbol_options no_symbols = { 0 };

@@ -3,14 +3,11 @@
 
 #define EVERY_EXIT "every exit is recorded; to take samples, use `kvmscope record`"
 
-struct stat_record_args {
-	struct ks_record_args record;
-};
-
 static const struct ks_option options[] = {
-	KS_RECORD_OPTIONS(struct stat_record_args, record),
+	KS_OPT_INCLUDE(ks_record_options),
 	KS_OPT_REFUSED("freq", 'F', EVERY_EXIT),
-	KS_OPT_NO_OP("count", 'c', "1", "every exit is recorded"),
+	KS_OPT_NO_OPS(ks_sampling_options, "--count", .value = "1",
+		      .help = "every exit is recorded"),
 	{ 0 },
 };
 
@@ -20,15 +17,14 @@ static int add_events(struct ks_event_list *events, const void *context KS_UNUSE
 	return ks_event_list_add_kvm(events, err);
 }
 
-static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
+static int run(struct ks_cli *cli, const void *args, struct ks_error *err)
 {
-	const struct stat_record_args *args = parsed;
 	const char *count = ks_option_value(cli->options, "--count");
 	struct ks_record_plan plan = { .add_events = add_events, .needs_vm = true };
 
 	if (count && strcmp(count, "1") != 0 && strcmp(count, "0") != 0)
 		return ks_fail(err, -EINVAL, "--count is not supported: " EVERY_EXIT);
-	return ks_cli_record(cli, &args->record, &plan, err);
+	return ks_cli_record(cli, args, &plan, err);
 }
 
 static const char *const examples[] = {
@@ -47,6 +43,6 @@ const struct ks_command ks_cmd_stat_record = {
 	.runs_program = true,
 	.examples = examples,
 	.options = options,
-	.args_size = sizeof(struct stat_record_args),
+	.args_size = sizeof(struct ks_record_args),
 	.run = run,
 };

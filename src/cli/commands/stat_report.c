@@ -1,27 +1,24 @@
-#include "cli/browse.h"
 #include "cli/options/exit_options.h"
+#include "cli/reading.h"
 
 struct stat_report_args {
 	struct ks_input_args input;
-	struct ks_guest_args guest;
 	struct ks_output_args output;
 	struct ks_filter filter;
 	struct ks_exits_options exits;
 };
 
 static const struct ks_option options[] = {
-	KS_INPUT_OPTIONS(struct stat_report_args, input),
-	KS_EXIT_OPTIONS(struct stat_report_args, exits),
+	KS_OPT_USE(struct stat_report_args, input, ks_input_options),
+	KS_OPT_USE(struct stat_report_args, exits, ks_exit_options),
 	KS_OPT(struct stat_report_args, exits.slowest, .name = "slowest", .value = "N",
 	       .help = "list the longest exits, without idle halts"),
 	KS_OPT(struct stat_report_args, exits.interval_ns, .name = "interval", .value = "SECONDS",
 	       .unit = KS_UNIT_SECONDS, .help = "also count over time, in slices this long"),
-	KS_OPT(struct stat_report_args, filter.pids, .name = "pid", .letter = 'p',
-	       .value = "PID,...", .help = "only the VMs of these VMMs"),
-	KS_FILTER_OPTIONS(struct stat_report_args, filter),
-	KS_OUTPUT_OPTIONS(struct stat_report_args, output),
-	KS_DEFAULT_FILE_OPTIONS(struct stat_report_args, guest),
-	KS_RECORDED_GUEST_OPTIONS(struct stat_report_args, guest),
+	KS_OPT_USE(struct stat_report_args, filter, ks_vm_filter_options),
+	KS_OPT_USE(struct stat_report_args, output, ks_output_options),
+	KS_OPT_USE(struct stat_report_args, input.guest, ks_default_file_options),
+	KS_OPT_USE(struct stat_report_args, input.guest, ks_recorded_guest_options),
 	{ 0 },
 };
 
@@ -49,8 +46,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	wanted.filter = &args->filter;
 	wanted.for_scopes = wants_tui(args);
 	KS_TRY(ks_exits_options_check(&wanted, err));
-	KS_TRY(ks_cli_open(cli, args->input.path ?: ks_default_file(&args->guest),
-			   &args->guest.symbols, &session, err));
+	KS_TRY(ks_cli_read(cli, &args->input, &session, err));
 	KS_TRY(ks_exits_new(session, &wanted, &exits, err));
 	ks_session_observe(session, ks_exits_observer(exits));
 	ks_session_run(session);

@@ -2,13 +2,9 @@
 
 #define EVERY_EVENT "every event is recorded; to take samples, use `kvmscope record`"
 
-struct vcpu_record_args {
-	struct ks_record_args record;
-};
-
 static const struct ks_option options[] = {
 	KS_VCPU_TARGET_REFUSALS,
-	KS_RECORD_OPTIONS(struct vcpu_record_args, record),
+	KS_OPT_INCLUDE(ks_record_options),
 	KS_OPT_REFUSED("freq", 'F', EVERY_EVENT),
 	KS_OPT_REFUSED("count", 'c', EVERY_EVENT),
 	{ 0 },
@@ -16,7 +12,7 @@ static const struct ks_option options[] = {
 
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
-	struct ks_record_args args = ((const struct vcpu_record_args *)parsed)->record;
+	struct ks_record_args args = *(const struct ks_record_args *)parsed;
 	struct ks_record_plan plan = ks_vcpu_record_plan(&args);
 
 	plan.needs_vm = true;
@@ -39,6 +35,6 @@ const struct ks_command ks_cmd_vcpu_record = {
 	.runs_program = true,
 	.examples = examples,
 	.options = options,
-	.args_size = sizeof(struct vcpu_record_args),
+	.args_size = sizeof(struct ks_record_args),
 	.run = run,
 };

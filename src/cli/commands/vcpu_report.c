@@ -1,26 +1,23 @@
 #include "analysis/vcpu/vcpu_report.h"
 #include "analysis/vcpu/vcpu_tracker.h"
-#include "cli/browse.h"
+#include "cli/reading.h"
 
 struct vcpu_report_args {
 	struct ks_input_args input;
-	struct ks_guest_args guest;
 	struct ks_output_args output;
 	struct ks_filter filter;
 	uint64_t interval_ns;
 };
 
 static const struct ks_option options[] = {
-	KS_INPUT_OPTIONS(struct vcpu_report_args, input),
+	KS_OPT_USE(struct vcpu_report_args, input, ks_input_options),
 	KS_OPT(struct vcpu_report_args, interval_ns, .name = "interval", .unit = KS_UNIT_SECONDS,
 	       .value = "TIME",
 	       .help = "also show each vCPU over time, in steps such as 1 or 100ms"),
-	KS_OPT(struct vcpu_report_args, filter.pids, .name = "pid", .letter = 'p',
-	       .value = "PID,...", .help = "only the VMs of these VMMs"),
-	KS_FILTER_OPTIONS(struct vcpu_report_args, filter),
-	KS_OUTPUT_OPTIONS(struct vcpu_report_args, output),
-	KS_DEFAULT_FILE_OPTIONS(struct vcpu_report_args, guest),
-	KS_UNUSED_GUEST_OPTIONS,
+	KS_OPT_USE(struct vcpu_report_args, filter, ks_vm_filter_options),
+	KS_OPT_USE(struct vcpu_report_args, output, ks_output_options),
+	KS_OPT_USE(struct vcpu_report_args, input.guest, ks_default_file_options),
+	KS_OPT_INCLUDE(ks_unused_guest_options),
 	{ 0 },
 };
 
@@ -37,8 +34,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_SCOPED(ks_vcpu_course) course = { .interval_ns = args->interval_ns };
 	struct ks_vcpu_sink sink = { args->interval_ns ? ks_vcpu_course_take : NULL, &course };
 
-	KS_TRY(ks_cli_open(cli, args->input.path ?: ks_default_file(&args->guest),
-			   &args->guest.symbols, &session, err));
+	KS_TRY(ks_cli_read(cli, &args->input, &session, err));
 	KS_TRY(ks_vcpu_tracker_new(session, &args->filter, sink, &tracker, err));
 	course.budget = ks_vcpu_tracker_budget(tracker);
 	ks_session_observe(session, ks_vcpu_tracker_observer(tracker));

@@ -1,5 +1,7 @@
 #include "cli/options/exit_options.h"
 
+#include "cli/options/groups.h"
+
 static int parse_by(void *member, const char *words, struct ks_error *err)
 {
 	KS_AUTO_FREE char *copy = ks_strdup(words);
@@ -28,23 +30,19 @@ const struct ks_option ks_exit_options[] = {
 	KS_OPT(struct ks_exits_options, sort_key, .name = "key", .is_words = true, .letter = 'k',
 	       .value = "KEY", .preset = "sample",
 	       .help = "sort by sample, time, busy, max_t, min_t, mean_t, p50, p99 or ev_name"),
-	{ .kind = KS_OPTION_CUSTOM,
-	  .parse = parse_by,
-	  .adds_up = true,
-	  .name = "by",
-	  .is_words = true,
-	  .value = "WHAT,...",
-	  .help = "split the rows by vm, vcpu, guest-sym or cause" },
+	KS_OPT_PARSER(parse_by, .adds_up = true, .name = "by", .is_words = true,
+		      .value = "WHAT,...",
+		      .help = "split the rows by vm, vcpu, guest-sym or cause"),
 	KS_OPT(struct ks_exits_options, histogram, .name = "histogram",
 	       .help = "show how each row's times are spread"),
 	KS_OPT(struct ks_exits_options, duration_ns, .name = "duration", .value = "USECS",
 	       .unit = KS_UNIT_MICROSECONDS, .help = "list the exits that took longer than this"),
 	KS_OPT(struct ks_exits_options, range_bytes, .name = "range", .value = "SIZE",
 	       .unit = KS_UNIT_SIZE, .help = "with --event fault, the guest memory in each row"),
-	KS_OPT_NO_OP("kallsyms", 0, "FILE",
-		     "exits are named from a guest's symbols; use --guestkallsyms"),
-	KS_OPT_NO_OP("vmlinux", 0, "FILE",
-		     "exits are named from a guest's symbols; use --guestvmlinux"),
+	KS_OPT_NO_OPS(ks_host_symbol_options, "--kallsyms",
+		      .help = "exits are named from a guest's symbols; use --guestkallsyms"),
+	KS_OPT_NO_OPS(ks_host_symbol_options, "--vmlinux",
+		      .help = "exits are named from a guest's symbols; use --guestvmlinux"),
 	{ 0 },
 };
 

@@ -74,7 +74,7 @@ char *ks_help_label(const struct ks_option *option)
 
 static bool is_shown(const struct ks_bound_option *bound)
 {
-	return bound->option->help && bound->option->kind != KS_OPTION_REFUSED;
+	return bound->option.help && bound->option.kind != KS_OPTION_REFUSED;
 }
 
 void ks_help_options(struct ks_option_set *shown, const struct ks_command *command)
@@ -123,6 +123,6 @@ void ks_help_command(FILE *out, const struct ks_command *command)
 	KS_VEC_FOR_EACH(bound, &set.list) {
 		if (strcmp(heading, bound->heading) != 0)
 			fprintf(out, "\n%s:\n", heading = bound->heading);
-		put_option(out, bound->option);
+		put_option(out, &bound->option);
 	}
 }

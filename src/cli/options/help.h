@@ -11,7 +11,7 @@ void ks_help_command(FILE *out, const struct ks_command *command);
 
 /* The manual and the shell completions are made from these too. */
 const char *ks_help_topic(enum ks_topic topic);
-/* Fills @shown with the options that help lists, those of one heading together. */
+/* Fills @shown with the options that help lists, ordered by heading. */
 void ks_help_options(struct ks_option_set *shown, const struct ks_command *command);
 /* "-i, --input FILE". The caller frees it. */
 char *ks_help_label(const struct ks_option *option);

@@ -11,7 +11,7 @@
 static char *next_entry(char **rest, const char *separators)
 {
 	for (char *entry; (entry = strsep(rest, separators));) {
-		/* Files that were joined have one at the start of each. */
+		/* Concatenated files may have a byte order mark at the start of any line. */
 		if (ks_starts_with(entry, BYTE_ORDER_MARK))
 			entry += strlen(BYTE_ORDER_MARK);
 		entry = ks_text_trim(entry);

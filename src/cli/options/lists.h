@@ -5,6 +5,6 @@
 /* @text without empty entries, and without blanks around the others. It lives in @arena. */
 char *ks_list_tidy(const char *text, struct ks_arena *arena);
 
-/* Appends the names in "a, b,file://LIST". They, and the paths of such files, are kept by @set. */
+/* Appends the names in "a, b,file://LIST". @set keeps them, and notes LIST as an input. */
 KS_MUST_CHECK int ks_list_add_names(const char *text, struct ks_strings *names,
 				    struct ks_option_set *set, struct ks_error *err);

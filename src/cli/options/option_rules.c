@@ -16,7 +16,7 @@ static bool is_listed(const struct ks_option_set *set, const struct ks_bound_opt
 
 	for (char *rest = copy, *spelling; (spelling = strsep(&rest, " "));)
 		KS_VEC_FOR_EACH(other, &set->list)
-			if (*spelling && is_spelt(other->option, spelling) &&
+			if (*spelling && is_spelt(&other->option, spelling) &&
 			    ks_options_are_one(bound, other))
 				return true;
 	return false;
@@ -45,7 +45,7 @@ const char *ks_option_value(const struct ks_option_set *set, const char *option)
 static void note_ignored(const struct ks_option_set *set, const struct ks_bound_option *bound,
 			 const char *cause)
 {
-	KS_AUTO_FREE char *name = ks_option_spelling(bound->option);
+	KS_AUTO_FREE char *name = ks_option_spelling(&bound->option);
 
 	ks_warn(set->notes, "%s has no effect with %s", name, cause);
 }
@@ -63,7 +63,7 @@ static int check_rule(const struct ks_option_set *set, const struct ks_option_ru
 	const struct ks_bound_option *refused = first_given(set, rule->refuses ?: "");
 
 	if (refused) {
-		KS_AUTO_FREE char *name = ks_option_spelling(refused->option);
+		KS_AUTO_FREE char *name = ks_option_spelling(&refused->option);
 
 		return ks_fail(err, -EINVAL, "%s has no effect with %s; %s", name, rule->option,
 			       rule->hint ?: "choose one of them");

@@ -1,4 +1,4 @@
-/* option_rules.h - tells of the combinations in which one option leaves another without effect. */
+/* option_rules.h - reports the combinations in which one option leaves another without effect. */
 #pragma once
 #include "cli/options/options.h"
 
@@ -6,16 +6,16 @@
  * An option is refused where the result would be mistaken for what it asks, as with a filter.
  * Otherwise a warning names it, and the command goes on.
  *
- * Options are spelt as "--name", or as "-x" if they have no name. Spaces part those of a list. A
- * command need not have all the options of a list.
+ * Options are spelt as "--name", or as "-x" if they have no name. A list is separated by spaces,
+ * and may name options that a command does not have.
  */
 struct ks_option_rule {
-	const char *option; /* the rule holds if this was given */
+	const char *option; /* the rule applies if this option was given */
 	const char *refuses;
-	const char *hint; /* what to do instead of those; may be NULL */
+	const char *hint; /* what to do instead of a refused option; may be NULL */
 	const char *ignores;
-	const char *ignores_all_but; /* the no-ops, and the groups that go with everything */
-	const char *needs_one_of;    /* or else it is ignored itself */
+	const char *ignores_all_but; /* no-ops and options with @goes_with_all are exempt too */
+	const char *needs_one_of;    /* without one of these, @option itself has no effect */
 };
 
 /* Whether one of @options, in any spelling, was on the command line and not negated. */

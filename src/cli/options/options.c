@@ -1,49 +1,95 @@
 #include "cli/options/options.h"
 
+#include <assert.h>
+
 #include "base/text.h"
 #include "cli/options/values.h"
 
 static bool has_name(const struct ks_option_set *set, const char *name)
 {
 	KS_VEC_FOR_EACH(bound, &set->list)
-		if (!bound->option->only_before && !ks_text_compare(bound->option->name, name))
+		if (!bound->option.only_before && !ks_text_compare(bound->option.name, name))
 			return true;
 	return false;
 }
 
-/* @group has the table's struct as its member, and what its options inherit. */
-static void add_table(struct ks_option_set *set, const struct ks_option *table,
-		      struct ks_bound_option group)
+/* @option as the row @use wants it, which refers to its table. */
+static struct ks_option adapt(struct ks_option option, const struct ks_option *use)
 {
-	for (const struct ks_option *option = table; option->kind; option++) {
-		struct ks_bound_option bound = group;
+	if (use->kind == KS_OPTION_NO_OP)
+		option = (struct ks_option){ .kind = KS_OPTION_NO_OP,
+					     .name = option.name,
+					     .letter = option.letter,
+					     .value = option.value,
+					     .help = option.help };
+	if (use->letter)
+		option.letter = use->letter == KS_NO_LETTER ? 0 : use->letter;
+	option.name = use->letter_only ? NULL : option.name;
+	option.help = use->letter_only || use->is_hidden ? NULL : use->help ?: option.help;
+	option.value = use->value ?: option.value;
+	option.preset = use->preset ?: option.preset;
+	option.only_before |= use->only_before;
+	return option;
+}
 
-		bound.option = option;
-		bound.member = group.member ? (char *)group.member + option->offset : NULL;
-		bound.goes_with_all |= option->goes_with_all || option->kind == KS_OPTION_NO_OP;
-		if (option->kind == KS_OPTION_NO_OP)
-			bound.heading = KS_NO_OP_HEADING;
-		if (option->kind == KS_OPTION_GROUP) {
-			bound.heading = option->help ?: group.heading;
-			add_table(set, option->group, bound);
-		} else if (!option->name || !has_name(set, option->name)) {
-			KS_VEC_PUSH(&set->list, bound);
+static const struct ks_option *find_row(const struct ks_option *table, const char *name)
+{
+	while (table->kind && ks_text_compare(table->name, name) != 0)
+		table++;
+	assert(table->kind);
+	return table;
+}
+
+static void add_group(struct ks_option_set *set, const struct ks_option *use,
+		      struct ks_bound_option outer);
+
+/* @bound comes with the struct that @row's table fills, and with what the row inherits. */
+static void add_row(struct ks_option_set *set, struct ks_option row, struct ks_bound_option bound)
+{
+	bound.option = row;
+	bound.member = bound.member ? (char *)bound.member + row.offset : NULL;
+	bound.goes_with_all |= row.goes_with_all || row.kind == KS_OPTION_NO_OP;
+	if (row.kind == KS_OPTION_NO_OP)
+		bound.heading = KS_NO_OP_HEADING;
+	if (row.group)
+		add_group(set, &row, bound);
+	else if (!row.name || !has_name(set, row.name))
+		KS_VEC_PUSH(&set->list, bound);
+}
+
+static void add_group(struct ks_option_set *set, const struct ks_option *use,
+		      struct ks_bound_option outer)
+{
+	if (use->pick) {
+		KS_AUTO_FREE char *names = ks_strdup(use->pick);
+
+		for (char *rest = names, *name; (name = strsep(&rest, " "));)
+			add_row(set, adapt(*find_row(use->group, name + strlen("--")), use), outer);
+		return;
+	}
+	for (const struct ks_option *row = use->group; row->kind; row++) {
+		if (row->kind == KS_OPTION_HEADING) {
+			outer.heading = row->help;
+			outer.goes_with_all |= row->goes_with_all;
+		} else {
+			add_row(set, row->group ? *row : adapt(*row, use), outer);
 		}
 	}
 }
 
 void ks_option_set_add(struct ks_option_set *set, const struct ks_option *table, void *args)
 {
-	add_table(set, table, (struct ks_bound_option){ .member = args, .heading = "Options" });
+	add_group(set, &(struct ks_option)KS_OPT_INCLUDE(table),
+		  (struct ks_bound_option){ .member = args, .heading = "Options" });
 }
 
 void ks_option_set_fini(struct ks_option_set *set)
 {
 	/* Two options may share one list. */
 	KS_VEC_FOR_EACH(bound, &set->list) {
-		if (bound->member && bound->option->kind == KS_OPTION_INTS)
+		if (bound->member && bound->option.kind == KS_OPTION_INTS)
 			free(KS_TAKE(((struct ks_ints *)bound->member)->items));
-		if (bound->member && bound->option->kind == KS_OPTION_STRINGS)
+		if (bound->member && bound->option.kind == KS_OPTION_STRINGS)
 			free(KS_TAKE(((struct ks_strings *)bound->member)->items));
 	}
 	free(set->list.items);
@@ -53,9 +99,9 @@ void ks_option_set_fini(struct ks_option_set *set)
 
 bool ks_options_are_one(const struct ks_bound_option *a, const struct ks_bound_option *b)
 {
-	/* The kinds from KS_OPTION_CUSTOM on say nothing of their member. */
-	return a == b || (a->member && a->member == b->member &&
-			  a->option->kind == b->option->kind && a->option->kind < KS_OPTION_CUSTOM);
+	/* From KS_OPTION_CUSTOM on, options that have one member may still do different things. */
+	return a == b || (a->member && a->member == b->member && a->option.kind == b->option.kind &&
+			  a->option.kind < KS_OPTION_CUSTOM);
 }
 
 char *ks_option_spelling(const struct ks_option *option)
@@ -66,18 +112,18 @@ char *ks_option_spelling(const struct ks_option *option)
 static int store(struct ks_option_set *set, const struct ks_bound_option *bound, const char *text,
 		 bool on, struct ks_error *err)
 {
-	KS_AUTO_FREE char *name = ks_option_spelling(bound->option);
+	KS_AUTO_FREE char *name = ks_option_spelling(&bound->option);
 
-	if (bound->option->kind == KS_OPTION_REFUSED)
-		return ks_fail(err, -EINVAL, "%s is not supported: %s", name, bound->option->help);
-	if (bound->option->value && !text)
-		return ks_fail(err, -EINVAL, "%s needs a value: %s", name, bound->option->value);
-	if (!bound->option->value && text)
+	if (bound->option.kind == KS_OPTION_REFUSED)
+		return ks_fail(err, -EINVAL, "%s is not supported: %s", name, bound->option.help);
+	if (bound->option.value && !text)
+		return ks_fail(err, -EINVAL, "%s needs a value: %s", name, bound->option.value);
+	if (!bound->option.value && text)
 		return ks_fail(err, -EINVAL, "%s takes no value", name);
-	if (bound->member && bound->option->kind != KS_OPTION_NO_OP &&
-	    ks_option_store(bound->option, bound->member, text, on, set, err))
+	if (bound->member && bound->option.kind != KS_OPTION_NO_OP &&
+	    ks_option_store(&bound->option, bound->member, text, on, set, err))
 		return ks_error_prefix(err, "%s", name);
-	if (bound->option->is_input)
+	if (bound->option.is_input)
 		ks_inputs_add(&set->inputs, text);
 	return 0;
 }
@@ -88,13 +134,16 @@ static bool takes_one_value(const struct ks_option *option)
 	       option->kind != KS_OPTION_STRINGS && option->kind != KS_OPTION_NO_OP;
 }
 
-/* Wrappers put defaults ahead of their user's options. But a second span means "also that one". */
+/*
+ * A later value replaces an earlier one, since wrapper scripts put their defaults first. A second
+ * span of time is refused, because its user means both spans.
+ */
 static int override(struct ks_option_set *set, struct ks_bound_option *earlier, const char *text,
 		    struct ks_error *err)
 {
-	KS_AUTO_FREE char *name = ks_option_spelling(earlier->option);
+	KS_AUTO_FREE char *name = ks_option_spelling(&earlier->option);
 
-	if (earlier->option->kind == KS_OPTION_TIME_RANGE)
+	if (earlier->option.kind == KS_OPTION_TIME_RANGE)
 		return ks_fail(err, -EINVAL,
 			       "%s is given twice, as '%s' and as '%s'; give one span", name,
 			       earlier->text, text);
@@ -104,7 +153,7 @@ static int override(struct ks_option_set *set, struct ks_bound_option *earlier, 
 	return 0;
 }
 
-/* As store(), for what the command line gives. */
+/* Stores a value from the command line, and notes that the option was given. */
 static int take(struct ks_option_set *set, struct ks_bound_option *bound, const char *text, bool on,
 		struct ks_error *err)
 {
@@ -112,14 +161,14 @@ static int take(struct ks_option_set *set, struct ks_bound_option *bound, const 
 	KS_VEC_FOR_EACH(other, &set->list) {
 		if (!ks_options_are_one(bound, other))
 			continue;
-		if (takes_one_value(bound->option) && other->text && text != bound->option->bare &&
+		if (takes_one_value(&bound->option) && other->text && text != bound->option.bare &&
 		    ks_text_compare(other->text, text) != 0)
 			KS_TRY(override(set, other, text, err));
 		other->is_given &= on;
 	}
 	bound->is_given = on;
-	/* What stands in for a missing value gives way to one that is spelt out. */
-	if (text != bound->option->bare)
+	/* An assumed value is not noted, so that a later one replaces it without a warning. */
+	if (text != bound->option.bare)
 		bound->text = text;
 	return 0;
 }
@@ -127,12 +176,12 @@ static int take(struct ks_option_set *set, struct ks_bound_option *bound, const 
 int ks_option_set_presets(struct ks_option_set *set, struct ks_error *err)
 {
 	KS_VEC_FOR_EACH(bound, &set->list)
-		if (bound->option->preset)
-			KS_TRY(store(set, bound, bound->option->preset, true, err));
+		if (bound->option.preset)
+			KS_TRY(store(set, bound, bound->option.preset, true, err));
 	return 0;
 }
 
-/* The value that follows an option which has none attached. */
+/* Takes the next word as the value of an option that has none attached. */
 static const char *take_value(const struct ks_option *option, char **argv, size_t *at)
 {
 	const char *next = argv[*at];
@@ -176,13 +225,12 @@ static int find_long(const struct ks_option_set *set, const char *typed, bool be
 		KS_VEC_FOR_EACH(bound, &set->list) {
 			bool sense;
 
-			if ((bound->option->only_before && !before) ||
-			    !matches(bound->option, typed, prefix, &sense))
+			if ((bound->option.only_before && !before) ||
+			    !matches(&bound->option, typed, prefix, &sense))
 				continue;
-			if (*out && prefix &&
-			    strcmp((*out)->option->name, bound->option->name) != 0)
+			if (*out && prefix && strcmp((*out)->option.name, bound->option.name) != 0)
 				return ks_fail(err, -EINVAL, "--%s could be --%s or --%s", typed,
-					       (*out)->option->name, bound->option->name);
+					       (*out)->option.name, bound->option.name);
 			if (!*out) {
 				*out = bound;
 				*on = sense;
@@ -201,13 +249,14 @@ static int parse_long(struct ks_option_set *set, const char *word, char **argv, 
 	bool on = true;
 
 	KS_TRY(find_long(set, typed, before, &bound, &on, err));
-	return take(set, bound, equals ? equals + 1 : take_value(bound->option, argv, at), on, err);
+	return take(set, bound, equals ? equals + 1 : take_value(&bound->option, argv, at), on,
+		    err);
 }
 
 static struct ks_bound_option *find_short(const struct ks_option_set *set, char letter, bool before)
 {
 	KS_VEC_FOR_EACH(bound, &set->list)
-		if (bound->option->letter == letter && (before || !bound->option->only_before))
+		if (bound->option.letter == letter && (before || !bound->option.only_before))
 			return bound;
 	return NULL;
 }
@@ -225,9 +274,9 @@ int ks_option_set_parse(struct ks_option_set *set, char **argv, size_t *at, bool
 
 		if (!bound)
 			return ks_fail(err, -EINVAL, "option -%c is not supported", *word);
-		if (bound->option->value)
+		if (bound->option.value)
 			return take(set, bound,
-				    word[1] ? word + 1 : take_value(bound->option, argv, at), true,
+				    word[1] ? word + 1 : take_value(&bound->option, argv, at), true,
 				    err);
 		KS_TRY(take(set, bound, NULL, true, err));
 	}

@@ -1,11 +1,17 @@
-/* options.h - option tables, from which parsing, help and manuals are all made. */
+/*
+ * options.h - option tables, from which parsing, help, manuals and completions are all made.
+ *
+ * An option is declared once, by a row that fills one member of a struct. The options that several
+ * commands share are declared in groups, one for each meaning, and a command's table refers to
+ * those. The first option of a name wins, so a row can replace one option of a group that follows.
+ */
 #pragma once
 #include "base/arena.h"
 #include "base/notes.h"
 #include "cli/inputs.h"
 #include "machine/filter.h"
 
-/* A flag whose absence matters. */
+/* A flag for which "not given" differs from "off". */
 struct ks_switch {
 	bool given, on;
 };
@@ -13,7 +19,7 @@ struct ks_switch {
 enum ks_option_kind {
 	KS_OPTION_END,
 	KS_OPTION_FLAG,	  /* also takes --no-NAME, or --NAME if its name starts with "no-" */
-	KS_OPTION_SWITCH, /* likewise */
+	KS_OPTION_SWITCH, /* is negated as a flag is */
 	KS_OPTION_STRING,
 	KS_OPTION_NUMBER,
 	KS_OPTION_REAL,
@@ -22,6 +28,7 @@ enum ks_option_kind {
 	KS_OPTION_TIME_RANGE, /* "A,B" in seconds, "0%-10%" or "10%/1" */
 	KS_OPTION_CUSTOM,
 	KS_OPTION_GROUP,
+	KS_OPTION_HEADING,
 	KS_OPTION_REFUSED,
 	KS_OPTION_NO_OP,
 };
@@ -29,7 +36,7 @@ enum ks_option_kind {
 enum ks_unit {
 	KS_UNIT_NONE,
 	KS_UNIT_SIZE, /* takes K, M and G */
-	/* Into nanoseconds. They take ns, us, ms and s, and differ in what a bare number means. */
+	/* Times are stored in ns. Both take ns, us, ms and s; the name is that of a bare number. */
 	KS_UNIT_SECONDS,
 	KS_UNIT_MICROSECONDS,
 };
@@ -38,24 +45,35 @@ struct ks_option {
 	const char *name;
 	char letter;
 	const char *value;  /* what help calls the value; NULL if there is none */
-	const char *help;   /* NULL hides it. For a group, its heading; if refused, the reason */
-	const char *preset; /* parsed before the command line */
-	const char *bare;   /* stands in if no value follows, or only another option */
+	const char *help;   /* NULL hides the option; of a refused one or a no-op, the reason */
+	const char *preset; /* the default, parsed before the command line */
+	const char *bare;   /* the value to assume if none follows */
 	bool attached;	    /* with @bare: only -xVALUE and --name=VALUE give a value */
-	bool whole;	    /* a list that is not split at commas */
+	bool whole;	    /* the value of a list is not split at commas */
 	bool is_words;	    /* the value is a list of keywords, whose case does not matter */
 	bool adds_up;	    /* a custom option that may be given with several values */
-	bool goes_with_all; /* a group that no rule of the kind "ignores all but" concerns */
-	bool only_before;   /* the subcommand. After it, the name and letter are free for others */
+	bool goes_with_all; /* exempt from every rule's @ignores_all_but */
+	bool only_before;   /* valid only before the subcommand, which frees its name and letter */
 	bool is_input;	    /* the value names a file or folder that is read */
 	enum ks_unit unit;
 
 	enum ks_option_kind kind;
 	size_t offset;
-	const struct ks_option *group;
-	/* Gets the member, and the value or NULL. For options whose order matters, and odd ones. */
+	/* Of a custom option: gets the member, and the value or NULL. */
 	int (*parse)(void *member, const char *value, struct ks_error *err);
+
+	/*
+	 * A row with a @group stands for that table's options, or for those that @pick names, as in
+	 * "--vm --pid". Its @letter, @value, @help, @preset and @only_before replace their own.
+	 */
+	const struct ks_option *group;
+	const char *pick;
+	bool is_hidden;	  /* help leaves them out */
+	bool letter_only; /* the option is hidden, and has only this row's @letter */
 };
+
+/* As a row's @letter, this takes away the letter that the group gives. */
+#define KS_NO_LETTER ' '
 
 /* clang-format off */
 #define KS_OPTION_KIND_OF(member) _Generic((member), \
@@ -69,23 +87,30 @@ struct ks_option {
 	{ .kind = KS_OPTION_KIND_OF(((type *)0)->member), .offset = offsetof(type, member), __VA_ARGS__ }
 #define KS_OPT_CUSTOM(type, member, parser, ...) \
 	{ .kind = KS_OPTION_CUSTOM, .offset = offsetof(type, member), .parse = parser, __VA_ARGS__ }
-/* The options of @table, whose struct is @member. */
-#define KS_OPT_GROUP(type, member, table, heading) \
-	{ .kind = KS_OPTION_GROUP, .offset = offsetof(type, member), .group = table, .help = heading }
-/* One of perf's that we do not support. Any other is refused too, but with no reason. */
+/* For a table that fills a single variable of @type, and no struct. */
+#define KS_OPT_SCALAR(type, ...) { .kind = KS_OPTION_KIND_OF(*(type *)0), __VA_ARGS__ }
+/* For an option whose @parser needs the table's whole struct. */
+#define KS_OPT_PARSER(parser, ...) { .kind = KS_OPTION_CUSTOM, .parse = parser, __VA_ARGS__ }
+/* The options of @table, which fill @member. */
+#define KS_OPT_USE(type, member, table, ...) \
+	{ .kind = KS_OPTION_GROUP, .offset = offsetof(type, member), .group = table, __VA_ARGS__ }
+/* The options of @table, which fill the same struct as this table. */
+#define KS_OPT_INCLUDE(table, ...) { .kind = KS_OPTION_GROUP, .group = table, __VA_ARGS__ }
+/* Accepts the options @names of @table (NULL: all) without effect. Help gives @help as the reason. */
+#define KS_OPT_NO_OPS(table, names, ...) \
+	{ .kind = KS_OPTION_NO_OP, .group = table, .pick = names, __VA_ARGS__ }
+/* An option of perf that is not supported. Unknown ones are refused too, but with no reason. */
 #define KS_OPT_REFUSED(long_name, short_name, reason) \
 	{ .kind = KS_OPTION_REFUSED, .name = long_name, .letter = short_name, .help = reason }
-/* One of perf's that changes nothing here. Help lists it as such, with the @reason. */
-#define KS_OPT_NO_OP(long_name, short_name, value_name, reason, ...) \
-	{ .kind = KS_OPTION_NO_OP, .name = long_name, .letter = short_name, .value = value_name, \
-	  .help = reason, __VA_ARGS__ }
+/* Help lists the rest of this table under @text. An option that is picked from it does not follow. */
+#define KS_OPT_HEADING(text, ...) { .kind = KS_OPTION_HEADING, .help = text, __VA_ARGS__ }
 /* clang-format on */
 
 #define KS_NO_OP_HEADING "No-ops, accepted so that perf's and shared command lines work"
 
-/* An option with its groups resolved. */
+/* An option as one command has it, bound to the member that it fills. */
 struct ks_bound_option {
-	const struct ks_option *option;
+	struct ks_option option;
 	void *member; /* NULL if there is no struct */
 	const char *heading;
 	bool goes_with_all;
@@ -93,7 +118,7 @@ struct ks_bound_option {
 	const char *text; /* the value that was given last, or NULL */
 };
 
-/* Whether they are one option, or two spellings of one. */
+/* Whether @a and @b are the same option, or two spellings of one. */
 bool ks_options_are_one(const struct ks_bound_option *a, const struct ks_bound_option *b);
 
 /* "--name", or "-x" if it has no name. The caller frees it. */
@@ -102,13 +127,11 @@ char *ks_option_spelling(const struct ks_option *option);
 struct ks_option_set {
 	KS_VEC(struct ks_bound_option) list;
 	struct ks_arena arena;	 /* holds the items of string lists */
-	struct ks_inputs inputs; /* those that the parsed options name */
-	struct ks_notes *notes;	 /* hears of what is given in vain; may be NULL */
+	struct ks_inputs inputs; /* the files that the parsed options name */
+	struct ks_notes *notes;	 /* gets the warnings about options without effect; may be NULL */
 };
 
-/*
- * Adds the options of @table, which fill the struct at @args. That may be NULL, to only look. The
- * first option of a name wins, so a table can replace a member of a group that follows.
+/* Adds the options of @table, which fill the struct at @args. That is NULL if none is to be filled.
  */
 void ks_option_set_add(struct ks_option_set *set, const struct ks_option *table, void *args);
 /* Also frees the lists in the structs. */

@@ -1,26 +1,6 @@
 #include "cli/options/profile_options.h"
 
-const struct ks_option ks_other_selection_options[] = {
-	KS_OPT(struct ks_filter, dsos, .name = "dsos", .letter = 'd', .value = "NAME,...",
-	       .help = "only these programs, libraries, kernels or modules"),
-	KS_OPT(struct ks_filter, symbols, .name = "symbols", .letter = 'S', .value = "NAME,...",
-	       .help = "only these functions"),
-	KS_OPT(struct ks_filter, pids, .name = "pid", .value = "PID,...",
-	       .help = "only these processes or VMs"),
-	KS_OPT(struct ks_filter, tids, .name = "tid", .value = "TID,...",
-	       .help = "only these threads of the host"),
-	{ .kind = KS_OPTION_GROUP, .group = ks_filter_options },
-	{ 0 },
-};
-
-const struct ks_option ks_selection_options[] = {
-	KS_COMMS_OPTION(struct ks_filter, comms, 'c'),
-	KS_CPU_OPTION(struct ks_filter, cpus, 'C'),
-	{ .kind = KS_OPTION_GROUP, .group = ks_other_selection_options },
-	{ 0 },
-};
-
-int ks_parse_percentage(void *relative, const char *value, struct ks_error *err)
+static int parse_percentage(void *relative, const char *value, struct ks_error *err)
 {
 	*(bool *)relative = !strcmp(value, "relative");
 	if (*(bool *)relative || !strcmp(value, "absolute"))
@@ -46,15 +26,41 @@ const struct ks_option ks_row_options[] = {
 	       .help = "use only the innermost N frames of each stack"),
 	KS_OPT(struct ks_report_options, percent_limit, .name = "percent-limit", .value = "PERCENT",
 	       .help = "leave out smaller rows"),
-	KS_OPT_CUSTOM(struct ks_report_options, relative, ks_parse_percentage, .name = "percentage",
+	KS_OPT_CUSTOM(struct ks_report_options, relative, parse_percentage, .name = "percentage",
 		      .is_words = true, .value = "HOW",
 		      .help = "absolute, or relative to what --comms, --dsos and --symbols leave"),
 	KS_OPT_REFUSED("hierarchy", 0, "the terminal interface goes from VMs to vCPUs to rows"),
 	KS_OPT_REFUSED("group", 0, "each event has a table of its own"),
 	KS_OPT_REFUSED("inline", 0, "DWARF is not read"),
-	KS_OPT_NO_OP("no-inline", 0, NULL, "inlined frames are never shown"),
-	KS_OPT_NO_OP("no-group", 0, NULL, "each event always has a table of its own"),
+	KS_OPT_NO_OPS(ks_perf_options, "--no-inline --no-group"),
 	KS_OPT_REFUSED("column-widths", 'w', "columns fit their content"),
+	{ 0 },
+};
+
+const struct ks_option ks_column_options[] = {
+	KS_OPT(struct ks_report_options, fields, .name = "fields", .is_words = true, .letter = 'F',
+	       .value = "KEY,...", .help = "the columns: sort keys, overhead, sample or period"),
+	KS_OPT(struct ks_report_options, separator, .name = "field-separator", .letter = 't',
+	       .value = "TEXT", .help = "put this between columns, in place of padding"),
+	{ 0 },
+};
+
+const struct ks_option ks_header_options[] = {
+	KS_OPT(struct ks_header_args, show, .name = "header",
+	       .help = "first show where and how it was recorded"),
+	KS_OPT(struct ks_header_args, only, .name = "header-only", .help = "show only that"),
+	{ 0 },
+};
+
+const struct ks_option ks_dump_option[] = {
+	KS_OPT_SCALAR(bool, .name = "dump-raw-trace", .letter = 'D',
+		      .help = "only print every record, with its bytes"),
+	{ 0 },
+};
+
+const struct ks_option ks_vmlinux_letter[] = {
+	KS_OPT_USE(struct ks_guest_args, symbols, ks_host_symbol_options, .pick = "--vmlinux",
+		   .letter = 'k', .letter_only = true),
 	{ 0 },
 };
 

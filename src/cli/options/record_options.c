@@ -136,18 +136,25 @@ const struct ks_option ks_target_options[] = {
 	{ 0 },
 };
 
+const struct ks_option ks_inherit_option[] = {
+	KS_OPT(struct ks_target_spec, no_inherit, .name = "no-inherit", .letter = 'i',
+	       .help = "leave out the tasks that the target starts"),
+	{ 0 },
+};
+
 const struct ks_option ks_capture_options[] = {
-	KS_TARGET_OPTIONS(struct ks_record_args, target),
+	KS_OPT_USE(struct ks_record_args, target, ks_target_options),
 	KS_OPT(struct ks_record_args, events, .name = "event", .letter = 'e', .value = "EVENT,...",
 	       .whole = true, .help = "record these, such as cycles, cpu-clock or kvm:kvm_exit"),
 	KS_OPT_CUSTOM(struct ks_record_args, ring_pages, ks_parse_ring_pages, .name = "mmap-pages",
 		      .letter = 'm', .value = "PAGES",
 		      .help = "each CPU's buffer; also as a size: 8M"),
-	KS_GUEST_OPTIONS(struct ks_record_args, guest),
+	KS_OPT_USE(struct ks_record_args, guest, ks_guest_options),
 	{ 0 },
 };
 
 static const struct ks_option content_options[] = {
+	KS_OPT_HEADING("What else to record"),
 	KS_OPT(struct ks_record_args, content.data_addresses, .name = "data", .letter = 'd',
 	       .help = "data addresses, and the mappings of data"),
 	KS_OPT(struct ks_record_args, content.switches, .name = "switch-events",
@@ -161,8 +168,7 @@ static const struct ks_option content_options[] = {
 	KS_OPT(struct ks_record_args, content.all_build_ids, .name = "buildid-mmap"),
 	KS_OPT(struct ks_record_args, content.no_bpf_symbols, .name = "no-bpf-event",
 	       .help = "leave out the names of BPF programs"),
-	KS_OPT(struct ks_record_args, target.no_inherit, .name = "no-inherit", .letter = 'i',
-	       .help = "leave out the tasks that the target starts"),
+	KS_OPT_USE(struct ks_record_args, target, ks_inherit_option),
 	KS_OPT_CUSTOM(struct ks_record_args, content.not_synthesized, parse_synthesis,
 		      .name = "synth", .is_words = true, .value = "WHAT,...",
 		      .help = "what to describe at the start: all, no, task, mmap, cgroup"),
@@ -171,33 +177,23 @@ static const struct ks_option content_options[] = {
 	{ 0 },
 };
 
-static const struct ks_option fulfilled_options[] = {
-	KS_OPT_NO_OP("raw-samples", 'R', NULL, "a tracepoint's fields are always recorded"),
-	KS_OPT_NO_OP("timestamp", 'T', NULL, "every sample has its time"),
-	KS_OPT_NO_OP("period", 'P', NULL, "every sample's period is known"),
-	KS_OPT_NO_OP("sample-cpu", 0, NULL, "every sample has its CPU"),
-	KS_OPT_NO_OP("sample-identifier", 0, NULL, "every sample has its event's id"),
-	KS_OPT_NO_OP("no-buildid-cache", 'N', NULL, "perf's cache is never written"),
-	KS_FORCE_OPTION,
-	KS_MAP_TIMEOUT_NO_OP,
-	{ 0 },
-};
-
 const struct ks_option ks_record_options[] = {
-	KS_OPT(struct ks_record_args, output, .name = "input", .letter = 'i', .value = "FILE",
-	       .only_before = true),
-	KS_OPT_NO_OP("no-demangle", 0, NULL,
-		     "a recording keeps the linker's names; give it to `report`"),
-	{ .kind = KS_OPTION_GROUP, .group = ks_capture_options },
-	KS_OPT(struct ks_record_args, output, .name = "output", .letter = 'o', .value = "FILE",
-	       .help = "where to write; - is standard output"),
+	/* Before its subcommand, `perf kvm` has one file name under both letters. */
+	KS_OPT_USE(struct ks_record_args, output, ks_file_options, .pick = "--input",
+		   .only_before = true, .is_hidden = true),
+	KS_OPT_NO_OPS(ks_host_symbol_options, "--no-demangle",
+		      .help = "a recording keeps the linker's names; give it to `report`"),
+	KS_OPT_INCLUDE(ks_capture_options),
+	KS_OPT_USE(struct ks_record_args, output, ks_file_options, .pick = "--output"),
 	KS_OPT_CUSTOM(struct ks_record_args, compression_level, parse_level,
 		      .name = "compression-level", .letter = 'z', .value = "N", .bare = "1",
 		      .attached = true, .help = "compress with zstd, at level 1 or N"),
 	KS_OPT(struct ks_record_args, max_bytes, .name = "max-size", .value = "SIZE",
 	       .unit = KS_UNIT_SIZE, .help = "stop once the recording is this large, such as 200M"),
-	{ .kind = KS_OPTION_GROUP, .group = content_options, .help = "What else to record" },
-	{ .kind = KS_OPTION_GROUP, .group = fulfilled_options },
+	KS_OPT_INCLUDE(content_options),
+	KS_OPT_NO_OPS(ks_perf_options,
+		      "--raw-samples --timestamp --period --sample-cpu --sample-identifier"),
+	KS_OPT_NO_OPS(ks_perf_options, "--no-buildid-cache --force --proc-map-timeout"),
 	KS_OPT_REFUSED("snapshot", 'S', NO_AUX),
 	KS_OPT_REFUSED("aux-sample", 0, NO_AUX),
 	KS_OPT_REFUSED("no-buildid", 'B', "without build-ids, wrong symbols could pass for right"),
@@ -206,6 +202,7 @@ const struct ks_option ks_record_options[] = {
 };
 
 const struct ks_option ks_sampling_options[] = {
+	KS_OPT_HEADING("Sampling"),
 	KS_OPT_CUSTOM(struct ks_record_args, frequency_hz, ks_parse_frequency, .name = "freq",
 		      .is_words = true, .letter = 'F', .value = "HZ",
 		      .help = "samples a second on each CPU (default: 4000)"),

@@ -24,18 +24,12 @@ int ks_parse_ring_pages(void *member, const char *text, struct ks_error *err);
 /* Parses -F into a uint64_t. */
 int ks_parse_frequency(void *member, const char *text, struct ks_error *err);
 
-/* -a, -p, -t, -C and --vm, into a struct ks_target_spec. */
-extern const struct ks_option ks_target_options[];
+/* These fill a struct ks_target_spec. Here -p and --vm choose what is measured, and filter nothing.
+ */
+extern const struct ks_option ks_target_options[]; /* -a, --vm, -p, -t and -C */
+extern const struct ks_option ks_inherit_option[]; /* -i */
 
-/* These fill a struct ks_record_args. First: the target, -e, -m, and --host with its kin. */
-extern const struct ks_option ks_capture_options[];
-/* Those, and what concerns a file. */
-extern const struct ks_option ks_record_options[];
-/* -F, -c, -g and --call-graph. */
-extern const struct ks_option ks_sampling_options[];
-
-#define KS_TARGET_OPTIONS(type, member) KS_OPT_GROUP(type, member, ks_target_options, NULL)
-#define KS_CAPTURE_OPTIONS(type, member) KS_OPT_GROUP(type, member, ks_capture_options, NULL)
-#define KS_RECORD_OPTIONS(type, member) KS_OPT_GROUP(type, member, ks_record_options, NULL)
-#define KS_SAMPLING_OPTIONS(type, member)                                                          \
-	KS_OPT_GROUP(type, member, ks_sampling_options, "Sampling")
+/* These fill a struct ks_record_args. */
+extern const struct ks_option ks_capture_options[];  /* the target, -e, -m, sides and symbols */
+extern const struct ks_option ks_record_options[];   /* those, and the file and its content */
+extern const struct ks_option ks_sampling_options[]; /* -F, -c, -g and --call-graph */

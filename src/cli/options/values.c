@@ -34,7 +34,7 @@ static uint64_t factor_of(const char *suffix, enum ks_unit unit)
 	return 0;
 }
 
-/* In integers: a double cannot hold the nanoseconds of a long uptime. */
+/* This computes in integers, as a double cannot hold the nanoseconds of a long uptime. */
 bool ks_parse_quantity(const char *text, enum ks_unit unit, uint64_t *out)
 {
 	if (unit == KS_UNIT_NONE)
@@ -73,7 +73,7 @@ static bool take_percent(const char **text, double *percent)
 	return *end == '%';
 }
 
-/* "30%-40%", or the same as "10%/4". "10%" is "10%/1". */
+/* Parses "30%-40%", or "10%/4", which is the same slice. "10%" means "10%/1". */
 static bool parse_slice(const char *text, double *from, double *to)
 {
 	uint64_t nth = 1;
@@ -135,7 +135,7 @@ static bool parse_time_range(const char *text, struct ks_time_range *range)
 
 static bool parse_ints(const char *text, struct ks_ints *list)
 {
-	/* perf's way to say "all". */
+	/* In perf, -1 means all. */
 	if (strcmp(text, "-1") != 0)
 		return ks_parse_ranges(text, list);
 	KS_VEC_PUSH(list, -1);

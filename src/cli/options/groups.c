@@ -1,0 +1,212 @@
+#include "cli/options/groups.h"
+
+#include <sys/stat.h>
+
+#include "base/file.h"
+
+const struct ks_option ks_guest_symbol_options[] = {
+	KS_OPT(struct ks_symbol_options, guestmount, .name = "guestmount", .value = "DIR",
+	       .is_input = true,
+	       .help = "holds each guest's /proc/kallsyms as DIR/PID/proc/kallsyms"),
+	KS_OPT(struct ks_symbol_options, guestkallsyms, .name = "guestkallsyms", .value = "FILE",
+	       .is_input = true, .help = "a copy of one guest's /proc/kallsyms"),
+	KS_OPT(struct ks_symbol_options, guestmodules, .name = "guestmodules", .value = "FILE",
+	       .is_input = true, .help = "a copy of that guest's /proc/modules"),
+	KS_OPT(struct ks_symbol_options, guestvmlinux, .name = "guestvmlinux", .value = "FILE",
+	       .is_input = true, .help = "a guest's kernel image"),
+	KS_OPT(struct ks_symbol_options, guest_symfs, .name = "guest-symfs", .value = "DIR",
+	       .is_input = true, .help = "holds the guests' programs, libraries and modules"),
+	KS_OPT(struct ks_symbol_options, guest_code, .name = "guest-code",
+	       .help = "guests run code of their VMM, as in KVM's self-tests"),
+	KS_OPT(struct ks_symbol_options, no_guest_memory, .name = "no-guest-memory",
+	       .help = "never read a running guest's memory"),
+	{ 0 },
+};
+
+const struct ks_option ks_host_symbol_options[] = {
+	KS_OPT(struct ks_symbol_options, kallsyms, .name = "kallsyms", .value = "FILE",
+	       .is_input = true, .help = "a copy of the host's /proc/kallsyms"),
+	KS_OPT(struct ks_symbol_options, vmlinux, .name = "vmlinux", .value = "FILE",
+	       .is_input = true, .help = "the host's kernel image"),
+	KS_OPT(struct ks_symbol_options, ignore_vmlinux, .name = "ignore-vmlinux",
+	       .help = "look for no kernel image that was not named"),
+	KS_OPT(struct ks_symbol_options, symfs, .name = "symfs", .value = "DIR", .is_input = true,
+	       .help = "holds the host's programs, libraries and modules"),
+	KS_OPT(struct ks_symbol_options, buildid_dir, .name = "buildid-dir", .value = "DIR",
+	       .is_input = true, .help = "perf's cache of files by build-id (default ~/.debug)"),
+	KS_OPT(struct ks_symbol_options, no_demangle, .name = "no-demangle",
+	       .help = "show C++ and Rust names as the linker has them"),
+	{ 0 },
+};
+
+const struct ks_option ks_side_options[] = {
+	KS_OPT(struct ks_guest_args, guest, .name = "guest",
+	       .help = "take in the guests (default); --no-guest counts only with --host"),
+	KS_OPT(struct ks_guest_args, host, .name = "host",
+	       .help = "take in the host too; with --no-guest, only the host"),
+	{ 0 },
+};
+
+const struct ks_option ks_guest_options[] = {
+	KS_OPT_HEADING("Host and guests; and their symbols, wherever code is named",
+		       .goes_with_all = true),
+	KS_OPT_INCLUDE(ks_side_options),
+	KS_OPT_USE(struct ks_guest_args, symbols, ks_guest_symbol_options),
+	KS_OPT_USE(struct ks_guest_args, symbols, ks_host_symbol_options),
+	{ 0 },
+};
+
+const struct ks_option ks_recorded_guest_options[] = {
+	KS_OPT_NO_OPS(ks_guest_symbol_options, "--no-guest-memory",
+		      .help = "a recording is read without any guest's memory"),
+	KS_OPT_INCLUDE(ks_guest_options),
+	{ 0 },
+};
+
+const struct ks_option ks_default_file_options[] = {
+	KS_OPT_INCLUDE(ks_side_options, .pick = "--guest", .goes_with_all = true,
+		       .help = "without -i, read perf.data.guest (default)"),
+	KS_OPT_INCLUDE(ks_side_options, .pick = "--host", .goes_with_all = true,
+		       .help = "without -i, read perf.data.kvm; with --no-guest, perf.data.host"),
+	{ 0 },
+};
+
+const struct ks_option ks_unused_guest_options[] = {
+	KS_OPT_NO_OPS(ks_side_options, NULL, .help = KS_ONLY_GUESTS_EXIT),
+	KS_OPT_NO_OPS(ks_guest_symbol_options, NULL, .help = KS_NAMES_NO_CODE),
+	KS_OPT_NO_OPS(ks_host_symbol_options, NULL, .help = KS_NAMES_NO_CODE),
+	{ 0 },
+};
+
+const struct ks_option ks_file_options[] = {
+	KS_OPT_SCALAR(const char *, .name = "input", .letter = 'i', .value = "FILE",
+		      .help = "the recording; - is standard input"),
+	KS_OPT_SCALAR(const char *, .name = "output", .letter = 'o', .value = "FILE",
+		      .help = "where to write; - is standard output"),
+	{ 0 },
+};
+
+const struct ks_option ks_input_options[] = {
+	KS_OPT_USE(struct ks_input_args, path, ks_file_options, .pick = "--input",
+		   .goes_with_all = true),
+	/* Before its subcommand, `perf kvm` has one file name under both letters. */
+	KS_OPT_USE(struct ks_input_args, path, ks_file_options, .pick = "--output",
+		   .goes_with_all = true, .only_before = true, .is_hidden = true),
+	KS_OPT_NO_OPS(ks_perf_options, "--force"),
+	{ 0 },
+};
+
+const struct ks_option ks_output_options[] = {
+	KS_OPT_HEADING("Output"),
+	KS_OPT(struct ks_output_args, stdio, .name = "stdio",
+	       .help = "print the result, also on a terminal"),
+	KS_OPT(struct ks_output_args, json, .name = "json", .help = "print JSON"),
+	KS_OPT(struct ks_output_args, csv, .name = "csv", .help = "print the table as CSV"),
+	{ 0 },
+};
+
+const struct ks_option ks_printing_options[] = {
+	KS_OPT_NO_OPS(ks_output_options, "--stdio", .help = "the result is always printed"),
+	KS_OPT_INCLUDE(ks_output_options),
+	{ 0 },
+};
+
+const struct ks_option ks_vm_filter_options[] = {
+	KS_OPT(struct ks_filter, pids, .name = "pid", .letter = 'p', .value = "PID,...",
+	       .help = "only the VMs of these VMMs"),
+	KS_OPT(struct ks_filter, vms, .name = "vm", .value = "NAME,...", .help = "only these VMs"),
+	KS_OPT(struct ks_filter, vcpus, .name = "vcpu", .value = "N,...",
+	       .help = "only these vCPUs"),
+	KS_OPT(struct ks_filter, time, .name = "time", .value = "FROM,TO",
+	       .help = "only this span: seconds of the recording's clock, 0%-10% or 10%/1"),
+	{ 0 },
+};
+
+const struct ks_option ks_sample_filter_options[] = {
+	KS_OPT(struct ks_filter, comms, .name = "comms", .letter = 'c', .value = "NAME,...",
+	       .help = "only these commands, of the host or in a guest"),
+	KS_OPT(struct ks_filter, cpus, .name = "cpu", .letter = 'C', .value = "N,...",
+	       .help = "only these CPUs of the host"),
+	KS_OPT(struct ks_filter, dsos, .name = "dsos", .letter = 'd', .value = "NAME,...",
+	       .help = "only these programs, libraries, kernels or modules"),
+	KS_OPT(struct ks_filter, symbols, .name = "symbols", .letter = 'S', .value = "NAME,...",
+	       .help = "only these functions"),
+	KS_OPT(struct ks_filter, tids, .name = "tid", .value = "TID,...",
+	       .help = "only these threads of the host"),
+	KS_OPT(struct ks_filter, named_only, .name = "hide-unresolved", .letter = 'U',
+	       .help = "leave out code that has no name"),
+	{ 0 },
+};
+
+const struct ks_option ks_selection_options[] = {
+	KS_OPT_HEADING("Which samples"),
+	KS_OPT_INCLUDE(ks_sample_filter_options, .pick = "--comms --cpu --dsos --symbols"),
+	KS_OPT_INCLUDE(ks_vm_filter_options, .pick = "--pid", .letter = KS_NO_LETTER,
+		       .help = "only these processes or VMs"),
+	KS_OPT_INCLUDE(ks_sample_filter_options, .pick = "--tid"),
+	KS_OPT_INCLUDE(ks_vm_filter_options, .pick = "--vm --vcpu --time"),
+	{ 0 },
+};
+
+#define PERF_OPTION(long_name, short_name, value_name, reason)                                     \
+	{                                                                                          \
+		long_name, short_name, value_name, reason, .kind = KS_OPTION_NO_OP                 \
+	}
+
+const struct ks_option ks_perf_options[] = {
+	PERF_OPTION("force", 'f', NULL, "the owner of a file is never checked"),
+	PERF_OPTION("tui", 0, NULL, "on a terminal, that is the default"),
+	PERF_OPTION("zero", 'z', NULL, "each refresh always shows its own interval"),
+	PERF_OPTION("modules", 'm', NULL, "modules are always named"),
+	PERF_OPTION("no-inline", 0, NULL, "inlined frames are never shown"),
+	PERF_OPTION("no-group", 0, NULL, "each event always has a table of its own"),
+	PERF_OPTION("proc-map-timeout", 0, "MS", "every process's maps are read to their end"),
+	PERF_OPTION("raw-samples", 'R', NULL, "a tracepoint's fields are always recorded"),
+	PERF_OPTION("timestamp", 'T', NULL, "every sample has its time"),
+	PERF_OPTION("period", 'P', NULL, "every sample's period is known"),
+	PERF_OPTION("sample-cpu", 0, NULL, "every sample has its CPU"),
+	PERF_OPTION("sample-identifier", 0, NULL, "every sample has its event's id"),
+	PERF_OPTION("no-buildid-cache", 'N', NULL, "perf's cache is never written"),
+	{ 0 },
+};
+
+const char *ks_default_file(const struct ks_guest_args *args)
+{
+	if (!ks_wants_host(args))
+		return "perf.data.guest";
+	return ks_wants_guest(args) ? "perf.data.kvm" : "perf.data.host";
+}
+
+int ks_check_symbol_options(const struct ks_symbol_options *options, struct ks_error *err)
+{
+	const struct {
+		const char *option, *path;
+		bool is_folder;
+	} named[] = {
+		{ "kallsyms", options->kallsyms, false },
+		{ "vmlinux", options->vmlinux, false },
+		{ "symfs", options->symfs, true },
+		{ "guestmount", options->guestmount, true },
+		{ "guestkallsyms", options->guestkallsyms, false },
+		{ "guestvmlinux", options->guestvmlinux, false },
+		{ "guestmodules", options->guestmodules, false },
+		{ "guest-symfs", options->guest_symfs, true },
+	};
+
+	for (__auto_type item = named; item < named + KS_ARRAY_LEN(named); item++) {
+		struct stat st;
+
+		if (!item->path)
+			continue;
+		if (ks_access(item->path, R_OK) || stat(item->path, &st))
+			return ks_fail(err, ks_errno(),
+				       "cannot read %s: %m; check the path after --%s", item->path,
+				       item->option);
+		if (S_ISDIR(st.st_mode) != item->is_folder)
+			return ks_fail(err, item->is_folder ? -ENOTDIR : -EISDIR,
+				       "%s is %s folder; --%s takes a %s", item->path,
+				       item->is_folder ? "no" : "a", item->option,
+				       item->is_folder ? "folder" : "file");
+	}
+	return 0;
+}

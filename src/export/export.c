@@ -1,0 +1,195 @@
+#include "export/export.h"
+
+#include "analysis/overview/overview.h"
+#include "analysis/overview/slices.h"
+#include "analysis/profile/named_stacks.h"
+#include "analysis/report/report.h"
+#include "output/folded.h"
+#include "output/html.h"
+#include "output/pprof.h"
+#include "output/svg.h"
+#include "output/trace.h"
+
+/* Passes the samples of one event to a profile, and measures the time that they span. */
+struct stack_reader {
+	const struct ks_export *job;
+	struct ks_profile *profile;
+	uint64_t first_ns, last_ns;
+};
+
+static void add_to_profile(void *context, const struct ks_event *ev)
+{
+	struct stack_reader *reader = context;
+
+	if (ev->type == PERF_RECORD_SAMPLE) {
+		if (ev->attr != reader->job->event ||
+		    !ks_filter_takes_time(reader->job->filter, ev->time_ns))
+			return;
+		reader->first_ns = KS_MIN(reader->first_ns, ev->time_ns);
+		reader->last_ns = KS_MAX(reader->last_ns, ev->time_ns);
+	}
+	ks_profile_add(reader->profile, ev);
+}
+
+/* Reads all of the recording, for the session's other observers too. */
+static struct ks_stacks *read_stacks(const struct ks_export *job)
+{
+	struct ks_report_options wanted = { .host = job->host, .guest = job->guest };
+	KS_AUTO(ks_profile)
+	profile = ks_profile_new(job->session, job->filter, KS_STACKS_DETAILS);
+	struct stack_reader reader = { job, profile, .first_ns = UINT64_MAX };
+
+	ks_session_observe(job->session,
+			   (struct ks_observer){ add_to_profile, .context = &reader });
+	ks_session_run(job->session);
+	if (!job->event)
+		return NULL;
+	ks_report_settle(profile, &wanted, job->host_if_no_guest);
+
+	struct ks_stacks *stacks = ks_named_stacks(profile, job->event, wanted.host, wanted.guest);
+
+	stacks->duration_ns = reader.last_ns - KS_MIN(reader.first_ns, reader.last_ns);
+	return stacks;
+}
+
+static int export_stacks(struct ks_export *job, void (*render)(FILE *, const struct ks_stacks *),
+			 struct ks_error *err)
+{
+	if (!job->event)
+		return ks_fail(
+			err, -ENODATA,
+			"%s holds only tracepoints; make a profile with `kvmscope record`, or "
+			"name one of them with --event",
+			ks_recording_name(job->session->recording));
+
+	KS_AUTO(ks_stacks) stacks = read_stacks(job);
+	KS_AUTO_FREE char *cuts = ks_stacks_describe_cuts(stacks);
+
+	/* The other formats have room to say so themselves. */
+	if (cuts && render == ks_render_folded)
+		ks_warn(job->session->notes, "%s, so their callers get too little", cuts);
+	job->is_empty = !stacks->samples;
+	render(job->out, stacks);
+	return 0;
+}
+
+static void render_pprof(FILE *out, const struct ks_stacks *stacks)
+{
+	KS_SCOPED(ks_buf) bytes = { 0 };
+
+	ks_render_pprof(&bytes, stacks);
+	fwrite(bytes.items, 1, bytes.len, out);
+}
+
+static int export_trace(struct ks_export *job, struct ks_error *err)
+{
+	KS_SCOPED(ks_trace) trace = { 0 };
+	KS_AUTO(ks_slices) slices = NULL;
+
+	if (ks_slices_new(job->session, job->filter, ks_trace_sink(&trace), &slices, err))
+		return ks_error_prefix(err, "%s", ks_recording_name(job->session->recording));
+	trace.out = job->out;
+	for (const struct ks_event *ev;
+	     !ferror_unlocked(job->out) && (ev = ks_session_next(job->session));)
+		ks_slices_add(slices, ev);
+	ks_slices_finish(slices);
+	job->is_empty = !trace.begun;
+	ks_trace_end(&trace);
+	return 0;
+}
+
+static bool has_part(const struct ks_page *page, const char *key)
+{
+	KS_VEC_FOR_EACH(part, &page->parts)
+		if (!strcmp(part->key, key))
+			return true;
+	return false;
+}
+
+static bool has_rows(const struct ks_page *page)
+{
+	KS_VEC_FOR_EACH(part, &page->parts)
+		KS_VEC_FOR_EACH(table, &part->result->all_tables)
+			if ((*table)->rows.len)
+				return true;
+	return false;
+}
+
+static int export_page(struct ks_export *job, struct ks_error *err)
+{
+	KS_AUTO(ks_overview)
+	overview = ks_overview_new(job->session, job->filter, job->event);
+	KS_SCOPED(ks_page) page = { .stacks = read_stacks(job) };
+
+	ks_overview_finish(overview, &page);
+	if (!page.stacks && !has_part(&page, "exits"))
+		return ks_fail(
+			err, -ENODATA,
+			"%s holds no profile and no exits; record with `kvmscope record --full`",
+			ks_recording_name(job->session->recording));
+	ks_session_note_faults(job->session);
+	ks_filter_note_unmatched(job->filter, "in the recording", job->session->notes);
+	ks_overview_add_warnings(overview, &page);
+	job->is_empty = !(page.stacks && page.stacks->samples) && !has_rows(&page);
+	ks_render_html(job->out, &page);
+	return 0;
+}
+
+static int export_folded(struct ks_export *job, struct ks_error *err)
+{
+	return export_stacks(job, ks_render_folded, err);
+}
+
+static int export_svg(struct ks_export *job, struct ks_error *err)
+{
+	return export_stacks(job, ks_render_svg, err);
+}
+
+static int export_pprof(struct ks_export *job, struct ks_error *err)
+{
+	return export_stacks(job, render_pprof, err);
+}
+
+static const struct ks_export_format formats[] = {
+	{ "folded", { ".folded" }, .write = export_folded },
+	{ "svg", { ".svg" }, .write = export_svg },
+	{ "pprof", { ".pb.gz", ".pprof" }, .write = export_pprof, .is_binary = true },
+	{ "trace", { ".json" }, .write = export_trace, .has_no_samples = true },
+	{ "html", { ".html", ".htm" }, .write = export_page },
+};
+
+static bool suits_name(const struct ks_export_format *format, const char *path)
+{
+	size_t len = strlen(path);
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(format->suffixes) && format->suffixes[i]; i++)
+		if (!strcasecmp(path + len - KS_MIN(len, strlen(format->suffixes[i])),
+				format->suffixes[i]))
+			return true;
+	return false;
+}
+
+const struct ks_export_format *ks_export_format_find(const char *name, const char *path)
+{
+	for (size_t i = 0; i < KS_ARRAY_LEN(formats); i++)
+		if (name ? !strcmp(name, formats[i].name) : suits_name(&formats[i], path))
+			return &formats[i];
+	return NULL;
+}
+
+int ks_export_choose_event(struct ks_export *job, const char *name, struct ks_error *err)
+{
+	KS_SCOPED(ks_buf) names = { 0 };
+
+	job->event = name ? NULL : ks_sampling_event(job->session->header);
+	KS_VEC_FOR_EACH(attr, &job->session->header->attrs.list) {
+		if (name && !job->event && !strcmp((*attr)->name, name))
+			job->event = *attr;
+		ks_buf_format(&names, " %s", (*attr)->name);
+	}
+	if (name && !job->event)
+		return ks_fail(err, -ENODATA, "%s has no event '%s'; choose from:%s",
+			       ks_recording_name(job->session->recording), name,
+			       ks_buf_text(&names));
+	return 0;
+}
