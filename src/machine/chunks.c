@@ -1,9 +1,7 @@
 #include "machine/chunks.h"
 
-#include "machine/guest_chunks.h"
-#include "machine/judge/given_names.h"
 #include "machine/modules.h"
-#include "machine/names/file_age.h"
+#include "machine/names/given_names.h"
 #include "perfdata/chunks/chunk.h"
 
 static void apply_vm(struct ks_machines *machines, struct ks_cursor *body)
@@ -37,7 +35,7 @@ static void apply_vcpu(struct ks_machines *machines, struct ks_cursor *body)
 	thread->vcpu_is_certain = true;
 }
 
-/* Symbols are written a little after the samples that need them: a VM may be gone by then. */
+/* Symbols are written after the samples that need them, so their VM may have been replaced. */
 static struct ks_machine *owner_of_symbols(struct ks_machines *machines,
 					   const struct ks_symbols_chunk *head)
 {
@@ -62,15 +60,14 @@ static void apply_symbols(struct ks_machines *machines, struct ks_cursor *body, 
 			    : ks_machine_dso(machines, machine, ks_user_dso_kind(head.path),
 					     head.path, &head.build_id);
 
-	/* The names that the user gave to the recorder bear the path of their file. */
+	/* A chunk with a real path holds names from a file that the user gave to the recorder. */
 	bool is_given = head.kernel && *head.path && *head.path != '[';
 
-	/* Format 1 has no verdicts. Its recorder checked a file against the guest's RAM, if at all.
-	 */
+	/* Format 1 has no verdicts. Its recorder checked a file only if it read guest RAM. */
 	if (is_given && !machine->kernel.given.path)
-		ks_given_names_judge(machines, &machine->kernel, head.path,
-				     machine->kernel.description_is_true ? KS_PROVED
-									 : KS_UNCHECKED);
+		ks_given_names_set_verdict(machines, &machine->kernel, head.path,
+					   machine->kernel.description_is_true ? KS_PROVED
+									       : KS_UNCHECKED);
 	if (head.kernel) {
 		ks_machine_inherit_kernel(machines, machine);
 		machine->kernel.has_recorded_names |= is_given;
@@ -108,8 +105,126 @@ static void apply_verdict(struct ks_machines *machines, struct ks_cursor *body)
 						.start_time_ns = found.start_time_ns };
 
 	if (!body->failed && found.verdict <= KS_REFUTED)
-		ks_given_names_judge(machines, &owner_of_symbols(machines, &owner)->kernel,
-				     found.path, found.verdict);
+		ks_given_names_set_verdict(machines, &owner_of_symbols(machines, &owner)->kernel,
+					   found.path, found.verdict);
+}
+
+static struct ks_process *space_of(struct ks_machines *machines, struct ks_machine *vm,
+				   uint32_t number)
+{
+	struct ks_process *space = ks_map_get(&vm->spaces, number);
+
+	if (space)
+		return space;
+	space = ks_map_remove(&vm->spaces, number - KS_GUEST_LIVE_SPACES);
+	if (space) {
+		ks_maps_fini(&space->maps);
+		*space = (struct ks_process){ 0 };
+	} else {
+		space = ks_machines_blank_process(machines);
+	}
+	ks_map_put(&vm->spaces, number, space);
+	return space;
+}
+
+static void apply_guest_task(struct ks_machines *machines, struct ks_cursor *body)
+{
+	struct ks_guest_task_chunk found = ks_guest_task_chunk_get(body);
+
+	if (body->failed || found.vmm_pid <= 0)
+		return;
+
+	struct ks_thread *vcpu =
+		ks_machine_thread(machines, machines->host, found.vmm_pid, found.vcpu_tid);
+
+	/* The task is stored by vCPU and not by tid, since all idle tasks have the tid 0. */
+	if (!vcpu->seen_task)
+		vcpu->seen_task = ks_machines_blank_thread(machines);
+	vcpu->guest_task = found.pid < 0 ? NULL : vcpu->seen_task;
+	if (!vcpu->guest_task)
+		return;
+
+	struct ks_machine *vm = ks_machines_get(machines, found.vmm_pid);
+
+	*vcpu->guest_task = (struct ks_thread){
+		.tid = found.tid,
+		.vcpu = -1,
+		.comm = ks_pool_string(&machines->strings, found.comm),
+		.process = space_of(machines, vm, found.space),
+		.nested = found.is_nested ? ks_machine_nested_code(machines, vm) : NULL,
+	};
+	vcpu->guest_task->process->pid = found.pid;
+}
+
+static void apply_guest_mapping(struct ks_machines *machines, struct ks_cursor *body)
+{
+	struct ks_guest_mapping_chunk found = ks_guest_mapping_chunk_get(body);
+
+	if (body->failed || found.vmm_pid <= 0 || found.end <= found.start)
+		return;
+
+	struct ks_machine *vm = ks_machines_get(machines, found.vmm_pid);
+	bool is_file = strcmp(found.path, KS_GUEST_ANONYMOUS_PATH) != 0;
+	struct ks_mapping mapping = {
+		.start = found.start,
+		.end = found.end,
+		.offset = is_file ? found.offset : found.start,
+		.dso = ks_machine_dso(machines, vm, is_file ? KS_DSO_FILE : KS_DSO_ANONYMOUS,
+				      found.path, &found.build_id),
+	};
+
+	mapping.dso->code = mapping;
+	/* ASLR maps a 64-bit program far above 4 GiB, so this one has a fixed address. */
+	if (is_file && found.start <= UINT32_MAX) {
+		vm->fixed_program = vm->fixed_program ?: mapping.dso->path;
+		vm->has_several_fixed_programs |= vm->fixed_program != mapping.dso->path;
+	}
+	ks_maps_insert(&space_of(machines, vm, found.space)->maps, mapping);
+}
+
+static void apply_guest_unmapping(struct ks_machines *machines, struct ks_cursor *body)
+{
+	struct ks_guest_unmapping_chunk found = ks_guest_unmapping_chunk_get(body);
+
+	if (body->failed || found.vmm_pid <= 0)
+		return;
+
+	struct ks_machine *vm = ks_machines_get(machines, found.vmm_pid);
+
+	ks_maps_insert(&space_of(machines, vm, found.space)->maps,
+		       (struct ks_mapping){ .start = found.start, .end = found.end });
+}
+
+static void apply_guest_state(struct ks_machines *machines, struct ks_cursor *body)
+{
+	struct ks_guest_state_chunk found = ks_guest_state_chunk_get(body);
+
+	if (body->failed || found.vmm_pid <= 0)
+		return;
+
+	struct ks_machine *vm = ks_machines_get(machines, found.vmm_pid);
+
+	vm->release = *found.release ? ks_pool_string(&machines->strings, found.release) : NULL;
+	vm->obstacle = *found.obstacle ? ks_pool_string(&machines->strings, found.obstacle) : NULL;
+	if (found.sight == KS_GUEST_SIGHT_SYMBOLS && vm->obstacle)
+		ks_warn(machines->notes, "VM %s has kernel symbols, but no tasks or stacks: %s",
+			ks_machine_name(machines, vm), vm->obstacle);
+}
+
+static void apply_clock(struct ks_machines *machines, struct ks_cursor *body)
+{
+	struct ks_clock_mark mark = ks_clock_mark_get(body);
+
+	if (!body->failed)
+		machines->clock = mark;
+}
+
+static void apply_written(struct ks_machines *machines, struct ks_cursor *body)
+{
+	uint64_t wall_ns = ks_cursor_u64(body);
+
+	if (!body->failed)
+		machines->written_ns = KS_MIN(machines->written_ns ?: UINT64_MAX, wall_ns);
 }
 
 void ks_machines_apply_chunk(struct ks_machines *machines, const struct ks_event *ev)
@@ -117,13 +232,13 @@ void ks_machines_apply_chunk(struct ks_machines *machines, const struct ks_event
 	static void (*const handlers[])(struct ks_machines *, struct ks_cursor *) = {
 		[KS_CHUNK_VM] = apply_vm,
 		[KS_CHUNK_VCPU] = apply_vcpu,
-		[KS_CHUNK_GUEST_TASK] = ks_apply_guest_task,
-		[KS_CHUNK_GUEST_MAPPING] = ks_apply_guest_mapping,
-		[KS_CHUNK_GUEST_UNMAPPING] = ks_apply_guest_unmapping,
-		[KS_CHUNK_GUEST_STATE] = ks_apply_guest_state,
-		[KS_CHUNK_CLOCK] = ks_apply_clock,
+		[KS_CHUNK_GUEST_TASK] = apply_guest_task,
+		[KS_CHUNK_GUEST_MAPPING] = apply_guest_mapping,
+		[KS_CHUNK_GUEST_UNMAPPING] = apply_guest_unmapping,
+		[KS_CHUNK_GUEST_STATE] = apply_guest_state,
+		[KS_CHUNK_CLOCK] = apply_clock,
 		[KS_CHUNK_VERDICT] = apply_verdict,
-		[KS_CHUNK_WRITTEN] = ks_apply_written,
+		[KS_CHUNK_WRITTEN] = apply_written,
 	};
 	struct ks_cursor body = ks_event_cursor(ev, ev->chunk.body);
 

@@ -35,7 +35,7 @@ int ks_time_range_resolve(struct ks_time_range *range, const struct ks_header *h
 	}
 	range->from_ns = time_at_percent(header, range->from_percent);
 	range->to_ns = time_at_percent(header, range->to_percent);
-	/* Neighbouring slices share no sample. A 0 would leave the range open. */
+	/* Adjacent slices must share no sample. An end of 0 would mean no end. */
 	if (range->to_percent < 100)
 		range->to_ns = KS_MAX(range->to_ns, 2) - 1;
 	return 0;
@@ -78,7 +78,7 @@ void ks_filter_track_matches(struct ks_filter *filter, struct ks_arena *arena)
 			filter->matched[list] = ks_arena_alloc(arena, length_of(filter, list));
 }
 
-/* Returns true. */
+/* Marks an entry as matched, and returns true. */
 static bool mark(const struct ks_filter *filter, enum ks_filter_list list, size_t entry)
 {
 	if (filter->matched[list])
@@ -98,7 +98,7 @@ bool ks_filter_lists_number(const struct ks_filter *filter, enum ks_filter_list 
 	return found;
 }
 
-/* A list has no blanks around its entries, but a task's name may have been cut off after one. */
+/* Blanks are ignored: list entries have none around them, but a truncated comm can end in one. */
 static bool lists_name(const struct ks_filter *filter, enum ks_filter_list list, const char *name)
 {
 	const struct ks_strings *names = names_of(filter, list);
@@ -148,7 +148,7 @@ bool ks_filter_takes_vcpu(const struct ks_filter *filter, int32_t vcpu)
 {
 	bool is_listed = takes_number(filter, KS_LIST_VCPUS, vcpu);
 
-	/* To perf, --vcpu -1 is all of them. */
+	/* As in perf, --vcpu -1 selects all vCPUs. */
 	return ks_filter_lists_number(filter, KS_LIST_VCPUS, -1) || is_listed;
 }
 
@@ -195,7 +195,7 @@ bool ks_filter_takes_code(const struct ks_filter *filter, struct ks_place place,
 	       (!filter->symbols.len || lists_name(filter, KS_LIST_SYMBOLS, name->symbol));
 }
 
-/* Returns whether there are any. */
+/* Appends the entries of @list that never matched, and returns whether there are any. */
 static bool put_unmatched(struct ks_buf *out, const struct ks_filter *filter,
 			  enum ks_filter_list list)
 {

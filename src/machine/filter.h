@@ -1,15 +1,15 @@
-/* filter.h - which events the user wants. An empty list lets everything through. */
+/* filter.h - selects the events that the user wants. An empty list lets everything through. */
 #pragma once
-#include "machine/names/names.h"
+#include "machine/origin.h"
 
-/* Both ends belong to it. All zeroes is all time. */
+/* A range that includes both its ends. All zeroes selects all time. */
 struct ks_time_range {
 	uint64_t from_ns, to_ns;
-	double from_percent, to_percent; /* as it was given, if @to_percent is not 0 */
-	bool from_start;		 /* the ends still count from the first sample */
+	double from_percent, to_percent; /* valid if @to_percent is not 0 */
+	bool from_start;		 /* the ends are still relative to the first sample */
 };
 
-/* Puts both ends into the clock of one recording, where they were not given in it. */
+/* Converts percentages and relative times to the clock of the recording. */
 KS_MUST_CHECK int ks_time_range_resolve(struct ks_time_range *range, const struct ks_header *header,
 					struct ks_error *err);
 
@@ -39,17 +39,17 @@ struct ks_filter {
 	bool *matched[KS_FILTER_LISTS];
 };
 
-/* From now on the functions below mark the entries that match. The lists may change no more. */
+/* Makes the functions below mark the entries that match. The lists must not change afterwards. */
 void ks_filter_track_matches(struct ks_filter *filter, struct ks_arena *arena);
 
-/* Warns of the entries that match nothing @where, such as "in the recording". */
+/* Warns of the entries that never matched. @where is a phrase such as "in the recording". */
 void ks_filter_note_unmatched(const struct ks_filter *filter, const char *where,
 			      struct ks_notes *notes);
 
 /* Marks the entries of -p and --vm that name this VM, for a caller that has no threads. */
 void ks_filter_match_vm(const struct ks_filter *filter, int32_t pid, const char *name);
 
-/* Whether @number is in that list, which is one of numbers. */
+/* Whether @number is in @list, which must be a list of numbers. */
 bool ks_filter_lists_number(const struct ks_filter *filter, enum ks_filter_list list,
 			    int32_t number);
 
@@ -81,7 +81,7 @@ static inline bool ks_filter_selects_threads(const struct ks_filter *filter)
 	return ks_filter_selects_vms(filter) || filter->vcpus.len;
 }
 
-/* Whether it leaves samples out by who ran, where or when. */
+/* Whether the filter drops samples by thread, CPU or time. */
 static inline bool ks_filter_selects_samples(const struct ks_filter *filter)
 {
 	return ks_filter_selects_threads(filter) || filter->cpus.len || filter->time.from_ns ||
@@ -91,7 +91,7 @@ static inline bool ks_filter_selects_samples(const struct ks_filter *filter)
 /* Warns that no sample passed, and says what the recording has instead. */
 void ks_filter_note_no_match(const struct ks_filter *filter, struct ks_machines *machines);
 
-/* @thread is one of the host's. */
+/* @thread must be a host thread. */
 bool ks_filter_takes_thread(const struct ks_filter *filter, struct ks_machines *machines,
 			    const struct ks_thread *thread);
 
@@ -100,14 +100,14 @@ static inline bool ks_filter_selects_code(const struct ks_filter *filter)
 	return filter->dsos.len || filter->symbols.len || filter->named_only;
 }
 
-/* Either name may be the wanted one, and either may be NULL. */
+/* Passes if either name is listed. Either may be NULL. */
 bool ks_filter_takes_comm(const struct ks_filter *filter, const char *comm, const char *guest_comm);
 
-/* @name is that of @place. A dso is wanted by its name or by its path. */
+/* @name is the name of @place. A dso matches by its name or by its path. */
 bool ks_filter_takes_code(const struct ks_filter *filter, struct ks_place place,
 			  const struct ks_name *name);
 
-/* What the kernels of all guests are called together; any other name as it is. */
+/* Maps "[guest.kernel.kallsyms.PID]" to "[guest.kernel.kallsyms]", and keeps any other name. */
 const char *ks_dso_name_without_vm(const char *name);
 
 /* "pid(s) 1,2, VCPU 0" or "all VMs, all VCPUs", as perf words it. The caller frees it. */

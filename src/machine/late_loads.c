@@ -1,6 +1,6 @@
 #include "machine/late_loads.h"
 
-/* Samples with no guest task share a stand-in for each span of this length. */
+/* Samples with no known guest task share one stand-in for each span of this length. */
 #define SPAN_NS (KS_NS_PER_S / 4)
 #define MAX_STAND_INS (1 << 18)
 

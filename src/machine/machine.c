@@ -2,10 +2,10 @@
 
 #include "base/text.h"
 
-/* Each fork copies its parent's, so a small file could fill any memory. These take 256 MiB. */
+/* Each fork copies its parent's mappings, so a small file could exhaust memory. This is 256 MiB. */
 #define MAX_INHERITED_MAPPINGS ((size_t)8 << 20)
 
-static const char *pool_formatted(struct ks_machines *machines, char *text)
+const char *ks_machines_pool(struct ks_machines *machines, char *text)
 {
 	const char *copy = ks_pool_string(&machines->strings, text);
 
@@ -19,7 +19,7 @@ const char *ks_kernel_dso_name(struct ks_machines *machines, int32_t machine_pid
 		return ks_pool_string(&machines->strings, "[kernel.kallsyms]");
 	if (machine_pid == KS_DEFAULT_GUEST_PID)
 		return ks_pool_string(&machines->strings, "[guest.kernel.kallsyms]");
-	return pool_formatted(machines, ks_format("[guest.kernel.kallsyms.%d]", machine_pid));
+	return ks_machines_pool(machines, ks_format("[guest.kernel.kallsyms.%d]", machine_pid));
 }
 
 /* "/lib/modules/.../kvm-amd.ko.xz" is shown as the kernel names it: "[kvm_amd]". */
@@ -28,7 +28,7 @@ static const char *short_name(struct ks_machines *machines, enum ks_dso_kind kin
 	const char *base = ks_base_name(path), *suffix = strstr(base, ".ko");
 
 	if (kind == KS_DSO_ANONYMOUS && ks_starts_with(path, KS_JIT_MAP_PREFIX))
-		return pool_formatted(
+		return ks_machines_pool(
 			machines, ks_format("[JIT] tid %ld",
 					    strtol(path + strlen(KS_JIT_MAP_PREFIX), NULL, 10)));
 	if (kind == KS_DSO_ANONYMOUS || kind == KS_DSO_GENERATED || *path == '[')
@@ -40,7 +40,7 @@ static const char *short_name(struct ks_machines *machines, enum ks_dso_kind kin
 
 	for (char *dash; (dash = strchr(name, '-'));)
 		*dash = '_';
-	return pool_formatted(machines, name);
+	return ks_machines_pool(machines, name);
 }
 
 enum ks_dso_kind ks_user_dso_kind(const char *path)
@@ -134,8 +134,9 @@ void ks_process_inherit(struct ks_machines *machines, struct ks_process *child,
 			MAX_INHERITED_MAPPINGS);
 		return;
 	}
-	ks_maps_copy(&child->maps, &parent->maps);
-	child->inherited = parent->maps.len;
+	child->maps.items =
+		ks_memdup(parent->maps.items, parent->maps.len * sizeof(struct ks_mapping));
+	child->inherited = child->maps.len = child->maps.cap = parent->maps.len;
 	machines->inherited_mappings += child->inherited;
 }
 
@@ -243,11 +244,36 @@ struct ks_machine *ks_machines_get(struct ks_machines *machines, int32_t pid)
 		const struct ks_process *vmm =
 			ks_map_get(&machines->host->processes, (uint32_t)pid);
 
-		/* The pid has gone to another process since. */
+		/* Another process has reused the pid since. */
 		if (!vmm || vmm->vm != machine)
 			machine = NULL;
 	}
 	return machine ?: ks_machines_add(machines, pid);
+}
+
+bool ks_kernel_symbols_given(const struct ks_machines *machines, const struct ks_machine *machine)
+{
+	const struct ks_symbol_options *options = &machines->options;
+
+	if (machine == machines->host)
+		return options->kallsyms || options->vmlinux;
+	return options->guestmount || options->guestkallsyms || options->guestvmlinux;
+}
+
+const struct ks_given_files *ks_machines_given_files(struct ks_machines *machines, bool of_host)
+{
+	const struct ks_symbol_options *options = &machines->options;
+	struct ks_given_files *given = of_host ? &machines->host_files : &machines->guest_files;
+	const char *const paths[] = {
+		of_host ? options->kallsyms : options->guestkallsyms,
+		of_host ? options->vmlinux : options->guestvmlinux,
+		of_host ? NULL : options->guestmodules,
+	};
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(paths); i++)
+		if (paths[i] && !given->files[i].path)
+			ks_kernel_file_read(&given->files[i], paths[i]);
+	return given;
 }
 
 static bool has_upper_half_kernel(const char *arch)
@@ -269,7 +295,7 @@ struct ks_machines *ks_machines_new(const struct ks_header *header,
 	machines->header = header;
 	machines->options = *options;
 	machines->notes = notes;
-	pthread_mutex_init(&machines->judging, NULL);
+	pthread_mutex_init(&machines->verify_lock, NULL);
 	machines->kernel_is_upper_half = has_upper_half_kernel(header->arch);
 	machines->host = ks_machines_add(machines, KS_HOST_PID);
 	return machines;
@@ -329,7 +355,7 @@ void ks_machines_free(struct ks_machines *machines)
 	free(machines->processes.items);
 	free(machines->threads.items);
 	ks_map_fini(&machines->by_pid);
-	pthread_mutex_destroy(&machines->judging);
+	pthread_mutex_destroy(&machines->verify_lock);
 	for (size_t i = 0; i < KS_ARRAY_LEN(machines->host_files.files); i++) {
 		ks_kernel_file_fini(&machines->host_files.files[i]);
 		ks_kernel_file_fini(&machines->guest_files.files[i]);

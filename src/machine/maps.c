@@ -6,14 +6,6 @@ void ks_maps_fini(struct ks_maps *maps)
 	*maps = (struct ks_maps){ 0 };
 }
 
-void ks_maps_copy(struct ks_maps *to, const struct ks_maps *from)
-{
-	struct ks_mapping *items = ks_memdup(from->items, from->len * sizeof(*items));
-
-	free(to->items);
-	*to = (struct ks_maps){ items, from->len, from->len };
-}
-
 size_t ks_maps_first_ending_after(const struct ks_maps *maps, uint64_t address)
 {
 	size_t low = 0, high = maps->len;
@@ -42,7 +34,9 @@ void ks_maps_insert(struct ks_maps *maps, struct ks_mapping mapping)
 	if (mapping.end <= mapping.start)
 		return;
 
-	/* Those from @first up to @last overlap, and give way to at most three pieces. */
+	/*
+	 * The mappings from @first up to @last overlap, and are replaced by at most three pieces.
+	 */
 	size_t first = ks_maps_first_ending_after(maps, mapping.start), last = first, count = 0;
 	struct ks_mapping pieces[3];
 

@@ -14,17 +14,16 @@ struct ks_maps {
 	size_t len, cap;
 };
 
-/* Leaves an empty one. */
+/* Leaves @maps empty. */
 void ks_maps_fini(struct ks_maps *maps);
-void ks_maps_copy(struct ks_maps *to, const struct ks_maps *from);
 
 /* Replaces whatever it overlaps, as mmap(2) does. With no dso it only clears its range. */
 void ks_maps_insert(struct ks_maps *maps, struct ks_mapping mapping);
 
-/* Takes only those parts of its range that nothing else has. */
+/* Inserts only those parts of @mapping that are not mapped yet. */
 void ks_maps_fill(struct ks_maps *maps, struct ks_mapping mapping);
 
-/* The index of the first mapping that ends above @address, or their number. */
+/* Returns the index of the first mapping that ends above @address, or maps->len. */
 size_t ks_maps_first_ending_after(const struct ks_maps *maps, uint64_t address);
 
 /* Where the first mapping above @address starts, or @limit if that is lower. */

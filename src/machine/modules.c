@@ -4,14 +4,14 @@
 #include "machine/late_loads.h"
 #include "perfdata/chunks/chunk.h"
 
-/* The recorder looks at a guest's modules well within this time of a sample that it cannot name. */
+/* The recorder rereads a guest's modules well within this time of a sample that it cannot name. */
 #define ANNOUNCED_WITHIN_NS (2 * KS_NS_PER_S)
 #define PAGE_SHIFT 12
 /* These bound the work for one record. */
 #define MAX_UNPLACED_PAGES 4096
 #define MAX_LOADS_SEARCHED 4096
 #define MAX_FIRST_LOADS 8192
-/* Among more ranges than this, unknown ones are joined across the space between them. */
+/* Beyond this many ranges, neighbouring unknown ones are merged across the gaps between them. */
 #define MAX_EXACT_RANGES 1024
 /* A guest announces no unloads, so a live session forgets its oldest loads beyond this. */
 #define MAX_LIVE_RANGES 8192
@@ -25,7 +25,9 @@ void ks_kernel_note_unplaced(struct ks_kernel *kernel, uint64_t address, uint64_
 		ks_map_put(pages, address >> PAGE_SHIFT, (void *)(uintptr_t)time_ns);
 }
 
-/* Whether samples fell in this range so long before the load that they were of other code. */
+/*
+ * Whether @load's range was sampled so long before the load that other code must have been there.
+ */
 static bool had_earlier_samples(const struct ks_kernel *kernel, const struct ks_module_load *load)
 {
 	KS_MAP_FOR_EACH(slot, &kernel->unplaced_pages)
@@ -54,7 +56,7 @@ static struct ks_dso *dso_for_load(struct ks_machines *machines, struct ks_machi
 	return ks_machine_new_dso(machines, machine, KS_DSO_MODULE, load->path, load->build_id);
 }
 
-/* Format 1 names a function once, though its module be loaded at the same address again. */
+/* Format 1 names a function only once, even if its module is reloaded at the same address. */
 static void link_reload(struct ks_kernel *kernel, struct ks_dso *dso)
 {
 	uint64_t key =
@@ -75,7 +77,7 @@ struct ks_dso *ks_kernel_unknown_code(struct ks_machines *machines, struct ks_ma
 	return kernel->unknown;
 }
 
-/* Tells the loads that lie in @load's range that @dso takes their place. */
+/* Marks the loads that overlap @load's range as replaced by @dso. */
 static void displace(const struct ks_machines *machines, struct ks_kernel *kernel,
 		     const struct ks_module_load *load, struct ks_dso *dso)
 {
@@ -146,7 +148,7 @@ static bool forget_oldest_load(struct ks_machines *machines, struct ks_machine *
 	return oldest;
 }
 
-/* Samples that fell in @load's range before it was announced belong to @dso. */
+/* Assigns to @dso the samples that fell in @load's range before the load was announced. */
 static void claim_earlier_samples(struct ks_kernel *kernel, const struct ks_module_load *load,
 				  struct ks_dso *dso)
 {
@@ -177,7 +179,7 @@ struct ks_dso *ks_machine_load_module(struct ks_machines *machines, struct ks_ma
 	       kernel->modules.len >= MAX_LIVE_RANGES && forget_oldest_load(machines, machine))
 		;
 
-	/* From Linux 6.4 on a listed size adds up parts that lie apart, and can cover the next. */
+	/* From Linux 6.4 a listed size sums scattered parts, so it can overlap the next module. */
 	if (!load.time_ns)
 		load.end = ks_maps_next_start(&kernel->modules, load.start, load.end);
 	dso->code = (struct ks_mapping){ load.start, load.end, load.start, dso };
@@ -213,7 +215,7 @@ void ks_kernel_forget_listed_modules(struct ks_kernel *kernel)
 	keep_timed_loads(kernel, &kernel->first_loads);
 }
 
-/* perf describes one "default" guest where it was given --guestkallsyms in place of a mount. */
+/* perf describes a single "default" guest when it is given --guestkallsyms and no --guestmount. */
 void ks_machine_inherit_kernel(struct ks_machines *machines, struct ks_machine *vm)
 {
 	struct ks_kernel *kernel = &vm->kernel;
@@ -257,7 +259,7 @@ struct ks_dso *ks_kernel_code_at(const struct ks_kernel *kernel, uint64_t addres
 	return now && now->dso == kernel->unknown ? kernel->unknown : kernel->dso;
 }
 
-/* The kernel calls it "bpf_prog_", its tag of 16 digits, and its name if it has one. */
+/* A BPF program is named "bpf_prog_", then a tag of 16 hex digits, then its own name if any. */
 static bool is_bpf_program(const char *name)
 {
 	static const char prefix[] = "bpf_prog_";
@@ -266,25 +268,19 @@ static bool is_bpf_program(const char *name)
 	       strspn(name + strlen(prefix), "0123456789abcdef") == 16;
 }
 
-/* Format 1 has no mapping for a guest's BPF program, and shows it as a part of the kernel. */
-static struct ks_dso *load_bpf_program(struct ks_machines *machines, struct ks_machine *vm,
-				       const struct ks_symbol *program, uint64_t time_ns)
-{
-	return ks_machine_load_module(
-		machines, vm,
-		(struct ks_module_load){ vm->kernel.dso->name, NULL, program->start,
-					 program->start + program->size, time_ns });
-}
-
 void ks_machine_add_function(struct ks_machines *machines, struct ks_machine *machine,
 			     struct ks_symbol function, uint64_t time_ns)
 {
 	struct ks_kernel *kernel = &machine->kernel;
 	struct ks_dso *dso = ks_kernel_code_at(kernel, function.start, time_ns);
 
+	/* Format 1 has no mapping for a guest's BPF program, and shows it as part of the kernel. */
 	if (machine != machines->host && time_ns && is_bpf_program(function.name) &&
 	    strcmp(dso->name, "[bpf]") != 0)
-		dso = load_bpf_program(machines, machine, &function, time_ns);
+		dso = ks_machine_load_module(
+			machines, machine,
+			(struct ks_module_load){ kernel->dso->name, NULL, function.start,
+						 function.start + function.size, time_ns });
 	ks_symtab_add(&dso->recorded, function);
 	if (dso->first_alike)
 		ks_symtab_add(&dso->first_alike->of_reloads, function);

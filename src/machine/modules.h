@@ -1,7 +1,7 @@
 /*
- * modules.h - the code that comes and goes beside a kernel's image.
+ * modules.h - tracks the modules and other code that a kernel loads outside its image.
  *
- * Each load of a module is a dso of its own, with its own names. So a sample keeps its place,
+ * Each load of a module is a dso of its own, with its own names. A sample therefore keeps its name,
  * whatever is loaded at that address later.
  */
 #pragma once
@@ -11,17 +11,17 @@ struct ks_module_load {
 	const char *path;
 	const struct ks_build_id *build_id; /* may be NULL */
 	uint64_t start, end;
-	/* 0: it is one of a list of those that were loaded already, and replaces none of them. */
+	/* 0 for a module from the initial list, which never replaces another. */
 	uint64_t time_ns;
 };
 
 struct ks_dso *ks_machine_load_module(struct ks_machines *machines, struct ks_machine *machine,
 				      struct ks_module_load load);
 
-/* Stands for all code beside the image of which nothing is known. It has no names. */
+/* Returns the dso that stands for all unidentified code outside the image. It has no names. */
 struct ks_dso *ks_kernel_unknown_code(struct ks_machines *machines, struct ks_machine *machine);
 
-/* Takes away those that came as a list, since it has turned out to be of another boot. */
+/* Drops the modules of the initial list, once that turns out to be from another boot. */
 void ks_kernel_forget_listed_modules(struct ks_kernel *kernel);
 
 /* Gives a VM that has no mappings of its own those of perf's default guest, if there is one. */
@@ -31,12 +31,12 @@ void ks_machine_inherit_kernel(struct ks_machines *machines, struct ks_machine *
 struct ks_dso *ks_kernel_code_at(const struct ks_kernel *kernel, uint64_t address,
 				 uint64_t time_ns);
 
-/* Files a function that the recording names under the code that held it at @time_ns. */
+/* Adds a function that the recording names to the dso that held its address at @time_ns. */
 void ks_machine_add_function(struct ks_machines *machines, struct ks_machine *machine,
 			     struct ks_symbol function, uint64_t time_ns);
 
-/* A sample fell outside the kernel's image, where no module is known yet. */
+/* Notes a sample outside the kernel's image, at an address where no module is known yet. */
 void ks_kernel_note_unplaced(struct ks_kernel *kernel, uint64_t address, uint64_t time_ns);
 
-/* The module that such samples turned out to be in, or else the kernel's own dso. */
+/* Returns the module that such a sample turned out to be in, or else the kernel's own dso. */
 struct ks_dso *ks_kernel_late_code(const struct ks_kernel *kernel, uint64_t address);

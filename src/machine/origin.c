@@ -3,7 +3,6 @@
 #include "kvm/exits/binding.h"
 #include "machine/late_loads.h"
 #include "machine/modules.h"
-#include "machine/names/names.h"
 
 /* Linux keeps its image and modules in the top 2 GiB on x86-64. */
 #define X86_LINUX_START 0xffffffff80000000
@@ -30,7 +29,7 @@ char ks_mode_letter(enum ks_mode mode)
 	return modes[mode].letter;
 }
 
-/* Whether the files that name the guests' code are those of a kernel that is no Linux. */
+/* Whether the user gave the guests the symbols of a kernel that is not Linux. */
 static bool is_given_another_system(struct ks_machines *machines)
 {
 	if (KS_LIKELY(!machines->options.guestkallsyms && !machines->options.guestvmlinux))
@@ -44,7 +43,6 @@ static bool is_given_another_system(struct ks_machines *machines)
 
 static bool is_known_as_linux(struct ks_machines *machines, struct ks_machine *vm, uint64_t ip)
 {
-	const struct ks_symbol_options *given = &machines->options;
 	uint64_t anchor = vm->kernel.anchor_address;
 
 	if (vm->release || vm->ran_linux_addresses)
@@ -53,15 +51,14 @@ static bool is_known_as_linux(struct ks_machines *machines, struct ks_machine *v
 	if ((anchor && anchor < 1u << 30) || is_given_another_system(machines))
 		return false;
 	vm->ran_linux_addresses = ip >= X86_LINUX_START || (int64_t)anchor < 0;
-	return vm->ran_linux_addresses || anchor || given->guestmount || given->guestkallsyms ||
-	       given->guestvmlinux;
+	return vm->ran_linux_addresses || anchor || ks_kernel_symbols_given(machines, vm);
 }
 
 /*
- * AMD hosts up to at least Linux 6.1 flag a sample with the privilege level of an earlier exit, and
- * an exit has no flag at all. In Linux the address tells. Any other guest may run its kernel at any
- * address, so there the flag stands; and an exit is from user space if the kernel is seen
- * elsewhere.
+ * Returns a guest sample's true mode. AMD hosts up to at least Linux 6.1 flag a sample with the
+ * privilege level of an earlier exit, and an exit has no flag at all. For Linux the address gives
+ * the mode. Other guests may run their kernel anywhere, so their flag is trusted, and their exit
+ * counts as user mode if the kernel was seen in another part of the address space.
  */
 static enum ks_mode guest_mode(struct ks_machines *machines, struct ks_machine *vm,
 			       enum ks_mode flagged, uint64_t ip, bool is_exit)
@@ -77,10 +74,7 @@ static enum ks_mode guest_mode(struct ks_machines *machines, struct ks_machine *
 	if (vm->ran_high_addresses || (int64_t)vm->kernel.anchor_address < 0 || ip > UINT32_MAX)
 		return KS_MODE_GUEST_USER;
 
-	/*
-	 * A 32-bit Linux gives its kernel whole gigabytes, and on Arm the 16 MiB
-	 * below to modules.
-	 */
+	/* A 32-bit Linux starts at a gigabyte boundary, with Arm's modules in the 16 MiB below. */
 	uint64_t split = vm->kernel.anchor_address >> 30 << 30;
 
 	if (split)
@@ -155,9 +149,9 @@ static void set_guest_task(struct ks_origin *origin, const struct ks_thread *tas
 }
 
 /*
- * A tracepoint of the host that interrupts a guest gets that guest's mode and address. The task is
- * still that of an earlier sample, and may be another by now. An address in that task's code is in
- * that code all the same, unless other programs are known to lie at the same addresses.
+ * A host tracepoint that interrupts a guest gets the guest's mode and address, but the task is that
+ * of an earlier sample and may be stale. Its mappings are still used, since an address in them can
+ * hardly be another program's, unless several programs are linked at fixed addresses.
  */
 static void set_interrupted_task(struct ks_origin *origin, const struct ks_event *sample)
 {
@@ -169,7 +163,7 @@ static void set_interrupted_task(struct ks_origin *origin, const struct ks_event
 		origin->user_maps = &task->process->maps;
 }
 
-/* What a guest recorded as its own kernel and user space is a guest's to the host. */
+/* A guest's own perf records its modes as host modes. This converts them to guest modes. */
 static enum ks_mode seen_from_host(enum ks_mode mode)
 {
 	return mode == KS_MODE_HOST_USER || mode == KS_MODE_GUEST_USER ? KS_MODE_GUEST_USER
@@ -194,7 +188,7 @@ static KS_NOINLINE bool origin_in_guest(struct ks_machines *machines, const stru
 	return true;
 }
 
-/* In perf's recording of exits, nothing else need show which processes and threads run a guest. */
+/* In perf's recording of exits, kvm_entry may be the only sign of which threads are vCPUs. */
 static KS_NOINLINE void learn_from_kvm_event(struct ks_machines *machines, struct ks_thread *thread,
 					     const struct ks_event *sample)
 {
@@ -217,7 +211,7 @@ void ks_origin_of_sample(struct ks_machines *machines, const struct ks_event *sa
 			 struct ks_origin *origin)
 {
 	unsigned int cpumode = ks_event_cpumode(sample);
-	/* The kernel numbers its modes as we do. */
+	/* enum ks_mode has the values of PERF_RECORD_MISC_KERNEL and its kin. */
 	enum ks_mode mode = cpumode <= KS_MODE_GUEST_USER ? cpumode : KS_MODE_UNKNOWN;
 
 	if (KS_UNLIKELY(sample->attr->from_guest) &&
@@ -238,9 +232,7 @@ void ks_origin_of_sample(struct ks_machines *machines, const struct ks_event *sa
 	if (ks_mode_is_guest(mode)) {
 		bool is_exit = sample->attr == &ks_exit_place_attr;
 		struct ks_machine *vm =
-			thread->process->vm
-				?: ks_machines_get(machines,
-						   KS_MAX(sample->pid, KS_DEFAULT_GUEST_PID));
+			thread->process->vm ?: ks_machines_guest(machines, sample->pid);
 
 		if (KS_UNLIKELY(!vm->kernel.described))
 			ks_machine_inherit_kernel(machines, vm);
@@ -250,7 +242,9 @@ void ks_origin_of_sample(struct ks_machines *machines, const struct ks_event *sa
 			set_interrupted_task(origin, sample);
 		if (KS_LIKELY(!machines->options.guest_code))
 			mode = guest_mode(machines, vm, mode, sample->sample.ip, is_exit);
-		/* Where KVM marks the exits of nested guests, those never come here. */
+		/*
+		 * With kvm_nested_vmexit recorded, an exit that comes here is never a nested one.
+		 */
 		if (KS_UNLIKELY(ks_thread_runs_nested_guest(thread)) &&
 		    !(is_exit &&
 		      ks_header_find_tracepoint(machines->header, "kvm", "kvm_nested_vmexit"))) {
@@ -287,7 +281,7 @@ size_t ks_origin_stack(struct ks_machines *machines, const struct ks_origin *ori
 {
 	struct ks_span chain = sample->sample.callchain;
 	enum ks_mode mode = origin->frame.mode;
-	/* A guest's frames bear the host's marks, since perf drops a chain with any others. */
+	/* Guest frames carry host context markers, since perf drops a chain with any others. */
 	bool in_guest =
 		sample->attr->from_guest || (origin->thread->seen_task && ks_mode_is_guest(mode));
 	bool at_leaf = true;
@@ -298,7 +292,7 @@ size_t ks_origin_stack(struct ks_machines *machines, const struct ks_origin *ori
 		uint64_t ip = ks_load_u64(chain.data + at, sample->swap);
 
 		if (ip >= (uint64_t)PERF_CONTEXT_MAX) {
-			/* What follows this mark is a cookie, and no address. */
+			/* This marker is followed by a cookie, and not by addresses. */
 			if (ip == KS_CONTEXT_USER_DEFERRED)
 				break;
 			mode = mode_of_context(ip, mode);

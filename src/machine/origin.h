@@ -1,4 +1,4 @@
-/* origin.h - who was running when a sample was taken, and where. No symbols are loaded here. */
+/* origin.h - finds the machine, task and dso of a sample. It loads no symbols. */
 #pragma once
 #include "machine/machine.h"
 
@@ -21,13 +21,22 @@ static inline bool ks_mode_is_guest(enum ks_mode mode)
 	return mode == KS_MODE_GUEST_KERNEL || mode == KS_MODE_GUEST_USER;
 }
 
-/* A spot in some code. */
+/* An address within a dso. */
 struct ks_place {
 	struct ks_dso *dso; /* NULL if nothing is known to be mapped there */
 	uint64_t address;   /* in @dso */
 };
 
-/* It has no padding, so that stacks can be compared as bytes. */
+/* The function and dso of a place, as names/ finds them. */
+struct ks_name {
+	const char *symbol; /* NULL if unknown; lives as long as the machines */
+	const char *dso;    /* likewise */
+	uint64_t start;	    /* of the function, counted as the place's address is */
+	uint32_t size;
+	const char *linkage; /* @symbol before demangling */
+};
+
+/* A frame has no padding, so that stacks can be compared as bytes. */
 struct ks_frame {
 	struct ks_place place;
 	uint64_t ip; /* as sampled */
@@ -50,11 +59,11 @@ struct ks_origin {
 void ks_origin_of_sample(struct ks_machines *machines, const struct ks_event *sample,
 			 struct ks_origin *origin);
 
-/* Places any address in the address space of @origin. */
+/* Resolves any address in the address space of @origin. */
 struct ks_frame ks_origin_locate(struct ks_machines *machines, const struct ks_origin *origin,
 				 enum ks_mode mode, uint64_t ip);
 
-/* Places an address in the host's kernel, with the modules that it had at @time_ns. */
+/* Resolves an address in the host's kernel, with the modules that it had at @time_ns. */
 struct ks_place ks_host_kernel_place(struct ks_machines *machines, uint64_t address,
 				     uint64_t time_ns);
 

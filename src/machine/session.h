@@ -2,6 +2,7 @@
 #pragma once
 #include "machine/filter.h"
 #include "machine/judge/witness.h"
+#include "machine/names/names.h"
 #include "machine/observer.h"
 #include "machine/sideband.h"
 #include "perfdata/read/recording.h"

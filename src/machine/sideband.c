@@ -28,17 +28,17 @@ static uint64_t end_of(const struct ks_mmap *mmap)
 	return mmap->len > UINT64_MAX - mmap->start ? UINT64_MAX : mmap->start + mmap->len;
 }
 
-/* The machine whose pids and addresses the event speaks of. */
+/* Returns the machine whose pids and addresses the event refers to. */
 static struct ks_machine *machine_of(struct ks_machines *machines, const struct ks_event *ev)
 {
 	const struct ks_guest_id *guest = ks_event_guest_id(machines->header, ev);
 
 	if (guest)
 		return ks_machines_vcpu_thread(machines, guest)->process->vm;
-	/* A tool describes a guest's kernel and modules under the pid of the VMM. */
+	/* perf and kvmscope record a guest's kernel and modules under the pid of its VMM. */
 	if ((ev->type == PERF_RECORD_MMAP || ev->type == PERF_RECORD_MMAP2) &&
 	    is_guest_mode(ks_event_cpumode(ev)))
-		return ks_machines_get(machines, KS_MAX(ev->mmap.pid, KS_DEFAULT_GUEST_PID));
+		return ks_machines_guest(machines, ev->mmap.pid);
 	return machines->host;
 }
 
@@ -51,14 +51,16 @@ static void apply_kernel_mmap(struct ks_machines *machines, struct ks_machine *m
 	if (names_kernel(mmap->path)) {
 		const char *bracket = strchr(mmap->path, ']');
 
-		/* A killed perf leaves no word of the architecture. */
+		/* A killed perf never writes the header that names the architecture. */
 		if (!machines->header->arch && (int64_t)mmap->pgoff < 0)
 			machines->kernel_is_upper_half = true;
-		/* Modules that came with another address of the kernel are of another boot. */
+		/* If the kernel has moved, the modules listed so far are from another boot. */
 		if (kernel->described && kernel->anchor_address != mmap->pgoff && ev->time_ns)
 			ks_kernel_forget_listed_modules(kernel);
 		ks_kernel_evidence_mark_decisive(&kernel->evidence);
-		/* Our recorder reads RAM after any file. A guest's own perf read its own kernel.
+		/*
+		 * Our recorder's timed records come from guest RAM, and a guest's own perf saw its
+		 * own kernel. Other descriptions may be copied from a user's file.
 		 */
 		kernel->description_is_true = (machines->header->format_version && ev->time_ns) ||
 					      machine->release ||
@@ -83,7 +85,7 @@ static void apply_user_mmap(struct ks_machines *machines, struct ks_machine *mac
 {
 	const struct ks_mmap *mmap = &ev->mmap;
 	enum ks_dso_kind kind = ks_user_dso_kind(mmap->path);
-	/* Some tools leave the protection out of the records that they make up. */
+	/* Some tools leave the protection out of the records that they synthesize. */
 	bool is_code =
 		mmap->prot ? mmap->prot & PROT_EXEC : !(ev->misc & PERF_RECORD_MISC_MMAP_DATA);
 	KS_AUTO_FREE char *jit_map = kind == KS_DSO_ANONYMOUS && is_code
@@ -105,14 +107,6 @@ static void apply_user_mmap(struct ks_machines *machines, struct ks_machine *mac
 	}
 	ks_maps_insert(&ks_machine_thread(machines, machine, mmap->pid, mmap->tid)->process->maps,
 		       mapping);
-}
-
-static void apply_mmap(struct ks_machines *machines, const struct ks_event *ev)
-{
-	if (is_kernel_mode(ks_event_cpumode(ev)))
-		apply_kernel_mmap(machines, machine_of(machines, ev), ev);
-	else
-		apply_user_mmap(machines, machine_of(machines, ev), ev);
 }
 
 static void apply_ksymbol(struct ks_machines *machines, const struct ks_event *ev)
@@ -141,16 +135,16 @@ static void apply_comm(struct ks_machines *machines, const struct ks_event *ev)
 {
 	struct ks_machine *machine = machine_of(machines, ev);
 	struct ks_thread *thread = ks_machine_thread(machines, machine, ev->task.pid, ev->task.tid);
-	/* The record that a tool makes up for a task's present name has no time. */
+	/* A synthesized COMM record has no time, and is not a real exec. */
 	bool is_exec = ev->misc & PERF_RECORD_MISC_COMM_EXEC && ev->time_ns;
 
-	/* Whichever thread calls exec takes the id of the first one, once that has exited. */
+	/* A thread that calls exec takes over the leader's tid, after the leader has exited. */
 	if (is_exec && thread->exited)
 		thread = ks_machine_new_thread(machines, machine, ev->task.pid, ev->task.tid);
 	thread->comm = ks_pool_string(&machines->strings, ev->task.comm);
 	if (!thread->vcpu_is_certain)
 		thread->vcpu = ks_vcpu_index_of_thread_name(thread->comm);
-	/* Our recordings list their VMs. In perf's, a VMM may be sampled before its guest is. */
+	/* perf does not list VMs, so a vCPU's name marks its VMM before any guest sample does. */
 	if (thread->vcpu >= 0 && machine == machines->host && ev->task.pid > 0 &&
 	    !machines->header->format_version)
 		ks_machines_get(machines, ev->task.pid);
@@ -163,7 +157,7 @@ static void apply_fork(struct ks_machines *machines, const struct ks_event *ev)
 	const struct ks_task *task = &ev->task;
 	struct ks_machine *machine = machine_of(machines, ev);
 
-	/* A tool makes these up for tasks that were there already; their maps follow. */
+	/* Forks are synthesized for tasks that already existed, and their mappings follow. */
 	if (ev->misc & PERF_RECORD_MISC_FORK_EXEC ||
 	    (!ev->time_ns && ev->attr && ev->attr->trailer.time))
 		return;
@@ -197,7 +191,7 @@ static void apply_switch(struct ks_machines *machines, const struct ks_event *ev
 	struct ks_thread *vcpu = ks_machines_vcpu_thread(machines, guest);
 	int32_t pid = ev->pid, tid = ev->tid;
 
-	/* What the recorder read in guest RAM needs no clock to agree. */
+	/* A task read from guest RAM is preferred, since it does not depend on aligned clocks. */
 	if (vcpu->guest_task && vcpu->guest_task == vcpu->seen_task)
 		return;
 	if (ev->misc & PERF_RECORD_MISC_SWITCH_OUT) {
@@ -215,11 +209,9 @@ static void apply_switch(struct ks_machines *machines, const struct ks_event *ev
 
 static void apply_file_id(struct ks_machines *machines, const struct ks_file_id *file)
 {
-	struct ks_machine *machine = machines->host;
-
-	if (is_guest_mode(file->cpumode))
-		machine =
-			ks_machines_get(machines, KS_MAX(file->machine_pid, KS_DEFAULT_GUEST_PID));
+	struct ks_machine *machine = is_guest_mode(file->cpumode)
+					     ? ks_machines_guest(machines, file->machine_pid)
+					     : machines->host;
 
 	if (!is_kernel_mode(file->cpumode))
 		ks_machine_dso(machines, machine, ks_user_dso_kind(file->path), file->path,
@@ -241,7 +233,10 @@ void ks_machines_apply(struct ks_machines *machines, const struct ks_event *ev)
 	switch (ev->type) {
 	case PERF_RECORD_MMAP:
 	case PERF_RECORD_MMAP2:
-		apply_mmap(machines, ev);
+		if (is_kernel_mode(ks_event_cpumode(ev)))
+			apply_kernel_mmap(machines, machine_of(machines, ev), ev);
+		else
+			apply_user_mmap(machines, machine_of(machines, ev), ev);
 		break;
 	case PERF_RECORD_COMM:
 		apply_comm(machines, ev);

@@ -2,7 +2,7 @@
 #pragma once
 #include "machine/machine.h"
 
-/* Takes in the build-ids of the recording's header. Call it before any event. */
+/* Applies the build-ids in the recording's header. Call it before any event. */
 void ks_machines_apply_header(struct ks_machines *machines);
 
 /* Events must come in time order. Those that describe no machine are ignored. */

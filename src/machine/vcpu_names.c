@@ -23,7 +23,7 @@ int32_t ks_vcpu_index_of_thread_name(const char *comm)
 	return -1;
 }
 
-/* Those of vhost are kernel threads only up to Linux 6.3. */
+/* vhost workers are kernel threads up to Linux 6.3, and threads of the VMM after that. */
 int32_t ks_vmm_pid_of_helper_name(const char *comm)
 {
 	static const char *const prefixes[] = { "vhost-", "kvm-pit/" };

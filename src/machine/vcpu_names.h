@@ -2,8 +2,8 @@
 #pragma once
 #include "base/compiler.h"
 
-/* 2 for "CPU 2/KVM" and the like; -1 for the name of any other thread. */
+/* Returns 2 for "CPU 2/KVM" and the like, and -1 for any other thread name. */
 int32_t ks_vcpu_index_of_thread_name(const char *comm);
 
-/* The VMM's pid in the name of a kernel thread that works for one VM; or -1. Accepts NULL. */
+/* Returns the VMM's pid from a kernel thread's name such as "vhost-PID", or -1. Accepts NULL. */
 int32_t ks_vmm_pid_of_helper_name(const char *comm);

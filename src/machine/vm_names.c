@@ -5,7 +5,7 @@
 /* The words of an interned id. */
 enum { ID_NAME, ID_PID, ID_START };
 
-/* A recording by perf has no start times, but shows that the pid went to a new process. */
+/* perf records no start times, but its events show when a pid goes to a new process. */
 static bool is_same_vm(const struct ks_machine *a, const struct ks_machine *b)
 {
 	if (a->start_time_ns && b->start_time_ns)
@@ -41,12 +41,7 @@ uint32_t ks_machine_pid_reuses(const struct ks_machine *vm)
 
 const char *ks_machine_plain_name(struct ks_machines *machines, const struct ks_machine *vm)
 {
-	if (vm->name)
-		return vm->name;
-
-	KS_AUTO_FREE char *name = ks_format("%s:%d", command_of(vm), vm->pid);
-
-	return ks_pool_string(&machines->strings, name);
+	return vm->name ?: ks_machines_pool(machines, ks_format("%s:%d", command_of(vm), vm->pid));
 }
 
 const char *ks_machine_name(struct ks_machines *machines, const struct ks_machine *vm)
@@ -54,12 +49,8 @@ const char *ks_machine_name(struct ks_machines *machines, const struct ks_machin
 	const char *plain = ks_machine_plain_name(machines, vm);
 	uint32_t namesakes = count_earlier_vms(vm, true);
 
-	if (!namesakes)
-		return plain;
-
-	KS_AUTO_FREE char *numbered = ks_format("%s#%u", plain, namesakes + 1);
-
-	return ks_pool_string(&machines->strings, numbered);
+	return namesakes ? ks_machines_pool(machines, ks_format("%s#%u", plain, namesakes + 1))
+			 : plain;
 }
 
 bool ks_text_means_vm(const char *text, const char *name, int32_t pid)
@@ -91,7 +82,7 @@ static const char *keep(struct ks_vm_labels *labels, char *text)
 	return copy;
 }
 
-/* Takes the pair, if no VM has it yet. @name is one of the texts. */
+/* Claims this name and pid for the VM being added, if they are free. @name must be interned. */
 static bool take_pair(struct ks_vm_labels *labels, const char *name, int32_t pid)
 {
 	const uint64_t pair[] = { (uintptr_t)name, (uint32_t)pid };
@@ -99,7 +90,7 @@ static bool take_pair(struct ks_vm_labels *labels, const char *name, int32_t pid
 	return ks_intern(&labels->pairs, pair, sizeof(pair)) == labels->names.len;
 }
 
-/* @vm is the latest of the ids, and its name is one of the texts. */
+/* Gives a unique name to @vm, whose id was just interned. Its name must be interned too. */
 static void add_vm(struct ks_vm_labels *labels, struct ks_vm_id vm)
 {
 	const uint64_t *first = ks_map_get(&labels->first_ids, (uintptr_t)vm.name);

@@ -1,8 +1,8 @@
 /*
- * vm_names.h - tells apart VMs that have one name, as in a migration, or one pid in turn.
+ * vm_names.h - tells apart VMs that share a name, as in a migration, or that reuse a pid.
  *
- * A VM's name and pid together identify it: a VM that has both of an earlier one is "NAME#2".
- * People read its label, which is its name, or "NAME:PID" where another VM has that name too.
+ * A name and a pid together identify a VM; one that repeats both is renamed "NAME#2". Output shows
+ * a VM's label, which is its name, or "NAME:PID" if another VM has the same name.
  */
 #pragma once
 #include "base/interner.h"
@@ -11,13 +11,13 @@
 /* How many VMs had the pid of @vm before it. The boots of one guest are one VM. */
 uint32_t ks_machine_pid_reuses(const struct ks_machine *vm);
 
-/* Its name without any "#2". */
+/* Returns the VM's name without any "#2" suffix. */
 const char *ks_machine_plain_name(struct ks_machines *machines, const struct ks_machine *vm);
 
 /* Whether --vm @text means a VM: by its @name, its @pid, or both as in a label. */
 bool ks_text_means_vm(const char *text, const char *name, int32_t pid);
 
-/* A VM as its source knows it. */
+/* A VM's identity in a recording or a live meter. */
 struct ks_vm_id {
 	const char *name;
 	int32_t pid;
@@ -46,6 +46,6 @@ struct ks_vm_names ks_vm_labels_get(struct ks_vm_labels *labels, struct ks_vm_id
 /* Adds the VMs that @machines have had so far. */
 void ks_vm_labels_add_machines(struct ks_vm_labels *labels, struct ks_machines *machines);
 
-/* The label of @vm among all of those. */
+/* Returns the label of @vm among all VMs that @machines have had so far. */
 const char *ks_machine_label(struct ks_vm_labels *labels, struct ks_machines *machines,
 			     const struct ks_machine *vm);

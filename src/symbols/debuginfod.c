@@ -1,4 +1,4 @@
-/* The client library brings in curl and TLS, which a run that does not ask should not pay for. */
+/* libdebuginfod is loaded on demand, because it pulls in curl and TLS, which slow every start. */
 #include "symbols/debuginfod.h"
 
 #include <dlfcn.h>
@@ -30,22 +30,21 @@ static char *fetch(void *library, const struct ks_build_id *id, bool debug_file)
 
 char *ks_debuginfod_fetch(const struct ks_build_id *id, bool debug_file)
 {
-	/* Older clients set up curl in a way that is not safe beside another thread. */
+	/* Older versions of the library initialise curl in a way that is not thread-safe. */
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	const char *servers = getenv("DEBUGINFOD_URLS");
 
 	if (!id->len || !servers || !servers[strspn(servers, " ")])
 		return NULL;
-	/* A static program has no loader, and cannot safely take in a library of another libc. */
+	/* A static binary has no dynamic loader, and cannot safely load another libc's library. */
 	if (!getauxval(AT_BASE))
 		return NULL;
 	pthread_mutex_lock(&lock);
 
-	void *library = dlopen("libdebuginfod.so.1", RTLD_NOW | RTLD_NODELETE);
+	/* The library stays loaded for later requests. */
+	void *library = dlopen("libdebuginfod.so.1", RTLD_NOW);
 	char *path = library ? fetch(library, id, debug_file) : NULL;
 
-	if (library)
-		dlclose(library);
 	pthread_mutex_unlock(&lock);
 	return path;
 }

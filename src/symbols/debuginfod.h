@@ -1,9 +1,9 @@
-/* debuginfod.h - files by build-id, from the servers that DEBUGINFOD_URLS names. */
+/* debuginfod.h - fetches files by build-id from the servers in DEBUGINFOD_URLS. */
 #pragma once
 #include "base/build_id.h"
 
 /*
- * The path of the file in the client's cache, which the caller frees; or NULL. Nothing is loaded
- * or asked unless that variable is set. It may wait for the network.
+ * Returns the file's path in the client's cache, which the caller frees, or NULL. It does nothing
+ * unless DEBUGINFOD_URLS is set, and may block on the network.
  */
 char *ks_debuginfod_fetch(const struct ks_build_id *id, bool debug_file);

@@ -13,7 +13,7 @@ struct output {
 	jmp_buf too_long;
 };
 
-/* Back references let a short name double at each step, and only a jump stops a demangler. */
+/* Back references can make the output grow exponentially, and only longjmp() stops libiberty. */
 static void emit(const char *piece, size_t len, void *context)
 {
 	struct output *output = context;
@@ -42,7 +42,7 @@ const char *ks_demangle(const char *name, struct ks_buf *out)
 
 	KS_AUTO_FREE char *bare = ks_strndup(name, len);
 
-	/* Rust first: its older names are valid C++ too, and would keep their hash. */
+	/* Rust is tried first: its legacy names are also valid C++, and would keep their hash. */
 	if (!run(rust_demangle_callback, bare, out) && !run(cplus_demangle_v3_callback, bare, out))
 		return NULL;
 	ks_buf_put(out, name + len, strlen(name + len));

@@ -1,4 +1,4 @@
-/* demangle.h - C++ and Rust names as their authors wrote them. */
+/* demangle.h - demangles C++ and Rust names. */
 #pragma once
 #include "base/buf.h"
 
@@ -8,7 +8,7 @@ static inline bool ks_may_be_mangled(const char *name)
 }
 
 /*
- * Returns the readable form of @name, held in @out: without parameters, as perf shows it, and
- * with any "@plt" or "@@VERSION" kept. NULL if @name is not mangled, or would grow beyond reason.
+ * Returns the demangled @name, stored in @out. As in perf it has no parameters, and keeps any
+ * "@plt" or "@@VERSION". Returns NULL if @name is not mangled, or the result would be too long.
  */
 const char *ks_demangle(const char *name, struct ks_buf *out);

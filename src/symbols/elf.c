@@ -1,5 +1,4 @@
 #include <link.h>
-#include <pthread.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
 #include <zlib.h>
@@ -10,20 +9,14 @@
 
 #define MAX_UNPACKED_BYTES ((size_t)1 << 30)
 #define MAX_LOADS 256
-/* Symbols can name no more without an extension that only object files use. */
+/* A symbol can refer to further sections only through SHN_XINDEX, which we do not follow. */
 #define MAX_SECTIONS SHN_LORESERVE
-
-static void start_libelf(void)
-{
-	elf_version(EV_CURRENT);
-}
 
 static struct ks_elf *new_elf(const char *name)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct ks_elf *elf = KS_NEW(struct ks_elf);
 
-	pthread_once(&once, start_libelf);
+	elf_version(EV_CURRENT);
 	elf->name = ks_strdup(name);
 	elf->fd = -1;
 	return elf;
@@ -59,8 +52,8 @@ static void list_sections(struct ks_elf *elf)
 }
 
 /*
- * objcopy leaves a debug file's segments empty, and packs them together. So lay them out again as
- * a linker does: each at the first offset that agrees with its address modulo the alignment.
+ * objcopy empties a debug file's segments and packs them together. This restores the linker's
+ * layout: each segment at the first offset that equals its address modulo the alignment.
  */
 static void restore_offsets(struct ks_elf *elf)
 {
@@ -113,7 +106,7 @@ static int open_fd(struct ks_elf *elf, struct ks_error *err)
 	struct ks_span start = { magic, 0 };
 	struct stat st;
 
-	/* Files of /proc have no size, and reading some of them takes their content away. */
+	/* Files in /proc have no size and are skipped, since reading some of them consumes them. */
 	if (!fstat(elf->fd, &st) && st.st_size &&
 	    ks_pread_all(elf->fd, magic, sizeof(magic), 0) == sizeof(magic))
 		start.len = sizeof(magic);
@@ -124,7 +117,7 @@ static int open_fd(struct ks_elf *elf, struct ks_error *err)
 			return ks_fail(err, ret, "cannot read %s: %s", elf->name, strerror(-ret));
 		return open_bytes(elf, err);
 	}
-	/* Read, not mapped: the file may be replaced or cut while we look at it. */
+	/* The file is not mapped, because truncating it would then raise SIGBUS. */
 	if (ks_is_elf(start))
 		elf->handle = elf_begin(elf->fd, ELF_C_READ, NULL);
 	return finish_opening(elf, err);
@@ -173,7 +166,7 @@ struct ks_elf *ks_elf_open_own_vdso(void)
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gives the address as a number */
 	const ElfW(Ehdr) *image = (const void *)getauxval(AT_SYSINFO_EHDR);
 
-	/* Its table of sections comes last. */
+	/* The section headers come last, so their end is the vdso's size. */
 	if (!image)
 		return NULL;
 	return open_copy(image, image->e_shoff + (size_t)image->e_shnum * image->e_shentsize,
@@ -229,7 +222,7 @@ struct ks_cursor ks_elf_content(const struct ks_elf *elf, const struct ks_elf_se
 
 struct ks_build_id ks_elf_build_id(const struct ks_elf *elf)
 {
-	/* Linkers give the id a section of its own. The kernel and its vdso gather their notes. */
+	/* The id normally has its own section, but the kernel and its vdso merge their notes. */
 	static const char *const names[] = { ".note.gnu.build-id", ".notes", ".note" };
 	struct ks_build_id id = { 0 };
 

@@ -10,7 +10,7 @@ struct ks_elf;
 KS_MUST_CHECK int ks_elf_open(const char *path, struct ks_elf **out, struct ks_error *err);
 KS_MUST_CHECK int ks_elf_open_in(struct ks_root root, const char *path, struct ks_elf **out,
 				 struct ks_error *err);
-/* Takes over @bytes, also if it fails. @name is for messages, and is copied. */
+/* Takes ownership of @bytes, even on failure. @name is used in messages, and is copied. */
 KS_MUST_CHECK int ks_elf_open_memory(struct ks_buf *bytes, const char *name, struct ks_elf **out,
 				     struct ks_error *err);
 /* The vdso of the running kernel, or NULL. */
@@ -22,13 +22,13 @@ bool ks_is_elf(struct ks_span start);
 
 const char *ks_elf_name(const struct ks_elf *elf);
 struct ks_build_id ks_elf_build_id(const struct ks_elf *elf);
-/* Whether it has a full symbol table, and not only the dynamic one. */
+/* Whether the file has a .symtab, and not only a .dynsym. */
 bool ks_elf_has_symtab(const struct ks_elf *elf);
 
-/* The name of its separate debug file, borrowed, with that file's checksum; or NULL. */
+/* Returns the file name in .gnu_debuglink (borrowed) and sets *crc, or returns NULL. */
 const char *ks_elf_debug_link(const struct ks_elf *elf, uint32_t *crc);
 uint32_t ks_elf_crc(const struct ks_elf *elf);
-/* The small debug file that Fedora and its kin pack into a stripped one, or NULL. */
+/* Opens the MiniDebugInfo (.gnu_debugdata) that Fedora puts in stripped files, or returns NULL. */
 struct ks_elf *ks_elf_open_mini_debug(const struct ks_elf *elf);
 
 /*
@@ -38,6 +38,6 @@ struct ks_elf *ks_elf_open_mini_debug(const struct ks_elf *elf);
 void ks_elf_read_symbols(const struct ks_elf *image, const struct ks_elf *debug,
 			 struct ks_symtab *table);
 
-/* The symbols of a vmlinux, at the addresses that it was linked for. */
+/* Reads the symbols of a vmlinux, at their link-time addresses. */
 KS_MUST_CHECK int ks_elf_read_kernel(const struct ks_elf *elf, struct ks_kallsyms **out,
 				     struct ks_error *err);

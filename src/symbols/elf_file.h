@@ -13,7 +13,7 @@ struct ks_elf_section {
 
 struct ks_elf {
 	char *name;
-	int fd; /* or -1, if it is in @bytes */
+	int fd; /* -1 if the file is in @bytes */
 	struct ks_buf bytes;
 	Elf *handle;
 	GElf_Ehdr header;
@@ -21,15 +21,15 @@ struct ks_elf {
 	KS_VEC(GElf_Phdr) loads;
 };
 
-/* The first such section, or NULL. */
+/* These return the first matching section, or NULL. */
 const struct ks_elf_section *ks_elf_section_named(const struct ks_elf *elf, const char *name);
 const struct ks_elf_section *ks_elf_section_of_type(const struct ks_elf *elf, uint32_t type);
 const struct ks_elf_section *ks_elf_section_at(const struct ks_elf *elf, size_t index);
 
-/* Empty if @section is NULL, or has no content in this file. */
+/* The cursor is empty if @section is NULL, or has no content in this file. */
 struct ks_cursor ks_elf_content(const struct ks_elf *elf, const struct ks_elf_section *section);
 
-/* Turns an address that the file was linked for into an offset. False if nothing loads there. */
+/* Converts a link-time address to a file offset. Returns false if no segment holds it. */
 bool ks_elf_to_offset(const struct ks_elf *elf, uint64_t *address);
 
 /* Adds "NAME@plt" for each stub. @table is settled, and holds the file's other symbols. */

@@ -18,7 +18,6 @@ struct slots {
 struct plt {
 	const struct ks_elf *elf;
 	struct ks_symtab *table;
-	KS_VEC(struct ks_symbol) stubs;
 };
 
 static const char *target_of(const struct plt *plt, const struct ks_elf_section *symbols,
@@ -33,7 +32,7 @@ static const char *target_of(const struct plt *plt, const struct ks_elf_section 
 			       ? elf_strptr(plt->elf->handle, symbols->header.sh_link, sym.st_name)
 			       : NULL;
 
-	/* A function that is chosen at run time is given by the address of its resolver. */
+	/* An IFUNC relocation has no symbol, and gives the address of its resolver. */
 	const struct ks_symbol *symbol =
 		ks_elf_to_offset(plt->elf, &resolver) ? ks_symtab_find(plt->table, resolver) : NULL;
 
@@ -70,6 +69,7 @@ static void read_slots(const struct plt *plt, const char *name, bool named_only,
 							  target_of(plt, symbols, &relocation) });
 }
 
+/* Adding unsettles the table, so all slots must have been read by now. */
 static void add_stub(struct plt *plt, uint64_t address, uint32_t size, const char *target)
 {
 	if (!target || !*target || !ks_elf_to_offset(plt->elf, &address))
@@ -77,12 +77,12 @@ static void add_stub(struct plt *plt, uint64_t address, uint32_t size, const cha
 
 	const char *name = ks_arena_format(&plt->table->names, "%.*s@plt", MAX_NAME_BYTES, target);
 
-	KS_VEC_PUSH(
-		&plt->stubs,
+	ks_symtab_add(
+		plt->table,
 		(struct ks_symbol){ .start = address, .name = name, .size = size, .type = 't' });
 }
 
-/* Linkers have many layouts here, but each stub holds "jmp *SLOT(%rip)" near its start. */
+/* x86-64 has many PLT layouts, but each stub has "jmp *SLOT(%rip)" near its start. */
 static void add_x86_64_stubs(struct plt *plt, const char *name, const struct ks_map *targets)
 {
 	static const uint8_t jump[] = { 0xff, 0x25 }, endbr64[] = { 0xf3, 0x0f, 0x1e, 0xfa },
@@ -119,7 +119,7 @@ static void add_x86_64(struct plt *plt, struct slots *slots)
 		add_x86_64_stubs(plt, names[i], &targets);
 }
 
-/* Elsewhere the stubs follow a head, in the order of their slots. The total size must agree. */
+/* On other architectures stubs follow a header in slot order. The section's size picks a layout. */
 static void add_in_order(struct plt *plt, const struct slots *slots)
 {
 	static const struct layout {
@@ -154,9 +154,6 @@ void ks_elf_add_plt(const struct ks_elf *elf, struct ks_symtab *table)
 		add_x86_64(&plt, &slots);
 	else
 		add_in_order(&plt, &slots);
-	KS_VEC_FOR_EACH(stub, &plt.stubs)
-		ks_symtab_add(table, *stub);
 	ks_symtab_settle(table);
-	free(plt.stubs.items);
 	free(slots.items);
 }

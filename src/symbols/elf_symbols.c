@@ -34,7 +34,7 @@ static struct reader read_table(const struct ks_elf *elf, uint32_t type, struct 
 	};
 }
 
-/* Arm's and RISC-V's $x and $d mark where code and data begin; .L1 is an assembler's own. */
+/* Arm's and RISC-V's $x and $d are mapping symbols, and .L1 is a local label of the assembler. */
 static bool is_real_name(const char *name)
 {
 	return *name && *name != '$' && !ks_starts_with(name, ".L");
@@ -50,7 +50,7 @@ static bool next_symbol(struct reader *reader)
 		reader->name = reader->names + KS_MIN(sym->st_name, reader->names_len);
 		if (!reader->section || !is_real_name(reader->name))
 			continue;
-		/* The lowest bit tells Thumb code. */
+		/* The lowest bit only marks Thumb code. */
 		if (reader->elf->header.e_machine == EM_ARM &&
 		    GELF_ST_TYPE(sym->st_info) == STT_FUNC)
 			sym->st_value &= ~(uint64_t)1;
@@ -59,7 +59,7 @@ static bool next_symbol(struct reader *reader)
 	return false;
 }
 
-/* As nm prints it, but with 'd' for all that is not code. */
+/* Returns the symbol's type as nm prints it, but 'd' for everything that is not code. */
 static char type_letter(const struct reader *reader)
 {
 	int type = GELF_ST_TYPE(reader->sym.st_info), binding = GELF_ST_BIND(reader->sym.st_info);
@@ -73,8 +73,8 @@ static char type_letter(const struct reader *reader)
 }
 
 /*
- * Where the kernel puts each section of a module: the code one after another, in the file's order.
- * Init code goes elsewhere, and the size of a PLT is settled only at loading.
+ * Returns each section's offset in a loaded module. The kernel lays out code sections in file
+ * order. Init code goes elsewhere, and offsets after a .plt are unknown, as it is sized at load.
  */
 static uint64_t *place_module_sections(const struct ks_elf *elf)
 {
@@ -96,16 +96,16 @@ static uint64_t *place_module_sections(const struct ks_elf *elf)
 	return starts;
 }
 
-struct harvest {
+struct collector {
 	/* The file whose segments turn addresses into offsets; NULL keeps the addresses. */
 	const struct ks_elf *layout;
 	struct ks_symtab *table;
-	KS_VEC(struct ks_symbol) labels; /* no size was given: each reaches to its section's end */
+	KS_VEC(struct ks_symbol) labels; /* symbols with no size; each spans its section's rest */
 };
 
-static void harvest_table(struct harvest *harvest, const struct ks_elf *elf, uint32_t type)
+static void collect_symbols(struct collector *collector, const struct ks_elf *elf, uint32_t type)
 {
-	struct reader reader = read_table(elf, type, &harvest->table->names);
+	struct reader reader = read_table(elf, type, &collector->table->names);
 	KS_AUTO_FREE uint64_t *starts =
 		elf->header.e_type == ET_REL ? place_module_sections(elf) : NULL;
 
@@ -118,31 +118,33 @@ static void harvest_table(struct harvest *harvest, const struct ks_elf *elf, uin
 
 		if (symbol.type == 'd' || inside >= section->sh_size ||
 		    (starts ? starts[reader.sym.st_shndx] == NOT_PLACED
-			    : harvest->layout && !ks_elf_to_offset(harvest->layout, &symbol.start)))
+			    : collector->layout &&
+				      !ks_elf_to_offset(collector->layout, &symbol.start)))
 			continue;
 		symbol.start += starts ? starts[reader.sym.st_shndx] : 0;
 		symbol.size = (uint32_t)KS_MIN(reader.sym.st_size ?: section->sh_size - inside,
 					       UINT32_MAX);
 		if (reader.sym.st_size)
-			ks_symtab_add(harvest->table, symbol);
-		/* The dynamic table leaves functions out, whose code a label would then claim. */
+			ks_symtab_add(collector->table, symbol);
+		/* .dynsym omits functions, so a label from it would claim their code. */
 		else if (type == SHT_SYMTAB)
-			KS_VEC_PUSH(&harvest->labels, symbol);
+			KS_VEC_PUSH(&collector->labels, symbol);
 	}
 }
 
-/* A label counts only outside every function, and up to the next symbol. */
-static void add_labels(struct harvest *harvest)
+/* Adds the labels that lie in no function, ends each at the next symbol, and frees their list. */
+static void add_labels(struct collector *collector)
 {
-	struct ks_symtab *table = harvest->table;
+	struct ks_symtab *table = collector->table;
 	size_t kept = 0;
 
 	ks_symtab_settle(table);
-	KS_VEC_FOR_EACH(label, &harvest->labels)
+	KS_VEC_FOR_EACH(label, &collector->labels)
 		if (!ks_symtab_find(table, label->start))
-			harvest->labels.items[kept++] = *label;
+			collector->labels.items[kept++] = *label;
 	for (size_t i = 0; i < kept; i++)
-		ks_symtab_add(table, harvest->labels.items[i]);
+		ks_symtab_add(table, collector->labels.items[i]);
+	free(collector->labels.items);
 	ks_symtab_settle(table);
 	for (size_t i = 1; i < table->symbols.len; i++) {
 		struct ks_symbol *symbol = &table->symbols.items[i - 1];
@@ -154,42 +156,36 @@ static void add_labels(struct harvest *harvest)
 void ks_elf_read_symbols(const struct ks_elf *image, const struct ks_elf *debug,
 			 struct ks_symtab *table)
 {
-	struct harvest harvest = { .layout = image ?: debug, .table = table };
+	struct collector collector = { .layout = image ?: debug, .table = table };
 
 	if (debug)
-		harvest_table(&harvest, debug, SHT_SYMTAB);
+		collect_symbols(&collector, debug, SHT_SYMTAB);
 	if (image) {
-		harvest_table(&harvest, image, SHT_SYMTAB);
-		harvest_table(&harvest, image, SHT_DYNSYM);
+		collect_symbols(&collector, image, SHT_SYMTAB);
+		collect_symbols(&collector, image, SHT_DYNSYM);
 	}
-	add_labels(&harvest);
-	free(harvest.labels.items);
+	add_labels(&collector);
 	if (image)
 		ks_elf_add_plt(image, table);
 }
 
-/* Any other kernel is a program that runs where it was linked, and its functions have sizes. */
-static int read_other_kernel(const struct ks_elf *elf, struct ks_kallsyms **out,
+/* A kernel other than Linux is read as a static program whose functions have sizes. */
+static int read_other_kernel(const struct ks_elf *elf, struct ks_kallsyms *syms,
 			     struct ks_error *err)
 {
-	KS_AUTO(ks_kallsyms) syms = ks_kallsyms_new();
-	struct harvest harvest = { .table = &syms->table };
+	struct collector collector = { .table = &syms->table };
 
 	if (elf->header.e_type != ET_EXEC || ks_elf_section_named(elf, ".interp"))
 		return ks_fail(
 			err, -EBADMSG,
 			"it is an ELF file, but no kernel: it has no fixed addresses, or needs "
 			"a dynamic linker; give a vmlinux or a copy of /proc/kallsyms");
-	harvest_table(&harvest, elf, SHT_SYMTAB);
-	add_labels(&harvest);
-	free(harvest.labels.items);
+	collect_symbols(&collector, elf, SHT_SYMTAB);
+	add_labels(&collector);
 	if (!syms->table.symbols.len)
 		return ks_fail(err, -EBADMSG,
 			       "it names no function; give a file that is not stripped");
-	syms->build_id = ks_elf_build_id(elf);
-	syms->as_linked = true;
 	syms->is_linux = false;
-	*out = KS_TAKE(syms);
 	return 0;
 }
 
@@ -203,12 +199,14 @@ int ks_elf_read_kernel(const struct ks_elf *elf, struct ks_kallsyms **out, struc
 		ks_kallsyms_add(syms, reader.sym.st_value, type_letter(&reader), reader.name, NULL);
 		has_linux_banner |= !strcmp(reader.name, "linux_banner");
 	}
-	/* Other linker scripts use these names too, but no Linux lies below 1 GiB, except on s390.
-	 */
-	if ((syms->text ?: syms->stext) < 1u << 30 &&
-	    !((syms->text || syms->stext) && has_linux_banner))
-		return read_other_kernel(elf, out, err);
-	KS_TRY(ks_kallsyms_settle(syms, err));
+	/* Other kernels define _text too, but Linux lies below 1 GiB only on s390. */
+	if (ks_kallsyms_text(syms) >= 1u << 30 || (ks_kallsyms_text(syms) && has_linux_banner)) {
+		KS_TRY(ks_kallsyms_settle(syms, err));
+	} else {
+		ks_kallsyms_free(syms);
+		syms = ks_kallsyms_new();
+		KS_TRY(read_other_kernel(elf, syms, err));
+	}
 	syms->build_id = ks_elf_build_id(elf);
 	syms->as_linked = true;
 	*out = KS_TAKE(syms);

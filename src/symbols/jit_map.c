@@ -28,7 +28,7 @@ void ks_jit_map_parse(char *text, struct ks_symtab *table)
 		if (parse_line(line, &symbol))
 			KS_VEC_PUSH(&listed, symbol);
 
-	/* Memory is reused, and the list has no times: the last name for an address stands. */
+	/* A JIT reuses memory and its list has no times, so the last name for an address wins. */
 	while (listed.len) {
 		symbol = listed.items[--listed.len];
 		if (ks_map_get(&seen, symbol.start))

@@ -2,5 +2,5 @@
 #pragma once
 #include "symbols/symtab.h"
 
-/* Adds the lines "START SIZE NAME" of @text, which it cuts up, and settles @table. */
+/* Adds the "START SIZE NAME" lines of @text, which it modifies, and settles @table. */
 void ks_jit_map_parse(char *text, struct ks_symtab *table);

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 
-/* Nothing marks the end of a module's last function. perf gives it this much, too. */
+/* Nothing marks the end of a module's last function, so it gets this size, as in perf. */
 #define LAST_SYMBOL_BYTES 4096
 
 struct ks_kallsyms *ks_kallsyms_new(void)
@@ -24,20 +24,21 @@ void ks_kallsyms_free(struct ks_kallsyms *syms)
 	free(syms);
 }
 
-static KS_NOINLINE void note_landmark(struct ks_kallsyms *syms, const char *name, uint64_t address)
+static KS_NOINLINE void note_section_bound(struct ks_kallsyms *syms, const char *name,
+					   uint64_t address)
 {
 	const struct {
 		const char *name;
 		uint64_t *address;
-	} landmarks[] = {
+	} bounds[] = {
 		{ "_text", &syms->text },	    { "_stext", &syms->stext },
 		{ "_etext", &syms->etext },	    { "_sinittext", &syms->sinittext },
 		{ "_einittext", &syms->einittext }, { "_edata", &syms->edata },
 	};
 
-	for (size_t i = 0; i < KS_ARRAY_LEN(landmarks); i++)
-		if (!strcmp(name, landmarks[i].name))
-			*landmarks[i].address = address;
+	for (size_t i = 0; i < KS_ARRAY_LEN(bounds); i++)
+		if (!strcmp(name, bounds[i].name))
+			*bounds[i].address = address;
 }
 
 static bool is_code(char type)
@@ -45,7 +46,7 @@ static bool is_code(char type)
 	return (type | 0x20) == 't' || (type | 0x20) == 'w';
 }
 
-/* Returns 0 if there are too many. A module's symbols are listed together. */
+/* Returns the module's number, or 0 if there are too many. Its symbols are usually adjacent. */
 static uint16_t number_module(struct ks_kallsyms *syms, const char *module)
 {
 	const struct ks_interner *modules = &syms->modules;
@@ -72,8 +73,8 @@ static KS_ALWAYS_INLINE void add(struct ks_kallsyms *syms, uint64_t address, cha
 	if (module)
 		symbol.module = number_module(syms, module);
 	else if (name[0] == '_' && name[1] != '_')
-		note_landmark(syms, name, address);
-	/* A module's data stays for now: it shows where the function before it ends. */
+		note_section_bound(syms, name, address);
+	/* A module's data symbols are kept for now, since they bound the function before them. */
 	if (module ? symbol.module : is_code(type))
 		ks_symtab_add(&syms->table, symbol);
 }
@@ -84,7 +85,7 @@ void ks_kallsyms_add(struct ks_kallsyms *syms, uint64_t address, char type, cons
 	add(syms, address, type, name, module);
 }
 
-/* Where @symbol has to end at the latest; not above its start if it lies in no text at all. */
+/* Returns the highest possible end of @symbol, which is at most its start if it is not in text. */
 static uint64_t text_limit(const struct ks_kallsyms *syms, const struct ks_symbol *symbol,
 			   const struct ks_symbol *next)
 {
@@ -94,13 +95,13 @@ static uint64_t text_limit(const struct ks_kallsyms *syms, const struct ks_symbo
 		if (next && next->module == symbol->module)
 			return next->start;
 		/* The list was cut short here, perhaps in the middle of this name. */
-		if (!symbol->module && (syms->text || syms->stext))
+		if (!symbol->module && ks_kallsyms_text(syms))
 			return 0;
 		return KS_ALIGN_UP(start + LAST_SYMBOL_BYTES, LAST_SYMBOL_BYTES);
 	}
 	if (start >= syms->sinittext && start < syms->einittext)
 		return syms->einittext;
-	if (start >= (syms->text ?: syms->stext))
+	if (start >= ks_kallsyms_text(syms))
 		return syms->etext;
 	/* Linux 4.19 lists each CPU's copy of the system call entry: one page, below the text. */
 	return strcmp(symbol->name, "__entry_SYSCALL_64_trampoline") ? 0 : start + 4096;
@@ -141,14 +142,7 @@ int ks_kallsyms_settle(struct ks_kallsyms *syms, struct ks_error *err)
 	return 0;
 }
 
-static unsigned int hex_digit(char c)
-{
-	if ((unsigned int)(c - '0') < 10)
-		return (unsigned int)(c - '0');
-	return (unsigned int)((c | 0x20) - 'a') < 6 ? (unsigned int)((c | 0x20) - 'a' + 10) : 16;
-}
-
-/* Eight hex digits at once. Sets *bad if there is any other character among them. */
+/* Parses eight hex digits at once. Sets *bad if any of them is not a lower-case hex digit. */
 static KS_ALWAYS_INLINE uint64_t parse_hex8(const char *text, bool *bad)
 {
 	const uint64_t ones = 0x0101010101010101;
@@ -167,7 +161,7 @@ static bool is_blank(char c)
 	return c == ' ' || c == '\t' || c == '\r';
 }
 
-/* Also steps over a terminal's control sequences, which a saved session has before its lines. */
+/* Also skips terminal escape sequences, which a saved terminal session has before its lines. */
 static char *skip_blanks(char *text)
 {
 	for (;; text++) {
@@ -184,9 +178,8 @@ static char *skip_blanks(char *text)
 static char *parse_address(char *line, size_t len, uint64_t *address)
 {
 	bool bad = len < 17 || line[16] != ' ';
-	size_t digits = 0;
 
-	/* In nearly every line the first half is all ones. */
+	/* Nearly every address starts with "ffffffff". */
 	if (!bad && ks_load_u64(line, false) == 0x6666666666666666)
 		*address = (uint64_t)UINT32_MAX << 32 | parse_hex8(line + 8, &bad);
 	else if (!bad)
@@ -196,12 +189,14 @@ static char *parse_address(char *line, size_t len, uint64_t *address)
 
 	line = skip_blanks(line);
 	line += ks_starts_with(line, "0x") ? 2 : 0;
-	for (*address = 0; hex_digit(line[digits]) < 16; digits++)
-		*address = *address << 4 | hex_digit(line[digits]);
+
+	size_t digits = strspn(line, "0123456789abcdefABCDEF");
+
+	*address = strtoull(line, NULL, 16);
 	return digits >= 8 && digits <= 16 && is_blank(line[digits]) ? line + digits : NULL;
 }
 
-/* "ADDRESS TYPE NAME [MODULE]". Other lines, such as a shell's prompt, are passed over. */
+/* Parses "ADDRESS TYPE NAME [MODULE]". Other lines, such as a shell's prompt, are skipped. */
 static void parse_line(struct ks_kallsyms *syms, char *line, char *end)
 {
 	uint64_t address;
@@ -245,7 +240,7 @@ int ks_kallsyms_parse(struct ks_buf *text, struct ks_kallsyms **out, struct ks_e
 
 	char *line = ks_buf_text(&syms->file), *end = line + syms->file.len;
 
-	/* Few lines are shorter than this. Reserving spares the copies that growing would make. */
+	/* Few lines are shorter than 32 bytes, so this reserves enough to avoid regrowing. */
 	syms->table.symbols.cap = syms->file.len / 32 + 1;
 	syms->table.symbols.items =
 		ks_alloc_large(syms->table.symbols.cap * sizeof(struct ks_symbol));

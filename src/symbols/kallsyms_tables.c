@@ -17,7 +17,7 @@
 #define MAX_NAME_BYTES 1024
 #define MAX_ALL_NAMES_BYTES ((size_t)128 << 20)
 #define SHORT_TOKEN_BYTES 16
-/* An arm64 image on disk has no base until it is relocated. Any will do there. */
+/* An arm64 image on disk has a base of 0 until it is relocated, so this one is assumed. */
 #define NOMINAL_BASE UINT64_C(0xffff800080000000)
 
 struct tables {
@@ -65,7 +65,7 @@ int ks_kallsyms_list_index(const struct ks_kallsyms_list *list, struct ks_kallsy
 	return 0;
 }
 
-/* Returns what follows @count strings, or 0 if they do not end soon. */
+/* Returns the offset after @count strings, or 0 if they are too long for a token table. */
 static size_t skip_strings(struct ks_span image, size_t at, size_t count)
 {
 	size_t end = KS_MIN(image.len, at + KS_KALLSYMS_TOKENS_MAX_BYTES / 2);
@@ -75,7 +75,7 @@ static size_t skip_strings(struct ks_span image, size_t at, size_t count)
 	return count ? 0 : at;
 }
 
-/* The index that follows the tokens' end and starts with 0 and the first token's length, or 0. */
+/* Returns the offset of the token index, which follows the tokens after padding, or 0. */
 static size_t index_after(struct ks_span image, size_t tokens_end)
 {
 	size_t at = KS_ALIGN_UP(tokens_end, 4);
@@ -98,7 +98,7 @@ static size_t check_tokens(struct ks_span image, size_t tokens_at)
 	return tokens_at % 4 ? 0 : index_at;
 }
 
-/* A character that occurs in any name is its own token, so the digits always stand in a row. */
+/* Each character used in any name is its own token, so the ten digits always appear in a row. */
 bool ks_kallsyms_find_tokens(struct ks_span image, size_t *at)
 {
 	static const char digits[] = { '0', 0, '1', 0, '2', 0, '3', 0, '4', 0,
@@ -123,7 +123,7 @@ bool ks_kallsyms_find_tokens(struct ks_span image, size_t *at)
 	return false;
 }
 
-/* A name is its length in tokens, then those. From Linux 6.1 the length may take two bytes. */
+/* A name is a count of tokens, then the tokens. From Linux 6.1 the count may take two bytes. */
 static inline bool next_name(const struct tables *tables, size_t *at, struct ks_span *name)
 {
 	const uint8_t *data = tables->image.data;
@@ -202,7 +202,10 @@ enum encoding {
 	FROM_SLOT, /* from 7.0 */
 };
 
-/* The base is the first symbol that is no per-CPU offset, and code comes before the tables. */
+/*
+ * A quick test of the first and last offset. The base is the first symbol that is not per-CPU, and
+ * code lies below the tables.
+ */
 static bool ends_suit(enum encoding encoding, int32_t first, int32_t last)
 {
 	if (encoding == ABSOLUTE_PERCPU)
@@ -210,7 +213,7 @@ static bool ends_suit(enum encoding encoding, int32_t first, int32_t last)
 	return encoding == FROM_BASE ? first >= 0 && last > first : first < 0;
 }
 
-/* Symbols are in address order, which the wrong place or encoding does not give. */
+/* Symbols are sorted by address, so a wrong position or encoding shows as disorder. */
 static bool try_addresses(const struct tables *tables, size_t offsets_at, enum encoding encoding,
 			  struct ks_kallsyms_entry *entries)
 {

@@ -17,10 +17,7 @@ struct ks_kallsyms_entry {
 struct ks_kallsyms_list {
 	KS_VEC(struct ks_kallsyms_entry) entries;
 	struct ks_buf names;
-	/*
-	 * From Linux 7.0 the tables do not tell where they run: addresses are
-	 * offsets in the image.
-	 */
+	/* The addresses are offsets in the image, since from Linux 7.0 the tables have no base. */
 	bool floating;
 };
 
@@ -35,20 +32,20 @@ static inline const char *ks_kallsyms_entry_name(const struct ks_kallsyms_list *
 
 void ks_kallsyms_list_move(struct ks_kallsyms_list *list, uint64_t distance);
 
-/* Its functions, for looking addresses up. Their names are borrowed from @list. */
+/* Builds a look-up table of the list's functions. Their names are borrowed from @list. */
 KS_MUST_CHECK int ks_kallsyms_list_index(const struct ks_kallsyms_list *list,
 					 struct ks_kallsyms **out, struct ks_error *err);
 
 /* A token table and its index take no more than this. */
 #define KS_KALLSYMS_TOKENS_MAX_BYTES 8192
 
-/* Finds the next token table that starts at *at or later, and leaves its offset there. */
+/* Finds the next token table at or after *at, and stores its offset in *at. */
 bool ks_kallsyms_find_tokens(struct ks_span image, size_t *at);
 
 /* Decodes the tables that lie around the token table at @tokens_at into an empty list. */
 bool ks_kallsyms_decode_tables(struct ks_span image, size_t tokens_at,
 			       struct ks_kallsyms_list *out);
 
-/* Whether these bytes could be from the middle of the table of addresses: a cheap first sieve. */
+/* A cheap filter: whether these bytes could be from the middle of the table of addresses. */
 #define KS_KALLSYMS_PROBE_BYTES 64
 bool ks_kallsyms_looks_like_addresses(const uint8_t bytes[KS_KALLSYMS_PROBE_BYTES]);

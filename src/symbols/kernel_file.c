@@ -37,7 +37,7 @@ static void narrow_utf16(struct ks_buf *text)
 	}
 }
 
-/* Undoes what editors and terminals do to a text. Returns false if it is none. */
+/* Undoes UTF-16, a byte-order mark and CR line ends. Returns false if the content is binary. */
 static bool normalise_text(struct ks_buf *text)
 {
 	narrow_utf16(text);
@@ -51,7 +51,7 @@ static bool normalise_text(struct ks_buf *text)
 	return true;
 }
 
-/* The state of a module is spelt out, where a symbol has one letter for its type. */
+/* /proc/modules has the word "Live" where kallsyms has a one-letter type. */
 static bool lists_modules(struct ks_buf *text)
 {
 	return memmem(text->items, KS_MIN(text->len, 4096), "Live", 4) &&
@@ -64,7 +64,7 @@ static int parse_binary(struct ks_kernel_file *file, struct ks_buf *content)
 	KS_AUTO(ks_elf) elf = NULL;
 
 	if (ks_is_elf(image)) {
-		/* The bytes stay where they are, in the ELF file's keeping. */
+		/* @elf takes over the bytes without moving them, so @image stays valid. */
 		KS_TRY(ks_elf_open_memory(content, "it", &elf, &file->err));
 		if (ks_elf_has_symtab(elf))
 			return ks_elf_read_kernel(elf, &file->symbols, &file->err);
@@ -117,7 +117,7 @@ static void read_content(struct ks_kernel_file *file, int fd)
 		ks_error_prefix(&file->err, "%s", file->path);
 }
 
-/* A vmlinux is mostly debug information, so of a plain one only the symbols are read. */
+/* A vmlinux is mostly debug information, so an uncompressed one is not read whole. */
 static bool read_vmlinux(struct ks_kernel_file *file, int fd)
 {
 	KS_AUTO(ks_elf) elf = NULL;
@@ -132,7 +132,7 @@ static bool read_vmlinux(struct ks_kernel_file *file, int fd)
 	return true;
 }
 
-/* A named pipe that nobody writes to would hold up open() for ever. After a while it is empty. */
+/* open() would block for ever on a FIFO with no writer. After a short wait it reads as empty. */
 static int open_file_or_pipe(const char *path)
 {
 	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);

@@ -8,7 +8,7 @@
 
 #define MAX_KERNEL_BYTES ((size_t)1 << 30)
 #define MAX_DECODES 16
-/* Where an image that does not tell its address is put. The recording says where it ran. */
+/* The address assumed for an image that states none. The recording gives the real one. */
 #define NOMINAL_ADDRESS UINT64_C(0xffffffff81000000)
 
 static struct ks_cursor cursor_at(struct ks_span image, uint64_t offset)
@@ -32,7 +32,7 @@ static bool has_mark(struct ks_span image, size_t offset, const char *mark)
 	       !memcmp(image.data + offset, mark, strlen(mark));
 }
 
-/* The compressed kernel inside an x86 bzImage or an EFI "zboot" file; else nothing. */
+/* Returns the compressed kernel inside an x86 bzImage or an EFI zboot file, or an empty span. */
 static struct ks_span payload_of(struct ks_span image)
 {
 	uint64_t fields_at, origin = 0;
@@ -52,7 +52,7 @@ static struct ks_span payload_of(struct ks_span image)
 	return (struct ks_span){ payload.data, payload.len };
 }
 
-/* What to add to an offset in the file to get its address. */
+/* Returns the difference between a link-time address and its offset in the file. */
 static uint64_t link_offset(struct ks_span image)
 {
 	if (!has_mark(image, 0, ELFMAG))

@@ -11,7 +11,7 @@
 #define MAX_DEPTH 64
 
 struct walk {
-	int folders[MAX_DEPTH]; /* from the root down to where the walk stands */
+	int folders[MAX_DEPTH]; /* open directories, from the root down to the current one */
 	size_t depth, links;
 	char *path, *rest; /* @rest is the part of @path that is still to be walked */
 };
@@ -27,7 +27,7 @@ static int descend(struct walk *walk, int folder, const char *name)
 	if (walk->depth == MAX_DEPTH)
 		return -ENAMETOOLONG;
 
-	/* Only the root may be a link: the user made that one. */
+	/* Only the root may be a symbolic link, because the user chose it. */
 	int fd = openat(folder, name,
 			O_PATH | O_DIRECTORY | O_CLOEXEC | (walk->depth ? O_NOFOLLOW : 0));
 
@@ -66,7 +66,7 @@ static int open_leaf(int folder, const char *name, struct stat *st)
 
 	if (fd < 0)
 		return ks_errno();
-	/* The guest may have put something else there since. */
+	/* The guest may have replaced the file since fstatat(). */
 	if (!fstat(fd, st) && S_ISREG(st->st_mode))
 		return fd;
 	close(fd);

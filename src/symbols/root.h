@@ -1,14 +1,11 @@
-/* root.h - a folder that stands for the root of some machine's files. */
+/* root.h - opens files under a directory that stands for the root of some machine. */
 #pragma once
 #include "base/buf.h"
 #include "base/error.h"
 
 struct ks_root {
 	const char *folder; /* "" for this machine's own root; borrowed */
-	/*
-	 * A guest controls what is in it.
-	 * Links and ".." then lead where they would in the guest.
-	 */
+	/* A guest controls the content, so links and ".." are resolved as in a chroot. */
 	bool confined;
 };
 

@@ -7,7 +7,7 @@
 
 static const struct ks_root this_machine = { .folder = "" };
 
-/* What shows that a file is the right one. With neither, any file is. */
+/* What a file must match: the build-id, or else the CRC. With neither, any file is accepted. */
 struct proof {
 	struct ks_build_id build_id;
 	const uint32_t *crc;
@@ -38,7 +38,7 @@ static struct ks_elf *open_proven(struct ks_root root, const char *path, const s
 	return NULL;
 }
 
-/* These two do nothing once a file is found. They take over @path, which may be NULL. */
+/* The next two do nothing once a file is found. They free @path, which may be NULL. */
 
 static void try_image(struct ks_found *found, struct ks_root root, char *path,
 		      const struct proof *proof)
@@ -84,7 +84,7 @@ char *ks_search_cache_path(const struct ks_search *search, const char *leaf)
 
 static void find_image(const struct ks_search *search, struct ks_found *found)
 {
-	/* Before Linux 4.8 an entry of the cache was the file itself. */
+	/* Before perf 4.8 an entry of the cache was the file itself, and not a directory. */
 	static const char *const leaves[] = { "elf", "vdso", "" };
 	const struct proof proof = { .build_id = search->build_id };
 
@@ -93,7 +93,7 @@ static void find_image(const struct ks_search *search, struct ks_found *found)
 					   found->miss.code ? NULL : &found->miss);
 	if (!proof.build_id.len)
 		return;
-	/* A folder of files that were gathered from anywhere will do. */
+	/* With a build-id to check, the file may also lie directly in the user's directory. */
 	for (size_t i = 0; search->path && i < search->root_count; i++)
 		if (*search->roots[i].folder)
 			try_image(found, search->roots[i],

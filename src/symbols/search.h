@@ -6,24 +6,24 @@
 
 struct ks_search {
 	const char *path;		    /* on its own machine; NULL if unknown */
-	struct ks_build_id build_id;	    /* if known, no file with another is taken */
+	struct ks_build_id build_id;	    /* if known, a file must match it */
 	struct ks_root roots[KS_MAX_ROOTS]; /* where @path may be, the likeliest first */
 	size_t root_count;
 	const char *cache; /* perf's build-id cache; NULL stands for ~/.debug */
 	bool offline;	   /* ask no debuginfod server */
 };
 
-/* All zeroes is nothing. */
+/* The result of a search. Start with zeroes. */
 struct ks_found {
 	struct ks_elf *image; /* the file itself */
 	struct ks_elf *debug; /* looked for only if there is no @image with a full symbol table */
-	struct ks_error miss; /* why @path did not serve; code 0 if it was not tried */
+	struct ks_error miss; /* why the search's path failed; code 0 if it was not tried */
 };
 
 void ks_found_fini(struct ks_found *found);
 
-/* Fills what @found lacks. */
+/* Searches for the files that @found does not have yet. */
 void ks_search_files(const struct ks_search *search, struct ks_found *found);
 
-/* Where perf's cache would keep @leaf ("elf", "kallsyms") of the file; or NULL. Free it. */
+/* Returns the path of @leaf ("elf", "kallsyms") in perf's cache, or NULL. The caller frees it. */
 char *ks_search_cache_path(const struct ks_search *search, const char *leaf);

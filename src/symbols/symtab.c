@@ -12,7 +12,7 @@ void ks_symtab_fini(struct ks_symtab *table)
 	*table = (struct ks_symtab){ 0 };
 }
 
-/* A name that the linker gives to the edge of a section, where some function begins as well. */
+/* Whether @name marks the edge of a section. A real function at that address is preferred. */
 static bool is_section_mark(const char *name)
 {
 	if (!strcmp(name, "_text") || !strcmp(name, "_stext") || !strcmp(name, "_sinittext"))
@@ -23,7 +23,7 @@ static bool is_section_mark(const char *name)
 		ks_starts_with(name, "__end_"));
 }
 
-/* Lower is better. */
+/* Ranks the names of one address; the lowest rank wins. */
 static size_t rank(const struct ks_symbol *symbol)
 {
 	size_t binding = symbol->type == 'T' ? 0 : symbol->type == 't' ? 1 : 2;
@@ -42,7 +42,7 @@ static bool is_better(const struct ks_symbol *a, const struct ks_symbol *b)
 	return order < 0;
 }
 
-/* A radix sort that skips the digits which all share. Returns whichever array has the result. */
+/* A radix sort that skips digits common to all addresses. Returns the array with the result. */
 static struct ks_symbol *sort_by_digits(struct ks_symbol *from, struct ks_symbol *to, size_t count)
 {
 	uint64_t differing = 0;
@@ -68,7 +68,7 @@ static struct ks_symbol *sort_by_digits(struct ks_symbol *from, struct ks_symbol
 	return from;
 }
 
-/* A kernel's list is sorted but for its modules, which come last: sort those, and merge. */
+/* kallsyms is sorted except for its modules at the end, so only that tail is sorted and merged. */
 static void sort(struct ks_symbol *symbols, size_t count)
 {
 	size_t head = 1;

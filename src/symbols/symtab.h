@@ -29,12 +29,12 @@ static inline void ks_symtab_add(struct ks_symtab *table, struct ks_symbol symbo
 }
 
 /*
- * Sorts, and keeps the best name for each address, whatever the order of adding was. Call it
- * between adding and finding.
+ * "Settles" the table: sorts it, and keeps the best name for each address, whatever the order of
+ * adding was. Call it between adding and finding.
  */
 void ks_symtab_settle(struct ks_symtab *table);
 
-/* For a table that keeps growing between look-ups: settles it, if anything was added. */
+/* Returns @table, after settling it if symbols were added since the last time. */
 static inline const struct ks_symtab *ks_symtab_settled(struct ks_symtab *table)
 {
 	if (table->settled_len != table->symbols.len)

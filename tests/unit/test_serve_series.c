@@ -2,7 +2,7 @@
 #include "helpers.h"
 
 #include "base/text.h"
-#include "kvm/arch/x86.h"
+#include "kvm/arch/arch.h"
 #include "output/metrics.h"
 #include "serve/series.h"
 

@@ -2,13 +2,14 @@
 
 #include <inttypes.h>
 
-#include "kvm/arch/landmarks.h"
+#include "kvm/arch/addresses.h"
 
 static const struct space {
-	const char *read, *write; /* after the address, in a name */
-	const char *noun;	  /* before an address that has no meaning */
-	uint64_t device_bytes; /* such addresses are taken for one device in blocks of this size */
-	const struct ks_landmark *landmarks;
+	const char *read, *write; /* suffixes of an access's name */
+	const char *noun;	  /* put before an address that is not in @known */
+	/* Unknown addresses within one block of this size are taken for one device. */
+	uint64_t device_bytes;
+	const struct ks_known_address *known;
 } spaces[] = {
 	[KS_SPACE_MMIO] = { ":R", ":W", "the device at", 4096, NULL },
 	[KS_SPACE_PC_MMIO] = { ":R", ":W", "the device at", 4096, ks_pc_mmio },
@@ -20,9 +21,9 @@ static const struct space {
 	[KS_SPACE_RAM] = { "", "", "guest memory", 1, NULL },
 };
 
-static struct ks_landmark landmark_of(struct ks_access access)
+static struct ks_known_address look_up(struct ks_access access)
 {
-	const struct ks_landmark *mark = spaces[access.space].landmarks;
+	const struct ks_known_address *known = spaces[access.space].known;
 	uint64_t address = access.key >> 1, apic = UINT64_MAX;
 
 	if (access.space == KS_SPACE_PC_MMIO)
@@ -30,13 +31,13 @@ static struct ks_landmark landmark_of(struct ks_access access)
 	else if (access.space == KS_SPACE_MSR)
 		apic = address - KS_X2APIC_MSR;
 	if (apic < KS_APIC_REGISTERS) {
-		mark = ks_apic_registers;
+		known = ks_apic_registers;
 		address = apic;
 	}
-	for (; mark && (mark->device || mark->name); mark++)
-		if (address - mark->first < mark->count)
-			return *mark;
-	return (struct ks_landmark){ 0 };
+	for (; known && (known->device || known->name); known++)
+		if (address - known->first < known->count)
+			return *known;
+	return (struct ks_known_address){ 0 };
 }
 
 static void put_address(struct ks_access access, struct ks_buf *out)
@@ -74,24 +75,24 @@ void ks_access_name(struct ks_access access, struct ks_buf *out)
 
 void ks_access_meaning(struct ks_access access, struct ks_buf *out)
 {
-	struct ks_landmark mark = landmark_of(access);
+	struct ks_known_address known = look_up(access);
 
-	ks_buf_format(out, "%s%s%s", mark.device ?: "", mark.device && mark.name ? " " : "",
-		      mark.name ?: "");
+	ks_buf_format(out, "%s%s%s", known.device ?: "", known.device && known.name ? " " : "",
+		      known.name ?: "");
 }
 
 void ks_access_device(struct ks_access access, struct ks_buf *out)
 {
 	const struct space *space = &spaces[access.space];
-	struct ks_landmark mark = landmark_of(access);
+	struct ks_known_address known = look_up(access);
 
-	if (mark.device) {
-		ks_buf_format(out, "the %s", mark.device);
+	if (known.device) {
+		ks_buf_format(out, "the %s", known.device);
 		return;
 	}
 	ks_buf_format(out, "%s ", space->noun);
-	if (mark.name && access.space != KS_SPACE_CPUID) {
-		ks_buf_format(out, "%s", mark.name);
+	if (known.name && access.space != KS_SPACE_CPUID) {
+		ks_buf_format(out, "%s", known.name);
 		return;
 	}
 	if (space->device_bytes > 1)

@@ -1,4 +1,4 @@
-/* access.h - the ports, registers and addresses that a guest reaches for, and what they are. */
+/* access.h - names the ports, registers and addresses that a guest accesses. */
 #pragma once
 #include "base/buf.h"
 #include "kvm/arch/steps.h"
@@ -12,7 +12,7 @@ enum ks_space {
 	KS_SPACE_MSR,
 	KS_SPACE_CPUID,
 	KS_SPACE_SYSREG,
-	KS_SPACE_RAM, /* its keys are from ks_range_key(), and all others from ks_access_key() */
+	KS_SPACE_RAM, /* keyed by ks_range_key(); all other spaces by ks_access_key() */
 };
 
 struct ks_access {
@@ -20,14 +20,14 @@ struct ks_access {
 	uint64_t key;
 };
 
-/* Stands for accesses that are summed without their addresses. */
+/* The key of accesses that are summed without their addresses. */
 #define KS_OTHER_ACCESSES UINT64_MAX
 
-/* Appends its name, as perf spells it: "0x71:PIN". */
+/* Appends the access's name as perf spells it: "0x71:PIN". */
 void ks_access_name(struct ks_access access, struct ks_buf *out);
 
-/* Appends what it is, such as "HPET main counter"; nothing if that is not known. */
+/* Appends what lies at the address, such as "HPET main counter", or nothing if that is unknown. */
 void ks_access_meaning(struct ks_access access, struct ks_buf *out);
 
-/* Appends what to blame for it, as a sentence would have it: "the HPET", "port 0xc050". */
+/* Appends the accessed device, worded for use in a sentence: "the HPET", "port 0xc050". */
 void ks_access_device(struct ks_access access, struct ks_buf *out);

@@ -1,3 +1,4 @@
+/* loongarch.c - the KVM tracepoints and exit codes of LoongArch. */
 #include "kvm/arch/rules.h"
 
 enum { EXCEPTIONS, PRIVILEGED };
@@ -17,20 +18,20 @@ static const struct ks_kvm_name privileged[] = {
 	{ IOCSR, "IOCSR" },  { IDLE, "Idle" },	   { 0 },
 };
 
-/* Opcodes differ in length, and end above their operands. */
+/* Opcodes differ in length, so each is compared after its operand bits are shifted out. */
 static const struct {
 	uint32_t opcode, operand_bits, code;
 } opcodes[] = {
 	{ 0x1b, 10, CPUCFG }, { 0x04, 24, CSR }, { 0xc90, 15, IOCSR }, { 0xc91, 15, IDLE }
 };
 
-static unsigned int step_exit(const uint64_t *fields, uint64_t *key)
+static unsigned int decode_exit(const uint64_t *fields, uint64_t *key)
 {
 	*key = ks_code_key(EXCEPTIONS, (uint32_t)fields[0]);
 	return KS_STEP_BEGIN | KS_STEP_KEY;
 }
 
-static unsigned int step_privileged(const uint64_t *fields, uint64_t *key)
+static unsigned int decode_privileged(const uint64_t *fields, uint64_t *key)
 {
 	*key = ks_code_key(PRIVILEGED, OTHER);
 	for (size_t i = 0; i < KS_ARRAY_LEN(opcodes); i++)
@@ -44,12 +45,12 @@ static bool is_halt(uint64_t key)
 	return key == ks_code_key(PRIVILEGED, IDLE);
 }
 
-/* kvm_enter follows a stay in the VMM, and kvm_reenter any other exit. */
+/* kvm_enter fires on return from the VMM, and kvm_reenter after any other exit. */
 static const struct ks_kvm_rule exit_rules[] = {
 	KS_RULE_ENTRY("kvm_enter"),
 	KS_RULE_ENTRY("kvm_reenter"),
-	{ "kvm", "kvm_exit", { "reason" }, .step = step_exit, .is_exit = true },
-	{ "kvm", "kvm_exit_gspr", { "inst_word" }, .step = step_privileged, .optional = true },
+	{ "kvm", "kvm_exit", { "reason" }, .step = decode_exit, .is_exit = true },
+	{ "kvm", "kvm_exit_gspr", { "inst_word" }, .step = decode_privileged, .optional = true },
 	{ 0 },
 };
 
@@ -70,6 +71,4 @@ static const struct ks_kvm_kind kinds[] = {
 	{ 0 },
 };
 
-static const char *const machines[] = { "loongarch", NULL };
-
-const struct ks_kvm_arch ks_kvm_loongarch = { machines, kinds, "vcpu_id", "pc" };
+const struct ks_kvm_arch ks_kvm_loongarch = { { "loongarch" }, kinds, "vcpu_id", "pc" };

@@ -1,3 +1,4 @@
+/* riscv.c - the KVM tracepoints and exit codes of RISC-V. */
 #include "kvm/arch/rules.h"
 
 enum { EXCEPTIONS, INTERRUPTS };
@@ -35,7 +36,7 @@ static const struct ks_kvm_name interrupts[] = {
 };
 
 /* The top bit of scause, which has 32 bits or 64, marks an interrupt. */
-static unsigned int step_exit(const uint64_t *fields, uint64_t *key)
+static unsigned int decode_exit(const uint64_t *fields, uint64_t *key)
 {
 	uint64_t cause = fields[0], value = fields[1];
 
@@ -52,8 +53,12 @@ static bool is_halt(uint64_t key)
 
 static const struct ks_kvm_rule exit_rules[] = {
 	KS_RULE_ENTRY("kvm_entry"),
-	{ "kvm", "kvm_exit", { "scause", "stval|" }, .step = step_exit, .is_exit = true },
+	{ "kvm", "kvm_exit", { "scause", "stval|" }, .step = decode_exit, .is_exit = true },
 	{ 0 },
+};
+
+static const struct ks_kvm_rule mmio_rules[] = {
+	KS_RULE_ENTRY("kvm_entry"), KS_RULE_EXIT, KS_RULE_MMIO, { 0 }
 };
 
 static const struct ks_kvm_name flags[] = { { FLAG_WFI, "WFI" }, { 0 } };
@@ -68,10 +73,8 @@ static const struct ks_kvm_kind kinds[] = {
 		.flags = flags,
 		.is_halt = is_halt,
 	},
-	{ "mmio", "MMIO Access", ks_mmio_rules, .space = KS_SPACE_MMIO },
+	{ "mmio", "MMIO Access", mmio_rules, .space = KS_SPACE_MMIO },
 	{ 0 },
 };
 
-static const char *const machines[] = { "riscv", NULL };
-
-const struct ks_kvm_arch ks_kvm_riscv = { machines, kinds, .ip_field = "sepc" };
+const struct ks_kvm_arch ks_kvm_riscv = { { "riscv" }, kinds, .ip_field = "sepc" };

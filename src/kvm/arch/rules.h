@@ -5,12 +5,9 @@
 /* clang-format off */
 #define KS_SHARED(name) .step = ks_step_##name, .shared = KS_SHARED_##name
 #define KS_RULE_ENTRY(event) { "kvm", event, .steps = KS_STEP_END, .is_entry = true }
-/* For intervals that begin with the exit, and get their key from a later event. */
+/* This rule opens an interval at the exit, and leaves its key to a later event. */
 #define KS_RULE_EXIT { "kvm", "kvm_exit", .steps = KS_STEP_BEGIN, .is_exit = true }
 #define KS_RULE_MMIO { "kvm", "kvm_mmio", { "gpa", "type" }, KS_SHARED(mmio) }
-/* An access to a device begins as a fault too. */
+/* An MMIO access also begins as a page fault, and must not be counted as one. */
 #define KS_RULE_MMIO_IS_NO_FAULT { "kvm", "kvm_mmio", .steps = KS_STEP_DROP, .optional = true }
 /* clang-format on */
-
-/* For architectures whose events are kvm_entry and kvm_exit. */
-extern const struct ks_kvm_rule ks_mmio_rules[];

@@ -1,17 +1,17 @@
 /*
- * steps.h - the keys of intervals, and the steps that x86's and arm64's events take.
+ * steps.h - decodes the KVM tracepoints of x86 and arm64 into interval keys and actions.
  *
- * The BPF program and the reader of recordings both run this code, so it needs no libc.
+ * The BPF program and the reader of recordings both run this code, so it uses no libc.
  */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
 
-/* What one tracepoint does to its thread's open interval. Several may be set; they act in turn. */
+/* What a tracepoint does to its thread's open interval. Several actions apply in this order. */
 enum ks_interval_step {
-	KS_STEP_BEGIN = 1, /* opens an interval with no key, in place of any that is open */
+	KS_STEP_BEGIN = 1, /* opens an interval with no key, replacing any open one */
 	KS_STEP_KEY = 2,   /* gives the open interval its key */
-	KS_STEP_END = 4,   /* closes it; it counts if it has a key */
+	KS_STEP_END = 4,   /* closes the interval, which counts only if it has a key */
 	KS_STEP_DROP = KS_STEP_BEGIN | KS_STEP_END,
 };
 
@@ -32,18 +32,18 @@ static inline uint64_t ks_access_key(uint64_t address, bool write)
 
 #define KS_MIN_RANGE_BITS 12
 
-/* The aligned range of 2^@bits bytes around @gpa, which may be the key of a smaller range. */
+/* The key of the aligned 2^@bits bytes around @gpa. @gpa may be the key of a smaller range. */
 static inline uint64_t ks_range_key(uint64_t gpa, unsigned int bits)
 {
 	return gpa >> bits << bits | bits;
 }
 
-/* ---- Any architecture. A step gets its rule's fields, and returns enum ks_interval_step. ---- */
+/* ---- Any architecture. A decoder takes its rule's fields, and returns a set of actions. ---- */
 
 /* The "type" field of kvm_mmio. */
 enum { KS_MMIO_READ_UNSATISFIED, KS_MMIO_READ, KS_MMIO_WRITE };
 
-/* A write is traced before it is carried out, and a read once its value is there. */
+/* KVM traces a write before it emulates it, and a read once the value is known. */
 static inline unsigned int ks_step_mmio(const uint64_t *fields, uint64_t *key)
 {
 	*key = ks_access_key(fields[0], fields[1] == KS_MMIO_WRITE);
@@ -64,7 +64,7 @@ static inline unsigned int ks_step_fault(const uint64_t *fields, uint64_t *key)
 enum { KS_ISA_VMX = 1, KS_ISA_SVM = 2 };
 enum { KS_VMX_EPT_VIOLATION = 48, KS_SVM_NPF = 0x400 };
 
-/* VMX keeps flags above the 16 bits of its reason. In a key they stand apart from all SVM codes. */
+/* VMX has flags above its 16-bit exit reason. Keys shift them clear of SVM's 32-bit codes. */
 #define KS_VMX_FLAGS_SHIFT 32
 
 static inline unsigned int ks_step_x86_exit(const uint64_t *fields, uint64_t *key)
@@ -76,7 +76,7 @@ static inline unsigned int ks_step_x86_exit(const uint64_t *fields, uint64_t *ke
 	return KS_STEP_BEGIN | KS_STEP_KEY;
 }
 
-/* Without a second level of paging, kvm_page_fault has the guest's virtual address. */
+/* Without EPT or NPT kvm_page_fault reports a guest virtual address, so such faults are dropped. */
 static inline unsigned int ks_step_x86_fault_exit(const uint64_t *fields, uint64_t *key)
 {
 	bool is_second_level = fields[1] == KS_ISA_VMX ? (uint16_t)fields[0] == KS_VMX_EPT_VIOLATION
@@ -108,15 +108,15 @@ static inline unsigned int ks_step_fast_mmio(const uint64_t *fields, uint64_t *k
 /* ---- arm64 ---- */
 
 enum { KS_ARM64_EXCEPTIONS, KS_ARM64_CLASSES };
-enum { KS_ARM64_WFX = 1, KS_ARM64_TRAP = 2 }; /* a class, and an exception */
+enum { KS_ARM64_WFX = 1, KS_ARM64_TRAP = 2 }; /* an ESR class; an exception type */
 
 #define KS_ARM64_FLAG_WFE KS_KEY_FLAG(0)
 
-/* The address of a system register. */
+/* Packs the encoding of a system register into an address. */
 #define KS_SYSREG(op0, op1, crn, crm, op2)                                                         \
 	((op0) << 14 | (op1) << 11 | (crn) << 7 | (crm) << 3 | (op2))
 
-/* From the fields "ret" and "esr_ec". The top bit of the first only marks an SError. */
+/* The fields are "ret" and "esr_ec". The top bit of "ret" only marks a pending SError. */
 static inline unsigned int ks_step_arm64_exit(const uint64_t *fields, uint64_t *key)
 {
 	uint32_t ret = fields[0] & INT32_MAX;
@@ -126,14 +126,14 @@ static inline unsigned int ks_step_arm64_exit(const uint64_t *fields, uint64_t *
 	return KS_STEP_BEGIN | KS_STEP_KEY;
 }
 
-/* WFI idles and WFE spins on a lock, yet they share a class. */
+/* WFI idles and WFE spins on a lock, but they share an ESR class, so WFE gets a flag. */
 static inline unsigned int ks_step_wfx(const uint64_t *fields, uint64_t *key)
 {
 	*key = ks_code_key(KS_ARM64_CLASSES, KS_ARM64_WFX) | KS_ARM64_FLAG_WFE;
 	return fields[0] ? KS_STEP_KEY : 0;
 }
 
-/* The syndrome has Op0, Op2, Op1, CRn, a general register, CRm, and 1 for a read. */
+/* From its top down, the ISS holds Op0, Op2, Op1, CRn, Rt, CRm, and a bit that is 1 for a read. */
 static inline unsigned int ks_step_sysreg(const uint64_t *fields, uint64_t *key)
 {
 	uint64_t iss = fields[0];
@@ -144,7 +144,7 @@ static inline unsigned int ks_step_sysreg(const uint64_t *fields, uint64_t *key)
 	return KS_STEP_KEY;
 }
 
-/* ---- By number, since BPF has no function pointers ---- */
+/* ---- BPF has no function pointers, so it selects a decoder by number. ---- */
 
 /* clang-format off */
 #define KS_SHARED_STEPS(X) \

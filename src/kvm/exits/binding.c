@@ -74,7 +74,7 @@ const struct ks_attr ks_exit_place_attr = { .name = "exit" };
 
 struct ks_event ks_guest_sample(int32_t pid, int32_t tid, uint64_t time_ns, uint64_t ip)
 {
-	/* An exit does not tell the guest's privilege. In a Linux guest, the address will. */
+	/* An exit does not report the guest's privilege level. For Linux, origin.c infers it. */
 	return (struct ks_event){
 		.type = PERF_RECORD_SAMPLE,
 		.misc = PERF_RECORD_MISC_GUEST_KERNEL,

@@ -1,9 +1,9 @@
-/* binding.h - finds an architecture's events and fields in the recording's own formats. */
+/* binding.h - finds an architecture's tracepoints and fields in a recording's own formats. */
 #pragma once
 #include "kvm/arch/arch.h"
 #include "perfdata/format/header.h"
 
-/* As the recording names it. Where it names none that we know, its events may still tell. */
+/* Finds the architecture by the header's name for it, or else by the fields of its exit event. */
 KS_MUST_CHECK int ks_kvm_arch_of(const struct ks_header *header, const struct ks_kvm_arch **out,
 				 struct ks_error *err);
 
@@ -16,7 +16,7 @@ struct ks_rule_fields {
 const char *ks_rule_fields_find(struct ks_rule_fields *fields, const struct ks_kvm_rule *rule,
 				const struct ks_tracepoint *tracepoint);
 
-/* Gets the values for a rule's step. No step takes more than two. */
+/* Reads the values that the rule's decoder takes. No decoder takes more than two. */
 static inline void ks_rule_fields_read(const struct ks_rule_fields *fields, struct ks_span raw,
 				       uint64_t values[2])
 {
@@ -28,7 +28,7 @@ static inline void ks_rule_fields_read(const struct ks_rule_fields *fields, stru
 /* Whether samples of @attr are the host's, and have a thread, a time and their fields. */
 bool ks_attr_suits_rules(const struct ks_attr *attr);
 
-/* Where a recording's exits have the guest's instruction pointer. All zeroes if they do not. */
+/* The exit event and its field for the guest's instruction pointer. All zeroes if there is none. */
 struct ks_exit_ip {
 	const struct ks_attr *attr;
 	struct ks_field field;
@@ -36,8 +36,8 @@ struct ks_exit_ip {
 
 struct ks_exit_ip ks_exit_ip_find(const struct ks_header *header);
 
-/* The event of the samples that ks_guest_sample() makes. */
+/* The attr of every sample that ks_guest_sample() makes. */
 extern const struct ks_attr ks_exit_place_attr;
 
-/* A sample as if taken where the guest stood at an exit, to be placed and named like any other. */
+/* Makes up a sample at an exit's guest address, so that it can be resolved like a real one. */
 struct ks_event ks_guest_sample(int32_t pid, int32_t tid, uint64_t time_ns, uint64_t ip);

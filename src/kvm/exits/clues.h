@@ -1,8 +1,8 @@
-/* clues.h - what a recording's other events tell about an exit: its cause, and its course. */
+/* clues.h - what other tracepoints add to an exit: its cause, and how its time was spent. */
 #pragma once
 #include "kvm/exits/binding.h"
 
-/* Of prev_state. Above them is only the mark of a preemption, whose bit differs by release. */
+/* The sleep bits of sched_switch's prev_state. The preemption flag above them varies by kernel. */
 #define KS_SLEEP_STATES 0xff
 
 enum ks_clue_kind {
@@ -10,28 +10,28 @@ enum ks_clue_kind {
 	KS_CLUE_ACCESS = 2,
 	KS_CLUE_VMM = 4,
 	KS_CLUE_SWITCH = 8,
-	KS_CLUE_WAKEUP = 16, /* without it, the wait for a CPU after a sleep counts as sleep */
+	KS_CLUE_WAKEUP = 16, /* without wake-ups, run-queue time after a sleep counts as sleep */
 };
 
 #define KS_CLUES_OF_OWN_THREAD (KS_CLUE_IP | KS_CLUE_ACCESS | KS_CLUE_VMM)
 
 enum ks_thread_state { KS_THREAD_RUNS, KS_THREAD_WAITS, KS_THREAD_SLEEPS };
 
-/* What is known of one interval. All zeroes is nothing. */
+/* The details of one interval. All zeroes means that none are known. */
 struct ks_story {
-	struct ks_access access; /* the last of the exit */
+	struct ks_access access; /* the last access made during the exit */
 	bool to_vmm;
-	bool lacks_switches;		  /* some are missing, so the next two say nothing */
-	uint64_t waiting_ns, sleeping_ns; /* the rest of the interval was spent on a CPU */
-	uint64_t ip;			  /* where the guest stood */
+	bool lacks_switches;		  /* so the next two times are invalid */
+	uint64_t waiting_ns, sleeping_ns; /* the rest was spent on a CPU */
+	uint64_t ip;			  /* the guest's instruction pointer */
 
-	/* The thread's course so far. */
+	/* The thread's scheduling state so far. */
 	bool woken_early;
 	enum ks_thread_state state;
 	uint64_t since_ns;
 };
 
-/* The events that give the other kinds their keys also say what an exit was for. */
+/* A rule of another kind, such as "mmio", whose event also tells what caused an exit. */
 struct ks_access_rule {
 	const struct ks_kvm_rule *rule;
 	enum ks_space space;
@@ -39,42 +39,43 @@ struct ks_access_rule {
 
 #define KS_MAX_ACCESS_RULES 5
 
-/* Returns their number. */
+/* Lists @arch's access rules in @out, and returns their number. */
 size_t ks_access_rules(const struct ks_kvm_arch *arch,
 		       struct ks_access_rule out[KS_MAX_ACCESS_RULES]);
 
-/* What one event of a recording tells. All zeroes is nothing. */
+/* A recording's event that adds a detail, with its fields. @kind is 0 if it adds none. */
 struct ks_clue {
 	enum ks_clue_kind kind;
 	struct ks_rule_fields fields;
-	const struct ks_kvm_rule *rule; /* of an access */
+	const struct ks_kvm_rule *rule; /* for KS_CLUE_ACCESS */
 	enum ks_space space;
 };
 
-/* @wanted is a set of clue kinds. */
+/* @wanted is a mask of enum ks_clue_kind. */
 struct ks_clue ks_clue_of(const struct ks_kvm_arch *arch, const struct ks_attr *attr,
 			  unsigned int wanted);
 
-/* For KS_CLUES_OF_OWN_THREAD. @story is that of @hit's thread, and @values is scratch. */
-static inline void ks_clue_apply(const struct ks_clue *clue, const struct ks_hit *hit,
+/* Applies an event of KS_CLUES_OF_OWN_THREAD to its thread's details. @values is scratch. */
+static inline void ks_clue_apply(const struct ks_clue *detail, const struct ks_hit *hit,
 				 struct ks_story *story, uint64_t values[2])
 {
-	if (clue->kind == KS_CLUE_ACCESS) {
-		ks_rule_fields_read(&clue->fields, hit->raw, values);
-		story->access.space = clue->space;
-		clue->rule->step(values, &story->access.key);
-	} else if (clue->kind == KS_CLUE_IP) {
-		story->ip = clue->fields.count ? ks_field_u64(clue->fields.list, hit->raw) : 0;
+	if (detail->kind == KS_CLUE_ACCESS) {
+		ks_rule_fields_read(&detail->fields, hit->raw, values);
+		story->access.space = detail->space;
+		detail->rule->step(values, &story->access.key);
+	} else if (detail->kind == KS_CLUE_IP) {
+		story->ip = detail->fields.count ? ks_field_u64(detail->fields.list, hit->raw) : 0;
 	} else {
 		story->to_vmm = true;
 	}
 }
 
-/* For the others. @stories maps the tid of each vCPU thread to its story. */
-void ks_clue_apply_scheduling(const struct ks_clue *clue, const struct ks_hit *hit,
-			      const struct ks_map *stories);
+/* Applies a switch or a wake-up. @details_by_tid maps the tid of each vCPU thread to its details.
+ */
+void ks_clue_apply_scheduling(const struct ks_clue *detail, const struct ks_hit *hit,
+			      const struct ks_map *details_by_tid);
 
-/* The thread is seen to run, at the start of an interval. */
+/* Resets the scheduling times at the start of an interval, when the thread is known to run. */
 static inline void ks_story_begin(struct ks_story *story)
 {
 	story->waiting_ns = story->sleeping_ns = 0;
@@ -82,7 +83,7 @@ static inline void ks_story_begin(struct ks_story *story)
 	story->state = KS_THREAD_RUNS;
 }
 
-/* The guest runs again, so what follows is of another exit. */
+/* Clears the exit's cause at a VM entry, since later events belong to another exit. */
 static inline void ks_story_leave_exit(struct ks_story *story)
 {
 	story->access.space = KS_SPACE_NONE;

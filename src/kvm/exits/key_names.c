@@ -10,12 +10,12 @@ static void load_set(struct ks_key_names *names, unsigned int set, const struct 
 {
 	struct ks_flag_names *printed = &names->printed;
 
-	/* A format with fewer lists uses its last for every event. */
+	/* A format that has fewer lists than we expect uses its last list for the other sets. */
 	printed->list.len = 0;
 	for (unsigned int nth = codes->nth + 1; nth && !printed->list.len; nth--)
 		ks_value_names_parse(printed, print_format, codes->field, nth - 1);
 
-	/* The kernel takes the first name of a code. */
+	/* The kernel prints the first name of a code, so the first one is stored last. */
 	for (size_t i = printed->list.len; i--;)
 		ks_map_put(&names->by_key, ks_code_key(set, (uint32_t)printed->list.items[i].mask),
 			   (void *)printed->list.items[i].name);
@@ -27,7 +27,7 @@ static bool can_fill(struct ks_field field)
 	       field.offset <= MAX_RECORD_BYTES - sizeof(uint32_t);
 }
 
-/* Finds the first argument of the print format that looks the code up in lists of names. */
+/* Finds the first argument of the print format that passes the code to __print_symbolic(). */
 static void find_printed_name(struct ks_key_names *names, const struct ks_kvm_kind *kind,
 			      const struct ks_tracepoint *tracepoint)
 {
@@ -58,7 +58,7 @@ static void fill(uint8_t *record, struct ks_field field, uint32_t value)
 	memcpy(record + field.offset, &value, sizeof(value));
 }
 
-/* Evaluates the format for a record that has just this set and code. NULL if it has no name. */
+/* Evaluates that argument on a made-up record with this set and code. NULL if it gives no name. */
 static const char *printed_name(const struct ks_key_names *names, uint32_t set, uint32_t code,
 				struct ks_arena *scratch)
 {

@@ -5,25 +5,25 @@
 
 /* What one event of the recording means. */
 struct bound_rule {
-	const struct ks_kvm_rule *rule; /* NULL if it takes no step */
+	const struct ks_kvm_rule *rule; /* NULL if the event only adds details */
 	struct ks_rule_fields fields;
 	struct ks_field vcpu;
-	struct ks_clue clue;
+	struct ks_clue detail;
 };
 
-/* What every event touches comes first: a large host has too many of these for the cache. */
+/* The hot members come first, because a large host has too many threads for the cache. */
 struct vcpu_thread {
 	bool has_key;
 	int32_t start_cpu;
-	uint64_t gaps_at_start; /* it is open only while this equals the pairing's count */
+	uint64_t gaps_at_start; /* the interval is open only while this equals pairing->gaps */
 	void *data;
 	struct ks_interval open;
 };
 
 /*
- * The kernel reports lost events only when their CPU's ring has room again. A thread that moved
- * away meanwhile ends its interval before that is known, so such an interval waits here until
- * the CPU where it began is heard from.
+ * The kernel reports lost events only once their CPU's ring has room again. A thread that has
+ * migrated can end its interval before that report arrives. Such an interval therefore waits here
+ * until the next event from the CPU on which it began.
  */
 struct cpu {
 	KS_VEC(struct ks_interval) waiting;
@@ -38,11 +38,13 @@ struct ks_pairing {
 	void *context;
 	uint64_t gaps;
 	bool follows_switches;
-	uint64_t fields[KS_RULE_FIELDS], key; /* scratch: on the stack, they would cost a canary */
-	struct ks_map threads, stories;	      /* by tid */
+	/* This scratch space is not on the stack, where it would cost a stack-protector check. */
+	uint64_t fields[KS_RULE_FIELDS], key;
+	struct ks_map threads, details_by_tid; /* by tid */
 	struct vcpu_thread *recent[RECENT_THREADS];
 	KS_VEC(struct cpu) cpus;
-	KS_VEC(struct vcpu_thread *) ended, spare; /* waiting intervals may point to the former */
+	/* Waiting intervals may still point to an ended thread, so it is reused only later. */
+	KS_VEC(struct vcpu_thread *) ended, spare;
 	struct ks_arena arena;
 };
 
@@ -101,14 +103,14 @@ unsigned int ks_pairing_follow(struct ks_pairing *pairing, unsigned int wanted)
 
 	for (size_t i = 0; i < pairing->rule_count; i++) {
 		const struct ks_attr *attr = pairing->header->attrs.list.items[i];
-		struct ks_clue clue = ks_clue_of(pairing->arch, attr, wanted);
+		struct ks_clue detail = ks_clue_of(pairing->arch, attr, wanted);
 
-		/* An event that was asked for twice would tell everything twice. */
-		if (clue.kind &&
+		/* An event that was recorded twice must be applied only once. */
+		if (detail.kind &&
 		    attr == ks_header_find_tracepoint(pairing->header, attr->tracepoint->system,
 						      attr->tracepoint->name)) {
-			pairing->rules[i].clue = clue;
-			found |= clue.kind;
+			pairing->rules[i].detail = detail;
+			found |= detail.kind;
 		}
 	}
 	pairing->follows_switches = found & KS_CLUE_SWITCH;
@@ -126,7 +128,7 @@ void ks_pairing_free(struct ks_pairing *pairing)
 	free(pairing->spare.items);
 	free(pairing->rules);
 	ks_map_fini(&pairing->threads);
-	ks_map_fini(&pairing->stories);
+	ks_map_fini(&pairing->details_by_tid);
 	ks_arena_fini(&pairing->arena);
 	free(pairing);
 }
@@ -151,7 +153,7 @@ static void end_thread(struct ks_pairing *pairing, int32_t tid)
 
 	if (!thread)
 		return;
-	ks_map_remove(&pairing->stories, (uint32_t)tid);
+	ks_map_remove(&pairing->details_by_tid, (uint32_t)tid);
 	pairing->recent[(uint32_t)tid % RECENT_THREADS] = NULL;
 	KS_VEC_PUSH(&pairing->ended, thread);
 }
@@ -177,7 +179,7 @@ find_thread(struct ks_pairing *pairing, const struct bound_rule *bound, const st
 			.first_ns = hit->time_ns,
 		};
 		ks_map_put(&pairing->threads, (uint32_t)hit->tid, thread);
-		ks_map_put(&pairing->stories, (uint32_t)hit->tid, &thread->open.story);
+		ks_map_put(&pairing->details_by_tid, (uint32_t)hit->tid, &thread->open.story);
 	}
 	return pairing->recent[(uint32_t)hit->tid % RECENT_THREADS] = thread;
 }
@@ -190,8 +192,8 @@ static KS_ALWAYS_INLINE void add_to_thread(struct ks_pairing *pairing,
 	if (KS_UNLIKELY(!thread || thread->open.tid != hit->tid || thread->open.pid != hit->pid) &&
 	    !(thread = find_thread(pairing, bound, hit)))
 		return;
-	if (bound->clue.kind)
-		ks_clue_apply(&bound->clue, hit, &thread->open.story, pairing->fields);
+	if (bound->detail.kind)
+		ks_clue_apply(&bound->detail, hit, &thread->open.story, pairing->fields);
 	if (!bound->rule)
 		return;
 
@@ -232,16 +234,16 @@ static KS_ALWAYS_INLINE void add_to_thread(struct ks_pairing *pairing,
 
 static KS_NOINLINE void add_other(struct ks_pairing *pairing, const struct ks_event *ev)
 {
-	/* What was recorded inside a guest speaks of that guest's threads and CPUs. */
+	/* An event recorded inside a guest has that guest's tids and CPUs, not the host's. */
 	if (ks_event_guest_id(pairing->header, ev))
 		return;
 	if ((ev->type == PERF_RECORD_FORK || ev->type == PERF_RECORD_EXIT) && ev->time_ns)
 		end_thread(pairing, ev->task.tid);
-	/* A record that cannot be decoded is as good as lost. */
+	/* A record that cannot be decoded counts as lost. */
 	if (ev->type != PERF_RECORD_LOST && ev->type != KS_RECORD_UNDECODED)
 		return;
 
-	/* Any thread may have passed through the CPU that lost them. */
+	/* Any thread may have run on the CPU that lost events, so all open intervals are void. */
 	pairing->gaps++;
 	for (size_t i = 0; i < pairing->cpus.len; i++)
 		if (ev->cpu < 0 || (size_t)ev->cpu == i)
@@ -258,10 +260,10 @@ static KS_ALWAYS_INLINE void add_hit(struct ks_pairing *pairing, const struct ks
 
 	const struct bound_rule *bound = &pairing->rules[hit->attr_index];
 
-	if (bound->rule || bound->clue.kind & KS_CLUES_OF_OWN_THREAD)
+	if (bound->rule || bound->detail.kind & KS_CLUES_OF_OWN_THREAD)
 		add_to_thread(pairing, bound, hit);
-	else if (bound->clue.kind)
-		ks_clue_apply_scheduling(&bound->clue, hit, &pairing->stories);
+	else if (bound->detail.kind)
+		ks_clue_apply_scheduling(&bound->detail, hit, &pairing->details_by_tid);
 }
 
 void ks_pairing_add_hits(struct ks_pairing *pairing, const struct ks_hit *hits, size_t count)

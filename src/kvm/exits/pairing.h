@@ -6,13 +6,13 @@ struct ks_interval {
 	uint64_t start_ns, end_ns;
 	uint64_t key;
 	int32_t pid, tid;
-	int32_t vcpu;	    /* -1 if the events do not say */
-	void **thread_data; /* the sink's own, for this thread; NULL at first, and for a new task */
-	struct ks_story story; /* as far as ks_pairing_follow() asked for it */
-	uint64_t first_ns;     /* of its thread's first entry */
+	int32_t vcpu;	       /* -1 if the events do not say */
+	void **thread_data;    /* a slot for the sink's own use; NULL at first in each task */
+	struct ks_story story; /* those that ks_pairing_follow() asked for */
+	uint64_t first_ns;     /* the time of the thread's first VM entry */
 };
 
-/* Whether the switches that were seen, if any, tell all of its waiting and sleeping. */
+/* Whether the context switches seen, if any, account for all of the interval's time off a CPU. */
 static inline bool ks_interval_is_split(const struct ks_interval *interval)
 {
 	const struct ks_story *story = &interval->story;
@@ -32,16 +32,16 @@ KS_MUST_CHECK int ks_pairing_new(const struct ks_header *header, const struct ks
 void ks_pairing_free(struct ks_pairing *pairing);
 KS_DEFINE_AUTO(ks_pairing)
 
-/* Before the first event. @wanted is a set of clue kinds; returns those that the recording has. */
+/* Asks for the details in the mask @wanted, before the first event. Returns those available. */
 unsigned int ks_pairing_follow(struct ks_pairing *pairing, unsigned int wanted);
 
 /* Takes every event, in time order. No interval that spans lost events reaches the sink. */
 void ks_pairing_add(struct ks_pairing *pairing, const struct ks_event *ev);
-/* The same for what ks_recording_next_hits() gave. */
+/* As ks_pairing_add(), for a batch from ks_recording_next_hits(). */
 void ks_pairing_add_hits(struct ks_pairing *pairing, const struct ks_hit *hits, size_t count);
 
-/* After the last event, or whenever no loss is yet to be told: lets go of what was held back. */
+/* Releases held-back intervals. Call it at the end, or when no report of a loss can be pending. */
 void ks_pairing_finish(struct ks_pairing *pairing);
 
-/* Gives @sink each interval that has its key and no end yet. */
+/* Passes to @sink each open interval that already has its key. */
 void ks_pairing_list_open(const struct ks_pairing *pairing, ks_interval_sink *sink, void *context);

@@ -8,11 +8,11 @@
 #define FIELD(declaration, offset, size)                                                           \
 	"field:" declaration "; offset:" #offset "; size:" #size "; signed:0;\n"
 
-/* Kernels have only ever added fields to these events, at their ends. */
+/* One architecture's kvm_entry and kvm_exit. Kernels have only ever appended fields to them. */
 struct shape {
 	const char *entry_fields, *exit_fields;
 	size_t entry_ip_at, exit_ip_at;
-	size_t bare_entry_bytes; /* the size of an entry that has no address; or 0 */
+	size_t bare_entry_bytes; /* the size of an old entry event without an address; or 0 */
 	bool (*may_be_exit)(struct ks_span raw, bool swap);
 };
 
@@ -27,12 +27,12 @@ struct samples {
 	size_t len, cap;
 };
 
-/* What the samples of one event show. */
+/* Counts of one event's samples. */
 struct tally {
 	size_t count;
-	size_t like_exit;   /* could be exits */
-	size_t before_exit; /* are the last that their thread did before an exit */
-	size_t resuming;    /* go on where their thread's last exit left the guest */
+	size_t like_exit;   /* those that could be exits */
+	size_t before_exit; /* those that directly precede an exit of their thread */
+	size_t resuming;    /* those whose address follows that of their thread's last exit */
 };
 
 struct thread {
@@ -41,13 +41,13 @@ struct thread {
 
 static bool may_be_x86_exit(struct ks_span raw, bool swap)
 {
-	/* Its isa is 1 or 2. */
+	/* The "isa" field is 1 for VMX and 2 for SVM. */
 	return raw.len >= 48 && ks_load_u32(raw.data + 24, swap) - 1 < 2;
 }
 
 static bool may_be_arm64_exit(struct ks_span raw, bool swap)
 {
-	/* One of four exceptions, and a class of six bits. */
+	/* There are four exception types, and the ESR class has six bits. */
 	return raw.len == 28 && ks_load_u32(raw.data + 8, swap) < 4 &&
 	       ks_load_u32(raw.data + 12, swap) < 64;
 }
@@ -94,7 +94,7 @@ static bool resumes(const struct shape *shape, struct ks_span entry, struct ks_s
 	return ip && ip - ks_load_u64(exit.data + shape->exit_ip_at, swap) <= MAX_INSTRUCTION_BYTES;
 }
 
-/* Returns the entry that goes with @exit, all of whose samples may be exits; or NULL. */
+/* Returns the event that behaves like the entry that goes with @exit, or NULL. */
 static const struct ks_attr *find_entry(const struct ks_header *header, const struct shape *shape,
 					const struct samples *samples, const struct ks_attr *exit,
 					struct tally *tallies)
@@ -118,7 +118,7 @@ static const struct ks_attr *find_entry(const struct ks_header *header, const st
 				resumes(shape, sample->raw, thread->last_exit->raw, header->swap);
 		thread->last = sample;
 	}
-	/* Samples come ring by ring, so a thread that changes its CPU spoils a few. */
+	/* Samples are not in time order here, so a migrating thread spoils a few matches. */
 	KS_VEC_FOR_EACH(attr, &header->attrs.list) {
 		const struct tally *tally = &tallies[(*attr)->index];
 

@@ -7,7 +7,7 @@
 #include "perfdata/read/recording.h"
 
 /*
- * Call it before the first event is read. Returns true if the first samples leave no doubt, and
- * the header now has the formats of kvm_entry and kvm_exit. It knows x86-64 and arm64.
+ * Call this before reading the first event. Returns true if the first samples identify kvm_entry
+ * and kvm_exit beyond doubt; the header then has their formats. It supports x86-64 and arm64.
  */
 bool ks_kvm_salvage_formats(struct ks_recording *rec);

@@ -78,7 +78,6 @@ void ks_budget_restart(struct ks_budget *budget)
 		struct ks_vcpu_account *account = *item;
 
 		ks_histogram_fini(&account->wakeup_ns);
-		account->wakeup_ns = (struct ks_histogram){ 0 };
 		account->counts = (struct ks_vcpu_counts){ 0 };
 		account->culprits.len = account->quota_lead_ns = 0;
 		free(KS_TAKE(account->quota_cgroup));

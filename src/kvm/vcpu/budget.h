@@ -1,16 +1,16 @@
 /*
- * budget.h - where each vCPU's time went in a span of time, and who took it. A recording's events
- * fill one, and so do the sums of the BPF program. All zeroes is an empty one.
+ * budget.h - where each vCPU's time went during one span, and which tasks stole it. Both a
+ * recording's events and the BPF program's totals are turned into a budget.
  */
 #pragma once
 #include "base/histogram.h"
 #include "base/map.h"
 #include "base/vec.h"
 #include "kvm/arch/arch.h"
-#include "kvm/vcpu/vcpu_parts.h"
+#include "kvm/vcpu/vcpu_state.h"
 
 #define KS_COMM_BYTES 16
-/* For each vCPU. Any task that took more than 1/32 of its steal is among them. */
+/* The limit for each vCPU. Any task that caused more than 1/32 of its steal is in the list. */
 #define KS_MAX_CULPRITS 32
 
 /* A host task. Thread 0 is an idle CPU. */
@@ -20,7 +20,7 @@ struct ks_host_task {
 	uint64_t process_start_ns; /* tells apart processes that had one pid; 0 if unknown */
 };
 
-/* Stands for all threads of the VMs that a result must not name. */
+/* This task replaces every thread of the VMs that a result must not name. */
 #define KS_ANOTHER_VM_NAME "another VM"
 #define KS_ANOTHER_VM                                                                              \
 	((const struct ks_host_task){ .pid = -2, .tid = -2, .comm = KS_ANOTHER_VM_NAME })
@@ -30,12 +30,12 @@ static inline uint64_t ks_process_key(int32_t pid, uint64_t start_ns)
 	return ks_hash_pair(start_ns, (uint32_t)pid);
 }
 
-/* What ran on a CPU while a vCPU waited for it. */
+/* A task that ran on a CPU while a vCPU waited for that CPU. */
 struct ks_culprit {
 	struct ks_host_task task;
 	int32_t cpu; /* -1 if there were several */
 	uint64_t time_ns;
-	uint64_t inherited_ns; /* from the culprits that it pushed out of the list */
+	uint64_t inherited_ns; /* the weight of the culprits that it evicted */
 };
 
 struct ks_vcpu_account {
@@ -43,10 +43,10 @@ struct ks_vcpu_account {
 	int32_t vm_pid, tid;
 	uint64_t vm_start_ns;  /* as a host task's process_start_ns */
 	int32_t vcpu;	       /* -1 if unknown */
-	uint64_t serial;       /* tells it from any other thread of its source, whatever the tid */
-	bool left_out;	       /* by the user's selection. It is still there to name a culprit */
+	uint64_t serial;       /* unique among its source's threads, even if tids are reused */
+	bool left_out;	       /* not selected by the user; kept to name it as a culprit */
 	bool ended;	       /* its thread is gone */
-	bool knows_throttling; /* else throttled time counts as steal */
+	bool knows_throttling; /* if false, throttled time counts as steal */
 
 	/* The cgroup whose quota throttled it most, by a majority vote; NULL if unknown. */
 	char *quota_cgroup;
@@ -61,15 +61,15 @@ struct ks_budget {
 	const struct ks_kvm_arch *arch;
 	uint64_t start_ns, end_ns;
 	uint64_t lost_events;
-	KS_VEC(struct ks_vcpu_account *) accounts; /* each stays in place */
+	KS_VEC(struct ks_vcpu_account *) accounts; /* their addresses are stable */
 	struct ks_map by_serial;
 	KS_VEC(uint64_t) cpu_idle_ns; /* by CPU: how long it was seen to idle */
 };
 
-/* Leaves an empty one. */
+/* Leaves @budget empty, which is all zeroes. */
 void ks_budget_fini(struct ks_budget *budget);
 
-/* Finds, or else creates. */
+/* Returns the account of @serial, which is created if it is new. */
 struct ks_vcpu_account *ks_budget_account(struct ks_budget *budget, uint64_t serial);
 
 void ks_budget_add_idle(struct ks_budget *budget, size_t cpu, uint64_t idle_ns);
@@ -77,7 +77,7 @@ void ks_budget_add_idle(struct ks_budget *budget, size_t cpu, uint64_t idle_ns);
 /* Adds the budget of a later span of the same source. */
 void ks_budget_add(struct ks_budget *total, const struct ks_budget *later);
 
-/* Sets all times and counts to 0, for a span that starts where this one ends. */
+/* Resets all times and counts, for a new span that starts where this one ends. */
 void ks_budget_restart(struct ks_budget *budget);
 
 /* Frees the accounts of threads that are gone. */
@@ -89,7 +89,7 @@ void ks_account_name_vm(struct ks_vcpu_account *account, const char *name);
 void ks_account_blame(struct ks_vcpu_account *victim, const struct ks_host_task *task, int32_t cpu,
 		      uint64_t time_ns);
 
-/* The quota of @cgroup, which may be NULL for an unknown one, throttled it for @time_ns. */
+/* Notes that @cgroup's quota throttled @victim for @time_ns. @cgroup is NULL if unknown. */
 void ks_account_blame_quota(struct ks_vcpu_account *victim, const char *cgroup, uint64_t time_ns);
 
 void ks_vcpu_counts_add(struct ks_vcpu_counts *sum, const struct ks_vcpu_counts *more);

@@ -1,4 +1,4 @@
-/* vcpu_clock.h - for how long a recording watched each vCPU, which is what rates are counted in. */
+/* vcpu_clock.h - measures how long a recording watched each vCPU, as the divisor for rates. */
 #pragma once
 #include "kvm/exits/binding.h"
 

@@ -19,7 +19,7 @@ const struct ks_vcpu_tracepoint ks_vcpu_tracepoints[] = {
 };
 /* clang-format on */
 
-/* NULL if the recording lacks the event, or a part of its samples that we need. */
+/* Returns NULL if the recording lacks the event, or its samples lack a member that we need. */
 static const struct ks_attr *find_attr(const struct ks_header *header, const char *system,
 				       const char *event)
 {
@@ -27,13 +27,6 @@ static const struct ks_attr *find_attr(const struct ks_header *header, const cha
 
 	return attr && ks_attr_suits_rules(attr) && attr->perf.sample_type & PERF_SAMPLE_CPU ? attr
 											     : NULL;
-}
-
-static void keep(struct ks_vcpu_events *events, const struct ks_attr *attr,
-		 const struct ks_vcpu_event *event)
-{
-	events->has[event->type] = true;
-	events->by_attr.items[attr->index] = *event;
 }
 
 static void bind_tracepoint(struct ks_vcpu_events *events, const struct ks_header *header,
@@ -49,7 +42,8 @@ static void bind_tracepoint(struct ks_vcpu_events *events, const struct ks_heade
 		if (!event.fields[i].size && i < wanted->needed_fields)
 			return;
 	}
-	keep(events, attr, &event);
+	events->has[event.type] = true;
+	events->by_attr.items[attr->index] = event;
 }
 
 static void bind_rule(struct ks_vcpu_events *events, const struct ks_header *header,
@@ -66,7 +60,8 @@ static void bind_rule(struct ks_vcpu_events *events, const struct ks_header *hea
 	if (rule->is_entry && events->arch->vcpu_field)
 		event.fields[KS_ENTRY_VCPU] =
 			ks_tracepoint_field(attr->tracepoint, events->arch->vcpu_field);
-	keep(events, attr, &event);
+	events->has[event.type] = true;
+	events->by_attr.items[attr->index] = event;
 }
 
 int ks_vcpu_events_init(struct ks_vcpu_events *events, const struct ks_header *header,

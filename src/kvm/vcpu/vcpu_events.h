@@ -29,11 +29,11 @@ enum { KS_QUEUED_TID, KS_QUEUED_CPU };
 struct ks_vcpu_tracepoint {
 	const char *system, *event;
 	enum ks_vcpu_event_type type;
-	size_t needed_fields; /* the first so many */
+	size_t needed_fields; /* how many of the first @fields must exist */
 	const char *fields[KS_VCPU_EVENT_FIELDS];
 };
 
-/* All but entries and exits, which are each architecture's own. Up to one with no event. */
+/* All but entries and exits, which depend on the architecture. The list ends with a NULL event. */
 extern const struct ks_vcpu_tracepoint ks_vcpu_tracepoints[];
 
 /* One event of a recording, with its fields found in the recording's own format. */
@@ -55,6 +55,6 @@ KS_MUST_CHECK int ks_vcpu_events_init(struct ks_vcpu_events *events, const struc
 				      struct ks_error *err);
 void ks_vcpu_events_fini(struct ks_vcpu_events *events);
 
-/* Of a KS_ON_EXIT: whether the guest had nothing to do. */
+/* Whether the KS_ON_EXIT event with the payload @raw is a halt. */
 bool ks_vcpu_event_halts(const struct ks_vcpu_events *events, const struct ks_vcpu_event *event,
 			 struct ks_span raw);

@@ -1,21 +1,80 @@
-/* vcpu_state.h - what a vCPU thread is doing. BPF programs include it too. */
+/* vcpu_state.h - a vCPU thread's state, and the parts of its time. BPF programs include it too. */
 #pragma once
-#include "kvm/vcpu/vcpu_parts.h"
+#include <stdbool.h>
+#include <stdint.h>
+
+enum ks_part {
+	KS_PART_GUEST,	   /* running guest code */
+	KS_PART_KVM,	   /* on a CPU, handling an exit in the kernel */
+	KS_PART_VMM,	   /* on a CPU, after an exit to user space */
+	KS_PART_POLL,	   /* halted, polling for a wake-up */
+	KS_PART_IDLE,	   /* halted, asleep */
+	KS_PART_BLOCKED,   /* asleep for any other reason */
+	KS_PART_STEAL,	   /* runnable, waiting for a CPU */
+	KS_PART_THROTTLED, /* held back by its cgroup's CPU quota */
+	KS_PART_UNKNOWN,   /* before the thread's first event, or across lost events */
+	KS_PART_COUNT,
+};
+
+/* A device is identified by the address of its MMIO page, or by its I/O port with this bit set. */
+#define KS_DEVICE_PORT (UINT64_C(1) << 63)
+#define KS_DEVICE_PAGE(gpa) ((gpa) & ~UINT64_C(0xfff))
+
+/*
+ * A Boyer-Moore majority vote among the devices that cause exits. A device that causes most of them
+ * ends up in @device. @exits counts from when it took the lead, and so is never too high.
+ */
+struct ks_device_vote {
+	uint64_t device, exits, lead;
+};
+
+static inline void ks_device_vote_add(struct ks_device_vote *vote, uint64_t device, uint64_t exits)
+{
+	if (vote->device == device) {
+		vote->exits += exits;
+		vote->lead += exits;
+	} else if (vote->lead >= exits) {
+		vote->lead -= exits;
+	} else {
+		vote->device = device;
+		vote->exits = exits;
+		vote->lead = exits - vote->lead;
+	}
+}
+
+/* Every member but @busiest is a counter that only grows. */
+struct ks_vcpu_counts {
+	uint64_t part_ns[KS_PART_COUNT];
+	uint64_t exits;
+	uint64_t halts;
+	uint64_t saved_wakeups;	 /* halts that polling ended before they slept */
+	uint64_t useful_poll_ns; /* the time spent polling in those halts */
+	struct ks_device_vote busiest;
+};
+
+static inline void ks_vcpu_count_halt(struct ks_vcpu_counts *counts, bool slept, uint64_t polled_ns)
+{
+	counts->halts++;
+	counts->saved_wakeups += !slept;
+	counts->useful_poll_ns += polled_ns;
+}
 
 enum ks_vcpu_sched { KS_SCHED_UNKNOWN, KS_SCHED_RUNNING, KS_SCHED_WAITING, KS_SCHED_ASLEEP };
 enum ks_vcpu_place { KS_PLACE_UNKNOWN, KS_PLACE_GUEST, KS_PLACE_KVM, KS_PLACE_VMM };
 enum ks_vcpu_halt { KS_HALT_NONE, KS_HALT_POLLING, KS_HALT_POLLED };
 
-/* Time that is over, but that the end of a halt may yet show to have been part of it. */
+/*
+ * Past time that is not charged yet, because kvm_vcpu_wakeup may show that it was part of a halt.
+ */
 struct ks_held_span {
 	uint64_t from_ns, to_ns;
-	uint32_t part; /* what it is taken for until then */
+	uint32_t part; /* where it is charged otherwise */
 };
 
-/* All zeroes, with @since_ns set, is a thread of which nothing is known. */
+/* A thread in an unknown state is all zeroes, apart from @since_ns. */
 struct ks_vcpu_state {
 	uint64_t since_ns;
-	struct ks_held_span ran, slept; /* its latest run up to a switch, and the sleep after it */
+	struct ks_held_span ran, slept; /* its last run before a switch, and the sleep after it */
 	uint8_t sched, place, halt;
 };
 
@@ -32,7 +91,7 @@ static inline uint32_t ks_vcpu_part_now(const struct ks_vcpu_state *state)
 	return state->place == KS_PLACE_GUEST ? KS_PART_GUEST : KS_PART_VMM;
 }
 
-/* For a thread that has had no event yet. */
+/* Sets the state of a thread that has had no event yet. */
 static inline void ks_vcpu_assume_asleep(struct ks_vcpu_state *state, bool halted)
 {
 	state->sched = KS_SCHED_ASLEEP;

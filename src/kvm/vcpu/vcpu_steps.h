@@ -1,14 +1,14 @@
 /*
- * vcpu_steps.h - the state machine that shares a vCPU thread's time out among the parts of its
- * budget. Recordings and the BPF program both go through it, so it uses nothing but integers.
+ * vcpu_steps.h - the state machine that divides a vCPU thread's time among the parts of its budget.
+ * The reader of recordings and the BPF program both run it, so it uses only integers.
  *
- * Whoever includes it defines ks_vcpu_charge(), and gives each step a time that is not before
- * the state's @since_ns. Every nanosecond is then charged exactly once.
+ * The includer defines ks_vcpu_charge(), since BPF has no function pointers. No transition may be
+ * given a time before the state's @since_ns. Every nanosecond is then charged exactly once.
  */
 #pragma once
 #include "kvm/vcpu/vcpu_state.h"
 
-/* A wait is charged as KS_PART_STEAL: only the includer can tell what of it was throttled. */
+/* All run-queue time is charged as KS_PART_STEAL. Only the includer can tell throttling apart. */
 static inline void ks_vcpu_charge(struct ks_vcpu_state *state, uint32_t part, uint64_t from_ns,
 				  uint64_t to_ns);
 
@@ -19,6 +19,7 @@ static inline void ks_vcpu_close(struct ks_vcpu_state *state, uint32_t part, uin
 	state->since_ns = now_ns;
 }
 
+/* Charges @held's time before @until_ns to @part. */
 static inline void ks_vcpu_release(struct ks_vcpu_state *state, struct ks_held_span *held,
 				   uint32_t part, uint64_t until_ns)
 {
@@ -36,6 +37,7 @@ static inline void ks_vcpu_release_all(struct ks_vcpu_state *state)
 	ks_vcpu_release(state, &state->slept, state->slept.part, state->slept.to_ns);
 }
 
+/* Charges what @held has, and puts the time since the last transition there instead. */
 static inline void ks_vcpu_hold(struct ks_vcpu_state *state, struct ks_held_span *held,
 				uint64_t now_ns)
 {
@@ -45,14 +47,14 @@ static inline void ks_vcpu_hold(struct ks_vcpu_state *state, struct ks_held_span
 	held->part = ks_vcpu_part_now(state);
 }
 
-/* Charges all time up to now, and changes no state. */
+/* Charges all time up to @now_ns, without a transition. */
 static inline void ks_vcpu_settle(struct ks_vcpu_state *state, uint64_t now_ns)
 {
 	ks_vcpu_release_all(state);
 	ks_vcpu_close(state, ks_vcpu_part_now(state), now_ns);
 }
 
-/* Events after @since_ns are missing. */
+/* Marks the state as unknown, because events after @since_ns are missing. */
 static inline void ks_vcpu_forget(struct ks_vcpu_state *state)
 {
 	ks_vcpu_release_all(state);
@@ -86,7 +88,7 @@ static inline void ks_vcpu_leave_queue_or_sleep(struct ks_vcpu_state *state, uin
 		ks_vcpu_close(state, ks_vcpu_part_now(state), now_ns);
 }
 
-/* False if the thread was not asleep: it can be woken before it has left its CPU. */
+/* Returns false if the thread was not asleep: it can be woken before it has left its CPU. */
 static inline bool ks_vcpu_wake(struct ks_vcpu_state *state, uint64_t now_ns)
 {
 	if (state->sched == KS_SCHED_RUNNING || state->sched == KS_SCHED_WAITING)
@@ -104,11 +106,11 @@ static inline void ks_vcpu_switch_in(struct ks_vcpu_state *state, uint64_t now_n
 	state->sched = KS_SCHED_RUNNING;
 }
 
-/* ---- KVM's events. The thread must be known to run, or not be known at all ---- */
+/* ---- KVM's events. The thread's state must be running or unknown. ---- */
 
 static inline void ks_vcpu_arrive(struct ks_vcpu_state *state, uint32_t place, uint64_t now_ns)
 {
-	/* With no end of a halt before this, what came after a halt exit was no polling. */
+	/* No kvm_vcpu_wakeup followed the halt exit, so KVM did not poll. */
 	if (state->halt == KS_HALT_POLLING)
 		state->halt = KS_HALT_POLLED;
 	if (state->place == KS_PLACE_UNKNOWN)
@@ -138,9 +140,9 @@ static inline void ks_vcpu_exit_to_vmm(struct ks_vcpu_state *state, uint64_t now
 }
 
 /*
- * kvm_vcpu_wakeup. Only this event tells when a halt began, and so where handling the exit ended
- * and polling started. It also finds halts that no exit reason shows, such as PSCI's CPU_SUSPEND.
- * Returns how long a poll took that saved the vCPU from sleeping.
+ * Handles kvm_vcpu_wakeup. Only this event tells when a halt began, and so where exit handling
+ * ended and polling started. It also reveals halts that no exit reason shows, such as PSCI's
+ * CPU_SUSPEND. Returns the time spent polling if that saved the vCPU from sleeping, and else 0.
  */
 static inline uint64_t ks_vcpu_end_halt(struct ks_vcpu_state *state, uint64_t halt_ns, bool slept,
 					uint64_t now_ns)

@@ -1,53 +1,56 @@
 /*
- * kernel_judge.h - whether a table of symbols is that of one boot of one kernel. Evidence goes in
- * and a verdict comes out, so it needs no recording.
+ * kernel_judge.h - verifies that a symbol table is from one boot of one kernel. It is a pure
+ * function from evidence to a verdict, and needs no recording.
  */
 #pragma once
 #include "base/map.h"
 #include "machine/judge/sites.h"
 #include "symbols/kallsyms.h"
 
-/* All zeroes is no evidence, and any part may be left so. */
+/* What is known about the kernel that ran. Any member may be left zero. */
 struct ks_kernel_evidence {
 	struct ks_build_id build_id;
 
-	/* Where "_text" or "_stext" lay, and where the text or the data after it ended. */
+	/* The name and address of "_text" or "_stext", and the end of the text or of the data. */
 	const char *anchor;
 	uint64_t anchor_address, end;
 	/*
 	 * The build-id and these addresses were copied from a file that the recorder was given.
-	 * That file may have been stale, so they prove nothing, and sites can overrule them.
+	 * That file may have been stale, so they prove nothing, and @ips can overrule them.
 	 */
 	bool description_is_copied;
 
 	const struct ks_symtab
-		*names; /* some or all of its true functions; borrowed, and settled */
+		/*
+		 * Some or all of the kernel's true functions. The table is borrowed, and settled.
+		 */
+		*names;
 
-	struct ks_map sites; /* by address */
-	uint64_t news;	     /* measures the evidence, so that a caller knows when to judge again */
+	struct ks_map ips; /* the addresses at which the kernel was seen to run */
+	uint64_t news;	   /* grows with the evidence, so callers know when to verify again */
 };
 
 void ks_kernel_evidence_fini(struct ks_kernel_evidence *evidence);
 
-/* The kernel, or its user space, was seen at @address. The number of addresses is bounded. */
+/* Notes that the machine ran at @address. Only a bounded number of addresses is kept. */
 void ks_kernel_evidence_add(struct ks_kernel_evidence *evidence, uint64_t address,
 			    enum ks_site_kind kind);
 
-/* Callers judge again once @news has grown by a fraction. This doubles it, to make them do so. */
+/* Callers verify again once @weight has grown by a fraction. Doubling it makes them do so now. */
 static inline void ks_kernel_evidence_mark_decisive(struct ks_kernel_evidence *evidence)
 {
 	evidence->news += KS_MIN(evidence->news, (uint64_t)UINT32_MAX) + 1;
 }
 
-/* A recording holds these numbers. */
+/* These values are stored in recordings. */
 enum ks_verdict { KS_UNCHECKED, KS_PROVED, KS_REFUTED };
 
 struct ks_judgement {
 	enum ks_verdict verdict;
-	uint64_t shift;	   /* an address at run time, less the same one in the table */
-	bool by_landmarks; /* the proof rests on names or sites, and not only on the description */
-	bool fits_copy;	   /* the description would have proved it, were that not copied */
-	char why[160];	   /* it is refuted: "its build-id differs" */
+	uint64_t shift;	     /* a run-time address minus its address in the table */
+	bool by_observation; /* the proof rests on names or ips, not only on the description */
+	bool matches_copy;   /* the description matches, but was copied from a file */
+	char why[160];	     /* if refuted: "its build-id differs" */
 };
 
 struct ks_judgement ks_kernel_judge(const struct ks_kallsyms *symbols,

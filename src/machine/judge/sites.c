@@ -1,9 +1,5 @@
 #include "machine/judge/sites.h"
 
-#include <string.h>
-
-#include "kvm/arch/steps.h"
-
 enum { VMX_CPUID = 10, VMX_IO = 30, VMX_RDMSR = 31, VMX_WRMSR = 32 };
 enum { SVM_CPUID = 0x72, SVM_IO = 0x7b, SVM_MSR = 0x7c };
 enum { ARM64_HVC = 0x16, ARM64_SYSREG = 0x18 };
@@ -11,16 +7,19 @@ enum { ARM64_HVC = 0x16, ARM64_SYSREG = 0x18 };
 #define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
 /*
- * Parts of the names of functions, in Linux 4.0 to 7. What is inlined varies with the
- * configuration, so @possible is generous; a kind without it can come from any function.
+ * Substrings of the functions that cause each kind, in Linux 4.0 to 7. Inlining varies with the
+ * configuration, so @possible is generous. A kind without it can come from any function.
  */
 static const struct {
+	const char *name;
 	const char *const *expected, *const *possible;
 } functions[KS_SITE_KINDS] = {
-	[KS_SITE_HALT] = { WORDS("safe_halt", "native_halt", "default_idle", "kvm_wait"),
+	[KS_SITE_HALT] = { "the HLT exits",
+			   WORDS("safe_halt", "native_halt", "default_idle", "kvm_wait"),
 			   WORDS("halt", "hlt", "idle", "wait", "dead", "stop_", "crash",
 				 "machine_", "early_", "panic", "nmi", "reboot", "shutdown") },
-	[KS_SITE_MSR] = { WORDS("write_msr", "read_msr", "wrmsr", "rdmsr", "apic_msr", "lapic_next",
+	[KS_SITE_MSR] = { "the MSR exits",
+			  WORDS("write_msr", "read_msr", "wrmsr", "rdmsr", "apic_msr", "lapic_next",
 				"x2apic_send", "apic_eoi"),
 			  WORDS("msr", "apic", "ipi", "IPI", "pmu", "pmc", "perf_", "switch",
 				"spec", "tsc", "mce", "machine_check", "cpu", "idle", "entry",
@@ -34,15 +33,16 @@ static const struct {
 					     "write_port", "read_port", "vp_notify") },
 	[KS_SITE_CPUID] = { .expected = WORDS("cpuid") },
 	/* WFE waits for a lock or another CPU. */
-	[KS_SITE_ARM64_WFX] = { WORDS("cpu_do_idle"),
+	[KS_SITE_ARM64_WFX] = { "the WFI and WFE exits", WORDS("cpu_do_idle"),
 				WORDS("idle", "lock", "spin", "wait", "wake", "delay", "smp_",
 				      "cpu", "sched", "poll", "stop", "rcu", "sync", "park",
 				      "panic", "secondary", "kpti", "smmu", "bpf") },
 	[KS_SITE_ARM64_SYSTEM] = { .expected = WORDS("smccc_hvc", "gic_ipi_send",
 						     "gic_raise_softirq") },
 	/* A tracepoint with several listeners, or one not inlined, fires in a trace function. */
-	[KS_SITE_KFREE] = { .possible = WORDS("trace") },
-	[KS_SITE_PAGE_ALLOC] = { WORDS("__alloc_pages", "__alloc_frozen_pages"),
+	[KS_SITE_KFREE] = { "the tracepoint of kfree", .possible = WORDS("trace") },
+	[KS_SITE_PAGE_ALLOC] = { "the page allocator's tracepoint",
+				 WORDS("__alloc_pages", "__alloc_frozen_pages"),
 				 WORDS("trace", "alloc") },
 };
 
@@ -89,17 +89,9 @@ enum ks_site_kind ks_tracepoint_site_kind(const char *system, const char *name)
 	return strcmp(name, "mm_page_alloc") ? KS_SITE_ANY : KS_SITE_PAGE_ALLOC;
 }
 
-const char *ks_site_kind_name(enum ks_site_kind kind)
+const char *ks_ip_kind_name(enum ks_site_kind kind)
 {
-	static const char *const names[KS_SITE_KINDS] = {
-		[KS_SITE_HALT] = "the HLT exits",
-		[KS_SITE_MSR] = "the MSR exits",
-		[KS_SITE_ARM64_WFX] = "the WFI and WFE exits",
-		[KS_SITE_KFREE] = "the tracepoint of kfree",
-		[KS_SITE_PAGE_ALLOC] = "the page allocator's tracepoint",
-	};
-
-	return names[kind];
+	return functions[kind].name;
 }
 
 static bool has_any(const char *function, const char *const *words)
@@ -110,19 +102,21 @@ static bool has_any(const char *function, const char *const *words)
 	return false;
 }
 
-bool ks_site_expects(enum ks_site_kind kind, const char *function)
+bool ks_ip_expected_in(enum ks_site_kind kind, const char *function)
 {
-	/* Many functions have this word in their name. The compiler may add ".part.0" or so. */
+	/*
+	 * Many names contain "kfree", so it must match exactly, apart from a suffix like ".part.0".
+	 */
 	if (kind == KS_SITE_KFREE)
 		return !strncmp(function, "kfree", 5) && (!function[5] || function[5] == '.');
 	return has_any(function, functions[kind].expected);
 }
 
-enum ks_site_fit ks_site_fit(enum ks_site_kind kind, const char *function)
+enum ks_ip_match ks_ip_match(enum ks_site_kind kind, const char *function)
 {
-	if (ks_site_expects(kind, function))
-		return KS_SITE_EXPECTED;
+	if (ks_ip_expected_in(kind, function))
+		return KS_IP_EXPECTED;
 	return !functions[kind].possible || has_any(function, functions[kind].possible)
-		       ? KS_SITE_UNTELLING
-		       : KS_SITE_IMPOSSIBLE;
+		       ? KS_IP_POSSIBLE
+		       : KS_IP_IMPOSSIBLE;
 }

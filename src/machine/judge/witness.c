@@ -4,17 +4,17 @@
 #include "machine/modules.h"
 
 /*
- * The first COUNTED_SAMPLES samples are all evidence. From then on, to keep reading fast, one that
- * repeats a recent address is ignored. In a file without exits, SKIPPED_SAMPLES are then also
- * skipped after each one that is looked at, until a new VM appears.
+ * The first COUNTED_SAMPLES samples are all evidence. After that, to keep reading fast, a sample
+ * that repeats a recent address is ignored. In a file without exits, SKIPPED_SAMPLES are then also
+ * skipped after each one that is scanned, until a new VM appears.
  */
 #define COUNTED_SAMPLES 65536
 #define SKIPPED_SAMPLES 30
-#define RECENT_SITES 8192
+#define RECENT_IPS 8192
 
-enum role { OTHER, PLACE, EXIT, NESTED_ENTRY, NESTED_EXIT, NESTED_RETURN };
+enum role { OTHER, SAMPLED_IP, EXIT, NESTED_ENTRY, NESTED_EXIT, NESTED_RETURN };
 
-/* What the samples of one event tell. */
+/* How the samples of one event are used. */
 struct event {
 	enum role role;
 	enum ks_site_kind kind;
@@ -30,46 +30,46 @@ struct ks_witness {
 	KS_VEC(struct event) events; /* by the event's index */
 	uint64_t samples, unskipped;
 	size_t machine_count;
-	uint64_t recent[RECENT_SITES];
+	uint64_t recent[RECENT_IPS];
 };
 
 struct ks_witness *ks_witness_new(struct ks_machines *machines, bool gathers_evidence)
 {
-	/* Only this event shows that the outer guest runs again. */
+	/* Only this event shows that the L1 guest runs again. */
 	bool follows_nesting =
 		ks_header_find_tracepoint(machines->header, "kvm", "kvm_nested_vmexit_inject");
 
 	if (!gathers_evidence && !follows_nesting)
 		return NULL;
 
-	struct ks_witness *witness = KS_NEW(struct ks_witness);
+	struct ks_witness *scan = KS_NEW(struct ks_witness);
 
-	witness->machines = machines;
-	witness->gathers_evidence = gathers_evidence;
-	witness->follows_nesting = follows_nesting;
-	return witness;
+	scan->machines = machines;
+	scan->gathers_evidence = gathers_evidence;
+	scan->follows_nesting = follows_nesting;
+	return scan;
 }
 
-void ks_witness_free(struct ks_witness *witness)
+void ks_witness_free(struct ks_witness *scan)
 {
-	if (witness)
-		free(witness->events.items);
-	free(witness);
+	if (scan)
+		free(scan->events.items);
+	free(scan);
 }
 
-static struct event kvm_event(struct ks_witness *witness, const struct ks_tracepoint *format)
+static struct event kvm_event(struct ks_witness *scan, const struct ks_tracepoint *format)
 {
 	struct event event = { .role = OTHER };
 
-	if (!witness->exit && !ks_kvm_arch_of(witness->machines->header, &witness->arch, NULL))
-		witness->exit = ks_kvm_exit_rule(witness->arch);
-	if (!witness->exit)
+	if (!scan->exit && !ks_kvm_arch_of(scan->machines->header, &scan->arch, NULL))
+		scan->exit = ks_kvm_exit_rule(scan->arch);
+	if (!scan->exit)
 		return event;
-	event.ip = ks_tracepoint_field(format, witness->arch->ip_field);
-	if (!strcmp(format->name, witness->exit->event) && witness->exit->step &&
-	    !ks_rule_fields_find(&event.reason, witness->exit, format))
+	event.ip = ks_tracepoint_field(format, scan->arch->ip_field);
+	if (!strcmp(format->name, scan->exit->event) && scan->exit->step &&
+	    !ks_rule_fields_find(&event.reason, scan->exit, format))
 		event.role = EXIT;
-	/* Linux 6.1 renamed it. */
+	/* Linux 6.1 renamed kvm_nested_vmrun. */
 	else if (!strcmp(format->name, "kvm_nested_vmenter") ||
 		 !strcmp(format->name, "kvm_nested_vmrun"))
 		event.role = NESTED_ENTRY;
@@ -82,34 +82,34 @@ static struct event kvm_event(struct ks_witness *witness, const struct ks_tracep
 	return event;
 }
 
-static struct event event_of(struct ks_witness *witness, const struct ks_attr *attr)
+static struct event event_of(struct ks_witness *scan, const struct ks_attr *attr)
 {
 	const struct ks_tracepoint *format = attr->tracepoint;
 
 	if (!format)
-		return (struct event){ .role = PLACE };
+		return (struct event){ .role = SAMPLED_IP };
 	if (ks_attr_suits_rules(attr) && !strcmp(format->system, "kvm"))
-		return kvm_event(witness, format);
+		return kvm_event(scan, format);
 
 	enum ks_site_kind kind = ks_tracepoint_site_kind(format->system, format->name);
 
-	return (struct event){ kind ? PLACE : OTHER, .kind = kind };
+	return (struct event){ kind ? SAMPLED_IP : OTHER, .kind = kind };
 }
 
-static bool is_repeat(struct ks_witness *witness, const struct ks_event *sample, uint64_t ip,
+static bool is_repeat(struct ks_witness *scan, const struct ks_event *sample, uint64_t ip,
 		      enum ks_site_kind kind)
 {
-	/* The count of discoveries grows at a reboot, after which the same address is news. */
+	/* @discoveries grows at a reboot, after which the same address is new evidence. */
 	uint64_t key = ks_hash_pair(ip, ks_key_of_pair((uint32_t)sample->pid, kind) +
-						(witness->machines->discoveries << 8));
-	uint64_t *recent = &witness->recent[key % RECENT_SITES];
+						(scan->machines->discoveries << 8));
+	uint64_t *recent = &scan->recent[key % RECENT_IPS];
 	bool repeats = *recent == key;
 
 	*recent = key;
-	return ++witness->samples > COUNTED_SAMPLES && repeats;
+	return ++scan->samples > COUNTED_SAMPLES && repeats;
 }
 
-static void add_site(struct ks_kernel *kernel, uint64_t ip, enum ks_site_kind kind)
+static void add_ip(struct ks_kernel *kernel, uint64_t ip, enum ks_site_kind kind)
 {
 	if (!ks_maps_find(&kernel->modules, ip))
 		ks_kernel_evidence_add(&kernel->evidence, ip, kind);
@@ -120,30 +120,28 @@ static bool is_user_address(const struct ks_machines *machines, uint64_t ip)
 	return machines->kernel_is_upper_half && (int64_t)ip > UINT32_MAX;
 }
 
-static void see_in_guest(struct ks_witness *witness, const struct ks_event *sample, uint64_t ip,
-			 enum ks_site_kind kind)
+static void scan_in_guest(struct ks_witness *scan, const struct ks_event *sample, uint64_t ip,
+			  enum ks_site_kind kind)
 {
-	struct ks_machines *machines = witness->machines;
+	struct ks_machines *machines = scan->machines;
 
-	if (!ip || is_user_address(machines, ip) || is_repeat(witness, sample, ip, kind))
+	if (!ip || is_user_address(machines, ip) || is_repeat(scan, sample, ip, kind))
 		return;
 
 	const struct ks_thread *vcpu =
 		ks_machine_thread(machines, machines->host, sample->pid, sample->tid);
-	struct ks_machine *vm =
-		vcpu->process->vm
-			?: ks_machines_get(machines, KS_MAX(sample->pid, KS_DEFAULT_GUEST_PID));
+	struct ks_machine *vm = vcpu->process->vm ?: ks_machines_guest(machines, sample->pid);
 
 	if (kind != KS_SITE_NESTED && ks_thread_runs_nested_guest(vcpu))
 		return;
 	ks_machine_inherit_kernel(machines, vm);
-	add_site(&vm->kernel, ip, kind);
+	add_ip(&vm->kernel, ip, kind);
 }
 
-static void see_place(struct ks_witness *witness, const struct ks_event *sample,
-		      enum ks_site_kind kind)
+static void scan_sampled_ip(struct ks_witness *scan, const struct ks_event *sample,
+			    enum ks_site_kind kind)
 {
-	struct ks_machines *machines = witness->machines;
+	struct ks_machines *machines = scan->machines;
 	unsigned int cpumode = ks_event_cpumode(sample);
 	uint64_t ip = sample->sample.ip;
 
@@ -151,72 +149,71 @@ static void see_place(struct ks_witness *witness, const struct ks_event *sample,
 		const struct ks_guest_id *guest = ks_event_guest_id(machines->header, sample);
 
 		if (guest && !is_user_address(machines, ip))
-			add_site(&ks_machines_vcpu_thread(machines, guest)->process->vm->kernel, ip,
-				 kind);
+			add_ip(&ks_machines_vcpu_thread(machines, guest)->process->vm->kernel, ip,
+			       kind);
 	} else if (cpumode == PERF_RECORD_MISC_KERNEL) {
-		if (witness->machines->gathers_for_host && !is_repeat(witness, sample, ip, kind))
-			add_site(&machines->host->kernel, ip, kind);
+		if (scan->machines->gathers_for_host && !is_repeat(scan, sample, ip, kind))
+			add_ip(&machines->host->kernel, ip, kind);
 	} else if (!kind && (cpumode == PERF_RECORD_MISC_GUEST_KERNEL ||
 			     (cpumode == PERF_RECORD_MISC_GUEST_USER && (int64_t)ip < 0))) {
-		see_in_guest(witness, sample, ip, kind);
+		scan_in_guest(scan, sample, ip, kind);
 	}
 }
 
-static void see_exit(struct ks_witness *witness, const struct event *event,
-		     const struct ks_event *sample)
+static void scan_exit(struct ks_witness *scan, const struct event *event,
+		      const struct ks_event *sample)
 {
 	uint64_t values[2] = { 0 }, key = 0;
 
 	ks_rule_fields_read(&event->reason, sample->sample.raw, values);
-	witness->exit->step(values, &key);
-	see_in_guest(witness, sample, ks_field_u64(&event->ip, sample->sample.raw),
-		     ks_exit_site_kind(witness->arch, key));
+	scan->exit->step(values, &key);
+	scan_in_guest(scan, sample, ks_field_u64(&event->ip, sample->sample.raw),
+		      ks_exit_site_kind(scan->arch, key));
 }
 
-static void see_nesting(struct ks_witness *witness, const struct event *event,
-			const struct ks_event *sample)
+static void scan_nesting(struct ks_witness *scan, const struct event *event,
+			 const struct ks_event *sample)
 {
-	struct ks_machines *machines = witness->machines;
+	struct ks_machines *machines = scan->machines;
 	struct ks_thread *vcpu =
 		ks_machine_thread(machines, machines->host, sample->pid, sample->tid);
-	bool is_nested = witness->follows_nesting && event->role != NESTED_RETURN;
+	bool is_nested = scan->follows_nesting && event->role != NESTED_RETURN;
 
-	/* The exit itself was traced just before, and has been taken for the outer guest's. */
-	if (event->role == NESTED_EXIT && witness->gathers_evidence)
-		see_in_guest(witness, sample, ks_field_u64(&event->ip, sample->sample.raw),
-			     KS_SITE_NESTED);
+	/* kvm_exit was traced just before, and its address was mistaken for the L1 guest's. */
+	if (event->role == NESTED_EXIT && scan->gathers_evidence)
+		scan_in_guest(scan, sample, ks_field_u64(&event->ip, sample->sample.raw),
+			      KS_SITE_NESTED);
 	machines->discoveries += vcpu->in_nested_guest != is_nested;
 	vcpu->in_nested_guest = is_nested;
 }
 
-/* A long profile repeats itself. Each exit counts, though, and so do the samples of a new VM. */
-static unsigned int samples_to_skip(struct ks_witness *witness)
+/* A long profile repeats itself, so it is thinned. Exits and a new VM's samples never are. */
+static unsigned int samples_to_skip(struct ks_witness *scan)
 {
-	if (witness->machine_count != witness->machines->all.len) {
-		witness->machine_count = witness->machines->all.len;
-		witness->unskipped = 0;
+	if (scan->machine_count != scan->machines->all.len) {
+		scan->machine_count = scan->machines->all.len;
+		scan->unskipped = 0;
 	}
-	return witness->exit || witness->machines->is_live || ++witness->unskipped < COUNTED_SAMPLES
+	return scan->exit || scan->machines->is_live || ++scan->unskipped < COUNTED_SAMPLES
 		       ? 0
 		       : SKIPPED_SAMPLES;
 }
 
-unsigned int ks_witness_see(struct ks_witness *witness, const struct ks_event *sample)
+unsigned int ks_witness_see(struct ks_witness *scan, const struct ks_event *sample)
 {
-	const struct ks_attrs *attrs = &witness->machines->header->attrs;
+	const struct ks_attrs *attrs = &scan->machines->header->attrs;
 
 	/* A pipe can describe more events at any time. */
-	while (KS_UNLIKELY(witness->events.len < attrs->list.len))
-		KS_VEC_PUSH(&witness->events,
-			    event_of(witness, attrs->list.items[witness->events.len]));
+	while (KS_UNLIKELY(scan->events.len < attrs->list.len))
+		KS_VEC_PUSH(&scan->events, event_of(scan, attrs->list.items[scan->events.len]));
 
-	const struct event *event = &witness->events.items[sample->attr->index];
+	const struct event *event = &scan->events.items[sample->attr->index];
 
 	if (event->role >= NESTED_ENTRY)
-		see_nesting(witness, event, sample);
-	else if (event->role == PLACE && witness->gathers_evidence)
-		see_place(witness, sample, event->kind);
-	else if (event->role == EXIT && witness->gathers_evidence)
-		see_exit(witness, event, sample);
-	return samples_to_skip(witness);
+		scan_nesting(scan, event, sample);
+	else if (event->role == SAMPLED_IP && scan->gathers_evidence)
+		scan_sampled_ip(scan, sample, event->kind);
+	else if (event->role == EXIT && scan->gathers_evidence)
+		scan_exit(scan, event, sample);
+	return samples_to_skip(scan);
 }

@@ -1,15 +1,15 @@
 /*
- * witness.h - learns from samples what no record says: where each kernel ran, as evidence for
- * kernel_judge.h, and when a vCPU ran a guest of its guest.
+ * witness.h - scans samples for what no sideband record says: where each kernel ran, which is
+ * evidence for verifying its symbols, and when a vCPU ran a nested guest.
  */
 #pragma once
 #include "machine/machine.h"
 
 struct ks_witness;
 
-/* NULL if no evidence is wanted, and the recording tells nothing of nested guests. */
+/* Returns NULL if no evidence is wanted and the recording has no events of nested guests. */
 struct ks_witness *ks_witness_new(struct ks_machines *machines, bool gathers_evidence);
-void ks_witness_free(struct ks_witness *witness);
+void ks_witness_free(struct ks_witness *scan);
 
-/* Returns how many of the next samples it can do without. */
-unsigned int ks_witness_see(struct ks_witness *witness, const struct ks_event *sample);
+/* Scans one sample, and returns how many of the next ones the caller may skip. */
+unsigned int ks_witness_see(struct ks_witness *scan, const struct ks_event *sample);

@@ -1,22 +1,18 @@
 #include "machine/names/build_ids.h"
 
-#include "machine/names/file_age.h"
 #include "machine/names/loaders.h"
-#include "symbols/elf.h"
-#include "symbols/kernel_file.h"
 
 static const struct ks_build_id unknown;
 
 static struct ks_build_id of_file(struct ks_root root, const char *path)
 {
 	KS_AUTO(ks_elf) elf = NULL;
-	struct ks_error err;
 
-	return *path != '/' || ks_elf_open_in(root, path, &elf, &err) ? unknown
+	return *path != '/' || ks_elf_open_in(root, path, &elf, NULL) ? unknown
 								      : ks_elf_build_id(elf);
 }
 
-/* @root holds the /sys of the very kernel that was recorded. */
+/* @root must hold the /sys of the very kernel that was recorded. */
 static struct ks_build_id of_running(struct ks_root root, const struct ks_dso *dso)
 {
 	if (dso->kind == KS_DSO_KERNEL)
@@ -25,13 +21,13 @@ static struct ks_build_id of_running(struct ks_root root, const struct ks_dso *d
 							       : unknown;
 }
 
-/* What only the recorded machine itself can tell. */
+/* Asks the running kernel and processes, which is valid only on the recorded machine. */
 static struct ks_build_id find_here(const struct ks_dso *dso)
 {
 	if (dso->kind != KS_DSO_FILE)
 		return of_running((struct ks_root){ "", false }, dso);
 	if (!strcmp(dso->path, "[vdso]")) {
-		/* A 32-bit process has another one, under the same name. */
+		/* A 32-bit process has a different vdso under the same name. */
 		KS_AUTO(ks_elf) vdso = dso->code.start > UINT32_MAX ? ks_elf_open_own_vdso() : NULL;
 
 		return vdso ? ks_elf_build_id(vdso) : unknown;

@@ -3,7 +3,7 @@
 #include "machine/machine.h"
 
 /*
- * Looks at the file, or asks the running kernel if the recording was made here; for a guest, looks
- * under --guestmount. Its length is 0 if none was found. What is doubtful becomes a note.
+ * Reads the file, or asks the running kernel if the recording was made here. For a guest it looks
+ * under --guestmount. Returns an empty id if none is found, and adds a note for anything doubtful.
  */
 struct ks_build_id ks_dso_find_build_id(struct ks_machines *machines, const struct ks_dso *dso);

@@ -2,7 +2,6 @@
 #include <sys/utsname.h>
 
 #include "base/text.h"
-#include "machine/names/file_age.h"
 #include "machine/names/loaders.h"
 #include "symbols/jit_map.h"
 
@@ -64,7 +63,7 @@ static void load_jit_map(struct ks_search *search, struct ks_dso *dso)
 	}
 }
 
-/* From "Linux version 6.12.0 (...". */
+/* Returns the kernel release in @root's /proc/version: "Linux version 6.12.0 (...". */
 static const char *release_in(struct ks_root root, struct ks_arena *arena)
 {
 	static const char before[] = "Linux version ";
@@ -121,7 +120,7 @@ static const char *module_path(const struct ks_machines *machines, const struct 
 	return path;
 }
 
-/* A module need not have been loaded from the index, so this machine's takes a build-id. */
+/* The host's module may not be the one in modules.dep, so that needs a build-id or --symfs. */
 static bool may_use_index(const struct ks_machines *machines, const struct ks_dso *dso)
 {
 	return dso->build_id.len || dso->machine != machines->host || machines->options.symfs;
@@ -136,7 +135,7 @@ static struct ks_elf *own_vdso_if_right(const struct ks_machines *machines,
 		return NULL;
 
 	struct ks_build_id id = ks_elf_build_id(vdso);
-	/* A 32-bit process has another one, under the same name. */
+	/* A 32-bit process has a different vdso under the same name. */
 	bool is_ours = dso->machine == machines->host && ks_recorded_here(machines) &&
 		       dso->code.start > UINT32_MAX;
 
@@ -174,7 +173,7 @@ static void take_files(const struct ks_machines *machines, struct ks_dso *dso,
 	ks_elf_read_symbols(found->image, found->debug, &dso->loaded);
 }
 
-/* For a module that the host has loaded since its kernel's symbols were read. */
+/* Reads /proc/kallsyms for a module that the host loaded after its kernel's symbols were read. */
 static void load_running_module(struct ks_dso *dso)
 {
 	KS_SCOPED(ks_kernel_file) file = { 0 };

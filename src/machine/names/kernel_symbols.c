@@ -2,39 +2,24 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "machine/judge/kernel_fit.h"
 #include "machine/modules.h"
+#include "machine/names/candidates.h"
 #include "machine/names/loaders.h"
-#include "machine/names/names.h"
 
 #define MAX_MODULES 8192
 
-static bool is_host(const struct ks_machines *machines, const struct ks_kernel *kernel)
-{
-	return kernel == &machines->host->kernel;
-}
-
-bool ks_kernel_symbols_given(const struct ks_machines *machines, const struct ks_machine *machine)
-{
-	const struct ks_symbol_options *options = &machines->options;
-
-	if (machine == machines->host)
-		return options->kallsyms || options->vmlinux;
-	return options->guestmount || options->guestkallsyms || options->guestvmlinux;
-}
-
-/* For a file that is this kernel's alone. It ends @file. */
+/* Tries a file that no other kernel shares, and frees @file. */
 static bool use_own(struct ks_machines *machines, struct ks_machine *machine,
 		    struct ks_kernel_file *file, enum ks_file_origin origin)
 {
 	struct ks_kernel *kernel = &machine->kernel;
-	bool used = file->symbols ? ks_machine_use_if_right(machines, machine, file->symbols,
-							    file->path, origin)
-				  : ks_kernel_refuse(kernel, ks_strdup(file->err.msg));
+	bool used = file->symbols ? ks_machine_try_symbols(machines, machine, file->symbols,
+							   file->path, origin)
+				  : ks_kernel_reject(kernel, ks_strdup(file->err.msg));
 
 	if (used)
 		kernel->own_symbols = KS_TAKE(file->symbols);
-	/* Modules lie elsewhere at each boot. */
+	/* Modules move at each boot, so the list is valid only for an unshifted table. */
 	if (used && !kernel->shift)
 		kernel->module_list = KS_TAKE(file->modules);
 	ks_kernel_file_fini(file);
@@ -60,14 +45,14 @@ static bool use_given(struct ks_machines *machines, struct ks_machine *machine,
 	for (int as_linked = 0; as_linked < 2; as_linked++)
 		for (const struct ks_kernel_file *file = files; file < end; file++)
 			if (file->symbols && file->symbols->as_linked == as_linked &&
-			    ks_machine_use_if_right(machines, machine, file->symbols, file->path,
-						    KS_FILE_GIVEN))
+			    ks_machine_try_symbols(machines, machine, file->symbols, file->path,
+						   KS_FILE_GIVEN))
 				return true;
-	/* A list of modules is at fault only if nothing else is. */
+	/* A module list is blamed for having no symbols only if no other file failed. */
 	for (int is_list = 0; is_list < 2; is_list++)
 		for (const struct ks_kernel_file *file = files; file < end; file++)
 			if (file->path && !file->symbols && !!file->modules == is_list)
-				ks_kernel_refuse(&machine->kernel, ks_strdup(file->err.msg));
+				ks_kernel_reject(&machine->kernel, ks_strdup(file->err.msg));
 	return false;
 }
 
@@ -88,8 +73,8 @@ static bool use_image(struct ks_machines *machines, struct ks_machine *machine,
 }
 
 /*
- * Given another machine's recording, `perf inject -b` (6.1) files this one's kallsyms under the
- * recorded build-id. So a place in the cache proves nothing, and a file that fails is passed over.
+ * On another machine's recording, `perf inject -b` (6.1) caches this machine's kallsyms under the
+ * recorded build-id. So the cache proves nothing, and a file that fails is skipped silently.
  */
 static bool use_cached(struct ks_machines *machines, const struct ks_search *search)
 {
@@ -111,7 +96,7 @@ static bool use_cached(struct ks_machines *machines, const struct ks_search *sea
 	return false;
 }
 
-/* perf's cache, then where distributions and kernel builds leave a vmlinux. */
+/* Tries perf's cache, and then the places where distributions and kernel builds put a vmlinux. */
 static bool use_by_build_id(struct ks_machines *machines, struct ks_machine *machine)
 {
 	struct ks_kernel *kernel = &machine->kernel;
@@ -120,13 +105,15 @@ static bool use_by_build_id(struct ks_machines *machines, struct ks_machine *mac
 						 { "/lib/modules/", "/build/vmlinux" } };
 	KS_SCOPED(ks_arena) arena = { 0 };
 	struct ks_search search = ks_search_for(machines, kernel->dso, &arena), local = search;
-	const char *release = is_host(machines, kernel) ? machines->header->os_release : NULL;
+	const char *release = machine == machines->host ? machines->header->os_release : NULL;
 
 	/* Without the anchor nothing relates an image or another boot to the samples. */
 	if (!ks_kernel_has_own_id(machines, kernel) || !kernel->anchor_address)
 		return false;
-	/* Under a guest's id, too, perf caches the kallsyms of the host. */
-	if (is_host(machines, kernel) && use_cached(machines, &search))
+	/*
+	 * perf caches the host's kallsyms under a guest's build-id too, so guests skip the cache.
+	 */
+	if (machine == machines->host && use_cached(machines, &search))
 		return true;
 	if (machines->options.ignore_vmlinux)
 		return false;
@@ -169,7 +156,7 @@ static void load_host(struct ks_machines *machines, struct ks_kernel *kernel)
 	else if (!use_kept_copy(machines, machines->host) &&
 		 !(runs_here && use_root(machines, machines->host, own, KS_FILE_FOUND)) &&
 		 !use_by_build_id(machines, machines->host))
-		ks_kernel_refuse(
+		ks_kernel_reject(
 			kernel, ks_strdup("it is not the kernel that runs here; give a copy of its "
 					  "/proc/kallsyms with --kallsyms"));
 }
@@ -194,9 +181,9 @@ static void load_guest(struct ks_machines *machines, struct ks_machine *vm)
 
 	if (use_mount(machines, vm) || use_given(machines, vm, &machines->guest_files))
 		return;
-	/* A file that the user named and that is wrong must be told of. */
+	/* If a file that the user named was rejected, report that and do not look further. */
 	if (!kernel->dso->doubt && !use_kept_copy(machines, vm) && !use_by_build_id(machines, vm))
-		ks_kernel_refuse(kernel, ks_format("%s; name a copy of its /proc/kallsyms with "
+		ks_kernel_reject(kernel, ks_format("%s; name a copy of its /proc/kallsyms with "
 						   "--guestkallsyms or --guestmount",
 						   vm->obstacle ?: "no symbols were given"));
 }
@@ -209,37 +196,14 @@ void ks_load_kernel_symbols(struct ks_machines *machines, struct ks_machine *mac
 		load_guest(machines, machine);
 }
 
-const struct ks_given_files *ks_machines_given_files(struct ks_machines *machines, bool of_host)
-{
-	const struct ks_symbol_options *options = &machines->options;
-	struct ks_given_files *given = of_host ? &machines->host_files : &machines->guest_files;
-	const char *const paths[] = {
-		of_host ? options->kallsyms : options->guestkallsyms,
-		of_host ? options->vmlinux : options->guestvmlinux,
-		of_host ? NULL : options->guestmodules,
-	};
-
-	for (size_t i = 0; i < KS_ARRAY_LEN(paths); i++)
-		if (paths[i] && !given->files[i].path)
-			ks_kernel_file_read(&given->files[i], paths[i]);
-	return given;
-}
-
-void ks_prepare_kernel_symbols(struct ks_machines *machines, const struct ks_machine *machine)
-{
-	/* Guests share theirs. The host's are read beside the rest, by its loader. */
-	if (machine != machines->host)
-		ks_machines_given_files(machines, false);
-}
-
-/* The list that goes with the kernel's symbols, for the caller to cut up and free; or NULL. */
+/* Returns the module list that goes with the kernel's symbols, or NULL. The caller frees it. */
 static char *take_module_list(const struct ks_machines *machines, struct ks_kernel *kernel)
 {
 	const struct ks_given_files *given = &machines->guest_files;
 
-	if (kernel->own_symbols || is_host(machines, kernel))
+	if (kernel->own_symbols || kernel == &machines->host->kernel)
 		return KS_TAKE(kernel->module_list);
-	/* The list is of the boot that the symbols are from, unless those are an image's. */
+	/* A given list is from the same boot as the given symbols, unless those are an image's. */
 	if (kernel->symbols ? kernel->shift && !kernel->symbols->as_linked
 			    : given->files[0].symbols || given->files[1].symbols)
 		return NULL;
@@ -249,7 +213,7 @@ static char *take_module_list(const struct ks_machines *machines, struct ks_kern
 	return NULL;
 }
 
-/* One good file among those that were named must not hide that another is of no use. */
+/* Warns of each given file that is useless, even though another one gave symbols. */
 static void note_useless_files(struct ks_notes *notes, const struct ks_given_files *given)
 {
 	for (size_t i = 0; i < KS_ARRAY_LEN(given->files); i++) {
@@ -269,10 +233,10 @@ void ks_finish_kernel_symbols(struct ks_machines *machines, struct ks_machine *m
 	struct ks_module module;
 
 	if (kernel->symbols)
-		note_useless_files(machines->notes, is_host(machines, kernel)
+		note_useless_files(machines->notes, machine == machines->host
 							    ? &machines->host_files
 							    : &machines->guest_files);
-	/* What the recording says of modules stands. */
+	/* Modules that the recording describes take precedence over the list. */
 	KS_VEC_FOR_EACH(mapping, &kernel->modules)
 		if (mapping->dso->kind == KS_DSO_MODULE)
 			return;

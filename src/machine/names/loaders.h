@@ -1,27 +1,27 @@
 /*
- * loaders.h - finding a dso's symbols outside the recording. Private to machine/.
+ * loaders.h - finds a dso's symbols outside the recording.
  *
- * A loader runs beside others, so it changes nothing but its own dso and that dso's kernel. It
- * says in the dso's @source and @doubt what came of it.
+ * Loaders run in parallel, so each changes only its own dso and that dso's kernel. A loader reports
+ * its outcome in the dso's @source and @doubt.
  */
 #pragma once
 #include "machine/machine.h"
 #include "symbols/search.h"
 
-/* Call these on one thread, before and after a kernel is loaded. */
-void ks_prepare_kernel_symbols(struct ks_machines *machines, const struct ks_machine *machine);
+/* Applies a kernel's module list and warnings. Call it on one thread, after the loaders end. */
 void ks_finish_kernel_symbols(struct ks_machines *machines, struct ks_machine *machine);
 
 void ks_load_kernel_symbols(struct ks_machines *machines, struct ks_machine *machine);
-/* For any dso but a kernel. */
+/* Loads the symbols of any dso but a kernel. */
 void ks_load_file_symbols(const struct ks_machines *machines, struct ks_dso *dso);
 
-/* Whether the user named this kernel's symbols. Those then win over the recording's own. */
-bool ks_kernel_symbols_given(const struct ks_machines *machines, const struct ks_machine *machine);
-
-/* Whether the recording was made on a machine of this one's name and kernel release. */
+/* Whether the recording has this machine's host name and kernel release. */
 bool ks_recorded_here(const struct ks_machines *machines);
 
-/* A search among the files of @dso's machine, with no path yet. Its strings are put in @arena. */
+/* Whether the file at @path is not @dso's inode, or has changed since the recording. */
+bool ks_changed_since_recording(const struct ks_machines *machines, const struct ks_dso *dso,
+				const char *path);
+
+/* Sets up a search of the files of @dso's machine, with no path yet. Its strings go in @arena. */
 struct ks_search ks_search_for(const struct ks_machines *machines, const struct ks_dso *dso,
 			       struct ks_arena *arena);

@@ -2,10 +2,10 @@
 
 #include "base/clock.h"
 #include "base/parallel.h"
-#include "machine/judge/given_names.h"
-#include "machine/judge/kernel_fit.h"
 #include "machine/late_loads.h"
 #include "machine/modules.h"
+#include "machine/names/candidates.h"
+#include "machine/names/given_names.h"
 #include "machine/names/loaders.h"
 #include "symbols/demangle.h"
 
@@ -21,11 +21,6 @@ static const struct ks_symbol *find_recorded(struct ks_dso *dso, uint64_t addres
 	return ks_symtab_find(ks_symtab_settled(&dso->recorded), address);
 }
 
-static bool symbols_given(const struct ks_machines *machines, const struct ks_dso *dso)
-{
-	return dso->kind == KS_DSO_KERNEL && ks_kernel_symbols_given(machines, dso->machine);
-}
-
 struct ks_dso *ks_place_needs_loading(struct ks_machines *machines, struct ks_place place)
 {
 	struct ks_dso *dso = place.dso ? symbol_holder(place.dso) : NULL;
@@ -34,7 +29,7 @@ struct ks_dso *ks_place_needs_loading(struct ks_machines *machines, struct ks_pl
 		return NULL;
 	/* What the recorder could not name stays unnamed, so that a report is the same anywhere. */
 	if (dso->kind == KS_DSO_KERNEL && dso->machine->kernel.has_recorded_names)
-		return symbols_given(machines, dso) ? dso : NULL;
+		return ks_kernel_symbols_given(machines, dso->machine) ? dso : NULL;
 	return find_recorded(dso, place.address) ? NULL : dso;
 }
 
@@ -61,7 +56,7 @@ static const char *outcome_of(const struct ks_dso *dso)
 	return dso->recorded.symbols.len ? "only the recorded names" : "no names";
 }
 
-/* Each has a format of its own, so that many warnings of one kind hide none of another. */
+/* Notes are limited for each format string, so each case has its own, and hides no other. */
 static void note_doubt(struct ks_machines *machines, const struct ks_dso *dso)
 {
 	struct ks_notes *notes = machines->notes;
@@ -79,31 +74,23 @@ static void note_doubt(struct ks_machines *machines, const struct ks_dso *dso)
 
 static void note_outcome(struct ks_machines *machines, const struct ks_dso *dso)
 {
-	const struct ks_machine *machine = dso->machine;
-	KS_AUTO_FREE char *what = NULL;
-
-	if (dso->kind != KS_DSO_KERNEL)
-		what = ks_strdup(dso->name);
-	else if (machine == machines->host)
-		what = ks_strdup("the host's kernel");
-	else
-		what = ks_format("the kernel of VM %s", ks_machine_name(machines, machine));
+	KS_AUTO_FREE char *what = ks_dso_describe(machines, dso);
 
 	if (dso->source)
 		ks_detail(machines->notes, "symbols for %s: %s", what, dso->source);
 	if (dso->doubt &&
-	    !(dso->kind == KS_DSO_KERNEL && dso->source && machine->kernel.doubt_due_ns))
+	    !(dso->kind == KS_DSO_KERNEL && dso->source && dso->machine->kernel.doubt_due_ns))
 		note_doubt(machines, dso);
 }
 
-static void reconsider(struct ks_machines *machines, struct ks_machine *machine)
+static void reverify(struct ks_machines *machines, struct ks_machine *machine)
 {
 	struct ks_kernel *kernel = &machine->kernel;
 	bool is_due = kernel->doubt_due_ns && ks_clock_ns(CLOCK_MONOTONIC) >= kernel->doubt_due_ns;
 
 	if (is_due)
 		kernel->doubt_due_ns = 0;
-	if (ks_machine_judge_again(machines, machine) || is_due)
+	if (ks_machine_reverify(machines, machine) || is_due)
 		note_outcome(machines, kernel->dso);
 }
 
@@ -113,8 +100,9 @@ void ks_dsos_load(struct ks_machines *machines, struct ks_dso **dsos, size_t cou
 
 	for (size_t i = 0; i < count; i++) {
 		dsos[i]->load_tried = true;
-		if (dsos[i]->kind == KS_DSO_KERNEL)
-			ks_prepare_kernel_symbols(machines, dsos[i]->machine);
+		/* Guests share their given files, so those are read before the loaders start. */
+		if (dsos[i]->kind == KS_DSO_KERNEL && dsos[i]->machine != machines->host)
+			ks_machines_given_files(machines, false);
 	}
 	ks_parallel_for(count, load_one, &load);
 	for (size_t i = 0; i < count; i++) {
@@ -137,14 +125,16 @@ void ks_machine_adopt_symbols(struct ks_machine *machine, struct ks_kallsyms *sy
 	ks_kallsyms_free(kernel->own_symbols);
 	kernel->symbols = kernel->own_symbols = symbols;
 	kernel->origin = KS_FILE_KEPT;
-	kernel->judged_news = UINT64_MAX;
+	kernel->verified_weight = UINT64_MAX;
 	kernel->dso->load_tried = true;
 	kernel->dso->source = ks_strdup(source);
 	if (symbols->build_id.len)
 		kernel->dso->build_id = symbols->build_id;
 }
 
-/* @shift is what a place's address has more than the same one in @symbol's table. */
+/*
+ * Fills @name if @symbol is not NULL. @shift is a place's address minus its address in the table.
+ */
 static bool take_symbol(struct ks_name *name, const struct ks_symbol *symbol, uint64_t shift)
 {
 	if (!symbol)
@@ -158,9 +148,8 @@ static bool take_symbol(struct ks_name *name, const struct ks_symbol *symbol, ui
 static const char *module_name(struct ks_machines *machines, const struct ks_kernel *kernel,
 			       const struct ks_symbol *symbol)
 {
-	KS_AUTO_FREE char *name = ks_format("[%s]", ks_kallsyms_module(kernel->symbols, symbol));
-
-	return ks_pool_string(&machines->strings, name);
+	return ks_machines_pool(machines,
+				ks_format("[%s]", ks_kallsyms_module(kernel->symbols, symbol)));
 }
 
 static bool is_mapped(const struct ks_kernel *kernel, const char *module)
@@ -171,7 +160,7 @@ static bool is_mapped(const struct ks_kernel *kernel, const char *module)
 	return false;
 }
 
-/* For an address in no module that we know the bounds of. */
+/* Names an address that lies in no module whose bounds are known. */
 static bool name_in_kernel(struct ks_machines *machines, struct ks_place place,
 			   struct ks_name *name)
 {
@@ -182,10 +171,10 @@ static bool name_in_kernel(struct ks_machines *machines, struct ks_place place,
 	if (symbol && symbol->module) {
 		const char *module = module_name(machines, kernel, symbol);
 
-		/* At each boot modules land anew, and not by the kernel's shift. */
+		/* Modules move independently at each boot, so the kernel's shift does not apply. */
 		if (kernel->shift || is_mapped(kernel, module))
 			return false;
-		/* What lies there now may have come after the recording, which does not list it. */
+		/* A module that the recording does not list may have been loaded after it. */
 		if (kernel->origin == KS_FILE_FOUND)
 			return false;
 		name->dso = module;
@@ -193,7 +182,7 @@ static bool name_in_kernel(struct ks_machines *machines, struct ks_place place,
 	return take_symbol(name, symbol, kernel->shift);
 }
 
-/* The module's number among the kernel's symbols, as a symbol holds it; or 0. */
+/* Returns the module's number in the kernel's symbols, as in symbol->module, or 0. */
 static uint32_t module_number(const struct ks_dso *module)
 {
 	const struct ks_kallsyms *syms = module->machine->kernel.symbols;
@@ -203,7 +192,7 @@ static uint32_t module_number(const struct ks_dso *module)
 			       : 0;
 }
 
-/* Whether the recording has a function of this load where the kernel's symbols begin none. */
+/* Whether a recorded function of this load starts where the kernel's symbols have no start. */
 static bool is_contradicted(struct ks_dso *module, uint64_t address, uint64_t shift)
 {
 	const struct ks_symtab *table = &module->machine->kernel.symbols->table;
@@ -218,7 +207,7 @@ static bool is_contradicted(struct ks_dso *module, uint64_t address, uint64_t sh
 	return !symbol || symbol->start != recorded->start - shift;
 }
 
-/* A module that was loaded after the host's symbols were read may have been built anew. */
+/* A module that was loaded after the host's symbols were read may have been rebuilt. */
 static bool is_newer_than_symbols(const struct ks_dso *module)
 {
 	const struct ks_machine *machine = module->machine;
@@ -237,7 +226,7 @@ static bool name_in_module(struct ks_machines *machines, struct ks_place place,
 	    is_newer_than_symbols(place.dso))
 		return false;
 
-	/* If the symbols are of another boot, a first function at a page's start is the base. */
+	/* With symbols from another boot, a page-aligned first function is the module's base. */
 	uint64_t lowest = kernel->symbols->module_starts.items[number - 1];
 	bool moved = kernel->shift || lowest < code->start || lowest >= code->end;
 	uint64_t shift = moved ? code->start - lowest : 0;
@@ -247,7 +236,7 @@ static bool name_in_module(struct ks_machines *machines, struct ks_place place,
 	if (!symbol || (moved && (lowest % MODULE_ALIGNMENT || symbol->module != number)) ||
 	    is_contradicted(place.dso, place.address, shift))
 		return false;
-	/* Only a listed size can reach into the next module. */
+	/* Only a size from the initial module list can reach into the next module. */
 	if (symbol->module != number && place.dso->loaded_ns)
 		return false;
 	if (symbol->module && symbol->module != number)
@@ -255,7 +244,7 @@ static bool name_in_module(struct ks_machines *machines, struct ks_place place,
 	return take_symbol(name, symbol, shift);
 }
 
-/* The last resort, for a module that the kernel's symbols leave out. */
+/* Reads the .ko file, as a last resort for a module that the kernel's symbols leave out. */
 static bool name_from_module_file(struct ks_machines *machines, struct ks_place place,
 				  struct ks_name *name)
 {
@@ -280,11 +269,11 @@ static const struct ks_symbol *find_recorded_in_module(struct ks_dso *module, ui
 	if (!symbol && alike)
 		symbol = ks_symtab_find(ks_symtab_settled(&alike->of_reloads), address)
 				 ?: find_recorded(alike, address);
-	/* Its names may have come before the list that it is in. */
+	/* A module's names may precede the module list, and are then stored with the kernel. */
 	return symbol || module->loaded_ns ? symbol : find_recorded(kernel->dso, address);
 }
 
-/* Names from the recorder's file come before true ones if it was proved, and else come last. */
+/* Names from the recorder's given file win over recorded ones if it was proved, and else lose. */
 static const struct ks_symbol *find_stored(struct ks_machines *machines, struct ks_place place)
 {
 	struct ks_dso *dso = place.dso;
@@ -293,7 +282,7 @@ static const struct ks_symbol *find_stored(struct ks_machines *machines, struct 
 	if (!symbol)
 		symbol = dso->kind == KS_DSO_MODULE ? find_recorded_in_module(dso, place.address)
 						    : find_recorded(dso, place.address);
-	/* A file that the user names now takes the place of an unproved one altogether. */
+	/* A file that the user gives now replaces an unproved one completely. */
 	if (!symbol && !dso->machine->kernel.symbols)
 		symbol = ks_given_names_find(machines, dso, place.address, false);
 	return symbol;
@@ -342,7 +331,7 @@ struct ks_name ks_place_name(struct ks_machines *machines, struct ks_place place
 	if (unloaded)
 		ks_dsos_load(machines, &unloaded, 1);
 	else if (symbol_holder(place.dso)->kind == KS_DSO_KERNEL)
-		reconsider(machines, place.dso->machine);
+		reverify(machines, place.dso->machine);
 	if (place.dso->stands_for.load)
 		place.dso = ks_late_load_decide(place.dso, place.address)
 				    ?: ks_kernel_unknown_code(machines, place.dso->machine);

@@ -1,7 +1,7 @@
-/* x86_landmarks.c - the fixed ports and addresses of a PC, and the MSRs and leaves of its CPU. */
-#include "kvm/arch/landmarks.h"
+/* x86_addresses.c - the fixed ports and addresses of a PC, and the MSRs and leaves of its CPU. */
+#include "kvm/arch/addresses.h"
 
-const struct ks_landmark ks_pc_ports[] = {
+const struct ks_known_address ks_pc_ports[] = {
 	{ 0x00, 0x20, "DMA controller", NULL },
 	{ 0x20, 1, "PIC", "master command" },
 	{ 0x21, 1, "PIC", "master mask" },
@@ -56,7 +56,7 @@ const struct ks_landmark ks_pc_ports[] = {
 	{ 0 },
 };
 
-const struct ks_landmark ks_pc_mmio[] = {
+const struct ks_known_address ks_pc_mmio[] = {
 	{ 0xa0000, 0x20000, "VGA", "memory" },
 	{ 0xfec00000, 4, "IOAPIC", "register select" },
 	{ 0xfec00010, 4, "IOAPIC", "data" },
@@ -76,7 +76,7 @@ const struct ks_landmark ks_pc_mmio[] = {
 	{ 0 },
 };
 
-const struct ks_landmark ks_apic_registers[] = {
+const struct ks_known_address ks_apic_registers[] = {
 	{ 0x02, 1, "APIC", "ID" },
 	{ 0x03, 1, "APIC", "version" },
 	{ 0x08, 1, "APIC", "TPR" },
@@ -106,7 +106,7 @@ const struct ks_landmark ks_apic_registers[] = {
 	{ 0 },
 };
 
-const struct ks_landmark ks_x86_msrs[] = {
+const struct ks_known_address ks_x86_msrs[] = {
 	{ 0x10, 1, NULL, "IA32_TSC" },
 	{ 0x11, 1, NULL, "KVM_WALL_CLOCK" },
 	{ 0x12, 1, NULL, "KVM_SYSTEM_TIME" },
@@ -211,7 +211,7 @@ const struct ks_landmark ks_x86_msrs[] = {
 	{ 0 },
 };
 
-const struct ks_landmark ks_cpuid_leaves[] = {
+const struct ks_known_address ks_cpuid_leaves[] = {
 	{ 0x0, 1, NULL, "vendor and highest leaf" },
 	{ 0x1, 1, NULL, "model and features" },
 	{ 0x2, 1, NULL, "cache descriptors" },

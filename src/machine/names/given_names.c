@@ -1,10 +1,9 @@
-#include "machine/judge/given_names.h"
+#include "machine/names/given_names.h"
 
-#include "base/text.h"
-#include "machine/judge/kernel_fit.h"
+#include "machine/names/candidates.h"
 
-void ks_given_names_judge(struct ks_machines *machines, struct ks_kernel *kernel, const char *path,
-			  enum ks_verdict verdict)
+void ks_given_names_set_verdict(struct ks_machines *machines, struct ks_kernel *kernel,
+				const char *path, enum ks_verdict verdict)
 {
 	kernel->given.path = ks_pool_string(&machines->strings, path);
 	kernel->given.verdict = verdict;
@@ -13,11 +12,8 @@ void ks_given_names_judge(struct ks_machines *machines, struct ks_kernel *kernel
 		return;
 	kernel->given.withdrawals++;
 	ks_symtab_fini(&kernel->dso->given);
-	kernel->dso->given = (struct ks_symtab){ 0 };
-	KS_VEC_FOR_EACH(load, &kernel->loads) {
+	KS_VEC_FOR_EACH(load, &kernel->loads)
 		ks_symtab_fini(&(*load)->given);
-		(*load)->given = (struct ks_symtab){ 0 };
-	}
 }
 
 static const struct ks_symbol *find_in(struct ks_dso *dso, uint64_t address)
@@ -33,9 +29,7 @@ static void note_doubt(struct ks_machines *machines, struct ks_machine *machine,
 	machine->kernel.given.is_noted = true;
 
 	bool is_host = machine == machines->host;
-	KS_AUTO_FREE char *kernel =
-		is_host ? ks_strdup("the host's kernel")
-			: ks_format("the kernel of VM %s", ks_machine_name(machines, machine));
+	KS_AUTO_FREE char *kernel = ks_dso_describe(machines, machine->kernel.dso);
 
 	if (at_end->given.verdict == KS_REFUTED)
 		ks_warn(machines->notes,
@@ -67,7 +61,7 @@ const struct ks_symbol *ks_given_names_find(struct ks_machines *machines, struct
 		return NULL;
 	if (dso != kernel->dso && kernel->given.withdrawals == at_end->given.withdrawals)
 		symbol = find_in(dso, address) ?: find_in(dso->first_alike, address);
-	/* A module's names may have come before the list that it is in. */
+	/* A module's names may precede the module list, and are then stored with the kernel. */
 	if (!symbol && !dso->loaded_ns)
 		symbol = find_in(at_end->dso, address);
 	if (!is_proved && (symbol || at_end->given.verdict == KS_REFUTED))

@@ -1,4 +1,4 @@
-#include "machine/judge/kernel_fit.h"
+#include "machine/names/candidates.h"
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -14,7 +14,16 @@ bool ks_kernel_has_own_id(const struct ks_machines *machines, const struct ks_ke
 		!ks_build_id_equal(&kernel->dso->build_id, &machines->host->kernel.dso->build_id));
 }
 
-bool ks_kernel_refuse(struct ks_kernel *kernel, char *why)
+char *ks_dso_describe(struct ks_machines *machines, const struct ks_dso *dso)
+{
+	if (dso->kind != KS_DSO_KERNEL)
+		return ks_strdup(dso->name);
+	if (dso->machine == machines->host)
+		return ks_strdup("the host's kernel");
+	return ks_format("the kernel of VM %s", ks_machine_name(machines, dso->machine));
+}
+
+bool ks_kernel_reject(struct ks_kernel *kernel, char *why)
 {
 	if (kernel->dso->doubt)
 		free(why);
@@ -26,16 +35,16 @@ bool ks_kernel_refuse(struct ks_kernel *kernel, char *why)
 struct ks_machine *ks_machine_at_the_end(const struct ks_machines *machines,
 					 struct ks_machine *machine)
 {
-	struct ks_machine *twin =
+	struct ks_machine *later =
 		machines->ahead ? ks_map_get(&machines->ahead->by_pid, (uint32_t)machine->pid)
 				: NULL;
 
-	while (twin && twin->ordinal > machine->ordinal)
-		twin = twin->predecessor;
-	return twin && twin->ordinal == machine->ordinal ? twin : machine;
+	while (later && later->ordinal > machine->ordinal)
+		later = later->predecessor;
+	return later && later->ordinal == machine->ordinal ? later : machine;
 }
 
-/* A recorder describes the host by its /proc, unless it is given a file in place of that. */
+/* A recorder describes the host from /proc, unless it was given a file instead. */
 static bool is_description_copied(const struct ks_machines *machines,
 				  const struct ks_machine *machine)
 {
@@ -44,8 +53,8 @@ static bool is_description_copied(const struct ks_machines *machines,
 	return machines->is_live ? !!machines->options.kallsyms : !!machine->kernel.given.path;
 }
 
-static struct ks_judgement judge(const struct ks_machines *machines, struct ks_machine *machine,
-				 const struct ks_kallsyms *syms, enum ks_file_origin origin)
+static struct ks_judgement verify(const struct ks_machines *machines, struct ks_machine *machine,
+				  const struct ks_kallsyms *syms, enum ks_file_origin origin)
 {
 	struct ks_kernel *kernel = &machine->kernel;
 	struct ks_kernel_evidence evidence = kernel->evidence;
@@ -54,8 +63,8 @@ static struct ks_judgement judge(const struct ks_machines *machines, struct ks_m
 		evidence.build_id = kernel->dso->build_id;
 	evidence.description_is_copied = is_description_copied(machines, machine);
 	/*
-	 * The default guest's mapping was made from the recorder's --guestkallsyms, which may be of
-	 * another VM. This VM's own kallsyms has better addresses; an image has none.
+	 * The default guest's mapping was made from the recorder's --guestkallsyms, which may be
+	 * another VM's. This VM's own kallsyms has better addresses, whereas an image has none.
 	 */
 	if (kernel->described &&
 	    (!kernel->inherited || origin != KS_FILE_OF_MACHINE || syms->as_linked)) {
@@ -74,12 +83,12 @@ static bool has_own_mapping(const struct ks_kernel *kernel)
 	return kernel->described && !kernel->inherited && kernel->anchor_address;
 }
 
-/* perf takes a guest's mapping from files that it was given, which may have been stale. */
+/* Whether a proof is final. A guest's mapping alone is not enough, as perf may have copied it. */
 static bool needs_no_more_evidence(const struct ks_machines *machines,
 				   const struct ks_machine *machine, const struct ks_kallsyms *syms,
-				   enum ks_file_origin origin, const struct ks_judgement *judgement)
+				   enum ks_file_origin origin, const struct ks_judgement *result)
 {
-	if (judgement->verdict != KS_PROVED)
+	if (result->verdict != KS_PROVED)
 		return false;
 	if (origin == KS_FILE_FOUND || origin == KS_FILE_KEPT)
 		return true;
@@ -99,17 +108,17 @@ static bool is_chosen(struct ks_machines *machines, const struct ks_machine *vm)
 
 static bool ran_in(const struct ks_kernel *kernel, const struct ks_kallsyms *syms, uint64_t shift)
 {
-	KS_MAP_FOR_EACH(site, &kernel->evidence.sites)
-		if (ks_symtab_find(&syms->table, site->key - shift))
+	KS_MAP_FOR_EACH(ip, &kernel->evidence.ips)
+		if (ks_symtab_find(&syms->table, ip->key - shift))
 			return true;
 	return false;
 }
 
-/* Another VM, or another boot of this one, that the file would give names to as well; or NULL. */
-static const struct ks_machine *find_rival(struct ks_machines *machines,
-					   const struct ks_machine *machine,
-					   const struct ks_kallsyms *syms,
-					   enum ks_file_origin origin)
+/* Returns another VM, or another boot of this one, that the file would match too; or NULL. */
+static const struct ks_machine *find_other_match(struct ks_machines *machines,
+						 const struct ks_machine *machine,
+						 const struct ks_kallsyms *syms,
+						 enum ks_file_origin origin)
 {
 	struct ks_machines *whole = machines->ahead ?: machines;
 
@@ -119,61 +128,61 @@ static const struct ks_machine *find_rival(struct ks_machines *machines,
 		struct ks_machine *other = *item;
 		bool is_same_vm = other->pid == machine->pid;
 
-		if (other == whole->host || other == machine || !other->kernel.evidence.sites.len ||
+		if (other == whole->host || other == machine || !other->kernel.evidence.ips.len ||
 		    !(is_same_vm || (origin == KS_FILE_GIVEN && is_chosen(whole, other))))
 			continue;
 
-		struct ks_judgement judgement = judge(whole, other, syms, origin);
+		struct ks_judgement result = verify(whole, other, syms, origin);
 
-		if (judgement.verdict != KS_REFUTED && !judgement.shift &&
+		if (result.verdict != KS_REFUTED && !result.shift &&
 		    ran_in(&other->kernel, syms, 0))
 			return other;
 	}
 	return NULL;
 }
 
-/* Why a file is not used, for the caller to free; or NULL if it is. */
-static char *objection(struct ks_machines *machines, struct ks_machine *machine,
-		       const struct ks_kallsyms *syms, const char *path, enum ks_file_origin origin,
-		       const struct ks_judgement *judgement)
+/* Returns why the file must not be used, which the caller frees, or NULL if it may be. */
+static char *reason_to_reject(struct ks_machines *machines, struct ks_machine *machine,
+			      const struct ks_kallsyms *syms, const char *path,
+			      enum ks_file_origin origin, const struct ks_judgement *result)
 {
-	if (judgement->verdict == KS_REFUTED)
+	if (result->verdict == KS_REFUTED)
 		return ks_format(
 			"%s is from another kernel or boot (%s), so it is not used; give a "
 			"copy of /proc/kallsyms from the boot that was recorded",
-			path, judgement->why);
-	if (origin == KS_FILE_FOUND && judgement->verdict != KS_PROVED && !judgement->fits_copy)
+			path, result->why);
+	if (origin == KS_FILE_FOUND && result->verdict != KS_PROVED && !result->matches_copy)
 		return ks_format(
 			"nothing in the recording shows that %s is of its kernel; if it is, "
 			"name it with %s",
 			path, machine->pid == KS_HOST_PID ? "--kallsyms" : "--guestvmlinux");
-	if (machine->pid == KS_HOST_PID || judgement->by_landmarks || judgement->shift ||
+	if (machine->pid == KS_HOST_PID || result->by_observation || result->shift ||
 	    has_own_mapping(&machine->kernel) || !ks_kallsyms_is_randomised(syms))
 		return NULL;
 
-	const struct ks_machine *rival = find_rival(machines, machine, syms, origin);
+	const struct ks_machine *other = find_other_match(machines, machine, syms, origin);
 
-	if (rival && rival->pid == machine->pid)
+	if (other && other->pid == machine->pid)
 		return ks_format(
 			"the VM had several boots, and nothing shows which one %s is from; "
 			"record each boot by itself",
 			path);
-	return rival ? ks_format("%s is right for one at most of several VMs, and nothing shows "
+	return other ? ks_format("%s is right for one at most of several VMs, and nothing shows "
 				 "for which; choose that VM with -p or --vm, or use --guestmount",
 				 path)
 		     : NULL;
 }
 
 static char *doubt_about(const struct ks_kallsyms *syms, const char *path,
-			 const struct ks_kernel *kernel, const struct ks_judgement *judgement)
+			 const struct ks_kernel *kernel, const struct ks_judgement *result)
 {
-	bool is_linux = syms->text || syms->stext;
+	bool is_linux = ks_kallsyms_text(syms);
 
 	if (is_linux && !syms->etext)
 		return ks_format("%s has no _etext, so it seems cut short, and some are missing; "
 				 "copy it again",
 				 path);
-	if (judgement->verdict == KS_PROVED)
+	if (result->verdict == KS_PROVED)
 		return NULL;
 	if (is_linux && syms->as_linked && !kernel->anchor_address)
 		return ks_format(
@@ -184,18 +193,18 @@ static char *doubt_about(const struct ks_kallsyms *syms, const char *path,
 			 path);
 }
 
-bool ks_machine_use_if_right(struct ks_machines *machines, struct ks_machine *machine,
-			     const struct ks_kallsyms *syms, const char *path,
-			     enum ks_file_origin origin)
+bool ks_machine_try_symbols(struct ks_machines *machines, struct ks_machine *machine,
+			    const struct ks_kallsyms *syms, const char *path,
+			    enum ks_file_origin origin)
 {
 	struct ks_kernel *kernel = &machine->kernel;
-	bool is_first = !kernel->judged_news;
+	bool is_first = !kernel->verified_weight;
 
-	/* Kernels are loaded side by side, and one's verdict can depend on the others. */
-	pthread_mutex_lock(&machines->judging);
+	/* Kernels are loaded in parallel, and the verdict for one can depend on the others. */
+	pthread_mutex_lock(&machines->verify_lock);
 
-	struct ks_judgement judgement = judge(machines, machine, syms, origin);
-	bool is_final = needs_no_more_evidence(machines, machine, syms, origin, &judgement);
+	struct ks_judgement result = verify(machines, machine, syms, origin);
+	bool is_final = needs_no_more_evidence(machines, machine, syms, origin, &result);
 
 	if (!is_final && machines->look_ahead)
 		machines->look_ahead(machines->look_ahead_context, true);
@@ -203,43 +212,42 @@ bool ks_machine_use_if_right(struct ks_machines *machines, struct ks_machine *ma
 	struct ks_machine *whole = is_final ? machine : ks_machine_at_the_end(machines, machine);
 
 	if (whole != machine)
-		judgement = judge(machines->ahead, whole, syms, origin);
-	/* What the recording itself carries is proved by that. */
-	if (origin == KS_FILE_KEPT && judgement.verdict == KS_UNCHECKED)
-		judgement.verdict = KS_PROVED;
+		result = verify(machines->ahead, whole, syms, origin);
+	/* A file that is a part of the recording needs no further proof. */
+	if (origin == KS_FILE_KEPT && result.verdict == KS_UNCHECKED)
+		result.verdict = KS_PROVED;
 
-	char *why_not = objection(machines, whole, syms, path, origin, &judgement);
+	char *why_not = reason_to_reject(machines, whole, syms, path, origin, &result);
 
-	pthread_mutex_unlock(&machines->judging);
+	pthread_mutex_unlock(&machines->verify_lock);
 	if (why_not)
-		return ks_kernel_refuse(kernel, why_not);
+		return ks_kernel_reject(kernel, why_not);
 	kernel->symbols = syms;
-	kernel->shift = judgement.shift;
+	kernel->shift = result.shift;
 	kernel->origin = origin;
-	kernel->verdict = judgement.verdict;
-	if (machines->is_live && judgement.fits_copy && judgement.verdict == KS_UNCHECKED &&
-	    is_first)
+	kernel->verdict = result.verdict;
+	if (machines->is_live && result.matches_copy && result.verdict == KS_UNCHECKED && is_first)
 		kernel->doubt_due_ns = ks_clock_ns(CLOCK_MONOTONIC) + TIME_FOR_PROOF_NS;
-	kernel->judged_news = is_final || whole != machine ? UINT64_MAX : kernel->evidence.news;
+	kernel->verified_weight = is_final || whole != machine ? UINT64_MAX : kernel->evidence.news;
 	kernel->dso->source = ks_strdup(path);
 	free(kernel->dso->doubt);
-	kernel->dso->doubt = doubt_about(syms, path, kernel, &judgement);
+	kernel->dso->doubt = doubt_about(syms, path, kernel, &result);
 	return true;
 }
 
-bool ks_machine_judge_again(struct ks_machines *machines, struct ks_machine *machine)
+bool ks_machine_reverify(struct ks_machines *machines, struct ks_machine *machine)
 {
 	struct ks_kernel *kernel = &machine->kernel;
-	uint64_t news = kernel->evidence.news;
+	uint64_t weight = kernel->evidence.news;
 
-	if (KS_LIKELY(!kernel->symbols || news <= kernel->judged_news ||
-		      news - kernel->judged_news <= kernel->judged_news / 8))
+	if (KS_LIKELY(!kernel->symbols || weight <= kernel->verified_weight ||
+		      weight - kernel->verified_weight <= kernel->verified_weight / 8))
 		return false;
 
 	KS_AUTO_FREE char *path = KS_TAKE(kernel->dso->source);
 	KS_AUTO_FREE char *doubt = KS_TAKE(kernel->dso->doubt);
 
-	ks_machine_use_if_right(machines, machine, KS_TAKE(kernel->symbols), path, kernel->origin);
+	ks_machine_try_symbols(machines, machine, KS_TAKE(kernel->symbols), path, kernel->origin);
 	return ks_text_compare(doubt, kernel->dso->doubt);
 }
 

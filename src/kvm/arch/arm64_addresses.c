@@ -1,9 +1,9 @@
-/* arm64_landmarks.c - the system registers that KVM traps, and the devices of a usual board. */
-#include "kvm/arch/access.h"
-#include "kvm/arch/landmarks.h"
+/* arm64_addresses.c - the system registers that KVM traps, and the devices of a usual board. */
+#include "kvm/arch/addresses.h"
+#include "kvm/arch/steps.h"
 
-/* arm64 fixes no address, so each name says whose layout it is. */
-const struct ks_landmark ks_virt_mmio[] = {
+/* arm64 has no fixed memory map, so each name says that it assumes QEMU's "virt" board. */
+const struct ks_known_address ks_virt_mmio[] = {
 	{ 0x08000000, 0x10000, "virt board's GIC", "distributor" },
 	{ 0x08080000, 0x20000, "virt board's GIC", "ITS" },
 	{ 0x080a0000, 0xf60000, "virt board's GIC", "redistributor" },
@@ -16,7 +16,7 @@ const struct ks_landmark ks_virt_mmio[] = {
 	{ 0 },
 };
 
-const struct ks_landmark ks_arm64_sysregs[] = {
+const struct ks_known_address ks_arm64_sysregs[] = {
 	{ KS_SYSREG(1, 0, 7, 6, 2), 1, NULL, "DC ISW" },
 	{ KS_SYSREG(1, 0, 7, 10, 2), 1, NULL, "DC CSW" },
 	{ KS_SYSREG(1, 0, 7, 14, 2), 1, NULL, "DC CISW" },
