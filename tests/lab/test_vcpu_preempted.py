@@ -35,4 +35,4 @@ def test_no_nanosecond_is_charged_twice(lab):
     state = vcpu["state"]
     held_ns = sum(state[span]["to_ns"] - state[span]["from_ns"] for span in ("ran", "slept"))
     assert vcpu["counts"]["exits"] >= 10000
-    assert sum(vcpu["counts"]["part_ns"]) + held_ns == state["since_ns"] - vcpu["born_ns"]
+    assert sum(vcpu["counts"]["part_ns"]) + held_ns == state["since_ns"] - vcpu["first_ns"]

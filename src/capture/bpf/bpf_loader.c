@@ -14,7 +14,7 @@
 #define LOG_LINES 25
 #define BATCH 256
 
-/* libbpf's one callback takes no context. */
+/* libbpf's print callback takes no context. */
 static _Thread_local struct ks_buf *current_log;
 
 static KS_PRINTF(2, 0) int keep_message(enum libbpf_print_level level, const char *fmt,
@@ -125,7 +125,8 @@ int ks_bpf_attach(struct bpf_object_skeleton *skeleton, struct ks_notes *notes,
 	return run_logged(bpf_object__attach_skeleton, skeleton, notes, err);
 }
 
-/* The program belongs to the tracepoint, and runs for every task. The event itself stays off. */
+/* The kernel attaches the program to the tracepoint for all tasks, so the event can stay disabled.
+ */
 int ks_bpf_attach_tracepoint(int program_fd, uint64_t id, struct ks_error *err)
 {
 	struct perf_event_attr attr = {

@@ -14,7 +14,7 @@ struct bpf_object_skeleton;
 /* @notes may be NULL. Any thread may call these. A loaded skeleton has all its globals mapped. */
 KS_MUST_CHECK int ks_bpf_load(struct bpf_object_skeleton *skeleton, struct ks_notes *notes,
 			      struct ks_error *err);
-/* For a call of libbpf's, made outside these, that failed with @code. */
+/* Fills @err for any other libbpf call that has failed with @code. */
 KS_MUST_CHECK int ks_bpf_explain(int code, struct ks_error *err);
 /* Attaches each loaded program to what its section names. */
 KS_MUST_CHECK int ks_bpf_attach(struct bpf_object_skeleton *skeleton, struct ks_notes *notes,
@@ -29,13 +29,14 @@ KS_MUST_CHECK int ks_bpf_attach_tracepoint(int program_fd, uint64_t id, struct k
 /*
  * How often the kernel has skipped a program; 0 if it does not tell. It skips one of the type
  * "tracepoint" on a CPU where a task was preempted in a map's system call, and counts that from
- * Linux 6.7 on. Linux 7 also skips a raw one while another thread on that CPU is preempted in it.
+ * Linux 6.7 on. Linux 7 also skips a raw tracepoint's program while another thread on that CPU
+ * is preempted inside it.
  */
 uint64_t ks_bpf_skipped_runs(int program_fd);
 
 /*
  * Gives @take each element of a hash map or an array, and with @empty_it removes them. The pointers
- * are good for that one call.
+ * are valid only during that call.
  */
 KS_MUST_CHECK int ks_bpf_read_map(int fd, size_t key_size, size_t value_size, bool empty_it,
 				  void (*take)(void *context, const void *key, const void *value),

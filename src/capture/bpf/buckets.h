@@ -3,8 +3,8 @@
 #include "capture/bpf/kernel.h"
 
 /*
- * There are 2^@bits buckets for each power of two, and 32 times that in all. The last takes what
- * is too large.
+ * There are 2^@bits buckets for each power of two, and 32 times that in all. The last bucket
+ * takes every larger value.
  *
  * BPF cannot count leading zeros. The search has no branches: a CPU would mispredict them, and the
  * verifier of Linux 6.1 follows some that cannot be taken, and fails there.
@@ -21,13 +21,13 @@ static __always_inline uint64_t ks_bpf_bucket(uint64_t value, const uint32_t bit
 
 		barrier_var(room);
 
-		uint64_t shift = room >> 59 & step; /* all ones if it was over */
+		uint64_t shift = room >> 59 & step; /* @step if @room went negative */
 
 		value >>= shift;
 		octaves += shift;
 	}
 	value += octaves << bits;
-	/* It is in range already, but the verifier has to see that. */
+	/* The bucket is in range already, but the verifier has to see that. */
 	barrier_var(value);
 	return value & last;
 }

@@ -99,7 +99,7 @@ struct {
 	__uint(max_entries, 256 << 10);
 } slow_exits SEC(".maps");
 
-/* It would not fit on the stack. */
+/* The initial value of a row, which would not fit on the BPF stack. */
 static struct ks_bpf_exit_row blank;
 
 /* ---- Summing ---- */
@@ -204,7 +204,7 @@ static __always_inline bool runs_nested_guest(void)
 	       BPF_CORE_READ(vcpu, stat.guest_mode);
 }
 
-/* The step differs from tid to tid, since a VM's tids are in a row and so would their slots be. */
+/* Double hashing: a VM's tids are consecutive, so linear probing would make long clusters. */
 static __always_inline uint32_t slot_to_try(uint32_t tid, uint32_t turn)
 {
 	return (tid + turn * (tid * 0x9e3779b1 >> 15 | 1)) & setup.slot_mask;
@@ -215,7 +215,7 @@ static __always_inline struct ks_bpf_exit_thread *thread_in(uint32_t slot)
 	return bpf_map_lookup_elem(&slots, &slot);
 }
 
-/* These three are not static, so that the verifier goes through them once. -1 if it has none. */
+/* These three are global, so that the verifier checks each once. Returns -1 if @tid has no slot. */
 __noinline int find_slot(int32_t tid)
 {
 	for (uint32_t turn = 0; turn < SLOT_TRIES; turn++) {
@@ -241,7 +241,7 @@ __noinline int add_thread(int32_t pid, int32_t tid)
 		thread->owner.first_ns = bpf_ktime_get_ns();
 		thread->owner.pid = pid;
 		thread->owner.vcpu = loaded_vcpu_id();
-		thread->at.birth = (uint32_t)thread->owner.first_ns;
+		thread->at.generation = (uint32_t)thread->owner.first_ns;
 		thread->at.tid = tid;
 		return 0;
 	}
@@ -262,8 +262,8 @@ __noinline int drop_thread(int32_t tid)
 	return 0;
 }
 
-/* A thread counts from its first entry. */
-static __always_inline struct ks_bpf_exit_thread *own_thread(bool is_entry)
+/* Returns the current thread's state. A thread is followed from its first guest entry on. */
+static __always_inline struct ks_bpf_exit_thread *current_thread(bool is_entry)
 {
 	uint64_t pid_tid = bpf_get_current_pid_tgid();
 	int32_t pid = (int32_t)(pid_tid >> 32), tid = (int32_t)pid_tid;
@@ -297,7 +297,7 @@ int on_thread_end(void *context)
 SEC("raw_tp/kvm_userspace_exit")
 int on_exit_to_vmm(void *context)
 {
-	struct ks_bpf_exit_thread *thread = own_thread(false);
+	struct ks_bpf_exit_thread *thread = current_thread(false);
 
 	if (thread)
 		thread->to_vmm = true;
@@ -376,9 +376,9 @@ static __always_inline void take_steps(struct ks_bpf_exit_thread *thread,
 	thread->start_ns = 0;
 }
 
-static __always_inline int see(void *context, const volatile struct ks_bpf_hook *hook)
+static __always_inline int handle_event(void *context, const volatile struct ks_bpf_hook *hook)
 {
-	struct ks_bpf_exit_thread *thread = own_thread(hook->is_entry);
+	struct ks_bpf_exit_thread *thread = current_thread(hook->is_entry);
 	uint64_t fields[2] = { 0 };
 
 	if (!thread)
@@ -389,7 +389,7 @@ static __always_inline int see(void *context, const volatile struct ks_bpf_hook 
 	}
 	if (hook->vcpu.size && thread->owner.vcpu < 0)
 		thread->owner.vcpu = (int32_t)read_value(context, &hook->vcpu);
-	/* The address of a nested guest's exit is none of the outer guest's. */
+	/* A nested guest's address means nothing in the outer guest. */
 	if (hook->ip.size || hook->ip.argument)
 		thread->at.ip = runs_nested_guest() ? 0 : read_value(context, &hook->ip);
 	take_steps(thread, hook, fields);
@@ -397,16 +397,16 @@ static __always_inline int see(void *context, const volatile struct ks_bpf_hook 
 		thread->to_vmm = false;
 		thread->at.space = thread->at.access = 0;
 	}
-	/* After 0, the kernel would keep the event from everyone's perf recordings. */
+	/* Returning 0 would drop the event from everyone's perf recordings. */
 	return 1;
 }
 
-/* The loader gives each its event, and its type. */
+/* The loader gives each of these programs its event and its type. */
 #define HOOK(number)                                                                               \
 	SEC("raw_tp")                                                                              \
 	int on_event_##number(void *context)                                                       \
 	{                                                                                          \
-		return see(context, &setup.hooks[number]);                                         \
+		return handle_event(context, &setup.hooks[number]);                                \
 	}
 
 HOOK(0)
@@ -441,13 +441,13 @@ static __always_inline uint32_t svm_reason(struct vcpu_svm *svm)
 SEC("raw_tp")
 int on_x86_exit(uint64_t *arguments)
 {
-	struct ks_bpf_exit_thread *thread = own_thread(false);
+	struct ks_bpf_exit_thread *thread = current_thread(false);
 	uint64_t first = arguments[0], fields[2] = { 0, arguments[1] };
 
 	if (!thread)
 		return 0;
 	if (fields[1] > KS_ISA_SVM) {
-		/* Before Linux 5.16 they are the reason, the vCPU and the ISA. */
+		/* Before Linux 5.16 the arguments are the reason, the vCPU and the ISA. */
 		fields[0] = first;
 		bpf_probe_read_kernel(&fields[1], sizeof(fields[1]), &arguments[2]);
 	} else if (setup.has_vmx) {

@@ -6,7 +6,7 @@
 #define KS_BPF_MAX_PIDS 32
 #define KS_BPF_MAX_EXIT_HALTS 8
 
-/* Durations: 8 buckets for each power of two from 256 ns to nine minutes, and even ones below. */
+/* Durations: 8 buckets for each power of two from 256 ns to nine minutes, and linear ones below. */
 #define KS_BPF_EXIT_UNIT_BITS 5
 #define KS_BPF_EXIT_BUCKET_BITS 3
 #define KS_BPF_EXIT_BUCKETS (32 << KS_BPF_EXIT_BUCKET_BITS)
@@ -15,7 +15,7 @@
 #define KS_BPF_LONG_EXIT_BITS 24
 #define KS_BPF_COARSE_BITS 16
 
-/* Where a value is. All zeroes is nowhere. */
+/* Where a program finds a value. All zeroes means that the event lacks it. */
 struct ks_bpf_source {
 	uint8_t argument; /* of a raw tracepoint, from 1 */
 	uint8_t size;	  /* or in an event's record */
@@ -26,26 +26,26 @@ struct ks_bpf_source {
 struct ks_bpf_hook {
 	struct ks_bpf_source fields[2], vcpu, ip;
 	uint8_t shared, steps; /* as in struct ks_kvm_rule */
-	uint8_t space;	       /* if set, it takes no step, and tells what the exit is for */
+	uint8_t space;	       /* if set, the hook only notes the port or address accessed */
 	bool is_entry;
 };
 
 struct ks_bpf_exit_setup {
 	struct ks_bpf_hook hooks[KS_BPF_HOOKS], x86_exit;
-	uint64_t slow_ns; /* 0: none is listed */
+	uint64_t slow_ns; /* longer exits are listed; 0 lists none */
 	uint64_t halts[KS_BPF_MAX_EXIT_HALTS];
 	uint32_t halt_count;
 	uint32_t slot_mask; /* the number of slots, which is a power of two, less 1 */
 	uint32_t pid_count; /* 0: all */
 	int32_t pids[KS_BPF_MAX_PIDS];
 	uint8_t range_bits;
-	bool has_vmx; /* the CPU; any other is taken to have SVM */
+	bool has_vmx; /* a CPU without VMX is taken to have SVM */
 };
 
-/* Unless rows go by site, a map's keys end before @ip. */
+/* Unless rows are split by address or access, the map's keys end before @ip. */
 struct ks_bpf_exit_key {
 	int32_t tid;
-	uint32_t birth; /* the low bits of first_ns, since tids are used again */
+	uint32_t generation; /* the low bits of first_ns, since tids are reused */
 	uint64_t key;
 	uint64_t ip, access;
 	uint64_t space;
@@ -63,10 +63,10 @@ struct ks_bpf_exit_thread {
 	struct ks_bpf_exit_owner owner;
 };
 
-/* Free while its tid is 0. No two share a cache line, since they run on different CPUs. */
+/* A slot is free while its tid is 0. The padding keeps threads off each other's cache lines. */
 union ks_bpf_exit_slot {
 	struct ks_bpf_exit_thread thread;
-	char room[128];
+	char padding[128];
 };
 
 struct ks_bpf_slow_exit {

@@ -7,7 +7,7 @@
 
 #define MAX_BTF_BYTES ((size_t)256 << 20)
 
-/* Each module's BTF has all that it uses and vmlinux lacks, so a back end's includes KVM's own. */
+/* A module's BTF has every type that it uses and vmlinux lacks, so a back end's has KVM's too. */
 static const char *const module_paths[] = {
 	"/sys/kernel/btf/kvm_intel",
 	"/sys/kernel/btf/kvm_amd",

@@ -2,8 +2,8 @@
  * vcpu.bpf.c - sums each vCPU's budget in the kernel.
  *
  * A thread's entry needs no lock. While it runs only its own events touch it, and otherwise only
- * the scheduler's, which hold its run queue's lock. So a step of its own must not be preempted:
- * it would go on from a time before the wait, and charge that once more.
+ * the scheduler's, which hold its run queue's lock. So a program on the thread's own event must
+ * not be preempted: it would resume with a time from before the wait, and charge the wait twice.
  */
 #include "capture/bpf/buckets.h"
 #include "capture/bpf/vcpu_maps.h"
@@ -68,15 +68,15 @@ struct {
 	__type(value, struct ks_bpf_cpu);
 } cpus SEC(".maps");
 
-/* The reader empties it. */
+/* The reader empties this map at each reading. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, KS_BPF_MAX_THEFTS);
-	__type(key, struct ks_bpf_theft_key);
-	__type(value, struct ks_bpf_theft);
-} thefts SEC(".maps");
+	__uint(max_entries, KS_BPF_MAX_STEALS);
+	__type(key, struct ks_bpf_steal_key);
+	__type(value, struct ks_bpf_steal);
+} steals SEC(".maps");
 
-/* It would not fit on the stack. */
+/* The initial value of a thread's entry, which would not fit on the BPF stack. */
 static struct ks_bpf_vcpu blank;
 
 static inline void ks_vcpu_charge(struct ks_vcpu_state *state, uint32_t part, uint64_t from_ns,
@@ -110,7 +110,7 @@ static __always_inline struct cfs_rq *queue_of(struct task_struct___vcpu *task)
 	return bpf_core_field_exists(task->se.cfs_rq) ? BPF_CORE_READ(task, se.cfs_rq) : NULL;
 }
 
-/* It takes in the quotas of the cgroups above, and grows when a throttling ends. */
+/* This total includes throttling by the cgroups above, and grows only when a throttling ends. */
 static __always_inline uint64_t throttled_total_ns(struct cfs_rq *queue)
 {
 	if (bpf_core_field_exists(queue->throttled_clock_self_time))
@@ -152,7 +152,7 @@ static __always_inline void start_wait(struct ks_bpf_vcpu *vcpu, struct task_str
 				 BPF_CORE_READ(queue, throttle_count) > 0;
 }
 
-/* Not static, so that the verifier goes through it once and not on each turn of the loop. */
+/* This function is global, so that the verifier checks it once and not for each turn of a loop. */
 __noinline int blame(int32_t victim_tid, uint32_t cpu, uint64_t slot, uint64_t time_ns)
 {
 	struct ks_bpf_cpu *history = bpf_map_lookup_elem(&cpus, &cpu);
@@ -161,21 +161,21 @@ __noinline int blame(int32_t victim_tid, uint32_t cpu, uint64_t slot, uint64_t t
 		return 0;
 
 	const struct ks_bpf_task *task = &history->slices[slot % KS_BPF_SLICES].task;
-	struct ks_bpf_theft_key key = { victim_tid, task->tid };
-	struct ks_bpf_theft *theft = bpf_map_lookup_elem(&thefts, &key), first = {};
+	struct ks_bpf_steal_key key = { victim_tid, task->tid };
+	struct ks_bpf_steal *steal = bpf_map_lookup_elem(&steals, &key), first = {};
 
-	if (theft) {
-		theft->time_ns += time_ns;
-		theft->culprit = *task;
-		if (theft->cpu != (int32_t)cpu)
-			theft->cpu = -1;
+	if (steal) {
+		steal->time_ns += time_ns;
+		steal->culprit = *task;
+		if (steal->cpu != (int32_t)cpu)
+			steal->cpu = -1;
 		return 0;
 	}
-	/* Should there be no room, the steal still counts, with no culprit. */
+	/* If the map is full, the steal still counts, but has no culprit. */
 	first.time_ns = time_ns;
 	first.culprit = *task;
 	first.cpu = (int32_t)cpu;
-	bpf_map_update_elem(&thefts, &key, &first, BPF_ANY);
+	bpf_map_update_elem(&steals, &key, &first, BPF_ANY);
 	return 0;
 }
 
@@ -200,8 +200,8 @@ __noinline int blame_all(int32_t victim_tid, uint32_t cpu, uint64_t from_ns, uin
 }
 
 /*
- * The kernel tells for how long a queue was throttled, but not when. A wait that starts throttled
- * may then queue behind others. Any other was behind whoever used the quota up.
+ * The kernel tells for how long a queue was throttled, but not when. If a wait starts throttled,
+ * the throttling is put first. Otherwise it is put last, after the tasks that used up the quota.
  */
 static __always_inline void end_wait(struct ks_bpf_vcpu *vcpu, struct task_struct___vcpu *task,
 				     uint64_t now_ns)
@@ -333,7 +333,7 @@ int BPF_PROG(on_migrate, struct task_struct___vcpu *task, uint32_t cpu)
 static __always_inline struct ks_bpf_vcpu *add_vcpu(uint64_t pid_tid)
 {
 	struct task_struct___vcpu *task = (void *)bpf_get_current_task();
-	uint64_t born_ns = BPF_CORE_READ(task, start_time);
+	uint64_t first_ns = BPF_CORE_READ(task, start_time);
 	int32_t tid = (int32_t)pid_tid;
 
 	if (!started)
@@ -346,8 +346,8 @@ static __always_inline struct ks_bpf_vcpu *add_vcpu(uint64_t pid_tid)
 		__sync_fetch_and_add(&dropped_events, 1);
 		return NULL;
 	}
-	vcpu->state.since_ns = born_ns > interval_start_ns ? born_ns : interval_start_ns;
-	vcpu->born_ns = vcpu->state.since_ns;
+	vcpu->state.since_ns = first_ns > interval_start_ns ? first_ns : interval_start_ns;
+	vcpu->first_ns = vcpu->state.since_ns;
 	vcpu->vcpu = -1;
 	vcpu->tid = tid;
 	vcpu->pid = (int32_t)(pid_tid >> 32);
@@ -361,7 +361,7 @@ static __always_inline struct ks_bpf_vcpu *running_vcpu(void)
 
 	if (!vcpu)
 		return add_vcpu(pid_tid);
-	/* The reader took it to be asleep, just before it woke. */
+	/* The reader may have entered the thread as asleep just before it woke. */
 	if (vcpu->state.sched > KS_SCHED_RUNNING)
 		ks_vcpu_forget(&vcpu->state);
 	return vcpu;
@@ -377,10 +377,7 @@ static __always_inline uint32_t read_number(const void *record,
 	return value;
 }
 
-/*
- * Those of kvm_entry and kvm_exit return 1, or else the kernel would keep the
- * event from everyone's perf recordings.
- */
+/* These two return 1, because 0 would drop the event from everyone's perf recordings. */
 SEC("tracepoint")
 int on_entry(void *record)
 {
@@ -446,7 +443,8 @@ int BPF_PROG(on_halt_end, uint64_t halt_ns, bool slept)
 	return 0;
 }
 
-/* These stand in for the two above. Old verifiers refuse the calls even where none can be made. */
+/* Linux 7 gets these in place of the two above. Old verifiers refuse the calls even if unreached.
+ */
 SEC("raw_tp/kvm_userspace_exit")
 int BPF_PROG(on_exit_to_vmm_unpreempted)
 {

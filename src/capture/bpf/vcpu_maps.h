@@ -3,7 +3,7 @@
 #include "kvm/vcpu/vcpu_state.h"
 
 #define KS_BPF_MAX_VCPUS 8192
-#define KS_BPF_MAX_THEFTS 65536
+#define KS_BPF_MAX_STEALS 65536
 #define KS_BPF_MAX_HALTS 8
 /* A wait behind more switches than this has culprits only for the last of them. */
 #define KS_BPF_SLICES 64
@@ -47,19 +47,19 @@ struct ks_bpf_vcpu_setup {
 	uint32_t halt_count;
 };
 
-/* By tid. */
+/* One vCPU thread's running totals, in a map by tid. */
 struct ks_bpf_vcpu {
 	struct ks_vcpu_state state; /* first, for ks_vcpu_charge() */
 	struct ks_vcpu_counts counts;
-	uint64_t born_ns;
+	uint64_t first_ns;
 	int32_t pid, tid, vcpu;
 	bool ended, exit_has_device;
 
-	/* Of the present wait. */
+	/* These describe the current wait on a run queue. */
 	bool starts_throttled;
 	uint32_t wait_cpu;
 	uint64_t woken_ns;
-	uint64_t queue, queue_throttled_ns; /* its cfs_rq, and that one's total at the start */
+	uint64_t queue, queue_throttled_ns; /* the cfs_rq, and its throttled time at the start */
 	uint64_t queue_clock_ns;	    /* the clock that the total is kept in, at the start */
 
 	uint32_t latencies[KS_BPF_LATENCY_BUCKETS];
@@ -70,7 +70,7 @@ struct ks_bpf_task {
 	char comm[16];
 };
 
-/* By CPU: what ran there lately. Each slice lasts until the next one starts. */
+/* The tasks that one CPU ran last, as a ring. Each slice lasts until the next one starts. */
 struct ks_bpf_cpu {
 	uint64_t idle_ns;
 	uint64_t count;
@@ -80,11 +80,12 @@ struct ks_bpf_cpu {
 	} slices[KS_BPF_SLICES];
 };
 
-struct ks_bpf_theft_key {
+/* The time that one task ran while one vCPU waited for its CPU. */
+struct ks_bpf_steal_key {
 	int32_t victim_tid, culprit_tid;
 };
 
-struct ks_bpf_theft {
+struct ks_bpf_steal {
 	uint64_t time_ns;
 	struct ks_bpf_task culprit;
 	int32_t cpu; /* -1 if there were several */

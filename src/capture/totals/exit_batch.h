@@ -1,4 +1,4 @@
-/* exit_batch.h - what a source of live exits is asked for, and what it hands over each time. */
+/* exit_batch.h - the request to a source of live exits, and the batches that it returns. */
 #pragma once
 #include "base/histogram.h"
 #include "base/vec.h"
@@ -10,15 +10,15 @@
 struct ks_exit_request {
 	const struct ks_kvm_arch *arch;
 	const struct ks_kvm_kind *kind;
-	struct ks_ints pids;	 /* borrowed. None: all. A source may give others' exits too */
+	struct ks_ints pids;	 /* borrowed; empty for all. A source may ignore it */
 	unsigned int range_bits; /* if the keys are ranges */
 	bool by_ip, by_access;
-	uint64_t slow_ns; /* 0: none is listed */
+	uint64_t slow_ns; /* longer exits are listed; 0 lists none */
 	uint64_t max_rows;
 	size_t ring_pages;
 };
 
-/* The events that a request needs. One with a space only tells what an exit is for. */
+/* The events that a request needs. One with a @space only names the port or address accessed. */
 struct ks_exit_rules {
 	struct ks_exit_rule {
 		struct ks_kvm_rule rule;
@@ -35,11 +35,11 @@ struct ks_exit_thread {
 	uint64_t first_ns; /* when it was first seen, by the monotonic clock */
 };
 
-/* The exits of one thread that are alike. */
+/* The exits of one thread that have the same key, address and access. */
 struct ks_exit_row {
 	struct ks_exit_thread thread;
 	uint64_t key;
-	uint64_t ip; /* these two are 0 unless asked for */
+	uint64_t ip; /* @ip and @access are 0 unless requested */
 	struct ks_access access;
 	struct ks_histogram durations;
 	uint64_t vmm_count, vmm_ns;
@@ -56,10 +56,10 @@ struct ks_thread_exits {
 	size_t len, cap;
 };
 
-/* What happened since the batch before. All zeroes is an empty one. */
+/* What happened since the previous batch. All zeroes is an empty one. */
 struct ks_exit_batch {
 	KS_VEC(struct ks_exit_row) rows;
-	struct ks_thread_exits open, slow; /* halts may be among both */
+	struct ks_thread_exits open, slow; /* both may include halts */
 	uint64_t unlisted_slow;
 	uint64_t lost_events, map_full_events, delivered_events;
 };

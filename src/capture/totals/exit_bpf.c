@@ -15,24 +15,24 @@
 
 /* A vCPU has about fifteen kinds of exit in a second, and a CPU seldom more than eight vCPUs. */
 #define ROWS_PER_CPU 128
-#define MIN_USUAL_ROWS 4096
+#define MIN_DEFAULT_ROWS 4096
 #define ROWS_FACTOR_FOR_SITES 4
-#define MAX_USUAL_ROWS 65536
-/* With a third of them taken, one new thread in forty million finds none. */
+#define MAX_DEFAULT_ROWS 65536
+/* With a third of the slots in use, one new thread in forty million finds no free one. */
 #define SLOTS_PER_CPU 256
 #define MIN_SLOTS 8192
 
 struct ks_exit_bpf {
 	struct exits_bpf *skeleton;
 	struct ring_buffer *slow_exits;
-	int rows[2]; /* the first is in use */
+	int rows[2]; /* two maps; the programs write to the first */
 	size_t key_size;
 	const union ks_bpf_exit_slot *slots; /* mapped; or NULL */
 	uint32_t slot_count;
 	uint64_t max_rows;
 	struct ks_ints links;
 	struct ks_ints skippable;    /* the programs that the kernel may skip */
-	struct ks_exit_batch *batch; /* while one is taken */
+	struct ks_exit_batch *batch; /* set during ks_exit_bpf_take() */
 	uint64_t now_ns;
 
 	/* The kernel's counts, as of the last batch. */
@@ -91,7 +91,7 @@ static struct ks_histogram durations_of(const struct ks_bpf_exit_row *row)
 		if (!row->buckets[i])
 			continue;
 
-		/* The last one has all that are longer, too. */
+		/* The last bucket also holds every longer duration. */
 		uint64_t middle_ns = i + 1 < KS_BPF_EXIT_BUCKETS
 					     ? (bucket_start_ns(i) + bucket_start_ns(i + 1)) / 2
 					     : row->max_ns;
@@ -136,7 +136,7 @@ static void take_open_exits(const struct ks_exit_bpf *bpf)
 
 		struct ks_bpf_exit_thread thread = slot->thread;
 
-		/* The thread's end may have been skipped. */
+		/* The kernel may have skipped our program when the thread ended. */
 		if (tgkill(thread.owner.pid, thread.at.tid, 0) && errno == ESRCH)
 			continue;
 		/* The exit may have ended while it was copied. */
@@ -147,7 +147,7 @@ static void take_open_exits(const struct ks_exit_bpf *bpf)
 	}
 }
 
-/* Stops at the first that ended after the batch, or a flood of them could keep us here. */
+/* Stops at the first exit that ended after the batch, so that a flood cannot keep us here. */
 static int take_slow_exit(void *context, void *data, size_t size KS_UNUSED)
 {
 	struct ks_exit_bpf *bpf = context;
@@ -174,7 +174,7 @@ static uint64_t growth(uint64_t *known, uint64_t now)
 	return *known - before;
 }
 
-/* The kernel returns only when no program can still be using the map before. */
+/* The update returns only when no program can still be using the previous map. */
 static int use_rows(struct ks_exit_bpf *bpf, struct ks_error *err)
 {
 	if (bpf_map_update_elem(bpf_map__fd(bpf->skeleton->maps.rows_in_use), &(uint32_t){ 0 },
@@ -217,15 +217,15 @@ static uint64_t cpu_count(void)
 	return (uint64_t)KS_MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
 }
 
-/* Their memory is taken now, so that no program ever has to allocate. */
+/* The maps are preallocated, so that no BPF program has to allocate. */
 static int make_rows(struct ks_exit_bpf *bpf, const struct ks_exit_request *request,
 		     struct ks_error *err)
 {
 	bool by_site = request->by_ip || request->by_access;
-	uint64_t usual = KS_MAX(cpu_count() * ROWS_PER_CPU, MIN_USUAL_ROWS) *
-			 (by_site || request->kind->space ? ROWS_FACTOR_FOR_SITES : 1);
+	uint64_t default_rows = KS_MAX(cpu_count() * ROWS_PER_CPU, MIN_DEFAULT_ROWS) *
+				(by_site || request->kind->space ? ROWS_FACTOR_FOR_SITES : 1);
 
-	bpf->max_rows = request->max_rows ?: KS_MIN(usual, MAX_USUAL_ROWS);
+	bpf->max_rows = request->max_rows ?: KS_MIN(default_rows, MAX_DEFAULT_ROWS);
 	bpf->key_size =
 		by_site ? sizeof(struct ks_bpf_exit_key) : offsetof(struct ks_bpf_exit_key, ip);
 	for (size_t i = 0; i < KS_ARRAY_LEN(bpf->rows); i++) {

@@ -14,7 +14,7 @@ KS_MUST_CHECK int ks_exit_bpf_open(const struct ks_exit_request *request, struct
 void ks_exit_bpf_free(struct ks_exit_bpf *bpf);
 KS_DEFINE_AUTO(ks_exit_bpf)
 
-/* Whether a batch should be taken soon, to make room. Asks the kernel nothing. */
+/* Whether a batch should be taken soon, before the map is full. It makes no system call. */
 bool ks_exit_bpf_is_filling(const struct ks_exit_bpf *bpf);
 
 /* Fills @out, which must be empty. It waits for an RCU grace period. */

@@ -15,7 +15,7 @@
 /* Every architecture's halts have codes below this. */
 #define HALT_CODES 0x100
 
-/* Which arguments, from 1, are a rule's fields. Only for events that have always had these. */
+/* The arguments, from 1, that hold a rule's fields, for events whose arguments never changed. */
 static const struct raw_event {
 	const char *event;
 	enum ks_shared_step step;
@@ -85,7 +85,7 @@ static int read_from_record(struct ks_bpf_hook *hook, const struct ks_kvm_arch *
 	return 0;
 }
 
-/* With a @space, the hook only tells what an exit is for. */
+/* With a @space, the hook only notes the port or address that an exit accesses. */
 static int add_hook(const struct plan *plan, const struct ks_kvm_rule *rule, enum ks_space space,
 		    struct ks_error *err)
 {
@@ -136,7 +136,7 @@ static void list_halts(struct ks_bpf_exit_setup *setup, const struct ks_kvm_kind
 				setup->halts[setup->halt_count++] = ks_code_key(set, code);
 }
 
-/* BTF and /sys/module cannot tell: they show a built-in back end on the other maker's CPU too. */
+/* BTF and /sys/module show a built-in back end on the other vendor's CPU too, so CPUID decides. */
 static bool cpu_has_vmx(void)
 {
 #ifdef __x86_64__

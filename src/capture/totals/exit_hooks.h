@@ -8,7 +8,7 @@
 struct ks_hook_event {
 	const char *name;
 	uint64_t id;
-	bool needs_record; /* else it is a raw tracepoint */
+	bool needs_record; /* false for a raw tracepoint */
 };
 
 struct ks_exit_hooks {

@@ -11,18 +11,18 @@
 #include "capture/host/topology.h"
 #include "capture/record/vcpu_companion.h"
 #include "capture/totals/exit_hooks.h"
-#include "capture/totals/vcpu_mirror.h"
+#include "capture/totals/vcpu_delta.h"
 #include "kvm/exits/clues.h"
 #include "vcpu.skel.h"
 
-/* Every architecture's halts have reasons below these, in the two fields of its exit. */
+/* On every architecture, the two reason fields of a halt's kvm_exit are below these. */
 #define FIRST_REASONS 0x100
 #define SECOND_REASONS 0x40
 
 struct thread {
-	struct ks_vcpu_mirror mirror;
+	struct ks_vcpu_baseline baseline;
 	uint64_t serial;
-	char *vm;	      /* its name, which outlives the VM */
+	char *vm;	      /* a copy of the name, since the thread may outlive the VM's entry */
 	uint64_t vm_start_ns; /* tells its VM from a later one of the same pid */
 };
 
@@ -32,10 +32,10 @@ struct ks_vcpu_bpf {
 	const struct ks_kvm_arch *arch;
 	struct ks_vms *vms;
 	struct ks_map threads;	  /* by tid */
-	KS_VEC(uint64_t) idle_ns; /* by CPU, as given out so far */
+	KS_VEC(uint64_t) idle_ns; /* by CPU, as reported so far */
 	struct ks_cpu_quotas quotas;
 	struct ks_map quota_of_thread; /* by tid; only for those that were throttled last time */
-	struct ks_budget *out;	       /* while it is being read */
+	struct ks_budget *out;	       /* set during ks_vcpu_bpf_read() */
 	uint64_t serials, read_ns, dropped_events;
 };
 
@@ -99,7 +99,7 @@ static int set_up(struct ks_bpf_vcpu_setup *setup, const struct ks_kvm_arch *arc
 	return 0;
 }
 
-/* Returns the innermost quota above a thread, or NULL. @watched then holds it. */
+/* Adds the innermost quota above a thread to @watched, and returns it; NULL if none is added. */
 static struct ks_cpu_quota *watch_quota(struct ks_vcpu_bpf *bpf, struct ks_map *watched,
 					int32_t tid)
 {
@@ -112,13 +112,13 @@ static struct ks_cpu_quota *watch_quota(struct ks_vcpu_bpf *bpf, struct ks_map *
 	return quota;
 }
 
-/* A thread that sleeps, or never gets a CPU, would have no event to make itself known. */
-static void announce_vcpus(struct ks_vcpu_bpf *bpf)
+/* A thread that sleeps, or never gets a CPU, has no event that would put it into the map. */
+static void add_known_vcpus(struct ks_vcpu_bpf *bpf)
 {
 	KS_VEC_FOR_EACH(vm, &bpf->vms->list) {
 		KS_VEC_FOR_EACH(known, &(*vm)->vcpus) {
 			struct ks_bpf_vcpu vcpu = { .state.since_ns = bpf->read_ns,
-						    .born_ns = bpf->read_ns,
+						    .first_ns = bpf->read_ns,
 						    .pid = (*vm)->pid,
 						    .tid = known->tid,
 						    .vcpu = -1 };
@@ -193,10 +193,10 @@ int ks_vcpu_bpf_open(struct ks_vms *vms, struct ks_notes *notes, struct ks_vcpu_
 	bpf->entry_fd = bpf->exit_fd = -1;
 	KS_TRY(ks_kvm_arch_find(here.machine, &bpf->arch, err));
 	KS_TRY(load(bpf, here.release, notes, err));
-	/* The programs are attached one by one, and until now no thread's story was whole. */
+	/* The programs are attached one by one, so each thread has missed events until now. */
 	bpf->read_ns = bpf->skeleton->bss->interval_start_ns = ks_clock_ns(CLOCK_MONOTONIC);
 	__atomic_store_n(&bpf->skeleton->bss->started, true, __ATOMIC_RELEASE);
-	announce_vcpus(bpf);
+	add_known_vcpus(bpf);
 	*out = KS_TAKE(bpf);
 	return 0;
 }
@@ -232,6 +232,7 @@ static void blame(const struct ks_vcpu_bpf *bpf, struct ks_vcpu_account *victim,
 	ks_account_blame(victim, &culprit, cpu, time_ns);
 }
 
+/* The BPF program blames a wait only when it ends, which a starved vCPU's may never do. */
 static void blame_long_wait(const struct ks_vcpu_bpf *bpf, const struct ks_bpf_vcpu *vcpu,
 			    const struct ks_budget *budget, struct ks_vcpu_account *account)
 {
@@ -261,7 +262,7 @@ static void take_vcpu(void *context, const void *key KS_UNUSED, const void *valu
 	struct ks_budget *out = bpf->out;
 	const struct ks_bpf_vcpu *vcpu = value;
 
-	/* The program is still filling it in. */
+	/* The BPF program sets the pid last, so this entry is not complete yet. */
 	if (!vcpu->pid)
 		return;
 
@@ -284,24 +285,24 @@ static void take_vcpu(void *context, const void *key KS_UNUSED, const void *valu
 	account->tid = vcpu->tid;
 	account->vcpu = vcpu->vcpu >= 0 || !listed ? vcpu->vcpu : listed->id;
 	account->knows_throttling = true;
-	/* One that we announced may have been gone already. */
+	/* A thread from add_known_vcpus() may have ended before its entry was made. */
 	account->ended = vcpu->ended || (!vm && ks_process_of_thread(vcpu->tid) != vcpu->pid);
-	ks_vcpu_mirror_take(&thread->mirror, vcpu, out->end_ns, account);
+	ks_vcpu_delta(&thread->baseline, vcpu, out->end_ns, account);
 	blame_long_wait(bpf, vcpu, out, account);
 }
 
-static void take_theft(void *context, const void *key, const void *value)
+static void take_steal(void *context, const void *key, const void *value)
 {
 	struct ks_vcpu_bpf *bpf = context;
 	struct ks_budget *out = bpf->out;
-	const struct ks_bpf_theft_key *pair = key;
-	const struct ks_bpf_theft *theft = value;
+	const struct ks_bpf_steal_key *pair = key;
+	const struct ks_bpf_steal *steal = value;
 	const struct thread *victim = ks_map_get(&bpf->threads, (uint32_t)pair->victim_tid);
 	struct ks_vcpu_account *account =
 		victim ? ks_map_get(&out->by_serial, victim->serial) : NULL;
 
 	if (account)
-		blame(bpf, account, &theft->culprit, theft->cpu, theft->time_ns);
+		blame(bpf, account, &steal->culprit, steal->cpu, steal->time_ns);
 }
 
 static void take_cpu(void *context, const void *key, const void *value)
@@ -311,14 +312,15 @@ static void take_cpu(void *context, const void *key, const void *value)
 	uint32_t number = *(const uint32_t *)key;
 	const struct ks_bpf_cpu *cpu = value;
 	const struct ks_bpf_slice *last = &cpu->slices[(cpu->count - 1) % KS_BPF_SLICES];
-	uint64_t idle_ns = cpu->idle_ns, *given_ns = &bpf->idle_ns.items[number];
+	uint64_t idle_ns = cpu->idle_ns, *reported_ns = &bpf->idle_ns.items[number];
 
 	if (cpu->count && !last->task.tid && last->start_ns < out->end_ns)
 		idle_ns += out->end_ns - last->start_ns;
-	if (idle_ns <= *given_ns)
+	if (idle_ns <= *reported_ns)
 		return;
-	ks_budget_add_idle(out, number, KS_MIN(idle_ns - *given_ns, out->end_ns - out->start_ns));
-	*given_ns = idle_ns;
+	ks_budget_add_idle(out, number,
+			   KS_MIN(idle_ns - *reported_ns, out->end_ns - out->start_ns));
+	*reported_ns = idle_ns;
 }
 
 static int read_map(struct ks_vcpu_bpf *bpf, const struct bpf_map *map, bool empty_it,
@@ -329,7 +331,7 @@ static int read_map(struct ks_vcpu_bpf *bpf, const struct bpf_map *map, bool emp
 			       empty_it, take, bpf, err);
 }
 
-/* Those that only vote for a device are left out, since no time is missing without them. */
+/* The programs that only count devices are left out, since no time is missing without them. */
 static uint64_t skipped_steps(const struct vcpu_bpf *skeleton)
 {
 	const __auto_type all = &skeleton->progs;
@@ -380,7 +382,7 @@ int ks_vcpu_bpf_read(struct ks_vcpu_bpf *bpf, struct ks_budget *out, struct ks_e
 	out->lost_events = dropped - bpf->dropped_events;
 	bpf->dropped_events = dropped;
 	KS_TRY(read_map(bpf, skeleton->maps.vcpus, false, take_vcpu, err));
-	KS_TRY(read_map(bpf, skeleton->maps.thefts, true, take_theft, err));
+	KS_TRY(read_map(bpf, skeleton->maps.steals, true, take_steal, err));
 	KS_TRY(read_map(bpf, skeleton->maps.cpus, false, take_cpu, err));
 	blame_quotas(bpf);
 
