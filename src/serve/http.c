@@ -1,78 +1,76 @@
 #include "serve/http.h"
 
-#include <assert.h>
-#include <sys/socket.h>
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/http.h>
+#include <event2/http_struct.h>
+#include <event2/listener.h>
+#include <unistd.h>
 
-#include "base/file.h"
 #include "base/text.h"
 
-/* More wait for the next turn of the loop, so that a flood cannot keep other work from its turn. */
-#define ACCEPTS_PER_TURN 8
-#define ACCEPT_PAUSE_NS (100 * KS_NS_PER_MS)
+#define ACCEPT_PAUSE_US 100000
 #define CLOSING_NS KS_NS_PER_S
+#define PLAIN_TEXT "text/plain; charset=utf-8"
 
-/* In the order in which connections make room for a new one. */
+#define NOT_HTTP "send plain HTTP/1.0 or 1.1, starting with a line like GET /metrics HTTP/1.1"
+#define HAS_BODY "send no body"
+#define TOO_LARGE "keep the request within 8 KiB"
+
+/* When there are too many connections, one of the earliest stage in this list is closed. */
 enum stage {
-	/* Closing with bytes unread resets a connection, and the client may lose its answer. */
-	CLOSING,
+	CLOSING, /* input is drained, since closing with bytes unread would reset the connection */
 	READING,
 	WRITING,
-	HANDLED, /* these never make room */
-};
-
-struct body {
-	struct ks_buf bytes;
-	size_t users;
+	HANDLING, /* from here on, none is closed for another */
+	ACCEPTED,
 };
 
 struct ks_exchange {
 	struct ks_http *http;
-	int fd;
 	enum stage stage;
-	struct event *readable, *writable, *deadline;
-
-	char input[KS_MAX_REQUEST_BYTES];
-	size_t input_size;
-	struct ks_request request;
+	struct bufferevent *socket;	      /* our reference keeps it open while CLOSING */
+	struct evhttp_connection *connection; /* NULL once libevent has let go of it */
+	struct evhttp_request *request;	      /* while HANDLING */
+	struct event *deadline, *readable;
+	size_t received_bytes;
 	void (*on_hangup)(void *context);
 	void *hangup_context;
-
-	struct ks_buf head;
-	struct body *body;
-	size_t sent; /* of both */
 };
 
 static const struct {
 	enum ks_http_status status;
-	const char *phrase, *fields;
+	const char *phrase;
 } statuses[] = {
-	{ KS_HTTP_OK, "OK", "" },
-	{ KS_HTTP_BAD_REQUEST, "Bad Request", "" },
-	{ KS_HTTP_NOT_FOUND, "Not Found", "" },
-	{ KS_HTTP_BAD_METHOD, "Method Not Allowed", "Allow: GET, HEAD\r\n" },
-	{ KS_HTTP_TIMEOUT, "Request Timeout", "" },
-	{ KS_HTTP_HAS_BODY, "Content Too Large", "" },
-	{ KS_HTTP_TOO_LARGE, "Request Header Fields Too Large", "" },
-	/* pprof shows a failure's text only if it comes with this field. */
-	{ KS_HTTP_FAILED, "Internal Server Error", "X-Go-Pprof: 1\r\n" },
-	{ KS_HTTP_BUSY, "Service Unavailable", "X-Go-Pprof: 1\r\nRetry-After: 1\r\n" },
+	{ KS_HTTP_OK, "OK" },
+	{ KS_HTTP_BAD_REQUEST, "Bad Request" },
+	{ KS_HTTP_NOT_FOUND, "Not Found" },
+	{ KS_HTTP_BAD_METHOD, "Method Not Allowed" },
+	{ KS_HTTP_TIMEOUT, "Request Timeout" },
+	{ KS_HTTP_HAS_BODY, "Content Too Large" },
+	{ KS_HTTP_TOO_LARGE, "Request Header Fields Too Large" },
+	{ KS_HTTP_FAILED, "Internal Server Error" },
+	{ KS_HTTP_BUSY, "Service Unavailable" },
 };
 
 struct ks_http {
-	struct event_base *base;
+	struct evhttp *server;
+	struct evconnlistener *listener;
 	struct ks_http_limits limits;
 	struct ks_http_handler handler;
-	struct event *acceptable, *pause;
 	KS_VEC(struct ks_exchange *) exchanges; /* oldest first */
 	struct ks_http_count counts[KS_ARRAY_LEN(statuses) + 1];
 };
 
-static void release(struct body *body)
+/* Counts a response, and returns the reason phrase of its status. */
+static const char *count_response(struct ks_http *http, enum ks_http_status status)
 {
-	if (!body || --body->users)
-		return;
-	ks_buf_fini(&body->bytes);
-	free(body);
+	size_t row = 0;
+
+	while (statuses[row].status != status)
+		row++;
+	http->counts[row].responses++;
+	return statuses[row].phrase;
 }
 
 static void end(struct ks_exchange *exchange)
@@ -84,93 +82,60 @@ static void end(struct ks_exchange *exchange)
 		if (*other != exchange)
 			http->exchanges.items[kept++] = *other;
 	http->exchanges.len = kept;
-	event_free(exchange->readable);
-	event_free(exchange->writable);
-	event_free(exchange->deadline);
-	/* Else the kernel would keep the rest of the answer for a client that does not read. */
+	/* Without a reset, the kernel would keep the answer for a client that does not read. */
 	if (exchange->stage == WRITING)
-		setsockopt(exchange->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 },
-			   sizeof(struct linger));
-	close(exchange->fd);
-	ks_request_fini(&exchange->request);
-	ks_buf_fini(&exchange->head);
-	release(exchange->body);
+		setsockopt(bufferevent_getfd(exchange->socket), SOL_SOCKET, SO_LINGER,
+			   &(struct linger){ 1, 0 }, sizeof(struct linger));
+	exchange->stage = CLOSING;
+	if (exchange->connection)
+		evhttp_connection_free(exchange->connection);
+	if (exchange->readable)
+		event_free(exchange->readable);
+	event_free(exchange->deadline);
+	bufferevent_decref(exchange->socket);
 	free(exchange);
-}
-
-static bool would_block(ssize_t result)
-{
-	return result < 0 && (errno == EAGAIN || errno == EINTR);
 }
 
 /* ---- Answering ---- */
 
-/* False if the client is gone. */
-static bool send_more(struct ks_exchange *exchange)
-{
-	const struct ks_buf *head = &exchange->head, *body = &exchange->body->bytes;
-	size_t of_head = KS_MIN(exchange->sent, head->len), of_body = exchange->sent - of_head;
-	size_t body_size = exchange->request.is_head ? 0 : body->len;
-	struct iovec parts[] = { { head->items + of_head, head->len - of_head },
-				 { body_size ? body->items + of_body : NULL,
-				   body_size - of_body } };
-	ssize_t sent = sendmsg(exchange->fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 },
-			       MSG_NOSIGNAL);
-
-	if (sent < 0)
-		return would_block(sent);
-	exchange->sent += (size_t)sent;
-	if (exchange->sent < head->len + body_size)
-		return true;
-	shutdown(exchange->fd, SHUT_WR);
-	release(KS_TAKE(exchange->body));
-	exchange->stage = CLOSING;
-	event_del(exchange->writable);
-	event_add(exchange->readable, NULL);
-	ks_loop_after(exchange->deadline, CLOSING_NS);
-	return true;
-}
-
-static void on_writable(int fd KS_UNUSED, short what KS_UNUSED, void *exchange)
-{
-	if (!send_more(exchange))
-		end(exchange);
-}
-
-/* It never ends @exchange: a client that is gone is noticed in the next turn. */
 static void respond(struct ks_exchange *exchange, enum ks_http_status status, const char *type,
-		    struct body *body)
+		    struct evbuffer *body)
 {
-	size_t row = 0;
+	struct evhttp_request *request = exchange->request;
+	struct evkeyvalq *fields = evhttp_request_get_output_headers(request);
+	KS_AUTO_FREE char *length = ks_format("%zu", evbuffer_get_length(body));
 
-	assert(exchange->stage == READING || exchange->stage == HANDLED);
-	while (statuses[row].status != status)
-		row++;
-	exchange->http->counts[row].responses++;
-	ks_buf_format(&exchange->head,
-		      "HTTP/1.1 %d %s\r\nContent-Type: %s\r\nContent-Length: %zu\r\n%s"
-		      "X-Content-Type-Options: nosniff\r\nCache-Control: no-store\r\n"
-		      "Connection: close\r\n\r\n",
-		      status, statuses[row].phrase, type, body->bytes.len, statuses[row].fields);
-	exchange->body = body;
-	body->users++;
+	evhttp_add_header(fields, "Content-Type", type);
+	evhttp_add_header(fields, "Content-Length", length);
+	evhttp_add_header(fields, "X-Content-Type-Options", "nosniff");
+	evhttp_add_header(fields, "Cache-Control", "no-store");
+	evhttp_add_header(fields, "Connection", "close");
+	if (status == KS_HTTP_BAD_METHOD)
+		evhttp_add_header(fields, "Allow", "GET, HEAD");
+	if (status == KS_HTTP_BUSY)
+		evhttp_add_header(fields, "Retry-After", "1");
+	/* pprof shows a failure's text only if it comes with this field. */
+	if (status >= KS_HTTP_FAILED)
+		evhttp_add_header(fields, "X-Go-Pprof", "1");
+	if (!ks_http_is_head(exchange))
+		evbuffer_add_buffer_reference(evhttp_request_get_output_buffer(request), body);
 	exchange->stage = WRITING;
 	event_del(exchange->readable);
-	event_add(exchange->writable, NULL);
 	ks_loop_after(exchange->deadline, exchange->http->limits.response_ns);
-	send_more(exchange);
+	evhttp_send_reply(request, status, count_response(exchange->http, status), NULL);
 }
 
 static void respond_all(struct ks_exchange *const *exchanges, size_t count,
 			enum ks_http_status status, const char *type, struct ks_buf *bytes)
 {
-	struct body *body = KS_NEW(struct body);
+	struct evbuffer *body = evbuffer_new();
 
-	*body = (struct body){ *bytes, 1 };
-	*bytes = (struct ks_buf){ 0 };
+	if (!body || (bytes->len && evbuffer_add(body, bytes->items, bytes->len)))
+		ks_out_of_memory();
+	ks_buf_fini(bytes);
 	for (size_t i = 0; i < count; i++)
 		respond(exchanges[i], status, type, body);
-	release(body);
+	evbuffer_free(body);
 }
 
 void ks_http_answer(struct ks_exchange *const *exchanges, size_t count, const char *content_type,
@@ -185,54 +150,132 @@ void ks_http_refuse(struct ks_exchange *exchange, enum ks_http_status status, co
 
 	ks_text_printable(&text, why);
 	ks_buf_u8(&text, '\n');
-	respond_all(&exchange, 1, status, "text/plain; charset=utf-8", &text);
+	respond_all(&exchange, 1, status, PLAIN_TEXT, &text);
 }
 
-/* ---- Reading ---- */
-
-static void read_request(struct ks_exchange *exchange)
+/* libevent can answer only a complete request. Nothing has been sent yet, so this one fits. */
+static void refuse_unread(struct ks_exchange *exchange, enum ks_http_status status, const char *why)
 {
-	const struct ks_http_handler *handler = &exchange->http->handler;
-	ssize_t size = read(exchange->fd, exchange->input + exchange->input_size,
-			    sizeof(exchange->input) - exchange->input_size);
-	const char *why = "the request ends before its empty line";
+	KS_AUTO_FREE char *text = ks_format(
+		"HTTP/1.1 %d %s\r\nContent-Type: " PLAIN_TEXT "\r\nContent-Length: %zu\r\n%s"
+		"Connection: close\r\n\r\n%s\n",
+		status, count_response(exchange->http, status), strlen(why) + 1,
+		status == KS_HTTP_BUSY ? "Retry-After: 1\r\n" : "", why);
 
-	if (would_block(size))
-		return;
-	if (size < 0 || (!size && !exchange->input_size)) {
-		end(exchange);
-		return;
-	}
-	exchange->input_size += (size_t)size;
-
-	enum ks_http_status status = size ? ks_request_parse(exchange->input, exchange->input_size,
-							     &exchange->request, &why)
-					  : KS_HTTP_BAD_REQUEST;
-
-	if (status == KS_HTTP_OK) {
-		exchange->stage = HANDLED;
-		event_del(exchange->readable);
-		event_del(exchange->deadline);
-		handler->handle(handler->context, exchange, &exchange->request);
-	} else if (status != KS_HTTP_INCOMPLETE) {
-		ks_http_refuse(exchange, status, why);
-	}
+	send(bufferevent_getfd(exchange->socket), text, strlen(text), MSG_NOSIGNAL);
+	exchange->stage = CLOSING;
 }
 
-static void on_readable(int fd, short what KS_UNUSED, void *context)
+/* ---- Requests ---- */
+
+bool ks_http_is_head(const struct ks_exchange *exchange)
+{
+	return evhttp_request_get_command(exchange->request) == EVHTTP_REQ_HEAD;
+}
+
+/* evhttp_parse_query_str() would reject the whole query for one parameter that has no value. */
+char *ks_http_parameter(const struct ks_exchange *exchange, const char *name)
+{
+	const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(exchange->request);
+	KS_AUTO_FREE char *query = ks_strdup(evhttp_uri_get_query(uri) ?: "");
+
+	for (char *rest = query, *value; (value = strsep(&rest, "&"));)
+		if (!strcmp(strsep(&value, "="), name))
+			return ks_loop_checked(evhttp_uridecode(value ?: "", 1, NULL));
+	return NULL;
+}
+
+static bool announces_body(struct evhttp_request *request)
+{
+	const struct evkeyvalq *fields = evhttp_request_get_input_headers(request);
+	const char *length = evhttp_find_header(fields, "Content-Length") ?: "";
+
+	return evhttp_find_header(fields, "Transfer-Encoding") || length[strspn(length, "0")];
+}
+
+static void on_request(struct evhttp_request *request, void *context)
+{
+	struct ks_http *http = context;
+	struct ks_exchange **found = http->exchanges.items;
+
+	while ((*found)->connection != evhttp_request_get_connection(request))
+		found++;
+
+	struct ks_exchange *exchange = *found;
+	size_t unread_bytes = evbuffer_get_length(bufferevent_get_input(exchange->socket));
+
+	exchange->stage = HANDLING;
+	exchange->request = request;
+	event_del(exchange->deadline);
+	/* libevent's own limit does not count the ends of lines. */
+	if (exchange->received_bytes - unread_bytes > KS_MAX_REQUEST_BYTES)
+		ks_http_refuse(exchange, KS_HTTP_TOO_LARGE, TOO_LARGE);
+	else if (request->major != 1 || (request->minor != 0 && request->minor != 1))
+		ks_http_refuse(exchange, KS_HTTP_BAD_REQUEST, NOT_HTTP);
+	else if (!(evhttp_request_get_command(request) & (EVHTTP_REQ_GET | EVHTTP_REQ_HEAD)))
+		ks_http_refuse(exchange, KS_HTTP_BAD_METHOD, "use GET or HEAD");
+	else if (announces_body(request))
+		ks_http_refuse(exchange, KS_HTTP_HAS_BODY, HAS_BODY);
+	else
+		http->handler.handle(http->handler.context, exchange,
+				     evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request))
+					     ?: "");
+}
+
+/* libevent would buffer a chunk's size line of any length. */
+static void on_input(struct evbuffer *input KS_UNUSED, const struct evbuffer_cb_info *change,
+		     void *context)
 {
 	struct ks_exchange *exchange = context;
 
-	if (exchange->stage == READING) {
-		read_request(exchange);
-		return;
-	}
+	exchange->received_bytes += change->n_added;
+	if (exchange->stage == READING && exchange->received_bytes > KS_MAX_REQUEST_BYTES)
+		event_active(exchange->deadline, EV_TIMEOUT, 0);
+}
 
-	ssize_t size = read(fd, exchange->input, sizeof(exchange->input));
+/*
+ * libevent refuses a bad request with an HTML page, never with 431, and does not tell us. Any
+ * output before the handler is such a page, which refuse_incomplete() replaces before it is sent.
+ */
+static void on_output(struct evbuffer *output KS_UNUSED,
+		      const struct evbuffer_cb_info *change KS_UNUSED, void *context)
+{
+	struct ks_exchange *exchange = context;
 
-	if (size > 0 || would_block(size))
+	if (exchange->stage == READING)
+		event_active(exchange->deadline, EV_TIMEOUT, 0);
+}
+
+static void refuse_incomplete(struct ks_exchange *exchange)
+{
+	const size_t code_at = strlen("HTTP/1.1 ");
+	struct evbuffer *output = bufferevent_get_output(exchange->socket);
+	const char *page = (const char *)evbuffer_pullup(output, (ssize_t)code_at + 3);
+
+	/* "100 Continue" is libevent's invitation to send a body. */
+	if (page && (!memcmp(page + code_at, "413", 3) || !memcmp(page + code_at, "100", 3)))
+		refuse_unread(exchange, KS_HTTP_HAS_BODY, HAS_BODY);
+	else if (exchange->received_bytes > KS_MAX_REQUEST_BYTES)
+		refuse_unread(exchange, KS_HTTP_TOO_LARGE, TOO_LARGE);
+	else if (page)
+		refuse_unread(exchange, KS_HTTP_BAD_REQUEST, NOT_HTTP);
+	else
+		refuse_unread(exchange, KS_HTTP_TIMEOUT, "the request took too long to arrive");
+	evhttp_connection_free(exchange->connection);
+}
+
+/* ---- Connections ---- */
+
+/* Runs only while libevent does not read: during a slow answer, and while CLOSING. */
+static void on_readable(int fd, short what KS_UNUSED, void *context)
+{
+	struct ks_exchange *exchange = context;
+	char discarded[4096];
+	ssize_t size = read(fd, discarded, sizeof(discarded));
+
+	if (size > 0 || (size < 0 && (errno == EAGAIN || errno == EINTR)))
 		return;
-	if (exchange->stage == HANDLED)
+	if (exchange->stage == HANDLING)
 		exchange->on_hangup(exchange->hangup_context);
 	end(exchange);
 }
@@ -244,73 +287,100 @@ void ks_http_on_hangup(struct ks_exchange *exchange, void (*call)(void *context)
 	event_add(exchange->readable, NULL);
 }
 
-static void on_deadline(int fd KS_UNUSED, short what KS_UNUSED, void *context)
+/* libevent is about to free the connection, and to shut down its sending side. */
+static void on_close(struct evhttp_connection *connection KS_UNUSED, void *context)
 {
 	struct ks_exchange *exchange = context;
 
-	if (exchange->stage == READING)
-		ks_http_refuse(exchange, KS_HTTP_TIMEOUT, "the request took too long to arrive");
-	else
-		end(exchange);
+	if (exchange->stage == READING && exchange->received_bytes)
+		refuse_unread(exchange, KS_HTTP_BAD_REQUEST, "the request ends too soon");
+	exchange->connection = NULL;
+	exchange->stage = CLOSING;
+	bufferevent_disable(exchange->socket, EV_READ | EV_WRITE);
+	event_add(exchange->readable, NULL);
+	ks_loop_after(exchange->deadline, CLOSING_NS);
 }
 
-/* ---- Accepting ---- */
-
-/* An old connection goes, so that idle ones cannot lock a scraper out. @newest may be it. */
+/* Closes an old connection if possible, so that idle ones cannot lock a scraper out. */
 static void make_room(struct ks_http *http, struct ks_exchange *newest)
 {
-	struct ks_exchange *loser = NULL;
+	struct ks_exchange *victim = NULL;
 
 	KS_VEC_FOR_EACH(exchange, &http->exchanges)
-		if (*exchange != newest && (*exchange)->stage < (loser ? loser->stage : HANDLED))
-			loser = *exchange;
-	loser = loser ?: newest;
-	if (loser->stage == READING)
-		ks_http_refuse(loser, KS_HTTP_BUSY, "too many connections are open; try again");
-	end(loser);
+		if (*exchange != newest && (*exchange)->stage < (victim ? victim->stage : HANDLING))
+			victim = *exchange;
+	victim = victim ?: newest;
+	if (victim->stage == READING)
+		refuse_unread(victim, KS_HTTP_BUSY, "too many connections are open; try again");
+	end(victim);
 }
 
-static void admit(struct ks_http *http, int fd)
+/* libevent 2.1 has no hook for a new connection, but makes it the argument of its callbacks. */
+static void adopt(struct ks_exchange *exchange)
 {
-	struct ks_exchange *exchange = KS_NEW(struct ks_exchange);
-	struct event_base *base = http->base;
+	struct ks_http *http = exchange->http;
+	struct bufferevent *socket = exchange->socket;
+	void *connection;
 
-	exchange->http = http;
-	exchange->fd = fd;
+	evconnlistener_enable(http->listener);
+	bufferevent_getcb(socket, NULL, NULL, NULL, &connection);
+	if (!connection) {
+		end(exchange);
+		return;
+	}
 	exchange->stage = READING;
-	exchange->readable = ks_loop_event(base, fd, EV_READ | EV_PERSIST, on_readable, exchange);
-	exchange->writable = ks_loop_event(base, fd, EV_WRITE | EV_PERSIST, on_writable, exchange);
-	exchange->deadline = ks_loop_event(base, -1, 0, on_deadline, exchange);
-	event_add(exchange->readable, NULL);
+	exchange->connection = connection;
+	exchange->readable = ks_loop_event(bufferevent_get_base(socket), bufferevent_getfd(socket),
+					   EV_READ | EV_PERSIST, on_readable, exchange);
+	evhttp_connection_set_closecb(connection, on_close, exchange);
+	ks_loop_checked(evbuffer_add_cb(bufferevent_get_input(socket), on_input, exchange));
+	ks_loop_checked(evbuffer_add_cb(bufferevent_get_output(socket), on_output, exchange));
 	ks_loop_after(exchange->deadline, http->limits.request_ns);
-	KS_VEC_PUSH(&http->exchanges, exchange);
 	if (http->exchanges.len > http->limits.connections)
 		make_room(http, exchange);
 }
 
-static void on_acceptable(int listener, short what KS_UNUSED, void *context)
+static void on_deadline(int fd KS_UNUSED, short what KS_UNUSED, void *context)
 {
-	struct ks_http *http = context;
+	struct ks_exchange *exchange = context;
 
-	for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
-		int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-
-		if (fd >= 0) {
-			admit(http, fd);
-			continue;
-		}
-		/* Out of descriptors, say. The listener stays readable, and we would spin. */
-		if (!would_block(fd) && errno != ECONNABORTED) {
-			event_del(http->acceptable);
-			ks_loop_after(http->pause, ACCEPT_PAUSE_NS);
-		}
-		return;
-	}
+	if (exchange->stage == ACCEPTED)
+		adopt(exchange);
+	else if (exchange->stage == READING)
+		refuse_incomplete(exchange);
+	else
+		end(exchange);
 }
 
-static void on_pause_over(int fd KS_UNUSED, short what KS_UNUSED, void *http)
+/* libevent builds the connection after this returns. adopt() then runs before anything is read. */
+static struct bufferevent *on_accept(struct event_base *base, void *context)
 {
-	event_add(((struct ks_http *)http)->acceptable, NULL);
+	struct ks_http *http = context;
+	struct ks_exchange *exchange = KS_NEW(struct ks_exchange);
+
+	exchange->http = http;
+	exchange->stage = ACCEPTED;
+	exchange->socket = ks_loop_checked(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
+	bufferevent_incref(exchange->socket);
+	exchange->deadline = ks_loop_event(base, -1, 0, on_deadline, exchange);
+	event_active(exchange->deadline, EV_TIMEOUT, 0);
+	KS_VEC_PUSH(&http->exchanges, exchange);
+	/* One connection is accepted in each turn, so that a flood cannot starve the meters. */
+	evconnlistener_disable(http->listener);
+	return exchange->socket;
+}
+
+static void on_pause_over(int fd KS_UNUSED, short what KS_UNUSED, void *listener)
+{
+	evconnlistener_enable(listener);
+}
+
+/* With no descriptor to spare the listener stays readable, and the loop would spin. */
+static void on_accept_error(struct evconnlistener *listener, void *server KS_UNUSED)
+{
+	evconnlistener_disable(listener);
+	event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, on_pause_over, listener,
+			&(struct timeval){ .tv_usec = ACCEPT_PAUSE_US });
 }
 
 struct ks_http *ks_http_new(struct event_base *base, int listener, struct ks_http_limits limits,
@@ -318,24 +388,29 @@ struct ks_http *ks_http_new(struct event_base *base, int listener, struct ks_htt
 {
 	struct ks_http *http = KS_NEW(struct ks_http);
 
-	*http = (struct ks_http){ .base = base, .limits = limits, .handler = handler };
+	*http = (struct ks_http){ .limits = limits, .handler = handler };
 	for (size_t row = 0; row < KS_ARRAY_LEN(statuses); row++)
 		http->counts[row].status = statuses[row].status;
-	http->acceptable = ks_loop_event(base, listener, EV_READ | EV_PERSIST, on_acceptable, http);
-	http->pause = ks_loop_event(base, -1, 0, on_pause_over, http);
-	event_add(http->acceptable, NULL);
+	http->server = ks_loop_checked(evhttp_new(base));
+	http->listener = ks_loop_checked(
+		evconnlistener_new(base, NULL, NULL, LEV_OPT_CLOSE_ON_EXEC, 0, listener));
+	ks_loop_checked(evhttp_bind_listener(http->server, http->listener));
+	evconnlistener_set_error_cb(http->listener, on_accept_error);
+	/* on_request() refuses the other methods with 405, where libevent would say 501. */
+	evhttp_set_allowed_methods(http->server, UINT16_MAX);
+	evhttp_set_max_headers_size(http->server, KS_MAX_REQUEST_BYTES);
+	evhttp_set_max_body_size(http->server, 0);
+	evhttp_set_bevcb(http->server, on_accept, http);
+	evhttp_set_gencb(http->server, on_request, http);
 	return http;
 }
 
 void ks_http_free(struct ks_http *http)
 {
-	if (!http)
-		return;
 	while (http->exchanges.len)
 		end(http->exchanges.items[0]);
 	free(http->exchanges.items);
-	event_free(http->acceptable);
-	event_free(http->pause);
+	evhttp_free(http->server);
 	free(http);
 }
 

@@ -1,15 +1,29 @@
 /*
- * http.h - an HTTP server that no client can hold up: one request a connection, a deadline for
- * each step, and a bound on connections. libevent's evhttp has neither that bound nor a deadline
- * that a trickle of bytes does not renew, as of release 2.1.
+ * http.h - libevent's HTTP server, with the limits that keep a client from holding it up: one
+ * request for each connection, a bound on connections, and deadlines that a trickle of bytes does
+ * not renew. libevent 2.1 has none of these. SIGPIPE must be ignored.
  */
 #pragma once
 #include "base/buf.h"
 #include "serve/loop.h"
-#include "serve/request.h"
+
+/* The most that a request line and its header fields may take together. */
+#define KS_MAX_REQUEST_BYTES 8192
+
+enum ks_http_status {
+	KS_HTTP_OK = 200,
+	KS_HTTP_BAD_REQUEST = 400,
+	KS_HTTP_NOT_FOUND = 404,
+	KS_HTTP_BAD_METHOD = 405,
+	KS_HTTP_TIMEOUT = 408,
+	KS_HTTP_HAS_BODY = 413,
+	KS_HTTP_TOO_LARGE = 431,
+	KS_HTTP_FAILED = 500,
+	KS_HTTP_BUSY = 503,
+};
 
 struct ks_http;
-/* One request, from when its handler is called until it is answered or its client hangs up. */
+/* One request. It is valid until it is answered, or its client hangs up. */
 struct ks_exchange;
 
 struct ks_http_limits {
@@ -19,17 +33,20 @@ struct ks_http_limits {
 };
 
 struct ks_http_handler {
-	/* Has to see that @exchange is answered, at once or later. @request lives as long. */
-	void (*handle)(void *context, struct ks_exchange *exchange,
-		       const struct ks_request *request);
+	/* Gets each GET and HEAD, and must see that it is answered, at once or later. */
+	void (*handle)(void *context, struct ks_exchange *exchange, const char *path);
 	void *context;
 };
 
-/* @listener never blocks, and must outlive it. */
+/* @listener must be non-blocking, and outlive the server. */
 struct ks_http *ks_http_new(struct event_base *base, int listener, struct ks_http_limits limits,
 			    struct ks_http_handler handler);
-/* Closes every connection, answered or not. */
+/* Closes every connection, answered or not. The event loop must not run again. */
 void ks_http_free(struct ks_http *http);
+
+bool ks_http_is_head(const struct ks_exchange *exchange);
+/* The decoded value of the query's first parameter of this name, or NULL. The caller frees it. */
+char *ks_http_parameter(const struct ks_exchange *exchange, const char *name);
 
 /* Answers @count exchanges with one copy of @body, which is left empty. */
 void ks_http_answer(struct ks_exchange *const *exchanges, size_t count, const char *content_type,
@@ -37,7 +54,7 @@ void ks_http_answer(struct ks_exchange *const *exchanges, size_t count, const ch
 /* @why may be untrusted. */
 void ks_http_refuse(struct ks_exchange *exchange, enum ks_http_status status, const char *why);
 
-/* If the client stops sending before the answer, @call runs and @exchange is no more. */
+/* If the client hangs up before the answer, @call runs and @exchange is freed. */
 void ks_http_on_hangup(struct ks_exchange *exchange, void (*call)(void *context), void *context);
 
 struct ks_http_count {
@@ -45,5 +62,5 @@ struct ks_http_count {
 	uint64_t responses;
 };
 
-/* One for every status, up to a status of 0. Borrowed from @http. */
+/* One count for each status, ended by a status of 0. Borrowed from @http. */
 const struct ks_http_count *ks_http_counts(const struct ks_http *http);

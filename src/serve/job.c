@@ -9,11 +9,12 @@
 
 #define READ_BYTES ((size_t)64 << 10)
 
-/* The last thing that the child writes. */
+/* The child writes the result's bytes, each note as its level and its text, and then this. */
 struct trailer {
 	int status;
 	struct ks_error err;
 	uint64_t lost_events;
+	size_t notes_offset;
 };
 
 struct ks_job {
@@ -25,7 +26,7 @@ struct ks_job {
 	struct ks_buf received;
 };
 
-/* A client's socket that stayed open in here would not close when the server is done with it. */
+/* A client's socket that stayed open in the child would not close when the server closes it. */
 static void close_all_but(int kept)
 {
 	KS_SCOPED(ks_ints) fds = { 0 };
@@ -46,6 +47,11 @@ static _Noreturn void run_child(const struct ks_job_plan *plan, pid_t parent, in
 	close_all_but(fd);
 	trailer.status = plan->work(plan->context, &result, &trailer.err);
 	trailer.lost_events = result.lost_events;
+	trailer.notes_offset = result.bytes.len;
+	KS_VEC_FOR_EACH(note, &result.notes.list) {
+		ks_buf_u8(&result.bytes, (uint8_t)note->level);
+		ks_buf_string(&result.bytes, note->text);
+	}
 	ks_buf_put(&result.bytes, &trailer, sizeof(trailer));
 	_exit(ks_write_all(fd, result.bytes.items, result.bytes.len) < 0);
 }
@@ -74,7 +80,15 @@ static int take_result(struct ks_job *job, struct ks_job_result *out, struct ks_
 	job->received.len -= sizeof(trailer);
 	memcpy(&trailer, job->received.items + job->received.len, sizeof(trailer));
 	*err = trailer.err;
-	*out = (struct ks_job_result){ job->received, trailer.lost_events };
+	for (size_t at = trailer.notes_offset; at < job->received.len;) {
+		const char *text = (const char *)job->received.items + at + 1;
+
+		ks_notes_add(&out->notes, job->received.items[at], "%s", text);
+		at += strlen(text) + 2;
+	}
+	out->bytes = job->received;
+	out->bytes.len = trailer.notes_offset;
+	out->lost_events = trailer.lost_events;
 	job->received = (struct ks_buf){ 0 };
 	return trailer.status;
 }
@@ -96,6 +110,7 @@ static void on_readable(int fd, short what KS_UNUSED, void *context)
 
 	job->plan.done(job->plan.context, failed ? NULL : &result, failed ? &err : NULL);
 	ks_buf_fini(&result.bytes);
+	ks_notes_fini(&result.notes);
 }
 
 static void on_deadline(int fd KS_UNUSED, short what KS_UNUSED, void *context)

@@ -5,22 +5,21 @@
 #pragma once
 #include "base/buf.h"
 #include "base/error.h"
+#include "base/notes.h"
 #include "serve/loop.h"
 
 struct ks_job;
 
 struct ks_job_result {
 	struct ks_buf bytes;
+	struct ks_notes notes;
 	uint64_t lost_events;
 };
 
 struct ks_job_plan {
 	/* Runs in the child, which has no descriptor of ours but the standard three. */
 	int (*work)(void *context, struct ks_job_result *out, struct ks_error *err);
-	/*
-	 * Runs in the loop once the child is gone. Either of the two is NULL. It
-	 * may free the job.
-	 */
+	/* Runs in the loop once the child is gone, with @result or @err. It may free the job. */
 	void (*done)(void *context, struct ks_job_result *result, const struct ks_error *err);
 	void *context;
 	uint64_t time_limit_ns;

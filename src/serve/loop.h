@@ -4,21 +4,18 @@
 
 #include "base/alloc.h"
 
+/* Returns @object, which libevent has just allocated. */
+static inline void *ks_loop_checked(void *object)
+{
+	if (!object)
+		ks_out_of_memory();
+	return object;
+}
+
 static inline struct event *ks_loop_event(struct event_base *base, int fd, short what,
 					  event_callback_fn call, void *context)
 {
-	struct event *event = event_new(base, fd, what, call, context);
-
-	if (!event)
-		ks_out_of_memory();
-	return event;
-}
-
-/* Accepts NULL. */
-static inline void ks_loop_event_free(struct event *event)
-{
-	if (event)
-		event_free(event);
+	return ks_loop_checked(event_new(base, fd, what, call, context));
 }
 
 static inline void ks_loop_after(struct event *event, uint64_t delay_ns)

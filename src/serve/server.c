@@ -82,8 +82,7 @@ static void on_reading(int fd KS_UNUSED, short what KS_UNUSED, void *context)
 	server->next_scrape_ns = end_ns + KS_MIN(end_ns - start_ns, MAX_SCRAPE_PAUSE_NS);
 }
 
-static void get_metrics(struct server *server, struct ks_exchange *exchange,
-			const struct ks_request *request KS_UNUSED)
+static void get_metrics(struct server *server, struct ks_exchange *exchange)
 {
 	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC);
 
@@ -143,10 +142,9 @@ static void start_profile(struct server *server, struct ks_exchange *exchange, u
 		ks_http_on_hangup(exchange, end_profile, server);
 }
 
-static void get_profile(struct server *server, struct ks_exchange *exchange,
-			const struct ks_request *request)
+static void get_profile(struct server *server, struct ks_exchange *exchange)
 {
-	KS_AUTO_FREE char *text = ks_request_parameter(request, "seconds");
+	KS_AUTO_FREE char *text = ks_http_parameter(exchange, "seconds");
 	uint64_t seconds = USUAL_PROFILE_SECONDS;
 
 	if (!server->source->profile)
@@ -156,7 +154,7 @@ static void get_profile(struct server *server, struct ks_exchange *exchange,
 			  seconds > KS_MAX_PROFILE_SECONDS))
 		ks_http_refuse(exchange, KS_HTTP_BAD_REQUEST,
 			       "seconds takes a whole number from 1 to 300");
-	else if (request->is_head)
+	else if (ks_http_is_head(exchange))
 		ks_http_refuse(exchange, KS_HTTP_BAD_REQUEST, "a profile is taken only for GET");
 	else if (server->profile)
 		ks_http_refuse(exchange, KS_HTTP_BUSY,
@@ -167,8 +165,7 @@ static void get_profile(struct server *server, struct ks_exchange *exchange,
 
 /* ---- The server ---- */
 
-static void get_index(struct server *server, struct ks_exchange *exchange,
-		      const struct ks_request *request KS_UNUSED)
+static void get_index(struct server *server, struct ks_exchange *exchange)
 {
 	struct ks_buf text = { 0 };
 
@@ -179,18 +176,18 @@ static void get_index(struct server *server, struct ks_exchange *exchange,
 
 static const struct {
 	const char *path;
-	void (*get)(struct server *, struct ks_exchange *, const struct ks_request *);
+	void (*get)(struct server *, struct ks_exchange *);
 } routes[] = {
 	{ "/", get_index },
 	{ "/metrics", get_metrics },
 	{ "/debug/pprof/profile", get_profile },
 };
 
-static void route(void *server, struct ks_exchange *exchange, const struct ks_request *request)
+static void route(void *server, struct ks_exchange *exchange, const char *path)
 {
 	for (size_t i = 0; i < KS_ARRAY_LEN(routes); i++) {
-		if (!strcmp(request->path, routes[i].path)) {
-			routes[i].get(server, exchange, request);
+		if (!strcmp(path, routes[i].path)) {
+			routes[i].get(server, exchange);
 			return;
 		}
 	}
@@ -202,7 +199,8 @@ static void server_fini(struct server *server)
 	ks_job_free(server->profile);
 	ks_http_free(server->http);
 	for (size_t i = 0; i < KS_SERVER_FDS; i++)
-		ks_loop_event_free(server->news[i]);
+		if (server->news[i])
+			event_free(server->news[i]);
 	event_free(server->round);
 	event_free(server->reading);
 	event_base_free(server->base);

@@ -29,20 +29,20 @@ static void count_hangup(void *rig)
 	((struct rig *)rig)->hangups++;
 }
 
-static void handle(void *context, struct ks_exchange *exchange, const struct ks_request *request)
+static void handle(void *context, struct ks_exchange *exchange, const char *path)
 {
-	KS_AUTO_FREE char *value = ks_request_parameter(request, "n");
+	KS_AUTO_FREE char *value = ks_http_parameter(exchange, "n");
 	struct rig *rig = context;
 	struct ks_buf body = { 0 };
 
-	if (!strcmp(request->path, "/hold")) {
+	if (!strcmp(path, "/hold")) {
 		rig->held++;
 		ks_http_on_hangup(exchange, count_hangup, rig);
 		return;
 	}
-	if (!strcmp(request->path, "/large"))
+	if (!strcmp(path, "/large"))
 		memset(ks_buf_zeroes(&body, LARGE_BYTES), 'x', LARGE_BYTES);
-	ks_buf_format(&body, "%s n=%s", request->path, value ?: "none");
+	ks_buf_format(&body, "%s n=%s", path, value ?: "none");
 	ks_http_answer(&exchange, 1, "text/plain", &body);
 }
 
@@ -101,7 +101,7 @@ static long status(struct rig *rig, int fd)
 {
 	const char *text = answer(rig, fd);
 
-	assert_true(ks_starts_with(text, "HTTP/1.1 "));
+	assert_true(ks_starts_with(text, "HTTP/1."));
 	return strtol(text + strlen("HTTP/1.1 "), NULL, 10);
 }
 
@@ -123,17 +123,14 @@ TEST(each_request_gets_its_status)
 		{ "GET /a?nn=1&x&n=%35&n=6 HTTP/1.0\n\n", "/a n=5", 200 },
 		{ "GET http://h:1/a?n HTTP/1.1\r\nContent-Length: 0\r\n\r\n", "/a n=", 200 },
 		{ "GET /a HTTP/1.1\r\n\r\nGET /b HTTP/1.1\r\n\r\n", "/a n=none", 200 },
-		{ "HEAD /a HTTP/1.1\r\n\r\n", "close\r\n\r\n", 200 },
+		{ "HEAD /a HTTP/1.1\r\n\r\n", "\r\n\r\n", 200 },
 		{ "POST /a HTTP/1.1\r\n\r\n", "use GET or HEAD\n", 405 },
 		{ "GET /a HTTP/1.1\r\ncontent-length: 10\r\n\r\n", "send no body\n", 413 },
-		{ "GET /a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n", "no body\n", 413 },
-		{ "GET /a HTTP/1.1\r\nno colon\r\n\r\n", "NAME: VALUE\n", 400 },
-		{ "GET /a\r\n\r\n", "HTTP/1.1\n", 400 },
-		{ "GET /\xff HTTP/1.1\r\n\r\n", "HTTP/1.1\n", 400 },
-		{ "PRI * HTTP/2.0\r\n\r\n", "HTTP/1.1\n", 400 },
-		{ "GET a HTTP/1.1\r\n\r\n", "slash\n", 400 },
-		{ "\n\n", "HTTP/1.1\n", 400 },
-		{ "\x16\x03\x01", "plain HTTP/1.1\n", 400 },
+		{ "GET /a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n", "no body\n", 413 },
+		{ "HEAD /a HTTP/1.1\r\nContent-Length: 1\r\n\r\n", "\r\n\r\n", 413 },
+		{ "BREW /a HTTP/1.1\r\n\r\n", "use GET or HEAD\n", 405 },
+		{ "GET /a HTTP/1.2\r\n\r\n", "HTTP/1.1\n", 400 },
+		{ "nonsense\n\n", "HTTP/1.1\n", 400 },
 	};
 	KS_SCOPED(rig) rig;
 
@@ -150,6 +147,7 @@ TEST(a_request_may_come_in_parts_but_has_a_largest_size)
 	int padding = KS_MAX_REQUEST_BYTES - (int)strlen("GET / HTTP/1.1\nA:\n\n");
 	KS_AUTO_FREE char *largest = ks_format("GET / HTTP/1.1\nA:%*s\n", padding, "");
 	KS_AUTO_FREE char *larger = ks_format("GET / HTTP/1.1\nA:%*s\n\n", padding + 1, "");
+	KS_AUTO_FREE char *endless = ks_format("GET /%09000d", 0);
 	KS_SCOPED(rig) rig;
 
 	rig_init(&rig, LONG_NS, LONG_NS);
@@ -160,9 +158,26 @@ TEST(a_request_may_come_in_parts_but_has_a_largest_size)
 	assert_int_equal(write(fd, "\n", 1), 1);
 	assert_int_equal(status(&rig, fd), 200);
 	assert_int_equal(status(&rig, client(&rig, larger)), 431);
+	assert_int_equal(status(&rig, client(&rig, endless)), 431);
 	fd = client(&rig, largest);
 	shutdown(fd, SHUT_WR);
 	assert_int_equal(status(&rig, fd), 400);
+}
+
+TEST(a_refused_client_may_finish_sending)
+{
+	static const char part[4096];
+	KS_SCOPED(rig) rig;
+
+	rig_init(&rig, LONG_NS, LONG_NS);
+
+	int fd = client(&rig, "GET / HTTP/1.1\nContent-Length: 999999\n\n");
+
+	for (int i = 0; i < 10; i++) {
+		assert_int_equal(write(fd, part, sizeof(part)), sizeof(part));
+		turn(&rig);
+	}
+	assert_int_equal(status(&rig, fd), 413);
 }
 
 TEST(a_trickle_does_not_renew_the_deadline)
@@ -210,6 +225,7 @@ TEST(requests_in_hand_keep_their_place_until_they_hang_up)
 		held[i] = client(&rig, "GET /hold HTTP/1.1\n\n");
 	while (rig.held < CONNECTIONS)
 		turn(&rig);
+	assert_int_equal(write(held[0], "more\n\n", 6), 6);
 	assert_int_equal(status(&rig, client(&rig, "")), 503);
 	for (size_t i = 0; i < CONNECTIONS; i++)
 		close(held[i]);
@@ -259,6 +275,8 @@ static int work(void *trial, struct ks_job_result *out, struct ks_error *err)
 	switch (((struct trial *)trial)->behaviour) {
 	case SUCCEED:
 		ks_buf_zeroes(&out->bytes, 300000);
+		ks_detail(&out->notes, "first");
+		ks_warn(&out->notes, "second");
 		/* The standard three, the pipe, and the folder that lists them. */
 		out->lost_events = open_fds();
 		return 0;
@@ -275,6 +293,11 @@ static void done(void *context, struct ks_job_result *result, const struct ks_er
 {
 	struct trial *trial = context;
 
+	if (result) {
+		assert_int_equal(result->notes.list.len, 2);
+		assert_int_equal(result->notes.list.items[0].level, KS_NOTE_DETAIL);
+		assert_string_equal(result->notes.list.items[1].text, "second");
+	}
 	trial->outcome = result ? ks_format("%zu %d", result->bytes.len, (int)result->lost_events)
 				: ks_strdup(err->msg);
 	ks_job_free(trial->job);
@@ -320,6 +343,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(each_request_gets_its_status),
 		cmocka_unit_test(a_request_may_come_in_parts_but_has_a_largest_size),
+		cmocka_unit_test(a_refused_client_may_finish_sending),
 		cmocka_unit_test(a_trickle_does_not_renew_the_deadline),
 		cmocka_unit_test(idle_connections_make_room_for_a_request),
 		cmocka_unit_test(requests_in_hand_keep_their_place_until_they_hang_up),
@@ -328,5 +352,6 @@ int main(void)
 		cmocka_unit_test(a_job_tells_how_it_ended_and_leaves_nothing_behind),
 	};
 
+	signal(SIGPIPE, SIG_IGN);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
