@@ -1,21 +1,20 @@
 #include "cli/live.h"
 
 #include <malloc.h>
-#include <poll.h>
 #include <stdio_ext.h>
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "capture/record/recorder.h"
-#include "cli/browse.h"
+#include "capture/events/workload.h"
 #include "cli/signals.h"
+#include "live/live.h"
 #include "output/json.h"
 #include "tui/tui.h"
 
 #define MIN_DELAY_NS (10 * KS_NS_PER_MS)
 /* The first screen comes sooner than the others. */
 #define FIRST_SCREEN_NS (500 * KS_NS_PER_MS)
-/* Left to itself, glibc raises this, and then keeps the symbol tables of guests that have ended. */
+/* glibc would raise its mmap threshold, and then never return the symbol tables of ended guests. */
 #define MMAP_THRESHOLD_BYTES (256 << 10)
 
 const struct ks_option ks_live_options[] = {
@@ -30,16 +29,18 @@ const struct ks_option ks_live_options[] = {
 enum ending {
 	NOT_YET,
 	WITH_TOTALS,
-	AT_ONCE, /* nobody wants more, or can take it */
+	AT_ONCE, /* the user has quit, the output is closed, or --iterations are done */
 };
 
 struct loop {
 	struct ks_cli *cli;
 	const struct ks_live_args *args;
-	const struct ks_live_source *source;
+	struct ks_live *live;
 	struct ks_workload *workload;
+	struct ks_view view;
 	struct ks_tui *tui; /* NULL if results are printed */
-	int signal_fd, source_fd;
+	int signal_fd;
+	size_t stdout_wait; /* its index in live->waits */
 	uint64_t start_ns, interval_start_ns, due_ns, intervals;
 	enum ending ending;
 };
@@ -72,12 +73,9 @@ static void print_json(struct ks_cli *cli, struct ks_result *result)
 static int print(struct loop *loop, uint64_t start_ns, uint64_t end_ns, bool final,
 		 struct ks_error *err)
 {
-	const struct ks_view *view = &loop->source->view;
+	const struct ks_view *view = &loop->view;
 	const struct ks_output_args *output = &loop->args->output;
-	KS_AUTO(ks_result)
-	result = loop->source->printed
-			 ? loop->source->printed(view->context)
-			 : view->result(view->context, &KS_WHOLE_SCOPE(view->first_level));
+	KS_AUTO(ks_result) result = view->result(view->context, &KS_WHOLE_SCOPE(view->first_level));
 
 	stamp(result, start_ns, end_ns, final);
 	if (loop->ending != NOT_YET)
@@ -104,46 +102,40 @@ static int print(struct loop *loop, uint64_t start_ns, uint64_t end_ns, bool fin
 
 static int end_interval(struct loop *loop, struct ks_error *err)
 {
-	const struct ks_live_source *source = loop->source;
 	uint64_t start_ns = loop->interval_start_ns, now_ns = ks_clock_ns(CLOCK_MONOTONIC);
 	bool cut_short = loop->ending != NOT_YET;
 
 	if (++loop->intervals == loop->args->iterations && !cut_short)
 		loop->ending = loop->workload->pid ? WITH_TOTALS : AT_ONCE;
 	loop->interval_start_ns = now_ns;
-	KS_TRY(source->end_interval(source->view.context, loop->ending != NOT_YET, err));
+	KS_TRY(ks_live_read(loop->live, loop->ending != NOT_YET, err));
+	ks_live_accumulate(loop->live, loop->ending != NOT_YET);
 	if (loop->tui) {
 		ks_tui_refresh(loop->tui);
 		return 0;
 	}
-	/* For a script the intervals add up to the totals. People need not see the remainder. */
+	/* A partial last interval is printed only in JSON, where intervals add up to the totals. */
 	return cut_short && !loop->args->output.json ? 0
 						     : print(loop, start_ns, now_ns, false, err);
 }
 
-static void wait_for_news(struct loop *loop)
+static void wait_and_check_end(struct loop *loop)
 {
-	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC);
-	uint64_t left_ms =
-		(loop->due_ns - KS_MIN(now_ns, loop->due_ns) + KS_NS_PER_MS - 1) / KS_NS_PER_MS;
-	struct pollfd waits[] = { { .fd = STDOUT_FILENO },
-				  { .fd = loop->signal_fd, .events = POLLIN },
-				  { .fd = loop->source_fd, .events = POLLIN },
-				  { .fd = loop->tui ? STDIN_FILENO : -1, .events = POLLIN } };
-	const struct ks_live_source *source = loop->source;
+	struct ks_live *live = loop->live;
 
-	poll(waits, KS_ARRAY_LEN(waits), (int)KS_MIN(left_ms, KS_ROUND_MS));
-	if (waits[0].revents || (loop->tui && !ks_tui_take_keys(loop->tui)))
+	ks_live_wait(live, loop->due_ns);
+	if (live->waits.items[loop->stdout_wait].revents ||
+	    (loop->tui && !ks_tui_take_keys(loop->tui)))
 		loop->ending = AT_ONCE;
 	else if (ks_signals_say_stop(loop->signal_fd))
 		loop->ending = loop->tui ? AT_ONCE : WITH_TOTALS;
 	else if (loop->workload->pid ? ks_workload_has_ended(loop->workload)
-				     : source->is_over && source->is_over(source->view.context))
+				     : ks_live_target_has_ended(live))
 		loop->ending = WITH_TOTALS;
 }
 
-/* Keeps to the beat, and leaves out the beats that were missed. */
-static bool take_beat(struct loop *loop)
+/* Intervals end at whole multiples of the delay. Those that were missed are skipped. */
+static bool interval_is_due(struct loop *loop)
 {
 	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC), delay_ns = loop->args->delay_ns;
 
@@ -156,11 +148,11 @@ static bool take_beat(struct loop *loop)
 static int watch(struct loop *loop, struct ks_error *err)
 {
 	while (loop->ending == NOT_YET) {
-		wait_for_news(loop);
+		wait_and_check_end(loop);
 		if (loop->ending == AT_ONCE)
 			break;
-		KS_TRY(loop->source->work(loop->source->view.context, err));
-		if (loop->ending != NOT_YET || take_beat(loop))
+		KS_TRY(ks_live_work(loop->live, err));
+		if (loop->ending != NOT_YET || interval_is_due(loop))
 			KS_TRY(end_interval(loop, err));
 		if (!loop->tui)
 			ks_cli_show_notes(loop->cli);
@@ -168,17 +160,22 @@ static int watch(struct loop *loop, struct ks_error *err)
 	return 0;
 }
 
-static int run(struct loop *loop, struct ks_error *err)
+static int run(struct loop *loop, const struct ks_live_command *command, struct ks_error *err)
 {
-	const struct ks_live_source *source = loop->source;
+	const struct ks_meter_ops *ops = command->meter;
 	uint64_t first_ns = loop->args->delay_ns;
+	struct ks_meter *meter;
 
-	KS_TRY(source->start(source->view.context, loop->workload, err));
-	loop->source_fd = source->fd(source->view.context);
+	KS_TRY(ks_live_find_target(loop->live, command->all_cpus, loop->workload->pid, err));
+	KS_TRY(ks_live_add(loop->live, ops, command->meter_options, &meter, err));
+	loop->view = (struct ks_view){ command->title, ops->first_level, ops->result, meter };
+	ks_live_wake_on(loop->live, loop->signal_fd, POLLIN);
+	/* Even with no events asked for, poll() tells when the reader of a pipe has gone. */
+	loop->stdout_wait = ks_live_wake_on(loop->live, STDOUT_FILENO, 0);
 	loop->start_ns = loop->interval_start_ns = ks_clock_ns(CLOCK_MONOTONIC);
-	/* A command of the user's would share the screen. */
-	if (!loop->workload->pid && ks_cli_wants_tui(&loop->args->output)) {
-		KS_TRY(ks_tui_open(&source->view, &loop->cli->notes, &loop->tui, err));
+	if (!loop->live->wants_totals) {
+		KS_TRY(ks_tui_open(&loop->view, &loop->cli->notes, &loop->tui, err));
+		ks_live_wake_on(loop->live, STDIN_FILENO, POLLIN);
 		first_ns = KS_MIN(first_ns, FIRST_SCREEN_NS);
 	} else {
 		ks_cli_show_notes(loop->cli);
@@ -191,14 +188,8 @@ static int run(struct loop *loop, struct ks_error *err)
 	if (ret || loop->ending != WITH_TOTALS)
 		return ret;
 	ks_workload_note_failure(loop->workload, &loop->cli->notes);
-	source->show_totals(source->view.context);
+	meter->shows_totals = true;
 	return print(loop, loop->start_ns, loop->interval_start_ns, true, err);
-}
-
-bool ks_cli_live_may_total(const struct ks_cli *cli, const struct ks_live_args *args,
-			   bool has_target)
-{
-	return has_target || cli->operands.len || !ks_cli_wants_tui(&args->output);
 }
 
 void ks_cli_prepare_long_run(struct ks_cli *cli)
@@ -209,7 +200,7 @@ void ks_cli_prepare_long_run(struct ks_cli *cli)
 }
 
 int ks_cli_live(struct ks_cli *cli, const struct ks_live_args *args,
-		const struct ks_live_source *source, struct ks_error *err)
+		const struct ks_live_command *command, struct ks_error *err)
 {
 	KS_SCOPED(ks_workload) workload = { 0 };
 
@@ -220,8 +211,17 @@ int ks_cli_live(struct ks_cli *cli, const struct ks_live_args *args,
 					   args->output.json || args->output.csv, err));
 
 	KS_AUTO_CLOSE int signal_fd = ks_signals_open(err);
+	/* The user's command would write over the terminal interface, so results are printed. */
+	KS_SCOPED(ks_live)
+	live = { .notes = &cli->notes,
+		 .filter = command->filter,
+		 .no_bpf = command->no_bpf,
+		 .wants_totals = workload.pid || !ks_cli_wants_tui(&args->output) };
 
 	KS_TRY(signal_fd);
+	if (command->command_pid)
+		*command->command_pid = workload.pid;
 	ks_cli_prepare_long_run(cli);
-	return run(&(struct loop){ cli, args, source, &workload, .signal_fd = signal_fd }, err);
+	return run(&(struct loop){ cli, args, &live, &workload, .signal_fd = signal_fd }, command,
+		   err);
 }

@@ -1,27 +1,35 @@
 #include "cli/recording.h"
-#include "capture/guests/guest_watch.h"
 
 #include <inttypes.h>
-#include <poll.h>
 
 #include "base/file.h"
+#include "capture/events/workload.h"
 #include "capture/host/diagnosis.h"
-#include "capture/record/host_modules.h"
-#include "capture/record/tsc_keeper.h"
 #include "capture/stream/file_sink.h"
 #include "cli/output_file.h"
 #include "cli/signals.h"
+#include "live/live.h"
 
-static int list_events(struct ks_event_list *events, const struct ks_record_args *args,
-		       const struct ks_record_plan *plan, struct ks_error *err)
+int ks_cli_fill_plan(const struct ks_cli *cli, const struct ks_record_args *args,
+		     struct ks_record_plan *plan, struct ks_error *err)
 {
-	if (plan->add_events)
-		KS_TRY(plan->add_events(events, plan->context, err));
-	KS_VEC_FOR_EACH(text, &args->events)
-		KS_TRY(ks_event_list_parse(events, *text, err));
-	if (!events->specs.len)
-		ks_event_list_add_default(events);
-	return plan->add_last_events ? plan->add_last_events(events, plan->context, err) : 0;
+	if (args->frequency_hz && args->period)
+		return ks_fail(err, -EINVAL, "choose one of -F and -c");
+	plan->events = args->events;
+	plan->options = (struct ks_record_options){
+		.target = args->target,
+		.host = ks_wants_host(&args->guest),
+		.guest = ks_wants_guest(&args->guest),
+		.frequency_hz = args->frequency_hz,
+		.period = args->period,
+		.call_chains = args->call_chains || plan->call_chains,
+		.ring_pages = args->ring_pages,
+		.content = args->content,
+		.symbols = args->guest.symbols,
+		.max_bytes = args->max_bytes,
+		.argv = cli->argv,
+	};
+	return ks_check_symbol_options(&args->guest.symbols, err);
 }
 
 static const char *output_of(const struct ks_record_args *args, const struct ks_record_plan *plan)
@@ -29,82 +37,38 @@ static const char *output_of(const struct ks_record_args *args, const struct ks_
 	return args->output ?: plan->default_output ?: ks_default_file(&args->guest);
 }
 
-static struct ks_record_options options_of(const struct ks_record_args *args,
-					   const struct ks_record_plan *plan)
+static int open_recorder(struct ks_meter *meter, struct ks_error *err)
 {
-	bool chose_rate = args->frequency_hz || args->period;
-
-	return (struct ks_record_options){
-		.target = args->target,
-		.host = ks_wants_host(&args->guest),
-		.guest = ks_wants_guest(&args->guest),
-		.frequency_hz = chose_rate ? args->frequency_hz : plan->frequency_hz,
-		.period = args->period,
-		.call_chains = args->call_chains || plan->call_chains,
-		.ring_pages = args->ring_pages,
-		.content = args->content,
-		.symbols = args->guest.symbols,
-		.max_bytes = args->max_bytes,
-	};
+	return ks_meter_open_recorder(meter, meter->options, err);
 }
 
-/* @file is NULL if the stream is only for observers. */
+/* The file is opened only after the events, so that a refused event leaves nothing behind. */
 static int start_recorder(struct ks_cli *cli, const struct ks_record_args *args,
-			  const struct ks_record_plan *plan, const struct ks_workload *workload,
+			  const struct ks_record_plan *plan, struct ks_live *live,
 			  struct ks_output_file *file, struct ks_recorder **out,
 			  struct ks_error *err)
 {
-	struct ks_record_options options = options_of(args, plan);
-	KS_SCOPED(ks_event_list) events = { 0 };
-	KS_SCOPED(ks_companions) companions = { 0 };
-	KS_AUTO(ks_recorder) recorder = NULL;
+	static const struct ks_meter_ops file_meter = { .open_events = open_recorder };
+	struct ks_meter *meter;
 
-	options.target.command_pid = workload->pid;
-	options.argv = cli->argv;
-	if (args->frequency_hz && args->period)
-		return ks_fail(err, -EINVAL, "choose one of -F and -c");
-	KS_TRY(ks_check_symbol_options(&options.symbols, err));
-	KS_TRY(list_events(&events, args, plan, err));
-	if (file)
-		KS_VEC_PUSH(&companions, ks_tsc_keeper());
-	if (plan->add_companions)
-		KS_TRY(plan->add_companions(&companions, &options, plan->context, err));
-	if (!options.content.no_code) {
-		KS_VEC_PUSH(&companions, ks_host_module_watch());
-		ks_guest_watch_add(&companions);
-	}
-	KS_TRY(ks_recorder_open(&options, &events, &companions, &cli->notes, &recorder, err));
-	ks_target_note_absent_cpus(ks_recorder_target(recorder), &args->target, &cli->notes);
-	if (file) {
-		KS_TRY(ks_output_file_open(file, output_of(args, plan), cli->inputs, err));
-		KS_TRY(ks_recorder_set_sink(recorder,
-					    ks_file_sink(file->fd, file->label, file->is_stream,
-							 args->compression_level),
-					    err));
-	}
-	if (plan->prepare)
-		KS_TRY(plan->prepare(recorder, plan->context, err));
-	KS_TRY(ks_recorder_start(recorder, err));
-	*out = KS_TAKE(recorder);
-	return 0;
-}
-
-int ks_cli_start_recorder(struct ks_cli *cli, const struct ks_record_args *args,
-			  const struct ks_record_plan *plan, const struct ks_workload *workload,
-			  struct ks_recorder **out, struct ks_error *err)
-{
-	return start_recorder(cli, args, plan, workload, NULL, out, err);
+	KS_TRY(ks_live_add(live, &file_meter, plan, &meter, err));
+	*out = meter->recorder;
+	KS_TRY(ks_output_file_open(file, output_of(args, plan), cli->inputs, err));
+	KS_TRY(ks_recorder_set_sink(
+		*out, ks_file_sink(file->fd, file->label, file->is_stream, args->compression_level),
+		err));
+	return ks_recorder_start(*out, err);
 }
 
 static int no_vm(struct ks_recorder *recorder, struct ks_error *err)
 {
 	KS_AUTO_FREE char *unmet = ks_target_explain_no_vm(ks_recorder_target(recorder));
-	KS_AUTO_FREE char *blind_spot = ks_explain_unseen_vms(ks_recorder_vms(recorder));
+	KS_AUTO_FREE char *why_unseen = ks_explain_unseen_vms(ks_recorder_vms(recorder));
 
 	if (!ks_host_has_kvm())
 		return ks_fail(err, -ENODEV, "no VM ran, and " KS_NO_KVM);
-	if (blind_spot)
-		return ks_fail(err, -ESRCH, "no VM was seen to run: %s", blind_spot);
+	if (why_unseen)
+		return ks_fail(err, -ESRCH, "no VM was seen to run: %s", why_unseen);
 	if (unmet)
 		return ks_fail(err, -ESRCH, "%s", unmet);
 	return ks_fail(err, -ESRCH,
@@ -120,16 +84,14 @@ static void note_silence(struct ks_cli *cli, const struct ks_recorder *recorder)
 		ks_warn(&cli->notes, "%s", silence);
 }
 
-static int run_until_stopped(struct ks_cli *cli, struct ks_recorder *recorder,
+static int run_until_stopped(struct ks_cli *cli, struct ks_live *live, struct ks_recorder *recorder,
 			     struct ks_workload *workload, int signal_fd, struct ks_error *err)
 {
-	struct pollfd waits[] = { { .fd = signal_fd, .events = POLLIN },
-				  { .fd = ks_recorder_fd(recorder), .events = POLLIN } };
-
+	ks_live_wake_on(live, signal_fd, POLLIN);
 	while (!ks_signals_say_stop(signal_fd) && !ks_workload_has_ended(workload) &&
 	       (workload->pid || !ks_recorder_target_is_gone(recorder))) {
-		poll(waits, KS_ARRAY_LEN(waits), KS_ROUND_MS);
-		KS_TRY(ks_recorder_collect(recorder, err));
+		ks_live_wait(live, UINT64_MAX);
+		KS_TRY(ks_live_work(live, err));
 		ks_cli_show_notes(cli);
 		if (ks_recorder_is_full(recorder)) {
 			ks_warn(&cli->notes, "stopped early, at --max-size");
@@ -146,7 +108,7 @@ static uint64_t samples_of(const struct ks_recorder *recorder)
 	return ks_recording_stats(session->recording)->records[PERF_RECORD_SAMPLE];
 }
 
-/* With these options, the records beside the samples may be all that the user is after. */
+/* With these options, the user may want only the side-band records, and no samples. */
 static bool asks_for_side_band(const struct ks_record_args *args)
 {
 	const struct ks_record_content *content = &args->content;
@@ -155,7 +117,7 @@ static bool asks_for_side_band(const struct ks_record_args *args)
 	       content->not_synthesized || ks_strings_contain(&args->events, "dummy");
 }
 
-/* A recording that holds nothing is kept only where it replaces nothing. */
+/* An empty recording never replaces an existing file. */
 static int conclude(struct ks_cli *cli, const struct ks_record_args *args,
 		    const struct ks_recorder *recorder, const struct ks_workload *workload,
 		    struct ks_output_file *file, struct ks_error *err)
@@ -170,7 +132,8 @@ static int conclude(struct ks_cli *cli, const struct ks_record_args *args,
 	return 0;
 }
 
-static void sum_up(struct ks_cli *cli, const struct ks_recorder *recorder, const char *output)
+static void print_summary(struct ks_cli *cli, const struct ks_recorder *recorder,
+			  const char *output)
 {
 	const struct ks_stream *stream = ks_recorder_stream(recorder);
 
@@ -186,7 +149,9 @@ int ks_cli_record(struct ks_cli *cli, const struct ks_record_args *args,
 {
 	KS_SCOPED(ks_workload) workload = { 0 };
 	KS_SCOPED(ks_output_file) file = { 0 };
-	KS_AUTO(ks_recorder) recorder = NULL;
+	struct ks_record_plan filled = *plan;
+	KS_SCOPED(ks_live) live = { .notes = &cli->notes };
+	struct ks_recorder *recorder;
 
 	if (cli->operands.len)
 		KS_TRY(ks_workload_prepare(&workload, cli->operands.items,
@@ -195,7 +160,10 @@ int ks_cli_record(struct ks_cli *cli, const struct ks_record_args *args,
 	KS_AUTO_CLOSE int signal_fd = ks_signals_open(err);
 
 	KS_TRY(signal_fd);
-	KS_TRY(start_recorder(cli, args, plan, &workload, &file, &recorder, err));
+	KS_TRY(ks_cli_fill_plan(cli, args, &filled, err));
+	filled.options.target.command_pid = workload.pid;
+	filled.writes_file = true;
+	KS_TRY(start_recorder(cli, args, &filled, &live, &file, &recorder, err));
 	KS_TRY(ks_output_file_publish(&file, err));
 	ks_cli_show_notes(cli);
 	if (!workload.pid && !cli->quiet)
@@ -206,7 +174,7 @@ int ks_cli_record(struct ks_cli *cli, const struct ks_record_args *args,
 	KS_TRY(ks_workload_start(&workload, err));
 
 	uint64_t preamble_bytes = ks_stream_size(ks_recorder_stream(recorder));
-	int ret = run_until_stopped(cli, recorder, &workload, signal_fd, err)
+	int ret = run_until_stopped(cli, &live, recorder, &workload, signal_fd, err)
 			  ?: ks_recorder_finish(recorder, err);
 
 	/* What was written before a disk filled up can be read, and may be hard to record again. */
@@ -214,7 +182,7 @@ int ks_cli_record(struct ks_cli *cli, const struct ks_record_args *args,
 		ks_output_file_salvage(&file, &cli->notes);
 	KS_TRY(ret);
 	ks_workload_note_failure(&workload, &cli->notes);
-	/* A command of the user's may well be meant to start no VM. */
+	/* If the user's own command is the target, it need not start a VM. */
 	if (plan->needs_vm && !ks_recorder_sightings(recorder).any_vm &&
 	    !ks_recorder_target(recorder)->starts_at_exec) {
 		KS_TRY(ks_output_file_commit_empty(&file, "nothing of a guest was recorded",
@@ -223,6 +191,6 @@ int ks_cli_record(struct ks_cli *cli, const struct ks_record_args *args,
 	}
 	KS_TRY(conclude(cli, args, recorder, &workload, &file, err));
 	if (file.is_committed)
-		sum_up(cli, recorder, file.label);
+		print_summary(cli, recorder, file.label);
 	return KS_EXIT_OK;
 }

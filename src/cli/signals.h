@@ -9,5 +9,5 @@
  */
 KS_MUST_CHECK int ks_signals_open(struct ks_error *err);
 
-/* Takes the signals that have come, without waiting. True if one of them asks us to stop. */
+/* Reads the pending signals without waiting. Returns whether one of them asks us to stop. */
 bool ks_signals_say_stop(int fd);

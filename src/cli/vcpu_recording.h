@@ -7,5 +7,9 @@
 	KS_OPT_REFUSED("cpu", 'C', "vCPUs move between CPUs, so all of those are followed"),       \
 		KS_OPT_REFUSED("tid", 't', "choose a VM with -p or --vm")
 
-/* Also makes @args cover the whole host unless they name VMs: a command only sets the time. */
-struct ks_record_plan ks_vcpu_record_plan(struct ks_record_args *args);
+/* Also makes @args cover the whole host unless they name VMs: a command only sets the duration. */
+static inline struct ks_record_plan ks_vcpu_record_plan(struct ks_record_args *args)
+{
+	args->target.all_cpus |= !args->target.pids.len && !args->target.vms.len;
+	return ks_vcpu_time_plan();
+}

@@ -1,354 +1,311 @@
 #include "live/exit_meter.h"
 
-#include <stdio.h>
 #include <sys/utsname.h>
 
 #include "base/clock.h"
-#include "capture/guests/guest_names.h"
+#include "capture/host/diagnosis.h"
 #include "capture/totals/exit_bpf.h"
 #include "capture/totals/exit_events.h"
 #include "capture/totals/exit_hooks.h"
+#include "live/exit_owners.h"
+#include "live/live.h"
 
-/*
- * A batch is taken at least this often. With BPF that keeps 32-bit counts from overflowing. A
- * recorder soon forgets the VMs that have ended, and their exits need their names. A guest's
- * addresses have their names only until it reboots or replaces a module.
- */
+/* BPF's rows are taken at least this often, so that their 32-bit counts cannot overflow. */
 #define BPF_BATCH_NS (10 * KS_NS_PER_S)
-#define NAMED_BATCH_NS (500 * KS_NS_PER_MS)
+/*
+ * Other batches are taken sooner. A guest's symbols hold only until it reboots or replaces a
+ * module, and a recorder's VMs should be freed soon after they end.
+ */
+#define SHORT_BATCH_NS (500 * KS_NS_PER_MS)
 
-struct ks_exit_meter {
-	struct ks_exit_meter_options options;
+/* With more groups than this in the totals, those of the VMs that have ended are merged. */
+#define MAX_TOTALLED_GROUPS 16384
+#define MAX_UNSHOWN_GROUPS 64 /* if no row shows its VM */
+
+struct exit_meter {
 	struct ks_exit_request request;
-	struct ks_notes *notes;
 	struct ks_key_names key_names;
-	struct ks_guest_names *guest_names; /* if it goes by symbol */
+	struct ks_exit_owners owners;
+	struct ks_exit_bpf *bpf;
+	struct ks_exit_events *events; /* without BPF */
 
-	struct ks_exit_bpf *bpf; /* one of these two */
-	struct ks_exit_events *events;
-	struct ks_vms own_vms, *vms;
-
-	struct ks_exit_reading unread;
-	uint64_t batch_ns;	 /* when the last one was taken */
-	uint64_t boot_offset_ns; /* the clock of VMs' start times, less the monotonic one */
+	struct ks_exit_reading pending, latest, total;
+	size_t groups_after_fold;
+	uint64_t guest_time_ns; /* the kernel's count at the start */
+	bool saw_vm;
 };
-
-void ks_exit_meter_free(struct ks_exit_meter *meter)
-{
-	if (!meter)
-		return;
-	ks_exit_bpf_free(meter->bpf);
-	ks_exit_events_free(meter->events);
-	ks_guest_names_free(meter->guest_names);
-	ks_vms_fini(&meter->own_vms);
-	ks_key_names_fini(&meter->key_names);
-	ks_exit_reading_fini(&meter->unread);
-	free(meter);
-}
-
-/* ---- From threads to VMs ---- */
-
-static const struct ks_vm *find_vm(const struct ks_exit_meter *meter,
-				   const struct ks_exit_thread *thread)
-{
-	uint64_t seen_ns = thread->first_ns + meter->boot_offset_ns;
-	const struct ks_vm *vm = ks_vms_find(meter->vms, thread->pid);
-
-	if (vm && vm->start_time_ns <= seen_ns)
-		return vm;
-	/* Its pid has been used again since. */
-	for (size_t i = vm ? meter->vms->list.len : 0; i--;) {
-		vm = meter->vms->list.items[i];
-		if (vm->pid == thread->pid && vm->start_time_ns <= seen_ns)
-			return vm;
-	}
-	return NULL;
-}
-
-/* The kernel's news of a VM may be late, or may not reach us at all. */
-static void meet(struct ks_exit_meter *meter, const struct ks_exit_thread *thread,
-		 struct ks_map *looked_at)
-{
-	const struct ks_vm *vm = ks_vms_find(meter->vms, thread->pid);
-	bool is_new = thread->first_ns >= meter->batch_ns;
-
-	if (thread->pid <= 0 || ks_map_get(looked_at, (uint32_t)thread->pid))
-		return;
-	if (!vm || (is_new && (vm->ended || !ks_vm_vcpu_of_thread(vm, thread->tid))))
-		ks_map_put(looked_at, (uint32_t)thread->pid,
-			   ks_vms_look_up(meter->vms, thread->pid));
-}
-
-struct owner {
-	struct ks_exit_owner is;
-	const struct ks_vm *vm; /* NULL if it ended unseen */
-	char name[24];
-};
-
-/* Returns whether the filter takes it. */
-static bool find_owner(const struct ks_exit_meter *meter, const struct ks_exit_thread *thread,
-		       struct owner *out)
-{
-	const struct ks_filter *filter = &meter->options.filter;
-	const struct ks_vm unseen = { .pid = thread->pid, .name = out->name };
-	const struct ks_vm *vm = (out->vm = find_vm(meter, thread)) ?: &unseen;
-	const struct ks_vm_vcpu *listed =
-		thread->vcpu < 0 ? ks_vm_vcpu_of_thread(vm, thread->tid) : NULL;
-
-	if (!out->vm)
-		snprintf(out->name, sizeof(out->name), "vm:%d", thread->pid);
-	out->is = (struct ks_exit_owner){ vm->name, vm->pid, listed ? listed->id : thread->vcpu,
-					  vm->start_time_ns };
-	if (!ks_vm_is_chosen(vm, &filter->pids, &filter->vms))
-		return false;
-	/* As in perf, -1 is all. */
-	if (!filter->vcpus.len || ks_ints_contain(&filter->vcpus, -1))
-		return true;
-	if (out->is.vcpu < 0)
-		ks_warn(meter->notes, "--vcpu leaves out the threads whose vCPU is unknown; start "
-				      "QEMU with -name NAME,debug-threads=on");
-	return ks_ints_contain(&filter->vcpus, out->is.vcpu);
-}
-
-/* ---- From a batch to a reading ---- */
-
-/* An exit does not tell the guest's privilege. In a 64-bit Linux guest, the address does. */
-static struct ks_exit_site site_of(struct ks_exit_meter *meter, const struct ks_vm *vm,
-				   const struct ks_exit_row *row)
-{
-	struct ks_exit_site site = { .access = row->access };
-
-	if (!meter->guest_names || !row->ip)
-		return site;
-	site.symbol = ks_guest_names_find(meter->guest_names, vm, row->ip);
-
-	bool is_user = !site.symbol && (int64_t)row->ip > 0 &&
-		       (row->ip > UINT32_MAX || ks_guest_names_is_64_bit(meter->guest_names, vm));
-
-	site.mode = ks_mode_name(is_user ? KS_MODE_GUEST_USER : KS_MODE_GUEST_KERNEL);
-	site.ip = site.symbol || is_user ? 0 : row->ip;
-	return site;
-}
-
-static void add_row(struct ks_exit_meter *meter, const struct ks_exit_row *row)
-{
-	struct owner owner;
-
-	if (!find_owner(meter, &row->thread, &owner))
-		return;
-
-	struct ks_exit_site site = site_of(meter, owner.vm, row);
-
-	ks_exit_table_add(&meter->unread.table, owner.is, &site, row->key,
-			  &(struct ks_exit_tally){ row->durations, .vmm_count = row->vmm_count,
-						   .vmm_ns = row->vmm_ns });
-}
-
-/* Returns how many it took. */
-static size_t add_lone(struct ks_exit_meter *meter, struct ks_lone_exits *list,
-		       const struct ks_thread_exits *exits)
-{
-	size_t before = list->len;
-	struct owner owner;
-
-	KS_VEC_FOR_EACH(exit, exits)
-		if (!ks_kvm_is_halt(meter->request.kind, exit->key) &&
-		    find_owner(meter, &exit->thread, &owner))
-			ks_exit_reading_list(&meter->unread, list,
-					     (struct ks_lone_exit){ owner.is, exit->thread.tid,
-								    exit->key, exit->start_ns,
-								    exit->time_ns, exit->to_vmm });
-	return list->len - before;
-}
-
-static void find_kernels(struct ks_exit_meter *meter, const struct ks_exit_batch *batch)
-{
-	const struct ks_exit_request *request = &meter->request;
-	bool is_by_reason = !strcmp(request->kind->name, "vmexit");
-	struct owner owner;
-
-	KS_VEC_FOR_EACH(row, &batch->rows)
-		if (find_owner(meter, &row->thread, &owner) && owner.vm)
-			ks_guest_names_want(meter->guest_names, owner.vm, row->ip,
-					    is_by_reason
-						    ? ks_exit_site_kind(request->arch, row->key)
-						    : KS_SITE_ANY);
-	ks_guest_names_update(meter->guest_names, meter->vms);
-}
-
-static void add_batch(struct ks_exit_meter *meter, const struct ks_exit_batch *batch)
-{
-	struct ks_exit_reading *unread = &meter->unread;
-	KS_SCOPED(ks_map) looked_at = { 0 };
-
-	meter->boot_offset_ns = ks_clock_ns(CLOCK_MONOTONIC);
-	meter->boot_offset_ns = ks_clock_ns(CLOCK_BOOTTIME) - meter->boot_offset_ns;
-	KS_VEC_FOR_EACH(row, &batch->rows)
-		meet(meter, &row->thread, &looked_at);
-	KS_VEC_FOR_EACH(exit, &batch->open)
-		meet(meter, &exit->thread, &looked_at);
-	if (meter->guest_names)
-		find_kernels(meter, batch);
-
-	KS_VEC_FOR_EACH(row, &batch->rows)
-		add_row(meter, row);
-	unread->open.len = 0;
-	add_lone(meter, &unread->open, &batch->open);
-	unread->slow_count += add_lone(meter, &unread->slow, &batch->slow) + batch->unlisted_slow;
-	ks_exit_reading_settle(unread);
-	unread->lost_events += batch->lost_events;
-	unread->map_full_events += batch->map_full_events;
-	unread->delivered_events += batch->delivered_events;
-}
-
-static int take_batch(struct ks_exit_meter *meter, bool last, struct ks_error *err)
-{
-	KS_SCOPED(ks_exit_batch) batch = { 0 };
-	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC);
-
-	/* Before the batch, so that a VM is known to have ended only once it has its last exits. */
-	ks_vms_update(meter->vms);
-	KS_TRY(meter->bpf ? ks_exit_bpf_take(meter->bpf, &batch, err)
-			  : ks_exit_events_take(meter->events, last, &batch, err));
-	add_batch(meter, &batch);
-	if (meter->bpf)
-		ks_vms_forget_ended(meter->vms);
-	meter->batch_ns = now_ns;
-	return 0;
-}
-
-int ks_exit_meter_work(struct ks_exit_meter *meter, struct ks_error *err)
-{
-	uint64_t age_ns = ks_clock_ns(CLOCK_MONOTONIC) - meter->batch_ns;
-
-	if (age_ns >= (meter->bpf && !meter->guest_names ? BPF_BATCH_NS : NAMED_BATCH_NS) ||
-	    (meter->bpf && ks_exit_bpf_is_filling(meter->bpf)))
-		return take_batch(meter, false, err);
-	if (!meter->bpf)
-		return ks_recorder_collect(ks_exit_events_recorder(meter->events), err);
-	ks_vms_update(meter->vms);
-	return 0;
-}
-
-int ks_exit_meter_read(struct ks_exit_meter *meter, bool last, struct ks_exit_reading *out,
-		       struct ks_error *err)
-{
-	KS_TRY(take_batch(meter, last, err));
-	*out = meter->unread;
-	meter->unread = (struct ks_exit_reading){ .table.kind = meter->request.kind };
-	return 0;
-}
 
 /* ---- Starting ---- */
 
-static int make_request(struct ks_exit_meter *meter, struct ks_error *err)
-{
-	const struct ks_exit_meter_options *options = &meter->options;
-	struct ks_exit_request *request = &meter->request;
-	struct utsname here;
-
-	*request = (struct ks_exit_request){ .by_ip = options->by_symbol,
-					     .by_access = options->by_access,
-					     .slow_ns = options->slow_ns,
-					     .max_rows = options->max_rows,
-					     .ring_pages = options->ring_pages };
-	uname(&here);
-	KS_TRY(ks_kvm_arch_find(here.machine, &request->arch, err));
-	KS_TRY(ks_kvm_kind_find(request->arch, options->event ?: "vmexit", &request->kind, err));
-	if (!options->filter.vms.len)
-		request->pids = options->filter.pids;
-	request->range_bits = ks_kvm_range_bits(request->kind, options->range_bytes);
-	meter->unread.table.kind = request->kind;
-	return 0;
-}
-
-/* The running kernel knows names that are newer than ours. */
-static void load_key_names(struct ks_exit_meter *meter)
+/* The running kernel may name exit reasons that are newer than our tables. */
+static void load_key_names(struct exit_meter *exits)
 {
 	KS_SCOPED(ks_tracepoints) formats = { 0 };
 	const struct ks_tracepoint *format;
 
-	for (const struct ks_kvm_rule *rule = meter->request.kind->rules; rule->event; rule++)
+	for (const struct ks_kvm_rule *rule = exits->request.kind->rules; rule->event; rule++)
 		if (!ks_host_tracepoint(&formats, rule, &format, NULL))
-			ks_key_names_add(&meter->key_names, meter->request.kind, format);
+			ks_key_names_add(&exits->key_names, exits->request.kind, format);
 }
 
-static int open_source(struct ks_exit_meter *meter, struct ks_error *err)
+/* Where names have been resolved to pids, BPF can skip the other VMs' exits at once. */
+static struct ks_filter filter_of(const struct ks_live *live)
 {
-	bool wants_bpf = !meter->options.no_bpf;
-	struct ks_error why_not;
+	if (!live->target.pids.len)
+		return (struct ks_filter){ .pids = live->filter->pids,
+					   .vms = live->filter->vms,
+					   .vcpus = live->filter->vcpus };
+	return (struct ks_filter){ .pids = live->target.pids, .vcpus = live->filter->vcpus };
+}
 
-	if (wants_bpf && !ks_exit_bpf_open(&meter->request, meter->notes, &meter->bpf, &why_not)) {
-		meter->vms = &meter->own_vms;
-		ks_vms_watch(meter->vms);
+static int init(struct ks_meter *meter, struct ks_error *err)
+{
+	const struct ks_exit_meter_options *options = meter->options;
+	struct exit_meter *exits = meter->state;
+	struct ks_exit_request *request = &exits->request;
+	struct ks_live *live = meter->live;
+	struct utsname here;
+
+	exits->owners = (struct ks_exit_owners){ request, filter_of(live), &live->vms, live->notes,
+						 .last_batch_ns = ks_clock_ns(CLOCK_MONOTONIC) };
+	*request = (struct ks_exit_request){ .by_ip = options->exits.by_symbol,
+					     .by_access = options->exits.by_access,
+					     .slow_ns = options->exits.duration_ns,
+					     .max_rows = options->max_rows,
+					     .ring_pages = options->ring_pages };
+	uname(&here);
+	KS_TRY(ks_kvm_arch_find(here.machine, &request->arch, err));
+	KS_TRY(ks_kvm_kind_find(request->arch, options->exits.event ?: "vmexit", &request->kind,
+				err));
+	if (!exits->owners.filter.vms.len)
+		request->pids = exits->owners.filter.pids;
+	request->range_bits = ks_kvm_range_bits(request->kind, options->exits.range_bytes);
+	exits->pending.table.kind = exits->latest.table.kind = request->kind;
+	load_key_names(exits);
+	if (!request->by_ip)
 		return 0;
-	}
-	KS_TRY(ks_exit_events_open(&meter->request, meter->notes, &meter->events, err));
-	meter->vms = ks_recorder_vms(ks_exit_events_recorder(meter->events));
-	if (wants_bpf)
-		ks_warn(meter->notes,
-			"%s; reading every event through perf_event instead, which costs more with "
-			"each exit",
-			why_not.msg);
+	return ks_guest_names_open(&options->symbols, live->notes, &exits->owners.guest_names, err);
+}
+
+static int open_bpf(struct ks_meter *meter, struct ks_error *err)
+{
+	struct exit_meter *exits = meter->state;
+
+	KS_TRY(ks_exit_bpf_open(&exits->request, meter->live->notes, &exits->bpf, err));
+	exits->guest_time_ns = ks_guest_time_ns(&meter->live->target.pids);
 	return 0;
 }
 
-int ks_exit_meter_open(struct ks_cli *cli, const struct ks_exit_meter_options *options,
-		       struct ks_exit_meter **out, struct ks_error *err)
+static int open_events(struct ks_meter *meter, struct ks_error *err)
 {
-	KS_AUTO(ks_exit_meter) meter = KS_NEW(struct ks_exit_meter);
-	const struct ks_symbol_options *symbols = &meter->options.guest.symbols;
+	struct exit_meter *exits = meter->state;
 
-	meter->options = *options;
-	meter->notes = &cli->notes;
-	KS_TRY(make_request(meter, err));
-	KS_TRY(ks_check_symbol_options(symbols, err));
-	if (options->by_symbol)
-		KS_TRY(ks_guest_names_open(symbols, meter->notes, &meter->guest_names, err));
-	load_key_names(meter);
-	meter->batch_ns = ks_clock_ns(CLOCK_MONOTONIC);
-	KS_TRY(open_source(meter, err));
-	*out = KS_TAKE(meter);
+	KS_TRY(ks_exit_events_open(&exits->request, &meter->live->vms, meter->live->notes,
+				   &meter->recorder, &exits->events, err));
+	exits->guest_time_ns = ks_guest_time_ns(&meter->live->target.pids);
 	return 0;
 }
 
-int ks_exit_meter_fd(const struct ks_exit_meter *meter)
+static void fini(struct ks_meter *meter)
 {
-	return meter->bpf ? ks_vms_fd(meter->vms)
-			  : ks_recorder_fd(ks_exit_events_recorder(meter->events));
+	struct exit_meter *exits = meter->state;
+
+	ks_exit_bpf_free(exits->bpf);
+	ks_exit_events_free(exits->events);
+	ks_guest_names_free(exits->owners.guest_names);
+	ks_key_names_fini(&exits->key_names);
+	ks_exit_reading_fini(&exits->pending);
+	ks_exit_reading_fini(&exits->latest);
+	ks_exit_reading_fini(&exits->total);
 }
 
-const struct ks_kvm_kind *ks_exit_meter_kind(const struct ks_exit_meter *meter)
+/* ---- Measuring ---- */
+
+static int take_batch(struct ks_meter *meter, bool last, struct ks_error *err)
 {
-	return meter->request.kind;
+	struct exit_meter *exits = meter->state;
+	KS_SCOPED(ks_exit_batch) batch = { 0 };
+	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC);
+
+	/* The list is updated first, so the batch has the last exits of each VM marked as ended. */
+	ks_vms_update(&meter->live->vms);
+	KS_TRY(exits->bpf ? ks_exit_bpf_take(exits->bpf, &batch, err)
+			  : ks_exit_events_take(exits->events, last, &batch, err));
+	ks_exit_owners_add(&exits->owners, &batch, &exits->pending);
+	exits->owners.last_batch_ns = now_ns;
+	meter->is_drained = true;
+	return 0;
 }
 
-const struct ks_key_names *ks_exit_meter_names(const struct ks_exit_meter *meter)
+static int work(struct ks_meter *meter, struct ks_error *err)
 {
-	return &meter->key_names;
+	const struct exit_meter *exits = meter->state;
+	uint64_t age_ns = ks_clock_ns(CLOCK_MONOTONIC) - exits->owners.last_batch_ns;
+
+	if (age_ns >= (exits->bpf && !exits->request.by_ip ? BPF_BATCH_NS : SHORT_BATCH_NS) ||
+	    (exits->bpf && ks_exit_bpf_is_filling(exits->bpf)))
+		return take_batch(meter, false, err);
+	return 0;
 }
 
-const struct ks_vms *ks_exit_meter_vms(const struct ks_exit_meter *meter)
+static int read_interval(struct ks_meter *meter, bool last, struct ks_error *err)
 {
-	return meter->vms;
+	struct exit_meter *exits = meter->state;
+
+	KS_TRY(take_batch(meter, last, err));
+	ks_exit_reading_fini(&exits->latest);
+	exits->latest = exits->pending;
+	exits->pending = (struct ks_exit_reading){ .table.kind = exits->request.kind };
+	return 0;
 }
 
-void ks_exit_meter_match(const struct ks_exit_meter *meter, const struct ks_filter *filter)
+const struct ks_exit_reading *ks_exit_meter_latest(const struct ks_meter *meter)
 {
-	KS_VEC_FOR_EACH(vm, &ks_exit_meter_vms(meter)->list) {
-		ks_filter_match_vm(filter, (*vm)->pid, (*vm)->name);
-		if (ks_vm_is_chosen(*vm, &filter->pids, &filter->vms))
-			KS_VEC_FOR_EACH(vcpu, &(*vm)->vcpus)
-				ks_filter_takes_vcpu(filter, vcpu->id);
+	return &((const struct exit_meter *)meter->state)->latest;
+}
+
+const struct ks_key_names *ks_exit_meter_names(const struct ks_meter *meter)
+{
+	return &((const struct exit_meter *)meter->state)->key_names;
+}
+
+static bool target_has_ended(const struct ks_meter *meter)
+{
+	return ks_target_has_ended(&meter->live->target);
+}
+
+/* ---- Totals and results ---- */
+
+static bool is_running(const void *vms, const struct ks_exit_owner *owner)
+{
+	const struct ks_vm *vm = ks_vms_find(vms, owner->vm_pid);
+
+	return vm && !vm->ended && vm->start_time_ns == owner->vm_start_ns;
+}
+
+static void add_to_totals(struct ks_meter *meter)
+{
+	const struct ks_exit_meter_options *options = meter->options;
+	const struct ks_live *live = meter->live;
+	struct exit_meter *exits = meter->state;
+	bool shows_vms = (live->wants_totals || live->target.pids.len) &&
+			 (options->exits.by_vm || options->exits.by_vcpu);
+	size_t limit = shows_vms ? MAX_TOTALLED_GROUPS : MAX_UNSHOWN_GROUPS;
+
+	if (exits->total.table.groups.len > KS_MAX(limit, 2 * exits->groups_after_fold)) {
+		ks_exit_reading_fold(&exits->total, is_running, &live->vms);
+		exits->groups_after_fold = exits->total.table.groups.len;
+		if (shows_vms)
+			ks_warn(live->notes, "there are so many vCPUs that the totals sum those "
+					     "which have ended");
 	}
+	ks_exit_reading_add(&exits->total, &exits->latest);
 }
 
-const char *ks_exit_meter_source(const struct ks_exit_meter *meter)
+static bool has_chosen_vm(const struct ks_live *live, bool must_run)
 {
-	return meter->bpf ? "bpf" : "perf_event";
+	KS_VEC_FOR_EACH(vm, &live->vms.list)
+		if (!(must_run && (*vm)->ended) &&
+		    ks_vm_is_chosen(*vm, &live->target.pids, &live->target.awaited_vms))
+			return true;
+	return false;
 }
 
-double ks_exit_meter_error_percent(const struct ks_exit_meter *meter)
+static void accumulate(struct ks_meter *meter, bool last KS_UNUSED)
 {
-	return 100.0 / (2 << KS_HISTOGRAM_BITS) + (meter->bpf ? KS_EXIT_BPF_ERROR_PERCENT : 0);
+	struct exit_meter *exits = meter->state;
+	const struct ks_live *live = meter->live;
+
+	add_to_totals(meter);
+	ks_live_match_filter(live);
+	exits->saw_vm |= has_chosen_vm(live, false);
+	if (exits->latest.map_full_events)
+		ks_warn(live->notes,
+			"a BPF map was full, so some exits are not counted; raise --max-rows, "
+			"or watch fewer VMs");
+	if (exits->latest.lost_events > exits->latest.map_full_events)
+		ks_warn(live->notes, "events were lost, so some exits are not counted%s",
+			exits->bpf ? "" : "; raise -m, or watch fewer VMs");
 }
+
+static char *why_no_vm(const struct ks_live *live)
+{
+	if (!ks_host_has_kvm())
+		return ks_strdup("no VM ran, and " KS_NO_KVM);
+	return ks_explain_unseen_vms(&live->vms)
+		       ?: ks_target_explain_no_vm(&live->target)
+		       ?: ks_strdup("no VM ran; one is counted as soon as it starts");
+}
+
+/* The caller frees the text. */
+static char *why_empty(const struct ks_meter *meter)
+{
+	const struct ks_exit_meter_options *options = meter->options;
+	const struct exit_meter *exits = meter->state;
+	const struct ks_live *live = meter->live;
+	const char *event = options->exits.event ?: "vmexit";
+	uint64_t ran_ns = ks_guest_time_ns(&live->target.pids);
+
+	if (meter->shows_totals ? !exits->saw_vm : !has_chosen_vm(live, true))
+		return why_no_vm(live);
+	if (exits->total.table.groups.len)
+		return ks_format("no %s event ended in this time", event);
+	if (live->filter->vcpus.len)
+		return ks_format(
+			"the chosen vCPUs made no %s events; `kvmscope list` shows the vCPUs",
+			event);
+	if (strcmp(event, "vmexit") != 0)
+		return ks_format("the guests made no %s events; try another --event", event);
+
+	KS_AUTO_FREE char *cause =
+		ks_explain_no_exits(ran_ns - KS_MIN(ran_ns, exits->guest_time_ns));
+
+	return ks_format("no exit was seen: %s", cause);
+}
+
+static struct ks_result *result(void *context, const struct ks_scope *scope)
+{
+	const struct ks_meter *meter = context;
+	const struct ks_exit_meter_options *options = meter->options;
+	const struct exit_meter *exits = meter->state;
+	const struct ks_exit_reading *shown = meter->shows_totals ? &exits->total : &exits->latest;
+	KS_AUTO_FREE char *selection = ks_filter_describe(meter->live->filter);
+	struct ks_exit_view view = ks_exits_options_view(&options->exits);
+
+	view.names = &exits->key_names;
+	view.selection = selection;
+	view.knows_vmm = true;
+
+	struct ks_result *out = ks_exit_reading_result(shown, &view, exits->request.slow_ns, scope);
+	struct ks_section *top = ks_result_top(out);
+	const char *source = ks_meter_source(meter);
+	double error_percent = ks_meter_error_percent(meter);
+
+	ks_section_fact(top, "source", NULL, KS_TEXT, ks_text(source));
+	ks_section_fact(top, "percentile_error_percent", NULL, KS_PERCENT, ks_real(error_percent));
+	ks_section_footer(top, "From %s; percentiles are within %.1f%%.", source, error_percent);
+
+	/* A note would outlast the interval, so the reason goes into this result alone. */
+	if (!shown->table.groups.len && !shown->lost_events && !shown->open.len) {
+		KS_AUTO_FREE char *why = why_empty(meter);
+
+		ks_section_footer(top, "%s", why);
+		KS_VEC_PUSH(&out->warnings, ks_result_text(out, why));
+	}
+	return out;
+}
+
+const struct ks_meter_ops ks_exit_meter = {
+	.state_size = sizeof(struct exit_meter),
+	.first_level = KS_LEVEL_ROWS,
+	.bpf_error_percent = KS_EXIT_BPF_ERROR_PERCENT,
+	.init = init,
+	.open_bpf = open_bpf,
+	.open_events = open_events,
+	.fini = fini,
+	.work = work,
+	.read = read_interval,
+	.accumulate = accumulate,
+	.target_has_ended = target_has_ended,
+	.result = result,
+};

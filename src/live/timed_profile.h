@@ -1,10 +1,10 @@
 /* timed_profile.h - samples the running host for a set time, into named stacks. */
 #pragma once
-#include "cli/options/record_options.h"
+#include "live/live.h"
+#include "live/record_plan.h"
 #include "result/stacks.h"
 
-/* The caller owns *out. */
-KS_MUST_CHECK int ks_cli_timed_profile(struct ks_cli *cli, const struct ks_record_args *args,
-				       const struct ks_filter *filter, uint64_t duration_ns,
-				       struct ks_stacks **out, uint64_t *lost_events,
-				       struct ks_error *err);
+/* Adds a meter to @live, and runs the loop for @duration_ns. The caller owns *out. */
+KS_MUST_CHECK int ks_timed_profile(struct ks_live *live, const struct ks_record_plan *plan,
+				   uint64_t duration_ns, struct ks_stacks **out,
+				   uint64_t *lost_events, struct ks_error *err);

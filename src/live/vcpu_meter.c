@@ -1,68 +1,71 @@
 #include "live/vcpu_meter.h"
 
+#include "analysis/vcpu/vcpu_report.h"
+#include "analysis/vcpu/vcpu_tracker.h"
 #include "capture/host/online_cpus.h"
+#include "capture/host/process.h"
 #include "capture/record/vcpu_companion.h"
 #include "capture/totals/vcpu_bpf.h"
-#include "live/vcpu_feed.h"
+#include "live/live.h"
+#include "live/record_plan.h"
 
-struct ks_vcpu_meter {
-	const struct ks_filter *filter;
+/* With more threads than this in the totals, those that have ended are dropped. */
+#define MAX_TOTALLED_VCPUS 16384
+
+struct vcpu_meter {
 	struct ks_vcpu_bpf *bpf;
-	struct ks_vms vms;	   /* for @bpf */
-	struct ks_vcpu_feed *feed; /* in place of @bpf */
+	struct ks_vcpu_tracker *tracker; /* without BPF */
+	struct ks_budget latest, total;
 };
 
-void ks_vcpu_meter_free(struct ks_vcpu_meter *meter)
+static int init(struct ks_meter *meter KS_UNUSED, struct ks_error *err)
 {
-	if (!meter)
-		return;
-	ks_vcpu_bpf_free(meter->bpf);
-	ks_vms_fini(&meter->vms);
-	ks_vcpu_feed_free(meter->feed);
-	free(meter);
+	return ks_vcpu_check_pid_namespace(err);
 }
 
-int ks_vcpu_meter_open(struct ks_cli *cli, const struct ks_filter *filter, bool no_bpf,
-		       struct ks_vcpu_meter **out, struct ks_error *err)
+static int open_bpf(struct ks_meter *meter, struct ks_error *err)
 {
-	KS_AUTO(ks_vcpu_meter) meter = KS_NEW(struct ks_vcpu_meter);
-	struct ks_error why_not;
+	struct vcpu_meter *vcpus = meter->state;
 
-	meter->filter = filter;
-	KS_TRY(ks_vcpu_check_pid_namespace(err));
-	if (!no_bpf)
-		ks_vms_watch(&meter->vms);
-	if (no_bpf || ks_vcpu_bpf_open(&meter->vms, &cli->notes, &meter->bpf, &why_not)) {
-		KS_TRY(ks_vcpu_feed_open(cli, filter, &meter->feed, err));
-		if (!no_bpf)
-			ks_warn(&cli->notes,
-				"%s; reading every event instead, which costs more with each exit",
-				why_not.msg);
-	}
-	*out = KS_TAKE(meter);
-	return 0;
+	return ks_vcpu_bpf_open(&meter->live->vms, meter->live->notes, &vcpus->bpf, err);
 }
 
-int ks_vcpu_meter_fd(const struct ks_vcpu_meter *meter)
+static int open_events(struct ks_meter *meter, struct ks_error *err)
 {
-	return meter->bpf ? ks_vms_fd(&meter->vms) : ks_vcpu_feed_fd(meter->feed);
+	struct vcpu_meter *vcpus = meter->state;
+	struct ks_record_plan plan = ks_vcpu_time_plan();
+
+	plan.options = (struct ks_record_options){ .target.all_cpus = true,
+						   .guest = true,
+						   .content.no_code = true };
+	KS_TRY(ks_meter_open_recorder(meter, &plan, err));
+
+	struct ks_session *session = ks_stream_session(ks_recorder_stream(meter->recorder));
+
+	KS_TRY(ks_vcpu_tracker_new(session, meter->live->filter, (struct ks_vcpu_sink){ 0 },
+				   &vcpus->tracker, err));
+	ks_session_observe(session, ks_vcpu_tracker_observer(vcpus->tracker));
+	return ks_recorder_start(meter->recorder, err);
 }
 
-int ks_vcpu_meter_work(struct ks_vcpu_meter *meter, struct ks_error *err)
+static void fini(struct ks_meter *meter)
 {
-	if (!meter->bpf)
-		return ks_vcpu_feed_work(meter->feed, err);
-	ks_vms_update(&meter->vms);
-	return 0;
+	struct vcpu_meter *vcpus = meter->state;
+
+	ks_vcpu_bpf_free(vcpus->bpf);
+	ks_vcpu_tracker_free(vcpus->tracker);
+	ks_budget_fini(&vcpus->latest);
+	ks_budget_fini(&vcpus->total);
 }
 
-static int read_bpf(struct ks_vcpu_meter *meter, struct ks_budget *out, struct ks_error *err)
+static int read_bpf(struct ks_meter *meter, struct ks_error *err)
 {
-	const struct ks_filter *filter = meter->filter;
+	struct vcpu_meter *vcpus = meter->state;
+	const struct ks_filter *filter = meter->live->filter;
 
-	ks_vms_update(&meter->vms);
-	KS_TRY(ks_vcpu_bpf_read(meter->bpf, out, err));
-	KS_VEC_FOR_EACH(item, &out->accounts) {
+	ks_vms_update(&meter->live->vms);
+	KS_TRY(ks_vcpu_bpf_read(vcpus->bpf, &vcpus->latest, err));
+	KS_VEC_FOR_EACH(item, &vcpus->latest.accounts) {
 		struct ks_vcpu_account *account = *item;
 		struct ks_vm vm = { .pid = account->vm_pid, .name = account->vm };
 
@@ -70,11 +73,37 @@ static int read_bpf(struct ks_vcpu_meter *meter, struct ks_budget *out, struct k
 		account->left_out = !ks_vm_is_chosen(&vm, &filter->pids, &filter->vms) ||
 				    !ks_filter_takes_vcpu(filter, account->vcpu);
 	}
-	ks_vms_forget_ended(&meter->vms);
 	return 0;
 }
 
-/* The last task of a CPU that goes offline is the idle one, but it is no CPU to spare. */
+static int read_events(struct ks_meter *meter, bool last, struct ks_error *err)
+{
+	struct vcpu_meter *vcpus = meter->state;
+	struct ks_budget *budget = ks_vcpu_tracker_budget(vcpus->tracker);
+
+	if (last) {
+		KS_TRY(ks_recorder_finish(meter->recorder, err));
+		ks_vcpu_tracker_finish(vcpus->tracker);
+	} else {
+		/* It takes a second round to know that the first one's events are in order. */
+		KS_TRY(ks_recorder_collect(meter->recorder, err));
+		KS_TRY(ks_recorder_collect(meter->recorder, err));
+		ks_vcpu_tracker_settle(vcpus->tracker);
+	}
+
+	/* The end of a thread may be among the lost events, so /proc is asked. */
+	if (budget->lost_events)
+		KS_VEC_FOR_EACH(account, &budget->accounts)
+			if (!(*account)->ended &&
+			    ks_process_of_thread((*account)->tid) != (*account)->vm_pid)
+				ks_vcpu_tracker_end_thread(vcpus->tracker, (*account)->tid);
+	ks_budget_add(&vcpus->latest, budget);
+	ks_budget_forget_ended(budget);
+	ks_budget_restart(budget);
+	return 0;
+}
+
+/* An offline CPU last ran the idle task, and would be offered as a CPU with time to spare. */
 static void leave_out_offline_cpus(struct ks_budget *budget)
 {
 	KS_SCOPED(ks_ints) online = { 0 };
@@ -86,21 +115,70 @@ static void leave_out_offline_cpus(struct ks_budget *budget)
 			budget->cpu_idle_ns.items[cpu] = 0;
 }
 
-int ks_vcpu_meter_read(struct ks_vcpu_meter *meter, bool last, struct ks_budget *out,
-		       struct ks_error *err)
+static int read_interval(struct ks_meter *meter, bool last, struct ks_error *err)
 {
-	KS_TRY(meter->bpf ? read_bpf(meter, out, err)
-			  : ks_vcpu_feed_read(meter->feed, last, out, err));
-	leave_out_offline_cpus(out);
+	struct vcpu_meter *vcpus = meter->state;
+
+	ks_budget_fini(&vcpus->latest);
+	KS_TRY(vcpus->bpf ? read_bpf(meter, err) : read_events(meter, last, err));
+	leave_out_offline_cpus(&vcpus->latest);
 	return 0;
 }
 
-const char *ks_vcpu_meter_source(const struct ks_vcpu_meter *meter)
+const struct ks_budget *ks_vcpu_meter_latest(const struct ks_meter *meter)
 {
-	return meter->bpf ? "bpf" : "perf_event";
+	return &((const struct vcpu_meter *)meter->state)->latest;
 }
 
-double ks_vcpu_meter_error_percent(const struct ks_vcpu_meter *meter)
+static void accumulate(struct ks_meter *meter, bool last)
 {
-	return 100.0 / (2 << KS_HISTOGRAM_BITS) + (meter->bpf ? KS_VCPU_BPF_ERROR_PERCENT : 0);
+	struct vcpu_meter *vcpus = meter->state;
+	const struct ks_live *live = meter->live;
+	bool keeps_totals = live->wants_totals || live->filter->pids.len;
+
+	if (vcpus->total.accounts.len > MAX_TOTALLED_VCPUS) {
+		ks_budget_forget_ended(&vcpus->total);
+		ks_warn(live->notes, "so many vCPUs have ended that the totals leave them out");
+	}
+	if (keeps_totals)
+		ks_budget_add(&vcpus->total, &vcpus->latest);
+	if (vcpus->latest.lost_events)
+		ks_warn(live->notes, "events were lost, so some time is unknown or missing");
+	if (last && keeps_totals)
+		ks_vcpu_explain_emptiness(&vcpus->total, live->notes);
 }
+
+/* Only -p counts here: a VM that --vm names is followed through restarts. */
+static bool target_has_ended(const struct ks_meter *meter)
+{
+	return ks_target_has_ended(&(struct ks_target){ .pids = meter->live->filter->pids });
+}
+
+static struct ks_result *result(void *context, const struct ks_scope *scope)
+{
+	const struct ks_meter *meter = context;
+	const struct vcpu_meter *vcpus = meter->state;
+	KS_AUTO_FREE char *selection = ks_filter_describe(meter->live->filter);
+	const struct ks_vcpu_report report = {
+		.budget = meter->shows_totals ? &vcpus->total : &vcpus->latest,
+		.selection = selection,
+		.source = ks_meter_source(meter),
+		.error_percent = ks_meter_error_percent(meter),
+	};
+
+	return ks_vcpu_result(&report, scope);
+}
+
+const struct ks_meter_ops ks_vcpu_meter = {
+	.state_size = sizeof(struct vcpu_meter),
+	.first_level = KS_LEVEL_VCPUS,
+	.bpf_error_percent = KS_VCPU_BPF_ERROR_PERCENT,
+	.init = init,
+	.open_bpf = open_bpf,
+	.open_events = open_events,
+	.fini = fini,
+	.read = read_interval,
+	.accumulate = accumulate,
+	.target_has_ended = target_has_ended,
+	.result = result,
+};

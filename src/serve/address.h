@@ -12,10 +12,11 @@ struct ks_address {
 	};
 };
 
-/* "PORT" and "localhost:PORT" mean 127.0.0.1; else "A.B.C.D:PORT" or "[IPV6]:PORT". */
+/* "PORT" and "localhost:PORT" mean 127.0.0.1. The other forms are "A.B.C.D:PORT" or "[IPV6]:PORT".
+ */
 KS_MUST_CHECK int ks_address_parse(const char *text, struct ks_address *out, struct ks_error *err);
 
-/* As it stands in a URL. The caller frees it. */
+/* The address as a URL writes it. The caller frees the text. */
 char *ks_address_text(const struct ks_address *address);
 
 bool ks_address_is_loopback(const struct ks_address *address);

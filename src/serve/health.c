@@ -43,7 +43,7 @@ static void write_responses(const struct ks_http_count *counts, struct ks_buf *o
 	}
 }
 
-/* Under the names that every exporter gives them. */
+/* These metrics have the names that every Prometheus exporter uses. */
 static void write_process(const struct ks_health *health, struct ks_buf *out)
 {
 	KS_AUTO_FREE char *pages = ks_read_text("/proc/self/statm");
@@ -60,7 +60,7 @@ static void write_process(const struct ks_health *health, struct ks_buf *out)
 		ks_metric_count(ks_metric_begin(out, "process_resident_memory_bytes", "gauge",
 						"Resident memory of the server."),
 				NULL, strtoul(resident, NULL, 10) * (size_t)getpagesize());
-	/* One of them is the folder that was being listed. */
+	/* One of the descriptors is that of the listing itself. */
 	if (ks_list_numbered(&fds, "/proc/self/fd"))
 		ks_metric_count(ks_metric_begin(out, "process_open_fds", "gauge",
 						"Open file descriptors of the server."),

@@ -10,6 +10,6 @@ struct ks_health {
 	uint64_t lost_events[KS_COLLECTORS];
 };
 
-/* Appends them in Prometheus's text format. */
+/* Appends the metrics in Prometheus's text format. */
 void ks_health_write(const struct ks_health *health, const struct ks_http_count *responses,
 		     struct ks_buf *out);

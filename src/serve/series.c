@@ -14,12 +14,12 @@ struct vcpu_total {
 	uint64_t part_ns[KS_PART_COUNT];
 };
 
-/* All that has one pair of the labels vm and vm_pid. */
+/* The totals of all series that share the labels vm and vm_pid. */
 struct vm_total {
 	char *labels, *name, *vmm;
 	int32_t pid;
 	uint64_t start_time_ns; /* of its latest VM */
-	uint64_t seen_ns;	/* when that was last known to run */
+	uint64_t seen_ns;	/* when that VM was last known to run */
 	size_t vcpu_count;
 
 	KS_VEC(struct reason_total) reasons;
@@ -34,8 +34,8 @@ struct vm_totals {
 
 struct ks_series {
 	const struct ks_filter *filter;
-	struct vm_totals running, ended; /* the latter oldest first */
-	struct ks_map by_pid;		 /* the running ones */
+	struct vm_totals running, ended; /* @ended is oldest first */
+	struct ks_map by_pid;		 /* of @running */
 	size_t vm_count;
 	struct ks_interner reasons;
 	uint64_t host_exits[KS_MAX_SERIES_REASONS + 1]; /* by reason */
@@ -92,7 +92,7 @@ static void remove_range(struct vm_totals *list, size_t at, size_t count)
 			(list->len - at) * sizeof(*list->items));
 }
 
-/* Takes an ended one back, or else makes one. */
+/* Revives the totals of an ended VM with the same labels, or makes new ones. */
 static struct vm_total *total_named(struct ks_series *series, const struct ks_vm *vm)
 {
 	KS_AUTO_FREE char *named = ks_metric_labels(NULL, "vm", vm->name);
@@ -191,7 +191,7 @@ static struct reason_total *reason_total_of(struct vm_total *total, uint32_t rea
 	return &total->reasons.items[total->reasons.len - 1];
 }
 
-/* NULL if that VM has ended, even where another now has its pid. */
+/* Returns NULL if @owner's VM has ended, even if another VM now has its pid. */
 static struct vm_total *total_of_owner(const struct ks_series *series,
 				       const struct ks_exit_owner *owner)
 {

@@ -5,9 +5,9 @@
 #include "kvm/vcpu/budget.h"
 #include "machine/filter.h"
 
-/* Running VMs beyond so many are only counted. */
+/* Running VMs beyond this many are counted, but get no series. */
 #define KS_MAX_SERIES_VMS 4096
-/* Later reasons share the name "other". */
+/* Exit reasons beyond this many share the name "other". */
 #define KS_MAX_SERIES_REASONS 256
 /*
  * A VM with the name and the pid of an ended one carries on its totals, for as long as Prometheus
@@ -18,7 +18,7 @@
 
 struct ks_series;
 
-/* @filter chooses VMs, and must outlive it. */
+/* @filter chooses VMs, and must outlive the series. */
 struct ks_series *ks_series_new(const struct ks_filter *filter);
 void ks_series_free(struct ks_series *series);
 KS_DEFINE_AUTO(ks_series)
@@ -31,5 +31,5 @@ void ks_series_add_exits(struct ks_series *series, const struct ks_exit_table *t
 			 const struct ks_key_names *names);
 void ks_series_add_budget(struct ks_series *series, const struct ks_budget *budget);
 
-/* Appends them in Prometheus's text format. */
+/* Appends the series in Prometheus's text format. */
 void ks_series_write(const struct ks_series *series, struct ks_buf *out);

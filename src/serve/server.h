@@ -1,28 +1,25 @@
-/* server.h - the routes of `serve`, and the loop in which it answers them and keeps collecting. */
+/* server.h - the routes of `serve`. It answers them from the meters, which it keeps running. */
 #pragma once
-#include "serve/health.h"
-#include "serve/job.h"
-#include "serve/series.h"
+#include "live/live.h"
+#include "live/record_plan.h"
 
-#define KS_SERVER_FDS 3
-#define KS_MAX_PROFILE_SECONDS 300
-
-/* What a server tells of. A hook that fails ends it, but for @profile. */
-struct ks_server_source {
-	void *context;
-
-	/* @work runs when one of them can be read, and every KS_ROUND_MS. Unused ones are -1. */
-	int fds[KS_SERVER_FDS];
-	/* Returns 1 to end the server, and 0 to go on. */
-	int (*work)(void *context, struct ks_error *err);
-	/* Adds all that was measured since the last call. */
-	int (*read)(void *context, struct ks_series *series, struct ks_health *health,
-		    struct ks_error *err);
-	/* Runs in a child process, as a job's work does. NULL if profiles are not served. */
-	int (*profile)(void *context, uint64_t duration_ns, struct ks_job_result *out,
-		       struct ks_error *err);
+struct ks_server_options {
+	int listener; /* from ks_address_listen(); it stays the caller's */
+	bool no_vcpu_time;
+	const struct ks_record_plan *profiles; /* how to take one; NULL turns the route off */
+	struct ks_notes *profile_notes;	       /* gets each profile's notes; may be NULL */
 };
 
-/* Serves the VMs that @filter takes, until @source ends it. */
-KS_MUST_CHECK int ks_serve(int listener, const struct ks_filter *filter,
-			   const struct ks_server_source *source, struct ks_error *err);
+struct ks_server;
+
+/* Adds the server's meters to @live. @live and @options must outlive *out. */
+KS_MUST_CHECK int ks_server_open(struct ks_live *live, const struct ks_server_options *options,
+				 struct ks_server **out, struct ks_error *err);
+void ks_server_free(struct ks_server *server);
+KS_DEFINE_AUTO(ks_server)
+
+/*
+ * Takes the place of ks_live_wait() and ks_live_work(): it waits for clients too, and does what is
+ * due. It fails only if a meter does.
+ */
+KS_MUST_CHECK int ks_server_turn(struct ks_server *server, struct ks_error *err);

@@ -3,19 +3,19 @@
 #include "base/clock.h"
 #include "kvm/exits/pairing.h"
 
-/* In one batch. */
+/* One batch lists at most this many slow exits, and only counts the others. */
 #define MAX_SLOW_EXITS 4096
 
 struct ks_exit_events {
 	const struct ks_exit_request *request;
-	struct ks_record_options options;
-	struct ks_recorder *recorder;
+	struct ks_recorder *recorder; /* borrowed */
 	struct ks_pairing *pairing;
 
 	struct ks_exit_batch batch;
 	struct ks_interner row_index;
 	uint64_t now_ns;
-	uint64_t told_lost, given_lost; /* by LOST records; and in our batches */
+	uint64_t lost_in_records; /* the sum of the LOST records */
+	uint64_t lost_in_batches; /* the sum of what batches have reported */
 };
 
 void ks_exit_events_free(struct ks_exit_events *events)
@@ -23,7 +23,6 @@ void ks_exit_events_free(struct ks_exit_events *events)
 	if (!events)
 		return;
 	ks_pairing_free(events->pairing);
-	ks_recorder_free(events->recorder);
 	ks_exit_batch_fini(&events->batch);
 	ks_interner_fini(&events->row_index);
 	free(events);
@@ -90,13 +89,13 @@ static void note_if_open_for_long(void *context, const struct ks_interval *inter
 		KS_VEC_PUSH(&events->batch.open, exit_of(events, interval, events->now_ns));
 }
 
-static void see(void *context, const struct ks_event *ev)
+static void on_event(void *context, const struct ks_event *ev)
 {
 	struct ks_exit_events *events = context;
 
 	events->batch.delivered_events += ev->type == PERF_RECORD_SAMPLE;
 	if (KS_UNLIKELY(ev->type == PERF_RECORD_LOST))
-		events->told_lost += ev->lost;
+		events->lost_in_records += ev->lost;
 	ks_pairing_add(events->pairing, ev);
 }
 
@@ -113,15 +112,15 @@ static int list_events(const struct ks_exit_request *request, struct ks_event_li
 	return ks_event_list_add_tracepoint(list, "kvm", "kvm_userspace_exit", true, err);
 }
 
-int ks_exit_events_open(const struct ks_exit_request *request, struct ks_notes *notes,
+int ks_exit_events_open(const struct ks_exit_request *request, struct ks_vms *vms,
+			struct ks_notes *notes, struct ks_recorder **recorder,
 			struct ks_exit_events **out, struct ks_error *err)
 {
 	static char *const no_arguments[] = { NULL };
 	KS_AUTO(ks_exit_events) events = KS_NEW(struct ks_exit_events);
 	KS_SCOPED(ks_event_list) list = { 0 };
-
-	events->request = request;
-	events->options = (struct ks_record_options){
+	const struct ks_record_options options = {
+		.vms = vms,
 		.target.pids = request->pids,
 		.guest = true,
 		.ring_pages = request->ring_pages,
@@ -131,25 +130,23 @@ int ks_exit_events_open(const struct ks_exit_request *request, struct ks_notes *
 			     .clock = CLOCK_MONOTONIC },
 		.argv = no_arguments,
 	};
+
 	KS_TRY(list_events(request, &list, err));
-	KS_TRY(ks_recorder_open(&events->options, &list, &(struct ks_companions){ 0 }, notes,
-				&events->recorder, err));
+	KS_TRY(ks_recorder_open(&options, &list, &(struct ks_companions){ 0 }, notes, recorder,
+				err));
+	events->request = request;
+	events->recorder = *recorder;
 
-	struct ks_stream *stream = ks_recorder_stream(events->recorder);
+	struct ks_session *session = ks_stream_session(ks_recorder_stream(events->recorder));
 
-	KS_TRY(ks_pairing_new(ks_stream_session(stream)->header, request->kind, count, events,
-			      &events->pairing, err));
+	KS_TRY(ks_pairing_new(session->header, request->kind, count, events, &events->pairing,
+			      err));
 	ks_pairing_follow(events->pairing, KS_CLUE_VMM | (request->by_ip ? KS_CLUE_IP : 0u) |
 						   (request->by_access ? KS_CLUE_ACCESS : 0u));
-	ks_stream_observe(stream, (struct ks_observer){ see, .context = events });
+	ks_session_observe(session, (struct ks_observer){ on_event, .context = events });
 	KS_TRY(ks_recorder_start(events->recorder, err));
 	*out = KS_TAKE(events);
 	return 0;
-}
-
-struct ks_recorder *ks_exit_events_recorder(const struct ks_exit_events *events)
-{
-	return events->recorder;
 }
 
 /* A ring tells of a loss only with its next record. From Linux 6.0 on, each event knows at once. */
@@ -159,11 +156,11 @@ static uint64_t lost_so_far(const struct ks_exit_events *events)
 	uint64_t lost = 0;
 
 	if (!(counters->tracker->perf.read_format & PERF_FORMAT_LOST))
-		return events->told_lost;
+		return events->lost_in_records;
 	KS_VEC_FOR_EACH(counter, &counters->list)
 		if (counter->attr != counters->tracker)
 			lost += ks_counter_read(counter).lost;
-	return KS_MAX(lost, events->given_lost);
+	return KS_MAX(lost, events->lost_in_batches);
 }
 
 int ks_exit_events_take(struct ks_exit_events *events, bool last, struct ks_exit_batch *out,
@@ -180,11 +177,12 @@ int ks_exit_events_take(struct ks_exit_events *events, bool last, struct ks_exit
 
 	uint64_t lost = lost_so_far(events);
 
-	if (lost > KS_MAX(events->told_lost, events->given_lost))
+	/* No LOST record has told of this loss yet, but no exit may be paired across it. */
+	if (lost > KS_MAX(events->lost_in_records, events->lost_in_batches))
 		ks_pairing_add(events->pairing,
 			       &(struct ks_event){ .type = PERF_RECORD_LOST, .cpu = -1 });
-	events->batch.lost_events = lost - events->given_lost;
-	events->given_lost = lost;
+	events->batch.lost_events = lost - events->lost_in_batches;
+	events->lost_in_batches = lost;
 	ks_pairing_finish(events->pairing);
 	ks_pairing_list_open(events->pairing, note_if_open_for_long, events);
 

@@ -5,14 +5,15 @@
 
 struct ks_exit_events;
 
-/* Starts reading. @request and @notes must outlive *out. */
-KS_MUST_CHECK int ks_exit_events_open(const struct ks_exit_request *request, struct ks_notes *notes,
+/*
+ * Starts reading. @request, @vms and @notes must outlive *out. The caller keeps *recorder
+ * collecting, and frees it afterwards, even if this fails.
+ */
+KS_MUST_CHECK int ks_exit_events_open(const struct ks_exit_request *request, struct ks_vms *vms,
+				      struct ks_notes *notes, struct ks_recorder **recorder,
 				      struct ks_exit_events **out, struct ks_error *err);
 void ks_exit_events_free(struct ks_exit_events *events);
 KS_DEFINE_AUTO(ks_exit_events)
-
-/* The caller keeps it collecting. */
-struct ks_recorder *ks_exit_events_recorder(const struct ks_exit_events *events);
 
 /* Fills @out, which must be empty. With @last, the recorder stops first. */
 KS_MUST_CHECK int ks_exit_events_take(struct ks_exit_events *events, bool last,

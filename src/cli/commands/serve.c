@@ -1,11 +1,7 @@
-#include "base/clock.h"
 #include "base/file.h"
 #include "cli/live.h"
+#include "cli/recording.h"
 #include "cli/signals.h"
-#include "live/exit_meter.h"
-#include "live/timed_profile.h"
-#include "live/vcpu_meter.h"
-#include "output/pprof.h"
 #include "serve/address.h"
 #include "serve/server.h"
 
@@ -14,14 +10,6 @@ struct serve_args {
 	struct ks_filter filter;
 	bool no_bpf, no_vcpu, no_profiles, guest_memory;
 	struct ks_record_args record;
-};
-
-struct sources {
-	struct ks_cli *cli;
-	const struct serve_args *args;
-	int signal_fd;
-	struct ks_exit_meter *exits;
-	struct ks_vcpu_meter *vcpus; /* NULL with --no-vcpu-time */
 };
 
 static int parse_address(void *member, const char *text, struct ks_error *err)
@@ -68,83 +56,23 @@ static const struct ks_option_rule rules[] = {
 	{ 0 },
 };
 
-static void sources_fini(struct sources *sources)
+static int plan_profiles(const struct ks_cli *cli, const struct serve_args *args,
+			 struct ks_record_plan *plan, struct ks_error *err)
 {
-	ks_exit_meter_free(sources->exits);
-	ks_vcpu_meter_free(sources->vcpus);
-	ks_auto_close(&sources->signal_fd);
-}
-
-static int open_sources(struct sources *sources, struct ks_error *err)
-{
-	const struct serve_args *args = sources->args;
-	const struct ks_exit_meter_options wanted = { .filter = args->filter,
-						      .no_bpf = args->no_bpf,
-						      .guest.symbols.no_guest_memory = true };
-
-	KS_TRY(sources->signal_fd = ks_signals_open(err));
-	KS_TRY(ks_exit_meter_open(sources->cli, &wanted, &sources->exits, err));
-	if (args->no_vcpu)
-		return 0;
-	return ks_vcpu_meter_open(sources->cli, &args->filter, args->no_bpf, &sources->vcpus, err);
-}
-
-static int work(void *context, struct ks_error *err)
-{
-	struct sources *sources = context;
-
-	KS_TRY(ks_exit_meter_work(sources->exits, err));
-	if (sources->vcpus)
-		KS_TRY(ks_vcpu_meter_work(sources->vcpus, err));
-	ks_cli_show_notes(sources->cli);
-	return ks_signals_say_stop(sources->signal_fd);
-}
-
-static int read_meters(void *context, struct ks_series *series, struct ks_health *health,
-		       struct ks_error *err)
-{
-	struct sources *sources = context;
-	KS_SCOPED(ks_exit_reading) exits = { 0 };
-	KS_SCOPED(ks_budget) budget = { 0 };
-
-	/* The exits' meter comes last, so that its list of VMs has all that either has seen. */
-	if (sources->vcpus) {
-		KS_TRY(ks_vcpu_meter_read(sources->vcpus, false, &budget, err));
-		health->sources[KS_COLLECTOR_VCPU] = ks_vcpu_meter_source(sources->vcpus);
-		health->lost_events[KS_COLLECTOR_VCPU] += budget.lost_events;
-	}
-	KS_TRY(ks_exit_meter_read(sources->exits, false, &exits, err));
-	health->sources[KS_COLLECTOR_EXITS] = ks_exit_meter_source(sources->exits);
-	health->lost_events[KS_COLLECTOR_EXITS] += exits.lost_events;
-
-	ks_series_follow(series, ks_exit_meter_vms(sources->exits), ks_clock_ns(CLOCK_MONOTONIC));
-	ks_series_add_exits(series, &exits.table, ks_exit_meter_names(sources->exits));
-	ks_series_add_budget(series, &budget);
-	return 0;
-}
-
-static int profile(void *context, uint64_t duration_ns, struct ks_job_result *out,
-		   struct ks_error *err)
-{
-	const struct sources *sources = context;
-	const struct serve_args *args = sources->args;
+	/* Scrapers want CPU time, which cycles give only while the clock rate is steady. */
+	static const char *cpu_clock[] = { "cpu-clock" };
 	struct ks_record_args record = args->record;
-	KS_AUTO(ks_stacks) stacks = NULL;
 
-	/* Scrapers want CPU time, and cycles tell it only as far as the clock rate is steady. */
-	record.events = (struct ks_strings){ .items = (const char *[]){ "cpu-clock" }, .len = 1 };
+	if (!record.frequency_hz)
+		return ks_fail(err, -EINVAL, "-F takes a number of samples a second, from 1 up");
+	record.events = (struct ks_strings){ .items = cpu_clock, .len = 1 };
+	record.call_chains = true;
 	record.guest.symbols.no_guest_memory = !args->guest_memory;
-	/* So that the memory of no other VM is read. */
+	/* The filter alone would not keep the recorder from reading the other VMs' memory. */
 	record.target = (struct ks_target_spec){ .all_cpus = !args->filter.pids.len,
 						 .pids = args->filter.pids,
 						 .vms = args->filter.vms };
-	KS_TRY(ks_cli_timed_profile(sources->cli, &record, &args->filter, duration_ns, &stacks,
-				    &out->lost_events, err));
-	ks_render_pprof(&out->bytes, stacks);
-	/* A continuous profiler would have the same warnings repeated all day. */
-	if (sources->cli->verbose)
-		ks_cli_show_notes(sources->cli);
-	return 0;
+	return ks_cli_fill_plan(cli, &record, plan, err);
 }
 
 static void announce(struct ks_cli *cli, const struct serve_args *args,
@@ -168,33 +96,43 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct serve_args *args = parsed;
 	struct ks_address address = args->address;
-	KS_SCOPED(sources) sources = { cli, args, .signal_fd = -1 };
+	struct ks_record_plan profiles = { 0 };
 
-	if (!args->record.frequency_hz)
-		return ks_fail(err, -EINVAL, "-F takes a number of samples a second, from 1 up");
-	KS_TRY(ks_check_symbol_options(&args->record.guest.symbols, err));
+	KS_TRY(plan_profiles(cli, args, &profiles, err));
 
 	KS_AUTO_CLOSE int listener = ks_address_listen(&address, err);
 
 	KS_TRY(listener);
+
+	KS_AUTO_CLOSE int signal_fd = ks_signals_open(err);
+	KS_SCOPED(ks_live)
+	live = { .notes = &cli->notes, .filter = &args->filter, .no_bpf = args->no_bpf };
+	struct ks_cli profile_log = { .verbose = true, .quiet = cli->quiet };
+	const struct ks_server_options wanted = {
+		.listener = listener,
+		.no_vcpu_time = args->no_vcpu,
+		.profiles = args->no_profiles ? NULL : &profiles,
+		/* Without -v, a continuous profiler would repeat the same warnings all day. */
+		.profile_notes = cli->verbose ? &profile_log.notes : NULL,
+	};
+	KS_AUTO(ks_server) server = NULL;
+
+	KS_TRY(signal_fd);
 	ks_cli_prepare_long_run(cli);
-	KS_TRY(open_sources(&sources, err));
-	/* A server may run for months, so a mistyped name is told of at the start. */
-	ks_exit_meter_match(sources.exits, cli->filter);
+	ks_live_wake_on(&live, signal_fd, POLLIN);
+	KS_TRY(ks_server_open(&live, &wanted, &server, err));
+	/* A server may run for months, so a mistyped name is reported at the start. */
+	ks_live_match_filter(&live);
 	ks_filter_note_unmatched(cli->filter, "that runs now", &cli->notes);
 	cli->filter = NULL;
 	announce(cli, args, &address);
-
-	const struct ks_server_source source = {
-		.context = &sources,
-		.fds = { sources.signal_fd, ks_exit_meter_fd(sources.exits),
-			 sources.vcpus ? ks_vcpu_meter_fd(sources.vcpus) : -1 },
-		.work = work,
-		.read = read_meters,
-		.profile = args->no_profiles ? NULL : profile,
-	};
-
-	return ks_serve(listener, &args->filter, &source, err);
+	while (!ks_signals_say_stop(signal_fd)) {
+		KS_TRY(ks_server_turn(server, err));
+		ks_cli_show_notes(cli);
+		ks_cli_show_notes(&profile_log);
+		ks_notes_fini(&profile_log.notes);
+	}
+	return KS_EXIT_OK;
 }
 
 static const char *const examples[] = {

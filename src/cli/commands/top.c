@@ -1,25 +1,17 @@
-#include "analysis/report/live_profile.h"
 #include "base/text.h"
-#include "capture/host/diagnosis.h"
 #include "cli/live.h"
 #include "cli/options/profile_options.h"
 #include "cli/recording.h"
+#include "live/profile_meter.h"
 
-/* A quarter of record's: it is left running, and each sample of a guest costs it an exit. */
-#define USUAL_FREQUENCY_HZ 1000
+/* A quarter of record's rate, because top is left running and each sample costs a guest an exit. */
+#define DEFAULT_FREQUENCY_HZ 1000
 
 struct top_args {
 	struct ks_record_args record;
 	struct ks_live_args live;
 	struct ks_filter filter;
 	struct ks_report_options report;
-};
-
-struct top {
-	struct ks_cli *cli;
-	const struct top_args *args;
-	struct ks_recorder *recorder;
-	struct ks_live_profile *profile;
 };
 
 /* In top, perf's --call-graph tells how stacks are taken, and then how they are shown. */
@@ -76,123 +68,25 @@ static const struct ks_option options[] = {
 	{ 0 },
 };
 
-static int observe(struct ks_recorder *recorder, const void *context,
-		   struct ks_error *err KS_UNUSED)
-{
-	struct top *top = *(struct top *const *)context;
-	const struct top_args *args = top->args;
-	struct ks_stream *stream = ks_recorder_stream(recorder);
-	struct ks_report_options wanted = args->report;
-	bool may_total = ks_cli_live_may_total(top->cli, &args->live,
-					       ks_recorder_target(recorder)->pids.len);
-
-	wanted.host = ks_wants_host(&args->record.guest);
-	wanted.guest = ks_wants_guest(&args->record.guest);
-	ks_cli_spare_graphs(&args->live.output, &wanted);
-	top->profile =
-		ks_live_profile_new(ks_stream_session(stream), &args->filter, &wanted, may_total);
-	ks_stream_observe(stream, ks_live_profile_observer(top->profile));
-	return 0;
-}
-
-static int start(void *context, const struct ks_workload *workload, struct ks_error *err)
-{
-	struct top *top = context;
-	const struct ks_record_plan plan = { .prepare = observe,
-					     .context = &top,
-					     .frequency_hz = USUAL_FREQUENCY_HZ };
-
-	return ks_cli_start_recorder(top->cli, &top->args->record, &plan, workload, &top->recorder,
-				     err);
-}
-
-static int descriptor(void *top)
-{
-	return ks_recorder_fd(((struct top *)top)->recorder);
-}
-
-static int collect(void *top, struct ks_error *err)
-{
-	return ks_recorder_collect(((struct top *)top)->recorder, err);
-}
-
-static bool is_over(void *top)
-{
-	return ks_recorder_target_is_gone(((struct top *)top)->recorder);
-}
-
-static int end_interval(void *context, bool last, struct ks_error *err)
-{
-	struct top *top = context;
-
-	if (last)
-		KS_TRY(ks_recorder_finish(top->recorder, err));
-	ks_live_profile_end_interval(top->profile);
-	return 0;
-}
-
-static void show_totals(void *top)
-{
-	ks_live_profile_show_totals(((struct top *)top)->profile);
-}
-
-/* The caller frees it. */
-static char *why_empty(const struct top *top)
-{
-	KS_AUTO_FREE char *blind_spot = ks_explain_unseen_vms(ks_recorder_vms(top->recorder));
-
-	if (ks_wants_host(&top->args->record.guest))
-		return ks_strdup(
-			"no sample was taken: what is watched did not run, or is filtered out");
-	if (ks_recorder_sightings(top->recorder).any_vm)
-		return ks_recorder_explain_silence(top->recorder)
-			       ?: ks_strdup("no guest was sampled: they were idle, or are filtered "
-					    "out");
-	if (blind_spot && ks_host_has_kvm())
-		return ks_format("no VM was seen to run: %s", blind_spot);
-	return ks_target_explain_no_vm(ks_recorder_target(top->recorder))
-		       ?: ks_strdup("no VM is running here; start one, or add --host to watch the "
-				    "host");
-}
-
-/* The next interval may well have samples, so the reason for none is no note that stays. */
-static struct ks_result *result_for(void *context, const struct ks_scope *scope)
-{
-	const struct top *top = context;
-	struct ks_result *result = ks_live_profile_result(top->profile, *scope);
-
-	if (ks_live_profile_is_empty(top->profile)) {
-		KS_AUTO_FREE char *why = why_empty(top);
-
-		ks_section_footer(result->sections.items[result->sections.len - 1], "%s", why);
-		KS_VEC_PUSH(&result->warnings, ks_result_text(result, why));
-	}
-	return result;
-}
-
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
-	struct top top = { .cli = cli, .args = parsed };
-	const struct ks_live_source source = {
-		.view = { "top", KS_LEVEL_ROWS, result_for, &top },
-		.start = start,
-		.fd = descriptor,
-		.work = collect,
-		.is_over = is_over,
-		.end_interval = end_interval,
-		.show_totals = show_totals,
-	};
+	const struct top_args *args = parsed;
+	struct ks_profile_meter_options meter = { .report = args->report };
+	struct ks_record_options *record = &meter.plan.options;
+	const struct ks_live_command command = { "top", &ks_profile_meter, &meter, &args->filter,
+						 .command_pid = &record->target.command_pid };
 
-	KS_TRY(ks_report_check(&top.args->report, err));
-	if (top.args->live.output.csv && !top.args->report.graph.off)
+	KS_TRY(ks_report_check(&args->report, err));
+	if (args->live.output.csv && !args->report.graph.off)
 		ks_options_ignore(cli->options, "--call-graph",
 				  "--csv, but for the shares of children");
-
-	int ret = ks_cli_live(cli, &top.args->live, &source, err);
-
-	ks_live_profile_free(top.profile);
-	ks_recorder_free(top.recorder);
-	return ret;
+	KS_TRY(ks_cli_fill_plan(cli, &args->record, &meter.plan, err));
+	if (!record->frequency_hz && !record->period)
+		record->frequency_hz = DEFAULT_FREQUENCY_HZ;
+	meter.report.host = record->host;
+	meter.report.guest = record->guest;
+	ks_cli_spare_graphs(&args->live.output, &meter.report);
+	return ks_cli_live(cli, &args->live, &command, err);
 }
 
 static const char *const examples[] = {

@@ -1,0 +1,33 @@
+/* record_plan.h - puts a recorder together from its events and the helpers that they need. */
+#pragma once
+#include "live/meter.h"
+
+/* All zeroes samples the default event. Any hook may be NULL. */
+struct ks_record_plan {
+	struct ks_record_options options;
+	struct ks_strings events; /* as given to -e; borrowed */
+	bool writes_file;
+
+	/* Adds the command's own events, before those of -e. */
+	int (*add_events)(struct ks_event_list *events, const void *context, struct ks_error *err);
+	/* Adds more events after those, or after the default event if there were none. */
+	int (*add_last_events)(struct ks_event_list *events, const void *context,
+			       struct ks_error *err);
+	/* Adds the command's companions, before any event is opened. */
+	int (*add_companions)(struct ks_companions *companions,
+			      const struct ks_record_options *options, const void *context,
+			      struct ks_error *err);
+	const void *context;
+
+	/* Only the commands that write a file read these. */
+	const char *default_output; /* NULL: as in `perf kvm` */
+	bool call_chains;	    /* even without -g */
+	bool needs_vm;		    /* the recording is of no use without a VM */
+};
+
+/* The events and the companion from which vCPUs' time is worked out. */
+struct ks_record_plan ks_vcpu_time_plan(void);
+
+/* Opens meter->recorder. The caller attaches its observers or its file, and then starts it. */
+KS_MUST_CHECK int ks_meter_open_recorder(struct ks_meter *meter, const struct ks_record_plan *plan,
+					 struct ks_error *err);
