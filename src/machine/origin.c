@@ -90,8 +90,8 @@ static bool is_beside_image(const struct ks_kernel *kernel, uint64_t ip)
 	       ip - kernel->anchor_address >= kernel->end - kernel->anchor_address;
 }
 
-static inline struct ks_frame locate(struct ks_machines *machines, const struct ks_origin *origin,
-				     enum ks_mode mode, uint64_t ip)
+struct ks_frame ks_origin_locate(struct ks_machines *machines, const struct ks_origin *origin,
+				 enum ks_mode mode, uint64_t ip)
 {
 	struct ks_frame frame = { .place.address = ip, .ip = ip, .mode = mode };
 	const struct ks_maps *maps = NULL;
@@ -123,17 +123,11 @@ static inline struct ks_frame locate(struct ks_machines *machines, const struct 
 	return frame;
 }
 
-struct ks_frame ks_origin_locate(struct ks_machines *machines, const struct ks_origin *origin,
-				 enum ks_mode mode, uint64_t ip)
-{
-	return locate(machines, origin, mode, ip);
-}
-
 struct ks_place ks_host_kernel_place(struct ks_machines *machines, uint64_t address,
 				     uint64_t time_ns)
 {
 	const struct ks_origin host = { .machine = machines->host };
-	struct ks_place now = locate(machines, &host, KS_MODE_HOST_KERNEL, address).place;
+	struct ks_place now = ks_origin_locate(machines, &host, KS_MODE_HOST_KERNEL, address).place;
 
 	if (now.dso->kind != KS_DSO_MODULE)
 		return now;
@@ -255,7 +249,7 @@ void ks_origin_of_sample(struct ks_machines *machines, const struct ks_event *sa
 			return;
 		}
 	}
-	origin->frame = locate(machines, origin, mode, sample->sample.ip);
+	origin->frame = ks_origin_locate(machines, origin, mode, sample->sample.ip);
 }
 
 static enum ks_mode mode_of_context(uint64_t context, enum ks_mode before)
@@ -302,7 +296,7 @@ size_t ks_origin_stack(struct ks_machines *machines, const struct ks_origin *ori
 		}
 		/* The kernel's chain starts with the sample's own address. */
 		if (!at_leaf || ip != origin->frame.ip)
-			frames[count++] = locate(machines, origin, mode, ip);
+			frames[count++] = ks_origin_locate(machines, origin, mode, ip);
 		at_leaf = false;
 	}
 	return count;

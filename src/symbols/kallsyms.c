@@ -57,8 +57,8 @@ static uint16_t number_module(struct ks_kallsyms *syms, const char *module)
 	return number <= UINT16_MAX ? (uint16_t)number : 0;
 }
 
-static KS_ALWAYS_INLINE void add(struct ks_kallsyms *syms, uint64_t address, char type,
-				 const char *name, const char *module)
+KS_ALWAYS_INLINE void ks_kallsyms_add(struct ks_kallsyms *syms, uint64_t address, char type,
+				      const char *name, const char *module)
 {
 	struct ks_symbol symbol = { .start = address, .name = name, .type = type };
 
@@ -77,12 +77,6 @@ static KS_ALWAYS_INLINE void add(struct ks_kallsyms *syms, uint64_t address, cha
 	/* A module's data symbols are kept for now, since they bound the function before them. */
 	if (module ? symbol.module : is_code(type))
 		ks_symtab_add(&syms->table, symbol);
-}
-
-void ks_kallsyms_add(struct ks_kallsyms *syms, uint64_t address, char type, const char *name,
-		     const char *module)
-{
-	add(syms, address, type, name, module);
 }
 
 /* Returns the highest possible end of @symbol, which is at most its start if it is not in text. */
@@ -228,7 +222,7 @@ static void parse_line(struct ks_kallsyms *syms, char *line, char *end)
 		*end = '\0';
 	}
 	if (*name)
-		add(syms, address, *type, name, bracket ? bracket + 1 : NULL);
+		ks_kallsyms_add(syms, address, *type, name, bracket ? bracket + 1 : NULL);
 }
 
 int ks_kallsyms_parse(struct ks_buf *text, struct ks_kallsyms **out, struct ks_error *err)
