@@ -18,13 +18,13 @@ static struct ks_session *new_session(struct ks_recording *recording,
 	session->notes = notes;
 	session->machines = ks_machines_new(session->header, options, notes);
 	session->machines->folder = ks_recording_folder(recording);
-	/* The rings would overflow while we waited for a server. */
+	/* A live session's rings would overflow while we waited for debuginfod. */
 	session->machines->options.offline |= ks_recording_is_live(recording);
 	session->machines->is_live = ks_recording_is_live(recording);
 	session->machines->written_ns = ks_recording_written_ns(recording);
 	session->machines->gathers_for_host = for_host;
 	session->gathers_evidence = for_host || for_guests;
-	session->witness = ks_witness_new(session->machines, session->gathers_evidence);
+	session->scan = ks_witness_new(session->machines, session->gathers_evidence);
 	ks_machines_apply_header(session->machines);
 	return session;
 }
@@ -35,7 +35,7 @@ static bool has_all_evidence(const struct ks_session *session, bool for_sites)
 	       ks_recording_is_at_end(session->recording);
 }
 
-/* Reads the whole recording once more, for a file of symbols that is in doubt. */
+/* Reads the whole recording through a second handle, to verify a doubtful symbol file. */
 static void look_ahead(void *context, bool for_sites)
 {
 	struct ks_session *session = context;
@@ -46,14 +46,14 @@ static void look_ahead(void *context, bool for_sites)
 	session->has_looked_ahead = true;
 	if (ks_recording_reopen(session->recording, &again, NULL))
 		return;
-	/* A file that has lost its formats gets them as the first handle did. */
+	/* If the first handle had to rebuild lost tracepoint formats, so must this one. */
 	if (ks_header_find_tracepoint(session->header, "kvm", "kvm_exit") &&
 	    !ks_header_find_tracepoint(ks_recording_header(again), "kvm", "kvm_exit"))
 		ks_kvm_salvage_formats(again);
 	session->ahead = new_session(again, &(struct ks_symbol_options){ 0 }, NULL, true, true);
-	/* Nothing else sees these samples, so none may be skipped. */
+	/* This pass exists only for the scan, so it may skip no sample. */
 	while (ks_session_next(session->ahead))
-		session->ahead->unwitnessed = 0;
+		session->ahead->samples_to_skip = 0;
 	ks_recording_trim(again);
 	session->machines->ahead = session->ahead->machines;
 }
@@ -75,7 +75,7 @@ void ks_session_free(struct ks_session *session)
 	if (!session)
 		return;
 	ks_session_free(session->ahead);
-	ks_witness_free(session->witness);
+	ks_witness_free(session->scan);
 	ks_machines_free(session->machines);
 	ks_recording_free(session->recording);
 	free(session->observers.items);

@@ -14,9 +14,9 @@ struct ks_session {
 	struct ks_notes *notes;
 	KS_VEC(struct ks_observer) observers;
 
-	struct ks_witness *witness; /* NULL unless it needs to see samples */
-	unsigned int unwitnessed;   /* samples that are yet to pass it by */
-	/* The user named a kernel's symbols, so no sample may bypass ks_session_next(). */
+	struct ks_witness *scan;      /* NULL unless it needs to see samples */
+	unsigned int samples_to_skip; /* before the scan gets the next one */
+	/* The user gave a symbol file to verify, so no sample may bypass ks_session_next(). */
 	bool gathers_evidence;
 	bool has_looked_ahead;
 	struct ks_session *ahead; /* the same recording, read to its end */
@@ -28,22 +28,22 @@ struct ks_session *ks_session_new(struct ks_recording *recording,
 void ks_session_free(struct ks_session *session);
 KS_DEFINE_AUTO(ks_session)
 
-/* A file of symbols is meant for the VMs that @filter takes. Its lists must outlive all naming. */
+/* Applies the user's symbol files to the VMs that @filter selects. Its lists are borrowed. */
 static inline void ks_session_choose_vms(struct ks_session *session, const struct ks_filter *filter)
 {
 	session->machines->chosen_pids = filter->pids;
 	session->machines->chosen_vms = filter->vms;
 }
 
-/* As ks_recording_next(). The machines have taken the event in already. */
+/* Works like ks_recording_next(), but applies each event to the machines first. */
 static inline const struct ks_event *ks_session_next(struct ks_session *session)
 {
 	const struct ks_event *ev = ks_recording_next(session->recording);
 
 	if (KS_UNLIKELY(ev && ev->type != PERF_RECORD_SAMPLE))
 		ks_machines_apply(session->machines, ev);
-	else if (session->witness && ev && !session->unwitnessed--)
-		session->unwitnessed = ks_witness_see(session->witness, ev);
+	else if (session->scan && ev && !session->samples_to_skip--)
+		session->samples_to_skip = ks_witness_see(session->scan, ev);
 	return ev;
 }
 
@@ -56,5 +56,5 @@ void ks_session_run(struct ks_session *session);
 /* Lets every observer mark what it still points to. Call it before ks_sweep_finish(). */
 void ks_session_mark(struct ks_session *session, struct ks_sweep *sweep);
 
-/* After the last event: warns of damage, and of events that were lost or out of order. */
+/* After the last event, warns of damage, and of events that were lost or out of order. */
 void ks_session_note_faults(const struct ks_session *session);

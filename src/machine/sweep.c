@@ -122,7 +122,7 @@ static void run_machine(struct ks_sweep *sweep, struct ks_machine *machine)
 	ks_sweep_keep_dso(sweep, machine->kernel.dso);
 	if (machine == sweep->machines->host)
 		return;
-	/* It gives the VM's next boot its name, even if that thread has exited. */
+	/* The leader names the VM's next boot, so it is kept even if it has exited. */
 	if (!has_ended)
 		run_thread(sweep, machine->leader);
 	KS_MAP_FOR_EACH(slot, &machine->threads)
@@ -133,7 +133,7 @@ static void run_machine(struct ks_sweep *sweep, struct ks_machine *machine)
 
 /* ---- Freeing the rest ---- */
 
-/* A new map, so that it shrinks too. */
+/* Drops the values that are not in @set. The map is rebuilt, so that it also shrinks. */
 static void narrow(struct ks_map *map, const struct ks_map *set)
 {
 	struct ks_map left = { 0 };
@@ -145,7 +145,7 @@ static void narrow(struct ks_map *map, const struct ks_map *set)
 	*map = left;
 }
 
-/* A load that is gone and that nothing points to is forgotten, but its range stays taken. */
+/* An unloaded module that nothing points to is forgotten, but its address range stays taken. */
 static void unlink_loads(struct ks_sweep *sweep, struct ks_kernel *kernel)
 {
 	size_t kept = 0;

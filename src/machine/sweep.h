@@ -1,8 +1,8 @@
 /*
- * sweep.h - frees what has ended, for a session that runs for days: threads, processes, VMs, and
- * the files and names that only they had.
+ * sweep.h - a mark-and-sweep collector for sessions that run for days. It frees the threads,
+ * processes and VMs that have ended, and the files and names that only they used.
  *
- * Whoever has pointers into the machines names them between the beginning and the finish. What has
+ * Observers mark what they point to between ks_sweep_begin() and ks_sweep_finish(). Whatever has
  * ended survives one sweep in any case, since its last samples and symbols may be yet to come.
  */
 #pragma once
@@ -10,7 +10,7 @@
 
 struct ks_sweep {
 	struct ks_machines *machines;
-	struct ks_map kept, running; /* by address; the second is part of the first */
+	struct ks_map kept, running; /* sets of addresses; @running is a subset of @kept */
 };
 
 static inline struct ks_sweep ks_sweep_begin(struct ks_machines *machines)
@@ -19,8 +19,8 @@ static inline struct ks_sweep ks_sweep_begin(struct ks_machines *machines)
 }
 
 /*
- * Each accepts NULL. Of something that has ended they keep who it was, and not what it had mapped
- * or who ran in it. Only a dso keeps symbols.
+ * Each of these accepts NULL. An object that has ended keeps its identity, but not its mappings or
+ * tasks. Symbols are kept only by marking their dso.
  */
 void ks_sweep_keep_string(struct ks_sweep *sweep, const char *text);
 void ks_sweep_keep_thread(struct ks_sweep *sweep, const struct ks_thread *thread);
@@ -28,5 +28,5 @@ void ks_sweep_keep_process(struct ks_sweep *sweep, const struct ks_process *proc
 void ks_sweep_keep_machine(struct ks_sweep *sweep, const struct ks_machine *machine);
 void ks_sweep_keep_dso(struct ks_sweep *sweep, const struct ks_dso *dso);
 
-/* No struct ks_name outlives this. */
+/* Frees what is neither running nor marked. Every struct ks_name becomes invalid. */
 void ks_sweep_finish(struct ks_sweep *sweep);

@@ -5,7 +5,7 @@
 #include "analysis/exits/exit_lines.h"
 #include "kvm/vcpu/vcpu_clock.h"
 
-/* Rarer exits come and go from run to run, so they are shown but never judged. */
+/* Exits below these limits come and go from run to run, so they never count as regressions. */
 #define MIN_COUNT 10
 #define MIN_SHARE_PERCENT 1
 
@@ -17,7 +17,7 @@ struct ks_exit_side {
 	uint64_t vcpu_ns, lost_events;
 };
 
-/* One name on one side. */
+/* The statistics of one exit reason in one of the two recordings. */
 struct stats {
 	const struct ks_histogram *times;
 	double rate, mean_ns; /* the rate is per second of vCPU time */
@@ -94,7 +94,7 @@ static struct stats stats_of(const struct ks_exit_side *side, const struct ks_hi
 			       (double)times->sum / (double)KS_MAX(times->count, 1) };
 }
 
-/* Infinite for what is new. */
+/* The rise is infinite for an exit that is new. */
 static double rise_percent(double before, double after)
 {
 	return before > 0 ? 100 * (after - before) / before : after > 0 ? (double)INFINITY : 0;
@@ -103,11 +103,6 @@ static double rise_percent(double before, double after)
 static struct ks_cell change(double before, double after)
 {
 	return before > 0 ? ks_real(rise_percent(before, after)) : ks_unknown();
-}
-
-static struct ks_cell duration(const struct stats *of, uint64_t value_ns)
-{
-	return ks_number_if(of->times->count, value_ns);
 }
 
 static bool is_significant(const struct ks_exit_side *side, const struct ks_exit_line *line)
@@ -119,7 +114,7 @@ static bool is_significant(const struct ks_exit_side *side, const struct ks_exit
 		ks_percent_of(line->busy_ns, busy->sum) >= MIN_SHARE_PERCENT);
 }
 
-/* What of a row rose over the limit, or NULL. A halt's time is idleness, and no latency. */
+/* Names what rose over the limit, or returns NULL. Halts are idle time, so they do not count. */
 static const char *verdict(const struct ks_exit_side *before, const struct ks_exit_line *old,
 			   const struct ks_exit_side *after, const struct ks_exit_line *new,
 			   double limit_percent)
@@ -155,7 +150,7 @@ static struct ks_table *add_table(struct ks_section *top, const struct ks_kvm_ki
 		{ "busy_change_points", "Busy time", .type = KS_PERCENT, .with_sign = true },
 		{ "over_limit", has_limit ? "Over limit" : NULL, .type = KS_TEXT,
 		  .if_unknown = "" },
-		{ .type = KS_REAL }, /* to sort by */
+		{ .type = KS_REAL }, /* the hidden sort key */
 	};
 
 	return ks_section_add_table(top, "rows", columns, KS_ARRAY_LEN(columns));
@@ -176,11 +171,11 @@ static void add_row(struct ks_table *rows, const struct ks_exit_side *before,
 		ks_real(a.rate),
 		ks_real(b.rate),
 		change(a.rate, b.rate),
-		duration(&a, a.times->sum / KS_MAX(a.times->count, 1)),
-		duration(&b, b.times->sum / KS_MAX(b.times->count, 1)),
+		ks_number_if(a.times->count, a.times->sum / KS_MAX(a.times->count, 1)),
+		ks_number_if(b.times->count, b.times->sum / KS_MAX(b.times->count, 1)),
 		b.times->count ? change(a.mean_ns, b.mean_ns) : ks_unknown(),
-		duration(&a, ks_histogram_percentile(a.times, 99)),
-		duration(&b, ks_histogram_percentile(b.times, 99)),
+		ks_number_if(a.times->count, ks_histogram_percentile(a.times, 99)),
+		ks_number_if(b.times->count, ks_histogram_percentile(b.times, 99)),
 		ks_real(points),
 		ks_text(over_limit),
 		ks_real(fabs(points)),

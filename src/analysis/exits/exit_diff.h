@@ -5,7 +5,7 @@
 /* One of the two recordings. */
 struct ks_exit_side;
 
-/* Reads all of @session. It, and what @options points to, must outlive *out. */
+/* Reads @session to its end. @session and what @options points to must outlive *out. */
 KS_MUST_CHECK int ks_exit_side_read(struct ks_session *session,
 				    const struct ks_exits_options *options,
 				    struct ks_exit_side **out, struct ks_error *err);

@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 
-/* Shares of fewer say little. */
+/* With fewer exits than this, their shares say too little for a finding. */
 #define MIN_EXITS 100
 #define MIN_DEVICE_PERCENT 33
 #define MIN_WAITING_PERCENT 25
@@ -15,7 +15,6 @@ struct share {
 	uint64_t count, time_ns;
 };
 
-/* All zeroes is empty. */
 struct shares {
 	struct ks_interner names;
 	KS_VEC(struct share) list;
@@ -56,7 +55,7 @@ static const char *device_of(const struct ks_vm_access_total *item, struct ks_bu
 	return ks_buf_text(text);
 }
 
-/* Appends which VM it is, if one of several stands out. */
+/* Appends the VM that caused most of @device's exits, if there are several VMs. */
 static void find_vm(struct ks_buf *out, const struct ks_exit_lines *lines,
 		    const struct share *device)
 {
@@ -110,7 +109,7 @@ static void find_waiting(struct ks_result *result, const struct ks_exit_tally *b
 				  share);
 }
 
-/* A wait for a CPU would be put down to the VMM, so it must not be what makes the share. */
+/* The VMM's time includes waits for a CPU, so those are subtracted before the comparison. */
 static void find_vmm(struct ks_result *result, const struct ks_exit_tally *busy)
 {
 	uint64_t own_ns = busy->vmm_ns - KS_MIN(busy->vmm_ns, busy->waiting_ns);
@@ -127,7 +126,7 @@ void ks_exit_findings(struct ks_result *result, const struct ks_kvm_kind *kind,
 {
 	if (lines->busy.durations.count < MIN_EXITS)
 		return;
-	/* First, since it makes every kind of exit look slow. */
+	/* Waiting comes first, since it makes every kind of exit look slow. */
 	find_waiting(result, &lines->busy);
 	find_device(result, kind, lines);
 	find_vmm(result, &lines->busy);

@@ -4,7 +4,7 @@
 
 #define MAX_RANGE_ROWS 32
 
-/* The line that has @model's owner, site and name. */
+/* Finds or adds the line that has the owner, site and name of @model. */
 static struct ks_exit_line *find_line(struct ks_exit_lines *lines, const struct ks_exit_line *model)
 {
 	const struct ks_exit_site *site = &model->site;
@@ -152,7 +152,7 @@ struct ks_cell ks_exit_bar(uint64_t count, uint64_t largest)
 	static const char full[] = "########################################";
 	size_t width = sizeof(full) - 1;
 
-	/* Rounded up, so that anything shows. */
+	/* The length is rounded up, so that every count above 0 is visible. */
 	return ks_text(full + width - (count * width + largest - 1) / KS_MAX(largest, 1));
 }
 

@@ -1,16 +1,16 @@
-/* exit_lines.h - an exit table summed as a view asks: what becomes rows, findings and diffs. */
+/* exit_lines.h - sums an exit table as a view asks, as input for rows, findings and diffs. */
 #pragma once
 #include "analysis/exits/exit_table.h"
 
 #define KS_MAX_EXIT_FLAGS 8
 
-/* Keys of the same name are summed, as perf does. */
+/* One future row. Keys that have the same name are summed, as perf does. */
 struct ks_exit_line {
 	struct ks_exit_owner owner;
 	struct ks_vm_names vm;
 	struct ks_exit_site site;
 	const char *name; /* NULL in the sum of a VM or vCPU */
-	uint64_t key;	  /* one of them */
+	uint64_t key;	  /* any one of the summed keys */
 	struct ks_exit_tally tally;
 	uint64_t busy_count, busy_ns; /* without halts */
 	uint64_t flag_counts[KS_MAX_EXIT_FLAGS];
@@ -21,10 +21,9 @@ struct ks_vm_access_total {
 	struct ks_access_total total;
 };
 
-/* All zeroes is empty. */
 struct ks_exit_lines {
 	KS_VEC(struct ks_exit_line) list;
-	struct ks_exit_tally all, busy; /* the latter without halts */
+	struct ks_exit_tally all, busy; /* @busy leaves out halts */
 	KS_VEC(struct ks_vm_access_total) accesses;
 	bool has_several_vms;
 	bool any_flags;
@@ -36,10 +35,10 @@ void ks_exit_lines_gather(struct ks_exit_lines *lines, const struct ks_exit_tabl
 			  const struct ks_exit_view *view, const struct ks_scope *scope);
 void ks_exit_lines_fini(struct ks_exit_lines *lines);
 
-/* A text cell: a bar that is longest where @count is @largest. */
+/* Returns a text bar, which has its full length where @count is @largest. */
 struct ks_cell ks_exit_bar(uint64_t count, uint64_t largest);
 
-/* A text cell: the symbol of @site, or else what is known of the place. It may point into @text. */
+/* Returns the symbol of @site, or else its address or mode. The cell may point into @text. */
 struct ks_cell ks_exit_site_text(const struct ks_exit_site *site, struct ks_buf *text);
-/* Likewise: the name of @access, and its meaning. */
+/* Returns the name and the meaning of @access. The cell may point into @text. */
 struct ks_cell ks_exit_access_text(struct ks_access access, struct ks_buf *text);

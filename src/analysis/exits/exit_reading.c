@@ -76,7 +76,7 @@ void ks_exit_reading_fold(struct ks_exit_reading *reading, ks_exit_owner_test *i
 	*reading = folded;
 }
 
-/* Returns the table, which text shows only if it has rows. */
+/* Returns the new table, which appears in text only if it has rows. */
 static struct ks_table *show_single_exits(struct ks_result *result, const char *key,
 					  const char *time_title, const struct ks_kvm_kind *kind,
 					  struct ks_vm_labels *labels,
@@ -140,7 +140,7 @@ static void show_losses(struct ks_section *top, const struct ks_exit_reading *re
 		ks_section_footer(top, "Lost events: %" PRIu64 ".", others);
 }
 
-/* The terminal interface shows one table at a time, and this should not go unseen there. */
+/* The terminal interface shows one table at a time, so the first one mentions open exits too. */
 static void mention_open(struct ks_section *top, struct ks_vm_labels *labels,
 			 const struct ks_lone_exits *open, const struct ks_scope *scope,
 			 size_t count)

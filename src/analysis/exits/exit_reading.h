@@ -1,8 +1,8 @@
-/* exit_reading.h - the exits of the running host over some time, and the result that they make. */
+/* exit_reading.h - the exits that a live meter measured over some time, and their result. */
 #pragma once
 #include "analysis/exits/exit_table.h"
 
-/* One exit by itself. */
+/* A single exit that is listed on its own. */
 struct ks_lone_exit {
 	struct ks_exit_owner owner;
 	int32_t tid;
@@ -17,27 +17,27 @@ struct ks_lone_exits {
 	size_t len, cap;
 };
 
-/* All zeroes is an empty one. It owns all the names in it. */
+/* A reading owns the names in it. All zeroes is an empty reading. */
 struct ks_exit_reading {
-	/* A group for each VM and vCPU with exits. Name its keys with ks_key_name(). */
+	/* The table has a group for each VM and vCPU with exits. ks_key_name() names its keys. */
 	struct ks_exit_table table;
 
-	uint64_t lost_events;	   /* for whatever reason; exits are missing from @table */
-	uint64_t map_full_events;  /* those of them that found no room in a BPF map */
-	uint64_t delivered_events; /* that were read one by one; none with BPF */
+	uint64_t lost_events;	   /* for any reason; their exits are missing from @table */
+	uint64_t map_full_events;  /* the lost events that found no room in a BPF map */
+	uint64_t delivered_events; /* the events read from perf rings; 0 with BPF */
 
-	struct ks_lone_exits open; /* for a second or more at its end, other than halts */
-	struct ks_lone_exits slow; /* the longest of those over the limit, other than halts */
-	uint64_t slow_count;	   /* all over the limit */
+	struct ks_lone_exits open; /* exits, other than halts, still open after a second */
+	struct ks_lone_exits slow; /* the longest exits over the limit, other than halts */
+	uint64_t slow_count;	   /* how many exits were over the limit */
 };
 
 void ks_exit_reading_fini(struct ks_exit_reading *reading);
 
-/* Adds to one of its lists. */
+/* Adds @exit to @list, which is the reading's @open or @slow. */
 void ks_exit_reading_list(struct ks_exit_reading *reading, struct ks_lone_exits *list,
 			  struct ks_lone_exit exit);
 
-/* Puts the longest first in both lists, and keeps them to a length that people can read. */
+/* Sorts both lists, longest first, and cuts the slow one to a readable length. */
 void ks_exit_reading_settle(struct ks_exit_reading *reading);
 
 /* Makes @sum cover the time of @later too. */
@@ -45,7 +45,7 @@ void ks_exit_reading_add(struct ks_exit_reading *sum, const struct ks_exit_readi
 
 typedef bool ks_exit_owner_test(const void *context, const struct ks_exit_owner *owner);
 
-/* Sums the exits of all VMs that @is_kept does not take under no VM, to keep memory bounded. */
+/* Merges the VMs that @is_kept rejects into one group with no VM, to keep memory bounded. */
 void ks_exit_reading_fold(struct ks_exit_reading *reading, ks_exit_owner_test *is_kept,
 			  const void *context);
 

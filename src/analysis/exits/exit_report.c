@@ -165,7 +165,7 @@ static size_t octave_of(uint64_t value)
 	return value ? 64 - (size_t)__builtin_clzll(value) : 0;
 }
 
-/* A row for each power of two, from the shortest duration to the longest. */
+/* Makes a row for each power of two, from the shortest duration to the longest. */
 static struct ks_table *histogram_table(struct ks_result *result, const struct ks_histogram *times)
 {
 	static const struct ks_column columns[] = {
@@ -237,7 +237,7 @@ static void add_rows(struct builder *to, struct ks_section *section)
 	ks_table_sort(rows, (size_t)KS_MAX(column, 0), !by_name);
 }
 
-/* Text shows no nested table, so each is also given a place below, under its row's names. */
+/* Text omits nested tables, so each histogram is also added below, headed by its row's names. */
 static void show_histograms(struct ks_result *result, const struct ks_table *rows)
 {
 	struct ks_section *section = ks_result_add_section(result, KS_AT_TOP, NULL);

@@ -30,7 +30,7 @@ static uint32_t number_of(struct ks_interner *set, const void *data, size_t size
 	return may_add ? ks_intern(set, data, size) : ks_interner_find(set, data, size);
 }
 
-/* NULL if there is none, and @may_add is false. */
+/* Finds or adds the group. Returns NULL if it is missing and @may_add is false. */
 static struct ks_exit_group *site_group(struct ks_exit_table *table, struct ks_exit_owner owner,
 					const struct ks_exit_site *site, bool may_add)
 {
@@ -76,7 +76,7 @@ void ks_exit_table_add(struct ks_exit_table *table, struct ks_exit_owner owner,
 		group = ks_exit_table_group(table, owner);
 		table->lost_detail |= site->mode || site->access.space;
 	}
-	/* Of codes and ranges there are only so many. */
+	/* Only device addresses need a cap, since exit codes and RAM ranges are few. */
 	if (!has_room && space && space != KS_SPACE_RAM && !ks_map_get(&group->by_key, key)) {
 		key = KS_OTHER_ACCESSES;
 		table->lost_detail = true;

@@ -1,4 +1,4 @@
-/* exit_table.h - durations by VM, vCPU and key, from whatever source, and the result they make. */
+/* exit_table.h - exit durations by VM, vCPU and key, from a recording or from BPF. */
 #pragma once
 #include "base/histogram.h"
 #include "base/interner.h"
@@ -6,16 +6,16 @@
 #include "machine/vm_names.h"
 #include "result/view.h"
 
-/* Whose exits a group of rows holds. What the rows are not told apart by is left unknown. */
+/* The VM and vCPU of a group of exits. A member that is not grouped by is left unknown. */
 struct ks_exit_owner {
 	const char *vm;	      /* borrowed; NULL if unknown */
 	int32_t vm_pid, vcpu; /* -1 if unknown */
-	uint64_t vm_start_ns; /* or else any number that tells apart VMs that had one pid */
+	uint64_t vm_start_ns; /* or any number that tells apart VMs with one pid */
 };
 
 #define KS_ANY_EXIT_OWNER ((struct ks_exit_owner){ .vm_pid = -1, .vcpu = -1 })
 
-/* Where in the guest they come from, and what for. All zeroes is unknown. */
+/* Where in the guest a group's exits happen, and for which access. All zeroes is unknown. */
 struct ks_exit_site {
 	const char *symbol, *mode; /* borrowed */
 	uint64_t ip;		   /* only where there is no symbol */
@@ -25,12 +25,12 @@ struct ks_exit_site {
 /* The exits of one key. */
 struct ks_exit_tally {
 	struct ks_histogram durations;
-	uint64_t vmm_count, vmm_ns;	  /* of those that went to the VMM */
-	uint64_t waiting_ns, sleeping_ns; /* parts of their time */
-	uint64_t unsplit_ns;		  /* the time of those whose parts are not known */
+	uint64_t vmm_count, vmm_ns;	  /* of the exits that went to the VMM */
+	uint64_t waiting_ns, sleeping_ns; /* parts of the total duration */
+	uint64_t unsplit_ns;		  /* the time of exits whose parts are unknown */
 };
 
-/* The exits that were for one access. */
+/* The exits that one port, MMIO address or MSR caused. */
 struct ks_access_total {
 	struct ks_access access;
 	uint64_t count, time_ns;
@@ -43,11 +43,11 @@ struct ks_exit_group {
 	struct ks_map by_access; /* of struct ks_access_total */
 };
 
-/* All zeroes, with @kind set, is an empty one. */
+/* Set @kind and leave the rest zeroes. */
 struct ks_exit_table {
 	const struct ks_kvm_kind *kind;
 	KS_VEC(struct ks_exit_group *) groups;
-	struct ks_map by_identity; /* by its number in @interned */
+	struct ks_map by_identity; /* groups, by their identity's number in @interned */
 	struct ks_interner interned;
 	struct ks_arena arena;
 	size_t key_count;
@@ -58,36 +58,33 @@ struct ks_exit_view {
 	const char *sort_key; /* as for --key; checked by ks_exit_sort_key_check() */
 	bool by_vm, by_vcpu, by_symbol, by_access;
 	bool histogram;
-	bool knows_vmm, knows_split;	  /* whether those members of the tallies were filled in */
-	bool widen_ranges;		  /* of guest memory, until their rows fit on a screen */
+	bool knows_vmm, knows_split;	  /* whether the tallies have those members */
+	bool widen_ranges;		  /* merge RAM ranges until the rows fit a screen */
 	const char *selection;		  /* for the heading, such as "all VMs, all VCPUs" */
 	const struct ks_key_names *names; /* may be NULL */
 	uint64_t lost_events;
 };
 
-/* Leaves an empty one of the same kind. */
+/* Leaves an empty table of the same kind. */
 void ks_exit_table_fini(struct ks_exit_table *table);
 
-/*
- * Finds, or else creates, and keeps its own copy of the names. What this and the functions below
- * return stays in place.
- */
+/* Finds or adds the group of @owner, and copies the VM's name. Groups and tallies never move. */
 struct ks_exit_group *ks_exit_table_group(struct ks_exit_table *table, struct ks_exit_owner owner);
-/* One more group of that owner, whose site the caller names later. */
+/* Adds another group for @owner, whose site the caller names later. */
 struct ks_exit_group *ks_exit_table_add_group(struct ks_exit_table *table,
 					      struct ks_exit_owner owner);
 
 #define KS_MAX_EXIT_KEYS 131072
 
 /*
- * For a table that lives as long as guests run, and so could be made to grow for ever. Once it has
- * KS_MAX_EXIT_KEYS, new sites count under none, and new addresses as KS_OTHER_ACCESSES.
+ * Adds to a live table, which a guest could otherwise make grow for ever. Beyond KS_MAX_EXIT_KEYS,
+ * new sites count as unknown and new addresses as KS_OTHER_ACCESSES.
  */
 void ks_exit_table_add(struct ks_exit_table *table, struct ks_exit_owner owner,
 		       const struct ks_exit_site *site, uint64_t key,
 		       const struct ks_exit_tally *tally);
 
-/* Adds the VMs of all groups. */
+/* Adds the VMs of all groups to @labels. */
 void ks_exit_table_list_vms(const struct ks_exit_table *table, struct ks_vm_labels *labels);
 
 static inline struct ks_vm_names ks_exit_owner_names(struct ks_vm_labels *labels,
@@ -111,7 +108,7 @@ static inline struct ks_exit_tally *ks_exit_table_tally(struct ks_exit_table *ta
 						sizeof(struct ks_exit_tally));
 }
 
-/* Says what some of a group's exits were for, so that a finding can name the busiest device. */
+/* Counts exits against the access that caused them, so a finding can name the busiest device. */
 static inline void ks_exit_group_add_access(struct ks_exit_table *table,
 					    struct ks_exit_group *group, struct ks_access access,
 					    uint64_t count, uint64_t time_ns)

@@ -6,16 +6,16 @@ struct ks_exit_slice {
 	uint64_t count, time_ns;
 };
 
-/* All zeroes is an empty one, which chooses slices that fit on a screen. */
+/* All zeroes is an empty timeline, with slices that fit on a screen. */
 struct ks_exit_timeline {
-	uint64_t wanted_ns; /* the user's choice of slice. They grow if there would be too many */
+	uint64_t wanted_ns; /* from --interval; doubled if there would be too many slices */
 	uint64_t start_ns, slice_ns;
 	KS_VEC(struct ks_exit_slice) slices;
 };
 
 void ks_exit_timeline_fini(struct ks_exit_timeline *timeline);
 
-/* An exit counts where it ends. Time starts with the first one. */
+/* An exit counts in the slice where it ends. The timeline starts with the first exit. */
 void ks_exit_timeline_add(struct ks_exit_timeline *timeline, uint64_t start_ns, uint64_t end_ns);
 
 /* Adds the table "timeline". */

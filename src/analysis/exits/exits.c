@@ -12,13 +12,13 @@
 #define MAX_IDS_IN_MESSAGE 16
 #define MAX_PAGE_ROWS 1500
 
-/* The group of one site. It is named at the end, when the recording has given all its symbols. */
+/* The group of one guest code site. It is named at the end, when all symbols have been read. */
 struct site {
 	struct ks_exit_group *group;
 	struct ks_frame frame;
 };
 
-/* Where a thread's exits count. Few histograms are faster, but a finding should name its VM. */
+/* A thread's durations may share a group with other VMs', for speed. Its accesses never do. */
 struct thread_groups {
 	struct ks_exit_group *durations, *accesses;
 };
@@ -28,17 +28,17 @@ struct ks_exits {
 	struct ks_exits_options options;
 	struct ks_pairing *pairing;
 	unsigned int clues;
-	bool plain; /* nothing is wanted, or known, but durations and accesses */
+	bool plain; /* only durations and accesses are counted */
 	unsigned int range_bits;
 
 	struct ks_exit_table table;
-	struct thread_groups left_out; /* stands for the threads that the filter rejects */
+	struct thread_groups left_out; /* marks the threads that the filter rejects */
 	struct ks_interner site_index;
 	KS_VEC(struct site) sites;
 	struct ks_slow_exits slow;
 	struct ks_exit_timeline timeline;
 	uint64_t seen, counted, over_duration;
-	struct ks_ints vm_pids, vcpus; /* some of those seen, for a message */
+	struct ks_ints vm_pids, vcpus; /* the first few that were seen, for a message */
 	bool lacks_vcpu_ids;
 
 	struct ks_key_names names;
@@ -71,7 +71,7 @@ static void remember(struct ks_ints *seen, int32_t id)
 		KS_VEC_PUSH(seen, id);
 }
 
-/* Runs once for each thread. */
+/* Chooses where a thread's exits are counted. This runs once for each thread. */
 static KS_NOINLINE struct thread_groups *choose_groups(struct ks_exits *exits,
 						       const struct ks_interval *interval)
 {
@@ -126,7 +126,7 @@ static struct ks_exit_group *site_group(struct ks_exits *exits, const struct ks_
 	if (exits->view.by_access && interval->story.access.space)
 		access = interval->story.access;
 
-	/* Unmapped user space all goes into one row, so it needs no group for each address. */
+	/* All unmapped user space makes one row, so it needs no group for each address. */
 	bool has_place = frame.place.dso || frame.mode != KS_MODE_GUEST_USER;
 	const uint64_t identity[] = { (uintptr_t)whole, (uintptr_t)frame.place.dso,
 				      frame.mode,	has_place ? frame.ip : 0,
@@ -160,7 +160,7 @@ static bool wants_timeline(const struct ks_exits *exits)
 	return exits->options.interval_ns || exits->range_bits;
 }
 
-/* Takes all but the duration, and returns where that belongs. */
+/* Counts everything but the duration, and returns the tally that the duration belongs in. */
 static KS_NOINLINE struct ks_exit_tally *count_details(struct ks_exits *exits,
 						       struct ks_exit_group *group,
 						       const struct ks_interval *interval)
@@ -243,7 +243,7 @@ struct ks_exit_view ks_exits_options_view(const struct ks_exits_options *options
 	};
 }
 
-/* Decides what to follow, from what is asked for and what was recorded. */
+/* Chooses the detail events to follow, from the options and from what was recorded. */
 static void plan(struct ks_exits *exits)
 {
 	const struct ks_exits_options *options = &exits->options;
@@ -334,7 +334,7 @@ static void read_all(void *context)
 
 	for (const struct ks_event *ev; (ev = ks_session_next(session));) {
 		ks_pairing_add(exits->pairing, ev);
-		/* The evidence for a file of symbols comes from whole samples. */
+		/* Checking a symbol file against the recording needs whole samples. */
 		if (session->gathers_evidence && exits->clues & KS_CLUE_IP)
 			continue;
 		for (size_t count; (count = ks_recording_next_hits(session->recording, &hits));)
@@ -370,7 +370,7 @@ static void explain_emptiness(const struct ks_exits *exits)
 			       "-p and the pid of a running VMM");
 }
 
-/* Says where the result is less than was asked for. */
+/* Warns where the result holds less than the options asked for. */
 static void explain_limits(const struct ks_exits *exits)
 {
 	const struct ks_exits_options *options = &exits->options;

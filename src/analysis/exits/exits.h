@@ -10,22 +10,22 @@ struct ks_exits_options {
 	bool for_scopes; /* the result will also be asked for single VMs and vCPUs */
 	bool histogram;
 
-	/* All of these may be 0. */
-	uint64_t slowest;     /* list so many of the longest exits */
-	uint64_t duration_ns; /* list those that are longer */
-	uint64_t interval_ns; /* count them over time too, in slices this long */
-	uint64_t range_bytes; /* of guest memory, in each row of faults */
+	/* Each of these is 0 if it is not wanted. */
+	uint64_t slowest;     /* list this many of the longest exits */
+	uint64_t duration_ns; /* list the exits that are longer than this */
+	uint64_t interval_ns; /* also count exits over time, in slices this long */
+	uint64_t range_bytes; /* the guest memory that each row of faults covers */
 
 	const struct ks_filter *filter;
 };
 
 struct ks_exits;
 
-/* Finds wrong usage that does not depend on the recording. */
+/* Finds the usage errors that do not depend on the recording. */
 KS_MUST_CHECK int ks_exits_options_check(const struct ks_exits_options *options,
 					 struct ks_error *err);
 
-/* As much of a view as the options decide. */
+/* Returns a view with only those members set that the options decide. */
 struct ks_exit_view ks_exits_options_view(const struct ks_exits_options *options);
 
 /* @session, and what @options points to, must outlive *out. */
@@ -37,13 +37,13 @@ KS_DEFINE_AUTO(ks_exits)
 struct ks_observer ks_exits_observer(struct ks_exits *exits);
 
 /*
- * After the last event. Returns the sums, and in *view how they were asked for; both live as long
- * as @exits. If they are empty, a note says why.
+ * Call this after the last event. It returns the sums, and in *view how to show them; both live as
+ * long as @exits. If the table is empty, a note says why.
  */
 const struct ks_exit_table *ks_exits_finish(struct ks_exits *exits,
 					    const struct ks_exit_view **view);
 
-/* These finish it, if need be. The caller owns the result. */
+/* These call ks_exits_finish() themselves. The caller owns the result. */
 struct ks_result *ks_exits_scoped(struct ks_exits *exits, const struct ks_scope *scope);
 struct ks_result *ks_exits_result(struct ks_exits *exits);
 

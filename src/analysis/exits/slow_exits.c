@@ -47,7 +47,7 @@ void ks_exit_site_name(struct ks_exit_site *site, struct ks_machines *machines,
 	site->ip = site->symbol || frame->mode == KS_MODE_GUEST_USER ? 0 : frame->ip;
 }
 
-/* What the thread spent most of the exit on; NULL if the recording cannot tell. */
+/* Says what the thread spent most of the exit on, or NULL if the recording cannot tell. */
 static const char *doing(const struct ks_slow_exit *exit, bool split, bool knows_vmm)
 {
 	const struct ks_story *story = &exit->interval.story;
@@ -107,7 +107,7 @@ void ks_slow_exits_show(const struct ks_slow_exits *slow, struct ks_machines *ma
 	row.table->heading = "Slowest, without idle halts";
 	put_exit(&row, &(struct ks_slow_exit){ 0 }, (struct ks_vm_names){ 0 }, &site, exits->kind,
 		 view);
-	row.len = 0; /* That was only for the columns. */
+	row.len = 0; /* That row only added the columns. */
 	ks_exit_table_list_vms(exits, &labels);
 	KS_VEC_FOR_EACH(exit, &slow->list) {
 		if (!ks_scope_takes(scope, exit->owner.vm_pid, exit->owner.vcpu))

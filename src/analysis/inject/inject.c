@@ -10,14 +10,14 @@ struct injection {
 	struct ks_rewriter *rewriter;
 	struct ks_id_injector *ids;
 	struct ks_seen_pages *seen;
-	struct ks_buf added; /* to go before the record at hand */
+	struct ks_buf added; /* records to write before the current one */
 	const struct ks_machines *machines;
 	bool is_dated;
 };
 
 /*
- * A reader knows by the time of the input's file that a program has changed since. Once one has,
- * the output holds that time in a chunk, which a pipe or a copy does not lose.
+ * A reader compares a program's time with the recording's to see that it has changed since. Once
+ * one has, the output stores that time in a chunk, which survives a pipe or a copy.
  */
 static KS_NOINLINE void add_date(struct injection *job)
 {
@@ -33,7 +33,7 @@ static KS_NOINLINE void add_date(struct injection *job)
 	ks_encode_end(&job->added, start, NULL);
 }
 
-/* A plain copy looks at no program, so its file takes over the time of the input. */
+/* A plain copy checks no program, so the output file inherits the input's modification time. */
 static void keep_file_time(int fd, uint64_t written_ns)
 {
 	const struct timespec times[] = {

@@ -6,7 +6,7 @@
 enum ks_id_style {
 	KS_IDS_NONE,
 	KS_IDS_SAMPLED, /* a BUILD_ID record before the first sample that needs it */
-	KS_IDS_MAPPED,	/* one before the first mapping of each file */
+	KS_IDS_MAPPED,	/* a BUILD_ID record before each file's first mapping */
 	KS_IDS_IN_MMAP2,
 };
 
@@ -23,7 +23,7 @@ struct ks_inject_options {
 /* The order in which the recording must have been opened. */
 static inline enum ks_read_order ks_inject_read_order(enum ks_id_style ids, bool joins)
 {
-	/* A sample can stand in the file before the mapping that it falls in. */
+	/* In file order, a sample can come before the mapping that it falls in. */
 	return ids == KS_IDS_SAMPLED || joins ? KS_TIME_ORDER_WHOLE : KS_FILE_ORDER;
 }
 

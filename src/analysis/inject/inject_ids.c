@@ -6,14 +6,14 @@
 #include "machine/names/build_ids.h"
 #include "perfdata/format/encode.h"
 
-/* In an MMAP or MMAP2 record: where they begin to differ, and where an MMAP2 has its protection. */
+/* MMAP and MMAP2 share their first 40 bytes. MMAP2 then has 32 more, with prot at byte 64. */
 #define MMAP_COMMON_BYTES 40
 #define MMAP2_PROT_AT 64
 #define MMAP2_EXTRA_BYTES 32
 
 struct entry {
 	struct ks_file_id file;
-	bool emitted; /* the output has a record of it */
+	bool emitted; /* the output has a BUILD_ID record for it */
 };
 
 struct ks_id_injector {
@@ -26,7 +26,7 @@ struct ks_id_injector {
 
 	struct ks_map found;		 /* the build-id of each dso that was looked for */
 	struct ks_map done;		 /* the dsos that need no more records */
-	KS_VEC(struct ks_dso *) awaited; /* kernels that were needed, and had no build-id */
+	KS_VEC(struct ks_dso *) awaited; /* sampled kernels with no build-id so far */
 	struct ks_arena arena;
 
 	struct ks_frame frames[KS_MAX_STACK_DEPTH];
@@ -58,7 +58,7 @@ static struct entry *entry_of(struct ks_id_injector *ids, struct ks_file_id file
 	return &ids->entries.items[number];
 }
 
-/* The user's list is for the host's files, and for kernels, whose names tell their machine. */
+/* The user's list applies to host files, and to guest kernels, whose names tell their VM. */
 static const struct ks_build_id *known_id(struct ks_id_injector *ids, int32_t machine_pid,
 					  const char *path)
 {
@@ -129,7 +129,7 @@ void ks_id_injector_emit(struct ks_id_injector *ids, struct ks_file_id file, str
 		  file.path);
 }
 
-/* What the recording says comes before any file, which may have been replaced since. */
+/* A recorded build-id wins over the file's, since the file may have been replaced. */
 static struct ks_build_id build_id_of(struct ks_id_injector *ids, const struct ks_dso *dso)
 {
 	const struct ks_build_id *known = known_id(ids, dso->machine->pid, dso->path);
@@ -158,7 +158,7 @@ static KS_NOINLINE void emit_dso(struct ks_id_injector *ids, struct ks_dso *dso,
 		file.cpumode = kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER;
 	else
 		file.cpumode = kernel ? PERF_RECORD_MISC_GUEST_KERNEL : PERF_RECORD_MISC_GUEST_USER;
-	/* A record names its machine by pid alone, so it can only be for the first of that pid. */
+	/* A record names its machine by pid alone, so it can only mean the first with that pid. */
 	if (file.build_id.len && !dso->machine->predecessor)
 		ks_id_injector_emit(ids, file, out);
 	if (!file.build_id.len && dso->kind == KS_DSO_KERNEL)
@@ -215,7 +215,7 @@ void ks_id_injector_for_deferred(struct ks_id_injector *ids, const struct ks_eve
 	}
 }
 
-/* NULL if the machines did not keep the mapping. */
+/* Returns NULL if the machines did not keep the mapping. */
 static struct ks_dso *dso_of_mmap(struct ks_machines *machines, const struct ks_event *ev)
 {
 	const struct ks_guest_id *guest = ks_event_guest_id(machines->header, ev);
@@ -272,7 +272,7 @@ bool ks_id_injector_embed(struct ks_id_injector *ids, const struct ks_event *mma
 
 	if (!dso)
 		return false;
-	/* From an MMAP2, perf 7 gives a guest's kernel no symbols. */
+	/* perf 7 gives a guest's kernel no symbols if an MMAP2 describes it. */
 	if (ks_event_cpumode(mmap) == PERF_RECORD_MISC_GUEST_KERNEL ||
 	    mmap->record.len + MMAP2_EXTRA_BYTES > KS_MAX_RECORD_BYTES) {
 		require_dso(ids, dso, out);

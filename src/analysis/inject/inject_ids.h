@@ -1,8 +1,8 @@
-/* inject_ids.h - the build-ids of a recording that is being rewritten: which are due, and when. */
+/* inject_ids.h - decides which build-ids a rewritten recording needs, and where they go. */
 #pragma once
 #include "machine/origin.h"
 
-/* What the user says that a path's build-id is. It wins over all else. */
+/* A build-id that the user gave for a path. It wins over the recording and the file. */
 struct ks_known_id {
 	struct ks_build_id build_id;
 	char *path;
@@ -27,26 +27,26 @@ struct ks_id_injector *ks_id_injector_new(struct ks_machines *machines,
 void ks_id_injector_free(struct ks_id_injector *ids);
 KS_DEFINE_AUTO(ks_id_injector)
 
-/* Notes a build-id that the output has a record of already. */
+/* Notes that the output already has a BUILD_ID record for @file. */
 void ks_id_injector_mark_emitted(struct ks_id_injector *ids, const struct ks_file_id *file);
 
-/* These append BUILD_ID records to @out, for those ids that have had none so far. */
+/* Each of these appends BUILD_ID records to @out, unless the output has them already. */
 void ks_id_injector_emit(struct ks_id_injector *ids, struct ks_file_id file, struct ks_buf *out);
-/* Those of the sample's address and call chain. */
+/* Covers the sample's address and call chain. */
 void ks_id_injector_for_sample(struct ks_id_injector *ids, const struct ks_event *sample,
 			       struct ks_buf *out);
-/* Those of a CALLCHAIN_DEFERRED record, which holds the user's frames of earlier samples. */
+/* Covers a CALLCHAIN_DEFERRED record, which holds the user frames of earlier samples. */
 void ks_id_injector_for_deferred(struct ks_id_injector *ids, const struct ks_event *chain,
 				 struct ks_buf *out);
-/* Those of the kernels that a recorder named only after their first samples. */
+/* Covers the kernels that the recorder identified only after their first samples. */
 void ks_id_injector_catch_up(struct ks_id_injector *ids, struct ks_buf *out);
-/* The machines must have taken in @mmap. */
+/* Covers the file of @mmap, which the machines must have applied. */
 void ks_id_injector_for_mmap(struct ks_id_injector *ids, const struct ks_event *mmap,
 			     struct ks_buf *out);
 
-/* Appends @mmap as an MMAP2 that holds its build-id. If false, @mmap itself must follow. */
+/* Appends @mmap as an MMAP2 with its build-id. On false, the caller must copy @mmap itself. */
 bool ks_id_injector_embed(struct ks_id_injector *ids, const struct ks_event *mmap,
 			  struct ks_buf *out);
 
-/* Appends the BUILD_ID feature. False, and nothing, if the input's is complete as it is. */
+/* Appends the BUILD_ID feature. Returns false instead if the input's is complete as it is. */
 bool ks_id_injector_feature(const struct ks_id_injector *ids, struct ks_buf *out);

@@ -1,4 +1,4 @@
-/* inject_known.c - the list that --known-build-ids gives. */
+/* inject_known.c - parses the list of --known-build-ids. */
 #include "analysis/inject/inject_ids.h"
 #include "base/text.h"
 

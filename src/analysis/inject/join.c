@@ -20,7 +20,7 @@ struct ks_join {
 	const struct ks_header *host;
 	struct ks_recording *guest;
 	bool started;
-	const struct ks_event *next; /* of the guest; NULL at its end */
+	const struct ks_event *next; /* the guest's next record; NULL at the end */
 	uint64_t next_ns;	     /* its time, in the host's clock */
 	struct ks_buf out, raw;
 	uint64_t records, samples, first_sample_ns, last_sample_ns;
@@ -123,7 +123,7 @@ static void fetch(struct ks_join *join)
 		join->next_ns = ks_join_host_time(&join->survey.clock, join->next->time_ns);
 }
 
-/* The names that kvmscope kept inside the guest are its host's there, and the VM's here. */
+/* Symbols that kvmscope recorded inside the guest as the host's become the VM's here. */
 static void put_symbols(struct ks_join *join, const struct ks_event *ev)
 {
 	struct ks_cursor body = ks_event_cursor(ev, ev->chunk.body);
@@ -159,14 +159,14 @@ static void put_side_band(struct ks_buf *out, const struct ks_event *ev,
 	ks_encode_end(out, start, stamp);
 }
 
-/* A call chain keeps its marks, as perf drops one that has a guest's. */
+/* A call chain keeps its host context markers, because perf drops one with guest markers. */
 static void put_sample(struct ks_join *join, const struct ks_event *ev,
 		       const struct ks_stamp *stamp)
 {
 	struct ks_sample sample = ev->sample;
 	struct ks_buf *raw = &join->raw;
 
-	/* A tracepoint's fields begin with its number, by which perf finds how to print them. */
+	/* A tracepoint's data begins with its id, by which perf finds its print format. */
 	if (ev->attr->perf.type == PERF_TYPE_TRACEPOINT && sample.raw.len >= 2) {
 		raw->len = 0;
 		ks_buf_put(raw, sample.raw.data, sample.raw.len);
@@ -182,7 +182,7 @@ static void put_sample(struct ks_join *join, const struct ks_event *ev,
 static void put_kernel_record(struct ks_join *join, const struct ks_event *ev)
 {
 	const struct ks_attr *attr = ev->attr ? ks_join_event_of(&join->events, ev->attr) : NULL;
-	/* A record that a tool made up is of no CPU. */
+	/* A synthesized record has no CPU, so it goes to the first vCPU. */
 	const struct ks_join_vcpu *vcpus = join->survey.vcpus.items;
 	const struct ks_join_vcpu *vcpu = ks_join_vcpu_of(&join->survey, ev) ?: vcpus;
 
@@ -272,7 +272,7 @@ int ks_join_copy(struct ks_join *join, struct ks_rewriter *rewriter, const struc
 	struct ks_join_vcpu *vcpu = ks_map_get(&join->vcpus_by_tid, (uint32_t)ev->tid);
 	bool is_timed = ev->time_ns && ev->time_ns != UINT64_MAX;
 
-	/* The guest's description follows the host's. */
+	/* The guest's initial records follow the host's. */
 	if (is_timed || ev->type == KS_RECORD_FINISHED_INIT)
 		KS_TRY(write_guest_until(join, rewriter, is_timed ? ev->time_ns : 0, err));
 	if (!ev->attr || ev->attr->index >= join->events.host_count)

@@ -12,21 +12,21 @@ struct ks_join;
 
 /*
  * Reads both files once, and fails, saying what is missing, if they cannot be joined. @host is the
- * one to be copied, in time order. It, @notes and the strings of @options must outlive *out.
+ * header of the file to be copied. It, @notes and the strings of @options must outlive *out.
  */
 KS_MUST_CHECK int ks_join_open(const struct ks_join_options *options, const struct ks_header *host,
 			       struct ks_notes *notes, struct ks_join **out, struct ks_error *err);
 void ks_join_free(struct ks_join *join);
 KS_DEFINE_AUTO(ks_join)
 
-/* Gives @rewriter, which has not started, the events and features of both. */
+/* Gives @rewriter, which must not have started, the events and features of both recordings. */
 KS_MUST_CHECK int ks_join_describe(struct ks_join *join, struct ks_rewriter *rewriter,
 				   struct ks_error *err);
 
-/* The guest's build-ids, as the host knows that machine. Borrowed. */
+/* Returns the guest's build-ids, attributed to its VM. They are borrowed from @join. */
 const struct ks_file_ids *ks_join_file_ids(const struct ks_join *join);
 
-/* In place of ks_rewriter_copy(): writes the guest's records up to the host's @ev, then @ev. */
+/* Replaces ks_rewriter_copy(): writes the guest's records up to the host's @ev, then @ev. */
 KS_MUST_CHECK int ks_join_copy(struct ks_join *join, struct ks_rewriter *rewriter,
 			       const struct ks_event *ev, struct ks_error *err);
 
@@ -34,5 +34,5 @@ KS_MUST_CHECK int ks_join_copy(struct ks_join *join, struct ks_rewriter *rewrite
 KS_MUST_CHECK int ks_join_finish(struct ks_join *join, struct ks_rewriter *rewriter,
 				 struct ks_error *err);
 
-/* After that: whether a part of the guest's recording could not be read. */
+/* Whether part of the guest's recording could not be read. Ask after ks_join_finish(). */
 bool ks_join_is_damaged(const struct ks_join *join);

@@ -49,7 +49,7 @@ static void add_mark(struct ks_clock_info *info, struct ks_cursor body)
 
 void ks_clock_info_add(struct ks_clock_info *info, const struct ks_event *ev, int32_t pid)
 {
-	/* Under -k, times are those of another clock than the one that this record describes. */
+	/* With -k, event times come from another clock than the one that TIME_CONV describes. */
 	if (ev->type == KS_RECORD_TIME_CONV && !info->header->attrs.list.items[0]->perf.use_clockid)
 		info->conv = ks_time_conv_decode(ks_event_cursor(ev, ev->body));
 	if (ev->type == KS_RECORD_EVENT_UPDATE && ev->chunk.kind == KS_CHUNK_TSC)
@@ -76,7 +76,7 @@ uint64_t ks_join_host_time(const struct ks_join_clock *clock, uint64_t guest_ns)
 
 	uint64_t host_ns = clock->host.is_known ? ks_time_from_tsc(&clock->host, ticks) : ticks;
 
-	/* What lies before the host's clock began is put at its beginning. */
+	/* A time from before the host's clock began is moved to its beginning. */
 	return (int64_t)host_ns > 0 ? host_ns : 1;
 }
 
@@ -94,7 +94,7 @@ static bool tie_to_date(const struct ks_clock_info *info, uint64_t *offset_ns)
 	return info->first_mark.time_ns;
 }
 
-/* The best comes first. */
+/* Lists the possible conversions, the best first. */
 static struct links find_links(const struct ks_clock_info *host, const struct ks_clock_info *guest,
 			       const struct ks_clock_skew *given)
 {
@@ -104,7 +104,7 @@ static struct links find_links(const struct ks_clock_info *host, const struct ks
 	struct links links = { 0 };
 
 	if (given) {
-		/* perf knows no marks, and takes an offset in nanoseconds where it has no TSC. */
+		/* perf has no clock marks, and takes the offset as nanoseconds without a TSC. */
 		links.items[links.len++] =
 			(struct link){ GIVEN, { host->conv, guest->conv, *given } };
 		by_tsc.skew = *given;
@@ -153,7 +153,7 @@ static char *missing_link(const struct ks_clock_info *host, const struct ks_cloc
 		host->path, pid, pid);
 }
 
-/* As perf does; but only if the recordings then overlap. */
+/* Assumes an offset of 0, as perf does, but only if the recordings then overlap. */
 static int assume_no_offset(struct ks_join_clock *clock, const struct ks_clock_info *host,
 			    const struct ks_clock_info *guest, int32_t pid, struct ks_notes *notes,
 			    struct ks_error *err)

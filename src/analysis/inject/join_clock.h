@@ -1,4 +1,4 @@
-/* join_clock.h - what a guest's times are on its host's clock. */
+/* join_clock.h - converts a guest's timestamps to its host's clock. */
 #pragma once
 #include "base/notes.h"
 #include "perfdata/chunks/clock_marks.h"
@@ -16,7 +16,7 @@ struct ks_join_clock {
 	struct ks_clock_skew skew;
 };
 
-/* What one recording says of its clock. All zeroes, with the first two set, is nothing yet. */
+/* What one recording says about its clock. Set @header and @path, and leave the rest zeroes. */
 struct ks_clock_info {
 	const struct ks_header *header;
 	const char *path;
@@ -24,19 +24,19 @@ struct ks_clock_info {
 	struct ks_time_conv conv;
 	struct ks_clock_mark first_mark, last_mark;
 	uint64_t first_ns, last_ns; /* of its events */
-	bool has_tsc, tsc_varies;   /* of the VM, in the host's */
+	bool has_tsc, tsc_varies;   /* the VM's TSC, in the host's recording */
 	struct ks_tsc_chunk tsc;
 };
 
-/* Takes every event. @pid is the VMM's. */
+/* Call this for every event. @pid is that of the VMM. */
 void ks_clock_info_add(struct ks_clock_info *info, const struct ks_event *ev, int32_t pid);
 
-/* @given is the user's, or NULL. It fails, saying what is missing, if nothing ties the two. */
+/* @given is the user's skew, or NULL. Fails, saying what is missing, if nothing ties the clocks. */
 KS_MUST_CHECK int ks_join_clock_settle(struct ks_join_clock *clock,
 				       const struct ks_clock_info *host,
 				       const struct ks_clock_info *guest, int32_t pid,
 				       const struct ks_clock_skew *given, struct ks_notes *notes,
 				       struct ks_error *err);
 
-/* 0, which means "no time", stays 0; and nothing else becomes 0. */
+/* 0 means "no time" and stays 0. No other time becomes 0. */
 uint64_t ks_join_host_time(const struct ks_join_clock *clock, uint64_t guest_ns);

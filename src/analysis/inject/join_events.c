@@ -6,7 +6,7 @@
 #define INDEX_ENTRY_BYTES 48
 #define MAX_INDEX_ENTRIES ((KS_MAX_RECORD_BYTES - 16) / INDEX_ENTRY_BYTES)
 
-/* Among the bit fields that follow read_format. */
+/* These are positions among the bit fields that follow read_format in perf_event_attr. */
 enum { EXCLUDE_HOST_BIT = 19, EXCLUDE_GUEST_BIT = 20 };
 
 struct builder {
@@ -34,7 +34,7 @@ static void set_flag(struct ks_buf *raw, unsigned int bit, bool on)
 	*byte = on ? *byte | mask : *byte & (uint8_t)~mask;
 }
 
-/* The bytes are changed, and not a parsed copy, to keep the fields that are newer than we are. */
+/* Edits the attr's bytes rather than a parsed copy, to keep fields that are newer than we are. */
 static int add_attr(struct builder *builder, const struct ks_attr *from, bool of_guest,
 		    struct ks_attr **out, struct ks_error *err)
 {
@@ -43,7 +43,7 @@ static int add_attr(struct builder *builder, const struct ks_attr *from, bool of
 
 	ks_attr_resize(&raw, from, builder->attr_size);
 	if (of_guest) {
-		/* The values of a group are told apart by ids that no longer exist. */
+		/* PERF_SAMPLE_READ goes, since its values name event ids that are replaced. */
 		type = (type | PERF_SAMPLE_CPU) & ~(uint64_t)PERF_SAMPLE_READ;
 		config += from->perf.type == PERF_TYPE_TRACEPOINT ? builder->tracepoint_base : 0;
 		set_flag(&raw, EXCLUDE_HOST_BIT, true);
@@ -70,7 +70,7 @@ static int add_host_attr(struct builder *builder, const struct ks_attr *from, st
 	return 0;
 }
 
-/* As perf spells an event that counts only in guests. The caller frees it. */
+/* Spells the event as perf does one that counts only in guests. The caller frees the name. */
 static char *name_in_guest(const struct ks_attr *from)
 {
 	if (from->perf.type == PERF_TYPE_TRACEPOINT)
@@ -148,8 +148,8 @@ static void put_index(struct ks_buf *out, const uint64_t *ids, const struct ks_j
 	ks_buf_u64(out, count);
 	for (size_t i = 0; i < count; i++) {
 		ks_buf_u64(out, ids[i]);
-		ks_buf_u64(out, 0);	     /* its ring */
-		ks_buf_u64(out, UINT64_MAX); /* to the host it follows a thread, on any CPU */
+		ks_buf_u64(out, 0);	     /* idx */
+		ks_buf_u64(out, UINT64_MAX); /* cpu: the event follows a thread */
 		ks_buf_u64(out, (uint64_t)vcpus[i].tid);
 	}
 	for (size_t i = 0; i < count; i++) {

@@ -12,12 +12,12 @@ struct ks_join_events {
 	size_t host_count;
 };
 
-/* Fills @events, and gives @rewriter them and the features that describe them. */
+/* Fills @events, and gives @rewriter the new events and the features that describe them. */
 KS_MUST_CHECK int ks_join_events_make(struct ks_join_events *events, const struct ks_header *host,
 				      const struct ks_header *guest, size_t vcpu_count,
 				      struct ks_rewriter *rewriter, struct ks_error *err);
 
-/* Its ids are in the order of the vCPUs. NULL if @in_guest was described too late. */
+/* Returns the joined event, with ids in vCPU order, or NULL if @in_guest was described late. */
 static inline const struct ks_attr *ks_join_event_of(const struct ks_join_events *events,
 						     const struct ks_attr *in_guest)
 {

@@ -4,7 +4,7 @@
 
 #define MAX_VCPUS 4096
 
-/* What a pass finds in either recording. */
+/* What the first pass finds in one of the two recordings. */
 struct side {
 	struct ks_session *session;
 	const char *path;
@@ -127,9 +127,9 @@ static void on_id_index(struct ks_join_survey *survey, struct ks_cursor body)
 		uint64_t id = ks_cursor_u64(&body);
 		int32_t *cpu = KS_ARENA_NEW(&survey->arena, int32_t);
 
-		ks_cursor_u64(&body); /* its ring */
+		ks_cursor_u64(&body); /* idx */
 		*cpu = (int32_t)ks_cursor_u64(&body);
-		ks_cursor_u64(&body); /* its thread */
+		ks_cursor_u64(&body); /* tid */
 		ks_map_put(&survey->id_cpus, id, cpu);
 	}
 }

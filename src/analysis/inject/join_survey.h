@@ -17,10 +17,9 @@ struct ks_join_options {
 
 struct ks_join_vcpu {
 	int32_t id, tid;
-	int32_t host_cpu; /* where it was seen last; -1 if nowhere */
+	int32_t host_cpu; /* where it ran last; -1 if unknown */
 };
 
-/* All zeroes is an empty one. */
 struct ks_join_survey {
 	KS_VEC(struct ks_join_vcpu) vcpus; /* by rising id */
 	bool cpus_are_ranks;		   /* the guest's CPU n is vcpus[n], whatever its id */
@@ -36,6 +35,6 @@ KS_MUST_CHECK int ks_join_survey_take(struct ks_join_survey *survey,
 				      struct ks_error *err);
 void ks_join_survey_fini(struct ks_join_survey *survey);
 
-/* The vCPU on which the guest's @ev happened, or NULL. */
+/* Returns the vCPU on which the guest's @ev happened, or NULL. */
 struct ks_join_vcpu *ks_join_vcpu_of(const struct ks_join_survey *survey,
 				     const struct ks_event *ev);

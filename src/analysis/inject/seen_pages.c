@@ -6,7 +6,7 @@
 
 static void on_mmap(struct ks_seen_pages *seen, const struct ks_event *ev)
 {
-	/* A kernel gets every address that is no module's, wherever its mapping ends. */
+	/* A kernel gets every address outside its modules, so its mapping's end does not matter. */
 	if ((ev->mmap.start | ev->mmap.len) % PAGE_BYTES &&
 	    !strstr(ev->mmap.path, "kernel.kallsyms"))
 		seen->by_address = true;
@@ -25,7 +25,7 @@ void ks_seen_pages_update(struct ks_seen_pages *seen, const struct ks_event *ev)
 		break;
 	case PERF_RECORD_SWITCH:
 	case PERF_RECORD_SWITCH_CPU_WIDE:
-		/* A guest's own switches say whose addresses its vCPU runs. */
+		/* Only a guest's own switches matter: they change its vCPU's address space. */
 		if (!ev->attr || !ev->attr->from_guest)
 			return;
 		break;
@@ -38,7 +38,7 @@ void ks_seen_pages_update(struct ks_seen_pages *seen, const struct ks_event *ev)
 	seen->changes++;
 }
 
-/* @space is scattered, so the keys of two address spaces do not meet. False if it was there. */
+/* Returns false if the page was known. @space is a hash, so address spaces do not collide. */
 static inline bool add(struct ks_seen_pages *seen, uint64_t space, uint64_t page)
 {
 	uint64_t key = space ^ page;
@@ -57,7 +57,7 @@ static KS_ALWAYS_INLINE bool add_sample(struct ks_seen_pages *seen, const struct
 	unsigned int mode = ks_event_cpumode(sample);
 	bool of_host = mode < PERF_RECORD_MISC_GUEST_KERNEL && !from_guest;
 
-	/* All of the host's tasks share its kernel, and all of a process's threads their maps. */
+	/* All host tasks share the kernel's mappings, and a process's threads share its own. */
 	uint64_t task = ks_hash_pair(
 		ks_key_of_pair(of_host ? 0 : mode, (uint32_t)(of_host ? sample->pid : sample->tid)),
 		seen->changes << 32 ^ (from_guest ? sample->id : 0));

@@ -4,7 +4,7 @@
 #include "analysis/kmem/kmem_report.h"
 #include "perfdata/format/numa.h"
 
-/* In a tracepoint's common_flags: it fired in a hard or soft interrupt, or an NMI. */
+/* These bits of common_flags mean that a tracepoint fired in a hard IRQ, a softirq or an NMI. */
 #define IN_INTERRUPT (0x08 | 0x10 | 0x40)
 #define MAX_ORDER 40
 #define USUAL_PAGE_BYTES 4096
@@ -173,7 +173,7 @@ void ks_kmem_free(struct ks_kmem *kmem)
 	free(kmem);
 }
 
-/* An interrupt does not work for the task that it happens to stop. */
+/* An interrupt's allocations are not charged to the task that it interrupted. */
 static inline struct ks_kmem_owner *owner_of(struct ks_kmem *kmem, const struct decoder *decoder,
 					     const struct ks_event *ev)
 {

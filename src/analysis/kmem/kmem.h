@@ -9,16 +9,16 @@ enum ks_kmem_view { KS_KMEM_CALLERS, KS_KMEM_ALLOCS, KS_KMEM_VIEWS };
 struct ks_kmem_options {
 	bool allocators[KS_ALLOCATORS]; /* at least one */
 	bool views[KS_KMEM_VIEWS];
-	const char *sort_keys[KS_ALLOCATORS][KS_KMEM_VIEWS]; /* "a,b"; NULL for the usual ones */
+	const char *sort_keys[KS_ALLOCATORS][KS_KMEM_VIEWS]; /* "a,b"; NULL for the default */
 	uint64_t max_rows[KS_KMEM_VIEWS];		     /* of each allocator */
 	bool live;					     /* rows hold only what was not freed */
 	bool raw_ip, by_vm;
-	const struct ks_filter *filter; /* its pids, VMs and time count */
+	const struct ks_filter *filter; /* only its pids, VMs and time apply */
 };
 
 struct ks_kmem;
 
-/* The allocator that stands in where the user names none. */
+/* Returns the allocator to show if the user names none. */
 enum ks_allocator ks_kmem_default_allocator(const struct ks_header *header);
 
 KS_MUST_CHECK int ks_kmem_sort_keys_check(const char *keys, struct ks_error *err);

@@ -82,10 +82,7 @@ bool ks_kmem_ledger_release(struct ks_kmem_ledger *ledger, uint64_t address, uin
 	const struct ks_kmem_allocation *allocation = &object->allocation;
 	struct ks_kmem_amount freed = whole(allocation);
 
-	/*
-	 * A block of pages was split.
-	 * Its other pages are freed under numbers that match nothing.
-	 */
+	/* The block was split, and its other pages are freed under PFNs that match nothing. */
 	if (KS_UNLIKELY(size < freed.allocated)) {
 		freed.requested = freed.allocated = size;
 		add_outcome(allocation, KS_KMEM_FREED_UNSEEN,

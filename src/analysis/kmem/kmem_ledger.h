@@ -13,12 +13,12 @@ struct ks_kmem_amount {
 	uint64_t hits, requested, allocated;
 };
 
-/* What became of allocations. Those that were made, and met no other fate, are still live. */
+/* What became of allocations. Those that were requested and have no other outcome are live. */
 enum ks_kmem_outcome {
 	KS_KMEM_REQUESTED,
 	KS_KMEM_FAILED,
 	KS_KMEM_FREED,
-	KS_KMEM_FREED_UNSEEN, /* the address was handed out again, with no free to be seen */
+	KS_KMEM_FREED_UNSEEN, /* no free was traced, but the address was reused */
 	KS_KMEM_UNMATCHED,    /* frees of what was allocated before the recording */
 	KS_KMEM_OUTCOMES,
 };
@@ -29,11 +29,11 @@ struct ks_kmem_counts {
 	uint64_t cross_node, unknown_node;
 };
 
-/* It has no padding, and is compared as bytes. */
+/* A key is compared as bytes, so it must have no padding. */
 struct ks_kmem_key {
 	struct ks_kmem_owner *owner;
-	uint64_t modules_ns; /* when the host last loaded a module, before it; 0 if it never did */
-	uint64_t gfp_flags;  /* this and the next two: of pages only */
+	uint64_t modules_ns; /* the time of the host's latest module load, or 0 */
+	uint64_t gfp_flags;  /* this and the next two are only for pages */
 	uint32_t order, migrate_type;
 	uint64_t at[KS_KMEM_FRAMES]; /* a call chain, leaf first; a call site; or an address */
 };
@@ -67,14 +67,14 @@ struct ks_kmem_allocation {
 void ks_kmem_tallies_fini(struct ks_kmem_tallies *tallies);
 void ks_kmem_ledger_fini(struct ks_kmem_ledger *ledger);
 
-/* Finds, or else creates. A tally never moves. */
+/* Finds or adds the tally of @key. A tally never moves. */
 struct ks_kmem_tally *ks_kmem_tallies_get(struct ks_kmem_tallies *tallies,
 					  const struct ks_kmem_key *key);
 
 void ks_kmem_ledger_allocate(struct ks_kmem_ledger *ledger, uint64_t address,
 			     const struct ks_kmem_allocation *allocation);
 void ks_kmem_ledger_fail(const struct ks_kmem_allocation *allocation);
-/* @size is UINT64_MAX where the event gives none. False if nothing is live at @address. */
+/* @size is UINT64_MAX if the event gives none. Returns false if nothing is live at @address. */
 bool ks_kmem_ledger_release(struct ks_kmem_ledger *ledger, uint64_t address, uint64_t size,
 			    int32_t cpu);
 

@@ -38,20 +38,17 @@ struct ks_kmem_owner *ks_kmem_owners_get(struct ks_kmem_owners *owners, const st
 	return owner;
 }
 
-/* Other functions of KVM also run for modprobe, and for readers of its statistics. */
+/* Only these functions prove a VMM: KVM's others also run for modprobe and statistics readers. */
 static bool serves_vmm(struct ks_kmem_site site)
 {
 	static const char *const prefixes[] = {
 		"kvm_dev_ioctl", "kvm_create_vm", "kvm_vm_ioctl", "kvm_vcpu_ioctl",
-		"kvm_arch_vcpu", "kvm_mmu_topup", "kvm_set_mem",
+		"kvm_arch_vcpu", "kvm_mmu_topup", "kvm_set_mem",  NULL,
 	};
 
 	if (!site.symbol)
 		return !ks_text_compare(site.module, "[kvm]");
-	for (size_t i = 0; i < KS_ARRAY_LEN(prefixes); i++)
-		if (ks_starts_with(site.symbol + strspn(site.symbol, "_"), prefixes[i]))
-			return true;
-	return false;
+	return ks_symbol_has_prefix(site.symbol, prefixes);
 }
 
 void ks_kmem_owners_find_vmms(const struct ks_kmem_tallies *callers, struct ks_machines *machines)

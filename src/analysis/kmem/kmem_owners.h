@@ -8,17 +8,17 @@
 #include "machine/vm_names.h"
 
 struct ks_kmem_owner {
-	struct ks_thread *leader; /* NULL: interrupts; or all, where owners are not told apart */
+	struct ks_thread *leader; /* NULL for interrupts, or if owners are not told apart */
 	struct ks_map slab_sites; /* its tallies, by call site */
 	bool runs_vm;
 
-	/* Once settled. */
+	/* ks_kmem_owners_settle() fills in the rest. */
 	bool selected;
-	struct ks_kmem_owner *account;	/* of its VM, or the one of all that is no VM's */
-	const char *vm_name, *vm_label; /* in an account; NULL if it is no VM's */
+	struct ks_kmem_owner *account;	/* its VM's owner, or else the unattributed one */
+	const char *vm_name, *vm_label; /* NULL unless this is a VM's account */
 };
 
-/* All zeroes, with @machines set, is an empty one. */
+/* Set @machines and leave the rest zeroes. */
 struct ks_kmem_owners {
 	struct ks_machines *machines;
 	struct ks_kmem_owner unattributed;
@@ -30,7 +30,7 @@ struct ks_kmem_owners {
 
 void ks_kmem_owners_fini(struct ks_kmem_owners *owners);
 
-/* That of the task in which @ev happened. */
+/* Returns the owner for the task in which @ev happened. */
 struct ks_kmem_owner *ks_kmem_owners_get(struct ks_kmem_owners *owners, const struct ks_event *ev);
 
 /* perf's recordings name no VMs, but a process that allocates inside KVM runs one. */

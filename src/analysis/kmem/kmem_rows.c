@@ -72,7 +72,7 @@ static int compare_by(const struct sort_key *key, const struct ks_kmem_row *a,
 			  ks_load_u64((const uint8_t *)b + key->offset, false));
 }
 
-/* As in perf, every key falls, and rows that tie go by rising address. */
+/* As in perf, every key sorts downwards, and rows that tie go by rising address. */
 static int compare_rows(const void *left, const void *right, void *context)
 {
 	const struct ks_kmem_row *a = left, *b = right;
@@ -109,7 +109,7 @@ struct ks_kmem_amount ks_kmem_shown_amount(const struct ks_kmem_stats *stats,
 {
 	if (stats->options.live)
 		return ks_kmem_counts_live(counts);
-	/* perf's tables hold the slab requests that failed, and not those for pages. */
+	/* perf's tables include failed slab requests, but not failed page requests. */
 	if (allocator == KS_SLAB)
 		return counts->outcomes[KS_KMEM_REQUESTED];
 	return ks_kmem_amount_less(counts->outcomes[KS_KMEM_REQUESTED],
@@ -127,7 +127,7 @@ static struct ks_kmem_row *row_of(struct ks_kmem_rows *rows, struct ks_interner 
 	key.owner = stats->options.by_vm ? key.owner->account : NULL;
 	if (!tally->last_caller)
 		key.at[0] = site.address;
-	/* Only a site that has become another function's needs another row. */
+	/* A module load starts a new row only if the site then lies in another function. */
 	key.modules_ns = tally->last_caller ? 0 : (uintptr_t)site.symbol;
 
 	uint32_t number = ks_intern(keys, &key, offsetof(struct ks_kmem_key, at[1]));

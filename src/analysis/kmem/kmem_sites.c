@@ -3,12 +3,12 @@
 #include "base/text.h"
 #include "machine/names/names.h"
 
-/* A tracepoint has a function of its own if it has several listeners, or was not inlined. */
-static bool is_tracing(const char *symbol)
+bool ks_symbol_has_prefix(const char *symbol, const char *const *prefixes)
 {
 	symbol += strspn(symbol, "_");
-	return ks_starts_with(symbol, "traceiter_") || ks_starts_with(symbol, "trace_") ||
-	       ks_starts_with(symbol, "do_trace_") || ks_starts_with(symbol, "perf_trace_");
+	while (*prefixes && !ks_starts_with(symbol, *prefixes))
+		prefixes++;
+	return *prefixes;
 }
 
 static struct ks_kmem_site site_at(struct ks_machines *machines, const struct ks_kmem_key *key,
@@ -19,7 +19,7 @@ static struct ks_kmem_site site_at(struct ks_machines *machines, const struct ks
 	if (!site.address)
 		return site;
 
-	/* A time of 0 would stand for now. */
+	/* A time of 0 would mean "now", so 1 stands for "before any module load". */
 	struct ks_place place = ks_host_kernel_place(machines, site.address, key->modules_ns ?: 1);
 	struct ks_name name = ks_place_name(machines, place);
 
@@ -30,21 +30,21 @@ static struct ks_kmem_site site_at(struct ks_machines *machines, const struct ks
 	return site;
 }
 
-/* The names have changed often; these cover Linux 4.0 to 7, with any suffix such as _noprof. */
+/* These prefixes cover the page allocator's wrappers in Linux 4.0 to 7, with _noprof or not. */
 static bool is_wrapper(const char *symbol)
 {
 	static const char *const prefixes[] = {
 		"alloc_pages",	    "alloc_page_interleave", "alloc_frozen_pages",
 		"get_free_page",    "get_zeroed_page",	     "folio_alloc",
 		"vma_alloc_folio",  "vma_alloc_zeroed_",     "filemap_alloc_folio",
-		"page_cache_alloc", "try_alloc_pages",
+		"page_cache_alloc", "try_alloc_pages",	     NULL,
 	};
+	/* A tracepoint adds a frame of its own if it has several listeners, or was not inlined. */
+	static const char *const tracing[] = { "traceiter_", "trace_", "do_trace_", "perf_trace_",
+					       NULL };
 
-	symbol += strspn(symbol, "_");
-	for (size_t i = 0; i < KS_ARRAY_LEN(prefixes); i++)
-		if (ks_starts_with(symbol, prefixes[i]))
-			return true;
-	return is_tracing(symbol) && strstr(symbol, "mm_page_alloc");
+	return ks_symbol_has_prefix(symbol, prefixes) ||
+	       (ks_symbol_has_prefix(symbol, tracing) && strstr(symbol, "mm_page_alloc"));
 }
 
 struct ks_kmem_site ks_kmem_site_of(struct ks_machines *machines, const struct ks_kmem_key *key)

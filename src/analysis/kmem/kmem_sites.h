@@ -5,9 +5,12 @@
 
 struct ks_kmem_site {
 	uint64_t address;
-	const char *symbol, *module; /* NULL if unknown, and for the kernel itself; borrowed */
+	const char *symbol, *module; /* borrowed; NULL if unknown or not in a module */
 	uint64_t offset;
 };
 
-/* The first frame of @key that is not the page allocator, or one of its wrappers. */
+/* Returns the first frame of @key outside the page allocator and its wrappers. */
 struct ks_kmem_site ks_kmem_site_of(struct ks_machines *machines, const struct ks_kmem_key *key);
+
+/* Ignores the leading underscores of @symbol. @prefixes ends with NULL. */
+bool ks_symbol_has_prefix(const char *symbol, const char *const *prefixes);

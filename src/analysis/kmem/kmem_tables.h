@@ -4,7 +4,7 @@
 
 #define KS_MIGRATE_TYPES 5
 
-/* Adds a table in text for each allocator, and one list of all their rows for programs. */
+/* Adds a text table for each allocator, and one list of all their rows for JSON and CSV. */
 void ks_kmem_add_tables(struct ks_section *section, struct ks_kmem_stats *stats,
 			enum ks_kmem_view view);
 

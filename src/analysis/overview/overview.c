@@ -27,7 +27,7 @@ struct ks_overview {
 	struct ks_vcpu_tracker *tracker; /* borrowed from its analysis */
 };
 
-/* The VM that a thread belongs to; NULL if the thread is not chosen. */
+/* Returns the VM that a thread belongs to, or NULL if the thread is not selected. */
 static const struct ks_machine *chosen_vm(struct ks_overview *overview, int32_t pid, int32_t tid)
 {
 	struct ks_machines *machines = overview->session->machines;
@@ -90,7 +90,7 @@ static void *state_of(const struct ks_overview *overview, const struct ks_analys
 static void keep_timeline(void *overview, struct ks_sweep *sweep)
 {
 	KS_VEC_FOR_EACH(series, &((struct ks_overview *)overview)->timeline.series)
-		ks_sweep_keep_machine(sweep, ks_timeline_series_vm(*series));
+		ks_sweep_keep_machine(sweep, (*series)->vm);
 }
 
 struct ks_overview *ks_overview_new(struct ks_session *session, const struct ks_filter *filter,
@@ -150,7 +150,7 @@ static void list_vms(const struct ks_overview *overview, struct ks_section *abou
 	KS_SCOPED(ks_vm_labels) labels = { 0 };
 
 	KS_VEC_FOR_EACH(series, &overview->timeline.series) {
-		const struct ks_machine *vm = ks_timeline_series_vm(*series);
+		const struct ks_machine *vm = (*series)->vm;
 
 		ks_table_add_row(
 			table,

@@ -7,10 +7,10 @@
 #include "machine/vm_names.h"
 
 #define MAX_HELD_STEALS 65536
-/* No pid has more bits. */
+/* PID_MAX_LIMIT is 2^22. */
 #define PID_BITS 22
 
-/* A slice of steal. It is held back, since only later events may show its culprit to be a VMM. */
+/* A slice of steal is held back, since later events may show that its culprit is a VMM. */
 struct steal {
 	struct ks_slice slice;
 	struct ks_host_task culprit;
@@ -24,12 +24,12 @@ struct ks_slices {
 
 	const struct ks_kvm_kind *exit_kind;
 	struct ks_key_names exit_names;
-	/* The rules of an exit the other way round: from an entry to the next exit. */
+	/* Guest time is paired like an exit in reverse: from an entry to the next exit. */
 	struct ks_kvm_rule run_rules[3];
 	struct ks_pairing *exits, *runs;
 	struct ks_vcpu_tracker *tracker; /* NULL without scheduler events */
 
-	KS_VEC(const struct ks_thread *) threads; /* those with a slice */
+	KS_VEC(const struct ks_thread *) threads; /* the threads that have a slice */
 	struct ks_map seen;
 	KS_VEC(struct steal) steals;
 	struct ks_vm_labels labels;
@@ -44,14 +44,13 @@ static const struct ks_machine *vm_of(const struct ks_slices *slices,
 					  KS_MAX(thread->process->pid, 0));
 }
 
-/* Viewers tell tracks apart by their ids alone, so a VM with a reused pid gets ids above all pids.
- */
+/* Viewers tell tracks apart by id alone, so a VM with a reused pid gets ids above all pids. */
 static int32_t track_id(const struct ks_machine *vm, int32_t id)
 {
 	return (int32_t)((uint32_t)id + (ks_machine_pid_reuses(vm) % 512 << PID_BITS));
 }
 
-/* Cuts @slice to the filter's time and puts it on its track. False if it is not wanted. */
+/* Clips @slice to the filter's time and assigns its track. Returns false if it is filtered out. */
 static bool place(struct ks_slices *slices, struct ks_slice *slice, int32_t vcpu)
 {
 	struct ks_machines *machines = slices->session->machines;
@@ -141,7 +140,7 @@ static void flush_steals(struct ks_slices *slices)
 	slices->steals.len = 0;
 }
 
-/* Time in the guest has its slices already, and what is left bare in an exit is KVM's. */
+/* Guest time has its slices already, and the uncovered part of an exit's slice is KVM's time. */
 static void take_span(void *context, const struct ks_vcpu_span *span)
 {
 	struct ks_slices *slices = context;

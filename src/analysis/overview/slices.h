@@ -1,4 +1,4 @@
-/* slices.h - cuts each vCPU's time into slices: the guest, each exit, and what befell it. */
+/* slices.h - cuts each vCPU's time into slices for a trace: guest runs, exits and waits. */
 #pragma once
 #include "machine/filter.h"
 #include "machine/session.h"
@@ -13,6 +13,6 @@ KS_MUST_CHECK int ks_slices_new(struct ks_session *session, const struct ks_filt
 void ks_slices_free(struct ks_slices *slices);
 KS_DEFINE_AUTO(ks_slices)
 
-/* Takes every event of the session. */
+/* Call this for every event of the session. */
 void ks_slices_add(struct ks_slices *slices, const struct ks_event *ev);
 void ks_slices_finish(struct ks_slices *slices);

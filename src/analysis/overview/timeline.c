@@ -1,17 +1,9 @@
 #include "analysis/overview/timeline.h"
 
 #include "machine/vm_names.h"
+#include "result/row.h"
 
-#define INTERVALS 128
 #define FIRST_INTERVAL_NS 1024
-/* An interval has the tallies, and then the parts of a vCPU's time. */
-#define VALUES (KS_TALLY_COUNT + KS_PART_COUNT)
-
-struct ks_timeline_series {
-	const struct ks_machine *vm; /* NULL for all of them */
-	uint64_t events;
-	uint64_t values[INTERVALS][VALUES];
-};
 
 void ks_timeline_fini(struct ks_timeline *timeline)
 {
@@ -23,12 +15,11 @@ void ks_timeline_fini(struct ks_timeline *timeline)
 
 static void join_pairs(struct ks_timeline_series *series)
 {
-	for (size_t at = 0; at < INTERVALS; at++)
-		for (size_t i = 0; i < VALUES; i++)
-			series->values[at][i] =
-				at < INTERVALS / 2
-					? series->values[2 * at][i] + series->values[2 * at + 1][i]
-					: 0;
+	for (size_t at = 1; at < KS_TIMELINE_INTERVALS; at++) {
+		for (size_t i = 0; i < KS_TIMELINE_VALUES; i++)
+			series->values[at / 2][i] += series->values[at][i];
+		memset(series->values[at], 0, sizeof(series->values[at]));
+	}
 }
 
 static size_t interval_of(const struct ks_timeline *timeline, uint64_t time_ns)
@@ -43,7 +34,7 @@ void ks_timeline_reach(struct ks_timeline *timeline, uint64_t time_ns)
 		timeline->interval_ns = FIRST_INTERVAL_NS;
 	}
 	timeline->end_ns = KS_MAX(timeline->end_ns, time_ns);
-	while (interval_of(timeline, timeline->end_ns) >= INTERVALS) {
+	while (interval_of(timeline, timeline->end_ns) >= KS_TIMELINE_INTERVALS) {
 		KS_VEC_FOR_EACH(series, &timeline->series)
 			join_pairs(*series);
 		timeline->interval_ns *= 2;
@@ -53,11 +44,6 @@ void ks_timeline_reach(struct ks_timeline *timeline, uint64_t time_ns)
 static uint64_t key_of(const struct ks_machine *vm)
 {
 	return ks_key_of_pair(ks_machine_pid_reuses(vm), (uint32_t)vm->pid);
-}
-
-const struct ks_machine *ks_timeline_series_vm(const struct ks_timeline_series *series)
-{
-	return series->vm;
 }
 
 bool ks_timeline_has_vm(const struct ks_timeline *timeline, const struct ks_machine *vm)
@@ -109,22 +95,21 @@ static void add_row(struct ks_table *rows, struct ks_machines *machines,
 		    const struct ks_timeline_series *series, size_t intervals)
 {
 	const struct ks_machine *vm = series->vm;
-	struct ks_table *table = ks_result_new_table(rows->result, NULL, 0);
+	struct ks_row row = { .table = ks_result_new_table(rows->result, NULL, 0) };
 
-	ks_table_add_column(table, (struct ks_column){ "exits", .type = KS_COUNT });
-	ks_table_add_column(table, (struct ks_column){ "samples", .type = KS_COUNT });
-	for (enum ks_part part = 0; part < KS_PART_COUNT; part++)
-		ks_table_add_column(table, (struct ks_column){ ks_part_name(part), .type = KS_NS });
 	for (size_t at = 0; at < intervals; at++) {
-		struct ks_cell cells[VALUES];
+		const uint64_t *values = series->values[at];
 
-		for (size_t i = 0; i < VALUES; i++)
-			cells[i] = ks_number(series->values[at][i]);
-		ks_table_add_row(table, cells);
+		ks_row_put(&row, "exits", NULL, KS_COUNT, ks_number(values[KS_TALLY_EXITS]));
+		ks_row_put(&row, "samples", NULL, KS_COUNT, ks_number(values[KS_TALLY_SAMPLES]));
+		for (enum ks_part part = 0; part < KS_PART_COUNT; part++)
+			ks_row_put(&row, ks_part_name(part), NULL, KS_NS,
+				   ks_number(values[KS_TALLY_COUNT + part]));
+		ks_row_end(&row);
 	}
 	ks_table_add_row(rows,
 			 (struct ks_cell[]){ ks_text(vm ? ks_machine_name(machines, vm) : NULL),
-					     ks_id(vm ? vm->pid : -1), ks_nested(table) });
+					     ks_id(vm ? vm->pid : -1), ks_nested(row.table) });
 }
 
 static int compare_events(const void *left, const void *right)
@@ -154,7 +139,7 @@ struct ks_result *ks_timeline_result(struct ks_timeline *timeline, struct ks_mac
 
 	KS_VEC_FOR_EACH(series, &timeline->series)
 		for (size_t at = 0; at < intervals; at++)
-			for (size_t i = 0; i < VALUES; i++)
+			for (size_t i = 0; i < KS_TIMELINE_VALUES; i++)
 				all->values[at][i] += (*series)->values[at][i];
 	add_row(rows, machines, all, intervals);
 	KS_VEC_SORT(&timeline->series, compare_events);

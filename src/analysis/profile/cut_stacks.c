@@ -3,12 +3,12 @@
 #include "base/text.h"
 #include "machine/names/names.h"
 
-/* What a frame is: a set of these. */
+/* These flags classify a frame. */
 enum { LOOKED_AT = 1, NAMED = 2, ROOT = 4, IN_FILE = 8, IN_LIBC = 16 };
 
 /*
- * Where a thread's stack begins, or the first function after that which all architectures share.
- * Leading underscores do not count. What lies beyond one of these is start-up code.
+ * These are the functions where a thread's stack begins, or the first after that which all
+ * architectures share. Leading underscores are ignored. Frames beyond them are start-up code.
  */
 /* clang-format off */
 static const char *const roots[] = {
@@ -68,18 +68,18 @@ static unsigned int kind_of(struct ks_cut_stacks *cuts, uint32_t number)
 }
 
 /*
- * Without a name for the outermost of @count user frames, their shape has to tell. Code that keeps
- * no frame pointers leaves a sample its own address, at most one caller, or addresses of no code.
+ * Judges @count user frames that reach no known root by their shape. Code without frame pointers
+ * yields only the sampled address, at most one caller, or addresses outside any code.
  */
 static bool looks_whole(unsigned int outermost, unsigned int callee, size_t count)
 {
 	if (outermost & NAMED || !(outermost & IN_FILE))
 		return false;
-	/* That is how a C library calls main(), and the function of a new thread. */
+	/* A whole stack may end with the libc frame that calls main() or a thread's function. */
 	return outermost & IN_LIBC ? !(callee & IN_LIBC) : count > 2;
 }
 
-/* perf's --call-graph dwarf also keeps user frames from the chain, but does want them. */
+/* perf's --call-graph dwarf also excludes user frames from the chain, but does want them. */
 static bool wants_only_kernel(const struct perf_event_attr *attr)
 {
 	return attr->exclude_callchain_user && !(attr->sample_type & PERF_SAMPLE_STACK_USER);
@@ -97,7 +97,7 @@ bool ks_stack_is_cut(struct ks_cut_stacks *cuts, const struct ks_profile_entry *
 	enum ks_mode mode = ks_profile_frame(cuts->profile, *outermost)->mode;
 	unsigned int kinds = 0;
 
-	/* Only the outermost part counts: below it is the kernel's work for that code. */
+	/* Only the outermost mode's frames count; inner ones are kernel work done for them. */
 	while (count < depth &&
 	       ks_profile_frame(cuts->profile, *(outermost - count))->mode == mode) {
 		kinds |= kind_of(cuts, *(outermost - count++));
@@ -109,6 +109,6 @@ bool ks_stack_is_cut(struct ks_cut_stacks *cuts, const struct ks_profile_entry *
 	if (mode == KS_MODE_HOST_USER || mode == KS_MODE_GUEST_USER)
 		return !looks_whole(kind_of(cuts, outermost[0]), kind_of(cuts, outermost[-1]),
 				    count);
-	/* Neither a kernel without symbols nor a chain that is to have no user part gives doubt. */
+	/* A kernel stack counts as whole if it has no symbols, or if its user part was excluded. */
 	return kinds & NAMED && !wants_only_kernel(&entry->ctx->attr->perf);
 }

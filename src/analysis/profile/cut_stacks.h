@@ -1,6 +1,6 @@
 /*
- * cut_stacks.h - tells the stacks that reach their outermost frame from those that an unwinder gave
- * up on. No recording says which is which, so the frames themselves have to.
+ * cut_stacks.h - tells stacks that reach their outermost frame from those that an unwinder gave up
+ * on. A recording does not say which is which, so the frames have to show it.
  */
 #pragma once
 #include "analysis/profile/profile.h"
@@ -14,5 +14,5 @@ struct ks_cut_stacks {
 
 void ks_cut_stacks_fini(struct ks_cut_stacks *cuts);
 
-/* False for an event that records no stacks. The profile's symbols should be loaded first. */
+/* Returns false for an event without stacks. Load the profile's symbols first. */
 bool ks_stack_is_cut(struct ks_cut_stacks *cuts, const struct ks_profile_entry *entry);

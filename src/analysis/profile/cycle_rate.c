@@ -1,8 +1,8 @@
 #include "analysis/profile/cycle_rate.h"
 
-/* Not the very top, where one late interrupt makes the next gap too short. */
+/* The maximum is not used, because one late interrupt makes the next gap too short. */
 #define TOP_PERCENTILE 95
-/* A clock rate shows as many quotients alike: those from this percentile up, within a tenth. */
+/* A rate is trusted only if the quotients from this percentile up agree within a tenth. */
 #define PLATEAU_PERCENTILE 70
 #define MIN_GAPS 50
 #define MIN_KHZ 800000

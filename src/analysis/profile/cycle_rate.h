@@ -12,7 +12,6 @@
 #include "base/map.h"
 #include "perfdata/format/event.h"
 
-/* All zeroes has seen no sample. */
 struct ks_cycle_rate {
 	struct ks_map last_samples; /* by event, CPU and thread */
 	struct ks_arena arena;
@@ -23,8 +22,8 @@ bool ks_attr_counts_cycles(const struct ks_attr *attr);
 
 void ks_cycle_rate_fini(struct ks_cycle_rate *rate);
 
-/* Takes the samples of events that count cycles. */
+/* Call this for each sample of an event that counts cycles. */
 void ks_cycle_rate_add(struct ks_cycle_rate *rate, const struct ks_event *sample);
 
-/* 0 unless enough samples agree on a rate that a CPU can have. */
+/* Returns 0 unless enough samples agree on a rate that a CPU can have. */
 uint64_t ks_cycle_rate_khz(const struct ks_cycle_rate *rate);

@@ -1,6 +1,6 @@
 #include "analysis/profile/exec_context.h"
 
-/* A thread's samples mostly come alike. This spares them the filter, and the search for a who. */
+/* A thread's samples mostly share a context, so caching it saves the filter and the interner. */
 struct cached_context {
 	const struct ks_thread *thread;
 	const struct ks_attr *attr;
@@ -110,7 +110,7 @@ const struct ks_exec_context *ks_exec_context_of(struct ks_exec_contexts *contex
 		       ((uint64_t)(sample->attr->index * 1021 + (uint32_t)cpu) << 44);
 	const struct cached_context *cached = ks_map_get(&contexts->cache, key);
 
-	/* A sample can be what shows a process to be a VMM, or a thread a vCPU. */
+	/* A sample can reveal a VMM or a vCPU, which makes the cache stale. */
 	contexts->generation += contexts->discoveries != contexts->machines->discoveries;
 	contexts->discoveries = contexts->machines->discoveries;
 	if (KS_LIKELY(cached && cached->generation == contexts->generation &&

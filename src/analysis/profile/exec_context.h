@@ -1,9 +1,9 @@
-/* exec_context.h - numbers the distinct answers to "who ran?" that a profile's samples have. */
+/* exec_context.h - numbers the distinct contexts (event, task, VM, mode) of a profile's samples. */
 #pragma once
 #include "machine/filter.h"
 #include "machine/sweep.h"
 
-/* What entries are told apart by, beside event, mode and VM. Less makes fewer entries. */
+/* What a profile tells apart, beside event, mode and VM. Fewer bits make fewer entries. */
 enum ks_detail {
 	KS_BY_TID = 1 << 0,
 	KS_BY_COMM = 1 << 1,
@@ -12,13 +12,13 @@ enum ks_detail {
 	KS_BY_GUEST_TASK = 1 << 4,
 	KS_BY_PLACE = 1 << 5,
 	KS_BY_STACK = 1 << 6,
-	/* Not even by process, so not by VM either: a who has those of its first sample. */
+	/* Merges all processes, and so all VMs. A context keeps those of its first sample. */
 	KS_POOL_PROCESSES = 1 << 7,
-	KS_POOL_OUTSIDE_VMS = 1 << 8, /* all processes that run no VM are one, with no pid */
+	KS_POOL_OUTSIDE_VMS = 1 << 8, /* merges all processes that run no VM */
 	KS_WITH_CYCLE_RATE = 1 << 9,  /* with KS_BY_STACK; see ks_profile_cycle_khz() */
 };
 
-/* What was not asked for, or is unknown, is NULL or -1. It has no padding. */
+/* Members that are unknown or not asked for are NULL or -1. It is hashed, so it has no padding. */
 struct ks_exec_context {
 	const struct ks_attr *attr;
 	const struct ks_process *process; /* on the host */
@@ -26,36 +26,36 @@ struct ks_exec_context {
 	const char *comm, *guest_comm;
 	int32_t tid, vcpu, cpu, guest_pid;
 	enum ks_mode mode;
-	uint32_t number; /* counts a profile's whos from 0 */
+	uint32_t number; /* counts a profile's contexts from 0 */
 };
 
-/* The VM that @ctx belongs to, be it in its guest or in its VMM; or NULL. */
+/* Returns the VM whose guest or VMM ran in @ctx, or NULL. */
 static inline const struct ks_machine *ks_exec_context_vm(const struct ks_exec_context *ctx)
 {
 	return ctx->guest ?: ctx->process->vm;
 }
 
-/* Set the first members, and leave the rest zeroes. */
+/* Set the first three members and @generation, and leave the rest zeroes. */
 struct ks_exec_contexts {
 	struct ks_machines *machines;
 	const struct ks_filter *filter;
 	unsigned int details;
 
-	uint64_t generation;  /* the owner moves it on whenever a thread or VM may have changed */
-	uint64_t discoveries; /* the machines', when they were last looked at */
+	uint64_t generation;  /* the owner raises it when a thread or VM may have changed */
+	uint64_t discoveries; /* machines->discoveries at the last lookup */
 	KS_VEC(const struct ks_exec_context *) list;
 	struct ks_interner keys;
 	struct ks_map cache;
 	struct ks_arena arena, cache_arena;
 };
 
-/* Leaves an empty one. */
+/* Leaves an empty set. */
 void ks_exec_contexts_fini(struct ks_exec_contexts *contexts);
 
-/* Names all that they point to. */
+/* Marks the processes, VMs and names that the contexts point to. */
 void ks_exec_contexts_keep(struct ks_exec_contexts *contexts, struct ks_sweep *sweep);
 
-/* NULL if the filter does not take the sample's thread or mode. */
+/* Returns NULL if the filter rejects the sample's thread or mode. */
 const struct ks_exec_context *ks_exec_context_of(struct ks_exec_contexts *contexts,
 						 const struct ks_event *sample,
 						 const struct ks_origin *origin);

@@ -13,7 +13,7 @@ struct naming {
 	struct ks_stacks *stacks;
 	struct ks_vm_labels labels;
 	struct ks_cut_stacks cuts;
-	uint32_t *of_frame;	    /* by frame number: that of its function plus 1, or 0 */
+	uint32_t *of_frame;	    /* by frame number: its function's number plus 1, or 0 */
 	KS_VEC(uint32_t) functions; /* scratch */
 };
 

@@ -5,7 +5,7 @@
 #include "analysis/profile/cycle_rate.h"
 
 #define CACHE_BITS 14
-/* A live host's records end an era so often that more would only fill memory. */
+/* On a live host, records invalidate the cache so often that a larger one would waste memory. */
 #define LIVE_CACHE_BITS 8
 #define MAX_PENDING 32
 
@@ -15,17 +15,17 @@ struct slot {
 };
 
 /*
- * Code that is hot is sampled at the same addresses over and over. Until a record changes the
- * machines, such a sample goes where the last one like it went, and is not traced again.
+ * Hot code is sampled at the same addresses over and over. Until a record changes the machines,
+ * such a sample goes to the same entry as the last one like it, without being resolved again.
  */
 struct cached_sample {
 	uint64_t ip, task;
-	uint64_t stamp; /* era, event and mode */
+	uint64_t stamp; /* generation, event and mode */
 	uint64_t rest;	/* the CPU and a digest of the call chain, where those matter */
 	uint32_t entry;
 };
 
-/* A sample whose entry is yet to be found. A large host's entries are in no cache. */
+/* Resolved samples wait in a batch, because a large host's entries miss the CPU's caches. */
 struct pending_sample {
 	struct ks_profile_entry key;
 	uint64_t period;
@@ -38,7 +38,7 @@ struct ks_profile {
 	struct ks_session *session;
 	const struct ks_filter *filter;
 	unsigned int details;
-	bool is_plain; /* it has no stacks, and takes all times and CPUs */
+	bool is_plain; /* no stacks, and no filter by time or CPU */
 
 	struct ks_profile_entries entries;
 	struct slot *slots;
@@ -132,7 +132,7 @@ static struct slot *slot_at(const struct ks_profile *profile, size_t at)
 	return &profile->slots[at & (profile->slot_count - 1)];
 }
 
-/* An interner would do this too, but at the cost of a call and a pointer more for each sample. */
+/* An interner would work too, but would cost a call and one more pointer for each sample. */
 static uint32_t find_entry(struct ks_profile *profile, const struct ks_profile_entry *key,
 			   uint32_t hash)
 {
@@ -153,7 +153,7 @@ static uint32_t find_entry(struct ks_profile *profile, const struct ks_profile_e
 	}
 }
 
-/* A stack is known by a digest of 128 bits, so its frames are looked up only the first time. */
+/* Stacks are identified by a 128-bit digest, so their frames are interned only the first time. */
 static uint32_t find_stack(struct ks_profile *profile, const struct ks_event *ev,
 			   const struct ks_origin *origin)
 {
@@ -193,13 +193,13 @@ static inline struct cached_sample *cache_slot(struct ks_profile *profile,
 			       profile->cache_shift];
 }
 
-/* Whether all that decided this sample's entry is in its shortcut's key. */
+/* Whether the cache key holds everything that decided this sample's entry. */
 static bool is_cacheable(const struct ks_event *ev, const struct ks_origin *origin)
 {
-	/* Later samples may show that this guest is a 64-bit Linux, where that is user code. */
+	/* A low address is user code if later samples show this guest to be a 64-bit Linux. */
 	bool mode_in_doubt =
 		origin->frame.mode == KS_MODE_GUEST_KERNEL && ev->sample.ip <= UINT32_MAX;
-	/* With no guest task, the time decides which load of a module this is; see late_loads.h. */
+	/* Without a guest task, the time decides which module load this is; see late_loads.h. */
 	const struct ks_dso *dso = origin->frame.place.dso;
 	bool depends_on_time = origin->guest_pid < 0 && dso && dso->stands_for.load;
 
@@ -212,7 +212,7 @@ static inline void count(struct ks_profile *profile, uint32_t entry, uint64_t pe
 	profile->entries.items[entry].period += period;
 }
 
-/* Asks for all the slots, and then for all the entries, so that their cache misses overlap. */
+/* Prefetches all the slots, and then all the entries, so that their cache misses overlap. */
 static KS_NOINLINE void flush_pending(struct ks_profile *profile)
 {
 	struct pending_sample *const first = profile->pending, *const end = first +
@@ -277,7 +277,7 @@ static KS_ALWAYS_INLINE void add_sample(struct ks_profile *profile, const struct
 		resolve_sample(profile, ev, chain_digest);
 }
 
-/* Apart, so that the plain case needs no stack frame. */
+/* This is kept out of line, so that the plain case needs no stack frame. */
 static KS_NOINLINE void add_sample_slow(struct ks_profile *profile, const struct ks_event *ev)
 {
 	struct ks_span chain = ev->sample.callchain;
@@ -316,7 +316,7 @@ static void read_all(void *context)
 	for (const struct ks_event *ev; (ev = ks_session_next(profile->session));)
 		add_event(profile, ev);
 	flush_pending(profile);
-	/* Symbols and rows come next, and can have that memory. */
+	/* Free the reader's buffers, since symbols and rows need memory next. */
 	ks_recording_trim(profile->session->recording);
 }
 

@@ -1,6 +1,6 @@
 /*
- * profile.h - sums samples by who ran and where. It counts by address; names come afterwards,
- * once for each distinct place. Reports and exports are all made from its entries.
+ * profile.h - sums samples by context and place. It counts by address; names come afterwards, once
+ * for each distinct place. Reports and exports are all made from its entries.
  */
 #pragma once
 #include "analysis/profile/exec_context.h"
@@ -22,8 +22,8 @@ struct ks_profile_entries {
 struct ks_profile;
 
 /*
- * @session and @filter must outlive it. @details is a set of enum ks_detail, to which it adds what
- * the filter needs. Samples of other times, CPUs, threads and VMs than the filter's are not taken.
+ * @session and @filter must outlive the profile. @details is a set of enum ks_detail, and what the
+ * filter needs is added to it. Samples of other times, CPUs, threads and VMs are dropped.
  */
 struct ks_profile *ks_profile_new(struct ks_session *session, const struct ks_filter *filter,
 				  unsigned int details);
@@ -38,27 +38,27 @@ void ks_profile_keep(void *profile, struct ks_sweep *sweep);
 /* Forgets all samples so far. */
 void ks_profile_reset(struct ks_profile *profile);
 
-/* In the order of their first samples; valid until the next sample is added. */
+/* Entries are in the order of their first samples, and valid until the next sample is added. */
 const struct ks_profile_entries *ks_profile_entries(const struct ks_profile *profile);
 
 /* Whether @entry passes the rest of the filter: that by command, dso and symbol. */
 bool ks_profile_takes(const struct ks_profile *profile, const struct ks_profile_entry *entry);
 
 /*
- * An entry's frames, leaf first, as numbers for ks_profile_frame(), so that each distinct one can
- * be named once. It has none without KS_BY_STACK.
+ * Returns an entry's frames, leaf first, as numbers for ks_profile_frame(), so that each distinct
+ * frame is named only once. There are none without KS_BY_STACK.
  */
 const uint32_t *ks_profile_stack_numbers(const struct ks_profile *profile,
 					 const struct ks_profile_entry *entry, size_t *depth);
 const struct ks_frame *ks_profile_frame(const struct ks_profile *profile, uint32_t number);
 size_t ks_profile_frame_count(const struct ks_profile *profile);
 
-/* How fast the events that count cycles did so while they ran; 0 if unknown. */
+/* Returns the clock rate that the cycle events show, or 0 if it is unknown. */
 uint64_t ks_profile_cycle_khz(const struct ks_profile *profile);
 
 size_t ks_profile_context_count(const struct ks_profile *profile);
 
-/* Loads, side by side, the symbols that the host's or the guests' entries need. */
+/* Loads the symbols that the host's or the guests' entries need, in parallel. */
 void ks_profile_load_symbols(const struct ks_profile *profile, bool host, bool guest);
 
 struct ks_session *ks_profile_session(const struct ks_profile *profile);

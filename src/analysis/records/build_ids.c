@@ -4,12 +4,6 @@
 
 #include "analysis/profile/profile.h"
 
-static void note_hit(struct ks_map *hit, struct ks_dso *dso)
-{
-	if (dso)
-		ks_map_put(hit, (uintptr_t)dso, dso);
-}
-
 static void find_hits(struct ks_session *session, struct ks_map *hit)
 {
 	const struct ks_filter all = { 0 };
@@ -18,8 +12,12 @@ static void find_hits(struct ks_session *session, struct ks_map *hit)
 
 	ks_session_observe(session, ks_profile_observer(profile));
 	ks_session_run(session);
-	for (uint32_t number = 0; number < ks_profile_frame_count(profile); number++)
-		note_hit(hit, ks_profile_frame(profile, number)->place.dso);
+	for (uint32_t number = 0; number < ks_profile_frame_count(profile); number++) {
+		struct ks_dso *dso = ks_profile_frame(profile, number)->place.dso;
+
+		if (dso)
+			ks_map_put(hit, (uintptr_t)dso, dso);
+	}
 }
 
 static void add_dso(struct ks_table *table, struct ks_machines *machines, const struct ks_dso *dso)

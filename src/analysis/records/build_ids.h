@@ -4,14 +4,14 @@
 #include "result/result.h"
 
 /*
- * Reads all of @session. With @only_hit it lists what samples or their stacks fell in, be its id
- * known or not. The caller owns the result.
+ * Reads @session to its end. With @only_hit it lists the files that samples or their stacks fell
+ * in, with or without a build-id. The caller owns the result.
  */
 struct ks_result *ks_build_ids_result(struct ks_session *session, bool only_hit);
 
-/* A result that holds just @id. */
+/* Returns a result that holds just @id. */
 struct ks_result *ks_build_id_result(const struct ks_build_id *id);
 
-/* The kernel that runs under @root and its modules, with their addresses. The caller owns *out. */
+/* Lists the kernel that runs under @root and its modules, with addresses. The caller owns *out. */
 KS_MUST_CHECK int ks_kernel_maps_result(struct ks_root root, struct ks_result **out,
 					struct ks_error *err);

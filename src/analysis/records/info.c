@@ -15,8 +15,7 @@ static void read_all(struct ks_session *session, struct totals *totals)
 		while (totals->samples.len <= ev->attr->index)
 			KS_VEC_PUSH(&totals->samples, 0);
 		totals->samples.items[ev->attr->index]++;
-		if (!totals->first_ns || ev->time_ns < totals->first_ns)
-			totals->first_ns = ev->time_ns;
+		totals->first_ns = KS_MIN(totals->first_ns ?: UINT64_MAX, ev->time_ns);
 		totals->last_ns = KS_MAX(totals->last_ns, ev->time_ns);
 	}
 }

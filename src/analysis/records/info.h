@@ -1,4 +1,4 @@
-/* info.h - what a recording holds. */
+/* info.h - summarizes what a recording holds, for `info` and `report --stats`. */
 #pragma once
 #include "machine/session.h"
 #include "result/result.h"
@@ -6,5 +6,5 @@
 /* Reads the session to its end. The caller owns the result. */
 struct ks_result *ks_info_result(struct ks_session *session, bool whole_header);
 
-/* Likewise, but only the numbers of records and samples, in the words of `perf report --stats`. */
+/* Does the same with only the counts of records and samples, as `perf report --stats` does. */
 struct ks_result *ks_info_stats(struct ks_session *session);

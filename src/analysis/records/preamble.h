@@ -3,5 +3,5 @@
 #include "perfdata/format/header.h"
 #include "result/result.h"
 
-/* Adds it as lines of heading, each of them a comment. */
+/* Adds the header's description to @section's heading, as comment lines. */
 void ks_preamble_header(struct ks_section *section, const struct ks_header *header, bool topology);

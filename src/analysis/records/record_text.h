@@ -1,10 +1,10 @@
-/* record_text.h - single records in perf's words. All that is appended is safe for a terminal. */
+/* record_text.h - describes single records in perf's words. The text is safe for a terminal. */
 #pragma once
 #include "base/buf.h"
 #include "perfdata/format/event.h"
 
-/* "PERF_RECORD_COMM: name:1/1" and the like, with no newline. */
+/* Appends "PERF_RECORD_COMM: name:1/1" or the like, with no newline. */
 void ks_record_describe(struct ks_buf *out, const struct ks_event *ev);
 
-/* The lines of `report -D`: the record's bytes, and what they mean. It is at @offset. */
+/* Appends the lines of `report -D` for the record at @offset: its bytes and their meaning. */
 void ks_record_dump(struct ks_buf *out, const struct ks_event *ev, uint64_t offset);

@@ -11,11 +11,11 @@
  * its recordings are held back for longer than that, as far as this much memory goes.
  */
 #define HOLD_NS (2 * KS_NS_PER_S)
-/* Nothing can look ahead in a pipe, so the evidence for a file of symbols gets this long. */
+/* A pipe cannot be read ahead, so events wait this long for a symbol file to be verified. */
 #define EVIDENCE_HOLD_NS (10 * KS_NS_PER_S)
 #define MAX_HELD_BYTES ((size_t)64 << 20)
 
-/* What its event points to follows it. */
+/* A held event is followed in memory by its frames, raw data and description. */
 struct held {
 	struct held *next;
 	size_t size;
@@ -216,7 +216,7 @@ static void add_sample(struct ks_script *script, const struct ks_event *ev, stru
 		style->stacked ? KS_MIN(options->max_stack - 1, KS_MAX_STACK_DEPTH - 1) + 1 : 1;
 
 	event.in_guest = ks_mode_is_guest(origin.frame.mode);
-	/* As with perf, no fields at all is the way to leave a class of events out. */
+	/* As in perf, an empty list of fields leaves a class of events out. */
 	if (!style->fields || !(event.in_guest ? options->guest : options->host) ||
 	    !takes(script, origin.thread, origin.guest_comm))
 		return;
@@ -258,7 +258,7 @@ static bool wants_record(const struct ks_script_options *options, uint32_t type)
 	}
 }
 
-/* The record of a task that was there before the recording names it only in its body. */
+/* A synthesized record names its task only in its body, so copy the ids from there. */
 static struct ks_event with_its_task(const struct ks_event *ev)
 {
 	struct ks_event copy = *ev;

@@ -36,7 +36,7 @@ static const struct field {
 	{ "guest_pid", KS_SHOW_GUEST_PID, 0 },
 };
 
-/* Returns its bit. */
+/* Returns the field's bit, or an error. */
 static int find_field(const char *name, struct ks_error *err)
 {
 	KS_SCOPED(ks_buf) known = { 0 };

@@ -34,9 +34,9 @@ struct ks_script_fields {
 	} by_class[KS_EVENT_CLASSES];
 };
 
-/* Takes "[CLASS:]a,b" or "[CLASS:]+a,-b" into a struct ks_script_fields. Repeats add up. */
+/* Parses "[CLASS:]a,b" or "[CLASS:]+a,-b" into a struct ks_script_fields. Repeats add up. */
 KS_MUST_CHECK int ks_script_fields_parse(void *fields, const char *list, struct ks_error *err);
 
-/* A set of enum ks_script_field. *lacking gets the name of one that was chosen but not recorded. */
+/* Returns a set of enum ks_script_field. *lacking names a chosen field that was not recorded. */
 unsigned int ks_script_fields_of(const struct ks_script_fields *fields, const struct ks_attr *attr,
 				 const char **lacking);

@@ -1,9 +1,9 @@
-/* script_line.h - one event as `perf script` words it. */
+/* script_line.h - formats one event as `perf script` does. */
 #pragma once
 #include "machine/names/names.h"
 #include "tracepoint/print_format.h"
 
-/* An event, and who ran, as things stood when it came. */
+/* An event and its task, as they were when the event was read. */
 struct ks_script_event {
 	uint64_t time_ns, period, addr;
 	uint16_t misc;
@@ -13,7 +13,7 @@ struct ks_script_event {
 	const char *vm_label;
 	bool in_guest;
 
-	/* A sample has the first three, and any other record the last. */
+	/* A sample has the next three members, and any other record has @description. */
 	const struct ks_frame *frames;
 	size_t depth;
 	struct ks_span raw;

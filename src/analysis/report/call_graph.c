@@ -11,7 +11,7 @@ struct nodes {
 	size_t len, cap;
 };
 
-/* By the function that comes @ahead steps on, a chain that has ended being first. */
+/* Orders chains by their function @ahead steps on. A chain that has ended comes first. */
 static int compare_step(const struct builder *builder, const struct ks_chain *a,
 			const struct ks_chain *b, size_t ahead)
 {
@@ -44,7 +44,7 @@ static int compare_whole_chains(const void *left, const void *right, void *build
 
 typedef int compare_fn(const void *a, const void *b, void *builder);
 
-/* How many chains are like the first; @sum gets their weight. */
+/* Returns how many leading chains equal the first, and puts their weight in @sum. */
 static size_t take_run(struct builder *builder, const struct ks_chain *chains, size_t count,
 		       compare_fn *compare, struct ks_node *sum)
 {
@@ -95,7 +95,7 @@ static struct ks_node *link_siblings(struct nodes *nodes)
 	return first;
 }
 
-/* The nodes that @chains lead to next. Flat shapes take each distinct chain as a whole. */
+/* Builds the nodes that @chains lead to next. Flat shapes take each distinct chain as a whole. */
 static struct ks_node *grow(struct builder *builder, struct ks_chain *chains, size_t count,
 			    uint64_t period_above)
 {

@@ -3,7 +3,7 @@
 #include "analysis/report/functions.h"
 #include "analysis/report/report_options.h"
 
-/* Some of a stack, read from @at on in the direction of the graph. */
+/* Part of a stack, which is read from @at in the direction of the graph. */
 struct ks_chain {
 	const uint32_t *at; /* numbers of functions */
 	size_t left;
@@ -17,8 +17,8 @@ struct ks_graph_plan {
 };
 
 /*
- * Uses up @chains. Only branches above the threshold are ever built, so a tree stays small however
- * many stacks there are. NULL if none is.
+ * Consumes @chains. Only branches above the threshold are built, so a tree stays small however many
+ * stacks there are. Returns NULL if no branch is above it.
  */
 const struct ks_tree *ks_call_graph(const struct ks_graph_plan *plan, struct ks_chain *chains,
 				    size_t count);

@@ -7,7 +7,7 @@
 
 #define EVENT_MODIFIERS "ukhpPGHISDWeb"
 
-/* What one input has of a row. */
+/* One input's part of a row. */
 struct share {
 	bool present;
 	uint64_t samples, period;
@@ -15,7 +15,7 @@ struct share {
 };
 
 struct row {
-	const struct ks_cell *cells; /* of the first report's row that had these keys */
+	const struct ks_cell *cells; /* from the first report that had this row */
 	double rank;
 	size_t arrival;
 	struct share shares[];
@@ -27,8 +27,7 @@ struct join {
 	struct ks_result *result;
 	size_t input_count;
 	bool across_sides;	       /* a host is compared with guests */
-	struct ks_map duplicate_names; /* names, from ks_result_text(), that several VMs of one
-					  input have */
+	struct ks_map duplicate_names; /* names that several VMs of one input have */
 
 	const struct ks_table *model; /* any report's table, for its columns */
 	struct ks_interner identities;
@@ -95,7 +94,7 @@ static void find_duplicate_names(struct join *join, const struct ks_table *table
 	}
 }
 
-/* A VM that was started again has another pid, so that counts only where the name is not enough. */
+/* A restarted VM has another pid, so the pid is compared only where the name is ambiguous. */
 static struct ks_cell vm_cell(const struct join *join, const struct ks_column *column,
 			      const struct ks_cell *cells)
 {
@@ -223,10 +222,7 @@ static int compare_rows(const void *left, const void *right)
 	return KS_COMPARE(b->rank, a->rank) ?: KS_COMPARE(a->arrival, b->arrival);
 }
 
-/*
- * The baseline's keys start with "baseline_", and from the third input
- * on they end in its number.
- */
+/* The baseline's keys start with "baseline_". From the third input on, keys end in its number. */
 static void add_column(struct ks_table *table, size_t input, struct ks_column column, bool in_text)
 {
 	struct ks_arena *arena = &table->result->arena;
@@ -296,7 +292,7 @@ static void add_row(const struct join *join, struct ks_table *table, const struc
 	ks_table_add_row(table, cells);
 }
 
-/* A report has a section for each event, whose first fact is its name and whose table its rows. */
+/* A report has a section for each event, whose first fact is the event's name. */
 static const char *event_of(const struct ks_section *section)
 {
 	return section->facts.items[0].cell.text;
@@ -307,7 +303,7 @@ static bool has_rows(const struct ks_section *section)
 	return section->tables.len && section->tables.items[0]->rows.len;
 }
 
-/* "cycles:H" of a host is the "cycles:G" of a guest. */
+/* Modifiers are ignored, so that a host's "cycles:H" matches a guest's "cycles:G". */
 static size_t length_without_modifiers(const char *event)
 {
 	const char *colon = strrchr(event, ':');

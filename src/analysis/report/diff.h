@@ -21,12 +21,12 @@ struct ks_diff_options {
 struct ks_diff_input {
 	const char *name;
 	struct ks_result *report; /* from ks_report_result(), all with the same sort keys */
-	bool has_host, has_guest; /* samples */
+	bool has_host, has_guest; /* whether it has such samples */
 };
 
-/* Takes perf's -c, such as "ratio", into a struct ks_diff_formula. */
+/* Parses perf's -c, such as "ratio", into a struct ks_diff_formula. */
 KS_MUST_CHECK int ks_diff_formula_parse(void *formula, const char *text, struct ks_error *err);
 
-/* @count is at least 2, and above the order. The caller owns the result. */
+/* @count is at least 2, and greater than @options->order. The caller owns the result. */
 struct ks_result *ks_diff_result(const struct ks_diff_input *inputs, size_t count,
 				 const struct ks_diff_options *options, struct ks_notes *notes);

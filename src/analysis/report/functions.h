@@ -2,15 +2,15 @@
 #pragma once
 #include "analysis/report/sort_keys.h"
 
-/* Where there is no name, each address counts as one. */
+/* Without a symbol, each address counts as a function of its own. */
 struct ks_function {
 	const char *label; /* for call graphs; from ks_result_text() */
 	enum ks_mode mode;
-	uint32_t combination; /* of the keys of code */
-	bool named, wanted;   /* wanted: by the filter */
+	uint32_t combination; /* its number among the code keys' combinations */
+	bool named, wanted;   /* @wanted: it passes the filter */
 };
 
-/* Set the first members, and leave the rest zeroes. */
+/* Set the first group of members, and leave the rest zeroes. */
 struct ks_functions {
 	const struct ks_profile *profile;
 	struct ks_result *result;
@@ -19,13 +19,13 @@ struct ks_functions {
 
 	KS_VEC(struct ks_function) list;
 	struct ks_interner identities;
-	uint32_t *of_frame; /* by frame number: that of its function plus 1, or 0 */
+	uint32_t *of_frame; /* by frame number: its function's number plus 1, or 0 */
 };
 
 void ks_functions_fini(struct ks_functions *functions);
 
-/* These return an index into the list, which may move. */
+/* These return an index into @list, whose items may move. */
 uint32_t ks_function_at(struct ks_functions *functions, enum ks_mode mode, struct ks_place place);
-/* The mark at the root of a cut stack. It is in call graphs, and has no row. */
+/* This pseudo-function marks the root of a cut stack. It appears in call graphs, not in rows. */
 uint32_t ks_function_for_cuts(struct ks_functions *functions);
 uint32_t ks_function_of_frame(struct ks_functions *functions, uint32_t frame_number);

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-/* Each is some 50 MiB. Totals that outgrow one make way for coarser ones. */
+/* Each limit amounts to some 50 MiB. Totals that exceed one give way to coarser totals. */
 #define MAX_TOTAL_ENTRIES 250000
 #define MAX_ENDED_SYMBOLS 1000000
 #define MAX_ENDED_VMS 16384
@@ -78,7 +78,7 @@ static void on_event(void *context, const struct ks_event *ev)
 		ks_profile_free(KS_TAKE(live->totals[AS_ASKED]));
 }
 
-/* Ended VMs that are still there are so for the totals' sake. */
+/* Only the totals keep ended VMs alive, so drop the detailed totals once those are too many. */
 static void limit_ended_vms(struct ks_live_profile *live)
 {
 	size_t vms = 0, symbols = 0;

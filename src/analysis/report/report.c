@@ -76,7 +76,7 @@ static void settle_sides(const struct ks_profile *profile, struct ks_report_opti
 	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile))
 		*(entry->ctx->guest ? &guest : &host) += entry->samples;
 
-	/* Which side is shown must not depend on whether a selection happens to catch a guest. */
+	/* The side that is shown must not depend on whether a filter happens to match a guest. */
 	if (ks_filter_selects_samples(filter) && describes_a_guest(session->machines))
 		host_if_no_guest = false;
 	if (!ks_recording_stats(session->recording)->records[PERF_RECORD_SAMPLE]) {
@@ -129,7 +129,7 @@ static const char *default_keys(const struct ks_report_rows *rows)
 	return any_guest_task ? "comm,guest-comm,dso,sym" : "comm,dso,sym";
 }
 
-/* A row with all that orders it, so that sorting follows no pointer. */
+/* A row with copies of its sort keys, so that sorting follows no pointer. */
 struct ranked_row {
 	uint64_t weight, period, rank;
 	const struct ks_report_row *row;
@@ -144,7 +144,7 @@ static int compare_ranked(const void *left, const void *right)
 	return KS_COMPARE(b->period, a->period) ?: KS_COMPARE(a->rank, b->rank);
 }
 
-/* The caller frees them. */
+/* Returns the rows to show, in order. The caller frees the array. */
 static struct ranked_row *rank_rows(const struct ks_report_rows *rows,
 				    const struct ks_event_rows *event, size_t *count)
 {

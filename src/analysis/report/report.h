@@ -7,7 +7,7 @@
 /* Checks the sort keys and fields. The rest of this file takes only options that have passed. */
 KS_MUST_CHECK int ks_report_check(const struct ks_report_options *options, struct ks_error *err);
 
-/* What a profile of @session has to keep apart for these options: a set of enum ks_detail. */
+/* Returns the set of enum ks_detail that a profile of @session needs for these options. */
 unsigned int ks_report_details(const struct ks_report_options *options,
 			       const struct ks_session *session);
 
@@ -18,7 +18,7 @@ unsigned int ks_report_details(const struct ks_report_options *options,
 void ks_report_settle(const struct ks_profile *profile, struct ks_report_options *options,
 		      bool host_if_no_guest);
 
-/* What a profile needs instead, if it is to be asked about single VMs and vCPUs. */
+/* Adapts @details for a profile that will be asked about single VMs and vCPUs. */
 static inline unsigned int ks_details_for_scopes(unsigned int details)
 {
 	return (details | KS_BY_VCPU) & ~(unsigned int)KS_POOL_PROCESSES;

@@ -33,7 +33,7 @@ static const struct measure {
 struct builder {
 	struct ks_report_layout *layout;
 	bool children, ordered;
-	uint32_t keys_seen; /* by index */
+	uint32_t keys_seen; /* a bit for each index in ks_sort_keys[] */
 };
 
 void ks_report_layout_fini(struct ks_report_layout *layout)

@@ -1,4 +1,4 @@
-/* report_layout.h - the columns that --sort, --fields and their like give a report. */
+/* report_layout.h - the columns that --sort, --fields and related options give a report. */
 #pragma once
 #include "analysis/report/report_options.h"
 #include "analysis/report/sort_keys.h"
@@ -31,7 +31,7 @@ struct ks_report_layout {
 
 void ks_report_layout_fini(struct ks_report_layout *layout);
 
-/* @layout starts as zeroes, and needs its fini in any case. */
+/* @layout starts as zeroes, and needs ks_report_layout_fini() even after a failure. */
 KS_MUST_CHECK int ks_report_layout_make(struct ks_report_layout *layout,
 					const struct ks_report_options *options,
 					const char *default_keys, bool children,

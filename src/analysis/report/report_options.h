@@ -1,4 +1,4 @@
-/* report_options.h - what a user can ask of a report of samples. All zeroes is a plain one. */
+/* report_options.h - what a user can ask of a report of samples. All zeroes is the default. */
 #pragma once
 #include "base/error.h"
 #include "result/tree.h"
@@ -9,7 +9,7 @@ struct ks_graph_options {
 	bool given, off;
 	enum ks_tree_shape shape;
 	enum ks_tree_value value;
-	enum ks_call_order order; /* as in perf, the caller is first if there are children */
+	enum ks_call_order order; /* by default, callers come first with --children */
 	bool relative;		  /* "fractal": a share is of the branch above */
 	bool by_address;
 	bool threshold_given;
@@ -19,16 +19,16 @@ struct ks_graph_options {
 
 struct ks_report_options {
 	const char *sort; /* NULL: comm,dso,sym, with the VM and guest task where they are known */
-	const char *fields; /* in both, a leading + adds to the default */
+	const char *fields; /* here and in @sort, a leading + adds to the default */
 	const char *separator;
 	bool host, guest; /* whose samples to show */
 	bool show_samples, show_period, show_modes, show_bar;
-	bool relative; /* percentages are of what the filter by name takes, not of all */
+	bool relative; /* percentages are of the filtered samples */
 	bool no_children;
 	double percent_limit;
 	uint64_t max_rows, max_stack; /* 0: no limit */
 	struct ks_graph_options graph;
 };
 
-/* Takes the words of perf's -g, such as "graph,0.5,caller", into a struct ks_graph_options. */
+/* Parses the words of perf's -g, such as "graph,0.5,caller", into a struct ks_graph_options. */
 KS_MUST_CHECK int ks_graph_options_parse(void *options, const char *words, struct ks_error *err);

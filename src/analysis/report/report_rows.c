@@ -25,7 +25,7 @@ struct ks_row_stacks {
 	size_t len, cap;
 };
 
-/* What the rows make of one of the profile's whos. */
+/* What the report has worked out about one of the profile's contexts. */
 struct context_info {
 	bool known, shown, wanted, on_other_side;
 	uint32_t combination;
@@ -98,7 +98,7 @@ static struct ks_report_row *find_row(struct ks_report_rows *rows, struct ks_eve
 	return row;
 }
 
-/* False if the filter does not want the entry's code. */
+/* Returns false if the filter rejects the entry's code. */
 static bool add_own(struct ks_report_rows *rows, struct ks_event_rows *event, uint32_t ctx,
 		    const struct ks_profile_entry *entry)
 {
@@ -121,21 +121,21 @@ static bool add_own(struct ks_report_rows *rows, struct ks_event_rows *event, ui
 	return true;
 }
 
-/* @path has its sheet and who, and room for any stack. */
+/* The caller has set @path's event and context, and left room for any stack. */
 static void add_path(struct ks_report_rows *rows, struct path *path,
 		     const struct ks_profile_entry *entry, bool is_cut)
 {
 	size_t depth;
 	const uint32_t *frames = ks_profile_stack_numbers(rows->functions.profile, entry, &depth);
 
-	/* Where --max-stack ends a stack, the user knows that it does. */
+	/* A stack that --max-stack ends gets no mark, since the user asked for that cut. */
 	path->marks = is_cut && depth <= (rows->options->max_stack ?: depth);
 	depth = KS_MIN(depth, rows->options->max_stack ?: depth);
 	if (!depth)
 		return;
 	for (size_t i = 0; i < depth; i++)
 		path->functions[i] = ks_function_of_frame(&rows->functions, frames[i]);
-	/* Shares of the filtered samples must not count the others among their children. */
+	/* With relative percentages, filtered-out samples must not count as children either. */
 	if (rows->options->relative && !rows->functions.list.items[*path->functions].wanted)
 		return;
 	if (path->marks)

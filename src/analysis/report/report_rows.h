@@ -7,7 +7,7 @@
 
 struct ks_report_row {
 	uint32_t ctx, code; /* combinations of the layout's two groups of keys */
-	uint32_t last_path; /* the latest that counted towards its children, plus 1 */
+	uint32_t last_path; /* the last path counted in its children, plus 1 */
 	struct ks_row_stacks *stacks;
 	uint64_t sums[]; /* by enum ks_sum */
 };
@@ -16,20 +16,20 @@ struct ks_report_row {
 struct ks_event_rows {
 	KS_VEC(struct ks_report_row *) rows;
 	struct ks_map by_keys;			/* while they are summed */
-	uint64_t samples, period, unnamed, cut; /* of what the filter takes */
+	uint64_t samples, period, unnamed, cut; /* of the samples that pass the filter */
 	uint64_t total_period;			/* what percentages are of */
 	uint64_t other_side;			/* the samples of the side that is not shown */
-	bool filtered_out;			/* some sample was */
+	bool filtered_out;			/* the filter rejected some sample */
 };
 
-/* Set the first members, and leave the rest zeroes. */
+/* Set the first group of members, and leave the rest zeroes. */
 struct ks_report_rows {
 	const struct ks_report_options *options;
 	struct ks_report_layout *layout;
 	struct ks_functions functions;
 	struct ks_scope scope;
 	bool children, graphs;
-	struct ks_cut_stacks cuts;     /* it has no profile if there are no stacks */
+	struct ks_cut_stacks cuts;     /* has no profile if there are no stacks */
 	struct ks_graph_options graph; /* with the order and the threshold settled */
 
 	KS_VEC(struct ks_event_rows) events; /* by the index of their attr */
@@ -45,14 +45,14 @@ void ks_report_rows_fini(struct ks_report_rows *rows);
 /* Whether @ctx is on a side and in the scope that are to be shown. */
 bool ks_report_rows_show(const struct ks_report_rows *rows, const struct ks_exec_context *ctx);
 
-/* Fills the sheets, whose rows are in no particular order. */
+/* Fills @events, whose rows are in no particular order, and the ranks. */
 void ks_report_rows_sum(struct ks_report_rows *rows);
 
-/* The row's share, with its children if there are any. */
+/* Returns the row's share, which includes its children if the report has them. */
 double ks_report_row_percent(const struct ks_report_rows *rows, const struct ks_event_rows *event,
 			     const struct ks_report_row *row);
 
-/* NULL if the row is too small to have one, or none of its samples has a caller. */
+/* Returns NULL if the row is too small for a graph, or none of its samples has a caller. */
 const struct ks_tree *ks_report_row_graph(const struct ks_report_rows *rows,
 					  const struct ks_event_rows *event,
 					  const struct ks_report_row *row);

@@ -111,7 +111,7 @@ uint32_t ks_key_group_classify(struct ks_key_group *group, const struct ks_key_i
 		(*key)->fill(input, next);
 		next += ks_sort_key_width(*key);
 	}
-	/* They are compared as bytes, padding and all. */
+	/* Cells are interned as bytes, so their padding must be cleared. */
 	for (struct ks_cell *cell = cells; cell < next; cell++) {
 		struct ks_cell content = *cell;
 

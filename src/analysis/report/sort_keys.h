@@ -6,7 +6,7 @@
 
 #define KS_MAX_KEY_COLUMNS 4
 
-/* What a key describes: who ran, or else what code. */
+/* The input of a key's fill(): either a context, or a place in code. */
 struct ks_key_input {
 	struct ks_machines *machines;
 	struct ks_result *result;
@@ -21,17 +21,17 @@ struct ks_sort_key {
 	const char *name, *alias;
 	unsigned int details; /* enum ks_detail; KS_BY_PLACE means that it needs names */
 	bool of_code, of_process;
-	struct ks_column columns[KS_MAX_KEY_COLUMNS]; /* up to one with neither key nor title */
+	struct ks_column columns[KS_MAX_KEY_COLUMNS]; /* ends at one with no key or title */
 	/* Text comes from ks_result_text(), so that cells can be compared as numbers. */
 	void (*fill)(const struct ks_key_input *input, struct ks_cell *cells);
 };
 
-/* Up to one with no name. */
+/* The table ends with a key that has no name. */
 extern const struct ks_sort_key ks_sort_keys[];
 
 size_t ks_sort_key_width(const struct ks_sort_key *key);
 
-/* Some keys of one kind, and the distinct combinations of their cells. All zeroes has no keys. */
+/* The context keys or the code keys of a report, and the distinct combinations of their cells. */
 struct ks_key_group {
 	KS_VEC(const struct ks_sort_key *) keys;
 	KS_VEC(enum ks_type) types; /* of each cell */
@@ -40,10 +40,10 @@ struct ks_key_group {
 
 void ks_key_group_fini(struct ks_key_group *group);
 
-/* Only before the first combination. Returns the index of the key's first cell. */
+/* Call this before any ks_key_group_classify(). Returns the index of the key's first cell. */
 size_t ks_key_group_add(struct ks_key_group *group, const struct ks_sort_key *key);
 
-/* The number of the combination that @input has. */
+/* Returns the number of the combination of cells that @input gives. */
 uint32_t ks_key_group_classify(struct ks_key_group *group, const struct ks_key_input *input);
 
 static inline const struct ks_cell *ks_key_group_cells(const struct ks_key_group *group,
@@ -52,5 +52,5 @@ static inline const struct ks_cell *ks_key_group_cells(const struct ks_key_group
 	return group->combinations.keys.items[number].data;
 }
 
-/* For each combination, its place in rising order. The caller frees the array. */
+/* Returns each combination's rank in rising order. The caller frees the array. */
 uint32_t *ks_key_group_ranks(const struct ks_key_group *group);

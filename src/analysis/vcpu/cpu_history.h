@@ -1,14 +1,14 @@
 /*
- * cpu_history.h - what ran on one CPU lately. Whoever waited for that CPU looks its culprits up
- * here once its wait is over, so a switch costs the same however long the run queue is.
- * All zeroes is an empty history.
+ * cpu_history.h - what ran on one CPU lately. A vCPU that waited for that CPU looks its culprits up
+ * here once its wait is over, so a switch costs the same however long the run queue is. All zeroes
+ * is an empty history.
  */
 #pragma once
 #include "base/vec.h"
 
 #define KS_HISTORY_SLICES 1024
 
-/* It lasts until the next one starts. */
+/* A time slice lasts until the next one starts. */
 struct ks_timeslice {
 	uint64_t start_ns;
 	void *task; /* NULL if unknown */
@@ -37,7 +37,7 @@ static inline void ks_cpu_history_add(struct ks_cpu_history *history, uint64_t s
 	*ks_timeslice_at(history, history->count++) = (struct ks_timeslice){ start_ns, task };
 }
 
-/* The number of the slice that holds @time_ns, or else of the oldest. There must be one. */
+/* Returns the number of the slice that holds @time_ns, or of the oldest. One must exist. */
 static inline uint64_t ks_cpu_history_find(const struct ks_cpu_history *history, uint64_t time_ns)
 {
 	uint64_t number = history->count - 1, oldest = history->count - history->ring.len;
@@ -47,7 +47,7 @@ static inline uint64_t ks_cpu_history_find(const struct ks_cpu_history *history,
 	return number;
 }
 
-/* UINT64_MAX for the latest. */
+/* Returns UINT64_MAX for the latest slice. */
 static inline uint64_t ks_timeslice_end_ns(const struct ks_cpu_history *history, uint64_t number)
 {
 	return number + 1 < history->count ? ks_timeslice_at(history, number + 1)->start_ns

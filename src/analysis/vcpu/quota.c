@@ -2,10 +2,10 @@
 
 #include "base/alloc.h"
 
-/* A thread that is let go may still queue behind others, so its wait ends after the reading. */
+/* An unthrottled thread may still queue behind others, so its wait can end after the reading. */
 #define CREDIT_GRACE_NS (100 * KS_NS_PER_MS)
 
-/* cpu.stat counts a run queue once, however many vCPUs wait in it. */
+/* cpu.stat counts a run queue once however many vCPUs wait in it, so a span is paid for once. */
 struct paid_span {
 	uint64_t from_ns, to_ns;
 	bool out_of_credit; /* the wait went on, unpaid, after @to_ns */
@@ -15,7 +15,7 @@ struct ks_quota_group {
 	uint64_t credit_ns, debt_ns;
 	uint64_t last_reading_ns, until_ns;
 	struct ks_map paid; /* by CPU */
-	char *cgroup;	    /* that the latest reading names, or NULL */
+	char *cgroup;	    /* named by the latest reading, or NULL */
 };
 
 static void free_group(struct ks_quota_group *group)
@@ -61,7 +61,7 @@ void ks_quotas_credit(struct ks_quotas *quotas, struct ks_throttle_chunk throttl
 
 	uint64_t repaid_ns = KS_MIN(group->debt_ns, throttle.throttled_ns);
 
-	/* What no vCPU drew belongs to the VMM's other threads, and must not pile up. */
+	/* Credit that no vCPU drew was for the VMM's other threads, and must not pile up. */
 	group->credit_ns = KS_MIN(group->credit_ns, group->last_reading_ns) +
 			   throttle.throttled_ns - repaid_ns;
 	group->debt_ns = KS_MIN(group->debt_ns - repaid_ns, throttle.throttled_ns);

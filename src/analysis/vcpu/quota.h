@@ -21,17 +21,17 @@ void ks_quotas_fini(struct ks_quotas *quotas);
 /* Frees each group whose address is no key of @kept. */
 void ks_quotas_keep_only(struct ks_quotas *quotas, const struct ks_map *kept);
 
-/* Finds, or else creates. NULL for group 0. */
+/* Finds or adds a group. Returns NULL for number 0, which means no quota. */
 struct ks_quota_group *ks_quota_group(struct ks_quotas *quotas, uint32_t number);
 
 void ks_quotas_credit(struct ks_quotas *quotas, struct ks_throttle_chunk throttle);
 
-/* The cgroup whose quota throttled @group last, or NULL. It is valid until the next credit. */
+/* Returns the cgroup that throttled @group last, or NULL. It is valid until the next credit. */
 const char *ks_quota_cgroup(const struct ks_quota_group *group);
 
 /*
- * A vCPU of @group waited on @cpu, and no other of the group ran there meanwhile. Returns until
- * when it was throttled. If that is @certain it may overdraw, and the next reading repays it.
+ * A vCPU of @group waited on @cpu, and no other of the group ran there meanwhile. Returns the end
+ * of the throttled part. If throttling is @certain, the next reading repays any overdraft.
  */
 uint64_t ks_quota_draw(struct ks_quota_group *group, int32_t cpu, uint64_t from_ns, uint64_t to_ns,
 		       bool certain);

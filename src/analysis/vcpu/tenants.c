@@ -36,7 +36,7 @@ bool ks_is_other_tenant(const struct ks_tenants *tenants, const struct ks_host_t
 		return false;
 	if (served_pid > 0)
 		return !ks_map_get(&tenants->chosen_pids, (uint32_t)served_pid);
-	/* The name of KVM's recovery thread ends in a pid too, but a comm has no room for it. */
+	/* KVM's recovery thread also has a pid in its name, but a comm is too short to hold it. */
 	return (pid > 0 && ks_map_get(&machines->by_pid, (uint32_t)pid)) ||
 	       ks_vcpu_index_of_thread_name(task->comm) >= 0 ||
 	       ks_starts_with(task->comm, "kvm-nx-lpage");

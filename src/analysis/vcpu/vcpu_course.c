@@ -11,7 +11,7 @@ void ks_vcpu_course_fini(struct ks_vcpu_course *course)
 	ks_map_fini(&course->series);
 }
 
-/* NULL if there is no room for so many intervals. */
+/* Returns NULL if the intervals of all vCPUs would exceed the limit. */
 static struct ks_vcpu_series *series_up_to(struct ks_vcpu_course *course, uint64_t serial,
 					   uint64_t last)
 {

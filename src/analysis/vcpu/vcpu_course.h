@@ -10,21 +10,21 @@ struct ks_vcpu_series {
 	KS_VEC(struct ks_vcpu_interval) intervals; /* from the start of the budget */
 };
 
-/* All zeroes, with @interval_ns and @budget set, is an empty one. */
+/* Set @interval_ns and @budget, and leave the rest zeroes. */
 struct ks_vcpu_course {
 	uint64_t interval_ns;
-	const struct ks_budget *budget; /* the one whose spans it takes */
+	const struct ks_budget *budget; /* the budget that the spans come from */
 	struct ks_map series;		/* by serial */
 	size_t interval_count;		/* of all series together */
-	bool overflowed;		/* that would be more than a report can hold */
+	bool overflowed;		/* there were more than a report can hold */
 };
 
 void ks_vcpu_course_fini(struct ks_vcpu_course *course);
 
-/* A sink's function, whose context is the course. */
+/* This is the take() of a struct ks_vcpu_sink. */
 void ks_vcpu_course_take(void *context, const struct ks_vcpu_span *span);
 
-/* NULL if the vCPU had no time. */
+/* Returns NULL if the vCPU had no time. */
 static inline const struct ks_vcpu_series *ks_vcpu_series_of(const struct ks_vcpu_course *course,
 							     const struct ks_vcpu_account *account)
 {

@@ -2,14 +2,14 @@
 
 #include <inttypes.h>
 
-/* The shares of wall time, in percent, from which something stands out. */
+/* A part gets a finding from these shares of wall time on, in percent. */
 #define MIN_STEAL 10
 #define MIN_THROTTLED 5
 #define MIN_POLL 10
 #define MIN_BLOCKED 25
 #define MIN_HANDLING 30
 #define MIN_IDLE_CPU 50
-/* vCPUs whose shares are within this of their VM's are spoken of as that VM. */
+/* A finding names the whole VM if its worst vCPU is within this many points of the VM's share. */
 #define ALIKE_POINTS 3
 /* In less time than this, one time slice of another task would pass for a pattern. */
 #define MIN_WALL_NS (50 * KS_NS_PER_MS)
@@ -24,7 +24,7 @@ struct search {
 	struct ks_vcpu_summary *summary;
 	const char *spare_cpu; /* the end of a sentence, or "" */
 	int32_t spare_cpu_number;
-	struct ks_map reported; /* the serials of the vCPUs whose steal has a finding */
+	struct ks_map reported; /* serials of the vCPUs whose steal has a finding */
 	KS_VEC(struct finding) found;
 };
 
@@ -75,7 +75,7 @@ static const char *place_of(struct search *search, const struct ks_culprit *culp
 	return ks_arena_format(&search->summary->arena, "CPU %d", culprit->cpu);
 }
 
-/* NULL if no culprit is known. */
+/* Returns NULL if no culprit is known. */
 static const struct ks_culprit *main_culprit(const struct ks_vcpu_account *victim)
 {
 	const struct ks_culprit *worst = victim->culprits.items;
@@ -104,7 +104,7 @@ static bool share_name(const struct ks_host_task *a, const struct ks_host_task *
 	return *a->comm && !strcmp(a->comm, b->comm);
 }
 
-/* One of some culprits that are @alike, and together took most of the steal; or NULL. */
+/* Finds culprits that are @alike and together took most of the steal. Returns one, or NULL. */
 static const struct ks_host_task *find_culprit_group(const struct ks_vcpu_account *victim,
 						     bool (*alike)(const struct ks_host_task *,
 								   const struct ks_host_task *))
@@ -120,7 +120,7 @@ static const struct ks_host_task *find_culprit_group(const struct ks_vcpu_accoun
 	return NULL;
 }
 
-/* For where no one thread stands out, but a VM, a process or a program does. Else NULL. */
+/* Names the VM, process or program behind most of the steal. Returns NULL if there is none. */
 static const char *name_culprit_group(struct ks_vcpu_summary *summary,
 				      const struct ks_vcpu_account *victim)
 {
@@ -193,7 +193,7 @@ static void report_steal(struct search *search, const struct ks_vcpu_account *vi
 	}
 }
 
-/* Only of the VM's worst vCPU, so that one VM cannot crowd out all else. */
+/* Only the VM's worst vCPU gets a finding, so that one VM cannot crowd out all the others. */
 static void check_steal(struct search *search, const struct ks_vm_summary *vm)
 {
 	const struct ks_vcpu_account *worst = NULL;
@@ -220,8 +220,7 @@ static enum ks_space mmio_space(const struct ks_kvm_arch *arch)
 	return ks_kvm_kind_find(arch, "mmio", &kind, NULL) ? KS_SPACE_MMIO : kind->space;
 }
 
-/* Whom a finding is about: the vCPU that suffers most, since idle ones would water its share down.
- */
+/* A finding is about the worst vCPU, because idle ones would dilute the VM's share. */
 struct subject {
 	const char *name;
 	const struct ks_vcpu_account *worst;
@@ -229,7 +228,7 @@ struct subject {
 	double share;
 };
 
-/* @parts is a set of bits. */
+/* @parts has a bit for each enum ks_part to include. */
 static double share_of_parts(const struct ks_vcpu_counts *counts, unsigned int parts)
 {
 	double share = 0;
@@ -239,7 +238,7 @@ static double share_of_parts(const struct ks_vcpu_counts *counts, unsigned int p
 	return share;
 }
 
-/* False if no vCPU has @min_share of its time in @parts. */
+/* Returns false if no vCPU spends @min_share of its time in @parts. */
 static bool find_subject(struct search *search, const struct ks_vm_summary *vm, unsigned int parts,
 			 double min_share, struct subject *out)
 {
@@ -281,7 +280,7 @@ static void report_handling(struct search *search, const struct subject *subject
 	} else {
 		ks_buf_format(&cause, "`kvmscope stat report` tells which");
 	}
-	/* Some handling is the price of any work, whereas all waiting is lost. */
+	/* The weight is halved: some exit handling comes with any work, but all waiting is lost. */
 	add_finding(
 		search, subject->share / 2,
 		"%s spends %.0f%% of its time on exits, %.0f%% in KVM and %.0f%% in the VMM; %s.",
@@ -305,7 +304,7 @@ static void report_throttling(struct search *search, const struct subject *subje
 			    subject->name, subject->share, worst->tid);
 }
 
-/* No halt need have ended, and a recording by perf may not tell of those that did. */
+/* The count is 0 if no halt ended, or if a recording by perf lacks kvm_vcpu_wakeup. */
 static const char *gain_of_polling(struct search *search, const struct ks_vcpu_counts *counts)
 {
 	if (!counts->halts)

@@ -2,5 +2,5 @@
 #pragma once
 #include "analysis/vcpu/vcpu_summary.h"
 
-/* Adds those that cost a vCPU the largest share of its time; none if nothing stands out. */
+/* Adds the findings that cost a vCPU the largest share of its time, if anything stands out. */
 void ks_vcpu_findings(struct ks_vcpu_summary *summary, struct ks_result *result);

@@ -64,19 +64,7 @@ static void book_steal(struct ks_ledger *ledger, struct ks_vcpu_account *victim,
 		ledger->sink.take(ledger->sink.context, &span);
 }
 
-static void book_throttling(const struct ks_ledger *ledger, const struct ks_ledger_task *victim,
-			    uint64_t from_ns, uint64_t to_ns)
-{
-	const uint64_t *total_ns = &victim->account->counts.part_ns[KS_PART_THROTTLED];
-	uint64_t before_ns = *total_ns;
-
-	ks_ledger_book(ledger, victim->account, KS_PART_THROTTLED, from_ns, to_ns);
-	if (victim->group)
-		ks_account_blame_quota(victim->account, ks_quota_cgroup(victim->group),
-				       *total_ns - before_ns);
-}
-
-/* Of a wait while @other had the CPU. */
+/* Returns when throttling ended, within a part of a wait in which @other had the CPU. */
 static uint64_t throttled_until(const struct ks_ledger *ledger, const struct ks_ledger_task *victim,
 				const struct ks_ledger_task *other, struct ks_wait wait,
 				uint64_t from_ns, uint64_t to_ns)
@@ -112,8 +100,12 @@ void ks_ledger_book_wait(struct ks_ledger *ledger, const struct ks_ledger_task *
 
 		uint64_t unthrottled_ns =
 			throttled_until(ledger, victim, other, wait, from_ns, end_ns);
+		uint64_t throttled_ns = ks_ledger_book(ledger, victim->account, KS_PART_THROTTLED,
+						       from_ns, unthrottled_ns);
 
-		book_throttling(ledger, victim, from_ns, unthrottled_ns);
+		if (victim->group)
+			ks_account_blame_quota(victim->account, ks_quota_cgroup(victim->group),
+					       throttled_ns);
 		book_steal(ledger, victim->account, other, wait.cpu, unthrottled_ns, end_ns);
 		from_ns = end_ns;
 	}

@@ -1,6 +1,6 @@
 /*
- * vcpu_ledger.h - books a vCPU's spans into a budget, and each wait against what ran on that CPU
- * meanwhile. Private to the vCPU tracker, which follows the events.
+ * vcpu_ledger.h - charges a vCPU's spans to a budget, and each wait to what ran on that CPU
+ * meanwhile. It is private to the vCPU tracker, which follows the events.
  */
 #pragma once
 #include "analysis/vcpu/cpu_history.h"
@@ -18,17 +18,17 @@ struct ks_ledger_task {
 struct ks_ledger_cpu {
 	struct ks_cpu_history history;
 	struct ks_ledger_task *current; /* NULL if unknown */
-	uint64_t last_event_ns;		/* its latest event */
-	uint64_t idle_booked_ns;	/* up to when */
+	uint64_t last_event_ns;		/* the time of its latest event */
+	uint64_t idle_booked_ns;	/* idle time is charged up to here */
 };
 
 /* Where and why a vCPU waits. */
 struct ks_wait {
 	int32_t cpu;
-	bool preempted; /* else it was woken */
+	bool preempted; /* false if it was woken */
 };
 
-/* All zeroes is an empty one. */
+/* All zeroes is an empty ledger. */
 struct ks_ledger {
 	struct ks_budget budget;
 	uint64_t from_ns, to_ns; /* only the time between these is booked */
@@ -40,7 +40,7 @@ struct ks_ledger {
 
 void ks_ledger_fini(struct ks_ledger *ledger);
 
-/* Makes sure of every CPU up to @cpu. That moves them. */
+/* Adds any missing CPUs up to @cpu, which may move the existing ones. */
 void ks_ledger_add_cpus(struct ks_ledger *ledger, size_t cpu);
 
 /* From now on @task, which may be NULL, runs on @cpu. */
@@ -53,20 +53,19 @@ void ks_ledger_book_idle(struct ks_ledger *ledger, struct ks_ledger_cpu *cpu, ui
 void ks_ledger_book_wait(struct ks_ledger *ledger, const struct ks_ledger_task *victim,
 			 struct ks_wait wait, uint64_t from_ns, uint64_t to_ns);
 
-/* Any part but a wait. */
-static inline void ks_ledger_book(const struct ks_ledger *ledger, struct ks_vcpu_account *account,
-				  enum ks_part part, uint64_t from_ns, uint64_t to_ns)
+/* Charges any part but steal. Returns how much of the span lay within the window. */
+static inline uint64_t ks_ledger_book(const struct ks_ledger *ledger,
+				      struct ks_vcpu_account *account, enum ks_part part,
+				      uint64_t from_ns, uint64_t to_ns)
 {
 	from_ns = KS_MAX(from_ns, ledger->from_ns);
 	to_ns = KS_MIN(to_ns, ledger->to_ns);
 	if (from_ns >= to_ns)
-		return;
+		return 0;
 	account->counts.part_ns[part] += to_ns - from_ns;
 	if (ledger->sink.take)
-		ledger->sink.take(ledger->sink.context, &(struct ks_vcpu_span){
-								.account = account,
-								.part = part,
-								.start_ns = from_ns,
-								.end_ns = to_ns,
-							});
+		ledger->sink.take(
+			ledger->sink.context,
+			&(struct ks_vcpu_span){ account, part, from_ns, .end_ns = to_ns });
+	return to_ns - from_ns;
 }

@@ -70,7 +70,7 @@ static void put_parts(struct ks_row *row, const uint64_t *part_ns, bool knows_th
 	}
 }
 
-/* With @titled they are for text, and otherwise for JSON and CSV. */
+/* With @titled the columns are for text, and otherwise for JSON and CSV. */
 static void put_wakeups(struct ks_row *row, const struct ks_vcpu_account *account, bool titled)
 {
 	const struct ks_histogram *latency = &account->wakeup_ns;
@@ -212,7 +212,7 @@ static void add_steal_row(struct ks_row *row, struct ks_vcpu_summary *summary,
 	ks_row_end(row);
 }
 
-/* Text gets those that matter, and with @in_full all. */
+/* JSON gets every row. Text gets only the large ones, unless @in_full is set. */
 static void add_steal(struct ks_result *result, struct ks_vcpu_summary *summary, bool in_full)
 {
 	struct ks_row all = start_table(result, "steal", NULL);

@@ -4,13 +4,13 @@
 #include "analysis/vcpu/vcpu_course.h"
 #include "result/view.h"
 
-/* What it points to is borrowed. */
+/* All pointers are borrowed. */
 struct ks_vcpu_report {
 	const struct ks_budget *budget;
 	const struct ks_vcpu_course *course; /* may be NULL */
 	const char *selection;		     /* for the heading, such as "all VMs, all VCPUs" */
 
-	/* Of a live result, whose front end states the time; else NULL and 0. */
+	/* Only a live result has these, and its front end then states the time. */
 	const char *source;
 	double error_percent; /* of its percentiles */
 };
@@ -21,7 +21,7 @@ struct ks_vcpu_report {
  */
 struct ks_result *ks_vcpu_result(const struct ks_vcpu_report *report, const struct ks_scope *scope);
 
-/* Says why, if the budget shows no vCPU. */
+/* Warns with the reason if the budget shows no vCPU. */
 void ks_vcpu_explain_emptiness(const struct ks_budget *budget, struct ks_notes *notes);
 
 extern const struct ks_analysis ks_vcpu_analysis;

@@ -8,13 +8,13 @@ static void switch_cpu(struct ks_vcpu_tracker *tracker, int32_t number,
 {
 	struct ks_ledger_cpu *cpu = &tracker->ledger.cpus.items[number];
 
-	/* Waits that have lasted this long would soon lose their first culprits. */
+	/* The history is about to wrap, so charge long waits before their culprits are lost. */
 	if (KS_UNLIKELY(cpu->history.count % (KS_HISTORY_SLICES - 1) == 0))
 		ks_tracker_settle_waits(tracker, number, time_ns);
 	ks_ledger_switch(&tracker->ledger, cpu, task ? &task->base : NULL, time_ns);
 }
 
-/* The task that an event shows to run on a CPU. */
+/* Notes that an event shows @tid to be running on CPU @number, and returns its task. */
 static struct ks_tracked_task *running_task(struct ks_vcpu_tracker *tracker, int32_t number,
 					    int32_t tid)
 {
@@ -25,7 +25,7 @@ static struct ks_tracked_task *running_task(struct ks_vcpu_tracker *tracker, int
 
 	struct ks_tracked_task *task = ks_tracker_task(tracker, tid);
 
-	/* With no switch since the start or the last gap, it has been running all along. */
+	/* With no switch since the start or the last gap, the task has been running all along. */
 	if (cpu->current)
 		switch_cpu(tracker, number, task, tracker->now_ns);
 	else
@@ -34,7 +34,7 @@ static struct ks_tracked_task *running_task(struct ks_vcpu_tracker *tracker, int
 	return task;
 }
 
-/* One that is thought to run elsewhere has left that CPU unseen. */
+/* If the vCPU is thought to run on another CPU, its switch-out there was missed. */
 static void check_cpu(struct ks_tracked_vcpu *vcpu, int32_t cpu)
 {
 	if (KS_UNLIKELY(vcpu->cpu != cpu) && vcpu->state.sched == KS_SCHED_RUNNING)
@@ -151,11 +151,11 @@ void ks_tracker_on_queue_event(struct ks_vcpu_tracker *tracker, const struct ks_
 	}
 }
 
-/* Its switch-in is missing from a recording of one process, and its wake-up may be too. */
+/* A recording of one process lacks the vCPU's switch-in, and may lack its wake-up too. */
 static KS_NOINLINE void infer_switch_in(struct ks_vcpu_tracker *tracker,
 					struct ks_tracked_vcpu *vcpu)
 {
-	/* It has had no event, so what the recorder saw of it beforehand is out of date. */
+	/* Before its first event, the state that the recorder saw at the start is out of date. */
 	if (!vcpu->state.since_ns) {
 		ks_vcpu_forget(&vcpu->state);
 		return;

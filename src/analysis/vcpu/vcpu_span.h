@@ -1,14 +1,14 @@
-/* vcpu_span.h - a vCPU's time piece by piece, for timelines and traces. */
+/* vcpu_span.h - a vCPU's time as a stream of spans, for timelines and traces. */
 #pragma once
 #include "kvm/vcpu/budget.h"
 
 struct ks_vcpu_span {
-	/* It stays in place. Its names, and whether it is left out, are final only at the end. */
+	/* The account never moves. Its names and @left_out are final only at the end. */
 	const struct ks_vcpu_account *account;
 	enum ks_part part;
 	uint64_t start_ns, end_ns; /* never empty */
 
-	/* Of steal; else NULL, as they are where the culprit is unknown, or no vCPU. */
+	/* Only steal with a known culprit has these, and only a vCPU has an account. */
 	const struct ks_host_task *culprit;
 	const struct ks_vcpu_account *culprit_account;
 };

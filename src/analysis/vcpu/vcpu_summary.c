@@ -51,7 +51,7 @@ void ks_vcpu_summary_init(struct ks_vcpu_summary *summary, const struct ks_budge
 			   account);
 		if (!ks_wall_ns(account->counts.part_ns))
 			continue;
-		/* A VM of the same name at some other time cannot be taken for this one. */
+		/* Only VMs with time get labels, so that a past namesake changes none. */
 		ks_vm_of_vcpu(summary, account);
 		if (!account->left_out && ks_scope_takes(scope, account->vm_pid, account->vcpu))
 			KS_VEC_PUSH(&summary->vcpus, account);

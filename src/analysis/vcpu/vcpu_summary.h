@@ -12,13 +12,13 @@ struct ks_vm_summary {
 	bool knows_throttling;
 };
 
-/* It borrows from its budget. */
+/* A summary borrows from its budget. */
 struct ks_vcpu_summary {
 	const struct ks_budget *budget;
 	KS_VEC(const struct ks_vcpu_account *) vcpus; /* by VM, then by id */
 	KS_VEC(struct ks_vm_summary) vms;
 	struct ks_map by_task; /* every account, those left out too */
-	struct ks_map by_vmm;  /* likewise, one for each VMM */
+	struct ks_map by_vmm;  /* one account for each VMM, left out or not */
 	struct ks_vm_labels labels;
 	struct ks_arena arena;
 };
@@ -27,17 +27,17 @@ void ks_vcpu_summary_init(struct ks_vcpu_summary *summary, const struct ks_budge
 			  const struct ks_scope *scope);
 void ks_vcpu_summary_fini(struct ks_vcpu_summary *summary);
 
-/* NULL if @task is no vCPU. */
+/* Returns NULL if @task is not a vCPU. */
 const struct ks_vcpu_account *ks_vcpu_of_task(const struct ks_vcpu_summary *summary,
 					      const struct ks_host_task *task);
 
 /* The strings below live as long as @summary. */
 struct ks_vm_names ks_vm_of_vcpu(struct ks_vcpu_summary *summary,
 				 const struct ks_vcpu_account *account);
-/* Of the VM whose VMM has @task as a thread, vCPU or not; or else NULL. */
+/* Names the VM whose VMM has @task as a thread, vCPU or not. The names are NULL if none has. */
 struct ks_vm_names ks_vm_of_task(struct ks_vcpu_summary *summary, const struct ks_host_task *task);
 
-/* "web vCPU 1", or "web thread 511" if it has no known id. */
+/* Returns "web vCPU 1", or "web thread 511" if the vCPU's id is unknown. */
 const char *ks_vcpu_label(struct ks_vcpu_summary *summary, const struct ks_vcpu_account *account);
-/* That, or a host task's command, or "worker of web", or "idle CPU". */
+/* Returns a vCPU's label, a host task's command, "worker of web", or "idle CPU". */
 const char *ks_culprit_label(struct ks_vcpu_summary *summary, const struct ks_host_task *task);

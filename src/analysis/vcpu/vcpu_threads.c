@@ -79,7 +79,7 @@ void ks_tracker_end_vcpu(struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu
 	struct ks_tracked_task *task = vcpu->task;
 
 	ks_vcpu_settle(&vcpu->state, tracker->now_ns);
-	/* Its task may stand for another thread by the time that those behind it get to run. */
+	/* The tid may be reused before the vCPUs that wait behind this one run, so blame it now. */
 	ks_tracker_settle_waits(tracker, vcpu->cpu, tracker->now_ns);
 	ks_tracker_name_vcpu(tracker, vcpu);
 	task->base.account->ended = true;
@@ -115,7 +115,7 @@ void ks_tracker_add_eventless_vcpus(struct ks_vcpu_tracker *tracker)
 {
 	KS_VEC(const struct ks_thread *) eventless = { 0 };
 
-	/* Adding one can add its VMM's first thread to the map. */
+	/* Collect them first, because adding a vCPU can add its VMM's leader to this map. */
 	KS_MAP_FOR_EACH(slot, &tracker->session->machines->host->threads)
 		if (is_described_vcpu(slot->value))
 			KS_VEC_PUSH(&eventless, slot->value);

@@ -13,9 +13,9 @@
 struct ks_tracked_task {
 	struct ks_ledger_task base; /* first, as a CPU's history points to it */
 	struct ks_tracked_vcpu *vcpu;
-	struct ks_wait wait; /* its latest */
+	struct ks_wait wait; /* its latest wait */
 
-	/* Its latest steps, or 0, which are gone through again should it prove to be a vCPU. */
+	/* The latest transitions, or 0. They are replayed if the task proves to be a vCPU. */
 	uint64_t forked_ns, slept_ns, queued_ns, ran_ns;
 	uint64_t exited_ns; /* 0 while it lives */
 };
@@ -28,8 +28,8 @@ struct ks_tracked_vcpu {
 	size_t index;	   /* in the tracker's list */
 	int32_t cpu;	   /* where it runs */
 	uint64_t woken_ns; /* 0 unless it waits after a wake-up */
-	bool cpu_is_guess; /* of its wait */
-	bool woken_early;  /* before it had left its CPU to sleep */
+	bool cpu_is_guess; /* task->wait.cpu is uncertain */
+	bool woken_early;  /* woken before it had left its CPU to sleep */
 	bool exit_has_device;
 };
 
@@ -43,7 +43,7 @@ struct ks_vcpu_tracker {
 	KS_VEC(struct ks_tracked_vcpu *) vcpus; /* those that have not ended */
 
 	uint64_t now_ns; /* 0 before the first sample; it never runs backwards */
-	uint64_t gap_ns; /* the end of the latest */
+	uint64_t gap_ns; /* when the latest loss of events ended */
 	uint64_t serials, located_losses, booked_losses;
 	uint64_t switches_in, missed_switches_in;
 };
@@ -71,7 +71,7 @@ bool ks_tracker_takes(const struct ks_vcpu_tracker *tracker, const struct ks_thr
 
 struct ks_tracked_task *ks_tracker_add_task(struct ks_vcpu_tracker *tracker, int32_t tid);
 
-/* Finds, or else creates. It stays in place, until a sweep. */
+/* Finds or adds the task of @tid. A task never moves, but a sweep may free it. */
 static inline struct ks_tracked_task *ks_tracker_task(struct ks_vcpu_tracker *tracker, int32_t tid)
 {
 	return ks_map_get(&tracker->tasks, (uint32_t)tid) ?: ks_tracker_add_task(tracker, tid);
@@ -79,15 +79,14 @@ static inline struct ks_tracked_task *ks_tracker_task(struct ks_vcpu_tracker *tr
 
 struct ks_tracked_vcpu *ks_tracker_add_vcpu(struct ks_vcpu_tracker *tracker,
 					    struct ks_tracked_task *task, int32_t pid);
-/* Adds those that the recording describes, and that have had no event of KVM's. */
+/* Adds the vCPUs that the recording describes, but that have fired no KVM event. */
 void ks_tracker_add_eventless_vcpus(struct ks_vcpu_tracker *tracker);
-/* Brings its account up to date with what the machines know of it. */
+/* Updates the vCPU's account with its VM's name, its id, and whether it is selected. */
 void ks_tracker_name_vcpu(struct ks_vcpu_tracker *tracker, const struct ks_tracked_vcpu *vcpu);
-/* Settles its account, and frees it. */
+/* Settles the vCPU's account, and frees @vcpu. */
 void ks_tracker_end_vcpu(struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu *vcpu);
-/* Takes a FORK or EXIT record. */
 void ks_tracker_on_fork_or_exit(struct ks_vcpu_tracker *tracker, const struct ks_event *ev);
-/* Books the waits for CPU @number as far as @time_ns. They go on. */
+/* Charges the waits for CPU @number up to @time_ns, without ending them. */
 void ks_tracker_settle_waits(struct ks_vcpu_tracker *tracker, int32_t number, uint64_t time_ns);
 
 static inline void ks_tracker_settle_wait(struct ks_tracked_vcpu *vcpu, uint64_t now_ns)

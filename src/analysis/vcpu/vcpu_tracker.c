@@ -17,7 +17,7 @@ static void on_entry(struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu *vc
 		vcpu->thread->vcpu_is_certain = true;
 		ks_tracker_name_vcpu(tracker, vcpu);
 	}
-	/* With no event for the end of a halt, all of the exit has to pass for polling. */
+	/* Without kvm_vcpu_wakeup events, the whole of a halt exit counts as polling. */
 	if (KS_UNLIKELY(state->halt) && !tracker->events.has[KS_ON_HALT_END])
 		ks_vcpu_settle(state, tracker->now_ns);
 	ks_vcpu_enter_guest(state, tracker->now_ns);
@@ -109,7 +109,7 @@ static KS_NOINLINE void add_other(struct ks_vcpu_tracker *tracker, const struct 
 	if (!tracker->now_ns)
 		return;
 
-	/* A record that cannot be decoded is as good as lost. */
+	/* A record that cannot be decoded is treated as lost. */
 	if (ev->type == PERF_RECORD_LOST || ev->type == KS_RECORD_UNDECODED) {
 		tracker->now_ns = KS_MAX(tracker->now_ns, ev->time_ns);
 		ks_tracker_on_gap(tracker, ev->cpu);
@@ -262,7 +262,7 @@ static void note_missing_events(const struct ks_vcpu_tracker *tracker)
 
 void ks_vcpu_tracker_finish(struct ks_vcpu_tracker *tracker)
 {
-	/* A ring that stays full to the end never gets to say so. Only its total tells. */
+	/* A ring that stays full to the end writes no LOST record. Only the total shows it. */
 	if (ks_recording_stats(tracker->session->recording)->lost_events > tracker->located_losses)
 		ks_tracker_on_gap(tracker, -1);
 	ks_vcpu_tracker_settle(tracker);

@@ -11,10 +11,7 @@
 
 struct ks_vcpu_tracker;
 
-/*
- * Fails with -ENODATA if the recording lacks the events. @session and @filter must outlive *out.
- * @sink gets the spans within the filter's time, of the vCPUs that it leaves out too.
- */
+/* Fails with -ENODATA if the recording lacks the events. @session and @filter must outlive *out. */
 KS_MUST_CHECK int ks_vcpu_tracker_new(struct ks_session *session, const struct ks_filter *filter,
 				      struct ks_vcpu_sink sink, struct ks_vcpu_tracker **out,
 				      struct ks_error *err);
@@ -28,10 +25,10 @@ void ks_vcpu_tracker_set_sink(struct ks_vcpu_tracker *tracker, struct ks_vcpu_si
 
 /* Whether the filter, or else the recorder, chose only some of the host's VMs. */
 bool ks_vcpu_tracker_chooses_vms(const struct ks_vcpu_tracker *tracker);
-/* Whether that choice takes @thread, as far as the events so far tell. */
+/* Whether that choice includes @thread, as far as the events so far tell. */
 bool ks_vcpu_tracker_takes(const struct ks_vcpu_tracker *tracker, const struct ks_thread *thread);
 
-/* It lives as long as the tracker. Its start is known from the first sample on. */
+/* The budget lives as long as the tracker. Its start is known from the first sample on. */
 struct ks_budget *ks_vcpu_tracker_budget(struct ks_vcpu_tracker *tracker);
 
 /*
@@ -40,7 +37,7 @@ struct ks_budget *ks_vcpu_tracker_budget(struct ks_vcpu_tracker *tracker);
  */
 void ks_vcpu_tracker_settle(struct ks_vcpu_tracker *tracker);
 
-/* For a vCPU thread that is known to be gone, though no record has said so. */
+/* Ends a vCPU thread that is known to be gone, although no record has said so. */
 void ks_vcpu_tracker_end_thread(struct ks_vcpu_tracker *tracker, int32_t tid);
 
 /* Settles after the last event, and notes what the budget lacks. */
