@@ -27,7 +27,7 @@ struct ks_exits {
 	struct ks_session *session;
 	struct ks_exits_options options;
 	struct ks_pairing *pairing;
-	unsigned int clues;
+	unsigned int followed; /* the kinds of detail events that the pairing follows */
 	bool plain; /* only durations and accesses are counted */
 	unsigned int range_bits;
 
@@ -106,7 +106,7 @@ static struct ks_frame guest_frame(const struct ks_exits *exits, const struct ks
 {
 	struct ks_origin origin = { 0 };
 
-	if (exits->clues & KS_CLUE_IP && interval->story.ip) {
+	if (exits->followed & KS_CLUE_IP && interval->story.ip) {
 		struct ks_event sample = ks_guest_sample(interval->pid, interval->tid,
 							 interval->start_ns, interval->story.ip);
 
@@ -165,7 +165,7 @@ static KS_NOINLINE struct ks_exit_tally *count_details(struct ks_exits *exits,
 						       struct ks_exit_group *group,
 						       const struct ks_interval *interval)
 {
-	const struct ks_story *story = &interval->story;
+	const struct ks_story *details = &interval->story;
 	uint64_t time_ns = interval->end_ns - interval->start_ns, key = interval->key;
 
 	if (exits->slow.limit)
@@ -179,11 +179,11 @@ static KS_NOINLINE struct ks_exit_tally *count_details(struct ks_exits *exits,
 
 	struct ks_exit_tally *tally = ks_exit_table_tally(&exits->table, group, key);
 
-	tally->vmm_count += story->to_vmm;
-	tally->vmm_ns += story->to_vmm ? time_ns : 0;
+	tally->vmm_count += details->to_vmm;
+	tally->vmm_ns += details->to_vmm ? time_ns : 0;
 	if (ks_interval_is_split(interval)) {
-		tally->waiting_ns += story->waiting_ns;
-		tally->sleeping_ns += story->sleeping_ns;
+		tally->waiting_ns += details->waiting_ns;
+		tally->sleeping_ns += details->sleeping_ns;
 	} else {
 		tally->unsplit_ns += time_ns;
 	}
@@ -257,13 +257,13 @@ static void plan(struct ks_exits *exits)
 		wanted |= KS_CLUE_ACCESS;
 	if (options->by_symbol || exits->slow.limit)
 		wanted |= KS_CLUE_IP;
-	exits->clues = ks_pairing_follow(exits->pairing, wanted);
-	exits->plain = !((exits->clues | (wanted & KS_CLUE_IP)) & ~(unsigned int)KS_CLUE_ACCESS) &&
+	exits->followed = ks_pairing_follow(exits->pairing, wanted);
+	exits->plain = !((exits->followed | (wanted & KS_CLUE_IP)) & ~(unsigned int)KS_CLUE_ACCESS) &&
 		       !options->by_access && !wants_timeline(exits);
 	exits->selection = ks_filter_describe(options->filter);
 	exits->view = ks_exits_options_view(options);
-	exits->view.knows_vmm = exits->clues & KS_CLUE_VMM;
-	exits->view.knows_split = exits->clues & KS_CLUE_SWITCH;
+	exits->view.knows_vmm = exits->followed & KS_CLUE_VMM;
+	exits->view.knows_split = exits->followed & KS_CLUE_SWITCH;
 	exits->view.selection = exits->selection;
 	exits->view.names = &exits->names;
 }
@@ -335,7 +335,7 @@ static void read_all(void *context)
 	for (const struct ks_event *ev; (ev = ks_session_next(session));) {
 		ks_pairing_add(exits->pairing, ev);
 		/* Checking a symbol file against the recording needs whole samples. */
-		if (session->gathers_evidence && exits->clues & KS_CLUE_IP)
+		if (session->gathers_evidence && exits->followed & KS_CLUE_IP)
 			continue;
 		for (size_t count; (count = ks_recording_next_hits(session->recording, &hits));)
 			ks_pairing_add_hits(exits->pairing, hits, count);
@@ -379,14 +379,14 @@ static void explain_limits(const struct ks_exits *exits)
 	if (exits->lacks_vcpu_ids && (options->by_vcpu || options->filter->vcpus.len))
 		ks_warn(notes, "neither the events nor the names of some threads tell their vCPU; "
 			       "start QEMU with -name NAME,debug-threads=on");
-	if (options->by_symbol && !(exits->clues & KS_CLUE_IP))
+	if (options->by_symbol && !(exits->followed & KS_CLUE_IP))
 		ks_warn(notes,
 			"the recording's exits lack the guest's address, so no function is named");
-	if (options->by_access && !(exits->clues & KS_CLUE_ACCESS))
+	if (options->by_access && !(exits->followed & KS_CLUE_ACCESS))
 		ks_warn(notes,
 			"the recording lacks the events that tell an exit's cause; record with "
 			"`kvmscope stat record`");
-	if (exits->view.knows_split && !(exits->clues & KS_CLUE_WAKEUP))
+	if (exits->view.knows_split && !(exits->followed & KS_CLUE_WAKEUP))
 		ks_warn(notes,
 			"the recording has no wake-ups, so the wait for a CPU after a sleep counts "
 			"as sleeping; record sched:sched_wakeup too");

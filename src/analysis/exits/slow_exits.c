@@ -50,16 +50,16 @@ void ks_exit_site_name(struct ks_exit_site *site, struct ks_machines *machines,
 /* Says what the thread spent most of the exit on, or NULL if the recording cannot tell. */
 static const char *doing(const struct ks_slow_exit *exit, bool split, bool knows_vmm)
 {
-	const struct ks_story *story = &exit->interval.story;
-	uint64_t handling_ns = duration_ns(exit) - story->waiting_ns - story->sleeping_ns;
+	const struct ks_story *details = &exit->interval.story;
+	uint64_t handling_ns = duration_ns(exit) - details->waiting_ns - details->sleeping_ns;
 
 	if (!split)
-		return story->to_vmm ? "in the VMM" : knows_vmm ? "in the kernel" : NULL;
-	if (story->waiting_ns > KS_MAX(handling_ns, story->sleeping_ns))
+		return details->to_vmm ? "in the VMM" : knows_vmm ? "in the kernel" : NULL;
+	if (details->waiting_ns > KS_MAX(handling_ns, details->sleeping_ns))
 		return "waiting for a CPU";
-	if (story->sleeping_ns > handling_ns)
-		return story->to_vmm ? "asleep in the VMM" : "asleep";
-	return story->to_vmm ? "running in the VMM"
+	if (details->sleeping_ns > handling_ns)
+		return details->to_vmm ? "asleep in the VMM" : "asleep";
+	return details->to_vmm ? "running in the VMM"
 	       : knows_vmm   ? "running in the kernel"
 			     : "running";
 }
@@ -68,7 +68,7 @@ static void put_exit(struct ks_row *row, const struct ks_slow_exit *exit, struct
 		     const struct ks_exit_site *site, const struct ks_kvm_kind *kind,
 		     const struct ks_exit_view *view)
 {
-	const struct ks_story *story = &exit->interval.story;
+	const struct ks_story *details = &exit->interval.story;
 	bool split = view->knows_split && ks_interval_is_split(&exit->interval);
 	KS_SCOPED(ks_buf) name = { 0 };
 	KS_SCOPED(ks_buf) place = { 0 };
@@ -89,10 +89,10 @@ static void put_exit(struct ks_row *row, const struct ks_slow_exit *exit, struct
 	ks_row_put(row, NULL, "Guest function", KS_TEXT, ks_exit_site_text(site, &place));
 	ks_row_put(row, "doing", "Thread was", KS_TEXT,
 		   ks_text(doing(exit, split, view->knows_vmm)));
-	ks_row_put(row, "to_vmm", NULL, KS_BOOL, ks_number_if(view->knows_vmm, story->to_vmm));
-	ks_row_put(row, "waiting_ns", NULL, KS_NS, ks_number_if(split, story->waiting_ns));
-	ks_row_put(row, "sleeping_ns", NULL, KS_NS, ks_number_if(split, story->sleeping_ns));
-	ks_row_put(row, "cause", "Cause", KS_TEXT, ks_exit_access_text(story->access, &cause));
+	ks_row_put(row, "to_vmm", NULL, KS_BOOL, ks_number_if(view->knows_vmm, details->to_vmm));
+	ks_row_put(row, "waiting_ns", NULL, KS_NS, ks_number_if(split, details->waiting_ns));
+	ks_row_put(row, "sleeping_ns", NULL, KS_NS, ks_number_if(split, details->sleeping_ns));
+	ks_row_put(row, "cause", "Cause", KS_TEXT, ks_exit_access_text(details->access, &cause));
 }
 
 void ks_slow_exits_show(const struct ks_slow_exits *slow, struct ks_machines *machines,

@@ -47,7 +47,7 @@ void ks_ledger_add_cpus(struct ks_ledger *ledger, size_t cpu);
 void ks_ledger_switch(struct ks_ledger *ledger, struct ks_ledger_cpu *cpu,
 		      struct ks_ledger_task *task, uint64_t now_ns);
 
-/* Books the time that @cpu has been idle up to now. */
+/* Charges the time that @cpu has been idle up to now. */
 void ks_ledger_book_idle(struct ks_ledger *ledger, struct ks_ledger_cpu *cpu, uint64_t now_ns);
 
 void ks_ledger_book_wait(struct ks_ledger *ledger, const struct ks_ledger_task *victim,
