@@ -1,11 +1,6 @@
 #include "cli/options/help.h"
 #include "generate.h"
 
-static bool takes(const struct ks_option *option, const char *value)
-{
-	return option->value && !strcmp(option->value, value);
-}
-
 static bool needs_value(const struct ks_option *option)
 {
 	return option->value && !option->bare;
@@ -17,12 +12,6 @@ static void put_spellings(FILE *out, const struct ks_option *option)
 		fprintf(out, " -%c", option->letter);
 	if (option->name)
 		fprintf(out, " --%s", option->name);
-}
-
-static void put_names(FILE *out)
-{
-	for (const struct ks_command *const *command = ks_commands; *command; command++)
-		fprintf(out, " '%s'", (*command)->name);
 }
 
 static void put_bash_command(FILE *out, const struct ks_command *command)
@@ -49,7 +38,8 @@ void put_bash_completion(FILE *out)
 	      "valued=''\n"
 	      "\tlocal word name next='' names=(",
 	      out);
-	put_names(out);
+	for (const struct ks_command *const *command = ks_commands; *command; command++)
+		fprintf(out, " '%s'", (*command)->name);
 	fputs(" )\n"
 	      "\tfor word in \"${COMP_WORDS[@]:1:COMP_CWORD-1}\"; do\n"
 	      "\t\tfor name in \"${names[@]}\"; do\n"
@@ -78,7 +68,7 @@ void put_bash_completion(FILE *out)
 	      out);
 }
 
-/* Inside single quotes, in a specification for _arguments or _describe. */
+/* Escapes @text for use inside single quotes, in a specification for _arguments or _describe. */
 static void put_zsh_text(FILE *out, const char *text)
 {
 	for (; *text; text++) {
@@ -104,9 +94,9 @@ static void put_zsh_option(FILE *out, const struct ks_option *option, bool is_lo
 	if (needs_value(option) || (option->value && is_long)) {
 		fputs(option->bare ? "::" : ":", out);
 		put_zsh_text(out, option->value);
-		fputs(takes(option, "FILE")  ? ":_files"
-		      : takes(option, "DIR") ? ":_files -/"
-					     : ": ",
+		fputs(!strcmp(option->value, "FILE")  ? ":_files"
+		      : !strcmp(option->value, "DIR") ? ":_files -/"
+						      : ": ",
 		      out);
 	}
 	fputc('\'', out);

@@ -11,7 +11,7 @@ char *manual_name(const struct ks_command *command)
 	return name;
 }
 
-/* One line of text, between two pieces of roff. */
+/* Writes @text, escaped for roff, between the markup @before and @after. */
 static void put_line(FILE *out, const char *before, const char *text, const char *after)
 {
 	fprintf(out, "%s\\&", before);

@@ -166,7 +166,7 @@ static int parse(struct ks_cli *cli, const struct ks_command *command, struct ks
 			       takes_input(set) ? "; name a recording with -i" : "");
 	/* Without a slash, the program is looked for in PATH. */
 	if (command->runs_program && cli->operands.len && strchr(cli->operands.items[0], '/'))
-		ks_inputs_add(&set->inputs, cli->operands.items[0]);
+		KS_VEC_PUSH(&set->inputs, cli->operands.items[0]);
 	KS_VEC_PUSH(&cli->operands, NULL);
 	cli->operands.len--;
 	if (cli->help)

@@ -10,7 +10,7 @@ struct ks_cli {
 	char **argv;		    /* the whole command line */
 	struct ks_strings operands; /* followed by NULL, so that they can be run */
 	struct ks_option_set *options;
-	struct ks_inputs *inputs; /* the files that the command reads */
+	struct ks_strings *inputs; /* borrowed paths of the files that the command reads */
 	struct ks_notes notes;
 	struct ks_error input_fault; /* damage that explains a later -ENODATA or -ENOTSUP */
 	struct ks_filter *filter;    /* that of the command's options, or NULL */

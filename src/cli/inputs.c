@@ -5,19 +5,6 @@
 #include "base/file.h"
 #include "base/text.h"
 
-void ks_inputs_fini(struct ks_inputs *inputs)
-{
-	KS_VEC_FOR_EACH(path, &inputs->paths)
-		free(*path);
-	free(inputs->paths.items);
-}
-
-void ks_inputs_add(struct ks_inputs *inputs, const char *path)
-{
-	if (path)
-		KS_VEC_PUSH(&inputs->paths, ks_strdup(path));
-}
-
 /* If @path is a symbolic link, replacing either the link or its target would lose the input. */
 static bool names_file(const char *path, const struct stat *file)
 {
@@ -29,12 +16,12 @@ static bool names_file(const char *path, const struct stat *file)
 	       (!lstat(path, &st) && ks_is_same_file(&st, file));
 }
 
-const char *ks_inputs_find_fd(const struct ks_inputs *inputs, int fd)
+const char *ks_inputs_find_fd(const struct ks_strings *inputs, int fd)
 {
 	struct stat file;
 
 	if (!fstat(fd, &file) && S_ISREG(file.st_mode))
-		KS_VEC_FOR_EACH(path, &inputs->paths)
+		KS_VEC_FOR_EACH(path, inputs)
 			if (names_file(*path, &file))
 				return *path;
 	return NULL;
@@ -79,14 +66,14 @@ static bool lies_within(int folder_fd, const char *outer)
 	return false;
 }
 
-const char *ks_inputs_find_name(const struct ks_inputs *inputs, int folder_fd, const char *name)
+const char *ks_inputs_find_name(const struct ks_strings *inputs, int folder_fd, const char *name)
 {
 	struct stat file, folder;
 	bool exists = !fstatat(folder_fd, name, &file, AT_SYMLINK_NOFOLLOW);
 	bool is_part = is_part_name(name) && !fstat(folder_fd, &folder);
 	bool has_symbols = exists && S_ISREG(file.st_mode) && holds_symbols(folder_fd, name);
 
-	KS_VEC_FOR_EACH(path, &inputs->paths)
+	KS_VEC_FOR_EACH(path, inputs)
 		if ((exists && names_file(*path, &file)) ||
 		    (is_part && names_file(*path, &folder)) ||
 		    (has_symbols && lies_within(folder_fd, *path)))

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "cli/inputs.h"
 
 /* A FIFO's reader may be started just after us. Signals may be blocked, so the wait has an end. */
 #define READER_WAIT_MS 5000
@@ -71,7 +72,7 @@ static int would_overwrite(const char *what, const char *input, struct ks_error 
 		       strcmp(input, "-") ? input : "on standard input");
 }
 
-static int open_stdout(const struct ks_inputs *inputs, struct ks_error *err)
+static int open_stdout(const struct ks_strings *inputs, struct ks_error *err)
 {
 	const char *input = ks_inputs_find_fd(inputs, STDOUT_FILENO);
 
@@ -139,7 +140,7 @@ static int check_earlier_files(const struct ks_output_file *file, struct ks_erro
 	return ks_output_file_replaces(file) ? check_movable(file, file->old_name, ".old", err) : 0;
 }
 
-static int check_inputs(const struct ks_output_file *file, const struct ks_inputs *inputs,
+static int check_inputs(const struct ks_output_file *file, const struct ks_strings *inputs,
 			struct ks_error *err)
 {
 	const char *input =
@@ -262,7 +263,7 @@ static int open_folder(struct ks_output_file *file, const char *path, struct ks_
 }
 
 int ks_output_file_open(struct ks_output_file *file, const char *path,
-			const struct ks_inputs *inputs, struct ks_error *err)
+			const struct ks_strings *inputs, struct ks_error *err)
 {
 	bool is_stdout = ks_path_is_stdout(path);
 	struct stat entry, target;

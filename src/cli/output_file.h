@@ -7,7 +7,6 @@
  */
 #pragma once
 #include "base/notes.h"
-#include "cli/inputs.h"
 
 /* Initialise it with zeroes. */
 struct ks_output_file {
@@ -29,7 +28,7 @@ struct ks_output_file {
 
 /* Fails if a file at @path would harm one of @inputs. @path must outlive @file. */
 KS_MUST_CHECK int ks_output_file_open(struct ks_output_file *file, const char *path,
-				      const struct ks_inputs *inputs, struct ks_error *err);
+				      const struct ks_strings *inputs, struct ks_error *err);
 
 /* Names the file before it is whole, so that it outlives a SIGKILL. This can still be undone. */
 KS_MUST_CHECK int ks_output_file_publish(struct ks_output_file *file, struct ks_error *err);

@@ -88,7 +88,7 @@ int ks_cli_open(struct ks_cli *cli, const char *path, const struct ks_symbol_opt
 
 	KS_TRY(ks_check_symbol_options(symbols, err));
 	KS_TRY(ks_recording_open(path, KS_TIME_ORDER, &recording, err));
-	ks_inputs_add(cli->inputs, path);
+	KS_VEC_PUSH(cli->inputs, path);
 	cli->input_fault.code = 0;
 	if (cli->filter)
 		KS_TRY(resolve_time(cli, recording, err));

@@ -4,8 +4,8 @@
 
 /*
  * Opens the recording at @path as a session. This also checks the symbol options, protects the file
- * from being overwritten, resolves a --time in percent, and shows progress. @symbols must outlive
- * *out.
+ * from being overwritten, resolves a --time in percent, and shows progress. @path and @symbols must
+ * outlive *out.
  */
 KS_MUST_CHECK int ks_cli_open(struct ks_cli *cli, const char *path,
 			      const struct ks_symbol_options *symbols, struct ks_session **out,

@@ -135,25 +135,10 @@ static int export_page(struct ks_export *job, struct ks_error *err)
 	return 0;
 }
 
-static int export_folded(struct ks_export *job, struct ks_error *err)
-{
-	return export_stacks(job, ks_render_folded, err);
-}
-
-static int export_svg(struct ks_export *job, struct ks_error *err)
-{
-	return export_stacks(job, ks_render_svg, err);
-}
-
-static int export_pprof(struct ks_export *job, struct ks_error *err)
-{
-	return export_stacks(job, render_pprof, err);
-}
-
 static const struct ks_export_format formats[] = {
-	{ "folded", { ".folded" }, .write = export_folded },
-	{ "svg", { ".svg" }, .write = export_svg },
-	{ "pprof", { ".pb.gz", ".pprof" }, .write = export_pprof, .is_binary = true },
+	{ "folded", { ".folded" }, .render = ks_render_folded },
+	{ "svg", { ".svg" }, .render = ks_render_svg },
+	{ "pprof", { ".pb.gz", ".pprof" }, .render = render_pprof, .is_binary = true },
 	{ "trace", { ".json" }, .write = export_trace, .has_no_samples = true },
 	{ "html", { ".html", ".htm" }, .write = export_page },
 };
@@ -192,4 +177,10 @@ int ks_export_choose_event(struct ks_export *job, const char *name, struct ks_er
 			       ks_recording_name(job->session->recording), name,
 			       ks_buf_text(&names));
 	return 0;
+}
+
+int ks_export_write(struct ks_export *job, const struct ks_export_format *format,
+		    struct ks_error *err)
+{
+	return format->render ? export_stacks(job, format->render, err) : format->write(job, err);
 }

@@ -4,6 +4,7 @@
 
 #include "machine/filter.h"
 #include "machine/session.h"
+#include "result/stacks.h"
 
 /* One export. All that it points to is borrowed. */
 struct ks_export {
@@ -19,7 +20,8 @@ struct ks_export {
 
 struct ks_export_format {
 	const char *name, *suffixes[2];
-	/* Reads the whole session and writes it out. The caller checks the stream for errors. */
+	/* A format either renders stacks, or reads the session itself. */
+	void (*render)(FILE *out, const struct ks_stacks *stacks);
 	int (*write)(struct ks_export *job, struct ks_error *err);
 	bool is_binary, has_no_samples;
 };
@@ -31,3 +33,7 @@ const struct ks_export_format *ks_export_format_find(const char *name, const cha
 /* Sets @job's event to the one called @name or, if that is NULL, to the first that samples. */
 KS_MUST_CHECK int ks_export_choose_event(struct ks_export *job, const char *name,
 					 struct ks_error *err);
+
+/* Reads the whole session and writes it out. The caller checks the stream for errors. */
+KS_MUST_CHECK int ks_export_write(struct ks_export *job, const struct ks_export_format *format,
+				  struct ks_error *err);

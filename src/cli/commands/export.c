@@ -38,7 +38,7 @@ static int write_output(struct ks_cli *cli, const char *path, const struct ks_ex
 	if (!job->out)
 		return ks_fail(err, ks_errno(), "cannot write %s: %m", file.label);
 
-	int ret = format->write(job, err);
+	int ret = ks_export_write(job, format, err);
 	bool failed = ferror(job->out);
 
 	failed |= fclose(job->out) != 0;
@@ -53,8 +53,7 @@ static int write_output(struct ks_cli *cli, const char *path, const struct ks_ex
 	return ks_output_file_commit(&file, err);
 }
 
-/* Warns of the options that choose samples, and keeps their values from being reported as
- * unmatched. */
+/* Warns of the options that choose samples, whose values then cannot fail to match. */
 static void ignore_sample_options(struct ks_cli *cli)
 {
 	bool **matched = cli->filter->matched;

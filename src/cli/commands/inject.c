@@ -144,8 +144,9 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	else if (args->guest_samples)
 		return ks_fail(err, -EINVAL, "--guest-samples needs --guest-data");
 	KS_TRY(ks_check_symbol_options(&args->symbols, err));
-	ks_inputs_add(cli->inputs, args->input);
-	ks_inputs_add(cli->inputs, guest.guest_path);
+	KS_VEC_PUSH(cli->inputs, args->input);
+	if (guest.guest_path)
+		KS_VEC_PUSH(cli->inputs, guest.guest_path);
 	return inject(cli, args, &guest, &wanted, err);
 }
 

@@ -1,5 +1,4 @@
-#include "analysis/vcpu/vcpu_report.h"
-#include "analysis/vcpu/vcpu_tracker.h"
+#include "analysis/vcpu/vcpu_reading.h"
 #include "cli/reading.h"
 
 struct vcpu_report_args {
@@ -30,35 +29,18 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct vcpu_report_args *args = parsed;
 	KS_AUTO(ks_session) session = NULL;
-	KS_AUTO(ks_vcpu_tracker) tracker = NULL;
-	KS_SCOPED(ks_vcpu_course) course = { .interval_ns = args->interval_ns };
-	struct ks_vcpu_sink sink = { args->interval_ns ? ks_vcpu_course_take : NULL, &course };
+	KS_SCOPED(ks_vcpu_reading) reading = { 0 };
 
 	KS_TRY(ks_cli_read(cli, &args->input, &session, err));
-	KS_TRY(ks_vcpu_tracker_new(session, &args->filter, sink, &tracker, err));
-	course.budget = ks_vcpu_tracker_budget(tracker);
-	ks_session_observe(session, ks_vcpu_tracker_observer(tracker));
-	ks_session_run(session);
-	ks_vcpu_tracker_finish(tracker);
-	if (course.overflowed)
-		return ks_fail(
-			err, -E2BIG,
-			"the vCPUs have over a million intervals of that length; give a longer "
-			"--interval, or a shorter --time");
-	ks_vcpu_explain_emptiness(course.budget, &cli->notes);
-
-	KS_AUTO_FREE char *selection = ks_filter_describe(&args->filter);
-	struct ks_vcpu_report report = { .budget = course.budget,
-					 .course = sink.take ? &course : NULL,
-					 .selection = selection };
-
+	KS_TRY(ks_vcpu_read(&reading, session, &args->filter, args->interval_ns, err));
 	if (ks_cli_wants_tui(&args->output))
-		return ks_cli_browse(
-			cli, session,
-			&(struct ks_view){ "vcpu report", KS_LEVEL_VCPUS, result_of, &report },
-			err);
+		return ks_cli_browse(cli, session,
+				     &(struct ks_view){ "vcpu report", KS_LEVEL_VCPUS, result_of,
+							&reading.report },
+				     err);
 
-	KS_AUTO(ks_result) result = ks_vcpu_result(&report, &KS_WHOLE_SCOPE(KS_LEVEL_VCPUS));
+	KS_AUTO(ks_result)
+	result = ks_vcpu_result(&reading.report, &KS_WHOLE_SCOPE(KS_LEVEL_VCPUS));
 
 	return ks_cli_finish(cli, &args->output, session, result);
 }

@@ -177,36 +177,34 @@ const char *ks_default_file(const struct ks_guest_args *args)
 	return ks_wants_guest(args) ? "perf.data.kvm" : "perf.data.host";
 }
 
-int ks_check_symbol_options(const struct ks_symbol_options *options, struct ks_error *err)
+/* Checks the paths that the options of @table have put into @symbols. */
+static int check_paths(const struct ks_option *table, const struct ks_symbol_options *symbols,
+		       struct ks_error *err)
 {
-	const struct {
-		const char *option, *path;
-		bool is_folder;
-	} named[] = {
-		{ "kallsyms", options->kallsyms, false },
-		{ "vmlinux", options->vmlinux, false },
-		{ "symfs", options->symfs, true },
-		{ "guestmount", options->guestmount, true },
-		{ "guestkallsyms", options->guestkallsyms, false },
-		{ "guestvmlinux", options->guestvmlinux, false },
-		{ "guestmodules", options->guestmodules, false },
-		{ "guest-symfs", options->guest_symfs, true },
-	};
+	for (const struct ks_option *option = table; option->kind; option++) {
+		/* perf creates its cache on demand, so that folder need not exist. */
+		if (!option->is_input || !strcmp(option->name, "buildid-dir"))
+			continue;
 
-	for (__auto_type item = named; item < named + KS_ARRAY_LEN(named); item++) {
+		const char *path = *(const char *const *)((const char *)symbols + option->offset);
+		bool is_folder = !strcmp(option->value, "DIR");
 		struct stat st;
 
-		if (!item->path)
-			continue;
-		if (ks_access(item->path, R_OK) || stat(item->path, &st))
+		if (path && (ks_access(path, R_OK) || stat(path, &st)))
 			return ks_fail(err, ks_errno(),
-				       "cannot read %s: %m; check the path after --%s", item->path,
-				       item->option);
-		if (S_ISDIR(st.st_mode) != item->is_folder)
-			return ks_fail(err, item->is_folder ? -ENOTDIR : -EISDIR,
-				       "%s is %s folder; --%s takes a %s", item->path,
-				       item->is_folder ? "no" : "a", item->option,
-				       item->is_folder ? "folder" : "file");
+				       "cannot read %s: %m; check the path after --%s", path,
+				       option->name);
+		if (path && S_ISDIR(st.st_mode) != is_folder)
+			return ks_fail(err, is_folder ? -ENOTDIR : -EISDIR,
+				       "%s is %s folder; --%s takes a %s", path,
+				       is_folder ? "no" : "a", option->name,
+				       is_folder ? "folder" : "file");
 	}
 	return 0;
+}
+
+int ks_check_symbol_options(const struct ks_symbol_options *options, struct ks_error *err)
+{
+	KS_TRY(check_paths(ks_host_symbol_options, options, err));
+	return check_paths(ks_guest_symbol_options, options, err);
 }

@@ -94,7 +94,7 @@ void ks_option_set_fini(struct ks_option_set *set)
 	}
 	free(set->list.items);
 	ks_arena_fini(&set->arena);
-	ks_inputs_fini(&set->inputs);
+	ks_strings_fini(&set->inputs);
 }
 
 bool ks_options_are_one(const struct ks_bound_option *a, const struct ks_bound_option *b)
@@ -124,7 +124,7 @@ static int store(struct ks_option_set *set, const struct ks_bound_option *bound,
 	    ks_option_store(&bound->option, bound->member, text, on, set, err))
 		return ks_error_prefix(err, "%s", name);
 	if (bound->option.is_input)
-		ks_inputs_add(&set->inputs, text);
+		KS_VEC_PUSH(&set->inputs, text);
 	return 0;
 }
 

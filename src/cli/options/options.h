@@ -8,7 +8,6 @@
 #pragma once
 #include "base/arena.h"
 #include "base/notes.h"
-#include "cli/inputs.h"
 #include "machine/filter.h"
 
 /* A flag for which "not given" differs from "off". */
@@ -36,7 +35,7 @@ enum ks_option_kind {
 enum ks_unit {
 	KS_UNIT_NONE,
 	KS_UNIT_SIZE, /* takes K, M and G */
-	/* Times are stored in ns. Both take ns, us, ms and s; the name is that of a bare number. */
+	/* Times take ns, us, ms and s, and are stored in ns. A bare number has the named unit. */
 	KS_UNIT_SECONDS,
 	KS_UNIT_MICROSECONDS,
 };
@@ -69,7 +68,7 @@ struct ks_option {
 	const struct ks_option *group;
 	const char *pick;
 	bool is_hidden;	  /* help leaves them out */
-	bool letter_only; /* the option is hidden, and has only this row's @letter */
+	bool letter_only; /* the option is hidden, and has only its letter */
 };
 
 /* As a row's @letter, this takes away the letter that the group gives. */
@@ -96,13 +95,13 @@ struct ks_option {
 	{ .kind = KS_OPTION_GROUP, .offset = offsetof(type, member), .group = table, __VA_ARGS__ }
 /* The options of @table, which fill the same struct as this table. */
 #define KS_OPT_INCLUDE(table, ...) { .kind = KS_OPTION_GROUP, .group = table, __VA_ARGS__ }
-/* Accepts the options @names of @table (NULL: all) without effect. Help gives @help as the reason. */
+/* Accepts the options @names of @table (NULL: all) without effect, for the reason in @help. */
 #define KS_OPT_NO_OPS(table, names, ...) \
 	{ .kind = KS_OPTION_NO_OP, .group = table, .pick = names, __VA_ARGS__ }
 /* An option of perf that is not supported. Unknown ones are refused too, but with no reason. */
 #define KS_OPT_REFUSED(long_name, short_name, reason) \
 	{ .kind = KS_OPTION_REFUSED, .name = long_name, .letter = short_name, .help = reason }
-/* Help lists the rest of this table under @text. An option that is picked from it does not follow. */
+/* Help lists the rest of this table under @text, except where options are picked from it. */
 #define KS_OPT_HEADING(text, ...) { .kind = KS_OPTION_HEADING, .help = text, __VA_ARGS__ }
 /* clang-format on */
 
@@ -126,9 +125,9 @@ char *ks_option_spelling(const struct ks_option *option);
 
 struct ks_option_set {
 	KS_VEC(struct ks_bound_option) list;
-	struct ks_arena arena;	 /* holds the items of string lists */
-	struct ks_inputs inputs; /* the files that the parsed options name */
-	struct ks_notes *notes;	 /* gets the warnings about options without effect; may be NULL */
+	struct ks_arena arena;	  /* holds the items of string lists */
+	struct ks_strings inputs; /* the files that the parsed options name */
+	struct ks_notes *notes;	  /* gets the warnings about options without effect; may be NULL */
 };
 
 /* Adds the options of @table, which fill the struct at @args. That is NULL if none is to be filled.

@@ -3,8 +3,12 @@
 #include <ctype.h>
 #include <math.h>
 
+#include "base/file.h"
 #include "base/text.h"
-#include "cli/options/lists.h"
+
+#define FILE_PREFIX "file://"
+#define MAX_FILE_BYTES ((size_t)64 << 20)
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 static const struct suffix {
 	bool is_time;
@@ -142,18 +146,69 @@ static bool parse_ints(const char *text, struct ks_ints *list)
 	return true;
 }
 
-static int add_strings(const struct ks_option *option, const char *text, struct ks_strings *list,
-		       struct ks_option_set *set, struct ks_error *err)
+/* Cuts the next entry that is not empty out of *rest. NULL at the end. */
+static char *next_entry(char **rest, const char *separators)
 {
-	if (!option->whole)
-		return ks_list_add_names(text, list, set, err);
-	KS_VEC_PUSH(list, text);
+	for (char *entry; (entry = strsep(rest, separators));) {
+		/* Concatenated files may have a byte order mark at the start of any line. */
+		if (ks_starts_with(entry, BYTE_ORDER_MARK))
+			entry += strlen(BYTE_ORDER_MARK);
+		entry = ks_text_trim(entry);
+		if (*entry)
+			return entry;
+	}
+	return NULL;
+}
+
+/* Drops the empty entries of a list, and the blanks around the others. */
+static char *tidy_list(const char *text, struct ks_arena *arena)
+{
+	KS_AUTO_FREE char *copy = ks_strdup(text);
+	KS_SCOPED(ks_buf) tidy = { 0 };
+
+	for (char *rest = copy, *entry; (entry = next_entry(&rest, ",\r\n"));)
+		ks_buf_format(&tidy, "%s%s", tidy.len ? "," : "", entry);
+	return ks_arena_strdup(arena, ks_buf_text(&tidy));
+}
+
+static int add_lines(const char *path, struct ks_strings *names, struct ks_option_set *set,
+		     struct ks_error *err)
+{
+	KS_SCOPED(ks_buf) text = { 0 };
+
+	KS_VEC_PUSH(&set->inputs, path);
+	KS_TRY(ks_read_file(path, MAX_FILE_BYTES, &text, err));
+	if (memchr(text.items, 0, text.len))
+		return ks_fail(
+			err, -EILSEQ,
+			"%s holds NUL bytes, as UTF-16 does; save it as UTF-8, with one name "
+			"on each line",
+			path);
+	for (char *rest = ks_buf_text(&text), *line; (line = next_entry(&rest, "\r\n"));)
+		KS_VEC_PUSH(names, ks_arena_strdup(&set->arena, line));
+	return 0;
+}
+
+/* Appends the names in "a, b,file://LIST". */
+static int add_names(const char *text, struct ks_strings *names, struct ks_option_set *set,
+		     struct ks_error *err)
+{
+	for (char *rest = ks_arena_strdup(&set->arena, text), *entry;
+	     (entry = next_entry(&rest, ",\r\n"));) {
+		if (ks_starts_with(entry, FILE_PREFIX))
+			KS_TRY(add_lines(entry + strlen(FILE_PREFIX), names, set, err));
+		else
+			KS_VEC_PUSH(names, entry);
+	}
+	/* An empty list would mean that the option was not given, and so choose everything. */
+	if (!names->len)
+		KS_VEC_PUSH(names, "");
 	return 0;
 }
 
 static const char *as_keywords(const char *text, struct ks_arena *arena)
 {
-	char *words = ks_list_tidy(text, arena);
+	char *words = tidy_list(text, arena);
 
 	for (char *at = words; *at; at++)
 		*at = (char)tolower((unsigned char)*at);
@@ -202,11 +257,14 @@ int ks_option_store(const struct ks_option *option, void *member, const char *te
 	case KS_OPTION_REAL:
 		return parse_real(text, member) ? 0 : expected("a number", text, err);
 	case KS_OPTION_INTS:
-		return parse_ints(ks_list_tidy(text, &set->arena), member)
+		return parse_ints(tidy_list(text, &set->arena), member)
 			       ? 0
 			       : expected("a list such as 1,4-6", text, err);
 	case KS_OPTION_STRINGS:
-		return add_strings(option, text, member, set, err);
+		if (!option->whole)
+			return add_names(text, member, set, err);
+		KS_VEC_PUSH((struct ks_strings *)member, text);
+		return 0;
 	case KS_OPTION_TIME_RANGE:
 		return parse_time_range(text, member)
 			       ? 0
