@@ -72,9 +72,9 @@ void put_manual_page(FILE *out, const struct ks_command *command)
 	if (command->operands)
 		put_line(out, "", command->operands, "");
 	fputs(".SH EXAMPLES\n", out);
-	for (const char *const *example = command->examples; *example; example += 2) {
-		put_line(out, ".TP\n", example[0], ":");
-		put_line(out, ".EX\n", example[1], "\n.EE");
+	for (const struct ks_example *example = command->examples; example->line; example++) {
+		put_line(out, ".TP\n", example->purpose, ":");
+		put_line(out, ".EX\n", example->line, "\n.EE");
 	}
 	put_options(out, command);
 	fputs(".SH SEE ALSO\n.BR kvmscope (1)\n", out);

@@ -21,13 +21,17 @@ struct ks_cli {
 /* How `kvmscope --help` groups the commands. */
 enum ks_topic { KS_TOPIC_PROFILE, KS_TOPIC_EXITS, KS_TOPIC_VCPU, KS_TOPIC_KMEM, KS_TOPIC_OTHER };
 
+struct ks_example {
+	const char *purpose, *line;
+};
+
 struct ks_command {
 	const char *name; /* one word or two */
 	const char *summary;
 	enum ks_topic topic;
-	const char *operands;	     /* for help; NULL if it takes none */
-	bool runs_program;	     /* its options end at the first operand */
-	const char *const *examples; /* up to NULL: a purpose and a command line, in turn */
+	const char *operands; /* for help; NULL if it takes none */
+	bool runs_program;    /* its operands are a command line, at which its options end */
+	struct ks_example examples[6]; /* at least the last one stays empty */
 	const struct ks_option *options;
 	const struct ks_option_rule *rules; /* may be NULL */
 	size_t args_size;

@@ -64,10 +64,7 @@ int ks_cli_count(struct ks_cli *cli, const struct ks_count_args *args, struct ks
 		KS_TRY(ks_output_file_open(&saved, args->save, cli->inputs, err));
 	}
 	KS_TRY(count(cli, &tally, &workload, err));
-
-	KS_AUTO(ks_result) result = ks_tally_result(&tally);
-
-	ks_cli_finish(cli, &args->output, NULL, result);
+	ks_cli_print(cli, &args->output, NULL, ks_tally_result(&tally));
 	if (!args->save)
 		return KS_EXIT_OK;
 	if (fflush(stdout))

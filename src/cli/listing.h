@@ -1,7 +1,7 @@
 /* listing.h - prints a recording's events while it is read. */
 #pragma once
 #include "analysis/records/script.h"
-#include "cli/common.h"
+#include "cli/results.h"
 
 /* Prints a line for each event of @session, as `perf script` does. */
 void ks_listing_events(struct ks_session *session, const struct ks_filter *filter,

@@ -22,7 +22,24 @@ const struct ks_option ks_live_options[] = {
 	       .unit = KS_UNIT_SECONDS, .preset = "1", .help = "time between refreshes"),
 	KS_OPT(struct ks_live_args, iterations, .name = "iterations", .value = "N",
 	       .help = "stop after so many refreshes"),
-	KS_OUTPUT_OPTIONS(struct ks_live_args, output),
+	KS_OPT_USE(struct ks_live_args, output, ks_output_options),
+	{ 0 },
+};
+
+const struct ks_option ks_live_filter_options[] = {
+	KS_OPT_INCLUDE(ks_vm_filter_options, .pick = "--pid"),
+	KS_OPT_INCLUDE(ks_vm_filter_options, .pick = "--vm",
+		       .help = "only these VMs; with -a, also those of the name that start later"),
+	KS_OPT_INCLUDE(ks_vm_filter_options, .pick = "--vcpu"),
+	{ 0 },
+};
+
+const struct ks_option ks_meter_options[] = {
+	KS_OPT_SCALAR(bool, .name = "all-cpus", .letter = 'a',
+		      .help = "the whole host; the default, also with a command"),
+	KS_OPT_SCALAR(
+		bool, .name = "no-bpf",
+		.help = "read every event through perf_event, in place of summing in the kernel"),
 	{ 0 },
 };
 
@@ -83,7 +100,7 @@ static int print(struct loop *loop, uint64_t start_ns, uint64_t end_ns, bool fin
 	if (output->json)
 		print_json(loop->cli, result);
 	else
-		ks_cli_finish(loop->cli, output, NULL, result);
+		ks_cli_print(loop->cli, output, NULL, KS_TAKE(result));
 	if (!output->json && !final)
 		putchar('\n');
 	if (!fflush(stdout) && !ferror(stdout))

@@ -5,7 +5,7 @@
  * then the totals if the run is ended by a signal, by the target or by the user's command.
  */
 #pragma once
-#include "cli/common.h"
+#include "cli/results.h"
 #include "live/meter.h"
 
 struct ks_live_args {
@@ -16,8 +16,10 @@ struct ks_live_args {
 
 /* -d, --iterations and the output options. */
 extern const struct ks_option ks_live_options[];
-
-#define KS_LIVE_OPTIONS(type, member) KS_OPT_GROUP(type, member, ks_live_options, NULL)
+/* -p, --vm and --vcpu, into a struct ks_filter. */
+extern const struct ks_option ks_live_filter_options[];
+/* -a and --no-bpf. Pick one of them, into a bool. */
+extern const struct ks_option ks_meter_options[];
 
 /* What a command watches. */
 struct ks_live_command {

@@ -6,6 +6,7 @@
  * output ("-"), a character device and a FIFO are written in place. A process has one at a time.
  */
 #pragma once
+#include "base/error.h"
 #include "base/notes.h"
 
 /* Initialise it with zeroes. */

@@ -1,6 +1,6 @@
 /* reading.h - the steps with which a command starts to read a recording. */
 #pragma once
-#include "cli/common.h"
+#include "cli/results.h"
 
 /*
  * Opens the recording at @path as a session. This also checks the symbol options, protects the file

@@ -1,7 +1,9 @@
 #include "cli/signals.h"
 
 #include <signal.h>
+#include <string.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 int ks_signals_open(struct ks_error *err)
@@ -34,4 +36,22 @@ bool ks_signals_say_stop(int fd)
 	while (read(fd, &info, sizeof(info)) == sizeof(info))
 		stop |= info.ssi_signo != SIGCHLD;
 	return stop;
+}
+
+static void do_nothing(int number KS_UNUSED)
+{
+}
+
+void ks_signals_wait_for_pipe(const char *input)
+{
+	struct sigaction once = { .sa_handler = do_nothing,
+				  .sa_flags = (int)(SA_RESETHAND | SA_RESTART) },
+			 before;
+	struct stat st;
+
+	signal(SIGPIPE, SIG_IGN);
+	if (!(strcmp(input, "-") ? stat(input, &st) : fstat(STDIN_FILENO, &st)) &&
+	    S_ISFIFO(st.st_mode) && !sigaction(SIGINT, NULL, &before) &&
+	    before.sa_handler != SIG_IGN)
+		sigaction(SIGINT, &once, NULL);
 }

@@ -11,3 +11,9 @@ KS_MUST_CHECK int ks_signals_open(struct ks_error *err);
 
 /* Reads the pending signals without waiting. Returns whether one of them asks us to stop. */
 bool ks_signals_say_stop(int fd);
+
+/*
+ * Ctrl-C reaches a whole pipeline. If @input ("-" is standard input) is a pipe, this ignores the
+ * first SIGINT, so that the recorder at its head can end the stream. SIGPIPE is always ignored.
+ */
+void ks_signals_wait_for_pipe(const char *input);

@@ -2,11 +2,6 @@
 #pragma once
 #include "cli/recording.h"
 
-/* Ahead of the target options in a table, these take the place of two of them. */
-#define KS_VCPU_TARGET_REFUSALS                                                                    \
-	KS_OPT_REFUSED("cpu", 'C', "vCPUs move between CPUs, so all of those are followed"),       \
-		KS_OPT_REFUSED("tid", 't', "choose a VM with -p or --vm")
-
 /* Also makes @args cover the whole host unless they name VMs: a command only sets the duration. */
 static inline struct ks_record_plan ks_vcpu_record_plan(struct ks_record_args *args)
 {

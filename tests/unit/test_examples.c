@@ -23,8 +23,9 @@ TEST(every_example_in_the_help_parses)
 	struct ks_error err;
 
 	for (const struct ks_command *const *command = ks_commands; *command; command++) {
-		for (const char *const *example = (*command)->examples; *example; example += 2) {
-			KS_AUTO_FREE char *copy = ks_strdup(example[1]);
+		for (const struct ks_example *example = (*command)->examples; example->line;
+		     example++) {
+			KS_AUTO_FREE char *copy = ks_strdup(example->line);
 
 			for (char *rest = copy, *line; (line = strsep(&rest, "|&"));) {
 				line[strcspn(line, ">")] = 0;

@@ -45,7 +45,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	const struct buildid_list_args *args = parsed;
 	const char *path = ks_input_path(&args->input);
 	KS_AUTO(ks_session) session = NULL;
-	KS_AUTO(ks_result) result = NULL;
+	struct ks_result *result = NULL;
 	const struct ks_root here = { .folder = "" };
 	struct ks_build_id id = args->kernel ? ks_kernel_build_id(here) : id_of_elf_file(path);
 
@@ -60,22 +60,17 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		KS_TRY(ks_cli_read(cli, &args->input, &session, err));
 		result = ks_build_ids_result(session, args->with_hits);
 	}
-	return ks_cli_finish(cli, &args->output, session, result);
+	return ks_cli_print(cli, &args->output, session, result);
 }
-
-static const char *const examples[] = {
-	"which debug files a recording needs",
-	"kvmscope buildid-list --with-hits",
-	"the build-id of a program or kernel image",
-	"kvmscope buildid-list -i vmlinux",
-	NULL,
-};
 
 const struct ks_command ks_cmd_buildid_list = {
 	.name = "buildid-list",
 	.summary = "list the build-ids of a recording's code",
 	.topic = KS_TOPIC_PROFILE,
-	.examples = examples,
+	.examples = {
+		{ "which debug files a recording needs", "kvmscope buildid-list --with-hits" },
+		{ "the build-id of a program or kernel image", "kvmscope buildid-list -i vmlinux" },
+	},
 	.options = options,
 	.rules = rules,
 	.args_size = sizeof(struct buildid_list_args),

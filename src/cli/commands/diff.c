@@ -117,28 +117,22 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		KS_TRY(ret);
 		status = KS_MAX(status, ret);
 	}
-
-	KS_AUTO(ks_result)
-	result = ks_diff_result(inputs.items, inputs.len, &diff, &cli->notes);
-
-	ks_cli_finish(cli, &args->output, NULL, result);
+	ks_cli_print(cli, &args->output, NULL,
+		     ks_diff_result(inputs.items, inputs.len, &diff, &cli->notes));
 	return status;
 }
-
-static const char *const examples[] = {
-	"a workload on the host (perf.data.host) against the same in a guest (perf.data.guest)",
-	"kvmscope diff",
-	"what changed in each VM",
-	"kvmscope diff --sort vm,sym before.data after.data",
-	NULL,
-};
 
 const struct ks_command ks_cmd_diff = {
 	.name = "diff",
 	.summary = "compare the profiles of two or more recordings",
 	.topic = KS_TOPIC_PROFILE,
 	.operands = "[[BASELINE] FILE...]",
-	.examples = examples,
+	.examples = {
+		{ "a workload on the host (perf.data.host) against the same in a guest "
+		  "(perf.data.guest)",
+		  "kvmscope diff" },
+		{ "what changed in each VM", "kvmscope diff --sort vm,sym before.data after.data" },
+	},
 	.options = options,
 	.args_size = sizeof(struct diff_args),
 	.filter_end = KS_FILTER_IN(struct diff_args, filter),

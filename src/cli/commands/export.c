@@ -95,21 +95,18 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	return ks_cli_end_session(session);
 }
 
-static const char *const examples[] = {
-	"one page with all that a recording holds",
-	"kvmscope record --full -a sleep 5 && kvmscope export -o report.html",
-	"a flame graph of one VM, with what the host did for it",
-	"kvmscope export -i perf.data.kvm --host --vm db --format svg -o db.svg",
-	"each vCPU's exits and steal, for Perfetto",
-	"kvmscope export --format trace --time 120.5,121 -o trace.json",
-	NULL,
-};
-
 const struct ks_command ks_cmd_export = {
 	.name = "export",
 	.summary = "turn a recording into a flame graph, a page, a pprof profile or a trace",
 	.topic = KS_TOPIC_OTHER,
-	.examples = examples,
+	.examples = {
+		{ "one page with all that a recording holds",
+		  "kvmscope record --full -a sleep 5 && kvmscope export -o report.html" },
+		{ "a flame graph of one VM, with what the host did for it",
+		  "kvmscope export -i perf.data.kvm --host --vm db --format svg -o db.svg" },
+		{ "each vCPU's exits and steal, for Perfetto",
+		  "kvmscope export --format trace --time 120.5,121 -o trace.json" },
+	},
 	.options = options,
 	.args_size = sizeof(struct export_args),
 	.filter_end = KS_FILTER_IN(struct export_args, filter),

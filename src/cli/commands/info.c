@@ -32,24 +32,18 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		return ks_fail(err, -EINVAL, "name one recording");
 	input.path = input.path ?: cli->operands.items[0];
 	KS_TRY(ks_cli_read(cli, &input, &session, err));
-
-	KS_AUTO(ks_result) result = ks_info_result(session, args->header);
-
-	return ks_cli_finish(cli, &args->output, session, result);
+	return ks_cli_print(cli, &args->output, session, ks_info_result(session, args->header));
 }
-
-static const char *const examples[] = {
-	"where a recording was made, its events, and whether it is whole",
-	"kvmscope info -i perf.data",
-	NULL,
-};
 
 const struct ks_command ks_cmd_info = {
 	.name = "info",
 	.summary = "show what a recording holds",
 	.topic = KS_TOPIC_OTHER,
 	.operands = "[FILE]",
-	.examples = examples,
+	.examples = {
+		{ "where a recording was made, its events, and whether it is whole",
+		  "kvmscope info -i perf.data" },
+	},
 	.options = options,
 	.rules = rules,
 	.args_size = sizeof(struct info_args),

@@ -1,12 +1,12 @@
 #include "analysis/inject/inject.h"
 
-#include <signal.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include "analysis/inject/guest_data.h"
 #include "base/file.h"
 #include "cli/output_file.h"
 #include "cli/reading.h"
+#include "cli/signals.h"
 
 #define ADDS_IDS "--build-ids --buildid-all --mmap2-buildids --known-build-ids --guest-data"
 #define NO_TRACES "instruction traces are copied, but not decoded; use perf inject for that"
@@ -65,25 +65,6 @@ static enum ks_id_style choose_ids(const struct inject_args *args)
 	return args->sampled || args->known_ids.len ? KS_IDS_SAMPLED : KS_IDS_NONE;
 }
 
-static void wait_for_recorder(int number KS_UNUSED)
-{
-}
-
-/* Ctrl-C reaches a whole pipeline. The recorder at its head ends the stream, which ends us. */
-static void set_signals(const char *input)
-{
-	struct sigaction once = { .sa_handler = wait_for_recorder,
-				  .sa_flags = (int)(SA_RESETHAND | SA_RESTART) },
-			 before;
-	struct stat st;
-
-	signal(SIGPIPE, SIG_IGN);
-	if (!(strcmp(input, "-") ? stat(input, &st) : fstat(STDIN_FILENO, &st)) &&
-	    S_ISFIFO(st.st_mode) && !sigaction(SIGINT, NULL, &before) &&
-	    before.sa_handler != SIG_IGN)
-		sigaction(SIGINT, &once, NULL);
-}
-
 static int write_output(struct ks_cli *cli, struct ks_session *session, const char *path,
 			struct ks_inject_options *wanted, struct ks_error *err)
 {
@@ -110,7 +91,7 @@ static int inject(struct ks_cli *cli, const struct inject_args *args,
 {
 	struct ks_recording *recording;
 
-	set_signals(args->input);
+	ks_signals_wait_for_pipe(args->input);
 	KS_TRY(ks_recording_open(args->input, ks_inject_read_order(wanted->ids, guest->guest_path),
 				 &recording, err));
 
@@ -150,21 +131,20 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	return inject(cli, args, &guest, &wanted, err);
 }
 
-static const char *const examples[] = {
-	"add build-ids to a stream",
-	"kvmscope --host record -o - make | kvmscope inject -b | kvmscope --host report -i -",
-	"turn a pipe recording, or an unfinished one, into a whole file",
-	"kvmscope inject -i killed.data -o repaired.data",
-	"merge in what was recorded inside the VM of process 4321",
-	"kvmscope inject -i host.data -o both.data --guest-data=guest.data,4321 --guest-samples",
-	NULL,
-};
-
 const struct ks_command ks_cmd_inject = {
 	.name = "inject",
 	.summary = "copy a recording, adding build-ids or a guest's own records",
 	.topic = KS_TOPIC_OTHER,
-	.examples = examples,
+	.examples = {
+		{ "add build-ids to a stream",
+		  "kvmscope --host record -o - make | kvmscope inject -b | "
+		  "kvmscope --host report -i -" },
+		{ "turn a pipe recording, or an unfinished one, into a whole file",
+		  "kvmscope inject -i killed.data -o repaired.data" },
+		{ "merge in what was recorded inside the VM of process 4321",
+		  "kvmscope inject -i host.data -o both.data --guest-data=guest.data,4321 "
+		  "--guest-samples" },
+	},
 	.options = options,
 	.rules = rules,
 	.args_size = sizeof(struct inject_args),

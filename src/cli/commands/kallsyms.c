@@ -1,5 +1,5 @@
 #include "capture/guests/print_kallsyms.h"
-#include "cli/common.h"
+#include "cli/results.h"
 
 struct kallsyms_args {
 	struct ks_filter filter;
@@ -30,17 +30,14 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	return KS_EXIT_OK;
 }
 
-static const char *const examples[] = {
-	"save a guest's symbols, for perf or for a debugger",
-	"kvmscope kallsyms --vm db > db.kallsyms",
-	NULL,
-};
-
 const struct ks_command ks_cmd_kallsyms = {
 	.name = "kallsyms",
 	.summary = "print a running guest's kernel symbols, read from its memory",
 	.topic = KS_TOPIC_OTHER,
-	.examples = examples,
+	.examples = {
+		{ "save a guest's symbols, for perf or for a debugger",
+		  "kvmscope kallsyms --vm db > db.kallsyms" },
+	},
 	.options = options,
 	.args_size = sizeof(struct kallsyms_args),
 	.run = run,

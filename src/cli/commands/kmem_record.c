@@ -62,21 +62,17 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	return ks_cli_record(cli, &record, &plan, err);
 }
 
-static const char *const examples[] = {
-	"the host's slab allocations for five seconds",
-	"kvmscope kmem record sleep 5",
-	"slab and pages, while a VM starts",
-	"kvmscope kmem --slab --page record virsh start web",
-	NULL,
-};
-
 const struct ks_command ks_cmd_kmem_record = {
 	.name = "kmem record",
 	.summary = "record the host kernel's allocations into a file",
 	.topic = KS_TOPIC_KMEM,
 	.operands = "[[--] COMMAND ...]",
 	.runs_program = true,
-	.examples = examples,
+	.examples = {
+		{ "the host's slab allocations for five seconds", "kvmscope kmem record sleep 5" },
+		{ "slab and pages, while a VM starts",
+		  "kvmscope kmem --slab --page record virsh start web" },
+	},
 	.options = options,
 	.args_size = sizeof(struct kmem_record_args),
 	.run = run,

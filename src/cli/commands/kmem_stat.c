@@ -53,27 +53,20 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_TRY(ks_kmem_new(session, &wanted, &kmem, err));
 	ks_session_observe(session, ks_kmem_observer(kmem));
 	ks_session_run(session);
-
-	KS_AUTO(ks_result) result = ks_kmem_result(kmem);
-
-	return ks_cli_finish(cli, &args->output, session, result);
+	return ks_cli_print(cli, &args->output, session, ks_kmem_result(kmem));
 }
-
-static const char *const examples[] = {
-	"the ten call sites that allocate the most",
-	"kvmscope kmem stat --caller -s bytes -l 10",
-	"what each VM costs the host's kernel",
-	"kvmscope kmem stat --slab --page --by vm",
-	"what one VM allocated and never freed",
-	"kvmscope kmem stat --live --vm web",
-	NULL,
-};
 
 const struct ks_command ks_cmd_kmem_stat = {
 	.name = "kmem stat",
 	.summary = "sum up a recording's kernel allocations",
 	.topic = KS_TOPIC_KMEM,
-	.examples = examples,
+	.examples = {
+		{ "the ten call sites that allocate the most",
+		  "kvmscope kmem stat --caller -s bytes -l 10" },
+		{ "what each VM costs the host's kernel",
+		  "kvmscope kmem stat --slab --page --by vm" },
+		{ "what one VM allocated and never freed", "kvmscope kmem stat --live --vm web" },
+	},
 	.options = options,
 	.args_size = sizeof(struct kmem_stat_args),
 	.filter_end = KS_FILTER_IN(struct kmem_stat_args, filter),

@@ -1,5 +1,5 @@
 #include "capture/vms/vm_list.h"
-#include "cli/common.h"
+#include "cli/results.h"
 
 struct list_args {
 	struct ks_filter filter;
@@ -21,26 +21,19 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	ks_vms_scan(&vms);
 	KS_TRY(ks_vms_choose(&vms, &args->filter.vms, &named, err));
 	KS_TRY(ks_vms_check_pids(&vms, &args->filter.pids, err));
-
-	KS_AUTO(ks_result)
-	result = ks_vm_list_result(&vms, &args->filter.pids, &args->filter.vms, &cli->notes);
-
-	return ks_cli_finish(cli, &args->output, NULL, result);
+	return ks_cli_print(
+		cli, &args->output, NULL,
+		ks_vm_list_result(&vms, &args->filter.pids, &args->filter.vms, &cli->notes));
 }
-
-static const char *const examples[] = {
-	"every VM, by the name that --vm takes",
-	"kvmscope list",
-	"the thread of each vCPU of one VM",
-	"kvmscope list --vm web --json",
-	NULL,
-};
 
 const struct ks_command ks_cmd_list = {
 	.name = "list",
 	.summary = "show the VMs that run on this host",
 	.topic = KS_TOPIC_OTHER,
-	.examples = examples,
+	.examples = {
+		{ "every VM, by the name that --vm takes", "kvmscope list" },
+		{ "the thread of each vCPU of one VM", "kvmscope list --vm web --json" },
+	},
 	.options = options,
 	.args_size = sizeof(struct list_args),
 	.run = run,

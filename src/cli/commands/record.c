@@ -53,23 +53,19 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	return ks_cli_record(cli, &record, &plan, err);
 }
 
-static const char *const examples[] = {
-	"sample every guest for ten seconds",
-	"kvmscope record -a sleep 10",
-	"one VM, and the host's work for it, with call stacks, until Ctrl-C",
-	"kvmscope --host --guest record -g --vm web",
-	"samples, exits and scheduling in one compressed file",
-	"kvmscope record --full -z sleep 5",
-	NULL,
-};
-
 const struct ks_command ks_cmd_record = {
 	.name = "record",
 	.summary = "sample what guests and host run, into a file",
 	.topic = KS_TOPIC_PROFILE,
 	.operands = "[[--] COMMAND ...]",
 	.runs_program = true,
-	.examples = examples,
+	.examples = {
+		{ "sample every guest for ten seconds", "kvmscope record -a sleep 10" },
+		{ "one VM, and the host's work for it, with call stacks, until Ctrl-C",
+		  "kvmscope --host --guest record -g --vm web" },
+		{ "samples, exits and scheduling in one compressed file",
+		  "kvmscope record --full -z sleep 5" },
+	},
 	.options = options,
 	.args_size = sizeof(struct record_args),
 	.run = run,

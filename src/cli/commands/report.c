@@ -63,9 +63,8 @@ static const struct ks_option_rule rules[] = {
 };
 
 static int finish(struct ks_cli *cli, const struct report_args *args, struct ks_session *session,
-		  struct ks_result *taken)
+		  struct ks_result *result)
 {
-	KS_AUTO(ks_result) result = taken;
 	struct ks_section *top = ks_result_top(result);
 
 	if (args->header.show || args->header.only || args->topology)
@@ -76,7 +75,7 @@ static int finish(struct ks_cli *cli, const struct report_args *args, struct ks_
 				: ks_number(ks_recording_stats(session->recording)->lost_events));
 	if (args->output.csv)
 		ks_report_note_cut_stacks(result, session->notes);
-	return ks_cli_finish(cli, &args->output, session, result);
+	return ks_cli_print(cli, &args->output, session, result);
 }
 
 struct summed {
@@ -162,21 +161,17 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	return report_samples(cli, args, session, err);
 }
 
-static const char *const examples[] = {
-	"the hottest functions of each guest",
-	"kvmscope report --sort vm,sym",
-	"how the time divides between guests and host",
-	"kvmscope --host --guest report --sort vm,mode --no-children -g none",
-	"who calls the hottest functions of one VM",
-	"kvmscope report --vm web --no-children -g graph,callee",
-	NULL,
-};
-
 const struct ks_command ks_cmd_report = {
 	.name = "report",
 	.summary = "show where a recording's samples fell",
 	.topic = KS_TOPIC_PROFILE,
-	.examples = examples,
+	.examples = {
+		{ "the hottest functions of each guest", "kvmscope report --sort vm,sym" },
+		{ "how the time divides between guests and host",
+		  "kvmscope --host --guest report --sort vm,mode --no-children -g none" },
+		{ "who calls the hottest functions of one VM",
+		  "kvmscope report --vm web --no-children -g graph,callee" },
+	},
 	.options = options,
 	.rules = rules,
 	.args_size = sizeof(struct report_args),

@@ -107,19 +107,14 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	return ks_cli_end_session(session);
 }
 
-static const char *const examples[] = {
-	"each sample with its VM and vCPU",
-	"kvmscope script -F +machine_pid,+vcpu",
-	"every exit of one vCPU, in order",
-	"kvmscope script --vm web --vcpu 0 --ns",
-	NULL,
-};
-
 const struct ks_command ks_cmd_script = {
 	.name = "script",
 	.summary = "list a recording's events, one by one",
 	.topic = KS_TOPIC_PROFILE,
-	.examples = examples,
+	.examples = {
+		{ "each sample with its VM and vCPU", "kvmscope script -F +machine_pid,+vcpu" },
+		{ "every exit of one vCPU, in order", "kvmscope script --vm web --vcpu 0 --ns" },
+	},
 	.options = options,
 	.rules = rules,
 	.args_size = sizeof(struct script_args),

@@ -17,37 +17,27 @@ static int parse_address(void *member, const char *text, struct ks_error *err)
 	return ks_address_parse(text, member, err);
 }
 
-static const struct ks_option profile_options[] = {
-	KS_OPT(struct serve_args, no_profiles, .name = "no-profiles", .help = "serve only metrics"),
-	KS_OPT(struct serve_args, record.frequency_hz, .name = "freq", .is_words = true,
-	       .letter = 'F', .value = "HZ", .preset = "99",
-	       .help = "samples a second on each CPU"),
-	KS_OPT(struct serve_args, record.guest.host, .name = "host",
-	       .help = "take in the host's code too"),
-	KS_OPT(struct serve_args, guest_memory, .name = "guest-memory",
-	       .help = "read guests' memory for their symbols, tasks and stacks"),
-	KS_OPT(struct serve_args, record.guest.symbols.guestmount, .name = "guestmount",
-	       .value = "DIR",
-	       .help = "holds each guest's /proc/kallsyms as DIR/PID/proc/kallsyms"),
-	KS_OPT(struct serve_args, record.guest.symbols.guest_symfs, .name = "guest-symfs",
-	       .value = "DIR", .help = "holds the guests' programs, libraries and modules"),
-	{ 0 },
-};
-
 static const struct ks_option options[] = {
 	KS_OPT_CUSTOM(struct serve_args, address, parse_address, .name = "listen",
 		      .value = "[ADDRESS:]PORT", .preset = "127.0.0.1:9477",
 		      .help = "where to answer; port 0 takes a free one"),
-	KS_OPT(struct serve_args, filter.vms, .name = "vm", .value = "NAME,...",
-	       .help = "only these VMs, whenever they run"),
-	KS_OPT(struct serve_args, filter.pids, .name = "pid", .letter = 'p', .value = "PID,...",
-	       .help = "only the VMs of these VMMs"),
-	KS_OPT(struct serve_args, no_bpf, .name = "no-bpf",
-	       .help = "read every event through perf_event, in place of summing in the kernel"),
+	KS_OPT_USE(struct serve_args, filter, ks_vm_filter_options, .pick = "--vm",
+		   .help = "only these VMs, whenever they run"),
+	KS_OPT_USE(struct serve_args, filter, ks_vm_filter_options, .pick = "--pid"),
+	KS_OPT_USE(struct serve_args, no_bpf, ks_meter_options, .pick = "--no-bpf"),
 	KS_OPT(struct serve_args, no_vcpu, .name = "no-vcpu-time",
 	       .help = "leave out the vCPUs' time, which costs a little on each context switch"),
 	KS_OPT_HEADING("Profiles"),
-	KS_OPT_INCLUDE(profile_options),
+	KS_OPT(struct serve_args, no_profiles, .name = "no-profiles", .help = "serve only metrics"),
+	KS_OPT(struct serve_args, record.frequency_hz, .name = "freq", .is_words = true,
+	       .letter = 'F', .value = "HZ", .preset = "99",
+	       .help = "samples a second on each CPU"),
+	KS_OPT_USE(struct serve_args, record.guest, ks_side_options, .pick = "--host",
+		   .help = "take in the host's code too"),
+	KS_OPT(struct serve_args, guest_memory, .name = "guest-memory",
+	       .help = "read guests' memory for their symbols, tasks and stacks"),
+	KS_OPT_USE(struct serve_args, record.guest.symbols, ks_guest_symbol_options,
+		   .pick = "--guestmount --guest-symfs"),
 	{ 0 },
 };
 
@@ -135,21 +125,17 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	return KS_EXIT_OK;
 }
 
-static const char *const examples[] = {
-	"metrics at http://127.0.0.1:9477/metrics",
-	"kvmscope serve",
-	"for a Prometheus on another machine",
-	"kvmscope serve --listen 0.0.0.0:9477 --no-profiles",
-	"profiles with the guests' functions, at /debug/pprof/profile?seconds=10",
-	"kvmscope serve --guest-memory",
-	NULL,
-};
-
 const struct ks_command ks_cmd_serve = {
 	.name = "serve",
 	.summary = "serve metrics to Prometheus, and profiles to pprof",
 	.topic = KS_TOPIC_OTHER,
-	.examples = examples,
+	.examples = {
+		{ "metrics at http://127.0.0.1:9477/metrics", "kvmscope serve" },
+		{ "for a Prometheus on another machine",
+		  "kvmscope serve --listen 0.0.0.0:9477 --no-profiles" },
+		{ "profiles with the guests' functions, at /debug/pprof/profile?seconds=10",
+		  "kvmscope serve --guest-memory" },
+	},
 	.options = options,
 	.rules = rules,
 	.args_size = sizeof(struct serve_args),

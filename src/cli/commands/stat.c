@@ -40,21 +40,18 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	return ks_cli_count(cli, args, err);
 }
 
-static const char *const examples[] = {
-	"what the guests execute in five seconds",
-	"kvmscope stat -a -e cycles,instructions sleep 5",
-	"each of KVM's events in one VM, until Ctrl-C",
-	"kvmscope stat --vm web -e 'kvm:*'",
-	NULL,
-};
-
 const struct ks_command ks_cmd_stat = {
 	.name = "stat",
 	.summary = "count events, in guests unless told otherwise",
 	.topic = KS_TOPIC_EXITS,
 	.operands = "[[--] COMMAND ...]",
 	.runs_program = true,
-	.examples = examples,
+	.examples = {
+		{ "what the guests execute in five seconds",
+		  "kvmscope stat -a -e cycles,instructions sleep 5" },
+		{ "each of KVM's events in one VM, until Ctrl-C",
+		  "kvmscope stat --vm web -e 'kvm:*'" },
+	},
 	.options = options,
 	.args_size = sizeof(struct ks_count_args),
 	.run = run,

@@ -64,8 +64,8 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_TRY(ks_cli_open(cli, cli->operands.items[1], &no_symbols, &second, err));
 	KS_TRY(ks_exit_side_read(second, &wanted, &after, err));
 
-	KS_AUTO(ks_result) result = ks_exit_diff(before, after, limit_percent, &regressions);
-	int status = ks_cli_finish(cli, &args->output, second, result);
+	struct ks_result *result = ks_exit_diff(before, after, limit_percent, &regressions);
+	int status = ks_cli_print(cli, &args->output, second, result);
 
 	if (regressions)
 		return ks_fail(err, -ERANGE,
@@ -76,20 +76,17 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	return !status && ks_recording_damage(first->recording) ? KS_EXIT_DAMAGED : status;
 }
 
-static const char *const examples[] = {
-	"what a change did to one VM's exits",
-	"kvmscope stat diff --vm web before.data after.data",
-	"fail a CI job if exits became 20% more frequent or slower",
-	"kvmscope stat diff --fail-over 20 before.data after.data",
-	NULL,
-};
-
 const struct ks_command ks_cmd_stat_diff = {
 	.name = "stat diff",
 	.summary = "compare the exit rates and times of two recordings",
 	.topic = KS_TOPIC_EXITS,
 	.operands = "BEFORE AFTER",
-	.examples = examples,
+	.examples = {
+		{ "what a change did to one VM's exits",
+		  "kvmscope stat diff --vm web before.data after.data" },
+		{ "fail a CI job if exits became 20% more frequent or slower",
+		  "kvmscope stat diff --fail-over 20 before.data after.data" },
+	},
 	.options = options,
 	.args_size = sizeof(struct stat_diff_args),
 	.filter_end = KS_FILTER_IN(struct stat_diff_args, filter),

@@ -4,6 +4,7 @@
 #include "live/exit_meter.h"
 
 #define MAX_ROWS (1 << 20)
+#define ONLY_KERNEL "only a guest's kernel is named"
 
 struct stat_live_args {
 	struct ks_live_args live;
@@ -14,32 +15,22 @@ struct stat_live_args {
 };
 
 static const struct ks_option options[] = {
-	KS_EXIT_OPTIONS(struct stat_live_args, meter.exits),
-	KS_OPT(struct stat_live_args, filter.pids, .name = "pid", .letter = 'p', .value = "PID,...",
-	       .help = "only the VMs of these VMMs"),
-	KS_OPT(struct stat_live_args, filter.vms, .name = "vm", .value = "NAME,...",
-	       .help = "only these VMs; with -a, also those of the name that start later"),
-	KS_OPT(struct stat_live_args, filter.vcpus, .name = "vcpu", .value = "N,...",
-	       .help = "only these vCPUs"),
-	KS_OPT(struct stat_live_args, all_cpus, .name = "all-cpus", .letter = 'a',
-	       .help = "the whole host; the default, also with a command"),
+	KS_OPT_USE(struct stat_live_args, meter.exits, ks_exit_options),
+	KS_OPT_USE(struct stat_live_args, filter, ks_live_filter_options),
+	KS_OPT_USE(struct stat_live_args, all_cpus, ks_meter_options, .pick = "--all-cpus"),
 	KS_OPT(struct stat_live_args, meter.max_rows, .name = "max-rows", .value = "N",
 	       .help = "room in the BPF map: a row for each vCPU and key of one interval"),
-	KS_OPT(struct stat_live_args, no_bpf, .name = "no-bpf",
-	       .help = "read every event through perf_event, in place of summing in the kernel"),
-	KS_OPT_CUSTOM(struct stat_live_args, meter.ring_pages, ks_parse_ring_pages,
-		      .name = "mmap-pages", .letter = 'm', .value = "PAGES",
-		      .help = "without BPF, each CPU's buffer; also as a size: 8M"),
-	KS_LIVE_OPTIONS(struct stat_live_args, live),
+	KS_OPT_USE(struct stat_live_args, no_bpf, ks_meter_options, .pick = "--no-bpf"),
+	KS_OPT_USE(struct stat_live_args, meter.ring_pages, ks_ring_option,
+		   .help = "without BPF, each CPU's buffer; also as a size: 8M"),
+	KS_OPT_USE(struct stat_live_args, live, ks_live_options),
 	KS_OPT(struct stat_live_args, live.delay_ns, .name = "display", .value = "SECONDS",
 	       .unit = KS_UNIT_SECONDS),
-	KS_OPT_NO_OP("guest", 0, NULL, "exits are always the guests'"),
-	KS_OPT_NO_OP("host", 0, NULL, "exits are always the guests'"),
-	KS_OPT_NO_OP("guest-code", 0, NULL, "only a guest's kernel is named"),
-	KS_OPT_NO_OP("symfs", 0, "DIR", "only a guest's kernel is named"),
-	KS_GUEST_OPTIONS(struct stat_live_args, guest),
-	KS_FORCE_OPTION,
-	KS_MAP_TIMEOUT_NO_OP,
+	KS_OPT_NO_OPS(ks_side_options, NULL, .help = KS_ONLY_GUESTS_EXIT),
+	KS_OPT_NO_OPS(ks_guest_symbol_options, "--guest-code", .help = ONLY_KERNEL),
+	KS_OPT_NO_OPS(ks_host_symbol_options, "--symfs", .help = ONLY_KERNEL),
+	KS_OPT_USE(struct stat_live_args, guest, ks_guest_options),
+	KS_OPT_NO_OPS(ks_perf_options, "--force --proc-map-timeout"),
 	{ 0 },
 };
 
@@ -62,23 +53,19 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	return ks_cli_live(cli, &args->live, &command, err);
 }
 
-static const char *const examples[] = {
-	"why every guest of this host exits",
-	"kvmscope stat live",
-	"the guest functions and devices behind one VM's exits",
-	"kvmscope stat live --vm web --by guest-sym,cause",
-	"ten seconds of each VM's port I/O, for a script",
-	"kvmscope stat live --event ioport --by vm --json -d 10 --iterations 1",
-	NULL,
-};
-
 const struct ks_command ks_cmd_stat_live = {
 	.name = "stat live",
 	.summary = "watch every VM's exits, summed in the kernel",
 	.topic = KS_TOPIC_EXITS,
 	.operands = "[[--] COMMAND ...]",
 	.runs_program = true,
-	.examples = examples,
+	.examples = {
+		{ "why every guest of this host exits", "kvmscope stat live" },
+		{ "the guest functions and devices behind one VM's exits",
+		  "kvmscope stat live --vm web --by guest-sym,cause" },
+		{ "ten seconds of each VM's port I/O, for a script",
+		  "kvmscope stat live --event ioport --by vm --json -d 10 --iterations 1" },
+	},
 	.options = options,
 	.rules = ks_exit_rules,
 	.args_size = sizeof(struct stat_live_args),

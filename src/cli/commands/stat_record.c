@@ -27,21 +27,16 @@ static int run(struct ks_cli *cli, const void *args, struct ks_error *err)
 	return ks_cli_record(cli, args, &plan, err);
 }
 
-static const char *const examples[] = {
-	"every VM's exits for five seconds",
-	"kvmscope stat record -a sleep 5",
-	"one VM's, until Ctrl-C",
-	"kvmscope stat record --vm web",
-	NULL,
-};
-
 const struct ks_command ks_cmd_stat_record = {
 	.name = "stat record",
 	.summary = "record every exit into a file",
 	.topic = KS_TOPIC_EXITS,
 	.operands = "[[--] COMMAND ...]",
 	.runs_program = true,
-	.examples = examples,
+	.examples = {
+		{ "every VM's exits for five seconds", "kvmscope stat record -a sleep 5" },
+		{ "one VM's, until Ctrl-C", "kvmscope stat record --vm web" },
+	},
 	.options = options,
 	.args_size = sizeof(struct ks_record_args),
 	.run = run,

@@ -54,29 +54,21 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		return ks_cli_browse(
 			cli, session,
 			&(struct ks_view){ "stat report", KS_LEVEL_ROWS, result_for, exits }, err);
-
-	KS_AUTO(ks_result) result = ks_exits_result(exits);
-
-	return ks_cli_finish(cli, &args->output, session, result);
+	return ks_cli_print(cli, &args->output, session, ks_exits_result(exits));
 }
-
-static const char *const examples[] = {
-	"which exits cost the most time",
-	"kvmscope stat report --key time",
-	"the I/O ports that one VM uses",
-	"kvmscope stat report --event ioport -p 4321",
-	"the guest functions and devices behind the exits",
-	"kvmscope stat report --by guest-sym,cause",
-	"the ten longest exits, and what held them up",
-	"kvmscope stat report --slowest 10",
-	NULL,
-};
 
 const struct ks_command ks_cmd_stat_report = {
 	.name = "stat report",
 	.summary = "count and time a recording's exits",
 	.topic = KS_TOPIC_EXITS,
-	.examples = examples,
+	.examples = {
+		{ "which exits cost the most time", "kvmscope stat report --key time" },
+		{ "the I/O ports that one VM uses", "kvmscope stat report --event ioport -p 4321" },
+		{ "the guest functions and devices behind the exits",
+		  "kvmscope stat report --by guest-sym,cause" },
+		{ "the ten longest exits, and what held them up",
+		  "kvmscope stat report --slowest 10" },
+	},
 	.options = options,
 	.rules = ks_exit_rules,
 	.args_size = sizeof(struct stat_report_args),

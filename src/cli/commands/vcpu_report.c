@@ -38,26 +38,18 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 				     &(struct ks_view){ "vcpu report", KS_LEVEL_VCPUS, result_of,
 							&reading.report },
 				     err);
-
-	KS_AUTO(ks_result)
-	result = ks_vcpu_result(&reading.report, &KS_WHOLE_SCOPE(KS_LEVEL_VCPUS));
-
-	return ks_cli_finish(cli, &args->output, session, result);
+	return ks_cli_print(cli, &args->output, session,
+			    ks_vcpu_result(&reading.report, &KS_WHOLE_SCOPE(KS_LEVEL_VCPUS)));
 }
-
-static const char *const examples[] = {
-	"where each vCPU's time went, and who took it",
-	"kvmscope vcpu report",
-	"one VM, second by second",
-	"kvmscope vcpu report --vm web --interval 1",
-	NULL,
-};
 
 const struct ks_command ks_cmd_vcpu_report = {
 	.name = "vcpu report",
 	.summary = "show where each vCPU's time went, and who took it",
 	.topic = KS_TOPIC_VCPU,
-	.examples = examples,
+	.examples = {
+		{ "where each vCPU's time went, and who took it", "kvmscope vcpu report" },
+		{ "one VM, second by second", "kvmscope vcpu report --vm web --interval 1" },
+	},
 	.options = options,
 	.args_size = sizeof(struct vcpu_report_args),
 	.filter_end = KS_FILTER_IN(struct vcpu_report_args, filter),

@@ -81,20 +81,3 @@ static inline const char *ks_input_path(const struct ks_input_args *input)
 /* Fails if a file or folder that the user named is not there. */
 KS_MUST_CHECK int ks_check_symbol_options(const struct ks_symbol_options *options,
 					  struct ks_error *err);
-
-/* The former spellings, for the commands that watch the host. */
-/* clang-format off */
-#define KS_OPT_GROUP(type, member, table, heading) KS_OPT_USE(type, member, table)
-#define KS_OPT_NO_OP(n, l, v, reason) { n, l, v, reason, .kind = KS_OPTION_NO_OP }
-#define KS_OUTPUT_OPTIONS(type, member) KS_OPT_USE(type, member, ks_output_options)
-#define KS_GUEST_OPTIONS(type, member) KS_OPT_USE(type, member, ks_guest_options)
-#define KS_EXIT_OPTIONS(type, member) KS_OPT_USE(type, member, ks_exit_options)
-#define KS_ROW_OPTIONS(type, member) KS_OPT_USE(type, member, ks_row_options)
-#define KS_CAPTURE_OPTIONS(type, member) KS_OPT_USE(type, member, ks_capture_options)
-#define KS_SAMPLING_OPTIONS(type, member) KS_OPT_USE(type, member, ks_sampling_options)
-#define KS_VMLINUX_OPTION(type, member) KS_OPT_USE(type, member, ks_vmlinux_letter)
-#define KS_COMMS_OPTION(type, member, l) KS_OPT(type, member, .name = "comms", .value = "NAME,...", .help = "only these commands, of the host or in a guest")
-#define KS_FORCE_OPTION KS_OPT_NO_OPS(ks_perf_options, "--force")
-#define KS_TUI_NO_OP KS_OPT_NO_OPS(ks_perf_options, "--tui")
-#define KS_MAP_TIMEOUT_NO_OP KS_OPT_NO_OPS(ks_perf_options, "--proc-map-timeout")
-/* clang-format on */

@@ -114,8 +114,8 @@ void ks_help_command(FILE *out, const struct ks_command *command)
 	const char *heading = "";
 
 	fprintf(out, "kvmscope %s: %s\n\nExamples:\n", command->name, command->summary);
-	for (const char *const *example = command->examples; *example; example += 2)
-		fprintf(out, "  # %s\n  %s\n", example[0], example[1]);
+	for (const struct ks_example *example = command->examples; example->line; example++)
+		fprintf(out, "  # %s\n  %s\n", example->purpose, example->line);
 	fprintf(out, "\nUsage: kvmscope %s [OPTIONS]%s%s\n", command->name,
 		command->operands ? " " : "", command->operands ?: "");
 

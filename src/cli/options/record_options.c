@@ -11,7 +11,7 @@
 
 #define MAX_RING_PAGES ((uint64_t)1 << 20)
 
-int ks_parse_ring_pages(void *member, const char *text, struct ks_error *err)
+static int parse_ring_pages(void *member, const char *text, struct ks_error *err)
 {
 	uint64_t count, page = (uint64_t)getpagesize();
 	size_t *pages = member;
@@ -29,7 +29,7 @@ int ks_parse_ring_pages(void *member, const char *text, struct ks_error *err)
 	return 0;
 }
 
-int ks_parse_frequency(void *member, const char *text, struct ks_error *err)
+static int parse_frequency(void *member, const char *text, struct ks_error *err)
 {
 	uint64_t *hz = member;
 
@@ -142,13 +142,17 @@ const struct ks_option ks_inherit_option[] = {
 	{ 0 },
 };
 
+const struct ks_option ks_ring_option[] = {
+	KS_OPT_PARSER(parse_ring_pages, .name = "mmap-pages", .letter = 'm', .value = "PAGES",
+		      .help = "each CPU's buffer; also as a size: 8M"),
+	{ 0 },
+};
+
 const struct ks_option ks_capture_options[] = {
 	KS_OPT_USE(struct ks_record_args, target, ks_target_options),
 	KS_OPT(struct ks_record_args, events, .name = "event", .letter = 'e', .value = "EVENT,...",
 	       .whole = true, .help = "record these, such as cycles, cpu-clock or kvm:kvm_exit"),
-	KS_OPT_CUSTOM(struct ks_record_args, ring_pages, ks_parse_ring_pages, .name = "mmap-pages",
-		      .letter = 'm', .value = "PAGES",
-		      .help = "each CPU's buffer; also as a size: 8M"),
+	KS_OPT_USE(struct ks_record_args, ring_pages, ks_ring_option),
 	KS_OPT_USE(struct ks_record_args, guest, ks_guest_options),
 	{ 0 },
 };
@@ -203,7 +207,7 @@ const struct ks_option ks_record_options[] = {
 
 const struct ks_option ks_sampling_options[] = {
 	KS_OPT_HEADING("Sampling"),
-	KS_OPT_CUSTOM(struct ks_record_args, frequency_hz, ks_parse_frequency, .name = "freq",
+	KS_OPT_CUSTOM(struct ks_record_args, frequency_hz, parse_frequency, .name = "freq",
 		      .is_words = true, .letter = 'F', .value = "HZ",
 		      .help = "samples a second on each CPU (default: 4000)"),
 	KS_OPT(struct ks_record_args, period, .name = "count", .letter = 'c', .value = "N",

@@ -1,7 +1,7 @@
 /* record_options.h - the options of the commands that open perf events. */
 #pragma once
 #include "capture/record/settings.h"
-#include "cli/common.h"
+#include "cli/results.h"
 
 struct ks_record_args {
 	struct ks_guest_args guest;
@@ -18,11 +18,8 @@ struct ks_record_args {
 	uint64_t max_bytes;
 };
 
-/* Parses -m into a size_t. */
-int ks_parse_ring_pages(void *member, const char *text, struct ks_error *err);
-
-/* Parses -F into a uint64_t. */
-int ks_parse_frequency(void *member, const char *text, struct ks_error *err);
+/* -m, into a size_t. */
+extern const struct ks_option ks_ring_option[];
 
 /* These fill a struct ks_target_spec. Here -p and --vm choose what is measured, and filter nothing.
  */

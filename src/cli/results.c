@@ -1,4 +1,4 @@
-#include "cli/common.h"
+#include "cli/results.h"
 
 #include <unistd.h>
 
@@ -21,8 +21,8 @@ static bool wants_colour(void)
 	       strcmp(term, "dumb") != 0;
 }
 
-int ks_cli_finish(struct ks_cli *cli, const struct ks_output_args *output,
-		  const struct ks_session *session, struct ks_result *result)
+int ks_cli_print(struct ks_cli *cli, const struct ks_output_args *output,
+		 const struct ks_session *session, struct ks_result *result)
 {
 	if (!cli->is_live)
 		ks_cli_note_unmatched(cli);
@@ -38,6 +38,7 @@ int ks_cli_finish(struct ks_cli *cli, const struct ks_output_args *output,
 		ks_render_csv(stdout, result);
 	else
 		ks_render_text(stdout, result, &(struct ks_text_style){ .colour = wants_colour() });
+	ks_result_free(result);
 	return status;
 }
 
