@@ -98,6 +98,15 @@ static void end(struct ks_exchange *exchange)
 
 /* ---- Answering ---- */
 
+/* libevent keeps the connection of a CONNECT open. For any other, on_close() follows at once. */
+static void on_sent(struct evhttp_request *request KS_UNUSED, void *context)
+{
+	struct ks_exchange *exchange = context;
+
+	exchange->stage = CLOSING;
+	event_active(exchange->deadline, EV_TIMEOUT, 0);
+}
+
 static void respond(struct ks_exchange *exchange, enum ks_http_status status, const char *type,
 		    struct evbuffer *body)
 {
@@ -110,6 +119,8 @@ static void respond(struct ks_exchange *exchange, enum ks_http_status status, co
 	evhttp_add_header(fields, "X-Content-Type-Options", "nosniff");
 	evhttp_add_header(fields, "Cache-Control", "no-store");
 	evhttp_add_header(fields, "Connection", "close");
+	/* libevent would echo an HTTP/1.0 client's "keep-alive" beside it. */
+	evhttp_remove_header(evhttp_request_get_input_headers(request), "Connection");
 	if (status == KS_HTTP_BAD_METHOD)
 		evhttp_add_header(fields, "Allow", "GET, HEAD");
 	if (status == KS_HTTP_BUSY)
@@ -122,6 +133,7 @@ static void respond(struct ks_exchange *exchange, enum ks_http_status status, co
 	exchange->stage = WRITING;
 	event_del(exchange->readable);
 	ks_loop_after(exchange->deadline, exchange->http->limits.response_ns);
+	evhttp_request_set_on_complete_cb(request, on_sent, exchange);
 	evhttp_send_reply(request, status, count_response(exchange->http, status), NULL);
 }
 

@@ -128,6 +128,7 @@ TEST(each_request_gets_its_status)
 		{ "GET /a HTTP/1.1\r\ncontent-length: 10\r\n\r\n", "send no body\n", 413 },
 		{ "GET /a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n", "no body\n", 413 },
 		{ "HEAD /a HTTP/1.1\r\nContent-Length: 1\r\n\r\n", "\r\n\r\n", 413 },
+		{ "CONNECT a:1 HTTP/1.1\r\n\r\nGET /a HTTP/1.1\r\n\r\n", "or HEAD\n", 405 },
 		{ "BREW /a HTTP/1.1\r\n\r\n", "use GET or HEAD\n", 405 },
 		{ "GET /a HTTP/1.2\r\n\r\n", "HTTP/1.1\n", 400 },
 		{ "nonsense\n\n", "HTTP/1.1\n", 400 },
@@ -171,7 +172,7 @@ TEST(a_refused_client_may_finish_sending)
 
 	rig_init(&rig, LONG_NS, LONG_NS);
 
-	int fd = client(&rig, "GET / HTTP/1.1\nContent-Length: 999999\n\n");
+	int fd = client(&rig, "HEAD / HTTP/1.1\nContent-Length: 999999\n\n");
 
 	for (int i = 0; i < 10; i++) {
 		assert_int_equal(write(fd, part, sizeof(part)), sizeof(part));
