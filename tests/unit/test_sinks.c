@@ -107,7 +107,7 @@ static struct ks_recorder *record_self(struct ks_notes *notes)
 	vm->name = ks_strdup(VM_NAME);
 	vm->is_named = true;
 	/* A probe of /proc would find that this process holds no VM. */
-	vm->next_look_ns = ks_recorder_vms(recorder)->next_scan_ns = UINT64_MAX;
+	vm->next_probe_ns = ks_recorder_vms(recorder)->next_scan_ns = UINT64_MAX;
 	return recorder;
 }
 

@@ -24,17 +24,17 @@ static const char *const verdict_names[] = {
 };
 
 /* What the checks so far have found out. */
-struct exam {
+struct host_state {
 	struct ks_vms vms;
 	bool may_record, has_kvm_events;
 
-	/* From watching the VMs. */
+	/* watch_vms() sets these. */
 	uint64_t exits, guest_time_ns;
 	bool watched_exits, watched_samples;
 	char *why_no_samples;
 };
 
-/* As an error's message is, @text is "finding; fix". It is only the finding if all is fine. */
+/* @text is "finding; fix", like an error's message, or only the finding if all is fine. */
 struct finding {
 	enum verdict verdict;
 	char *text;
@@ -65,7 +65,7 @@ static int try_event(const char *event, struct ks_error *err)
 	return open_tally(&tally, event, err);
 }
 
-static struct finding check_kvm(struct exam *exam KS_UNUSED)
+static struct finding check_kvm(struct host_state *state KS_UNUSED)
 {
 	if (!ks_host_has_kvm())
 		return find(BROKEN, KS_NO_KVM);
@@ -77,16 +77,16 @@ static struct finding check_kvm(struct exam *exam KS_UNUSED)
 		    ks_kvm_back_end() ?: "");
 }
 
-static struct finding check_permissions(struct exam *exam)
+static struct finding check_permissions(struct host_state *state)
 {
 	struct ks_error err;
 
-	exam->may_record = !try_event("cpu-clock", &err);
-	return exam->may_record ? find(FINE, "the whole host may be sampled")
-				: find(BROKEN, "%s", err.msg);
+	state->may_record = !try_event("cpu-clock", &err);
+	return state->may_record ? find(FINE, "the whole host may be sampled")
+				 : find(BROKEN, "%s", err.msg);
 }
 
-static struct finding check_lockdown(struct exam *exam KS_UNUSED)
+static struct finding check_lockdown(struct host_state *state KS_UNUSED)
 {
 	struct ks_error err;
 
@@ -95,28 +95,28 @@ static struct finding check_lockdown(struct exam *exam KS_UNUSED)
 	return find(FINE, "the kernel is not locked down against tracing");
 }
 
-static struct finding check_tracefs(struct exam *exam)
+static struct finding check_tracefs(struct host_state *state)
 {
 	KS_SCOPED(ks_event_list) events = { 0 };
 	struct ks_error err;
 
 	if (ks_event_list_add_kvm(&events, &err) ||
-	    (exam->may_record && try_event(events.specs.items[0].name, &err)))
+	    (state->may_record && try_event(events.specs.items[0].name, &err)))
 		return find(BROKEN, "%s", err.msg);
-	exam->has_kvm_events = true;
+	state->has_kvm_events = true;
 	return find(FINE, "KVM's tracepoints can be read%s",
 		    ks_access("/sys/kernel/tracing/events", F_OK)
 			    ? ", though tracefs is not mounted"
 			    : "");
 }
 
-static struct finding check_pmu(struct exam *exam)
+static struct finding check_pmu(struct host_state *state)
 {
 	struct ks_error err;
 
-	if (!exam->may_record)
+	if (!state->may_record)
 		return find(SKIPPED, "it cannot be tried without permission");
-	/* Trying would keep VMs from starting meanwhile. */
+	/* Opening cycles to test it would keep VMs from starting meanwhile. */
 	if (ks_kvm_mediates_pmu())
 		return find(LIMITED,
 			    "KVM keeps the PMU for its guests, so cpu-clock takes the samples; to "
@@ -128,7 +128,7 @@ static struct finding check_pmu(struct exam *exam)
 		    "cannot be counted; if this host is itself a VM, give it a virtual PMU");
 }
 
-static struct finding check_btf(struct exam *exam KS_UNUSED)
+static struct finding check_btf(struct host_state *state KS_UNUSED)
 {
 	if (!ks_access("/sys/kernel/btf/vmlinux", R_OK))
 		return find(FINE, "the kernel describes its types");
@@ -136,7 +136,7 @@ static struct finding check_btf(struct exam *exam KS_UNUSED)
 			     "guests show no stacks; use one built with CONFIG_DEBUG_INFO_BTF");
 }
 
-static struct finding check_bpf(struct exam *exam KS_UNUSED)
+static struct finding check_bpf(struct host_state *state KS_UNUSED)
 {
 	if (libbpf_probe_bpf_prog_type(BPF_PROG_TYPE_RAW_TRACEPOINT, NULL) == 1)
 		return find(FINE, "tracing programs can be loaded");
@@ -149,7 +149,7 @@ static struct finding check_bpf(struct exam *exam KS_UNUSED)
 			: "run as root, or with CAP_BPF and CAP_PERFMON");
 }
 
-/* The first function tells: the symbols before it may rightly be at 0. */
+/* The first function in kallsyms decides: the per-CPU symbols before it may truly be at 0. */
 static bool kernel_addresses_show(void)
 {
 	FILE *symbols = fopen("/proc/kallsyms", "re");
@@ -166,7 +166,7 @@ static bool kernel_addresses_show(void)
 	return show;
 }
 
-static struct finding check_addresses(struct exam *exam KS_UNUSED)
+static struct finding check_addresses(struct host_state *state KS_UNUSED)
 {
 	KS_AUTO_FREE char *level = ks_read_text("/proc/sys/kernel/kptr_restrict");
 
@@ -178,31 +178,31 @@ static struct finding check_addresses(struct exam *exam KS_UNUSED)
 						 : "run as root, or with CAP_SYSLOG");
 }
 
-static struct finding check_vms(struct exam *exam)
+static struct finding check_vms(struct host_state *state)
 {
-	ks_vms_scan(&exam->vms);
+	ks_vms_scan(&state->vms);
 
-	KS_AUTO_FREE char *blind_spot = ks_explain_unseen_vms(&exam->vms);
-	size_t count = exam->vms.list.len;
+	KS_AUTO_FREE char *why_unseen = ks_explain_unseen_vms(&state->vms);
+	size_t count = state->vms.list.len;
 
-	if (blind_spot)
-		return find(LIMITED, "%zu found, and %s", count, blind_spot);
+	if (why_unseen)
+		return find(LIMITED, "%zu found, and %s", count, why_unseen);
 	if (!count)
 		return find(LIMITED,
 			    "no VM is running; start one to have its exits and samples tried");
 	return find(FINE, "%zu VM%s running", count, count == 1 ? " is" : "s are");
 }
 
-static struct finding check_guest_memory(struct exam *exam)
+static struct finding check_guest_memory(struct host_state *state)
 {
 	struct ks_error err;
 
 	if (ks_yama_forbids_reading(&err))
 		return find(LIMITED, "%s", err.msg);
-	if (!exam->vms.list.len)
+	if (!state->vms.list.len)
 		return find(SKIPPED, "there was no VM whose memory could be tried");
 	/* Opening the file is what the kernel checks, so nothing needs to be read. */
-	KS_VEC_FOR_EACH(vm, &exam->vms.list) {
+	KS_VEC_FOR_EACH(vm, &state->vms.list) {
 		KS_AUTO_FREE char *path = ks_format("/proc/%d/mem", (*vm)->pid);
 		KS_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
 
@@ -230,7 +230,7 @@ static int start_sampling(struct ks_recorder **recorder, struct ks_notes *notes,
 }
 
 /* Exits are only counted, since a busy host makes millions of them. */
-static void watch_vms(struct exam *exam)
+static void watch_vms(struct host_state *state)
 {
 	const struct ks_ints whole_host = { 0 };
 	KS_SCOPED(ks_notes) notes = { 0 };
@@ -238,46 +238,46 @@ static void watch_vms(struct exam *exam)
 	KS_SCOPED(ks_tally) tally = { 0 };
 	struct ks_error err;
 
-	exam->watched_exits = exam->has_kvm_events && !open_tally(&tally, "kvm:kvm_exit", &err);
-	exam->watched_samples = !start_sampling(&recorder, &notes, &err);
+	state->watched_exits = state->has_kvm_events && !open_tally(&tally, "kvm:kvm_exit", &err);
+	state->watched_samples = !start_sampling(&recorder, &notes, &err);
 	ks_tally_start(&tally);
 
 	uint64_t before_ns = ks_guest_time_ns(&whole_host);
 
 	usleep(WATCH_US);
-	exam->guest_time_ns = ks_guest_time_ns(&whole_host) - before_ns;
+	state->guest_time_ns = ks_guest_time_ns(&whole_host) - before_ns;
 	ks_tally_stop(&tally);
-	exam->exits = exam->watched_exits ? ks_tally_total(&tally, 0).count : 0;
-	exam->watched_samples = exam->watched_samples && !ks_recorder_finish(recorder, &err);
-	if (exam->watched_samples)
-		exam->why_no_samples = ks_recorder_explain_silence(recorder);
+	state->exits = state->watched_exits ? ks_tally_total(&tally, 0).count : 0;
+	state->watched_samples = state->watched_samples && !ks_recorder_finish(recorder, &err);
+	if (state->watched_samples)
+		state->why_no_samples = ks_recorder_explain_silence(recorder);
 }
 
-static struct finding check_exits(struct exam *exam)
+static struct finding check_exits(struct host_state *state)
 {
-	if (exam->vms.list.len && exam->may_record)
-		watch_vms(exam);
-	if (!exam->watched_exits)
+	if (state->vms.list.len && state->may_record)
+		watch_vms(state);
+	if (!state->watched_exits)
 		return find(SKIPPED, "there was no VM whose exits could be watched");
-	if (exam->exits)
-		return find(FINE, "%" PRIu64 " exits were seen in half a second", exam->exits);
-	return (struct finding){ ks_guests_clearly_ran(exam->guest_time_ns) ? BROKEN : LIMITED,
-				 ks_explain_no_exits(exam->guest_time_ns) };
+	if (state->exits)
+		return find(FINE, "%" PRIu64 " exits were seen in half a second", state->exits);
+	return (struct finding){ ks_guests_clearly_ran(state->guest_time_ns) ? BROKEN : LIMITED,
+				 ks_explain_no_exits(state->guest_time_ns) };
 }
 
-static struct finding check_samples(struct exam *exam)
+static struct finding check_samples(struct host_state *state)
 {
-	if (!exam->watched_samples)
+	if (!state->watched_samples)
 		return find(SKIPPED, "there was no VM that could be sampled");
-	if (!exam->why_no_samples)
+	if (!state->why_no_samples)
 		return find(FINE, "samples fell in a guest");
-	return (struct finding){ LIMITED, KS_TAKE(exam->why_no_samples) };
+	return (struct finding){ LIMITED, KS_TAKE(state->why_no_samples) };
 }
 
-/* In this order, since each may build on those before it. */
+/* The checks run in this order, since each may build on those before it. */
 static const struct check {
 	const char *name;
-	struct finding (*run)(struct exam *exam);
+	struct finding (*run)(struct host_state *state);
 } checks[] = {
 	{ "kvm", check_kvm },		{ "permissions", check_permissions },
 	{ "lockdown", check_lockdown }, { "tracefs", check_tracefs },
@@ -316,16 +316,16 @@ struct ks_result *ks_doctor_examine(bool *usable)
 	struct ks_section *top = ks_result_top(result);
 	struct ks_table *table =
 		ks_section_add_table(top, "checks", columns, KS_ARRAY_LEN(columns));
-	struct exam exam = { 0 };
+	struct host_state state = { 0 };
 
 	*usable = true;
 	for (size_t i = 0; i < KS_ARRAY_LEN(checks); i++) {
-		struct finding finding = checks[i].run(&exam);
+		struct finding finding = checks[i].run(&state);
 
 		*usable = *usable && finding.verdict != BROKEN;
 		add_finding(top, table, checks[i].name, finding);
 	}
 	ks_section_fact(top, "usable", NULL, KS_BOOL, ks_number(*usable));
-	ks_vms_fini(&exam.vms);
+	ks_vms_fini(&state.vms);
 	return result;
 }

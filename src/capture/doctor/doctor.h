@@ -1,4 +1,4 @@
-/* doctor.h - what this host lets kvmscope do, and how to mend what it does not. */
+/* doctor.h - checks what this host lets kvmscope do, and says how to fix what it does not. */
 #pragma once
 #include "result/result.h"
 

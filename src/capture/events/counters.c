@@ -8,7 +8,7 @@
 #include "capture/events/refusals.h"
 #include "capture/host/mediated_pmu.h"
 
-/* Left free for the output, /proc, symbol files and companions. */
+/* These descriptors are left free for the output, /proc, symbol files and annotators. */
 #define SPARE_DESCRIPTORS 24
 
 void ks_counters_fini(struct ks_counters *counters)
@@ -36,7 +36,7 @@ bool ks_make_room_for_descriptors(size_t count)
 	       !setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 2 * needed, 2 * needed });
 }
 
-/* What is carried from one CPU or thread to the next. */
+/* The state of opening one event on all its CPUs and threads. */
 struct opening {
 	const struct ks_counter_request *request;
 	struct perf_event_attr attr;
@@ -61,7 +61,7 @@ static struct perf_event_attr attr_for_core(const struct opening *opening,
 	return attr;
 }
 
-/* All counters of an event are alike, so only the first may settle for less. */
+/* All counters of an event must be alike, so only the first may fall back to a weaker attr. */
 static int open_event(struct opening *opening, const struct ks_counter *counter,
 		      const struct ks_pmu *core, int leader_fd)
 {
@@ -70,7 +70,7 @@ static int open_event(struct opening *opening, const struct ks_counter *counter,
 		int fd = ks_perf_event_open(&attr, counter->tid, counter->cpu, leader_fd);
 
 		if (fd >= 0 || opening->opened ||
-		    !ks_settle_for_less(opening->request, counter->tid, fd, &opening->attr))
+		    !ks_attr_fall_back(opening->request, counter->tid, fd, &opening->attr))
 			return fd;
 	}
 }
@@ -148,9 +148,9 @@ int ks_counters_open(struct ks_counters *counters, const struct ks_counter_reque
 		     struct ks_attrs *attrs, struct ks_notes *notes, struct ks_error *err)
 {
 	struct opening opening = { request, request->attr, .last_code = -ENODEV };
-	bool is_in_the_way = keeps_vms_from_starting(request);
+	bool blocks_vms = keeps_vms_from_starting(request);
 
-	if (is_in_the_way && request->spec->is_default)
+	if (blocks_vms && request->spec->is_default)
 		return ks_fail(err, -ENOENT, "KVM keeps the PMU for its guests; try -e cpu-clock");
 	opening.attr.size = sizeof(opening.attr);
 	/* A member runs whenever its leader does. */
@@ -172,7 +172,7 @@ int ks_counters_open(struct ks_counters *counters, const struct ks_counter_reque
 			is_of_hardware(&opening.attr)
 				? "user space is seen, and no kernel"
 				: "the host's user space is seen, and no guest");
-	if (is_in_the_way)
+	if (blocks_vms)
 		ks_warn(notes,
 			"while %s is open, no VM with a mediated PMU can start; use -e cpu-clock, "
 			"or :H",
@@ -191,10 +191,10 @@ static int map_rings(struct ks_counters *counters, size_t pages)
 	KS_VEC_FOR_EACH(counter, &counters->list) {
 		bool tracks = counter->attr == counters->tracker;
 		uint64_t ring_key = ks_key_of_pair(tracks, (uint32_t)counter->cpu);
-		const struct ks_counter *neighbour = ks_map_get(&by_cpu, (uint32_t)counter->cpu);
+		const struct ks_counter *same_cpu = ks_map_get(&by_cpu, (uint32_t)counter->cpu);
 		const struct ks_counter *owner = ks_map_get(&ring_owners, ring_key);
 
-		counter->cpu_index = neighbour ? neighbour->cpu_index : by_cpu.len;
+		counter->cpu_index = same_cpu ? same_cpu->cpu_index : by_cpu.len;
 		ks_map_put(&by_cpu, (uint32_t)counter->cpu, counter);
 		if (!owner) {
 			ks_map_put(&ring_owners, ring_key, counter);
@@ -238,7 +238,7 @@ int ks_counters_map(struct ks_counters *counters, size_t pages, bool exact, stru
 
 void ks_counters_drain(struct ks_counters *counters, struct ks_buf *out)
 {
-	/* The tracker's rings are the last. Taken first, they tell of a task before its samples. */
+	/* The tracker's rings come last and are drained first, so a task precedes its samples. */
 	for (size_t i = counters->rings.len; i--;)
 		ks_ring_drain(&counters->rings.items[i], out);
 }

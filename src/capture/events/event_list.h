@@ -6,20 +6,20 @@
 #include "base/error.h"
 #include "base/vec.h"
 
-/* Its strings and lists are in the list's arena. */
+/* One event to open. Its strings and lists are in the list's arena. */
 struct ks_event_spec {
 	const char *name;
 	struct perf_event_attr attr; /* its type, config and modifiers; a rate if it has its own */
 	bool chose_side;	     /* :G or :H, which then win over --guest and --host */
 	bool is_uncore;		     /* its PMU cannot tell guest from host, or user from kernel */
-	bool is_default;	     /* nobody asked for it, so another may stand in */
+	bool is_default;	     /* the user did not name it, so it may be replaced */
 	bool most_precise;	     /* :P */
 	bool whole_host;	     /* it is opened on every task and CPU, whatever the target */
 	bool no_call_chains;	     /* even with -g */
-	bool is_member;		/* of the group that the last event before it which is none leads */
-	const char *group_name; /* of a leader; may be NULL */
-	struct ks_ints cpus;	/* those that its PMU serves; none: all */
-	const char *unit;	/* of a count times @scale; NULL for plain counts */
+	bool is_member;		     /* of the group of the nearest leader before it */
+	const char *group_name;	     /* of a leader; may be NULL */
+	struct ks_ints cpus;	     /* those that its PMU serves; none: all */
+	const char *unit;	     /* of a count times @scale; NULL for plain counts */
 	double scale;
 	const char *system, *format; /* of a tracepoint */
 };
@@ -37,12 +37,12 @@ void ks_event_list_fini(struct ks_event_list *list);
 KS_MUST_CHECK int ks_event_list_parse(struct ks_event_list *list, const char *text,
 				      struct ks_error *err);
 
-/* Appends it, unless it is there. If @optional, it is no failure that the kernel lacks it. */
+/* Appends a tracepoint unless the list has it. An @optional one may be missing in the kernel. */
 KS_MUST_CHECK int ks_event_list_add_tracepoint(struct ks_event_list *list, const char *system,
 					       const char *name, bool optional,
 					       struct ks_error *err);
 
-/* Makes @spec that tracepoint, for a caller that appends it itself. */
+/* Fills @spec with a tracepoint, for a caller that appends it itself. */
 KS_MUST_CHECK int ks_event_list_find_tracepoint(struct ks_event_list *list, const char *system,
 						const char *name, struct ks_event_spec *spec,
 						struct ks_error *err);
@@ -50,7 +50,7 @@ KS_MUST_CHECK int ks_event_list_find_tracepoint(struct ks_event_list *list, cons
 /* Appends plain cycles: a precise event would use PEBS, which cannot sample guests. */
 void ks_event_list_add_default(struct ks_event_list *list);
 
-/* The events in the group that the one at @index leads, itself included. */
+/* Counts the events in the group whose leader is at @index, the leader included. */
 size_t ks_event_list_group_size(const struct ks_event_list *list, size_t index);
 
 /* Whether @attr, which is @spec's, is counted by a core's PMU and names no particular one. */
@@ -61,6 +61,6 @@ static inline bool ks_event_is_of_any_core(const struct ks_event_spec *spec,
 	       (attr->type == PERF_TYPE_RAW && !spec->cpus.len);
 }
 
-/* Has @attr, which is @spec's, leave out the host or guests, unless @spec has the last word. */
+/* Sets exclude_host and exclude_guest in @attr, unless @spec has :G or :H or cannot tell. */
 void ks_event_choose_sides(const struct ks_event_spec *spec, bool host, bool guest,
 			   struct perf_event_attr *attr);

@@ -25,7 +25,7 @@ static char *next_item(char **rest)
 	return ks_text_trim(item);
 }
 
-/* They add to any that it has, as a group's do to a member's. */
+/* Modifiers add to those that the event has, as a group's do to a member's. */
 static int apply_modifiers(struct ks_event_spec *spec, const char *letters, struct ks_error *err)
 {
 	struct perf_event_attr *attr = &spec->attr;
@@ -61,7 +61,7 @@ static int apply_modifiers(struct ks_event_spec *spec, const char *letters, stru
 	return 0;
 }
 
-/* "L1-dcache-load-misses" and its kin. */
+/* Parses names such as "L1-dcache-load-misses". */
 static bool find_cache_event(const char *name, struct perf_event_attr *attr)
 {
 	static const char *const caches[] = { "L1-dcache-", "L1-icache-", "LLC-", "dTLB-",
@@ -101,7 +101,7 @@ static bool find_builtin_event(const char *name, struct perf_event_attr *attr)
 	return find_cache_event(name, attr);
 }
 
-/* Applies one that any event takes. Returns 1 if it is none of those. */
+/* Applies a term that every event takes. Returns 1 if @key is no such term. */
 static int apply_common_term(struct ks_event_list *list, struct ks_event_spec *spec,
 			     const char *key, const char *value, struct ks_error *err)
 {
@@ -201,7 +201,7 @@ static int add_plain_event(struct ks_event_list *list, struct ks_event_spec *spe
 	return finish_event(list, spec, pmu, &spelling, err);
 }
 
-/* Each kind of core, or each memory controller, may have it: then each gets an event of its own. */
+/* Several PMUs, such as memory controllers, may have the alias. Each gets an event of its own. */
 static int add_aliases(struct ks_event_list *list, const struct ks_strings *pmus,
 		       const struct spelling *spelling, struct ks_error *err)
 {

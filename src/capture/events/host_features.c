@@ -103,7 +103,7 @@ static void set_pmus(struct ks_header *header)
 	ks_feature_set_own(header, KS_FEATURE_PMU_MAPPINGS, &data);
 }
 
-/* With a named clock, one moment in it and in the time of day lets samples be dated. */
+/* With a named clock, one reading of it beside the time of day lets samples be dated. */
 static void set_clock(struct ks_header *header, const struct perf_event_attr *attr)
 {
 	KS_SCOPED(ks_buf) data = { 0 };

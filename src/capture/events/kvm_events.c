@@ -16,7 +16,7 @@ int ks_event_list_add_kvm(struct ks_event_list *list, struct ks_error *err)
 			KS_TRY(ks_event_list_add_tracepoint(list, rule->system, rule->event,
 							    rule->optional || kind != arch->kinds,
 							    err));
-	/* It marks the exits of a guest's own guests, and costs nothing where there are none. */
+	/* This marks the exits of nested guests, and costs nothing where there are none. */
 	KS_TRY(ks_event_list_add_tracepoint(list, "kvm", "kvm_nested_vmexit", true, err));
 	return ks_event_list_add_tracepoint(list, "kvm", "kvm_userspace_exit", true, err);
 }

@@ -2,7 +2,7 @@
 #pragma once
 #include "capture/events/event_list.h"
 
-/* Each looks in @list's folder of PMUs, and keeps in its arena what it puts into @spec. */
+/* These functions look in @list's folder of PMUs, and allocate from its arena. */
 
 /* Makes @spec an event of this PMU. */
 KS_MUST_CHECK int ks_pmu_choose(struct ks_event_list *list, const char *pmu,
@@ -16,7 +16,7 @@ KS_MUST_CHECK int ks_pmu_apply_term(struct ks_event_list *list, const char *pmu,
 /* Appends the names of the PMUs that have an event of this name. */
 void ks_pmus_with_event(struct ks_event_list *list, const char *event, struct ks_strings *names);
 
-/* Intel PT and its kin. */
+/* Whether @pmu writes an AUX trace, as Intel PT and CoreSight do. */
 bool ks_pmu_makes_aux_traces(const char *pmu);
 
 struct ks_pmu {
@@ -31,8 +31,8 @@ struct ks_pmus {
 	size_t len, cap;
 };
 
-/* Those of the running kernel, by name. */
+/* Lists the running kernel's PMUs, sorted by name. */
 void ks_pmus_init(struct ks_pmus *pmus);
-/* Only one for each kind of core in an Intel hybrid CPU; elsewhere none. @folder may be NULL. */
+/* Lists the core PMUs of an Intel hybrid CPU, and elsewhere none. @folder may be NULL. */
 void ks_pmus_init_hybrid(struct ks_pmus *pmus, const char *folder);
 void ks_pmus_fini(struct ks_pmus *pmus);

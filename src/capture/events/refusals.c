@@ -13,7 +13,7 @@ int ks_perf_event_open(const struct perf_event_attr *attr, int32_t tid, int32_t 
 	return fd < 0 ? -errno : (int)fd;
 }
 
-/* EINVAL has many causes, so a dummy tells whether this one field is too new. */
+/* EINVAL has many causes, so a dummy event tests whether this one field is too new. */
 static bool is_too_new(struct perf_event_attr field)
 {
 	field.size = sizeof(field);
@@ -53,8 +53,8 @@ static bool drop_kernel(struct perf_event_attr *attr)
 	return true;
 }
 
-bool ks_settle_for_less(const struct ks_counter_request *request, int32_t tid, int code,
-			struct perf_event_attr *attr)
+bool ks_attr_fall_back(const struct ks_counter_request *request, int32_t tid, int code,
+		       struct perf_event_attr *attr)
 {
 	if ((code == -EINVAL && drop_new_field(attr)) ||
 	    (code == -EACCES && tid > 0 && drop_kernel(attr)))
@@ -71,7 +71,7 @@ bool ks_settle_for_less(const struct ks_counter_request *request, int32_t tid, i
 	return true;
 }
 
-/* Why the kernel may say EINVAL, and the fix. */
+/* Returns the likeliest cause of an EINVAL, and the fix. */
 static const char *likeliest_mistake(const struct ks_counter_request *request)
 {
 	const struct perf_event_attr *attr = &request->attr;

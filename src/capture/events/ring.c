@@ -8,7 +8,7 @@
 int ks_ring_map(struct ks_ring *ring, int fd, size_t pages)
 {
 	size_t page = (size_t)getpagesize();
-	/* Writable, so that the kernel counts what does not fit, and overwrites nothing. */
+	/* With a writable mapping the kernel counts what does not fit, and overwrites nothing. */
 	void *memory = mmap(NULL, (pages + 1) * page, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
 	if (memory == MAP_FAILED)

@@ -18,6 +18,7 @@ void ks_ring_fini(struct ks_ring *ring);
 /* Moves all whole records to the end of @out. */
 void ks_ring_drain(struct ks_ring *ring, struct ks_buf *out);
 
-/* These drop what it holds now; and all that is written from now on. */
+/* Drops the records that the ring holds now. */
 void ks_ring_skip(struct ks_ring *ring);
+/* Drops all records that are written from now on. */
 void ks_ring_seal(struct ks_ring *ring);

@@ -41,7 +41,7 @@ static int open_event(struct ks_tally *tally, const struct ks_event_spec *spec,
 		      struct perf_event_attr attr, struct ks_notes *notes, struct ks_error *err)
 {
 	const struct ks_target *target = &tally->target;
-	/* A PMU outside the cores knows no tasks. */
+	/* An uncore PMU cannot count by task. */
 	bool by_thread = ks_target_is_by_thread(target) && !(spec->is_uncore && spec->cpus.len);
 	struct ks_counter_request request = {
 		.spec = spec,
@@ -74,7 +74,7 @@ static int choose_target(struct ks_target *target, struct ks_target_spec spec, s
 {
 	if (spec.cpus.len && (spec.pids.len || spec.tids.len || spec.vms.len))
 		return ks_fail(err, -EINVAL, "count either on CPUs, with -C, or on tasks");
-	/* Counts cannot be sifted afterwards, so a VM has to be there from the start. */
+	/* Counts cannot be filtered afterwards, so a VM has to be there from the start. */
 	if (spec.vms.len) {
 		spec.all_cpus = false;
 		spec.command_pid = 0;
@@ -101,7 +101,7 @@ static int open_events(struct ks_tally *tally, bool host, bool guest, struct ks_
 			KS_TRY(open_event(tally, event, attr, notes, err));
 		has_leader = tally->attrs.items[tally->attrs.len - 1];
 	}
-	/* With nothing to count, the last event's reason stands. */
+	/* With nothing to count, @err still holds the last event's failure. */
 	return tally->counters.list.len ? 0 : -ENOENT;
 }
 
@@ -121,7 +121,7 @@ void ks_tally_start(struct ks_tally *tally)
 	ks_counters_start(&tally->counters);
 }
 
-/* The counters for each kind of core were enabled at the same time, and ran by turns. */
+/* A thread's counters on a hybrid CPU were enabled together and ran by turns, so they add up. */
 static void add_reading(struct ks_tally *tally, const struct ks_counter *counter)
 {
 	struct ks_counter_reading value = ks_counter_read(counter);

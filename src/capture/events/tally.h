@@ -1,11 +1,11 @@
-/* tally.h - plain counts of events, with no samples. */
+/* tally.h - counts events without sampling them, as `perf stat` does. */
 #pragma once
 #include "capture/events/counters.h"
 #include "capture/events/target.h"
 #include "perfdata/format/header.h"
 #include "result/result.h"
 
-/* Of one event on one CPU and thread. */
+/* The count of one event on one CPU and thread. */
 struct ks_tally_reading {
 	const struct ks_counter *counter;
 	struct ks_counter_reading value;
@@ -17,7 +17,7 @@ struct ks_tally {
 	struct ks_target target;
 
 	struct ks_header header;	/* has the events that this machine can count */
-	KS_VEC(struct ks_attr *) attrs; /* for each of @events; NULL if it cannot */
+	KS_VEC(struct ks_attr *) attrs; /* for each of @events; NULL if it cannot be counted */
 	struct ks_counters counters;
 	KS_VEC(struct ks_tally_reading) readings; /* once stopped */
 	uint64_t start_ns, elapsed_ns;
@@ -44,7 +44,7 @@ void ks_tally_note_silence(const struct ks_tally *tally, struct ks_notes *notes)
 
 struct ks_result *ks_tally_result(const struct ks_tally *tally);
 
-/* Fails if its counts would not fit into a file. Ask before counting. */
+/* Fails if the counts would not fit into a file. Call it before counting. */
 KS_MUST_CHECK int ks_tally_check_size(const struct ks_tally *tally, struct ks_error *err);
 
 /* Writes the counts to @fd as `perf stat record` would. @name is for messages. */

@@ -24,20 +24,6 @@ static void put_config(struct ks_buf *out)
 	ks_encode_end(out, start, NULL);
 }
 
-static void put_reading(struct ks_buf *out, const struct ks_counter *counter, size_t thread,
-			struct ks_counter_reading reading)
-{
-	size_t start = ks_encode_begin(out, KS_RECORD_STAT, 0);
-
-	ks_buf_u64(out, counter->id);
-	ks_buf_s32(out, counter->cpu);
-	ks_buf_u32(out, (uint32_t)thread);
-	ks_buf_u64(out, reading.count);
-	ks_buf_u64(out, reading.enabled_ns);
-	ks_buf_u64(out, reading.running_ns);
-	ks_encode_end(out, start, NULL);
-}
-
 /* A record names its thread by its place in the thread map. */
 static void put_readings(struct ks_buf *out, const struct ks_tally *tally)
 {
@@ -49,7 +35,16 @@ static void put_readings(struct ks_buf *out, const struct ks_tally *tally)
 
 		while (counter->tid >= 0 && tids->items[thread] != counter->tid)
 			thread++;
-		put_reading(out, counter, thread, reading->value);
+
+		size_t start = ks_encode_begin(out, KS_RECORD_STAT, 0);
+
+		ks_buf_u64(out, counter->id);
+		ks_buf_s32(out, counter->cpu);
+		ks_buf_u32(out, (uint32_t)thread);
+		ks_buf_u64(out, reading->value.count);
+		ks_buf_u64(out, reading->value.enabled_ns);
+		ks_buf_u64(out, reading->value.running_ns);
+		ks_encode_end(out, start, NULL);
 	}
 }
 

@@ -5,7 +5,7 @@
 #include "capture/host/online_cpus.h"
 #include "capture/host/process.h"
 
-#define MAX_REGROWTHS 8
+#define MAX_REOPENINGS 8
 
 const struct ks_ints ks_any_one = { .items = (int32_t[]){ -1 }, .len = 1 };
 
@@ -154,7 +154,7 @@ bool ks_target_has_grown(struct ks_target *target, struct ks_notes *notes)
 		has_grown = has_grown || !ks_map_get(&known, (uint32_t)*tid);
 	if (!has_grown)
 		return false;
-	if (++target->regrowths > MAX_REGROWTHS) {
+	if (++target->reopenings > MAX_REOPENINGS) {
 		ks_warn(notes,
 			"the target starts threads so fast that some may be left out; use -a");
 		return false;

@@ -12,7 +12,7 @@ struct ks_target_spec {
 	int32_t command_pid; /* our own child, which has yet to run its program; or 0 */
 };
 
-/* Stands for every task, or every CPU: it holds -1 alone. */
+/* The list that holds only -1, which to perf_event means any task or any CPU. */
 extern const struct ks_ints ks_any_one;
 
 /* All zeroes is an empty one. */
@@ -21,12 +21,12 @@ struct ks_target {
 	struct ks_ints online_cpus;
 	struct ks_ints pids;   /* the processes; none if it is system-wide */
 	struct ks_ints tids;   /* their chosen threads */
-	bool starts_at_exec;   /* it is our own child, which has yet to run its program */
+	bool starts_at_exec;   /* the target is our child, which has yet to exec */
 	bool follows_children; /* threads and processes that it starts belong to it */
 	/* Events are opened on all tasks, and the samples of those that were not chosen dropped. */
 	bool is_sifted;
 	struct ks_strings awaited_vms; /* chosen by name alone, since they may start later */
-	unsigned int regrowths;
+	unsigned int reopenings;
 };
 
 void ks_target_fini(struct ks_target *target);
@@ -35,7 +35,7 @@ void ks_target_fini(struct ks_target *target);
 KS_MUST_CHECK int ks_target_init(struct ks_target *target, const struct ks_target_spec *spec,
 				 const struct ks_vms *vms, struct ks_error *err);
 
-/* Likewise, for a caller that keeps no list of VMs: it looks for them if @spec names any. */
+/* Does the same for a caller with no list of VMs, and scans for them if @spec names any. */
 KS_MUST_CHECK int ks_target_init_scanning(struct ks_target *target,
 					  const struct ks_target_spec *spec, struct ks_error *err);
 
@@ -43,7 +43,7 @@ KS_MUST_CHECK int ks_target_init_scanning(struct ks_target *target,
 void ks_target_note_absent_cpus(const struct ks_target *target, const struct ks_target_spec *spec,
 				struct ks_notes *notes);
 
-/* For a target in which no VM ran: its names or pids, and the next step; or NULL. Free it. */
+/* Returns a message for a target in which no VM ran, or NULL. The caller frees it. */
 char *ks_target_explain_no_vm(const struct ks_target *target);
 
 static inline bool ks_target_is_system_wide(const struct ks_target *target)
@@ -58,8 +58,9 @@ static inline bool ks_target_is_by_thread(const struct ks_target *target)
 }
 
 /*
- * A thread that starts while events are being opened may inherit all of them, some or none. Ask
- * once they are open: if this is true, @target has its new threads, and all must be opened anew.
+ * A thread that starts while events are being opened may inherit all of them, some or none. Call
+ * this once they are open. If it returns true, @target has its new threads, and all events must be
+ * opened again.
  */
 bool ks_target_has_grown(struct ks_target *target, struct ks_notes *notes);
 

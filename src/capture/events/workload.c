@@ -86,7 +86,7 @@ void ks_workload_note_failure(const struct ks_workload *workload, struct ks_note
 
 	if (WIFEXITED(status) && WEXITSTATUS(status))
 		ks_warn(notes, "%s ended with status %d", workload->program, WEXITSTATUS(status));
-	/* Ctrl-C reaches it as it does us. */
+	/* SIGINT is no failure, since Ctrl-C reaches the command as well as us. */
 	if (WIFSIGNALED(status) && WTERMSIG(status) != SIGINT)
 		ks_warn(notes, "%s was ended by signal %d", workload->program, WTERMSIG(status));
 }

@@ -1,4 +1,4 @@
-/* workload.h - the command that a user gives us to run. All zeroes is none. */
+/* workload.h - the command that a user gives us to run. All zeroes means that there is none. */
 #pragma once
 #include "base/error.h"
 #include "base/notes.h"
@@ -20,14 +20,14 @@ struct ks_workload {
 KS_MUST_CHECK int ks_workload_prepare(struct ks_workload *workload, const char *const *argv,
 				      bool spare_stdout, struct ks_error *err);
 
-/* Lets it run its program, and fails if it cannot. */
+/* Lets the child exec its program, and fails if it cannot. */
 KS_MUST_CHECK int ks_workload_start(struct ks_workload *workload, struct ks_error *err);
 
-/* Does not wait. False if there is no workload. */
+/* Checks without waiting. Returns false if there is no workload. */
 bool ks_workload_has_ended(struct ks_workload *workload);
 
-/* Warns if it has ended with a failure. */
+/* Warns if the command has ended with a failure. */
 void ks_workload_note_failure(const struct ks_workload *workload, struct ks_notes *notes);
 
-/* Asks it to end, if it has not. One that does not within a second is left running. */
+/* Sends SIGTERM to a command that still runs, and waits up to a second for its end. */
 void ks_workload_fini(struct ks_workload *workload);

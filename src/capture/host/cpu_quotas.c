@@ -1,28 +1,11 @@
 #include "capture/host/cpu_quotas.h"
 
-#include <mntent.h>
-
 #include "base/file.h"
 #include "capture/host/process.h"
 
 bool ks_cpu_quotas_init(struct ks_cpu_quotas *quotas)
 {
-	FILE *mounts = setmntent("/proc/self/mounts", "re");
-	struct mntent entry;
-	char line[4096];
-
-	/* Where both are mounted, the controller is bound to version 1. */
-	while (mounts && !quotas->is_version_1 && getmntent_r(mounts, &entry, line, sizeof(line))) {
-		quotas->is_version_1 =
-			!strcmp(entry.mnt_type, "cgroup") && hasmntopt(&entry, "cpu");
-		if (quotas->is_version_1 ||
-		    (!quotas->mount && !strcmp(entry.mnt_type, "cgroup2"))) {
-			free(quotas->mount);
-			quotas->mount = ks_strdup(entry.mnt_dir);
-		}
-	}
-	if (mounts)
-		endmntent(mounts);
+	quotas->mount = ks_cgroup_mount("cpu", &quotas->is_version_1);
 	return quotas->mount;
 }
 
@@ -51,7 +34,7 @@ static bool has_quota(const struct ks_cpu_quotas *quotas, const char *folder)
 	return text && *text >= '1' && *text <= '9';
 }
 
-/* Cuts @folder back to its parent. False at the root. */
+/* Cuts @folder back to its parent. Returns false at the root. */
 static bool go_up(const struct ks_cpu_quotas *quotas, char *folder)
 {
 	char *slash = strrchr(folder + strlen(quotas->mount), '/');
@@ -74,7 +57,7 @@ static bool add_stat(const struct ks_cpu_quotas *quotas, const char *folder, con
 	return line;
 }
 
-/* cpu.stat leaves out what the quotas above did. cpu.stat.local, from Linux 6.6 on, does not. */
+/* cpu.stat omits throttling by ancestors' quotas; cpu.stat.local (Linux 6.6) includes it. */
 static uint64_t total_throttled_ns(const struct ks_cpu_quotas *quotas, const char *folder)
 {
 	KS_AUTO_FREE char *above = ks_strdup(folder);
@@ -90,8 +73,8 @@ static uint64_t total_throttled_ns(const struct ks_cpu_quotas *quotas, const cha
 }
 
 /*
- * The cpu.stat of a cgroup above also counts what its quota did to others below it. So the
- * innermost quota is the tightest wherever it explains half of @throttled_ns.
+ * An ancestor's cpu.stat also counts the throttling of its other descendants. So the innermost
+ * quota is taken as the tightest whenever it explains half of @throttled_ns.
  */
 static void find_tightest(const struct ks_cpu_quotas *quotas, struct ks_cpu_quota *quota,
 			  uint64_t throttled_ns)
@@ -132,7 +115,7 @@ static struct ks_cpu_quota *quota_at(struct ks_cpu_quotas *quotas, const char *f
 	quota->folder = ks_strdup(folder);
 	quota->number = ++quotas->last_number;
 	quota->throttled_ns = total_throttled_ns(quotas, folder);
-	/* Until the first reading, all that the cgroups have ever counted has to do. */
+	/* Until there is a second reading, the cgroups' lifetime totals decide. */
 	find_tightest(quotas, quota, quota->throttled_ns);
 	KS_VEC_PUSH(&quotas->list, quota);
 	return quota;
@@ -142,7 +125,7 @@ bool ks_cpu_quota_get(struct ks_cpu_quotas *quotas, int32_t tid, struct ks_cpu_q
 {
 	KS_AUTO_FREE char *cgroup = ks_process_cgroup(tid);
 
-	/* That is how a cgroup outside our namespace is written. */
+	/* /proc writes a cgroup outside our namespace with "..". */
 	if (!cgroup || !quotas->mount || strstr(cgroup, "/../") || !strcmp(cgroup, "/.."))
 		return false;
 
@@ -173,7 +156,7 @@ uint64_t ks_cpu_quota_read(const struct ks_cpu_quotas *quotas, struct ks_cpu_quo
 {
 	uint64_t before_ns = quota->throttled_ns;
 
-	/* It falls when the cgroup is removed, or loses its quota. */
+	/* The total falls when the cgroup is removed, or loses its quota. */
 	quota->throttled_ns = total_throttled_ns(quotas, quota->folder);
 	if (quota->throttled_ns <= before_ns)
 		return 0;

@@ -10,9 +10,9 @@
 #include "capture/host/process.h"
 
 #define YAMA_SCOPE "/proc/sys/kernel/yama/ptrace_scope"
-#define GUEST_COLUMN 9 /* in /proc/stat; that of niced guests follows */
+#define GUEST_COLUMN 9 /* "guest" in /proc/stat; "guest_nice" follows */
 
-/* Less than this may be one tick that happened to fall on a short run. */
+/* Less guest time than this may be one tick that happened to fall on a short run. */
 #define CLEARLY_RAN_NS (30 * KS_NS_PER_MS)
 
 static const char idle_vcpus[] =
@@ -70,7 +70,7 @@ int ks_explain_refusal(const char *event, struct ks_error *err)
 		event, paranoid ?: "unknown", other_way);
 }
 
-/* Another user's files in /proc check their mode first, and then the right to trace. */
+/* Reading another user's files in /proc takes the right to open them, and then to ptrace. */
 static const char *explain_lack_of_privilege(void)
 {
 	bool may_open =
@@ -92,8 +92,7 @@ const char *ks_explain_hidden_processes(void)
 {
 	return explain_lack_of_privilege()
 		       ?: "a security module such as AppArmor or SELinux forbids it; allow "
-			  "kvmscope "
-			  "ptrace access there";
+			  "kvmscope ptrace access there";
 }
 
 bool ks_yama_forbids_reading(struct ks_error *err)
@@ -175,8 +174,8 @@ char *ks_explain_no_exits(uint64_t guest_time_ns)
 	if (ks_kvm_back_end_is_pvm())
 		return ks_strdup(
 			"this host's KVM back end, PVM, reports exits only in some kernels; if a "
-			"guest "
-			"was busy, take samples with `kvmscope record`, or use another kernel");
+			"guest was busy, take samples with `kvmscope record`, or use another "
+			"kernel");
 	if (!ks_guests_clearly_ran(guest_time_ns))
 		return ks_strdup(idle_vcpus);
 	return ks_format(
@@ -185,7 +184,7 @@ char *ks_explain_no_exits(uint64_t guest_time_ns)
 		guest_time_ns / KS_NS_PER_MS);
 }
 
-/* There the kernel never tells that a sample fell in a guest. */
+/* On these architectures the kernel never marks a sample as a guest's. */
 static bool architecture_hides_guests(void)
 {
 	struct utsname here;

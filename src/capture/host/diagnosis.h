@@ -1,4 +1,4 @@
-/* diagnosis.h - why the kernel refuses an event, and why a result is empty. Each tells the fix. */
+/* diagnosis.h - explains why the kernel refuses something or a result is empty, and the fix. */
 #pragma once
 #include "base/error.h"
 #include "base/vec.h"
@@ -8,7 +8,7 @@
 	"there is no /dev/kvm; run this on a KVM host, with virtualization on in its firmware, "   \
 	"and load kvm_intel or kvm_amd"
 
-/* Also in a container that was given no /dev/kvm. */
+/* Whether KVM is loaded. This holds even in a container that was given no /dev/kvm. */
 bool ks_host_has_kvm(void);
 
 /* Fills @err for an event that the kernel refused with EACCES or EPERM, and returns -EACCES. */
@@ -29,19 +29,17 @@ bool ks_kernel_is_confidential(void);
 /* The module that runs guests here, such as "kvm_intel"; NULL where KVM has no separate one. */
 const char *ks_kvm_back_end(void);
 
-/* Whether that is PVM, of whose kernels only some have KVM's entry and exit events. */
+/* Whether the back end is PVM, which has KVM's entry and exit events only in some kernels. */
 bool ks_kvm_back_end_is_pvm(void);
 
 /*
- * How long these processes, or with none the whole host, have run guest code, in steps of a clock
- * tick. Take it before and after, and give the difference to the two below.
+ * Returns how long @pids, or with none the whole host, have run guest code, in steps of a clock
+ * tick. The functions below take the difference of two such readings.
  */
 uint64_t ks_guest_time_ns(const struct ks_ints *pids);
 
 bool ks_guests_clearly_ran(uint64_t guest_time_ns);
 
-/* For VMs that existed and gave no exit. The caller frees the text. */
+/* These explain why running VMs gave no exit, or no guest sample. The caller frees the text. */
 char *ks_explain_no_exits(uint64_t guest_time_ns);
-
-/* For VMs that existed and gave @attr no sample of their guests. The caller frees the text. */
 char *ks_explain_no_samples(const struct ks_attr *attr, uint64_t guest_time_ns);

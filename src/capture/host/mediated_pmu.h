@@ -3,7 +3,7 @@
 #include <stdbool.h>
 
 /*
- * Such VMs and the core events that take in guests shut each other out, across the whole host:
- * whichever comes second is refused.
+ * Whether that mode is on. Its VMs and core events that include guests exclude each other across
+ * the whole host: whichever comes second is refused.
  */
 bool ks_kvm_mediates_pmu(void);

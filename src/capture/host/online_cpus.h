@@ -2,5 +2,5 @@
 #pragma once
 #include "base/vec.h"
 
-/* Appends their numbers, ascending. False if sysfs does not tell. */
+/* Appends their numbers in ascending order. Returns false if sysfs cannot be read. */
 bool ks_online_cpus(struct ks_ints *out);

@@ -1,12 +1,14 @@
 #include "capture/host/process.h"
 
+#include <limits.h>
+#include <mntent.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
 #include "base/file.h"
 #include "base/text.h"
 
-/* Fixed by the kernel since Linux 3.8. */
+/* The kernel has used these inode numbers since Linux 3.8. */
 #define HOST_PID_NAMESPACE_INODE 0xeffffffc
 #define HOST_USER_NAMESPACE_INODE 0xeffffffd
 #define PF_FORKNOEXEC 0x40
@@ -48,7 +50,7 @@ bool ks_process_stat(int32_t pid, struct ks_process_stat *out)
 	return true;
 }
 
-/* /proc shows a thread's id as if it were a process. */
+/* /proc/TID exists for every thread, although only processes are listed. */
 int32_t ks_process_of_thread(int32_t tid)
 {
 	KS_AUTO_FREE char *status = ks_read_text("/proc/%d/status", tid);
@@ -65,7 +67,7 @@ static bool lists_cpu(char *controllers)
 	return false;
 }
 
-/* Lines are "ID:CONTROLLERS:PATH". The unified hierarchy has what no other one has taken. */
+/* Lines are "ID:CONTROLLERS:PATH". The cpu controller is on version 2 unless version 1 has it. */
 char *ks_process_cgroup(int32_t pid)
 {
 	KS_AUTO_FREE char *text = ks_read_text("/proc/%d/cgroup", pid);
@@ -82,6 +84,26 @@ char *ks_process_cgroup(int32_t pid)
 			return ks_strdup(line);
 	}
 	return unified ? ks_strdup(unified) : NULL;
+}
+
+char *ks_cgroup_mount(const char *controller, bool *is_version_1)
+{
+	FILE *mounts = setmntent("/proc/self/mounts", "re");
+	char *found = NULL, line[2 * PATH_MAX];
+	struct mntent entry;
+
+	/* Where both versions are mounted, a controller that version 1 lists is bound to it. */
+	*is_version_1 = false;
+	while (mounts && !*is_version_1 && getmntent_r(mounts, &entry, line, sizeof(line))) {
+		*is_version_1 = !strcmp(entry.mnt_type, "cgroup") && hasmntopt(&entry, controller);
+		if (*is_version_1 || (!found && !strcmp(entry.mnt_type, "cgroup2"))) {
+			free(found);
+			found = ks_strdup(entry.mnt_dir);
+		}
+	}
+	if (mounts)
+		endmntent(mounts);
+	return found;
 }
 
 static bool is_in_namespace(const char *path, ino_t inode)

@@ -20,7 +20,9 @@ uint32_t ks_possible_cpu_count(void)
 	return (uint32_t)cpus.items[cpus.len - 1] + 1;
 }
 
-/* The distinct contents of one file of each CPU. An offline CPU has none. Returns their number. */
+/*
+ * Appends the distinct contents of one topology file of the online CPUs, and returns their count.
+ */
 static size_t put_sibling_lists(struct ks_buf *out, uint32_t cpu_count, const char *file)
 {
 	KS_SCOPED(ks_interner) lists = { 0 };
@@ -63,7 +65,7 @@ void ks_cpu_topology_encode(struct ks_buf *out, uint32_t cpu_count)
 		put_id(out, cpu, "die_id");
 }
 
-/* "Node 0 MemTotal:  16384 kB" */
+/* Finds a value in lines such as "Node 0 MemTotal:  16384 kB". */
 static uint64_t kib_of(const char *meminfo, const char *label)
 {
 	const char *at = meminfo ? strstr(meminfo, label) : NULL;

@@ -31,7 +31,7 @@ static int find_events(struct tracefs *fs, struct ks_error *err)
 
 	bool denied = errno == EACCES;
 
-	/* The old place comes last, since looking there makes the kernel mount it. */
+	/* The path under debugfs is tried last, since looking there makes the kernel mount it. */
 	ks_private_mount_init(&fs->mount, "tracefs");
 	snprintf(fs->events, sizeof(fs->events), "%s/events",
 		 *fs->mount.path ? fs->mount.path : OLD_TRACEFS);
@@ -108,7 +108,7 @@ void ks_tracefs_encode(struct ks_buf *out, const struct ks_format_text *formats,
 	bool found = !find_events(&fs, NULL);
 	KS_AUTO_FREE char *page = found ? ks_read_text("%s/header_page", fs.events) : NULL;
 	KS_AUTO_FREE char *event = found ? ks_read_text("%s/header_event", fs.events) : NULL;
-	/* libtraceevent needs the last line's end, which reading has dropped. */
+	/* libtraceevent needs the final newline, which ks_read_text() drops. */
 	KS_AUTO_FREE char *page_text = ks_format("%s\n", page ?: "");
 	KS_AUTO_FREE char *event_text = ks_format("%s\n", event ?: "");
 

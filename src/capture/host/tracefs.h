@@ -5,13 +5,13 @@
 #include "base/error.h"
 
 /*
- * The text of SYSTEM/NAME/format, which the caller frees. Fails with -ENOENT if tracefs is there
- * but this tracepoint is not.
+ * Reads SYSTEM/NAME/format into *out, which the caller frees. Fails with -ENOENT if tracefs is
+ * there but this tracepoint is not.
  */
 KS_MUST_CHECK int ks_tracefs_format(const char *system, const char *name, char **out,
 				    struct ks_error *err);
 
-/* Appends "SYSTEM:NAME" for each that these shell patterns match, in order. Fails on none. */
+/* Appends "SYSTEM:NAME" for each tracepoint that the shell patterns match. Fails if none does. */
 KS_MUST_CHECK int ks_tracefs_match(const char *systems, const char *names, struct ks_arena *arena,
 				   struct ks_strings *out, struct ks_error *err);
 

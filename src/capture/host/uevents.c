@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "capture/host/process.h"
 
-#define KERNEL_GROUP 1 /* the second is udev's */
+#define KERNEL_GROUP 1 /* group 2 is udev's */
 #define QUEUE_BYTES (1 << 20)
 
 int ks_uevents_open(void)
@@ -40,7 +40,7 @@ int ks_uevents_next(int fd, struct ks_uevent *event)
 			return errno == ENOBUFS ? -ENOBUFS : 0;
 		event->size = (size_t)size;
 		event->text[size] = '\0';
-	} while (sender.nl_pid); /* only the kernel is believed */
+	} while (sender.nl_pid); /* Only the kernel, which has pid 0, is trusted. */
 	return 1;
 }
 

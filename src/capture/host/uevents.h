@@ -8,10 +8,10 @@ struct ks_uevent {
 	char text[4096];
 };
 
-/* Returns a descriptor that can be polled, or -1 where none would come, as in a user namespace. */
+/* Returns a descriptor to poll, or -1 where no uevents arrive, as in a user namespace. */
 int ks_uevents_open(void);
 
-/* Does not wait. Returns 1 with one, 0 with none, or -ENOBUFS where some were missed. */
+/* Returns 1 with a uevent, 0 if none is waiting, or -ENOBUFS if some were missed. */
 int ks_uevents_next(int fd, struct ks_uevent *event);
 
 /* The value after @key, which ends with "="; or NULL. It points into @event. */

@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 
-#define MAX_FUNCTIONS 256 /* in one program, as the verifier has it */
+#define MAX_FUNCTIONS 256 /* the verifier's limit for one program */
 #define MAX_NAME_BYTES 200
 
 struct program {
@@ -37,7 +37,7 @@ static bool read_program(uint32_t id, struct program *program)
 	       program->info.jited_ksyms && program->info.jited_prog_len;
 }
 
-/* As in /proc/kallsyms: "bpf_prog_TAG_NAME". */
+/* The name is spelled as in /proc/kallsyms: "bpf_prog_TAG_NAME". */
 static void put_name(struct ks_buf *out, const struct program *program, const struct btf *btf,
 		     size_t index)
 {

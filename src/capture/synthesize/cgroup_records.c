@@ -2,30 +2,9 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <mntent.h>
 
 #include "base/file.h"
 #include "capture/host/process.h"
-
-/* Samples name a cgroup of the hierarchy that has the perf_event controller. */
-static char *find_hierarchy(void)
-{
-	FILE *mounts = setmntent("/proc/self/mounts", "re");
-	char *found = NULL, line[2 * PATH_MAX];
-	struct mntent mount;
-
-	while (mounts && getmntent_r(mounts, &mount, line, sizeof(line))) {
-		if ((!strcmp(mount.mnt_type, "cgroup") && hasmntopt(&mount, "perf_event")) ||
-		    (!strcmp(mount.mnt_type, "cgroup2") && !found)) {
-			free(found);
-			found = ks_strdup(mount.mnt_dir);
-		}
-	}
-	if (mounts)
-		endmntent(mounts);
-	return found;
-}
 
 /* A cgroup's id is its file handle. */
 static void describe_cgroup(struct ks_buf *out, const char *folder, const char *name,
@@ -59,7 +38,9 @@ static bool holds_any(const char *folder, const struct ks_ints *tids)
 bool ks_describe_cgroups(struct ks_buf *out, const struct ks_ints *pids,
 			 const struct ks_attr *layout)
 {
-	KS_AUTO_FREE char *root = find_hierarchy();
+	bool is_version_1;
+	/* Samples name a cgroup of the hierarchy that has the perf_event controller. */
+	KS_AUTO_FREE char *root = ks_cgroup_mount("perf_event", &is_version_1);
 	KS_VEC(char *) waiting = { 0 };
 	KS_SCOPED(ks_ints) tids = { 0 };
 

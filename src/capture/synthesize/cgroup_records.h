@@ -3,8 +3,8 @@
 #include "perfdata/format/encode.h"
 
 /*
- * Appends CGROUP records: for those that hold a thread of one of @pids, or with NULL for all.
- * Returns false if no hierarchy is mounted. @layout gives the trailer.
+ * Appends a CGROUP record for each cgroup that holds a thread of @pids, or for all if that is NULL.
+ * Returns false if no hierarchy is mounted. @layout gives the records' trailer.
  */
 bool ks_describe_cgroups(struct ks_buf *out, const struct ks_ints *pids,
 			 const struct ks_attr *layout);

@@ -32,7 +32,10 @@ static const char *option_value(const struct ks_strings *words, const char *name
 	return value;
 }
 
-/* The part @key of "VALUE,KEY=VALUE,...", for which the first may stand. ",," is a comma. */
+/*
+ * Returns the value of @key in QEMU's "VALUE,KEY=VALUE,...". A bare first value stands for @key,
+ * and ",," is a comma.
+ */
 static char *suboption(const char *list, const char *key)
 {
 	KS_SCOPED(ks_buf) part = { 0 };
@@ -60,31 +63,18 @@ static char *copy_of(const char *text)
 	return text ? ks_strdup(text) : NULL;
 }
 
+static bool is_generic_name(const char *name)
+{
+	KS_AUTO_FREE char *between_slashes = ks_format("/%s/", name);
+
+	return strstr("//api/ch/ch-api/clh/clh-api/cloud-hypervisor/control/crosvm/crosvm_control/"
+		      "firecracker/root/run/socket/tmp/var/vm/vmm/",
+		      between_slashes);
+}
+
 /* "/run/vms/web.sock" and "/run/vms/web/api.sock" both belong to "web". Frees @path. */
 static char *name_of_socket(char *path)
 {
-	static const char *const common[] = {
-		"",
-		"api",
-		"ch",
-		"clh",
-		"clh-api",
-		"cloud-hypervisor",
-		"run",
-		"crosvm",
-		"control",
-		"firecracker",
-		"crosvm_control",
-		"socket",
-		"tmp",
-		"var",
-		"root",
-		"vm",
-		"vmm",
-		"ch-api",
-	};
-	const struct ks_strings common_names = { .items = (const char **)common,
-						 .len = KS_ARRAY_LEN(common) };
 	KS_AUTO_FREE char *owned KS_UNUSED = path;
 	char *suffix = path ? strstr(ks_base_name(path), ".sock") : NULL;
 
@@ -93,7 +83,7 @@ static char *name_of_socket(char *path)
 	while (path) {
 		char *slash = strrchr(path, '/');
 
-		if (!ks_strings_contain(&common_names, ks_base_name(path)))
+		if (!is_generic_name(ks_base_name(path)))
 			return ks_strdup(ks_base_name(path));
 		if (!slash)
 			break;
@@ -131,7 +121,7 @@ static char *crosvm_name(const struct ks_strings *words)
 }
 
 static const struct vmm {
-	const char *program; /* how its name begins */
+	const char *program; /* a prefix of the program's name */
 	const char *name;
 	char *(*name_vm)(const struct ks_strings *words);
 } vmms[] = {
@@ -145,7 +135,7 @@ static const struct vmm {
 
 static const struct vmm *find_vmm(const char *program)
 {
-	/* On Debian and Proxmox. KVM's self-tests merely begin so. */
+	/* Debian and Proxmox run QEMU as "kvm". A prefix would also match KVM's self-tests. */
 	if (!strcmp(program, "kvm"))
 		program = "qemu";
 	for (size_t i = 0; i < KS_ARRAY_LEN(vmms); i++)
@@ -167,7 +157,10 @@ static char *kata_name(const char *cgroup)
 	return NULL;
 }
 
-/* "/kubepods/burstable/podUID/...", or under systemd "...-podUID.slice" with underscores. */
+/*
+ * Finds the UID in "/kubepods/burstable/podUID/...", or in systemd's "...-podUID.slice", where it
+ * has underscores.
+ */
 static char *pod_name(const char *cgroup)
 {
 	for (const char *at = strstr(cgroup, "kubepods"); at && (at = strstr(at, "pod"));) {

@@ -10,6 +10,6 @@ struct ks_vm_identity {
 
 void ks_vm_identity_fini(struct ks_vm_identity *identity);
 
-/* @words is its command line, and may be empty. @cgroup may be NULL. */
+/* @words is the process's command line, and may be empty. @cgroup may be NULL. */
 struct ks_vm_identity ks_vm_identify(int32_t pid, const char *comm, const struct ks_strings *words,
 				     const char *cgroup);

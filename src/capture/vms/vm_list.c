@@ -79,7 +79,7 @@ struct ks_result *ks_vm_list_result(const struct ks_vms *vms, const struct ks_in
 	struct ks_result *result = ks_result_new();
 	struct ks_table *table = ks_section_add_table(ks_result_top(result), "vms", vm_columns,
 						      KS_ARRAY_LEN(vm_columns));
-	KS_AUTO_FREE char *blind_spot = ks_explain_unseen_vms(vms);
+	KS_AUTO_FREE char *why_unseen = ks_explain_unseen_vms(vms);
 
 	KS_VEC_FOR_EACH(vm, &vms->list)
 		if (ks_vm_is_chosen(*vm, pids, names))
@@ -88,8 +88,8 @@ struct ks_result *ks_vm_list_result(const struct ks_vms *vms, const struct ks_in
 	table->not_in_text = !table->rows.len;
 
 	if (!table->rows.len)
-		ks_warn(notes, "no VM was found: %s", blind_spot ?: "none is running");
-	else if (blind_spot && !pids->len && !names->len)
-		ks_warn(notes, "there may be more VMs: %s", blind_spot);
+		ks_warn(notes, "no VM was found: %s", why_unseen ?: "none is running");
+	else if (why_unseen && !pids->len && !names->len)
+		ks_warn(notes, "there may be more VMs: %s", why_unseen);
 	return result;
 }

@@ -39,7 +39,7 @@ struct link {
 	char text[32];
 };
 
-/* Enough of it to tell KVM's descriptors; "" if it cannot be read. */
+/* Reads enough of a link to recognise KVM's descriptors; the text is "" on failure. */
 static struct link read_link(int folder, const char *path)
 {
 	struct link link = { 0 };
@@ -55,7 +55,7 @@ static bool names_vcpu(const struct link *link, int32_t *id)
 	       ks_parse_s32(link->text + strlen(VCPU_LINK), id);
 }
 
-/* For a call that has just failed. A process that has ended meanwhile gives EACCES too. */
+/* Whether errno means a refusal. A process that has ended meanwhile gives EACCES too. */
 static bool was_refused(int32_t pid)
 {
 	if (errno != EACCES && errno != EPERM)
@@ -97,7 +97,7 @@ void ks_vm_probe_descriptors(struct ks_vm_probe *probe)
 	probe->holds_vm = probe->vm_fds.len || probe->vcpus.len;
 }
 
-bool ks_vm_probe_is_heir(const struct ks_vm_probe *probe)
+bool ks_vm_probe_is_inherited(const struct ks_vm_probe *probe)
 {
 	KS_SCOPED(ks_vm_probe) parent = { .pid = probe->forked_from };
 
@@ -131,8 +131,12 @@ static char *find_debugfs_folder(const struct ks_vm_probe *probe, const struct k
 	return NULL;
 }
 
-/* Since Linux 6.0. True if it answered for every vCPU; one that has yet to run has thread 0. */
-static bool ask_debugfs(struct ks_vm_probe *probe, const struct ks_ints *tids, const char *debugfs)
+/*
+ * Since Linux 6.0, debugfs shows each vCPU's thread, or 0 if it has yet to run. Returns whether it
+ * did so for every vCPU.
+ */
+static bool threads_from_debugfs(struct ks_vm_probe *probe, const struct ks_ints *tids,
+				 const char *debugfs)
 {
 	KS_AUTO_FREE char *folder = find_debugfs_folder(probe, tids, debugfs);
 	int32_t tid;
@@ -150,7 +154,7 @@ static bool ask_debugfs(struct ks_vm_probe *probe, const struct ks_ints *tids, c
 }
 
 /* A thread that sleeps in KVM_RUN shows that call's descriptor. A running one shows nothing. */
-static void ask_system_call(struct ks_vm_probe *probe, int32_t tid)
+static void thread_from_syscall(struct ks_vm_probe *probe, int32_t tid)
 {
 	KS_AUTO_FREE char *call = ks_read_text("/proc/%d/task/%d/syscall", probe->pid, tid);
 	char *rest, path[48];
@@ -186,9 +190,9 @@ static void find_threads(struct ks_vm_probe *probe, const char *debugfs)
 	KS_SCOPED(ks_ints) tids = { 0 };
 
 	ks_list_numbered(&tids, "/proc/%d/task", probe->pid);
-	if (!ask_debugfs(probe, &tids, debugfs))
+	if (!threads_from_debugfs(probe, &tids, debugfs))
 		KS_VEC_FOR_EACH(tid, &tids)
-			ask_system_call(probe, *tid);
+			thread_from_syscall(probe, *tid);
 	KS_VEC_FOR_EACH(vcpu, &probe->vcpus) {
 		if (vcpu->tid >= 0)
 			continue;

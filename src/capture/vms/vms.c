@@ -6,15 +6,15 @@
 #include "base/text.h"
 #include "capture/host/diagnosis.h"
 #include "capture/host/process.h"
-#include "capture/vms/vm_news.h"
+#include "capture/host/uevents.h"
 #include "capture/vms/vm_probe.h"
 #include "machine/vm_names.h"
 
 /* A new VM gets its vCPUs, their threads and its cgroup a little later; then it rarely changes. */
-#define FIRST_LOOK_NS (20 * KS_NS_PER_MS)
+#define FIRST_PROBE_NS (20 * KS_NS_PER_MS)
 #define SETTLED_NS (4 * KS_NS_PER_S)
-/* Rings fill meanwhile, so the other VMs wait for the next update. */
-#define LOOKING_BUDGET_NS (5 * KS_NS_PER_MS)
+/* An update probes for this long at most, because the rings fill meanwhile. */
+#define PROBE_BUDGET_NS (5 * KS_NS_PER_MS)
 
 /* Scans are a second apart at least, and take a fiftieth of the time at most. */
 #define SCAN_INTERVAL_NS KS_NS_PER_S
@@ -38,7 +38,8 @@ void ks_vms_fini(struct ks_vms *vms)
 		vm_free(*vm);
 	free(vms->list.items);
 	ks_map_fini(&vms->by_pid);
-	ks_vm_news_free(vms->news);
+	if (vms->has_uevents)
+		close(vms->uevents_fd);
 	ks_private_mount_fini(&vms->own_debugfs);
 	*vms = (struct ks_vms){ 0 };
 }
@@ -101,7 +102,7 @@ static struct ks_vm *add_vm(struct ks_vms *vms, int32_t pid, uint64_t start_time
 	vm->vmm = ks_strdup("unknown");
 	vm->revision = 1;
 	vm->serial = ++vms->last_serial;
-	vm->look_interval_ns = FIRST_LOOK_NS;
+	vm->probe_interval_ns = FIRST_PROBE_NS;
 	KS_VEC_PUSH(&vms->list, vm);
 	ks_map_put(&vms->by_pid, (uint32_t)pid, vm);
 	return vm;
@@ -116,8 +117,8 @@ static void replace_text(struct ks_vm *vm, char **member, char **text)
 	vm->revision++;
 }
 
-/* Takes in what was seen of a running VMM. */
-static struct ks_vm *take_in(struct ks_vms *vms, struct ks_vm_probe *probe)
+/* Applies the probe of a running VMM to the set. */
+static struct ks_vm *apply_probe(struct ks_vms *vms, struct ks_vm_probe *probe)
 {
 	struct ks_vm *vm = ks_vms_find(vms, probe->pid);
 
@@ -126,8 +127,8 @@ static struct ks_vm *take_in(struct ks_vms *vms, struct ks_vm_probe *probe)
 	if (vm->ended && probe->holds_vm) {
 		vm->ended = false;
 		vm->vcpus.len = 0;
-		vm->look_interval_ns = FIRST_LOOK_NS;
-		vm->next_look_ns = 0;
+		vm->probe_interval_ns = FIRST_PROBE_NS;
+		vm->next_probe_ns = 0;
 		vm->revision++;
 	}
 	/* A process that is ending has lost its command line already. */
@@ -139,11 +140,11 @@ static struct ks_vm *take_in(struct ks_vms *vms, struct ks_vm_probe *probe)
 	replace_text(vm, &vm->cgroup, &probe->cgroup);
 	KS_VEC_FOR_EACH(vcpu, &probe->vcpus)
 		ks_vm_set_vcpu(vm, vcpu->id, vcpu->tid, vcpu->tid_is_certain);
-	vm->next_look_ns = vm->next_look_ns ?: ks_clock_ns(CLOCK_MONOTONIC) + FIRST_LOOK_NS;
+	vm->next_probe_ns = vm->next_probe_ns ?: ks_clock_ns(CLOCK_MONOTONIC) + FIRST_PROBE_NS;
 	return vm;
 }
 
-/* It names threads by the host's pids. */
+/* debugfs names threads by the host's pids, so it is of no use in a pid namespace. */
 static const char *debugfs_of(struct ks_vms *vms)
 {
 	if (vms->debugfs)
@@ -161,7 +162,7 @@ struct ks_vm *ks_vms_look_up(struct ks_vms *vms, int32_t pid)
 
 	ks_vm_probe_descriptors(&probe);
 	if (ks_vm_probe_details(&probe, debugfs_of(vms)))
-		return take_in(vms, &probe);
+		return apply_probe(vms, &probe);
 
 	struct ks_vm *vm = ks_vms_find(vms, pid) ?: add_vm(vms, pid, 0);
 
@@ -169,14 +170,14 @@ struct ks_vm *ks_vms_look_up(struct ks_vms *vms, int32_t pid)
 	return vm;
 }
 
-static void look_again(struct ks_vms *vms, struct ks_vm *vm)
+static void probe_again(struct ks_vms *vms, struct ks_vm *vm)
 {
 	KS_SCOPED(ks_vm_probe) probe = { .pid = vm->pid };
 
 	ks_vm_probe_descriptors(&probe);
 	if ((probe.holds_vm || probe.is_hidden) && ks_vm_probe_details(&probe, debugfs_of(vms)) &&
 	    (probe.holds_vm || probe.start_time_ns == vm->start_time_ns))
-		take_in(vms, &probe);
+		apply_probe(vms, &probe);
 	else
 		end_vm(vm);
 }
@@ -186,7 +187,7 @@ static bool is_settled(const struct ks_vm *vm)
 	KS_VEC_FOR_EACH(vcpu, &vm->vcpus)
 		if (!vcpu->tid_is_certain)
 			return false;
-	return vm->vcpus.len && vm->look_interval_ns >= SETTLED_NS;
+	return vm->vcpus.len && vm->probe_interval_ns >= SETTLED_NS;
 }
 
 struct scan {
@@ -208,13 +209,13 @@ static void scan_process(void *context, size_t index)
 	bool is_same = known && !known->ended && ks_process_stat(probe->pid, &stat) &&
 		       stat.start_time_ns == known->start_time_ns;
 
-	/* With no details, it leaves the VM as it is. */
+	/* A known VM is not probed in detail, so it stays as it is. */
 	if (is_same) {
 		probe->holds_vm = true;
 		probe->start_time_ns = known->start_time_ns;
 	} else if (probe->holds_vm) {
 		probe->holds_vm = ks_vm_probe_details(probe, scan->vms->debugfs) &&
-				  !ks_vm_probe_is_heir(probe);
+				  !ks_vm_probe_is_inherited(probe);
 	}
 }
 
@@ -236,7 +237,7 @@ void ks_vms_scan(struct ks_vms *vms)
 	vms->hidden_processes = 0;
 	for (size_t i = 0; i < pids.len; i++) {
 		if (probes[i].holds_vm)
-			ks_map_put(&seen, (uint32_t)probes[i].pid, take_in(vms, &probes[i]));
+			ks_map_put(&seen, (uint32_t)probes[i].pid, apply_probe(vms, &probes[i]));
 		vms->hidden_processes += probes[i].is_hidden;
 		ks_vm_probe_fini(&probes[i]);
 	}
@@ -253,59 +254,72 @@ void ks_vms_scan(struct ks_vms *vms)
 
 void ks_vms_watch(struct ks_vms *vms)
 {
-	vms->news = vms->news ?: ks_vm_news_open();
+	/* uevents name tasks by the host's pids. */
+	if (!vms->has_uevents && ks_sees_host_pids()) {
+		vms->uevents_fd = ks_uevents_open();
+		vms->has_uevents = vms->uevents_fd >= 0;
+	}
 	ks_vms_scan(vms);
-	/* Most of these are old, and there may be a thousand. */
+	/* Most of these VMs are old and there may be a thousand, so they are probed rarely. */
 	KS_VEC_FOR_EACH(vm, &vms->list) {
-		(*vm)->look_interval_ns = SETTLED_NS / 2;
-		(*vm)->next_look_ns += SETTLED_NS / 2;
+		(*vm)->probe_interval_ns = SETTLED_NS / 2;
+		(*vm)->next_probe_ns += SETTLED_NS / 2;
 	}
 }
 
 int ks_vms_fd(const struct ks_vms *vms)
 {
-	return vms->news ? ks_vm_news_fd(vms->news) : -1;
+	return vms->has_uevents ? vms->uevents_fd : -1;
 }
 
-/* The kernel names the thread that created the VM, which need not be its process's first. */
-static void take_news(struct ks_vms *vms, enum ks_vm_change change, int32_t tid)
+static void apply_uevent(struct ks_vms *vms, const struct ks_uevent *event)
 {
-	int32_t pid = change == KS_VM_NEWS_LOST ? -1 : ks_process_of_thread(tid);
+	const char *what = ks_uevent_value(event, "EVENT="), *id = ks_uevent_value(event, "PID=");
+	int32_t tid;
+
+	if (!ks_ends_with(event->text, "/misc/kvm") || !what || !id || !ks_parse_s32(id, &tid))
+		return;
+
+	/* The kernel names the thread that created the VM, which need not be the main thread. */
+	int32_t pid = ks_process_of_thread(tid);
 	struct ks_vm *vm = ks_vms_find(vms, pid > 0 ? pid : tid);
 
-	if (change == KS_VM_CREATED && pid > 0) {
-		vm = ks_vms_look_up(vms, pid);
-		/* KVM tells of a VM just before it has a descriptor. */
-		vms->needs_scan |= vm->ended;
-	} else if (change == KS_VM_DESTROYED && vm) {
-		if (!vm->ended)
-			look_again(vms, vm);
-	} else {
-		vms->needs_scan = true;
+	if (!strcmp(what, "create")) {
+		/* KVM announces a VM just before it has a descriptor, so it may look ended. */
+		if (pid <= 0 || ks_vms_look_up(vms, pid)->ended)
+			vms->needs_scan = true;
+	} else if (!strcmp(what, "destroy")) {
+		if (!vm)
+			vms->needs_scan = true;
+		else if (!vm->ended)
+			probe_again(vms, vm);
 	}
 }
 
 void ks_vms_update(struct ks_vms *vms)
 {
 	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC);
-	enum ks_vm_change change;
-	int32_t tid;
+	struct ks_uevent event;
 
-	while (vms->news && (change = ks_vm_news_next(vms->news, &tid)))
-		take_news(vms, change, tid);
-	if ((!vms->news || vms->needs_scan) && now_ns >= vms->next_scan_ns)
+	for (int got; vms->has_uevents && (got = ks_uevents_next(vms->uevents_fd, &event));) {
+		if (got > 0)
+			apply_uevent(vms, &event);
+		else
+			vms->needs_scan = true;
+	}
+	if ((!vms->has_uevents || vms->needs_scan) && now_ns >= vms->next_scan_ns)
 		ks_vms_scan(vms);
 
-	/* By index, since a pid that has gone to another VM adds to the list. */
+	/* This loop uses an index, since the list grows when a pid has gone to another VM. */
 	for (size_t i = 0; i < vms->list.len; i++) {
 		struct ks_vm *vm = vms->list.items[i];
 
-		if (vm->ended || now_ns < vm->next_look_ns || is_settled(vm))
+		if (vm->ended || now_ns < vm->next_probe_ns || is_settled(vm))
 			continue;
-		vm->look_interval_ns *= 2;
-		vm->next_look_ns = now_ns + vm->look_interval_ns;
-		look_again(vms, vm);
-		if (ks_clock_ns(CLOCK_MONOTONIC) - now_ns > LOOKING_BUDGET_NS)
+		vm->probe_interval_ns *= 2;
+		vm->next_probe_ns = now_ns + vm->probe_interval_ns;
+		probe_again(vms, vm);
+		if (ks_clock_ns(CLOCK_MONOTONIC) - now_ns > PROBE_BUDGET_NS)
 			break;
 	}
 }
@@ -343,16 +357,16 @@ bool ks_vm_is_chosen(const struct ks_vm *vm, const struct ks_ints *pids,
 
 static int no_such_vm(const struct ks_vms *vms, const char *name, struct ks_error *err)
 {
-	KS_AUTO_FREE char *blind_spot = ks_explain_unseen_vms(vms);
+	KS_AUTO_FREE char *why_unseen = ks_explain_unseen_vms(vms);
 	KS_SCOPED(ks_buf) running = { 0 };
 	size_t count = 0;
 
 	KS_VEC_FOR_EACH(vm, &vms->list)
 		if (!(*vm)->ended && count++ < NAMES_IN_MESSAGE)
 			ks_buf_format(&running, "%s%.40s", running.len ? ", " : "", (*vm)->name);
-	if (blind_spot && ks_host_has_kvm())
+	if (why_unseen && ks_host_has_kvm())
 		return ks_fail(err, -ESRCH, "no VM named '%s' was found%s%s: %s", name,
-			       count ? " beside " : "", ks_buf_text(&running), blind_spot);
+			       count ? " beside " : "", ks_buf_text(&running), why_unseen);
 	if (!count)
 		return ks_fail(err, -ESRCH, "there is no VM named '%s'; no VM is running", name);
 	return ks_fail(err, -ESRCH, "there is no VM named '%s'; `kvmscope list` shows %s%s", name,
@@ -380,13 +394,13 @@ int ks_vms_choose(const struct ks_vms *vms, const struct ks_strings *names, stru
 
 int ks_vms_check_pids(const struct ks_vms *vms, const struct ks_ints *pids, struct ks_error *err)
 {
-	KS_AUTO_FREE char *blind_spot = ks_explain_unseen_vms(vms);
+	KS_AUTO_FREE char *why_unseen = ks_explain_unseen_vms(vms);
 
 	KS_VEC_FOR_EACH(pid, pids)
 		if (!ks_vms_find(vms, *pid))
 			return ks_fail(err, -ESRCH, "process %d runs no VM%s%s", *pid,
-				       blind_spot ? " that can be seen: " : "; ",
-				       blind_spot ?: "`kvmscope list` shows those that do");
+				       why_unseen ? " that can be seen: " : "; ",
+				       why_unseen ?: "`kvmscope list` shows those that do");
 	return 0;
 }
 

@@ -11,14 +11,14 @@
 struct ks_vm_vcpu {
 	int32_t id;	     /* KVM's vcpu_id */
 	int32_t tid;	     /* -1 until known */
-	bool tid_is_certain; /* the kernel said so; else a thread's name only suggests it */
+	bool tid_is_certain; /* known from the kernel, not guessed from a thread's name */
 };
 
-/* Its strings are untrusted, and may be replaced by any call that changes the set. */
+/* A VM's strings are untrusted, and may be replaced by any call that changes the set. */
 struct ks_vm {
 	int32_t pid;
 	uint64_t start_time_ns;		 /* of its VMM, since the host booted; 0 if never seen */
-	uint32_t boot;			 /* for whoever sees its guest reboot, to count up */
+	uint32_t boot;			 /* counted up by whoever sees the guest reboot */
 	char *name;			 /* "COMMAND:PID" unless @is_named */
 	bool is_named;			 /* the host shows a name for it */
 	char *vmm;			 /* "qemu", "firecracker", ..., or else the command */
@@ -29,7 +29,7 @@ struct ks_vm {
 	uint64_t serial;   /* from 1; no other VM of the set ever has it */
 
 	/* The rest belongs to vms.c. */
-	uint64_t next_look_ns, look_interval_ns;
+	uint64_t next_probe_ns, probe_interval_ns;
 	bool end_was_seen;
 };
 
@@ -37,10 +37,11 @@ struct ks_vm {
 struct ks_vms {
 	KS_VEC(struct ks_vm *) list; /* in the order found, ended ones too */
 	struct ks_map by_pid;	     /* the latest of each pid */
-	size_t hidden_processes;     /* that the last scan had no permission to look into */
+	size_t hidden_processes;     /* those that the last scan was not allowed to probe */
 
 	uint64_t last_serial;
-	struct ks_vm_news *news;
+	bool has_uevents; /* KVM's uevents arrive at @uevents_fd */
+	int uevents_fd;
 	const char *debugfs; /* NULL until it is needed; "" if it is out of reach */
 	struct ks_private_mount own_debugfs;
 	uint64_t next_scan_ns;
@@ -49,33 +50,33 @@ struct ks_vms {
 
 void ks_vms_fini(struct ks_vms *vms);
 
-/* Looks into every process, once. */
+/* Probes every process once. */
 void ks_vms_scan(struct ks_vms *vms);
 
-/* Scans, and from now on lets ks_vms_update() hear from the kernel of VMs that start and end. */
+/* Scans, and subscribes ks_vms_update() to KVM's uevents for VMs that start and end. */
 void ks_vms_watch(struct ks_vms *vms);
 
 /*
- * Can be read when ks_vms_update() has news; poll it to get the name of a VM that lives only for
- * a moment. It is -1 where the kernel's news do not reach us, as in a pid namespace.
+ * Returns a descriptor that is readable when ks_vms_update() has work; poll it to get the name of a
+ * VM that lives only for a moment. It is -1 where uevents are of no use, as in a pid namespace.
  */
 int ks_vms_fd(const struct ks_vms *vms);
 
-/* Takes in new VMs, ended ones and new vCPUs. Cheap enough to call many times a second. */
+/* Picks up new VMs, ended ones and new vCPUs. It is cheap enough to call many times a second. */
 void ks_vms_update(struct ks_vms *vms);
 
 /* Frees the VMs that were known to have ended at the call before this one. */
 void ks_vms_forget_ended(struct ks_vms *vms);
 
-/* The latest VM of this pid, even if it has ended; or NULL. Asks the kernel nothing. */
+/* Returns the latest known VM of this pid, even if it has ended; or NULL. */
 static inline struct ks_vm *ks_vms_find(const struct ks_vms *vms, int32_t pid)
 {
 	return ks_map_get(&vms->by_pid, (uint32_t)pid);
 }
 
 /*
- * For a @pid that KVM's own events show to run a VM: looks at that process now. Never NULL; one
- * that ended unseen is named "vm:PID".
+ * Probes a @pid that KVM's own events show to run a VM. It never returns NULL: a VM that ended
+ * before it could be probed is named "vm:PID".
  */
 struct ks_vm *ks_vms_look_up(struct ks_vms *vms, int32_t pid);
 
@@ -85,10 +86,10 @@ const struct ks_vm_vcpu *ks_vm_vcpu_of_thread(const struct ks_vm *vm, int32_t ti
 /* Notes that vCPU @id exists, and with a @tid other than -1, which thread runs it. */
 void ks_vm_set_vcpu(struct ks_vm *vm, int32_t id, int32_t tid, bool certain);
 
-/* Whether --vm @name means it. That takes a pid too, and "NAME:PID". */
+/* Whether --vm @name matches @vm. @name may also be a pid, or "NAME:PID". */
 bool ks_vm_has_name(const struct ks_vm *vm, const char *name);
 
-/* Whether -p or --vm names it. With neither, every VM is chosen. */
+/* Whether -p or --vm names @vm. With neither, every VM is chosen. */
 bool ks_vm_is_chosen(const struct ks_vm *vm, const struct ks_ints *pids,
 		     const struct ks_strings *names);
 
