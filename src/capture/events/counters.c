@@ -159,7 +159,7 @@ int ks_counters_open(struct ks_counters *counters, const struct ks_counter_reque
 	else
 		ks_map_fini(&counters->leaders);
 	if (request->is_bound_to_cores || ks_event_is_of_any_core(request->spec, &opening.attr))
-		ks_pmus_init_hybrid(&opening.cores, request->pmu_folder);
+		ks_pmus_init(&opening.cores, request->pmu_folder, true);
 	ks_make_room_for_descriptors(counters->list.len + request->cpus->len * request->tids->len);
 
 	int code = add_counters(counters, &opening, attrs);

@@ -94,7 +94,7 @@ static void set_pmus(struct ks_header *header)
 	KS_SCOPED(ks_pmus) pmus = { 0 };
 	KS_SCOPED(ks_buf) data = { 0 };
 
-	ks_pmus_init(&pmus);
+	ks_pmus_init(&pmus, NULL, false);
 	ks_buf_u32(&data, (uint32_t)pmus.len);
 	KS_VEC_FOR_EACH(pmu, &pmus) {
 		ks_buf_u32(&data, pmu->type);

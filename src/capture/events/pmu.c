@@ -30,54 +30,33 @@ static bool read_cpus(const char *folder, const char *pmu, const char *file, str
 	return text && ks_parse_ranges(text, cpus);
 }
 
-static void list_pmus(const char *folder, struct ks_pmus *pmus)
+void ks_pmus_init(struct ks_pmus *pmus, const char *folder, bool only_hybrid)
 {
 	struct dirent **entries = NULL;
-	int count = scandir(folder, &entries, NULL, alphasort);
 
-	for (int i = 0; i < count; i++) {
+	folder = folder ?: PMU_FOLDER;
+	for (int i = 0, count = scandir(folder, &entries, NULL, alphasort); i < count; i++) {
+		KS_AUTO_FREE struct dirent *entry = entries[i];
 		struct ks_pmu pmu = { 0 };
 
-		if (*entries[i]->d_name != '.' &&
-		    read_type(folder, entries[i]->d_name, &pmu.type)) {
-			pmu.name = ks_strdup(entries[i]->d_name);
-			read_cpus(folder, pmu.name, "cpus", &pmu.core_cpus);
-			KS_VEC_PUSH(pmus, pmu);
-		}
-		free(entries[i]);
+		if (*entry->d_name == '.' || !read_type(folder, entry->d_name, &pmu.type))
+			continue;
+		if (ks_starts_with(entry->d_name, "cpu_"))
+			read_cpus(folder, entry->d_name, "cpus", &pmu.core_cpus);
+		if (only_hybrid && !pmu.core_cpus.len)
+			continue;
+		pmu.name = ks_strdup(entry->d_name);
+		KS_VEC_PUSH(pmus, pmu);
 	}
 	free(entries);
 }
 
-void ks_pmus_init(struct ks_pmus *pmus)
-{
-	list_pmus(PMU_FOLDER, pmus);
-}
-
-static void pmu_fini(struct ks_pmu *pmu)
-{
-	free(pmu->name);
-	ks_ints_fini(&pmu->core_cpus);
-}
-
-void ks_pmus_init_hybrid(struct ks_pmus *pmus, const char *folder)
-{
-	size_t kept = 0;
-
-	list_pmus(folder ?: PMU_FOLDER, pmus);
-	KS_VEC_FOR_EACH(pmu, pmus) {
-		if (ks_starts_with(pmu->name, "cpu_") && pmu->core_cpus.len)
-			pmus->items[kept++] = *pmu;
-		else
-			pmu_fini(pmu);
-	}
-	pmus->len = kept;
-}
-
 void ks_pmus_fini(struct ks_pmus *pmus)
 {
-	KS_VEC_FOR_EACH(pmu, pmus)
-		pmu_fini(pmu);
+	KS_VEC_FOR_EACH(pmu, pmus) {
+		free(pmu->name);
+		ks_ints_fini(&pmu->core_cpus);
+	}
 	free(pmus->items);
 }
 
@@ -96,7 +75,7 @@ void ks_pmus_with_event(struct ks_event_list *list, const char *event, struct ks
 {
 	KS_SCOPED(ks_pmus) pmus = { 0 };
 
-	list_pmus(folder_of(list), &pmus);
+	ks_pmus_init(&pmus, list->pmu_folder, false);
 	KS_VEC_FOR_EACH(pmu, &pmus) {
 		KS_AUTO_FREE char *terms =
 			ks_read_text("%s/%s/events/%s", folder_of(list), pmu->name, event);

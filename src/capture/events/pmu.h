@@ -22,7 +22,7 @@ bool ks_pmu_makes_aux_traces(const char *pmu);
 struct ks_pmu {
 	char *name;
 	uint32_t type;
-	struct ks_ints core_cpus; /* if it is the PMU of only some kinds of core */
+	struct ks_ints core_cpus; /* empty unless it serves one kind of core of a hybrid CPU */
 };
 
 /* All zeroes is an empty list. */
@@ -31,8 +31,9 @@ struct ks_pmus {
 	size_t len, cap;
 };
 
-/* Lists the running kernel's PMUs, sorted by name. */
-void ks_pmus_init(struct ks_pmus *pmus);
-/* Lists the core PMUs of an Intel hybrid CPU, and elsewhere none. @folder may be NULL. */
-void ks_pmus_init_hybrid(struct ks_pmus *pmus, const char *folder);
+/*
+ * Lists the PMUs in @folder, or with NULL the running kernel's, sorted by name. @only_hybrid limits
+ * them to the core PMUs of an Intel hybrid CPU.
+ */
+void ks_pmus_init(struct ks_pmus *pmus, const char *folder, bool only_hybrid);
 void ks_pmus_fini(struct ks_pmus *pmus);

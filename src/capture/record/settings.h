@@ -12,7 +12,7 @@ struct ks_record_content {
 	bool switches, namespaces, cgroups;
 	bool all_build_ids; /* of every mapped program, also in its MMAP2 record */
 	bool no_bpf_symbols;
-	bool no_code;		      /* no mappings and no kernels, so no address gets a name */
+	bool no_code;		      /* no mappings or kernels, so no address gets a name */
 	unsigned int not_synthesized; /* of enum ks_synthesis */
 	bool chose_clock;
 	int clock;

@@ -42,10 +42,7 @@ int ks_event_list_add_vcpu(struct ks_event_list *list, struct ks_error *err)
 	KS_TRY(ks_vcpu_check_pid_namespace(err));
 	KS_TRY(ks_event_list_add_kvm(list, err));
 	for (const struct ks_vcpu_tracepoint *wanted = ks_vcpu_tracepoints; wanted->event; wanted++)
-		/*
-		 * sched_waking is left out: sched_wakeup fires when the kernel starts to count
-		 * steal.
-		 */
+		/* sched_wakeup is enough, and fires when the kernel starts to count steal. */
 		if (wanted->type != KS_ON_WAKING)
 			KS_TRY(ks_event_list_add_tracepoint(list, wanted->system, wanted->event,
 							    wanted->type != KS_ON_SWITCH, err));

@@ -284,9 +284,7 @@ static bool scan_sample(struct ks_vm_log *log, const struct ks_attr *attr, struc
 	struct event_info *info = &log->events[attr->index];
 	bool on_vcpu = info->runs_on_vcpu || cpumode >= PERF_RECORD_MISC_GUEST_KERNEL;
 
-	/*
-	 * All tasks outside our pid namespace are thread 0, so their exits would be paired wrongly.
-	 */
+	/* Tasks outside our pid namespace are all thread 0, so their exits cannot be paired. */
 	if (KS_UNLIKELY(log->in_pid_namespace) && (on_vcpu || info->is_kvm) &&
 	    !ks_load_u32(record.data + attr->sample.tid, false)) {
 		log->saw_outsiders |= on_vcpu;

@@ -111,8 +111,8 @@ int ks_stream_set_sink(struct ks_stream *stream, struct ks_sink sink, struct ks_
 	if (stream->names)
 		ret = ks_stream_finish(stream, err);
 	else
-		ks_stream_observe(
-			stream, (struct ks_observer){ name_sample, mark_dsos, .context = stream });
+		ks_session_observe(stream->session, (struct ks_observer){ name_sample, mark_dsos,
+									  .context = stream });
 	drop_sink(stream);
 	stream->sink = sink;
 	stream->names = ks_symbol_keeper_new(stream->session->machines);
@@ -158,15 +158,6 @@ static void shrink_buffers(struct ks_stream *stream)
 	stream->largest_round = 0;
 }
 
-static void sweep(struct ks_stream *stream)
-{
-	struct ks_sweep sweep = ks_sweeper_begin(&stream->sweeper, stream->session->machines);
-
-	ks_session_mark(stream->session, &sweep);
-	shrink_buffers(stream);
-	ks_sweeper_finish(&stream->sweeper, &sweep);
-}
-
 int ks_stream_end_round(struct ks_stream *stream, struct ks_error *err)
 {
 	struct ks_buf spent = stream->feed;
@@ -181,8 +172,10 @@ int ks_stream_end_round(struct ks_stream *stream, struct ks_error *err)
 	if (stream->names)
 		KS_TRY(ks_stream_write(stream, (struct ks_span){ stream->feed.items, size }, err));
 	stream->largest_round = KS_MAX(stream->largest_round, size);
-	if (ks_sweeper_is_due(&stream->sweeper))
-		sweep(stream);
+	if (ks_sweeper_is_due(&stream->sweeper)) {
+		shrink_buffers(stream);
+		ks_sweeper_run(&stream->sweeper, stream->session);
+	}
 	return 0;
 }
 

@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include "base/clock.h"
+#include "machine/sweep.h"
 
 /* Sweeps are far enough apart for the last records of an ended task to arrive in between. */
 #define MIN_ROUNDS 5
@@ -25,9 +26,11 @@ static bool is_gone(const struct ks_thread *thread)
 	return thread->tid > 0 && tgkill(thread->process->pid, thread->tid, 0) && errno == ESRCH;
 }
 
-struct ks_sweep ks_sweeper_begin(struct ks_sweeper *sweeper, struct ks_machines *machines)
+void ks_sweeper_run(struct ks_sweeper *sweeper, struct ks_session *session)
 {
-	sweeper->began_cpu_ns = ks_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+	struct ks_machines *machines = session->machines;
+	uint64_t began_cpu_ns = ks_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+
 	/* An EXIT record can be lost, and none comes for a VM that is named but not recorded. */
 	KS_MAP_FOR_EACH(slot, &machines->host->threads) {
 		struct ks_thread *thread = slot->value;
@@ -35,15 +38,14 @@ struct ks_sweep ks_sweeper_begin(struct ks_sweeper *sweeper, struct ks_machines 
 		if (!thread->exited && is_gone(thread))
 			ks_machines_end_thread(machines, thread);
 	}
-	return ks_sweep_begin(machines);
-}
 
-void ks_sweeper_finish(struct ks_sweeper *sweeper, struct ks_sweep *sweep)
-{
-	ks_sweep_finish(sweep);
+	struct ks_sweep sweep = ks_sweep_begin(machines);
+
+	ks_session_mark(session, &sweep);
+	ks_sweep_finish(&sweep);
 	malloc_trim(0);
 
-	uint64_t cost_ns = ks_clock_ns(CLOCK_THREAD_CPUTIME_ID) - sweeper->began_cpu_ns;
+	uint64_t cost_ns = ks_clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_cpu_ns;
 
 	sweeper->rounds = 0;
 	sweeper->due_ns =

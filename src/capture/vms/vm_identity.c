@@ -65,11 +65,27 @@ static char *copy_of(const char *text)
 
 static bool is_generic_name(const char *name)
 {
-	KS_AUTO_FREE char *between_slashes = ks_format("/%s/", name);
+	static const char *generic[] = { "",
+					 "api",
+					 "ch",
+					 "ch-api",
+					 "clh",
+					 "clh-api",
+					 "cloud-hypervisor",
+					 "control",
+					 "crosvm",
+					 "crosvm_control",
+					 "firecracker",
+					 "root",
+					 "run",
+					 "socket",
+					 "tmp",
+					 "var",
+					 "vm",
+					 "vmm" };
 
-	return strstr("//api/ch/ch-api/clh/clh-api/cloud-hypervisor/control/crosvm/crosvm_control/"
-		      "firecracker/root/run/socket/tmp/var/vm/vmm/",
-		      between_slashes);
+	return ks_strings_contain(&(struct ks_strings){ generic, .len = KS_ARRAY_LEN(generic) },
+				  name);
 }
 
 /* "/run/vms/web.sock" and "/run/vms/web/api.sock" both belong to "web". Frees @path. */
