@@ -13,6 +13,7 @@
 #include "perfdata/chunks/chunk.h"
 
 #define COMM "sink-test"
+#define FUNCTION "spin_for_samples"
 #define VM_NAME "web"
 
 struct contents {
@@ -41,13 +42,13 @@ static void count_sample(struct ks_machines *machines, const struct ks_event *ev
 	assert_non_null(origin.thread->comm);
 	assert_string_equal(origin.thread->comm, COMM);
 	found->samples++;
-	found->named_samples += symbol && strstr(symbol, "spin_for_samples");
+	found->named_samples += symbol && strstr(symbol, FUNCTION);
 }
 
-/* The reader finds no program under its symfs, so every name has to come from the recording. */
+/* A reader can also find names in this program's file, so the chunks are searched for one. */
 static struct contents read_alone(int fd)
 {
-	static const struct ks_symbol_options no_files = { .symfs = "/dev/null", .offline = true };
+	static const struct ks_symbol_options offline = { .offline = true };
 	KS_AUTO_FREE char *path = ks_format("/proc/self/fd/%d", fd);
 	struct contents found = { 0 };
 	struct ks_recording *recording;
@@ -56,7 +57,7 @@ static struct contents read_alone(int fd)
 
 	assert_int_equal(ks_recording_open(path, KS_TIME_ORDER, &recording, &err), 0);
 
-	KS_AUTO(ks_session) session = ks_session_new(recording, &no_files, NULL);
+	KS_AUTO(ks_session) session = ks_session_new(recording, &offline, NULL);
 
 	for (const struct ks_event *ev; (ev = ks_session_next(session));) {
 		if (ev->type == PERF_RECORD_SAMPLE)
@@ -67,7 +68,9 @@ static struct contents read_alone(int fd)
 		uint32_t kind = ks_chunk_of_record(ev->record, false, &time_ns).kind;
 
 		found.vm_chunks += kind == KS_CHUNK_VM;
-		found.symbol_chunks += kind == KS_CHUNK_SYMBOLS;
+		found.symbol_chunks +=
+			kind == KS_CHUNK_SYMBOLS &&
+			memmem(ev->record.data, ev->record.len, FUNCTION, strlen(FUNCTION));
 		found.clock_chunks += kind == KS_CHUNK_CLOCK;
 		found.end_chunks += kind == KS_CHUNK_END;
 	}
@@ -145,7 +148,7 @@ TEST(each_recording_of_a_stream_stands_alone)
 		struct contents found = read_alone(fds[i]);
 
 		assert_true(found.named_samples);
-		assert_true(found.symbol_chunks);
+		assert_int_equal(found.symbol_chunks, 1);
 		assert_true(found.vm_chunks);
 		assert_true(found.clock_chunks);
 		assert_int_equal(found.end_chunks, 1);
