@@ -72,14 +72,17 @@ static int open_event(struct ks_tally *tally, const struct ks_event_spec *spec,
 
 static int choose_target(struct ks_target *target, struct ks_target_spec spec, struct ks_error *err)
 {
+	KS_SCOPED(ks_vms) vms = { 0 };
+
 	if (spec.cpus.len && (spec.pids.len || spec.tids.len || spec.vms.len))
 		return ks_fail(err, -EINVAL, "count either on CPUs, with -C, or on tasks");
 	/* Counts cannot be filtered afterwards, so a VM has to be there from the start. */
 	if (spec.vms.len) {
 		spec.all_cpus = false;
 		spec.command_pid = 0;
+		ks_vms_scan(&vms);
 	}
-	return ks_target_init_scanning(target, &spec, err);
+	return ks_target_init(target, &spec, &vms, err);
 }
 
 static int open_events(struct ks_tally *tally, bool host, bool guest, struct ks_notes *notes,

@@ -99,16 +99,6 @@ int ks_target_init(struct ks_target *target, const struct ks_target_spec *spec,
 	return target->starts_at_exec ? add_process(target, spec->command_pid, err) : 0;
 }
 
-int ks_target_init_scanning(struct ks_target *target, const struct ks_target_spec *spec,
-			    struct ks_error *err)
-{
-	KS_SCOPED(ks_vms) vms = { 0 };
-
-	if (spec->vms.len)
-		ks_vms_scan(&vms);
-	return ks_target_init(target, spec, &vms, err);
-}
-
 void ks_target_note_absent_cpus(const struct ks_target *target, const struct ks_target_spec *spec,
 				struct ks_notes *notes)
 {

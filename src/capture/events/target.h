@@ -35,10 +35,6 @@ void ks_target_fini(struct ks_target *target);
 KS_MUST_CHECK int ks_target_init(struct ks_target *target, const struct ks_target_spec *spec,
 				 const struct ks_vms *vms, struct ks_error *err);
 
-/* Does the same for a caller with no list of VMs, and scans for them if @spec names any. */
-KS_MUST_CHECK int ks_target_init_scanning(struct ks_target *target,
-					  const struct ks_target_spec *spec, struct ks_error *err);
-
 /* Warns of the CPUs that @spec names, and that are not online. */
 void ks_target_note_absent_cpus(const struct ks_target *target, const struct ks_target_spec *spec,
 				struct ks_notes *notes);

@@ -122,11 +122,6 @@ int ks_stream_set_sink(struct ks_stream *stream, struct ks_sink sink, struct ks_
 	return ret ?: sink.open(sink.context, stream->header, err);
 }
 
-void ks_stream_observe(struct ks_stream *stream, struct ks_observer observer)
-{
-	ks_session_observe(stream->session, observer);
-}
-
 struct ks_buf *ks_stream_records(struct ks_stream *stream)
 {
 	return &stream->records;

@@ -27,8 +27,6 @@ KS_MUST_CHECK int ks_stream_set_sink(struct ks_stream *stream, struct ks_sink si
 KS_MUST_CHECK int ks_stream_write(struct ks_stream *stream, struct ks_span records,
 				  struct ks_error *err);
 
-void ks_stream_observe(struct ks_stream *stream, struct ks_observer observer);
-
 /* Append whole records to this buffer. What an observer appends goes into the next round. */
 struct ks_buf *ks_stream_records(struct ks_stream *stream);
 
