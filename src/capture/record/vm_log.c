@@ -140,16 +140,16 @@ uint64_t ks_vm_log_time_ns(const struct ks_vm_log *log)
 
 struct ks_vm_sightings ks_vm_log_sightings(const struct ks_vm_log *log)
 {
-	struct ks_vm_sightings sightings = { .any_vm = log->saw_vm };
+	struct ks_vm_sightings activity = { .any_vm = log->saw_vm };
 
 	KS_VEC_FOR_EACH(attr, &log->attrs->list) {
 		const struct event_info *info = &log->events[(*attr)->index];
 
-		sightings.any_vm |= info->saw_vcpu;
-		sightings.any_exit |= info->saw_vcpu && info->runs_on_vcpu;
-		sightings.any_guest_sample |= info->saw_vcpu && !(*attr)->tracepoint;
+		activity.any_vm |= info->saw_vcpu;
+		activity.any_exit |= info->saw_vcpu && info->runs_on_vcpu;
+		activity.any_guest_sample |= info->saw_vcpu && !(*attr)->tracepoint;
 	}
-	return sightings;
+	return activity;
 }
 
 static size_t begin_chunk(const struct ks_vm_log *log, enum ks_chunk_kind kind, uint64_t time_ns,
