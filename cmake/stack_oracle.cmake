@@ -3,7 +3,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
 	add_executable(kvmscope-oracle lab/oracle/oracle.c)
 	add_bpf_skeleton(kvmscope-oracle ${CMAKE_SOURCE_DIR}/lab/oracle/oracle.bpf.c)
 	target_link_libraries(kvmscope-oracle PRIVATE ks
-		-Wl,--wrap=ks_guest_captures_take,--wrap=ks_guest_unwind)
+		-Wl,--wrap=ks_guest_captures_take,--wrap=ks_unwind_kernel)
 	add_executable(pageout lab/programs/pageout.c)
 	set_target_properties(kvmscope-oracle pageout PROPERTIES RUNTIME_OUTPUT_DIRECTORY lab)
 endif()

@@ -67,6 +67,7 @@ static void unwind(struct ks_guest_code *code, const struct fake_guest *guest,
 		   const uint64_t *words)
 {
 	static struct ks_snapshot snapshot;
+	KS_AUTO(ks_guest_spaces) spaces = ks_guest_spaces_new(code->kernel, 1);
 	KS_SCOPED(ks_solver) solver = { .code = code };
 	struct ks_span bytes = { (const uint8_t *)words, STACK_WORDS * sizeof(*words) };
 	struct ks_guest_stack stack;
@@ -83,7 +84,8 @@ static void unwind(struct ks_guest_code *code, const struct fake_guest *guest,
 	snapshot.entry_top_gva = words[4];
 	for (int has_sp = 0; has_sp < 2; has_sp++) {
 		snapshot.has_sp = has_sp;
-		ks_guest_unwind(&solver, &snapshot, &stack);
+		ks_unwind_kernel(&solver, &snapshot, &stack);
+		ks_unwind_user(code->kernel, spaces, &snapshot, &stack);
 		assert(stack.count && stack.ips[0] == snapshot.ip);
 	}
 }
@@ -108,8 +110,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	uint64_t stack[STACK_WORDS] = { 0 };
 	KS_SCOPED(fake_guest) guest;
 
-	fake_guest_init(&guest, (struct fake_options){ bits & 1, layout, bits >> 1 & 3, bits & 8,
-						       .rb_tree = bits & 16 });
+	fake_guest_init(&guest, (struct fake_options){
+					bits & 1 ? &ks_guest_arm64 : &ks_guest_x86_64, layout,
+					bits >> 1 & 3, bits & 8, .rb_tree = bits & 16 });
 	guest.ram.unplaced = bits & 32;
 	damage(&guest, &input, stack);
 

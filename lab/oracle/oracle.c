@@ -17,8 +17,8 @@
 /* The linker puts the first of each pair in the place of the second. */
 __typeof__(ks_guest_captures_take) wrapped_take __asm__("__wrap_ks_guest_captures_take");
 __typeof__(ks_guest_captures_take) real_take __asm__("__real_ks_guest_captures_take");
-__typeof__(ks_guest_unwind) wrapped_unwind __asm__("__wrap_ks_guest_unwind");
-__typeof__(ks_guest_unwind) real_unwind __asm__("__real_ks_guest_unwind");
+__typeof__(ks_unwind_kernel) wrapped_unwind __asm__("__wrap_ks_unwind_kernel");
+__typeof__(ks_unwind_kernel) real_unwind __asm__("__real_ks_unwind_kernel");
 
 static struct oracle_bpf *probe;
 static struct oracle_exit sampled_exit;
@@ -51,6 +51,11 @@ static bool find_truth(struct ks_solver *solver, const struct ks_snapshot *snaps
 	return true;
 }
 
+static bool is_same_frame(const struct ks_guest_frame *a, const struct ks_guest_frame *b)
+{
+	return a->ip == b->ip && a->sp == b->sp && a->fp == b->fp;
+}
+
 static const char *verdict_on(const struct ks_guest_stack *stack,
 			      const struct ks_guest_stack *truth)
 {
@@ -58,7 +63,8 @@ static const char *verdict_on(const struct ks_guest_stack *stack,
 		return "cut";
 	/* A stack may leave out all of user space. It may not have another one. */
 	if (truth->is_whole && stack->kernel_count == truth->kernel_count &&
-	    (stack->count == truth->count || stack->count == stack->kernel_count) &&
+	    (!stack->has_user_frame ||
+	     (truth->has_user_frame && is_same_frame(&stack->user_frame, &truth->user_frame))) &&
 	    !memcmp(stack->ips, truth->ips, stack->count * sizeof(*stack->ips)))
 		return "true";
 	return "false";

@@ -1,6 +1,6 @@
 #include "live/record_plan.h"
 
-#include "capture/guests/guest_watch.h"
+#include "capture/guests/guest_annotator.h"
 #include "capture/record/host_modules.h"
 #include "capture/record/tsc_keeper.h"
 #include "capture/record/vcpu_companion.h"

@@ -71,7 +71,7 @@ static uint64_t name(struct builder *builder, const char *typed_name, uint64_t g
 /* Maps a page, or with a @last_shift of 21 a block of 2 MiB. Returns the root's gva. */
 static uint64_t map(struct fake_guest *guest, uint64_t gva, uint64_t gpa, unsigned int last_shift)
 {
-	bool x86 = guest->options.arch == KS_GUEST_X86_64;
+	bool x86 = guest->options.arch == &ks_guest_x86_64;
 	uint64_t root = reserve(guest, PAGE_BYTES), table = root;
 
 	for (unsigned int shift = guest->options.five_levels ? 48 : 39;; shift -= 9) {
@@ -91,7 +91,7 @@ static void put_branch(struct fake_guest *guest, uint8_t opcode, enum fake_funct
 {
 	uint64_t after = fake_return(guest, from, call);
 
-	if (guest->options.arch == KS_GUEST_ARM64) {
+	if (guest->options.arch == &ks_guest_arm64) {
 		ks_store_u32(fake_at(guest, after - 4), 0x94000000, false);
 		return;
 	}
@@ -213,8 +213,8 @@ static void add_btf(struct builder *builder)
 		   options->rb_tree ? "mm_struct pgd mm_rb:rb_root"
 				    : "mm_struct pgd mm_mt:maple_tree");
 	add_struct(btf, word,
-		   options->arch == KS_GUEST_X86_64 ? "pt_regs all/21"
-						    : "pt_regs all/38 stackframe/4");
+		   options->arch == &ks_guest_x86_64 ? "pt_regs all/21"
+						     : "pt_regs all/38 stackframe/4");
 
 	const void *data = btf__raw_data(btf, &size);
 
@@ -363,7 +363,7 @@ static void put_jiffies_read(const struct fake_guest *guest)
 	uint32_t pages = (uint32_t)((jiffies >> 12) - (gva >> 12));
 	uint8_t *code = fake_at(guest, gva);
 
-	if (guest->options.arch == KS_GUEST_X86_64) {
+	if (guest->options.arch == &ks_guest_x86_64) {
 		memcpy(code, (uint8_t[]){ 0x0f, 0x1f, 0x44, 0, 0, 0x48, 0x8b, 0x05 }, 8);
 		ks_store_u32(code + 8, (uint32_t)(jiffies - (gva + 12)), false);
 		code[12] = 0xc3;
@@ -436,16 +436,17 @@ static bool copy_out(void *context, uint64_t hva, void *to, size_t size)
 
 void fake_guest_init(struct fake_guest *guest, struct fake_options options)
 {
+	options.arch = options.arch ?: &ks_guest_x86_64;
 	struct builder builder = { .guest = guest };
 
 	*guest = (struct fake_guest){ options, .bytes = ks_calloc(1, FAKE_RAM_BYTES) };
 	guest->ram.source = (struct ks_ram_source){ find_resident, copy_out, guest, PAGE_BYTES };
 	ks_ram_add(&guest->ram, (struct ks_ram_region){ .size = FAKE_RAM_BYTES });
 	guest->text_gva = guest->end_gva =
-		options.slide + (options.arch == KS_GUEST_X86_64 ? UINT64_C(0xffffffff9a000000)
-								 : UINT64_C(0xffffb3c480200000));
+		options.slide + (options.arch == &ks_guest_x86_64 ? UINT64_C(0xffffffff9a000000)
+								  : UINT64_C(0xffffb3c480200000));
 	add_text(&builder);
-	if (options.arch == KS_GUEST_X86_64 && options.orc != FAKE_NO_ORC)
+	if (options.arch == &ks_guest_x86_64 && options.orc != FAKE_NO_ORC)
 		add_orc(&builder);
 	if (!options.no_btf)
 		add_btf(&builder);

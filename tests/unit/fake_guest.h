@@ -18,7 +18,7 @@
 enum fake_orc { FAKE_ORC_6_4, FAKE_ORC_OLD, FAKE_ORC_7, FAKE_NO_ORC };
 
 struct fake_options {
-	enum ks_guest_arch arch;
+	const struct ks_guest_arch *arch; /* NULL stands for x86-64 */
 	int kallsyms_layout;
 	enum fake_orc orc;
 	bool five_levels, rb_tree;

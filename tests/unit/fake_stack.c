@@ -18,13 +18,13 @@ void add_piece(struct scene *scene, uint64_t gva, const void *data, size_t size)
 
 uint64_t push_registers(struct scene *scene, uint64_t ip, uint64_t sp, uint64_t fp)
 {
-	const struct ks_saved_registers *at = &ks_saved_registers[scene->kernel->arch];
+	const __auto_type at = &scene->kernel->arch->pt_regs;
 	uint64_t regs = scene->snapshot.sp -= scene->kernel->layout.regs_bytes;
 
 	*word(scene, regs + at->ip) = ip;
 	*word(scene, regs + at->sp) = sp;
-	*word(scene, regs + at->fp) = fp;
-	if (scene->kernel->arch == KS_GUEST_X86_64)
+	*word(scene, regs + at->registers[scene->kernel->arch->fp_register]) = fp;
+	if (scene->kernel->arch == &ks_guest_x86_64)
 		*word(scene, regs + at->ip + 8) = ks_is_kernel_gva(ip) ? KERNEL_CS : USER_CS;
 	return regs;
 }
@@ -36,8 +36,8 @@ struct scene *scene_new(struct fake_options options)
 	struct scene *scene = KS_NEW(struct scene);
 
 	fake_guest_init(&scene->guest, options);
-	assert_int_equal(ks_guest_kernel_find(options.arch, &scene->guest.ram, scene->guest.hint,
-					      &scene->kernel, NULL),
+	assert_int_equal(ks_guest_kernel_find(scene->guest.options.arch, &scene->guest.ram,
+					      scene->guest.hint, &scene->kernel, NULL),
 			 0);
 	scene->solver.code = ks_guest_code_new(scene->kernel);
 	scene->snapshot.task = scene->guest.task;
@@ -65,8 +65,7 @@ void scene_free(struct scene *scene)
 uint64_t call(struct scene *scene, enum fake_function caller, unsigned int which)
 {
 	struct ks_snapshot *snapshot = &scene->snapshot;
-	uint64_t *fp =
-		&snapshot->regs[scene->kernel->arch == KS_GUEST_X86_64 ? KS_X86_BP : KS_ARM64_FP];
+	uint64_t *fp = &snapshot->regs[scene->kernel->arch->fp_register];
 	uint64_t return_gva = fake_return(&scene->guest, caller, which);
 
 	*word(scene, snapshot->sp - 8) = return_gva;
@@ -83,9 +82,12 @@ uint64_t run_in(struct scene *scene, enum fake_function function)
 
 void assert_frames(struct scene *scene, const uint64_t *ips, size_t count)
 {
+	KS_AUTO(ks_guest_spaces) spaces = ks_guest_spaces_new(scene->kernel, 1);
 	struct ks_guest_stack stack;
 
-	ks_guest_unwind(&scene->solver, &scene->snapshot, &stack);
+	ks_guest_spaces_begin_round(spaces, 0);
+	ks_unwind_kernel(&scene->solver, &scene->snapshot, &stack);
+	ks_unwind_user(scene->kernel, spaces, &scene->snapshot, &stack);
 	assert_int_equal(stack.count, count);
 	assert_memory_equal(stack.ips, ips, count * sizeof(*ips));
 	assert_int_equal(stack.is_whole, ips[count - 1] == USER_MAIN);

@@ -3,7 +3,6 @@
 
 #include "capture/guests/vmm_memory.h"
 #include "fake_guest.h"
-#include "guest/kernel/clock.h"
 #include "guest/kernel/code.h"
 #include "helpers.h"
 
@@ -43,7 +42,7 @@ TEST(a_kernel_is_found_with_any_paging_and_with_or_without_help)
 		KS_SCOPED(fake_guest) guest;
 
 		fake_guest_init(&guest, (struct fake_options){
-						variant % 2 ? KS_GUEST_ARM64 : KS_GUEST_X86_64,
+						variant % 2 ? &ks_guest_arm64 : &ks_guest_x86_64,
 						variant / 4, .five_levels = variant & 2 });
 		for (int help = 0; help < 3; help++) {
 			/* With no help at all, only the VMM's mapping is known, which may lie
@@ -76,10 +75,9 @@ TEST(the_pat_bit_is_no_part_of_an_address_in_any_size_of_page)
 	for (size_t i = 0; i < KS_ARRAY_LEN(sizes); i++) {
 		KS_SCOPED(fake_guest) guest;
 
-		fake_guest_init(&guest, (struct fake_options){ .arch = KS_GUEST_X86_64 });
+		fake_guest_init(&guest, (struct fake_options){ .arch = &ks_guest_x86_64 });
 
-		struct ks_vspace space = { .ram = &guest.ram,
-					   .paging = ks_paging_form(KS_GUEST_X86_64, 0) };
+		struct ks_vspace space = { .ram = &guest.ram, .paging = ks_guest_x86_64.pagings };
 		uint64_t table = 0, last = (UINT64_C(1) << sizes[i].shift) - 1;
 
 		for (unsigned int shift = 39; shift > sizes[i].shift; shift -= 9, table += 4096)
@@ -158,12 +156,13 @@ TEST(a_quick_search_leaves_a_large_ram_alone)
 
 	fake_guest_init(&guest, (struct fake_options){ 0 });
 	guest.ram.source = (struct ks_ram_source){ count_resident, copy_or_clear, &large, 4096 };
-	assert_int_equal(ks_guest_kernel_find(KS_GUEST_X86_64, &guest.ram, hint, &kernel, NULL), 0);
+	assert_int_equal(ks_guest_kernel_find(&ks_guest_x86_64, &guest.ram, hint, &kernel, NULL),
+			 0);
 	ks_guest_kernel_free(kernel);
 
 	guest.ram.regions.items->size = UINT64_C(1) << 40;
 	large.pages_asked = 0;
-	assert_int_equal(ks_guest_kernel_find(KS_GUEST_X86_64, &guest.ram, hint, &kernel, NULL),
+	assert_int_equal(ks_guest_kernel_find(&ks_guest_x86_64, &guest.ram, hint, &kernel, NULL),
 			 -ENOENT);
 	assert_int_equal(large.pages_asked, 0);
 }
@@ -222,12 +221,14 @@ TEST(each_lack_is_named)
 		fake_guest_fini(&guest);
 	}
 	fake_guest_init(&guest, (struct fake_options){ .no_kallsyms = true });
-	assert_int_equal(ks_guest_kernel_find(KS_GUEST_X86_64, &guest.ram, guest.hint, &none, &err),
-			 -ENOENT);
+	assert_int_equal(
+		ks_guest_kernel_find(&ks_guest_x86_64, &guest.ram, guest.hint, &none, &err),
+		-ENOENT);
 	assert_non_null(strstr(err.msg, "it runs Linux, but"));
 	memset(guest.bytes, 0, FAKE_RAM_BYTES);
-	assert_int_equal(ks_guest_kernel_find(KS_GUEST_X86_64, &guest.ram, guest.hint, &none, &err),
-			 -ENOENT);
+	assert_int_equal(
+		ks_guest_kernel_find(&ks_guest_x86_64, &guest.ram, guest.hint, &none, &err),
+		-ENOENT);
 	assert_non_null(strstr(err.msg, "no 64-bit Linux"));
 }
 
@@ -240,14 +241,16 @@ TEST(a_kernel_that_is_not_resident_is_not_said_to_lack_anything)
 	fake_guest_init(&guest, (struct fake_options){ 0 });
 	guest.absent_gpa = FAKE_TEXT_GPA + (guest.end_gva - guest.text_gva) / 4096 * 4096 - 4096;
 	guest.absent_bytes = FAKE_RAM_BYTES - guest.absent_gpa;
-	assert_int_equal(ks_guest_kernel_find(KS_GUEST_X86_64, &guest.ram, guest.hint, &none, &err),
-			 -ENODATA);
+	assert_int_equal(
+		ks_guest_kernel_find(&ks_guest_x86_64, &guest.ram, guest.hint, &none, &err),
+		-ENODATA);
 	assert_non_null(strstr(err.msg, "1 of the 2 MiB of its kernel are not resident"));
 
 	guest.absent_gpa = 0;
 	guest.absent_bytes = FAKE_RAM_BYTES;
-	assert_int_equal(ks_guest_kernel_find(KS_GUEST_X86_64, &guest.ram, guest.hint, &none, &err),
-			 -ENODATA);
+	assert_int_equal(
+		ks_guest_kernel_find(&ks_guest_x86_64, &guest.ram, guest.hint, &none, &err),
+		-ENODATA);
 	assert_non_null(strstr(err.msg, "page tables are not resident"));
 }
 
@@ -256,8 +259,8 @@ TEST(the_ticks_of_a_kernel_that_lists_no_variables_are_found_in_its_code)
 	for (int variant = 0; variant < 4; variant++) {
 		KS_SCOPED(fake_guest) guest;
 
-		fake_guest_init(&guest, (struct fake_options){ variant % 2 ? KS_GUEST_ARM64
-									   : KS_GUEST_X86_64,
+		fake_guest_init(&guest, (struct fake_options){ variant % 2 ? &ks_guest_arm64
+									   : &ks_guest_x86_64,
 							       .no_variables = true });
 
 		KS_AUTO(ks_guest_kernel) kernel = find(&guest, variant & 2);

@@ -20,8 +20,8 @@ static void scene_init(struct scene *scene)
 {
 	*scene = (struct scene){ 0 };
 	fake_guest_init(&scene->guest, (struct fake_options){ 0 });
-	assert_int_equal(ks_guest_kernel_find(KS_GUEST_X86_64, &scene->guest.ram, scene->guest.hint,
-					      &scene->kernel, NULL),
+	assert_int_equal(ks_guest_kernel_find(&ks_guest_x86_64, &scene->guest.ram,
+					      scene->guest.hint, &scene->kernel, NULL),
 			 0);
 	scene->loads.code = ks_guest_code_new(scene->kernel);
 	next_round(scene);

@@ -212,7 +212,7 @@ TEST(an_interrupt_of_the_kernel_ranks_above_the_entry_from_user_space)
 
 	ASSERT_FRAMES(scene, leaf, stopped, entry, USER_FRAMES);
 	/* Without the kernel's code segment, those words only look like saved registers. */
-	*word(scene, regs + ks_saved_registers[KS_GUEST_X86_64].ip + 8) = 0;
+	*word(scene, regs + ks_guest_x86_64.pt_regs.ip + 8) = 0;
 	ASSERT_FRAMES(scene, leaf, USER_FRAMES);
 }
 
@@ -237,7 +237,7 @@ TEST(entry_frames_that_disagree_leave_out_user_space)
 	add_entry_stack(scene, USER_IP);
 	ASSERT_FRAMES(scene, leaf, USER_FRAMES);
 	add_entry_stack(scene, USER_MAIN);
-	ks_guest_unwind(&scene->solver, &scene->snapshot, &stack);
+	ks_unwind_kernel(&scene->solver, &scene->snapshot, &stack);
 	assert_true(stack.is_whole);
 	assert_int_equal(stack.count, 1);
 }

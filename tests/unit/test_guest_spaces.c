@@ -47,8 +47,8 @@ static void scene_init(struct scene *scene)
 {
 	*scene = (struct scene){ 0 };
 	fake_guest_init(&scene->guest, (struct fake_options){ 0 });
-	assert_int_equal(ks_guest_kernel_find(KS_GUEST_X86_64, &scene->guest.ram, scene->guest.hint,
-					      &scene->kernel, NULL),
+	assert_int_equal(ks_guest_kernel_find(&ks_guest_x86_64, &scene->guest.ram,
+					      scene->guest.hint, &scene->kernel, NULL),
 			 0);
 	scene->spaces = ks_guest_spaces_new(scene->kernel, 8);
 	map_file(scene, 'a', PAGE_A);

@@ -36,7 +36,9 @@ static uint64_t fake_now_ns(void)
 
 static struct ks_guest_tracker *track(struct fake_guest *fake)
 {
-	static struct ks_guest_finder finder = { .open = open_fake, .now_ns = fake_now_ns };
+	static struct ks_guest_finder finder = { .lowest_linux_gva = KS_X86_KERNEL_MAP_GVA,
+						 .open = open_fake,
+						 .now_ns = fake_now_ns };
 
 	memset(&world, 0, sizeof(world));
 	world.running = fake;
@@ -121,7 +123,7 @@ TEST(a_guest_s_own_guests_and_a_swapped_out_banner_are_no_reboot)
 TEST(a_reboot_is_noticed_and_the_remains_are_not_taken_for_the_next_boot)
 {
 	for (int variant = 0; variant < 4; variant++) {
-		struct fake_options options = { variant % 2 ? KS_GUEST_ARM64 : KS_GUEST_X86_64,
+		struct fake_options options = { variant % 2 ? &ks_guest_arm64 : &ks_guest_x86_64,
 						.no_variables = variant & 2 };
 		KS_SCOPED(fake_guest) first;
 		KS_SCOPED(fake_guest) second;

@@ -46,7 +46,7 @@ TEST(a_wrong_return_address_ends_the_stack)
 
 TEST(arm64_takes_a_leaf_s_caller_from_its_link_register)
 {
-	KS_AUTO(scene) scene = scene_new((struct fake_options){ .arch = KS_GUEST_ARM64 });
+	KS_AUTO(scene) scene = scene_new((struct fake_options){ .arch = &ks_guest_arm64 });
 	uint64_t *regs = scene->snapshot.regs, signature = UINT64_C(0x3a) << 48;
 
 	regs[KS_ARM64_FP] = scene->user_regs + FAKE_ARM64_REGS_FRAME;

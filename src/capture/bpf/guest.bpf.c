@@ -31,7 +31,7 @@
 const volatile __u32 wants_stacks, host_page_shift;
 
 __s32 asked_pid;
-struct ks_bpf_vm_facts facts;
+struct ks_bpf_kvm_state state;
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
@@ -44,7 +44,7 @@ struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, 16384);
 	__type(key, struct ks_bpf_vcpu_key);
-	__type(value, struct ks_bpf_vcpu);
+	__type(value, struct ks_bpf_guest_cpu);
 } vcpus SEC(".maps");
 
 struct {
@@ -55,7 +55,7 @@ struct {
 
 struct work {
 	struct ks_bpf_guest guest;
-	struct ks_bpf_vcpu vcpu;
+	struct ks_bpf_guest_cpu vcpu;
 	__u64 last_root, last_page, last_gpa; /* the latest translation */
 	__u64 has_missed;		      /* a word could not be read, and was taken for 0 */
 	__u64 words[LINK_WORDS];
@@ -102,16 +102,16 @@ static __always_inline int on_x86(void)
 __noinline int add_slot(__u64 address)
 {
 	struct kvm_memory_slot *slot = (void *)address;
-	__u64 count = facts.slot_count;
+	__u64 count = state.slot_count;
 
 	if (count >= KS_BPF_GUEST_SLOTS || BPF_CORE_READ(slot, flags) & SLOT_IS_READ_ONLY)
 		return 0;
-	facts.slots[count] = (struct ks_bpf_region){
+	state.slots[count] = (struct ks_bpf_region){
 		.gpa = BPF_CORE_READ(slot, base_gfn) << host_page_shift,
 		.hva = BPF_CORE_READ(slot, userspace_addr),
 		.size = BPF_CORE_READ(slot, npages) << host_page_shift,
 	};
-	facts.slot_count = count + 1;
+	state.slot_count = count + 1;
 	return 0;
 }
 
@@ -141,7 +141,7 @@ static __always_inline void add_slots(struct kvm_memslots *slots)
 	}
 }
 
-/* As our own pid namespace numbers it. */
+/* Returns the pid that the task has in the namespace of the process that runs this program. */
 static __always_inline int pid_of(struct task_struct *task)
 {
 	struct task_struct *self = (void *)bpf_get_current_task();
@@ -152,7 +152,7 @@ static __always_inline int pid_of(struct task_struct *task)
 	return BPF_CORE_READ(number, nr);
 }
 
-/* A host that touches the memory of such a guest of pKVM harms it, or itself. */
+/* A host that touches the memory of a protected guest of pKVM harms that guest, or itself. */
 static __always_inline int is_protected_on_arm64(struct kvm *kvm)
 {
 	struct kvm_arch___arm64 *arch = (void *)&kvm->arch;
@@ -169,7 +169,7 @@ int find_vm(struct bpf_iter__task_file *context)
 	struct task_struct *task = context->task;
 	struct file *file = context->file;
 
-	if (!task || !file || facts.kvm || pid_of(task) != asked_pid ||
+	if (!task || !file || state.kvm || pid_of(task) != asked_pid ||
 	    BPF_CORE_READ(file, private_data) == NULL ||
 	    kernel_word(BPF_CORE_READ(file, f_path.dentry, d_name.name), 0) != kvm_vcpu)
 		return 0;
@@ -177,27 +177,27 @@ int find_vm(struct bpf_iter__task_file *context)
 	struct kvm_vcpu *vcpu = BPF_CORE_READ(file, private_data);
 	struct kvm *kvm = BPF_CORE_READ(vcpu, kvm);
 
-	facts.kvm = (__u64)kvm;
+	state.kvm = (__u64)kvm;
 	if (on_x86()) {
-		facts.root_gpa = BPF_CORE_READ(vcpu, arch.cr3) & 0x000ffffffffff000;
+		state.root_gpa = BPF_CORE_READ(vcpu, arch.cr3) & 0x000ffffffffff000;
 		/* On Intel that CR3 is often stale. Linux keeps kvmclock's date in its image. */
-		facts.data_gpa = BPF_CORE_READ(kvm, arch.wall_clock);
+		state.data_gpa = BPF_CORE_READ(kvm, arch.wall_clock);
 		if (bpf_core_field_exists(vcpu->arch.guest_state_protected))
-			facts.is_protected = BPF_CORE_READ(vcpu, arch.guest_state_protected);
+			state.is_protected = BPF_CORE_READ(vcpu, arch.guest_state_protected);
 	} else {
 		const void *regs = &arm64_context(vcpu)->sys_regs;
 
-		facts.root_gpa =
+		state.root_gpa =
 			kernel_word(regs, bpf_core_enum_value(enum vcpu_sysreg, TTBR1_EL1)) &
 			0x0000fffffffff000;
-		facts.code_gva = kernel_word(regs, bpf_core_enum_value(enum vcpu_sysreg, VBAR_EL1));
-		facts.is_protected = is_protected_on_arm64(kvm);
+		state.code_gva = kernel_word(regs, bpf_core_enum_value(enum vcpu_sysreg, VBAR_EL1));
+		state.is_protected = is_protected_on_arm64(kvm);
 	}
 	add_slots((void *)kernel_word(&kvm->memslots, 0));
 	return 0;
 }
 
-/* Returns 0 for what is no RAM. */
+/* Returns 0 for an address that is not in RAM. */
 __noinline __u64 hva_of(__u64 gpa)
 {
 	struct work *work = this_work();
@@ -245,7 +245,7 @@ __noinline __u64 entry_of(__u64 table, __u64 index)
 	return word_at_gpa(table + 8 * index);
 }
 
-/* The same walk as in guest/memory/paging.c. */
+/* This is the same walk as in guest/memory/paging.c. */
 __noinline __u64 gpa_of(__u64 root, __u64 gva)
 {
 	struct work *work = this_work();
@@ -333,7 +333,7 @@ __noinline int take_pages(__u64 root, __u64 gva, __u64 end)
 	return 0;
 }
 
-/* The lowest pointer into the task's stack just below @top. It only decides how much is copied. */
+/* Finds the lowest pointer into the task's stack just below @top, to decide how much to copy. */
 __noinline __u64 link_below(__u64 top)
 {
 	struct work *work = this_work();
@@ -353,7 +353,7 @@ __noinline __u64 link_below(__u64 top)
 	return work->capture.stack + (lowest < work->guest.stack_bytes ? lowest : 0);
 }
 
-/* From @sp up, and from another stack on to the task's. */
+/* Copies the stack from @sp up. If that is an interrupt stack, the task's stack follows. */
 __noinline int take_known_stack(__u64 sp)
 {
 	struct work *work = this_work();
@@ -386,7 +386,7 @@ static __always_inline void take_next_stack(struct work *work)
 	take_pages(root, top - KS_BPF_BLIND_STACK_BYTES, top);
 }
 
-/* All that the solver may try: the top of the stack in use, and what that leads back to. */
+/* Copies all that the solver may try: the top of the stack in use, and those it leads back to. */
 __noinline int take_blind_stack(void)
 {
 	struct work *work = this_work();
@@ -394,7 +394,7 @@ __noinline int take_blind_stack(void)
 	if (!work)
 		return 0;
 
-	const struct ks_bpf_vcpu *vcpu = &work->vcpu;
+	const struct ks_bpf_guest_cpu *vcpu = &work->vcpu;
 	__u64 root = work->guest.root_gpa, top = work->capture.stack + work->guest.stack_bytes;
 	__u64 from = top - KS_BPF_BLIND_STACK_BYTES;
 
@@ -448,10 +448,7 @@ static __always_inline __u64 take_registers(struct ks_bpf_capture *capture, stru
 	if (!on_x86()) {
 		struct kvm_cpu_context *context = arm64_context(vcpu);
 
-		/*
-		 * This sp is that of user space.
-		 * The kernel's stays in the CPU, and is not needed.
-		 */
+		/* This sp is the user's. The kernel's stays in the CPU, and is not needed. */
 		bpf_probe_read_kernel(capture->regs, sizeof(capture->regs), &context->regs.regs);
 		capture->sp = BPF_CORE_READ(context, regs.sp);
 		capture->has_sp = 1;
@@ -470,7 +467,7 @@ static __always_inline __u64 take_registers(struct ks_bpf_capture *capture, stru
 	return kernel_word(&vcpu->arch.regs, X86_IP);
 }
 
-/* Where the task's user address @gva lies in RAM; 0 if that is unknown. */
+/* Returns the gpa of the task's user address @gva, or 0 if that is unknown. */
 static __always_inline __u64 user_gpa_of(__u64 user_root, __u64 gva)
 {
 	__u64 gpa = user_root && (__s64)gva >= 0 ? gpa_of(user_root, gva) : NO_ADDRESS;
@@ -497,7 +494,7 @@ static __always_inline void take_stacks(struct work *work, __u64 ip, __u64 user_
 		if (user_root)
 			take_user_stack(user_root, saved_ip,
 					word_at(root, capture->stack + guest->user_sp), saved_fp);
-		/* Early in an interrupt it has not been saved yet. */
+		/* Early in an interrupt, the user's frame pointer has not been saved yet. */
 		if (user_root && ip != NO_ADDRESS && fp != saved_fp && (__s64)fp > 0)
 			take_user_stack(user_root, 0, 0, fp);
 	}
@@ -505,7 +502,7 @@ static __always_inline void take_stacks(struct work *work, __u64 ip, __u64 user_
 		take_user_stack(user_root, ip, capture->sp, fp);
 }
 
-/* What tells which code ran, even once the guest has put other code at that address. */
+/* Notes what will tell which code ran, even once the guest has put other code at its address. */
 static __always_inline void take_code_and_stacks(struct work *work, struct kvm_vcpu *vcpu)
 {
 	struct ks_bpf_capture *capture = &work->capture;
@@ -536,8 +533,7 @@ static __always_inline int take_task(struct work *work)
 	capture->exec_id = word_at(root, task + guest->task_exec_id);
 	comm[0] = word_at(root, task + guest->task_comm);
 	comm[1] = word_at(root, task + guest->task_comm + 8);
-	/* A page that is out would else turn the task into pid 0, or into a thread of the kernel.
-	 */
+	/* A page that is swapped out reads as zeroes, which would look like the idle task. */
 	return !work->has_missed && (__s64)task < 0 && (__s64)capture->stack < 0;
 }
 
@@ -579,7 +575,7 @@ int capture_guest(void *context)
 	struct ks_bpf_vcpu_key key = { (__u64)BPF_CORE_READ(vcpu, kvm),
 				       BPF_CORE_READ(vcpu, vcpu_id) };
 	const struct ks_bpf_vm *vm = bpf_map_lookup_elem(&guests, &key.kvm);
-	const struct ks_bpf_vcpu *variables = bpf_map_lookup_elem(&vcpus, &key);
+	const struct ks_bpf_guest_cpu *variables = bpf_map_lookup_elem(&vcpus, &key);
 	struct work *work = this_work();
 
 	if (!vm || !variables || !work)

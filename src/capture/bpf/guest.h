@@ -5,7 +5,7 @@
 #define KS_BPF_GUEST_REGIONS 32
 #define KS_BPF_GUEST_SLOTS 1024
 #define KS_BPF_GUEST_REGISTERS 31
-#define KS_BPF_BLIND_STACK_BYTES 8192 /* so much of a stack is taken without sp */
+#define KS_BPF_BLIND_STACK_BYTES 8192 /* this much of a stack is copied without sp */
 #define KS_BPF_ENTRY_STACK_BYTES 256
 #define KS_BPF_ROOT_ENTRIES 256
 
@@ -14,7 +14,7 @@ struct ks_bpf_region {
 };
 
 /* What KVM knows of one VM. */
-struct ks_bpf_vm_facts {
+struct ks_bpf_kvm_state {
 	__u64 kvm; /* the address of its struct kvm, which names it from here on */
 	__u64 root_gpa, code_gva, data_gpa;
 	__u32 is_protected, slot_count;
@@ -47,11 +47,11 @@ struct ks_bpf_vcpu_key {
 };
 
 /* Where a vCPU's variables are, as in struct ks_guest_cpu. */
-struct ks_bpf_vcpu {
+struct ks_bpf_guest_cpu {
 	__u64 task_gva, irq_stack_gva, irq_flag_gva, irq_idle_flag, next_task_gva, entry_top_gva;
 };
 
-/* One sample's guest. Pieces of memory follow it, each a head and bytes up to a multiple of 8. */
+/* A guest at one sample. Pieces of memory follow, each a ks_bpf_piece and bytes padded to 8. */
 struct ks_bpf_capture {
 	__u64 time_ns; /* the sample's own; 0 where the kernel takes that only afterwards */
 	__u64 kvm;
@@ -61,7 +61,7 @@ struct ks_bpf_capture {
 	__u16 has_sp;
 	__u16 is_nested; /* the vCPU ran a guest of its own */
 	__u32 piece_bytes;
-	/* Where the ip lies in RAM if it is in user space, and the task's saved user ip; or 0. */
+	/* The gpas of the ip, if it is in user space, and of the task's saved user ip; or 0. */
 	__u64 ip_gpa, saved_ip_gpa;
 	__u64 uevent_seqnum; /* 0 in user space, or if it cannot be read */
 	__u64 irq_top, next_stack, entry_top, sp, regs[KS_BPF_GUEST_REGISTERS];

@@ -17,25 +17,10 @@ void ks_guest_free(struct ks_guest *guest)
 	free(guest);
 }
 
-static int find_arch(enum ks_guest_arch *arch KS_UNUSED, struct ks_error *err KS_UNUSED)
+static int find_arch(const struct ks_guest_arch **arch, struct ks_error *err)
 {
-#if defined(__x86_64__)
-	*arch = KS_GUEST_X86_64;
-	return 0;
-#elif defined(__aarch64__)
-	*arch = KS_GUEST_ARM64;
-	return 0;
-#else
-	return ks_fail(err, -ENOTSUP, "guest memory is read only on x86-64 and arm64");
-#endif
-}
-
-bool ks_guest_may_be_linux(uint64_t gva)
-{
-	enum ks_guest_arch arch;
-
-	return !find_arch(&arch, NULL) &&
-	       (arch == KS_GUEST_X86_64 ? gva >= KS_X86_KERNEL_MAP_GVA : ks_is_kernel_gva(gva));
+	*arch = ks_guest_arch_of_host();
+	return *arch ? 0 : ks_fail(err, -ENOTSUP, "guest memory is read only on x86-64 and arm64");
 }
 
 static bool has_open(int32_t pid, const char *name)
@@ -62,7 +47,7 @@ static bool uses_sev(int32_t pid)
 	return has_open(pid, "/dev/sev");
 }
 
-/* A search sees only what is resident, so its reason is not the true one where much is not. */
+/* A search sees only resident pages, so where many are not, that is the true cause of a failure. */
 static int explain(const struct ks_guest *guest, int32_t pid, int code, struct ks_error *err)
 {
 	uint64_t swapped_mib = ks_vmm_memory_swapped_bytes(guest->memory) >> 20;
@@ -89,7 +74,7 @@ int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, bool skip_full_scan, st
 		  struct ks_error *err)
 {
 	KS_AUTO(ks_guest) guest = KS_NEW(struct ks_guest);
-	enum ks_guest_arch arch;
+	const struct ks_guest_arch *arch;
 
 	guest->image_fd = -1;
 	KS_TRY(find_arch(&arch, err));
@@ -97,19 +82,19 @@ int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, bool skip_full_scan, st
 
 	KS_SCOPED(ks_ram) guessed = ks_vmm_memory_guess_ram(guest->memory);
 	KS_SCOPED(ks_ram) slots = { .source = guessed.source };
-	struct ks_vm_facts facts = { 0 };
+	struct ks_kvm_state state = { 0 };
 
 	if (!guessed.regions.len)
 		return explain(guest, pid,
 			       ks_fail(err, -ENOENT, "it has too little RAM to run Linux"), err);
-	if (!ks_guest_bpf_ask(bpf, pid, &facts, &slots, &guest->why_not))
-		guest->kvm = facts.kvm;
+	if (!ks_guest_bpf_ask(bpf, pid, &state, &slots, &guest->bpf_error))
+		guest->kvm = state.kvm;
 	ks_vmm_memory_drop_devices(guest->memory, NULL, &slots);
-	if (facts.is_protected || uses_sev(pid))
+	if (state.is_protected || uses_sev(pid))
 		return ks_fail(err, -EPERM, "its memory is encrypted or protected from the host");
-	facts.hint.skip_full_scan = skip_full_scan;
+	state.hint.skip_full_scan = skip_full_scan;
 
-	int ret = ks_guest_kernel_find(arch, guest->kvm ? &slots : &guessed, facts.hint,
+	int ret = ks_guest_kernel_find(arch, guest->kvm ? &slots : &guessed, state.hint,
 				       &guest->kernel, err);
 
 	if (ret)
@@ -123,7 +108,7 @@ int ks_guest_open_image(const char *path, struct ks_guest **out, struct ks_error
 {
 	KS_AUTO(ks_guest) guest = KS_NEW(struct ks_guest);
 	KS_SCOPED(ks_ram) ram = { 0 };
-	enum ks_guest_arch arch;
+	const struct ks_guest_arch *arch;
 
 	guest->image_fd = ks_open_regular(path, err);
 	KS_TRY(guest->image_fd);

@@ -9,8 +9,8 @@ struct ks_guest {
 	int image_fd; /* or -1 */
 	struct ks_guest_kernel *kernel;
 	struct ks_guest_code *code;
-	uint64_t kvm;		 /* what BPF programs know it by; 0 without BPF */
-	struct ks_error why_not; /* if @kvm is 0 */
+	uint64_t kvm;		   /* the address of its struct kvm; 0 without BPF */
+	struct ks_error bpf_error; /* why @kvm is 0 */
 };
 
 /*
@@ -26,6 +26,3 @@ KS_MUST_CHECK int ks_guest_open_image(const char *path, struct ks_guest **out,
 				      struct ks_error *err);
 void ks_guest_free(struct ks_guest *guest);
 KS_DEFINE_AUTO(ks_guest)
-
-/* Whether a Linux guest of this host can have kernel code at @gva. */
-bool ks_guest_may_be_linux(uint64_t gva);

@@ -10,13 +10,13 @@
 #include "capture/bpf/kvm_btf.h"
 #include "capture/host/topology.h"
 #include "guest.skel.h"
-#include "guest/unwind/frames.h"
+#include "guest/kernel/tasks.h"
 
-_Static_assert(KS_BPF_ROOT_ENTRIES == KS_X86_HALF_ROOT_ENTRIES, "BPF gets a copy of them");
+_Static_assert(KS_BPF_ROOT_ENTRIES == KS_HALF_ROOT_ENTRIES, "BPF gets a copy of them");
 
 struct ks_guest_bpf {
 	struct ks_guest_bpf_options options;
-	pthread_mutex_t lock; /* for loading, and for the one answer that there is room for */
+	pthread_mutex_t lock; /* guards loading, and the program's one buffer for answers */
 	struct guest_bpf *programs;
 	struct ks_error failure;
 	struct ks_notes log;
@@ -92,10 +92,10 @@ void ks_guest_bpf_tell(struct ks_guest_bpf *bpf, struct ks_notes *notes)
 	pthread_mutex_unlock(&bpf->lock);
 }
 
-static int ask(struct guest_bpf *programs, int32_t pid, struct ks_vm_facts *facts,
+static int ask(struct guest_bpf *programs, int32_t pid, struct ks_kvm_state *state,
 	       struct ks_ram *ram, struct ks_error *err)
 {
-	struct ks_bpf_vm_facts *answer = &programs->bss->facts;
+	struct ks_bpf_kvm_state *answer = &programs->bss->state;
 	KS_AUTO_CLOSE int fd = bpf_iter_create(bpf_link__fd(programs->links.find_vm));
 	ssize_t size = -1;
 	char nothing;
@@ -110,7 +110,7 @@ static int ask(struct guest_bpf *programs, int32_t pid, struct ks_vm_facts *fact
 	if (!answer->kvm || !answer->slot_count)
 		return ks_fail(err, -ENOENT, "BPF found no vCPU with memory in its VMM");
 
-	*facts = (struct ks_vm_facts){
+	*state = (struct ks_kvm_state){
 		.kvm = answer->kvm,
 		.is_protected = answer->is_protected,
 		.hint = { .root_gpa = answer->root_gpa,
@@ -125,13 +125,13 @@ static int ask(struct guest_bpf *programs, int32_t pid, struct ks_vm_facts *fact
 	return 0;
 }
 
-int ks_guest_bpf_ask(struct ks_guest_bpf *bpf, int32_t pid, struct ks_vm_facts *facts,
+int ks_guest_bpf_ask(struct ks_guest_bpf *bpf, int32_t pid, struct ks_kvm_state *state,
 		     struct ks_ram *ram, struct ks_error *err)
 {
 	KS_TRY(ks_guest_bpf_load(bpf, err));
 	pthread_mutex_lock(&bpf->lock);
 
-	int ret = ask(bpf->programs, pid, facts, ram, err);
+	int ret = ask(bpf->programs, pid, state, ram, err);
 
 	pthread_mutex_unlock(&bpf->lock);
 	return ret;
@@ -163,7 +163,7 @@ static int compare_sizes(const void *a, const void *b)
 			  ((const struct ks_ram_region *)a)->size);
 }
 
-/* The program searches them in turn and has room for few, so the largest come first. */
+/* The program has room for few regions and searches them in turn, so the largest come first. */
 static void describe_ram(const struct ks_ram *ram, struct ks_bpf_guest *guest)
 {
 	size_t count = ram->regions.len;
@@ -181,7 +181,7 @@ static struct ks_bpf_guest describe(const struct ks_guest_kernel *kernel)
 {
 	const struct ks_paging *paging = kernel->space.paging;
 	const struct ks_guest_layout *layout = &kernel->layout;
-	const struct ks_saved_registers *saved = &ks_saved_registers[kernel->arch];
+	const __auto_type saved = &kernel->arch->pt_regs;
 	uint32_t user_regs = ks_guest_user_regs_offset(kernel);
 	struct ks_bpf_guest guest = {
 		.root_gpa = kernel->space.root_gpa,
@@ -200,7 +200,7 @@ static struct ks_bpf_guest describe(const struct ks_guest_kernel *kernel)
 		.stack_bytes = ks_guest_stack_bytes(kernel),
 		.user_ip = user_regs + saved->ip,
 		.user_sp = user_regs + saved->sp,
-		.user_fp = user_regs + saved->fp,
+		.user_fp = user_regs + saved->registers[kernel->arch->fp_register],
 	};
 
 	if (kernel->at.uevent_seqnum)
@@ -227,9 +227,9 @@ int ks_guest_bpf_add(struct ks_guest_bpf *bpf, uint64_t kvm, const struct ks_vm 
 	ks_guest_cpus_list(kernel, &cpus);
 	KS_VEC_FOR_EACH(cpu, &cpus) {
 		struct ks_bpf_vcpu_key key = { kvm, cpu->vcpu };
-		struct ks_bpf_vcpu vcpu = { cpu->task_gva,	cpu->irq_stack_gva,
-					    cpu->irq_flag_gva,	cpu->irq_idle_flag,
-					    cpu->next_task_gva, cpu->entry_top_gva };
+		struct ks_bpf_guest_cpu vcpu = { cpu->task_gva,	     cpu->irq_stack_gva,
+						 cpu->irq_flag_gva,  cpu->irq_idle_flag,
+						 cpu->next_task_gva, cpu->entry_top_gva };
 
 		/* All VMs share the map, so no guest may fill it with ids of its own making. */
 		if (has_vcpu(vm, cpu->vcpu))

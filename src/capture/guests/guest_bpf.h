@@ -5,7 +5,7 @@
 #include "guest/kernel/search.h"
 
 struct ks_guest_bpf_options {
-	bool samples; /* it may be asked to capture */
+	bool samples; /* it will be attached to a sampling event */
 	bool stacks;
 };
 
@@ -15,23 +15,25 @@ struct ks_guest_bpf *ks_guest_bpf_new(struct ks_guest_bpf_options options);
 void ks_guest_bpf_free(struct ks_guest_bpf *bpf);
 KS_DEFINE_AUTO(ks_guest_bpf)
 
-/* Any thread may call this one and the next. A failure is final, and is told again. */
+/* Any thread may load and ask. Loading is tried once, and later calls repeat its failure. */
 KS_MUST_CHECK int ks_guest_bpf_load(struct ks_guest_bpf *bpf, struct ks_error *err);
 
-/* Adds what libbpf had to say, as details. */
+/* Adds libbpf's messages to @notes, as details. */
 void ks_guest_bpf_tell(struct ks_guest_bpf *bpf, struct ks_notes *notes);
 
-struct ks_vm_facts {
+struct ks_kvm_state {
 	uint64_t kvm;
 	bool is_protected;
 	struct ks_guest_hint hint;
 };
 
-/* Also adds the VM's memory slots to @ram. */
-KS_MUST_CHECK int ks_guest_bpf_ask(struct ks_guest_bpf *bpf, int32_t pid, struct ks_vm_facts *facts,
-				   struct ks_ram *ram, struct ks_error *err);
+/* Reads KVM's state of the VM that the process @pid runs, and adds its memory slots to @ram. */
+KS_MUST_CHECK int ks_guest_bpf_ask(struct ks_guest_bpf *bpf, int32_t pid,
+				   struct ks_kvm_state *state, struct ks_ram *ram,
+				   struct ks_error *err);
 
-/* Once it is loaded: makes each sample of the event @fd leave a capture in its CPU's ring. */
+/* These need a loaded @bpf. They make each sample of the event @fd leave a capture in its CPU's
+ * ring. */
 KS_MUST_CHECK int ks_guest_bpf_attach(struct ks_guest_bpf *bpf, int fd, struct ks_error *err);
 KS_MUST_CHECK int ks_guest_bpf_set_ring(struct ks_guest_bpf *bpf, int32_t cpu, int fd,
 					struct ks_error *err);

@@ -11,10 +11,10 @@
 #define STACK_RING_BYTES ((size_t)16 << 20)
 #define MIN_RING_BYTES ((size_t)64 << 10)
 #define ALL_RINGS_BYTES ((size_t)256 << 20)
-/* A capture's record: its header, its time, and the size of what the program wrote. */
+/* A capture follows its record's header, time and size. */
 #define RAW_AT (KS_RECORD_HEADER_BYTES + 8 + 4)
 
-_Static_assert(KS_BPF_GUEST_REGISTERS == KS_SNAPSHOT_REGISTERS, "a capture fills a snapshot");
+_Static_assert(KS_BPF_GUEST_REGISTERS == KS_GUEST_REGISTERS, "a capture fills a snapshot");
 _Static_assert(KS_BPF_BLIND_STACK_BYTES == KS_SOLVER_STACK_BYTES, "the solver tries all of it");
 _Static_assert(KS_BPF_ENTRY_STACK_BYTES == KS_SOLVER_ENTRY_STACK_BYTES, "and all of this");
 
@@ -22,11 +22,11 @@ _Static_assert(KS_BPF_ENTRY_STACK_BYTES == KS_SOLVER_ENTRY_STACK_BYTES, "and all
 struct queue {
 	struct ks_attrs attrs;
 	struct ks_counters output;
-	uint32_t arrivals; /* how often the CPU had come online when that was opened */
+	uint32_t arrivals; /* how often the CPU had come online when @output was opened */
 
 	struct ks_buf records;
-	size_t next;	 /* the first that no sample has passed */
-	size_t leftover; /* up to here they are from the round before */
+	size_t next;	 /* the offset of the first capture that is later than all samples so far */
+	size_t leftover; /* the captures below this offset are from the round before */
 };
 
 struct ks_guest_captures {
@@ -36,15 +36,6 @@ struct ks_guest_captures {
 	size_t ring_bytes;
 	bool overflowed;
 };
-
-bool ks_event_samples_guests(const struct ks_attr *attr)
-{
-	const struct perf_event_attr *perf = &attr->perf;
-
-	return perf->type != PERF_TYPE_TRACEPOINT && !perf->exclude_guest &&
-	       (perf->type != PERF_TYPE_SOFTWARE || perf->config == PERF_COUNT_SW_CPU_CLOCK ||
-		perf->config == PERF_COUNT_SW_TASK_CLOCK);
-}
 
 static void close_output(struct queue *queue)
 {
@@ -142,8 +133,7 @@ int ks_guest_captures_open(struct ks_guest_bpf *bpf, struct ks_recorder *recorde
 		size /= 2;
 	*captures = (struct ks_guest_captures){ bpf, recorder, .ring_bytes = size };
 	KS_TRY(ks_guest_bpf_load(bpf, err));
-	/* Without CAP_IPC_LOCK there may be less memory to lock, of which each CPU needs its part.
-	 */
+	/* Without CAP_IPC_LOCK little memory may be locked, and every CPU needs a ring. */
 	while (captures->ring_bytes > MIN_RING_BYTES && open_outputs(captures, cpus, NULL))
 		captures->ring_bytes /= 2;
 	if (captures->ring_bytes == MIN_RING_BYTES)
@@ -227,7 +217,7 @@ static void fill_snapshot(const struct ks_bpf_capture *capture, struct ks_cursor
 
 /*
  * From Linux 6.3 a capture has its sample's very time. Before, the kernel stamps the sample just
- * after the program has run. Either way it is the last capture on that CPU which is not later.
+ * after the program has run. Either way, the CPU's last capture that is not later is right.
  */
 bool ks_guest_captures_take(struct ks_guest_captures *captures, const struct ks_event *sample,
 			    uint64_t kvm, struct ks_snapshot *out)

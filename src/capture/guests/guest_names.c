@@ -88,7 +88,7 @@ void ks_guest_names_want(struct ks_guest_names *names, const struct ks_vm *vm, u
 	struct known_vm *known = find_known(names, vm);
 
 	if (!known) {
-		/* Its pid is another VM's by now. */
+		/* The pid of this VM belongs to another by now. */
 		if (vm->ended && ks_map_get(&names->by_pid, (uint32_t)vm->pid))
 			return;
 		free_known(ks_map_remove(&names->by_pid, (uint32_t)vm->pid));
@@ -115,7 +115,7 @@ bool ks_guest_names_is_64_bit(const struct ks_guest_names *names, const struct k
 
 /* ---- The user's files ---- */
 
-/* NULL if there is none with symbols. */
+/* Returns the user's file for this VM, or NULL if there is none that has symbols. */
 static const struct ks_kernel_file *file_for(const struct ks_guest_names *names,
 					     const struct known_vm *known)
 {
@@ -149,7 +149,7 @@ static bool has_rival(const struct ks_guest_names *names, const struct known_vm 
 	return false;
 }
 
-/* Why a file that nothing proves or refutes is not used either; or NULL. */
+/* Returns the reason not to use a file that nothing proves or refutes, or NULL to use it. */
 static const char *objection(const struct ks_guest_names *names, const struct known_vm *known)
 {
 	const struct ks_kallsyms *symbols = file_for(names, known)->symbols;
@@ -228,14 +228,15 @@ static void note_source(struct ks_guest_names *names, const struct known_vm *kno
 {
 	const struct ks_error *obstacle = ks_guest_tracker_obstacle(known->tracker, false);
 
-	/* That firmware has no names is no news. That the host keeps us out is, for any guest. */
-	bool is_news = obstacle && (known->is_64_bit ? obstacle->code != -ECANCELED
-						     : obstacle->code == -EACCES);
+	/* Firmware is expected to have no names. A host that denies access is always worth a
+	 * warning. */
+	bool is_unexpected = obstacle && (known->is_64_bit ? obstacle->code != -ECANCELED
+							   : obstacle->code == -EACCES);
 
 	if (known->tracker->guest)
 		ks_warn(names->notes,
 			"reading guest memory for names; --no-guest-memory turns that off");
-	else if (is_news && !known->uses_file)
+	else if (is_unexpected && !known->uses_file)
 		ks_warn(names->notes, "no names come from the memory of VM %s: %s", vm_name,
 			obstacle->msg);
 }

@@ -25,8 +25,8 @@ void ks_guest_names_want(struct ks_guest_names *names, const struct ks_vm *vm, u
  */
 void ks_guest_names_update(struct ks_guest_names *names, const struct ks_vms *vms);
 
-/* Whether @vm has been seen to run in the upper half. It may be NULL, here and below. */
+/* Whether @vm has been seen to run in the upper half. @vm may be NULL, here and below. */
 bool ks_guest_names_is_64_bit(const struct ks_guest_names *names, const struct ks_vm *vm);
 
-/* NULL if unknown. Good until the next call. */
+/* Returns the function's name, which is valid until the next call, or NULL if it is unknown. */
 const char *ks_guest_names_find(struct ks_guest_names *names, const struct ks_vm *vm, uint64_t gva);

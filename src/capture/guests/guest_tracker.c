@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/map.h"
 #include "base/parallel.h"
-#include "guest/kernel/clock.h"
 
 #define MAX_SEARCHES 4
 #define RETRY_NS (500 * KS_NS_PER_MS)
@@ -19,7 +18,7 @@
  */
 #define STOPPED_NS KS_NS_PER_S
 #define STOPPED_FOR_OTHER_KERNEL_NS (100 * KS_NS_PER_MS)
-/* Ten ticks of the slowest clock. On a large host, several rounds fit into one tick. */
+/* This is ten ticks at the lowest HZ. On a large host, several rounds fit into one tick. */
 #define DOUBT_NS (100 * KS_NS_PER_MS)
 
 static uint64_t monotonic_ns(void)
@@ -30,8 +29,11 @@ static uint64_t monotonic_ns(void)
 struct ks_guest_finder ks_guest_finder_of_host(struct ks_guest_bpf *bpf, bool no_guest_memory,
 					       bool wants_stacks)
 {
-	return (struct ks_guest_finder){ bpf, no_guest_memory, wants_stacks, ks_guest_open,
-					 .now_ns = monotonic_ns };
+	const struct ks_guest_arch *arch = ks_guest_arch_of_host();
+
+	return (struct ks_guest_finder){ bpf,		no_guest_memory,
+					 wants_stacks,	arch ? arch->image_range_gva : UINT64_MAX,
+					 ks_guest_open, .now_ns = monotonic_ns };
 }
 
 struct ks_guest_tracker *ks_guest_tracker_new(struct ks_guest_finder *finder, int32_t pid)
@@ -95,7 +97,7 @@ static void run_search(struct ks_guest_tracker *tracker)
 	uint64_t rest_ns = KS_MAX(RETRY_NS, REST_FACTOR * (ended_ns - began_ns));
 	int code = search->err.code;
 
-	/* The longer it has been in vain, the less likely is it that the guest is only booting. */
+	/* The longer searches have failed, the less likely it is that the guest is only booting. */
 	rest_ns =
 		KS_MAX(rest_ns, KS_MIN((ended_ns - search->first_ns) / REST_FACTOR, MAX_RETRY_NS));
 	if (code && code != -ENOENT && code != -ENODATA)
@@ -203,36 +205,36 @@ const struct ks_error *ks_guest_tracker_obstacle(const struct ks_guest_tracker *
 
 void ks_guest_tracker_see(struct ks_guest_tracker *tracker, uint64_t gva)
 {
-	struct ks_guest_strays *strays = &tracker->strays;
+	struct ks_guest_unexplained *unexplained = &tracker->unexplained;
 
 	if (!ks_is_kernel_gva(gva)) {
-		strays->is_low |= gva <= UINT32_MAX;
+		unexplained->is_low |= gva <= UINT32_MAX;
 	} else if (!tracker->guest || !ks_guest_text_holds(&tracker->guest->code->image, gva)) {
-		tracker->search.saw_linux |= ks_guest_may_be_linux(gva);
-		strays->kernel[ks_hash_pair(gva, 0) % KS_ARRAY_LEN(strays->kernel)] = gva;
+		tracker->search.saw_linux |= gva >= tracker->finder->lowest_linux_gva;
+		unexplained->kernel[ks_hash_pair(gva, 0) % KS_ARRAY_LEN(unexplained->kernel)] = gva;
 	}
 }
 
-/* x86-64 keeps a range for kernel images, which is twice as large with KASLR. */
+/* The range that is kept for kernel images is twice as large with KASLR. */
 static bool is_in_other_image(struct ks_guest_code *code, uint64_t gva)
 {
 	const struct ks_guest_kernel *kernel = code->kernel;
 	uint64_t range_bytes = (uint64_t)(kernel->at.kaslr ? 1024 : 512) << 20;
 
-	return kernel->arch == KS_GUEST_X86_64 && gva - KS_X86_KERNEL_MAP_GVA < range_bytes &&
+	return kernel->arch->image_range_gva && gva - kernel->arch->image_range_gva < range_bytes &&
 	       !ks_guest_code_function(code, gva);
 }
 
-/* For how long the ticks must stand still, given the strays; or 0 if those are no sign at all. */
+/* Returns how long the ticks must stand still to show a stop, or 0 if no address suggests one. */
 static uint64_t standstill_to_stop_ns(const struct ks_guest_tracker *tracker)
 {
-	const struct ks_guest_strays *strays = &tracker->strays;
+	const struct ks_guest_unexplained *unexplained = &tracker->unexplained;
 	struct ks_guest_kernel *kernel = tracker->guest->kernel;
-	bool is_unexplained = strays->is_low;
+	bool is_unexplained = unexplained->is_low;
 
 	ks_vspace_forget(&kernel->space);
-	for (size_t i = 0; i < KS_ARRAY_LEN(strays->kernel); i++) {
-		uint64_t gva = strays->kernel[i];
+	for (size_t i = 0; i < KS_ARRAY_LEN(unexplained->kernel); i++) {
+		uint64_t gva = unexplained->kernel[i];
 
 		if (gva && is_in_other_image(tracker->guest->code, gva))
 			return STOPPED_FOR_OTHER_KERNEL_NS;
@@ -266,15 +268,15 @@ static bool has_stopped(struct ks_guest_tracker *tracker, uint64_t now_ns)
 	return now_ns - tracker->stalled_ns >= needed_ns;
 }
 
-struct ks_guest_news ks_guest_tracker_update(struct ks_guest_tracker *tracker)
+struct ks_guest_changes ks_guest_tracker_update(struct ks_guest_tracker *tracker)
 {
 	__auto_type search = &tracker->search;
 	uint64_t now_ns = tracker->finder->now_ns();
-	struct ks_guest_news news = { .has_rebooted =
-					      tracker->guest && has_stopped(tracker, now_ns) };
+	struct ks_guest_changes changes = { .has_rebooted = tracker->guest &&
+							    has_stopped(tracker, now_ns) };
 
-	tracker->strays = (struct ks_guest_strays){ 0 };
-	if (news.has_rebooted) {
+	tracker->unexplained = (struct ks_guest_unexplained){ 0 };
+	if (changes.has_rebooted) {
 		tracker->previous = KS_TAKE(tracker->guest);
 		tracker->stalled_ns = 0;
 		search->first_ns = search->next_ns = now_ns;
@@ -282,12 +284,12 @@ struct ks_guest_news ks_guest_tracker_update(struct ks_guest_tracker *tracker)
 	tracker->is_in_doubt = tracker->stalled_ns && now_ns - tracker->ticked_ns >= DOUBT_NS;
 	if (tracker->guest) {
 		ks_guest_loads_begin_round(&tracker->loads, now_ns);
-		return news;
+		return changes;
 	}
 	if (search->is_running && __atomic_load_n(&search->has_ended, __ATOMIC_ACQUIRE))
 		join_search(tracker);
-	news.is_found = !search->is_running && adopt(tracker);
+	changes.is_found = !search->is_running && adopt(tracker);
 	if (is_search_due(tracker, now_ns))
 		start_search(tracker);
-	return news;
+	return changes;
 }

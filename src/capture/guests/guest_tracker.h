@@ -16,20 +16,21 @@
 struct ks_guest_finder {
 	struct ks_guest_bpf *bpf;
 	bool no_guest_memory;
-	bool wants_stacks; /* the unwinder's tables are then read along with the symbols */
-	/* As ks_guest_open(), and the monotonic time. Tests have their own. */
+	bool wants_stacks;	   /* the unwinder's tables are then read along with the symbols */
+	uint64_t lowest_linux_gva; /* Linux has no code at lower kernel addresses */
+	/* These are ks_guest_open() and the monotonic clock, except in tests. */
 	int (*open)(int32_t pid, struct ks_guest_bpf *bpf, bool skip_full_scan,
 		    struct ks_guest **out, struct ks_error *err);
 	uint64_t (*now_ns)(void);
 	unsigned int searches; /* that are running in the background */
 };
 
-/* For the guests of this host. @bpf is borrowed. */
+/* Makes a finder for the guests of this host. @bpf is borrowed. */
 struct ks_guest_finder ks_guest_finder_of_host(struct ks_guest_bpf *bpf, bool no_guest_memory,
 					       bool wants_stacks);
 
 /* Since the last update, the guest was seen at addresses that its known kernel may not explain. */
-struct ks_guest_strays {
+struct ks_guest_unexplained {
 	bool is_low;	     /* below 4 GiB, where firmware and boot loaders run */
 	uint64_t kernel[32]; /* some of the kernel addresses outside its text; or 0 */
 };
@@ -50,9 +51,9 @@ struct ks_guest_tracker {
 		struct ks_error err;
 		uint64_t first_ns, next_ns;
 	} search;
-	struct ks_guest_strays strays;
+	struct ks_guest_unexplained unexplained;
 	uint64_t ticks, ticked_ns; /* its count, and when that was last seen to grow */
-	uint64_t stalled_ns; /* when strays were first seen with the ticks at a standstill; or 0 */
+	uint64_t stalled_ns;	   /* when an unexplained address came with no tick since; or 0 */
 	struct ks_guest *previous; /* the boot before, whose remains may still be in RAM */
 };
 
@@ -62,14 +63,13 @@ KS_DEFINE_AUTO(ks_guest_tracker)
 
 void ks_guest_tracker_see(struct ks_guest_tracker *tracker, uint64_t gva);
 
-struct ks_guest_news {
-	bool has_rebooted; /* the kernel that was known no longer runs; drop all that refers to it
-			    */
+struct ks_guest_changes {
+	bool has_rebooted; /* the known kernel no longer runs, so drop all that refers to it */
 	bool is_found;	   /* tracker->guest is new */
 };
 
-/* Begins a round. It waits for no search. */
-struct ks_guest_news ks_guest_tracker_update(struct ks_guest_tracker *tracker);
+/* Begins a round, without waiting for any search. */
+struct ks_guest_changes ks_guest_tracker_update(struct ks_guest_tracker *tracker);
 
 /*
  * Waits for a search that is running or due, and returns whether tracker->guest is new. With
@@ -79,8 +79,8 @@ struct ks_guest_news ks_guest_tracker_update(struct ks_guest_tracker *tracker);
 bool ks_guest_tracker_wait(struct ks_guest_tracker *tracker, bool is_last_chance);
 
 /*
- * Why the kernel is unknown; or NULL if it is known, or still being looked for. With @is_patient
- * also NULL while the guest may only be booting.
+ * Returns why the kernel is unknown, or NULL if it is known or still being looked for. With
+ * @is_patient it also returns NULL while the guest may only be booting.
  */
 const struct ks_error *ks_guest_tracker_obstacle(const struct ks_guest_tracker *tracker,
 						 bool is_patient);

@@ -26,6 +26,7 @@ struct ks_recorded_guest *ks_recorded_guest_new(struct ks_guest_tools *tools,
 	recorded->pid = vm->pid;
 	recorded->start_time_ns = vm->start_time_ns;
 	recorded->tracker = ks_guest_tracker_new(&tools->finder, vm->pid);
+	recorded->tasks.out = &recorded->out;
 	return recorded;
 }
 
@@ -34,9 +35,10 @@ static void end_boot(struct ks_recorded_guest *recorded)
 	if (recorded->captured_kvm)
 		ks_guest_bpf_remove(recorded->tools->finder.bpf, recorded->captured_kvm);
 	recorded->captured_kvm = 0;
-	recorded->state_was_told = false;
+	recorded->is_described = false;
 	ks_solver_fini(&recorded->solver);
-	ks_guest_log_free(KS_TAKE(recorded->log));
+	ks_kernel_log_free(KS_TAKE(recorded->log));
+	ks_task_log_restart(&recorded->tasks, NULL);
 	ks_map_fini(&recorded->early);
 }
 
@@ -45,11 +47,12 @@ void ks_recorded_guest_free(struct ks_recorded_guest *recorded)
 	if (!recorded)
 		return;
 	end_boot(recorded);
+	ks_task_log_fini(&recorded->tasks);
 	ks_guest_tracker_free(recorded->tracker);
 	free(recorded);
 }
 
-/* NULL if nothing keeps us from capturing its tasks. */
+/* Returns why the guest's tasks cannot be captured, or NULL. */
 static const char *start_capturing(struct ks_recorded_guest *recorded)
 {
 	struct ks_guest_tools *tools = recorded->tools;
@@ -62,15 +65,15 @@ static const char *start_capturing(struct ks_recorded_guest *recorded)
 	if (!vm)
 		return "it has ended";
 	if (!guest->kvm)
-		return guest->why_not.msg;
+		return guest->bpf_error.msg;
 	if (guest->kernel->obstacle)
 		return guest->kernel->obstacle;
 	if (!ks_guest_shows_tasks(guest->kernel))
 		return "its kernel keeps its tasks in a way that is unknown here";
 	if (!ks_guest_tools_capture(tools))
 		return tools->capture_error.msg;
-	if (ks_guest_bpf_add(tools->finder.bpf, guest->kvm, vm, guest->kernel, &guest->why_not))
-		return guest->why_not.msg;
+	if (ks_guest_bpf_add(tools->finder.bpf, guest->kvm, vm, guest->kernel, &guest->bpf_error))
+		return guest->bpf_error.msg;
 	recorded->captured_kvm = guest->kvm;
 	recorded->was_captured = true;
 	return NULL;
@@ -95,16 +98,16 @@ static void put_state(struct ks_recorded_guest *recorded, enum ks_guest_sight si
 		      const char *release, const char *obstacle)
 {
 	const struct ks_guest_output *out = &recorded->out;
-	size_t start = ks_chunk_begin(out->names, KS_CHUNK_GUEST_STATE, out->id, out->time_ns);
+	size_t start = ks_chunk_begin(out->records, KS_CHUNK_GUEST_STATE, out->id, out->time_ns);
 
-	recorded->state_was_told = true;
+	recorded->is_described = true;
 	ks_guest_state_chunk_put(
-		out->names,
+		out->records,
 		&(struct ks_guest_state_chunk){ recorded->pid, (uint8_t)sight, release, obstacle });
-	ks_encode_end(out->names, start, NULL);
+	ks_encode_end(out->records, start, NULL);
 }
 
-static void begin_boot(struct ks_recorded_guest *recorded)
+static void describe_boot(struct ks_recorded_guest *recorded)
 {
 	struct ks_guest_tracker *tracker = recorded->tracker;
 	const char *release = tracker->guest->kernel->release;
@@ -115,10 +118,14 @@ static void begin_boot(struct ks_recorded_guest *recorded)
 		  recorded->out.vm->name, release);
 	put_state(recorded, recorded->captured_kvm ? KS_GUEST_SIGHT_FULL : KS_GUEST_SIGHT_SYMBOLS,
 		  release, obstacle ?: "");
-	recorded->solver = (struct ks_solver){ .code = tracker->guest->code };
-	recorded->log = ks_guest_log_new(&tracker->loads, &recorded->out);
+	if (!recorded->log) {
+		recorded->solver = (struct ks_solver){ .code = tracker->guest->code };
+		recorded->log = ks_kernel_log_new(&tracker->loads, &recorded->out);
+	}
+	ks_kernel_log_describe(recorded->log);
+	ks_task_log_restart(&recorded->tasks, tracker->guest->kernel);
 	KS_MAP_FOR_EACH(slot, &recorded->early)
-		ks_guest_log_address(recorded->log, slot->key, 0, recorded->out.time_ns + 1);
+		ks_kernel_log_address(recorded->log, slot->key, 0, recorded->out.time_ns + 1);
 	ks_map_fini(&recorded->early);
 }
 
@@ -127,14 +134,14 @@ static void tell_obstacle(struct ks_recorded_guest *recorded, bool is_patient)
 	const struct ks_error *obstacle = ks_guest_tracker_obstacle(recorded->tracker, is_patient);
 	const struct ks_symbol_options *given = &recorded->out.machines->options;
 
-	if (!obstacle || recorded->state_was_told)
+	if (!obstacle || recorded->is_described)
 		return;
 
-	bool is_news = recorded->tools->wants_tasks && obstacle->code != -ECANCELED &&
-		       !given->guestkallsyms && !given->guestvmlinux && !given->guestmount;
+	bool is_unexpected = recorded->tools->wants_tasks && obstacle->code != -ECANCELED &&
+			     !given->guestkallsyms && !given->guestvmlinux && !given->guestmount;
 
 	ks_notes_add(ks_recorder_notes(recorded->tools->recorder),
-		     is_news ? KS_NOTE_WARNING : KS_NOTE_DETAIL,
+		     is_unexpected ? KS_NOTE_WARNING : KS_NOTE_DETAIL,
 		     "no names come from the memory of VM %s: %s", recorded->out.vm->name,
 		     obstacle->msg);
 	put_state(recorded, KS_GUEST_SIGHT_ADDRESSES, "", obstacle->msg);
@@ -148,7 +155,7 @@ void ks_recorded_guest_begin_round(struct ks_recorded_guest *recorded)
 		end_boot(recorded);
 		ks_recorder_vm_rebooted(recorder,
 					ks_vms_find(ks_recorder_vms(recorder), recorded->pid),
-					recorded->out.time_ns, recorded->out.names);
+					recorded->out.time_ns, recorded->out.records);
 		ks_detail(ks_recorder_notes(recorder), "VM %s has rebooted",
 			  recorded->out.vm->name);
 	}
@@ -156,12 +163,12 @@ void ks_recorded_guest_begin_round(struct ks_recorded_guest *recorded)
 		tell_obstacle(recorded, true);
 		return;
 	}
-	if (!recorded->log)
-		begin_boot(recorded);
+	if (!recorded->log || !recorded->is_described)
+		describe_boot(recorded);
 	if (recorded->captured_kvm && recorded->tools->finder.now_ns() >= recorded->next_capture_ns)
 		start_capturing(recorded);
 	recorded->solver.read_bytes = 0;
-	ks_guest_log_begin_round(recorded->log);
+	ks_guest_spaces_begin_round(recorded->tasks.spaces, recorded->tracker->loads.now_ns);
 }
 
 void ks_recorded_guest_add_address(struct ks_recorded_guest *recorded, uint64_t gva,
@@ -170,15 +177,84 @@ void ks_recorded_guest_add_address(struct ks_recorded_guest *recorded, uint64_t 
 	if (!ks_is_kernel_gva(gva))
 		return;
 	if (recorded->log)
-		ks_guest_log_address(recorded->log, gva, 0, time_ns);
+		ks_kernel_log_address(recorded->log, gva, 0, time_ns);
 	else if (recorded->early.len < MAX_EARLY_ADDRESSES)
 		ks_map_put(&recorded->early, gva, recorded);
 }
 
+/* Once a kernel has stopped, BPF still finds the last task that it ran. */
+static bool is_of_known_kernel(const struct ks_guest_tracker *tracker,
+			       const struct ks_snapshot *snapshot)
+{
+	if (!tracker->is_in_doubt)
+		return true;
+	if (ks_is_kernel_gva(snapshot->ip))
+		return ks_guest_code_function(tracker->guest->code, snapshot->ip);
+	return snapshot->ip_gpa || snapshot->ip > UINT32_MAX;
+}
+
+/* Fills the tools' snapshot, or counts the sample as one that has none. */
+static bool take_snapshot(struct ks_recorded_guest *recorded, const struct ks_event *sample)
+{
+	struct ks_snapshot *snapshot = &recorded->tools->snapshot;
+	bool is_taken = recorded->captured_kvm &&
+			ks_guest_captures_take(recorded->tools->captures, sample,
+					       recorded->captured_kvm, snapshot) &&
+			snapshot->task.pid >= 0;
+
+	recorded->samples.all++;
+	if (is_taken && is_of_known_kernel(recorded->tracker, snapshot))
+		return true;
+	if (is_taken || !recorded->captured_kvm)
+		recorded->samples.kernel_unknown++;
+	else
+		recorded->samples.missed++;
+	return false;
+}
+
+static void unwind_kernel(struct ks_recorded_guest *recorded, struct ks_guest_stack *stack,
+			  uint64_t time_ns)
+{
+	struct ks_guest_tools *tools = recorded->tools;
+	struct ks_guest_code *code = recorded->solver.code;
+	uint32_t generation;
+
+	/* Naming the frames may show that a module was replaced, so that the wrong tables were
+	 * used. */
+	do {
+		generation = code->generation;
+		ks_unwind_kernel(&recorded->solver, &tools->snapshot, stack);
+		ks_kernel_log_frames(recorded->log, &tools->snapshot, stack, time_ns);
+	} while (generation != code->generation);
+	if (tools->snapshot.lacks_stacks || !stack->kernel_count)
+		return;
+	tools->stacks.kernel++;
+	tools->stacks.whole += stack->is_whole;
+	tools->stacks.without_sp += !tools->snapshot.has_sp && ks_guest_code_has_orc(code);
+}
+
+bool ks_recorded_guest_add_sample(struct ks_recorded_guest *recorded, const struct ks_event *sample,
+				  struct ks_guest_stack *stack)
+{
+	const struct ks_snapshot *snapshot =
+		take_snapshot(recorded, sample) ? &recorded->tools->snapshot : NULL;
+
+	ks_task_log_task(&recorded->tasks, sample, snapshot);
+	if (!snapshot)
+		ks_recorded_guest_add_address(recorded, sample->sample.ip, sample->time_ns);
+	if (!snapshot || snapshot->is_nested)
+		return false;
+	unwind_kernel(recorded, stack, sample->time_ns);
+	ks_unwind_user(recorded->solver.code->kernel, recorded->tasks.spaces, snapshot, stack);
+	ks_task_log_frames(&recorded->tasks, snapshot, stack, sample->time_ns);
+	return true;
+}
+
 void ks_recorded_guest_end_round(struct ks_recorded_guest *recorded)
 {
+	recorded->is_in_round = false;
 	if (recorded->log)
-		ks_guest_log_end_round(recorded->log);
+		ks_kernel_log_end_round(recorded->log);
 }
 
 static void note_losses(struct ks_recorded_guest *recorded, uint64_t count, const char *why)
@@ -194,7 +270,7 @@ static void note_losses(struct ks_recorded_guest *recorded, uint64_t count, cons
 void ks_recorded_guest_finish(struct ks_recorded_guest *recorded)
 {
 	if (ks_guest_tracker_wait(recorded->tracker, !recorded->out.vm->ended)) {
-		begin_boot(recorded);
+		describe_boot(recorded);
 		ks_recorded_guest_end_round(recorded);
 	}
 	tell_obstacle(recorded, false);

@@ -4,8 +4,9 @@
  */
 #pragma once
 #include "capture/guests/guest_captures.h"
-#include "capture/guests/guest_log.h"
 #include "capture/guests/guest_tracker.h"
+#include "capture/guests/kernel_log.h"
+#include "capture/guests/task_log.h"
 
 /* What all VMs of a recording share. */
 struct ks_guest_tools {
@@ -14,9 +15,14 @@ struct ks_guest_tools {
 	struct ks_guest_captures *captures; /* NULL until a guest needs them */
 	struct ks_error capture_error;
 	bool wants_tasks;
+
+	struct ks_snapshot snapshot; /* of the sample at hand */
+	struct {
+		uint64_t kernel, whole, without_sp;
+	} stacks;
 };
 
-/* False if there are none to be had. */
+/* Opens the captures unless that was tried before, and returns whether they are open. */
 bool ks_guest_tools_capture(struct ks_guest_tools *tools);
 
 struct ks_recorded_guest {
@@ -24,38 +30,42 @@ struct ks_recorded_guest {
 	int32_t pid;
 	uint64_t start_time_ns;
 	struct ks_guest_tracker *tracker;
-	struct ks_guest_output out; /* the caller keeps it up to date */
 
-	/* While its kernel is known. */
-	struct ks_guest_log *log;
+	/* The annotator keeps these up to date. */
+	struct ks_guest_output out;
+	bool is_in_round, was_sampled;
+	bool is_described; /* the present recording says what is known of this boot */
+
+	/* The rest belongs to recorded_guest.c. */
+	struct ks_kernel_log *log; /* NULL while its kernel is unknown */
+	struct ks_task_log tasks;
 	struct ks_solver solver;
-	uint64_t captured_kvm; /* what BPF knows it by, while that captures its tasks; else 0 */
-
-	/* The caller counts these. */
+	uint64_t captured_kvm; /* its key in BPF's maps while BPF captures its tasks, or 0 */
 	struct {
 		uint64_t all;
 		uint64_t kernel_unknown, missed; /* those with no task or stack, by cause */
 	} samples;
-
-	/* The rest belongs to recorded_guest.c. */
 	struct ks_map early; /* kernel addresses that came before the kernel was found */
 	uint64_t next_capture_ns;
-	bool was_captured, state_was_told;
+	bool was_captured;
 };
 
 struct ks_recorded_guest *ks_recorded_guest_new(struct ks_guest_tools *tools,
 						const struct ks_vm *vm);
 void ks_recorded_guest_free(struct ks_recorded_guest *recorded);
 
-/* Before the first round: starts capturing a kernel that its tracker has found by waiting. */
+/* Starts capturing before the first round, if the tracker has found the kernel by then. */
 void ks_recorded_guest_start(struct ks_recorded_guest *recorded);
 
-/* These three are for each round in which it has samples, once its tracker has seen them. */
+/* These calls make up each round in which the VM has samples, once its tracker has seen them. */
 void ks_recorded_guest_begin_round(struct ks_recorded_guest *recorded);
-/* As ks_guest_log_address(), for any address at which the guest has no capture. */
+/* Keeps the name of an address that has no capture, such as that of an exit. */
 void ks_recorded_guest_add_address(struct ks_recorded_guest *recorded, uint64_t gva,
 				   uint64_t time_ns);
+/* Keeps a sample's task and names, and returns whether it has a @stack. Call it in time order. */
+bool ks_recorded_guest_add_sample(struct ks_recorded_guest *recorded, const struct ks_event *sample,
+				  struct ks_guest_stack *stack);
 void ks_recorded_guest_end_round(struct ks_recorded_guest *recorded);
 
-/* Waits for its search, and writes what is still to be written. */
+/* Waits for any search that is under way, and writes the last records and notes. */
 void ks_recorded_guest_finish(struct ks_recorded_guest *recorded);

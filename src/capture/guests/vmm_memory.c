@@ -124,7 +124,7 @@ static struct mapping parse_mapping(char *line)
 	return mapping;
 }
 
-/* By name. The flags in smaps would tell, but to show them the kernel walks over all of RAM. */
+/* This goes by the name. The flags in smaps would tell, but reading those walks over all of RAM. */
 static bool is_device(int32_t pid, const char *path)
 {
 	static const struct {

@@ -6,7 +6,7 @@
 /* Anonymous members can refer to each other in circles. */
 #define MAX_MEMBERS_SEARCHED 16384
 
-/* What follows a type's head: so many bytes, and so many more for each of its items. */
+/* A type's header is followed by @bytes, and by @item_bytes for each of its vlen items. */
 static const struct {
 	uint8_t bytes, item_bytes;
 } kinds[] = {
@@ -125,7 +125,7 @@ uint32_t ks_btf_size(const struct ks_btf *btf, uint32_t id)
 	return type.kind == BTF_KIND_STRUCT ? type.size_or_type : KS_BTF_ABSENT;
 }
 
-/* The members of the struct or union behind any typedefs, qualifiers and arrays; else none. */
+/* Finds the struct or union behind any typedefs, qualifiers and arrays. */
 static struct type composite_of(const struct ks_btf *btf, uint32_t id)
 {
 	for (int depth = 0; depth < MAX_NESTING; depth++) {

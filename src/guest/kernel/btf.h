@@ -6,7 +6,7 @@
 #include "base/cursor.h"
 #include "base/vec.h"
 
-/* All zeroes has no types. */
+/* All zeroes is a BTF with no types. */
 struct ks_btf {
 	struct ks_span types, strings; /* borrowed */
 	KS_VEC(uint32_t) offsets;      /* in @types, by id less 1 */
@@ -16,13 +16,12 @@ struct ks_btf {
 KS_MUST_CHECK int ks_btf_init(struct ks_btf *btf, struct ks_span data, struct ks_error *err);
 void ks_btf_fini(struct ks_btf *btf);
 
-/* The id of the struct of this name, or 0. Of several, it is the largest. */
+/* Returns the id of the struct of this name, or 0. Where several have it, the largest counts. */
 uint32_t ks_btf_struct(const struct ks_btf *btf, const char *name);
 
 #define KS_BTF_ABSENT UINT32_MAX
 
-/* Of a struct. */
 uint32_t ks_btf_size(const struct ks_btf *btf, uint32_t id);
 
-/* In bytes. @path is as in C, such as "f_path.dentry"; an array stands for its first element. */
+/* @path is as in C, such as "f_path.dentry". An array stands for its first element. */
 uint32_t ks_btf_offset(const struct ks_btf *btf, uint32_t id, const char *path);

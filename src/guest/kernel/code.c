@@ -2,7 +2,7 @@
 
 #include "base/map.h"
 
-/* What a guest can make us hold for its modules. Real ones need a tenth of it. */
+/* A guest can make us hold at most this much for its modules. Real guests need a tenth of it. */
 #define MAX_MODULE_BYTES ((size_t)256 << 20)
 #define MAX_TEXTS 32768
 
@@ -36,7 +36,7 @@ static void drop_modules(struct ks_guest_code *code)
 struct ks_guest_code *ks_guest_code_new(struct ks_guest_kernel *kernel)
 {
 	struct ks_guest_code *code = KS_NEW(struct ks_guest_code);
-	const struct ks_landmarks *at = &kernel->at;
+	const struct ks_known_symbols *at = &kernel->at;
 
 	code->kernel = kernel;
 	code->image.module = (struct ks_guest_module){
@@ -76,11 +76,11 @@ void ks_guest_code_read_uevents(struct ks_guest_code *code)
 	uint64_t gva = code->kernel->at.uevent_seqnum;
 	uint64_t count = gva ? ks_guest_variable(code->kernel, gva) : code->now.round;
 
-	/* While its page is not resident, the guest has not written to it. */
+	/* The count reads as 0 while its page is not resident, and has then not changed either. */
 	code->now.uevent = KS_MAX(code->now.uevent, count);
 }
 
-/* Tables that were not resident may be by now. */
+/* Tables that could not be read may have become resident since. */
 static void allow_another_read(struct ks_guest_text *text)
 {
 	text->functions_read = text->functions;
@@ -114,7 +114,7 @@ void ks_guest_code_refresh(struct ks_guest_code *code)
 
 	bool is_whole = ks_guest_modules_list(code->kernel, &modules);
 
-	/* What was listed may have come while the list was walked. */
+	/* Count again, since a listed module may have been loaded during the walk. */
 	ks_guest_code_read_uevents(code);
 	KS_VEC_SORT(&modules, compare_modules);
 	KS_VEC_FOR_EACH(module, &modules) {
@@ -209,7 +209,7 @@ const struct ks_kallsyms *ks_guest_code_image(struct ks_guest_code *code)
 static const struct ks_symbol *find_trampoline(struct ks_guest_code *code, uint64_t gva)
 {
 	struct ks_guest_kernel *kernel = code->kernel;
-	const struct ks_landmarks *at = &kernel->at;
+	const struct ks_known_symbols *at = &kernel->at;
 
 	if (!at->trampoline || !at->trampoline_exit || !ks_is_kernel_gva(gva))
 		return NULL;

@@ -3,7 +3,7 @@
 #include "guest/kernel/modules.h"
 #include "guest/kernel/orc.h"
 
-/* A moment in a guest's life, as far as the loading of code goes. Both numbers only grow. */
+/* A point in time, as finely as it can be placed among loads of modules. Both numbers only grow. */
 struct ks_guest_moment {
 	uint64_t round;	 /* see loads.h */
 	uint64_t uevent; /* the guest's own count, which grows when a module comes or goes */
@@ -14,7 +14,7 @@ struct ks_guest_text {
 	struct ks_guest_module module; /* the image has no name */
 	uint64_t announcement;	       /* for the caller's use; 0 in a new one */
 	struct ks_guest_moment first_seen, last_seen;
-	uint64_t missed_round; /* the latest in which it was looked for in vain */
+	uint64_t missed_round; /* the latest round in which it was not found loaded */
 
 	struct ks_kallsyms_list symbols;
 	struct ks_kallsyms *functions;
@@ -22,7 +22,7 @@ struct ks_guest_text {
 	bool functions_read, orc_read;
 };
 
-/* All that unwinding asks about an instruction. */
+/* What the unwinder needs to know about an instruction. */
 struct ks_guest_site {
 	uint64_t gva;
 	const struct ks_symbol *function; /* or NULL */
@@ -50,10 +50,10 @@ KS_DEFINE_AUTO(ks_guest_code)
 /* Reads the guest's count of uevents into code->now. */
 void ks_guest_code_read_uevents(struct ks_guest_code *code);
 
-/* Looks again at what is loaded. Texts and symbols that were handed out may end with it. */
+/* Reads the lists of modules again. This may free texts and symbols that were handed out. */
 void ks_guest_code_refresh(struct ks_guest_code *code);
 
-/* The functions of the kernel itself; NULL if it has none. The first call takes a while. */
+/* Returns the functions of the kernel's image, or NULL. The first call sorts them, and is slow. */
 const struct ks_kallsyms *ks_guest_code_image(struct ks_guest_code *code);
 
 static inline bool ks_guest_text_holds(const struct ks_guest_text *text, uint64_t gva)
@@ -61,10 +61,10 @@ static inline bool ks_guest_text_holds(const struct ks_guest_text *text, uint64_
 	return gva - text->module.text_gva < text->module.text_size;
 }
 
-/* The modules that lie nearest below @gva and above it are before and at this index. */
+/* Returns the index of the first module that begins above @gva. */
 size_t ks_guest_code_index_above(const struct ks_guest_code *code, uint64_t gva);
 
-/* Each of these tells of the latest refresh, and is NULL if it knows of nothing at @gva. */
+/* These two answer as of the latest refresh, and return NULL if nothing is known at @gva. */
 struct ks_guest_text *ks_guest_code_text(struct ks_guest_code *code, uint64_t gva);
 const struct ks_symbol *ks_guest_code_function(struct ks_guest_code *code, uint64_t gva);
 
@@ -74,5 +74,5 @@ bool ks_guest_code_has_orc(struct ks_guest_code *code);
 /* How to unwind from the instruction at @gva. */
 struct ks_orc_rule ks_guest_code_rule(struct ks_guest_code *code, uint64_t gva);
 
-/* Both the function and the rule, and quickly for an address that comes again. */
+/* Returns both the function and the rule, through a cache. */
 struct ks_guest_site ks_guest_code_site(struct ks_guest_code *code, uint64_t gva);

@@ -18,22 +18,10 @@ bool ks_guest_shows_tasks(const struct ks_guest_kernel *kernel)
 			      layout->mm.root, layout->regs_bytes);
 }
 
-/* KVM makes a vCPU's APIC id, or its affinity on arm64, of its id. */
-static uint32_t vcpu_of(struct ks_guest_kernel *kernel, uint32_t cpu, uint64_t per_cpu_offset)
-{
-	if (kernel->arch == KS_GUEST_X86_64)
-		return (uint16_t)ks_vspace_u32(&kernel->space, per_cpu_offset + kernel->at.apic_id);
-
-	uint32_t affinity =
-		ks_vspace_u32(&kernel->space, kernel->at.cpu_affinities + 8 * (size_t)cpu);
-
-	return (affinity & 0xf) | (affinity >> 8 & 0xffff) << 4;
-}
-
-/* With the variables at their offsets in each CPU's area, or 0. */
+/* Returns the offsets of the variables in each CPU's area, with 0 for one that is absent. */
 static struct ks_guest_cpu model_cpu(const struct ks_guest_kernel *kernel)
 {
-	const struct ks_landmarks *at = &kernel->at;
+	const struct ks_known_symbols *at = &kernel->at;
 	const __auto_type hot = &kernel->layout.hot;
 
 	if (KS_HAS_MEMBERS(hot->task, hot->irq_stack, hot->irq_stack_flag))
@@ -49,20 +37,20 @@ static struct ks_guest_cpu model_cpu(const struct ks_guest_kernel *kernel)
 
 void ks_guest_cpus_list(struct ks_guest_kernel *kernel, struct ks_guest_cpus *out)
 {
-	const struct ks_landmarks *at = &kernel->at;
+	const struct ks_known_symbols *at = &kernel->at;
 	uint32_t count = ks_vspace_u32(&kernel->space, at->cpu_count);
 	struct ks_guest_cpu model = model_cpu(kernel);
 
 	for (uint32_t cpu = 0; cpu < KS_MIN(count, MAX_CPUS); cpu++) {
 		uint8_t word[8];
 
-		/* A CPU whose place is paged out keeps the one that was listed before. */
+		/* Skip a CPU whose offset is paged out. BPF keeps what it was told before. */
 		if (!ks_vspace_read(&kernel->space, at->per_cpu_offsets + sizeof(word) * cpu, word,
 				    sizeof(word)))
 			continue;
 
 		uint64_t offset = ks_guest_uint(word, sizeof(word));
-		struct ks_guest_cpu found = { .vcpu = vcpu_of(kernel, cpu, offset),
+		struct ks_guest_cpu found = { .vcpu = kernel->arch->vcpu_of(kernel, cpu, offset),
 					      .task_gva = offset + model.task_gva,
 					      .irq_idle_flag = model.irq_idle_flag };
 

@@ -1,13 +1,14 @@
 #include "guest/kernel/kernel.h"
 
 #include "base/text.h"
-#include "guest/kernel/clock.h"
 
 #define BANNER "Linux version "
 #define MAX_IMAGE_BYTES ((uint64_t)128 << 20)
 #define MAX_BTF_BYTES ((uint64_t)64 << 20)
 #define MAX_NOTES_BYTES 4096
-#define FOUR_GIB (UINT64_C(1) << 32)
+/* jiffies starts five minutes before its low half wraps. The upper bound is 35 years at 1000 Hz. */
+#define MIN_TICKS ((UINT64_C(1) << 32) - UINT64_C(300) * 1200)
+#define MAX_TICKS (UINT64_C(1) << 40)
 
 void ks_guest_kernel_free(struct ks_guest_kernel *kernel)
 {
@@ -45,8 +46,8 @@ static uint64_t image_alignment(const struct ks_ram *ram)
 	return ram->unplaced ? 4096 : 65536;
 }
 
-/* Whether a landmark is where it would be if the image had this offset. It keeps what it reads. */
-typedef bool landmark_test(struct ks_guest_kernel *kernel, uint64_t image_offset);
+/* Tests whether a known symbol is where this offset would put it, and keeps what it has read. */
+typedef bool offset_test(struct ks_guest_kernel *kernel, uint64_t image_offset);
 
 static bool has_banner(struct ks_guest_kernel *kernel, uint64_t image_offset)
 {
@@ -54,18 +55,26 @@ static bool has_banner(struct ks_guest_kernel *kernel, uint64_t image_offset)
 			    sizeof(kernel->release));
 }
 
+/* A kernel that lists no variables still shows jiffies, in the function that returns it. */
 static bool has_clock(struct ks_guest_kernel *kernel, uint64_t image_offset)
 {
-	kernel->at.jiffies = ks_guest_find_jiffies(kernel, image_offset);
+	uint64_t function = kernel->at.jiffies_read, gva = 0, ticks = 0;
+	uint8_t code[KS_ACCESSOR_BYTES];
+
+	if (ks_ram_read(&kernel->ram, function - image_offset, code, sizeof(code)))
+		gva = kernel->arch->accessed_variable(code, function);
+	if (gva - kernel->at.etext < MAX_IMAGE_BYTES)
+		ticks = ks_ram_u64(&kernel->ram, gva - image_offset);
+	kernel->at.jiffies = ticks >= MIN_TICKS && ticks < MAX_TICKS ? gva : 0;
 	return kernel->at.jiffies;
 }
 
 /*
- * Returns the image's offset, or 0. The landmark at @gva lies near the symbol tables, and the low
+ * Returns the image's offset, or 0. The symbol at @gva lies near the symbol tables, and the low
  * bits of its gpa are those of @gva.
  */
-static uint64_t offset_by_landmark(struct ks_guest_kernel *kernel, uint64_t gva,
-				   landmark_test *is_there, uint64_t near_gpa)
+static uint64_t offset_by_symbol(struct ks_guest_kernel *kernel, uint64_t gva,
+				 offset_test *is_there, uint64_t near_gpa)
 {
 	uint64_t align = image_alignment(&kernel->ram);
 	uint64_t middle = near_gpa - near_gpa % align + gva % align;
@@ -85,7 +94,7 @@ static uint64_t offset_by_landmark(struct ks_guest_kernel *kernel, uint64_t gva,
 	return 0;
 }
 
-/* The first task is its own parent and its own leader, and so shows its own gva. */
+/* init_task is its own parent and its own group leader, and so holds its own gva twice. */
 static uint64_t offset_by_first_task(const struct ks_ram *ram, uint64_t task_gpa)
 {
 	uint8_t task[8192];
@@ -106,71 +115,31 @@ static uint64_t offset_by_first_task(const struct ks_ram *ram, uint64_t task_gpa
 
 static bool locate_image(struct ks_guest_kernel *kernel, uint64_t image_gpa, uint64_t guess)
 {
-	const struct ks_landmarks *at = &kernel->at;
+	const struct ks_known_symbols *at = &kernel->at;
 
-	kernel->at = ks_landmarks_find(&kernel->symbols);
+	kernel->at = ks_known_symbols_find(&kernel->symbols);
 	kernel->image_offset = guess;
 	if (kernel->symbols.floating) {
 		if (at->init_task)
 			kernel->image_offset =
 				offset_by_first_task(&kernel->ram, at->init_task + image_gpa);
 		ks_kallsyms_list_move(&kernel->symbols, image_gpa + kernel->image_offset);
-		kernel->at = ks_landmarks_find(&kernel->symbols);
+		kernel->at = ks_known_symbols_find(&kernel->symbols);
 	}
 	if (!ks_is_kernel_gva(at->stext) || at->etext <= at->stext)
 		return false;
 	if (at->banner) {
-		kernel->image_offset =
-			offset_by_landmark(kernel, at->banner, has_banner, image_gpa);
+		kernel->image_offset = offset_by_symbol(kernel, at->banner, has_banner, image_gpa);
 		return kernel->image_offset;
 	}
 	if (at->jiffies_read)
 		kernel->image_offset =
-			offset_by_landmark(kernel, at->jiffies_read, has_clock, image_gpa)
+			offset_by_symbol(kernel, at->jiffies_read, has_clock, image_gpa)
 				?: kernel->image_offset;
 	return true;
 }
 
-static uint64_t other_mapping(const struct ks_ram *ram, const struct ks_ram_region *own,
-			      uint64_t least, uint64_t most, uint64_t *size)
-{
-	KS_VEC_FOR_EACH(region, &ram->regions) {
-		*size = region->size;
-		if (region != own && region->size >= least && region->size <= most)
-			return region->hva;
-	}
-	return *size = 0;
-}
-
-/* A PC has a hole below 4 GiB. A VMM maps the parts around it back to back, or each by itself. */
-static void place_around_hole(const struct ks_guest_kernel *kernel, const struct ks_ram_region *own,
-			      uint64_t text_gpa, uint64_t text_hva, struct ks_ram *placed)
-{
-	uint64_t top_gpa = ks_guest_variable(kernel, kernel->at.max_pfn) << 12,
-		 end = own->hva + own->size;
-	struct ks_ram_region low = { 0, own->hva, 0 };
-	struct ks_ram_region high = { FOUR_GIB, 0, top_gpa > FOUR_GIB ? top_gpa - FOUR_GIB : 0 };
-
-	if (text_gpa >= FOUR_GIB) {
-		high.hva = text_hva - (text_gpa - FOUR_GIB);
-		low.size = high.hva - low.hva;
-		if (!low.size)
-			low.hva =
-				other_mapping(&kernel->ram, own, FOUR_GIB / 4, FOUR_GIB, &low.size);
-	} else {
-		uint64_t apart;
-
-		low.hva = text_hva - text_gpa;
-		high.hva = other_mapping(&kernel->ram, own, high.size, high.size, &apart)
-				   ?: end - high.size;
-		low.size = (apart ? end : high.hva) - low.hva;
-	}
-	low.size = KS_MIN(low.size, FOUR_GIB);
-	ks_ram_add(placed, low);
-	ks_ram_add(placed, high);
-}
-
-/* The kernel says where things are, so it is not believed about memory outside the mappings. */
+/* The placing rests on the guest's own words, so it must not reach beyond the VMM's mappings. */
 static bool lies_within(const struct ks_ram *placed, const struct ks_ram *mappings)
 {
 	KS_VEC_FOR_EACH(region, &placed->regions) {
@@ -185,25 +154,16 @@ static bool lies_within(const struct ks_ram *placed, const struct ks_ram *mappin
 /* Without KVM's memory slots, the kernel's own record of where it lies gives RAM its addresses. */
 static void place_ram(struct ks_guest_kernel *kernel)
 {
-	const struct ks_landmarks *at = &kernel->at;
-	uint64_t text_hva = at->stext - kernel->image_offset, text_gpa = at->stext;
+	const struct ks_known_symbols *at = &kernel->at;
+	uint64_t text_hva = at->stext - kernel->image_offset;
 	const struct ks_ram_region *own = ks_ram_region_of(&kernel->ram, text_hva);
 	struct ks_ram placed = { .source = kernel->ram.source };
 
 	if (!own)
 		return;
-	if (kernel->arch == KS_GUEST_X86_64) {
-		text_gpa += ks_guest_variable(kernel, at->phys_base) - KS_X86_KERNEL_MAP_GVA;
-		place_around_hole(kernel, own, text_gpa, text_hva, &placed);
-	} else {
-		text_gpa -= ks_guest_variable(kernel, at->image_offset);
 
-		uint64_t below = KS_MIN(text_gpa, text_hva - own->hva);
+	uint64_t text_gpa = kernel->arch->place_ram(kernel, own, text_hva, &placed);
 
-		ks_ram_add(&placed,
-			   (struct ks_ram_region){ text_gpa - below, text_hva - below,
-						   own->hva + own->size - text_hva + below });
-	}
 	if (ks_ram_region_of(&placed, text_gpa) && lies_within(&placed, &kernel->ram)) {
 		ks_ram_fini(&kernel->ram);
 		kernel->ram = placed;
@@ -225,14 +185,13 @@ static bool maps_image(const struct ks_guest_kernel *kernel, const struct ks_pag
 static void find_paging(struct ks_guest_kernel *kernel)
 {
 	struct ks_vspace *space = &kernel->space;
-	size_t number = 0;
 
 	space->ram = &kernel->ram;
 	space->root_gpa = kernel->at.root_table - kernel->image_offset;
-	do
-		space->paging = ks_paging_form(kernel->arch, number++);
-	while (space->paging && !maps_image(kernel, space->paging, space->root_gpa));
-	if (kernel->arch != KS_GUEST_X86_64)
+	for (const struct ks_paging *form = kernel->arch->pagings; form->page_shift; form++)
+		if (!space->paging && maps_image(kernel, form, space->root_gpa))
+			space->paging = form;
+	if (!kernel->arch->has_shared_root)
 		return;
 	ks_ram_read_some(&kernel->ram, space->root_gpa + sizeof(kernel->upper_root),
 			 kernel->upper_root, sizeof(kernel->upper_root));
@@ -249,7 +208,8 @@ static void read_build_id(struct ks_guest_kernel *kernel)
 		kernel->build_id = ks_build_id_from_notes((struct ks_span){ notes, size });
 }
 
-struct ks_guest_kernel *ks_guest_kernel_new(enum ks_guest_arch arch, const struct ks_ram *ram,
+struct ks_guest_kernel *ks_guest_kernel_new(const struct ks_guest_arch *arch,
+					    const struct ks_ram *ram,
 					    struct ks_kallsyms_list *symbols, uint64_t image_gpa,
 					    uint64_t image_offset)
 {
@@ -274,7 +234,7 @@ struct ks_guest_kernel *ks_guest_kernel_new(enum ks_guest_arch arch, const struc
 
 static const char *read_layout(struct ks_guest_kernel *kernel)
 {
-	const struct ks_landmarks *at = &kernel->at;
+	const struct ks_known_symbols *at = &kernel->at;
 	uint64_t size = at->btf_end - at->btf;
 
 	if (!at->banner)

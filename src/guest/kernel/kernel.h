@@ -1,28 +1,29 @@
 /* kernel.h - a Linux kernel in a guest's RAM. Use one from one thread at a time. */
 #pragma once
+#include "guest/arch.h"
 #include "guest/kernel/layout.h"
-#include "guest/memory/paging.h"
 
-/* Where x86-64 maps its kernel's image, at any shift of up to a GiB. */
+/* x86-64 maps its kernel's image here, and KASLR moves it up by less than a GiB. */
 #define KS_X86_KERNEL_MAP_GVA UINT64_C(0xffffffff80000000)
 
 struct ks_guest_kernel {
-	enum ks_guest_arch arch;
+	const struct ks_guest_arch *arch;
 	struct ks_ram ram;
 	struct ks_kallsyms_list symbols; /* at the addresses that it runs at */
-	struct ks_landmarks at;
+	struct ks_known_symbols at;
 	uint64_t image_offset; /* a gva in its image, less the gpa; 0 if unknown */
 	char release[65];      /* "" if unknown */
 	struct ks_build_id build_id;
 
-	struct ks_vspace space; /* its own page tables; with no paging if they were not found */
+	struct ks_vspace space; /* has no paging if the page tables were not found */
 	/*
-	 * No x86-64 CPU runs on the kernel's own root table, so the host soon pages it out. Its
-	 * entries never change once they are set. On arm64 these are zeroes.
+	 * Where processes share the kernel's entries, no CPU runs on the kernel's own root table,
+	 * so the host soon pages it out. The entries never change once set, so this copy stays
+	 * good.
 	 */
-	uint64_t upper_root[KS_X86_HALF_ROOT_ENTRIES];
+	uint64_t upper_root[KS_HALF_ROOT_ENTRIES];
 	struct ks_guest_layout layout;
-	/* Why nothing but its own symbols can be had; NULL if its structs can be read. */
+	/* Why only the kernel's own symbols can be read; NULL if its structs can be read too. */
 	const char *obstacle;
 };
 
@@ -31,32 +32,42 @@ struct ks_guest_kernel {
  * over. @image_offset is the caller's guess at it, or 0. Returns NULL if they describe no kernel
  * that lies there. The source of @ram must outlive the result.
  */
-struct ks_guest_kernel *ks_guest_kernel_new(enum ks_guest_arch arch, const struct ks_ram *ram,
+struct ks_guest_kernel *ks_guest_kernel_new(const struct ks_guest_arch *arch,
+					    const struct ks_ram *ram,
 					    struct ks_kallsyms_list *symbols, uint64_t image_gpa,
 					    uint64_t image_offset);
 void ks_guest_kernel_free(struct ks_guest_kernel *kernel);
 KS_DEFINE_AUTO(ks_guest_kernel)
 
-/* Reads its BTF, and so fills in @layout or @obstacle. */
+/* Reads the kernel's BTF, and fills in either @layout or @obstacle. */
 void ks_guest_kernel_read_layout(struct ks_guest_kernel *kernel);
 
-/* The 64-bit variable at @gva in its image; 0 if @gva is 0, or the variable is not resident. */
+/* Reads a 64-bit variable of the image. Returns 0 if @gva is 0 or its page is not resident. */
 uint64_t ks_guest_variable(const struct ks_guest_kernel *kernel, uint64_t gva);
 
-/* Whether something else is seen where it lay. A page that is not resident shows nothing. */
+/* Whether other bytes have replaced the kernel's banner. False while that is not resident. */
 bool ks_guest_kernel_is_overwritten(const struct ks_guest_kernel *kernel);
 
-/* Whether both are one image at one place, as two boots without KASLR also are. */
+/* Whether both are the same image at the same place, as two boots without KASLR also are. */
 bool ks_guest_kernel_equal(const struct ks_guest_kernel *a, const struct ks_guest_kernel *b);
 
 /* Whether the page tables at @root_gpa lead to this kernel's image. True if it cannot be told. */
 bool ks_guest_kernel_is_mapped_by(const struct ks_guest_kernel *kernel, uint64_t root_gpa);
 
-/* A walk along a circular list of the kernel's, which ends where the links disagree. */
+/*
+ * Reads jiffies, or returns 0. A reboot leaves the old kernel in RAM, and only this count shows
+ * that it no longer runs.
+ */
+static inline uint64_t ks_guest_ticks(const struct ks_guest_kernel *kernel)
+{
+	return ks_guest_variable(kernel, kernel->at.jiffies);
+}
+
+/* A walk along a list_head. It ends early where a node's prev does not lead back. */
 struct ks_guest_list {
 	uint64_t head, node;
 	size_t left;
-	bool whole; /* it came back to the head */
+	bool whole; /* the walk has come back to the head */
 };
 
 static inline struct ks_guest_list ks_guest_list_at(uint64_t head, size_t max_len)

@@ -1,89 +1,89 @@
 #include "guest/kernel/layout.h"
 
-#define LANDMARK(member, name)                                                                     \
+#define SYMBOL(member, name)                                                                       \
 	{                                                                                          \
-		offsetof(struct ks_landmarks, member), name, sizeof(name) - 1                      \
+		offsetof(struct ks_known_symbols, member), name, sizeof(name) - 1                  \
 	}
 
 static const struct {
 	size_t member;
 	const char *name;
 	size_t len;
-} landmarks[] = {
-	LANDMARK(stext, "_stext"),
-	LANDMARK(etext, "_etext"),
-	LANDMARK(end, "_end"),
-	LANDMARK(banner, "linux_banner"),
-	LANDMARK(jiffies, "jiffies_64"),
-	LANDMARK(jiffies_read, "jiffies_read"),
-	LANDMARK(init_task, "init_task"),
-	LANDMARK(root_table, "init_top_pgt"),
-	LANDMARK(root_table, "swapper_pg_dir"),
-	LANDMARK(notes, "__start_notes"),
-	LANDMARK(notes_end, "__stop_notes"),
-	LANDMARK(btf, "__start_BTF"),
-	LANDMARK(btf_end, "__stop_BTF"),
-	LANDMARK(init_stack, "__start_init_stack"),
-	LANDMARK(init_stack, "__start_init_task"),
-	LANDMARK(init_stack_end, "__end_init_stack"),
-	LANDMARK(init_stack_end, "__end_init_task"),
-	LANDMARK(modules, "modules"),
-	LANDMARK(bpf_programs, "bpf_kallsyms"),
-	LANDMARK(uevent_seqnum, "uevent_seqnum"),
-	LANDMARK(cpu_count, "nr_cpu_ids"),
-	LANDMARK(per_cpu_offsets, "__per_cpu_offset"),
-	LANDMARK(current_task, "current_task"),
-	LANDMARK(current_task, "pcpu_hot"),
-	LANDMARK(current_task, "__entry_task"),
-	LANDMARK(phys_base, "phys_base"),
-	LANDMARK(max_pfn, "max_pfn"),
-	LANDMARK(vmemmap_base, "vmemmap_base"),
-	LANDMARK(apic_id, "x86_cpu_to_apicid"),
-	LANDMARK(fred_entry, "asm_fred_entrypoint_user"),
-	LANDMARK(kaslr, "kaslr_get_random_long"),
-	LANDMARK(irq_stack, "hardirq_stack_ptr"),
-	LANDMARK(irq_stack, "irq_stack_ptr"), /* before 5.2 */
-	LANDMARK(irq_stack_flag, "hardirq_stack_inuse"),
-	LANDMARK(irq_count, "irq_count"), /* before 5.12 */
-	LANDMARK(switch_stacks, "__switch_to_asm"),
-	LANDMARK(switch_tasks, "__switch_to"),
-	LANDMARK(run_queues, "runqueues"),
-	LANDMARK(tss, "cpu_tss_rw"),
-	LANDMARK(orc_ips, "__start_orc_unwind_ip"),
-	LANDMARK(orc_ips_end, "__stop_orc_unwind_ip"),
-	LANDMARK(orc_entries, "__start_orc_unwind"),
-	LANDMARK(image_offset, "kimage_voffset"),
-	LANDMARK(cpu_affinities, "__cpu_logical_map"),
-	LANDMARK(trampoline, "tramp_vectors"),
-	LANDMARK(trampoline_exit, "tramp_exit"),
-	LANDMARK(trampoline_exit, "tramp_exit_native"),
-	LANDMARK(trampoline_end, "__entry_tramp_text_end"),
+} wanted[] = {
+	SYMBOL(stext, "_stext"),
+	SYMBOL(etext, "_etext"),
+	SYMBOL(end, "_end"),
+	SYMBOL(banner, "linux_banner"),
+	SYMBOL(jiffies, "jiffies_64"),
+	SYMBOL(jiffies_read, "jiffies_read"),
+	SYMBOL(init_task, "init_task"),
+	SYMBOL(root_table, "init_top_pgt"),
+	SYMBOL(root_table, "swapper_pg_dir"),
+	SYMBOL(notes, "__start_notes"),
+	SYMBOL(notes_end, "__stop_notes"),
+	SYMBOL(btf, "__start_BTF"),
+	SYMBOL(btf_end, "__stop_BTF"),
+	SYMBOL(init_stack, "__start_init_stack"),
+	SYMBOL(init_stack, "__start_init_task"),
+	SYMBOL(init_stack_end, "__end_init_stack"),
+	SYMBOL(init_stack_end, "__end_init_task"),
+	SYMBOL(modules, "modules"),
+	SYMBOL(bpf_programs, "bpf_kallsyms"),
+	SYMBOL(uevent_seqnum, "uevent_seqnum"),
+	SYMBOL(cpu_count, "nr_cpu_ids"),
+	SYMBOL(per_cpu_offsets, "__per_cpu_offset"),
+	SYMBOL(current_task, "current_task"),
+	SYMBOL(current_task, "pcpu_hot"),
+	SYMBOL(current_task, "__entry_task"),
+	SYMBOL(phys_base, "phys_base"),
+	SYMBOL(max_pfn, "max_pfn"),
+	SYMBOL(vmemmap_base, "vmemmap_base"),
+	SYMBOL(apic_id, "x86_cpu_to_apicid"),
+	SYMBOL(fred_entry, "asm_fred_entrypoint_user"),
+	SYMBOL(kaslr, "kaslr_get_random_long"),
+	SYMBOL(irq_stack, "hardirq_stack_ptr"),
+	SYMBOL(irq_stack, "irq_stack_ptr"), /* before 5.2 */
+	SYMBOL(irq_stack_flag, "hardirq_stack_inuse"),
+	SYMBOL(irq_count, "irq_count"), /* before 5.12 */
+	SYMBOL(switch_stacks, "__switch_to_asm"),
+	SYMBOL(switch_tasks, "__switch_to"),
+	SYMBOL(run_queues, "runqueues"),
+	SYMBOL(tss, "cpu_tss_rw"),
+	SYMBOL(orc_ips, "__start_orc_unwind_ip"),
+	SYMBOL(orc_ips_end, "__stop_orc_unwind_ip"),
+	SYMBOL(orc_entries, "__start_orc_unwind"),
+	SYMBOL(image_offset, "kimage_voffset"),
+	SYMBOL(cpu_affinities, "__cpu_logical_map"),
+	SYMBOL(trampoline, "tramp_vectors"),
+	SYMBOL(trampoline_exit, "tramp_exit"),
+	SYMBOL(trampoline_exit, "tramp_exit_native"),
+	SYMBOL(trampoline_end, "__entry_tramp_text_end"),
 };
 
-static uint8_t sieve_of(const char *name, size_t len)
+static uint8_t hash_of(const char *name, size_t len)
 {
 	return (uint8_t)(7u * (uint8_t)name[len / 2] + 37u * (uint8_t)name[len - 1] + len);
 }
 
-struct ks_landmarks ks_landmarks_find(const struct ks_kallsyms_list *symbols)
+struct ks_known_symbols ks_known_symbols_find(const struct ks_kallsyms_list *symbols)
 {
-	struct ks_landmarks found = { 0 };
-	uint64_t lengths[UINT8_MAX + 1] = { 0 }; /* a bit for each length that is worth comparing */
+	struct ks_known_symbols found = { 0 };
+	uint64_t lengths[UINT8_MAX + 1] = {
+		0
+	}; /* by hash, a bit for each length of a wanted name */
 
-	for (size_t i = 0; i < KS_ARRAY_LEN(landmarks); i++)
-		lengths[sieve_of(landmarks[i].name, landmarks[i].len)] |= UINT64_C(1)
-									  << landmarks[i].len;
+	for (size_t i = 0; i < KS_ARRAY_LEN(wanted); i++)
+		lengths[hash_of(wanted[i].name, wanted[i].len)] |= UINT64_C(1) << wanted[i].len;
 	KS_VEC_FOR_EACH(entry, &symbols->entries) {
 		const char *name = ks_kallsyms_entry_name(symbols, entry);
 		size_t len = entry->name_len;
 
-		if (!len || len >= 64 || !(lengths[sieve_of(name, len)] >> len & 1))
+		if (!len || len >= 64 || !(lengths[hash_of(name, len)] >> len & 1))
 			continue;
-		for (size_t i = 0; i < KS_ARRAY_LEN(landmarks); i++) {
-			uint64_t *address = (uint64_t *)((char *)&found + landmarks[i].member);
+		for (size_t i = 0; i < KS_ARRAY_LEN(wanted); i++) {
+			uint64_t *address = (uint64_t *)((char *)&found + wanted[i].member);
 
-			if (!*address && landmarks[i].len == len &&
-			    !strcmp(name, landmarks[i].name))
+			if (!*address && wanted[i].len == len && !strcmp(name, wanted[i].name))
 				*address = entry->address;
 		}
 	}

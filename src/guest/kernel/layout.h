@@ -3,8 +3,8 @@
 #include "guest/kernel/btf.h"
 #include "symbols/kallsyms_tables.h"
 
-/* The addresses of symbols, 0 where absent. Without CONFIG_KALLSYMS_ALL most are. */
-struct ks_landmarks {
+/* The addresses of the symbols that we need, or 0. Without CONFIG_KALLSYMS_ALL most are absent. */
+struct ks_known_symbols {
 	uint64_t stext, etext, end, banner, jiffies, jiffies_read, init_task, root_table;
 	uint64_t notes, notes_end, btf, btf_end, init_stack, init_stack_end;
 	uint64_t modules, bpf_programs, uevent_seqnum;
@@ -18,7 +18,7 @@ struct ks_landmarks {
 	uint64_t image_offset, cpu_affinities, trampoline, trampoline_exit, trampoline_end;
 };
 
-struct ks_landmarks ks_landmarks_find(const struct ks_kallsyms_list *symbols);
+struct ks_known_symbols ks_known_symbols_find(const struct ks_kallsyms_list *symbols);
 
 /* Offsets and sizes in bytes, KS_BTF_ABSENT where this kernel has no such thing. */
 struct ks_guest_layout {
@@ -61,7 +61,7 @@ struct ks_guest_layout {
 	uint32_t export_bytes, page_bytes, regs_bytes;
 	struct {
 		uint32_t task, irq_stack, irq_stack_flag;
-	} hot; /* from 6.2 to 6.14 these per-CPU variables are members of one */
+	} hot; /* from 6.2 to 6.14 these per-CPU variables are in pcpu_hot */
 	uint32_t regs_frame, frame_type; /* arm64 */
 };
 

@@ -4,7 +4,7 @@
 
 /* Nothing announces a BPF program, so the lists are walked this often in any case. */
 #define REFRESH_NS (2 * KS_NS_PER_S)
-/* For addresses in no known code. Some never will be, such as those of ftrace's trampolines. */
+/* An unknown address causes a refresh at most this often. Those of ftrace's trampolines stay so. */
 #define EAGER_REFRESH_NS (300 * KS_NS_PER_MS)
 /* A refresh waits at least this many times as long as the last one took. */
 #define REST_FACTOR 10
@@ -45,7 +45,7 @@ static uint64_t time_for(const struct ks_guest_text *text, struct ks_guest_momen
 	return text->module.is_bpf ? moment.round : moment.uevent;
 }
 
-/* It looks into the guest at most once a round, and only if the load may have ended. */
+/* Whether the load lasted until @moment. The guest is read at most once a round for each load. */
 static bool is_seen_until(struct ks_guest_loads *loads, struct ks_guest_text *text,
 			  struct ks_guest_moment moment)
 {

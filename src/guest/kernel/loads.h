@@ -9,21 +9,21 @@
 #pragma once
 #include "guest/kernel/code.h"
 
-/* All zeroes but for @code is a new one. */
+/* To make one, set @code and zero the rest. */
 struct ks_guest_loads {
 	struct ks_guest_code *code; /* borrowed */
 
-	struct ks_guest_moment earliest, latest; /* that the next sample can be of */
+	struct ks_guest_moment earliest, latest; /* the next sample was taken between these */
 	uint64_t now_ns, refreshed_ns, refresh_cost_ns;
 };
 
-/* The samples that are asked about from now on were taken since the call before. */
+/* Begins a round. All of its samples were taken since the round before began. */
 void ks_guest_loads_begin_round(struct ks_guest_loads *loads, uint64_t now_ns);
 
 /*
- * The image or the load that held @gva at a sample, or NULL if there was none or it cannot be told.
- * @uevent is the guest's count at the sample, or 0 if unknown. Ask in time order. It may refresh
- * the code.
+ * Returns the image or the load that held @gva at a sample, or NULL if none is known to have.
+ * @uevent is the guest's count at the sample, or 0 if unknown. Ask in time order. A call may
+ * refresh the code.
  */
 struct ks_guest_text *ks_guest_loads_find(struct ks_guest_loads *loads, uint64_t gva,
 					  uint64_t uevent);

@@ -24,7 +24,7 @@ static uint32_t int_member(struct ks_guest_kernel *kernel, uint64_t gva, uint32_
 	return offset == KS_BTF_ABSENT ? 0 : ks_vspace_u32(&kernel->space, gva + offset);
 }
 
-/* False unless it has finished loading, and is not yet on its way out. */
+/* Returns false for a module that is still loading, or is being removed. */
 static bool read_module(struct ks_guest_kernel *kernel, uint64_t gva, struct ks_guest_module *out)
 {
 	const __auto_type at = &kernel->layout.module;
@@ -48,7 +48,7 @@ static size_t read_program_name(struct ks_guest_kernel *kernel, uint64_t gva, ch
 				MAX_NAME_BYTES);
 }
 
-/* A program's name holds a hash of its instructions, and so tells it from one that lay there. */
+/* A program's name holds a hash of its instructions, so it differs from an earlier one's. */
 static bool read_program(struct ks_guest_kernel *kernel, uint64_t gva, struct ks_guest_module *out)
 {
 	const __auto_type at = &kernel->layout.bpf;
@@ -141,7 +141,7 @@ static void mark_exports(struct ks_guest_kernel *kernel, const struct ks_guest_m
 #define SYMBOL_FIELD(symbol, field)                                                                \
 	ks_guest_uint((symbol) + offsetof(Elf64_Sym, field), sizeof(((Elf64_Sym *)0)->field))
 
-/* Nothing gives the size of the strings, but the last name's offset and length. */
+/* The kernel does not keep the size of the string table, so it ends with the last name. */
 static bool read_names(struct ks_vspace *space, uint64_t gva, const struct ks_buf *table,
 		       struct ks_buf *out)
 {
@@ -210,7 +210,7 @@ void ks_guest_module_symbols(struct ks_guest_kernel *kernel, const struct ks_gue
 		read_program_symbol(kernel, module, out);
 	else
 		read_symbols(kernel, module, out);
-	/* If it is gone, what was read may be of the one that took its place. */
+	/* If the module is gone, the symbols may be of the one that took its place. */
 	if (!ks_guest_module_is_loaded(kernel, module))
 		ks_kallsyms_list_fini(out);
 }

@@ -25,12 +25,13 @@ static inline void ks_guest_modules_fini(struct ks_guest_modules *modules)
 /* Whether the kernel shows what is needed to list its modules. */
 bool ks_guest_lists_modules(const struct ks_guest_kernel *kernel);
 
-/* Appends those that have finished loading. False if a list changed under us, or is broken. */
+/* Appends the modules that have finished loading. False if a list changed meanwhile or is broken.
+ */
 bool ks_guest_modules_list(struct ks_guest_kernel *kernel, struct ks_guest_modules *out);
 
 bool ks_guest_module_equal(const struct ks_guest_module *a, const struct ks_guest_module *b);
 
-/* Whether this very load is seen to be there now. */
+/* Whether the guest still has this load of the module, and not only one of the same name. */
 bool ks_guest_module_is_loaded(struct ks_guest_kernel *kernel,
 			       const struct ks_guest_module *module);
 

@@ -1,6 +1,6 @@
 #include "guest/kernel/orc.h"
 
-/* s16 offset of the top, s16 offset of bp, 4 bits for the base of each, then the kind. */
+/* An entry has s16 offsets for the top and for bp, 4 bits for the base of each, and the kind. */
 #define ENTRY_BYTES 6
 #define MAX_ENTRIES ((size_t)4 << 20)
 
@@ -47,7 +47,7 @@ void ks_orc_table_fini(struct ks_orc_table *table)
 	ks_buf_fini(&table->entries);
 }
 
-/* Far the most entries are calls whose frame is found from sp, so they show both numbers. */
+/* Most entries are calls whose frame is found from sp, so the commonest numbers stand for those. */
 struct ks_orc_format ks_orc_format_of(const struct ks_orc_table *table)
 {
 	size_t with_base[16] = { 0 }, with_kind[4] = { 0 };

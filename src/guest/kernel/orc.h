@@ -57,7 +57,7 @@ struct ks_orc_table {
 	struct ks_buf ips, entries;
 };
 
-/* It stays empty if it cannot be read. */
+/* The table stays empty if any of it cannot be read. */
 void ks_orc_table_read(struct ks_orc_table *table, struct ks_vspace *space, uint64_t ips_gva,
 		       uint64_t entries_gva, size_t count);
 void ks_orc_table_fini(struct ks_orc_table *table);
@@ -67,7 +67,7 @@ struct ks_orc_format {
 	bool new_kinds, new_registers;
 };
 
-/* Tells it from the table of a kernel's image. */
+/* Works out the format from the table of a kernel's image. */
 struct ks_orc_format ks_orc_format_of(const struct ks_orc_table *table);
 
 struct ks_orc_rule ks_orc_find(const struct ks_orc_table *table, struct ks_orc_format format,

@@ -1,13 +1,11 @@
 /*
- * A kernel's table of symbol addresses is a long run of sorted numbers, so one look at each stride
- * of RAM cannot miss it. Only the surroundings of such a run are then read in full.
+ * search.c - a kernel's table of symbol addresses is a long run of sorted numbers, so one look at
+ * each stride of RAM cannot miss it. Only the surroundings of such a run are then read in full.
  */
 #include "guest/kernel/search.h"
 
 #include <inttypes.h>
 #include <unistd.h>
-
-#include "guest/kernel/clock.h"
 
 #define KIB (UINT64_C(1) << 10)
 #define MIB (UINT64_C(1) << 20)
@@ -30,10 +28,10 @@
 #define TICK_POLL_MS 10
 
 struct search {
-	enum ks_guest_arch arch;
+	const struct ks_guest_arch *arch;
 	const struct ks_ram *ram;
 	uint64_t image_offset; /* as the hint has it */
-	/* Of the kernel image that the hint led to: its size, and the part that is not resident. */
+	/* The size of the kernel image that the hint led to, and how much of it is not resident. */
 	uint64_t image_bytes, absent_bytes;
 	uint8_t *block;
 	uint64_t scanned_gpa;
@@ -120,12 +118,11 @@ static void probe_range(struct search *search, uint64_t start_gpa, uint64_t end_
 }
 
 /* Returns the gpa of some kernel text, and leaves its gva in *gva. */
-static uint64_t find_text(struct ks_vspace *space, struct ks_guest_hint hint, uint64_t *gva)
+static uint64_t find_text(const struct ks_guest_arch *arch, struct ks_vspace *space,
+			  struct ks_guest_hint hint, uint64_t *gva)
 {
-	bool x86 = space->paging->arch == KS_GUEST_X86_64;
-
-	for (uint64_t step = 0; step < (x86 ? 512 : 1); step++) {
-		*gva = x86 ? KS_X86_KERNEL_MAP_GVA + step * 2 * MIB : hint.code_gva;
+	for (uint64_t step = 0; step < (arch->image_range_gva ? 512 : 1); step++) {
+		*gva = (arch->image_range_gva ?: hint.code_gva) + step * 2 * MIB;
 
 		uint64_t gpa = ks_vspace_translate(space, *gva);
 
@@ -170,19 +167,19 @@ static void measure_image(struct search *search, struct ks_vspace *space, uint64
 /* Returns where the hint saw kernel text, if it did. */
 static uint64_t follow_root(struct search *search, struct ks_guest_hint hint)
 {
-	const struct ks_paging *paging;
 	uint64_t seen_gpa = KS_NO_GPA, gva;
 
-	for (size_t i = 0; !is_over(search) && (paging = ks_paging_form(search->arch, i)); i++) {
+	for (const struct ks_paging *paging = search->arch->pagings;
+	     paging->page_shift && !is_over(search); paging++) {
 		struct ks_vspace space = { search->ram, paging, .root_gpa = hint.root_gpa };
-		uint64_t gpa = find_text(&space, hint, &gva);
+		uint64_t gpa = find_text(search->arch, &space, hint, &gva);
 
 		if (gpa == KS_NO_GPA || gpa == seen_gpa)
 			continue;
 		seen_gpa = gpa;
 		search->image_offset = gva - gpa;
 		probe_range(search, gpa, gpa + HINTED_BYTES, HINTED_STRIDE);
-		/* What lies further on may be left from an earlier boot. */
+		/* Tables beyond this kernel's image may be left from an earlier boot. */
 		if (search->count && !ks_guest_kernel_is_mapped_by(search->found[0], hint.root_gpa))
 			ks_guest_kernel_free(search->found[--search->count]);
 		if (!search->count)
@@ -193,9 +190,7 @@ static uint64_t follow_root(struct search *search, struct ks_guest_hint hint)
 
 static uint64_t follow_hint(struct search *search, struct ks_guest_hint hint)
 {
-	/* With page-table isolation, user space runs on the second page of a pair. */
-	const uint64_t user_half = search->arch == KS_GUEST_X86_64 ? 0x1000 : 0;
-	struct ks_guest_hint kernel_half = { hint.root_gpa & ~user_half,
+	struct ks_guest_hint kernel_half = { hint.root_gpa & ~search->arch->user_root_bit,
 					     .code_gva = hint.code_gva };
 	uint64_t seen_gpa = follow_root(search, kernel_half);
 
@@ -204,7 +199,8 @@ static uint64_t follow_hint(struct search *search, struct ks_guest_hint hint)
 	return seen_gpa;
 }
 
-/* Variables follow the tables. What lies further below them may be left from an earlier boot. */
+/* A kernel's variables lie above its tables. Take the nearest, as lower ones may be of old boots.
+ */
 static void search_below(struct search *search, uint64_t data_gpa)
 {
 	uint64_t start =
@@ -291,7 +287,7 @@ static int explain_absence(struct search *search, struct ks_guest_hint hint, uin
 		       "it runs no 64-bit Linux with kallsyms, or has not booted yet");
 }
 
-int ks_guest_kernel_find(enum ks_guest_arch arch, const struct ks_ram *ram,
+int ks_guest_kernel_find(const struct ks_guest_arch *arch, const struct ks_ram *ram,
 			 struct ks_guest_hint hint, struct ks_guest_kernel **out,
 			 struct ks_error *err)
 {
@@ -313,7 +309,7 @@ int ks_guest_kernel_find(enum ks_guest_arch arch, const struct ks_ram *ram,
 	if (!search.count)
 		return explain_absence(&search, hint, text_gpa, err);
 
-	/* Without page tables it may be a kernel that is only being unpacked. */
+	/* A find without page tables may be a kernel that is only being unpacked. */
 	const struct ks_guest_kernel *first = search.found[0];
 	bool is_plain = search.count == 1 && (first->space.paging || !first->at.banner);
 	size_t alive = is_plain ? 0 : wait_for_tick(&search);

@@ -16,6 +16,6 @@ struct ks_guest_hint {
  * Fails with -ENODATA where the kernel is not resident, or else with -ENOENT. The reason speaks of
  * the guest as "it".
  */
-KS_MUST_CHECK int ks_guest_kernel_find(enum ks_guest_arch arch, const struct ks_ram *ram,
+KS_MUST_CHECK int ks_guest_kernel_find(const struct ks_guest_arch *arch, const struct ks_ram *ram,
 				       struct ks_guest_hint hint, struct ks_guest_kernel **out,
 				       struct ks_error *err);

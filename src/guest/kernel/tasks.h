@@ -6,9 +6,9 @@ struct ks_guest_cpu {
 	uint32_t vcpu;	   /* KVM's id for it */
 	uint64_t task_gva; /* of the variable that points to its current task */
 
-	/* On x86-64, of those that point to its interrupt stack, and say that it is in use. */
+	/* On x86-64, one variable points to the interrupt stack, and one says that it is in use. */
 	uint64_t irq_stack_gva, irq_flag_gva;
-	uint8_t irq_idle_flag;	/* the latter's first byte while it is not */
+	uint8_t irq_idle_flag;	/* that flag's first byte while the stack is not in use */
 	uint64_t next_task_gva; /* of its run queue's task, which a context switch changes first */
 	uint64_t entry_top_gva; /* the end of the stack that interrupts of user space begin on */
 };
@@ -41,21 +41,22 @@ struct ks_guest_task {
 	char comm[16];
 };
 
-/* Whether it still runs the same program. */
+/* Whether the task still runs the same program. */
 bool ks_guest_task_is_unchanged(struct ks_guest_kernel *kernel, const struct ks_guest_task *task);
 
 struct ks_guest_mapping {
 	uint64_t start, end, offset;
 	uint64_t file_gva; /* 0 for anonymous memory */
-	/* These tell the file. Its struct file does not: the next file that is opened reuses it. */
+	/* These identify the file. @file_gva does not, since the next open() reuses a struct file.
+	 */
 	uint64_t inode_gva, inode_version;
 	bool is_code, is_vdso;
 };
 
-/* A number that differs once the file is rewritten, or the inode is another's; 0 if unreadable. */
+/* Returns a number that changes when the file is rewritten or its inode reused; 0 on failure. */
 uint64_t ks_guest_inode_version(struct ks_guest_kernel *kernel, uint64_t inode_gva);
 
-/* Where the task's own page tables put @gva now; or KS_NO_GPA. */
+/* Translates @gva by the task's own page tables as they are now, or returns KS_NO_GPA. */
 uint64_t ks_guest_task_translate(struct ks_guest_kernel *kernel, const struct ks_guest_task *task,
 				 uint64_t gva);
 
@@ -67,7 +68,8 @@ bool ks_guest_mapping_find(struct ks_guest_kernel *kernel, const struct ks_guest
 bool ks_guest_mapping_path(struct ks_guest_kernel *kernel, const struct ks_guest_mapping *mapping,
 			   struct ks_buf *out);
 
-/* It has no length if the file has none, or if its first page is not in the guest's memory. */
+/* The result is empty if the file has no build-id, or if its first page is not in the guest's
+ * memory. */
 struct ks_build_id ks_guest_mapping_build_id(struct ks_guest_kernel *kernel,
 					     const struct ks_guest_task *task,
 					     const struct ks_guest_mapping *mapping);

@@ -2,29 +2,6 @@
 
 #define MAX_STRUCT_BYTES 4096
 
-#define X86_FORM(bits)                                                                             \
-	{                                                                                          \
-		KS_GUEST_X86_64, 12, bits, UINT64_C(0x000ffffffffff000), 0x80, 0x80                \
-	}
-#define ARM64_FORM(shift, bits)                                                                    \
-	{                                                                                          \
-		KS_GUEST_ARM64, shift, bits, (UINT64_C(1) << 48) - (UINT64_C(1) << (shift)), 2, 0  \
-	}
-
-static const struct ks_paging forms[] = {
-	X86_FORM(48),	    X86_FORM(57),	ARM64_FORM(12, 48), ARM64_FORM(12, 39),
-	ARM64_FORM(12, 52), ARM64_FORM(14, 47), ARM64_FORM(14, 48), ARM64_FORM(14, 52),
-	ARM64_FORM(16, 48), ARM64_FORM(16, 42), ARM64_FORM(16, 52),
-};
-
-const struct ks_paging *ks_paging_form(enum ks_guest_arch arch, size_t number)
-{
-	for (size_t i = 0; i < KS_ARRAY_LEN(forms); i++)
-		if (forms[i].arch == arch && !number--)
-			return &forms[i];
-	return NULL;
-}
-
 void ks_vspace_forget(struct ks_vspace *space)
 {
 	memset(space->recent, 0, sizeof(space->recent));
@@ -37,9 +14,9 @@ static uint64_t low_bits(uint64_t value, unsigned int count)
 
 static uint64_t entry_of(const struct ks_vspace *space, uint64_t table_gpa, uint64_t index)
 {
-	uint64_t upper = index - KS_X86_HALF_ROOT_ENTRIES;
+	uint64_t upper = index - KS_HALF_ROOT_ENTRIES;
 
-	if (space->upper_root && table_gpa == space->root_gpa && upper < KS_X86_HALF_ROOT_ENTRIES &&
+	if (space->upper_root && table_gpa == space->root_gpa && upper < KS_HALF_ROOT_ENTRIES &&
 	    space->upper_root[upper])
 		return space->upper_root[upper];
 	return ks_ram_u64(space->ram, table_gpa + 8 * index);
@@ -117,7 +94,7 @@ bool ks_vspace_read_buf(struct ks_vspace *space, uint64_t gva, size_t size, stru
 	out->len = 0;
 	if (ks_vspace_read(space, gva, ks_buf_zeroes(out, size), size))
 		return true;
-	/* The guest chose the size, and what it makes us hold is counted by length. */
+	/* The guest chose the size. Limits on memory count lengths, so keep no spare capacity. */
 	ks_buf_fini(out);
 	return false;
 }
@@ -159,7 +136,7 @@ size_t ks_vspace_string(struct ks_vspace *space, uint64_t gva, char *to, size_t 
 {
 	size_t done = 0;
 
-	/* By pages, since the one after the string's end may not be there. */
+	/* Read page by page, since the page after the string's end may not be mapped. */
 	while (done < room - 1) {
 		size_t len = KS_MIN(room - 1 - done, left_in_page(space, gva + done));
 

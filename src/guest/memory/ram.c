@@ -49,7 +49,7 @@ const struct ks_ram_region *ks_ram_region_of(const struct ks_ram *ram, uint64_t 
 	return region && region->gpa <= gpa ? region : NULL;
 }
 
-/* The range spans at most a batch of pages. Copies each run of resident ones at once. */
+/* Reads a range of at most a batch of pages, with one copy for each run of resident pages. */
 static size_t read_batch(const struct ks_ram_source *source, uint64_t hva, uint8_t *to, size_t size)
 {
 	size_t page = source->page_bytes, skew = hva % page, got = 0;

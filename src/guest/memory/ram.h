@@ -11,7 +11,7 @@
 struct ks_ram_source {
 	/* Tells for each of @count pages from @hva on, which starts one, whether it is resident. */
 	void (*resident)(void *context, uint64_t hva, size_t count, bool *out);
-	/* Is asked for resident pages only. */
+	/* Copies bytes out. It is called for resident pages only. */
 	bool (*copy)(void *context, uint64_t hva, void *to, size_t size);
 	void *context;
 	size_t page_bytes;
@@ -30,12 +30,12 @@ struct ks_ram {
 
 void ks_ram_fini(struct ks_ram *ram);
 
-/* In any order. It joins a region to one that it continues. */
+/* Regions may be added in any order. One that continues another is merged with it. */
 void ks_ram_add(struct ks_ram *ram, struct ks_ram_region region);
 
 const struct ks_ram_region *ks_ram_region_of(const struct ks_ram *ram, uint64_t gpa);
 
-/* Fills all of @to, with zeroes for what cannot be read. Returns how many bytes could. */
+/* Fills all of @to, with zeroes for what cannot be read. Returns the bytes read. */
 size_t ks_ram_read_some(const struct ks_ram *ram, uint64_t gpa, void *to, size_t size);
 
 static inline bool ks_ram_read(const struct ks_ram *ram, uint64_t gpa, void *to, size_t size)
@@ -43,7 +43,7 @@ static inline bool ks_ram_read(const struct ks_ram *ram, uint64_t gpa, void *to,
 	return ks_ram_read_some(ram, gpa, to, size) == size;
 }
 
-/* The bytes of the pages in a range that are RAM, but not resident. It reads none of them. */
+/* Counts the bytes of a range that are RAM but not resident, without reading any of them. */
 uint64_t ks_ram_absent_bytes(const struct ks_ram *ram, uint64_t gpa, uint64_t size);
 
 /* A guest's integer of 1, 2, 4 or 8 bytes. All guests that we can read are little-endian. */
@@ -52,12 +52,12 @@ static inline uint64_t ks_guest_uint(const uint8_t *at, size_t size)
 	return ks_load_uint(at, size, KS_HOST_IS_BIG_ENDIAN);
 }
 
-/* 0 if it cannot be read. */
+/* Returns 0 if the word cannot be read. */
 uint64_t ks_ram_u64(const struct ks_ram *ram, uint64_t gpa);
 
-/* Looks at a few bytes of each stride of a range, and passes quickly over what is not resident. */
 #define KS_RAM_BATCH_PAGES 4096
 
+/* A probe reads a few bytes of each stride of a range, and quickly skips what is not resident. */
 struct ks_ram_probe {
 	const struct ks_ram *ram;
 	uint64_t next_gpa, end_gpa;
@@ -67,5 +67,5 @@ struct ks_ram_probe {
 	bool resident[KS_RAM_BATCH_PAGES];
 };
 
-/* Reads the start of the next resident stride, of which @size is at most a page. */
+/* Reads the start of the next resident stride. @size is at most a page. */
 bool ks_ram_probe_next(struct ks_ram_probe *probe, uint64_t *gpa, void *to, size_t size);

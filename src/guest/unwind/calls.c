@@ -10,7 +10,7 @@
 #define MAX_REACHED 24
 #define MAX_FUNCTION_BYTES 32768
 #define FUNCTION_ALIGNMENT 16
-/* Code that was paged out is tried again after so many questions, some twenty samples' worth. */
+/* Code that was paged out is read again after this many questions, or about twenty samples. */
 #define RETRY_QUESTIONS 512
 
 /* The functions that a call can end up in, by jumps: tail calls, cold parts and return thunks. */
@@ -43,7 +43,7 @@ static enum ks_link link_to(const struct reach *reach, const struct ks_symbol *f
 	return reach->anywhere || reach->is_partial ? KS_LINK_POSSIBLE : KS_LINK_NONE;
 }
 
-/* A tail call comes after the frame is undone. That tells most bytes that only look like one. */
+/* A tail call comes after the frame is undone, which rules out most bytes that look like a jump. */
 static bool may_be_tail_call(struct ks_guest_code *code, uint64_t gva)
 {
 	struct ks_orc_rule rule = ks_guest_code_rule(code, gva);
@@ -134,7 +134,7 @@ static void follow_call(struct reader *reader, uint64_t return_gva)
 	const struct ks_symbol *called =
 		ks_guest_code_function(code, return_gva + (uint64_t)(int64_t)distance);
 
-	/* What has no name is a thunk or a trampoline that the kernel made. */
+	/* A target with no name is a thunk or a trampoline that the kernel made. */
 	if (called)
 		follow_jumps(reader, called);
 	else

@@ -11,7 +11,7 @@ enum ks_link {
 	KS_LINK_CALL,	  /* it names that very function */
 };
 
-/* All zeroes is a new one. */
+/* A cache of what calls can reach. All zeroes is an empty one. */
 struct ks_calls {
 	struct ks_map by_return_gva;
 	uint32_t generation; /* of the code that they were read from */
@@ -21,8 +21,8 @@ struct ks_calls {
 void ks_calls_fini(struct ks_calls *calls);
 
 /*
- * Tells of the call that returns to @return_gva. What has to be read for that is added to
- * *@read_bytes. Returns false, and reads nothing, once that is past a limit.
+ * Tells how the call that returns to @return_gva can lead to @callee. The bytes of code that this
+ * reads are added to *@read_bytes. Once those are past a limit, it reads nothing and returns false.
  */
 bool ks_calls_link(struct ks_calls *calls, struct ks_guest_code *code, uint64_t return_gva,
 		   const struct ks_symbol *callee, size_t *read_bytes, enum ks_link *out);

@@ -5,21 +5,24 @@
 #pragma once
 #include "guest/kernel/tasks.h"
 
-#define KS_SNAPSHOT_REGISTERS 31
 #define KS_SNAPSHOT_MAX_PIECES 320
 
 struct ks_snapshot {
 	uint64_t ip, sp;
-	/* Where the user ip, which is @ip or else the one saved on entry, lay in RAM; or 0. */
+	/* The gpa of the user ip, which is @ip or else the one saved on entering the kernel; or 0.
+	 */
 	uint64_t ip_gpa;
 	uint64_t uevent_seqnum; /* each load of a module raises it; 0 if unknown */
 	bool lacks_stacks;	/* none were asked for, so there are no pieces */
 	bool has_sp;		/* Intel's KVM fetches it only when it needs it */
 	bool is_nested; /* @ip is that of a guest which the task runs; nothing else is known */
-	uint64_t irq_top_gva;	 /* without sp: the end of the interrupt stack, if that is in use */
-	uint64_t next_stack_gva; /* without sp: that of the task which is being switched to */
-	uint64_t entry_top_gva;	 /* without sp: the end of the entry stack of the CPU */
-	uint64_t regs[KS_SNAPSHOT_REGISTERS];
+
+	/* Without sp, these tell the solver which other stacks may be in use. Each may be 0. */
+	uint64_t irq_top_gva;	 /* the end of the interrupt stack */
+	uint64_t next_stack_gva; /* the stack of the task that is being switched to */
+	uint64_t entry_top_gva;	 /* the end of the CPU's entry stack */
+
+	uint64_t regs[KS_GUEST_REGISTERS];
 	struct ks_guest_task task;
 
 	size_t piece_count;
@@ -29,7 +32,7 @@ struct ks_snapshot {
 	} pieces[KS_SNAPSHOT_MAX_PIECES];
 };
 
-/* The bytes from @gva to the end of a piece that has at least @size of them; or none. */
+/* Returns the bytes from @gva to the end of its piece, or none unless there are @size of them. */
 static inline struct ks_span ks_snapshot_bytes(const struct ks_snapshot *snapshot, uint64_t gva,
 					       size_t size)
 {

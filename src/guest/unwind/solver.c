@@ -5,11 +5,11 @@
 #include "guest/unwind/instructions.h"
 
 #define MAX_DEPTH 128
-/* A guest must not hold the recorder up. Real ones need some 100 steps for a sample. */
+/* A guest must not be able to delay the recorder. Real guests need some 100 steps a sample. */
 #define MAX_STEPS 8192
 #define MAX_PROVEN (1u << 17)
-/* Of one stack's links, only so many are remembered. */
-#define MAX_LESSONS 8
+/* At most this many of one stack's indirect calls are remembered as proven. */
+#define MAX_INDIRECT_LINKS 8
 #define MAX_FRAME_BYTES 1024
 #define MAX_SWITCH_BYTES 256
 
@@ -17,7 +17,7 @@
 #define KERNEL_CS 0x10
 #define SAVED_CS_AT 136
 #define SAVED_REGISTERS_BYTES 168
-/* Alignment, FRED's red zone, and the room that the handler of int3 leaves. */
+/* This allows for alignment, FRED's red zone, and the room that the handler of int3 leaves. */
 #define MAX_INTERRUPT_GAP_BYTES 256
 
 /* A stack that may be in use. An unwind from it has to end at @entry_gva. */
@@ -32,19 +32,19 @@ struct candidate {
 	uint64_t user_ip; /* where the kernel was entered from */
 	bool is_in_switch;
 	/*
-	 * It leads into code whose tables are unknown or paged out. It may be the true one, and so
-	 * keeps a worse one from being taken.
+	 * The unwind leads into code whose tables are unknown or paged out. Such a candidate may be
+	 * the true one, so it keeps a worse one from being taken.
 	 */
-	bool is_open;
+	bool is_incomplete;
 
 	/* The first link, from the caller or the interrupted code to the sampled function. */
 	enum ks_link link;
 	uint64_t caller_ip; /* 0 if the sampled function is the kernel's entry */
 	uint64_t frame_top_gva;
 
-	/* The later links that no call names. */
-	uint64_t lessons[MAX_LESSONS];
-	size_t lesson_count;
+	/* The later links that are no direct calls, which this stack would prove. */
+	uint64_t indirect_links[MAX_INDIRECT_LINKS];
+	size_t indirect_count;
 
 	bool has_own_return;
 	unsigned int rank;
@@ -54,7 +54,7 @@ struct search {
 	struct ks_solver *solver;
 	const struct ks_snapshot *snapshot;
 	struct ks_guest_site site;
-	/* Every function ends by jumping to one of these, so where it has been proves nothing. */
+	/* Every function ends with a jump to a return thunk, so old frames prove nothing there. */
 	bool is_return_thunk;
 
 	struct candidate best;
@@ -106,27 +106,27 @@ static enum ks_link link_from(struct search *search, const struct ks_guest_frame
 static bool walk(struct search *search, const struct stack *stack, struct candidate *found)
 {
 	struct ks_solver *solver = search->solver;
-	const struct ks_landmarks *at = &solver->code->kernel->at;
-	struct ks_guest_frame frame = ks_frame_of_leaf(search->snapshot, KS_GUEST_X86_64);
+	const struct ks_known_symbols *at = &solver->code->kernel->at;
+	struct ks_guest_frame frame = ks_frame_of_leaf(&ks_guest_x86_64, search->snapshot);
 	struct ks_guest_site site = search->site;
 
 	frame.sp = found->sp;
 	for (int depth = 0; depth < MAX_DEPTH && solver->steps_left; depth++) {
 		const struct ks_symbol *callee = site.function;
-		enum ks_step step = ks_step_by_orc(search->snapshot, site.rule, &frame);
+		enum ks_unwind_step step = ks_step_by_orc(search->snapshot, site.rule, &frame);
 
 		solver->steps_left--;
 		found->is_in_switch |= callee->start == at->switch_tasks;
-		if (step != KS_STEP_KERNEL) {
-			found->user_ip = step == KS_STEP_USER ? frame.ip : 0;
-			return step != KS_STEP_FAILED &&
+		if (step != KS_UNWIND_KERNEL) {
+			found->user_ip = step == KS_UNWIND_USER ? frame.ip : 0;
+			return step != KS_UNWIND_FAILED &&
 			       (frame.regs_gva ?: frame.sp) == stack->entry_gva;
 		}
 		if (frame.ip < KS_X86_KERNEL_MAP_GVA)
 			break;
 		site = ks_guest_code_site(solver->code, ks_frame_site(&frame));
-		found->is_open = !site.function || site.rule.kind == KS_ORC_UNKNOWN;
-		if (found->is_open && !may_be_in_module(solver->code->kernel, frame.ip))
+		found->is_incomplete = !site.function || site.rule.kind == KS_ORC_UNKNOWN;
+		if (found->is_incomplete && !may_be_in_module(solver->code->kernel, frame.ip))
 			break;
 
 		enum ks_link link = link_from(search, &frame, callee);
@@ -137,11 +137,12 @@ static bool walk(struct search *search, const struct stack *stack, struct candid
 			found->link = link;
 			found->caller_ip = frame.ip;
 			found->frame_top_gva = frame.sp;
-		} else if (link != KS_LINK_CALL && found->lesson_count < MAX_LESSONS) {
-			found->lessons[found->lesson_count++] = key_of_link(frame.ip, callee);
+		} else if (link != KS_LINK_CALL && found->indirect_count < MAX_INDIRECT_LINKS) {
+			found->indirect_links[found->indirect_count++] =
+				key_of_link(frame.ip, callee);
 		}
 		found->hash = ks_hash_pair(found->hash, frame.ip);
-		if (found->is_open)
+		if (found->is_incomplete)
 			return true;
 	}
 	return false;
@@ -201,12 +202,12 @@ static void compare(struct search *search, struct candidate *found)
 		*best = *found;
 		search->has_rival = search->has_rival_user_ip = false;
 	} else if (found->rank == best->rank) {
-		search->has_rival |= found->hash != best->hash || found->is_open;
+		search->has_rival |= found->hash != best->hash || found->is_incomplete;
 		search->has_rival_user_ip |= found->user_ip != best->user_ip;
 	}
 }
 
-/* Passes over the positions at which the return address would be none. Returns the next one. */
+/* Returns the next position at which the return address would be an address of kernel code. */
 static uint64_t skip_data(const struct ks_snapshot *snapshot, struct ks_orc_rule rule, uint64_t sp,
 			  uint64_t end)
 {
@@ -271,7 +272,7 @@ static bool has_switched_stacks(const struct search *search)
 	       ks_x86_find_stack_switch((struct ks_span){ text, size }) < size;
 }
 
-/* Where a vector of the IDT leads. An interrupt of user space gets there on the entry stack. */
+/* Whether a vector of the IDT leads here. An interrupt of user space arrives on the entry stack. */
 static bool is_start_of_interrupt(const struct ks_guest_site *site)
 {
 	return site->rule.kind == KS_ORC_INTERRUPT &&
@@ -315,8 +316,8 @@ static void learn(const struct search *search)
 
 	if (solver->proven.len > MAX_PROVEN)
 		ks_map_fini(&solver->proven);
-	for (size_t i = 0; i < best->lesson_count; i++)
-		ks_map_put(&solver->proven, best->lessons[i], solver);
+	for (size_t i = 0; i < best->indirect_count; i++)
+		ks_map_put(&solver->proven, best->indirect_links[i], solver);
 	if (best->link && best->link != KS_LINK_CALL &&
 	    (best->has_own_return || search->count == 1))
 		ks_map_put(&solver->proven, key_of_link(best->caller_ip, search->site.function),
@@ -333,7 +334,7 @@ struct ks_solution ks_solve_sp(struct ks_solver *solver, const struct ks_snapsho
 	search.is_return_thunk = strstr(search.site.function->name, "return_thunk");
 	solver->steps_left = MAX_STEPS;
 	try_stacks(&search);
-	if (!search.count || search.has_rival || search.best.is_open || !solver->steps_left)
+	if (!search.count || search.has_rival || search.best.is_incomplete || !solver->steps_left)
 		return (struct ks_solution){ 0 };
 	learn(&search);
 	return (struct ks_solution){ search.best.sp, search.has_rival_user_ip };

@@ -14,14 +14,15 @@
 #include "guest/unwind/calls.h"
 #include "guest/unwind/snapshot.h"
 
-/* So much of a stack is tried. Few kernel stacks are deeper. */
+/* This much of a stack is tried. Few kernel stacks are deeper. */
 #define KS_SOLVER_STACK_BYTES 8192
 #define KS_SOLVER_ENTRY_STACK_BYTES 256
 
-/* All zeroes, with @code set, is a new one. */
+/* To make one, set @code and zero the rest. */
 struct ks_solver {
 	struct ks_guest_code *code;
-	/* Of code. Past a limit it solves only what needs no more, until the caller zeroes this. */
+	/* The bytes of code that were read. Past a limit no more are, until the caller zeroes this.
+	 */
 	size_t read_bytes;
 
 	uint32_t steps_left; /* for this sample */
@@ -33,8 +34,7 @@ void ks_solver_fini(struct ks_solver *solver);
 
 struct ks_solution {
 	uint64_t sp; /* 0 if there is no answer, several, or it is too much work to tell */
-	bool lacks_user_frame; /* the kernel's frames are certain, but not where it was entered from
-				*/
+	bool lacks_user_frame; /* the kernel's frames are certain, but the user's ip is not */
 };
 
 struct ks_solution ks_solve_sp(struct ks_solver *solver, const struct ks_snapshot *snapshot);

@@ -1,8 +1,10 @@
 /* unwind.h - a guest's call stack, from a snapshot. No frame is guessed by scanning a stack. */
 #pragma once
+#include "guest/unwind/frames.h"
 #include "guest/unwind/solver.h"
+#include "guest/user/spaces.h"
 
-/* For the kernel's part, and again for that of user space. It is perf's usual limit. */
+/* The kernel's part and that of user space each have at most this many frames, as with perf. */
 #define KS_GUEST_MAX_FRAMES 127
 
 /* Leaf first: the kernel's frames, then those of user space. */
@@ -10,8 +12,16 @@ struct ks_guest_stack {
 	uint64_t ips[2 * KS_GUEST_MAX_FRAMES];
 	size_t count, kernel_count;
 	bool is_whole; /* the kernel's part, if any, goes back to where the kernel was entered */
+
+	bool has_user_frame;
+	struct ks_guest_frame user_frame; /* where user space was sampled, or entered the kernel */
+	struct ks_guest_region_match mappings[KS_GUEST_MAX_FRAMES]; /* of each user frame */
 };
 
-/* It always has the snapshot's own address. */
-void ks_guest_unwind(struct ks_solver *solver, const struct ks_snapshot *snapshot,
-		     struct ks_guest_stack *stack);
+/* Begins a stack with the kernel's frames, of which a sample in user space has none. */
+void ks_unwind_kernel(struct ks_solver *solver, const struct ks_snapshot *snapshot,
+		      struct ks_guest_stack *stack);
+
+/* Continues the stack from its user frame, if it has one. The mappings belong to @spaces. */
+void ks_unwind_user(const struct ks_guest_kernel *kernel, struct ks_guest_spaces *spaces,
+		    const struct ks_snapshot *snapshot, struct ks_guest_stack *stack);

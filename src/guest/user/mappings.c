@@ -8,7 +8,7 @@
 #define MAX_PATH_PARTS 128
 #define MAX_PATH_BYTES 4000
 #define MAX_NAME_BYTES 256
-/* A program's code comes at most so many mappings after the one with its ELF header. */
+/* A program's code comes at most this many mappings after the one with its ELF header. */
 #define MAX_SEGMENTS_BEFORE 4
 #define HEADER_BYTES 4096
 #define VMA_EXECUTABLE 4
@@ -156,7 +156,7 @@ uint64_t ks_guest_task_translate(struct ks_guest_kernel *kernel, const struct ks
 	return user.root_gpa == KS_NO_GPA ? KS_NO_GPA : ks_vspace_translate(&user, gva);
 }
 
-/* Lists the folders from the file up to the root, crossing mounts. Returns 0 if they never end. */
+/* Lists the dentries from the file up to the root, across mounts. Returns their count, or 0. */
 static size_t climb(struct ks_guest_kernel *kernel, uint64_t file, uint64_t *dentries)
 {
 	const struct ks_guest_layout *layout = &kernel->layout;

@@ -3,7 +3,7 @@
 #define PAGE_SHIFT 12
 #define KNOWN_PAGES 8192
 #define MAX_REGIONS 1024
-/* Each is a walk through the guest's memory. This bounds how long a guest can hold a round up. */
+/* Each look-up walks the guest's memory, so this bounds how long a guest can delay a round. */
 #define MAX_WALKS_PER_ROUND 2000
 /* A known page stands for its mapping for this long. The guest may reclaim it for another file. */
 #define PAGE_LIFE_NS (2 * KS_NS_PER_S)
@@ -11,7 +11,7 @@
  * Where files take turns as fast as rounds do, the same one can be found twice with another in
  * between. Such a place counts as settled only after so many rounds without a change.
  */
-#define RESTLESS_ROUNDS 16
+#define CHURN_ROUNDS 16
 /* The last samples of a process that has ended come within so many rounds. */
 #define ENDED_ROUNDS 2
 
@@ -46,7 +46,7 @@ static void free_space(struct ks_guest_space *space)
 	free(space);
 }
 
-static void forget_all(struct ks_guest_spaces *spaces)
+void ks_guest_spaces_forget(struct ks_guest_spaces *spaces)
 {
 	KS_MAP_FOR_EACH(slot, &spaces->by_task)
 		free_space(slot->value);
@@ -58,7 +58,7 @@ void ks_guest_spaces_free(struct ks_guest_spaces *spaces)
 {
 	if (!spaces)
 		return;
-	forget_all(spaces);
+	ks_guest_spaces_forget(spaces);
 	free(spaces->retiring.items);
 	free(spaces);
 }
@@ -71,7 +71,7 @@ void ks_guest_spaces_begin_round(struct ks_guest_spaces *spaces, uint64_t now_ns
 	spaces->now_ns = now_ns;
 	spaces->walks = 0;
 	if (spaces->by_task.len > spaces->max_spaces)
-		forget_all(spaces);
+		ks_guest_spaces_forget(spaces);
 	/* A later process may have the same pid and the same address for its mm_struct. */
 	KS_VEC_FOR_EACH(key, &spaces->retiring) {
 		const struct ks_guest_space *space = ks_map_get(&spaces->by_task, *key);
@@ -178,8 +178,7 @@ static void displace_others(const struct query *query, struct ks_guest_region *r
 		other->is_mapped = false;
 		region->settled_round = KS_MAX(region->settled_round, other->settled_round);
 		if (other->mapping.is_code && !has_same_content(&other->mapping, &region->mapping))
-			unsettle(query, region,
-				 round - other->mapped_round > 1 ? 1 : RESTLESS_ROUNDS);
+			unsettle(query, region, round - other->mapped_round > 1 ? 1 : CHURN_ROUNDS);
 	}
 	region->is_mapped = true;
 	region->mapped_round = round;
@@ -199,8 +198,8 @@ static bool may_walk(const struct query *query)
 }
 
 /*
- * The region that was last seen at the address, after a look in this round if one can be had. One
- * that was unmapped stays the answer until another takes its place.
+ * Reads the mapping at the address once a round, and returns the region that was last seen there.
+ * A region that was unmapped stays the answer until another takes its place.
  */
 static struct ks_guest_region *look_up(const struct query *query)
 {
@@ -224,7 +223,7 @@ static struct ks_guest_region *look_up(const struct query *query)
 			region = *known;
 	region = region ?: add_region(query, &found);
 	if (!region) {
-		/* All that is known is that it has made way for another. */
+		/* The new mapping is unreadable, but the old one is known to be gone. */
 		if (latest)
 			unsettle(query, latest, 1);
 		return latest;
@@ -249,7 +248,7 @@ static uint64_t page_key(const struct ks_guest_region *region, uint64_t gva)
 			    (gva - mapping->start + mapping->offset) >> PAGE_SHIFT);
 }
 
-/* The page in which @region was seen to have the address; or 0. */
+/* Returns the physical page at which @region was seen to map the address, or 0. */
 static uint64_t known_page(const struct query *query, const struct ks_guest_region *region)
 {
 	uint64_t key = page_key(region, query->gva);
@@ -312,7 +311,7 @@ static enum page_test test_page(const struct query *query, const struct ks_guest
 	return PAGE_SAME;
 }
 
-/* A region with other content than @latest that was seen to have the address in that page. */
+/* Finds a region of other content than @latest that was seen to map the address to that page. */
 static struct ks_guest_region *earlier_with_page(const struct query *query,
 						 const struct ks_guest_region *latest,
 						 uint64_t page_gpa)
@@ -352,7 +351,7 @@ static struct ks_guest_region_match find_by_page(const struct query *query, uint
 		return (struct ks_guest_region_match){ latest, false };
 	/* Another file has come and gone between two looks that both found this one. */
 	if (stayed)
-		unsettle(query, latest, RESTLESS_ROUNDS);
+		unsettle(query, latest, CHURN_ROUNDS);
 	return (struct ks_guest_region_match){ earlier ?: latest, earlier };
 }
 

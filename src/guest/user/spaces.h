@@ -19,12 +19,12 @@ struct ks_guest_region {
 
 	/* The rest belongs to spaces.c. */
 	uint64_t serial;
-	bool is_mapped; /* at the latest look */
+	bool is_mapped; /* when the guest was last read */
 	uint64_t mapped_round, looked_round, looked_ns, file_checked_round;
-	uint64_t settled_round; /* from this one on, it is taken to have stayed in place */
+	uint64_t settled_round; /* from this round on, it counts as having stayed in place */
 };
 
-/* One program that one process runs. */
+/* The address space of one process, from one exec to the next. */
 struct ks_guest_space {
 	uint32_t number;
 	KS_VEC(struct ks_guest_region *) regions;
@@ -34,23 +34,26 @@ struct ks_guest_space {
 
 struct ks_guest_spaces;
 
-/* It keeps at most about @max_spaces at once. @kernel must outlive the result. */
+/* About @max_spaces address spaces are kept at once. @kernel must outlive the result. */
 struct ks_guest_spaces *ks_guest_spaces_new(struct ks_guest_kernel *kernel, size_t max_spaces);
 void ks_guest_spaces_free(struct ks_guest_spaces *spaces);
 KS_DEFINE_AUTO(ks_guest_spaces)
 
 /*
- * The samples that are asked about from now on were taken since the call before. Spaces and regions
- * that were handed out may end with it; a process then gets a space with a new number.
+ * Begins a round, all of whose samples were taken since the round before began. This may free
+ * spaces and regions that were handed out. A process then gets a space with a new number.
  */
 void ks_guest_spaces_begin_round(struct ks_guest_spaces *spaces, uint64_t now_ns);
+
+/* Frees all spaces and regions, so that each process gets a space with a new number. */
+void ks_guest_spaces_forget(struct ks_guest_spaces *spaces);
 
 struct ks_guest_space *ks_guest_spaces_get(struct ks_guest_spaces *spaces,
 					   const struct ks_guest_task *task);
 
 struct ks_guest_region_match {
 	struct ks_guest_region *region; /* NULL if the process is not seen to have had any there */
-	bool is_certain;		/* else another may have been in its place at the sample */
+	bool is_certain;		/* false if another may have been there at the sample */
 };
 
 /* @gpa is where @gva lay at the sample, or 0 if unknown. @space is that of @task. */

@@ -1,0 +1,263 @@
+#include "capture/guests/guest_annotator.h"
+
+#include <inttypes.h>
+
+#include "base/parallel.h"
+#include "capture/guests/recorded_guest.h"
+
+/* Up to this many VMs are read before sampling starts. With more, each waits for its first sample.
+ */
+#define MAX_EAGER_VMS 16
+
+struct annotator {
+	struct ks_guest_tools tools;
+	bool is_on;
+
+	struct ks_map by_pid;
+	KS_VEC(struct ks_recorded_guest *) in_round;
+	struct ks_guest_samples samples;
+	struct ks_buf records; /* to be added to the round, once its samples are rewritten */
+};
+
+static void annotator_free(void *context)
+{
+	struct annotator *self = context;
+
+	KS_MAP_FOR_EACH(slot, &self->by_pid)
+		ks_recorded_guest_free(slot->value);
+	ks_map_fini(&self->by_pid);
+	ks_guest_captures_free(self->tools.captures);
+	ks_guest_bpf_free(self->tools.finder.bpf);
+	free(self->in_round.items);
+	ks_guest_samples_fini(&self->samples);
+	ks_buf_fini(&self->records);
+	free(self);
+}
+
+/* Finds or makes the guest of @vm, and points its output at this round. */
+static struct ks_recorded_guest *follow(struct annotator *self, const struct ks_vm *vm)
+{
+	struct ks_recorded_guest *guest = ks_map_get(&self->by_pid, (uint32_t)vm->pid);
+	struct ks_stream *stream = ks_recorder_stream(self->tools.recorder);
+
+	if (!guest)
+		ks_map_put(&self->by_pid, (uint32_t)vm->pid,
+			   guest = ks_recorded_guest_new(&self->tools, vm));
+	guest->out = (struct ks_guest_output){
+		.records = &self->records,
+		.time_ns = ks_recorder_time_ns(self->tools.recorder),
+		.id = ks_stream_chunk_id(stream),
+		.layout = self->samples.attrs->list.items[0],
+		.vm = vm,
+		.machines = ks_stream_session(stream)->machines,
+	};
+	return guest;
+}
+
+static void search_one(void *context, size_t index)
+{
+	ks_guest_tracker_wait(((struct ks_recorded_guest **)context)[index]->tracker, false);
+}
+
+static void search_eagerly(struct annotator *self)
+{
+	struct ks_recorder *recorder = self->tools.recorder;
+
+	KS_VEC_FOR_EACH(vm, &ks_recorder_vms(recorder)->list)
+		if (!(*vm)->ended && ks_recorder_covers(recorder, *vm))
+			KS_VEC_PUSH(&self->in_round, follow(self, *vm));
+	if (self->in_round.len <= MAX_EAGER_VMS)
+		ks_parallel_for(self->in_round.len, search_one, self->in_round.items);
+	KS_VEC_FOR_EACH(guest, &self->in_round)
+		ks_recorded_guest_start(*guest);
+	self->in_round.len = 0;
+}
+
+static int annotator_start(void *context, struct ks_recorder *recorder,
+			   struct ks_error *err KS_UNUSED)
+{
+	const struct ks_record_options *options = ks_recorder_options(recorder);
+	const struct ks_header *header = ks_stream_session(ks_recorder_stream(recorder))->header;
+	struct annotator *self = context;
+	struct ks_guest_tools *tools = &self->tools;
+
+	tools->recorder = recorder;
+	self->samples =
+		(struct ks_guest_samples){ &header->attrs, .exit_ip = ks_exit_ip_find(header) };
+	KS_VEC_FOR_EACH(attr, &header->attrs.list)
+		tools->wants_tasks |= ks_event_samples_guests(*attr);
+	self->is_on = self->samples.exit_ip.attr || tools->wants_tasks;
+	if (!self->is_on)
+		return 0;
+
+	struct ks_guest_bpf *bpf = ks_guest_bpf_new((struct ks_guest_bpf_options){
+		.samples = tools->wants_tasks, .stacks = options->call_chains });
+
+	tools->finder = ks_guest_finder_of_host(bpf, options->symbols.no_guest_memory,
+						options->call_chains);
+	/* A thread inherits an event with the BPF program that the event has at that moment. */
+	if (tools->wants_tasks && ks_recorder_target(recorder)->starts_at_exec &&
+	    !options->symbols.no_guest_memory)
+		ks_guest_tools_capture(tools);
+	search_eagerly(self);
+	return 0;
+}
+
+/* Each guest describes itself in the next round that has samples of it. */
+static void annotator_describe(void *context, struct ks_recorder *recorder KS_UNUSED,
+			       struct ks_buf *out KS_UNUSED)
+{
+	KS_MAP_FOR_EACH(slot, &((struct annotator *)context)->by_pid)
+		((struct ks_recorded_guest *)slot->value)->is_described = false;
+}
+
+/* Shows each sample to its guest's tracker, and drops those of processes that are no known VM. */
+static void enter_round(struct annotator *self)
+{
+	size_t kept = 0;
+
+	KS_VEC_FOR_EACH(sample, &self->samples.list) {
+		struct ks_recorded_guest *guest =
+			ks_map_get(&self->by_pid, (uint32_t)sample->vmm_pid);
+
+		if (!guest || !guest->is_in_round) {
+			struct ks_vm *vm =
+				ks_vms_find(ks_recorder_vms(self->tools.recorder), sample->vmm_pid);
+
+			if (!vm)
+				continue;
+			guest = follow(self, vm);
+			guest->is_in_round = guest->was_sampled = true;
+			KS_VEC_PUSH(&self->in_round, guest);
+		}
+		guest->out.time_ns = KS_MIN(guest->out.time_ns, sample->time_ns - 1);
+		ks_guest_tracker_see(guest->tracker, sample->gva);
+		self->samples.list.items[kept++] = *sample;
+	}
+	self->samples.list.len = kept;
+}
+
+/* Most exits need no time order, as only addresses in modules do. This spares sorting them. */
+static void take_unordered_exits(struct annotator *self)
+{
+	size_t kept = 0;
+
+	KS_VEC_FOR_EACH(sample, &self->samples.list) {
+		struct ks_recorded_guest *recorded =
+			ks_map_get(&self->by_pid, (uint32_t)sample->vmm_pid);
+		const struct ks_guest *guest = recorded->tracker->guest;
+
+		if (sample->record.len || (guest && ks_is_kernel_gva(sample->gva) &&
+					   !ks_guest_text_holds(&guest->code->image, sample->gva)))
+			self->samples.list.items[kept++] = *sample;
+		else
+			ks_recorded_guest_add_address(recorded, sample->gva, sample->time_ns);
+	}
+	self->samples.list.len = kept;
+}
+
+static int compare_times(const void *a, const void *b)
+{
+	return KS_COMPARE(((const struct ks_guest_sample *)a)->time_ns,
+			  ((const struct ks_guest_sample *)b)->time_ns);
+}
+
+static void take_sample(struct annotator *self, struct ks_guest_sample *sample)
+{
+	struct ks_recorded_guest *guest = ks_map_get(&self->by_pid, (uint32_t)sample->vmm_pid);
+	struct ks_guest_stack stack;
+	struct ks_event ev;
+
+	if (!sample->record.len)
+		ks_recorded_guest_add_address(guest, sample->gva, sample->time_ns);
+	else if (ks_guest_samples_decode(&self->samples, sample->record, &ev) &&
+		 ks_recorded_guest_add_sample(guest, &ev, &stack) &&
+		 ev.attr->perf.sample_type & PERF_SAMPLE_CALLCHAIN)
+		ks_guest_samples_set_stack(&self->samples, sample, &stack);
+}
+
+/* The recorder keeps a VM for some rounds after its end, so its last samples have been seen. */
+static void drop_ended(struct annotator *self, bool all)
+{
+	struct ks_vms *vms = ks_recorder_vms(self->tools.recorder);
+	KS_SCOPED(ks_ints) ended = { 0 };
+
+	KS_MAP_FOR_EACH(slot, &self->by_pid) {
+		struct ks_recorded_guest *guest = slot->value;
+		const struct ks_vm *vm = ks_vms_find(vms, guest->pid);
+
+		if (!vm || vm->start_time_ns != guest->start_time_ns)
+			KS_VEC_PUSH(&ended, guest->pid);
+		else if (guest->was_sampled && (all || vm->ended))
+			ks_recorded_guest_finish(follow(self, vm));
+	}
+	KS_VEC_FOR_EACH(pid, &ended)
+		ks_recorded_guest_free(ks_map_remove(&self->by_pid, (uint32_t)*pid));
+}
+
+static int annotator_round(void *context, struct ks_recorder *recorder KS_UNUSED,
+			   struct ks_buf *records, struct ks_error *err KS_UNUSED)
+{
+	struct annotator *self = context;
+
+	if (!self->is_on)
+		return 0;
+	drop_ended(self, false);
+	if (self->tools.captures)
+		ks_guest_captures_collect(self->tools.captures);
+	ks_guest_samples_find(&self->samples, records);
+	enter_round(self);
+	KS_VEC_FOR_EACH(guest, &self->in_round)
+		ks_recorded_guest_begin_round(*guest);
+	take_unordered_exits(self);
+	KS_VEC_SORT(&self->samples.list, compare_times);
+	KS_VEC_FOR_EACH(sample, &self->samples.list)
+		take_sample(self, sample);
+	KS_VEC_FOR_EACH(guest, &self->in_round)
+		ks_recorded_guest_end_round(*guest);
+	ks_guest_samples_rewrite(&self->samples, records);
+	ks_buf_put(records, self->records.items, self->records.len);
+	self->in_round.len = self->records.len = 0;
+	return 0;
+}
+
+static void note_totals(const struct ks_guest_tools *tools, struct ks_notes *notes)
+{
+	const __auto_type stacks = &tools->stacks;
+
+	if (tools->captures && ks_guest_captures_overflowed(tools->captures))
+		ks_warn(notes,
+			"guests' tasks and stacks came faster than they could be read; record "
+			"with a lower -F");
+	if (stacks->kernel)
+		ks_notes_add(notes,
+			     10 * stacks->whole < 9 * stacks->kernel ? KS_NOTE_WARNING
+								     : KS_NOTE_DETAIL,
+			     "%" PRIu64 " of %" PRIu64 " guest kernel stacks are whole%s",
+			     stacks->whole, stacks->kernel,
+			     stacks->without_sp ? "; this host's KVM does not tell a guest's stack "
+						  "pointer, and it cannot always be worked out"
+						: "");
+}
+
+static int annotator_finish(void *context, struct ks_recorder *recorder,
+			    struct ks_error *err KS_UNUSED)
+{
+	struct annotator *self = context;
+
+	if (!self->is_on)
+		return 0;
+	drop_ended(self, true);
+	ks_buf_put(ks_stream_records(ks_recorder_stream(recorder)), self->records.items,
+		   self->records.len);
+	ks_guest_bpf_tell(self->tools.finder.bpf, ks_recorder_notes(recorder));
+	note_totals(&self->tools, ks_recorder_notes(recorder));
+	return 0;
+}
+
+void ks_guest_watch_add(struct ks_companions *companions)
+{
+	KS_VEC_PUSH(companions, (struct ks_companion){ KS_NEW(struct annotator), annotator_start,
+						       annotator_describe, annotator_round,
+						       annotator_finish, annotator_free });
+}

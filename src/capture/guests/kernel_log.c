@@ -1,0 +1,215 @@
+#include "capture/guests/kernel_log.h"
+
+#include "capture/record/kernels.h"
+#include "perfdata/chunks/chunk.h"
+
+#define RECENT_ADDRESSES 1024
+#define PAGE_BYTES 4096
+#define MAX_KEPT 1000000
+/* After this many single pages, the whole range between two loads is written as unknown at once. */
+#define MAX_UNKNOWN_PAGES 256
+/* A load has this announcement once the recording says that nothing is known in its range. */
+#define WITHDRAWN UINT64_MAX
+
+struct ks_kernel_log {
+	struct ks_guest_loads *loads;
+	const struct ks_guest_output *out;
+
+	uint64_t recent[RECENT_ADDRESSES]; /* addresses in the image whose names are kept */
+	struct ks_map kept; /* functions, by a hash of their start and their load's announcement */
+	struct ks_chunk_symbols fresh; /* of the image, still to be written */
+	struct ks_map gaps;	       /* ranges that were written as unknown, by their hash */
+	uint64_t announcements, announced_ns, gaps_written;
+};
+
+static void put_symbols(const struct ks_kernel_log *log, const struct ks_chunk_symbols *symbols,
+			uint64_t time_ns)
+{
+	const struct ks_guest_output *out = log->out;
+	struct ks_symbols_chunk head = {
+		.machine_pid = out->vm->pid,
+		.boot = out->vm->boot,
+		.start_time_ns = out->vm->start_time_ns,
+		.kernel = true,
+		.build_id = log->loads->code->kernel->build_id,
+		.path = ks_kernel_dso_name(out->machines, out->vm->pid),
+	};
+
+	if (symbols) {
+		ks_symbols_chunks_encode(out->records, head, symbols, out->id, time_ns);
+		return;
+	}
+
+	size_t start = ks_chunk_begin(out->records, KS_CHUNK_SYMBOLS, out->id, time_ns);
+
+	ks_symbols_chunk_put(out->records, &head);
+	ks_encode_end(out->records, start, NULL);
+}
+
+struct ks_kernel_log *ks_kernel_log_new(struct ks_guest_loads *loads,
+					const struct ks_guest_output *out)
+{
+	struct ks_kernel_log *log = KS_NEW(struct ks_kernel_log);
+
+	log->loads = loads;
+	log->out = out;
+	return log;
+}
+
+void ks_kernel_log_describe(struct ks_kernel_log *log)
+{
+	const struct ks_guest_output *out = log->out;
+	const struct ks_kallsyms *image = ks_guest_code_image(log->loads->code);
+	struct ks_stamp stamp = { out->layout, .time_ns = out->time_ns, .id = out->id };
+
+	memset(log->recent, 0, sizeof(log->recent));
+	ks_map_fini(&log->kept);
+	ks_map_fini(&log->gaps);
+	KS_VEC_FOR_EACH(text, &log->loads->code->modules)
+		(*text)->announcement = 0;
+	if (image)
+		ks_describe_kernel(out->records, out->machines, out->vm->pid, image, &stamp);
+	/* By its build-id a reader knows whether a file that it is given is the right one. */
+	put_symbols(log, NULL, out->time_ns);
+}
+
+void ks_kernel_log_free(struct ks_kernel_log *log)
+{
+	if (!log)
+		return;
+	ks_map_fini(&log->kept);
+	ks_map_fini(&log->gaps);
+	free(log->fresh.items);
+	free(log);
+}
+
+static void put_range(struct ks_kernel_log *log, struct ks_module range, uint64_t time_ns)
+{
+	const struct ks_guest_output *out = log->out;
+	struct ks_stamp stamp = { out->layout, .id = out->id,
+				  .time_ns = ks_time_of_change(&log->announced_ns, time_ns) };
+
+	ks_describe_module(out->records, out->vm->pid, &range, &stamp);
+}
+
+static void announce_load(struct ks_kernel_log *log, struct ks_guest_text *text, bool is_known,
+			  uint64_t time_ns)
+{
+	const struct ks_guest_module *module = &text->module;
+
+	if (text->announcement && (text->announcement != WITHDRAWN) == is_known)
+		return;
+	text->announcement = is_known ? ++log->announcements : WITHDRAWN;
+	put_range(log,
+		  (struct ks_module){ is_known ? module->name : KS_UNKNOWN_MODULE, module->text_gva,
+				      module->text_size },
+		  time_ns);
+	ks_map_fini(&log->gaps);
+}
+
+/* Narrows the range from *start to *last, which holds @gva, so that it leaves out @text. */
+static void leave_out(uint64_t *start, uint64_t *last, uint64_t gva,
+		      const struct ks_guest_module *text)
+{
+	if (text->text_gva > gva)
+		*last = KS_MIN(*last, text->text_gva - 1);
+	else
+		*start = KS_MAX(*start, text->text_gva + text->text_size);
+}
+
+/* Marks @gva as unknown, or a reader would give it to an earlier or a later load at that place. */
+static void announce_gap(struct ks_kernel_log *log, uint64_t gva, uint64_t time_ns)
+{
+	const struct ks_guest_code *code = log->loads->code;
+	const struct ks_known_symbols *at = &code->kernel->at;
+	size_t above = ks_guest_code_index_above(code, gva);
+	uint64_t mask = log->gaps_written < MAX_UNKNOWN_PAGES ? PAGE_BYTES - 1 : INT64_MAX;
+	uint64_t start = gva & ~mask, last = KS_MIN(gva | mask, UINT64_MAX - PAGE_BYTES);
+	struct ks_guest_module image = { .text_gva = at->stext,
+					 .text_size = KS_MAX(at->end, at->etext) - at->stext };
+
+	leave_out(&start, &last, gva, &image);
+	if (above)
+		leave_out(&start, &last, gva, &code->modules.items[above - 1]->module);
+	if (above < code->modules.len)
+		leave_out(&start, &last, gva, &code->modules.items[above]->module);
+	if (gva < start || gva > last || ks_map_get(&log->gaps, ks_hash_pair(start, last)))
+		return;
+	ks_map_put(&log->gaps, ks_hash_pair(start, last), log);
+	log->gaps_written++;
+	put_range(log, (struct ks_module){ KS_UNKNOWN_MODULE, start, last + 1 - start }, time_ns);
+}
+
+/* @announcement is that of its load, or 0 for the image. */
+static void keep_function(struct ks_kernel_log *log, const struct ks_symbol *function,
+			  uint64_t announcement, uint64_t time_ns)
+{
+	struct ks_chunk_symbol symbol = { function->start, function->size, function->name };
+	uint64_t key = ks_hash_pair(function->start, announcement);
+
+	if (ks_map_get(&log->kept, key))
+		return;
+	if (log->kept.len == MAX_KEPT)
+		ks_map_fini(&log->kept);
+	ks_map_put(&log->kept, key, log);
+	/* A reader gives a function to the load that lies there at the time of its chunk. */
+	if (announcement)
+		put_symbols(log, &(struct ks_chunk_symbols){ &symbol, .len = 1 },
+			    ks_time_of_change(&log->announced_ns, time_ns));
+	else
+		KS_VEC_PUSH(&log->fresh, symbol);
+}
+
+bool ks_kernel_log_address(struct ks_kernel_log *log, uint64_t gva, uint64_t uevent,
+			   uint64_t time_ns)
+{
+	struct ks_guest_code *code = log->loads->code;
+	uint64_t *recent = &log->recent[ks_hash_pair(gva, 0) % RECENT_ADDRESSES];
+
+	if (*recent == gva)
+		return true;
+
+	bool is_known = ks_guest_loads_find(log->loads, gva, uevent);
+	struct ks_guest_text *text = ks_guest_code_text(code, gva);
+	bool is_load = text && text != &code->image;
+	const struct ks_symbol *function =
+		is_load && !is_known ? NULL : ks_guest_code_function(code, gva);
+
+	if (is_load)
+		announce_load(log, text, is_known, time_ns);
+	else if (function)
+		*recent = gva;
+	else if (!text && ks_guest_lists_modules(code->kernel))
+		announce_gap(log, gva, time_ns);
+	if (function)
+		keep_function(log, function, is_load ? text->announcement : 0, time_ns);
+	return function;
+}
+
+void ks_kernel_log_frames(struct ks_kernel_log *log, const struct ks_snapshot *snapshot,
+			  struct ks_guest_stack *stack, uint64_t time_ns)
+{
+	uint64_t uevent = snapshot->uevent_seqnum;
+
+	for (size_t i = 0; i < stack->kernel_count; i++) {
+		uint64_t gva = stack->ips[i];
+
+		/* A reader may name a return address by the call before it. */
+		if (!ks_kernel_log_address(log, gva - !!i, uevent, time_ns) &&
+		    ks_guest_code_has_orc(log->loads->code) &&
+		    (i + 1 < stack->count || stack->has_user_frame)) {
+			/* Another load's tables may have led to the frames beyond. */
+			stack->count = stack->kernel_count = i + 1;
+			stack->is_whole = stack->has_user_frame = false;
+		}
+		if (i)
+			ks_kernel_log_address(log, gva, uevent, time_ns);
+	}
+}
+
+void ks_kernel_log_end_round(struct ks_kernel_log *log)
+{
+	put_symbols(log, &log->fresh, log->out->time_ns);
+	log->fresh.len = 0;
+	ks_guest_loads_end_round(log->loads);
+}

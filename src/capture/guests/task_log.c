@@ -1,0 +1,137 @@
+#include "capture/guests/task_log.h"
+
+#include "perfdata/chunks/chunk.h"
+
+/* The latest GUEST_TASK chunk of a vCPU thread. */
+struct vcpu {
+	struct ks_guest_task task;
+	uint32_t space;
+	uint64_t time_ns;
+	bool is_nested;
+	bool is_stale; /* the next sample needs a chunk, whatever its task */
+};
+
+void ks_task_log_fini(struct ks_task_log *log)
+{
+	KS_MAP_FOR_EACH(slot, &log->vcpus)
+		free(slot->value);
+	ks_map_fini(&log->vcpus);
+	ks_guest_spaces_free(log->spaces);
+}
+
+void ks_task_log_restart(struct ks_task_log *log, struct ks_guest_kernel *kernel)
+{
+	KS_MAP_FOR_EACH(slot, &log->vcpus)
+		((struct vcpu *)slot->value)->is_stale = true;
+	if (!kernel)
+		ks_guest_spaces_free(KS_TAKE(log->spaces));
+	else if (log->spaces)
+		ks_guest_spaces_forget(log->spaces);
+	else
+		log->spaces = ks_guest_spaces_new(kernel, KS_GUEST_LIVE_SPACES / 4);
+}
+
+static bool is_same_task(const struct ks_guest_task *a, const struct ks_guest_task *b)
+{
+	return a->pid == b->pid && a->tid == b->tid && a->mm_gva == b->mm_gva &&
+	       a->exec_id == b->exec_id && !strcmp(a->comm, b->comm);
+}
+
+void ks_task_log_task(struct ks_task_log *log, const struct ks_event *sample,
+		      const struct ks_snapshot *snapshot)
+{
+	struct vcpu *last = ks_map_get(&log->vcpus, (uint32_t)sample->tid);
+	struct vcpu now = { .task = { .pid = -1, .tid = -1 } };
+	const struct ks_guest_output *out = log->out;
+
+	if (snapshot)
+		now = (struct vcpu){ snapshot->task,
+				     ks_guest_spaces_get(log->spaces, &snapshot->task)->number,
+				     .is_nested = snapshot->is_nested };
+	else if (!last)
+		return;
+	if (!last)
+		ks_map_put(&log->vcpus, (uint32_t)sample->tid, last = KS_NEW(struct vcpu));
+	/* A thread that moved to another CPU while the rings were emptied is seen out of order. */
+	now.is_stale = sample->time_ns < last->time_ns;
+	now.time_ns = KS_MAX(last->time_ns, sample->time_ns);
+
+	bool has_changed = !last->time_ns || now.is_stale || last->is_stale ||
+			   last->space != now.space || last->is_nested != now.is_nested ||
+			   !is_same_task(&last->task, &now.task);
+
+	*last = now;
+	if (!has_changed)
+		return;
+
+	struct ks_guest_task_chunk chunk = { sample->pid, sample->tid,	 now.task.pid, now.task.tid,
+					     now.space,	  now.task.comm, now.is_nested };
+	size_t start =
+		ks_chunk_begin(out->records, KS_CHUNK_GUEST_TASK, out->id, sample->time_ns - 1);
+
+	ks_guest_task_chunk_put(out->records, &chunk);
+	ks_encode_end(out->records, start, NULL);
+}
+
+static void put_mapping(const struct ks_guest_output *out, const struct ks_guest_space *space,
+			const struct ks_guest_region *region, uint64_t time_ns)
+{
+	const struct ks_guest_mapping *mapping = &region->mapping;
+	struct ks_guest_mapping_chunk chunk = {
+		.vmm_pid = out->vm->pid,
+		.space = space->number,
+		.start = mapping->start,
+		.end = mapping->end,
+		.offset = region->path ? mapping->offset : 0,
+		.build_id = region->build_id,
+		.path = region->path ?: (mapping->is_vdso ? "[vdso]" : KS_GUEST_ANONYMOUS_PATH),
+	};
+	size_t start = ks_chunk_begin(out->records, KS_CHUNK_GUEST_MAPPING, out->id, time_ns);
+
+	ks_guest_mapping_chunk_put(out->records, &chunk);
+	ks_encode_end(out->records, start, NULL);
+}
+
+static void withdraw_region(const struct ks_guest_output *out, struct ks_guest_space *space,
+			    struct ks_guest_region *region, uint64_t time_ns)
+{
+	size_t start = ks_chunk_begin(out->records, KS_CHUNK_GUEST_UNMAPPING, out->id,
+				      ks_time_of_change(&space->announced_ns, time_ns));
+
+	region->is_announced = false;
+	ks_guest_unmapping_chunk_put(
+		out->records,
+		&(struct ks_guest_unmapping_chunk){ out->vm->pid, space->number,
+						    region->mapping.start, region->mapping.end });
+	ks_encode_end(out->records, start, NULL);
+}
+
+/* Makes the recording say that @region is at @gva, or with NULL that nothing is known there. */
+static void announce_region(const struct ks_guest_output *out, struct ks_guest_space *space,
+			    struct ks_guest_region *region, uint64_t gva, uint64_t time_ns)
+{
+	if (region && region->is_announced)
+		return;
+	KS_VEC_FOR_EACH(other, &space->regions)
+		if ((*other)->is_announced && (region ? ks_guest_regions_overlap(*other, region)
+						      : ks_guest_region_holds(*other, gva)))
+			withdraw_region(out, space, *other, time_ns);
+	if (!region)
+		return;
+	region->is_announced = true;
+	put_mapping(out, space, region, ks_time_of_change(&space->announced_ns, time_ns));
+}
+
+void ks_task_log_frames(struct ks_task_log *log, const struct ks_snapshot *snapshot,
+			const struct ks_guest_stack *stack, uint64_t time_ns)
+{
+	struct ks_guest_space *space = ks_guest_spaces_get(log->spaces, &snapshot->task);
+
+	for (size_t i = stack->kernel_count; i < stack->count; i++) {
+		struct ks_guest_region_match match = stack->mappings[i - stack->kernel_count];
+		bool is_known = match.is_certain && match.region->mapping.is_code;
+
+		announce_region(log->out, space, is_known ? match.region : NULL, stack->ips[i],
+				time_ns);
+	}
+}

@@ -1,0 +1,206 @@
+/* x86_64.c - the particulars of x86-64 guests. */
+#include "guest/kernel/code.h"
+#include "guest/unwind/frames.h"
+
+#define FOUR_GIB (UINT64_C(1) << 32)
+#define PAGING(bits)                                                                               \
+	{                                                                                          \
+		12, bits, UINT64_C(0x000ffffffffff000), 0x80, 0x80                                 \
+	}
+
+/* Moves past an instruction of @size bytes, if the code has that one here. */
+static bool skip(const uint8_t **code, const char *bytes, size_t size)
+{
+	bool is_there = !memcmp(*code, bytes, size);
+
+	*code += is_there ? size : 0;
+	return is_there;
+}
+
+/* Apart from a prologue and an epilogue, the function is "mov DISTANCE(%rip), %rax". */
+static uint64_t accessed_variable(const uint8_t start[KS_ACCESSOR_BYTES], uint64_t gva)
+{
+	const uint8_t *code = start;
+
+	/* First come endbr64 and the call to ftrace, or the no-ops that replace them. */
+	if (!skip(&code, "\xf3\x0f\x1e\xfa", 4) && !skip(&code, "\x66\x0f\x1f\x00", 4))
+		skip(&code, "\x0f\x1f\x40\xd6", 4);
+	if (!skip(&code, "\x0f\x1f\x44\x00\x00", 5) && !skip(&code, "\x66\x66\x66\x66\x90", 5))
+		code += *code == 0xe8 ? 5 : 0;
+	/* A frame may be made on either side of the load. */
+	skip(&code, "\x55", 1);
+	skip(&code, "\x48\x89\xe5", 3);
+	if (!skip(&code, "\x48\x8b\x05", 3))
+		return 0;
+
+	int32_t distance = (int32_t)ks_guest_uint(code, 4);
+	uint64_t next = gva + (uint64_t)((code += 4) - start);
+
+	skip(&code, "\x55", 1);
+	skip(&code, "\x48\x89\xe5", 3);
+	skip(&code, "\x5d", 1);
+	/* The function ends with ret, or with a jump to a return thunk. */
+	return *code == 0xc3 || *code == 0xe9 ? next + (uint64_t)(int64_t)distance : 0;
+}
+
+/* Returns the hva of a mapping other than @own whose size is within the bounds, or 0. */
+static uint64_t other_mapping(const struct ks_ram *ram, const struct ks_ram_region *own,
+			      uint64_t least, uint64_t most, uint64_t *size)
+{
+	KS_VEC_FOR_EACH(region, &ram->regions) {
+		*size = region->size;
+		if (region != own && region->size >= least && region->size <= most)
+			return region->hva;
+	}
+	return *size = 0;
+}
+
+/* A PC has a hole below 4 GiB. A VMM maps the parts around it back to back, or each by itself. */
+static uint64_t place_ram(const struct ks_guest_kernel *kernel, const struct ks_ram_region *own,
+			  uint64_t text_hva, struct ks_ram *placed)
+{
+	uint64_t text_gpa = kernel->at.stext - KS_X86_KERNEL_MAP_GVA +
+			    ks_guest_variable(kernel, kernel->at.phys_base);
+	uint64_t top_gpa = ks_guest_variable(kernel, kernel->at.max_pfn) << 12,
+		 end = own->hva + own->size;
+	struct ks_ram_region low = { 0, own->hva, 0 };
+	struct ks_ram_region high = { FOUR_GIB, 0, top_gpa > FOUR_GIB ? top_gpa - FOUR_GIB : 0 };
+
+	if (text_gpa >= FOUR_GIB) {
+		high.hva = text_hva - (text_gpa - FOUR_GIB);
+		low.size = high.hva - low.hva;
+		if (!low.size)
+			low.hva =
+				other_mapping(&kernel->ram, own, FOUR_GIB / 4, FOUR_GIB, &low.size);
+	} else {
+		uint64_t apart;
+
+		low.hva = text_hva - text_gpa;
+		high.hva = other_mapping(&kernel->ram, own, high.size, high.size, &apart)
+				   ?: end - high.size;
+		low.size = (apart ? end : high.hva) - low.hva;
+	}
+	low.size = KS_MIN(low.size, FOUR_GIB);
+	ks_ram_add(placed, low);
+	ks_ram_add(placed, high);
+	return text_gpa;
+}
+
+/* KVM uses a vCPU's id as its APIC id. */
+static uint32_t vcpu_of(struct ks_guest_kernel *kernel, uint32_t cpu KS_UNUSED,
+			uint64_t per_cpu_offset)
+{
+	return (uint16_t)ks_vspace_u32(&kernel->space, per_cpu_offset + kernel->at.apic_id);
+}
+
+/* An interrupt sets the frame pointer's low bit. A system call's entry is known by its place. */
+static uint64_t entry_regs(const struct ks_guest_kernel *kernel, const struct ks_snapshot *snapshot,
+			   const struct ks_guest_frame *frame)
+{
+	if (frame->fp & 1)
+		return frame->fp - 1;
+	return frame->sp == ks_user_regs_gva(kernel, snapshot) ? frame->sp : 0;
+}
+
+#define MAX_INSTRUCTIONS 8
+
+enum effect { NONE, POP, ADD_TO_SP, RETURN };
+
+/* An instruction is known by its first bytes, of which the last may vary in some bits. */
+static const struct {
+	uint8_t bytes[5], known, last_mask, len;
+	enum effect effect;
+} forms[] = {
+	{ { 0xc3 }, 1, 0xff, 1, RETURN },
+	{ { 0x55, 0x48, 0x89, 0xe5 }, 4, 0xff, 4, RETURN },	/* push %rbp; mov %rsp,%rbp */
+	{ { 0xf3, 0x0f, 0x1e, 0xfa }, 4, 0xff, 4, NONE },	/* endbr64 */
+	{ { 0x0f, 0x1f, 0x44, 0x00, 0x00 }, 5, 0xff, 5, NONE }, /* ftrace's nop */
+	{ { 0x0f, 0x05 }, 2, 0xff, 2, NONE },			/* syscall */
+	{ { 0x48, 0x3d }, 2, 0xff, 6, NONE },			/* cmp $N,%rax */
+	{ { 0x3d }, 1, 0xff, 5, NONE },				/* cmp $N,%eax */
+	{ { 0x70 }, 1, 0xf0, 2, NONE },				/* a branch, not taken */
+	{ { 0x0f, 0x80 }, 2, 0xf0, 6, NONE },			/* likewise */
+	{ { 0x58 }, 1, 0xfc, 1, POP },				/* into rax, rcx, rdx, rbx */
+	{ { 0x5e }, 1, 0xfe, 1, POP },				/* into rsi, rdi */
+	{ { 0x41, 0x58 }, 2, 0xf8, 2, POP },			/* into r8 to r15 */
+	{ { 0x48, 0x83, 0xc4 }, 3, 0xff, 4, ADD_TO_SP },
+};
+
+static size_t form_at(struct ks_span code)
+{
+	size_t i = 0;
+
+	for (; i < KS_ARRAY_LEN(forms); i++) {
+		size_t last = forms[i].known - 1u;
+
+		if (code.len >= forms[i].len && !memcmp(code.data, forms[i].bytes, last) &&
+		    (code.data[last] & forms[i].last_mask) == forms[i].bytes[last])
+			break;
+	}
+	return i;
+}
+
+/*
+ * Where @code is a function's start, or runs straight to a return with no frame to undo, returns
+ * how many bytes above sp the return address lies. Otherwise returns -1.
+ */
+static int return_slot(struct ks_span code)
+{
+	int slot = 0;
+
+	for (int count = 0; count < MAX_INSTRUCTIONS; count++) {
+		size_t form = form_at(code);
+
+		if (form == KS_ARRAY_LEN(forms))
+			break;
+		if (forms[form].effect == RETURN)
+			return slot;
+		if (forms[form].effect == POP)
+			slot += 8;
+		if (forms[form].effect == ADD_TO_SP && code.data[3] > INT8_MAX)
+			break;
+		if (forms[form].effect == ADD_TO_SP)
+			slot += code.data[3];
+		code.data += forms[form].len;
+		code.len -= forms[form].len;
+	}
+	return -1;
+}
+
+static uint64_t skipped_user_caller(const struct ks_guest_kernel *kernel KS_UNUSED,
+				    const struct ks_snapshot *snapshot,
+				    const struct ks_guest_frame *frame)
+{
+	int slot = return_slot(ks_snapshot_bytes(snapshot, frame->ip, 1));
+	uint64_t caller = 0;
+
+	if (slot >= 0)
+		ks_snapshot_word(snapshot, frame->sp + (uint64_t)slot, &caller);
+	return caller;
+}
+
+static uint64_t skipped_kernel_caller(struct ks_guest_code *code,
+				      const struct ks_snapshot *snapshot,
+				      const struct ks_guest_frame *frame)
+{
+	return skipped_user_caller(code->kernel, snapshot, frame);
+}
+
+const struct ks_guest_arch ks_guest_x86_64 = {
+	.machine = "x86_64",
+	.pagings = (const struct ks_paging[]){ PAGING(48), PAGING(57), { 0 } },
+	.image_range_gva = KS_X86_KERNEL_MAP_GVA,
+	.user_root_bit = 0x1000,
+	.has_shared_root = true,
+	.fp_register = KS_X86_BP,
+	/* The order is ax, cx, dx, bx, sp, bp, si, di, and r8 to r15. */
+	.pt_regs = { 128,
+		     152,
+		     { 80, 88, 96, 40, 152, 32, 104, 112, 72, 64, 56, 48, 24, 16, 8, 0 } },
+	.accessed_variable = accessed_variable,
+	.place_ram = place_ram,
+	.vcpu_of = vcpu_of,
+	.entry_regs = entry_regs,
+	.skipped_kernel_caller = skipped_kernel_caller,
+	.skipped_user_caller = skipped_user_caller,
+};
