@@ -9,6 +9,7 @@ file(GLOB helpers CONFIGURE_DEPENDS *.c)
 list(REMOVE_ITEM helpers ${tests})
 add_library(test_helpers STATIC EXCLUDE_FROM_ALL ${helpers})
 target_link_libraries(test_helpers PUBLIC ks PkgConfig::CMOCKA)
+target_compile_definitions(test_helpers PUBLIC FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 
 add_custom_target(unit_tests)
 foreach(file IN LISTS tests)
