@@ -37,21 +37,15 @@ static const char *output_of(const struct ks_record_args *args, const struct ks_
 	return args->output ?: plan->default_output ?: ks_default_file(&args->guest);
 }
 
-static int open_recorder(struct ks_meter *meter, struct ks_error *err)
-{
-	return ks_meter_open_recorder(meter, meter->options, err);
-}
-
 /* The file is opened only after the events, so that a refused event leaves nothing behind. */
 static int start_recorder(struct ks_cli *cli, const struct ks_record_args *args,
 			  const struct ks_record_plan *plan, struct ks_live *live,
 			  struct ks_output_file *file, struct ks_recorder **out,
 			  struct ks_error *err)
 {
-	static const struct ks_meter_ops file_meter = { .open_events = open_recorder };
 	struct ks_meter *meter;
 
-	KS_TRY(ks_live_add(live, &file_meter, plan, &meter, err));
+	KS_TRY(ks_live_add(live, &ks_recorder_meter, plan, &meter, err));
 	*out = meter->recorder;
 	KS_TRY(ks_output_file_open(file, output_of(args, plan), cli->inputs, err));
 	KS_TRY(ks_recorder_set_sink(

@@ -7,6 +7,13 @@
 KS_MUST_CHECK int ks_cli_fill_plan(const struct ks_cli *cli, const struct ks_record_args *args,
 				   struct ks_record_plan *plan, struct ks_error *err);
 
+/* Also makes @args cover the whole host unless they name VMs: a command only sets the duration. */
+static inline struct ks_record_plan ks_vcpu_record_plan(struct ks_record_args *args)
+{
+	args->target.all_cpus |= !args->target.pids.len && !args->target.vms.len;
+	return ks_vcpu_time_plan();
+}
+
 /*
  * Records into a file, until a signal comes or the target or the command in @cli's operands ends.
  * @plan has the command's hooks; @args gives the rest.

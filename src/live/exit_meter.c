@@ -9,6 +9,7 @@
 #include "capture/totals/exit_hooks.h"
 #include "live/exit_owners.h"
 #include "live/live.h"
+#include "live/record_plan.h"
 
 /* BPF's rows are taken at least this often, so that their 32-bit counts cannot overflow. */
 #define BPF_BATCH_NS (10 * KS_NS_PER_S)
@@ -44,7 +45,7 @@ static void load_key_names(struct exit_meter *exits)
 	const struct ks_tracepoint *format;
 
 	for (const struct ks_kvm_rule *rule = exits->request.kind->rules; rule->event; rule++)
-		if (!ks_host_tracepoint(&formats, rule, &format, NULL))
+		if (!ks_host_tracepoint(&formats, rule->system, rule->event, &format, NULL))
 			ks_key_names_add(&exits->key_names, exits->request.kind, format);
 }
 
@@ -71,8 +72,7 @@ static int init(struct ks_meter *meter, struct ks_error *err)
 	*request = (struct ks_exit_request){ .by_ip = options->exits.by_symbol,
 					     .by_access = options->exits.by_access,
 					     .slow_ns = options->exits.duration_ns,
-					     .max_rows = options->max_rows,
-					     .ring_pages = options->ring_pages };
+					     .max_rows = options->max_rows };
 	uname(&here);
 	KS_TRY(ks_kvm_arch_find(here.machine, &request->arch, err));
 	KS_TRY(ks_kvm_kind_find(request->arch, options->exits.event ?: "vmexit", &request->kind,
@@ -99,9 +99,21 @@ static int open_bpf(struct ks_meter *meter, struct ks_error *err)
 static int open_events(struct ks_meter *meter, struct ks_error *err)
 {
 	struct exit_meter *exits = meter->state;
+	const struct ks_exit_meter_options *options = meter->options;
+	const struct ks_record_plan plan = {
+		.options = { .target.pids = exits->request.pids,
+			     .guest = true,
+			     .ring_pages = options->ring_pages,
+			     .content = { .no_code = true,
+					  .not_synthesized = KS_SYNTH_ALL,
+					  .chose_clock = true,
+					  .clock = CLOCK_MONOTONIC } },
+		.add_events = ks_event_list_add_exits,
+		.context = &exits->request,
+	};
 
-	KS_TRY(ks_exit_events_open(&exits->request, &meter->live->vms, meter->live->notes,
-				   &meter->recorder, &exits->events, err));
+	KS_TRY(ks_meter_open_recorder(meter, &plan, err));
+	KS_TRY(ks_exit_events_open(&exits->request, meter->recorder, &exits->events, err));
 	exits->guest_time_ns = ks_guest_time_ns(&meter->live->target.pids);
 	return 0;
 }

@@ -11,7 +11,8 @@ static void meter_free(struct ks_meter *meter)
 	if (meter->ops->fini)
 		meter->ops->fini(meter);
 	ks_recorder_free(meter->recorder);
-	free(meter->state);
+	if (meter->ops->state_size)
+		free(meter->state);
 	free(meter);
 }
 
@@ -79,7 +80,9 @@ int ks_live_add(struct ks_live *live, const struct ks_meter_ops *ops, const void
 {
 	struct ks_meter *meter = KS_NEW(struct ks_meter);
 
-	*meter = (struct ks_meter){ ops, live, options, .state = ks_calloc(1, ops->state_size) };
+	*meter = (struct ks_meter){ ops, live, options,
+				    .state = ops->state_size ? ks_calloc(1, ops->state_size)
+							     : NULL };
 	watch_vms(live);
 
 	int ret = (ops->init ? ops->init(meter, err) : 0) ?: open_source(meter, err);

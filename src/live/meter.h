@@ -14,7 +14,7 @@ struct ks_meter {
 	const struct ks_meter_ops *ops;
 	struct ks_live *live;
 	const void *options; /* borrowed; each meter's header gives the type */
-	void *state;	     /* ops->state_size bytes, zeroed at first */
+	void *state; /* ops->state_size zeroed bytes; if that is 0, the meter's own pointer */
 
 	/* Set by ops->open_events, and freed after ops->fini. NULL if the meter uses BPF. */
 	struct ks_recorder *recorder;

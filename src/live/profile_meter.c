@@ -3,14 +3,9 @@
 #include "capture/host/diagnosis.h"
 #include "live/live.h"
 
-struct profile_meter {
-	struct ks_live_profile *profile;
-};
-
 static int open_events(struct ks_meter *meter, struct ks_error *err)
 {
 	const struct ks_profile_meter_options *options = meter->options;
-	struct profile_meter *top = meter->state;
 
 	KS_TRY(ks_meter_open_recorder(meter, &options->plan, err));
 
@@ -18,22 +13,22 @@ static int open_events(struct ks_meter *meter, struct ks_error *err)
 	bool keeps_totals =
 		meter->live->wants_totals || ks_recorder_target(meter->recorder)->pids.len;
 
-	top->profile =
+	meter->state =
 		ks_live_profile_new(session, meter->live->filter, &options->report, keeps_totals);
-	ks_session_observe(session, ks_live_profile_observer(top->profile));
+	ks_session_observe(session, ks_live_profile_observer(meter->state));
 	return ks_recorder_start(meter->recorder, err);
 }
 
 static void fini(struct ks_meter *meter)
 {
-	ks_live_profile_free(((struct profile_meter *)meter->state)->profile);
+	ks_live_profile_free(meter->state);
 }
 
 static int read_interval(struct ks_meter *meter, bool last, struct ks_error *err)
 {
 	if (last)
 		KS_TRY(ks_recorder_finish(meter->recorder, err));
-	ks_live_profile_end_interval(((struct profile_meter *)meter->state)->profile);
+	ks_live_profile_end_interval(meter->state);
 	return 0;
 }
 
@@ -65,7 +60,7 @@ static char *why_empty(const struct ks_meter *meter)
 static struct ks_result *result(void *context, const struct ks_scope *scope)
 {
 	const struct ks_meter *meter = context;
-	struct ks_live_profile *profile = ((struct profile_meter *)meter->state)->profile;
+	struct ks_live_profile *profile = meter->state;
 
 	if (meter->shows_totals)
 		ks_live_profile_show_totals(profile);
@@ -83,7 +78,6 @@ static struct ks_result *result(void *context, const struct ks_scope *scope)
 }
 
 const struct ks_meter_ops ks_profile_meter = {
-	.state_size = sizeof(struct profile_meter),
 	.first_level = KS_LEVEL_ROWS,
 	.open_events = open_events,
 	.fini = fini,

@@ -64,3 +64,10 @@ int ks_meter_open_recorder(struct ks_meter *meter, const struct ks_record_plan *
 				   live->notes);
 	return 0;
 }
+
+static int open_events(struct ks_meter *meter, struct ks_error *err)
+{
+	return ks_meter_open_recorder(meter, meter->options, err);
+}
+
+const struct ks_meter_ops ks_recorder_meter = { .open_events = open_events };

@@ -137,8 +137,8 @@ static void respond(struct ks_exchange *exchange, enum ks_http_status status, co
 	evhttp_send_reply(request, status, count_response(exchange->http, status), NULL);
 }
 
-static void respond_all(struct ks_exchange *const *exchanges, size_t count,
-			enum ks_http_status status, const char *type, struct ks_buf *bytes)
+void ks_http_answer(struct ks_exchange *const *exchanges, size_t count, enum ks_http_status status,
+		    const char *type, struct ks_buf *bytes)
 {
 	struct evbuffer *body = evbuffer_new();
 
@@ -150,19 +150,13 @@ static void respond_all(struct ks_exchange *const *exchanges, size_t count,
 	evbuffer_free(body);
 }
 
-void ks_http_answer(struct ks_exchange *const *exchanges, size_t count, const char *content_type,
-		    struct ks_buf *body)
-{
-	respond_all(exchanges, count, KS_HTTP_OK, content_type, body);
-}
-
 void ks_http_refuse(struct ks_exchange *exchange, enum ks_http_status status, const char *why)
 {
 	struct ks_buf text = { 0 };
 
 	ks_text_printable(&text, why);
 	ks_buf_u8(&text, '\n');
-	respond_all(&exchange, 1, status, PLAIN_TEXT, &text);
+	ks_http_answer(&exchange, 1, status, PLAIN_TEXT, &text);
 }
 
 /* libevent can answer only a complete request. Nothing has been sent yet, so this one fits. */

@@ -48,9 +48,9 @@ bool ks_http_is_head(const struct ks_exchange *exchange);
 /* The decoded value of the query's first parameter of this name, or NULL. The caller frees it. */
 char *ks_http_parameter(const struct ks_exchange *exchange, const char *name);
 
-/* Answers @count exchanges with one copy of @body, which is left empty. */
-void ks_http_answer(struct ks_exchange *const *exchanges, size_t count, const char *content_type,
-		    struct ks_buf *body);
+/* Answers @count exchanges with one copy of @bytes, which is left empty. */
+void ks_http_answer(struct ks_exchange *const *exchanges, size_t count, enum ks_http_status status,
+		    const char *type, struct ks_buf *bytes);
 /* @why may be untrusted. */
 void ks_http_refuse(struct ks_exchange *exchange, enum ks_http_status status, const char *why);
 

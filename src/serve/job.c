@@ -8,6 +8,7 @@
 #include "base/file.h"
 
 #define READ_BYTES ((size_t)64 << 10)
+#define RESULT_FD 3 /* in the child */
 
 /* The child writes the result's bytes, each note as its level and its text, and then this. */
 struct trailer {
@@ -26,25 +27,15 @@ struct ks_job {
 	struct ks_buf received;
 };
 
-/* A client's socket that stayed open in the child would not close when the server closes it. */
-static void close_all_but(int kept)
-{
-	KS_SCOPED(ks_ints) fds = { 0 };
-
-	ks_list_numbered(&fds, "/proc/self/fd");
-	KS_VEC_FOR_EACH(fd, &fds)
-		if (*fd > STDERR_FILENO && *fd != kept)
-			close(*fd);
-}
-
 static _Noreturn void run_child(const struct ks_job_plan *plan, pid_t parent, int fd)
 {
 	struct ks_job_result result = { 0 };
 	struct trailer trailer = { 0 };
 
-	if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent)
+	if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent || dup2(fd, RESULT_FD) < 0)
 		_exit(1);
-	close_all_but(fd);
+	/* A client's socket that stayed open here would not close when the server closes it. */
+	closefrom(RESULT_FD + 1);
 	trailer.status = plan->work(plan->context, &result, &trailer.err);
 	trailer.lost_events = result.lost_events;
 	trailer.notes_offset = result.bytes.len;
@@ -53,15 +44,14 @@ static _Noreturn void run_child(const struct ks_job_plan *plan, pid_t parent, in
 		ks_buf_string(&result.bytes, note->text);
 	}
 	ks_buf_put(&result.bytes, &trailer, sizeof(trailer));
-	_exit(ks_write_all(fd, result.bytes.items, result.bytes.len) < 0);
+	_exit(ks_write_all(RESULT_FD, result.bytes.items, result.bytes.len) < 0);
 }
 
 static int wait_for(struct ks_job *job)
 {
 	int status = 0;
 
-	while (waitpid(job->pid, &status, 0) < 0 && errno == EINTR)
-		continue;
+	TEMP_FAILURE_RETRY(waitpid(job->pid, &status, 0));
 	job->pid = 0;
 	return status;
 }

@@ -5,7 +5,7 @@
 #include "output/metrics.h"
 
 struct reason_total {
-	uint32_t reason;
+	const char *reason; /* interned */
 	uint64_t count, time_ns;
 };
 
@@ -182,7 +182,7 @@ static uint32_t reason_named(struct ks_series *series, const char *name)
 	return ks_intern(&series->reasons, name, strlen(name));
 }
 
-static struct reason_total *reason_total_of(struct vm_total *total, uint32_t reason)
+static struct reason_total *reason_total_of(struct vm_total *total, const char *reason)
 {
 	KS_VEC_FOR_EACH(known, &total->reasons)
 		if (known->reason == reason)
@@ -221,7 +221,8 @@ void ks_series_add_exits(struct ks_series *series, const struct ks_exit_table *t
 			if (!total)
 				continue;
 
-			struct reason_total *sum = reason_total_of(total, reason);
+			struct reason_total *sum =
+				reason_total_of(total, series->reasons.keys.items[reason].data);
 
 			sum->count += durations->count;
 			sum->time_ns += durations->sum;
@@ -261,53 +262,42 @@ void ks_series_add_budget(struct ks_series *series, const struct ks_budget *budg
 
 /* ---- Writing ---- */
 
-static char *with_reason(const struct ks_series *series, const char *labels, uint32_t reason)
-{
-	return ks_metric_labels(labels, "reason", series->reasons.keys.items[reason].data);
-}
-
-static void write_info(const struct ks_series *series KS_UNUSED, const struct vm_total *total,
-		       struct ks_metric metric)
+static void write_info(const struct vm_total *total, struct ks_metric metric)
 {
 	KS_AUTO_FREE char *labels = ks_metric_labels(total->labels, "vmm", total->vmm);
 
 	ks_metric_count(metric, labels, 1);
 }
 
-static void write_vcpu_count(const struct ks_series *series KS_UNUSED, const struct vm_total *total,
-			     struct ks_metric metric)
+static void write_vcpu_count(const struct vm_total *total, struct ks_metric metric)
 {
 	ks_metric_count(metric, total->labels, total->vcpu_count);
 }
 
-static void write_exits(const struct ks_series *series, const struct vm_total *total,
-			struct ks_metric metric)
+static void write_exits(const struct vm_total *total, struct ks_metric metric)
 {
 	KS_VEC_FOR_EACH(sum, &total->reasons) {
-		KS_AUTO_FREE char *labels = with_reason(series, total->labels, sum->reason);
+		KS_AUTO_FREE char *labels = ks_metric_labels(total->labels, "reason", sum->reason);
 
 		ks_metric_count(metric, labels, sum->count);
 	}
 }
 
-static void write_exit_time(const struct ks_series *series, const struct vm_total *total,
-			    struct ks_metric metric)
+static void write_exit_time(const struct vm_total *total, struct ks_metric metric)
 {
 	KS_VEC_FOR_EACH(sum, &total->reasons) {
-		KS_AUTO_FREE char *labels = with_reason(series, total->labels, sum->reason);
+		KS_AUTO_FREE char *labels = ks_metric_labels(total->labels, "reason", sum->reason);
 
 		ks_metric_seconds(metric, labels, sum->time_ns);
 	}
 }
 
-static void write_exit_durations(const struct ks_series *series KS_UNUSED,
-				 const struct vm_total *total, struct ks_metric metric)
+static void write_exit_durations(const struct vm_total *total, struct ks_metric metric)
 {
 	ks_metric_buckets(metric, total->labels, &total->exit_durations);
 }
 
-static void write_vcpu_time(const struct ks_series *series KS_UNUSED, const struct vm_total *total,
-			    struct ks_metric metric)
+static void write_vcpu_time(const struct vm_total *total, struct ks_metric metric)
 {
 	KS_VEC_FOR_EACH(vcpu, &total->vcpus) {
 		KS_AUTO_FREE char *of_vcpu = with_number(total->labels, "vcpu", vcpu->id);
@@ -321,15 +311,14 @@ static void write_vcpu_time(const struct ks_series *series KS_UNUSED, const stru
 	}
 }
 
-static void write_wakeups(const struct ks_series *series KS_UNUSED, const struct vm_total *total,
-			  struct ks_metric metric)
+static void write_wakeups(const struct vm_total *total, struct ks_metric metric)
 {
 	ks_metric_buckets(metric, total->labels, &total->wakeups);
 }
 
 static const struct {
 	const char *name, *type, *help;
-	void (*write)(const struct ks_series *, const struct vm_total *, struct ks_metric);
+	void (*write)(const struct vm_total *, struct ks_metric);
 } vm_metrics[] = {
 	{ "kvmscope_vm_info", "gauge", "1 for each running VM, with the program that runs it.",
 	  write_info },
@@ -352,7 +341,7 @@ void ks_series_write(const struct ks_series *series, struct ks_buf *out)
 		struct ks_metric metric = ks_metric_begin(out, row->name, row->type, row->help);
 
 		KS_VEC_FOR_EACH(total, &series->running)
-			row->write(series, *total, metric);
+			row->write(*total, metric);
 	}
 	ks_metric_count(ks_metric_begin(out, "kvmscope_host_vms", "gauge", "The running VMs."),
 			NULL, series->vm_count);
@@ -362,7 +351,8 @@ void ks_series_write(const struct ks_series *series, struct ks_buf *out)
 				"Exits from all guests, by reason, those of ended VMs included.");
 
 	for (uint32_t reason = 0; reason < series->reasons.keys.len; reason++) {
-		KS_AUTO_FREE char *labels = with_reason(series, NULL, reason);
+		KS_AUTO_FREE char *labels =
+			ks_metric_labels(NULL, "reason", series->reasons.keys.items[reason].data);
 
 		ks_metric_count(exits, labels, series->host_exits[reason]);
 	}

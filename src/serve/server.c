@@ -45,24 +45,19 @@ struct ks_server {
 	struct ks_exchange *profile_client;
 	uint64_t profile_ns;
 
-	struct ks_error failure; /* of a meter; its code is 0 until then */
+	int status; /* of the meters in this turn */
+	struct ks_error *err;
 };
-
-static void fail(struct ks_server *server, const struct ks_error *err)
-{
-	server->failure = *err;
-	event_base_loopbreak(server->base);
-}
 
 /* ---- Collecting, and /metrics ---- */
 
 static void on_work(int fd KS_UNUSED, short what KS_UNUSED, void *context)
 {
 	struct ks_server *server = context;
-	struct ks_error err;
 
-	if (ks_live_work(server->live, &err))
-		fail(server, &err);
+	server->status = ks_live_work(server->live, server->err);
+	if (server->status)
+		event_base_loopbreak(server->base);
 	ks_loop_after(server->round, KS_ROUND_MS * KS_NS_PER_MS);
 }
 
@@ -87,10 +82,10 @@ static void on_reading(int fd KS_UNUSED, short what KS_UNUSED, void *context)
 	struct ks_server *server = context;
 	uint64_t start_ns = ks_clock_ns(CLOCK_MONOTONIC);
 	struct ks_buf text = { 0 };
-	struct ks_error err;
 
-	if (ks_live_read(server->live, false, &err)) {
-		fail(server, &err);
+	server->status = ks_live_read(server->live, false, server->err);
+	if (server->status) {
+		event_base_loopbreak(server->base);
 		return;
 	}
 	add_interval(server);
@@ -99,7 +94,8 @@ static void on_reading(int fd KS_UNUSED, short what KS_UNUSED, void *context)
 		return;
 	ks_series_write(server->series, &text);
 	ks_health_write(&server->health, ks_http_counts(server->http), &text);
-	ks_http_answer(server->scrapes.items, server->scrapes.len, KS_METRICS_CONTENT_TYPE, &text);
+	ks_http_answer(server->scrapes.items, server->scrapes.len, KS_HTTP_OK,
+		       KS_METRICS_CONTENT_TYPE, &text);
 	server->scrapes.len = 0;
 
 	uint64_t end_ns = ks_clock_ns(CLOCK_MONOTONIC);
@@ -151,7 +147,7 @@ static void on_profile(void *context, struct ks_job_result *result, const struct
 		server->health.lost_events[KS_COLLECTOR_PROFILE] += result->lost_events;
 		KS_VEC_FOR_EACH(note, &result->notes.list)
 			ks_notes_add(server->options->profile_notes, note->level, "%s", note->text);
-		ks_http_answer(&server->profile_client, 1, "application/octet-stream",
+		ks_http_answer(&server->profile_client, 1, KS_HTTP_OK, "application/octet-stream",
 			       &result->bytes);
 	} else {
 		refuse_profile(server->profile_client, err);
@@ -204,7 +200,7 @@ static void get_index(struct ks_server *server, struct ks_exchange *exchange)
 
 	ks_buf_format(&text, "kvmscope serves:\n/metrics\n%s",
 		      server->options->profiles ? "/debug/pprof/profile?seconds=N\n" : "");
-	ks_http_answer(&exchange, 1, "text/plain; charset=utf-8", &text);
+	ks_http_answer(&exchange, 1, KS_HTTP_OK, "text/plain; charset=utf-8", &text);
 }
 
 static const struct {
@@ -290,9 +286,8 @@ int ks_server_open(struct ks_live *live, const struct ks_server_options *options
 
 int ks_server_turn(struct ks_server *server, struct ks_error *err)
 {
+	server->err = err;
 	if (event_base_loop(server->base, EVLOOP_ONCE) < 0)
 		return ks_fail(err, ks_errno(), "cannot wait for events: %m");
-	if (server->failure.code)
-		*err = server->failure;
-	return server->failure.code;
+	return server->status;
 }

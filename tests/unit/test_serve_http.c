@@ -43,7 +43,7 @@ static void handle(void *context, struct ks_exchange *exchange, const char *path
 	if (!strcmp(path, "/large"))
 		memset(ks_buf_zeroes(&body, LARGE_BYTES), 'x', LARGE_BYTES);
 	ks_buf_format(&body, "%s n=%s", path, value ?: "none");
-	ks_http_answer(&exchange, 1, "text/plain", &body);
+	ks_http_answer(&exchange, 1, KS_HTTP_OK, "text/plain", &body);
 }
 
 static void rig_init(struct rig *rig, uint64_t request_ns, uint64_t response_ns)

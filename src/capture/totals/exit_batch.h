@@ -15,7 +15,6 @@ struct ks_exit_request {
 	bool by_ip, by_access;
 	uint64_t slow_ns; /* longer exits are listed; 0 lists none */
 	uint64_t max_rows;
-	size_t ring_pages;
 };
 
 /* The events that a request needs. One with a @space only names the port or address accessed. */

@@ -99,9 +99,9 @@ static void on_event(void *context, const struct ks_event *ev)
 	ks_pairing_add(events->pairing, ev);
 }
 
-static int list_events(const struct ks_exit_request *request, struct ks_event_list *list,
-		       struct ks_error *err)
+int ks_event_list_add_exits(struct ks_event_list *list, const void *context, struct ks_error *err)
 {
+	const struct ks_exit_request *request = context;
 	struct ks_exit_rules rules = ks_exit_request_rules(request);
 
 	for (const struct ks_exit_rule *item = rules.list; item < rules.list + rules.count; item++)
@@ -112,33 +112,13 @@ static int list_events(const struct ks_exit_request *request, struct ks_event_li
 	return ks_event_list_add_tracepoint(list, "kvm", "kvm_userspace_exit", true, err);
 }
 
-int ks_exit_events_open(const struct ks_exit_request *request, struct ks_vms *vms,
-			struct ks_notes *notes, struct ks_recorder **recorder,
+int ks_exit_events_open(const struct ks_exit_request *request, struct ks_recorder *recorder,
 			struct ks_exit_events **out, struct ks_error *err)
 {
-	static char *const no_arguments[] = { NULL };
 	KS_AUTO(ks_exit_events) events = KS_NEW(struct ks_exit_events);
-	KS_SCOPED(ks_event_list) list = { 0 };
-	const struct ks_record_options options = {
-		.vms = vms,
-		.target.pids = request->pids,
-		.guest = true,
-		.ring_pages = request->ring_pages,
-		.content = { .no_code = true,
-			     .not_synthesized = KS_SYNTH_ALL,
-			     .chose_clock = true,
-			     .clock = CLOCK_MONOTONIC },
-		.argv = no_arguments,
-	};
+	struct ks_session *session = ks_stream_session(ks_recorder_stream(recorder));
 
-	KS_TRY(list_events(request, &list, err));
-	KS_TRY(ks_recorder_open(&options, &list, &(struct ks_companions){ 0 }, notes, recorder,
-				err));
-	events->request = request;
-	events->recorder = *recorder;
-
-	struct ks_session *session = ks_stream_session(ks_recorder_stream(events->recorder));
-
+	*events = (struct ks_exit_events){ request, .recorder = recorder };
 	KS_TRY(ks_pairing_new(session->header, request->kind, count, events, &events->pairing,
 			      err));
 	ks_pairing_follow(events->pairing, KS_CLUE_VMM | (request->by_ip ? KS_CLUE_IP : 0u) |

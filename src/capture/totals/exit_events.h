@@ -5,13 +5,13 @@
 
 struct ks_exit_events;
 
-/*
- * Starts reading. @request, @vms and @notes must outlive *out. The caller keeps *recorder
- * collecting, and frees it afterwards, even if this fails.
- */
-KS_MUST_CHECK int ks_exit_events_open(const struct ks_exit_request *request, struct ks_vms *vms,
-				      struct ks_notes *notes, struct ks_recorder **recorder,
-				      struct ks_exit_events **out, struct ks_error *err);
+/* Appends the tracepoints that @context, a struct ks_exit_request, needs. */
+int ks_event_list_add_exits(struct ks_event_list *list, const void *context, struct ks_error *err);
+
+/* Starts @recorder, which has those events in the monotonic clock. Both must outlive *out. */
+KS_MUST_CHECK int ks_exit_events_open(const struct ks_exit_request *request,
+				      struct ks_recorder *recorder, struct ks_exit_events **out,
+				      struct ks_error *err);
 void ks_exit_events_free(struct ks_exit_events *events);
 KS_DEFINE_AUTO(ks_exit_events)
 

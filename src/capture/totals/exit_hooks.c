@@ -39,17 +39,17 @@ struct plan {
 	struct ks_tracepoints *formats;
 };
 
-int ks_host_tracepoint(struct ks_tracepoints *set, const struct ks_kvm_rule *rule,
+int ks_host_tracepoint(struct ks_tracepoints *set, const char *system, const char *event,
 		       const struct ks_tracepoint **out, struct ks_error *err)
 {
 	KS_AUTO_FREE char *format = NULL;
 
-	KS_TRY(ks_tracefs_format(rule->system, rule->event, &format, err));
-	*out = ks_tracepoints_add(set, rule->system,
+	KS_TRY(ks_tracefs_format(system, event, &format, err));
+	*out = ks_tracepoints_add(set, system,
 				  (struct ks_span){ (uint8_t *)format, strlen(format) }, false);
 	if (!*out)
-		return ks_fail(err, -ENOTSUP, "the format of %s:%s is not understood", rule->system,
-			       rule->event);
+		return ks_fail(err, -ENOTSUP, "the format of %s:%s is not understood", system,
+			       event);
 	return 0;
 }
 
@@ -98,7 +98,7 @@ static int add_hook(const struct plan *plan, const struct ks_kvm_rule *rule, enu
 				    .space = (uint8_t)space,
 				    .is_entry = rule->is_entry };
 	const struct ks_tracepoint *format;
-	int ret = ks_host_tracepoint(plan->formats, rule, &format, err);
+	int ret = ks_host_tracepoint(plan->formats, rule->system, rule->event, &format, err);
 
 	if (ret)
 		return ret == -ENOENT && (rule->optional || space) ? 0 : ret;

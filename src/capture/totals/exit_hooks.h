@@ -23,6 +23,7 @@ KS_MUST_CHECK int ks_exit_hooks_plan(struct ks_exit_hooks *hooks,
 				     const struct ks_exit_request *request, bool reads_back_end,
 				     struct ks_error *err);
 
-/* Parses the running kernel's format of @rule's event into @set. -ENOENT if it has none. */
-KS_MUST_CHECK int ks_host_tracepoint(struct ks_tracepoints *set, const struct ks_kvm_rule *rule,
-				     const struct ks_tracepoint **out, struct ks_error *err);
+/* Parses the running kernel's format of an event into @set. -ENOENT if it has none. */
+KS_MUST_CHECK int ks_host_tracepoint(struct ks_tracepoints *set, const char *system,
+				     const char *event, const struct ks_tracepoint **out,
+				     struct ks_error *err);

@@ -157,12 +157,8 @@ static int load(struct ks_vcpu_bpf *bpf, const char *release, struct ks_notes *n
 
 	if (!skeleton)
 		return ks_fail(err, ks_errno(), "the BPF program cannot be opened: %m");
-	KS_TRY(ks_host_tracepoint(&formats,
-				  &(struct ks_kvm_rule){ .system = "kvm", .event = "kvm_entry" },
-				  &entry, err));
-	KS_TRY(ks_host_tracepoint(&formats,
-				  &(struct ks_kvm_rule){ .system = "kvm", .event = "kvm_exit" },
-				  &exit, err));
+	KS_TRY(ks_host_tracepoint(&formats, "kvm", "kvm_entry", &entry, err));
+	KS_TRY(ks_host_tracepoint(&formats, "kvm", "kvm_exit", &exit, err));
 	KS_TRY(set_up(&skeleton->rodata->setup, bpf->arch, entry, exit, err));
 	while (bpf->idle_ns.len < cpu_count)
 		KS_VEC_PUSH(&bpf->idle_ns, 0);

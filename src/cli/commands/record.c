@@ -1,5 +1,5 @@
 #include "capture/record/vcpu_companion.h"
-#include "cli/vcpu_recording.h"
+#include "cli/recording.h"
 
 struct record_args {
 	struct ks_record_args record;

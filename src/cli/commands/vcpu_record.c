@@ -1,4 +1,4 @@
-#include "cli/vcpu_recording.h"
+#include "cli/recording.h"
 
 #define EVERY_EVENT "every event is recorded; to take samples, use `kvmscope record`"
 
