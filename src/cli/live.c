@@ -80,13 +80,6 @@ static void stamp(struct ks_result *result, uint64_t start_ns, uint64_t end_ns, 
 	ks_section_fact(top, "final", NULL, KS_BOOL, ks_number(final));
 }
 
-static void print_json(struct ks_cli *cli, struct ks_result *result)
-{
-	ks_result_add_warnings(result, &cli->notes);
-	ks_cli_show_notes(cli);
-	ks_render_json(stdout, result, true);
-}
-
 static int print(struct loop *loop, uint64_t start_ns, uint64_t end_ns, bool final,
 		 struct ks_error *err)
 {
@@ -97,12 +90,15 @@ static int print(struct loop *loop, uint64_t start_ns, uint64_t end_ns, bool fin
 	stamp(result, start_ns, end_ns, final);
 	if (loop->ending != NOT_YET)
 		ks_cli_note_unmatched(loop->cli);
-	if (output->json)
-		print_json(loop->cli, result);
-	else
+	if (output->json) {
+		ks_result_add_warnings(result, &loop->cli->notes);
+		ks_cli_show_notes(loop->cli);
+		ks_render_json(stdout, result, true);
+	} else {
 		ks_cli_print(loop->cli, output, NULL, KS_TAKE(result));
-	if (!output->json && !final)
-		putchar('\n');
+		if (!final)
+			putchar('\n');
+	}
 	if (!fflush(stdout) && !ferror(stdout))
 		return 0;
 	if (errno != EPIPE)

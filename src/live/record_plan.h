@@ -32,5 +32,5 @@ struct ks_record_plan ks_vcpu_time_plan(void);
 KS_MUST_CHECK int ks_meter_open_recorder(struct ks_meter *meter, const struct ks_record_plan *plan,
 					 struct ks_error *err);
 
-/* A meter that only does that, with a plan as its options. It has no intervals. */
+/* A meter that only opens a recorder, from the plan that is its options. It has no intervals. */
 extern const struct ks_meter_ops ks_recorder_meter;

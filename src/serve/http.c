@@ -38,19 +38,16 @@ struct ks_exchange {
 	void *hangup_context;
 };
 
-static const struct {
-	enum ks_http_status status;
-	const char *phrase;
-} statuses[] = {
-	{ KS_HTTP_OK, "OK" },
-	{ KS_HTTP_BAD_REQUEST, "Bad Request" },
-	{ KS_HTTP_NOT_FOUND, "Not Found" },
-	{ KS_HTTP_BAD_METHOD, "Method Not Allowed" },
-	{ KS_HTTP_TIMEOUT, "Request Timeout" },
-	{ KS_HTTP_HAS_BODY, "Content Too Large" },
-	{ KS_HTTP_TOO_LARGE, "Request Header Fields Too Large" },
-	{ KS_HTTP_FAILED, "Internal Server Error" },
-	{ KS_HTTP_BUSY, "Service Unavailable" },
+static const struct ks_http_count statuses[] = {
+	{ KS_HTTP_OK, .phrase = "OK" },
+	{ KS_HTTP_BAD_REQUEST, .phrase = "Bad Request" },
+	{ KS_HTTP_NOT_FOUND, .phrase = "Not Found" },
+	{ KS_HTTP_BAD_METHOD, .phrase = "Method Not Allowed" },
+	{ KS_HTTP_TIMEOUT, .phrase = "Request Timeout" },
+	{ KS_HTTP_HAS_BODY, .phrase = "Content Too Large" },
+	{ KS_HTTP_TOO_LARGE, .phrase = "Request Header Fields Too Large" },
+	{ KS_HTTP_FAILED, .phrase = "Internal Server Error" },
+	{ KS_HTTP_BUSY, .phrase = "Service Unavailable" },
 };
 
 struct ks_http {
@@ -395,8 +392,7 @@ struct ks_http *ks_http_new(struct event_base *base, int listener, struct ks_htt
 	struct ks_http *http = KS_NEW(struct ks_http);
 
 	*http = (struct ks_http){ .limits = limits, .handler = handler };
-	for (size_t row = 0; row < KS_ARRAY_LEN(statuses); row++)
-		http->counts[row].status = statuses[row].status;
+	memcpy(http->counts, statuses, sizeof(statuses));
 	http->server = ks_loop_checked(evhttp_new(base));
 	http->listener = ks_loop_checked(
 		evconnlistener_new(base, NULL, NULL, LEV_OPT_CLOSE_ON_EXEC, 0, listener));

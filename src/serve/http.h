@@ -60,6 +60,7 @@ void ks_http_on_hangup(struct ks_exchange *exchange, void (*call)(void *context)
 struct ks_http_count {
 	enum ks_http_status status;
 	uint64_t responses;
+	const char *phrase;
 };
 
 /* One count for each status, ended by a status of 0. Borrowed from @http. */

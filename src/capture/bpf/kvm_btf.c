@@ -14,18 +14,8 @@ static const char *const module_paths[] = {
 	"/sys/kernel/btf/kvm",
 };
 
-struct sections {
-	struct ks_buf types, strings;
-};
-
-static void sections_fini(struct sections *sections)
-{
-	ks_buf_fini(&sections->types);
-	ks_buf_fini(&sections->strings);
-}
-
 /* A module numbers its types and strings on from those of vmlinux, so they are just appended. */
-static bool append_file(struct sections *sections, const char *path)
+static bool append_file(struct ks_buf *types, struct ks_buf *strings, const char *path)
 {
 	KS_SCOPED(ks_buf) file = { 0 };
 	struct btf_header header;
@@ -39,40 +29,41 @@ static bool append_file(struct sections *sections, const char *path)
 
 	if (types_at + header.type_len > file.len || strings_at + header.str_len > file.len)
 		return false;
-	ks_buf_put(&sections->types, file.items + types_at, header.type_len);
-	ks_buf_put(&sections->strings, file.items + strings_at, header.str_len);
+	ks_buf_put(types, file.items + types_at, header.type_len);
+	ks_buf_put(strings, file.items + strings_at, header.str_len);
 	return true;
 }
 
-static bool write_sections(int fd, const struct sections *sections)
+static bool write_sections(int fd, const struct ks_buf *types, const struct ks_buf *strings)
 {
 	struct btf_header header = {
 		.magic = BTF_MAGIC,
 		.version = BTF_VERSION,
 		.hdr_len = sizeof(header),
-		.type_len = (uint32_t)sections->types.len,
-		.str_off = (uint32_t)sections->types.len,
-		.str_len = (uint32_t)sections->strings.len,
+		.type_len = (uint32_t)types->len,
+		.str_off = (uint32_t)types->len,
+		.str_len = (uint32_t)strings->len,
 	};
 
 	return !ks_write_all(fd, &header, sizeof(header)) &&
-	       !ks_write_all(fd, sections->types.items, sections->types.len) &&
-	       !ks_write_all(fd, sections->strings.items, sections->strings.len);
+	       !ks_write_all(fd, types->items, types->len) &&
+	       !ks_write_all(fd, strings->items, strings->len);
 }
 
 void ks_kvm_btf_init(struct ks_kvm_btf *btf)
 {
-	KS_SCOPED(sections) sections = { 0 };
+	KS_SCOPED(ks_buf) types = { 0 };
+	KS_SCOPED(ks_buf) strings = { 0 };
 
 	memset(btf, 0, sizeof(*btf));
 	btf->options.sz = sizeof(btf->options);
 	btf->fd = memfd_create("btf", MFD_CLOEXEC);
-	if (btf->fd < 0 || !append_file(&sections, "/sys/kernel/btf/vmlinux"))
+	if (btf->fd < 0 || !append_file(&types, &strings, "/sys/kernel/btf/vmlinux"))
 		return;
 	for (size_t i = 0; i < KS_ARRAY_LEN(module_paths); i++)
-		if (append_file(&sections, module_paths[i]))
+		if (append_file(&types, &strings, module_paths[i]))
 			break;
-	if (!write_sections(btf->fd, &sections))
+	if (!write_sections(btf->fd, &types, &strings))
 		return;
 	snprintf(btf->path, sizeof(btf->path), "/proc/self/fd/%d", btf->fd);
 	btf->options.btf_custom_path = btf->path;
