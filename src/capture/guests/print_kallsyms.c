@@ -105,7 +105,7 @@ int ks_guest_open_chosen(const struct ks_filter *filter, struct ks_notes *notes,
 		return ks_error_prefix(err, "no symbols for VM %s", vm->name);
 	if (!(*out)->kvm)
 		ks_detail(notes, "its RAM was found among its VMM's mappings: %s",
-			  (*out)->why_not.msg);
+			  (*out)->bpf_error.msg);
 	ks_detail(notes, "finding its kernel took %" PRIu64 " reads of its RAM",
 		  ks_vmm_memory_reads((*out)->memory));
 	return 0;
