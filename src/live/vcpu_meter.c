@@ -42,8 +42,7 @@ static int open_events(struct ks_meter *meter, struct ks_error *err)
 
 	struct ks_session *session = ks_stream_session(ks_recorder_stream(meter->recorder));
 
-	KS_TRY(ks_vcpu_tracker_new(session, meter->live->filter, (struct ks_vcpu_sink){ 0 },
-				   &vcpus->tracker, err));
+	KS_TRY(ks_vcpu_tracker_new(session, meter->live->filter, &vcpus->tracker, err));
 	ks_session_observe(session, ks_vcpu_tracker_observer(vcpus->tracker));
 	return ks_recorder_start(meter->recorder, err);
 }

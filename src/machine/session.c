@@ -89,16 +89,20 @@ void ks_session_observe(struct ks_session *session, struct ks_observer observer)
 
 void ks_session_run(struct ks_session *session)
 {
-	const struct ks_observer *only =
-		session->observers.len == 1 ? session->observers.items : NULL;
+	const struct ks_observer *first = session->observers.items;
+	const struct ks_event *ev;
 
-	if (only && only->read_all && !ks_recording_is_live(session->recording)) {
-		only->read_all(only->context);
-		return;
+	if (session->observers.len != 1 || ks_recording_is_live(session->recording)) {
+		while ((ev = ks_session_next(session)))
+			KS_VEC_FOR_EACH(observer, &session->observers)
+				observer->on_event(observer->context, ev);
+	} else if (first->read_all) {
+		first->read_all(first->context);
+	} else {
+		/* Most commands have one observer, and the loop over all would cost them 3%. */
+		while ((ev = ks_session_next(session)))
+			first->on_event(first->context, ev);
 	}
-	for (const struct ks_event *ev; (ev = ks_session_next(session));)
-		KS_VEC_FOR_EACH(observer, &session->observers)
-			observer->on_event(observer->context, ev);
 }
 
 void ks_session_mark(struct ks_session *session, struct ks_sweep *sweep)

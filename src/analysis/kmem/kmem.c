@@ -324,7 +324,7 @@ static inline void free_slab(struct ks_kmem *kmem, const struct decoder *decoder
 		ks_kmem_ledger_release(&kmem->stats.ledgers[KS_SLAB], address, UINT64_MAX, ev->cpu);
 }
 
-static void on_event(void *context, const struct ks_event *ev)
+static KS_ALWAYS_INLINE void on_event(void *context, const struct ks_event *ev)
 {
 	struct ks_kmem *kmem = context;
 
@@ -346,9 +346,15 @@ static void on_event(void *context, const struct ks_event *ev)
 		free_pages(kmem, decoder, ev);
 }
 
+static void read_all(void *kmem)
+{
+	for (const struct ks_event *ev; (ev = ks_session_next(((struct ks_kmem *)kmem)->session));)
+		on_event(kmem, ev);
+}
+
 struct ks_observer ks_kmem_observer(struct ks_kmem *kmem)
 {
-	return (struct ks_observer){ on_event, .context = kmem };
+	return (struct ks_observer){ on_event, .context = kmem, .read_all = read_all };
 }
 
 struct ks_result *ks_kmem_result(struct ks_kmem *kmem)

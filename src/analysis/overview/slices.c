@@ -191,9 +191,11 @@ int ks_slices_new(struct ks_session *session, const struct ks_filter *filter,
 	KS_TRY(ks_pairing_new(header, slices->exit_kind, take_exit, slices, &slices->exits, err));
 	KS_TRY(pair_runs(slices, arch, err));
 	ks_key_names_load(&slices->exit_names, slices->exit_kind, header);
-	if (ks_vcpu_tracker_new(session, filter, (struct ks_vcpu_sink){ take_span, slices },
-				&slices->tracker, &why))
+	if (ks_vcpu_tracker_new(session, filter, &slices->tracker, &why))
 		ks_warn(session->notes, "steal is not shown: %s", why.msg);
+	else
+		ks_vcpu_tracker_set_sink(slices->tracker,
+					 (struct ks_vcpu_sink){ take_span, slices });
 	*out = KS_TAKE(slices);
 	return 0;
 }

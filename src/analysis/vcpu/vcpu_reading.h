@@ -7,7 +7,7 @@
 struct ks_vcpu_reading {
 	struct ks_vcpu_report report;
 	struct ks_vcpu_tracker *tracker;
-	struct ks_vcpu_course course;
+	struct ks_vcpu_timeline timeline;
 	char *selection;
 };
 

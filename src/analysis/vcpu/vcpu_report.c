@@ -232,14 +232,15 @@ static void add_steal(struct ks_result *result, struct ks_vcpu_summary *summary,
 }
 
 static void add_series(struct ks_row *row, struct ks_vcpu_summary *summary,
-		       const struct ks_vcpu_course *course, const struct ks_vcpu_account *account)
+		       const struct ks_vcpu_timeline *timeline,
+		       const struct ks_vcpu_account *account)
 {
-	const struct ks_vcpu_series *series = ks_vcpu_series_of(course, account);
-	const struct ks_budget *budget = course->budget;
+	const struct ks_vcpu_series *series = ks_vcpu_series_of(timeline, account);
+	const struct ks_budget *budget = timeline->budget;
 
 	for (size_t i = 0; series && i < series->intervals.len; i++) {
 		const uint64_t *part_ns = series->intervals.items[i].part_ns;
-		uint64_t offset_ns = i * course->interval_ns,
+		uint64_t offset_ns = i * timeline->interval_ns,
 			 start_ns = budget->start_ns + offset_ns;
 
 		if (!ks_wall_ns(part_ns))
@@ -249,19 +250,19 @@ static void add_series(struct ks_row *row, struct ks_vcpu_summary *summary,
 		ks_row_put(row, "start_ns", NULL, KS_NS, ks_number(start_ns));
 		ks_row_put(row, "end_ns", NULL, KS_NS,
 			   ks_number(start_ns +
-				     KS_MIN(course->interval_ns, budget->end_ns - start_ns)));
+				     KS_MIN(timeline->interval_ns, budget->end_ns - start_ns)));
 		put_parts(row, part_ns, account->knows_throttling);
 		ks_row_end(row);
 	}
 }
 
 static void add_intervals(struct ks_result *result, struct ks_vcpu_summary *summary,
-			  const struct ks_vcpu_course *course)
+			  const struct ks_vcpu_timeline *timeline)
 {
 	struct ks_row row = start_table(result, "intervals", "Over time, in % of each interval");
 
 	KS_VEC_FOR_EACH(account, &summary->vcpus)
-		add_series(&row, summary, course, *account);
+		add_series(&row, summary, timeline, *account);
 }
 
 static void describe(struct ks_section *top, const struct ks_vcpu_report *report)
@@ -301,8 +302,8 @@ struct ks_result *ks_vcpu_result(const struct ks_vcpu_report *report, const stru
 		add_vms(result, &summary, true);
 	if (scope->level == KS_LEVEL_ROWS)
 		add_steal(result, &summary, true);
-	if (report->course)
-		add_intervals(result, &summary, report->course);
+	if (report->timeline)
+		add_intervals(result, &summary, report->timeline);
 	add_vcpus(result, &summary, scope->level != KS_LEVEL_VMS);
 	if (scope->level != KS_LEVEL_VMS)
 		add_vms(result, &summary, summary.vms.len < summary.vcpus.len);
@@ -343,7 +344,7 @@ static int analysis_open(struct ks_session *session, const struct ks_filter *fil
 {
 	struct ks_vcpu_tracker *tracker;
 
-	KS_TRY(ks_vcpu_tracker_new(session, filter, (struct ks_vcpu_sink){ 0 }, &tracker, err));
+	KS_TRY(ks_vcpu_tracker_new(session, filter, &tracker, err));
 	*out = ks_vcpu_tracker_observer(tracker);
 	return 0;
 }

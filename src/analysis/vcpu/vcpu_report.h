@@ -1,14 +1,14 @@
 /* vcpu_report.h - a budget as a result: that of `vcpu report` and `vcpu live`. */
 #pragma once
 #include "analysis/analysis.h"
-#include "analysis/vcpu/vcpu_course.h"
+#include "analysis/vcpu/vcpu_timeline.h"
 #include "result/view.h"
 
 /* All pointers are borrowed. */
 struct ks_vcpu_report {
 	const struct ks_budget *budget;
-	const struct ks_vcpu_course *course; /* may be NULL */
-	const char *selection;		     /* for the heading, such as "all VMs, all VCPUs" */
+	const struct ks_vcpu_timeline *timeline; /* may be NULL */
+	const char *selection;			 /* for the heading, such as "all VMs, all VCPUs" */
 
 	/* Only a live result has these, and its front end then states the time. */
 	const char *source;

@@ -159,8 +159,7 @@ static void on_event(void *context, const struct ks_event *ev)
 /* ---- The whole ---- */
 
 int ks_vcpu_tracker_new(struct ks_session *session, const struct ks_filter *filter,
-			struct ks_vcpu_sink sink, struct ks_vcpu_tracker **out,
-			struct ks_error *err)
+			struct ks_vcpu_tracker **out, struct ks_error *err)
 {
 	KS_AUTO(ks_vcpu_tracker) tracker = KS_NEW(struct ks_vcpu_tracker);
 
@@ -168,7 +167,6 @@ int ks_vcpu_tracker_new(struct ks_session *session, const struct ks_filter *filt
 		return ks_error_prefix(err, "%s", ks_recording_name(session->recording));
 	tracker->session = session;
 	tracker->filter = filter;
-	tracker->ledger.sink = sink;
 	tracker->ledger.budget.arch = tracker->events.arch;
 	ks_ledger_add_cpus(&tracker->ledger, 0);
 	*out = KS_TAKE(tracker);

@@ -13,8 +13,7 @@ struct ks_vcpu_tracker;
 
 /* Fails with -ENODATA if the recording lacks the events. @session and @filter must outlive *out. */
 KS_MUST_CHECK int ks_vcpu_tracker_new(struct ks_session *session, const struct ks_filter *filter,
-				      struct ks_vcpu_sink sink, struct ks_vcpu_tracker **out,
-				      struct ks_error *err);
+				      struct ks_vcpu_tracker **out, struct ks_error *err);
 void ks_vcpu_tracker_free(struct ks_vcpu_tracker *tracker);
 KS_DEFINE_AUTO(ks_vcpu_tracker)
 

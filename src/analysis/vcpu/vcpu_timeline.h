@@ -1,4 +1,4 @@
-/* vcpu_course.h - each vCPU's budget over time, in intervals of one length. */
+/* vcpu_timeline.h - each vCPU's budget over time, in intervals of one length. */
 #pragma once
 #include "analysis/vcpu/vcpu_span.h"
 
@@ -11,7 +11,7 @@ struct ks_vcpu_series {
 };
 
 /* Set @interval_ns and @budget, and leave the rest zeroes. */
-struct ks_vcpu_course {
+struct ks_vcpu_timeline {
 	uint64_t interval_ns;
 	const struct ks_budget *budget; /* the budget that the spans come from */
 	struct ks_map series;		/* by serial */
@@ -19,14 +19,14 @@ struct ks_vcpu_course {
 	bool overflowed;		/* there were more than a report can hold */
 };
 
-void ks_vcpu_course_fini(struct ks_vcpu_course *course);
+void ks_vcpu_timeline_fini(struct ks_vcpu_timeline *timeline);
 
 /* This is the take() of a struct ks_vcpu_sink. */
-void ks_vcpu_course_take(void *context, const struct ks_vcpu_span *span);
+void ks_vcpu_timeline_take(void *context, const struct ks_vcpu_span *span);
 
 /* Returns NULL if the vCPU had no time. */
-static inline const struct ks_vcpu_series *ks_vcpu_series_of(const struct ks_vcpu_course *course,
-							     const struct ks_vcpu_account *account)
+static inline const struct ks_vcpu_series *
+ks_vcpu_series_of(const struct ks_vcpu_timeline *timeline, const struct ks_vcpu_account *account)
 {
-	return ks_map_get(&course->series, account->serial);
+	return ks_map_get(&timeline->series, account->serial);
 }
