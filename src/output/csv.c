@@ -12,7 +12,7 @@ static void put_text(FILE *out, const char *untrusted)
 	bool quoted = strpbrk(text, ",;\"");
 
 	fputs(quoted ? "\"" : "", out);
-	/* A spreadsheet would run it as a formula. */
+	/* A spreadsheet would run such a cell as a formula. */
 	if (first && strchr("=+-@", first))
 		fputc('\'', out);
 	for (; *text; text++) {
@@ -41,7 +41,7 @@ static void put_cell(FILE *out, enum ks_type type, const struct ks_cell *cell)
 		fprintf(out, "%" PRIu64, cell->number);
 }
 
-/* With no @row, the keys. */
+/* Writes @row, or the line of keys if @row is NULL. */
 static void put_line(FILE *out, const struct ks_section *section, const struct ks_table *table,
 		     const struct ks_cell *row)
 {

@@ -5,7 +5,7 @@
 #include "result/result.h"
 
 /*
- * The main table is the first that has a key. Where it is in a list of sections, those of the
- * others follow, and each row starts with the first fact of its section.
+ * The main table is the first that has a key. If its section is one of a list, the same table of
+ * the other sections follows, and each row starts with the first fact of its section.
  */
 void ks_render_csv(FILE *out, const struct ks_result *result);

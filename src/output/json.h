@@ -6,5 +6,5 @@
 
 #define KS_JSON_SCHEMA 1
 
-/* Ends with a newline, and with @one_line has no other. */
+/* The output ends with a newline. With @one_line it has no other. */
 void ks_render_json(FILE *out, const struct ks_result *result, bool one_line);

@@ -5,7 +5,7 @@
 #include "base/histogram.h"
 #include "base/text.h"
 
-/* Fine where most exits are, and then coarse. Each `le` is spelled as Go's own client would. */
+/* Buckets are fine where most exits fall, then coarse. `le` is spelled as Go's client spells it. */
 static const struct {
 	uint64_t limit_ns;
 	const char *le;
@@ -33,7 +33,7 @@ static size_t cut_length(const char *text)
 {
 	size_t len = strnlen(text, KS_MAX_LABEL_BYTES);
 
-	/* Not inside a character, which has at most three bytes after its first. */
+	/* The cut must not split a UTF-8 character, which has at most three continuation bytes. */
 	while (len > KS_MAX_LABEL_BYTES - 3 && (text[len] & 0xc0) == 0x80)
 		len--;
 	return len;
@@ -69,7 +69,7 @@ static void put_series(struct ks_metric metric, const char *suffix, const char *
 		ks_buf_format(metric.out, "%s%s ", metric.name, suffix);
 }
 
-/* Digit by digit, which neither rounds nor depends on the locale. */
+/* Integer formatting neither rounds nor depends on the locale. */
 static void put_seconds(struct ks_buf *out, uint64_t time_ns)
 {
 	if (time_ns)

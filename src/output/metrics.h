@@ -4,7 +4,7 @@
 
 #define KS_METRICS_CONTENT_TYPE "text/plain; version=0.0.4; charset=utf-8"
 
-/* Of a label's value, before it is escaped. */
+/* The longest value of a label, before it is escaped. */
 #define KS_MAX_LABEL_BYTES 128
 
 /* The buckets of a histogram of durations, +Inf included. */
@@ -22,8 +22,8 @@ struct ks_histogram;
 void ks_metric_histogram_add(struct ks_metric_histogram *sum, const struct ks_histogram *more);
 
 /*
- * Returns @labels, which may be NULL, with one more: `a="1",name="value"`. @untrusted is cut short,
- * and what is not printable UTF-8 in it becomes \xNN. The caller frees the result.
+ * Returns @labels, which may be NULL, with one more label: `a="1",name="value"`. @untrusted is
+ * truncated, and bytes that are not printable UTF-8 become \xNN. The caller frees the result.
  */
 char *ks_metric_labels(const char *labels, const char *name, const char *untrusted);
 

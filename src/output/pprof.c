@@ -11,7 +11,7 @@
 #define GZIP_WINDOW_BITS (16 + MAX_WBITS)
 #define GZIP_STEP_BYTES ((size_t)64 << 10)
 
-/* protobuf-c hands it the message piece by piece. */
+/* A protobuf-c output buffer that compresses the message piece by piece. */
 struct gzip {
 	ProtobufCBuffer base;
 	z_stream stream;
@@ -97,7 +97,7 @@ static void put_quantities(struct writer *writer, const struct ks_stacks *stacks
 	period /= stacks->samples ?: 1;
 	part.quantities = all;
 	part.n_quantities = quantity_count(stacks);
-	/* What was counted comes before what is worked out from it. */
+	/* The default is the measured cycles, not the time that is derived from them. */
 	part.default_quantity_text = stacks->cycle_khz ? events.name_text : 0;
 	part.period_quantity = all[part.n_quantities - 1];
 	part.period = stacks->cycle_khz ? cpu_ns(stacks, period) : (int64_t)period;
@@ -146,7 +146,7 @@ static uint64_t put_mapping(struct writer *writer, const char *file)
 	return mapping.id;
 }
 
-/* It has no address: a guest's would be taken for the host's. */
+/* Locations get no address, because pprof would take a guest's for the host's. */
 static void put_function(struct writer *writer, const struct ks_routine *from, uint64_t id)
 {
 	Ks__Pprof__Function function = KS__PPROF__FUNCTION__INIT, *functions = &function;
@@ -184,7 +184,7 @@ static void add_label(struct writer *writer, struct labels *labels, const char *
 	labels->count++;
 }
 
-/* As text: pprof drops a numeric label that is 0, as the first vCPU's would be. */
+/* An id is written as text: pprof drops a numeric label of 0, which vCPU 0 would have. */
 static void add_id_label(struct writer *writer, struct labels *labels, const char *key, int32_t id)
 {
 	char digits[16];
@@ -237,19 +237,15 @@ static void put_strings(struct writer *writer)
 	}
 }
 
-static void *zlib_alloc(KS_UNUSED void *context, uInt count, uInt size)
-{
-	return ks_calloc(count, size);
-}
-
 void ks_render_pprof(struct ks_buf *out, const struct ks_stacks *stacks)
 {
-	struct writer writer = { .gzip = { { append }, { .zalloc = zlib_alloc }, .out = out } };
+	struct writer writer = { .gzip = { { append }, .out = out } };
 	int ret = deflateInit2(&writer.gzip.stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED,
 			       GZIP_WINDOW_BITS, MAX_MEM_LEVEL, Z_DEFAULT_STRATEGY);
 
-	assert(ret == Z_OK);
-	text(&writer, ""); /* the format wants it first */
+	if (ret != Z_OK)
+		ks_out_of_memory();
+	text(&writer, ""); /* string 0 must be empty */
 	put_quantities(&writer, stacks);
 	put_comments(&writer, stacks);
 	for (size_t i = 0; i < stacks->functions.len; i++)

@@ -3,5 +3,5 @@
 #include "base/buf.h"
 #include "result/stacks.h"
 
-/* Appends it to @out, compressed with gzip. */
+/* Appends the profile to @out, compressed with gzip. */
 void ks_render_pprof(struct ks_buf *out, const struct ks_stacks *stacks);

@@ -7,7 +7,7 @@
 #include "result/flame.h"
 
 #define MAX_NODES 20000
-/* In pixels. */
+/* These sizes are in pixels. */
 #define WIDTH 1200
 #define MARGIN 12
 #define HEAD_HEIGHT 60
@@ -114,10 +114,7 @@ void ks_render_svg(FILE *out, const struct ks_stacks *stacks)
 {
 	KS_SCOPED(ks_flame) flame = { 0 };
 
-	/*
-	 * What is thinner than a pixel cannot be seen, yet could make the
-	 * picture many times as tall.
-	 */
+	/* Frames thinner than a pixel are invisible, yet could make the picture much taller. */
 	ks_flame_init(&flame, stacks, MAX_NODES, stacks->samples / WIDTH + 1);
 
 	int height = HEAD_HEIGHT + (int)flame.levels * ROW_HEIGHT + MARGIN;

@@ -74,7 +74,7 @@ static void put_lines(FILE *out, const struct ks_strings *lines)
 }
 
 /* A column that is shown. Neighbouring rows often agree, so it keeps its latest cell's text. */
-struct lane {
+struct shown_column {
 	const struct ks_column *column;
 	size_t index, width;
 	const struct ks_cell *cell; /* NULL: the title */
@@ -82,46 +82,46 @@ struct lane {
 	size_t text_width;
 };
 
-struct lanes {
-	struct lane *items;
+struct shown_columns {
+	struct shown_column *items;
 	size_t len, cap;
 };
 
-static void lanes_fini(struct lanes *lanes)
+static void shown_columns_fini(struct shown_columns *columns)
 {
-	KS_VEC_FOR_EACH(lane, lanes)
-		ks_buf_fini(&lane->text);
-	free(lanes->items);
+	KS_VEC_FOR_EACH(shown, columns)
+		ks_buf_fini(&shown->text);
+	free(columns->items);
 }
 
-/* With no @row, its title. */
-static void load_lane(struct lane *lane, const struct ks_cell *row)
+/* Formats the column's cell of @row, or its title if @row is NULL. */
+static void load_cell(struct shown_column *shown, const struct ks_cell *row)
 {
-	const struct ks_cell *cell = row ? &row[lane->index] : NULL;
+	const struct ks_cell *cell = row ? &row[shown->index] : NULL;
 
-	if (cell && lane->cell && cell->known == lane->cell->known &&
-	    cell->number == lane->cell->number)
+	if (cell && shown->cell && cell->known == shown->cell->known &&
+	    cell->number == shown->cell->number)
 		return;
-	lane->cell = cell;
-	lane->text.len = 0;
-	lane->text_width =
-		ks_text_width(cell ? ks_format_cell(&lane->text, lane->column, cell)
-				   : ks_text_printable(&lane->text, lane->column->title));
+	shown->cell = cell;
+	shown->text.len = 0;
+	shown->text_width =
+		ks_text_width(cell ? ks_format_cell(&shown->text, shown->column, cell)
+				   : ks_text_printable(&shown->text, shown->column->title));
 }
 
-static void lay_out(struct lanes *lanes, const struct ks_table *table)
+static void lay_out(struct shown_columns *columns, const struct ks_table *table)
 {
 	KS_VEC_FOR_EACH(column, &table->columns)
-		if (ks_column_has_lane(column))
+		if (ks_column_is_shown(column))
 			KS_VEC_PUSH(
-				lanes,
-				(struct lane){ column,
-					       .index = (size_t)(column - table->columns.items) });
+				columns,
+				(struct shown_column){
+					column, .index = (size_t)(column - table->columns.items) });
 	for (size_t at = 0; at <= table->rows.len; at++) {
-		KS_VEC_FOR_EACH(lane, lanes) {
-			load_lane(lane, at ? table->rows.items[at - 1] : NULL);
-			lane->width =
-				KS_MAX(lane->width, KS_MIN(lane->text_width, MAX_PADDED_WIDTH));
+		KS_VEC_FOR_EACH(shown, columns) {
+			load_cell(shown, at ? table->rows.items[at - 1] : NULL);
+			shown->width =
+				KS_MAX(shown->width, KS_MIN(shown->text_width, MAX_PADDED_WIDTH));
 		}
 	}
 }
@@ -129,30 +129,31 @@ static void lay_out(struct lanes *lanes, const struct ks_table *table)
 size_t *ks_table_widths(const struct ks_table *table)
 {
 	size_t *widths = ks_calloc(table->columns.len, sizeof(*widths));
-	KS_SCOPED(lanes) lanes = { 0 };
+	KS_SCOPED(shown_columns) columns = { 0 };
 
-	lay_out(&lanes, table);
-	KS_VEC_FOR_EACH(lane, &lanes)
-		widths[lane->index] = lane->width;
+	lay_out(&columns, table);
+	KS_VEC_FOR_EACH(shown, &columns)
+		widths[shown->index] = shown->width;
 	return widths;
 }
 
-static void format_padded(struct ks_buf *line, struct lanes *lanes, const struct ks_cell *row)
+static void format_padded(struct ks_buf *line, struct shown_columns *columns,
+			  const struct ks_cell *row)
 {
 	size_t owed = 0; /* blanks, written only if something follows them */
 
-	KS_VEC_FOR_EACH(lane, lanes) {
-		load_lane(lane, row);
+	KS_VEC_FOR_EACH(shown, columns) {
+		load_cell(shown, row);
 
-		size_t padding = lane->width - KS_MIN(lane->width, lane->text_width);
-		bool to_the_left = lane->column->type == KS_TEXT;
+		size_t padding = shown->width - KS_MIN(shown->width, shown->text_width);
+		bool to_the_left = shown->column->type == KS_TEXT;
 
 		owed += to_the_left ? 0 : padding;
-		if (lane->text.len) {
-			uint8_t *room = ks_buf_zeroes(line, owed + lane->text.len);
+		if (shown->text.len) {
+			uint8_t *room = ks_buf_zeroes(line, owed + shown->text.len);
 
 			memset(room, ' ', owed);
-			memcpy(room + owed, lane->text.items, lane->text.len);
+			memcpy(room + owed, shown->text.items, shown->text.len);
 			owed = 0;
 		}
 		owed += 2 + (to_the_left ? padding : 0);
@@ -160,17 +161,17 @@ static void format_padded(struct ks_buf *line, struct lanes *lanes, const struct
 }
 
 /* As in perf, a dot stands in for a separator that is part of a name. */
-static void format_separated(struct ks_buf *line, struct lanes *lanes, const struct ks_cell *row,
-			     const char *separator)
+static void format_separated(struct ks_buf *line, struct shown_columns *columns,
+			     const struct ks_cell *row, const char *separator)
 {
-	KS_VEC_FOR_EACH(lane, lanes) {
-		load_lane(lane, row);
+	KS_VEC_FOR_EACH(shown, columns) {
+		load_cell(shown, row);
 
-		const char *text = ks_buf_text(&lane->text), *found;
+		const char *text = ks_buf_text(&shown->text), *found;
 
-		if (lane != lanes->items)
+		if (shown != columns->items)
 			ks_buf_put(line, separator, strlen(separator));
-		text += lane->column->type == KS_TEXT ? 0 : strspn(text, " ");
+		text += shown->column->type == KS_TEXT ? 0 : strspn(text, " ");
 		for (; *separator && (found = strstr(text, separator));
 		     text = found + strlen(separator))
 			ks_buf_format(line, "%.*s.", (int)(found - text), text);
@@ -178,16 +179,16 @@ static void format_separated(struct ks_buf *line, struct lanes *lanes, const str
 	}
 }
 
-static void format_row(struct ks_buf *line, const struct ks_table *table, struct lanes *lanes,
-		       const struct ks_cell *row)
+static void format_row(struct ks_buf *line, const struct ks_table *table,
+		       struct shown_columns *columns, const struct ks_cell *row)
 {
 	line->len = 0;
 	if (table->titles_as_comment && (!row || !table->separator))
 		ks_buf_put(line, row ? "  " : "# ", 2);
 	if (table->separator)
-		format_separated(line, lanes, row, table->separator);
+		format_separated(line, columns, row, table->separator);
 	else
-		format_padded(line, lanes, row);
+		format_padded(line, columns, row);
 }
 
 const struct ks_bar *ks_table_first_bar(const struct ks_table *table)
@@ -217,18 +218,18 @@ static void put_legend(FILE *out, const struct ks_bar *bar)
 
 static void put_table(FILE *out, const struct ks_table *table, const struct ks_text_style *style)
 {
-	KS_SCOPED(lanes) lanes = { 0 };
+	KS_SCOPED(shown_columns) columns = { 0 };
 	KS_SCOPED(ks_buf) line = { 0 };
 	int trees = ks_table_tree_column(table);
 
-	lay_out(&lanes, table);
+	lay_out(&columns, table);
 	if (table->heading)
 		fprintf(out, "%s\n", ks_text_printable(&line, table->heading));
-	format_row(&line, table, &lanes, NULL);
+	format_row(&line, table, &columns, NULL);
 	if (line.len)
 		fprintf(out, style->colour ? "\033[1m%s\033[0m\n" : "%s\n", ks_buf_text(&line));
 	KS_VEC_FOR_EACH(row, &table->rows) {
-		format_row(&line, table, &lanes, *row);
+		format_row(&line, table, &columns, *row);
 		ks_buf_u8(&line, '\n');
 		fwrite_unlocked(line.items, 1, line.len, out);
 		if (trees >= 0 && (*row)[trees].known)

@@ -15,17 +15,17 @@ void ks_render_text(FILE *out, const struct ks_result *result, const struct ks_t
 char *ks_format_cell(struct ks_buf *out, const struct ks_column *column,
 		     const struct ks_cell *cell);
 
-/* What each column takes in text; 0 if it has no lane. The caller frees the array. */
+/* Returns each column's width in text, or 0 if it is not shown. The caller frees the array. */
 size_t *ks_table_widths(const struct ks_table *table);
 
-/* Any bar of @table, for its legend; or NULL. */
+/* Returns a bar of @table, from which its legend can be drawn, or NULL. */
 const struct ks_bar *ks_table_first_bar(const struct ks_table *table);
 
-/* The index of the column whose trees stand below their rows, or -1. */
+/* Returns the index of the column whose call graphs stand below their rows, or -1. */
 int ks_table_tree_column(const struct ks_table *table);
 
-/* Whether its cells stand side by side with others, under its title. */
-static inline bool ks_column_has_lane(const struct ks_column *column)
+/* Returns whether @column appears as a column in text. A call graph goes below its row instead. */
+static inline bool ks_column_is_shown(const struct ks_column *column)
 {
 	return column->title && column->type != KS_TREE;
 }

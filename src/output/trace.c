@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "output/json.h"
 
-/* Culprits come and go, so the texts are forgotten now and then. */
+/* Culprits come and go, so the cache of quoted strings is emptied when it reaches this size. */
 #define MAX_TEXTS 65536
 
 void ks_trace_fini(struct ks_trace *trace)

@@ -1,4 +1,4 @@
-/* trace.h - slices as Chrome's trace JSON, which Perfetto opens. It writes them as they come. */
+/* trace.h - streams slices as Chrome's trace JSON, which Perfetto opens. */
 #pragma once
 #include <stdio.h>
 

@@ -14,9 +14,11 @@ struct tree {
 	struct ks_interner keys;
 };
 
-/* Equal names of one ks_stacks are equal pointers. */
-static uint32_t grow(struct tree *tree, uint32_t parent, const char *name, enum ks_side side,
-		     uint64_t samples)
+/*
+ * Finds or adds a child, and counts @samples in it. Names are interned, so pointers are compared.
+ */
+static uint32_t add_child(struct tree *tree, uint32_t parent, const char *name, enum ks_side side,
+			  uint64_t samples)
 {
 	const uint64_t key[] = { (uintptr_t)name, (uint64_t)side << 32 | parent };
 	uint32_t index = ks_intern(&tree->keys, key, sizeof(key));
@@ -33,15 +35,15 @@ static void add_stack(struct tree *tree, const struct ks_stacks *stacks,
 {
 	static const char host[] = KS_FLAME_HOST, unknown[] = "[unknown]";
 	const struct ks_runner *runner = &stack->runner;
-	uint32_t at = grow(tree, NO_NODE, NULL, KS_SIDE_NONE, stack->samples);
+	uint32_t at = add_child(tree, NO_NODE, NULL, KS_SIDE_NONE, stack->samples);
 
-	at = grow(tree, at, runner->vm_label ?: host, KS_SIDE_NONE, stack->samples);
-	at = grow(tree, at, runner->guest_comm ?: runner->comm ?: unknown, KS_SIDE_NONE,
+	at = add_child(tree, at, runner->vm_label ?: host, KS_SIDE_NONE, stack->samples);
+	at = add_child(tree, at, runner->guest_comm ?: runner->comm ?: unknown, KS_SIDE_NONE,
 		  stack->samples);
 	for (size_t i = stack->depth; i--;) {
 		const struct ks_routine *function = &stacks->functions.items[stack->functions[i]];
 
-		at = grow(tree, at, function->name, function->side, stack->samples);
+		at = add_child(tree, at, function->name, function->side, stack->samples);
 	}
 	tree->branches.items[at].node.self += stack->samples;
 }
@@ -65,7 +67,7 @@ static uint64_t choose_min_samples(const struct tree *tree, size_t max_nodes)
 	return widths[max_nodes + 1] + 1;
 }
 
-/* By side first, so that a vCPU's time in its guest is one block, and that on the host another. */
+/* Sorting by side first makes one block of a vCPU's time in the guest, and one of the host's. */
 static int compare_siblings(const void *a, const void *b)
 {
 	const struct branch *left = *(struct branch *const *)a, *right = *(struct branch *const *)b;
@@ -92,7 +94,7 @@ static void link_children(struct tree *tree, uint64_t min_samples)
 	free(kept.items);
 }
 
-/* A loop and no recursion: the depth is the recording's to choose. */
+/* This walk does not recurse, because the depth comes from the recording and is unbounded. */
 static void list_nodes(struct ks_flame *flame, struct branch *branches)
 {
 	for (uint32_t at = branches[0].first_child; at != NO_NODE;) {

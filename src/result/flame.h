@@ -2,7 +2,7 @@
 #pragma once
 #include "result/stacks.h"
 
-/* In place of a VM, for what ran outside any VMM. */
+/* The root frame of samples that ran outside any VMM. */
 #define KS_FLAME_HOST "host"
 
 struct ks_flame_node {
@@ -10,7 +10,7 @@ struct ks_flame_node {
 	enum ks_side side;
 	uint32_t depth;	  /* 0 for a VM */
 	uint64_t start;	  /* the samples to its left */
-	uint64_t samples; /* with those of all above it */
+	uint64_t samples; /* including those of its descendants */
 	uint64_t self;
 };
 

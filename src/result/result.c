@@ -202,12 +202,9 @@ static int compare_rows(const void *left, const void *right, void *context)
 	if (order)
 		return by->descending ? -order : order;
 	for (size_t i = 0; i < by->table->columns.len; i++) {
-		enum ks_type type = columns[i].type;
-
-		order = ks_cell_compare(type, &a[i], &b[i]);
+		order = ks_cell_compare(columns[i].type, &a[i], &b[i]);
 		if (order)
-			return type == KS_TEXT || type == KS_ID || type == KS_ADDRESS ? order
-										      : -order;
+			return ks_column_names_row(&columns[i]) ? order : -order;
 	}
 	return 0;
 }

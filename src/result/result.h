@@ -32,7 +32,7 @@ enum ks_hue { KS_GREY, KS_GREEN, KS_BLUE, KS_CYAN, KS_MAGENTA, KS_YELLOW, KS_RED
 
 struct ks_bar_part {
 	const char *title; /* for the legend */
-	char letter;	   /* what it is drawn with, so that it needs no colour */
+	char letter;	   /* the part is drawn with it, so that no colour is needed */
 	enum ks_hue hue;
 };
 
@@ -122,42 +122,42 @@ KS_PRINTF(2, 3) void ks_result_finding(struct ks_result *result, const char *fmt
 /* Adds the warnings among @notes. Their text is borrowed, so @notes must outlive @result. */
 void ks_result_add_warnings(struct ks_result *result, const struct ks_notes *notes);
 
-/* The result's one copy of @text, so equal strings are equal pointers. NULL stays NULL. */
+/* Returns the result's copy of @text, so equal strings are equal pointers. NULL stays NULL. */
 static inline const char *ks_result_text(struct ks_result *result, const char *text)
 {
 	return ks_intern_string(&result->texts, text);
 }
 
-/* Each adds one line. */
+/* Each of these adds one line. */
 KS_PRINTF(2, 3) void ks_section_heading(struct ks_section *section, const char *fmt, ...);
 KS_PRINTF(2, 3) void ks_section_footer(struct ks_section *section, const char *fmt, ...);
 
 void ks_section_fact(struct ks_section *section, const char *key, const char *title,
 		     enum ks_type type, struct ks_cell cell);
 
-/* A table in no section, to be the value of a cell. */
+/* Makes a table that is in no section, to be the value of a cell. */
 struct ks_table *ks_result_new_table(struct ks_result *result, const struct ks_column *columns,
 				     size_t count);
 struct ks_table *ks_section_add_table(struct ks_section *section, const char *key,
 				      const struct ks_column *columns, size_t count);
 
-/* Only before the first row. */
+/* Columns can be added only before the first row. */
 void ks_table_add_column(struct ks_table *table, struct ks_column column);
 /* Takes a cell for each column. Returns the table's copy of them. */
 struct ks_cell *ks_table_add_row(struct ks_table *table, const struct ks_cell *cells);
 /* Returns unknown cells, to be filled in. Their text must come from ks_result_text(). */
 struct ks_cell *ks_table_add_blank_row(struct ks_table *table);
 
-/* The index of the column with this key, or -1. */
+/* Returns the index of the column with this key, or -1. */
 int ks_table_find_column(const struct ks_table *table, const char *key);
 
 /* Rows that tie in @column go by the other columns in turn: numbers falling, all else rising. */
 void ks_table_sort(struct ks_table *table, size_t column, bool descending);
 
-/* Unknown comes first. */
+/* An unknown cell sorts before every known one. */
 int ks_cell_compare(enum ks_type type, const struct ks_cell *a, const struct ks_cell *b);
 
-/* Whether it tells which row this is, rather than measuring it. */
+/* Returns whether @column identifies its row, rather than measuring something. */
 static inline bool ks_column_names_row(const struct ks_column *column)
 {
 	return column->type == KS_TEXT || column->type == KS_ID || column->type == KS_ADDRESS;
@@ -168,7 +168,7 @@ static inline struct ks_cell ks_unknown(void)
 	return (struct ks_cell){ 0 };
 }
 
-/* For KS_COUNT, KS_NS, KS_BYTES, KS_ADDRESS and KS_BOOL. */
+/* Makes a cell of KS_COUNT, KS_NS, KS_BYTES, KS_ADDRESS or KS_BOOL. */
 static inline struct ks_cell ks_number(uint64_t number)
 {
 	return (struct ks_cell){ .known = true, .number = number };
@@ -179,7 +179,7 @@ static inline struct ks_cell ks_number_if(bool known, uint64_t number)
 	return known ? ks_number(number) : ks_unknown();
 }
 
-/* Unknown if negative. */
+/* A negative @id gives an unknown cell. */
 static inline struct ks_cell ks_id(int64_t id)
 {
 	return id < 0 ? ks_unknown() : (struct ks_cell){ .known = true, .id = id };
@@ -190,7 +190,7 @@ static inline struct ks_cell ks_real(double real)
 	return (struct ks_cell){ .known = true, .real = real };
 }
 
-/* 0 if @whole is. */
+/* Returns 0 if @whole is 0. */
 static inline double ks_percent_of(uint64_t part, uint64_t whole)
 {
 	return whole ? 100.0 * (double)part / (double)whole : 0;
@@ -201,7 +201,7 @@ static inline struct ks_cell ks_percent(uint64_t part, uint64_t whole)
 	return ks_real(ks_percent_of(part, whole));
 }
 
-/* Unknown if NULL. */
+/* NULL gives an unknown cell. */
 static inline struct ks_cell ks_text(const char *text)
 {
 	return (struct ks_cell){ .known = text != NULL, .text = text };

@@ -5,7 +5,7 @@
 #pragma once
 #include "base/interner.h"
 
-/* Stands in for the callers that a stack lacks. */
+/* This frame stands in for the callers that a truncated stack lacks. */
 #define KS_CUT_FRAME "[cut]"
 
 enum ks_side {
@@ -17,7 +17,7 @@ enum ks_side {
 	KS_SIDE_COUNT,
 };
 
-/* "host-kernel" and so on, as a row's mode is named. */
+/* Returns "host-kernel" and so on, the names that reports use for a mode. */
 const char *ks_side_name(enum ks_side side);
 
 struct ks_routine {
@@ -26,7 +26,7 @@ struct ks_routine {
 	enum ks_side side;
 };
 
-/* Who ran. What is unknown, or does not apply, is NULL or -1. */
+/* The VM, vCPU and task that ran. What is unknown, or does not apply, is NULL or -1. */
 struct ks_runner {
 	const char *vm, *vm_label; /* the label tells it from VMs of the same name */
 	const char *comm, *guest_comm;
@@ -58,9 +58,9 @@ struct ks_stacks *ks_stacks_new(const char *event);
 void ks_stacks_free(struct ks_stacks *stacks);
 KS_DEFINE_AUTO(ks_stacks)
 
-/* One clause on the cut stacks, which the caller frees; NULL if there is none. */
+/* Describes the share of truncated stacks, or returns NULL if none is. The caller frees it. */
 char *ks_stacks_describe_cuts(const struct ks_stacks *stacks);
 
-/* These copy what they are given, and merge it with what is equal. */
+/* These two copy their argument, and merge it with an equal one that is already there. */
 uint32_t ks_stacks_function(struct ks_stacks *stacks, struct ks_routine function);
 void ks_stacks_add(struct ks_stacks *stacks, const struct ks_stack *stack);

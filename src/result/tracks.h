@@ -6,7 +6,7 @@
 struct ks_slice {
 	int32_t vm_pid, tid;
 	const char *category, *name;
-	const char *culprit; /* of steal, where it is known; else NULL */
+	const char *culprit; /* who caused a slice of steal time; NULL if unknown */
 	uint64_t start_ns, end_ns;
 };
 

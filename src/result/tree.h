@@ -11,7 +11,7 @@ struct ks_node {
 
 enum ks_tree_shape {
 	KS_TREE_BRANCHES,
-	/* In these two only the top has siblings: each is a whole chain. */
+	/* In these two shapes only the top nodes have siblings, and each starts a whole chain. */
 	KS_TREE_FLAT,
 	KS_TREE_FOLDED,
 };
@@ -25,7 +25,7 @@ struct ks_tree {
 	struct ks_node *first;
 };
 
-/* Whether @node only goes on from what has @samples, with nothing branching off. */
+/* Returns whether @node has all @samples of its parent, so that the chain does not fork. */
 static inline bool ks_node_continues(const struct ks_node *node, uint64_t samples)
 {
 	return node->samples == samples;

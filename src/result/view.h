@@ -30,9 +30,9 @@ struct ks_view {
 	enum ks_level first_level; /* what is shown at the start, for all VMs */
 
 	/*
-	 * The caller owns the result. Its tables are shown one at a time, as in text and in the
-	 * order of their rows, each under the heading and facts of its section. Asking changes
-	 * nothing: a live view answers from its last finished interval, however often it is asked.
+	 * Returns a result that the caller owns. Its tables are shown one at a time, each under the
+	 * heading and facts of its section. The call has no side effect: a live view answers from
+	 * its last finished interval, however often it is asked.
 	 */
 	struct ks_result *(*result)(void *context, const struct ks_scope *scope);
 	void *context;

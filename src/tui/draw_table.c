@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "output/text.h"
 #include "output/tree.h"
-#include "tui/pen.h"
+#include "tui/draw_text.h"
 
 #define GAP 2
 #define MARGIN 2 /* holds the mark of a row that can be opened */
@@ -12,20 +12,20 @@
 #define ROOM_FOR_LAST_TEXT 36
 
 struct grid {
-	const struct ks_page *page;
+	const struct ks_browser *browser;
 	size_t *widths;
 	size_t last; /* the column that is shown last */
 	struct ks_buf scratch;
 };
 
-/* Takes from the widest texts until the last column is on the screen; not once that is scrolled. */
+/* Narrows the widest text columns until the last column fits, unless the user has scrolled. */
 static void fit_widths(struct grid *grid)
 {
-	const struct ks_table *table = grid->page->table;
+	const struct ks_table *table = grid->browser->table;
 	size_t total = MARGIN;
 
 	for (size_t i = 0; i < table->columns.len; i++) {
-		if (!ks_column_has_lane(&table->columns.items[i]))
+		if (!ks_column_is_shown(&table->columns.items[i]))
 			continue;
 		grid->last = i;
 		total += grid->widths[i] + GAP;
@@ -38,7 +38,7 @@ static void fit_widths(struct grid *grid)
 				   ? NARROWEST_TEXT
 				   : NARROWEST_TEXT_BEFORE_NUMBERS;
 
-	for (; total > (size_t)COLS && !grid->page->scrolled_by; total--) {
+	for (; total > (size_t)COLS && !grid->browser->scrolled_by; total--) {
 		size_t *widest = NULL;
 
 		for (size_t i = 0; i < grid->last; i++)
@@ -51,27 +51,27 @@ static void fit_widths(struct grid *grid)
 	}
 }
 
-static void draw_bar(struct ks_pen *pen, const struct ks_bar *bar, const char *text)
+static void draw_bar(struct ks_caret *caret, const struct ks_bar *bar, const char *text)
 {
-	attr_t around = pen->look;
+	attr_t around = caret->attrs;
 
 	for (; *text; text++) {
-		pen->look = around;
+		caret->attrs = around;
 		for (size_t i = 0; i < bar->count; i++)
 			if (bar->parts[i].letter == *text)
-				pen->look = ks_terminal_hue(bar->parts[i].hue);
-		ks_pen_write(pen, (char[]){ *text, 0 });
+				caret->attrs = ks_terminal_hue(bar->parts[i].hue);
+		ks_draw_text(caret, (char[]){ *text, 0 });
 	}
-	pen->look = around;
+	caret->attrs = around;
 }
 
-/* With no @row, the title. A number is shown whole or not at all. */
-static void draw_cell(struct grid *grid, struct ks_pen *pen, const struct ks_cell *row,
+/* Draws a cell, or the title if @row is NULL. A number is shown whole or not at all. */
+static void draw_cell(struct grid *grid, struct ks_caret *caret, const struct ks_cell *row,
 		      size_t index)
 {
-	const struct ks_column *column = &grid->page->table->columns.items[index];
+	const struct ks_column *column = &grid->browser->table->columns.items[index];
 	size_t width = grid->widths[index];
-	int end = pen->x + (int)width;
+	int end = caret->x + (int)width;
 
 	grid->scratch.len = 0;
 
@@ -82,25 +82,25 @@ static void draw_cell(struct grid *grid, struct ks_pen *pen, const struct ks_cel
 	bool is_cut = column->type == KS_TEXT && index != grid->last && ks_text_width(text) > width;
 
 	if (is_number)
-		ks_pen_fill(pen, end - (int)ks_text_width(text));
-	if (is_number && (pen->x < 0 || pen->x + (int)ks_text_width(text) > COLS))
-		ks_pen_fill(pen, end);
+		ks_draw_blanks(caret, end - (int)ks_text_width(text));
+	if (is_number && (caret->x < 0 || caret->x + (int)ks_text_width(text) > COLS))
+		ks_draw_blanks(caret, end);
 	else if (row && column->type == KS_BAR && row[index].known)
-		draw_bar(pen, row[index].bar, text);
+		draw_bar(caret, row[index].bar, text);
 	else
-		ks_pen_write_within(pen, text, is_cut ? width : SIZE_MAX);
-	if (!row && (int)index == grid->page->sort_column)
-		ks_pen_write(pen, ks_page_sorts_downwards(grid->page) ? "v" : "^");
-	ks_pen_fill(pen, end + GAP);
+		ks_draw_text_within(caret, text, is_cut ? width : SIZE_MAX);
+	if (!row && (int)index == grid->browser->sort_column)
+		ks_draw_text(caret, ks_browser_sorts_downwards(grid->browser) ? "v" : "^");
+	ks_draw_blanks(caret, end + GAP);
 }
 
-static void draw_cells(struct grid *grid, struct ks_pen *pen, const struct ks_cell *row)
+static void draw_cells(struct grid *grid, struct ks_caret *caret, const struct ks_cell *row)
 {
-	const struct ks_table *table = grid->page->table;
+	const struct ks_table *table = grid->browser->table;
 
 	for (size_t i = 0; i < table->columns.len; i++)
-		if (ks_column_has_lane(&table->columns.items[i]))
-			draw_cell(grid, pen, row, i);
+		if (ks_column_is_shown(&table->columns.items[i]))
+			draw_cell(grid, caret, row, i);
 }
 
 static const char *mark_of(const struct ks_line *line)
@@ -108,80 +108,81 @@ static const char *mark_of(const struct ks_line *line)
 	return !line->can_open ? "  " : line->is_open ? "- " : "+ ";
 }
 
-static void draw_node(struct grid *grid, struct ks_pen *pen, const struct ks_line *line)
+static void draw_node(struct grid *grid, struct ks_caret *caret, const struct ks_line *line)
 {
 	grid->scratch.len = 0;
 
 	const char *value = ks_format_node_value(&grid->scratch, line->tree, line->node);
 
-	ks_pen_fill(pen, pen->x + MARGIN + 2 * (int)line->indent);
-	ks_pen_write(pen, mark_of(line));
+	ks_draw_blanks(caret, caret->x + MARGIN + 2 * (int)line->indent);
+	ks_draw_text(caret, mark_of(line));
 
-	int end = pen->x + (int)strlen(value) + 1;
+	int end = caret->x + (int)strlen(value) + 1;
 
 	if (line->starts_branch)
-		ks_pen_write(pen, value);
-	ks_pen_fill(pen, end);
-	ks_pen_write(pen, line->node->label);
+		ks_draw_text(caret, value);
+	ks_draw_blanks(caret, end);
+	ks_draw_text(caret, line->node->label);
 }
 
 static void draw_line(struct grid *grid, size_t index, int y)
 {
-	const struct ks_line *line = &grid->page->list.items[index];
-	struct ks_pen pen = { y, -(int)grid->page->scrolled_by, A_NORMAL };
+	const struct ks_line *line = &grid->browser->list.items[index];
+	struct ks_caret caret = { y, -(int)grid->browser->scrolled_by, A_NORMAL };
 
-	if (index == grid->page->cursor)
-		pen.look = A_REVERSE | ks_terminal_hue(KS_CYAN);
+	if (index == grid->browser->cursor)
+		caret.attrs = A_REVERSE | ks_terminal_hue(KS_CYAN);
 	if (line->node) {
-		draw_node(grid, &pen, line);
+		draw_node(grid, &caret, line);
 	} else {
-		ks_pen_write(&pen, mark_of(line));
-		draw_cells(grid, &pen, line->row);
+		ks_draw_text(&caret, mark_of(line));
+		draw_cells(grid, &caret, line->row);
 	}
-	ks_pen_fill(&pen, COLS);
+	ks_draw_blanks(&caret, COLS);
 }
 
-static void scroll_to_cursor(struct ks_page *page, size_t height)
+static void scroll_to_cursor(struct ks_browser *browser, size_t height)
 {
-	page->first_shown =
-		KS_MIN(page->first_shown, page->list.len - KS_MIN(page->list.len, height));
-	page->first_shown = KS_MIN(page->first_shown, page->cursor);
-	if (page->cursor >= page->first_shown + height)
-		page->first_shown = page->cursor + 1 - height;
+	browser->first_shown =
+		KS_MIN(browser->first_shown, browser->list.len - KS_MIN(browser->list.len, height));
+	browser->first_shown = KS_MIN(browser->first_shown, browser->cursor);
+	if (browser->cursor >= browser->first_shown + height)
+		browser->first_shown = browser->cursor + 1 - height;
 }
 
-void ks_draw_table(struct ks_page *page, int y, int height)
+void ks_draw_table(struct ks_browser *browser, int y, int height)
 {
-	struct grid grid = { page, .widths = ks_memdup(page->widths,
-						       page->table->columns.len * sizeof(size_t)) };
-	struct ks_pen titles = { y, -(int)page->scrolled_by,
-				 A_BOLD | A_UNDERLINE | ks_terminal_hue(KS_GREEN) };
+	struct grid grid = { browser,
+			     .widths = ks_memdup(browser->widths,
+						 browser->table->columns.len * sizeof(size_t)) };
+	struct ks_caret titles = { y, -(int)browser->scrolled_by,
+				   A_BOLD | A_UNDERLINE | ks_terminal_hue(KS_GREEN) };
 	size_t room = (size_t)KS_MAX(height - 1, 1);
 
 	fit_widths(&grid);
-	ks_pen_fill(&titles, titles.x + MARGIN);
+	ks_draw_blanks(&titles, titles.x + MARGIN);
 	draw_cells(&grid, &titles, NULL);
 	if (titles.x - GAP > COLS) {
 		titles.x = COLS - 1;
-		ks_pen_write(&titles, ">");
+		ks_draw_text(&titles, ">");
 	}
-	ks_pen_fill(&titles, COLS);
-	scroll_to_cursor(page, room);
-	for (size_t i = 0; i < room && page->first_shown + i < page->list.len; i++)
-		draw_line(&grid, page->first_shown + i, y + 1 + (int)i);
+	ks_draw_blanks(&titles, COLS);
+	scroll_to_cursor(browser, room);
+	for (size_t i = 0; i < room && browser->first_shown + i < browser->list.len; i++)
+		draw_line(&grid, browser->first_shown + i, y + 1 + (int)i);
 	free(grid.widths);
 	ks_buf_fini(&grid.scratch);
 }
 
 void ks_draw_legend(const struct ks_bar *bar, int y)
 {
-	struct ks_pen pen = { .y = y };
+	struct ks_caret caret = { .y = y };
 
 	for (const struct ks_bar_part *part = bar->parts; part < bar->parts + bar->count; part++) {
-		pen.look = A_BOLD | ks_terminal_hue(part->hue);
-		ks_pen_write(&pen, (char[]){ part->letter, ' ', 0 });
-		pen.look = A_NORMAL;
-		ks_pen_write(&pen, part->title);
-		pen.x += GAP;
+		caret.attrs = A_BOLD | ks_terminal_hue(part->hue);
+		ks_draw_text(&caret, (char[]){ part->letter, ' ', 0 });
+		caret.attrs = A_NORMAL;
+		ks_draw_text(&caret, part->title);
+		caret.x += GAP;
 	}
 }

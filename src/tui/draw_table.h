@@ -1,9 +1,9 @@
-/* draw_table.h - a page's table on the screen. */
+/* draw_table.h - a browser's table on the screen. */
 #pragma once
-#include "tui/page.h"
+#include "tui/browser.h"
 
-/* Takes @height lines from @y on, and scrolls the page as far as shows its cursor. */
-void ks_draw_table(struct ks_page *page, int y, int height);
+/* Draws in @height lines from @y on, scrolling so that the cursor is visible. */
+void ks_draw_table(struct ks_browser *browser, int y, int height);
 
-/* What the letters of @bar stand for. */
+/* Draws the key to the letters of @bar. */
 void ks_draw_legend(const struct ks_bar *bar, int y);

@@ -2,7 +2,7 @@
 
 #include "output/text.h"
 #include "tui/draw_table.h"
-#include "tui/pen.h"
+#include "tui/draw_text.h"
 
 #define LINES_FOR_A_REMARK 2
 
@@ -23,11 +23,11 @@ static const struct hint help[] = {
 	{ "q", "quit" },
 };
 
-/* Sentences that stand above or below the table. It owns them. */
+/* The sentences above or below the table. The list owns their text. */
 struct remarks {
 	struct remark {
 		char *text;
-		attr_t look;
+		attr_t attrs;
 	} * items;
 	size_t len, cap;
 };
@@ -39,18 +39,18 @@ static void remarks_fini(struct remarks *remarks)
 	free(remarks->items);
 }
 
-static void add_remark(struct remarks *remarks, const char *text, attr_t look)
+static void add_remark(struct remarks *remarks, const char *text, attr_t attrs)
 {
-	KS_VEC_PUSH(remarks, (struct remark){ ks_strdup(text + strspn(text, "# ")), look });
+	KS_VEC_PUSH(remarks, (struct remark){ ks_strdup(text + strspn(text, "# ")), attrs });
 }
 
-static void add_lines(struct remarks *remarks, const struct ks_strings *texts, attr_t look)
+static void add_lines(struct remarks *remarks, const struct ks_strings *texts, attr_t attrs)
 {
 	KS_VEC_FOR_EACH(text, texts)
-		add_remark(remarks, *text, look);
+		add_remark(remarks, *text, attrs);
 }
 
-/* The newest first. */
+/* Adds the notes of one level, the newest first. */
 static void add_notes(struct remarks *remarks, const struct ks_notes *notes,
 		      enum ks_note_level level)
 {
@@ -86,23 +86,23 @@ static int height_of(const struct remarks *remarks, int most_each, int most)
 	return KS_MAX(KS_MIN(height, most), 0);
 }
 
-/* Returns the line below them. */
+/* Returns the line below the last remark. */
 static int draw_remarks(const struct remarks *remarks, int y, int most_each, int most)
 {
-	struct ks_pen pen = { .y = y };
+	struct ks_caret caret = { .y = y };
 
 	KS_VEC_FOR_EACH(remark, remarks) {
-		pen.look = remark->look;
-		ks_pen_paragraph(&pen, remark->text, KS_MIN(most_each, y + most - pen.y));
+		caret.attrs = remark->attrs;
+		ks_draw_paragraph(&caret, remark->text, KS_MIN(most_each, y + most - caret.y));
 	}
-	return pen.y;
+	return caret.y;
 }
 
 static void draw_title(const struct ks_screen *screen)
 {
 	static const char *const levels[] = { "VMs", "vCPUs", "rows" };
-	const struct ks_page *page = &screen->page;
-	struct ks_pen pen = { .look = A_REVERSE };
+	const struct ks_browser *browser = &screen->browser;
+	struct ks_caret caret = { .attrs = A_REVERSE };
 	KS_SCOPED(ks_buf) text = { 0 };
 
 	ks_buf_format(&text, " kvmscope %s > ", screen->view->title);
@@ -111,28 +111,29 @@ static void draw_title(const struct ks_screen *screen)
 	if (screen->scope.vcpu >= 0)
 		ks_buf_format(&text, "vCPU %d > ", screen->scope.vcpu);
 	ks_buf_format(&text, "%s", levels[screen->scope.level]);
-	if (page->table_count > 1)
+	if (browser->table_count > 1)
 		ks_buf_format(&text, "   table %zu of %zu (Tab)",
-			      KS_MIN(page->table_index + 1, page->table_count), page->table_count);
-	if (*page->filter)
-		ks_buf_format(&text, "   filter: %s", page->filter);
+			      KS_MIN(browser->table_index + 1, browser->table_count),
+			      browser->table_count);
+	if (*browser->filter)
+		ks_buf_format(&text, "   filter: %s", browser->filter);
 	if (screen->paused)
 		ks_buf_format(&text, "   PAUSED");
-	ks_pen_write(&pen, ks_buf_text(&text));
-	ks_pen_fill(&pen, COLS);
+	ks_draw_text(&caret, ks_buf_text(&text));
+	ks_draw_blanks(&caret, COLS);
 }
 
-static void draw_hints(struct ks_pen *pen, const struct hint *hints, size_t count)
+static void draw_hints(struct ks_caret *caret, const struct hint *hints, size_t count)
 {
 	for (const struct hint *hint = hints; hint < hints + count; hint++) {
 		if (!hint->meaning)
 			continue;
-		pen->look = A_BOLD;
-		ks_pen_write(pen, hint->key);
-		pen->look = A_REVERSE | ks_terminal_hue(KS_CYAN);
-		ks_pen_write(pen, hint->meaning);
-		pen->look = A_NORMAL;
-		ks_pen_write(pen, " ");
+		caret->attrs = A_BOLD;
+		ks_draw_text(caret, hint->key);
+		caret->attrs = A_REVERSE | ks_terminal_hue(KS_CYAN);
+		ks_draw_text(caret, hint->meaning);
+		caret->attrs = A_NORMAL;
+		ks_draw_text(caret, " ");
 	}
 }
 
@@ -152,73 +153,73 @@ static void draw_keys(const struct ks_screen *screen)
 		{ "/", "Filter" },
 		{ "p", !screen->is_live ? NULL : screen->paused ? "Go on" : "Pause" },
 	};
-	struct ks_pen pen = { .y = LINES - 1 };
+	struct ks_caret caret = { .y = LINES - 1 };
 
-	move(pen.y, 0);
+	move(caret.y, 0);
 	clrtoeol();
 	if (screen->types_filter) {
-		draw_hints(&pen, while_typing, KS_ARRAY_LEN(while_typing));
-		ks_pen_write(&pen, " Filter: ");
-		ks_pen_write(&pen, screen->page.filter);
-		pen.look = A_REVERSE;
-		ks_pen_write(&pen, " ");
+		draw_hints(&caret, while_typing, KS_ARRAY_LEN(while_typing));
+		ks_draw_text(&caret, " Filter: ");
+		ks_draw_text(&caret, screen->browser.filter);
+		caret.attrs = A_REVERSE;
+		ks_draw_text(&caret, " ");
 	} else if (screen->shows_help) {
-		draw_hints(&pen, while_helping, KS_ARRAY_LEN(while_helping));
+		draw_hints(&caret, while_helping, KS_ARRAY_LEN(while_helping));
 	} else {
-		draw_hints(&pen, usual, KS_ARRAY_LEN(usual));
+		draw_hints(&caret, usual, KS_ARRAY_LEN(usual));
 	}
 }
 
-/* The keys, then in full all that the table leaves little room for. */
+/* The help lists the keys, then in full the notes and findings that the main screen cuts short. */
 static void draw_help(const struct ks_screen *screen)
 {
 	KS_SCOPED(remarks) remarks = { 0 };
-	struct ks_pen pen = { .y = 1 };
+	struct ks_caret caret = { .y = 1 };
 
-	for (const struct hint *hint = help; hint < help + KS_ARRAY_LEN(help); hint++, pen.y++) {
-		pen.x = 1;
-		pen.look = A_BOLD;
-		ks_pen_write(&pen, hint->key);
-		pen.look = A_NORMAL;
-		ks_pen_fill(&pen, 21);
-		ks_pen_write(&pen, hint->meaning);
+	for (const struct hint *hint = help; hint < help + KS_ARRAY_LEN(help); hint++, caret.y++) {
+		caret.x = 1;
+		caret.attrs = A_BOLD;
+		ks_draw_text(&caret, hint->key);
+		caret.attrs = A_NORMAL;
+		ks_draw_blanks(&caret, 21);
+		ks_draw_text(&caret, hint->meaning);
 	}
 	add_notes(&remarks, screen->notes, KS_NOTE_WARNING);
-	if (screen->page.result)
-		add_lines(&remarks, &screen->page.result->findings, A_BOLD);
+	if (screen->browser.result)
+		add_lines(&remarks, &screen->browser.result->findings, A_BOLD);
 	add_notes(&remarks, screen->notes, KS_NOTE_DETAIL);
-	draw_remarks(&remarks, pen.y + 1, LINES, LINES - pen.y - 2);
+	draw_remarks(&remarks, caret.y + 1, LINES, LINES - caret.y - 2);
 }
 
 static void gather_remarks(const struct ks_screen *screen, struct remarks *above,
 			   struct remarks *below)
 {
-	const struct ks_page *page = &screen->page;
+	const struct ks_browser *browser = &screen->browser;
 
 	add_notes(below, screen->notes, KS_NOTE_WARNING);
-	if (!page->result) {
+	if (!browser->result) {
 		add_remark(above, "Waiting for the first interval", A_NORMAL);
 		return;
 	}
-	add_head(above, ks_result_top(page->result));
-	if (page->section != ks_result_top(page->result))
-		add_head(above, page->section);
-	if (!page->table)
+	add_head(above, ks_result_top(browser->result));
+	if (browser->section != ks_result_top(browser->result))
+		add_head(above, browser->section);
+	if (!browser->table)
 		add_remark(above, "There is nothing to show here.", A_BOLD);
-	else if (page->table->heading)
-		add_remark(above, page->table->heading, A_BOLD);
-	add_lines(below, &page->section->footer, A_NORMAL);
-	add_lines(below, &page->result->findings, A_BOLD);
+	else if (browser->table->heading)
+		add_remark(above, browser->table->heading, A_BOLD);
+	add_lines(below, &browser->section->footer, A_NORMAL);
+	add_lines(below, &browser->result->findings, A_BOLD);
 }
 
-static void draw_page(struct ks_screen *screen)
+static void draw_browser(struct ks_screen *screen)
 {
-	struct ks_page *page = &screen->page;
+	struct ks_browser *browser = &screen->browser;
 	KS_SCOPED(remarks) above = { 0 };
 	KS_SCOPED(remarks) below = { 0 };
-	const struct ks_bar *bar = page->table ? ks_table_first_bar(page->table) : NULL;
-	int each = page->table ? LINES_FOR_A_REMARK : LINES,
-	    share = page->table ? LINES / 5 : LINES / 2 - 1;
+	const struct ks_bar *bar = browser->table ? ks_table_first_bar(browser->table) : NULL;
+	int each = browser->table ? LINES_FOR_A_REMARK : LINES,
+	    share = browser->table ? LINES / 5 : LINES / 2 - 1;
 
 	gather_remarks(screen, &above, &below);
 
@@ -229,8 +230,8 @@ static void draw_page(struct ks_screen *screen)
 	if (bar && bottom - top > 2)
 		ks_draw_legend(bar, --bottom);
 	screen->table_height = bottom - top;
-	if (page->table)
-		ks_draw_table(page, top, screen->table_height);
+	if (browser->table)
+		ks_draw_table(browser, top, screen->table_height);
 }
 
 void ks_screen_draw(struct ks_screen *screen)
@@ -240,7 +241,7 @@ void ks_screen_draw(struct ks_screen *screen)
 	if (screen->shows_help)
 		draw_help(screen);
 	else
-		draw_page(screen);
+		draw_browser(screen);
 	draw_keys(screen);
 	refresh();
 }

@@ -2,14 +2,14 @@
 #pragma once
 #include "base/notes.h"
 #include "result/view.h"
-#include "tui/page.h"
+#include "tui/browser.h"
 
 struct ks_screen {
 	const struct ks_view *view;
 	const struct ks_notes *notes;
 	struct ks_scope scope;
 	char *vm_name; /* of the scope's VM */
-	struct ks_page page;
+	struct ks_browser browser;
 	bool is_live, paused, types_filter, shows_help;
 	int table_height; /* as it was last drawn */
 };

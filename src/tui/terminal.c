@@ -52,7 +52,7 @@ static void send(const char *sequence)
 	ssize_t written KS_UNUSED = write(STDOUT_FILENO, sequence, strlen(sequence));
 }
 
-static void give_back(void)
+static void restore_terminal(void)
 {
 	if (!terminal.shown)
 		return;
@@ -66,12 +66,12 @@ static bool stops(int number)
 	return number == SIGTSTP || number == SIGTTIN || number == SIGTTOU;
 }
 
-/* Then the signal does what it would have done without us. */
+/* Restores the terminal, then lets the signal do what it would have done without us. */
 static void on_signal(int number)
 {
 	int saved_errno = errno;
 
-	give_back();
+	restore_terminal();
 	if (stops(number)) {
 		terminal.was_stopped = true;
 		raise(SIGSTOP);
@@ -82,7 +82,7 @@ static void on_signal(int number)
 	errno = saved_errno;
 }
 
-/* One that is ignored, or that has a handler, is somebody else's business. */
+/* Catches the signals that would end or stop us, unless they are ignored or handled already. */
 static void catch_signals(void)
 {
 	const stack_t stack = { terminal.signal_stack, .ss_size = sizeof(terminal.signal_stack) };
@@ -146,7 +146,7 @@ int ks_terminal_open(struct ks_error *err)
 	fflush(stdout);
 	setlocale(LC_CTYPE, "");
 	tcgetattr(STDOUT_FILENO, &terminal.shell_mode);
-	/* First, so that curses installs no handlers of its own for them. */
+	/* This comes before newterm(), so that curses installs no signal handlers of its own. */
 	catch_signals();
 	terminal.shown = true;
 	terminal.screen = newterm(NULL, stdout, stdin);
@@ -159,7 +159,7 @@ int ks_terminal_open(struct ks_error *err)
 	prepare_sequence(terminal.enter, (const char *[]){ "smcup", "smkx", "civis", NULL });
 	prepare_sequence(terminal.leave,
 			 (const char *[]){ "sgr0", "cnorm", "rmkx", "rmcup", NULL });
-	atexit(give_back);
+	atexit(restore_terminal);
 	cbreak();
 	noecho();
 	nonl();
@@ -174,6 +174,8 @@ int ks_terminal_open(struct ks_error *err)
 
 void ks_terminal_close(void)
 {
+	if (!terminal.screen)
+		return;
 	if (terminal.shown)
 		endwin();
 	terminal.shown = false;
@@ -183,7 +185,7 @@ void ks_terminal_close(void)
 }
 
 /* In the background, setting the mode stops us again, until we are in the foreground. */
-static void take_back(void)
+static void resume_screen(void)
 {
 	reset_prog_mode();
 	terminal.was_stopped = false;
@@ -197,7 +199,7 @@ int ks_terminal_key(void)
 	struct pollfd input = { STDIN_FILENO, .events = POLLIN };
 
 	if (terminal.was_stopped) {
-		take_back();
+		resume_screen();
 		return KEY_REFRESH;
 	}
 	if (poll(&input, 1, 0) > 0 && input.revents & (POLLHUP | POLLERR | POLLNVAL))

@@ -6,14 +6,14 @@
 #include "base/error.h"
 #include "result/result.h"
 
-/* Whether standard input and output are a terminal of ours that can place its cursor. */
+/* Returns whether standard input and output are our terminal, and it can place its cursor. */
 bool ks_terminal_is_usable(void);
 
 KS_MUST_CHECK int ks_terminal_open(struct ks_error *err);
 void ks_terminal_close(void);
 
-/* A key that has been typed, as getch() gives it; or ERR. KEY_EXIT if the terminal has gone. */
+/* Returns a typed key as getch() does, or ERR. KEY_EXIT means that the terminal has gone. */
 int ks_terminal_key(void);
 
-/* Plain where there are no colours, or NO_COLOR is set. */
+/* Returns A_NORMAL if the terminal has no colours, or NO_COLOR is set. */
 attr_t ks_terminal_hue(enum ks_hue hue);

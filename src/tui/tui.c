@@ -23,16 +23,16 @@ bool ks_tui_is_possible(void)
 	return ks_terminal_is_usable();
 }
 
-static void ask_view(struct ks_screen *screen)
+static void fetch_result(struct ks_screen *screen)
 {
 	const struct ks_view *view = screen->view;
 
-	ks_page_show(&screen->page, view->result(view->context, &screen->scope));
+	ks_browser_show(&screen->browser, view->result(view->context, &screen->scope));
 }
 
-static int32_t id_at(const struct ks_page *page, size_t line, const char *key)
+static int32_t id_at(const struct ks_browser *browser, size_t line, const char *key)
 {
-	struct ks_cell cell = ks_page_cell(page, line, key);
+	struct ks_cell cell = ks_browser_cell(browser, line, key);
 
 	return cell.known ? (int32_t)cell.id : -1;
 }
@@ -40,37 +40,37 @@ static int32_t id_at(const struct ks_page *page, size_t line, const char *key)
 /* On the way up, the cursor lands on the VM or vCPU that was left. */
 static void go_to(struct ks_screen *screen, struct ks_scope scope)
 {
-	struct ks_page *page = &screen->page;
+	struct ks_browser *browser = &screen->browser;
 	struct ks_scope left = screen->scope;
 
-	if (!page->result)
+	if (!browser->result)
 		return;
 	screen->scope = scope;
-	page->cursor = page->scrolled_by = 0;
-	page->filter[0] = 0;
-	ask_view(screen);
-	for (size_t i = page->list.len; scope.level < left.level && left.vm_pid >= 0 && i--;)
-		if (id_at(page, i, "vm_pid") == left.vm_pid &&
+	browser->cursor = browser->scrolled_by = 0;
+	browser->filter[0] = 0;
+	fetch_result(screen);
+	for (size_t i = browser->list.len; scope.level < left.level && left.vm_pid >= 0 && i--;)
+		if (id_at(browser, i, "vm_pid") == left.vm_pid &&
 		    (scope.level == KS_LEVEL_VMS || left.vcpu < 0 ||
-		     id_at(page, i, "vcpu") == left.vcpu))
-			page->cursor = i;
+		     id_at(browser, i, "vcpu") == left.vcpu))
+			browser->cursor = i;
 }
 
-static void go_in(struct ks_screen *screen)
+static void open_line(struct ks_screen *screen)
 {
-	struct ks_page *page = &screen->page;
-	struct ks_scope scope = { screen->scope.level + 1, id_at(page, page->cursor, "vm_pid"),
-				  -1 };
-	struct ks_cell name = ks_page_cell(page, page->cursor, "VM");
+	struct ks_browser *browser = &screen->browser;
+	struct ks_scope scope = { screen->scope.level + 1,
+				  id_at(browser, browser->cursor, "vm_pid"), -1 };
+	struct ks_cell name = ks_browser_cell(browser, browser->cursor, "VM");
 
 	if (screen->scope.level == KS_LEVEL_ROWS) {
-		ks_page_toggle(page);
+		ks_browser_toggle(browser);
 		return;
 	}
 	if (scope.vm_pid < 0)
 		return;
 	if (scope.level == KS_LEVEL_ROWS)
-		scope.vcpu = id_at(page, page->cursor, "vcpu");
+		scope.vcpu = id_at(browser, browser->cursor, "vcpu");
 	if (scope.vm_pid != screen->scope.vm_pid) {
 		free(screen->vm_name);
 		screen->vm_name =
@@ -89,32 +89,27 @@ static void go_back(struct ks_screen *screen)
 {
 	bool in_vm = screen->scope.level == KS_LEVEL_ROWS && screen->scope.vm_pid >= 0;
 
-	if (*screen->page.filter) {
-		screen->page.filter[0] = 0;
-		ks_page_relist(&screen->page);
+	if (*screen->browser.filter) {
+		screen->browser.filter[0] = 0;
+		ks_browser_relist(&screen->browser);
 	} else if (screen->scope.level != KS_LEVEL_VMS) {
 		go_to_level(screen, in_vm ? KS_LEVEL_VCPUS : KS_LEVEL_VMS);
 	}
 }
 
 /* Terminals differ in what they send for some keys, and some commands have several. */
-static int usual_key(int key)
+static int canonical_key(int key)
 {
-	static const int aliases[][2] = {
-		{ '\n', KEY_ENTER },	       { '\r', KEY_ENTER },
-		{ 0x7f, KEY_BACKSPACE },       { CONTROL('h'), KEY_BACKSPACE },
-		{ CONTROL('l'), KEY_REFRESH },
-	};
-
-	for (size_t i = 0; i < KS_ARRAY_LEN(aliases); i++)
-		if (aliases[i][0] == key)
-			return aliases[i][1];
-	return key;
+	if (key == '\n' || key == '\r')
+		return KEY_ENTER;
+	if (key == 0x7f || key == CONTROL('h'))
+		return KEY_BACKSPACE;
+	return key == CONTROL('l') ? KEY_REFRESH : key;
 }
 
 static void type_filter(struct ks_screen *screen, int key)
 {
-	char *filter = screen->page.filter;
+	char *filter = screen->browser.filter;
 	size_t len = strlen(filter);
 
 	if (key == KEY_ESCAPE) {
@@ -127,33 +122,34 @@ static void type_filter(struct ks_screen *screen, int key)
 	}
 	filter[len] = 0;
 	screen->types_filter = key != KEY_ESCAPE && key != KEY_ENTER;
-	screen->page.cursor = 0;
-	ks_page_relist(&screen->page);
+	screen->browser.cursor = 0;
+	ks_browser_relist(&screen->browser);
 }
 
-/* False if it is no key that moves. */
-static bool move_about(struct ks_screen *screen, int key)
+/* Returns false if @key neither moves the cursor nor scrolls. */
+static bool handle_movement_key(struct ks_screen *screen, int key)
 {
-	struct ks_page *page = &screen->page;
-	ptrdiff_t screenful = KS_MAX(screen->table_height - 2, 1), all = (ptrdiff_t)page->list.len;
+	struct ks_browser *browser = &screen->browser;
+	ptrdiff_t screenful = KS_MAX(screen->table_height - 2, 1),
+		  all = (ptrdiff_t)browser->list.len;
 
 	if (key == KEY_DOWN || key == KEY_UP || key == 'j' || key == 'k')
-		ks_page_move(page, key == KEY_DOWN || key == 'j' ? 1 : -1);
+		ks_browser_move(browser, key == KEY_DOWN || key == 'j' ? 1 : -1);
 	else if (key == KEY_NPAGE || key == KEY_PPAGE)
-		ks_page_move(page, key == KEY_NPAGE ? screenful : -screenful);
+		ks_browser_move(browser, key == KEY_NPAGE ? screenful : -screenful);
 	else if (key == KEY_END || key == KEY_HOME)
-		ks_page_move(page, key == KEY_END ? all : -all);
+		ks_browser_move(browser, key == KEY_END ? all : -all);
 	else if (key == KEY_RIGHT)
-		page->scrolled_by = KS_MIN(page->scrolled_by + SCROLL_STEP, MAX_SCROLL);
+		browser->scrolled_by = KS_MIN(browser->scrolled_by + SCROLL_STEP, MAX_SCROLL);
 	else if (key == KEY_LEFT)
-		page->scrolled_by -= KS_MIN(page->scrolled_by, SCROLL_STEP);
+		browser->scrolled_by -= KS_MIN(browser->scrolled_by, SCROLL_STEP);
 	else
 		return false;
 	return true;
 }
 
 /* The function keys are those of htop. */
-static void obey(struct ks_tui *tui, int key)
+static void run_command_key(struct ks_tui *tui, int key)
 {
 	struct ks_screen *screen = &tui->screen;
 
@@ -162,21 +158,21 @@ static void obey(struct ks_tui *tui, int key)
 	else if (key == '?' || key == 'h' || key == KEY_F(1))
 		screen->shows_help = true;
 	else if (key == KEY_ENTER || key == '+' || key == '-')
-		go_in(screen);
+		open_line(screen);
 	else if (key == KEY_ESCAPE || key == KEY_BACKSPACE)
 		go_back(screen);
 	else if (key >= '1' && key <= '3')
 		go_to_level(screen, (enum ks_level)(key - '1'));
 	else if (key == '\t')
-		ks_page_next_table(&screen->page);
+		ks_browser_next_table(&screen->browser);
 	else if (key == '<' || key == '>' || key == 's' || key == KEY_F(6))
-		ks_page_sort(&screen->page, key == '<' ? -1 : 1);
+		ks_browser_sort(&screen->browser, key == '<' ? -1 : 1);
 	else if (key == 'r')
-		ks_page_sort(&screen->page, 0);
+		ks_browser_sort(&screen->browser, 0);
 	else if (key == '/' || key == KEY_F(4))
 		screen->types_filter = true;
 	else if (key == 'e')
-		ks_page_toggle_all(&screen->page);
+		ks_browser_toggle_all(&screen->browser);
 	else if (key == 'p' || key == ' ')
 		screen->paused = screen->is_live && !screen->paused;
 }
@@ -193,8 +189,8 @@ static void take_key(struct ks_tui *tui, int key)
 		screen->shows_help = false;
 	else if (screen->types_filter)
 		type_filter(screen, key);
-	else if (!move_about(screen, key))
-		obey(tui, key);
+	else if (!handle_movement_key(screen, key))
+		run_command_key(tui, key);
 }
 
 bool ks_tui_take_keys(struct ks_tui *tui)
@@ -202,7 +198,7 @@ bool ks_tui_take_keys(struct ks_tui *tui)
 	bool any = false;
 
 	for (int key; !tui->has_quit && (key = ks_terminal_key()) != ERR; any = true)
-		take_key(tui, usual_key(key));
+		take_key(tui, canonical_key(key));
 	if (any && !tui->has_quit)
 		ks_screen_draw(&tui->screen);
 	return !tui->has_quit;
@@ -210,7 +206,7 @@ bool ks_tui_take_keys(struct ks_tui *tui)
 
 void ks_tui_refresh(struct ks_tui *tui)
 {
-	ask_view(&tui->screen);
+	fetch_result(&tui->screen);
 	/* We may have been stopped meanwhile, and have to take the terminal back first. */
 	if (ks_tui_take_keys(tui))
 		ks_screen_draw(&tui->screen);
@@ -221,41 +217,26 @@ bool ks_tui_is_paused(const struct ks_tui *tui)
 	return tui->screen.paused;
 }
 
-static struct ks_tui *new_tui(const struct ks_view *view, const struct ks_notes *notes,
-			      bool is_live)
+static int open_tui(const struct ks_view *view, const struct ks_notes *notes, bool is_live,
+		    struct ks_tui **out, struct ks_error *err)
 {
-	struct ks_tui *tui = KS_NEW(struct ks_tui);
+	KS_AUTO(ks_tui) tui = KS_NEW(struct ks_tui);
 
 	tui->screen = (struct ks_screen){ view, notes, KS_WHOLE_SCOPE(view->first_level),
 					  .is_live = is_live };
-	return tui;
-}
-
-static void drop_tui(struct ks_tui *tui)
-{
-	ks_page_fini(&tui->screen.page);
-	free(tui->screen.vm_name);
-	free(tui);
-}
-
-/* Takes over @tui. */
-static int show(struct ks_tui *tui, struct ks_tui **out, struct ks_error *err)
-{
-	int ret = ks_terminal_open(err);
-
-	if (ret < 0) {
-		drop_tui(tui);
-		return ret;
-	}
+	/* The first result may take a while, which is better spent before the screen goes blank. */
+	if (!is_live)
+		fetch_result(&tui->screen);
+	KS_TRY(ks_terminal_open(err));
 	ks_screen_draw(&tui->screen);
-	*out = tui;
+	*out = KS_TAKE(tui);
 	return 0;
 }
 
 int ks_tui_open(const struct ks_view *view, const struct ks_notes *notes, struct ks_tui **out,
 		struct ks_error *err)
 {
-	return show(new_tui(view, notes, true), out, err);
+	return open_tui(view, notes, true, out, err);
 }
 
 void ks_tui_free(struct ks_tui *tui)
@@ -263,18 +244,17 @@ void ks_tui_free(struct ks_tui *tui)
 	if (!tui)
 		return;
 	ks_terminal_close();
-	drop_tui(tui);
+	ks_browser_fini(&tui->screen.browser);
+	free(tui->screen.vm_name);
+	free(tui);
 }
 
 int ks_tui_browse(const struct ks_view *view, const struct ks_notes *notes, struct ks_error *err)
 {
 	struct pollfd input = { STDIN_FILENO, .events = POLLIN };
-	struct ks_tui *unshown = new_tui(view, notes, false);
 	KS_AUTO(ks_tui) tui = NULL;
 
-	/* The first result may take a while, which is better spent before the screen goes blank. */
-	ask_view(&unshown->screen);
-	KS_TRY(show(unshown, &tui, err));
+	KS_TRY(open_tui(view, notes, false, &tui, err));
 	while (ks_tui_take_keys(tui))
 		poll(&input, 1, LONGEST_WAIT_MS);
 	return 0;

@@ -9,25 +9,25 @@
 
 struct ks_tui;
 
-/* Whether standard input and output are a terminal that can show it. */
+/* Returns whether standard input and output are a terminal that can show the interface. */
 bool ks_tui_is_possible(void);
 
 /* Shows a view that does not change, until the user quits. */
 KS_MUST_CHECK int ks_tui_browse(const struct ks_view *view, const struct ks_notes *notes,
 				struct ks_error *err);
 
-/* The rest is for a live command, which has a loop of its own. @view and @notes must outlive it. */
+/* The rest is for live commands, which have their own loop. @view and @notes must outlive *out. */
 KS_MUST_CHECK int ks_tui_open(const struct ks_view *view, const struct ks_notes *notes,
 			      struct ks_tui **out, struct ks_error *err);
 /* Gives the terminal back, as does every signal that ends or stops the process. Accepts NULL. */
 void ks_tui_free(struct ks_tui *tui);
 KS_DEFINE_AUTO(ks_tui)
 
-/* The view has a new interval. It is not asked for anything before the first call. */
+/* Shows the view's new interval. The view is not asked for a result before the first call. */
 void ks_tui_refresh(struct ks_tui *tui);
 
-/* Call it when standard input can be read, and after EINTR. False once the user has quit. */
+/* Call it when standard input is readable, and after EINTR. Returns false once the user quits. */
 bool ks_tui_take_keys(struct ks_tui *tui);
 
-/* While it is, go on collecting, but leave the view's interval as it is. */
+/* While the interface is paused, go on collecting, but leave the view's interval as it is. */
 bool ks_tui_is_paused(const struct ks_tui *tui);

@@ -1,10 +1,10 @@
-#include "tui/pen.h"
+#include "tui/draw_text.h"
 
 #include <wchar.h>
 
 #include "base/text.h"
 
-/* What the locale cannot show becomes a question mark. Returns the columns that it takes. */
+/* Decodes one character, and returns its width. One that the locale cannot show becomes '?'. */
 static int take_character(const char **text, wchar_t *character)
 {
 	mbstate_t state = { 0 };
@@ -18,42 +18,42 @@ static int take_character(const char **text, wchar_t *character)
 	return KS_MAX(width, 1);
 }
 
-static void put(struct ks_pen *pen, wchar_t character, int width)
+static void put(struct ks_caret *caret, wchar_t character, int width)
 {
 	cchar_t cell;
 
-	if (pen->x >= 0 && pen->x + width <= COLS) {
-		setcchar(&cell, (wchar_t[]){ character, 0 }, pen->look & ~A_COLOR,
-			 (short)PAIR_NUMBER((int)pen->look), NULL);
-		mvadd_wch(pen->y, pen->x, &cell);
+	if (caret->x >= 0 && caret->x + width <= COLS) {
+		setcchar(&cell, (wchar_t[]){ character, 0 }, caret->attrs & ~A_COLOR,
+			 (short)PAIR_NUMBER((int)caret->attrs), NULL);
+		mvadd_wch(caret->y, caret->x, &cell);
 	}
-	pen->x += width;
+	caret->x += width;
 }
 
-void ks_pen_write_within(struct ks_pen *pen, const char *text, size_t room)
+void ks_draw_text_within(struct ks_caret *caret, const char *text, size_t room)
 {
 	KS_SCOPED(ks_buf) safe = { 0 };
 
-	for (text = ks_text_printable(&safe, text); *text && room && pen->x < COLS;) {
+	for (text = ks_text_printable(&safe, text); *text && room && caret->x < COLS;) {
 		wchar_t character;
 		int width = take_character(&text, &character);
 
 		if ((size_t)width + (*text != 0) > room) {
-			put(pen, L'~', 1);
+			put(caret, L'~', 1);
 			return;
 		}
-		put(pen, character, width);
+		put(caret, character, width);
 		room -= (size_t)width;
 	}
 }
 
-void ks_pen_fill(struct ks_pen *pen, int x)
+void ks_draw_blanks(struct ks_caret *caret, int x)
 {
-	while (pen->x < x)
-		put(pen, L' ', 1);
+	while (caret->x < x)
+		put(caret, L' ', 1);
 }
 
-/* The bytes of @text that go on one line. */
+/* Returns how many bytes of @text go on one line. */
 static size_t line_length(const char *text)
 {
 	size_t room = (size_t)KS_MAX(COLS, 1), len = strnlen(text, room + 1);
@@ -62,18 +62,18 @@ static size_t line_length(const char *text)
 	return blank ? (size_t)(blank - text) + 1 : KS_MIN(len, room);
 }
 
-void ks_pen_paragraph(struct ks_pen *pen, const char *text, int room)
+void ks_draw_paragraph(struct ks_caret *caret, const char *text, int room)
 {
-	for (; *text && room > 0; room--, pen->y++) {
+	for (; *text && room > 0; room--, caret->y++) {
 		KS_AUTO_FREE char *line =
 			ks_strndup(text, room > 1 ? line_length(text) : strlen(text));
 
-		pen->x = 0;
+		caret->x = 0;
 		text += strlen(line);
 		if (room > 1)
-			ks_pen_write(pen, line);
+			ks_draw_text(caret, line);
 		else
-			ks_pen_write_within(pen, line, (size_t)COLS);
+			ks_draw_text_within(caret, line, (size_t)COLS);
 	}
 }
 
