@@ -12,7 +12,7 @@ void ks_buf_shrink(struct ks_buf *buf)
 	buf->items = ks_realloc(buf->items, buf->cap, 1);
 }
 
-/* Always leaves room for the NUL of ks_buf_text(). */
+/* One spare byte is always kept, for the NUL of ks_buf_text(). */
 static uint8_t *extend(struct ks_buf *buf, size_t size)
 {
 	KS_VEC_RESERVE(buf, buf->len + size + 1);

@@ -9,20 +9,20 @@ struct ks_buf {
 	bool swap; /* write integers in the other byte order */
 };
 
-/* Leaves an empty buffer. */
+/* The buffer is empty afterwards, and can be used again. */
 void ks_buf_fini(struct ks_buf *buf);
 
-/* Gives back the room that it does not use. */
+/* Frees the unused capacity. */
 void ks_buf_shrink(struct ks_buf *buf);
 
 /* Appends @size zeroes, and returns them. They move when the buffer next grows. */
 uint8_t *ks_buf_zeroes(struct ks_buf *buf, size_t size);
 void ks_buf_put(struct ks_buf *buf, const void *data, size_t size);
-/* With its NUL. */
+/* Appends @text with its NUL. */
 void ks_buf_string(struct ks_buf *buf, const char *text);
-/* Without a NUL; ks_buf_text() adds one. */
+/* Appends formatted text without a NUL; ks_buf_text() adds one. */
 KS_PRINTF(2, 3) void ks_buf_format(struct ks_buf *buf, const char *fmt, ...);
-/* The content as a string, valid until the buffer changes. */
+/* Returns the content as a string, which is valid until the buffer changes. */
 char *ks_buf_text(struct ks_buf *buf);
 /* Appends zeroes until the bytes since @start are a multiple of @unit. */
 void ks_buf_pad(struct ks_buf *buf, size_t start, size_t unit);

@@ -13,10 +13,10 @@ struct ks_build_id_text {
 	char text[2 * KS_BUILD_ID_MAX_BYTES + 1];
 };
 
-/* A longer one is cut, as perf.data cannot hold it. */
+/* An id of more than 20 bytes is truncated, because perf.data cannot hold it. */
 struct ks_build_id ks_build_id_of(const uint8_t *bytes, size_t len);
 
-/* Finds it among ELF notes, such as /sys/kernel/notes, of either byte order. */
+/* Finds the build-id among ELF notes, such as /sys/kernel/notes, of either byte order. */
 struct ks_build_id ks_build_id_from_notes(struct ks_span notes);
 
 struct ks_build_id_text ks_build_id_hex(const struct ks_build_id *id);

@@ -1,4 +1,4 @@
-/* bytes.h - loads and stores at any alignment. @swap: the other byte order than this machine's. */
+/* bytes.h - unaligned loads and stores. With @swap they use the opposite byte order to ours. */
 #pragma once
 #include <string.h>
 
@@ -23,7 +23,7 @@ KS_DEFINE_ACCESS(16)
 KS_DEFINE_ACCESS(32)
 KS_DEFINE_ACCESS(64)
 
-/* An unsigned integer of 1, 2, 4 or 8 bytes; 0 for any other @size. */
+/* Loads an unsigned integer of 1, 2, 4 or 8 bytes. Any other @size gives 0. */
 static inline uint64_t ks_load_uint(const uint8_t *at, size_t size, bool swap)
 {
 	if (size == 4)

@@ -1,4 +1,4 @@
-/* clock.h - the time now. */
+/* clock.h - reads a system clock in nanoseconds. */
 #pragma once
 #include <time.h>
 

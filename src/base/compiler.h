@@ -13,12 +13,12 @@
 #define KS_LIKELY(x) __builtin_expect(!!(x), 1)
 #define KS_UNLIKELY(x) __builtin_expect(!!(x), 0)
 
-/* Tells the analyzer what it cannot see. UBSan checks it. */
+/* States a fact that the static analyzer cannot work out. UBSan builds check it. */
 #define KS_ASSUME(x) ((x) ? (void)0 : __builtin_unreachable())
 
 #define KS_ARRAY_LEN(array) (sizeof(array) / sizeof((array)[0]))
 
-/* These evaluate their arguments twice. */
+/* These four macros evaluate their arguments twice. */
 #define KS_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define KS_MAX(a, b) ((a) > (b) ? (a) : (b))
 #define KS_COMPARE(a, b) (((a) > (b)) - ((a) < (b)))

@@ -31,7 +31,7 @@ static inline void ks_cursor_give_up(struct ks_cursor *cur)
 	cur->len = cur->pos;
 }
 
-/* @what names the structure that was read. */
+/* Fails if any read has failed. @what names the structure in the message. */
 static inline KS_MUST_CHECK int ks_cursor_check(const struct ks_cursor *cur, const char *what,
 						struct ks_error *err)
 {
@@ -52,7 +52,7 @@ static inline const uint8_t *ks_cursor_bytes(struct ks_cursor *cur, uint64_t siz
 	return cur->data + cur->pos - size;
 }
 
-/* Returns @count if so many items of @item_size or more can follow; else fails, and returns 0. */
+/* Returns @count if that many items of @item_size fit in the rest. Otherwise the cursor fails. */
 static inline size_t ks_cursor_bound(struct ks_cursor *cur, uint64_t count, size_t item_size)
 {
 	uint64_t size;
@@ -111,7 +111,7 @@ static inline uint64_t ks_cursor_u64(struct ks_cursor *cur)
 	return ks_cursor_uint(cur, 8);
 }
 
-/* A string that ends with a NUL, borrowed from the cursor's bytes. */
+/* Reads a NUL-terminated string. The result points into the cursor's bytes. */
 static inline const char *ks_cursor_string(struct ks_cursor *cur)
 {
 	const char *text = (const char *)cur->data + cur->pos;

@@ -6,7 +6,7 @@
 #include <zstd.h>
 
 #define STEP_BYTES ((size_t)256 << 10)
-/* For the dictionary. Kernels are packed with up to 128 MiB. */
+/* The limit on xz's dictionary. Kernels are compressed with one of up to 128 MiB. */
 #define MAX_XZ_MEMORY ((uint64_t)256 << 20)
 
 struct job {
@@ -22,7 +22,7 @@ static uint8_t *make_room(struct job *job)
 	return job->out->items + job->out->len;
 }
 
-/* Accounts for one step. False if there is no use in taking another. */
+/* Accounts for one step. Returns false if it made no progress, or passed the size limit. */
 static bool advance(struct job *job, size_t consumed, size_t produced)
 {
 	job->in.data += consumed;
@@ -31,7 +31,7 @@ static bool advance(struct job *job, size_t consumed, size_t produced)
 	return (consumed || produced) && job->out->len <= job->limit;
 }
 
-/* Each of these reads one stream, and tells whether it came to its proper end. */
+/* Each run_*() decompresses one stream, and returns whether that ended properly. */
 
 static bool run_gzip(struct job *job)
 {

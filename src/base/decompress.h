@@ -3,7 +3,7 @@
 #include "base/buf.h"
 #include "base/error.h"
 
-/* "gzip", "xz" or "zstd" if @data begins like such a stream; else NULL. */
+/* Returns "gzip", "xz" or "zstd" if @data has that format's magic number, and otherwise NULL. */
 const char *ks_compression_name(struct ks_span data);
 
 /*
@@ -14,5 +14,5 @@ const char *ks_compression_name(struct ks_span data);
 KS_MUST_CHECK int ks_decompress(struct ks_span data, size_t max_size, struct ks_buf *out,
 				struct ks_error *err);
 
-/* Replaces the content of @buf if it is compressed, and else leaves it alone. */
+/* Decompresses @buf in place. Content that is not compressed is left alone. */
 KS_MUST_CHECK int ks_decompress_in_place(struct ks_buf *buf, size_t max_size, struct ks_error *err);

@@ -8,7 +8,7 @@ void ks_error_set(struct ks_error *err, int code, uint64_t offset, const char *f
 	if (!err)
 		return;
 
-	/* Built apart, since an argument may be the old message. */
+	/* The message is built in a copy, because an argument may be the old message. */
 	struct ks_error fresh = { .code = code, .offset = offset };
 	va_list args;
 

@@ -6,7 +6,7 @@
 
 #define KS_NO_OFFSET UINT64_MAX
 
-/* Lives in the caller's frame: failing allocates nothing and cannot leak. */
+/* An error lives in the caller's frame, so failing allocates nothing and cannot leak. */
 struct ks_error {
 	/* -EBADMSG: damaged input; -ENOTSUP: valid, unsupported; -EINVAL: wrong usage. */
 	int code;
@@ -17,7 +17,7 @@ struct ks_error {
 KS_COLD KS_PRINTF(4, 5) void ks_error_set(struct ks_error *err, int code, uint64_t offset,
 					  const char *fmt, ...);
 
-/* Fill @err and yield @code (< 0), so failing takes one statement. @err may be NULL. */
+/* These macros fill @err, which may be NULL, and yield @code, so failing takes one statement. */
 #define ks_fail_at(err, code, offset, ...)                                                         \
 	({                                                                                         \
 		int code_ = (code);                                                                \
@@ -26,7 +26,7 @@ KS_COLD KS_PRINTF(4, 5) void ks_error_set(struct ks_error *err, int code, uint64
 	})
 #define ks_fail(err, code, ...) ks_fail_at(err, code, KS_NO_OFFSET, __VA_ARGS__)
 
-/* The failure in errno as a code. The kernel's EINVAL is no usage error, and becomes -EIO. */
+/* Returns errno as an error code. The kernel's EINVAL is no usage error, so it becomes -EIO. */
 static inline int ks_errno(void)
 {
 	int code = errno;

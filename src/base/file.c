@@ -1,9 +1,6 @@
 #include "base/file.h"
 
 #include <dirent.h>
-#include <fcntl.h>
-#include <stdio.h>
-#include <sys/stat.h>
 
 #include "base/text.h"
 

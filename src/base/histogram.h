@@ -25,10 +25,10 @@ static inline uint32_t ks_histogram_bucket(uint64_t value)
 	return (shift << KS_HISTOGRAM_BITS) + (uint32_t)(value >> shift);
 }
 
-/* The smallest value of a bucket. */
+/* Returns the smallest value that falls in @bucket. */
 uint64_t ks_histogram_bucket_start(uint32_t bucket);
 
-/* Makes room for a bucket. */
+/* Grows the histogram until it includes @bucket. */
 void ks_histogram_cover(struct ks_histogram *hist, uint32_t bucket);
 
 static inline void ks_histogram_add(struct ks_histogram *hist, uint64_t value)
@@ -47,8 +47,8 @@ static inline void ks_histogram_add(struct ks_histogram *hist, uint64_t value)
 
 void ks_histogram_merge(struct ks_histogram *into, const struct ks_histogram *from);
 
-/* Nearest rank. 0 for an empty histogram. */
+/* Returns the percentile by the nearest-rank method, or 0 for an empty histogram. */
 uint64_t ks_histogram_percentile(const struct ks_histogram *hist, unsigned int percent);
 
-/* The standard error of the mean, in percent of the mean; 0 with fewer than two values. */
+/* Returns the standard error of the mean, in percent of the mean; 0 with fewer than two values. */
 double ks_histogram_error_percent(const struct ks_histogram *hist);

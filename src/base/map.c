@@ -34,7 +34,7 @@ void *ks_map_remove(struct ks_map *map, uint64_t key)
 	if (!value)
 		return NULL;
 
-	/* Close the hole with later slots whose search passes over it: no tombstones. */
+	/* Later slots whose probe passes over the hole move into it, so no tombstone is needed. */
 	size_t mask = map->cap - 1;
 	size_t hole = (size_t)(ks_map_slot(map, key) - map->slots);
 

@@ -26,7 +26,7 @@ static inline uint64_t ks_key_of_pair(uint32_t high, uint32_t low)
 	return (uint64_t)high << 32 | low;
 }
 
-/* The slot that holds @key, or the free one where it belongs. The map must have slots. */
+/* Returns the slot that holds @key, or the free slot where it belongs. @map->cap must not be 0. */
 static inline struct ks_map_slot *ks_map_slot(const struct ks_map *map, uint64_t key)
 {
 	for (size_t at = ks_hash_pair(key, 0);; at++) {
@@ -46,7 +46,7 @@ static inline void *ks_map_get(const struct ks_map *map, uint64_t key)
 void ks_map_put(struct ks_map *map, uint64_t key, void *value);
 /* Returns the value that @key had, or NULL. Not for use inside KS_MAP_FOR_EACH. */
 void *ks_map_remove(struct ks_map *map, uint64_t key);
-/* Leaves an empty map. */
+/* The map is empty afterwards, and can be used again. */
 void ks_map_fini(struct ks_map *map);
 
 static inline struct ks_map_slot *ks_map_next(const struct ks_map *map, struct ks_map_slot *slot)
@@ -57,6 +57,6 @@ static inline struct ks_map_slot *ks_map_next(const struct ks_map *map, struct k
 	return NULL;
 }
 
-/* In no particular order. */
+/* Visits the occupied slots in no particular order. */
 #define KS_MAP_FOR_EACH(slot, map)                                                                 \
 	for (struct ks_map_slot *slot = ks_map_next(map, NULL); slot; slot = ks_map_next(map, slot))

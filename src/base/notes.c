@@ -1,7 +1,7 @@
 #include "base/notes.h"
 
 #define MAX_WARNINGS 50
-/* Else those about each VM of a large host would leave no room for any other. */
+/* Without this limit, one warning for each VM of a large host would crowd out all others. */
 #define MAX_WARNINGS_OF_A_KIND 10
 #define MAX_DETAILS 10000
 #define FEW_DETAILS 100

@@ -13,14 +13,14 @@ enum ks_note_level {
 struct ks_note {
 	enum ks_note_level level;
 	const char *text;
-	const char *kind; /* its format; only the address counts */
+	const char *kind; /* the format string, which is compared by address */
 };
 
 struct ks_notes {
 	KS_VEC(struct ks_note) list;
 	size_t shown; /* how many of them the front end has printed */
 	size_t warnings, details;
-	bool few_details; /* for a command that runs for days */
+	bool few_details; /* keeps fewer details, for a command that runs for days */
 	struct ks_interner texts;
 };
 

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 
-/* More would take cores from the VMs beside us, for little gain. */
+/* More threads would take CPUs from the VMs beside us, for little gain. */
 #define MAX_THREADS 16
 
 unsigned int ks_thread_count(void)

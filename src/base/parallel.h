@@ -4,10 +4,10 @@
 
 #include "base/compiler.h"
 
-/* The cores that we may use, or what KVMSCOPE_THREADS says. */
+/* Returns the number of CPUs that we may run on, unless KVMSCOPE_THREADS overrides it. */
 unsigned int ks_thread_count(void);
 
-/* Starts a thread that takes no signals. False if the system has none to give. */
+/* Starts a thread with all signals blocked. Returns false if it cannot be created. */
 bool ks_thread_start(pthread_t *thread, void *(*run)(void *), void *arg);
 
 /* Calls @work once for each index below @count, from several threads, and waits for all. */

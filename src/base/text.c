@@ -93,24 +93,15 @@ char *ks_text_trim(char *text)
 
 bool ks_text_equals_trimmed(const char *text, const char *trimmed)
 {
-	while (*text == ' ' || *text == '\t')
-		text++;
-	for (; *trimmed; trimmed++, text++)
-		if (*text != *trimmed)
-			return false;
-	return !text[strspn(text, BLANKS)];
+	size_t len = strlen(trimmed);
+
+	text += strspn(text, BLANKS);
+	return !strncmp(text, trimmed, len) && !text[len + strspn(text + len, BLANKS)];
 }
 
 int ks_text_compare(const char *a, const char *b)
 {
 	return a && b ? strcmp(a, b) : !!a - !!b;
-}
-
-const char *ks_base_name(const char *path)
-{
-	const char *slash = strrchr(path, '/');
-
-	return slash ? slash + 1 : path;
 }
 
 bool ks_parse_u64(const char *text, int base, uint64_t *out)

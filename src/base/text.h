@@ -10,7 +10,7 @@
 char *ks_text_valid_utf8(struct ks_buf *out, const char *text);
 char *ks_text_printable(struct ks_buf *out, const char *text);
 
-/* The characters in valid UTF-8. */
+/* Counts the characters in @text, which is valid UTF-8. */
 size_t ks_text_width(const char *text);
 
 static inline bool ks_starts_with(const char *text, const char *prefix)
@@ -20,24 +20,21 @@ static inline bool ks_starts_with(const char *text, const char *prefix)
 
 bool ks_ends_with(const char *text, const char *suffix);
 
-/* Cuts the blanks off the end of @text, and returns what follows those at its start. */
+/* Removes trailing blanks in place, and returns the text after the leading ones. */
 char *ks_text_trim(char *text);
 
-/* Whether @text, less the blanks around it, is @trimmed. */
+/* Returns whether @text equals @trimmed once the blanks around it are ignored. */
 bool ks_text_equals_trimmed(const char *text, const char *trimmed);
 
-/* As strcmp(), with NULL before every string. */
+/* Compares like strcmp(), with NULL before every string. */
 int ks_text_compare(const char *a, const char *b);
-
-/* What follows the last slash. */
-const char *ks_base_name(const char *path);
 
 /* The whole of @text must be the number. @base is as for strtoull(). */
 bool ks_parse_u64(const char *text, int base, uint64_t *out);
 bool ks_parse_s32(const char *text, int32_t *out);
 
-/* Appends a list such as "0-3,8". */
+/* Parses a list such as "0-3,8", and appends its numbers to @out. */
 bool ks_parse_ranges(const char *text, struct ks_ints *out);
 
-/* The reverse: appends @numbers in that form, and returns the buffer's whole content. */
+/* Appends @numbers in the form "0-3,8", and returns the buffer's whole content. */
 char *ks_text_ranges(struct ks_buf *out, const struct ks_ints *numbers);

@@ -37,7 +37,7 @@
 		&(vec)->items[(vec)->len++];                                                       \
 	})
 
-/* @item points to each in turn. */
+/* Declares @item, which points to each item in turn. */
 #define KS_VEC_FOR_EACH(item, vec)                                                                 \
 	for (__auto_type item = (vec)->items; item && item < (vec)->items + (vec)->len; item++)
 

@@ -250,7 +250,7 @@ static int create(struct ks_output_file *file, struct ks_error *err)
 /* The folder is held open, so that renaming it or a link above it cannot redirect a later step. */
 static int open_folder(struct ks_output_file *file, const char *path, struct ks_error *err)
 {
-	file->name = ks_base_name(path);
+	file->name = basename(path);
 	file->old_name = ks_format("%s.old", file->name);
 	file->undo_name = ks_format("%s.old.kvmscope", file->name);
 

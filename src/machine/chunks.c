@@ -213,7 +213,7 @@ static void apply_guest_state(struct ks_machines *machines, struct ks_cursor *bo
 
 static void apply_clock(struct ks_machines *machines, struct ks_cursor *body)
 {
-	struct ks_clock_mark mark = ks_clock_mark_get(body);
+	struct ks_clock_chunk mark = ks_clock_chunk_get(body);
 
 	if (!body->failed)
 		machines->clock = mark;
@@ -221,7 +221,7 @@ static void apply_clock(struct ks_machines *machines, struct ks_cursor *body)
 
 static void apply_written(struct ks_machines *machines, struct ks_cursor *body)
 {
-	uint64_t wall_ns = ks_cursor_u64(body);
+	uint64_t wall_ns = ks_written_chunk_get(body).written_ns;
 
 	if (!body->failed)
 		machines->written_ns = KS_MIN(machines->written_ns ?: UINT64_MAX, wall_ns);

@@ -25,7 +25,7 @@ const char *ks_kernel_dso_name(struct ks_machines *machines, int32_t machine_pid
 /* "/lib/modules/.../kvm-amd.ko.xz" is shown as the kernel names it: "[kvm_amd]". */
 static const char *short_name(struct ks_machines *machines, enum ks_dso_kind kind, const char *path)
 {
-	const char *base = ks_base_name(path), *suffix = strstr(base, ".ko");
+	const char *base = basename(path), *suffix = strstr(base, ".ko");
 
 	if (kind == KS_DSO_ANONYMOUS && ks_starts_with(path, KS_JIT_MAP_PREFIX))
 		return ks_machines_pool(

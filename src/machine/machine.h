@@ -7,8 +7,8 @@
 #pragma once
 #include <pthread.h>
 
+#include "base/interner.h"
 #include "base/notes.h"
-#include "base/string_pool.h"
 #include "machine/judge/kernel_judge.h"
 #include "machine/maps.h"
 #include "perfdata/chunks/clock_marks.h"
@@ -187,7 +187,7 @@ struct ks_machines {
 	const char *folder; /* of a recording in directory form; else NULL */
 	struct ks_notes *notes;
 	uint64_t written_ns; /* since 1970: when the recording's file was written; 0 if unknown */
-	struct ks_clock_mark clock; /* the latest; all zeroes if there was none */
+	struct ks_clock_chunk clock; /* the latest; all zeroes if there was none */
 	uint64_t last_mapping_ns;
 	bool has_changed_files; /* a file got no build-id because it has changed */
 	bool is_live;

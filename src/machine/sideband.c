@@ -216,7 +216,7 @@ static void apply_file_id(struct ks_machines *machines, const struct ks_file_id 
 	if (!is_kernel_mode(file->cpumode))
 		ks_machine_dso(machines, machine, ks_user_dso_kind(file->path), file->path,
 			       &file->build_id);
-	else if (names_kernel(file->path) || strstr(ks_base_name(file->path), "vmlinux"))
+	else if (names_kernel(file->path) || strstr(basename(file->path), "vmlinux"))
 		machine->kernel.dso->build_id = file->build_id;
 	else
 		ks_machine_dso(machines, machine, KS_DSO_MODULE, file->path, &file->build_id);

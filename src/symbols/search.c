@@ -96,8 +96,8 @@ static void find_image(const struct ks_search *search, struct ks_found *found)
 	/* With a build-id to check, the file may also lie directly in the user's directory. */
 	for (size_t i = 0; search->path && i < search->root_count; i++)
 		if (*search->roots[i].folder)
-			try_image(found, search->roots[i],
-				  ks_format("/%s", ks_base_name(search->path)), &proof);
+			try_image(found, search->roots[i], ks_format("/%s", basename(search->path)),
+				  &proof);
 	for (size_t i = 0; i < KS_ARRAY_LEN(leaves); i++)
 		try_image(found, this_machine, ks_search_cache_path(search, leaves[i]), &proof);
 }
@@ -107,7 +107,7 @@ static void find_debug_by_name(struct ks_found *found, struct ks_root root, cons
 {
 	uint32_t crc;
 	const char *link = found->image ? ks_elf_debug_link(found->image, &crc) : NULL;
-	int folder_len = (int)(ks_base_name(path) - path);
+	int folder_len = (int)(basename(path) - path);
 
 	if (proof.build_id.len) {
 		try_debug(found, root, ks_format(DEBUG_FOLDER "%s.debug", path), &proof);

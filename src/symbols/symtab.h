@@ -1,6 +1,6 @@
 /* symtab.h - symbols by address. All zeroes is an empty table. */
 #pragma once
-#include "base/arena.h"
+#include "base/alloc.h"
 #include "base/vec.h"
 
 struct ks_symbol {

@@ -1,6 +1,6 @@
-#include <inttypes.h>
+#include "tracepoint/expression.h"
 
-#include "tracepoint/expression_tree.h"
+#include <inttypes.h>
 
 static const struct ks_value unknown = { .kind = KS_VALUE_UNKNOWN };
 
@@ -36,7 +36,7 @@ static uint64_t divide(uint64_t a, uint64_t b, bool is_unsigned)
 	return b == UINT64_MAX ? -a : (uint64_t)((int64_t)a / (int64_t)b);
 }
 
-/* In 64 bits throughout: the conversion that prints it cuts the result to its size. */
+/* All arithmetic is in 64 bits. The printf conversion later truncates the result to its size. */
 static struct ks_value compute(enum ks_operation operation, struct ks_value left,
 			       struct ks_value right)
 {
@@ -44,15 +44,16 @@ static struct ks_value compute(enum ks_operation operation, struct ks_value left
 	bool is_unsigned = left.is_unsigned || right.is_unsigned;
 	int order = is_unsigned ? KS_COMPARE(a, b) : KS_COMPARE((int64_t)a, (int64_t)b);
 	const uint64_t results[] = {
-		[KS_OP_OR_ELSE] = a || b,
-		[KS_OP_AND_THEN] = a && b,
+		[KS_OP_LOGICAL_OR] = a || b,
+		[KS_OP_LOGICAL_AND] = a && b,
 		[KS_OP_OR] = a | b,
 		[KS_OP_XOR] = a ^ b,
 		[KS_OP_AND] = a & b,
 		[KS_OP_EQUAL] = order == 0,
 		[KS_OP_UNEQUAL] = order != 0,
-		[KS_OP_LESS] =
-			order<0, [KS_OP_LESS_OR_EQUAL] = order <= 0, [KS_OP_GREATER] = order> 0,
+		[KS_OP_LESS] = (order < 0),
+		[KS_OP_LESS_OR_EQUAL] = order <= 0,
+		[KS_OP_GREATER] = (order > 0),
 		[KS_OP_GREATER_OR_EQUAL] = order >= 0,
 		[KS_OP_SHIFT_LEFT] = b < 64 ? a << b : 0,
 		[KS_OP_SHIFT_RIGHT] = b < 64 ? a >> b : 0,
@@ -172,7 +173,7 @@ struct ks_value ks_expression_value(const struct ks_expression *expression, stru
 		return unknown;
 
 	switch (expression->operation) {
-	case KS_OP_CHOICE:
+	case KS_OP_CONDITIONAL:
 		return ks_expression_value(first.number ? second : second->next, raw, scratch);
 	case KS_OP_ELEMENT:
 		return element(expression, first.number, raw);

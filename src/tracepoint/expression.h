@@ -5,11 +5,9 @@
 #pragma once
 #include "tracepoint/tracepoint.h"
 
-struct ks_expression;
-
 enum ks_value_kind { KS_VALUE_UNKNOWN, KS_VALUE_NUMBER, KS_VALUE_TEXT };
 
-/* What depends on a variable of the kernel is unknown. */
+/* A value is unknown if it depends on a kernel variable, which no recording holds. */
 struct ks_value {
 	enum ks_value_kind kind;
 	bool is_unsigned;
@@ -17,18 +15,57 @@ struct ks_value {
 	const char *text;
 };
 
+enum ks_operation {
+	KS_OP_CONSTANT,
+	KS_OP_FIELD,
+	KS_OP_CAST,
+	KS_OP_CONDITIONAL,
+	KS_OP_ELEMENT,	/* of the array @field, whose items have @bytes */
+	KS_OP_SYMBOLIC, /* the value, then pairs of a number and its name */
+	KS_OP_FLAGS,	/* the value, the separator, then such pairs */
+	KS_OP_HEX,	/* an array and its length */
+	KS_OP_LOGICAL_OR,
+	KS_OP_LOGICAL_AND,
+	KS_OP_OR,
+	KS_OP_XOR,
+	KS_OP_AND,
+	KS_OP_EQUAL,
+	KS_OP_UNEQUAL,
+	KS_OP_LESS,
+	KS_OP_LESS_OR_EQUAL,
+	KS_OP_GREATER,
+	KS_OP_GREATER_OR_EQUAL,
+	KS_OP_SHIFT_LEFT,
+	KS_OP_SHIFT_RIGHT,
+	KS_OP_ADD,
+	KS_OP_SUBTRACT,
+	KS_OP_MULTIPLY,
+	KS_OP_DIVIDE,
+	KS_OP_REMAINDER,
+};
+
+struct ks_expression {
+	enum ks_operation operation;
+	struct ks_value constant; /* a cast uses only its is_unsigned */
+	struct ks_field field;
+	uint32_t bytes;	 /* the size of a cast's type, or of an array's item */
+	uint32_t height; /* of the tree below */
+	struct ks_expression *operands, *next;
+};
+
 /*
- * Parses one expression off *text, and the comma after it. It lives in @arena. NULL if it is
- * malformed, too deep, or calls a function that we do not know.
+ * Parses one expression, and advances *text past the comma after it. The result lives in @arena.
+ * Returns NULL if the expression is malformed, is too deep, or calls a function that we do not
+ * know. @tracepoint supplies the fields, and may be NULL.
  */
 const struct ks_expression *ks_expression_parse(const char **text,
 						const struct ks_tracepoint *tracepoint,
 						struct ks_arena *arena);
 
-/* Its value for a sample's raw data. Text may be allocated in @scratch. */
+/* Evaluates @expression on a sample's raw data. A text result may be allocated in @scratch. */
 struct ks_value ks_expression_value(const struct ks_expression *expression, struct ks_span raw,
 				    struct ks_arena *scratch);
 
-/* A number, or the text that an array holds. */
+/* Returns a number field's value, or an array field's content as text. */
 struct ks_value ks_field_value(const struct ks_field *field, struct ks_span raw,
 			       struct ks_arena *scratch);

@@ -1,12 +1,13 @@
+/* expression_parse.c - parses an expression by precedence climbing, and folds its constants. */
 #include <ctype.h>
 
 #include "base/text.h"
-#include "tracepoint/expression_tree.h"
+#include "tracepoint/expression.h"
 
 #define MAX_DEPTH 200
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
-/* Once it has failed it is at the end, and all that it yields is to be thrown away. */
+/* After a failure the parser stands at the end of the text, and its results are discarded. */
 struct parser {
 	const char *at;
 	const struct ks_tracepoint *tracepoint;
@@ -15,14 +16,14 @@ struct parser {
 	bool failed;
 };
 
-/* Longer spellings come first. */
+/* Two-character operators come first, so that "<<" is not taken for "<". */
 static const struct infix {
 	const char *text;
 	enum ks_operation operation;
-	int binding;
+	int precedence;
 } infixes[] = {
-	{ "||", KS_OP_OR_ELSE, 1 },
-	{ "&&", KS_OP_AND_THEN, 2 },
+	{ "||", KS_OP_LOGICAL_OR, 1 },
+	{ "&&", KS_OP_LOGICAL_AND, 2 },
 	{ "==", KS_OP_EQUAL, 6 },
 	{ "!=", KS_OP_UNEQUAL, 6 },
 	{ "<=", KS_OP_LESS_OR_EQUAL, 7 },
@@ -52,7 +53,7 @@ static const struct helper {
 	{ "__get_rel_str", KS_OP_FIELD, 0 },	   { "__get_dynamic_array", KS_OP_FIELD, 0 },
 };
 
-/* The first that a type's name holds decides its size. */
+/* A type's size is that of the first of these words that occurs in its name. */
 static const struct type_word {
 	const char *text;
 	uint32_t bytes;
@@ -61,7 +62,7 @@ static const struct type_word {
 	{ "8", 1 }, { "char", 1 }, { "int", 4 }, { "unsigned", 4 }, { "bool", 8 }, { "_t", 8 },
 };
 
-static struct ks_expression *parse_choice(struct parser *parser);
+static struct ks_expression *parse_conditional(struct parser *parser);
 static struct ks_expression *parse_unary(struct parser *parser);
 
 static void require(struct parser *parser, bool condition)
@@ -96,7 +97,7 @@ static const char *take_name(struct parser *parser)
 	return name;
 }
 
-/* @operands are linked by their @next. What has only constants below it becomes one. */
+/* Makes a node of @operands, which are linked by @next. Constant operands are folded. */
 static struct ks_expression *make(struct parser *parser, struct ks_expression shape,
 				  struct ks_expression *operands)
 {
@@ -133,7 +134,7 @@ static struct ks_expression *make_binary(struct parser *parser, enum ks_operatio
 	return make(parser, (struct ks_expression){ .operation = operation }, left);
 }
 
-/* Strings that stand side by side are one. A line break or tab becomes a blank. */
+/* Adjacent string literals are joined, as in C. A newline or tab becomes a blank. */
 static struct ks_expression *parse_string(struct parser *parser)
 {
 	KS_SCOPED(ks_buf) text = { 0 };
@@ -176,7 +177,7 @@ static struct ks_expression *parse_field(struct parser *parser)
 	return make(parser, shape, NULL);
 }
 
-/* The braces of a table of names are passed over, which leaves its pairs in a row. */
+/* The braces in a table of names are skipped, which leaves a flat list of values and names. */
 static struct ks_expression *parse_arguments(struct parser *parser, size_t least)
 {
 	struct ks_expression *first = NULL, **link = &first;
@@ -185,7 +186,7 @@ static struct ks_expression *parse_arguments(struct parser *parser, size_t least
 	while (!parser->failed && !take(parser, ")")) {
 		if (take(parser, "{") || take(parser, "}") || take(parser, ","))
 			continue;
-		*link = parse_choice(parser);
+		*link = parse_conditional(parser);
 		link = &(*link)->next;
 		count++;
 	}
@@ -222,7 +223,7 @@ static struct ks_expression *parse_name(struct parser *parser)
 	return make_number(parser, 0);
 }
 
-/* The size of the type of this name; 0 if it does not look like one. */
+/* Returns the size of the named type, or 0 if @type does not look like a type. */
 static uint32_t size_of_type(const char *type)
 {
 	for (size_t i = 0; i < KS_ARRAY_LEN(type_words); i++)
@@ -236,7 +237,7 @@ static bool is_unsigned_type(const char *type)
 	return type[strspn(type, "_")] == 'u' || strchr(type, '*');
 }
 
-/* After an opening parenthesis: a cast, or a group. */
+/* Parses what follows an opening parenthesis, which is a cast or a subexpression. */
 static struct ks_expression *parse_parenthesis(struct parser *parser)
 {
 	size_t len = strspn(peek(parser), NAME_LETTERS " *");
@@ -247,13 +248,13 @@ static struct ks_expression *parse_parenthesis(struct parser *parser)
 	if (parser->at[len] == ')' && cast.bytes &&
 	    (*type == '_' || islower((unsigned char)*type))) {
 		parser->at += len + 1;
-		/* A variable in parentheses is followed by no operand. */
+		/* If no operand follows, this was a variable in parentheses and not a cast. */
 		if (!*peek(parser) || strchr("),?:+*/|&<>=}", *parser->at))
 			return make_constant(parser, (struct ks_value){ .kind = KS_VALUE_UNKNOWN });
 		return make(parser, cast, parse_unary(parser));
 	}
 
-	struct ks_expression *inner = parse_choice(parser);
+	struct ks_expression *inner = parse_conditional(parser);
 
 	require(parser, take(parser, ")"));
 	return inner;
@@ -281,7 +282,7 @@ static struct ks_expression *parse_primary(struct parser *parser)
 	struct ks_expression element = { KS_OP_ELEMENT, .field = operand->field,
 					 .bytes = size_of_type(operand->field.type ?: "") };
 
-	operand = make(parser, element, parse_choice(parser));
+	operand = make(parser, element, parse_conditional(parser));
 	require(parser, element.bytes && take(parser, "]"));
 	return operand;
 }
@@ -314,31 +315,31 @@ static const struct infix *next_infix(struct parser *parser)
 	return NULL;
 }
 
-static struct ks_expression *parse_binary(struct parser *parser, int weakest)
+static struct ks_expression *parse_binary(struct parser *parser, int min_precedence)
 {
 	struct ks_expression *left = parse_unary(parser);
 
 	for (const struct infix *infix;
-	     (infix = next_infix(parser)) && infix->binding >= weakest;) {
+	     (infix = next_infix(parser)) && infix->precedence >= min_precedence;) {
 		parser->at += strlen(infix->text);
 		left = make_binary(parser, infix->operation, left,
-				   parse_binary(parser, infix->binding + 1));
+				   parse_binary(parser, infix->precedence + 1));
 	}
 	return left;
 }
 
-static struct ks_expression *parse_choice(struct parser *parser)
+static struct ks_expression *parse_conditional(struct parser *parser)
 {
 	struct ks_expression *condition = parse_binary(parser, 1);
 
 	if (!take(parser, "?"))
 		return condition;
 	require(parser, ++parser->depth < MAX_DEPTH);
-	condition->next = parse_choice(parser);
+	condition->next = parse_conditional(parser);
 	require(parser, take(parser, ":"));
-	condition->next->next = parse_choice(parser);
+	condition->next->next = parse_conditional(parser);
 	parser->depth--;
-	return make(parser, (struct ks_expression){ .operation = KS_OP_CHOICE }, condition);
+	return make(parser, (struct ks_expression){ .operation = KS_OP_CONDITIONAL }, condition);
 }
 
 const struct ks_expression *ks_expression_parse(const char **text,
@@ -346,7 +347,7 @@ const struct ks_expression *ks_expression_parse(const char **text,
 						struct ks_arena *arena)
 {
 	struct parser parser = { *text, tracepoint, .arena = arena };
-	const struct ks_expression *expression = parse_choice(&parser);
+	const struct ks_expression *expression = parse_conditional(&parser);
 
 	require(&parser, take(&parser, ",") || !*parser.at);
 	*text = parser.at;

@@ -22,7 +22,7 @@ void ks_flag_names_fini(struct ks_flag_names *names);
 /* Adds the entries of __print_flags(REC->FIELD, ...), except those whose mask is no constant. */
 void ks_flag_names_parse(struct ks_flag_names *names, const char *print_format, const char *field);
 
-/* Likewise for the @nth __print_symbolic(), from 0, whose first argument uses REC->FIELD. */
+/* Adds the entries of the @nth __print_symbolic(), counted from 0, that names REC->FIELD. */
 void ks_value_names_parse(struct ks_flag_names *names, const char *print_format, const char *field,
 			  unsigned int nth);
 

@@ -13,12 +13,12 @@
 struct ks_print_format {
 	const struct ks_tracepoint *tracepoint;
 	uint8_t long_size;
-	const char *template; /* NULL if the format is beyond us */
+	const char *template; /* NULL if we cannot evaluate the format */
 	size_t count;
 	const struct ks_expression *arguments[MAX_ARGUMENTS];
 };
 
-/* One use of a format. */
+/* The state of printing one sample. */
 struct printing {
 	const struct ks_print_format *format;
 	struct ks_span raw;
@@ -49,7 +49,7 @@ const struct ks_print_format *ks_print_format_new(const struct ks_tracepoint *tr
 		format->arguments[format->count] = ks_expression_parse(&text, tracepoint, arena);
 		parsed = format->arguments[format->count] != NULL;
 	}
-	/* One that shows no field is of no use. */
+	/* A format without arguments shows no field, so the list of fields is printed instead. */
 	if (parsed && format->count)
 		format->template = ks_expression_value(template, (struct ks_span){ 0 }, arena).text;
 	return format;
@@ -76,7 +76,7 @@ static int take_width(struct printing *printing)
 	return (int)KS_MIN(width, MAX_WIDTH);
 }
 
-/* All between the % and its letter. */
+/* Parses the flags, width, precision and length between a % and its conversion letter. */
 static struct conversion take_conversion(struct printing *printing)
 {
 	struct conversion conversion = { .precision = -1, .bytes = 4 };
@@ -187,7 +187,9 @@ static void put_field(struct printing *printing, const struct ks_field *field)
 	if (value.kind == KS_VALUE_NUMBER && field->is_signed) {
 		ks_buf_format(printing->out, "%" PRId64, (int64_t)value.number);
 	} else if (value.kind == KS_VALUE_NUMBER) {
-		/* What is this large is an address or a mask as a rule. */
+		/*
+		 * A value of 2^20 or more is usually an address or a mask, and reads best in hex.
+		 */
 		ks_buf_format(printing->out, value.number >> 20 ? "0x%" PRIx64 : "%" PRIu64,
 			      value.number);
 	} else if (strstr(type, "char") && !strstr(type, "unsigned")) {

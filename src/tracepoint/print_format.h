@@ -1,4 +1,4 @@
-/* print_format.h - a tracepoint's fields in words, as the kernel's print format has them. */
+/* print_format.h - prints a tracepoint's fields as the kernel would, by its print format. */
 #pragma once
 #include "tracepoint/tracepoint.h"
 
@@ -10,7 +10,7 @@ struct ks_address_namer {
 	void *context;
 };
 
-/* It lives in @arena. @long_size is that of the recorded kernel; 0 stands for 8. */
+/* The result lives in @arena. @long_size is that of the recorded kernel; 0 stands for 8. */
 const struct ks_print_format *ks_print_format_new(const struct ks_tracepoint *tracepoint,
 						  uint8_t long_size, struct ks_arena *arena);
 

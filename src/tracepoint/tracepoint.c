@@ -4,8 +4,6 @@
 
 #include "base/text.h"
 
-static const uint8_t tracing_magic[] = { 0x17, 0x08, 0x44, 't', 'r', 'a', 'c', 'i', 'n', 'g' };
-
 void ks_tracepoints_fini(struct ks_tracepoints *set)
 {
 	ks_map_fini(&set->by_id);
@@ -58,7 +56,7 @@ static bool parse_field(char *line, struct ks_field *field)
 	return true;
 }
 
-/* One load and a shift then read a number of any size, with no branch on that size. */
+/* Lets ks_field_u64() read a number of any size with one load and a shift, without branching. */
 static void find_word(struct ks_field *field)
 {
 	uint64_t end = (uint64_t)field->offset + field->size;
@@ -80,7 +78,7 @@ const struct ks_tracepoint *ks_tracepoints_add(struct ks_tracepoints *set, const
 	bool has_id = false;
 
 	while (rest) {
-		/* It comes last, and may span lines. */
+		/* The print format comes last, and may span lines. */
 		if (ks_starts_with(rest, "print fmt:")) {
 			found.print_format = skip_blanks(rest + strlen("print fmt:"));
 			break;
@@ -113,74 +111,6 @@ const struct ks_tracepoint *ks_tracepoints_add(struct ks_tracepoints *set, const
 
 	ks_map_put(&set->by_id, found.id, tracepoint);
 	return tracepoint;
-}
-
-static void parse_system(struct ks_tracepoints *set, struct ks_cursor *cur, const char *system)
-{
-	/* Each format keeps a copy of its system's name. */
-	if (strlen(system) > 255)
-		ks_cursor_give_up(cur);
-	for (size_t left = ks_cursor_bound(cur, ks_cursor_u32(cur), 8); left; left--) {
-		struct ks_cursor text = ks_cursor_part(cur, ks_cursor_u64(cur));
-
-		if (cur->failed)
-			return;
-		ks_tracepoints_add(set, system, (struct ks_span){ text.data, text.len }, cur->swap);
-	}
-}
-
-int ks_tracepoints_parse(struct ks_tracepoints *set, struct ks_span data, struct ks_error *err)
-{
-	struct ks_cursor cur = ks_cursor_over(data.data, data.len, false);
-	const uint8_t *magic = ks_cursor_bytes(&cur, sizeof(tracing_magic));
-
-	if (!magic || memcmp(magic, tracing_magic, sizeof(tracing_magic)) != 0)
-		return ks_fail(err, -EBADMSG, "the tracepoint formats lack their signature");
-
-	ks_cursor_string(&cur); /* version */
-	cur.swap = !!ks_cursor_u8(&cur) != KS_HOST_IS_BIG_ENDIAN;
-	set->long_size = ks_cursor_u8(&cur);
-	set->page_size = ks_cursor_u32(&cur);
-	for (int i = 0; i < 2; i++) { /* header_page, header_event */
-		ks_cursor_string(&cur);
-		ks_cursor_bytes(&cur, ks_cursor_u64(&cur));
-	}
-	parse_system(set, &cur, "ftrace");
-	for (size_t left = ks_cursor_bound(&cur, ks_cursor_u32(&cur), 5); left; left--)
-		parse_system(set, &cur, ks_cursor_string(&cur));
-	return ks_cursor_check(&cur, "the list of tracepoint formats", err);
-}
-
-static void put_sized(struct ks_buf *out, const char *text)
-{
-	ks_buf_u64(out, strlen(text));
-	ks_buf_put(out, text, strlen(text));
-}
-
-void ks_tracing_data_encode(struct ks_buf *out, const struct ks_format_text *formats, size_t count,
-			    const char *header_page, const char *header_event, uint32_t page_size)
-{
-	ks_buf_put(out, tracing_magic, sizeof(tracing_magic));
-	ks_buf_string(out, "0.6");
-	ks_buf_u8(out, out->swap != KS_HOST_IS_BIG_ENDIAN);
-	ks_buf_u8(out, sizeof(long));
-	ks_buf_u32(out, page_size);
-	ks_buf_string(out, "header_page");
-	put_sized(out, header_page);
-	ks_buf_string(out, "header_event");
-	put_sized(out, header_event);
-	ks_buf_u32(out, 0); /* formats of ftrace itself */
-
-	/* A system may be listed any number of times. */
-	ks_buf_u32(out, (uint32_t)count);
-	for (size_t i = 0; i < count; i++) {
-		ks_buf_string(out, formats[i].system);
-		ks_buf_u32(out, 1);
-		put_sized(out, formats[i].text);
-	}
-	ks_buf_u32(out, 0); /* kallsyms */
-	ks_buf_u32(out, 0); /* printk formats */
-	ks_buf_u64(out, 0); /* saved command lines */
 }
 
 struct ks_field ks_tracepoint_field(const struct ks_tracepoint *tracepoint, const char *name)

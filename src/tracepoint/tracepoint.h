@@ -1,6 +1,5 @@
 /* tracepoint.h - the formats of a recording's tracepoints, and their fields by name. */
 #pragma once
-#include "base/arena.h"
 #include "base/buf.h"
 #include "base/cursor.h"
 #include "base/map.h"
@@ -12,14 +11,17 @@ enum ks_field_kind {
 	KS_FIELD_REL_LOC,  /* the same, counted from the field's end */
 };
 
-/* A value, to be copied into whatever reads it. All zeroes stands for an absent field. */
+/* A field's place in the raw data. Readers keep a copy. All zeroes stands for an absent field. */
 struct ks_field {
 	const char *name, *type;
 	uint32_t offset, size;
 	enum ks_field_kind kind;
 	bool is_signed, swap;
 
-	/* A number that is the high bits of the little-endian u64 that ends here; else 0. */
+	/*
+	 * If @word_end is not 0, the value is the little-endian u64 that ends at that offset,
+	 * shifted right by @word_shift.
+	 */
 	uint32_t word_end;
 	uint8_t word_shift;
 };
@@ -42,7 +44,7 @@ struct ks_tracepoints {
 
 void ks_tracepoints_fini(struct ks_tracepoints *set);
 
-/* Parses the text of a "format" file of tracefs. NULL if it has no name or id. */
+/* Parses and adds a "format" file of tracefs. Returns NULL if it has no name or id. */
 const struct ks_tracepoint *ks_tracepoints_add(struct ks_tracepoints *set, const char *system,
 					       struct ks_span text, bool swap);
 
@@ -58,12 +60,17 @@ struct ks_format_text {
 void ks_tracing_data_encode(struct ks_buf *out, const struct ks_format_text *formats, size_t count,
 			    const char *header_page, const char *header_event, uint32_t page_size);
 
-/* @tracepoint may be NULL. */
+/* Appends @first, with the formats of @second added to it and their ids raised by @id_base. */
+KS_MUST_CHECK int ks_tracing_data_merge(struct ks_buf *out, struct ks_span first,
+					struct ks_span second, uint64_t id_base,
+					struct ks_error *err);
+
+/* Returns an absent field if there is none called @name, or if @tracepoint is NULL. */
 struct ks_field ks_tracepoint_field(const struct ks_tracepoint *tracepoint, const char *name);
 
 uint64_t ks_field_u64_slowly(const struct ks_field *field, struct ks_span raw);
 
-/* A number field of a sample's raw data, zero-extended; 0 if it is absent or out of bounds. */
+/* Reads a number field of a sample's raw data, zero-extended; 0 if absent or out of bounds. */
 static inline uint64_t ks_field_u64(const struct ks_field *field, struct ks_span raw)
 {
 	if (KS_UNLIKELY((size_t)field->word_end - 1 >= raw.len))
@@ -79,5 +86,5 @@ static inline int64_t ks_field_s64(const struct ks_field *field, struct ks_span 
 	return (int64_t)(ks_field_u64(field, raw) << unused_bits) >> unused_bits;
 }
 
-/* The content of an array or string field. A string in it need not end with a NUL. */
+/* Returns the content of an array or string field. A string in it need not end with a NUL. */
 struct ks_span ks_field_bytes(const struct ks_field *field, struct ks_span raw);

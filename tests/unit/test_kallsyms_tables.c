@@ -1,4 +1,4 @@
-#include "base/arena.h"
+#include "base/alloc.h"
 #include "fake_kallsyms.h"
 #include "helpers.h"
 #include "symbols/kallsyms_tables.h"

@@ -43,12 +43,7 @@ static void put_sample(struct host *host, int32_t pid, uint16_t mode, uint64_t i
 	ks_encode_sample(&host->out, mode, &(struct ks_sample){ .ip = ip }, &now);
 }
 
-#define PUT_CHUNK(host, kind, put, ...)                                                            \
-	do {                                                                                       \
-		size_t start = ks_chunk_begin(&(host)->out, kind, EVENT_ID, ++(host)->now_ns);     \
-		put(&(host)->out, __VA_ARGS__);                                                    \
-		ks_encode_end(&(host)->out, start, NULL);                                          \
-	} while (0)
+#define PUT_CHUNK(host, encode, ...) encode(&(host)->out, EVENT_ID, ++(host)->now_ns, __VA_ARGS__)
 
 /* Every other VM has a pid that was used before. */
 static int32_t pid_of(uint32_t vm)
@@ -105,12 +100,12 @@ static void put_vm(struct host *host, uint32_t vm)
 	put_task(host, PERF_RECORD_FORK, (struct ks_task){ pid, pid + 1, pid, pid, NULL });
 	put_code(host, pid, path);
 	for (uint32_t boot = 0; boot < 2; boot++) {
-		PUT_CHUNK(host, KS_CHUNK_VM, ks_vm_chunk_put,
+		PUT_CHUNK(host, ks_vm_chunk_encode,
 			  &(struct ks_vm_chunk){ pid, boot, vm + 1, name, "vmm" });
-		PUT_CHUNK(host, KS_CHUNK_GUEST_MAPPING, ks_guest_mapping_chunk_put,
+		PUT_CHUNK(host, ks_guest_mapping_chunk_encode,
 			  &(struct ks_guest_mapping_chunk){ pid, 0, USER_TEXT, USER_TEXT + 4096,
 							    .path = path });
-		PUT_CHUNK(host, KS_CHUNK_GUEST_TASK, ks_guest_task_chunk_put,
+		PUT_CHUNK(host, ks_guest_task_chunk_encode,
 			  &(struct ks_guest_task_chunk){ pid, pid + 1, 1, 1, .comm = path });
 		put_sample(host, pid, PERF_RECORD_MISC_GUEST_KERNEL, GUEST_TEXT);
 		put_sample(host, pid, PERF_RECORD_MISC_GUEST_USER, USER_TEXT);

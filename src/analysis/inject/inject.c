@@ -26,11 +26,8 @@ static KS_NOINLINE void add_date(struct injection *job)
 	job->is_dated = true;
 	if (!attr->ids.len || !job->machines->written_ns)
 		return;
-
-	size_t start = ks_chunk_begin(&job->added, KS_CHUNK_WRITTEN, attr->ids.items[0], 0);
-
-	ks_buf_u64(&job->added, job->machines->written_ns);
-	ks_encode_end(&job->added, start, NULL);
+	ks_written_chunk_encode(&job->added, attr->ids.items[0], 0,
+				&(struct ks_written_chunk){ job->machines->written_ns });
 }
 
 /* A plain copy checks no program, so the output file inherits the input's modification time. */

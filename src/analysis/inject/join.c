@@ -139,7 +139,7 @@ static void put_symbols(struct ks_join *join, const struct ks_event *ev)
 		ks_chunk_begin(&join->out, KS_CHUNK_SYMBOLS,
 			       join->events.attrs->list.items[0]->ids.items[0], join->next_ns);
 
-	ks_symbols_chunk_put(&join->out, &head);
+	ks_chunk_put(&join->out, KS_CHUNK_SYMBOLS, &head);
 	ks_buf_put(&join->out, body.data + body.pos, ks_cursor_left(&body));
 	ks_encode_end(&join->out, start, NULL);
 }

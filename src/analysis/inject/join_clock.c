@@ -38,7 +38,7 @@ static void add_tsc(struct ks_clock_info *info, struct ks_cursor body, int32_t p
 
 static void add_mark(struct ks_clock_info *info, struct ks_cursor body)
 {
-	struct ks_clock_mark mark = ks_clock_mark_get(&body);
+	struct ks_clock_chunk mark = ks_clock_chunk_get(&body);
 
 	if (body.failed)
 		return;

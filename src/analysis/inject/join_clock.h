@@ -22,7 +22,7 @@ struct ks_clock_info {
 	const char *path;
 
 	struct ks_time_conv conv;
-	struct ks_clock_mark first_mark, last_mark;
+	struct ks_clock_chunk first_mark, last_mark;
 	uint64_t first_ns, last_ns; /* of its events */
 	bool has_tsc, tsc_varies;   /* the VM's TSC, in the host's recording */
 	struct ks_tsc_chunk tsc;

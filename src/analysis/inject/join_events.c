@@ -1,7 +1,7 @@
 #include "analysis/inject/join_events.h"
 
 #include "perfdata/format/encode.h"
-#include "tracepoint/tracing_merge.h"
+#include "tracepoint/tracepoint.h"
 
 #define INDEX_ENTRY_BYTES 48
 #define MAX_INDEX_ENTRIES ((KS_MAX_RECORD_BYTES - 16) / INDEX_ENTRY_BYTES)

@@ -165,7 +165,7 @@ static void describe_recording(const struct ks_overview *overview, struct ks_sec
 	const char *path = ks_recording_name(overview->session->recording);
 
 	ks_section_fact(top, "recording", NULL, KS_TEXT,
-			ks_text(*ks_base_name(path) ? ks_base_name(path) : path));
+			ks_text(*basename(path) ? basename(path) : path));
 	ks_section_fact(top, "hostname", NULL, KS_TEXT, ks_text(header->hostname));
 	ks_section_fact(top, "os_release", NULL, KS_TEXT, ks_text(header->os_release));
 	ks_section_fact(top, "arch", NULL, KS_TEXT, ks_text(header->arch));

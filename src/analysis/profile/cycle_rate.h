@@ -7,7 +7,7 @@
  * little.
  */
 #pragma once
-#include "base/arena.h"
+#include "base/alloc.h"
 #include "base/histogram.h"
 #include "base/map.h"
 #include "perfdata/format/event.h"

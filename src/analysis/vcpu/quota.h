@@ -7,7 +7,7 @@
  */
 #pragma once
 #include "base/map.h"
-#include "perfdata/chunks/vcpu_chunks.h"
+#include "perfdata/chunks/chunk.h"
 
 struct ks_quota_group;
 

@@ -1,6 +1,6 @@
 /* vcpu_summary.h - the part of a budget that a result shows, in order, and summed for each VM. */
 #pragma once
-#include "base/arena.h"
+#include "base/alloc.h"
 #include "kvm/vcpu/budget.h"
 #include "machine/vm_names.h"
 #include "result/view.h"

@@ -85,15 +85,15 @@ static void on_chunk(struct ks_vcpu_tracker *tracker, const struct ks_event *ev)
 		ks_vcpu_setup_get(&body, &tracker->setup);
 		ledger->watches_quotas = tracker->setup.watches_quotas;
 	} else if (ev->chunk.kind == KS_CHUNK_VCPU_ASLEEP) {
-		on_asleep(tracker, ks_vcpu_asleep_get(&body));
+		on_asleep(tracker, ks_vcpu_asleep_chunk_get(&body));
 	} else if (ev->chunk.kind == KS_CHUNK_VCPU_QUOTA) {
-		struct ks_vcpu_quota_chunk quota = ks_vcpu_quota_get(&body);
+		struct ks_vcpu_quota_chunk quota = ks_vcpu_quota_chunk_get(&body);
 		struct ks_ledger_task *task = &ks_tracker_task(tracker, quota.tid)->base;
 
 		task->group = ks_quota_group(&ledger->quotas, quota.group);
 		task->quota_is_known = true;
 	} else if (ev->chunk.kind == KS_CHUNK_THROTTLE) {
-		ks_quotas_credit(&ledger->quotas, ks_throttle_get(&body));
+		ks_quotas_credit(&ledger->quotas, ks_throttle_chunk_get(&body));
 	}
 	if (body.failed)
 		ks_warn(tracker->session->notes,

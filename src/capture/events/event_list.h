@@ -2,7 +2,7 @@
 #pragma once
 #include <linux/perf_event.h>
 
-#include "base/arena.h"
+#include "base/alloc.h"
 #include "base/error.h"
 #include "base/vec.h"
 

@@ -40,10 +40,7 @@ static void put_symbols(const struct ks_kernel_log *log, const struct ks_chunk_s
 		return;
 	}
 
-	size_t start = ks_chunk_begin(out->records, KS_CHUNK_SYMBOLS, out->id, time_ns);
-
-	ks_symbols_chunk_put(out->records, &head);
-	ks_encode_end(out->records, start, NULL);
+	ks_symbols_chunk_encode(out->records, out->id, time_ns, &head);
 }
 
 struct ks_kernel_log *ks_kernel_log_new(struct ks_guest_loads *loads,

@@ -98,13 +98,11 @@ static void put_state(struct ks_recorded_guest *recorded, enum ks_guest_sight si
 		      const char *release, const char *obstacle)
 {
 	const struct ks_guest_output *out = &recorded->out;
-	size_t start = ks_chunk_begin(out->records, KS_CHUNK_GUEST_STATE, out->id, out->time_ns);
 
-	recorded->is_described = true;
-	ks_guest_state_chunk_put(
-		out->records,
+	ks_guest_state_chunk_encode(
+		out->records, out->id, out->time_ns,
 		&(struct ks_guest_state_chunk){ recorded->pid, (uint8_t)sight, release, obstacle });
-	ks_encode_end(out->records, start, NULL);
+	recorded->is_described = true;
 }
 
 static void describe_boot(struct ks_recorded_guest *recorded)

@@ -66,11 +66,8 @@ void ks_task_log_task(struct ks_task_log *log, const struct ks_event *sample,
 
 	struct ks_guest_task_chunk chunk = { sample->pid, sample->tid,	 now.task.pid, now.task.tid,
 					     now.space,	  now.task.comm, now.is_nested };
-	size_t start =
-		ks_chunk_begin(out->records, KS_CHUNK_GUEST_TASK, out->id, sample->time_ns - 1);
 
-	ks_guest_task_chunk_put(out->records, &chunk);
-	ks_encode_end(out->records, start, NULL);
+	ks_guest_task_chunk_encode(out->records, out->id, sample->time_ns - 1, &chunk);
 }
 
 static void put_mapping(const struct ks_guest_output *out, const struct ks_guest_space *space,
@@ -86,24 +83,18 @@ static void put_mapping(const struct ks_guest_output *out, const struct ks_guest
 		.build_id = region->build_id,
 		.path = region->path ?: (mapping->is_vdso ? "[vdso]" : KS_GUEST_ANONYMOUS_PATH),
 	};
-	size_t start = ks_chunk_begin(out->records, KS_CHUNK_GUEST_MAPPING, out->id, time_ns);
 
-	ks_guest_mapping_chunk_put(out->records, &chunk);
-	ks_encode_end(out->records, start, NULL);
+	ks_guest_mapping_chunk_encode(out->records, out->id, time_ns, &chunk);
 }
 
 static void withdraw_region(const struct ks_guest_output *out, struct ks_guest_space *space,
 			    struct ks_guest_region *region, uint64_t time_ns)
 {
-	size_t start = ks_chunk_begin(out->records, KS_CHUNK_GUEST_UNMAPPING, out->id,
-				      ks_time_of_change(&space->announced_ns, time_ns));
-
-	region->is_announced = false;
-	ks_guest_unmapping_chunk_put(
-		out->records,
+	ks_guest_unmapping_chunk_encode(
+		out->records, out->id, ks_time_of_change(&space->announced_ns, time_ns),
 		&(struct ks_guest_unmapping_chunk){ out->vm->pid, space->number,
 						    region->mapping.start, region->mapping.end });
-	ks_encode_end(out->records, start, NULL);
+	region->is_announced = false;
 }
 
 /* Makes the recording say that @region is at @gva, or with NULL that nothing is known there. */

@@ -1,6 +1,6 @@
 /* tracefs.h - the running kernel's tracepoints. tracefs need not be mounted. */
 #pragma once
-#include "base/arena.h"
+#include "base/alloc.h"
 #include "base/buf.h"
 #include "base/error.h"
 

@@ -26,7 +26,7 @@ static uint64_t read_tsc(void)
 }
 
 /* Returns how long it took, or UINT64_MAX if no record came. */
-static uint64_t try_mark(struct ks_ring *ring, const char *name, struct ks_clock_mark *mark)
+static uint64_t try_mark(struct ks_ring *ring, const char *name, struct ks_clock_chunk *mark)
 {
 	KS_SCOPED(ks_buf) record = { 0 };
 	uint64_t wall_ns = ks_clock_ns(CLOCK_REALTIME), tsc = read_tsc();
@@ -38,12 +38,12 @@ static uint64_t try_mark(struct ks_ring *ring, const char *name, struct ks_clock
 	ks_ring_drain(ring, &record);
 	if (!record.len)
 		return UINT64_MAX;
-	*mark = (struct ks_clock_mark){ ks_load_u64(record.items + record.len - 8, false),
-					tsc + cycles / 2, wall_ns + took_ns / 2 };
+	*mark = (struct ks_clock_chunk){ ks_load_u64(record.items + record.len - 8, false),
+					 tsc + cycles / 2, wall_ns + took_ns / 2 };
 	return took_ns;
 }
 
-bool ks_clock_mark_take(const struct perf_event_attr *model, struct ks_clock_mark *out)
+bool ks_clock_mark_take(const struct perf_event_attr *model, struct ks_clock_chunk *out)
 {
 	struct perf_event_attr attr = {
 		.type = PERF_TYPE_SOFTWARE,
@@ -64,7 +64,7 @@ bool ks_clock_mark_take(const struct perf_event_attr *model, struct ks_clock_mar
 	if (fd < 0 || ks_ring_map(&ring, fd, 1) || prctl(PR_GET_NAME, name))
 		return false;
 	for (int i = 0; i < TRIES; i++) {
-		struct ks_clock_mark mark = { 0 };
+		struct ks_clock_chunk mark = { 0 };
 		uint64_t took_ns = try_mark(&ring, name, &mark);
 
 		if (took_ns < best_ns) {

@@ -3,4 +3,4 @@
 #include "perfdata/chunks/clock_marks.h"
 
 /* Takes a mark in the clock that the event @model uses. Returns false if the kernel refuses. */
-bool ks_clock_mark_take(const struct perf_event_attr *model, struct ks_clock_mark *out);
+bool ks_clock_mark_take(const struct perf_event_attr *model, struct ks_clock_chunk *out);

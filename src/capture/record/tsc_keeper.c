@@ -40,16 +40,11 @@ static void put_offset(struct tsc_log *log, struct ks_recorder *recorder, const 
 	    !read_number(folder, tsc.vcpu, "tsc-scaling-ratio", &tsc.ratio))
 		tsc.ratio = UINT64_C(1) << fraction_bits % 64;
 	tsc.fraction_bits = (uint32_t)fraction_bits;
-	ks_tsc_chunk_put(&body, &tsc);
+	ks_chunk_put(&body, KS_CHUNK_TSC, &tsc);
 	if (ks_intern(&log->written, body.items, body.len) < before)
 		return;
-
-	size_t start = ks_chunk_begin(records, KS_CHUNK_TSC,
-				      ks_stream_chunk_id(ks_recorder_stream(recorder)),
-				      ks_recorder_time_ns(recorder));
-
-	ks_buf_put(records, body.items, body.len);
-	ks_encode_end(records, start, NULL);
+	ks_tsc_chunk_encode(records, ks_stream_chunk_id(ks_recorder_stream(recorder)),
+			    ks_recorder_time_ns(recorder), &tsc);
 }
 
 /* Each VM has a folder named "THREAD-DESCRIPTOR", after the thread that created it. */
@@ -84,17 +79,13 @@ static void put_offsets(struct tsc_log *log, struct ks_recorder *recorder, struc
 
 static void mark_clock(struct ks_recorder *recorder, struct ks_buf *records)
 {
-	struct ks_clock_mark mark;
+	struct ks_clock_chunk mark;
 
 	if (!ks_clock_mark_take(&ks_recorder_counters(recorder)->list.items->attr->perf, &mark))
 		return;
 
-	size_t start = ks_chunk_begin(records, KS_CHUNK_CLOCK,
-				      ks_stream_chunk_id(ks_recorder_stream(recorder)),
-				      ks_recorder_time_ns(recorder));
-
-	ks_clock_mark_put(records, &mark);
-	ks_encode_end(records, start, NULL);
+	ks_clock_chunk_encode(records, ks_stream_chunk_id(ks_recorder_stream(recorder)),
+			      ks_recorder_time_ns(recorder), &mark);
 }
 
 static void describe(void *context, struct ks_recorder *recorder, struct ks_buf *out)

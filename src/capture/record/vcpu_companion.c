@@ -8,7 +8,7 @@
 #include "capture/host/process.h"
 #include "capture/record/recorder.h"
 #include "kvm/vcpu/vcpu_events.h"
-#include "perfdata/chunks/vcpu_chunks.h"
+#include "perfdata/chunks/chunk.h"
 
 /* A thread's cgroup or that cgroup's quota may change. With many vCPUs we check less often. */
 #define MIN_RECHECK_NS (100 * KS_NS_PER_MS)
@@ -72,10 +72,10 @@ static void check_quota(struct quota_log *self, struct vcpu_thread *thread, int3
 		return;
 	/* A change is dated back to cover this round, but a new thread's must follow its birth. */
 	if (quota != thread->quota || !thread->recorded)
-		ks_vcpu_quota_encode(
+		ks_vcpu_quota_chunk_encode(
 			records, ks_stream_chunk_id(ks_recorder_stream(recorder)),
 			thread->recorded ? self->last_round_ns : ks_recorder_time_ns(recorder),
-			(struct ks_vcpu_quota_chunk){ tid, quota ? quota->number : 0 });
+			&(struct ks_vcpu_quota_chunk){ tid, quota ? quota->number : 0 });
 	ks_cpu_quota_put(&self->quotas, thread->quota);
 	thread->quota = quota;
 	thread->recorded = true;
@@ -130,7 +130,7 @@ static void describe_sleepers(struct ks_recorder *recorder, struct ks_buf *recor
 
 			if (vcpu->tid > 0 && ks_recorder_covers(recorder, *vm) &&
 			    ks_vcpu_is_asleep(vcpu->tid, &asleep.halted))
-				ks_vcpu_asleep_encode(records, id, asleep);
+				ks_vcpu_asleep_chunk_encode(records, id, 0, &asleep);
 		}
 	}
 }
@@ -186,7 +186,7 @@ static void describe(void *context, struct ks_recorder *recorder, struct ks_buf 
 						     thread->quota ? thread->quota->number : 0 };
 
 		if (self->has_described && thread->recorded)
-			ks_vcpu_quota_encode(out, id, 0, chunk);
+			ks_vcpu_quota_chunk_encode(out, id, 0, &chunk);
 	}
 	self->has_described = true;
 	ks_vcpu_setup_encode(out, id, &self->setup);
@@ -206,9 +206,9 @@ static int end_round(void *context, struct ks_recorder *recorder, struct ks_buf 
 						      (*quota)->tightest };
 
 		if (throttled_ns)
-			ks_throttle_encode(records,
-					   ks_stream_chunk_id(ks_recorder_stream(recorder)),
-					   self->last_round_ns, throttle);
+			ks_throttle_chunk_encode(records,
+						 ks_stream_chunk_id(ks_recorder_stream(recorder)),
+						 self->last_round_ns, &throttle);
 	}
 	if (ks_recorder_target(recorder)->awaited_vms.len)
 		add_awaited_vms(self, recorder, records);

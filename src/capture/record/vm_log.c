@@ -152,23 +152,20 @@ struct ks_vm_sightings ks_vm_log_sightings(const struct ks_vm_log *log)
 	return activity;
 }
 
-static size_t begin_chunk(const struct ks_vm_log *log, enum ks_chunk_kind kind, uint64_t time_ns,
-			  struct ks_buf *out)
+static uint64_t chunk_id(const struct ks_vm_log *log)
 {
-	return ks_chunk_begin(out, kind, log->attrs->list.items[0]->ids.items[0], time_ns);
+	return log->attrs->list.items[0]->ids.items[0];
 }
 
 static void put_vm(const struct ks_vm_log *log, const struct ks_vm *vm, uint64_t time_ns,
 		   struct ks_buf *out)
 {
-	size_t start = begin_chunk(log, KS_CHUNK_VM, time_ns, out);
-
-	ks_vm_chunk_put(out, &(struct ks_vm_chunk){ .pid = vm->pid,
-						    .boot = vm->boot,
-						    .start_time_ns = vm->start_time_ns,
-						    .name = vm->is_named ? vm->name : "",
-						    .vmm = vm->start_time_ns ? vm->vmm : "" });
-	ks_encode_end(out, start, NULL);
+	ks_vm_chunk_encode(out, chunk_id(log), time_ns,
+			   &(struct ks_vm_chunk){ .pid = vm->pid,
+						  .boot = vm->boot,
+						  .start_time_ns = vm->start_time_ns,
+						  .name = vm->is_named ? vm->name : "",
+						  .vmm = vm->start_time_ns ? vm->vmm : "" });
 }
 
 /* A guessed thread is not written: a reader makes the same guess, and marks it as one. */
@@ -177,11 +174,8 @@ static void put_vcpu(const struct ks_vm_log *log, const struct ks_vm *vm,
 {
 	if (!vcpu || !vcpu->tid_is_certain)
 		return;
-
-	size_t start = begin_chunk(log, KS_CHUNK_VCPU, time_ns, out);
-
-	ks_vcpu_chunk_put(out, &(struct ks_vcpu_chunk){ vm->pid, vcpu->tid, vcpu->id });
-	ks_encode_end(out, start, NULL);
+	ks_vcpu_chunk_encode(out, chunk_id(log), time_ns,
+			     &(struct ks_vcpu_chunk){ vm->pid, vcpu->tid, vcpu->id });
 }
 
 void ks_vm_log_put(struct ks_vm_log *log, const struct ks_vm *vm, uint64_t time_ns,

@@ -177,12 +177,11 @@ static void put_verdict(const struct dso_names *names, enum ks_verdict verdict, 
 			uint64_t id, struct ks_buf *out)
 {
 	const struct ks_machine *machine = names->dso->machine;
-	size_t start = ks_chunk_begin(out, KS_CHUNK_VERDICT, id, time_ns);
 
-	ks_verdict_chunk_put(out, &(struct ks_verdict_chunk){ machine->pid, machine->boot,
-							      machine->start_time_ns,
-							      (uint8_t)verdict, names->file });
-	ks_encode_end(out, start, NULL);
+	ks_verdict_chunk_encode(out, id, time_ns,
+				&(struct ks_verdict_chunk){ machine->pid, machine->boot,
+							    machine->start_time_ns,
+							    (uint8_t)verdict, names->file });
 }
 
 static void forget_kernel(struct ks_symbol_keeper *log, const struct ks_machine *machine)

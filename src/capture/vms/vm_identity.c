@@ -92,15 +92,15 @@ static bool is_generic_name(const char *name)
 static char *name_of_socket(char *path)
 {
 	KS_AUTO_FREE char *owned KS_UNUSED = path;
-	char *suffix = path ? strstr(ks_base_name(path), ".sock") : NULL;
+	char *suffix = path ? strstr(basename(path), ".sock") : NULL;
 
 	if (suffix)
 		*suffix = '\0';
 	while (path) {
 		char *slash = strrchr(path, '/');
 
-		if (!is_generic_name(ks_base_name(path)))
-			return ks_strdup(ks_base_name(path));
+		if (!is_generic_name(basename(path)))
+			return ks_strdup(basename(path));
 		if (!slash)
 			break;
 		*slash = '\0';
@@ -197,7 +197,7 @@ struct ks_vm_identity ks_vm_identify(int32_t pid, const char *comm, const struct
 				     const char *cgroup)
 {
 	const struct vmm *vmm =
-		find_vmm(words->len ? ks_base_name(words->items[0]) : "") ?: find_vmm(comm);
+		find_vmm(words->len ? basename(words->items[0]) : "") ?: find_vmm(comm);
 	KS_AUTO_FREE char *given = vmm ? vmm->name_vm(words) : plain_name(words);
 	struct ks_vm_identity identity = { .vmm = ks_strdup(vmm ? vmm->name : comm) };
 

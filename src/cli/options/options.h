@@ -6,7 +6,7 @@
  * those. The first option of a name wins, so a row can replace one option of a group that follows.
  */
 #pragma once
-#include "base/arena.h"
+#include "base/alloc.h"
 #include "base/notes.h"
 #include "machine/filter.h"
 

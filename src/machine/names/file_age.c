@@ -12,23 +12,23 @@
 #define SLEW 1000
 
 /* Reads perf's CLOCK_DATA feature: a version, a clock id, and one instant in both clocks. */
-static struct ks_clock_mark reference_time(const struct ks_header *header)
+static struct ks_clock_chunk reference_time(const struct ks_header *header)
 {
 	struct ks_span feature = header->features[KS_FEATURE_CLOCK_DATA];
 	struct ks_cursor cur = ks_cursor_over(feature.data, feature.len, header->swap);
-	struct ks_clock_mark mark = { 0 };
+	struct ks_clock_chunk mark = { 0 };
 	uint32_t version = ks_cursor_u32(&cur);
 
 	ks_cursor_u32(&cur);
 	mark.wall_ns = ks_cursor_u64(&cur);
 	mark.time_ns = ks_cursor_u64(&cur);
-	return version == 1 && !cur.failed ? mark : (struct ks_clock_mark){ 0 };
+	return version == 1 && !cur.failed ? mark : (struct ks_clock_chunk){ 0 };
 }
 
 /* Returns a wall-clock time by which all mappings so far existed, or UINT64_MAX if unknown. */
 static uint64_t recorded_by_ns(const struct ks_machines *machines)
 {
-	struct ks_clock_mark mark =
+	struct ks_clock_chunk mark =
 		machines->clock.wall_ns ? machines->clock : reference_time(machines->header);
 	uint64_t written_ns = machines->written_ns ?: UINT64_MAX;
 	uint64_t last_ns = KS_MAX(machines->header->last_sample_ns, machines->last_mapping_ns);

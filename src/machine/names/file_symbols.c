@@ -81,7 +81,7 @@ static const char *release_in(struct ks_root root, struct ks_arena *arena)
 /* Whether the file "kernel/arch/x86/kvm/kvm-amd.ko.xz" is the module "[kvm_amd]". */
 static bool is_module_file(const char *path, const char *name)
 {
-	for (path = ks_base_name(path), name++; *name && *name != ']'; path++, name++)
+	for (path = basename(path), name++; *name && *name != ']'; path++, name++)
 		if (*name != (*path == '-' ? '_' : *path))
 			return false;
 	return ks_starts_with(path, ".ko");

@@ -1,37 +1,108 @@
 #include "perfdata/chunks/chunk.h"
 
-static const char signature[4] = { 'K', 'V', 'M', 'S' };
-
-enum { SYMBOLS_OF_KERNEL = 1 };
-
-/* Keeps any one name, and so any one chunk, within a record. */
+/* Names are cut to this length, so that every chunk fits in a record. */
 #define MAX_NAME_BYTES 4095
-/* Leaves room in a chunk for its head and one more symbol, each with the longest name. */
+/* This leaves room in a chunk for its head and one more symbol, each with the longest name. */
 #define FULL_CHUNK_BYTES (KS_MAX_CHUNK_BYTES - 10000)
+#define MIN_SYMBOL_BYTES 17
+#define MAX_CHOSEN_VMS (KS_MAX_CHUNK_BYTES / sizeof(int32_t) - 2)
+#define MAX_FIELDS 8
 
-struct ks_chunk ks_chunk_of_record(struct ks_span record, bool swap, uint64_t *time_ns)
+enum { WATCHES_QUOTAS = 1 };
+
+/* A FLAG is bit 0 of a byte. NONE ends a list of fields. */
+enum field_type { NONE, FLAG, U8, U32, U64, STRING, BUILD_ID };
+
+struct field {
+	enum field_type type;
+	size_t offset;
+	bool is_optional;
+};
+
+/* The type in the file follows from the member's, so the two cannot differ. */
+/* clang-format off */
+#define TYPE_OF(member) _Generic(member, bool: FLAG, uint8_t: U8, int32_t: U32, uint32_t: U32, \
+				 uint64_t: U64, const char *: STRING, struct ks_build_id: BUILD_ID)
+#define MEMBER(type, name, optional) { TYPE_OF(((type *)0)->name), offsetof(type, name), optional }
+/* clang-format on */
+#define FIELD(name, member) MEMBER(struct ks_##name##_chunk, member, false)
+/* A field that was added after its kind was released. It stays 0 if the body ends before it. */
+#define LATER(name, member) MEMBER(struct ks_##name##_chunk, member, true)
+
+static void check_symbols(struct ks_cursor *body, void *chunk)
 {
-	struct ks_cursor cur = ks_cursor_over(record.data, record.len, swap);
+	struct ks_symbols_chunk *head = chunk;
 
-	ks_cursor_bytes(&cur, KS_RECORD_HEADER_BYTES);
-
-	uint64_t subtype = ks_cursor_u64(&cur);
-
-	ks_cursor_u64(&cur); /* an event's id, which only perf needs */
-
-	const uint8_t *found = ks_cursor_bytes(&cur, sizeof(signature));
-	uint16_t kind = ks_cursor_u16(&cur);
-
-	ks_cursor_u16(&cur); /* reserved */
-
-	uint64_t time = ks_cursor_u64(&cur);
-
-	if (cur.failed || !found || subtype != KS_EVENT_UPDATE_CHUNK ||
-	    memcmp(found, signature, sizeof(signature)) != 0)
-		return (struct ks_chunk){ 0 };
-	*time_ns = time;
-	return (struct ks_chunk){ kind, { cur.data + cur.pos, ks_cursor_left(&cur) } };
+	head->count = (uint32_t)ks_cursor_bound(body, head->count, MIN_SYMBOL_BYTES);
 }
+
+static void check_throttle(struct ks_cursor *body KS_UNUSED, void *chunk)
+{
+	struct ks_throttle_chunk *throttle = chunk;
+
+	if (throttle->cgroup && !*throttle->cgroup)
+		throttle->cgroup = NULL;
+}
+
+static void check_tsc(struct ks_cursor *body, void *chunk)
+{
+	const struct ks_tsc_chunk *tsc = chunk;
+
+	if (!tsc->ratio || tsc->fraction_bits >= 64)
+		ks_cursor_give_up(body);
+}
+
+/* The fields of each kind, in the order in which they stand in the file. */
+static const struct chunk_layout {
+	struct field fields[MAX_FIELDS + 1];
+	/* Runs on a decoded chunk, and fails @body if a value is out of range. May be NULL. */
+	void (*check)(struct ks_cursor *body, void *chunk);
+} layouts[] = {
+	[KS_CHUNK_VM] = { .fields = { FIELD(vm, pid), FIELD(vm, boot), FIELD(vm, start_time_ns),
+				      FIELD(vm, name), FIELD(vm, vmm) } },
+	[KS_CHUNK_VCPU] = { .fields = { FIELD(vcpu, pid), FIELD(vcpu, tid), FIELD(vcpu, vcpu) } },
+	[KS_CHUNK_SYMBOLS] = { .fields = { FIELD(symbols, machine_pid), FIELD(symbols, boot),
+					   FIELD(symbols, start_time_ns), FIELD(symbols, count),
+					   FIELD(symbols, kernel), FIELD(symbols, build_id),
+					   FIELD(symbols, path) },
+			       .check = check_symbols },
+	[KS_CHUNK_GUEST_TASK] = { .fields = { FIELD(guest_task, vmm_pid),
+					      FIELD(guest_task, vcpu_tid), FIELD(guest_task, pid),
+					      FIELD(guest_task, tid), FIELD(guest_task, space),
+					      FIELD(guest_task, comm),
+					      LATER(guest_task, is_nested) } },
+	[KS_CHUNK_GUEST_MAPPING] = { .fields = { FIELD(guest_mapping, vmm_pid),
+						 FIELD(guest_mapping, space),
+						 FIELD(guest_mapping, start),
+						 FIELD(guest_mapping, end),
+						 FIELD(guest_mapping, offset),
+						 FIELD(guest_mapping, build_id),
+						 FIELD(guest_mapping, path) } },
+	[KS_CHUNK_GUEST_STATE] = { .fields = { FIELD(guest_state, vmm_pid),
+					       FIELD(guest_state, sight),
+					       FIELD(guest_state, release),
+					       FIELD(guest_state, obstacle) } },
+	[KS_CHUNK_GUEST_UNMAPPING] = { .fields = { FIELD(guest_unmapping, vmm_pid),
+						   FIELD(guest_unmapping, space),
+						   FIELD(guest_unmapping, start),
+						   FIELD(guest_unmapping, end) } },
+	[KS_CHUNK_VCPU_ASLEEP] = { .fields = { FIELD(vcpu_asleep, pid), FIELD(vcpu_asleep, tid),
+					       FIELD(vcpu_asleep, halted) } },
+	[KS_CHUNK_VCPU_QUOTA] = { .fields = { FIELD(vcpu_quota, tid), FIELD(vcpu_quota, group) } },
+	[KS_CHUNK_THROTTLE] = { .fields = { FIELD(throttle, group), FIELD(throttle, until_ns),
+					    FIELD(throttle, throttled_ns),
+					    LATER(throttle, cgroup) },
+				.check = check_throttle },
+	[KS_CHUNK_TSC] = { .fields = { FIELD(tsc, pid), FIELD(tsc, vcpu), FIELD(tsc, offset),
+				       FIELD(tsc, ratio), FIELD(tsc, fraction_bits) },
+			   .check = check_tsc },
+	[KS_CHUNK_CLOCK] = { .fields = { FIELD(clock, time_ns), FIELD(clock, tsc),
+					 FIELD(clock, wall_ns) } },
+	[KS_CHUNK_VERDICT] = { .fields = { FIELD(verdict, machine_pid), FIELD(verdict, boot),
+					   FIELD(verdict, start_time_ns), FIELD(verdict, verdict),
+					   FIELD(verdict, path) } },
+	[KS_CHUNK_WRITTEN] = { .fields = { FIELD(written, written_ns) } },
+};
 
 size_t ks_chunk_begin(struct ks_buf *out, enum ks_chunk_kind kind, uint64_t id, uint64_t time_ns)
 {
@@ -39,7 +110,7 @@ size_t ks_chunk_begin(struct ks_buf *out, enum ks_chunk_kind kind, uint64_t id, 
 
 	ks_buf_u64(out, KS_EVENT_UPDATE_CHUNK);
 	ks_buf_u64(out, id);
-	ks_buf_put(out, signature, sizeof(signature));
+	ks_buf_put(out, KS_CHUNK_SIGNATURE, strlen(KS_CHUNK_SIGNATURE));
 	ks_buf_u16(out, (uint16_t)kind);
 	ks_buf_u16(out, 0);
 	ks_buf_u64(out, time_ns);
@@ -52,10 +123,26 @@ static void put_name(struct ks_buf *out, const char *name)
 	ks_buf_u8(out, 0);
 }
 
-static void put_build_id(struct ks_buf *out, const struct ks_build_id *id)
+void ks_chunk_put(struct ks_buf *out, enum ks_chunk_kind kind, const void *chunk)
 {
-	ks_buf_u8(out, id->len);
-	ks_buf_put(out, id->bytes, sizeof(id->bytes));
+	for (const struct field *field = layouts[kind].fields; field->type; field++) {
+		const void *at = (const uint8_t *)chunk + field->offset;
+
+		if (field->type == FLAG || field->type == U8) {
+			ks_buf_put(out, at, 1);
+		} else if (field->type == U32) {
+			ks_buf_u32(out, *(const uint32_t *)at);
+		} else if (field->type == U64) {
+			ks_buf_u64(out, *(const uint64_t *)at);
+		} else if (field->type == STRING) {
+			put_name(out, *(const char *const *)at ?: "");
+		} else {
+			const struct ks_build_id *id = at;
+
+			ks_buf_u8(out, id->len);
+			ks_buf_put(out, id->bytes, sizeof(id->bytes));
+		}
+	}
 }
 
 static struct ks_build_id get_build_id(struct ks_cursor *body)
@@ -65,64 +152,28 @@ static struct ks_build_id get_build_id(struct ks_cursor *body)
 	return ks_build_id_of(ks_cursor_bytes(body, KS_BUILD_ID_MAX_BYTES), len);
 }
 
-void ks_vm_chunk_put(struct ks_buf *out, const struct ks_vm_chunk *vm)
+void ks_chunk_get(struct ks_cursor *body, enum ks_chunk_kind kind, void *chunk)
 {
-	ks_buf_s32(out, vm->pid);
-	ks_buf_u32(out, vm->boot);
-	ks_buf_u64(out, vm->start_time_ns);
-	put_name(out, vm->name);
-	put_name(out, vm->vmm);
-}
+	for (const struct field *field = layouts[kind].fields; field->type; field++) {
+		void *at = (uint8_t *)chunk + field->offset;
 
-struct ks_vm_chunk ks_vm_chunk_get(struct ks_cursor *body)
-{
-	struct ks_vm_chunk vm = { .pid = ks_cursor_s32(body) };
-
-	vm.boot = ks_cursor_u32(body);
-	vm.start_time_ns = ks_cursor_u64(body);
-	vm.name = ks_cursor_string(body);
-	vm.vmm = ks_cursor_string(body);
-	return vm;
-}
-
-void ks_vcpu_chunk_put(struct ks_buf *out, const struct ks_vcpu_chunk *vcpu)
-{
-	ks_buf_s32(out, vcpu->pid);
-	ks_buf_s32(out, vcpu->tid);
-	ks_buf_s32(out, vcpu->vcpu);
-}
-
-struct ks_vcpu_chunk ks_vcpu_chunk_get(struct ks_cursor *body)
-{
-	struct ks_vcpu_chunk vcpu = { .pid = ks_cursor_s32(body) };
-
-	vcpu.tid = ks_cursor_s32(body);
-	vcpu.vcpu = ks_cursor_s32(body);
-	return vcpu;
-}
-
-void ks_symbols_chunk_put(struct ks_buf *out, const struct ks_symbols_chunk *head)
-{
-	ks_buf_s32(out, head->machine_pid);
-	ks_buf_u32(out, head->boot);
-	ks_buf_u64(out, head->start_time_ns);
-	ks_buf_u32(out, head->count);
-	ks_buf_u8(out, head->kernel ? SYMBOLS_OF_KERNEL : 0);
-	put_build_id(out, &head->build_id);
-	put_name(out, head->path);
-}
-
-struct ks_symbols_chunk ks_symbols_chunk_get(struct ks_cursor *body)
-{
-	struct ks_symbols_chunk head = { .machine_pid = ks_cursor_s32(body) };
-
-	head.boot = ks_cursor_u32(body);
-	head.start_time_ns = ks_cursor_u64(body);
-	head.count = (uint32_t)ks_cursor_bound(body, ks_cursor_u32(body), 17);
-	head.kernel = ks_cursor_u8(body) & SYMBOLS_OF_KERNEL;
-	head.build_id = get_build_id(body);
-	head.path = ks_cursor_string(body);
-	return head;
+		if (field->is_optional && !ks_cursor_left(body))
+			break;
+		if (field->type == FLAG)
+			*(bool *)at = ks_cursor_u8(body) & 1;
+		else if (field->type == U8)
+			*(uint8_t *)at = ks_cursor_u8(body);
+		else if (field->type == U32)
+			*(uint32_t *)at = ks_cursor_u32(body);
+		else if (field->type == U64)
+			*(uint64_t *)at = ks_cursor_u64(body);
+		else if (field->type == STRING)
+			*(const char **)at = ks_cursor_string(body);
+		else
+			*(struct ks_build_id *)at = get_build_id(body);
+	}
+	if (layouts[kind].check)
+		layouts[kind].check(body, chunk);
 }
 
 static void put_symbol(struct ks_buf *out, const struct ks_chunk_symbol *symbol)
@@ -144,7 +195,7 @@ void ks_symbols_chunks_encode(struct ks_buf *out, struct ks_symbols_chunk head,
 
 		size_t start = ks_chunk_begin(out, KS_CHUNK_SYMBOLS, id, time_ns);
 
-		ks_symbols_chunk_put(out, &head);
+		ks_chunk_put(out, KS_CHUNK_SYMBOLS, &head);
 		ks_buf_put(out, part.items, part.len);
 		ks_encode_end(out, start, NULL);
 	}
@@ -159,106 +210,21 @@ struct ks_chunk_symbol ks_chunk_symbol_get(struct ks_cursor *body)
 	return symbol;
 }
 
-void ks_guest_task_chunk_put(struct ks_buf *out, const struct ks_guest_task_chunk *task)
+void ks_vcpu_setup_encode(struct ks_buf *out, uint64_t id, const struct ks_vcpu_setup_chunk *setup)
 {
-	ks_buf_s32(out, task->vmm_pid);
-	ks_buf_s32(out, task->vcpu_tid);
-	ks_buf_s32(out, task->pid);
-	ks_buf_s32(out, task->tid);
-	ks_buf_u32(out, task->space);
-	put_name(out, task->comm);
-	ks_buf_u8(out, task->is_nested);
+	size_t start = ks_chunk_begin(out, KS_CHUNK_VCPU_SETUP, id, 0);
+	size_t count = setup->vm_pids.len <= MAX_CHOSEN_VMS ? setup->vm_pids.len : 0;
+
+	ks_buf_u32(out, setup->watches_quotas ? WATCHES_QUOTAS : 0);
+	ks_buf_u32(out, (uint32_t)count);
+	for (size_t i = 0; i < count; i++)
+		ks_buf_s32(out, setup->vm_pids.items[i]);
+	ks_encode_end(out, start, NULL);
 }
 
-struct ks_guest_task_chunk ks_guest_task_chunk_get(struct ks_cursor *body)
+void ks_vcpu_setup_get(struct ks_cursor *body, struct ks_vcpu_setup_chunk *setup)
 {
-	struct ks_guest_task_chunk task = { .vmm_pid = ks_cursor_s32(body) };
-
-	task.vcpu_tid = ks_cursor_s32(body);
-	task.pid = ks_cursor_s32(body);
-	task.tid = ks_cursor_s32(body);
-	task.space = ks_cursor_u32(body);
-	task.comm = ks_cursor_string(body);
-	task.is_nested = ks_cursor_left(body) && ks_cursor_u8(body) & 1;
-	return task;
-}
-
-void ks_guest_mapping_chunk_put(struct ks_buf *out, const struct ks_guest_mapping_chunk *mapping)
-{
-	ks_buf_s32(out, mapping->vmm_pid);
-	ks_buf_u32(out, mapping->space);
-	ks_buf_u64(out, mapping->start);
-	ks_buf_u64(out, mapping->end);
-	ks_buf_u64(out, mapping->offset);
-	put_build_id(out, &mapping->build_id);
-	put_name(out, mapping->path);
-}
-
-struct ks_guest_mapping_chunk ks_guest_mapping_chunk_get(struct ks_cursor *body)
-{
-	struct ks_guest_mapping_chunk mapping = { .vmm_pid = ks_cursor_s32(body) };
-
-	mapping.space = ks_cursor_u32(body);
-	mapping.start = ks_cursor_u64(body);
-	mapping.end = ks_cursor_u64(body);
-	mapping.offset = ks_cursor_u64(body);
-	mapping.build_id = get_build_id(body);
-	mapping.path = ks_cursor_string(body);
-	return mapping;
-}
-
-void ks_guest_unmapping_chunk_put(struct ks_buf *out, const struct ks_guest_unmapping_chunk *range)
-{
-	ks_buf_s32(out, range->vmm_pid);
-	ks_buf_u32(out, range->space);
-	ks_buf_u64(out, range->start);
-	ks_buf_u64(out, range->end);
-}
-
-struct ks_guest_unmapping_chunk ks_guest_unmapping_chunk_get(struct ks_cursor *body)
-{
-	struct ks_guest_unmapping_chunk range = { .vmm_pid = ks_cursor_s32(body) };
-
-	range.space = ks_cursor_u32(body);
-	range.start = ks_cursor_u64(body);
-	range.end = ks_cursor_u64(body);
-	return range;
-}
-
-void ks_guest_state_chunk_put(struct ks_buf *out, const struct ks_guest_state_chunk *state)
-{
-	ks_buf_s32(out, state->vmm_pid);
-	ks_buf_u8(out, state->sight);
-	put_name(out, state->release);
-	put_name(out, state->obstacle);
-}
-
-struct ks_guest_state_chunk ks_guest_state_chunk_get(struct ks_cursor *body)
-{
-	struct ks_guest_state_chunk state = { .vmm_pid = ks_cursor_s32(body) };
-
-	state.sight = ks_cursor_u8(body);
-	state.release = ks_cursor_string(body);
-	state.obstacle = ks_cursor_string(body);
-	return state;
-}
-
-void ks_verdict_chunk_put(struct ks_buf *out, const struct ks_verdict_chunk *chunk)
-{
-	ks_buf_s32(out, chunk->machine_pid);
-	ks_buf_u32(out, chunk->boot);
-	ks_buf_u64(out, chunk->start_time_ns);
-	ks_buf_u8(out, chunk->verdict);
-	ks_buf_put(out, chunk->path, strlen(chunk->path) + 1);
-}
-
-struct ks_verdict_chunk ks_verdict_chunk_get(struct ks_cursor *body)
-{
-	struct ks_verdict_chunk chunk = { .machine_pid = ks_cursor_s32(body) };
-
-	chunk.boot = ks_cursor_u32(body);
-	chunk.start_time_ns = ks_cursor_u64(body);
-	chunk.verdict = ks_cursor_u8(body);
-	chunk.path = ks_cursor_string(body);
-	return chunk;
+	setup->watches_quotas = ks_cursor_u32(body) & WATCHES_QUOTAS;
+	for (size_t left = ks_cursor_bound(body, ks_cursor_u32(body), 4); left; left--)
+		KS_VEC_PUSH(&setup->vm_pids, ks_cursor_s32(body));
 }

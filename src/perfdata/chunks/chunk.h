@@ -1,13 +1,16 @@
 /*
- * chunk.h - kvmscope's own records. Each is an EVENT_UPDATE of a subtype that perf passes over.
- * docs/format.md specifies them. What is released there is never changed: a kind only gains
- * fields at its end, and anything else is a new kind.
+ * chunk.h - kvmscope's own records. Each is an EVENT_UPDATE of a subtype that perf skips.
+ * docs/format.md specifies them. A released kind only gains fields at its end, and any other change
+ * is a new kind.
+ *
+ * To add a kind, give it a number and a struct with KS_DEFINE_CHUNK() here, and list its fields in
+ * layouts[] of chunk.c.
  */
 #pragma once
 #include "perfdata/format/encode.h"
 
 #define KS_FORMAT_VERSION 2
-/* The most that a body may hold. */
+/* The largest body of a chunk. */
 #define KS_MAX_CHUNK_BYTES 60000
 
 enum ks_chunk_kind {
@@ -31,39 +34,67 @@ enum ks_chunk_kind {
 	KS_CHUNK_WRITTEN = 29,
 };
 
-/* @record is an EVENT_UPDATE. If it is a chunk, its time goes to *time_ns. */
-struct ks_chunk ks_chunk_of_record(struct ks_span record, bool swap, uint64_t *time_ns);
-
-/* Write the body after it, then ks_encode_end() with no stamp. @id is any event's. */
+/*
+ * Starts a chunk. Append its body, then call ks_encode_end() with no stamp. @id is that of any
+ * event in the recording: perf refuses an EVENT_UPDATE without one.
+ */
 size_t ks_chunk_begin(struct ks_buf *out, enum ks_chunk_kind kind, uint64_t id, uint64_t time_ns);
 
-/* A VM is told from an earlier one of the same pid by its start time and its boot number. */
+/* These write and read the fields that chunk.c lists for @kind. @chunk is that kind's struct. */
+void ks_chunk_put(struct ks_buf *out, enum ks_chunk_kind kind, const void *chunk);
+void ks_chunk_get(struct ks_cursor *body, enum ks_chunk_kind kind, void *chunk);
+
+/*
+ * Ties a struct to its kind. TYPE_encode() appends a whole record. TYPE_get() reads a body: check
+ * the cursor afterwards, and note that the strings point into its bytes.
+ */
+#define KS_DEFINE_CHUNK(type, kind)                                                                \
+	static inline void type##_encode(struct ks_buf *out, uint64_t id, uint64_t time_ns,        \
+					 const struct type *chunk)                                 \
+	{                                                                                          \
+		size_t start = ks_chunk_begin(out, kind, id, time_ns);                             \
+		ks_chunk_put(out, kind, chunk);                                                    \
+		ks_encode_end(out, start, NULL);                                                   \
+	}                                                                                          \
+	static inline struct type type##_get(struct ks_cursor *body)                               \
+	{                                                                                          \
+		struct type chunk = { 0 };                                                         \
+		ks_chunk_get(body, kind, &chunk);                                                  \
+		return chunk;                                                                      \
+	}
+
+/* The start time and the boot number distinguish a VM from an earlier one with the same pid. */
 struct ks_vm_chunk {
 	int32_t pid;
 	uint32_t boot;
 	uint64_t start_time_ns;
 	const char *name, *vmm; /* "" if unknown */
 };
+KS_DEFINE_CHUNK(ks_vm_chunk, KS_CHUNK_VM)
 
 struct ks_vcpu_chunk {
 	int32_t pid, tid, vcpu;
 };
+KS_DEFINE_CHUNK(ks_vcpu_chunk, KS_CHUNK_VCPU)
 
-/* Symbols of one file of one machine. They follow this head up to the chunk's end. */
+/* The head of a SYMBOLS chunk. @count symbols of one file of one machine follow it. */
 struct ks_symbols_chunk {
 	int32_t machine_pid;
 	uint32_t boot; /* with @start_time_ns, as in the VM chunk; 0 for the host */
 	uint64_t start_time_ns;
-	bool kernel; /* addresses are the running kernel's; else they are offsets in the file */
+	bool kernel; /* the symbols have kernel addresses, rather than file offsets */
 	uint32_t count;
 	struct ks_build_id build_id;
 	const char *path;
 };
+KS_DEFINE_CHUNK(ks_symbols_chunk, KS_CHUNK_SYMBOLS)
 
 struct ks_chunk_symbol {
 	uint64_t start, size;
 	const char *name;
 };
+
+struct ks_chunk_symbol ks_chunk_symbol_get(struct ks_cursor *body);
 
 struct ks_chunk_symbols {
 	struct ks_chunk_symbol *items;
@@ -75,7 +106,7 @@ void ks_symbols_chunks_encode(struct ks_buf *out, struct ks_symbols_chunk head,
 			      const struct ks_chunk_symbols *symbols, uint64_t id,
 			      uint64_t time_ns);
 
-/* What the recorder has found out about the file that the user gave for a kernel. */
+/* Whether the symbol file that the user gave matches the running kernel. */
 struct ks_verdict_chunk {
 	int32_t machine_pid;
 	uint32_t boot;
@@ -83,21 +114,19 @@ struct ks_verdict_chunk {
 	uint8_t verdict; /* an enum ks_verdict */
 	const char *path;
 };
+KS_DEFINE_CHUNK(ks_verdict_chunk, KS_CHUNK_VERDICT)
 
-void ks_verdict_chunk_put(struct ks_buf *out, const struct ks_verdict_chunk *chunk);
-/* Check the cursor after it. */
-struct ks_verdict_chunk ks_verdict_chunk_get(struct ks_cursor *body);
-
-/* What a vCPU's samples ran, from now on. */
+/* The guest task that a vCPU's samples belong to, from the chunk's time on. */
 struct ks_guest_task_chunk {
 	int32_t vmm_pid, vcpu_tid;
 	int32_t pid, tid; /* in the guest; -1 if unknown */
-	uint32_t space;	  /* numbers each program that a process of this VM ran */
+	uint32_t space;	  /* the address space; each exec in this VM gets a new number */
 	const char *comm;
-	bool is_nested; /* the task runs a guest of its own, and the samples are that one's */
+	bool is_nested; /* the task is a VMM, and the samples are of its own guest */
 };
+KS_DEFINE_CHUNK(ks_guest_task_chunk, KS_CHUNK_GUEST_TASK)
 
-/* A space is no longer used once one has come whose number is higher by this much. */
+/* Address space N is forgotten when space N + KS_GUEST_LIVE_SPACES appears. */
 #define KS_GUEST_LIVE_SPACES 32768u
 
 #define KS_GUEST_ANONYMOUS_PATH "//anon"
@@ -109,19 +138,21 @@ struct ks_guest_mapping_chunk {
 	struct ks_build_id build_id;
 	const char *path;
 };
+KS_DEFINE_CHUNK(ks_guest_mapping_chunk, KS_CHUNK_GUEST_MAPPING)
 
-/* Nothing is known in this range of a space, from now on. */
+/* From the chunk's time on, nothing is known about this range of an address space. */
 struct ks_guest_unmapping_chunk {
 	int32_t vmm_pid;
 	uint32_t space;
 	uint64_t start, end;
 };
+KS_DEFINE_CHUNK(ks_guest_unmapping_chunk, KS_CHUNK_GUEST_UNMAPPING)
 
-/* The path of a kernel's mapping record that says the same. */
+/* A kernel MMAP record with this path likewise marks its range as unknown. */
 #define KS_UNKNOWN_MODULE "unknown"
 #define KS_UNKNOWN_CODE "[" KS_UNKNOWN_MODULE "]"
 
-/* How far the recorder could see into a guest. */
+/* How much of a guest the recorder could resolve. */
 enum ks_guest_sight {
 	KS_GUEST_SIGHT_ADDRESSES,
 	KS_GUEST_SIGHT_SYMBOLS, /* of its kernel, but no tasks or stacks */
@@ -133,21 +164,56 @@ struct ks_guest_state_chunk {
 	uint8_t sight;
 	const char *release, *obstacle; /* "" if there is none */
 };
+KS_DEFINE_CHUNK(ks_guest_state_chunk, KS_CHUNK_GUEST_STATE)
 
-void ks_vm_chunk_put(struct ks_buf *out, const struct ks_vm_chunk *vm);
-void ks_vcpu_chunk_put(struct ks_buf *out, const struct ks_vcpu_chunk *vcpu);
-void ks_symbols_chunk_put(struct ks_buf *out, const struct ks_symbols_chunk *head);
-void ks_guest_task_chunk_put(struct ks_buf *out, const struct ks_guest_task_chunk *task);
-void ks_guest_mapping_chunk_put(struct ks_buf *out, const struct ks_guest_mapping_chunk *mapping);
-void ks_guest_unmapping_chunk_put(struct ks_buf *out, const struct ks_guest_unmapping_chunk *range);
-void ks_guest_state_chunk_put(struct ks_buf *out, const struct ks_guest_state_chunk *state);
+struct ks_vcpu_setup_chunk {
+	bool watches_quotas;
+	struct ks_ints vm_pids; /* the VMs that the user chose; empty for all */
+};
 
-/* Check the cursor after these. Strings are borrowed from it. */
-struct ks_vm_chunk ks_vm_chunk_get(struct ks_cursor *body);
-struct ks_vcpu_chunk ks_vcpu_chunk_get(struct ks_cursor *body);
-struct ks_symbols_chunk ks_symbols_chunk_get(struct ks_cursor *body);
-struct ks_chunk_symbol ks_chunk_symbol_get(struct ks_cursor *body);
-struct ks_guest_task_chunk ks_guest_task_chunk_get(struct ks_cursor *body);
-struct ks_guest_mapping_chunk ks_guest_mapping_chunk_get(struct ks_cursor *body);
-struct ks_guest_unmapping_chunk ks_guest_unmapping_chunk_get(struct ks_cursor *body);
-struct ks_guest_state_chunk ks_guest_state_chunk_get(struct ks_cursor *body);
+void ks_vcpu_setup_encode(struct ks_buf *out, uint64_t id, const struct ks_vcpu_setup_chunk *setup);
+/* Appends to @setup->vm_pids, which the caller frees. Check the cursor afterwards. */
+void ks_vcpu_setup_get(struct ks_cursor *body, struct ks_vcpu_setup_chunk *setup);
+
+/* A vCPU thread that slept when the recording began. */
+struct ks_vcpu_asleep_chunk {
+	int32_t pid, tid;
+	bool halted;
+};
+KS_DEFINE_CHUNK(ks_vcpu_asleep_chunk, KS_CHUNK_VCPU_ASLEEP)
+
+struct ks_vcpu_quota_chunk {
+	int32_t tid;
+	uint32_t group; /* threads of one group are throttled together; 0 for no quota */
+};
+KS_DEFINE_CHUNK(ks_vcpu_quota_chunk, KS_CHUNK_VCPU_QUOTA)
+
+/* The throttling that ended between the chunk's time and @until_ns, summed over all CPUs. */
+struct ks_throttle_chunk {
+	uint32_t group;
+	uint64_t until_ns, throttled_ns;
+	const char *cgroup; /* the cgroup that throttled most; NULL if unknown */
+};
+KS_DEFINE_CHUNK(ks_throttle_chunk, KS_CHUNK_THROTTLE)
+
+/* A vCPU's TSC is the host's, times @ratio / 2^@fraction_bits, plus @offset. */
+struct ks_tsc_chunk {
+	int32_t pid, vcpu;
+	uint64_t offset, ratio;
+	uint32_t fraction_bits;
+};
+KS_DEFINE_CHUNK(ks_tsc_chunk, KS_CHUNK_TSC)
+
+/* One moment, read from three clocks. */
+struct ks_clock_chunk {
+	uint64_t time_ns; /* in the clock of the recording's events */
+	uint64_t tsc;	  /* 0 on a machine that has none */
+	uint64_t wall_ns; /* since 1970 */
+};
+KS_DEFINE_CHUNK(ks_clock_chunk, KS_CHUNK_CLOCK)
+
+/* The modification time, since 1970, of the file that `inject` made this recording from. */
+struct ks_written_chunk {
+	uint64_t written_ns;
+};
+KS_DEFINE_CHUNK(ks_written_chunk, KS_CHUNK_WRITTEN)

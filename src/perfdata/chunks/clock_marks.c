@@ -1,26 +1,10 @@
 #include "perfdata/chunks/clock_marks.h"
 
-/* The rounding then adds up to less than 1 ns a minute, for a counter of up to 18 GHz. */
+/* With this shift, rounding adds up to less than 1 ns a minute for a counter of up to 18 GHz. */
 #define SHIFT 40
 
-void ks_clock_mark_put(struct ks_buf *out, const struct ks_clock_mark *mark)
-{
-	ks_buf_u64(out, mark->time_ns);
-	ks_buf_u64(out, mark->tsc);
-	ks_buf_u64(out, mark->wall_ns);
-}
-
-struct ks_clock_mark ks_clock_mark_get(struct ks_cursor *body)
-{
-	struct ks_clock_mark mark = { .time_ns = ks_cursor_u64(body) };
-
-	mark.tsc = ks_cursor_u64(body);
-	mark.wall_ns = ks_cursor_u64(body);
-	return mark;
-}
-
-struct ks_time_conv ks_time_conv_between(const struct ks_clock_mark *first,
-					 const struct ks_clock_mark *last)
+struct ks_time_conv ks_time_conv_between(const struct ks_clock_chunk *first,
+					 const struct ks_clock_chunk *last)
 {
 	struct ks_time_conv conv = { .shift = SHIFT };
 

@@ -1,7 +1,7 @@
 #include "perfdata/format/attr.h"
 
 #define FLAGS_AT (offsetof(struct perf_event_attr, read_format) + 8)
-/* Newer than the headers that we build with. */
+/* The attr's defer_callchain bit is newer than the headers that we build with. */
 #define DEFER_CALLCHAIN_BIT 38
 
 static const struct generic_event {
@@ -102,8 +102,8 @@ static void swap_attr(struct perf_event_attr *perf)
 		flags[i] = reverse_bits(flags[i]);
 }
 
-/* swap_attr() also turns round the two bits of precise_ip, which have to keep their order. */
-static void turn_precise_ip(struct perf_event_attr *native)
+/* swap_attr() also reverses the two bits of precise_ip, which must keep their order. */
+static void swap_precise_ip(struct perf_event_attr *native)
 {
 	unsigned int bits = native->precise_ip;
 
@@ -180,7 +180,7 @@ static struct ks_attr *append(struct ks_attrs *attrs, const void *raw, size_t si
 	memcpy(&attr->perf, raw, KS_MIN(size, sizeof(attr->perf)));
 	if (swap) {
 		swap_attr(&attr->perf);
-		turn_precise_ip(&attr->perf);
+		swap_precise_ip(&attr->perf);
 	}
 	attr->parts = parts_of(&attr->perf);
 	attr->sample = sample_layout(attr->perf.sample_type);
@@ -196,7 +196,7 @@ struct ks_attr *ks_attrs_add(struct ks_attrs *attrs, const struct perf_event_att
 
 	raw.size = sizeof(raw);
 	if (swap) {
-		turn_precise_ip(&raw);
+		swap_precise_ip(&raw);
 		swap_attr(&raw);
 	}
 

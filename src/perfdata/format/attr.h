@@ -1,6 +1,5 @@
 /* attr.h - the events that a recording was asked for, and how their records are laid out. */
 #pragma once
-#include "base/arena.h"
 #include "base/cursor.h"
 #include "base/map.h"
 #include "base/vec.h"
@@ -11,10 +10,10 @@
 
 /* A sample's user call chain may follow in a record of its own. */
 #define KS_PART_DEFERRED (1u << 31)
-/* A sample has a thread, a time and a CPU, and its raw data follows the fixed fields. */
+/* Samples have a thread, a time and a CPU, and their raw data follows the fixed fields. */
 #define KS_PART_BARE_HIT (1u << 30)
 
-/* Where each field stands in a record, worked out once for each event. 0: it is absent. */
+/* The offset of each field in a record, or 0 if it is absent. It is computed once for an event. */
 struct ks_layout {
 	uint8_t ip, tid, time, addr, id, cpu, period;
 	uint8_t size; /* of all fixed fields */
@@ -46,16 +45,16 @@ void ks_attrs_fini(struct ks_attrs *attrs);
 /* @raw is a struct perf_event_attr of any size, and @ids an array of u64, in @raw's order. */
 KS_MUST_CHECK int ks_attrs_add_raw(struct ks_attrs *attrs, struct ks_cursor raw,
 				   struct ks_cursor ids, struct ks_error *err);
-/* From the body of an ATTR record. */
+/* Adds the event that the body of an ATTR record describes. */
 KS_MUST_CHECK int ks_attrs_add_record(struct ks_attrs *attrs, struct ks_cursor body,
 				      struct ks_error *err);
-/* For a writer, which will use the other byte order if @swap. */
+/* Adds an event that is to be written, in the opposite byte order if @swap. */
 struct ks_attr *ks_attrs_add(struct ks_attrs *attrs, const struct perf_event_attr *perf,
 			     const char *name, bool swap);
 void ks_attrs_add_id(struct ks_attrs *attrs, struct ks_attr *attr, uint64_t id);
 void ks_attrs_set_name(struct ks_attrs *attrs, struct ks_attr *attr, const char *name);
 
-/* The event that a kernel record belongs to; NULL if it is too short to say, or names none. */
+/* Returns the event of a kernel record, or NULL if the record is too short or its id unknown. */
 static inline const struct ks_attr *ks_attrs_of_record(const struct ks_attrs *attrs, bool is_sample,
 						       const uint8_t *record, size_t size,
 						       bool swap)
@@ -75,21 +74,21 @@ static inline const struct ks_attr *ks_attrs_of_record(const struct ks_attrs *at
 	uint64_t id = ks_load_u64(is_sample ? record + at : record + size - at, swap);
 	const struct ks_attr *attr = ks_map_get(&attrs->by_id, id);
 
-	/* Records that a tool made up have id 0, and the first event's layout. */
+	/* Records that a tool synthesized have id 0, and the first event's layout. */
 	return attr || id ? attr : first;
 }
 
-/* The usual name of a hardware or software event, and the reverse. */
+/* These map a hardware or software event to perf's name for it, and back. */
 const char *ks_generic_event_name(uint32_t type, uint64_t config);
 bool ks_generic_event_find(const char *name, uint32_t *type, uint64_t *config);
 
-/* It exists only to carry comm and mmap records. */
+/* A dummy event exists only to carry COMM and MMAP records. */
 static inline bool ks_attr_is_dummy(const struct ks_attr *attr)
 {
 	return attr->perf.type == PERF_TYPE_SOFTWARE && attr->perf.config == PERF_COUNT_SW_DUMMY;
 }
 
-/* It is a tracepoint whose fields the recording does not describe. */
+/* Returns whether @attr is a tracepoint whose fields the recording does not describe. */
 static inline bool ks_attr_lacks_format(const struct ks_attr *attr)
 {
 	return attr->perf.type == PERF_TYPE_TRACEPOINT && !attr->tracepoint;

@@ -8,7 +8,7 @@ struct ks_time_conv ks_time_conv_decode(struct ks_cursor body)
 
 	conv.mult = ks_cursor_u64(&body);
 	conv.zero = ks_cursor_u64(&body);
-	/* The rest came with Linux 5.10. */
+	/* The remaining fields were added in Linux 5.10. */
 	if (ks_cursor_left(&body)) {
 		conv.cycles = ks_cursor_u64(&body);
 		conv.mask = ks_cursor_u64(&body);
@@ -45,26 +45,4 @@ bool ks_wall_clock_offset(const struct ks_header *header, uint64_t *offset_ns)
 	*offset_ns = ks_cursor_u64(&cur);
 	*offset_ns -= ks_cursor_u64(&cur);
 	return version == 1 && !cur.failed;
-}
-
-void ks_tsc_chunk_put(struct ks_buf *out, const struct ks_tsc_chunk *tsc)
-{
-	ks_buf_s32(out, tsc->pid);
-	ks_buf_s32(out, tsc->vcpu);
-	ks_buf_u64(out, tsc->offset);
-	ks_buf_u64(out, tsc->ratio);
-	ks_buf_u32(out, tsc->fraction_bits);
-}
-
-struct ks_tsc_chunk ks_tsc_chunk_get(struct ks_cursor *body)
-{
-	struct ks_tsc_chunk tsc = { .pid = ks_cursor_s32(body) };
-
-	tsc.vcpu = ks_cursor_s32(body);
-	tsc.offset = ks_cursor_u64(body);
-	tsc.ratio = ks_cursor_u64(body);
-	tsc.fraction_bits = ks_cursor_u32(body);
-	if (!tsc.ratio || tsc.fraction_bits >= 64)
-		ks_cursor_give_up(body);
-	return tsc;
 }

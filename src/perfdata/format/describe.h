@@ -15,6 +15,6 @@ struct ks_header_lines {
 
 void ks_header_lines_fini(struct ks_header_lines *lines);
 
-/* With @topology, also the long lists of `perf report -I`: CPUs, NUMA nodes and caches. */
+/* @topology adds the long lists of `perf report -I`: CPUs, NUMA nodes and caches. */
 void ks_header_describe(const struct ks_header *header, bool topology,
 			struct ks_header_lines *lines);

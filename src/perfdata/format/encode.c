@@ -27,7 +27,7 @@ static void put_pair_if(struct ks_buf *out, uint64_t present, int32_t first, int
 	}
 }
 
-/* The fields that a sample and a trailer share. A trailer has no address. */
+/* Writes the fields that a sample and a trailer share. A trailer has no address. */
 static void put_stamp(struct ks_buf *out, uint64_t type, const struct ks_stamp *stamp,
 		      uint64_t addr)
 {

@@ -12,7 +12,7 @@ struct ks_sample {
 	struct ks_span rest;	  /* the fields after PERF_SAMPLE_RAW */
 };
 
-/* All zeroes if unknown. A mapping that a tool has read in /proc has no generation. */
+/* The inode is all zeroes if unknown. A mapping synthesized from /proc has no generation. */
 struct ks_inode {
 	uint32_t major, minor;
 	uint64_t number, generation;
@@ -27,7 +27,7 @@ struct ks_mmap {
 	struct ks_inode inode;
 };
 
-/* COMM, FORK and EXIT. */
+/* The body of a COMM, FORK or EXIT record. */
 struct ks_task {
 	int32_t pid, tid, parent_pid, parent_tid;
 	const char *comm;
@@ -61,7 +61,7 @@ struct ks_event {
 	struct ks_span record;	    /* all of it, as in the file after decompression */
 	const struct ks_attr *attr; /* never NULL in a sample */
 
-	/* From the sample or the record's trailer. Where absent: a time or id of 0, else -1. */
+	/* These come from the sample or the trailer. An absent time or id is 0, the others -1. */
 	uint64_t time_ns, id;
 	int32_t pid, tid, cpu;
 
@@ -108,8 +108,14 @@ static inline struct ks_cursor ks_event_cursor(const struct ks_event *ev, struct
 KS_MUST_CHECK int ks_event_decode(struct ks_event *ev, struct ks_span record,
 				  const struct ks_attr *attr, bool swap, struct ks_error *err);
 
-/* How many bytes follow a record beyond its own size. */
+/* Returns the size of the payload that follows a TRACING_DATA or AUXTRACE record; otherwise 0. */
 uint64_t ks_record_payload_size(uint32_t type, struct ks_span record, bool swap);
 
 /* Reads the body of a BUILD_ID record or feature entry, whose header held @misc. */
 struct ks_file_id ks_file_id_decode(struct ks_cursor *body, uint16_t misc, bool has_pid);
+
+/* @record is an EVENT_UPDATE. If it is a chunk, its time goes to *time_ns. */
+struct ks_chunk ks_chunk_of_record(struct ks_span record, bool swap, uint64_t *time_ns);
+
+/* Returns "SAMPLE", "MMAP2" and so on, or NULL for a type that we do not know. */
+const char *ks_record_name(uint32_t type);

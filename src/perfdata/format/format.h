@@ -6,7 +6,7 @@
 
 /* "PERFILE2" as a little-endian integer. A big-endian writer stores it the other way round. */
 #define KS_FILE_MAGIC UINT64_C(0x32454c4946524550)
-/* "PERFFILE", up to Linux 3.3. It reads the same in both byte orders. */
+/* The magic number up to Linux 3.3. It reads the same in both byte orders. */
 #define KS_OLD_FILE_MAGIC "PERFFILE"
 
 enum {
@@ -19,10 +19,10 @@ enum {
 };
 
 enum ks_record_type {
-	/* From the kernel, and newer than the headers that we build with. */
+	/* This kernel record is newer than the headers that we build with. */
 	KS_RECORD_CALLCHAIN_DEFERRED = 22,
 
-	/* From the recording tool. These carry no sample id. */
+	/* The recording tool writes these records. They carry no sample id. */
 	KS_RECORD_ATTR = 64,
 	KS_RECORD_EVENT_TYPE = 65,
 	KS_RECORD_TRACING_DATA = 66,
@@ -48,7 +48,7 @@ enum ks_record_type {
 	KS_RECORD_SCHEDSTAT_DOMAIN = 86,
 	KS_RECORD_TYPE_LIMIT = 128,
 
-	/* Never in a file: what the reader calls things that it passes up. */
+	/* These types never appear in a file. Only the reader yields them. */
 	KS_RECORD_PAYLOAD = 0x10000, /* a piece of what follows TRACING_DATA or AUXTRACE */
 	KS_RECORD_UNDECODED,	     /* a whole record that is malformed, or of no known event */
 };
@@ -90,18 +90,17 @@ enum ks_feature {
 	KS_FEATURE_CLN_SIZE = 34,
 };
 
-/* In a call chain: the user's frames come later, in the CALLCHAIN_DEFERRED of the next word. */
+/* This call-chain mark is followed by the cookie of a later CALLCHAIN_DEFERRED record. */
 #define KS_CONTEXT_USER_DEFERRED ((uint64_t)-640)
 
+/* The subtypes of EVENT_UPDATE that we read. The second marks one of kvmscope's own records. */
 enum { KS_EVENT_UPDATE_NAME = 2, KS_EVENT_UPDATE_CHUNK = 240 };
+#define KS_CHUNK_SIGNATURE "KVMS"
 
-/* In the misc field of a build-id entry: the byte after the id holds its length. */
+/* This misc bit of a build-id entry says that the byte after the id holds its length. */
 #define KS_MISC_BUILD_ID_SIZE (1u << 15)
-/* In that of LOST_SAMPLES: a filter dropped them on purpose. */
+/* This misc bit of LOST_SAMPLES says that a BPF filter dropped the samples on purpose. */
 #define KS_MISC_LOST_SAMPLES_BPF (1u << 15)
 
-/* The machine pids that are no VMM's. */
+/* A machine is known by the pid of its VMM. These two stand for machines that have none. */
 enum { KS_HOST_PID = -1, KS_DEFAULT_GUEST_PID = 0 };
-
-/* "SAMPLE", "MMAP2", ...; NULL for a type that we do not know. */
-const char *ks_record_name(uint32_t type);

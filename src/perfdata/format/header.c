@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 
-#include "perfdata/chunks/chunk.h"
-
 void ks_header_fini(struct ks_header *header)
 {
 	ks_attrs_fini(&header->attrs);
@@ -161,47 +159,13 @@ int ks_header_set_feature(struct ks_header *header, uint64_t feature, struct ks_
 	return 0;
 }
 
-/* A copy counts only where the feature itself is missing, as in an unfinished file. */
-static int apply_feature_copy(struct ks_header *header, struct ks_cursor *body,
-			      struct ks_error *err)
+static void apply_event_update(struct ks_header *header, struct ks_cursor *body)
 {
-	struct ks_buf *copy = &header->feature_copy;
-	uint32_t feature = ks_cursor_u32(body), total = ks_cursor_u32(body);
-	uint32_t offset = ks_cursor_u32(body);
-	struct ks_cursor part = ks_cursor_part(body, ks_cursor_u32(body));
-
-	if (!offset)
-		copy->len = 0;
-	if (offset != copy->len || offset + part.len > total || total > KS_MAX_FEATURE_BYTES)
-		ks_cursor_give_up(body);
-	KS_TRY(ks_cursor_check(body, "the copy of a header feature", err));
-
-	ks_buf_put(copy, part.data, part.len);
-	if (copy->len < total || feature >= KS_MAX_FEATURES || header->features[feature].data)
-		return 0;
-	return ks_header_set_feature(header, feature, (struct ks_span){ copy->items, total }, err);
-}
-
-static int apply_event_update(struct ks_header *header, struct ks_span record,
-			      struct ks_cursor *body, struct ks_error *err)
-{
-	uint64_t time_ns;
-	struct ks_chunk chunk = ks_chunk_of_record(record, header->swap, &time_ns);
-	struct ks_cursor content = ks_cursor_over(chunk.body.data, chunk.body.len, header->swap);
-
-	if (chunk.kind == KS_CHUNK_FEATURE)
-		return apply_feature_copy(header, &content, err);
-	if (chunk.kind == KS_CHUNK_BEGIN)
-		header->format_version = ks_cursor_u32(&content);
-	if (chunk.kind == KS_CHUNK_END)
-		header->has_end_chunk = true;
-
 	uint64_t subtype = ks_cursor_u64(body);
 	struct ks_attr *attr = ks_map_get(&header->attrs.by_id, ks_cursor_u64(body));
 
 	if (attr && subtype == KS_EVENT_UPDATE_NAME)
 		ks_attrs_set_name(&header->attrs, attr, ks_cursor_string(body));
-	return 0;
 }
 
 /* Linux 6.0 added a second array, of machines and vCPUs. Only the record's length shows it. */
@@ -242,7 +206,7 @@ int ks_header_apply(struct ks_header *header, struct ks_span record, struct ks_e
 	if (type == KS_RECORD_ID_INDEX)
 		return apply_id_index(header, &body, err);
 	if (type == KS_RECORD_EVENT_UPDATE)
-		return apply_event_update(header, record, &body, err);
+		apply_event_update(header, &body);
 
 	uint64_t number = ks_cursor_u64(&body);
 	struct ks_span rest = { body.data + body.pos, ks_cursor_left(&body) };
@@ -256,7 +220,7 @@ int ks_header_apply(struct ks_header *header, struct ks_span record, struct ks_e
 	return 0;
 }
 
-static const char *make_up_name(struct ks_header *header, const struct ks_attr *attr)
+static const char *default_name(struct ks_header *header, const struct ks_attr *attr)
 {
 	const struct perf_event_attr *perf = &attr->perf;
 	const char *name = ks_generic_event_name(perf->type, perf->config);
@@ -283,7 +247,7 @@ void ks_header_link(struct ks_header *header)
 			attr->tracepoint =
 				ks_map_get(&header->tracepoints.by_id, attr->perf.config);
 		if (!attr->name || (!attr->named_by_file && attr->tracepoint && !had_tracepoint))
-			attr->name = make_up_name(header, attr);
+			attr->name = default_name(header, attr);
 	}
 }
 

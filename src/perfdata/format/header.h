@@ -19,10 +19,12 @@ struct ks_header {
 	bool swap; /* the file's byte order is not ours */
 	struct ks_attrs attrs;
 
-	/* Every feature as it stands in the file, known to us or not. data is NULL if absent. */
+	/*
+	 * Every feature's bytes, whether we know the feature or not. data is NULL if it is absent.
+	 */
 	struct ks_span features[KS_MAX_FEATURES];
 
-	/* What the features say; NULL or 0 where they are silent. */
+	/* These are parsed from the features, and are NULL or 0 where a feature is missing. */
 	const char *hostname, *os_release, *tool_version, *arch, *cpu_description, *cpuid;
 	uint32_t cpus_available, cpus_online;
 	uint64_t total_memory_kib, first_sample_ns, last_sample_ns;
@@ -32,7 +34,7 @@ struct ks_header {
 
 	struct ks_map guest_ids; /* see ks_event_guest_id() */
 
-	/* From kvmscope's chunks: the format's version, or 0 in another tool's recording. */
+	/* The version from the BEGIN chunk, or 0 in another tool's recording. */
 	uint32_t format_version;
 	bool has_end_chunk;
 
@@ -43,29 +45,29 @@ struct ks_header {
 
 void ks_header_fini(struct ks_header *header);
 
-/* Copies @data, and takes in what it says. On failure the bytes are still kept. */
+/* Copies and parses a feature. If it is malformed, its bytes are still kept. */
 KS_MUST_CHECK int ks_header_set_feature(struct ks_header *header, uint64_t feature,
 					struct ks_span data, struct ks_error *err);
 
-/* Takes in a record that describes the file: ATTR, FEATURE, ID_INDEX, EVENT_UPDATE, EVENT_TYPE. */
+/* Applies a record that describes the file: ATTR, FEATURE, ID_INDEX, EVENT_UPDATE, EVENT_TYPE. */
 KS_MUST_CHECK int ks_header_apply(struct ks_header *header, struct ks_span record,
 				  struct ks_error *err);
 
 /* Gives each event its tracepoint, and a name if it has none. */
 void ks_header_link(struct ks_header *header);
 
-/* NULL unless @ev was recorded inside a guest, and injected into the host's recording. */
+/* Returns NULL unless @ev was recorded inside a guest, and injected into the host's recording. */
 static inline const struct ks_guest_id *ks_event_guest_id(const struct ks_header *header,
 							  const struct ks_event *ev)
 {
 	return ev->attr && ev->attr->from_guest ? ks_map_get(&header->guest_ids, ev->id) : NULL;
 }
 
-/* The host's first event that is this tracepoint, such as ("kvm", "kvm_exit"); or NULL. */
+/* Returns the host's first event of a tracepoint, such as ("kvm", "kvm_exit"), or NULL. */
 const struct ks_attr *ks_header_find_tracepoint(const struct ks_header *header, const char *system,
 						const char *name);
 
-/* A string as features hold it: a length, the text, and padding. */
+/* These read and write a string as features hold it: a length, the text, and padding. */
 const char *ks_feature_string_get(struct ks_cursor *cur);
 void ks_feature_string_put(struct ks_buf *out, const char *text);
 

@@ -2,5 +2,5 @@
 #pragma once
 #include "perfdata/format/header.h"
 
-/* Fills @nodes by CPU, with -1 where a CPU has none. It stays empty if the file does not say. */
+/* Fills @nodes by CPU, with -1 where a CPU has no node. It stays empty without NUMA_TOPOLOGY. */
 void ks_numa_nodes_of_cpus(const struct ks_header *header, struct ks_ints *nodes);

@@ -2,7 +2,10 @@
 #pragma once
 #include "perfdata/format/event.h"
 
-/* The size of the PERF_SAMPLE_READ that @rest begins with; more than @rest has, if it is cut. */
+/* Returns the size of the times enabled and running in a PERF_SAMPLE_READ. */
+size_t ks_counter_times_size(uint64_t read_format);
+
+/* Returns the size of the PERF_SAMPLE_READ at the start of @rest, or SIZE_MAX if it is cut. */
 size_t ks_sample_counters_size(struct ks_span rest, uint64_t read_format, bool swap);
 
 /* Takes an array that follows its count off the front of @rest. */
@@ -25,7 +28,10 @@ static KS_ALWAYS_INLINE bool ks_sample_take(struct ks_span *rest, size_t count_s
 _Static_assert(offsetof(struct ks_event, tid) == offsetof(struct ks_event, pid) + 4,
 	       "pid and tid are copied together");
 
-/* False if the record is too short; or, if @plain_only, is one that may be split or joined. */
+/*
+ * Returns false if the record is too short. With @plain_only it also refuses a sample that carries
+ * counters or may have a deferred call chain, since those need the slow path.
+ */
 static KS_ALWAYS_INLINE bool ks_sample_decode(struct ks_event *ev, struct ks_span record,
 					      const struct ks_attr *attr, bool swap,
 					      bool plain_only)
@@ -45,7 +51,7 @@ static KS_ALWAYS_INLINE bool ks_sample_decode(struct ks_event *ev, struct ks_spa
 	ev->time_ns = at->time ? ks_load_u64(data + at->time, swap) : 0;
 	ev->id = at->id ? ks_load_u64(data + at->id, swap) : 0;
 	if (KS_LIKELY(at->tid) && !swap) {
-		/* As one store, or a load of both, soon after, would have to wait for the cache. */
+		/* One store writes both, so that a later load of the pair can be forwarded. */
 		memcpy((char *)ev + offsetof(struct ks_event, pid), data + at->tid, 8);
 	} else if (at->tid) {
 		ev->pid = (int32_t)ks_load_u32(data + at->tid, swap);
@@ -83,7 +89,7 @@ static KS_ALWAYS_INLINE bool ks_sample_decode(struct ks_event *ev, struct ks_spa
 	return true;
 }
 
-/* False unless @record, in our byte order, is a whole sample of a KS_PART_BARE_HIT event. */
+/* Returns false unless @record is a whole native-endian sample of a KS_PART_BARE_HIT event. */
 static KS_ALWAYS_INLINE bool ks_hit_decode(struct ks_hit *hit, struct ks_span record,
 					   const struct ks_attr *attr)
 {

@@ -1,19 +1,19 @@
-/* block.h - a stretch of whole records, and the index that orders it. Private to perfdata/. */
+/* block.h - a buffer of whole records, and the index that orders them. Private to read/. */
 #pragma once
 #include "base/vec.h"
 
 #define KS_BLOCK_BYTES ((size_t)1 << 20)
 
-/* In place of an attr's index. */
+/* An entry has one of these in place of an attr's index if it belongs to no event. */
 enum { KS_ENTRY_NO_ATTR = 0xffff, KS_ENTRY_PAYLOAD = 0xfffe };
 
 struct ks_entry {
-	uint64_t time_ns; /* what it is ordered by; 0 puts it before all that is still held */
+	uint64_t time_ns; /* the sort key; 0 puts it before all that is still held */
 	uint32_t offset;
 	uint16_t attr, size;
 };
 
-/* Entries whose times never fall. It starts where the run before it ends. */
+/* A run is a sequence of entries in time order. It starts where the run before it ends. */
 struct ks_run {
 	uint32_t end;
 	bool ends_round; /* its last entry is a FINISHED_ROUND */
@@ -26,13 +26,13 @@ struct ks_block {
 	struct ks_entry *entries; /* with room for one for every 8 bytes, and one more */
 	uint32_t entry_count;
 	KS_VEC(struct ks_run) runs;
-	KS_VEC(uint32_t) descriptions; /* the entries that belong to the header, and payloads */
+	KS_VEC(uint32_t) descriptions; /* the entries that update the header, and payloads */
 	bool has_sample;
 	uint64_t max_time_ns;
 
-	uint64_t offset; /* of data[0] in its file; only near it, if @inflated */
+	uint64_t offset; /* of data[0] in its file; approximate if @inflated */
 	bool inflated;
-	uint64_t bytes_read; /* of all the recording's files, once it was full */
+	uint64_t bytes_read; /* from all the recording's files, when the block was filled */
 
 	size_t live_runs;      /* not yet merged to their end */
 	struct ks_block *next; /* in whichever list holds it */

@@ -20,7 +20,7 @@ static struct section get_section(struct ks_cursor *cur)
 	return section;
 }
 
-/* Replaces the content of @out. @what names the section. */
+/* Reads a section into @out, replacing its content. @what names the section in messages. */
 static int read_section(struct ks_source file, struct section section, const char *what,
 			struct ks_buf *out, struct ks_error *err)
 {
@@ -71,7 +71,7 @@ static int read_attrs(const struct ks_source *file, struct section section, uint
 	return 0;
 }
 
-/* The bitmap is an array of the writer's longs, whose size only a known bit can show. */
+/* The bitmap is an array of the writer's longs. Only the place of HOSTNAME shows their size. */
 static void get_feature_bits(struct ks_cursor *cur, bool present[KS_MAX_FEATURES])
 {
 	struct ks_cursor peek = *cur;
@@ -86,7 +86,7 @@ static void get_feature_bits(struct ks_cursor *cur, bool present[KS_MAX_FEATURES
 	}
 }
 
-/* Takes in all that can be read. The first fault goes to @damage. */
+/* Reads every feature that can be read. The first failure goes to @damage. */
 static void read_features(const struct ks_source *file, uint64_t table_offset,
 			  const bool present[KS_MAX_FEATURES], struct ks_header *header,
 			  struct ks_error *damage)
@@ -117,7 +117,10 @@ static void read_features(const struct ks_source *file, uint64_t table_offset,
 	}
 }
 
-/* A finished file with no events has its list of features there, and the first one right after. */
+/*
+ * A finished file without records also has a data size of 0. It can be told by the feature table at
+ * @offset, whose first entry points just past the table.
+ */
 static bool features_begin_at(const struct ks_source *file, uint64_t offset,
 			      const bool present[KS_MAX_FEATURES], bool swap)
 {
@@ -175,7 +178,7 @@ static int read_file_header(struct ks_container *container, struct ks_source *fi
 	return 0;
 }
 
-/* The file form keeps its description at the end, so through a pipe it has to be stored first. */
+/* The file form has its features at the end, so piped input is first copied to a temporary file. */
 static int spool(struct ks_container *container, struct ks_source *source, const uint8_t *start,
 		 struct ks_error *err)
 {

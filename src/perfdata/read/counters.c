@@ -7,24 +7,6 @@ struct counter {
 	struct ks_map by_tid; /* of an inherited event: its counters, one for each thread */
 };
 
-static size_t time_bytes(uint64_t read_format)
-{
-	return 8 * (size_t)__builtin_popcountll(read_format & (PERF_FORMAT_TOTAL_TIME_ENABLED |
-							       PERF_FORMAT_TOTAL_TIME_RUNNING));
-}
-
-size_t ks_sample_counters_size(struct ks_span rest, uint64_t read_format, bool swap)
-{
-	struct ks_cursor cur = ks_cursor_over(rest.data, rest.len, swap);
-	size_t words =
-		1 + (size_t)__builtin_popcountll(read_format & (PERF_FORMAT_ID | PERF_FORMAT_LOST));
-	uint64_t count = read_format & PERF_FORMAT_GROUP ? ks_cursor_u64(&cur) : 1;
-
-	ks_cursor_bytes(&cur, time_bytes(read_format));
-	ks_cursor_array(&cur, count, 8 * words);
-	return cur.failed ? SIZE_MAX : cur.pos;
-}
-
 void ks_splitter_fini(struct ks_splitter *splitter)
 {
 	KS_MAP_FOR_EACH(slot, &splitter->by_id)
@@ -41,7 +23,7 @@ void ks_splitter_start(struct ks_splitter *splitter, const struct ks_event *samp
 	splitter->values = ks_event_cursor(sample, sample->sample.counters);
 	/* A group has its count and times first. A lone counter has its times after the value. */
 	if (read_format & PERF_FORMAT_GROUP)
-		ks_cursor_bytes(&splitter->values, 8 + time_bytes(read_format));
+		ks_cursor_bytes(&splitter->values, 8 + ks_counter_times_size(read_format));
 }
 
 static struct counter *counter_of(struct ks_splitter *splitter, struct ks_map *map, uint64_t key)
@@ -59,7 +41,7 @@ static uint64_t period_of(struct ks_splitter *splitter, uint64_t id, uint64_t va
 {
 	struct counter *counter = counter_of(splitter, &splitter->by_id, id);
 
-	/* Linux 6.12 began to allow this, and counts each thread apart. */
+	/* Since Linux 6.12 inherited events can carry counters, one for each thread. */
 	if (splitter->whole.attr->perf.inherit)
 		counter = counter_of(splitter, &counter->by_tid, (uint32_t)splitter->whole.tid);
 
@@ -79,7 +61,7 @@ const struct ks_event *ks_splitter_next(struct ks_splitter *splitter, const stru
 		uint64_t value = ks_cursor_u64(values);
 
 		if (!(read_format & PERF_FORMAT_GROUP))
-			ks_cursor_bytes(values, time_bytes(read_format));
+			ks_cursor_bytes(values, ks_counter_times_size(read_format));
 
 		uint64_t id = ks_cursor_u64(values);
 		const struct ks_attr *attr = ks_map_get(&attrs->by_id, id);

@@ -1,7 +1,7 @@
 /*
  * counters.h - samples that carry counter values (PERF_SAMPLE_READ). One such sample stands for a
- * sample of each event in its group, whose period is how far that counter has moved since the
- * last. Private to perfdata/. All zeroes is an idle splitter.
+ * sample of each event in its group, whose period is how far that counter has moved since the last.
+ * Private to read/. All zeroes is an idle splitter.
  */
 #pragma once
 #include "perfdata/format/event.h"
@@ -25,5 +25,5 @@ static inline bool ks_sample_splits(const struct ks_event *ev)
 /* The bytes of @sample must stay until ks_splitter_next() has returned NULL. */
 void ks_splitter_start(struct ks_splitter *splitter, const struct ks_event *sample);
 
-/* The next part, borrowed until the next call; or NULL. A counter that stood still has none. */
+/* Returns the next part, valid until the next call, or NULL. Unchanged counters are skipped. */
 const struct ks_event *ks_splitter_next(struct ks_splitter *splitter, const struct ks_attrs *attrs);

@@ -2,7 +2,7 @@
 
 #include "base/buf.h"
 
-/* A vCPU can stay in the kernel for ever. Past this much, samples go on without user frames. */
+/* A vCPU can stay in the kernel for ever. Past this limit, samples pass without user frames. */
 #define MAX_HELD_BYTES ((size_t)64 << 20)
 
 struct ks_held_sample {
@@ -35,7 +35,7 @@ static void move_span(struct ks_span *span, const uint8_t *from, const uint8_t *
 		span->data = to + (span->data - from);
 }
 
-/* Such a chain ends with the mark and a cookie. */
+/* Holds @ev if its chain is deferred, that is, ends with KS_CONTEXT_USER_DEFERRED and a cookie. */
 static bool hold(struct ks_deferred *deferred, const struct ks_event *ev)
 {
 	struct ks_span chain = ev->sample.callchain;
@@ -65,7 +65,7 @@ static bool hold(struct ks_deferred *deferred, const struct ks_event *ev)
 	return true;
 }
 
-/* Those with @cookie get @frames, as far as memory allows. It frees @waiting, which may be NULL. */
+/* Releases and frees @waiting, if any. Samples with @cookie get @frames, up to a memory limit. */
 static void release(struct ks_deferred *deferred, struct ks_held_samples *waiting, uint64_t cookie,
 		    struct ks_span frames)
 {

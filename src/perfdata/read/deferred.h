@@ -1,7 +1,6 @@
 /*
  * deferred.h - joins samples with their user call chains, which from Linux 6.19 on can follow in a
- * record of their own, when the thread leaves the kernel.
- * Private to perfdata/. All zeroes is empty.
+ * record of their own, when the thread leaves the kernel. Private to read/. All zeroes is empty.
  */
 #pragma once
 #include "perfdata/format/event.h"
@@ -20,11 +19,11 @@ struct ks_deferred {
 
 void ks_deferred_fini(struct ks_deferred *deferred);
 
-/* Returns true if it has kept a copy of @ev, which is then not to be yielded now. */
+/* Returns true if it has kept a copy of @ev, which the caller then must not yield. */
 bool ks_deferred_take(struct ks_deferred *deferred, const struct ks_event *ev);
 
-/* At the end: the samples that still wait will do without. Returns whether there were any. */
+/* Releases the samples that still wait, without user frames. Returns whether there were any. */
 bool ks_deferred_flush(struct ks_deferred *deferred);
 
-/* A sample that waits no longer, borrowed until the next call; or NULL. */
+/* Returns the next released sample, valid until the next call, or NULL. */
 const struct ks_event *ks_deferred_next(struct ks_deferred *deferred);

@@ -12,7 +12,7 @@ char *ks_folder_part_path(const char *folder, int32_t number)
 	return ks_format("%s/" PART_PREFIX "%d", folder, number);
 }
 
-/* One more than the highest number among the parts' names. */
+/* Returns one more than the highest N among the files named data.N. */
 static size_t count_by_names(const char *folder)
 {
 	DIR *dir = opendir(folder);

@@ -1,6 +1,6 @@
 /*
  * folder.h - the directory form. `perf record --threads` writes the header to DIR/data, and the
- * samples to DIR/data.0, DIR/data.1 and so on. Private to perfdata/.
+ * samples to DIR/data.0, DIR/data.1 and so on. Private to read/.
  */
 #pragma once
 #include "perfdata/format/header.h"
@@ -14,5 +14,5 @@
 size_t ks_folder_list_parts(const char *folder, const struct ks_header *header,
 			    struct ks_ints *numbers);
 
-/* The caller frees it. */
+/* Returns the path of part @number. The caller frees it. */
 char *ks_folder_part_path(const char *folder, int32_t number);

@@ -11,7 +11,7 @@
 
 #define READ_BYTES ((size_t)256 << 10)
 
-/* Real recordings shrink 5 to 30 times. Beyond this, a small file is out to waste our time. */
+/* Real recordings compress 5 to 30 times. A far higher ratio marks a decompression bomb. */
 #define MAX_RATIO 2000
 #define FREE_OUTPUT_BYTES ((uint64_t)64 << 20)
 
@@ -90,7 +90,7 @@ static int next_outer_record(struct ks_inflate *inflate, struct ks_span *record,
 	}
 	size_t left = inflate->outer.len - inflate->pos;
 
-	/* The start of a compressed record can hold thousands of whole ones. */
+	/* A truncated compressed record can still hold thousands of whole records. */
 	if (!ret && left > 2 * KS_RECORD_HEADER_BYTES &&
 	    ks_record_is_compressed(
 		    ks_load_u32(inflate->outer.items + inflate->pos, inflate->swap))) {

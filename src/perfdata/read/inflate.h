@@ -1,4 +1,4 @@
-/* inflate.h - replaces COMPRESSED records by what they hold. Private to perfdata/. */
+/* inflate.h - replaces COMPRESSED records by what they hold. Private to read/. */
 #pragma once
 #include "base/bytes.h"
 #include "base/error.h"
@@ -10,7 +10,7 @@
 
 struct ks_inflate;
 
-/* Takes over @source, of which @unread was read already. Both start at a record. */
+/* Continues reading @source, after the bytes @unread that were read from it but not consumed. */
 struct ks_inflate *ks_inflate_new(struct ks_source *source, struct ks_span unread, bool swap);
 void ks_inflate_free(struct ks_inflate *inflate);
 
@@ -21,7 +21,7 @@ void ks_inflate_free(struct ks_inflate *inflate);
 KS_MUST_CHECK int ks_inflate_fill(struct ks_inflate *inflate, uint8_t *data, size_t *len,
 				  size_t room, struct ks_error *err);
 
-/* Where in the file the next outer record begins. */
+/* Returns the file offset of the next outer record. */
 uint64_t ks_inflate_offset(const struct ks_inflate *inflate);
 
 static inline bool ks_record_is_compressed(uint32_t type)

@@ -1,11 +1,11 @@
 /*
- * The merge is a tree of losers. A key is a run's next time, with the run's number below it: one
+ * The merge is a loser tree. A key is a run's next time, with the run's index in the low bits. One
  * comparison then settles ties too, and the way up the tree has no branch to mispredict.
  */
 #include "perfdata/read/order.h"
 
 /* The key of a run that has nothing more for this merge. */
-#define SPENT UINT64_MAX
+#define EXHAUSTED UINT64_MAX
 
 struct ks_merge_run {
 	const struct ks_entry *next, *end;
@@ -69,11 +69,11 @@ void ks_order_flush(struct ks_order *order)
 static uint64_t key_of(struct ks_merge_keys keys, const struct ks_merge_run *run, size_t index)
 {
 	if (KS_UNLIKELY(run->next == run->end || run->next->time_ns > keys.last_ns))
-		return SPENT;
+		return EXHAUSTED;
 	return (run->next->time_ns - keys.first_ns) << keys.index_bits | index;
 }
 
-/* A merge covers no more time than its keys have bits for, which is days as a rule. */
+/* Limits a merge to the time span that fits in a key, usually days. False if nothing is due. */
 static bool choose_keys(struct ks_order *order)
 {
 	struct ks_merge_keys *keys = &order->keys;
@@ -121,8 +121,8 @@ static void end_merge(struct ks_order *order)
 			order->runs.items[kept++] = *run;
 		} else if (!--block->live_runs) {
 			order->held -= block->len;
-			block->next = order->spent;
-			order->spent = block;
+			block->next = order->finished_blocks;
+			order->finished_blocks = block;
 		}
 	}
 	order->runs.len = kept;
@@ -141,10 +141,10 @@ static uint64_t replay(uint64_t *losers, size_t leaf, uint64_t key)
 	return key;
 }
 
-/* The best key that the winner, at @leaf, has beaten: the second best of all. */
+/* Returns the second smallest key, which is the best that the winner at @leaf has beaten. */
 static uint64_t runner_up(const uint64_t *losers, size_t leaf)
 {
-	uint64_t best = SPENT;
+	uint64_t best = EXHAUSTED;
 
 	for (size_t node = leaf / 2; node; node /= 2)
 		best = KS_MIN(best, losers[node]);
@@ -153,10 +153,7 @@ static uint64_t runner_up(const uint64_t *losers, size_t leaf)
 
 static struct ks_pick take(struct ks_merge_run *run)
 {
-	/*
-	 * Another core wrote the entries, and hundreds of runs are more than the
-	 * hardware follows.
-	 */
+	/* Another core wrote the entries, and the hardware cannot prefetch hundreds of runs. */
 	__builtin_prefetch((const uint8_t *)run->next + 128);
 	return ks_pick_of(run->block, run->next++);
 }
@@ -169,7 +166,7 @@ static size_t merge(struct ks_order *order, struct ks_pick *picks, size_t room)
 	uint64_t *losers = order->tree.items, winner = losers[0];
 	size_t count = order->runs.len, picked = 0;
 
-	while (picked < room && winner != SPENT) {
+	while (picked < room && winner != EXHAUSTED) {
 		size_t index = winner & index_mask, leaf = count + index;
 		struct ks_merge_run *run = &runs[index];
 
@@ -203,11 +200,11 @@ size_t ks_order_pick(struct ks_order *order, struct ks_pick *picks, size_t room)
 	return 0;
 }
 
-struct ks_block *ks_order_take_spent(struct ks_order *order)
+struct ks_block *ks_order_take_finished(struct ks_order *order)
 {
-	struct ks_block *block = order->spent;
+	struct ks_block *block = order->finished_blocks;
 
 	if (block)
-		order->spent = block->next;
+		order->finished_blocks = block->next;
 	return block;
 }

@@ -1,14 +1,14 @@
 /*
  * order.h - puts records in time order by merging the sorted runs of the blocks that it holds.
- * Equal times keep the file's order. Records are never copied. Private to perfdata/.
+ * Equal times keep the file's order. Records are never copied. Private to read/.
  *
- * A recorder empties every CPU's buffer in turn, then writes FINISHED_ROUND. So once a round
- * has ended, nothing older than the newest record of the round before it can still come.
+ * A recorder empties every CPU's buffer in turn, then writes FINISHED_ROUND. So once a round has
+ * ended, nothing older than the newest record of the round before it can still come.
  */
 #pragma once
 #include "perfdata/read/block.h"
 
-/* An entry, and the block that it is in. */
+/* A record that the merge has chosen, with its index entry and its block. */
 struct ks_pick {
 	const struct ks_entry *entry;
 	const struct ks_block *block;
@@ -22,7 +22,8 @@ static inline struct ks_pick ks_pick_of(const struct ks_block *block, const stru
 
 /* All zeroes, with @window set, is an empty one. */
 struct ks_order {
-	size_t window; /* past so many bytes held, the oldest are released without a round's end */
+	/* When more bytes than this are held, the oldest are released before their round ends. */
+	size_t window;
 	size_t held;
 	uint64_t newest_ns, newest_of_last_round_ns;
 	uint64_t safe_ns; /* records up to this time may be released */
@@ -36,18 +37,18 @@ struct ks_order {
 	} keys;
 	KS_VEC(uint64_t) tree;
 	bool merging;
-	struct ks_block *spent;
+	struct ks_block *finished_blocks;
 };
 
 void ks_order_fini(struct ks_order *order);
 
 /* Call these two only after ks_order_pick() has returned 0, or before its first call. */
 void ks_order_add(struct ks_order *order, struct ks_block *block);
-/* Nothing older will be added: release all that is held. */
+/* Releases all that is held. Call it when no more blocks will be added. */
 void ks_order_flush(struct ks_order *order);
 
 /* Returns how many records it put in @picks; 0 if more must be added first. */
 size_t ks_order_pick(struct ks_order *order, struct ks_pick *picks, size_t room);
 
-/* A block whose records have all been picked, or NULL. */
-struct ks_block *ks_order_take_spent(struct ks_order *order);
+/* Returns a block whose records have all been picked, or NULL. */
+struct ks_block *ks_order_take_finished(struct ks_order *order);

@@ -2,7 +2,7 @@
 
 #include "base/parallel.h"
 
-/* The reader takes a round's blocks in a burst, and then works on them; this bridges that. */
+/* The reader takes a round's blocks in a burst, so the scanner keeps this many ready. */
 #define MAX_READY 4
 
 #define ENTRY_BYTES ((KS_BLOCK_BYTES / 8 + 1) * sizeof(struct ks_entry))

@@ -1,4 +1,4 @@
-/* readahead.h - runs a scanner ahead of its reader, and recycles blocks. Private to perfdata/. */
+/* readahead.h - runs a scanner ahead of its reader, and recycles blocks. Private to read/. */
 #pragma once
 #include "perfdata/read/scanner.h"
 

@@ -12,7 +12,7 @@ struct ks_recording;
 
 enum ks_read_order {
 	KS_TIME_ORDER,
-	/* These two are for copying: they also yield payloads, as KS_RECORD_PAYLOAD. */
+	/* These two orders are for copying: they also yield payloads, as KS_RECORD_PAYLOAD. */
 	KS_FILE_ORDER,
 	KS_TIME_ORDER_WHOLE,
 };
@@ -36,11 +36,11 @@ KS_MUST_CHECK int ks_recording_open(const char *path, enum ks_read_order order,
 /* @data must outlive *out. */
 KS_MUST_CHECK int ks_recording_open_memory(struct ks_span data, enum ks_read_order order,
 					   struct ks_recording **out, struct ks_error *err);
-/* A stream in pipe form, whose header is ready to be read. */
+/* Opens a live stream in pipe form. @read must be able to deliver the header at once. */
 KS_MUST_CHECK int ks_recording_open_live(ks_read_fn *read, void *context, struct ks_recording **out,
 					 struct ks_error *err);
 
-/* A second handle, at the start; it must not outlive @rec. Fails for a stream. */
+/* Opens a second handle at the start, which must not outlive @rec. Fails for a stream. */
 KS_MUST_CHECK int ks_recording_reopen(const struct ks_recording *rec, struct ks_recording **out,
 				      struct ks_error *err);
 
@@ -66,9 +66,9 @@ void ks_recording_add_format(struct ks_recording *rec, const char *system, const
 const struct ks_event *ks_recording_next(struct ks_recording *rec);
 
 /*
- * Takes the events that come next as far as they are tracepoints' samples with nothing more to
- * them, which is several times faster. Returns how many, borrowed until the next call of either
- * function. 0 says nothing of the end: the next event is for ks_recording_next().
+ * Takes the following events for as long as they are plain tracepoint samples, several times faster
+ * than ks_recording_next(). Returns their number; they are valid until the next call of either
+ * function. 0 does not mean the end, only that ks_recording_next() must take the next event.
  */
 size_t ks_recording_next_hits(struct ks_recording *rec, const struct ks_hit **out);
 
@@ -85,34 +85,34 @@ void ks_recording_trim(struct ks_recording *rec);
 
 struct ks_read_progress {
 	uint64_t bytes_read, bytes_total; /* as in the stats */
-	uint64_t elapsed_ns;		  /* since the watching began */
+	uint64_t elapsed_ns;		  /* since ks_recording_watch() */
 	bool finished;			  /* this is the last call */
 };
 
 typedef void ks_watch_fn(const struct ks_read_progress *progress);
 
-/* Has ks_recording_next() call @watch up to ten times a second. NULL ends that. */
+/* Makes ks_recording_next() report progress up to ten times a second. NULL turns that off. */
 void ks_recording_watch(struct ks_recording *rec, ks_watch_fn *watch);
 
-/* Why not all of the recording can be read, or NULL. Some damage is known only at the end. */
+/* Returns why part of the recording is unreadable, or NULL. Some damage shows only at the end. */
 const struct ks_error *ks_recording_damage(const struct ks_recording *rec);
 
-/* Where the last event stands in its file; inside compressed data, a place near it. */
+/* Returns the file offset of the last event, which is approximate inside compressed data. */
 uint64_t ks_recording_offset(const struct ks_recording *rec);
 
 /* These are borrowed for the life of @rec. A pipe can still add to its header. */
 const struct ks_header *ks_recording_header(const struct ks_recording *rec);
 const struct ks_recording_stats *ks_recording_stats(const struct ks_recording *rec);
-/* The path, or "standard input". */
+/* Returns the path, or "standard input". */
 const char *ks_recording_name(const struct ks_recording *rec);
-/* NULL unless it is in directory form. */
+/* Returns the folder of a recording in directory form, and otherwise NULL. */
 const char *ks_recording_folder(const struct ks_recording *rec);
 
-/* When its file was last written, since 1970; 0 for a stream. */
+/* Returns the file's modification time since 1970, or 0 for a stream. */
 uint64_t ks_recording_written_ns(const struct ks_recording *rec);
 
 bool ks_recording_can_reopen(const struct ks_recording *rec);
-/* Whether ks_recording_next() has yielded all that there will ever be. */
+/* Returns whether ks_recording_next() has yielded the last event. */
 bool ks_recording_is_at_end(const struct ks_recording *rec);
 bool ks_recording_is_pipe(const struct ks_recording *rec);
 bool ks_recording_is_live(const struct ks_recording *rec);

@@ -8,7 +8,7 @@
 #include "perfdata/read/folder.h"
 #include "perfdata/read/recording_state.h"
 
-/* Two rounds of a large host fit. It only comes into play for a file without rounds. */
+/* The reordering window. Two rounds of a large host fit, so only a file without rounds fills it. */
 #define WINDOW_BYTES ((size_t)1 << 30)
 /* The files of a directory have no rounds, but each is nearly in order. */
 #define WINDOW_BYTES_PER_PART ((size_t)16 << 20)
@@ -105,7 +105,10 @@ static int start(struct ks_recording *rec, struct ks_source *source, struct ks_e
 	ks_scanner_add_source(rec->scanner, source, rec->container.data_end);
 	if (!rec->container.is_pipe)
 		KS_TRY(add_parts(rec, err));
-	/* A thread that waits on a pipe could not be stopped; and its writer runs beside us. */
+	/*
+	 * A pipe gets no thread: one blocked in read() could not be stopped, and the writer already
+	 * runs in parallel.
+	 */
 	rec->ahead =
 		ks_readahead_new(rec->scanner, source->seekable && !source->memory &&
 						       rec->stats.bytes_total > KS_BLOCK_BYTES &&
@@ -115,7 +118,7 @@ static int start(struct ks_recording *rec, struct ks_source *source, struct ks_e
 	const struct ks_block *block;
 
 	do
-		block = ks_recording_admit(rec);
+		block = ks_recording_load_block(rec);
 	while (block && !block->has_sample && rec->order.held < rec->order.window / 16);
 	rec->first_samples = block;
 
@@ -213,7 +216,7 @@ void ks_recording_peek(struct ks_recording *rec, ks_peek_fn *visit, void *contex
 	const struct ks_attrs *attrs = &rec->header.attrs;
 	const struct ks_block *block = KS_TAKE(rec->first_samples);
 
-	for (int left = PEEK_BLOCKS; block; block = --left ? ks_recording_admit(rec) : NULL) {
+	for (int left = PEEK_BLOCKS; block; block = --left ? ks_recording_load_block(rec) : NULL) {
 		for (uint32_t i = 0; i < block->entry_count; i++) {
 			const struct ks_entry *entry = &block->entries[i];
 			struct ks_span record = { block->data + entry->offset, entry->size };

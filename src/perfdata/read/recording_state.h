@@ -1,4 +1,4 @@
-/* recording_state.h - what opening and reading a recording share. Private to perfdata/. */
+/* recording_state.h - what opening and reading a recording share. Private to read/. */
 #pragma once
 #include "perfdata/read/container.h"
 #include "perfdata/read/counters.h"
@@ -42,5 +42,5 @@ struct ks_recording {
 	uint64_t watched_since_ns, watched_last_ns;
 };
 
-/* Hands one more block to the ordering. Returns it, or NULL if there is none now. */
-const struct ks_block *ks_recording_admit(struct ks_recording *rec);
+/* Passes the next block to the merge, and returns it. Returns NULL if there is none now. */
+const struct ks_block *ks_recording_load_block(struct ks_recording *rec);

@@ -1,9 +1,8 @@
 #include "perfdata/read/scanner.h"
 
-#include "perfdata/chunks/chunk.h"
 #include "perfdata/read/inflate.h"
 
-/* Small enough that the records are still in this core's cache when they are indexed. */
+/* Reads are small enough that the records are still in this core's cache when they are indexed. */
 #define READ_BYTES KS_INFLATE_MIN_ROOM
 
 struct stream {
@@ -16,10 +15,10 @@ struct stream {
 };
 
 /* The kernel hands out ids in sequence, so the low bits of one tell it from the others. */
-#define KNOWN_IDS 8192
+#define ID_CACHE_SIZE 8192
 
 /* What indexing needs to know of the samples that carry one id. */
-struct known_id {
+struct id_cache_entry {
 	uint64_t id;
 	uint16_t attr;
 	uint8_t time_at;  /* 0 if they are not to be ordered */
@@ -28,12 +27,14 @@ struct known_id {
 
 struct ks_scanner {
 	bool swap, ordered;
-	/* Its own copy: the reader's grows later, on another thread, from the same ATTR records. */
+	/*
+	 * The scanner needs its own attrs, because the reader adds to its list on another thread.
+	 */
 	struct ks_attrs attrs;
 	KS_VEC(struct stream *) streams;
 	struct ks_error damage;
-	struct known_id known[KNOWN_IDS];
-	bool known_is_stale; /* an event has been added since */
+	struct id_cache_entry id_cache[ID_CACHE_SIZE];
+	bool id_cache_is_stale; /* an event has been added since the cache was filled */
 };
 
 /* The block being filled. Bytes up to @pos are indexed; those up to block->len are read. */
@@ -116,7 +117,7 @@ static void add_entry(struct scan *scan, uint64_t time_ns, uint16_t attr, size_t
 	scan->pos += size;
 }
 
-static KS_NOINLINE bool learn_id(const struct ks_scanner *scanner, struct known_id *known,
+static KS_NOINLINE bool cache_id(const struct ks_scanner *scanner, struct id_cache_entry *cached,
 				 uint64_t id, struct ks_span record)
 {
 	const struct ks_attr *attr =
@@ -124,7 +125,7 @@ static KS_NOINLINE bool learn_id(const struct ks_scanner *scanner, struct known_
 
 	if (!attr)
 		return false;
-	*known = (struct known_id){
+	*cached = (struct id_cache_entry){
 		.id = id,
 		.attr = (uint16_t)attr->index,
 		.time_at = scanner->ordered && attr->perf.sample_id_all ? attr->sample.time : 0,
@@ -144,33 +145,36 @@ static void index_samples(struct scan *scan)
 	size_t pos = scan->pos, len = block->len;
 	size_t id_at = scanner->attrs.list.len > 1 ? scanner->attrs.list.items[0]->sample.id : 0;
 
-	if (scanner->known_is_stale && len - pos >= 4 &&
+	if (scanner->id_cache_is_stale && len - pos >= 4 &&
 	    ks_load_u32(data + pos, false) == PERF_RECORD_SAMPLE) {
-		memset(scanner->known, 0, sizeof(scanner->known));
-		scanner->known_is_stale = false;
+		memset(scanner->id_cache, 0, sizeof(scanner->id_cache));
+		scanner->id_cache_is_stale = false;
 	}
 	while (len - pos >= id_at + 8 && ks_load_u32(data + pos, false) == PERF_RECORD_SAMPLE) {
 		uint16_t size = ks_load_u16(data + pos + 6, false);
 		uint64_t id = id_at ? ks_load_u64(data + pos + id_at, false) : 0;
-		struct known_id *known = &scanner->known[id % KNOWN_IDS];
+		struct id_cache_entry *cached = &scanner->id_cache[id % ID_CACHE_SIZE];
 
-		/* Each record's place hangs on the size before it, so no load may miss. */
+		/*
+		 * A record's place depends on the size of the one before, so a miss stalls the
+		 * loop.
+		 */
 		__builtin_prefetch(data + pos + 1024);
 		__builtin_prefetch(data + pos + 1088);
 		if (KS_UNLIKELY(size > len - pos))
 			break;
-		if (KS_UNLIKELY(known->id != id || !known->min_size) &&
-		    !learn_id(scanner, known, id, (struct ks_span){ data + pos, size }))
+		if (KS_UNLIKELY(cached->id != id || !cached->min_size) &&
+		    !cache_id(scanner, cached, id, (struct ks_span){ data + pos, size }))
 			break;
-		if (KS_UNLIKELY(size < known->min_size))
+		if (KS_UNLIKELY(size < cached->min_size))
 			break;
 
 		uint64_t time_ns =
-			known->time_at ? ks_load_u64(data + pos + known->time_at, false) : 0;
+			cached->time_at ? ks_load_u64(data + pos + cached->time_at, false) : 0;
 
 		if (KS_UNLIKELY(time_ns < last_ns || time_ns == UINT64_MAX))
 			break;
-		*entry++ = (struct ks_entry){ time_ns, (uint32_t)pos, known->attr, size };
+		*entry++ = (struct ks_entry){ time_ns, (uint32_t)pos, cached->attr, size };
 		last_ns = time_ns;
 		pos += size;
 	}
@@ -214,7 +218,7 @@ static int index_tool_record(struct scan *scan, uint32_t type, struct ks_span re
 							  record.len - KS_RECORD_HEADER_BYTES,
 							  scanner->swap),
 					   err));
-		scanner->known_is_stale = true;
+		scanner->id_cache_is_stale = true;
 	}
 	if (type == KS_RECORD_EVENT_UPDATE)
 		ks_chunk_of_record(record, scanner->swap, &time_ns);
@@ -382,7 +386,7 @@ static int fill_from(struct ks_scanner *scanner, struct stream *stream, struct k
 	return 0;
 }
 
-/* The first stream describes the file, and is read whole. Then: the one that lags in time. */
+/* The first stream describes the file and is read first; then the one furthest behind in time. */
 static struct stream *choose_stream(const struct ks_scanner *scanner)
 {
 	struct stream *chosen = NULL;

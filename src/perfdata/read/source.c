@@ -9,7 +9,7 @@ static ssize_t read_fd(struct ks_source *source, void *data, size_t size)
 {
 	ssize_t got;
 
-	/* Not mmap: it is no faster, and a file that shrinks would kill us with SIGBUS. */
+	/* mmap() would be no faster, and a file that shrinks would kill us with SIGBUS. */
 	do
 		got = source->seekable ? pread(source->fd, data, size, (off_t)source->offset)
 				       : read(source->fd, data, size);

@@ -1,15 +1,15 @@
-/* source.h - where a recording's bytes come from. Private to perfdata/. */
+/* source.h - where a recording's bytes come from. */
 #pragma once
 #include <sys/types.h>
 
 #include "base/compiler.h"
 
-/* As read(2), but returns a negative errno. -EAGAIN: there is nothing yet, ask again later. */
+/* Works like read(2), but returns a negative errno. -EAGAIN means that there is nothing yet. */
 typedef ssize_t ks_read_fn(void *context, void *data, size_t size);
 
 #define KS_SOURCE_UNBOUNDED UINT64_MAX
 
-/* One of three: memory, a callback, or a descriptor. It owns none of them. */
+/* A source reads from memory, a callback or a descriptor. It owns none of them. */
 struct ks_source {
 	const uint8_t *memory;
 	ks_read_fn *read;

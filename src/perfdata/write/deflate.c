@@ -6,11 +6,11 @@
 #include "perfdata/format/encode.h"
 
 /*
- * So much fits in one record, however badly it packs.
- * perf stops at a record that yields nothing.
+ * Input is cut into slices that fit in one record however badly they compress, because perf stops
+ * at a record that yields no output.
  */
 #define SLICE_BYTES 64000
-/* What perf sets aside for the content of one record. */
+/* The size of the buffer that perf is to allocate for the content of one record. */
 #define PERF_BUFFER_BYTES (256 << 10)
 
 enum { FEATURE_VERSION = 0, TYPE_ZSTD = 1 };
@@ -39,7 +39,7 @@ void ks_deflater_free(struct ks_deflater *deflater)
 	free(deflater);
 }
 
-/* The record is not padded, since a reader takes all of it for zstd's. */
+/* The record is not padded, because a reader passes all of its bytes to zstd. */
 static void put_slice(struct ks_deflater *deflater, ZSTD_inBuffer input, struct ks_buf *out)
 {
 	size_t start = ks_encode_begin(out, KS_RECORD_COMPRESSED, 0);

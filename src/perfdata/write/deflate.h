@@ -9,7 +9,7 @@ struct ks_deflater;
 struct ks_deflater *ks_deflater_new(int level);
 void ks_deflater_free(struct ks_deflater *deflater);
 
-/* Appends COMPRESSED records from which all of @data can be had again, even if no more follow. */
+/* Appends @data as COMPRESSED records, flushed so that they can be read even if no more follow. */
 void ks_deflater_put(struct ks_deflater *deflater, struct ks_span data, struct ks_buf *out);
 
 /* Appends the COMPRESSED feature, with the ratio so far. */

@@ -1,6 +1,5 @@
 #include "perfdata/write/rewriter.h"
 
-#include "perfdata/chunks/chunk.h"
 #include "perfdata/write/writebehind.h"
 
 /* From this feature on, a FEATURE record stops perf 6.1. */
@@ -14,11 +13,13 @@ struct ks_rewriter {
 
 	struct ks_header header;
 	struct ks_span own_features[KS_MAX_FEATURES];
-	size_t attr_records_left; /* those that the output's header has in their place */
+	size_t attr_records_left; /* ATTR records to drop, as the output's header has them */
 	struct ks_writer *writer;
 	struct ks_writebehind output;
 
-	/* A record is held until its payload is whole, as a part of one cannot be taken back. */
+	/*
+	 * A record is held until its payload is whole, so that a cut input leaves no partial one.
+	 */
 	struct ks_buf held;
 	uint64_t payload_left;
 	bool wants_held;
@@ -125,13 +126,13 @@ static const uint64_t *any_id(const struct ks_attrs *attrs)
 	return NULL;
 }
 
-/* What a FEATURE record cannot hold, or perf would stop at, goes into @chunks. */
+/* Moves features that are too large for a FEATURE record, or too new for perf, into @chunks. */
 static void fit_features_to_pipe(struct ks_rewriter *rewriter, struct ks_buf *chunks)
 {
 	struct ks_span *features = rewriter->header.features;
 	const uint64_t *id = any_id(&rewriter->header.attrs);
 
-	/* It holds offsets in a file. */
+	/* The AUXTRACE index holds file offsets, which mean nothing in a pipe. */
 	features[KS_FEATURE_AUXTRACE] = (struct ks_span){ 0 };
 	for (uint32_t i = KS_FEATURE_HOSTNAME; i < KS_MAX_FEATURES; i++) {
 		if (i < FIRST_NEW_FEATURE && features[i].len <= KS_MAX_CHUNK_BYTES)
@@ -176,7 +177,7 @@ int ks_rewriter_add(struct ks_rewriter *rewriter, struct ks_buf *records, struct
 	return bytes.len ? ks_writebehind_put(&rewriter->output, bytes, err) : 0;
 }
 
-/* Whether the output's header says what @ev says. */
+/* Returns whether @ev is redundant, because the output's header already holds its content. */
 static bool is_in_header(struct ks_rewriter *rewriter, const struct ks_event *ev)
 {
 	if (!rewriter->from_pipe || rewriter->keeps_descriptions)
@@ -223,7 +224,7 @@ static KS_NOINLINE int copy_tool_record(struct ks_rewriter *rewriter, const stru
 	}
 	if (is_in_header(rewriter, ev))
 		return 0;
-	/* It has no time, so time order brings it forward. */
+	/* The END chunk has no time, so ordering brings it forward. It is written last. */
 	if (ev->type == KS_RECORD_EVENT_UPDATE && ev->chunk.kind == KS_CHUNK_END) {
 		ks_buf_put(&rewriter->end_chunk, ev->record.data, ev->record.len);
 		return 0;
@@ -256,7 +257,7 @@ static void set_aux_index(struct ks_rewriter *rewriter)
 static void note_missing_formats(const struct ks_rewriter *rewriter)
 {
 	KS_VEC_FOR_EACH(attr, &rewriter->input->attrs.list)
-		if ((*attr)->perf.type == PERF_TYPE_TRACEPOINT && !(*attr)->tracepoint)
+		if (ks_attr_lacks_format(*attr))
 			ks_warn(rewriter->notes, "the input lacks the formats of its tracepoints, "
 						 "which cannot be restored; record it again");
 }

@@ -13,23 +13,23 @@ struct ks_rewriter *ks_rewriter_new(const struct ks_recording *input, struct ks_
 void ks_rewriter_free(struct ks_rewriter *rewriter);
 KS_DEFINE_AUTO(ks_rewriter)
 
-/* Before the start, events may be added to this list. They then stand in for the input's. */
+/* Events added to this list before ks_rewriter_start() replace those of the input. */
 struct ks_attrs *ks_rewriter_attrs(struct ks_rewriter *rewriter);
 
 /*
- * A size that holds each of @attrs. perf expects one size of all the events in a file, and refuses
- * one that is larger than its own, so newer fields count only if they are used.
+ * Returns a size that holds each of @attrs. perf expects one size of all the events in a file, and
+ * refuses one that is larger than its own, so newer fields count only if they are used.
  */
 size_t ks_attrs_common_size(const struct ks_attrs *attrs);
 
 /* Appends @attr's bytes to @raw, which is empty, cut or padded to @size. */
 void ks_attr_resize(struct ks_buf *raw, const struct ks_attr *attr, size_t size);
 
-/* Stands in for the input's feature; @data is copied. After the start, only a file gets it. */
+/* Replaces a feature of the input with a copy of @data. After the start, a pipe ignores it. */
 void ks_rewriter_set_feature(struct ks_rewriter *rewriter, enum ks_feature feature,
 			     const struct ks_buf *data);
 
-/* As ks_writer_open(). */
+/* The arguments are those of ks_writer_open(). */
 KS_MUST_CHECK int ks_rewriter_start(struct ks_rewriter *rewriter, int fd, const char *name,
 				    bool as_pipe, struct ks_error *err);
 

@@ -2,7 +2,7 @@
 
 #include "base/parallel.h"
 
-/* More than the writer buffers, so that it makes no copy. */
+/* A batch is larger than the writer's buffer, so the writer does not copy it. */
 #define BATCH_BYTES ((size_t)512 << 10)
 #define BATCHES 8
 

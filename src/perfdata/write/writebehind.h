@@ -12,7 +12,7 @@ struct ks_writebehind {
 
 /* @writer must outlive @behind, and may be used only after ks_writebehind_drain(). */
 void ks_writebehind_init(struct ks_writebehind *behind, struct ks_writer *writer);
-/* Accepts all zeroes. What was not drained may be dropped. */
+/* Accepts all zeroes. Records that were not drained may be dropped. */
 void ks_writebehind_fini(struct ks_writebehind *behind);
 
 KS_MUST_CHECK int ks_writebehind_put_slowly(struct ks_writebehind *behind, struct ks_span bytes,
@@ -31,5 +31,5 @@ static inline KS_MUST_CHECK int ks_writebehind_put(struct ks_writebehind *behind
 /* Waits until all that was put has been written. */
 KS_MUST_CHECK int ks_writebehind_drain(struct ks_writebehind *behind, struct ks_error *err);
 
-/* As ks_writer_size(), with what is still on its way. */
+/* Returns ks_writer_size() plus the bytes that are still queued. */
 uint64_t ks_writebehind_size(const struct ks_writebehind *behind);

@@ -1,7 +1,6 @@
 #include "perfdata/write/writer.h"
 
 #include "base/file.h"
-#include "perfdata/chunks/chunk.h"
 
 #define FLUSH_BYTES ((size_t)256 << 10)
 /* Keeps an ATTR record within 64 KiB, whatever the size of its attr. */
@@ -37,7 +36,9 @@ static void put_feature_record(struct ks_buf *out, uint64_t feature, struct ks_s
 
 	ks_buf_u64(out, feature);
 	ks_buf_put(out, data.data, data.len);
-	/* Not padded: perf tells the versions of some features apart by their size. */
+	/*
+	 * The record is not padded: perf tells the versions of some features apart by their size.
+	 */
 	ks_store_u16(out->items + start + 6, (uint16_t)(out->len - start), out->swap);
 }
 
@@ -55,7 +56,7 @@ void ks_pipe_header_encode(struct ks_buf *out, const struct ks_header *header)
 {
 	ks_buf_u64(out, KS_FILE_MAGIC);
 	ks_buf_u64(out, KS_PIPE_HEADER_BYTES);
-	/* One pipe is copied into another with the records that describe it. */
+	/* When a pipe is copied to a pipe, its own records describe it, and @header is empty. */
 	if (!header->attrs.list.len)
 		return;
 	KS_VEC_FOR_EACH(attr, &header->attrs.list)
@@ -67,42 +68,13 @@ void ks_pipe_header_encode(struct ks_buf *out, const struct ks_header *header)
 		if (data.data && data.len <= KS_MAX_CHUNK_BYTES)
 			put_feature_record(out, feature, data);
 	}
-	/* No empty feature ends the list: each perf has its own number, and faults another's. */
+	/*
+	 * No empty feature ends the list: each perf has its own number for it and rejects others.
+	 */
 	if (header->features[KS_FEATURE_TRACING_DATA].data)
 		put_tracing_data_record(out, header->features[KS_FEATURE_TRACING_DATA]);
 	KS_VEC_FOR_EACH(file, &header->file_ids)
 		ks_encode_file_id(out, file);
-}
-
-void ks_feature_chunks_encode(struct ks_buf *out, uint64_t id, uint32_t feature,
-			      struct ks_span data)
-{
-	for (size_t offset = 0; offset < data.len;) {
-		size_t size = KS_MIN(data.len - offset, KS_MAX_CHUNK_BYTES - 16);
-		size_t start = ks_chunk_begin(out, KS_CHUNK_FEATURE, id, 0);
-
-		ks_buf_u32(out, feature);
-		ks_buf_u32(out, (uint32_t)data.len);
-		ks_buf_u32(out, (uint32_t)offset);
-		ks_buf_u32(out, (uint32_t)size);
-		ks_buf_put(out, data.data + offset, size);
-		ks_encode_end(out, start, NULL);
-		offset += size;
-	}
-}
-
-void ks_begin_chunks_encode(struct ks_buf *out, const struct ks_header *header, uint64_t id,
-			    bool copy_features)
-{
-	size_t start = ks_chunk_begin(out, KS_CHUNK_BEGIN, id, 0);
-
-	ks_buf_u32(out, KS_FORMAT_VERSION);
-	ks_encode_end(out, start, NULL);
-	/* One that is too large for a record of a pipe is copied there as well. */
-	for (uint32_t feature = 0; feature < KS_MAX_FEATURES; feature++)
-		if (copy_features || (feature >= KS_FEATURE_HOSTNAME &&
-				      header->features[feature].len > KS_MAX_CHUNK_BYTES))
-			ks_feature_chunks_encode(out, id, feature, header->features[feature]);
 }
 
 static void put_section(struct ks_buf *out, uint64_t offset, uint64_t size)

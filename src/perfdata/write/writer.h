@@ -1,6 +1,6 @@
 /* writer.h - writes one perf.data, in file or pipe form, in its header's byte order. */
 #pragma once
-#include "perfdata/format/header.h"
+#include "perfdata/chunks/header_chunks.h"
 
 struct ks_writer;
 
@@ -24,19 +24,8 @@ KS_MUST_CHECK int ks_writer_flush(struct ks_writer *writer, struct ks_error *err
 /* A file gets the header's features as they are now. A pipe got them when it was opened. */
 KS_MUST_CHECK int ks_writer_finish(struct ks_writer *writer, struct ks_error *err);
 
-/* All bytes so far. */
+/* Returns the size of the output so far, including what is buffered. */
 uint64_t ks_writer_size(const struct ks_writer *writer);
 
 /* Appends what the pipe form begins with: its magic, then events and features as records. */
 void ks_pipe_header_encode(struct ks_buf *out, const struct ks_header *header);
-
-/*
- * Appends the BEGIN chunk. With @copy_features it is followed by a copy of each feature, which
- * lets a file be read whose end is never written. @id is any event's.
- */
-void ks_begin_chunks_encode(struct ks_buf *out, const struct ks_header *header, uint64_t id,
-			    bool copy_features);
-
-/* Appends the FEATURE chunks that hold a copy of one feature. @id is any event's. */
-void ks_feature_chunks_encode(struct ks_buf *out, uint64_t id, uint32_t feature,
-			      struct ks_span data);

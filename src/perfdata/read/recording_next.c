@@ -1,13 +1,14 @@
-/* recording.c - yields the events of a recording that recording_open.c has opened. */
+/* recording_next.c - yields the events of a recording that recording_open.c has opened. */
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "perfdata/chunks/header_chunks.h"
 #include "perfdata/format/sample.h"
 #include "perfdata/read/recording_state.h"
 
 #define WATCH_INTERVAL_NS (100 * KS_NS_PER_MS)
 
-static void tell_watcher(struct ks_recording *rec, bool finished)
+static void report_progress(struct ks_recording *rec, bool finished)
 {
 	if (!rec->watch)
 		return;
@@ -25,7 +26,7 @@ static void tell_watcher(struct ks_recording *rec, bool finished)
 
 void ks_recording_watch(struct ks_recording *rec, ks_watch_fn *watch)
 {
-	tell_watcher(rec, true);
+	report_progress(rec, true);
 	rec->watch = watch;
 	rec->watched_since_ns = ks_clock_ns(CLOCK_MONOTONIC);
 }
@@ -64,6 +65,8 @@ static int take_description(struct ks_recording *rec, struct ks_pick pick, struc
 		return ks_header_set_feature(&rec->header, KS_FEATURE_TRACING_DATA,
 					     (struct ks_span){ data->items, data->len }, err);
 	}
+	if (ks_load_u32(record.data, swap) == KS_RECORD_EVENT_UPDATE)
+		KS_TRY(ks_header_apply_chunk(&rec->header, record, err));
 	if (ks_load_u32(record.data, swap) != KS_RECORD_TRACING_DATA)
 		return ks_header_apply(&rec->header, record, err);
 
@@ -82,7 +85,7 @@ static void reach_end(struct ks_recording *rec)
 
 	rec->at_end = true;
 	ks_order_flush(&rec->order);
-	/* An unfinished or cut file tends to end in mid-record, and has told its cause. */
+	/* A file known to be unfinished or cut often ends in mid-record; keep that first cause. */
 	if (cut->code && rec->container.data_end != KS_SOURCE_UNBOUNDED)
 		rec->damage = *cut;
 	else if (cut->code)
@@ -92,7 +95,7 @@ static void reach_end(struct ks_recording *rec)
 			     "the recorder did not finish it");
 }
 
-const struct ks_block *ks_recording_admit(struct ks_recording *rec)
+const struct ks_block *ks_recording_load_block(struct ks_recording *rec)
 {
 	struct ks_block *block;
 	int ret = ks_readahead_take(rec->ahead, &block);
@@ -102,7 +105,7 @@ const struct ks_block *ks_recording_admit(struct ks_recording *rec)
 	if (ret <= 0)
 		return NULL;
 
-	/* The header learns at once, so that every event which the block names is known. */
+	/* The header is updated before ordering, so that all the block's events are known. */
 	KS_VEC_FOR_EACH(index, &block->descriptions) {
 		struct ks_pick pick = ks_pick_of(block, &block->entries[*index]);
 		struct ks_error err;
@@ -113,13 +116,13 @@ const struct ks_block *ks_recording_admit(struct ks_recording *rec)
 	if (block->descriptions.len)
 		ks_header_link(&rec->header);
 	rec->stats.bytes_read = block->bytes_read;
-	tell_watcher(rec, false);
+	report_progress(rec, false);
 	ks_order_add(&rec->order, block);
 	rec->stats.late_events = rec->order.late;
 	return block;
 }
 
-/* Another core wrote the record. Asked for one by one, they arrive while the analysis works. */
+/* Another core wrote the record. Prefetching it early overlaps the miss with the analysis. */
 static inline void prefetch(struct ks_pick pick)
 {
 	__builtin_prefetch(pick.record);
@@ -130,9 +133,9 @@ static KS_NOINLINE bool pick_more(struct ks_recording *rec)
 {
 	rec->next_pick = 0;
 	while (!(rec->pick_count = ks_order_pick(&rec->order, rec->picks, KS_PICK_BATCH))) {
-		for (struct ks_block *spent; (spent = ks_order_take_spent(&rec->order));)
-			ks_readahead_give_back(rec->ahead, spent);
-		if (rec->at_end || (!ks_recording_admit(rec) && !rec->at_end))
+		for (struct ks_block *block; (block = ks_order_take_finished(&rec->order));)
+			ks_readahead_give_back(rec->ahead, block);
+		if (rec->at_end || (!ks_recording_load_block(rec) && !rec->at_end))
 			return false;
 	}
 	/* The last pick is repeated, so that looking ahead needs no check. */
@@ -161,7 +164,7 @@ static void count_lost(struct ks_recording *rec, const struct ks_event *ev)
 		KS_MAX(rec->lost_in_rings, rec->lost_by_event) + rec->lost_in_hardware;
 }
 
-/* Returns false for what is not to be yielded. */
+/* Decodes a record of any type. Returns false if it is not to be yielded. */
 static KS_NOINLINE bool decode_any(struct ks_recording *rec, struct ks_pick pick,
 				   struct ks_event *ev)
 {
@@ -195,7 +198,7 @@ static KS_NOINLINE bool decode_any(struct ks_recording *rec, struct ks_pick pick
 	return true;
 }
 
-/* Nearly every record is a sample in our own byte order. */
+/* This is the fast path: nearly every record is a sample in our own byte order. */
 static KS_ALWAYS_INLINE bool decode_if_plain(struct ks_recording *rec)
 {
 	const struct ks_attrs *attrs = &rec->header.attrs;
@@ -222,7 +225,7 @@ static const struct ks_event *unless_split(struct ks_recording *rec, const struc
 	return NULL;
 }
 
-/* What is left to yield of records that have been read already. */
+/* Returns the next split or deferred sample that is still to be yielded, or NULL. */
 static const struct ks_event *next_pending(struct ks_recording *rec)
 {
 	const struct ks_event *ev;
@@ -249,7 +252,7 @@ static KS_NOINLINE const struct ks_event *decode_more(struct ks_recording *rec)
 			rec->may_have_pending = rec->at_end && ks_deferred_flush(&rec->deferred);
 			if (rec->may_have_pending)
 				continue;
-			tell_watcher(rec, rec->at_end);
+			report_progress(rec, rec->at_end);
 			return NULL;
 		}
 		if (!rec->header.swap && decode_if_plain(rec)) {

@@ -1,8 +1,6 @@
-#include "perfdata/format/event.h"
-
+/* event_decode.c - decodes a record of any type, by one table of record types. */
 #include <sys/mman.h>
 
-#include "perfdata/chunks/chunk.h"
 #include "perfdata/format/sample.h"
 
 static void decode_mapping(struct ks_cursor *body, struct ks_mmap *mmap)
@@ -25,7 +23,7 @@ static void decode_mmap2(struct ks_cursor *body, struct ks_event *ev)
 {
 	decode_mapping(body, &ev->mmap);
 
-	/* Device and inode, or in their place a build-id. */
+	/* The next 24 bytes hold either a build-id, or the device and inode. */
 	if (ev->misc & PERF_RECORD_MISC_MMAP_BUILD_ID) {
 		const uint8_t *identity = ks_cursor_bytes(body, 24);
 
@@ -59,7 +57,7 @@ static void decode_task(struct ks_cursor *body, struct ks_event *ev)
 
 static void decode_lost(struct ks_cursor *body, struct ks_event *ev)
 {
-	ks_cursor_u64(body); /* the id of the event that found room again */
+	ks_cursor_u64(body); /* the id of the event that wrote this record */
 	ev->lost = ks_cursor_u64(body);
 }
 
@@ -94,6 +92,30 @@ struct ks_file_id ks_file_id_decode(struct ks_cursor *body, uint16_t misc, bool 
 static void decode_build_id(struct ks_cursor *body, struct ks_event *ev)
 {
 	ev->file_id = ks_file_id_decode(body, ev->misc, true);
+}
+
+struct ks_chunk ks_chunk_of_record(struct ks_span record, bool swap, uint64_t *time_ns)
+{
+	struct ks_cursor cur = ks_cursor_over(record.data, record.len, swap);
+
+	ks_cursor_bytes(&cur, KS_RECORD_HEADER_BYTES);
+
+	uint64_t subtype = ks_cursor_u64(&cur);
+
+	ks_cursor_u64(&cur); /* an event's id, which only perf needs */
+
+	const uint8_t *found = ks_cursor_bytes(&cur, strlen(KS_CHUNK_SIGNATURE));
+	uint16_t kind = ks_cursor_u16(&cur);
+
+	ks_cursor_u16(&cur); /* reserved */
+
+	uint64_t time = ks_cursor_u64(&cur);
+
+	if (cur.failed || !found || subtype != KS_EVENT_UPDATE_CHUNK ||
+	    memcmp(found, KS_CHUNK_SIGNATURE, strlen(KS_CHUNK_SIGNATURE)) != 0)
+		return (struct ks_chunk){ 0 };
+	*time_ns = time;
+	return (struct ks_chunk){ kind, { cur.data + cur.pos, ks_cursor_left(&cur) } };
 }
 
 static void decode_event_update(struct ks_cursor *body KS_UNUSED, struct ks_event *ev)
