@@ -10,14 +10,14 @@
 #define MIN_VMM_PERCENT 50
 
 /* The exits that one device caused, or one VM. */
-struct share {
+struct exit_share {
 	const char *name;
 	uint64_t count, time_ns;
 };
 
 struct shares {
 	struct ks_interner names;
-	KS_VEC(struct share) list;
+	KS_VEC(struct exit_share) list;
 };
 
 static void shares_fini(struct shares *shares)
@@ -29,7 +29,7 @@ static void shares_fini(struct shares *shares)
 static void add_share(struct shares *shares, const char *name, const struct ks_access_total *total)
 {
 	uint32_t index = ks_intern(&shares->names, name, strlen(name));
-	struct share *share =
+	struct exit_share *share =
 		index < shares->list.len ? &shares->list.items[index] : KS_VEC_ADD(&shares->list);
 
 	share->name = shares->names.keys.items[index].data;
@@ -37,9 +37,9 @@ static void add_share(struct shares *shares, const char *name, const struct ks_a
 	share->time_ns += total->time_ns;
 }
 
-static struct share largest_share(const struct shares *shares)
+static struct exit_share largest_share(const struct shares *shares)
 {
-	struct share largest = { .name = "" };
+	struct exit_share largest = { .name = "" };
 
 	KS_VEC_FOR_EACH(share, &shares->list)
 		if ((KS_COMPARE(share->count, largest.count)
@@ -57,7 +57,7 @@ static const char *device_of(const struct ks_vm_access_total *item, struct ks_bu
 
 /* Appends the VM that caused most of @device's exits, if there are several VMs. */
 static void find_vm(struct ks_buf *out, const struct ks_exit_lines *lines,
-		    const struct share *device)
+		    const struct exit_share *device)
 {
 	KS_SCOPED(shares) vms = { 0 };
 	KS_SCOPED(ks_buf) text = { 0 };
@@ -66,7 +66,7 @@ static void find_vm(struct ks_buf *out, const struct ks_exit_lines *lines,
 		if (item->vm_label && !strcmp(device_of(item, &text), device->name))
 			add_share(&vms, item->vm_label, &item->total);
 
-	struct share vm = largest_share(&vms);
+	struct exit_share vm = largest_share(&vms);
 
 	if (lines->has_several_vms && vm.count > device->count / 2)
 		ks_buf_format(out, ", %s in VM %s", vm.count == device->count ? "all" : "mostly",
@@ -86,7 +86,7 @@ static void find_device(struct ks_result *result, const struct ks_kvm_kind *kind
 	KS_VEC_FOR_EACH(item, &lines->accesses)
 		add_share(&devices, device_of(item, &text), &item->total);
 
-	struct share device = largest_share(&devices);
+	struct exit_share device = largest_share(&devices);
 
 	if (ks_percent_of(device.count, busy->count) < MIN_DEVICE_PERCENT)
 		return;

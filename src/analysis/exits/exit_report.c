@@ -7,7 +7,7 @@
 
 #define OCTAVES 65
 
-static const struct sort_key {
+static const struct exit_sort_key {
 	const char *name, *column;
 } sort_keys[] = {
 	{ "sample", "count" },	       { "time", "time_ns" },	{ "max_t", "max_ns" },
@@ -16,7 +16,7 @@ static const struct sort_key {
 	{ "percent_time", "time_ns" }, { "busy", "busy_ns" },
 };
 
-struct builder {
+struct row_builder {
 	const struct ks_kvm_kind *kind;
 	const struct ks_exit_view *view;
 	const struct ks_exit_lines *lines;
@@ -24,7 +24,7 @@ struct builder {
 	struct ks_row row;
 };
 
-static const struct sort_key *find_sort_key(const char *name)
+static const struct exit_sort_key *find_sort_key(const char *name)
 {
 	for (size_t i = 0; i < KS_ARRAY_LEN(sort_keys); i++)
 		if (!strcmp(sort_keys[i].name, name))
@@ -42,7 +42,7 @@ int ks_exit_sort_key_check(const char *key, struct ks_error *err)
 		       key);
 }
 
-static void put_identity(struct builder *to, const struct ks_exit_line *line)
+static void put_identity(struct row_builder *to, const struct ks_exit_line *line)
 {
 	if (to->view->by_vm || to->view->by_vcpu)
 		ks_row_put_vm(&to->row, line->vm.label, line->vm.name, line->owner.vm_pid);
@@ -52,7 +52,7 @@ static void put_identity(struct builder *to, const struct ks_exit_line *line)
 		ks_row_put(&to->row, "name", to->kind->title, KS_TEXT, ks_text(line->name));
 }
 
-static void put_perf_columns(struct builder *to, const struct ks_histogram *times)
+static void put_perf_columns(struct row_builder *to, const struct ks_histogram *times)
 {
 	const struct ks_histogram *all = &to->lines->all.durations;
 
@@ -71,7 +71,7 @@ static void put_perf_columns(struct builder *to, const struct ks_histogram *time
 			  ks_real(ks_histogram_error_percent(times)));
 }
 
-static void put_time_split(struct builder *to, const struct ks_exit_tally *tally)
+static void put_time_split(struct row_builder *to, const struct ks_exit_tally *tally)
 {
 	bool split = to->view->knows_split;
 	uint64_t time_ns = tally->durations.sum;
@@ -100,7 +100,7 @@ static void put_time_split(struct builder *to, const struct ks_exit_tally *tally
 	}
 }
 
-static void put_meaning(struct builder *to, const struct ks_exit_line *line)
+static void put_meaning(struct row_builder *to, const struct ks_exit_line *line)
 {
 	enum ks_space space = to->kind->space;
 	KS_SCOPED(ks_buf) text = { 0 };
@@ -119,7 +119,7 @@ static void put_meaning(struct builder *to, const struct ks_exit_line *line)
 	}
 }
 
-static void put_site(struct builder *to, const struct ks_exit_site *site)
+static void put_site(struct row_builder *to, const struct ks_exit_site *site)
 {
 	KS_SCOPED(ks_buf) place = { 0 };
 	KS_SCOPED(ks_buf) cause = { 0 };
@@ -137,7 +137,7 @@ static void put_site(struct builder *to, const struct ks_exit_site *site)
 			   ks_exit_access_text(site->access, &cause));
 }
 
-static void put_flags(struct builder *to, const struct ks_exit_line *line)
+static void put_flags(struct row_builder *to, const struct ks_exit_line *line)
 {
 	static const struct ks_column columns[] = { { "name", .type = KS_TEXT },
 						    { "count", .type = KS_COUNT } };
@@ -195,7 +195,7 @@ static struct ks_table *histogram_table(struct ks_result *result, const struct k
 	return table;
 }
 
-static void put_line(struct builder *to, const struct ks_exit_line *line)
+static void put_line(struct row_builder *to, const struct ks_exit_line *line)
 {
 	const struct ks_histogram *times = &line->tally.durations;
 
@@ -218,7 +218,7 @@ static void put_line(struct builder *to, const struct ks_exit_line *line)
 			   ks_nested(histogram_table(to->row.table->result, times)));
 }
 
-static void add_rows(struct builder *to, struct ks_section *section)
+static void add_rows(struct row_builder *to, struct ks_section *section)
 {
 	struct ks_table *rows = to->row.table = ks_section_add_table(section, "rows", NULL, 0);
 
@@ -297,8 +297,8 @@ struct ks_result *ks_exit_table_scoped(const struct ks_exit_table *table,
 	struct ks_section *top = ks_result_top(result);
 	KS_SCOPED(ks_exit_lines) lines = { 0 };
 	struct ks_exit_view shown = *view;
-	struct builder builder = { table->kind, &shown, &lines,
-				   .has_names = scope->level == KS_LEVEL_ROWS };
+	struct row_builder builder = { table->kind, &shown, &lines,
+				       .has_names = scope->level == KS_LEVEL_ROWS };
 
 	if (!builder.has_names) {
 		shown.by_vm = true;

@@ -11,7 +11,7 @@
 #define MMAP2_PROT_AT 64
 #define MMAP2_EXTRA_BYTES 32
 
-struct entry {
+struct id_entry {
 	struct ks_file_id file;
 	bool emitted; /* the output has a BUILD_ID record for it */
 };
@@ -21,7 +21,7 @@ struct ks_id_injector {
 	struct ks_map known; /* by the interned path */
 
 	struct ks_interner keys; /* numbers the entries */
-	KS_VEC(struct entry) entries;
+	KS_VEC(struct id_entry) entries;
 	bool differs_from_feature;
 
 	struct ks_map found;		 /* the build-id of each dso that was looked for */
@@ -37,7 +37,7 @@ static const char *intern(struct ks_id_injector *ids, const char *path)
 	return ks_pool_string(&ids->machines->strings, path);
 }
 
-static struct entry *entry_of(struct ks_id_injector *ids, struct ks_file_id file)
+static struct id_entry *entry_of(struct ks_id_injector *ids, struct ks_file_id file)
 {
 	file.path = intern(ids, file.path);
 
@@ -52,7 +52,7 @@ static struct entry *entry_of(struct ks_id_injector *ids, struct ks_file_id file
 	uint32_t number = ks_intern(&ids->keys, &key, sizeof(key));
 
 	if (number == ids->entries.len) {
-		KS_VEC_PUSH(&ids->entries, (struct entry){ .file = file });
+		KS_VEC_PUSH(&ids->entries, (struct id_entry){ .file = file });
 		ids->differs_from_feature = true;
 	}
 	return &ids->entries.items[number];
@@ -119,7 +119,7 @@ void ks_id_injector_emit(struct ks_id_injector *ids, struct ks_file_id file, str
 {
 	correct(ids, &file);
 
-	struct entry *entry = entry_of(ids, file);
+	struct id_entry *entry = entry_of(ids, file);
 
 	if (entry->emitted)
 		return;

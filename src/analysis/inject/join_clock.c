@@ -14,13 +14,13 @@ static const char *const source_names[] = {
 };
 
 /* One way to convert the guest's times. */
-struct link {
+struct clock_link {
 	enum source source;
 	struct ks_join_clock clock;
 };
 
 struct links {
-	struct link items[2];
+	struct clock_link items[2];
 	size_t len;
 };
 
@@ -106,20 +106,20 @@ static struct links find_links(const struct ks_clock_info *host, const struct ks
 	if (given) {
 		/* perf has no clock marks, and takes the offset as nanoseconds without a TSC. */
 		links.items[links.len++] =
-			(struct link){ GIVEN, { host->conv, guest->conv, *given } };
+			(struct clock_link){ GIVEN, { host->conv, guest->conv, *given } };
 		by_tsc.skew = *given;
 		if (both_have_tsc)
-			links.items[links.len++] = (struct link){ GIVEN, by_tsc };
+			links.items[links.len++] = (struct clock_link){ GIVEN, by_tsc };
 		return links;
 	}
 	if (host->has_tsc && both_have_tsc) {
 		by_tsc.skew.offset = host->tsc.offset;
 		by_tsc.skew.scale = (long double)host->tsc.ratio /
 				    (long double)(UINT64_C(1) << host->tsc.fraction_bits);
-		links.items[links.len++] = (struct link){ RECORDED, by_tsc };
+		links.items[links.len++] = (struct clock_link){ RECORDED, by_tsc };
 	}
 	if (tie_to_date(host, &host_wall_ns) && tie_to_date(guest, &guest_wall_ns))
-		links.items[links.len++] = (struct link){
+		links.items[links.len++] = (struct clock_link){
 			.source = DATE,
 			.clock.skew = { host_wall_ns - guest_wall_ns, 1 },
 		};
@@ -173,7 +173,7 @@ int ks_join_clock_settle(struct ks_join_clock *clock, const struct ks_clock_info
 			 struct ks_error *err)
 {
 	struct links links = find_links(host, guest, given);
-	const struct link *link = links.items;
+	const struct clock_link *link = links.items;
 
 	if (!links.len)
 		return assume_no_offset(clock, host, guest, pid, notes, err);

@@ -9,7 +9,7 @@
 /* These are positions among the bit fields that follow read_format in perf_event_attr. */
 enum { EXCLUDE_HOST_BIT = 19, EXCLUDE_GUEST_BIT = 20 };
 
-struct builder {
+struct attr_builder {
 	struct ks_attrs *attrs;
 	bool swap;
 	size_t attr_size;
@@ -17,7 +17,7 @@ struct builder {
 	uint64_t tracepoint_base; /* what is added to the guest's tracepoint ids */
 };
 
-static void skip_host_ids(struct builder *builder, const struct ks_header *host)
+static void skip_host_ids(struct attr_builder *builder, const struct ks_header *host)
 {
 	KS_MAP_FOR_EACH(slot, &host->attrs.by_id)
 		builder->next_id = KS_MAX(builder->next_id, slot->key + 1);
@@ -35,7 +35,7 @@ static void set_flag(struct ks_buf *raw, unsigned int bit, bool on)
 }
 
 /* Edits the attr's bytes rather than a parsed copy, to keep fields that are newer than we are. */
-static int add_attr(struct builder *builder, const struct ks_attr *from, bool of_guest,
+static int add_attr(struct attr_builder *builder, const struct ks_attr *from, bool of_guest,
 		    struct ks_attr **out, struct ks_error *err)
 {
 	KS_SCOPED(ks_buf) raw = { .swap = builder->swap };
@@ -57,7 +57,8 @@ static int add_attr(struct builder *builder, const struct ks_attr *from, bool of
 	return 0;
 }
 
-static int add_host_attr(struct builder *builder, const struct ks_attr *from, struct ks_error *err)
+static int add_host_attr(struct attr_builder *builder, const struct ks_attr *from,
+			 struct ks_error *err)
 {
 	struct ks_attr *attr;
 
@@ -85,8 +86,8 @@ static char *name_in_guest(const struct ks_attr *from)
 	return ks_format("%s%s", ks_buf_text(&name), separator ? "G" : ":G");
 }
 
-static int add_guest_attr(struct builder *builder, const struct ks_attr *from, size_t vcpu_count,
-			  struct ks_error *err)
+static int add_guest_attr(struct attr_builder *builder, const struct ks_attr *from,
+			  size_t vcpu_count, struct ks_error *err)
 {
 	KS_AUTO_FREE char *name = name_in_guest(from);
 	struct ks_attr *attr;
@@ -102,7 +103,7 @@ static int add_guest_attr(struct builder *builder, const struct ks_attr *from, s
 	return 0;
 }
 
-static int merge_formats(const struct builder *builder, const struct ks_header *host,
+static int merge_formats(const struct attr_builder *builder, const struct ks_header *host,
 			 const struct ks_header *guest, struct ks_rewriter *rewriter,
 			 struct ks_error *err)
 {
@@ -124,7 +125,7 @@ int ks_join_events_make(struct ks_join_events *events, const struct ks_header *h
 			const struct ks_header *guest, size_t vcpu_count,
 			struct ks_rewriter *rewriter, struct ks_error *err)
 {
-	struct builder builder = { ks_rewriter_attrs(rewriter), host->swap, .next_id = 1 };
+	struct attr_builder builder = { ks_rewriter_attrs(rewriter), host->swap, .next_id = 1 };
 	KS_SCOPED(ks_buf) names = { .swap = host->swap };
 
 	*events = (struct ks_join_events){ builder.attrs, host->attrs.list.len };

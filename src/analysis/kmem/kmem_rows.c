@@ -18,7 +18,7 @@ static const struct sort_key {
 	{ "gfp", offsetof(struct ks_kmem_row, gfp_flags) },
 };
 
-struct sort_order {
+struct row_order {
 	const struct sort_key *keys[KS_ARRAY_LEN(sort_keys)];
 	size_t count;
 };
@@ -28,7 +28,7 @@ void ks_kmem_rows_fini(struct ks_kmem_rows *rows)
 	free(rows->items);
 }
 
-static int parse_sort_keys(const char *text, struct sort_order *order, struct ks_error *err)
+static int parse_sort_keys(const char *text, struct row_order *order, struct ks_error *err)
 {
 	KS_AUTO_FREE char *copy = ks_strdup(text);
 	bool taken[KS_ARRAY_LEN(sort_keys)] = { false };
@@ -52,7 +52,7 @@ static int parse_sort_keys(const char *text, struct sort_order *order, struct ks
 
 int ks_kmem_sort_keys_check(const char *keys, struct ks_error *err)
 {
-	return parse_sort_keys(keys, &(struct sort_order){ 0 }, err);
+	return parse_sort_keys(keys, &(struct row_order){ 0 }, err);
 }
 
 double ks_kmem_fragmentation_percent(struct ks_kmem_amount amount)
@@ -76,7 +76,7 @@ static int compare_by(const struct sort_key *key, const struct ks_kmem_row *a,
 static int compare_rows(const void *left, const void *right, void *context)
 {
 	const struct ks_kmem_row *a = left, *b = right;
-	const struct sort_order *order = context;
+	const struct row_order *order = context;
 
 	for (size_t i = 0; i < order->count; i++) {
 		int sign = compare_by(order->keys[i], b, a);
@@ -96,7 +96,7 @@ static void sort_rows(struct ks_kmem_rows *rows, const struct ks_kmem_options *o
 		      enum ks_allocator allocator, enum ks_kmem_view view)
 {
 	const char *usual = allocator == KS_SLAB && !options->live ? "frag,hit,bytes" : "bytes,hit";
-	struct sort_order order = { 0 };
+	struct row_order order = { 0 };
 
 	if (rows->len &&
 	    !parse_sort_keys(options->sort_keys[allocator][view] ?: usual, &order, NULL))

@@ -4,7 +4,7 @@
 
 #include "result/row.h"
 
-struct entry {
+struct row_input {
 	const struct ks_kmem_stats *stats;
 	enum ks_allocator allocator;
 	enum ks_kmem_view view;
@@ -24,7 +24,7 @@ const char *ks_migrate_type_name(uint64_t type)
 	return names[KS_MIN(type, KS_MIGRATE_TYPES - 1)];
 }
 
-static void show_site(struct ks_row *out, const struct entry *entry)
+static void show_site(struct ks_row *out, const struct row_input *entry)
 {
 	const struct ks_kmem_site *site = &entry->row->site;
 	bool raw_ip = entry->stats->options.raw_ip;
@@ -41,7 +41,7 @@ static void show_site(struct ks_row *out, const struct entry *entry)
 }
 
 static void put_gfp_flags(struct ks_row *out, const char *key, const char *title,
-			  const struct entry *entry)
+			  const struct row_input *entry)
 {
 	KS_SCOPED(ks_buf) text = { 0 };
 
@@ -59,7 +59,7 @@ static void show_total_and_mean(struct ks_row *out, const char *title, uint64_t 
 	ks_row_put(out, NULL, title, KS_TEXT, ks_text(text));
 }
 
-static void show_slab(struct ks_row *out, const struct entry *entry)
+static void show_slab(struct ks_row *out, const struct row_input *entry)
 {
 	const struct ks_kmem_row *row = entry->row;
 	struct ks_kmem_amount amount = row->amount;
@@ -75,7 +75,7 @@ static void show_slab(struct ks_row *out, const struct entry *entry)
 	ks_row_put(out, NULL, "Frag", KS_PERCENT, ks_real(ks_kmem_fragmentation_percent(amount)));
 }
 
-static void show_pages(struct ks_row *out, const struct entry *entry)
+static void show_pages(struct ks_row *out, const struct row_input *entry)
 {
 	const struct ks_kmem_row *row = entry->row;
 
@@ -91,7 +91,7 @@ static void show_pages(struct ks_row *out, const struct entry *entry)
 	put_gfp_flags(out, NULL, "GFP flags", entry);
 }
 
-static void show_row(struct ks_row *out, const struct entry *entry)
+static void show_row(struct ks_row *out, const struct row_input *entry)
 {
 	if (entry->row->account)
 		ks_row_put(out, NULL, "VM", KS_TEXT, ks_text(entry->row->account->vm_label));
@@ -101,7 +101,7 @@ static void show_row(struct ks_row *out, const struct entry *entry)
 		show_pages(out, entry);
 }
 
-static void list_row(struct ks_row *out, const struct entry *entry)
+static void list_row(struct ks_row *out, const struct row_input *entry)
 {
 	const struct ks_kmem_options *options = &entry->stats->options;
 	const struct ks_kmem_row *row = entry->row;
@@ -132,8 +132,8 @@ static void list_row(struct ks_row *out, const struct entry *entry)
 	put_gfp_flags(out, "gfp_flags", NULL, entry);
 }
 
-static const char *make_heading(struct ks_result *result, const struct entry *entry, size_t shown,
-				size_t all)
+static const char *make_heading(struct ks_result *result, const struct row_input *entry,
+				size_t shown, size_t all)
 {
 	const char *heading = ks_arena_format(
 		&result->arena, "%s %s, by %s", entry->allocator == KS_SLAB ? "Slab" : "Page",
@@ -154,10 +154,10 @@ void ks_kmem_add_tables(struct ks_section *section, struct ks_kmem_stats *stats,
 	listed.table->not_in_text = true;
 	/* Even an empty list has its columns. */
 	list_row(&(struct ks_row){ .table = listed.table },
-		 &(struct entry){ stats, KS_SLAB, view, &(struct ks_kmem_row){ 0 } });
+		 &(struct row_input){ stats, KS_SLAB, view, &(struct ks_kmem_row){ 0 } });
 	for (enum ks_allocator allocator = KS_SLAB; allocator < KS_ALLOCATORS; allocator++) {
 		struct ks_row shown = { .table = ks_section_add_table(section, NULL, NULL, 0) };
-		struct entry entry = { .stats = stats, .allocator = allocator, .view = view };
+		struct row_input entry = { .stats = stats, .allocator = allocator, .view = view };
 		KS_SCOPED(ks_kmem_rows) rows = { 0 };
 
 		ks_kmem_rows_make(&rows, stats, allocator, view);

@@ -11,7 +11,7 @@
 #define PID_BITS 22
 
 /* A slice of steal is held back, since later events may show that its culprit is a VMM. */
-struct steal {
+struct held_steal {
 	struct ks_slice slice;
 	struct ks_host_task culprit;
 	const struct ks_vcpu_account *culprit_vcpu; /* NULL if the culprit is no vCPU */
@@ -31,7 +31,7 @@ struct ks_slices {
 
 	KS_VEC(const struct ks_thread *) threads; /* the threads that have a slice */
 	struct ks_map seen;
-	KS_VEC(struct steal) steals;
+	KS_VEC(struct held_steal) steals;
 	struct ks_vm_labels labels;
 	struct ks_buf text;
 };
@@ -103,7 +103,7 @@ static void take_exit(void *context, const struct ks_interval *interval)
 }
 
 static const char *name_culprit(struct ks_slices *slices, const struct ks_tenants *tenants,
-				const struct steal *steal)
+				const struct held_steal *steal)
 {
 	const struct ks_vcpu_account *culprit_vcpu = steal->culprit_vcpu;
 
@@ -155,7 +155,7 @@ static void take_span(void *context, const struct ks_vcpu_span *span)
 		return;
 	if (span->culprit)
 		KS_VEC_PUSH(&slices->steals,
-			    (struct steal){ slice, *span->culprit, span->culprit_account });
+			    (struct held_steal){ slice, *span->culprit, span->culprit_account });
 	else
 		slices->sink.slice(slices->sink.context, &slice);
 	if (slices->steals.len == MAX_HELD_STEALS)

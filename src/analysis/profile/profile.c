@@ -9,7 +9,7 @@
 #define LIVE_CACHE_BITS 8
 #define MAX_PENDING 32
 
-struct slot {
+struct entry_slot {
 	uint32_t hash;
 	uint32_t index_plus_1; /* 0 in a free slot */
 };
@@ -41,7 +41,7 @@ struct ks_profile {
 	bool is_plain; /* no stacks, and no filter by time or CPU */
 
 	struct ks_profile_entries entries;
-	struct slot *slots;
+	struct entry_slot *slots;
 	size_t slot_count;
 	struct ks_exec_contexts contexts;
 	struct pending_sample pending[MAX_PENDING];
@@ -105,7 +105,7 @@ void ks_profile_free(struct ks_profile *profile)
 static KS_NOINLINE void grow_slots(struct ks_profile *profile)
 {
 	size_t count = profile->slot_count ? 2 * profile->slot_count : 4096;
-	struct slot *slots = ks_calloc(count, sizeof(*slots));
+	struct entry_slot *slots = ks_calloc(count, sizeof(*slots));
 
 	for (size_t i = 0; i < profile->slot_count; i++) {
 		size_t at = profile->slots[i].hash;
@@ -127,7 +127,7 @@ static uint32_t hash_of(const struct ks_profile_entry *key)
 				      (uintptr_t)key->ctx + ((uintptr_t)key->place.dso << 17));
 }
 
-static struct slot *slot_at(const struct ks_profile *profile, size_t at)
+static struct entry_slot *slot_at(const struct ks_profile *profile, size_t at)
 {
 	return &profile->slots[at & (profile->slot_count - 1)];
 }
@@ -137,11 +137,11 @@ static uint32_t find_entry(struct ks_profile *profile, const struct ks_profile_e
 			   uint32_t hash)
 {
 	for (size_t at = hash;; at++) {
-		struct slot *slot = slot_at(profile, at);
+		struct entry_slot *slot = slot_at(profile, at);
 
 		if (!slot->index_plus_1) {
 			KS_VEC_PUSH(&profile->entries, *key);
-			*slot = (struct slot){ hash, (uint32_t)profile->entries.len };
+			*slot = (struct entry_slot){ hash, (uint32_t)profile->entries.len };
 		}
 
 		struct ks_profile_entry *entry = &profile->entries.items[slot->index_plus_1 - 1];

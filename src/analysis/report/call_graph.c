@@ -1,6 +1,6 @@
 #include "analysis/report/call_graph.h"
 
-struct builder {
+struct graph_builder {
 	const struct ks_graph_plan *plan;
 	struct ks_arena *arena;
 	int step; /* stacks are kept leaf first */
@@ -12,7 +12,7 @@ struct nodes {
 };
 
 /* Orders chains by their function @ahead steps on. A chain that has ended comes first. */
-static int compare_step(const struct builder *builder, const struct ks_chain *a,
+static int compare_step(const struct graph_builder *builder, const struct ks_chain *a,
 			const struct ks_chain *b, size_t ahead)
 {
 	if (a->left <= ahead || b->left <= ahead)
@@ -45,7 +45,7 @@ static int compare_whole_chains(const void *left, const void *right, void *build
 typedef int compare_fn(const void *a, const void *b, void *builder);
 
 /* Returns how many leading chains equal the first, and puts their weight in @sum. */
-static size_t take_run(struct builder *builder, const struct ks_chain *chains, size_t count,
+static size_t take_run(struct graph_builder *builder, const struct ks_chain *chains, size_t count,
 		       compare_fn *compare, struct ks_node *sum)
 {
 	size_t len = 0;
@@ -58,13 +58,13 @@ static size_t take_run(struct builder *builder, const struct ks_chain *chains, s
 	return len;
 }
 
-static void advance(const struct builder *builder, struct ks_chain *chain)
+static void advance(const struct graph_builder *builder, struct ks_chain *chain)
 {
 	if (--chain->left)
 		chain->at += builder->step;
 }
 
-static struct ks_node *new_node(const struct builder *builder, struct ks_node sum,
+static struct ks_node *new_node(const struct graph_builder *builder, struct ks_node sum,
 				const struct ks_chain *chain)
 {
 	struct ks_node *node = KS_ARENA_NEW(builder->arena, struct ks_node);
@@ -96,7 +96,7 @@ static struct ks_node *link_siblings(struct nodes *nodes)
 }
 
 /* Builds the nodes that @chains lead to next. Flat shapes take each distinct chain as a whole. */
-static struct ks_node *grow(struct builder *builder, struct ks_chain *chains, size_t count,
+static struct ks_node *grow(struct graph_builder *builder, struct ks_chain *chains, size_t count,
 			    uint64_t period_above)
 {
 	const struct ks_graph_options *options = &builder->plan->options;
@@ -143,8 +143,8 @@ const struct ks_tree *ks_call_graph(const struct ks_graph_plan *plan, struct ks_
 				    size_t count)
 {
 	const struct ks_graph_options *options = &plan->options;
-	struct builder builder = { plan, &plan->functions->result->arena,
-				   options->order == KS_CALLER_FIRST ? -1 : 1 };
+	struct graph_builder builder = { plan, &plan->functions->result->arena,
+					 options->order == KS_CALLER_FIRST ? -1 : 1 };
 	struct ks_tree tree = { .shape = options->shape, .value = options->value };
 	uint64_t period = 0, lines = options->limit;
 

@@ -30,7 +30,7 @@ static const struct measure {
 	{ NULL, KS_SUM_CHILDREN_PERIOD, { "children_period", .type = KS_COUNT } },
 };
 
-struct builder {
+struct layout_builder {
 	struct ks_report_layout *layout;
 	bool children, ordered;
 	uint32_t keys_seen; /* a bit for each index in ks_sort_keys[] */
@@ -51,7 +51,7 @@ static bool has_column(const struct ks_report_layout *layout, const char *key)
 	return false;
 }
 
-static void add_measure(struct builder *builder, const struct measure *measure, bool in_text)
+static void add_measure(struct layout_builder *builder, const struct measure *measure, bool in_text)
 {
 	struct ks_report_layout *layout = builder->layout;
 	struct ks_layout_column added = { measure->column, KS_FROM_SUM, measure->sum };
@@ -68,7 +68,7 @@ static void add_measure(struct builder *builder, const struct measure *measure, 
 	KS_VEC_PUSH(&layout->columns, added);
 }
 
-static void add_key(struct builder *builder, const struct ks_sort_key *key)
+static void add_key(struct layout_builder *builder, const struct ks_sort_key *key)
 {
 	struct ks_report_layout *layout = builder->layout;
 	uint32_t bit = 1u << (key - ks_sort_keys);
@@ -112,7 +112,8 @@ static bool matches(const char *typed, const char *name, bool start_only)
 	return name && !strncasecmp(typed, name, strlen(typed) + !start_only);
 }
 
-static bool take_name(struct builder *builder, const char *name, bool is_sort, bool start_only)
+static bool take_name(struct layout_builder *builder, const char *name, bool is_sort,
+		      bool start_only)
 {
 	for (const struct ks_sort_key *key = ks_sort_keys; key->name; key++) {
 		if (matches(name, key->name, start_only) || matches(name, key->alias, start_only)) {
@@ -135,7 +136,8 @@ static bool take_name(struct builder *builder, const char *name, bool is_sort, b
 	return false;
 }
 
-static int add_names(struct builder *builder, const char *list, bool is_sort, struct ks_error *err)
+static int add_names(struct layout_builder *builder, const char *list, bool is_sort,
+		     struct ks_error *err)
 {
 	KS_AUTO_FREE char *copy = ks_strdup(list + (*list == '+'));
 	size_t count = 0;
@@ -154,8 +156,8 @@ static int add_names(struct builder *builder, const char *list, bool is_sort, st
 	return 0;
 }
 
-static int add_usual_measures(struct builder *builder, const struct ks_report_options *options,
-			      struct ks_error *err)
+static int add_usual_measures(struct layout_builder *builder,
+			      const struct ks_report_options *options, struct ks_error *err)
 {
 	KS_AUTO_FREE char *names = ks_format(
 		"overhead_children,overhead,%s,%s,%s,%s",
@@ -169,7 +171,7 @@ static int add_usual_measures(struct builder *builder, const struct ks_report_op
 int ks_report_layout_make(struct ks_report_layout *layout, const struct ks_report_options *options,
 			  const char *default_keys, bool children, struct ks_error *err)
 {
-	struct builder builder = { layout, .children = children };
+	struct layout_builder builder = { layout, .children = children };
 	const char *sort = options->sort, *fields = options->fields;
 	bool only_fields = fields && *fields != '+';
 

@@ -9,7 +9,7 @@ struct ks_path_weight {
 };
 
 /* The key of a path. */
-struct path {
+struct call_path {
 	uint32_t event, ctx;
 	uint32_t marks;	      /* 1 if the last function is the mark of a cut stack */
 	uint32_t functions[]; /* leaf first */
@@ -122,7 +122,7 @@ static bool add_own(struct ks_report_rows *rows, struct ks_event_rows *event, ui
 }
 
 /* The caller has set @path's event and context, and left room for any stack. */
-static void add_path(struct ks_report_rows *rows, struct path *path,
+static void add_path(struct ks_report_rows *rows, struct call_path *path,
 		     const struct ks_profile_entry *entry, bool is_cut)
 {
 	size_t depth;
@@ -156,7 +156,7 @@ static void add_entries(struct ks_report_rows *rows)
 	const struct ks_profile *profile = rows->functions.profile;
 	KS_AUTO_FREE struct context_info *contexts =
 		ks_calloc(ks_profile_context_count(profile), sizeof(*contexts));
-	KS_AUTO_FREE struct path *path =
+	KS_AUTO_FREE struct call_path *path =
 		ks_calloc(1, sizeof(*path) + (KS_MAX_STACK_DEPTH + 1) * sizeof(*path->functions));
 
 	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile)) {
@@ -184,12 +184,12 @@ static void add_entries(struct ks_report_rows *rows)
 	}
 }
 
-static const struct path *path_at(const struct ks_report_rows *rows, uint32_t number,
-				  uint32_t *depth)
+static const struct call_path *path_at(const struct ks_report_rows *rows, uint32_t number,
+				       uint32_t *depth)
 {
 	const struct ks_interned *key = &rows->path_keys.keys.items[number];
 
-	*depth = (uint32_t)((key->size - sizeof(struct path)) / sizeof(uint32_t));
+	*depth = (uint32_t)((key->size - sizeof(struct call_path)) / sizeof(uint32_t));
 	return key->data;
 }
 
@@ -203,7 +203,7 @@ typedef void visit_fn(struct ks_report_rows *rows, struct ks_report_row *row,
 static void walk_path(struct ks_report_rows *rows, uint32_t number, visit_fn *visit)
 {
 	uint32_t depth;
-	const struct path *path = path_at(rows, number, &depth);
+	const struct call_path *path = path_at(rows, number, &depth);
 	bool from_root = rows->graph.order == KS_CALLER_FIRST;
 
 	for (uint32_t i = 0; i < (rows->children ? depth : 1); i++) {
@@ -295,7 +295,7 @@ const struct ks_tree *ks_report_row_graph(const struct ks_report_rows *rows,
 
 	KS_VEC_FOR_EACH(part, row->stacks) {
 		uint32_t depth;
-		const struct path *path = path_at(rows, part->path, &depth);
+		const struct call_path *path = path_at(rows, part->path, &depth);
 		const struct ks_path_weight *weight = &rows->path_weights.items[part->path];
 
 		any_caller |= depth - path->marks > 1;

@@ -14,18 +14,18 @@
 /* In less time than this, one time slice of another task would pass for a pattern. */
 #define MIN_WALL_NS (50 * KS_NS_PER_MS)
 
-struct finding {
+struct candidate {
 	double weight;
 	size_t order;
 	const char *text;
 };
 
-struct search {
+struct finder {
 	struct ks_vcpu_summary *summary;
 	const char *spare_cpu; /* the end of a sentence, or "" */
 	int32_t spare_cpu_number;
 	struct ks_map reported; /* serials of the vCPUs whose steal has a finding */
-	KS_VEC(struct finding) found;
+	KS_VEC(struct candidate) found;
 };
 
 static double share_of(const struct ks_vcpu_counts *counts, enum ks_part part)
@@ -33,23 +33,23 @@ static double share_of(const struct ks_vcpu_counts *counts, enum ks_part part)
 	return ks_percent_of(counts->part_ns[part], ks_wall_ns(counts->part_ns));
 }
 
-static KS_PRINTF(3, 4) void add_finding(struct search *search, double weight, const char *fmt, ...)
+static KS_PRINTF(3, 4) void add_finding(struct finder *finder, double weight, const char *fmt, ...)
 {
 	va_list args;
 
 	va_start(args, fmt);
-	KS_VEC_PUSH(&search->found,
-		    (struct finding){ weight, search->found.len,
-				      ks_arena_vformat(&search->summary->arena, fmt, args) });
+	KS_VEC_PUSH(&finder->found,
+		    (struct candidate){ weight, finder->found.len,
+					ks_arena_vformat(&finder->summary->arena, fmt, args) });
 	va_end(args);
 }
 
-static void find_spare_cpu(struct search *search)
+static void find_spare_cpu(struct finder *finder)
 {
-	const struct ks_budget *budget = search->summary->budget;
+	const struct ks_budget *budget = finder->summary->budget;
 	double most = MIN_IDLE_CPU;
 
-	search->spare_cpu = "";
+	finder->spare_cpu = "";
 	for (size_t cpu = 0; cpu < budget->cpu_idle_ns.len; cpu++) {
 		double idle = ks_percent_of(budget->cpu_idle_ns.items[cpu],
 					    budget->end_ns - budget->start_ns);
@@ -57,22 +57,22 @@ static void find_spare_cpu(struct search *search)
 		if (idle <= most)
 			continue;
 		most = idle;
-		search->spare_cpu_number = (int32_t)cpu;
-		search->spare_cpu = ks_arena_format(&search->summary->arena,
+		finder->spare_cpu_number = (int32_t)cpu;
+		finder->spare_cpu = ks_arena_format(&finder->summary->arena,
 						    ", while CPU %zu is %.0f%% idle", cpu, idle);
 	}
 }
 
-static const char *spare_cpu_beside(const struct search *search, const struct ks_culprit *culprit)
+static const char *spare_cpu_beside(const struct finder *finder, const struct ks_culprit *culprit)
 {
-	return culprit->cpu == search->spare_cpu_number ? "" : search->spare_cpu;
+	return culprit->cpu == finder->spare_cpu_number ? "" : finder->spare_cpu;
 }
 
-static const char *place_of(struct search *search, const struct ks_culprit *culprit)
+static const char *place_of(struct finder *finder, const struct ks_culprit *culprit)
 {
 	if (culprit->cpu < 0)
 		return "CPUs";
-	return ks_arena_format(&search->summary->arena, "CPU %d", culprit->cpu);
+	return ks_arena_format(&finder->summary->arena, "CPU %d", culprit->cpu);
 }
 
 /* Returns NULL if no culprit is known. */
@@ -86,12 +86,12 @@ static const struct ks_culprit *main_culprit(const struct ks_vcpu_account *victi
 	return victim->culprits.len ? worst : NULL;
 }
 
-static bool is_main_culprit_of(const struct search *search, const struct ks_vcpu_account *vcpu,
+static bool is_main_culprit_of(const struct finder *finder, const struct ks_vcpu_account *vcpu,
 			       const struct ks_vcpu_account *victim)
 {
 	const struct ks_culprit *culprit = main_culprit(victim);
 
-	return culprit && ks_vcpu_of_task(search->summary, &culprit->task) == vcpu;
+	return culprit && ks_vcpu_of_task(finder->summary, &culprit->task) == vcpu;
 }
 
 static bool share_process(const struct ks_host_task *a, const struct ks_host_task *b)
@@ -141,51 +141,51 @@ static const char *name_culprit_group(struct ks_vcpu_summary *summary,
 	return NULL;
 }
 
-static void report_steal(struct search *search, const struct ks_vcpu_account *victim)
+static void report_steal(struct finder *finder, const struct ks_vcpu_account *victim)
 {
 	const struct ks_culprit *culprit = main_culprit(victim);
-	const char *name = ks_vcpu_label(search->summary, victim);
+	const char *name = ks_vcpu_label(finder->summary, victim);
 	double steal = share_of(&victim->counts, KS_PART_STEAL);
 
 	if (!culprit) {
-		add_finding(search, steal, "%s waits for a CPU %.0f%% of the time.", name, steal);
+		add_finding(finder, steal, "%s waits for a CPU %.0f%% of the time.", name, steal);
 		return;
 	}
 
 	const struct ks_vcpu_account *culprit_vcpu =
-		ks_vcpu_of_task(search->summary, &culprit->task);
-	const char *other = ks_culprit_label(search->summary, &culprit->task);
+		ks_vcpu_of_task(finder->summary, &culprit->task);
+	const char *other = ks_culprit_label(finder->summary, &culprit->task);
 	double blame = ks_percent_of(culprit->time_ns, victim->counts.part_ns[KS_PART_STEAL]);
-	const char *group = blame <= 50 ? name_culprit_group(search->summary, victim) : NULL;
-	const char *cpu = place_of(search, culprit), *spare = spare_cpu_beside(search, culprit);
+	const char *group = blame <= 50 ? name_culprit_group(finder->summary, victim) : NULL;
+	const char *cpu = place_of(finder, culprit), *spare = spare_cpu_beside(finder, culprit);
 
 	if (group) {
-		add_finding(search, steal, "%s waits %.0f%% of the time, mostly behind %s%s.", name,
+		add_finding(finder, steal, "%s waits %.0f%% of the time, mostly behind %s%s.", name,
 			    steal, group, spare);
 	} else if (blame <= 50) {
-		add_finding(search, steal,
+		add_finding(finder, steal,
 			    "%s waits %.0f%% of the time behind several tasks, with %.0f%% of that "
 			    "due to "
 			    "%s%s.",
 			    name, steal, blame, other, spare);
-	} else if (culprit_vcpu && is_main_culprit_of(search, victim, culprit_vcpu)) {
+	} else if (culprit_vcpu && is_main_culprit_of(finder, victim, culprit_vcpu)) {
 		double their_steal = share_of(&culprit_vcpu->counts, KS_PART_STEAL);
 
-		ks_map_put(&search->reported, culprit_vcpu->serial, search);
-		add_finding(search, KS_MAX(steal, their_steal),
+		ks_map_put(&finder->reported, culprit_vcpu->serial, finder);
+		add_finding(finder, KS_MAX(steal, their_steal),
 			    "%s and %s share %s, and wait %.0f%% and %.0f%% of the time%s.", name,
 			    other, cpu, steal, their_steal, spare);
 	} else if (culprit_vcpu || culprit->task.tid == KS_ANOTHER_VM.tid) {
-		add_finding(search, steal, "%s waits %.0f%% of the time, mostly behind %s on %s%s.",
+		add_finding(finder, steal, "%s waits %.0f%% of the time, mostly behind %s on %s%s.",
 			    name, steal, other, cpu, spare);
 	} else if (culprit->task.tid) {
-		add_finding(search, steal,
+		add_finding(finder, steal,
 			    "%s waits %.0f%% of the time, mostly behind the host task %s (thread "
 			    "%d) on "
 			    "%s%s.",
 			    name, steal, other, culprit->task.tid, cpu, spare);
 	} else {
-		add_finding(search, steal,
+		add_finding(finder, steal,
 			    "%s waits %.0f%% of the time, mostly for a CPU that is idle, %s.", name,
 			    steal,
 			    victim->knows_throttling ? "as happens when CPUs are slow to wake"
@@ -194,7 +194,7 @@ static void report_steal(struct search *search, const struct ks_vcpu_account *vi
 }
 
 /* Only the VM's worst vCPU gets a finding, so that one VM cannot crowd out all the others. */
-static void check_steal(struct search *search, const struct ks_vm_summary *vm)
+static void check_steal(struct finder *finder, const struct ks_vm_summary *vm)
 {
 	const struct ks_vcpu_account *worst = NULL;
 	double most = MIN_STEAL;
@@ -204,13 +204,13 @@ static void check_steal(struct search *search, const struct ks_vm_summary *vm)
 		double steal = share_of(&vcpu->counts, KS_PART_STEAL);
 
 		if (steal >= most && ks_wall_ns(vcpu->counts.part_ns) >= MIN_WALL_NS &&
-		    !ks_map_get(&search->reported, vcpu->serial)) {
+		    !ks_map_get(&finder->reported, vcpu->serial)) {
 			worst = vcpu;
 			most = steal;
 		}
 	}
 	if (worst)
-		report_steal(search, worst);
+		report_steal(finder, worst);
 }
 
 static enum ks_space mmio_space(const struct ks_kvm_arch *arch)
@@ -239,7 +239,7 @@ static double share_of_parts(const struct ks_vcpu_counts *counts, unsigned int p
 }
 
 /* Returns false if no vCPU spends @min_share of its time in @parts. */
-static bool find_subject(struct search *search, const struct ks_vm_summary *vm, unsigned int parts,
+static bool find_subject(struct finder *finder, const struct ks_vm_summary *vm, unsigned int parts,
 			 double min_share, struct subject *out)
 {
 	*out = (struct subject){ .share = min_share };
@@ -256,14 +256,14 @@ static bool find_subject(struct search *search, const struct ks_vm_summary *vm, 
 	double of_vm = share_of_parts(&vm->counts, parts);
 
 	if (out->share - of_vm > ALIKE_POINTS)
-		out->name = ks_vcpu_label(search->summary, out->worst);
+		out->name = ks_vcpu_label(finder->summary, out->worst);
 	else
-		*out = (struct subject){ ks_vm_of_vcpu(search->summary, out->worst).label,
+		*out = (struct subject){ ks_vm_of_vcpu(finder->summary, out->worst).label,
 					 out->worst, &vm->counts, of_vm };
 	return true;
 }
 
-static void report_handling(struct search *search, const struct subject *subject)
+static void report_handling(struct finder *finder, const struct subject *subject)
 {
 	const struct ks_device_vote *busiest = &subject->counts->busiest;
 	KS_SCOPED(ks_buf) cause = { 0 };
@@ -274,7 +274,7 @@ static void report_handling(struct search *search, const struct subject *subject
 			(struct ks_access){
 				busiest->device & KS_DEVICE_PORT
 					? KS_SPACE_PORT
-					: mmio_space(search->summary->budget->arch),
+					: mmio_space(finder->summary->budget->arch),
 				ks_access_key(busiest->device & ~KS_DEVICE_PORT, false) },
 			&cause);
 	} else {
@@ -282,78 +282,78 @@ static void report_handling(struct search *search, const struct subject *subject
 	}
 	/* The weight is halved: some exit handling comes with any work, but all waiting is lost. */
 	add_finding(
-		search, subject->share / 2,
+		finder, subject->share / 2,
 		"%s spends %.0f%% of its time on exits, %.0f%% in KVM and %.0f%% in the VMM; %s.",
 		subject->name, subject->share, share_of(subject->counts, KS_PART_KVM),
 		share_of(subject->counts, KS_PART_VMM), ks_buf_text(&cause));
 }
 
 /* libvirt puts each vCPU's thread in a cgroup of its own, and the VMM's first in another. */
-static void report_throttling(struct search *search, const struct subject *subject)
+static void report_throttling(struct finder *finder, const struct subject *subject)
 {
 	const struct ks_vcpu_account *worst = subject->worst;
 
 	if (worst->quota_cgroup)
-		add_finding(search, subject->share,
+		add_finding(finder, subject->share,
 			    "%s is throttled %.0f%% of the time by the CPU quota of the cgroup %s.",
 			    subject->name, subject->share, worst->quota_cgroup);
 	else
-		add_finding(search, subject->share,
+		add_finding(finder, subject->share,
 			    "%s is throttled %.0f%% of the time by a CPU quota, in the cgroup that "
 			    "`/proc/%d/cgroup` names or in one above it.",
 			    subject->name, subject->share, worst->tid);
 }
 
 /* The count is 0 if no halt ended, or if a recording by perf lacks kvm_vcpu_wakeup. */
-static const char *gain_of_polling(struct search *search, const struct ks_vcpu_counts *counts)
+static const char *gain_of_polling(struct finder *finder, const struct ks_vcpu_counts *counts)
 {
 	if (!counts->halts)
 		return "";
-	return ks_arena_format(&search->summary->arena,
+	return ks_arena_format(&finder->summary->arena,
 			       ", which saved %" PRIu64 " of %" PRIu64 " wake-ups",
 			       counts->saved_wakeups, counts->halts);
 }
 
-static void check_vm(struct search *search, const struct ks_vm_summary *vm)
+static void check_vm(struct finder *finder, const struct ks_vm_summary *vm)
 {
 	struct subject subject;
 
-	check_steal(search, vm);
-	if (find_subject(search, vm, 1 << KS_PART_THROTTLED, MIN_THROTTLED, &subject))
-		report_throttling(search, &subject);
-	if (find_subject(search, vm, 1 << KS_PART_POLL, MIN_POLL, &subject))
-		add_finding(search, subject.share,
+	check_steal(finder, vm);
+	if (find_subject(finder, vm, 1 << KS_PART_THROTTLED, MIN_THROTTLED, &subject))
+		report_throttling(finder, &subject);
+	if (find_subject(finder, vm, 1 << KS_PART_POLL, MIN_POLL, &subject))
+		add_finding(finder, subject.share,
 			    "%s spends %.0f%% of its time on halt polling%s; a lower halt_poll_ns "
 			    "frees "
 			    "that CPU time.",
-			    subject.name, subject.share, gain_of_polling(search, subject.counts));
-	if (find_subject(search, vm, 1 << KS_PART_BLOCKED, MIN_BLOCKED, &subject))
+			    subject.name, subject.share, gain_of_polling(finder, subject.counts));
+	if (find_subject(finder, vm, 1 << KS_PART_BLOCKED, MIN_BLOCKED, &subject))
 		add_finding(
-			search, subject.share,
+			finder, subject.share,
 			"%s is blocked %.0f%% of the time, asleep in the host though its guest has "
 			"not halted, as when it is paused or waits for a lock or for memory.",
 			subject.name, subject.share);
-	if (find_subject(search, vm, 1 << KS_PART_KVM | 1 << KS_PART_VMM, MIN_HANDLING, &subject))
-		report_handling(search, &subject);
+	if (find_subject(finder, vm, 1 << KS_PART_KVM | 1 << KS_PART_VMM, MIN_HANDLING, &subject))
+		report_handling(finder, &subject);
 }
 
 static int compare_findings(const void *left, const void *right)
 {
-	const struct finding *a = left, *b = right;
+	const struct candidate *a = left, *b = right;
 
 	return KS_COMPARE(b->weight, a->weight) ?: KS_COMPARE(a->order, b->order);
 }
 
 void ks_vcpu_findings(struct ks_vcpu_summary *summary, struct ks_result *result)
 {
-	struct search search = { .summary = summary };
+	struct finder finder = { .summary = summary };
 
-	find_spare_cpu(&search);
+	find_spare_cpu(&finder);
 	KS_VEC_FOR_EACH(vm, &summary->vms)
-		check_vm(&search, vm);
-	KS_VEC_SORT(&search.found, compare_findings);
-	KS_VEC_FOR_EACH(finding, &search.found)
+		check_vm(&finder, vm);
+	KS_VEC_SORT(&finder.found, compare_findings);
+	KS_VEC_FOR_EACH(finding, &finder.found)
 		ks_result_finding(result, "%s", finding->text);
-	free(search.found.items);
-	ks_map_fini(&search.reported);
+	free(finder.found.items);
+	ks_map_fini(&finder.reported);
 }
