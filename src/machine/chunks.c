@@ -206,7 +206,7 @@ static void apply_guest_state(struct ks_machines *machines, struct ks_cursor *bo
 
 	vm->release = *found.release ? ks_pool_string(&machines->strings, found.release) : NULL;
 	vm->obstacle = *found.obstacle ? ks_pool_string(&machines->strings, found.obstacle) : NULL;
-	if (found.sight == KS_GUEST_SIGHT_SYMBOLS && vm->obstacle)
+	if (found.visibility == KS_GUEST_SIGHT_SYMBOLS && vm->obstacle)
 		ks_warn(machines->notes, "VM %s has kernel symbols, but no tasks or stacks: %s",
 			ks_machine_name(machines, vm), vm->obstacle);
 }

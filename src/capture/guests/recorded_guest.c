@@ -94,14 +94,15 @@ void ks_recorded_guest_start(struct ks_recorded_guest *recorded)
 	start_capturing(recorded);
 }
 
-static void put_state(struct ks_recorded_guest *recorded, enum ks_guest_sight sight,
+static void put_state(struct ks_recorded_guest *recorded, enum ks_guest_sight visibility,
 		      const char *release, const char *obstacle)
 {
 	const struct ks_guest_output *out = &recorded->out;
 
-	ks_guest_state_chunk_encode(
-		out->records, out->id, out->time_ns,
-		&(struct ks_guest_state_chunk){ recorded->pid, (uint8_t)sight, release, obstacle });
+	ks_guest_state_chunk_encode(out->records, out->id, out->time_ns,
+				    &(struct ks_guest_state_chunk){ recorded->pid,
+								    (uint8_t)visibility, release,
+								    obstacle });
 	recorded->is_described = true;
 }
 

@@ -79,7 +79,7 @@ static const struct chunk_layout {
 						 FIELD(guest_mapping, build_id),
 						 FIELD(guest_mapping, path) } },
 	[KS_CHUNK_GUEST_STATE] = { .fields = { FIELD(guest_state, vmm_pid),
-					       FIELD(guest_state, sight),
+					       FIELD(guest_state, visibility),
 					       FIELD(guest_state, release),
 					       FIELD(guest_state, obstacle) } },
 	[KS_CHUNK_GUEST_UNMAPPING] = { .fields = { FIELD(guest_unmapping, vmm_pid),

@@ -161,7 +161,7 @@ enum ks_guest_sight {
 
 struct ks_guest_state_chunk {
 	int32_t vmm_pid;
-	uint8_t sight;
+	uint8_t visibility;		/* an enum ks_guest_sight */
 	const char *release, *obstacle; /* "" if there is none */
 };
 KS_DEFINE_CHUNK(ks_guest_state_chunk, KS_CHUNK_GUEST_STATE)
