@@ -1,7 +1,7 @@
 /* The perf.data reader in each of its orders, the header in words, and the machines. */
 #include "fuzz.h"
 
-#include "machine/origin.h"
+#include "machine/model/origin.h"
 #include "machine/session.h"
 #include "machine/sweep.h"
 #include "perfdata/format/describe.h"

@@ -41,6 +41,23 @@
 #define KS_VEC_FOR_EACH(item, vec)                                                                 \
 	for (__auto_type item = (vec)->items; item && item < (vec)->items + (vec)->len; item++)
 
+/* Drops the items for which @condition, in which @item points to each, is false. */
+#define KS_VEC_KEEP(item, vec, condition)                                                          \
+	do {                                                                                       \
+		size_t kept_ = 0;                                                                  \
+		KS_VEC_FOR_EACH(item, vec)                                                         \
+			if (condition)                                                             \
+				(vec)->items[kept_++] = *item;                                     \
+		(vec)->len = kept_;                                                                \
+	} while (0)
+
+/* Defines a function for qsort() that puts items in ascending order of one member. */
+#define KS_DEFINE_ORDER(name, type, member)                                                        \
+	static int name(const void *a, const void *b)                                              \
+	{                                                                                          \
+		return KS_COMPARE(((const type *)a)->member, ((const type *)b)->member);           \
+	}
+
 #define KS_VEC_SORT(vec, compare)                                                                  \
 	do {                                                                                       \
 		if ((vec)->len > 1)                                                                \

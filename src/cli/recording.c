@@ -162,7 +162,7 @@ int ks_cli_record(struct ks_cli *cli, const struct ks_record_args *args,
 	ks_cli_show_notes(cli);
 	if (!workload.pid && !cli->quiet)
 		ks_cli_say("recording%s; stop with Ctrl-C",
-			   plan->needs_vm && !ks_recorder_sightings(recorder).any_vm
+			   plan->needs_vm && !ks_recorder_vm_activity(recorder).any_vm
 				   ? ", though no VM runs yet"
 				   : "");
 	KS_TRY(ks_workload_start(&workload, err));
@@ -177,7 +177,7 @@ int ks_cli_record(struct ks_cli *cli, const struct ks_record_args *args,
 	KS_TRY(ret);
 	ks_workload_note_failure(&workload, &cli->notes);
 	/* If the user's own command is the target, it need not start a VM. */
-	if (plan->needs_vm && !ks_recorder_sightings(recorder).any_vm &&
+	if (plan->needs_vm && !ks_recorder_vm_activity(recorder).any_vm &&
 	    !ks_recorder_target(recorder)->starts_at_exec) {
 		KS_TRY(ks_output_file_commit_empty(&file, "nothing of a guest was recorded",
 						   &cli->notes, err));

@@ -2,7 +2,7 @@
 #pragma once
 #include <stdio.h>
 
-#include "machine/filter.h"
+#include "machine/model/filter.h"
 #include "machine/session.h"
 #include "result/stacks.h"
 

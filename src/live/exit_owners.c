@@ -105,7 +105,7 @@ static void add_row(struct ks_exit_owners *owners, const struct ks_exit_row *row
 
 /* Adds to @list, which is one of @out's. Returns how many exits passed the filter. */
 static size_t add_lone(struct ks_exit_owners *owners, struct ks_exit_reading *out,
-		       struct ks_lone_exits *list, const struct ks_thread_exits *exits)
+		       struct ks_single_exits *list, const struct ks_thread_exits *exits)
 {
 	size_t before = list->len;
 	struct owner owner;
@@ -114,9 +114,9 @@ static size_t add_lone(struct ks_exit_owners *owners, struct ks_exit_reading *ou
 		if (!ks_kvm_is_halt(owners->request->kind, exit->key) &&
 		    find_owner(owners, &exit->thread, &owner))
 			ks_exit_reading_list(out, list,
-					     (struct ks_lone_exit){ owner.id, exit->thread.tid,
-								    exit->key, exit->start_ns,
-								    exit->time_ns, exit->to_vmm });
+					     (struct ks_single_exit){
+						     owner.id, exit->thread.tid, exit->key,
+						     exit->start_ns, exit->time_ns, exit->to_vmm });
 	return list->len - before;
 }
 
@@ -129,9 +129,8 @@ static void find_kernels(struct ks_exit_owners *owners, const struct ks_exit_bat
 	KS_VEC_FOR_EACH(row, &batch->rows)
 		if (find_owner(owners, &row->thread, &owner) && owner.vm)
 			ks_guest_names_want(owners->guest_names, owner.vm, row->ip,
-					    is_by_reason
-						    ? ks_exit_site_kind(request->arch, row->key)
-						    : KS_SITE_ANY);
+					    is_by_reason ? ks_exit_ip_kind(request->arch, row->key)
+							 : KS_IP_ANY);
 	ks_guest_names_update(owners->guest_names, owners->vms);
 }
 

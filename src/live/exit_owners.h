@@ -3,7 +3,7 @@
 #include "analysis/exits/exit_reading.h"
 #include "capture/guests/guest_names.h"
 #include "capture/totals/exit_batch.h"
-#include "machine/filter.h"
+#include "machine/model/filter.h"
 
 /* All that it points to is borrowed. */
 struct ks_exit_owners {

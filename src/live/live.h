@@ -8,7 +8,7 @@
 #include <poll.h>
 
 #include "live/meter.h"
-#include "machine/filter.h"
+#include "machine/model/filter.h"
 
 /* The caller sets the first group of members, and leaves the rest zeroed. */
 struct ks_live {

@@ -46,7 +46,7 @@ static char *why_empty(const struct ks_meter *meter)
 	if (ks_recorder_options(recorder)->host)
 		return ks_strdup(
 			"no sample was taken: what is watched did not run, or is filtered out");
-	if (ks_recorder_sightings(recorder).any_vm)
+	if (ks_recorder_vm_activity(recorder).any_vm)
 		return ks_recorder_explain_silence(recorder)
 			       ?: ks_strdup("no guest was sampled: they were idle, or are filtered "
 					    "out");

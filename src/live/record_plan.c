@@ -1,9 +1,9 @@
 #include "live/record_plan.h"
 
+#include "capture/annotate/host_modules.h"
+#include "capture/annotate/tsc_offsets.h"
+#include "capture/annotate/vcpu_scheduling.h"
 #include "capture/guests/guest_annotator.h"
-#include "capture/record/host_modules.h"
-#include "capture/record/tsc_keeper.h"
-#include "capture/record/vcpu_companion.h"
 #include "live/live.h"
 
 static int add_vcpu_events(struct ks_event_list *events, const void *context KS_UNUSED,
@@ -12,18 +12,18 @@ static int add_vcpu_events(struct ks_event_list *events, const void *context KS_
 	return ks_event_list_add_vcpu(events, err);
 }
 
-static int add_vcpu_companions(struct ks_companions *companions,
+static int add_vcpu_annotators(struct ks_annotators *annotators,
 			       const struct ks_record_options *options KS_UNUSED,
 			       const void *context KS_UNUSED, struct ks_error *err KS_UNUSED)
 {
-	ks_companions_add_vcpu(companions);
+	ks_annotators_add_vcpu(annotators);
 	return 0;
 }
 
 struct ks_record_plan ks_vcpu_time_plan(void)
 {
 	return (struct ks_record_plan){ .add_events = add_vcpu_events,
-					.add_companions = add_vcpu_companions };
+					.add_annotators = add_vcpu_annotators };
 }
 
 static int list_events(struct ks_event_list *events, const struct ks_record_plan *plan,
@@ -45,20 +45,20 @@ int ks_meter_open_recorder(struct ks_meter *meter, const struct ks_record_plan *
 	struct ks_live *live = meter->live;
 	struct ks_record_options options = plan->options;
 	KS_SCOPED(ks_event_list) events = { 0 };
-	KS_SCOPED(ks_companions) companions = { 0 };
+	KS_SCOPED(ks_annotators) annotators = { 0 };
 
 	options.vms = &live->vms;
 	options.argv = options.argv ?: no_arguments;
 	KS_TRY(list_events(&events, plan, err));
 	if (plan->writes_file)
-		KS_VEC_PUSH(&companions, ks_tsc_keeper());
-	if (plan->add_companions)
-		KS_TRY(plan->add_companions(&companions, &options, plan->context, err));
+		KS_VEC_PUSH(&annotators, ks_tsc_annotator());
+	if (plan->add_annotators)
+		KS_TRY(plan->add_annotators(&annotators, &options, plan->context, err));
 	if (!options.content.no_code) {
-		KS_VEC_PUSH(&companions, ks_host_module_watch());
-		ks_guest_watch_add(&companions);
+		KS_VEC_PUSH(&annotators, ks_host_module_annotator());
+		ks_annotators_add_guests(&annotators);
 	}
-	KS_TRY(ks_recorder_open(&options, &events, &companions, live->notes, &meter->recorder,
+	KS_TRY(ks_recorder_open(&options, &events, &annotators, live->notes, &meter->recorder,
 				err));
 	ks_target_note_absent_cpus(ks_recorder_target(meter->recorder), &options.target,
 				   live->notes);

@@ -13,8 +13,8 @@ struct ks_record_plan {
 	/* Adds more events after those, or after the default event if there were none. */
 	int (*add_last_events)(struct ks_event_list *events, const void *context,
 			       struct ks_error *err);
-	/* Adds the command's companions, before any event is opened. */
-	int (*add_companions)(struct ks_companions *companions,
+	/* Adds the command's annotators, before any event is opened. */
+	int (*add_annotators)(struct ks_annotators *annotators,
 			      const struct ks_record_options *options, const void *context,
 			      struct ks_error *err);
 	const void *context;
@@ -25,7 +25,7 @@ struct ks_record_plan {
 	bool needs_vm;		    /* the recording is of no use without a VM */
 };
 
-/* The events and the companion from which vCPUs' time is worked out. */
+/* The events and the annotator from which vCPUs' time is worked out. */
 struct ks_record_plan ks_vcpu_time_plan(void);
 
 /* Opens meter->recorder. The caller attaches its observers or its file, and then starts it. */

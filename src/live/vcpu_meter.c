@@ -2,9 +2,9 @@
 
 #include "analysis/vcpu/vcpu_report.h"
 #include "analysis/vcpu/vcpu_tracker.h"
+#include "capture/annotate/vcpu_scheduling.h"
 #include "capture/host/online_cpus.h"
 #include "capture/host/process.h"
-#include "capture/record/vcpu_companion.h"
 #include "capture/totals/vcpu_bpf.h"
 #include "live/live.h"
 #include "live/record_plan.h"

@@ -24,24 +24,24 @@ static struct ks_session *new_session(struct ks_recording *recording,
 	session->machines->written_ns = ks_recording_written_ns(recording);
 	session->machines->gathers_for_host = for_host;
 	session->gathers_evidence = for_host || for_guests;
-	session->scan = ks_witness_new(session->machines, session->gathers_evidence);
+	session->scan = ks_sample_scan_new(session->machines, session->gathers_evidence);
 	ks_machines_apply_header(session->machines);
 	return session;
 }
 
-static bool has_all_evidence(const struct ks_session *session, bool for_sites)
+static bool has_all_evidence(const struct ks_session *session, bool for_ips)
 {
-	return (session->gathers_evidence || !for_sites) &&
+	return (session->gathers_evidence || !for_ips) &&
 	       ks_recording_is_at_end(session->recording);
 }
 
 /* Reads the whole recording through a second handle, to verify a doubtful symbol file. */
-static void look_ahead(void *context, bool for_sites)
+static void look_ahead(void *context, bool for_ips)
 {
 	struct ks_session *session = context;
 	struct ks_recording *again;
 
-	if (session->has_looked_ahead || has_all_evidence(session, for_sites))
+	if (session->has_looked_ahead || has_all_evidence(session, for_ips))
 		return;
 	session->has_looked_ahead = true;
 	if (ks_recording_reopen(session->recording, &again, NULL))
@@ -75,7 +75,7 @@ void ks_session_free(struct ks_session *session)
 	if (!session)
 		return;
 	ks_session_free(session->ahead);
-	ks_witness_free(session->scan);
+	ks_sample_scan_free(session->scan);
 	ks_machines_free(session->machines);
 	ks_recording_free(session->recording);
 	free(session->observers.items);

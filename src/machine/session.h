@@ -1,10 +1,10 @@
 /* session.h - a recording together with the machines that it describes. Analyses read from one. */
 #pragma once
-#include "machine/filter.h"
-#include "machine/judge/witness.h"
+#include "machine/events/sample_scan.h"
+#include "machine/events/sideband.h"
+#include "machine/model/filter.h"
 #include "machine/names/names.h"
 #include "machine/observer.h"
-#include "machine/sideband.h"
 #include "perfdata/read/recording.h"
 
 struct ks_session {
@@ -14,7 +14,7 @@ struct ks_session {
 	struct ks_notes *notes;
 	KS_VEC(struct ks_observer) observers;
 
-	struct ks_witness *scan;      /* NULL unless it needs to see samples */
+	struct ks_sample_scan *scan;  /* NULL unless it needs to see samples */
 	unsigned int samples_to_skip; /* before the scan gets the next one */
 	/* The user gave a symbol file to verify, so no sample may bypass ks_session_next(). */
 	bool gathers_evidence;
@@ -43,7 +43,7 @@ static inline const struct ks_event *ks_session_next(struct ks_session *session)
 	if (KS_UNLIKELY(ev && ev->type != PERF_RECORD_SAMPLE))
 		ks_machines_apply(session->machines, ev);
 	else if (session->scan && ev && !session->samples_to_skip--)
-		session->samples_to_skip = ks_witness_see(session->scan, ev);
+		session->samples_to_skip = ks_sample_scan_add(session->scan, ev);
 	return ev;
 }
 

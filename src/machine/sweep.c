@@ -96,7 +96,7 @@ static void run_thread(struct ks_sweep *sweep, const struct ks_thread *thread)
 	ks_sweep_keep_thread(sweep, thread);
 	run_process(sweep, thread->process);
 	run_thread(sweep, thread->guest_task);
-	run_thread(sweep, thread->seen_task);
+	run_thread(sweep, thread->task_from_ram);
 }
 
 static void run_host_threads(struct ks_sweep *sweep)
@@ -148,12 +148,7 @@ static void narrow(struct ks_map *map, const struct ks_map *set)
 /* An unloaded module that nothing points to is forgotten, but its address range stays taken. */
 static void unlink_loads(struct ks_sweep *sweep, struct ks_kernel *kernel)
 {
-	size_t kept = 0;
-
-	KS_VEC_FOR_EACH(load, &kernel->loads)
-		if (has(&sweep->kept, *load))
-			kernel->loads.items[kept++] = *load;
-	kernel->loads.len = kept;
+	KS_VEC_KEEP(load, &kernel->loads, has(&sweep->kept, *load));
 	KS_VEC_FOR_EACH(first, &kernel->first_loads)
 		if (!has(&sweep->kept, first->dso))
 			first->dso = kernel->dso;
@@ -184,7 +179,7 @@ static void unlink_the_rest(struct ks_sweep *sweep)
 			unlink_machine(sweep, *machine);
 	KS_VEC_FOR_EACH(thread, &machines->threads)
 		if (!has(&sweep->running, *thread))
-			(*thread)->guest_task = (*thread)->seen_task = NULL;
+			(*thread)->guest_task = (*thread)->task_from_ram = NULL;
 	KS_VEC_FOR_EACH(process, &machines->processes)
 		if (!has(&sweep->running, *process))
 			ks_process_unmap_all(machines, *process);

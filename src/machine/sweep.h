@@ -6,7 +6,7 @@
  * ended survives one sweep in any case, since its last samples and symbols may be yet to come.
  */
 #pragma once
-#include "machine/machine.h"
+#include "machine/model/machine.h"
 
 struct ks_sweep {
 	struct ks_machines *machines;

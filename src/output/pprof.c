@@ -147,7 +147,7 @@ static uint64_t put_mapping(struct writer *writer, const char *file)
 }
 
 /* Locations get no address, because pprof would take a guest's for the host's. */
-static void put_function(struct writer *writer, const struct ks_routine *from, uint64_t id)
+static void put_function(struct writer *writer, const struct ks_stack_function *from, uint64_t id)
 {
 	Ks__Pprof__Function function = KS__PPROF__FUNCTION__INIT, *functions = &function;
 	Ks__Pprof__Location location = KS__PPROF__LOCATION__INIT, *locations = &location;

@@ -34,14 +34,15 @@ static void add_stack(struct tree *tree, const struct ks_stacks *stacks,
 		      const struct ks_stack *stack)
 {
 	static const char host[] = KS_FLAME_HOST, unknown[] = "[unknown]";
-	const struct ks_runner *runner = &stack->runner;
+	const struct ks_stack_task *runner = &stack->runner;
 	uint32_t at = add_child(tree, NO_NODE, NULL, KS_SIDE_NONE, stack->samples);
 
 	at = add_child(tree, at, runner->vm_label ?: host, KS_SIDE_NONE, stack->samples);
 	at = add_child(tree, at, runner->guest_comm ?: runner->comm ?: unknown, KS_SIDE_NONE,
 		  stack->samples);
 	for (size_t i = stack->depth; i--;) {
-		const struct ks_routine *function = &stacks->functions.items[stack->functions[i]];
+		const struct ks_stack_function *function =
+			&stacks->functions.items[stack->functions[i]];
 
 		at = add_child(tree, at, function->name, function->side, stack->samples);
 	}

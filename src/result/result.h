@@ -28,12 +28,12 @@ enum ks_type {
 	KS_TREE,  /* a call graph; in text it stands below its row */
 };
 
-enum ks_hue { KS_GREY, KS_GREEN, KS_BLUE, KS_CYAN, KS_MAGENTA, KS_YELLOW, KS_RED };
+enum ks_colour { KS_GREY, KS_GREEN, KS_BLUE, KS_CYAN, KS_MAGENTA, KS_YELLOW, KS_RED };
 
 struct ks_bar_part {
 	const char *title; /* for the legend */
 	char letter;	   /* the part is drawn with it, so that no colour is needed */
-	enum ks_hue hue;
+	enum ks_colour hue;
 };
 
 struct ks_bar {

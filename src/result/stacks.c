@@ -43,7 +43,7 @@ char *ks_stacks_describe_cuts(const struct ks_stacks *stacks)
 			 ks_percent_of(stacks->cut_samples, stacks->samples));
 }
 
-uint32_t ks_stacks_function(struct ks_stacks *stacks, struct ks_routine function)
+uint32_t ks_stacks_function(struct ks_stacks *stacks, struct ks_stack_function function)
 {
 	function.name = ks_intern_string(&stacks->strings, function.name);
 	function.file = ks_intern_string(&stacks->strings, function.file ?: "");
@@ -59,7 +59,7 @@ uint32_t ks_stacks_function(struct ks_stacks *stacks, struct ks_routine function
 
 void ks_stacks_add(struct ks_stacks *stacks, const struct ks_stack *stack)
 {
-	struct ks_runner runner = stack->runner;
+	struct ks_stack_task runner = stack->runner;
 	KS_SCOPED(ks_buf) key = { 0 };
 
 	runner.vm = ks_intern_string(&stacks->strings, runner.vm);

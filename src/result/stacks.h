@@ -20,21 +20,21 @@ enum ks_side {
 /* Returns "host-kernel" and so on, the names that reports use for a mode. */
 const char *ks_side_name(enum ks_side side);
 
-struct ks_routine {
+struct ks_stack_function {
 	const char *name; /* for code with no name, its file and offset, or its address */
 	const char *file; /* "" if unknown */
 	enum ks_side side;
 };
 
 /* The VM, vCPU and task that ran. What is unknown, or does not apply, is NULL or -1. */
-struct ks_runner {
+struct ks_stack_task {
 	const char *vm, *vm_label; /* the label tells it from VMs of the same name */
 	const char *comm, *guest_comm;
 	int32_t vm_pid, vcpu, guest_pid;
 };
 
 struct ks_stack {
-	struct ks_runner runner;
+	struct ks_stack_task runner;
 	const uint32_t *functions; /* indices, leaf first */
 	size_t depth;
 	uint64_t samples, period;
@@ -48,7 +48,7 @@ struct ks_stacks {
 	uint64_t duration_ns; /* 0 if unknown */
 	uint64_t samples;
 	uint64_t cut_samples; /* whose stacks lack their outermost frames, and are marked so */
-	KS_VEC(struct ks_routine) functions;
+	KS_VEC(struct ks_stack_function) functions;
 	KS_VEC(struct ks_stack) list; /* in the order of their first samples */
 
 	struct ks_interner strings, function_keys, stack_keys;
@@ -62,5 +62,5 @@ KS_DEFINE_AUTO(ks_stacks)
 char *ks_stacks_describe_cuts(const struct ks_stacks *stacks);
 
 /* These two copy their argument, and merge it with an equal one that is already there. */
-uint32_t ks_stacks_function(struct ks_stacks *stacks, struct ks_routine function);
+uint32_t ks_stacks_function(struct ks_stacks *stacks, struct ks_stack_function function);
 void ks_stacks_add(struct ks_stacks *stacks, const struct ks_stack *stack);

@@ -73,12 +73,8 @@ static const char *count_response(struct ks_http *http, enum ks_http_status stat
 static void end(struct ks_exchange *exchange)
 {
 	struct ks_http *http = exchange->http;
-	size_t kept = 0;
 
-	KS_VEC_FOR_EACH(other, &http->exchanges)
-		if (*other != exchange)
-			http->exchanges.items[kept++] = *other;
-	http->exchanges.len = kept;
+	KS_VEC_KEEP(other, &http->exchanges, *other != exchange);
 	/* Without a reset, the kernel would keep the answer for a client that does not read. */
 	if (exchange->stage == WRITING)
 		setsockopt(bufferevent_getfd(exchange->socket), SOL_SOCKET, SO_LINGER,

@@ -3,7 +3,7 @@
 #include "analysis/exits/exit_table.h"
 #include "capture/vms/vms.h"
 #include "kvm/vcpu/budget.h"
-#include "machine/filter.h"
+#include "machine/model/filter.h"
 
 /* Running VMs beyond this many are counted, but get no series. */
 #define KS_MAX_SERIES_VMS 4096

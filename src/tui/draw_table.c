@@ -59,7 +59,7 @@ static void draw_bar(struct ks_caret *caret, const struct ks_bar *bar, const cha
 		caret->attrs = around;
 		for (size_t i = 0; i < bar->count; i++)
 			if (bar->parts[i].letter == *text)
-				caret->attrs = ks_terminal_hue(bar->parts[i].hue);
+				caret->attrs = ks_terminal_colour(bar->parts[i].hue);
 		ks_draw_text(caret, (char[]){ *text, 0 });
 	}
 	caret->attrs = around;
@@ -131,7 +131,7 @@ static void draw_line(struct grid *grid, size_t index, int y)
 	struct ks_caret caret = { y, -(int)grid->browser->scrolled_by, A_NORMAL };
 
 	if (index == grid->browser->cursor)
-		caret.attrs = A_REVERSE | ks_terminal_hue(KS_CYAN);
+		caret.attrs = A_REVERSE | ks_terminal_colour(KS_CYAN);
 	if (line->node) {
 		draw_node(grid, &caret, line);
 	} else {
@@ -156,7 +156,7 @@ void ks_draw_table(struct ks_browser *browser, int y, int height)
 			     .widths = ks_memdup(browser->widths,
 						 browser->table->columns.len * sizeof(size_t)) };
 	struct ks_caret titles = { y, -(int)browser->scrolled_by,
-				   A_BOLD | A_UNDERLINE | ks_terminal_hue(KS_GREEN) };
+				   A_BOLD | A_UNDERLINE | ks_terminal_colour(KS_GREEN) };
 	size_t room = (size_t)KS_MAX(height - 1, 1);
 
 	fit_widths(&grid);
@@ -179,7 +179,7 @@ void ks_draw_legend(const struct ks_bar *bar, int y)
 	struct ks_caret caret = { .y = y };
 
 	for (const struct ks_bar_part *part = bar->parts; part < bar->parts + bar->count; part++) {
-		caret.attrs = A_BOLD | ks_terminal_hue(part->hue);
+		caret.attrs = A_BOLD | ks_terminal_colour(part->hue);
 		ks_draw_text(&caret, (char[]){ part->letter, ' ', 0 });
 		caret.attrs = A_NORMAL;
 		ks_draw_text(&caret, part->title);

@@ -57,7 +57,7 @@ static void add_notes(struct remarks *remarks, const struct ks_notes *notes,
 	for (size_t i = notes->list.len; i--;)
 		if (notes->list.items[i].level == level)
 			add_remark(remarks, notes->list.items[i].text,
-				   level == KS_NOTE_WARNING ? ks_terminal_hue(KS_YELLOW)
+				   level == KS_NOTE_WARNING ? ks_terminal_colour(KS_YELLOW)
 							    : A_NORMAL);
 }
 
@@ -130,7 +130,7 @@ static void draw_hints(struct ks_caret *caret, const struct hint *hints, size_t 
 			continue;
 		caret->attrs = A_BOLD;
 		ks_draw_text(caret, hint->key);
-		caret->attrs = A_REVERSE | ks_terminal_hue(KS_CYAN);
+		caret->attrs = A_REVERSE | ks_terminal_colour(KS_CYAN);
 		ks_draw_text(caret, hint->meaning);
 		caret->attrs = A_NORMAL;
 		ks_draw_text(caret, " ");

@@ -207,7 +207,7 @@ int ks_terminal_key(void)
 	return getch();
 }
 
-attr_t ks_terminal_hue(enum ks_hue hue)
+attr_t ks_terminal_colour(enum ks_colour hue)
 {
 	return terminal.coloured ? (attr_t)COLOR_PAIR(hue) : A_NORMAL;
 }

@@ -16,4 +16,4 @@ void ks_terminal_close(void);
 int ks_terminal_key(void);
 
 /* Returns A_NORMAL if the terminal has no colours, or NO_COLOR is set. */
-attr_t ks_terminal_hue(enum ks_hue hue);
+attr_t ks_terminal_colour(enum ks_colour hue);

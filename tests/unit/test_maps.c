@@ -1,6 +1,6 @@
 #include "helpers.h"
 
-#include "machine/machine.h"
+#include "machine/model/machine.h"
 
 enum { SPACE = 64 };
 

@@ -6,8 +6,8 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "capture/stream/symbol_keeper.h"
-#include "machine/modules.h"
+#include "capture/stream/symbol_log.h"
+#include "machine/model/modules.h"
 #include "machine/sweep.h"
 #include "perfdata/chunks/chunk.h"
 
@@ -74,17 +74,17 @@ TEST(bpf_programs_do_not_pile_up)
 	assert_int_equal(left_after("[bpf]", 10000), left_after("[bpf]", 9000));
 }
 
-/* One round with a sample at @ip. Returns a letter for each chunk that the keeper writes. */
-static const char *round_with(struct ks_symbol_keeper *keeper, struct ks_kernel *kernel,
-			      uint64_t ip, enum ks_site_kind kind)
+/* One round with a sample at @ip. Returns a letter for each chunk that the log writes. */
+static const char *round_with(struct ks_symbol_log *log, struct ks_kernel *kernel, uint64_t ip,
+			      enum ks_ip_kind kind)
 {
 	static char letters[8];
 	KS_SCOPED(ks_buf) out = { 0 };
 	size_t count = 0;
 
 	ks_kernel_evidence_add(&kernel->evidence, ip, kind);
-	ks_symbol_keeper_add(keeper, (struct ks_place){ kernel->dso, ip }, 1);
-	ks_symbol_keeper_flush(keeper, 1, &out);
+	ks_symbol_log_add(log, (struct ks_place){ kernel->dso, ip }, 1);
+	ks_symbol_log_flush(log, 1, &out);
 	for (size_t at = 0, size; at < out.len && count + 1 < sizeof(letters); at += size) {
 		uint64_t time_ns;
 
@@ -118,13 +118,13 @@ TEST(the_recorder_writes_each_verdict_before_the_names)
 
 	struct ks_machines *machines = live_machines(path);
 	struct ks_kernel *kernel = &ks_machines_get(machines, VM)->kernel;
-	struct ks_symbol_keeper *keeper = ks_symbol_keeper_new(machines);
+	struct ks_symbol_log *log = ks_symbol_log_new(machines);
 
-	assert_string_equal(round_with(keeper, kernel, TEXT + 0x2008, KS_SITE_ANY), "Us");
-	assert_string_equal(round_with(keeper, kernel, TEXT + 0x1008, KS_SITE_MSR), "Ps");
-	assert_string_equal(round_with(keeper, kernel, TEXT + 0x201008, KS_SITE_MSR), "R");
-	assert_string_equal(round_with(keeper, kernel, TEXT + 0x202008, KS_SITE_ANY), "");
-	ks_symbol_keeper_free(keeper);
+	assert_string_equal(round_with(log, kernel, TEXT + 0x2008, KS_IP_ANY), "Us");
+	assert_string_equal(round_with(log, kernel, TEXT + 0x1008, KS_IP_MSR), "Ps");
+	assert_string_equal(round_with(log, kernel, TEXT + 0x201008, KS_IP_MSR), "R");
+	assert_string_equal(round_with(log, kernel, TEXT + 0x202008, KS_IP_ANY), "");
+	ks_symbol_log_free(log);
 	ks_machines_free(machines);
 }
 

@@ -64,7 +64,7 @@ static void make_records(struct ks_buf *out, const struct ks_header *header, uin
 					.ip = event.serial,
 					.raw = { (const uint8_t *)"twelve bytes", 12 }
 				};
-				struct ks_stamp stamp = {
+				struct ks_sample_id stamp = {
 					header->attrs.list.items[event.serial % 2],
 					time_ns,
 					7 + event.serial % 2,

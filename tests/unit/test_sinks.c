@@ -6,8 +6,8 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "capture/annotate/tsc_offsets.h"
 #include "capture/record/recorder.h"
-#include "capture/record/tsc_keeper.h"
 #include "capture/stream/file_sink.h"
 #include "machine/names/names.h"
 #include "perfdata/chunks/chunk.h"
@@ -90,13 +90,13 @@ static struct ks_recorder *record_self(struct ks_notes *notes)
 					     .frequency_hz = 1000,
 					     .symbols.offline = true };
 	struct ks_event_list events = { 0 };
-	struct ks_companions annotators = { 0 };
+	struct ks_annotators annotators = { 0 };
 	struct ks_recorder *recorder = NULL;
 	struct ks_error err;
 
 	pid = getpid();
 	assert_int_equal(ks_event_list_parse(&events, "cpu-clock:u", &err), 0);
-	KS_VEC_PUSH(&annotators, ks_tsc_keeper());
+	KS_VEC_PUSH(&annotators, ks_tsc_annotator());
 
 	int ret = ks_recorder_open(&options, &events, &annotators, notes, &recorder, &err);
 

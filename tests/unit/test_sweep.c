@@ -22,23 +22,23 @@ struct host {
 	size_t more_symbols; /* in each boot */
 };
 
-static struct ks_stamp stamp(struct host *host, int32_t pid, int32_t tid)
+static struct ks_sample_id stamp(struct host *host, int32_t pid, int32_t tid)
 {
-	return (struct ks_stamp){
+	return (struct ks_sample_id){
 		host->header.attrs.list.items[0], ++host->now_ns, EVENT_ID, pid, tid, .cpu = 0
 	};
 }
 
 static void put_task(struct host *host, uint32_t type, struct ks_task task)
 {
-	struct ks_stamp now = stamp(host, task.pid, task.tid);
+	struct ks_sample_id now = stamp(host, task.pid, task.tid);
 
 	ks_encode_task(&host->out, type, 0, &task, &now);
 }
 
 static void put_sample(struct host *host, int32_t pid, uint16_t mode, uint64_t ip)
 {
-	struct ks_stamp now = stamp(host, pid, pid + 1);
+	struct ks_sample_id now = stamp(host, pid, pid + 1);
 
 	ks_encode_sample(&host->out, mode, &(struct ks_sample){ .ip = ip }, &now);
 }
@@ -66,7 +66,7 @@ static void put_symbol(struct host *host, uint32_t vm, uint32_t boot)
 
 static void put_code(struct host *host, int32_t pid, const char *path)
 {
-	struct ks_stamp now = stamp(host, pid, pid);
+	struct ks_sample_id now = stamp(host, pid, pid);
 
 	ks_encode_mmap(
 		&host->out, PERF_RECORD_MMAP2, PERF_RECORD_MISC_USER,
@@ -77,7 +77,7 @@ static void put_code(struct host *host, int32_t pid, const char *path)
 /* Its second thread calls exec. So every thread that it was known by has exited, and it runs on. */
 static void put_launcher(struct host *host, int32_t pid)
 {
-	struct ks_stamp now;
+	struct ks_sample_id now;
 
 	put_task(host, PERF_RECORD_FORK, (struct ks_task){ pid, pid, 1, 1, NULL });
 	put_task(host, PERF_RECORD_FORK, (struct ks_task){ pid, pid + 1, pid, pid, NULL });

@@ -14,8 +14,8 @@ void ks_exit_reading_fini(struct ks_exit_reading *reading)
 	*reading = (struct ks_exit_reading){ .table.kind = reading->table.kind };
 }
 
-void ks_exit_reading_list(struct ks_exit_reading *reading, struct ks_lone_exits *list,
-			  struct ks_lone_exit exit)
+void ks_exit_reading_list(struct ks_exit_reading *reading, struct ks_single_exits *list,
+			  struct ks_single_exit exit)
 {
 	exit.owner.vm = ks_intern_string(&reading->table.interned, exit.owner.vm);
 	KS_VEC_PUSH(list, exit);
@@ -23,7 +23,7 @@ void ks_exit_reading_list(struct ks_exit_reading *reading, struct ks_lone_exits 
 
 static int longest_first(const void *left, const void *right)
 {
-	const struct ks_lone_exit *a = left, *b = right;
+	const struct ks_single_exit *a = left, *b = right;
 
 	return KS_COMPARE(b->time_ns, a->time_ns) ?: KS_COMPARE(a->tid, b->tid);
 }
@@ -80,7 +80,7 @@ void ks_exit_reading_fold(struct ks_exit_reading *reading, ks_exit_owner_test *i
 static struct ks_table *show_single_exits(struct ks_result *result, const char *key,
 					  const char *time_title, const struct ks_kvm_kind *kind,
 					  struct ks_vm_labels *labels,
-					  const struct ks_lone_exits *list,
+					  const struct ks_single_exits *list,
 					  const struct ks_exit_view *view,
 					  const struct ks_scope *scope)
 {
@@ -142,7 +142,7 @@ static void show_losses(struct ks_section *top, const struct ks_exit_reading *re
 
 /* The terminal interface shows one table at a time, so the first one mentions open exits too. */
 static void mention_open(struct ks_section *top, struct ks_vm_labels *labels,
-			 const struct ks_lone_exits *open, const struct ks_scope *scope,
+			 const struct ks_single_exits *open, const struct ks_scope *scope,
 			 size_t count)
 {
 	KS_VEC_FOR_EACH(exit, open) {

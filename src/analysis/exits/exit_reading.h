@@ -3,7 +3,7 @@
 #include "analysis/exits/exit_table.h"
 
 /* A single exit that is listed on its own. */
-struct ks_lone_exit {
+struct ks_single_exit {
 	struct ks_exit_owner owner;
 	int32_t tid;
 	uint64_t key;
@@ -12,8 +12,8 @@ struct ks_lone_exit {
 	bool to_vmm;
 };
 
-struct ks_lone_exits {
-	struct ks_lone_exit *items;
+struct ks_single_exits {
+	struct ks_single_exit *items;
 	size_t len, cap;
 };
 
@@ -26,16 +26,16 @@ struct ks_exit_reading {
 	uint64_t map_full_events;  /* the lost events that found no room in a BPF map */
 	uint64_t delivered_events; /* the events read from perf rings; 0 with BPF */
 
-	struct ks_lone_exits open; /* exits, other than halts, still open after a second */
-	struct ks_lone_exits slow; /* the longest exits over the limit, other than halts */
-	uint64_t slow_count;	   /* how many exits were over the limit */
+	struct ks_single_exits open; /* exits, other than halts, still open after a second */
+	struct ks_single_exits slow; /* the longest exits over the limit, other than halts */
+	uint64_t slow_count;	     /* how many exits were over the limit */
 };
 
 void ks_exit_reading_fini(struct ks_exit_reading *reading);
 
 /* Adds @exit to @list, which is the reading's @open or @slow. */
-void ks_exit_reading_list(struct ks_exit_reading *reading, struct ks_lone_exits *list,
-			  struct ks_lone_exit exit);
+void ks_exit_reading_list(struct ks_exit_reading *reading, struct ks_single_exits *list,
+			  struct ks_single_exit exit);
 
 /* Sorts both lists, longest first, and cuts the slow one to a readable length. */
 void ks_exit_reading_settle(struct ks_exit_reading *reading);

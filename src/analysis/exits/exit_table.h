@@ -3,7 +3,7 @@
 #include "base/histogram.h"
 #include "base/interner.h"
 #include "kvm/exits/key_names.h"
-#include "machine/vm_names.h"
+#include "machine/model/vm_names.h"
 #include "result/view.h"
 
 /* The VM and vCPU of a group of exits. A member that is not grouped by is left unknown. */

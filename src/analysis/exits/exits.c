@@ -28,7 +28,7 @@ struct ks_exits {
 	struct ks_exits_options options;
 	struct ks_pairing *pairing;
 	unsigned int followed; /* the kinds of detail events that the pairing follows */
-	bool plain; /* only durations and accesses are counted */
+	bool plain;	       /* only durations and accesses are counted */
 	unsigned int range_bits;
 
 	struct ks_exit_table table;
@@ -106,9 +106,9 @@ static struct ks_frame guest_frame(const struct ks_exits *exits, const struct ks
 {
 	struct ks_origin origin = { 0 };
 
-	if (exits->followed & KS_CLUE_IP && interval->story.ip) {
+	if (exits->followed & KS_EXIT_DETAIL_IP && interval->details.ip) {
 		struct ks_event sample = ks_guest_sample(interval->pid, interval->tid,
-							 interval->start_ns, interval->story.ip);
+							 interval->start_ns, interval->details.ip);
 
 		ks_origin_of_sample(exits->session->machines, &sample, &origin);
 	}
@@ -123,8 +123,8 @@ static struct ks_exit_group *site_group(struct ks_exits *exits, const struct ks_
 
 	if (exits->options.by_symbol)
 		frame = guest_frame(exits, interval);
-	if (exits->view.by_access && interval->story.access.space)
-		access = interval->story.access;
+	if (exits->view.by_access && interval->details.access.space)
+		access = interval->details.access;
 
 	/* All unmapped user space makes one row, so it needs no group for each address. */
 	bool has_place = frame.place.dso || frame.mode != KS_MODE_GUEST_USER;
@@ -165,7 +165,7 @@ static KS_NOINLINE struct ks_exit_tally *count_details(struct ks_exits *exits,
 						       struct ks_exit_group *group,
 						       const struct ks_interval *interval)
 {
-	const struct ks_story *details = &interval->story;
+	const struct ks_exit_details *details = &interval->details;
 	uint64_t time_ns = interval->end_ns - interval->start_ns, key = interval->key;
 
 	if (exits->slow.limit)
@@ -210,9 +210,9 @@ static void count_interval(void *context, const struct ks_interval *interval)
 					: count_details(exits, group, interval);
 
 	ks_histogram_add(&tally->durations, time_ns);
-	if (interval->story.access.space)
-		ks_exit_group_add_access(&exits->table, groups->accesses, interval->story.access, 1,
-					 time_ns);
+	if (interval->details.access.space)
+		ks_exit_group_add_access(&exits->table, groups->accesses, interval->details.access,
+					 1, time_ns);
 }
 
 int ks_exits_options_check(const struct ks_exits_options *options, struct ks_error *err)
@@ -248,22 +248,23 @@ static void plan(struct ks_exits *exits)
 {
 	const struct ks_exits_options *options = &exits->options;
 	const struct ks_kvm_kind *kind = exits->table.kind;
-	unsigned int wanted = KS_CLUE_VMM | KS_CLUE_SWITCH | KS_CLUE_WAKEUP;
+	unsigned int wanted = KS_EXIT_DETAIL_VMM | KS_EXIT_DETAIL_SWITCH | KS_EXIT_DETAIL_WAKEUP;
 
 	exits->slow.limit = options->slowest ?: options->duration_ns ? DEFAULT_SLOW_EXITS : 0;
 	exits->timeline.wanted_ns = options->interval_ns;
 	exits->range_bits = ks_kvm_range_bits(kind, options->range_bytes);
 	if (!kind->space)
-		wanted |= KS_CLUE_ACCESS;
+		wanted |= KS_EXIT_DETAIL_ACCESS;
 	if (options->by_symbol || exits->slow.limit)
-		wanted |= KS_CLUE_IP;
+		wanted |= KS_EXIT_DETAIL_IP;
 	exits->followed = ks_pairing_follow(exits->pairing, wanted);
-	exits->plain = !((exits->followed | (wanted & KS_CLUE_IP)) & ~(unsigned int)KS_CLUE_ACCESS) &&
+	exits->plain = !((exits->followed | (wanted & KS_EXIT_DETAIL_IP)) &
+			 ~(unsigned int)KS_EXIT_DETAIL_ACCESS) &&
 		       !options->by_access && !wants_timeline(exits);
 	exits->selection = ks_filter_describe(options->filter);
 	exits->view = ks_exits_options_view(options);
-	exits->view.knows_vmm = exits->followed & KS_CLUE_VMM;
-	exits->view.knows_split = exits->followed & KS_CLUE_SWITCH;
+	exits->view.knows_vmm = exits->followed & KS_EXIT_DETAIL_VMM;
+	exits->view.knows_split = exits->followed & KS_EXIT_DETAIL_SWITCH;
 	exits->view.selection = exits->selection;
 	exits->view.names = &exits->names;
 }
@@ -335,7 +336,7 @@ static void read_all(void *context)
 	for (const struct ks_event *ev; (ev = ks_session_next(session));) {
 		ks_pairing_add(exits->pairing, ev);
 		/* Checking a symbol file against the recording needs whole samples. */
-		if (session->gathers_evidence && exits->followed & KS_CLUE_IP)
+		if (session->gathers_evidence && exits->followed & KS_EXIT_DETAIL_IP)
 			continue;
 		for (size_t count; (count = ks_recording_next_hits(session->recording, &hits));)
 			ks_pairing_add_hits(exits->pairing, hits, count);
@@ -379,14 +380,14 @@ static void explain_limits(const struct ks_exits *exits)
 	if (exits->lacks_vcpu_ids && (options->by_vcpu || options->filter->vcpus.len))
 		ks_warn(notes, "neither the events nor the names of some threads tell their vCPU; "
 			       "start QEMU with -name NAME,debug-threads=on");
-	if (options->by_symbol && !(exits->followed & KS_CLUE_IP))
+	if (options->by_symbol && !(exits->followed & KS_EXIT_DETAIL_IP))
 		ks_warn(notes,
 			"the recording's exits lack the guest's address, so no function is named");
-	if (options->by_access && !(exits->followed & KS_CLUE_ACCESS))
+	if (options->by_access && !(exits->followed & KS_EXIT_DETAIL_ACCESS))
 		ks_warn(notes,
 			"the recording lacks the events that tell an exit's cause; record with "
 			"`kvmscope stat record`");
-	if (exits->view.knows_split && !(exits->followed & KS_CLUE_WAKEUP))
+	if (exits->view.knows_split && !(exits->followed & KS_EXIT_DETAIL_WAKEUP))
 		ks_warn(notes,
 			"the recording has no wake-ups, so the wait for a CPU after a sleep counts "
 			"as sleeping; record sched:sched_wakeup too");

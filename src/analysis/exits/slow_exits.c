@@ -50,7 +50,7 @@ void ks_exit_site_name(struct ks_exit_site *site, struct ks_machines *machines,
 /* Says what the thread spent most of the exit on, or NULL if the recording cannot tell. */
 static const char *doing(const struct ks_slow_exit *exit, bool split, bool knows_vmm)
 {
-	const struct ks_story *details = &exit->interval.story;
+	const struct ks_exit_details *details = &exit->interval.details;
 	uint64_t handling_ns = duration_ns(exit) - details->waiting_ns - details->sleeping_ns;
 
 	if (!split)
@@ -60,15 +60,15 @@ static const char *doing(const struct ks_slow_exit *exit, bool split, bool knows
 	if (details->sleeping_ns > handling_ns)
 		return details->to_vmm ? "asleep in the VMM" : "asleep";
 	return details->to_vmm ? "running in the VMM"
-	       : knows_vmm   ? "running in the kernel"
-			     : "running";
+	       : knows_vmm     ? "running in the kernel"
+			       : "running";
 }
 
 static void put_exit(struct ks_row *row, const struct ks_slow_exit *exit, struct ks_vm_names vm,
 		     const struct ks_exit_site *site, const struct ks_kvm_kind *kind,
 		     const struct ks_exit_view *view)
 {
-	const struct ks_story *details = &exit->interval.story;
+	const struct ks_exit_details *details = &exit->interval.details;
 	bool split = view->knows_split && ks_interval_is_split(&exit->interval);
 	KS_SCOPED(ks_buf) name = { 0 };
 	KS_SCOPED(ks_buf) place = { 0 };

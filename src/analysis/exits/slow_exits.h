@@ -2,7 +2,7 @@
 #pragma once
 #include "analysis/exits/exit_table.h"
 #include "kvm/exits/pairing.h"
-#include "machine/origin.h"
+#include "machine/model/origin.h"
 
 struct ks_slow_exit {
 	struct ks_interval interval;

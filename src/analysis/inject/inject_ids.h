@@ -1,6 +1,6 @@
 /* inject_ids.h - decides which build-ids a rewritten recording needs, and where they go. */
 #pragma once
-#include "machine/origin.h"
+#include "machine/model/origin.h"
 
 /* A build-id that the user gave for a path. It wins over the recording and the file. */
 struct ks_known_id {

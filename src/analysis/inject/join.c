@@ -145,7 +145,7 @@ static void put_symbols(struct ks_join *join, const struct ks_event *ev)
 }
 
 static void put_side_band(struct ks_buf *out, const struct ks_event *ev,
-			  const struct ks_stamp *stamp)
+			  const struct ks_sample_id *stamp)
 {
 	size_t start = ks_encode_begin(out, ev->type, as_guest_mode(ev->misc));
 	size_t size = ev->record.len - KS_RECORD_HEADER_BYTES;
@@ -161,7 +161,7 @@ static void put_side_band(struct ks_buf *out, const struct ks_event *ev,
 
 /* A call chain keeps its host context markers, because perf drops one with guest markers. */
 static void put_sample(struct ks_join *join, const struct ks_event *ev,
-		       const struct ks_stamp *stamp)
+		       const struct ks_sample_id *stamp)
 {
 	struct ks_sample sample = ev->sample;
 	struct ks_buf *raw = &join->raw;
@@ -192,7 +192,7 @@ static void put_kernel_record(struct ks_join *join, const struct ks_event *ev)
 		return;
 	}
 
-	struct ks_stamp stamp = {
+	struct ks_sample_id stamp = {
 		.attr = attr,
 		.time_ns = join->next_ns,
 		.id = attr->ids.items[vcpu - vcpus],

@@ -1,7 +1,7 @@
 #include "analysis/kmem/kmem_owners.h"
 
 #include "base/text.h"
-#include "machine/vcpu_names.h"
+#include "machine/model/vcpu_names.h"
 
 void ks_kmem_owners_fini(struct ks_kmem_owners *owners)
 {

@@ -4,8 +4,8 @@
  */
 #pragma once
 #include "analysis/kmem/kmem_sites.h"
-#include "machine/filter.h"
-#include "machine/vm_names.h"
+#include "machine/model/filter.h"
+#include "machine/model/vm_names.h"
 
 struct ks_kmem_owner {
 	struct ks_thread *leader; /* NULL for interrupts, or if owners are not told apart */

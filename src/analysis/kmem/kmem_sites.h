@@ -1,7 +1,7 @@
 /* kmem_sites.h - names the call sites of allocations, once the whole recording has been read. */
 #pragma once
 #include "analysis/kmem/kmem_ledger.h"
-#include "machine/machine.h"
+#include "machine/model/machine.h"
 
 struct ks_kmem_site {
 	uint64_t address;

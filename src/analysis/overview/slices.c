@@ -4,7 +4,7 @@
 #include "analysis/vcpu/vcpu_tracker.h"
 #include "kvm/exits/key_names.h"
 #include "kvm/exits/pairing.h"
-#include "machine/vm_names.h"
+#include "machine/model/vm_names.h"
 
 #define MAX_HELD_STEALS 65536
 /* PID_MAX_LIMIT is 2^22. */
@@ -168,10 +168,11 @@ static int pair_runs(struct ks_slices *slices, const struct ks_kvm_arch *arch, s
 
 	while (!entry->is_entry)
 		entry++;
-	slices->run_rules[0] = (struct ks_kvm_rule){ entry->system, entry->event, .is_entry = true,
-						     .steps = KS_STEP_BEGIN | KS_STEP_KEY };
+	slices->run_rules[0] =
+		(struct ks_kvm_rule){ entry->system, entry->event, .is_entry = true,
+				      .actions = KS_INTERVAL_BEGIN | KS_INTERVAL_KEY };
 	slices->run_rules[1] =
-		(struct ks_kvm_rule){ leave->system, leave->event, .steps = KS_STEP_END };
+		(struct ks_kvm_rule){ leave->system, leave->event, .actions = KS_INTERVAL_END };
 	return ks_pairing_new(slices->session->header,
 			      &(struct ks_kvm_kind){ "guest", .rules = slices->run_rules },
 			      take_run, slices, &slices->runs, err);

@@ -1,6 +1,6 @@
 /* slices.h - cuts each vCPU's time into slices for a trace: guest runs, exits and waits. */
 #pragma once
-#include "machine/filter.h"
+#include "machine/model/filter.h"
 #include "machine/session.h"
 #include "result/tracks.h"
 

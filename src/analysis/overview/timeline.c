@@ -1,6 +1,6 @@
 #include "analysis/overview/timeline.h"
 
-#include "machine/vm_names.h"
+#include "machine/model/vm_names.h"
 #include "result/row.h"
 
 #define FIRST_INTERVAL_NS 1024

@@ -4,7 +4,7 @@
  */
 #pragma once
 #include "analysis/vcpu/vcpu_span.h"
-#include "machine/machine.h"
+#include "machine/model/machine.h"
 #include "result/result.h"
 
 enum ks_tally { KS_TALLY_EXITS, KS_TALLY_SAMPLES, KS_TALLY_COUNT };

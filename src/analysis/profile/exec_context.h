@@ -1,6 +1,6 @@
 /* exec_context.h - numbers the distinct contexts (event, task, VM, mode) of a profile's samples. */
 #pragma once
-#include "machine/filter.h"
+#include "machine/model/filter.h"
 #include "machine/sweep.h"
 
 /* What a profile tells apart, beside event, mode and VM. Fewer bits make fewer entries. */

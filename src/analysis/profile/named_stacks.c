@@ -4,8 +4,8 @@
 
 #include "analysis/profile/cut_stacks.h"
 #include "analysis/profile/cycle_rate.h"
+#include "machine/model/vm_names.h"
 #include "machine/names/names.h"
-#include "machine/vm_names.h"
 
 struct naming {
 	const struct ks_profile *profile;
@@ -42,9 +42,9 @@ static uint32_t name_frame(struct naming *naming, const struct ks_frame *frame)
 		fallback = ks_format("%s+0x%" PRIx64, name.dso, frame->place.address);
 	else if (!name.symbol)
 		fallback = ks_format("0x%" PRIx64, frame->ip);
-	return ks_stacks_function(
-		naming->stacks,
-		(struct ks_routine){ name.symbol ?: fallback, name.dso, sides[frame->mode] });
+	return ks_stacks_function(naming->stacks,
+				  (struct ks_stack_function){ name.symbol ?: fallback, name.dso,
+							      sides[frame->mode] });
 }
 
 static void add_entry(struct naming *naming, const struct ks_profile_entry *entry)
@@ -66,7 +66,7 @@ static void add_entry(struct naming *naming, const struct ks_profile_entry *entr
 	if (ks_stack_is_cut(&naming->cuts, entry)) {
 		KS_VEC_PUSH(&naming->functions,
 			    ks_stacks_function(naming->stacks,
-					       (struct ks_routine){ .name = KS_CUT_FRAME }));
+					       (struct ks_stack_function){ .name = KS_CUT_FRAME }));
 		naming->stacks->cut_samples += entry->samples;
 	}
 

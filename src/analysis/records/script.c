@@ -3,8 +3,8 @@
 #include "analysis/records/record_text.h"
 #include "analysis/records/script_line.h"
 #include "base/text.h"
-#include "machine/late_loads.h"
-#include "machine/vm_names.h"
+#include "machine/model/late_loads.h"
+#include "machine/model/vm_names.h"
 
 /*
  * Our recorder writes a name a few rounds after the first sample that needs it. So the events of

@@ -1,7 +1,7 @@
 /* script.h - turns a session's events into lines of text, as they come. */
 #pragma once
 #include "analysis/records/script_fields.h"
-#include "machine/filter.h"
+#include "machine/model/filter.h"
 #include "machine/session.h"
 
 struct ks_script_options {

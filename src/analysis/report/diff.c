@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/text.h"
-#include "machine/filter.h"
+#include "machine/model/filter.h"
 
 #define EVENT_MODIFIERS "ukhpPGHISDWeb"
 

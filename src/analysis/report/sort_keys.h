@@ -1,7 +1,7 @@
 /* sort_keys.h - the keys of --sort: what each tells rows apart by, and the columns it gives. */
 #pragma once
 #include "analysis/profile/profile.h"
-#include "machine/vm_names.h"
+#include "machine/model/vm_names.h"
 #include "result/result.h"
 
 #define KS_MAX_KEY_COLUMNS 4

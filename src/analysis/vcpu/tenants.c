@@ -1,7 +1,7 @@
 #include "analysis/vcpu/tenants.h"
 
 #include "base/text.h"
-#include "machine/vcpu_names.h"
+#include "machine/model/vcpu_names.h"
 
 void ks_tenants_init(struct ks_tenants *tenants, const struct ks_machines *machines,
 		     const struct ks_budget *budget)

@@ -4,7 +4,7 @@
  */
 #pragma once
 #include "kvm/vcpu/budget.h"
-#include "machine/machine.h"
+#include "machine/model/machine.h"
 
 /* The chosen VMs are those with an account that is not left out. */
 struct ks_tenants {

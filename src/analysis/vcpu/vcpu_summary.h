@@ -2,7 +2,7 @@
 #pragma once
 #include "base/alloc.h"
 #include "kvm/vcpu/budget.h"
-#include "machine/vm_names.h"
+#include "machine/model/vm_names.h"
 #include "result/view.h"
 
 struct ks_vm_summary {

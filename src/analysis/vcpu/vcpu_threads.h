@@ -4,8 +4,8 @@
  */
 #pragma once
 #include "analysis/vcpu/vcpu_ledger.h"
+#include "kvm/vcpu/transitions.h"
 #include "kvm/vcpu/vcpu_events.h"
-#include "kvm/vcpu/vcpu_steps.h"
 #include "machine/session.h"
 
 #define KS_TRACKER_MAX_CPUS 16384

@@ -341,10 +341,10 @@ static __always_inline unsigned int steps_of(const volatile struct ks_bpf_hook *
 {
 #define TAKE(name)                                                                                 \
 	case KS_SHARED_##name:                                                                     \
-		return ks_step_##name(fields, key);
+		return ks_decode_##name(fields, key);
 
 	switch (hook->shared) {
-		KS_SHARED_STEPS(TAKE)
+		KS_SHARED_DECODERS(TAKE)
 	}
 	return hook->steps;
 }
@@ -361,15 +361,15 @@ static __always_inline void take_steps(struct ks_bpf_exit_thread *thread,
 		thread->at.access = key;
 		return;
 	}
-	if (steps & KS_STEP_BEGIN) {
-		thread->start_ns = steps & KS_STEP_END ? 0 : bpf_ktime_get_ns();
+	if (steps & KS_INTERVAL_BEGIN) {
+		thread->start_ns = steps & KS_INTERVAL_END ? 0 : bpf_ktime_get_ns();
 		thread->has_key = false;
 	}
-	if (steps & KS_STEP_KEY) {
+	if (steps & KS_INTERVAL_KEY) {
 		thread->at.key = setup.range_bits ? ks_range_key(key, setup.range_bits) : key;
 		thread->has_key = true;
 	}
-	if (!(steps & KS_STEP_END))
+	if (!(steps & KS_INTERVAL_END))
 		return;
 	if (thread->has_key && thread->start_ns)
 		count(thread, bpf_ktime_get_ns());

@@ -1,6 +1,6 @@
 /* exits_maps.h - what exits.bpf.c shares with the code that sets it up and reads it. */
 #pragma once
-#include "kvm/arch/steps.h"
+#include "kvm/arch/decode.h"
 
 #define KS_BPF_HOOKS 8
 #define KS_BPF_MAX_PIDS 32

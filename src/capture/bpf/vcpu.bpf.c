@@ -7,7 +7,7 @@
  */
 #include "capture/bpf/buckets.h"
 #include "capture/bpf/vcpu_maps.h"
-#include "kvm/vcpu/vcpu_steps.h"
+#include "kvm/vcpu/transitions.h"
 
 #define TASK_DEAD 0x80
 

@@ -224,7 +224,7 @@ static int start_sampling(struct ks_recorder **recorder, struct ks_notes *notes,
 	struct ks_event_list events = { 0 };
 
 	ks_event_list_add_default(&events);
-	KS_TRY(ks_recorder_open(&options, &events, &(struct ks_companions){ 0 }, notes, recorder,
+	KS_TRY(ks_recorder_open(&options, &events, &(struct ks_annotators){ 0 }, notes, recorder,
 				err));
 	return ks_recorder_start(*recorder, err);
 }

@@ -120,7 +120,8 @@ void ks_describe_places(struct ks_buf *out, const struct ks_ints *tids, const st
 void ks_describe_losses(struct ks_buf *out, struct ks_counters *counters)
 {
 	KS_VEC_FOR_EACH(counter, &counters->list) {
-		struct ks_stamp stamp = { counter->attr, .id = counter->id, .cpu = counter->cpu };
+		struct ks_sample_id stamp = { counter->attr, .id = counter->id,
+					      .cpu = counter->cpu };
 		uint64_t lost = ks_counter_read(counter).lost;
 
 		if (lost <= counter->described_lost)

@@ -69,7 +69,7 @@ static int add_vms(struct ks_target *target, const struct ks_target_spec *spec,
 
 	if (alone && (spec->all_cpus || (ret && spec->command_pid))) {
 		target->awaited_vms = spec->vms;
-		target->is_sifted = true;
+		target->is_filtered = true;
 		return 0;
 	}
 	KS_TRY(ret);

@@ -24,7 +24,7 @@ struct ks_target {
 	bool starts_at_exec;   /* the target is our child, which has yet to exec */
 	bool follows_children; /* threads and processes that it starts belong to it */
 	/* Events are opened on all tasks, and the samples of those that were not chosen dropped. */
-	bool is_sifted;
+	bool is_filtered;
 	struct ks_strings awaited_vms; /* chosen by name alone, since they may start later */
 	unsigned int reopenings;
 };
@@ -50,7 +50,7 @@ static inline bool ks_target_is_system_wide(const struct ks_target *target)
 /* Whether events are opened on each of its threads. */
 static inline bool ks_target_is_by_thread(const struct ks_target *target)
 {
-	return target->pids.len && !target->is_sifted;
+	return target->pids.len && !target->is_filtered;
 }
 
 /*

@@ -156,11 +156,7 @@ static void take_unordered_exits(struct annotator *self)
 	self->samples.list.len = kept;
 }
 
-static int compare_times(const void *a, const void *b)
-{
-	return KS_COMPARE(((const struct ks_guest_sample *)a)->time_ns,
-			  ((const struct ks_guest_sample *)b)->time_ns);
-}
+KS_DEFINE_ORDER(compare_times, struct ks_guest_sample, time_ns)
 
 static void take_sample(struct annotator *self, struct ks_guest_sample *sample)
 {
@@ -255,9 +251,9 @@ static int annotator_finish(void *context, struct ks_recorder *recorder,
 	return 0;
 }
 
-void ks_guest_watch_add(struct ks_companions *companions)
+void ks_annotators_add_guests(struct ks_annotators *annotators)
 {
-	KS_VEC_PUSH(companions, (struct ks_companion){ KS_NEW(struct annotator), annotator_start,
+	KS_VEC_PUSH(annotators, (struct ks_annotator){ KS_NEW(struct annotator), annotator_start,
 						       annotator_describe, annotator_round,
 						       annotator_finish, annotator_free });
 }

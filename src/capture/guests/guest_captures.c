@@ -147,7 +147,7 @@ int ks_guest_captures_open(struct ks_guest_bpf *bpf, struct ks_recorder *recorde
 static void follow_late_cpus(struct ks_guest_captures *captures)
 {
 	const struct ks_late_cpus *late = ks_recorder_late_cpus(captures->recorder);
-	struct ks_arrival arrival;
+	struct ks_late_cpu arrival;
 	struct ks_error err;
 
 	for (size_t i = 0; ks_late_cpus_get(late, i, &arrival); i++) {

@@ -2,7 +2,7 @@
 
 #include "base/parallel.h"
 #include "capture/guests/guest_tracker.h"
-#include "machine/judge/kernel_judge.h"
+#include "machine/verify/verify.h"
 
 struct known_vm {
 	int32_t pid;
@@ -16,7 +16,7 @@ struct known_vm {
 	bool mount_was_read;
 	struct ks_kernel_evidence evidence;
 	uint64_t judged_news;
-	struct ks_judgement judgement;
+	struct ks_verification judgement;
 	bool uses_file;
 };
 
@@ -83,7 +83,7 @@ static struct known_vm *find_known(const struct ks_guest_names *names, const str
 }
 
 void ks_guest_names_want(struct ks_guest_names *names, const struct ks_vm *vm, uint64_t gva,
-			 enum ks_site_kind kind)
+			 enum ks_ip_kind kind)
 {
 	struct known_vm *known = find_known(names, vm);
 
@@ -133,7 +133,7 @@ static void add_evidence_from_memory(struct ks_kernel_evidence *evidence, struct
 	evidence->anchor = "_stext";
 	evidence->anchor_address = guest->kernel->at.stext;
 	evidence->end = guest->kernel->at.etext;
-	evidence->news++;
+	evidence->weight++;
 }
 
 /* Whether the same file might as well be that of another VM, of which it can fit only one. */
@@ -206,9 +206,9 @@ static void look(void *context, size_t index)
 
 	if (known->tracker->guest && !known->evidence.anchor)
 		add_evidence_from_memory(&known->evidence, known->tracker->guest);
-	if (file && known->evidence.news != known->judged_news)
-		known->judgement = ks_kernel_judge(file->symbols, &known->evidence);
-	known->judged_news = known->evidence.news;
+	if (file && known->evidence.weight != known->judged_news)
+		known->judgement = ks_kallsyms_verify(file->symbols, &known->evidence);
+	known->judged_news = known->evidence.weight;
 }
 
 static void begin_round(struct known_vm *known)
@@ -218,7 +218,7 @@ static void begin_round(struct known_vm *known)
 		return;
 	ks_kernel_evidence_fini(&known->evidence);
 	known->evidence = (struct ks_kernel_evidence){ 0 };
-	known->judgement = (struct ks_judgement){ .verdict = KS_UNCHECKED };
+	known->judgement = (struct ks_verification){ .verdict = KS_UNCHECKED };
 	known->judged_news = 0;
 	known->has_rebooted = true;
 }

@@ -4,8 +4,8 @@
  */
 #pragma once
 #include "capture/vms/vms.h"
-#include "machine/judge/sites.h"
-#include "machine/machine.h"
+#include "machine/model/machine.h"
+#include "machine/verify/ip_kinds.h"
 
 struct ks_guest_names;
 
@@ -17,7 +17,7 @@ void ks_guest_names_free(struct ks_guest_names *names);
 
 /* Says that @vm was at this address, whose name will be asked for after the next update. */
 void ks_guest_names_want(struct ks_guest_names *names, const struct ks_vm *vm, uint64_t gva,
-			 enum ks_site_kind kind);
+			 enum ks_ip_kind kind);
 
 /*
  * Looks for the kernels that are wanted and unknown, or may have been replaced, which can take a

@@ -1,7 +1,7 @@
 /* guest_output.h - where the records about one VM go in this round. */
 #pragma once
 #include "capture/vms/vms.h"
-#include "machine/machine.h"
+#include "machine/model/machine.h"
 
 struct ks_guest_output {
 	struct ks_buf *records;

@@ -66,11 +66,7 @@ void ks_guest_samples_set_stack(struct ks_guest_samples *samples, struct ks_gues
 	sample->chain_bytes = out->len - sample->chain_at;
 }
 
-static int compare_places(const void *a, const void *b)
-{
-	return KS_COMPARE(((const struct ks_guest_sample *)a)->record.data,
-			  ((const struct ks_guest_sample *)b)->record.data);
-}
+KS_DEFINE_ORDER(compare_places, struct ks_guest_sample, record.data)
 
 /* Copies the round into the spare buffer, with each new chain in its place, and swaps the two. */
 void ks_guest_samples_rewrite(struct ks_guest_samples *samples, struct ks_buf *records)

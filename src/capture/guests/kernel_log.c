@@ -1,6 +1,6 @@
 #include "capture/guests/kernel_log.h"
 
-#include "capture/record/kernels.h"
+#include "capture/synthesize/kernels.h"
 #include "perfdata/chunks/chunk.h"
 
 #define RECENT_ADDRESSES 1024
@@ -57,7 +57,7 @@ void ks_kernel_log_describe(struct ks_kernel_log *log)
 {
 	const struct ks_guest_output *out = log->out;
 	const struct ks_kallsyms *image = ks_guest_code_image(log->loads->code);
-	struct ks_stamp stamp = { out->layout, .time_ns = out->time_ns, .id = out->id };
+	struct ks_sample_id stamp = { out->layout, .time_ns = out->time_ns, .id = out->id };
 
 	memset(log->recent, 0, sizeof(log->recent));
 	ks_map_fini(&log->kept);
@@ -83,8 +83,8 @@ void ks_kernel_log_free(struct ks_kernel_log *log)
 static void put_range(struct ks_kernel_log *log, struct ks_module range, uint64_t time_ns)
 {
 	const struct ks_guest_output *out = log->out;
-	struct ks_stamp stamp = { out->layout, .id = out->id,
-				  .time_ns = ks_time_of_change(&log->announced_ns, time_ns) };
+	struct ks_sample_id stamp = { out->layout, .id = out->id,
+				      .time_ns = ks_time_of_change(&log->announced_ns, time_ns) };
 
 	ks_describe_module(out->records, out->vm->pid, &range, &stamp);
 }

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "capture/guests/guest.h"
-#include "machine/filter.h"
+#include "machine/model/filter.h"
 
 /* Opens the one running VM that @filter chooses. An empty filter will do if only one runs. */
 KS_MUST_CHECK int ks_guest_open_chosen(const struct ks_filter *filter, struct ks_notes *notes,

@@ -94,7 +94,7 @@ void ks_recorded_guest_start(struct ks_recorded_guest *recorded)
 	start_capturing(recorded);
 }
 
-static void put_state(struct ks_recorded_guest *recorded, enum ks_guest_sight visibility,
+static void put_state(struct ks_recorded_guest *recorded, enum ks_guest_visibility visibility,
 		      const char *release, const char *obstacle)
 {
 	const struct ks_guest_output *out = &recorded->out;
@@ -115,8 +115,9 @@ static void describe_boot(struct ks_recorded_guest *recorded)
 	note_reading(recorded);
 	ks_detail(ks_recorder_notes(recorded->tools->recorder), "VM %s runs Linux %s",
 		  recorded->out.vm->name, release);
-	put_state(recorded, recorded->captured_kvm ? KS_GUEST_SIGHT_FULL : KS_GUEST_SIGHT_SYMBOLS,
-		  release, obstacle ?: "");
+	put_state(recorded,
+		  recorded->captured_kvm ? KS_GUEST_VISIBLE_ALL : KS_GUEST_VISIBLE_SYMBOLS, release,
+		  obstacle ?: "");
 	if (!recorded->log) {
 		recorded->solver = (struct ks_solver){ .code = tracker->guest->code };
 		recorded->log = ks_kernel_log_new(&tracker->loads, &recorded->out);
@@ -143,7 +144,7 @@ static void tell_obstacle(struct ks_recorded_guest *recorded, bool is_patient)
 		     is_unexpected ? KS_NOTE_WARNING : KS_NOTE_DETAIL,
 		     "no names come from the memory of VM %s: %s", recorded->out.vm->name,
 		     obstacle->msg);
-	put_state(recorded, KS_GUEST_SIGHT_ADDRESSES, "", obstacle->msg);
+	put_state(recorded, KS_GUEST_VISIBLE_ADDRESSES, "", obstacle->msg);
 }
 
 void ks_recorded_guest_begin_round(struct ks_recorded_guest *recorded)

@@ -162,15 +162,12 @@ void ks_vmm_memory_drop_devices(const struct ks_vmm_memory *memory, const char *
 		ram->regions.len = 0;
 	for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
 		struct mapping mapping = parse_mapping(line);
-		size_t kept = 0;
 
 		if (!is_device(memory->pid, mapping.path))
 			continue;
-		KS_VEC_FOR_EACH(region, &ram->regions)
-			if (region->hva >= mapping.end ||
-			    region->hva + region->size <= mapping.start)
-				ram->regions.items[kept++] = *region;
-		ram->regions.len = kept;
+		KS_VEC_KEEP(region, &ram->regions,
+			    region->hva >= mapping.end ||
+				    region->hva + region->size <= mapping.start);
 	}
 }
 

@@ -212,14 +212,14 @@ void ks_late_cpus_describe_losses(struct ks_late_cpus *late, struct ks_buf *out)
 	}
 }
 
-bool ks_late_cpus_get(const struct ks_late_cpus *late, size_t index, struct ks_arrival *out)
+bool ks_late_cpus_get(const struct ks_late_cpus *late, size_t index, struct ks_late_cpu *out)
 {
 	if (index >= late->cpus.len)
 		return false;
 
 	const struct late_cpu *cpu = &late->cpus.items[index];
 
-	*out = (struct ks_arrival){ cpu->cpu, cpu->arrivals, &cpu->counters };
+	*out = (struct ks_late_cpu){ cpu->cpu, cpu->arrivals, &cpu->counters };
 	return true;
 }
 

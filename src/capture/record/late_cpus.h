@@ -18,14 +18,14 @@ void ks_late_cpus_start(struct ks_late_cpus *late);
 void ks_late_cpus_round(struct ks_late_cpus *late, struct ks_buf *out);
 
 /* A CPU that has come online, with the events that were opened when it last did. */
-struct ks_arrival {
+struct ks_late_cpu {
 	int32_t cpu;
 	uint32_t count;			    /* how often it has come online */
 	const struct ks_counters *counters; /* valid for this round */
 };
 
 /* Gives the CPU at @index, or returns false after the last one. */
-bool ks_late_cpus_get(const struct ks_late_cpus *late, size_t index, struct ks_arrival *out);
+bool ks_late_cpus_get(const struct ks_late_cpus *late, size_t index, struct ks_late_cpu *out);
 
 /* Appends the events that were lost since the last call; see ks_describe_losses(). */
 void ks_late_cpus_describe_losses(struct ks_late_cpus *late, struct ks_buf *out);

@@ -5,10 +5,10 @@
 #include "capture/events/host_features.h"
 #include "capture/events/preamble.h"
 #include "capture/host/diagnosis.h"
-#include "capture/record/kernels.h"
 #include "capture/record/late_cpus.h"
 #include "capture/synthesize/bpf_symbols.h"
 #include "capture/synthesize/cgroup_records.h"
+#include "capture/synthesize/kernels.h"
 #include "capture/synthesize/tasks.h"
 
 #define CLOCK_SOURCE "/sys/devices/system/clocksource/clocksource0/current_clocksource"
@@ -17,7 +17,7 @@ struct ks_recorder {
 	struct ks_record_options options;
 	struct ks_notes *notes;
 	struct ks_event_list events;
-	struct ks_companions companions;
+	struct ks_annotators annotators;
 	struct ks_vms *vms, own_vms; /* @own_vms is empty if the options lend a list */
 	struct ks_vm_log *vm_log;
 	uint64_t next_vm_cleanup_ns;
@@ -34,7 +34,7 @@ void ks_recorder_free(struct ks_recorder *recorder)
 {
 	if (!recorder)
 		return;
-	ks_companions_fini(&recorder->companions);
+	ks_annotators_fini(&recorder->annotators);
 	ks_stream_free(recorder->stream);
 	ks_vm_log_free(recorder->vm_log);
 	ks_auto_close(&recorder->sampling.epoll_fd);
@@ -110,7 +110,7 @@ static int describe_kernels(const struct ks_recorder *recorder, struct ks_buf *o
 }
 
 int ks_recorder_open(const struct ks_record_options *options, struct ks_event_list *events,
-		     struct ks_companions *companions, struct ks_notes *notes,
+		     struct ks_annotators *annotators, struct ks_notes *notes,
 		     struct ks_recorder **out, struct ks_error *err)
 {
 	KS_AUTO(ks_recorder) recorder = KS_NEW(struct ks_recorder);
@@ -119,8 +119,8 @@ int ks_recorder_open(const struct ks_record_options *options, struct ks_event_li
 	recorder->notes = notes;
 	recorder->events = *events;
 	*events = (struct ks_event_list){ 0 };
-	recorder->companions = *companions;
-	*companions = (struct ks_companions){ 0 };
+	recorder->annotators = *annotators;
+	*annotators = (struct ks_annotators){ 0 };
 
 	recorder->sampling = (struct ks_sampling){ &recorder->options,
 						   &recorder->events,
@@ -189,7 +189,7 @@ static void describe_host(const struct ks_recorder *recorder, const struct ks_in
 	const struct ks_target *target = &recorder->target;
 	bool chooses_vms = (target->pids.len && !target->starts_at_exec) || target->awaited_vms.len;
 	bool wants_all = ks_target_is_system_wide(target) ||
-			 (recorder->sampling.tracks_all_tasks && !target->is_sifted);
+			 (recorder->sampling.tracks_all_tasks && !target->is_filtered);
 
 	if (recorder->sampling.counters.tracker->perf.ksymbol)
 		ks_describe_bpf_programs(out, layout_of(recorder));
@@ -224,11 +224,11 @@ int ks_recorder_start(struct ks_recorder *recorder, struct ks_error *err)
 		ks_counters_start_tracker(&recorder->sampling.counters);
 	describe_host(recorder, &recorder->target.pids, records);
 	log_vms(recorder, records);
-	KS_VEC_FOR_EACH(companion, &recorder->companions) {
-		if (companion->start)
-			KS_TRY(companion->start(companion->context, recorder, err));
-		if (companion->describe)
-			companion->describe(companion->context, recorder, records);
+	KS_VEC_FOR_EACH(annotator, &recorder->annotators) {
+		if (annotator->start)
+			KS_TRY(annotator->start(annotator->context, recorder, err));
+		if (annotator->describe)
+			annotator->describe(annotator->context, recorder, records);
 	}
 	ks_encode_mark(records, KS_RECORD_FINISHED_INIT);
 	KS_TRY(ks_stream_end_round(recorder->stream, err));
@@ -267,9 +267,9 @@ int ks_recorder_set_sink(struct ks_recorder *recorder, struct ks_sink sink, stru
 	list_target(recorder, &pids);
 	describe_host(recorder, &pids, &preamble);
 	ks_vm_log_describe_again(recorder->vm_log, &preamble);
-	KS_VEC_FOR_EACH(companion, &recorder->companions)
-		if (companion->describe)
-			companion->describe(companion->context, recorder, &preamble);
+	KS_VEC_FOR_EACH(annotator, &recorder->annotators)
+		if (annotator->describe)
+			annotator->describe(annotator->context, recorder, &preamble);
 	ks_encode_mark(&preamble, KS_RECORD_FINISHED_INIT);
 	return ks_stream_write(recorder->stream, (struct ks_span){ preamble.items, preamble.len },
 			       err);
@@ -290,9 +290,9 @@ int ks_recorder_collect(struct ks_recorder *recorder, struct ks_error *err)
 	ks_counters_drain(&recorder->sampling.counters, records);
 	ks_late_cpus_round(recorder->late_cpus, records);
 	log_vms(recorder, records);
-	KS_VEC_FOR_EACH(companion, &recorder->companions)
-		if (companion->round)
-			KS_TRY(companion->round(companion->context, recorder, records, err));
+	KS_VEC_FOR_EACH(annotator, &recorder->annotators)
+		if (annotator->round)
+			KS_TRY(annotator->round(annotator->context, recorder, records, err));
 	if (now_ns >= recorder->next_vm_cleanup_ns) {
 		ks_vms_forget_ended(&recorder->own_vms);
 		recorder->next_vm_cleanup_ns = now_ns + KS_NS_PER_S;
@@ -317,9 +317,9 @@ int ks_recorder_finish(struct ks_recorder *recorder, struct ks_error *err)
 	ks_late_cpus_finish(recorder->late_cpus, ks_stream_records(recorder->stream));
 	ks_counters_stop(&recorder->sampling.counters);
 	KS_TRY(ks_recorder_collect(recorder, err));
-	KS_VEC_FOR_EACH(companion, &recorder->companions)
-		if (companion->finish)
-			KS_TRY(companion->finish(companion->context, recorder, err));
+	KS_VEC_FOR_EACH(annotator, &recorder->annotators)
+		if (annotator->finish)
+			KS_TRY(annotator->finish(annotator->context, recorder, err));
 	ks_describe_losses(ks_stream_records(recorder->stream), &recorder->sampling.counters);
 	ks_vm_log_note_gaps(recorder->vm_log, recorder->notes);
 	return ks_stream_finish(recorder->stream, err);
@@ -377,14 +377,14 @@ uint64_t ks_recorder_time_ns(const struct ks_recorder *recorder)
 	return ks_vm_log_time_ns(recorder->vm_log);
 }
 
-struct ks_vm_sightings ks_recorder_sightings(const struct ks_recorder *recorder)
+struct ks_vm_activity ks_recorder_vm_activity(const struct ks_recorder *recorder)
 {
-	return ks_vm_log_sightings(recorder->vm_log);
+	return ks_vm_log_activity(recorder->vm_log);
 }
 
 char *ks_recorder_explain_silence(const struct ks_recorder *recorder)
 {
-	struct ks_vm_sightings seen = ks_recorder_sightings(recorder);
+	struct ks_vm_activity seen = ks_recorder_vm_activity(recorder);
 	const struct ks_attr *first = layout_of(recorder);
 	uint64_t ran_ns = guest_time_ns(&recorder->target);
 	KS_AUTO_FREE char *cause = NULL;

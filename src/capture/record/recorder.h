@@ -1,7 +1,7 @@
 /* recorder.h - samples the running host through perf_event, into a stream. */
 #pragma once
 #include "capture/events/counters.h"
-#include "capture/record/companion.h"
+#include "capture/record/annotator.h"
 #include "capture/record/settings.h"
 #include "capture/record/vm_log.h"
 #include "capture/stream/stream.h"
@@ -13,7 +13,7 @@ struct ks_recorder;
  * even if this fails. @notes, and what @options points to, must outlive *out.
  */
 KS_MUST_CHECK int ks_recorder_open(const struct ks_record_options *options,
-				   struct ks_event_list *events, struct ks_companions *companions,
+				   struct ks_event_list *events, struct ks_annotators *annotators,
 				   struct ks_notes *notes, struct ks_recorder **out,
 				   struct ks_error *err);
 /* Without ks_recorder_finish(), the recording stays marked as unfinished. */
@@ -76,7 +76,7 @@ void ks_recorder_vm_rebooted(struct ks_recorder *recorder, struct ks_vm *vm, uin
 /* Returns the time of the latest record from the rings, or 0. Chunks are dated with it. */
 uint64_t ks_recorder_time_ns(const struct ks_recorder *recorder);
 
-struct ks_vm_sightings ks_recorder_sightings(const struct ks_recorder *recorder);
+struct ks_vm_activity ks_recorder_vm_activity(const struct ks_recorder *recorder);
 
 /*
  * If VMs exist but the events have shown no exit or guest sample so far, returns a message with the

@@ -166,7 +166,7 @@ static void widen_if_too_many(const struct ks_sampling *sampling)
 	    (places <= MAX_COUNTERS_OF_EVENT &&
 	     ks_make_room_for_descriptors(places * (sampling->events->specs.len + 1))))
 		return;
-	target->is_sifted = true;
+	target->is_filtered = true;
 	ks_detail(
 		sampling->notes,
 		"%zu threads on %zu CPUs need too many descriptors, so all tasks are sampled, and "

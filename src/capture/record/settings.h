@@ -1,7 +1,7 @@
 /* settings.h - what a recorder is asked to do. Zero is the default of every member. */
 #pragma once
 #include "capture/events/target.h"
-#include "machine/machine.h"
+#include "machine/model/machine.h"
 
 /* The parts of the host's initial state that --synth can leave out. */
 enum ks_synthesis { KS_SYNTH_TASKS = 1, KS_SYNTH_MAPS = 2, KS_SYNTH_CGROUPS = 4, KS_SYNTH_ALL = 7 };

@@ -13,8 +13,8 @@ struct event_info {
 	bool is_kvm;	   /* one of KVM's tracepoints */
 	bool runs_on_vcpu; /* KVM's entry or exit */
 	struct ks_field vcpu_id;
-	bool is_sifted; /* the samples of tasks that are not chosen are dropped */
-	bool saw_vcpu;	/* of a chosen VM */
+	bool is_filtered; /* the samples of tasks that are not chosen are dropped */
+	bool saw_vcpu;	  /* of a chosen VM */
 };
 
 /* A vCPU thread's first sample. */
@@ -82,7 +82,7 @@ struct ks_vm_log *ks_vm_log_new(struct ks_vms *vms, const struct ks_target *targ
 	for (size_t i = 0; i < events->specs.len; i++) {
 		bool whole_host = events->specs.items[i].whole_host;
 
-		log->events[i].is_sifted = target->is_sifted && !whole_host;
+		log->events[i].is_filtered = target->is_filtered && !whole_host;
 		log->traces_scheduler |= whole_host;
 	}
 	KS_VEC_FOR_EACH(tid, &target->tids)
@@ -138,9 +138,9 @@ uint64_t ks_vm_log_time_ns(const struct ks_vm_log *log)
 	return log->time_ns;
 }
 
-struct ks_vm_sightings ks_vm_log_sightings(const struct ks_vm_log *log)
+struct ks_vm_activity ks_vm_log_activity(const struct ks_vm_log *log)
 {
-	struct ks_vm_sightings activity = { .any_vm = log->saw_vm };
+	struct ks_vm_activity activity = { .any_vm = log->saw_vm };
 
 	KS_VEC_FOR_EACH(attr, &log->attrs->list) {
 		const struct event_info *info = &log->events[(*attr)->index];
@@ -228,11 +228,7 @@ static void apply_fork(struct ks_vm_log *log, const struct fork_record *forked)
 		ks_map_remove(&log->chosen_processes, (uint32_t)forked->pid);
 }
 
-static int compare_forks(const void *a, const void *b)
-{
-	return KS_COMPARE(((const struct fork_record *)a)->time_ns,
-			  ((const struct fork_record *)b)->time_ns);
-}
+KS_DEFINE_ORDER(compare_forks, struct fork_record, time_ns)
 
 /* Rings are read one by one, so a child's fork may have been seen before its parent's. */
 static void reapply_forks(struct ks_vm_log *log)
@@ -286,7 +282,7 @@ static bool scan_sample(struct ks_vm_log *log, const struct ks_attr *attr, struc
 	}
 	if (on_vcpu)
 		scan_vcpu_sample(log, attr, record, time_ns);
-	if (info->is_sifted && !is_chosen(log, record.data + attr->sample.tid))
+	if (info->is_filtered && !is_chosen(log, record.data + attr->sample.tid))
 		return false;
 	info->saw_vcpu |= on_vcpu;
 	return true;
@@ -331,7 +327,7 @@ static void describe_new_vcpu(struct ks_vm_log *log, const struct first_sample *
 		vm = ks_vms_look_up(log->vms, first->pid);
 		ks_map_put(probed, (uint32_t)vm->pid, vm);
 	}
-	if (log->target->is_sifted && !may_name(log, vm))
+	if (log->target->is_filtered && !may_name(log, vm))
 		return;
 	put_vm(log, vm, first->time_ns - 1, out);
 	put_vcpu(log, vm, ks_vm_vcpu_of_thread(vm, first->tid), first->time_ns - 1, out);
@@ -398,7 +394,7 @@ static void drop_other_tenants(const struct ks_vm_log *log, struct ks_buf *recor
 {
 	struct ks_tenant_filter filter = { log->attrs, log->traces_scheduler, covers_process, log };
 
-	if (log->target->is_sifted ||
+	if (log->target->is_filtered ||
 	    (log->traces_scheduler && !ks_target_is_system_wide(log->target)))
 		ks_tenant_filter_apply(&filter, records);
 }
@@ -434,7 +430,7 @@ void ks_vm_log_describe_again(struct ks_vm_log *log, struct ks_buf *records)
 void ks_vm_log_note_gaps(const struct ks_vm_log *log, struct ks_notes *notes)
 {
 	/* With no VM at all, the caller has more to say. */
-	if (!ks_vm_log_sightings(log).any_vm)
+	if (!ks_vm_log_activity(log).any_vm)
 		return;
 	if (log->saw_outsiders)
 		ks_warn(notes, "VMs outside this pid namespace cannot be told apart, and were left "

@@ -38,13 +38,13 @@ const struct ks_ints *ks_vm_log_new_vms(const struct ks_vm_log *log);
 /* Returns the time of the latest record so far, or 0. */
 uint64_t ks_vm_log_time_ns(const struct ks_vm_log *log);
 
-struct ks_vm_sightings {
+struct ks_vm_activity {
 	bool any_vm;	       /* a VM among the recorded ones existed */
 	bool any_exit;	       /* one of them had an exit or an entry */
 	bool any_guest_sample; /* an event other than a tracepoint sampled a guest */
 };
 
-struct ks_vm_sightings ks_vm_log_sightings(const struct ks_vm_log *log);
+struct ks_vm_activity ks_vm_log_activity(const struct ks_vm_log *log);
 
 /* Warns of VMs that the user would expect in the stream, and that are not there. */
 void ks_vm_log_note_gaps(const struct ks_vm_log *log, struct ks_notes *notes);

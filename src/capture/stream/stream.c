@@ -19,7 +19,7 @@ struct ks_stream {
 
 	/* These belong to the present recording, and are all zeroes while there is none. */
 	struct ks_sink sink;
-	struct ks_symbol_keeper *names;
+	struct ks_symbol_log *names;
 	uint64_t first_sample_ns, last_sample_ns;
 };
 
@@ -57,7 +57,7 @@ static void drop_sink(struct ks_stream *stream)
 {
 	if (stream->sink.free)
 		stream->sink.free(stream->sink.context);
-	ks_symbol_keeper_free(stream->names);
+	ks_symbol_log_free(stream->names);
 }
 
 void ks_stream_free(struct ks_stream *stream)
@@ -80,7 +80,7 @@ static void set_build_ids(struct ks_stream *stream)
 {
 	KS_SCOPED(ks_buf) data = { 0 };
 
-	ks_symbol_keeper_build_ids(stream->names, &data);
+	ks_symbol_log_build_ids(stream->names, &data);
 	ks_feature_set_own(stream->header, KS_FEATURE_BUILD_ID, &data);
 }
 
@@ -90,7 +90,7 @@ static void name_sample(void *context, const struct ks_event *ev)
 
 	if (ev->type != PERF_RECORD_SAMPLE)
 		return;
-	ks_symbol_keeper_add_sample(stream->names, ev);
+	ks_symbol_log_add_sample(stream->names, ev);
 	stream->first_sample_ns = stream->first_sample_ns ?: ev->time_ns;
 	stream->last_sample_ns = ev->time_ns;
 }
@@ -115,7 +115,7 @@ int ks_stream_set_sink(struct ks_stream *stream, struct ks_sink sink, struct ks_
 									  .context = stream });
 	drop_sink(stream);
 	stream->sink = sink;
-	stream->names = ks_symbol_keeper_new(stream->session->machines);
+	stream->names = ks_symbol_log_new(stream->session->machines);
 	stream->first_sample_ns = stream->last_sample_ns = 0;
 	ks_feature_unset(stream->header, KS_FEATURE_SAMPLE_TIME);
 	set_build_ids(stream);
@@ -132,7 +132,7 @@ int ks_stream_write(struct ks_stream *stream, struct ks_span records, struct ks_
 {
 	KS_SCOPED(ks_buf) tail = { 0 };
 
-	ks_symbol_keeper_flush(stream->names, ks_stream_chunk_id(stream), &tail);
+	ks_symbol_log_flush(stream->names, ks_stream_chunk_id(stream), &tail);
 	if (!records.len && !tail.len)
 		return 0;
 	ks_encode_mark(&tail, KS_RECORD_FINISHED_ROUND);
@@ -196,7 +196,7 @@ struct ks_session *ks_stream_session(const struct ks_stream *stream)
 	return stream->session;
 }
 
-struct ks_symbol_keeper *ks_stream_symbol_keeper(const struct ks_stream *stream)
+struct ks_symbol_log *ks_stream_symbol_log(const struct ks_stream *stream)
 {
 	return stream->names;
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 #include "capture/stream/sink.h"
-#include "capture/stream/symbol_keeper.h"
+#include "capture/stream/symbol_log.h"
 #include "machine/session.h"
 #include "machine/sweep.h"
 
@@ -38,7 +38,7 @@ KS_MUST_CHECK int ks_stream_finish(struct ks_stream *stream, struct ks_error *er
 
 struct ks_session *ks_stream_session(const struct ks_stream *stream);
 /* Returns the names of the present recording, or NULL if there is no sink. */
-struct ks_symbol_keeper *ks_stream_symbol_keeper(const struct ks_stream *stream);
+struct ks_symbol_log *ks_stream_symbol_log(const struct ks_stream *stream);
 uint64_t ks_stream_chunk_id(const struct ks_stream *stream);
 /* Returns the bytes in the present sink, or 0 if there is none. */
 uint64_t ks_stream_size(const struct ks_stream *stream);

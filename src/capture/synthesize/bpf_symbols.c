@@ -55,7 +55,7 @@ static void put_name(struct ks_buf *out, const struct program *program, const st
 }
 
 static void describe_program(struct ks_buf *out, const struct program *program,
-			     const struct ks_stamp *stamp)
+			     const struct ks_sample_id *stamp)
 {
 	const struct bpf_prog_info *info = &program->info;
 	struct btf *btf = info->btf_id ? btf__load_from_kernel_by_id(info->btf_id) : NULL;
@@ -86,5 +86,5 @@ void ks_describe_bpf_programs(struct ks_buf *out, const struct ks_attr *layout)
 
 	for (uint32_t id = 0; !bpf_prog_get_next_id(id, &id);)
 		if (read_program(id, program))
-			describe_program(out, program, &(struct ks_stamp){ .attr = layout });
+			describe_program(out, program, &(struct ks_sample_id){ .attr = layout });
 }

@@ -21,7 +21,7 @@ static void describe_cgroup(struct ks_buf *out, const char *folder, const char *
 
 	ks_buf_put(out, handle->f_handle, sizeof(uint64_t));
 	ks_buf_string(out, name);
-	ks_encode_end(out, start, &(struct ks_stamp){ .attr = layout });
+	ks_encode_end(out, start, &(struct ks_sample_id){ .attr = layout });
 }
 
 static bool holds_any(const char *folder, const struct ks_ints *tids)

@@ -50,7 +50,7 @@ static struct ks_build_id build_id_of(const struct ks_mmap *mmap)
 }
 
 static void describe_maps(struct ks_buf *out, const struct ks_task_synthesis *wanted,
-			  const struct ks_stamp *stamp)
+			  const struct ks_sample_id *stamp)
 {
 	KS_AUTO_FREE char *maps = ks_read_text("/proc/%d/maps", stamp->pid);
 
@@ -71,7 +71,7 @@ static void describe_maps(struct ks_buf *out, const struct ks_task_synthesis *wa
 }
 
 static void describe_namespaces(struct ks_buf *out, const struct ks_task *task,
-				const struct ks_stamp *stamp)
+				const struct ks_sample_id *stamp)
 {
 	static const char *const names[NR_NAMESPACES] = {
 		[NET_NS_INDEX] = "net",	      [UTS_NS_INDEX] = "uts",	[IPC_NS_INDEX] = "ipc",
@@ -95,7 +95,7 @@ static void describe_namespaces(struct ks_buf *out, const struct ks_task *task,
 }
 
 static void describe_thread(struct ks_buf *out, const struct job *job, int32_t tid,
-			    int32_t parent_pid, const struct ks_stamp *stamp)
+			    int32_t parent_pid, const struct ks_sample_id *stamp)
 {
 	KS_AUTO_FREE char *comm = ks_read_text("/proc/%d/task/%d/comm", stamp->pid, tid);
 	struct ks_task task = { stamp->pid, tid, parent_pid, parent_pid, comm };
@@ -115,7 +115,7 @@ static void describe_process(void *context, size_t index)
 	const struct job *job = context;
 	struct ks_buf *out = &job->records[index];
 	int32_t pid = job->pids->items[index];
-	struct ks_stamp stamp = { .attr = job->wanted->layout, .pid = pid, .tid = pid };
+	struct ks_sample_id stamp = { .attr = job->wanted->layout, .pid = pid, .tid = pid };
 	KS_SCOPED(ks_ints) tids = { 0 };
 	struct ks_process_stat process;
 

@@ -1,6 +1,6 @@
 #include "capture/totals/exit_batch.h"
 
-#include "kvm/exits/clues.h"
+#include "kvm/exits/details.h"
 
 struct ks_exit_rules ks_exit_request_rules(const struct ks_exit_request *request)
 {

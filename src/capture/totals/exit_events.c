@@ -38,16 +38,16 @@ static struct ks_exit_row *row_of(struct ks_exit_events *events, const struct ks
 				  uint64_t key)
 {
 	struct ks_exit_thread thread = thread_of(interval);
-	const struct ks_story *story = &interval->story;
-	struct ks_access access = story->access.space ? story->access : (struct ks_access){ 0 };
+	const struct ks_exit_details *details = &interval->details;
+	struct ks_access access = details->access.space ? details->access : (struct ks_access){ 0 };
 	const uint64_t identity[] = { thread.first_ns,
 				      ks_key_of_pair((uint32_t)thread.tid, access.space), key,
-				      story->ip, access.key };
+				      details->ip, access.key };
 	uint32_t index = ks_intern(&events->row_index, identity, sizeof(identity));
 
 	if (index >= events->batch.rows.len)
 		KS_VEC_PUSH(&events->batch.rows,
-			    (struct ks_exit_row){ thread, key, story->ip, .access = access });
+			    (struct ks_exit_row){ thread, key, details->ip, .access = access });
 	return &events->batch.rows.items[index];
 }
 
@@ -59,7 +59,7 @@ static struct ks_thread_exit exit_of(const struct ks_exit_events *events,
 	return (struct ks_thread_exit){ thread_of(interval),
 					bits ? ks_range_key(interval->key, bits) : interval->key,
 					interval->start_ns, end_ns - interval->start_ns,
-					interval->story.to_vmm };
+					interval->details.to_vmm };
 }
 
 static void count(void *context, const struct ks_interval *interval)
@@ -121,8 +121,9 @@ int ks_exit_events_open(const struct ks_exit_request *request, struct ks_recorde
 	*events = (struct ks_exit_events){ request, .recorder = recorder };
 	KS_TRY(ks_pairing_new(session->header, request->kind, count, events, &events->pairing,
 			      err));
-	ks_pairing_follow(events->pairing, KS_CLUE_VMM | (request->by_ip ? KS_CLUE_IP : 0u) |
-						   (request->by_access ? KS_CLUE_ACCESS : 0u));
+	ks_pairing_follow(events->pairing,
+			  KS_EXIT_DETAIL_VMM | (request->by_ip ? KS_EXIT_DETAIL_IP : 0u) |
+				  (request->by_access ? KS_EXIT_DETAIL_ACCESS : 0u));
 	ks_session_observe(session, (struct ks_observer){ on_event, .context = events });
 	KS_TRY(ks_recorder_start(events->recorder, err));
 	*out = KS_TAKE(events);

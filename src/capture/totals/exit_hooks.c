@@ -10,7 +10,7 @@
 
 #include "capture/host/diagnosis.h"
 #include "capture/host/tracefs.h"
-#include "kvm/exits/clues.h"
+#include "kvm/exits/details.h"
 
 /* Every architecture's halts have codes below this. */
 #define HALT_CODES 0x100
@@ -18,7 +18,7 @@
 /* The arguments, from 1, that hold a rule's fields, for events whose arguments never changed. */
 static const struct raw_event {
 	const char *event;
-	enum ks_shared_step step;
+	enum ks_shared_decoder step;
 	uint8_t fields[2], ip;
 } raw_events[] = {
 	{ "kvm_mmio", KS_SHARED_mmio, .fields = { 3, 1 } },
@@ -94,7 +94,7 @@ static int add_hook(const struct plan *plan, const struct ks_kvm_rule *rule, enu
 	const struct raw_event *raw = find_raw(rule);
 	bool wants_ip = rule->is_exit && plan->request->by_ip;
 	struct ks_bpf_hook hook = { .shared = (uint8_t)rule->shared,
-				    .steps = (uint8_t)rule->steps,
+				    .steps = (uint8_t)rule->actions,
 				    .space = (uint8_t)space,
 				    .is_entry = rule->is_entry };
 	const struct ks_tracepoint *format;
@@ -102,17 +102,17 @@ static int add_hook(const struct plan *plan, const struct ks_kvm_rule *rule, enu
 
 	if (ret)
 		return ret == -ENOENT && (rule->optional || space) ? 0 : ret;
-	if ((rule->step && !rule->shared) || hooks->count == KS_BPF_HOOKS)
+	if ((rule->decode && !rule->shared) || hooks->count == KS_BPF_HOOKS)
 		return ks_fail(err, -ENOTSUP, "there is no BPF program for the events of %s",
 			       arch->machines[0]);
-	if (arch == &ks_kvm_x86 && plan->reads_back_end && rule->is_exit && rule->step &&
+	if (arch == &ks_kvm_x86 && plan->reads_back_end && rule->is_exit && rule->decode &&
 	    !wants_ip) {
 		hooks->setup.x86_exit = hook;
 		hooks->uses_x86_exit = true;
 		return 0;
 	}
 
-	bool needs_record = !raw && (rule->step || wants_ip);
+	bool needs_record = !raw && (rule->decode || wants_ip);
 
 	if (needs_record)
 		KS_TRY(read_from_record(&hook, arch, rule, format, wants_ip, err));

@@ -5,14 +5,14 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "capture/annotate/vcpu_scheduling.h"
 #include "capture/bpf/bpf_loader.h"
 #include "capture/host/cpu_quotas.h"
 #include "capture/host/process.h"
 #include "capture/host/topology.h"
-#include "capture/record/vcpu_companion.h"
 #include "capture/totals/exit_hooks.h"
 #include "capture/totals/vcpu_delta.h"
-#include "kvm/exits/clues.h"
+#include "kvm/exits/details.h"
 #include "vcpu.skel.h"
 
 /* On every architecture, the two reason fields of a halt's kvm_exit are below these. */
@@ -75,8 +75,9 @@ static void list_halts(struct ks_bpf_vcpu_setup *setup, const struct ks_kvm_arch
 	for (uint32_t at = 0; at < FIRST_REASONS * SECOND_REASONS; at++) {
 		uint64_t fields[KS_RULE_FIELDS] = { at / SECOND_REASONS, at % SECOND_REASONS }, key;
 
-		if (setup->halt_count < KS_BPF_MAX_HALTS && rule->step &&
-		    rule->step(fields, &key) & KS_STEP_KEY && ks_kvm_is_halt(arch->kinds, key)) {
+		if (setup->halt_count < KS_BPF_MAX_HALTS && rule->decode &&
+		    rule->decode(fields, &key) & KS_INTERVAL_KEY &&
+		    ks_kvm_is_halt(arch->kinds, key)) {
 			setup->halts[setup->halt_count][0] = (uint32_t)fields[0];
 			setup->halts[setup->halt_count++][1] = (uint32_t)fields[1];
 		}

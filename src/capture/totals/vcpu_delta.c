@@ -1,6 +1,6 @@
 #include "capture/totals/vcpu_delta.h"
 
-#include "kvm/vcpu/vcpu_steps.h"
+#include "kvm/vcpu/transitions.h"
 
 static inline void ks_vcpu_charge(struct ks_vcpu_state *state, uint32_t part, uint64_t from_ns,
 				  uint64_t to_ns)

@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "capture/host/process.h"
-#include "machine/vcpu_names.h"
+#include "machine/model/vcpu_names.h"
 
 #define VM_LINK "anon_inode:kvm-vm"
 #define VCPU_LINK "anon_inode:kvm-vcpu:"
@@ -30,10 +30,7 @@ static struct ks_vm_vcpu *find_vcpu(const struct ks_vm_probe *probe, int32_t id)
 	return NULL;
 }
 
-static int compare_vcpus(const void *a, const void *b)
-{
-	return KS_COMPARE(((const struct ks_vm_vcpu *)a)->id, ((const struct ks_vm_vcpu *)b)->id);
-}
+KS_DEFINE_ORDER(compare_vcpus, struct ks_vm_vcpu, id)
 
 struct link {
 	char text[32];

@@ -8,7 +8,7 @@
 #include "capture/host/process.h"
 #include "capture/host/uevents.h"
 #include "capture/vms/vm_probe.h"
-#include "machine/vm_names.h"
+#include "machine/model/vm_names.h"
 
 /* A new VM gets its vCPUs, their threads and its cgroup a little later; then it rarely changes. */
 #define FIRST_PROBE_NS (20 * KS_NS_PER_MS)

@@ -1,5 +1,5 @@
+#include "capture/annotate/call_sites.h"
 #include "capture/events/kmem_events.h"
-#include "capture/record/call_sites.h"
 #include "cli/options/kmem_options.h"
 #include "cli/recording.h"
 
@@ -34,11 +34,11 @@ static int add_events(struct ks_event_list *events, const void *context, struct 
 				      args->call_chains, err);
 }
 
-static int add_companions(struct ks_companions *companions,
+static int add_annotators(struct ks_annotators *annotators,
 			  const struct ks_record_options *chosen KS_UNUSED,
 			  const void *context KS_UNUSED, struct ks_error *err KS_UNUSED)
 {
-	KS_VEC_PUSH(companions, ks_call_site_keeper());
+	KS_VEC_PUSH(annotators, ks_call_site_annotator());
 	return 0;
 }
 
@@ -49,7 +49,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	struct ks_record_plan plan = {
 		.default_output = "perf.data",
 		.add_events = add_events,
-		.add_companions = add_companions,
+		.add_annotators = add_annotators,
 		.context = args,
 		.call_chains = args->call_chains,
 	};

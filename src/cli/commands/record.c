@@ -1,4 +1,4 @@
-#include "capture/record/vcpu_companion.h"
+#include "capture/annotate/vcpu_scheduling.h"
 #include "cli/recording.h"
 
 struct record_args {

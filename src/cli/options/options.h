@@ -8,7 +8,7 @@
 #pragma once
 #include "base/alloc.h"
 #include "base/notes.h"
-#include "machine/filter.h"
+#include "machine/model/filter.h"
 
 /* A flag for which "not given" differs from "off". */
 struct ks_switch {

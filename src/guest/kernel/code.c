@@ -59,11 +59,7 @@ void ks_guest_code_free(struct ks_guest_code *code)
 	free(code);
 }
 
-static int compare_modules(const void *a, const void *b)
-{
-	return KS_COMPARE(((const struct ks_guest_module *)a)->text_gva,
-			  ((const struct ks_guest_module *)b)->text_gva);
-}
+KS_DEFINE_ORDER(compare_modules, struct ks_guest_module, text_gva)
 
 static int compare_texts(const void *a, const void *b)
 {

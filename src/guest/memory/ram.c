@@ -6,11 +6,7 @@ void ks_ram_fini(struct ks_ram *ram)
 	*ram = (struct ks_ram){ 0 };
 }
 
-static int compare_regions(const void *a, const void *b)
-{
-	return KS_COMPARE(((const struct ks_ram_region *)a)->gpa,
-			  ((const struct ks_ram_region *)b)->gpa);
-}
+KS_DEFINE_ORDER(compare_regions, struct ks_ram_region, gpa)
 
 void ks_ram_add(struct ks_ram *ram, struct ks_ram_region region)
 {

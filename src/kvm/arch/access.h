@@ -1,7 +1,7 @@
 /* access.h - names the ports, registers and addresses that a guest accesses. */
 #pragma once
 #include "base/buf.h"
-#include "kvm/arch/steps.h"
+#include "kvm/arch/decode.h"
 
 enum ks_space {
 	KS_SPACE_NONE,

@@ -14,9 +14,9 @@ struct ks_kvm_rule {
 		/* A renamed field is written "new|old", and an optional one "name|". */
 		*fields[KS_RULE_FIELDS];
 	/* Turns the values of @fields into actions and a key. If it is NULL, @actions apply. */
-	unsigned int (*step)(const uint64_t *fields, uint64_t *key);
-	enum ks_shared_step shared; /* the number of @decode, if BPF can run it too */
-	unsigned int steps;
+	unsigned int (*decode)(const uint64_t *fields, uint64_t *key);
+	enum ks_shared_decoder shared; /* the number of @decode, if BPF can run it too */
+	unsigned int actions;
 	bool is_entry; /* a VM entry; a thread is tracked from its first one */
 	bool is_exit;
 	bool optional;

@@ -1,6 +1,6 @@
 /* arm64_addresses.c - the system registers that KVM traps, and the devices of a usual board. */
 #include "kvm/arch/addresses.h"
-#include "kvm/arch/steps.h"
+#include "kvm/arch/decode.h"
 
 /* arm64 has no fixed memory map, so each name says that it assumes QEMU's "virt" board. */
 const struct ks_known_address ks_virt_mmio[] = {

@@ -28,7 +28,7 @@ static const struct {
 static unsigned int decode_exit(const uint64_t *fields, uint64_t *key)
 {
 	*key = ks_code_key(EXCEPTIONS, (uint32_t)fields[0]);
-	return KS_STEP_BEGIN | KS_STEP_KEY;
+	return KS_INTERVAL_BEGIN | KS_INTERVAL_KEY;
 }
 
 static unsigned int decode_privileged(const uint64_t *fields, uint64_t *key)
@@ -37,7 +37,7 @@ static unsigned int decode_privileged(const uint64_t *fields, uint64_t *key)
 	for (size_t i = 0; i < KS_ARRAY_LEN(opcodes); i++)
 		if (fields[0] >> opcodes[i].operand_bits == opcodes[i].opcode)
 			*key = ks_code_key(PRIVILEGED, opcodes[i].code);
-	return KS_STEP_KEY;
+	return KS_INTERVAL_KEY;
 }
 
 static bool is_halt(uint64_t key)
@@ -49,8 +49,8 @@ static bool is_halt(uint64_t key)
 static const struct ks_kvm_rule exit_rules[] = {
 	KS_RULE_ENTRY("kvm_enter"),
 	KS_RULE_ENTRY("kvm_reenter"),
-	{ "kvm", "kvm_exit", { "reason" }, .step = decode_exit, .is_exit = true },
-	{ "kvm", "kvm_exit_gspr", { "inst_word" }, .step = decode_privileged, .optional = true },
+	{ "kvm", "kvm_exit", { "reason" }, .decode = decode_exit, .is_exit = true },
+	{ "kvm", "kvm_exit_gspr", { "inst_word" }, .decode = decode_privileged, .optional = true },
 	{ 0 },
 };
 

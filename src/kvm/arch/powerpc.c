@@ -159,13 +159,13 @@ static const struct ks_kvm_name hcalls[] = {
 static unsigned int decode_exit(const uint64_t *fields, uint64_t *key)
 {
 	*key = (uint32_t)fields[0] | (fields[0] == TRAP_SYSCALL && fields[1] ? FLAG_CEDED : 0);
-	return KS_STEP_BEGIN | KS_STEP_KEY;
+	return KS_INTERVAL_BEGIN | KS_INTERVAL_KEY;
 }
 
 static unsigned int decode_hcall(const uint64_t *fields, uint64_t *key)
 {
 	*key = (uint32_t)fields[0];
-	return KS_STEP_BEGIN | KS_STEP_KEY;
+	return KS_INTERVAL_BEGIN | KS_INTERVAL_KEY;
 }
 
 static bool exit_is_halt(uint64_t key)
@@ -179,15 +179,19 @@ static bool hcall_is_halt(uint64_t key)
 }
 
 static const struct ks_kvm_rule exit_rules[] = {
-	{ "kvm_hv", "kvm_guest_enter", .steps = KS_STEP_END, .is_entry = true },
-	{ "kvm_hv", "kvm_guest_exit", { "trap", "ceded|" }, .step = decode_exit, .is_exit = true },
+	{ "kvm_hv", "kvm_guest_enter", .actions = KS_INTERVAL_END, .is_entry = true },
+	{ "kvm_hv",
+	  "kvm_guest_exit",
+	  { "trap", "ceded|" },
+	  .decode = decode_exit,
+	  .is_exit = true },
 	{ 0 },
 };
 
 static const struct ks_kvm_rule hcall_rules[] = {
-	{ "kvm_hv", "kvm_guest_enter", .steps = KS_STEP_DROP, .is_entry = true },
-	{ "kvm_hv", "kvm_hcall_enter", { "req" }, .step = decode_hcall },
-	{ "kvm_hv", "kvm_hcall_exit", .steps = KS_STEP_END },
+	{ "kvm_hv", "kvm_guest_enter", .actions = KS_INTERVAL_DROP, .is_entry = true },
+	{ "kvm_hv", "kvm_hcall_enter", { "req" }, .decode = decode_hcall },
+	{ "kvm_hv", "kvm_hcall_exit", .actions = KS_INTERVAL_END },
 	{ 0 },
 };
 

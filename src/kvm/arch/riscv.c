@@ -43,7 +43,7 @@ static unsigned int decode_exit(const uint64_t *fields, uint64_t *key)
 	*key = ks_code_key(cause >> 31 ? INTERRUPTS : EXCEPTIONS, cause & INT32_MAX);
 	if (cause == VIRTUAL_INSTRUCTION && value == INSTRUCTION_WFI)
 		*key |= FLAG_WFI;
-	return KS_STEP_BEGIN | KS_STEP_KEY;
+	return KS_INTERVAL_BEGIN | KS_INTERVAL_KEY;
 }
 
 static bool is_halt(uint64_t key)
@@ -53,7 +53,7 @@ static bool is_halt(uint64_t key)
 
 static const struct ks_kvm_rule exit_rules[] = {
 	KS_RULE_ENTRY("kvm_entry"),
-	{ "kvm", "kvm_exit", { "scause", "stval|" }, .step = decode_exit, .is_exit = true },
+	{ "kvm", "kvm_exit", { "scause", "stval|" }, .decode = decode_exit, .is_exit = true },
 	{ 0 },
 };
 

@@ -249,7 +249,7 @@ static uint32_t opcode(uint64_t instruction)
 static unsigned int decode_exit(const uint64_t *fields, uint64_t *key)
 {
 	*key = ks_code_key(INTERCEPTS, (uint32_t)fields[0]);
-	return KS_STEP_BEGIN | KS_STEP_KEY;
+	return KS_INTERVAL_BEGIN | KS_INTERVAL_KEY;
 }
 
 /* Each of the next four events refines the reason that the one before it gave. */
@@ -257,7 +257,7 @@ static unsigned int decode_exit(const uint64_t *fields, uint64_t *key)
 	static unsigned int name(const uint64_t *fields, uint64_t *key)                            \
 	{                                                                                          \
 		*key = ks_code_key(set, code);                                                     \
-		return KS_STEP_KEY;                                                                \
+		return KS_INTERVAL_KEY;                                                            \
 	}
 REFINE(decode_instruction, INSTRUCTIONS, opcode(fields[0]))
 REFINE(decode_sigp, SIGP_ORDERS, (uint32_t)fields[0])

@@ -8,7 +8,7 @@ struct bound_rule {
 	const struct ks_kvm_rule *rule; /* NULL if the event only adds details */
 	struct ks_rule_fields fields;
 	struct ks_field vcpu;
-	struct ks_clue detail;
+	struct ks_exit_detail_event detail;
 };
 
 /* The hot members come first, because a large host has too many threads for the cache. */
@@ -103,7 +103,8 @@ unsigned int ks_pairing_follow(struct ks_pairing *pairing, unsigned int wanted)
 
 	for (size_t i = 0; i < pairing->rule_count; i++) {
 		const struct ks_attr *attr = pairing->header->attrs.list.items[i];
-		struct ks_clue detail = ks_clue_of(pairing->arch, attr, wanted);
+		struct ks_exit_detail_event detail =
+			ks_exit_detail_event_of(pairing->arch, attr, wanted);
 
 		/* An event that was recorded twice must be applied only once. */
 		if (detail.kind &&
@@ -113,7 +114,7 @@ unsigned int ks_pairing_follow(struct ks_pairing *pairing, unsigned int wanted)
 			found |= detail.kind;
 		}
 	}
-	pairing->follows_switches = found & KS_CLUE_SWITCH;
+	pairing->follows_switches = found & KS_EXIT_DETAIL_SWITCH;
 	return found;
 }
 
@@ -179,7 +180,7 @@ find_thread(struct ks_pairing *pairing, const struct bound_rule *bound, const st
 			.first_ns = hit->time_ns,
 		};
 		ks_map_put(&pairing->threads, (uint32_t)hit->tid, thread);
-		ks_map_put(&pairing->details_by_tid, (uint32_t)hit->tid, &thread->open.story);
+		ks_map_put(&pairing->details_by_tid, (uint32_t)hit->tid, &thread->open.details);
 	}
 	return pairing->recent[(uint32_t)hit->tid % RECENT_THREADS] = thread;
 }
@@ -193,29 +194,29 @@ static KS_ALWAYS_INLINE void add_to_thread(struct ks_pairing *pairing,
 	    !(thread = find_thread(pairing, bound, hit)))
 		return;
 	if (bound->detail.kind)
-		ks_clue_apply(&bound->detail, hit, &thread->open.story, pairing->fields);
+		ks_exit_details_apply(&bound->detail, hit, &thread->open.details, pairing->fields);
 	if (!bound->rule)
 		return;
 
-	unsigned int steps = bound->rule->steps;
+	unsigned int actions = bound->rule->actions;
 
-	if (bound->rule->step) {
+	if (bound->rule->decode) {
 		ks_rule_fields_read(&bound->fields, hit->raw, pairing->fields);
-		steps = bound->rule->step(pairing->fields, &pairing->key);
+		actions = bound->rule->decode(pairing->fields, &pairing->key);
 	}
-	if (steps & KS_STEP_BEGIN) {
+	if (actions & KS_INTERVAL_BEGIN) {
 		thread->open.start_ns = hit->time_ns;
 		thread->start_cpu = hit->cpu;
 		thread->gaps_at_start = pairing->gaps;
 		thread->has_key = false;
 		if (KS_UNLIKELY(pairing->follows_switches))
-			ks_story_begin(&thread->open.story);
+			ks_exit_details_begin(&thread->open.details);
 	}
-	if (steps & KS_STEP_KEY) {
+	if (actions & KS_INTERVAL_KEY) {
 		thread->open.key = pairing->key;
 		thread->has_key = true;
 	}
-	if (!(steps & KS_STEP_END))
+	if (!(actions & KS_INTERVAL_END))
 		return;
 
 	bool counts = thread->has_key && thread->gaps_at_start == pairing->gaps &&
@@ -229,7 +230,7 @@ static KS_ALWAYS_INLINE void add_to_thread(struct ks_pairing *pairing,
 	else if (counts)
 		pairing->sink(pairing->context, &thread->open);
 	if (bound->rule->is_entry)
-		ks_story_leave_exit(&thread->open.story);
+		ks_exit_details_clear_cause(&thread->open.details);
 }
 
 static KS_NOINLINE void add_other(struct ks_pairing *pairing, const struct ks_event *ev)
@@ -260,10 +261,10 @@ static KS_ALWAYS_INLINE void add_hit(struct ks_pairing *pairing, const struct ks
 
 	const struct bound_rule *bound = &pairing->rules[hit->attr_index];
 
-	if (bound->rule || bound->detail.kind & KS_CLUES_OF_OWN_THREAD)
+	if (bound->rule || bound->detail.kind & KS_EXIT_DETAILS_OF_OWN_THREAD)
 		add_to_thread(pairing, bound, hit);
 	else if (bound->detail.kind)
-		ks_clue_apply_scheduling(&bound->detail, hit, &pairing->details_by_tid);
+		ks_exit_details_apply_sched(&bound->detail, hit, &pairing->details_by_tid);
 }
 
 void ks_pairing_add_hits(struct ks_pairing *pairing, const struct ks_hit *hits, size_t count)

@@ -1,24 +1,24 @@
 /* pairing.h - turns a recording's KVM tracepoints into intervals, such as from exit to entry. */
 #pragma once
-#include "kvm/exits/clues.h"
+#include "kvm/exits/details.h"
 
 struct ks_interval {
 	uint64_t start_ns, end_ns;
 	uint64_t key;
 	int32_t pid, tid;
-	int32_t vcpu;	       /* -1 if the events do not say */
-	void **thread_data;    /* a slot for the sink's own use; NULL at first in each task */
-	struct ks_story story; /* those that ks_pairing_follow() asked for */
-	uint64_t first_ns;     /* the time of the thread's first VM entry */
+	int32_t vcpu;	    /* -1 if the events do not say */
+	void **thread_data; /* a slot for the sink's own use; NULL at first in each task */
+	struct ks_exit_details details; /* those that ks_pairing_follow() asked for */
+	uint64_t first_ns;		/* the time of the thread's first VM entry */
 };
 
 /* Whether the context switches seen, if any, account for all of the interval's time off a CPU. */
 static inline bool ks_interval_is_split(const struct ks_interval *interval)
 {
-	const struct ks_story *story = &interval->story;
+	const struct ks_exit_details *details = &interval->details;
 
-	return !story->lacks_switches && story->state == KS_THREAD_RUNS &&
-	       story->waiting_ns + story->sleeping_ns <= interval->end_ns - interval->start_ns;
+	return !details->lacks_switches && details->state == KS_THREAD_RUNS &&
+	       details->waiting_ns + details->sleeping_ns <= interval->end_ns - interval->start_ns;
 }
 
 typedef void ks_interval_sink(void *context, const struct ks_interval *interval);

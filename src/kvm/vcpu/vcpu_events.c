@@ -98,10 +98,10 @@ bool ks_vcpu_event_halts(const struct ks_vcpu_events *events, const struct ks_vc
 {
 	uint64_t fields[KS_RULE_FIELDS] = { 0 }, key;
 
-	if (!event->rule->step)
+	if (!event->rule->decode)
 		return false;
 	for (size_t i = 0; i < KS_RULE_FIELDS && event->rule->fields[i]; i++)
 		fields[i] = ks_field_u64(&event->fields[i], raw);
-	return event->rule->step(fields, &key) & KS_STEP_KEY &&
+	return event->rule->decode(fields, &key) & KS_INTERVAL_KEY &&
 	       ks_kvm_is_halt(events->arch->kinds, key);
 }

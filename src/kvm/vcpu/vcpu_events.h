@@ -1,6 +1,6 @@
 /* vcpu_events.h - the tracepoints that a vCPU's budget is made from, and what each one says. */
 #pragma once
-#include "kvm/exits/clues.h"
+#include "kvm/exits/details.h"
 
 enum ks_vcpu_event_type {
 	KS_ON_NOTHING,

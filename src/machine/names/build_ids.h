@@ -1,6 +1,6 @@
 /* build_ids.h - finds the build-id of a dso that was recorded without one. */
 #pragma once
-#include "machine/machine.h"
+#include "machine/model/machine.h"
 
 /*
  * Reads the file, or asks the running kernel if the recording was made here. For a guest it looks

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "machine/filter.h"
+#include "machine/model/filter.h"
 
 /* A live session has little evidence at first, so it waits this long to call a file unchecked. */
 #define TIME_FOR_PROOF_NS (5 * KS_NS_PER_S)
@@ -53,8 +53,8 @@ static bool is_description_copied(const struct ks_machines *machines,
 	return machines->is_live ? !!machines->options.kallsyms : !!machine->kernel.given.path;
 }
 
-static struct ks_judgement verify(const struct ks_machines *machines, struct ks_machine *machine,
-				  const struct ks_kallsyms *syms, enum ks_file_origin origin)
+static struct ks_verification verify(const struct ks_machines *machines, struct ks_machine *machine,
+				     const struct ks_kallsyms *syms, enum ks_file_origin origin)
 {
 	struct ks_kernel *kernel = &machine->kernel;
 	struct ks_kernel_evidence evidence = kernel->evidence;
@@ -75,7 +75,7 @@ static struct ks_judgement verify(const struct ks_machines *machines, struct ks_
 	}
 	if (!kernel->inherited)
 		evidence.names = ks_symtab_settled(&kernel->dso->recorded);
-	return ks_kernel_judge(syms, &evidence);
+	return ks_kallsyms_verify(syms, &evidence);
 }
 
 static bool has_own_mapping(const struct ks_kernel *kernel)
@@ -86,7 +86,7 @@ static bool has_own_mapping(const struct ks_kernel *kernel)
 /* Whether a proof is final. A guest's mapping alone is not enough, as perf may have copied it. */
 static bool needs_no_more_evidence(const struct ks_machines *machines,
 				   const struct ks_machine *machine, const struct ks_kallsyms *syms,
-				   enum ks_file_origin origin, const struct ks_judgement *result)
+				   enum ks_file_origin origin, const struct ks_verification *result)
 {
 	if (result->verdict != KS_PROVED)
 		return false;
@@ -132,7 +132,7 @@ static const struct ks_machine *find_other_match(struct ks_machines *machines,
 		    !(is_same_vm || (origin == KS_FILE_GIVEN && is_chosen(whole, other))))
 			continue;
 
-		struct ks_judgement result = verify(whole, other, syms, origin);
+		struct ks_verification result = verify(whole, other, syms, origin);
 
 		if (result.verdict != KS_REFUTED && !result.shift &&
 		    ran_in(&other->kernel, syms, 0))
@@ -144,7 +144,7 @@ static const struct ks_machine *find_other_match(struct ks_machines *machines,
 /* Returns why the file must not be used, which the caller frees, or NULL if it may be. */
 static char *reason_to_reject(struct ks_machines *machines, struct ks_machine *machine,
 			      const struct ks_kallsyms *syms, const char *path,
-			      enum ks_file_origin origin, const struct ks_judgement *result)
+			      enum ks_file_origin origin, const struct ks_verification *result)
 {
 	if (result->verdict == KS_REFUTED)
 		return ks_format(
@@ -174,7 +174,7 @@ static char *reason_to_reject(struct ks_machines *machines, struct ks_machine *m
 }
 
 static char *doubt_about(const struct ks_kallsyms *syms, const char *path,
-			 const struct ks_kernel *kernel, const struct ks_judgement *result)
+			 const struct ks_kernel *kernel, const struct ks_verification *result)
 {
 	bool is_linux = ks_kallsyms_text(syms);
 
@@ -203,7 +203,7 @@ bool ks_machine_try_symbols(struct ks_machines *machines, struct ks_machine *mac
 	/* Kernels are loaded in parallel, and the verdict for one can depend on the others. */
 	pthread_mutex_lock(&machines->verify_lock);
 
-	struct ks_judgement result = verify(machines, machine, syms, origin);
+	struct ks_verification result = verify(machines, machine, syms, origin);
 	bool is_final = needs_no_more_evidence(machines, machine, syms, origin, &result);
 
 	if (!is_final && machines->look_ahead)
@@ -228,7 +228,8 @@ bool ks_machine_try_symbols(struct ks_machines *machines, struct ks_machine *mac
 	kernel->verdict = result.verdict;
 	if (machines->is_live && result.matches_copy && result.verdict == KS_UNCHECKED && is_first)
 		kernel->doubt_due_ns = ks_clock_ns(CLOCK_MONOTONIC) + TIME_FOR_PROOF_NS;
-	kernel->verified_weight = is_final || whole != machine ? UINT64_MAX : kernel->evidence.news;
+	kernel->verified_weight =
+		is_final || whole != machine ? UINT64_MAX : kernel->evidence.weight;
 	kernel->dso->source = ks_strdup(path);
 	free(kernel->dso->doubt);
 	kernel->dso->doubt = doubt_about(syms, path, kernel, &result);
@@ -238,7 +239,7 @@ bool ks_machine_try_symbols(struct ks_machines *machines, struct ks_machine *mac
 bool ks_machine_reverify(struct ks_machines *machines, struct ks_machine *machine)
 {
 	struct ks_kernel *kernel = &machine->kernel;
-	uint64_t weight = kernel->evidence.news;
+	uint64_t weight = kernel->evidence.weight;
 
 	if (KS_LIKELY(!kernel->symbols || weight <= kernel->verified_weight ||
 		      weight - kernel->verified_weight <= kernel->verified_weight / 8))

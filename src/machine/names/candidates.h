@@ -3,7 +3,7 @@
  * verifies the file against the recording's evidence, and words the warnings.
  */
 #pragma once
-#include "machine/machine.h"
+#include "machine/model/machine.h"
 
 /* Whether the kernel's build-id can be trusted. perf 7 can write the host's into a guest's MMAP. */
 bool ks_kernel_has_own_id(const struct ks_machines *machines, const struct ks_kernel *kernel);

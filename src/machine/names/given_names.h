@@ -3,7 +3,7 @@
  * they are kept apart from names read from the kernel itself, together with the recorder's verdict.
  */
 #pragma once
-#include "machine/machine.h"
+#include "machine/model/machine.h"
 
 /* Records a verdict on the file at @path. KS_REFUTED withdraws all names taken from it so far. */
 void ks_given_names_set_verdict(struct ks_machines *machines, struct ks_kernel *kernel,

@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "machine/modules.h"
+#include "machine/model/modules.h"
 #include "machine/names/candidates.h"
 #include "machine/names/loaders.h"
 

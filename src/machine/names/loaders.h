@@ -5,7 +5,7 @@
  * its outcome in the dso's @source and @doubt.
  */
 #pragma once
-#include "machine/machine.h"
+#include "machine/model/machine.h"
 #include "symbols/search.h"
 
 /* Applies a kernel's module list and warnings. Call it on one thread, after the loaders end. */

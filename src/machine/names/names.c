@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/parallel.h"
-#include "machine/late_loads.h"
-#include "machine/modules.h"
+#include "machine/model/late_loads.h"
+#include "machine/model/modules.h"
 #include "machine/names/candidates.h"
 #include "machine/names/given_names.h"
 #include "machine/names/loaders.h"

@@ -3,7 +3,7 @@
  * there is evidence that they belong to it. Any problem becomes a note.
  */
 #pragma once
-#include "machine/origin.h"
+#include "machine/model/origin.h"
 
 struct ks_name ks_place_name(struct ks_machines *machines, struct ks_place place);
 

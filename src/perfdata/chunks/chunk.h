@@ -153,15 +153,15 @@ KS_DEFINE_CHUNK(ks_guest_unmapping_chunk, KS_CHUNK_GUEST_UNMAPPING)
 #define KS_UNKNOWN_CODE "[" KS_UNKNOWN_MODULE "]"
 
 /* How much of a guest the recorder could resolve. */
-enum ks_guest_sight {
-	KS_GUEST_SIGHT_ADDRESSES,
-	KS_GUEST_SIGHT_SYMBOLS, /* of its kernel, but no tasks or stacks */
-	KS_GUEST_SIGHT_FULL,
+enum ks_guest_visibility {
+	KS_GUEST_VISIBLE_ADDRESSES,
+	KS_GUEST_VISIBLE_SYMBOLS, /* of its kernel, but no tasks or stacks */
+	KS_GUEST_VISIBLE_ALL,
 };
 
 struct ks_guest_state_chunk {
 	int32_t vmm_pid;
-	uint8_t visibility;		/* an enum ks_guest_sight */
+	uint8_t visibility;		/* an enum ks_guest_visibility */
 	const char *release, *obstacle; /* "" if there is none */
 };
 KS_DEFINE_CHUNK(ks_guest_state_chunk, KS_CHUNK_GUEST_STATE)

@@ -28,7 +28,7 @@ static void put_pair_if(struct ks_buf *out, uint64_t present, int32_t first, int
 }
 
 /* Writes the fields that a sample and a trailer share. A trailer has no address. */
-static void put_stamp(struct ks_buf *out, uint64_t type, const struct ks_stamp *stamp,
+static void put_stamp(struct ks_buf *out, uint64_t type, const struct ks_sample_id *stamp,
 		      uint64_t addr)
 {
 	put_pair_if(out, type & PERF_SAMPLE_TID, stamp->pid, stamp->tid);
@@ -39,7 +39,7 @@ static void put_stamp(struct ks_buf *out, uint64_t type, const struct ks_stamp *
 	put_pair_if(out, type & PERF_SAMPLE_CPU, stamp->cpu, 0);
 }
 
-void ks_encode_end(struct ks_buf *out, size_t start, const struct ks_stamp *stamp)
+void ks_encode_end(struct ks_buf *out, size_t start, const struct ks_sample_id *stamp)
 {
 	ks_buf_pad(out, start, 8);
 	if (stamp && stamp->attr && stamp->attr->perf.sample_id_all) {
@@ -65,7 +65,7 @@ static void put_name(struct ks_buf *out, const char *name, size_t room)
 }
 
 void ks_encode_mmap(struct ks_buf *out, uint32_t type, uint16_t misc, const struct ks_mmap *mmap,
-		    const struct ks_stamp *stamp)
+		    const struct ks_sample_id *stamp)
 {
 	if (type == PERF_RECORD_MMAP2 && mmap->build_id.len)
 		misc |= PERF_RECORD_MISC_MMAP_BUILD_ID;
@@ -88,7 +88,7 @@ void ks_encode_mmap(struct ks_buf *out, uint32_t type, uint16_t misc, const stru
 }
 
 void ks_encode_task(struct ks_buf *out, uint32_t type, uint16_t misc, const struct ks_task *task,
-		    const struct ks_stamp *stamp)
+		    const struct ks_sample_id *stamp)
 {
 	size_t start = ks_encode_begin(out, type, misc);
 
@@ -119,7 +119,7 @@ void ks_encode_file_id(struct ks_buf *out, const struct ks_file_id *file)
 }
 
 void ks_encode_sample(struct ks_buf *out, uint16_t misc, const struct ks_sample *sample,
-		      const struct ks_stamp *stamp)
+		      const struct ks_sample_id *stamp)
 {
 	size_t start = ks_encode_begin(out, PERF_RECORD_SAMPLE, misc);
 	uint64_t type = stamp->attr->perf.sample_type;

@@ -1,6 +1,0 @@
-/* call_sites.h - the annotator that records the names of the slab allocator's callers. */
-#pragma once
-#include "capture/record/companion.h"
-
-/* A call site is a field of the tracepoint, so the names kept for every sample do not cover it. */
-struct ks_companion ks_call_site_keeper(void);
