@@ -49,17 +49,19 @@ static void read_code(struct ks_guest_code *code)
 
 static void read_mapping(struct ks_guest_kernel *kernel, const struct ks_guest_task *task)
 {
-	KS_AUTO(ks_guest_spaces) spaces = ks_guest_spaces_new(kernel, 1);
+	KS_AUTO(ks_guest_files) files = ks_guest_files_new(kernel, NULL, NULL);
+	KS_AUTO(ks_guest_spaces) spaces = ks_guest_spaces_new(kernel, files, 1);
 
 	for (uint64_t gpa = 0; gpa <= FAKE_TEXT_GPA; gpa += FAKE_TEXT_GPA) {
 		ks_guest_spaces_begin_round(spaces, 0);
 
 		const struct ks_guest_region *region =
 			ks_guest_spaces_find(spaces, ks_guest_spaces_get(spaces, task), task,
-					     FAKE_USER_GVA + 0x1000, gpa)
+					     FAKE_USER_GVA + 0x1000,
+					     (struct ks_guest_page){ .gpa = gpa })
 				.region;
 
-		assert(!region || !region->path || !strstr(region->path, "/../"));
+		assert(!region || !region->file || !strstr(region->file->path, "/../"));
 	}
 }
 
@@ -67,7 +69,9 @@ static void unwind(struct ks_guest_code *code, const struct fake_guest *guest,
 		   const uint64_t *words)
 {
 	static struct ks_snapshot snapshot;
-	KS_AUTO(ks_guest_spaces) spaces = ks_guest_spaces_new(code->kernel, 1);
+	KS_AUTO(ks_unwinder) unwinder = ks_unwinder_new();
+	KS_AUTO(ks_guest_files) files = ks_guest_files_new(code->kernel, NULL, NULL);
+	KS_AUTO(ks_guest_spaces) spaces = ks_guest_spaces_new(code->kernel, files, 1);
 	KS_SCOPED(ks_solver) solver = { .code = code };
 	struct ks_span bytes = { (const uint8_t *)words, STACK_WORDS * sizeof(*words) };
 	struct ks_guest_stack stack;
@@ -85,7 +89,7 @@ static void unwind(struct ks_guest_code *code, const struct fake_guest *guest,
 	for (int has_sp = 0; has_sp < 2; has_sp++) {
 		snapshot.has_sp = has_sp;
 		ks_unwind_kernel(&solver, &snapshot, &stack);
-		ks_unwind_user(code->kernel, spaces, &snapshot, &stack);
+		ks_unwind_user(unwinder, code->kernel, spaces, &snapshot, &stack);
 		assert(stack.count && stack.ips[0] == snapshot.ip);
 	}
 }

@@ -8,6 +8,7 @@
  */
 #pragma once
 #include "guest/memory/paging.h"
+#include "program/abi.h"
 
 struct ks_guest_code;
 struct ks_guest_frame;
@@ -20,7 +21,8 @@ struct ks_snapshot;
 #define KS_ACCESSOR_BYTES 40
 
 struct ks_guest_arch {
-	const char *machine; /* as uname(2) has it */
+	const char *machine;	  /* as uname(2) has it */
+	const struct ks_abi *abi; /* of its programs */
 
 	/* The forms of page tables that Linux uses, ended by one of all zeroes. */
 	const struct ks_paging *pagings;
@@ -32,7 +34,9 @@ struct ks_guest_arch {
 	bool has_shared_root;
 
 	/* Registers have the numbers that KVM gives them. */
-	uint8_t fp_register;
+	uint8_t register_count, fp_register;
+	uint8_t go_register;	      /* in which Go keeps its current goroutine */
+	const uint8_t *dwarf_numbers; /* NULL where they are the same */
 	/* These offsets in struct pt_regs are those of ptrace, and so never change. */
 	struct {
 		uint16_t ip, sp, registers[KS_GUEST_REGISTERS];
@@ -59,14 +63,11 @@ struct ks_guest_arch {
 			       const struct ks_guest_frame *frame);
 	/*
 	 * The chain of frame pointers skips the caller of a function that has no frame at the
-	 * moment. These two return the address in that caller, or 0 if none is seen to be skipped.
+	 * moment. This returns the address in that caller, or 0 if none is seen to be skipped.
 	 */
 	uint64_t (*skipped_kernel_caller)(struct ks_guest_code *code,
 					  const struct ks_snapshot *snapshot,
 					  const struct ks_guest_frame *frame);
-	uint64_t (*skipped_user_caller)(const struct ks_guest_kernel *kernel,
-					const struct ks_snapshot *snapshot,
-					const struct ks_guest_frame *frame);
 };
 
 extern const struct ks_guest_arch ks_guest_x86_64, ks_guest_arm64;

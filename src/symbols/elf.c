@@ -273,3 +273,21 @@ uint32_t ks_elf_crc(const struct ks_elf *elf)
 		crc = crc32_z(crc, piece, (size_t)got);
 	return (uint32_t)crc;
 }
+
+uint64_t ks_elf_size(const struct ks_elf *elf)
+{
+	struct stat status;
+
+	return elf->bytes.len || fstat(elf->fd, &status) ? elf->bytes.len
+							 : (uint64_t)status.st_size;
+}
+
+bool ks_elf_read(const struct ks_elf *elf, uint64_t offset, void *to, size_t size)
+{
+	if (!elf->bytes.len)
+		return ks_pread_all(elf->fd, to, size, offset) == (ssize_t)size;
+	if (offset > elf->bytes.len || size > elf->bytes.len - offset)
+		return false;
+	memcpy(to, elf->bytes.items + offset, size);
+	return true;
+}

@@ -41,3 +41,7 @@ void ks_elf_read_symbols(const struct ks_elf *image, const struct ks_elf *debug,
 /* Reads the symbols of a vmlinux, at their link-time addresses. */
 KS_MUST_CHECK int ks_elf_read_kernel(const struct ks_elf *elf, struct ks_kallsyms **out,
 				     struct ks_error *err);
+
+/* These give the file's own bytes, after any decompression. Reading fails beyond its end. */
+uint64_t ks_elf_size(const struct ks_elf *elf);
+bool ks_elf_read(const struct ks_elf *elf, uint64_t offset, void *to, size_t size);

@@ -287,7 +287,8 @@ static uint64_t add_elf_header(struct fake_guest *guest)
 		Elf64_Nhdr note;
 		char name[4], id[4];
 	} file = {
-		{ { 0x7f, 'E', 'L', 'F', ELFCLASS64 },
+		{ { 0x7f, 'E', 'L', 'F', ELFCLASS64, ELFDATA2LSB },
+		  .e_machine = EM_X86_64,
 		  .e_phoff = sizeof(Elf64_Ehdr),
 		  .e_phnum = 1 },
 		{ PT_NOTE, .p_offset = sizeof(Elf64_Ehdr) + sizeof(Elf64_Phdr), .p_filesz = 20 },
@@ -337,7 +338,7 @@ static void add_task(struct builder *builder)
 		1,
 		FAKE_PID,
 		FAKE_PID,
-		"app",
+		.comm = "app",
 	};
 	fake_put(guest, name(builder, "Dinit_task", guest->task.gva), guest->task.gva);
 	fake_put(guest, guest->task.gva + 8, guest->task.gva);

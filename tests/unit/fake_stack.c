@@ -82,12 +82,14 @@ uint64_t run_in(struct scene *scene, enum fake_function function)
 
 void assert_frames(struct scene *scene, const uint64_t *ips, size_t count)
 {
-	KS_AUTO(ks_guest_spaces) spaces = ks_guest_spaces_new(scene->kernel, 1);
+	KS_AUTO(ks_unwinder) unwinder = ks_unwinder_new();
+	KS_AUTO(ks_guest_files) files = ks_guest_files_new(scene->kernel, NULL, NULL);
+	KS_AUTO(ks_guest_spaces) spaces = ks_guest_spaces_new(scene->kernel, files, 1);
 	struct ks_guest_stack stack;
 
 	ks_guest_spaces_begin_round(spaces, 0);
 	ks_unwind_kernel(&scene->solver, &scene->snapshot, &stack);
-	ks_unwind_user(scene->kernel, spaces, &scene->snapshot, &stack);
+	ks_unwind_user(unwinder, scene->kernel, spaces, &scene->snapshot, &stack);
 	assert_int_equal(stack.count, count);
 	assert_memory_equal(stack.ips, ips, count * sizeof(*ips));
 	assert_int_equal(stack.is_whole, ips[count - 1] == USER_MAIN);

@@ -4,6 +4,7 @@
 #include "capture/guests/vmm_memory.h"
 #include "fake_guest.h"
 #include "guest/kernel/code.h"
+#include "guest/user/paths.h"
 #include "helpers.h"
 
 static struct ks_guest_kernel *find(const struct fake_guest *guest, bool with_hint)
@@ -324,14 +325,14 @@ TEST(an_address_leads_to_its_file_in_either_tree)
 			ks_guest_mapping_find(kernel, &guest.task, FAKE_USER_GVA + 0x1fff, &found));
 		assert_true(found.is_code);
 		assert_int_equal(found.offset, 0x1000);
-		assert_true(ks_guest_mapping_path(kernel, &found, &path));
+		assert_true(ks_guest_file_path(kernel, found.file_gva, &path));
 		assert_string_equal(ks_buf_text(&path), "/mnt/bin/app");
 
 		struct ks_build_id id = ks_guest_mapping_build_id(kernel, &guest.task, &found);
 
 		assert_string_equal(ks_build_id_hex(&id).text, "12345678");
 		memcpy(fake_at(&guest, guest.file_name_gva), "..", 3);
-		assert_false(ks_guest_mapping_path(kernel, &found, &path));
+		assert_false(ks_guest_file_path(kernel, found.file_gva, &path));
 		guest.task.exec_id++;
 		assert_false(ks_guest_mapping_find(kernel, &guest.task, FAKE_USER_GVA, &found));
 	}

@@ -12,6 +12,7 @@
 struct scene {
 	struct fake_guest guest;
 	struct ks_guest_kernel *kernel;
+	struct ks_guest_files *files;
 	struct ks_guest_spaces *spaces;
 	uint64_t now_ns;
 };
@@ -35,11 +36,11 @@ static void map_file(struct scene *scene, char letter, uint64_t page_gpa)
 static char file_of(struct scene *scene, uint64_t page_gpa)
 {
 	const struct ks_guest_task *task = &scene->guest.task;
-	struct ks_guest_region_match match =
-		ks_guest_spaces_find(scene->spaces, ks_guest_spaces_get(scene->spaces, task), task,
-				     CODE_GVA, page_gpa ? page_gpa + CODE_GVA % 4096 : 0);
+	struct ks_guest_region_match match = ks_guest_spaces_find(
+		scene->spaces, ks_guest_spaces_get(scene->spaces, task), task, CODE_GVA,
+		(struct ks_guest_page){ .gpa = page_gpa ? page_gpa + CODE_GVA % 4096 : 0 });
 
-	return *(match.is_certain ? match.region->path + strlen("/mnt/bin/") : "?");
+	return *(match.is_certain ? match.region->file->path + strlen("/mnt/bin/") : "?");
 }
 
 /* The task has run file "a" for a while. */
@@ -50,7 +51,8 @@ static void scene_init(struct scene *scene)
 	assert_int_equal(ks_guest_kernel_find(&ks_guest_x86_64, &scene->guest.ram,
 					      scene->guest.hint, &scene->kernel, NULL),
 			 0);
-	scene->spaces = ks_guest_spaces_new(scene->kernel, 8);
+	scene->files = ks_guest_files_new(scene->kernel, NULL, NULL);
+	scene->spaces = ks_guest_spaces_new(scene->kernel, scene->files, 8);
 	map_file(scene, 'a', PAGE_A);
 	for (int round = 0; round < 3; round++) {
 		next_round(scene);
@@ -63,6 +65,7 @@ static void scene_init(struct scene *scene)
 static void scene_fini(struct scene *scene)
 {
 	ks_guest_spaces_free(scene->spaces);
+	ks_guest_files_free(scene->files);
 	ks_guest_kernel_free(scene->kernel);
 	fake_guest_fini(&scene->guest);
 }

@@ -11,20 +11,31 @@
 
 #include "capture/bpf/guest.h"
 #include "capture/bpf/guest_kernel.h"
+#include "guest/kernel/struct_page.h"
 
 #define NO_ADDRESS (~0ULL)
 #define PIECE_BYTES 4096
-#define ALL_PIECES_BYTES 26624
+/* With one more piece, a capture still fits in a record of perf_event. */
+#define ALL_PIECES_BYTES 57344
 #define STACK_PIECES 5
 #define MAX_USER_FRAMES 126
 #define CODE_BYTES 32
-#define USER_TOP_BYTES 144
+#define USER_STACK_PIECES 13
+#define MAX_USER_STACK_BYTES 49152
+/* This much is copied of a stack whose top is unknown, such as a coroutine's. */
+#define OTHER_USER_STACK_BYTES 16384
+/* A stack's top counts as known if it lies within this distance. */
+#define MAX_STACK_SPAN (8 << 20)
+/* x86-64 lets a function keep data this far below sp. */
+#define RED_ZONE_BYTES 128
 /* The top of an interrupt stack points to where the task's stack was left. */
 #define LINK_WORDS 32
 
 #define X86_SP 4
 #define X86_BP 5
 #define X86_IP 16
+#define X86_GOROUTINE 14
+#define ARM64_GOROUTINE 28
 #define ARM64_FP 29
 #define SLOT_IS_READ_ONLY 2
 
@@ -63,10 +74,9 @@ struct work {
 	char pieces[ALL_PIECES_BYTES + sizeof(struct ks_bpf_piece) + PIECE_BYTES];
 };
 
-_Static_assert(sizeof(struct work) <= 32768, "the kernel has no larger per-CPU values");
-
+/* It has an entry for each CPU. The kernel has no per-CPU values of this size. */
 struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, 1);
 	__type(key, __u32);
 	__type(value, struct work);
@@ -74,7 +84,7 @@ struct {
 
 static __always_inline struct work *this_work(void)
 {
-	__u32 key = 0;
+	__u32 key = bpf_get_smp_processor_id();
 
 	return bpf_map_lookup_elem(&works, &key);
 }
@@ -415,17 +425,74 @@ __noinline int take_blind_stack(void)
 	return 0;
 }
 
-__noinline int take_user_stack(__u64 root, __u64 ip, __u64 sp, __u64 fp)
+/* Copies the frame pointers and return addresses that lie beyond the copy of the stack. */
+__noinline int take_frame_records(__u64 root, __u64 fp, __u64 from, __u64 to)
 {
+	for (int i = 0; i < MAX_USER_FRAMES && (__s64)fp > 0; i++) {
+		if ((fp < from || fp + 16 > to) && take_range(root, fp, fp + 16) != fp + 16)
+			break;
+
+		__u64 next = word_at(root, fp);
+
+		fp = next == fp ? 0 : next;
+	}
+	return 0;
+}
+
+/*
+ * Returns where the stack that holds @sp ends, or 0. The main thread's ends below its arguments,
+ * and the C library puts any other thread's TLS at the top of its stack.
+ */
+__noinline __u64 user_stack_top(__u64 sp)
+{
+	struct work *work = this_work();
+
+	if (!work || !work->guest.task_tls)
+		return 0;
+
+	__u64 root = work->guest.root_gpa;
+	__u64 top = word_at(root, work->capture.mm + work->guest.mm_stack_top);
+
+	if (top - sp >= MAX_STACK_SPAN)
+		top = word_at(root, work->capture.task + work->guest.task_tls);
+	return top - sp < MAX_STACK_SPAN ? top : 0;
+}
+
+/* Go keeps a pointer to the bounds of its stack in a register. Returns the upper one, or 0. */
+__noinline __u64 goroutine_stack_top(__u64 root, __u64 sp, __u64 goroutine)
+{
+	if ((__s64)goroutine <= 0 || gpa_of(root, goroutine) == NO_ADDRESS)
+		return 0;
+
+	__u64 low = word_at(root, goroutine), high = word_at(root, goroutine + 8);
+
+	return low && low <= sp && sp < high && high - low <= MAX_STACK_SPAN ? high : 0;
+}
+
+/* A frame's large buffers may have pages that were never touched, so each page is tried. */
+__noinline int take_user_pages(__u64 root, __u64 gva, __u64 end)
+{
+	for (int i = 0; i < USER_STACK_PIECES && gva < end; i++) {
+		take(root, gva, end - gva);
+		gva += PIECE_BYTES - gva % PIECE_BYTES;
+	}
+	return 0;
+}
+
+/* The bounds only decide how much is copied, so a wrong guess costs time or cuts a stack. */
+__noinline int take_user_stack(__u64 root, __u64 ip, __u64 sp, __u64 fp, __u64 goroutine)
+{
+	__u64 thread_top = sp ? user_stack_top(sp) : 0;
+	__u64 go_top = sp ? goroutine_stack_top(root, sp, goroutine) : 0;
+	__u64 end = go_top ?: thread_top ?: sp + OTHER_USER_STACK_BYTES;
+
+	end = end - sp < MAX_USER_STACK_BYTES ? end : sp + MAX_USER_STACK_BYTES;
 	take(root, ip, CODE_BYTES);
 	if (sp)
-		take_range(root, sp, sp + USER_TOP_BYTES);
-	for (int i = 0; i < MAX_USER_FRAMES && fp >= sp && (__s64)fp > 0; i++) {
-		sp = fp + 16;
-		if (take_range(root, fp, sp) != sp)
-			break;
-		fp = word_at(root, fp);
-	}
+		take_user_pages(root, sp - RED_ZONE_BYTES, end);
+	/* Go's runtime switches stacks, and only frame pointers lead back. */
+	if (go_top || end != thread_top)
+		take_frame_records(root, fp, sp, sp ? end : 0);
 	return 0;
 }
 
@@ -467,12 +534,34 @@ static __always_inline __u64 take_registers(struct ks_bpf_capture *capture, stru
 	return kernel_word(&vcpu->arch.regs, X86_IP);
 }
 
-/* Returns the gpa of the task's user address @gva, or 0 if that is unknown. */
-static __always_inline __u64 user_gpa_of(__u64 user_root, __u64 gva)
+/* Notes the page of a user address, and the file that it is of. The process may end very soon. */
+__noinline int take_page(__u64 user_root, __u64 gva, __u64 is_saved)
 {
-	__u64 gpa = user_root && (__s64)gva >= 0 ? gpa_of(user_root, gva) : NO_ADDRESS;
+	struct work *work = this_work();
+	__u64 gpa = gpa_of(user_root, gva);
 
-	return gpa == NO_ADDRESS ? 0 : gpa;
+	if (!work || gpa == NO_ADDRESS)
+		return 0;
+
+	const struct ks_bpf_guest *guest = &work->guest;
+	struct ks_bpf_page found = { .gpa = gpa };
+	__u64 root = guest->root_gpa;
+
+	if (guest->vmemmap) {
+		__u64 page = guest->vmemmap + (gpa >> guest->page_shift) * guest->page_bytes;
+		__u64 head = ks_head_page(page, word_at(root, page + guest->page_head));
+		__u64 cache = word_at(root, head + guest->page_cache);
+
+		if ((__s64)cache < 0 && !(cache & 3)) {
+			found.inode = word_at(root, cache + guest->cache_inode);
+			found.modified_ns = word_at(root, found.inode + guest->inode_modified_ns);
+		}
+	}
+	if (is_saved)
+		work->capture.saved_ip_page = found;
+	else
+		work->capture.ip_page = found;
+	return 0;
 }
 
 static __always_inline void take_stacks(struct work *work, __u64 ip, __u64 user_root)
@@ -490,16 +579,16 @@ static __always_inline void take_stacks(struct work *work, __u64 ip, __u64 user_
 		__u64 saved_ip = word_at(root, capture->stack + guest->user_ip);
 		__u64 saved_fp = word_at(root, capture->stack + guest->user_fp);
 
-		capture->saved_ip_gpa = user_gpa_of(user_root, saved_ip);
-		if (user_root)
+		if (user_root && (__s64)saved_ip > 0) {
+			take_page(user_root, saved_ip, 1);
 			take_user_stack(user_root, saved_ip,
-					word_at(root, capture->stack + guest->user_sp), saved_fp);
-		/* Early in an interrupt, the user's frame pointer has not been saved yet. */
-		if (user_root && ip != NO_ADDRESS && fp != saved_fp && (__s64)fp > 0)
-			take_user_stack(user_root, 0, 0, fp);
+					word_at(root, capture->stack + guest->user_sp), saved_fp,
+					word_at(root, capture->stack + guest->user_goroutine));
+		}
 	}
 	if (user_root && ((__s64)ip >= 0 || ip == NO_ADDRESS))
-		take_user_stack(user_root, ip, capture->sp, fp);
+		take_user_stack(user_root, ip, capture->sp, fp,
+				capture->regs[on_x86() ? X86_GOROUTINE : ARM64_GOROUTINE]);
 }
 
 /* Notes what will tell which code ran, even once the guest has put other code at its address. */
@@ -511,7 +600,8 @@ static __always_inline void take_code_and_stacks(struct work *work, struct kvm_v
 	/* These are the task's own page tables, since KVM's copy of CR3 may be stale. */
 	if (capture->mm)
 		user_root = gpa_of(root, word_at(root, capture->mm + work->guest.mm_root));
-	capture->ip_gpa = user_gpa_of(user_root, ip);
+	if (user_root && (__s64)ip >= 0)
+		take_page(user_root, ip, 0);
 	if ((__s64)ip < 0 && work->guest.uevent_seqnum_gpa)
 		capture->uevent_seqnum = word_at_gpa(work->guest.uevent_seqnum_gpa);
 	if (wants_stacks)
@@ -584,7 +674,8 @@ int capture_guest(void *context)
 	work->vcpu = *variables;
 	work->last_root = NO_ADDRESS;
 	work->has_missed = 0;
-	work->capture.irq_top = work->capture.ip_gpa = work->capture.saved_ip_gpa = 0;
+	work->capture.ip_page = work->capture.saved_ip_page = (struct ks_bpf_page){ 0 };
+	work->capture.irq_top = work->capture.cgroup = 0;
 	work->capture.uevent_seqnum = work->capture.next_stack = work->capture.entry_top = 0;
 	work->capture.time_ns = time_of_sample(context);
 	work->capture.kvm = key.kvm;
@@ -594,6 +685,12 @@ int capture_guest(void *context)
 	/* While a guest runs a guest of its own, the registers are that one's. */
 	work->capture.is_nested = bpf_core_field_exists(vcpu->stat.guest_mode) &&
 				  BPF_CORE_READ(vcpu, stat.guest_mode);
+	if (work->guest.task_cgroups)
+		work->capture.cgroup =
+			word_at(work->guest.root_gpa,
+				word_at(work->guest.root_gpa,
+					work->capture.task + work->guest.task_cgroups) +
+					work->guest.set_cgroup);
 	if (!work->capture.is_nested)
 		take_code_and_stacks(work, vcpu);
 

@@ -27,8 +27,13 @@ struct ks_bpf_guest {
 	__u64 uevent_seqnum_gpa; /* 0 if the kernel has none */
 	__u32 page_shift, address_bits;
 	__u32 task_tid, task_pid, task_comm, task_stack, task_mm, task_exec_id, mm_root;
+	__u32 task_cgroups, set_cgroup; /* 0 if the kernel has no cgroups */
+	__u32 task_tls, mm_stack_top;	/* 0 if unknown */
+	__u64 vmemmap;			/* 0 if the next five are unknown */
+	__u32 page_bytes, page_head, page_cache, cache_inode, inode_modified_ns;
 	__u32 stack_bytes;
-	__u32 user_ip, user_sp, user_fp; /* where they are saved, in a task's kernel stack */
+	__u32 user_ip, user_sp, user_fp,
+		user_goroutine; /* where they are saved, in a task's kernel stack */
 	__u32 region_count;
 	struct ks_bpf_region regions[KS_BPF_GUEST_REGIONS];
 };
@@ -51,18 +56,23 @@ struct ks_bpf_guest_cpu {
 	__u64 task_gva, irq_stack_gva, irq_flag_gva, irq_idle_flag, next_task_gva, entry_top_gva;
 };
 
+/* Where a user address lay, as in struct ks_guest_page. */
+struct ks_bpf_page {
+	__u64 gpa, inode, modified_ns;
+};
+
 /* A guest at one sample. Pieces of memory follow, each a ks_bpf_piece and bytes padded to 8. */
 struct ks_bpf_capture {
 	__u64 time_ns; /* the sample's own; 0 where the kernel takes that only afterwards */
 	__u64 kvm;
-	__u64 task, stack, mm, exec_id;
+	__u64 task, stack, mm, exec_id, cgroup;
 	__s32 pid, tid;
 	char comm[16];
 	__u16 has_sp;
 	__u16 is_nested; /* the vCPU ran a guest of its own */
 	__u32 piece_bytes;
-	/* The gpas of the ip, if it is in user space, and of the task's saved user ip; or 0. */
-	__u64 ip_gpa, saved_ip_gpa;
+	/* These are of the ip, if it is in user space, and of the task's saved user ip. */
+	struct ks_bpf_page ip_page, saved_ip_page;
 	__u64 uevent_seqnum; /* 0 in user space, or if it cannot be read */
 	__u64 irq_top, next_stack, entry_top, sp, regs[KS_BPF_GUEST_REGISTERS];
 };

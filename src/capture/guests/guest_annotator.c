@@ -26,6 +26,7 @@ static void annotator_free(void *context)
 	KS_MAP_FOR_EACH(slot, &self->by_pid)
 		ks_recorded_guest_free(slot->value);
 	ks_map_fini(&self->by_pid);
+	ks_unwinder_free(self->tools.unwinder);
 	ks_guest_captures_free(self->tools.captures);
 	ks_guest_bpf_free(self->tools.finder.bpf);
 	free(self->in_round.items);
@@ -93,6 +94,7 @@ static int annotator_start(void *context, struct ks_recorder *recorder,
 	struct ks_guest_bpf *bpf = ks_guest_bpf_new((struct ks_guest_bpf_options){
 		.samples = tools->wants_tasks, .stacks = options->call_chains });
 
+	tools->unwinder = ks_unwinder_new();
 	tools->finder = ks_guest_finder_of_host(bpf, options->symbols.no_guest_memory,
 						options->call_chains);
 	/* A thread inherits an event with the BPF program that the event has at that moment. */

@@ -11,6 +11,7 @@
 #include "capture/host/topology.h"
 #include "guest.skel.h"
 #include "guest/kernel/tasks.h"
+#include "guest/user/page_cache.h"
 
 _Static_assert(KS_BPF_ROOT_ENTRIES == KS_HALF_ROOT_ENTRIES, "BPF gets a copy of them");
 
@@ -61,6 +62,8 @@ static int load(struct ks_guest_bpf *bpf, struct ks_error *err)
 	programs->rodata->host_page_shift = (uint32_t)__builtin_ctz((unsigned int)getpagesize());
 	/* libbpf would count the possible CPUs, but their numbers may have gaps. */
 	bpf_map__set_max_entries(programs->maps.rings, ks_possible_cpu_count());
+	bpf_map__set_max_entries(programs->maps.works,
+				 bpf->options.samples ? ks_possible_cpu_count() : 1);
 	bpf_program__set_autoload(programs->progs.capture_guest, bpf->options.samples);
 	if (ks_bpf_load(programs->skeleton, &bpf->log, err) ||
 	    ks_bpf_attach(programs->skeleton, &bpf->log, err)) {
@@ -200,9 +203,26 @@ static struct ks_bpf_guest describe(const struct ks_guest_kernel *kernel)
 		.stack_bytes = ks_guest_stack_bytes(kernel),
 		.user_ip = user_regs + saved->ip,
 		.user_sp = user_regs + saved->sp,
+		.user_goroutine = user_regs + saved->registers[kernel->arch->go_register],
 		.user_fp = user_regs + saved->registers[kernel->arch->fp_register],
 	};
 
+	if (KS_HAS_MEMBERS(layout->task.cgroups, layout->cgroup.of_set)) {
+		guest.task_cgroups = layout->task.cgroups;
+		guest.set_cgroup = layout->cgroup.of_set;
+	}
+	if (KS_HAS_MEMBERS(layout->task.tls, layout->mm.stack_top)) {
+		guest.task_tls = layout->task.tls;
+		guest.mm_stack_top = layout->mm.stack_top;
+	}
+	if (ks_guest_shows_page_cache(kernel) && KS_HAS_MEMBERS(layout->inode.modified_ns)) {
+		guest.vmemmap = kernel->vmemmap_gva;
+		guest.page_bytes = layout->page.bytes;
+		guest.page_head = layout->page.head;
+		guest.page_cache = layout->page.cache;
+		guest.cache_inode = layout->cache.host;
+		guest.inode_modified_ns = layout->inode.modified_ns;
+	}
 	if (kernel->at.uevent_seqnum)
 		guest.uevent_seqnum_gpa = kernel->at.uevent_seqnum - kernel->image_offset;
 	describe_ram(&kernel->ram, &guest);

@@ -8,7 +8,9 @@
 #include "guest/unwind/solver.h"
 
 #define TASK_RING_BYTES ((size_t)512 << 10)
-#define STACK_RING_BYTES ((size_t)16 << 20)
+#define MAX_RING_BYTES ((size_t)16 << 20)
+/* A ring has this much room for each sample of one second, and is emptied five times as often. */
+#define RING_BYTES_PER_HZ 16384
 #define MIN_RING_BYTES ((size_t)64 << 10)
 #define ALL_RINGS_BYTES ((size_t)256 << 20)
 /* A capture follows its record's header, time and size. */
@@ -121,13 +123,27 @@ static int attach(struct ks_guest_bpf *bpf, const struct ks_counters *counters,
 	return 0;
 }
 
+static size_t ring_bytes_for(const struct ks_recorder *recorder)
+{
+	size_t size = TASK_RING_BYTES;
+
+	KS_VEC_FOR_EACH(counter, &ks_recorder_counters(recorder)->list) {
+		const struct perf_event_attr *perf = &counter->attr->perf;
+
+		while (ks_recorder_options(recorder)->call_chains &&
+		       ks_event_samples_guests(counter->attr) && size < MAX_RING_BYTES &&
+		       (!perf->freq || size / RING_BYTES_PER_HZ < perf->sample_freq))
+			size *= 2;
+	}
+	return size;
+}
+
 int ks_guest_captures_open(struct ks_guest_bpf *bpf, struct ks_recorder *recorder,
 			   struct ks_guest_captures **out, struct ks_error *err)
 {
 	KS_AUTO(ks_guest_captures) captures = KS_NEW(struct ks_guest_captures);
 	const struct ks_ints *cpus = &ks_recorder_target(recorder)->cpus;
-	size_t size =
-		ks_recorder_options(recorder)->call_chains ? STACK_RING_BYTES : TASK_RING_BYTES;
+	size_t size = ring_bytes_for(recorder);
 
 	while (size > TASK_RING_BYTES && size * cpus->len > ALL_RINGS_BYTES)
 		size /= 2;
@@ -193,7 +209,11 @@ static void fill_snapshot(const struct ks_bpf_capture *capture, struct ks_cursor
 			  struct ks_snapshot *out)
 {
 	out->sp = capture->sp;
-	out->ip_gpa = ks_is_kernel_gva(out->ip) ? capture->saved_ip_gpa : capture->ip_gpa;
+	const struct ks_bpf_page *page =
+		ks_is_kernel_gva(out->ip) ? &capture->saved_ip_page : &capture->ip_page;
+
+	out->user_page =
+		(struct ks_guest_page){ page->gpa, page->inode, (uint32_t)page->modified_ns };
 	out->uevent_seqnum = capture->uevent_seqnum;
 	out->has_sp = capture->has_sp;
 	out->irq_top_gva = capture->irq_top;
@@ -201,8 +221,13 @@ static void fill_snapshot(const struct ks_bpf_capture *capture, struct ks_cursor
 	out->entry_top_gva = capture->entry_top;
 	out->is_nested = capture->is_nested;
 	memcpy(out->regs, capture->regs, sizeof(out->regs));
-	out->task = (struct ks_guest_task){ capture->task,    capture->stack, capture->mm,
-					    capture->exec_id, capture->pid,   .tid = capture->tid };
+	out->task = (struct ks_guest_task){ capture->task,
+					    capture->stack,
+					    capture->mm,
+					    capture->exec_id,
+					    capture->pid,
+					    capture->tid,
+					    .cgroup_gva = capture->cgroup };
 	memcpy(out->task.comm, capture->comm, strnlen(capture->comm, sizeof(out->task.comm) - 1));
 	for (out->piece_count = 0;
 	     ks_cursor_left(&pieces) && out->piece_count < KS_SNAPSHOT_MAX_PIECES;) {

@@ -63,6 +63,9 @@ void ks_guest_samples_set_stack(struct ks_guest_samples *samples, struct ks_gues
 								: PERF_CONTEXT_USER);
 		ks_buf_u64(out, stack->ips[i]);
 	}
+	/* A context marker with no frame after it says that the stack is whole. */
+	if (stack->reaches_outermost)
+		ks_buf_u64(out, PERF_CONTEXT_USER);
 	sample->chain_bytes = out->len - sample->chain_at;
 }
 

@@ -197,7 +197,7 @@ void ks_kernel_log_frames(struct ks_kernel_log *log, const struct ks_snapshot *s
 		    (i + 1 < stack->count || stack->has_user_frame)) {
 			/* Another load's tables may have led to the frames beyond. */
 			stack->count = stack->kernel_count = i + 1;
-			stack->is_whole = stack->has_user_frame = false;
+			stack->is_whole = stack->has_user_frame = stack->reaches_outermost = false;
 		}
 		if (i)
 			ks_kernel_log_address(log, gva, uevent, time_ns);

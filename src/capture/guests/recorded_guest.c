@@ -168,7 +168,7 @@ void ks_recorded_guest_begin_round(struct ks_recorded_guest *recorded)
 	if (recorded->captured_kvm && recorded->tools->finder.now_ns() >= recorded->next_capture_ns)
 		start_capturing(recorded);
 	recorded->solver.read_bytes = 0;
-	ks_guest_spaces_begin_round(recorded->tasks.spaces, recorded->tracker->loads.now_ns);
+	ks_task_log_begin_round(&recorded->tasks, recorded->tracker->loads.now_ns, false);
 }
 
 void ks_recorded_guest_add_address(struct ks_recorded_guest *recorded, uint64_t gva,
@@ -190,7 +190,7 @@ static bool is_of_known_kernel(const struct ks_guest_tracker *tracker,
 		return true;
 	if (ks_is_kernel_gva(snapshot->ip))
 		return ks_guest_code_function(tracker->guest->code, snapshot->ip);
-	return snapshot->ip_gpa || snapshot->ip > UINT32_MAX;
+	return snapshot->user_page.gpa || snapshot->ip > UINT32_MAX;
 }
 
 /* Fills the tools' snapshot, or counts the sample as one that has none. */
@@ -245,7 +245,8 @@ bool ks_recorded_guest_add_sample(struct ks_recorded_guest *recorded, const stru
 	if (!snapshot || snapshot->is_nested)
 		return false;
 	unwind_kernel(recorded, stack, sample->time_ns);
-	ks_unwind_user(recorded->solver.code->kernel, recorded->tasks.spaces, snapshot, stack);
+	ks_unwind_user(recorded->tools->unwinder, recorded->solver.code->kernel,
+		       recorded->tasks.spaces, snapshot, stack);
 	ks_task_log_frames(&recorded->tasks, snapshot, stack, sample->time_ns);
 	return true;
 }
@@ -273,6 +274,8 @@ void ks_recorded_guest_finish(struct ks_recorded_guest *recorded)
 		describe_boot(recorded);
 		ks_recorded_guest_end_round(recorded);
 	}
+	if (recorded->log && !recorded->out.vm->ended)
+		ks_task_log_begin_round(&recorded->tasks, recorded->tracker->loads.now_ns, true);
 	tell_obstacle(recorded, false);
 	note_losses(recorded, recorded->samples.kernel_unknown,
 		    "since they came while its kernel was not known");

@@ -16,6 +16,7 @@ struct ks_guest_tools {
 	struct ks_error capture_error;
 	bool wants_tasks;
 
+	struct ks_unwinder *unwinder;
 	struct ks_snapshot snapshot; /* of the sample at hand */
 	struct {
 		uint64_t kernel, whole, without_sp;

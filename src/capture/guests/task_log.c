@@ -1,6 +1,12 @@
 #include "capture/guests/task_log.h"
 
+#include "base/clock.h"
+#include "guest/user/paths.h"
+#include "machine/names/loaders.h"
 #include "perfdata/chunks/chunk.h"
+
+/* Holes in files are looked at this often. */
+#define RETRY_NS (2 * KS_NS_PER_S)
 
 /* The latest GUEST_TASK chunk of a vCPU thread. */
 struct vcpu {
@@ -11,30 +17,85 @@ struct vcpu {
 	bool is_stale; /* the next sample needs a chunk, whatever its task */
 };
 
+static void free_values(struct ks_map *map)
+{
+	KS_MAP_FOR_EACH(slot, map)
+		free(slot->value);
+	ks_map_fini(map);
+}
+
 void ks_task_log_fini(struct ks_task_log *log)
 {
-	KS_MAP_FOR_EACH(slot, &log->vcpus)
-		free(slot->value);
-	ks_map_fini(&log->vcpus);
-	ks_guest_spaces_free(log->spaces);
+	ks_task_log_restart(log, NULL);
+	free_values(&log->vcpus);
+}
+
+/* The user's files, the build-id folders and debuginfod may have what the guest's cache lacks. */
+static struct ks_elf *find_copy(void *context, const char *path, const struct ks_build_id *build_id)
+{
+	const struct ks_guest_output *out = context;
+	const struct ks_dso dso = { ks_machines_get(out->machines, out->vm->pid),
+				    .build_id = *build_id };
+	KS_SCOPED(ks_arena) arena = { 0 };
+	KS_SCOPED(ks_found) found = { 0 };
+	struct ks_search search = ks_search_for(out->machines, &dso, &arena);
+
+	search.path = *path == '/' ? path : NULL;
+	ks_search_files(&search, &found);
+	return KS_TAKE(found.image);
 }
 
 void ks_task_log_restart(struct ks_task_log *log, struct ks_guest_kernel *kernel)
 {
 	KS_MAP_FOR_EACH(slot, &log->vcpus)
 		((struct vcpu *)slot->value)->is_stale = true;
-	if (!kernel)
+	ks_function_log_fini(&log->functions);
+	free_values(&log->cgroups);
+	log->kernel = kernel;
+	if (!kernel) {
 		ks_guest_spaces_free(KS_TAKE(log->spaces));
-	else if (log->spaces)
+		ks_guest_files_free(KS_TAKE(log->files));
+	} else if (log->spaces) {
 		ks_guest_spaces_forget(log->spaces);
-	else
-		log->spaces = ks_guest_spaces_new(kernel, KS_GUEST_LIVE_SPACES / 4);
+	} else {
+		log->files = ks_guest_files_new(kernel, find_copy, (void *)log->out);
+		log->spaces = ks_guest_spaces_new(kernel, log->files, KS_GUEST_LIVE_SPACES / 4);
+	}
+}
+
+void ks_task_log_begin_round(struct ks_task_log *log, uint64_t now_ns, bool is_last)
+{
+	bool is_due = is_last || now_ns >= log->next_retry_ns;
+
+	if (is_due)
+		log->next_retry_ns = now_ns + RETRY_NS;
+	/* A cgroup's struct is reused soon after it is removed, so its path holds for one round. */
+	free_values(&log->cgroups);
+	ks_guest_spaces_begin_round(log->spaces, now_ns);
+	ks_guest_files_begin_round(log->files, is_due);
+	ks_function_log_retry(&log->functions, log->out, log->files);
+}
+
+/* Returns "" if the path is unknown. */
+static const char *cgroup_of(struct ks_task_log *log, const struct ks_guest_task *task)
+{
+	char *known = ks_map_get(&log->cgroups, task->cgroup_gva);
+	KS_SCOPED(ks_buf) path = { 0 };
+
+	if (known || !task->cgroup_gva)
+		return known ?: "";
+	known = ks_strdup(ks_guest_cgroup_path(log->kernel, task->cgroup_gva, &path)
+				  ? ks_buf_text(&path)
+				  : "");
+	ks_map_put(&log->cgroups, task->cgroup_gva, known);
+	return known;
 }
 
 static bool is_same_task(const struct ks_guest_task *a, const struct ks_guest_task *b)
 {
 	return a->pid == b->pid && a->tid == b->tid && a->mm_gva == b->mm_gva &&
-	       a->exec_id == b->exec_id && !strcmp(a->comm, b->comm);
+	       a->exec_id == b->exec_id && a->cgroup_gva == b->cgroup_gva &&
+	       !strcmp(a->comm, b->comm);
 }
 
 void ks_task_log_task(struct ks_task_log *log, const struct ks_event *sample,
@@ -64,8 +125,10 @@ void ks_task_log_task(struct ks_task_log *log, const struct ks_event *sample,
 	if (!has_changed)
 		return;
 
-	struct ks_guest_task_chunk chunk = { sample->pid, sample->tid,	 now.task.pid, now.task.tid,
-					     now.space,	  now.task.comm, now.is_nested };
+	struct ks_guest_task_chunk chunk = { sample->pid,   sample->tid,
+					     now.task.pid,  now.task.tid,
+					     now.space,	    now.task.comm,
+					     now.is_nested, cgroup_of(log, &now.task) };
 
 	ks_guest_task_chunk_encode(out->records, out->id, sample->time_ns - 1, &chunk);
 }
@@ -79,9 +142,10 @@ static void put_mapping(const struct ks_guest_output *out, const struct ks_guest
 		.space = space->number,
 		.start = mapping->start,
 		.end = mapping->end,
-		.offset = region->path ? mapping->offset : 0,
+		.offset = mapping->offset,
 		.build_id = region->build_id,
-		.path = region->path ?: (mapping->is_vdso ? "[vdso]" : KS_GUEST_ANONYMOUS_PATH),
+		.path = region->file ? region->file->path : KS_GUEST_ANONYMOUS_PATH,
+		.file = region->file ? region->file->number : 0,
 	};
 
 	ks_guest_mapping_chunk_encode(out->records, out->id, time_ns, &chunk);
@@ -124,5 +188,9 @@ void ks_task_log_frames(struct ks_task_log *log, const struct ks_snapshot *snaps
 
 		announce_region(log->out, space, is_known ? match.region : NULL, stack->ips[i],
 				time_ns);
+		if (is_known && match.region->file)
+			ks_function_log_add(&log->functions, log->out, match.region->file,
+					    ks_guest_region_offset(match.region, stack->ips[i]),
+					    KS_MAX(space->announced_ns, time_ns - 1));
 	}
 }

@@ -109,35 +109,20 @@ static uint64_t skipped_kernel_caller(struct ks_guest_code *code,
 	     ks_plain_address(kernel, saved) == link))
 		return 0;
 
-	uint32_t call = ks_vspace_u32(&kernel->space, link - 4);
+	uint8_t before[KS_CALL_BYTES];
+	bool follows_call =
+		ks_vspace_read(&kernel->space, link - sizeof(before), before, sizeof(before)) &&
+		ks_abi_arm64.ends_with_call(before);
 
-	/* These are bl, and blr with or without authentication. */
-	return (call & 0xfc000000) == 0x94000000 || (call & 0xfefff000) == 0xd63f0000 ? link : 0;
-}
-
-/* The link register counts where the code runs straight to a return, as after a system call. */
-static uint64_t skipped_user_caller(const struct ks_guest_kernel *kernel,
-				    const struct ks_snapshot *snapshot,
-				    const struct ks_guest_frame *frame)
-{
-	struct ks_span code = ks_snapshot_bytes(snapshot, frame->ip, 4);
-
-	for (size_t at = 0; at + 4 <= code.len; at += 4) {
-		uint32_t instruction = (uint32_t)ks_guest_uint(code.data + at, 4);
-		bool is_branch = (instruction & 0xff000010) == 0x54000000;
-		bool is_compare = (instruction & 0x3f80001f) == 0x3100001f;
-		bool is_system_call = instruction == 0xd4000001;
-
-		if (!is_branch && !is_compare && !is_system_call)
-			return instruction == 0xd65f03c0 ? link_register(kernel, snapshot, frame)
-							 : 0;
-	}
-	return 0;
+	return follows_call ? link : 0;
 }
 
 const struct ks_guest_arch ks_guest_arm64 = {
 	.machine = "aarch64",
 	.pagings = pagings,
+	.abi = &ks_abi_arm64,
+	.register_count = 31,
+	.go_register = 28,
 	.fp_register = KS_ARM64_FP,
 	.pt_regs = { 256, 248, { 0,   8,   16,	24,  32,  40,  48,  56,	 64,  72,  80,
 				 88,  96,  104, 112, 120, 128, 136, 144, 152, 160, 168,
@@ -148,5 +133,4 @@ const struct ks_guest_arch ks_guest_arm64 = {
 	.strip_signature = strip_signature,
 	.entry_regs = entry_regs,
 	.skipped_kernel_caller = skipped_kernel_caller,
-	.skipped_user_caller = skipped_user_caller,
 };

@@ -102,88 +102,16 @@ static uint64_t entry_regs(const struct ks_guest_kernel *kernel, const struct ks
 	return frame->sp == ks_user_regs_gva(kernel, snapshot) ? frame->sp : 0;
 }
 
-#define MAX_INSTRUCTIONS 8
-
-enum effect { NONE, POP, ADD_TO_SP, RETURN };
-
-/* An instruction is known by its first bytes, of which the last may vary in some bits. */
-static const struct {
-	uint8_t bytes[5], known, last_mask, len;
-	enum effect effect;
-} forms[] = {
-	{ { 0xc3 }, 1, 0xff, 1, RETURN },
-	{ { 0x55, 0x48, 0x89, 0xe5 }, 4, 0xff, 4, RETURN },	/* push %rbp; mov %rsp,%rbp */
-	{ { 0xf3, 0x0f, 0x1e, 0xfa }, 4, 0xff, 4, NONE },	/* endbr64 */
-	{ { 0x0f, 0x1f, 0x44, 0x00, 0x00 }, 5, 0xff, 5, NONE }, /* ftrace's nop */
-	{ { 0x0f, 0x05 }, 2, 0xff, 2, NONE },			/* syscall */
-	{ { 0x48, 0x3d }, 2, 0xff, 6, NONE },			/* cmp $N,%rax */
-	{ { 0x3d }, 1, 0xff, 5, NONE },				/* cmp $N,%eax */
-	{ { 0x70 }, 1, 0xf0, 2, NONE },				/* a branch, not taken */
-	{ { 0x0f, 0x80 }, 2, 0xf0, 6, NONE },			/* likewise */
-	{ { 0x58 }, 1, 0xfc, 1, POP },				/* into rax, rcx, rdx, rbx */
-	{ { 0x5e }, 1, 0xfe, 1, POP },				/* into rsi, rdi */
-	{ { 0x41, 0x58 }, 2, 0xf8, 2, POP },			/* into r8 to r15 */
-	{ { 0x48, 0x83, 0xc4 }, 3, 0xff, 4, ADD_TO_SP },
-};
-
-static size_t form_at(struct ks_span code)
-{
-	size_t i = 0;
-
-	for (; i < KS_ARRAY_LEN(forms); i++) {
-		size_t last = forms[i].known - 1u;
-
-		if (code.len >= forms[i].len && !memcmp(code.data, forms[i].bytes, last) &&
-		    (code.data[last] & forms[i].last_mask) == forms[i].bytes[last])
-			break;
-	}
-	return i;
-}
-
-/*
- * Where @code is a function's start, or runs straight to a return with no frame to undo, returns
- * how many bytes above sp the return address lies. Otherwise returns -1.
- */
-static int return_slot(struct ks_span code)
-{
-	int slot = 0;
-
-	for (int count = 0; count < MAX_INSTRUCTIONS; count++) {
-		size_t form = form_at(code);
-
-		if (form == KS_ARRAY_LEN(forms))
-			break;
-		if (forms[form].effect == RETURN)
-			return slot;
-		if (forms[form].effect == POP)
-			slot += 8;
-		if (forms[form].effect == ADD_TO_SP && code.data[3] > INT8_MAX)
-			break;
-		if (forms[form].effect == ADD_TO_SP)
-			slot += code.data[3];
-		code.data += forms[form].len;
-		code.len -= forms[form].len;
-	}
-	return -1;
-}
-
-static uint64_t skipped_user_caller(const struct ks_guest_kernel *kernel KS_UNUSED,
-				    const struct ks_snapshot *snapshot,
-				    const struct ks_guest_frame *frame)
-{
-	int slot = return_slot(ks_snapshot_bytes(snapshot, frame->ip, 1));
-	uint64_t caller = 0;
-
-	if (slot >= 0)
-		ks_snapshot_word(snapshot, frame->sp + (uint64_t)slot, &caller);
-	return caller;
-}
-
-static uint64_t skipped_kernel_caller(struct ks_guest_code *code,
+static uint64_t skipped_kernel_caller(struct ks_guest_code *code KS_UNUSED,
 				      const struct ks_snapshot *snapshot,
 				      const struct ks_guest_frame *frame)
 {
-	return skipped_user_caller(code->kernel, snapshot, frame);
+	int bytes = ks_abi_x86_64.frameless_bytes(ks_snapshot_bytes(snapshot, frame->ip, 1));
+	uint64_t caller = 0;
+
+	if (bytes >= 0)
+		ks_snapshot_word(snapshot, frame->sp + (uint64_t)bytes - 8, &caller);
+	return caller;
 }
 
 const struct ks_guest_arch ks_guest_x86_64 = {
@@ -192,6 +120,10 @@ const struct ks_guest_arch ks_guest_x86_64 = {
 	.image_range_gva = KS_X86_KERNEL_MAP_GVA,
 	.user_root_bit = 0x1000,
 	.has_shared_root = true,
+	.abi = &ks_abi_x86_64,
+	.dwarf_numbers = (const uint8_t[]){ 0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15 },
+	.register_count = 16,
+	.go_register = 14,
 	.fp_register = KS_X86_BP,
 	/* The order is ax, cx, dx, bx, sp, bp, si, di, and r8 to r15. */
 	.pt_regs = { 128,
@@ -202,5 +134,4 @@ const struct ks_guest_arch ks_guest_x86_64 = {
 	.vcpu_of = vcpu_of,
 	.entry_regs = entry_regs,
 	.skipped_kernel_caller = skipped_kernel_caller,
-	.skipped_user_caller = skipped_user_caller,
 };

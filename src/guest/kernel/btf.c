@@ -77,6 +77,8 @@ int ks_btf_init(struct ks_btf *btf, struct ks_span data, struct ks_error *err)
 		KS_VEC_PUSH(&btf->offsets, offset);
 		if (type.kind == BTF_KIND_STRUCT && type.name)
 			KS_VEC_PUSH(&btf->structs, (uint32_t)btf->offsets.len);
+		if (type.kind == BTF_KIND_ENUM && type.name)
+			KS_VEC_PUSH(&btf->enums, (uint32_t)btf->offsets.len);
 	}
 	return 0;
 }
@@ -85,6 +87,7 @@ void ks_btf_fini(struct ks_btf *btf)
 {
 	free(btf->offsets.items);
 	free(btf->structs.items);
+	free(btf->enums.items);
 }
 
 static struct type type_of(const struct ks_btf *btf, uint32_t id)
@@ -191,4 +194,20 @@ uint32_t ks_btf_offset(const struct ks_btf *btf, uint32_t id, const char *path)
 		path += len + !!path[len];
 	}
 	return offset;
+}
+
+uint32_t ks_btf_enumerator(const struct ks_btf *btf, const char *type, const char *name)
+{
+	KS_VEC_FOR_EACH(id, &btf->enums) {
+		struct type found = type_of(btf, *id);
+
+		while (!strcmp(string_at(btf, found.name), type) && ks_cursor_left(&found.items)) {
+			const char *enumerator = string_at(btf, ks_cursor_u32(&found.items));
+			uint32_t value = ks_cursor_u32(&found.items);
+
+			if (!strcmp(enumerator, name))
+				return value;
+		}
+	}
+	return KS_BTF_ABSENT;
 }

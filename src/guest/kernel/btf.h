@@ -11,6 +11,7 @@ struct ks_btf {
 	struct ks_span types, strings; /* borrowed */
 	KS_VEC(uint32_t) offsets;      /* in @types, by id less 1 */
 	KS_VEC(uint32_t) structs;      /* the ids of the named ones */
+	KS_VEC(uint32_t) enums;	       /* likewise */
 };
 
 KS_MUST_CHECK int ks_btf_init(struct ks_btf *btf, struct ks_span data, struct ks_error *err);
@@ -25,3 +26,6 @@ uint32_t ks_btf_size(const struct ks_btf *btf, uint32_t id);
 
 /* @path is as in C, such as "f_path.dentry". An array stands for its first element. */
 uint32_t ks_btf_offset(const struct ks_btf *btf, uint32_t id, const char *path);
+
+/* Returns the value of the enumerator @name of the enum @type. */
+uint32_t ks_btf_enumerator(const struct ks_btf *btf, const char *type, const char *name);

@@ -6,6 +6,7 @@
 #define MAX_IMAGE_BYTES ((uint64_t)128 << 20)
 #define MAX_BTF_BYTES ((uint64_t)64 << 20)
 #define MAX_NOTES_BYTES 4096
+#define MAX_SECTION_ROOTS 512
 /* jiffies starts five minutes before its low half wraps. The upper bound is 35 years at 1000 Hz. */
 #define MIN_TICKS ((UINT64_C(1) << 32) - UINT64_C(300) * 1200)
 #define MAX_TICKS (UINT64_C(1) << 40)
@@ -232,6 +233,28 @@ struct ks_guest_kernel *ks_guest_kernel_new(const struct ks_guest_arch *arch,
 	return KS_TAKE(kernel);
 }
 
+/*
+ * Each present section of memory holds the base of the array of struct pages, with flags in its low
+ * bits. The sections are in a table of two levels, whose second level fills a page.
+ */
+static uint64_t find_vmemmap(struct ks_guest_kernel *kernel)
+{
+	const __auto_type at = &kernel->layout.section;
+	uint64_t roots = ks_guest_variable(kernel, kernel->at.sections), sections = 0;
+
+	if (kernel->at.vmemmap_base || !roots || !at->bytes || !KS_HAS_MEMBERS(at->bytes, at->map))
+		return ks_guest_variable(kernel, kernel->at.vmemmap_base);
+	for (uint64_t root = 0; !sections && root < MAX_SECTION_ROOTS; root++)
+		sections = ks_vspace_u64(&kernel->space, roots + 8 * root);
+	for (uint64_t used = 0; !(used >> kernel->space.paging->page_shift); used += at->bytes) {
+		uint64_t map = ks_vspace_u64(&kernel->space, sections + used + at->map);
+
+		if (ks_is_kernel_gva(map))
+			return map & ~UINT64_C(0xfff);
+	}
+	return 0;
+}
+
 static const char *read_layout(struct ks_guest_kernel *kernel)
 {
 	const struct ks_known_symbols *at = &kernel->at;
@@ -252,6 +275,7 @@ static const char *read_layout(struct ks_guest_kernel *kernel)
 	if (ks_btf_init(&btf, (struct ks_span){ data, size }, NULL))
 		return "its BTF is malformed";
 	kernel->layout = ks_guest_layout_find(&btf);
+	kernel->vmemmap_gva = find_vmemmap(kernel);
 	return NULL;
 }
 

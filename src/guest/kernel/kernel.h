@@ -23,6 +23,7 @@ struct ks_guest_kernel {
 	 */
 	uint64_t upper_root[KS_HALF_ROOT_ENTRIES];
 	struct ks_guest_layout layout;
+	uint64_t vmemmap_gva; /* where the struct page of gpa 0 would lie; 0 if unknown */
 	/* Why only the kernel's own symbols can be read; NULL if its structs can be read too. */
 	const char *obstacle;
 };
@@ -61,6 +62,12 @@ bool ks_guest_kernel_is_mapped_by(const struct ks_guest_kernel *kernel, uint64_t
 static inline uint64_t ks_guest_ticks(const struct ks_guest_kernel *kernel)
 {
 	return ks_guest_variable(kernel, kernel->at.jiffies);
+}
+
+/* In both the xarray and the maple tree, this tells a node from a stored pointer. */
+static inline bool ks_is_xarray_node(uint64_t entry)
+{
+	return (entry & 3) == 2 && ks_is_kernel_gva(entry);
 }
 
 /* A walk along a list_head. It ends early where a node's prev does not lead back. */

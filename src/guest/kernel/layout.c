@@ -35,6 +35,11 @@ static const struct {
 	SYMBOL(current_task, "current_task"),
 	SYMBOL(current_task, "pcpu_hot"),
 	SYMBOL(current_task, "__entry_task"),
+	SYMBOL(sections, "mem_section"),
+	SYMBOL(vdso_image, "vdso_image_64"),
+	SYMBOL(vdso_image, "vdso64_image"), /* from 7.0 */
+	SYMBOL(vdso_start, "vdso_start"),
+	SYMBOL(vdso_end, "vdso_end"),
 	SYMBOL(phys_base, "phys_base"),
 	SYMBOL(max_pfn, "max_pfn"),
 	SYMBOL(vmemmap_base, "vmemmap_base"),
@@ -130,10 +135,14 @@ static const struct {
 	MEMBER(task.stack, "task_struct", "stack"),
 	MEMBER(task.mm, "task_struct", "mm"),
 	MEMBER(task.exec_id, "task_struct", "self_exec_id"),
+	MEMBER(task.cgroups, "task_struct", "cgroups"),
+	MEMBER(task.tls, "task_struct", "thread.fsbase"),
+	MEMBER(task.tls, "task_struct", "thread.uw.tp_value"),
 	MEMBER(mm.root, "mm_struct", "pgd"),
 	MEMBER(mm.rb_root, "mm_struct", "mm_rb.rb_node"),
 	MEMBER(mm.maple_root, "mm_struct", "mm_mt.ma_root"), /* from 6.1 */
 	MEMBER(mm.vdso, "mm_struct", "context.vdso"),
+	MEMBER(mm.stack_top, "mm_struct", "start_stack"),
 	MEMBER(vma.start, "vm_area_struct", "vm_start"),
 	MEMBER(vma.end, "vm_area_struct", "vm_end"),
 	MEMBER(vma.mm, "vm_area_struct", "vm_mm"),
@@ -152,6 +161,9 @@ static const struct {
 	MEMBER(inode.number, "inode", "i_ino"),
 	MEMBER(inode.generation, "inode", "i_generation"),
 	MEMBER(inode.size, "inode", "i_size"),
+	MEMBER(inode.cache, "inode", "i_mapping"),
+	MEMBER(inode.aliases, "inode", "i_dentry"),
+	MEMBER(inode.super, "inode", "i_sb"),
 	MEMBER(inode.modified_s, "inode", "i_mtime_sec"),      /* from 6.11 */
 	MEMBER(inode.modified_s, "inode", "__i_mtime.tv_sec"), /* from 6.7 */
 	MEMBER(inode.modified_s, "inode", "i_mtime.tv_sec"),
@@ -160,17 +172,38 @@ static const struct {
 	MEMBER(inode.modified_ns, "inode", "i_mtime.tv_nsec"),
 	MEMBER(dentry.parent, "dentry", "d_parent"),
 	MEMBER(dentry.name, "dentry", "d_name.name"),
+	MEMBER(dentry.alias, "dentry", "d_u.d_alias"),
+	MEMBER(dentry.alias, "dentry", "d_alias"),
+	MEMBER(dentry.inode, "dentry", "d_inode"),
+	MEMBER(super_mounts, "super_block", "s_mounts"),
 	MEMBER(mount.parent, "mount", "mnt_parent"),
 	MEMBER(mount.point, "mount", "mnt_mountpoint"),
 	MEMBER(mount.inner, "mount", "mnt"),
 	MEMBER(mount.root, "mount", "mnt.mnt_root"),
+	MEMBER(mount.super, "mount", "mnt.mnt_sb"),
+	MEMBER(mount.instance, "mount", "mnt_instance"), /* before 6.18 */
 	MEMBER(rb_left, "rb_node", "rb_left"),
 	MEMBER(rb_right, "rb_node", "rb_right"),
-	MEMBER(cache_root, "address_space", "i_pages.xa_head"),
-	MEMBER(cache_slots, "xa_node", "slots"),
+	MEMBER(cache.root, "address_space", "i_pages.xa_head"),
+	MEMBER(cache.host, "address_space", "host"),
+	MEMBER(xa_node.shift, "xa_node", "shift"),
+	MEMBER(xa_node.slots, "xa_node", "slots"),
+	MEMBER(xa_node.tags, "xa_node", "tags"),
+	SIZE(page.bytes, "page"),
+	MEMBER(page.cache, "page", "mapping"),
+	MEMBER(page.index, "page", "index"),
+	MEMBER(page.index, "page", "__folio_index"), /* from 6.16 */
+	MEMBER(page.head, "page", "compound_head"),
+	MEMBER(page.head, "page", "compound_info"),
+	SIZE(section.bytes, "mem_section"),
+	MEMBER(section.map, "mem_section", "section_mem_map"),
+	MEMBER(cgroup.of_set, "css_set", "dfl_cgrp"),
+	MEMBER(cgroup.node, "cgroup", "kn"),
+	MEMBER(cgroup.node_parent, "kernfs_node", "__parent"), /* from 6.15 */
+	MEMBER(cgroup.node_parent, "kernfs_node", "parent"),
+	MEMBER(cgroup.node_name, "kernfs_node", "name"),
 	MEMBER(run_queue_task, "rq", "curr"),
 	SIZE(export_bytes, "kernel_symbol"),
-	SIZE(page_bytes, "page"),
 	SIZE(regs_bytes, "pt_regs"),
 	MEMBER(regs_frame, "pt_regs", "stackframe"),
 	MEMBER(frame_type, "frame_record_meta", "type"), /* from 6.13 */
@@ -194,5 +227,6 @@ struct ks_guest_layout ks_guest_layout_find(const struct ks_btf *btf)
 			*value = members[i].path ? ks_btf_offset(btf, id, members[i].path)
 						 : ks_btf_size(btf, id);
 	}
+	layout.page.uptodate = ks_btf_enumerator(btf, "pageflags", "PG_uptodate");
 	return layout;
 }

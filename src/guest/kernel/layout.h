@@ -9,6 +9,7 @@ struct ks_known_symbols {
 	uint64_t notes, notes_end, btf, btf_end, init_stack, init_stack_end;
 	uint64_t modules, bpf_programs, uevent_seqnum;
 	uint64_t cpu_count, per_cpu_offsets, current_task;
+	uint64_t sections, vdso_image, vdso_start, vdso_end;
 
 	/* x86-64 */
 	uint64_t phys_base, max_pfn, vmemmap_base, apic_id, fred_entry, kaslr;
@@ -33,10 +34,10 @@ struct ks_guest_layout {
 		uint32_t start, end, name, list;
 	} bpf;
 	struct {
-		uint32_t tid, pid, comm, stack, mm, exec_id;
+		uint32_t tid, pid, comm, stack, mm, exec_id, cgroups, tls;
 	} task;
 	struct {
-		uint32_t root, rb_root, maple_root, vdso;
+		uint32_t root, rb_root, maple_root, vdso, stack_top;
 	} mm;
 	struct {
 		uint32_t start, end, mm, flags, file, page_offset, rb_node;
@@ -48,17 +49,33 @@ struct ks_guest_layout {
 		uint32_t dentry, mount, cache, inode;
 	} file;
 	struct {
-		uint32_t number, generation, size, modified_s, modified_ns;
+		uint32_t number, generation, size, modified_s, modified_ns, cache, aliases, super;
 	} inode;
 	struct {
-		uint32_t parent, name;
+		uint32_t parent, name, alias, inode;
 	} dentry;
 	struct {
-		uint32_t parent, point, inner, root;
+		uint32_t parent, point, inner, root, super, instance;
 	} mount;
-	uint32_t rb_left, rb_right, cache_root, cache_slots;
+	struct {
+		uint32_t root, host;
+	} cache;
+	struct {
+		uint32_t shift, slots, tags;
+	} xa_node;
+	struct {
+		uint32_t bytes, cache, index, head;
+		uint32_t uptodate; /* the number of that flag's bit */
+	} page;
+	struct {
+		uint32_t bytes, map;
+	} section;
+	struct {
+		uint32_t of_set, node, node_parent, node_name;
+	} cgroup;
+	uint32_t rb_left, rb_right, super_mounts;
 	uint32_t run_queue_task, sysfs_id;
-	uint32_t export_bytes, page_bytes, regs_bytes;
+	uint32_t export_bytes, regs_bytes;
 	struct {
 		uint32_t task, irq_stack, irq_stack_flag;
 	} hot; /* from 6.2 to 6.14 these per-CPU variables are in pcpu_hot */

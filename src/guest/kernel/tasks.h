@@ -1,4 +1,4 @@
-/* tasks.h - a guest's tasks: which one runs on a vCPU, and what it has mapped. */
+/* tasks.h - a guest's tasks, and which one runs on a vCPU. */
 #pragma once
 #include "guest/kernel/kernel.h"
 
@@ -39,37 +39,5 @@ struct ks_guest_task {
 	uint64_t exec_id; /* differs after each exec */
 	int32_t pid, tid;
 	char comm[16];
+	uint64_t cgroup_gva; /* in the unified hierarchy; 0 if unknown */
 };
-
-/* Whether the task still runs the same program. */
-bool ks_guest_task_is_unchanged(struct ks_guest_kernel *kernel, const struct ks_guest_task *task);
-
-struct ks_guest_mapping {
-	uint64_t start, end, offset;
-	uint64_t file_gva; /* 0 for anonymous memory */
-	/* These identify the file. @file_gva does not, since the next open() reuses a struct file.
-	 */
-	uint64_t inode_gva, inode_version;
-	bool is_code, is_vdso;
-};
-
-/* Returns a number that changes when the file is rewritten or its inode reused; 0 on failure. */
-uint64_t ks_guest_inode_version(struct ks_guest_kernel *kernel, uint64_t inode_gva);
-
-/* Translates @gva by the task's own page tables as they are now, or returns KS_NO_GPA. */
-uint64_t ks_guest_task_translate(struct ks_guest_kernel *kernel, const struct ks_guest_task *task,
-				 uint64_t gva);
-
-/* False if nothing is mapped at @gva, or the task has since ended or run another program. */
-bool ks_guest_mapping_find(struct ks_guest_kernel *kernel, const struct ks_guest_task *task,
-			   uint64_t gva, struct ks_guest_mapping *out);
-
-/* Appends the path of the mapping's file, from the root of the task's mount namespace. */
-bool ks_guest_mapping_path(struct ks_guest_kernel *kernel, const struct ks_guest_mapping *mapping,
-			   struct ks_buf *out);
-
-/* The result is empty if the file has no build-id, or if its first page is not in the guest's
- * memory. */
-struct ks_build_id ks_guest_mapping_build_id(struct ks_guest_kernel *kernel,
-					     const struct ks_guest_task *task,
-					     const struct ks_guest_mapping *mapping);

@@ -15,8 +15,9 @@ struct ks_guest_frame {
 enum ks_unwind_step {
 	KS_UNWIND_FAILED,
 	KS_UNWIND_KERNEL,
-	KS_UNWIND_USER, /* the frame is now that of user space */
-	KS_UNWIND_END,	/* the frame is the outermost one of a kernel thread */
+	KS_UNWIND_USER,	     /* the frame is now that of user space */
+	KS_UNWIND_SOME_USER, /* the kernel was entered from user space, but it is uncertain where */
+	KS_UNWIND_END,	     /* the frame is the outermost one of a kernel thread */
 };
 
 struct ks_guest_frame ks_frame_of_leaf(const struct ks_guest_arch *arch,

@@ -38,8 +38,9 @@ static enum ks_unwind_step unwind_kernel(struct ks_solver *solver,
 			       : ks_step_by_pointer(code->kernel, snapshot, frame);
 
 		if (step != KS_UNWIND_KERNEL)
-			return step == KS_UNWIND_USER && solution.lacks_user_frame ? KS_UNWIND_END
-										   : step;
+			return step == KS_UNWIND_USER && solution.lacks_user_frame
+				       ? KS_UNWIND_SOME_USER
+				       : step;
 		/* An address in no known code is more likely a wrong step than a frame. */
 		if (!ks_guest_code_site(code, ks_frame_site(frame)).function)
 			break;
@@ -74,4 +75,5 @@ void ks_unwind_kernel(struct ks_solver *solver, const struct ks_snapshot *snapsh
 	stack->has_user_frame =
 		step == KS_UNWIND_USER && !is_of_other_task(kernel, snapshot, &frame);
 	stack->user_frame = frame;
+	stack->reaches_outermost = step == KS_UNWIND_END;
 }

@@ -3,15 +3,15 @@
  * memory that unwinding may need. The guest runs on, so stacks are never read from its RAM later.
  */
 #pragma once
-#include "guest/kernel/tasks.h"
+#include "guest/user/spaces.h"
 
 #define KS_SNAPSHOT_MAX_PIECES 320
 
 struct ks_snapshot {
 	uint64_t ip, sp;
-	/* The gpa of the user ip, which is @ip or else the one saved on entering the kernel; or 0.
+	/* Where the user ip lay, which is @ip or else the one saved on entering the kernel.
 	 */
-	uint64_t ip_gpa;
+	struct ks_guest_page user_page;
 	uint64_t uevent_seqnum; /* each load of a module raises it; 0 if unknown */
 	bool lacks_stacks;	/* none were asked for, so there are no pieces */
 	bool has_sp;		/* Intel's KVM fetches it only when it needs it */

@@ -2,20 +2,23 @@
 #pragma once
 #include "guest/unwind/frames.h"
 #include "guest/unwind/solver.h"
-#include "guest/user/spaces.h"
+#include "program/unwinder.h"
 
-/* The kernel's part and that of user space each have at most this many frames, as with perf. */
+/* The first is perf's usual limit. Interpreters and parsers recurse deeper than kernels. */
 #define KS_GUEST_MAX_FRAMES 127
+#define KS_GUEST_MAX_USER_FRAMES 255
 
 /* Leaf first: the kernel's frames, then those of user space. */
 struct ks_guest_stack {
-	uint64_t ips[2 * KS_GUEST_MAX_FRAMES];
+	uint64_t ips[KS_GUEST_MAX_FRAMES + KS_GUEST_MAX_USER_FRAMES];
 	size_t count, kernel_count;
 	bool is_whole; /* the kernel's part, if any, goes back to where the kernel was entered */
 
 	bool has_user_frame;
 	struct ks_guest_frame user_frame; /* where user space was sampled, or entered the kernel */
-	struct ks_guest_region_match mappings[KS_GUEST_MAX_FRAMES]; /* of each user frame */
+	struct ks_guest_region_match mappings[KS_GUEST_MAX_USER_FRAMES]; /* of each user frame */
+	bool reaches_outermost; /* the last frame is where the thread began, in the kernel or
+				   outside */
 };
 
 /* Begins a stack with the kernel's frames, of which a sample in user space has none. */
@@ -23,5 +26,6 @@ void ks_unwind_kernel(struct ks_solver *solver, const struct ks_snapshot *snapsh
 		      struct ks_guest_stack *stack);
 
 /* Continues the stack from its user frame, if it has one. The mappings belong to @spaces. */
-void ks_unwind_user(const struct ks_guest_kernel *kernel, struct ks_guest_spaces *spaces,
-		    const struct ks_snapshot *snapshot, struct ks_guest_stack *stack);
+void ks_unwind_user(struct ks_unwinder *unwinder, const struct ks_guest_kernel *kernel,
+		    struct ks_guest_spaces *spaces, const struct ks_snapshot *snapshot,
+		    struct ks_guest_stack *stack);

@@ -3,55 +3,99 @@
 
 #define PAGE_BYTES 4096
 
-struct unwinder {
+struct process {
 	struct ks_guest_spaces *spaces;
 	struct ks_guest_space *space;
 	const struct ks_snapshot *snapshot;
-	struct ks_guest_stack *stack;
+	struct ks_guest_region_match *mappings; /* one for each address that was asked about */
+	size_t count;
 };
 
-/* Returns whether the frame lies in code. Any other word of a stack must not be stored. */
-static bool add_frame(const struct unwinder *unwinder, uint64_t ip)
+static struct ks_span bytes_at(void *context, uint64_t gva, size_t size)
 {
-	const struct ks_snapshot *snapshot = unwinder->snapshot;
-	struct ks_guest_stack *stack = unwinder->stack;
-	size_t depth = stack->count - stack->kernel_count;
-	struct ks_guest_region_match *match = &stack->mappings[depth];
-	bool has_gpa = !depth && !((ip ^ snapshot->ip_gpa) % PAGE_BYTES);
+	return ks_snapshot_bytes(((const struct process *)context)->snapshot, gva, size);
+}
 
-	if (depth == KS_GUEST_MAX_FRAMES || (depth && (!ip || ks_is_kernel_gva(ip))))
-		return false;
+static struct ks_guest_region_match find_mapping(const struct process *process, uint64_t gva)
+{
+	const struct ks_snapshot *snapshot = process->snapshot;
+	const struct ks_guest_region_match *leaf = process->mappings;
+	bool has_page = !process->count && !((gva ^ snapshot->user_page.gpa) % PAGE_BYTES);
+
 	/* What the first frame's physical page shows of its file holds for all frames in that file.
 	 */
-	if (depth && stack->mappings->region && ks_guest_region_holds(stack->mappings->region, ip))
-		*match = *stack->mappings;
-	else
-		*match = ks_guest_spaces_find(unwinder->spaces, unwinder->space, &snapshot->task,
-					      ip, has_gpa ? snapshot->ip_gpa : 0);
-	if (depth && !(match->region && match->region->mapping.is_code))
+	if (process->count && leaf->region && ks_guest_region_holds(leaf->region, gva))
+		return *leaf;
+	return ks_guest_spaces_find(process->spaces, process->space, &snapshot->task, gva,
+				    has_page ? snapshot->user_page : (struct ks_guest_page){ 0 });
+}
+
+static bool find_code(void *context, uint64_t gva, struct ks_code_place *out)
+{
+	struct process *process = context;
+
+	if (process->count == KS_GUEST_MAX_USER_FRAMES ||
+	    (process->count && (!gva || ks_is_kernel_gva(gva))))
 		return false;
-	stack->ips[stack->count++] = ip;
+
+	struct ks_guest_region_match match = find_mapping(process, gva);
+	const struct ks_guest_region *region = match.region;
+
+	process->mappings[process->count++] = match;
+	if (!region || !region->mapping.is_code)
+		return false;
+	*out = (struct ks_code_place){ .is_generated = !region->file };
+	if (region->file && match.is_certain) {
+		out->image = region->file->image;
+		out->offset = ks_guest_region_offset(region, gva);
+	}
 	return true;
 }
 
-void ks_unwind_user(const struct ks_guest_kernel *kernel, struct ks_guest_spaces *spaces,
-		    const struct ks_snapshot *snapshot, struct ks_guest_stack *stack)
+static struct ks_registers registers_of(const struct ks_guest_arch *arch,
+					const struct ks_snapshot *snapshot,
+					const struct ks_guest_frame *frame)
 {
-	struct unwinder unwinder = { spaces, ks_guest_spaces_get(spaces, &snapshot->task), snapshot,
-				     stack };
-	struct ks_guest_frame frame = stack->user_frame;
+	struct ks_registers registers = { .is_interrupted = true };
+	uint64_t value;
 
-	if (!stack->has_user_frame || !add_frame(&unwinder, frame.ip) || snapshot->lacks_stacks)
-		return;
+	for (unsigned int i = 0; i < arch->register_count; i++) {
+		unsigned int number = arch->dwarf_numbers ? arch->dwarf_numbers[i] : i;
 
-	uint64_t ip = kernel->arch->skipped_user_caller(kernel, snapshot, &frame), next;
-
-	if (ip && !ks_is_kernel_gva(ip) && !add_frame(&unwinder, ip))
-		return;
-	while (frame.fp >= frame.sp && ks_snapshot_word(snapshot, frame.fp, &next) &&
-	       ks_snapshot_word(snapshot, frame.fp + 8, &ip) &&
-	       add_frame(&unwinder, ks_plain_address(kernel, ip))) {
-		frame.sp = frame.fp + 16;
-		frame.fp = next;
+		if (number != arch->abi->sp && ks_frame_register(arch, snapshot, frame, i, &value))
+			ks_register_set(&registers, number, value);
 	}
+	if (frame->sp)
+		ks_register_set(&registers, arch->abi->sp, frame->sp);
+	ks_register_set(&registers, arch->abi->ip, frame->ip);
+	return registers;
+}
+
+void ks_unwind_user(struct ks_unwinder *unwinder, const struct ks_guest_kernel *kernel,
+		    struct ks_guest_spaces *spaces, const struct ks_snapshot *snapshot,
+		    struct ks_guest_stack *stack)
+{
+	struct process process = { spaces, ks_guest_spaces_get(spaces, &snapshot->task), snapshot,
+				   .mappings = stack->mappings };
+	const struct ks_process_view view = { kernel->arch->abi,
+					      kernel->arch->strip_signature
+						      ? ks_plain_address(kernel, UINT64_MAX >> 9)
+						      : UINT64_MAX,
+					      bytes_at, find_code, &process };
+	struct ks_user_frame frames[KS_GUEST_MAX_USER_FRAMES];
+	struct ks_code_place place;
+
+	if (!stack->has_user_frame)
+		return;
+	if (snapshot->lacks_stacks) {
+		find_code(&process, stack->ips[stack->count++] = stack->user_frame.ip, &place);
+		return;
+	}
+
+	size_t count =
+		ks_unwind(unwinder, &view, registers_of(kernel->arch, snapshot, &stack->user_frame),
+			  frames, KS_ARRAY_LEN(frames), &stack->reaches_outermost);
+
+	for (size_t i = 0; i < count; i++)
+		stack->ips[stack->count++] = frames[i].ip;
 }

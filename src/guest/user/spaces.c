@@ -1,5 +1,10 @@
 #include "guest/user/spaces.h"
 
+#include <elf.h>
+
+#include "guest/user/page_cache.h"
+#include "guest/user/paths.h"
+
 #define PAGE_SHIFT 12
 #define KNOWN_PAGES 8192
 #define MAX_REGIONS 1024
@@ -17,6 +22,7 @@
 
 struct ks_guest_spaces {
 	struct ks_guest_kernel *kernel;
+	struct ks_guest_files *files;
 	size_t max_spaces;
 	struct ks_map by_task;
 	KS_VEC(uint64_t) retiring; /* keys of that map, of spaces that have ended or are full */
@@ -27,21 +33,21 @@ struct ks_guest_spaces {
 	} pages[KNOWN_PAGES];
 };
 
-struct ks_guest_spaces *ks_guest_spaces_new(struct ks_guest_kernel *kernel, size_t max_spaces)
+struct ks_guest_spaces *ks_guest_spaces_new(struct ks_guest_kernel *kernel,
+					    struct ks_guest_files *files, size_t max_spaces)
 {
 	struct ks_guest_spaces *spaces = KS_NEW(struct ks_guest_spaces);
 
 	spaces->kernel = kernel;
+	spaces->files = files;
 	spaces->max_spaces = max_spaces;
 	return spaces;
 }
 
 static void free_space(struct ks_guest_space *space)
 {
-	KS_VEC_FOR_EACH(region, &space->regions) {
-		free((*region)->path);
+	KS_VEC_FOR_EACH(region, &space->regions)
 		free(*region);
-	}
 	free(space->regions.items);
 	free(space);
 }
@@ -52,6 +58,7 @@ void ks_guest_spaces_forget(struct ks_guest_spaces *spaces)
 		free_space(slot->value);
 	ks_map_fini(&spaces->by_task);
 	spaces->retiring.len = 0;
+	ks_guest_files_forget(spaces->files);
 }
 
 void ks_guest_spaces_free(struct ks_guest_spaces *spaces)
@@ -70,7 +77,7 @@ void ks_guest_spaces_begin_round(struct ks_guest_spaces *spaces, uint64_t now_ns
 	spaces->round++;
 	spaces->now_ns = now_ns;
 	spaces->walks = 0;
-	if (spaces->by_task.len > spaces->max_spaces)
+	if (spaces->by_task.len > spaces->max_spaces || ks_guest_files_are_many(spaces->files))
 		ks_guest_spaces_forget(spaces);
 	/* A later process may have the same pid and the same address for its mm_struct. */
 	KS_VEC_FOR_EACH(key, &spaces->retiring) {
@@ -119,7 +126,7 @@ static bool has_same_content(const struct ks_guest_mapping *a, const struct ks_g
 {
 	if (!a->file_gva || !b->file_gva)
 		return a->file_gva == b->file_gva && a->is_vdso == b->is_vdso;
-	return a->inode_gva == b->inode_gva && a->inode_version == b->inode_version &&
+	return a->inode.gva == b->inode.gva && a->inode.version == b->inode.version &&
 	       a->start - a->offset == b->start - b->offset;
 }
 
@@ -130,32 +137,47 @@ static bool is_same(const struct ks_guest_mapping *a, const struct ks_guest_mapp
 }
 
 static struct ks_guest_region *add_region(const struct query *query,
-					  const struct ks_guest_mapping *mapping)
+					  const struct ks_guest_mapping *mapping,
+					  struct ks_guest_file *file)
 {
-	struct ks_guest_kernel *kernel = query->spaces->kernel;
-	struct ks_guest_region found = { *mapping, .serial = ++query->spaces->region_count };
-	KS_SCOPED(ks_buf) path = { 0 };
-	struct ks_guest_mapping again;
-
 	if (query->space->regions.len >= MAX_REGIONS)
 		return NULL;
-	if (mapping->is_code && mapping->file_gva) {
-		/* A path that is not resident is tried again. */
-		if (!ks_guest_mapping_path(kernel, mapping, &path))
-			return NULL;
-		found.build_id = ks_guest_mapping_build_id(kernel, query->task, mapping);
-		/* The process runs on, and they may be those of a file that it has mapped since. */
-		if (!ks_guest_mapping_find(kernel, query->task, query->gva, &again) ||
-		    !is_same(mapping, &again))
-			return NULL;
-		found.path = ks_strdup(ks_buf_text(&path));
-	}
 
-	struct ks_guest_region *region = ks_memdup(&found, sizeof(found));
+	struct ks_guest_region *region = KS_NEW(struct ks_guest_region);
 
+	*region =
+		(struct ks_guest_region){ *mapping, file, .serial = ++query->spaces->region_count };
+	if (file)
+		region->build_id = file->image->build_id;
 	KS_VEC_PUSH(&query->space->regions, region);
 	if (query->space->regions.len == MAX_REGIONS)
 		KS_VEC_PUSH(&query->spaces->retiring, key_of(query->task));
+	return region;
+}
+
+/* Returns NULL where the path is not resident, so that it is tried again. */
+static struct ks_guest_region *add_mapping(const struct query *query,
+					   const struct ks_guest_mapping *mapping)
+{
+	struct ks_guest_kernel *kernel = query->spaces->kernel;
+	struct ks_guest_files *files = query->spaces->files;
+	KS_SCOPED(ks_buf) path = { 0 };
+	struct ks_guest_mapping again;
+
+	if (!mapping->is_code || !mapping->file_gva)
+		return add_region(query, mapping,
+				  mapping->is_vdso ? ks_guest_files_vdso(files) : NULL);
+	/* The process runs on, so the path may be that of a file which it has mapped since. */
+	if (!ks_guest_file_path(kernel, mapping->file_gva, &path) ||
+	    !ks_guest_mapping_find(kernel, query->task, query->gva, &again) ||
+	    !is_same(mapping, &again))
+		return NULL;
+
+	struct ks_guest_region *region = add_region(
+		query, mapping, ks_guest_files_get(files, &mapping->inode, ks_buf_text(&path)));
+
+	if (region && !region->file->image->abi)
+		region->build_id = ks_guest_mapping_build_id(kernel, query->task, mapping);
 	return region;
 }
 
@@ -221,7 +243,7 @@ static struct ks_guest_region *look_up(const struct query *query)
 	KS_VEC_FOR_EACH(known, &query->space->regions)
 		if (is_same(&(*known)->mapping, &found))
 			region = *known;
-	region = region ?: add_region(query, &found);
+	region = region ?: add_mapping(query, &found);
 	if (!region) {
 		/* The new mapping is unreadable, but the old one is known to be gone. */
 		if (latest)
@@ -244,7 +266,7 @@ static uint64_t page_key(const struct ks_guest_region *region, uint64_t gva)
 
 	if (!mapping->file_gva)
 		return ks_hash_pair(region->serial, gva >> PAGE_SHIFT);
-	return ks_hash_pair(ks_hash_pair(mapping->inode_gva, mapping->inode_version),
+	return ks_hash_pair(ks_hash_pair(mapping->inode.gva, mapping->inode.version),
 			    (gva - mapping->start + mapping->offset) >> PAGE_SHIFT);
 }
 
@@ -279,7 +301,8 @@ static bool keeps_its_pages(const struct query *query, struct ks_guest_region *r
 	if (spaces->now_ns - region->looked_ns >= PAGE_LIFE_NS)
 		return false;
 	if (region->file_checked_round != spaces->round &&
-	    ks_guest_inode_version(spaces->kernel, mapping->inode_gva) != mapping->inode_version)
+	    ks_guest_inode_read(spaces->kernel, mapping->inode.gva).version !=
+		    mapping->inode.version)
 		return false;
 	region->file_checked_round = spaces->round;
 	return true;
@@ -355,15 +378,84 @@ static struct ks_guest_region_match find_by_page(const struct query *query, uint
 	return (struct ks_guest_region_match){ earlier ?: latest, earlier };
 }
 
+/* ---- What an ended process had mapped ---- */
+
+/* Finds the file that had @page at the sample, and the sampled offset in that. */
+static struct ks_guest_file *file_of_page(const struct query *query, struct ks_guest_page page,
+					  uint64_t *offset)
+{
+	struct ks_guest_spaces *spaces = query->spaces;
+	struct ks_guest_kernel *kernel = spaces->kernel;
+	KS_SCOPED(ks_buf) path = { 0 };
+
+	if (!page.inode_gva || spaces->walks++ >= MAX_WALKS_PER_ROUND)
+		return NULL;
+
+	struct ks_guest_inode inode = ks_guest_inode_read(kernel, page.inode_gva);
+
+	if (!inode.cache_gva || inode.modified_ns != page.modified_ns ||
+	    ks_page_cache_owner(kernel, page.gpa, offset) != inode.cache_gva)
+		return NULL;
+
+	struct ks_guest_file *file = ks_guest_files_by_inode(spaces->files, &inode);
+
+	if (!file && ks_guest_inode_path(kernel, inode.gva, &path))
+		file = ks_guest_files_get(spaces->files, &inode, ks_buf_text(&path));
+	return file;
+}
+
+/* A loader maps a segment whole, so one page places all of it. */
+static struct ks_guest_region *add_region_of_page(const struct query *query,
+						  struct ks_guest_page page)
+{
+	uint64_t offset = 0;
+	struct ks_guest_file *file = file_of_page(query, page, &offset);
+
+	if (!file)
+		return NULL;
+
+	uint64_t first = offset >> PAGE_SHIFT << PAGE_SHIFT, size = 1 << PAGE_SHIFT;
+
+	KS_VEC_FOR_EACH(segment, &file->image->segments)
+		if (segment->type == PT_LOAD && offset - segment->offset < segment->size &&
+		    offset - segment->offset <= query->gva && segment->size <= INT32_MAX) {
+			first = segment->offset;
+			size = segment->size;
+		}
+
+	uint64_t start = query->gva - (offset - first);
+	/* The struct file is gone, so the inode's address only marks this as the mapping of a file.
+	 */
+	struct ks_guest_mapping mapping = { start,	     start + size, first,
+					    file->inode.gva, file->inode,  .is_code = true };
+	struct ks_guest_region *region = NULL;
+
+	KS_VEC_FOR_EACH(known, &query->space->regions)
+		if (ks_guest_region_holds(*known, query->gva) &&
+		    has_same_content(&(*known)->mapping, &mapping))
+			region = *known;
+	region = region ?: add_region(query, &mapping, file);
+	if (region && !region->is_mapped)
+		displace_others(query, region);
+	return region;
+}
+
 struct ks_guest_region_match ks_guest_spaces_find(struct ks_guest_spaces *spaces,
 						  struct ks_guest_space *space,
 						  const struct ks_guest_task *task, uint64_t gva,
-						  uint64_t gpa)
+						  struct ks_guest_page page)
 {
 	const struct query query = { spaces, space, task, gva };
 
-	if (gpa)
-		return find_by_page(&query, gpa >> PAGE_SHIFT << PAGE_SHIFT);
+	if (page.gpa) {
+		struct ks_guest_region_match match =
+			find_by_page(&query, page.gpa >> PAGE_SHIFT << PAGE_SHIFT);
+		struct ks_guest_region *region = !match.is_certain && space->ended_round
+							 ? add_region_of_page(&query, page)
+							 : NULL;
+
+		return region ? (struct ks_guest_region_match){ region, true } : match;
+	}
 
 	struct ks_guest_region *region = look_up(&query);
 

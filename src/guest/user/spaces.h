@@ -4,16 +4,16 @@
  * Mappings are read in rounds, some time after the samples, and a process may have put another file
  * at the address in between. A sample that tells which physical page it ran in is matched to the
  * mapping that is seen to have that page. Any other address, such as a return address, gets a
- * mapping only if that has stayed in place.
+ * mapping only if that has stayed in place. If the process has ended, the sampled page itself tells
+ * its file.
  */
 #pragma once
-#include "base/map.h"
-#include "guest/kernel/tasks.h"
+#include "guest/user/files.h"
 
 /* One mapping that a process has, or had. */
 struct ks_guest_region {
 	struct ks_guest_mapping mapping;
-	char *path; /* NULL unless it is code from a file whose path could be read */
+	struct ks_guest_file *file; /* NULL unless it is code from a file, or the vdso */
 	struct ks_build_id build_id;
 	bool is_announced; /* for the caller's use; false in a new one */
 
@@ -34,8 +34,9 @@ struct ks_guest_space {
 
 struct ks_guest_spaces;
 
-/* About @max_spaces address spaces are kept at once. @kernel must outlive the result. */
-struct ks_guest_spaces *ks_guest_spaces_new(struct ks_guest_kernel *kernel, size_t max_spaces);
+/* About @max_spaces address spaces are kept at once. The arguments must outlive the result. */
+struct ks_guest_spaces *ks_guest_spaces_new(struct ks_guest_kernel *kernel,
+					    struct ks_guest_files *files, size_t max_spaces);
 void ks_guest_spaces_free(struct ks_guest_spaces *spaces);
 KS_DEFINE_AUTO(ks_guest_spaces)
 
@@ -45,7 +46,7 @@ KS_DEFINE_AUTO(ks_guest_spaces)
  */
 void ks_guest_spaces_begin_round(struct ks_guest_spaces *spaces, uint64_t now_ns);
 
-/* Frees all spaces and regions, so that each process gets a space with a new number. */
+/* Frees all spaces, regions and files. Each process and file then gets a new number. */
 void ks_guest_spaces_forget(struct ks_guest_spaces *spaces);
 
 struct ks_guest_space *ks_guest_spaces_get(struct ks_guest_spaces *spaces,
@@ -53,18 +54,31 @@ struct ks_guest_space *ks_guest_spaces_get(struct ks_guest_spaces *spaces,
 
 struct ks_guest_region_match {
 	struct ks_guest_region *region; /* NULL if the process is not seen to have had any there */
-	bool is_certain;		/* false if another may have been there at the sample */
+	bool is_certain; /* there is a region, and no other can have been there at the sample */
 };
 
-/* @gpa is where @gva lay at the sample, or 0 if unknown. @space is that of @task. */
+/* Where an address lay at a sample. All zeroes stands for unknown. */
+struct ks_guest_page {
+	uint64_t gpa;
+	uint64_t inode_gva;   /* of the file that had this page; 0 for anonymous memory */
+	uint32_t modified_ns; /* of that file, which tells it from a later one with its inode */
+};
+
+/* @space is that of @task. */
 struct ks_guest_region_match ks_guest_spaces_find(struct ks_guest_spaces *spaces,
 						  struct ks_guest_space *space,
 						  const struct ks_guest_task *task, uint64_t gva,
-						  uint64_t gpa);
+						  struct ks_guest_page page);
 
 static inline bool ks_guest_region_holds(const struct ks_guest_region *region, uint64_t gva)
 {
 	return gva >= region->mapping.start && gva < region->mapping.end;
+}
+
+/* Returns the offset in the region's file of an address that it holds. */
+static inline uint64_t ks_guest_region_offset(const struct ks_guest_region *region, uint64_t gva)
+{
+	return gva - region->mapping.start + region->mapping.offset;
 }
 
 static inline bool ks_guest_regions_overlap(const struct ks_guest_region *a,

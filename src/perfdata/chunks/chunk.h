@@ -9,7 +9,7 @@
 #pragma once
 #include "perfdata/format/encode.h"
 
-#define KS_FORMAT_VERSION 2
+#define KS_FORMAT_VERSION 3
 /* The largest body of a chunk. */
 #define KS_MAX_CHUNK_BYTES 60000
 
@@ -24,6 +24,7 @@ enum ks_chunk_kind {
 	KS_CHUNK_GUEST_MAPPING = 8,
 	KS_CHUNK_GUEST_STATE = 9,
 	KS_CHUNK_GUEST_UNMAPPING = 10,
+	KS_CHUNK_GUEST_FUNCTION = 11,
 	KS_CHUNK_VCPU_SETUP = 16,
 	KS_CHUNK_VCPU_ASLEEP = 17,
 	KS_CHUNK_VCPU_QUOTA = 18,
@@ -122,7 +123,8 @@ struct ks_guest_task_chunk {
 	int32_t pid, tid; /* in the guest; -1 if unknown */
 	uint32_t space;	  /* the address space; each exec in this VM gets a new number */
 	const char *comm;
-	bool is_nested; /* the task is a VMM, and the samples are of its own guest */
+	bool is_nested;	    /* the task is a VMM, and the samples are of its own guest */
+	const char *cgroup; /* its path; NULL or "" if unknown */
 };
 KS_DEFINE_CHUNK(ks_guest_task_chunk, KS_CHUNK_GUEST_TASK)
 
@@ -137,8 +139,18 @@ struct ks_guest_mapping_chunk {
 	uint64_t start, end, offset;
 	struct ks_build_id build_id;
 	const char *path;
+	uint32_t file; /* tells the files of one boot apart, whatever their paths; 0 for none */
 };
 KS_DEFINE_CHUNK(ks_guest_mapping_chunk, KS_CHUNK_GUEST_MAPPING)
+
+/* A function in a file that a GUEST_MAPPING has named. */
+struct ks_guest_function_chunk {
+	int32_t vmm_pid;
+	uint32_t file;
+	uint64_t start, size; /* in the file */
+	const char *name;     /* "" if only its bounds are known */
+};
+KS_DEFINE_CHUNK(ks_guest_function_chunk, KS_CHUNK_GUEST_FUNCTION)
 
 /* From the chunk's time on, nothing is known about this range of an address space. */
 struct ks_guest_unmapping_chunk {

@@ -1,4 +1,4 @@
-/* instructions.h - the few x86-64 instructions that the solver has to recognise. */
+/* x86_code.h - the few x86-64 instructions that unwinders have to recognise. */
 #pragma once
 #include "base/bytes.h"
 

@@ -1,6 +1,6 @@
-#include "guest/unwind/instructions.h"
+#include "program/x86_code.h"
 
-#include "guest/memory/ram.h"
+#include "program/abi.h"
 
 /* The length of "ff /2" with this operand byte, without any prefix; 0 if it is no call. */
 static size_t indirect_call_len(uint8_t operand)
@@ -17,7 +17,7 @@ enum ks_call_kind ks_x86_call_before(const uint8_t before[KS_X86_CALL_BYTES], in
 {
 	const uint8_t *end = before + KS_X86_CALL_BYTES;
 
-	*distance = (int32_t)ks_guest_uint(end - 4, 4);
+	*distance = (int32_t)ks_little_uint(end - 4, 4);
 	if (end[-5] == 0xe8)
 		return KS_DIRECT_CALL;
 	for (size_t len = 2; len <= KS_X86_CALL_BYTES; len++)
@@ -35,9 +35,9 @@ enum ks_call_kind ks_x86_jump_at(struct ks_span code, int64_t *distance)
 	if (code.len >= 2 && at[0] == 0xeb)
 		*distance = 2 + (int8_t)at[1];
 	else if (code.len >= 5 && at[0] == 0xe9)
-		*distance = 5 + (int64_t)(int32_t)ks_guest_uint(at + 1, 4);
+		*distance = 5 + (int64_t)(int32_t)ks_little_uint(at + 1, 4);
 	else if (code.len >= 6 && at[0] == 0x0f && (at[1] & 0xf0) == 0x80)
-		*distance = 6 + (int64_t)(int32_t)ks_guest_uint(at + 2, 4);
+		*distance = 6 + (int64_t)(int32_t)ks_little_uint(at + 2, 4);
 	else
 		return KS_NO_CALL;
 	return KS_DIRECT_CALL;

@@ -1,0 +1,111 @@
+#include "guest/user/page_cache.h"
+
+#include "guest/kernel/struct_page.h"
+
+#define MAX_XARRAY_DEPTH 16
+/* An entry of a large folio that is below this refers to another slot of its node. */
+#define MAX_SIBLING_ENTRY 256
+#define MAX_FOLIO_PAGES (1u << 18)
+
+bool ks_guest_shows_page_cache(const struct ks_guest_kernel *kernel)
+{
+	const struct ks_guest_layout *layout = &kernel->layout;
+
+	return kernel->vmemmap_gva && layout->page.bytes &&
+	       KS_HAS_MEMBERS(layout->page.bytes, layout->page.cache, layout->page.index,
+			      layout->page.head, layout->page.uptodate, layout->cache.root,
+			      layout->cache.host, layout->xa_node.shift, layout->xa_node.slots,
+			      layout->xa_node.tags, layout->file.cache);
+}
+
+/* Returns the gva of the struct page at the head of the folio that holds @index, or 0. */
+static uint64_t find_folio(struct ks_guest_kernel *kernel, uint64_t cache_gva, uint64_t index)
+{
+	const __auto_type at = &kernel->layout.xa_node;
+	struct ks_vspace *space = &kernel->space;
+	uint64_t entry = ks_vspace_u64(space, cache_gva + kernel->layout.cache.root);
+	uint64_t slot_mask = (at->tags - at->slots) / 8 - 1;
+
+	/* A tree with no node holds only the first page. */
+	if (index && !ks_is_xarray_node(entry))
+		return 0;
+	for (int depth = 0; ks_is_xarray_node(entry) && depth < MAX_XARRAY_DEPTH; depth++) {
+		uint64_t node = entry - 2, slots = node + at->slots;
+		unsigned int shift = ks_vspace_u32(space, node + at->shift) & 63;
+
+		if (!depth && index >> shift > slot_mask)
+			return 0;
+		entry = ks_vspace_u64(space, slots + 8 * (index >> shift & slot_mask));
+		if ((entry & 3) == 2 && entry < MAX_SIBLING_ENTRY)
+			entry = ks_vspace_u64(space, slots + 8 * (entry >> 2));
+	}
+	return ks_is_kernel_gva(entry) && !(entry & 3) ? entry : 0;
+}
+
+struct folio {
+	uint64_t cache_gva, index;
+	bool is_uptodate;
+};
+
+static struct folio read_folio(struct ks_guest_kernel *kernel, uint64_t gva)
+{
+	enum { FLAGS, CACHE, INDEX, COUNT };
+	const __auto_type at = &kernel->layout.page;
+	uint64_t values[COUNT];
+
+	if (!gva || !ks_vspace_members(&kernel->space, gva, (uint32_t[]){ 0, at->cache, at->index },
+				       COUNT, values))
+		return (struct folio){ 0 };
+	return (struct folio){ values[CACHE], values[INDEX],
+			       values[FLAGS] >> at->uptodate % 64 & 1 };
+}
+
+/* Returns the gpa of the page at @index of the file, or KS_NO_GPA. */
+static uint64_t find_page(struct ks_guest_kernel *kernel, uint64_t cache_gva, uint64_t index)
+{
+	uint64_t gva = find_folio(kernel, cache_gva, index);
+	struct folio folio = read_folio(kernel, gva);
+
+	if (folio.cache_gva != cache_gva || !folio.is_uptodate ||
+	    index - folio.index >= MAX_FOLIO_PAGES)
+		return KS_NO_GPA;
+
+	uint64_t pfn =
+		(gva - kernel->vmemmap_gva) / kernel->layout.page.bytes + index - folio.index;
+
+	return pfn << kernel->space.paging->page_shift;
+}
+
+bool ks_page_cache_read(struct ks_guest_kernel *kernel, uint64_t cache_gva, uint64_t offset,
+			void *to, size_t size)
+{
+	if (!ks_guest_shows_page_cache(kernel))
+		return false;
+
+	unsigned int shift = kernel->space.paging->page_shift;
+	uint64_t gpa = find_page(kernel, cache_gva, offset >> shift);
+
+	return gpa != KS_NO_GPA &&
+	       ks_ram_read(&kernel->ram, gpa + offset % (UINT64_C(1) << shift), to, size) &&
+	       find_page(kernel, cache_gva, offset >> shift) == gpa;
+}
+
+uint64_t ks_page_cache_owner(struct ks_guest_kernel *kernel, uint64_t gpa, uint64_t *offset)
+{
+	if (!ks_guest_shows_page_cache(kernel))
+		return 0;
+
+	const __auto_type at = &kernel->layout.page;
+	unsigned int shift = kernel->space.paging->page_shift;
+	uint64_t page = kernel->vmemmap_gva + (gpa >> shift) * at->bytes;
+	uint64_t head = ks_head_page(page, ks_vspace_u64(&kernel->space, page + at->head));
+	struct folio folio = read_folio(kernel, head);
+	uint64_t index = folio.index + (page - head) / at->bytes;
+
+	*offset = (index << shift) + gpa % (UINT64_C(1) << shift);
+	/* The low bits of that pointer mark anonymous memory. */
+	if (!ks_is_kernel_gva(folio.cache_gva) || folio.cache_gva & 3 ||
+	    find_page(kernel, folio.cache_gva, index) != gpa >> shift << shift)
+		return 0;
+	return folio.cache_gva;
+}

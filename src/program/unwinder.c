@@ -1,0 +1,286 @@
+#include "program/unwinder.h"
+
+#include "base/map.h"
+#include "program/cfi.h"
+#include "program/expression.h"
+#include "program/go_tables.h"
+
+#define CACHED_RULES 8192
+/* The code at a program's entry point makes its calls within this many bytes. */
+#define ENTRY_CODE_BYTES 96
+
+struct cached_rule {
+	uint64_t serial, offset;
+	bool is_interrupted;
+	struct ks_unwind_rule rule;
+};
+
+struct ks_unwinder {
+	struct cached_rule cache[CACHED_RULES];
+	struct ks_unwind_rule uncached;
+};
+
+struct ks_unwinder *ks_unwinder_new(void)
+{
+	return KS_NEW(struct ks_unwinder);
+}
+
+void ks_unwinder_free(struct ks_unwinder *unwinder)
+{
+	free(unwinder);
+}
+
+/* ---- Choosing a rule ---- */
+
+/* musl and arm64's vdso give their sigreturn code no FDE, but the kernel's frame is known. */
+static struct ks_unwind_rule signal_rule(const struct ks_abi *abi)
+{
+	struct ks_unwind_rule rule = { KS_RULE_SIGNAL, abi->ip,
+				       .cfa = { KS_IS_REGISTER, .reg = abi->sp } };
+
+	for (size_t i = 0; i <= abi->ip; i++)
+		rule.registers[i] =
+			(struct ks_location){ KS_AT_CFA, .value = abi->in_signal_frame[i] };
+	return rule;
+}
+
+/* For code with no tables. A frame pointer would skip the caller of a leaf that has no frame. */
+static struct ks_unwind_rule rule_of_code(const struct ks_abi *abi, struct ks_span leaf_code)
+{
+	int bytes = abi->frameless_bytes(leaf_code);
+
+	if (bytes < 0)
+		return ks_frame_pointer_rule(abi);
+
+	struct ks_unwind_rule rule = ks_frame_pointer_rule(abi);
+
+	rule.kind = KS_RULE_CALL;
+	rule.cfa = (struct ks_location){ KS_IS_REGISTER, abi->sp, bytes };
+	rule.registers[abi->fp].kind = rule.registers[abi->sp].kind = KS_UNCHANGED;
+	if (abi->link != KS_NO_REGISTER)
+		rule.registers[abi->ip] = (struct ks_location){ KS_IS_REGISTER, .reg = abi->link };
+	return rule;
+}
+
+static bool is_seen_without_frame(struct ks_image *image, uint64_t start, uint64_t offset)
+{
+	uint8_t code[KS_CODE_BYTES];
+	size_t size = KS_MIN(offset - start, sizeof(code));
+
+	return start && ks_image_read(image, start, code, size) &&
+	       !image->abi->sets_frame_pointer((struct ks_span){ code, size });
+}
+
+/* @offset is that of the frame's ip. A return address may lie past the end of its function. */
+static struct ks_unwind_rule find_rule(struct ks_image *image, uint64_t offset, bool is_interrupted)
+{
+	const struct ks_abi *abi = image->abi;
+	uint64_t site = offset - !is_interrupted;
+	uint8_t bytes[KS_CODE_BYTES];
+	struct ks_span code = { bytes, ks_image_read_some(image, offset, bytes, sizeof(bytes)) };
+	struct ks_unwind_rule rule;
+	struct ks_fde fde;
+
+	if (code.len >= abi->sigreturn.len &&
+	    !memcmp(bytes, abi->sigreturn.data, abi->sigreturn.len))
+		return signal_rule(abi);
+	if (ks_go_rule(image, site, &rule) ||
+	    (ks_fde_find(image, site, &fde) && ks_cfi_rule(image, &fde, site, &rule)))
+		return rule;
+	/* The dynamic linker's entry point has no FDE. */
+	if (image->entry_address &&
+	    ks_image_address_of(image, site) - image->entry_address < ENTRY_CODE_BYTES)
+		return (struct ks_unwind_rule){ .kind = KS_RULE_OUTERMOST };
+	rule = rule_of_code(abi, is_interrupted ? code : (struct ks_span){ 0 });
+	if (rule.kind == KS_RULE_FRAME_POINTER && is_seen_without_frame(image, fde.start, offset))
+		rule.kind = KS_RULE_NONE;
+	return rule;
+}
+
+const struct ks_unwind_rule *ks_unwinder_rule(struct ks_unwinder *unwinder,
+					      const struct ks_process_view *process,
+					      const struct ks_registers *registers,
+					      struct ks_code_place place)
+{
+	const struct ks_abi *abi = process->abi;
+	bool is_interrupted = registers->is_interrupted;
+	struct ks_image *image = place.image;
+
+	if (!image || image->abi != abi) {
+		struct ks_span code = { 0 };
+
+		if (is_interrupted)
+			code = process->bytes_at(process->context, registers->values[abi->ip], 1);
+		unwinder->uncached = rule_of_code(abi, code);
+		return &unwinder->uncached;
+	}
+
+	struct cached_rule *cached =
+		&unwinder->cache[ks_hash_pair(image->serial, place.offset) % CACHED_RULES];
+
+	if (cached->serial != image->serial || cached->offset != place.offset ||
+	    cached->is_interrupted != is_interrupted)
+		*cached = (struct cached_rule){ image->serial, place.offset, is_interrupted,
+						find_rule(image, place.offset, is_interrupted) };
+	return &cached->rule;
+}
+
+/* ---- Applying it ---- */
+
+struct step {
+	const struct ks_process_view *process;
+	const struct ks_unwind_rule *rule;
+	const struct ks_registers *callee;
+	struct ks_image *image;
+	const uint64_t *cfa; /* NULL while that is being worked out */
+};
+
+static bool evaluate(const struct step *step, struct ks_location location, uint64_t *out)
+{
+	uint64_t addend = (uint64_t)(int64_t)location.value, value = 0;
+
+	switch (location.kind) {
+	case KS_AT_CFA:
+	case KS_IS_CFA:
+		if (!step->cfa)
+			return false;
+		value = *step->cfa + addend;
+		break;
+	case KS_IS_REGISTER:
+		if (!ks_register_get(step->callee, location.reg, &value))
+			return false;
+		value += addend;
+		break;
+	case KS_AT_EXPRESSION:
+	case KS_IS_EXPRESSION:
+		if (!ks_dwarf_evaluate(step->image, step->rule->origin + addend, step->process,
+				       step->callee, step->cfa, &value))
+			return false;
+		break;
+	default:
+		return false;
+	}
+	if (location.kind == KS_AT_CFA || location.kind == KS_AT_EXPRESSION)
+		return ks_process_word(step->process, value, out);
+	*out = value;
+	return true;
+}
+
+static bool find_cfa(const struct step *step, uint64_t *cfa)
+{
+	const struct ks_abi *abi = step->process->abi;
+	struct ks_location saved_fp = step->rule->registers[abi->fp];
+
+	if (evaluate(step, step->rule->cfa, cfa))
+		return true;
+	/* On arm64 a step by the frame pointer loses sp. The caller's own frame pointer restores
+	 * it. */
+	if (abi->link == KS_NO_REGISTER || saved_fp.kind != KS_AT_CFA ||
+	    !ks_register_get(step->callee, abi->fp, cfa))
+		return false;
+	*cfa -= (uint64_t)(int64_t)saved_fp.value;
+	return true;
+}
+
+static struct ks_registers restore(const struct step *step)
+{
+	const struct ks_abi *abi = step->process->abi;
+	const struct ks_unwind_rule *rule = step->rule;
+	struct ks_registers caller = { .is_interrupted = rule->kind == KS_RULE_SIGNAL };
+	uint64_t kept = abi->callee_saved | UINT64_C(1) << rule->return_register, value;
+
+	for (unsigned int i = 0; i <= abi->ip; i++)
+		if (rule->registers[i].kind == KS_UNCHANGED
+			    ? kept >> i & 1 && i != abi->ip &&
+				      ks_register_get(step->callee, i, &value)
+			    : evaluate(step, rule->registers[i], &value))
+			ks_register_set(&caller, i, value);
+	if (rule->registers[abi->sp].kind == KS_UNCHANGED)
+		ks_register_set(&caller, abi->sp, *step->cfa);
+	if (ks_register_get(&caller, rule->return_register, &value))
+		ks_register_set(&caller, abi->ip, value & step->process->address_mask);
+	/* The call has overwritten the caller's link register. */
+	if (rule->return_register != abi->ip && !caller.is_interrupted)
+		caller.known &= ~(UINT64_C(1) << rule->return_register);
+	return caller;
+}
+
+/* A caller's frame lies higher. Only a leaf may have no frame at all. */
+static bool moves_up(const struct step *step)
+{
+	const struct ks_abi *abi = step->process->abi;
+	enum ks_rule_kind kind = step->rule->kind;
+	uint64_t sp;
+
+	if (kind == KS_RULE_SIGNAL || kind == KS_RULE_STACK_SWITCH ||
+	    !ks_register_get(step->callee, abi->sp, &sp))
+		return true;
+	return *step->cfa > sp || (*step->cfa == sp && step->callee->is_interrupted);
+}
+
+/* Where the code is not at hand, being generated or in a file with no cache, any address may. */
+static bool may_follow_call(const struct ks_abi *abi, struct ks_code_place place)
+{
+	uint8_t code[KS_CALL_BYTES + KS_CODE_BYTES];
+
+	if (!place.image || !place.image->abi)
+		return place.is_generated || place.image;
+	return ks_image_read(place.image, place.offset - KS_CALL_BYTES, code,
+			     KS_CALL_BYTES + abi->sigreturn.len) &&
+	       (abi->ends_with_call(code) ||
+		!memcmp(code + KS_CALL_BYTES, abi->sigreturn.data, abi->sigreturn.len));
+}
+
+bool ks_unwind_step(const struct ks_process_view *process, const struct ks_unwind_rule *rule,
+		    struct ks_registers *registers, struct ks_code_place *place)
+{
+	const struct ks_abi *abi = process->abi;
+	struct step step = { process, rule, registers, .image = place->image };
+	uint64_t cfa, ip;
+
+	if (rule->kind <= KS_RULE_OUTERMOST || !find_cfa(&step, &cfa))
+		return false;
+	step.cfa = &cfa;
+
+	struct ks_registers caller = restore(&step);
+	struct ks_code_place found = { 0 };
+
+	if (!moves_up(&step) || !ks_register_get(&caller, abi->ip, &ip) ||
+	    !process->find_code(process->context, ip, &found))
+		return false;
+	if (rule->kind >= KS_RULE_FRAME_POINTER &&
+	    (!may_follow_call(abi, found) || caller.values[abi->fp] == registers->values[abi->fp]))
+		return false;
+	*registers = caller;
+	*place = found;
+	return true;
+}
+
+size_t ks_unwind(struct ks_unwinder *unwinder, const struct ks_process_view *process,
+		 struct ks_registers registers, struct ks_user_frame *frames, size_t room,
+		 bool *is_whole)
+{
+	const struct ks_abi *abi = process->abi;
+	struct ks_code_place place = { 0 };
+	bool goes_on = process->find_code(process->context, registers.values[abi->ip], &place);
+	size_t count = 0;
+
+	*is_whole = false;
+	while (count < room) {
+		struct ks_user_frame *frame = &frames[count++];
+
+		*frame = (struct ks_user_frame){ .ip = registers.values[abi->ip] };
+		ks_register_get(&registers, abi->sp, &frame->sp);
+		if (!goes_on)
+			break;
+
+		const struct ks_unwind_rule *rule =
+			ks_unwinder_rule(unwinder, process, &registers, place);
+
+		frame->ip -= !registers.is_interrupted && rule->end && place.offset == rule->end;
+		*is_whole = rule->kind == KS_RULE_OUTERMOST;
+		if (!ks_unwind_step(process, rule, &registers, &place))
+			break;
+	}
+	return count;
+}
