@@ -8,6 +8,7 @@
 
 #include "fake_guest.h"
 #include "guest/unwind/unwind.h"
+#include "guest/user/paths.h"
 #include "guest/user/spaces.h"
 
 #define STACK_WORDS 64
@@ -65,6 +66,30 @@ static void read_mapping(struct ks_guest_kernel *kernel, const struct ks_guest_t
 	}
 }
 
+/* The process has ended, so that only the sampled page can tell its file. */
+static void read_page_cache(struct ks_guest_kernel *kernel, const struct fake_guest *guest)
+{
+	KS_AUTO(ks_guest_files) files = ks_guest_files_new(kernel, NULL, NULL);
+	KS_AUTO(ks_guest_spaces) spaces = ks_guest_spaces_new(kernel, files, 1);
+	KS_SCOPED(ks_buf) path = { 0 };
+	struct ks_guest_task ended = guest->task;
+	struct ks_function function;
+
+	ended.exec_id++;
+	ks_guest_spaces_begin_round(spaces, 0);
+
+	const struct ks_guest_region *region =
+		ks_guest_spaces_find(
+			spaces, ks_guest_spaces_get(spaces, &ended), &ended, FAKE_USER_GVA,
+			(struct ks_guest_page){ guest->folio_gpa, .inode_gva = guest->inode_gva })
+			.region;
+
+	if (region && region->file &&
+	    ks_guest_file_function(region->file, FAKE_FOLIO_OFFSET, &function))
+		fuzz_touch_text(function.name);
+	ks_guest_cgroup_path(kernel, guest->task.cgroup_gva, &path);
+}
+
 static void unwind(struct ks_guest_code *code, const struct fake_guest *guest,
 		   const uint64_t *words)
 {
@@ -114,9 +139,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	uint64_t stack[STACK_WORDS] = { 0 };
 	KS_SCOPED(fake_guest) guest;
 
-	fake_guest_init(&guest, (struct fake_options){
-					bits & 1 ? &ks_guest_arm64 : &ks_guest_x86_64, layout,
-					bits >> 1 & 3, bits & 8, .rb_tree = bits & 16 });
+	fake_guest_init(&guest,
+			(struct fake_options){ bits & 1 ? &ks_guest_arm64 : &ks_guest_x86_64,
+					       layout, bits >> 1 & 3, bits & 8,
+					       .rb_tree = bits & 16, .page_cache = bits & 64 });
 	guest.ram.unplaced = bits & 32;
 	damage(&guest, &input, stack);
 
@@ -130,6 +156,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	read_code(code);
 	read_mapping(kernel, &guest.task);
+	read_page_cache(kernel, &guest);
 	unwind(code, &guest, stack);
 	return 0;
 }

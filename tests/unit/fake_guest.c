@@ -157,7 +157,7 @@ static void add_orc(struct builder *builder)
 /* Each struct is its members in turn, a word each, unless a type or a count of words follows. */
 static const char *const structs[] = {
 	"module_memory base size",
-	"kernfs_node id",
+	"kernfs_node id parent name",
 	"kobject sd",
 	"module_kobject kobj:kobject",
 	"module state list/2 name/7 kallsyms mem:module_memory syms num_syms mkobj:module_kobject",
@@ -173,11 +173,17 @@ static const char *const structs[] = {
 	"maple_arange_64 parent pivot/9 slot/10",
 	"vm_area_struct vm_start vm_end vm_mm vm_flags vm_file vm_pgoff vm_rb:rb_node",
 	"path mnt dentry",
-	"file f_path:path f_inode",
-	"inode i_ino i_generation i_size i_mtime_sec i_mtime_nsec",
+	"file f_path:path f_inode f_mapping",
+	"inode i_ino i_generation i_size i_mtime_sec i_mtime_nsec i_mapping i_dentry i_sb",
+	"super_block s_mounts",
+	"xarray xa_head",
+	"address_space host i_pages:xarray",
+	"xa_node shift slots/64 tags",
+	"page flags compound_head mapping index",
+	"cgroup kn",
 	"qstr name",
-	"dentry d_parent d_name:qstr",
-	"vfsmount mnt_root",
+	"dentry d_parent d_name:qstr d_inode d_alias",
+	"vfsmount mnt_root mnt_sb",
 	"mount mnt_parent mnt_mountpoint mnt:vfsmount",
 };
 
@@ -215,6 +221,8 @@ static void add_btf(struct builder *builder)
 	add_struct(btf, word,
 		   options->arch == &ks_guest_x86_64 ? "pt_regs all/21"
 						     : "pt_regs all/38 stackframe/4");
+	btf__add_enum(btf, "pageflags", 4);
+	btf__add_enum_value(btf, "PG_uptodate", __builtin_ctz(FAKE_PAGE_UPTODATE));
 
 	const void *data = btf__raw_data(btf, &size);
 
@@ -269,14 +277,46 @@ static uint64_t add_file(struct fake_guest *guest)
 
 	uint64_t outer = WORDS(guest, 0, roots[0], roots[0]);
 	uint64_t inner =
-		WORDS(guest, outer, WORDS(guest, roots[0], STRING(guest, "mnt")), roots[1]);
+		WORDS(guest, outer, WORDS(guest, roots[0], STRING(guest, "mnt")), roots[1], 0);
 	uint64_t folder = WORDS(guest, roots[1], STRING(guest, "bin"));
 
 	fake_put(guest, outer, outer);
 	guest->file_name_gva = STRING(guest, "app");
-	guest->inode_gva = WORDS(guest, 12, 0, 8192, 0, 0);
-	return WORDS(guest, inner + 16, WORDS(guest, folder, guest->file_name_gva),
-		     guest->inode_gva);
+
+	uint64_t dentry = WORDS(guest, folder, guest->file_name_gva, 0, 0),
+		 super = WORDS(guest, inner);
+
+	guest->inode_gva = WORDS(guest, 12, 0, 1 << 20, 0, 0, 0, dentry + 24, super);
+	fake_put(guest, dentry + 16, guest->inode_gva);
+	fake_put(guest, inner + 24, super);
+	return WORDS(guest, inner + 16, dentry, guest->inode_gva);
+}
+
+/* The folio's pages follow the header's in RAM, and each begins with its own index. */
+static void add_page_cache(struct builder *builder, uint64_t header_gva)
+{
+	const uint64_t page_bytes = 32, node_bytes = 66 * UINT64_C(8);
+	struct fake_guest *guest = builder->guest;
+	uint64_t data = reserve(guest, UINT64_C(4) * PAGE_BYTES), root = reserve(guest, node_bytes);
+	uint64_t low = reserve(guest, node_bytes), high = reserve(guest, node_bytes);
+	uint64_t cache = guest->cache_gva = WORDS(guest, guest->inode_gva, root + 2);
+	uint64_t first = WORDS(guest, FAKE_PAGE_UPTODATE, 0, cache, 0);
+
+	guest->folio_gva = WORDS(guest, FAKE_PAGE_UPTODATE, 0, cache, 64);
+	guest->folio_gpa = gpa_of(guest, data);
+	for (uint64_t i = 0; i < 4; i++) {
+		if (i)
+			WORDS(guest, 0, guest->folio_gva + 1, 0, 0);
+		fake_put(guest, high + 8 + 8 * i, i ? 2 : guest->folio_gva);
+		fake_put(guest, data + i * PAGE_BYTES, 64 + i);
+	}
+	fake_put(guest, root, 6);
+	fake_put(guest, root + 8, low + 2);
+	fake_put(guest, root + 16, high + 2);
+	fake_put(guest, low + 8, first);
+	fake_put(guest, guest->inode_gva + 40, cache);
+	name(builder, "Dvmemmap_base",
+	     WORDS(guest, first - gpa_of(guest, header_gva) / PAGE_BYTES * page_bytes));
 }
 
 static uint64_t add_elf_header(struct fake_guest *guest)
@@ -321,7 +361,12 @@ static void add_task(struct builder *builder)
 {
 	struct fake_guest *guest = builder->guest;
 	uint64_t user = FAKE_USER_GVA, file = add_file(guest);
-	uint64_t mm = WORDS(guest, map(guest, user, gpa_of(guest, add_elf_header(guest)), 12), 0);
+	uint64_t elf_header = add_elf_header(guest);
+
+	if (guest->options.page_cache)
+		add_page_cache(builder, elf_header);
+
+	uint64_t mm = WORDS(guest, map(guest, user, gpa_of(guest, elf_header), 12), 0);
 	uint64_t code = WORDS(guest, user + 0x1000, user + 0x2000, mm, 5, file, 1, 0, 0, 0);
 	uint64_t header = WORDS(guest, user, user + 0x1000, mm, 1, file, 0, 0, code + 48, 0);
 	uint64_t stack = guest->text_gva - UINT64_C(0x100000);
@@ -340,6 +385,11 @@ static void add_task(struct builder *builder)
 		FAKE_PID,
 		.comm = "app",
 	};
+
+	uint64_t slice =
+		WORDS(guest, 0, WORDS(guest, 0, 0, STRING(guest, "")), STRING(guest, "web.slice"));
+
+	guest->task.cgroup_gva = WORDS(guest, WORDS(guest, 0, slice, STRING(guest, "app.scope")));
 	fake_put(guest, name(builder, "Dinit_task", guest->task.gva), guest->task.gva);
 	fake_put(guest, guest->task.gva + 8, guest->task.gva);
 }
@@ -437,9 +487,9 @@ static bool copy_out(void *context, uint64_t hva, void *to, size_t size)
 
 void fake_guest_init(struct fake_guest *guest, struct fake_options options)
 {
-	options.arch = options.arch ?: &ks_guest_x86_64;
 	struct builder builder = { .guest = guest };
 
+	options.arch = options.arch ?: &ks_guest_x86_64;
 	*guest = (struct fake_guest){ options, .bytes = ks_calloc(1, FAKE_RAM_BYTES) };
 	guest->ram.source = (struct ks_ram_source){ find_resident, copy_out, guest, PAGE_BYTES };
 	ks_ram_add(&guest->ram, (struct ks_ram_region){ .size = FAKE_RAM_BYTES });

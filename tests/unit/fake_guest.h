@@ -23,7 +23,8 @@ struct fake_options {
 	enum fake_orc orc;
 	bool five_levels, rb_tree;
 	bool no_btf, no_variables, no_kallsyms;
-	uint64_t slide; /* as by KASLR; a multiple of 2 MiB */
+	bool page_cache; /* it holds the file's first page, and its pages 64 to 67 as one folio */
+	uint64_t slide;	 /* as by KASLR; a multiple of 2 MiB */
 };
 
 /*
@@ -57,6 +58,7 @@ struct fake_guest {
 	uint64_t module_gva, module_text_gva, module_load_id_gva, module_names_gva;
 	uint64_t program_gva, program_text_gva;
 	uint64_t file_name_gva, inode_gva, code_vma_gva, user_table_gva;
+	uint64_t cache_gva, folio_gva, folio_gpa; /* with a page cache */
 	struct ks_guest_task task;
 
 	uint64_t absent_gpa, absent_bytes; /* this part is not resident */
@@ -67,6 +69,10 @@ struct fake_guest {
 #define FAKE_MODULE_NAME 24
 #define FAKE_PROGRAM_NAME 32
 #define FAKE_INODE_MODIFIED 24
+#define FAKE_INODE_MODIFIED_NS 32
+#define FAKE_PAGE_CACHE 16
+#define FAKE_PAGE_UPTODATE 8
+#define FAKE_FOLIO_OFFSET (UINT64_C(64) * 4096)
 #define FAKE_VMA_END 8
 #define FAKE_TASK_MM 56
 #define FAKE_FIRST_TICK (UINT64_C(1) << 32)
