@@ -30,6 +30,8 @@ struct ks_abi {
 	/* Whether a function that begins with @code has set its frame pointer by the end of that.
 	 */
 	bool (*sets_frame_pointer)(struct ks_span code);
+	/* Whether @code is where the function of a coroutine from glibc's makecontext() returns. */
+	bool (*ends_coroutine)(struct ks_span code);
 };
 
 extern const struct ks_abi ks_abi_x86_64, ks_abi_arm64;

@@ -13,7 +13,16 @@ static bool ends_with_call(const uint8_t before[KS_CALL_BYTES])
 	return (call & 0xfc000000) == 0x94000000 || (call & 0xfefff000) == 0xd63f0000;
 }
 
-/* This recognises the end of a system call's wrapper. */
+/* A PLT has no FDE. Its entries work out an address in x16 and x17, and then do "br x17". */
+static bool is_of_plt(uint32_t instruction)
+{
+	return (instruction & 0x9f00001f) == 0x90000010 ||	       /* adrp x16 */
+	       (instruction & 0xffc003ff) == 0xf9400211 ||	       /* ldr x17, [x16, #N] */
+	       (instruction & 0xffc003ff) == 0x91000210 ||	       /* add x16, x16, #N */
+	       instruction == 0xd503245f || instruction == 0xd503219f; /* bti c; autia1716 */
+}
+
+/* This recognises a PLT's entry, and the end of a system call's wrapper. */
 static int frameless_bytes(struct ks_span code)
 {
 	for (size_t at = 0; at + 4 <= code.len; at += 4) {
@@ -22,8 +31,8 @@ static int frameless_bytes(struct ks_span code)
 		bool is_compare = (instruction & 0x3f80001f) == 0x3100001f;
 		bool is_system_call = instruction == 0xd4000001;
 
-		if (!is_branch && !is_compare && !is_system_call)
-			return instruction == 0xd65f03c0 ? 0 : -1;
+		if (!is_branch && !is_compare && !is_system_call && !is_of_plt(instruction))
+			return instruction == 0xd65f03c0 || instruction == 0xd61f0220 ? 0 : -1;
 	}
 	return -1;
 }
@@ -35,6 +44,13 @@ static bool sets_frame_pointer(struct ks_span code)
 		if ((ks_little_uint(code.data + at, 4) & 0xffc003ff) == 0x910003fd)
 			return true;
 	return false;
+}
+
+/* The code is "mov x0, x19; cbnz x0, setcontext". */
+static bool ends_coroutine(struct ks_span code)
+{
+	return code.len >= 8 &&
+	       (ks_little_uint(code.data, 8) & 0xff00001fffffffff) == 0xb5000000aa1303e0;
 }
 
 const struct ks_abi ks_abi_arm64 = {
@@ -52,4 +68,5 @@ const struct ks_abi ks_abi_arm64 = {
 	.ends_with_call = ends_with_call,
 	.frameless_bytes = frameless_bytes,
 	.sets_frame_pointer = sets_frame_pointer,
+	.ends_coroutine = ends_coroutine,
 };

@@ -8,7 +8,7 @@ enum { BX = 3, BP = 6, SP, R12 = 12, IP = 16 };
 
 #define MAX_INSTRUCTIONS 8
 
-enum effect { NONE, POP, ADD_TO_SP, RETURN };
+enum effect { NONE, POP, ADD_TO_SP, RETURN, SET_FRAME_POINTER };
 
 /* An instruction is known by its first bytes, of which the last may vary in some bits. */
 static const struct {
@@ -16,7 +16,11 @@ static const struct {
 	enum effect effect;
 } forms[] = {
 	{ { 0xc3 }, 1, 0xff, 1, RETURN },
-	{ { 0x55, 0x48, 0x89, 0xe5 }, 4, 0xff, 4, RETURN },	/* push %rbp; mov %rsp,%rbp */
+	{ { 0x55, 0x48, 0x89, 0xe5 }, 4, 0xff, 4, RETURN }, /* push %rbp; mov %rsp,%rbp */
+	{ { 0x48, 0x89, 0xe5 }, 3, 0xff, 3, SET_FRAME_POINTER },
+	{ { 0xff, 0x25 }, 2, 0xff, 6, RETURN }, /* a PLT's jump, for which lld writes no FDE */
+	{ { 0xf2, 0xff, 0x25 }, 3, 0xff, 7, RETURN },		/* likewise */
+	{ { 0x48, 0x85, 0xc0 }, 3, 0xff, 3, NONE },		/* test %rax,%rax */
 	{ { 0xf3, 0x0f, 0x1e, 0xfa }, 4, 0xff, 4, NONE },	/* endbr64 */
 	{ { 0x0f, 0x1f, 0x44, 0x00, 0x00 }, 5, 0xff, 5, NONE }, /* ftrace's nop */
 	{ { 0x0f, 0x05 }, 2, 0xff, 2, NONE },			/* syscall */
@@ -55,6 +59,8 @@ static int frameless_bytes(struct ks_span code)
 			break;
 		if (forms[form].effect == RETURN)
 			return bytes;
+		if (forms[form].effect == SET_FRAME_POINTER)
+			return bytes + 8;
 		if (forms[form].effect == POP)
 			bytes += 8;
 		if (forms[form].effect == ADD_TO_SP && code.data[3] > INT8_MAX)
@@ -82,6 +88,13 @@ static bool sets_frame_pointer(struct ks_span code)
 	return move && memchr(code.data, 0x55, (size_t)(move - code.data));
 }
 
+/* The code is "mov %rbx,%rsp", which may follow an endbr64. */
+static bool ends_coroutine(struct ks_span code)
+{
+	return code.len >= 7 && (!memcmp(code.data, "\x48\x89\xdc", 3) ||
+				 !memcmp(code.data, "\xf3\x0f\x1e\xfa\x48\x89\xdc", 7));
+}
+
 const struct ks_abi ks_abi_x86_64 = {
 	.machine = EM_X86_64,
 	.sp = SP,
@@ -96,4 +109,5 @@ const struct ks_abi ks_abi_x86_64 = {
 	.ends_with_call = ends_with_call,
 	.frameless_bytes = frameless_bytes,
 	.sets_frame_pointer = sets_frame_pointer,
+	.ends_coroutine = ends_coroutine,
 };

@@ -6,10 +6,19 @@
 #define MAX_INSTRUCTION_BYTES 65536
 #define MAX_REMEMBERED 8
 
+/* Compilers write this for Armv9.5, and older elfutils have no name for it. */
+#define CFA_AARCH64_NEGATE_RA_STATE_WITH_PC 0x2c
+
+struct row {
+	struct ks_unwind_rule rule;
+	/* Hand-written code counts on this to outlast an expression for the CFA. */
+	int32_t cfa_offset;
+};
+
 struct machine {
 	const struct ks_fde *fde;
 	uint64_t offset; /* in the function, of the row that is being built */
-	struct ks_unwind_rule rule, initial, remembered[MAX_REMEMBERED];
+	struct row row, initial, remembered[MAX_REMEMBERED];
 	size_t remembered_count;
 
 	struct ks_cursor cur;
@@ -43,7 +52,8 @@ static uint8_t read_register(struct machine *machine)
 static struct ks_location read_expression(struct machine *machine, enum ks_location_kind kind)
 {
 	struct ks_cursor *cur = &machine->cur;
-	int32_t distance = narrow(machine, machine->cur_offset + cur->pos - machine->rule.origin);
+	int32_t distance =
+		narrow(machine, machine->cur_offset + cur->pos - machine->row.rule.origin);
 
 	ks_cursor_bytes(cur, ks_cursor_uleb(cur));
 	return (struct ks_location){ kind, .value = distance };
@@ -70,7 +80,7 @@ static struct ks_location read_location(struct machine *machine, uint8_t opcode,
 	case DW_CFA_val_expression:
 		return read_expression(machine, KS_IS_EXPRESSION);
 	case DW_CFA_restore_extended:
-		return machine->initial.registers[reg % KS_DWARF_REGISTERS];
+		return machine->initial.rule.registers[reg % KS_DWARF_REGISTERS];
 	case DW_CFA_undefined:
 		return (struct ks_location){ .kind = KS_UNDEFINED };
 	case DW_CFA_same_value:
@@ -87,13 +97,13 @@ static void set_register(struct machine *machine, uint8_t opcode, uint8_t reg)
 	struct ks_location location = read_location(machine, opcode, reg);
 
 	if (reg < KS_DWARF_REGISTERS)
-		machine->rule.registers[reg] = location;
+		machine->row.rule.registers[reg] = location;
 }
 
 static void run_extended(struct machine *machine, uint8_t opcode)
 {
 	struct ks_cursor *cur = &machine->cur;
-	struct ks_location *cfa = &machine->rule.cfa;
+	struct ks_location *cfa = &machine->row.rule.cfa;
 
 	if (opcode == DW_CFA_def_cfa || opcode == DW_CFA_def_cfa_sf ||
 	    opcode == DW_CFA_def_cfa_register) {
@@ -109,11 +119,11 @@ static void run_extended(struct machine *machine, uint8_t opcode)
 		break;
 	case DW_CFA_def_cfa:
 	case DW_CFA_def_cfa_offset:
-		cfa->value = narrow(machine, ks_cursor_uleb(cur));
+		machine->row.cfa_offset = narrow(machine, ks_cursor_uleb(cur));
 		break;
 	case DW_CFA_def_cfa_sf:
 	case DW_CFA_def_cfa_offset_sf:
-		cfa->value = read_factored(machine, true);
+		machine->row.cfa_offset = read_factored(machine, true);
 		break;
 	case DW_CFA_def_cfa_expression:
 		*cfa = read_expression(machine, KS_IS_EXPRESSION);
@@ -122,11 +132,11 @@ static void run_extended(struct machine *machine, uint8_t opcode)
 		if (machine->remembered_count == MAX_REMEMBERED)
 			ks_cursor_give_up(cur);
 		else
-			machine->remembered[machine->remembered_count++] = machine->rule;
+			machine->remembered[machine->remembered_count++] = machine->row;
 		break;
 	case DW_CFA_restore_state:
 		if (machine->remembered_count)
-			machine->rule = machine->remembered[--machine->remembered_count];
+			machine->row = machine->remembered[--machine->remembered_count];
 		else
 			ks_cursor_give_up(cur);
 		break;
@@ -137,6 +147,7 @@ static void run_extended(struct machine *machine, uint8_t opcode)
 	case DW_CFA_def_cfa_register:
 	/* Signatures are taken off every return address, so it does not matter which have one. */
 	case DW_CFA_AARCH64_negate_ra_state:
+	case CFA_AARCH64_NEGATE_RA_STATE_WITH_PC:
 		break;
 	default:
 		set_register(machine, opcode, read_register(machine));
@@ -176,7 +187,7 @@ bool ks_cfi_rule(struct ks_image *image, const struct ks_fde *fde, uint64_t offs
 {
 	struct machine machine = { fde, .offset = fde->start };
 
-	machine.rule = (struct ks_unwind_rule){
+	machine.row.rule = (struct ks_unwind_rule){
 		.kind = fde->is_signal_frame ? KS_RULE_SIGNAL : KS_RULE_CALL,
 		.return_register = (uint8_t)fde->return_register,
 		.start = fde->start,
@@ -186,10 +197,12 @@ bool ks_cfi_rule(struct ks_image *image, const struct ks_fde *fde, uint64_t offs
 	if (fde->return_register >= KS_DWARF_REGISTERS ||
 	    !run(&machine, image, fde->initial.offset, fde->initial.size, offset))
 		return false;
-	machine.initial = machine.rule;
+	machine.initial = machine.row;
 	if (!run(&machine, image, fde->own.offset, fde->own.size, offset))
 		return false;
-	*out = machine.rule;
+	*out = machine.row.rule;
+	if (out->cfa.kind == KS_IS_REGISTER)
+		out->cfa.value = machine.row.cfa_offset;
 	if (out->registers[out->return_register].kind == KS_UNDEFINED)
 		out->kind = KS_RULE_OUTERMOST;
 	return out->cfa.kind != KS_UNCHANGED;

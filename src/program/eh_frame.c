@@ -196,6 +196,7 @@ static void extend_index(struct ks_image *image, struct ks_fde_index *index)
 	struct ks_image_part section;
 	struct record record;
 	struct ks_fde fde;
+	size_t sorted = index->entries.len;
 
 	if (!index->end_offset && ks_image_section_named(image, ".eh_frame", &section)) {
 		index->next_offset = section.offset;
@@ -213,7 +214,8 @@ static void extend_index(struct ks_image *image, struct ks_fde_index *index)
 			break;
 		index->next_offset = record.end_offset;
 	}
-	KS_VEC_SORT(&index->entries, compare_starts);
+	if (index->entries.len > sorted)
+		KS_VEC_SORT(&index->entries, compare_starts);
 }
 
 static bool search_index(struct ks_image *image, uint64_t address, struct entry *out)

@@ -56,8 +56,6 @@ static uint64_t combine(struct machine *machine, uint8_t opcode)
 		return (int64_t)left >= (int64_t)right;
 	case DW_OP_lt:
 		return (int64_t)left < (int64_t)right;
-	case DW_OP_drop:
-		return left;
 	default:
 		ks_cursor_give_up(&machine->cur);
 		return 0;
@@ -65,11 +63,10 @@ static uint64_t combine(struct machine *machine, uint8_t opcode)
 }
 
 /* Runs one operation, and returns the value that it pushes. */
-static uint64_t run(struct machine *machine, const struct ks_process_view *process,
+static uint64_t run(struct machine *machine, uint8_t opcode, const struct ks_process_view *process,
 		    const struct ks_registers *registers)
 {
 	struct ks_cursor *cur = &machine->cur;
-	uint8_t opcode = ks_cursor_u8(cur);
 	uint64_t value = 0;
 
 	if (opcode >= DW_OP_lit0 && opcode <= DW_OP_lit31)
@@ -120,8 +117,14 @@ bool ks_dwarf_evaluate(struct ks_image *image, uint64_t offset,
 
 	if (cfa)
 		push(&machine, *cfa);
-	while (ks_cursor_left(&machine.cur))
-		push(&machine, run(&machine, process, registers));
+	while (ks_cursor_left(&machine.cur)) {
+		uint8_t opcode = ks_cursor_u8(&machine.cur);
+
+		if (opcode == DW_OP_drop)
+			pop(&machine);
+		else
+			push(&machine, run(&machine, opcode, process, registers));
+	}
 	*out = pop(&machine);
 	return !machine.cur.failed;
 }

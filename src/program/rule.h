@@ -32,6 +32,7 @@ enum ks_rule_kind {
 struct ks_unwind_rule {
 	enum ks_rule_kind kind;
 	uint8_t return_register;
+	bool is_from_code;   /* no table vouches for it, so its result has to follow a call */
 	uint64_t start, end; /* the offsets of the function; 0 where unknown */
 	uint64_t origin;
 	struct ks_location cfa, registers[KS_DWARF_REGISTERS];

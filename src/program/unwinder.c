@@ -55,6 +55,7 @@ static struct ks_unwind_rule rule_of_code(const struct ks_abi *abi, struct ks_sp
 	struct ks_unwind_rule rule = ks_frame_pointer_rule(abi);
 
 	rule.kind = KS_RULE_CALL;
+	rule.is_from_code = true;
 	rule.cfa = (struct ks_location){ KS_IS_REGISTER, abi->sp, bytes };
 	rule.registers[abi->fp].kind = rule.registers[abi->sp].kind = KS_UNCHANGED;
 	if (abi->link != KS_NO_REGISTER)
@@ -71,6 +72,16 @@ static bool is_seen_without_frame(struct ks_image *image, uint64_t start, uint64
 	       !image->abi->sets_frame_pointer((struct ks_span){ code, size });
 }
 
+/* makecontext() plants a return address that follows no call, and whose FDE claims a caller. */
+static bool is_coroutine_base(struct ks_image *image, uint64_t offset, struct ks_span code)
+{
+	uint8_t before[KS_CALL_BYTES];
+
+	return image->abi->ends_coroutine(code) &&
+	       ks_image_read(image, offset - sizeof(before), before, sizeof(before)) &&
+	       !image->abi->ends_with_call(before);
+}
+
 /* @offset is that of the frame's ip. A return address may lie past the end of its function. */
 static struct ks_unwind_rule find_rule(struct ks_image *image, uint64_t offset, bool is_interrupted)
 {
@@ -84,6 +95,8 @@ static struct ks_unwind_rule find_rule(struct ks_image *image, uint64_t offset, 
 	if (code.len >= abi->sigreturn.len &&
 	    !memcmp(bytes, abi->sigreturn.data, abi->sigreturn.len))
 		return signal_rule(abi);
+	if (!is_interrupted && is_coroutine_base(image, offset, code))
+		return (struct ks_unwind_rule){ .kind = KS_RULE_OUTERMOST };
 	if (ks_go_rule(image, site, &rule) ||
 	    (ks_fde_find(image, site, &fde) && ks_cfi_rule(image, &fde, site, &rule)))
 		return rule;
@@ -106,7 +119,12 @@ const struct ks_unwind_rule *ks_unwinder_rule(struct ks_unwinder *unwinder,
 	bool is_interrupted = registers->is_interrupted;
 	struct ks_image *image = place.image;
 
-	if (!image || image->abi != abi) {
+	/* In an unknown file, the frame pointer may be that of any caller, and skip the others. */
+	if (image ? image->abi && image->abi != abi : !place.is_generated) {
+		unwinder->uncached = (struct ks_unwind_rule){ .kind = KS_RULE_NONE };
+		return &unwinder->uncached;
+	}
+	if (!image || !image->abi) {
 		struct ks_span code = { 0 };
 
 		if (is_interrupted)
@@ -182,6 +200,16 @@ static bool find_cfa(const struct step *step, uint64_t *cfa)
 	return true;
 }
 
+/* Compilers leave a register's rule as it is when an epilogue pops it. No copy has that slot. */
+static bool was_popped(const struct step *step, struct ks_location location)
+{
+	uint64_t sp;
+
+	return location.kind == KS_AT_CFA && step->callee->is_interrupted &&
+	       ks_register_get(step->callee, step->process->abi->sp, &sp) &&
+	       *step->cfa + (uint64_t)(int64_t)location.value < sp;
+}
+
 static struct ks_registers restore(const struct step *step)
 {
 	const struct ks_abi *abi = step->process->abi;
@@ -189,12 +217,15 @@ static struct ks_registers restore(const struct step *step)
 	struct ks_registers caller = { .is_interrupted = rule->kind == KS_RULE_SIGNAL };
 	uint64_t kept = abi->callee_saved | UINT64_C(1) << rule->return_register, value;
 
-	for (unsigned int i = 0; i <= abi->ip; i++)
-		if (rule->registers[i].kind == KS_UNCHANGED
-			    ? kept >> i & 1 && i != abi->ip &&
-				      ks_register_get(step->callee, i, &value)
-			    : evaluate(step, rule->registers[i], &value))
+	for (unsigned int i = 0; i <= abi->ip; i++) {
+		struct ks_location location = rule->registers[i];
+
+		if (location.kind != KS_UNCHANGED && evaluate(step, location, &value))
 			ks_register_set(&caller, i, value);
+		else if ((location.kind == KS_UNCHANGED || was_popped(step, location)) &&
+			 kept >> i & 1 && i != abi->ip && ks_register_get(step->callee, i, &value))
+			ks_register_set(&caller, i, value);
+	}
 	if (rule->registers[abi->sp].kind == KS_UNCHANGED)
 		ks_register_set(&caller, abi->sp, *step->cfa);
 	if (ks_register_get(&caller, rule->return_register, &value))
@@ -222,13 +253,14 @@ static bool moves_up(const struct step *step)
 static bool may_follow_call(const struct ks_abi *abi, struct ks_code_place place)
 {
 	uint8_t code[KS_CALL_BYTES + KS_CODE_BYTES];
+	struct ks_span after = { code + KS_CALL_BYTES, abi->sigreturn.len };
 
 	if (!place.image || !place.image->abi)
 		return place.is_generated || place.image;
 	return ks_image_read(place.image, place.offset - KS_CALL_BYTES, code,
-			     KS_CALL_BYTES + abi->sigreturn.len) &&
-	       (abi->ends_with_call(code) ||
-		!memcmp(code + KS_CALL_BYTES, abi->sigreturn.data, abi->sigreturn.len));
+			     KS_CALL_BYTES + after.len) &&
+	       (abi->ends_with_call(code) || abi->ends_coroutine(after) ||
+		!memcmp(after.data, abi->sigreturn.data, after.len));
 }
 
 bool ks_unwind_step(const struct ks_process_view *process, const struct ks_unwind_rule *rule,
@@ -248,8 +280,11 @@ bool ks_unwind_step(const struct ks_process_view *process, const struct ks_unwin
 	if (!moves_up(&step) || !ks_register_get(&caller, abi->ip, &ip) ||
 	    !process->find_code(process->context, ip, &found))
 		return false;
-	if (rule->kind >= KS_RULE_FRAME_POINTER &&
-	    (!may_follow_call(abi, found) || caller.values[abi->fp] == registers->values[abi->fp]))
+
+	bool by_pointer = rule->kind >= KS_RULE_FRAME_POINTER;
+
+	if ((by_pointer && caller.values[abi->fp] == registers->values[abi->fp]) ||
+	    ((by_pointer || rule->is_from_code) && !may_follow_call(abi, found)))
 		return false;
 	*registers = caller;
 	*place = found;

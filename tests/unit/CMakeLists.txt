@@ -20,3 +20,6 @@ foreach(file IN LISTS tests)
 	add_test(NAME ${name} COMMAND ${name})
 	set_tests_properties(${name} PROPERTIES TIMEOUT 120)
 endforeach()
+
+# libdw is the oracle for call frame information.
+target_link_libraries(test_cfi PRIVATE dw)
