@@ -38,6 +38,11 @@ struct ks_elf *ks_elf_open_mini_debug(const struct ks_elf *elf);
 void ks_elf_read_symbols(const struct ks_elf *image, const struct ks_elf *debug,
 			 struct ks_symtab *table);
 
+/* Whether a symbol's name is one to show, and no mark of the assembler's. */
+bool ks_is_symbol_name(const char *name);
+/* Returns the type of a symbol among code, by its st_info: T, t or W, or d if it is data. */
+char ks_code_symbol_type(uint8_t info);
+
 /* Reads the symbols of a vmlinux, at their link-time addresses. */
 KS_MUST_CHECK int ks_elf_read_kernel(const struct ks_elf *elf, struct ks_kallsyms **out,
 				     struct ks_error *err);

@@ -1,8 +1,7 @@
 /* elf_plt.c - names the stubs through which a program calls into its libraries. */
 #include "base/map.h"
 #include "symbols/elf_file.h"
-
-#define MAX_NAME_BYTES 1024
+#include "symbols/plt_stub.h"
 
 /* A relocation, which fills in the address that one stub jumps to. */
 struct slot {
@@ -75,38 +74,32 @@ static void add_stub(struct plt *plt, uint64_t address, uint32_t size, const cha
 	if (!target || !*target || !ks_elf_to_offset(plt->elf, &address))
 		return;
 
-	const char *name = ks_arena_format(&plt->table->names, "%.*s@plt", MAX_NAME_BYTES, target);
+	const char *name = ks_arena_format(&plt->table->names, KS_PLT_NAME_FORMAT, target);
 
 	ks_symtab_add(
 		plt->table,
 		(struct ks_symbol){ .start = address, .name = name, .size = size, .type = 't' });
 }
 
-/* x86-64 has many PLT layouts, but each stub has "jmp *SLOT(%rip)" near its start. */
-static void add_x86_64_stubs(struct plt *plt, const char *name, const struct ks_map *targets)
+static void decode_section(struct plt *plt, const char *name, const struct ks_map *targets)
 {
-	static const uint8_t jump[] = { 0xff, 0x25 }, endbr64[] = { 0xf3, 0x0f, 0x1e, 0xfa },
-			     bnd = 0xf2;
 	const struct ks_elf_section *section = ks_elf_section_named(plt->elf, name);
 	struct ks_cursor code = ks_elf_content(plt->elf, section);
-	uint32_t size = section && section->header.sh_entsize == 8 ? 8 : 16;
+	struct ks_plt_stub stub;
 
-	for (const uint8_t *stub; section && (stub = ks_cursor_bytes(&code, size));) {
-		uint64_t address = section->header.sh_addr + code.pos - size;
-		size_t at = memcmp(stub, endbr64, sizeof(endbr64)) ? 0 : sizeof(endbr64);
+	for (size_t at = 0; section && at < code.len; at += stub.size) {
+		uint64_t address = section->header.sh_addr + at;
 
-		at += stub[at] == bnd;
-		if (at + 6 > size || memcmp(stub + at, jump, sizeof(jump)) != 0)
-			continue;
-
-		int64_t distance = (int32_t)ks_load_u32(stub + at + 2, code.swap);
-
-		add_stub(plt, address, size,
-			 ks_map_get(targets, address + at + 6 + (uint64_t)distance));
+		if (ks_plt_stub_decode(plt->elf->header.e_machine,
+				       (struct ks_span){ code.data + at, code.len - at }, address,
+				       &stub))
+			add_stub(plt, address, stub.size, ks_map_get(targets, stub.slot_address));
+		else
+			stub.size = KS_PLT_STUB_ALIGNMENT;
 	}
 }
 
-static void add_x86_64(struct plt *plt, struct slots *slots)
+static void add_decoded(struct plt *plt, struct slots *slots)
 {
 	static const char *const names[] = { ".plt", ".plt.sec", ".plt.got", ".iplt" };
 	KS_SCOPED(ks_map) targets = { 0 };
@@ -116,19 +109,18 @@ static void add_x86_64(struct plt *plt, struct slots *slots)
 		if (slot->target)
 			ks_map_put(&targets, slot->address, (void *)slot->target);
 	for (size_t i = 0; i < KS_ARRAY_LEN(names); i++)
-		add_x86_64_stubs(plt, names[i], &targets);
+		decode_section(plt, names[i], &targets);
 }
 
-/* On other architectures stubs follow a header in slot order. The section's size picks a layout. */
+/* On other architectures stubs follow a header in slot order. The section's size must agree. */
 static void add_in_order(struct plt *plt, const struct slots *slots)
 {
 	static const struct layout {
 		uint16_t machine;
 		uint32_t head, stub;
 	} layouts[] = {
-		{ EM_AARCH64, 32, 16 },	  { EM_AARCH64, 32, 24 }, { EM_ARM, 20, 12 },
-		{ EM_386, 16, 16 },	  { EM_RISCV, 32, 16 },	  { EM_S390, 32, 32 },
-		{ EM_LOONGARCH, 32, 16 },
+		{ EM_ARM, 20, 12 },  { EM_386, 16, 16 },       { EM_RISCV, 32, 16 },
+		{ EM_S390, 32, 32 }, { EM_LOONGARCH, 32, 16 },
 	};
 	const struct ks_elf_section *section = ks_elf_section_named(plt->elf, ".plt");
 
@@ -150,8 +142,8 @@ void ks_elf_add_plt(const struct ks_elf *elf, struct ks_symtab *table)
 
 	read_slots(&plt, ".rela.plt", false, &slots);
 	read_slots(&plt, ".rel.plt", false, &slots);
-	if (elf->header.e_machine == EM_X86_64)
-		add_x86_64(&plt, &slots);
+	if (elf->header.e_machine == EM_X86_64 || elf->header.e_machine == EM_AARCH64)
+		add_decoded(&plt, &slots);
 	else
 		add_in_order(&plt, &slots);
 	ks_symtab_settle(table);

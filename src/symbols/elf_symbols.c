@@ -35,9 +35,20 @@ static struct reader read_table(const struct ks_elf *elf, uint32_t type, struct 
 }
 
 /* Arm's and RISC-V's $x and $d are mapping symbols, and .L1 is a local label of the assembler. */
-static bool is_real_name(const char *name)
+bool ks_is_symbol_name(const char *name)
 {
 	return *name && *name != '$' && !ks_starts_with(name, ".L");
+}
+
+char ks_code_symbol_type(uint8_t info)
+{
+	int type = GELF_ST_TYPE(info), binding = GELF_ST_BIND(info);
+
+	if (type != STT_FUNC && type != STT_GNU_IFUNC && type != STT_NOTYPE)
+		return 'd';
+	if (binding == STB_WEAK)
+		return 'W';
+	return binding == STB_LOCAL ? 't' : 'T';
 }
 
 /* Steps to the next symbol that has a name, and lies in a section. */
@@ -48,7 +59,7 @@ static bool next_symbol(struct reader *reader)
 	while (reader->entries && gelf_getsym(reader->entries, reader->next++, sym)) {
 		reader->section = ks_elf_section_at(reader->elf, sym->st_shndx);
 		reader->name = reader->names + KS_MIN(sym->st_name, reader->names_len);
-		if (!reader->section || !is_real_name(reader->name))
+		if (!reader->section || !ks_is_symbol_name(reader->name))
 			continue;
 		/* The lowest bit only marks Thumb code. */
 		if (reader->elf->header.e_machine == EM_ARM &&
@@ -62,14 +73,9 @@ static bool next_symbol(struct reader *reader)
 /* Returns the symbol's type as nm prints it, but 'd' for everything that is not code. */
 static char type_letter(const struct reader *reader)
 {
-	int type = GELF_ST_TYPE(reader->sym.st_info), binding = GELF_ST_BIND(reader->sym.st_info);
-
-	if (!(reader->section->header.sh_flags & SHF_EXECINSTR) ||
-	    (type != STT_FUNC && type != STT_GNU_IFUNC && type != STT_NOTYPE))
-		return 'd';
-	if (binding == STB_WEAK)
-		return 'W';
-	return binding == STB_LOCAL ? 't' : 'T';
+	return reader->section->header.sh_flags & SHF_EXECINSTR
+		       ? ks_code_symbol_type(reader->sym.st_info)
+		       : 'd';
 }
 
 /*

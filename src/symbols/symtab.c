@@ -33,7 +33,7 @@ static size_t rank(const struct ks_symbol *symbol)
 	return binding << 16 | strspn(symbol->name, "_");
 }
 
-static bool is_better(const struct ks_symbol *a, const struct ks_symbol *b)
+bool ks_symbol_is_better(const struct ks_symbol *a, const struct ks_symbol *b)
 {
 	int order = KS_COMPARE(!a->size, !b->size) ?: KS_COMPARE(rank(a), rank(b));
 
@@ -100,7 +100,7 @@ void ks_symtab_settle(struct ks_symtab *table)
 	for (size_t i = 0; i < table->symbols.len; i++) {
 		if (!kept || symbols[kept - 1].start != symbols[i].start)
 			symbols[kept++] = symbols[i];
-		else if (is_better(&symbols[i], &symbols[kept - 1]))
+		else if (ks_symbol_is_better(&symbols[i], &symbols[kept - 1]))
 			symbols[kept - 1] = symbols[i];
 	}
 	table->settled_len = table->symbols.len = kept;

@@ -11,6 +11,9 @@ struct ks_symbol {
 	char type;	 /* as nm prints it: T global, t local, W or w weak */
 };
 
+/* Of two names for one address, whether @a is the one to show. */
+bool ks_symbol_is_better(const struct ks_symbol *a, const struct ks_symbol *b);
+
 struct ks_symtab {
 	KS_VEC(struct ks_symbol) symbols;
 	bool unsorted;
