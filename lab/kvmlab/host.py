@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, List, Optional, Sequence, Type
 
-from . import initramfs, kernels, platforms, text_poke
+from . import initramfs, kernels, platforms, stock_programs, text_poke
 from .bochs import Bochs
 from .common import CACHE, CHECKOUT, LAB, LabError, locked, progress
 from .debugger import Debugger
@@ -180,11 +180,12 @@ class Host:
             raise LabError(f"{busybox} is missing; run `make deps`")
 
         def write(target: Path, kernel: kernels.Kernel, role: str, modules: Sequence[str],
-                  programs: Sequence[str]) -> None:
+                  programs: Sequence[str], scripts: Sequence[str] = ()) -> None:
             built = {f"boot/{name}": build / "lab" / name for name in programs}
             for program in built.values():
                 if not program.exists():
                     raise LabError(f"{program} is missing; run `make`")
+            built.update({f"boot/{name}": LAB / role / name for name in scripts})
             initramfs.write(target, kernel, modules,
                             {"init": LAB / role / "init", "boot/busybox": busybox, **built})
 
@@ -196,6 +197,12 @@ class Host:
             folder.mkdir(parents=True)
             (folder / "root").symlink_to(Path("/cache") / guest.root.name)
             write(folder / "initrd", guest, "guest", Qemu.modules, ["guestload"])
+            write(folder / "initrd-programs", guest, "guest",
+                  [*Qemu.modules, *stock_programs.MODULES], ["guestload"],
+                  ["in-programs", "stockload"])
+        if self._guests:
+            programs = stock_programs.get(self._platform.debian_arch)
+            (self._scratch / "control/programs").symlink_to(Path("/cache") / programs.name)
         (self._scratch / "control/root").symlink_to(Path("/cache") / kernel.root.name)
 
     def _choose_emulator(self) -> Emulator:
