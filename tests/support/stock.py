@@ -1,0 +1,250 @@
+"""Records the stock programs of a guest, and judges the samples by the programs' own files."""
+import collections
+import functools
+import math
+import re
+import subprocess
+from os.path import basename
+
+from kvmlab import debian, stock_programs
+from kvmlab.platforms import PLATFORMS
+
+from .binaries import binary
+
+# The task that each of `stockload`'s programs runs as.
+COMMS = {"redis": "redis-server", "python": "python3", "xz": "xz", "go": "gojq"}
+FIRST_SECONDS, MAX_SECONDS, MAX_RECORDINGS = 4, 60, 6
+KERNEL_SPACE = 1 << 63
+
+# `binary` is None where no file is known, and `address` where the file has no code there.
+Frame = collections.namedtuple("Frame", "symbol path binary address")
+# `frames` are the user ones, from the innermost. A caller's address is the last byte of its call.
+Sample = collections.namedtuple("Sample", "comm is_user frames")
+
+DUMP_VDSO = """
+line = next(line for line in open("/proc/self/maps") if "[vdso]" in line)
+start, end = (int(address, 16) for address in line.split()[0].split("-"))
+memory = open("/proc/self/mem", "rb", buffering=0)
+memory.seek(start)
+open("/share/[vdso]", "wb").write(memory.read(end - start))
+"""
+FRAME = re.compile(r"^\s+(\w+) (.*) \((.*?)(?:\+0x(\w+))?\)$", re.M)
+
+
+class StockGuest:
+    """A running guest that was started with --programs. Its recordings go to `lab`'s folder."""
+
+    def __init__(self, lab, name):
+        self.lab, self.name = lab, name
+        self._arch = PLATFORMS[lab.host.arch].debian_arch
+        self.root = stock_programs.get(self._arch) / "root"
+        # A test that copies a file in the guest notes its original here, by task and path.
+        self.copies = {}
+        self.recordings = []
+
+    def run(self, script):
+        """Runs it in the guest's own shell, and returns its output."""
+        (self.lab / "script").write_text(script)
+        return self.lab.run(f'guest-run {self.name} "$(<script)"', timeout_s=600).stdout
+
+    def load(self, *names):
+        """Replaces the loads that are running with these of `stockload`."""
+        self.run(f"stockload stop; stockload start {' '.join(names)}")
+
+    @functools.cached_property
+    def _vdso(self):
+        self.run(f"in-programs python3 -Sc '{DUMP_VDSO}'")
+        self.lab.run(f"cp '/run/guests/{self.name}/share/[vdso]' .")
+        return binary(self.lab / "[vdso]")
+
+    @functools.lru_cache(maxsize=None)
+    def _binary(self, comm, path):
+        if path == "[vdso]":
+            return self._vdso
+        path = path.removeprefix("/programs")
+        file = self.root / self.copies.get((comm, path), path).lstrip("/")
+        return binary(file) if file.is_file() else None
+
+    def _frame(self, comm, symbol, path, offset):
+        file = self._binary(comm, path) if offset is not None else None
+        return Frame(None if symbol == "[unknown]" else symbol, path, file,
+                     file and file.address_of(offset))
+
+    def _user_frames(self, comm, text):
+        frames = [(int(ip, 16), *rest) for ip, *rest in FRAME.findall(text)]
+        is_caller = False
+        for ip, symbol, path, shown in frames:
+            # Python's functions have no address, and the root of a cut stack has none either.
+            if not 0 < ip < KERNEL_SPACE:
+                continue
+            # The offset that is shown may be that of the return address, or of the byte before.
+            offset = int(shown, 16) + (ip - int(shown, 16)) % 4096 if shown else None
+            exact = self._frame(comm, symbol, path, offset)
+            is_sigreturn = exact.address and exact.binary.is_sigreturn(exact.address)
+            yield (self._frame(comm, symbol, path, offset - 1)
+                   if offset and is_caller and not is_sigreturn else exact)
+            is_caller = not is_sigreturn
+
+    def record(self, command, options="-F 99"):
+        """
+        The samples while a command of the host runs. Beside the newest of `recordings` lie the
+        recorder's messages as .log, and its peak memory as .kib.
+        """
+        path = self.lab / f"{len(self.recordings)}.data"
+        self.recordings.append(path)
+        name = path.stem
+        self.lab.run(f"""
+            without-debug-files /busybox/time -f %M -o {name}.kib kvmscope record -v \\
+                --vm {self.name} -g {options} -o /tmp/stock.data -- {command} 2>{name}.log ||
+                {{ cat {name}.log; false; }}
+            without-debug-files kvmscope script -i /tmp/stock.data \\
+                -F guest_comm,misc,ip,sym,dso,dsoff >/tmp/stock.text
+            mv /tmp/stock.data {name}.data
+            mv /tmp/stock.text {name}.text""", timeout_s=900)
+        samples = []
+        for text in filter(str.strip, path.with_suffix(".text").read_text().split("\n\n")):
+            comm, _ = text.strip().split("\n")[0].rsplit(maxsplit=1)
+            samples.append(Sample(comm, int(FRAME.search(text)[1], 16) < KERNEL_SPACE,
+                                  tuple(self._user_frames(comm, text))))
+        return samples
+
+    def samples(self, least, comms=(None,), options="-F 99"):
+        """Records until each of these tasks has so many user samples. None stands for any task."""
+        return _until_enough(lambda seconds: self.record(f"sleep {seconds}", options), least, comms)
+
+    def perf_samples(self, least, comm, rate_hz=199):
+        """The user samples of that task by `perf record --call-graph dwarf` inside the guest."""
+        return _until_enough(lambda seconds: self._perf(comm, rate_hz, seconds), least, [comm])
+
+    def _perf(self, comm, rate_hz, seconds):
+        self.run(f"""in-programs perf record -qBN --no-bpf-event -e cpu-clock:u -F {rate_hz} \\
+            --call-graph dwarf -p $(grep -lx {comm} /proc/[0-9]*/comm | cut -d/ -f3) \\
+            -o inside.data sleep {seconds}
+            mv /programs/tmp/inside.data /share""")
+        self.lab.run(f"mv /run/guests/{self.name}/share/inside.data .")
+        script = "perf --buildid-dir /dev/null script -fi inside.data --no-inline -F ip,dso --symfs"
+        # perf unwinds only its own architecture, and is far quicker outside the emulator.
+        if self._arch == debian.native_arch():
+            text = subprocess.run([*script.split(), self.root], cwd=self.lab.folder, text=True,
+                                  stdout=subprocess.PIPE, check=True).stdout
+        else:
+            text = self.lab.run(f"{script} /control/programs/root >/tmp/inside; cat /tmp/inside",
+                                timeout_s=900).stdout
+        stacks = (re.findall(r"(\w+) \((.*)\)", stack) for stack in text.split("\n\n"))
+        return [Sample(comm, True, tuple(self._frame(comm, "[unknown]", path, int(offset, 16))
+                                         for offset, path in stack)) for stack in stacks if stack]
+
+
+def _until_enough(record, least, comms):
+    """A slower emulator spends more of a guest's time in its kernel, and so needs longer."""
+    samples, spent, seconds = [], 0, FIRST_SECONDS
+    for _ in range(MAX_RECORDINGS):
+        samples += record(seconds)
+        spent += seconds
+        fewest = min(len(in_user_code(samples, comm)) for comm in comms)
+        if fewest >= least:
+            return samples
+        seconds = min(math.ceil(spent * (1.15 * least / max(fewest, 1) - 1)), MAX_SECONDS)
+    raise AssertionError(f"{spent} s gave only {fewest} user samples of one of {comms}")
+
+
+def in_user_code(samples, comm=None):
+    return [sample for sample in samples if sample.is_user and comm in (None, sample.comm)]
+
+
+def share_of(what, items, is_wanted):
+    """Prints the share too, and the commonest of the rest."""
+    rest = [item for item in items if not is_wanted(item)]
+    assert items, f"{what}: there is nothing to judge"
+    print(f"{what}: {1 - len(rest) / len(items):.1%} of {len(items)}")
+    for text, count in collections.Counter(map(describe, rest)).most_common(3):
+        print(f"    {count} x {text}")
+    return 1 - len(rest) / len(items)
+
+
+def describe(item):
+    if isinstance(item, Frame):
+        return f"{item.symbol} ({basename(item.path)} {item.address or 0:#x})"
+    return " <- ".join(map(describe, item.frames[-4:] if isinstance(item, Sample) else item))
+
+
+def true_names(frame):
+    return frame.binary.names_at(frame.address) if frame.address else set()
+
+
+def has_its_name(frame):
+    return frame.symbol in true_names(frame)
+
+
+def has_no_wrong_name(frame):
+    return not frame.symbol or has_its_name(frame) or bool(frame.address) and (
+        frame.symbol in frame.binary.other_names_at(frame.address, basename(frame.path)))
+
+
+def passes_through(sample, *names):
+    """Whether the stack has these functions in this order, from the outermost."""
+    frames = reversed(sample.frames)
+    return all(any(name in true_names(frame) for frame in frames) for name in names)
+
+
+def is_whole(sample):
+    return any(frame.address and frame.binary.is_outermost(frame.address)
+               for frame in sample.frames[-1:])
+
+
+def calls_of(sample):
+    """Each frame with its caller."""
+    return list(zip(sample.frames, sample.frames[1:]))
+
+
+def functions_of(call):
+    return tuple(frame.address and (frame.binary, (frame.binary.function_at(frame.address) or
+                                                   [frame.address])[0]) for frame in call)
+
+
+def _can_reach(file, address, callee):
+    """Whether code that is called at that address can jump on to the frame `callee`."""
+    for function, jumps_through_pointer in file.reached_from(address):
+        if jumps_through_pointer or (file is callee.binary
+                                     and function.start <= callee.address < function.end):
+            return True
+        for stub in (name for name in function.names if name.endswith("@plt")):
+            entries = ([None] if "*ABS*" in stub and file is callee.binary
+                       else callee.binary.entries_of(stub.removesuffix("@plt")))
+            # A function that the callee's file lacks may be in a third one, which jumps on.
+            if (not entries and file is not callee.binary) or any(
+                    entry is None or (file, entry) != (callee.binary, address)
+                    and _can_reach(callee.binary, entry, callee) for entry in entries):
+                return True
+    return False
+
+
+@functools.lru_cache(maxsize=None)
+def is_possible(call):
+    """Whether the caller's return address follows a call that can lead to the callee."""
+    callee, caller = call
+    if not (callee.address and caller.address):
+        return False
+    # The kernel makes up the calls around a signal, and Go those of goroutines and preemption.
+    if (any(frame.binary.is_sigreturn(frame.address) for frame in call)
+            or "runtime.goexit" in true_names(caller)
+            or "runtime.asyncPreempt" in true_names(callee)):
+        return True
+    branch = caller.binary.call_before(caller.address + 1)
+    return bool(branch) and (not branch.target or _can_reach(caller.binary, branch.target, callee))
+
+
+def is_true(sample):
+    return all(map(is_possible, calls_of(sample)))
+
+
+def assert_named(samples):
+    frames = [frame for sample in samples for frame in sample.frames]
+    assert share_of("frames with no wrong name", frames, has_no_wrong_name) == 1
+    assert share_of("frames with the name that the file has", list(filter(true_names, frames)),
+                    has_its_name) >= 0.95
+
+
+def assert_whole_and_true(samples, least_whole=0.9):
+    assert share_of("whole stacks", samples, is_whole) >= least_whole
+    assert share_of("of those, true", list(filter(is_whole, samples)), is_true) >= 0.99
