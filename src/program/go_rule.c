@@ -7,12 +7,15 @@
 #include <elf.h>
 
 #include "program/go_tables.h"
+#include "program/x86_code.h"
 
 /* A function sets its frame pointer within this many bytes, after checking the stack's size. */
 #define PROLOGUE_BYTES 96
 #define MAX_FRAME_BYTES (1 << 30)
 /* On arm64 the runtime saves the link register in this much stack before it injects a call. */
 #define INJECTED_BYTES 16
+/* The runtime's functions that switch stacks have frames no larger than this. */
+#define MAX_SWITCHING_FRAME_BYTES 1024
 #define NEVER UINT64_MAX
 
 enum role {
@@ -140,6 +143,16 @@ static struct ks_unwind_rule stack_switch_rule(const struct ks_abi *abi)
 	return rule;
 }
 
+/* Before Go 1.21, x86-64's systemstack and asmcgocall have no frame. See ks_go_find_cfa(). */
+static struct ks_unwind_rule frameless_switch_rule(const struct ks_abi *abi)
+{
+	struct ks_unwind_rule rule = stack_switch_rule(abi);
+
+	rule.cfa.kind = KS_BELOW_GO_CALLER;
+	rule.registers[abi->fp].kind = KS_UNCHANGED;
+	return rule;
+}
+
 static struct ks_unwind_rule rule_at(struct ks_image *image, const struct ks_go_function *function,
 				     enum role role, uint64_t offset, struct ks_go_sp_delta delta)
 {
@@ -164,12 +177,10 @@ static struct ks_unwind_rule rule_at(struct ks_image *image, const struct ks_go_
 
 	if (may_have_moved && has_frame && !frees_frame(image, offset, delta))
 		return stack_switch_rule(abi);
-	/*
-	 * Before Go 1.21, x86-64's systemstack and asmcgocall have no frame. The frame pointer is
-	 * still their caller's, and so leads past that function to the one that called it.
-	 */
 	if (may_have_moved && setup == NEVER && offset != function->start)
-		return role == SWITCHES_STACK ? stack_switch_rule(abi) : none;
+		return role == SWITCHES_STACK && abi->link == KS_NO_REGISTER
+			       ? frameless_switch_rule(abi)
+			       : none;
 	return rule_by_sp(abi, delta.bytes, has_frame, role == INJECTED);
 }
 
@@ -204,4 +215,65 @@ bool ks_go_rule(struct ks_image *image, uint64_t offset, struct ks_unwind_rule *
 	out->start = function.start;
 	out->end = function.end;
 	return true;
+}
+
+bool ks_go_is_goroutine_base(struct ks_image *image, uint64_t offset)
+{
+	struct ks_go_function function;
+
+	/* goexit begins with a no-op, which stands for the call that never was. */
+	return ks_go_function_find(image, offset, &function) &&
+	       offset - function.start == (image->abi->machine == EM_AARCH64 ? 4 : 1) &&
+	       role_of(image, &function) == BEGINS_STACK;
+}
+
+/* Returns the offset of what a direct call that returns to @offset has called, or NEVER. */
+static uint64_t callee_before(struct ks_image *image, uint64_t offset)
+{
+	uint8_t code[KS_X86_CALL_BYTES];
+	int32_t distance;
+
+	return ks_image_read(image, offset - sizeof(code), code, sizeof(code)) &&
+			       ks_x86_call_before(code, &distance) == KS_DIRECT_CALL
+		       ? offset + (uint64_t)(int64_t)distance
+		       : NEVER;
+}
+
+/*
+ * The frame pointer is still the caller's, so following it would skip the caller. The return
+ * address lies below it by the size of the caller's frame, which is unknown until the caller is.
+ * A word there is taken only if it follows a call of this function, in a function whose frame has
+ * just that size, which the frame record's own call leads to, and if no other word does all that.
+ */
+bool ks_go_find_cfa(struct ks_code_place place, const struct ks_process_view *process,
+		    const struct ks_registers *registers, const struct ks_unwind_rule *rule,
+		    uint64_t *out)
+{
+	struct ks_image *image = place.image;
+	uint64_t ip, fp, word;
+	size_t matches = 0;
+
+	if (!ks_register_get(registers, image->abi->ip, &ip) ||
+	    !ks_register_get(registers, image->abi->fp, &fp) ||
+	    !ks_process_word(process, fp + 8, &word))
+		return false;
+
+	uint64_t base = ip - place.offset, caller_start = callee_before(image, word - base);
+
+	for (int32_t size = 8; size <= MAX_SWITCHING_FRAME_BYTES &&
+			       ks_process_word(process, fp - (uint64_t)size, &word);
+	     size += 8) {
+		struct ks_go_function caller;
+		struct ks_go_sp_delta delta;
+
+		if (ks_go_function_find(image, word - base - 1, &caller) &&
+		    (caller_start == NEVER || caller_start == caller.start) &&
+		    callee_before(image, word - base) == rule->start &&
+		    ks_go_sp_delta_at(image, &caller, word - base - 1, &delta) &&
+		    delta.bytes == size) {
+			*out = fp - (uint64_t)size + 8;
+			matches++;
+		}
+	}
+	return matches == 1;
 }

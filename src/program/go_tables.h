@@ -3,6 +3,7 @@
  * runtime needs this "pclntab", so stripping leaves it. The formats since Go 1.16 are read.
  */
 #pragma once
+#include "program/process.h"
 #include "program/rule.h"
 #include "program/table.h"
 
@@ -37,3 +38,11 @@ bool ks_go_sp_delta_at(struct ks_image *image, const struct ks_go_function *func
  * by. The rule is KS_RULE_NONE where that would mislead.
  */
 bool ks_go_rule(struct ks_image *image, uint64_t offset, struct ks_unwind_rule *out);
+
+/* Whether @offset is the return address that a goroutine's first function is given. */
+bool ks_go_is_goroutine_base(struct ks_image *image, uint64_t offset);
+
+/* Works out a CFA of the kind KS_BELOW_GO_CALLER, for a frame whose ip lies at @place. */
+bool ks_go_find_cfa(struct ks_code_place place, const struct ks_process_view *process,
+		    const struct ks_registers *registers, const struct ks_unwind_rule *rule,
+		    uint64_t *out);

@@ -260,7 +260,8 @@ static bool may_follow_call(const struct ks_abi *abi, struct ks_code_place place
 	return ks_image_read(place.image, place.offset - KS_CALL_BYTES, code,
 			     KS_CALL_BYTES + after.len) &&
 	       (abi->ends_with_call(code) || abi->ends_coroutine(after) ||
-		!memcmp(after.data, abi->sigreturn.data, after.len));
+		!memcmp(after.data, abi->sigreturn.data, after.len) ||
+		ks_go_is_goroutine_base(place.image, place.offset));
 }
 
 bool ks_unwind_step(const struct ks_process_view *process, const struct ks_unwind_rule *rule,
@@ -270,7 +271,10 @@ bool ks_unwind_step(const struct ks_process_view *process, const struct ks_unwin
 	struct step step = { process, rule, registers, .image = place->image };
 	uint64_t cfa, ip;
 
-	if (rule->kind <= KS_RULE_OUTERMOST || !find_cfa(&step, &cfa))
+	if (rule->kind <= KS_RULE_OUTERMOST ||
+	    !(rule->cfa.kind == KS_BELOW_GO_CALLER
+		      ? ks_go_find_cfa(*place, process, registers, rule, &cfa)
+		      : find_cfa(&step, &cfa)))
 		return false;
 	step.cfa = &cfa;
 
@@ -281,7 +285,8 @@ bool ks_unwind_step(const struct ks_process_view *process, const struct ks_unwin
 	    !process->find_code(process->context, ip, &found))
 		return false;
 
-	bool by_pointer = rule->kind >= KS_RULE_FRAME_POINTER;
+	bool by_pointer =
+		rule->kind >= KS_RULE_FRAME_POINTER && rule->cfa.kind != KS_BELOW_GO_CALLER;
 
 	if ((by_pointer && caller.values[abi->fp] == registers->values[abi->fp]) ||
 	    ((by_pointer || rule->is_from_code) && !may_follow_call(abi, found)))

@@ -3,7 +3,7 @@
  *
  * Each step follows the program's own tables, which are .eh_frame and Go's. Where those are missing
  * it follows the frame pointer, but only to an address that comes right after a call. It never
- * scans the stack, so a stack is either whole or known to be cut.
+ * guesses at words on the stack, so a stack is either whole or known to be cut.
  */
 #pragma once
 #include "program/process.h"
