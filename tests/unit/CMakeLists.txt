@@ -23,3 +23,4 @@ endforeach()
 
 # libdw is the oracle for call frame information.
 target_link_libraries(test_cfi PRIVATE dw)
+target_link_libraries(test_go_tables PRIVATE dw)
