@@ -11,7 +11,7 @@ export KVMSCOPE_BUILD = $(abspath $(BUILD))
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all configure deps unit check test demo bench sanitize tsan fuzz lint format
-.PHONY: test-slow test-guests test-intel test-arm64 soak install deb static clean help
+.PHONY: test-slow test-guests test-programs test-intel test-arm64 soak install deb static clean help
 
 all: configure ## build an optimised build/kvmscope
 	@cmake --build $(BUILD) -j $(JOBS)
@@ -36,8 +36,9 @@ check: deps unit ## the quick tests: unit and command line
 test: deps unit ## the tests, the lab's too
 	@scripts/install-packages consumers deb
 	nice $(PYTEST) tests/cli >$(BUILD)/cli.log 2>&1 & \
-	$(PYTEST) --durations=30 -m "not slow" tests/consumers tests/lab tests/service; lab=$$?; \
-	wait $$!; cli=$$?; cat $(BUILD)/cli.log; case $$lab$$cli in 00|05|50) ;; *) exit 1;; esac
+	$(PYTEST) --durations=30 -m "not slow and not programs" tests/consumers tests/lab tests/service; \
+	lab=$$?; wait $$!; cli=$$?; cat $(BUILD)/cli.log; \
+	case $$lab$$cli in 00|05|50) ;; *) exit 1;; esac
 
 test-slow: deps all ## the lab tests that need a boot or a guest of their own
 	@scripts/install-packages consumers
@@ -46,12 +47,16 @@ test-slow: deps all ## the lab tests that need a boot or a guest of their own
 test-guests: deps all ## looking into guests, with every kernel that the lab has
 	KVMSCOPE_LAB_GUESTS=5.10,6.1,6.12,7 $(PYTEST) tests/lab/test_guest_kernels.py
 
+test-programs: deps all ## names and stacks of stock programs in a guest, with the figures
+	$(PYTEST) -rA --durations=10 -m programs tests/lab
+
 test-intel: deps all ## tests/intel, on an emulated Intel KVM host
 	$(PYTEST) --durations=10 tests/intel
 
 test-arm64: deps all ## tests/lab/arm64 and the guest tests, on an emulated arm64 KVM host
 	@scripts/install-packages cross
-	KVMSCOPE_LAB_ARCH=aarch64 $(PYTEST) tests/lab/arm64 tests/lab/test_guest_kernels.py
+	KVMSCOPE_LAB_ARCH=aarch64 $(PYTEST) tests/lab/arm64 tests/lab/test_guest_kernels.py \
+		tests/lab/test_stock_programs.py
 
 soak: deps all ## serve and the live views for ten minutes, while VMs and CPUs come and go
 	@scripts/install-packages consumers
@@ -98,4 +103,4 @@ clean: ## remove the build folders
 	rm -rf $(BUILD) $(BUILD)-*
 
 help:
-	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 15

@@ -1,4 +1,4 @@
-"""Symbols, tasks and stacks from each kind of guest's RAM, with no file of its kernel's given."""
+"""Symbols, tasks and stacks from each kind of guest's RAM, with no file given."""
 import collections
 import gzip
 import re
@@ -10,6 +10,7 @@ from kvmlab.platforms import PLATFORMS
 from support.guests import (GENERATOR, WITHOUT_BPF, is_true_for_urandom, share, share_named_as,
                             stacks_of)
 from support.lab import ARCH, GUEST_KERNELS, Lab
+from support.stock import StockGuest, assert_named, assert_whole_and_true, in_user_code
 from support.tool import kvmscope, samples_by, write
 
 ISOLATED = "--append 'mitigations=auto pti=on'"
@@ -41,7 +42,7 @@ def guest(host, kernel):
     lab, (options, flags, _) = Lab(host), GUESTS[kernel]
     pid, *cpu = lab.run(f"""
         echo {128 if HUGE_PAGES in options else 0} >/proc/sys/vm/nr_hugepages
-        start-guest seen --kernel {kernel} --vcpus 2 {options}
+        start-guest seen --kernel {kernel} --vcpus 2 --programs {options}
         wait-guest seen
         guest-pid seen
         guest-run seen cat /proc/cpuinfo""", timeout_s=600).stdout.split()
@@ -60,12 +61,10 @@ def two_loads(host, guest):
         guest-run seen 'taskset 1 guestload urandom & echo $! >/share/urandom.pid
                         taskset 2 guestload burn &
                         until pidof urandom && pidof burn; do sleep 0.1; done'
-        install -D /build/lab/guestload files/boot/guestload
-        kvmscope record --vm seen -g -F 997 --guest-symfs files sleep 4
+        kvmscope record --vm seen -g -F 997 sleep 4
         guest-run seen killall urandom burn
         kvmscope export --format folded >folded
         perf script -i perf.data.guest --guestmount /run/guestmount -F ip,sym >perf
-        rm -r files
         cp /run/guestmount/{guest}/proc/kallsyms /run/guests/seen/share/urandom.pid .""")
     return lab
 
@@ -135,3 +134,13 @@ def test_the_recording_needs_no_other_file_and_perf_reads_it(two_loads):
     here = kvmscope("export", "--format", "folded", "-i", two_loads / "perf.data.guest").stdout
     assert here == (two_loads / "folded").read_text()
     assert re.search(r" vfs_read\n\s+\w+ ksys_read\n", (two_loads / "perf").read_text())
+
+
+def test_a_stripped_program_is_named_and_unwound_from_the_page_cache(lab, guest):
+    """Each kernel lays out its page cache in its own way. test_stock_programs.py has the rest."""
+    seen = StockGuest(lab, "seen")
+    seen.load("redis")
+    samples = in_user_code(seen.samples(100, ["redis-server"]), "redis-server")
+    seen.load()
+    assert_named(samples)
+    assert_whole_and_true(samples)

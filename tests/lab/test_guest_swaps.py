@@ -26,10 +26,8 @@ def guest(host):
     """It is named "swaps", and has the loads and modules in /tmp."""
     Lab(host).run("""
         start-guest swaps
-        mkdir -p /tmp/swaps/tmp
-        cp /build/lab/{swapload,libone.so,libtwo.so} /tmp/swaps/tmp
         cd /run/guests/swaps/share
-        cp /tmp/swaps/tmp/* .
+        cp /build/lab/{swapload,libone.so,libtwo.so} .
         for name in af_alg algif_hash rmd160 wp512; do
             xz -dc /control/guests/6.12/root/lib/modules/*/kernel/crypto/$name.ko.xz >$name.ko
         done
@@ -41,7 +39,7 @@ def guest(host):
 def watch(lab, seconds):
     """For each command, the samples by (task, functions). `top` runs while the recorder does."""
     top = lab.run(f"""
-        options="--vm swaps -F 300 --guest-symfs /tmp/swaps"
+        options="--vm swaps -F 300"
         kvmscope record $options -g -- \\
             kvmscope top $options --json --sort guest-comm,sym -- sleep {seconds}""").stdout
     path = lab / "perf.data.guest"

@@ -27,8 +27,7 @@ def test_a_guest_s_tasks_and_stacks_come_from_bpf(lab):
         start-guest seen
         wait-guest seen
         guest-run seen 'guestload urandom & until pidof urandom; do sleep 0.1; done'
-        install -D /build/lab/guestload files/boot/guestload
-        kvmscope record --vm seen -g -F 997 --guest-symfs files sleep 4""", timeout_s=600)
+        kvmscope record --vm seen -g -F 997 sleep 4""", timeout_s=600)
     stacks = [(stack, count) for stack, count in stacks_of(lab / "perf.data.guest")
               if GENERATOR.search(stack[-1])]
     assert share(stacks, is_true_for_urandom) >= 0.95, stacks

@@ -149,7 +149,7 @@ class Binary:
         """The loader's entry has no FDE on x86-64, and is a few instructions long."""
         function = self.function_at(address)
         if not function:
-            return 0 <= address - self._entry < 64
+            return 0 < self._entry <= address < self._entry + 96
         return (function.start in self._outermost or function.start == self._entry
                 or bool(function.names & GO_ROOTS))
 

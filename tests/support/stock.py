@@ -2,6 +2,7 @@
 import collections
 import functools
 import math
+import os
 import re
 import subprocess
 from os.path import basename
@@ -14,7 +15,9 @@ from .binaries import binary
 # The task that each of `stockload`'s programs runs as.
 COMMS = {"redis": "redis-server", "python": "python3", "xz": "xz", "go": "gojq"}
 FIRST_SECONDS, MAX_SECONDS, MAX_RECORDINGS = 4, 60, 6
-KERNEL_SPACE = 1 << 63
+# How much of a file is resident depends on this. Linux's default is 128.
+READ_AHEAD_KB = os.environ.get("KVMSCOPE_LAB_READ_AHEAD_KB")
+PYTHON_FRAMES, KERNEL_SPACE = 1 << 60, 1 << 63
 
 # `binary` is None where no file is known, and `address` where the file has no code there.
 Frame = collections.namedtuple("Frame", "symbol path binary address")
@@ -41,6 +44,8 @@ class StockGuest:
         # A test that copies a file in the guest notes its original here, by task and path.
         self.copies = {}
         self.recordings = []
+        if READ_AHEAD_KB:
+            self.run(f"echo {READ_AHEAD_KB} >/sys/block/vda/queue/read_ahead_kb")
 
     def run(self, script):
         """Runs it in the guest's own shell, and returns its output."""
@@ -74,8 +79,8 @@ class StockGuest:
         frames = [(int(ip, 16), *rest) for ip, *rest in FRAME.findall(text)]
         is_caller = False
         for ip, symbol, path, shown in frames:
-            # Python's functions have no address, and the root of a cut stack has none either.
-            if not 0 < ip < KERNEL_SPACE:
+            # This leaves out the kernel, Python's own functions and the root of a cut stack.
+            if not 0 < ip < PYTHON_FRAMES:
                 continue
             # The offset that is shown may be that of the return address, or of the byte before.
             offset = int(shown, 16) + (ip - int(shown, 16)) % 4096 if shown else None
