@@ -14,7 +14,7 @@ static void look_at_sample(struct ks_session *session, const struct ks_event *ev
 	fuzz_touch(ev->sample.raw.data, ev->sample.raw.len);
 	fuzz_touch(ev->sample.rest.data, ev->sample.rest.len);
 	ks_origin_of_sample(session->machines, ev, &origin);
-	ks_origin_stack(session->machines, &origin, ev, frames, KS_ARRAY_LEN(frames));
+	ks_origin_stack(session->machines, &origin, ev, frames, KS_ARRAY_LEN(frames), NULL);
 }
 
 /* Sweeps, and takes the samples that follow as hits. */

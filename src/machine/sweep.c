@@ -1,5 +1,7 @@
 #include "machine/sweep.h"
 
+#include "machine/model/guest_files.h"
+
 /* Returns whether @object is new to @set. */
 static bool mark(struct ks_map *set, const void *object)
 {
@@ -69,6 +71,8 @@ void ks_sweep_keep_dso(struct ks_sweep *sweep, const struct ks_dso *dso)
 		ks_sweep_keep_string(sweep, symbol->name);
 	KS_VEC_FOR_EACH(symbol, &dso->given.symbols)
 		ks_sweep_keep_string(sweep, symbol->name);
+	KS_VEC_FOR_EACH(symbol, &dso->unnamed.symbols)
+		ks_sweep_keep_string(sweep, symbol->name);
 	ks_sweep_keep_machine(sweep, dso->machine);
 	/* A kernel and its modules are named together. */
 	if (dso->kind == KS_DSO_MODULE) {
@@ -129,6 +133,10 @@ static void run_machine(struct ks_sweep *sweep, struct ks_machine *machine)
 		run_thread(sweep, slot->value);
 	KS_MAP_FOR_EACH(slot, &machine->spaces)
 		run_process(sweep, slot->value);
+	/* The recorder gives a file's functions once, however many processes come to map it. */
+	KS_MAP_FOR_EACH(slot, &machine->files)
+		if (ks_numbered_file_may_return(slot->value))
+			ks_sweep_keep_dso(sweep, slot->value);
 }
 
 /* ---- Freeing the rest ---- */
@@ -168,6 +176,7 @@ static void unlink_machine(struct ks_sweep *sweep, struct ks_machine *machine)
 		ks_kernel_drop_symbols(&machine->kernel);
 	unlink_loads(sweep, &machine->kernel);
 	narrow(&machine->dsos, &sweep->kept);
+	narrow(&machine->files, &sweep->kept);
 }
 
 static void unlink_the_rest(struct ks_sweep *sweep)

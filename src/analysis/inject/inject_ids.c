@@ -192,7 +192,7 @@ void ks_id_injector_for_sample(struct ks_id_injector *ids, const struct ks_event
 	ks_origin_of_sample(ids->machines, sample, &origin);
 
 	size_t depth = ks_origin_stack(ids->machines, &origin, sample, ids->frames,
-				       KS_ARRAY_LEN(ids->frames));
+				       KS_ARRAY_LEN(ids->frames), NULL);
 
 	for (size_t i = 0; i < depth; i++)
 		require_dso(ids, ids->frames[i].place.dso, out);

@@ -61,7 +61,7 @@ static unsigned int kind_of(struct ks_cut_stacks *cuts, uint32_t number)
 	struct ks_name name = ks_place_name(ks_profile_session(cuts->profile)->machines, place);
 
 	return cuts->frame_kinds[number] =
-		       LOOKED_AT | (name.symbol ? NAMED : 0) |
+		       LOOKED_AT | (name.symbol && !name.is_bounds_only ? NAMED : 0) |
 		       (name.symbol && is_root(name.symbol) ? ROOT : 0) |
 		       (place.dso && place.dso->kind == KS_DSO_FILE ? IN_FILE : 0) |
 		       (is_libc(name.dso) ? IN_LIBC : 0);
@@ -92,6 +92,8 @@ bool ks_stack_is_cut(struct ks_cut_stacks *cuts, const struct ks_profile_entry *
 
 	if (!depth || !(entry->ctx->attr->perf.sample_type & PERF_SAMPLE_CALLCHAIN))
 		return false;
+	if (ks_profile_stack_end(cuts->profile, entry) != KS_STACK_UNTOLD)
+		return ks_profile_stack_end(cuts->profile, entry) == KS_STACK_CUT;
 
 	const uint32_t *outermost = &frames[depth - 1];
 	enum ks_mode mode = ks_profile_frame(cuts->profile, *outermost)->mode;

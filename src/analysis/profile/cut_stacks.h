@@ -1,6 +1,6 @@
 /*
  * cut_stacks.h - tells stacks that reach their outermost frame from those that an unwinder gave up
- * on. A recording does not say which is which, so the frames have to show it.
+ * on. Where a recording does not say which is which, the frames have to show it.
  */
 #pragma once
 #include "analysis/profile/profile.h"

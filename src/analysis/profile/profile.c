@@ -34,6 +34,12 @@ struct pending_sample {
 	struct cached_sample cached;
 };
 
+struct summed_stack {
+	const uint32_t *frames; /* their numbers */
+	uint32_t depth;
+	enum ks_stack_end end;
+};
+
 struct ks_profile {
 	struct ks_session *session;
 	const struct ks_filter *filter;
@@ -48,7 +54,7 @@ struct ks_profile {
 	size_t pending_count;
 
 	struct ks_interner frames, stack_digests;
-	KS_VEC(struct ks_interned) stacks; /* arrays of frame numbers */
+	KS_VEC(struct summed_stack) stacks;
 	struct ks_arena arena;
 	struct ks_frame *scratch;
 	struct ks_cycle_rate cycle_rate;
@@ -158,9 +164,13 @@ static uint32_t find_stack(struct ks_profile *profile, const struct ks_event *ev
 			   const struct ks_origin *origin)
 {
 	struct ks_frame *frames = profile->scratch;
-	size_t depth =
-		ks_origin_stack(profile->session->machines, origin, ev, frames, KS_MAX_STACK_DEPTH);
+	enum ks_stack_end end;
+	size_t depth = ks_origin_stack(profile->session->machines, origin, ev, frames,
+				       KS_MAX_STACK_DEPTH, &end);
 	XXH128_hash_t digest = XXH3_128bits(frames, depth * sizeof(*frames));
+
+	digest.low64 += end;
+
 	uint32_t stack = ks_intern(&profile->stack_digests, &digest, sizeof(digest));
 
 	if (stack < profile->stacks.len)
@@ -170,7 +180,7 @@ static uint32_t find_stack(struct ks_profile *profile, const struct ks_event *ev
 
 	for (size_t i = 0; i < depth; i++)
 		numbers[i] = ks_intern(&profile->frames, &frames[i], sizeof(*frames));
-	KS_VEC_PUSH(&profile->stacks, (struct ks_interned){ numbers, depth * sizeof(*numbers) });
+	KS_VEC_PUSH(&profile->stacks, (struct summed_stack){ numbers, (uint32_t)depth, end });
 	return stack;
 }
 
@@ -356,12 +366,18 @@ bool ks_profile_takes(const struct ks_profile *profile, const struct ks_profile_
 const uint32_t *ks_profile_stack_numbers(const struct ks_profile *profile,
 					 const struct ks_profile_entry *entry, size_t *depth)
 {
-	struct ks_interned stack = { 0 };
+	struct summed_stack stack = { 0 };
 
 	if (profile->details & KS_BY_STACK)
 		stack = profile->stacks.items[entry->stack];
-	*depth = stack.size / sizeof(uint32_t);
-	return stack.data;
+	*depth = stack.depth;
+	return stack.frames;
+}
+
+enum ks_stack_end ks_profile_stack_end(const struct ks_profile *profile,
+				       const struct ks_profile_entry *entry)
+{
+	return profile->stacks.items[entry->stack].end;
 }
 
 const struct ks_frame *ks_profile_frame(const struct ks_profile *profile, uint32_t number)

@@ -50,6 +50,9 @@ bool ks_profile_takes(const struct ks_profile *profile, const struct ks_profile_
  */
 const uint32_t *ks_profile_stack_numbers(const struct ks_profile *profile,
 					 const struct ks_profile_entry *entry, size_t *depth);
+/* The profile must have KS_BY_STACK. */
+enum ks_stack_end ks_profile_stack_end(const struct ks_profile *profile,
+				       const struct ks_profile_entry *entry);
 const struct ks_frame *ks_profile_frame(const struct ks_profile *profile, uint32_t number);
 size_t ks_profile_frame_count(const struct ks_profile *profile);
 

@@ -230,7 +230,7 @@ static void add_sample(struct ks_script *script, const struct ks_event *ev, stru
 	event.addr = ev->sample.addr;
 	event.raw = ev->sample.raw;
 	event.frames = script->frames;
-	event.depth = ks_origin_stack(machines, &origin, ev, script->frames, room);
+	event.depth = ks_origin_stack(machines, &origin, ev, script->frames, room, NULL);
 	show_or_hold(script, style, &event, out);
 }
 

@@ -91,6 +91,12 @@ static struct ks_place *recent_slot(struct ks_symbol_log *log, struct ks_place p
 	return &log->recent[ks_hash_pair(place.address, (uintptr_t)place.dso) % RECENT_PLACES];
 }
 
+/* A GUEST_FUNCTION chunk belongs to whichever boot has its pid at the chunk's time. */
+static bool is_present_boot(const struct ks_machines *machines, const struct ks_machine *vm)
+{
+	return ks_map_get(&machines->by_pid, (uint32_t)vm->pid) == vm;
+}
+
 static void add_name(struct ks_symbol_log *log, struct ks_place place, uint64_t time_ns)
 {
 	struct ks_name name = ks_place_name(log->machines, place);
@@ -102,11 +108,17 @@ static void add_name(struct ks_symbol_log *log, struct ks_place place, uint64_t 
 	*recent_slot(log, place) = place;
 	if (ks_map_get(&names->written, name.start))
 		return;
+	/* The annotator has written what it found in the guest's page cache. */
+	if (place.dso->number
+		    ? name.is_recorded || !is_present_boot(log->machines, place.dso->machine)
+		    : name.is_bounds_only)
+		return;
 	ks_map_put(&names->written, name.start, names);
 	if (!names->unwritten.len)
 		names->unwritten_since_ns = time_ns;
 	KS_VEC_PUSH(&names->unwritten,
-		    (struct ks_chunk_symbol){ name.start, name.size, name.linkage });
+		    (struct ks_chunk_symbol){ name.start, name.size,
+					      name.is_bounds_only ? "" : name.linkage });
 }
 
 void ks_symbol_log_add(struct ks_symbol_log *log, struct ks_place place, uint64_t time_ns)
@@ -133,7 +145,7 @@ static void add_stack(struct ks_symbol_log *log, const struct ks_event *sample)
 	ks_origin_of_sample(log->machines, sample, &origin);
 
 	size_t depth = ks_origin_stack(log->machines, &origin, sample, log->frames,
-				       KS_ARRAY_LEN(log->frames));
+				       KS_ARRAY_LEN(log->frames), NULL);
 
 	for (size_t i = 0; i < depth; i++)
 		ks_symbol_log_add(log, log->frames[i].place, sample->time_ns);
@@ -150,6 +162,18 @@ void ks_symbol_log_add_sample(struct ks_symbol_log *log, const struct ks_event *
 
 		add_stack(log, &guest);
 	}
+}
+
+static void flush_numbered_file(struct dso_names *names, uint64_t id, struct ks_buf *out)
+{
+	const struct ks_dso *file = names->dso;
+
+	KS_VEC_FOR_EACH(symbol, &names->unwritten)
+		ks_guest_function_chunk_encode(out, id, names->unwritten_since_ns,
+					       &(struct ks_guest_function_chunk){
+						       file->machine->pid, file->number,
+						       symbol->start, symbol->size, symbol->name });
+	names->unwritten.len = 0;
 }
 
 static void flush_names(struct dso_names *names, uint64_t id, struct ks_buf *out)
@@ -226,7 +250,7 @@ void ks_symbol_log_flush(struct ks_symbol_log *log, uint64_t id, struct ks_buf *
 	}
 	log->pending.len = 0;
 	KS_VEC_FOR_EACH(names, &log->dsos)
-		flush_names(*names, id, out);
+		((*names)->dso->number ? flush_numbered_file : flush_names)(*names, id, out);
 }
 
 static void put_build_id(const struct ks_machines *machines, const struct ks_dso *dso,

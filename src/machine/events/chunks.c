@@ -1,5 +1,6 @@
 #include "machine/events/chunks.h"
 
+#include "machine/model/guest_files.h"
 #include "machine/model/modules.h"
 #include "machine/names/given_names.h"
 #include "perfdata/chunks/chunk.h"
@@ -169,10 +170,14 @@ static void apply_guest_mapping(struct ks_machines *machines, struct ks_cursor *
 		.start = found.start,
 		.end = found.end,
 		.offset = is_file ? found.offset : found.start,
-		.dso = ks_machine_dso(machines, vm, is_file ? KS_DSO_FILE : KS_DSO_ANONYMOUS,
-				      found.path, &found.build_id),
 	};
 
+	if (is_file && found.file)
+		mapping.dso = ks_machine_numbered_file(machines, vm, found.file, found.path,
+						       &found.build_id);
+	else
+		mapping.dso = ks_machine_dso(machines, vm, is_file ? KS_DSO_FILE : KS_DSO_ANONYMOUS,
+					     found.path, &found.build_id);
 	mapping.dso->code = mapping;
 	/* ASLR maps a 64-bit program far above 4 GiB, so this one has a fixed address. */
 	if (is_file && found.start <= UINT32_MAX) {
@@ -180,6 +185,20 @@ static void apply_guest_mapping(struct ks_machines *machines, struct ks_cursor *
 		vm->has_several_fixed_programs |= vm->fixed_program != mapping.dso->path;
 	}
 	ks_maps_insert(&space_of(machines, vm, found.space)->maps, mapping);
+}
+
+static void apply_guest_function(struct ks_machines *machines, struct ks_cursor *body)
+{
+	struct ks_guest_function_chunk found = ks_guest_function_chunk_get(body);
+
+	if (body->failed || found.vmm_pid <= 0 || !found.size)
+		return;
+
+	struct ks_dso *file =
+		ks_map_get(&ks_machines_get(machines, found.vmm_pid)->files, found.file);
+
+	if (file)
+		ks_numbered_file_add_function(machines, file, found.start, found.size, found.name);
 }
 
 static void apply_guest_unmapping(struct ks_machines *machines, struct ks_cursor *body)
@@ -234,6 +253,7 @@ void ks_machines_apply_chunk(struct ks_machines *machines, const struct ks_event
 		[KS_CHUNK_VCPU] = apply_vcpu,
 		[KS_CHUNK_GUEST_TASK] = apply_guest_task,
 		[KS_CHUNK_GUEST_MAPPING] = apply_guest_mapping,
+		[KS_CHUNK_GUEST_FUNCTION] = apply_guest_function,
 		[KS_CHUNK_GUEST_UNMAPPING] = apply_guest_unmapping,
 		[KS_CHUNK_GUEST_STATE] = apply_guest_state,
 		[KS_CHUNK_CLOCK] = apply_clock,

@@ -1,6 +1,7 @@
 #include "machine/model/machine.h"
 
 #include "base/text.h"
+#include "program/stripped.h"
 
 /* Each fork copies its parent's mappings, so a small file could exhaust memory. This is 256 MiB. */
 #define MAX_INHERITED_MAPPINGS ((size_t)8 << 20)
@@ -61,9 +62,8 @@ static uint64_t dso_key(const char *pooled_path, enum ks_dso_kind kind)
 	return (uintptr_t)pooled_path | kind;
 }
 
-struct ks_dso *ks_machine_new_dso(struct ks_machines *machines, struct ks_machine *machine,
-				  enum ks_dso_kind kind, const char *path,
-				  const struct ks_build_id *build_id)
+struct ks_dso *ks_machines_unlisted_dso(struct ks_machines *machines, struct ks_machine *machine,
+					enum ks_dso_kind kind, const char *path)
 {
 	struct ks_dso *dso = KS_NEW(struct ks_dso);
 
@@ -71,10 +71,19 @@ struct ks_dso *ks_machine_new_dso(struct ks_machines *machines, struct ks_machin
 	dso->kind = kind;
 	dso->path = ks_pool_string(&machines->strings, path);
 	dso->name = short_name(machines, kind, dso->path);
+	KS_VEC_PUSH(&machines->dsos, dso);
+	return dso;
+}
+
+struct ks_dso *ks_machine_new_dso(struct ks_machines *machines, struct ks_machine *machine,
+				  enum ks_dso_kind kind, const char *path,
+				  const struct ks_build_id *build_id)
+{
+	struct ks_dso *dso = ks_machines_unlisted_dso(machines, machine, kind, path);
+
 	if (build_id)
 		dso->build_id = *build_id;
 	ks_map_put(&machine->dsos, dso_key(dso->path, kind), dso);
-	KS_VEC_PUSH(&machines->dsos, dso);
 	return dso;
 }
 
@@ -103,7 +112,9 @@ static void drop_symbols(struct ks_dso *dso)
 	ks_symtab_fini(&dso->recorded);
 	ks_symtab_fini(&dso->given);
 	ks_symtab_fini(&dso->of_reloads);
+	ks_symtab_fini(&dso->unnamed);
 	ks_symtab_fini(&dso->loaded);
+	ks_stripped_free(KS_TAKE(dso->stripped));
 	free(KS_TAKE(dso->source));
 	free(KS_TAKE(dso->doubt));
 }
@@ -319,6 +330,7 @@ static void free_machine(struct ks_machine *machine)
 	ks_map_fini(&machine->threads);
 	ks_map_fini(&machine->processes);
 	ks_map_fini(&machine->spaces);
+	ks_map_fini(&machine->files);
 	ks_map_fini(&machine->dsos);
 	free(machine);
 }

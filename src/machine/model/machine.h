@@ -39,6 +39,7 @@ struct ks_dso {
 	struct ks_mapping code; /* its latest executable mapping; all zeroes if there is none */
 	int32_t mapper_pid;	/* of the process that made that mapping */
 	struct ks_inode inode;	/* of that mapping's file */
+	uint32_t number;	/* of a guest's file; 0 for none. See guest_files.h */
 
 	/* These describe a module's load. Two loads are alike if they have one path and range. */
 	uint64_t loaded_ns;	     /* 0: before the recording */
@@ -57,7 +58,9 @@ struct ks_dso {
 	/* The rest belongs to names/. */
 	struct ks_symtab recorded; /* names stored in the recording */
 	struct ks_symtab given;	   /* stored too, but from a user's file; see given_names.h */
+	struct ks_symtab unnamed;  /* stored functions of a numbered file that have only bounds */
 	struct ks_symtab loaded;
+	struct ks_stripped *stripped; /* the functions that @loaded lacks; only in a guest's file */
 	bool load_tried;
 	char *source;	    /* where the loaded symbols came from */
 	char *doubt;	    /* why none were loaded, or why they may mislead */
@@ -155,6 +158,8 @@ struct ks_machine {
 	const char *release;  /* of a guest's kernel; NULL unless recorded */
 	const char *obstacle; /* why the recorder could not read all of it; or NULL */
 	struct ks_map spaces; /* a guest's processes, by address-space number */
+	struct ks_map files;  /* a guest's numbered files, which are not in @dsos */
+	uint32_t last_file_number, last_script_number;
 	/* Programs that are linked at fixed addresses overlap, unlike those that ASLR places. */
 	const char *fixed_program; /* the first such program's path; or NULL */
 	bool has_several_fixed_programs;
@@ -256,6 +261,10 @@ struct ks_dso *ks_machine_dso(struct ks_machines *machines, struct ks_machine *m
 struct ks_dso *ks_machine_new_dso(struct ks_machines *machines, struct ks_machine *machine,
 				  enum ks_dso_kind kind, const char *path,
 				  const struct ks_build_id *build_id);
+
+/* Creates a dso that no search by path finds. */
+struct ks_dso *ks_machines_unlisted_dso(struct ks_machines *machines, struct ks_machine *machine,
+					enum ks_dso_kind kind, const char *path);
 
 /* Returns the dso that stands for all code of @vm's nested guests, which has no names. */
 struct ks_dso *ks_machine_nested_code(struct ks_machines *machines, struct ks_machine *vm);

@@ -270,8 +270,32 @@ static enum ks_mode mode_of_context(uint64_t context, enum ks_mode before)
 	}
 }
 
+/*
+ * From format version 3 on, a whole stack of a guest ends with a context marker. A marker counts
+ * only after a frame, since the kernel gives a guest's sample a chain of nothing but markers.
+ */
+static enum ks_stack_end end_of_chain(const struct ks_machines *machines,
+				      const struct ks_origin *origin, const struct ks_event *sample)
+{
+	struct ks_span chain = sample->sample.callchain;
+
+	if (machines->header->format_version < 3 || !ks_mode_is_guest(origin->frame.mode) ||
+	    sample->attr->from_guest)
+		return KS_STACK_UNTOLD;
+	if (chain.len < 16)
+		return KS_STACK_CUT;
+
+	const uint8_t *last = chain.data + chain.len - 8;
+
+	return ks_load_u64(last, sample->swap) == (uint64_t)PERF_CONTEXT_USER &&
+			       ks_load_u64(last - 8, sample->swap) < (uint64_t)PERF_CONTEXT_MAX
+		       ? KS_STACK_WHOLE
+		       : KS_STACK_CUT;
+}
+
 size_t ks_origin_stack(struct ks_machines *machines, const struct ks_origin *origin,
-		       const struct ks_event *sample, struct ks_frame *frames, size_t room)
+		       const struct ks_event *sample, struct ks_frame *frames, size_t room,
+		       enum ks_stack_end *end)
 {
 	struct ks_span chain = sample->sample.callchain;
 	enum ks_mode mode = origin->frame.mode;
@@ -281,6 +305,8 @@ size_t ks_origin_stack(struct ks_machines *machines, const struct ks_origin *ori
 	bool at_leaf = true;
 	size_t count = 0;
 
+	if (end)
+		*end = end_of_chain(machines, origin, sample);
 	frames[count++] = origin->frame;
 	for (size_t at = 0; at < chain.len && count < room; at += 8) {
 		uint64_t ip = ks_load_u64(chain.data + at, sample->swap);

@@ -34,6 +34,8 @@ struct ks_name {
 	uint64_t start;	    /* of the function, counted as the place's address is */
 	uint32_t size;
 	const char *linkage; /* @symbol before demangling */
+	bool is_bounds_only; /* the function has no name, so @symbol is "FILE+0xSTART" */
+	bool is_recorded;    /* the recording has this function of a program already */
 };
 
 /* A frame has no padding, so that stacks can be compared as bytes. */
@@ -69,6 +71,16 @@ struct ks_place ks_host_kernel_place(struct ks_machines *machines, uint64_t addr
 
 #define KS_MAX_STACK_DEPTH 8192 /* a record has room for no more */
 
-/* Fills @frames, leaf first, and returns their number. It begins with @origin's own frame. */
+enum ks_stack_end {
+	KS_STACK_UNTOLD, /* the recording does not say, so only the frames can show it */
+	KS_STACK_WHOLE,	 /* its last frame is where the thread began */
+	KS_STACK_CUT,
+};
+
+/*
+ * Fills @frames, leaf first, and returns their number. It begins with @origin's own frame. @end
+ * may be NULL.
+ */
 size_t ks_origin_stack(struct ks_machines *machines, const struct ks_origin *origin,
-		       const struct ks_event *sample, struct ks_frame *frames, size_t room);
+		       const struct ks_event *sample, struct ks_frame *frames, size_t room,
+		       enum ks_stack_end *end);

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "machine/names/loaders.h"
+#include "program/stripped.h"
 #include "symbols/jit_map.h"
 
 #define RECORDED_ELSEWHERE                                                                         \
@@ -151,6 +152,37 @@ static bool path_is_enough(const struct ks_machines *machines, const struct ks_d
 	       ks_recorded_here(machines);
 }
 
+static bool has_function(struct ks_dso *file, const struct ks_symbol *recorded)
+{
+	const struct ks_symbol *symbol = ks_symtab_find(&file->loaded, recorded->start);
+	struct ks_function function;
+
+	if (symbol && symbol->start == recorded->start &&
+	    (symbol->size == recorded->size || !strcmp(symbol->name, recorded->name)))
+		return true;
+	return ks_stripped_find(file->stripped, recorded->start, &function) &&
+	       function.start == recorded->start && function.size == recorded->size;
+}
+
+/* With no build-id, the file at a path may be another container's, or another version. */
+static void check_against_recorded(struct ks_dso *file)
+{
+	bool agrees = true;
+
+	KS_VEC_FOR_EACH(symbol, &file->recorded.symbols)
+		agrees &= ks_ends_with(symbol->name, "@plt") || has_function(file, symbol);
+	KS_VEC_FOR_EACH(symbol, &file->unnamed.symbols)
+		agrees &= has_function(file, symbol);
+	if (agrees)
+		return;
+	file->doubt = ks_format(
+		"%s is not the file that was recorded (its functions lie elsewhere)", file->source);
+	file->doubt_matters = true;
+	free(KS_TAKE(file->source));
+	ks_symtab_fini(&file->loaded);
+	ks_stripped_free(KS_TAKE(file->stripped));
+}
+
 static void take_files(const struct ks_machines *machines, struct ks_dso *dso,
 		       const struct ks_found *found)
 {
@@ -167,10 +199,14 @@ static void take_files(const struct ks_machines *machines, struct ks_dso *dso,
 		dso->doubt_matters = true;
 		return;
 	}
-	if (!dso->build_id.len)
+	if (!dso->build_id.len && !dso->number)
 		dso->build_id = ks_elf_build_id(best);
 	dso->source = ks_strdup(ks_elf_name(best));
 	ks_elf_read_symbols(found->image, found->debug, &dso->loaded);
+	if (dso->machine != machines->host && dso->kind == KS_DSO_FILE && found->image)
+		dso->stripped = ks_stripped_read(found->image);
+	if (dso->number && !dso->build_id.len)
+		check_against_recorded(dso);
 }
 
 /* Reads /proc/kallsyms for a module that the host loaded after its kernel's symbols were read. */
@@ -202,6 +238,9 @@ void ks_load_file_symbols(const struct ks_machines *machines, struct ks_dso *dso
 	KS_SCOPED(ks_found) found = { 0 };
 	struct ks_search search = ks_search_for(machines, dso, &arena);
 
+	/* A guest's file is searched for again once its build-id is known. */
+	free(KS_TAKE(dso->doubt));
+	dso->doubt_matters = false;
 	if (dso->kind == KS_DSO_ANONYMOUS) {
 		if (!ks_starts_with(dso->path, KS_JIT_MAP_PREFIX))
 			return;

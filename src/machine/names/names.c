@@ -2,11 +2,13 @@
 
 #include "base/clock.h"
 #include "base/parallel.h"
+#include "machine/model/guest_files.h"
 #include "machine/model/late_loads.h"
 #include "machine/model/modules.h"
 #include "machine/names/candidates.h"
 #include "machine/names/given_names.h"
 #include "machine/names/loaders.h"
+#include "program/stripped.h"
 #include "symbols/demangle.h"
 
 #define MODULE_ALIGNMENT 4096
@@ -16,9 +18,18 @@ static struct ks_dso *symbol_holder(struct ks_dso *dso)
 	return dso->kind == KS_DSO_MODULE ? dso->machine->kernel.dso : dso;
 }
 
+static const struct ks_symbol *find_unnamed(struct ks_dso *dso, uint64_t address)
+{
+	return ks_symtab_find(ks_symtab_settled(&dso->unnamed), address);
+}
+
+/* A symbol that had no size ends where an FDE shows that another function begins. */
 static const struct ks_symbol *find_recorded(struct ks_dso *dso, uint64_t address)
 {
-	return ks_symtab_find(ks_symtab_settled(&dso->recorded), address);
+	const struct ks_symbol *named = ks_symtab_find(ks_symtab_settled(&dso->recorded), address);
+	const struct ks_symbol *unnamed = named ? find_unnamed(dso, address) : NULL;
+
+	return unnamed && unnamed->start > named->start ? NULL : named;
 }
 
 struct ks_dso *ks_place_needs_loading(struct ks_machines *machines, struct ks_place place)
@@ -288,6 +299,32 @@ static const struct ks_symbol *find_stored(struct ks_machines *machines, struct 
 	return symbol;
 }
 
+/* A real name from any source wins over a function's bare bounds. */
+static bool name_in_program(struct ks_machines *machines, struct ks_place place,
+			    struct ks_name *name)
+{
+	struct ks_dso *dso = place.dso;
+	const struct ks_symbol *named = find_recorded(dso, place.address);
+	struct ks_function found;
+
+	if (take_symbol(name, named ?: ks_symtab_find(&dso->loaded, place.address), 0)) {
+		name->is_recorded = named;
+		return true;
+	}
+
+	const struct ks_symbol *unnamed = find_unnamed(dso, place.address);
+
+	if (!ks_stripped_find(dso->stripped, place.address, &found) || (unnamed && !found.name))
+		return name->is_recorded = name->is_bounds_only = take_symbol(name, unnamed, 0);
+	name->is_bounds_only = !found.name;
+	name->symbol = name->linkage =
+		found.name ? ks_pool_string(&machines->strings, found.name)
+			   : ks_unnamed_function_label(machines, dso, found.start);
+	name->start = found.start;
+	name->size = (uint32_t)KS_MIN(found.size, UINT32_MAX);
+	return true;
+}
+
 static bool find_name(struct ks_machines *machines, struct ks_place place, struct ks_name *name)
 {
 	struct ks_dso *dso = place.dso;
@@ -302,10 +339,7 @@ static bool find_name(struct ks_machines *machines, struct ks_place place, struc
 	if (dso->kind == KS_DSO_KERNEL)
 		return (kernel->symbols && name_in_kernel(machines, place, name)) ||
 		       take_symbol(name, find_stored(machines, place), 0);
-	return take_symbol(name,
-			   find_recorded(dso, place.address)
-				   ?: ks_symtab_find(&dso->loaded, place.address),
-			   0);
+	return name_in_program(machines, place, name);
 }
 
 static const char *readable(struct ks_machines *machines, const char *linkage)
@@ -341,8 +375,8 @@ struct ks_name ks_place_name(struct ks_machines *machines, struct ks_place place
 
 	struct ks_name name = { .dso = place.dso->name };
 
-	if (find_name(machines, place, &name) && ks_may_be_mangled(name.linkage) &&
-	    !machines->options.no_demangle)
+	if (find_name(machines, place, &name) && !name.is_bounds_only &&
+	    ks_may_be_mangled(name.linkage) && !machines->options.no_demangle)
 		name.symbol = readable(machines, name.linkage);
 	return name;
 }

@@ -143,6 +143,12 @@ struct ks_guest_mapping_chunk {
 };
 KS_DEFINE_CHUNK(ks_guest_mapping_chunk, KS_CHUNK_GUEST_MAPPING)
 
+/* Once file N + KS_GUEST_LIVE_FILES has come, file N is not mapped again without its functions. */
+#define KS_GUEST_LIVE_FILES 8192
+/* Scripts are numbered apart, from here on. All their functions are recorded, at made-up offsets.
+ */
+#define KS_GUEST_FIRST_SCRIPT 0x80000000u
+
 /* A function in a file that a GUEST_MAPPING has named. */
 struct ks_guest_function_chunk {
 	int32_t vmm_pid;
