@@ -37,13 +37,14 @@ def stacks_of(crowd, comm):
 @each_program
 def test_names_are_those_of_the_stripped_file(crowd, comm):
     sampled = [sample.frames[0] for sample in in_user_code(crowd[0], comm)]
-    assert share_of("samples with their file", sampled, lambda frame: frame.address) >= 0.95
+    with_file = share_of("samples with their file", sampled, lambda frame: frame.address)
     nameable = list(filter(true_names, sampled))
-    print(f"the files can name {len(nameable)} of {len(sampled)} samples")
-    # Nearly all of xz's time is in functions that liblzma does not export.
-    if nameable or comm != "xz":
-        assert share_of("samples with that name", nameable, has_its_name) >= 0.95
+    named = sum(map(has_its_name, nameable))
+    print(f"the files can name {len(nameable)} of {len(sampled)} samples, and {named} are so named")
     assert_named(stacks_of(crowd, comm))
+    assert with_file >= 0.95 and named >= 0.95 * len(nameable)
+    # Nearly all of xz's time is in functions that liblzma does not export.
+    assert nameable or comm == "xz"
 
 
 @each_program
@@ -183,7 +184,7 @@ def test_two_files_of_one_path_keep_their_own_names(guest):
         contain bash -c 'while :; do :; done' &
         until pidof perl && pidof work; do sleep 0.2; done""")
     for comm, program in ("perl", "perl"), ("work", "bash"):
-        guest.copies[comm, "/work"] = f"/usr/bin/{program}"
+        guest.copies[comm, "/work"] = guest.root / "usr/bin" / program
     samples = guest.samples(150, ["perl", "work"])
     for comm, prefix in ("perl", "Perl_"), ("work", "execute_command"):
         own = in_user_code(samples, comm)
@@ -195,34 +196,35 @@ def test_two_files_of_one_path_keep_their_own_names(guest):
 
 @pytest.fixture
 def holey(guest):
-    """Runs a copy of perl, of which the guest has dropped the pages that are not mapped."""
+    """Runs guestload from the disk. The guest drops what is not mapped, such as its .symtab."""
     guest.load()
-    guest.copies["holey", "/holey"] = "/usr/bin/perl"
+    guest.lab.run("cp /build/lab/guestload .")
+    guest.copies["burn", "/holey"] = guest.lab / "guestload"
     guest.run("""
-        cp /programs/usr/bin/perl /programs/holey
+        cp /boot/guestload /programs/holey
         sync
         in-programs dd if=/holey iflag=nocache count=0 status=none
-        in-programs --cgroup load/holey /holey -e 'open F, ">up"; $n++ while 1' &
-        until [ -e /programs/tmp/up ]; do sleep 0.2; done
+        in-programs --cgroup load/holey /holey burn &
+        until pidof burn; do sleep 0.2; done
         in-programs dd if=/holey iflag=nocache count=0 status=none""")
     yield
-    guest.run("stockload stop; rm /programs/holey /programs/tmp/up")
+    guest.run("stockload stop; rm /programs/holey")
 
 
 def test_a_given_file_fills_the_holes_wherever_it_lies(guest, holey):
-    guest.lab.run("install -D /control/programs/root/usr/bin/perl /tmp/given/some/other/name")
-    samples = in_user_code(guest.samples(100, ["holey"], "-F 99 --guest-symfs /tmp/given"), "holey")
+    guest.lab.run("install -D guestload /tmp/given/some/other/name")
+    samples = in_user_code(guest.samples(100, ["burn"], "-F 99 --guest-symfs /tmp/given"), "burn")
     assert_named(samples)
     assert_whole_and_true(samples)
 
 
 def test_holes_are_filled_once_the_guest_has_read_them(guest, holey):
-    samples = in_user_code(guest.record(
-        "sh -c 'sleep 3; guest-run stock \"cat /programs/holey >/dev/null\"; sleep 6'"), "holey")
-    before, after = samples[:100], samples[-100:]
-    assert len(samples) > 200
-    assert share_of("whole stacks before", before, is_whole) == 0
-    assert share_of("frames with no wrong name before",
-                    [frame for sample in before for frame in sample.frames], has_no_wrong_name) == 1
-    assert_named(after)
-    assert_whole_and_true(after)
+    """A name that comes late holds for the earlier samples too, so it takes two recordings."""
+    before = [frame for sample in in_user_code(guest.samples(100, ["burn"]), "burn")
+              for frame in sample.frames]
+    assert share_of("frames with no wrong name before", before, has_no_wrong_name) == 1
+    assert not any(map(has_its_name, before))
+    after = in_user_code(guest.record(
+        "sh -c 'sleep 2; guest-run stock \"cat /programs/holey >/dev/null\"; sleep 6'"), "burn")
+    assert_named(after[-100:])
+    assert_whole_and_true(after[-100:])

@@ -67,7 +67,7 @@ class StockGuest:
         if path == "[vdso]":
             return self._vdso
         path = path.removeprefix("/programs")
-        file = self.root / self.copies.get((comm, path), path).lstrip("/")
+        file = self.copies.get((comm, path), self.root / path.lstrip("/"))
         return binary(file) if file.is_file() else None
 
     def _frame(self, comm, symbol, path, offset):
@@ -245,11 +245,15 @@ def is_true(sample):
 
 def assert_named(samples):
     frames = [frame for sample in samples for frame in sample.frames]
-    assert share_of("frames with no wrong name", frames, has_no_wrong_name) == 1
-    assert share_of("frames with the name that the file has", list(filter(true_names, frames)),
-                    has_its_name) >= 0.95
+    not_wrong = share_of("frames with no wrong name", frames, has_no_wrong_name)
+    named = share_of("frames with the name that the file has", list(filter(true_names, frames)),
+                     has_its_name)
+    assert not_wrong == 1 and named >= 0.95
 
 
 def assert_whole_and_true(samples, least_whole=0.9):
-    assert share_of("whole stacks", samples, is_whole) >= least_whole
-    assert share_of("of those, true", list(filter(is_whole, samples)), is_true) >= 0.99
+    whole = share_of("whole stacks", samples, is_whole)
+    share_of("possible calls in all stacks", [call for sample in samples
+                                              for call in calls_of(sample)], is_possible)
+    true = share_of("true stacks among the whole", list(filter(is_whole, samples)), is_true)
+    assert whole >= least_whole and true >= 0.99
