@@ -17,6 +17,10 @@
 /* The runtime's functions that switch stacks have frames no larger than this. */
 #define MAX_SWITCHING_FRAME_BYTES 1024
 #define NEVER UINT64_MAX
+#define ARM64_G_REGISTER 28
+
+/* From Go 1.16 to 1.20, the runtime's structs g and m have these members at these offsets. */
+enum { G_M = 48, G_SCHED_SP = 56, G_SCHED_BP = 104, M_CURG = 192 };
 
 enum role {
 	ORDINARY,
@@ -97,6 +101,16 @@ static bool find_frame_setup(struct ks_image *image, const struct ks_go_function
 	return *out != NEVER || got == size;
 }
 
+/* On arm64, systemstack undoes its frame by hand before a tail call, which pcsp does not show. */
+static bool is_arm64_jump(struct ks_image *image, uint64_t offset)
+{
+	uint8_t code[4];
+
+	return image->abi->machine == EM_AARCH64 &&
+	       ks_image_read(image, offset, code, sizeof(code)) &&
+	       (ks_little_uint(code, sizeof(code)) & 0xfffffc1f) == 0xd61f0000;
+}
+
 /* Whether the instruction at @offset frees the frame. The frame pointer may be restored by then. */
 static bool frees_frame(struct ks_image *image, uint64_t offset, struct ks_go_sp_delta delta)
 {
@@ -109,7 +123,7 @@ static bool frees_frame(struct ks_image *image, uint64_t offset, struct ks_go_sp
 	       code[0] == 0x48 && (code[1] | 2) == 0x83 && (code[2] == 0xc4 || code[2] == 0xec);
 }
 
-/* Go has no callee-saved registers but the frame pointer. */
+/* A call in Go preserves only the frame pointer, and on arm64 the pointer to the goroutine. */
 static struct ks_unwind_rule rule_by_sp(const struct ks_abi *abi, int32_t delta, bool has_saved_fp,
 					bool is_injected)
 {
@@ -122,6 +136,7 @@ static struct ks_unwind_rule rule_by_sp(const struct ks_abi *abi, int32_t delta,
 		int32_t size = rule.cfa.value = delta + (is_injected ? INJECTED_BYTES : 0);
 
 		registers[abi->fp].value = -size - 8;
+		registers[ARM64_G_REGISTER].kind = KS_UNCHANGED;
 		registers[abi->ip] =
 			delta ? (struct ks_location){ KS_AT_CFA, .value = -size }
 			      : (struct ks_location){ KS_IS_REGISTER, .reg = abi->link };
@@ -140,15 +155,17 @@ static struct ks_unwind_rule stack_switch_rule(const struct ks_abi *abi)
 	struct ks_unwind_rule rule = ks_frame_pointer_rule(abi);
 
 	rule.kind = KS_RULE_STACK_SWITCH;
+	if (abi->link != KS_NO_REGISTER)
+		rule.cfa.kind = KS_PAST_GO_SWITCH;
 	return rule;
 }
 
-/* Before Go 1.21, x86-64's systemstack and asmcgocall have no frame. See ks_go_find_cfa(). */
+/* Before Go 1.21, x86-64's systemstack and asmcgocall have no frame. */
 static struct ks_unwind_rule frameless_switch_rule(const struct ks_abi *abi)
 {
 	struct ks_unwind_rule rule = stack_switch_rule(abi);
 
-	rule.cfa.kind = KS_BELOW_GO_CALLER;
+	rule.cfa.kind = KS_PAST_GO_SWITCH;
 	rule.registers[abi->fp].kind = KS_UNCHANGED;
 	return rule;
 }
@@ -175,6 +192,8 @@ static struct ks_unwind_rule rule_at(struct ks_image *image, const struct ks_go_
 
 	bool has_frame = delta.bytes && offset >= setup;
 
+	if (role == SWITCHES_STACK && offset % 4 == 0 && is_arm64_jump(image, offset))
+		return rule_by_sp(abi, 0, false, false);
 	if (may_have_moved && has_frame && !frees_frame(image, offset, delta))
 		return stack_switch_rule(abi);
 	if (may_have_moved && setup == NEVER && offset != function->start)
@@ -245,9 +264,9 @@ static uint64_t callee_before(struct ks_image *image, uint64_t offset)
  * A word there is taken only if it follows a call of this function, in a function whose frame has
  * just that size, which the frame record's own call leads to, and if no other word does all that.
  */
-bool ks_go_find_cfa(struct ks_code_place place, const struct ks_process_view *process,
-		    const struct ks_registers *registers, const struct ks_unwind_rule *rule,
-		    uint64_t *out)
+static bool find_cfa_x86_64(struct ks_code_place place, const struct ks_process_view *process,
+			    const struct ks_registers *registers, const struct ks_unwind_rule *rule,
+			    uint64_t *out)
 {
 	struct ks_image *image = place.image;
 	uint64_t ip, fp, word;
@@ -276,4 +295,34 @@ bool ks_go_find_cfa(struct ks_code_place place, const struct ks_process_view *pr
 		}
 	}
 	return matches == 1;
+}
+
+/*
+ * Before Go 1.21, a switch to the system's stack clears the frame pointer. The runtime has saved it
+ * in the goroutine that the thread runs, along with the stack pointer, which lies just above it.
+ */
+static bool find_cfa_arm64(const struct ks_process_view *process,
+			   const struct ks_registers *registers, uint64_t *out)
+{
+	uint64_t fp = 0, g = 0, m = 0, sp = 0, next = 0;
+
+	if (!ks_register_get(registers, process->abi->fp, &fp))
+		return false;
+	if (!fp &&
+	    !(ks_register_get(registers, ARM64_G_REGISTER, &g) &&
+	      ks_process_word(process, g + G_M, &m) && ks_process_word(process, m + M_CURG, &g) &&
+	      ks_process_word(process, g + G_SCHED_SP, &sp) &&
+	      ks_process_word(process, g + G_SCHED_BP, &fp) && fp + 8 == sp))
+		return false;
+	*out = fp + 16;
+	return ks_process_word(process, fp, &next) && next != fp;
+}
+
+bool ks_go_find_cfa(struct ks_code_place place, const struct ks_process_view *process,
+		    const struct ks_registers *registers, const struct ks_unwind_rule *rule,
+		    uint64_t *out)
+{
+	return process->abi->machine == EM_AARCH64
+		       ? find_cfa_arm64(process, registers, out)
+		       : find_cfa_x86_64(place, process, registers, rule, out);
 }

@@ -42,7 +42,7 @@ bool ks_go_rule(struct ks_image *image, uint64_t offset, struct ks_unwind_rule *
 /* Whether @offset is the return address that a goroutine's first function is given. */
 bool ks_go_is_goroutine_base(struct ks_image *image, uint64_t offset);
 
-/* Works out a CFA of the kind KS_BELOW_GO_CALLER, for a frame whose ip lies at @place. */
+/* Works out a CFA of the kind KS_PAST_GO_SWITCH, for a frame whose ip lies at @place. */
 bool ks_go_find_cfa(struct ks_code_place place, const struct ks_process_view *process,
 		    const struct ks_registers *registers, const struct ks_unwind_rule *rule,
 		    uint64_t *out);

@@ -8,12 +8,12 @@
 enum ks_location_kind {
 	KS_UNCHANGED,
 	KS_UNDEFINED,
-	KS_AT_CFA,	    /* is saved at the CFA plus @value */
-	KS_IS_CFA,	    /* equals the CFA plus @value */
-	KS_IS_REGISTER,	    /* equals the register @reg plus @value */
-	KS_AT_EXPRESSION,   /* is saved where the expression at the offset @origin + @value says */
-	KS_IS_EXPRESSION,   /* equals what that expression yields */
-	KS_BELOW_GO_CALLER, /* is a CFA at the bottom of the frame that the frame pointer tops */
+	KS_AT_CFA,	   /* is saved at the CFA plus @value */
+	KS_IS_CFA,	   /* equals the CFA plus @value */
+	KS_IS_REGISTER,	   /* equals the register @reg plus @value */
+	KS_AT_EXPRESSION,  /* is saved where the expression at the offset @origin + @value says */
+	KS_IS_EXPRESSION,  /* equals what that expression yields */
+	KS_PAST_GO_SWITCH, /* is a CFA on a goroutine's stack, which ks_go_find_cfa() works out */
 };
 
 struct ks_location {

@@ -272,7 +272,7 @@ bool ks_unwind_step(const struct ks_process_view *process, const struct ks_unwin
 	uint64_t cfa, ip;
 
 	if (rule->kind <= KS_RULE_OUTERMOST ||
-	    !(rule->cfa.kind == KS_BELOW_GO_CALLER
+	    !(rule->cfa.kind == KS_PAST_GO_SWITCH
 		      ? ks_go_find_cfa(*place, process, registers, rule, &cfa)
 		      : find_cfa(&step, &cfa)))
 		return false;
@@ -286,7 +286,7 @@ bool ks_unwind_step(const struct ks_process_view *process, const struct ks_unwin
 		return false;
 
 	bool by_pointer =
-		rule->kind >= KS_RULE_FRAME_POINTER && rule->cfa.kind != KS_BELOW_GO_CALLER;
+		rule->kind >= KS_RULE_FRAME_POINTER && rule->cfa.kind != KS_PAST_GO_SWITCH;
 
 	if ((by_pointer && caller.values[abi->fp] == registers->values[abi->fp]) ||
 	    ((by_pointer || rule->is_from_code) && !may_follow_call(abi, found)))

@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "fake_file.h"
+#include "program/dynamic.h"
 #include "program/go_tables.h"
 #include "program/unwinder.h"
 #include "symbols/elf.h"
@@ -104,6 +105,32 @@ TEST(names_are_those_of_symtab_or_none)
 	}
 }
 
+/* This clears the words that a PIE's relocations fill in, as lld leaves them. */
+TEST(relocations_alone_lead_to_the_tables)
+{
+	if (!paths.len)
+		skip();
+	KS_VEC_FOR_EACH(path, &paths) {
+		KS_SCOPED(ks_symtab) table = { 0 };
+		KS_AUTO(fake_file) file = open_program(*path, &table);
+		struct ks_dynamic dynamic;
+		size_t missing;
+
+		if (!ks_dynamic_read(file->image, &dynamic))
+			continue;
+		for (uint64_t at = 0; at < dynamic.relocations.size; at += sizeof(Elf64_Rela)) {
+			const uint8_t *relocation =
+				file->bytes.items + dynamic.relocations.offset + at;
+			uint64_t offset = ks_image_offset_of(
+				file->image, KS_ELF_FIELD(relocation, Elf64_Rela, r_offset));
+
+			if (offset != KS_NOT_IN_IMAGE)
+				memset(file->bytes.items + offset, 0, 8);
+		}
+		assert_true(count_names(file, &table, &missing) > 800);
+	}
+}
+
 static void assert_rule_of_libdw(Dwarf_CFI *cfi, uint64_t address, const struct ks_abi *abi,
 				 const struct ks_unwind_rule *rule)
 {
@@ -137,6 +164,10 @@ static size_t compare_rules(const char *path, unsigned int hole_percent)
 	assert_non_null(dwarf);
 	fake_file_punch(file, hole_percent, hole_percent);
 	KS_VEC_FOR_EACH(symbol, &table.symbols) {
+		/* .debug_frame does not show that arm64's systemstack undoes its frame to jump on.
+		 */
+		if (is_named(symbol, "runtime.systemstack"))
+			continue;
 		for (uint64_t at = 0; is_comparable(symbol) && at < symbol->size;
 		     at += at < 64 || symbol->size - at < 64 ? 4 : 32, all++) {
 			if (!ks_go_rule(image, symbol->start + at, &rule) ||
@@ -272,7 +303,7 @@ static void assert_caller_is_found(struct fake_file *file, const struct ks_symta
 	goroutine.words[top - 3] = in_worker;
 	ks_register_set(&registers, process.abi->sp, 0x7f0000000000);
 	ks_register_set(&registers, process.abi->fp,
-			STACK + 8 * (rule.cfa.kind == KS_BELOW_GO_CALLER ? top - 1 : slot));
+			STACK + 8 * (rule.cfa.kind == KS_PAST_GO_SWITCH ? top - 1 : slot));
 	assert_int_equal(ks_unwind(unwinder, &process, registers, frames, 8, &is_whole), 3);
 	assert_true(is_whole);
 	assert_int_equal(frames[1].ip, in_worker);
@@ -293,13 +324,36 @@ TEST(the_caller_of_systemstack_is_not_skipped)
 		skip();
 }
 
+/* The offsets are those of Go 1.19. */
+TEST(a_cleared_frame_pointer_is_read_from_the_goroutine)
+{
+	enum { G0 = 0, M = 16, CURG = 48, RECORD = 100 };
+	struct goroutine goroutine = { .words = { [G0 + 48 / 8] = STACK + 8 * M,
+						  [M + 192 / 8] = STACK + 8 * CURG,
+						  [CURG + 56 / 8] = STACK + 8 * RECORD + 8,
+						  [CURG + 104 / 8] = STACK + 8 * RECORD } };
+	const struct ks_process_view process = { &ks_abi_arm64, .bytes_at = bytes_at,
+						 .context = &goroutine };
+	struct ks_registers registers = { 0 };
+	uint64_t cfa;
+
+	ks_register_set(&registers, 28, STACK + 8 * G0);
+	ks_register_set(&registers, process.abi->fp, 0);
+	assert_true(ks_go_find_cfa((struct ks_code_place){ 0 }, &process, &registers, NULL, &cfa));
+	assert_int_equal(cfa, STACK + 8 * RECORD + 16);
+	goroutine.words[CURG + 56 / 8] += 16;
+	assert_false(ks_go_find_cfa((struct ks_code_place){ 0 }, &process, &registers, NULL, &cfa));
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(names_are_those_of_symtab_or_none),
+		cmocka_unit_test(relocations_alone_lead_to_the_tables),
 		cmocka_unit_test(rules_are_those_of_debug_frame),
 		cmocka_unit_test(the_runtime_has_its_special_frames),
 		cmocka_unit_test(the_caller_of_systemstack_is_not_skipped),
+		cmocka_unit_test(a_cleared_frame_pointer_is_read_from_the_goroutine),
 	};
 
 	for (int i = 1; i < argc; i++)
