@@ -155,8 +155,10 @@ static struct ks_unwind_rule stack_switch_rule(const struct ks_abi *abi)
 	struct ks_unwind_rule rule = ks_frame_pointer_rule(abi);
 
 	rule.kind = KS_RULE_STACK_SWITCH;
-	if (abi->link != KS_NO_REGISTER)
+	if (abi->link != KS_NO_REGISTER) {
 		rule.cfa.kind = KS_PAST_GO_SWITCH;
+		rule.registers[ARM64_G_REGISTER].kind = KS_UNCHANGED;
+	}
 	return rule;
 }
 

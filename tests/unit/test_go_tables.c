@@ -164,9 +164,9 @@ static size_t compare_rules(const char *path, unsigned int hole_percent)
 	assert_non_null(dwarf);
 	fake_file_punch(file, hole_percent, hole_percent);
 	KS_VEC_FOR_EACH(symbol, &table.symbols) {
-		/* .debug_frame does not show that arm64's systemstack undoes its frame to jump on.
-		 */
-		if (is_named(symbol, "runtime.systemstack"))
+		/* .debug_frame misses the tail call of the one, and ends stacks at the other. */
+		if (image->abi == &ks_abi_arm64 && (is_named(symbol, "runtime.systemstack") ||
+						    is_named(symbol, "runtime.sigtramp")))
 			continue;
 		for (uint64_t at = 0; is_comparable(symbol) && at < symbol->size;
 		     at += at < 64 || symbol->size - at < 64 ? 4 : 32, all++) {
