@@ -2,6 +2,7 @@
 #include "fuzz.h"
 
 #include "machine/model/origin.h"
+#include "machine/names/sample_stack.h"
 #include "machine/session.h"
 #include "machine/sweep.h"
 #include "perfdata/format/describe.h"
@@ -14,7 +15,7 @@ static void look_at_sample(struct ks_session *session, const struct ks_event *ev
 	fuzz_touch(ev->sample.raw.data, ev->sample.raw.len);
 	fuzz_touch(ev->sample.rest.data, ev->sample.rest.len);
 	ks_origin_of_sample(session->machines, ev, &origin);
-	ks_origin_stack(session->machines, &origin, ev, frames, KS_ARRAY_LEN(frames), NULL);
+	ks_sample_stack(session->machines, &origin, ev, frames, KS_ARRAY_LEN(frames), NULL);
 }
 
 /* Sweeps, and takes the samples that follow as hits. */

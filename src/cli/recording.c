@@ -23,6 +23,7 @@ int ks_cli_fill_plan(const struct ks_cli *cli, const struct ks_record_args *args
 		.frequency_hz = args->frequency_hz,
 		.period = args->period,
 		.call_chains = args->call_chains || plan->call_chains,
+		.dump_bytes = args->dump_bytes,
 		.ring_pages = args->ring_pages,
 		.content = args->content,
 		.symbols = args->guest.symbols,

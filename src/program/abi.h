@@ -15,6 +15,10 @@ struct ks_abi {
 	uint8_t link;	       /* receives the return address of a call; or KS_NO_REGISTER */
 	uint64_t callee_saved; /* a bit for each register that a call preserves */
 
+	/* The registers that perf samples, and their numbers here; NULL if those are the same. */
+	uint64_t perf_mask;
+	const uint8_t *of_perf_register;
+
 	/* A signal handler returns to this code. The saved registers then lie this far above sp. */
 	struct ks_span sigreturn;
 	uint16_t in_signal_frame[KS_DWARF_REGISTERS];

@@ -60,6 +60,7 @@ const struct ks_abi ks_abi_arm64 = {
 	.ip = IP,
 	.link = LR,
 	.callee_saved = UINT64_C(0x7ff) << X19,
+	.perf_mask = (UINT64_C(2) << IP) - 1,
 	/* mov x8, #139; svc #0 */
 	.sigreturn = { (const uint8_t *)"\x68\x11\x80\xd2\x01\x00\x00\xd4", 8 },
 	.in_signal_frame = { 312, 320, 328, 336, 344, 352, 360, 368, 376, 384, 392,

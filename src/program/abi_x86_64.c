@@ -102,6 +102,10 @@ const struct ks_abi ks_abi_x86_64 = {
 	.ip = IP,
 	.link = KS_NO_REGISTER,
 	.callee_saved = 1 << BX | 1 << BP | 0xf << R12,
+	.perf_mask = 0xff0fff,
+	.of_perf_register =
+		(const uint8_t[]){ 0, BX, 2, 1, 4, 5, BP, SP, IP, [9 ... 15] = KS_NO_REGISTER, 8, 9,
+				   10, 11, R12, 13, 14, 15 },
 	/* mov $15,%rax; syscall */
 	.sigreturn = { (const uint8_t *)"\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05", 9 },
 	.in_signal_frame = { 144, 136, 152, 128, 112, 104, 120, 160, 40, 48, 56, 64, 72, 80, 88, 96,

@@ -96,7 +96,7 @@ static struct ks_unwind_rule find_rule(struct ks_image *image, uint64_t offset, 
 	    !memcmp(bytes, abi->sigreturn.data, abi->sigreturn.len))
 		return signal_rule(abi);
 	if (!is_interrupted && is_coroutine_base(image, offset, code))
-		return (struct ks_unwind_rule){ .kind = KS_RULE_OUTERMOST };
+		return (struct ks_unwind_rule){ KS_RULE_OUTERMOST, .is_from_code = true };
 	if (ks_go_rule(image, site, &rule) ||
 	    (ks_fde_find(image, site, &fde) && ks_cfi_rule(image, &fde, site, &rule)))
 		return rule;
@@ -317,7 +317,11 @@ size_t ks_unwind(struct ks_unwinder *unwinder, const struct ks_process_view *pro
 		const struct ks_unwind_rule *rule =
 			ks_unwinder_rule(unwinder, process, &registers, place);
 
-		frame->ip -= !registers.is_interrupted && rule->end && place.offset == rule->end;
+		/* The kernel and makecontext() plant return addresses that follow no call. */
+		frame->follows_call = !registers.is_interrupted && rule->kind != KS_RULE_SIGNAL &&
+				      !(rule->kind == KS_RULE_OUTERMOST && rule->is_from_code);
+		if (!registers.is_interrupted && rule->end && place.offset == rule->end)
+			*frame = (struct ks_user_frame){ frame->ip - 1, .sp = frame->sp };
 		*is_whole = rule->kind == KS_RULE_OUTERMOST;
 		if (!ks_unwind_step(process, rule, &registers, &place))
 			break;

@@ -15,7 +15,8 @@ struct ks_user_frame {
 	 * that address would name the next function, so it is then the call's last byte.
 	 */
 	uint64_t ip;
-	uint64_t sp; /* 0 if unknown */
+	uint64_t sp;	   /* 0 if unknown */
+	bool follows_call; /* the call's last byte is the one before @ip */
 };
 
 /* A cache of rules, which serves any number of images. Use one from one thread at a time. */

@@ -152,3 +152,11 @@ void ks_search_files(const struct ks_search *search, struct ks_found *found)
 	if (!found->image || !ks_elf_has_symtab(found->image))
 		find_debug(search, found);
 }
+
+void ks_search_image(const struct ks_search *search, struct ks_found *found)
+{
+	find_image(search, found);
+	if (!found->image && !search->offline)
+		try_image(found, this_machine, ks_debuginfod_fetch(&search->build_id, false),
+			  &(struct proof){ .build_id = search->build_id });
+}

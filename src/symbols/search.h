@@ -25,5 +25,8 @@ void ks_found_fini(struct ks_found *found);
 /* Searches for the files that @found does not have yet. */
 void ks_search_files(const struct ks_search *search, struct ks_found *found);
 
+/* Searches for the file itself, even where its debug file would give its names. */
+void ks_search_image(const struct ks_search *search, struct ks_found *found);
+
 /* Returns the path of @leaf ("elf", "kallsyms") in perf's cache, or NULL. The caller frees it. */
 char *ks_search_cache_path(const struct ks_search *search, const char *leaf);

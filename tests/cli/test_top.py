@@ -59,7 +59,7 @@ def test_on_a_terminal_it_refreshes_pauses_and_gives_the_terminal_back(top, tmp_
 
 
 @pytest.mark.parametrize("args, named", [
-    (["-s", "srcline"], "'srcline'"), (["--call-graph", "dwarf"], "'dwarf'"),
+    (["-s", "srcline"], "'srcline'"), (["--call-graph", "lbr"], "'lbr'"),
     (["-f", "5"], "--count-filter"),
 ])
 def test_refusals(args, named):

@@ -10,10 +10,10 @@ def run(*words):
 
 
 class Program:
-    def __init__(self, path: Path, source, *flags, language="c"):
+    def __init__(self, path: Path, source, *flags, language="c", compiler="gcc"):
         self.path = path
         path.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run(["gcc", "-x", language, "-nostdlib", *flags, "-o", path, "-"],
+        subprocess.run([compiler, "-x", language, "-nostdlib", *flags, "-o", path, "-"],
                        input=source.encode(), check=True)
         facts = run("readelf", "--notes", "--segments", "--wide", path)
         self.build_id = bytes.fromhex("".join(re.findall(r"Build ID: (\w+)", facts)))

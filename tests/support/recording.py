@@ -9,7 +9,7 @@ ATTR, TRACING_DATA, FINISHED_ROUND, ID_INDEX, EVENT_UPDATE, FEATURE = 64, 66, 68
 KERNEL, USER, HYPERVISOR, GUEST_KERNEL, GUEST_USER = 1, 2, 3, 4, 5
 
 IP, TID, TIME, CALLCHAIN, CPU, PERIOD, RAW, IDENTIFIER = 1, 2, 4, 32, 128, 256, 1024, 1 << 16
-READ = 16
+READ, BRANCH_STACK, STACK_DUMP = 16, 1 << 11, 3 << 12
 SAMPLE_ID_ALL = 18
 C_TYPES = {"B": "u8", "H": "u16", "I": "unsigned int", "Q": "u64", "i": "int", "q": "long"}
 HEADER_PAGE = (b"\tfield: u64 timestamp;\toffset:0;\tsize:8;\tsigned:0;\n"
@@ -38,6 +38,7 @@ class Event:
     print_format: str = '""'
     read_format: int = 4
     flags: tuple = ()  # bits of the attr, beside sample_id_all
+    user_registers: int = 0  # the mask of those in a stack dump
 
     def format_text(self):
         lines, offset = [], 0
@@ -91,7 +92,7 @@ class Recording:
         self.add(kind, body + self.pack("iiQIIQ", pid, tid, time, cpu, 0, event.id), misc)
 
     def sample(self, event, time, pid, tid=None, cpu=0, ip=0, mode=KERNEL, period=1, chain=(),
-               counters=(), **values):
+               counters=(), rest=b"", **values):
         body = self.pack("QQiiQIIQ", event.id, ip, pid, tid or pid, time, cpu, 0, period)
         body += self.pack(f"{len(counters)}Q", *counters)
         if event.sample_type & CALLCHAIN:
@@ -103,7 +104,13 @@ class Recording:
             raw += bytes(-(len(raw) + 4) % 8)
             body += self.pack("I", len(raw)) + raw
         assert not values, values
-        self.add(SAMPLE, body, mode)
+        self.add(SAMPLE, body + rest, mode)
+
+    def stack_dump(self, registers, words, abi=2):
+        """The last fields of a sample with STACK_DUMP."""
+        stack = struct.pack(f"<{len(words)}Q", *words)
+        return (self.pack(f"{len(registers) + 2}Q", abi, *registers, len(stack) + 64)
+                + stack + bytes(64) + self.pack("Q", len(stack)))
 
     def comm(self, pid, tid, name, time=0, misc=0):
         self.add_stamped(COMM, self.pack("ii", pid, tid) + c_string(name), misc, time, pid, tid)
@@ -151,7 +158,8 @@ class Recording:
             flags[bit // 8] |= 1 << (7 - bit % 8 if self.order == ">" else bit % 8)
         head = self.pack("IIQQQQ", event.type, 128, event.config, 1, event.sample_type,
                          event.read_format)
-        return (head + flags).ljust(128, b"\0")
+        return ((head + flags).ljust(80, b"\0")
+                + self.pack("Q", event.user_registers)).ljust(128, b"\0")
 
     def all_features(self):
         features = {**self.features, 12: self.pack("II", len(self.events), 128) + b"".join(

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "machine/names/build_ids.h"
+#include "machine/names/sample_stack.h"
 #include "perfdata/format/encode.h"
 
 /* MMAP and MMAP2 share their first 40 bytes. MMAP2 then has 32 more, with prot at byte 64. */
@@ -191,7 +192,7 @@ void ks_id_injector_for_sample(struct ks_id_injector *ids, const struct ks_event
 
 	ks_origin_of_sample(ids->machines, sample, &origin);
 
-	size_t depth = ks_origin_stack(ids->machines, &origin, sample, ids->frames,
+	size_t depth = ks_sample_stack(ids->machines, &origin, sample, ids->frames,
 				       KS_ARRAY_LEN(ids->frames), NULL);
 
 	for (size_t i = 0; i < depth; i++)

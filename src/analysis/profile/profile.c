@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "analysis/profile/cycle_rate.h"
+#include "machine/names/sample_stack.h"
 
 #define CACHE_BITS 14
 /* On a live host, records invalidate the cache so often that a larger one would waste memory. */
@@ -165,7 +166,7 @@ static uint32_t find_stack(struct ks_profile *profile, const struct ks_event *ev
 {
 	struct ks_frame *frames = profile->scratch;
 	enum ks_stack_end end;
-	size_t depth = ks_origin_stack(profile->session->machines, origin, ev, frames,
+	size_t depth = ks_sample_stack(profile->session->machines, origin, ev, frames,
 				       KS_MAX_STACK_DEPTH, &end);
 	XXH128_hash_t digest = XXH3_128bits(frames, depth * sizeof(*frames));
 
@@ -204,7 +205,8 @@ static inline struct cached_sample *cache_slot(struct ks_profile *profile,
 }
 
 /* Whether the cache key holds everything that decided this sample's entry. */
-static bool is_cacheable(const struct ks_event *ev, const struct ks_origin *origin)
+static bool is_cacheable(const struct ks_profile *profile, const struct ks_event *ev,
+			 const struct ks_origin *origin)
 {
 	/* A low address is user code if later samples show this guest to be a 64-bit Linux. */
 	bool mode_in_doubt =
@@ -212,8 +214,9 @@ static bool is_cacheable(const struct ks_event *ev, const struct ks_origin *orig
 	/* Without a guest task, the time decides which module load this is; see late_loads.h. */
 	const struct ks_dso *dso = origin->frame.place.dso;
 	bool depends_on_time = origin->guest_pid < 0 && dso && dso->stands_for.load;
+	bool depends_on_dump = profile->details & KS_BY_STACK && ks_sample_needs_unwinding(ev);
 
-	return !ev->attr->from_guest && !mode_in_doubt && !depends_on_time;
+	return !ev->attr->from_guest && !mode_in_doubt && !depends_on_time && !depends_on_dump;
 }
 
 static inline void count(struct ks_profile *profile, uint32_t entry, uint64_t period)
@@ -268,7 +271,7 @@ static KS_NOINLINE void resolve_sample(struct ks_profile *profile, const struct 
 		key->stack = find_stack(profile, ev, &origin);
 	pending->period = ev->sample.period;
 	pending->hash = hash_of(key);
-	pending->is_cacheable = is_cacheable(ev, &origin);
+	pending->is_cacheable = is_cacheable(profile, ev, &origin);
 	pending->cached = cache_key(profile, ev, chain_digest);
 	if (++profile->pending_count == MAX_PENDING)
 		flush_pending(profile);

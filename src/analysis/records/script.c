@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "machine/model/late_loads.h"
 #include "machine/model/vm_names.h"
+#include "machine/names/sample_stack.h"
 
 /*
  * Our recorder writes a name a few rounds after the first sample that needs it. So the events of
@@ -230,7 +231,7 @@ static void add_sample(struct ks_script *script, const struct ks_event *ev, stru
 	event.addr = ev->sample.addr;
 	event.raw = ev->sample.raw;
 	event.frames = script->frames;
-	event.depth = ks_origin_stack(machines, &origin, ev, script->frames, room, NULL);
+	event.depth = ks_sample_stack(machines, &origin, ev, script->frames, room, NULL);
 	show_or_hold(script, style, &event, out);
 }
 

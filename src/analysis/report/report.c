@@ -107,10 +107,6 @@ void ks_report_settle(const struct ks_profile *profile, struct ks_report_options
 	settle_sides(profile, options, host_if_no_guest);
 	if (options->graph.given && !options->graph.off && !uses_stacks(options, session))
 		ks_warn(session->notes, "the recording holds no call chains; record with -g");
-	if (uses_stacks(options, session) && any_event_samples(session, PERF_SAMPLE_STACK_USER))
-		ks_warn(session->notes,
-			"user stacks of --call-graph dwarf are not unwound, so call "
-			"graphs end at the kernel's entry; record with -g");
 }
 
 static const char *default_keys(const struct ks_report_rows *rows)

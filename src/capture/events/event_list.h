@@ -16,6 +16,7 @@ struct ks_event_spec {
 	bool most_precise;	     /* :P */
 	bool whole_host;	     /* it is opened on every task and CPU, whatever the target */
 	bool no_call_chains;	     /* even with -g */
+	bool chose_method;	     /* of taking stacks, which then wins over --call-graph */
 	bool is_member;		     /* of the group of the nearest leader before it */
 	const char *group_name;	     /* of a leader; may be NULL */
 	struct ks_ints cpus;	     /* those that its PMU serves; none: all */

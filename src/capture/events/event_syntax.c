@@ -4,6 +4,7 @@
 #include "capture/events/pmu.h"
 #include "capture/host/tracefs.h"
 #include "perfdata/format/attr.h"
+#include "perfdata/format/stack_dump.h"
 
 #define MODIFIERS "ukhGHpPIDe"
 #define MAX_PRECISION 3u
@@ -105,22 +106,32 @@ static bool find_builtin_event(const char *name, struct perf_event_attr *attr)
 static int apply_common_term(struct ks_event_list *list, struct ks_event_spec *spec,
 			     const char *key, const char *value, struct ks_error *err)
 {
-	uint64_t rate;
+	uint64_t number;
 
 	if (!strcmp(key, "name") && value) {
 		spec->name = ks_arena_strdup(&list->arena, value);
 	} else if (!strcmp(key, "period") || !strcmp(key, "freq")) {
-		if (!value || !ks_parse_u64(value, 0, &rate) || !rate)
+		if (!value || !ks_parse_u64(value, 0, &number) || !number)
 			return ks_fail(err, -EINVAL, "%s of event %s needs a number above 0", key,
 				       spec->name);
 		spec->attr.freq = *key == 'f';
-		spec->attr.sample_period = rate;
+		spec->attr.sample_period = number;
 	} else if (!strcmp(key, "call-graph")) {
+		bool is_dwarf = value && !strcmp(value, "dwarf");
+
 		spec->no_call_chains = value && !strcmp(value, "no");
-		if (!spec->no_call_chains && (!value || strcmp(value, "fp") != 0))
-			return ks_fail(err, -EINVAL, "call-graph of event %s is fp or no",
+		if (!spec->no_call_chains && !is_dwarf && (!value || strcmp(value, "fp") != 0))
+			return ks_fail(err, -EINVAL, "call-graph of event %s is fp, dwarf or no",
 				       spec->name);
+		spec->chose_method = true;
 		spec->attr.sample_type = spec->no_call_chains ? 0 : PERF_SAMPLE_CALLCHAIN;
+		spec->attr.sample_type |= is_dwarf ? KS_SAMPLE_STACK_DUMP : 0;
+	} else if (!strcmp(key, "stack-size")) {
+		if (!value || !ks_parse_u64(value, 0, &number) || !number ||
+		    number > KS_MAX_DUMP_BYTES)
+			return ks_fail(err, -EINVAL, "stack-size of event %s is from 1 to %d bytes",
+				       spec->name, KS_MAX_DUMP_BYTES);
+		spec->attr.sample_stack_user = (uint32_t)KS_ALIGN_UP(number, 8);
 	} else {
 		return 1;
 	}

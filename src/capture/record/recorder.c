@@ -10,6 +10,7 @@
 #include "capture/synthesize/cgroup_records.h"
 #include "capture/synthesize/kernels.h"
 #include "capture/synthesize/tasks.h"
+#include "perfdata/format/stack_dump.h"
 
 #define CLOCK_SOURCE "/sys/devices/system/clocksource/clocksource0/current_clocksource"
 
@@ -65,6 +66,17 @@ static void choose_clock(struct ks_recorder *recorder)
 	content->chose_clock = true;
 	content->clock = CLOCK_MONOTONIC;
 	ks_detail(recorder->notes, "the host does not trust its TSC, so times are monotonic");
+}
+
+static void complete_content(struct ks_recorder *recorder)
+{
+	struct ks_record_content *content = &recorder->options.content;
+	bool dumps_stacks = ks_sampling_dumps_stacks(&recorder->sampling);
+
+	/* perf's libunwind finds .eh_frame only through its mapping, which is one of data. */
+	content->data_maps = content->data_addresses || dumps_stacks;
+	/* A container may have another file at a path, whose tables would give wrong stacks. */
+	content->all_build_ids |= dumps_stacks;
 }
 
 int ks_recorder_wake_on(struct ks_recorder *recorder, int fd, struct ks_error *err)
@@ -134,6 +146,7 @@ int ks_recorder_open(const struct ks_record_options *options, struct ks_event_li
 		ks_vms_watch(&recorder->own_vms);
 	KS_TRY(ks_target_init(&recorder->target, &options->target, recorder->vms, err));
 	choose_clock(recorder);
+	complete_content(recorder);
 	KS_TRY(ks_sampling_open(&recorder->sampling, err));
 	if (ks_vms_fd(recorder->vms) >= 0)
 		KS_TRY(ks_recorder_wake_on(recorder, ks_vms_fd(recorder->vms), err));
@@ -173,7 +186,7 @@ static void describe_tasks(const struct ks_recorder *recorder, const struct ks_i
 		.namespaces = content->namespaces,
 		.maps = !(content->not_synthesized & KS_SYNTH_MAPS) && !content->no_code &&
 			!awaits_exec,
-		.data_maps = content->data_addresses,
+		.data_maps = content->data_maps,
 		.build_ids = content->all_build_ids,
 		.maps_ns = maps_ns,
 	};
@@ -289,6 +302,7 @@ int ks_recorder_collect(struct ks_recorder *recorder, struct ks_error *err)
 	ks_vms_update(recorder->vms);
 	ks_counters_drain(&recorder->sampling.counters, records);
 	ks_late_cpus_round(recorder->late_cpus, records);
+	ks_stack_dumps_trim(records, &recorder->header.attrs);
 	log_vms(recorder, records);
 	KS_VEC_FOR_EACH(annotator, &recorder->annotators)
 		if (annotator->round)

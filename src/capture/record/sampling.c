@@ -5,10 +5,14 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "perfdata/format/stack_dump.h"
+#include "program/abi.h"
 
 #define DEFAULT_FREQUENCY_HZ 4000
 #define SAMPLING_RING_BYTES ((size_t)512 << 10)
 #define TRACING_RING_BYTES ((size_t)4 << 20)
+/* At 4000 Hz, this holds the stack dumps of half a second. */
+#define DUMPING_RING_BYTES ((size_t)16 << 20)
 #define TRACKER_RING_BYTES ((size_t)256 << 10)
 #define ALL_RINGS_BYTES ((size_t)256 << 20)
 
@@ -18,6 +22,14 @@
 #define SAMPLE_FIELDS                                                                              \
 	(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |            \
 	 PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD)
+
+#if defined(__x86_64__)
+static const struct ks_abi *const host_abi = &ks_abi_x86_64;
+#elif defined(__aarch64__)
+static const struct ks_abi *const host_abi = &ks_abi_arm64;
+#else
+static const struct ks_abi *const host_abi;
+#endif
 
 static uint64_t limit_frequency(uint64_t wanted_hz, struct ks_notes *notes)
 {
@@ -49,6 +61,30 @@ static void set_rate(const struct ks_sampling *sampling, struct perf_event_attr 
 		attr->sample_type &= ~(uint64_t)PERF_SAMPLE_PERIOD;
 }
 
+static bool wants_dumps(const struct ks_sampling *sampling, const struct ks_event_spec *spec)
+{
+	return spec->chose_method ? spec->attr.sample_type & KS_SAMPLE_STACK_DUMP
+				  : sampling->options->dump_bytes && !spec->no_call_chains;
+}
+
+bool ks_sampling_dumps_stacks(const struct ks_sampling *sampling)
+{
+	KS_VEC_FOR_EACH(spec, &sampling->events->specs)
+		if (wants_dumps(sampling, spec))
+			return true;
+	return false;
+}
+
+/* As with perf, the kernel's chain then has only the kernel's frames. */
+static void ask_for_dumps(const struct ks_sampling *sampling, struct perf_event_attr *attr)
+{
+	attr->sample_type |= KS_SAMPLE_STACK_DUMP;
+	attr->sample_regs_user = host_abi->perf_mask;
+	attr->sample_stack_user =
+		attr->sample_stack_user ?: sampling->options->dump_bytes ?: KS_DEFAULT_DUMP_BYTES;
+	attr->exclude_callchain_user = 1;
+}
+
 static struct perf_event_attr sampling_attr(const struct ks_sampling *sampling,
 					    const struct ks_event_spec *spec)
 {
@@ -60,6 +96,8 @@ static struct perf_event_attr sampling_attr(const struct ks_sampling *sampling,
 		attr.sample_type |= PERF_SAMPLE_RAW;
 	if (options->call_chains && !spec->no_call_chains)
 		attr.sample_type |= PERF_SAMPLE_CALLCHAIN;
+	if (wants_dumps(sampling, spec))
+		ask_for_dumps(sampling, &attr);
 	if (options->content.data_addresses)
 		attr.sample_type |= PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_SRC;
 	if (options->content.cgroups)
@@ -83,7 +121,7 @@ static struct perf_event_attr tracker_attr(const struct ks_record_content *conte
 		.exclude_hv = 1,
 		.mmap = !content->no_code,
 		.mmap2 = !content->no_code,
-		.mmap_data = content->data_addresses,
+		.mmap_data = content->data_maps,
 		.build_id = content->all_build_ids,
 		.comm = 1,
 		.comm_exec = 1,
@@ -181,6 +219,8 @@ static size_t default_ring_pages(const struct ks_sampling *sampling)
 	KS_VEC_FOR_EACH(spec, &sampling->events->specs)
 		if (spec->attr.type == PERF_TYPE_TRACEPOINT)
 			bytes = TRACING_RING_BYTES;
+	if (ks_sampling_dumps_stacks(sampling))
+		bytes = DUMPING_RING_BYTES;
 	while (bytes > SAMPLING_RING_BYTES &&
 	       bytes * sampling->target->online_cpus.len > ALL_RINGS_BYTES)
 		bytes /= 2;
@@ -242,6 +282,9 @@ int ks_sampling_open(struct ks_sampling *sampling, struct ks_error *err)
 	const struct ks_record_options *options = sampling->options;
 	size_t pages = options->ring_pages ?: default_ring_pages(sampling);
 
+	if (!host_abi && ks_sampling_dumps_stacks(sampling))
+		return ks_fail(err, -ENOTSUP,
+			       "stacks are unwound by DWARF only on x86-64 and arm64; use -g");
 	do {
 		ks_counters_fini(counters);
 		ks_attrs_fini(attrs);

@@ -29,3 +29,6 @@ KS_MUST_CHECK int ks_sampling_wake_on(const struct ks_sampling *sampling, int fd
 
 /* Stops waiting for the events whose threads have ended, which would stay readable for ever. */
 void ks_sampling_drop_ended_threads(struct ks_sampling *sampling);
+
+/* Whether any event copies the host's user stacks, for --call-graph dwarf. */
+bool ks_sampling_dumps_stacks(const struct ks_sampling *sampling);

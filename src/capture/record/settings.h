@@ -8,7 +8,8 @@ enum ks_synthesis { KS_SYNTH_TASKS = 1, KS_SYNTH_MAPS = 2, KS_SYNTH_CGROUPS = 4,
 
 /* Which records there are beside samples, and what samples hold. */
 struct ks_record_content {
-	bool data_addresses; /* and the mappings of data */
+	bool data_addresses;
+	bool data_maps; /* the recorder sets this where it is needed */
 	bool switches, namespaces, cgroups;
 	bool all_build_ids; /* of every mapped program, also in its MMAP2 record */
 	bool no_bpf_symbols;
@@ -23,7 +24,8 @@ struct ks_record_options {
 	bool host, guest;
 	uint64_t frequency_hz, period; /* at most one */
 	bool call_chains;
-	size_t ring_pages; /* a power of two */
+	uint32_t dump_bytes; /* of the host's user stacks, for DWARF; 0: follow frame pointers */
+	size_t ring_pages;   /* a power of two */
 	struct ks_record_content content;
 	struct ks_symbol_options symbols;
 

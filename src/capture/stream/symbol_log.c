@@ -1,8 +1,11 @@
 #include "capture/stream/symbol_log.h"
 
+#include "capture/stream/sink.h"
 #include "kvm/exits/binding.h"
+#include "machine/model/programs.h"
 #include "machine/names/loaders.h"
 #include "machine/names/names.h"
+#include "machine/names/sample_stack.h"
 #include "perfdata/chunks/chunk.h"
 
 #define RECENT_PLACES 16384
@@ -32,9 +35,26 @@ struct ks_symbol_log {
 	struct ks_map by_dso;
 	KS_VEC(struct dso_names *) dsos;
 	KS_VEC(struct pending_place) pending;
+	struct ks_buf
+		blocks;	  /* chunks with what unwinding has read of programs since the last flush */
+	uint64_t time_ns; /* of the latest sample */
 	struct ks_place recent[RECENT_PLACES];
 	struct ks_frame frames[KS_MAX_STACK_DEPTH];
 };
+
+/* A reader needs the block before the sample, to unwind that. */
+static void add_block(void *context, const struct ks_program_block_chunk *head,
+		      const uint8_t *bytes)
+{
+	struct ks_symbol_log *log = context;
+	size_t start = ks_chunk_begin(&log->blocks, KS_CHUNK_PROGRAM_BLOCK,
+				      ks_sink_chunk_id(log->machines->header),
+				      KS_MAX(log->time_ns, 1) - 1);
+
+	ks_chunk_put(&log->blocks, KS_CHUNK_PROGRAM_BLOCK, head);
+	ks_buf_put(&log->blocks, bytes, KS_PROGRAM_BLOCK_BYTES);
+	ks_encode_end(&log->blocks, start, NULL);
+}
 
 struct ks_symbol_log *ks_symbol_log_new(struct ks_machines *machines)
 {
@@ -42,6 +62,7 @@ struct ks_symbol_log *ks_symbol_log_new(struct ks_machines *machines)
 
 	log->machines = machines;
 	log->exit_ip = ks_exit_ip_find(machines->header);
+	ks_programs_watch(machines, add_block, log);
 	return log;
 }
 
@@ -57,6 +78,8 @@ void ks_symbol_log_free(struct ks_symbol_log *log)
 	}
 	free(log->dsos.items);
 	free(log->pending.items);
+	ks_programs_watch(log->machines, NULL, NULL);
+	ks_buf_fini(&log->blocks);
 	ks_map_fini(&log->by_dso);
 	free(log);
 }
@@ -144,7 +167,7 @@ static void add_stack(struct ks_symbol_log *log, const struct ks_event *sample)
 
 	ks_origin_of_sample(log->machines, sample, &origin);
 
-	size_t depth = ks_origin_stack(log->machines, &origin, sample, log->frames,
+	size_t depth = ks_sample_stack(log->machines, &origin, sample, log->frames,
 				       KS_ARRAY_LEN(log->frames), NULL);
 
 	for (size_t i = 0; i < depth; i++)
@@ -153,6 +176,7 @@ static void add_stack(struct ks_symbol_log *log, const struct ks_event *sample)
 
 void ks_symbol_log_add_sample(struct ks_symbol_log *log, const struct ks_event *sample)
 {
+	log->time_ns = sample->time_ns;
 	add_stack(log, sample);
 	/* An exit also holds the guest's instruction pointer. */
 	if (sample->attr == log->exit_ip.attr) {
@@ -244,6 +268,8 @@ static void follow_verdict(struct ks_symbol_log *log, const struct pending_place
 
 void ks_symbol_log_flush(struct ks_symbol_log *log, uint64_t id, struct ks_buf *out)
 {
+	ks_buf_put(out, log->blocks.items, log->blocks.len);
+	ks_buf_fini(&log->blocks);
 	KS_VEC_FOR_EACH(pending, &log->pending) {
 		follow_verdict(log, pending, id, out);
 		add_name(log, pending->place, pending->time_ns);

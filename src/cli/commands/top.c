@@ -1,4 +1,3 @@
-#include "base/text.h"
 #include "cli/live.h"
 #include "cli/options/profile_options.h"
 #include "cli/recording.h"
@@ -18,11 +17,11 @@ struct top_args {
 static int parse_call_graph(void *member, const char *words, struct ks_error *err)
 {
 	struct top_args *args = member;
-	bool names_method = !strcmp(words, "fp") || ks_starts_with(words, "fp,");
+	const char *rest = words;
 
-	KS_TRY(ks_graph_options_parse(&args->report.graph,
-				      words + (names_method ? strlen("fp") : 0), err));
-	args->record.call_chains = names_method || !args->report.graph.off;
+	KS_TRY(ks_take_stack_method(&rest, &args->record, err));
+	KS_TRY(ks_graph_options_parse(&args->report.graph, rest, err));
+	args->record.call_chains = rest != words || !args->report.graph.off;
 	return 0;
 }
 

@@ -1,10 +1,12 @@
 #include "cli/options/record_options.h"
 
+#include <ctype.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/text.h"
 #include "cli/options/values.h"
+#include "perfdata/format/stack_dump.h"
 #include "perfdata/write/deflate.h"
 
 #define NO_AUX "it is for AUX traces such as Intel PT, which kvmscope does not record"
@@ -39,15 +41,52 @@ static int parse_frequency(void *member, const char *text, struct ks_error *err)
 	return ks_fail(err, -EINVAL, "'%s' is not a number of samples a second, or max", text);
 }
 
+static bool take_word(const char **words, const char *word)
+{
+	size_t len = strcspn(*words, ",");
+
+	if (len != strlen(word) || !ks_starts_with(*words, word))
+		return false;
+	*words += len + ((*words)[len] == ',');
+	return true;
+}
+
+int ks_take_stack_method(const char **words, struct ks_record_args *args, struct ks_error *err)
+{
+	uint64_t bytes = KS_DEFAULT_DUMP_BYTES;
+
+	if (take_word(words, "fp"))
+		bytes = 0;
+	else if (!take_word(words, "dwarf"))
+		return 0;
+
+	KS_AUTO_FREE char *size = ks_strndup(*words, strcspn(*words, ","));
+
+	if (bytes && isdigit((unsigned char)*size)) {
+		if (!(ks_parse_u64(size, 0, &bytes) ||
+		      ks_parse_quantity(size, KS_UNIT_SIZE, &bytes)) ||
+		    !bytes || bytes > KS_MAX_DUMP_BYTES)
+			return ks_fail(err, -EINVAL,
+				       "'%s' is not a size of stack from 1 to %d bytes", size,
+				       KS_MAX_DUMP_BYTES);
+		take_word(words, size);
+	}
+	args->call_chains = true;
+	args->dump_bytes = (uint32_t)KS_ALIGN_UP(bytes, 8);
+	return 0;
+}
+
 static int parse_call_graph(void *member, const char *text, struct ks_error *err)
 {
-	bool *wanted = member;
+	struct ks_record_args *args = member;
+	const char *rest = text;
 
-	*wanted = !strcmp(text, "fp");
-	if (*wanted || !strcmp(text, "no") || !strcmp(text, "none"))
+	args->call_chains = false;
+	args->dump_bytes = 0;
+	KS_TRY(ks_take_stack_method(&rest, args, err));
+	if (args->call_chains ? !*rest : !strcmp(text, "no") || !strcmp(text, "none"))
 		return 0;
-	return ks_fail(err, -EINVAL,
-		       "'%s' is not supported; use fp, as stack bytes are never recorded", text);
+	return ks_fail(err, -EINVAL, "'%s' is not supported; use fp, dwarf or dwarf,SIZE", text);
 }
 
 static int parse_level(void *member, const char *text, struct ks_error *err)
@@ -213,7 +252,7 @@ const struct ks_option ks_sampling_options[] = {
 	KS_OPT(struct ks_record_args, period, .name = "count", .letter = 'c', .value = "N",
 	       .help = "take a sample every N events instead"),
 	KS_OPT(struct ks_record_args, call_chains, .letter = 'g', .help = "record call stacks"),
-	KS_OPT_CUSTOM(struct ks_record_args, call_chains, parse_call_graph, .name = "call-graph",
-		      .is_words = true, .value = "fp", .help = "the same"),
+	KS_OPT_PARSER(parse_call_graph, .name = "call-graph", .is_words = true, .value = "HOW",
+		      .help = "record stacks, unwinding the host's programs by fp or dwarf[,SIZE]"),
 	{ 0 },
 };

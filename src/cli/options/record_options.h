@@ -11,12 +11,20 @@ struct ks_record_args {
 
 	uint64_t frequency_hz, period;
 	bool call_chains;
+	uint32_t dump_bytes;
 
 	struct ks_record_content content;
 	const char *output;
 	int compression_level;
 	uint64_t max_bytes;
 };
+
+/*
+ * Takes "fp", "dwarf" or "dwarf,SIZE" off the front of *@words, and sets @args to record stacks in
+ * that way. If they begin with none of those, nothing changes.
+ */
+KS_MUST_CHECK int ks_take_stack_method(const char **words, struct ks_record_args *args,
+				       struct ks_error *err);
 
 /* -m, into a size_t. */
 extern const struct ks_option ks_ring_option[];

@@ -2,6 +2,7 @@
 
 #include "machine/model/guest_files.h"
 #include "machine/model/modules.h"
+#include "machine/model/programs.h"
 #include "machine/names/given_names.h"
 #include "perfdata/chunks/chunk.h"
 
@@ -97,6 +98,15 @@ static void apply_symbols(struct ks_machines *machines, struct ks_cursor *body, 
 		else
 			ks_symtab_add(&dso->recorded, symbol);
 	}
+}
+
+static void apply_program_block(struct ks_machines *machines, struct ks_cursor *body)
+{
+	struct ks_program_block_chunk head = ks_program_block_chunk_get(body);
+	const uint8_t *bytes = ks_cursor_bytes(body, KS_PROGRAM_BLOCK_BYTES);
+
+	if (!body->failed)
+		ks_programs_add_block(machines, &head, bytes);
 }
 
 static void apply_verdict(struct ks_machines *machines, struct ks_cursor *body)
@@ -257,6 +267,7 @@ void ks_machines_apply_chunk(struct ks_machines *machines, const struct ks_event
 		[KS_CHUNK_GUEST_UNMAPPING] = apply_guest_unmapping,
 		[KS_CHUNK_GUEST_STATE] = apply_guest_state,
 		[KS_CHUNK_CLOCK] = apply_clock,
+		[KS_CHUNK_PROGRAM_BLOCK] = apply_program_block,
 		[KS_CHUNK_VERDICT] = apply_verdict,
 		[KS_CHUNK_WRITTEN] = apply_written,
 	};

@@ -1,6 +1,7 @@
 #include "machine/model/machine.h"
 
 #include "base/text.h"
+#include "machine/model/programs.h"
 #include "program/stripped.h"
 
 /* Each fork copies its parent's mappings, so a small file could exhaust memory. This is 256 MiB. */
@@ -362,6 +363,7 @@ void ks_machines_free(struct ks_machines *machines)
 	if (!machines)
 		return;
 	ks_machines_keep_only(machines, &(struct ks_map){ 0 });
+	ks_programs_free(machines->programs);
 	free(machines->all.items);
 	free(machines->dsos.items);
 	free(machines->processes.items);

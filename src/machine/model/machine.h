@@ -55,6 +55,10 @@ struct ks_dso {
 		uint64_t since_ns; /* the task's first sample; with no task, the end of the span */
 	} stands_for;
 
+	/* These belong to programs.c. */
+	struct ks_program *program;
+	bool lacks_program; /* no file was found for it */
+
 	/* The rest belongs to names/. */
 	struct ks_symtab recorded; /* names stored in the recording */
 	struct ks_symtab given;	   /* stored too, but from a user's file; see given_names.h */
@@ -223,6 +227,7 @@ struct ks_machines {
 	pthread_mutex_t verify_lock;
 	bool gathers_for_host; /* collect evidence about the host's kernel too */
 
+	struct ks_programs *programs; /* NULL until a stack is unwound; see programs.h */
 	struct ks_map readable_names; /* demangled names, by the mangled one's address */
 	struct ks_string_pool strings;
 };

@@ -1,4 +1,5 @@
 /* file_symbols.c - finds the symbols of a program, a library, a module, or a JIT's code. */
+#include <inttypes.h>
 #include <sys/utsname.h>
 
 #include "base/text.h"
@@ -145,6 +146,25 @@ static struct ks_elf *own_vdso_if_right(const struct ks_machines *machines,
 		       : NULL;
 }
 
+/* A VMM often outlives its files, which an upgrade replaces. Root can still open its mappings. */
+static struct ks_elf *open_if_deleted(const struct ks_machines *machines, const struct ks_dso *dso)
+{
+	if (!machines->is_live || dso->machine != machines->host ||
+	    !ks_ends_with(dso->path, " (deleted)"))
+		return NULL;
+
+	KS_AUTO_FREE char *path = ks_format("/proc/%d/map_files/%" PRIx64 "-%" PRIx64,
+					    dso->mapper_pid, dso->code.start, dso->code.end);
+	KS_AUTO(ks_elf) elf = NULL;
+
+	if (!dso->build_id.len || ks_elf_open(path, &elf, NULL))
+		return NULL;
+
+	struct ks_build_id id = ks_elf_build_id(elf);
+
+	return ks_build_id_equal(&id, &dso->build_id) ? KS_TAKE(elf) : NULL;
+}
+
 /* Whether a file with the same path can be taken for the recorded one, with no build-id to tell. */
 static bool path_is_enough(const struct ks_machines *machines, const struct ks_dso *dso)
 {
@@ -183,20 +203,30 @@ static void check_against_recorded(struct ks_dso *file)
 	ks_stripped_free(KS_TAKE(file->stripped));
 }
 
+/* The search has checked a build-id. This returns why a file with none to check may be wrong. */
+static const char *reason_to_distrust(const struct ks_machines *machines, const struct ks_dso *dso,
+				      const struct ks_elf *file)
+{
+	if (dso->build_id.len)
+		return NULL;
+	if (!path_is_enough(machines, dso))
+		return RECORDED_ELSEWHERE;
+	if (dso->machine == machines->host && !machines->options.symfs &&
+	    ks_changed_since_recording(machines, dso, ks_elf_name(file)))
+		return "it has changed since the recording, which has no build-id for it; if its "
+		       "code is the same, give --symfs /";
+	return NULL;
+}
+
 static void take_files(const struct ks_machines *machines, struct ks_dso *dso,
 		       const struct ks_found *found)
 {
 	const struct ks_elf *best = found->debug ?: found->image;
+	const char *why_not = reason_to_distrust(machines, dso, found->image ?: best);
 
-	if (!dso->build_id.len && !path_is_enough(machines, dso)) {
-		dso->doubt = ks_strdup(RECORDED_ELSEWHERE);
-		return;
-	}
-	if (!dso->build_id.len && dso->machine == machines->host && !machines->options.symfs &&
-	    ks_changed_since_recording(machines, dso, ks_elf_name(found->image ?: best))) {
-		dso->doubt = ks_strdup("it has changed since the recording, which has no build-id "
-				       "for it; if its code is the same, give --symfs /");
-		dso->doubt_matters = true;
+	if (why_not) {
+		dso->doubt = ks_strdup(why_not);
+		dso->doubt_matters = path_is_enough(machines, dso);
 		return;
 	}
 	if (!dso->build_id.len && !dso->number)
@@ -261,6 +291,7 @@ void ks_load_file_symbols(const struct ks_machines *machines, struct ks_dso *dso
 	else if (!strcmp(dso->path, "[vdso]"))
 		found.image = own_vdso_if_right(machines, dso);
 
+	found.image = found.image ?: open_if_deleted(machines, dso);
 	ks_search_files(&search, &found);
 	if (found.image || found.debug)
 		take_files(machines, dso, &found);
@@ -269,4 +300,41 @@ void ks_load_file_symbols(const struct ks_machines *machines, struct ks_dso *dso
 	else if (search.path)
 		dso->doubt = ks_strdup("give the guest's files with --guest-symfs or --guestmount");
 	dso->doubt_matters |= found.miss.code == -ESTALE;
+}
+
+/* perf lists each file of one path with its build-id, but not which mappings were of which. */
+static bool has_namesake(const struct ks_machines *machines, const struct ks_dso *dso)
+{
+	if (dso->machine != machines->host || !dso->inode.number || !dso->build_id.len)
+		return false;
+	KS_VEC_FOR_EACH(other, &machines->header->file_ids)
+		if (other->machine_pid == KS_HOST_PID && !strcmp(other->path, dso->path) &&
+		    !ks_build_id_equal(&other->build_id, &dso->build_id))
+			return true;
+	return false;
+}
+
+struct ks_elf *ks_open_program(struct ks_machines *machines, struct ks_dso *dso)
+{
+	KS_SCOPED(ks_arena) arena = { 0 };
+	KS_SCOPED(ks_found) found = { 0 };
+	struct ks_search search = ks_search_for(machines, dso, &arena);
+	const char *why_not;
+
+	if (*dso->path == '/')
+		search.path = dso->path;
+	else if (!strcmp(dso->path, "[vdso]"))
+		found.image = own_vdso_if_right(machines, dso);
+	found.image = found.image ?: open_if_deleted(machines, dso);
+	ks_search_image(&search, &found);
+	if (!found.image)
+		why_not = found.miss.code ? found.miss.msg : "its file was not found";
+	else if (has_namesake(machines, dso))
+		why_not = "several files had its path; record with --buildid-mmap";
+	else
+		why_not = reason_to_distrust(machines, dso, found.image);
+	if (!why_not)
+		return KS_TAKE(found.image);
+	ks_warn(machines->notes, "stacks are cut at %s: %s", dso->name, why_not);
+	return NULL;
 }

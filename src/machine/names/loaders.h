@@ -15,6 +15,10 @@ void ks_load_kernel_symbols(struct ks_machines *machines, struct ks_machine *mac
 /* Loads the symbols of any dso but a kernel. */
 void ks_load_file_symbols(const struct ks_machines *machines, struct ks_dso *dso);
 
+/* Opens a program or library by the same rules, for unwinding. Or it notes why not, and gives NULL.
+ */
+struct ks_elf *ks_open_program(struct ks_machines *machines, struct ks_dso *dso);
+
 /* Whether the recording has this machine's host name and kernel release. */
 bool ks_recorded_here(const struct ks_machines *machines);
 

@@ -31,6 +31,7 @@ enum ks_chunk_kind {
 	KS_CHUNK_THROTTLE = 19,
 	KS_CHUNK_TSC = 20,
 	KS_CHUNK_CLOCK = 21,
+	KS_CHUNK_PROGRAM_BLOCK = 24,
 	KS_CHUNK_VERDICT = 28,
 	KS_CHUNK_WRITTEN = 29,
 };
@@ -106,6 +107,16 @@ struct ks_chunk_symbols {
 void ks_symbols_chunks_encode(struct ks_buf *out, struct ks_symbols_chunk head,
 			      const struct ks_chunk_symbols *symbols, uint64_t id,
 			      uint64_t time_ns);
+
+#define KS_PROGRAM_BLOCK_BYTES 512
+
+/* A block of a host's program that unwinding has read. Its bytes follow this head. */
+struct ks_program_block_chunk {
+	struct ks_build_id build_id;
+	const char *path; /* "" if the file's mappings have its build-id */
+	uint64_t file_size, offset;
+};
+KS_DEFINE_CHUNK(ks_program_block_chunk, KS_CHUNK_PROGRAM_BLOCK)
 
 /* Whether the symbol file that the user gave matches the running kernel. */
 struct ks_verdict_chunk {
