@@ -36,6 +36,8 @@ struct ks_abi {
 	bool (*sets_frame_pointer)(struct ks_span code);
 	/* Whether @code is where the function of a coroutine from glibc's makecontext() returns. */
 	bool (*ends_coroutine)(struct ks_span code);
+	/* Whether @code calls exit(2) at once, as clone() does when a thread's function returns. */
+	bool (*exits_thread)(struct ks_span code);
 };
 
 extern const struct ks_abi ks_abi_x86_64, ks_abi_arm64;

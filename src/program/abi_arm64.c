@@ -53,6 +53,12 @@ static bool ends_coroutine(struct ks_span code)
 	       (ks_little_uint(code.data, 8) & 0xff00001fffffffff) == 0xb5000000aa1303e0;
 }
 
+/* The instructions are "mov x8, #93" and "svc #0". */
+static bool exits_thread(struct ks_span code)
+{
+	return code.len >= 8 && ks_little_uint(code.data, 8) == UINT64_C(0xd4000001d2800ba8);
+}
+
 const struct ks_abi ks_abi_arm64 = {
 	.machine = EM_AARCH64,
 	.sp = SP,
@@ -66,6 +72,7 @@ const struct ks_abi ks_abi_arm64 = {
 	.in_signal_frame = { 312, 320, 328, 336, 344, 352, 360, 368, 376, 384, 392,
 			     400, 408, 416, 424, 432, 440, 448, 456, 464, 472, 480,
 			     488, 496, 504, 512, 520, 528, 536, 544, 552, 560, 568 },
+	.exits_thread = exits_thread,
 	.ends_with_call = ends_with_call,
 	.frameless_bytes = frameless_bytes,
 	.sets_frame_pointer = sets_frame_pointer,

@@ -95,6 +95,14 @@ static bool ends_coroutine(struct ks_span code)
 				 !memcmp(code.data, "\xf3\x0f\x1e\xfa\x48\x89\xdc", 7));
 }
 
+/* The status goes to %rdi and 60 to %eax, first as glibc does that and then as musl does. */
+static bool exits_thread(struct ks_span code)
+{
+	return code.len >= 10 &&
+	       (!memcmp(code.data, "\x48\x89\xc7\xb8\x3c\x00\x00\x00\x0f\x05", 10) ||
+		!memcmp(code.data, "\x89\xc7\x31\xc0\xb0\x3c\x0f\x05", 8));
+}
+
 const struct ks_abi ks_abi_x86_64 = {
 	.machine = EM_X86_64,
 	.sp = SP,
@@ -110,6 +118,7 @@ const struct ks_abi ks_abi_x86_64 = {
 	.sigreturn = { (const uint8_t *)"\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05", 9 },
 	.in_signal_frame = { 144, 136, 152, 128, 112, 104, 120, 160, 40, 48, 56, 64, 72, 80, 88, 96,
 			     168 },
+	.exits_thread = exits_thread,
 	.ends_with_call = ends_with_call,
 	.frameless_bytes = frameless_bytes,
 	.sets_frame_pointer = sets_frame_pointer,

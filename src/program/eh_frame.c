@@ -5,6 +5,9 @@
 
 /* The fields of a CIE or FDE that come before its instructions fit in this many bytes. */
 #define HEAD_BYTES 64
+#define USUAL_HEAD_BYTES 12 /* of .eh_frame_hdr */
+#define PAGE_BYTES 4096
+#define MAX_HOLES 32 /* pages that one step of a search skips */
 #define MAX_INDEXED_FDES (1u << 18)
 /* Every linker writes the entries of .eh_frame_hdr in this encoding. */
 #define TABLE_ENCODING (DW_EH_PE_datarel | DW_EH_PE_sdata4)
@@ -151,41 +154,86 @@ static bool read_fde(struct ks_image *image, struct record *fde, struct ks_fde *
 	       out->end <= image->source.size;
 }
 
-/* Finds the last entry of .eh_frame_hdr that starts at or below @address. */
-static bool search_header(struct ks_image *image, const struct ks_image_part *header,
-			  uint64_t address, struct entry *out)
+/* The table of .eh_frame_hdr. */
+struct search_table {
+	uint64_t offset, count, base_address;
+};
+
+static bool find_table(struct ks_image *image, const struct ks_image_part *header,
+		       struct search_table *out)
 {
 	uint8_t bytes[4 + 2 * 8];
 	struct ks_cursor cur = ks_cursor_over(
 		bytes, ks_image_read_some(image, header->offset, bytes, sizeof(bytes)),
 		KS_HOST_IS_BIG_ENDIAN);
-	bool is_found = false;
 
+	/* Where its first page is a hole, take the lengths that every linker uses. */
+	if (!cur.len && header->size >= USUAL_HEAD_BYTES) {
+		*out = (struct search_table){ header->offset + USUAL_HEAD_BYTES,
+					      (header->size - USUAL_HEAD_BYTES) / 8,
+					      header->address };
+		return true;
+	}
 	if (!ks_cursor_bytes(&cur, 4) || bytes[0] != 1 || bytes[3] != TABLE_ENCODING)
 		return false;
 	read_pointer(&cur, bytes[1], header->address);
+	out->count = read_pointer(&cur, bytes[2], header->address);
+	out->count = KS_MIN(out->count, header->size / 8);
+	out->offset = header->offset + cur.pos;
+	out->base_address = header->address;
+	return true;
+}
 
-	uint64_t low = 0, high = read_pointer(&cur, bytes[2], header->address);
+static bool read_entry(struct ks_image *image, const struct search_table *table, uint64_t index,
+		       struct entry *out)
+{
+	uint8_t bytes[8];
+	struct ks_cursor pair = ks_cursor_over(bytes, sizeof(bytes), KS_HOST_IS_BIG_ENDIAN);
 
-	while (low < high) {
-		uint64_t middle = low + (high - low) / 2;
+	if (index >= table->count ||
+	    !ks_image_read(image, table->offset + 8 * index, bytes, sizeof(bytes)))
+		return false;
+	out->start_address = table->base_address + (uint64_t)ks_cursor_signed(&pair, 4);
+	out->fde_offset = ks_image_offset_of(image, table->base_address +
+							    (uint64_t)ks_cursor_signed(&pair, 4));
+	return true;
+}
 
-		if (!ks_image_read(image, header->offset + cur.pos + 8 * middle, bytes, 8))
-			return false;
+/*
+ * Finds the last readable entry that starts at or below @address. *@next_address is where the entry
+ * after it starts, if that can be read.
+ */
+static bool search_header(struct ks_image *image, const struct ks_image_part *header,
+			  uint64_t address, struct entry *out, uint64_t *next_address)
+{
+	struct search_table table;
+	struct entry entry;
+	uint64_t low = 0;
 
-		struct ks_cursor pair = ks_cursor_over(bytes, 8, cur.swap);
-		uint64_t start = header->address + (uint64_t)ks_cursor_signed(&pair, 4);
-		uint64_t fde = header->address + (uint64_t)ks_cursor_signed(&pair, 4);
+	if (!find_table(image, header, &table))
+		return false;
+	for (uint64_t high = table.count; low < high;) {
+		uint64_t middle = low + (high - low) / 2, probe = middle;
+		int holes = 0;
+		bool is_read;
 
-		if (start > address) {
+		/* A hole must not hide the entries beyond it, so go on with the next page's first.
+		 */
+		while (!(is_read = read_entry(image, &table, probe, &entry)) &&
+		       holes++ < MAX_HOLES &&
+		       (probe += (PAGE_BYTES - (table.offset + 8 * probe) % PAGE_BYTES + 7) / 8) <
+			       high)
+			;
+		if (is_read && entry.start_address <= address) {
+			*out = entry;
+			low = probe + 1;
+		} else {
 			high = middle;
-			continue;
 		}
-		*out = (struct entry){ start, ks_image_offset_of(image, fde) };
-		is_found = true;
-		low = middle + 1;
 	}
-	return is_found;
+	if (low && read_entry(image, &table, low, &entry))
+		*next_address = entry.start_address;
+	return low;
 }
 
 KS_DEFINE_ORDER(compare_starts, struct entry, start_address)
@@ -240,13 +288,14 @@ static bool search_index(struct ks_image *image, uint64_t address, struct entry 
 bool ks_fde_find(struct ks_image *image, uint64_t offset, struct ks_fde *out)
 {
 	const struct ks_image_part *header = ks_image_segment(image, PT_GNU_EH_FRAME);
-	uint64_t address = ks_image_address_of(image, offset);
+	uint64_t address = ks_image_address_of(image, offset), next_address = 0;
 	struct record record;
 	struct entry entry;
 
 	*out = (struct ks_fde){ 0 };
-	if (address == KS_NOT_IN_IMAGE || !(header ? search_header(image, header, address, &entry)
-						   : search_index(image, address, &entry)))
+	if (address == KS_NOT_IN_IMAGE ||
+	    !(header ? search_header(image, header, address, &entry, &next_address)
+		     : search_index(image, address, &entry)))
 		return false;
 
 	uint64_t misses = image->misses;
@@ -255,8 +304,11 @@ bool ks_fde_find(struct ks_image *image, uint64_t offset, struct ks_fde *out)
 	    offset >= out->start && offset < out->end)
 		return true;
 	*out = (struct ks_fde){ 0 };
-	if (image->misses != misses && address - entry.start_address <= offset)
+	if (image->misses != misses && address - entry.start_address <= offset &&
+	    next_address > address) {
 		out->start = offset - (address - entry.start_address);
+		out->end = offset + (next_address - address);
+	}
 	return false;
 }
 

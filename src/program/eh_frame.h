@@ -15,8 +15,8 @@ struct ks_fde {
 };
 
 /*
- * Returns false if no FDE holds @offset, or if it is in a hole. In the second case out->start may
- * still be where the last function at or below @offset begins. Otherwise it is 0.
+ * Returns false if no FDE holds @offset, or if it is in a hole. In the second case .eh_frame_hdr
+ * may still give out->start, and as out->end the start of the next function. Otherwise both are 0.
  */
 bool ks_fde_find(struct ks_image *image, uint64_t offset, struct ks_fde *out);
 

@@ -61,6 +61,11 @@ static bool find_label_or_fde(struct ks_functions *functions, uint64_t offset,
 	struct ks_fde fde;
 	bool has_fde = ks_fde_find(functions->image, offset, &fde);
 
+	/* Where the FDE is in a hole, its function is taken to reach up to the next. */
+	if (!has_fde && fde.end) {
+		*out = (struct ks_function){ fde.start, fde.end - fde.start, NULL };
+		return true;
+	}
 	if (!has_fde)
 		return functions->image->misses == misses &&
 		       ks_symbol_index_find_label(functions->symbols, offset, out);

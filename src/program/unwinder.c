@@ -4,6 +4,7 @@
 #include "program/cfi.h"
 #include "program/expression.h"
 #include "program/go_tables.h"
+#include "program/walk/walk.h"
 
 #define CACHED_RULES 8192
 /* The code at a program's entry point makes its calls within this many bytes. */
@@ -82,6 +83,16 @@ static bool is_coroutine_base(struct ks_image *image, uint64_t offset, struct ks
 	       !image->abi->ends_with_call(before);
 }
 
+/* The entry point's code ends where it first traps, jumps away or returns. */
+static bool is_in_entry_code(struct ks_image *image, uint64_t site, const struct ks_fde *bounds)
+{
+	uint64_t entry = ks_image_offset_of(image, image->entry_address);
+
+	if (!image->entry_address || site - entry >= ENTRY_CODE_BYTES || bounds->start > entry)
+		return false;
+	return ks_runs_straight(image, entry, site);
+}
+
 /* @offset is that of the frame's ip. A return address may lie past the end of its function. */
 static struct ks_unwind_rule find_rule(struct ks_image *image, uint64_t offset, bool is_interrupted)
 {
@@ -100,10 +111,10 @@ static struct ks_unwind_rule find_rule(struct ks_image *image, uint64_t offset, 
 	if (ks_go_rule(image, site, &rule) ||
 	    (ks_fde_find(image, site, &fde) && ks_cfi_rule(image, &fde, site, &rule)))
 		return rule;
-	/* The dynamic linker's entry point has no FDE. */
-	if (image->entry_address &&
-	    ks_image_address_of(image, site) - image->entry_address < ENTRY_CODE_BYTES)
+	if ((!is_interrupted && abi->exits_thread(code)) || is_in_entry_code(image, site, &fde))
 		return (struct ks_unwind_rule){ .kind = KS_RULE_OUTERMOST };
+	if (ks_rule_by_walking(image, offset, is_interrupted, fde.start, fde.end, &rule))
+		return rule;
 	rule = rule_of_code(abi, is_interrupted ? code : (struct ks_span){ 0 });
 	if (rule.kind == KS_RULE_FRAME_POINTER && is_seen_without_frame(image, fde.start, offset))
 		rule.kind = KS_RULE_NONE;

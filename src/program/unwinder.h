@@ -2,8 +2,9 @@
  * unwinder.h - unwinds a program's stack from a copy of it, for a guest's process or the host's.
  *
  * Each step follows the program's own tables, which are .eh_frame and Go's. Where those are missing
- * it follows the frame pointer, but only to an address that comes right after a call. It never
- * guesses at words on the stack, so a stack is either whole or known to be cut.
+ * it reads the function's code, or failing that follows the frame pointer. Those two must lead to
+ * an address that comes right after a call. It never guesses at words on the stack, so a stack is
+ * either whole or known to be cut.
  */
 #pragma once
 #include "program/process.h"

@@ -28,6 +28,7 @@
 #define MAX_STACK_SPAN (8 << 20)
 /* x86-64 lets a function keep data this far below sp. */
 #define RED_ZONE_BYTES 128
+#define GO_SWITCH_BYTES 1024
 /* The top of an interrupt stack points to where the task's stack was left. */
 #define LINK_WORDS 32
 
@@ -69,6 +70,8 @@ struct work {
 	struct ks_bpf_guest_cpu vcpu;
 	__u64 last_root, last_page, last_gpa; /* the latest translation */
 	__u64 has_missed;		      /* a word could not be read, and was taken for 0 */
+	__u64 may_switch_stacks; /* the sampled thread runs Go, and its frame records are being
+				    copied */
 	__u64 words[LINK_WORDS];
 	struct ks_bpf_capture capture;
 	char pieces[ALL_PIECES_BYTES + sizeof(struct ks_bpf_piece) + PIECE_BYTES];
@@ -425,17 +428,33 @@ __noinline int take_blind_stack(void)
 	return 0;
 }
 
+/* Copies a frame record unless it lies between @from and @to. Returns the next one, or 0. */
+__noinline __u64 take_frame_record(__u64 root, __u64 fp, __u64 from, __u64 to)
+{
+	struct work *work = this_work();
+
+	if (!work)
+		return 0;
+	if (fp < from || fp + 16 > to) {
+		/* Before Go 1.21, the return address of a stack switch lies below the first record.
+		 */
+		if (work->may_switch_stacks)
+			take_pages(root, fp - GO_SWITCH_BYTES, fp);
+		work->may_switch_stacks = 0;
+		if (take_range(root, fp, fp + 16) != fp + 16)
+			return 0;
+	}
+
+	__u64 next = word_at(root, fp);
+
+	return next == fp ? 0 : next;
+}
+
 /* Copies the frame pointers and return addresses that lie beyond the copy of the stack. */
 __noinline int take_frame_records(__u64 root, __u64 fp, __u64 from, __u64 to)
 {
-	for (int i = 0; i < MAX_USER_FRAMES && (__s64)fp > 0; i++) {
-		if ((fp < from || fp + 16 > to) && take_range(root, fp, fp + 16) != fp + 16)
-			break;
-
-		__u64 next = word_at(root, fp);
-
-		fp = next == fp ? 0 : next;
-	}
+	for (int i = 0; i < MAX_USER_FRAMES && (__s64)fp > 0; i++)
+		fp = take_frame_record(root, fp, from, to);
 	return 0;
 }
 
@@ -490,6 +509,11 @@ __noinline int take_user_stack(__u64 root, __u64 ip, __u64 sp, __u64 fp, __u64 g
 	take(root, ip, CODE_BYTES);
 	if (sp)
 		take_user_pages(root, sp - RED_ZONE_BYTES, end);
+
+	struct work *work = this_work();
+
+	if (work)
+		work->may_switch_stacks = go_top;
 	/* Go's runtime switches stacks, and only frame pointers lead back. */
 	if (go_top || end != thread_top)
 		take_frame_records(root, fp, sp, sp ? end : 0);
