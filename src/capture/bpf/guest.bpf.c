@@ -29,6 +29,11 @@
 /* x86-64 lets a function keep data this far below sp. */
 #define RED_ZONE_BYTES 128
 #define GO_SWITCH_BYTES 1024
+/* These are offsets in the structs of Go's runtime, up to Go 1.20. */
+#define GO_G_M 48
+#define GO_G_SCHED 56
+#define GO_G_SCHED_BP 104
+#define GO_M_CURG 192
 /* The top of an interrupt stack points to where the task's stack was left. */
 #define LINK_WORDS 32
 
@@ -498,6 +503,19 @@ __noinline int take_user_pages(__u64 root, __u64 gva, __u64 end)
 	return 0;
 }
 
+/* Before Go 1.21 a stack switch on arm64 clears x29, and keeps it in g->m->curg->sched.bp. */
+__noinline __u64 take_saved_goroutine(__u64 root, __u64 goroutine)
+{
+	__u64 thread = word_at(root, goroutine + GO_G_M), user = word_at(root, thread + GO_M_CURG);
+
+	if (!user || user == goroutine)
+		return 0;
+	take(root, goroutine + GO_G_M, 8);
+	take(root, thread + GO_M_CURG, 8);
+	take_range(root, user + GO_G_SCHED, user + GO_G_SCHED_BP + 8);
+	return word_at(root, user + GO_G_SCHED_BP);
+}
+
 /* The bounds only decide how much is copied, so a wrong guess costs time or cuts a stack. */
 __noinline int take_user_stack(__u64 root, __u64 ip, __u64 sp, __u64 fp, __u64 goroutine)
 {
@@ -517,6 +535,8 @@ __noinline int take_user_stack(__u64 root, __u64 ip, __u64 sp, __u64 fp, __u64 g
 	/* Go's runtime switches stacks, and only frame pointers lead back. */
 	if (go_top || end != thread_top)
 		take_frame_records(root, fp, sp, sp ? end : 0);
+	if (go_top && !on_x86())
+		take_frame_records(root, take_saved_goroutine(root, goroutine), sp, end);
 	return 0;
 }
 
