@@ -72,7 +72,8 @@ def build(path, *flags):
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    if subprocess.run(["perf", "stat", "-e", "cpu-clock:u", "true"], capture_output=True).returncode:
+    probe = subprocess.run(["perf", "stat", "-e", "cpu-clock:u", "true"], capture_output=True)
+    if probe.returncode:
         pytest.skip("perf_event is not open to this user here")
     return build(tmp_path_factory.mktemp("workload") / "app")
 

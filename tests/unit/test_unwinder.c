@@ -280,7 +280,7 @@ static void check_holes(const char *flags)
 
 	KS_AUTO(fake_file) whole = fake_file_open("m");
 	KS_AUTO(fake_file) holed = fake_file_open("m");
-	struct ks_unwind_rule truth, rule;
+	struct ks_unwind_rule truth = { 0 }, rule;
 	size_t known = 0, found[3] = { 0 };
 
 	for (unsigned int pass = 0; pass < 3; pass++) {
