@@ -108,15 +108,24 @@ static struct ks_unwind_rule find_rule(struct ks_image *image, uint64_t offset, 
 		return signal_rule(abi);
 	if (!is_interrupted && is_coroutine_base(image, offset, code))
 		return (struct ks_unwind_rule){ KS_RULE_OUTERMOST, .is_from_code = true };
-	if (ks_go_rule(image, site, &rule) ||
-	    (ks_fde_find(image, site, &fde) && ks_cfi_rule(image, &fde, site, &rule)))
+	if (ks_go_rule(image, site, &rule))
 		return rule;
+
+	uint64_t misses = image->misses;
+
+	if (ks_fde_find(image, site, &fde) && ks_cfi_rule(image, &fde, site, &rule))
+		return rule;
+
+	/* A function whose start is hidden may keep no frame pointer, and have an outer frame's. */
+	bool is_hidden = image->misses != misses && !fde.start;
+
 	if ((!is_interrupted && abi->exits_thread(code)) || is_in_entry_code(image, site, &fde))
 		return (struct ks_unwind_rule){ .kind = KS_RULE_OUTERMOST };
 	if (ks_rule_by_walking(image, offset, is_interrupted, fde.start, fde.end, &rule))
 		return rule;
 	rule = rule_of_code(abi, is_interrupted ? code : (struct ks_span){ 0 });
-	if (rule.kind == KS_RULE_FRAME_POINTER && is_seen_without_frame(image, fde.start, offset))
+	if (rule.kind == KS_RULE_FRAME_POINTER &&
+	    (is_hidden || is_seen_without_frame(image, fde.start, offset)))
 		rule.kind = KS_RULE_NONE;
 	return rule;
 }
