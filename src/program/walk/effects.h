@@ -12,8 +12,15 @@ enum ks_flow {
 	KS_FLOW_JUMPS_ANYWHERE, /* it is a switch or a tail call */
 };
 
-/* Of the registers, only these lead to the caller. */
-enum ks_frame_register { KS_NO_FRAME_REGISTER, KS_FRAME_POINTER, KS_LINK_REGISTER };
+/* The first two lead to the caller. x86-64's other saved ones help to find a missing sp. */
+enum ks_frame_register {
+	KS_NO_FRAME_REGISTER,
+	KS_FRAME_POINTER,
+	KS_LINK_REGISTER,
+	KS_SAVED_RBX,
+	KS_SAVED_R12,
+	KS_FRAME_REGISTERS = KS_SAVED_R12 + 4
+};
 
 /* The members describe steps that happen in this order. */
 struct ks_effects {

@@ -21,7 +21,7 @@ enum {
 
 /* A value in terms of the frame's own registers. */
 struct value {
-	enum base { UNKNOWN, SP, FP, LINK } base;
+	enum base { UNKNOWN, SP, FP, LINK, OTHER } base;
 	bool is_loaded; /* it is the word at that address */
 	int32_t offset;
 };
@@ -31,11 +31,11 @@ struct path {
 	unsigned int doubt;
 	bool follows_call;
 	bool has_pushed, has_released; /* sp has fallen or grown since the last branch or call */
-	struct value sp, sp_at_call, registers[KS_LINK_REGISTER + 1];
+	struct value sp, sp_at_call, registers[KS_FRAME_REGISTERS];
 	/* What the path itself has saved, as it does when the frame is still in its prologue. */
 	struct {
 		struct value address, value;
-	} saved[KS_LINK_REGISTER + 1];
+	} saved[KS_FRAME_REGISTERS];
 };
 
 struct walk {
@@ -187,6 +187,9 @@ static bool make_rule(const struct ks_abi *abi, enum base base, int32_t size, st
 		out->registers[abi->link] = location_of(saved[KS_LINK_REGISTER], cfa, LINK);
 		out->registers[abi->ip].kind = KS_UNDEFINED;
 	}
+	for (int i = KS_SAVED_RBX; abi == &ks_abi_x86_64 && i < KS_FRAME_REGISTERS; i++)
+		out->registers[i == KS_SAVED_RBX ? 3 : 12 + i - KS_SAVED_R12] =
+			location_of(saved[i], cfa, OTHER);
 	return out->registers[abi->fp].kind != KS_UNDEFINED &&
 	       out->registers[out->return_register].kind != KS_UNDEFINED;
 }
@@ -253,6 +256,8 @@ static bool walk_from(struct walk *walk, uint64_t offset, bool follows_call,
 		.registers = { [KS_FRAME_POINTER].base = FP, [KS_LINK_REGISTER].base = LINK }
 	};
 
+	for (int i = KS_SAVED_RBX; i < KS_FRAME_REGISTERS; i++)
+		path.registers[i].base = OTHER;
 	if (follows_call)
 		note_call(&path);
 	queue(walk, path, offset, 0);

@@ -23,6 +23,10 @@ static void find_push_or_pop(const uint8_t *at, uint8_t rex, struct ks_effects *
 		out->sp = KS_SP_FROM_FP;
 	if (at[0] == 0xc9 || (!(rex & 1) && (at[0] == 0x55 || at[0] == 0x5d)))
 		out->accessed[0] = KS_FRAME_POINTER;
+	if (!(rex & 1) && (at[0] == 0x53 || at[0] == 0x5b))
+		out->accessed[0] = KS_SAVED_RBX;
+	if (rex & 1 && (at[0] & 0xf4) == 0x54)
+		out->accessed[0] = KS_SAVED_R12 + (at[0] & 3);
 	if (!(rex & 1) && at[0] == 0x5c)
 		out->sp = KS_SP_LOST;
 }
