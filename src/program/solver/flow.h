@@ -1,0 +1,56 @@
+/*
+ * flow.h - what the code of an x86-64 file tells of its calls and jumps. Distances count from the
+ * place that was asked about, so that they hold wherever the file is mapped.
+ */
+#pragma once
+#include "base/map.h"
+#include "program/unwinder.h"
+#include "program/x86_decode.h"
+
+#define KS_MAX_EXITS 16
+
+/* A cache, which serves any number of images. All zeroes is an empty one. */
+struct ks_flow_cache {
+	struct ks_map calls, functions, stretches;
+};
+
+void ks_flow_cache_fini(struct ks_flow_cache *cache);
+
+struct ks_flow_reader {
+	struct ks_flow_cache *cache;
+	struct ks_unwinder *unwinder;
+	const struct ks_process_view *process;
+	/* Each question subtracts its work, in steps that take about as long as one of an unwind.
+	 */
+	int64_t steps_left;
+};
+
+/* Any question ends the life of earlier answers, and of the rules that the unwinder returned. */
+const struct ks_unwind_rule *ks_flow_rule(struct ks_flow_reader *reader, struct ks_code_place place,
+					  bool is_interrupted);
+
+/* Returns the call that ends at @place. Its size is 0 if there is none. */
+struct ks_x86_instruction ks_flow_call_before(struct ks_flow_reader *reader,
+					      struct ks_code_place place);
+
+/* A function, and the jumps that leave it: tail calls, and those to its cold part and back. */
+struct ks_function_flow {
+	int64_t start, end;
+	bool is_stub; /* it only jumps through a slot, as an entry of the PLT does */
+	bool is_open; /* it may go on anywhere: through a pointer, or in unknown code */
+	size_t exit_count;
+	struct ks_function_exit {
+		int64_t distance;
+		bool is_slot; /* the jump leads to where the word there points */
+	} exits[KS_MAX_EXITS];
+};
+
+/* Describes the function that is entered at @place. */
+const struct ks_function_flow *ks_flow_function(struct ks_flow_reader *reader,
+						struct ks_code_place place);
+
+enum ks_path { KS_NO_PATH, KS_PERHAPS_PATH, KS_PATH };
+
+/* Tells whether control can get from @place to the instruction at @distance without any call. */
+enum ks_path ks_flow_path(struct ks_flow_reader *reader, struct ks_code_place place,
+			  int64_t distance);
