@@ -26,6 +26,12 @@
 #define OTHER_USER_STACK_BYTES 16384
 /* A stack's top counts as known if it lies within this distance. */
 #define MAX_STACK_SPAN (8 << 20)
+/* Without sp, the copy begins this far below the lowest address that is known to be in the stack.
+ */
+#define WINDOW_MARGIN_BYTES 16384
+/* Go's limit for sp lies at most this far above its stack's bottom, or is this number. */
+#define MAX_GO_GUARD_BYTES 4096
+#define GO_PREEMPT_GUARD (-1314ULL)
 /* x86-64 lets a function keep data this far below sp. */
 #define RED_ZONE_BYTES 128
 #define GO_SWITCH_BYTES 1024
@@ -540,6 +546,77 @@ __noinline int take_user_stack(__u64 root, __u64 ip, __u64 sp, __u64 fp, __u64 g
 	return 0;
 }
 
+/* Returns the top of the stack that @goroutine describes, if it is one of Go's. Otherwise 0. */
+__noinline __u64 running_goroutine_top(__u64 root, __u64 goroutine)
+{
+	if ((__s64)goroutine <= 0 || gpa_of(root, goroutine) == NO_ADDRESS)
+		return 0;
+
+	__u64 low = word_at(root, goroutine), high = word_at(root, goroutine + 8);
+	__u64 guard = word_at(root, goroutine + 16);
+
+	if (guard != GO_PREEMPT_GUARD && (guard - low - 1 >= MAX_GO_GUARD_BYTES || guard >= high))
+		return 0;
+	return low && low < high && high - low <= MAX_STACK_SPAN ? high : 0;
+}
+
+/* Returns the lowest of @lowest and those registers that point into the stack just below @top. */
+__noinline __u64 lowest_register(__u64 lowest, __u64 top)
+{
+	struct work *work = this_work();
+
+	for (int i = 0; work && i < X86_IP; i++) {
+		__u64 value = work->capture.regs[i];
+
+		if (i != X86_SP && value < lowest && top - value < MAX_USER_STACK_BYTES)
+			lowest = value;
+	}
+	return lowest;
+}
+
+/*
+ * Copies the part of a user stack in which its pointer will be sought. A busy task enters its
+ * kernel at every tick, so the pointer that was saved then is seldom far off.
+ */
+__noinline int take_user_window(__u64 root, __u64 ip)
+{
+	struct work *work = this_work();
+
+	if (!work)
+		return 0;
+
+	struct ks_bpf_capture *capture = &work->capture;
+	__u64 near = word_at(work->guest.root_gpa, capture->stack + work->guest.user_sp);
+	__u64 goroutine = capture->regs[X86_GOROUTINE], bottom = 0;
+	__u64 go_top = running_goroutine_top(root, goroutine);
+	__u64 known_top = go_top ?: user_stack_top(near);
+	__u64 top = known_top ?: near + OTHER_USER_STACK_BYTES;
+
+	if (go_top) {
+		bottom = word_at(root, goroutine);
+		near = near - bottom < top - bottom ? near : top;
+	}
+	near = lowest_register(near, top);
+
+	__u64 from = near - WINDOW_MARGIN_BYTES;
+
+	from = from > bottom && from < near ? from : bottom;
+	/* Every answer needs the outermost frame. Where that is out of reach, a few frames may do.
+	 */
+	if (top - from > MAX_USER_STACK_BYTES) {
+		from = top - MAX_USER_STACK_BYTES < near ? top - MAX_USER_STACK_BYTES : near;
+		top = from + MAX_USER_STACK_BYTES;
+	}
+	capture->window = from;
+	capture->window_top = top;
+	take(root, ip, CODE_BYTES);
+	take_user_pages(root, from, top);
+	work->may_switch_stacks = go_top;
+	if (go_top || top != known_top)
+		take_frame_records(root, capture->regs[X86_BP], from, top);
+	return 0;
+}
+
 static __always_inline __u32 x86_available(struct kvm_vcpu *vcpu)
 {
 	struct kvm_vcpu_arch___word *word = (void *)&vcpu->arch;
@@ -630,7 +707,11 @@ static __always_inline void take_stacks(struct work *work, __u64 ip, __u64 user_
 					word_at(root, capture->stack + guest->user_goroutine));
 		}
 	}
-	if (user_root && ((__s64)ip >= 0 || ip == NO_ADDRESS))
+	if (!user_root || ((__s64)ip < 0 && ip != NO_ADDRESS))
+		return;
+	if (!capture->has_sp)
+		take_user_window(user_root, ip);
+	else
 		take_user_stack(user_root, ip, capture->sp, fp,
 				capture->regs[on_x86() ? X86_GOROUTINE : ARM64_GOROUTINE]);
 }
@@ -719,7 +800,7 @@ int capture_guest(void *context)
 	work->last_root = NO_ADDRESS;
 	work->has_missed = 0;
 	work->capture.ip_page = work->capture.saved_ip_page = (struct ks_bpf_page){ 0 };
-	work->capture.irq_top = work->capture.cgroup = 0;
+	work->capture.irq_top = work->capture.cgroup = work->capture.window_top = 0;
 	work->capture.uevent_seqnum = work->capture.next_stack = work->capture.entry_top = 0;
 	work->capture.time_ns = time_of_sample(context);
 	work->capture.kvm = key.kvm;

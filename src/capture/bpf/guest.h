@@ -73,7 +73,8 @@ struct ks_bpf_capture {
 	__u32 piece_bytes;
 	/* These are of the ip, if it is in user space, and of the task's saved user ip. */
 	struct ks_bpf_page ip_page, saved_ip_page;
-	__u64 uevent_seqnum; /* 0 in user space, or if it cannot be read */
+	__u64 uevent_seqnum;	  /* 0 in user space, or if it cannot be read */
+	__u64 window, window_top; /* what was copied of a user stack whose pointer is missing */
 	__u64 irq_top, next_stack, entry_top, sp, regs[KS_BPF_GUEST_REGISTERS];
 };
 

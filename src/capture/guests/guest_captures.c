@@ -219,6 +219,8 @@ static void fill_snapshot(const struct ks_bpf_capture *capture, struct ks_cursor
 	out->irq_top_gva = capture->irq_top;
 	out->next_stack_gva = capture->next_stack;
 	out->entry_top_gva = capture->entry_top;
+	out->window_gva = capture->window;
+	out->window_top_gva = capture->window_top;
 	out->is_nested = capture->is_nested;
 	memcpy(out->regs, capture->regs, sizeof(out->regs));
 	out->task = (struct ks_guest_task){ capture->task,

@@ -37,6 +37,7 @@ static void end_boot(struct ks_recorded_guest *recorded)
 	recorded->captured_kvm = 0;
 	recorded->is_described = false;
 	ks_solver_fini(&recorded->solver);
+	ks_user_sp_solver_free(KS_TAKE(recorded->user_solver));
 	ks_kernel_log_free(KS_TAKE(recorded->log));
 	ks_task_log_restart(&recorded->tasks, NULL);
 	ks_map_fini(&recorded->early);
@@ -233,6 +234,16 @@ static void unwind_kernel(struct ks_recorded_guest *recorded, struct ks_guest_st
 	tools->stacks.without_sp += !tools->snapshot.has_sp && ks_guest_code_has_orc(code);
 }
 
+static void solve_user_sp(struct ks_recorded_guest *recorded, struct ks_guest_stack *stack)
+{
+	struct ks_guest_tools *tools = recorded->tools;
+
+	if (!recorded->user_solver)
+		recorded->user_solver = ks_user_sp_solver_new(recorded->solver.code->kernel);
+	stack->user_frame.sp = ks_solve_user_sp(recorded->user_solver, tools->unwinder,
+						recorded->tasks.spaces, &tools->snapshot);
+}
+
 bool ks_recorded_guest_add_sample(struct ks_recorded_guest *recorded, const struct ks_event *sample,
 				  struct ks_guest_stack *stack)
 {
@@ -245,6 +256,8 @@ bool ks_recorded_guest_add_sample(struct ks_recorded_guest *recorded, const stru
 	if (!snapshot || snapshot->is_nested)
 		return false;
 	unwind_kernel(recorded, stack, sample->time_ns);
+	if (ks_lacks_user_sp(snapshot))
+		solve_user_sp(recorded, stack);
 	ks_unwind_user(recorded->tools->unwinder, recorded->solver.code->kernel,
 		       recorded->tasks.spaces, snapshot, stack);
 	ks_task_log_frames(&recorded->tasks, snapshot, stack, sample->time_ns);

@@ -7,6 +7,7 @@
 #include "capture/guests/guest_tracker.h"
 #include "capture/guests/kernel_log.h"
 #include "capture/guests/task_log.h"
+#include "guest/unwind/user_sp.h"
 
 /* What all VMs of a recording share. */
 struct ks_guest_tools {
@@ -41,6 +42,7 @@ struct ks_recorded_guest {
 	struct ks_kernel_log *log; /* NULL while its kernel is unknown */
 	struct ks_task_log tasks;
 	struct ks_solver solver;
+	struct ks_user_sp_solver *user_solver; /* NULL until a sample needs it */
 	uint64_t captured_kvm; /* its key in BPF's maps while BPF captures its tasks, or 0 */
 	struct {
 		uint64_t all;

@@ -21,6 +21,8 @@ struct ks_snapshot {
 	uint64_t irq_top_gva;	 /* the end of the interrupt stack */
 	uint64_t next_stack_gva; /* the stack of the task that is being switched to */
 	uint64_t entry_top_gva;	 /* the end of the CPU's entry stack */
+	/* Without sp, this much of the user's stack was copied. Both may be 0. */
+	uint64_t window_gva, window_top_gva;
 
 	uint64_t regs[KS_GUEST_REGISTERS];
 	struct ks_guest_task task;

@@ -29,3 +29,9 @@ void ks_unwind_kernel(struct ks_solver *solver, const struct ks_snapshot *snapsh
 void ks_unwind_user(struct ks_unwinder *unwinder, const struct ks_guest_kernel *kernel,
 		    struct ks_guest_spaces *spaces, const struct ks_snapshot *snapshot,
 		    struct ks_guest_stack *stack);
+
+/* These put a frame and a mapping in the terms of the unwinder. The second is false for no code. */
+struct ks_registers ks_user_registers(const struct ks_guest_arch *arch,
+				      const struct ks_snapshot *snapshot,
+				      const struct ks_guest_frame *frame);
+bool ks_code_place_of(struct ks_guest_region_match match, uint64_t gva, struct ks_code_place *out);

@@ -30,18 +30,10 @@ static struct ks_guest_region_match find_mapping(const struct process *process, 
 				    has_page ? snapshot->user_page : (struct ks_guest_page){ 0 });
 }
 
-static bool find_code(void *context, uint64_t gva, struct ks_code_place *out)
+bool ks_code_place_of(struct ks_guest_region_match match, uint64_t gva, struct ks_code_place *out)
 {
-	struct process *process = context;
-
-	if (process->count == KS_GUEST_MAX_USER_FRAMES ||
-	    (process->count && (!gva || ks_is_kernel_gva(gva))))
-		return false;
-
-	struct ks_guest_region_match match = find_mapping(process, gva);
 	const struct ks_guest_region *region = match.region;
 
-	process->mappings[process->count++] = match;
 	if (!region || !region->mapping.is_code)
 		return false;
 	*out = (struct ks_code_place){ .is_generated = !region->file };
@@ -52,9 +44,23 @@ static bool find_code(void *context, uint64_t gva, struct ks_code_place *out)
 	return true;
 }
 
-static struct ks_registers registers_of(const struct ks_guest_arch *arch,
-					const struct ks_snapshot *snapshot,
-					const struct ks_guest_frame *frame)
+static bool find_code(void *context, uint64_t gva, struct ks_code_place *out)
+{
+	struct process *process = context;
+
+	if (process->count == KS_GUEST_MAX_USER_FRAMES ||
+	    (process->count && (!gva || ks_is_kernel_gva(gva))))
+		return false;
+
+	struct ks_guest_region_match match = find_mapping(process, gva);
+
+	process->mappings[process->count++] = match;
+	return ks_code_place_of(match, gva, out);
+}
+
+struct ks_registers ks_user_registers(const struct ks_guest_arch *arch,
+				      const struct ks_snapshot *snapshot,
+				      const struct ks_guest_frame *frame)
 {
 	struct ks_registers registers = { .is_interrupted = true };
 	uint64_t value;
@@ -92,9 +98,9 @@ void ks_unwind_user(struct ks_unwinder *unwinder, const struct ks_guest_kernel *
 		return;
 	}
 
-	size_t count =
-		ks_unwind(unwinder, &view, registers_of(kernel->arch, snapshot, &stack->user_frame),
-			  frames, KS_ARRAY_LEN(frames), &stack->reaches_outermost);
+	size_t count = ks_unwind(unwinder, &view,
+				 ks_user_registers(kernel->arch, snapshot, &stack->user_frame),
+				 frames, KS_ARRAY_LEN(frames), &stack->reaches_outermost);
 
 	for (size_t i = 0; i < count; i++)
 		stack->ips[stack->count++] = frames[i].ip;

@@ -11,7 +11,11 @@
 
 enum { MAPLE_LEAF = 1, MAPLE_INNER = 2, MAPLE_INNER_WITH_GAPS = 3 };
 
-static uint64_t find_in_maple_tree(struct ks_guest_kernel *kernel, uint64_t mm, uint64_t gva)
+/* The searches return a VMA, NO_VMA for a gap, or 0 if they fail. They narrow @gap as they go. */
+#define NO_VMA 1
+
+static uint64_t find_in_maple_tree(struct ks_guest_kernel *kernel, uint64_t mm, uint64_t gva,
+				   struct ks_guest_extent *gap)
 {
 	const struct ks_guest_layout *layout = &kernel->layout;
 	uint64_t entry = ks_vspace_u64(&kernel->space, mm + layout->mm.maple_root);
@@ -33,17 +37,21 @@ static uint64_t find_in_maple_tree(struct ks_guest_kernel *kernel, uint64_t mm, 
 		for (; slot < count; slot++) {
 			uint64_t last = ks_guest_uint(pivots + 8 * slot, 8);
 
+			if (gva <= last)
+				gap->last = last;
 			if (gva <= last || (slot && !last))
 				break;
+			gap->first = last + 1;
 		}
 		entry = ks_vspace_u64(&kernel->space, node + at.slots + 8 * slot);
 		if (type == MAPLE_LEAF)
-			return entry;
+			return entry ?: NO_VMA;
 	}
 	return 0;
 }
 
-static uint64_t find_in_rb_tree(struct ks_guest_kernel *kernel, uint64_t mm, uint64_t gva)
+static uint64_t find_in_rb_tree(struct ks_guest_kernel *kernel, uint64_t mm, uint64_t gva,
+				struct ks_guest_extent *gap)
 {
 	const struct ks_guest_layout *layout = &kernel->layout;
 	struct ks_vspace *space = &kernel->space;
@@ -51,15 +59,36 @@ static uint64_t find_in_rb_tree(struct ks_guest_kernel *kernel, uint64_t mm, uin
 
 	for (int depth = 0; node && depth < MAX_TREE_DEPTH; depth++) {
 		uint64_t vma = node - layout->vma.rb_node;
+		uint64_t start = ks_vspace_u64(space, vma + layout->vma.start);
+		uint64_t end = gva < start ? 0 : ks_vspace_u64(space, vma + layout->vma.end);
 
-		if (gva < ks_vspace_u64(space, vma + layout->vma.start))
-			node = ks_vspace_u64(space, node + layout->rb_left);
-		else if (gva >= ks_vspace_u64(space, vma + layout->vma.end))
-			node = ks_vspace_u64(space, node + layout->rb_right);
-		else
+		if (gva < end)
 			return vma;
+		if (gva < start)
+			gap->last = start - 1;
+		else
+			gap->first = end;
+		node = ks_vspace_u64(space,
+				     node + (gva < start ? layout->rb_left : layout->rb_right));
 	}
-	return 0;
+	return node ? 0 : NO_VMA;
+}
+
+static uint64_t find_vma(struct ks_guest_kernel *kernel, uint64_t mm, uint64_t gva,
+			 struct ks_guest_extent *gap)
+{
+	const struct ks_guest_layout *layout = &kernel->layout;
+	const __auto_type at = &layout->vma;
+
+	*gap = (struct ks_guest_extent){ .last = UINT64_MAX };
+	if (!mm || !kernel->space.paging ||
+	    !KS_HAS_MEMBERS(at->start, at->end, at->mm, at->flags, at->file, at->page_offset))
+		return 0;
+	if (KS_HAS_MEMBERS(layout->mm.maple_root))
+		return find_in_maple_tree(kernel, mm, gva, gap);
+	return KS_HAS_MEMBERS(layout->mm.rb_root, at->rb_node)
+		       ? find_in_rb_tree(kernel, mm, gva, gap)
+		       : 0;
 }
 
 bool ks_guest_task_is_unchanged(struct ks_guest_kernel *kernel, const struct ks_guest_task *task)
@@ -125,19 +154,23 @@ static bool read_vma(struct ks_guest_kernel *kernel, uint64_t vma, uint64_t mm,
 bool ks_guest_mapping_find(struct ks_guest_kernel *kernel, const struct ks_guest_task *task,
 			   uint64_t gva, struct ks_guest_mapping *out)
 {
-	const struct ks_guest_layout *layout = &kernel->layout;
-	const __auto_type at = &layout->vma;
-	uint64_t mm = task->mm_gva, vma = 0;
+	struct ks_guest_extent gap;
 
-	if (!mm || !kernel->space.paging ||
-	    !KS_HAS_MEMBERS(at->start, at->end, at->mm, at->flags, at->file, at->page_offset))
+	return read_vma(kernel, find_vma(kernel, task->mm_gva, gva, &gap), task->mm_gva, out) &&
+	       gva >= out->start && gva < out->end && ks_guest_task_is_unchanged(kernel, task);
+}
+
+bool ks_guest_extent_find(struct ks_guest_kernel *kernel, const struct ks_guest_task *task,
+			  uint64_t gva, struct ks_guest_extent *out)
+{
+	uint64_t vma = find_vma(kernel, task->mm_gva, gva, out);
+	struct ks_guest_mapping mapping;
+
+	if (read_vma(kernel, vma, task->mm_gva, &mapping))
+		*out = (struct ks_guest_extent){ mapping.start, mapping.end - 1, mapping.is_code };
+	else if (vma != NO_VMA)
 		return false;
-	if (KS_HAS_MEMBERS(layout->mm.maple_root))
-		vma = find_in_maple_tree(kernel, mm, gva);
-	else if (KS_HAS_MEMBERS(layout->mm.rb_root, at->rb_node))
-		vma = find_in_rb_tree(kernel, mm, gva);
-	return read_vma(kernel, vma, mm, out) && gva >= out->start && gva < out->end &&
-	       ks_guest_task_is_unchanged(kernel, task);
+	return gva >= out->first && gva <= out->last && ks_guest_task_is_unchanged(kernel, task);
 }
 
 uint64_t ks_guest_task_translate(struct ks_guest_kernel *kernel, const struct ks_guest_task *task,

@@ -31,6 +31,16 @@ bool ks_guest_task_is_unchanged(struct ks_guest_kernel *kernel, const struct ks_
 bool ks_guest_mapping_find(struct ks_guest_kernel *kernel, const struct ks_guest_task *task,
 			   uint64_t gva, struct ks_guest_mapping *out);
 
+/* One mapping, or the gap between two. */
+struct ks_guest_extent {
+	uint64_t first, last;
+	bool is_code;
+};
+
+/* Finds the extent that holds @gva. False if it cannot be read, or the task has changed. */
+bool ks_guest_extent_find(struct ks_guest_kernel *kernel, const struct ks_guest_task *task,
+			  uint64_t gva, struct ks_guest_extent *out);
+
 /*
  * Reads a build-id through the task's page tables, for a file that has no page cache, as with DAX.
  * The result is empty if there is none, or the task has not touched the file's first page.
