@@ -1,0 +1,68 @@
+"""
+Stacks of stock programs where KVM has no stack pointer to give. kvmscope-oracle compares each with
+the one from the pointer that Bochs keeps in the VMCS.
+"""
+import collections
+import statistics
+
+import pytest
+
+from support.intel import ON_INTEL
+from support.lab import Lab
+from support.stock import COMMS, StockGuest
+
+pytestmark = ON_INTEL
+
+Verdict = collections.namedtuple("Verdict", "word bytes solver_ns line")
+
+
+@pytest.fixture(scope="module")
+def stock(host):
+    lab = Lab(host)
+    lab.run("start-guest stock --programs --memory 512; wait-guest stock", timeout_s=900)
+    yield StockGuest(lab, "stock")
+    if host.is_on:
+        lab.run("stop-guest stock")
+
+
+def record(stock, name, seconds, environment=""):
+    stock.load(name)
+    stock.lab.run(f"""
+        folder=$PWD; cd $(mktemp -d)
+        {environment} without-debug-files /build/lab/kvmscope-oracle record --vm stock -g -F 199 \\
+            sleep {seconds}
+        rm perf.data.guest; mv ./* "$folder" """, timeout_s=900)
+
+
+def verdicts_in(path, comm):
+    rows = ((line.split(), line) for line in path.read_text().splitlines())
+    return [Verdict(row[0], int(row[2]), int(row[3]), line) for row, line in rows if row[1] == comm]
+
+
+def shares_of(what, verdicts):
+    """Of all stacks, the whole ones; and of those, the true ones."""
+    words = collections.Counter(verdict.word for verdict in verdicts)
+    whole = words["true"] + words["false"]
+    assert set(words) <= {"true", "false", "cut", "lost"}, "a sample was not checked"
+    assert whole > 200, words
+    print(f"{what}: of {len(verdicts)} user samples, {whole / len(verdicts):.1%} are whole, and "
+          f"{words['true'] / whole:.1%} of those are true; {dict(words)}; the median copies "
+          f"{statistics.median(verdict.bytes for verdict in verdicts):.0f} bytes, and is solved in "
+          f"{statistics.median(verdict.solver_ns for verdict in verdicts) / 1000:.0f} us")
+    return whole / len(verdicts), words["true"] / whole
+
+
+@pytest.mark.parametrize("name", COMMS)
+def test_a_stock_program_has_whole_and_true_stacks(stock, name):
+    record(stock, name, seconds=5)
+    verdicts = verdicts_in(stock.lab / "user-verdicts", COMMS[name])
+    whole, true = shares_of(name, verdicts)
+    assert true >= 0.99, [verdict.line for verdict in verdicts if verdict.word == "false"]
+    assert whole >= 0.8, [verdict.line for verdict in verdicts if verdict.word != "true"][-20:]
+
+
+def test_the_guests_own_tick_has_the_true_pointer_too(stock):
+    """kvmscope does not sample there. This keeps the figures with which the docs compare it."""
+    record(stock, "python", seconds=3, environment="ORACLE_TICKS=1")
+    print((stock.lab / "bpf-times").read_text())
+    assert shares_of("ticks", verdicts_in(stock.lab / "tick-verdicts", "python3"))[1] >= 0.99
