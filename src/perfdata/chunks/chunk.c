@@ -164,10 +164,16 @@ static struct ks_build_id get_build_id(struct ks_cursor *body)
 
 void ks_chunk_get(struct ks_cursor *body, enum ks_chunk_kind kind, void *chunk)
 {
+	/* An older record's padding may reach into a later field without holding all of it. */
+	static const uint8_t least_bytes[] = {
+		[FLAG] = 1, [U8] = 1,	  [U32] = 4,
+		[U64] = 8,  [STRING] = 1, [BUILD_ID] = 1 + KS_BUILD_ID_MAX_BYTES
+	};
+
 	for (const struct field *field = layouts[kind].fields; field->type; field++) {
 		void *at = (uint8_t *)chunk + field->offset;
 
-		if (field->is_optional && !ks_cursor_left(body))
+		if (field->is_optional && ks_cursor_left(body) < least_bytes[field->type])
 			break;
 		if (field->type == FLAG)
 			*(bool *)at = ks_cursor_u8(body) & 1;
