@@ -130,6 +130,20 @@ static int run(struct injection *job, struct ks_session *session, struct ks_erro
 	return 0;
 }
 
+int ks_inject_open(const char *path, enum ks_id_style ids, bool joins,
+		   const struct ks_symbol_options *symbols, struct ks_notes *notes,
+		   struct ks_session **out, struct ks_error *err)
+{
+	/* In file order, a sample can come before the mapping that it falls in. */
+	enum ks_read_order order =
+		ids == KS_IDS_SAMPLED || joins ? KS_TIME_ORDER_WHOLE : KS_FILE_ORDER;
+	struct ks_recording *recording;
+
+	KS_TRY(ks_recording_open(path, order, &recording, err));
+	*out = ks_session_new(recording, symbols, notes);
+	return 0;
+}
+
 int ks_inject(struct ks_session *session, const struct ks_inject_options *options,
 	      struct ks_error *err)
 {
@@ -144,4 +158,10 @@ int ks_inject(struct ks_session *session, const struct ks_inject_options *option
 
 	ks_buf_fini(&job.added);
 	return ret;
+}
+
+bool ks_inject_saved_nothing(const struct ks_session *session)
+{
+	return ks_recording_damage(session->recording) &&
+	       !ks_recording_stats(session->recording)->records[PERF_RECORD_SAMPLE];
 }

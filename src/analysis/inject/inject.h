@@ -20,13 +20,14 @@ struct ks_inject_options {
 	bool as_pipe;
 };
 
-/* The order in which the recording must have been opened. */
-static inline enum ks_read_order ks_inject_read_order(enum ks_id_style ids, bool joins)
-{
-	/* In file order, a sample can come before the mapping that it falls in. */
-	return ids == KS_IDS_SAMPLED || joins ? KS_TIME_ORDER_WHOLE : KS_FILE_ORDER;
-}
+/* Opens the input in the order that the job needs. The caller owns *out. */
+KS_MUST_CHECK int ks_inject_open(const char *path, enum ks_id_style ids, bool joins,
+				 const struct ks_symbol_options *symbols, struct ks_notes *notes,
+				 struct ks_session **out, struct ks_error *err);
 
 /* Reads @session to its end, and completes the output. */
 KS_MUST_CHECK int ks_inject(struct ks_session *session, const struct ks_inject_options *options,
 			    struct ks_error *err);
+
+/* After ks_inject(): whether the input was so damaged that the output has no sample. */
+bool ks_inject_saved_nothing(const struct ks_session *session);

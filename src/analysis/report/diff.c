@@ -70,6 +70,16 @@ int ks_diff_formula_parse(void *out, const char *text, struct ks_error *err)
 		       "'%s' is not supported; use delta, delta-abs, ratio or wdiff:W1,W2", text);
 }
 
+void ks_diff_input_fill(struct ks_diff_input *input, const struct ks_profile *profile,
+			const struct ks_report_options *options)
+{
+	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile)) {
+		input->has_guest |= options->guest && entry->ctx->guest;
+		input->has_host |= options->host && !entry->ctx->guest;
+	}
+	input->report = ks_report_result(profile, options, KS_WHOLE_SCOPE(KS_LEVEL_ROWS));
+}
+
 static bool has_key(const struct ks_column *column, const char *key)
 {
 	return !ks_text_compare(column->key, key);

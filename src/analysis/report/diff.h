@@ -1,5 +1,6 @@
 /* diff.h - how the rows of some reports differ from those of the first. */
 #pragma once
+#include "analysis/report/report.h"
 #include "base/error.h"
 #include "base/notes.h"
 #include "result/result.h"
@@ -23,6 +24,10 @@ struct ks_diff_input {
 	struct ks_result *report; /* from ks_report_result(), all with the same sort keys */
 	bool has_host, has_guest; /* whether it has such samples */
 };
+
+/* Sets all of @input but its name. The caller frees its report. */
+void ks_diff_input_fill(struct ks_diff_input *input, const struct ks_profile *profile,
+			const struct ks_report_options *options);
 
 /* Parses perf's -c, such as "ratio", into a struct ks_diff_formula. */
 KS_MUST_CHECK int ks_diff_formula_parse(void *formula, const char *text, struct ks_error *err);

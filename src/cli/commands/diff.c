@@ -84,11 +84,7 @@ static int read_input(struct ks_cli *cli, const struct diff_args *args,
 	KS_AUTO(ks_profile)
 	profile = ks_cli_sum_samples(session, &args->filter, ks_report_details(wanted, session));
 
-	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile)) {
-		input->has_guest |= wanted->guest && entry->ctx->guest;
-		input->has_host |= wanted->host && !entry->ctx->guest;
-	}
-	input->report = ks_report_result(profile, wanted, KS_WHOLE_SCOPE(KS_LEVEL_ROWS));
+	ks_diff_input_fill(input, profile, wanted);
 	return ks_cli_end_session(session);
 }
 

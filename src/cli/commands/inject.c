@@ -78,8 +78,7 @@ static int write_output(struct ks_cli *cli, struct ks_session *session, const ch
 	wanted->output_name = output.label;
 	wanted->as_pipe = output.is_stream;
 	KS_TRY(ks_inject(session, wanted, err));
-	if (ks_recording_damage(session->recording) &&
-	    !ks_recording_stats(session->recording)->records[PERF_RECORD_SAMPLE])
+	if (ks_inject_saved_nothing(session))
 		return ks_output_file_commit_empty(&output, "no sample could be read", &cli->notes,
 						   err);
 	return ks_output_file_commit(&output, err);
@@ -89,19 +88,16 @@ static int inject(struct ks_cli *cli, const struct inject_args *args,
 		  const struct ks_join_options *guest, struct ks_inject_options *wanted,
 		  struct ks_error *err)
 {
-	struct ks_recording *recording;
-
-	ks_signals_wait_for_pipe(args->input);
-	KS_TRY(ks_recording_open(args->input, ks_inject_read_order(wanted->ids, guest->guest_path),
-				 &recording, err));
-
-	KS_AUTO(ks_session) session = ks_session_new(recording, &args->symbols, &cli->notes);
+	KS_AUTO(ks_session) session = NULL;
 	KS_AUTO(ks_join) join = NULL;
 
+	ks_signals_wait_for_pipe(args->input);
+	KS_TRY(ks_inject_open(args->input, wanted->ids, guest->guest_path, &args->symbols,
+			      &cli->notes, &session, err));
 	if (guest->guest_path)
 		KS_TRY(ks_join_open(guest, session->header, &cli->notes, &join, err));
 	wanted->join = join;
-	ks_cli_show_progress(cli, recording);
+	ks_cli_show_progress(cli, session->recording);
 	KS_TRY(write_output(cli, session, args->output, wanted, err));
 
 	int status = ks_cli_end_session(session);

@@ -1,4 +1,3 @@
-#include "capture/annotate/vcpu_scheduling.h"
 #include "cli/recording.h"
 
 struct record_args {
@@ -13,20 +12,6 @@ static const struct ks_option options[] = {
 	KS_OPT_USE(struct record_args, record, ks_sampling_options),
 	{ 0 },
 };
-
-/* -c and -g are meant for the samples. Every exit is needed, and none needs a stack. */
-static int add_vcpu_events(struct ks_event_list *events, const void *context KS_UNUSED,
-			   struct ks_error *err)
-{
-	size_t chosen = events->specs.len;
-
-	KS_TRY(ks_event_list_add_vcpu(events, err));
-	for (size_t i = chosen; i < events->specs.len; i++) {
-		events->specs.items[i].attr.sample_period = 1;
-		events->specs.items[i].no_call_chains = true;
-	}
-	return 0;
-}
 
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
@@ -44,10 +29,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 				       "--full follows whole VMs over all CPUs; choose them with "
 				       "--vm or -p");
 		plan = ks_vcpu_record_plan(&record);
-		/* The samples come first, where reports look for them. */
-		plan.add_events = NULL;
-		plan.add_last_events = add_vcpu_events;
-		plan.call_chains = true;
+		ks_record_plan_add_samples(&plan);
 	}
 	plan.needs_vm = !ks_wants_host(&record.guest);
 	return ks_cli_record(cli, &record, &plan, err);
