@@ -18,9 +18,12 @@ static struct ks_session *new_session(struct ks_recording *recording,
 	session->notes = notes;
 	session->machines = ks_machines_new(session->header, options, notes);
 	session->machines->folder = ks_recording_folder(recording);
-	/* A live session's rings would overflow while we waited for debuginfod. */
-	session->machines->options.offline |= ks_recording_is_live(recording);
 	session->machines->is_live = ks_recording_is_live(recording);
+	/* A live session's rings would overflow while we waited for debuginfod or for a scan. */
+	if (session->machines->is_live) {
+		session->machines->options.offline = true;
+		session->machines->scan_deadline_ns = 0;
+	}
 	session->machines->written_ns = ks_recording_written_ns(recording);
 	session->machines->gathers_for_host = for_host;
 	session->gathers_evidence = for_host || for_guests;

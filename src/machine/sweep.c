@@ -28,6 +28,7 @@ void ks_sweep_keep_thread(struct ks_sweep *sweep, const struct ks_thread *thread
 	if (!mark(&sweep->kept, thread))
 		return;
 	ks_sweep_keep_string(sweep, thread->comm);
+	ks_sweep_keep_string(sweep, thread->cgroup);
 	ks_sweep_keep_process(sweep, thread->process);
 	ks_sweep_keep_dso(sweep, thread->nested);
 }

@@ -140,6 +140,23 @@ int ks_elf_open(const char *path, struct ks_elf **out, struct ks_error *err)
 	return ks_elf_open_in((struct ks_root){ .folder = "" }, path, out, err);
 }
 
+struct ks_elf *ks_elf_of_plain_file(int fd)
+{
+	uint8_t magic[SELFMAG];
+
+	if (fd < 0)
+		return NULL;
+
+	KS_AUTO(ks_elf) elf = new_elf("");
+
+	elf->fd = fd;
+	if (ks_pread_all(fd, magic, sizeof(magic), 0) != sizeof(magic) ||
+	    !ks_is_elf((struct ks_span){ magic, sizeof(magic) }))
+		return NULL;
+	elf->handle = elf_begin(fd, ELF_C_READ, NULL);
+	return finish_opening(elf, NULL) ? NULL : KS_TAKE(elf);
+}
+
 int ks_elf_open_memory(struct ks_buf *bytes, const char *name, struct ks_elf **out,
 		       struct ks_error *err)
 {
@@ -232,6 +249,14 @@ struct ks_build_id ks_elf_build_id(const struct ks_elf *elf)
 		id = ks_build_id_from_notes((struct ks_span){ notes.data, notes.len });
 	}
 	return id;
+}
+
+struct ks_build_id ks_file_build_id(struct ks_root root, const char *path)
+{
+	KS_AUTO(ks_elf) elf = NULL;
+
+	return ks_elf_open_in(root, path, &elf, NULL) ? (struct ks_build_id){ 0 }
+						      : ks_elf_build_id(elf);
 }
 
 bool ks_elf_has_symtab(const struct ks_elf *elf)

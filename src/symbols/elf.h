@@ -22,6 +22,8 @@ bool ks_is_elf(struct ks_span start);
 
 const char *ks_elf_name(const struct ks_elf *elf);
 struct ks_build_id ks_elf_build_id(const struct ks_elf *elf);
+/* The result is empty if @path cannot be read, is no ELF file, or has no build-id. */
+struct ks_build_id ks_file_build_id(struct ks_root root, const char *path);
 /* Whether the file has a .symtab, and not only a .dynsym. */
 bool ks_elf_has_symtab(const struct ks_elf *elf);
 

@@ -21,6 +21,9 @@ struct ks_elf {
 	KS_VEC(GElf_Phdr) loads;
 };
 
+/* Takes over @fd, which may be negative. Returns NULL unless it is an uncompressed ELF file. */
+struct ks_elf *ks_elf_of_plain_file(int fd);
+
 /* These return the first matching section, or NULL. */
 const struct ks_elf_section *ks_elf_section_named(const struct ks_elf *elf, const char *name);
 const struct ks_elf_section *ks_elf_section_of_type(const struct ks_elf *elf, uint32_t type);

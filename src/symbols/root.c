@@ -57,7 +57,7 @@ static int follow(struct walk *walk, int folder, const char *name)
 	return 0;
 }
 
-static int open_leaf(int folder, const char *name, struct stat *st)
+int ks_root_open_entry(int folder, const char *name, struct stat *st)
 {
 	if (!S_ISREG(st->st_mode))
 		return -ENOTSUP;
@@ -91,7 +91,7 @@ static int walk_to_file(struct walk *walk, const char *root)
 		else if (walk->rest)
 			KS_TRY(descend(walk, folder, name));
 		else
-			return open_leaf(folder, name, &st);
+			return ks_root_open_entry(folder, name, &st);
 	}
 	return -ENOTSUP;
 }

@@ -82,6 +82,31 @@ char *ks_search_cache_path(const struct ks_search *search, const char *leaf)
 	return path_by_id(folder, &search->build_id, suffix);
 }
 
+static char *copy_of(const char *path)
+{
+	return path ? ks_strdup(path) : NULL;
+}
+
+/* A guest's program may lie in a chroot or a container's layer, or have been copied anywhere. */
+static void find_by_scan(const struct ks_search *search, size_t root, struct ks_found *found)
+{
+	const struct proof proof = { .build_id = search->build_id };
+	struct ks_folder_index *index = search->indexes[root];
+	enum ks_scan_state state = ks_folder_index_wait(index, search->scan_deadline_ns);
+
+	found->awaits_scan = state == KS_SCAN_RUNNING;
+	if (found->awaits_scan)
+		return;
+	if (state == KS_SCAN_CUT_SHORT)
+		found->unscanned = search->roots[root].folder;
+
+	struct ks_indexed_files files = ks_folder_index_find(index, &search->build_id);
+
+	try_image(found, search->roots[root], copy_of(files.image), &proof);
+	if (files.debug != files.image)
+		try_debug(found, search->roots[root], copy_of(files.debug), &proof);
+}
+
 static void find_image(const struct ks_search *search, struct ks_found *found)
 {
 	/* Before perf 4.8 an entry of the cache was the file itself, and not a directory. */
@@ -98,6 +123,12 @@ static void find_image(const struct ks_search *search, struct ks_found *found)
 		if (*search->roots[i].folder)
 			try_image(found, search->roots[i], ks_format("/%s", basename(search->path)),
 				  &proof);
+	for (size_t i = 0; search->path && !found->image && i < search->root_count; i++) {
+		if (search->indexes[i])
+			find_by_scan(search, i, found);
+		if (found->awaits_scan)
+			return;
+	}
 	for (size_t i = 0; i < KS_ARRAY_LEN(leaves); i++)
 		try_image(found, this_machine, ks_search_cache_path(search, leaves[i]), &proof);
 }
@@ -149,7 +180,7 @@ static void find_debug(const struct ks_search *search, struct ks_found *found)
 void ks_search_files(const struct ks_search *search, struct ks_found *found)
 {
 	find_image(search, found);
-	if (!found->image || !ks_elf_has_symtab(found->image))
+	if (!found->awaits_scan && (!found->image || !ks_elf_has_symtab(found->image)))
 		find_debug(search, found);
 }
 

@@ -18,7 +18,7 @@ from support.tool import FIXTURES, as_json, kvmscope, write
 
 TEXT, MODULE, BASE = 0xffffffff81000000, 0xffffffffc0000000, 0x400000
 FUNCTIONS = ["native_cpuid", "_ZN2vm3runEv", "caller"]
-CONTEXT_GUEST_KERNEL = 2 ** 64 - 2176
+CONTEXT_GUEST_KERNEL, GUEST_TASK = 2 ** 64 - 2176, 7
 
 WATCHING = {"record", "stat record", "vcpu record", "kmem record", "stat", "stat live", "vcpu live",
             "top", "serve", "list", "doctor", "kallsyms"}
@@ -50,6 +50,7 @@ CASES = {
     "--ignore-vmlinux": "| --buildid-dir cache",
     "--vm": "10", "--pid": "10", "--tid": "11", "--vcpu": "1", "--cpu": "1", "--time": "0,0.0001",
     "--comms": "other", "--dsos": "vmm | --guest-code", "--symbols": f"native_cpuid {NAMED}",
+    "--guest-pid": "1", "--guest-comm": "other",
     "--hide-unresolved": "", "--sort": "cpu", "--field-separator": ";", "--max-stack": "1",
     "--percentage": f"relative {NAMED} --symbols native_cpuid",
     "--header": "", "--header-only": "", "--dump-raw-trace": "",
@@ -125,6 +126,8 @@ def make_scene(guest, host, vmm, is_other):
     for pid, vcpu, name in [(10, 0, "CPU 0/KVM"), (20, 1, "other")]:
         rec.comm(pid, pid, "qemu")
         rec.comm(pid, pid + 1, name)
+        if pid == 20:
+            rec.chunk(GUEST_TASK, "iiiiI8s", pid, pid + 1, 1, 1, 0, name.encode())
         rec.kernel(pid, TEXT, 0x1000)
         rec.build_id(pid, f"[guest.kernel.kallsyms.{pid}]", guest.build_id, GUEST_KERNEL)
         rec.mmap2(pid, start, size, "/gone/vmm", offset, build_id=vmm.build_id)

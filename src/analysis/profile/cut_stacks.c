@@ -61,7 +61,7 @@ static unsigned int kind_of(struct ks_cut_stacks *cuts, uint32_t number)
 	struct ks_name name = ks_place_name(ks_profile_session(cuts->profile)->machines, place);
 
 	return cuts->frame_kinds[number] =
-		       LOOKED_AT | (name.symbol && !name.is_bounds_only ? NAMED : 0) |
+		       LOOKED_AT | (ks_name_is_real(&name) ? NAMED : 0) |
 		       (name.symbol && is_root(name.symbol) ? ROOT : 0) |
 		       (place.dso && place.dso->kind == KS_DSO_FILE ? IN_FILE : 0) |
 		       (is_libc(name.dso) ? IN_LIBC : 0);

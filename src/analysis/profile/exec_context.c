@@ -5,7 +5,7 @@ struct cached_context {
 	const struct ks_thread *thread;
 	const struct ks_attr *attr;
 	const struct ks_machine *machine;
-	const char *guest_comm;
+	const char *guest_comm, *guest_cgroup;
 	uint64_t generation;
 	int32_t cpu, guest_pid;
 	enum ks_mode mode;
@@ -35,6 +35,7 @@ void ks_exec_contexts_keep(struct ks_exec_contexts *contexts, struct ks_sweep *s
 		ks_sweep_keep_machine(sweep, (*ctx)->guest);
 		ks_sweep_keep_string(sweep, (*ctx)->comm);
 		ks_sweep_keep_string(sweep, (*ctx)->guest_comm);
+		ks_sweep_keep_string(sweep, (*ctx)->guest_cgroup);
 	}
 	clear_cache(contexts);
 }
@@ -54,6 +55,7 @@ static const struct ks_exec_context *intern_context(struct ks_exec_contexts *con
 		.guest = details & KS_POOL_PROCESSES ? NULL : guest,
 		.comm = details & KS_BY_COMM ? thread->comm : NULL,
 		.guest_comm = details & KS_BY_GUEST_TASK ? cached->guest_comm : NULL,
+		.guest_cgroup = details & KS_BY_GUEST_CGROUP ? cached->guest_cgroup : NULL,
 		.tid = details & KS_BY_TID ? thread->tid : -1,
 		.vcpu = details & KS_BY_VCPU ? thread->vcpu : -1,
 		.cpu = cached->cpu,
@@ -90,13 +92,15 @@ static KS_NOINLINE const struct ks_exec_context *fill_cache(struct ks_exec_conte
 		.attr = sample->attr,
 		.machine = origin->machine,
 		.guest_comm = origin->guest_comm,
+		.guest_cgroup = origin->guest_cgroup,
 		.generation = contexts->generation,
 		.cpu = cpu_of(contexts, sample),
 		.guest_pid = origin->guest_pid,
 		.mode = origin->frame.mode,
 	};
 	if (ks_filter_takes_mode(contexts->filter, cached->mode) &&
-	    ks_filter_takes_thread(contexts->filter, contexts->machines, origin->thread))
+	    ks_filter_takes_thread(contexts->filter, contexts->machines, origin->thread) &&
+	    ks_filter_takes_guest_task(contexts->filter, origin->guest_pid, origin->guest_comm))
 		cached->ctx = intern_context(contexts, cached);
 	return cached->ctx;
 }
@@ -118,7 +122,8 @@ const struct ks_exec_context *ks_exec_context_of(struct ks_exec_contexts *contex
 		      cached->attr == sample->attr && cached->cpu == cpu &&
 		      cached->machine == origin->machine &&
 		      cached->guest_pid == origin->guest_pid &&
-		      cached->guest_comm == origin->guest_comm))
+		      cached->guest_comm == origin->guest_comm &&
+		      cached->guest_cgroup == origin->guest_cgroup))
 		return cached->ctx;
 	return fill_cache(contexts, key, sample, origin);
 }

@@ -16,6 +16,7 @@ enum ks_detail {
 	KS_POOL_PROCESSES = 1 << 7,
 	KS_POOL_OUTSIDE_VMS = 1 << 8, /* merges all processes that run no VM */
 	KS_WITH_CYCLE_RATE = 1 << 9,  /* with KS_BY_STACK; see ks_profile_cycle_khz() */
+	KS_BY_GUEST_CGROUP = 1 << 10,
 };
 
 /* Members that are unknown or not asked for are NULL or -1. It is hashed, so it has no padding. */
@@ -23,7 +24,7 @@ struct ks_exec_context {
 	const struct ks_attr *attr;
 	const struct ks_process *process; /* on the host */
 	const struct ks_machine *guest;	  /* whose code ran; NULL for the host's */
-	const char *comm, *guest_comm;
+	const char *comm, *guest_comm, *guest_cgroup;
 	int32_t tid, vcpu, cpu, guest_pid;
 	enum ks_mode mode;
 	uint32_t number; /* counts a profile's contexts from 0 */
@@ -55,7 +56,7 @@ void ks_exec_contexts_fini(struct ks_exec_contexts *contexts);
 /* Marks the processes, VMs and names that the contexts point to. */
 void ks_exec_contexts_keep(struct ks_exec_contexts *contexts, struct ks_sweep *sweep);
 
-/* Returns NULL if the filter rejects the sample's thread or mode. */
+/* Returns NULL if the filter rejects the sample's thread, guest task or mode. */
 const struct ks_exec_context *ks_exec_context_of(struct ks_exec_contexts *contexts,
 						 const struct ks_event *sample,
 						 const struct ks_origin *origin);

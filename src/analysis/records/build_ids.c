@@ -35,6 +35,17 @@ static void add_dso(struct ks_table *table, struct ks_machines *machines, const 
 				    ks_id(vm ? vm->pid : -1) });
 }
 
+/* A guest's numbered files may be alike, and like an entry of the header. */
+static bool is_listed(struct ks_interner *listed, const struct ks_dso *dso)
+{
+	KS_AUTO_FREE char *key = ks_format("%p %s %s", (const void *)dso->machine,
+					   ks_build_id_hex(&dso->build_id).text, dso->path);
+	size_t count = listed->keys.len;
+
+	return dso->kind == KS_DSO_FILE && dso->machine->files.len &&
+	       ks_intern(listed, key, strlen(key)) < count;
+}
+
 struct ks_result *ks_build_ids_result(struct ks_session *session, bool only_hit)
 {
 	/* Scripts cut perf's lines at fixed places, so the text is one column with no title. */
@@ -47,14 +58,17 @@ struct ks_result *ks_build_ids_result(struct ks_session *session, bool only_hit)
 	struct ks_table *table = ks_section_add_table(ks_result_top(result), "files", columns,
 						      KS_ARRAY_LEN(columns));
 	KS_SCOPED(ks_map) hit = { 0 };
+	KS_SCOPED(ks_interner) listed = { 0 };
 
 	if (only_hit)
 		find_hits(session, &hit);
 	while (ks_session_next(session))
 		;
 	KS_VEC_FOR_EACH(dso, &session->machines->dsos)
-		if (only_hit ? ks_map_get(&hit, (uintptr_t)*dso) && (*dso)->kind != KS_DSO_ANONYMOUS
-			     : (*dso)->build_id.len)
+		if ((only_hit
+			     ? ks_map_get(&hit, (uintptr_t)*dso) && (*dso)->kind != KS_DSO_ANONYMOUS
+			     : (*dso)->build_id.len) &&
+		    !is_listed(&listed, *dso))
 			add_dso(table, session->machines, *dso);
 	if (!table->rows.len)
 		ks_warn(session->notes, only_hit ? "no sample fell in a known file"

@@ -12,3 +12,10 @@ void ks_preamble_header(struct ks_section *section, const struct ks_header *head
 		ks_section_heading(section, "# %s : %s", line->label, line->text);
 	ks_section_heading(section, "# ========");
 }
+
+void ks_preamble_lost_events(struct ks_section *section, const struct ks_recording *recording)
+{
+	ks_section_fact(section, "lost_events", NULL, KS_COUNT,
+			ks_number_if(ks_recording_is_at_end(recording),
+				     ks_recording_stats(recording)->lost_events));
+}

@@ -196,10 +196,11 @@ static struct ks_script_event event_of(const struct ks_event *ev, const struct k
 	};
 }
 
-static bool takes(const struct ks_script *script, const struct ks_thread *thread,
+static bool takes(const struct ks_script *script, const struct ks_thread *thread, int32_t guest_pid,
 		  const char *guest_comm)
 {
 	return ks_filter_takes_thread(script->filter, script->session->machines, thread) &&
+	       ks_filter_takes_guest_task(script->filter, guest_pid, guest_comm) &&
 	       ks_filter_takes_comm(script->filter, thread->comm, guest_comm);
 }
 
@@ -219,7 +220,7 @@ static void add_sample(struct ks_script *script, const struct ks_event *ev, stru
 	event.in_guest = ks_mode_is_guest(origin.frame.mode);
 	/* As in perf, an empty list of fields leaves a class of events out. */
 	if (!style->fields || !(event.in_guest ? options->guest : options->host) ||
-	    !takes(script, origin.thread, origin.guest_comm))
+	    !takes(script, origin.thread, origin.guest_pid, origin.guest_comm))
 		return;
 	if (event.in_guest)
 		event.vm = origin.machine;
@@ -288,7 +289,7 @@ static void add_record(struct ks_script *script, const struct ks_event *ev, stru
 	struct ks_script_event event = event_of(&placed, thread);
 	KS_SCOPED(ks_buf) description = { 0 };
 
-	if (!takes(script, thread, NULL))
+	if (!takes(script, thread, -1, NULL))
 		return;
 	event.in_guest = guest && event.vm;
 	ks_record_describe(&description, ev);

@@ -18,9 +18,9 @@ static int compare_step(const struct graph_builder *builder, const struct ks_cha
 	if (a->left <= ahead || b->left <= ahead)
 		return (a->left > ahead) - (b->left > ahead);
 
-	const struct ks_function *all = builder->plan->functions->list.items;
+	const struct ks_report_function *all = builder->plan->functions->list.items;
 	ptrdiff_t offset = (ptrdiff_t)ahead * builder->step;
-	const struct ks_function *x = &all[a->at[offset]], *y = &all[b->at[offset]];
+	const struct ks_report_function *x = &all[a->at[offset]], *y = &all[b->at[offset]];
 
 	if (x->label != y->label)
 		return strcmp(x->label, y->label);

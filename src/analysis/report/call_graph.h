@@ -11,7 +11,7 @@ struct ks_chain {
 };
 
 struct ks_graph_plan {
-	const struct ks_functions *functions;
+	const struct ks_report_functions *functions;
 	struct ks_graph_options options; /* with the order and the threshold settled */
 	uint64_t total_period;		 /* what percentages are of */
 };

@@ -4,14 +4,15 @@
 
 #include "result/stacks.h"
 
-void ks_functions_fini(struct ks_functions *functions)
+void ks_report_functions_fini(struct ks_report_functions *functions)
 {
 	free(functions->list.items);
 	free(functions->of_frame);
 	ks_interner_fini(&functions->identities);
 }
 
-static const char *label_of(const struct ks_functions *functions, const struct ks_key_input *named)
+static const char *label_of(const struct ks_report_functions *functions,
+			    const struct ks_key_input *named)
 {
 	const struct ks_name *name = &named->name;
 	uint64_t address = named->place.address;
@@ -26,7 +27,8 @@ static const char *label_of(const struct ks_functions *functions, const struct k
 	return ks_result_text(functions->result, label);
 }
 
-uint32_t ks_function_at(struct ks_functions *functions, enum ks_mode mode, struct ks_place place)
+uint32_t ks_function_at(struct ks_report_functions *functions, enum ks_mode mode,
+			struct ks_place place)
 {
 	struct ks_key_input named = {
 		.machines = ks_profile_session(functions->profile)->machines,
@@ -47,11 +49,11 @@ uint32_t ks_function_at(struct ks_functions *functions, enum ks_mode mode, struc
 	if (number < functions->list.len)
 		return number;
 
-	struct ks_function function = {
+	struct ks_report_function function = {
 		.label = functions->with_labels ? label_of(functions, &named) : NULL,
 		.mode = mode,
 		.combination = ks_key_group_classify(functions->keys, &named),
-		.named = symbol != NULL,
+		.named = ks_name_is_real(&named.name),
 		.wanted = ks_filter_takes_code(ks_profile_filter(functions->profile), named.place,
 					       &named.name),
 	};
@@ -60,18 +62,18 @@ uint32_t ks_function_at(struct ks_functions *functions, enum ks_mode mode, struc
 	return number;
 }
 
-uint32_t ks_function_for_cuts(struct ks_functions *functions)
+uint32_t ks_function_for_cuts(struct ks_report_functions *functions)
 {
 	uint32_t number = ks_intern(&functions->identities, KS_CUT_FRAME, strlen(KS_CUT_FRAME));
 
 	if (number == functions->list.len)
 		KS_VEC_PUSH(&functions->list,
-			    (struct ks_function){
+			    (struct ks_report_function){
 				    .label = ks_result_text(functions->result, KS_CUT_FRAME) });
 	return number;
 }
 
-uint32_t ks_function_of_frame(struct ks_functions *functions, uint32_t frame_number)
+uint32_t ks_function_of_frame(struct ks_report_functions *functions, uint32_t frame_number)
 {
 	if (!functions->of_frame)
 		functions->of_frame =

@@ -109,9 +109,23 @@ void ks_report_settle(const struct ks_profile *profile, struct ks_report_options
 		ks_warn(session->notes, "the recording holds no call chains; record with -g");
 }
 
+/*
+ * A VM has one row for each function, whichever vCPUs and tasks ran it. Outside VMs, each command
+ * keeps its own rows, as in perf.
+ */
+static const char *brief_keys(bool with_vm, bool any_host, bool any_guest_task)
+{
+	const char *keys = any_host	    ? "vm,brief-comm,brief-dso,sym"
+			   : any_guest_task ? "vm,brief-guest-comm,brief-dso,sym"
+					    : "vm,brief-dso,sym";
+
+	return with_vm ? keys : keys + strlen("vm,");
+}
+
 static const char *default_keys(const struct ks_report_rows *rows)
 {
-	bool any_vm = false, any_guest_task = false, pid_was_reused = false;
+	const struct ks_report_options *options = rows->options;
+	bool any_vm = false, any_host = false, any_guest_task = false, pid_was_reused = false;
 
 	KS_VEC_FOR_EACH(entry, ks_profile_entries(rows->functions.profile)) {
 		const struct ks_machine *vm = ks_exec_context_vm(entry->ctx);
@@ -119,8 +133,15 @@ static const char *default_keys(const struct ks_report_rows *rows)
 		any_vm |= vm != NULL;
 		pid_was_reused |= vm && vm->pid == rows->scope.vm_pid && ks_machine_pid_reuses(vm);
 		any_guest_task |= entry->ctx->guest_comm && ks_report_rows_show(rows, entry->ctx);
+		any_host |= !entry->ctx->guest && ks_report_rows_show(rows, entry->ctx);
 	}
-	if (any_vm && (rows->scope.vm_pid < 0 || pid_was_reused))
+
+	bool with_vm = any_vm && (rows->scope.vm_pid < 0 || pid_was_reused);
+
+	if (any_vm && options->is_for_people && !options->sort && !options->fields &&
+	    !options->separator)
+		return brief_keys(with_vm, any_host, any_guest_task);
+	if (with_vm)
 		return any_guest_task ? WIDEST_KEYS : "vm,comm,dso,sym";
 	return any_guest_task ? "comm,guest-comm,dso,sym" : "comm,dso,sym";
 }
@@ -181,7 +202,9 @@ static void add_row(struct ks_table *table, const struct ks_report_rows *rows,
 	struct ks_cell *cell = ks_table_add_blank_row(table);
 
 	KS_VEC_FOR_EACH(column, &layout->columns) {
-		if (column->source != KS_FROM_SUM)
+		if (column->source == KS_FROM_TASKS)
+			*cell++ = ks_row_tasks_cell(&row->tasks, table->result);
+		else if (column->source != KS_FROM_SUM)
 			*cell++ = (column->source == KS_FROM_CONTEXT ? ctx : code)[column->index];
 		else if (column->column.type == KS_PERCENT)
 			*cell++ = ks_percent(row->sums[column->index], event->total_period);
@@ -236,7 +259,7 @@ static void explain_percentages(struct ks_section *section, const struct ks_repo
 static void add_section(const struct ks_report_rows *rows, const struct ks_event_rows *event,
 			const char *name, bool only_data)
 {
-	const struct ks_functions *functions = &rows->functions;
+	const struct ks_report_functions *functions = &rows->functions;
 	struct ks_section *section = ks_result_add_section(functions->result, KS_IN_LIST, "events");
 	bool knows_cuts =
 		rows->cuts.profile ||

@@ -32,7 +32,7 @@ static const struct measure {
 
 struct layout_builder {
 	struct ks_report_layout *layout;
-	bool children, ordered;
+	bool children, ordered, takes_brief_keys;
 	uint32_t keys_seen; /* a bit for each index in ks_sort_keys[] */
 };
 
@@ -77,6 +77,7 @@ static void add_key(struct layout_builder *builder, const struct ks_sort_key *ke
 		return;
 	builder->keys_seen |= bit;
 	layout->details |= key->details;
+	layout->lists_tasks |= key->lists_tasks;
 	if (key->of_process)
 		layout->details &= ~(unsigned int)KS_POOL_PROCESSES;
 
@@ -87,6 +88,8 @@ static void add_key(struct layout_builder *builder, const struct ks_sort_key *ke
 						  key->of_code ? KS_FROM_CODE : KS_FROM_CONTEXT,
 						  first + i };
 
+		if (key->lists_tasks)
+			added.source = KS_FROM_TASKS;
 		/* Two sort keys may give the same field. */
 		if (added.column.key && has_column(layout, added.column.key))
 			added.column.key = NULL;
@@ -98,12 +101,13 @@ static int refuse_name(const char *name, bool is_sort, struct ks_error *err)
 {
 	KS_SCOPED(ks_buf) known = { 0 };
 
-	for (const struct ks_sort_key *key = ks_sort_keys; key->name; key++)
+	for (const struct ks_sort_key *key = ks_sort_keys; !key->is_brief; key++)
 		ks_buf_format(&known, "%s%s", known.len ? ", " : "", key->name);
-	for (const struct measure *measure = measures; measure->name; measure++)
-		ks_buf_format(&known, ", %s", measure->name);
-	return ks_fail(err, -EINVAL, "there is no %s '%s'; choose from %s",
-		       is_sort ? "sort key" : "field", name, ks_buf_text(&known));
+	return ks_fail(
+		err, -EINVAL,
+		"there is no %s '%s'; choose from %s, sample, period, overhead, or overhead_ "
+		"with children, sys, us, guest_sys or guest_us",
+		is_sort ? "sort key" : "field", name, ks_buf_text(&known));
 }
 
 /* As in perf, case does not matter, and the start of a key is enough. */
@@ -116,6 +120,8 @@ static bool take_name(struct layout_builder *builder, const char *name, bool is_
 		      bool start_only)
 {
 	for (const struct ks_sort_key *key = ks_sort_keys; key->name; key++) {
+		if (key->is_brief && !builder->takes_brief_keys)
+			continue;
 		if (matches(name, key->name, start_only) || matches(name, key->alias, start_only)) {
 			add_key(builder, key);
 			return true;
@@ -175,6 +181,7 @@ int ks_report_layout_make(struct ks_report_layout *layout, const struct ks_repor
 	const char *sort = options->sort, *fields = options->fields;
 	bool only_fields = fields && *fields != '+';
 
+	builder.takes_brief_keys = !sort && !fields;
 	layout->details = KS_POOL_PROCESSES;
 	if (!only_fields)
 		KS_TRY(add_usual_measures(&builder, options, err));

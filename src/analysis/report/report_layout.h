@@ -13,7 +13,7 @@ enum ks_sum {
 	KS_SUM_LIMIT = KS_SUM_OF_MODE + KS_MODE_GUEST_USER + 1,
 };
 
-enum ks_cell_source { KS_FROM_SUM, KS_FROM_CONTEXT, KS_FROM_CODE };
+enum ks_cell_source { KS_FROM_SUM, KS_FROM_CONTEXT, KS_FROM_CODE, KS_FROM_TASKS };
 
 struct ks_layout_column {
 	struct ks_column column;
@@ -25,6 +25,7 @@ struct ks_report_layout {
 	KS_VEC(struct ks_layout_column) columns;
 	struct ks_key_group ctx, code;
 	unsigned int details; /* enum ks_detail */
+	bool lists_tasks;
 	enum ks_sum order_by;
 	size_t sum_count; /* how many of the sums are needed */
 };

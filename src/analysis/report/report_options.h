@@ -25,6 +25,8 @@ struct ks_report_options {
 	bool show_samples, show_period, show_modes, show_bar;
 	bool relative; /* percentages are of the filtered samples */
 	bool no_children;
+	bool is_for_people; /* with no keys, fields or separator given, the report is the brief one
+			     */
 	double percent_limit;
 	uint64_t max_rows, max_stack; /* 0: no limit */
 	struct ks_graph_options graph;

@@ -11,6 +11,7 @@ struct ks_path_weight {
 /* The key of a path. */
 struct call_path {
 	uint32_t event, ctx;
+	uint32_t task;	      /* its number among the task names */
 	uint32_t marks;	      /* 1 if the last function is the mark of a cut stack */
 	uint32_t functions[]; /* leaf first */
 };
@@ -28,7 +29,7 @@ struct ks_row_stacks {
 /* What the report has worked out about one of the profile's contexts. */
 struct context_info {
 	bool known, shown, wanted, on_other_side;
-	uint32_t combination;
+	uint32_t combination, task;
 };
 
 void ks_report_rows_fini(struct ks_report_rows *rows)
@@ -46,8 +47,9 @@ void ks_report_rows_fini(struct ks_report_rows *rows)
 	free(rows->path_weights.items);
 	ks_cut_stacks_fini(&rows->cuts);
 	ks_vm_labels_fini(&rows->labels);
+	ks_interner_fini(&rows->task_names);
 	ks_interner_fini(&rows->path_keys);
-	ks_functions_fini(&rows->functions);
+	ks_report_functions_fini(&rows->functions);
 	ks_arena_fini(&rows->arena);
 }
 
@@ -63,6 +65,14 @@ bool ks_report_rows_show(const struct ks_report_rows *rows, const struct ks_exec
 	return (ctx->guest ? rows->options->guest : rows->options->host) && is_in_scope(rows, ctx);
 }
 
+/* Returns NULL unless the layout lists tasks, so that they split no paths for nothing. */
+static const char *task_of(const struct ks_report_rows *rows, const struct ks_exec_context *ctx)
+{
+	if (!rows->layout->lists_tasks)
+		return NULL;
+	return ctx->guest ? ctx->guest_comm : ctx->comm;
+}
+
 static struct context_info classify_context(struct ks_report_rows *rows,
 					    const struct ks_exec_context *ctx)
 {
@@ -71,6 +81,7 @@ static struct context_info classify_context(struct ks_report_rows *rows,
 				      .result = rows->functions.result,
 				      .labels = &rows->labels,
 				      .ctx = ctx };
+	const char *task = task_of(rows, ctx);
 
 	return (struct context_info){
 		.known = true,
@@ -79,6 +90,7 @@ static struct context_info classify_context(struct ks_report_rows *rows,
 					       ctx->guest_comm),
 		.on_other_side = is_in_scope(rows, ctx) && !ks_report_rows_show(rows, ctx),
 		.combination = ks_key_group_classify(&rows->layout->ctx, &named),
+		.task = ks_intern(&rows->task_names, &task, sizeof(task)),
 	};
 }
 
@@ -103,7 +115,7 @@ static bool add_own(struct ks_report_rows *rows, struct ks_event_rows *event, ui
 		    const struct ks_profile_entry *entry)
 {
 	uint32_t number = ks_function_at(&rows->functions, entry->ctx->mode, entry->place);
-	const struct ks_function *function = &rows->functions.list.items[number];
+	const struct ks_report_function *function = &rows->functions.list.items[number];
 
 	if (!function->wanted)
 		return false;
@@ -111,6 +123,7 @@ static bool add_own(struct ks_report_rows *rows, struct ks_event_rows *event, ui
 	struct ks_report_row *row = find_row(rows, event, ctx, function->combination);
 	size_t of_mode = KS_SUM_OF_MODE + function->mode;
 
+	ks_row_tasks_add(&row->tasks, task_of(rows, entry->ctx));
 	row->sums[KS_SUM_SAMPLES] += entry->samples;
 	row->sums[KS_SUM_PERIOD] += entry->period;
 	if (of_mode < rows->layout->sum_count)
@@ -179,6 +192,7 @@ static void add_entries(struct ks_report_rows *rows)
 		if (ctx->wanted && (rows->children || rows->graphs)) {
 			path->event = entry->ctx->attr->index;
 			path->ctx = ctx->combination;
+			path->task = ctx->task;
 			add_path(rows, path, entry, is_cut);
 		}
 	}
@@ -208,7 +222,7 @@ static void walk_path(struct ks_report_rows *rows, uint32_t number, visit_fn *vi
 
 	for (uint32_t i = 0; i < (rows->children ? depth : 1); i++) {
 		uint32_t at = from_root && i ? depth - i : i;
-		const struct ks_function *function =
+		const struct ks_report_function *function =
 			&rows->functions.list.items[path->functions[at]];
 
 		if (!function->wanted)
@@ -227,6 +241,9 @@ static void walk_path(struct ks_report_rows *rows, uint32_t number, visit_fn *vi
 static void add_to_children(struct ks_report_rows *rows, struct ks_report_row *row,
 			    struct stack_part part)
 {
+	uint32_t depth, task = path_at(rows, part.path, &depth)->task;
+
+	ks_row_tasks_add(&row->tasks, *(const char *const *)rows->task_names.keys.items[task].data);
 	row->sums[KS_SUM_CHILDREN_SAMPLES] += rows->path_weights.items[part.path].samples;
 	row->sums[KS_SUM_CHILDREN_PERIOD] += rows->path_weights.items[part.path].period;
 }

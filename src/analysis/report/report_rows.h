@@ -3,13 +3,15 @@
 #include "analysis/profile/cut_stacks.h"
 #include "analysis/report/call_graph.h"
 #include "analysis/report/report_layout.h"
+#include "analysis/report/row_tasks.h"
 #include "result/view.h"
 
 struct ks_report_row {
 	uint32_t ctx, code; /* combinations of the layout's two groups of keys */
 	uint32_t last_path; /* the last path counted in its children, plus 1 */
 	struct ks_row_stacks *stacks;
-	uint64_t sums[]; /* by enum ks_sum */
+	struct ks_row_tasks tasks; /* only if the layout lists them */
+	uint64_t sums[];	   /* by enum ks_sum */
 };
 
 /* The rows of one event. */
@@ -26,7 +28,7 @@ struct ks_event_rows {
 struct ks_report_rows {
 	const struct ks_report_options *options;
 	struct ks_report_layout *layout;
-	struct ks_functions functions;
+	struct ks_report_functions functions;
 	struct ks_scope scope;
 	bool children, graphs;
 	struct ks_cut_stacks cuts;     /* has no profile if there are no stacks */
@@ -35,6 +37,7 @@ struct ks_report_rows {
 	KS_VEC(struct ks_event_rows) events; /* by the index of their attr */
 	uint32_t *ctx_ranks, *code_ranks;    /* see ks_key_group_ranks() */
 	struct ks_vm_labels labels;
+	struct ks_interner task_names; /* their addresses */
 	struct ks_interner path_keys;
 	KS_VEC(struct ks_path_weight) path_weights;
 	struct ks_arena arena;

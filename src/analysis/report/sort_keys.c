@@ -45,6 +45,10 @@ DEFINE_FILL(fill_vcpu, ks_id(ks_exec_context_vm(input->ctx) ? input->ctx->vcpu :
 DEFINE_FILL(fill_cpu, ks_id(input->ctx->cpu))
 DEFINE_FILL(fill_guest_comm, text(input, input->ctx->guest_comm))
 DEFINE_FILL(fill_guest_pid, ks_id(input->ctx->guest_pid))
+DEFINE_FILL(fill_guest_cgroup, text(input, input->ctx->guest_cgroup))
+DEFINE_FILL(fill_brief_dso, text(input, ks_brief_dso_name(input->name.dso)))
+DEFINE_FILL(fill_comm_outside_vms,
+	    text(input, ks_exec_context_vm(input->ctx) ? NULL : input->ctx->comm))
 
 const struct ks_sort_key ks_sort_keys[] = {
 	{ "vm", .of_process = true, .fill = fill_vm,
@@ -74,6 +78,14 @@ const struct ks_sort_key ks_sort_keys[] = {
 	  .columns = { { "guest_comm", "Guest Task", .type = KS_TEXT } } },
 	{ "guest-pid", "guest_pid", KS_BY_GUEST_TASK, .fill = fill_guest_pid,
 	  .columns = { { "guest_pid", "Guest Pid", .type = KS_ID } } },
+	{ "guest-cgroup", "guest_cgroup", KS_BY_GUEST_CGROUP, .fill = fill_guest_cgroup,
+	  .columns = { { "guest_cgroup", "Guest Cgroup", .type = KS_TEXT } } },
+	{ "brief-dso", NULL, KS_BY_PLACE, .of_code = true, .is_brief = true, .fill = fill_brief_dso,
+	  .columns = { { NULL, "Shared Object", .type = KS_TEXT, .if_unknown = "[unknown]" } } },
+	{ "brief-comm", NULL, KS_BY_COMM | KS_BY_GUEST_TASK, .is_brief = true, .lists_tasks = true,
+	  .fill = fill_comm_outside_vms, .columns = { { NULL, "Command", .type = KS_TEXT } } },
+	{ "brief-guest-comm", NULL, KS_BY_GUEST_TASK, .is_brief = true, .lists_tasks = true,
+	  .fill = fill_comm_outside_vms, .columns = { { NULL, "Guest Task", .type = KS_TEXT } } },
 	{ 0 },
 };
 

@@ -21,6 +21,9 @@ struct ks_sort_key {
 	const char *name, *alias;
 	unsigned int details; /* enum ks_detail; KS_BY_PLACE means that it needs names */
 	bool of_code, of_process;
+	bool is_brief;	  /* only the brief report has it, and no user can name it */
+	bool lists_tasks; /* it splits no VM's rows, which show their tasks instead; see row_tasks.h
+			   */
 	struct ks_column columns[KS_MAX_KEY_COLUMNS]; /* ends at one with no key or title */
 	/* Text comes from ks_result_text(), so that cells can be compared as numbers. */
 	void (*fill)(const struct ks_key_input *input, struct ks_cell *cells);

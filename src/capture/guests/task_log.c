@@ -30,8 +30,9 @@ void ks_task_log_fini(struct ks_task_log *log)
 	free_values(&log->vcpus);
 }
 
-/* The user's files, the build-id folders and debuginfod may have what the guest's cache lacks. */
-static struct ks_elf *find_copy(void *context, const char *path, const struct ks_build_id *build_id)
+/* The user's files and the build-id folders may have what the guest's cache lacks. */
+static struct ks_elf *find_copy(void *context, const char *path, const struct ks_build_id *build_id,
+				bool *ask_again)
 {
 	const struct ks_guest_output *out = context;
 	const struct ks_dso dso = { ks_machines_get(out->machines, out->vm->pid),
@@ -41,7 +42,8 @@ static struct ks_elf *find_copy(void *context, const char *path, const struct ks
 	struct ks_search search = ks_search_for(out->machines, &dso, &arena);
 
 	search.path = *path == '/' ? path : NULL;
-	ks_search_files(&search, &found);
+	ks_search_image(&search, &found);
+	*ask_again = found.awaits_scan;
 	return KS_TAKE(found.image);
 }
 

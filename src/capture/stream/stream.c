@@ -1,11 +1,14 @@
 #include "capture/stream/stream.h"
 
+#include "base/clock.h"
 #include "capture/events/host_features.h"
 #include "capture/stream/sweeper.h"
 #include "perfdata/format/encode.h"
 #include "perfdata/write/writer.h"
 
 #define SPARE_BYTES ((size_t)64 << 10)
+/* Once sampling has stopped, the scans of the guests' folders get this much longer. */
+#define LAST_SCAN_WAIT_NS (5 * KS_NS_PER_S)
 
 struct ks_stream {
 	struct ks_header *header;
@@ -88,6 +91,7 @@ static void name_sample(void *context, const struct ks_event *ev)
 {
 	struct ks_stream *stream = context;
 
+	ks_symbol_log_pass_time(stream->names, ev->time_ns);
 	if (ev->type != PERF_RECORD_SAMPLE)
 		return;
 	ks_symbol_log_add_sample(stream->names, ev);
@@ -104,12 +108,14 @@ static void mark_dsos(void *context, struct ks_sweep *sweep)
 		ks_sweep_keep_dso(sweep, *dso);
 }
 
+static int end_recording(struct ks_stream *stream, struct ks_error *err);
+
 int ks_stream_set_sink(struct ks_stream *stream, struct ks_sink sink, struct ks_error *err)
 {
 	int ret = 0;
 
 	if (stream->names)
-		ret = ks_stream_finish(stream, err);
+		ret = end_recording(stream, err);
 	else
 		ks_session_observe(stream->session, (struct ks_observer){ name_sample, mark_dsos,
 									  .context = stream });
@@ -174,7 +180,7 @@ int ks_stream_end_round(struct ks_stream *stream, struct ks_error *err)
 	return 0;
 }
 
-int ks_stream_finish(struct ks_stream *stream, struct ks_error *err)
+static int end_recording(struct ks_stream *stream, struct ks_error *err)
 {
 	KS_SCOPED(ks_buf) data = { 0 };
 
@@ -189,6 +195,13 @@ int ks_stream_finish(struct ks_stream *stream, struct ks_error *err)
 	ks_buf_u64(&data, stream->last_sample_ns);
 	ks_feature_set_own(stream->header, KS_FEATURE_SAMPLE_TIME, &data);
 	return stream->sink.finish(stream->sink.context, err);
+}
+
+int ks_stream_finish(struct ks_stream *stream, struct ks_error *err)
+{
+	stream->session->machines->scan_deadline_ns =
+		ks_clock_ns(CLOCK_MONOTONIC) + LAST_SCAN_WAIT_NS;
+	return end_recording(stream, err);
 }
 
 struct ks_session *ks_stream_session(const struct ks_stream *stream)

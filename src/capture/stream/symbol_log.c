@@ -9,6 +9,7 @@
 #include "perfdata/chunks/chunk.h"
 
 #define RECENT_PLACES 16384
+#define MAX_POSTPONED_PLACES 262144
 
 /* The symbols of one dso that the recording has, or will get at the next flush. */
 struct dso_names {
@@ -38,6 +39,8 @@ struct ks_symbol_log {
 	struct ks_buf
 		blocks;	  /* chunks with what unwinding has read of programs since the last flush */
 	uint64_t time_ns; /* of the latest sample */
+	KS_VEC(struct ks_place) postponed; /* their files await the scan of a folder */
+	uint64_t latest_ns;		   /* of all events so far */
 	struct ks_place recent[RECENT_PLACES];
 	struct ks_frame frames[KS_MAX_STACK_DEPTH];
 };
@@ -80,6 +83,7 @@ void ks_symbol_log_free(struct ks_symbol_log *log)
 	free(log->pending.items);
 	ks_programs_watch(log->machines, NULL, NULL);
 	ks_buf_fini(&log->blocks);
+	free(log->postponed.items);
 	ks_map_fini(&log->by_dso);
 	free(log);
 }
@@ -125,6 +129,12 @@ static void add_name(struct ks_symbol_log *log, struct ks_place place, uint64_t 
 	struct ks_name name = ks_place_name(log->machines, place);
 	struct dso_names *names = names_of(log, place.dso);
 
+	if (place.dso->awaits_scan && !ks_name_is_real(&name)) {
+		*recent_slot(log, place) = place;
+		if (log->postponed.len < MAX_POSTPONED_PLACES)
+			KS_VEC_PUSH(&log->postponed, place);
+		return;
+	}
 	/* A place with no name is tried again, since a guest's symbols may yet be found. */
 	if (!name.symbol)
 		return;
@@ -266,10 +276,29 @@ static void follow_verdict(struct ks_symbol_log *log, const struct pending_place
 	put_verdict(names, names->verdict, pending->time_ns, id, out);
 }
 
+void ks_symbol_log_pass_time(struct ks_symbol_log *log, uint64_t time_ns)
+{
+	log->latest_ns = KS_MAX(log->latest_ns, time_ns);
+}
+
+/* The names get the present time, because a reader has long passed that of their samples. */
+static void add_postponed(struct ks_symbol_log *log)
+{
+	struct ks_place *places = KS_TAKE(log->postponed.items);
+	size_t count = log->postponed.len;
+
+	log->postponed.len = log->postponed.cap = 0;
+	for (size_t i = 0; i < count; i++)
+		add_name(log, places[i], log->latest_ns);
+	free(places);
+}
+
 void ks_symbol_log_flush(struct ks_symbol_log *log, uint64_t id, struct ks_buf *out)
 {
 	ks_buf_put(out, log->blocks.items, log->blocks.len);
 	ks_buf_fini(&log->blocks);
+	if (log->postponed.len && !ks_dso_awaits_scan(log->machines, log->postponed.items->dso))
+		add_postponed(log);
 	KS_VEC_FOR_EACH(pending, &log->pending) {
 		follow_verdict(log, pending, id, out);
 		add_name(log, pending->place, pending->time_ns);

@@ -18,6 +18,9 @@ void ks_symbol_log_add_sample(struct ks_symbol_log *log, const struct ks_event *
 /* Adds the name of any other place, which was in use at @time_ns. */
 void ks_symbol_log_add(struct ks_symbol_log *log, struct ks_place place, uint64_t time_ns);
 
+/* Tells the time of each event, whether it is a sample or not. */
+void ks_symbol_log_pass_time(struct ks_symbol_log *log, uint64_t time_ns);
+
 /* Appends chunks with the names that are new since the last call. @id is any event's. */
 void ks_symbol_log_flush(struct ks_symbol_log *log, uint64_t id, struct ks_buf *out);
 

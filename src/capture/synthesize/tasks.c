@@ -43,10 +43,8 @@ static struct ks_build_id build_id_of(const struct ks_mmap *mmap)
 {
 	KS_AUTO_FREE char *path = ks_format("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, mmap->pid,
 					    mmap->start, mmap->start + mmap->len);
-	KS_AUTO(ks_elf) elf = NULL;
-	struct ks_error err;
 
-	return ks_elf_open(path, &elf, &err) ? (struct ks_build_id){ 0 } : ks_elf_build_id(elf);
+	return ks_file_build_id((struct ks_root){ .folder = "" }, path);
 }
 
 static void describe_maps(struct ks_buf *out, const struct ks_task_synthesis *wanted,

@@ -31,15 +31,6 @@ static const struct ks_option_rule rules[] = {
 	{ 0 },
 };
 
-/* The id is empty if @path is no ELF file, as a recording is not. */
-static struct ks_build_id id_of_elf_file(const char *path)
-{
-	KS_AUTO(ks_elf) elf = NULL;
-	struct ks_error ignored;
-
-	return ks_elf_open(path, &elf, &ignored) ? (struct ks_build_id){ 0 } : ks_elf_build_id(elf);
-}
-
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct buildid_list_args *args = parsed;
@@ -47,7 +38,8 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_AUTO(ks_session) session = NULL;
 	struct ks_result *result = NULL;
 	const struct ks_root here = { .folder = "" };
-	struct ks_build_id id = args->kernel ? ks_kernel_build_id(here) : id_of_elf_file(path);
+	struct ks_build_id id =
+		args->kernel ? ks_kernel_build_id(here) : ks_file_build_id(here, path);
 
 	if (args->kernel_maps) {
 		KS_TRY(ks_kernel_maps_result(here, &result, err));

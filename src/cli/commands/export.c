@@ -56,12 +56,11 @@ static int write_output(struct ks_cli *cli, const char *path, const struct ks_ex
 /* Warns of the options that choose samples, whose values then cannot fail to match. */
 static void ignore_sample_options(struct ks_cli *cli)
 {
-	bool **matched = cli->filter->matched;
-
-	ks_options_ignore(cli->options, "--event --comms --cpu --dsos --symbols --hide-unresolved",
+	ks_options_ignore(cli->options,
+			  "--event --cpu --guest-pid --guest-comm --comms --dsos --symbols "
+			  "--hide-unresolved",
 			  "a trace");
-	matched[KS_LIST_COMMS] = matched[KS_LIST_CPUS] = NULL;
-	matched[KS_LIST_DSOS] = matched[KS_LIST_SYMBOLS] = NULL;
+	ks_filter_untrack_sample_lists(cli->filter);
 }
 
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)

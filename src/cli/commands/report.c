@@ -65,14 +65,9 @@ static const struct ks_option_rule rules[] = {
 static int finish(struct ks_cli *cli, const struct report_args *args, struct ks_session *session,
 		  struct ks_result *result)
 {
-	struct ks_section *top = ks_result_top(result);
-
 	if (args->header.show || args->header.only || args->topology)
-		ks_preamble_header(top, session->header, args->topology);
-	ks_section_fact(top, "lost_events", NULL, KS_COUNT,
-			args->header.only
-				? ks_unknown()
-				: ks_number(ks_recording_stats(session->recording)->lost_events));
+		ks_preamble_header(ks_result_top(result), session->header, args->topology);
+	ks_preamble_lost_events(ks_result_top(result), session->recording);
 	if (args->output.csv)
 		ks_report_note_cut_stacks(result, session->notes);
 	return ks_cli_print(cli, &args->output, session, result);
@@ -106,7 +101,7 @@ static struct ks_report_options report_options(const struct report_args *args)
 	wanted.guest = ks_wants_guest(&args->input.guest);
 	if (args->inverted)
 		wanted.graph.order = KS_CALLER_FIRST;
-	ks_cli_spare_graphs(&args->output, &wanted);
+	ks_cli_suit_output(&args->output, &wanted);
 	return wanted;
 }
 

@@ -37,7 +37,8 @@ static const struct ks_option options[] = {
 	KS_OPT(struct top_args, filter.hide_user, .name = "hide_user_symbols", .letter = 'U',
 	       .help = "leave out the samples in user code"),
 	KS_OPT_USE(struct top_args, filter, ks_sample_filter_options,
-		   .pick = "--comms --dsos --symbols", .letter = KS_NO_LETTER),
+		   .pick = "--comms --dsos --symbols --guest-pid --guest-comm",
+		   .letter = KS_NO_LETTER),
 	KS_OPT_USE(struct top_args, filter, ks_vm_filter_options, .pick = "--vcpu"),
 	KS_OPT_PARSER(parse_call_graph, .name = "call-graph", .is_words = true, .value = "HOW,...",
 		      .help = "take call stacks, and show them as `report -g` does"),
@@ -73,7 +74,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		record->frequency_hz = DEFAULT_FREQUENCY_HZ;
 	meter.report.host = record->host;
 	meter.report.guest = record->guest;
-	ks_cli_spare_graphs(&args->live.output, &meter.report);
+	ks_cli_suit_output(&args->live.output, &meter.report);
 	return ks_cli_live(cli, &args->live, &command, err);
 }
 

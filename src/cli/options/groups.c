@@ -133,6 +133,10 @@ const struct ks_option ks_sample_filter_options[] = {
 	       .help = "only these functions"),
 	KS_OPT(struct ks_filter, tids, .name = "tid", .value = "TID,...",
 	       .help = "only these threads of the host"),
+	KS_OPT(struct ks_filter, guest_pids, .name = "guest-pid", .value = "PID,...",
+	       .help = "only these processes inside a guest"),
+	KS_OPT(struct ks_filter, guest_comms, .name = "guest-comm", .value = "NAME,...",
+	       .help = "only the tasks of these names inside a guest"),
 	KS_OPT(struct ks_filter, named_only, .name = "hide-unresolved", .letter = 'U',
 	       .help = "leave out code that has no name"),
 	{ 0 },
@@ -145,6 +149,7 @@ const struct ks_option ks_selection_options[] = {
 		       .help = "only these processes or VMs"),
 	KS_OPT_INCLUDE(ks_sample_filter_options, .pick = "--tid"),
 	KS_OPT_INCLUDE(ks_vm_filter_options, .pick = "--vm --vcpu --time"),
+	KS_OPT_INCLUDE(ks_sample_filter_options, .pick = "--guest-pid --guest-comm"),
 	{ 0 },
 };
 

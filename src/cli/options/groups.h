@@ -48,7 +48,8 @@ extern const struct ks_option ks_selection_options[];	  /* both, as `perf report
 
 /* For rules: the options that choose samples. */
 #define KS_SELECTING                                                                               \
-	"--vm --vcpu --time --pid --tid --cpu --comms --dsos --symbols --hide-unresolved"
+	"--vm --vcpu --time --pid --tid --cpu --guest-pid --guest-comm --comms "                   \
+	"--dsos --symbols --hide-unresolved"
 
 /* The options of perf that no command has a use for. Pick them with KS_OPT_NO_OPS(). */
 extern const struct ks_option ks_perf_options[];

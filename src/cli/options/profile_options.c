@@ -11,8 +11,9 @@ static int parse_percentage(void *relative, const char *value, struct ks_error *
 const struct ks_option ks_row_options[] = {
 	KS_OPT(struct ks_report_options, sort, .name = "sort", .is_words = true, .letter = 's',
 	       .value = "KEY,...",
-	       .help = "one row for each vm, mode, sym, dso, comm, pid, tid, vcpu, cpu, guest-comm "
-		       "or guest-pid"),
+	       .help = "one row for each vm, mode, sym, dso, comm, pid, tid, vcpu, cpu, "
+		       "guest-comm, "
+		       "guest-pid or guest-cgroup"),
 	KS_OPT(struct ks_report_options, show_samples, .name = "show-nr-samples", .letter = 'n',
 	       .help = "show each row's number of samples"),
 	KS_OPT(struct ks_report_options, show_period, .name = "show-total-period",

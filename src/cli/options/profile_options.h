@@ -19,11 +19,12 @@ extern const struct ks_option ks_dump_option[];
 /* -k for --vmlinux, into a struct ks_guest_args. Other commands have other uses for the letter. */
 extern const struct ks_option ks_vmlinux_letter[];
 
-/* Turns off the call graphs that would not be shown: CSV has none, and JSON only on request. */
-static inline void ks_cli_spare_graphs(const struct ks_output_args *output,
-				       struct ks_report_options *report)
+/* Suits a report to its form. CSV has no call graphs, and JSON has them only on request. */
+static inline void ks_cli_suit_output(const struct ks_output_args *output,
+				      struct ks_report_options *report)
 {
 	report->graph.off |= output->csv || (output->json && !report->graph.given);
+	report->is_for_people = !output->csv && !output->json;
 }
 
 /* Reads all of @session. The caller owns the result. */

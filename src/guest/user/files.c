@@ -110,10 +110,13 @@ static bool read_from_copy(struct ks_guest_file *file, uint64_t offset, void *to
 {
 	struct ks_guest_files *files = file->files;
 
-	if (!file->copy_was_sought && files->find_copy && file->image &&
+	if (files->round >= file->copy_round && files->find_copy && file->image &&
 	    file->image->build_id.len) {
-		file->copy_was_sought = true;
-		file->copy = files->find_copy(files->context, file->path, &file->image->build_id);
+		bool ask_again = false;
+
+		file->copy = files->find_copy(files->context, file->path, &file->image->build_id,
+					      &ask_again);
+		file->copy_round = ask_again ? files->round + 1 : UINT64_MAX;
 		if (file->copy && ks_elf_size(file->copy) != file->inode.size)
 			ks_elf_free(KS_TAKE(file->copy));
 	}

@@ -24,12 +24,12 @@ struct ks_guest_file {
 	struct ks_functions *functions; /* NULL until it is needed, and when memory is short */
 	uint64_t named_round, retried_misses;
 	struct ks_elf *copy; /* the same file on the host, which fills the holes; or NULL */
-	bool copy_was_sought;
+	uint64_t copy_round; /* the next in which to look for @copy; UINT64_MAX for never */
 };
 
-/* Opens a file on the host that has this build-id, or returns NULL. */
+/* Opens a file on the host that has this build-id, or returns NULL and may set *ask_again. */
 typedef struct ks_elf *ks_copy_finder(void *context, const char *path,
-				      const struct ks_build_id *build_id);
+				      const struct ks_build_id *build_id, bool *ask_again);
 
 /* @kernel must outlive the result. @find_copy may be NULL. */
 struct ks_guest_files *ks_guest_files_new(struct ks_guest_kernel *kernel, ks_copy_finder *find_copy,

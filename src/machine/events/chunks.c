@@ -161,6 +161,9 @@ static void apply_guest_task(struct ks_machines *machines, struct ks_cursor *bod
 		.tid = found.tid,
 		.vcpu = -1,
 		.comm = ks_pool_string(&machines->strings, found.comm),
+		.cgroup = found.cgroup && *found.cgroup
+				  ? ks_pool_string(&machines->strings, found.cgroup)
+				  : NULL,
 		.process = space_of(machines, vm, found.space),
 		.nested = found.is_nested ? ks_machine_nested_code(machines, vm) : NULL,
 	};

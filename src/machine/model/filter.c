@@ -51,6 +51,10 @@ static const struct list_kind {
 	[KS_LIST_CPUS] = { "--cpu", offsetof(struct ks_filter, cpus), .of_names = false },
 	[KS_LIST_VCPUS] = { "--vcpu", offsetof(struct ks_filter, vcpus), .of_names = false },
 	[KS_LIST_VMS] = { "--vm", offsetof(struct ks_filter, vms), .of_names = true },
+	[KS_LIST_GUEST_PIDS] = { "--guest-pid", offsetof(struct ks_filter, guest_pids),
+				 .of_names = false },
+	[KS_LIST_GUEST_COMMS] = { "--guest-comm", offsetof(struct ks_filter, guest_comms),
+				  .of_names = true },
 	[KS_LIST_COMMS] = { "--comms", offsetof(struct ks_filter, comms), .of_names = true },
 	[KS_LIST_DSOS] = { "--dsos", offsetof(struct ks_filter, dsos), .of_names = true },
 	[KS_LIST_SYMBOLS] = { "--symbols", offsetof(struct ks_filter, symbols), .of_names = true },
@@ -76,6 +80,16 @@ void ks_filter_track_matches(struct ks_filter *filter, struct ks_arena *arena)
 	for (enum ks_filter_list list = 0; list < KS_FILTER_LISTS; list++)
 		if (length_of(filter, list))
 			filter->matched[list] = ks_arena_alloc(arena, length_of(filter, list));
+}
+
+void ks_filter_untrack_sample_lists(struct ks_filter *filter)
+{
+	static const enum ks_filter_list of_samples[] = { KS_LIST_CPUS,	       KS_LIST_GUEST_PIDS,
+							  KS_LIST_GUEST_COMMS, KS_LIST_COMMS,
+							  KS_LIST_DSOS,	       KS_LIST_SYMBOLS };
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(of_samples); i++)
+		filter->matched[of_samples[i]] = NULL;
 }
 
 /* Marks an entry as matched, and returns true. */
@@ -161,6 +175,14 @@ bool ks_filter_takes_thread(const struct ks_filter *filter, struct ks_machines *
 	       ks_filter_takes_vcpu(filter, thread->vcpu);
 }
 
+bool ks_filter_takes_guest_task(const struct ks_filter *filter, int32_t pid, const char *comm)
+{
+	if (pid < 0)
+		return !filter->guest_pids.len && !filter->guest_comms.len;
+	return takes_number(filter, KS_LIST_GUEST_PIDS, pid) &&
+	       (!filter->guest_comms.len || lists_name(filter, KS_LIST_GUEST_COMMS, comm));
+}
+
 bool ks_filter_takes_comm(const struct ks_filter *filter, const char *comm, const char *guest_comm)
 {
 	if (!filter->comms.len)
@@ -176,12 +198,19 @@ const char *ks_dso_name_without_vm(const char *name)
 	return ks_starts_with(name, "[guest.kernel.kallsyms.") ? "[guest.kernel.kallsyms]" : name;
 }
 
+const char *ks_brief_dso_name(const char *name)
+{
+	return name && ks_starts_with(name, "[guest.kernel.kallsyms") ? "[guest.kernel]" : name;
+}
+
 static bool lists_dso(const struct ks_filter *filter, struct ks_place place, const char *name)
 {
 	bool found = lists_name(filter, KS_LIST_DSOS, name ?: "[unknown]");
 
 	if (name && ks_dso_name_without_vm(name) != name)
 		found |= lists_name(filter, KS_LIST_DSOS, ks_dso_name_without_vm(name));
+	if (ks_brief_dso_name(name) != name)
+		found |= lists_name(filter, KS_LIST_DSOS, ks_brief_dso_name(name));
 	if (name && place.dso && name == place.dso->name)
 		found |= lists_name(filter, KS_LIST_DSOS, place.dso->path);
 	return found;
@@ -190,7 +219,7 @@ static bool lists_dso(const struct ks_filter *filter, struct ks_place place, con
 bool ks_filter_takes_code(const struct ks_filter *filter, struct ks_place place,
 			  const struct ks_name *name)
 {
-	return (name->symbol || !filter->named_only) &&
+	return (ks_name_is_real(name) || !filter->named_only) &&
 	       (!filter->dsos.len || lists_dso(filter, place, name->dso)) &&
 	       (!filter->symbols.len || lists_name(filter, KS_LIST_SYMBOLS, name->symbol));
 }

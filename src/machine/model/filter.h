@@ -19,6 +19,8 @@ enum ks_filter_list {
 	KS_LIST_CPUS,
 	KS_LIST_VCPUS,
 	KS_LIST_VMS,
+	KS_LIST_GUEST_PIDS,
+	KS_LIST_GUEST_COMMS,
 	KS_LIST_COMMS,
 	KS_LIST_DSOS,
 	KS_LIST_SYMBOLS,
@@ -28,6 +30,8 @@ enum ks_filter_list {
 struct ks_filter {
 	struct ks_ints pids, tids, cpus, vcpus;
 	struct ks_strings vms; /* by name, or by the pid of the VMM */
+	struct ks_ints guest_pids;
+	struct ks_strings guest_comms;
 	struct ks_time_range time;
 	bool hide_kernel, hide_user;
 
@@ -41,6 +45,9 @@ struct ks_filter {
 
 /* Makes the functions below mark the entries that match. The lists must not change afterwards. */
 void ks_filter_track_matches(struct ks_filter *filter, struct ks_arena *arena);
+
+/* Stops tracking the lists that only samples can match, for a result that has no samples. */
+void ks_filter_untrack_sample_lists(struct ks_filter *filter);
 
 /* Warns of the entries that never matched. @where is a phrase such as "in the recording". */
 void ks_filter_note_unmatched(const struct ks_filter *filter, const char *where,
@@ -81,10 +88,11 @@ static inline bool ks_filter_selects_threads(const struct ks_filter *filter)
 	return ks_filter_selects_vms(filter) || filter->vcpus.len;
 }
 
-/* Whether the filter drops samples by thread, CPU or time. */
+/* Whether the filter drops samples by thread, guest task, CPU or time. */
 static inline bool ks_filter_selects_samples(const struct ks_filter *filter)
 {
-	return ks_filter_selects_threads(filter) || filter->cpus.len || filter->time.from_ns ||
+	return ks_filter_selects_threads(filter) || filter->guest_pids.len ||
+	       filter->guest_comms.len || filter->cpus.len || filter->time.from_ns ||
 	       filter->time.to_ns;
 }
 
@@ -94,6 +102,9 @@ void ks_filter_note_no_match(const struct ks_filter *filter, struct ks_machines 
 /* @thread must be a host thread. */
 bool ks_filter_takes_thread(const struct ks_filter *filter, struct ks_machines *machines,
 			    const struct ks_thread *thread);
+
+/* @pid is -1 and @comm NULL where no task of a guest is known, as in the host's samples. */
+bool ks_filter_takes_guest_task(const struct ks_filter *filter, int32_t pid, const char *comm);
 
 static inline bool ks_filter_selects_code(const struct ks_filter *filter)
 {
@@ -109,6 +120,9 @@ bool ks_filter_takes_code(const struct ks_filter *filter, struct ks_place place,
 
 /* Maps "[guest.kernel.kallsyms.PID]" to "[guest.kernel.kallsyms]", and keeps any other name. */
 const char *ks_dso_name_without_vm(const char *name);
+
+/* Maps the name of any guest's kernel to "[guest.kernel]", and keeps any other name. */
+const char *ks_brief_dso_name(const char *name);
 
 /* "pid(s) 1,2, VCPU 0" or "all VMs, all VCPUs", as perf words it. The caller frees it. */
 char *ks_filter_describe(const struct ks_filter *filter);

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "machine/model/programs.h"
 #include "program/stripped.h"
+#include "symbols/folder_index.h"
 
 /* Each fork copies its parent's mappings, so a small file could exhaust memory. This is 256 MiB. */
 #define MAX_INHERITED_MAPPINGS ((size_t)8 << 20)
@@ -241,6 +242,11 @@ struct ks_machine *ks_machines_add(struct ks_machines *machines, int32_t pid)
 	KS_VEC_PUSH(&machines->all, machine);
 	machines->discoveries++;
 	ks_map_put(&machines->by_pid, (uint32_t)pid, machine);
+	if (pid != KS_HOST_PID && machines->options.guestmount) {
+		KS_AUTO_FREE char *folder = ks_format("%s/%d", machines->options.guestmount, pid);
+
+		machine->mount_index = ks_folder_index_new(folder);
+	}
 	if (pid > 0) {
 		machine->leader = ks_machine_thread(machines, machines->host, pid, pid);
 		machine->leader->process->vm = machine;
@@ -307,6 +313,9 @@ struct ks_machines *ks_machines_new(const struct ks_header *header,
 	machines->header = header;
 	machines->options = *options;
 	machines->notes = notes;
+	machines->symfs_index =
+		options->guest_symfs ? ks_folder_index_new(options->guest_symfs) : NULL;
+	machines->scan_deadline_ns = UINT64_MAX;
 	pthread_mutex_init(&machines->verify_lock, NULL);
 	machines->kernel_is_upper_half = has_upper_half_kernel(header->arch);
 	machines->host = ks_machines_add(machines, KS_HOST_PID);
@@ -332,6 +341,7 @@ static void free_machine(struct ks_machine *machine)
 	ks_map_fini(&machine->processes);
 	ks_map_fini(&machine->spaces);
 	ks_map_fini(&machine->files);
+	ks_folder_index_free(machine->mount_index);
 	ks_map_fini(&machine->dsos);
 	free(machine);
 }
@@ -369,6 +379,7 @@ void ks_machines_free(struct ks_machines *machines)
 	free(machines->processes.items);
 	free(machines->threads.items);
 	ks_map_fini(&machines->by_pid);
+	ks_folder_index_free(machines->symfs_index);
 	pthread_mutex_destroy(&machines->verify_lock);
 	for (size_t i = 0; i < KS_ARRAY_LEN(machines->host_files.files); i++) {
 		ks_kernel_file_fini(&machines->host_files.files[i]);

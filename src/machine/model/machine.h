@@ -66,6 +66,7 @@ struct ks_dso {
 	struct ks_symtab loaded;
 	struct ks_stripped *stripped; /* the functions that @loaded lacks; only in a guest's file */
 	bool load_tried;
+	bool awaits_scan;   /* loading is tried again once its machine's folders are scanned */
 	char *source;	    /* where the loaded symbols came from */
 	char *doubt;	    /* why none were loaded, or why they may mislead */
 	bool doubt_matters; /* @doubt is a warning, and not just a missing file */
@@ -136,6 +137,7 @@ struct ks_thread {
 	bool exited, swept_after_exit;
 	bool in_nested_guest; /* KVM's events show that this vCPU runs an L2 guest */
 	const char *comm;     /* NULL if unknown */
+	const char *cgroup;   /* of a guest's task; NULL if unknown */
 	struct ks_process *process;
 	struct ks_thread *guest_task;	 /* what this vCPU runs in its guest; NULL if unknown */
 	struct ks_thread *task_from_ram; /* storage for a @guest_task read from guest RAM */
@@ -163,6 +165,7 @@ struct ks_machine {
 	const char *obstacle; /* why the recorder could not read all of it; or NULL */
 	struct ks_map spaces; /* a guest's processes, by address-space number */
 	struct ks_map files;  /* a guest's numbered files, which are not in @dsos */
+	struct ks_folder_index *mount_index; /* of its folder under --guestmount; or NULL */
 	uint32_t last_file_number, last_script_number;
 	/* Programs that are linked at fixed addresses overlap, unlike those that ASLR places. */
 	const char *fixed_program; /* the first such program's path; or NULL */
@@ -213,6 +216,9 @@ struct ks_machines {
 	size_t exit_count, inherited_mappings;
 
 	struct ks_given_files host_files, guest_files;
+	struct ks_folder_index *symfs_index; /* of --guest-symfs; or NULL */
+	/* Until when a search waits for a folder's scan. It is 0 while rings have to be emptied. */
+	uint64_t scan_deadline_ns;
 	/* The user's -p and --vm, borrowed. A given file of symbols is meant for these VMs. */
 	struct ks_ints chosen_pids;
 	struct ks_strings chosen_vms;

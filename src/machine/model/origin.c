@@ -139,6 +139,7 @@ static void set_guest_task(struct ks_origin *origin, const struct ks_thread *tas
 {
 	origin->guest_pid = task->process->pid;
 	origin->guest_comm = task->comm;
+	origin->guest_cgroup = task->cgroup;
 	origin->user_maps = &task->process->maps;
 }
 
@@ -221,7 +222,7 @@ void ks_origin_of_sample(struct ks_machines *machines, const struct ks_event *sa
 	origin->machine = machines->host;
 	origin->time_ns = sample->time_ns;
 	origin->guest_pid = -1;
-	origin->guest_comm = NULL;
+	origin->guest_comm = origin->guest_cgroup = NULL;
 	origin->user_maps = &thread->process->maps;
 	if (ks_mode_is_guest(mode)) {
 		bool is_exit = sample->attr == &ks_exit_place_attr;

@@ -38,6 +38,11 @@ struct ks_name {
 	bool is_recorded;    /* the recording has this function of a program already */
 };
 
+static inline bool ks_name_is_real(const struct ks_name *name)
+{
+	return name->symbol && !name->is_bounds_only;
+}
+
 /* A frame has no padding, so that stacks can be compared as bytes. */
 struct ks_frame {
 	struct ks_place place;
@@ -54,7 +59,7 @@ struct ks_origin {
 
 	/* The task inside the guest: -1 and NULL where unknown. */
 	int32_t guest_pid;
-	const char *guest_comm;
+	const char *guest_comm, *guest_cgroup;
 	const struct ks_maps *user_maps; /* of whichever task ran; NULL if unknown */
 };
 

@@ -6,10 +6,7 @@ static const struct ks_build_id unknown;
 
 static struct ks_build_id of_file(struct ks_root root, const char *path)
 {
-	KS_AUTO(ks_elf) elf = NULL;
-
-	return *path != '/' || ks_elf_open_in(root, path, &elf, NULL) ? unknown
-								      : ks_elf_build_id(elf);
+	return *path == '/' ? ks_file_build_id(root, path) : unknown;
 }
 
 /* @root must hold the /sys of the very kernel that was recorded. */

@@ -32,14 +32,17 @@ struct ks_search ks_search_for(const struct ks_machines *machines, const struct 
 	const struct ks_symbol_options *options = &machines->options;
 	struct ks_search search = { .build_id = dso->build_id,
 				    .cache = options->buildid_dir,
+				    .scan_deadline_ns = machines->scan_deadline_ns,
 				    .offline = options->offline };
 
 	if (dso->machine != machines->host) {
+		search.indexes[0] = dso->machine->mount_index;
 		if (options->guestmount)
 			add_root(&search,
 				 ks_arena_format(arena, "%s/%d", options->guestmount,
 						 dso->machine->pid),
 				 true);
+		search.indexes[search.root_count] = machines->symfs_index;
 		add_root(&search, options->guest_symfs, true);
 		return search;
 	}
@@ -262,6 +265,26 @@ static void load_running_module(struct ks_dso *dso)
 	dso->source = KS_TAKE(file.path);
 }
 
+static void explain_miss(struct ks_dso *dso, const struct ks_search *search,
+			 const struct ks_found *found)
+{
+	dso->doubt_matters = found->unscanned || found->miss.code == -ESTALE;
+	if (found->unscanned)
+		dso->doubt =
+			ks_format("%s is too large, deep or slow to search to its end; put the "
+				  "file at %s%s",
+				  found->unscanned, found->unscanned, dso->path);
+	else if (found->miss.code)
+		dso->doubt = ks_strdup(found->miss.msg);
+	/* The guest's own copy has been read, so the same file again may well add nothing. */
+	else if (search->path && dso->number)
+		dso->doubt = ks_strdup("it is stripped, or was not all in the guest's page cache; "
+				       "give it or its debug file with --guest-symfs or "
+				       "--guestmount, or set DEBUGINFOD_URLS for the report");
+	else if (search->path)
+		dso->doubt = ks_strdup("give the guest's files with --guest-symfs or --guestmount");
+}
+
 void ks_load_file_symbols(const struct ks_machines *machines, struct ks_dso *dso)
 {
 	KS_SCOPED(ks_arena) arena = { 0 };
@@ -293,13 +316,13 @@ void ks_load_file_symbols(const struct ks_machines *machines, struct ks_dso *dso
 
 	found.image = found.image ?: open_if_deleted(machines, dso);
 	ks_search_files(&search, &found);
+	dso->awaits_scan = found.awaits_scan;
+	if (found.awaits_scan)
+		return;
 	if (found.image || found.debug)
 		take_files(machines, dso, &found);
-	else if (found.miss.code)
-		dso->doubt = ks_strdup(found.miss.msg);
-	else if (search.path)
-		dso->doubt = ks_strdup("give the guest's files with --guest-symfs or --guestmount");
-	dso->doubt_matters |= found.miss.code == -ESTALE;
+	else
+		explain_miss(dso, &search, &found);
 }
 
 /* perf lists each file of one path with its build-id, but not which mappings were of which. */

@@ -32,11 +32,18 @@ static const struct ks_symbol *find_recorded(struct ks_dso *dso, uint64_t addres
 	return unnamed && unnamed->start > named->start ? NULL : named;
 }
 
+bool ks_dso_awaits_scan(const struct ks_machines *machines, const struct ks_dso *dso)
+{
+	return dso->awaits_scan && ks_clock_ns(CLOCK_MONOTONIC) >= machines->scan_deadline_ns &&
+	       (ks_folder_index_is_busy(dso->machine->mount_index) ||
+		ks_folder_index_is_busy(machines->symfs_index));
+}
+
 struct ks_dso *ks_place_needs_loading(struct ks_machines *machines, struct ks_place place)
 {
 	struct ks_dso *dso = place.dso ? symbol_holder(place.dso) : NULL;
 
-	if (!dso || dso->load_tried)
+	if (!dso || (dso->load_tried && (!dso->awaits_scan || ks_dso_awaits_scan(machines, dso))))
 		return NULL;
 	/* What the recorder could not name stays unnamed, so that a report is the same anywhere. */
 	if (dso->kind == KS_DSO_KERNEL && dso->machine->kernel.has_recorded_names)
@@ -264,7 +271,7 @@ static bool name_from_module_file(struct ks_machines *machines, struct ks_place 
 	if (!module->machine->kernel.dso->load_tried || module->recorded.symbols.len ||
 	    module->given.symbols.len || (module_number(module) && !is_newer_than_symbols(module)))
 		return false;
-	if (!module->load_tried)
+	if (!module->load_tried || (module->awaits_scan && !ks_dso_awaits_scan(machines, module)))
 		ks_dsos_load(machines, &module, 1);
 	return take_symbol(name,
 			   ks_symtab_find(&module->loaded, place.address - module->code.start),
@@ -299,20 +306,35 @@ static const struct ks_symbol *find_stored(struct ks_machines *machines, struct 
 	return symbol;
 }
 
+/* The recorder names a function late if that took a page which came into the cache late. */
+static struct ks_dso *file_at_the_end(struct ks_machines *machines, struct ks_dso *file)
+{
+	if (machines->look_ahead && !machines->is_live)
+		machines->look_ahead(machines->look_ahead_context, false);
+
+	struct ks_dso *later =
+		ks_map_get(&ks_machine_at_the_end(machines, file->machine)->files, file->number);
+
+	return later && !strcmp(later->path, file->path) ? later : file;
+}
+
 /* A real name from any source wins over a function's bare bounds. */
 static bool name_in_program(struct ks_machines *machines, struct ks_place place,
 			    struct ks_name *name)
 {
 	struct ks_dso *dso = place.dso;
 	const struct ks_symbol *named = find_recorded(dso, place.address);
+	struct ks_dso *stored = dso->number && !named ? file_at_the_end(machines, dso) : dso;
 	struct ks_function found;
 
+	if (stored != dso)
+		named = find_recorded(stored, place.address);
 	if (take_symbol(name, named ?: ks_symtab_find(&dso->loaded, place.address), 0)) {
 		name->is_recorded = named;
 		return true;
 	}
 
-	const struct ks_symbol *unnamed = find_unnamed(dso, place.address);
+	const struct ks_symbol *unnamed = find_unnamed(stored, place.address);
 
 	if (!ks_stripped_find(dso->stripped, place.address, &found) || (unnamed && !found.name))
 		return name->is_recorded = name->is_bounds_only = take_symbol(name, unnamed, 0);
