@@ -117,7 +117,8 @@ static struct ks_unwind_rule find_rule(struct ks_image *image, uint64_t offset, 
 		return rule;
 
 	/* A function whose start is hidden may keep no frame pointer, and have an outer frame's. */
-	bool is_hidden = image->misses != misses && !fde.start;
+	bool is_hidden = image->misses != misses && !fde.start &&
+			 (is_interrupted || abi->link == KS_NO_REGISTER);
 
 	if ((!is_interrupted && abi->exits_thread(code)) || is_in_entry_code(image, site, &fde))
 		return (struct ks_unwind_rule){ .kind = KS_RULE_OUTERMOST };

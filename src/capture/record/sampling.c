@@ -9,6 +9,8 @@
 #include "program/abi.h"
 
 #define DEFAULT_FREQUENCY_HZ 4000
+/* One thread unwinds the stacks of all vCPUs. docs/performance.md says what each costs. */
+#define GUEST_STACKS_FREQUENCY_HZ 499
 #define SAMPLING_RING_BYTES ((size_t)512 << 10)
 #define TRACING_RING_BYTES ((size_t)4 << 20)
 /* At 4000 Hz, this holds the stack dumps of half a second. */
@@ -31,15 +33,21 @@ static const struct ks_abi *const host_abi = &ks_abi_arm64;
 static const struct ks_abi *const host_abi;
 #endif
 
-static uint64_t limit_frequency(uint64_t wanted_hz, struct ks_notes *notes)
+static uint64_t limit_frequency(const struct ks_sampling *sampling, uint64_t wanted_hz)
 {
+	const struct ks_record_options *options = sampling->options;
+	bool unwinds_guests =
+		options->call_chains && options->guest && !options->symbols.no_guest_memory;
 	KS_AUTO_FREE char *text = ks_read_text("/proc/sys/kernel/perf_event_max_sample_rate");
-	uint64_t hz = wanted_hz ?: DEFAULT_FREQUENCY_HZ, limit;
+	uint64_t hz = wanted_hz
+			      ?: unwinds_guests ? GUEST_STACKS_FREQUENCY_HZ
+						: DEFAULT_FREQUENCY_HZ,
+		 limit;
 
 	if (!text || !ks_parse_u64(text, 10, &limit) || hz <= limit)
 		return hz;
 	if (wanted_hz && wanted_hz != UINT64_MAX)
-		ks_warn(notes,
+		ks_warn(sampling->notes,
 			"sampling at %" PRIu64 " Hz, which is kernel.perf_event_max_sample_rate",
 			limit);
 	return limit;
@@ -55,7 +63,7 @@ static void set_rate(const struct ks_sampling *sampling, struct perf_event_attr 
 		attr->sample_period = attr->freq ? options->frequency_hz : options->period ?: 1;
 	}
 	if (attr->freq)
-		attr->sample_freq = limit_frequency(attr->sample_freq, sampling->notes);
+		attr->sample_freq = limit_frequency(sampling, attr->sample_freq);
 	/* With a period in the sample, a software event would fire on every occurrence. */
 	if (!attr->freq && (!is_tracepoint || attr->sample_period > 1))
 		attr->sample_type &= ~(uint64_t)PERF_SAMPLE_PERIOD;

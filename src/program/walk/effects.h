@@ -25,8 +25,7 @@ enum ks_frame_register {
 /* The members describe steps that happen in this order. */
 struct ks_effects {
 	uint8_t size;
-	bool is_padding; /* it lies between functions, or begins one, more often than after a call
-			  */
+	bool is_padding; /* it mostly lies between functions, or begins one */
 
 	enum { KS_SP_STAYS, KS_SP_FROM_FP, KS_SP_LOST } sp;
 	int32_t sp_before;		    /* is added to sp */

@@ -5,6 +5,8 @@
 #define MAX_INSTRUCTIONS 4096
 #define MAX_PATHS 128
 #define MAX_FRAME_BYTES (1 << 24)
+#define MAX_SWEEP_BYTES 16384
+#define MAX_PROLOGUE_BYTES 16
 #define VISITED_BITS 65536
 
 /*
@@ -270,16 +272,54 @@ static bool walk_from(struct walk *walk, uint64_t offset, bool follows_call,
 	return false;
 }
 
+/*
+ * Returns the last place below @offset that looks like the start of a function, or 0: it makes a
+ * frame, and no code runs into it. Decoding finds the bounds of instructions after a few of them.
+ */
+static uint64_t find_prologue(struct ks_image *image, uint64_t offset)
+{
+	uint64_t at = (offset - KS_MIN(offset, MAX_SWEEP_BYTES)) / 4 * 4, found = 0, block = 0;
+	bool is_reached = true, follows_call = false;
+
+	while (at < offset) {
+		struct ks_effects effects = effects_at(image, at);
+
+		if (effects.is_padding && follows_call)
+			is_reached = false;
+		if (!is_reached && !effects.is_padding) {
+			block = at;
+			is_reached = true;
+		}
+		if (block && effects.sp_before < 0 && at - block < MAX_PROLOGUE_BYTES)
+			found = block;
+		/* A block that calls or branches first lies within a function, and pushes
+		 * arguments. */
+		if (effects.flow != KS_FLOW_GOES_ON)
+			block = 0;
+		follows_call = effects.flow == KS_FLOW_CALLS;
+		is_reached &= effects.flow == KS_FLOW_GOES_ON || follows_call ||
+			      effects.flow == KS_FLOW_BRANCHES;
+		at += effects.size ?: 4;
+	}
+	return found;
+}
+
 bool ks_rule_by_walking(struct ks_image *image, uint64_t offset, bool is_interrupted,
 			uint64_t start, uint64_t end, struct ks_unwind_rule *out)
 {
-	bool is_found = offset != end && walk_from(&(struct walk){ image, .end = end }, offset,
-						   !is_interrupted, out);
-
 	/* A thread's main loop never returns, but its prologue tells the same. */
-	if (!is_found &&
-	    (!start || !walk_from(&(struct walk){ image, end, .goal = offset }, start, false, out)))
-		return false;
+	if (offset == end ||
+	    !walk_from(&(struct walk){ image, .end = end }, offset, !is_interrupted, out)) {
+		/* With a link register, a caller keeps a frame pointer, which is the better
+		 * evidence. */
+		uint64_t from = start || image->abi->link != KS_NO_REGISTER
+					? start
+					: find_prologue(image, offset);
+
+		if (!from ||
+		    !walk_from(&(struct walk){ image, end, .goal = offset }, from, false, out))
+			return false;
+	}
 	out->start = start;
 	out->end = end;
 	return true;
