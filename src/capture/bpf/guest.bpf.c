@@ -4,6 +4,7 @@
  * The second program runs on the sampling event itself. The current thread is then the vCPU's, so
  * guest RAM is its user memory, and the helper that reads it faults nothing in. It only copies:
  * unwinding is left to user space. Functions that are not static are verified once, not per call.
+ * Linux 6 allows at most eight of them on the call stack.
  */
 #include "capture/bpf/kernel.h"
 
@@ -462,11 +463,10 @@ __noinline __u64 take_frame_record(__u64 root, __u64 fp, __u64 from, __u64 to)
 }
 
 /* Copies the frame pointers and return addresses that lie beyond the copy of the stack. */
-__noinline int take_frame_records(__u64 root, __u64 fp, __u64 from, __u64 to)
+static __always_inline void take_frame_records(__u64 root, __u64 fp, __u64 from, __u64 to)
 {
 	for (int i = 0; i < MAX_USER_FRAMES && (__s64)fp > 0; i++)
 		fp = take_frame_record(root, fp, from, to);
-	return 0;
 }
 
 /*
