@@ -71,7 +71,9 @@ def test_another_file_at_the_path_does_not_hide_the_right_one(tmp_path, library)
 def test_one_guest_s_folder_names_no_other_s_code(tmp_path, library):
     place(library, "whole", tmp_path / "root/600/x")
     (tmp_path / f"root/{VMM}").mkdir()
-    assert names(record(tmp_path, library), "--guestmount", tmp_path / "root") == {None: 3}
+    args = record(tmp_path, library), "--guestmount", tmp_path / "root"
+    assert names(*args) == {None: 3}
+    assert f"no file under {tmp_path}/root/{VMM} has" in kvmscope("report", "-vi", *args).stderr
 
 
 def test_the_scan_follows_no_link_and_opens_no_fifo(tmp_path, library):

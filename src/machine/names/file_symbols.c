@@ -274,6 +274,9 @@ static void explain_miss(struct ks_dso *dso, const struct ks_search *search,
 			ks_format("%s is too large, deep or slow to search to its end; put the "
 				  "file at %s%s",
 				  found->unscanned, found->unscanned, dso->path);
+	else if (found->miss.code == -ENOENT && search->indexes[0] && dso->build_id.len)
+		dso->doubt = ks_format("%s, and no file under %s has its build-id", found->miss.msg,
+				       search->roots[0].folder);
 	else if (found->miss.code)
 		dso->doubt = ks_strdup(found->miss.msg);
 	/* The guest's own copy has been read, so the same file again may well add nothing. */
