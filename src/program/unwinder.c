@@ -116,13 +116,15 @@ static struct ks_unwind_rule find_rule(struct ks_image *image, uint64_t offset, 
 	if (ks_fde_find(image, site, &fde) && ks_cfi_rule(image, &fde, site, &rule))
 		return rule;
 
+	bool is_in_hole = image->misses != misses;
 	/* A function whose start is hidden may keep no frame pointer, and have an outer frame's. */
-	bool is_hidden = image->misses != misses && !fde.start &&
-			 (is_interrupted || abi->link == KS_NO_REGISTER);
+	bool is_hidden =
+		is_in_hole && !fde.start && (is_interrupted || abi->link == KS_NO_REGISTER);
 
 	if ((!is_interrupted && abi->exits_thread(code)) || is_in_entry_code(image, site, &fde))
 		return (struct ks_unwind_rule){ .kind = KS_RULE_OUTERMOST };
-	if (ks_rule_by_walking(image, offset, is_interrupted, fde.start, fde.end, &rule))
+	if (ks_rule_by_walking(image, offset, is_interrupted, is_in_hole, fde.start, fde.end,
+			       &rule))
 		return rule;
 	rule = rule_of_code(abi, is_interrupted ? code : (struct ks_span){ 0 });
 	if (rule.kind == KS_RULE_FRAME_POINTER &&

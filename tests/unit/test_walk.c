@@ -36,7 +36,7 @@ static void compare(struct ks_image *image, const struct ks_fde *fde, uint64_t s
 	if (!ks_cfi_rule(image, fde, site, &truth) || truth.kind != KS_RULE_CALL ||
 	    truth.cfa.kind != KS_IS_REGISTER)
 		return;
-	if (!ks_rule_by_walking(image, ip, ip == site, fde->start, fde->end, &ours)) {
+	if (!ks_rule_by_walking(image, ip, ip == site, true, fde->start, fde->end, &ours)) {
 		tally->none++;
 		return;
 	}

@@ -44,6 +44,7 @@ struct walk {
 	struct ks_image *image;
 	uint64_t end;  /* of the function; 0 if unknown */
 	uint64_t goal; /* where paths end; 0 if they end at a return */
+	bool allows_misaligned;
 	struct path paths[MAX_PATHS];
 	size_t count, steps;
 	uint8_t visited[VISITED_BITS / 8];
@@ -197,9 +198,9 @@ static bool make_rule(const struct ks_abi *abi, enum base base, int32_t size, st
 }
 
 /* A function aligns the stack for its calls, which takes a frame. */
-static bool can_call_from(int32_t frame_bytes)
+static bool can_call_from(const struct walk *walk, int32_t frame_bytes)
 {
-	return frame_bytes >= 16 && !(frame_bytes % 16);
+	return frame_bytes >= 16 && (walk->allows_misaligned || !(frame_bytes % 16));
 }
 
 static int32_t bytes_of_call(const struct ks_abi *abi)
@@ -207,21 +208,23 @@ static int32_t bytes_of_call(const struct ks_abi *abi)
 	return abi->link == KS_NO_REGISTER ? 8 : 0;
 }
 
-static bool rule_at_return(const struct ks_abi *abi, const struct path *path,
+static bool rule_at_return(const struct walk *walk, const struct path *path,
 			   struct ks_unwind_rule *out)
 {
+	const struct ks_abi *abi = walk->image->abi;
 	struct value cfa = plus(path->sp, bytes_of_call(abi));
 
 	return (cfa.base == SP || cfa.base == FP) && path->sp.offset >= 0 &&
 	       (path->sp_at_call.base != cfa.base ||
-		can_call_from(cfa.offset - path->sp_at_call.offset)) &&
+		can_call_from(walk, cfa.offset - path->sp_at_call.offset)) &&
 	       make_rule(abi, cfa.base, cfa.offset, cfa, path->registers, out);
 }
 
 /* The cold part of a function has an FDE of its own but no prologue, and so yields no rule. */
-static bool rule_after_prologue(const struct ks_abi *abi, const struct path *path,
+static bool rule_after_prologue(const struct walk *walk, const struct path *path,
 				struct ks_unwind_rule *out)
 {
+	const struct ks_abi *abi = walk->image->abi;
 	struct value cfa = { SP, .offset = bytes_of_call(abi) }, saved[KS_ARRAY_LEN(path->saved)];
 	struct value from = path->sp.base == SP ? path->sp : path->registers[KS_FRAME_POINTER];
 
@@ -231,7 +234,8 @@ static bool rule_after_prologue(const struct ks_abi *abi, const struct path *pat
 		saved[i] = address.base ? (struct value){ address.base, true, address.offset }
 					: path->registers[i];
 	}
-	return from.base == SP && !from.is_loaded && can_call_from(cfa.offset - from.offset) &&
+	return from.base == SP && !from.is_loaded &&
+	       can_call_from(walk, cfa.offset - from.offset) &&
 	       make_rule(abi, path->sp.base == SP ? SP : FP, cfa.offset - from.offset, cfa, saved,
 			 out);
 }
@@ -265,8 +269,8 @@ static bool walk_from(struct walk *walk, uint64_t offset, bool follows_call,
 	queue(walk, path, offset, 0);
 	while (walk->count && walk->steps < MAX_INSTRUCTIONS) {
 		path = take_least_doubtful(walk);
-		if (follow(walk, &path) && (walk->goal ? rule_after_prologue : rule_at_return)(
-						   walk->image->abi, &path, out))
+		if (follow(walk, &path) &&
+		    (walk->goal ? rule_after_prologue : rule_at_return)(walk, &path, out))
 			return true;
 	}
 	return false;
@@ -304,22 +308,35 @@ static uint64_t find_prologue(struct ks_image *image, uint64_t offset)
 	return found;
 }
 
-bool ks_rule_by_walking(struct ks_image *image, uint64_t offset, bool is_interrupted,
-			uint64_t start, uint64_t end, struct ks_unwind_rule *out)
+/* A thread's main loop never returns, but its prologue tells the same. */
+static bool walk_from_prologue(struct ks_image *image, uint64_t offset, uint64_t start,
+			       uint64_t end, struct ks_unwind_rule *out)
 {
-	/* A thread's main loop never returns, but its prologue tells the same. */
-	if (offset == end ||
-	    !walk_from(&(struct walk){ image, .end = end }, offset, !is_interrupted, out)) {
-		/* With a link register, a caller keeps a frame pointer, which is the better
-		 * evidence. */
-		uint64_t from = start || image->abi->link != KS_NO_REGISTER
-					? start
-					: find_prologue(image, offset);
+	return start && walk_from(&(struct walk){ image, end, .goal = offset }, start, false, out);
+}
 
-		if (!from ||
-		    !walk_from(&(struct walk){ image, end, .goal = offset }, from, false, out))
-			return false;
-	}
+bool ks_rule_by_walking(struct ks_image *image, uint64_t offset, bool is_interrupted,
+			bool is_in_hole, uint64_t start, uint64_t end, struct ks_unwind_rule *out)
+{
+	/*
+	 * Code that has no FDE at all was seldom made by a C compiler, and need not keep its
+	 * habits. With a link register, a caller keeps a frame pointer, which is better evidence
+	 * than those.
+	 */
+	bool has_habits = is_in_hole && image->abi->link == KS_NO_REGISTER;
+	bool is_found = offset != end && walk_from(&(struct walk){ image, .end = end }, offset,
+						   !is_interrupted, out);
+
+	if (!is_found)
+		is_found = walk_from_prologue(
+			image, offset, start || !has_habits ? start : find_prologue(image, offset),
+			end, out);
+	/* GCC does not align the stack for a function of the same file that has no need of it. */
+	if (!is_found && has_habits && offset != end)
+		is_found = walk_from(&(struct walk){ image, .end = end, .allows_misaligned = true },
+				     offset, !is_interrupted, out);
+	if (!is_found)
+		return false;
 	out->start = start;
 	out->end = end;
 	return true;

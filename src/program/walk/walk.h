@@ -10,11 +10,13 @@
 #include "program/rule.h"
 
 /*
- * @offset is that of the frame's ip. @start and @end bound its function, or are 0. Returns false if
+ * @offset is that of the frame's ip, and @is_in_hole tells that its FDE is hidden, rather than
+ * missing.
+ * @start and @end bound its function, or are 0. Returns false if
  * no path to a return, nor one from the function's start, is found within a bounded effort.
  */
 bool ks_rule_by_walking(struct ks_image *image, uint64_t offset, bool is_interrupted,
-			uint64_t start, uint64_t end, struct ks_unwind_rule *out);
+			bool is_in_hole, uint64_t start, uint64_t end, struct ks_unwind_rule *out);
 
 /* Whether the code at @from runs on to the instruction that holds @to, past nothing but calls. */
 bool ks_runs_straight(struct ks_image *image, uint64_t from, uint64_t to);
