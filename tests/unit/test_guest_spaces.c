@@ -151,6 +151,25 @@ TEST(a_page_of_an_ended_process_that_was_never_seen_has_no_file)
 	assert_int_equal(file_of(&scene, PAGE_C), '?');
 }
 
+TEST(an_extent_is_a_mapping_or_the_whole_gap_between_two)
+{
+	KS_SCOPED(scene) scene;
+	struct ks_guest_extent below, code, above;
+
+	scene_init(&scene);
+	assert_true(ks_guest_extent_find(scene.kernel, &scene.guest.task, 0x20000, &below));
+	assert_true(below.first <= 0x10000 && below.last == FAKE_USER_GVA - 1 && !below.is_code);
+	assert_true(
+		ks_guest_extent_find(scene.kernel, &scene.guest.task, FAKE_USER_GVA + 4100, &code));
+	assert_true(code.first == FAKE_USER_GVA + 4096 && code.is_code);
+	assert_true(
+		ks_guest_extent_find(scene.kernel, &scene.guest.task, 2 * FAKE_USER_GVA, &above));
+	assert_true(above.first == code.last + 1 && !above.is_code);
+
+	fake_put(&scene.guest, scene.guest.task.gva + FAKE_TASK_MM, 0);
+	assert_false(ks_guest_extent_find(scene.kernel, &scene.guest.task, 0x20000, &below));
+}
+
 TEST(samples_in_a_known_page_cost_one_read_a_round)
 {
 	KS_SCOPED(scene) scene;
@@ -173,6 +192,7 @@ int main(void)
 		cmocka_unit_test(
 			an_ended_process_keeps_its_files_for_its_last_samples_but_not_for_its_successor),
 		cmocka_unit_test(a_page_of_an_ended_process_that_was_never_seen_has_no_file),
+		cmocka_unit_test(an_extent_is_a_mapping_or_the_whole_gap_between_two),
 		cmocka_unit_test(samples_in_a_known_page_cost_one_read_a_round),
 	};
 

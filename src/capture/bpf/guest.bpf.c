@@ -29,7 +29,7 @@
 #define MAX_STACK_SPAN (8 << 20)
 /* Without sp, the copy begins this far below the lowest address that is known to be in the stack.
  */
-#define WINDOW_MARGIN_BYTES 16384
+#define WINDOW_MARGIN_BYTES 10240
 /* Go's limit for sp lies at most this far above its stack's bottom, or is this number. */
 #define MAX_GO_GUARD_BYTES 4096
 #define GO_PREEMPT_GUARD (-1314ULL)

@@ -9,6 +9,7 @@
 #define CALL_DEPTH_BYTES 512
 #define NEAR_BYTES 32768
 #define MAX_LOCALS_BYTES 1024
+#define MAX_TELLING_LOCALS 2
 /* Smaller numbers are equal by chance. */
 #define LEAST_TELLING_VALUE 0x10000
 
@@ -17,29 +18,32 @@
  * a logistic regression on samples whose stack pointer was known, with and without unwind tables.
  */
 static const int weights[KS_CLUES] = {
-	[KS_CLUE_OPEN] = -10,
-	[KS_CLUE_POINTER] = 4,
-	[KS_CLUE_JUMPS] = 38,
-	[KS_CLUE_DIRECT] = 52,
-	[KS_CLUE_PROVEN] = 34,
-	[KS_CLUE_LAST_CALL] = 46,
-	[KS_CLUE_PERHAPS_LAST_CALL] = 19,
-	[KS_CLUE_EARLIER_CALL] = 25,
-	[KS_CLUE_LOST_CALL] = -33,
+	[KS_CLUE_OPEN] = -4,
+	[KS_CLUE_POINTER] = 11,
+	[KS_CLUE_JUMPS] = 46,
+	[KS_CLUE_DIRECT] = 64,
+	[KS_CLUE_PROVEN] = 32,
+	[KS_CLUE_LAST_CALL] = 30,
+	[KS_CLUE_PERHAPS_LAST_CALL] = 14,
+	[KS_CLUE_EARLIER_CALL] = 5,
+	[KS_CLUE_WAS_CALLED] = 25,
+	[KS_CLUE_LOST_CALL] = -31,
 	[KS_CLUE_NO_CALL_YET] = 9,
-	[KS_CLUE_SAVED_BELOW] = -32,
-	[KS_CLUE_SCRATCH_BELOW] = -16,
-	[KS_CLUE_FRAME_POINTER] = 38,
-	[KS_CLUE_SAVED_LOCALS] = 11,
-	[KS_CLUE_SCRATCH_LOCALS] = 6,
-	[KS_CLUE_ARGUMENT] = 11,
+	[KS_CLUE_SAVED_BELOW] = -31,
+	[KS_CLUE_SCRATCH_BELOW] = -17,
+	[KS_CLUE_FRAME_POINTER] = 32,
+	[KS_CLUE_SAVED_LOCALS] = 9,
+	[KS_CLUE_SCRATCH_LOCALS] = 5,
+	[KS_CLUE_ARGUMENT] = 10,
 	[KS_CLUE_ECHOES] = -9,
-	[KS_CLUE_OVERWRITTEN] = -42,
-	[KS_CLUE_OPEN_CALLS] = -20,
-	[KS_CLUE_POINTER_CALLS] = -10,
+	[KS_CLUE_OVERWRITTEN] = -49,
+	[KS_CLUE_FRAME_FITS] = 36,
+	[KS_CLUE_FRAME_MISFITS] = -33,
+	[KS_CLUE_OPEN_CALLS] = -27,
+	[KS_CLUE_POINTER_CALLS] = -13,
 	[KS_CLUE_INCOMPLETE] = -43,
 	[KS_CLUE_PASSED] = -23,
-	[KS_CLUE_PASSED_BY_STRONG] = -20,
+	[KS_CLUE_PASSED_BY_STRONG] = -19,
 };
 
 int ks_sp_score(const struct ks_sp_candidate *candidate)
@@ -74,11 +78,31 @@ static uint64_t holders_of(const struct ks_sp_search *search, uint64_t value)
 	return holders & sampled->known;
 }
 
-void ks_sp_clues_of_step(const struct ks_sp_search *search, const struct ks_sp_step *step,
+/* A step by the frame pointer succeeds from any sp, even from that of a frame long gone. */
+static void check_frame_size(struct ks_sp_search *search, const struct ks_sp_step *step, int *clues)
+{
+	const struct ks_abi *abi = search->problem->process->abi;
+	int64_t bytes = (int64_t)(step->caller->values[abi->sp] - step->callee->values[abi->sp]);
+	int32_t expected =
+		step->rule->end
+			? ks_flow_frame_bytes(&search->finder.reader,
+					      (struct ks_code_place){ step->image,
+								      .offset = step->rule->start })
+			: 0;
+
+	if (expected)
+		clues[bytes == expected ? KS_CLUE_FRAME_FITS : KS_CLUE_FRAME_MISFITS] = 1;
+}
+
+void ks_sp_clues_of_step(struct ks_sp_search *search, const struct ks_sp_step *step,
 			 struct ks_sp_candidate *candidate)
 {
 	const struct ks_abi *abi = search->problem->process->abi;
 	int *clues = candidate->clues;
+	bool by_sp = step->rule->cfa.kind != KS_IS_REGISTER || step->rule->cfa.reg != abi->fp;
+
+	if (!by_sp && step->live >> abi->fp & 1 && step->rule->kind == KS_RULE_CALL)
+		check_frame_size(search, step, clues);
 
 	for (unsigned int i = 0; step->rule->kind == KS_RULE_CALL && i < abi->ip; i++) {
 		struct ks_location location = step->rule->registers[i];
@@ -98,7 +122,8 @@ void ks_sp_clues_of_step(const struct ks_sp_search *search, const struct ks_sp_s
 				!!(holders_of(search, saved) & ~(UINT64_C(1) << i));
 		if (step->depth && !(step->live >> i & 1) && is_telling(saved) && saved != value)
 			clues[KS_CLUE_ECHOES] += saved == search->problem->registers.values[i];
-		clues[KS_CLUE_FRAME_POINTER] |= i == abi->fp && step->live >> i & 1 && value == at;
+		clues[KS_CLUE_FRAME_POINTER] |=
+			by_sp && i == abi->fp && step->live >> i & 1 && value == at;
 	}
 }
 
@@ -139,6 +164,8 @@ static void find_locals(const struct ks_sp_search *search, struct ks_sp_candidat
 						 : KS_CLUE_SCRATCH_LOCALS]++;
 		found |= holders;
 	}
+	for (int i = KS_CLUE_SAVED_LOCALS; i <= KS_CLUE_SCRATCH_LOCALS; i++)
+		candidate->clues[i] = KS_MIN(candidate->clues[i], MAX_TELLING_LOCALS);
 }
 
 /* Without the function's bounds, its return addresses are told by being near and in place. */
@@ -204,6 +231,9 @@ void ks_sp_clues_of_frame(struct ks_sp_search *search, struct ks_sp_candidate *c
 
 	candidate->clues[KS_CLUE_LAST_CALL] = path == KS_PATH;
 	candidate->clues[KS_CLUE_PERHAPS_LAST_CALL] = path == KS_PERHAPS_PATH;
+	candidate->clues[KS_CLUE_WAS_CALLED] =
+		(path || candidate->clues[KS_CLUE_EARLIER_CALL]) &&
+		(candidate->clues[KS_CLUE_OPEN] || candidate->clues[KS_CLUE_POINTER]);
 	candidate->clues[KS_CLUE_LOST_CALL] = !path && !first;
 	candidate->clues[KS_CLUE_NO_CALL_YET] = first == KS_PATH;
 	find_pointers_below(search, candidate);

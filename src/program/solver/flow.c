@@ -1,5 +1,6 @@
 #include "program/solver/flow.h"
 
+#include "program/walk/effects.h"
 #include "program/x86_code.h"
 
 #define MAX_CALLS 32768
@@ -15,6 +16,7 @@
 /* So much code after its last known instruction is searched for more of it. */
 #define PATIENCE_BYTES 256
 #define SWITCH_PATIENCE_BYTES 4096
+#define FUNCTION_ALIGNMENT 16
 #define INTERPRETER_BYTES 16384
 #define READ_BYTES 256
 #define BYTES_PER_STEP 32
@@ -32,6 +34,7 @@ void ks_flow_cache_fini(struct ks_flow_cache *cache)
 	empty(&cache->calls);
 	empty(&cache->functions);
 	empty(&cache->stretches);
+	empty(&cache->prologues);
 }
 
 /* Finds or adds the item for @place. An image gets a new serial when its holes are tried again. */
@@ -203,6 +206,14 @@ static bool is_jump_of_switch(const uint8_t *jump, size_t size_before)
 	return *jump == 0x3e || (size_before == 3 && (jump[-3] & 0xf8) == 0x48 && jump[-2] == 0x01);
 }
 
+/* Whether what comes next is aligned as a function is, or is the padding before one. */
+static bool may_begin_function(const struct code_stream *stream)
+{
+	struct ks_span code = { stream->bytes + stream->at, stream->size - stream->at };
+
+	return !(stream->place.offset % FUNCTION_ALIGNMENT) || ks_x86_effects(code).is_padding;
+}
+
 /*
  * Finds the size of a function that no table describes. It reaches as far as its branches do. Code
  * beyond that, such as the cases of a switch, shows that it belongs by jumping back.
@@ -211,6 +222,7 @@ static size_t measure_function(struct ks_code_place entry)
 {
 	size_t end = 0, furthest = 0, patience = PATIENCE_BYTES;
 	struct code_stream stream = { .place = entry };
+	bool has_stopped = false;
 
 	for (size_t at = 0; at < MAX_FUNCTION_BYTES && (at <= furthest || at < end + patience);) {
 		struct ks_x86_instruction next = read_instruction(&stream);
@@ -222,7 +234,11 @@ static size_t measure_function(struct ks_code_place entry)
 		if (from > furthest && !(is_direct && to && to < end))
 			continue;
 		end = at;
-		if (next.flow != KS_X86_STOPS && next.flow != KS_X86_JUMPS)
+		/* Calls that never return, such as that of abort(), come after the usual way out.
+		 */
+		if (next.flow == KS_X86_STOPS || next.flow == KS_X86_JUMPS)
+			has_stopped = true;
+		else if (next.flow != KS_X86_CALLS || !has_stopped || !may_begin_function(&stream))
 			furthest = KS_MAX(furthest, at);
 		if (next.flow == KS_X86_BRANCHES && to < at + MAX_BRANCH_BYTES)
 			furthest = KS_MAX(furthest, to);
@@ -313,6 +329,47 @@ const struct ks_function_flow *ks_flow_function(struct ks_flow_reader *reader,
 	}
 	read_jumps(&scan);
 	return function;
+}
+
+/* ---- The size of a frame ---- */
+
+static int32_t read_prologue(struct ks_code_place entry)
+{
+	uint8_t code[READ_BYTES];
+	size_t size = ks_image_read_some(entry.image, entry.offset, code, sizeof(code));
+	int64_t bytes = 8;
+	bool has_fp = false;
+
+	for (size_t at = 0; at < size;) {
+		struct ks_effects effects =
+			ks_x86_effects((struct ks_span){ code + at, size - at });
+
+		if (!effects.size || effects.sp != KS_SP_STAYS)
+			return 0;
+		if (has_fp && effects.flow != KS_FLOW_GOES_ON)
+			break;
+		bytes -= (int64_t)effects.sp_before + effects.sp_after;
+		has_fp |= effects.sets_fp;
+		at += effects.size;
+	}
+	return has_fp && bytes > 0 && bytes < INT32_MAX ? (int32_t)bytes : 0;
+}
+
+int32_t ks_flow_frame_bytes(struct ks_flow_reader *reader, struct ks_code_place entry)
+{
+	bool is_new;
+
+	if (!is_readable(reader, entry))
+		return 0;
+
+	int32_t *bytes =
+		item_of(&reader->cache->prologues, MAX_FUNCTIONS, entry, sizeof(*bytes), &is_new);
+
+	if (is_new) {
+		reader->steps_left -= READ_BYTES / BYTES_PER_STEP;
+		*bytes = read_prologue(entry);
+	}
+	return *bytes;
 }
 
 /* ---- What runs before the next call ---- */

@@ -11,7 +11,7 @@
 
 /* A cache, which serves any number of images. All zeroes is an empty one. */
 struct ks_flow_cache {
-	struct ks_map calls, functions, stretches;
+	struct ks_map calls, functions, stretches, prologues;
 };
 
 void ks_flow_cache_fini(struct ks_flow_cache *cache);
@@ -48,6 +48,9 @@ struct ks_function_flow {
 /* Describes the function that is entered at @place. */
 const struct ks_function_flow *ks_flow_function(struct ks_flow_reader *reader,
 						struct ks_code_place place);
+
+/* Returns how far below its CFA the prologue at @entry leaves sp, or 0 if that varies. */
+int32_t ks_flow_frame_bytes(struct ks_flow_reader *reader, struct ks_code_place entry);
 
 enum ks_path { KS_NO_PATH, KS_PERHAPS_PATH, KS_PATH };
 

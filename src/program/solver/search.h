@@ -28,6 +28,7 @@ enum ks_sp_clue {
 	KS_CLUE_LAST_CALL,	   /* a return address from which the code runs to the sample */
 	KS_CLUE_PERHAPS_LAST_CALL, /* one from which it may, as through a switch */
 	KS_CLUE_EARLIER_CALL,	   /* only one from which it cannot without another call */
+	KS_CLUE_WAS_CALLED,	   /* any of those, below a call that does not name the function */
 	KS_CLUE_LOST_CALL,	   /* none that fits, though the function must have made a call */
 	KS_CLUE_NO_CALL_YET,	   /* none that fits, and the function need not have made any */
 
@@ -41,7 +42,9 @@ enum ks_sp_clue {
 	KS_CLUE_ECHOES,		/* one has the value that it had in a caller, but not in between */
 
 	/* What the frames above tell. */
-	KS_CLUE_OVERWRITTEN,   /* where a register was saved, there is something else */
+	KS_CLUE_OVERWRITTEN, /* where a register was saved, there is something else */
+	KS_CLUE_FRAME_FITS,  /* one with a frame pointer has the size that its prologue gives it */
+	KS_CLUE_FRAME_MISFITS, /* it has another */
 	KS_CLUE_OPEN_CALLS,    /* a call with that route which no stack has proven */
 	KS_CLUE_POINTER_CALLS, /* likewise */
 	KS_CLUE_INCOMPLETE,    /* the unwind leads into code for which there is no rule */
@@ -83,13 +86,14 @@ static inline struct ks_stack_word *ks_stack_word_at(const struct ks_sp_search *
 /* One step of a candidate's unwind. Step 0 leaves the sampled function. */
 struct ks_sp_step {
 	int depth;
-	const struct ks_unwind_rule *rule;
+	struct ks_image *image;
+	const struct ks_unwind_rule *rule; /* this and @image are the callee's */
 	const struct ks_registers *callee, *caller;
 	uint64_t live; /* a bit for each register of @callee that no step has restored */
 };
 
 /* These add the clues that a step gives, and those in the sampled function's own frame. */
-void ks_sp_clues_of_step(const struct ks_sp_search *search, const struct ks_sp_step *step,
+void ks_sp_clues_of_step(struct ks_sp_search *search, const struct ks_sp_step *step,
 			 struct ks_sp_candidate *candidate);
 void ks_sp_clues_of_frame(struct ks_sp_search *search, struct ks_sp_candidate *candidate);
 

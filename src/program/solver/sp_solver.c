@@ -181,6 +181,7 @@ static bool walk(const struct ks_sp_solver *solver, struct ks_sp_search *search,
 		if (depth == MAX_DEPTH || !step(search, callee, caller)) {
 			/* It may be the true one, so it keeps a worse one from being taken. */
 			found->clues[KS_CLUE_INCOMPLETE] = true;
+
 			if (depth < MAX_DEPTH && (callee->rule.kind == KS_RULE_CALL ||
 						  callee->rule.kind == KS_RULE_SIGNAL))
 				return false;
@@ -191,8 +192,8 @@ static bool walk(const struct ks_sp_solver *solver, struct ks_sp_search *search,
 		if (depth < TELLING_STEPS) {
 			note_route(solver, caller, depth, found->clues);
 			ks_sp_clues_of_step(search,
-					    &(struct ks_sp_step){ depth, &callee->rule,
-								  &callee->registers,
+					    &(struct ks_sp_step){ depth, callee->place.image,
+								  &callee->rule, &callee->registers,
 								  &caller->registers, live },
 					    found);
 			live &= ~restored_by(&callee->rule, abi);
@@ -292,6 +293,8 @@ static size_t find_returns(struct ks_sp_search *search, uint16_t *worth_trying)
  */
 static void score_candidates(struct ks_sp_solver *solver, const struct ks_sp_search *search)
 {
+	uint8_t passed_in_part = KS_NOT_PASSED;
+
 	for (size_t i = solver->count; i--;) {
 		struct ks_sp_candidate *candidate = &solver->candidates[i];
 		struct ks_stack_word *word = ks_stack_word_at(search, candidate->cfa - 8);
@@ -301,9 +304,13 @@ static void score_candidates(struct ks_sp_solver *solver, const struct ks_sp_sea
 				 clues[KS_CLUE_PROVEN] || clues[KS_CLUE_LAST_CALL];
 		uint8_t passage = is_strong ? KS_PASSED_BY_STRONG : KS_PASSED;
 
+		word->passed_by = KS_MAX(word->passed_by, passed_in_part);
 		clues[KS_CLUE_PASSED] = word->passed_by >= KS_PASSED;
 		clues[KS_CLUE_PASSED_BY_STRONG] = word->passed_by == KS_PASSED_BY_STRONG;
 		candidate->score = ks_sp_score(candidate);
+		/* An incomplete unwind might have come by any frame above. */
+		if (!is_refuted && is_strong && clues[KS_CLUE_INCOMPLETE])
+			passed_in_part = passage;
 		while (!is_refuted && word->next &&
 		       (word = &search->words[word->next])->passed_by < passage)
 			word->passed_by = passage;
@@ -331,13 +338,11 @@ static void learn(struct ks_sp_solver *solver, struct ks_sp_search *search,
 		  const struct ks_sp_candidate *best)
 {
 	struct checked_unwind callee = unwind_from(search, best->sp), caller;
-	bool has_own_return = best->clues[KS_CLUE_LAST_CALL] || best->clues[KS_CLUE_EARLIER_CALL] ||
-			      best->clues[KS_CLUE_PERHAPS_LAST_CALL];
 
 	if (solver->proven.len > MAX_PROVEN)
 		ks_map_fini(&solver->proven);
 	for (int depth = 0; depth < 2 * TELLING_STEPS && step(search, &callee, &caller); depth++) {
-		if (caller.route < KS_ROUTE_JUMPS && (depth || has_own_return))
+		if (caller.route < KS_ROUTE_JUMPS && (depth || best->clues[KS_CLUE_WAS_CALLED]))
 			ks_map_put(&solver->proven, caller.link_key, solver);
 		callee = caller;
 	}
