@@ -1,17 +1,7 @@
 #include "program/x86_code.h"
 
 #include "program/abi.h"
-
-/* The length of "ff /2" with this operand byte, without any prefix; 0 if it is no call. */
-static size_t indirect_call_len(uint8_t operand)
-{
-	static const uint8_t displacements[] = { 0, 1, 4, 0 };
-	unsigned int mode = operand >> 6, reg = operand & 7;
-
-	if ((operand >> 3 & 7) != 2)
-		return 0;
-	return 2u + displacements[mode] + (mode != 3 && reg == 4) + (!mode && reg == 5 ? 4 : 0);
-}
+#include "program/x86_decode.h"
 
 enum ks_call_kind ks_x86_call_before(const uint8_t before[KS_X86_CALL_BYTES], int32_t *distance)
 {
@@ -20,9 +10,15 @@ enum ks_call_kind ks_x86_call_before(const uint8_t before[KS_X86_CALL_BYTES], in
 	*distance = (int32_t)ks_little_uint(end - 4, 4);
 	if (end[-5] == 0xe8)
 		return KS_DIRECT_CALL;
-	for (size_t len = 2; len <= KS_X86_CALL_BYTES; len++)
-		if (*(end - len) == 0xff && indirect_call_len(*(end - len + 1)) == len)
+	for (size_t len = 2; len <= KS_X86_CALL_BYTES; len++) {
+		if (*(end - len) != 0xff)
+			continue;
+
+		struct ks_x86_instruction found = ks_x86_decode((struct ks_span){ end - len, len });
+
+		if (found.flow == KS_X86_CALLS && found.size == len)
 			return KS_INDIRECT_CALL;
+	}
 	return KS_NO_CALL;
 }
 

@@ -70,6 +70,9 @@ static void compare_function(struct ks_image *image, const uint8_t *file, const 
 		is_reached |= !effects.is_padding;
 		if (is_reached && !(tally->instructions++ % SAMPLE_STRIDE))
 			compare(image, fde, at, at, tally);
+		if (effects.flow == KS_FLOW_CALLS)
+			assert_true(image->abi->ends_with_call(file + at + effects.size -
+							       KS_CALL_BYTES));
 		if (effects.flow == KS_FLOW_CALLS && !(tally->calls++ % CALL_STRIDE))
 			compare(image, fde, at, at + effects.size, tally);
 		is_reached &= effects.flow == KS_FLOW_GOES_ON || effects.flow == KS_FLOW_CALLS ||
@@ -117,9 +120,21 @@ TEST(the_code_gives_the_rule_of_the_fde)
 	}
 }
 
+/* Programs at fixed addresses index their tables of functions so, and the C library does not. */
+TEST(a_call_through_a_table_at_a_fixed_address_is_a_call)
+{
+	assert_true(
+		ks_abi_x86_64.ends_with_call((const uint8_t *)"\x90\xff\x14\xc5\x40\x10\x85\x00"));
+	assert_false(
+		ks_abi_x86_64.ends_with_call((const uint8_t *)"\x90\x90\x90\x90\x90\xff\x14\xc5"));
+}
+
 int main(int argc, char **argv)
 {
-	const struct CMUnitTest tests[] = { cmocka_unit_test(the_code_gives_the_rule_of_the_fde) };
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(the_code_gives_the_rule_of_the_fde),
+		cmocka_unit_test(a_call_through_a_table_at_a_fixed_address_is_a_call),
+	};
 	Dl_info libc;
 
 	for (int i = 1; i < argc; i++)

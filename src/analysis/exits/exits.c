@@ -445,7 +445,7 @@ static int analysis_open(struct ks_session *session, const struct ks_filter *fil
 {
 	const struct ks_exits_options options = { "vmexit", "sample", .by_vm = true,
 						  .histogram = true, .filter = filter };
-	struct ks_exits *exits;
+	struct ks_exits *exits = NULL;
 
 	KS_TRY(ks_exits_new(session, &options, &exits, err));
 	*out = ks_exits_observer(exits);

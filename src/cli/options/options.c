@@ -23,7 +23,7 @@ static struct ks_option adapt(struct ks_option option, const struct ks_option *u
 					     .value = option.value,
 					     .help = option.help };
 	if (use->letter)
-		option.letter = use->letter == KS_NO_LETTER ? 0 : use->letter;
+		option.letter = (char)(use->letter == KS_NO_LETTER ? 0 : use->letter);
 	option.name = use->letter_only ? NULL : option.name;
 	option.help = use->letter_only || use->is_hidden ? NULL : use->help ?: option.help;
 	option.value = use->value ?: option.value;
