@@ -183,7 +183,8 @@ static struct ks_table *histogram_table(struct ks_result *result, const struct k
 		*count += times->buckets[i];
 		largest = KS_MAX(largest, *count);
 	}
-	for (size_t i = octave_of(times->min); largest && i <= octave_of(times->max); i++) {
+	for (size_t i = octave_of(times->min); largest && i < OCTAVES && i <= octave_of(times->max);
+	     i++) {
 		uint64_t from_ns = i ? UINT64_C(1) << (i - 1) : 0;
 
 		ks_table_add_row(table,

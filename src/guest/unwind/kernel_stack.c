@@ -75,5 +75,7 @@ void ks_unwind_kernel(struct ks_solver *solver, const struct ks_snapshot *snapsh
 	stack->has_user_frame =
 		step == KS_UNWIND_USER && !is_of_other_task(kernel, snapshot, &frame);
 	stack->user_frame = frame;
-	stack->reaches_outermost = step == KS_UNWIND_END;
+	/* ORC also says "end" in the first and last instructions of a system call's entry. */
+	stack->reaches_outermost =
+		step == KS_UNWIND_END && (!snapshot->task.mm_gva || stack->count > 1);
 }
