@@ -63,3 +63,22 @@ def test_format_2_has_two_modules_and_two_libraries_at_one_address():
     assert names["libtwo.so", "libtwo.so", "two_plugin"] == 85
     swapped = {"[rmd160]", "[wp512]", "libone.so", "libtwo.so"}
     assert all(dso.strip("[]") == task for task, dso, _ in names if dso in swapped)
+
+
+def test_format_3_has_stock_programs_with_no_other_file():
+    """
+    It has every third sample of four stripped programs. The counts are those that binutils and Go's
+    table give for its addresses.
+    """
+    path = FIXTURES / "format-3-programs.data"
+    assert as_json("info", "-i", path)["format_version"] == 3
+    names = samples_by(("guest_cgroup", "symbol"), "--no-children", "-i", path,
+                       "--sort", "guest-cgroup,sym")
+    assert names["/load/python", "_PyEval_EvalFrameDefault"] == 26
+    assert names["/load/go", "runtime.mallocgc"] == 10
+    assert names["/load/xz", "liblzma.so.5.4.1+0x159a0"] == 15
+    assert sum(count for stack, count in stacks_of(path)
+               if stack[2] == "_start" and "processCommand" in stack) == 27
+    for comm, counts in {"redis-server": (51, 0), "python3": (69, 1), "gojq": (104, 5)}.items():
+        event = as_json("report", "-i", path, "--guest-comm", comm)["events"][0]
+        assert (event["samples"], event["cut_stacks"]) == counts
