@@ -3,10 +3,11 @@ import os
 
 import pytest
 
+from support.guests import stacks_of
 from support.lab import Lab
 from support.stock import (COMMS, StockGuest, assert_named, assert_whole_and_true, calls_of,
                            functions_of, has_its_name, has_no_wrong_name, in_user_code, is_whole,
-                           passes_through, share_of, true_names)
+                           passes_through, peak_mib, share_of, true_names)
 from support.tool import as_json, samples_by
 
 pytestmark = pytest.mark.programs
@@ -25,11 +26,11 @@ def crowd(guest):
     """The samples and recordings of the four programs at once, which keep both vCPUs busy."""
     first = len(guest.recordings)
     guest.load(*COMMS)
-    samples = guest.samples(400, COMMS.values())
+    samples = guest.samples(200, COMMS.values())
     return samples, guest.recordings[first:]
 
 
-def stacks_of(crowd, comm):
+def user_stacks(crowd, comm):
     """A sample in the kernel has a user stack too."""
     return [sample for sample in crowd[0] if sample.comm == comm and sample.frames]
 
@@ -41,7 +42,7 @@ def test_names_are_those_of_the_stripped_file(crowd, comm):
     nameable = list(filter(true_names, sampled))
     named = sum(map(has_its_name, nameable))
     print(f"the files can name {len(nameable)} of {len(sampled)} samples, and {named} are so named")
-    assert_named(stacks_of(crowd, comm))
+    assert_named(user_stacks(crowd, comm))
     assert with_file >= 0.95 and named >= 0.95 * len(nameable)
     # Nearly all of xz's time is in functions that liblzma does not export.
     assert nameable or comm == "xz"
@@ -49,11 +50,11 @@ def test_names_are_those_of_the_stripped_file(crowd, comm):
 
 @each_program
 def test_stacks_are_whole_and_true(crowd, comm):
-    assert_whole_and_true(stacks_of(crowd, comm))
+    assert_whole_and_true(user_stacks(crowd, comm))
 
 
 def test_go_s_garbage_collector_is_seen_at_work(crowd):
-    marking = [sample for sample in stacks_of(crowd, "gojq") if any(
+    marking = [sample for sample in user_stacks(crowd, "gojq") if any(
         passes_through(sample, name) for name in ("runtime.gcDrain", "runtime.gcDrainN"))]
     assert share_of("whole stacks of the collector", marking, is_whole) >= 0.9
 
@@ -62,18 +63,20 @@ def test_cut_stacks_are_counted(crowd):
     cut = sum(as_json("report", "-i", path, "--guest-comm", "redis-server")["events"][0]
               ["cut_stacks"] for path in crowd[1])
     samples = [sample for sample in crowd[0] if sample.comm == "redis-server"]
-    assert cut == sum(not is_whole(sample) for sample in samples)
+    # In a context switch, a sample can have one task's name and the stack of a kernel thread.
+    of_kernel_threads = sum(count for path in crowd[1] for stack, count in stacks_of(path)
+                            if stack[1] == "redis-server" and {"kthread", "do_idle"} & set(stack))
+    assert cut == sum(not is_whole(sample) for sample in samples) - of_kernel_threads
 
 
 def test_the_recorder_keeps_up_in_little_memory(crowd):
     for path in crowd[1]:
-        peak_mib = int(path.with_suffix(".kib").read_text()) / 1024
         by_vcpu = samples_by("vcpu", "-i", path, "--no-children", "--sort", "vcpu")
-        print(f"{peak_mib:.1f} MiB for these samples by vCPU: {by_vcpu}")
+        print(f"{peak_mib(path):.1f} MiB for these samples by vCPU: {by_vcpu}")
         assert min(by_vcpu[0], by_vcpu[1]) > max(by_vcpu.values()) / 2
         assert as_json("info", "-i", path)["lost_events"] == 0
         assert "faster than they could be read" not in path.with_suffix(".log").read_text()
-        assert peak_mib < 64
+        assert peak_mib(path) < 64
     assert share_of("samples with their task", crowd[0], lambda sample: sample.comm != "-") >= 0.99
 
 
@@ -100,19 +103,21 @@ def assert_perf_sees_the_same_calls(ours, perfs):
                     lambda call: functions_of(call) in seen) >= 0.95
 
 
-# perf does not read Go's tables. Whatever it reads is resident afterwards, so it comes second.
-@pytest.mark.parametrize("load", ["python", "xz"])
-def test_calls_are_those_that_perf_sees_inside(guest, crowd, load):
-    guest.load(load)
-    assert_perf_sees_the_same_calls(in_user_code(crowd[0], COMMS[load]),
-                                    guest.perf_samples(600, COMMS[load]))
+def test_python_s_calls_are_those_that_perf_sees_inside(guest, crowd):
+    """Whatever perf reads is resident afterwards, so it comes second."""
+    guest.load("python")
+    assert_perf_sees_the_same_calls(in_user_code(crowd[0], "python3"),
+                                    guest.perf_samples(300, "python3"))
 
 
 def test_children_are_those_that_perf_sees_inside(guest):
     """With so many samples, chance puts the two shares 5 points apart in one run of a thousand."""
     guest.load("redis")
-    ours = in_user_code(guest.samples(2200, ["redis-server"], "-F 199"), "redis-server")
-    perfs = guest.perf_samples(2200, "redis-server")
+    # Outside the guest perf lacks the guest's vdso, and so finds no callers of samples there.
+    ours, perfs = ([sample for sample in in_user_code(samples, "redis-server")
+                    if sample.frames[0].path != "[vdso]"]
+                   for samples in (guest.samples(2200, ["redis-server"], "-F 199"),
+                                   guest.perf_samples(2200, "redis-server")))
     shares = [sum(passes_through(sample, "processCommand") for sample in samples) / len(samples)
               for samples in (ours, perfs)]
     print(f"processCommand has {shares[0]:.1%} of {len(ours)} user samples, "

@@ -14,7 +14,7 @@ from .binaries import binary
 
 # The task that each of `stockload`'s programs runs as.
 COMMS = {"redis": "redis-server", "python": "python3", "xz": "xz", "go": "gojq"}
-FIRST_SECONDS, MAX_SECONDS, MAX_RECORDINGS = 4, 60, 6
+USUAL_SAMPLES_PER_S, MIN_SECONDS, MAX_SECONDS, MAX_RECORDINGS = 80, 3, 60, 6
 # How much of a file is resident depends on this. Linux's default is 128.
 READ_AHEAD_KB = os.environ.get("KVMSCOPE_LAB_READ_AHEAD_KB")
 PYTHON_FRAMES, KERNEL_SPACE = 1 << 60, 1 << 63
@@ -24,12 +24,10 @@ Frame = collections.namedtuple("Frame", "symbol path binary address")
 # `frames` are the user ones, from the innermost. A caller's address is the last byte of its call.
 Sample = collections.namedtuple("Sample", "comm is_user frames")
 
-DUMP_VDSO = """
-line = next(line for line in open("/proc/self/maps") if "[vdso]" in line)
-start, end = (int(address, 16) for address in line.split()[0].split("-"))
-memory = open("/proc/self/mem", "rb", buffering=0)
-memory.seek(start)
-open("/share/[vdso]", "wb").write(memory.read(end - start))
+DUMP_VDSO = r"""
+    set -- $(sed -n 's/-/ /; /vdso/p' /proc/$$/maps)
+    dd if=/proc/$$/mem of='/share/[vdso]' bs=4096 skip=$((0x$1 >> 12)) count=$((0x$2 - 0x$1 >> 12))
+    test -s '/share/[vdso]'
 """
 FRAME = re.compile(r"^\s+(\w+) (.*) \((.*?)(?:\+0x(\w+))?\)$", re.M)
 
@@ -58,7 +56,7 @@ class StockGuest:
 
     @functools.cached_property
     def _vdso(self):
-        self.run(f"in-programs python3 -Sc '{DUMP_VDSO}'")
+        self.run(DUMP_VDSO)
         self.lab.run(f"cp '/run/guests/{self.name}/share/[vdso]' .")
         return binary(self.lab / "[vdso]")
 
@@ -92,14 +90,14 @@ class StockGuest:
 
     def record(self, command, options="-F 99"):
         """
-        The samples while a command of the host runs. Beside the newest of `recordings` lie the
-        recorder's messages as .log, and its peak memory as .kib.
+        The guest's samples while a command of the host runs. Beside the newest of `recordings` lie
+        the recorder's messages as .log, and the output of `script` as .text.
         """
         path = self.lab / f"{len(self.recordings)}.data"
         self.recordings.append(path)
         name = path.stem
         self.lab.run(f"""
-            without-debug-files /busybox/time -f %M -o {name}.kib kvmscope record -v \\
+            without-debug-files /busybox/time -f %M -o {name}.peak kvmscope record -v \\
                 --vm {self.name} -g {options} -o /tmp/stock.data -- {command} 2>{name}.log ||
                 {{ cat {name}.log; false; }}
             without-debug-files kvmscope script -i /tmp/stock.data \\
@@ -108,9 +106,10 @@ class StockGuest:
             mv /tmp/stock.text {name}.text""", timeout_s=900)
         samples = []
         for text in filter(str.strip, path.with_suffix(".text").read_text().split("\n\n")):
-            comm, _ = text.strip().split("\n")[0].rsplit(maxsplit=1)
-            samples.append(Sample(comm, int(FRAME.search(text)[1], 16) < KERNEL_SPACE,
-                                  tuple(self._user_frames(comm, text))))
+            comm, mode = text.strip().split("\n")[0].rsplit(maxsplit=1)
+            if mode in "Gg":
+                samples.append(Sample(comm, int(FRAME.search(text)[1], 16) < KERNEL_SPACE,
+                                      tuple(self._user_frames(comm, text))))
         return samples
 
     def samples(self, least, comms=(None,), options="-F 99"):
@@ -122,7 +121,8 @@ class StockGuest:
         return _until_enough(lambda seconds: self._perf(comm, rate_hz, seconds), least, [comm])
 
     def _perf(self, comm, rate_hz, seconds):
-        self.run(f"""in-programs perf record -qBN --no-bpf-event -e cpu-clock:u -F {rate_hz} \\
+        # It compresses, because a guest writes to its share one page at a time.
+        self.run(f"""in-programs perf record -qzBN --no-bpf-event -e cpu-clock:u -F {rate_hz} \\
             --call-graph dwarf -p $(grep -lx {comm} /proc/[0-9]*/comm | cut -d/ -f3) \\
             -o inside.data sleep {seconds}
             mv /programs/tmp/inside.data /share""")
@@ -140,16 +140,22 @@ class StockGuest:
                                          for offset, path in stack)) for stack in stacks if stack]
 
 
+def peak_mib(recording):
+    """The recorder's. The arm64 host has only busybox's `time`, which takes KiB for pages."""
+    return int(recording.with_suffix(".peak").read_text()) / 4 / 1024
+
+
 def _until_enough(record, least, comms):
     """A slower emulator spends more of a guest's time in its kernel, and so needs longer."""
-    samples, spent, seconds = [], 0, FIRST_SECONDS
+    samples, spent, wanted_s = [], 0, least * len(comms) / USUAL_SAMPLES_PER_S
     for _ in range(MAX_RECORDINGS):
+        seconds = min(max(math.ceil(wanted_s), MIN_SECONDS), MAX_SECONDS)
         samples += record(seconds)
         spent += seconds
         fewest = min(len(in_user_code(samples, comm)) for comm in comms)
         if fewest >= least:
             return samples
-        seconds = min(math.ceil(spent * (1.15 * least / max(fewest, 1) - 1)), MAX_SECONDS)
+        wanted_s = spent * (1.3 * least / max(fewest, 1) - 1)
     raise AssertionError(f"{spent} s gave only {fewest} user samples of one of {comms}")
 
 
