@@ -73,7 +73,7 @@ def _show(host: Host, label: str, place: str, record: str, report: str, turns: i
     watched = _turns(host, f"without-debug-files {record} -F {RATE_HZ} -o {place}.data --", place,
                      turns)
     facts = _run(host, f"""
-        kvmscope -q info --json -i {place}.data
+        kvmscope -q --{place} report --json --no-children -g none --sort mode -i {place}.data
         stat -c %s {place}.data
         TIMEFORMAT='%3U %3S'
         {{ time without-debug-files {report} -i {place}.data >/dev/null 2>&1; }} 2>&1""")
@@ -99,4 +99,4 @@ def measure(_perfs: Dict[str, str], turns: int) -> None:
         _show(host, "kvmscope, in a guest", "guest", "kvmscope record --vm bench -g",
               "kvmscope report", turns)
         _show(host, "perf, on the host", "host", "perf record -N -e cpu-clock --call-graph dwarf",
-              "perf report --stdio --no-inline", turns)
+              "perf report --stdio --no-inline --symfs /control/programs/root", turns)
