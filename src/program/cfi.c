@@ -56,7 +56,7 @@ static struct ks_location read_expression(struct machine *machine, enum ks_locat
 		narrow(machine, machine->cur_offset + cur->pos - machine->row.rule.origin);
 
 	ks_cursor_bytes(cur, ks_cursor_uleb(cur));
-	return (struct ks_location){ kind, .value = distance };
+	return (struct ks_location){ (uint8_t)kind, .value = distance };
 }
 
 /* Returns the location that an instruction gives to the register @reg. */

@@ -242,11 +242,11 @@ static struct ks_registers restore(const struct step *step)
 
 	for (unsigned int i = 0; i <= abi->ip; i++) {
 		struct ks_location location = rule->registers[i];
+		bool is_kept = (location.kind == KS_UNCHANGED || was_popped(step, location)) &&
+			       kept >> i & 1 && i != abi->ip;
 
-		if (location.kind != KS_UNCHANGED && evaluate(step, location, &value))
-			ks_register_set(&caller, i, value);
-		else if ((location.kind == KS_UNCHANGED || was_popped(step, location)) &&
-			 kept >> i & 1 && i != abi->ip && ks_register_get(step->callee, i, &value))
+		if (evaluate(step, location, &value) ||
+		    (is_kept && ks_register_get(step->callee, i, &value)))
 			ks_register_set(&caller, i, value);
 	}
 	if (rule->registers[abi->sp].kind == KS_UNCHANGED)

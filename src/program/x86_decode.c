@@ -84,8 +84,8 @@ static char read_opcode(struct x86_parts *parts)
 	unsigned int map = first == 0xc5 ? 1 : *parts->at & 7;
 
 	parts->at += first == 0xc5 ? 2 : first == 0xc4 ? 3 : 4;
-	form = map == 1 ? two_byte_forms[parts->at[-1]] : map == 3 ? 'B' : 'm';
-	return form == 'B' || (map == 1 && parts->at[-1] == 0x77) ? form : 'm';
+	form = (char)(map == 1 ? two_byte_forms[parts->at[-1]] : map == 3 ? 'B' : 'm');
+	return (char)(form == 'B' || (map == 1 && parts->at[-1] == 0x77) ? form : 'm');
 }
 
 static void read_modrm(struct x86_parts *parts)
@@ -165,7 +165,7 @@ static void find_operand(const struct x86_parts *parts, char form, struct ks_x86
 	uint8_t reg = parts->modrm & 7;
 
 	if (form == 'b') {
-		out->distance = (int8_t)parts->at[-1];
+		out->distance = (int32_t)(int8_t)parts->at[-1];
 	} else if (form == 'd' || (parts->modrm & 0xc7) == 5) {
 		out->operand = form == 'd' ? KS_X86_TO_ADDRESS : KS_X86_TO_SLOT;
 		out->distance = (int32_t)ks_little_uint(parts->at - 4, 4);

@@ -127,7 +127,7 @@ static void respond(struct ks_exchange *exchange, enum ks_http_status status, co
 	event_del(exchange->readable);
 	ks_loop_after(exchange->deadline, exchange->http->limits.response_ns);
 	evhttp_request_set_on_complete_cb(request, on_sent, exchange);
-	evhttp_send_reply(request, status, count_response(exchange->http, status), NULL);
+	evhttp_send_reply(request, (int)status, count_response(exchange->http, status), NULL);
 }
 
 void ks_http_answer(struct ks_exchange *const *exchanges, size_t count, enum ks_http_status status,

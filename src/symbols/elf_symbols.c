@@ -73,9 +73,9 @@ static bool next_symbol(struct reader *reader)
 /* Returns the symbol's type as nm prints it, but 'd' for everything that is not code. */
 static char type_letter(const struct reader *reader)
 {
-	return reader->section->header.sh_flags & SHF_EXECINSTR
-		       ? ks_code_symbol_type(reader->sym.st_info)
-		       : 'd';
+	if (!(reader->section->header.sh_flags & SHF_EXECINSTR))
+		return 'd';
+	return ks_code_symbol_type(reader->sym.st_info);
 }
 
 /*

@@ -85,7 +85,7 @@ static struct contents read_alone(int fd)
 static struct ks_recorder *record_self(struct ks_notes *notes)
 {
 	static int32_t pid;
-	struct ks_record_options options = { .target.pids = { &pid, 1 },
+	struct ks_record_options options = { .target.pids = { &pid, .len = 1 },
 					     .host = true,
 					     .frequency_hz = 1000,
 					     .symbols.offline = true };

@@ -119,6 +119,7 @@ static bool find_code(void *context KS_UNUSED, uint64_t address, struct ks_code_
 
 static bool read_slot(void *context KS_UNUSED, uint64_t address, uint64_t *out)
 {
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the slot is in this very process. */
 	memcpy(out, (const void *)(uintptr_t)address, sizeof(*out));
 	return true;
 }

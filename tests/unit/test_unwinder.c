@@ -119,10 +119,12 @@ static void expect(struct scene *scene, bool should_be_whole, const uint64_t *ip
 		bool is_whole;
 		size_t count = ks_unwind(unwinder, &process, scene->registers, frames,
 					 KS_ARRAY_LEN(frames), &is_whole);
+		size_t i = 0;
 
-		for (size_t i = 0; i < count; i++)
+		for (; ips[i] && i < count; i++)
 			assert_int_equal(frames[i].ip, ips[i]);
-		assert_int_equal(ips[count], 0);
+		assert_int_equal(i, count);
+		assert_int_equal(ips[i], 0);
 		assert_int_equal(is_whole, should_be_whole);
 	}
 }
