@@ -249,7 +249,7 @@ const struct ks_option ks_sampling_options[] = {
 	KS_OPT_CUSTOM(
 		struct ks_record_args, frequency_hz, parse_frequency, .name = "freq",
 		.is_words = true, .letter = 'F', .value = "HZ",
-		.help = "samples a second on each CPU (default: 4000; 499 with guests' stacks)"),
+		.help = "samples a second on each CPU (default: 4000); with guests' stacks, 499"),
 	KS_OPT(struct ks_record_args, period, .name = "count", .letter = 'c', .value = "N",
 	       .help = "take a sample every N events instead"),
 	KS_OPT(struct ks_record_args, call_chains, .letter = 'g', .help = "record call stacks"),
