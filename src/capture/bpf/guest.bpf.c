@@ -14,6 +14,9 @@
 #include "capture/bpf/guest_kernel.h"
 #include "guest/kernel/struct_page.h"
 
+#define KS_WALK_STEP __noinline
+#include "program/python/walk.h"
+
 #define NO_ADDRESS (~0ULL)
 #define PIECE_BYTES 4096
 /* With one more piece, a capture still fits in a record of perf_event. */
@@ -87,6 +90,9 @@ struct work {
 	__u64 words[LINK_WORDS];
 	struct ks_bpf_capture capture;
 	char pieces[ALL_PIECES_BYTES + sizeof(struct ks_bpf_piece) + PIECE_BYTES];
+	/* The verifier cannot see that a chain fits in @pieces, so this must come after them. */
+	struct ks_python_walk python;
+	__u64 python_root;
 };
 
 /* It has an entry for each CPU. The kernel has no per-CPU values of this size. */
@@ -685,6 +691,8 @@ __noinline int take_page(__u64 user_root, __u64 gva, __u64 is_saved)
 	return 0;
 }
 
+#include "capture/bpf/guest_python.h"
+
 static __always_inline void take_stacks(struct work *work, __u64 ip, __u64 user_root)
 {
 	const struct ks_bpf_guest *guest = &work->guest;
@@ -731,6 +739,8 @@ static __always_inline void take_code_and_stacks(struct work *work, struct kvm_v
 		capture->uevent_seqnum = word_at_gpa(work->guest.uevent_seqnum_gpa);
 	if (wants_stacks)
 		take_stacks(work, ip, user_root);
+	if (wants_stacks && user_root)
+		take_python_chain(user_root);
 }
 
 static __always_inline int take_task(struct work *work)

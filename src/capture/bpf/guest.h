@@ -8,6 +8,8 @@
 #define KS_BPF_BLIND_STACK_BYTES 8192 /* this much of a stack is copied without sp */
 #define KS_BPF_ENTRY_STACK_BYTES 256
 #define KS_BPF_ROOT_ENTRIES 256
+/* The piece with this address, which no process can have, is a chain of Python frames. */
+#define KS_BPF_PYTHON_CHAIN_GVA (1ULL << 62)
 
 struct ks_bpf_region {
 	__u64 gpa, hva, size;
@@ -49,6 +51,11 @@ struct ks_bpf_vm {
 
 struct ks_bpf_vcpu_key {
 	__u64 kvm, vcpu;
+};
+
+struct ks_bpf_process_key {
+	__u64 kvm, mm;
+	__u32 pid, exec_id;
 };
 
 /* Where a vCPU's variables are, as in struct ks_guest_cpu. */

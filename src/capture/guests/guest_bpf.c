@@ -272,3 +272,13 @@ void ks_guest_bpf_remove(struct ks_guest_bpf *bpf, uint64_t kvm)
 		bpf_map_delete_elem(vcpus, spent);
 	free(own.items);
 }
+
+void ks_guest_bpf_add_python(struct ks_guest_bpf *bpf, uint64_t kvm,
+			     const struct ks_guest_task *task,
+			     const struct ks_python_layout *layout)
+{
+	struct ks_bpf_process_key key = { kvm, task->mm_gva, (uint32_t)task->pid,
+					  (uint32_t)task->exec_id };
+
+	bpf_map_update_elem(bpf_map__fd(bpf->programs->maps.interpreters), &key, layout, BPF_ANY);
+}

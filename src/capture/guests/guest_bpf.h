@@ -3,6 +3,8 @@
 #include "capture/events/counters.h"
 #include "capture/vms/vms.h"
 #include "guest/kernel/search.h"
+#include "guest/kernel/tasks.h"
+#include "program/python/chain.h"
 
 struct ks_guest_bpf_options {
 	bool samples; /* it will be attached to a sampling event */
@@ -42,3 +44,8 @@ KS_MUST_CHECK int ks_guest_bpf_set_ring(struct ks_guest_bpf *bpf, int32_t cpu, i
 KS_MUST_CHECK int ks_guest_bpf_add(struct ks_guest_bpf *bpf, uint64_t kvm, const struct ks_vm *vm,
 				   struct ks_guest_kernel *kernel, struct ks_error *err);
 void ks_guest_bpf_remove(struct ks_guest_bpf *bpf, uint64_t kvm);
+
+/* Has the Python frames of @task's process copied from now on. A failure only leaves them out. */
+void ks_guest_bpf_add_python(struct ks_guest_bpf *bpf, uint64_t kvm,
+			     const struct ks_guest_task *task,
+			     const struct ks_python_layout *layout);

@@ -40,6 +40,7 @@ static void end_boot(struct ks_recorded_guest *recorded)
 	ks_user_sp_solver_free(KS_TAKE(recorded->user_solver));
 	ks_kernel_log_free(KS_TAKE(recorded->log));
 	ks_task_log_restart(&recorded->tasks, NULL);
+	ks_python_log_fini(&recorded->python);
 	ks_map_fini(&recorded->early);
 }
 
@@ -125,6 +126,7 @@ static void describe_boot(struct ks_recorded_guest *recorded)
 	}
 	ks_kernel_log_describe(recorded->log);
 	ks_task_log_restart(&recorded->tasks, tracker->guest->kernel);
+	ks_python_log_fini(&recorded->python);
 	KS_MAP_FOR_EACH(slot, &recorded->early)
 		ks_kernel_log_address(recorded->log, slot->key, 0, recorded->out.time_ns + 1);
 	ks_map_fini(&recorded->early);
@@ -170,6 +172,7 @@ void ks_recorded_guest_begin_round(struct ks_recorded_guest *recorded)
 		start_capturing(recorded);
 	recorded->solver.read_bytes = 0;
 	ks_task_log_begin_round(&recorded->tasks, recorded->tracker->loads.now_ns, false);
+	ks_python_log_begin_round(&recorded->python);
 }
 
 void ks_recorded_guest_add_address(struct ks_recorded_guest *recorded, uint64_t gva,
@@ -261,6 +264,11 @@ bool ks_recorded_guest_add_sample(struct ks_recorded_guest *recorded, const stru
 	ks_unwind_user(recorded->tools->unwinder, recorded->solver.code->kernel,
 		       recorded->tasks.spaces, snapshot, stack);
 	ks_task_log_frames(&recorded->tasks, snapshot, stack, sample->time_ns);
+	ks_python_log_splice(
+		&recorded->python,
+		&(struct ks_python_sample){ &recorded->tasks, recorded->tools->finder.bpf,
+					    recorded->captured_kvm, sample->time_ns, snapshot },
+		stack);
 	return true;
 }
 

@@ -6,6 +6,7 @@
 #include "capture/guests/guest_captures.h"
 #include "capture/guests/guest_tracker.h"
 #include "capture/guests/kernel_log.h"
+#include "capture/guests/python_log.h"
 #include "capture/guests/task_log.h"
 #include "guest/unwind/user_sp.h"
 
@@ -41,6 +42,7 @@ struct ks_recorded_guest {
 	/* The rest belongs to recorded_guest.c. */
 	struct ks_kernel_log *log; /* NULL while its kernel is unknown */
 	struct ks_task_log tasks;
+	struct ks_python_log python;
 	struct ks_solver solver;
 	struct ks_user_sp_solver *user_solver; /* NULL until a sample needs it */
 	uint64_t captured_kvm; /* its key in BPF's maps while BPF captures its tasks, or 0 */

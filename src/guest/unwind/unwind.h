@@ -17,6 +17,7 @@ struct ks_guest_stack {
 	bool has_user_frame;
 	struct ks_guest_frame user_frame; /* where user space was sampled, or entered the kernel */
 	struct ks_guest_region_match mappings[KS_GUEST_MAX_USER_FRAMES]; /* of each user frame */
+	uint64_t user_sps[KS_GUEST_MAX_USER_FRAMES]; /* likewise; 0 if unknown */
 	bool reaches_outermost; /* the last frame is where the thread began, in the kernel or
 				   outside */
 };

@@ -102,6 +102,8 @@ void ks_unwind_user(struct ks_unwinder *unwinder, const struct ks_guest_kernel *
 				 ks_user_registers(kernel->arch, snapshot, &stack->user_frame),
 				 frames, KS_ARRAY_LEN(frames), &stack->reaches_outermost);
 
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
 		stack->ips[stack->count++] = frames[i].ip;
+		stack->user_sps[i] = frames[i].sp;
+	}
 }
