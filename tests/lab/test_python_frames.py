@@ -53,7 +53,8 @@ while True:
 # From the outermost on. A bar stands for native frames, so it begins a call of the evaluator.
 WANTED = ["|<module>|Key.größe spin", "|<module>|numbers spin", "|<module> enter_kernel",
           "|thread first first_made spin", "|thread second second_made spin"]
-POSSIBLE = [*WANTED, "|thread first make", "|thread second make"]
+# A generator function first runs in its caller's evaluator, until it has made its generator.
+POSSIBLE = [*WANTED, "|thread first make", "|thread second make", "|<module> numbers"]
 
 
 def python_calls(frames):
