@@ -4,7 +4,7 @@
 #include <elf.h>
 
 #include "base/map.h"
-#include "program/functions.h"
+#include "program/names/functions.h"
 #include "program/unwinder.h"
 
 #define HOLE_BYTES 64

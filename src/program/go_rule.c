@@ -6,8 +6,8 @@
  */
 #include <elf.h>
 
+#include "program/arch/x86_code.h"
 #include "program/go_tables.h"
-#include "program/x86_code.h"
 
 /* A function sets its frame pointer within this many bytes, after checking the stack's size. */
 #define PROLOGUE_BYTES 96

@@ -12,7 +12,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "fake_file.h"
-#include "program/functions.h"
+#include "program/names/functions.h"
 #include "symbols/elf.h"
 
 #define LINK "-O2 -fPIC -shared -nostdlib"

@@ -1,5 +1,5 @@
 #include "helpers.h"
-#include "program/x86_decode.h"
+#include "program/arch/x86_decode.h"
 
 #define BYTES(text)                                                                                \
 	{                                                                                          \

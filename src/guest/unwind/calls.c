@@ -1,7 +1,7 @@
 #include "guest/unwind/calls.h"
 
 #include "base/text.h"
-#include "program/x86_code.h"
+#include "program/arch/x86_code.h"
 
 #define MAX_READ_BYTES ((size_t)64 << 20)
 #define MIN_READ_BYTES 512 /* what any read costs */

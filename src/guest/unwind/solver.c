@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "guest/unwind/frames.h"
-#include "program/x86_code.h"
+#include "program/arch/x86_code.h"
 
 #define MAX_DEPTH 128
 /* A guest must not be able to delay the recorder. Real guests need some 100 steps a sample. */

@@ -7,7 +7,7 @@
 #pragma once
 #include "base/map.h"
 #include "guest/user/mappings.h"
-#include "program/functions.h"
+#include "program/names/functions.h"
 #include "symbols/elf.h"
 
 #define KS_VDSO_PATH "[vdso]"

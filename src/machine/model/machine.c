@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "machine/model/programs.h"
-#include "program/stripped.h"
+#include "program/names/stripped.h"
 #include "symbols/folder_index.h"
 
 /* Each fork copies its parent's mappings, so a small file could exhaust memory. This is 256 MiB. */

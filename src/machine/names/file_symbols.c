@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "machine/names/loaders.h"
-#include "program/stripped.h"
+#include "program/names/stripped.h"
 #include "symbols/jit_map.h"
 
 #define RECORDED_ELSEWHERE                                                                         \

@@ -8,7 +8,7 @@
 #include "machine/names/candidates.h"
 #include "machine/names/given_names.h"
 #include "machine/names/loaders.h"
-#include "program/stripped.h"
+#include "program/names/stripped.h"
 #include "symbols/demangle.h"
 
 #define MODULE_ALIGNMENT 4096

@@ -3,7 +3,7 @@
 
 #include <elf.h>
 
-#include "program/exports.h"
+#include "program/names/exports.h"
 
 #define FINAL_RELEASE 0xf
 #define MAX_PROLOGUE_BYTES 512

@@ -1,7 +1,7 @@
 #include "program/solver/flow.h"
 
+#include "program/arch/x86_code.h"
 #include "program/walk/effects.h"
-#include "program/x86_code.h"
 
 #define MAX_CALLS 32768
 #define MAX_FUNCTIONS 8192

@@ -4,8 +4,8 @@
  */
 #pragma once
 #include "base/map.h"
+#include "program/arch/x86_decode.h"
 #include "program/unwinder.h"
-#include "program/x86_decode.h"
 
 #define KS_MAX_EXITS 16
 

@@ -1,6 +1,6 @@
 /* x86_effects.c - the instructions with which compilers make and undo a frame on x86-64. */
+#include "program/arch/x86_decode.h"
 #include "program/walk/effects.h"
-#include "program/x86_decode.h"
 
 #define REX_W 0x48
 

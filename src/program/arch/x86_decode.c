@@ -1,4 +1,4 @@
-#include "program/x86_decode.h"
+#include "program/arch/x86_decode.h"
 
 #include "program/abi.h"
 

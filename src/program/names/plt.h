@@ -1,6 +1,6 @@
 /* plt.h - names an image's PLT stubs, by their code and by the relocations of their GOT slots. */
 #pragma once
-#include "program/symbol_index.h"
+#include "program/names/symbol_index.h"
 
 struct ks_plt;
 

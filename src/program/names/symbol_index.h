@@ -5,7 +5,7 @@
  * that ks_elf_read_symbols() gives, except that another alias stands in for one in a hole.
  */
 #pragma once
-#include "program/functions.h"
+#include "program/names/functions.h"
 #include "program/table.h"
 
 struct ks_symbol_index;

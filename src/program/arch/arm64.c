@@ -1,4 +1,4 @@
-/* abi_arm64.c - the registers and frames of arm64 programs. */
+/* arm64.c - the registers and frames of arm64 programs. */
 #include <elf.h>
 
 #include "program/abi.h"

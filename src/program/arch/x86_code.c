@@ -1,7 +1,7 @@
-#include "program/x86_code.h"
+#include "program/arch/x86_code.h"
 
 #include "program/abi.h"
-#include "program/x86_decode.h"
+#include "program/arch/x86_decode.h"
 
 enum ks_call_kind ks_x86_call_before(const uint8_t before[KS_X86_CALL_BYTES], int32_t *distance)
 {

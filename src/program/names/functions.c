@@ -1,8 +1,8 @@
-#include "program/functions.h"
+#include "program/names/functions.h"
 
 #include "program/eh_frame.h"
 #include "program/go_tables.h"
-#include "program/plt.h"
+#include "program/names/plt.h"
 
 struct ks_functions {
 	struct ks_image *image;

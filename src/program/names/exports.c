@@ -1,4 +1,4 @@
-#include "program/exports.h"
+#include "program/names/exports.h"
 
 #include <elf.h>
 

@@ -1,4 +1,4 @@
-#include "program/stripped.h"
+#include "program/names/stripped.h"
 
 #include <elf.h>
 

@@ -1,4 +1,4 @@
-#include "program/plt.h"
+#include "program/names/plt.h"
 
 #include <elf.h>
 

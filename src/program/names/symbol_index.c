@@ -1,4 +1,4 @@
-#include "program/symbol_index.h"
+#include "program/names/symbol_index.h"
 
 #include <elf.h>
 

@@ -3,7 +3,7 @@
  * those in Go's own table. It keeps the few sections that describe them, so the file can be closed.
  */
 #pragma once
-#include "program/functions.h"
+#include "program/names/functions.h"
 #include "symbols/elf.h"
 
 struct ks_stripped;

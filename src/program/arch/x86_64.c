@@ -1,8 +1,8 @@
-/* abi_x86_64.c - the registers and frames of x86-64 programs. */
+/* x86_64.c - the registers and frames of x86-64 programs. */
 #include <elf.h>
 
 #include "program/abi.h"
-#include "program/x86_code.h"
+#include "program/arch/x86_code.h"
 
 enum { BX = 3, BP = 6, SP, R12 = 12, IP = 16 };
 
