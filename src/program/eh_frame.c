@@ -312,6 +312,11 @@ bool ks_fde_find(struct ks_image *image, uint64_t offset, struct ks_fde *out)
 	return false;
 }
 
+size_t ks_fde_index_bytes(const struct ks_fde_index *index)
+{
+	return index ? sizeof(*index) + index->entries.cap * sizeof(*index->entries.items) : 0;
+}
+
 void ks_fde_index_free(struct ks_fde_index *index)
 {
 	if (index)

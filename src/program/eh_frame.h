@@ -20,6 +20,8 @@ struct ks_fde {
  */
 bool ks_fde_find(struct ks_image *image, uint64_t offset, struct ks_fde *out);
 
+/* These accept NULL. */
+size_t ks_fde_index_bytes(const struct ks_fde_index *index);
 void ks_fde_index_free(struct ks_fde_index *index);
 
 uint64_t ks_cursor_uleb(struct ks_cursor *cur);

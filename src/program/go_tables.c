@@ -43,6 +43,18 @@ struct ks_go_tables {
 	struct ks_table_scan data[MAX_DATA_SEGMENTS], relocations;
 };
 
+size_t ks_go_tables_bytes(const struct ks_go_tables *tables)
+{
+	if (!tables)
+		return 0;
+
+	size_t bytes = sizeof(*tables) + ks_table_scan_bytes(&tables->relocations);
+
+	for (size_t i = 0; i < MAX_DATA_SEGMENTS; i++)
+		bytes += ks_table_scan_bytes(&tables->data[i]);
+	return bytes;
+}
+
 void ks_go_tables_free(struct ks_go_tables *tables)
 {
 	if (!tables)

@@ -22,6 +22,8 @@ struct ks_go_sp_delta {
 	uint64_t end; /* the offset up to which that holds */
 };
 
+/* These accept NULL. */
+size_t ks_go_tables_bytes(const struct ks_go_tables *tables);
 void ks_go_tables_free(struct ks_go_tables *tables);
 
 /* Returns false if @offset is in no Go function, or the tables that would tell are in a hole. */

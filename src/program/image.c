@@ -168,6 +168,7 @@ struct ks_image *ks_image_new(struct ks_image_source source)
 
 	image->source = source;
 	ks_image_retry(image);
+	image->id = image->serial;
 	return image;
 }
 
@@ -182,12 +183,22 @@ struct ks_image *ks_image_of_bytes(const struct ks_span *bytes)
 	return ks_image_new((struct ks_image_source){ read_bytes, (void *)bytes, bytes->len });
 }
 
+size_t ks_image_tables_bytes(const struct ks_image *image)
+{
+	return ks_fde_index_bytes(image->fdes) + ks_go_tables_bytes(image->go);
+}
+
+void ks_image_drop_tables(struct ks_image *image)
+{
+	ks_fde_index_free(KS_TAKE(image->fdes));
+	ks_go_tables_free(KS_TAKE(image->go));
+}
+
 void ks_image_free(struct ks_image *image)
 {
 	if (!image)
 		return;
-	ks_fde_index_free(image->fdes);
-	ks_go_tables_free(image->go);
+	ks_image_drop_tables(image);
 	free(image->segments.items);
 	free(image);
 }

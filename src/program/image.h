@@ -28,6 +28,8 @@ struct ks_image_part {
 
 struct ks_image {
 	struct ks_image_source source;
+	uint64_t id;		 /* is unique among all images, those that were freed too */
+	uint64_t unpacked_bytes; /* that were decompressed from it so far */
 	uint64_t serial; /* is unique among all images, and changes with each ks_image_retry() */
 	uint64_t misses; /* grows with each read that meets a hole */
 
@@ -50,6 +52,10 @@ struct ks_image *ks_image_new(struct ks_image_source source);
 struct ks_image *ks_image_of_bytes(const struct ks_span *bytes);
 void ks_image_free(struct ks_image *image);
 KS_DEFINE_AUTO(ks_image)
+
+/* These tell about how much memory its tables hold, and free them to be read again on demand. */
+size_t ks_image_tables_bytes(const struct ks_image *image);
+void ks_image_drop_tables(struct ks_image *image);
 
 /* Says that holes may have been filled. */
 void ks_image_retry(struct ks_image *image);

@@ -1,5 +1,7 @@
 #include "program/unwinder.h"
 
+#include <elf.h>
+
 #include "base/map.h"
 #include "program/cfi.h"
 #include "program/expression.h"
@@ -121,7 +123,12 @@ static struct ks_unwind_rule find_rule(struct ks_image *image, uint64_t offset, 
 	bool is_hidden =
 		is_in_hole && !fde.start && (is_interrupted || abi->link == KS_NO_REGISTER);
 
-	if ((!is_interrupted && abi->exits_thread(code)) || is_in_entry_code(image, site, &fde))
+	/* Old linkers give a library an entry point too, in code that is sampled but calls nothing.
+	 */
+	bool may_be_entry = !is_interrupted || ks_image_segment(image, PT_INTERP);
+
+	if ((!is_interrupted && abi->exits_thread(code)) ||
+	    (may_be_entry && is_in_entry_code(image, site, &fde)))
 		return (struct ks_unwind_rule){ .kind = KS_RULE_OUTERMOST };
 	if (ks_rule_by_walking(image, offset, is_interrupted, is_in_hole, fde.start, fde.end,
 			       &rule))
@@ -326,6 +333,7 @@ size_t ks_unwind(struct ks_unwinder *unwinder, const struct ks_process_view *pro
 	const struct ks_abi *abi = process->abi;
 	struct ks_code_place place = { 0 };
 	bool goes_on = process->find_code(process->context, registers.values[abi->ip], &place);
+	bool may_skip = false;
 	size_t count = 0;
 
 	*is_whole = false;
@@ -345,7 +353,10 @@ size_t ks_unwind(struct ks_unwinder *unwinder, const struct ks_process_view *pro
 				      !(rule->kind == KS_RULE_OUTERMOST && rule->is_from_code);
 		if (!registers.is_interrupted && rule->end && place.offset == rule->end)
 			*frame = (struct ks_user_frame){ frame->ip - 1, .sp = frame->sp };
-		*is_whole = rule->kind == KS_RULE_OUTERMOST;
+		/* Nothing shows that an unreadable file keeps frame pointers, so frames may be
+		 * missing. */
+		may_skip |= place.image && !place.image->abi;
+		*is_whole = rule->kind == KS_RULE_OUTERMOST && !may_skip;
 		if (!ks_unwind_step(process, rule, &registers, &place))
 			break;
 	}

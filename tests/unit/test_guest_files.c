@@ -136,6 +136,19 @@ TEST(the_sampled_page_tells_the_file_of_a_process_that_has_ended)
 	}
 }
 
+TEST(reading_what_is_cached_has_a_limit_in_each_round)
+{
+	KS_SCOPED(scene) scene;
+	size_t reads = 0;
+
+	scene_init(&scene);
+	while (reads < 10000000 && word_of_page(&scene, 64) != HOLE)
+		reads++;
+	assert_in_range(reads, 1000000, 3000000);
+	ks_guest_files_begin_round(scene.files, false);
+	assert_int_equal(word_of_page(&scene, 64), 64);
+}
+
 TEST(a_cgroup_has_its_path)
 {
 	KS_SCOPED(scene) scene;
@@ -154,6 +167,7 @@ int main(void)
 		cmocka_unit_test(a_page_that_is_another_file_s_or_not_resident_is_a_hole),
 		cmocka_unit_test(a_rewritten_file_is_another_file),
 		cmocka_unit_test(the_sampled_page_tells_the_file_of_a_process_that_has_ended),
+		cmocka_unit_test(reading_what_is_cached_has_a_limit_in_each_round),
 		cmocka_unit_test(a_cgroup_has_its_path),
 	};
 

@@ -4,6 +4,8 @@
 
 #define MAX_UNNAMED 16384
 #define MAX_FUNCTIONS_OF_FILE 65536
+/* This keeps the names that a guest can have written to under a MiB in each round. */
+#define WORK_OF_WRITTEN_BYTE 64
 
 /* The values of file->logged, which is by a function's start. */
 static char with_bounds, with_name;
@@ -31,6 +33,7 @@ static bool put_function(const struct ks_guest_output *out, struct ks_guest_file
 		if (file->logged.len == MAX_FUNCTIONS_OF_FILE)
 			ks_map_fini(&file->logged);
 		ks_map_put(&file->logged, function.start, found);
+		ks_guest_file_charge(file, WORK_OF_WRITTEN_BYTE * strlen(function.name ?: ""));
 		ks_guest_function_chunk_encode(out->records, out->id, place->time_ns,
 					       &(struct ks_guest_function_chunk){
 						       out->vm->pid, file->number, function.start,

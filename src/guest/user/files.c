@@ -8,8 +8,15 @@
 #define CACHED_BLOCKS 256
 /* A guest can delay a round by at most this many reads. Whatever is beyond counts as a hole. */
 #define MAX_READS_PER_ROUND 4096
+/*
+ * Bytes that are cached cost time too, and so do those that are unpacked or written. Each read
+ * counts as its size plus the second number.
+ */
+#define MAX_WORK_PER_ROUND ((uint64_t)48 << 20)
+#define WORK_OF_READ 16
 #define MAX_FILES 4096
-#define MAX_FUNCTIONS_BYTES ((size_t)24 << 20)
+#define MAX_COPIES 64
+#define MAX_TABLES_BYTES ((size_t)24 << 20)
 #define MAX_VDSO_BYTES ((uint64_t)1 << 20)
 
 struct block {
@@ -27,8 +34,8 @@ struct ks_guest_files {
 	KS_VEC(struct ks_guest_file *) all;
 	struct ks_map by_inode, by_inode_and_path;
 	struct ks_guest_file *vdso;
-	uint64_t vdso_gva, round;
-	uint32_t last_number, reads;
+	uint64_t vdso_gva, round, work;
+	uint32_t last_number, reads, copies;
 	struct block blocks[CACHED_BLOCKS];
 };
 
@@ -56,6 +63,7 @@ void ks_guest_files_forget(struct ks_guest_files *files)
 	}
 	files->all.len = 0;
 	files->vdso = NULL;
+	files->copies = 0;
 	ks_map_fini(&files->by_inode);
 	ks_map_fini(&files->by_inode_and_path);
 }
@@ -110,8 +118,8 @@ static bool read_from_copy(struct ks_guest_file *file, uint64_t offset, void *to
 {
 	struct ks_guest_files *files = file->files;
 
-	if (files->round >= file->copy_round && files->find_copy && file->image &&
-	    file->image->build_id.len) {
+	if (files->round >= file->copy_round && files->find_copy && files->copies < MAX_COPIES &&
+	    file->image && file->image->build_id.len) {
 		bool ask_again = false;
 
 		file->copy = files->find_copy(files->context, file->path, &file->image->build_id,
@@ -119,20 +127,32 @@ static bool read_from_copy(struct ks_guest_file *file, uint64_t offset, void *to
 		file->copy_round = ask_again ? files->round + 1 : UINT64_MAX;
 		if (file->copy && ks_elf_size(file->copy) != file->inode.size)
 			ks_elf_free(KS_TAKE(file->copy));
+		files->copies += !!file->copy;
 	}
 	return file->copy && ks_elf_read(file->copy, offset, to, size);
 }
 
+void ks_guest_file_charge(struct ks_guest_file *file, uint64_t bytes)
+{
+	file->files->work += bytes;
+}
+
 static bool read_file(void *context, uint64_t offset, void *to, size_t size)
 {
+	struct ks_guest_file *file = context;
+
+	if (file->files->work > MAX_WORK_PER_ROUND)
+		return false;
+	ks_guest_file_charge(file, WORK_OF_READ + size);
+	file->used_round = file->files->round;
 	for (size_t done = 0, len; done < size; done += len, offset += len) {
-		const struct block *block = block_at(context, offset - offset % BLOCK_BYTES);
+		const struct block *block = block_at(file, offset - offset % BLOCK_BYTES);
 		uint8_t *part = (uint8_t *)to + done;
 
 		len = KS_MIN(size - done, BLOCK_BYTES - offset % BLOCK_BYTES);
 		if (block)
 			memcpy(part, block->bytes + offset % BLOCK_BYTES, len);
-		else if (!read_from_copy(context, offset, part, len))
+		else if (!read_from_copy(file, offset, part, len))
 			return false;
 	}
 	return true;
@@ -181,8 +201,7 @@ struct ks_guest_file *ks_guest_files_get(struct ks_guest_files *files,
 	return file;
 }
 
-/* The kernel's image holds the vdso. x86-64 points to it by a struct that starts with its bounds.
- */
+/* The kernel's image holds the vdso. On x86-64 a struct starts with its address and size. */
 struct ks_guest_file *ks_guest_files_vdso(struct ks_guest_files *files)
 {
 	struct ks_guest_kernel *kernel = files->kernel;
@@ -202,37 +221,52 @@ struct ks_guest_file *ks_guest_files_vdso(struct ks_guest_files *files)
 
 bool ks_guest_file_function(struct ks_guest_file *file, uint64_t offset, struct ks_function *out)
 {
+	uint64_t unpacked_bytes = file->image->unpacked_bytes;
+
 	file->functions = file->functions ?: ks_functions_new(file->image);
-	file->named_round = file->files->round;
-	return ks_functions_find(file->functions, offset, out);
+	file->used_round = file->files->round;
+
+	bool is_found = ks_functions_find(file->functions, offset, out);
+
+	ks_guest_file_charge(file, file->image->unpacked_bytes - unpacked_bytes);
+	return is_found;
 }
 
-/* Drops the tables of names that were used longest ago, until the rest are within the limit. */
+static size_t tables_bytes(const struct ks_guest_file *file)
+{
+	return (file->functions ? ks_functions_bytes(file->functions) : 0) +
+	       ks_image_tables_bytes(file->image) + file->logged.cap * sizeof(*file->logged.slots);
+}
+
+/* Drops the tables that were used longest ago, until the rest are within the limit. */
 static void limit_memory(struct ks_guest_files *files)
 {
-	for (;;) {
-		struct ks_guest_file *oldest = NULL;
-		size_t bytes = 0;
+	size_t bytes = 0;
 
-		KS_VEC_FOR_EACH(file, &files->all) {
-			if (!(*file)->functions)
-				continue;
-			bytes += ks_functions_bytes((*file)->functions);
-			if (!oldest || (*file)->named_round < oldest->named_round)
+	KS_VEC_FOR_EACH(file, &files->all)
+		bytes += tables_bytes(*file);
+	while (bytes > MAX_TABLES_BYTES) {
+		struct ks_guest_file *oldest = NULL;
+
+		KS_VEC_FOR_EACH(file, &files->all)
+			if ((!oldest || (*file)->used_round < oldest->used_round) &&
+			    tables_bytes(*file))
 				oldest = *file;
-		}
-		if (!oldest || bytes <= MAX_FUNCTIONS_BYTES)
+		if (!oldest)
 			return;
+		bytes -= tables_bytes(oldest);
 		ks_functions_free(KS_TAKE(oldest->functions));
+		ks_image_drop_tables(oldest->image);
+		ks_map_fini(&oldest->logged);
 	}
 }
 
 void ks_guest_files_begin_round(struct ks_guest_files *files, bool retry)
 {
 	/* Holes that only the allowance has made are filled at once. */
-	retry |= files->reads > MAX_READS_PER_ROUND;
+	retry |= files->reads > MAX_READS_PER_ROUND || files->work > MAX_WORK_PER_ROUND;
 	files->round++;
-	files->reads = 0;
+	files->work = files->reads = 0;
 	limit_memory(files);
 	KS_VEC_FOR_EACH(file, &files->all) {
 		if (!retry || (*file)->retried_misses == (*file)->image->misses)

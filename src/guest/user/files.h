@@ -17,12 +17,12 @@ struct ks_guest_file {
 	char *path;
 	struct ks_guest_inode inode; /* all zeroes for the vdso */
 	struct ks_image *image;
-	struct ks_map logged; /* for the caller's use, and freed with the file */
+	struct ks_map logged; /* for the caller's use; emptied when memory is short */
 
 	/* The rest belongs to files.c. */
 	struct ks_guest_files *files;
 	struct ks_functions *functions; /* NULL until it is needed, and when memory is short */
-	uint64_t named_round, retried_misses;
+	uint64_t used_round, retried_misses;
 	struct ks_elf *copy; /* the same file on the host, which fills the holes; or NULL */
 	uint64_t copy_round; /* the next in which to look for @copy; UINT64_MAX for never */
 };
@@ -58,3 +58,6 @@ struct ks_guest_file *ks_guest_files_by_number(const struct ks_guest_files *file
 
 /* This is ks_functions_find() on the file's image. */
 bool ks_guest_file_function(struct ks_guest_file *file, uint64_t offset, struct ks_function *out);
+
+/* Counts work on a file against its guest's allowance for the round. Beyond that, reads fail. */
+void ks_guest_file_charge(struct ks_guest_file *file, uint64_t bytes);

@@ -182,8 +182,12 @@ static void unpack_mini_debug(struct ks_symbol_index *index, struct symbol_table
 	KS_SCOPED(ks_buf) file = index->mini_debug;
 
 	index->mini_debug = (struct ks_buf){ 0 };
-	if (ks_decompress_in_place(&file, KS_MIN(file.len * MAX_PACKING_RATIO, MAX_UNPACKED_BYTES),
-				   NULL))
+
+	size_t most = KS_MIN(file.len * MAX_PACKING_RATIO, MAX_UNPACKED_BYTES);
+	bool has_failed = ks_decompress_in_place(&file, most, NULL);
+
+	index->image->unpacked_bytes += has_failed ? most : file.len;
+	if (has_failed)
 		return;
 
 	struct ks_span bytes = { file.items, file.len };

@@ -113,8 +113,9 @@ static bool step(struct ks_sp_search *search, const struct checked_unwind *calle
 						   !callee->registers.is_interrupted);
 
 	caller->link_key = ks_hash_pair(
-		ks_hash_pair((uintptr_t)caller->place.image, caller->place.offset),
-		ks_hash_pair((uintptr_t)callee->place.image,
+		ks_hash_pair(caller->place.image ? caller->place.image->id : 0,
+			     caller->place.offset),
+		ks_hash_pair(callee->place.image ? callee->place.image->id : 0,
 			     callee->rule.start ?: callee->place.offset / UNBOUNDED_BYTES));
 	return true;
 }
