@@ -46,9 +46,9 @@ def shares_of(what, verdicts):
     assert set(words) <= {"true", "false", "cut", "lost"}, "a sample was not checked"
     assert whole > 200, words
     print(f"{what}: of {len(verdicts)} user samples, {whole / len(verdicts):.1%} are whole, and "
-          f"{words['true'] / whole:.1%} of those are true; {dict(words)}; the median copies "
-          f"{statistics.median(verdict.bytes for verdict in verdicts):.0f} bytes, and is solved in "
-          f"{statistics.median(verdict.solver_ns for verdict in verdicts) / 1000:.0f} us")
+          f"{words['true'] / whole:.1%} of those are true; {dict(words)}; on average "
+          f"{statistics.mean(verdict.bytes for verdict in verdicts):.0f} bytes, solved in "
+          f"{statistics.mean(verdict.solver_ns for verdict in verdicts) / 1000:.0f} us")
     return whole / len(verdicts), words["true"] / whole
 
 

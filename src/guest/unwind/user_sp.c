@@ -6,7 +6,7 @@
 #define LAYOUTS 32
 #define MAX_EXTENTS 256
 /* A process may map code where there was none. Its layout is read again after so many samples. */
-#define LAYOUT_LIFE_SAMPLES 512
+#define LAYOUT_LIFE_SAMPLES 128
 /* Each walks the guest's memory. A sample that needs more has no answer, but helps the next. */
 #define MAX_WALKS 128
 
@@ -53,13 +53,24 @@ void ks_user_sp_solver_free(struct ks_user_sp_solver *solver)
 	free(solver);
 }
 
-static struct process_layout *layout_of(struct ks_user_sp_solver *solver, uint32_t space_number)
+static bool denies_code(const struct process_layout *layout, uint64_t gva)
+{
+	for (const struct ks_guest_extent *at = layout->extents;
+	     at < layout->extents + layout->count; at++)
+		if (gva >= at->first && gva <= at->last)
+			return !at->is_code;
+	return false;
+}
+
+/* A sample at @ip may show that the process has loaded a library. */
+static struct process_layout *layout_of(struct ks_user_sp_solver *solver, uint32_t space_number,
+					uint64_t ip)
 {
 	struct process_layout **slot = &solver->layouts[space_number % LAYOUTS];
 	struct process_layout *layout = *slot = *slot ?: KS_NEW(struct process_layout);
 
 	if (layout->space_number != space_number || !layout->samples_left ||
-	    layout->count == MAX_EXTENTS) {
+	    layout->count == MAX_EXTENTS || denies_code(layout, ip)) {
 		layout->space_number = space_number;
 		layout->samples_left = LAYOUT_LIFE_SAMPLES;
 		layout->has_ended = false;
@@ -91,6 +102,7 @@ static bool may_be_code(struct searched_process *process, uint64_t gva)
 		else
 			end = middle;
 	}
+
 	if (after && gva <= extents[after - 1].last)
 		return extents[after - 1].is_code;
 	if (layout->has_ended || process->walks++ >= MAX_WALKS)
@@ -155,7 +167,7 @@ uint64_t ks_solve_user_sp(struct ks_user_sp_solver *solver, struct ks_unwinder *
 		spaces,
 		space,
 		snapshot,
-		layout_of(solver, space->number),
+		layout_of(solver, space->number, snapshot->ip),
 		.leaf = ks_guest_spaces_find(spaces, space, &snapshot->task, snapshot->ip,
 					     has_page ? snapshot->user_page
 						      : (struct ks_guest_page){ 0 }),

@@ -20,30 +20,32 @@
 static const int weights[KS_CLUES] = {
 	[KS_CLUE_OPEN] = -4,
 	[KS_CLUE_POINTER] = 11,
-	[KS_CLUE_JUMPS] = 46,
-	[KS_CLUE_DIRECT] = 64,
+	[KS_CLUE_JUMPS] = 45,
+	[KS_CLUE_DIRECT] = 61,
 	[KS_CLUE_PROVEN] = 32,
-	[KS_CLUE_LAST_CALL] = 30,
-	[KS_CLUE_PERHAPS_LAST_CALL] = 14,
+	[KS_CLUE_OWN_CALL] = -28,
+	[KS_CLUE_LAST_CALL] = 25,
+	[KS_CLUE_PERHAPS_LAST_CALL] = 11,
 	[KS_CLUE_EARLIER_CALL] = 5,
 	[KS_CLUE_WAS_CALLED] = 25,
 	[KS_CLUE_LOST_CALL] = -31,
 	[KS_CLUE_NO_CALL_YET] = 9,
-	[KS_CLUE_SAVED_BELOW] = -31,
-	[KS_CLUE_SCRATCH_BELOW] = -17,
+	[KS_CLUE_SAVED_BELOW] = -33,
+	[KS_CLUE_SCRATCH_BELOW] = -14,
 	[KS_CLUE_FRAME_POINTER] = 32,
 	[KS_CLUE_SAVED_LOCALS] = 9,
 	[KS_CLUE_SCRATCH_LOCALS] = 5,
 	[KS_CLUE_ARGUMENT] = 10,
-	[KS_CLUE_ECHOES] = -9,
-	[KS_CLUE_OVERWRITTEN] = -49,
-	[KS_CLUE_FRAME_FITS] = 36,
-	[KS_CLUE_FRAME_MISFITS] = -33,
-	[KS_CLUE_OPEN_CALLS] = -27,
-	[KS_CLUE_POINTER_CALLS] = -13,
-	[KS_CLUE_INCOMPLETE] = -43,
-	[KS_CLUE_PASSED] = -23,
-	[KS_CLUE_PASSED_BY_STRONG] = -19,
+	[KS_CLUE_ECHOES] = -8,
+	[KS_CLUE_OVERWRITTEN] = -58,
+	[KS_CLUE_FRAME_FITS] = 39,
+	[KS_CLUE_FRAME_MISFITS] = -31,
+	[KS_CLUE_OPEN_CALLS] = -22,
+	[KS_CLUE_POINTER_CALLS] = -15,
+	[KS_CLUE_INCOMPLETE] = -38,
+	[KS_CLUE_PASSED] = -22,
+	[KS_CLUE_PASSED_BY_STRONG] = -22,
+	[KS_CLUE_PASSED_AND_EXPLAINED] = 12,
 };
 
 int ks_sp_score(const struct ks_sp_candidate *candidate)
@@ -228,14 +230,21 @@ void ks_sp_clues_of_frame(struct ks_sp_search *search, struct ks_sp_candidate *c
 {
 	enum ks_path path = path_from_last_call(search, candidate);
 	enum ks_path first = path ? KS_NO_PATH : path_from_entry(search);
+	int *clues = candidate->clues;
+	uint64_t address;
 
-	candidate->clues[KS_CLUE_LAST_CALL] = path == KS_PATH;
-	candidate->clues[KS_CLUE_PERHAPS_LAST_CALL] = path == KS_PERHAPS_PATH;
-	candidate->clues[KS_CLUE_WAS_CALLED] =
-		(path || candidate->clues[KS_CLUE_EARLIER_CALL]) &&
-		(candidate->clues[KS_CLUE_OPEN] || candidate->clues[KS_CLUE_POINTER]);
-	candidate->clues[KS_CLUE_LOST_CALL] = !path && !first;
-	candidate->clues[KS_CLUE_NO_CALL_YET] = first == KS_PATH;
+	clues[KS_CLUE_LAST_CALL] = path == KS_PATH;
+	clues[KS_CLUE_PERHAPS_LAST_CALL] = path == KS_PERHAPS_PATH;
+	clues[KS_CLUE_LOST_CALL] = !path && !first;
+	clues[KS_CLUE_NO_CALL_YET] = first == KS_PATH;
+	/* A recursion leaves its return addresses at every depth, whichever call went there. */
+	if (clues[KS_CLUE_OPEN] || clues[KS_CLUE_POINTER]) {
+		clues[KS_CLUE_OWN_CALL] =
+			ks_process_word(search->problem->process, candidate->cfa - 8, &address) &&
+			is_own(search, search->place.offset + (address - search->ip), false);
+		clues[KS_CLUE_WAS_CALLED] =
+			!clues[KS_CLUE_OWN_CALL] && (path || clues[KS_CLUE_EARLIER_CALL]);
+	}
 	find_pointers_below(search, candidate);
 	find_locals(search, candidate);
 }

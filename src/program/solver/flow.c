@@ -20,7 +20,8 @@
 #define INTERPRETER_BYTES 16384
 #define READ_BYTES 256
 #define BYTES_PER_STEP 32
-#define STEPS_PER_JUMP 8
+#define STEPS_PER_JUMP 4
+#define STEPS_PER_WALK 6
 
 static void empty(struct ks_map *map)
 {
@@ -64,12 +65,24 @@ static struct ks_code_place moved(struct ks_code_place place, int64_t distance)
 	return place;
 }
 
+const struct ks_unwind_rule *ks_flow_rule_of(struct ks_flow_reader *reader,
+					     const struct ks_registers *registers,
+					     struct ks_code_place place)
+{
+	const struct ks_unwind_rule *rule =
+		ks_unwinder_rule(reader->unwinder, reader->process, registers, place);
+
+	/* A rule that no table gives may have taken a long walk through code. */
+	reader->steps_left -=
+		rule->kind == KS_RULE_CALL && !rule->is_from_code ? 1 : STEPS_PER_WALK;
+	return rule;
+}
+
 const struct ks_unwind_rule *ks_flow_rule(struct ks_flow_reader *reader, struct ks_code_place place,
 					  bool is_interrupted)
 {
-	reader->steps_left--;
-	return ks_unwinder_rule(reader->unwinder, reader->process,
-				&(struct ks_registers){ .is_interrupted = is_interrupted }, place);
+	return ks_flow_rule_of(reader, &(struct ks_registers){ .is_interrupted = is_interrupted },
+			       place);
 }
 
 struct code_stream {

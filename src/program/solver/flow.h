@@ -28,6 +28,9 @@ struct ks_flow_reader {
 /* Any question ends the life of earlier answers, and of the rules that the unwinder returned. */
 const struct ks_unwind_rule *ks_flow_rule(struct ks_flow_reader *reader, struct ks_code_place place,
 					  bool is_interrupted);
+const struct ks_unwind_rule *ks_flow_rule_of(struct ks_flow_reader *reader,
+					     const struct ks_registers *registers,
+					     struct ks_code_place place);
 
 /* Returns the call that ends at @place. Its size is 0 if there is none. */
 struct ks_x86_instruction ks_flow_call_before(struct ks_flow_reader *reader,

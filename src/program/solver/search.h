@@ -22,7 +22,8 @@ enum ks_sp_clue {
 	KS_CLUE_POINTER,
 	KS_CLUE_JUMPS,
 	KS_CLUE_DIRECT,
-	KS_CLUE_PROVEN, /* an earlier stack has shown that this call leads to that function */
+	KS_CLUE_PROVEN,	  /* an earlier stack has shown that this call leads to that function */
+	KS_CLUE_OWN_CALL, /* the call names no function, and lies in the sampled one itself */
 
 	/* What the sampled function's own calls have left below its frame. */
 	KS_CLUE_LAST_CALL,	   /* a return address from which the code runs to the sample */
@@ -51,7 +52,10 @@ enum ks_sp_clue {
 
 	/* The unwind of a deeper candidate comes by this one, so those frames may be live. */
 	KS_CLUE_PASSED,
-	KS_CLUE_PASSED_BY_STRONG,
+	KS_CLUE_PASSED_BY_STRONG,     /* its call is known to lead there, or its last call fits */
+	KS_CLUE_PASSED_AND_EXPLAINED, /* by this one's tail call or last call, which left those
+					 frames */
+
 	KS_CLUES
 };
 

@@ -2,7 +2,8 @@
 #include "program/solver/search.h"
 
 #define MAX_DEPTH 255
-/* A guest must not be able to delay the recorder. Real programs need some 200 steps a sample. */
+/* A guest must not be able to delay the recorder. Real programs need a few hundred steps a sample.
+ */
 #define MAX_STEPS 8192
 #define MAX_CANDIDATES 256
 #define MAX_PROVEN (1u << 16)
@@ -100,11 +101,10 @@ static bool step(struct ks_sp_search *search, const struct checked_unwind *calle
 
 	caller->registers = callee->registers;
 	caller->place = callee->place;
-	if (reader->steps_left-- < 0 ||
+	if (reader->steps_left < 0 ||
 	    !ks_unwind_step(process, &callee->rule, &caller->registers, &caller->place))
 		return false;
-	caller->rule =
-		*ks_unwinder_rule(reader->unwinder, process, &caller->registers, caller->place);
+	caller->rule = *ks_flow_rule_of(reader, &caller->registers, caller->place);
 	/* No call leads to a signal's frame, and a frame pointer may skip a function. */
 	caller->route = callee->rule.kind != KS_RULE_CALL
 				? KS_ROUTE_JUMPS
@@ -302,12 +302,16 @@ static void score_candidates(struct ks_sp_solver *solver, const struct ks_sp_sea
 		int *clues = candidate->clues;
 		bool is_refuted = clues[KS_CLUE_OVERWRITTEN] || clues[KS_CLUE_LOST_CALL];
 		bool is_strong = clues[KS_CLUE_DIRECT] || clues[KS_CLUE_JUMPS] ||
-				 clues[KS_CLUE_PROVEN] || clues[KS_CLUE_LAST_CALL];
+				 clues[KS_CLUE_PROVEN] ||
+				 (clues[KS_CLUE_LAST_CALL] && !clues[KS_CLUE_OWN_CALL]);
 		uint8_t passage = is_strong ? KS_PASSED_BY_STRONG : KS_PASSED;
 
 		word->passed_by = KS_MAX(word->passed_by, passed_in_part);
 		clues[KS_CLUE_PASSED] = word->passed_by >= KS_PASSED;
 		clues[KS_CLUE_PASSED_BY_STRONG] = word->passed_by == KS_PASSED_BY_STRONG;
+		clues[KS_CLUE_PASSED_AND_EXPLAINED] =
+			clues[KS_CLUE_PASSED_BY_STRONG] &&
+			(clues[KS_CLUE_JUMPS] || clues[KS_CLUE_LAST_CALL]);
 		candidate->score = ks_sp_score(candidate);
 		/* An incomplete unwind might have come by any frame above. */
 		if (!is_refuted && is_strong && clues[KS_CLUE_INCOMPLETE])
