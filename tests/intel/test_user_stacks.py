@@ -20,13 +20,14 @@ Verdict = collections.namedtuple("Verdict", "word bytes solver_ns line")
 def stock(host):
     lab = Lab(host)
     lab.run("start-guest stock --programs --memory 512; wait-guest stock", timeout_s=900)
-    yield StockGuest(lab, "stock")
+    guest = StockGuest(lab, "stock")
+    guest.load(*COMMS)
+    yield guest
     if host.is_on:
         lab.run("stop-guest stock")
 
 
-def record(stock, name, seconds, environment=""):
-    stock.load(name)
+def record(stock, seconds, environment=""):
     stock.lab.run(f"""
         folder=$PWD; cd $(mktemp -d)
         {environment} without-debug-files /build/lab/kvmscope-oracle record --vm stock -g -F 199 \\
@@ -34,9 +35,10 @@ def record(stock, name, seconds, environment=""):
         rm perf.data.guest; mv ./* "$folder" """, timeout_s=900)
 
 
-def verdicts_in(path, comm):
+def verdicts_in(path, comms):
     rows = ((line.split(), line) for line in path.read_text().splitlines())
-    return [Verdict(row[0], int(row[2]), int(row[3]), line) for row, line in rows if row[1] == comm]
+    return [Verdict(row[0], int(row[2]), int(row[3]), line)
+            for row, line in rows if row[1] in comms]
 
 
 def shares_of(what, verdicts):
@@ -52,10 +54,16 @@ def shares_of(what, verdicts):
     return whole / len(verdicts), words["true"] / whole
 
 
+@pytest.fixture(scope="module")
+def solved(stock):
+    """One recording serves all programs, since starting the recorder takes long in Bochs."""
+    record(stock, seconds=20)
+    return (stock.lab / "user-verdicts").rename(stock.lab / "solved")
+
+
 @pytest.mark.parametrize("name", COMMS)
-def test_a_stock_program_has_whole_and_true_stacks(stock, name):
-    record(stock, name, seconds=5)
-    verdicts = verdicts_in(stock.lab / "user-verdicts", COMMS[name])
+def test_a_stock_program_has_whole_and_true_stacks(solved, name):
+    verdicts = verdicts_in(solved, [COMMS[name]])
     whole, true = shares_of(name, verdicts)
     assert true >= 0.99, [verdict.line for verdict in verdicts if verdict.word == "false"]
     assert whole >= 0.8, [verdict.line for verdict in verdicts if verdict.word != "true"][-20:]
@@ -63,6 +71,6 @@ def test_a_stock_program_has_whole_and_true_stacks(stock, name):
 
 def test_the_guests_own_tick_has_the_true_pointer_too(stock):
     """kvmscope does not sample there. This keeps the figures with which the docs compare it."""
-    record(stock, "python", seconds=3, environment="ORACLE_TICKS=1")
+    record(stock, seconds=10, environment="ORACLE_TICKS=1")
     print((stock.lab / "bpf-times").read_text())
-    assert shares_of("ticks", verdicts_in(stock.lab / "tick-verdicts", "python3"))[1] >= 0.99
+    assert shares_of("ticks", verdicts_in(stock.lab / "tick-verdicts", COMMS.values()))[1] >= 0.99
