@@ -21,7 +21,8 @@ def stock(host):
     lab = Lab(host)
     lab.run("start-guest stock --programs --memory 512; wait-guest stock", timeout_s=900)
     guest = StockGuest(lab, "stock")
-    guest.load(*COMMS)
+    # Go takes longest to start up, and so should have the CPU to itself for that.
+    guest.load(*sorted(COMMS, key=lambda name: name != "go"))
     yield guest
     if host.is_on:
         lab.run("stop-guest stock")
@@ -57,7 +58,7 @@ def shares_of(what, verdicts):
 @pytest.fixture(scope="module")
 def solved(stock):
     """One recording serves all programs, since starting the recorder takes long in Bochs."""
-    record(stock, seconds=20)
+    record(stock, seconds=25)
     return (stock.lab / "user-verdicts").rename(stock.lab / "solved")
 
 
@@ -71,6 +72,6 @@ def test_a_stock_program_has_whole_and_true_stacks(solved, name):
 
 def test_the_guests_own_tick_has_the_true_pointer_too(stock):
     """kvmscope does not sample there. This keeps the figures with which the docs compare it."""
-    record(stock, seconds=10, environment="ORACLE_TICKS=1")
+    record(stock, seconds=8, environment="ORACLE_TICKS=1")
     print((stock.lab / "bpf-times").read_text())
     assert shares_of("ticks", verdicts_in(stock.lab / "tick-verdicts", COMMS.values()))[1] >= 0.99

@@ -5,7 +5,7 @@
 #include "guest/user/page_cache.h"
 
 #define BLOCK_BYTES 4096
-#define CACHED_BLOCKS 256
+#define CACHED_BLOCKS 1024
 /* A guest can delay a round by at most this many reads. Whatever is beyond counts as a hole. */
 #define MAX_READS_PER_ROUND 4096
 /*

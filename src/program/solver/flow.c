@@ -38,20 +38,40 @@ void ks_flow_cache_fini(struct ks_flow_cache *cache)
 	empty(&cache->prologues);
 }
 
-/* Finds or adds the item for @place. An image gets a new serial when its holes are tried again. */
-static void *item_of(struct ks_map *map, size_t most, struct ks_code_place place, size_t size,
-		     bool *is_new)
-{
-	uint64_t key = ks_hash_pair(place.image->serial, place.offset);
-	void *item = ks_map_get(map, key);
+struct ks_flow_item {
+	uint64_t hole_serial; /* of the image when a read of code met a hole; 0 if none did */
+	uint64_t content[];
+};
 
-	*is_new = !item;
-	if (item)
-		return item;
-	if (map->len >= most)
+/*
+ * Finds the item for @place, or begins one. Most files keep some holes for good, so only what has
+ * itself met one is read again when they are retried.
+ */
+static void *item_of(struct ks_flow_reader *reader, struct ks_map *map, size_t most,
+		     struct ks_code_place place, size_t size, bool *is_new)
+{
+	uint64_t key = ks_hash_pair(place.image->id, place.offset);
+	struct ks_flow_item *item = ks_map_get(map, key);
+
+	*is_new = !item || (item->hole_serial && item->hole_serial != place.image->serial);
+	if (!item && map->len >= most)
 		empty(map);
-	ks_map_put(map, key, item = ks_calloc(1, size));
-	return item;
+	if (!item)
+		ks_map_put(map, key, item = ks_calloc(1, sizeof(*item) + size));
+	else if (*is_new)
+		memset(item, 0, sizeof(*item) + size);
+	reader->item = item;
+	return item->content;
+}
+
+static size_t read_code(struct ks_flow_reader *reader, struct ks_code_place place, void *to,
+			size_t room)
+{
+	size_t size = ks_image_read_some(place.image, place.offset, to, room);
+
+	if (size < room)
+		reader->item->hole_serial = place.image->serial;
+	return size;
 }
 
 static bool is_readable(const struct ks_flow_reader *reader, struct ks_code_place place)
@@ -86,6 +106,7 @@ const struct ks_unwind_rule *ks_flow_rule(struct ks_flow_reader *reader, struct 
 }
 
 struct code_stream {
+	struct ks_flow_reader *reader;
 	struct ks_code_place place; /* of the next instruction */
 	size_t at, size;
 	uint8_t bytes[READ_BYTES];
@@ -94,8 +115,8 @@ struct code_stream {
 static struct ks_x86_instruction read_instruction(struct code_stream *stream)
 {
 	if (stream->size - stream->at < KS_X86_MAX_INSTRUCTION_BYTES) {
-		stream->size = ks_image_read_some(stream->place.image, stream->place.offset,
-						  stream->bytes, sizeof(stream->bytes));
+		stream->size = read_code(stream->reader, stream->place, stream->bytes,
+					 sizeof(stream->bytes));
 		stream->at = 0;
 	}
 
@@ -109,13 +130,15 @@ static struct ks_x86_instruction read_instruction(struct code_stream *stream)
 
 /* ---- The call before a return address ---- */
 
-static struct ks_x86_instruction read_call_before(struct ks_code_place place)
+static struct ks_x86_instruction read_call_before(struct ks_flow_reader *reader,
+						  struct ks_code_place place)
 {
 	/* A shorter call can be the end of a longer one, so the usual and the longer come first. */
 	static const uint8_t sizes[] = { 5, 6, 7, 3, 4, 2 };
 	uint8_t before[KS_X86_CALL_BYTES];
 
-	if (!ks_image_read(place.image, place.offset - sizeof(before), before, sizeof(before)))
+	if (read_code(reader, moved(place, -KS_X86_CALL_BYTES), before, sizeof(before)) <
+	    sizeof(before))
 		return (struct ks_x86_instruction){ 0 };
 	for (size_t i = 0; i < KS_ARRAY_LEN(sizes); i++) {
 		struct ks_x86_instruction call = ks_x86_decode(
@@ -129,23 +152,54 @@ static struct ks_x86_instruction read_call_before(struct ks_code_place place)
 	return (struct ks_x86_instruction){ 0 };
 }
 
-struct ks_x86_instruction ks_flow_call_before(struct ks_flow_reader *reader,
-					      struct ks_code_place place)
+/* Most other addresses of code on a stack point to functions, which are aligned. */
+static bool may_be_planted(struct ks_code_place place)
+{
+	const struct ks_abi *abi = place.image->abi;
+	uint8_t bytes[KS_CODE_BYTES];
+	struct ks_span code = { bytes, ks_image_read_some(place.image, place.offset, bytes,
+							  sizeof(bytes)) };
+
+	return place.offset % FUNCTION_ALIGNMENT || abi->ends_coroutine(code) ||
+	       (code.len >= abi->sigreturn.len &&
+		!memcmp(bytes, abi->sigreturn.data, abi->sigreturn.len));
+}
+
+static struct ks_return_site *site_at(struct ks_flow_reader *reader, struct ks_code_place place)
 {
 	bool is_new;
-
-	/* Where the code is not at hand, any address may follow a call. */
-	if (!is_readable(reader, place))
-		return (struct ks_x86_instruction){ 1, KS_X86_CALLS, .operand = KS_X86_TO_POINTER };
-
-	struct ks_x86_instruction *call =
-		item_of(&reader->cache->calls, MAX_CALLS, place, sizeof(*call), &is_new);
+	struct ks_return_site *site =
+		item_of(reader, &reader->cache->calls, MAX_CALLS, place, sizeof(*site), &is_new);
 
 	if (is_new) {
 		reader->steps_left--;
-		*call = read_call_before(place);
+		site->call = read_call_before(reader, place);
+		site->may_be_planted = !site->call.size && may_be_planted(place);
 	}
-	return *call;
+	return site;
+}
+
+struct ks_return_site ks_flow_return_site(struct ks_flow_reader *reader, struct ks_code_place place)
+{
+	/* Where the code is not at hand, any address may follow a call. */
+	if (!is_readable(reader, place))
+		return (struct ks_return_site){ .call = { 1, KS_X86_CALLS,
+							  .operand = KS_X86_TO_POINTER } };
+	return *site_at(reader, place);
+}
+
+int32_t ks_flow_caller_bytes(struct ks_flow_reader *reader, struct ks_code_place place)
+{
+	struct ks_return_site *site = is_readable(reader, place) ? site_at(reader, place) : NULL;
+
+	if (site && !site->caller_bytes && reader->steps_left >= 0) {
+		const struct ks_unwind_rule *rule = ks_flow_rule(reader, place, false);
+
+		if (rule->kind == KS_RULE_CALL && rule->cfa.kind == KS_IS_REGISTER &&
+		    rule->cfa.reg == reader->process->abi->sp)
+			site->caller_bytes = KS_MAX(rule->cfa.value, 0);
+	}
+	return site ? site->caller_bytes : 0;
 }
 
 /* ---- The jumps that leave a function ---- */
@@ -231,10 +285,10 @@ static bool may_begin_function(const struct code_stream *stream)
  * Finds the size of a function that no table describes. It reaches as far as its branches do. Code
  * beyond that, such as the cases of a switch, shows that it belongs by jumping back.
  */
-static size_t measure_function(struct ks_code_place entry)
+static size_t measure_function(struct ks_flow_reader *reader, struct ks_code_place entry)
 {
 	size_t end = 0, furthest = 0, patience = PATIENCE_BYTES;
-	struct code_stream stream = { .place = entry };
+	struct code_stream stream = { reader, .place = entry };
 	bool has_stopped = false;
 
 	for (size_t at = 0; at < MAX_FUNCTION_BYTES && (at <= furthest || at < end + patience);) {
@@ -268,8 +322,7 @@ static void read_jumps(struct function_scan *scan)
 	KS_AUTO_FREE uint8_t *code = ks_calloc(size + 1, 1);
 	bool runs_on = true;
 
-	size = ks_image_read_some(scan->entry.image, moved(scan->entry, function->start).offset,
-				  code, size);
+	size = read_code(scan->reader, moved(scan->entry, function->start), code, size);
 	scan->reader->steps_left -= (int64_t)size / BYTES_PER_STEP;
 	for (size_t size_before = 0; at < size && scan->jump_count < MAX_JUMPS; at += size_before) {
 		struct ks_x86_instruction jump =
@@ -296,10 +349,11 @@ static void read_jumps(struct function_scan *scan)
 }
 
 /* One FDE covers all of the PLT, so its entries are told by their code. */
-static bool read_stub(struct ks_code_place entry, struct ks_function_flow *function)
+static bool read_stub(struct ks_flow_reader *reader, struct ks_code_place entry,
+		      struct ks_function_flow *function)
 {
 	uint8_t code[KS_CODE_BYTES];
-	size_t size = ks_image_read_some(entry.image, entry.offset, code, sizeof(code));
+	size_t size = read_code(reader, entry, code, sizeof(code));
 	size_t at = size >= 4 && !memcmp(code, "\xf3\x0f\x1e\xfa", 4) ? 4 : 0; /* endbr64 */
 	struct ks_x86_instruction jump = ks_x86_decode((struct ks_span){ code + at, size - at });
 
@@ -320,10 +374,11 @@ const struct ks_function_flow *ks_flow_function(struct ks_flow_reader *reader,
 	if (!is_readable(reader, place) || reader->steps_left < 0)
 		return &unknown;
 
-	struct ks_function_flow *function = item_of(&reader->cache->functions, MAX_FUNCTIONS, place,
-						    sizeof(*function), &is_new);
+	struct ks_function_flow *function =
+		item_of(reader, &reader->cache->functions, MAX_FUNCTIONS, place, sizeof(*function),
+			&is_new);
 
-	if (!is_new || read_stub(place, function))
+	if (!is_new || read_stub(reader, place, function))
 		return function;
 
 	struct function_scan scan = { reader, place, .function = function };
@@ -337,7 +392,7 @@ const struct ks_function_flow *ks_flow_function(struct ks_flow_reader *reader,
 		function->start = (int64_t)(rule->start - place.offset);
 		function->end = (int64_t)(rule->end - place.offset);
 	} else {
-		function->end = (int64_t)measure_function(place);
+		function->end = (int64_t)measure_function(reader, place);
 		reader->steps_left -= (function->end + PATIENCE_BYTES) / BYTES_PER_STEP;
 	}
 	read_jumps(&scan);
@@ -346,10 +401,10 @@ const struct ks_function_flow *ks_flow_function(struct ks_flow_reader *reader,
 
 /* ---- The size of a frame ---- */
 
-static int32_t read_prologue(struct ks_code_place entry)
+static int32_t read_prologue(struct ks_flow_reader *reader, struct ks_code_place entry)
 {
 	uint8_t code[READ_BYTES];
-	size_t size = ks_image_read_some(entry.image, entry.offset, code, sizeof(code));
+	size_t size = read_code(reader, entry, code, sizeof(code));
 	int64_t bytes = 8;
 	bool has_fp = false;
 
@@ -375,12 +430,12 @@ int32_t ks_flow_frame_bytes(struct ks_flow_reader *reader, struct ks_code_place 
 	if (!is_readable(reader, entry))
 		return 0;
 
-	int32_t *bytes =
-		item_of(&reader->cache->prologues, MAX_FUNCTIONS, entry, sizeof(*bytes), &is_new);
+	int32_t *bytes = item_of(reader, &reader->cache->prologues, MAX_FUNCTIONS, entry,
+				 sizeof(*bytes), &is_new);
 
 	if (is_new) {
 		reader->steps_left -= READ_BYTES / BYTES_PER_STEP;
-		*bytes = read_prologue(entry);
+		*bytes = read_prologue(reader, entry);
 	}
 	return *bytes;
 }
@@ -416,10 +471,11 @@ static void add_run(struct stretch *stretch, int64_t first)
 	stretch->count++;
 }
 
-static void read_run(struct ks_code_place origin, struct stretch *stretch, size_t index)
+static void read_run(struct ks_flow_reader *reader, struct ks_code_place origin,
+		     struct stretch *stretch, size_t index)
 {
 	__auto_type run = &stretch->runs[index];
-	struct code_stream stream = { .place = moved(origin, run->first) };
+	struct code_stream stream = { reader, .place = moved(origin, run->first) };
 
 	while (run->last - run->first < MAX_RUN_BYTES) {
 		struct ks_x86_instruction next = read_instruction(&stream);
@@ -445,13 +501,13 @@ enum ks_path ks_flow_path(struct ks_flow_reader *reader, struct ks_code_place pl
 	if (!is_readable(reader, place) || reader->steps_left < 0)
 		return KS_PERHAPS_PATH;
 
-	struct stretch *stretch =
-		item_of(&reader->cache->stretches, MAX_STRETCHES, place, sizeof(*stretch), &is_new);
+	struct stretch *stretch = item_of(reader, &reader->cache->stretches, MAX_STRETCHES, place,
+					  sizeof(*stretch), &is_new);
 
 	if (is_new)
 		add_run(stretch, 0);
 	for (size_t i = 0; is_new && i < stretch->count; i++) {
-		read_run(place, stretch, i);
+		read_run(reader, place, stretch, i);
 		reader->steps_left -=
 			1 + (stretch->runs[i].last - stretch->runs[i].first) / BYTES_PER_STEP;
 	}

@@ -23,6 +23,7 @@ struct ks_flow_reader {
 	/* Each question subtracts its work, in steps that take about as long as one of an unwind.
 	 */
 	int64_t steps_left;
+	struct ks_flow_item *item; /* the one that is being read */
 };
 
 /* Any question ends the life of earlier answers, and of the rules that the unwinder returned. */
@@ -32,9 +33,18 @@ const struct ks_unwind_rule *ks_flow_rule_of(struct ks_flow_reader *reader,
 					     const struct ks_registers *registers,
 					     struct ks_code_place place);
 
-/* Returns the call that ends at @place. Its size is 0 if there is none. */
-struct ks_x86_instruction ks_flow_call_before(struct ks_flow_reader *reader,
-					      struct ks_code_place place);
+struct ks_return_site {
+	struct ks_x86_instruction call; /* the one that ends here; its size is 0 if there is none */
+	bool may_be_planted;		/* the kernel and some runtimes make up return addresses */
+	int32_t caller_bytes;		/* belongs to ks_flow_caller_bytes() */
+};
+
+struct ks_return_site ks_flow_return_site(struct ks_flow_reader *reader,
+					  struct ks_code_place place);
+
+/* Returns how far the next return address lies above one that points to @place; 0 if that varies.
+ */
+int32_t ks_flow_caller_bytes(struct ks_flow_reader *reader, struct ks_code_place place);
 
 /* A function, and the jumps that leave it: tail calls, and those to its cold part and back. */
 struct ks_function_flow {

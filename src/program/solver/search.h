@@ -5,7 +5,8 @@
 
 /* One word of the copy. */
 struct ks_stack_word {
-	bool is_return; /* it points just after a call */
+	bool is_return;	     /* it points just after a call */
+	bool may_be_planted; /* it follows none, but may be a return address too */
 	/* What an unwind has found above this return address, if one has come by. */
 	enum { KS_NOT_UNWOUND, KS_UNWOUND_WHOLE, KS_UNWOUND_IN_PART } outcome : 8;
 	uint8_t passed_by; /* the best enum ks_passage of the candidates below */
@@ -16,53 +17,55 @@ struct ks_stack_word {
 enum ks_passage { KS_NOT_PASSED, KS_PASSED, KS_PASSED_BY_STRONG };
 
 /* Most hold or do not. Those in the plural are counted. */
-enum ks_sp_clue {
+enum ks_sp_evidence {
 	/* The route from the candidate's call to the sampled function, in the order of ks_route. */
-	KS_CLUE_OPEN,
-	KS_CLUE_POINTER,
-	KS_CLUE_JUMPS,
-	KS_CLUE_DIRECT,
-	KS_CLUE_PROVEN,	  /* an earlier stack has shown that this call leads to that function */
-	KS_CLUE_OWN_CALL, /* the call names no function, and lies in the sampled one itself */
+	KS_EVIDENCE_OPEN,
+	KS_EVIDENCE_POINTER,
+	KS_EVIDENCE_JUMPS,
+	KS_EVIDENCE_DIRECT,
+	KS_EVIDENCE_PROVEN,   /* an earlier stack has shown that this call leads to that function */
+	KS_EVIDENCE_OWN_CALL, /* the call names no function, and lies in the sampled one itself */
 
 	/* What the sampled function's own calls have left below its frame. */
-	KS_CLUE_LAST_CALL,	   /* a return address from which the code runs to the sample */
-	KS_CLUE_PERHAPS_LAST_CALL, /* one from which it may, as through a switch */
-	KS_CLUE_EARLIER_CALL,	   /* only one from which it cannot without another call */
-	KS_CLUE_WAS_CALLED,	   /* any of those, below a call that does not name the function */
-	KS_CLUE_LOST_CALL,	   /* none that fits, though the function must have made a call */
-	KS_CLUE_NO_CALL_YET,	   /* none that fits, and the function need not have made any */
+	KS_EVIDENCE_LAST_CALL,	       /* a return address from which the code runs to the sample */
+	KS_EVIDENCE_PERHAPS_LAST_CALL, /* one from which it may, as through a switch */
+	KS_EVIDENCE_EARLIER_CALL,      /* only one from which it cannot without another call */
+	KS_EVIDENCE_WAS_CALLED,	 /* any of those, below a call that does not name the function */
+	KS_EVIDENCE_LOST_CALL,	 /* none that fits, though the function must have made a call */
+	KS_EVIDENCE_NO_CALL_YET, /* none that fits, and the function need not have made any */
 
 	/* What the registers tell. */
-	KS_CLUE_SAVED_BELOW,	/* one that calls preserve points below the frame */
-	KS_CLUE_SCRATCH_BELOW,	/* another one does */
-	KS_CLUE_FRAME_POINTER,	/* the frame pointer points to where one of the frames saved it */
-	KS_CLUE_SAVED_LOCALS,	/* one that calls preserve has the value of a word in the frame */
-	KS_CLUE_SCRATCH_LOCALS, /* another one has */
-	KS_CLUE_ARGUMENT,	/* one has a value that the caller kept in another */
-	KS_CLUE_ECHOES,		/* one has the value that it had in a caller, but not in between */
+	KS_EVIDENCE_SAVED_BELOW,   /* one that calls preserve points below the frame */
+	KS_EVIDENCE_SCRATCH_BELOW, /* another one does */
+	KS_EVIDENCE_FRAME_POINTER, /* the frame pointer points to where one of the frames saved it
+				    */
+	KS_EVIDENCE_SAVED_LOCALS, /* one that calls preserve has the value of a word in the frame */
+	KS_EVIDENCE_SCRATCH_LOCALS, /* another one has */
+	KS_EVIDENCE_ARGUMENT,	    /* one has a value that the caller kept in another */
+	KS_EVIDENCE_ECHOES, /* one has the value that it had in a caller, but not in between */
 
 	/* What the frames above tell. */
-	KS_CLUE_OVERWRITTEN, /* where a register was saved, there is something else */
-	KS_CLUE_FRAME_FITS,  /* one with a frame pointer has the size that its prologue gives it */
-	KS_CLUE_FRAME_MISFITS, /* it has another */
-	KS_CLUE_OPEN_CALLS,    /* a call with that route which no stack has proven */
-	KS_CLUE_POINTER_CALLS, /* likewise */
-	KS_CLUE_INCOMPLETE,    /* the unwind leads into code for which there is no rule */
+	KS_EVIDENCE_OVERWRITTEN, /* where a register was saved, there is something else */
+	KS_EVIDENCE_FRAME_FITS,	 /* one with a frame pointer has the size that its prologue gives it
+				  */
+	KS_EVIDENCE_FRAME_MISFITS, /* it has another */
+	KS_EVIDENCE_OPEN_CALLS,	   /* a call with that route which no stack has proven */
+	KS_EVIDENCE_POINTER_CALLS, /* likewise */
+	KS_EVIDENCE_INCOMPLETE,	   /* the unwind leads into code for which there is no rule */
 
 	/* The unwind of a deeper candidate comes by this one, so those frames may be live. */
-	KS_CLUE_PASSED,
-	KS_CLUE_PASSED_BY_STRONG,     /* its call is known to lead there, or its last call fits */
-	KS_CLUE_PASSED_AND_EXPLAINED, /* by this one's tail call or last call, which left those
+	KS_EVIDENCE_PASSED,
+	KS_EVIDENCE_PASSED_BY_STRONG, /* its call is known to lead there, or its last call fits */
+	KS_EVIDENCE_PASSED_AND_EXPLAINED, /* by this one's tail call or last call, which left those
 					 frames */
 
-	KS_CLUES
+	KS_EVIDENCE_KINDS
 };
 
 struct ks_sp_candidate {
 	uint64_t sp, cfa;
 
-	int clues[KS_CLUES];
+	int evidence[KS_EVIDENCE_KINDS];
 	int score;
 };
 
@@ -96,10 +99,10 @@ struct ks_sp_step {
 	uint64_t live; /* a bit for each register of @callee that no step has restored */
 };
 
-/* These add the clues that a step gives, and those in the sampled function's own frame. */
-void ks_sp_clues_of_step(struct ks_sp_search *search, const struct ks_sp_step *step,
-			 struct ks_sp_candidate *candidate);
-void ks_sp_clues_of_frame(struct ks_sp_search *search, struct ks_sp_candidate *candidate);
+/* These add the evidence that a step gives, and that in the sampled function's own frame. */
+void ks_sp_evidence_of_step(struct ks_sp_search *search, const struct ks_sp_step *step,
+			    struct ks_sp_candidate *candidate);
+void ks_sp_evidence_of_frame(struct ks_sp_search *search, struct ks_sp_candidate *candidate);
 
 /* Returns ten times the logarithm of the odds that it is true, rather than no candidate at all. */
 int ks_sp_score(const struct ks_sp_candidate *candidate);

@@ -7,8 +7,9 @@
 #define MAX_STEPS 8192
 #define MAX_CANDIDATES 256
 #define MAX_PROVEN (1u << 16)
-/* Clues come from so many steps of an unwind. Above those, candidates share their frames. */
+/* Evidence comes from so many steps of an unwind. Above those, candidates share their frames. */
 #define TELLING_STEPS 3
+#define QUICK_STEPS 8
 /* Slots are bound lazily, and libraries are unloaded. They are read again after so many samples. */
 #define ROUTE_LIFE_SAMPLES 1024
 /* Linux maps nothing below this address. */
@@ -71,7 +72,8 @@ static enum ks_route route_to(struct ks_sp_search *search, const struct checked_
 			      uint64_t callee)
 {
 	const struct ks_abi *abi = search->problem->process->abi;
-	struct ks_x86_instruction call = ks_flow_call_before(&search->finder.reader, caller->place);
+	struct ks_x86_instruction call =
+		ks_flow_return_site(&search->finder.reader, caller->place).call;
 	uint64_t entry;
 
 	/* The kernel and some runtimes plant return addresses that follow no call. */
@@ -121,19 +123,19 @@ static bool step(struct ks_sp_search *search, const struct checked_unwind *calle
 }
 
 static void note_route(const struct ks_sp_solver *solver, const struct checked_unwind *caller,
-		       int depth, int *clues)
+		       int depth, int *evidence)
 {
 	bool is_unnamed = caller->route < KS_ROUTE_JUMPS;
 	bool is_proven = is_unnamed && ks_map_get(&solver->proven, caller->link_key);
 
 	if (depth) {
-		clues[caller->route == KS_ROUTE_OPEN ? KS_CLUE_OPEN_CALLS
-						     : KS_CLUE_POINTER_CALLS] +=
+		evidence[caller->route == KS_ROUTE_OPEN ? KS_EVIDENCE_OPEN_CALLS
+							: KS_EVIDENCE_POINTER_CALLS] +=
 			is_unnamed && !is_proven;
 		return;
 	}
-	clues[KS_CLUE_OPEN + (caller->route - KS_ROUTE_OPEN)] = 1;
-	clues[KS_CLUE_PROVEN] = is_proven;
+	evidence[KS_EVIDENCE_OPEN + (caller->route - KS_ROUTE_OPEN)] = 1;
+	evidence[KS_EVIDENCE_PROVEN] = is_proven;
 }
 
 static uint64_t restored_by(const struct ks_unwind_rule *rule, const struct ks_abi *abi)
@@ -167,7 +169,8 @@ static void keep_trail(const struct ks_sp_search *search, const struct trail *tr
 	}
 }
 
-/* Unwinds from @found->sp, and notes the clues on the way. Returns whether that is a candidate. */
+/* Unwinds from @found->sp, and notes the evidence on the way. Returns whether that is a candidate.
+ */
 static bool walk(const struct ks_sp_solver *solver, struct ks_sp_search *search,
 		 struct ks_sp_candidate *found)
 {
@@ -181,7 +184,7 @@ static bool walk(const struct ks_sp_solver *solver, struct ks_sp_search *search,
 	for (int depth = 0; callee->rule.kind != KS_RULE_OUTERMOST; depth++) {
 		if (depth == MAX_DEPTH || !step(search, callee, caller)) {
 			/* It may be the true one, so it keeps a worse one from being taken. */
-			found->clues[KS_CLUE_INCOMPLETE] = true;
+			found->evidence[KS_EVIDENCE_INCOMPLETE] = true;
 
 			if (depth < MAX_DEPTH && (callee->rule.kind == KS_RULE_CALL ||
 						  callee->rule.kind == KS_RULE_SIGNAL))
@@ -191,12 +194,13 @@ static bool walk(const struct ks_sp_solver *solver, struct ks_sp_search *search,
 		if (!caller->route)
 			return false;
 		if (depth < TELLING_STEPS) {
-			note_route(solver, caller, depth, found->clues);
-			ks_sp_clues_of_step(search,
-					    &(struct ks_sp_step){ depth, callee->place.image,
-								  &callee->rule, &callee->registers,
-								  &caller->registers, live },
-					    found);
+			note_route(solver, caller, depth, found->evidence);
+			ks_sp_evidence_of_step(search,
+					       &(struct ks_sp_step){ depth, callee->place.image,
+								     &callee->rule,
+								     &callee->registers,
+								     &caller->registers, live },
+					       found);
 			live &= ~restored_by(&callee->rule, abi);
 		}
 
@@ -209,13 +213,14 @@ static bool walk(const struct ks_sp_solver *solver, struct ks_sp_search *search,
 			trail.steps[trail.count++].fp = fp;
 		}
 		if (word && word->outcome && word->fp == fp && depth + 1 >= TELLING_STEPS) {
-			found->clues[KS_CLUE_INCOMPLETE] = word->outcome == KS_UNWOUND_IN_PART;
+			found->evidence[KS_EVIDENCE_INCOMPLETE] =
+				word->outcome == KS_UNWOUND_IN_PART;
 			break;
 		}
 		callee = caller;
 		caller = pair + (callee == pair);
 	}
-	keep_trail(search, &trail, found->clues[KS_CLUE_INCOMPLETE]);
+	keep_trail(search, &trail, found->evidence[KS_EVIDENCE_INCOMPLETE]);
 	return true;
 }
 
@@ -242,20 +247,61 @@ static uint64_t frame_bytes_of(const struct ks_sp_search *search)
 	return bytes <= MAX_STUB_FRAME_BYTES ? bytes : 0;
 }
 
+/*
+ * Most return addresses on a stack are the remains of frames that were overwritten. This tells so
+ * at a small part of the cost of an unwind. It goes by frame sizes first, which need no routes.
+ */
+static bool is_worth_unwinding(struct ks_sp_search *search, uint64_t at)
+{
+	const struct ks_process_view *process = search->problem->process;
+	struct ks_flow_reader *reader = &search->finder.reader;
+	struct {
+		uint64_t address;
+		struct ks_code_place place;
+	} chain[QUICK_STEPS];
+	uint64_t callee = search->ip;
+	size_t count = 0;
+
+	for (const struct ks_stack_word *word; count < QUICK_STEPS &&
+					       (word = ks_stack_word_at(search, at)) &&
+					       !word->may_be_planted;) {
+		__auto_type link = &chain[count++];
+
+		if (!word->is_return || !ks_process_word(process, at, &link->address) ||
+		    !process->find_code(process->context, link->address, &link->place))
+			return false;
+
+		int32_t bytes = word->outcome ? 0 : ks_flow_caller_bytes(reader, link->place);
+
+		if (!bytes)
+			break;
+		at += (uint64_t)bytes;
+	}
+	for (size_t i = 0; i < count && search->rule.kind == KS_RULE_CALL;
+	     callee = chain[i++].address - 1)
+		if (!ks_route_of_call(&search->finder,
+				      ks_flow_return_site(reader, chain[i].place).call,
+				      chain[i].address, callee))
+			return false;
+	return true;
+}
+
 static void try_word(struct ks_sp_solver *solver, struct ks_sp_search *search, uint64_t at)
 {
 	struct ks_sp_candidate *found = &solver->candidates[solver->count];
 
+	if (!is_worth_unwinding(search, at))
+		return;
 	*found = (struct ks_sp_candidate){ at + 8 - search->frame_bytes, .cfa = at + 8 };
 	if (!walk(solver, search, found))
 		return;
-	ks_sp_clues_of_frame(search, found);
+	ks_sp_evidence_of_frame(search, found);
 	if (++solver->count == MAX_CANDIDATES)
 		search->finder.reader.steps_left = -1;
 }
 
-/* Marks the return addresses. Puts in @worth_trying those whose call can lead to the sample. */
-static size_t find_returns(struct ks_sp_search *search, uint16_t *worth_trying)
+/* Marks the return addresses. Puts their indexes in @returns, and returns how many. */
+static size_t find_returns(struct ks_sp_search *search, uint16_t *returns)
 {
 	const struct ks_process_view *process = search->problem->process;
 	struct ks_span bytes = { 0 };
@@ -277,11 +323,12 @@ static size_t find_returns(struct ks_sp_search *search, uint16_t *worth_trying)
 		    !process->find_code(process->context, address, &place))
 			continue;
 
-		struct ks_x86_instruction call = ks_flow_call_before(&search->finder.reader, place);
+		struct ks_return_site site = ks_flow_return_site(&search->finder.reader, place);
 
-		search->words[index].is_return = call.size;
-		if (!call.size || ks_route_of_call(&search->finder, call, address, search->ip))
-			worth_trying[count++] = index;
+		search->words[index].is_return = site.call.size;
+		search->words[index].may_be_planted = site.may_be_planted;
+		if (site.call.size || site.may_be_planted)
+			returns[count++] = index;
 	}
 	return count;
 }
@@ -299,22 +346,24 @@ static void score_candidates(struct ks_sp_solver *solver, const struct ks_sp_sea
 	for (size_t i = solver->count; i--;) {
 		struct ks_sp_candidate *candidate = &solver->candidates[i];
 		struct ks_stack_word *word = ks_stack_word_at(search, candidate->cfa - 8);
-		int *clues = candidate->clues;
-		bool is_refuted = clues[KS_CLUE_OVERWRITTEN] || clues[KS_CLUE_LOST_CALL];
-		bool is_strong = clues[KS_CLUE_DIRECT] || clues[KS_CLUE_JUMPS] ||
-				 clues[KS_CLUE_PROVEN] ||
-				 (clues[KS_CLUE_LAST_CALL] && !clues[KS_CLUE_OWN_CALL]);
+		int *evidence = candidate->evidence;
+		bool is_refuted =
+			evidence[KS_EVIDENCE_OVERWRITTEN] || evidence[KS_EVIDENCE_LOST_CALL];
+		bool is_strong =
+			evidence[KS_EVIDENCE_DIRECT] || evidence[KS_EVIDENCE_JUMPS] ||
+			evidence[KS_EVIDENCE_PROVEN] ||
+			(evidence[KS_EVIDENCE_LAST_CALL] && !evidence[KS_EVIDENCE_OWN_CALL]);
 		uint8_t passage = is_strong ? KS_PASSED_BY_STRONG : KS_PASSED;
 
 		word->passed_by = KS_MAX(word->passed_by, passed_in_part);
-		clues[KS_CLUE_PASSED] = word->passed_by >= KS_PASSED;
-		clues[KS_CLUE_PASSED_BY_STRONG] = word->passed_by == KS_PASSED_BY_STRONG;
-		clues[KS_CLUE_PASSED_AND_EXPLAINED] =
-			clues[KS_CLUE_PASSED_BY_STRONG] &&
-			(clues[KS_CLUE_JUMPS] || clues[KS_CLUE_LAST_CALL]);
+		evidence[KS_EVIDENCE_PASSED] = word->passed_by >= KS_PASSED;
+		evidence[KS_EVIDENCE_PASSED_BY_STRONG] = word->passed_by == KS_PASSED_BY_STRONG;
+		evidence[KS_EVIDENCE_PASSED_AND_EXPLAINED] =
+			evidence[KS_EVIDENCE_PASSED_BY_STRONG] &&
+			(evidence[KS_EVIDENCE_JUMPS] || evidence[KS_EVIDENCE_LAST_CALL]);
 		candidate->score = ks_sp_score(candidate);
 		/* An incomplete unwind might have come by any frame above. */
-		if (!is_refuted && is_strong && clues[KS_CLUE_INCOMPLETE])
+		if (!is_refuted && is_strong && evidence[KS_EVIDENCE_INCOMPLETE])
 			passed_in_part = passage;
 		while (!is_refuted && word->next &&
 		       (word = &search->words[word->next])->passed_by < passage)
@@ -347,7 +396,8 @@ static void learn(struct ks_sp_solver *solver, struct ks_sp_search *search,
 	if (solver->proven.len > MAX_PROVEN)
 		ks_map_fini(&solver->proven);
 	for (int depth = 0; depth < 2 * TELLING_STEPS && step(search, &callee, &caller); depth++) {
-		if (caller.route < KS_ROUTE_JUMPS && (depth || best->clues[KS_CLUE_WAS_CALLED]))
+		if (caller.route < KS_ROUTE_JUMPS &&
+		    (depth || best->evidence[KS_EVIDENCE_WAS_CALLED]))
 			ks_map_put(&solver->proven, caller.link_key, solver);
 		callee = caller;
 	}
@@ -364,7 +414,7 @@ static uint64_t choose(struct ks_sp_solver *solver, struct ks_sp_search *search)
 	for (const struct ks_sp_candidate *other = solver->candidates; other < end; other++)
 		if (!has_same_stack(search, other, best))
 			rival_score = KS_MAX(rival_score, other->score);
-	if (best->clues[KS_CLUE_INCOMPLETE] || best->score < rival_score + MARGIN / 2)
+	if (best->evidence[KS_EVIDENCE_INCOMPLETE] || best->score < rival_score + MARGIN / 2)
 		return 0;
 	learn(solver, search, best);
 	return best->score >= rival_score + MARGIN ? best->sp : 0;
@@ -376,7 +426,7 @@ uint64_t ks_sp_solve(struct ks_sp_solver *solver, struct ks_unwinder *unwinder,
 	const struct ks_process_view *process = problem->process;
 	struct ks_sp_search search = {
 		problem,
-		{ { &solver->flow, unwinder, process, MAX_STEPS },
+		{ { &solver->flow, unwinder, process, .steps_left = MAX_STEPS },
 		  &solver->routes,
 		  problem->process_key,
 		  problem->read_slot },
@@ -385,7 +435,7 @@ uint64_t ks_sp_solve(struct ks_sp_solver *solver, struct ks_unwinder *unwinder,
 		.words = solver->words,
 		.ip = problem->registers.values[process->abi->ip],
 	};
-	uint16_t worth_trying[KS_ARRAY_LEN(solver->words)];
+	uint16_t returns[KS_ARRAY_LEN(solver->words)];
 
 	solver->count = 0;
 	if (search.low >= search.high || search.high > USER_END ||
@@ -400,8 +450,8 @@ uint64_t ks_sp_solve(struct ks_sp_solver *solver, struct ks_unwinder *unwinder,
 	search.low = search.high - KS_MIN(search.high - search.low, KS_SP_WINDOW_BYTES);
 	memset(search.words, 0, (search.high - search.low) / 8 * sizeof(*search.words));
 	/* From the top down, each unwind soon comes to frames that another has been through. */
-	for (size_t i = find_returns(&search, worth_trying);
+	for (size_t i = find_returns(&search, returns);
 	     i-- && search.finder.reader.steps_left >= 0;)
-		try_word(solver, &search, search.low + 8 * (uint64_t)worth_trying[i]);
+		try_word(solver, &search, search.low + 8 * (uint64_t)returns[i]);
 	return solver->count && search.finder.reader.steps_left >= 0 ? choose(solver, &search) : 0;
 }

@@ -8,7 +8,7 @@
  *
  * There are often several. Each call through a pointer in the true stack could also have led
  * straight to the sampled function, and functions that have returned leave their frames behind.
- * Candidates are therefore weighed by clues. Unless one is far ahead, there is no answer.
+ * Candidates are therefore weighed by evidence. Unless one is far ahead, there is no answer.
  */
 #pragma once
 #include "program/unwinder.h"

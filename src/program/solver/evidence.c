@@ -1,4 +1,4 @@
-/* clues.c - what speaks for and against a position of the stack pointer. */
+/* evidence.c - what speaks for and against a position of the stack pointer. */
 #include "program/solver/search.h"
 
 #define RED_ZONE_BYTES 128
@@ -14,46 +14,47 @@
 #define LEAST_TELLING_VALUE 0x10000
 
 /*
- * Each is ten times the logarithm of the factor by which its clue changes the odds. They come from
- * a logistic regression on samples whose stack pointer was known, with and without unwind tables.
+ * Each is ten times the logarithm of the factor by which its evidence changes the odds. They come
+ * from a logistic regression on samples whose stack pointer was known, with and without unwind
+ * tables.
  */
-static const int weights[KS_CLUES] = {
-	[KS_CLUE_OPEN] = -4,
-	[KS_CLUE_POINTER] = 11,
-	[KS_CLUE_JUMPS] = 45,
-	[KS_CLUE_DIRECT] = 61,
-	[KS_CLUE_PROVEN] = 32,
-	[KS_CLUE_OWN_CALL] = -28,
-	[KS_CLUE_LAST_CALL] = 25,
-	[KS_CLUE_PERHAPS_LAST_CALL] = 11,
-	[KS_CLUE_EARLIER_CALL] = 5,
-	[KS_CLUE_WAS_CALLED] = 25,
-	[KS_CLUE_LOST_CALL] = -31,
-	[KS_CLUE_NO_CALL_YET] = 9,
-	[KS_CLUE_SAVED_BELOW] = -33,
-	[KS_CLUE_SCRATCH_BELOW] = -14,
-	[KS_CLUE_FRAME_POINTER] = 32,
-	[KS_CLUE_SAVED_LOCALS] = 9,
-	[KS_CLUE_SCRATCH_LOCALS] = 5,
-	[KS_CLUE_ARGUMENT] = 10,
-	[KS_CLUE_ECHOES] = -8,
-	[KS_CLUE_OVERWRITTEN] = -58,
-	[KS_CLUE_FRAME_FITS] = 39,
-	[KS_CLUE_FRAME_MISFITS] = -31,
-	[KS_CLUE_OPEN_CALLS] = -22,
-	[KS_CLUE_POINTER_CALLS] = -15,
-	[KS_CLUE_INCOMPLETE] = -38,
-	[KS_CLUE_PASSED] = -22,
-	[KS_CLUE_PASSED_BY_STRONG] = -22,
-	[KS_CLUE_PASSED_AND_EXPLAINED] = 12,
+static const int weights[KS_EVIDENCE_KINDS] = {
+	[KS_EVIDENCE_OPEN] = -4,
+	[KS_EVIDENCE_POINTER] = 11,
+	[KS_EVIDENCE_JUMPS] = 45,
+	[KS_EVIDENCE_DIRECT] = 61,
+	[KS_EVIDENCE_PROVEN] = 32,
+	[KS_EVIDENCE_OWN_CALL] = -28,
+	[KS_EVIDENCE_LAST_CALL] = 25,
+	[KS_EVIDENCE_PERHAPS_LAST_CALL] = 11,
+	[KS_EVIDENCE_EARLIER_CALL] = 5,
+	[KS_EVIDENCE_WAS_CALLED] = 25,
+	[KS_EVIDENCE_LOST_CALL] = -31,
+	[KS_EVIDENCE_NO_CALL_YET] = 9,
+	[KS_EVIDENCE_SAVED_BELOW] = -33,
+	[KS_EVIDENCE_SCRATCH_BELOW] = -14,
+	[KS_EVIDENCE_FRAME_POINTER] = 32,
+	[KS_EVIDENCE_SAVED_LOCALS] = 9,
+	[KS_EVIDENCE_SCRATCH_LOCALS] = 5,
+	[KS_EVIDENCE_ARGUMENT] = 10,
+	[KS_EVIDENCE_ECHOES] = -8,
+	[KS_EVIDENCE_OVERWRITTEN] = -58,
+	[KS_EVIDENCE_FRAME_FITS] = 39,
+	[KS_EVIDENCE_FRAME_MISFITS] = -31,
+	[KS_EVIDENCE_OPEN_CALLS] = -22,
+	[KS_EVIDENCE_POINTER_CALLS] = -15,
+	[KS_EVIDENCE_INCOMPLETE] = -38,
+	[KS_EVIDENCE_PASSED] = -22,
+	[KS_EVIDENCE_PASSED_BY_STRONG] = -22,
+	[KS_EVIDENCE_PASSED_AND_EXPLAINED] = 12,
 };
 
 int ks_sp_score(const struct ks_sp_candidate *candidate)
 {
 	int score = 0;
 
-	for (size_t i = 0; i < KS_CLUES; i++)
-		score += weights[i] * candidate->clues[i];
+	for (size_t i = 0; i < KS_EVIDENCE_KINDS; i++)
+		score += weights[i] * candidate->evidence[i];
 	return score;
 }
 
@@ -81,7 +82,8 @@ static uint64_t holders_of(const struct ks_sp_search *search, uint64_t value)
 }
 
 /* A step by the frame pointer succeeds from any sp, even from that of a frame long gone. */
-static void check_frame_size(struct ks_sp_search *search, const struct ks_sp_step *step, int *clues)
+static void check_frame_size(struct ks_sp_search *search, const struct ks_sp_step *step,
+			     int *evidence)
 {
 	const struct ks_abi *abi = search->problem->process->abi;
 	int64_t bytes = (int64_t)(step->caller->values[abi->sp] - step->callee->values[abi->sp]);
@@ -93,18 +95,19 @@ static void check_frame_size(struct ks_sp_search *search, const struct ks_sp_ste
 			: 0;
 
 	if (expected)
-		clues[bytes == expected ? KS_CLUE_FRAME_FITS : KS_CLUE_FRAME_MISFITS] = 1;
+		evidence[bytes == expected ? KS_EVIDENCE_FRAME_FITS : KS_EVIDENCE_FRAME_MISFITS] =
+			1;
 }
 
-void ks_sp_clues_of_step(struct ks_sp_search *search, const struct ks_sp_step *step,
-			 struct ks_sp_candidate *candidate)
+void ks_sp_evidence_of_step(struct ks_sp_search *search, const struct ks_sp_step *step,
+			    struct ks_sp_candidate *candidate)
 {
 	const struct ks_abi *abi = search->problem->process->abi;
-	int *clues = candidate->clues;
+	int *evidence = candidate->evidence;
 	bool by_sp = step->rule->cfa.kind != KS_IS_REGISTER || step->rule->cfa.reg != abi->fp;
 
 	if (!by_sp && step->live >> abi->fp & 1 && step->rule->kind == KS_RULE_CALL)
-		check_frame_size(search, step, clues);
+		check_frame_size(search, step, evidence);
 
 	for (unsigned int i = 0; step->rule->kind == KS_RULE_CALL && i < abi->ip; i++) {
 		struct ks_location location = step->rule->registers[i];
@@ -115,16 +118,17 @@ void ks_sp_clues_of_step(struct ks_sp_search *search, const struct ks_sp_step *s
 			continue;
 		/* An epilogue has popped it, and has left the word as it was. */
 		if (at < step->callee->values[abi->sp]) {
-			clues[KS_CLUE_OVERWRITTEN] |= saved != value;
+			evidence[KS_EVIDENCE_OVERWRITTEN] |= saved != value;
 			continue;
 		}
-		clues[KS_CLUE_OVERWRITTEN] |= holds_return(search, at);
+		evidence[KS_EVIDENCE_OVERWRITTEN] |= holds_return(search, at);
 		if (!step->depth)
-			clues[KS_CLUE_ARGUMENT] |=
+			evidence[KS_EVIDENCE_ARGUMENT] |=
 				!!(holders_of(search, saved) & ~(UINT64_C(1) << i));
 		if (step->depth && !(step->live >> i & 1) && is_telling(saved) && saved != value)
-			clues[KS_CLUE_ECHOES] += saved == search->problem->registers.values[i];
-		clues[KS_CLUE_FRAME_POINTER] |=
+			evidence[KS_EVIDENCE_ECHOES] +=
+				saved == search->problem->registers.values[i];
+		evidence[KS_EVIDENCE_FRAME_POINTER] |=
 			by_sp && i == abi->fp && step->live >> i & 1 && value == at;
 	}
 }
@@ -140,8 +144,10 @@ static void find_pointers_below(const struct ks_sp_search *search,
 		if (ks_register_get(&search->problem->registers, i, &value) &&
 		    value + BELOW_COPY_BYTES >= search->low &&
 		    value < candidate->sp - RED_ZONE_BYTES)
-			candidate->clues[abi->callee_saved >> i & 1 ? KS_CLUE_SAVED_BELOW
-								    : KS_CLUE_SCRATCH_BELOW] = 1;
+			candidate
+				->evidence[abi->callee_saved >> i & 1 ? KS_EVIDENCE_SAVED_BELOW
+								      : KS_EVIDENCE_SCRATCH_BELOW] =
+				1;
 }
 
 /* A function keeps many of its values both in a register and in its frame. */
@@ -161,13 +167,13 @@ static void find_locals(const struct ks_sp_search *search, struct ks_sp_candidat
 					   : 0;
 
 		if (holders & ~found)
-			candidate->clues[holders & process->abi->callee_saved
-						 ? KS_CLUE_SAVED_LOCALS
-						 : KS_CLUE_SCRATCH_LOCALS]++;
+			candidate->evidence[holders & process->abi->callee_saved
+						    ? KS_EVIDENCE_SAVED_LOCALS
+						    : KS_EVIDENCE_SCRATCH_LOCALS]++;
 		found |= holders;
 	}
-	for (int i = KS_CLUE_SAVED_LOCALS; i <= KS_CLUE_SCRATCH_LOCALS; i++)
-		candidate->clues[i] = KS_MIN(candidate->clues[i], MAX_TELLING_LOCALS);
+	for (int i = KS_EVIDENCE_SAVED_LOCALS; i <= KS_EVIDENCE_SCRATCH_LOCALS; i++)
+		candidate->evidence[i] = KS_MIN(candidate->evidence[i], MAX_TELLING_LOCALS);
 }
 
 /* Without the function's bounds, its return addresses are told by being near and in place. */
@@ -210,7 +216,7 @@ static enum ks_path path_from_last_call(struct ks_sp_search *search,
 		enum ks_path path = ks_flow_path(reader, place, (int64_t)(search->ip - address));
 
 		best = KS_MAX(best, path);
-		candidate->clues[KS_CLUE_EARLIER_CALL] = best == KS_NO_PATH;
+		candidate->evidence[KS_EVIDENCE_EARLIER_CALL] = best == KS_NO_PATH;
 	}
 	return best;
 }
@@ -226,24 +232,24 @@ static enum ks_path path_from_entry(struct ks_sp_search *search)
 	return ks_flow_path(reader, entry, (int64_t)(search->place.offset - entry.offset));
 }
 
-void ks_sp_clues_of_frame(struct ks_sp_search *search, struct ks_sp_candidate *candidate)
+void ks_sp_evidence_of_frame(struct ks_sp_search *search, struct ks_sp_candidate *candidate)
 {
 	enum ks_path path = path_from_last_call(search, candidate);
 	enum ks_path first = path ? KS_NO_PATH : path_from_entry(search);
-	int *clues = candidate->clues;
+	int *evidence = candidate->evidence;
 	uint64_t address;
 
-	clues[KS_CLUE_LAST_CALL] = path == KS_PATH;
-	clues[KS_CLUE_PERHAPS_LAST_CALL] = path == KS_PERHAPS_PATH;
-	clues[KS_CLUE_LOST_CALL] = !path && !first;
-	clues[KS_CLUE_NO_CALL_YET] = first == KS_PATH;
+	evidence[KS_EVIDENCE_LAST_CALL] = path == KS_PATH;
+	evidence[KS_EVIDENCE_PERHAPS_LAST_CALL] = path == KS_PERHAPS_PATH;
+	evidence[KS_EVIDENCE_LOST_CALL] = !path && !first;
+	evidence[KS_EVIDENCE_NO_CALL_YET] = first == KS_PATH;
 	/* A recursion leaves its return addresses at every depth, whichever call went there. */
-	if (clues[KS_CLUE_OPEN] || clues[KS_CLUE_POINTER]) {
-		clues[KS_CLUE_OWN_CALL] =
+	if (evidence[KS_EVIDENCE_OPEN] || evidence[KS_EVIDENCE_POINTER]) {
+		evidence[KS_EVIDENCE_OWN_CALL] =
 			ks_process_word(search->problem->process, candidate->cfa - 8, &address) &&
 			is_own(search, search->place.offset + (address - search->ip), false);
-		clues[KS_CLUE_WAS_CALLED] =
-			!clues[KS_CLUE_OWN_CALL] && (path || clues[KS_CLUE_EARLIER_CALL]);
+		evidence[KS_EVIDENCE_WAS_CALLED] = !evidence[KS_EVIDENCE_OWN_CALL] &&
+						   (path || evidence[KS_EVIDENCE_EARLIER_CALL]);
 	}
 	find_pointers_below(search, candidate);
 	find_locals(search, candidate);
