@@ -392,6 +392,7 @@ const struct ks_function_flow *ks_flow_function(struct ks_flow_reader *reader,
 		function->start = (int64_t)(rule->start - place.offset);
 		function->end = (int64_t)(rule->end - place.offset);
 	} else {
+		function->is_measured = true;
 		function->end = (int64_t)measure_function(reader, place);
 		reader->steps_left -= (function->end + PATIENCE_BYTES) / BYTES_PER_STEP;
 	}

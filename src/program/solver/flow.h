@@ -49,8 +49,9 @@ int32_t ks_flow_caller_bytes(struct ks_flow_reader *reader, struct ks_code_place
 /* A function, and the jumps that leave it: tail calls, and those to its cold part and back. */
 struct ks_function_flow {
 	int64_t start, end;
-	bool is_stub; /* it only jumps through a slot, as an entry of the PLT does */
-	bool is_open; /* it may go on anywhere: through a pointer, or in unknown code */
+	bool is_stub;	  /* it only jumps through a slot, as an entry of the PLT does */
+	bool is_open;	  /* it may go on anywhere: through a pointer, or in unknown code */
+	bool is_measured; /* no table gives its end, which may lie further on */
 	size_t exit_count;
 	struct ks_function_exit {
 		int64_t distance;

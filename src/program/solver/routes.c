@@ -4,10 +4,13 @@
 #define MAX_REACHED 32
 #define MAX_CACHED 8192
 #define STEPS_PER_SLOT 32
+/* A function whose end is uncertain may be this long. No code lies as near to address 0. */
+#define UNSURE_BYTES 16384
 
 /* The functions that a call can end up in. */
 struct call_reach {
 	bool is_open;
+	uint64_t unsure_start; /* of the function that was meant, if its end is uncertain; else 0 */
 	unsigned int count, direct_count; /* stubs come first, then the function that was meant */
 	struct {
 		uint64_t start, size;
@@ -54,7 +57,8 @@ static enum ks_route route_in(const struct call_reach *reach, uint64_t callee)
 	for (size_t i = 0; i < reach->count; i++)
 		if (callee - reach->functions[i].start < reach->functions[i].size)
 			return i < reach->direct_count ? KS_ROUTE_DIRECT : KS_ROUTE_JUMPS;
-	return reach->is_open ? KS_ROUTE_OPEN : KS_ROUTE_NONE;
+	return reach->is_open || callee - reach->unsure_start < UNSURE_BYTES ? KS_ROUTE_OPEN
+									     : KS_ROUTE_NONE;
 }
 
 /* Adds the function at @entry and, depth first, all that it jumps to. */
@@ -74,6 +78,8 @@ static void follow_jumps(struct ks_route_finder *finder, struct call_reach *reac
 	struct ks_function_flow function = *ks_flow_function(&finder->reader, place);
 
 	reach->is_open |= function.is_open;
+	if (function.is_measured && reach->count < reach->direct_count)
+		reach->unsure_start = entry;
 	reach->functions[reach->count].start = entry + (uint64_t)function.start;
 	reach->functions[reach->count++].size = (uint64_t)(function.end - function.start);
 	reach->direct_count += function.is_stub && reach->direct_count == reach->count;
