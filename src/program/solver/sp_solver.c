@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "program/expression.h"
 #include "program/solver/search.h"
 
@@ -18,8 +20,10 @@
 /* Where the bounds of functions are unknown, a block of so much code stands for one. */
 #define UNBOUNDED_BYTES 512
 #define MAX_STUB_FRAME_BYTES 64
-/* By so much the best score has to beat any other, and 0. That stands for odds of 20 to 1. */
-#define MARGIN 30
+/* By so much the best score has to beat all others together. That stands for odds of 15 to 1. */
+#define MARGIN 27
+/* A candidate with a lower score tells nothing of those above it. */
+#define HOPELESS_SCORE (-15)
 
 struct ks_sp_solver {
 	struct ks_flow_cache flow;
@@ -362,6 +366,7 @@ static void score_candidates(struct ks_sp_solver *solver, const struct ks_sp_sea
 			evidence[KS_EVIDENCE_PASSED_BY_STRONG] &&
 			(evidence[KS_EVIDENCE_JUMPS] || evidence[KS_EVIDENCE_LAST_CALL]);
 		candidate->score = ks_sp_score(candidate);
+		is_refuted |= candidate->score < HOPELESS_SCORE;
 		/* An incomplete unwind might have come by any frame above. */
 		if (!is_refuted && is_strong && evidence[KS_EVIDENCE_INCOMPLETE])
 			passed_in_part = passage;
@@ -406,18 +411,21 @@ static void learn(struct ks_sp_solver *solver, struct ks_sp_search *search,
 static uint64_t choose(struct ks_sp_solver *solver, struct ks_sp_search *search)
 {
 	const struct ks_sp_candidate *best = solver->candidates, *end = best + solver->count;
-	int rival_score = 0;
+	double rival_odds = 1; /* that of there being no true candidate */
 
 	score_candidates(solver, search);
 	for (const struct ks_sp_candidate *other = best; other < end; other++)
 		best = other->score > best->score ? other : best;
 	for (const struct ks_sp_candidate *other = solver->candidates; other < end; other++)
 		if (!has_same_stack(search, other, best))
-			rival_score = KS_MAX(rival_score, other->score);
-	if (best->evidence[KS_EVIDENCE_INCOMPLETE] || best->score < rival_score + MARGIN / 2)
+			rival_odds += exp(other->score / 10.0);
+
+	double lead = best->score - 10 * log(rival_odds);
+
+	if (best->evidence[KS_EVIDENCE_INCOMPLETE] || 2 * lead < MARGIN)
 		return 0;
 	learn(solver, search, best);
-	return best->score >= rival_score + MARGIN ? best->sp : 0;
+	return lead >= MARGIN ? best->sp : 0;
 }
 
 uint64_t ks_sp_solve(struct ks_sp_solver *solver, struct ks_unwinder *unwinder,
