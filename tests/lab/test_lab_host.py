@@ -33,6 +33,7 @@ def test_a_guest_that_hangs_while_it_boots_is_reset_once(lab):
     assert said.count("guest stuck died or hangs") == 2
 
 
+@pytest.mark.slow
 def test_a_guest_gets_no_interrupt_twice(lab):
     """Each stop by the debugger kicks all CPUs. Unpatched, QEMU then repeats most interrupts."""
     if lab.host.arch != "x86_64" or lab.host.intel:
