@@ -70,9 +70,11 @@ class Binary:
                       re.findall(r"LOAD +(\w+) (\w+) \w+ (\w+) \w+ R.E", facts)]
         self._sections = {name: [int(number, 16) for number in place] for name, *place in
                           re.findall(r"\] (\.\S+) +\w+ +(\w{16}) (\w+) (\w+)", facts)}
+        # Code in assembly, such as the sigreturn of arm64's vdso, may have a size but no type.
         symbols = [(kind, Function(int(start, 16), int(start, 16) + int(size, 0), {name}))
                    for start, size, kind, name in
-                   re.findall(r": (\w{16}) +(\w+) (I?FUNC) .* \d+ ([^@\s]+)", facts)]
+                   re.findall(r": (\w{16}) +(\w+) (I?FUNC|NOTYPE) .* \d+ ([^@\s]+)", facts)
+                   if kind != "NOTYPE" or int(size, 0)]
         self._resolvers = [function for kind, function in symbols if kind == "IFUNC"]
         self._symbols = Ranges([*(function for _, function in symbols), *self._go_functions()])
         self._stubs = Ranges(self._plt())

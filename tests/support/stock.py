@@ -84,9 +84,11 @@ class StockGuest:
             offset = int(shown, 16) + (ip - int(shown, 16)) % 4096 if shown else None
             exact = self._frame(comm, symbol, path, offset)
             is_sigreturn = exact.address and exact.binary.is_sigreturn(exact.address)
-            yield (self._frame(comm, symbol, path, offset - 1)
-                   if offset and is_caller and not is_sigreturn else exact)
-            is_caller = not is_sigreturn
+            frame = (self._frame(comm, symbol, path, offset - 1)
+                     if offset and is_caller and not is_sigreturn else exact)
+            yield frame
+            # A signal or Go's preemption interrupts a function, maybe at its first instruction.
+            is_caller = not is_sigreturn and "runtime.asyncPreempt" not in true_names(frame)
 
     def record(self, command, options="-F 99"):
         """
