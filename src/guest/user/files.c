@@ -36,6 +36,7 @@ struct ks_guest_files {
 	struct ks_guest_file *vdso;
 	uint64_t vdso_gva, round, work;
 	uint32_t last_number, reads, copies;
+	bool awaits_copy; /* this round left a hole that a file on the host may yet fill */
 	struct block blocks[CACHED_BLOCKS];
 };
 
@@ -125,6 +126,7 @@ static bool read_from_copy(struct ks_guest_file *file, uint64_t offset, void *to
 		file->copy = files->find_copy(files->context, file->path, &file->image->build_id,
 					      &ask_again);
 		file->copy_round = ask_again ? files->round + 1 : UINT64_MAX;
+		files->awaits_copy |= ask_again;
 		if (file->copy && ks_elf_size(file->copy) != file->inode.size)
 			ks_elf_free(KS_TAKE(file->copy));
 		files->copies += !!file->copy;
@@ -263,8 +265,10 @@ static void limit_memory(struct ks_guest_files *files)
 
 void ks_guest_files_begin_round(struct ks_guest_files *files, bool retry)
 {
-	/* Holes that only the allowance has made are filled at once. */
-	retry |= files->reads > MAX_READS_PER_ROUND || files->work > MAX_WORK_PER_ROUND;
+	/* Holes that the allowance or an unfinished search has left are tried again at once. */
+	retry |= files->reads > MAX_READS_PER_ROUND || files->work > MAX_WORK_PER_ROUND ||
+		 files->awaits_copy;
+	files->awaits_copy = false;
 	files->round++;
 	files->work = files->reads = 0;
 	limit_memory(files);
