@@ -9,7 +9,7 @@
 #pragma once
 #include "perfdata/format/encode.h"
 
-#define KS_FORMAT_VERSION 3
+#define KS_FORMAT_VERSION 4
 /* The largest body of a chunk. */
 #define KS_MAX_CHUNK_BYTES 60000
 
