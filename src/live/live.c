@@ -181,7 +181,7 @@ void ks_live_match_filter(const struct ks_live *live)
 	const struct ks_filter *filter = live->filter;
 
 	KS_VEC_FOR_EACH(vm, &live->vms.list) {
-		ks_filter_match_vm(filter, (*vm)->pid, (*vm)->name);
+		ks_filter_match_vm(filter, (*vm)->pid, (*vm)->name, &(*vm)->aliases);
 		if (ks_vm_is_chosen(*vm, &filter->pids, &filter->vms))
 			KS_VEC_FOR_EACH(vcpu, &(*vm)->vcpus)
 				ks_filter_takes_vcpu(filter, vcpu->id);

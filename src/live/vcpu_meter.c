@@ -67,8 +67,12 @@ static int read_bpf(struct ks_meter *meter, struct ks_error *err)
 	KS_VEC_FOR_EACH(item, &vcpus->latest.accounts) {
 		struct ks_vcpu_account *account = *item;
 		struct ks_vm vm = { .pid = account->vm_pid, .name = account->vm };
+		const struct ks_vm *known = ks_vms_find(&meter->live->vms, vm.pid);
 
-		ks_filter_match_vm(filter, vm.pid, vm.name);
+		/* The pid of a thread that has ended may be another VM's by now. */
+		if (known && !strcmp(known->name, vm.name))
+			vm.aliases = known->aliases;
+		ks_filter_match_vm(filter, vm.pid, vm.name, &vm.aliases);
 		account->left_out = !ks_vm_is_chosen(&vm, &filter->pids, &filter->vms) ||
 				    !ks_filter_takes_vcpu(filter, account->vcpu);
 	}

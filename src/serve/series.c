@@ -17,6 +17,7 @@ struct vcpu_total {
 /* The totals of all series that share the labels vm and vm_pid. */
 struct vm_total {
 	char *labels, *name, *vmm;
+	struct ks_vm_aliases aliases;
 	int32_t pid;
 	uint64_t start_time_ns; /* of its latest VM */
 	uint64_t seen_ns;	/* when that VM was last known to run */
@@ -146,6 +147,7 @@ static void follow_vm(struct ks_series *series, const struct ks_vm *vm, uint64_t
 	}
 	free(total->vmm);
 	total->vmm = ks_strdup(vm->vmm);
+	total->aliases = vm->aliases;
 	total->start_time_ns = vm->start_time_ns;
 	total->vcpu_count = vm->vcpus.len;
 	total->seen_ns = now_ns;
@@ -264,9 +266,14 @@ void ks_series_add_budget(struct ks_series *series, const struct ks_budget *budg
 
 static void write_info(const struct vm_total *total, struct ks_metric metric)
 {
-	KS_AUTO_FREE char *labels = ks_metric_labels(total->labels, "vmm", total->vmm);
+	const struct ks_vm_aliases *aliases = &total->aliases;
+	KS_AUTO_FREE char *plain = ks_metric_labels(total->labels, "vmm", total->vmm);
+	KS_AUTO_FREE char *with_uuid =
+		*aliases->uuid ? ks_metric_labels(plain, "uuid", aliases->uuid) : NULL;
+	KS_AUTO_FREE char *with_id =
+		*aliases->id ? ks_metric_labels(with_uuid ?: plain, "vm_id", aliases->id) : NULL;
 
-	ks_metric_count(metric, labels, 1);
+	ks_metric_count(metric, with_id ?: with_uuid ?: plain, 1);
 }
 
 static void write_vcpu_count(const struct vm_total *total, struct ks_metric metric)
@@ -320,8 +327,8 @@ static const struct {
 	const char *name, *type, *help;
 	void (*write)(const struct vm_total *, struct ks_metric);
 } vm_metrics[] = {
-	{ "kvmscope_vm_info", "gauge", "1 for each running VM, with the program that runs it.",
-	  write_info },
+	{ "kvmscope_vm_info", "gauge",
+	  "1 for each running VM, with its UUID and the program that runs it.", write_info },
 	{ "kvmscope_vm_vcpus", "gauge", "The vCPUs that a VM has.", write_vcpu_count },
 	{ "kvmscope_exits_total", "counter", "Exits from a guest, by reason.", write_exits },
 	{ "kvmscope_exit_seconds_total", "counter",

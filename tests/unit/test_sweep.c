@@ -101,7 +101,7 @@ static void put_vm(struct host *host, uint32_t vm)
 	put_code(host, pid, path);
 	for (uint32_t boot = 0; boot < 2; boot++) {
 		PUT_CHUNK(host, ks_vm_chunk_encode,
-			  &(struct ks_vm_chunk){ pid, boot, vm + 1, name, "vmm" });
+			  &(struct ks_vm_chunk){ pid, boot, vm + 1, name, .vmm = "vmm" });
 		PUT_CHUNK(host, ks_guest_mapping_chunk_encode,
 			  &(struct ks_guest_mapping_chunk){ pid, 0, USER_TEXT, USER_TEXT + 4096,
 							    .path = path });

@@ -37,21 +37,53 @@ static const struct {
 	{ NULL, NULL, "comm", NULL },
 };
 
+static struct ks_vm_identity identify(const char *line, const char *cgroup)
+{
+	KS_AUTO_FREE char *copy = line ? ks_strdup(line) : NULL;
+	KS_SCOPED(ks_strings) words = { 0 };
+
+	for (char *rest = copy, *word; (word = strsep(&rest, "|"));)
+		KS_VEC_PUSH(&words, word);
+	return ks_vm_identify(42, "comm", &words, cgroup);
+}
+
 TEST(vms_are_named_as_their_vmms_have_it)
 {
 	for (size_t i = 0; i < KS_ARRAY_LEN(processes); i++) {
-		KS_AUTO_FREE char *line = processes[i].line ? ks_strdup(processes[i].line) : NULL;
-		KS_SCOPED(ks_strings) words = { 0 };
-
-		for (char *rest = line, *word; (word = strsep(&rest, "|"));)
-			KS_VEC_PUSH(&words, word);
-
-		KS_SCOPED(ks_vm_identity)
-		found = ks_vm_identify(42, "comm", &words, processes[i].cgroup);
+		KS_SCOPED(ks_vm_identity) found = identify(processes[i].line, processes[i].cgroup);
 
 		assert_string_equal(found.name, processes[i].name ?: "comm:42");
 		assert_int_equal(found.is_named, processes[i].name != NULL);
 		assert_string_equal(found.vmm, processes[i].vmm);
+	}
+}
+
+TEST(vms_have_the_aliases_that_their_managers_give)
+{
+	static const struct {
+		const char *line, *cgroup, *uuid, *id;
+	} cases[] = {
+		{ "qemu-kvm|-name|guest=instance-0000002a|-uuid|" UID "|-smbios|type=1,serial=7",
+		  NULL, UID, "" },
+		{ "/usr/bin/kvm|-id|100|-name|web|-smbios|type=1,uuid=" UID "|-smbios|type=2", NULL,
+		  UID, "100" },
+		{ "qemu-kvm|-uuid|0B1C2D3E-4F50-6172-8394-A5B6C7D8E9F0", NULL, UID, "" },
+		{ "qemu-kvm|-uuid|00000000-0000-0000-0000-000000000000", NULL, "", "" },
+		{ "qemu-kvm|-uuid|" UID "0|-id|1\n", NULL, "", "" },
+		{ "qemu-kvm|-device|nvme-ns,uuid=" UID, NULL, "", "" },
+		{ "qemu-kvm|-name|sandbox-" ID "|-uuid|" UID, NULL, UID, ID },
+		{ "cloud-hypervisor|--platform|num_pci_segments=2,uuid=" UID, "/kata_overhead/" ID,
+		  UID, ID },
+		{ "crosvm|run|--smbios|serial-number=1,uuid=" UID, NULL, UID, "" },
+		{ "firecracker|--id|" UID, NULL, UID, "" },
+		{ "firecracker|--id|100", NULL, "", "" },
+	};
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(cases); i++) {
+		KS_SCOPED(ks_vm_identity) found = identify(cases[i].line, cases[i].cgroup);
+
+		assert_string_equal(found.aliases.uuid, cases[i].uuid);
+		assert_string_equal(found.aliases.id, cases[i].id);
 	}
 }
 
@@ -92,6 +124,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(vms_are_named_as_their_vmms_have_it),
+		cmocka_unit_test(vms_have_the_aliases_that_their_managers_give),
 		cmocka_unit_test(the_kernel_overrules_a_threads_name),
 		cmocka_unit_test(a_vm_that_ended_unseen_has_a_name_until_it_is_forgotten),
 	};

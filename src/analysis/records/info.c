@@ -90,7 +90,8 @@ static void add_vms(struct ks_section *top, struct ks_machines *machines)
 	static const struct ks_column columns[] = {
 		{ "name", "VM", .type = KS_TEXT }, { "pid", "Pid", .type = KS_ID },
 		{ "vmm", "VMM", .type = KS_TEXT }, { "os_release", "Kernel", .type = KS_TEXT },
-		{ "build_id", .type = KS_TEXT },
+		{ "build_id", .type = KS_TEXT },   { "uuid", .type = KS_TEXT },
+		{ "id", .type = KS_TEXT },
 	};
 	struct ks_table *table = ks_section_add_table(top, "vms", columns, KS_ARRAY_LEN(columns));
 
@@ -99,11 +100,14 @@ static void add_vms(struct ks_section *top, struct ks_machines *machines)
 		struct ks_build_id_text id = ks_build_id_hex(&vm->kernel.dso->build_id);
 
 		if (vm->pid > 0)
-			ks_table_add_row(table,
-					 (struct ks_cell[]){ ks_text(ks_machine_name(machines, vm)),
-							     ks_id(vm->pid), ks_text(vm->vmm),
-							     ks_text(vm->release),
-							     ks_text(*id.text ? id.text : NULL) });
+			ks_table_add_row(
+				table,
+				(struct ks_cell[]){
+					ks_text(ks_machine_name(machines, vm)), ks_id(vm->pid),
+					ks_text(vm->vmm), ks_text(vm->release),
+					ks_text(*id.text ? id.text : NULL),
+					ks_text(*vm->aliases.uuid ? vm->aliases.uuid : NULL),
+					ks_text(*vm->aliases.id ? vm->aliases.id : NULL) });
 	}
 }
 

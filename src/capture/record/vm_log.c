@@ -160,12 +160,17 @@ static uint64_t chunk_id(const struct ks_vm_log *log)
 static void put_vm(const struct ks_vm_log *log, const struct ks_vm *vm, uint64_t time_ns,
 		   struct ks_buf *out)
 {
+	/* A VM that is in the recording only as a culprit needs no more than its name. */
+	bool is_covered = ks_vm_log_covers(log, vm);
+
 	ks_vm_chunk_encode(out, chunk_id(log), time_ns,
 			   &(struct ks_vm_chunk){ .pid = vm->pid,
 						  .boot = vm->boot,
 						  .start_time_ns = vm->start_time_ns,
 						  .name = vm->is_named ? vm->name : "",
-						  .vmm = vm->start_time_ns ? vm->vmm : "" });
+						  .vmm = vm->start_time_ns ? vm->vmm : "",
+						  .uuid = is_covered ? vm->aliases.uuid : "",
+						  .id = is_covered ? vm->aliases.id : "" });
 }
 
 /* A guessed thread is not written: a reader makes the same guess, and marks it as one. */

@@ -3,7 +3,6 @@
 #include "base/text.h"
 
 #define MAX_NAME_BYTES 255
-#define SHORT_ID_DIGITS 12 /* as container tools show an id */
 #define POD_UID_BYTES 36
 
 void ks_vm_identity_fini(struct ks_vm_identity *identity)
@@ -12,23 +11,27 @@ void ks_vm_identity_fini(struct ks_vm_identity *identity)
 	free(identity->vmm);
 }
 
-/* The last value of -NAME or --NAME, after a space or an equals sign; or NULL. */
+/* The value of the word at @index if that is -NAME or --NAME, after a space or an equals sign. */
+static const char *value_at(const struct ks_strings *words, size_t index, const char *name)
+{
+	const char *word = words->items[index];
+	size_t dashes = strspn(word, "-");
+
+	if (!dashes || dashes > 2 || !ks_starts_with(word + dashes, name))
+		return NULL;
+	word += dashes + strlen(name);
+	if (*word == '=')
+		return word + 1;
+	return !*word && index + 1 < words->len ? words->items[index + 1] : NULL;
+}
+
+/* The last value of the option @name, or NULL. */
 static const char *option_value(const struct ks_strings *words, const char *name)
 {
 	const char *value = NULL;
 
-	for (size_t i = 1; i < words->len; i++) {
-		const char *word = words->items[i];
-		size_t dashes = strspn(word, "-");
-
-		if (!dashes || dashes > 2 || !ks_starts_with(word + dashes, name))
-			continue;
-		word += dashes + strlen(name);
-		if (*word == '=')
-			value = word + 1;
-		else if (!*word && i + 1 < words->len)
-			value = words->items[++i];
-	}
+	for (size_t i = 1; i < words->len; i++)
+		value = value_at(words, i, name) ?: value;
 	return value;
 }
 
@@ -160,15 +163,42 @@ static const struct vmm *find_vmm(const char *program)
 	return NULL;
 }
 
-static char *kata_name(const char *cgroup)
+/* Returns the sandbox's id, or NULL. The caller frees it. */
+static char *kata_id(const char *cgroup)
 {
 	static const char *const marks[] = { "kata_overhead/", "kata_", "kata-" };
 
-	for (size_t i = 0; i < KS_ARRAY_LEN(marks); i++) {
-		const char *id = strstr(cgroup, marks[i]);
+	for (size_t i = 0; cgroup && i < KS_ARRAY_LEN(marks); i++) {
+		const char *mark = strstr(cgroup, marks[i]);
+		const char *id = mark ? mark + strlen(marks[i]) : "";
+		size_t digits = strspn(id, "0123456789abcdef");
 
-		if (id && strspn(id + strlen(marks[i]), "0123456789abcdef") >= SHORT_ID_DIGITS)
-			return ks_format("kata-%.*s", SHORT_ID_DIGITS, id + strlen(marks[i]));
+		if (digits >= KS_SHORT_ID_DIGITS)
+			return ks_strndup(id, digits);
+	}
+	return NULL;
+}
+
+/* Returns what the last option that sets the guest's SMBIOS UUID gives, or NULL. */
+static char *given_uuid(const struct ks_strings *words)
+{
+	static const struct {
+		const char *option, *key;
+	} places[] = {
+		{ "uuid", "uuid=" },	 /* libvirt */
+		{ "smbios", "uuid=" },	 /* Proxmox and crosvm */
+		{ "platform", "uuid=" }, /* Cloud Hypervisor */
+		{ "platform", "system_uuid=" },
+	};
+
+	for (size_t i = words->len; i-- > 1;) {
+		for (size_t place = 0; place < KS_ARRAY_LEN(places); place++) {
+			char *uuid = suboption(value_at(words, i, places[place].option),
+					       places[place].key);
+
+			if (uuid)
+				return uuid;
+		}
 	}
 	return NULL;
 }
@@ -199,13 +229,23 @@ struct ks_vm_identity ks_vm_identify(int32_t pid, const char *comm, const struct
 	const struct vmm *vmm =
 		find_vmm(words->len ? basename(words->items[0]) : "") ?: find_vmm(comm);
 	KS_AUTO_FREE char *given = vmm ? vmm->name_vm(words) : plain_name(words);
+	KS_AUTO_FREE char *sandbox = kata_id(cgroup);
+	KS_AUTO_FREE char *uuid = given_uuid(words);
 	struct ks_vm_identity identity = { .vmm = ks_strdup(vmm ? vmm->name : comm) };
 
 	if (given && *given)
 		identity.name = ks_strndup(given, MAX_NAME_BYTES);
+	else if (sandbox)
+		identity.name = ks_format("kata-%.*s", KS_SHORT_ID_DIGITS, sandbox);
 	else if (cgroup)
-		identity.name = kata_name(cgroup) ?: pod_name(cgroup);
+		identity.name = pod_name(cgroup);
 	identity.is_named = identity.name;
 	identity.name = identity.name ?: ks_format("%s:%d", comm, pid);
+
+	/* Only Proxmox's QEMU has -id. Firecracker has no UUID, but is often named after one. */
+	const char *id = vmm && vmm->name_vm == qemu_name ? option_value(words, "id") : NULL;
+
+	id = id ?: sandbox ?: ks_container_id_in(identity.name);
+	identity.aliases = ks_vm_aliases_of(uuid ?: identity.name, id);
 	return identity;
 }

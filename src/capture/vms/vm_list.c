@@ -4,11 +4,13 @@
 
 #include "base/buf.h"
 #include "base/clock.h"
+#include "base/text.h"
 
 #define THREADS_IN_TEXT 4
 
 static const struct ks_column vm_columns[] = {
-	{ .key = "name", .title = "Name", .type = KS_TEXT },
+	{ .key = "name", .type = KS_TEXT },
+	{ .title = "Name", .type = KS_TEXT },
 	{ .key = "pid", .title = "PID", .type = KS_ID },
 	{ .key = "vmm", .title = "VMM", .type = KS_TEXT },
 	{ .title = "Up", .type = KS_TEXT },
@@ -16,7 +18,11 @@ static const struct ks_column vm_columns[] = {
 	{ .key = "vcpu_count", .title = "vCPUs", .type = KS_COUNT },
 	{ .key = "vcpus", .type = KS_TABLE },
 	{ .title = "vCPU:thread", .type = KS_TEXT },
+	{ .title = "ID", .type = KS_TEXT },
+	{ .title = "UUID", .type = KS_TEXT },
 	{ .key = "cgroup", .title = "Cgroup", .type = KS_TEXT },
+	{ .key = "uuid", .type = KS_TEXT },
+	{ .key = "id", .type = KS_TEXT },
 };
 
 static const struct ks_column vcpu_columns[] = {
@@ -38,11 +44,18 @@ static char *format_age(uint64_t start_time_ns)
 	return ks_format("%" PRIu64 "m%02" PRIu64 "s", minutes, s % 60);
 }
 
+static struct ks_cell text_if_any(const char *text)
+{
+	return ks_text(*text ? text : NULL);
+}
+
 static void add_vm(struct ks_table *table, const struct ks_vm *vm)
 {
 	struct ks_table *vcpus =
 		ks_result_new_table(table->result, vcpu_columns, KS_ARRAY_LEN(vcpu_columns));
 	KS_AUTO_FREE char *age = format_age(vm->start_time_ns);
+	KS_AUTO_FREE char *name = ks_strndup(vm->name, ks_vm_short_name_len(vm->name));
+	KS_AUTO_FREE char *id = ks_strndup(vm->aliases.id, ks_vm_short_name_len(vm->aliases.id));
 	KS_SCOPED(ks_buf) threads = { 0 };
 
 	KS_VEC_FOR_EACH(vcpu, &vm->vcpus) {
@@ -62,6 +75,7 @@ static void add_vm(struct ks_table *table, const struct ks_vm *vm)
 		ks_buf_format(&threads, " ...");
 	ks_table_add_row(table, (struct ks_cell[]){
 					ks_text(vm->name),
+					ks_text(name),
 					ks_id(vm->pid),
 					ks_text(vm->vmm),
 					ks_text(age),
@@ -69,8 +83,26 @@ static void add_vm(struct ks_table *table, const struct ks_vm *vm)
 					ks_number(vm->vcpus.len),
 					ks_nested(vcpus),
 					ks_text(threads.len ? ks_buf_text(&threads) : NULL),
+					text_if_any(id),
+					text_if_any(vm->aliases.uuid),
 					ks_text(vm->cgroup),
+					text_if_any(vm->aliases.uuid),
+					text_if_any(vm->aliases.id),
 				});
+}
+
+/* Text leaves out a column that no VM has a value for. */
+static void hide_if_empty(struct ks_table *table, const char *title)
+{
+	for (size_t i = 0; i < table->columns.len; i++) {
+		struct ks_column *column = &table->columns.items[i];
+		bool is_needed = ks_text_compare(column->title, title);
+
+		KS_VEC_FOR_EACH(row, &table->rows)
+			is_needed |= (*row)[i].known;
+		if (!is_needed)
+			column->title = NULL;
+	}
 }
 
 struct ks_result *ks_vm_list_result(const struct ks_vms *vms, const struct ks_ints *pids,
@@ -85,6 +117,8 @@ struct ks_result *ks_vm_list_result(const struct ks_vms *vms, const struct ks_in
 		if (ks_vm_is_chosen(*vm, pids, names))
 			add_vm(table, *vm);
 	ks_table_sort(table, 0, false);
+	hide_if_empty(table, "ID");
+	hide_if_empty(table, "UUID");
 	table->not_in_text = !table->rows.len;
 
 	if (!table->rows.len)

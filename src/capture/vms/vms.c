@@ -8,7 +8,6 @@
 #include "capture/host/process.h"
 #include "capture/host/uevents.h"
 #include "capture/vms/vm_probe.h"
-#include "machine/model/vm_names.h"
 
 /* A new VM gets its vCPUs, their threads and its cgroup a little later; then it rarely changes. */
 #define FIRST_PROBE_NS (20 * KS_NS_PER_MS)
@@ -22,6 +21,7 @@
 
 #define DEBUGFS "/sys/kernel/debug"
 #define NAMES_IN_MESSAGE 8
+#define NAME_BYTES_IN_MESSAGE 40
 
 static void vm_free(struct ks_vm *vm)
 {
@@ -117,6 +117,14 @@ static void replace_text(struct ks_vm *vm, char **member, char **text)
 	vm->revision++;
 }
 
+static void replace_aliases(struct ks_vm *vm, const struct ks_vm_aliases *aliases)
+{
+	if ((!*aliases->uuid && !*aliases->id) || !memcmp(&vm->aliases, aliases, sizeof(*aliases)))
+		return;
+	vm->aliases = *aliases;
+	vm->revision++;
+}
+
 /* Applies the probe of a running VMM to the set. */
 static struct ks_vm *apply_probe(struct ks_vms *vms, struct ks_vm_probe *probe)
 {
@@ -137,6 +145,7 @@ static struct ks_vm *apply_probe(struct ks_vms *vms, struct ks_vm_probe *probe)
 		replace_text(vm, &vm->name, &probe->identity.name);
 		replace_text(vm, &vm->vmm, &probe->identity.vmm);
 	}
+	replace_aliases(vm, &probe->identity.aliases);
 	replace_text(vm, &vm->cgroup, &probe->cgroup);
 	KS_VEC_FOR_EACH(vcpu, &probe->vcpus)
 		ks_vm_set_vcpu(vm, vcpu->id, vcpu->tid, vcpu->tid_is_certain);
@@ -343,7 +352,7 @@ void ks_vms_forget_ended(struct ks_vms *vms)
 
 bool ks_vm_has_name(const struct ks_vm *vm, const char *name)
 {
-	return ks_text_means_vm(name, vm->name, vm->pid);
+	return ks_text_means_vm(name, vm->name, vm->pid, &vm->aliases);
 }
 
 bool ks_vm_is_chosen(const struct ks_vm *vm, const struct ks_ints *pids,
@@ -363,7 +372,10 @@ static int no_such_vm(const struct ks_vms *vms, const char *name, struct ks_erro
 
 	KS_VEC_FOR_EACH(vm, &vms->list)
 		if (!(*vm)->ended && count++ < NAMES_IN_MESSAGE)
-			ks_buf_format(&running, "%s%.40s", running.len ? ", " : "", (*vm)->name);
+			ks_buf_format(&running, "%s%.*s", running.len ? ", " : "",
+				      (int)KS_MIN(ks_vm_short_name_len((*vm)->name),
+						  NAME_BYTES_IN_MESSAGE),
+				      (*vm)->name);
 	if (why_unseen && ks_host_has_kvm())
 		return ks_fail(err, -ESRCH, "no VM named '%s' was found%s%s: %s", name,
 			       count ? " beside " : "", ks_buf_text(&running), why_unseen);

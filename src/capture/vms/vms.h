@@ -7,6 +7,7 @@
 #include "base/map.h"
 #include "base/vec.h"
 #include "capture/host/private_mount.h"
+#include "machine/model/vm_match.h"
 
 struct ks_vm_vcpu {
 	int32_t id;	     /* KVM's vcpu_id */
@@ -17,10 +18,11 @@ struct ks_vm_vcpu {
 /* A VM's strings are untrusted, and may be replaced by any call that changes the set. */
 struct ks_vm {
 	int32_t pid;
-	uint64_t start_time_ns;		 /* of its VMM, since the host booted; 0 if never seen */
-	uint32_t boot;			 /* counted up by whoever sees the guest reboot */
-	char *name;			 /* "COMMAND:PID" unless @is_named */
-	bool is_named;			 /* the host shows a name for it */
+	uint64_t start_time_ns; /* of its VMM, since the host booted; 0 if never seen */
+	uint32_t boot;		/* counted up by whoever sees the guest reboot */
+	char *name;		/* "COMMAND:PID" unless @is_named */
+	bool is_named;		/* the host shows a name for it */
+	struct ks_vm_aliases aliases;
 	char *vmm;			 /* "qemu", "firecracker", ..., or else the command */
 	char *cgroup;			 /* such as "/machine.slice/x.scope"; NULL if unknown */
 	KS_VEC(struct ks_vm_vcpu) vcpus; /* by rising id */
@@ -86,7 +88,7 @@ const struct ks_vm_vcpu *ks_vm_vcpu_of_thread(const struct ks_vm *vm, int32_t ti
 /* Notes that vCPU @id exists, and with a @tid other than -1, which thread runs it. */
 void ks_vm_set_vcpu(struct ks_vm *vm, int32_t id, int32_t tid, bool certain);
 
-/* Whether --vm @name matches @vm. @name may also be a pid, or "NAME:PID". */
+/* Whether --vm @name matches @vm. See ks_text_means_vm(). */
 bool ks_vm_has_name(const struct ks_vm *vm, const char *name);
 
 /* Whether -p or --vm names @vm. With neither, every VM is chosen. */

@@ -114,7 +114,8 @@ const struct ks_option ks_printing_options[] = {
 const struct ks_option ks_vm_filter_options[] = {
 	KS_OPT(struct ks_filter, pids, .name = "pid", .letter = 'p', .value = "PID,...",
 	       .help = "only the VMs of these VMMs"),
-	KS_OPT(struct ks_filter, vms, .name = "vm", .value = "NAME,...", .help = "only these VMs"),
+	KS_OPT(struct ks_filter, vms, .name = "vm", .value = "NAME,...",
+	       .help = "only these VMs, by name, UUID, id or a pattern such as web-*"),
 	KS_OPT(struct ks_filter, vcpus, .name = "vcpu", .value = "N,...",
 	       .help = "only these vCPUs"),
 	KS_OPT(struct ks_filter, time, .name = "time", .value = "FROM,TO",

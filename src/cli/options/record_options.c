@@ -165,7 +165,7 @@ const struct ks_option ks_target_options[] = {
 	KS_OPT(struct ks_target_spec, all_cpus, .name = "all-cpus", .letter = 'a',
 	       .help = "the whole host; the default without another target or a command"),
 	KS_OPT(struct ks_target_spec, vms, .name = "vm", .value = "NAME,...",
-	       .help = "these VMs; with -a, also those of the name that start later"),
+	       .help = "these VMs, by name, UUID, id or pattern; with -a, also later ones"),
 	KS_OPT(struct ks_target_spec, pids, .name = "pid", .letter = 'p', .value = "PID,...",
 	       .help = "these processes, such as a VM's VMM"),
 	KS_OPT(struct ks_target_spec, tids, .name = "tid", .letter = 't', .value = "TID,...",

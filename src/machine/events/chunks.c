@@ -22,6 +22,7 @@ static void apply_vm(struct ks_machines *machines, struct ks_cursor *body)
 	machine->boot = vm.boot;
 	machine->name = *vm.name ? ks_pool_string(&machines->strings, vm.name) : NULL;
 	machine->vmm = *vm.vmm ? ks_pool_string(&machines->strings, vm.vmm) : NULL;
+	machine->aliases = ks_vm_aliases_of(vm.uuid, vm.id);
 }
 
 static void apply_vcpu(struct ks_machines *machines, struct ks_cursor *body)

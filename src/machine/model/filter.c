@@ -124,12 +124,13 @@ static bool lists_name(const struct ks_filter *filter, enum ks_filter_list list,
 	return found;
 }
 
-static bool lists_vm(const struct ks_filter *filter, int32_t pid, const char *name)
+static bool lists_vm(const struct ks_filter *filter, int32_t pid, const char *name,
+		     const struct ks_vm_aliases *aliases)
 {
 	bool found = false;
 
 	for (size_t i = 0; i < filter->vms.len; i++)
-		if (ks_text_means_vm(filter->vms.items[i], name, pid))
+		if (ks_text_means_vm(filter->vms.items[i], name, pid, aliases))
 			found = mark(filter, KS_LIST_VMS, i);
 	return found;
 }
@@ -140,10 +141,10 @@ static bool takes_vm(const struct ks_filter *filter, struct ks_machines *machine
 	if (!filter->vms.len || !vm)
 		return !filter->vms.len;
 
-	bool found = lists_vm(filter, vm->pid, ks_machine_name(machines, vm));
+	bool found = lists_vm(filter, vm->pid, ks_machine_name(machines, vm), &vm->aliases);
 
 	return (vm->predecessor &&
-		lists_vm(filter, vm->pid, ks_machine_plain_name(machines, vm))) ||
+		lists_vm(filter, vm->pid, ks_machine_plain_name(machines, vm), NULL)) ||
 	       found;
 }
 
@@ -152,10 +153,11 @@ static bool takes_number(const struct ks_filter *filter, enum ks_filter_list lis
 	return !length_of(filter, list) || ks_filter_lists_number(filter, list, number);
 }
 
-void ks_filter_match_vm(const struct ks_filter *filter, int32_t pid, const char *name)
+void ks_filter_match_vm(const struct ks_filter *filter, int32_t pid, const char *name,
+			const struct ks_vm_aliases *aliases)
 {
 	ks_filter_lists_number(filter, KS_LIST_PIDS, pid);
-	lists_vm(filter, pid, name);
+	lists_vm(filter, pid, name, aliases);
 }
 
 bool ks_filter_takes_vcpu(const struct ks_filter *filter, int32_t vcpu)

@@ -29,7 +29,7 @@ enum ks_filter_list {
 
 struct ks_filter {
 	struct ks_ints pids, tids, cpus, vcpus;
-	struct ks_strings vms; /* by name, or by the pid of the VMM */
+	struct ks_strings vms; /* see ks_text_means_vm() */
 	struct ks_ints guest_pids;
 	struct ks_strings guest_comms;
 	struct ks_time_range time;
@@ -54,7 +54,8 @@ void ks_filter_note_unmatched(const struct ks_filter *filter, const char *where,
 			      struct ks_notes *notes);
 
 /* Marks the entries of -p and --vm that name this VM, for a caller that has no threads. */
-void ks_filter_match_vm(const struct ks_filter *filter, int32_t pid, const char *name);
+void ks_filter_match_vm(const struct ks_filter *filter, int32_t pid, const char *name,
+			const struct ks_vm_aliases *aliases);
 
 /* Whether @number is in @list, which must be a list of numbers. */
 bool ks_filter_lists_number(const struct ks_filter *filter, enum ks_filter_list list,

@@ -10,6 +10,7 @@
 #include "base/interner.h"
 #include "base/notes.h"
 #include "machine/model/maps.h"
+#include "machine/model/vm_match.h"
 #include "machine/verify/verify.h"
 #include "perfdata/chunks/clock_marks.h"
 #include "perfdata/format/header.h"
@@ -152,8 +153,9 @@ static inline bool ks_thread_runs_nested_guest(const struct ks_thread *vcpu)
 struct ks_machine {
 	int32_t pid; /* KS_HOST_PID, KS_DEFAULT_GUEST_PID, or its VMM's */
 	uint32_t boot;
-	uint64_t start_time_ns;		/* of its VMM; 0 if unknown */
-	const char *name, *vmm;		/* NULL unless recorded; see ks_machine_name() */
+	uint64_t start_time_ns; /* of its VMM; 0 if unknown */
+	const char *name, *vmm; /* NULL unless recorded; see ks_machine_name() */
+	struct ks_vm_aliases aliases;
 	struct ks_thread *leader;	/* its VMM's first thread */
 	struct ks_machine *predecessor; /* the previous machine with this pid */
 	uint32_t ordinal;		/* the number of predecessors */

@@ -53,17 +53,6 @@ const char *ks_machine_name(struct ks_machines *machines, const struct ks_machin
 			 : plain;
 }
 
-bool ks_text_means_vm(const char *text, const char *name, int32_t pid)
-{
-	int32_t given;
-
-	if (ks_text_equals_trimmed(name, text))
-		return true;
-	if (ks_starts_with(text, name) && text[strlen(name)] == ':')
-		text += strlen(name) + 1;
-	return ks_parse_s32(text, &given) && given == pid;
-}
-
 void ks_vm_labels_fini(struct ks_vm_labels *labels)
 {
 	ks_interner_fini(&labels->texts);
@@ -82,6 +71,14 @@ static const char *keep(struct ks_vm_labels *labels, char *text)
 	return copy;
 }
 
+/* @name must be interned, and so is the result. */
+static const char *short_name(struct ks_vm_labels *labels, const char *name)
+{
+	size_t len = ks_vm_short_name_len(name);
+
+	return name[len] ? keep(labels, ks_strndup(name, len)) : name;
+}
+
 /* Claims this name and pid for the VM being added, if they are free. @name must be interned. */
 static bool take_pair(struct ks_vm_labels *labels, const char *name, int32_t pid)
 {
@@ -93,13 +90,14 @@ static bool take_pair(struct ks_vm_labels *labels, const char *name, int32_t pid
 /* Gives a unique name to @vm, whose id was just interned. Its name must be interned too. */
 static void add_vm(struct ks_vm_labels *labels, struct ks_vm_id vm)
 {
-	const uint64_t *first = ks_map_get(&labels->first_ids, (uintptr_t)vm.name);
+	uintptr_t shown = (uintptr_t)short_name(labels, vm.name);
+	const uint64_t *first = ks_map_get(&labels->first_ids, shown);
 
 	if (!first)
-		ks_map_put(&labels->first_ids, (uintptr_t)vm.name,
+		ks_map_put(&labels->first_ids, shown,
 			   (void *)labels->ids.keys.items[labels->names.len].data);
 	else if (first[ID_PID] != (uint32_t)vm.pid)
-		ks_map_put(&labels->shared_names, (uintptr_t)vm.name, labels);
+		ks_map_put(&labels->shared_names, shown, labels);
 
 	const char *name = vm.name;
 
@@ -122,11 +120,11 @@ struct ks_vm_names ks_vm_labels_get(struct ks_vm_labels *labels, struct ks_vm_id
 	if (number == labels->names.len)
 		add_vm(labels, vm);
 
-	const char *name = labels->names.items[number];
+	const char *name = labels->names.items[number], *shown = short_name(labels, name);
 
-	if (!ks_map_get(&labels->shared_names, (uintptr_t)vm.name))
-		return (struct ks_vm_names){ name, name };
-	return (struct ks_vm_names){ name, keep(labels, ks_format("%s:%d", name, vm.pid)) };
+	if (!ks_map_get(&labels->shared_names, (uintptr_t)short_name(labels, vm.name)))
+		return (struct ks_vm_names){ name, shown };
+	return (struct ks_vm_names){ name, keep(labels, ks_format("%s:%d", shown, vm.pid)) };
 }
 
 static const char *label_of(struct ks_vm_labels *labels, struct ks_machines *machines,

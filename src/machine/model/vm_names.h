@@ -2,7 +2,8 @@
  * vm_names.h - tells apart VMs that share a name, as in a migration, or that reuse a pid.
  *
  * A name and a pid together identify a VM; one that repeats both is renamed "NAME#2". Output shows
- * a VM's label, which is its name, or "NAME:PID" if another VM has the same name.
+ * a VM's label, which is its name, or "NAME:PID" if another VM has the same name. A label has only
+ * the short form of a container id.
  */
 #pragma once
 #include "base/interner.h"
@@ -13,9 +14,6 @@ uint32_t ks_machine_pid_reuses(const struct ks_machine *vm);
 
 /* Returns the VM's name without any "#2" suffix. */
 const char *ks_machine_plain_name(struct ks_machines *machines, const struct ks_machine *vm);
-
-/* Whether --vm @text means a VM: by its @name, its @pid, or both as in a label. */
-bool ks_text_means_vm(const char *text, const char *name, int32_t pid);
 
 /* A VM's identity in a recording or a live meter. */
 struct ks_vm_id {
@@ -33,7 +31,7 @@ struct ks_vm_names {
 struct ks_vm_labels {
 	struct ks_interner texts, ids, pairs; /* a pair is a name and a pid */
 	KS_VEC(const char *) names;	      /* by the number of an id */
-	struct ks_map first_ids;	      /* by name: the first id that had it */
+	struct ks_map first_ids;	      /* by short name: the first id that had it */
 	struct ks_map shared_names;
 	size_t machines_added;
 };

@@ -59,7 +59,8 @@ static const struct chunk_layout {
 	void (*check)(struct ks_cursor *body, void *chunk);
 } layouts[] = {
 	[KS_CHUNK_VM] = { .fields = { FIELD(vm, pid), FIELD(vm, boot), FIELD(vm, start_time_ns),
-				      FIELD(vm, name), FIELD(vm, vmm) } },
+				      FIELD(vm, name), FIELD(vm, vmm), LATER(vm, uuid),
+				      LATER(vm, id) } },
 	[KS_CHUNK_VCPU] = { .fields = { FIELD(vcpu, pid), FIELD(vcpu, tid), FIELD(vcpu, vcpu) } },
 	[KS_CHUNK_SYMBOLS] = { .fields = { FIELD(symbols, machine_pid), FIELD(symbols, boot),
 					   FIELD(symbols, start_time_ns), FIELD(symbols, count),

@@ -71,6 +71,7 @@ struct ks_vm_chunk {
 	uint32_t boot;
 	uint64_t start_time_ns;
 	const char *name, *vmm; /* "" if unknown */
+	const char *uuid, *id;	/* NULL or "" if it has none */
 };
 KS_DEFINE_CHUNK(ks_vm_chunk, KS_CHUNK_VM)
 
