@@ -53,19 +53,29 @@ void ks_ledger_book_idle(struct ks_ledger *ledger, struct ks_ledger_cpu *cpu, ui
 void ks_ledger_book_wait(struct ks_ledger *ledger, const struct ks_ledger_task *victim,
 			 struct ks_wait wait, uint64_t from_ns, uint64_t to_ns);
 
-/* Charges any part but steal. Returns how much of the span lay within the window. */
+/*
+ * Charges KS_BLOCKED_ON_MEMORY, or any part but steal. Returns how much of the span lay within the
+ * window.
+ */
 static inline uint64_t ks_ledger_book(const struct ks_ledger *ledger,
-				      struct ks_vcpu_account *account, enum ks_part part,
+				      struct ks_vcpu_account *account, uint32_t part,
 				      uint64_t from_ns, uint64_t to_ns)
 {
 	from_ns = KS_MAX(from_ns, ledger->from_ns);
 	to_ns = KS_MIN(to_ns, ledger->to_ns);
 	if (from_ns >= to_ns)
 		return 0;
+
+	bool for_memory = part == KS_BLOCKED_ON_MEMORY;
+
+	if (for_memory) {
+		account->counts.blocked_memory_ns += to_ns - from_ns;
+		part = KS_PART_BLOCKED;
+	}
 	account->counts.part_ns[part] += to_ns - from_ns;
 	if (ledger->sink.take)
-		ledger->sink.take(
-			ledger->sink.context,
-			&(struct ks_vcpu_span){ account, part, from_ns, .end_ns = to_ns });
+		ledger->sink.take(ledger->sink.context,
+				  &(struct ks_vcpu_span){ account, part, from_ns, to_ns,
+							  .waits_for_memory = for_memory });
 	return to_ns - from_ns;
 }

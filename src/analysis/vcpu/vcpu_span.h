@@ -7,6 +7,7 @@ struct ks_vcpu_span {
 	const struct ks_vcpu_account *account;
 	enum ks_part part;
 	uint64_t start_ns, end_ns; /* never empty */
+	bool waits_for_memory;	   /* only a blocked span can */
 
 	/* Only steal with a known culprit has these, and only a vCPU has an account. */
 	const struct ks_host_task *culprit;

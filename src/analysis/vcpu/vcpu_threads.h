@@ -18,6 +18,7 @@ struct ks_tracked_task {
 	/* The latest transitions, or 0. They are replayed if the task proves to be a vCPU. */
 	uint64_t forked_ns, slept_ns, queued_ns, ran_ns;
 	uint64_t exited_ns; /* 0 while it lives */
+	int32_t faults_for; /* the vCPU thread whose page it seems to fetch, or 0 */
 };
 
 struct ks_tracked_vcpu {

@@ -37,8 +37,10 @@ void ks_vcpu_timeline_take(void *context, const struct ks_vcpu_span *span)
 
 	while (series && from_ns < to_ns) {
 		uint64_t taken_ns = KS_MIN(to_ns - from_ns, length_ns - from_ns % length_ns);
+		struct ks_vcpu_interval *interval = &series->intervals.items[from_ns / length_ns];
 
-		series->intervals.items[from_ns / length_ns].part_ns[span->part] += taken_ns;
+		interval->part_ns[span->part] += taken_ns;
+		interval->blocked_memory_ns += span->waits_for_memory ? taken_ns : 0;
 		from_ns += taken_ns;
 	}
 }

@@ -4,6 +4,7 @@
 
 struct ks_vcpu_interval {
 	uint64_t part_ns[KS_PART_COUNT];
+	uint64_t blocked_memory_ns;
 };
 
 struct ks_vcpu_series {

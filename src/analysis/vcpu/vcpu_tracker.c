@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "analysis/vcpu/fault_workers.h"
 #include "analysis/vcpu/vcpu_sched.h"
 #include "machine/sweep.h"
 
@@ -52,10 +53,18 @@ static void on_kvm_event(struct ks_vcpu_tracker *tracker, const struct ks_vcpu_e
 
 		if (ks_tracker_is_in_window(tracker))
 			ks_vcpu_count_halt(counts, slept, polled_ns);
+	} else if (event->type == KS_ON_FAULT) {
+		vcpu->state.in_fault = true;
+	} else if (event->type == KS_ON_PAGE_MISSING) {
+		ks_vcpu_miss_page(&vcpu->state, now_ns);
+	} else if (event->type == KS_ON_PAGE_READY) {
+		ks_vcpu_get_page(&vcpu->state, ks_field_u64(&fields[KS_PAGE_TOKEN], raw));
 	} else if (!vcpu->exit_has_device && ks_tracker_is_in_window(tracker)) {
 		uint64_t address = ks_field_u64(&fields[KS_DEVICE_ADDRESS], raw);
 
 		vcpu->exit_has_device = true;
+		/* AMD and arm64 report an access to a device as a fault first. */
+		vcpu->state.in_fault = false;
 		ks_device_vote_add(&counts->busiest,
 				   event->type == KS_ON_PORT ? KS_DEVICE_PORT | address
 							     : KS_DEVICE_PAGE(address),
@@ -154,6 +163,8 @@ static void on_event(void *context, const struct ks_event *ev)
 		ks_tracker_on_queue_event(tracker, event, ev->sample.raw);
 	else if (event->type && ev->pid > 0 && ev->tid > 0)
 		on_kvm_event(tracker, event, ev);
+	if (event->type >= KS_ON_SWITCH && ks_tracker_needs_fault_workers(tracker))
+		ks_tracker_follow_fault_workers(tracker, event, ev);
 }
 
 /* ---- The whole ---- */
@@ -217,6 +228,15 @@ void ks_vcpu_tracker_end_thread(struct ks_vcpu_tracker *tracker, int32_t tid)
 struct ks_budget *ks_vcpu_tracker_budget(struct ks_vcpu_tracker *tracker)
 {
 	return &tracker->ledger.budget;
+}
+
+struct ks_vcpu_view ks_vcpu_tracker_view(const struct ks_vcpu_tracker *tracker, int32_t tid)
+{
+	const struct ks_tracked_task *task = ks_map_get(&tracker->tasks, (uint32_t)tid);
+
+	if (!task || !task->vcpu)
+		return (struct ks_vcpu_view){ 0 };
+	return (struct ks_vcpu_view){ task->base.account, &task->vcpu->state };
 }
 
 void ks_vcpu_tracker_settle(struct ks_vcpu_tracker *tracker)

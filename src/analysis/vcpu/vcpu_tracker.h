@@ -31,6 +31,17 @@ bool ks_vcpu_tracker_takes(const struct ks_vcpu_tracker *tracker, const struct k
 struct ks_budget *ks_vcpu_tracker_budget(struct ks_vcpu_tracker *tracker);
 
 /*
+ * For an observer that follows the tracker: the account and the state of the vCPU thread @tid, or
+ * NULLs if there is none. The account is up to date after each of the thread's entries and exits.
+ */
+struct ks_vcpu_view {
+	const struct ks_vcpu_account *account;
+	const struct ks_vcpu_state *state;
+};
+
+struct ks_vcpu_view ks_vcpu_tracker_view(const struct ks_vcpu_tracker *tracker, int32_t tid);
+
+/*
  * Brings the budget up to the latest sample. More events may follow, and before they do, the
  * budget may be restarted and its ended accounts forgotten.
  */

@@ -84,6 +84,10 @@ static inline void ks_vcpu_charge(struct ks_vcpu_state *state, uint32_t part, ui
 {
 	uint64_t index = part;
 
+	if (part == KS_BLOCKED_ON_MEMORY) {
+		((struct ks_bpf_vcpu *)state)->counts.blocked_memory_ns += to_ns - from_ns;
+		index = KS_PART_BLOCKED;
+	}
 	/* The verifier has to see the bound on the very register that is used. */
 	barrier_var(index);
 	if (index < KS_PART_COUNT)
@@ -463,12 +467,55 @@ int BPF_PROG(on_halt_end_unpreempted, uint64_t halt_ns, bool slept)
 	return 0;
 }
 
+/* These change only what the next sleep counts as, so they may be preempted. */
+static __always_inline int begin_fault(void)
+{
+	struct ks_bpf_vcpu *vcpu = vcpu_of((int32_t)bpf_get_current_pid_tgid());
+
+	if (vcpu)
+		vcpu->state.in_fault = true;
+	return 0;
+}
+
+SEC("raw_tp/kvm_page_fault")
+int BPF_PROG(on_x86_fault)
+{
+	return begin_fault();
+}
+
+SEC("raw_tp/kvm_guest_fault")
+int BPF_PROG(on_arm64_fault)
+{
+	return begin_fault();
+}
+
+SEC("raw_tp/kvm_async_pf_not_present")
+int BPF_PROG(on_page_missing)
+{
+	struct ks_bpf_vcpu *vcpu = vcpu_of((int32_t)bpf_get_current_pid_tgid());
+
+	if (vcpu)
+		ks_vcpu_miss_page(&vcpu->state, bpf_ktime_get_ns());
+	return 0;
+}
+
+SEC("raw_tp/kvm_async_pf_ready")
+int BPF_PROG(on_page_ready, uint64_t token)
+{
+	struct ks_bpf_vcpu *vcpu = vcpu_of((int32_t)bpf_get_current_pid_tgid());
+
+	if (vcpu)
+		ks_vcpu_get_page(&vcpu->state, token);
+	return 0;
+}
+
 static __always_inline int vote(uint64_t device)
 {
 	struct ks_bpf_vcpu *vcpu = vcpu_of((int32_t)bpf_get_current_pid_tgid());
 
 	if (vcpu && !vcpu->exit_has_device) {
 		vcpu->exit_has_device = true;
+		vcpu->state.in_fault = false;
 		ks_device_vote_add(&vcpu->counts.busiest, device, 1);
 	}
 	return 0;

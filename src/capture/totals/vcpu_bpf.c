@@ -166,6 +166,10 @@ static int load(struct ks_vcpu_bpf *bpf, const char *release, struct ks_notes *n
 	bpf_map__set_max_entries(skeleton->maps.cpus, cpu_count);
 	bpf_program__set_autoload(skeleton->progs.on_port, bpf->arch == &ks_kvm_x86);
 	bpf_program__set_autoload(skeleton->progs.on_fast_mmio, bpf->arch == &ks_kvm_x86);
+	bpf_program__set_autoload(skeleton->progs.on_x86_fault, bpf->arch == &ks_kvm_x86);
+	bpf_program__set_autoload(skeleton->progs.on_page_missing, bpf->arch == &ks_kvm_x86);
+	bpf_program__set_autoload(skeleton->progs.on_page_ready, bpf->arch == &ks_kvm_x86);
+	bpf_program__set_autoload(skeleton->progs.on_arm64_fault, bpf->arch == &ks_kvm_arm64);
 	choose_programs(skeleton, release);
 
 	KS_TRY(ks_bpf_load(skeleton->skeleton, notes, err));

@@ -9,6 +9,10 @@ static inline void ks_vcpu_charge(struct ks_vcpu_state *state, uint32_t part, ui
 
 	if (part == KS_PART_STEAL && vcpu->starts_throttled)
 		part = KS_PART_THROTTLED;
+	if (part == KS_BLOCKED_ON_MEMORY && from_ns < to_ns) {
+		vcpu->counts.blocked_memory_ns += to_ns - from_ns;
+		part = KS_PART_BLOCKED;
+	}
 	/* The kernel's entry is copied while it changes, so a span can seem to run backwards. */
 	if (part < KS_PART_COUNT && from_ns < to_ns)
 		vcpu->counts.part_ns[part] += to_ns - from_ns;
@@ -76,6 +80,9 @@ void ks_vcpu_delta(struct ks_vcpu_baseline *baseline, const struct ks_bpf_vcpu *
 	divide_elapsed(counts->part_ns, vcpu.counts.part_ns, reported->part_ns,
 		       gain(end_ns, vcpu.first_ns + ks_wall_ns(reported->part_ns)),
 		       ks_vcpu_part_now(&vcpu.state));
+	counts->blocked_memory_ns =
+		KS_MIN(counts->part_ns[KS_PART_BLOCKED],
+		       gain(vcpu.counts.blocked_memory_ns, reported->blocked_memory_ns));
 	counts->exits = gain(vcpu.counts.exits, reported->exits);
 	counts->halts = gain(vcpu.counts.halts, reported->halts);
 	counts->saved_wakeups = gain(vcpu.counts.saved_wakeups, reported->saved_wakeups);

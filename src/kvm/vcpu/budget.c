@@ -167,6 +167,7 @@ void ks_vcpu_counts_add(struct ks_vcpu_counts *sum, const struct ks_vcpu_counts 
 {
 	for (size_t part = 0; part < KS_PART_COUNT; part++)
 		sum->part_ns[part] += more->part_ns[part];
+	sum->blocked_memory_ns += more->blocked_memory_ns;
 	sum->exits += more->exits;
 	sum->halts += more->halts;
 	sum->saved_wakeups += more->saved_wakeups;

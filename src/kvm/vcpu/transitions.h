@@ -8,7 +8,13 @@
 #pragma once
 #include "kvm/vcpu/vcpu_state.h"
 
-/* All run-queue time is charged as KS_PART_STEAL. Only the includer can tell throttling apart. */
+/* KVM drops outstanding faults without an event when a vCPU is reset. No disk takes this long. */
+#define KS_MISSING_PAGE_EXPIRY_NS UINT64_C(10000000000)
+
+/*
+ * All run-queue time is charged as KS_PART_STEAL. Only the includer can tell throttling apart.
+ * @part may also be KS_BLOCKED_ON_MEMORY.
+ */
 static inline void ks_vcpu_charge(struct ks_vcpu_state *state, uint32_t part, uint64_t from_ns,
 				  uint64_t to_ns);
 
@@ -44,14 +50,14 @@ static inline void ks_vcpu_hold(struct ks_vcpu_state *state, struct ks_held_span
 	ks_vcpu_release(state, held, held->part, held->to_ns);
 	held->from_ns = state->since_ns;
 	held->to_ns = state->since_ns = now_ns;
-	held->part = ks_vcpu_part_now(state);
+	held->part = ks_vcpu_charge_now(state);
 }
 
 /* Charges all time up to @now_ns, without a transition. */
 static inline void ks_vcpu_settle(struct ks_vcpu_state *state, uint64_t now_ns)
 {
 	ks_vcpu_release_all(state);
-	ks_vcpu_close(state, ks_vcpu_part_now(state), now_ns);
+	ks_vcpu_close(state, ks_vcpu_charge_now(state), now_ns);
 }
 
 /* Marks the state as unknown, because events after @since_ns are missing. */
@@ -61,6 +67,8 @@ static inline void ks_vcpu_forget(struct ks_vcpu_state *state)
 	state->sched = KS_SCHED_UNKNOWN;
 	state->place = KS_PLACE_UNKNOWN;
 	state->halt = KS_HALT_NONE;
+	state->in_fault = false;
+	state->missing_pages = 0;
 }
 
 /* ---- The scheduler's events ---- */
@@ -85,7 +93,7 @@ static inline void ks_vcpu_leave_queue_or_sleep(struct ks_vcpu_state *state, uin
 	if (state->sched == KS_SCHED_ASLEEP)
 		ks_vcpu_hold(state, &state->slept, now_ns);
 	else
-		ks_vcpu_close(state, ks_vcpu_part_now(state), now_ns);
+		ks_vcpu_close(state, ks_vcpu_charge_now(state), now_ns);
 }
 
 /* Returns false if the thread was not asleep: it can be woken before it has left its CPU. */
@@ -118,6 +126,9 @@ static inline void ks_vcpu_arrive(struct ks_vcpu_state *state, uint32_t place, u
 	ks_vcpu_settle(state, now_ns);
 	state->sched = KS_SCHED_RUNNING;
 	state->place = (uint8_t)place;
+	state->in_fault = false;
+	if (state->missing_pages && now_ns > state->missing_ns + KS_MISSING_PAGE_EXPIRY_NS)
+		state->missing_pages = 0;
 }
 
 static inline void ks_vcpu_enter_guest(struct ks_vcpu_state *state, uint64_t now_ns)
@@ -137,6 +148,22 @@ static inline void ks_vcpu_exit_guest(struct ks_vcpu_state *state, bool halts, u
 static inline void ks_vcpu_exit_to_vmm(struct ks_vcpu_state *state, uint64_t now_ns)
 {
 	ks_vcpu_arrive(state, KS_PLACE_VMM, now_ns);
+}
+
+/* Handles kvm_async_pf_not_present. */
+static inline void ks_vcpu_miss_page(struct ks_vcpu_state *state, uint64_t now_ns)
+{
+	state->missing_pages++;
+	state->missing_ns = now_ns;
+}
+
+/* Handles kvm_async_pf_ready. A token of all ones, as at a guest's boot, ends every fault. */
+static inline void ks_vcpu_get_page(struct ks_vcpu_state *state, uint64_t token)
+{
+	if ((uint32_t)token == UINT32_MAX)
+		state->missing_pages = 0;
+	else if (state->missing_pages)
+		state->missing_pages--;
 }
 
 /*
@@ -162,7 +189,7 @@ static inline uint64_t ks_vcpu_end_halt(struct ks_vcpu_state *state, uint64_t ha
 
 	if (ran->part != KS_PART_UNKNOWN)
 		ran->part = KS_PART_POLL;
-	if (start_ns < state->slept.to_ns)
+	if (start_ns < state->slept.to_ns && state->slept.part != KS_BLOCKED_ON_MEMORY)
 		state->slept.part = KS_PART_IDLE;
 	/* A signal ends a halt too, and the vCPU then halts again without entering the guest. */
 	state->halt = KS_HALT_POLLED;

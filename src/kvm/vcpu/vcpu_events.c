@@ -15,6 +15,10 @@ const struct ks_vcpu_tracepoint ks_vcpu_tracepoints[] = {
 	{ "kvm",   "kvm_mmio",           KS_ON_MMIO,        1, { "gpa" } },
 	{ "kvm",   "kvm_fast_mmio",      KS_ON_MMIO,        1, { "gpa" } },
 	{ "kvm",   "kvm_pio",            KS_ON_PORT,        1, { "port" } },
+	{ "kvm",   "kvm_page_fault",     KS_ON_FAULT,       0, { NULL } },
+	{ "kvm",   "kvm_guest_fault",    KS_ON_FAULT,       0, { NULL } },
+	{ "kvm",   "kvm_async_pf_not_present", KS_ON_PAGE_MISSING, 0, { NULL } },
+	{ "kvm",   "kvm_async_pf_ready", KS_ON_PAGE_READY,  1, { "token" } },
 	{ 0 },
 };
 /* clang-format on */
@@ -35,7 +39,9 @@ static void bind_tracepoint(struct ks_vcpu_events *events, const struct ks_heade
 	const struct ks_attr *attr = find_attr(header, wanted->system, wanted->event);
 	struct ks_vcpu_event event = { .type = wanted->type };
 
-	if (!attr)
+	/* On s390 the worker reports that the page is ready, and does not say for which vCPU. */
+	if (!attr || (events->arch != &ks_kvm_x86 &&
+		      (event.type == KS_ON_PAGE_MISSING || event.type == KS_ON_PAGE_READY)))
 		return;
 	for (size_t i = 0; i < KS_VCPU_EVENT_FIELDS && wanted->fields[i]; i++) {
 		event.fields[i] = ks_tracepoint_field(attr->tracepoint, wanted->fields[i]);

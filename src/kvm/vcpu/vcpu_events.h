@@ -10,6 +10,9 @@ enum ks_vcpu_event_type {
 	KS_ON_HALT_END,
 	KS_ON_MMIO,
 	KS_ON_PORT,
+	KS_ON_FAULT,	    /* the exit is a second-level page fault */
+	KS_ON_PAGE_MISSING, /* KVM has left the fault to a worker, and runs on */
+	KS_ON_PAGE_READY,
 	KS_ON_SWITCH,
 	KS_ON_WAKING, /* the waker has yet to choose a CPU */
 	KS_ON_WAKEUP, /* the task is in a run queue */
@@ -23,6 +26,7 @@ enum ks_vcpu_event_type {
 enum { KS_ENTRY_VCPU };
 enum { KS_HALT_NS, KS_HALT_SLEPT };
 enum { KS_DEVICE_ADDRESS };
+enum { KS_PAGE_TOKEN };
 enum { KS_PREV_TID, KS_PREV_STATE, KS_NEXT_TID, KS_PREV_COMM, KS_NEXT_COMM };
 enum { KS_QUEUED_TID, KS_QUEUED_CPU };
 

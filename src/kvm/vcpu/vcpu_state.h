@@ -16,6 +16,9 @@ enum ks_part {
 	KS_PART_COUNT,
 };
 
+/* The state machine charges this for the share of KS_PART_BLOCKED that waits for host memory. */
+#define KS_BLOCKED_ON_MEMORY (KS_PART_COUNT + 1)
+
 /* A device is identified by the address of its MMIO page, or by its I/O port with this bit set. */
 #define KS_DEVICE_PORT (UINT64_C(1) << 63)
 #define KS_DEVICE_PAGE(gpa) ((gpa) & ~UINT64_C(0xfff))
@@ -45,6 +48,7 @@ static inline void ks_device_vote_add(struct ks_device_vote *vote, uint64_t devi
 /* Every member but @busiest is a counter that only grows. */
 struct ks_vcpu_counts {
 	uint64_t part_ns[KS_PART_COUNT];
+	uint64_t blocked_memory_ns; /* within KS_PART_BLOCKED */
 	uint64_t exits;
 	uint64_t halts;
 	uint64_t saved_wakeups;	 /* halts that polling ended before they slept */
@@ -76,7 +80,20 @@ struct ks_vcpu_state {
 	uint64_t since_ns;
 	struct ks_held_span ran, slept; /* its last run before a switch, and the sleep after it */
 	uint8_t sched, place, halt;
+	bool in_fault;		/* KVM is handling a second-level page fault */
+	uint32_t missing_pages; /* asynchronous page faults that are outstanding */
+	uint64_t missing_ns;	/* when the latest of them began */
 };
+
+/*
+ * In an asynchronous page fault the guest puts the faulting task to sleep, and halts if it has no
+ * other. Where the guest cannot be told, KVM halts the vCPU itself. Neither halt is idleness.
+ */
+static inline bool ks_vcpu_sleeps_for_memory(const struct ks_vcpu_state *state)
+{
+	return state->sched == KS_SCHED_ASLEEP && state->place == KS_PLACE_KVM &&
+	       (state->in_fault || state->missing_pages);
+}
 
 static inline uint32_t ks_vcpu_part_now(const struct ks_vcpu_state *state)
 {
@@ -85,10 +102,17 @@ static inline uint32_t ks_vcpu_part_now(const struct ks_vcpu_state *state)
 	if (state->sched == KS_SCHED_UNKNOWN || state->place == KS_PLACE_UNKNOWN)
 		return KS_PART_UNKNOWN;
 	if (state->sched == KS_SCHED_ASLEEP)
-		return state->halt ? KS_PART_IDLE : KS_PART_BLOCKED;
+		return state->halt && !ks_vcpu_sleeps_for_memory(state) ? KS_PART_IDLE
+									: KS_PART_BLOCKED;
 	if (state->place == KS_PLACE_KVM)
 		return state->halt == KS_HALT_POLLING ? KS_PART_POLL : KS_PART_KVM;
 	return state->place == KS_PLACE_GUEST ? KS_PART_GUEST : KS_PART_VMM;
+}
+
+/* As ks_vcpu_part_now(), but it tells KS_BLOCKED_ON_MEMORY apart. */
+static inline uint32_t ks_vcpu_charge_now(const struct ks_vcpu_state *state)
+{
+	return ks_vcpu_sleeps_for_memory(state) ? KS_BLOCKED_ON_MEMORY : ks_vcpu_part_now(state);
 }
 
 /* Sets the state of a thread that has had no event yet. */
