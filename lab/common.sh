@@ -14,7 +14,7 @@ start_system() {
 	ln -s fd/2 /dev/stderr
 	chmod 1777 /tmp
 	for module in /boot/*.ko; do
-		insmod "$module"
+		[ ! -e "$module" ] || insmod "$module"
 	done
 }
 

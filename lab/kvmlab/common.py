@@ -25,15 +25,16 @@ def progress(message: str) -> None:
     print(f"lab: {message}", file=sys.stderr, flush=True)
 
 
-def run(argv: Sequence[Union[str, Path]], cwd: Optional[Path] = None) -> str:
+def run(argv: Sequence[Union[str, Path]], cwd: Optional[Path] = None,
+        timeout_s: int = 1200) -> str:
     """Runs a set-up program and returns its output."""
     words = [str(word) for word in argv]
     try:
-        done = subprocess.run(words, cwd=cwd, capture_output=True, text=True, timeout=1200)
+        done = subprocess.run(words, cwd=cwd, capture_output=True, text=True, timeout=timeout_s)
     except FileNotFoundError:
         raise LabError(f"{words[0]} is not installed; `make deps` lists what is needed") from None
     except subprocess.TimeoutExpired:
-        raise LabError(f"{words[0]} did not finish in 20 minutes") from None
+        raise LabError(f"{words[0]} did not finish in {timeout_s // 60} minutes") from None
     if done.returncode:
         raise LabError(f"{' '.join(words)} failed:\n{done.stdout[-1000:]}{done.stderr[-2000:]}")
     return done.stdout

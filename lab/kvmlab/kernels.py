@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Dict, List, Sequence, Tuple
 
-from . import debian
+from . import built_kernels, debian
 from .common import LabError, cached, progress, run
 
 # Versions move, so packages are found by pattern.
@@ -38,6 +38,8 @@ class Kernel:
 
     def load_order(self, wanted: Sequence[str]) -> List[Tuple[str, bytes]]:
         """The named modules, uncompressed, each after those it needs. Built-in ones drop out."""
+        if not (self.root / "lib/modules").exists():
+            return []
         needs: Dict[str, List[str]] = {}
         for line in (self.modules / "modules.dep").read_text().splitlines():
             path, _, rest = line.partition(":")
@@ -71,6 +73,9 @@ def _fetch(version: str, arch: str, folder: Path) -> None:
 
 
 def get(version: str, arch: str) -> Kernel:
-    if version not in SOURCES:
-        raise LabError(f"no kernel {version}; choose from {', '.join(SOURCES)}")
+    known = [*SOURCES, *(built_kernels.KINDS if arch == "amd64" else ())]
+    if version not in known:
+        raise LabError(f"no kernel {version}; choose from {', '.join(known)}")
+    if version in built_kernels.KINDS:
+        return Kernel(built_kernels.get(version))
     return Kernel(cached(f"linux-{version}-{arch}", lambda folder: _fetch(version, arch, folder)))
