@@ -11,7 +11,7 @@ export KVMSCOPE_BUILD = $(abspath $(BUILD))
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all configure deps unit check test demo bench sanitize tsan fuzz lint format
-.PHONY: test-slow test-guests test-programs test-intel test-arm64 soak install deb static clean help
+.PHONY: test-slow test-guests test-programs test-why test-intel test-arm64 soak install deb static clean help
 
 all: configure ## build an optimised build/kvmscope
 	@cmake --build $(BUILD) -j $(JOBS)
@@ -36,7 +36,7 @@ check: deps unit ## the quick tests: unit and command line
 test: deps unit ## the tests, the lab's too
 	@scripts/install-packages consumers deb
 	nice $(PYTEST) tests/cli >$(BUILD)/cli.log 2>&1 & \
-	$(PYTEST) --durations=30 -m "not slow and not programs" tests/consumers tests/lab tests/service; \
+	$(PYTEST) --durations=30 -m "not slow and not programs and not why" tests/consumers tests/lab tests/service; \
 	lab=$$?; wait $$!; cli=$$?; cat $(BUILD)/cli.log; \
 	case $$lab$$cli in 00|05|50) ;; *) exit 1;; esac
 
@@ -49,6 +49,9 @@ test-guests: deps all ## looking into guests, with every kernel that the lab has
 
 test-programs: deps all ## names and stacks of stock programs in a guest, with the figures
 	$(PYTEST) -rA --durations=10 -m programs tests/lab
+
+test-why: deps all ## `why` on each planted cause, live and recorded
+	$(PYTEST) --durations=10 -m why tests/lab
 
 test-intel: deps all ## tests/intel, on an emulated Intel KVM host
 	$(PYTEST) --durations=10 tests/intel

@@ -19,7 +19,14 @@ struct ks_cli {
 };
 
 /* How `kvmscope --help` groups the commands. */
-enum ks_topic { KS_TOPIC_PROFILE, KS_TOPIC_EXITS, KS_TOPIC_VCPU, KS_TOPIC_KMEM, KS_TOPIC_OTHER };
+enum ks_topic {
+	KS_TOPIC_WHY,
+	KS_TOPIC_PROFILE,
+	KS_TOPIC_EXITS,
+	KS_TOPIC_VCPU,
+	KS_TOPIC_KMEM,
+	KS_TOPIC_OTHER
+};
 
 struct ks_example {
 	const char *purpose, *line;

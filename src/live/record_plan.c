@@ -26,28 +26,6 @@ struct ks_record_plan ks_vcpu_time_plan(void)
 					.add_annotators = add_vcpu_annotators };
 }
 
-/* -c and -g are meant for the samples. Every exit is needed, and none needs a stack. */
-static int add_vcpu_events_to_samples(struct ks_event_list *events, const void *context KS_UNUSED,
-				      struct ks_error *err)
-{
-	size_t chosen = events->specs.len;
-
-	KS_TRY(ks_event_list_add_vcpu(events, err));
-	for (size_t i = chosen; i < events->specs.len; i++) {
-		events->specs.items[i].attr.sample_period = 1;
-		events->specs.items[i].no_call_chains = true;
-	}
-	return 0;
-}
-
-void ks_record_plan_add_samples(struct ks_record_plan *plan)
-{
-	/* The samples come first, where reports look for them. */
-	plan->add_events = NULL;
-	plan->add_last_events = add_vcpu_events_to_samples;
-	plan->call_chains = true;
-}
-
 static int list_events(struct ks_event_list *events, const struct ks_record_plan *plan,
 		       struct ks_error *err)
 {

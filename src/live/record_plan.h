@@ -28,9 +28,6 @@ struct ks_record_plan {
 /* The events and the annotator from which vCPUs' time is worked out. */
 struct ks_record_plan ks_vcpu_time_plan(void);
 
-/* Turns the plan of vCPUs' time into that of `record --full`, which has samples with stacks too. */
-void ks_record_plan_add_samples(struct ks_record_plan *plan);
-
 /* Opens meter->recorder. The caller attaches its observers or its file, and then starts it. */
 KS_MUST_CHECK int ks_meter_open_recorder(struct ks_meter *meter, const struct ks_record_plan *plan,
 					 struct ks_error *err);

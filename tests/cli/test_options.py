@@ -36,6 +36,7 @@ READING = {
     "stat diff": "scene other",
     "vcpu report": "-i full",
     "kmem stat": "-i kmem",
+    "why": "-i full",
 }
 
 # "VALUE", or "VALUE | OPTIONS THAT IT WORKS WITH". A command's own cases come before the shared.
@@ -89,6 +90,11 @@ CASES = {
     "vcpu report": {
         "--host": None, "--interval": "100ms", "--vm": "web", "--pid": "184", "--time": "0%-50%",
         "--input": "vcpu", "--verbose": None,
+    },
+    "why": {
+        "--vm": "web", "--pid": "184", "--time": "0%-50%", "--input": "vcpu", "--verbose": None,
+        "--quiet": "| --pid 184,999", "--output": None, "--no-guest-memory": None,
+        "--mmap-pages": None,
     },
     "kmem stat": {
         "--slab": "| --page", "--page": "", "--caller": "", "--alloc": "", "--sort": "bytes",

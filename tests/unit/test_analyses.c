@@ -54,6 +54,8 @@ static char *run(const struct ks_analysis *analysis, enum delivery delivery)
 			(struct ks_observer){ delivery == WITH_SWEEPS ? sweep_session : do_nothing,
 					      .context = session });
 	ks_session_run(session);
+	if (analysis->finish)
+		analysis->finish(observer.context);
 	analysis->report(observer.context, session, &page);
 	analysis->free(observer.context);
 
@@ -67,6 +69,9 @@ static char *run(const struct ks_analysis *analysis, enum delivery delivery)
 TEST(results_do_not_depend_on_how_events_are_delivered)
 {
 	for (const struct ks_analysis *const *row = ks_analyses; *row; row++) {
+		if (!(*row)->report)
+			continue;
+
 		KS_AUTO_FREE char *alone = run(*row, ALONE);
 		KS_AUTO_FREE char *with_others = run(*row, WITH_OTHERS);
 		KS_AUTO_FREE char *with_sweeps = run(*row, WITH_SWEEPS);

@@ -478,4 +478,4 @@ static void analysis_free(void *exits)
 }
 
 const struct ks_analysis ks_exits_analysis = { "exits", analysis_open, analysis_report,
-					       analysis_free };
+					       .free = analysis_free };

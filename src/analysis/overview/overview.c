@@ -11,15 +11,10 @@
 
 #define MAX_TIMELINES 24
 
-struct running_analysis {
-	const struct ks_analysis *ops;
-	void *state;
-};
-
 struct ks_overview {
 	struct ks_session *session;
 	const struct ks_filter *filter;
-	KS_VEC(struct running_analysis) analyses;
+	struct ks_analysis_set analyses;
 
 	struct ks_timeline timeline;
 	/* The timeline's sources. Each is NULL if the recording lacks its events. */
@@ -79,14 +74,6 @@ static void add_to_timeline(void *context, const struct ks_event *sample)
 				  is_exit ? KS_TALLY_EXITS : KS_TALLY_SAMPLES, sample->time_ns);
 }
 
-static void *state_of(const struct ks_overview *overview, const struct ks_analysis *ops)
-{
-	KS_VEC_FOR_EACH(analysis, &overview->analyses)
-		if (analysis->ops == ops)
-			return analysis->state;
-	return NULL;
-}
-
 static void keep_timeline(void *overview, struct ks_sweep *sweep)
 {
 	KS_VEC_FOR_EACH(series, &((struct ks_overview *)overview)->timeline.series)
@@ -98,31 +85,25 @@ struct ks_overview *ks_overview_new(struct ks_session *session, const struct ks_
 {
 	struct ks_overview *overview = KS_NEW(struct ks_overview);
 	const struct ks_kvm_arch *arch;
-	struct ks_observer observer;
 	struct ks_error why;
 
 	*overview = (struct ks_overview){ session, filter, .sampling = sampling };
 	ks_session_observe(session, (struct ks_observer){ add_to_timeline, keep_timeline,
 							  .context = overview });
-	for (const struct ks_analysis *const *row = ks_analyses; *row; row++) {
-		if ((*row)->open(session, filter, &observer, &why)) {
-			ks_detail(session->notes, "the page has no %s: %s", (*row)->subject,
-				  why.msg);
-			continue;
-		}
-		ks_session_observe(session, observer);
-		KS_VEC_PUSH(&overview->analyses,
-			    (struct running_analysis){ *row, observer.context });
-	}
+	ks_analysis_set_init(&overview->analyses, session, filter);
+	KS_VEC_FOR_EACH(row, &overview->analyses.rows)
+		if (row->obstacle && row->ops->report)
+			ks_detail(session->notes, "the page has no %s: %s", row->ops->subject,
+				  row->obstacle);
 
-	if (state_of(overview, &ks_exits_analysis) &&
+	if (ks_analysis_state(&overview->analyses, &ks_exits_analysis) &&
 	    !ks_kvm_arch_find(session->header->arch, &arch, &why)) {
 		const struct ks_kvm_rule *rule = ks_kvm_exit_rule(arch);
 
 		overview->exit_event =
 			ks_header_find_tracepoint(session->header, rule->system, rule->event);
 	}
-	overview->tracker = state_of(overview, &ks_vcpu_analysis);
+	overview->tracker = ks_analysis_state(&overview->analyses, &ks_vcpu_analysis);
 	if (overview->tracker)
 		ks_vcpu_tracker_set_sink(overview->tracker,
 					 (struct ks_vcpu_sink){ take_span, overview });
@@ -133,9 +114,7 @@ void ks_overview_free(struct ks_overview *overview)
 {
 	if (!overview)
 		return;
-	KS_VEC_FOR_EACH(analysis, &overview->analyses)
-		analysis->ops->free(analysis->state);
-	free(overview->analyses.items);
+	ks_analysis_set_fini(&overview->analyses);
 	ks_timeline_fini(&overview->timeline);
 	free(overview);
 }
@@ -177,11 +156,14 @@ static void describe_recording(const struct ks_overview *overview, struct ks_sec
 void ks_overview_finish(struct ks_overview *overview, struct ks_page *page)
 {
 	page->about = ks_result_new();
+	ks_analysis_set_finish(&overview->analyses);
 	/* A page has room for few findings, so the most general analysis goes first. */
-	for (size_t i = overview->analyses.len; i--;) {
-		const struct running_analysis *analysis = &overview->analyses.items[i];
+	for (size_t i = overview->analyses.rows.len; i--;) {
+		const struct ks_running_analysis *analysis = &overview->analyses.rows.items[i];
 		size_t first = page->parts.len;
 
+		if (!analysis->state || !analysis->ops->report)
+			continue;
 		analysis->ops->report(analysis->state, overview->session, page);
 		KS_VEC_FOR_EACH(finding, &page->parts.items[first].result->findings)
 			ks_result_finding(page->about, "%s", *finding);

@@ -353,7 +353,6 @@ static void analysis_report(void *tracker, struct ks_session *session, struct ks
 {
 	struct ks_budget *budget = ks_vcpu_tracker_budget(tracker);
 
-	ks_vcpu_tracker_finish(tracker);
 	if (ks_vcpu_tracker_chooses_vms(tracker))
 		ks_budget_hide_other_tenants(budget, session->machines);
 
@@ -368,10 +367,15 @@ static void analysis_report(void *tracker, struct ks_session *session, struct ks
 	KS_VEC_PUSH(&page->parts, (struct ks_page_part){ "budget", result });
 }
 
+static void analysis_finish(void *tracker)
+{
+	ks_vcpu_tracker_finish(tracker);
+}
+
 static void analysis_free(void *tracker)
 {
 	ks_vcpu_tracker_free(tracker);
 }
 
 const struct ks_analysis ks_vcpu_analysis = { "vCPU time", analysis_open, analysis_report,
-					      analysis_free };
+					      analysis_free, .finish = analysis_finish };

@@ -1,4 +1,5 @@
 #include "cli/recording.h"
+#include "live/evidence.h"
 
 struct record_args {
 	struct ks_record_args record;
@@ -28,8 +29,9 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 			return ks_fail(err, -EINVAL,
 				       "--full follows whole VMs over all CPUs; choose them with "
 				       "--vm or -p");
-		plan = ks_vcpu_record_plan(&record);
-		ks_record_plan_add_samples(&plan);
+		ks_cover_whole_vms(&record);
+		plan = ks_evidence_plan();
+		plan.call_chains = true;
 	}
 	plan.needs_vm = !ks_wants_host(&record.guest);
 	return ks_cli_record(cli, &record, &plan, err);

@@ -4,6 +4,7 @@
 #define MORE_HELP "\n`kvmscope COMMAND --help` shows a command's options.\n"
 
 static const char *const topics[] = {
+	[KS_TOPIC_WHY] = "Why a VM is slow",
 	[KS_TOPIC_PROFILE] = "Which code runs, in guests and host",
 	[KS_TOPIC_EXITS] = "Why guests exit",
 	[KS_TOPIC_VCPU] = "Where each vCPU's time goes",

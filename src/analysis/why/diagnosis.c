@@ -1,0 +1,149 @@
+#include "analysis/why/diagnosis.h"
+
+#include "analysis/vcpu/vcpu_report.h"
+#include "analysis/vcpu/vcpu_tracker.h"
+#include "analysis/why/rules.h"
+#include "analysis/why/seen_vms.h"
+
+static uint64_t key_of(const char *name, int32_t pid)
+{
+	return ks_hash_pair((uintptr_t)name, (uint32_t)pid);
+}
+
+static void open_cases_of_budget(struct ks_diagnosis *diagnosis, const struct ks_budget *budget,
+				 const struct ks_scope *scope)
+{
+	struct ks_vcpu_summary *summary = &diagnosis->summary;
+
+	ks_vcpu_summary_init(summary, budget, scope);
+	diagnosis->duration_ns = budget->end_ns - budget->start_ns;
+	KS_VEC_FOR_EACH(vm, &summary->vms) {
+		struct ks_vm_names names = ks_vm_of_vcpu(summary, vm->vcpus[0]);
+
+		KS_VEC_PUSH(&diagnosis->cases,
+			    (struct ks_case){ names.name, names.label, vm->vcpus[0]->vm_pid,
+					      .summary = summary, .vcpus = vm });
+	}
+}
+
+static void open_cases_of_seen_vms(struct ks_diagnosis *diagnosis, const struct ks_seen_vms *seen,
+				   struct ks_machines *machines, const struct ks_scope *scope)
+{
+	struct ks_vm_labels *labels = &diagnosis->summary.labels;
+	KS_SCOPED(ks_map) opened = { 0 };
+
+	diagnosis->duration_ns = seen->end_ns - seen->start_ns;
+	KS_VEC_FOR_EACH(vm, &seen->list) {
+		struct ks_vm_id id = { ks_machine_name(machines, *vm), .pid = (*vm)->pid };
+		const char *name = ks_vm_labels_get(labels, id).name;
+
+		if (!ks_scope_takes(scope, id.pid, scope->vcpu) ||
+		    ks_map_get(&opened, key_of(name, id.pid)))
+			continue;
+		ks_map_put(&opened, key_of(name, id.pid), diagnosis);
+		KS_VEC_PUSH(&diagnosis->cases, (struct ks_case){ name, .pid = id.pid });
+	}
+	KS_VEC_FOR_EACH(c, &diagnosis->cases)
+		c->label =
+			ks_vm_labels_get(labels, (struct ks_vm_id){ c->name, .pid = c->pid }).label;
+}
+
+/* Of the VMs that had one pid, each has a name of its own. */
+static const struct ks_machine *find_machine(struct ks_machines *machines, const struct ks_case *c)
+{
+	const struct ks_machine *latest = ks_map_get(&machines->by_pid, (uint32_t)c->pid);
+
+	for (const struct ks_machine *vm = latest; vm; vm = vm->predecessor)
+		if (!strcmp(ks_machine_name(machines, vm), c->name))
+			return vm;
+	return latest;
+}
+
+/* Of two causes that cost the same, the earlier kind is the deeper one. */
+static int compare_causes(const void *left, const void *right)
+{
+	const struct ks_cause *a = left, *b = right;
+
+	return KS_COMPARE(b->share, a->share) ?:
+		       KS_COMPARE(a->kind, b->kind)  ?:
+						       strcmp(a->finding, b->finding);
+}
+
+static double worst_share(const struct ks_case *c)
+{
+	return c->causes.len ? c->causes.items[0].share : 0;
+}
+
+static int compare_cases(const void *left, const void *right)
+{
+	const struct ks_case *a = left, *b = right;
+
+	return KS_COMPARE(worst_share(b), worst_share(a)) ?:
+		       strcmp(a->name, b->name)		  ?:
+							    KS_COMPARE(a->pid, b->pid);
+}
+
+static void apply_rules(struct ks_diagnosis *diagnosis)
+{
+	KS_VEC_FOR_EACH(c, &diagnosis->cases) {
+		c->arena = &diagnosis->arena;
+		c->duration_ns = diagnosis->duration_ns;
+		for (c->checking = 0; c->checking < KS_CAUSE_KINDS; c->checking++)
+			if (ks_cause_rules[c->checking].check)
+				ks_cause_rules[c->checking].check(c);
+		KS_VEC_SORT(&c->causes, compare_causes);
+	}
+	KS_VEC_SORT(&diagnosis->cases, compare_cases);
+}
+
+void ks_diagnosis_init(struct ks_diagnosis *diagnosis, const struct ks_analysis_set *set,
+		       const struct ks_scope *scope)
+{
+	struct ks_vcpu_tracker *tracker = ks_analysis_state(set, &ks_vcpu_analysis);
+	struct ks_machines *machines = set->session->machines;
+
+	*diagnosis = (struct ks_diagnosis){ 0 };
+	if (tracker)
+		open_cases_of_budget(diagnosis, ks_vcpu_tracker_budget(tracker), scope);
+	else
+		open_cases_of_seen_vms(diagnosis, ks_analysis_state(set, &ks_seen_vms_analysis),
+				       machines, scope);
+	KS_VEC_FOR_EACH(c, &diagnosis->cases) {
+		c->vm = find_machine(machines, c);
+		c->session = set->session;
+		c->analyses = set;
+	}
+	apply_rules(diagnosis);
+}
+
+void ks_diagnosis_init_from_budget(struct ks_diagnosis *diagnosis, const struct ks_budget *budget,
+				   const struct ks_scope *scope)
+{
+	*diagnosis = (struct ks_diagnosis){ 0 };
+	open_cases_of_budget(diagnosis, budget, scope);
+	apply_rules(diagnosis);
+}
+
+void ks_diagnosis_fini(struct ks_diagnosis *diagnosis)
+{
+	KS_VEC_FOR_EACH(c, &diagnosis->cases)
+		ks_case_fini(c);
+	free(diagnosis->cases.items);
+	ks_vcpu_summary_fini(&diagnosis->summary);
+	ks_arena_fini(&diagnosis->arena);
+}
+
+void ks_diagnosis_add_findings(const struct ks_diagnosis *diagnosis, struct ks_result *result)
+{
+	KS_VEC(struct ks_cause) all = { 0 };
+
+	KS_VEC_FOR_EACH(c, &diagnosis->cases)
+		KS_VEC_FOR_EACH(cause, &c->causes)
+			KS_VEC_PUSH(&all, *cause);
+	KS_VEC_SORT(&all, compare_causes);
+	/* Two VMs that wait for each other have one finding. */
+	KS_VEC_FOR_EACH(cause, &all)
+		if (!ks_strings_contain(&result->findings, cause->finding))
+			ks_result_finding(result, "%s", cause->finding);
+	free(all.items);
+}

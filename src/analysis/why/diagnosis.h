@@ -1,0 +1,22 @@
+/* diagnosis.h - what slows each VM: every rule, applied to all the evidence that there is. */
+#pragma once
+#include "analysis/why/case.h"
+
+struct ks_diagnosis {
+	KS_VEC(struct ks_case) cases; /* the VM that suffers most comes first */
+	uint64_t duration_ns;
+
+	struct ks_vcpu_summary summary;
+	struct ks_arena arena;
+};
+
+/* Judges the VMs within @scope. @set must be finished, and outlive @diagnosis. */
+void ks_diagnosis_init(struct ks_diagnosis *diagnosis, const struct ks_analysis_set *set,
+		       const struct ks_scope *scope);
+/* The same where a budget is all the evidence. */
+void ks_diagnosis_init_from_budget(struct ks_diagnosis *diagnosis, const struct ks_budget *budget,
+				   const struct ks_scope *scope);
+void ks_diagnosis_fini(struct ks_diagnosis *diagnosis);
+
+/* Gives another report its findings: the costliest causes of all VMs. */
+void ks_diagnosis_add_findings(const struct ks_diagnosis *diagnosis, struct ks_result *result);

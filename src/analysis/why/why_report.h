@@ -1,0 +1,6 @@
+/* why_report.h - a diagnosis as a result: that of `why`. */
+#pragma once
+#include "analysis/why/diagnosis.h"
+
+/* The caller owns the result. Its JSON has "vms", and its text plain sentences. */
+struct ks_result *ks_why_result(const struct ks_diagnosis *diagnosis);
