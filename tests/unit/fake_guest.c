@@ -162,10 +162,8 @@ static const char *const structs[] = {
 	"module_kobject kobj:kobject",
 	"module state list/2 name/7 kallsyms mem:module_memory syms num_syms mkobj:module_kobject",
 	"bpf_ksym lnode/2 start end name/4",
-	"mod_kallsyms symtab num_symtab strtab typetab",
 	"kernel_symbol value_offset",
 	"ids pid tgid",
-	"task_struct real_parent parent :ids comm/2 stack mm self_exec_id",
 	"rb_node color rb_right rb_left",
 	"rb_root rb_node",
 	"maple_tree ma_root",
@@ -187,11 +185,32 @@ static const char *const structs[] = {
 	"mount mnt_parent mnt_mountpoint mnt:vfsmount",
 };
 
-static void add_struct(struct btf *btf, int word, const char *text)
+static const char *const upstream_structs[] = {
+	"mod_kallsyms symtab num_symtab strtab typetab",
+	"task_struct real_parent parent :ids comm/2 stack mm self_exec_id",
+	NULL,
+};
+
+/* RH_KABI_USE and RH_KABI_REPLACE make a union of the old member and the new. */
+static const char *const rhel_8_structs[] = {
+	"mod_kallsyms symtab num_symtab strtab",
+	"task_struct_rh parent_exec_id self_exec_id",
+	"hidden_slot rh_reserved4",
+	"|used_slot task_struct_rh rh_kabi_hidden_4:hidden_slot",
+	"hidden_member unused stack",
+	"|replaced rh_kabi_hidden_9:hidden_member comm/2",
+	"task_struct real_parent parent :ids :replaced stack mm rh_reserved_self_exec_id "
+	":used_slot",
+	NULL,
+};
+
+static void add_struct(struct btf *btf, int word, const char *text, const char *lacks)
 {
 	KS_AUTO_FREE char *copy = ks_strdup(text);
 	char *rest = copy;
-	int id = btf__add_struct(btf, strsep(&rest, " "), 0);
+	bool is_union = *text == '|';
+	int id = (is_union ? btf__add_union : btf__add_struct)(btf, strsep(&rest, " ") + is_union,
+							       0);
 	uint32_t size = 0;
 
 	for (char *member; (member = strsep(&rest, " "));) {
@@ -199,9 +218,13 @@ static void add_struct(struct btf *btf, int word, const char *text)
 		int type = mark == ':' ? btf__find_by_name(btf, suffix + 1) : word;
 
 		*suffix = '\0';
-		btf__add_field(btf, member, type, 8 * size, 0);
-		size += btf__type_by_id(btf, (uint32_t)type)->size *
-			(mark == '/' ? (uint32_t)strtoul(suffix + 1, NULL, 10) : 1);
+		if (!lacks || strcmp(member, lacks) != 0)
+			btf__add_field(btf, member, type, is_union ? 0 : 8 * size, 0);
+
+		uint32_t bytes = btf__type_by_id(btf, (uint32_t)type)->size *
+				 (mark == '/' ? (uint32_t)strtoul(suffix + 1, NULL, 10) : 1);
+
+		size = is_union ? KS_MAX(size, bytes) : size + bytes;
 	}
 	((struct btf_type *)btf__type_by_id(btf, (uint32_t)id))->size = size;
 }
@@ -214,13 +237,18 @@ static void add_btf(struct builder *builder)
 	uint32_t size;
 
 	for (size_t i = 0; i < KS_ARRAY_LEN(structs); i++)
-		add_struct(btf, word, structs[i]);
+		add_struct(btf, word, structs[i], options->lacks);
+	for (const char *const *text = options->rhel_8 ? rhel_8_structs : upstream_structs; *text;
+	     text++)
+		add_struct(btf, word, *text, options->lacks);
 	add_struct(btf, word,
 		   options->rb_tree ? "mm_struct pgd mm_rb:rb_root"
-				    : "mm_struct pgd mm_mt:maple_tree");
+				    : "mm_struct pgd mm_mt:maple_tree",
+		   options->lacks);
 	add_struct(btf, word,
 		   options->arch == &ks_guest_x86_64 ? "pt_regs all/21"
-						     : "pt_regs all/38 stackframe/4");
+						     : "pt_regs all/38 stackframe/4",
+		   options->lacks);
 	btf__add_enum(btf, "pageflags", 4);
 	btf__add_enum_value(btf, "PG_uptodate", __builtin_ctz(FAKE_PAGE_UPTODATE));
 
@@ -240,6 +268,10 @@ static void add_module(struct builder *builder)
 			      { .st_name = 1, .st_value = text },
 			      { .st_name = 9, .st_value = text + 64 },
 			      { .st_name = 19, .st_value = exports } };
+
+	for (size_t i = 0; guest->options.rhel_8 && i < KS_ARRAY_LEN(table); i++)
+		table[i].st_info = (uint8_t) "UTTr"[i];
+
 	uint64_t names = guest->module_names_gva = place(guest, strings, sizeof(strings));
 	uint64_t symbols = WORDS(guest, place(guest, table, sizeof(table)), KS_ARRAY_LEN(table),
 				 names, STRING(guest, "UTTr"));
@@ -376,8 +408,12 @@ static void add_task(struct builder *builder)
 	guest->code_vma_gva = code;
 	fake_put(guest, mm + 8,
 		 guest->options.rb_tree ? header + 48 : add_maple_tree(guest, header, code));
+
+	uint64_t extension = WORDS(guest, 0, 1);
+
 	guest->task = (struct ks_guest_task){
-		WORDS(guest, 0, 0, FAKE_PID, FAKE_PID, 0, 0, stack, mm, 1),
+		WORDS(guest, 0, 0, FAKE_PID, FAKE_PID, 0, 0, stack, mm, !guest->options.rhel_8,
+		      extension),
 		stack,
 		mm,
 		1,

@@ -23,8 +23,10 @@ struct fake_options {
 	enum fake_orc orc;
 	bool five_levels, rb_tree;
 	bool no_btf, no_variables, no_kallsyms;
-	bool page_cache; /* it holds the file's first page, and its pages 64 to 67 as one folio */
-	uint64_t slide;	 /* as by KASLR; a multiple of 2 MiB */
+	bool rhel_8; /* its structs have the wrappers and renamed members of RHEL 8's stable ABI */
+	const char *lacks; /* the name of a member that no struct has, or NULL */
+	bool page_cache;   /* it holds the file's first page, and its pages 64 to 67 as one folio */
+	uint64_t slide;	   /* as by KASLR; a multiple of 2 MiB */
 };
 
 /*

@@ -223,7 +223,7 @@ static __always_inline void take_code_and_stacks(struct work *work, struct kvm_v
 	__u64 ip = take_registers(capture, vcpu), root = work->guest.root_gpa, user_root = 0;
 
 	/* These are the task's own page tables, since KVM's copy of CR3 may be stale. */
-	if (capture->mm)
+	if (capture->mm && work->guest.mm_root != KS_BPF_NO_MEMBER)
 		user_root = gpa_of(root, word_at(root, capture->mm + work->guest.mm_root));
 	if (user_root && (__s64)ip >= 0)
 		take_page(user_root, ip, 0);
@@ -235,6 +235,11 @@ static __always_inline void take_code_and_stacks(struct work *work, struct kvm_v
 		take_python_chain(user_root);
 }
 
+static __always_inline __u64 member_at(__u64 root, __u64 gva, __u32 offset)
+{
+	return offset == KS_BPF_NO_MEMBER ? 0 : word_at(root, gva + offset);
+}
+
 static __always_inline int take_task(struct work *work)
 {
 	const struct ks_bpf_guest *guest = &work->guest;
@@ -243,15 +248,17 @@ static __always_inline int take_task(struct work *work)
 	__u64 *comm = (void *)capture->comm;
 
 	capture->task = task;
-	capture->stack = word_at(root, task + guest->task_stack);
-	capture->mm = word_at(root, task + guest->task_mm);
+	capture->stack = member_at(root, task, guest->task_stack);
+	capture->mm = member_at(root, task, guest->task_mm);
 	capture->pid = word_at(root, task + guest->task_pid);
 	capture->tid = word_at(root, task + guest->task_tid);
-	capture->exec_id = word_at(root, task + guest->task_exec_id);
+	capture->exec_id = (__u32)member_at(
+		root, member_at(root, task, guest->task_extension) ?: task, guest->task_exec_id);
 	comm[0] = word_at(root, task + guest->task_comm);
 	comm[1] = word_at(root, task + guest->task_comm + 8);
 	/* A page that is swapped out reads as zeroes, which would look like the idle task. */
-	return !work->has_missed && (__s64)task < 0 && (__s64)capture->stack < 0;
+	return !work->has_missed && (__s64)task < 0 &&
+	       ((__s64)capture->stack < 0 || guest->task_stack == KS_BPF_NO_MEMBER);
 }
 
 /* KVM hangs this notifier on a thread for as long as that has a vCPU loaded. */

@@ -8,6 +8,7 @@
 #define KS_BPF_BLIND_STACK_BYTES 8192 /* this much of a stack is copied without sp */
 #define KS_BPF_ENTRY_STACK_BYTES 256
 #define KS_BPF_ROOT_ENTRIES 256
+#define KS_BPF_NO_MEMBER (~0U)
 /* The piece with this address, which no process can have, is a chain of Python frames. */
 #define KS_BPF_PYTHON_CHAIN_GVA (1ULL << 62)
 
@@ -28,7 +29,9 @@ struct ks_bpf_guest {
 	__u64 root_gpa, frame_mask, block_mask, block_value;
 	__u64 uevent_seqnum_gpa; /* 0 if the kernel has none */
 	__u32 page_shift, address_bits;
-	__u32 task_tid, task_pid, task_comm, task_stack, task_mm, task_exec_id, mm_root;
+	__u32 task_tid, task_pid, task_comm;
+	/* These may be KS_BPF_NO_MEMBER. An extension is a struct that holds the exec id. */
+	__u32 task_stack, task_mm, task_extension, task_exec_id, mm_root;
 	__u32 task_cgroups, set_cgroup; /* 0 if the kernel has no cgroups */
 	__u32 task_tls, mm_stack_top;	/* 0 if unknown */
 	__u64 vmemmap;			/* 0 if the next five are unknown */

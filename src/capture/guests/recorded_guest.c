@@ -68,10 +68,9 @@ static const char *start_capturing(struct ks_recorded_guest *recorded)
 		return "it has ended";
 	if (!guest->kvm)
 		return guest->bpf_error.msg;
-	if (guest->kernel->obstacle)
-		return guest->kernel->obstacle;
 	if (!ks_guest_shows_tasks(guest->kernel))
-		return "its kernel keeps its tasks in a way that is unknown here";
+		return guest->kernel->obstacle
+			       ?: "its kernel keeps its tasks in a way that is unknown here";
 	if (!ks_guest_tools_capture(tools))
 		return tools->capture_error.msg;
 	if (ks_guest_bpf_add(tools->finder.bpf, guest->kvm, vm, guest->kernel, &guest->bpf_error))

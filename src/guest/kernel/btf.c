@@ -51,8 +51,28 @@ static struct ks_span section(struct ks_cursor *head, struct ks_span data, uint6
 	return (struct ks_span){ part.data, part.len };
 }
 
+static const char *string_at(const struct ks_btf *btf, uint32_t offset)
+{
+	return offset < btf->strings.len ? (const char *)btf->strings.data + offset : "";
+}
+
+static void keep_resident(struct ks_btf *btf, const struct ks_sparse *data)
+{
+	const uint8_t *last = memrchr(btf->strings.data, 0, btf->strings.len);
+
+	btf->strings.len = last ? (size_t)(last + 1 - btf->strings.data) : 0;
+	btf->types.len =
+		ks_sparse_run(data, (size_t)(btf->types.data - data->bytes.data), btf->types.len);
+}
+
 int ks_btf_init(struct ks_btf *btf, struct ks_span data, struct ks_error *err)
 {
+	return ks_btf_init_sparse(btf, &(struct ks_sparse){ .bytes = data }, err);
+}
+
+int ks_btf_init_sparse(struct ks_btf *btf, const struct ks_sparse *sparse, struct ks_error *err)
+{
+	struct ks_span data = sparse->bytes;
 	struct ks_cursor head = ks_cursor_over(data.data, data.len, KS_HOST_IS_BIG_ENDIAN);
 	uint16_t magic = ks_cursor_u16(&head);
 
@@ -62,6 +82,8 @@ int ks_btf_init(struct ks_btf *btf, struct ks_span data, struct ks_error *err)
 
 	*btf = (struct ks_btf){ .types = section(&head, data, head_bytes) };
 	btf->strings = section(&head, data, head_bytes);
+	if (sparse->absent && btf->types.len && btf->strings.len)
+		keep_resident(btf, sparse);
 	if (magic != BTF_MAGIC || !btf->strings.len || btf->strings.data[btf->strings.len - 1])
 		return ks_fail(err, -EBADMSG, "its BTF is malformed");
 
@@ -79,6 +101,9 @@ int ks_btf_init(struct ks_btf *btf, struct ks_span data, struct ks_error *err)
 			KS_VEC_PUSH(&btf->structs, (uint32_t)btf->offsets.len);
 		if (type.kind == BTF_KIND_ENUM && type.name)
 			KS_VEC_PUSH(&btf->enums, (uint32_t)btf->offsets.len);
+		if (type.kind == BTF_KIND_DATASEC &&
+		    !strcmp(string_at(btf, type.name), ".data..percpu"))
+			btf->per_cpu = (uint32_t)btf->offsets.len;
 	}
 	return 0;
 }
@@ -99,11 +124,6 @@ static struct type type_of(const struct ks_btf *btf, uint32_t id)
 		return (struct type){ .kind = BTF_KIND_UNKN };
 	ks_cursor_bytes(&cur, btf->offsets.items[id - 1]);
 	return read_type(&cur);
-}
-
-static const char *string_at(const struct ks_btf *btf, uint32_t offset)
-{
-	return offset < btf->strings.len ? (const char *)btf->strings.data + offset : "";
 }
 
 uint32_t ks_btf_struct(const struct ks_btf *btf, const char *name)
@@ -146,7 +166,11 @@ static struct type composite_of(const struct ks_btf *btf, uint32_t id)
 	return (struct type){ .kind = BTF_KIND_UNKN };
 }
 
-/* Steps from the type *id into its member @name, looking inside anonymous members as C does. */
+/*
+ * Steps from the type *id into its member @name, looking inside anonymous members as C does. That
+ * finds what RHEL has put into a reserved slot, and passes over what it has replaced or retired:
+ * those lie in a named struct, or have the prefix rh_reserved_.
+ */
 static bool enter_member(const struct ks_btf *btf, const char *name, size_t len, uint32_t *id,
 			 uint32_t *offset)
 {
@@ -164,7 +188,8 @@ static bool enter_member(const struct ks_btf *btf, const char *name, size_t len,
 			continue;
 		}
 
-		const char *found = string_at(btf, ks_cursor_u32(&type->items));
+		uint32_t name_at = ks_cursor_u32(&type->items);
+		const char *found = string_at(btf, name_at);
 
 		*id = ks_cursor_u32(&type->items);
 
@@ -174,7 +199,7 @@ static bool enter_member(const struct ks_btf *btf, const char *name, size_t len,
 			  (type->has_bit_fields ? BTF_MEMBER_BIT_OFFSET(bits) : bits) / 8;
 		if (!strncmp(found, name, len) && !found[len])
 			return true;
-		if (!*found && depth < MAX_NESTING) {
+		if (!name_at && depth < MAX_NESTING) {
 			open[depth].type = composite_of(btf, *id);
 			open[depth++].offset = *offset;
 		}
@@ -210,4 +235,42 @@ uint32_t ks_btf_enumerator(const struct ks_btf *btf, const char *type, const cha
 		}
 	}
 	return KS_BTF_ABSENT;
+}
+
+uint32_t ks_btf_per_cpu_offset(const struct ks_btf *btf, const char *name)
+{
+	struct type section = type_of(btf, btf->per_cpu);
+	uint32_t found = KS_BTF_ABSENT;
+
+	while (ks_cursor_left(&section.items)) {
+		struct type variable = type_of(btf, ks_cursor_u32(&section.items));
+		uint32_t offset = ks_cursor_u32(&section.items);
+
+		ks_cursor_u32(&section.items); /* its size */
+		if (variable.kind != BTF_KIND_VAR ||
+		    strcmp(string_at(btf, variable.name), name) != 0)
+			continue;
+		/* Static variables can share a name. */
+		if (found != KS_BTF_ABSENT)
+			return KS_BTF_ABSENT;
+		found = offset;
+	}
+	return found;
+}
+
+void ks_btf_members(const struct ks_btf *btf, const struct ks_btf_member *rows, size_t count,
+		    void *layout, size_t layout_bytes)
+{
+	uint32_t id = 0;
+
+	memset(layout, 0xff, layout_bytes);
+	for (size_t i = 0; i < count; i++) {
+		uint32_t *value = (uint32_t *)((char *)layout + rows[i].field);
+
+		if (!i || strcmp(rows[i].type, rows[i - 1].type) != 0)
+			id = ks_btf_struct(btf, rows[i].type);
+		if (*value == KS_BTF_ABSENT)
+			*value = rows[i].path ? ks_btf_offset(btf, id, rows[i].path)
+					      : ks_btf_size(btf, id);
+	}
 }

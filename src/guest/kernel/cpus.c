@@ -12,10 +12,8 @@ bool ks_guest_shows_tasks(const struct ks_guest_kernel *kernel)
 {
 	const struct ks_guest_layout *layout = &kernel->layout;
 
-	return kernel->at.current_task && kernel->at.per_cpu_offsets &&
-	       KS_HAS_MEMBERS(layout->task.tid, layout->task.pid, layout->task.comm,
-			      layout->task.stack, layout->task.mm, layout->task.exec_id,
-			      layout->mm.root, layout->regs_bytes);
+	return kernel->space.paging && kernel->at.current_task && kernel->at.per_cpu_offsets &&
+	       KS_HAS_MEMBERS(layout->task.tid, layout->task.pid, layout->task.comm);
 }
 
 /* Returns the offsets of the variables in each CPU's area, with 0 for one that is absent. */
@@ -80,6 +78,22 @@ uint32_t ks_guest_stack_bytes(const struct ks_guest_kernel *kernel)
 
 uint32_t ks_guest_user_regs_offset(const struct ks_guest_kernel *kernel)
 {
-	return ks_guest_stack_bytes(kernel) - kernel->layout.regs_bytes -
+	uint32_t size = kernel->layout.regs_bytes;
+
+	/* On x86-64 the stack pointer and its segment come last, and that has never changed. */
+	if (!KS_HAS_MEMBERS(size))
+		size = kernel->arch->pt_regs.sp + 16;
+	return ks_guest_stack_bytes(kernel) - size -
 	       (kernel->at.fred_entry ? FRED_PADDING_BYTES : 0);
+}
+
+uint32_t ks_guest_task_exec_id(struct ks_guest_kernel *kernel, uint64_t task_gva)
+{
+	const __auto_type at = &kernel->layout.task;
+	struct ks_vspace *space = &kernel->space;
+
+	if (KS_HAS_MEMBERS(at->extension, at->extended_exec_id))
+		return ks_vspace_u32(space, ks_vspace_u64(space, task_gva + at->extension) +
+						    at->extended_exec_id);
+	return KS_HAS_MEMBERS(at->exec_id) ? ks_vspace_u32(space, task_gva + at->exec_id) : 0;
 }

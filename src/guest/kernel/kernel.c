@@ -11,16 +11,18 @@
 #define MIN_TICKS ((UINT64_C(1) << 32) - UINT64_C(300) * 1200)
 #define MAX_TICKS (UINT64_C(1) << 40)
 
+static const struct ks_btf no_btf;
+
 void ks_guest_kernel_free(struct ks_guest_kernel *kernel)
 {
 	if (!kernel)
 		return;
 	ks_kallsyms_list_fini(&kernel->symbols);
+	ks_guest_copy_free(kernel->btf_copy);
 	ks_ram_fini(&kernel->ram);
 	free(kernel);
 }
 
-/* The image is contiguous in RAM, so its variables can be read without page tables. */
 uint64_t ks_guest_variable(const struct ks_guest_kernel *kernel, uint64_t gva)
 {
 	return gva ? ks_ram_u64(&kernel->ram, gva - kernel->image_offset) : 0;
@@ -219,7 +221,8 @@ struct ks_guest_kernel *ks_guest_kernel_new(const struct ks_guest_arch *arch,
 	kernel->arch = arch;
 	kernel->symbols = *symbols;
 	*symbols = (struct ks_kallsyms_list){ 0 };
-	kernel->layout = ks_guest_layout_find(&(struct ks_btf){ 0 });
+	kernel->btf = &no_btf;
+	kernel->layout = ks_guest_layout_find(&no_btf);
 	kernel->ram = (struct ks_ram){ ram->source, .unplaced = ram->unplaced };
 	KS_VEC_FOR_EACH(region, &ram->regions)
 		KS_VEC_PUSH(&kernel->ram.regions, *region);
@@ -255,6 +258,23 @@ static uint64_t find_vmemmap(struct ks_guest_kernel *kernel)
 	return 0;
 }
 
+static void free_btf(void *btf)
+{
+	ks_btf_fini(btf);
+	free(btf);
+}
+
+static void *parse_btf(const struct ks_guest_copy *copy)
+{
+	struct ks_btf *btf = KS_NEW(struct ks_btf);
+
+	if (ks_btf_init_sparse(btf, &copy->content, NULL))
+		free_btf(KS_TAKE(btf));
+	return btf;
+}
+
+static const struct ks_table_kind btf_kind = { .parse = parse_btf, .free = free_btf };
+
 static const char *read_layout(struct ks_guest_kernel *kernel)
 {
 	const struct ks_known_symbols *at = &kernel->at;
@@ -267,21 +287,26 @@ static const char *read_layout(struct ks_guest_kernel *kernel)
 	if (!at->btf || !size || size > MAX_BTF_BYTES)
 		return "its kernel has no BTF (it lacks CONFIG_DEBUG_INFO_BTF)";
 
-	KS_AUTO_FREE uint8_t *data = ks_alloc_large(size);
-	KS_SCOPED(ks_btf) btf = { 0 };
-
-	if (!ks_ram_read(&kernel->ram, at->btf - kernel->image_offset, data, size))
-		return "its BTF is not resident on the host";
-	if (ks_btf_init(&btf, (struct ks_span){ data, size }, NULL))
-		return "its BTF is malformed";
-	kernel->layout = ks_guest_layout_find(&btf);
-	kernel->vmemmap_gva = find_vmemmap(kernel);
+	if (ks_guest_copy_update(&kernel->btf_copy, &btf_kind, &kernel->ram,
+				 at->btf - kernel->image_offset, size)) {
+		kernel->btf = kernel->btf_copy->parsed ?: &no_btf;
+		kernel->layout = ks_guest_layout_find(kernel->btf);
+		kernel->serial++;
+	}
+	kernel->is_partial = !ks_guest_copy_is_whole(kernel->btf_copy);
+	if (kernel->btf == &no_btf)
+		return kernel->is_partial ? "its BTF is not resident on the host"
+					  : "its BTF is malformed";
 	return NULL;
 }
 
 void ks_guest_kernel_read_layout(struct ks_guest_kernel *kernel)
 {
+	kernel->is_partial = false;
 	kernel->obstacle = read_layout(kernel);
+	/* Offsets that BTF did not give can be worked out here. */
+	if (kernel->space.paging)
+		kernel->vmemmap_gva = find_vmemmap(kernel);
 }
 
 bool ks_guest_kernel_is_overwritten(const struct ks_guest_kernel *kernel)

@@ -1,6 +1,7 @@
 /* kernel.h - a Linux kernel in a guest's RAM. Use one from one thread at a time. */
 #pragma once
 #include "guest/arch.h"
+#include "guest/kernel/copies.h"
 #include "guest/kernel/layout.h"
 
 /* x86-64 maps its kernel's image here, and KASLR moves it up by less than a GiB. */
@@ -22,10 +23,14 @@ struct ks_guest_kernel {
 	 * good.
 	 */
 	uint64_t upper_root[KS_HALF_ROOT_ENTRIES];
+	struct ks_guest_copy *btf_copy;
+	const struct ks_btf *btf; /* never NULL, but it may have no types */
 	struct ks_guest_layout layout;
 	uint64_t vmemmap_gva; /* where the struct page of gpa 0 would lie; 0 if unknown */
 	/* Why only the kernel's own symbols can be read; NULL if its structs can be read too. */
 	const char *obstacle;
+	bool is_partial; /* something was not resident, so that reading again may give more */
+	uint32_t serial; /* grows whenever that has */
 };
 
 /*
@@ -40,8 +45,15 @@ struct ks_guest_kernel *ks_guest_kernel_new(const struct ks_guest_arch *arch,
 void ks_guest_kernel_free(struct ks_guest_kernel *kernel);
 KS_DEFINE_AUTO(ks_guest_kernel)
 
-/* Reads the kernel's BTF, and fills in either @layout or @obstacle. */
+/* Reads the kernel's BTF, and fills in @layout or @obstacle. Call it again while @is_partial. */
 void ks_guest_kernel_read_layout(struct ks_guest_kernel *kernel);
+
+/* The image is contiguous in RAM, so it can be read without page tables. */
+static inline bool ks_guest_image_read(const struct ks_guest_kernel *kernel, uint64_t gva, void *to,
+				       size_t size)
+{
+	return ks_ram_read(&kernel->ram, gva - kernel->image_offset, to, size);
+}
 
 /* Reads a 64-bit variable of the image. Returns 0 if @gva is 0 or its page is not resident. */
 uint64_t ks_guest_variable(const struct ks_guest_kernel *kernel, uint64_t gva);

@@ -95,17 +95,10 @@ struct ks_known_symbols ks_known_symbols_find(const struct ks_kallsyms_list *sym
 	return found;
 }
 
-#define MEMBER(member, type, path)                                                                 \
-	{                                                                                          \
-		offsetof(struct ks_guest_layout, member), type, path                               \
-	}
-#define SIZE(member, type) MEMBER(member, type, NULL)
+#define MEMBER(field, type, path) KS_BTF_MEMBER(struct ks_guest_layout, field, type, path)
+#define SIZE(field, type) MEMBER(field, type, NULL)
 
-/* Where a member has several rows, the first that exists counts. */
-static const struct {
-	size_t member;
-	const char *type, *path;
-} members[] = {
+static const struct ks_btf_member members[] = {
 	MEMBER(module.name, "module", "name"),
 	MEMBER(module.list, "module", "list"),
 	MEMBER(module.state, "module", "state"),
@@ -124,7 +117,7 @@ static const struct {
 	MEMBER(symbols.table, "mod_kallsyms", "symtab"),
 	MEMBER(symbols.count, "mod_kallsyms", "num_symtab"),
 	MEMBER(symbols.strings, "mod_kallsyms", "strtab"),
-	MEMBER(symbols.types, "mod_kallsyms", "typetab"),
+	MEMBER(symbols.types, "mod_kallsyms", "typetab"), /* from 5.2 */
 	MEMBER(bpf.start, "bpf_ksym", "start"),
 	MEMBER(bpf.end, "bpf_ksym", "end"),
 	MEMBER(bpf.name, "bpf_ksym", "name"),
@@ -138,6 +131,18 @@ static const struct {
 	MEMBER(task.cgroups, "task_struct", "cgroups"),
 	MEMBER(task.tls, "task_struct", "thread.fsbase"),
 	MEMBER(task.tls, "task_struct", "thread.uw.tp_value"),
+	MEMBER(task.tasks, "task_struct", "tasks"),
+	MEMBER(task.thread_node, "task_struct", "thread_node"),
+	MEMBER(task.state, "task_struct", "__state"), /* from 5.14 */
+	MEMBER(task.state, "task_struct", "state"),
+	MEMBER(task.exit_state, "task_struct", "exit_state"),
+	MEMBER(task.flags, "task_struct", "flags"),
+	MEMBER(task.on_cpu, "task_struct", "on_cpu"),
+	MEMBER(task.switches, "task_struct", "nvcsw"),
+	MEMBER(task.saved_sp, "task_struct", "thread.sp"),
+	MEMBER(task.saved_sp, "task_struct", "thread.cpu_context.sp"),
+	MEMBER(task.extension, "task_struct", "task_struct_rh"),
+	MEMBER(task.extended_exec_id, "task_struct_rh", "self_exec_id"),
 	MEMBER(mm.root, "mm_struct", "pgd"),
 	MEMBER(mm.rb_root, "mm_struct", "mm_rb.rb_node"),
 	MEMBER(mm.maple_root, "mm_struct", "mm_mt.ma_root"), /* from 6.1 */
@@ -215,18 +220,10 @@ static const struct {
 struct ks_guest_layout ks_guest_layout_find(const struct ks_btf *btf)
 {
 	struct ks_guest_layout layout;
-	uint32_t id = 0;
 
-	memset(&layout, 0xff, sizeof(layout));
-	for (size_t i = 0; i < KS_ARRAY_LEN(members); i++) {
-		uint32_t *value = (uint32_t *)((char *)&layout + members[i].member);
-
-		if (!i || strcmp(members[i].type, members[i - 1].type) != 0)
-			id = ks_btf_struct(btf, members[i].type);
-		if (*value == KS_BTF_ABSENT)
-			*value = members[i].path ? ks_btf_offset(btf, id, members[i].path)
-						 : ks_btf_size(btf, id);
-	}
+	ks_btf_members(btf, members, KS_ARRAY_LEN(members), &layout, sizeof(layout));
+	if (KS_HAS_MEMBERS(layout.task.exec_id))
+		layout.task.extension = layout.task.extended_exec_id = KS_BTF_ABSENT;
 	layout.page.uptodate = ks_btf_enumerator(btf, "pageflags", "PG_uptodate");
 	return layout;
 }

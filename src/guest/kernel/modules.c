@@ -157,6 +157,15 @@ static bool read_names(struct ks_vspace *space, uint64_t gva, const struct ks_bu
 	return true;
 }
 
+/* Before Linux 5.2 a symbol's letter overwrites its info, or in 5.0 and 5.1 its size. */
+static char letter_in(const uint8_t *symbol)
+{
+	uint8_t info = (uint8_t)SYMBOL_FIELD(symbol, st_info);
+	uint64_t letter = info >= '?' ? info : SYMBOL_FIELD(symbol, st_size);
+
+	return letter <= 'z' && isalpha((int)letter) ? (char)letter : '?';
+}
+
 static void read_symbols(struct ks_guest_kernel *kernel, const struct ks_guest_module *module,
 			 struct ks_kallsyms_list *out)
 {
@@ -169,8 +178,9 @@ static void read_symbols(struct ks_guest_kernel *kernel, const struct ks_guest_m
 	if (!gva || !count || count > MAX_MODULE_SYMBOLS ||
 	    !ks_vspace_read_buf(&kernel->space, pointer_member(kernel, gva, at->table),
 				count * sizeof(Elf64_Sym), &table) ||
-	    !ks_vspace_read_buf(&kernel->space, pointer_member(kernel, gva, at->types), count,
-				&types) ||
+	    (KS_HAS_MEMBERS(at->types) &&
+	     !ks_vspace_read_buf(&kernel->space, pointer_member(kernel, gva, at->types), count,
+				 &types)) ||
 	    !read_names(&kernel->space, pointer_member(kernel, gva, at->strings), &table,
 			&out->names))
 		return;
@@ -180,7 +190,7 @@ static void read_symbols(struct ks_guest_kernel *kernel, const struct ks_guest_m
 		struct ks_kallsyms_entry entry = {
 			.address = SYMBOL_FIELD(symbol, st_value),
 			.name_at = (uint32_t)SYMBOL_FIELD(symbol, st_name),
-			.type = (char)types.items[i],
+			.type = types.len ? (char)types.items[i] : letter_in(symbol),
 		};
 
 		entry.name_len =

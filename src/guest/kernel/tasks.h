@@ -32,11 +32,14 @@ void ks_guest_cpus_list(struct ks_guest_kernel *kernel, struct ks_guest_cpus *ou
 uint32_t ks_guest_stack_bytes(const struct ks_guest_kernel *kernel);
 uint32_t ks_guest_user_regs_offset(const struct ks_guest_kernel *kernel);
 
+/* Reads the low half of a task's exec id, which is all of it before Linux 5.7. 0 if unknown. */
+uint32_t ks_guest_task_exec_id(struct ks_guest_kernel *kernel, uint64_t task_gva);
+
 /* A task as it was at one moment. */
 struct ks_guest_task {
-	uint64_t gva, stack_gva;
-	uint64_t mm_gva;  /* 0 for a thread of the kernel */
-	uint64_t exec_id; /* differs after each exec */
+	uint64_t gva, stack_gva; /* the latter is 0 if unknown */
+	uint64_t mm_gva;	 /* 0 for a thread of the kernel */
+	uint64_t exec_id;	 /* differs after each exec; 0 if unknown */
 	int32_t pid, tid;
 	char comm[16];
 	uint64_t cgroup_gva; /* in the unified hierarchy; 0 if unknown */

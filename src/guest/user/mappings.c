@@ -96,10 +96,9 @@ bool ks_guest_task_is_unchanged(struct ks_guest_kernel *kernel, const struct ks_
 	const __auto_type at = &kernel->layout.task;
 	struct ks_vspace *space = &kernel->space;
 
-	/* Before Linux 5.7 the exec id has 32 bits. */
 	return ks_vspace_u64(space, task->gva + at->mm) == task->mm_gva &&
 	       ks_vspace_u32(space, task->gva + at->pid) == (uint32_t)task->pid &&
-	       ks_vspace_u32(space, task->gva + at->exec_id) == (uint32_t)task->exec_id;
+	       ks_guest_task_exec_id(kernel, task->gva) == (uint32_t)task->exec_id;
 }
 
 struct ks_guest_inode ks_guest_inode_read(struct ks_guest_kernel *kernel, uint64_t gva)
@@ -176,6 +175,9 @@ bool ks_guest_extent_find(struct ks_guest_kernel *kernel, const struct ks_guest_
 uint64_t ks_guest_task_translate(struct ks_guest_kernel *kernel, const struct ks_guest_task *task,
 				 uint64_t gva)
 {
+	if (!KS_HAS_MEMBERS(kernel->layout.mm.root))
+		return KS_NO_GPA;
+
 	uint64_t root = ks_vspace_u64(&kernel->space, task->mm_gva + kernel->layout.mm.root);
 	struct ks_vspace user = { &kernel->ram, kernel->space.paging,
 				  .root_gpa = ks_vspace_translate(&kernel->space, root) };
