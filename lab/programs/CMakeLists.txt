@@ -5,6 +5,9 @@ add_executable(guestload guestload.c)
 target_compile_options(guestload PRIVATE -O1 -fno-omit-frame-pointer -fno-optimize-sibling-calls)
 target_link_libraries(guestload PRIVATE -static)
 
+add_executable(sleepers sleepers.c)
+target_link_libraries(sleepers PRIVATE Threads::Threads -static)
+
 add_executable(swapload swapload.c)
 target_compile_options(swapload PRIVATE -O0)
 target_link_libraries(swapload PRIVATE -static)

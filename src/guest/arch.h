@@ -68,6 +68,9 @@ struct ks_guest_arch {
 	uint64_t (*skipped_kernel_caller)(struct ks_guest_code *code,
 					  const struct ks_snapshot *snapshot,
 					  const struct ks_guest_frame *frame);
+	/* Reads where a context switch left a task, which keeps its stack pointer at @sp_gva. */
+	bool (*saved_frame)(struct ks_guest_kernel *kernel, uint64_t sp_gva,
+			    struct ks_guest_frame *out);
 };
 
 extern const struct ks_guest_arch ks_guest_x86_64, ks_guest_arm64;

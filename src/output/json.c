@@ -41,6 +41,15 @@ static json_t *from_nodes(const struct ks_node *node)
 	return array;
 }
 
+static json_t *from_chain(const struct ks_node *node)
+{
+	json_t *array = json_array();
+
+	for (; node; node = node->child)
+		json_array_append_new(array, from_text(node->label));
+	return array;
+}
+
 static json_t *from_cell(enum ks_type type, const struct ks_cell *cell)
 {
 	if (!cell->known)
@@ -61,7 +70,8 @@ static json_t *from_cell(enum ks_type type, const struct ks_cell *cell)
 	case KS_TABLE:
 		return from_table(cell->table);
 	case KS_TREE:
-		return from_nodes(cell->tree->first);
+		return (cell->tree->shape == KS_TREE_STACK ? from_chain
+							   : from_nodes)(cell->tree->first);
 	default:
 		return from_count(cell->number);
 	}

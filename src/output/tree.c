@@ -79,12 +79,19 @@ static void put_graph(struct tree_printer *printer)
 	fputc('\n', printer->out);
 }
 
-static void put_flat(struct tree_printer *printer, const struct ks_node *node)
+static void put_stack(struct tree_printer *printer, const struct ks_node *node)
 {
-	fprintf(printer->out, MARGIN "%s\n", value_of(printer, node));
+	if (!node)
+		return;
 	for (; node; node = node->child)
 		fprintf(printer->out, MARGIN "    %s\n", label_of(printer, node));
 	fputc('\n', printer->out);
+}
+
+static void put_flat(struct tree_printer *printer, const struct ks_node *node)
+{
+	fprintf(printer->out, MARGIN "%s\n", value_of(printer, node));
+	put_stack(printer, node);
 }
 
 static void put_folded(struct tree_printer *printer, const struct ks_node *node)
@@ -106,6 +113,8 @@ void ks_render_tree(FILE *out, const struct ks_tree *tree)
 
 	if (tree->shape == KS_TREE_BRANCHES && tree->first)
 		put_graph(&printer);
+	else if (tree->shape == KS_TREE_STACK)
+		put_stack(&printer, tree->first);
 	else
 		for (const struct ks_node *chain = tree->first; chain; chain = chain->next)
 			(tree->shape == KS_TREE_FLAT ? put_flat : put_folded)(&printer, chain);

@@ -14,6 +14,7 @@ enum ks_tree_shape {
 	/* In these two shapes only the top nodes have siblings, and each starts a whole chain. */
 	KS_TREE_FLAT,
 	KS_TREE_FOLDED,
+	KS_TREE_STACK, /* one chain with no values, which JSON shows as a list of its labels */
 };
 
 enum ks_tree_value { KS_TREE_PERCENT, KS_TREE_PERIOD, KS_TREE_SAMPLES };

@@ -117,6 +117,19 @@ static uint64_t skipped_kernel_caller(struct ks_guest_code *code,
 	return follows_call ? link : 0;
 }
 
+/* A struct cpu_context ends with fp, sp and pc. */
+static bool saved_frame(struct ks_guest_kernel *kernel, uint64_t sp_gva, struct ks_guest_frame *out)
+{
+	uint8_t words[3 * 8];
+
+	if (!ks_vspace_read(&kernel->space, sp_gva - 8, words, sizeof(words)))
+		return false;
+	*out = (struct ks_guest_frame){ strip_signature(kernel, ks_guest_uint(words + 16, 8)),
+					ks_guest_uint(words + 8, 8),
+					.fp = ks_guest_uint(words, 8) };
+	return true;
+}
+
 const struct ks_guest_arch ks_guest_arm64 = {
 	.machine = "aarch64",
 	.pagings = pagings,
@@ -133,4 +146,5 @@ const struct ks_guest_arch ks_guest_arm64 = {
 	.strip_signature = strip_signature,
 	.entry_regs = entry_regs,
 	.skipped_kernel_caller = skipped_kernel_caller,
+	.saved_frame = saved_frame,
 };

@@ -114,6 +114,26 @@ static uint64_t skipped_kernel_caller(struct ks_guest_code *code KS_UNUSED,
 	return caller;
 }
 
+/*
+ * A switch pushes its return address, bp and five more registers. Linux 5.1 and the later releases
+ * of 4.19 push the flags too.
+ */
+static bool saved_frame(struct ks_guest_kernel *kernel, uint64_t sp_gva, struct ks_guest_frame *out)
+{
+	uint64_t sp = ks_vspace_u64(&kernel->space, sp_gva);
+	uint8_t words[8 * 8];
+
+	if (!ks_vspace_read(&kernel->space, sp, words, sizeof(words)))
+		return false;
+	for (size_t at = 48; at < sizeof(words); at += 8) {
+		*out = (struct ks_guest_frame){ ks_guest_uint(words + at, 8), sp + at + 8,
+						.fp = ks_guest_uint(words + at - 8, 8) };
+		if (out->ip >= kernel->at.stext && out->ip < kernel->at.etext)
+			return true;
+	}
+	return false;
+}
+
 const struct ks_guest_arch ks_guest_x86_64 = {
 	.machine = "x86_64",
 	.pagings = (const struct ks_paging[]){ PAGING(48), PAGING(57), { 0 } },
@@ -134,4 +154,5 @@ const struct ks_guest_arch ks_guest_x86_64 = {
 	.vcpu_of = vcpu_of,
 	.entry_regs = entry_regs,
 	.skipped_kernel_caller = skipped_kernel_caller,
+	.saved_frame = saved_frame,
 };
