@@ -12,6 +12,8 @@
 struct annotator {
 	struct ks_guest_tools tools;
 	bool is_on;
+	bool sees_addresses;	     /* some event shows where guests run */
+	struct ks_annotators readers; /* copies of those that read guests too */
 
 	struct ks_map by_pid;
 	KS_VEC(struct ks_recorded_guest *) in_round;
@@ -29,6 +31,7 @@ static void annotator_free(void *context)
 	ks_unwinder_free(self->tools.unwinder);
 	ks_guest_captures_free(self->tools.captures);
 	ks_guest_bpf_free(self->tools.finder.bpf);
+	free(self->readers.items);
 	free(self->in_round.items);
 	ks_guest_samples_fini(&self->samples);
 	ks_buf_fini(&self->records);
@@ -74,6 +77,31 @@ static void search_eagerly(struct annotator *self)
 	self->in_round.len = 0;
 }
 
+static void show_to_readers(struct annotator *self, const struct ks_vm *vm, bool is_last)
+{
+	struct ks_recorded_guest *guest = ks_map_get(&self->by_pid, (uint32_t)vm->pid);
+
+	if (!guest || !guest->is_in_round) {
+		guest = follow(self, vm);
+		if (!self->sees_addresses)
+			ks_guest_tracker_see_nothing(guest->tracker);
+		ks_recorded_guest_update(guest);
+	}
+	if (guest->tracker->guest)
+		ks_recorded_guest_note_reading(guest);
+	KS_VEC_FOR_EACH(reader, &self->readers)
+		reader->read_guest(reader->context, guest, is_last);
+}
+
+static void read_guests(struct annotator *self, bool is_last)
+{
+	struct ks_recorder *recorder = self->tools.recorder;
+
+	KS_VEC_FOR_EACH(vm, &ks_recorder_vms(recorder)->list)
+		if (self->readers.len && !(*vm)->ended && ks_recorder_covers(recorder, *vm))
+			show_to_readers(self, *vm, is_last);
+}
+
 static int annotator_start(void *context, struct ks_recorder *recorder,
 			   struct ks_error *err KS_UNUSED)
 {
@@ -87,7 +115,8 @@ static int annotator_start(void *context, struct ks_recorder *recorder,
 		(struct ks_guest_samples){ &header->attrs, .exit_ip = ks_exit_ip_find(header) };
 	KS_VEC_FOR_EACH(attr, &header->attrs.list)
 		tools->wants_tasks |= ks_event_samples_guests(*attr);
-	self->is_on = self->samples.exit_ip.attr || tools->wants_tasks;
+	self->sees_addresses = self->samples.exit_ip.attr || tools->wants_tasks;
+	self->is_on = self->sees_addresses || self->readers.len;
 	if (!self->is_on)
 		return 0;
 
@@ -102,6 +131,7 @@ static int annotator_start(void *context, struct ks_recorder *recorder,
 	    !options->symbols.no_guest_memory)
 		ks_guest_tools_capture(tools);
 	search_eagerly(self);
+	read_guests(self, false);
 	return 0;
 }
 
@@ -211,6 +241,7 @@ static int annotator_round(void *context, struct ks_recorder *recorder KS_UNUSED
 	KS_VEC_SORT(&self->samples.list, compare_times);
 	KS_VEC_FOR_EACH(sample, &self->samples.list)
 		take_sample(self, sample);
+	read_guests(self, false);
 	KS_VEC_FOR_EACH(guest, &self->in_round)
 		ks_recorded_guest_end_round(*guest);
 	ks_guest_samples_rewrite(&self->samples, records);
@@ -246,6 +277,7 @@ static int annotator_finish(void *context, struct ks_recorder *recorder,
 	if (!self->is_on)
 		return 0;
 	drop_ended(self, true);
+	read_guests(self, true);
 	ks_buf_put(ks_stream_records(ks_recorder_stream(recorder)), self->records.items,
 		   self->records.len);
 	ks_guest_bpf_tell(self->tools.finder.bpf, ks_recorder_notes(recorder));
@@ -255,7 +287,12 @@ static int annotator_finish(void *context, struct ks_recorder *recorder,
 
 void ks_annotators_add_guests(struct ks_annotators *annotators)
 {
-	KS_VEC_PUSH(annotators, (struct ks_annotator){ KS_NEW(struct annotator), annotator_start,
-						       annotator_describe, annotator_round,
-						       annotator_finish, annotator_free });
+	struct annotator *self = KS_NEW(struct annotator);
+
+	KS_VEC_FOR_EACH(other, annotators)
+		if (other->read_guest)
+			KS_VEC_PUSH(&self->readers, *other);
+	KS_VEC_PUSH(annotators, (struct ks_annotator){ self, annotator_start, annotator_describe,
+						       annotator_round, annotator_finish,
+						       .free = annotator_free });
 }

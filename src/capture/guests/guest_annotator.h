@@ -2,5 +2,5 @@
 #pragma once
 #include "capture/record/annotator.h"
 
-/* The annotator does nothing where no event shows a guest's addresses. */
+/* It does nothing unless an event shows a guest's addresses, or another annotator reads guests. */
 void ks_annotators_add_guests(struct ks_annotators *annotators);

@@ -18,6 +18,8 @@
  */
 #define STOPPED_NS KS_NS_PER_S
 #define STOPPED_FOR_OTHER_KERNEL_NS (100 * KS_NS_PER_MS)
+/* Even an idle kernel has a timer that is due within this time. */
+#define SILENCE_NS (10 * KS_NS_PER_S)
 /* This is ten ticks at the lowest HZ. On a large host, several rounds fit into one tick. */
 #define DOUBT_NS (100 * KS_NS_PER_MS)
 
@@ -213,6 +215,13 @@ void ks_guest_tracker_see(struct ks_guest_tracker *tracker, uint64_t gva)
 		tracker->search.saw_linux |= gva >= tracker->finder->lowest_linux_gva;
 		unexplained->kernel[ks_hash_pair(gva, 0) % KS_ARRAY_LEN(unexplained->kernel)] = gva;
 	}
+}
+
+/* The guest may then be running Linux while none is known, and anything once its ticks stop. */
+void ks_guest_tracker_see_nothing(struct ks_guest_tracker *tracker)
+{
+	tracker->search.saw_linux |= !tracker->guest;
+	tracker->unexplained.is_low |= tracker->finder->now_ns() - tracker->ticked_ns >= SILENCE_NS;
 }
 
 /* The range that is kept for kernel images is twice as large with KASLR. */

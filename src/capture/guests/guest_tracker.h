@@ -62,6 +62,8 @@ void ks_guest_tracker_free(struct ks_guest_tracker *tracker);
 KS_DEFINE_AUTO(ks_guest_tracker)
 
 void ks_guest_tracker_see(struct ks_guest_tracker *tracker, uint64_t gva);
+/* Stands in for that in each round of a caller that never learns where the guest runs. */
+void ks_guest_tracker_see_nothing(struct ks_guest_tracker *tracker);
 
 struct ks_guest_changes {
 	bool has_rebooted; /* the known kernel no longer runs, so drop all that refers to it */

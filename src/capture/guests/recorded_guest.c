@@ -80,7 +80,7 @@ static const char *start_capturing(struct ks_recorded_guest *recorded)
 	return NULL;
 }
 
-static void note_reading(const struct ks_recorded_guest *recorded)
+void ks_recorded_guest_note_reading(const struct ks_recorded_guest *recorded)
 {
 	ks_warn(ks_recorder_notes(recorded->tools->recorder),
 		"reading guest memory for names%s; --no-guest-memory turns that off",
@@ -91,7 +91,7 @@ void ks_recorded_guest_start(struct ks_recorded_guest *recorded)
 {
 	if (!recorded->tracker->guest)
 		return;
-	note_reading(recorded);
+	ks_recorded_guest_note_reading(recorded);
 	start_capturing(recorded);
 }
 
@@ -113,7 +113,7 @@ static void describe_boot(struct ks_recorded_guest *recorded)
 	const char *release = tracker->guest->kernel->release;
 	const char *obstacle = start_capturing(recorded);
 
-	note_reading(recorded);
+	ks_recorded_guest_note_reading(recorded);
 	ks_detail(ks_recorder_notes(recorded->tools->recorder), "VM %s runs Linux %s",
 		  recorded->out.vm->name, release);
 	put_state(recorded,
@@ -149,7 +149,7 @@ static void tell_obstacle(struct ks_recorded_guest *recorded, bool is_patient)
 	put_state(recorded, KS_GUEST_VISIBLE_ADDRESSES, "", obstacle->msg);
 }
 
-void ks_recorded_guest_begin_round(struct ks_recorded_guest *recorded)
+void ks_recorded_guest_update(struct ks_recorded_guest *recorded)
 {
 	struct ks_recorder *recorder = recorded->tools->recorder;
 
@@ -161,6 +161,11 @@ void ks_recorded_guest_begin_round(struct ks_recorded_guest *recorded)
 		ks_detail(ks_recorder_notes(recorder), "VM %s has rebooted",
 			  recorded->out.vm->name);
 	}
+}
+
+void ks_recorded_guest_begin_round(struct ks_recorded_guest *recorded)
+{
+	ks_recorded_guest_update(recorded);
 	if (!recorded->tracker->guest) {
 		tell_obstacle(recorded, true);
 		return;

@@ -62,6 +62,12 @@ void ks_recorded_guest_free(struct ks_recorded_guest *recorded);
 /* Starts capturing before the first round, if the tracker has found the kernel by then. */
 void ks_recorded_guest_start(struct ks_recorded_guest *recorded);
 
+/* Tells the user, once, that guests' memory is read. */
+void ks_recorded_guest_note_reading(const struct ks_recorded_guest *recorded);
+
+/* Follows its boots in a round in which the VM has no samples. */
+void ks_recorded_guest_update(struct ks_recorded_guest *recorded);
+
 /* These calls make up each round in which the VM has samples, once its tracker has seen them. */
 void ks_recorded_guest_begin_round(struct ks_recorded_guest *recorded);
 /* Keeps the name of an address that has no capture, such as that of an exit. */

@@ -6,6 +6,7 @@
 #include "base/buf.h"
 #include "base/error.h"
 
+struct ks_recorded_guest;
 struct ks_recorder;
 
 /*
@@ -39,6 +40,13 @@ struct ks_annotator {
 
 	/* This is called whatever failed, before the events are closed and the stream is freed. */
 	void (*free)(void *context);
+
+	/*
+	 * The annotator of guests, if it is added later, calls this for each recorded VM that runs,
+	 * sampled or not: before the first round, in every round, and with @is_last after the last.
+	 * Its tracker is up to date, and records go to its output.
+	 */
+	void (*read_guest)(void *context, struct ks_recorded_guest *guest, bool is_last);
 };
 
 /* All zeroes is an empty list. */
