@@ -8,8 +8,14 @@ struct ks_vmm_memory;
 KS_MUST_CHECK int ks_vmm_memory_open(int32_t pid, struct ks_vmm_memory **out, struct ks_error *err);
 void ks_vmm_memory_free(struct ks_vmm_memory *memory);
 
-/* @memory must outlive the result. */
+/*
+ * A page counts as resident also where it can be read from the file that the VMM maps; see
+ * ram_files.h. @memory must outlive the result.
+ */
 struct ks_ram_source ks_vmm_memory_source(struct ks_vmm_memory *memory);
+
+/* Call this when KVM's slots have changed, since other files may then hold the RAM. */
+void ks_vmm_memory_remapped(struct ks_vmm_memory *memory);
 
 /* How many system calls have read it, or asked what is resident. */
 uint64_t ks_vmm_memory_reads(const struct ks_vmm_memory *memory);

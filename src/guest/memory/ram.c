@@ -6,8 +6,6 @@ void ks_ram_fini(struct ks_ram *ram)
 	*ram = (struct ks_ram){ 0 };
 }
 
-KS_DEFINE_ORDER(compare_regions, struct ks_ram_region, gpa)
-
 void ks_ram_add(struct ks_ram *ram, struct ks_ram_region region)
 {
 	size_t kept = 0;
@@ -16,7 +14,11 @@ void ks_ram_add(struct ks_ram *ram, struct ks_ram_region region)
 	    (region.gpa | region.hva | region.size) % ram->source.page_bytes)
 		return;
 	KS_VEC_PUSH(&ram->regions, region);
-	KS_VEC_SORT(&ram->regions, compare_regions);
+	for (struct ks_ram_region *at = &ram->regions.items[ram->regions.len - 1];
+	     at > ram->regions.items && at[-1].gpa > region.gpa; at--) {
+		at[0] = at[-1];
+		at[-1] = region;
+	}
 	KS_VEC_FOR_EACH(next, &ram->regions) {
 		struct ks_ram_region *last = kept ? &ram->regions.items[kept - 1] : NULL;
 
@@ -32,10 +34,18 @@ void ks_ram_add(struct ks_ram *ram, struct ks_ram_region region)
 /* The region that holds @gpa, or else the first above it. */
 static const struct ks_ram_region *region_from(const struct ks_ram *ram, uint64_t gpa)
 {
-	KS_VEC_FOR_EACH(region, &ram->regions)
-		if (gpa < region->gpa + region->size)
-			return region;
-	return NULL;
+	size_t low = 0, high = ram->regions.len;
+
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+		const struct ks_ram_region *region = &ram->regions.items[middle];
+
+		if (region->gpa + region->size <= gpa)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low < ram->regions.len ? &ram->regions.items[low] : NULL;
 }
 
 const struct ks_ram_region *ks_ram_region_of(const struct ks_ram *ram, uint64_t gpa)
