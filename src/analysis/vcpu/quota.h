@@ -30,8 +30,9 @@ void ks_quotas_credit(struct ks_quotas *quotas, struct ks_throttle_chunk throttl
 const char *ks_quota_cgroup(const struct ks_quota_group *group);
 
 /*
- * A vCPU of @group waited on @cpu, and no other of the group ran there meanwhile. Returns the end
- * of the throttled part. If throttling is @certain, the next reading repays any overdraft.
+ * A vCPU of @group, or with @is_thread another thread, waited on @cpu, and no other of the group
+ * ran there meanwhile. Returns the end of the throttled part. If throttling is @certain, the next
+ * reading repays any overdraft.
  */
-uint64_t ks_quota_draw(struct ks_quota_group *group, int32_t cpu, uint64_t from_ns, uint64_t to_ns,
-		       bool certain);
+uint64_t ks_quota_draw(struct ks_quota_group *group, bool is_thread, int32_t cpu, uint64_t from_ns,
+		       uint64_t to_ns, bool certain);

@@ -60,7 +60,7 @@ static void book_steal(struct ks_ledger *ledger, struct ks_vcpu_account *victim,
 	victim->counts.part_ns[KS_PART_STEAL] += span.end_ns - span.start_ns;
 	if (culprit)
 		ks_account_blame(victim, &culprit->id, cpu, span.end_ns - span.start_ns);
-	if (ledger->sink.take)
+	if (ledger->sink.take && !victim->is_thread)
 		ledger->sink.take(ledger->sink.context, &span);
 }
 
@@ -73,7 +73,8 @@ static uint64_t throttled_until(const struct ks_ledger *ledger, const struct ks_
 	bool certain = wait.preempted && is_idle(other);
 
 	if (victim->group && !(other && other->group == victim->group))
-		return ks_quota_draw(victim->group, wait.cpu, from_ns, to_ns, certain);
+		return ks_quota_draw(victim->group, !victim->account, wait.cpu, from_ns, to_ns,
+				     certain);
 	/* The recorder has yet to find the cgroup of a thread that has just started. */
 	if (ledger->watches_quotas && !victim->quota_is_known && certain &&
 	    to_ns - from_ns > IDLE_EXIT_NS)
@@ -85,6 +86,7 @@ void ks_ledger_book_wait(struct ks_ledger *ledger, const struct ks_ledger_task *
 			 struct ks_wait wait, uint64_t from_ns, uint64_t to_ns)
 {
 	const struct ks_cpu_history *history = &ledger->cpus.items[wait.cpu].history;
+	struct ks_vcpu_account *account = victim->account ?: victim->thread_account;
 
 	for (uint64_t number = ks_cpu_history_find(history, from_ns); from_ns < to_ns;) {
 		const struct ks_timeslice *slice = ks_timeslice_at(history, number);
@@ -100,13 +102,13 @@ void ks_ledger_book_wait(struct ks_ledger *ledger, const struct ks_ledger_task *
 
 		uint64_t unthrottled_ns =
 			throttled_until(ledger, victim, other, wait, from_ns, end_ns);
-		uint64_t throttled_ns = ks_ledger_book(ledger, victim->account, KS_PART_THROTTLED,
-						       from_ns, unthrottled_ns);
+		uint64_t throttled_ns =
+			ks_ledger_book(ledger, account, KS_PART_THROTTLED, from_ns, unthrottled_ns);
 
 		if (victim->group)
-			ks_account_blame_quota(victim->account, ks_quota_cgroup(victim->group),
+			ks_account_blame_quota(account, ks_quota_cgroup(victim->group),
 					       throttled_ns);
-		book_steal(ledger, victim->account, other, wait.cpu, unthrottled_ns, end_ns);
+		book_steal(ledger, account, other, wait.cpu, unthrottled_ns, end_ns);
 		from_ns = end_ns;
 	}
 }

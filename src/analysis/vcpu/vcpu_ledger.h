@@ -6,12 +6,14 @@
 #include "analysis/vcpu/cpu_history.h"
 #include "analysis/vcpu/quota.h"
 #include "analysis/vcpu/vcpu_span.h"
+#include "kvm/vcpu/wakes.h"
 
 /* Any thread of the host. */
 struct ks_ledger_task {
 	struct ks_host_task id;
-	struct ks_vcpu_account *account; /* NULL unless it is known to be a vCPU */
-	struct ks_quota_group *group;	 /* NULL if it has no quota, or if that is not known */
+	struct ks_vcpu_account *account;	/* NULL unless it is known to be a vCPU */
+	struct ks_vcpu_account *thread_account; /* NULL unless it otherwise works for a VM */
+	struct ks_quota_group *group; /* NULL if it has no quota, or if that is not known */
 	bool quota_is_known;
 };
 
@@ -20,6 +22,7 @@ struct ks_ledger_cpu {
 	struct ks_ledger_task *current; /* NULL if unknown */
 	uint64_t last_event_ns;		/* the time of its latest event */
 	uint64_t idle_booked_ns;	/* idle time is charged up to here */
+	struct ks_wake_cpu wakes;
 };
 
 /* Where and why a vCPU waits. */
@@ -73,7 +76,7 @@ static inline uint64_t ks_ledger_book(const struct ks_ledger *ledger,
 		part = KS_PART_BLOCKED;
 	}
 	account->counts.part_ns[part] += to_ns - from_ns;
-	if (ledger->sink.take)
+	if (ledger->sink.take && !account->is_thread)
 		ledger->sink.take(ledger->sink.context,
 				  &(struct ks_vcpu_span){ account, part, from_ns, to_ns,
 							  .waits_for_memory = for_memory });

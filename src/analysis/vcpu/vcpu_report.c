@@ -1,9 +1,11 @@
 #include "analysis/vcpu/vcpu_report.h"
 
 #include "analysis/vcpu/tenants.h"
+#include "analysis/vcpu/thread_report.h"
 #include "analysis/vcpu/vcpu_findings.h"
+#include "analysis/vcpu/vcpu_rows.h"
 #include "analysis/vcpu/vcpu_tracker.h"
-#include "result/row.h"
+#include "analysis/vcpu/wake_report.h"
 
 /* Text leaves out a culprit that took less than this share of its victim's time, in percent. */
 #define MIN_SHOWN_STEAL 0.1
@@ -22,38 +24,6 @@ static const char *const part_keys[KS_PART_COUNT] = {
 	"blocked_ns", "steal_ns", "throttled_ns", "unknown_ns",
 };
 
-/* A table with no @heading is only for JSON and CSV. */
-static struct ks_row start_table(struct ks_result *result, const char *key, const char *heading)
-{
-	struct ks_table *table = ks_section_add_table(ks_result_top(result), key, NULL, 0);
-
-	table->heading = heading;
-	table->not_in_text = !heading;
-	return (struct ks_row){ .table = table };
-}
-
-static void put_real(struct ks_row *row, const char *title, uint8_t decimals, struct ks_cell cell)
-{
-	ks_row_put_column(row, (struct ks_column){ NULL, title, KS_REAL, .decimals = decimals },
-			  cell);
-}
-
-static void put_vm(struct ks_row *row, struct ks_vcpu_summary *summary,
-		   const struct ks_vcpu_account *account)
-{
-	struct ks_vm_names vm = ks_vm_of_vcpu(summary, account);
-
-	ks_row_put_vm(row, vm.label, vm.name, account->vm_pid);
-}
-
-static void put_vcpu(struct ks_row *row, struct ks_vcpu_summary *summary,
-		     const struct ks_vcpu_account *account)
-{
-	put_vm(row, summary, account);
-	ks_row_put(row, "vcpu", "vCPU", KS_ID, ks_id(account->vcpu));
-	ks_row_put(row, "tid", NULL, KS_ID, ks_id(account->tid));
-}
-
 static void put_parts(struct ks_row *row, const uint64_t *part_ns, bool knows_throttling)
 {
 	uint64_t wall_ns = ks_wall_ns(part_ns);
@@ -65,9 +35,18 @@ static void put_parts(struct ks_row *row, const uint64_t *part_ns, bool knows_th
 		bool known = knows_throttling || part != KS_PART_THROTTLED;
 
 		ks_row_put(row, part_keys[part], NULL, KS_NS, ks_number_if(known, part_ns[part]));
-		put_real(row, bar_parts[part].title, 1,
-			 known ? ks_percent(part_ns[part], wall_ns) : ks_unknown());
+		ks_row_put_real(row, bar_parts[part].title, 1,
+				known ? ks_percent(part_ns[part], wall_ns) : ks_unknown());
 	}
+}
+
+/* The fields that lie within a part. */
+static void put_within(struct ks_row *row, const struct ks_budget *budget,
+		       const struct ks_vcpu_counts *counts)
+{
+	ks_row_put(row, "idle_io_ns", NULL, KS_NS,
+		   ks_number_if(budget->knows_io, counts->idle_io_ns));
+	ks_row_put(row, "blocked_memory_ns", NULL, KS_NS, ks_number(counts->blocked_memory_ns));
 }
 
 /* With @titled the columns are for text, and otherwise for JSON and CSV. */
@@ -104,14 +83,16 @@ static void put_wakeups(struct ks_row *row, const struct ks_vcpu_account *accoun
 static void add_vcpus(struct ks_result *result, struct ks_vcpu_summary *summary, bool in_text)
 {
 	struct ks_row row =
-		start_table(result, "vcpus", in_text ? "Each vCPU, in % of its time" : NULL);
+		ks_vcpu_table(result, "vcpus", in_text ? "Each vCPU, in % of its time" : NULL);
 
 	KS_VEC_FOR_EACH(account, &summary->vcpus) {
-		put_vcpu(&row, summary, *account);
+		ks_row_put_vcpu(&row, summary, *account);
 		put_parts(&row, (*account)->counts.part_ns, (*account)->knows_throttling);
 		ks_row_put(&row, "exits", NULL, KS_COUNT, ks_number((*account)->counts.exits));
 		put_wakeups(&row, *account, false);
 		ks_row_put(&row, "quota_cgroup", NULL, KS_TEXT, ks_text((*account)->quota_cgroup));
+		put_within(&row, summary->budget, &(*account)->counts);
+		ks_row_put_wake_sources(&row, summary->budget, &(*account)->counts, false);
 		ks_row_end(&row);
 	}
 }
@@ -119,24 +100,25 @@ static void add_vcpus(struct ks_result *result, struct ks_vcpu_summary *summary,
 static void add_vms(struct ks_result *result, struct ks_vcpu_summary *summary, bool in_text)
 {
 	struct ks_row row =
-		start_table(result, "vms", in_text ? "Each VM, in % of its vCPUs' time" : NULL);
+		ks_vcpu_table(result, "vms", in_text ? "Each VM, in % of its vCPUs' time" : NULL);
 
 	KS_VEC_FOR_EACH(vm, &summary->vms) {
-		put_vm(&row, summary, vm->vcpus[0]);
+		ks_row_put_vm_of(&row, summary, vm->vcpus[0]);
 		ks_row_put(&row, "vcpu_count", "vCPUs", KS_COUNT, ks_number(vm->vcpu_count));
 		put_parts(&row, vm->counts.part_ns, vm->knows_throttling);
+		put_within(&row, summary->budget, &vm->counts);
 		ks_row_end(&row);
 	}
 }
 
 static void add_wakeups(struct ks_result *result, struct ks_vcpu_summary *summary)
 {
-	struct ks_row row = start_table(result, NULL, "Wake-up latency, and halt polling");
+	struct ks_row row = ks_vcpu_table(result, NULL, "Wake-up latency, and halt polling");
 
 	KS_VEC_FOR_EACH(account, &summary->vcpus) {
 		if (!(*account)->wakeup_ns.count && !(*account)->counts.halts)
 			continue;
-		put_vcpu(&row, summary, *account);
+		ks_row_put_vcpu(&row, summary, *account);
 		put_wakeups(&row, *account, true);
 		ks_row_end(&row);
 	}
@@ -205,7 +187,7 @@ static void add_steal_row(struct ks_row *row, struct ks_vcpu_summary *summary,
 	ks_row_put(row, "culprit_vcpu", NULL, KS_ID, ks_id(culprit_vcpu ? culprit_vcpu->vcpu : -1));
 	ks_row_put(row, "cpu", "CPU", KS_ID, ks_id(culprit->cpu));
 	ks_row_put(row, "time_ns", NULL, KS_NS, ks_number(steal->time_ns));
-	put_real(row, "Time (ms)", 1, ks_real((double)steal->time_ns / KS_NS_PER_MS));
+	ks_row_put_real(row, "Time (ms)", 1, ks_real((double)steal->time_ns / KS_NS_PER_MS));
 	ks_row_put(row, NULL, "Of its time", KS_PERCENT, share_of_wall(steal));
 	ks_row_put(row, NULL, "Of its steal", KS_PERCENT,
 		   ks_percent(steal->time_ns, steal->victim->counts.part_ns[KS_PART_STEAL]));
@@ -215,8 +197,9 @@ static void add_steal_row(struct ks_row *row, struct ks_vcpu_summary *summary,
 /* JSON gets every row. Text gets only the large ones, unless @in_full is set. */
 static void add_steal(struct ks_result *result, struct ks_vcpu_summary *summary, bool in_full)
 {
-	struct ks_row all = start_table(result, "steal", NULL);
-	struct ks_row shown = start_table(result, NULL, "Who steals: what ran while a vCPU waited");
+	struct ks_row all = ks_vcpu_table(result, "steal", NULL);
+	struct ks_row shown =
+		ks_vcpu_table(result, NULL, "Who steals: what ran while a vCPU waited");
 	struct steals steals = { 0 };
 
 	KS_VEC_FOR_EACH(account, &summary->vcpus)
@@ -228,6 +211,21 @@ static void add_steal(struct ks_result *result, struct ks_vcpu_summary *summary,
 				share_of_wall(steal).real >= MIN_SHOWN_STEAL))
 			add_steal_row(&shown, summary, steal);
 	}
+	free(steals.items);
+}
+
+/* Text has only the main culprit, in the table of threads. */
+static void add_thread_steal(struct ks_result *result, struct ks_vcpu_summary *summary)
+{
+	struct ks_row row = ks_vcpu_table(result, "thread_steal", NULL);
+	struct steals steals = { 0 };
+
+	KS_VEC_FOR_EACH(vm, &summary->vms)
+		KS_VEC_FOR_EACH(thread, &vm->threads)
+			list_steals(&steals, *thread);
+	KS_VEC_SORT(&steals, compare_steals);
+	KS_VEC_FOR_EACH(steal, &steals)
+		add_steal_row(&row, summary, steal);
 	free(steals.items);
 }
 
@@ -245,13 +243,15 @@ static void add_series(struct ks_row *row, struct ks_vcpu_summary *summary,
 
 		if (!ks_wall_ns(part_ns))
 			continue;
-		put_vcpu(row, summary, account);
-		put_real(row, "At (s)", 3, ks_real((double)offset_ns / KS_NS_PER_S));
+		ks_row_put_vcpu(row, summary, account);
+		ks_row_put_real(row, "At (s)", 3, ks_real((double)offset_ns / KS_NS_PER_S));
 		ks_row_put(row, "start_ns", NULL, KS_NS, ks_number(start_ns));
 		ks_row_put(row, "end_ns", NULL, KS_NS,
 			   ks_number(start_ns +
 				     KS_MIN(timeline->interval_ns, budget->end_ns - start_ns)));
 		put_parts(row, part_ns, account->knows_throttling);
+		ks_row_put(row, "blocked_memory_ns", NULL, KS_NS,
+			   ks_number(series->intervals.items[i].blocked_memory_ns));
 		ks_row_end(row);
 	}
 }
@@ -259,7 +259,7 @@ static void add_series(struct ks_row *row, struct ks_vcpu_summary *summary,
 static void add_intervals(struct ks_result *result, struct ks_vcpu_summary *summary,
 			  const struct ks_vcpu_timeline *timeline)
 {
-	struct ks_row row = start_table(result, "intervals", "Over time, in % of each interval");
+	struct ks_row row = ks_vcpu_table(result, "intervals", "Over time, in % of each interval");
 
 	KS_VEC_FOR_EACH(account, &summary->vcpus)
 		add_series(&row, summary, timeline, *account);
@@ -310,6 +310,9 @@ struct ks_result *ks_vcpu_result(const struct ks_vcpu_report *report, const stru
 	if (scope->level != KS_LEVEL_ROWS)
 		add_steal(result, &summary, false);
 	add_wakeups(result, &summary);
+	ks_add_wake_tables(result, &summary);
+	ks_add_thread_tables(result, &summary);
+	add_thread_steal(result, &summary);
 	ks_vcpu_findings(&summary, result);
 	return result;
 }
@@ -363,6 +366,10 @@ static void analysis_report(void *tracker, struct ks_session *session, struct ks
 			   "vCPUs with the most steal");
 	ks_page_limit_rows(result, "steal", "time_ns", MAX_PAGE_STEAL_ROWS, session->notes,
 			   "largest pairs of victim and culprit");
+	ks_page_limit_rows(result, "threads", "steal_ns", MAX_PAGE_VCPUS, session->notes,
+			   "threads of VMMs with the most steal");
+	ks_page_limit_rows(result, "thread_steal", "time_ns", 0, NULL, "culprits");
+	ks_page_limit_rows(result, "wakers", "wakes", 0, NULL, "wakers");
 	ks_page_limit_rows(result, "vms", "steal_ns", 0, NULL, "VMs");
 	KS_VEC_PUSH(&page->parts, (struct ks_page_part){ "budget", result });
 }

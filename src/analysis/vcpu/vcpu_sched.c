@@ -1,5 +1,7 @@
 #include "analysis/vcpu/vcpu_sched.h"
 
+#include "analysis/vcpu/vmm_threads.h"
+
 /* An unstable scheduler clock is kept within a tick of the true time. */
 #define CLOCK_SLACK_NS (10 * KS_NS_PER_MS)
 
@@ -63,6 +65,7 @@ static void switch_in(struct ks_vcpu_tracker *tracker, struct ks_tracked_task *t
 {
 	struct ks_tracked_vcpu *vcpu = task->vcpu;
 
+	ks_thread_switch_in(tracker, task, cpu);
 	if (!vcpu || vcpu->cpu_is_guess)
 		task->wait.cpu = cpu;
 	task->ran_ns = tracker->now_ns;
@@ -100,13 +103,14 @@ void ks_tracker_on_switch(struct ks_vcpu_tracker *tracker, const struct ks_field
 		running_task(tracker, ev->cpu, (int32_t)ks_field_u64(&fields[KS_PREV_TID], raw));
 	struct ks_tracked_task *next =
 		ks_tracker_task(tracker, (int32_t)ks_field_u64(&fields[KS_NEXT_TID], raw));
+	uint64_t prev_state = ks_field_u64(&fields[KS_PREV_STATE], raw);
 
 	if (ev->tid == prev->base.id.tid && !prev->vcpu)
 		prev->base.id.pid = ev->pid;
 	rename_task(prev, &fields[KS_PREV_COMM], raw);
 	rename_task(next, &fields[KS_NEXT_COMM], raw);
-	switch_out(tracker, prev, ev->cpu,
-		   !(ks_field_u64(&fields[KS_PREV_STATE], raw) & KS_SLEEP_STATES));
+	ks_thread_switch_out(tracker, prev, prev_state);
+	switch_out(tracker, prev, ev->cpu, !(prev_state & KS_SLEEP_STATES));
 	switch_in(tracker, next, ev->cpu);
 	switch_cpu(tracker, ev->cpu, next, tracker->now_ns);
 }
@@ -117,6 +121,7 @@ static void on_wake(struct ks_vcpu_tracker *tracker, struct ks_tracked_task *tas
 	struct ks_tracked_vcpu *vcpu = task->vcpu;
 
 	if (!vcpu) {
+		ks_thread_wake(tracker, task, cpu, is_queued);
 		if (!task->queued_ns && !task->ran_ns) {
 			task->queued_ns = tracker->now_ns;
 			task->wait = (struct ks_wait){ .cpu = cpu };
@@ -145,10 +150,23 @@ void ks_tracker_on_queue_event(struct ks_vcpu_tracker *tracker, const struct ks_
 	ks_ledger_add_cpus(&tracker->ledger, cpu);
 	if (event->type != KS_ON_MIGRATE) {
 		on_wake(tracker, task, (int32_t)cpu, event->type == KS_ON_WAKEUP);
-	} else if (task->vcpu) {
-		ks_tracker_settle_wait(task->vcpu, tracker->now_ns);
+	} else if (task->vcpu || task->thread) {
+		if (task->vcpu)
+			ks_tracker_settle_wait(task->vcpu, tracker->now_ns);
+		else if (task->thread->part == KS_PART_STEAL)
+			ks_thread_settle(tracker, task->thread, tracker->now_ns);
 		task->wait = (struct ks_wait){ .cpu = (int32_t)cpu };
 	}
+}
+
+void ks_tracker_on_timer(struct ks_vcpu_tracker *tracker, bool begins, const struct ks_event *ev)
+{
+	struct ks_ledger_cpu *cpu = &tracker->ledger.cpus.items[ev->cpu];
+
+	cpu->wakes.in_timer = begins && tracker->events.has[KS_ON_TIMER_END];
+	/* On a CPU that never switches, only the tick shows what runs. */
+	if (KS_UNLIKELY(!cpu->current) && ev->tid >= 0)
+		running_task(tracker, ev->cpu, ev->tid);
 }
 
 /* A recording of one process lacks the vCPU's switch-in, and may lack its wake-up too. */
@@ -203,7 +221,12 @@ void ks_tracker_on_gap(struct ks_vcpu_tracker *tracker, int32_t number)
 		ks_vcpu_settle(state, KS_MAX(known_ns, state->since_ns));
 		ks_vcpu_forget(state);
 		(*item)->woken_ns = 0;
+		(*item)->wakes = (struct ks_wakes){ 0 };
 	}
+	KS_VEC_FOR_EACH(thread, &tracker->threads)
+		if (everywhere || (*thread)->part != KS_THREAD_RUNNING ||
+		    (*thread)->task->wait.cpu == number)
+			ks_thread_forget(tracker, *thread, known_ns);
 	for (int32_t at = 0; (size_t)at < ledger->cpus.len; at++) {
 		struct ks_ledger_cpu *cpu = &ledger->cpus.items[at];
 
@@ -212,6 +235,7 @@ void ks_tracker_on_gap(struct ks_vcpu_tracker *tracker, int32_t number)
 		switch_cpu(tracker, at, NULL, cpu->last_event_ns);
 		switch_cpu(tracker, at, NULL, tracker->now_ns);
 		cpu->last_event_ns = tracker->now_ns;
+		cpu->wakes = (struct ks_wake_cpu){ 0 };
 	}
 	tracker->gap_ns = tracker->now_ns;
 }

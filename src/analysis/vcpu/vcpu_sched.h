@@ -7,6 +7,8 @@ void ks_tracker_on_switch(struct ks_vcpu_tracker *tracker, const struct ks_field
 /* Handles a wake-up or a migration. */
 void ks_tracker_on_queue_event(struct ks_vcpu_tracker *tracker, const struct ks_vcpu_event *event,
 			       struct ks_span raw);
+/* Handles the beginning or the end of an hrtimer's function. */
+void ks_tracker_on_timer(struct ks_vcpu_tracker *tracker, bool begins, const struct ks_event *ev);
 /* Handles events lost on CPU @number since its last one. A @number of -1 means every CPU. */
 void ks_tracker_on_gap(struct ks_vcpu_tracker *tracker, int32_t number);
 /* Returns the vCPU that fired KVM's @ev, and notes that it runs. NULL if it has ended. */

@@ -8,6 +8,7 @@
 struct ks_vm_summary {
 	const struct ks_vcpu_account **vcpus; /* one or more */
 	size_t vcpu_count;
+	KS_VEC(const struct ks_vcpu_account *) threads; /* the others that work for it, by tid */
 	struct ks_vcpu_counts counts;
 	bool knows_throttling;
 };
@@ -37,7 +38,10 @@ struct ks_vm_names ks_vm_of_vcpu(struct ks_vcpu_summary *summary,
 /* Names the VM whose VMM has @task as a thread, vCPU or not. The names are NULL if none has. */
 struct ks_vm_names ks_vm_of_task(struct ks_vcpu_summary *summary, const struct ks_host_task *task);
 
-/* Returns "web vCPU 1", or "web thread 511" if the vCPU's id is unknown. */
+/* Returns "web vCPU 1", or "web thread 511" if the vCPU's id is unknown. Another thread is "worker
+ * of web". */
 const char *ks_vcpu_label(struct ks_vcpu_summary *summary, const struct ks_vcpu_account *account);
+/* Returns the command of a thread that is no vCPU, or ":TID". */
+const char *ks_thread_name(struct ks_vcpu_summary *summary, const struct ks_vcpu_account *thread);
 /* Returns a vCPU's label, a host task's command, "worker of web", or "idle CPU". */
 const char *ks_culprit_label(struct ks_vcpu_summary *summary, const struct ks_host_task *task);

@@ -1,5 +1,8 @@
 #include "analysis/vcpu/vcpu_threads.h"
 
+#include "analysis/vcpu/vmm_threads.h"
+#include "analysis/vcpu/wake_sources.h"
+
 bool ks_tracker_takes(const struct ks_vcpu_tracker *tracker, const struct ks_thread *thread)
 {
 	const struct ks_filter *filter = tracker->filter;
@@ -47,6 +50,7 @@ struct ks_tracked_vcpu *ks_tracker_add_vcpu(struct ks_vcpu_tracker *tracker,
 	const struct ks_tracked_task *leader = ks_map_get(&tracker->tasks, (uint32_t)pid);
 
 	ks_machines_get(machines, pid);
+	ks_tracker_end_vmm_thread(tracker, task);
 	/* The record of this thread's birth may have been lost. */
 	if (leader)
 		task->base.id.process_start_ns = leader->base.id.process_start_ns;
@@ -71,6 +75,9 @@ void ks_tracker_settle_waits(struct ks_vcpu_tracker *tracker, int32_t number, ui
 	KS_VEC_FOR_EACH(vcpu, &tracker->vcpus)
 		if ((*vcpu)->task->wait.cpu == number)
 			ks_tracker_settle_wait(*vcpu, KS_MAX(time_ns, (*vcpu)->state.since_ns));
+	KS_VEC_FOR_EACH(thread, &tracker->threads)
+		if ((*thread)->part == KS_PART_STEAL && (*thread)->task->wait.cpu == number)
+			ks_thread_settle(tracker, *thread, time_ns);
 }
 
 void ks_tracker_end_vcpu(struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu *vcpu)
@@ -79,6 +86,7 @@ void ks_tracker_end_vcpu(struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu
 	struct ks_tracked_task *task = vcpu->task;
 
 	ks_vcpu_settle(&vcpu->state, tracker->now_ns);
+	ks_tracker_settle_io(vcpu);
 	/* The tid may be reused before the vCPUs that wait behind this one run, so blame it now. */
 	ks_tracker_settle_waits(tracker, vcpu->cpu, tracker->now_ns);
 	ks_tracker_name_vcpu(tracker, vcpu);
@@ -136,6 +144,10 @@ void ks_tracker_on_fork_or_exit(struct ks_vcpu_tracker *tracker, const struct ks
 		tracker->now_ns = KS_MAX(tracker->now_ns, ev->time_ns);
 		ks_tracker_end_vcpu(tracker, task->vcpu);
 	}
+	if (task->thread) {
+		tracker->now_ns = KS_MAX(tracker->now_ns, ev->time_ns);
+		ks_tracker_end_vmm_thread(tracker, task);
+	}
 	task->exited_ns = KS_MAX(tracker->now_ns, ev->time_ns);
 	if (ev->type == PERF_RECORD_FORK) {
 		struct ks_host_task id = { .pid = ev->task.pid, .tid = ev->task.tid };
@@ -148,5 +160,9 @@ void ks_tracker_on_fork_or_exit(struct ks_vcpu_tracker *tracker, const struct ks
 		else if (parent)
 			id.process_start_ns = parent->base.id.process_start_ns;
 		*task = (struct ks_tracked_task){ .base.id = id, .forked_ns = tracker->now_ns };
+		/* A thread starts in its parent's cgroup, and may end before the recorder sees it.
+		 */
+		if (parent && parent->thread && id.pid != id.tid)
+			task->base.group = parent->base.group;
 	}
 }

@@ -13,7 +13,8 @@
 struct ks_tracked_task {
 	struct ks_ledger_task base; /* first, as a CPU's history points to it */
 	struct ks_tracked_vcpu *vcpu;
-	struct ks_wait wait; /* its latest wait */
+	struct ks_tracked_thread *thread; /* NULL unless it works for a VM, and is no vCPU */
+	struct ks_wait wait;		  /* its latest wait */
 
 	/* The latest transitions, or 0. They are replayed if the task proves to be a vCPU. */
 	uint64_t forked_ns, slept_ns, queued_ns, ran_ns;
@@ -32,6 +33,11 @@ struct ks_tracked_vcpu {
 	bool cpu_is_guess; /* task->wait.cpu is uncertain */
 	bool woken_early;  /* woken before it had left its CPU to sleep */
 	bool exit_has_device;
+
+	struct ks_wakes wakes;
+	struct ks_host_task waker; /* the latest device thread that woke it */
+	/* Totals that a restart of the budget leaves alone. */
+	uint64_t idle_ns, io_ns, booked_io_ns;
 };
 
 struct ks_vcpu_tracker {
@@ -40,8 +46,11 @@ struct ks_vcpu_tracker {
 	struct ks_vcpu_events events;
 	struct ks_vcpu_setup_chunk setup;
 	struct ks_ledger ledger;
-	struct ks_map tasks;			/* by tid */
-	KS_VEC(struct ks_tracked_vcpu *) vcpus; /* those that have not ended */
+	struct ks_map tasks;			    /* by tid */
+	KS_VEC(struct ks_tracked_vcpu *) vcpus;	    /* those that have not ended */
+	KS_VEC(struct ks_tracked_thread *) threads; /* likewise */
+	struct ks_map doorbells;		    /* by the VMM's pid */
+	bool traces_whole_host;			    /* false if that is not known */
 
 	uint64_t now_ns; /* 0 before the first sample; it never runs backwards */
 	uint64_t gap_ns; /* when the latest loss of events ended */
@@ -52,11 +61,14 @@ struct ks_vcpu_tracker {
 static inline void ks_vcpu_charge(struct ks_vcpu_state *state, uint32_t part, uint64_t from_ns,
 				  uint64_t to_ns)
 {
-	const struct ks_tracked_vcpu *vcpu = (struct ks_tracked_vcpu *)state;
+	struct ks_tracked_vcpu *vcpu = (struct ks_tracked_vcpu *)state;
 	const struct ks_tracked_task *task = vcpu->task;
 
 	if (KS_UNLIKELY(part == KS_PART_STEAL))
 		ks_ledger_book_wait(vcpu->ledger, &task->base, task->wait, from_ns, to_ns);
+	else if (KS_UNLIKELY(part == KS_PART_IDLE))
+		vcpu->idle_ns +=
+			ks_ledger_book(vcpu->ledger, task->base.account, part, from_ns, to_ns);
 	else
 		ks_ledger_book(vcpu->ledger, task->base.account, part, from_ns, to_ns);
 }

@@ -4,6 +4,8 @@
 
 #include "analysis/vcpu/fault_workers.h"
 #include "analysis/vcpu/vcpu_sched.h"
+#include "analysis/vcpu/vmm_threads.h"
+#include "analysis/vcpu/wake_sources.h"
 #include "machine/sweep.h"
 
 /* ---- KVM ---- */
@@ -70,6 +72,9 @@ static void on_kvm_event(struct ks_vcpu_tracker *tracker, const struct ks_vcpu_e
 							     : KS_DEVICE_PAGE(address),
 				   1);
 	}
+	if (event->type == KS_ON_ENTRY ? ks_wakes_are_pending(&vcpu->wakes)
+				       : event->type != KS_ON_EXIT)
+		ks_tracker_follow_wakes(tracker, vcpu, event, raw);
 }
 
 /* ---- Records that are no samples ---- */
@@ -93,6 +98,9 @@ static void on_chunk(struct ks_vcpu_tracker *tracker, const struct ks_event *ev)
 	if (ev->chunk.kind == KS_CHUNK_VCPU_SETUP) {
 		ks_vcpu_setup_get(&body, &tracker->setup);
 		ledger->watches_quotas = tracker->setup.watches_quotas;
+		tracker->traces_whole_host = true;
+	} else if (ev->chunk.kind == KS_CHUNK_VMM_THREAD) {
+		ks_tracker_describe_thread(tracker, ks_vmm_thread_chunk_get(&body));
 	} else if (ev->chunk.kind == KS_CHUNK_VCPU_ASLEEP) {
 		on_asleep(tracker, ks_vcpu_asleep_chunk_get(&body));
 	} else if (ev->chunk.kind == KS_CHUNK_VCPU_QUOTA) {
@@ -137,6 +145,28 @@ static KS_NOINLINE void start_clock(struct ks_vcpu_tracker *tracker, uint64_t ti
 	ledger->budget.start_ns = ledger->from_ns;
 }
 
+static void on_host_event(struct ks_vcpu_tracker *tracker, const struct ks_vcpu_event *event,
+			  const struct ks_event *ev)
+{
+	if (event->type == KS_ON_TIMER || event->type == KS_ON_TIMER_END) {
+		ks_tracker_on_timer(tracker, event->type == KS_ON_TIMER, ev);
+		return;
+	}
+	if (event->type == KS_ON_RAISE) {
+		ks_tracker_on_raise(tracker, event, ev);
+		return;
+	}
+	if (event->type == KS_ON_WAKING)
+		ks_tracker_on_waking(tracker, event, ev);
+	if (event->type == KS_ON_SWITCH)
+		ks_tracker_on_switch(tracker, event->fields, ev);
+	/* The kernel starts to count a wait at sched_wakeup. */
+	else if (event->type != KS_ON_WAKING || !tracker->events.has_sched_wakeup)
+		ks_tracker_on_queue_event(tracker, event, ev->sample.raw);
+	if (ks_tracker_needs_fault_workers(tracker))
+		ks_tracker_follow_fault_workers(tracker, event, ev);
+}
+
 static void on_event(void *context, const struct ks_event *ev)
 {
 	struct ks_vcpu_tracker *tracker = context;
@@ -157,14 +187,10 @@ static void on_event(void *context, const struct ks_event *ev)
 
 	const struct ks_vcpu_event *event = &tracker->events.by_attr.items[ev->attr->index];
 
-	if (event->type == KS_ON_SWITCH)
-		ks_tracker_on_switch(tracker, event->fields, ev);
-	else if (event->type > KS_ON_SWITCH)
-		ks_tracker_on_queue_event(tracker, event, ev->sample.raw);
+	if (event->type >= KS_ON_SWITCH)
+		on_host_event(tracker, event, ev);
 	else if (event->type && ev->pid > 0 && ev->tid > 0)
 		on_kvm_event(tracker, event, ev);
-	if (event->type >= KS_ON_SWITCH && ks_tracker_needs_fault_workers(tracker))
-		ks_tracker_follow_fault_workers(tracker, event, ev);
 }
 
 /* ---- The whole ---- */
@@ -173,12 +199,16 @@ int ks_vcpu_tracker_new(struct ks_session *session, const struct ks_filter *filt
 			struct ks_vcpu_tracker **out, struct ks_error *err)
 {
 	KS_AUTO(ks_vcpu_tracker) tracker = KS_NEW(struct ks_vcpu_tracker);
+	const bool *has = tracker->events.has;
 
 	if (ks_vcpu_events_init(&tracker->events, session->header, err))
 		return ks_error_prefix(err, "%s", ks_recording_name(session->recording));
 	tracker->session = session;
 	tracker->filter = filter;
 	tracker->ledger.budget.arch = tracker->events.arch;
+	tracker->ledger.budget.knows_wakes = has[KS_ON_WAKING] && has[KS_ON_HALT_END];
+	tracker->ledger.budget.knows_io =
+		has[KS_ON_WAKING] && has[KS_ON_MMIO] && has[KS_ON_EXIT_TO_VMM];
 	ks_ledger_add_cpus(&tracker->ledger, 0);
 	*out = KS_TAKE(tracker);
 	return 0;
@@ -191,6 +221,12 @@ void ks_vcpu_tracker_free(struct ks_vcpu_tracker *tracker)
 	KS_VEC_FOR_EACH(vcpu, &tracker->vcpus)
 		free(*vcpu);
 	free(tracker->vcpus.items);
+	KS_VEC_FOR_EACH(thread, &tracker->threads)
+		free(*thread);
+	free(tracker->threads.items);
+	KS_MAP_FOR_EACH(slot, &tracker->doorbells)
+		free(slot->value);
+	ks_map_fini(&tracker->doorbells);
 	KS_MAP_FOR_EACH(slot, &tracker->tasks)
 		free(slot->value);
 	ks_map_fini(&tracker->tasks);
@@ -217,8 +253,10 @@ void ks_vcpu_tracker_set_sink(struct ks_vcpu_tracker *tracker, struct ks_vcpu_si
 
 void ks_vcpu_tracker_end_thread(struct ks_vcpu_tracker *tracker, int32_t tid)
 {
-	struct ks_tracked_vcpu *vcpu = ks_tracker_task(tracker, tid)->vcpu;
+	struct ks_tracked_task *task = ks_tracker_task(tracker, tid);
+	struct ks_tracked_vcpu *vcpu = task->vcpu;
 
+	ks_tracker_end_vmm_thread(tracker, task);
 	if (!vcpu)
 		return;
 	ks_machines_end_thread(tracker->session->machines, vcpu->thread);
@@ -247,8 +285,11 @@ void ks_vcpu_tracker_settle(struct ks_vcpu_tracker *tracker)
 	ks_tracker_add_eventless_vcpus(tracker);
 	KS_VEC_FOR_EACH(vcpu, &tracker->vcpus) {
 		ks_vcpu_settle(&(*vcpu)->state, tracker->now_ns);
+		ks_tracker_settle_io(*vcpu);
 		ks_tracker_name_vcpu(tracker, *vcpu);
 	}
+	KS_VEC_FOR_EACH(thread, &tracker->threads)
+		ks_thread_settle(tracker, *thread, tracker->now_ns);
 	KS_VEC_FOR_EACH(cpu, &ledger->cpus)
 		ks_ledger_book_idle(ledger, cpu, tracker->now_ns);
 	ledger->budget.end_ns =
@@ -308,7 +349,7 @@ static void on_sweep(void *context, struct ks_sweep *sweep)
 	KS_MAP_FOR_EACH(slot, &before) {
 		struct ks_tracked_task *task = slot->value;
 
-		if (!task->vcpu && !ks_map_get(&recent, (uintptr_t)task) &&
+		if (!task->vcpu && !task->thread && !ks_map_get(&recent, (uintptr_t)task) &&
 		    !ks_map_get(&sweep->machines->host->threads, slot->key)) {
 			free(task);
 			continue;
@@ -320,6 +361,7 @@ static void on_sweep(void *context, struct ks_sweep *sweep)
 			ks_map_put(&groups, (uintptr_t)task->base.group, task);
 	}
 	ks_quotas_keep_only(&tracker->ledger.quotas, &groups);
+	ks_tracker_sweep_doorbells(tracker);
 }
 
 struct ks_observer ks_vcpu_tracker_observer(struct ks_vcpu_tracker *tracker)

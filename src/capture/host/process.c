@@ -20,6 +20,7 @@ enum {
 	STAT_FLAGS = 9,
 	STAT_THREADS = 20,
 	STAT_START_TIME = 22,
+	STAT_CPU = 39,
 	STAT_GUEST_TIME = 43,
 };
 
@@ -28,9 +29,8 @@ uint64_t ks_ticks_to_ns(uint64_t ticks)
 	return ticks * (KS_NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK));
 }
 
-bool ks_process_stat(int32_t pid, struct ks_process_stat *out)
+static bool parse_stat(char *text, struct ks_process_stat *out)
 {
-	KS_AUTO_FREE char *text = ks_read_text("/proc/%d/stat", pid);
 	/* The name may itself hold brackets and spaces. */
 	char *open = text ? strchr(text, '(') : NULL, *rest = open ? strrchr(open, ')') : NULL;
 	const char *fields[STAT_GUEST_TIME + 1];
@@ -45,9 +45,25 @@ bool ks_process_stat(int32_t pid, struct ks_process_stat *out)
 	out->parent_pid = (int32_t)strtol(fields[STAT_PPID], NULL, 10);
 	out->start_time_ns = ks_ticks_to_ns(strtoull(fields[STAT_START_TIME], NULL, 10));
 	out->guest_time_ns = ks_ticks_to_ns(strtoull(fields[STAT_GUEST_TIME], NULL, 10));
+	out->state = *fields[STAT_STATE];
+	out->cpu = (uint32_t)strtoul(fields[STAT_CPU], NULL, 10);
 	out->is_zombie = *fields[STAT_STATE] == 'Z' && strtol(fields[STAT_THREADS], NULL, 10) <= 1;
 	out->only_forked = strtoull(fields[STAT_FLAGS], NULL, 10) & PF_FORKNOEXEC;
 	return true;
+}
+
+bool ks_process_stat(int32_t pid, struct ks_process_stat *out)
+{
+	KS_AUTO_FREE char *text = ks_read_text("/proc/%d/stat", pid);
+
+	return parse_stat(text, out);
+}
+
+bool ks_thread_stat(int32_t tid, struct ks_process_stat *out)
+{
+	KS_AUTO_FREE char *text = ks_read_text("/proc/%d/task/%d/stat", tid, tid);
+
+	return parse_stat(text, out);
 }
 
 /* /proc/TID exists for every thread, although only processes are listed. */

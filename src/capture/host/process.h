@@ -7,6 +7,8 @@ struct ks_process_stat {
 	int32_t parent_pid;
 	uint64_t start_time_ns; /* since the host booted, in steps of a clock tick */
 	uint64_t guest_time_ns; /* for which its threads have run guest code */
+	char state;		/* the letter that ps shows */
+	uint32_t cpu;		/* where it runs, waits or ran last */
 	bool is_zombie;
 	bool only_forked; /* it has not called exec since its fork */
 };
@@ -15,6 +17,9 @@ uint64_t ks_ticks_to_ns(uint64_t ticks);
 
 /* Returns false if there is no such process. */
 bool ks_process_stat(int32_t pid, struct ks_process_stat *out);
+
+/* As ks_process_stat(), but without the cost of summing over all threads of the process. */
+bool ks_thread_stat(int32_t tid, struct ks_process_stat *out);
 
 /* The pid of the process that has this thread, or -1. */
 int32_t ks_process_of_thread(int32_t tid);

@@ -12,13 +12,17 @@ const struct ks_vcpu_tracepoint ks_vcpu_tracepoints[] = {
 	{ "sched", "sched_migrate_task", KS_ON_MIGRATE,     2, { "pid", "dest_cpu" } },
 	{ "kvm",   "kvm_userspace_exit", KS_ON_EXIT_TO_VMM, 0, { NULL } },
 	{ "kvm",   "kvm_vcpu_wakeup",    KS_ON_HALT_END,    2, { "ns", "waited" } },
-	{ "kvm",   "kvm_mmio",           KS_ON_MMIO,        1, { "gpa" } },
+	{ "kvm",   "kvm_mmio",           KS_ON_MMIO,        1, { "gpa", "type" } },
 	{ "kvm",   "kvm_fast_mmio",      KS_ON_MMIO,        1, { "gpa" } },
-	{ "kvm",   "kvm_pio",            KS_ON_PORT,        1, { "port" } },
+	{ "kvm",   "kvm_pio",            KS_ON_PORT,        1, { "port", "rw" } },
 	{ "kvm",   "kvm_page_fault",     KS_ON_FAULT,       0, { NULL } },
 	{ "kvm",   "kvm_guest_fault",    KS_ON_FAULT,       0, { NULL } },
 	{ "kvm",   "kvm_async_pf_not_present", KS_ON_PAGE_MISSING, 0, { NULL } },
 	{ "kvm",   "kvm_async_pf_ready", KS_ON_PAGE_READY,  1, { "token" } },
+	{ "kvm",   "kvm_set_irq",        KS_ON_RAISE,       1, { "level" } },
+	{ "kvm",   "kvm_msi_set_irq",    KS_ON_RAISE,       0, { NULL } },
+	{ "timer", "hrtimer_expire_entry", KS_ON_TIMER,     0, { NULL } },
+	{ "timer", "hrtimer_expire_exit", KS_ON_TIMER_END,  0, { NULL } },
 	{ 0 },
 };
 /* clang-format on */
@@ -48,6 +52,8 @@ static void bind_tracepoint(struct ks_vcpu_events *events, const struct ks_heade
 		if (!event.fields[i].size && i < wanted->needed_fields)
 			return;
 	}
+	event.flags = ks_tracepoint_field(attr->tracepoint, "common_flags");
+	events->has_sched_wakeup |= !strcmp(wanted->event, "sched_wakeup");
 	events->has[event.type] = true;
 	events->by_attr.items[attr->index] = event;
 }

@@ -19,6 +19,33 @@ enum ks_part {
 /* The state machine charges this for the share of KS_PART_BLOCKED that waits for host memory. */
 #define KS_BLOCKED_ON_MEMORY (KS_PART_COUNT + 1)
 
+/* A thread that is no vCPU has these two parts, and blocked, steal, throttled and unknown. */
+#define KS_THREAD_RUNNING KS_PART_VMM
+#define KS_THREAD_SLEEPING KS_PART_IDLE
+
+/* @state is the letter of /proc/TID/stat. A runnable thread may be running instead. */
+static inline enum ks_part ks_thread_part_of_state(uint8_t state)
+{
+	return state == 'R' ? KS_PART_STEAL : state == 'D' ? KS_PART_BLOCKED : KS_THREAD_SLEEPING;
+}
+
+struct ks_thread_counts {
+	uint64_t wakeups;
+	uint64_t kicks;	     /* wake-ups by KVM on one of its VM's vCPUs, as a doorbell causes */
+	uint64_t interrupts; /* those that it was seen to raise in its guest */
+};
+
+/* What ended a halt in which the vCPU slept. */
+enum ks_wake_source {
+	KS_WOKEN_BY_UNKNOWN,
+	KS_WOKEN_BY_TIMER,
+	KS_WOKEN_BY_VCPU,
+	KS_WOKEN_BY_DEVICE,
+	KS_WOKEN_BY_PAGE_FAULT,
+	KS_WOKEN_BY_SIGNAL,	  /* the VMM called the vCPU out of KVM */
+	KS_WAKE_SOURCE_SLOTS = 8, /* a power of two, for BPF's verifier */
+};
+
 /* A device is identified by the address of its MMIO page, or by its I/O port with this bit set. */
 #define KS_DEVICE_PORT (UINT64_C(1) << 63)
 #define KS_DEVICE_PAGE(gpa) ((gpa) & ~UINT64_C(0xfff))
@@ -49,6 +76,8 @@ static inline void ks_device_vote_add(struct ks_device_vote *vote, uint64_t devi
 struct ks_vcpu_counts {
 	uint64_t part_ns[KS_PART_COUNT];
 	uint64_t blocked_memory_ns; /* within KS_PART_BLOCKED */
+	uint64_t idle_io_ns;	    /* within KS_PART_IDLE */
+	uint64_t woken_by[KS_WAKE_SOURCE_SLOTS];
 	uint64_t exits;
 	uint64_t halts;
 	uint64_t saved_wakeups;	 /* halts that polling ended before they slept */

@@ -95,6 +95,8 @@ static const struct chunk_layout {
 						   FIELD(guest_unmapping, end) } },
 	[KS_CHUNK_VCPU_ASLEEP] = { .fields = { FIELD(vcpu_asleep, pid), FIELD(vcpu_asleep, tid),
 					       FIELD(vcpu_asleep, halted) } },
+	[KS_CHUNK_VMM_THREAD] = { .fields = { FIELD(vmm_thread, pid), FIELD(vmm_thread, tid),
+					      FIELD(vmm_thread, cpu), FIELD(vmm_thread, state) } },
 	[KS_CHUNK_VCPU_QUOTA] = { .fields = { FIELD(vcpu_quota, tid), FIELD(vcpu_quota, group) } },
 	[KS_CHUNK_THROTTLE] = { .fields = { FIELD(throttle, group), FIELD(throttle, until_ns),
 					    FIELD(throttle, throttled_ns),

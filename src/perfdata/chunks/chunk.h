@@ -34,6 +34,7 @@ enum ks_chunk_kind {
 	KS_CHUNK_PROGRAM_BLOCK = 24,
 	KS_CHUNK_VERDICT = 28,
 	KS_CHUNK_WRITTEN = 29,
+	KS_CHUNK_VMM_THREAD = 56,
 };
 
 /*
@@ -211,6 +212,14 @@ struct ks_vcpu_asleep_chunk {
 	bool halted;
 };
 KS_DEFINE_CHUNK(ks_vcpu_asleep_chunk, KS_CHUNK_VCPU_ASLEEP)
+
+/* A thread that works for the VM of @pid, and is no vCPU. */
+struct ks_vmm_thread_chunk {
+	int32_t pid, tid;
+	uint32_t cpu;
+	uint8_t state; /* the letter of /proc/TID/stat */
+};
+KS_DEFINE_CHUNK(ks_vmm_thread_chunk, KS_CHUNK_VMM_THREAD)
 
 struct ks_vcpu_quota_chunk {
 	int32_t tid;
