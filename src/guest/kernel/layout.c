@@ -1,5 +1,7 @@
 #include "guest/kernel/layout.h"
 
+#include "guest/kernel/xarray.h"
+
 #define SYMBOL(member, name)                                                                       \
 	{                                                                                          \
 		offsetof(struct ks_known_symbols, member), name, sizeof(name) - 1                  \
@@ -224,6 +226,8 @@ struct ks_guest_layout ks_guest_layout_find(const struct ks_btf *btf)
 	ks_btf_members(btf, members, KS_ARRAY_LEN(members), &layout, sizeof(layout));
 	if (KS_HAS_MEMBERS(layout.task.exec_id))
 		layout.task.extension = layout.task.extended_exec_id = KS_BTF_ABSENT;
+	if (KS_HAS_MEMBERS(layout.xa_node.slots))
+		layout.xa_node.mark = KS_XARRAY_MARK;
 	layout.page.uptodate = ks_btf_enumerator(btf, "pageflags", "PG_uptodate");
 	return layout;
 }

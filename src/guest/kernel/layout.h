@@ -65,6 +65,7 @@ struct ks_guest_layout {
 	} cache;
 	struct {
 		uint32_t shift, slots, tags;
+		uint32_t mark; /* the low bits of a pointer to one */
 	} xa_node;
 	struct {
 		uint32_t bytes, cache, index, head;

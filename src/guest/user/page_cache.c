@@ -1,10 +1,8 @@
 #include "guest/user/page_cache.h"
 
 #include "guest/kernel/struct_page.h"
+#include "guest/kernel/xarray.h"
 
-#define MAX_XARRAY_DEPTH 16
-/* An entry of a large folio that is below this refers to another slot of its node. */
-#define MAX_SIBLING_ENTRY 256
 #define MAX_FOLIO_PAGES (1u << 18)
 
 bool ks_guest_shows_page_cache(const struct ks_guest_kernel *kernel)
@@ -16,30 +14,6 @@ bool ks_guest_shows_page_cache(const struct ks_guest_kernel *kernel)
 			      layout->page.head, layout->page.uptodate, layout->cache.root,
 			      layout->cache.host, layout->xa_node.shift, layout->xa_node.slots,
 			      layout->xa_node.tags, layout->file.cache);
-}
-
-/* Returns the gva of the struct page at the head of the folio that holds @index, or 0. */
-static uint64_t find_folio(struct ks_guest_kernel *kernel, uint64_t cache_gva, uint64_t index)
-{
-	const __auto_type at = &kernel->layout.xa_node;
-	struct ks_vspace *space = &kernel->space;
-	uint64_t entry = ks_vspace_u64(space, cache_gva + kernel->layout.cache.root);
-	uint64_t slot_mask = (at->tags - at->slots) / 8 - 1;
-
-	/* A tree with no node holds only the first page. */
-	if (index && !ks_is_xarray_node(entry))
-		return 0;
-	for (int depth = 0; ks_is_xarray_node(entry) && depth < MAX_XARRAY_DEPTH; depth++) {
-		uint64_t node = entry - 2, slots = node + at->slots;
-		unsigned int shift = ks_vspace_u32(space, node + at->shift) & 63;
-
-		if (!depth && index >> shift > slot_mask)
-			return 0;
-		entry = ks_vspace_u64(space, slots + 8 * (index >> shift & slot_mask));
-		if ((entry & 3) == 2 && entry < MAX_SIBLING_ENTRY)
-			entry = ks_vspace_u64(space, slots + 8 * (entry >> 2));
-	}
-	return ks_is_kernel_gva(entry) && !(entry & 3) ? entry : 0;
 }
 
 struct folio {
@@ -63,7 +37,7 @@ static struct folio read_folio(struct ks_guest_kernel *kernel, uint64_t gva)
 /* Returns the gpa of the page at @index of the file, or KS_NO_GPA. */
 static uint64_t find_page(struct ks_guest_kernel *kernel, uint64_t cache_gva, uint64_t index)
 {
-	uint64_t gva = find_folio(kernel, cache_gva, index);
+	uint64_t gva = ks_xarray_folio(&kernel->space, &kernel->layout, cache_gva, index);
 	struct folio folio = read_folio(kernel, gva);
 
 	if (folio.cache_gva != cache_gva || !folio.is_uptodate ||

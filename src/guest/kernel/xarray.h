@@ -1,0 +1,11 @@
+/* xarray.h - the tree of a file's page cache, which before Linux 4.20 was called a radix tree. */
+#pragma once
+#include "guest/kernel/kernel.h"
+
+/* The low two bits of a pointer to a node. */
+#define KS_XARRAY_MARK 2
+#define KS_RADIX_TREE_MARK 1
+
+/* Returns the gva of the struct page at the head of the folio that holds @index, or 0. */
+uint64_t ks_xarray_folio(struct ks_vspace *space, const struct ks_guest_layout *layout,
+			 uint64_t cache_gva, uint64_t index);
