@@ -21,7 +21,7 @@ FUNCTIONS = ["native_cpuid", "_ZN2vm3runEv", "caller"]
 CONTEXT_GUEST_KERNEL, GUEST_TASK = 2 ** 64 - 2176, 7
 
 WATCHING = {"record", "stat record", "vcpu record", "kmem record", "stat", "stat live", "vcpu live",
-            "top", "serve", "list", "doctor", "kallsyms"}
+            "top", "serve", "list", "doctor", "kallsyms", "ps"}
 
 # What each command is given in every run. `scene` is made below; the other files are fixtures.
 READING = {
