@@ -1,6 +1,7 @@
 #include "live/evidence.h"
 
 #include "capture/annotate/vcpu_scheduling.h"
+#include "capture/guests/device_log.h"
 
 /* A source of evidence is one row. Either member may be NULL. */
 static const struct {
@@ -8,6 +9,7 @@ static const struct {
 	void (*add_annotators)(struct ks_annotators *annotators);
 } sources[] = {
 	{ ks_event_list_add_vcpu, ks_annotators_add_vcpu },
+	{ NULL, ks_annotators_add_devices },
 };
 
 /* -c and -g are meant for the samples. Every other event is needed, and none needs a stack. */

@@ -1,4 +1,5 @@
 #include "capture/events/kvm_events.h"
+#include "capture/guests/device_log.h"
 #include "cli/recording.h"
 
 #define EVERY_EXIT "every exit is recorded; to take samples, use `kvmscope record`"
@@ -17,10 +18,20 @@ static int add_events(struct ks_event_list *events, const void *context KS_UNUSE
 	return ks_event_list_add_kvm(events, err);
 }
 
+static int add_annotators(struct ks_annotators *annotators,
+			  const struct ks_record_options *chosen KS_UNUSED,
+			  const void *context KS_UNUSED, struct ks_error *err KS_UNUSED)
+{
+	ks_annotators_add_device_names(annotators);
+	return 0;
+}
+
 static int run(struct ks_cli *cli, const void *args, struct ks_error *err)
 {
 	const char *count = ks_option_value(cli->options, "--count");
-	struct ks_record_plan plan = { .add_events = add_events, .needs_vm = true };
+	struct ks_record_plan plan = { .add_events = add_events,
+				       .add_annotators = add_annotators,
+				       .needs_vm = true };
 
 	if (count && strcmp(count, "1") != 0 && strcmp(count, "0") != 0)
 		return ks_fail(err, -EINVAL, "--count is not supported: " EVERY_EXIT);

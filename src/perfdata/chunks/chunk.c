@@ -1,12 +1,14 @@
 #include "perfdata/chunks/chunk.h"
 
+#include "perfdata/chunks/device_chunks.h"
+
 /* Names are cut to this length, so that every chunk fits in a record. */
 #define MAX_NAME_BYTES 4095
 /* This leaves room in a chunk for its head and one more symbol, each with the longest name. */
 #define FULL_CHUNK_BYTES (KS_MAX_CHUNK_BYTES - 10000)
 #define MIN_SYMBOL_BYTES 17
 #define MAX_CHOSEN_VMS (KS_MAX_CHUNK_BYTES / sizeof(int32_t) - 2)
-#define MAX_FIELDS 8
+#define MAX_FIELDS 12
 
 enum { WATCHES_QUOTAS = 1 };
 
@@ -115,6 +117,31 @@ static const struct chunk_layout {
 					   FIELD(verdict, start_time_ns), FIELD(verdict, verdict),
 					   FIELD(verdict, path) } },
 	[KS_CHUNK_WRITTEN] = { .fields = { FIELD(written, written_ns) } },
+	[KS_CHUNK_DEVICES] = { .fields = { FIELD(devices, vmm_pid), FIELD(devices, obstacle) } },
+	[KS_CHUNK_DEVICE] = { .fields = { FIELD(device, vmm_pid), FIELD(device, kind),
+					  FIELD(device, is_stacked), FIELD(device, is_counted),
+					  FIELD(device, name), FIELD(device, driver),
+					  FIELD(device, address) } },
+	[KS_CHUNK_DEVICE_RANGE] = { .fields = { FIELD(device_range, vmm_pid),
+						FIELD(device_range, start),
+						FIELD(device_range, size),
+						FIELD(device_range, is_port),
+						FIELD(device_range, is_doorbell),
+						FIELD(device_range, part) } },
+	[KS_CHUNK_DEVICE_READING] = { .fields = { FIELD(device_reading, vmm_pid),
+						  FIELD(device_reading, span_ns),
+						  FIELD(device_reading, ticks) } },
+	[KS_CHUNK_DEVICE_COUNTS] = { .fields = { FIELD(device_counts, vmm_pid),
+						 FIELD(device_counts, number),
+						 FIELD(device_counts, reads),
+						 FIELD(device_counts, writes),
+						 FIELD(device_counts, discards),
+						 FIELD(device_counts, read_bytes),
+						 FIELD(device_counts, written_bytes),
+						 FIELD(device_counts, wait_ns),
+						 FIELD(device_counts, busy_ticks),
+						 FIELD(device_counts, interrupts),
+						 FIELD(device_counts, in_flight) } },
 };
 
 size_t ks_chunk_begin(struct ks_buf *out, enum ks_chunk_kind kind, uint64_t id, uint64_t time_ns)
