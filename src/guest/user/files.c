@@ -36,7 +36,6 @@ struct ks_guest_files {
 	struct ks_guest_file *vdso;
 	uint64_t vdso_gva, round, work;
 	uint32_t last_number, reads, copies;
-	bool awaits_copy; /* this round left a hole that a file on the host may yet fill */
 	struct block blocks[CACHED_BLOCKS];
 };
 
@@ -126,7 +125,6 @@ static bool read_from_copy(struct ks_guest_file *file, uint64_t offset, void *to
 		file->copy = files->find_copy(files->context, file->path, &file->image->build_id,
 					      &ask_again);
 		file->copy_round = ask_again ? files->round + 1 : UINT64_MAX;
-		files->awaits_copy |= ask_again;
 		if (file->copy && ks_elf_size(file->copy) != file->inode.size)
 			ks_elf_free(KS_TAKE(file->copy));
 		files->copies += !!file->copy;
@@ -265,15 +263,16 @@ static void limit_memory(struct ks_guest_files *files)
 
 void ks_guest_files_begin_round(struct ks_guest_files *files, bool retry)
 {
-	/* Holes that the allowance or an unfinished search has left are tried again at once. */
-	retry |= files->reads > MAX_READS_PER_ROUND || files->work > MAX_WORK_PER_ROUND ||
-		 files->awaits_copy;
-	files->awaits_copy = false;
+	/* Holes that the allowance has left are tried again at once. */
+	retry |= files->reads > MAX_READS_PER_ROUND || files->work > MAX_WORK_PER_ROUND;
 	files->round++;
 	files->work = files->reads = 0;
 	limit_memory(files);
 	KS_VEC_FOR_EACH(file, &files->all) {
-		if (!retry || (*file)->retried_misses == (*file)->image->misses)
+		/* So are those of a file whose copy on the host was still being searched for. */
+		bool awaits_copy = (*file)->copy_round == files->round;
+
+		if (!(retry || awaits_copy) || (*file)->retried_misses == (*file)->image->misses)
 			continue;
 		(*file)->retried_misses = (*file)->image->misses;
 		ks_image_retry((*file)->image);
