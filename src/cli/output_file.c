@@ -262,6 +262,14 @@ static int open_folder(struct ks_output_file *file, const char *path, struct ks_
 	return file->folder_fd < 0 ? cannot_write(path, err) : 0;
 }
 
+bool ks_path_is_stream(const char *path)
+{
+	struct stat target;
+
+	return ks_path_is_stdout(path) ||
+	       (!stat(path, &target) && (S_ISCHR(target.st_mode) || S_ISFIFO(target.st_mode)));
+}
+
 int ks_output_file_open(struct ks_output_file *file, const char *path,
 			const struct ks_strings *inputs, struct ks_error *err)
 {
@@ -333,6 +341,20 @@ int ks_output_file_commit(struct ks_output_file *file, struct ks_error *err)
 		delete_displaced(file);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return ret;
+}
+
+int ks_output_file_commit_as(struct ks_output_file *file, const char *path, struct ks_error *err)
+{
+	if (close(dup(file->fd)))
+		return cannot_write(file->label, err);
+	if (!still_has_name(file))
+		return ks_fail(err, -ESTALE, "%s was moved or removed while it was written",
+			       file->label);
+	if (move(file, file->name, basename(path)))
+		return cannot_write(path, err);
+	restore_earlier_files(file);
+	file->is_committed = true;
+	return 0;
 }
 
 int ks_output_file_commit_empty(struct ks_output_file *file, const char *why,

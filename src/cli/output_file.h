@@ -27,6 +27,9 @@ struct ks_output_file {
 	bool has_name;
 };
 
+/* Whether @path would be written in place. */
+bool ks_path_is_stream(const char *path);
+
 /* Fails if a file at @path would harm one of @inputs. @path must outlive @file. */
 KS_MUST_CHECK int ks_output_file_open(struct ks_output_file *file, const char *path,
 				      const struct ks_strings *inputs, struct ks_error *err);
@@ -36,6 +39,10 @@ KS_MUST_CHECK int ks_output_file_publish(struct ks_output_file *file, struct ks_
 
 /* Names the file for good, and deletes the former NAME.old. */
 KS_MUST_CHECK int ks_output_file_commit(struct ks_output_file *file, struct ks_error *err);
+
+/* Gives a published file the free name @path in its folder, and puts the earlier files back. */
+KS_MUST_CHECK int ks_output_file_commit_as(struct ks_output_file *file, const char *path,
+					   struct ks_error *err);
 
 /* Commits the file of a run that gave nothing, as @why says, unless it would replace another. */
 KS_MUST_CHECK int ks_output_file_commit_empty(struct ks_output_file *file, const char *why,

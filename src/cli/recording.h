@@ -1,11 +1,6 @@
-/* recording.h - from a command's options to a recorder, and the run of the commands that record. */
+/* recording.h - what the commands that record have in common, from their options to their file. */
 #pragma once
-#include "cli/options/record_options.h"
-#include "live/record_plan.h"
-
-/* Checks @args, and copies them into @plan's options and events. */
-KS_MUST_CHECK int ks_cli_fill_plan(const struct ks_cli *cli, const struct ks_record_args *args,
-				   struct ks_record_plan *plan, struct ks_error *err);
+#include "cli/record_run.h"
 
 /* Makes @args cover the whole host unless they name VMs: a command only sets the duration. */
 static inline void ks_cover_whole_vms(struct ks_record_args *args)

@@ -8,7 +8,7 @@
 
 int ks_signals_open(struct ks_error *err)
 {
-	static const int caught[] = { SIGINT, SIGTERM, SIGQUIT, SIGCHLD };
+	static const int caught[] = { SIGINT, SIGTERM, SIGQUIT, SIGCHLD, SIGUSR2 };
 	struct sigaction hangup;
 	sigset_t set;
 
@@ -28,14 +28,16 @@ int ks_signals_open(struct ks_error *err)
 	return fd < 0 ? ks_fail(err, ks_errno(), "cannot wait for signals: %m") : fd;
 }
 
-bool ks_signals_say_stop(int fd)
+struct ks_signals ks_signals_read(int fd)
 {
+	struct ks_signals signals = { 0 };
 	struct signalfd_siginfo info;
-	bool stop = false;
 
-	while (read(fd, &info, sizeof(info)) == sizeof(info))
-		stop |= info.ssi_signo != SIGCHLD;
-	return stop;
+	while (read(fd, &info, sizeof(info)) == sizeof(info)) {
+		signals.has_usr2 |= info.ssi_signo == SIGUSR2;
+		signals.say_stop |= info.ssi_signo != SIGUSR2 && info.ssi_signo != SIGCHLD;
+	}
+	return signals;
 }
 
 static void do_nothing(int number KS_UNUSED)

@@ -3,14 +3,23 @@
 #include "base/error.h"
 
 /*
- * From now on SIGINT, SIGTERM, SIGHUP, SIGQUIT and SIGCHLD only make the returned descriptor
- * readable; and a closed pipe or a file size limit is an error of write(2). Children inherit
- * this, so fork first.
+ * From now on SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGCHLD and SIGUSR2 only make the returned
+ * descriptor readable; and a closed pipe or a file size limit is an error of write(2). Children
+ * inherit this, so fork first.
  */
 KS_MUST_CHECK int ks_signals_open(struct ks_error *err);
 
-/* Reads the pending signals without waiting. Returns whether one of them asks us to stop. */
-bool ks_signals_say_stop(int fd);
+struct ks_signals {
+	bool say_stop, has_usr2;
+};
+
+/* Reads the pending signals without waiting. */
+struct ks_signals ks_signals_read(int fd);
+
+static inline bool ks_signals_say_stop(int fd)
+{
+	return ks_signals_read(fd).say_stop;
+}
 
 /*
  * Ctrl-C reaches a whole pipeline. If @input ("-" is standard input) is a pipe, this ignores the

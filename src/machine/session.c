@@ -145,7 +145,7 @@ void ks_session_note_faults(const struct ks_session *session)
 			"the kernel throttled sampling %" PRIu64 " times, so busy code has too few "
 			"samples; record with a lower -F or a higher -c",
 			stats->records[PERF_RECORD_THROTTLE]);
-	if (stats->late_events)
+	if (stats->late_events && !session->was_flushed)
 		ks_warn(session->notes, "%" PRIu64 " events came too late to be put in time order",
 			stats->late_events);
 	if (session->header->format_version > KS_FORMAT_VERSION)

@@ -18,6 +18,8 @@ struct ks_session {
 	unsigned int samples_to_skip; /* before the scan gets the next one */
 	/* The user gave a symbol file to verify, so no sample may bypass ks_session_next(). */
 	bool gathers_evidence;
+	/* Its stream was flushed to end a file, so an event that came late began the next file. */
+	bool was_flushed;
 	bool has_looked_ahead;
 	struct ks_session *ahead; /* the same recording, read to its end */
 };

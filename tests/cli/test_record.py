@@ -10,14 +10,6 @@ from support.tool import as_json, kvmscope, perf, write
 WORK = ("sh", "-c", "dd if=/dev/zero of=/dev/null count=100000 status=none; true")
 
 
-@pytest.fixture(scope="module")
-def may_record():
-    """perf decides, so that a kvmscope which wrongly refuses fails these tests."""
-    probe = subprocess.run(["perf", "stat", "-e", "cpu-clock:u", "true"], capture_output=True)
-    if probe.returncode:
-        pytest.skip("perf_event is not open to this user here")
-
-
 @pytest.fixture
 def record(may_record, tmp_path):
     def run(*options, command=WORK):

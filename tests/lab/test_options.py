@@ -58,6 +58,7 @@ RUNS = [
                 # With the host's tasks described, there are dozens of these.
                 ("--synth No", r"CPU 99[\s\S]*COMM: +1?\d\n"), ("--max-size 1", "at --max-size")]),
     ("record", [("--all-cpus --pid $P", "override -a"), ("--full", "sched:sched_switch")]),
+    ("record", [("--timestamp-filename", r"perf.data.kvm.20\d+")]),
     ("record", [("--tid 999999", "no thread 999999")]),
     ("record", [("--mmap-pages 4G", "status 1")]),
     ("record", [("--vm 'parked, typo,'", "no VM named 'typo' ran")]),
@@ -97,6 +98,8 @@ ELSEWHERE = {
     "--symfs", "--buildid-dir", "--no-demangle", "--stdio", "--delay", "--iterations", "--no-bpf",
     "--range", "--no-children", "--max-stack", "--percentage", "--hide_user_symbols", "--ram",
     "--listen", "--max-rows", "--no-vcpu-time", "--no-profiles", "--guest-memory",
+    "--keep", "--trigger", "--keep-size", "--dump-interval", "--overwrite", "--switch-output",
+    "--switch-max-files",
 }
 
 

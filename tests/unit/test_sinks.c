@@ -133,6 +133,8 @@ TEST(each_recording_of_a_stream_stands_alone)
 		struct ks_sink sink = ks_file_sink(fds[i], "recording", forms[i].as_pipe,
 						   forms[i].compression_level);
 
+		if (i)
+			assert_int_equal(ks_recorder_end_recording(recorder, &err), 0);
 		assert_int_equal(ks_recorder_set_sink(recorder, sink, &err), 0);
 		if (!i)
 			assert_int_equal(ks_recorder_start(recorder, &err), 0);

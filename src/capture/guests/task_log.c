@@ -58,7 +58,8 @@ void ks_task_log_restart(struct ks_task_log *log, struct ks_guest_kernel *kernel
 		ks_guest_spaces_free(KS_TAKE(log->spaces));
 		ks_guest_files_free(KS_TAKE(log->files));
 	} else if (log->spaces) {
-		ks_guest_spaces_forget(log->spaces);
+		ks_guest_spaces_unannounce(log->spaces);
+		ks_guest_files_clear_logged(log->files);
 	} else {
 		log->files = ks_guest_files_new(kernel, find_copy, (void *)log->out);
 		log->spaces = ks_guest_spaces_new(kernel, log->files, KS_GUEST_LIVE_SPACES / 4);

@@ -264,16 +264,10 @@ static void list_target(const struct ks_recorder *recorder, struct ks_ints *pids
 	}
 }
 
-int ks_recorder_set_sink(struct ks_recorder *recorder, struct ks_sink sink, struct ks_error *err)
+static int write_preamble(struct ks_recorder *recorder, struct ks_error *err)
 {
 	KS_SCOPED(ks_buf) preamble = { 0 };
 	KS_SCOPED(ks_ints) pids = { 0 };
-
-	if (!recorder->has_started)
-		return ks_stream_set_sink(recorder->stream, sink, err);
-	ks_late_cpus_describe_losses(recorder->late_cpus, ks_stream_records(recorder->stream));
-	ks_describe_losses(ks_stream_records(recorder->stream), &recorder->sampling.counters);
-	KS_TRY(ks_stream_set_sink(recorder->stream, sink, err));
 
 	describe_events(recorder, &preamble);
 	KS_TRY(describe_kernels(recorder, &preamble, err));
@@ -286,6 +280,25 @@ int ks_recorder_set_sink(struct ks_recorder *recorder, struct ks_sink sink, stru
 	ks_encode_mark(&preamble, KS_RECORD_FINISHED_INIT);
 	return ks_stream_write(recorder->stream, (struct ks_span){ preamble.items, preamble.len },
 			       err);
+}
+
+int ks_recorder_end_recording(struct ks_recorder *recorder, struct ks_error *err)
+{
+	ks_late_cpus_describe_losses(recorder->late_cpus, ks_stream_records(recorder->stream));
+	ks_describe_losses(ks_stream_records(recorder->stream), &recorder->sampling.counters);
+	return ks_stream_end_recording(recorder->stream, err);
+}
+
+int ks_recorder_set_sink(struct ks_recorder *recorder, struct ks_sink sink, struct ks_error *err)
+{
+	KS_TRY(ks_stream_set_sink(recorder->stream, sink, err));
+	return recorder->has_started ? write_preamble(recorder, err) : 0;
+}
+
+int ks_recorder_describe_again(struct ks_recorder *recorder, struct ks_error *err)
+{
+	ks_stream_forget_names(recorder->stream);
+	return write_preamble(recorder, err);
 }
 
 int ks_recorder_fd(const struct ks_recorder *recorder)
@@ -318,12 +331,6 @@ bool ks_recorder_target_is_gone(const struct ks_recorder *recorder)
 {
 	return recorder->sampling.tracks_all_tasks ? ks_target_has_ended(&recorder->target)
 						   : !recorder->sampling.live_trackers;
-}
-
-bool ks_recorder_is_full(const struct ks_recorder *recorder)
-{
-	return recorder->options.max_bytes &&
-	       ks_stream_size(recorder->stream) >= recorder->options.max_bytes;
 }
 
 int ks_recorder_finish(struct ks_recorder *recorder, struct ks_error *err)

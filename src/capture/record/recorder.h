@@ -21,13 +21,19 @@ void ks_recorder_free(struct ks_recorder *recorder);
 KS_DEFINE_AUTO(ks_recorder)
 
 /*
- * Sends the stream to @sink, which the recorder takes over even if this fails. After the start,
- * this finishes the recording in the present sink and describes everything again, so that each
- * recording can be read alone. Call it between rounds; after a failure the recorder can only be
- * freed.
+ * Call the next three between rounds. After a failure of one, the recorder can only be freed.
+ *
+ * This sends the stream to @sink, which the recorder takes over even if this fails. After the start
+ * it describes everything again, so that each recording can be read alone.
  */
 KS_MUST_CHECK int ks_recorder_set_sink(struct ks_recorder *recorder, struct ks_sink sink,
 				       struct ks_error *err);
+
+/* Completes the recording in the present sink. Set another before the next round. */
+KS_MUST_CHECK int ks_recorder_end_recording(struct ks_recorder *recorder, struct ks_error *err);
+
+/* Gives the present sink a new preamble, after which it needs nothing that came before. */
+KS_MUST_CHECK int ks_recorder_describe_again(struct ks_recorder *recorder, struct ks_error *err);
 
 KS_MUST_CHECK int ks_recorder_start(struct ks_recorder *recorder, struct ks_error *err);
 
@@ -47,9 +53,6 @@ KS_MUST_CHECK int ks_recorder_collect(struct ks_recorder *recorder, struct ks_er
 
 /* Whether all recorded threads have ended. Never true system-wide. */
 bool ks_recorder_target_is_gone(const struct ks_recorder *recorder);
-
-/* Whether the recording has reached --max-size. */
-bool ks_recorder_is_full(const struct ks_recorder *recorder);
 
 KS_MUST_CHECK int ks_recorder_finish(struct ks_recorder *recorder, struct ks_error *err);
 

@@ -34,6 +34,5 @@ struct ks_record_options {
 	 * called ks_vms_watch(), and forgets ended VMs at most once a second, between rounds.
 	 */
 	struct ks_vms *vms;
-	uint64_t max_bytes;
 	char *const *argv; /* kvmscope's own, for the header */
 };

@@ -19,6 +19,7 @@ struct ks_stream {
 	struct ks_session *session;
 	struct ks_sweeper sweeper;
 	size_t largest_round; /* since the last sweep */
+	bool forgets_names;   /* it may run for good, so it keeps only the dsos that have names */
 
 	/* These belong to the present recording, and are all zeroes while there is none. */
 	struct ks_sink sink;
@@ -99,23 +100,30 @@ static void name_sample(void *context, const struct ks_event *ev)
 	stream->last_sample_ns = ev->time_ns;
 }
 
-/* No dso may be swept away, because a recording ends with their build-ids. */
+/* A recording ends with its files' build-ids, so no dso may be swept away before that. */
 static void mark_dsos(void *context, struct ks_sweep *sweep)
 {
 	const struct ks_stream *stream = context;
 
+	if (stream->forgets_names) {
+		ks_symbol_log_mark(stream->names, sweep);
+		return;
+	}
 	KS_VEC_FOR_EACH(dso, &stream->session->machines->dsos)
 		ks_sweep_keep_dso(sweep, *dso);
 }
 
-static int end_recording(struct ks_stream *stream, struct ks_error *err);
+void ks_stream_forget_names(struct ks_stream *stream)
+{
+	ks_symbol_log_free(stream->names);
+	stream->names = ks_symbol_log_new(stream->session->machines);
+	stream->forgets_names = true;
+}
 
 int ks_stream_set_sink(struct ks_stream *stream, struct ks_sink sink, struct ks_error *err)
 {
-	int ret = 0;
-
 	if (stream->names)
-		ret = end_recording(stream, err);
+		stream->forgets_names = stream->session->was_flushed = true;
 	else
 		ks_session_observe(stream->session, (struct ks_observer){ name_sample, mark_dsos,
 									  .context = stream });
@@ -125,7 +133,7 @@ int ks_stream_set_sink(struct ks_stream *stream, struct ks_sink sink, struct ks_
 	stream->first_sample_ns = stream->last_sample_ns = 0;
 	ks_feature_unset(stream->header, KS_FEATURE_SAMPLE_TIME);
 	set_build_ids(stream);
-	return ret ?: sink.open(sink.context, stream->header, err);
+	return sink.open(sink.context, stream->header, err);
 }
 
 struct ks_buf *ks_stream_records(struct ks_stream *stream)
@@ -180,7 +188,7 @@ int ks_stream_end_round(struct ks_stream *stream, struct ks_error *err)
 	return 0;
 }
 
-static int end_recording(struct ks_stream *stream, struct ks_error *err)
+int ks_stream_end_recording(struct ks_stream *stream, struct ks_error *err)
 {
 	KS_SCOPED(ks_buf) data = { 0 };
 
@@ -201,7 +209,7 @@ int ks_stream_finish(struct ks_stream *stream, struct ks_error *err)
 {
 	stream->session->machines->scan_deadline_ns =
 		ks_clock_ns(CLOCK_MONOTONIC) + LAST_SCAN_WAIT_NS;
-	return end_recording(stream, err);
+	return ks_stream_end_recording(stream, err);
 }
 
 struct ks_session *ks_stream_session(const struct ks_stream *stream)

@@ -17,11 +17,14 @@ KS_MUST_CHECK int ks_stream_open(struct ks_header *header, const struct ks_symbo
 void ks_stream_free(struct ks_stream *stream);
 
 /*
- * Finishes the recording in the present sink, if there is one, and begins a new one in @sink. The
- * stream takes over @sink even if this fails. Every name will be written again on its next use.
+ * Begins a new recording in @sink, which the stream takes over even if this fails. Any earlier one
+ * must have ended. Every name will be written again on its next use.
  */
 KS_MUST_CHECK int ks_stream_set_sink(struct ks_stream *stream, struct ks_sink sink,
 				     struct ks_error *err);
+
+/* Has every name written again on its next use, to the same sink. */
+void ks_stream_forget_names(struct ks_stream *stream);
 
 /* Writes one round to the sink alone: the preamble of a sink that was set in mid-stream. */
 KS_MUST_CHECK int ks_stream_write(struct ks_stream *stream, struct ks_span records,
@@ -33,7 +36,9 @@ struct ks_buf *ks_stream_records(struct ks_stream *stream);
 /* Writes out what was appended, and gives the observers all that is now known to be in order. */
 KS_MUST_CHECK int ks_stream_end_round(struct ks_stream *stream, struct ks_error *err);
 
-/* Gives the observers the rest, and completes the recording. */
+/* These give the observers the rest, and complete the recording. Only the first lets more follow.
+ */
+KS_MUST_CHECK int ks_stream_end_recording(struct ks_stream *stream, struct ks_error *err);
 KS_MUST_CHECK int ks_stream_finish(struct ks_stream *stream, struct ks_error *err);
 
 struct ks_session *ks_stream_session(const struct ks_stream *stream);

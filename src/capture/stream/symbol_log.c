@@ -276,6 +276,12 @@ static void follow_verdict(struct ks_symbol_log *log, const struct pending_place
 	put_verdict(names, names->verdict, pending->time_ns, id, out);
 }
 
+void ks_symbol_log_mark(const struct ks_symbol_log *log, struct ks_sweep *sweep)
+{
+	KS_VEC_FOR_EACH(names, &log->dsos)
+		ks_sweep_keep_dso(sweep, (*names)->dso);
+}
+
 void ks_symbol_log_pass_time(struct ks_symbol_log *log, uint64_t time_ns)
 {
 	log->latest_ns = KS_MAX(log->latest_ns, time_ns);

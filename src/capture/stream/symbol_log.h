@@ -6,6 +6,7 @@
 #pragma once
 #include "base/buf.h"
 #include "machine/model/origin.h"
+#include "machine/sweep.h"
 
 struct ks_symbol_log;
 
@@ -17,6 +18,9 @@ void ks_symbol_log_free(struct ks_symbol_log *log);
 void ks_symbol_log_add_sample(struct ks_symbol_log *log, const struct ks_event *sample);
 /* Adds the name of any other place, which was in use at @time_ns. */
 void ks_symbol_log_add(struct ks_symbol_log *log, struct ks_place place, uint64_t time_ns);
+
+/* Keeps the dsos that the log points to. */
+void ks_symbol_log_mark(const struct ks_symbol_log *log, struct ks_sweep *sweep);
 
 /* Tells the time of each event, whether it is a sample or not. */
 void ks_symbol_log_pass_time(struct ks_symbol_log *log, uint64_t time_ns);

@@ -19,16 +19,19 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	const struct record_args *args = parsed;
 	struct ks_record_args record = args->record;
 	struct ks_record_plan plan = { 0 };
+	bool has_limits = ks_trigger_limits_are_set(record.series.limits);
 
 	if (!record.call_chains && ks_option_is_given(cli->options, "--call-graph"))
 		ks_options_ignore(cli->options, "-g", "--call-graph no");
-	if (args->full) {
+	/* A dump is for finding out what happened, so it holds all unless -e says otherwise. */
+	if (args->full || (record.series.keep_ns && (!record.events.len || has_limits))) {
 		if (!record.call_chains)
 			ks_options_ignore(cli->options, "--call-graph", "--full");
 		if (record.target.cpus.len || record.target.tids.len)
 			return ks_fail(err, -EINVAL,
-				       "--full follows whole VMs over all CPUs; choose them with "
-				       "--vm or -p");
+				       "%s follows whole VMs over all CPUs; choose them with "
+				       "--vm or -p",
+				       args->full ? "--full" : "--keep");
 		ks_cover_whole_vms(&record);
 		plan = ks_evidence_plan();
 		plan.call_chains = true;
@@ -49,6 +52,8 @@ const struct ks_command ks_cmd_record = {
 		  "kvmscope --host --guest record -g --vm web" },
 		{ "samples, exits and scheduling in one compressed file",
 		  "kvmscope record --full -z sleep 5" },
+		{ "write the last ten seconds whenever a vCPU stalls for 200 ms",
+		  "kvmscope record --keep 10s --trigger stall=200ms" },
 	},
 	.options = options,
 	.args_size = sizeof(struct record_args),

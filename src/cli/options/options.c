@@ -217,11 +217,20 @@ static bool matches(const struct ks_option *option, const char *typed, bool pref
 	return ks_starts_with(typed, "no-") && spells(name, typed + 3, prefix);
 }
 
+/* "--no-timestamp" negates --timestamp or nothing, though --timestamp-filename begins with it. */
+static bool negates_whole_name(const struct ks_option_set *set, const char *typed)
+{
+	KS_VEC_FOR_EACH(bound, &set->list)
+		if (ks_starts_with(typed, "no-") && !ks_text_compare(bound->option.name, typed + 3))
+			return true;
+	return false;
+}
+
 static int find_long(const struct ks_option_set *set, const char *typed, bool before,
 		     struct ks_bound_option **out, bool *on, struct ks_error *err)
 {
 	*out = NULL;
-	for (int prefix = 0; prefix < 2 && !*out; prefix++) {
+	for (int prefix = 0; prefix <= !negates_whole_name(set, typed) && !*out; prefix++) {
 		KS_VEC_FOR_EACH(bound, &set->list) {
 			bool sense;
 

@@ -1,6 +1,7 @@
 /* record_options.h - the options of the commands that open perf events. */
 #pragma once
 #include "capture/record/settings.h"
+#include "cli/options/series_options.h"
 #include "cli/results.h"
 
 struct ks_record_args {
@@ -17,6 +18,7 @@ struct ks_record_args {
 	const char *output;
 	int compression_level;
 	uint64_t max_bytes;
+	struct ks_series_args series;
 };
 
 /*

@@ -19,6 +19,9 @@ static const struct suffix {
 	{ true, "us", KS_NS_PER_US },
 	{ true, "ms", KS_NS_PER_MS },
 	{ true, "s", KS_NS_PER_S },
+	{ true, "m", 60 * KS_NS_PER_S },
+	{ true, "h", 3600 * KS_NS_PER_S },
+	{ true, "d", 86400 * KS_NS_PER_S },
 	{ false, "B", 1 },
 	{ false, "K", 1 << 10 },
 	{ false, "M", 1 << 20 },
@@ -47,7 +50,7 @@ bool ks_parse_quantity(const char *text, enum ks_unit unit, uint64_t *out)
 	unsigned __int128 value = 0, divisor = 1;
 	size_t digits = 0;
 
-	for (bool fraction = false; digits < 28; text++) {
+	for (bool fraction = false; digits < 24; text++) {
 		if (*text == '.' && !fraction) {
 			fraction = true;
 			continue;

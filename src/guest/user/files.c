@@ -77,6 +77,12 @@ void ks_guest_files_free(struct ks_guest_files *files)
 	free(files);
 }
 
+void ks_guest_files_clear_logged(struct ks_guest_files *files)
+{
+	KS_VEC_FOR_EACH(file, &files->all)
+		ks_map_fini(&(*file)->logged);
+}
+
 bool ks_guest_files_are_many(const struct ks_guest_files *files)
 {
 	return files->all.len > MAX_FILES;

@@ -44,6 +44,9 @@ void ks_guest_files_begin_round(struct ks_guest_files *files, bool retry);
 bool ks_guest_files_are_many(const struct ks_guest_files *files);
 void ks_guest_files_forget(struct ks_guest_files *files);
 
+/* Empties each file's @logged. */
+void ks_guest_files_clear_logged(struct ks_guest_files *files);
+
 /* These find or add a file, which lives until the files are forgotten. @path is copied. */
 struct ks_guest_file *ks_guest_files_get(struct ks_guest_files *files,
 					 const struct ks_guest_inode *inode, const char *path);

@@ -61,6 +61,13 @@ void ks_guest_spaces_forget(struct ks_guest_spaces *spaces)
 	ks_guest_files_forget(spaces->files);
 }
 
+void ks_guest_spaces_unannounce(struct ks_guest_spaces *spaces)
+{
+	KS_MAP_FOR_EACH(slot, &spaces->by_task)
+		KS_VEC_FOR_EACH(region, &((struct ks_guest_space *)slot->value)->regions)
+			(*region)->is_announced = false;
+}
+
 void ks_guest_spaces_free(struct ks_guest_spaces *spaces)
 {
 	if (!spaces)

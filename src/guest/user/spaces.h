@@ -49,6 +49,9 @@ void ks_guest_spaces_begin_round(struct ks_guest_spaces *spaces, uint64_t now_ns
 /* Frees all spaces, regions and files. Each process and file then gets a new number. */
 void ks_guest_spaces_forget(struct ks_guest_spaces *spaces);
 
+/* Clears each region's @is_announced. */
+void ks_guest_spaces_unannounce(struct ks_guest_spaces *spaces);
+
 struct ks_guest_space *ks_guest_spaces_get(struct ks_guest_spaces *spaces,
 					   const struct ks_guest_task *task);
 

@@ -1,0 +1,154 @@
+"""Recordings in several files, and from memory, of a command of our own. tests/lab has triggers."""
+import re
+import resource
+import subprocess
+import sys
+
+import pytest
+
+from support.tool import KVMSCOPE, as_json, kvmscope, perf, samples_by, write
+
+pytestmark = pytest.mark.usefixtures("may_record")
+
+RECORD = ("--host", "record", "-e", "cpu-clock:u", "-F", "1000", "-o", "out")
+# Its steps are named in the samples' comm. A step uses so much CPU time, or waits for new files.
+STEPS = """
+import ctypes, glob, os, signal, sys, time
+
+def work(name, seconds):
+    ctypes.CDLL(None).prctl(15, name.encode())
+    until = time.process_time() + seconds
+    while time.process_time() < until:
+        sum(range(10000))
+
+def files():
+    return set(glob.glob("out.[0-9]*"))
+
+def await_file(before):
+    while not files() - before:
+        time.sleep(0.01)
+
+def dump():
+    before = files()
+    os.kill(os.getppid(), signal.SIGUSR2)
+    await_file(before)
+
+exec(sys.argv[1])
+"""
+
+
+def command(script):
+    return "--", sys.executable, "-c", STEPS, script
+
+
+def record(folder, options, script, status=0):
+    done = kvmscope(*RECORD, *options.split(), *command(script), cwd=folder, status=status)
+    return sorted(folder.glob("out.[0-9]*")), done.stderr
+
+
+def steps_in(path):
+    """The steps that have samples. perf must find the same samples in the file."""
+    counts = samples_by("comm", "--host", "-i", path, "--sort", "comm")
+    assert as_json("info", "-i", path)["complete"]
+    assert len(perf("script", "-i", path, "-F", "tid").split()) == sum(counts.values())
+    return {comm for comm in counts if not comm.startswith("python")}
+
+
+def test_a_signal_ends_a_file_and_loses_no_sample(tmp_path):
+    write(tmp_path / "out", "earlier")
+    files, said = record(tmp_path, "--switch-output", "work('one', .1); dump(); work('two', .1)")
+    assert [re.fullmatch(r"out\.20\d{14}", path.name) is not None for path in files] == [True] * 2
+    assert steps_in(files[0]) == {"one"} and "two" in steps_in(files[1])
+    assert re.findall(r"wrote (\d+) samples", said) == [
+        str(as_json("info", "-i", path)["records"]["SAMPLE"]) for path in files]
+    assert (tmp_path / "out").read_text() == "earlier" and not (tmp_path / "out.old").exists()
+
+
+@pytest.mark.parametrize("when", ["2K", "signal,300ms"])
+def test_a_size_or_a_time_ends_a_file(tmp_path, when):
+    files, _ = record(tmp_path, f"--switch-output={when}", "work('one', .2); await_file(set())")
+    assert len(files) >= 2 and "one" in set().union(*map(steps_in, files[:-1]))
+
+
+def test_only_the_newest_files_of_this_run_stay(tmp_path):
+    stranger = write(tmp_path / "out.1999010100000000", "of another run")
+    files, _ = record(tmp_path, "--switch-output --switch-max-files 2",
+                      "for name in 'abcd': work(name, .05); dump()")
+    assert len(files) == 3 and files[0] == stranger and "d" in steps_in(files[1])
+
+
+def test_overwrite_writes_one_file_at_the_end(tmp_path):
+    files, _ = record(tmp_path, "--overwrite", "work('one', .1); assert not os.listdir()")
+    assert not files and steps_in(tmp_path / "out") == {"one"}
+
+
+def test_overwrite_holds_only_what_fits(tmp_path):
+    record(tmp_path, "--overwrite --keep-size 1M --call-graph dwarf,4096",
+           "work('one', .05); work('two', .6); work('three', .02)")
+    counts = samples_by("comm", "--host", "-i", tmp_path / "out", "--sort", "comm", "--no-children")
+    assert "three" in counts and "one" not in counts
+
+
+def test_nothing_is_written_without_a_trigger(tmp_path):
+    _, said = record(tmp_path, "--keep 1s", "work('one', .1)")
+    assert "no file was written" in said and not list(tmp_path.iterdir())
+
+
+def test_a_dump_has_the_time_around_its_trigger_and_all_its_names(tmp_path):
+    [path], said = record(tmp_path, "--keep 1s", """
+work('old', .1)
+time.sleep(3.5)
+work('before', .1)
+before = files()
+os.kill(os.getppid(), signal.SIGUSR2)
+work('after', .02)
+await_file(before)
+work('later', .1)""")
+    assert "got SIGUSR2; wrote" in said
+    assert steps_in(path) - {"old"} == {"before", "after"}
+    # The command wakes up under its old name, which had 100 samples before it slept.
+    assert samples_by("comm", "--host", "-i", path, "--sort", "comm").get("old", 0) < 20
+    # With no file in sight, the names can only be the recording's own.
+    names = samples_by("symbol", "--host", "-i", path, "--symfs", tmp_path, "--sort", "sym")
+    assert names == samples_by("symbol", "--host", "-i", path, "--sort", "sym")
+    assert any(name and name.startswith(("Py", "_Py")) for name in names)
+
+
+def test_dumps_stay_within_their_bytes(tmp_path):
+    files, _ = record(tmp_path, "--overwrite --switch-output --max-size 1",
+                      "for name in 'ab': work(name, .05); dump()")
+    assert len(files) == 1 and steps_in(files[0]) == {"a", "b"}
+
+
+def test_a_dump_that_does_not_fit_loses_no_earlier_one(tmp_path):
+    limit = 64 << 10
+    done = subprocess.run(
+        [KVMSCOPE, *RECORD, "-F", "10000", "--overwrite", "--switch-output", "--switch-max-files",
+         "1", *command("work('one', .01); dump(); work('two', .5)")], cwd=tmp_path, text=True,
+        capture_output=True, timeout=120,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)))
+    [path] = tmp_path.iterdir()
+    assert done.returncode == 1 and "1 of 2 dumps could not be written" in done.stderr
+    assert "two" not in steps_in(path)
+
+
+@pytest.mark.parametrize("options, cause", [
+    ("--trigger stall=1s", "needs --keep"),
+    ("--keep 1s --trigger stall=2s", "make --keep longer"),
+    ("--keep 1s --trigger slow=2s", "use stall=TIME or steal=PERCENT"),
+    ("--keep 1s --trigger steal=0", "not a percentage"),
+    ("--keep 0", "not a time"),
+    ("--keep 1s -o -", "has to name a file"),
+    ("--keep 1s --dump-interval 1m", "needs --trigger"),
+    ("--keep-size 9M", "needs --keep or --overwrite"),
+    ("--switch-output=30", "neither signal"),
+    ("--switch-output=1M --overwrite", "no file grows"),
+    ("--switch-max-files 2", "needs --switch-output"),
+])
+def test_options_that_cannot_work_are_refused(tmp_path, options, cause):
+    assert cause in record(tmp_path, options, "", status=2)[1]
+
+
+def test_a_folder_that_cannot_take_a_dump_is_refused_at_the_start(tmp_path):
+    _, said = record(tmp_path, "--keep 1s -o missing/out", "open('ran', 'w')", status=1)
+    assert "cannot write missing/out" in said and not list(tmp_path.iterdir())
