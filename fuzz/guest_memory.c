@@ -124,12 +124,12 @@ static struct ks_guest_kernel *find_kernel(const struct fake_guest *guest)
 {
 	struct ks_span image = { fake_at(guest, guest->text_gva),
 				 guest->end_gva - guest->text_gva };
-	struct ks_kallsyms_list symbols = { 0 };
 	size_t at = 0;
 
-	if (!ks_kallsyms_find_tokens(image, &at) || !ks_kallsyms_decode_tables(image, at, &symbols))
+	if (!ks_kallsyms_find_tokens(image, &at))
 		return NULL;
-	return ks_guest_kernel_new(guest->options.arch, &guest->ram, &symbols, FAKE_TEXT_GPA, 0);
+	return ks_guest_kernel_new(guest->options.arch, &guest->ram, FAKE_TEXT_GPA + at,
+				   (struct ks_image_guess){ 0 });
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

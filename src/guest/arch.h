@@ -3,10 +3,11 @@
  *
  * To add an architecture:
  * 1. Fill in a struct ks_guest_arch in guest/arch/NAME.c, and list it in guest/arch/table.c.
- * 2. Add its kernel's own variables to the table in guest/kernel/layout.c.
+ * 2. Add its kernel's own variables to the table in guest/kernel/known_symbols.c.
  * 3. Teach capture/bpf/guest.bpf.c where the host's KVM keeps a vCPU's registers.
  */
 #pragma once
+#include "guest/kernel/references.h"
 #include "guest/memory/paging.h"
 #include "program/abi.h"
 
@@ -44,6 +45,7 @@ struct ks_guest_arch {
 
 	/* The gva of the variable that the function at @gva returns; 0 if it does anything else. */
 	uint64_t (*accessed_variable)(const uint8_t code[KS_ACCESSOR_BYTES], uint64_t gva);
+	void (*find_references)(struct ks_span code, uint64_t gva, struct ks_references *out);
 	/*
 	 * Works out guest physical addresses without KVM's memory slots. @mapping is the VMM's
 	 * mapping that has the kernel's text, at @text_hva. Fills @placed, and returns that text's

@@ -264,6 +264,7 @@ static void add_module(struct builder *builder)
 	static const char strings[] = "\0fs_open\0fs_helper\0__ksymtab_fs_open";
 	struct fake_guest *guest = builder->guest;
 	uint64_t text = guest->module_text_gva = reserve(guest, 256), exports = reserve(guest, 8);
+	uint64_t exported = STRING(guest, "fs_open");
 	Elf64_Sym table[] = { { 0 },
 			      { .st_name = 1, .st_value = text },
 			      { .st_name = 9, .st_value = text + 64 },
@@ -277,6 +278,7 @@ static void add_module(struct builder *builder)
 				 names, STRING(guest, "UTTr"));
 	uint64_t head = name(builder, "Dmodules", reserve(guest, 16));
 
+	fake_put(guest, exports, (exported - exports - 4) << 32 | (uint32_t)(text - exports));
 	guest->module_load_id_gva = WORDS(guest, 1);
 	guest->module_gva = WORDS(guest, 0, head, head, 0, 0, 0, 0, 0, 0, 0, symbols, text, 256,
 				  exports, 1, guest->module_load_id_gva);

@@ -10,6 +10,8 @@ const struct fake_kallsyms_layout fake_kallsyms_layouts[FAKE_LAYOUTS] = {
 	[FAKE_6_12] = { "6.12", 8, 4, true, true, .absolute_percpu = true },
 	[FAKE_6_15] = { "6.15", 8, 4, true, true, .absolute_percpu = false },
 	[FAKE_7_0] = { "7.0", 4, 4, true, true, .from_slot = true },
+	[FAKE_ARM64_4_19] = { "4.19", 256, 8, .absolute_percpu = false },
+	[FAKE_ARM64_4_20] = { "4.20", 256, 4, .absolute_percpu = false },
 };
 
 /* Tokens 1 and 2. Every other is one character. */
@@ -37,6 +39,7 @@ static void put_addresses(struct ks_buf *out, uint64_t origin,
 	ks_buf_pad(out, 0, layout->align);
 	if (!layout->from_slot)
 		ks_buf_u64(out, base);
+	ks_buf_pad(out, 0, layout->align);
 }
 
 static void put_name(struct ks_buf *out, const char *name)

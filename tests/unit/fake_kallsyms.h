@@ -21,6 +21,8 @@ enum {
 	FAKE_6_12,
 	FAKE_6_15,
 	FAKE_7_0,
+	FAKE_ARM64_4_19,
+	FAKE_ARM64_4_20,
 	FAKE_LAYOUTS
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/parallel.h"
 #include "capture/guests/guest_tracker.h"
+#include "guest/kernel/symbols.h"
 #include "machine/verify/verify.h"
 
 struct known_vm {
@@ -126,10 +127,11 @@ static const struct ks_kernel_file *file_for(const struct ks_guest_names *names,
 
 static void add_evidence_from_memory(struct ks_kernel_evidence *evidence, struct ks_guest *guest)
 {
-	const struct ks_kallsyms *image = ks_guest_code_image(guest->code);
+	const struct ks_kallsyms *image = guest->kernel->symbols->functions;
 
 	evidence->build_id = guest->kernel->build_id;
 	evidence->names = image ? &image->table : NULL;
+	evidence->names_shift = guest->kernel->shift;
 	evidence->anchor = "_stext";
 	evidence->anchor_address = guest->kernel->at.stext;
 	evidence->end = guest->kernel->at.etext;
@@ -204,7 +206,9 @@ static void look(void *context, size_t index)
 
 	const struct ks_kernel_file *file = file_for(names, known);
 
-	if (known->tracker->guest && !known->evidence.anchor)
+	/* A table that is not whole is freed when it gains. */
+	if (known->tracker->guest && !known->evidence.anchor &&
+	    ks_guest_copy_is_whole(known->tracker->guest->kernel->kallsyms_copy))
 		add_evidence_from_memory(&known->evidence, known->tracker->guest);
 	if (file && known->evidence.weight != known->judged_news)
 		known->judgement = ks_kallsyms_verify(file->symbols, &known->evidence);

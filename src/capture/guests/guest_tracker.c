@@ -83,7 +83,6 @@ static void open_guest(struct ks_guest_tracker *tracker)
 	if (finder->open(tracker->pid, finder->bpf, search->skips_full_scan, &search->found,
 			 &search->err))
 		return;
-	ks_guest_code_image(search->found->code);
 	if (finder->wants_stacks)
 		ks_guest_code_has_orc(search->found->code);
 }

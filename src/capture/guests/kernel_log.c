@@ -1,11 +1,13 @@
 #include "capture/guests/kernel_log.h"
 
 #include "capture/synthesize/kernels.h"
+#include "guest/kernel/symbols.h"
 #include "perfdata/chunks/chunk.h"
 
 #define RECENT_ADDRESSES 1024
 #define PAGE_BYTES 4096
 #define MAX_KEPT 1000000
+#define MAX_UNNAMED 65536
 /* After this many single pages, the whole range between two loads is written as unknown at once. */
 #define MAX_UNKNOWN_PAGES 256
 /* A load has this announcement once the recording says that nothing is known in its range. */
@@ -19,6 +21,8 @@ struct ks_kernel_log {
 	struct ks_map kept; /* functions, by a hash of their start and their load's announcement */
 	struct ks_chunk_symbols fresh; /* of the image, still to be written */
 	struct ks_map gaps;	       /* ranges that were written as unknown, by their hash */
+	struct ks_map unnamed;	/* addresses whose names may be in pages that were not resident */
+	uint32_t kernel_serial; /* as of the last look at those */
 	uint64_t announcements, announced_ns, gaps_written;
 };
 
@@ -56,7 +60,8 @@ struct ks_kernel_log *ks_kernel_log_new(struct ks_guest_loads *loads,
 void ks_kernel_log_describe(struct ks_kernel_log *log)
 {
 	const struct ks_guest_output *out = log->out;
-	const struct ks_kallsyms *image = ks_guest_code_image(log->loads->code);
+	const struct ks_guest_kernel *kernel = log->loads->code->kernel;
+	const struct ks_kallsyms *image = kernel->symbols->functions;
 	struct ks_sample_id stamp = { out->layout, .time_ns = out->time_ns, .id = out->id };
 
 	memset(log->recent, 0, sizeof(log->recent));
@@ -64,8 +69,14 @@ void ks_kernel_log_describe(struct ks_kernel_log *log)
 	ks_map_fini(&log->gaps);
 	KS_VEC_FOR_EACH(text, &log->loads->code->modules)
 		(*text)->announcement = 0;
-	if (image)
-		ks_describe_kernel(out->records, out->machines, out->vm->pid, image, &stamp);
+	/* A reader places a file of symbols by these, so they must not be guessed. */
+	if (image && kernel->has_bounds)
+		ks_describe_kernel(out->records, out->machines, out->vm->pid,
+				   &(struct ks_kallsyms){
+					   .text = ks_kallsyms_shifted(image->text, kernel->shift),
+					   .stext = kernel->at.stext,
+					   .etext = kernel->at.etext },
+				   &stamp);
 	/* By its build-id a reader knows whether a file that it is given is the right one. */
 	put_symbols(log, NULL, out->time_ns);
 }
@@ -76,6 +87,7 @@ void ks_kernel_log_free(struct ks_kernel_log *log)
 		return;
 	ks_map_fini(&log->kept);
 	ks_map_fini(&log->gaps);
+	ks_map_fini(&log->unnamed);
 	free(log->fresh.items);
 	free(log);
 }
@@ -123,7 +135,7 @@ static void announce_gap(struct ks_kernel_log *log, uint64_t gva, uint64_t time_
 	uint64_t mask = log->gaps_written < MAX_UNKNOWN_PAGES ? PAGE_BYTES - 1 : INT64_MAX;
 	uint64_t start = gva & ~mask, last = KS_MIN(gva | mask, UINT64_MAX - PAGE_BYTES);
 	struct ks_guest_module image = { .text_gva = at->stext,
-					 .text_size = KS_MAX(at->end, at->etext) - at->stext };
+					 .text_size = ks_image_end(at) - at->stext };
 
 	leave_out(&start, &last, gva, &image);
 	if (above)
@@ -178,6 +190,9 @@ bool ks_kernel_log_address(struct ks_kernel_log *log, uint64_t gva, uint64_t uev
 		*recent = gva;
 	else if (!text && ks_guest_lists_modules(code->kernel))
 		announce_gap(log, gva, time_ns);
+	if (!function && text == &code->image && log->unnamed.len < MAX_UNNAMED &&
+	    !ks_guest_copy_is_whole(code->kernel->kallsyms_copy))
+		ks_map_put(&log->unnamed, gva, log);
 	if (function)
 		keep_function(log, function, is_load ? text->announcement : 0, time_ns);
 	return function;
@@ -204,8 +219,28 @@ void ks_kernel_log_frames(struct ks_kernel_log *log, const struct ks_snapshot *s
 	}
 }
 
+/* The image never changes, so a name that comes in late holds for earlier samples too. */
+static void name_again(struct ks_kernel_log *log)
+{
+	struct ks_guest_code *code = log->loads->code;
+
+	log->kernel_serial = code->kernel->serial;
+	KS_MAP_FOR_EACH(slot, &log->unnamed) {
+		const struct ks_symbol *function = ks_guest_text_holds(&code->image, slot->key)
+							   ? ks_guest_code_function(code, slot->key)
+							   : NULL;
+
+		if (function)
+			keep_function(log, function, 0, log->out->time_ns);
+	}
+	if (ks_guest_copy_is_whole(code->kernel->kallsyms_copy))
+		ks_map_fini(&log->unnamed);
+}
+
 void ks_kernel_log_end_round(struct ks_kernel_log *log)
 {
+	if (log->kernel_serial != log->loads->code->kernel->serial)
+		name_again(log);
 	put_symbols(log, &log->fresh, log->out->time_ns);
 	log->fresh.len = 0;
 	ks_guest_loads_end_round(log->loads);

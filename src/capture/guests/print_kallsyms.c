@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "capture/vms/vms.h"
+#include "guest/kernel/symbols.h"
 
 static int choose_vm(const struct ks_vms *vms, const struct ks_filter *filter,
 		     const struct ks_vm **out, struct ks_error *err)
@@ -55,14 +56,17 @@ static void put_symbol(struct ks_buf *line, uint64_t address, char type, const c
 	ks_buf_u8(line, '\n');
 }
 
-static void put_list(FILE *out, const struct ks_kallsyms_list *list, const char *module)
+static void put_list(FILE *out, const struct ks_kallsyms_list *list, uint64_t shift,
+		     const char *module)
 {
 	KS_SCOPED(ks_buf) line = { 0 };
 
 	KS_VEC_FOR_EACH(entry, &list->entries) {
+		if (!entry->name_len)
+			continue;
 		line.len = 0;
-		put_symbol(&line, entry->address, entry->type, ks_kallsyms_entry_name(list, entry),
-			   module);
+		put_symbol(&line, ks_kallsyms_shifted(entry->address, shift), entry->type,
+			   ks_kallsyms_entry_name(list, entry), module);
 		fwrite_unlocked(line.items, 1, line.len, out);
 	}
 }
@@ -74,9 +78,12 @@ void ks_guest_print_kallsyms(FILE *out, const struct ks_guest *guest, struct ks_
 
 	ks_detail(notes, "it runs Linux %s, with the build-id %s", kernel->release,
 		  ks_build_id_hex(&kernel->build_id).text);
-	put_list(out, &kernel->symbols, NULL);
-	if (kernel->obstacle)
-		ks_warn(notes, "its modules are left out: %s", kernel->obstacle);
+	put_list(out, &kernel->symbols->list, kernel->shift, NULL);
+	if (!ks_guest_copy_is_whole(kernel->kallsyms_copy))
+		ks_warn(notes, "some symbols are left out: %s", KS_PARTLY_RESIDENT_SYMBOLS);
+	if (kernel->at.module_printer && !ks_guest_lists_modules(kernel))
+		ks_warn(notes, "any modules are left out: %s",
+			kernel->obstacle ?: "their list was not found, or its form is unknown");
 	if (!ks_guest_modules_list(kernel, &modules))
 		ks_warn(notes, "its list of modules is changing or not resident, so some may "
 			       "be missing; try again");
@@ -84,7 +91,7 @@ void ks_guest_print_kallsyms(FILE *out, const struct ks_guest *guest, struct ks_
 		KS_SCOPED(ks_kallsyms_list) symbols = { 0 };
 
 		ks_guest_module_symbols(kernel, module, &symbols);
-		put_list(out, &symbols, module->name);
+		put_list(out, &symbols, 0, module->name);
 	}
 }
 

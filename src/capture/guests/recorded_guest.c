@@ -1,6 +1,7 @@
 #include "capture/guests/recorded_guest.h"
 
 #include <inttypes.h>
+#include <xxhash.h>
 
 #include "perfdata/chunks/chunk.h"
 
@@ -68,9 +69,8 @@ static const char *start_capturing(struct ks_recorded_guest *recorded)
 		return "it has ended";
 	if (!guest->kvm)
 		return guest->bpf_error.msg;
-	if (!ks_guest_shows_tasks(guest->kernel))
-		return guest->kernel->obstacle
-			       ?: "its kernel keeps its tasks in a way that is unknown here";
+	if (guest->kernel->obstacle)
+		return guest->kernel->obstacle;
 	if (!ks_guest_tools_capture(tools))
 		return tools->capture_error.msg;
 	if (ks_guest_bpf_add(tools->finder.bpf, guest->kvm, vm, guest->kernel, &guest->bpf_error))
@@ -107,12 +107,22 @@ static void put_state(struct ks_recorded_guest *recorded, enum ks_guest_visibili
 	recorded->is_described = true;
 }
 
+/* Changes with what a kernel that was only partly resident has come to show. */
+static uint64_t hash_of_knowledge(const struct ks_guest_kernel *kernel)
+{
+	uint64_t flags =
+		(kernel->obstacle ? 1u : 0) + 2u * kernel->has_bounds + (*kernel->release ? 4u : 0);
+
+	return XXH3_64bits_withSeed(&kernel->layout, sizeof(kernel->layout), flags);
+}
+
 static void describe_boot(struct ks_recorded_guest *recorded)
 {
 	struct ks_guest_tracker *tracker = recorded->tracker;
 	const char *release = tracker->guest->kernel->release;
 	const char *obstacle = start_capturing(recorded);
 
+	recorded->knowledge = hash_of_knowledge(tracker->guest->kernel);
 	ks_recorded_guest_note_reading(recorded);
 	ks_detail(ks_recorder_notes(recorded->tools->recorder), "VM %s runs Linux %s",
 		  recorded->out.vm->name, release);
@@ -170,7 +180,8 @@ void ks_recorded_guest_begin_round(struct ks_recorded_guest *recorded)
 		tell_obstacle(recorded, true);
 		return;
 	}
-	if (!recorded->log || !recorded->is_described)
+	if (!recorded->log || !recorded->is_described ||
+	    recorded->knowledge != hash_of_knowledge(recorded->tracker->guest->kernel))
 		describe_boot(recorded);
 	if (recorded->captured_kvm && recorded->tools->finder.now_ns() >= recorded->next_capture_ns)
 		start_capturing(recorded);
@@ -293,6 +304,20 @@ static void note_losses(struct ks_recorded_guest *recorded, uint64_t count, cons
 			     count, recorded->samples.all, recorded->out.vm->name, why);
 }
 
+static void tell_absent_symbols(struct ks_recorded_guest *recorded)
+{
+	const struct ks_guest *guest = recorded->tracker->guest;
+
+	if (!guest || !recorded->log || ks_guest_copy_is_whole(guest->kernel->kallsyms_copy))
+		return;
+	ks_warn(ks_recorder_notes(recorded->tools->recorder),
+		"some functions of VM %s have no names: %s", recorded->out.vm->name,
+		KS_PARTLY_RESIDENT_SYMBOLS);
+	if (recorded->captured_kvm)
+		put_state(recorded, KS_GUEST_VISIBLE_ALL, guest->kernel->release,
+			  KS_PARTLY_RESIDENT_SYMBOLS);
+}
+
 void ks_recorded_guest_finish(struct ks_recorded_guest *recorded)
 {
 	if (ks_guest_tracker_wait(recorded->tracker, !recorded->out.vm->ended)) {
@@ -302,6 +327,7 @@ void ks_recorded_guest_finish(struct ks_recorded_guest *recorded)
 	if (recorded->log && !recorded->out.vm->ended)
 		ks_task_log_begin_round(&recorded->tasks, recorded->tracker->loads.now_ns, true);
 	tell_obstacle(recorded, false);
+	tell_absent_symbols(recorded);
 	note_losses(recorded, recorded->samples.kernel_unknown,
 		    "since they came while its kernel was not known");
 	note_losses(recorded, recorded->samples.missed, "which BPF could not take at that moment");

@@ -37,7 +37,8 @@ struct ks_recorded_guest {
 	/* The annotator keeps these up to date. */
 	struct ks_guest_output out;
 	bool is_in_round, was_sampled;
-	bool is_described; /* the present recording says what is known of this boot */
+	uint64_t knowledge; /* a hash of what its kernel showed when it was described */
+	bool is_described;  /* the present recording says what is known of this boot */
 
 	/* The rest belongs to recorded_guest.c. */
 	struct ks_kernel_log *log; /* NULL while its kernel is unknown */

@@ -141,6 +141,7 @@ const struct ks_guest_arch ks_guest_arm64 = {
 				 88,  96,  104, 112, 120, 128, 136, 144, 152, 160, 168,
 				 176, 184, 192, 200, 208, 216, 224, 232, 240 } },
 	.accessed_variable = accessed_variable,
+	.find_references = ks_arm64_references,
 	.place_ram = place_ram,
 	.vcpu_of = vcpu_of,
 	.strip_signature = strip_signature,

@@ -150,6 +150,7 @@ const struct ks_guest_arch ks_guest_x86_64 = {
 		     152,
 		     { 80, 88, 96, 40, 152, 32, 104, 112, 72, 64, 56, 48, 24, 16, 8, 0 } },
 	.accessed_variable = accessed_variable,
+	.find_references = ks_x86_64_references,
 	.place_ram = place_ram,
 	.vcpu_of = vcpu_of,
 	.entry_regs = entry_regs,

@@ -1,6 +1,6 @@
 #include "guest/kernel/code.h"
 
-#include "base/map.h"
+#include "guest/kernel/symbols.h"
 
 /* A guest can make us hold at most this much for its modules. Real guests need a tenth of it. */
 #define MAX_MODULE_BYTES ((size_t)256 << 20)
@@ -15,7 +15,7 @@ static void text_fini(struct ks_guest_text *text)
 
 static size_t text_bytes(const struct ks_guest_text *text)
 {
-	return text->symbols.names.len + text->orc.ips.len + text->orc.entries.len +
+	return text->symbols.names.len + text->orc.own_ips.len + text->orc.own_entries.len +
 	       text->symbols.entries.len *
 		       (sizeof(struct ks_kallsyms_entry) + sizeof(struct ks_symbol));
 }
@@ -36,16 +36,8 @@ static void drop_modules(struct ks_guest_code *code)
 struct ks_guest_code *ks_guest_code_new(struct ks_guest_kernel *kernel)
 {
 	struct ks_guest_code *code = KS_NEW(struct ks_guest_code);
-	const struct ks_known_symbols *at = &kernel->at;
 
 	code->kernel = kernel;
-	code->image.module = (struct ks_guest_module){
-		.text_gva = at->stext,
-		.text_size = at->etext - at->stext,
-		.orc_ips_gva = at->orc_ips,
-		.orc_entries_gva = at->orc_entries,
-		.orc_count = (at->orc_ips_end - at->orc_ips) / 4,
-	};
 	ks_guest_code_refresh(code);
 	return code;
 }
@@ -56,6 +48,8 @@ void ks_guest_code_free(struct ks_guest_code *code)
 		return;
 	drop_modules(code);
 	text_fini(&code->image);
+	ks_map_fini(&code->image_functions);
+	ks_arena_fini(&code->arena);
 	free(code);
 }
 
@@ -80,7 +74,18 @@ void ks_guest_code_read_uevents(struct ks_guest_code *code)
 static void allow_another_read(struct ks_guest_text *text)
 {
 	text->functions_read = text->functions;
-	text->orc_read = text->orc.ips.len || !text->module.orc_count;
+	text->orc_read = text->orc.own_ips.len || !text->module.orc_count;
+}
+
+static void refresh_image(struct ks_guest_code *code)
+{
+	const struct ks_guest_kernel *kernel = code->kernel;
+
+	code->image.module.text_gva = kernel->at.stext;
+	code->image.module.text_size = kernel->at.etext - kernel->at.stext;
+	code->image.orc_read = false;
+	code->generation += code->kernel_serial != kernel->serial;
+	code->kernel_serial = kernel->serial;
 }
 
 /* Whether one of the sorted @modules lies where @text does. */
@@ -106,7 +111,7 @@ void ks_guest_code_refresh(struct ks_guest_code *code)
 	memset(code->recent, 0, sizeof(code->recent));
 	ks_guest_code_read_uevents(code);
 	code->refreshed = code->now;
-	allow_another_read(&code->image);
+	refresh_image(code);
 
 	bool is_whole = ks_guest_modules_list(code->kernel, &modules);
 
@@ -190,15 +195,26 @@ static void read_functions(struct ks_guest_code *code, struct ks_guest_text *tex
 		ks_kallsyms_free(KS_TAKE(text->functions));
 }
 
-const struct ks_kallsyms *ks_guest_code_image(struct ks_guest_code *code)
+/* A table that is still growing is freed when it does, so its names are copied too. */
+static const struct ks_symbol *find_in_image(struct ks_guest_code *code, uint64_t gva)
 {
-	struct ks_guest_text *image = &code->image;
+	const struct ks_guest_kernel *kernel = code->kernel;
+	const struct ks_kallsyms *functions = kernel->symbols->functions;
+	const struct ks_symbol *shared =
+		functions && ks_is_kernel_gva(gva)
+			? ks_symtab_find(&functions->table, gva - kernel->shift)
+			: NULL;
+	struct ks_symbol *own = shared ? ks_map_get(&code->image_functions, shared->start) : NULL;
 
-	if (!image->functions_read &&
-	    ks_kallsyms_list_index(&code->kernel->symbols, &image->functions, NULL))
-		image->functions = NULL;
-	image->functions_read = true;
-	return image->functions;
+	if (own || !shared)
+		return own;
+	own = KS_ARENA_NEW(&code->arena, struct ks_symbol);
+	*own = *shared;
+	own->start += kernel->shift;
+	if (!ks_guest_copy_is_whole(kernel->kallsyms_copy))
+		own->name = ks_arena_strdup(&code->arena, shared->name);
+	ks_map_put(&code->image_functions, shared->start, own);
+	return own;
 }
 
 /* With page-table isolation, arm64 enters and leaves its kernel through a second mapping. */
@@ -231,14 +247,10 @@ const struct ks_symbol *ks_guest_code_function(struct ks_guest_code *code, uint6
 	struct ks_guest_text *text = ks_guest_code_text(code, gva) ?: &code->image;
 
 	if (text == &code->image)
-		ks_guest_code_image(code);
-	else if (!text->functions_read)
+		return find_in_image(code, gva) ?: find_trampoline(code, gva);
+	if (!text->functions_read)
 		read_functions(code, text);
-
-	const struct ks_symbol *symbol =
-		text->functions ? ks_symtab_find(&text->functions->table, gva) : NULL;
-
-	return symbol ?: find_trampoline(code, gva);
+	return text->functions ? ks_symtab_find(&text->functions->table, gva) : NULL;
 }
 
 static const struct ks_orc_table *orc_of(struct ks_guest_code *code, struct ks_guest_text *text)
@@ -251,10 +263,6 @@ static const struct ks_orc_table *orc_of(struct ks_guest_code *code, struct ks_g
 	text->orc_read = true;
 	ks_orc_table_read(&text->orc, &code->kernel->space, module->orc_ips_gva,
 			  module->orc_entries_gva, module->orc_count);
-	if (text == &code->image) {
-		code->orc_format = ks_orc_format_of(&text->orc);
-		return &text->orc;
-	}
 	/* If the module is gone, what was read may be of the one that took its place. */
 	if (!ks_guest_module_is_loaded(code->kernel, module))
 		ks_orc_table_fini(&text->orc);
@@ -264,8 +272,17 @@ static const struct ks_orc_table *orc_of(struct ks_guest_code *code, struct ks_g
 
 bool ks_guest_code_has_orc(struct ks_guest_code *code)
 {
-	orc_of(code, &code->image);
-	return code->kernel->at.orc_ips;
+	const struct ks_guest_kernel *kernel = code->kernel;
+
+	if (!code->image.orc_read) {
+		ks_orc_table_update(&code->image.orc, kernel);
+		code->orc_format = ks_orc_format_of(&code->image.orc);
+		code->image.orc_read = true;
+	}
+	/* While symbols are missing, so may be those that show ORC. Only x86-64 can have it. */
+	return kernel->at.orc_ips ||
+	       (kernel->arch == &ks_guest_x86_64 &&
+		(kernel->at.orc_setup || !ks_guest_copy_is_whole(kernel->kallsyms_copy)));
 }
 
 struct ks_orc_rule ks_guest_code_rule(struct ks_guest_code *code, uint64_t gva)
@@ -277,10 +294,11 @@ struct ks_orc_rule ks_guest_code_rule(struct ks_guest_code *code, uint64_t gva)
 	/* The BPF compiler always keeps a frame pointer. */
 	if (text && text->module.is_bpf)
 		return KS_ORC_FRAME_POINTER;
-	if (text)
+	/* Only the image's table shows the format. */
+	if (text && text != &code->image && code->image.orc.entries_copy)
 		return ks_orc_find(orc_of(code, text), code->orc_format, gva);
 	/* The first CPU's idle task was called by the code that ran at boot. */
-	if (ks_guest_code_function(code, gva))
+	if (text ? text == &code->image : !!ks_guest_code_function(code, gva))
 		return ks_orc_find(&code->image.orc, code->orc_format, gva);
 	return (struct ks_orc_rule){ 0 };
 }

@@ -1,5 +1,6 @@
 /* code.h - all the code of a guest's kernel, by address: its image, modules and BPF programs. */
 #pragma once
+#include "base/map.h"
 #include "guest/kernel/modules.h"
 #include "guest/kernel/orc.h"
 
@@ -16,7 +17,7 @@ struct ks_guest_text {
 	struct ks_guest_moment first_seen, last_seen;
 	uint64_t missed_round; /* the latest round in which it was not found loaded */
 
-	struct ks_kallsyms_list symbols;
+	struct ks_kallsyms_list symbols; /* the image has its kernel's, and these stay empty */
 	struct ks_kallsyms *functions;
 	struct ks_orc_table orc;
 	bool functions_read, orc_read;
@@ -34,9 +35,14 @@ struct ks_guest_code {
 	struct ks_guest_text image;
 	KS_VEC(struct ks_guest_text *) modules; /* by address */
 	struct ks_symbol trampolines[2];
+	/* The image's table is shared, so each function that is asked for is copied, and shifted.
+	 */
+	struct ks_map image_functions;
+	struct ks_arena arena;
+	uint32_t kernel_serial;
 	struct ks_orc_format orc_format;
 	size_t module_bytes; /* of the tables that were read from modules */
-	uint32_t generation; /* grows whenever a module comes or goes */
+	uint32_t generation; /* grows whenever a module comes or goes, or the kernel gains */
 	struct ks_guest_site recent[8192];
 
 	struct ks_guest_moment now;	  /* as of the round's beginning, or a refresh in it */
@@ -52,9 +58,6 @@ void ks_guest_code_read_uevents(struct ks_guest_code *code);
 
 /* Reads the lists of modules again. This may free texts and symbols that were handed out. */
 void ks_guest_code_refresh(struct ks_guest_code *code);
-
-/* Returns the functions of the kernel's image, or NULL. The first call sorts them, and is slow. */
-const struct ks_kallsyms *ks_guest_code_image(struct ks_guest_code *code);
 
 static inline bool ks_guest_text_holds(const struct ks_guest_text *text, uint64_t gva)
 {

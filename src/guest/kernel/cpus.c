@@ -33,13 +33,42 @@ static struct ks_guest_cpu model_cpu(const struct ks_guest_kernel *kernel)
 				      .irq_idle_flag = at->irq_stack_flag ? 0 : UINT8_MAX };
 }
 
+/* The offset of a CPU that cannot exist is 0, or leads to the image's own copy of the variables. */
+uint32_t ks_guest_cpu_count(struct ks_guest_kernel *kernel)
+{
+	const struct ks_known_symbols *at = &kernel->at;
+	uint64_t first = ks_guest_variable(kernel, at->per_cpu_offsets);
+	uint32_t count = !!first;
+
+	if (at->cpu_count)
+		return KS_MIN(ks_vspace_u32(&kernel->space, at->cpu_count), MAX_CPUS);
+	for (; count && count < MAX_CPUS; count++) {
+		uint64_t offset =
+			ks_guest_variable(kernel, at->per_cpu_offsets + sizeof(first) * count);
+
+		if (!offset || offset == first || offset % 4096 ||
+		    offset + at->current_task - at->stext < KS_MAX_IMAGE_BYTES ||
+		    ks_vspace_translate(&kernel->space, offset + at->current_task) == KS_NO_GPA)
+			break;
+	}
+	return count;
+}
+
+/* Without the kernel's own record of a CPU's id, only that of the first is known. */
+static uint32_t vcpu_of(struct ks_guest_kernel *kernel, uint32_t cpu, uint64_t offset)
+{
+	return kernel->at.apic_id || kernel->at.cpu_affinities
+		       ? kernel->arch->vcpu_of(kernel, cpu, offset)
+		       : 0;
+}
+
 void ks_guest_cpus_list(struct ks_guest_kernel *kernel, struct ks_guest_cpus *out)
 {
 	const struct ks_known_symbols *at = &kernel->at;
-	uint32_t count = ks_vspace_u32(&kernel->space, at->cpu_count);
+	uint32_t count = ks_guest_cpu_count(kernel);
 	struct ks_guest_cpu model = model_cpu(kernel);
 
-	for (uint32_t cpu = 0; cpu < KS_MIN(count, MAX_CPUS); cpu++) {
+	for (uint32_t cpu = 0; cpu < count; cpu++) {
 		uint8_t word[8];
 
 		/* Skip a CPU whose offset is paged out. BPF keeps what it was told before. */
@@ -48,7 +77,7 @@ void ks_guest_cpus_list(struct ks_guest_kernel *kernel, struct ks_guest_cpus *ou
 			continue;
 
 		uint64_t offset = ks_guest_uint(word, sizeof(word));
-		struct ks_guest_cpu found = { .vcpu = kernel->arch->vcpu_of(kernel, cpu, offset),
+		struct ks_guest_cpu found = { .vcpu = vcpu_of(kernel, cpu, offset),
 					      .task_gva = offset + model.task_gva,
 					      .irq_idle_flag = model.irq_idle_flag };
 
@@ -72,8 +101,10 @@ uint32_t ks_guest_stack_bytes(const struct ks_guest_kernel *kernel)
 {
 	uint64_t size = kernel->at.init_stack_end - kernel->at.init_stack;
 
-	return size >= USUAL_STACK_BYTES && size <= MAX_STACK_BYTES ? (uint32_t)size
-								    : USUAL_STACK_BYTES;
+	if (size >= USUAL_STACK_BYTES && size <= MAX_STACK_BYTES)
+		return (uint32_t)size;
+	return KS_MAX(USUAL_STACK_BYTES,
+		      kernel->space.paging ? 1u << kernel->space.paging->page_shift : 0);
 }
 
 uint32_t ks_guest_user_regs_offset(const struct ks_guest_kernel *kernel)

@@ -1,25 +1,6 @@
-/* layout.h - where a guest's kernel keeps what we read: its variables, and its structs' members. */
+/* layout.h - where the members that we read lie in the structs of a guest's kernel. */
 #pragma once
 #include "guest/kernel/btf.h"
-#include "symbols/kallsyms_tables.h"
-
-/* The addresses of the symbols that we need, or 0. Without CONFIG_KALLSYMS_ALL most are absent. */
-struct ks_known_symbols {
-	uint64_t stext, etext, end, banner, jiffies, jiffies_read, init_task, root_table;
-	uint64_t notes, notes_end, btf, btf_end, init_stack, init_stack_end;
-	uint64_t modules, bpf_programs, uevent_seqnum;
-	uint64_t cpu_count, per_cpu_offsets, current_task;
-	uint64_t sections, vdso_image, vdso_start, vdso_end;
-
-	/* x86-64 */
-	uint64_t phys_base, max_pfn, vmemmap_base, apic_id, fred_entry, kaslr;
-	uint64_t irq_stack, irq_stack_flag, irq_count, switch_stacks, switch_tasks, run_queues;
-	uint64_t tss, orc_ips, orc_ips_end, orc_entries;
-	/* arm64 */
-	uint64_t image_offset, cpu_affinities, trampoline, trampoline_exit, trampoline_end;
-};
-
-struct ks_known_symbols ks_known_symbols_find(const struct ks_kallsyms_list *symbols);
 
 /* Offsets and sizes in bytes, KS_BTF_ABSENT where this kernel has no such thing. */
 struct ks_guest_layout {

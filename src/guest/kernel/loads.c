@@ -18,6 +18,8 @@ void ks_guest_loads_begin_round(struct ks_guest_loads *loads, uint64_t now_ns)
 	code->now.round++;
 	ks_vspace_forget(&code->kernel->space);
 	ks_guest_code_read_uevents(code);
+	if (ks_guest_kernel_retry(code->kernel, now_ns))
+		ks_guest_code_refresh(code);
 	loads->latest = code->now;
 }
 

@@ -17,7 +17,10 @@ struct ks_guest_loads {
 	uint64_t now_ns, refreshed_ns, refresh_cost_ns;
 };
 
-/* Begins a round. All of its samples were taken since the round before began. */
+/*
+ * Begins a round. All of its samples were taken since the round before began. A partial kernel may
+ * gain here, which its serial tells.
+ */
 void ks_guest_loads_begin_round(struct ks_guest_loads *loads, uint64_t now_ns);
 
 /*

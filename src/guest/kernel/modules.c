@@ -4,15 +4,12 @@
 #include <elf.h>
 #include <xxhash.h>
 
-#include "base/text.h"
-
 #define MAX_MODULES 2048
 #define MAX_MODULE_SYMBOLS (1u << 19)
 #define MAX_MODULE_NAMES_BYTES ((size_t)32 << 20)
 #define MAX_BPF_PROGRAMS 16384
 #define MAX_NAME_BYTES 512
 #define MODULE_STATE_LIVE 0
-#define EXPORT_PREFIX "__ksymtab_"
 
 static uint64_t pointer_member(struct ks_guest_kernel *kernel, uint64_t gva, uint32_t offset)
 {
@@ -117,18 +114,18 @@ static void mark_exports(struct ks_guest_kernel *kernel, const struct ks_guest_m
 			 struct ks_kallsyms_list *list)
 {
 	const struct ks_guest_layout *layout = &kernel->layout;
-	uint64_t exports = pointer_member(kernel, module->gva, layout->module.exports);
-	uint64_t size = (uint64_t)int_member(kernel, module->gva, layout->module.export_count) *
-			layout->export_bytes;
+	struct ks_exports table = {
+		pointer_member(kernel, module->gva, layout->module.exports),
+		int_member(kernel, module->gva, layout->module.export_count),
+		KS_HAS_MEMBERS(layout->export_bytes) ? layout->export_bytes
+						     : kernel->exports.entry_bytes,
+	};
+	KS_SCOPED(ks_kallsyms_list) exports = { 0 };
 	KS_SCOPED(ks_interner) exported = { 0 };
 
-	KS_VEC_FOR_EACH(entry, &list->entries) {
-		const char *name = ks_kallsyms_entry_name(list, entry);
-
-		if (entry->address - exports < size && ks_starts_with(name, EXPORT_PREFIX))
-			ks_intern(&exported, name + strlen(EXPORT_PREFIX),
-				  entry->name_len - strlen(EXPORT_PREFIX));
-	}
+	ks_exports_read(kernel, &kernel->space, table, &exports);
+	KS_VEC_FOR_EACH(entry, &exports.entries)
+		ks_intern(&exported, ks_kallsyms_entry_name(&exports, entry), entry->name_len);
 	KS_VEC_FOR_EACH(entry, &list->entries) {
 		uint32_t found = ks_interner_find(&exported, ks_kallsyms_entry_name(list, entry),
 						  entry->name_len);

@@ -1,6 +1,6 @@
 /* orc.h - the tables by which an x86-64 kernel unwinds its own stacks. */
 #pragma once
-#include "guest/memory/paging.h"
+#include "guest/kernel/kernel.h"
 
 /* Registers as the instruction set numbers them, and KVM too. */
 enum ks_x86_register {
@@ -51,24 +51,33 @@ static inline bool ks_orc_is_from_sp(struct ks_orc_rule rule)
 	((struct ks_orc_rule){                                                                     \
 		KS_ORC_CALL, { KS_ORC_REGISTER, KS_X86_BP, 16 }, { KS_ORC_TOP, 0, -16 } })
 
-/* All zeroes is an empty one. */
-struct ks_orc_table {
-	uint64_t ips_gva;
-	struct ks_buf ips, entries;
-};
-
-/* The table stays empty if any of it cannot be read. */
-void ks_orc_table_read(struct ks_orc_table *table, struct ks_vspace *space, uint64_t ips_gva,
-		       uint64_t entries_gva, size_t count);
-void ks_orc_table_fini(struct ks_orc_table *table);
-
 /* The numbers in an entry changed in Linux 6.4 and again in 7.x, and vendors backport. */
 struct ks_orc_format {
 	bool new_kinds, new_registers;
 };
 
-/* Works out the format from the table of a kernel's image. */
+/* All zeroes is an empty one. */
+struct ks_orc_table {
+	uint64_t ips_gva;
+	struct ks_sparse ips, entries;
+
+	/* Those bytes belong to these in a module's table, and to the copies in the image's. */
+	struct ks_buf own_ips, own_entries;
+	struct ks_guest_copy *ips_copy, *entries_copy;
+};
+
+/* The table stays empty if any of it cannot be read. */
+void ks_orc_table_read(struct ks_orc_table *table, struct ks_vspace *space, uint64_t ips_gva,
+		       uint64_t entries_gva, size_t count);
+
+/* Reads what the image's table still lacks. */
+void ks_orc_table_update(struct ks_orc_table *table, const struct ks_guest_kernel *kernel);
+
+void ks_orc_table_fini(struct ks_orc_table *table);
+
+/* The image's table shows the format, which its modules have too. */
 struct ks_orc_format ks_orc_format_of(const struct ks_orc_table *table);
 
+/* The rule is unknown where an absent page may hold it. */
 struct ks_orc_rule ks_orc_find(const struct ks_orc_table *table, struct ks_orc_format format,
 			       uint64_t gva);

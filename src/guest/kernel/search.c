@@ -18,6 +18,7 @@
 /* How far the token table can be from the start of the addresses, which lie on either side. */
 #define TOKENS_BEFORE_BYTES (2 * BLOCK_BYTES)
 #define TOKENS_AFTER_BYTES (8 * MIB)
+#define TABLES_BEFORE_BYTES (4 * MIB) /* the token table, in a usual kernel */
 
 #define MAX_QUICK_SCAN_BYTES (16384 * MIB)
 #define MAX_DECODES 16
@@ -30,7 +31,8 @@
 struct search {
 	const struct ks_guest_arch *arch;
 	const struct ks_ram *ram;
-	uint64_t image_offset; /* as the hint has it */
+	struct ks_image_guess guess; /* as the hint has it */
+	bool saw_part_of_tables;
 	/* The size of the kernel image that the hint led to, and how much of it is not resident. */
 	uint64_t image_bytes, absent_bytes;
 	uint8_t *block;
@@ -54,26 +56,15 @@ static bool is_over(const struct search *search)
 
 static void decode_around(struct search *search, uint64_t tokens_gpa)
 {
-	static const struct {
-		uint64_t before, after;
-	} reaches[] = { { 4 * MIB, MIB }, { 24 * MIB, 8 * MIB } };
-	struct ks_kallsyms_list symbols = { 0 };
+	uint64_t start = tokens_gpa - KS_MIN(tokens_gpa, TABLES_BEFORE_BYTES);
+	struct ks_guest_kernel *kernel =
+		ks_guest_kernel_new(search->arch, search->ram, tokens_gpa, search->guess);
 
 	search->decodes++;
-	for (size_t i = 0; i < KS_ARRAY_LEN(reaches); i++) {
-		uint64_t gpa = (tokens_gpa - KS_MIN(tokens_gpa, reaches[i].before)) / 8 * 8;
-		size_t size = tokens_gpa - gpa + reaches[i].after;
-		KS_AUTO_FREE uint8_t *image = ks_alloc_large(size);
-
-		ks_ram_read_some(search->ram, gpa, image, size);
-		if (!ks_kallsyms_decode_tables((struct ks_span){ image, size }, tokens_gpa - gpa,
-					       &symbols))
-			continue;
-		search->found[search->count] = ks_guest_kernel_new(
-			search->arch, search->ram, &symbols, gpa, search->image_offset);
-		search->count += !!search->found[search->count];
-		return;
-	}
+	if (kernel)
+		search->found[search->count++] = kernel;
+	else if (ks_ram_absent_bytes(search->ram, start, tokens_gpa + MIB - start))
+		search->saw_part_of_tables = true;
 }
 
 static void scan_around(struct search *search, uint64_t gpa)
@@ -135,7 +126,7 @@ static uint64_t find_text(const struct ks_guest_arch *arch, struct ks_vspace *sp
 /* A banner has a release in it, unlike the format strings and programs that speak of one. */
 static bool has_banner(struct search *search, uint64_t text_gpa)
 {
-	static const char start[] = "Linux version ";
+	static const char start[] = KS_BANNER;
 	const size_t len = sizeof(start) - 1;
 
 	for (uint64_t at = 0; at < HINTED_BYTES / 2; at += BLOCK_BYTES) {
@@ -155,7 +146,7 @@ static void measure_image(struct search *search, struct ks_vspace *space, uint64
 {
 	search->image_bytes = search->absent_bytes = 0;
 	for (uint64_t at = gva; at - gva < HINTED_BYTES; at += 2 * MIB) {
-		uint64_t gpa = at - search->image_offset;
+		uint64_t gpa = at - search->guess.image_offset;
 
 		if (ks_vspace_translate(space, at) != gpa)
 			continue;
@@ -177,7 +168,7 @@ static uint64_t follow_root(struct search *search, struct ks_guest_hint hint)
 		if (gpa == KS_NO_GPA || gpa == seen_gpa)
 			continue;
 		seen_gpa = gpa;
-		search->image_offset = gva - gpa;
+		search->guess = (struct ks_image_guess){ gva - gpa, hint.root_gpa };
 		probe_range(search, gpa, gpa + HINTED_BYTES, HINTED_STRIDE);
 		/* Tables beyond this kernel's image may be left from an earlier boot. */
 		if (search->count && !ks_guest_kernel_is_mapped_by(search->found[0], hint.root_gpa))
@@ -279,6 +270,17 @@ static int explain_absence(struct search *search, struct ks_guest_hint hint, uin
 			       "%" PRIu64 " of the %" PRIu64 " MiB of its kernel are not resident "
 			       "on the host (%s), and its symbol tables are not in the rest",
 			       search->absent_bytes / MIB, search->image_bytes / MIB, causes);
+	if (search->saw_part_of_tables)
+		return ks_fail(err, -ENODATA,
+			       "the pages that its kernel's symbol tables are read by are not "
+			       "resident on the host (%s)",
+			       causes);
+	if (search->absent_bytes && has_banner(search, text_gpa))
+		return ks_fail(err, -ENODATA,
+			       "%" PRIu64
+			       " KiB of its kernel are not resident on the host (%s), and "
+			       "no symbol tables are in the rest",
+			       search->absent_bytes / KIB, causes);
 	if (text_gpa != KS_NO_GPA && has_banner(search, text_gpa))
 		return ks_fail(err, -ENOENT,
 			       "it runs Linux, but no symbol tables are found (it may lack "
@@ -298,7 +300,8 @@ int ks_guest_kernel_find(const struct ks_guest_arch *arch, const struct ks_ram *
 	uint64_t text_gpa = hint.root_gpa ? follow_hint(&search, hint) : KS_NO_GPA;
 
 	search.wanted = MAX_KERNELS;
-	search.image_offset = search.decodes = 0;
+	search.guess = (struct ks_image_guess){ 0 };
+	search.decodes = 0;
 	if (!search.count && hint.data_gpa)
 		search_below(&search, hint.data_gpa);
 	if (!search.count && !(hint.skip_full_scan && is_large(ram))) {
@@ -311,7 +314,7 @@ int ks_guest_kernel_find(const struct ks_guest_arch *arch, const struct ks_ram *
 
 	/* A find without page tables may be a kernel that is only being unpacked. */
 	const struct ks_guest_kernel *first = search.found[0];
-	bool is_plain = search.count == 1 && (first->space.paging || !first->at.banner);
+	bool is_plain = search.count == 1 && (first->space.paging || !first->at.root_table);
 	size_t alive = is_plain ? 0 : wait_for_tick(&search);
 
 	if (alive == search.count)

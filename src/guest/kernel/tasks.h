@@ -26,6 +26,9 @@ static inline void ks_guest_cpus_fini(struct ks_guest_cpus *cpus)
 /* Whether the kernel has all that is needed to tell its current tasks. */
 bool ks_guest_shows_tasks(const struct ks_guest_kernel *kernel);
 
+/* Counts the CPUs that the kernel has made room for. */
+uint32_t ks_guest_cpu_count(struct ks_guest_kernel *kernel);
+
 void ks_guest_cpus_list(struct ks_guest_kernel *kernel, struct ks_guest_cpus *out);
 
 /* The size of a task's kernel stack, and where in it the registers of user space are saved. */

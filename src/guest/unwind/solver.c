@@ -75,7 +75,7 @@ static uint64_t key_of_link(uint64_t return_gva, const struct ks_symbol *callee)
 
 static bool may_be_in_module(const struct ks_guest_kernel *kernel, uint64_t gva)
 {
-	return gva > kernel->at.end && gva < MODULES_END_GVA;
+	return gva > ks_image_end(&kernel->at) && gva < MODULES_END_GVA;
 }
 
 /* An interrupt of the kernel saves its registers just below the stack pointer that it finds. */

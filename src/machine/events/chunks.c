@@ -242,6 +242,9 @@ static void apply_guest_state(struct ks_machines *machines, struct ks_cursor *bo
 	if (found.visibility == KS_GUEST_VISIBLE_SYMBOLS && vm->obstacle)
 		ks_warn(machines->notes, "VM %s has kernel symbols, but no tasks or stacks: %s",
 			ks_machine_name(machines, vm), vm->obstacle);
+	if (found.visibility == KS_GUEST_VISIBLE_ALL && vm->obstacle)
+		ks_warn(machines->notes, "some functions of VM %s have no names: %s",
+			ks_machine_name(machines, vm), vm->obstacle);
 }
 
 static void apply_clock(struct ks_machines *machines, struct ks_cursor *body)

@@ -157,7 +157,7 @@ static void check_names(const struct ks_kallsyms *syms, const struct ks_kernel_e
 	const struct ks_symbol *example = NULL;
 
 	KS_VEC_FOR_EACH(known, &evidence->names->symbols) {
-		uint64_t address = known->start - result->shift;
+		uint64_t address = known->start + evidence->names_shift - result->shift;
 		const struct ks_symbol *found = ks_symtab_find(&syms->table, address);
 
 		/*
@@ -513,7 +513,9 @@ struct ks_verification ks_kallsyms_verify(const struct ks_kallsyms *symbols,
 		return described;
 
 	/* The table may be right although the recorder's file was not, so try without that file. */
-	const struct ks_kernel_evidence seen = { .names = evidence->names, .ips = evidence->ips };
+	const struct ks_kernel_evidence seen = { .names = evidence->names,
+						 .names_shift = evidence->names_shift,
+						 .ips = evidence->ips };
 	struct ks_verification alone = verify(symbols, &seen);
 
 	return alone.verdict == KS_PROVED ? alone : described;

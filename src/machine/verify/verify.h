@@ -20,11 +20,9 @@ struct ks_kernel_evidence {
 	 */
 	bool description_is_copied;
 
-	const struct ks_symtab
-		/*
-		 * Some or all of the kernel's true functions. The table is borrowed, and settled.
-		 */
-		*names;
+	/* Some or all of the kernel's true functions. The table is borrowed, and settled. */
+	const struct ks_symtab *names;
+	uint64_t names_shift; /* is to be added to their addresses */
 
 	struct ks_map ips; /* the addresses at which the kernel was seen to run */
 	uint64_t weight;   /* grows with the evidence, so callers know when to verify again */

@@ -48,8 +48,9 @@ static const char two_byte_forms[] = "mmmmx.....x.xm.B"
 #define TWO_BYTES 0x0f00
 
 struct x86_parts {
-	const uint8_t *at;
-	bool has_short_operand, has_short_address;
+	const uint8_t *at, *long_displacement;
+	bool has_short_operand, has_short_address, is_in_gs;
+	char form;
 	uint8_t rex, modrm;
 	unsigned int opcode;
 };
@@ -59,6 +60,7 @@ static void read_prefixes(struct x86_parts *parts, const uint8_t *end)
 	for (; parts->at < end && one_byte_forms[*parts->at] == 'p'; parts->at++) {
 		parts->has_short_operand |= *parts->at == 0x66;
 		parts->has_short_address |= *parts->at == 0x67;
+		parts->is_in_gs |= *parts->at == 0x65;
 		parts->rex = (*parts->at & 0xf0) == 0x40 ? *parts->at : 0;
 	}
 }
@@ -96,7 +98,9 @@ static void read_modrm(struct x86_parts *parts)
 
 	if (mode != 3 && base == 4)
 		base = *parts->at++ & 7;
-	parts->at += mode == 1 ? 1 : mode == 2 || (!mode && base == 5) ? 4 : 0;
+	if (mode == 2 || (!mode && base == 5))
+		parts->long_displacement = parts->at;
+	parts->at += mode == 1 ? 1 : parts->long_displacement ? 4 : 0;
 }
 
 static size_t immediate_bytes(const struct x86_parts *parts, char form)
@@ -175,35 +179,65 @@ static void find_operand(const struct x86_parts *parts, char form, struct ks_x86
 	}
 }
 
-struct ks_x86_instruction ks_x86_decode(struct ks_span code)
+/* What follows the prefixes is never longer than this margin, so it needs no checks. */
+#define PADDED_BYTES (2 * KS_X86_MAX_INSTRUCTION_BYTES + 2)
+
+/* Returns the instruction's size, or 0. @parts may point into @padded. */
+static KS_ALWAYS_INLINE uint8_t read_parts(struct ks_span code, uint8_t padded[PADDED_BYTES],
+					   struct x86_parts *parts)
 {
-	/* What follows the prefixes is never longer than this margin, so it needs no checks. */
-	uint8_t padded[2 * KS_X86_MAX_INSTRUCTION_BYTES + 2];
 	const uint8_t *start = code.data;
 
-	if (code.len < sizeof(padded)) {
-		memset(padded, 0, sizeof(padded));
+	if (code.len < PADDED_BYTES) {
+		memset(padded, 0, PADDED_BYTES);
 		start = memcpy(padded, code.data, code.len);
 	}
+	*parts = (struct x86_parts){ .at = start };
+	read_prefixes(parts, start + KS_X86_MAX_INSTRUCTION_BYTES);
 
-	struct x86_parts parts = { .at = start };
-
-	read_prefixes(&parts, start + KS_X86_MAX_INSTRUCTION_BYTES);
-
-	char form = read_opcode(&parts);
+	char form = parts->form = read_opcode(parts);
 
 	if (form == 'm' || form == 'B' || form == 'Z' || form == 't' || form == 'T')
-		read_modrm(&parts);
-	parts.at += immediate_bytes(&parts, form);
+		read_modrm(parts);
+	parts->at += immediate_bytes(parts, form);
 
-	size_t size = (size_t)(parts.at - start);
+	size_t size = (size_t)(parts->at - start);
 
-	if (form == 'x' || size > KS_MIN(code.len, KS_X86_MAX_INSTRUCTION_BYTES))
-		return (struct ks_x86_instruction){ .flow = KS_X86_STOPS };
+	return form == 'x' || size > KS_MIN(code.len, KS_X86_MAX_INSTRUCTION_BYTES) ? 0
+										    : (uint8_t)size;
+}
 
-	struct ks_x86_instruction instruction = { (uint8_t)size, .flow = flow_of(&parts) };
+struct ks_x86_instruction ks_x86_decode(struct ks_span code)
+{
+	uint8_t padded[PADDED_BYTES];
+	struct x86_parts parts;
+	struct ks_x86_instruction instruction = { read_parts(code, padded, &parts),
+						  .flow = KS_X86_STOPS };
 
+	if (instruction.size)
+		instruction.flow = flow_of(&parts);
 	if (instruction.flow >= KS_X86_CALLS)
-		find_operand(&parts, form, &instruction);
+		find_operand(&parts, parts.form, &instruction);
 	return instruction;
+}
+
+struct ks_x86_constants ks_x86_decode_constants(struct ks_span code)
+{
+	uint8_t padded[PADDED_BYTES];
+	struct x86_parts parts;
+	struct ks_x86_constants found = { .size = read_parts(code, padded, &parts) };
+
+	if (found.size && parts.form != 'd' && immediate_bytes(&parts, parts.form) == 4) {
+		found.has_immediate = true;
+		found.immediate = (int32_t)ks_little_uint(parts.at - 4, 4);
+	}
+	if (found.size && parts.long_displacement) {
+		found.has_displacement = true;
+		found.displacement = (int32_t)ks_little_uint(parts.long_displacement, 4);
+		found.is_from_ip = (parts.modrm & 0xc7) == 5;
+		found.is_in_gs = parts.is_in_gs;
+		found.is_address_only = parts.opcode == 0x8d;
+		found.is_byte_store = parts.opcode == 0xc6;
+	}
+	return found;
 }

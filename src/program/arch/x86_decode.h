@@ -26,3 +26,15 @@ struct ks_x86_instruction {
 };
 
 struct ks_x86_instruction ks_x86_decode(struct ks_span code);
+
+/* The 32-bit numbers in an instruction, which are how x86-64 code names a variable. */
+struct ks_x86_constants {
+	uint8_t size; /* of the instruction, as above */
+	bool has_immediate, has_displacement;
+	bool is_from_ip, is_in_gs; /* these tell what the displacement counts from */
+	bool is_address_only;	   /* "lea" */
+	bool is_byte_store;	   /* "movb" of a constant */
+	int32_t immediate, displacement;
+};
+
+struct ks_x86_constants ks_x86_decode_constants(struct ks_span code);
