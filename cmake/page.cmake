@@ -5,7 +5,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_sources})
 
 file(READ ${folder}/page.css STYLE)
 set(SCRIPT "")
-foreach(name parts flame timeline page)
+foreach(name parts flame timeline why page)
 	file(READ ${folder}/${name}.js script)
 	string(APPEND SCRIPT "${script}")
 endforeach()

@@ -2,6 +2,7 @@
 
 #include <sys/utsname.h>
 
+#include "analysis/why/findings.h"
 #include "base/clock.h"
 #include "capture/host/diagnosis.h"
 #include "capture/totals/exit_bpf.h"
@@ -144,6 +145,7 @@ static int take_batch(struct ks_meter *meter, bool last, struct ks_error *err)
 	KS_TRY(exits->bpf ? ks_exit_bpf_take(exits->bpf, &batch, err)
 			  : ks_exit_events_take(exits->events, last, &batch, err));
 	ks_exit_owners_add(&exits->owners, &batch, &exits->pending);
+	exits->pending.duration_ns += now_ns - exits->owners.last_batch_ns;
 	exits->owners.last_batch_ns = now_ns;
 	meter->is_drained = true;
 	return 0;
@@ -275,6 +277,17 @@ static char *why_empty(const struct ks_meter *meter)
 	return ks_format("no exit was seen: %s", cause);
 }
 
+static void add_findings(const struct exit_meter *exits, const struct ks_exit_reading *reading,
+			 const struct ks_scope *scope, struct ks_result *out)
+{
+	KS_SCOPED(ks_exit_loads) loads = { exits->request.kind, .names = &exits->key_names };
+
+	if (exits->request.kind != exits->request.arch->kinds)
+		return;
+	ks_exit_loads_add_table(&loads, &reading->table, reading->duration_ns);
+	ks_findings_add_of_exits(&loads, scope, out);
+}
+
 static struct ks_result *result(void *context, const struct ks_scope *scope)
 {
 	const struct ks_meter *meter = context;
@@ -296,6 +309,7 @@ static struct ks_result *result(void *context, const struct ks_scope *scope)
 	ks_section_fact(top, "source", NULL, KS_TEXT, ks_text(source));
 	ks_section_fact(top, "percentile_error_percent", NULL, KS_PERCENT, ks_real(error_percent));
 	ks_section_footer(top, "From %s; percentiles are within %.1f%%.", source, error_percent);
+	add_findings(exits, shown, scope, out);
 
 	/* A note would outlast the interval, so the reason goes into this result alone. */
 	if (!shown->table.groups.len && !shown->lost_events && !shown->open.len) {

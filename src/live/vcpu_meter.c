@@ -2,6 +2,7 @@
 
 #include "analysis/vcpu/vcpu_report.h"
 #include "analysis/vcpu/vcpu_tracker.h"
+#include "analysis/why/findings.h"
 #include "capture/annotate/vcpu_scheduling.h"
 #include "capture/host/online_cpus.h"
 #include "capture/host/process.h"
@@ -169,7 +170,7 @@ static struct ks_result *result(void *context, const struct ks_scope *scope)
 		.error_percent = ks_meter_error_percent(meter),
 	};
 
-	return ks_vcpu_result(&report, scope);
+	return ks_findings_add_of_budget(report.budget, scope, ks_vcpu_result(&report, scope));
 }
 
 const struct ks_meter_ops ks_vcpu_meter = {

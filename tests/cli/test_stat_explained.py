@@ -9,6 +9,7 @@ from support.tool import SHARED, as_json, exits, kvmscope, needs_shared, write
 
 TEXT = 0xffffffff81000000
 HPET = 0xfed000f0
+MS = 1_000_000
 
 
 def report(rec, folder, *args):
@@ -200,31 +201,34 @@ def test_many_faults_fit_on_a_screen(tmp_path):
 
 def test_a_device_is_found_over_all_its_registers(tmp_path):
     rec = Svm()
-    rec.run(NPF, 100, read(rec, HPET), times=40).run(NPF, 100, read(rec, 0xfed00000), times=35)
-    rec.run(IO, 100, (rec.pio, {"port": 0x80}), times=50).run(HLT, 9000, times=500)
-    assert report(rec, tmp_path)["findings"] == [
-        "The HPET causes 60% of the 125 exits other than halts and 60% of their time."]
     rec.comm(VM, VM, "web")
-    rec.exits(20, 21, 0, [(HLT, 100)])
-    assert report(rec, tmp_path)["findings"][0].endswith("of their time, all in VM web:10.")
+    rec.run(NPF, MS, read(rec, HPET), times=40).run(NPF, MS, read(rec, 0xfed00000), times=35)
+    rec.run(IO, MS, (rec.pio, {"port": 0x80}), times=50).run(HLT, MS, times=125)
+    assert report(rec, tmp_path)["findings"] == [
+        "web:10 spends 50% of its time on exits, above all for the HPET."]
 
 
-def test_findings_on_waiting_and_on_the_vmm(tmp_path):
+def test_a_wait_for_a_cpu_is_not_the_cost_of_an_exit(tmp_path):
     rec = Scheduled()
     for _ in range(100):
-        rec.course(CPUID, (28, "preempted"), (62, "runs"))
-    finding, = report(rec, tmp_path)["findings"]
-    assert finding.startswith("62% of the busy time is waiting for a CPU")
-    rec = Svm()
-    rec.run(IO, 9000, (rec.to_vmm, {}), times=10).run(CPUID, 100, times=100)
-    assert report(rec, tmp_path)["findings"] == [
-        "10 exits went out to the VMM, and take 90% of the busy time."]
+        rec.course(CPUID, (MS // 10, "preempted"), (9 * MS // 10, "runs"))
+    assert report(rec, tmp_path)["findings"][0].startswith("vm:10 vCPU 0 waits 90% of the time")
 
 
-def test_nothing_is_said_where_nothing_stands_out(tmp_path):
+@pytest.mark.parametrize("reason, exit_ns, guest_ns, found", [
+    (MSR, 400_000, 600_000, False),  # ticks, in an emulator
+    (MSR, 2000, 3000, True),
+    (CPUID, 400_000, 600_000, True),
+    (CPUID, 2000, 98_000, False),
+])
+def test_exits_are_a_finding_only_if_they_cost_time_and_are_no_ticks(tmp_path, reason, exit_ns,
+                                                                     guest_ns, found):
     rec = Svm()
-    assert report(rec.run(NPF, 100, read(rec, HPET), times=30), tmp_path)["findings"] == []
-    assert report(rec.run(0x60, 100, times=100), tmp_path)["findings"] == []
+    inside = [(rec.msr, {"ecx": 0x6e0, "write": 1})] if reason == MSR else []
+    rec.run(reason, exit_ns, *inside, guest_ns=guest_ns, times=55 * MS // (exit_ns + guest_ns))
+    findings = report(rec, tmp_path)["findings"]
+    assert len(findings) == found
+    assert ("the APIC" in "".join(findings)) == (found and reason == MSR)
 
 
 @pytest.mark.parametrize("args, cause", [

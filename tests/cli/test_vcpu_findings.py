@@ -78,4 +78,4 @@ def test_a_doorbell_that_only_fast_mmio_tells_of(tmp_path, idle_vcpus, subject):
     rec.enter(100, 101)
     [finding] = rec.report(tmp_path)["findings"]
     assert finding.startswith(f"{subject} spends 80% of its time on exits")
-    assert "most of them are for" in finding and "0xfe003000" in finding
+    assert finding.endswith("above all for the device at 0xfe003000.")

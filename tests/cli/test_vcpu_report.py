@@ -312,9 +312,9 @@ def test_a_vmms_other_thread_is_named_with_its_vm(tmp_path):
 
 
 @pytest.mark.parametrize("guest_ms, findings", [(9.5, []), (2, [
-    "vm:100 spends 80% of its time on exits, 2% in KVM and 78% in the VMM; most of them are for "
-    "the HPET."])])
+    "vm:100 spends 72% of its time on exits, above all for the HPET."])])
 def test_findings_name_a_device_or_say_nothing(tmp_path, guest_ms, findings):
+    """One of the ten exits is for the APIC, which is part of any work."""
     rec = Schedule()
     for at in range(0, 100, 10):
         rec.enter(at, 101)

@@ -72,7 +72,7 @@ def two_vms(page, tmp_path):
 
 
 def test_it_shows_what_the_recording_holds(two_vms):
-    assert two_vms.sections() == ["warnings", "timeline", "exits", "flame"]
+    assert two_vms.sections() == ["why", "warnings", "timeline", "exits", "flame"]
     assert [text.split(":")[0] for text in two_vms.texts("#warnings li")] == [
         "unchecked names for the kernel of VM qemu"] * 2
     assert two_vms.texts("#exits tbody tr:first-child td")[:3] == ["cpuid", "5", "5 \u00b5s"]
@@ -158,12 +158,25 @@ def test_hostile_names_stay_text(page, tmp_path):
     assert len(page.all("script")) == 2 and not page.all("b")
 
 
+def test_the_causes_are_those_of_the_chosen_vm(page):
+    page.open("-i", FIXTURES / "format-1-full.data")
+    assert page.texts("#why h3") == ["web", "db"]
+    page.choose("db")
+    assert page.texts("#why h3") == ["db"]
+    assert page.texts("#why strong") == ["steal, 22%: web vCPU 1"]
+
+
+def test_what_was_not_measured_is_said(two_vms):
+    assert any("steal" in line and "sched_switch" in line
+               for line in two_vms.texts("#why .unchecked"))
+
+
 def test_a_full_recording_fills_the_page_also_in_the_dark_and_on_a_phone(page):
     path = FIXTURES / "format-1-full.data"
     page.open("-i", path)
     report = as_json("vcpu", "report", "-i", path)
-    assert page.sections() == ["findings", "budget", "steal", "timeline", "exits", "flame"]
-    assert page.texts("#findings li")[0] == report["findings"][0]
+    assert page.sections() == ["why", "budget", "steal", "timeline", "exits", "flame"]
+    assert page.texts("#why .evidence")[0].startswith(report["findings"][0])
     assert len(page.all("#budget tbody tr")) == len(report["vcpus"])
     assert page.texts("#steal tbody tr:first-child td")[1] == report["steal"][0]["culprit"]
 

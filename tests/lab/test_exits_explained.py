@@ -2,13 +2,13 @@
 from support.tool import as_json, exits
 
 
-def test_the_hpet_comes_first_and_its_exits_go_to_the_vmm(lab):
+def test_the_hpet_is_a_finding_and_its_exits_go_to_the_vmm(lab):
     lab.run("""kvmscope stat record -a -o exits.data -- sh -c '
         tinyvm --exit hpet --count 3000
         tinyvm --exit cpuid --count 500
         tinyvm --exit in --count 500'""")
     path = lab / "exits.data"
-    assert as_json("stat", "report", "-i", path)["findings"][0].startswith("The HPET causes")
+    assert "for the HPET" in "".join(as_json("stat", "report", "-i", path)["findings"])
     rows = exits(path)
     assert (rows["io"]["vmm_count"], rows["npf"]["vmm_count"]) == (500, 3000)
     assert exits(path, "--event", "cpuid")["0x0"]["count"] == 500

@@ -72,33 +72,11 @@ static struct ks_exit_owner shown_owner(struct ks_exit_owner owner, const struct
 	return owner;
 }
 
-static void gather_accesses(struct ks_exit_lines *lines, const struct ks_kvm_kind *kind,
-			    const struct ks_exit_group *group, const char *vm_label)
-{
-	KS_MAP_FOR_EACH(slot, &group->by_access)
-		KS_VEC_PUSH(&lines->accesses,
-			    (struct ks_vm_access_total){
-				    vm_label, *(const struct ks_access_total *)slot->value });
-	if (!kind->space || kind->space == KS_SPACE_RAM)
-		return;
-	KS_MAP_FOR_EACH(slot, &group->by_key) {
-		const struct ks_exit_tally *tally = slot->value;
-		struct ks_access_total total = { { kind->space, slot->key },
-						 tally->durations.count,
-						 tally->durations.sum };
-
-		if (slot->key != KS_OTHER_ACCESSES)
-			KS_VEC_PUSH(&lines->accesses,
-				    (struct ks_vm_access_total){ vm_label, total });
-	}
-}
-
 void ks_exit_lines_gather(struct ks_exit_lines *lines, const struct ks_exit_table *table,
 			  const struct ks_exit_view *view, const struct ks_scope *scope)
 {
 	KS_SCOPED(ks_buf) name = { 0 };
 	unsigned int range_bits = 0;
-	const char *last_label = NULL;
 
 	ks_exit_table_list_vms(table, &lines->labels);
 	if (table->kind->space == KS_SPACE_RAM && view->widen_ranges)
@@ -112,9 +90,6 @@ void ks_exit_lines_gather(struct ks_exit_lines *lines, const struct ks_exit_tabl
 
 		struct ks_vm_names vm = ks_exit_owner_names(&lines->labels, &group->owner);
 
-		lines->has_several_vms |= vm.label && last_label && vm.label != last_label;
-		last_label = vm.label ?: last_label;
-		gather_accesses(lines, table->kind, group, vm.label);
 		KS_MAP_FOR_EACH(slot, &group->by_key) {
 			const struct ks_exit_tally *tally = slot->value;
 			struct ks_exit_line model = { .owner = shown_owner(group->owner, view),
@@ -141,7 +116,6 @@ void ks_exit_lines_fini(struct ks_exit_lines *lines)
 	ks_histogram_fini(&lines->all.durations);
 	ks_histogram_fini(&lines->busy.durations);
 	free(lines->list.items);
-	free(lines->accesses.items);
 	ks_interner_fini(&lines->index);
 	ks_interner_fini(&lines->texts);
 	ks_vm_labels_fini(&lines->labels);

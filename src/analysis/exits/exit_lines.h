@@ -1,4 +1,4 @@
-/* exit_lines.h - sums an exit table as a view asks, as input for rows, findings and diffs. */
+/* exit_lines.h - sums an exit table as a view asks, as input for rows and diffs. */
 #pragma once
 #include "analysis/exits/exit_table.h"
 
@@ -16,16 +16,9 @@ struct ks_exit_line {
 	uint64_t flag_counts[KS_MAX_EXIT_FLAGS];
 };
 
-struct ks_vm_access_total {
-	const char *vm_label; /* NULL if unknown */
-	struct ks_access_total total;
-};
-
 struct ks_exit_lines {
 	KS_VEC(struct ks_exit_line) list;
 	struct ks_exit_tally all, busy; /* @busy leaves out halts */
-	KS_VEC(struct ks_vm_access_total) accesses;
-	bool has_several_vms;
 	bool any_flags;
 	struct ks_interner index, texts;
 	struct ks_vm_labels labels;

@@ -41,6 +41,7 @@ static void merge(struct ks_exit_reading *sum, const struct ks_exit_reading *lat
 {
 	sum->table.kind = later->table.kind;
 	sum->table.lost_detail |= later->table.lost_detail;
+	sum->duration_ns += later->duration_ns;
 	sum->lost_events += later->lost_events;
 	sum->map_full_events += later->map_full_events;
 	sum->delivered_events += later->delivered_events;

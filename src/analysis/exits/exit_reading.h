@@ -22,6 +22,8 @@ struct ks_exit_reading {
 	/* The table has a group for each VM and vCPU with exits. ks_key_name() names its keys. */
 	struct ks_exit_table table;
 
+	uint64_t duration_ns;
+
 	uint64_t lost_events;	   /* for any reason; their exits are missing from @table */
 	uint64_t map_full_events;  /* the lost events that found no room in a BPF map */
 	uint64_t delivered_events; /* the events read from perf rings; 0 with BPF */

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "analysis/exits/exit_findings.h"
+#include "analysis/exits/exit_lines.h"
 #include "result/row.h"
 
 #define OCTAVES 65
@@ -313,6 +313,5 @@ struct ks_result *ks_exit_table_scoped(const struct ks_exit_table *table,
 	add_rows(&builder, top);
 	if (view->histogram && builder.has_names)
 		show_histograms(result, builder.row.table);
-	ks_exit_findings(result, table->kind, &lines);
 	return result;
 }

@@ -6,7 +6,6 @@ void ks_exit_table_fini(struct ks_exit_table *table)
 		KS_MAP_FOR_EACH(slot, &(*group)->by_key)
 			ks_histogram_fini(&((struct ks_exit_tally *)slot->value)->durations);
 		ks_map_fini(&(*group)->by_key);
-		ks_map_fini(&(*group)->by_access);
 	}
 	free(table->groups.items);
 	ks_map_fini(&table->by_identity);
@@ -82,9 +81,6 @@ void ks_exit_table_add(struct ks_exit_table *table, struct ks_exit_owner owner,
 		table->lost_detail = true;
 	}
 	ks_exit_tally_merge(ks_exit_table_tally(table, group, key), tally);
-	if (group->site.access.space)
-		ks_exit_group_add_access(table, group, site->access, tally->durations.count,
-					 tally->durations.sum);
 }
 
 void ks_exit_table_list_vms(const struct ks_exit_table *table, struct ks_vm_labels *labels)
@@ -103,12 +99,12 @@ void ks_exit_tally_merge(struct ks_exit_tally *sum, const struct ks_exit_tally *
 	sum->unsplit_ns += more->unsplit_ns;
 }
 
-void *ks_exit_table_add_key(struct ks_exit_table *table, struct ks_map *map, uint64_t key,
-			    size_t size)
+struct ks_exit_tally *ks_exit_table_add_key(struct ks_exit_table *table,
+					    struct ks_exit_group *group, uint64_t key)
 {
-	void *value = ks_arena_alloc(&table->arena, size);
+	struct ks_exit_tally *tally = KS_ARENA_NEW(&table->arena, struct ks_exit_tally);
 
-	ks_map_put(map, key, value);
 	table->key_count++;
-	return value;
+	ks_map_put(&group->by_key, key, tally);
+	return tally;
 }

@@ -28,19 +28,13 @@ struct ks_exit_tally {
 	uint64_t vmm_count, vmm_ns;	  /* of the exits that went to the VMM */
 	uint64_t waiting_ns, sleeping_ns; /* parts of the total duration */
 	uint64_t unsplit_ns;		  /* the time of exits whose parts are unknown */
-};
-
-/* The exits that one port, MMIO address or MSR caused. */
-struct ks_access_total {
-	struct ks_access access;
-	uint64_t count, time_ns;
+	uint32_t load_number; /* of its key, once ks_exit_loads_number() has been asked */
 };
 
 struct ks_exit_group {
 	struct ks_exit_owner owner;
 	struct ks_exit_site site;
-	struct ks_map by_key;	 /* of struct ks_exit_tally */
-	struct ks_map by_access; /* of struct ks_access_total */
+	struct ks_map by_key; /* of struct ks_exit_tally */
 };
 
 /* Set @kind and leave the rest zeroes. */
@@ -96,29 +90,12 @@ static inline struct ks_vm_names ks_exit_owner_names(struct ks_vm_labels *labels
 
 void ks_exit_tally_merge(struct ks_exit_tally *sum, const struct ks_exit_tally *more);
 
-/* Adds @key to one of a group's maps, with a cleared value of @size bytes. */
-void *ks_exit_table_add_key(struct ks_exit_table *table, struct ks_map *map, uint64_t key,
-			    size_t size);
+/* Adds a cleared tally for @key, which @group lacks. */
+struct ks_exit_tally *ks_exit_table_add_key(struct ks_exit_table *table,
+					    struct ks_exit_group *group, uint64_t key);
 
 static inline struct ks_exit_tally *ks_exit_table_tally(struct ks_exit_table *table,
 							struct ks_exit_group *group, uint64_t key)
 {
-	return ks_map_get(&group->by_key, key)
-		       ?: ks_exit_table_add_key(table, &group->by_key, key,
-						sizeof(struct ks_exit_tally));
-}
-
-/* Counts exits against the access that caused them, so a finding can name the busiest device. */
-static inline void ks_exit_group_add_access(struct ks_exit_table *table,
-					    struct ks_exit_group *group, struct ks_access access,
-					    uint64_t count, uint64_t time_ns)
-{
-	uint64_t key = (uint64_t)access.space << 56 ^ access.key;
-	struct ks_access_total *total =
-		ks_map_get(&group->by_access, key)
-			?: ks_exit_table_add_key(table, &group->by_access, key, sizeof(*total));
-
-	total->access = access;
-	total->count += count;
-	total->time_ns += time_ns;
+	return ks_map_get(&group->by_key, key) ?: ks_exit_table_add_key(table, group, key);
 }

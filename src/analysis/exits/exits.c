@@ -18,9 +18,10 @@ struct site {
 	struct ks_frame frame;
 };
 
-/* A thread's durations may share a group with other VMs', for speed. Its accesses never do. */
+/* A thread's durations may share a group with other VMs', for speed. Its load is its own. */
 struct thread_groups {
-	struct ks_exit_group *durations, *accesses;
+	struct ks_exit_group *durations;
+	struct ks_exit_load *load; /* NULL unless the event is "vmexit" */
 };
 
 struct ks_exits {
@@ -32,6 +33,7 @@ struct ks_exits {
 	unsigned int range_bits;
 
 	struct ks_exit_table table;
+	struct ks_exit_loads loads;
 	struct thread_groups left_out; /* marks the threads that the filter rejects */
 	struct ks_interner site_index;
 	KS_VEC(struct site) sites;
@@ -44,7 +46,7 @@ struct ks_exits {
 	struct ks_key_names names;
 	struct ks_exit_view view;
 	char *selection;
-	bool finished;
+	bool is_paired, finished;
 };
 
 static struct ks_thread *thread_of(const struct ks_exits *exits, const struct ks_interval *interval)
@@ -91,12 +93,15 @@ static KS_NOINLINE struct thread_groups *choose_groups(struct ks_exits *exits,
 	if (!ks_filter_takes_thread(options->filter, exits->session->machines, thread))
 		return &exits->left_out;
 
-	if (!options->by_vcpu && !options->for_scopes)
-		owner.vcpu = -1;
-
 	struct thread_groups *groups = KS_ARENA_NEW(&exits->table.arena, struct thread_groups);
 
-	groups->durations = groups->accesses = ks_exit_table_group(&exits->table, owner);
+	if (exits->loads.kind)
+		groups->load = ks_exit_loads_add(&exits->loads, owner, interval->tid);
+	if (!options->by_vcpu && !options->for_scopes)
+		owner.vcpu = -1;
+	/* Even an empty group makes its VM known to the table, which has to tell namesakes apart.
+	 */
+	groups->durations = ks_exit_table_group(&exits->table, owner);
 	if (!options->by_vm && !options->by_vcpu && !options->for_scopes)
 		groups->durations = ks_exit_table_group(&exits->table, KS_ANY_EXIT_OWNER);
 	return groups;
@@ -190,6 +195,23 @@ static KS_NOINLINE struct ks_exit_tally *count_details(struct ks_exits *exits,
 	return tally;
 }
 
+static inline void count_load(struct ks_exits *exits, struct ks_exit_load *load,
+			      struct ks_exit_tally *tally, const struct ks_interval *interval)
+{
+	const struct ks_exit_details *details = &interval->details;
+	struct ks_exit_sum sum = { 1, interval->end_ns - interval->start_ns };
+
+	if (KS_UNLIKELY(details->waiting_ns) && ks_interval_is_split(interval))
+		sum.time_ns -= details->waiting_ns;
+	if (KS_UNLIKELY(!tally->load_number))
+		tally->load_number = ks_exit_loads_number(&exits->loads, interval->key);
+	load->start_ns = load->start_ns ?: interval->start_ns;
+	load->end_ns = KS_MAX(load->end_ns, interval->end_ns);
+	ks_exit_load_add(load, tally->load_number, sum);
+	if (details->access.space && details->access.space != KS_SPACE_RAM)
+		ks_exit_load_add_access(&exits->loads, load, details->access, sum);
+}
+
 static void count_interval(void *context, const struct ks_interval *interval)
 {
 	struct ks_exits *exits = context;
@@ -210,9 +232,8 @@ static void count_interval(void *context, const struct ks_interval *interval)
 					: count_details(exits, group, interval);
 
 	ks_histogram_add(&tally->durations, time_ns);
-	if (interval->details.access.space)
-		ks_exit_group_add_access(&exits->table, groups->accesses, interval->details.access,
-					 1, time_ns);
+	if (groups->load)
+		count_load(exits, groups->load, tally, interval);
 }
 
 int ks_exits_options_check(const struct ks_exits_options *options, struct ks_error *err)
@@ -287,6 +308,8 @@ int ks_exits_new(struct ks_session *session, const struct ks_exits_options *opti
 			   &exits->pairing, err))
 		return ks_error_prefix(err, "%s", name);
 	ks_key_names_load(&exits->names, exits->table.kind, session->header);
+	if (exits->table.kind == arch->kinds)
+		exits->loads = (struct ks_exit_loads){ arch->kinds, .names = &exits->names };
 	plan(exits);
 	*out = KS_TAKE(exits);
 	return 0;
@@ -298,6 +321,7 @@ void ks_exits_free(struct ks_exits *exits)
 		return;
 	ks_pairing_free(exits->pairing);
 	ks_exit_table_fini(&exits->table);
+	ks_exit_loads_fini(&exits->loads);
 	ks_interner_fini(&exits->site_index);
 	free(exits->sites.items);
 	ks_slow_exits_fini(&exits->slow);
@@ -401,6 +425,19 @@ static void explain_limits(const struct ks_exits *exits)
 			(double)exits->timeline.slice_ns / KS_NS_PER_S);
 }
 
+static void finish_pairing(struct ks_exits *exits)
+{
+	if (!exits->is_paired)
+		ks_pairing_finish(exits->pairing);
+	exits->is_paired = true;
+}
+
+const struct ks_exit_loads *ks_exits_loads(struct ks_exits *exits)
+{
+	finish_pairing(exits);
+	return exits->loads.kind ? &exits->loads : NULL;
+}
+
 const struct ks_exit_table *ks_exits_finish(struct ks_exits *exits,
 					    const struct ks_exit_view **view)
 {
@@ -408,7 +445,7 @@ const struct ks_exit_table *ks_exits_finish(struct ks_exits *exits,
 	if (exits->finished)
 		return &exits->table;
 	exits->finished = true;
-	ks_pairing_finish(exits->pairing);
+	finish_pairing(exits);
 	ks_slow_exits_settle(&exits->slow);
 	KS_VEC_FOR_EACH(site, &exits->sites)
 		ks_exit_site_name(&site->group->site, exits->session->machines, &site->frame);

@@ -1,7 +1,7 @@
 /* exits.h - why guests exit, and for how long: the analysis behind `stat report`. */
 #pragma once
 #include "analysis/analysis.h"
-#include "analysis/exits/exit_table.h"
+#include "analysis/exits/exit_loads.h"
 
 struct ks_exits_options {
 	const char *event; /* "vmexit", "mmio", ... */
@@ -42,6 +42,9 @@ struct ks_observer ks_exits_observer(struct ks_exits *exits);
  */
 const struct ks_exit_table *ks_exits_finish(struct ks_exits *exits,
 					    const struct ks_exit_view **view);
+
+/* Call this after the last event too. Returns NULL unless the event is "vmexit". */
+const struct ks_exit_loads *ks_exits_loads(struct ks_exits *exits);
 
 /* These call ks_exits_finish() themselves. The caller owns the result. */
 struct ks_result *ks_exits_scoped(struct ks_exits *exits, const struct ks_scope *scope);

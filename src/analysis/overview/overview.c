@@ -6,6 +6,7 @@
 #include "analysis/overview/timeline.h"
 #include "analysis/vcpu/vcpu_report.h"
 #include "analysis/vcpu/vcpu_tracker.h"
+#include "analysis/why/why_report.h"
 #include "base/text.h"
 #include "machine/sweep.h"
 
@@ -153,21 +154,24 @@ static void describe_recording(const struct ks_overview *overview, struct ks_sec
 	list_vms(overview, top);
 }
 
+static void add_diagnosis(const struct ks_overview *overview, struct ks_page *page)
+{
+	KS_SCOPED(ks_diagnosis) diagnosis;
+
+	ks_diagnosis_init(&diagnosis, &overview->analyses, &KS_WHOLE_SCOPE(KS_LEVEL_VMS));
+	ks_diagnosis_add_findings(&diagnosis, page->about);
+	KS_VEC_PUSH(&page->parts, (struct ks_page_part){ "why", ks_why_result(&diagnosis) });
+}
+
 void ks_overview_finish(struct ks_overview *overview, struct ks_page *page)
 {
 	page->about = ks_result_new();
 	ks_analysis_set_finish(&overview->analyses);
-	/* A page has room for few findings, so the most general analysis goes first. */
-	for (size_t i = overview->analyses.rows.len; i--;) {
-		const struct ks_running_analysis *analysis = &overview->analyses.rows.items[i];
-		size_t first = page->parts.len;
-
-		if (!analysis->state || !analysis->ops->report)
-			continue;
-		analysis->ops->report(analysis->state, overview->session, page);
-		KS_VEC_FOR_EACH(finding, &page->parts.items[first].result->findings)
-			ks_result_finding(page->about, "%s", *finding);
-	}
+	KS_VEC_FOR_EACH(analysis, &overview->analyses.rows)
+		if (analysis->state && analysis->ops->report)
+			analysis->ops->report(analysis->state, overview->session, page);
+	/* The reports have hidden other tenants by now, so no cause names one. */
+	add_diagnosis(overview, page);
 	page->timeline =
 		ks_timeline_result(&overview->timeline, overview->session->machines, MAX_TIMELINES);
 	describe_recording(overview, ks_result_top(page->about));

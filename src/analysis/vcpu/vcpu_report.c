@@ -2,7 +2,6 @@
 
 #include "analysis/vcpu/tenants.h"
 #include "analysis/vcpu/thread_report.h"
-#include "analysis/vcpu/vcpu_findings.h"
 #include "analysis/vcpu/vcpu_rows.h"
 #include "analysis/vcpu/vcpu_tracker.h"
 #include "analysis/vcpu/wake_report.h"
@@ -313,7 +312,6 @@ struct ks_result *ks_vcpu_result(const struct ks_vcpu_report *report, const stru
 	ks_add_wake_tables(result, &summary);
 	ks_add_thread_tables(result, &summary);
 	add_thread_steal(result, &summary);
-	ks_vcpu_findings(&summary, result);
 	return result;
 }
 

@@ -9,6 +9,8 @@
 #include "machine/session.h"
 
 #define KS_TRACKER_MAX_CPUS 16384
+/* A shorter sleep in the VMM is taken for a wait within an exit, as for a lock. */
+#define KS_MIN_STOP_NS (50 * KS_NS_PER_MS)
 
 struct ks_tracked_task {
 	struct ks_ledger_task base; /* first, as a CPU's history points to it */
@@ -68,6 +70,10 @@ static inline void ks_vcpu_charge(struct ks_vcpu_state *state, uint32_t part, ui
 		ks_ledger_book_wait(vcpu->ledger, &task->base, task->wait, from_ns, to_ns);
 	else if (KS_UNLIKELY(part == KS_PART_IDLE))
 		vcpu->idle_ns +=
+			ks_ledger_book(vcpu->ledger, task->base.account, part, from_ns, to_ns);
+	else if (KS_UNLIKELY(part == KS_PART_BLOCKED) && state->place == KS_PLACE_VMM &&
+		 to_ns - from_ns >= KS_MIN_STOP_NS)
+		task->base.account->counts.stopped_ns +=
 			ks_ledger_book(vcpu->ledger, task->base.account, part, from_ns, to_ns);
 	else
 		ks_ledger_book(vcpu->ledger, task->base.account, part, from_ns, to_ns);

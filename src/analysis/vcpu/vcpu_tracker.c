@@ -81,10 +81,18 @@ static void on_kvm_event(struct ks_vcpu_tracker *tracker, const struct ks_vcpu_e
 
 static void on_asleep(struct ks_vcpu_tracker *tracker, struct ks_vcpu_asleep_chunk asleep)
 {
-	if (tracker->now_ns || asleep.pid <= 0 || asleep.tid <= 0)
+	if (asleep.pid <= 0 || asleep.tid <= 0)
 		return;
 
 	struct ks_tracked_task *task = ks_tracker_task(tracker, asleep.tid);
+
+	/* The recorder looks again at the end, which tells a pause that still lasts from a halt. */
+	if (tracker->now_ns) {
+		if (task->vcpu && !asleep.halted && ks_vcpu_was_called_out(&task->vcpu->state))
+			task->vcpu->state.halt = KS_HALT_NONE;
+		return;
+	}
+
 	struct ks_tracked_vcpu *vcpu = task->vcpu ?: ks_tracker_add_vcpu(tracker, task, asleep.pid);
 
 	ks_vcpu_assume_asleep(&vcpu->state, asleep.halted);

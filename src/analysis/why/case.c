@@ -13,17 +13,43 @@ void *ks_case_require(struct ks_case *c, const struct ks_analysis *analysis)
 {
 	void *state = ks_case_state(c, analysis);
 
-	if (!state)
-		ks_case_unchecked(c, "%s",
-				  c->analyses ? ks_analysis_obstacle(c->analyses, analysis)
-					      : "this view does not measure it");
-	return state;
+	if (state)
+		return state;
+
+	const char *obstacle = c->analyses ? ks_analysis_obstacle(c->analyses, analysis)
+					   : "this view does not measure it";
+	/* Each analysis advises its own recording command, but only one records all evidence. */
+	const char *advice = strstr(obstacle, "; record with ");
+
+	if (advice)
+		ks_case_unchecked(c, "%.*s; " KS_RECORD_EVIDENCE, (int)(advice - obstacle),
+				  obstacle);
+	else
+		ks_case_unchecked(c, "%s", obstacle);
+	return NULL;
 }
 
 const struct ks_vm_summary *ks_case_require_vcpus(struct ks_case *c)
 {
-	if (!c->vcpus && ks_case_require(c, &ks_vcpu_analysis))
-		ks_case_unchecked(c, "none of its vCPUs was seen in this time");
+	uint64_t longest_ns = 0;
+
+	if (!c->vcpus && !ks_case_require(c, &ks_vcpu_analysis))
+		return NULL;
+	for (size_t i = 0; c->vcpus && i < c->vcpus->vcpu_count; i++) {
+		const uint64_t *part_ns = c->vcpus->vcpus[i]->counts.part_ns;
+		uint64_t wall_ns = ks_wall_ns(part_ns);
+
+		longest_ns = KS_MAX(longest_ns, wall_ns);
+		if (wall_ns >= KS_MIN_JUDGED_NS && part_ns[KS_PART_UNKNOWN] > wall_ns / 2)
+			ks_case_unchecked(
+				c, "most of the time of %s is unknown, because %s",
+				ks_vcpu_label(c->summary, c->vcpus->vcpus[i]),
+				c->summary->budget->lost_events
+					? "events were lost; raise -m, or choose fewer VMs"
+					: "no event shows its state");
+	}
+	if (longest_ns < KS_MIN_JUDGED_NS)
+		ks_case_unchecked(c, KS_TOO_SHORT);
 	return c->vcpus;
 }
 

@@ -10,15 +10,16 @@
  */
 #pragma once
 #include "analysis/analysis.h"
+#include "analysis/exits/exit_loads.h"
 #include "analysis/vcpu/vcpu_summary.h"
 
 enum ks_cause_kind {
 	KS_CAUSE_QUOTA,
-	KS_CAUSE_STEAL,
 	KS_CAUSE_MIGRATION,
 	KS_CAUSE_BALLOON,
 	KS_CAUSE_HOST_SWAP,
 	KS_CAUSE_FIRST_TOUCH,
+	KS_CAUSE_STEAL,
 	KS_CAUSE_GUEST_MEMORY,
 	KS_CAUSE_BACKEND,
 	KS_CAUSE_DISK,
@@ -31,6 +32,8 @@ enum ks_cause_kind {
 
 /* In less time than this, one time slice of another task would pass for a pattern. */
 #define KS_MIN_JUDGED_NS (50 * KS_NS_PER_MS)
+#define KS_RECORD_EVIDENCE "record with `kvmscope why -o FILE`"
+#define KS_TOO_SHORT "none of its vCPUs was seen for as long as 50 ms"
 
 /* The strings must live as long as the case: literals, or from ks_case_format(). */
 struct ks_cause {
@@ -53,13 +56,15 @@ struct ks_case {
 	int32_t pid;
 	const struct ks_machine *vm; /* its latest boot; NULL if there is no session */
 
-	/* These two are NULL where only BPF's totals are judged, as in `vcpu live`. */
+	/* These two are NULL where only totals are judged, as in `vcpu live`. */
 	struct ks_session *session;
 	const struct ks_analysis_set *analyses;
 
 	/* The vCPU time of all VMs, and of this one. Either is NULL if it was not measured. */
 	struct ks_vcpu_summary *summary;
 	const struct ks_vm_summary *vcpus;
+	const struct ks_exit_loads *exits; /* of all VMs; NULL if they were not measured */
+	struct ks_scope scope;
 	uint64_t duration_ns;
 
 	KS_VEC(struct ks_cause) causes; /* the costliest first, once all rules have run */
@@ -82,7 +87,7 @@ static inline void *ks_case_state(const struct ks_case *c, const struct ks_analy
 /* As ks_case_state(), but if it did not run, lists the cause as unchecked, with the reason. */
 void *ks_case_require(struct ks_case *c, const struct ks_analysis *analysis);
 
-/* As ks_case_require(), for c->vcpus. */
+/* As ks_case_require(), for c->vcpus. It also tells of time that is too short or unknown. */
 const struct ks_vm_summary *ks_case_require_vcpus(struct ks_case *c);
 
 /* Whether @vm, which may be NULL, is any boot of the case's VM. */

@@ -1,14 +1,10 @@
 #include "analysis/why/diagnosis.h"
 
+#include "analysis/exits/exits.h"
 #include "analysis/vcpu/vcpu_report.h"
 #include "analysis/vcpu/vcpu_tracker.h"
 #include "analysis/why/rules.h"
 #include "analysis/why/seen_vms.h"
-
-static uint64_t key_of(const char *name, int32_t pid)
-{
-	return ks_hash_pair((uintptr_t)name, (uint32_t)pid);
-}
 
 static void open_cases_of_budget(struct ks_diagnosis *diagnosis, const struct ks_budget *budget,
 				 const struct ks_scope *scope)
@@ -26,26 +22,37 @@ static void open_cases_of_budget(struct ks_diagnosis *diagnosis, const struct ks
 	}
 }
 
+/* Opens a case for a VM that has no budget, unless it has one already. */
+static void open_case(struct ks_diagnosis *diagnosis, struct ks_vm_id id,
+		      const struct ks_scope *scope)
+{
+	struct ks_vm_labels *labels = &diagnosis->summary.labels;
+	size_t known = labels->names.len;
+	const char *name = ks_vm_labels_get(labels, id).name;
+
+	if (labels->names.len > known && ks_scope_takes(scope, id.pid, scope->vcpu))
+		KS_VEC_PUSH(&diagnosis->cases, (struct ks_case){ name, .pid = id.pid });
+}
+
+/* A label is final only once all VMs are known. */
+static void label_cases(struct ks_diagnosis *diagnosis)
+{
+	KS_VEC_FOR_EACH(c, &diagnosis->cases) {
+		struct ks_vm_id id = { c->name, .pid = c->pid };
+
+		c->label = ks_vm_labels_get(&diagnosis->summary.labels, id).label;
+	}
+}
+
 static void open_cases_of_seen_vms(struct ks_diagnosis *diagnosis, const struct ks_seen_vms *seen,
 				   struct ks_machines *machines, const struct ks_scope *scope)
 {
-	struct ks_vm_labels *labels = &diagnosis->summary.labels;
-	KS_SCOPED(ks_map) opened = { 0 };
-
 	diagnosis->duration_ns = seen->end_ns - seen->start_ns;
-	KS_VEC_FOR_EACH(vm, &seen->list) {
-		struct ks_vm_id id = { ks_machine_name(machines, *vm), .pid = (*vm)->pid };
-		const char *name = ks_vm_labels_get(labels, id).name;
-
-		if (!ks_scope_takes(scope, id.pid, scope->vcpu) ||
-		    ks_map_get(&opened, key_of(name, id.pid)))
-			continue;
-		ks_map_put(&opened, key_of(name, id.pid), diagnosis);
-		KS_VEC_PUSH(&diagnosis->cases, (struct ks_case){ name, .pid = id.pid });
-	}
-	KS_VEC_FOR_EACH(c, &diagnosis->cases)
-		c->label =
-			ks_vm_labels_get(labels, (struct ks_vm_id){ c->name, .pid = c->pid }).label;
+	KS_VEC_FOR_EACH(vm, &seen->list)
+		open_case(diagnosis,
+			  (struct ks_vm_id){ ks_machine_name(machines, *vm), .pid = (*vm)->pid },
+			  scope);
+	label_cases(diagnosis);
 }
 
 /* Of the VMs that had one pid, each has a name of its own. */
@@ -83,14 +90,28 @@ static int compare_cases(const void *left, const void *right)
 							    KS_COMPARE(a->pid, b->pid);
 }
 
-static void apply_rules(struct ks_diagnosis *diagnosis)
+/* A cause that was found is not listed as unchecked too. */
+static void apply_rule(struct ks_case *c, enum ks_cause_kind kind)
+{
+	size_t causes = c->causes.len, unchecked = c->unchecked.len;
+
+	c->checking = kind;
+	if (ks_cause_rules[kind].check)
+		ks_cause_rules[kind].check(c);
+	if (c->causes.len > causes)
+		c->unchecked.len = unchecked;
+}
+
+static void apply_rules(struct ks_diagnosis *diagnosis, const struct ks_exit_loads *exits,
+			const struct ks_scope *scope)
 {
 	KS_VEC_FOR_EACH(c, &diagnosis->cases) {
+		c->exits = exits;
+		c->scope = *scope;
 		c->arena = &diagnosis->arena;
 		c->duration_ns = diagnosis->duration_ns;
-		for (c->checking = 0; c->checking < KS_CAUSE_KINDS; c->checking++)
-			if (ks_cause_rules[c->checking].check)
-				ks_cause_rules[c->checking].check(c);
+		for (enum ks_cause_kind kind = 0; kind < KS_CAUSE_KINDS; kind++)
+			apply_rule(c, kind);
 		KS_VEC_SORT(&c->causes, compare_causes);
 	}
 	KS_VEC_SORT(&diagnosis->cases, compare_cases);
@@ -100,6 +121,7 @@ void ks_diagnosis_init(struct ks_diagnosis *diagnosis, const struct ks_analysis_
 		       const struct ks_scope *scope)
 {
 	struct ks_vcpu_tracker *tracker = ks_analysis_state(set, &ks_vcpu_analysis);
+	struct ks_exits *exits = ks_analysis_state(set, &ks_exits_analysis);
 	struct ks_machines *machines = set->session->machines;
 
 	*diagnosis = (struct ks_diagnosis){ 0 };
@@ -113,7 +135,7 @@ void ks_diagnosis_init(struct ks_diagnosis *diagnosis, const struct ks_analysis_
 		c->session = set->session;
 		c->analyses = set;
 	}
-	apply_rules(diagnosis);
+	apply_rules(diagnosis, exits ? ks_exits_loads(exits) : NULL, scope);
 }
 
 void ks_diagnosis_init_from_budget(struct ks_diagnosis *diagnosis, const struct ks_budget *budget,
@@ -121,7 +143,19 @@ void ks_diagnosis_init_from_budget(struct ks_diagnosis *diagnosis, const struct 
 {
 	*diagnosis = (struct ks_diagnosis){ 0 };
 	open_cases_of_budget(diagnosis, budget, scope);
-	apply_rules(diagnosis);
+	apply_rules(diagnosis, NULL, scope);
+}
+
+void ks_diagnosis_init_from_exits(struct ks_diagnosis *diagnosis, const struct ks_exit_loads *loads,
+				  const struct ks_scope *scope)
+{
+	*diagnosis = (struct ks_diagnosis){ 0 };
+	KS_VEC_FOR_EACH(load, &loads->list)
+		open_case(diagnosis,
+			  (struct ks_vm_id){ (*load)->owner.vm, .pid = (*load)->owner.vm_pid },
+			  scope);
+	label_cases(diagnosis);
+	apply_rules(diagnosis, loads, scope);
 }
 
 void ks_diagnosis_fini(struct ks_diagnosis *diagnosis)

@@ -13,9 +13,11 @@ struct ks_diagnosis {
 /* Judges the VMs within @scope. @set must be finished, and outlive @diagnosis. */
 void ks_diagnosis_init(struct ks_diagnosis *diagnosis, const struct ks_analysis_set *set,
 		       const struct ks_scope *scope);
-/* The same where a budget is all the evidence. */
+/* The same where a budget, or the exits, are all the evidence. */
 void ks_diagnosis_init_from_budget(struct ks_diagnosis *diagnosis, const struct ks_budget *budget,
 				   const struct ks_scope *scope);
+void ks_diagnosis_init_from_exits(struct ks_diagnosis *diagnosis, const struct ks_exit_loads *loads,
+				  const struct ks_scope *scope);
 void ks_diagnosis_fini(struct ks_diagnosis *diagnosis);
 
 /* Gives another report its findings: the costliest causes of all VMs. */

@@ -1,17 +1,17 @@
 #include "analysis/why/rules.h"
 
 const struct ks_cause_rule ks_cause_rules[KS_CAUSE_KINDS] = {
-	[KS_CAUSE_QUOTA] = { "quota", NULL },
-	[KS_CAUSE_STEAL] = { "steal", NULL },
+	[KS_CAUSE_QUOTA] = { "quota", ks_check_quota },
 	[KS_CAUSE_MIGRATION] = { "migration", NULL },
 	[KS_CAUSE_BALLOON] = { "balloon", NULL },
 	[KS_CAUSE_HOST_SWAP] = { "host-swap", NULL },
 	[KS_CAUSE_FIRST_TOUCH] = { "first-touch", NULL },
+	[KS_CAUSE_STEAL] = { "steal", ks_check_steal },
 	[KS_CAUSE_GUEST_MEMORY] = { "guest-memory", NULL },
 	[KS_CAUSE_BACKEND] = { "backend", NULL },
 	[KS_CAUSE_DISK] = { "disk", NULL },
-	[KS_CAUSE_PAUSED] = { "paused", NULL },
-	[KS_CAUSE_POLLING] = { "polling", NULL },
-	[KS_CAUSE_EXITS] = { "exits", NULL },
-	[KS_CAUSE_GUEST_CPU] = { "guest-cpu", NULL },
+	[KS_CAUSE_PAUSED] = { "paused", ks_check_paused },
+	[KS_CAUSE_POLLING] = { "polling", ks_check_polling },
+	[KS_CAUSE_EXITS] = { "exits", ks_check_exits },
+	[KS_CAUSE_GUEST_CPU] = { "guest-cpu", ks_check_guest_cpu },
 };

@@ -201,8 +201,11 @@ static void describe_others(struct quota_log *self, struct ks_recorder *recorder
 	}
 }
 
-static void describe_sleepers(struct ks_recorder *recorder, struct ks_buf *records, uint64_t id)
+static void describe_sleepers(struct ks_recorder *recorder, struct ks_buf *records,
+			      uint64_t time_ns)
 {
+	uint64_t id = ks_stream_chunk_id(ks_recorder_stream(recorder));
+
 	KS_VEC_FOR_EACH(vm, &ks_recorder_vms(recorder)->list) {
 		KS_VEC_FOR_EACH(vcpu, &(*vm)->vcpus) {
 			struct ks_vcpu_asleep_chunk asleep = { .pid = (*vm)->pid,
@@ -210,7 +213,7 @@ static void describe_sleepers(struct ks_recorder *recorder, struct ks_buf *recor
 
 			if (vcpu->tid > 0 && ks_recorder_covers(recorder, *vm) &&
 			    ks_vcpu_is_asleep(vcpu->tid, &asleep.halted))
-				ks_vcpu_asleep_chunk_encode(records, id, 0, &asleep);
+				ks_vcpu_asleep_chunk_encode(records, id, time_ns, &asleep);
 		}
 	}
 }
@@ -279,7 +282,7 @@ static void describe(void *context, struct ks_recorder *recorder, struct ks_buf 
 	}
 	self->has_described = true;
 	ks_vcpu_setup_encode(out, id, &self->setup);
-	describe_sleepers(recorder, out, id);
+	describe_sleepers(recorder, out, 0);
 	describe_others(self, recorder, true, out);
 }
 
@@ -309,6 +312,14 @@ static int end_round(void *context, struct ks_recorder *recorder, struct ks_buf 
 	return 0;
 }
 
+static int finish(void *context KS_UNUSED, struct ks_recorder *recorder,
+		  struct ks_error *err KS_UNUSED)
+{
+	describe_sleepers(recorder, ks_stream_records(ks_recorder_stream(recorder)),
+			  ks_recorder_time_ns(recorder));
+	return 0;
+}
+
 static void free_log(void *context)
 {
 	struct quota_log *self = context;
@@ -327,5 +338,6 @@ void ks_annotators_add_vcpu(struct ks_annotators *annotators)
 						       .start = start,
 						       .describe = describe,
 						       .round = end_round,
+						       .finish = finish,
 						       .free = free_log });
 }

@@ -1,3 +1,4 @@
+#include "analysis/why/findings.h"
 #include "cli/options/exit_options.h"
 #include "cli/reading.h"
 
@@ -22,9 +23,26 @@ static const struct ks_option options[] = {
 	{ 0 },
 };
 
-static struct ks_result *result_for(void *exits, const struct ks_scope *scope)
+struct exit_report {
+	struct ks_exits *exits;
+	struct ks_findings findings; /* it watches only a recording that has more than exits */
+};
+
+static void exit_report_fini(struct exit_report *report)
 {
-	return ks_exits_scoped(exits, scope);
+	ks_findings_fini(&report->findings);
+	ks_exits_free(report->exits);
+}
+
+static struct ks_result *result_for(void *context, const struct ks_scope *scope)
+{
+	struct exit_report *report = context;
+	struct ks_result *result = ks_exits_scoped(report->exits, scope);
+	const struct ks_exit_loads *loads = ks_exits_loads(report->exits);
+
+	if (report->findings.analyses.session)
+		return ks_findings_add(&report->findings, scope, result);
+	return loads ? ks_findings_add_of_exits(loads, scope, result) : result;
 }
 
 /* Histograms and lists of single exits are read best as text, all at once. */
@@ -41,20 +59,24 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	const struct stat_report_args *args = parsed;
 	struct ks_exits_options wanted = args->exits;
 	KS_AUTO(ks_session) session = NULL;
-	KS_AUTO(ks_exits) exits = NULL;
+	KS_SCOPED(exit_report) report = { 0 };
 
 	wanted.filter = &args->filter;
 	wanted.for_scopes = wants_tui(args);
 	KS_TRY(ks_exits_options_check(&wanted, err));
 	KS_TRY(ks_cli_read(cli, &args->input, &session, err));
-	KS_TRY(ks_exits_new(session, &wanted, &exits, err));
-	ks_session_observe(session, ks_exits_observer(exits));
+	KS_TRY(ks_exits_new(session, &wanted, &report.exits, err));
+	ks_session_observe(session, ks_exits_observer(report.exits));
+	if (ks_header_find_tracepoint(session->header, "sched", "sched_switch"))
+		ks_findings_watch(&report.findings, session, &args->filter);
 	ks_session_run(session);
 	if (wanted.for_scopes)
 		return ks_cli_browse(
 			cli, session,
-			&(struct ks_view){ "stat report", KS_LEVEL_ROWS, result_for, exits }, err);
-	return ks_cli_print(cli, &args->output, session, ks_exits_result(exits));
+			&(struct ks_view){ "stat report", KS_LEVEL_ROWS, result_for, &report },
+			err);
+	return ks_cli_print(cli, &args->output, session,
+			    result_for(&report, &KS_WHOLE_SCOPE(KS_LEVEL_ROWS)));
 }
 
 const struct ks_command ks_cmd_stat_report = {

@@ -1,4 +1,5 @@
 #include "analysis/vcpu/vcpu_reading.h"
+#include "analysis/why/findings.h"
 #include "cli/reading.h"
 
 struct vcpu_report_args {
@@ -20,26 +21,41 @@ static const struct ks_option options[] = {
 	{ 0 },
 };
 
-static struct ks_result *result_of(void *report, const struct ks_scope *scope)
+struct time_report {
+	struct ks_vcpu_reading reading;
+	struct ks_findings findings;
+};
+
+static void time_report_fini(struct time_report *report)
 {
-	return ks_vcpu_result(report, scope);
+	ks_findings_fini(&report->findings);
+	ks_vcpu_reading_fini(&report->reading);
+}
+
+static struct ks_result *result_of(void *context, const struct ks_scope *scope)
+{
+	struct time_report *report = context;
+
+	return ks_findings_add(&report->findings, scope,
+			       ks_vcpu_result(&report->reading.report, scope));
 }
 
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct vcpu_report_args *args = parsed;
 	KS_AUTO(ks_session) session = NULL;
-	KS_SCOPED(ks_vcpu_reading) reading = { 0 };
+	KS_SCOPED(time_report) report = { 0 };
 
 	KS_TRY(ks_cli_read(cli, &args->input, &session, err));
-	KS_TRY(ks_vcpu_read(&reading, session, &args->filter, args->interval_ns, err));
+	ks_findings_watch(&report.findings, session, &args->filter);
+	KS_TRY(ks_vcpu_read(&report.reading, session, &args->filter, args->interval_ns, err));
 	if (ks_cli_wants_tui(&args->output))
-		return ks_cli_browse(cli, session,
-				     &(struct ks_view){ "vcpu report", KS_LEVEL_VCPUS, result_of,
-							&reading.report },
-				     err);
+		return ks_cli_browse(
+			cli, session,
+			&(struct ks_view){ "vcpu report", KS_LEVEL_VCPUS, result_of, &report },
+			err);
 	return ks_cli_print(cli, &args->output, session,
-			    ks_vcpu_result(&reading.report, &KS_WHOLE_SCOPE(KS_LEVEL_VCPUS)));
+			    result_of(&report, &KS_WHOLE_SCOPE(KS_LEVEL_VCPUS)));
 }
 
 const struct ks_command ks_cmd_vcpu_report = {

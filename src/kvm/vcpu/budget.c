@@ -238,6 +238,7 @@ void ks_vcpu_counts_add(struct ks_vcpu_counts *sum, const struct ks_vcpu_counts 
 	sum->idle_io_ns += more->idle_io_ns;
 	for (size_t source = 0; source < KS_WAKE_SOURCE_SLOTS; source++)
 		sum->woken_by[source] += more->woken_by[source];
+	sum->stopped_ns += more->stopped_ns;
 	sum->exits += more->exits;
 	sum->halts += more->halts;
 	sum->saved_wakeups += more->saved_wakeups;

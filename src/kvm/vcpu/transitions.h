@@ -81,7 +81,7 @@ static inline void ks_vcpu_switch_out(struct ks_vcpu_state *state, bool runnable
 	ks_vcpu_hold(state, &state->ran, now_ns);
 	state->sched = runnable ? KS_SCHED_WAITING : KS_SCHED_ASLEEP;
 	/* KVM stops polling as soon as another task wants the CPU. */
-	if (state->halt)
+	if (state->halt == KS_HALT_POLLING)
 		state->halt = KS_HALT_POLLED;
 	/* Older kernels trace an SVM exit only once the thread can be preempted again. */
 	if (state->place == KS_PLACE_GUEST)
@@ -90,10 +90,14 @@ static inline void ks_vcpu_switch_out(struct ks_vcpu_state *state, bool runnable
 
 static inline void ks_vcpu_leave_queue_or_sleep(struct ks_vcpu_state *state, uint64_t now_ns)
 {
-	if (state->sched == KS_SCHED_ASLEEP)
-		ks_vcpu_hold(state, &state->slept, now_ns);
-	else
+	if (state->sched != KS_SCHED_ASLEEP) {
 		ks_vcpu_close(state, ks_vcpu_charge_now(state), now_ns);
+		return;
+	}
+	ks_vcpu_hold(state, &state->slept, now_ns);
+	/* If that was a halt, its end will follow and correct this. */
+	if (ks_vcpu_was_called_out(state))
+		state->slept.part = KS_PART_BLOCKED;
 }
 
 /* Returns false if the thread was not asleep: it can be woken before it has left its CPU. */
@@ -192,7 +196,7 @@ static inline uint64_t ks_vcpu_end_halt(struct ks_vcpu_state *state, uint64_t ha
 	if (start_ns < state->slept.to_ns && state->slept.part != KS_BLOCKED_ON_MEMORY)
 		state->slept.part = KS_PART_IDLE;
 	/* A signal ends a halt too, and the vCPU then halts again without entering the guest. */
-	state->halt = KS_HALT_POLLED;
+	state->halt = KS_HALT_ENDED;
 	state->place = KS_PLACE_KVM;
 	ks_vcpu_arrive(state, KS_PLACE_KVM, now_ns);
 	return slept ? 0 : polled_ns;

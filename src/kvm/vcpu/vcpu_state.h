@@ -76,7 +76,8 @@ static inline void ks_device_vote_add(struct ks_device_vote *vote, uint64_t devi
 struct ks_vcpu_counts {
 	uint64_t part_ns[KS_PART_COUNT];
 	uint64_t blocked_memory_ns; /* within KS_PART_BLOCKED */
-	uint64_t idle_io_ns;	    /* within KS_PART_IDLE */
+	uint64_t stopped_ns; /* within it too: long sleeps in the VMM. BPF does not count it */
+	uint64_t idle_io_ns; /* within KS_PART_IDLE */
 	uint64_t woken_by[KS_WAKE_SOURCE_SLOTS];
 	uint64_t exits;
 	uint64_t halts;
@@ -94,7 +95,7 @@ static inline void ks_vcpu_count_halt(struct ks_vcpu_counts *counts, bool slept,
 
 enum ks_vcpu_sched { KS_SCHED_UNKNOWN, KS_SCHED_RUNNING, KS_SCHED_WAITING, KS_SCHED_ASLEEP };
 enum ks_vcpu_place { KS_PLACE_UNKNOWN, KS_PLACE_GUEST, KS_PLACE_KVM, KS_PLACE_VMM };
-enum ks_vcpu_halt { KS_HALT_NONE, KS_HALT_POLLING, KS_HALT_POLLED };
+enum ks_vcpu_halt { KS_HALT_NONE, KS_HALT_POLLING, KS_HALT_POLLED, KS_HALT_ENDED };
 
 /*
  * Past time that is not charged yet, because kvm_vcpu_wakeup may show that it was part of a halt.
@@ -122,6 +123,15 @@ static inline bool ks_vcpu_sleeps_for_memory(const struct ks_vcpu_state *state)
 {
 	return state->sched == KS_SCHED_ASLEEP && state->place == KS_PLACE_KVM &&
 	       (state->in_fault || state->missing_pages);
+}
+
+/*
+ * A signal has ended its halt and called it out to the VMM. It may be halted again by now, or the
+ * VMM may keep it paused. No event tells which until the sleep is over.
+ */
+static inline bool ks_vcpu_was_called_out(const struct ks_vcpu_state *state)
+{
+	return state->halt == KS_HALT_ENDED && state->place == KS_PLACE_VMM;
 }
 
 static inline uint32_t ks_vcpu_part_now(const struct ks_vcpu_state *state)

@@ -12,7 +12,7 @@ function drawBudget(vm) {
 
   drawLegend(find("#budget .legend"), parts.map((part) => [part, `var(--${part})`]));
   drawTable(find("#budget .table"), [
-    { title: "VM", kind: "text", value: (row) => data.about.vms.find((each) => isOfVm(row, each))?.label ?? row.vm },
+    { title: "VM", kind: "text", value: labelOf },
     { title: "vCPU", value: (row) => row.vcpu },
     { title: "", kind: "picture", show: bar },
     ...parts.map((part) => ({
@@ -76,14 +76,14 @@ function drawExits(vm) {
 
 function drawList(section, lines) {
   find(section).hidden = !lines.length;
-  find(`${section} ul`).replaceChildren(...lines.map((line) => element("li", {},
-    ...line.split("`").map((piece, at) => (at % 2 ? element("code", {}, piece) : piece)))));
+  find(`${section} ul`).replaceChildren(...lines.map((line) => element("li", {}, ...withCode(line))));
 }
 
 function start() {
   const { about } = data;
   const flame = data.flame && new Flame(data.flame);
   const sections = [
+    ["#why", data.why.vms.length, drawWhy],
     ["#budget", data.budget?.vcpus.length, drawBudget],
     ["#steal", data.budget?.steal.length, drawSteal],
     ["#timeline", data.timeline.rows.length && about.duration_ns, drawTimeline],
@@ -107,7 +107,6 @@ function start() {
   about.vms.sort((a, b) => compare(a.label, b.label));
   find("#vm").append(...about.vms.map((vm) => element("option", {}, vm.label)));
   find("#vm").onchange = draw;
-  drawList("#findings", about.findings);
   drawList("#warnings", about.warnings);
   draw();
 }
