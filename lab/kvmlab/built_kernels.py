@@ -57,6 +57,9 @@ def _unpack_source(version: str, folder: Path) -> None:
     run(["tar", "-xf", folder / f"package/usr/src/linux-source-{version}.tar.xz",
          "--strip-components=1", "-C", folder])
     shutil.rmtree(folder / "package")
+    # Linux 6.1 asks for all of TCP/IP, which 9p over virtio does not use.
+    menu = folder / "fs/9p/Kconfig"
+    menu.write_text(menu.read_text().replace("INET && NET_9P", "NET_9P"))
 
 
 def _settings_in(path: Path) -> Dict[str, str]:

@@ -4,7 +4,7 @@ import os
 import socket
 import subprocess
 from pathlib import Path
-from typing import Iterator, List, Tuple
+from typing import Dict, Iterator, List, Tuple
 
 from . import debian, event_injection
 from .common import cached, progress
@@ -38,24 +38,28 @@ def _processors(counts_instructions: bool, two_nodes: bool) -> List[str]:
     return options
 
 
+def program(platform: Platform) -> Tuple[List[str], Dict[str, str]]:
+    """The start of a command line of the lab's QEMU, and its environment."""
+    root = cached(f"{platform.emulator_package}-10",
+                  lambda folder: _fetch(platform.emulator_package, folder))
+    libraries = [*root.glob("usr/lib/*-linux-gnu"), *root.glob("lib/*-linux-gnu")]
+    return ([str(root / f"usr/bin/qemu-system-{platform.arch}"),
+             "-L", str(root / "usr/share/qemu"), "-L", str(root / "usr/share/seabios"),
+             "-nic", "none", "-display", "none", "-monitor", "none", "-serial", "stdio",
+             "-no-reboot"],
+            dict(os.environ, LD_LIBRARY_PATH=":".join(map(str, libraries)),
+                 QEMU_MODULE_DIR=str(libraries[0] / "qemu")))
+
+
 class Qemu:
     modules: Tuple[str, ...] = ("virtio_pci", "9pnet_virtio", "9p")
     programs: Tuple[str, ...] = ()
     boot_timeout_s = 180
 
     def __init__(self, platform: Platform, counts_instructions: bool, two_nodes: bool):
-        root = cached(f"{platform.emulator_package}-10",
-                      lambda folder: _fetch(platform.emulator_package, folder))
-        libraries = [*root.glob("usr/lib/*-linux-gnu"), *root.glob("lib/*-linux-gnu")]
-        self._environment = dict(os.environ,
-                                 LD_LIBRARY_PATH=":".join(map(str, libraries)),
-                                 QEMU_MODULE_DIR=str(libraries[0] / "qemu"))
-        self._command = [
-            str(root / f"usr/bin/qemu-system-{platform.arch}"),
-            "-L", str(root / "usr/share/qemu"), "-L", str(root / "usr/share/seabios"),
-            *_processors(counts_instructions, two_nodes), *platform.machine, "-m", str(MEMORY_MB),
-            "-nic", "none", "-display", "none", "-monitor", "none", "-serial", "stdio",
-            "-no-reboot"]
+        self._command, self._environment = program(platform)
+        self._command += [*_processors(counts_instructions, two_nodes), *platform.machine,
+                          "-m", str(MEMORY_MB)]
 
     @contextlib.contextmanager
     def start(self, boot: Boot) -> Iterator[Machine]:
