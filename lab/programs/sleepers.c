@@ -137,7 +137,7 @@ static void print_file(const char *folder, const char *name)
 	close(fd);
 }
 
-/* Each task has three fields, which end with a NUL: its folder, its stat and its stack. */
+/* Each task has four fields, which end with a NUL: its folder, its stat, stack and status. */
 static void print_truth(void)
 {
 	static char buffer[1 << 18];
@@ -150,6 +150,7 @@ static void print_truth(void)
 		printf("%s%c", tasks.gl_pathv[i], '\0');
 		print_file(tasks.gl_pathv[i], "stat");
 		print_file(tasks.gl_pathv[i], "stack");
+		print_file(tasks.gl_pathv[i], "status");
 	}
 	exit(0);
 }

@@ -6,15 +6,16 @@ Task = namedtuple("Task", "pid comm state stack")
 
 
 def read_truth(data):
-    """The output of `sleepers truth`, by tid."""
+    """The output of `sleepers truth`: by tid, each task and its counts of context switches."""
     fields = data.decode().split("\0")
     tasks = {}
-    for folder, stat, stack in zip(fields[0::3], fields[1::3], fields[2::3]):
-        if stat:
+    for folder, stat, stack, status in zip(*(fields[at::4] for at in range(4))):
+        if stat and status:
             _, _, pid, _, tid = folder.split("/")
             comm, state = re.match(r"\d+ \((.*)\) (\S) ", stat, re.S).groups()
             frames = re.findall(r"^\[<\w+>\] ([^+\s]+)\+", stack, re.M)
-            tasks[int(tid)] = Task(int(pid), comm, state, frames)
+            tasks[int(tid)] = (Task(int(pid), comm, state, frames),
+                               re.findall(r"ctxt_switches:\s*(\d+)", status))
     return tasks
 
 
