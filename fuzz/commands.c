@@ -14,6 +14,7 @@ static const char *const lines[] = {
 	"report --host --json --sort vm,mode,comm,dso,sym,vcpu,guest-comm",
 	"report --host --stdio --children -g graph",
 	"report --stdio -D",
+	"report --stdio --off-cpu",
 	"script --host --show-mmap-events",
 	"buildid-list -H",
 	"stat report --stdio",
@@ -24,6 +25,7 @@ static const char *const lines[] = {
 	"kmem --page stat --caller --alloc",
 	"inject -b -o /dev/null",
 	"export --host --format folded -o /dev/null",
+	"export --off-cpu=all --format svg -o /dev/null",
 	"export --format trace -o /dev/null",
 };
 

@@ -3,6 +3,7 @@
 #include "analysis/overview/overview.h"
 #include "analysis/overview/slices.h"
 #include "analysis/profile/named_stacks.h"
+#include "analysis/profile/off_cpu.h"
 #include "analysis/report/report.h"
 #include "output/folded.h"
 #include "output/html.h"
@@ -31,8 +32,7 @@ static void add_to_profile(void *context, const struct ks_event *ev)
 	ks_profile_add(reader->profile, ev);
 }
 
-/* Reads all of the recording, for the session's other observers too. */
-static struct ks_stacks *read_stacks(const struct ks_export *job)
+static struct ks_stacks *read_samples(const struct ks_export *job)
 {
 	struct ks_report_options wanted = { .host = job->host, .guest = job->guest };
 	KS_AUTO(ks_profile)
@@ -52,17 +52,45 @@ static struct ks_stacks *read_stacks(const struct ks_export *job)
 	return stacks;
 }
 
+static int read_waits(const struct ks_export *job, struct ks_stacks **out, struct ks_error *err)
+{
+	KS_AUTO(ks_profile) profile = ks_profile_new(job->session, job->filter, KS_STACKS_DETAILS);
+	struct ks_off_cpu_summary summary;
+
+	KS_TRY(ks_off_cpu_read(profile, job->off_cpu, &summary, err));
+	*out = ks_named_waits(profile);
+	(*out)->duration_ns = summary.sampled_ns;
+	if (!(job->off_cpu & KS_WAIT_BIT(KS_WAIT_IDLE)) && summary.waited_ns[KS_WAIT_IDLE])
+		ks_notes_add(
+			job->session->notes, (*out)->samples ? KS_NOTE_DETAIL : KS_NOTE_WARNING,
+			"tasks that sleep since before the recording are left out; --off-cpu=all "
+			"shows them");
+	return 0;
+}
+
+/* Reads all of the recording, for the session's other observers too. *out may become NULL. */
+static int read_stacks(const struct ks_export *job, struct ks_stacks **out, struct ks_error *err)
+{
+	if (job->off_cpu)
+		return read_waits(job, out, err);
+	*out = read_samples(job);
+	return 0;
+}
+
 static int export_stacks(struct ks_export *job, void (*render)(FILE *, const struct ks_stacks *),
 			 struct ks_error *err)
 {
-	if (!job->event)
+	if (!job->event && !job->off_cpu)
 		return ks_fail(
 			err, -ENODATA,
 			"%s holds only tracepoints; make a profile with `kvmscope record`, or "
 			"name one of them with --event",
 			ks_recording_name(job->session->recording));
 
-	KS_AUTO(ks_stacks) stacks = read_stacks(job);
+	KS_AUTO(ks_stacks) stacks = NULL;
+
+	KS_TRY(read_stacks(job, &stacks, err));
+
 	KS_AUTO_FREE char *cuts = ks_stacks_describe_cuts(stacks);
 
 	/* The other formats have room to say so themselves. */
@@ -119,8 +147,9 @@ static int export_page(struct ks_export *job, struct ks_error *err)
 {
 	KS_AUTO(ks_overview)
 	overview = ks_overview_new(job->session, job->filter, job->event);
-	KS_SCOPED(ks_page) page = { .stacks = read_stacks(job) };
+	KS_SCOPED(ks_page) page = { 0 };
 
+	KS_TRY(read_stacks(job, &page.stacks, err));
 	ks_overview_finish(overview, &page);
 	if (!page.stacks && !has_part(&page, "exits"))
 		return ks_fail(

@@ -14,6 +14,7 @@ struct ks_export {
 		*event;	  /* whose stacks are taken; NULL if there are only tracepoints */
 	bool host, guest; /* whose samples are taken */
 	bool host_if_no_guest;
+	unsigned int off_cpu; /* a set of enum ks_wait_kind, to be taken in place of @event */
 	FILE *out;
 	bool is_empty; /* set by the format, if what it wrote shows no sample and no exit */
 };

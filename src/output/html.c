@@ -50,10 +50,11 @@ static void put_flame(FILE *out, const struct ks_stacks *stacks)
 						(json_int_t)node->samples));
 	}
 
-	json_auto_t *object = json_pack(
-		"{s:o,s:I,s:I,s:I,s:o,s:o}", "event", from_name(stacks->event), "samples",
-		(json_int_t)flame.samples, "cut_stacks", (json_int_t)stacks->cut_samples,
-		"min_samples", (json_int_t)flame.min_samples, "names", names, "nodes", nodes);
+	json_auto_t *object =
+		json_pack("{s:o,s:s,s:I,s:I,s:I,s:o,s:o}", "event", from_name(stacks->event),
+			  "unit", ks_stacks_unit(stacks), "samples", (json_int_t)flame.samples,
+			  "cut_stacks", (json_int_t)stacks->cut_weight, "min_samples",
+			  (json_int_t)flame.min_samples, "names", names, "nodes", nodes);
 
 	json_dumpf(object, out, JSON_COMPACT | JSON_ENSURE_ASCII);
 }

@@ -85,7 +85,8 @@ static size_t quantity_count(const struct ks_stacks *stacks)
 static void put_quantities(struct writer *writer, const struct ks_stacks *stacks)
 {
 	Ks__Pprof__Quantity samples = quantity(writer, "samples", "count");
-	Ks__Pprof__Quantity time = quantity(writer, "cpu", "nanoseconds");
+	Ks__Pprof__Quantity time =
+		quantity(writer, stacks->is_off_cpu ? "off_cpu" : "cpu", "nanoseconds");
 	Ks__Pprof__Quantity events =
 		stacks->period_is_ns ? time : quantity(writer, stacks->event, "count");
 	Ks__Pprof__Quantity *all[] = { &samples, &events, &time };

@@ -60,7 +60,8 @@ static void put_box(FILE *out, double x, int y, double width, enum ks_side side,
 		colour->blue + shade);
 }
 
-static void put_node(FILE *out, const struct ks_flame *flame, const struct ks_flame_node *node)
+static void put_node(FILE *out, const struct ks_flame *flame, const struct ks_flame_node *node,
+		     const char *unit)
 {
 	double scale = (WIDTH - 2 * MARGIN) / (double)flame->samples;
 	double x = MARGIN + (double)node->start * scale, width = (double)node->samples * scale;
@@ -69,7 +70,7 @@ static void put_node(FILE *out, const struct ks_flame *flame, const struct ks_fl
 
 	fputs("<g><title>", out);
 	put_text(out, node->name, SIZE_MAX);
-	fprintf(out, " (%" PRIu64 " samples, %.2f%%, %s)</title>", node->samples,
+	fprintf(out, " (%" PRIu64 " %s, %.2f%%, %s)</title>", node->samples, unit,
 		100.0 * (double)node->samples / (double)flame->samples, ks_side_name(node->side));
 	put_box(out, x, y, width > 3 ? width - 1 : width, node->side, shade);
 	if (width >= 4 * LETTER_WIDTH) {
@@ -84,9 +85,8 @@ static void put_head(FILE *out, const struct ks_stacks *stacks, const struct ks_
 {
 	fprintf(out,
 		"<g font-family=\"system-ui, sans-serif\">\n"
-		"<text x=\"%d\" y=\"26\" font-size=\"16\" font-weight=\"600\">%" PRIu64
-		" samples of ",
-		MARGIN, stacks->samples);
+		"<text x=\"%d\" y=\"26\" font-size=\"16\" font-weight=\"600\">%" PRIu64 " %s of ",
+		MARGIN, stacks->weight, ks_stacks_unit(stacks));
 	put_text(out, stacks->event, 60);
 	fputs("</text>\n", out);
 
@@ -96,8 +96,8 @@ static void put_head(FILE *out, const struct ks_stacks *stacks, const struct ks_
 	if (cuts)
 		ks_buf_format(&remarks, "%s. ", cuts);
 	if (flame->min_samples > 1)
-		ks_buf_format(&remarks, "Frames with fewer than %" PRIu64 " samples are left out.",
-			      flame->min_samples);
+		ks_buf_format(&remarks, "Frames with fewer than %" PRIu64 " %s are left out.",
+			      flame->min_samples, ks_stacks_unit(stacks));
 	if (remarks.len)
 		fprintf(out, "<text x=\"%d\" y=\"46\">%s</text>\n", MARGIN, ks_buf_text(&remarks));
 	for (enum ks_side side = KS_SIDE_NONE + 1; side < KS_SIDE_COUNT; side++) {
@@ -115,7 +115,7 @@ void ks_render_svg(FILE *out, const struct ks_stacks *stacks)
 	KS_SCOPED(ks_flame) flame = { 0 };
 
 	/* Frames thinner than a pixel are invisible, yet could make the picture much taller. */
-	ks_flame_init(&flame, stacks, MAX_NODES, stacks->samples / WIDTH + 1);
+	ks_flame_init(&flame, stacks, MAX_NODES, stacks->weight / WIDTH + 1);
 
 	int height = HEAD_HEIGHT + (int)flame.levels * ROW_HEIGHT + MARGIN;
 
@@ -128,6 +128,6 @@ void ks_render_svg(FILE *out, const struct ks_stacks *stacks)
 		WIDTH, height, WIDTH, height);
 	put_head(out, stacks, &flame);
 	KS_VEC_FOR_EACH(node, &flame.nodes)
-		put_node(out, &flame, node);
+		put_node(out, &flame, node, ks_stacks_unit(stacks));
 	fputs("</svg>\n", out);
 }

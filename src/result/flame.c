@@ -35,18 +35,19 @@ static void add_stack(struct tree *tree, const struct ks_stacks *stacks,
 {
 	static const char host[] = KS_FLAME_HOST, unknown[] = "[unknown]";
 	const struct ks_stack_task *runner = &stack->runner;
-	uint32_t at = add_child(tree, NO_NODE, NULL, KS_SIDE_NONE, stack->samples);
+	uint64_t weight = ks_stack_weight(stacks, stack);
+	uint32_t at = add_child(tree, NO_NODE, NULL, KS_SIDE_NONE, weight);
 
-	at = add_child(tree, at, runner->vm_label ?: host, KS_SIDE_NONE, stack->samples);
+	at = add_child(tree, at, runner->vm_label ?: host, KS_SIDE_NONE, weight);
 	at = add_child(tree, at, runner->guest_comm ?: runner->comm ?: unknown, KS_SIDE_NONE,
-		  stack->samples);
+		  weight);
 	for (size_t i = stack->depth; i--;) {
 		const struct ks_stack_function *function =
 			&stacks->functions.items[stack->functions[i]];
 
-		at = add_child(tree, at, function->name, function->side, stack->samples);
+		at = add_child(tree, at, function->name, function->side, weight);
 	}
-	tree->branches.items[at].node.self += stack->samples;
+	tree->branches.items[at].node.self += weight;
 }
 
 static int compare_widths(const void *a, const void *b)
@@ -122,7 +123,7 @@ void ks_flame_init(struct ks_flame *flame, const struct ks_stacks *stacks, size_
 {
 	struct tree tree = { 0 };
 
-	*flame = (struct ks_flame){ .samples = stacks->samples, .min_samples = 1 };
+	*flame = (struct ks_flame){ .samples = stacks->weight, .min_samples = 1 };
 	KS_VEC_FOR_EACH(stack, &stacks->list)
 		add_stack(&tree, stacks, stack);
 	ks_interner_fini(&tree.keys);

@@ -14,7 +14,7 @@ struct ks_flame_node {
 	uint64_t self;
 };
 
-/* Each node is followed by its children, in the order of their names. */
+/* Each node is followed by its children, by their names. Its samples are ks_stack_weight()'s. */
 struct ks_flame {
 	KS_VEC(struct ks_flame_node) nodes;
 	uint32_t levels;

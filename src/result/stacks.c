@@ -36,11 +36,11 @@ void ks_stacks_free(struct ks_stacks *stacks)
 
 char *ks_stacks_describe_cuts(const struct ks_stacks *stacks)
 {
-	if (!stacks->cut_samples)
+	if (!stacks->cut_weight)
 		return NULL;
 	return ks_format("%.1f%% of the stacks end before their outermost frame, and stand "
 			 "under " KS_CUT_FRAME,
-			 ks_percent_of(stacks->cut_samples, stacks->samples));
+			 ks_percent_of(stacks->cut_weight, stacks->weight));
 }
 
 uint32_t ks_stacks_function(struct ks_stacks *stacks, struct ks_stack_function function)
@@ -82,7 +82,12 @@ void ks_stacks_add(struct ks_stacks *stacks, const struct ks_stack *stack)
 		KS_VEC_PUSH(&stacks->list,
 			    (struct ks_stack){ runner, stacks->stack_keys.keys.items[index].data,
 					       .depth = stack->depth });
-	stacks->list.items[index].samples += stack->samples;
-	stacks->list.items[index].period += stack->period;
+
+	struct ks_stack *sum = &stacks->list.items[index];
+
+	stacks->weight -= ks_stack_weight(stacks, sum);
+	sum->samples += stack->samples;
+	sum->period += stack->period;
+	stacks->weight += ks_stack_weight(stacks, sum);
 	stacks->samples += stack->samples;
 }

@@ -43,11 +43,14 @@ struct ks_stack {
 struct ks_stacks {
 	const char *event;
 	bool period_is_ns;
+	bool is_off_cpu; /* the period is time asleep, and samples differ in how much they stand for
+			  */
 	uint64_t cycle_khz;   /* if the period is in cycles, and their rate is known; else 0 */
 	uint64_t start_ns;    /* since 1970; 0 if unknown */
 	uint64_t duration_ns; /* 0 if unknown */
 	uint64_t samples;
-	uint64_t cut_samples; /* whose stacks lack their outermost frames, and are marked so */
+	uint64_t weight;     /* see ks_stack_weight() */
+	uint64_t cut_weight; /* of the stacks that lack their outermost frames, and are marked so */
 	KS_VEC(struct ks_stack_function) functions;
 	KS_VEC(struct ks_stack) list; /* in the order of their first samples */
 
@@ -57,6 +60,17 @@ struct ks_stacks {
 struct ks_stacks *ks_stacks_new(const char *event);
 void ks_stacks_free(struct ks_stacks *stacks);
 KS_DEFINE_AUTO(ks_stacks)
+
+/* Returns how wide a picture draws @stack: its samples or, off the CPU, its microseconds. */
+static inline uint64_t ks_stack_weight(const struct ks_stacks *stacks, const struct ks_stack *stack)
+{
+	return stacks->is_off_cpu ? stack->period / 1000 : stack->samples;
+}
+
+static inline const char *ks_stacks_unit(const struct ks_stacks *stacks)
+{
+	return stacks->is_off_cpu ? "microseconds" : "samples";
+}
 
 /* Describes the share of truncated stacks, or returns NULL if none is. The caller frees it. */
 char *ks_stacks_describe_cuts(const struct ks_stacks *stacks);

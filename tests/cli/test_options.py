@@ -54,7 +54,7 @@ CASES = {
     "--guest-pid": "1", "--guest-comm": "other",
     "--hide-unresolved": "", "--sort": "cpu", "--field-separator": ";", "--max-stack": "1",
     "--percentage": f"relative {NAMED} --symbols native_cpuid",
-    "--header": "", "--header-only": "", "--dump-raw-trace": "",
+    "--header": "", "--header-only": "", "--dump-raw-trace": "", "--off-cpu": None,
     "report": {
         "--show-nr-samples": "", "--show-total-period": "", "--show-cpu-utilization": "",
         "--no-children": "", "--percent-limit": "30", "--fields": "period,sym",

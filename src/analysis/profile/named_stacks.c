@@ -6,6 +6,7 @@
 #include "analysis/profile/cycle_rate.h"
 #include "machine/model/vm_names.h"
 #include "machine/names/names.h"
+#include "perfdata/chunks/wait_chunks.h"
 
 struct naming {
 	const struct ks_profile *profile;
@@ -67,7 +68,16 @@ static void add_entry(struct naming *naming, const struct ks_profile_entry *entr
 		KS_VEC_PUSH(&naming->functions,
 			    ks_stacks_function(naming->stacks,
 					       (struct ks_stack_function){ .name = KS_CUT_FRAME }));
-		naming->stacks->cut_samples += entry->samples;
+		naming->stacks->cut_weight += ks_stack_weight(
+			naming->stacks,
+			&(struct ks_stack){ .samples = entry->samples, .period = entry->period });
+	}
+	if (naming->stacks->is_off_cpu) {
+		KS_AUTO_FREE char *kind = ks_format("[%s]", ks_wait_kind_name(ctx->attr->index));
+
+		KS_VEC_PUSH(&naming->functions,
+			    ks_stacks_function(naming->stacks,
+					       (struct ks_stack_function){ .name = kind }));
 	}
 
 	const struct ks_stack stack = {
@@ -91,27 +101,44 @@ static bool counts_time(const struct ks_attr *event)
 		event->perf.config == PERF_COUNT_SW_TASK_CLOCK);
 }
 
-struct ks_stacks *ks_named_stacks(const struct ks_profile *profile, const struct ks_attr *event,
-				  bool host, bool guest)
+/* With no @event it takes the entries of all. */
+static struct ks_stacks *add_entries(struct ks_stacks *stacks, const struct ks_profile *profile,
+				     const struct ks_attr *event, bool host, bool guest)
 {
 	struct naming naming = {
 		.profile = profile,
 		.machines = ks_profile_session(profile)->machines,
 		.cuts.profile = profile,
-		.stacks = ks_stacks_new(event->name),
+		.stacks = stacks,
 		.of_frame = ks_calloc(ks_profile_frame_count(profile), sizeof(uint32_t)),
 	};
 
-	naming.stacks->period_is_ns = counts_time(event);
-	naming.stacks->cycle_khz = ks_attr_counts_cycles(event) ? ks_profile_cycle_khz(profile) : 0;
 	ks_profile_load_symbols(profile, host, guest);
 	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile))
-		if (entry->ctx->attr == event && (entry->ctx->guest ? guest : host) &&
+		if ((!event || entry->ctx->attr == event) && (entry->ctx->guest ? guest : host) &&
 		    ks_profile_takes(profile, entry))
 			add_entry(&naming, entry);
 	free(naming.functions.items);
 	free(naming.of_frame);
 	ks_vm_labels_fini(&naming.labels);
 	ks_cut_stacks_fini(&naming.cuts);
-	return naming.stacks;
+	return stacks;
+}
+
+struct ks_stacks *ks_named_stacks(const struct ks_profile *profile, const struct ks_attr *event,
+				  bool host, bool guest)
+{
+	struct ks_stacks *stacks = ks_stacks_new(event->name);
+
+	stacks->period_is_ns = counts_time(event);
+	stacks->cycle_khz = ks_attr_counts_cycles(event) ? ks_profile_cycle_khz(profile) : 0;
+	return add_entries(stacks, profile, event, host, guest);
+}
+
+struct ks_stacks *ks_named_waits(const struct ks_profile *profile)
+{
+	struct ks_stacks *stacks = ks_stacks_new("waiting");
+
+	stacks->period_is_ns = stacks->is_off_cpu = true;
+	return add_entries(stacks, profile, NULL, false, true);
 }

@@ -14,3 +14,7 @@ const struct ks_attr *ks_sampling_event(const struct ks_header *header);
 /* Names @event's samples in the host's code, the guests', or both. The caller owns the result. */
 struct ks_stacks *ks_named_stacks(const struct ks_profile *profile, const struct ks_attr *event,
 				  bool host, bool guest);
+
+/* The same for a profile of waits. The outermost frame of each stack is its kind, as "[blocked]".
+ */
+struct ks_stacks *ks_named_waits(const struct ks_profile *profile);

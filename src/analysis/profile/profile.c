@@ -161,13 +161,9 @@ static uint32_t find_entry(struct ks_profile *profile, const struct ks_profile_e
 }
 
 /* Stacks are identified by a 128-bit digest, so their frames are interned only the first time. */
-static uint32_t find_stack(struct ks_profile *profile, const struct ks_event *ev,
-			   const struct ks_origin *origin)
+static uint32_t intern_stack(struct ks_profile *profile, const struct ks_frame *frames,
+			     size_t depth, enum ks_stack_end end)
 {
-	struct ks_frame *frames = profile->scratch;
-	enum ks_stack_end end;
-	size_t depth = ks_sample_stack(profile->session->machines, origin, ev, frames,
-				       KS_MAX_STACK_DEPTH, &end);
 	XXH128_hash_t digest = XXH3_128bits(frames, depth * sizeof(*frames));
 
 	digest.low64 += end;
@@ -183,6 +179,16 @@ static uint32_t find_stack(struct ks_profile *profile, const struct ks_event *ev
 		numbers[i] = ks_intern(&profile->frames, &frames[i], sizeof(*frames));
 	KS_VEC_PUSH(&profile->stacks, (struct summed_stack){ numbers, (uint32_t)depth, end });
 	return stack;
+}
+
+static uint32_t find_stack(struct ks_profile *profile, const struct ks_event *ev,
+			   const struct ks_origin *origin)
+{
+	enum ks_stack_end end;
+	size_t depth = ks_sample_stack(profile->session->machines, origin, ev, profile->scratch,
+				       KS_MAX_STACK_DEPTH, &end);
+
+	return intern_stack(profile, profile->scratch, depth, end);
 }
 
 static inline struct cached_sample cache_key(const struct ks_profile *profile,
@@ -320,6 +326,27 @@ void ks_profile_add(void *context, const struct ks_event *ev)
 	add_event(profile, ev);
 	if (profile->pending_count)
 		flush_pending(profile);
+}
+
+void ks_profile_add_summed(struct ks_profile *profile, const struct ks_summed_samples *summed)
+{
+	const struct ks_event stand_in = { .attr = summed->event, .cpu = -1 };
+	struct ks_profile_entry key = { .ctx = ks_exec_context_of(&profile->contexts, &stand_in,
+								  summed->origin) };
+
+	if (!key.ctx)
+		return;
+	if (profile->details & KS_BY_PLACE)
+		key.place = summed->origin->frame.place;
+	if (profile->details & KS_BY_STACK)
+		key.stack = intern_stack(profile, summed->frames, summed->depth, summed->end);
+	if (2 * (profile->entries.len + 1) > profile->slot_count)
+		grow_slots(profile);
+
+	uint32_t entry = find_entry(profile, &key, hash_of(&key));
+
+	profile->entries.items[entry].samples += summed->samples;
+	profile->entries.items[entry].period += summed->period;
 }
 
 static void read_all(void *context)

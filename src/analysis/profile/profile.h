@@ -35,6 +35,19 @@ struct ks_observer ks_profile_observer(struct ks_profile *profile);
 void ks_profile_add(void *profile, const struct ks_event *ev);
 void ks_profile_keep(void *profile, struct ks_sweep *sweep);
 
+/* Equal samples that no record of the recording holds, such as those of sleeping tasks. */
+struct ks_summed_samples {
+	const struct ks_attr *event;
+	const struct ks_origin *origin; /* its frame is the one that they count for */
+	const struct ks_frame *frames;
+	size_t depth;
+	enum ks_stack_end end;
+	uint64_t samples, period;
+};
+
+/* The caller has applied the filter's time. */
+void ks_profile_add_summed(struct ks_profile *profile, const struct ks_summed_samples *summed);
+
 /* Forgets all samples so far. */
 void ks_profile_reset(struct ks_profile *profile);
 

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <inttypes.h>
 
+#include "analysis/profile/off_cpu.h"
 #include "analysis/report/report_rows.h"
 #include "base/text.h"
 
@@ -45,7 +46,7 @@ static bool any_event_samples(const struct ks_session *session, uint64_t field)
 static bool uses_stacks(const struct ks_report_options *options, const struct ks_session *session)
 {
 	return !(options->no_children && options->graph.off) &&
-	       any_event_samples(session, PERF_SAMPLE_CALLCHAIN);
+	       (options->off_cpu || any_event_samples(session, PERF_SAMPLE_CALLCHAIN));
 }
 
 unsigned int ks_report_details(const struct ks_report_options *options,
@@ -138,6 +139,8 @@ static const char *default_keys(const struct ks_report_rows *rows)
 
 	bool with_vm = any_vm && (rows->scope.vm_pid < 0 || pid_was_reused);
 
+	if (options->off_cpu)
+		return with_vm ? "vm,guest-comm,sym" : "guest-comm,sym";
 	if (any_vm && options->is_for_people && !options->sort && !options->fields &&
 	    !options->separator)
 		return brief_keys(with_vm, any_host, any_guest_task);
@@ -208,6 +211,8 @@ static void add_row(struct ks_table *table, const struct ks_report_rows *rows,
 			*cell++ = (column->source == KS_FROM_CONTEXT ? ctx : code)[column->index];
 		else if (column->column.type == KS_PERCENT)
 			*cell++ = ks_percent(row->sums[column->index], event->total_period);
+		else if (column->column.type == KS_REAL)
+			*cell++ = ks_real((double)row->sums[column->index] / KS_NS_PER_S);
 		else
 			*cell++ = ks_number(row->sums[column->index]);
 	}
@@ -256,16 +261,38 @@ static void explain_percentages(struct ks_section *section, const struct ks_repo
 				   event->total_period);
 }
 
-static void add_section(const struct ks_report_rows *rows, const struct ks_event_rows *event,
-			const char *name, bool only_data)
+static void add_heading(struct ks_section *section, const struct ks_report_options *options,
+			const struct ks_event_rows *event, const struct ks_attr *attr)
 {
+	static const char *const waits[KS_WAIT_KINDS] = {
+		[KS_WAIT_BLOCKED] = "Blocked, in uninterruptible sleep",
+		[KS_WAIT_SLEEPING] = "Sleeping, between runs",
+		[KS_WAIT_IDLE] = "Idle, asleep since before the recording",
+	};
+
+	if (options->off_cpu) {
+		ks_section_heading(
+			section, "# %s: %.2f s of all tasks together, from %" PRIu64 " samples",
+			waits[attr->index], (double)event->period / KS_NS_PER_S, event->samples);
+		return;
+	}
+	ks_section_heading(section, "# Samples: %" PRIu64 " of event '%s'", event->samples,
+			   attr->name);
+	ks_section_heading(section, "# Event count (approx.): %" PRIu64, event->period);
+}
+
+static void add_section(const struct ks_report_rows *rows, const struct ks_attr *attr,
+			bool only_data)
+{
+	const struct ks_event_rows *event = &rows->events.items[attr->index];
 	const struct ks_report_functions *functions = &rows->functions;
 	struct ks_section *section = ks_result_add_section(functions->result, KS_IN_LIST, "events");
 	bool knows_cuts =
 		rows->cuts.profile ||
-		!any_event_samples(ks_profile_session(functions->profile), PERF_SAMPLE_CALLCHAIN);
+		!(rows->options->off_cpu ||
+		  any_event_samples(ks_profile_session(functions->profile), PERF_SAMPLE_CALLCHAIN));
 
-	ks_section_fact(section, "name", NULL, KS_TEXT, ks_text(name));
+	ks_section_fact(section, "name", NULL, KS_TEXT, ks_text(attr->name));
 	ks_section_fact(section, "samples", NULL, KS_COUNT, ks_number(event->samples));
 	ks_section_fact(section, "period", NULL, KS_COUNT, ks_number(event->period));
 	ks_section_fact(section, "total_period", NULL, KS_COUNT, ks_number(event->total_period));
@@ -275,8 +302,7 @@ static void add_section(const struct ks_report_rows *rows, const struct ks_event
 			ks_number_if(knows_cuts, event->cut));
 	ks_section_fact(section, "other_side_samples", NULL, KS_COUNT,
 			ks_number(event->other_side));
-	ks_section_heading(section, "# Samples: %" PRIu64 " of event '%s'", event->samples, name);
-	ks_section_heading(section, "# Event count (approx.): %" PRIu64, event->period);
+	add_heading(section, rows->options, event, attr);
 	explain_percentages(section, rows->options, event);
 	if (functions->with_names && event->unnamed)
 		ks_section_heading(section, "# Samples with no name: %" PRIu64 " (-v says why)",
@@ -300,19 +326,22 @@ static void tabulate(const struct ks_report_rows *rows)
 	const struct ks_attrs *attrs = &session->header->attrs;
 	bool filtered_out = false, any_row = false;
 
-	KS_VEC_FOR_EACH(attr, &attrs->list) {
-		const struct ks_event_rows *event = &rows->events.items[(*attr)->index];
-
+	KS_VEC_FOR_EACH(event, &rows->events) {
 		filtered_out |= event->filtered_out;
 		any_row |= event->rows.len;
 	}
-	KS_VEC_FOR_EACH(attr, &attrs->list) {
-		const struct ks_event_rows *event = &rows->events.items[(*attr)->index];
+	/* That no task was blocked is worth a line. */
+	for (enum ks_wait_kind kind = 0; kind < KS_WAIT_KINDS; kind++)
+		if (rows->options->off_cpu & KS_WAIT_BIT(kind))
+			add_section(rows, ks_off_cpu_event(kind), false);
+	for (size_t i = 0; !rows->options->off_cpu && i < attrs->list.len; i++) {
+		const struct ks_attr *attr = attrs->list.items[i];
+		const struct ks_event_rows *event = &rows->events.items[attr->index];
 		/* Text has no empty table, unless there is no other. JSON lists every event. */
-		bool only_data = !event->rows.len && (any_row || (*attr)->index);
+		bool only_data = !event->rows.len && (any_row || attr->index);
 
-		if (event->rows.len || !ks_attr_is_dummy(*attr) || attrs->list.len == 1)
-			add_section(rows, event, (*attr)->name, only_data);
+		if (event->rows.len || !ks_attr_is_dummy(attr) || attrs->list.len == 1)
+			add_section(rows, attr, only_data);
 	}
 	if (filtered_out && !any_row)
 		ks_warn(session->notes, "no sample has such a command, dso or symbol; a report "
@@ -333,6 +362,7 @@ static struct ks_report_options options_at(const struct ks_report_options *optio
 		.show_bar = true,
 		.relative = options->relative,
 		.no_children = true,
+		.off_cpu = options->off_cpu,
 		.graph.off = true,
 	};
 }

@@ -30,6 +30,10 @@ static const struct measure {
 	{ NULL, KS_SUM_CHILDREN_PERIOD, { "children_period", .type = KS_COUNT } },
 };
 
+static const struct measure seconds_asleep = {
+	"seconds", KS_SUM_PERIOD, { "seconds", "Time", .type = KS_REAL, .after = "s" }
+};
+
 struct layout_builder {
 	struct ks_report_layout *layout;
 	bool children, ordered, takes_brief_keys;
@@ -171,7 +175,10 @@ static int add_usual_measures(struct layout_builder *builder,
 		options->show_modes && options->guest ? "overhead_guest_sys,overhead_guest_us" : "",
 		options->show_samples ? "sample" : "", options->show_period ? "period" : "");
 
-	return add_names(builder, names, false, err);
+	KS_TRY(add_names(builder, names, false, err));
+	if (options->off_cpu)
+		add_measure(builder, &seconds_asleep, true);
+	return 0;
 }
 
 int ks_report_layout_make(struct ks_report_layout *layout, const struct ks_report_options *options,

@@ -25,6 +25,7 @@ struct ks_report_options {
 	bool show_samples, show_period, show_modes, show_bar;
 	bool relative; /* percentages are of the filtered samples */
 	bool no_children;
+	unsigned int off_cpu; /* the profile is of waits, of this set of enum ks_wait_kind */
 	bool is_for_people; /* with no keys, fields or separator given, the report is the brief one
 			     */
 	double percent_limit;

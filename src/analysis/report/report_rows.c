@@ -4,6 +4,8 @@
  */
 #include "analysis/report/report_rows.h"
 
+#include "perfdata/chunks/wait_chunks.h"
+
 struct ks_path_weight {
 	uint64_t samples, period;
 };
@@ -11,8 +13,9 @@ struct ks_path_weight {
 /* The key of a path. */
 struct call_path {
 	uint32_t event, ctx;
-	uint32_t task;	      /* its number among the task names */
-	uint32_t marks;	      /* 1 if the last function is the mark of a cut stack */
+	uint32_t task;	/* its number among the task names */
+	uint32_t own;	/* the function that it counts for, which for a wait is not the leaf */
+	uint32_t marks; /* 1 if the last function is the mark of a cut stack */
 	uint32_t functions[]; /* leaf first */
 };
 
@@ -148,8 +151,11 @@ static void add_path(struct ks_report_rows *rows, struct call_path *path,
 		return;
 	for (size_t i = 0; i < depth; i++)
 		path->functions[i] = ks_function_of_frame(&rows->functions, frames[i]);
+	path->own = rows->options->off_cpu
+			    ? ks_function_at(&rows->functions, entry->ctx->mode, entry->place)
+			    : *path->functions;
 	/* With relative percentages, filtered-out samples must not count as children either. */
-	if (rows->options->relative && !rows->functions.list.items[*path->functions].wanted)
+	if (rows->options->relative && !rows->functions.list.items[path->own].wanted)
 		return;
 	if (path->marks)
 		path->functions[depth++] = ks_function_for_cuts(&rows->functions);
@@ -223,7 +229,8 @@ static void walk_path(struct ks_report_rows *rows, uint32_t number, visit_fn *vi
 	for (uint32_t i = 0; i < (rows->children ? depth : 1); i++) {
 		uint32_t at = from_root && i ? depth - i : i;
 		const struct ks_report_function *function =
-			&rows->functions.list.items[path->functions[at]];
+			&rows->functions.list
+				 .items[rows->children ? path->functions[at] : path->own];
 
 		if (!function->wanted)
 			continue;
@@ -282,7 +289,7 @@ void ks_report_rows_sum(struct ks_report_rows *rows)
 {
 	const struct ks_header *header = ks_profile_session(rows->functions.profile)->header;
 
-	while (rows->events.len < header->attrs.list.len)
+	while (rows->events.len < (rows->options->off_cpu ? KS_WAIT_KINDS : header->attrs.list.len))
 		KS_VEC_PUSH(&rows->events, (struct ks_event_rows){ 0 });
 	add_entries(rows);
 	if (rows->options->relative)

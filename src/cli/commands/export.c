@@ -1,5 +1,6 @@
 #include "export/export.h"
 #include "base/file.h"
+#include "cli/options/off_cpu_options.h"
 #include "cli/options/profile_options.h"
 #include "cli/output_file.h"
 #include "cli/reading.h"
@@ -8,6 +9,7 @@ struct export_args {
 	struct ks_input_args input;
 	struct ks_filter filter;
 	const char *format, *output, *event;
+	unsigned int off_cpu;
 };
 
 static const struct ks_option options[] = {
@@ -17,6 +19,8 @@ static const struct ks_option options[] = {
 	KS_OPT_USE(struct export_args, input, ks_input_options),
 	KS_OPT(struct export_args, event, .name = "event", .letter = 'e', .value = "NAME",
 	       .help = "whose stacks to take (default: the first that is no tracepoint)"),
+	KS_OPT_OFF_CPU(struct export_args, off_cpu, "blocked,sleeping",
+		       "where guests' tasks waited instead: blocked and sleeping, or idle or all"),
 	KS_OPT_USE(struct export_args, filter, ks_selection_options),
 	KS_OPT_USE(struct export_args, filter, ks_vm_filter_options, .pick = "--pid",
 		   .letter_only = true),
@@ -25,6 +29,12 @@ static const struct ks_option options[] = {
 	KS_OPT_REFUSED("percent-limit", 0, "a flame graph leaves out what is too narrow to see"),
 	KS_OPT_USE(struct export_args, input.guest, ks_recorded_guest_options),
 	KS_OPT_USE(struct export_args, input.guest, ks_vmlinux_letter),
+	{ 0 },
+};
+
+static const struct ks_option_rule rules[] = {
+	{ "--off-cpu", .refuses = KS_OFF_CPU_REFUSES, .hint = KS_OFF_CPU_HINT },
+	{ "--off-cpu", .refuses = "--event", .hint = "choose among waits as in --off-cpu=blocked" },
 	{ 0 },
 };
 
@@ -79,6 +89,9 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	if (format->is_binary && ks_path_is_stdout(args->output) && isatty(STDOUT_FILENO))
 		return ks_fail(err, -EINVAL, "%s is not for a terminal; name a file with -o",
 			       format->name);
+	if (format->has_no_samples && args->off_cpu)
+		return ks_fail(err, -EINVAL,
+			       "a trace has no waits; use folded, svg, pprof or html");
 	if (format->has_no_samples)
 		ignore_sample_options(cli);
 	KS_TRY(ks_cli_read(cli, &args->input, &session, err));
@@ -87,6 +100,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 				 .filter = &args->filter,
 				 .host = ks_wants_host(&args->input.guest),
 				 .guest = ks_wants_guest(&args->input.guest),
+				 .off_cpu = args->off_cpu,
 				 .host_if_no_guest = !ks_chose_side(&args->input.guest) };
 
 	KS_TRY(ks_export_choose_event(&job, args->event, err));
@@ -103,10 +117,13 @@ const struct ks_command ks_cmd_export = {
 		  "kvmscope record --full -a sleep 5 && kvmscope export -o report.html" },
 		{ "a flame graph of one VM, with what the host did for it",
 		  "kvmscope export -i perf.data.kvm --host --vm db --format svg -o db.svg" },
+		{ "a flame graph of where the guests' tasks waited",
+		  "kvmscope export --off-cpu -o waiting.svg" },
 		{ "each vCPU's exits and steal, for Perfetto",
 		  "kvmscope export --format trace --time 120.5,121 -o trace.json" },
 	},
 	.options = options,
+	.rules = rules,
 	.args_size = sizeof(struct export_args),
 	.filter_end = KS_FILTER_IN(struct export_args, filter),
 	.run = run,

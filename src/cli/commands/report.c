@@ -1,7 +1,9 @@
 #include "analysis/report/report.h"
+#include "analysis/profile/off_cpu.h"
 #include "analysis/records/info.h"
 #include "analysis/records/preamble.h"
 #include "cli/listing.h"
+#include "cli/options/off_cpu_options.h"
 #include "cli/options/profile_options.h"
 #include "cli/reading.h"
 
@@ -11,11 +13,17 @@ struct report_args {
 	struct ks_filter filter;
 	struct ks_report_options report;
 	struct ks_header_args header;
+	struct ks_switch no_children;
 	bool inverted, topology, stats, dump;
 };
 
 static const struct ks_option options[] = {
 	KS_OPT_USE(struct report_args, input, ks_input_options),
+	KS_OPT_OFF_CPU(struct report_args, report.off_cpu, "all",
+		       "show where guests' tasks waited instead: blocked, sleeping, idle or all"),
+	KS_OPT(struct report_args, no_children, .name = "no-children",
+	       .help = "do not count what a function calls towards its row; the default off the "
+		       "CPU"),
 	KS_OPT_USE(struct report_args, report, ks_row_options),
 	KS_OPT_USE(struct report_args, report, ks_column_options, .pick = "--fields"),
 	KS_OPT_CUSTOM(
@@ -56,6 +64,7 @@ static const struct ks_option_rule rules[] = {
 	{ "--dump-raw-trace", .refuses = KS_SELECTING, .ignores_all_but = "--header --stdio" },
 	{ "--stats", .refuses = KS_SELECTING,
 	  .ignores_all_but = "--header --header-only --show-info --stdio --json --csv" },
+	{ "--off-cpu", .refuses = KS_OFF_CPU_REFUSES, .hint = KS_OFF_CPU_HINT },
 	{ "--header-only", .ignores_all_but = "--header --show-info --stdio --json --csv" },
 	{ "--json", .ignores = "--header --header-only --show-info" },
 	{ "--csv", .ignores = "--header --header-only --show-info --inverted" },
@@ -99,10 +108,32 @@ static struct ks_report_options report_options(const struct report_args *args)
 	wanted.graph.given |= args->inverted && args->output.json;
 	wanted.host = ks_wants_host(&args->input.guest);
 	wanted.guest = ks_wants_guest(&args->input.guest);
+	wanted.guest |= wanted.off_cpu;
+	/* All waits have the same outer frames and the same inner ones, which would fill the top.
+	 */
+	wanted.no_children = args->no_children.given ? args->no_children.on : wanted.off_cpu;
 	if (args->inverted)
 		wanted.graph.order = KS_CALLER_FIRST;
 	ks_cli_suit_output(&args->output, &wanted);
 	return wanted;
+}
+
+static int sum(const struct report_args *args, struct ks_profile *profile,
+	       struct ks_report_options *wanted, struct ks_error *err)
+{
+	struct ks_session *session = ks_profile_session(profile);
+	struct ks_off_cpu_summary summary;
+
+	if (!wanted->off_cpu) {
+		ks_session_observe(session, ks_profile_observer(profile));
+		ks_session_run(session);
+		ks_report_settle(profile, wanted, !ks_chose_side(&args->input.guest));
+		return 0;
+	}
+	KS_TRY(ks_off_cpu_read(profile, wanted->off_cpu, &summary, err));
+	/* An empty table would say that there were no waits of a kind that nobody looked for. */
+	wanted->off_cpu &= summary.kinds ?: KS_ALL_WAITS;
+	return 0;
 }
 
 static int report_samples(struct ks_cli *cli, const struct report_args *args,
@@ -116,10 +147,10 @@ static int report_samples(struct ks_cli *cli, const struct report_args *args,
 	if (browses)
 		details = ks_details_for_scopes(details);
 
-	KS_AUTO(ks_profile) profile = ks_cli_sum_samples(session, &args->filter, details);
+	KS_AUTO(ks_profile) profile = ks_profile_new(session, &args->filter, details);
 
 	summed.profile = profile;
-	ks_report_settle(profile, &summed.options, !ks_chose_side(&args->input.guest));
+	KS_TRY(sum(args, profile, &summed.options, err));
 	if (browses && ks_profile_entries(profile)->len)
 		return ks_cli_browse(cli, session, &view, err);
 	return finish(cli, args, session, result_for(&summed, &KS_WHOLE_SCOPE(KS_LEVEL_ROWS)));
@@ -166,6 +197,7 @@ const struct ks_command ks_cmd_report = {
 		  "kvmscope --host --guest report --sort vm,mode --no-children -g none" },
 		{ "who calls the hottest functions of one VM",
 		  "kvmscope report --vm web --no-children -g graph,callee" },
+		{ "which of the guests' tasks waited, and where", "kvmscope report --off-cpu" },
 	},
 	.options = options,
 	.rules = rules,

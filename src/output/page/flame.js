@@ -7,14 +7,15 @@ const SIDES = [
 const ROW_PX = 20, MIN_FRAME_PX = 0.5, MIN_LABEL_PX = 26;
 
 class Flame {
-  constructor({ event, samples, cut_stacks: cutStacks, min_samples: minSamples, names, nodes }) {
+  constructor({ event, unit, samples, cut_stacks: cutStacks, min_samples: minSamples, names, nodes }) {
+    this.unit = unit;
     this.root = { name: "all", side: 0, depth: 0, start: 0, samples };
     this.nodes = [this.root, ...nodes.map(([name, side, depth, start, width]) =>
       ({ name: names[name], side, depth: depth + 1, start, samples: width }))];
     this.base = this.focus = this.root;
-    this.hint = `${count(samples)} samples of ${event}. Click a frame to zoom.` +
+    this.hint = `${count(samples)} ${unit} of ${event}. Click a frame to zoom.` +
       (cutStacks ? ` ${percent(cutStacks, samples)} of the stacks end before their outermost frame, and stand under [cut].` : "") +
-      (minSamples > 1 ? ` Frames with fewer than ${minSamples} samples are left out.` : "");
+      (minSamples > 1 ? ` Frames with fewer than ${minSamples} ${unit} are left out.` : "");
 
     drawLegend(find("#flame .legend"), SIDES.slice(1).map(([name, rgb]) => [name, `rgb(${rgb})`]));
     find("#search").oninput = () => this.draw();
@@ -40,7 +41,7 @@ class Flame {
     return element("div", {
       className: `frame${outer ? " outer" : ""}${matches(node) ? " match" : ""}`,
       onclick: () => this.zoom(node),
-      tip: () => `${node.name}\n${SIDES[node.side][0]}: ${count(node.samples)} samples, ` +
+      tip: () => `${node.name}\n${SIDES[node.side][0]}: ${count(node.samples)} ${this.unit}, ` +
         percent(node.samples, this.base.samples),
       style: {
         left: `${100 * left}%`, width: `${100 * share}%`, top: `${ROW_PX * (node.depth - this.base.depth)}px`,

@@ -1,5 +1,7 @@
 #include "perfdata/chunks/chunk.h"
 
+#include "perfdata/chunks/wait_chunks.h"
+
 #include "perfdata/chunks/device_chunks.h"
 
 /* Names are cut to this length, so that every chunk fits in a record. */
@@ -117,6 +119,9 @@ static const struct chunk_layout {
 					   FIELD(verdict, start_time_ns), FIELD(verdict, verdict),
 					   FIELD(verdict, path) } },
 	[KS_CHUNK_WRITTEN] = { .fields = { FIELD(written, written_ns) } },
+	[KS_CHUNK_WAIT_WALK] = { .fields = { FIELD(wait_walk, vmm_pid), FIELD(wait_walk, span_ns),
+					     FIELD(wait_walk, kinds), FIELD(wait_walk, is_partial),
+					     FIELD(wait_walk, obstacle) } },
 	[KS_CHUNK_DEVICES] = { .fields = { FIELD(devices, vmm_pid), FIELD(devices, obstacle) } },
 	[KS_CHUNK_DEVICE] = { .fields = { FIELD(device, vmm_pid), FIELD(device, kind),
 					  FIELD(device, is_stacked), FIELD(device, is_counted),
