@@ -4,6 +4,7 @@
 
 #include "program/dynamic.h"
 #include "program/eh_frame.h"
+#include "program/names/exports.h"
 
 #define HEADER_BYTES 72
 #define MAX_FUNCTIONS (1u << 24)
@@ -242,6 +243,21 @@ static bool has_go_note(struct ks_image *image)
 }
 
 /*
+ * Go's own linker makes no .eh_frame. Where a C linker has made a dynamic program, that exports the
+ * entry from C into Go. This spares searching the data of a C program whose FDEs are in a hole.
+ */
+static bool may_be_go(struct ks_image *image)
+{
+	uint64_t misses = image->misses;
+	struct ks_dynamic dynamic;
+
+	return !ks_image_segment(image, PT_GNU_EH_FRAME) || has_go_note(image) ||
+	       !ks_dynamic_read(image, &dynamic) || dynamic.gnu_hash_offset == KS_NOT_IN_IMAGE ||
+	       dynamic.names.size <= 1 || ks_image_export(image, "crosscall2") ||
+	       image->misses != misses;
+}
+
+/*
  * Searching for the header itself could find that of another program, which this one embeds. So it
  * is reached by its section if the section headers are there, and otherwise by the moduledata.
  */
@@ -252,6 +268,8 @@ static void seek(struct ks_go_tables *tables)
 
 	try_section(tables, ".gopclntab");
 	try_section(tables, ".data.rel.ro.gopclntab");
+	if (tables->table.format || !may_be_go(image))
+		return;
 	for (size_t i = 0; i < MAX_DATA_SEGMENTS && !tables->table.format; i++)
 		ks_table_scan_resume(&tables->data[i], image, seek_module_in_data, tables);
 	if (tables->table.format)

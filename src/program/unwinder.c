@@ -12,14 +12,15 @@
 /* The code at a program's entry point makes its calls within this many bytes. */
 #define ENTRY_CODE_BYTES 96
 
-struct cached_rule {
+struct rule_key {
 	uint64_t serial, offset;
 	bool is_interrupted;
-	struct ks_unwind_rule rule;
 };
 
+/* The keys stand apart, so that looking for a rule touches few pages. */
 struct ks_unwinder {
-	struct cached_rule cache[CACHED_RULES];
+	struct rule_key keys[CACHED_RULES];
+	struct ks_unwind_rule rules[CACHED_RULES];
 	struct ks_unwind_rule uncached;
 };
 
@@ -163,14 +164,15 @@ const struct ks_unwind_rule *ks_unwinder_rule(struct ks_unwinder *unwinder,
 		return &unwinder->uncached;
 	}
 
-	struct cached_rule *cached =
-		&unwinder->cache[ks_hash_pair(image->serial, place.offset) % CACHED_RULES];
+	size_t slot = ks_hash_pair(image->serial, place.offset) % CACHED_RULES;
+	struct rule_key *key = &unwinder->keys[slot];
 
-	if (cached->serial != image->serial || cached->offset != place.offset ||
-	    cached->is_interrupted != is_interrupted)
-		*cached = (struct cached_rule){ image->serial, place.offset, is_interrupted,
-						find_rule(image, place.offset, is_interrupted) };
-	return &cached->rule;
+	if (key->serial != image->serial || key->offset != place.offset ||
+	    key->is_interrupted != is_interrupted) {
+		*key = (struct rule_key){ image->serial, place.offset, is_interrupted };
+		unwinder->rules[slot] = find_rule(image, place.offset, is_interrupted);
+	}
+	return &unwinder->rules[slot];
 }
 
 /* ---- Applying it ---- */

@@ -105,6 +105,22 @@ TEST(names_are_those_of_symtab_or_none)
 	}
 }
 
+/* Such a program has C's unwind tables, and no note that tells of Go. */
+TEST(a_c_linker_and_an_empty_build_id_do_not_hide_the_tables)
+{
+	if (!paths.len)
+		skip();
+	assert_true(run_shell("GOCACHE=$PWD/cache go build -ldflags='-linkmode=external -buildid=' "
+			      "-o external a.go"));
+
+	KS_SCOPED(ks_symtab) table = { 0 };
+	KS_AUTO(fake_file) file = open_program("external", &table);
+	size_t missing;
+
+	assert_non_null(ks_image_segment(file->image, PT_GNU_EH_FRAME));
+	assert_true(count_names(file, &table, &missing) > 800);
+}
+
 /* This clears the words that a PIE's relocations fill in, as lld leaves them. */
 TEST(relocations_alone_lead_to_the_tables)
 {
@@ -349,6 +365,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(names_are_those_of_symtab_or_none),
+		cmocka_unit_test(a_c_linker_and_an_empty_build_id_do_not_hide_the_tables),
 		cmocka_unit_test(relocations_alone_lead_to_the_tables),
 		cmocka_unit_test(rules_are_those_of_debug_frame),
 		cmocka_unit_test(the_runtime_has_its_special_frames),

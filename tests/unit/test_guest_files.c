@@ -55,7 +55,7 @@ TEST(each_page_of_a_folio_is_found_and_no_other)
 				 index >= 64 && index < 68 ? index : HOLE);
 	/* This index lies beyond the tree, and has the low bits of one that is in it. */
 	assert_false(ks_page_cache_read(scene.kernel, scene.guest.cache_gva, (4096 + 64) * PAGE,
-					&word, 8));
+					&word, 8, &(struct ks_xarray_leaf){ 0 }));
 	assert_int_equal(
 		ks_page_cache_owner(scene.kernel, scene.guest.folio_gpa + 2 * PAGE + 5, &offset),
 		scene.guest.cache_gva);
@@ -89,6 +89,22 @@ TEST(a_page_that_is_another_file_s_or_not_resident_is_a_hole)
 	assert_int_equal(word_of_page(&scene, 65), 65);
 	fake_add(&scene.guest, scene.guest.folio_gva + FAKE_PAGE_CACHE, 64);
 	assert_int_equal(word_of_page(&scene, 66), HOLE);
+}
+
+/* The tree's leaf is read once a round, and the guest may give a page to another index meanwhile.
+ */
+TEST(a_folio_that_has_left_the_tree_gives_no_bytes)
+{
+	KS_SCOPED(scene) scene;
+	struct ks_xarray_leaf leaf = { 0 };
+	uint64_t word;
+
+	scene_init(&scene);
+	assert_true(ks_page_cache_read(scene.kernel, scene.guest.cache_gva, 64 * PAGE, &word, 8,
+				       &leaf));
+	leaf.entries[10] = leaf.entries[0];
+	assert_false(ks_page_cache_read(scene.kernel, scene.guest.cache_gva, 74 * PAGE, &word, 8,
+					&leaf));
 }
 
 TEST(a_rewritten_file_is_another_file)
@@ -165,6 +181,7 @@ int main(void)
 		cmocka_unit_test(each_page_of_a_folio_is_found_and_no_other),
 		cmocka_unit_test(a_page_that_is_being_read_in_is_a_hole_until_the_next_round),
 		cmocka_unit_test(a_page_that_is_another_file_s_or_not_resident_is_a_hole),
+		cmocka_unit_test(a_folio_that_has_left_the_tree_gives_no_bytes),
 		cmocka_unit_test(a_rewritten_file_is_another_file),
 		cmocka_unit_test(the_sampled_page_tells_the_file_of_a_process_that_has_ended),
 		cmocka_unit_test(reading_what_is_cached_has_a_limit_in_each_round),

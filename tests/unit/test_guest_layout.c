@@ -44,7 +44,8 @@ static int steps_that_work(struct ks_guest_kernel *kernel, const struct fake_gue
 	       MAPPINGS * is_mapped |
 	       PATHS * (is_mapped && ks_guest_file_path(kernel, mapping.file_gva, &text)) |
 	       BUILD_IDS * (is_mapped && ks_guest_mapping_build_id(kernel, &task, &mapping).len) |
-	       PAGE_CACHE * ks_page_cache_read(kernel, guest->cache_gva, 0, &word, sizeof(word)) |
+	       PAGE_CACHE * ks_page_cache_read(kernel, guest->cache_gva, 0, &word, sizeof(word),
+					       &(struct ks_xarray_leaf){ 0 }) |
 	       CGROUPS * ks_guest_cgroup_path(kernel, task.cgroup_gva, &text);
 }
 

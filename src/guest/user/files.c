@@ -6,6 +6,7 @@
 
 #define BLOCK_BYTES 4096
 #define CACHED_BLOCKS 1024
+#define CACHED_LEAVES 32
 /* A guest can delay a round by at most this many reads. Whatever is beyond counts as a hole. */
 #define MAX_READS_PER_ROUND 4096
 /*
@@ -22,8 +23,7 @@
 struct block {
 	uint32_t file_number;
 	uint64_t offset;
-	uint64_t missed_round; /* 0 if @bytes were read */
-	uint8_t bytes[BLOCK_BYTES];
+	uint64_t missed_round; /* 0 if its bytes were read */
 };
 
 struct ks_guest_files {
@@ -36,7 +36,10 @@ struct ks_guest_files {
 	struct ks_guest_file *vdso;
 	uint64_t vdso_gva, round, work;
 	uint32_t last_number, reads, copies;
+	struct ks_xarray_leaf leaves[CACHED_LEAVES]; /* of this round */
 	struct block blocks[CACHED_BLOCKS];
+	/* These stand apart, so that a hole touches no page of them, and a block only its own. */
+	uint8_t bytes[CACHED_BLOCKS][BLOCK_BYTES];
 };
 
 struct ks_guest_files *ks_guest_files_new(struct ks_guest_kernel *kernel, ks_copy_finder *find_copy,
@@ -97,15 +100,20 @@ static bool read_from_guest(const struct ks_guest_file *file, uint64_t offset, v
 
 	if (!file->inode.gva)
 		return ks_vspace_read(&kernel->space, files->vdso_gva + offset, to, BLOCK_BYTES);
+
+	uint64_t hash = ks_hash_pair(file->number, offset / BLOCK_BYTES / KS_XARRAY_MAX_SLOTS);
+
 	/* The guest may have rewritten the file, or given its inode to another. */
-	return ks_page_cache_read(kernel, file->inode.cache_gva, offset, to, BLOCK_BYTES) &&
+	return ks_page_cache_read(kernel, file->inode.cache_gva, offset, to, BLOCK_BYTES,
+				  &files->leaves[hash % CACHED_LEAVES]) &&
 	       ks_guest_inode_read(kernel, file->inode.gva).version == file->inode.version;
 }
 
-static const struct block *block_at(const struct ks_guest_file *file, uint64_t offset)
+static const uint8_t *block_at(const struct ks_guest_file *file, uint64_t offset)
 {
 	struct ks_guest_files *files = file->files;
-	struct block *block = &files->blocks[ks_hash_pair(file->number, offset) % CACHED_BLOCKS];
+	size_t slot = ks_hash_pair(file->number, offset) % CACHED_BLOCKS;
+	struct block *block = &files->blocks[slot];
 
 	if (block->file_number != file->number || block->offset != offset ||
 	    (block->missed_round && block->missed_round != files->round)) {
@@ -114,9 +122,9 @@ static const struct block *block_at(const struct ks_guest_file *file, uint64_t o
 		block->file_number = file->number;
 		block->offset = offset;
 		block->missed_round =
-			read_from_guest(file, offset, block->bytes) ? 0 : files->round;
+			read_from_guest(file, offset, files->bytes[slot]) ? 0 : files->round;
 	}
-	return block->missed_round ? NULL : block;
+	return block->missed_round ? NULL : files->bytes[slot];
 }
 
 /* Stripping keeps a file's build-id but moves its last parts, so a copy must have its size too. */
@@ -152,12 +160,12 @@ static bool read_file(void *context, uint64_t offset, void *to, size_t size)
 	ks_guest_file_charge(file, WORK_OF_READ + size);
 	file->used_round = file->files->round;
 	for (size_t done = 0, len; done < size; done += len, offset += len) {
-		const struct block *block = block_at(file, offset - offset % BLOCK_BYTES);
+		const uint8_t *block = block_at(file, offset - offset % BLOCK_BYTES);
 		uint8_t *part = (uint8_t *)to + done;
 
 		len = KS_MIN(size - done, BLOCK_BYTES - offset % BLOCK_BYTES);
 		if (block)
-			memcpy(part, block->bytes + offset % BLOCK_BYTES, len);
+			memcpy(part, block + offset % BLOCK_BYTES, len);
 		else if (!read_from_copy(file, offset, part, len))
 			return false;
 	}
@@ -273,6 +281,8 @@ void ks_guest_files_begin_round(struct ks_guest_files *files, bool retry)
 	retry |= files->reads > MAX_READS_PER_ROUND || files->work > MAX_WORK_PER_ROUND;
 	files->round++;
 	files->work = files->reads = 0;
+	for (size_t i = 0; i < CACHED_LEAVES; i++)
+		files->leaves[i].cache_gva = 0;
 	limit_memory(files);
 	KS_VEC_FOR_EACH(file, &files->all) {
 		/* So are those of a file whose copy on the host was still being searched for. */

@@ -1,7 +1,6 @@
 #include "guest/user/page_cache.h"
 
 #include "guest/kernel/struct_page.h"
-#include "guest/kernel/xarray.h"
 
 #define MAX_FOLIO_PAGES (1u << 18)
 
@@ -34,12 +33,14 @@ static struct folio read_folio(struct ks_guest_kernel *kernel, uint64_t gva)
 			       values[FLAGS] >> at->uptodate % 64 & 1 };
 }
 
-/* Returns the gpa of the page at @index of the file, or KS_NO_GPA. */
-static uint64_t find_page(struct ks_guest_kernel *kernel, uint64_t cache_gva, uint64_t index)
+/* Returns the gpa of the page at @index of the file, or KS_NO_GPA. *@is_head is for its folio. */
+static uint64_t page_in_leaf(struct ks_guest_kernel *kernel, uint64_t cache_gva, uint64_t index,
+			     struct ks_xarray_leaf *leaf, bool *is_head)
 {
-	uint64_t gva = ks_xarray_folio(&kernel->space, &kernel->layout, cache_gva, index);
+	uint64_t gva = ks_xarray_folio(&kernel->space, &kernel->layout, cache_gva, index, leaf);
 	struct folio folio = read_folio(kernel, gva);
 
+	*is_head = folio.index == index;
 	if (folio.cache_gva != cache_gva || !folio.is_uptodate ||
 	    index - folio.index >= MAX_FOLIO_PAGES)
 		return KS_NO_GPA;
@@ -50,18 +51,30 @@ static uint64_t find_page(struct ks_guest_kernel *kernel, uint64_t cache_gva, ui
 	return pfn << kernel->space.paging->page_shift;
 }
 
+static uint64_t find_page(struct ks_guest_kernel *kernel, uint64_t cache_gva, uint64_t index)
+{
+	return page_in_leaf(kernel, cache_gva, index, &(struct ks_xarray_leaf){ 0 }, &(bool){ 0 });
+}
+
 bool ks_page_cache_read(struct ks_guest_kernel *kernel, uint64_t cache_gva, uint64_t offset,
-			void *to, size_t size)
+			void *to, size_t size, struct ks_xarray_leaf *leaf)
 {
 	if (!ks_guest_shows_page_cache(kernel))
 		return false;
 
 	unsigned int shift = kernel->space.paging->page_shift;
-	uint64_t gpa = find_page(kernel, cache_gva, offset >> shift);
+	uint64_t index = offset >> shift;
+	bool is_head;
+	uint64_t gpa = page_in_leaf(kernel, cache_gva, index, leaf, &is_head);
 
-	return gpa != KS_NO_GPA &&
-	       ks_ram_read(&kernel->ram, gpa + offset % (UINT64_C(1) << shift), to, size) &&
-	       find_page(kernel, cache_gva, offset >> shift) == gpa;
+	if (gpa == KS_NO_GPA ||
+	    !ks_ram_read(&kernel->ram, gpa + offset % (UINT64_C(1) << shift), to, size))
+		return false;
+	/* A folio's first page names its file and index itself. For the others, only the tree can.
+	 */
+	if (!is_head)
+		leaf->cache_gva = 0;
+	return page_in_leaf(kernel, cache_gva, index, leaf, &is_head) == gpa;
 }
 
 uint64_t ks_page_cache_owner(struct ks_guest_kernel *kernel, uint64_t gpa, uint64_t *offset)

@@ -42,9 +42,11 @@ static void add_pages(struct ks_inference *inference, struct ks_instances *pages
 		if (gpa == KS_NO_GPA || !ks_inference_spend(inference, READS_OF_LOOKUP))
 			continue;
 
-		struct ks_instance *page = ks_instances_add(
-			inference, pages,
-			ks_xarray_folio(&kernel->space, layout, cache->gva, index), cache);
+		struct ks_instance *page =
+			ks_instances_add(inference, pages,
+					 ks_xarray_folio(&kernel->space, layout, cache->gva, index,
+							 &(struct ks_xarray_leaf){ 0 }),
+					 cache);
 
 		if (page) {
 			page->page.index = index;
