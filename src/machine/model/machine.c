@@ -343,6 +343,8 @@ static void free_machine(struct ks_machine *machine)
 	ks_map_fini(&machine->files);
 	ks_folder_index_free(machine->mount_index);
 	ks_map_fini(&machine->dsos);
+	ks_device_map_fini(&machine->devices);
+	free(machine->device_obstacle);
 	free(machine);
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/interner.h"
 #include "base/notes.h"
+#include "kvm/arch/device_map.h"
 #include "machine/model/maps.h"
 #include "machine/model/vm_match.h"
 #include "machine/verify/verify.h"
@@ -172,6 +173,8 @@ struct ks_machine {
 	/* Programs that are linked at fixed addresses overlap, unlike those that ASLR places. */
 	const char *fixed_program; /* the first such program's path; or NULL */
 	bool has_several_fixed_programs;
+	struct ks_device_map devices; /* of a guest, as last described */
+	char *device_obstacle;	      /* why the recorder could not read those; or NULL */
 	struct ks_kernel kernel;
 	struct ks_map threads, processes; /* the latest of each tid and pid */
 	struct ks_map dsos;		  /* the latest of each path */

@@ -1,0 +1,26 @@
+/* io_tracker.h - joins guests' statistics of their devices with the host's events, by device. */
+#pragma once
+#include "analysis/analysis.h"
+#include "analysis/io/doorbells.h"
+
+struct ks_io_tracker;
+
+/* @session and @filter must outlive the result. */
+struct ks_io_tracker *ks_io_tracker_new(struct ks_session *session, const struct ks_filter *filter);
+void ks_io_tracker_free(struct ks_io_tracker *tracker);
+KS_DEFINE_AUTO(ks_io_tracker)
+
+struct ks_observer ks_io_tracker_observer(struct ks_io_tracker *tracker);
+
+/* These take what BPF has counted, in place of the events. */
+void ks_io_tracker_add_doorbell(struct ks_io_tracker *tracker, int32_t vm_pid,
+				const struct ks_doorbell *more);
+void ks_io_tracker_add_msis(struct ks_io_tracker *tracker, int32_t tid, uint64_t count);
+
+/* Ends an interval. What it returns covers the time since the last call, and lasts until the next.
+ */
+const struct ks_io_reading *ks_io_tracker_read(struct ks_io_tracker *tracker);
+
+/* Its state is a tracker, of which this returns the reading once the analysis has finished. */
+extern const struct ks_analysis ks_io_analysis;
+const struct ks_io_reading *ks_io_tracker_latest(const struct ks_io_tracker *tracker);
