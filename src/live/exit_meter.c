@@ -83,6 +83,8 @@ static int init(struct ks_meter *meter, struct ks_error *err)
 	request->range_bits = ks_kvm_range_bits(request->kind, options->exits.range_bytes);
 	exits->pending.table.kind = exits->latest.table.kind = request->kind;
 	load_key_names(exits);
+	if (request->by_access || ks_space_has_devices(request->kind->space))
+		exits->owners.device_names = ks_device_names_new(&options->symbols, live->notes);
 	if (!request->by_ip)
 		return 0;
 	return ks_guest_names_open(&options->symbols, live->notes, &exits->owners.guest_names, err);
@@ -126,6 +128,7 @@ static void fini(struct ks_meter *meter)
 	ks_exit_bpf_free(exits->bpf);
 	ks_exit_events_free(exits->events);
 	ks_guest_names_free(exits->owners.guest_names);
+	ks_device_names_free(exits->owners.device_names);
 	ks_key_names_fini(&exits->key_names);
 	ks_exit_reading_fini(&exits->pending);
 	ks_exit_reading_fini(&exits->latest);
@@ -288,6 +291,12 @@ static void add_findings(const struct exit_meter *exits, const struct ks_exit_re
 	ks_findings_add_of_exits(&loads, scope, out);
 }
 
+static const struct ks_device_map *find_devices(const void *names,
+						const struct ks_exit_owner *owner)
+{
+	return names ? ks_device_names_of(names, owner->vm_pid, owner->vm_start_ns) : NULL;
+}
+
 static struct ks_result *result(void *context, const struct ks_scope *scope)
 {
 	const struct ks_meter *meter = context;
@@ -300,6 +309,8 @@ static struct ks_result *result(void *context, const struct ks_scope *scope)
 	view.names = &exits->key_names;
 	view.selection = selection;
 	view.knows_vmm = true;
+	view.find_devices = find_devices;
+	view.devices_context = exits->owners.device_names;
 
 	struct ks_result *out = ks_exit_reading_result(shown, &view, exits->request.slow_ns, scope);
 	struct ks_section *top = ks_result_top(out);

@@ -134,6 +134,19 @@ static void find_kernels(struct ks_exit_owners *owners, const struct ks_exit_bat
 	ks_guest_names_update(owners->guest_names, owners->vms);
 }
 
+static void find_devices(struct ks_exit_owners *owners, const struct ks_exit_batch *batch)
+{
+	enum ks_space space = owners->request->kind->space;
+	struct owner owner;
+
+	KS_VEC_FOR_EACH(row, &batch->rows)
+		if (find_owner(owners, &row->thread, &owner) && owner.vm)
+			ks_device_names_want(owners->device_names, owner.vm,
+					     space ? (struct ks_access){ space, row->key }
+						   : row->access);
+	ks_device_names_update(owners->device_names, owners->vms);
+}
+
 void ks_exit_owners_add(struct ks_exit_owners *owners, const struct ks_exit_batch *batch,
 			struct ks_exit_reading *out)
 {
@@ -147,6 +160,8 @@ void ks_exit_owners_add(struct ks_exit_owners *owners, const struct ks_exit_batc
 		look_up_if_new(owners, &exit->thread, &looked_at);
 	if (owners->guest_names)
 		find_kernels(owners, batch);
+	if (owners->device_names)
+		find_devices(owners, batch);
 
 	KS_VEC_FOR_EACH(row, &batch->rows)
 		add_row(owners, row, out);

@@ -72,6 +72,23 @@ static struct ks_exit_owner shown_owner(struct ks_exit_owner owner, const struct
 	return owner;
 }
 
+/* One address can be a different device in each of the VMs that a line sums. */
+static void join_devices(struct ks_exit_line *line, const struct ks_kvm_kind *kind,
+			 const struct ks_device_map *other)
+{
+	struct ks_access access =
+		kind->space ? (struct ks_access){ kind->space, line->key } : line->site.access;
+	KS_SCOPED(ks_buf) own = { 0 };
+	KS_SCOPED(ks_buf) others = { 0 };
+
+	if (!line->devices || line->devices == other)
+		return;
+	ks_device_map_meaning(line->devices, access, &own);
+	ks_device_map_meaning(other, access, &others);
+	if (strcmp(ks_buf_text(&own), ks_buf_text(&others)) != 0)
+		line->devices = NULL;
+}
+
 void ks_exit_lines_gather(struct ks_exit_lines *lines, const struct ks_exit_table *table,
 			  const struct ks_exit_view *view, const struct ks_scope *scope)
 {
@@ -89,11 +106,13 @@ void ks_exit_lines_gather(struct ks_exit_lines *lines, const struct ks_exit_tabl
 			continue;
 
 		struct ks_vm_names vm = ks_exit_owner_names(&lines->labels, &group->owner);
+		const struct ks_device_map *devices = ks_exit_view_devices(view, &group->owner);
 
 		KS_MAP_FOR_EACH(slot, &group->by_key) {
 			const struct ks_exit_tally *tally = slot->value;
 			struct ks_exit_line model = { .owner = shown_owner(group->owner, view),
 						      .vm = vm,
+						      .devices = devices,
 						      .key = widen(slot->key, range_bits) };
 
 			if (!tally->durations.count)
@@ -104,7 +123,11 @@ void ks_exit_lines_gather(struct ks_exit_lines *lines, const struct ks_exit_tabl
 				model.name = ks_intern_string(&lines->texts, ks_buf_text(&name));
 				model.site = group->site;
 			}
-			add_tally(lines, find_line(lines, &model), table->kind, model.key, tally);
+
+			struct ks_exit_line *line = find_line(lines, &model);
+
+			join_devices(line, table->kind, devices);
+			add_tally(lines, line, table->kind, model.key, tally);
 		}
 	}
 }
@@ -141,14 +164,15 @@ struct ks_cell ks_exit_site_text(const struct ks_exit_site *site, struct ks_buf 
 	return ks_text(ks_buf_text(text));
 }
 
-struct ks_cell ks_exit_access_text(struct ks_access access, struct ks_buf *text)
+struct ks_cell ks_exit_access_text(const struct ks_device_map *devices, struct ks_access access,
+				   struct ks_buf *text)
 {
 	KS_SCOPED(ks_buf) meaning = { 0 };
 
 	if (!access.space)
 		return ks_unknown();
 	ks_access_name(access, text);
-	ks_access_meaning(access, &meaning);
+	ks_device_map_meaning(devices, access, &meaning);
 	ks_buf_format(text, "%s%s", meaning.len ? " " : "", ks_buf_text(&meaning));
 	return ks_text(ks_buf_text(text));
 }

@@ -9,8 +9,9 @@ struct ks_exit_line {
 	struct ks_exit_owner owner;
 	struct ks_vm_names vm;
 	struct ks_exit_site site;
-	const char *name; /* NULL in the sum of a VM or vCPU */
-	uint64_t key;	  /* any one of the summed keys */
+	const char *name;		     /* NULL in the sum of a VM or vCPU */
+	uint64_t key;			     /* any one of the summed keys */
+	const struct ks_device_map *devices; /* NULL unless its VMs agree on what it accesses */
 	struct ks_exit_tally tally;
 	uint64_t busy_count, busy_ns; /* without halts */
 	uint64_t flag_counts[KS_MAX_EXIT_FLAGS];
@@ -34,4 +35,5 @@ struct ks_cell ks_exit_bar(uint64_t count, uint64_t largest);
 /* Returns the symbol of @site, or else its address or mode. The cell may point into @text. */
 struct ks_cell ks_exit_site_text(const struct ks_exit_site *site, struct ks_buf *text);
 /* Returns the name and the meaning of @access. The cell may point into @text. */
-struct ks_cell ks_exit_access_text(struct ks_access access, struct ks_buf *text);
+struct ks_cell ks_exit_access_text(const struct ks_device_map *devices, struct ks_access access,
+				   struct ks_buf *text);

@@ -111,7 +111,7 @@ static void put_meaning(struct row_builder *to, const struct ks_exit_line *line)
 		ks_row_put(&to->row, "address", NULL, KS_ADDRESS, ks_number(line->key & -bytes));
 		ks_row_put(&to->row, "bytes", NULL, KS_BYTES, ks_number(bytes));
 	} else if (space) {
-		ks_access_meaning((struct ks_access){ space, line->key }, &text);
+		ks_device_map_meaning(line->devices, (struct ks_access){ space, line->key }, &text);
 		ks_row_put(&to->row, "address", NULL, KS_ADDRESS,
 			   ks_number_if(line->key != KS_OTHER_ACCESSES, line->key >> 1));
 		ks_row_put(&to->row, "meaning", "Meaning", KS_TEXT,
@@ -119,8 +119,9 @@ static void put_meaning(struct row_builder *to, const struct ks_exit_line *line)
 	}
 }
 
-static void put_site(struct row_builder *to, const struct ks_exit_site *site)
+static void put_site(struct row_builder *to, const struct ks_exit_line *line)
 {
+	const struct ks_exit_site *site = &line->site;
 	KS_SCOPED(ks_buf) place = { 0 };
 	KS_SCOPED(ks_buf) cause = { 0 };
 
@@ -134,7 +135,7 @@ static void put_site(struct row_builder *to, const struct ks_exit_site *site)
 	}
 	if (to->view->by_access)
 		ks_row_put(&to->row, "cause", "Cause", KS_TEXT,
-			   ks_exit_access_text(site->access, &cause));
+			   ks_exit_access_text(line->devices, site->access, &cause));
 }
 
 static void put_flags(struct row_builder *to, const struct ks_exit_line *line)
@@ -211,7 +212,7 @@ static void put_line(struct row_builder *to, const struct ks_exit_line *line)
 	if (!to->has_names)
 		return;
 	put_meaning(to, line);
-	put_site(to, &line->site);
+	put_site(to, line);
 	if (to->lines->any_flags)
 		put_flags(to, line);
 	if (to->view->histogram)

@@ -57,7 +57,18 @@ struct ks_exit_view {
 	const char *selection;		  /* for the heading, such as "all VMs, all VCPUs" */
 	const struct ks_key_names *names; /* may be NULL */
 	uint64_t lost_events;
+
+	/* Returns the devices of a VM, or NULL if they are unknown. It may itself be NULL. */
+	const struct ks_device_map *(*find_devices)(const void *context,
+						    const struct ks_exit_owner *owner);
+	const void *devices_context;
 };
+
+static inline const struct ks_device_map *ks_exit_view_devices(const struct ks_exit_view *view,
+							       const struct ks_exit_owner *owner)
+{
+	return view->find_devices ? view->find_devices(view->devices_context, owner) : NULL;
+}
 
 /* Leaves an empty table of the same kind. */
 void ks_exit_table_fini(struct ks_exit_table *table);

@@ -67,6 +67,19 @@ static struct ks_exit_owner owner_of(const struct ks_exits *exits,
 				       vm->start_time_ns ?: ks_machine_pid_reuses(vm) };
 }
 
+/* A VM keeps its addresses when it reboots, so the latest description of any boot counts. */
+static const struct ks_device_map *find_devices(const void *machines,
+						const struct ks_exit_owner *owner)
+{
+	const struct ks_machine *vm = ks_map_get(&((const struct ks_machines *)machines)->by_pid,
+						 (uint32_t)owner->vm_pid);
+
+	while (vm && (!vm->devices.devices.len ||
+		      (vm->start_time_ns ?: ks_machine_pid_reuses(vm)) != owner->vm_start_ns))
+		vm = vm->predecessor;
+	return vm ? &vm->devices : NULL;
+}
+
 static void remember(struct ks_ints *seen, int32_t id)
 {
 	if (id >= 0 && seen->len < MAX_IDS_IN_MESSAGE && !ks_ints_contain(seen, id))
@@ -102,7 +115,8 @@ static KS_NOINLINE struct thread_groups *choose_groups(struct ks_exits *exits,
 	/* Even an empty group makes its VM known to the table, which has to tell namesakes apart.
 	 */
 	groups->durations = ks_exit_table_group(&exits->table, owner);
-	if (!options->by_vm && !options->by_vcpu && !options->for_scopes)
+	if (!options->by_vm && !options->by_vcpu && !options->for_scopes && !options->by_access &&
+	    !ks_space_has_devices(exits->table.kind->space))
 		groups->durations = ks_exit_table_group(&exits->table, KS_ANY_EXIT_OWNER);
 	return groups;
 }
@@ -288,6 +302,8 @@ static void plan(struct ks_exits *exits)
 	exits->view.knows_split = exits->followed & KS_EXIT_DETAIL_SWITCH;
 	exits->view.selection = exits->selection;
 	exits->view.names = &exits->names;
+	exits->view.find_devices = find_devices;
+	exits->view.devices_context = exits->session->machines;
 }
 
 int ks_exits_new(struct ks_session *session, const struct ks_exits_options *options,

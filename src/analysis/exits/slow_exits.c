@@ -92,7 +92,9 @@ static void put_exit(struct ks_row *row, const struct ks_slow_exit *exit, struct
 	ks_row_put(row, "to_vmm", NULL, KS_BOOL, ks_number_if(view->knows_vmm, details->to_vmm));
 	ks_row_put(row, "waiting_ns", NULL, KS_NS, ks_number_if(split, details->waiting_ns));
 	ks_row_put(row, "sleeping_ns", NULL, KS_NS, ks_number_if(split, details->sleeping_ns));
-	ks_row_put(row, "cause", "Cause", KS_TEXT, ks_exit_access_text(details->access, &cause));
+	ks_row_put(row, "cause", "Cause", KS_TEXT,
+		   ks_exit_access_text(ks_exit_view_devices(view, &exit->owner), details->access,
+				       &cause));
 }
 
 void ks_slow_exits_show(const struct ks_slow_exits *slow, struct ks_machines *machines,

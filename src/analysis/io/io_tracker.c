@@ -72,6 +72,15 @@ struct ks_io_tracker *ks_io_tracker_new(struct ks_session *session, const struct
 	return tracker;
 }
 
+int ks_io_tracker_check(const struct ks_io_tracker *tracker, struct ks_error *err)
+{
+	KS_VEC_FOR_EACH(event, &tracker->events)
+		if (event->type == KS_IO_ACCESS)
+			return 0;
+	return ks_fail(err, -ENODATA,
+		       "it holds no accesses to devices; record with `kvmscope record --full`");
+}
+
 static struct tracked_vm *track(struct ks_io_tracker *tracker, struct ks_machine *machine)
 {
 	struct tracked_vm *vm = ks_map_get(&tracker->by_machine, (uintptr_t)machine);
@@ -421,14 +430,8 @@ static int analysis_open(struct ks_session *session, const struct ks_filter *fil
 			 struct ks_observer *out, struct ks_error *err)
 {
 	KS_AUTO(ks_io_tracker) tracker = ks_io_tracker_new(session, filter);
-	bool has_accesses = false;
 
-	KS_VEC_FOR_EACH(event, &tracker->events)
-		has_accesses |= event->type == KS_IO_ACCESS;
-	if (!has_accesses)
-		return ks_fail(
-			err, -ENODATA,
-			"it holds no accesses to devices; record with `kvmscope record --full`");
+	KS_TRY(ks_io_tracker_check(tracker, err));
 	*out = ks_io_tracker_observer(KS_TAKE(tracker));
 	return 0;
 }

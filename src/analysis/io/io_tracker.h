@@ -10,6 +10,9 @@ struct ks_io_tracker *ks_io_tracker_new(struct ks_session *session, const struct
 void ks_io_tracker_free(struct ks_io_tracker *tracker);
 KS_DEFINE_AUTO(ks_io_tracker)
 
+/* Fails if its session has no events of accesses to devices. */
+KS_MUST_CHECK int ks_io_tracker_check(const struct ks_io_tracker *tracker, struct ks_error *err);
+
 struct ks_observer ks_io_tracker_observer(struct ks_io_tracker *tracker);
 
 /* These take what BPF has counted, in place of the events. */

@@ -8,6 +8,7 @@ static const char *const topics[] = {
 	[KS_TOPIC_PROFILE] = "Which code runs, in guests and host",
 	[KS_TOPIC_EXITS] = "Why guests exit",
 	[KS_TOPIC_VCPU] = "Where each vCPU's time goes",
+	[KS_TOPIC_IO] = "What guests' disks and network interfaces do",
 	[KS_TOPIC_KMEM] = "What the host's kernel allocates",
 	[KS_TOPIC_OTHER] = "Hosts, recordings and other tools",
 };

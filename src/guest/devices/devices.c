@@ -6,10 +6,10 @@
 #include "base/text.h"
 #include "guest/devices/ranges.h"
 #include "guest/devices/virtio.h"
+#include "guest/kernel/tasks.h"
 
 #define MAX_CONTROLLERS 512
 #define MAX_DEVICES 2048
-#define MAX_CPUS 4096
 #define MAX_INTERRUPTS 8192
 /* Queues, ranges and per-CPU statistics, of all devices together. */
 #define MAX_PARTS 65536
@@ -331,7 +331,7 @@ static void add_interfaces(struct lister *lister)
 static bool read_cpu_offsets(struct ks_guest_devices *devices)
 {
 	struct ks_guest_kernel *kernel = devices->kernel;
-	size_t count = KS_MIN(ks_vspace_u32(&kernel->space, kernel->at.cpu_count), MAX_CPUS);
+	size_t count = ks_guest_cpu_count(kernel);
 	KS_SCOPED(ks_buf) words = { 0 };
 
 	/* A kernel for one CPU has no such variables, and its per-CPU pointers are plain ones. */

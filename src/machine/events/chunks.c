@@ -1,5 +1,6 @@
 #include "machine/events/chunks.h"
 
+#include "machine/events/device_chunks.h"
 #include "machine/model/guest_files.h"
 #include "machine/model/modules.h"
 #include "machine/model/programs.h"
@@ -277,6 +278,9 @@ void ks_machines_apply_chunk(struct ks_machines *machines, const struct ks_event
 		[KS_CHUNK_PROGRAM_BLOCK] = apply_program_block,
 		[KS_CHUNK_VERDICT] = apply_verdict,
 		[KS_CHUNK_WRITTEN] = apply_written,
+		[KS_CHUNK_DEVICES] = ks_machines_apply_devices,
+		[KS_CHUNK_DEVICE] = ks_machines_apply_device,
+		[KS_CHUNK_DEVICE_RANGE] = ks_machines_apply_device_range,
 	};
 	struct ks_cursor body = ks_event_cursor(ev, ev->chunk.body);
 

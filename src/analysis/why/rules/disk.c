@@ -116,9 +116,8 @@ static void check_one(struct ks_case *c, const struct ks_io_vm *vm, const struct
 		(struct ks_cause){
 			.share = share,
 			.subject = disk->about.name,
-			.finding =
-				ks_case_format(c, "VM %s waits for its disk %s %.0f%% of the time.",
-					       c->label, disk->about.name, 100 * share),
+			.finding = ks_case_format(c, "%s waits for its disk %s %.0f%% of the time.",
+						  c->label, disk->about.name, 100 * share),
 			.detail = describe(c, disk, backend),
 			.advice = "Look for a limit on that disk: `virsh blkdeviotune`, the "
 				  "drive's throttling, or io.max in the VM's cgroup. If there is "

@@ -103,8 +103,8 @@ static void sum_reasons(const struct ks_exit_loads *loads, const struct ks_exit_
 }
 
 /* Without virtual interrupts, a guest reaches a memory-mapped controller through page faults. */
-static void sum_devices(const struct ks_exit_load *load, struct named_sums *devices,
-			struct ks_exit_sum *routine_faults)
+static void sum_devices(const struct ks_case *c, const struct ks_exit_load *load,
+			struct named_sums *devices, struct ks_exit_sum *routine_faults)
 {
 	KS_SCOPED(ks_buf) name = { 0 };
 
@@ -113,7 +113,7 @@ static void sum_devices(const struct ks_exit_load *load, struct named_sums *devi
 		enum ks_space space = total->access.space;
 
 		name.len = 0;
-		ks_access_device(total->access, &name);
+		ks_device_map_device(c->vm ? &c->vm->devices : NULL, total->access, &name);
 		add_named(devices, ks_buf_text(&name), total->sum);
 		if (space != KS_SPACE_MSR && space != KS_SPACE_SYSREG &&
 		    is_interrupt_controller(ks_buf_text(&name)))
@@ -130,7 +130,7 @@ struct ks_exit_cost ks_exit_cost_of_load(struct ks_case *c, const struct ks_exit
 	uint64_t all_ns = 0;
 
 	sum_reasons(c->exits, load, &reasons);
-	sum_devices(load, &devices, &routine);
+	sum_devices(c, load, &devices, &routine);
 	for (size_t i = 0; i < reasons.list.len; i++) {
 		all_ns += reasons.list.items[i].time_ns;
 		if (is_routine_reason(reasons.names.keys.items[i].data))
@@ -169,7 +169,8 @@ struct ks_exit_cost ks_exit_cost_of_account(struct ks_case *c, const struct ks_v
 	uint64_t device_exits = KS_MIN(counts->busiest.exits, counts->exits);
 	KS_SCOPED(ks_buf) name = { 0 };
 
-	ks_access_device(access_of(c->summary->budget->arch, counts->busiest.device), &name);
+	ks_device_map_device(c->vm ? &c->vm->devices : NULL,
+			     access_of(c->summary->budget->arch, counts->busiest.device), &name);
 	if (is_interrupt_controller(ks_buf_text(&name)))
 		device_exits = 0;
 
