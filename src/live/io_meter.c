@@ -100,7 +100,7 @@ static int take_totals(struct ks_meter *meter, struct ks_error *err)
 	KS_TRY(ks_doorbell_bpf_take(io->bpf, &totals, err));
 	KS_VEC_FOR_EACH(total, &totals) {
 		const struct ks_vm *vm = ks_vms_find(&meter->live->vms, total->pid);
-		struct ks_doorbell doorbell = { total->access, .is_fast = total->is_fast };
+		struct ks_doorbell_sum doorbell = { total->access, .is_fast = total->is_fast };
 		struct ks_io_backend woken = { total->woken_tid, .wakes = total->count };
 
 		memcpy(woken.comm, total->woken_comm, sizeof(woken.comm));

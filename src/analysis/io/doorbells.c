@@ -11,7 +11,7 @@
 
 /* KVM traces a write before the wake-up that it causes, but a fast write after it. */
 struct ringing_vcpu {
-	struct ks_doorbell *written; /* NULL once it has woken a thread */
+	struct ks_doorbell_sum *written; /* NULL once it has woken a thread */
 	uint64_t written_ns;
 	struct ks_io_backend woken; /* by no write so far; it has no wakes if there is none */
 	uint64_t woken_ns;
@@ -71,9 +71,10 @@ static void *find_or_add(struct ks_map *map, uint64_t key, size_t size, size_t l
 	return value;
 }
 
-static struct ks_doorbell *find_doorbell(struct ks_vm_doorbells *doorbells, struct ks_access access)
+static struct ks_doorbell_sum *find_doorbell(struct ks_vm_doorbells *doorbells,
+					     struct ks_access access)
 {
-	struct ks_doorbell *doorbell =
+	struct ks_doorbell_sum *doorbell =
 		find_or_add(&doorbells->by_access, (uint64_t)access.space << 56 ^ access.key,
 			    sizeof(*doorbell), MAX_ADDRESSES);
 
@@ -95,7 +96,7 @@ static void apply_access(struct ks_vm_doorbells *doorbells, struct ringing_vcpu 
 	if (!(access.key & 1))
 		return;
 
-	struct ks_doorbell *doorbell = find_doorbell(doorbells, access);
+	struct ks_doorbell_sum *doorbell = find_doorbell(doorbells, access);
 
 	if (!doorbell)
 		return;
@@ -155,9 +156,9 @@ void ks_vm_doorbells_apply(struct ks_vm_doorbells *doorbells, const struct ks_ma
 }
 
 void ks_vm_doorbells_add(struct ks_vm_doorbells *doorbells, const struct ks_machines *machines,
-			 const struct ks_doorbell *more)
+			 const struct ks_doorbell_sum *more)
 {
-	struct ks_doorbell *doorbell = find_doorbell(doorbells, more->access);
+	struct ks_doorbell_sum *doorbell = find_doorbell(doorbells, more->access);
 
 	if (!doorbell)
 		return;
@@ -174,7 +175,7 @@ void ks_vm_doorbells_restart(struct ks_vm_doorbells *doorbells)
 	struct ks_map kept = { 0 };
 
 	KS_MAP_FOR_EACH(slot, &doorbells->by_access) {
-		struct ks_doorbell *doorbell = slot->value;
+		struct ks_doorbell_sum *doorbell = slot->value;
 
 		if (!doorbell->woken.len || kept.len >= MAX_ADDRESSES / 2) {
 			free(doorbell);

@@ -8,7 +8,7 @@
 #include "machine/session.h"
 
 /* The writes of one VM to one address, which need not be a doorbell. */
-struct ks_doorbell {
+struct ks_doorbell_sum {
 	struct ks_access access;
 	uint64_t writes;
 	bool is_fast; /* an ioeventfd took a write without its being decoded */
@@ -17,7 +17,7 @@ struct ks_doorbell {
 
 /* All zeroes is an empty set. */
 struct ks_vm_doorbells {
-	struct ks_map by_access; /* of struct ks_doorbell */
+	struct ks_map by_access; /* of struct ks_doorbell_sum */
 	struct ks_map by_vcpu;	 /* by tid: its last write and wake-up */
 };
 
@@ -41,7 +41,7 @@ void ks_vm_doorbells_apply(struct ks_vm_doorbells *doorbells, const struct ks_ma
 
 /* Adds what was counted elsewhere. Its threads are left out if they cannot be backends. */
 void ks_vm_doorbells_add(struct ks_vm_doorbells *doorbells, const struct ks_machines *machines,
-			 const struct ks_doorbell *more);
+			 const struct ks_doorbell_sum *more);
 
 /* Starts counting anew. It keeps only the addresses that have woken a thread, and those threads. */
 void ks_vm_doorbells_restart(struct ks_vm_doorbells *doorbells);

@@ -214,7 +214,7 @@ void ks_io_tracker_add_msis(struct ks_io_tracker *tracker, int32_t tid, uint64_t
 }
 
 void ks_io_tracker_add_doorbell(struct ks_io_tracker *tracker, int32_t vm_pid,
-				const struct ks_doorbell *more)
+				const struct ks_doorbell_sum *more)
 {
 	struct ks_machines *machines = tracker->session->machines;
 
@@ -270,7 +270,7 @@ struct ks_observer ks_io_tracker_observer(struct ks_io_tracker *tracker)
 /* ---- From doorbells to controllers ---- */
 
 /* The UART and the like wake the VMM's threads too, but are known by their addresses. */
-static bool looks_like_doorbell(const struct ks_doorbell *doorbell)
+static bool looks_like_doorbell(const struct ks_doorbell_sum *doorbell)
 {
 	return (doorbell->is_fast || doorbell->woken.len) &&
 	       !ks_access_is_well_known(doorbell->access);
@@ -290,7 +290,7 @@ static struct ks_device block_of(struct ks_access access)
 
 /* Returns NULL if @doorbell is none. */
 static struct ks_io_device *controller_of(struct ks_io_vm *sums, const struct ks_device_map *map,
-					  const struct ks_doorbell *doorbell,
+					  const struct ks_doorbell_sum *doorbell,
 					  const struct ks_map *blocks)
 {
 	const struct ks_device_range *range = ks_device_map_find(map, doorbell->access);
@@ -314,7 +314,7 @@ static struct ks_io_device *controller_of(struct ks_io_vm *sums, const struct ks
 
 static int compare_addresses(const void *left, const void *right)
 {
-	const struct ks_doorbell *a = *(void *const *)left, *b = *(void *const *)right;
+	const struct ks_doorbell_sum *a = *(void *const *)left, *b = *(void *const *)right;
 
 	return KS_COMPARE(a->access.space, b->access.space)
 		       ?: KS_COMPARE(a->access.key, b->access.key);
@@ -322,12 +322,12 @@ static int compare_addresses(const void *left, const void *right)
 
 static void add_doorbells(struct ks_io_vm *sums, const struct tracked_vm *vm)
 {
-	KS_VEC(const struct ks_doorbell *) sorted = { 0 };
+	KS_VEC(const struct ks_doorbell_sum *) sorted = { 0 };
 	KS_SCOPED(ks_map) blocks = { 0 };
 
 	/* A queue whose backend was awake already is told by the other queues of its device. */
 	KS_MAP_FOR_EACH(slot, &vm->doorbells.by_access) {
-		const struct ks_doorbell *doorbell = slot->value;
+		const struct ks_doorbell_sum *doorbell = slot->value;
 
 		KS_VEC_PUSH(&sorted, doorbell);
 		if (doorbell->access.space != KS_SPACE_PORT && looks_like_doorbell(doorbell) &&

@@ -17,7 +17,7 @@ struct ks_observer ks_io_tracker_observer(struct ks_io_tracker *tracker);
 
 /* These take what BPF has counted, in place of the events. */
 void ks_io_tracker_add_doorbell(struct ks_io_tracker *tracker, int32_t vm_pid,
-				const struct ks_doorbell *more);
+				const struct ks_doorbell_sum *more);
 void ks_io_tracker_add_msis(struct ks_io_tracker *tracker, int32_t tid, uint64_t count);
 
 /* Ends an interval. What it returns covers the time since the last call, and lasts until the next.
