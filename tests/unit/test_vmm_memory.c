@@ -146,6 +146,24 @@ TEST(untouched_pages_are_read_from_their_file_and_stay_unmapped)
 	assert_false(pagemap_entry(getpid(), vm.pages + 2 * vm.page) >> 63);
 }
 
+TEST(a_copy_that_is_swapped_out_is_not_taken_from_the_file)
+{
+	char path[] = "/dev/shm/kvmscope-snapshot-XXXXXX";
+	KS_SCOPED(snapshot) vm = restore(mkstemp(path), MAP_PRIVATE, 0);
+
+	assert_int_equal(digits_of(&vm), 1234);
+	unlink(path);
+	memset(vm.pages + vm.page, 9, vm.page);
+	madvise(vm.pages + vm.page, vm.page, MADV_PAGEOUT);
+
+	/* Where this machine has no swap, the copy stays. */
+	bool is_out = pagemap_entry(getpid(), vm.pages + vm.page) >> 62 & 1;
+
+	print_message("the copy is %s\n", is_out ? "swapped out" : "resident");
+	assert_int_equal(digits_of(&vm), is_out ? 1034 : 1934);
+	assert_int_equal(pagemap_entry(getpid(), vm.pages + vm.page) >> 62 & 1, is_out);
+}
+
 /* On tmpfs a page that is swapped out looks like a hole. */
 TEST(of_a_file_in_memory_only_what_is_in_memory_is_read)
 {
@@ -213,6 +231,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_shared_page_stays_shared),
 		cmocka_unit_test(untouched_pages_are_read_from_their_file_and_stay_unmapped),
+		cmocka_unit_test(a_copy_that_is_swapped_out_is_not_taken_from_the_file),
 		cmocka_unit_test(of_a_file_in_memory_only_what_is_in_memory_is_read),
 		cmocka_unit_test(a_slot_of_a_device_is_no_ram),
 	};

@@ -1,7 +1,8 @@
 /*
- * guest.bpf.c - asks KVM where a VM's memory is, and captures a guest's task and stack at a sample.
+ * guest.bpf.c - asks KVM where a VM's memory is, notes a guest's task at its exits, and captures
+ * its task and stack at a sample.
  *
- * The second program runs on the sampling event itself. The current thread is then the vCPU's, so
+ * The last program runs on the sampling event itself. The current thread is then the vCPU's, so
  * guest RAM is its user memory, and the helper that reads it faults nothing in. It only copies:
  * unwinding is left to user space. Functions that are not static are verified once, not per call.
  * Linux 6 allows at most eight of them on the call stack.
@@ -36,16 +37,17 @@ const volatile __u32 wants_stacks, host_page_shift;
 __s32 asked_pid;
 struct ks_bpf_kvm_state state;
 
+/* The loader sizes these maps. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, 1024);
+	__uint(max_entries, 1);
 	__type(key, __u64);
 	__type(value, struct ks_bpf_vm);
 } guests SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, 16384);
+	__uint(max_entries, 1);
 	__type(key, struct ks_bpf_vcpu_key);
 	__type(value, struct ks_bpf_guest_cpu);
 } vcpus SEC(".maps");
@@ -106,8 +108,22 @@ static __always_inline int on_x86(void)
 	return bpf_core_field_exists(((struct kvm_vcpu_arch *)0)->cr3);
 }
 
+/* KVM hangs this notifier on a thread for as long as that has a vCPU loaded. */
+static __always_inline struct kvm_vcpu *loaded_vcpu(void)
+{
+	struct task_struct *self = (void *)bpf_get_current_task();
+	void *notifier = BPF_CORE_READ(self, preempt_notifiers.first);
+
+	return notifier ? notifier - bpf_core_field_offset(struct kvm_vcpu, preempt_notifier)
+			: NULL;
+}
+
 /* Each of these parts uses what stands before it. */
 #include "capture/bpf/guest_vm.h"
+
+#include "capture/bpf/guest_addresses.h"
+
+#include "capture/bpf/guest_exit_task.h"
 
 #include "capture/bpf/guest_memory.h"
 
@@ -261,16 +277,11 @@ static __always_inline int take_task(struct work *work)
 	       ((__s64)capture->stack < 0 || guest->task_stack == KS_BPF_NO_MEMBER);
 }
 
-/* KVM hangs this notifier on a thread for as long as that has a vCPU loaded. */
 static __always_inline struct kvm_vcpu *sampled_vcpu(void)
 {
-	struct task_struct *self = (void *)bpf_get_current_task();
-	void *notifier = BPF_CORE_READ(self, preempt_notifiers.first);
-	struct kvm_vcpu *vcpu = notifier - bpf_core_field_offset(struct kvm_vcpu, preempt_notifier);
+	struct kvm_vcpu *vcpu = loaded_vcpu();
 
-	if (!notifier)
-		return NULL;
-	if (bpf_core_field_exists(vcpu->arch.handling_intr_from_guest) &&
+	if (vcpu && bpf_core_field_exists(vcpu->arch.handling_intr_from_guest) &&
 	    !BPF_CORE_READ(vcpu, arch.handling_intr_from_guest))
 		return NULL;
 	return vcpu;

@@ -2,8 +2,9 @@
 #pragma once
 #include <linux/types.h>
 
-#define KS_BPF_GUEST_REGIONS 32
-#define KS_BPF_GUEST_SLOTS 1024
+#define KS_BPF_GUEST_SLOT_BITS 12
+#define KS_BPF_GUEST_SLOTS (1 << KS_BPF_GUEST_SLOT_BITS)
+#define KS_BPF_ALL_REGIONS 65536 /* of all guests together */
 #define KS_BPF_GUEST_REGISTERS 31
 #define KS_BPF_BLIND_STACK_BYTES 8192 /* this much of a stack is copied without sp */
 #define KS_BPF_ENTRY_STACK_BYTES 256
@@ -20,7 +21,8 @@ struct ks_bpf_region {
 struct ks_bpf_kvm_state {
 	__u64 kvm; /* the address of its struct kvm, which names it from here on */
 	__u64 root_gpa, code_gva, data_gpa;
-	__u32 is_protected, slot_count;
+	__u32 is_protected;
+	__u32 slot_generation, slot_count;
 	struct ks_bpf_region slots[KS_BPF_GUEST_SLOTS];
 };
 
@@ -38,9 +40,8 @@ struct ks_bpf_guest {
 	__u32 page_bytes, page_head, page_cache, cache_inode, inode_modified_ns;
 	__u32 stack_bytes;
 	__u32 user_ip, user_sp, user_fp,
-		user_goroutine; /* where they are saved, in a task's kernel stack */
-	__u32 region_count;
-	struct ks_bpf_region regions[KS_BPF_GUEST_REGIONS];
+		user_goroutine;		  /* where they are saved, in a task's kernel stack */
+	__u32 first_region, region_count; /* its run of the map of regions, sorted by gpa */
 };
 
 struct ks_bpf_vm {
@@ -86,6 +87,12 @@ struct ks_bpf_capture {
 	__u64 uevent_seqnum;	  /* 0 in user space, or if it cannot be read */
 	__u64 window, window_top; /* what was copied of a user stack whose pointer is missing */
 	__u64 irq_top, next_stack, entry_top, sp, regs[KS_BPF_GUEST_REGISTERS];
+};
+
+/* The task that a vCPU's exits belong to from now on. */
+struct ks_bpf_exit_task {
+	__s32 pid, tid; /* @pid is negative if it is unknown */
+	__u64 comm[2];
 };
 
 struct ks_bpf_piece {

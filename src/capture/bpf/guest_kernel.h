@@ -68,6 +68,7 @@ struct kvm_memory_slot {
 };
 
 struct kvm_memslots {
+	__u64 generation;
 	struct hlist_head id_hash[128];
 	int node_idx;
 };

@@ -1,5 +1,4 @@
-/* guest_memory.h - the part of guest.bpf.c that walks a guest's page tables, and copies its memory.
- */
+/* guest_memory.h - the part of guest.bpf.c that reads a guest's memory at a sample. */
 #pragma once
 
 #define STACK_PIECES 5
@@ -9,13 +8,7 @@ __noinline __u64 hva_of(__u64 gpa)
 {
 	struct work *work = this_work();
 
-	for (__u32 i = 0; work && i < KS_BPF_GUEST_REGIONS && i < work->guest.region_count; i++) {
-		const struct ks_bpf_region *region = &work->guest.regions[i];
-
-		if (gpa - region->gpa < region->size)
-			return region->hva + gpa - region->gpa;
-	}
-	return 0;
+	return work ? find_hva(&work->guest, gpa, sizeof(__u64)) : 0;
 }
 
 static __always_inline __u64 word_at_gpa(__u64 gpa)
@@ -31,28 +24,21 @@ static __always_inline __u64 word_at_gpa(__u64 gpa)
 	return word;
 }
 
-static __always_inline __u64 low_bits(__u64 value, __u32 count)
-{
-	return value & ((1ULL << count) - 1);
-}
-
 __noinline __u64 entry_of(__u64 table, __u64 index)
 {
 	struct work *work = this_work();
-	__u64 upper = index - KS_BPF_ROOT_ENTRIES;
 
 	if (work && table == work->guest.root_gpa) {
 		__u64 kvm = work->capture.kvm;
 		const struct ks_bpf_vm *vm = bpf_map_lookup_elem(&guests, &kvm);
+		__u64 entry = vm ? copied_root_entry(vm, index) : 0;
 
-		barrier_var(upper);
-		if (vm && upper < KS_BPF_ROOT_ENTRIES && vm->root_entries[upper])
-			return vm->root_entries[upper];
+		if (entry)
+			return entry;
 	}
 	return word_at_gpa(table + 8 * index);
 }
 
-/* This is the same walk as in guest/memory/paging.c. */
 __noinline __u64 gpa_of(__u64 root, __u64 gva)
 {
 	struct work *work = this_work();
@@ -60,31 +46,20 @@ __noinline __u64 gpa_of(__u64 root, __u64 gva)
 	if (!work)
 		return NO_ADDRESS;
 
-	const struct ks_bpf_guest *guest = &work->guest;
-	__u32 page = guest->page_shift, step = page - 3, top = guest->address_bits;
-	__u32 shift = page + (top - page - 1) / step * step;
-	__u64 table = root;
+	struct table_walk walk = begin_walk(&work->guest, root, gva);
+	__u32 page = work->guest.page_shift;
 
 	if (root == work->last_root && gva >> page == work->last_page)
 		return work->last_gpa + low_bits(gva, page);
-	for (int level = 0; level < 5; level++) {
-		__u64 entry = entry_of(table, low_bits(gva, top) >> shift);
-
-		if (!(entry & 1))
+	for (int level = 0; level < MAX_LEVELS; level++)
+		if (!walk_down(&walk, &work->guest, entry_of(walk.table, walk_index(&walk))))
 			break;
-		table = entry & guest->frame_mask;
-		if (shift == page || (entry & guest->block_mask) == guest->block_value) {
-			__u64 gpa = table - low_bits(table, shift) + low_bits(gva, shift);
-
-			work->last_root = root;
-			work->last_page = gva >> page;
-			work->last_gpa = gpa - low_bits(gpa, page);
-			return gpa;
-		}
-		top = shift;
-		shift -= step;
+	if (walk.gpa != NO_ADDRESS) {
+		work->last_root = root;
+		work->last_page = gva >> page;
+		work->last_gpa = walk.gpa - low_bits(walk.gpa, page);
 	}
-	return NO_ADDRESS;
+	return walk.gpa;
 }
 
 __noinline __u64 word_at(__u64 root, __u64 gva)

@@ -2,6 +2,7 @@
 #pragma once
 
 #define SLOT_IS_READ_ONLY 2
+#define SLOT_BUCKETS 128
 
 __noinline int add_slot(__u64 address)
 {
@@ -19,10 +20,21 @@ __noinline int add_slot(__u64 address)
 	return 0;
 }
 
+/* Slots have consecutive ids, which KVM's hash spreads evenly. */
+__noinline int add_bucket(__u64 node, __u64 link)
+{
+	for (int i = 0; node && i < 2 * KS_BPF_GUEST_SLOTS / SLOT_BUCKETS; i++) {
+		add_slot(node - link);
+		node = kernel_word((void *)node, 0);
+	}
+	return 0;
+}
+
 static __always_inline void add_slots(struct kvm_memslots *slots)
 {
 	struct kvm_memslots___array *array = (void *)slots;
 
+	state.slot_generation = BPF_CORE_READ(slots, generation);
 	if (bpf_core_field_exists(array->used_slots)) {
 		__u64 size = bpf_core_type_size(struct kvm_memory_slot);
 		int count = BPF_CORE_READ(array, used_slots);
@@ -35,14 +47,18 @@ static __always_inline void add_slots(struct kvm_memslots *slots)
 	__u64 link = bpf_core_field_offset(struct kvm_memory_slot, id_node) +
 		     (__u64)BPF_CORE_READ(slots, node_idx) * 2 * sizeof(void *);
 
-	for (int bucket = 0; bucket < 128; bucket++) {
-		__u64 node = kernel_word(&slots->id_hash, bucket);
+	for (int bucket = 0; bucket < SLOT_BUCKETS; bucket++)
+		add_bucket(kernel_word(&slots->id_hash, bucket), link);
+}
 
-		for (int i = 0; node && i < KS_BPF_GUEST_SLOTS / 128; i++) {
-			add_slot(node - link);
-			node = kernel_word((void *)node, 0);
-		}
-	}
+/* The loader runs this by hand, to learn cheaply whether a VM's slots have changed. */
+SEC("raw_tp")
+int get_slot_generation(__u64 *arguments)
+{
+	struct kvm *kvm = (void *)arguments[0];
+	struct kvm_memslots *slots = (void *)kernel_word(&kvm->memslots, 0);
+
+	return BPF_CORE_READ(slots, generation);
 }
 
 /* Returns the pid that the task has in the namespace of the process that runs this program. */
@@ -66,6 +82,7 @@ static __always_inline int is_protected_on_arm64(struct kvm *kvm)
 	return bpf_core_field_exists(arch->pkvm.enabled) && BPF_CORE_READ(arch, pkvm.enabled);
 }
 
+/* The loader attaches this anew for each VMM. */
 SEC("iter/task_file")
 int find_vm(struct bpf_iter__task_file *context)
 {

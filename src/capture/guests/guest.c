@@ -2,9 +2,13 @@
 
 #include <inttypes.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "guest/kernel/search.h"
 #include "guest/memory/ram_image.h"
+
+/* A guest can change its slots at will, so asking takes this share of the time at most. */
+#define ASK_REST_FACTOR 20
 
 void ks_guest_free(struct ks_guest *guest)
 {
@@ -89,6 +93,7 @@ int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, bool skip_full_scan, st
 			       ks_fail(err, -ENOENT, "it has too little RAM to run Linux"), err);
 	if (!ks_guest_bpf_ask(bpf, pid, &state, &slots, &guest->bpf_error))
 		guest->kvm = state.kvm;
+	guest->slot_generation = state.slot_generation;
 	ks_vmm_memory_drop_devices(guest->memory, NULL, &slots);
 	if (state.is_protected || uses_sev(pid))
 		return ks_fail(err, -EPERM, "its memory is encrypted or protected from the host");
@@ -102,6 +107,45 @@ int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, bool skip_full_scan, st
 	guest->code = ks_guest_code_new(guest->kernel);
 	*out = KS_TAKE(guest);
 	return 0;
+}
+
+const char *ks_guest_task_obstacle(const struct ks_guest *guest)
+{
+	if (!guest->kvm)
+		return guest->bpf_error.msg;
+	if (ks_guest_shows_tasks(guest->kernel))
+		return NULL;
+	return guest->kernel->obstacle
+		       ?: "its kernel keeps its tasks in a way that is unknown here";
+}
+
+void ks_guest_follow_ram(struct ks_guest *guest, int32_t pid, struct ks_guest_bpf *bpf)
+{
+	uint64_t began_ns = ks_clock_ns(CLOCK_MONOTONIC);
+
+	if (!guest->kvm || began_ns < guest->next_ask_ns ||
+	    !ks_guest_bpf_slots_changed(bpf, guest->kvm, guest->slot_generation))
+		return;
+
+	struct ks_ram slots = { .source = guest->kernel->ram.source };
+	struct ks_kvm_state state;
+
+	if (!ks_guest_bpf_ask(bpf, pid, &state, &slots, NULL) && state.kvm == guest->kvm)
+		ks_vmm_memory_drop_devices(guest->memory, NULL, &slots);
+	else
+		slots.regions.len = 0;
+	if (slots.regions.len) {
+		ks_vmm_memory_remapped(guest->memory);
+		ks_ram_fini(&guest->kernel->ram);
+		guest->kernel->ram = slots;
+		guest->slot_generation = state.slot_generation;
+	} else {
+		ks_ram_fini(&slots);
+	}
+
+	uint64_t ended_ns = ks_clock_ns(CLOCK_MONOTONIC);
+
+	guest->next_ask_ns = ended_ns + ASK_REST_FACTOR * (ended_ns - began_ns);
 }
 
 int ks_guest_open_image(const char *path, struct ks_guest **out, struct ks_error *err)

@@ -11,6 +11,8 @@ struct ks_guest {
 	struct ks_guest_code *code;
 	uint64_t kvm;		   /* the address of its struct kvm; 0 without BPF */
 	struct ks_error bpf_error; /* why @kvm is 0 */
+	uint32_t slot_generation;  /* of the slots that its kernel's RAM is from */
+	uint64_t next_ask_ns;
 };
 
 /*
@@ -24,5 +26,12 @@ KS_MUST_CHECK int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, bool skip
 /* The same for RAM that was saved in a file, on a host of this architecture. */
 KS_MUST_CHECK int ks_guest_open_image(const char *path, struct ks_guest **out,
 				      struct ks_error *err);
+
+/* Returns why BPF cannot read its tasks, or NULL. */
+const char *ks_guest_task_obstacle(const struct ks_guest *guest);
+
+/* Takes in RAM that was plugged in or taken out. It is cheap enough to call in every round. */
+void ks_guest_follow_ram(struct ks_guest *guest, int32_t pid, struct ks_guest_bpf *bpf);
+
 void ks_guest_free(struct ks_guest *guest);
 KS_DEFINE_AUTO(ks_guest)

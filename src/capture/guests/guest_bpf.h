@@ -9,6 +9,8 @@
 struct ks_guest_bpf_options {
 	bool samples; /* it will be attached to a sampling event */
 	bool stacks;
+	bool exits;		     /* it will note the task of each exit */
+	size_t vm_count, vcpu_count; /* on the host now; there is room for more */
 };
 
 struct ks_guest_bpf;
@@ -26,6 +28,7 @@ void ks_guest_bpf_tell(struct ks_guest_bpf *bpf, struct ks_notes *notes);
 struct ks_kvm_state {
 	uint64_t kvm;
 	bool is_protected;
+	uint32_t slot_generation;
 	struct ks_guest_hint hint;
 };
 
@@ -34,13 +37,22 @@ KS_MUST_CHECK int ks_guest_bpf_ask(struct ks_guest_bpf *bpf, int32_t pid,
 				   struct ks_kvm_state *state, struct ks_ram *ram,
 				   struct ks_error *err);
 
-/* These need a loaded @bpf. They make each sample of the event @fd leave a capture in its CPU's
- * ring. */
-KS_MUST_CHECK int ks_guest_bpf_attach(struct ks_guest_bpf *bpf, int fd, struct ks_error *err);
-KS_MUST_CHECK int ks_guest_bpf_set_ring(struct ks_guest_bpf *bpf, int32_t cpu, int fd,
-					struct ks_error *err);
+/* ---- All that follows needs a loaded @bpf ---- */
 
-/* Only guests that were added are captured. Adding one again takes in its new vCPUs. */
+/* Whether the slots of the VM @kvm are no longer those of this generation. It costs one call. */
+bool ks_guest_bpf_slots_changed(struct ks_guest_bpf *bpf, uint64_t kvm, uint32_t generation);
+
+/* Makes each sample of the event @fd leave a capture in its CPU's ring, of the map below. */
+KS_MUST_CHECK int ks_guest_bpf_attach(struct ks_guest_bpf *bpf, int fd, struct ks_error *err);
+int ks_guest_bpf_capture_rings(const struct ks_guest_bpf *bpf);
+
+/* Makes each exit of another task than its vCPU's last leave that task in a ring of this map. */
+KS_MUST_CHECK int ks_guest_bpf_attach_exits(struct ks_guest_bpf *bpf, struct ks_error *err);
+int ks_guest_bpf_exit_rings(const struct ks_guest_bpf *bpf);
+/* Makes the next exit of every vCPU leave its task, changed or not. */
+void ks_guest_bpf_repeat_exit_tasks(struct ks_guest_bpf *bpf);
+
+/* Only guests that were added are captured. Adding one again takes in its new vCPUs and RAM. */
 KS_MUST_CHECK int ks_guest_bpf_add(struct ks_guest_bpf *bpf, uint64_t kvm, const struct ks_vm *vm,
 				   struct ks_guest_kernel *kernel, struct ks_error *err);
 void ks_guest_bpf_remove(struct ks_guest_bpf *bpf, uint64_t kvm);

@@ -1,17 +1,13 @@
 #include "capture/guests/guest_captures.h"
 
-#include <unistd.h>
-
 #include "capture/bpf/guest.h"
-#include "capture/host/online_cpus.h"
-#include "capture/record/late_cpus.h"
+#include "capture/guests/bpf_rings.h"
 #include "guest/unwind/solver.h"
 
 #define TASK_RING_BYTES ((size_t)512 << 10)
 #define MAX_RING_BYTES ((size_t)16 << 20)
 /* A ring has this much room for each sample of one second, and is emptied five times as often. */
 #define RING_BYTES_PER_HZ 16384
-#define MIN_RING_BYTES ((size_t)64 << 10)
 #define ALL_RINGS_BYTES ((size_t)256 << 20)
 /* A capture follows its record's header, time and size. */
 #define RAW_AT (KS_RECORD_HEADER_BYTES + 8 + 4)
@@ -22,10 +18,6 @@ _Static_assert(KS_BPF_ENTRY_STACK_BYTES == KS_SOLVER_ENTRY_STACK_BYTES, "and all
 
 /* One CPU's captures. */
 struct queue {
-	struct ks_attrs attrs;
-	struct ks_counters output;
-	uint32_t arrivals; /* how often the CPU had come online when @output was opened */
-
 	struct ks_buf records;
 	size_t next;	 /* the offset of the first capture that is later than all samples so far */
 	size_t leftover; /* the captures below this offset are from the round before */
@@ -33,85 +25,31 @@ struct queue {
 
 struct ks_guest_captures {
 	struct ks_guest_bpf *bpf;
-	struct ks_recorder *recorder;
+	struct ks_bpf_rings rings;
 	struct ks_map by_cpu;
-	size_t ring_bytes;
 	bool overflowed;
 };
-
-static void close_output(struct queue *queue)
-{
-	ks_counters_fini(&queue->output);
-	ks_attrs_fini(&queue->attrs);
-	queue->output = (struct ks_counters){ 0 };
-	queue->attrs = (struct ks_attrs){ 0 };
-}
 
 void ks_guest_captures_free(struct ks_guest_captures *captures)
 {
 	if (!captures)
 		return;
 	KS_MAP_FOR_EACH(slot, &captures->by_cpu) {
-		struct queue *queue = slot->value;
-
-		close_output(queue);
-		ks_buf_fini(&queue->records);
-		free(queue);
+		ks_buf_fini(&((struct queue *)slot->value)->records);
+		free(slot->value);
 	}
 	ks_map_fini(&captures->by_cpu);
+	ks_bpf_rings_fini(&captures->rings);
 	free(captures);
 }
 
-static struct queue *queue_of(struct ks_guest_captures *captures, int32_t cpu)
+static struct queue *queue_of(struct ks_guest_captures *captures, uint64_t cpu)
 {
-	struct queue *queue = ks_map_get(&captures->by_cpu, (uint32_t)cpu);
+	struct queue *queue = ks_map_get(&captures->by_cpu, cpu);
 
 	if (!queue)
-		ks_map_put(&captures->by_cpu, (uint32_t)cpu, queue = KS_NEW(struct queue));
+		ks_map_put(&captures->by_cpu, cpu, queue = KS_NEW(struct queue));
 	return queue;
-}
-
-/* Rings of their own keep stack bytes out of the recording, and their losses out of its count. */
-static int open_output(struct ks_guest_captures *captures, int32_t cpu, struct ks_error *err)
-{
-	const struct perf_event_attr *model =
-		&ks_recorder_counters(captures->recorder)->list.items->attr->perf;
-	struct queue *queue = queue_of(captures, cpu);
-	struct ks_counter_request request = {
-		.spec = &(struct ks_event_spec){ .name = "bpf-output" },
-		.attr = { .type = PERF_TYPE_SOFTWARE,
-			  .config = PERF_COUNT_SW_BPF_OUTPUT,
-			  .sample_period = 1,
-			  .sample_type = PERF_SAMPLE_TIME | PERF_SAMPLE_RAW,
-			  .use_clockid = model->use_clockid,
-			  .clockid = model->clockid },
-		.cpus = &(struct ks_ints){ .items = &cpu, .len = 1 },
-		.tids = &ks_any_one,
-	};
-
-	close_output(queue);
-	KS_TRY(ks_counters_open(&queue->output, &request, &queue->attrs, NULL, err));
-	KS_TRY(ks_counters_map(&queue->output, captures->ring_bytes / (size_t)getpagesize(), true,
-			       NULL, err));
-	KS_VEC_FOR_EACH(output, &queue->output.list) {
-		KS_TRY(ks_guest_bpf_set_ring(captures->bpf, cpu, output->fd, err));
-		KS_TRY(ks_recorder_wake_on(captures->recorder, output->fd, err));
-	}
-	return 0;
-}
-
-static int open_outputs(struct ks_guest_captures *captures, const struct ks_ints *cpus,
-			struct ks_error *err)
-{
-	KS_SCOPED(ks_ints) online = { 0 };
-
-	KS_MAP_FOR_EACH(slot, &captures->by_cpu)
-		close_output(slot->value);
-	ks_online_cpus(&online);
-	KS_VEC_FOR_EACH(cpu, cpus)
-		if (ks_ints_contain(&online, *cpu))
-			KS_TRY(open_output(captures, *cpu, err));
-	return 0;
 }
 
 static int attach(struct ks_guest_bpf *bpf, const struct ks_counters *counters,
@@ -147,36 +85,26 @@ int ks_guest_captures_open(struct ks_guest_bpf *bpf, struct ks_recorder *recorde
 
 	while (size > TASK_RING_BYTES && size * cpus->len > ALL_RINGS_BYTES)
 		size /= 2;
-	*captures = (struct ks_guest_captures){ bpf, recorder, .ring_bytes = size };
 	KS_TRY(ks_guest_bpf_load(bpf, err));
-	/* Without CAP_IPC_LOCK little memory may be locked, and every CPU needs a ring. */
-	while (captures->ring_bytes > MIN_RING_BYTES && open_outputs(captures, cpus, NULL))
-		captures->ring_bytes /= 2;
-	if (captures->ring_bytes == MIN_RING_BYTES)
-		KS_TRY(open_outputs(captures, cpus, err));
+	captures->bpf = bpf;
+	captures->rings =
+		(struct ks_bpf_rings){ recorder, ks_guest_bpf_capture_rings(bpf),
+				       PERF_SAMPLE_TIME | PERF_SAMPLE_RAW, .ring_bytes = size };
+	KS_TRY(ks_bpf_rings_open(&captures->rings, err));
 	KS_TRY(attach(bpf, ks_recorder_counters(recorder), err));
 	*out = KS_TAKE(captures);
 	return 0;
 }
 
-/* The events of a CPU end when it goes offline, and the recorder opens others when it is back. */
 static void follow_late_cpus(struct ks_guest_captures *captures)
 {
-	const struct ks_late_cpus *late = ks_recorder_late_cpus(captures->recorder);
 	struct ks_late_cpu arrival;
 	struct ks_error err;
 
-	for (size_t i = 0; ks_late_cpus_get(late, i, &arrival); i++) {
-		struct queue *queue = queue_of(captures, arrival.cpu);
-
-		if (queue->arrivals == arrival.count)
-			continue;
-		queue->arrivals = arrival.count;
-		if (open_output(captures, arrival.cpu, &err) ||
-		    attach(captures->bpf, arrival.counters, &err))
-			ks_warn(ks_recorder_notes(captures->recorder),
+	while (ks_bpf_rings_next_arrival(&captures->rings, &arrival, &err))
+		if (err.code || attach(captures->bpf, arrival.counters, &err))
+			ks_warn(ks_recorder_notes(captures->rings.recorder),
 				"guests show no tasks on CPU %d: %s", arrival.cpu, err.msg);
-	}
 }
 
 static size_t size_of_record(const uint8_t *record)
@@ -187,8 +115,8 @@ static size_t size_of_record(const uint8_t *record)
 /* A capture is written before its sample, which therefore comes in this round or the next. */
 void ks_guest_captures_collect(struct ks_guest_captures *captures)
 {
-	KS_MAP_FOR_EACH(slot, &captures->by_cpu) {
-		struct queue *queue = slot->value;
+	KS_MAP_FOR_EACH(slot, &captures->rings.by_cpu) {
+		struct queue *queue = queue_of(captures, slot->key);
 		struct ks_buf *records = &queue->records;
 		size_t spent = KS_MAX(queue->next, queue->leftover);
 
@@ -196,7 +124,7 @@ void ks_guest_captures_collect(struct ks_guest_captures *captures)
 			memmove(records->items, records->items + spent, records->len - spent);
 		queue->leftover = records->len -= spent;
 		queue->next = 0;
-		ks_counters_drain(&queue->output, records);
+		ks_counters_drain(&((struct ks_bpf_ring *)slot->value)->output, records);
 		for (size_t at = queue->leftover; at < records->len;
 		     at += size_of_record(records->items + at))
 			captures->overflowed |=
@@ -273,7 +201,7 @@ bool ks_guest_captures_take(struct ks_guest_captures *captures, const struct ks_
 	if (capture.kvm != kvm || (capture.time_ns && capture.time_ns != sample->time_ns))
 		return false;
 	out->ip = sample->sample.ip;
-	out->lacks_stacks = !ks_recorder_options(captures->recorder)->call_chains;
+	out->lacks_stacks = !ks_recorder_options(captures->rings.recorder)->call_chains;
 	fill_snapshot(&capture, ks_cursor_over(found + sizeof(capture), capture.piece_bytes, false),
 		      out);
 	return true;
