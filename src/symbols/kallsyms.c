@@ -17,6 +17,7 @@ void ks_kallsyms_free(struct ks_kallsyms *syms)
 {
 	if (!syms)
 		return;
+	ks_kallsyms_leave_shared(syms);
 	ks_symtab_fini(&syms->table);
 	ks_interner_fini(&syms->modules);
 	free(syms->module_starts.items);
@@ -247,6 +248,17 @@ int ks_kallsyms_parse(struct ks_buf *text, struct ks_kallsyms **out, struct ks_e
 	KS_TRY(ks_kallsyms_settle(syms, err));
 	*out = KS_TAKE(syms);
 	return 0;
+}
+
+struct ks_symbol ks_kallsyms_find(const struct ks_kallsyms *syms, uint64_t address)
+{
+	const struct ks_symbol *shared =
+		syms->shared ? ks_symtab_find(syms->shared, address - syms->shared_shift) : NULL;
+	const struct ks_symbol *found = shared ?: ks_symtab_find(&syms->table, address);
+	struct ks_symbol symbol = found ? *found : (struct ks_symbol){ 0 };
+
+	symbol.start += shared ? syms->shared_shift : 0;
+	return symbol;
 }
 
 const char *ks_kallsyms_module(const struct ks_kallsyms *syms, const struct ks_symbol *symbol)

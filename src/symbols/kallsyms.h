@@ -7,7 +7,10 @@
 #include "symbols/symtab.h"
 
 struct ks_kallsyms {
-	struct ks_symtab table;		/* once settled: functions only, each with its size */
+	struct ks_symtab table; /* once settled: functions only, each with its size */
+	/* Once shared, the kernel's own functions are here instead, at other addresses. */
+	const struct ks_symtab *shared;
+	uint64_t shared_shift;		/* is to be added to those */
 	struct ks_interner modules;	/* module names, indexed by symbol->module - 1 */
 	KS_VEC(uint64_t) module_starts; /* each module's lowest function, by the same index */
 	struct ks_build_id build_id;	/* empty unless the source has one */
@@ -43,6 +46,24 @@ KS_MUST_CHECK int ks_kallsyms_settle(struct ks_kallsyms *syms, struct ks_error *
 /* Parses text in the form of /proc/kallsyms, and takes over @text's memory. */
 KS_MUST_CHECK int ks_kallsyms_parse(struct ks_buf *text, struct ks_kallsyms **out,
 				    struct ks_error *err);
+
+/*
+ * Moves the kernel's own functions of a settled table to one that all tables with the same
+ * functions share, whatever KASLR did to them. Names that were taken from it before are void.
+ */
+void ks_kallsyms_share(struct ks_kallsyms *syms);
+/* This is a part of ks_kallsyms_free(). */
+void ks_kallsyms_leave_shared(struct ks_kallsyms *syms);
+
+/* Returns the table that has the kernel's own functions. Add syms->shared_shift to its addresses.
+ */
+static inline const struct ks_symtab *ks_kallsyms_own_table(const struct ks_kallsyms *syms)
+{
+	return syms->shared ?: &syms->table;
+}
+
+/* Returns the function that covers @address, or one whose name is NULL. */
+struct ks_symbol ks_kallsyms_find(const struct ks_kallsyms *syms, uint64_t address);
 
 /* Returns the name of @symbol's module, or NULL for a symbol of the kernel itself. */
 const char *ks_kallsyms_module(const struct ks_kallsyms *syms, const struct ks_symbol *symbol);

@@ -170,6 +170,8 @@ void ks_kernel_file_read_root(struct ks_kernel_file *file, struct ks_root root)
 	KS_SCOPED(ks_buf) modules = { 0 };
 
 	ks_kernel_file_read_in(file, root, "/proc/kallsyms");
+	if (file->symbols && root.confined)
+		ks_kallsyms_share(file->symbols);
 	if (file->symbols && !file->symbols->build_id.len)
 		file->symbols->build_id = ks_kernel_build_id(root);
 	if (!file->modules &&

@@ -19,7 +19,7 @@ void ks_kernel_file_read(struct ks_kernel_file *file, const char *path);
 /* Reads a path that others control, which must be a regular file. */
 void ks_kernel_file_read_in(struct ks_kernel_file *file, struct ks_root root, const char *path);
 
-/* Reads proc/kallsyms, proc/modules and sys/kernel/notes under @root. */
+/* Reads proc/kallsyms, proc/modules and sys/kernel/notes under @root. A guest's table is shared. */
 void ks_kernel_file_read_root(struct ks_kernel_file *file, struct ks_root root);
 
 /* Takes ownership of @content. It leaves file->path unset, and names no file in errors. */

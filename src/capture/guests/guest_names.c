@@ -280,18 +280,17 @@ void ks_guest_names_update(struct ks_guest_names *names, const struct ks_vms *vm
 
 /* ---- Naming ---- */
 
-static const struct ks_symbol *find_in_file(const struct ks_guest_names *names,
-					    const struct known_vm *known, uint64_t gva)
+static const char *find_in_file(const struct ks_guest_names *names, const struct known_vm *known,
+				uint64_t gva)
 {
 	const struct ks_guest *guest = known->tracker->guest;
 	uint64_t shift = known->judgement.shift;
-	const struct ks_symbol *symbol =
-		ks_symtab_find(&file_for(names, known)->symbols->table, gva - shift);
+	struct ks_symbol symbol = ks_kallsyms_find(file_for(names, known)->symbols, gva - shift);
 
 	/* A file has the modules of the moment when it was copied, and memory has those of now. */
-	if (symbol && symbol->module && (shift || (guest && ks_guest_lists_modules(guest->kernel))))
+	if (symbol.module && (shift || (guest && ks_guest_lists_modules(guest->kernel))))
 		return NULL;
-	return symbol;
+	return symbol.name;
 }
 
 static const struct ks_symbol *find_in_memory(struct ks_guest_tracker *tracker, uint64_t gva)
@@ -310,8 +309,8 @@ const char *ks_guest_names_find(struct ks_guest_names *names, const struct ks_vm
 	if (!known || known->spans_boots)
 		return NULL;
 
-	const struct ks_symbol *symbol = known->uses_file ? find_in_file(names, known, gva) : NULL;
+	const char *name = known->uses_file ? find_in_file(names, known, gva) : NULL;
+	const struct ks_symbol *symbol = name ? NULL : find_in_memory(known->tracker, gva);
 
-	symbol = symbol ?: find_in_memory(known->tracker, gva);
-	return symbol ? symbol->name : NULL;
+	return symbol ? symbol->name : name;
 }

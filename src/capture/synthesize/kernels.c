@@ -52,10 +52,10 @@ void ks_describe_kernel(struct ks_buf *out, struct ks_machines *machines, int32_
 
 static uint64_t trampoline_original(const struct ks_kallsyms *symbols)
 {
-	KS_VEC_FOR_EACH(symbol, &symbols->table.symbols)
+	KS_VEC_FOR_EACH(symbol, &ks_kallsyms_own_table(symbols)->symbols)
 		if (!strcmp(symbol->name, "entry_SYSCALL_64_trampoline") ||
 		    !strcmp(symbol->name, "_entry_trampoline"))
-			return symbol->start;
+			return symbol->start + symbols->shared_shift;
 	return 0;
 }
 

@@ -109,7 +109,7 @@ static bool is_chosen(struct ks_machines *machines, const struct ks_machine *vm)
 static bool ran_in(const struct ks_kernel *kernel, const struct ks_kallsyms *syms, uint64_t shift)
 {
 	KS_MAP_FOR_EACH(ip, &kernel->evidence.ips)
-		if (ks_symtab_find(&syms->table, ip->key - shift))
+		if (ks_kallsyms_find(syms, ip->key - shift).name)
 			return true;
 	return false;
 }
@@ -259,10 +259,8 @@ bool ks_kallsyms_same_layout(const struct ks_kallsyms *a, const struct ks_kallsy
 	if (size != b->etext - b->stext)
 		return false;
 	for (uint64_t i = 0; i < probes; i++) {
-		const struct ks_symbol *x = ks_symtab_find(&a->table, a->stext + size / probes * i),
-				       *y = ks_symtab_find(&b->table, b->stext + size / probes * i);
-
-		if (ks_text_compare(x ? x->name : NULL, y ? y->name : NULL))
+		if (ks_text_compare(ks_kallsyms_find(a, a->stext + size / probes * i).name,
+				    ks_kallsyms_find(b, b->stext + size / probes * i).name))
 			return false;
 	}
 	return true;

@@ -183,8 +183,9 @@ static bool name_in_kernel(struct ks_machines *machines, struct ks_place place,
 			   struct ks_name *name)
 {
 	const struct ks_kernel *kernel = &place.dso->machine->kernel;
-	const struct ks_symbol *symbol =
-		ks_symtab_find(&kernel->symbols->table, place.address - kernel->shift);
+	const struct ks_symbol found =
+		ks_kallsyms_find(kernel->symbols, place.address - kernel->shift);
+	const struct ks_symbol *symbol = found.name ? &found : NULL;
 
 	if (symbol && symbol->module) {
 		const char *module = module_name(machines, kernel, symbol);
@@ -213,16 +214,16 @@ static uint32_t module_number(const struct ks_dso *module)
 /* Whether a recorded function of this load starts where the kernel's symbols have no start. */
 static bool is_contradicted(struct ks_dso *module, uint64_t address, uint64_t shift)
 {
-	const struct ks_symtab *table = &module->machine->kernel.symbols->table;
 	const struct ks_symbol *recorded = find_recorded(module, address);
 
 	if (!recorded && !module->recorded.symbols.len)
 		return false;
 	recorded = recorded ?: module->recorded.symbols.items;
 
-	const struct ks_symbol *symbol = ks_symtab_find(table, recorded->start - shift);
+	struct ks_symbol symbol =
+		ks_kallsyms_find(module->machine->kernel.symbols, recorded->start - shift);
 
-	return !symbol || symbol->start != recorded->start - shift;
+	return !symbol.name || symbol.start != recorded->start - shift;
 }
 
 /* A module that was loaded after the host's symbols were read may have been rebuilt. */
@@ -248,8 +249,8 @@ static bool name_in_module(struct ks_machines *machines, struct ks_place place,
 	uint64_t lowest = kernel->symbols->module_starts.items[number - 1];
 	bool moved = kernel->shift || lowest < code->start || lowest >= code->end;
 	uint64_t shift = moved ? code->start - lowest : 0;
-	const struct ks_symbol *symbol =
-		ks_symtab_find(&kernel->symbols->table, place.address - shift);
+	const struct ks_symbol found = ks_kallsyms_find(kernel->symbols, place.address - shift);
+	const struct ks_symbol *symbol = found.name ? &found : NULL;
 
 	if (!symbol || (moved && (lowest % MODULE_ALIGNMENT || symbol->module != number)) ||
 	    is_contradicted(place.dso, place.address, shift))

@@ -133,7 +133,7 @@ static struct ks_verification check_description(const struct ks_kallsyms *syms,
 		/* perf's mapping runs from the anchor to _etext, or in later releases to _edata. */
 		refute(&result, "its text size differs");
 	} else if (evidence->anchor_address && (anchor || !ks_kallsyms_text(syms)) &&
-		   syms->table.symbols.len &&
+		   ks_kallsyms_own_table(syms)->symbols.len &&
 		   lies_elsewhere(anchor ?: syms->table.symbols.items[0].start,
 				  evidence->anchor_address)) {
 		refute(&result, "its address range differs");
@@ -158,18 +158,18 @@ static void check_names(const struct ks_kallsyms *syms, const struct ks_kernel_e
 
 	KS_VEC_FOR_EACH(known, &evidence->names->symbols) {
 		uint64_t address = known->start + evidence->names_shift - result->shift;
-		const struct ks_symbol *found = ks_symtab_find(&syms->table, address);
+		struct ks_symbol found = ks_kallsyms_find(syms, address);
 
 		/*
 		 * Modules are skipped as they can be reloaded, and a truncated file is not wrong.
 		 */
-		if (!found || found->module || known->module)
+		if (!found.name || found.module || known->module)
 			continue;
-		if (found->start == address && !strcmp(found->name, known->name)) {
+		if (found.start == address && !strcmp(found.name, known->name)) {
 			same++;
 			continue;
 		}
-		*(found->start == address ? &renamed : &misplaced) += 1;
+		*(found.start == address ? &renamed : &misplaced) += 1;
 		example = example ?: known;
 	}
 
@@ -213,7 +213,7 @@ static void check_strays(const struct ks_kallsyms *syms, const struct ks_kernel_
 		if (has_kind(ip, KS_IP_NESTED) || !would_be_text(syms, ip->key, result->shift))
 			continue;
 		hits += count;
-		if (address - text < size || ks_symtab_find(&syms->table, address)) {
+		if (address - text < size || ks_kallsyms_find(syms, address).name) {
 			inside += count;
 			continue;
 		}
@@ -301,17 +301,16 @@ static struct tally tally_at(const struct ks_kallsyms *syms, const struct event_
 	struct tally tally = { 0 };
 
 	KS_VEC_FOR_EACH(event_ip, list) {
-		const struct ks_symbol *symbol =
-			ks_symtab_find(&syms->table, event_ip->address - shift);
+		struct ks_symbol symbol = ks_kallsyms_find(syms, event_ip->address - shift);
 
-		if (!symbol || symbol->module)
+		if (!symbol.name || symbol.module)
 			continue;
 
-		enum ks_ip_match match = ks_ip_match(event_ip->kind, symbol->name);
+		enum ks_ip_match match = ks_ip_match(event_ip->kind, symbol.name);
 
 		tally.matches[event_ip->kind][match]++;
 		if (match == KS_IP_IMPOSSIBLE)
-			tally.mismatch[event_ip->kind] = symbol->name;
+			tally.mismatch[event_ip->kind] = symbol.name;
 		if (match == KS_IP_EXPECTED) {
 			tally.lowest = KS_MIN(tally.lowest ?: UINT64_MAX, event_ip->address);
 			tally.highest = KS_MAX(tally.highest, event_ip->address);
@@ -335,7 +334,7 @@ static bool halts_match(const struct tally *tally)
 
 static bool has_expected_function(const struct ks_kallsyms *syms, enum ks_ip_kind kind)
 {
-	KS_VEC_FOR_EACH(symbol, &syms->table.symbols)
+	KS_VEC_FOR_EACH(symbol, &ks_kallsyms_own_table(syms)->symbols)
 		if (!symbol->module && ks_ip_expected_in(kind, symbol->name))
 			return true;
 	return false;
@@ -396,6 +395,8 @@ static void check_entries(const struct ks_kallsyms *syms, const struct ks_kernel
 {
 	uint64_t text = ks_kallsyms_text(syms), shift = result->shift;
 	uint64_t size = in_x86_image(text) && syms->etext ? syms->etext - text : 0;
+	const struct ks_symtab *table = ks_kallsyms_own_table(syms);
+	uint64_t table_shift = shift + syms->shared_shift;
 	KS_VEC(uint64_t) sampled = { 0 };
 
 	KS_MAP_FOR_EACH(ip, &evidence->ips)
@@ -403,7 +404,7 @@ static void check_entries(const struct ks_kallsyms *syms, const struct ks_kernel
 			KS_VEC_PUSH(&sampled, ip->key);
 
 	struct ks_entry_match match =
-		ks_match_function_entries(&syms->table, sampled.items, sampled.len, shift);
+		ks_match_function_entries(table, sampled.items, sampled.len, table_shift);
 
 	if (match.chance < PROVING_CHANCE &&
 	    (match.spread >= MIN_PROVING_SPREAD || address_is_proof(syms, shift))) {
@@ -414,8 +415,9 @@ static void check_entries(const struct ks_kallsyms *syms, const struct ks_kernel
 	for (uint64_t by = X86_SHIFT_UNIT; by < KS_MIN(size, MAX_KERNEL_BYTES);
 	     by += X86_SHIFT_UNIT)
 		for (int is_below = 0; is_below < 2; is_below++)
-			if (ks_match_function_entries(&syms->table, sampled.items, sampled.len,
-						      is_below ? shift - by : shift + by)
+			if (ks_match_function_entries(table, sampled.items, sampled.len,
+						      is_below ? table_shift - by
+							       : table_shift + by)
 				    .chance < REFUTING_CHANCE)
 				refute(result, "samples fit a kernel that lay %" PRIu64 " MiB %s",
 				       by >> 20, is_below ? "lower" : "higher");
@@ -455,8 +457,8 @@ static uint64_t find_shift(const struct ks_kallsyms *syms,
 		    lies_elsewhere(event_ip->address, ks_kallsyms_text(syms)) ||
 		    seeds++ >= MAX_SEEDS)
 			continue;
-		KS_VEC_FOR_EACH(symbol, &syms->table.symbols) {
-			uint64_t distance = event_ip->address - symbol->start;
+		KS_VEC_FOR_EACH(symbol, &ks_kallsyms_own_table(syms)->symbols) {
+			uint64_t distance = event_ip->address - symbol->start - syms->shared_shift;
 			uint64_t shift = distance - distance % unit;
 
 			/* Long functions are skipped, since some shift puts any address in one. */
