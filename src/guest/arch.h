@@ -66,6 +66,7 @@ struct ks_guest_arch {
 	/*
 	 * The chain of frame pointers skips the caller of a function that has no frame at the
 	 * moment. This returns the address in that caller, or 0 if none is seen to be skipped.
+	 * It is NULL on x86-64, whose code tells more: see guest/unwind/x86_pointers.h.
 	 */
 	uint64_t (*skipped_kernel_caller)(struct ks_guest_code *code,
 					  const struct ks_snapshot *snapshot,

@@ -102,18 +102,6 @@ static uint64_t entry_regs(const struct ks_guest_kernel *kernel, const struct ks
 	return frame->sp == ks_user_regs_gva(kernel, snapshot) ? frame->sp : 0;
 }
 
-static uint64_t skipped_kernel_caller(struct ks_guest_code *code KS_UNUSED,
-				      const struct ks_snapshot *snapshot,
-				      const struct ks_guest_frame *frame)
-{
-	int bytes = ks_abi_x86_64.frameless_bytes(ks_snapshot_bytes(snapshot, frame->ip, 1));
-	uint64_t caller = 0;
-
-	if (bytes >= 0)
-		ks_snapshot_word(snapshot, frame->sp + (uint64_t)bytes - 8, &caller);
-	return caller;
-}
-
 /*
  * A switch pushes its return address, bp and five more registers. Linux 5.1 and the later releases
  * of 4.19 push the flags too.
@@ -154,6 +142,5 @@ const struct ks_guest_arch ks_guest_x86_64 = {
 	.place_ram = place_ram,
 	.vcpu_of = vcpu_of,
 	.entry_regs = entry_regs,
-	.skipped_kernel_caller = skipped_kernel_caller,
 	.saved_frame = saved_frame,
 };

@@ -1,11 +1,12 @@
 /* kernel_stack.c - unwinds a guest's kernel, by its ORC tables or else by frame pointers. */
 #include "guest/unwind/unwind.h"
+#include "guest/unwind/x86_pointers.h"
 
 static void add_kernel_frame(struct ks_guest_code *code, const struct ks_snapshot *snapshot,
 			     const struct ks_guest_frame *frame, struct ks_guest_stack *stack)
 {
 	stack->ips[stack->count++] = frame->ip;
-	if (!(frame->is_leaf || frame->regs_gva) || ks_guest_code_has_orc(code))
+	if (!(frame->is_leaf || frame->regs_gva) || !code->kernel->arch->skipped_kernel_caller)
 		return;
 
 	uint64_t skipped = code->kernel->arch->skipped_kernel_caller(code, snapshot, frame);
@@ -13,6 +14,19 @@ static void add_kernel_frame(struct ks_guest_code *code, const struct ks_snapsho
 	if (skipped && stack->count < KS_GUEST_MAX_FRAMES &&
 	    ks_guest_code_function(code, skipped - 1))
 		stack->ips[stack->count++] = skipped;
+}
+
+static enum ks_unwind_step take_step(struct ks_solver *solver, const struct ks_snapshot *snapshot,
+				     bool by_orc, struct ks_guest_frame *frame)
+{
+	struct ks_guest_code *code = solver->code;
+
+	if (by_orc)
+		return ks_step_by_orc(snapshot, ks_guest_code_site(code, ks_frame_site(frame)).rule,
+				      frame);
+	if (code->kernel->arch == &ks_guest_x86_64)
+		return ks_step_by_x86_code(solver, snapshot, frame);
+	return ks_step_by_pointer(code->kernel, snapshot, frame);
 }
 
 static enum ks_unwind_step unwind_kernel(struct ks_solver *solver,
@@ -31,11 +45,7 @@ static enum ks_unwind_step unwind_kernel(struct ks_solver *solver,
 	frame->sp = solution.sp;
 
 	while (stack->count < KS_GUEST_MAX_FRAMES) {
-		enum ks_unwind_step step =
-			by_orc ? ks_step_by_orc(snapshot,
-						ks_guest_code_site(code, ks_frame_site(frame)).rule,
-						frame)
-			       : ks_step_by_pointer(code->kernel, snapshot, frame);
+		enum ks_unwind_step step = take_step(solver, snapshot, by_orc, frame);
 
 		if (step != KS_UNWIND_KERNEL)
 			return step == KS_UNWIND_USER && solution.lacks_user_frame

@@ -65,6 +65,7 @@ struct search {
 void ks_solver_fini(struct ks_solver *solver)
 {
 	ks_calls_fini(&solver->calls);
+	ks_frame_shapes_fini(&solver->shapes);
 	ks_map_fini(&solver->proven);
 }
 

@@ -12,6 +12,7 @@
  */
 #pragma once
 #include "guest/unwind/calls.h"
+#include "guest/unwind/shapes.h"
 #include "guest/unwind/snapshot.h"
 
 /* This much of a stack is tried. Few kernel stacks are deeper. */
@@ -27,6 +28,7 @@ struct ks_solver {
 
 	uint32_t steps_left; /* for this sample */
 	struct ks_calls calls;
+	struct ks_frame_shapes shapes; /* in a kernel without ORC */
 	struct ks_map proven; /* the pairs of a call and a callee that earlier stacks have shown */
 };
 
