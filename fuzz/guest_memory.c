@@ -139,11 +139,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	uint64_t stack[STACK_WORDS] = { 0 };
 	KS_SCOPED(fake_guest) guest;
 
-	fake_guest_init(&guest,
-			(struct fake_options){ bits & 1 ? &ks_guest_arm64 : &ks_guest_x86_64,
-					       layout, bits >> 1 & 3, bits & 8,
-					       .rb_tree = bits & 16, .page_cache = bits & 64 });
+	fake_guest_init(&guest, (struct fake_options){
+					bits & 1 ? &ks_guest_arm64 : &ks_guest_x86_64, layout,
+					bits >> 1 & 3, bits & 8, .rb_tree = bits & 16,
+					.page_cache = bits & 64, .no_variables = bits & 128,
+					.uses_variables = (bits & 136) == 128 });
 	guest.ram.unplaced = bits & 32;
+	guest.absent_gpa = FAKE_TEXT_GPA + UINT64_C(4096) * (size % 32);
+	guest.absent_bytes = size & 32 ? 4096 : 0;
 	damage(&guest, &input, stack);
 
 	KS_AUTO(ks_guest_kernel) kernel = find_kernel(&guest);
@@ -151,6 +154,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (!kernel)
 		return 0;
 	ks_guest_kernel_read_layout(kernel);
+	guest.absent_bytes = 0;
+	for (uint64_t second = 0; second < 2; second++)
+		ks_guest_kernel_retry(kernel, second << 30);
 
 	KS_AUTO(ks_guest_code) code = ks_guest_code_new(kernel);
 

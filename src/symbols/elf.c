@@ -237,6 +237,13 @@ struct ks_cursor ks_elf_content(const struct ks_elf *elf, const struct ks_elf_se
 			      big_endian != KS_HOST_IS_BIG_ENDIAN);
 }
 
+struct ks_span ks_elf_section_bytes(const struct ks_elf *elf, const char *name)
+{
+	struct ks_cursor content = ks_elf_content(elf, ks_elf_section_named(elf, name));
+
+	return (struct ks_span){ content.data, content.len };
+}
+
 struct ks_build_id ks_elf_build_id(const struct ks_elf *elf)
 {
 	/* The id normally has its own section, but the kernel and its vdso merge their notes. */

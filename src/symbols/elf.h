@@ -27,6 +27,9 @@ struct ks_build_id ks_file_build_id(struct ks_root root, const char *path);
 /* Whether the file has a .symtab, and not only a .dynsym. */
 bool ks_elf_has_symtab(const struct ks_elf *elf);
 
+/* Returns the content of a section, which is borrowed. It is empty if there is none. */
+struct ks_span ks_elf_section_bytes(const struct ks_elf *elf, const char *name);
+
 /* Returns the file name in .gnu_debuglink (borrowed) and sets *crc, or returns NULL. */
 const char *ks_elf_debug_link(const struct ks_elf *elf, uint32_t *crc);
 uint32_t ks_elf_crc(const struct ks_elf *elf);

@@ -5,7 +5,7 @@
 
 #define PAGE_BYTES 4096
 #define TEXT_BYTES 4096
-#define ROW_GPA (FAKE_TEXT_GPA + (1 << 17))
+#define ROW_GPA (FAKE_TEXT_GPA + (1 << 19))
 #define ROW_NUMBERS 8192
 #define JIFFIES_READ_AT 992
 
@@ -13,6 +13,8 @@ struct builder {
 	struct fake_guest *guest;
 	KS_VEC(struct fake_symbol) symbols;
 	struct ks_arena names;
+	KS_VEC(struct fake_symbol) variables; /* also those that kallsyms does not list */
+	uint64_t spare_text_gva;
 };
 
 uint8_t *fake_at(const struct fake_guest *guest, uint64_t gva)
@@ -63,6 +65,8 @@ static uint64_t place(struct fake_guest *guest, const void *data, size_t size)
 
 static uint64_t name(struct builder *builder, const char *typed_name, uint64_t gva)
 {
+	if (*typed_name != 'T')
+		KS_VEC_PUSH(&builder->variables, (struct fake_symbol){ gva, typed_name + 1 });
 	if (*typed_name == 'T' || !builder->guest->options.no_variables)
 		KS_VEC_PUSH(&builder->symbols, (struct fake_symbol){ gva, typed_name });
 	return gva;
@@ -108,11 +112,14 @@ static void add_text(struct builder *builder)
 	};
 	struct fake_guest *guest = builder->guest;
 
-	name(builder, "T_stext", reserve(guest, TEXT_BYTES));
+	size_t more = guest->options.more_functions;
+
+	name(builder, "T_stext", reserve(guest, TEXT_BYTES + 6 * more));
+	builder->spare_text_gva = reserve(guest, guest->options.uses_variables ? PAGE_BYTES : 0);
 	for (enum fake_function function = 0; function < FAKE_FUNCTIONS; function++)
 		name(builder, names[function], fake_function(guest, function));
 	name(builder, "Tjiffies_read", guest->text_gva + JIFFIES_READ_AT);
-	for (size_t i = 0; i < 512; i++)
+	for (size_t i = 0; i < 512 + more; i++)
 		name(builder, ks_arena_format(&builder->names, "Tfiller_%zu", i),
 		     guest->text_gva + 1024 + 6 * i);
 	name(builder, "T_etext", guest->end_gva);
@@ -254,8 +261,8 @@ static void add_btf(struct builder *builder)
 
 	const void *data = btf__raw_data(btf, &size);
 
-	name(builder, "R__start_BTF", place(builder->guest, data, size));
-	name(builder, "R__stop_BTF", builder->guest->end_gva);
+	builder->guest->btf_gva = name(builder, "R__start_BTF", place(builder->guest, data, size));
+	builder->guest->btf_end_gva = name(builder, "R__stop_BTF", builder->guest->end_gva);
 	btf__free(btf);
 }
 
@@ -482,6 +489,81 @@ static void add_variables(struct builder *builder)
 	name(builder, "Dmax_pfn", WORDS(guest, FAKE_RAM_BYTES / PAGE_BYTES));
 }
 
+static uint64_t variable(const struct builder *builder, const char *wanted)
+{
+	KS_VEC_FOR_EACH(symbol, &builder->variables)
+		if (!strcmp(symbol->name, wanted))
+			return symbol->address;
+	return 0;
+}
+
+/* "mov gva(%rip), %rax", for this CPU with a prefix; or adrp, add and ldr. */
+static uint64_t put_load(const struct fake_guest *guest, uint64_t at, uint64_t gva,
+			 bool of_this_cpu)
+{
+	uint8_t *code = fake_at(guest, at);
+	uint32_t pages = (uint32_t)((gva >> 12) - (at >> 12));
+
+	if (guest->options.arch == &ks_guest_x86_64) {
+		memcpy(code, (uint8_t[]){ of_this_cpu ? 0x65 : 0x90, 0x48, 0x8b, 0x05 }, 4);
+		ks_store_u32(code + 4, (uint32_t)(gva - (at + 8)), false);
+		return at + 8;
+	}
+	ks_store_u32(code, 0x90000001 | (pages & 3) << 29 | pages >> 2 << 5, false);
+	ks_store_u32(code + 4, 0x91000021 | (uint32_t)(gva % PAGE_BYTES) << 10, false);
+	ks_store_u32(code + 8, 0xf9400020, false);
+	return at + 12;
+}
+
+/* Each function first reads a variable that is not the one sought. */
+static void add_user(struct builder *builder, const char *function, uint64_t first, uint64_t second,
+		     bool of_this_cpu)
+{
+	const struct fake_guest *guest = builder->guest;
+	uint64_t at = name(builder, function, builder->spare_text_gva);
+
+	at = put_load(guest, put_load(guest, at, guest->banner_gva, false), first, of_this_cpu);
+	put_load(guest, at, second ?: guest->banner_gva, false);
+	builder->spare_text_gva += 64;
+}
+
+/* The CPUs' areas are two pages of the image, which a second entry of the root table maps too. */
+static void add_users(struct builder *builder)
+{
+	struct fake_guest *guest = builder->guest;
+	const uint64_t alias = -(UINT64_C(16) << 39), root = variable(builder, "init_top_pgt");
+	uint64_t slot = root + 8 * (guest->text_gva >> 39 & 511),
+		 modules = variable(builder, "modules");
+	uint64_t areas = reserve(guest, (size_t)3 * PAGE_BYTES), first = reserve(guest, 256);
+	uint64_t offsets = WORDS(guest, alias, alias + PAGE_BYTES, 0);
+
+	fake_put(guest, slot - UINT64_C(8) * 16, ks_load_u64(fake_at(guest, slot), false));
+	guest->init_task_gva = first;
+	for (uint64_t at = 0; at < 3; at++)
+		fake_put(guest, first + (at < 2 ? 8 * at : 128), first);
+	memcpy(fake_at(guest, first + 32), "swapper/0", 10);
+	fake_put(guest, areas, guest->task.gva);
+	fake_put(guest, areas + 64, first);
+	fake_put(guest, areas + PAGE_BYTES, guest->task.gva);
+	fake_put(guest, areas + PAGE_BYTES + 8, 18);
+
+	add_user(builder, "Tvmalloc_to_page", WORDS(guest, root), 0, false);
+	add_user(builder, "T__virt_addr_valid", variable(builder, "phys_base"), 0, false);
+	add_user(builder, "Tper_cpu_ptr_to_phys", variable(builder, "phys_base"),
+		 variable(builder, "kimage_voffset"), false);
+	add_user(builder, "Tidle_task", offsets, areas + 64, false);
+	add_user(builder, "T__switch_to", areas, 0, true);
+	add_user(builder, guest->options.arch == &ks_guest_x86_64 ? "Tsys_gettid" : "Tel0_sync",
+		 areas, 0, true);
+	add_user(builder, "Tapic_default_calc_apicid", areas + 8, 0, false);
+	add_user(builder, "Tarch_match_cpu_phys_id.isra.0", areas + 8,
+		 variable(builder, "__cpu_logical_map"), false);
+	add_user(builder, "Tprint_modules", modules, variable(builder, "bpf_kallsyms"), false);
+	add_user(builder, "Tfind_module_all", modules, 0, false);
+	if (!guest->options.no_btf)
+		add_user(builder, "Tbtf_vmlinux_read", 0, 0, false);
+}
+
 static int compare_symbols(const void *a, const void *b)
 {
 	return KS_COMPARE(((const struct fake_symbol *)a)->address,
@@ -500,6 +582,7 @@ static void add_kallsyms(struct builder *builder)
 	for (uint32_t i = 0; i < ROW_NUMBERS; i++)
 		ks_store_u32(guest->bytes + ROW_GPA + sizeof(i) * i, 16 * i, false);
 	guest->end_gva = KS_ALIGN_UP(guest->end_gva, PAGE_BYTES);
+	guest->kallsyms_gva = guest->end_gva;
 	KS_VEC_SORT(&builder->symbols, compare_symbols);
 	fake_kallsyms_write(&tables, guest->end_gva, guest->options.kallsyms_layout,
 			    builder->symbols.items, builder->symbols.len);
@@ -544,9 +627,12 @@ void fake_guest_init(struct fake_guest *guest, struct fake_options options)
 	add_task(&builder);
 	add_cpus(&builder);
 	add_variables(&builder);
+	if (options.uses_variables)
+		add_users(&builder);
 	if (!options.no_kallsyms)
 		add_kallsyms(&builder);
 	free(builder.symbols.items);
+	free(builder.variables.items);
 	ks_arena_fini(&builder.names);
 }
 

@@ -23,6 +23,10 @@ struct fake_options {
 	enum fake_orc orc;
 	bool five_levels, rb_tree;
 	bool no_btf, no_variables, no_kallsyms;
+	/* With no_variables and four levels: it has an init_task, and code that uses its variables.
+	 */
+	bool uses_variables;
+	size_t more_functions; /* of 6 bytes each */
 	bool rhel_8; /* its structs have the wrappers and renamed members of RHEL 8's stable ABI */
 	const char *lacks; /* the name of a member that no struct has, or NULL */
 	bool page_cache;   /* it holds the file's first page, and its pages 64 to 67 as one folio */
@@ -56,6 +60,7 @@ struct fake_guest {
 	struct ks_guest_hint hint;
 
 	uint64_t text_gva, end_gva; /* all that is in use lies between */
+	uint64_t btf_gva, btf_end_gva, kallsyms_gva, init_task_gva;
 	uint64_t jiffies_gva, uevents_gva, banner_gva;
 	uint64_t module_gva, module_text_gva, module_load_id_gva, module_names_gva;
 	uint64_t program_gva, program_text_gva;

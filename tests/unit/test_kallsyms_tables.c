@@ -6,7 +6,7 @@
 
 #define TEXT UINT64_C(0xffffffff9a000000)
 #define ORIGIN (TEXT + 0x1000000)
-#define MAX_COUNT 1030
+#define MAX_COUNT 6150
 
 struct sample {
 	struct fake_symbol symbols[MAX_COUNT];
@@ -84,6 +84,71 @@ TEST(tables_that_are_cut_give_no_symbols)
 	}
 }
 
+/* Returns how many of the functions have a name, none of which may be wrong. */
+static size_t count_right_names(const struct ks_kallsyms_list *list,
+				const struct ks_kallsyms *truth)
+{
+	KS_AUTO(ks_kallsyms) syms = NULL;
+	size_t named = 0;
+
+	assert_int_equal(ks_kallsyms_list_index(list, &syms, NULL), 0);
+	KS_VEC_FOR_EACH(right, &truth->table.symbols) {
+		const struct ks_symbol *found =
+			ks_symtab_find(&syms->table, right->start + right->size - 1);
+
+		if (found) {
+			assert_string_equal(found->name, right->name);
+			assert_int_equal(found->start, right->start);
+		}
+		named += !!found;
+	}
+	return named;
+}
+
+TEST(an_absent_page_costs_its_own_symbols_and_gives_no_wrong_name)
+{
+	for (int layout = 0; layout < FAKE_LAYOUTS; layout++) {
+		KS_SCOPED(sample) sample = { 0 };
+		KS_SCOPED(ks_kallsyms_list) whole = { 0 };
+		KS_AUTO(ks_kallsyms) truth = NULL;
+		size_t tokens_at = 0, fatal = 0, costly = 0;
+
+		sample_write(&sample, layout, MAX_COUNT);
+
+		struct ks_span image = { sample.image.items, sample.image.len };
+
+		assert_true(ks_kallsyms_find_tokens(image, &tokens_at) && decode(image, &whole));
+		ks_kallsyms_list_move(&whole, whole.floating ? ORIGIN : 0);
+		assert_int_equal(ks_kallsyms_list_index(&whole, &truth, NULL), 0);
+		for (size_t at = 0; at < image.len; at += KS_SPARSE_PAGE_BYTES) {
+			KS_AUTO_FREE uint8_t *bytes = ks_memdup(image.data, image.len);
+			KS_AUTO_FREE bool *absent = ks_calloc(image.len, sizeof(*absent));
+			KS_SCOPED(ks_kallsyms_list) list = { 0 };
+
+			absent[at / KS_SPARSE_PAGE_BYTES] = true;
+			memset(bytes + at, at % 8192 ? 0 : 0xff,
+			       KS_MIN(image.len - at, KS_SPARSE_PAGE_BYTES));
+			if (!ks_kallsyms_decode_sparse(
+				    &(struct ks_sparse){ { bytes, image.len }, .absent = absent },
+				    tokens_at, &list)) {
+				fatal++;
+				continue;
+			}
+			ks_kallsyms_list_move(&list, list.floating ? ORIGIN : 0);
+
+			size_t lost = truth->table.symbols.len - count_right_names(&list, truth);
+
+			/* A page has 1,024 addresses, or fewer names and the rest of their group.
+			 */
+			assert_in_range(lost, 0, 1024);
+			costly += !!lost;
+		}
+		/* These have the count, the base, the markers and the tokens. */
+		assert_in_range(fatal, 2, 6);
+		assert_in_range(costly, 8, 32);
+	}
+}
+
 TEST(an_image_names_its_functions)
 {
 	KS_SCOPED(sample) sample = { 0 };
@@ -106,6 +171,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(every_layout_decodes_at_every_padding),
 		cmocka_unit_test(tables_that_are_cut_give_no_symbols),
+		cmocka_unit_test(an_absent_page_costs_its_own_symbols_and_gives_no_wrong_name),
 		cmocka_unit_test(an_image_names_its_functions),
 	};
 

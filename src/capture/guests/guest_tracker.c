@@ -83,6 +83,7 @@ static void open_guest(struct ks_guest_tracker *tracker)
 	if (finder->open(tracker->pid, finder->bpf, search->skips_full_scan, &search->found,
 			 &search->err))
 		return;
+	ks_guest_offer_btf(search->found, finder->btf);
 	if (finder->wants_stacks)
 		ks_guest_code_has_orc(search->found->code);
 }

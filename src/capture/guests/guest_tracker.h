@@ -9,7 +9,7 @@
 #pragma once
 #include <pthread.h>
 
-#include "capture/guests/guest.h"
+#include "capture/guests/given_btf.h"
 #include "guest/kernel/loads.h"
 
 /* What the trackers of one command share. It must outlive them. */
@@ -22,6 +22,8 @@ struct ks_guest_finder {
 	int (*open)(int32_t pid, struct ks_guest_bpf *bpf, bool skip_full_scan,
 		    struct ks_guest **out, struct ks_error *err);
 	uint64_t (*now_ns)(void);
+	struct ks_btf_file
+		*btf;	       /* the user's, or NULL; whoever makes the finder sets and frees it */
 	unsigned int searches; /* that are running in the background */
 };
 

@@ -121,7 +121,10 @@ static void describe_boot(struct ks_recorded_guest *recorded)
 	struct ks_guest_tracker *tracker = recorded->tracker;
 	const char *release = tracker->guest->kernel->release;
 	const char *obstacle = start_capturing(recorded);
+	KS_AUTO_FREE char *name = ks_format("VM %s", recorded->out.vm->name);
 
+	ks_guest_note_refused_btf(tracker->guest, recorded->tools->finder.btf, name,
+				  ks_recorder_notes(recorded->tools->recorder));
 	recorded->knowledge = hash_of_knowledge(tracker->guest->kernel);
 	ks_recorded_guest_note_reading(recorded);
 	ks_detail(ks_recorder_notes(recorded->tools->recorder), "VM %s runs Linux %s",

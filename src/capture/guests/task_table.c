@@ -171,6 +171,10 @@ static void add_rows(const struct listing *listing, const struct listed_guest *g
 static int add_guest(const struct listing *listing, const struct listed_guest *guest,
 		     struct ks_error *err)
 {
+	ks_guest_offer_btf(guest->guest, listing->options->btf);
+	ks_guest_note_refused_btf(guest->guest, listing->options->btf, guest->label,
+				  listing->notes);
+
 	struct ks_task_list list = { .kernel = guest->guest->kernel };
 	const char *obstacle = ks_task_list_prepare(&list);
 	KS_SCOPED(named_tasks) tasks = { 0 };

@@ -1,6 +1,6 @@
 /* task_table.h - the tasks of guests as a result: the table of `ps`. */
 #pragma once
-#include "capture/guests/guest.h"
+#include "capture/guests/given_btf.h"
 #include "machine/model/filter.h"
 #include "result/result.h"
 
@@ -11,7 +11,8 @@ struct ks_task_table_options {
 	const struct ks_filter *filter;
 	const char *states; /* the letters to show; NULL for all */
 	bool stacks;
-	bool joins_frames; /* a stack is one cell of text, as CSV needs it */
+	const struct ks_btf_file *btf; /* for guests that have none; or NULL */
+	bool joins_frames;	       /* a stack is one cell of text, as CSV needs it */
 };
 
 /* These list the running VMs that the filter chooses, or a saved image. The caller owns *out. */

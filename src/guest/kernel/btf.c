@@ -237,6 +237,13 @@ uint32_t ks_btf_enumerator(const struct ks_btf *btf, const char *type, const cha
 	return KS_BTF_ABSENT;
 }
 
+const char *ks_btf_function_name(const struct ks_btf *btf, uint32_t id)
+{
+	struct type type = type_of(btf, id);
+
+	return type.kind == BTF_KIND_FUNC ? string_at(btf, type.name) : NULL;
+}
+
 uint32_t ks_btf_per_cpu_offset(const struct ks_btf *btf, const char *name)
 {
 	struct type section = type_of(btf, btf->per_cpu);

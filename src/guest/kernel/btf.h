@@ -35,6 +35,9 @@ uint32_t ks_btf_offset(const struct ks_btf *btf, uint32_t id, const char *path);
 /* Returns the value of the enumerator @name of the enum @type. */
 uint32_t ks_btf_enumerator(const struct ks_btf *btf, const char *type, const char *name);
 
+/* Returns the name of the function with this id, or NULL if that is another kind of type. */
+const char *ks_btf_function_name(const struct ks_btf *btf, uint32_t id);
+
 /* Returns where a per-CPU variable lies in their section. */
 uint32_t ks_btf_per_cpu_offset(const struct ks_btf *btf, const char *name);
 

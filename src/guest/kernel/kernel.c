@@ -2,7 +2,9 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "guest/kernel/btf_file.h"
 #include "guest/kernel/image.h"
+#include "guest/kernel/infer/infer.h"
 #include "guest/kernel/landmarks.h"
 #include "guest/kernel/symbols.h"
 #include "guest/kernel/tasks.h"
@@ -185,6 +187,25 @@ static bool read_btf(struct ks_guest_kernel *kernel)
 	return ks_guest_copy_is_whole(kernel->btf_copy);
 }
 
+static void judge_offer(struct ks_guest_kernel *kernel)
+{
+	const struct ks_btf_file *file = kernel->offered;
+	bool is_final;
+
+	if (!file || kernel->btf == &file->btf ||
+	    (ks_guest_copy_is_whole(kernel->btf_copy) && kernel->btf != &no_btf))
+		return;
+	kernel->btf_objection = ks_btf_file_objection(file, kernel, &is_final);
+	kernel->is_partial |= !is_final;
+	if (kernel->btf_objection) {
+		kernel->offered = is_final ? NULL : file;
+		return;
+	}
+	kernel->btf = &file->btf;
+	kernel->layout = file->layout;
+	kernel->serial++;
+}
+
 static uint64_t absent_image_bytes(const struct ks_guest_kernel *kernel)
 {
 	const struct ks_known_symbols *at = &kernel->at;
@@ -192,8 +213,15 @@ static uint64_t absent_image_bytes(const struct ks_guest_kernel *kernel)
 
 	if (!kernel->image_offset)
 		return ks_ram_absent_bytes(&kernel->ram, kernel->tokens_gpa - reach, 2 * reach);
+
+	/* Without the symbol for its end, the variables are taken to lie near the tables. */
+	uint64_t end =
+		at->end
+			?: KS_MAX(ks_image_end(at), kernel->tokens_gpa + kernel->image_offset +
+							    KS_MAX_IMAGE_BYTES / 16);
+
 	return ks_ram_absent_bytes(&kernel->ram, at->stext - kernel->image_offset,
-				   KS_MIN(ks_image_end(at) - at->stext, KS_MAX_IMAGE_BYTES));
+				   KS_MIN(end - at->stext, KS_MAX_IMAGE_BYTES));
 }
 
 /* A kernel whose pages are absent is not said to lack what may be in them. */
@@ -219,8 +247,9 @@ static const char *find_obstacle(const struct ks_guest_kernel *kernel, bool has_
 		return "its BTF is not resident on the host";
 	if (kernel->btf != &no_btf)
 		return "its kernel keeps its tasks in a way that is unknown here";
-	return kernel->btf_copy ? "its BTF is malformed"
-				: "its kernel has no BTF (it lacks CONFIG_DEBUG_INFO_BTF)";
+	return kernel->btf_copy
+		       ? "its BTF is malformed"
+		       : "its kernel has no BTF (it lacks CONFIG_DEBUG_INFO_BTF); give --guest-btf";
 }
 
 void ks_guest_kernel_read_layout(struct ks_guest_kernel *kernel)
@@ -237,8 +266,21 @@ void ks_guest_kernel_read_layout(struct ks_guest_kernel *kernel)
 				?: ks_guest_vmemmap_by_sections(kernel, kernel->at.sections);
 	kernel->is_partial |=
 		!kernel->vmemmap_gva && (kernel->at.vmemmap_base || kernel->at.sections);
-	/* Offsets that BTF did not give can be worked out here. */
+	/* What the guest starts or loads later may show more of its structs. */
+	if (!has_all_btf || kernel->btf == &no_btf) {
+		ks_guest_infer_layout(kernel);
+		kernel->is_partial = true;
+	}
+	judge_offer(kernel);
 	kernel->obstacle = find_obstacle(kernel, has_all_btf);
+}
+
+void ks_guest_kernel_offer_btf(struct ks_guest_kernel *kernel, const struct ks_btf_file *file)
+{
+	kernel->offered = file;
+	judge_offer(kernel);
+	if (file && kernel->btf == &file->btf)
+		ks_guest_kernel_read_layout(kernel);
 }
 
 static bool read_again(struct ks_guest_kernel *kernel)

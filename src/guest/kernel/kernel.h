@@ -18,6 +18,7 @@ struct ks_image_guess {
 	uint64_t image_offset, root_gpa;
 };
 
+struct ks_btf_file;
 struct ks_guest_symbols;
 
 struct ks_guest_kernel {
@@ -46,7 +47,9 @@ struct ks_guest_kernel {
 	 */
 	uint64_t upper_root[KS_HALF_ROOT_ENTRIES];
 	struct ks_guest_copy *btf_copy;
-	const struct ks_btf *btf; /* never NULL, but it may have no types */
+	const struct ks_btf *btf;	   /* never NULL, but it may have no types */
+	const struct ks_btf_file *offered; /* the user's, until it is refuted */
+	const char *btf_objection;	   /* why that is not used although it is needed; or NULL */
 	struct ks_guest_layout layout;
 	uint64_t vmemmap_gva; /* where the struct page of gpa 0 would lie; 0 if unknown */
 	/* Why its tasks cannot be read; or NULL. */
@@ -71,6 +74,9 @@ KS_DEFINE_AUTO(ks_guest_kernel)
 
 /* Reads the kernel's BTF and finds its variables, which fills in @layout or @obstacle. */
 void ks_guest_kernel_read_layout(struct ks_guest_kernel *kernel);
+
+/* Uses @file if the kernel lacks BTF and the file fits. It must outlive the kernel, or be NULL. */
+void ks_guest_kernel_offer_btf(struct ks_guest_kernel *kernel, const struct ks_btf_file *file);
 
 /*
  * Looks again for what a partial kernel lacks, if that is due. Returns whether it has gained

@@ -146,15 +146,14 @@ static bool is_first_name(const struct ks_guest_kernel *kernel, uint64_t gpa)
  * init_task is its own parent in both senses and its own group leader, so it holds its own gva
  * three times. The head of an empty list does so only twice.
  */
-static uint64_t check_first_task(const struct ks_guest_kernel *kernel, uint64_t name_gpa)
+static uint64_t first_task_around(const struct ks_guest_kernel *kernel, uint64_t name_gpa,
+				  uint64_t image_offset)
 {
 	struct surroundings near;
 
-	if (!is_first_name(kernel, name_gpa))
-		return 0;
 	read_around(kernel, name_gpa, &near);
 	for (size_t i = 0; i < KS_ARRAY_LEN(near.words); i++) {
-		uint64_t gpa = near.words[i] - kernel->image_offset;
+		uint64_t gpa = near.words[i] - image_offset;
 		size_t count = 0;
 
 		if (gpa < near.gpa || gpa > name_gpa)
@@ -165,6 +164,13 @@ static uint64_t check_first_task(const struct ks_guest_kernel *kernel, uint64_t 
 			return near.words[i];
 	}
 	return 0;
+}
+
+static uint64_t check_first_task(const struct ks_guest_kernel *kernel, uint64_t name_gpa)
+{
+	return is_first_name(kernel, name_gpa)
+		       ? first_task_around(kernel, name_gpa, kernel->image_offset)
+		       : 0;
 }
 
 /* A task has empty lists, whose heads point to themselves. The offset must align the text. */
@@ -185,14 +191,17 @@ static uint64_t offset_by_empty_list(const struct ks_guest_kernel *kernel, uint6
 
 static uint64_t check_offset(const struct ks_guest_kernel *kernel, uint64_t name_gpa)
 {
-	return is_first_name(kernel, name_gpa) ? offset_by_empty_list(kernel, name_gpa) : 0;
+	uint64_t offset =
+		is_first_name(kernel, name_gpa) ? offset_by_empty_list(kernel, name_gpa) : 0;
+
+	return offset && first_task_around(kernel, name_gpa, offset) ? offset : 0;
 }
 
 uint64_t ks_guest_offset_by_first_task(const struct ks_guest_kernel *kernel)
 {
 	if (kernel->at.init_task)
 		return offset_by_empty_list(kernel, kernel->at.init_task);
-	return scan(kernel, kernel->tokens_gpa, UINT64_MAX, LANDMARK("swapper", check_offset));
+	return scan(kernel, kernel->at.etext, UINT64_MAX, LANDMARK("swapper", check_offset));
 }
 
 /* Returns the gva of the entry that exports a function which every module needs, or 0. */

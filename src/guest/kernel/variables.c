@@ -11,7 +11,9 @@
 #define MAX_CANDIDATES 256
 #define RUN_QUEUE_BYTES 8192
 #define MAX_ORC_BYTES (16 * MIB)
-#define ARM64_AFFINITY_MASK UINT64_C(0xff00ffffff)
+/* These are the ids and affinities that KVM can give. */
+#define MAX_VCPU_IDS 16384
+#define ARM64_AFFINITY_MASK UINT64_C(0xffff0f)
 
 struct finder {
 	struct ks_guest_kernel *kernel;
@@ -282,7 +284,7 @@ static uint64_t check_apic_id(const struct finder *finder, uint64_t gva)
 	uint64_t first, second;
 
 	if (!finder->kernel->at.current_task || !read_per_cpu(finder, 0, gva, &first) ||
-	    (uint16_t)first == UINT16_MAX)
+	    (uint16_t)first >= MAX_VCPU_IDS)
 		return 0;
 	if (ks_guest_cpu_count(finder->kernel) < 2)
 		return (uint16_t)first ? 0 : gva;
