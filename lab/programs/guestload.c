@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #define KEEP __attribute__((noinline, noipa))
+#define DIRTY_BYTES (64 << 20)
+#define FRESH_BYTES (192 << 20)
 
 #ifdef __x86_64__
 #define DEVICE_GPA 0xfed00000 /* the HPET */
@@ -85,12 +87,41 @@ static KEEP void nap(void)
 		;
 }
 
+static volatile char *map_pages(size_t bytes)
+{
+	void *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (pages == MAP_FAILED)
+		err(1, "mmap");
+	return pages;
+}
+
+static KEEP void dirty_pages(void)
+{
+	volatile char *pages = map_pages(DIRTY_BYTES);
+
+	for (size_t at = 0;; at = (at + 4096) % DIRTY_BYTES)
+		pages[at] |= 1;
+}
+
+/* It returns to its caller once it has the memory, and holds that in the background. */
+static KEEP void take_fresh_pages(void)
+{
+	volatile char *pages = map_pages(FRESH_BYTES);
+
+	for (size_t at = 0; at < FRESH_BYTES; at += 4096)
+		pages[at] = 0;
+	if (!daemon(0, 0))
+		pause();
+}
+
 static const struct {
 	const char *name;
 	void (*run)(void);
 } loads[] = {
-	{ "urandom", read_urandom }, { "burn", burn }, { "mmio", read_device },
-	{ "ports", use_ports },	     { "nap", nap },
+	{ "urandom", read_urandom },   { "burn", burn }, { "mmio", read_device },
+	{ "ports", use_ports },	       { "nap", nap },	 { "dirty", dirty_pages },
+	{ "fresh", take_fresh_pages },
 };
 
 int main(int argc, char **argv)
@@ -102,5 +133,5 @@ int main(int argc, char **argv)
 		loads[i].run();
 		err(1, "%s stopped", loads[i].name);
 	}
-	errx(2, "usage: guestload urandom|burn|mmio|ports|nap");
+	errx(2, "usage: guestload urandom|burn|mmio|ports|nap|dirty|fresh");
 }
