@@ -1,7 +1,9 @@
 #include "live/evidence.h"
 
+#include "capture/annotate/memory_log.h"
 #include "capture/annotate/vcpu_scheduling.h"
 #include "capture/guests/device_log.h"
+#include "capture/guests/pressure_log.h"
 
 /* A source of evidence is one row. Either member may be NULL. */
 static const struct {
@@ -9,6 +11,8 @@ static const struct {
 	void (*add_annotators)(struct ks_annotators *annotators);
 } sources[] = {
 	{ ks_event_list_add_vcpu, ks_annotators_add_vcpu },
+	{ NULL, ks_annotators_add_memory },
+	{ NULL, ks_annotators_add_pressure },
 	{ NULL, ks_annotators_add_devices },
 };
 

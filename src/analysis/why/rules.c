@@ -2,12 +2,12 @@
 
 const struct ks_cause_rule ks_cause_rules[KS_CAUSE_KINDS] = {
 	[KS_CAUSE_QUOTA] = { "quota", ks_check_quota },
-	[KS_CAUSE_MIGRATION] = { "migration", NULL },
-	[KS_CAUSE_BALLOON] = { "balloon", NULL },
-	[KS_CAUSE_HOST_SWAP] = { "host-swap", NULL },
-	[KS_CAUSE_FIRST_TOUCH] = { "first-touch", NULL },
+	[KS_CAUSE_MIGRATION] = { "migration", ks_check_migration },
+	[KS_CAUSE_BALLOON] = { "balloon", ks_check_balloon },
+	[KS_CAUSE_HOST_SWAP] = { "host-swap", ks_check_host_swap },
+	[KS_CAUSE_FIRST_TOUCH] = { "first-touch", ks_check_first_touch },
 	[KS_CAUSE_STEAL] = { "steal", ks_check_steal },
-	[KS_CAUSE_GUEST_MEMORY] = { "guest-memory", NULL },
+	[KS_CAUSE_GUEST_MEMORY] = { "guest-memory", ks_check_guest_memory },
 	[KS_CAUSE_BACKEND] = { "backend", NULL },
 	[KS_CAUSE_DISK] = { "disk", NULL },
 	[KS_CAUSE_PAUSED] = { "paused", ks_check_paused },

@@ -1,5 +1,6 @@
 #include "perfdata/chunks/chunk.h"
 
+#include "perfdata/chunks/memory_chunks.h"
 #include "perfdata/chunks/wait_chunks.h"
 
 #include "perfdata/chunks/device_chunks.h"
@@ -147,6 +148,38 @@ static const struct chunk_layout {
 						 FIELD(device_counts, busy_ticks),
 						 FIELD(device_counts, interrupts),
 						 FIELD(device_counts, in_flight) } },
+	[KS_CHUNK_MEMORY_SETUP] = { .fields = { FIELD(memory_setup, page_bytes),
+						FIELD(memory_setup, watches_slots),
+						FIELD(memory_setup, knows_old_slots),
+						FIELD(memory_setup, obstacle) } },
+	[KS_CHUNK_HOST_PAGING] = { .fields = { FIELD(host_paging, swap_ins),
+					       FIELD(host_paging, numa_faults) } },
+	[KS_CHUNK_VCPU_FAULTS] = { .fields = { FIELD(vcpu_faults, pid), FIELD(vcpu_faults, tid),
+					       FIELD(vcpu_faults, minor),
+					       FIELD(vcpu_faults, major) } },
+	[KS_CHUNK_VM_ADVICE] = { .fields = { FIELD(vm_advice, pid),
+					     FIELD(vm_advice, inflated_bytes),
+					     FIELD(vm_advice, deflated_bytes),
+					     FIELD(vm_advice, discarded_bytes) } },
+	[KS_CHUNK_VM_MEMORY] = { .fields = { FIELD(vm_memory, pid),
+					     FIELD(vm_memory, anonymous_bytes),
+					     FIELD(vm_memory, shared_bytes),
+					     FIELD(vm_memory, file_bytes),
+					     FIELD(vm_memory, swapped_bytes),
+					     FIELD(vm_memory, huge_bytes),
+					     FIELD(vm_memory, small_bytes),
+					     FIELD(vm_memory, full_cgroup) } },
+	[KS_CHUNK_DIRTY_LOG] = { .fields = { FIELD(dirty_log, pid), FIELD(dirty_log, tid),
+					     FIELD(dirty_log, action),
+					     FIELD(dirty_log, logged_bytes) } },
+	[KS_CHUNK_GUEST_PRESSURE] = { .fields = { FIELD(guest_pressure, pid),
+						  FIELD(guest_pressure, span_ns),
+						  FIELD(guest_pressure, stalled_ns),
+						  FIELD(guest_pressure, scanned_pages),
+						  FIELD(guest_pressure, swap_ins),
+						  FIELD(guest_pressure, oom_kills),
+						  FIELD(guest_pressure, inflated_bytes),
+						  FIELD(guest_pressure, deflated_bytes) } },
 };
 
 size_t ks_chunk_begin(struct ks_buf *out, enum ks_chunk_kind kind, uint64_t id, uint64_t time_ns)

@@ -1,0 +1,38 @@
+#include "analysis/why/rules/memory_case.h"
+
+const struct ks_vm_memory *ks_case_require_memory(struct ks_case *c)
+{
+	if (!ks_case_require(c, &ks_memory_analysis) || !ks_case_require_vcpus(c))
+		return NULL;
+	return ks_case_vcpu_memory(c, c->vcpus->vcpus[0])->vm;
+}
+
+void ks_case_claim_faults(struct ks_case *c, enum ks_fault_cause cause)
+{
+	for (size_t i = 0; i < c->vcpus->vcpu_count; i++) {
+		const struct ks_vcpu_account *vcpu = c->vcpus->vcpus[i];
+		const struct ks_fault_tally *faults = &ks_case_vcpu_memory(c, vcpu)->causes[cause];
+
+		ks_case_claim(c, vcpu->tid, KS_PART_KVM, faults->handling_ns);
+		ks_case_claim(c, vcpu->tid, KS_PART_BLOCKED, faults->waiting_ns);
+	}
+}
+
+const char *ks_case_size(struct ks_case *c, uint64_t bytes)
+{
+	double mib = (double)bytes / (1 << 20);
+
+	return mib < 1000 ? ks_case_format(c, "%.*f MiB", mib < 9.95, mib)
+			  : ks_case_format(c, "%.1f GiB", mib / 1024);
+}
+
+const char *ks_case_fault_rate(struct ks_case *c, struct ks_fault_tally faults)
+{
+	double rate = ks_share_of(faults.count, c->duration_ns) * KS_NS_PER_S;
+
+	if (!faults.count)
+		return "one fault that has not ended";
+	return ks_case_format(
+		c, "%.*f faults a second, of %s each", rate < 9.95, rate,
+		ks_case_time(c, ks_share_of(ks_fault_lost_ns(&faults), faults.count)));
+}

@@ -1,0 +1,29 @@
+/* memory_case.h - what the rules about memory share. */
+#pragma once
+#include "analysis/memory/memory_tracker.h"
+#include "analysis/why/rules/sufferer.h"
+
+/* Returns the case's VM. If that is not known, it lists the cause as unchecked, and returns NULL.
+ */
+const struct ks_vm_memory *ks_case_require_memory(struct ks_case *c);
+
+/* The functions below need a case that has passed that one. */
+static inline const struct ks_memory *ks_case_memory(const struct ks_case *c)
+{
+	return ks_case_state(c, &ks_memory_analysis);
+}
+
+static inline const struct ks_vcpu_memory *ks_case_vcpu_memory(const struct ks_case *c,
+							       const struct ks_vcpu_account *vcpu)
+{
+	return ks_memory_of(ks_case_memory(c), vcpu);
+}
+
+/* Claims the time of one cause of faults, in every vCPU. */
+void ks_case_claim_faults(struct ks_case *c, enum ks_fault_cause cause);
+
+/* Returns "12 MiB" or "3.4 GiB". */
+const char *ks_case_size(struct ks_case *c, uint64_t bytes);
+
+/* Returns "40 faults a second, of 21 ms each". */
+const char *ks_case_fault_rate(struct ks_case *c, struct ks_fault_tally faults);

@@ -1,0 +1,190 @@
+/* migration: dirty logging, throttling and the final stop on a source; the wait on a destination.
+ */
+#include <inttypes.h>
+
+#include "analysis/why/rules.h"
+#include "analysis/why/rules/memory_case.h"
+
+/* Logging that nobody is seen to read, as for a later snapshot, counts only if it costs this much.
+ */
+#define MIN_SHARE 0.10
+
+/* The migration's thread may also take the vCPU's CPU. */
+static uint64_t stolen_ns(const struct ks_vcpu_memory *vcpu)
+{
+	const struct ks_vm_memory *vm = vcpu->vm;
+	uint64_t time_ns = 0;
+
+	KS_VEC_FOR_EACH(culprit, &vcpu->account->culprits)
+		if (vm->migrations.len && culprit->task.tid > 0 &&
+		    culprit->task.tid == vm->migrations.items[vm->migrations.len - 1].tid)
+			time_ns += culprit->time_ns;
+	return time_ns;
+}
+
+struct loss {
+	const struct ks_vcpu_memory *vcpu;
+	uint64_t stop_ns, wall_ns; /* the latter ends where the VM has left */
+	double share;
+};
+
+static struct loss loss_of(const struct ks_vcpu_memory *vcpu, const struct ks_migration *last,
+			   const struct ks_budget *budget)
+{
+	struct loss loss = { vcpu, last ? ks_migration_stop_ns(last, budget->end_ns) : 0,
+			     .wall_ns = ks_wall_ns(vcpu->account->counts.part_ns) };
+
+	if (last && last->stop.end_ns && vcpu->is_stopped)
+		loss.wall_ns = KS_MIN(loss.wall_ns, ks_gain(last->stop.end_ns, budget->start_ns));
+	loss.share = ks_share_of(ks_fault_lost_ns(&vcpu->causes[KS_FAULT_LOGGING]) + vcpu->held_ns +
+					 loss.stop_ns + stolen_ns(vcpu),
+				 loss.wall_ns);
+	return loss;
+}
+
+static const char *tell_numbers(struct ks_case *c, const struct loss *loss,
+				const struct ks_migration *last)
+{
+	const struct ks_vcpu_memory *vcpu = loss->vcpu;
+	const struct ks_fault_tally *faults = &vcpu->causes[KS_FAULT_LOGGING];
+	KS_SCOPED(ks_buf) text = { 0 };
+
+	if (!last)
+		ks_buf_format(&text,
+			      "The log itself was not seen, so it may also be that of a display.");
+	else
+		ks_buf_format(
+			&text,
+			"The VMM %s logging writes to %s of RAM, and has read the log %" PRIu64
+			" time%s.",
+			last->began_earlier ? "was already" : "began",
+			ks_case_size(c, last->logged_bytes), last->log_reads,
+			last->log_reads == 1 ? "" : "s");
+	if (faults->count)
+		ks_buf_format(&text, " The log takes %.0f%% of the time, with %s.",
+			      100 * ks_share_of(ks_fault_lost_ns(faults), loss->wall_ns),
+			      ks_case_fault_rate(c, *faults));
+	if (ks_share_of(vcpu->held_ns, loss->wall_ns) >= 0.01)
+		ks_buf_format(&text, " The VMM throttles the vCPU for %.0f%%.",
+			      100 * ks_share_of(vcpu->held_ns, loss->wall_ns));
+	if (ks_share_of(stolen_ns(vcpu), loss->wall_ns) >= 0.01)
+		ks_buf_format(&text, " The migration's thread has the vCPU's CPU for %.0f%%.",
+			      100 * ks_share_of(stolen_ns(vcpu), loss->wall_ns));
+	if (loss->stop_ns)
+		ks_buf_format(&text, " The final stop %s %s.",
+			      last->stop.end_ns ? "took" : "has so far taken",
+			      ks_case_time(c, (double)loss->stop_ns));
+	return ks_case_format(c, "%s", ks_buf_text(&text));
+}
+
+static const char *advise(const struct ks_migration *last)
+{
+	if (last && last->stop.start_ns)
+		return "A lower downtime limit shortens the final stop, at the price of more "
+		       "rounds. "
+		       "`kvmscope memory report` shows each round of a recording.";
+	if (last && last->end_ns)
+		return "The migration has ended without a final stop, so it was cancelled or has "
+		       "failed.";
+	return "It passes when the migration ends. If the rounds do not get shorter, the guest "
+	       "writes "
+	       "faster than the link carries: raise the bandwidth or the downtime limit, switch to "
+	       "post-copy, or cancel it with `virsh domjobabort`.";
+}
+
+static void check_source(struct ks_case *c, const struct ks_vm_memory *vm)
+{
+	const struct ks_memory *memory = ks_case_memory(c);
+	const struct ks_migration *last = NULL;
+	struct loss worst = { 0 };
+
+	KS_VEC_FOR_EACH(migration, &vm->migrations)
+		if (ks_migration_overlaps(migration, memory->budget->start_ns,
+					  memory->budget->end_ns))
+			last = migration;
+	for (size_t i = 0; i < c->vcpus->vcpu_count; i++) {
+		struct loss loss =
+			loss_of(ks_case_vcpu_memory(c, c->vcpus->vcpus[i]), last, memory->budget);
+
+		if (ks_vcpu_can_be_judged(c->vcpus->vcpus[i]) && loss.share > worst.share)
+			worst = loss;
+	}
+
+	bool is_seen = memory->setup.knows_old_slots;
+	bool is_active = last && (last->log_reads || !last->began_earlier);
+
+	if (!worst.vcpu || (is_seen && !last) || (!is_active && worst.share < MIN_SHARE)) {
+		if (!is_seen)
+			ks_case_unchecked(c, "%s", ks_memory_gap(memory));
+		return;
+	}
+	ks_case_add(
+		c, (struct ks_cause){
+			   .share = worst.share,
+			   .subject = "source",
+			   .finding = ks_case_format(
+				   c, "%s %s, which %s a vCPU %.0f%% of its time.", c->label,
+				   !last || !is_active ? "has its writes logged, as for a migration"
+				   : last->stop.end_ns ? "was migrated away"
+						       : "is being migrated away",
+				   last && last->stop.end_ns ? "cost" : "costs",
+				   100 * KS_MIN(worst.share, 1.0)),
+			   .detail = tell_numbers(c, &worst, last),
+			   .advice = advise(last),
+		   });
+	ks_case_claim_faults(c, KS_FAULT_LOGGING);
+	KS_VEC_FOR_EACH(vcpu, &vm->vcpus) {
+		ks_case_claim(c, (*vcpu)->account->tid, KS_PART_BLOCKED,
+			      (*vcpu)->held_ns + (*vcpu)->stopped_ns);
+		ks_case_claim(c, (*vcpu)->account->tid, KS_PART_STEAL, stolen_ns(*vcpu));
+	}
+}
+
+static uint64_t unstarted_ns(const struct ks_case *c, const struct ks_vcpu_account *account)
+{
+	const struct ks_vcpu_memory *vcpu = ks_case_vcpu_memory(c, account);
+
+	return vcpu->unstarted_ns + account->counts.part_ns[KS_PART_UNKNOWN];
+}
+
+static void check_destination(struct ks_case *c, const struct ks_vm_memory *vm)
+{
+	const struct ks_arrival *arrival = &vm->arrival;
+	struct ks_sufferer worst = ks_find_sufferer(c, unstarted_ns);
+
+	if (worst.share <= 0)
+		return;
+	ks_case_add(c,
+		    (struct ks_cause){
+			    .share = worst.share,
+			    .subject = "destination",
+			    .finding = ks_case_format(c,
+						      "%s %s a migration or a snapshot, and did "
+						      "not run for %.0f%% of the time.",
+						      c->label,
+						      arrival->first_run_ns ? "has arrived by"
+									    : "is arriving by",
+						      100 * worst.share),
+			    .detail = ks_case_format(
+				    c, "Its VMM took in %s while no vCPU had run%s.",
+				    ks_case_size(c, arrival->received_bytes),
+				    arrival->source ? ks_case_format(c, ", from the VM with pid %d",
+								     arrival->source->pid)
+						    : ""),
+			    .advice = "Until the final stop, the guest runs on the source. Measure "
+				      "there for what the "
+				      "migration costs it.",
+		    });
+	KS_VEC_FOR_EACH(vcpu, &vm->vcpus)
+		ks_case_claim(c, (*vcpu)->account->tid, KS_PART_BLOCKED, (*vcpu)->unstarted_ns);
+}
+
+void ks_check_migration(struct ks_case *c)
+{
+	const struct ks_vm_memory *vm = ks_case_require_memory(c);
+
+	if (vm)
+		check_source(c, vm);
+	if (vm && vm->arrival.is_destination)
+		check_destination(c, vm);
+}
