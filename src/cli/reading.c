@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "kvm/exits/salvage.h"
+#include "perfdata/format/clocks.h"
 
 /* The progress bar appears only once reading has taken this long. */
 #define QUIET_NS KS_NS_PER_S
@@ -72,12 +73,16 @@ static int resolve_time(struct ks_cli *cli, const struct ks_recording *recording
 
 	if (ks_time_range_resolve(time, header, err))
 		return ks_error_prefix(err, "%s", ks_recording_name(recording));
-	/* Users easily take --time to count from the start of the recording. */
-	if (header->last_sample_ns && (time->from_ns > header->last_sample_ns ||
-				       (time->to_ns && time->to_ns < header->first_sample_ns)))
-		ks_warn(&cli->notes, "--time lies outside %s, whose samples run from %.6f to %.6f",
-			ks_recording_name(recording), (double)header->first_sample_ns / KS_NS_PER_S,
-			(double)header->last_sample_ns / KS_NS_PER_S);
+	if (!header->last_sample_ns || (time->from_ns <= header->last_sample_ns &&
+					(!time->to_ns || time->to_ns >= header->first_sample_ns)))
+		return 0;
+
+	KS_AUTO_FREE char *start = ks_recording_start_text(header, KS_TIME_FOR_PEOPLE);
+
+	ks_warn(&cli->notes, "--time lies outside %s, whose samples run from %.6f to %.6f%s%s",
+		ks_recording_name(recording), (double)header->first_sample_ns / KS_NS_PER_S,
+		(double)header->last_sample_ns / KS_NS_PER_S, start ? "; it began at " : "",
+		start ?: "");
 	return 0;
 }
 

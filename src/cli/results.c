@@ -5,6 +5,7 @@
 #include "output/csv.h"
 #include "output/json.h"
 #include "output/text.h"
+#include "perfdata/format/clocks.h"
 #include "tui/tui.h"
 
 int ks_cli_end_session(const struct ks_session *session)
@@ -21,6 +22,28 @@ static bool wants_colour(void)
 	       strcmp(term, "dumb") != 0;
 }
 
+/* Where the result has perf's layout, any line that is no row has to be a comment. */
+static void add_start_time(struct ks_result *result, const struct ks_header *header)
+{
+	KS_AUTO_FREE char *shown = ks_recording_start_text(header, KS_TIME_FOR_PEOPLE);
+	KS_AUTO_FREE char *start = ks_recording_start_text(header, KS_TIME_FOR_SCRIPTS);
+	struct ks_strings *lines = &ks_result_top(result)->heading;
+	bool has_comments = false;
+
+	ks_section_fact(ks_result_top(result), "recorded_at", NULL, KS_TEXT, ks_text(start));
+	if (!shown)
+		return;
+	KS_VEC_FOR_EACH(section, &result->sections)
+		has_comments |= (*section)->heading.len && *(*section)->heading.items[0] == '#';
+	ks_section_heading(ks_result_top(result), "%sRecorded at %s", has_comments ? "# " : "",
+			   shown);
+
+	const char *line = lines->items[lines->len - 1];
+
+	memmove(lines->items + 1, lines->items, (lines->len - 1) * sizeof(*lines->items));
+	lines->items[0] = line;
+}
+
 int ks_cli_print(struct ks_cli *cli, const struct ks_output_args *output,
 		 const struct ks_session *session, struct ks_result *result)
 {
@@ -29,6 +52,9 @@ int ks_cli_print(struct ks_cli *cli, const struct ks_output_args *output,
 
 	int status = session ? ks_cli_end_session(session) : KS_EXIT_OK;
 
+	/* The reports are the commands that can select events. */
+	if (session && cli->filter && !cli->is_live)
+		add_start_time(result, session->header);
 	ks_result_add_warnings(result, &cli->notes);
 	ks_cli_show_notes(cli);
 

@@ -1,5 +1,6 @@
 #include "analysis/records/info.h"
 
+#include "perfdata/format/clocks.h"
 #include "perfdata/format/describe.h"
 
 struct totals {
@@ -38,6 +39,8 @@ static void add_facts(struct ks_section *top, const struct ks_session *session,
 	KS_VEC_FOR_EACH(word, &header->command_line)
 		ks_buf_format(&command, "%s%s", command.len ? " " : "", *word);
 
+	KS_AUTO_FREE char *shown_start = ks_recording_start_text(header, KS_TIME_FOR_PEOPLE);
+	KS_AUTO_FREE char *start = ks_recording_start_text(header, KS_TIME_FOR_SCRIPTS);
 	const struct ks_fact facts[] = {
 		{ { "form", "Form", .type = KS_TEXT }, ks_text(form) },
 		{ { "byte_order", "Byte order", .type = KS_TEXT },
@@ -54,6 +57,8 @@ static void add_facts(struct ks_section *top, const struct ks_session *session,
 		  unless_zero(header->format_version) },
 		{ { "command", "Command", .type = KS_TEXT },
 		  ks_text(command.len ? ks_buf_text(&command) : NULL) },
+		{ { NULL, "Recorded at", .type = KS_TEXT }, ks_text(shown_start) },
+		{ { "recorded_at", .type = KS_TEXT }, ks_text(start) },
 		{ { "first_sample_ns", .type = KS_NS }, unless_zero(totals->first_ns) },
 		{ { "last_sample_ns", .type = KS_NS }, unless_zero(totals->last_ns) },
 		{ { NULL, "Seconds", .type = KS_REAL },

@@ -91,7 +91,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 
 	if (args->dump)
 		return ks_listing_dump(cli, input_path(args), args->header.show, err);
-	cli->filter->time.from_start = args->script.relative_time;
+	cli->filter->time.from_start |= args->script.relative_time;
 	if (args->header.only)
 		cli->filter = NULL;
 	if (args->replaced_fields)

@@ -119,7 +119,7 @@ const struct ks_option ks_vm_filter_options[] = {
 	KS_OPT(struct ks_filter, vcpus, .name = "vcpu", .value = "N,...",
 	       .help = "only these vCPUs"),
 	KS_OPT(struct ks_filter, time, .name = "time", .value = "FROM,TO",
-	       .help = "only this span: seconds of the recording's clock, 0%-10% or 10%/1"),
+	       .help = "only this span: 13:25,13:26; +2,+5; seconds of its clock; 0%-10%"),
 	{ 0 },
 };
 

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <math.h>
+#include <time.h>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -120,6 +121,27 @@ static bool parse_slices(char *list, struct ks_time_range *range)
 	return true;
 }
 
+/* Takes "13:25", "13:25:07.5", and either after a date such as "2026-12-31T" or "2026-12-31 ". */
+static bool parse_time_of_day(const char *text, struct ks_time_of_day *out)
+{
+	struct tm date = { 0 }, time = { 0 };
+	const char *rest = strptime(text, "%Y-%m-%d", &date);
+
+	if (!*text)
+		return true;
+	if (rest)
+		*out = (struct ks_time_of_day){ .year = date.tm_year + 1900,
+						date.tm_mon + 1,
+						date.tm_mday };
+	rest = strptime(rest ? rest + (*rest == 'T') : text, " %H:%M", &time);
+	out->is_given = true;
+	out->hour = time.tm_hour;
+	out->minute = time.tm_min;
+	return rest &&
+	       (!*rest || (*rest == ':' && ks_parse_quantity(rest + 1, KS_UNIT_SECONDS, &out->ns) &&
+			   out->ns < 61 * KS_NS_PER_S));
+}
+
 static bool parse_time_range(const char *text, struct ks_time_range *range)
 {
 	KS_AUTO_FREE char *copy = ks_strdup(text);
@@ -128,16 +150,19 @@ static bool parse_time_range(const char *text, struct ks_time_range *range)
 	if (strchr(copy, '%'))
 		return parse_slices(copy, range);
 
-	char *to = copy;
-	const char *from = ks_text_trim(strsep(&to, ","));
+	char *rest = copy;
+	const char *from = ks_text_trim(strsep(&rest, ","));
+	const char *to = rest ? ks_text_trim(rest) : "";
 
-	to = to ? ks_text_trim(to) : NULL;
-	if (*from && !ks_parse_quantity(from, KS_UNIT_SECONDS, &range->from_ns))
+	if (strchr(text, ':'))
+		return parse_time_of_day(from, &range->from_time) &&
+		       parse_time_of_day(to, &range->to_time);
+	range->from_start = *from == '+' || (!*from && *to == '+');
+	if (*from && !ks_parse_quantity(from + range->from_start, KS_UNIT_SECONDS, &range->from_ns))
 		return false;
-	if (!to || !*to)
-		return true;
-	return ks_parse_quantity(to, KS_UNIT_SECONDS, &range->to_ns) &&
-	       range->to_ns >= (range->from_ns ?: 1);
+	return !*to || (ks_parse_quantity(to + (range->from_start && *to == '+'), KS_UNIT_SECONDS,
+					  &range->to_ns) &&
+			range->to_ns >= (range->from_ns ?: 1));
 }
 
 static bool parse_ints(const char *text, struct ks_ints *list)
@@ -271,7 +296,9 @@ int ks_option_store(const struct ks_option *option, void *member, const char *te
 	case KS_OPTION_TIME_RANGE:
 		return parse_time_range(text, member)
 			       ? 0
-			       : expected("one span of time, such as 81.5,82 or 0%-10%", text, err);
+			       : expected("one span of time, such as 81.5,82 or +2,+5 or "
+					  "13:25,13:26 or 0%-10%",
+					  text, err);
 	default:
 		return option->parse(member, text, err);
 	}

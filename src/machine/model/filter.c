@@ -5,42 +5,6 @@
 
 #define MAX_LISTED_VMS 8
 
-static uint64_t time_at_percent(const struct ks_header *header, double percent)
-{
-	uint64_t span_ns = header->last_sample_ns - header->first_sample_ns;
-	double offset_ns = (double)span_ns * percent / 100 + 0.5;
-
-	return offset_ns >= (double)span_ns ? header->last_sample_ns
-					    : header->first_sample_ns + (uint64_t)offset_ns;
-}
-
-int ks_time_range_resolve(struct ks_time_range *range, const struct ks_header *header,
-			  struct ks_error *err)
-{
-	if (range->to_percent == 0 && !(range->from_start && (range->from_ns || range->to_ns)))
-		return 0;
-	if (!header->last_sample_ns || header->last_sample_ns < header->first_sample_ns)
-		return ks_fail(
-			err, -ENODATA,
-			"it does not tell the times of its first and last sample; "
-			"give --time in seconds of its clock, which `kvmscope script` shows");
-	if (range->to_percent == 0) {
-		uint64_t room_ns = UINT64_MAX - header->first_sample_ns;
-
-		range->from_ns = header->first_sample_ns + KS_MIN(range->from_ns, room_ns);
-		if (range->to_ns)
-			range->to_ns = header->first_sample_ns + KS_MIN(range->to_ns, room_ns);
-		range->from_start = false;
-		return 0;
-	}
-	range->from_ns = time_at_percent(header, range->from_percent);
-	range->to_ns = time_at_percent(header, range->to_percent);
-	/* Adjacent slices must share no sample. An end of 0 would mean no end. */
-	if (range->to_percent < 100)
-		range->to_ns = KS_MAX(range->to_ns, 2) - 1;
-	return 0;
-}
-
 static const struct list_kind {
 	const char *option;
 	size_t offset;

@@ -1,17 +1,7 @@
 /* filter.h - selects the events that the user wants. An empty list lets everything through. */
 #pragma once
 #include "machine/model/origin.h"
-
-/* A range that includes both its ends. All zeroes selects all time. */
-struct ks_time_range {
-	uint64_t from_ns, to_ns;
-	double from_percent, to_percent; /* valid if @to_percent is not 0 */
-	bool from_start;		 /* the ends are still relative to the first sample */
-};
-
-/* Converts percentages and relative times to the clock of the recording. */
-KS_MUST_CHECK int ks_time_range_resolve(struct ks_time_range *range, const struct ks_header *header,
-					struct ks_error *err);
+#include "machine/model/time_range.h"
 
 enum ks_filter_list {
 	KS_LIST_PIDS,

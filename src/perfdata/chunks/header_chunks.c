@@ -62,5 +62,10 @@ int ks_header_apply_chunk(struct ks_header *header, struct ks_span record, struc
 		header->format_version = ks_cursor_u32(&body);
 	if (chunk.kind == KS_CHUNK_END)
 		header->has_end_chunk = true;
+	if (chunk.kind == KS_CHUNK_CLOCK && !header->first_mark.wall_ns) {
+		struct ks_clock_chunk mark = ks_clock_chunk_get(&body);
+
+		header->first_mark = (struct ks_clock_pair){ mark.time_ns, mark.wall_ns };
+	}
 	return chunk.kind == KS_CHUNK_FEATURE ? apply_feature_copy(header, &body, err) : 0;
 }

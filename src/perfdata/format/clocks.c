@@ -31,18 +31,51 @@ uint64_t ks_time_from_tsc(const struct ks_time_conv *conv, uint64_t tsc)
 	return conv->zero + (uint64_t)((unsigned __int128)tsc * conv->mult >> conv->shift);
 }
 
-bool ks_wall_clock_offset(const struct ks_header *header, uint64_t *offset_ns)
+static bool read_clock_data(const struct ks_header *header, struct ks_clock_pair *out)
 {
-	const struct perf_event_attr *event = &header->attrs.list.items[0]->perf;
 	struct ks_span feature = header->features[KS_FEATURE_CLOCK_DATA];
 	struct ks_cursor cur = ks_cursor_over(feature.data, feature.len, header->swap);
 	uint32_t version = ks_cursor_u32(&cur);
 
+	ks_cursor_u32(&cur); /* the clock's id */
+	out->wall_ns = ks_cursor_u64(&cur);
+	out->time_ns = ks_cursor_u64(&cur);
+	return version == 1 && !cur.failed;
+}
+
+bool ks_wall_clock_offset(const struct ks_header *header, uint64_t *offset_ns)
+{
+	const struct perf_event_attr *event = &header->attrs.list.items[0]->perf;
+	struct ks_clock_pair pair;
+
 	*offset_ns = 0;
 	if (event->use_clockid && event->clockid == CLOCK_REALTIME)
 		return true;
-	ks_cursor_u32(&cur); /* the clock's id */
-	*offset_ns = ks_cursor_u64(&cur);
-	*offset_ns -= ks_cursor_u64(&cur);
-	return version == 1 && !cur.failed;
+
+	bool is_given = read_clock_data(header, &pair);
+
+	*offset_ns = pair.wall_ns - pair.time_ns;
+	return is_given;
+}
+
+/* A dump has the CLOCK_DATA of when its recorder started, which may be days before its own start.
+ */
+struct ks_clock_pair ks_recording_start_mark(const struct ks_header *header)
+{
+	struct ks_clock_pair pair;
+
+	return !header->first_mark.wall_ns && read_clock_data(header, &pair) ? pair
+									     : header->first_mark;
+}
+
+char *ks_recording_start_text(const struct ks_header *header, const char *format)
+{
+	time_t seconds = (time_t)(ks_recording_start_mark(header).wall_ns / KS_NS_PER_S);
+	struct tm local;
+	char text[64];
+
+	return seconds && localtime_r(&seconds, &local) &&
+			       strftime(text, sizeof(text), format, &local)
+		       ? ks_strdup(text)
+		       : NULL;
 }

@@ -18,3 +18,13 @@ uint64_t ks_time_from_tsc(const struct ks_time_conv *conv, uint64_t tsc);
 
 /* Gets the offset from the recording's clock to the time since 1970; false if it is not given. */
 bool ks_wall_clock_offset(const struct ks_header *header, uint64_t *offset_ns);
+
+/* Returns the moment at which the recording began, or zeroes if it does not tell the time of day.
+ */
+struct ks_clock_pair ks_recording_start_mark(const struct ks_header *header);
+
+#define KS_TIME_FOR_PEOPLE "%F %T %Z"
+#define KS_TIME_FOR_SCRIPTS "%FT%T%z"
+
+/* Returns that moment in local time, by strftime()'s @format, or NULL. The caller frees it. */
+char *ks_recording_start_text(const struct ks_header *header, const char *format);

@@ -15,6 +15,11 @@ struct ks_guest_id {
 	int32_t vcpu, tid;   /* the vCPU, and its thread on the host */
 };
 
+/* One moment in a recording's clock, and in nanoseconds since 1970. */
+struct ks_clock_pair {
+	uint64_t time_ns, wall_ns;
+};
+
 struct ks_header {
 	bool swap; /* the file's byte order is not ours */
 	struct ks_attrs attrs;
@@ -37,6 +42,7 @@ struct ks_header {
 	/* The version from the BEGIN chunk, or 0 in another tool's recording. */
 	uint32_t format_version;
 	bool has_end_chunk;
+	struct ks_clock_pair first_mark; /* of the first CLOCK chunk; or zeroes */
 
 	struct ks_buf feature_copy; /* the parts so far of a FEATURE chunk */
 	struct ks_map event_types;  /* tracepoint names, as pipes before Linux 3.12 give them */
