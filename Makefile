@@ -51,6 +51,7 @@ test-programs: deps all ## names and stacks of stock programs in a guest, with t
 	$(PYTEST) -rA --durations=10 -m programs tests/lab
 
 test-why: deps all ## `why` on each planted cause, live and recorded
+	@scripts/install-packages libvirt
 	$(PYTEST) --durations=10 -m why tests/lab
 
 test-intel: deps all ## tests/intel, on an emulated Intel KVM host
