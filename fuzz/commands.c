@@ -21,6 +21,7 @@ static const char *const lines[] = {
 	"stat report --json --event mmio",
 	"stat report --csv --event ioport",
 	"vcpu report --stdio",
+	"why",
 	"kmem stat --caller --alloc",
 	"kmem --page stat --caller --alloc",
 	"inject -b -o /dev/null",

@@ -288,7 +288,7 @@ static void add_findings(const struct exit_meter *exits, const struct ks_exit_re
 	if (exits->request.kind != exits->request.arch->kinds)
 		return;
 	ks_exit_loads_add_table(&loads, &reading->table, reading->duration_ns);
-	ks_findings_add_of_exits(&loads, scope, out);
+	ks_findings_add_of_exits(&loads, NULL, scope, out);
 }
 
 static const struct ks_device_map *find_devices(const void *names,

@@ -36,11 +36,14 @@ def monitor(command):
               "echo $! >/tmp/load'")])
 def test_a_healthy_guest_gets_no_cause_in_ten_runs(app, scene, load):
     app.lab.run(f"""{load}
-        for run in $(seq 10); do kvmscope why --json sleep 2 >{scene}-$run.json; done
+        for run in $(seq 10); do
+            kvmscope why --json $( ((run == 1)) || echo sleep 2) >{scene}-$run.json
+        done
         guest-run app '[ ! -e /tmp/load ] || kill $(cat /tmp/load)'""")
     for run in range(1, 11):
         answer = Answer("live", json.loads((app.lab / f"{scene}-{run}.json").read_text()), "app")
         assert answer.kinds == [], answer
+        assert run > 1 or 4.5e9 < answer.document["duration_ns"], "five seconds are the default"
         assert not {"steal", "quota", "exits", "polling", "paused", "guest-cpu"} & set(
             answer.unchecked), answer
 
@@ -84,7 +87,7 @@ def test_an_idle_vm_that_is_paused_meanwhile(app):
 
 
 def test_a_guest_whose_own_process_burns_its_cpu(app):
-    for answer in ask(app, "burn", plant=BURN, then=CALM):
+    for answer in ask(app, "burn", plant=BURN, then=CALM, options="--vm app"):
         assert answer.first("guest-cpu")["subject"] == "burn", answer
         assert answer.kinds == ["guest-cpu"], answer
 

@@ -1,5 +1,7 @@
 #include "analysis/exits/exit_loads.h"
 
+#include <fnmatch.h>
+
 void ks_exit_loads_fini(struct ks_exit_loads *loads)
 {
 	KS_VEC_FOR_EACH(load, &loads->list) {
@@ -7,7 +9,7 @@ void ks_exit_loads_fini(struct ks_exit_loads *loads)
 		ks_map_fini(&(*load)->by_access);
 	}
 	free(loads->list.items);
-	free(loads->keys.items);
+	free(loads->reasons.items);
 	ks_map_fini(&loads->by_pid);
 	ks_arena_fini(&loads->arena);
 }
@@ -26,14 +28,31 @@ struct ks_exit_load *ks_exit_loads_add(struct ks_exit_loads *loads, struct ks_ex
 	return load;
 }
 
+static struct ks_exit_reason describe_reason(struct ks_exit_loads *loads, uint64_t key)
+{
+	/* These cover all architectures. */
+	static const char *const routine[] = {
+		"*interrupt*", "vintr", "*nmi*", "msr*", "apic_*", "avic_*", "eoi_induced", "tpr_below_*",
+		"preemption_timer", "irq*", "sys64", "*decrementer", "h_*irr*", "h_eoi",
+	};
+	struct ks_exit_reason reason = { key, .is_halt = ks_kvm_is_halt(loads->kind, key) };
+	KS_SCOPED(ks_buf) name = { 0 };
+
+	ks_key_name(loads->names, loads->kind, key, &name);
+	reason.name = ks_arena_strdup(&loads->arena, ks_buf_text(&name));
+	for (size_t i = 0; i < KS_ARRAY_LEN(routine); i++)
+		reason.is_routine |= !fnmatch(routine[i], reason.name, FNM_CASEFOLD);
+	return reason;
+}
+
 uint32_t ks_exit_loads_number(struct ks_exit_loads *loads, uint64_t key)
 {
 	uint32_t index = 0;
 
-	while (index < loads->keys.len && loads->keys.items[index] != key)
+	while (index < loads->reasons.len && loads->reasons.items[index].key != key)
 		index++;
-	if (index == loads->keys.len && index < KS_MAX_LOAD_REASONS)
-		KS_VEC_PUSH(&loads->keys, key);
+	if (index == loads->reasons.len && index < KS_MAX_LOAD_REASONS)
+		KS_VEC_PUSH(&loads->reasons, describe_reason(loads, key));
 	return index + 1;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 #include "analysis/exits/exit_table.h"
 
-/* No kernel has a guest exit for more reasons. Later ones are left out. */
+/* No real guest has more exit reasons than this. Any further ones are left out. */
 #define KS_MAX_LOAD_REASONS 128
 
 struct ks_exit_sum {
@@ -15,12 +15,19 @@ struct ks_access_sum {
 	struct ks_exit_sum sum;
 };
 
+struct ks_exit_reason {
+	uint64_t key;
+	const char *name;
+	bool is_halt;
+	bool is_routine; /* of interrupts, timers or the interrupt controller */
+};
+
 struct ks_exit_load {
 	struct ks_exit_owner owner;
 	int32_t tid;		   /* -1 if unknown */
 	uint64_t start_ns, end_ns; /* of the time in which it was seen */
 
-	KS_VEC(struct ks_exit_sum) by_reason; /* in the order of the loads' @keys */
+	KS_VEC(struct ks_exit_sum) by_reason; /* in the order of the loads' @reasons */
 	struct ks_map by_access;	      /* of struct ks_access_sum */
 	struct ks_exit_load *next_of_pid;
 };
@@ -30,7 +37,7 @@ struct ks_exit_loads {
 	const struct ks_kvm_kind *kind;
 	const struct ks_key_names *names; /* may be NULL */
 	KS_VEC(struct ks_exit_load *) list;
-	KS_VEC(uint64_t) keys;
+	KS_VEC(struct ks_exit_reason) reasons;
 	struct ks_map by_pid; /* the first of each chain */
 	struct ks_arena arena;
 };

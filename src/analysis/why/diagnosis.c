@@ -146,7 +146,7 @@ void ks_diagnosis_init_from_budget(struct ks_diagnosis *diagnosis, const struct 
 	apply_rules(diagnosis, NULL, scope);
 }
 
-void ks_diagnosis_init_from_exits(struct ks_diagnosis *diagnosis, const struct ks_exit_loads *loads,
+void ks_diagnosis_init_from_exits(struct ks_diagnosis *diagnosis, const struct ks_exit_loads *loads, struct ks_machines *machines,
 				  const struct ks_scope *scope)
 {
 	*diagnosis = (struct ks_diagnosis){ 0 };
@@ -155,6 +155,8 @@ void ks_diagnosis_init_from_exits(struct ks_diagnosis *diagnosis, const struct k
 			  (struct ks_vm_id){ (*load)->owner.vm, .pid = (*load)->owner.vm_pid },
 			  scope);
 	label_cases(diagnosis);
+	KS_VEC_FOR_EACH(c, &diagnosis->cases)
+		c->vm = machines ? find_machine(machines, c) : NULL;
 	apply_rules(diagnosis, loads, scope);
 }
 

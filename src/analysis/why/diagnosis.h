@@ -13,10 +13,10 @@ struct ks_diagnosis {
 /* Judges the VMs within @scope. @set must be finished, and outlive @diagnosis. */
 void ks_diagnosis_init(struct ks_diagnosis *diagnosis, const struct ks_analysis_set *set,
 		       const struct ks_scope *scope);
-/* The same where a budget, or the exits, are all the evidence. */
+/* The same where a budget, or the exits, are all the evidence. @machines may be NULL. */
 void ks_diagnosis_init_from_budget(struct ks_diagnosis *diagnosis, const struct ks_budget *budget,
 				   const struct ks_scope *scope);
-void ks_diagnosis_init_from_exits(struct ks_diagnosis *diagnosis, const struct ks_exit_loads *loads,
+void ks_diagnosis_init_from_exits(struct ks_diagnosis *diagnosis, const struct ks_exit_loads *loads, struct ks_machines *machines,
 				  const struct ks_scope *scope);
 void ks_diagnosis_fini(struct ks_diagnosis *diagnosis);
 

@@ -17,8 +17,8 @@ void ks_findings_fini(struct ks_findings *findings);
 struct ks_result *ks_findings_add(struct ks_findings *findings, const struct ks_scope *scope,
 				  struct ks_result *result);
 
-/* These do the same where one kind of totals is all the evidence. */
+/* These do the same where one kind of totals is all the evidence. @machines may be NULL. */
 struct ks_result *ks_findings_add_of_budget(const struct ks_budget *budget,
 					    const struct ks_scope *scope, struct ks_result *result);
-struct ks_result *ks_findings_add_of_exits(const struct ks_exit_loads *loads,
+struct ks_result *ks_findings_add_of_exits(const struct ks_exit_loads *loads, struct ks_machines *machines,
 					   const struct ks_scope *scope, struct ks_result *result);

@@ -45,12 +45,12 @@ static struct ks_table *list_unchecked(struct ks_result *result, const struct ks
 	return row.table;
 }
 
-static void list_vms(struct ks_section *top, const struct ks_diagnosis *diagnosis)
+static void list_vms(struct ks_section *top, const struct ks_case *cases, size_t count)
 {
 	struct ks_row row = { .table = ks_section_add_table(top, "vms", NULL, 0) };
 
 	row.table->not_in_text = true;
-	KS_VEC_FOR_EACH(c, &diagnosis->cases) {
+	for (const struct ks_case *c = cases; count--; c++) {
 		ks_row_put_vm(&row, c->label, c->name, c->pid);
 		ks_row_put(&row, "causes", NULL, KS_TABLE, ks_nested(list_causes(top->result, c)));
 		ks_row_put(&row, "unchecked", NULL, KS_TABLE,
@@ -170,16 +170,16 @@ static size_t tell_of_no_cause(struct ks_result *result, const struct ks_case *f
 	return count;
 }
 
-struct ks_result *ks_why_result(const struct ks_diagnosis *diagnosis)
+struct ks_result *ks_why_result(const struct ks_diagnosis *diagnosis, size_t max_vms)
 {
 	struct ks_result *result = ks_result_new();
 	struct ks_section *top = ks_result_top(result);
-	size_t count = diagnosis->cases.len;
+	size_t count = KS_MIN(diagnosis->cases.len, max_vms);
 
 	ks_section_heading(top, "%zu VM%s, measured for %.1f s", count, count == 1 ? "" : "s",
 			   (double)diagnosis->duration_ns / KS_NS_PER_S);
 	ks_section_fact(top, "duration_ns", NULL, KS_NS, ks_number(diagnosis->duration_ns));
-	list_vms(top, diagnosis);
+	list_vms(top, diagnosis->cases.items, count);
 	for (size_t i = 0; i < count;) {
 		const struct ks_case *c = &diagnosis->cases.items[i];
 

@@ -24,6 +24,7 @@ static const struct ks_option options[] = {
 };
 
 struct exit_report {
+	struct ks_machines *machines;
 	struct ks_exits *exits;
 	struct ks_findings findings; /* it watches only a recording that has more than exits */
 };
@@ -42,7 +43,7 @@ static struct ks_result *result_for(void *context, const struct ks_scope *scope)
 
 	if (report->findings.analyses.session)
 		return ks_findings_add(&report->findings, scope, result);
-	return loads ? ks_findings_add_of_exits(loads, scope, result) : result;
+	return loads ? ks_findings_add_of_exits(loads, report->machines, scope, result) : result;
 }
 
 /* Histograms and lists of single exits are read best as text, all at once. */
@@ -65,6 +66,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	wanted.for_scopes = wants_tui(args);
 	KS_TRY(ks_exits_options_check(&wanted, err));
 	KS_TRY(ks_cli_read(cli, &args->input, &session, err));
+	report.machines = session->machines;
 	KS_TRY(ks_exits_new(session, &wanted, &report.exits, err));
 	ks_session_observe(session, ks_exits_observer(report.exits));
 	if (ks_header_find_tracepoint(session->header, "sched", "sched_switch"))

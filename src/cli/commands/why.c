@@ -54,6 +54,16 @@ static void begin(void *context, struct ks_session *session)
 	ks_analysis_set_init(&inquiry->analyses, session, &inquiry->args->filter);
 }
 
+static int print(const struct inquiry *inquiry, const struct ks_diagnosis *diagnosis)
+{
+	struct ks_result *result = ks_why_result(diagnosis, SIZE_MAX);
+
+	/* Text has said all that already. */
+	if (inquiry->args->output.json)
+		ks_diagnosis_add_findings(diagnosis, result);
+	return ks_cli_print(inquiry->cli, &inquiry->args->output, inquiry->analyses.session, result);
+}
+
 static int answer(void *context, struct ks_error *err)
 {
 	struct inquiry *inquiry = context;
@@ -63,8 +73,7 @@ static int answer(void *context, struct ks_error *err)
 	ks_analysis_set_finish(&inquiry->analyses);
 	ks_diagnosis_init(&diagnosis, &inquiry->analyses, &KS_WHOLE_SCOPE(KS_LEVEL_VMS));
 	if (diagnosis.cases.len)
-		return ks_cli_print(inquiry->cli, &inquiry->args->output, session,
-				    ks_why_result(&diagnosis));
+		return print(inquiry, &diagnosis);
 	if (ks_filter_selects_samples(&inquiry->args->filter))
 		return ks_fail(err, -ENODATA,
 			       "no VM ran within the selection; without one, `why` shows them all");

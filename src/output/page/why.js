@@ -38,7 +38,7 @@ function drawWhy(vm) {
   const lines = [
     slow.length > MAX_SLOW_VMS && `Also slowed: ${namesOf(slow.slice(MAX_SLOW_VMS))}. Choose a VM to see why.`,
     others.length && `${verdict} ${namesOf(others)}.`,
-    !rows.length && "None of its vCPUs was seen.",
+    !rows.length && "The page has no answer for this VM.",
   ];
 
   find("#why .causes").replaceChildren(...slow.slice(0, MAX_SLOW_VMS).map(drawCauses),
