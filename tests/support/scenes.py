@@ -108,7 +108,7 @@ class View:
     def __repr__(self):
         return f"<{self.source}: {[report['findings'] for report in self.reports]}>"
 
-    def _check(self, total, key, measured_ns):
+    def check(self, total, key, measured_ns):
         least, most = self.ledgers[total["tid"]].growth(key, self.from_ns, self.to_ns)
         # A live reading is taken a little off the time of its refresh.
         slack_ns = (0.02 * total["wall_ns"] + total["unknown_ns"]
@@ -125,9 +125,9 @@ class View:
         share = shares(total)
         assert share["unknown"] < 0.05, (self, [report["lost_events"] for report in self.reports])
         if total["tid"] in self.ledgers:
-            self._check(total, "waited", total["steal_ns"] + total["throttled_ns"])
-            self._check(total, "throttled", total["throttled_ns"])
-            self._check(total, "steal", total["steal_ns"])
+            self.check(total, "waited", total["steal_ns"] + total["throttled_ns"])
+            self.check(total, "throttled", total["throttled_ns"])
+            self.check(total, "steal", total["steal_ns"])
         return {**total, **share}
 
     def culprit(self, victim):

@@ -87,7 +87,7 @@ class Schedule(Recording):
     def switch(self, at, prev, to, cpu=0, sleeps=False):
         prev_comm, next_comm = (self.names.get(tid, f"task{tid}").encode() for tid in (prev, to))
         self.emit("sched_switch", at, prev, cpu, {
-            "prev_comm": prev_comm, "prev_pid": prev, "prev_state": 1 if sleeps else 0x100,
+            "prev_comm": prev_comm, "prev_pid": prev, "prev_state": int(sleeps) or 0x100,
             "next_comm": next_comm, "next_pid": to})
 
     def wake(self, at, tid, target=0, cpu=3):

@@ -4,7 +4,6 @@
 
 /* A tracepoint's common_flags in a hard interrupt, and while a soft one is served. */
 #define IN_INTERRUPT (0x08 | 0x10)
-#define MMIO_WRITE 2
 #define PORT_WRITE 1
 
 static struct ks_tracked_task *known_task(const struct ks_vcpu_tracker *tracker, int32_t tid)
@@ -59,9 +58,7 @@ static void ring(struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu *vcpu, 
 	uint32_t place = ks_doorbells_place(bells, address, id->tid);
 
 	bells->slots[place] =
-		(struct ks_doorbell){ address, tracker->now_ns,
-				      vcpu->idle_ns - KS_MIN(vcpu->idle_ns, vcpu->io_ns), id->tid,
-				      true };
+		ks_doorbell_new(address, id->tid, vcpu->idle_ns, vcpu->io_ns, tracker->now_ns);
 	vcpu->wakes.doorbell = (uint8_t)(place + 1);
 }
 
@@ -209,8 +206,8 @@ static bool is_write(const struct ks_vcpu_event *event, struct ks_span raw)
 	const struct ks_field *access = &event->fields[KS_DEVICE_ACCESS];
 
 	/* kvm_fast_mmio has no such field, and fires only for writes. */
-	return !access->size ||
-	       ks_field_u64(access, raw) == (event->type == KS_ON_PORT ? PORT_WRITE : MMIO_WRITE);
+	return !access->size || ks_field_u64(access, raw) ==
+					(event->type == KS_ON_PORT ? PORT_WRITE : KS_MMIO_WRITE);
 }
 
 void ks_tracker_follow_wakes(struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu *vcpu,

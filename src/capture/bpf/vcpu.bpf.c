@@ -5,76 +5,16 @@
  * the scheduler's, which hold its run queue's lock. So a program on the thread's own event must
  * not be preempted: it would resume with a time from before the wait, and charge the wait twice.
  */
-#include "capture/bpf/buckets.h"
-#include "capture/bpf/vcpu_maps.h"
+#include "capture/bpf/vcpu_wakes.h"
+#include "kvm/arch/decode.h"
 #include "kvm/vcpu/transitions.h"
-
-#define TASK_DEAD 0x80
-
-#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-struct rq {
-	uint64_t clock_task, clock_pelt;
-	unsigned long lost_idle_time;
-};
-
-struct cfs_rq {
-	struct rq *rq;
-	int throttle_count;
-	uint64_t throttled_clock_self_time; /* from Linux 6.6 on */
-	uint64_t throttled_clock_pelt_time; /* from 5.19 on */
-	uint64_t throttled_clock_task_time;
-};
-
-struct sched_entity {
-	struct cfs_rq *cfs_rq;
-};
-
-struct thread_info___vcpu {
-	uint32_t cpu; /* from 5.16 on */
-};
-
-struct task_struct___vcpu {
-	struct thread_info___vcpu thread_info;
-	unsigned int __state; /* from 5.14 on */
-	long state;
-	unsigned int cpu;
-	struct sched_entity se;
-	int pid, tgid;
-	uint64_t start_time;
-	char comm[16];
-};
-#pragma clang attribute pop
 
 /* From Linux 6.10 on. */
 extern void bpf_preempt_disable(void) __ksym __weak;
 extern void bpf_preempt_enable(void) __ksym __weak;
 
-const volatile struct ks_bpf_vcpu_setup setup;
-uint64_t interval_start_ns; /* no thread's time begins before it */
 uint64_t dropped_events;
 bool started; /* all programs are attached */
-
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, KS_BPF_MAX_VCPUS);
-	__type(key, int32_t);
-	__type(value, struct ks_bpf_vcpu);
-} vcpus SEC(".maps");
-
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, 1); /* one for each possible CPU, once loaded */
-	__type(key, uint32_t);
-	__type(value, struct ks_bpf_cpu);
-} cpus SEC(".maps");
-
-/* The reader empties this map at each reading. */
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, KS_BPF_MAX_STEALS);
-	__type(key, struct ks_bpf_steal_key);
-	__type(value, struct ks_bpf_steal);
-} steals SEC(".maps");
 
 /* The initial value of a thread's entry, which would not fit on the BPF stack. */
 static struct ks_bpf_vcpu blank;
@@ -100,135 +40,16 @@ static __always_inline uint64_t not_before(const struct ks_bpf_vcpu *vcpu, uint6
 	return now_ns > vcpu->state.since_ns ? now_ns : vcpu->state.since_ns;
 }
 
-static __always_inline struct ks_bpf_vcpu *vcpu_of(int32_t tid)
+static __always_inline void end_vcpu_wait(struct ks_bpf_vcpu *vcpu, struct task_struct___vcpu *task,
+					  uint64_t now_ns)
 {
-	struct ks_bpf_vcpu *vcpu = bpf_map_lookup_elem(&vcpus, &tid);
-
-	return vcpu && !vcpu->ended ? vcpu : NULL;
-}
-
-/* ---- Waits ---- */
-
-static __always_inline struct cfs_rq *queue_of(struct task_struct___vcpu *task)
-{
-	return bpf_core_field_exists(task->se.cfs_rq) ? BPF_CORE_READ(task, se.cfs_rq) : NULL;
-}
-
-/* This total includes throttling by the cgroups above, and grows only when a throttling ends. */
-static __always_inline uint64_t throttled_total_ns(struct cfs_rq *queue)
-{
-	if (bpf_core_field_exists(queue->throttled_clock_self_time))
-		return BPF_CORE_READ(queue, throttled_clock_self_time);
-	if (bpf_core_field_exists(queue->throttled_clock_pelt_time))
-		return BPF_CORE_READ(queue, throttled_clock_pelt_time);
-	if (bpf_core_field_exists(queue->throttled_clock_task_time))
-		return BPF_CORE_READ(queue, throttled_clock_task_time);
-	return 0;
-}
-
-/*
- * Before Linux 6.6 that total is in a clock of the scheduler's, which leaves out interrupts, and
- * as a rule runs slow by the frequency and capacity of its CPU. This reads that clock.
- */
-static __always_inline uint64_t throttle_clock_ns(struct cfs_rq *queue, uint64_t now_ns)
-{
-	if (bpf_core_field_exists(queue->throttled_clock_self_time) ||
-	    !bpf_core_field_exists(queue->rq))
-		return now_ns;
-
-	struct rq *rq = BPF_CORE_READ(queue, rq);
-
-	if (bpf_core_field_exists(rq->clock_pelt))
-		return BPF_CORE_READ(rq, clock_pelt) - BPF_CORE_READ(rq, lost_idle_time);
-	return BPF_CORE_READ(rq, clock_task);
-}
-
-static __always_inline void start_wait(struct ks_bpf_vcpu *vcpu, struct task_struct___vcpu *task,
-				       uint32_t cpu)
-{
-	struct cfs_rq *queue = queue_of(task);
-
-	vcpu->wait_cpu = cpu;
-	vcpu->queue = (uint64_t)queue;
-	vcpu->queue_throttled_ns = throttled_total_ns(queue);
-	vcpu->queue_clock_ns = throttle_clock_ns(queue, vcpu->state.since_ns);
-	vcpu->starts_throttled = bpf_core_field_exists(queue->throttle_count) &&
-				 BPF_CORE_READ(queue, throttle_count) > 0;
-}
-
-/* This function is global, so that the verifier checks it once and not for each turn of a loop. */
-__noinline int blame(int32_t victim_tid, uint32_t cpu, uint64_t slot, uint64_t time_ns)
-{
-	struct ks_bpf_cpu *history = bpf_map_lookup_elem(&cpus, &cpu);
-
-	if (!history)
-		return 0;
-
-	const struct ks_bpf_task *task = &history->slices[slot % KS_BPF_SLICES].task;
-	struct ks_bpf_steal_key key = { victim_tid, task->tid };
-	struct ks_bpf_steal *steal = bpf_map_lookup_elem(&steals, &key), first = {};
-
-	if (steal) {
-		steal->time_ns += time_ns;
-		steal->culprit = *task;
-		if (steal->cpu != (int32_t)cpu)
-			steal->cpu = -1;
-		return 0;
-	}
-	/* If the map is full, the steal still counts, but has no culprit. */
-	first.time_ns = time_ns;
-	first.culprit = *task;
-	first.cpu = (int32_t)cpu;
-	bpf_map_update_elem(&steals, &key, &first, BPF_ANY);
-	return 0;
-}
-
-__noinline int blame_all(int32_t victim_tid, uint32_t cpu, uint64_t from_ns, uint64_t to_ns)
-{
-	struct ks_bpf_cpu *history = bpf_map_lookup_elem(&cpus, &cpu);
-
-	for (uint32_t back = 1; history && back <= KS_BPF_SLICES; back++) {
-		uint64_t slot = history->count - back;
-		uint64_t start_ns = history->slices[slot % KS_BPF_SLICES].start_ns;
-
-		if (back > history->count || to_ns <= from_ns)
-			break;
-		if (start_ns < from_ns)
-			start_ns = from_ns;
-		if (start_ns >= to_ns)
-			continue;
-		blame(victim_tid, cpu, slot, to_ns - start_ns);
-		to_ns = start_ns;
-	}
-	return 0;
-}
-
-/*
- * The kernel tells for how long a queue was throttled, but not when. If a wait starts throttled,
- * the throttling is put first. Otherwise it is put last, after the tasks that used up the quota.
- */
-static __always_inline void end_wait(struct ks_bpf_vcpu *vcpu, struct task_struct___vcpu *task,
-				     uint64_t now_ns)
-{
-	struct cfs_rq *queue = queue_of(task);
-	uint64_t from_ns = vcpu->state.since_ns, throttled_ns = 0;
+	uint64_t from_ns = vcpu->state.since_ns;
 
 	if (vcpu->state.sched != KS_SCHED_WAITING)
 		return;
-	if (vcpu->queue == (uint64_t)queue)
-		throttled_ns = throttled_total_ns(queue) - vcpu->queue_throttled_ns;
-	if (throttled_ns)
-		throttled_ns = ks_bpf_wall_time_ns(
-			throttled_ns, throttle_clock_ns(queue, now_ns) - vcpu->queue_clock_ns,
-			now_ns - from_ns);
-	ks_vcpu_close(&vcpu->state, KS_PART_THROTTLED, from_ns + throttled_ns);
+	ks_vcpu_close(&vcpu->state, KS_PART_THROTTLED,
+		      from_ns + end_wait(&vcpu->wait, vcpu->tid, task, from_ns, now_ns));
 	ks_vcpu_close(&vcpu->state, KS_PART_STEAL, now_ns);
-	if (vcpu->starts_throttled)
-		from_ns += throttled_ns;
-	else if (ks_bpf_wait_is_long(from_ns, interval_start_ns))
-		from_ns = interval_start_ns;
-	blame_all(vcpu->tid, vcpu->wait_cpu, from_ns,
-		  vcpu->starts_throttled ? now_ns : now_ns - throttled_ns);
 }
 
 static __always_inline void count_latency(struct ks_bpf_vcpu *vcpu, uint64_t latency_ns)
@@ -254,24 +75,39 @@ static __always_inline void add_slice(struct ks_bpf_cpu *history, struct task_st
 static __always_inline void switch_out(struct ks_bpf_vcpu *vcpu, struct task_struct___vcpu *task,
 				       bool preempted, uint32_t cpu, uint64_t now_ns)
 {
-	uint64_t state = bpf_core_field_exists(task->__state) ? BPF_CORE_READ(task, __state)
-							      : BPF_CORE_READ(task, state);
+	uint64_t state = state_of(task);
 
 	ks_vcpu_switch_out(&vcpu->state, preempted || !state, now_ns);
 	vcpu->woken_ns = 0;
 	vcpu->ended = state & TASK_DEAD;
 	if (vcpu->state.sched == KS_SCHED_WAITING)
-		start_wait(vcpu, task, cpu);
+		start_wait(&vcpu->wait, task, cpu, now_ns);
 }
 
 static __always_inline void switch_in(struct ks_bpf_vcpu *vcpu, struct task_struct___vcpu *task,
 				      uint64_t now_ns)
 {
-	end_wait(vcpu, task, now_ns);
+	end_vcpu_wait(vcpu, task, now_ns);
 	if (vcpu->woken_ns)
 		count_latency(vcpu, now_ns - vcpu->woken_ns);
 	vcpu->woken_ns = 0;
 	ks_vcpu_switch_in(&vcpu->state, now_ns);
+}
+
+/* This function is global, so that its paths do not multiply those of the vCPUs' in the verifier.
+ */
+__noinline int switch_threads(uint64_t prev, uint64_t next, bool preempted, uint64_t now_ns)
+{
+	struct task_struct___vcpu *task = (void *)next;
+	struct ks_bpf_thread *thread = prev ? thread_of((int32_t)bpf_get_current_pid_tgid()) : NULL;
+	uint32_t cpu = bpf_get_smp_processor_id();
+
+	if (thread)
+		switch_thread_out(thread, (void *)prev, preempted, cpu, now_ns);
+	thread = next ? thread_of(BPF_CORE_READ(task, pid)) : NULL;
+	if (thread)
+		switch_thread_in(thread, task, cpu, now_ns);
+	return 0;
 }
 
 SEC("raw_tp/sched_switch")
@@ -295,40 +131,110 @@ int BPF_PROG(on_switch, bool preempted, struct task_struct___vcpu *prev,
 		history->idle_ns += now_ns - last->start_ns;
 	if (vcpu)
 		switch_out(vcpu, prev, preempted, cpu, not_before(vcpu, now_ns));
+
+	uint64_t other_prev = vcpu ? 0 : (uint64_t)prev;
+
 	vcpu = vcpu_of(BPF_CORE_READ(next, pid));
 	if (vcpu)
 		switch_in(vcpu, next, not_before(vcpu, now_ns));
+	switch_threads(other_prev, vcpu ? 0 : (uint64_t)next, preempted, now_ns);
 	add_slice(history, next, now_ns);
+	return 0;
+}
+
+SEC("raw_tp/sched_waking")
+int BPF_PROG(on_waking, struct task_struct___vcpu *task)
+{
+	note_waking(BPF_CORE_READ(task, pid));
 	return 0;
 }
 
 SEC("raw_tp/sched_wakeup")
 int BPF_PROG(on_wakeup, struct task_struct___vcpu *task)
 {
-	struct ks_bpf_vcpu *vcpu = vcpu_of(BPF_CORE_READ(task, pid));
+	int32_t tid = BPF_CORE_READ(task, pid);
+	struct ks_bpf_vcpu *vcpu = vcpu_of(tid);
+	struct ks_bpf_thread *thread = vcpu ? NULL : thread_of(tid);
 
+	if (thread)
+		wake_thread(thread, task);
 	if (!vcpu || !ks_vcpu_wake(&vcpu->state, not_before(vcpu, bpf_ktime_get_ns())))
 		return 0;
 	vcpu->woken_ns = vcpu->state.since_ns;
-	start_wait(vcpu, task,
-		   bpf_core_field_exists(task->thread_info.cpu)
-			   ? BPF_CORE_READ(task, thread_info.cpu)
-			   : BPF_CORE_READ(task, cpu));
+	start_wait(&vcpu->wait, task, cpu_of(task), vcpu->woken_ns);
 	return 0;
 }
 
-/* The task still has its old queue here. A throttled queue is never chosen as the new one. */
+/* This fires in the thread that has started @task. */
+SEC("raw_tp/sched_wakeup_new")
+int BPF_PROG(on_new_task, struct task_struct___vcpu *task)
+{
+	uint64_t pid_tid = bpf_get_current_pid_tgid();
+	int32_t pid = (int32_t)(pid_tid >> 32), tid = (int32_t)pid_tid;
+
+	if (BPF_CORE_READ(task, tgid) == pid && (thread_of(tid) || vcpu_of(tid)) &&
+	    !add_thread(task, pid))
+		__sync_fetch_and_add(&dropped_events, 1);
+	return 0;
+}
+
 SEC("raw_tp/sched_migrate_task")
 int BPF_PROG(on_migrate, struct task_struct___vcpu *task, uint32_t cpu)
 {
-	struct ks_bpf_vcpu *vcpu = vcpu_of(BPF_CORE_READ(task, pid));
+	int32_t tid = BPF_CORE_READ(task, pid);
+	struct ks_bpf_vcpu *vcpu = vcpu_of(tid);
+	struct ks_bpf_thread *thread = vcpu ? NULL : thread_of(tid);
 
-	if (!vcpu || vcpu->state.sched != KS_SCHED_WAITING)
+	if (vcpu && vcpu->state.sched == KS_SCHED_WAITING) {
+		end_vcpu_wait(vcpu, task, not_before(vcpu, bpf_ktime_get_ns()));
+		move_wait(&vcpu->wait, cpu);
+	} else if (thread && thread->part == KS_PART_STEAL) {
+		end_thread_wait(thread, task, bpf_ktime_get_ns());
+		move_wait(&thread->wait, cpu);
+	}
+	return 0;
+}
+
+/* ---- Timers and interrupts ---- */
+
+SEC("raw_tp/hrtimer_expire_entry")
+int BPF_PROG(on_timer)
+{
+	struct ks_bpf_cpu *cpu = this_cpu();
+
+	if (!cpu)
 		return 0;
-	end_wait(vcpu, task, not_before(vcpu, bpf_ktime_get_ns()));
-	vcpu->wait_cpu = cpu;
-	vcpu->queue = 0;
-	vcpu->starts_throttled = false;
+	cpu->wakes.in_timer = true;
+	if (!hardirq_mask)
+		find_hardirq_mask();
+	/* On a CPU that never switches, only the tick shows what runs. */
+	if (started && !cpu->count)
+		add_slice(cpu, (void *)bpf_get_current_task(), interval_start_ns);
+	return 0;
+}
+
+SEC("raw_tp/hrtimer_expire_exit")
+int BPF_PROG(on_timer_end)
+{
+	struct ks_bpf_cpu *cpu = this_cpu();
+
+	if (cpu)
+		cpu->wakes.in_timer = false;
+	return 0;
+}
+
+SEC("raw_tp/kvm_set_irq")
+int BPF_PROG(on_irq_line, uint32_t gsi, int level)
+{
+	if (level)
+		raise_interrupt();
+	return 0;
+}
+
+SEC("raw_tp/kvm_msi_set_irq")
+int BPF_PROG(on_msi)
+{
+	raise_interrupt();
 	return 0;
 }
 
@@ -391,6 +297,8 @@ int on_entry(void *record)
 		return 1;
 	if (vcpu->vcpu < 0 && setup.vcpu_id.is_there)
 		vcpu->vcpu = (int32_t)read_number(record, &setup.vcpu_id);
+	if (ks_wakes_are_pending(&vcpu->wakes))
+		count_wake(vcpu);
 	ks_vcpu_enter_guest(&vcpu->state, not_before(vcpu, bpf_ktime_get_ns()));
 	return 1;
 }
@@ -419,18 +327,23 @@ static __always_inline void exit_to_vmm(void)
 {
 	struct ks_bpf_vcpu *vcpu = running_vcpu();
 
-	if (vcpu)
-		ks_vcpu_exit_to_vmm(&vcpu->state, not_before(vcpu, bpf_ktime_get_ns()));
+	if (!vcpu)
+		return;
+	ks_wakes_count(&vcpu->wakes, KS_WOKEN_BY_SIGNAL, vcpu->counts.woken_by);
+	cancel_doorbell(vcpu);
+	ks_vcpu_exit_to_vmm(&vcpu->state, not_before(vcpu, bpf_ktime_get_ns()));
 }
 
 static __always_inline void end_halt(uint64_t halt_ns, bool slept)
 {
 	struct ks_bpf_vcpu *vcpu = running_vcpu();
 
-	if (vcpu)
-		ks_vcpu_count_halt(&vcpu->counts, slept,
-				   ks_vcpu_end_halt(&vcpu->state, halt_ns, slept,
-						    not_before(vcpu, bpf_ktime_get_ns())));
+	if (!vcpu)
+		return;
+	ks_wakes_end_halt(&vcpu->wakes, slept, vcpu->counts.woken_by);
+	ks_vcpu_count_halt(&vcpu->counts, slept,
+			   ks_vcpu_end_halt(&vcpu->state, halt_ns, slept,
+					    not_before(vcpu, bpf_ktime_get_ns())));
 }
 
 SEC("raw_tp/kvm_userspace_exit")
@@ -504,38 +417,43 @@ int BPF_PROG(on_page_ready, uint64_t token)
 {
 	struct ks_bpf_vcpu *vcpu = vcpu_of((int32_t)bpf_get_current_pid_tgid());
 
-	if (vcpu)
+	if (vcpu) {
 		ks_vcpu_get_page(&vcpu->state, token);
+		ks_wakes_get_page(&vcpu->wakes);
+	}
 	return 0;
 }
 
-static __always_inline int vote(uint64_t device)
+static __always_inline int access_device(uint64_t device, uint64_t address, bool writes)
 {
-	struct ks_bpf_vcpu *vcpu = vcpu_of((int32_t)bpf_get_current_pid_tgid());
+	int32_t tid = (int32_t)bpf_get_current_pid_tgid();
+	struct ks_bpf_vcpu *vcpu = vcpu_of(tid);
 
 	if (vcpu && !vcpu->exit_has_device) {
 		vcpu->exit_has_device = true;
 		vcpu->state.in_fault = false;
 		ks_device_vote_add(&vcpu->counts.busiest, device, 1);
 	}
+	if (writes && ks_may_be_doorbell(address))
+		ring(tid, address);
 	return 0;
 }
 
 SEC("raw_tp/kvm_mmio")
 int BPF_PROG(on_mmio, int type, int len, uint64_t gpa)
 {
-	return vote(KS_DEVICE_PAGE(gpa));
+	return access_device(KS_DEVICE_PAGE(gpa), gpa, type == KS_MMIO_WRITE);
 }
 
 /* On Intel, a write that only signals an eventfd, as a virtio doorbell does, fires no kvm_mmio. */
 SEC("raw_tp/kvm_fast_mmio")
 int BPF_PROG(on_fast_mmio, uint64_t gpa)
 {
-	return vote(KS_DEVICE_PAGE(gpa));
+	return access_device(KS_DEVICE_PAGE(gpa), gpa, true);
 }
 
 SEC("raw_tp/kvm_pio")
 int BPF_PROG(on_port, uint32_t write, uint32_t port)
 {
-	return vote(KS_DEVICE_PORT | port);
+	return access_device(KS_DEVICE_PORT | port, KS_DEVICE_PORT | port, write);
 }

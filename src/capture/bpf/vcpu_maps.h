@@ -1,8 +1,10 @@
 /* vcpu_maps.h - what vcpu.bpf.c shares with the code that reads it. */
 #pragma once
-#include "kvm/vcpu/vcpu_state.h"
+#include "kvm/vcpu/wakes.h"
 
 #define KS_BPF_MAX_VCPUS 8192
+#define KS_BPF_MAX_THREADS 16384
+#define KS_BPF_MAX_VMS 4096
 #define KS_BPF_MAX_STEALS 65536
 #define KS_BPF_MAX_HALTS 8
 /* A wait behind more switches than this has culprits only for the last of them. */
@@ -45,6 +47,20 @@ struct ks_bpf_vcpu_setup {
 	struct ks_bpf_number reason[2];	     /* of an exit */
 	uint32_t halts[KS_BPF_MAX_HALTS][2]; /* the reasons that are halts */
 	uint32_t halt_count;
+	int64_t preempt_count_from_rq; /* see preempt_count.h */
+};
+
+struct ks_bpf_task {
+	int32_t pid, tid;
+	char comm[16];
+};
+
+/* A thread's current wait on a run queue. */
+struct ks_bpf_wait {
+	bool starts_throttled;
+	uint32_t cpu;
+	uint64_t queue, queue_throttled_ns; /* the cfs_rq, and its throttled time at the start */
+	uint64_t queue_clock_ns;	    /* the clock that the total is kept in, at the start */
 };
 
 /* One vCPU thread's running totals, in a map by tid. */
@@ -55,23 +71,29 @@ struct ks_bpf_vcpu {
 	int32_t pid, tid, vcpu;
 	bool ended, exit_has_device;
 
-	/* These describe the current wait on a run queue. */
-	bool starts_throttled;
-	uint32_t wait_cpu;
+	struct ks_bpf_wait wait;
 	uint64_t woken_ns;
-	uint64_t queue, queue_throttled_ns; /* the cfs_rq, and its throttled time at the start */
-	uint64_t queue_clock_ns;	    /* the clock that the total is kept in, at the start */
+	struct ks_wakes wakes;
+	struct ks_bpf_task waker; /* the latest device thread that woke it */
 
 	uint32_t latencies[KS_BPF_LATENCY_BUCKETS];
 };
 
-struct ks_bpf_task {
+/* The running totals of a thread that works for the VM of @pid, and is no vCPU. */
+struct ks_bpf_thread {
+	uint64_t first_ns, since_ns;
+	uint64_t part_ns[KS_PART_COUNT];
+	struct ks_thread_counts counts;
+	struct ks_bpf_wait wait;
 	int32_t pid, tid;
+	uint32_t part; /* since @since_ns */
+	bool has_event, ended;
 	char comm[16];
 };
 
 /* The tasks that one CPU ran last, as a ring. Each slice lasts until the next one starts. */
 struct ks_bpf_cpu {
+	struct ks_wake_cpu wakes;
 	uint64_t idle_ns;
 	uint64_t count;
 	struct ks_bpf_slice {
@@ -80,7 +102,7 @@ struct ks_bpf_cpu {
 	} slices[KS_BPF_SLICES];
 };
 
-/* The time that one task ran while one vCPU waited for its CPU. */
+/* The time that one task ran while one vCPU or other thread waited for its CPU. */
 struct ks_bpf_steal_key {
 	int32_t victim_tid, culprit_tid;
 };
@@ -89,4 +111,14 @@ struct ks_bpf_steal {
 	uint64_t time_ns;
 	struct ks_bpf_task culprit;
 	int32_t cpu; /* -1 if there were several */
+};
+
+/* How often one device thread ended one vCPU's halts. */
+struct ks_bpf_waker_key {
+	int32_t vcpu_tid, waker_tid;
+};
+
+struct ks_bpf_waker {
+	uint64_t wakes;
+	struct ks_bpf_task task;
 };

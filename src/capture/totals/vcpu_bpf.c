@@ -7,11 +7,12 @@
 #include "base/file.h"
 #include "capture/annotate/vcpu_scheduling.h"
 #include "capture/bpf/bpf_loader.h"
+#include "capture/bpf/preempt_count.h"
 #include "capture/host/cpu_quotas.h"
 #include "capture/host/process.h"
 #include "capture/host/topology.h"
 #include "capture/totals/exit_hooks.h"
-#include "capture/totals/vcpu_delta.h"
+#include "capture/totals/thread_totals.h"
 #include "kvm/exits/details.h"
 #include "vcpu.skel.h"
 
@@ -31,7 +32,8 @@ struct ks_vcpu_bpf {
 	int entry_fd, exit_fd;
 	const struct ks_kvm_arch *arch;
 	struct ks_vms *vms;
-	struct ks_map threads;	  /* by tid */
+	struct ks_map threads; /* by tid */
+	struct ks_thread_totals others;
 	KS_VEC(uint64_t) idle_ns; /* by CPU, as reported so far */
 	struct ks_cpu_quotas quotas;
 	struct ks_map quota_of_thread; /* by tid; only for those that were throttled last time */
@@ -55,6 +57,7 @@ void ks_vcpu_bpf_free(struct ks_vcpu_bpf *bpf)
 	KS_MAP_FOR_EACH(slot, &bpf->threads)
 		free_thread(slot->value);
 	ks_map_fini(&bpf->threads);
+	ks_thread_totals_fini(&bpf->others);
 	ks_map_fini(&bpf->quota_of_thread);
 	ks_cpu_quotas_fini(&bpf->quotas);
 	free(bpf->idle_ns.items);
@@ -97,6 +100,8 @@ static int set_up(struct ks_bpf_vcpu_setup *setup, const struct ks_kvm_arch *arc
 	if (arch->vcpu_field)
 		setup->vcpu_id = number_at(ks_tracepoint_field(entry, arch->vcpu_field));
 	list_halts(setup, arch);
+	if (arch == &ks_kvm_x86)
+		setup->preempt_count_from_rq = ks_preempt_count_from_rq();
 	return 0;
 }
 
@@ -170,6 +175,9 @@ static int load(struct ks_vcpu_bpf *bpf, const char *release, struct ks_notes *n
 	bpf_program__set_autoload(skeleton->progs.on_page_missing, bpf->arch == &ks_kvm_x86);
 	bpf_program__set_autoload(skeleton->progs.on_page_ready, bpf->arch == &ks_kvm_x86);
 	bpf_program__set_autoload(skeleton->progs.on_arm64_fault, bpf->arch == &ks_kvm_arm64);
+	bpf_program__set_autoload(skeleton->progs.on_msi, bpf->arch == &ks_kvm_x86);
+	bpf_program__set_autoload(skeleton->progs.on_irq_line,
+				  bpf->arch == &ks_kvm_x86 || bpf->arch == &ks_kvm_arm64);
 	choose_programs(skeleton, release);
 
 	KS_TRY(ks_bpf_load(skeleton->skeleton, notes, err));
@@ -198,6 +206,9 @@ int ks_vcpu_bpf_open(struct ks_vms *vms, struct ks_notes *notes, struct ks_vcpu_
 	bpf->read_ns = bpf->skeleton->bss->interval_start_ns = ks_clock_ns(CLOCK_MONOTONIC);
 	__atomic_store_n(&bpf->skeleton->bss->started, true, __ATOMIC_RELEASE);
 	add_known_vcpus(bpf);
+	bpf->others.threads_fd = bpf_map__fd(bpf->skeleton->maps.threads);
+	bpf->others.cpus_fd = bpf_map__fd(bpf->skeleton->maps.cpus);
+	ks_thread_totals_update(&bpf->others, vms, bpf->read_ns);
 	*out = KS_TAKE(bpf);
 	return 0;
 }
@@ -220,8 +231,7 @@ static struct thread *thread_of(struct ks_vcpu_bpf *bpf, const struct ks_bpf_vcp
 	return thread;
 }
 
-static void blame(const struct ks_vcpu_bpf *bpf, struct ks_vcpu_account *victim,
-		  const struct ks_bpf_task *task, int32_t cpu, uint64_t time_ns)
+static struct ks_host_task host_task(const struct ks_vcpu_bpf *bpf, const struct ks_bpf_task *task)
 {
 	const struct thread *vcpu = ks_map_get(&bpf->threads, (uint32_t)task->tid);
 	const struct ks_vm *vm = ks_vms_find(bpf->vms, task->pid);
@@ -230,19 +240,27 @@ static void blame(const struct ks_vcpu_bpf *bpf, struct ks_vcpu_account *victim,
 	if (vcpu || vm)
 		culprit.process_start_ns = vcpu ? vcpu->vm_start_ns : vm->start_time_ns;
 	memcpy(culprit.comm, task->comm, KS_COMM_BYTES - 1);
+	return culprit;
+}
+
+static void blame(const struct ks_vcpu_bpf *bpf, struct ks_vcpu_account *victim,
+		  const struct ks_bpf_task *task, int32_t cpu, uint64_t time_ns)
+{
+	struct ks_host_task culprit = host_task(bpf, task);
+
 	ks_account_blame(victim, &culprit, cpu, time_ns);
 }
 
 /* The BPF program blames a wait only when it ends, which a starved vCPU's may never do. */
-static void blame_long_wait(const struct ks_vcpu_bpf *bpf, const struct ks_bpf_vcpu *vcpu,
-			    const struct ks_budget *budget, struct ks_vcpu_account *account)
+static void blame_long_wait(const struct ks_vcpu_bpf *bpf, const struct ks_bpf_wait *wait,
+			    uint64_t from_ns, struct ks_vcpu_account *account)
 {
-	uint64_t from_ns = vcpu->state.since_ns, to_ns = budget->end_ns;
+	const struct ks_budget *budget = bpf->out;
+	uint64_t to_ns = budget->end_ns;
 	struct ks_bpf_cpu cpu;
 
-	if (vcpu->state.sched != KS_SCHED_WAITING || vcpu->starts_throttled ||
-	    !ks_bpf_wait_is_long(from_ns, to_ns) ||
-	    bpf_map_lookup_elem(bpf_map__fd(bpf->skeleton->maps.cpus), &vcpu->wait_cpu, &cpu))
+	if (wait->starts_throttled || !ks_bpf_wait_is_long(from_ns, to_ns) ||
+	    bpf_map_lookup_elem(bpf_map__fd(bpf->skeleton->maps.cpus), &wait->cpu, &cpu))
 		return;
 	if (ks_bpf_wait_is_long(from_ns, budget->start_ns))
 		from_ns = budget->start_ns;
@@ -252,7 +270,7 @@ static void blame_long_wait(const struct ks_vcpu_bpf *bpf, const struct ks_bpf_v
 
 		if (start_ns >= to_ns)
 			continue;
-		blame(bpf, account, &slice->task, (int32_t)vcpu->wait_cpu, to_ns - start_ns);
+		blame(bpf, account, &slice->task, (int32_t)wait->cpu, to_ns - start_ns);
 		to_ns = start_ns;
 	}
 }
@@ -289,21 +307,53 @@ static void take_vcpu(void *context, const void *key KS_UNUSED, const void *valu
 	/* A thread from add_known_vcpus() may have ended before its entry was made. */
 	account->ended = vcpu->ended || (!vm && ks_process_of_thread(vcpu->tid) != vcpu->pid);
 	ks_vcpu_delta(&thread->baseline, vcpu, out->end_ns, account);
-	blame_long_wait(bpf, vcpu, out, account);
+	if (vcpu->state.sched == KS_SCHED_WAITING)
+		blame_long_wait(bpf, &vcpu->wait, vcpu->state.since_ns, account);
+}
+
+static void take_thread(void *context, const void *key KS_UNUSED, const void *value)
+{
+	struct ks_vcpu_bpf *bpf = context;
+	struct ks_bpf_thread thread = *(const struct ks_bpf_thread *)value;
+
+	/* A vCPU's thread is like any other until it first enters its guest. */
+	thread.ended |= !!ks_map_get(&bpf->threads, (uint32_t)thread.tid);
+
+	struct ks_vcpu_account *account =
+		ks_thread_totals_take(&bpf->others, bpf->vms, &thread, bpf->out);
+
+	if (thread.part == KS_PART_STEAL && !thread.ended)
+		blame_long_wait(bpf, &thread.wait, thread.since_ns, account);
+}
+
+/* Returns the interval's account of a vCPU or another thread, or NULL. */
+static struct ks_vcpu_account *account_of(const struct ks_vcpu_bpf *bpf, int32_t tid)
+{
+	const struct thread *vcpu = ks_map_get(&bpf->threads, (uint32_t)tid);
+
+	return vcpu ? ks_map_get(&bpf->out->by_serial, vcpu->serial)
+		    : ks_thread_totals_find(&bpf->others, bpf->out, tid);
 }
 
 static void take_steal(void *context, const void *key, const void *value)
 {
-	struct ks_vcpu_bpf *bpf = context;
-	struct ks_budget *out = bpf->out;
 	const struct ks_bpf_steal_key *pair = key;
 	const struct ks_bpf_steal *steal = value;
-	const struct thread *victim = ks_map_get(&bpf->threads, (uint32_t)pair->victim_tid);
-	struct ks_vcpu_account *account =
-		victim ? ks_map_get(&out->by_serial, victim->serial) : NULL;
+	struct ks_vcpu_account *account = account_of(context, pair->victim_tid);
 
 	if (account)
-		blame(bpf, account, &steal->culprit, steal->cpu, steal->time_ns);
+		blame(context, account, &steal->culprit, steal->cpu, steal->time_ns);
+}
+
+static void take_waker(void *context, const void *key, const void *value)
+{
+	const struct ks_bpf_waker_key *pair = key;
+	const struct ks_bpf_waker *waker = value;
+	struct ks_vcpu_account *account = account_of(context, pair->vcpu_tid);
+	struct ks_host_task task = host_task(context, &waker->task);
+
+	if (account)
+		ks_account_add_wakes(account, &task, waker->wakes);
 }
 
 static void take_cpu(void *context, const void *key, const void *value)
@@ -357,14 +407,14 @@ static void blame_quotas(struct ks_vcpu_bpf *bpf)
 	bpf->quota_of_thread = (struct ks_map){ 0 };
 	KS_VEC_FOR_EACH(quota, &bpf->quotas.list)
 		ks_cpu_quota_read(&bpf->quotas, *quota);
-	KS_VEC_FOR_EACH(account, &bpf->out->accounts) {
-		uint64_t throttled_ns = (*account)->counts.part_ns[KS_PART_THROTTLED];
+	KS_MAP_FOR_EACH(slot, &bpf->out->by_serial) {
+		struct ks_vcpu_account *account = slot->value;
+		uint64_t throttled_ns = account->counts.part_ns[KS_PART_THROTTLED];
 		const struct ks_cpu_quota *quota =
-			throttled_ns ? watch_quota(bpf, &bpf->quota_of_thread, (*account)->tid)
-				     : NULL;
+			throttled_ns ? watch_quota(bpf, &bpf->quota_of_thread, account->tid) : NULL;
 
 		if (quota)
-			ks_account_blame_quota(*account, quota->tightest, throttled_ns);
+			ks_account_blame_quota(account, quota->tightest, throttled_ns);
 	}
 	KS_MAP_FOR_EACH(slot, &before)
 		ks_cpu_quota_put(&bpf->quotas, slot->value);
@@ -377,12 +427,16 @@ int ks_vcpu_bpf_read(struct ks_vcpu_bpf *bpf, struct ks_budget *out, struct ks_e
 
 	bpf->out = out;
 	out->arch = bpf->arch;
+	/* Without it, the program cannot tell an interrupt from the thread that it hits. */
+	out->knows_wakes = out->knows_io = skeleton->bss->hardirq_mask;
 	out->start_ns = bpf->read_ns;
 	out->end_ns = bpf->read_ns = skeleton->bss->interval_start_ns =
 		ks_clock_ns(CLOCK_MONOTONIC);
 	out->lost_events = dropped - bpf->dropped_events;
 	bpf->dropped_events = dropped;
 	KS_TRY(read_map(bpf, skeleton->maps.vcpus, false, take_vcpu, err));
+	KS_TRY(read_map(bpf, skeleton->maps.threads, false, take_thread, err));
+	KS_TRY(read_map(bpf, skeleton->maps.wakers, true, take_waker, err));
 	KS_TRY(read_map(bpf, skeleton->maps.steals, true, take_steal, err));
 	KS_TRY(read_map(bpf, skeleton->maps.cpus, false, take_cpu, err));
 	blame_quotas(bpf);
@@ -392,6 +446,11 @@ int ks_vcpu_bpf_read(struct ks_vcpu_bpf *bpf, struct ks_budget *out, struct ks_e
 			continue;
 		bpf_map_delete_elem(bpf_map__fd(skeleton->maps.vcpus), &(*account)->tid);
 		free_thread(ks_map_remove(&bpf->threads, (uint32_t)(*account)->tid));
+		bpf_map_delete_elem(bpf_map__fd(skeleton->maps.doorbells), &(*account)->vm_pid);
 	}
+	KS_VEC_FOR_EACH(thread, &out->threads)
+		if ((*thread)->ended)
+			ks_thread_totals_remove(&bpf->others, (*thread)->tid);
+	ks_thread_totals_update(&bpf->others, bpf->vms, bpf->read_ns);
 	return 0;
 }

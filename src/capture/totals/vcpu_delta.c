@@ -7,7 +7,7 @@ static inline void ks_vcpu_charge(struct ks_vcpu_state *state, uint32_t part, ui
 {
 	struct ks_bpf_vcpu *vcpu = (struct ks_bpf_vcpu *)state;
 
-	if (part == KS_PART_STEAL && vcpu->starts_throttled)
+	if (part == KS_PART_STEAL && vcpu->wait.starts_throttled)
 		part = KS_PART_THROTTLED;
 	if (part == KS_BLOCKED_ON_MEMORY && from_ns < to_ns) {
 		vcpu->counts.blocked_memory_ns += to_ns - from_ns;
@@ -83,6 +83,11 @@ void ks_vcpu_delta(struct ks_vcpu_baseline *baseline, const struct ks_bpf_vcpu *
 	counts->blocked_memory_ns =
 		KS_MIN(counts->part_ns[KS_PART_BLOCKED],
 		       gain(vcpu.counts.blocked_memory_ns, reported->blocked_memory_ns));
+	counts->idle_io_ns = KS_MIN(counts->part_ns[KS_PART_IDLE],
+				    gain(vcpu.counts.idle_io_ns, reported->idle_io_ns));
+	for (size_t source = 0; source < KS_WAKE_SOURCE_SLOTS; source++)
+		counts->woken_by[source] =
+			gain(vcpu.counts.woken_by[source], reported->woken_by[source]);
 	counts->exits = gain(vcpu.counts.exits, reported->exits);
 	counts->halts = gain(vcpu.counts.halts, reported->halts);
 	counts->saved_wakeups = gain(vcpu.counts.saved_wakeups, reported->saved_wakeups);
@@ -94,4 +99,27 @@ void ks_vcpu_delta(struct ks_vcpu_baseline *baseline, const struct ks_bpf_vcpu *
 	ks_vcpu_counts_add(reported, counts);
 	reported->busiest = *busiest;
 	take_latencies(baseline->latencies, vcpu.latencies, &account->wakeup_ns);
+}
+
+void ks_thread_delta(struct ks_thread_baseline *baseline, const struct ks_bpf_thread *totals,
+		     uint64_t now_ns, struct ks_vcpu_account *account)
+{
+	struct ks_bpf_thread thread = *totals;
+	uint64_t end_ns = thread.ended ? thread.since_ns : now_ns,
+		 *part_ns = account->counts.part_ns;
+	uint32_t present = thread.part == KS_PART_STEAL && thread.wait.starts_throttled
+				   ? KS_PART_THROTTLED
+				   : KS_MIN(thread.part, KS_PART_UNKNOWN);
+
+	thread.part_ns[present] += gain(end_ns, thread.since_ns);
+	divide_elapsed(part_ns, thread.part_ns, baseline->part_ns,
+		       gain(end_ns, thread.first_ns + ks_wall_ns(baseline->part_ns)), present);
+	for (size_t part = 0; part < KS_PART_COUNT; part++)
+		baseline->part_ns[part] += part_ns[part];
+	account->thread = (struct ks_thread_counts){
+		gain(thread.counts.wakeups, baseline->counts.wakeups),
+		gain(thread.counts.kicks, baseline->counts.kicks),
+		gain(thread.counts.interrupts, baseline->counts.interrupts),
+	};
+	baseline->counts = thread.counts;
 }

@@ -16,3 +16,12 @@ struct ks_vcpu_baseline {
  */
 void ks_vcpu_delta(struct ks_vcpu_baseline *baseline, const struct ks_bpf_vcpu *totals,
 		   uint64_t now_ns, struct ks_vcpu_account *account);
+
+/* The same for a thread that is no vCPU. */
+struct ks_thread_baseline {
+	uint64_t part_ns[KS_PART_COUNT];
+	struct ks_thread_counts counts;
+};
+
+void ks_thread_delta(struct ks_thread_baseline *baseline, const struct ks_bpf_thread *totals,
+		     uint64_t now_ns, struct ks_vcpu_account *account);

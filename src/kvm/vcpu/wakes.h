@@ -51,7 +51,7 @@ struct ks_wake_cpu {
 
 KS_WAKES_INLINE bool ks_comm_starts_with(const char *comm, const char *prefix)
 {
-	for (unsigned int i = 0; i < __builtin_strlen(prefix); i++)
+	for (unsigned int i = 0; prefix[i]; i++)
 		if (comm[i] != prefix[i])
 			return false;
 	return true;
@@ -180,6 +180,19 @@ struct ks_doorbells {
 	struct ks_doorbell slots[KS_DOORBELLS];
 };
 
+KS_WAKES_INLINE struct ks_doorbell *ks_doorbell_at(struct ks_doorbells *bells, uint32_t place)
+{
+	return &bells->slots[place % KS_DOORBELLS];
+}
+
+/* The vCPU @tid has idled @idle_ns so far, and @io_ns of that for I/O. */
+KS_WAKES_INLINE struct ks_doorbell ks_doorbell_new(uint64_t address, int32_t tid, uint64_t idle_ns,
+						   uint64_t io_ns, uint64_t now_ns)
+{
+	return (struct ks_doorbell){ address, now_ns, idle_ns > io_ns ? idle_ns - io_ns : 0, tid,
+				     true };
+}
+
 /* Apart from doorbells, KVM itself handles writes only to a PC's timers and interrupt chips. */
 KS_WAKES_INLINE bool ks_may_be_doorbell(uint64_t address)
 {
@@ -231,7 +244,7 @@ KS_WAKES_INLINE int32_t ks_doorbells_latest(const struct ks_doorbells *bells, in
 KS_WAKES_INLINE void ks_doorbells_cancel(struct ks_doorbells *bells, struct ks_wakes *wakes)
 {
 	if (wakes->doorbell)
-		bells->slots[(wakes->doorbell - 1u) % KS_DOORBELLS].is_open = false;
+		ks_doorbell_at(bells, wakes->doorbell - 1u)->is_open = false;
 	wakes->doorbell = 0;
 }
 
@@ -245,7 +258,7 @@ KS_WAKES_INLINE bool ks_doorbells_rematch(struct ks_doorbells *bells, const stru
 	if (own < 0 || cpu->doorbell < 0)
 		return false;
 
-	struct ks_doorbell *matched = &bells->slots[(uint32_t)cpu->doorbell % KS_DOORBELLS];
+	struct ks_doorbell *matched = ks_doorbell_at(bells, (uint32_t)cpu->doorbell);
 
 	if (matched->tid == tid)
 		return false;
