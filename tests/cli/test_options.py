@@ -35,6 +35,7 @@ READING = {
     "stat report": "-i scene",
     "stat diff": "scene other",
     "vcpu report": "-i full",
+    "vcpu diff": "full full",
     "kmem stat": "-i kmem",
     "why": "-i full",
 }
@@ -90,6 +91,10 @@ CASES = {
     "vcpu report": {
         "--host": None, "--interval": "100ms", "--vm": "web", "--pid": "184", "--time": "0%-50%",
         "--input": "vcpu", "--verbose": None,
+    },
+    "vcpu diff": {
+        "--vm": "web", "--pid": "184", "--time": "0%-50%", "--fail-over": None, "--verbose": None,
+        "--quiet": "| --pid 184,999",
     },
     "why": {
         "--vm": "web", "--pid": "184", "--time": "0%-50%", "--input": "vcpu", "--verbose": None,
@@ -245,7 +250,7 @@ MODES = [
     ("info", "--json", "--header"), ("info", "--csv", ""),
     *(("export", f"--format {name}", "") for name in ("svg", "pprof", "html", "trace")),
     *((command, form, "") for form in ("--json", "--csv")
-      for command in ("buildid-list", "stat report", "stat diff", "vcpu report")),
+      for command in ("buildid-list", "stat report", "stat diff", "vcpu report", "vcpu diff")),
     ("kmem stat", "--json", ""), ("kmem stat", "--csv", "--caller"),
 ]
 

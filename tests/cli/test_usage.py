@@ -80,8 +80,8 @@ def test_a_cut_stream_gives_what_is_there(recording):
     ("kmem", 2, ["kmem record", "kmem stat"]),
     ("kmem --slab", 2, ["kmem record", "kmem stat"]),
     ("help kmem", 0, ["kmem record", "kmem stat"]),
-    ("vcpu nothing", 2, ["vcpu live", "vcpu record", "vcpu report"]),
-    ("vcpu --help", 0, ["vcpu live", "vcpu record", "vcpu report"]),
+    ("vcpu nothing", 2, ["vcpu diff", "vcpu live", "vcpu record", "vcpu report"]),
+    ("vcpu --help", 0, ["vcpu diff", "vcpu live", "vcpu record", "vcpu report"]),
 ])
 def test_half_a_name_lists_the_subcommands(words, status, expected):
     done = kvmscope(*words.split(), status=status)

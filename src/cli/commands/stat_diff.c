@@ -1,7 +1,6 @@
-#include <math.h>
-
 #include "analysis/exits/exit_diff.h"
 #include "cli/options/exit_options.h"
+#include "cli/options/limit.h"
 #include "cli/reading.h"
 
 /* Both sides need the same ranges of guest memory. */
@@ -26,17 +25,6 @@ static const struct ks_option options[] = {
 	{ 0 },
 };
 
-static int parse_limit(const char *text, double *percent, struct ks_error *err)
-{
-	char *end = NULL;
-
-	*percent = text ? strtod(text, &end) : -1;
-	if (text && (end == text || end[*end == '%'] || !isfinite(*percent) || *percent < 0))
-		return ks_fail(err, -EINVAL, "--fail-over takes a percentage, such as 10, not '%s'",
-			       text);
-	return 0;
-}
-
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct stat_diff_args *args = parsed;
@@ -57,7 +45,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	if (cli->operands.len != 2)
 		return ks_fail(err, -EINVAL,
 			       "name two recordings: the one before, and the one after");
-	KS_TRY(parse_limit(args->fail_over, &limit_percent, err));
+	KS_TRY(ks_parse_fail_over(args->fail_over, &limit_percent, err));
 	KS_TRY(ks_cli_open(cli, cli->operands.items[0], &no_symbols, &first, err));
 	KS_TRY(ks_exit_side_read(first, &wanted, &before, err));
 	ks_session_note_faults(first);

@@ -1,0 +1,89 @@
+#include "analysis/vcpu/vcpu_diff.h"
+#include "analysis/vcpu/vcpu_reading.h"
+#include "cli/options/limit.h"
+#include "cli/reading.h"
+
+struct vcpu_diff_args {
+	struct ks_output_args output;
+	struct ks_filter filter;
+	const char *fail_over;
+};
+
+static const struct ks_option options[] = {
+	KS_OPT(struct vcpu_diff_args, fail_over, .name = "fail-over", .value = "PERCENT",
+	       .help = "exit with 1 if the share of a kind of lost time rose by more"),
+	KS_OPT_NO_OPS(ks_perf_options, "--force"),
+	KS_OPT_USE(struct vcpu_diff_args, filter, ks_vm_filter_options),
+	KS_OPT_USE(struct vcpu_diff_args, output, ks_printing_options),
+	KS_OPT_INCLUDE(ks_unused_guest_options),
+	{ 0 },
+};
+
+struct operand {
+	struct ks_session *session;
+	struct ks_vcpu_reading reading;
+	struct ks_vcpu_side side;
+};
+
+static void operand_fini(struct operand *operand)
+{
+	ks_vcpu_reading_fini(&operand->reading);
+	ks_session_free(operand->session);
+}
+
+static int read_operand(struct ks_cli *cli, const char *path, const struct ks_filter *filter,
+			struct operand *out, struct ks_error *err)
+{
+	static const struct ks_symbol_options no_symbols;
+
+	KS_TRY(ks_cli_open(cli, path, &no_symbols, &out->session, err));
+	KS_TRY(ks_vcpu_read(&out->reading, out->session, filter, 0, err));
+	out->side = (struct ks_vcpu_side){ ks_recording_name(out->session->recording),
+					   out->reading.report.budget };
+	return ks_vcpu_side_check(&out->side, err);
+}
+
+static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
+{
+	const struct vcpu_diff_args *args = parsed;
+	KS_SCOPED(operand) before = { 0 };
+	KS_SCOPED(operand) after = { 0 };
+	double limit_percent;
+	size_t regressions;
+
+	if (cli->operands.len != 2)
+		return ks_fail(err, -EINVAL,
+			       "name two recordings: the one before, and the one after");
+	KS_TRY(ks_parse_fail_over(args->fail_over, &limit_percent, err));
+	KS_TRY(read_operand(cli, cli->operands.items[0], &args->filter, &before, err));
+	ks_session_note_faults(before.session);
+	KS_TRY(read_operand(cli, cli->operands.items[1], &args->filter, &after, err));
+
+	struct ks_result *result =
+		ks_vcpu_diff(&before.side, &after.side, limit_percent, &regressions);
+	int status = ks_cli_print(cli, &args->output, after.session, result);
+
+	if (regressions)
+		return ks_fail(err, -ERANGE,
+			       "%zu %s of lost time rose by more than %g%%; see the rows that are "
+			       "over the limit",
+			       regressions, regressions == 1 ? "kind" : "kinds", limit_percent);
+	return !status && ks_recording_damage(before.session->recording) ? KS_EXIT_DAMAGED : status;
+}
+
+const struct ks_command ks_cmd_vcpu_diff = {
+	.name = "vcpu diff",
+	.summary = "compare where vCPU time went in two recordings",
+	.topic = KS_TOPIC_VCPU,
+	.operands = "BEFORE AFTER",
+	.examples = {
+		{ "what pinning did to one VM's time",
+		  "kvmscope vcpu diff --vm web before.data after.data" },
+		{ "fail a CI job if steal or other lost time grew by 20%",
+		  "kvmscope vcpu diff --fail-over 20 before.data after.data" },
+	},
+	.options = options,
+	.args_size = sizeof(struct vcpu_diff_args),
+	.filter_end = KS_FILTER_IN(struct vcpu_diff_args, filter),
+	.run = run,
+};
