@@ -11,7 +11,7 @@
 #include "live/record_plan.h"
 
 /* With more threads than this in the totals, those that have ended are dropped. */
-#define MAX_TOTALLED_VCPUS 16384
+#define MAX_TOTALLED_THREADS 65536
 
 struct vcpu_meter {
 	struct ks_vcpu_bpf *bpf;
@@ -80,6 +80,20 @@ static int read_bpf(struct ks_meter *meter, struct ks_error *err)
 	return 0;
 }
 
+/* The end of a thread may be among the lost events, so /proc is asked. */
+static void end_vanished_threads(struct ks_vcpu_tracker *tracker, const struct ks_budget *budget)
+{
+	KS_VEC_FOR_EACH(vcpu, &budget->accounts)
+		if (!(*vcpu)->ended && ks_process_of_thread((*vcpu)->tid) != (*vcpu)->vm_pid)
+			ks_vcpu_tracker_end_thread(tracker, (*vcpu)->tid);
+	for (size_t i = 0; i < budget->threads.len; i++) {
+		const struct ks_vcpu_account *thread = budget->threads.items[i];
+
+		if (!thread->ended && ks_process_of_thread(thread->tid) < 0)
+			ks_vcpu_tracker_end_thread(tracker, thread->tid);
+	}
+}
+
 static int read_events(struct ks_meter *meter, bool last, struct ks_error *err)
 {
 	struct vcpu_meter *vcpus = meter->state;
@@ -95,12 +109,8 @@ static int read_events(struct ks_meter *meter, bool last, struct ks_error *err)
 		ks_vcpu_tracker_settle(vcpus->tracker);
 	}
 
-	/* The end of a thread may be among the lost events, so /proc is asked. */
 	if (budget->lost_events)
-		KS_VEC_FOR_EACH(account, &budget->accounts)
-			if (!(*account)->ended &&
-			    ks_process_of_thread((*account)->tid) != (*account)->vm_pid)
-				ks_vcpu_tracker_end_thread(vcpus->tracker, (*account)->tid);
+		end_vanished_threads(vcpus->tracker, budget);
 	ks_budget_add(&vcpus->latest, budget);
 	ks_budget_forget_ended(budget);
 	ks_budget_restart(budget);
@@ -140,9 +150,9 @@ static void accumulate(struct ks_meter *meter, bool last)
 	const struct ks_live *live = meter->live;
 	bool keeps_totals = live->wants_totals || live->filter->pids.len;
 
-	if (vcpus->total.accounts.len > MAX_TOTALLED_VCPUS) {
+	if (vcpus->total.accounts.len + vcpus->total.threads.len > MAX_TOTALLED_THREADS) {
 		ks_budget_forget_ended(&vcpus->total);
-		ks_warn(live->notes, "so many vCPUs have ended that the totals leave them out");
+		ks_warn(live->notes, "so many threads have ended that the totals leave them out");
 	}
 	if (keeps_totals)
 		ks_budget_add(&vcpus->total, &vcpus->latest);

@@ -364,8 +364,7 @@ static void analysis_report(void *tracker, struct ks_session *session, struct ks
 			   "vCPUs with the most steal");
 	ks_page_limit_rows(result, "steal", "time_ns", MAX_PAGE_STEAL_ROWS, session->notes,
 			   "largest pairs of victim and culprit");
-	ks_page_limit_rows(result, "threads", "steal_ns", MAX_PAGE_VCPUS, session->notes,
-			   "threads of VMMs with the most steal");
+	ks_page_limit_rows(result, "threads", "steal_ns", 0, NULL, "threads");
 	ks_page_limit_rows(result, "thread_steal", "time_ns", 0, NULL, "culprits");
 	ks_page_limit_rows(result, "wakers", "wakes", 0, NULL, "wakers");
 	ks_page_limit_rows(result, "vms", "steal_ns", 0, NULL, "VMs");
