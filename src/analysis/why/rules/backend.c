@@ -1,0 +1,219 @@
+/* backend: a thread that serves the guest's devices gets no CPU, or has more work than it can do.
+ */
+#include <inttypes.h>
+
+#include "analysis/vcpu/thread_roles.h"
+#include "analysis/why/rules.h"
+
+/* A thread that shares a CPU with its own busy vCPU waits for a time slice now and then. */
+#define MIN_STARVED_SHARE 0.20
+#define MIN_SATURATED_SHARE 0.85
+/* From this share on, a thread is starved too badly to show whom it serves. */
+#define MIN_STOPPED_SHARE 0.90
+/* A thread that polls is busy with no work. One with work is kicked, or interrupts, this often. */
+#define MIN_SIGNALS_PER_S 10
+
+struct suspect {
+	const struct ks_vcpu_account *thread;
+	double share;
+	uint64_t steal_ns, throttled_ns; /* both are 0 if it is saturated */
+	size_t alike;			 /* the number of suspects of its role */
+};
+
+static uint64_t signals_of(const struct ks_vcpu_account *thread)
+{
+	return thread->thread.kicks + thread->thread.interrupts;
+}
+
+/* Workers are woken by another thread, and vhost's guest may poll. */
+static bool serves_guest(const struct ks_vcpu_account *thread, enum ks_thread_role role,
+			 double starved)
+{
+	if (role == KS_ROLE_MIGRATION)
+		return false;
+	return signals_of(thread) || role == KS_ROLE_IO || role == KS_ROLE_WORKER ||
+	       role == KS_ROLE_VHOST || (role == KS_ROLE_MAIN && starved >= MIN_STOPPED_SHARE);
+}
+
+/* The time that an idle CPU takes to wake up is the price of any request. */
+static uint64_t stolen_ns(const struct ks_vcpu_account *thread)
+{
+	uint64_t steal_ns = thread->counts.part_ns[KS_PART_STEAL];
+
+	KS_VEC_FOR_EACH(culprit, &thread->culprits)
+		if (!culprit->task.tid)
+			steal_ns -= KS_MIN(steal_ns, culprit->time_ns);
+	return steal_ns;
+}
+
+/* A quota that also holds the vCPUs is listed already. */
+static uint64_t throttled_ns(struct ks_case *c, const struct ks_vcpu_account *thread)
+{
+	const struct ks_cause *quota = ks_case_find(c, KS_CAUSE_QUOTA);
+
+	if (quota && (!thread->quota_cgroup || !strcmp(quota->subject, thread->quota_cgroup)))
+		return 0;
+	return thread->counts.part_ns[KS_PART_THROTTLED];
+}
+
+static bool has_work(struct ks_case *c, const struct ks_vcpu_account *thread,
+		     enum ks_thread_role role, uint64_t span_ns)
+{
+	/* The main loop does the work of a balloon, and some of a migration's. */
+	if (role == KS_ROLE_MAIN &&
+	    (ks_case_find(c, KS_CAUSE_BALLOON) || ks_case_find(c, KS_CAUSE_MIGRATION)))
+		return false;
+	return role == KS_ROLE_VHOST ||
+	       (double)signals_of(thread) >= MIN_SIGNALS_PER_S * (double)span_ns / KS_NS_PER_S;
+}
+
+/* The share is 0 if nothing is wrong with @thread. It is of the whole span, however short its life.
+ */
+static struct suspect examine(struct ks_case *c, const struct ks_vcpu_account *thread,
+			      enum ks_thread_role role, uint64_t span_ns)
+{
+	struct suspect starved = { thread, .steal_ns = stolen_ns(thread),
+				   .throttled_ns = throttled_ns(c, thread) };
+	double running = ks_share_of(thread->counts.part_ns[KS_THREAD_RUNNING], span_ns);
+
+	starved.share = ks_share_of(starved.steal_ns + starved.throttled_ns, span_ns);
+	if (!serves_guest(thread, role, starved.share))
+		return (struct suspect){ 0 };
+	if (starved.share >= MIN_STARVED_SHARE)
+		return starved;
+	if (running >= MIN_SATURATED_SHARE && has_work(c, thread, role, span_ns))
+		return (struct suspect){ thread, .share = running };
+	return (struct suspect){ 0 };
+}
+
+/* ---- Words ---- */
+
+static void explain_quota(struct ks_case *c, const struct ks_vcpu_account *thread, const char *name,
+			  struct ks_cause *cause)
+{
+	cause->finding = ks_case_format(
+		c, "%s waits for a CPU %.0f%% of the time, mostly throttled by %s.", name,
+		100 * cause->share,
+		thread->quota_cgroup
+			? ks_case_format(c, "the CPU quota of the cgroup %s", thread->quota_cgroup)
+			: "a CPU quota");
+	cause->advice = "Raise that quota. Under libvirt it is the domain's iothread_quota or "
+			"emulator_quota.";
+}
+
+static void explain_steal(struct ks_case *c, const struct ks_vcpu_account *thread, const char *name,
+			  struct ks_cause *cause)
+{
+	const struct ks_culprit *culprit = NULL;
+	const char *behind = "";
+
+	KS_VEC_FOR_EACH(each, &thread->culprits)
+		if (each->task.tid && (!culprit || each->time_ns > culprit->time_ns))
+			culprit = each;
+	if (culprit)
+		behind = ks_case_format(
+			c, ", %s %s%s",
+			culprit->time_ns > stolen_ns(thread) / 2 ? "mostly behind"
+								 : "behind several tasks, such as",
+			ks_culprit_label(c->summary, &culprit->task),
+			culprit->cpu < 0 ? "" : ks_case_format(c, " on CPU %d", culprit->cpu));
+	cause->finding = ks_case_format(c, "%s waits for a CPU %.0f%% of the time%s.", name,
+					100 * cause->share, behind);
+	cause->advice = ks_case_format(c,
+				       "Give it a CPU that is free, with `taskset -pc CPUS %d` or "
+				       "libvirt's iothreadpin or "
+				       "emulatorpin, or move what competes with it.",
+				       thread->tid);
+}
+
+static const char *advise_on_load(struct ks_case *c, const struct ks_vcpu_account *thread)
+{
+	static const char *const advice[KS_ROLE_COUNT] = {
+		[KS_ROLE_MAIN] = "Move the busiest devices to threads of their own: disks to "
+				 "iothreads, and network interfaces to vhost-net.",
+		[KS_ROLE_IO] =
+			"Spread its devices, or their queues, over more threads. A QEMU iothread "
+			"also polls between requests that come fast, unless its poll-max-ns is 0.",
+		[KS_ROLE_VHOST] =
+			"Give the interface more queues, each of which gets a vhost thread.",
+	};
+
+	return ks_case_format(c, "%s `kvmscope top --host --tid %d` shows where its time goes.",
+			      advice[ks_thread_role(thread)]
+				      ?: "Spread its devices, or their queues, over more threads.",
+			      thread->tid);
+}
+
+static const char *tell_numbers(struct ks_case *c, const struct suspect *suspect)
+{
+	const struct ks_vcpu_account *thread = suspect->thread;
+	const uint64_t *part_ns = thread->counts.part_ns;
+	const char *text = ks_case_format(
+		c, "Thread %d ran for %s and waited for %s.", thread->tid,
+		ks_case_time(c, (double)part_ns[KS_THREAD_RUNNING]),
+		ks_case_time(c, (double)(part_ns[KS_PART_STEAL] + part_ns[KS_PART_THROTTLED])));
+
+	if (signals_of(thread))
+		text = ks_case_format(c,
+				      "%s The guest woke it %" PRIu64 " times, and got %" PRIu64
+				      " interrupts from it.",
+				      text, thread->thread.kicks, thread->thread.interrupts);
+	if (suspect->alike > 1)
+		text = ks_case_format(c, "%s It is the worst of %zu such threads.", text,
+				      suspect->alike);
+	return text;
+}
+
+static void add_cause(struct ks_case *c, const struct suspect *suspect)
+{
+	const struct ks_vcpu_account *thread = suspect->thread;
+	struct ks_cause cause = { .share = KS_MIN(suspect->share, 1.0),
+				  .subject = ks_thread_name(c->summary, thread),
+				  .detail = tell_numbers(c, suspect) };
+	const char *name = ks_case_format(
+		c, "%s's %s %s", c->label,
+		ks_thread_role(thread) == KS_ROLE_MAIN ? "main thread" : "thread", cause.subject);
+
+	if (suspect->throttled_ns > suspect->steal_ns) {
+		explain_quota(c, thread, name, &cause);
+	} else if (suspect->steal_ns) {
+		explain_steal(c, thread, name, &cause);
+	} else {
+		cause.finding = ks_case_format(c, "%s is saturated: it runs %.0f%% of the time.",
+					       name, 100 * cause.share);
+		cause.advice = advise_on_load(c, thread);
+	}
+	ks_case_add(c, cause);
+}
+
+/* Only the worst thread of each role is listed, since a pool's workers all fare alike. */
+void ks_check_backend(struct ks_case *c)
+{
+	struct suspect worst[KS_ROLE_COUNT] = { 0 };
+	uint64_t span_ns = 0;
+
+	if (!ks_case_require_vcpus(c))
+		return;
+	if (!c->vcpus->threads.len)
+		ks_case_unchecked(c, "no thread of its VMM was seen other than its vCPUs");
+	else if (!c->summary->budget->knows_wakes)
+		ks_case_unchecked(
+			c, "without sched_waking and kvm_vcpu_wakeup events, only a thread's name "
+			   "tells whether it serves the guest; `kvmscope why` records them");
+	for (size_t i = 0; i < c->vcpus->vcpu_count; i++)
+		span_ns = KS_MAX(span_ns, ks_wall_ns(c->vcpus->vcpus[i]->counts.part_ns));
+	if (span_ns < KS_MIN_JUDGED_NS)
+		return;
+	KS_VEC_FOR_EACH(thread, &c->vcpus->threads) {
+		enum ks_thread_role role = ks_thread_role(*thread);
+		struct suspect suspect = examine(c, *thread, role, span_ns);
+		size_t alike = worst[role].alike + !!suspect.thread;
+
+		if (suspect.share > worst[role].share)
+			worst[role] = suspect;
+		worst[role].alike = alike;
+	}
+	for (size_t role = 0; role < KS_ROLE_COUNT; role++)
+		if (worst[role].thread)
+			add_cause(c, &worst[role]);
+}
