@@ -24,7 +24,8 @@ def recording(folder, steal, length=100, names=("web",), watches_quotas=True):
 
 
 def test_shares_do_not_depend_on_the_length(tmp_path):
-    diff = as_json("vcpu", "diff", recording(tmp_path / "a", 10), recording(tmp_path / "b", 40, 500))
+    diff = as_json("vcpu", "diff", recording(tmp_path / "a", 10),
+                   recording(tmp_path / "b", 40, 500))
     assert {row["name"]: (row["percent_before"], row["percent_after"], row["change_points"])
             for row in diff["rows"] if row["change_points"]} == {
         "guest": (90, 60, -30), "steal": (10, 40, 30)}
@@ -44,8 +45,9 @@ def test_vms_are_matched_by_name(tmp_path):
 @pytest.mark.parametrize("before, after, over", [
     (10, 12.5, ["steal"]), (10, 11.5, []), (0, 2, ["steal"]), (0.1, 0.9, []), (40, 10, [])])
 def test_fail_over(tmp_path, before, after, over):
-    done = kvmscope("vcpu", "diff", "--json", "--fail-over", "20%", recording(tmp_path / "a", before),
-                    recording(tmp_path / "b", after), status=len(over))
+    done = kvmscope("vcpu", "diff", "--json", "--fail-over", "20%",
+                    recording(tmp_path / "a", before), recording(tmp_path / "b", after),
+                    status=len(over))
     assert [row["name"] for row in json.loads(done.stdout)["rows"] if row["over_limit"]] == over
     assert ("1 kind of lost time rose by more than 20%" in done.stderr) == bool(over)
 
