@@ -57,9 +57,10 @@ def _unpack_source(version: str, folder: Path) -> None:
     run(["tar", "-xf", folder / f"package/usr/src/linux-source-{version}.tar.xz",
          "--strip-components=1", "-C", folder])
     shutil.rmtree(folder / "package")
-    # Linux 6.1 asks for all of TCP/IP, which 9p over virtio does not use.
-    menu = folder / "fs/9p/Kconfig"
-    menu.write_text(menu.read_text().replace("INET && NET_9P", "NET_9P"))
+    # We build without TCP/IP. 9p of Linux 6.1 asks for it in vain, and one file does not link.
+    for name, old, new in (("fs/9p/Kconfig", "INET && NET_9P", "NET_9P"),
+                           ("net/core/Makefile", " request_sock.o", "")):
+        (folder / name).write_text((folder / name).read_text().replace(old, new))
 
 
 def _settings_in(path: Path) -> Dict[str, str]:
