@@ -50,6 +50,13 @@ static const struct ks_btf_member members[] = {
 	MEMBER(task.saved_sp, "task_struct", "thread.cpu_context.sp"),
 	MEMBER(task.extension, "task_struct", "task_struct_rh"),
 	MEMBER(task.extended_exec_id, "task_struct_rh", "self_exec_id"),
+	MEMBER(task.kthread, "task_struct", "worker_private"), /* from 5.17 */
+	MEMBER(task.kthread, "task_struct", "set_child_tid"),
+	MEMBER(kthread.name, "kthread", "full_name"), /* from 5.17 */
+	MEMBER(kthread.data, "kthread", "data"),
+	MEMBER(worker.pool, "worker", "pool"),
+	MEMBER(worker.work, "worker", "current_work"),
+	MEMBER(worker.description, "worker", "desc"),
 	MEMBER(mm.root, "mm_struct", "pgd"),
 	MEMBER(mm.rb_root, "mm_struct", "mm_rb.rb_node"),
 	MEMBER(mm.maple_root, "mm_struct", "mm_mt.ma_root"), /* from 6.1 */

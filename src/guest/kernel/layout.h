@@ -17,9 +17,16 @@ struct ks_guest_layout {
 	struct {
 		uint32_t tid, pid, comm, stack, mm, exec_id, cgroups, tls;
 		uint32_t tasks, thread_node, state, exit_state, flags, on_cpu, switches, saved_sp;
+		uint32_t kthread;
 		/* RHEL 8 has moved exec_id into a struct of its own, to which the task points. */
 		uint32_t extension, extended_exec_id;
 	} task;
+	struct {
+		uint32_t name, data;
+	} kthread;
+	struct {
+		uint32_t pool, work, description;
+	} worker;
 	struct {
 		uint32_t root, rb_root, maple_root, vdso, stack_top;
 	} mm;

@@ -30,13 +30,6 @@ enum {
 static const struct ks_btf_member members[] = {
 	MEMBER(thread_group, "task_struct", "thread_group"), /* before 6.7 */
 	MEMBER(run_ns, "task_struct", "se.sum_exec_runtime"),
-	MEMBER(kthread, "task_struct", "worker_private"), /* from 5.17 */
-	MEMBER(kthread, "task_struct", "set_child_tid"),
-	MEMBER(kthread_name, "kthread", "full_name"), /* from 5.17 */
-	MEMBER(kthread_data, "kthread", "data"),
-	MEMBER(worker_pool, "worker", "pool"),
-	MEMBER(worker_work, "worker", "current_work"),
-	MEMBER(worker_desc, "worker", "desc"),
 };
 
 /* No member that we read has more than this. */
@@ -84,6 +77,12 @@ static void find_layout(struct ks_task_list *list)
 	at->on_cpu = known->on_cpu;
 	at->switches = known->switches;
 	at->saved_sp = known->saved_sp;
+	at->kthread = known->kthread;
+	at->kthread_name = kernel->layout.kthread.name;
+	at->kthread_data = kernel->layout.kthread.data;
+	at->worker_pool = kernel->layout.worker.pool;
+	at->worker_work = kernel->layout.worker.work;
+	at->worker_desc = kernel->layout.worker.description;
 	at->tid = known->tid;
 	at->pid = known->pid;
 	at->comm = known->comm;

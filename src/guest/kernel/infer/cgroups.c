@@ -36,25 +36,6 @@ static enum ks_evidence is_set(struct ks_inference *inference, const struct ks_i
 			      ks_has_member(inference, set, ks_words(8, SET_BYTES), is_cgroup));
 }
 
-/* A node begins with its count of references, and has a private pointer that leads back. */
-static enum ks_evidence is_node(struct ks_inference *inference, const struct ks_instance *cgroup,
-				uint32_t at)
-{
-	uint8_t bytes[NODE_BYTES];
-	struct ks_instance node = { ks_word_at(cgroup, at), bytes, .size = sizeof(bytes) };
-
-	if (!ks_is_pointer(node.gva))
-		return KS_REFUTES;
-	if (!ks_peek_bytes(inference, node.gva, bytes, sizeof(bytes)))
-		return KS_NO_EVIDENCE;
-	if (!ks_int_at(&node, 0) || ks_is_pointer(ks_word_at(&node, 0)))
-		return KS_REFUTES;
-	for (uint32_t back = NODE_HEAD_BYTES; back < NODE_BYTES; back += 8)
-		if (ks_word_at(&node, back) == cgroup->gva)
-			return KS_CONFIRMS;
-	return KS_NO_EVIDENCE;
-}
-
 /* The parent comes before the name. Only the root has no parent, and only its name is empty. */
 static enum ks_evidence is_name(struct ks_inference *inference, const struct ks_instance *node,
 				uint32_t at)
@@ -67,6 +48,26 @@ static enum ks_evidence is_name(struct ks_inference *inference, const struct ks_
 	if (!ks_peek_bytes(inference, name, &first, 1))
 		return KS_NO_EVIDENCE;
 	return ks_decided_by(!first == !parent);
+}
+
+/* A node begins with two counts, has a name, and has a private pointer that leads back. */
+static enum ks_evidence is_node(struct ks_inference *inference, const struct ks_instance *cgroup,
+				uint32_t at)
+{
+	uint8_t bytes[NODE_BYTES];
+	struct ks_instance node = { ks_word_at(cgroup, at), bytes, .size = sizeof(bytes) };
+
+	if (!ks_is_pointer(node.gva))
+		return KS_REFUTES;
+	if (!ks_peek_bytes(inference, node.gva, bytes, sizeof(bytes)))
+		return KS_NO_EVIDENCE;
+	if (!ks_int_at(&node, 0) || ks_int_at(&node, 4) > UINT16_MAX)
+		return KS_REFUTES;
+	for (uint32_t back = NODE_HEAD_BYTES; back < NODE_BYTES; back += 8)
+		if (ks_word_at(&node, back) == cgroup->gva)
+			return ks_confirms_if(ks_has_member(inference, node.gva,
+							    ks_words(8, NODE_HEAD_BYTES), is_name));
+	return KS_NO_EVIDENCE;
 }
 
 void ks_infer_cgroups(struct ks_inference *inference)

@@ -12,6 +12,7 @@ struct ks_inferred ks_guest_infer(struct ks_guest_kernel *kernel)
 	memset(&inference.layout, 0xff, sizeof(inference.layout));
 	ks_vspace_forget(&kernel->space);
 	if (kernel->space.paging && ks_infer_tasks(&inference)) {
+		ks_infer_kthreads(&inference);
 		ks_infer_modules(&inference);
 		ks_infer_cgroups(&inference);
 		if (ks_infer_mappings(&inference) && ks_infer_files(&inference))

@@ -50,6 +50,7 @@ struct ks_inference {
 
 /* These steps run in this order. One that returns false has not found what the next needs. */
 bool ks_infer_tasks(struct ks_inference *inference);
+void ks_infer_kthreads(struct ks_inference *inference);
 void ks_infer_modules(struct ks_inference *inference);
 void ks_infer_cgroups(struct ks_inference *inference);
 bool ks_infer_mappings(struct ks_inference *inference);

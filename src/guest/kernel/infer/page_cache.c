@@ -11,8 +11,8 @@
 #define MAX_FOLIO_PAGES 512
 #define READS_OF_LOOKUP 8
 
-/* A node has its shift, its parent, its array and a list head, and then 64 slots. */
-enum { NODE_ARRAY = 16, NODE_SLOTS = 40, NODE_SLOT_COUNT = 64, SMALL_NODE_SLOT_COUNT = 16 };
+/* A node has its shift, a count of used slots, its array, a list head, and then the slots. */
+enum { NODE_COUNT = 2, NODE_ARRAY = 16, NODE_SLOTS = 40 };
 
 static enum ks_evidence is_root(struct ks_inference *inference, const struct ks_instance *cache,
 				uint32_t at)
@@ -21,6 +21,19 @@ static enum ks_evidence is_root(struct ks_inference *inference, const struct ks_
 	uint64_t array = entry % 4 ? ks_peek(inference, entry - entry % 4 + NODE_ARRAY) : 0;
 
 	return ks_confirms_if(array > cache->gva && array <= cache->gva + at);
+}
+
+/* A node has 64 slots, or 16 with CONFIG_BASE_SMALL. This tests the logarithm of that number. */
+static enum ks_evidence are_slot_bits(struct ks_inference *inference,
+				      const struct ks_instance *cache, uint32_t bits)
+{
+	uint32_t root = inference->layout.cache.root;
+	uint8_t head[NODE_COUNT + 1];
+
+	if (is_root(inference, cache, root) != KS_CONFIRMS ||
+	    !ks_peek_bytes(inference, ks_word_at(cache, root) / 4 * 4, head, sizeof(head)))
+		return KS_NO_EVIDENCE;
+	return ks_decided_by(!(head[0] % bits) && head[NODE_COUNT] <= 1u << bits);
 }
 
 /* Finds pages that both the process's page tables and the file's cache lead to. */
@@ -61,7 +74,7 @@ static enum ks_evidence is_cache(struct ks_inference *inference KS_UNUSED,
 	return ks_decided_by(ks_word_at(page, at) == page->owner->gva);
 }
 
-/* This also proves where a node's slots begin, and that they are not the 16 of a small kernel. */
+/* This also proves where a node's slots begin. */
 static enum ks_evidence is_index(struct ks_inference *inference KS_UNUSED,
 				 const struct ks_instance *folio, uint32_t at)
 {
@@ -69,7 +82,7 @@ static enum ks_evidence is_index(struct ks_inference *inference KS_UNUSED,
 
 	if (within >= MAX_FOLIO_PAGES || first & within)
 		return KS_REFUTES;
-	return ks_confirms_if(first >= SMALL_NODE_SLOT_COUNT);
+	return ks_confirms_if(first);
 }
 
 static uint64_t vmemmap_by(const struct ks_inference *inference, const struct ks_instance *folio,
@@ -166,11 +179,15 @@ void ks_infer_page_cache(struct ks_inference *inference)
 
 	ks_instances_follow(inference, &caches, &inference->inodes, layout->inode.cache);
 	layout->cache.root = ks_only_offset(inference, &caches, ks_words(0, CACHE_BYTES), is_root);
-	if (!KS_HAS_MEMBERS(layout->cache.root))
+
+	uint32_t slot_bits =
+		ks_only_offset(inference, &caches, (struct ks_offsets){ 4, 4, 2 }, are_slot_bits);
+
+	if (!KS_HAS_MEMBERS(slot_bits))
 		return;
 	layout->xa_node.shift = 0;
 	layout->xa_node.slots = NODE_SLOTS;
-	layout->xa_node.tags = NODE_SLOTS + 8 * NODE_SLOT_COUNT;
+	layout->xa_node.tags = NODE_SLOTS + (8u << slot_bits);
 	KS_VEC_FOR_EACH(cache, &caches)
 		if (is_root(inference, cache, layout->cache.root) == KS_CONFIRMS)
 			layout->xa_node.mark = ks_word_at(cache, layout->cache.root) % 4;
