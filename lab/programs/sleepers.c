@@ -48,6 +48,14 @@ static KEEP void *wait_for_time(void *name)
 	return NULL;
 }
 
+static KEEP void *keep_waking(void *name)
+{
+	prctl(PR_SET_NAME, name);
+	while (!usleep(300000))
+		;
+	return NULL;
+}
+
 static void *end_at_once(void *unused)
 {
 	return unused;
@@ -90,6 +98,7 @@ static KEEP void wait_for_vfork(void)
 	static char stack[1 << 16] __attribute__((aligned(16)));
 
 	clone(never_exec, stack + sizeof(stack), CLONE_VFORK | SIGCHLD, "vfork-child");
+	_exit(0);
 }
 
 static void start_states(void)
@@ -106,6 +115,7 @@ static void start_states(void)
 		start_thread(wait_for_time, "left-behind");
 		pthread_exit(NULL);
 	}
+	start_thread(keep_waking, "ticker");
 	start_thread(wait_for_lock, "on-lock");
 	start_thread(wait_for_pipe, "on-pipe");
 	start_thread(wait_for_time, "a) b;\t\033[1m");

@@ -175,7 +175,7 @@ static int commit_file(struct file_run *self, struct ks_error *err)
 	bool failed_at_once = self->run.workload.failed_at_once;
 
 	if (!samples_of(self->run.recorder) &&
-	    (failed_at_once || !asks_for_side_band(self->run.args)))
+	    (failed_at_once || !(asks_for_side_band(self->run.args) || self->run.plan.off_cpu)))
 		return ks_output_file_commit_empty(file, "no sample was recorded", notes, err);
 	if (!failed_at_once || !ks_output_file_replaces(file))
 		return ks_output_file_commit(file, err);

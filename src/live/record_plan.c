@@ -4,6 +4,7 @@
 #include "capture/annotate/tsc_offsets.h"
 #include "capture/annotate/vcpu_scheduling.h"
 #include "capture/guests/guest_annotator.h"
+#include "capture/guests/off_cpu_annotator.h"
 #include "live/live.h"
 
 static int add_vcpu_events(struct ks_event_list *events, const void *context KS_UNUSED,
@@ -56,6 +57,8 @@ int ks_meter_open_recorder(struct ks_meter *meter, const struct ks_record_plan *
 		KS_TRY(plan->add_annotators(&annotators, &options, plan->context, err));
 	if (!options.content.no_code) {
 		KS_VEC_PUSH(&annotators, ks_host_module_annotator());
+		if (plan->off_cpu)
+			KS_VEC_PUSH(&annotators, ks_off_cpu_annotator(plan->off_cpu));
 		ks_annotators_add_guests(&annotators);
 	}
 	KS_TRY(ks_recorder_open(&options, &events, &annotators, live->notes, &meter->recorder,

@@ -7,6 +7,7 @@ struct ks_record_plan {
 	struct ks_record_options options;
 	struct ks_strings events; /* as given to -e; borrowed */
 	bool writes_file;
+	unsigned int off_cpu; /* the set of enum ks_wait_kind to sample in guests */
 
 	/* Adds the command's own events, before those of -e. */
 	int (*add_events)(struct ks_event_list *events, const void *context, struct ks_error *err);

@@ -163,6 +163,7 @@ def test_a_malformed_wait_is_told_of(tmp_path):
     ("report --off-cpu --vcpu 0", "on no CPU"),
     ("export --off-cpu --format trace", "a trace has no waits"),
     ("export --off-cpu --format svg --event cpu-clock", "--off-cpu=blocked"),
+    ("record --off-cpu --no-guest-memory true", "leave out --no-guest-memory"),
     ("ps --state Q", "RSDITtZXP"),
     ("ps --ram /dev/null --vm db", "takes the place of"),
 ])

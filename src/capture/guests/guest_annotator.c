@@ -12,7 +12,7 @@
 struct annotator {
 	struct ks_guest_tools tools;
 	bool is_on;
-	bool sees_addresses;	     /* some event shows where guests run */
+	bool sees_addresses;	      /* some event shows where guests run */
 	struct ks_annotators readers; /* copies of those that read guests too */
 
 	struct ks_map by_pid;
@@ -126,6 +126,8 @@ static int annotator_start(void *context, struct ks_recorder *recorder,
 	tools->unwinder = ks_unwinder_new();
 	tools->finder = ks_guest_finder_of_host(bpf, options->symbols.no_guest_memory,
 						options->call_chains);
+	KS_VEC_FOR_EACH(reader, &self->readers)
+		tools->finder.wants_stacks |= reader->reads_stacks;
 	/* A thread inherits an event with the BPF program that the event has at that moment. */
 	if (tools->wants_tasks && ks_recorder_target(recorder)->starts_at_exec &&
 	    !options->symbols.no_guest_memory)

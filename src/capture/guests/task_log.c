@@ -79,18 +79,16 @@ void ks_task_log_begin_round(struct ks_task_log *log, uint64_t now_ns, bool is_l
 	ks_function_log_retry(&log->functions, log->out, log->files);
 }
 
-/* Returns "" if the path is unknown. */
-static const char *cgroup_of(struct ks_task_log *log, const struct ks_guest_task *task)
+const char *ks_task_log_cgroup(struct ks_task_log *log, uint64_t cgroup_gva)
 {
-	char *known = ks_map_get(&log->cgroups, task->cgroup_gva);
+	char *known = ks_map_get(&log->cgroups, cgroup_gva);
 	KS_SCOPED(ks_buf) path = { 0 };
 
-	if (known || !task->cgroup_gva)
+	if (known || !cgroup_gva)
 		return known ?: "";
-	known = ks_strdup(ks_guest_cgroup_path(log->kernel, task->cgroup_gva, &path)
-				  ? ks_buf_text(&path)
-				  : "");
-	ks_map_put(&log->cgroups, task->cgroup_gva, known);
+	known = ks_strdup(ks_guest_cgroup_path(log->kernel, cgroup_gva, &path) ? ks_buf_text(&path)
+									       : "");
+	ks_map_put(&log->cgroups, cgroup_gva, known);
 	return known;
 }
 
@@ -128,10 +126,12 @@ void ks_task_log_task(struct ks_task_log *log, const struct ks_event *sample,
 	if (!has_changed)
 		return;
 
-	struct ks_guest_task_chunk chunk = { sample->pid,   sample->tid,
-					     now.task.pid,  now.task.tid,
-					     now.space,	    now.task.comm,
-					     now.is_nested, cgroup_of(log, &now.task) };
+	struct ks_guest_task_chunk chunk = {
+		sample->pid,   sample->tid,
+		now.task.pid,  now.task.tid,
+		now.space,     now.task.comm,
+		now.is_nested, ks_task_log_cgroup(log, now.task.cgroup_gva)
+	};
 
 	ks_guest_task_chunk_encode(out->records, out->id, sample->time_ns - 1, &chunk);
 }

@@ -26,6 +26,9 @@ void ks_task_log_restart(struct ks_task_log *log, struct ks_guest_kernel *kernel
 /* With @is_last, holes are looked at again however recently they were. */
 void ks_task_log_begin_round(struct ks_task_log *log, uint64_t now_ns, bool is_last);
 
+/* Returns the path of a cgroup, or "" if it is unknown. It is borrowed for the round. */
+const char *ks_task_log_cgroup(struct ks_task_log *log, uint64_t cgroup_gva);
+
 /* Writes the task of @sample if it has changed. @snapshot is NULL where the task is unknown. */
 void ks_task_log_task(struct ks_task_log *log, const struct ks_event *sample,
 		      const struct ks_snapshot *snapshot);

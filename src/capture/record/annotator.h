@@ -47,6 +47,7 @@ struct ks_annotator {
 	 * Its tracker is up to date, and records go to its output.
 	 */
 	void (*read_guest)(void *context, struct ks_recorded_guest *guest, bool is_last);
+	bool reads_stacks; /* that unwinds the guest's tasks, of which the user is told */
 };
 
 /* All zeroes is an empty list. */

@@ -1,14 +1,19 @@
+#include "cli/options/off_cpu_options.h"
 #include "cli/recording.h"
 #include "live/evidence.h"
+#include "perfdata/chunks/wait_chunks.h"
 
 struct record_args {
 	struct ks_record_args record;
 	bool full;
+	unsigned int off_cpu;
 };
 
 static const struct ks_option options[] = {
 	KS_OPT(struct record_args, full, .name = "full",
 	       .help = "also call stacks, exits and scheduling: all that any report needs"),
+	KS_OPT_OFF_CPU(struct record_args, off_cpu, "all",
+		       "also sample where guests' tasks wait: blocked, sleeping, idle or all"),
 	KS_OPT_USE(struct record_args, record, ks_record_options),
 	KS_OPT_USE(struct record_args, record, ks_sampling_options),
 	{ 0 },
@@ -35,7 +40,13 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		ks_cover_whole_vms(&record);
 		plan = ks_evidence_plan();
 		plan.call_chains = true;
+		plan.off_cpu = KS_WAIT_BIT(KS_WAIT_BLOCKED);
 	}
+	if (args->off_cpu && record.guest.symbols.no_guest_memory)
+		return ks_fail(err, -EINVAL,
+			       "--off-cpu finds sleeping tasks in the guests' memory; leave out "
+			       "--no-guest-memory");
+	plan.off_cpu |= args->off_cpu;
 	plan.needs_vm = !ks_wants_host(&record.guest);
 	return ks_cli_record(cli, &record, &plan, err);
 }
@@ -50,6 +61,7 @@ const struct ks_command ks_cmd_record = {
 		{ "sample every guest for ten seconds", "kvmscope record -a sleep 10" },
 		{ "one VM, and the host's work for it, with call stacks, until Ctrl-C",
 		  "kvmscope --host --guest record -g --vm web" },
+		{ "where one VM's tasks wait, too", "kvmscope record --off-cpu --vm db sleep 10" },
 		{ "samples, exits and scheduling in one compressed file",
 		  "kvmscope record --full -z sleep 5" },
 		{ "write the last ten seconds whenever a vCPU stalls for 200 ms",

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "guest/kernel/symbols.h"
 #include "symbols/demangle.h"
 
 #define MAX_TRIES 4
@@ -56,8 +57,12 @@ static const char *name_in_kernel(struct ks_stack_namer *namer, uint64_t gva, bo
 {
 	const struct ks_symbol *function = ks_guest_code_function(namer->code, gva - follows_call);
 
-	return function ? ks_arena_format(&namer->arena, "%s", function->name)
-			: ks_arena_format(&namer->arena, "0x%" PRIx64, gva);
+	if (!function)
+		return ks_arena_format(&namer->arena, "0x%" PRIx64, gva);
+	/* Of a function's several names, /proc/PID/stack has the one that kallsyms lists first. */
+	return ks_arena_format(&namer->arena, "%s",
+			       ks_guest_symbol_at(namer->code->kernel, function->start)
+				       ?: function->name);
 }
 
 /* Code with no name is shown as a report shows it: by its file and offset, or by its address. */
