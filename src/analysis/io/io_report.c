@@ -227,6 +227,9 @@ struct ks_result *ks_io_result(const struct ks_io_reading *reading, const struct
 	if (!vms.len)
 		explain(result,
 			ks_strdup("No VM was seen; `kvmscope list` shows the VMs of a host"));
+	else if (!table->rows.len)
+		explain(result,
+			ks_strdup("No disk or network interface was found, and no doorbell rang"));
 	free(vms.items);
 	return result;
 }
