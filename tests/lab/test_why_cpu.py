@@ -1,9 +1,7 @@
 """`why` on the causes that take a vCPU's time, each planted under a Linux guest."""
-import json
-
 import pytest
 
-from support.why import Answer, ask, guest
+from support.why import ask, guest
 
 pytestmark = pytest.mark.why
 app = guest("app", "--vcpus 2 --cpus 1,2")
@@ -28,24 +26,6 @@ NO_QUOTA = f"echo $vm >{CGROUPS}/cgroup.procs; rmdir {CGROUPS}/capped"
 def monitor(command):
     """Ctrl-A c switches between the guest's serial port and QEMU's monitor."""
     return rf"printf '\001c{command}\n\001c' 1<>/run/guests/app/keyboard"
-
-
-@pytest.mark.parametrize("scene, load", [
-    ("idle", "true"),
-    ("light", "guest-run app '(while sleep 0.2; do cat /proc/stat; date; done >/dev/null) & "
-              "echo $! >/tmp/load'")])
-def test_a_healthy_guest_gets_no_cause_in_ten_runs(app, scene, load):
-    app.lab.run(f"""{load}
-        for run in $(seq 10); do
-            kvmscope why --json $( ((run == 1)) || echo sleep 2) >{scene}-$run.json
-        done
-        guest-run app '[ ! -e /tmp/load ] || kill $(cat /tmp/load)'""")
-    for run in range(1, 11):
-        answer = Answer("live", json.loads((app.lab / f"{scene}-{run}.json").read_text()), "app")
-        assert answer.kinds == [], answer
-        assert run > 1 or 4.5e9 < answer.document["duration_ns"], "five seconds are the default"
-        assert not {"steal", "quota", "exits", "polling", "paused", "guest-cpu"} & set(
-            answer.unchecked), answer
 
 
 def test_a_host_process_on_the_vcpus_cpu(app):

@@ -11,7 +11,7 @@ FIRMWARE = b"\xf4" * 0xfff0 + b"\xeb\xfe" + b"\xf4" * 14
 DOMAIN = """<domain type="kvm">
   <name>tenant</name>
   <memory unit="MiB">32</memory>
-  <vcpu>2</vcpu>
+  <vcpu cpuset="1-2">2</vcpu>
   <os><type arch="x86_64">hvm</type><loader type="rom">/tmp/firmware</loader></os>
   <cputune><period>100000</period><quota>30000</quota></cputune>
   <devices>

@@ -32,8 +32,10 @@ static struct ks_exit_reason describe_reason(struct ks_exit_loads *loads, uint64
 {
 	/* These cover all architectures. */
 	static const char *const routine[] = {
-		"*interrupt*", "vintr", "*nmi*", "msr*", "apic_*", "avic_*", "eoi_induced", "tpr_below_*",
-		"preemption_timer", "irq*", "sys64", "*decrementer", "h_*irr*", "h_eoi",
+		"*interrupt*",	    "vintr",  "*nmi*",	     "msr*",
+		"apic_*",	    "avic_*", "eoi_induced", "tpr_below_*",
+		"preemption_timer", "irq*",   "sys64",	     "*decrementer",
+		"h_*irr*",	    "h_eoi",
 	};
 	struct ks_exit_reason reason = { key, .is_halt = ks_kvm_is_halt(loads->kind, key) };
 	KS_SCOPED(ks_buf) name = { 0 };

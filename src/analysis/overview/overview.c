@@ -161,9 +161,13 @@ static void add_diagnosis(const struct ks_overview *overview, struct ks_page *pa
 
 	ks_diagnosis_init(&diagnosis, &overview->analyses, &KS_WHOLE_SCOPE(KS_LEVEL_VMS));
 	ks_diagnosis_add_findings(&diagnosis, page->about);
-	KS_VEC_PUSH(&page->parts, (struct ks_page_part){ "why", ks_why_result(&diagnosis, MAX_DIAGNOSED_VMS) });
+	KS_VEC_PUSH(&page->parts,
+		    (struct ks_page_part){ "why", ks_why_result(&diagnosis, MAX_DIAGNOSED_VMS) });
 	if (diagnosis.cases.len > MAX_DIAGNOSED_VMS)
-		ks_warn(overview->session->notes, "the page has the causes of only the %d VMs that suffer most, of %zu; --vm chooses others", MAX_DIAGNOSED_VMS, diagnosis.cases.len);
+		ks_warn(overview->session->notes,
+			"the page has the causes of only the %d VMs that suffer most, of %zu; --vm "
+			"chooses others",
+			MAX_DIAGNOSED_VMS, diagnosis.cases.len);
 }
 
 void ks_overview_finish(struct ks_overview *overview, struct ks_page *page)

@@ -146,8 +146,8 @@ void ks_diagnosis_init_from_budget(struct ks_diagnosis *diagnosis, const struct 
 	apply_rules(diagnosis, NULL, scope);
 }
 
-void ks_diagnosis_init_from_exits(struct ks_diagnosis *diagnosis, const struct ks_exit_loads *loads, struct ks_machines *machines,
-				  const struct ks_scope *scope)
+void ks_diagnosis_init_from_exits(struct ks_diagnosis *diagnosis, const struct ks_exit_loads *loads,
+				  struct ks_machines *machines, const struct ks_scope *scope)
 {
 	*diagnosis = (struct ks_diagnosis){ 0 };
 	KS_VEC_FOR_EACH(load, &loads->list)

@@ -16,8 +16,8 @@ void ks_diagnosis_init(struct ks_diagnosis *diagnosis, const struct ks_analysis_
 /* The same where a budget, or the exits, are all the evidence. @machines may be NULL. */
 void ks_diagnosis_init_from_budget(struct ks_diagnosis *diagnosis, const struct ks_budget *budget,
 				   const struct ks_scope *scope);
-void ks_diagnosis_init_from_exits(struct ks_diagnosis *diagnosis, const struct ks_exit_loads *loads, struct ks_machines *machines,
-				  const struct ks_scope *scope);
+void ks_diagnosis_init_from_exits(struct ks_diagnosis *diagnosis, const struct ks_exit_loads *loads,
+				  struct ks_machines *machines, const struct ks_scope *scope);
 void ks_diagnosis_fini(struct ks_diagnosis *diagnosis);
 
 /* Gives another report its findings: the costliest causes of all VMs. */

@@ -43,7 +43,8 @@ struct ks_result *ks_findings_add_of_budget(const struct ks_budget *budget,
 	return result;
 }
 
-struct ks_result *ks_findings_add_of_exits(const struct ks_exit_loads *loads, struct ks_machines *machines,
+struct ks_result *ks_findings_add_of_exits(const struct ks_exit_loads *loads,
+					   struct ks_machines *machines,
 					   const struct ks_scope *scope, struct ks_result *result)
 {
 	KS_SCOPED(ks_diagnosis) diagnosis;

@@ -20,5 +20,6 @@ struct ks_result *ks_findings_add(struct ks_findings *findings, const struct ks_
 /* These do the same where one kind of totals is all the evidence. @machines may be NULL. */
 struct ks_result *ks_findings_add_of_budget(const struct ks_budget *budget,
 					    const struct ks_scope *scope, struct ks_result *result);
-struct ks_result *ks_findings_add_of_exits(const struct ks_exit_loads *loads, struct ks_machines *machines,
+struct ks_result *ks_findings_add_of_exits(const struct ks_exit_loads *loads,
+					   struct ks_machines *machines,
 					   const struct ks_scope *scope, struct ks_result *result);

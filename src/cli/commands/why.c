@@ -61,7 +61,8 @@ static int print(const struct inquiry *inquiry, const struct ks_diagnosis *diagn
 	/* Text has said all that already. */
 	if (inquiry->args->output.json)
 		ks_diagnosis_add_findings(diagnosis, result);
-	return ks_cli_print(inquiry->cli, &inquiry->args->output, inquiry->analyses.session, result);
+	return ks_cli_print(inquiry->cli, &inquiry->args->output, inquiry->analyses.session,
+			    result);
 }
 
 static int answer(void *context, struct ks_error *err)

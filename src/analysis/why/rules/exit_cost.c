@@ -56,7 +56,9 @@ static struct ks_exit_sum sum_devices(const struct ks_case *c, const struct ks_e
 
 		uint32_t index = ks_intern(&devices->names, name.items, name.len);
 
-		add_sum(index < devices->list.len ? &devices->list.items[index] : KS_VEC_ADD(&devices->list), total->sum);
+		add_sum(index < devices->list.len ? &devices->list.items[index]
+						  : KS_VEC_ADD(&devices->list),
+			total->sum);
 		if (space != KS_SPACE_MSR && space != KS_SPACE_SYSREG &&
 		    is_interrupt_controller(ks_buf_text(&name)))
 			add_sum(&routine, total->sum);
@@ -84,7 +86,8 @@ static struct ks_exit_source find_source(struct ks_case *c, const struct ks_exit
 	for (size_t i = 0; i < devices->list.len; i++) {
 		const char *name = devices->names.keys.items[i].data;
 		struct ks_exit_sum sum = devices->list.items[i];
-		double time_ns = 2 * (double)sum.time_ns * (is_interrupt_controller(name) ? excess : 1);
+		double time_ns =
+			2 * (double)sum.time_ns * (is_interrupt_controller(name) ? excess : 1);
 
 		if (time_ns > most_ns) {
 			most_ns = time_ns;
