@@ -28,8 +28,7 @@ cp /tmp/tasks /share
 """
 
 # These have a default or another source, or nothing reads them in a kernel that lacks BTF.
-NOT_NEEDED = ("hot.", "section.", "inode.generation", "rb_left", "rb_right",
-              *(("regs_bytes",) if ARCH == "x86_64" else ()))
+NOT_NEEDED = ("hot.", "section.", "inode.generation", "rb_left", "rb_right")
 
 
 @pytest.fixture(scope="module", params=KERNELS[ARCH])

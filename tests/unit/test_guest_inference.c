@@ -56,8 +56,7 @@ static void copy_member(struct guest_excerpt *guest, uint32_t to, uint32_t from,
 
 TEST(all_that_is_read_of_a_guest_is_found_where_btf_has_it)
 {
-	static const char *const not_needed[] = { "hot.", "section.", "inode.generation", "rb_",
-						  "regs_bytes" };
+	static const char *const not_needed[] = { "hot.", "section.", "inode.generation", "rb_" };
 
 	for (size_t i = 0; i < KS_ARRAY_LEN(paths); i++) {
 		KS_SCOPED(guest_excerpt) guest;

@@ -406,6 +406,7 @@ static struct ks_offsets between(uint32_t first, uint32_t last, uint32_t step)
 
 static void find_details(struct ks_inference *inference)
 {
+	const struct ks_guest_arch *arch = inference->kernel->arch;
 	const __auto_type at = &inference->layout.task;
 	const struct ks_instances *tasks = &inference->tasks;
 
@@ -421,8 +422,10 @@ static void find_details(struct ks_inference *inference)
 	if (!KS_HAS_MEMBERS(at->exec_id))
 		at->exec_id =
 			ks_only_offset(inference, tasks, ks_ints(at->comm, 1024), is_short_exec_id);
-	if (inference->kernel->arch->abi->link != KS_NO_REGISTER)
+	if (arch->abi->link != KS_NO_REGISTER)
 		find_arm64_regs(inference);
+	else /* x86-64's end with the stack pointer and its segment, as the CPU pushes them. */
+		inference->layout.regs_bytes = arch->pt_regs.sp + 16;
 }
 
 bool ks_infer_tasks(struct ks_inference *inference)
