@@ -21,7 +21,7 @@ FUNCTIONS = ["native_cpuid", "_ZN2vm3runEv", "caller"]
 CONTEXT_GUEST_KERNEL, GUEST_TASK = 2 ** 64 - 2176, 7
 
 WATCHING = {"record", "stat record", "vcpu record", "kmem record", "stat", "stat live", "vcpu live",
-            "top", "serve", "list", "doctor", "kallsyms", "ps"}
+            "io live", "top", "serve", "list", "doctor", "kallsyms", "ps"}
 
 # What each command is given in every run. `scene` is made below; the other files are fixtures.
 READING = {
@@ -36,6 +36,7 @@ READING = {
     "stat diff": "scene other",
     "vcpu report": "-i full",
     "vcpu diff": "full full",
+    "io report": "-i full",
     "kmem stat": "-i kmem",
     "why": "-i full",
 }
@@ -100,6 +101,10 @@ CASES = {
         "--vm": "web", "--pid": "184", "--time": "0%-50%", "--input": "vcpu", "--verbose": None,
         "--quiet": "| --pid 184,999", "--output": None, "--no-guest-memory": None,
         "--mmap-pages": None,
+    },
+    "io report": {
+        "--host": None, "--vm": "web", "--pid": "184", "--time": "0%-50%", "--input": "vcpu",
+        "--verbose": None,
     },
     "kmem stat": {
         "--slab": "| --page", "--page": "", "--caller": "", "--alloc": "", "--sort": "bytes",

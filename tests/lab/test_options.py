@@ -31,6 +31,7 @@ LINES = {
     "top": f"top {PLAIN} --host -d 9 {{}} dd if=/dev/zero of=/dev/null count=20000 status=none",
     "stat live": "stat live --no-bpf -d 99 {} sh ../vms",
     "vcpu live": "vcpu live --no-bpf -d 99 {} sh ../vms",
+    "io live": "io live --no-bpf -d 99 {} sh ../vms",
     "list": "list {}",
     "doctor": "doctor {}",
 }

@@ -1,0 +1,171 @@
+"""`io report`, the names of devices in `stat report`, and the cause `disk`."""
+import pytest
+
+from support.recording import X86Exits
+from support.tool import FIXTURES, as_json, kvmscope
+
+DEVICES, DEVICE, RANGE, READING, COUNTS = range(40, 45)
+CONTROLLER, DISK, NET = range(3)
+MS, BELL, VM, VCPU, IOTHREAD = 1000000, 0xfe803000, 10, 11, 12
+
+
+class Devices(X86Exits):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.fast = self.tracepoint("kvm:kvm_fast_mmio", {"gpa": "Q"})
+        self.waking = self.tracepoint("sched:sched_waking", {"comm": "16s", "pid": "i"})
+        self.msi = self.tracepoint("kvm:kvm_msi_set_irq", {"address": "Q"})
+        self.now = 1000
+
+    def text_chunk(self, kind, layout, numbers, *texts):
+        tail = b"".join(text.encode() + b"\0" for text in texts)
+        self.chunk(kind, f"{layout}{len(tail)}s", *numbers, tail, time=self.now)
+
+    def describe(self, *disks, pid=VM, obstacle="", stacked=()):
+        """Device 1 is a controller with two doorbells, and its disks follow."""
+        self.text_chunk(DEVICES, "i", [pid], obstacle)
+        if obstacle:
+            return
+        self.text_chunk(DEVICE, "iBBB", [pid, CONTROLLER, 0, 1], ",".join(disks), "virtio", "00:04")
+        for queue in range(2):
+            self.text_chunk(RANGE, "iQQBB", [pid, BELL + 4 * queue, 2, 0, 1],
+                            f"queue {queue} doorbell")
+        self.text_chunk(RANGE, "iQQBB", [pid, BELL - 0x3000, 0x4000, 0, 0], "BAR 4")
+        for name in disks:
+            self.text_chunk(DEVICE, "iBBB", [pid, DISK, 0, 1], name, "virtio", "00:04")
+        for name in stacked:
+            self.text_chunk(DEVICE, "iBBB", [pid, DISK, 1, 1], name, "", "")
+
+    def read(self, span_ms=200, **by_number):
+        """Each keyword, such as n2, has reads, milliseconds of waiting, and requests in flight."""
+        self.now += span_ms * MS
+        self.exits(VM, VCPU, 0, [(0x78, 100)], time=self.now)
+        self.chunk(READING, "iQQ", VM, span_ms * MS, span_ms, time=self.now)
+        for number, (reads, wait_ms, in_flight) in by_number.items():
+            self.chunk(COUNTS, "iI7QII", VM, int(number[1:]), reads, 0, 0, 4096 * reads, 0,
+                       wait_ms * MS, min(wait_ms, span_ms), reads, in_flight, time=self.now)
+
+    def ring(self, gpa, wakes=None, fast=False, pid=VM):
+        """One exit, in which a fast write is traced after its wake-up."""
+        steps = [(self.fast, dict(gpa=gpa)) if fast else (self.mmio, dict(gpa=gpa, type=2))]
+        if wakes:
+            steps.insert(not fast, (self.waking, dict(comm=wakes[0].encode())))
+        for event, values in [(self.entry, {}), (self.exit, dict(exit_reason=0x400, isa=2)), *steps,
+                              (self.entry, {})]:
+            self.now += 100
+            if event is self.waking:
+                self.wake(pid, wakes[1], **values)
+            else:
+                self.sample(event, self.now, pid, pid + 1, **values)
+
+    def wake(self, pid, woken, comm):
+        # The field has the name of a parameter of sample().
+        self.waking.fields = {"comm": "16s", "woken": "i"}
+        self.sample(self.waking, self.now, pid, pid + 1, comm=comm, woken=woken)
+        self.waking.fields = {"comm": "16s", "pid": "i"}
+
+
+def devices_of(rec, folder, *options):
+    rows = as_json("io", "report", "-i", rec.save(folder), *options)["devices"]
+    return {row["device"]: row for row in rows}
+
+
+def disk_verdict(rec, folder):
+    vm = as_json("why", "-i", rec.save(folder))["vms"][0]
+    return ({row["subject"]: row["share"] for row in vm["causes"] if row["cause"] == "disk"},
+            [row["reason"] for row in vm["unchecked"] if row["cause"] == "disk"])
+
+
+@pytest.mark.parametrize("fast, big_endian", [(False, False), (True, True)])
+def test_a_disk_has_its_controllers_doorbells_and_backend(tmp_path, fast, big_endian):
+    rec = Devices(big_endian=big_endian)
+    rec.describe("vda", stacked=["dm-0"])
+    rec.ring(BELL, ("IO one", IOTHREAD), fast)
+    rec.ring(BELL + 4, None, fast)
+    rec.ring(BELL + 4, ("ksoftirqd/1", 5), fast)
+    rec.ring(BELL - 0x3000, ("qemu", VM))
+    rec.read(n1=(3, 0, 0), n2=(4, 100, 0))
+    devices = devices_of(rec, tmp_path)
+    assert list(devices) == ["vda"]
+    assert devices["vda"].items() >= dict(
+        kind="disk", requests=4, bytes=16384, mean_ns=25 * MS, in_flight=0.5, busy_percent=50,
+        kicks=3, interrupts=3, backend="IO one", backend_tid=IOTHREAD, vm_pid=VM).items()
+    assert len(devices["vda"]["backends"]) == 1
+
+
+@pytest.mark.parametrize("active, kicks", [
+    (["n3"], {"sda": 0, "sdb": 1}),
+    (["n2", "n3"], {"sda": None, "sdb": None, "sda,sdb": 1}),
+])
+def test_a_shared_controller_is_counted_once(tmp_path, active, kicks):
+    rec = Devices()
+    rec.describe("sda", "sdb")
+    rec.ring(BELL)
+    rec.read(**dict.fromkeys(active, (1, 1, 0)))
+    assert {name: row["kicks"] for name, row in devices_of(rec, tmp_path).items()} == kicks
+
+
+def test_without_a_description_doorbells_go_by_their_addresses(tmp_path):
+    rec = Devices()
+    rec.describe(obstacle="its memory is encrypted")
+    for gpa, wakes in [(BELL, ("IO one", IOTHREAD)), (BELL + 4, None), (0xfec00000, ("qemu", VM)),
+                       (0xfd000000, None), (0xfc000000, ("qemu", VM)), (0xfb000000, ("qemu", VM))]:
+        rec.ring(gpa, wakes)
+    for tid in (IOTHREAD, VM):
+        rec.sample(rec.msi, rec.now, VM, tid)
+    assert {name: (row["kind"], row["requests"], row["kicks"], row["interrupts"])
+            for name, row in devices_of(rec, tmp_path).items()} == {
+        hex(BELL): ("unknown", None, 2, 1), "0xfc000000": ("unknown", None, 1, None),
+        "0xfb000000": ("unknown", None, 1, None)}
+    assert "is encrypted" in kvmscope("io", "report", "-i", rec.save(tmp_path)).stdout
+    assert disk_verdict(rec, tmp_path) == ({}, ["its memory is encrypted"])
+
+
+@pytest.mark.parametrize("readings, share", [
+    ([(4, 200, 1)] * 10, 1),
+    ([(0, 0, 2)] * 10, 0.9),  # it hangs, which the first reading cannot tell yet
+    ([(0, 0, 1), (0, 0, 1), (1, 600, 1)] * 4, 1),
+    ([(2, 60, 0)] * 10, 0.3),
+    ([(300, 60, 0)] * 10, None),  # as busy, but fast
+    ([(0, 0, 0)] * 8 + [(0, 0, 1), (1, 1, 0)], None),
+])
+def test_when_a_disk_is_a_cause(tmp_path, readings, share):
+    rec = Devices()
+    rec.describe("vda", stacked=["dm-0"])
+    for counts in readings:
+        rec.read(n2=counts, n3=counts)
+    assert disk_verdict(rec, tmp_path) == ({"vda": pytest.approx(share)} if share else {}, [])
+
+
+def test_a_disk_keeps_its_sums_when_another_is_plugged_in(tmp_path):
+    rec = Devices()
+    rec.describe("sdb")
+    rec.read(n2=(5, 1, 0))
+    rec.describe("sda", "sdb")
+    rec.read(n2=(1, 1, 0), n3=(7, 1, 0), n9=(1, 1, 0), n0=(1, 1, 0))
+    devices = devices_of(rec, tmp_path)
+    assert [(devices[name]["requests"], devices[name]["span_ns"]) for name in ("sda", "sdb")] == [
+        (1, 200 * MS), (12, 400 * MS)]
+
+
+def test_a_recording_without_accesses_is_refused():
+    done = kvmscope("io", "report", "-i", FIXTURES / "format-1-profile.data", status=1)
+    assert "record --full" in done.stderr
+
+
+def test_an_address_is_named_only_where_its_vms_agree(tmp_path):
+    rec = Devices()
+    for pid, disk in [(10, "vda"), (20, "vda"), (30, "vdb")]:
+        rec.describe(disk, pid=pid)
+        rec.ring(BELL + 4, pid=pid)
+    path = rec.save(tmp_path)
+
+    def shown(field, *options):
+        return sorted(row[field] for row in as_json("stat", "report", "-i", path, *options)["rows"])
+
+    assert shown("meaning", "--event", "mmio") == [None]
+    assert shown("meaning", "--event", "mmio", "-p", "10,20") == ["vda queue 1 doorbell"]
+    assert shown("meaning", "--event", "mmio", "--by", "vm")[-1] == "vdb queue 1 doorbell"
+    assert shown("cause", "--by", "cause", "-p", "30") == ["0xfe803004:W vdb queue 1 doorbell"]
+    slowest = as_json("stat", "report", "-i", path, "--slowest", "1", "-p", "30")["slowest"]
+    assert slowest[0]["cause"] == "0xfe803004:W vdb queue 1 doorbell"
