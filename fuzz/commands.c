@@ -19,6 +19,7 @@ static const char *const lines[] = {
 	"buildid-list -H",
 	"stat report --stdio",
 	"stat report --json --event mmio",
+	"stat report --stdio --by guest-comm,guest-pid --slowest 3",
 	"stat report --csv --event ioport",
 	"vcpu report --stdio",
 	"why",

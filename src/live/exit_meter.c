@@ -24,6 +24,8 @@
 #define MAX_TOTALLED_GROUPS 16384
 #define MAX_UNSHOWN_GROUPS 64 /* if no row shows its VM */
 
+#define NO_TASKS "exits have no guest task: "
+
 struct exit_meter {
 	struct ks_exit_request request;
 	struct ks_key_names key_names;
@@ -60,6 +62,11 @@ static struct ks_filter filter_of(const struct ks_live *live)
 	return (struct ks_filter){ .pids = live->target.pids, .vcpus = live->filter->vcpus };
 }
 
+static bool is_by_task(const struct ks_exit_meter_options *options)
+{
+	return options->exits.by_comm || options->exits.by_pid;
+}
+
 static int init(struct ks_meter *meter, struct ks_error *err)
 {
 	const struct ks_exit_meter_options *options = meter->options;
@@ -70,10 +77,14 @@ static int init(struct ks_meter *meter, struct ks_error *err)
 
 	exits->owners = (struct ks_exit_owners){ request, filter_of(live), &live->vms, live->notes,
 						 .last_batch_ns = ks_clock_ns(CLOCK_MONOTONIC) };
-	*request = (struct ks_exit_request){ .by_ip = options->exits.by_symbol,
-					     .by_access = options->exits.by_access,
-					     .slow_ns = options->exits.duration_ns,
-					     .max_rows = options->max_rows };
+	exits->owners.view = ks_exits_options_view(&options->exits);
+	/* Tasks need addresses too, since only those show that a kernel has stopped. */
+	*request =
+		(struct ks_exit_request){ .by_ip = options->exits.by_symbol || is_by_task(options),
+					  .by_pid = options->exits.by_pid,
+					  .by_access = options->exits.by_access,
+					  .slow_ns = options->exits.duration_ns,
+					  .max_rows = options->max_rows };
 	uname(&here);
 	KS_TRY(ks_kvm_arch_find(here.machine, &request->arch, err));
 	KS_TRY(ks_kvm_kind_find(request->arch, options->exits.event ?: "vmexit", &request->kind,
@@ -90,10 +101,31 @@ static int init(struct ks_meter *meter, struct ks_error *err)
 	return ks_guest_names_open(&options->symbols, live->notes, &exits->owners.guest_names, err);
 }
 
+/* The guests that run already are read first, so that their first exits have tasks. */
+static void follow_tasks(struct ks_meter *meter)
+{
+	struct exit_meter *exits = meter->state;
+	const struct ks_exit_owners *owners = &exits->owners;
+	struct ks_error err;
+
+	exits->request.task_fd = ks_guest_names_follow_tasks(owners->guest_names, &err);
+	exits->request.by_task = exits->request.task_fd >= 0;
+	if (!exits->request.by_task) {
+		ks_warn(owners->notes, NO_TASKS "%s", err.msg);
+		return;
+	}
+	KS_VEC_FOR_EACH(vm, &owners->vms->list)
+		if (ks_vm_is_chosen(*vm, &owners->filter.pids, &owners->filter.vms))
+			ks_guest_names_want_kernel(owners->guest_names, *vm);
+	ks_guest_names_update(owners->guest_names, owners->vms);
+}
+
 static int open_bpf(struct ks_meter *meter, struct ks_error *err)
 {
 	struct exit_meter *exits = meter->state;
 
+	if (is_by_task(meter->options))
+		follow_tasks(meter);
 	KS_TRY(ks_exit_bpf_open(&exits->request, meter->live->notes, &exits->bpf, err));
 	exits->guest_time_ns = ks_guest_time_ns(&meter->live->target.pids);
 	return 0;
@@ -115,6 +147,8 @@ static int open_events(struct ks_meter *meter, struct ks_error *err)
 		.context = &exits->request,
 	};
 
+	if (is_by_task(options))
+		ks_warn(meter->live->notes, NO_TASKS "only BPF can read them");
 	KS_TRY(ks_meter_open_recorder(meter, &plan, err));
 	KS_TRY(ks_exit_events_open(&exits->request, meter->recorder, &exits->events, err));
 	exits->guest_time_ns = ks_guest_time_ns(&meter->live->target.pids);

@@ -76,7 +76,9 @@ static struct ks_exit_site site_of(struct ks_exit_owners *owners, const struct k
 {
 	struct ks_exit_site site = { .access = row->access };
 
-	if (!owners->guest_names || !row->ip)
+	if (row->has_task && ks_guest_names_has_tasks(owners->guest_names, vm))
+		ks_exit_site_set_task(&site, &owners->view, row->guest_pid, row->comm);
+	if (!owners->view.by_symbol || !row->ip)
 		return site;
 	site.symbol = ks_guest_names_find(owners->guest_names, vm, row->ip);
 

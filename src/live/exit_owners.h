@@ -12,7 +12,8 @@ struct ks_exit_owners {
 	struct ks_filter filter; /* only pids, vms and vcpus count */
 	struct ks_vms *vms;
 	struct ks_notes *notes;
-	struct ks_guest_names *guest_names;   /* NULL unless exits are split by symbol */
+	struct ks_guest_names *guest_names;   /* NULL unless exits are split by symbol or task */
+	struct ks_exit_view view;	      /* what they are split by */
 	struct ks_device_names *device_names; /* NULL unless rows have addresses of devices */
 	uint64_t last_batch_ns;		      /* when the previous batch was taken */
 	uint64_t boot_offset_ns;	      /* CLOCK_BOOTTIME less CLOCK_MONOTONIC */

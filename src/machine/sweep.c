@@ -45,11 +45,11 @@ void ks_sweep_keep_machine(struct ks_sweep *sweep, const struct ks_machine *mach
 		return;
 
 	const struct ks_kernel *kernel = &machine->kernel;
-	const char *const texts[] = {
-		machine->name,	   machine->vmm,       machine->release,
-		machine->obstacle, kernel->anchor,     kernel->dso->path,
-		kernel->dso->name, kernel->given.path, machine->fixed_program
-	};
+	const char *const texts[] = { machine->name,	      machine->vmm,
+				      machine->release,	      machine->obstacle,
+				      machine->exit_obstacle, kernel->anchor,
+				      kernel->dso->path,      kernel->dso->name,
+				      kernel->given.path,     machine->fixed_program };
 
 	for (size_t i = 0; i < KS_ARRAY_LEN(texts); i++)
 		ks_sweep_keep_string(sweep, texts[i]);

@@ -17,6 +17,8 @@ static struct ks_exit_line *find_line(struct ks_exit_lines *lines, const struct 
 		site->ip,
 		site->access.space,
 		site->access.key,
+		(uintptr_t)ks_intern_string(&lines->texts, site->comm),
+		(uint32_t)site->guest_pid,
 	};
 	uint32_t index = ks_intern(&lines->index, identity, sizeof(identity));
 

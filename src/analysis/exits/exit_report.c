@@ -125,6 +125,11 @@ static void put_site(struct row_builder *to, const struct ks_exit_line *line)
 	KS_SCOPED(ks_buf) place = { 0 };
 	KS_SCOPED(ks_buf) cause = { 0 };
 
+	if (to->view->by_pid)
+		ks_row_put(&to->row, "guest_pid", "Guest pid", KS_ID,
+			   ks_id(site->comm ? site->guest_pid : -1));
+	if (to->view->by_comm)
+		ks_row_put(&to->row, "guest_comm", "Guest task", KS_TEXT, ks_text(site->comm));
 	if (to->view->by_symbol) {
 		ks_row_put(&to->row, "symbol", NULL, KS_TEXT, ks_text(site->symbol));
 		ks_row_put(&to->row, "mode", NULL, KS_TEXT, ks_text(site->mode));

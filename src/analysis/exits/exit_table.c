@@ -43,6 +43,9 @@ static struct ks_exit_group *site_group(struct ks_exit_table *table, struct ks_e
 		site->ip,
 		site->access.space,
 		site->access.key,
+		site->comm ? number_of(interned, site->comm, strlen(site->comm), may_add)
+			   : UINT64_MAX,
+		(uint32_t)site->guest_pid,
 	};
 	uint32_t number = number_of(interned, identity, sizeof(identity), may_add);
 	struct ks_exit_group *group = ks_map_get(&table->by_identity, number);
@@ -51,6 +54,7 @@ static struct ks_exit_group *site_group(struct ks_exit_table *table, struct ks_e
 		group = ks_exit_table_add_group(table, owner);
 		group->site = *site;
 		group->site.symbol = ks_intern_string(interned, site->symbol);
+		group->site.comm = ks_intern_string(interned, site->comm);
 		ks_map_put(&table->by_identity, number, group);
 	}
 	if (group)
@@ -73,7 +77,7 @@ void ks_exit_table_add(struct ks_exit_table *table, struct ks_exit_owner owner,
 
 	if (!group) {
 		group = ks_exit_table_group(table, owner);
-		table->lost_detail |= site->mode || site->access.space;
+		table->lost_detail |= site->mode || site->access.space || site->comm;
 	}
 	/* Only device addresses need a cap, since exit codes and RAM ranges are few. */
 	if (!has_room && space && space != KS_SPACE_RAM && !ks_map_get(&group->by_key, key)) {

@@ -15,11 +15,14 @@ struct ks_exit_owner {
 
 #define KS_ANY_EXIT_OWNER ((struct ks_exit_owner){ .vm_pid = -1, .vcpu = -1 })
 
-/* Where in the guest a group's exits happen, and for which access. All zeroes is unknown. */
+/* Where in the guest a group's exits happen, in which task and for which access. All zeroes is
+ * unknown. */
 struct ks_exit_site {
 	const char *symbol, *mode; /* borrowed */
 	uint64_t ip;		   /* only where there is no symbol */
 	struct ks_access access;
+	const char *comm;  /* borrowed; of the guest's task, or NULL if that is unknown */
+	int32_t guest_pid; /* valid with @comm */
 };
 
 /* The exits of one key. */
@@ -50,9 +53,10 @@ struct ks_exit_table {
 
 struct ks_exit_view {
 	const char *sort_key; /* as for --key; checked by ks_exit_sort_key_check() */
-	bool by_vm, by_vcpu, by_symbol, by_access;
+	bool by_vm, by_vcpu, by_symbol, by_access, by_comm, by_pid;
 	bool histogram;
 	bool knows_vmm, knows_split;	  /* whether the tallies have those members */
+	bool knows_tasks;		  /* some exit has one */
 	bool widen_ranges;		  /* merge RAM ranges until the rows fit a screen */
 	const char *selection;		  /* for the heading, such as "all VMs, all VCPUs" */
 	const struct ks_key_names *names; /* may be NULL */
@@ -68,6 +72,14 @@ static inline const struct ks_device_map *ks_exit_view_devices(const struct ks_e
 							       const struct ks_exit_owner *owner)
 {
 	return view->find_devices ? view->find_devices(view->devices_context, owner) : NULL;
+}
+
+/* Gives @site what @view splits by of a guest's task. @comm is NULL if that is unknown. */
+static inline void ks_exit_site_set_task(struct ks_exit_site *site, const struct ks_exit_view *view,
+					 int32_t pid, const char *comm)
+{
+	site->comm = view->by_comm ? comm : view->by_pid && comm ? "" : NULL;
+	site->guest_pid = view->by_pid && comm ? pid : 0;
 }
 
 /* Leaves an empty table of the same kind. */

@@ -22,6 +22,8 @@ struct site {
 struct thread_groups {
 	struct ks_exit_group *durations;
 	struct ks_exit_load *load; /* NULL unless the event is "vmexit" */
+	int32_t vm_pid;
+	uint64_t count, without_task; /* if exits are split by task */
 };
 
 struct ks_exits {
@@ -42,12 +44,18 @@ struct ks_exits {
 	uint64_t seen, counted, over_duration;
 	struct ks_ints vm_pids, vcpus; /* the first few that were seen, for a message */
 	bool lacks_vcpu_ids;
+	KS_VEC(struct thread_groups *) threads; /* if exits are split by task */
 
 	struct ks_key_names names;
 	struct ks_exit_view view;
 	char *selection;
 	bool is_paired, finished;
 };
+
+static bool is_by_task(const struct ks_exits *exits)
+{
+	return exits->options.by_comm || exits->options.by_pid;
+}
 
 static struct ks_thread *thread_of(const struct ks_exits *exits, const struct ks_interval *interval)
 {
@@ -118,6 +126,9 @@ static KS_NOINLINE struct thread_groups *choose_groups(struct ks_exits *exits,
 	if (!options->by_vm && !options->by_vcpu && !options->for_scopes && !options->by_access &&
 	    !ks_space_has_devices(exits->table.kind->space))
 		groups->durations = ks_exit_table_group(&exits->table, KS_ANY_EXIT_OWNER);
+	groups->vm_pid = interval->pid;
+	if (is_by_task(exits))
+		KS_VEC_PUSH(&exits->threads, groups);
 	return groups;
 }
 
@@ -137,6 +148,7 @@ static struct ks_frame guest_frame(const struct ks_exits *exits, const struct ks
 static struct ks_exit_group *site_group(struct ks_exits *exits, const struct ks_exit_group *whole,
 					const struct ks_interval *interval)
 {
+	const struct ks_exit_task *task = is_by_task(exits) ? interval->task : NULL;
 	struct ks_frame frame = { 0 };
 	struct ks_access access = { 0 };
 
@@ -149,13 +161,17 @@ static struct ks_exit_group *site_group(struct ks_exits *exits, const struct ks_
 	bool has_place = frame.place.dso || frame.mode != KS_MODE_GUEST_USER;
 	const uint64_t identity[] = { (uintptr_t)whole, (uintptr_t)frame.place.dso,
 				      frame.mode,	has_place ? frame.ip : 0,
-				      access.space,	access.key };
+				      access.space,	access.key,
+				      (uintptr_t)task };
 	uint32_t index = ks_intern(&exits->site_index, identity, sizeof(identity));
 
 	if (index >= exits->sites.len) {
 		struct site site = { ks_exit_table_add_group(&exits->table, whole->owner), frame };
 
 		site.group->site.access = access;
+		if (task)
+			ks_exit_site_set_task(&site.group->site, &exits->view, task->pid,
+					      task->comm);
 		KS_VEC_PUSH(&exits->sites, site);
 	}
 	return exits->sites.items[index].group;
@@ -179,6 +195,12 @@ static bool wants_timeline(const struct ks_exits *exits)
 	return exits->options.interval_ns || exits->range_bits;
 }
 
+static void count_task(struct thread_groups *thread, const struct ks_interval *interval)
+{
+	thread->count++;
+	thread->without_task += !interval->task;
+}
+
 /* Counts everything but the duration, and returns the tally that the duration belongs in. */
 static KS_NOINLINE struct ks_exit_tally *count_details(struct ks_exits *exits,
 						       struct ks_exit_group *group,
@@ -191,7 +213,10 @@ static KS_NOINLINE struct ks_exit_tally *count_details(struct ks_exits *exits,
 		note_if_slow(exits, interval, time_ns);
 	if (wants_timeline(exits))
 		ks_exit_timeline_add(&exits->timeline, interval->start_ns, interval->end_ns);
-	if (exits->view.by_symbol || exits->view.by_access)
+	if (is_by_task(exits))
+		count_task(*interval->thread_data, interval);
+	exits->view.knows_tasks |= !!interval->task;
+	if (exits->view.by_symbol || exits->view.by_access || is_by_task(exits))
 		group = site_group(exits, group, interval);
 	if (exits->range_bits)
 		key = ks_range_key(key, exits->range_bits);
@@ -273,6 +298,8 @@ struct ks_exit_view ks_exits_options_view(const struct ks_exits_options *options
 		.by_vcpu = options->by_vcpu,
 		.by_symbol = options->by_symbol,
 		.by_access = options->by_access,
+		.by_comm = options->by_comm,
+		.by_pid = options->by_pid,
 		.histogram = options->histogram,
 		.widen_ranges = !options->range_bytes,
 	};
@@ -292,10 +319,12 @@ static void plan(struct ks_exits *exits)
 		wanted |= KS_EXIT_DETAIL_ACCESS;
 	if (options->by_symbol || exits->slow.limit)
 		wanted |= KS_EXIT_DETAIL_IP;
+	if (is_by_task(exits) || exits->slow.limit)
+		ks_pairing_follow_tasks(exits->pairing);
 	exits->followed = ks_pairing_follow(exits->pairing, wanted);
 	exits->plain = !((exits->followed | (wanted & KS_EXIT_DETAIL_IP)) &
 			 ~(unsigned int)KS_EXIT_DETAIL_ACCESS) &&
-		       !options->by_access && !wants_timeline(exits);
+		       !options->by_access && !is_by_task(exits) && !wants_timeline(exits);
 	exits->selection = ks_filter_describe(options->filter);
 	exits->view = ks_exits_options_view(options);
 	exits->view.knows_vmm = exits->followed & KS_EXIT_DETAIL_VMM;
@@ -340,6 +369,7 @@ void ks_exits_free(struct ks_exits *exits)
 	ks_exit_loads_fini(&exits->loads);
 	ks_interner_fini(&exits->site_index);
 	free(exits->sites.items);
+	free(exits->threads.items);
 	ks_slow_exits_fini(&exits->slow);
 	ks_exit_timeline_fini(&exits->timeline);
 	ks_ints_fini(&exits->vm_pids);
@@ -411,6 +441,38 @@ static void explain_emptiness(const struct ks_exits *exits)
 			       "-p and the pid of a running VMM");
 }
 
+KS_DEFINE_ORDER(compare_vms, struct thread_groups, vm_pid)
+
+static void explain_missing_tasks(const struct ks_exits *exits)
+{
+	struct ks_machines *machines = exits->session->machines;
+	KS_VEC(struct thread_groups) sums = { 0 };
+
+	KS_VEC_FOR_EACH(thread, &exits->threads)
+		KS_VEC_PUSH(&sums, **thread);
+	KS_VEC_SORT(&sums, compare_vms);
+	KS_VEC_FOR_EACH(sum, &sums) {
+		if (sum + 1 < sums.items + sums.len && sum[1].vm_pid == sum->vm_pid) {
+			sum[1].count += sum->count;
+			sum[1].without_task += sum->without_task;
+		} else if (sum->without_task) {
+			const struct ks_machine *vm = ks_machines_guest(machines, sum->vm_pid);
+			const char *usual = sum->without_task < sum->count
+						    ? "its kernel was not known then, or the task "
+						      "was not resident"
+						    : "the recording has none; record with "
+						      "`kvmscope stat record`";
+
+			ks_warn(exits->session->notes,
+				"%" PRIu64 " of the %" PRIu64
+				" exits of VM %s have no guest task: %s",
+				sum->without_task, sum->count, ks_machine_name(machines, vm),
+				vm->exit_obstacle ?: usual);
+		}
+	}
+	free(sums.items);
+}
+
 /* Warns where the result holds less than the options asked for. */
 static void explain_limits(const struct ks_exits *exits)
 {
@@ -469,6 +531,7 @@ const struct ks_exit_table *ks_exits_finish(struct ks_exits *exits,
 	if (!exits->counted)
 		explain_emptiness(exits);
 	explain_limits(exits);
+	explain_missing_tasks(exits);
 	return &exits->table;
 }
 

@@ -6,7 +6,7 @@
 struct ks_exits_options {
 	const char *event; /* "vmexit", "mmio", ... */
 	const char *sort_key;
-	bool by_vm, by_vcpu, by_symbol, by_access;
+	bool by_vm, by_vcpu, by_symbol, by_access, by_comm, by_pid;
 	bool for_scopes; /* the result will also be asked for single VMs and vCPUs */
 	bool histogram;
 

@@ -69,6 +69,7 @@ static void put_exit(struct ks_row *row, const struct ks_slow_exit *exit, struct
 		     const struct ks_exit_view *view)
 {
 	const struct ks_exit_details *details = &exit->interval.details;
+	const struct ks_exit_task *task = exit->interval.task;
 	bool split = view->knows_split && ks_interval_is_split(&exit->interval);
 	KS_SCOPED(ks_buf) name = { 0 };
 	KS_SCOPED(ks_buf) place = { 0 };
@@ -84,6 +85,9 @@ static void put_exit(struct ks_row *row, const struct ks_slow_exit *exit, struct
 	ks_row_put(row, "vcpu", "vCPU", KS_ID, ks_id(exit->owner.vcpu));
 	ks_row_put(row, "tid", NULL, KS_ID, ks_id(exit->interval.tid));
 	ks_row_put(row, "name", kind->title, KS_TEXT, ks_text(ks_buf_text(&name)));
+	ks_row_put(row, "guest_pid", NULL, KS_ID, ks_id(task ? task->pid : -1));
+	ks_row_put(row, "guest_comm", view->knows_tasks ? "Guest task" : NULL, KS_TEXT,
+		   ks_text(task ? task->comm : NULL));
 	ks_row_put(row, "guest_ip", NULL, KS_ADDRESS, ks_number_if(site->mode, exit->frame.ip));
 	ks_row_put(row, "symbol", NULL, KS_TEXT, ks_text(site->symbol));
 	ks_row_put(row, NULL, "Guest function", KS_TEXT, ks_exit_site_text(site, &place));

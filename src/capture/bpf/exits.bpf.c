@@ -9,6 +9,7 @@
  * event needs.
  */
 #include "capture/bpf/buckets.h"
+#include "capture/bpf/exit_threads.h"
 #include "capture/bpf/exits_maps.h"
 
 #define SLOT_TRIES 16
@@ -349,6 +350,19 @@ static __always_inline unsigned int steps_of(const volatile struct ks_bpf_hook *
 	return hook->steps;
 }
 
+static __always_inline void take_task(struct ks_bpf_exit_key *key)
+{
+	const struct exit_thread *known = this_exit_thread();
+
+	key->has_task = key->guest_pid = key->comm[0] = key->comm[1] = 0;
+	if (!known || known->task.pid < 0)
+		return;
+	key->has_task = 1;
+	key->guest_pid = setup.by_pid ? known->task.pid : 0;
+	key->comm[0] = known->task.comm[0];
+	key->comm[1] = known->task.comm[1];
+}
+
 static __always_inline void take_steps(struct ks_bpf_exit_thread *thread,
 				       const volatile struct ks_bpf_hook *hook,
 				       const uint64_t *fields)
@@ -371,6 +385,8 @@ static __always_inline void take_steps(struct ks_bpf_exit_thread *thread,
 	}
 	if (!(steps & KS_INTERVAL_END))
 		return;
+	if (setup.by_task)
+		take_task(&thread->at);
 	if (thread->has_key && thread->start_ns)
 		count(thread, bpf_ktime_get_ns());
 	thread->start_ns = 0;

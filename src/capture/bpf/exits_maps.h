@@ -39,6 +39,7 @@ struct ks_bpf_exit_setup {
 	uint32_t pid_count; /* 0: all */
 	int32_t pids[KS_BPF_MAX_PIDS];
 	uint8_t range_bits;
+	bool by_task, by_pid;
 	bool has_vmx; /* a CPU without VMX is taken to have SVM */
 };
 
@@ -49,6 +50,10 @@ struct ks_bpf_exit_key {
 	uint64_t key;
 	uint64_t ip, access;
 	uint64_t space;
+	/* Unless rows are split by task, the keys end here. */
+	uint32_t has_task;
+	int32_t guest_pid;
+	uint64_t comm[2];
 };
 
 struct ks_bpf_exit_owner {

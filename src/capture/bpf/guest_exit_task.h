@@ -6,22 +6,7 @@
  * program, which therefore keeps away from struct work.
  */
 #pragma once
-
-struct exit_thread {
-	struct ks_bpf_exit_task task;
-	__u32 epoch, is_output;
-	__u64 kvm;
-	__u64 variable_hva; /* of its pointer to the current task; 0 if its guest is not followed */
-	__u64 task_gva, tid_hva, comm_hva;
-};
-
-/* By pid and tid. A thread that is pushed out only has its task output again. */
-struct {
-	__uint(type, BPF_MAP_TYPE_LRU_HASH);
-	__uint(max_entries, 1);
-	__type(key, __u64);
-	__type(value, struct exit_thread);
-} exit_threads SEC(".maps");
+#include "capture/bpf/exit_threads.h"
 
 struct {
 	__uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
@@ -29,15 +14,10 @@ struct {
 	__type(value, __u32);
 } exit_rings SEC(".maps");
 
+const volatile __u32 outputs_exit_tasks;
+
 /* The loader counts this up to make every thread start afresh. */
 __u32 exit_epoch;
-
-static __always_inline struct exit_thread *this_exit_thread(void)
-{
-	__u64 id = bpf_get_current_pid_tgid();
-
-	return bpf_map_lookup_elem(&exit_threads, &id);
-}
 
 __noinline __u64 exit_hva_of(__u64 kvm, __u64 gpa, __u64 size)
 {
@@ -157,7 +137,7 @@ int note_exit_task(void *context)
 	    !bpf_probe_read_user(&task_gva, sizeof(task_gva), (void *)thread->variable_hva) &&
 	    !is_same_task(thread, task_gva))
 		read_exit_task(task_gva);
-	if (!thread->is_output)
+	if (outputs_exit_tasks && !thread->is_output)
 		thread->is_output = !bpf_perf_event_output(context, &exit_rings, BPF_F_CURRENT_CPU,
 							   &thread->task, sizeof(thread->task));
 	return 0;

@@ -111,12 +111,7 @@ int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, bool skip_full_scan, st
 
 const char *ks_guest_task_obstacle(const struct ks_guest *guest)
 {
-	if (!guest->kvm)
-		return guest->bpf_error.msg;
-	if (ks_guest_shows_tasks(guest->kernel))
-		return NULL;
-	return guest->kernel->obstacle
-		       ?: "its kernel keeps its tasks in a way that is unknown here";
+	return guest->kvm ? guest->kernel->obstacle : guest->bpf_error.msg;
 }
 
 void ks_guest_follow_ram(struct ks_guest *guest, int32_t pid, struct ks_guest_bpf *bpf)

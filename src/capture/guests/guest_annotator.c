@@ -2,12 +2,12 @@
 
 #include <inttypes.h>
 
+#include "base/clock.h"
 #include "base/parallel.h"
 #include "capture/guests/recorded_guest.h"
 
-/* Up to this many VMs are read before sampling starts. With more, each waits for its first sample.
- */
-#define MAX_EAGER_VMS 16
+/* Sampling waits this long at most for guests to be read. The rest then wait for their samples. */
+#define EAGER_NS (30 * KS_NS_PER_S)
 
 struct annotator {
 	struct ks_guest_tools tools;
@@ -17,6 +17,7 @@ struct annotator {
 
 	struct ks_map by_pid;
 	KS_VEC(struct ks_recorded_guest *) in_round;
+	uint64_t eager_until_ns;
 	struct ks_guest_samples samples;
 	struct ks_buf records; /* to be added to the round, once its samples are rewritten */
 };
@@ -29,6 +30,7 @@ static void annotator_free(void *context)
 		ks_recorded_guest_free(slot->value);
 	ks_map_fini(&self->by_pid);
 	ks_unwinder_free(self->tools.unwinder);
+	ks_exit_task_log_free(self->tools.exit_tasks);
 	ks_guest_captures_free(self->tools.captures);
 	ks_guest_bpf_free(self->tools.finder.bpf);
 	free(self->readers.items);
@@ -60,7 +62,10 @@ static struct ks_recorded_guest *follow(struct annotator *self, const struct ks_
 
 static void search_one(void *context, size_t index)
 {
-	ks_guest_tracker_wait(((struct ks_recorded_guest **)context)[index]->tracker, false);
+	const struct annotator *self = context;
+
+	if (self->tools.finder.now_ns() < self->eager_until_ns)
+		ks_guest_tracker_wait(self->in_round.items[index]->tracker, false);
 }
 
 static void search_eagerly(struct annotator *self)
@@ -70,8 +75,8 @@ static void search_eagerly(struct annotator *self)
 	KS_VEC_FOR_EACH(vm, &ks_recorder_vms(recorder)->list)
 		if (!(*vm)->ended && ks_recorder_covers(recorder, *vm))
 			KS_VEC_PUSH(&self->in_round, follow(self, *vm));
-	if (self->in_round.len <= MAX_EAGER_VMS)
-		ks_parallel_for(self->in_round.len, search_one, self->in_round.items);
+	self->eager_until_ns = self->tools.finder.now_ns() + EAGER_NS;
+	ks_parallel_for(self->in_round.len, search_one, self);
 	KS_VEC_FOR_EACH(guest, &self->in_round)
 		ks_recorded_guest_start(*guest);
 	self->in_round.len = 0;
@@ -102,6 +107,21 @@ static void read_guests(struct annotator *self, bool is_last)
 			show_to_readers(self, *vm, is_last);
 }
 
+static struct ks_guest_bpf *new_bpf(const struct ks_guest_tools *tools)
+{
+	const struct ks_vms *vms = ks_recorder_vms(tools->recorder);
+	struct ks_guest_bpf_options options = {
+		.samples = tools->wants_tasks,
+		.stacks = ks_recorder_options(tools->recorder)->call_chains,
+		.exits = tools->wants_exit_tasks,
+		.vm_count = vms->list.len,
+	};
+
+	KS_VEC_FOR_EACH(vm, &vms->list)
+		options.vcpu_count += (*vm)->vcpus.len;
+	return ks_guest_bpf_new(options);
+}
+
 static int annotator_start(void *context, struct ks_recorder *recorder,
 			   struct ks_error *err KS_UNUSED)
 {
@@ -119,12 +139,9 @@ static int annotator_start(void *context, struct ks_recorder *recorder,
 	self->is_on = self->sees_addresses || self->readers.len;
 	if (!self->is_on)
 		return 0;
-
-	struct ks_guest_bpf *bpf = ks_guest_bpf_new((struct ks_guest_bpf_options){
-		.samples = tools->wants_tasks, .stacks = options->call_chains });
-
+	tools->wants_exit_tasks = self->samples.exit_ip.attr;
 	tools->unwinder = ks_unwinder_new();
-	tools->finder = ks_guest_finder_of_host(bpf, options->symbols.no_guest_memory,
+	tools->finder = ks_guest_finder_of_host(new_bpf(tools), options->symbols.no_guest_memory,
 						options->call_chains);
 	KS_VEC_FOR_EACH(reader, &self->readers)
 		tools->finder.wants_stacks |= reader->reads_stacks;
@@ -139,10 +156,14 @@ static int annotator_start(void *context, struct ks_recorder *recorder,
 
 /* Each guest describes itself in the next round that has samples of it. */
 static void annotator_describe(void *context, struct ks_recorder *recorder KS_UNUSED,
-			       struct ks_buf *out KS_UNUSED)
+			       struct ks_buf *out)
 {
-	KS_MAP_FOR_EACH(slot, &((struct annotator *)context)->by_pid)
+	const struct annotator *self = context;
+
+	KS_MAP_FOR_EACH(slot, &self->by_pid)
 		((struct ks_recorded_guest *)slot->value)->is_described = false;
+	if (self->tools.exit_tasks)
+		ks_exit_task_log_describe(self->tools.exit_tasks, out);
 }
 
 /* Shows each sample to its guest's tracker, and drops those of processes that are no known VM. */
@@ -225,6 +246,33 @@ static void drop_ended(struct annotator *self, bool all)
 		ks_recorded_guest_free(ks_map_remove(&self->by_pid, (uint32_t)*pid));
 }
 
+static void catch_up(struct annotator *self)
+{
+	struct ks_vms *vms = ks_recorder_vms(self->tools.recorder);
+
+	KS_MAP_FOR_EACH(slot, &self->by_pid) {
+		const struct ks_recorded_guest *guest = slot->value;
+		const struct ks_vm *vm = ks_vms_find(vms, guest->pid);
+
+		if ((guest->was_sampled || guest->tracker->guest) && !guest->is_in_round &&
+		    !guest->captured_kvm && vm && !vm->ended)
+			ks_recorded_guest_catch_up(follow(self, vm));
+	}
+}
+
+static void log_exit_tasks(struct annotator *self)
+{
+	KS_SCOPED(ks_map) running = { 0 };
+
+	KS_MAP_FOR_EACH(slot, &self->by_pid) {
+		const struct ks_recorded_guest *guest = slot->value;
+
+		if (guest->captured_kvm && !guest->tracker->is_in_doubt)
+			ks_map_put(&running, slot->key, slot->value);
+	}
+	ks_exit_task_log_round(self->tools.exit_tasks, &running, &self->records);
+}
+
 static int annotator_round(void *context, struct ks_recorder *recorder KS_UNUSED,
 			   struct ks_buf *records, struct ks_error *err KS_UNUSED)
 {
@@ -239,6 +287,9 @@ static int annotator_round(void *context, struct ks_recorder *recorder KS_UNUSED
 	enter_round(self);
 	KS_VEC_FOR_EACH(guest, &self->in_round)
 		ks_recorded_guest_begin_round(*guest);
+	catch_up(self);
+	if (self->tools.exit_tasks)
+		log_exit_tasks(self);
 	take_unordered_exits(self);
 	KS_VEC_SORT(&self->samples.list, compare_times);
 	KS_VEC_FOR_EACH(sample, &self->samples.list)

@@ -98,6 +98,7 @@ static int load(struct ks_guest_bpf *bpf, struct ks_error *err)
 	if (!programs)
 		return ks_fail(err, ks_errno(), "cannot open the BPF programs: %m");
 	programs->rodata->wants_stacks = bpf->options.stacks;
+	programs->rodata->outputs_exit_tasks = !bpf->options.exits_in_map;
 	programs->rodata->host_page_shift = (uint32_t)__builtin_ctz((unsigned int)getpagesize());
 	size_maps(programs, &bpf->options);
 	bpf_program__set_autoload(programs->progs.note_exit_task, bpf->options.exits);
@@ -229,6 +230,11 @@ int ks_guest_bpf_attach_exits(struct ks_guest_bpf *bpf, struct ks_error *err)
 int ks_guest_bpf_exit_rings(const struct ks_guest_bpf *bpf)
 {
 	return bpf_map__fd(bpf->programs->maps.exit_rings);
+}
+
+int ks_guest_bpf_exit_threads(const struct ks_guest_bpf *bpf)
+{
+	return bpf_map__fd(bpf->programs->maps.exit_threads);
 }
 
 void ks_guest_bpf_repeat_exit_tasks(struct ks_guest_bpf *bpf)

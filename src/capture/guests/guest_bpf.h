@@ -10,6 +10,7 @@ struct ks_guest_bpf_options {
 	bool samples; /* it will be attached to a sampling event */
 	bool stacks;
 	bool exits;		     /* it will note the task of each exit */
+	bool exits_in_map;	     /* and leave it in a map, with no output */
 	size_t vm_count, vcpu_count; /* on the host now; there is room for more */
 };
 
@@ -49,6 +50,8 @@ int ks_guest_bpf_capture_rings(const struct ks_guest_bpf *bpf);
 /* Makes each exit of another task than its vCPU's last leave that task in a ring of this map. */
 KS_MUST_CHECK int ks_guest_bpf_attach_exits(struct ks_guest_bpf *bpf, struct ks_error *err);
 int ks_guest_bpf_exit_rings(const struct ks_guest_bpf *bpf);
+/* The map that has each vCPU's task, for another program to share. */
+int ks_guest_bpf_exit_threads(const struct ks_guest_bpf *bpf);
 /* Makes the next exit of every vCPU leave its task, changed or not. */
 void ks_guest_bpf_repeat_exit_tasks(struct ks_guest_bpf *bpf);
 

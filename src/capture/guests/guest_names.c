@@ -10,7 +10,8 @@ struct known_vm {
 	uint64_t start_time_ns;
 	struct ks_guest_tracker *tracker;
 	bool is_64_bit, is_wanted, has_rebooted;
-	bool spans_boots; /* the addresses since the last update may be of either */
+	bool spans_boots;      /* the addresses since the last update may be of either */
+	uint64_t followed_kvm; /* its key in BPF's maps while that follows its tasks, or 0 */
 
 	/* The user's file for it, and whether that fits this boot. */
 	struct ks_kernel_file mounted; /* from --guestmount */
@@ -28,12 +29,21 @@ struct ks_guest_names {
 	struct ks_guest_finder finder;
 	struct ks_map by_pid;
 	KS_VEC(struct known_vm *) due;
+	bool follows_tasks;
 };
 
-static void free_known(struct known_vm *known)
+static void drop_tasks(struct ks_guest_names *names, struct known_vm *known)
+{
+	if (known->followed_kvm)
+		ks_guest_bpf_remove(names->finder.bpf, known->followed_kvm);
+	known->followed_kvm = 0;
+}
+
+static void free_known(struct ks_guest_names *names, struct known_vm *known)
 {
 	if (!known)
 		return;
+	drop_tasks(names, known);
 	ks_kernel_file_fini(&known->mounted);
 	ks_kernel_evidence_fini(&known->evidence);
 	ks_guest_tracker_free(known->tracker);
@@ -45,7 +55,7 @@ void ks_guest_names_free(struct ks_guest_names *names)
 	if (!names)
 		return;
 	KS_MAP_FOR_EACH(slot, &names->by_pid)
-		free_known(slot->value);
+		free_known(names, slot->value);
 	ks_map_fini(&names->by_pid);
 	free(names->due.items);
 	ks_kernel_file_fini(&names->given);
@@ -83,8 +93,7 @@ static struct known_vm *find_known(const struct ks_guest_names *names, const str
 	return known && known->start_time_ns == vm->start_time_ns ? known : NULL;
 }
 
-void ks_guest_names_want(struct ks_guest_names *names, const struct ks_vm *vm, uint64_t gva,
-			 enum ks_ip_kind kind)
+void ks_guest_names_want_kernel(struct ks_guest_names *names, const struct ks_vm *vm)
 {
 	struct known_vm *known = find_known(names, vm);
 
@@ -92,15 +101,26 @@ void ks_guest_names_want(struct ks_guest_names *names, const struct ks_vm *vm, u
 		/* The pid of this VM belongs to another by now. */
 		if (vm->ended && ks_map_get(&names->by_pid, (uint32_t)vm->pid))
 			return;
-		free_known(ks_map_remove(&names->by_pid, (uint32_t)vm->pid));
+		free_known(names, ks_map_remove(&names->by_pid, (uint32_t)vm->pid));
 		known = KS_NEW(struct known_vm);
 		known->pid = vm->pid;
 		known->start_time_ns = vm->start_time_ns;
 		known->tracker = ks_guest_tracker_new(&names->finder, vm->pid);
 		ks_map_put(&names->by_pid, (uint32_t)vm->pid, known);
 	}
-	known->is_64_bit |= ks_is_kernel_gva(gva);
 	known->is_wanted = true;
+}
+
+void ks_guest_names_want(struct ks_guest_names *names, const struct ks_vm *vm, uint64_t gva,
+			 enum ks_ip_kind kind)
+{
+	ks_guest_names_want_kernel(names, vm);
+
+	struct known_vm *known = find_known(names, vm);
+
+	if (!known)
+		return;
+	known->is_64_bit |= ks_is_kernel_gva(gva);
 	ks_guest_tracker_see(known->tracker, gva);
 	/* The addresses of user space tell nothing, and would use up the room for evidence. */
 	if (ks_is_kernel_gva(gva) || gva <= UINT32_MAX)
@@ -112,6 +132,51 @@ bool ks_guest_names_is_64_bit(const struct ks_guest_names *names, const struct k
 	const struct known_vm *known = find_known(names, vm);
 
 	return known && (known->is_64_bit || known->tracker->guest);
+}
+
+/* ---- Tasks ---- */
+
+int ks_guest_names_follow_tasks(struct ks_guest_names *names, struct ks_error *err)
+{
+	if (names->options->no_guest_memory)
+		return ks_fail(err, -ECANCELED, "--no-guest-memory was given");
+	ks_guest_bpf_free(names->finder.bpf);
+	names->finder.bpf = ks_guest_bpf_new(
+		(struct ks_guest_bpf_options){ .exits = true, .exits_in_map = true });
+	KS_TRY(ks_guest_bpf_load(names->finder.bpf, err));
+	KS_TRY(ks_guest_bpf_attach_exits(names->finder.bpf, err));
+	names->follows_tasks = true;
+	return ks_guest_bpf_exit_threads(names->finder.bpf);
+}
+
+/* A guest is added again and again, since it may have got more vCPUs or RAM. */
+static void follow_tasks(struct ks_guest_names *names, struct known_vm *known,
+			 const struct ks_vm *vm)
+{
+	struct ks_guest *guest = known->tracker->guest;
+
+	if (!guest || known->spans_boots)
+		drop_tasks(names, known);
+	if (!guest)
+		return;
+
+	const char *obstacle = ks_guest_task_obstacle(guest);
+	struct ks_error err;
+
+	if (!obstacle && ks_guest_bpf_add(names->finder.bpf, guest->kvm, vm, guest->kernel, &err))
+		obstacle = err.msg;
+	if (obstacle)
+		ks_warn(names->notes, "the exits of VM %s have no guest task: %s", vm->name,
+			obstacle);
+	else
+		known->followed_kvm = guest->kvm;
+}
+
+bool ks_guest_names_has_tasks(const struct ks_guest_names *names, const struct ks_vm *vm)
+{
+	const struct known_vm *known = find_known(names, vm);
+
+	return known && !known->spans_boots && !known->tracker->is_in_doubt;
 }
 
 /* ---- The user's files ---- */
@@ -253,7 +318,7 @@ static void forget_gone(struct ks_guest_names *names, const struct ks_vms *vms)
 		if (!ks_vms_find(vms, (int32_t)slot->key))
 			KS_VEC_PUSH(&gone, (int32_t)slot->key);
 	KS_VEC_FOR_EACH(pid, &gone)
-		free_known(ks_map_remove(&names->by_pid, (uint32_t)*pid));
+		free_known(names, ks_map_remove(&names->by_pid, (uint32_t)*pid));
 }
 
 void ks_guest_names_update(struct ks_guest_names *names, const struct ks_vms *vms)
@@ -275,6 +340,8 @@ void ks_guest_names_update(struct ks_guest_names *names, const struct ks_vms *vm
 
 		decide_on_file(names, *known, vm_name);
 		note_source(names, *known, vm_name);
+		if (names->follows_tasks)
+			follow_tasks(names, *known, ks_vms_find(vms, (*known)->pid));
 	}
 }
 

@@ -4,7 +4,7 @@
 #include "base/map.h"
 #include "base/parallel.h"
 
-#define MAX_SEARCHES 4
+#define MIN_SEARCHES 4 /* that may run side by side */
 #define RETRY_NS (500 * KS_NS_PER_MS)
 #define MAX_RETRY_NS (30 * KS_NS_PER_S)
 /* A search waits at least this many times as long as the last one took. */
@@ -140,7 +140,7 @@ static void start_search(struct ks_guest_tracker *tracker)
 {
 	unsigned int *running = &tracker->finder->searches;
 
-	if (__atomic_load_n(running, __ATOMIC_RELAXED) >= MAX_SEARCHES)
+	if (__atomic_load_n(running, __ATOMIC_RELAXED) >= KS_MAX(MIN_SEARCHES, ks_thread_count()))
 		return;
 	__atomic_fetch_add(running, 1, __ATOMIC_RELAXED);
 	prepare_search(tracker);
@@ -281,6 +281,10 @@ struct ks_guest_changes ks_guest_tracker_update(struct ks_guest_tracker *tracker
 {
 	__auto_type search = &tracker->search;
 	uint64_t now_ns = tracker->finder->now_ns();
+
+	if (tracker->guest)
+		ks_guest_follow_ram(tracker->guest, tracker->pid, tracker->finder->bpf);
+
 	struct ks_guest_changes changes = { .has_rebooted = tracker->guest &&
 							    has_stopped(tracker, now_ns) };
 

@@ -55,6 +55,16 @@ void ks_recorded_guest_free(struct ks_recorded_guest *recorded)
 	free(recorded);
 }
 
+/* Every exit of the host pays for this, so it waits for a guest whose tasks can be read. */
+static void follow_exits(struct ks_guest_tools *tools)
+{
+	if (tools->wants_exit_tasks && !tools->exit_tasks && !tools->exit_task_error.code &&
+	    ks_exit_task_log_open(tools->finder.bpf, tools->recorder, &tools->exit_tasks,
+				  &tools->exit_task_error))
+		ks_detail(ks_recorder_notes(tools->recorder), "exits have no guest tasks: %s",
+			  tools->exit_task_error.msg);
+}
+
 /* Returns why the guest's tasks cannot be captured, or NULL. */
 static const char *start_capturing(struct ks_recorded_guest *recorded)
 {
@@ -63,18 +73,20 @@ static const char *start_capturing(struct ks_recorded_guest *recorded)
 	struct ks_guest *guest = recorded->tracker->guest;
 
 	recorded->next_capture_ns = tools->finder.now_ns() + CAPTURE_AGAIN_NS;
-	if (!tools->wants_tasks)
+	recorded->captured_slot_generation = guest->slot_generation;
+	if (!tools->wants_tasks && !tools->wants_exit_tasks)
 		return NULL;
 	if (!vm)
 		return "it has ended";
-	if (!guest->kvm)
-		return guest->bpf_error.msg;
-	if (guest->kernel->obstacle)
-		return guest->kernel->obstacle;
-	if (!ks_guest_tools_capture(tools))
+	if (ks_guest_task_obstacle(guest))
+		return ks_guest_task_obstacle(guest);
+	if (tools->wants_tasks && !ks_guest_tools_capture(tools))
 		return tools->capture_error.msg;
+	follow_exits(tools);
 	if (ks_guest_bpf_add(tools->finder.bpf, guest->kvm, vm, guest->kernel, &guest->bpf_error))
 		return guest->bpf_error.msg;
+	if (!recorded->captured_kvm && recorded->was_sampled)
+		recorded->early_rounds = 2;
 	recorded->captured_kvm = guest->kvm;
 	recorded->was_captured = true;
 	return NULL;
@@ -96,14 +108,15 @@ void ks_recorded_guest_start(struct ks_recorded_guest *recorded)
 }
 
 static void put_state(struct ks_recorded_guest *recorded, enum ks_guest_visibility visibility,
-		      const char *release, const char *obstacle)
+		      const char *release, const char *obstacle, const char *exit_obstacle)
 {
 	const struct ks_guest_output *out = &recorded->out;
 
-	ks_guest_state_chunk_encode(out->records, out->id, out->time_ns,
-				    &(struct ks_guest_state_chunk){ recorded->pid,
-								    (uint8_t)visibility, release,
-								    obstacle });
+	ks_guest_state_chunk_encode(
+		out->records, out->id, out->time_ns,
+		&(struct ks_guest_state_chunk){
+			recorded->pid, (uint8_t)visibility, release, obstacle,
+			recorded->tools->wants_exit_tasks ? exit_obstacle : NULL });
 	recorded->is_described = true;
 }
 
@@ -119,6 +132,7 @@ static uint64_t hash_of_knowledge(const struct ks_guest_kernel *kernel)
 static void describe_boot(struct ks_recorded_guest *recorded)
 {
 	struct ks_guest_tracker *tracker = recorded->tracker;
+	const struct ks_guest_tools *tools = recorded->tools;
 	const char *release = tracker->guest->kernel->release;
 	const char *obstacle = start_capturing(recorded);
 	KS_AUTO_FREE char *name = ks_format("VM %s", recorded->out.vm->name);
@@ -130,8 +144,10 @@ static void describe_boot(struct ks_recorded_guest *recorded)
 	ks_detail(ks_recorder_notes(recorded->tools->recorder), "VM %s runs Linux %s",
 		  recorded->out.vm->name, release);
 	put_state(recorded,
-		  recorded->captured_kvm ? KS_GUEST_VISIBLE_ALL : KS_GUEST_VISIBLE_SYMBOLS, release,
-		  obstacle ?: "");
+		  recorded->captured_kvm && tools->wants_tasks ? KS_GUEST_VISIBLE_ALL
+							       : KS_GUEST_VISIBLE_SYMBOLS,
+		  release, tools->wants_tasks ? obstacle ?: "" : "",
+		  obstacle ?: tools->exit_task_error.msg);
 	if (!recorded->log) {
 		recorded->solver = (struct ks_solver){ .code = tracker->guest->code };
 		recorded->log = ks_kernel_log_new(&tracker->loads, &recorded->out);
@@ -159,7 +175,7 @@ static void tell_obstacle(struct ks_recorded_guest *recorded, bool is_patient)
 		     is_unexpected ? KS_NOTE_WARNING : KS_NOTE_DETAIL,
 		     "no names come from the memory of VM %s: %s", recorded->out.vm->name,
 		     obstacle->msg);
-	put_state(recorded, KS_GUEST_VISIBLE_ADDRESSES, "", obstacle->msg);
+	put_state(recorded, KS_GUEST_VISIBLE_ADDRESSES, "", obstacle->msg, obstacle->msg);
 }
 
 void ks_recorded_guest_update(struct ks_recorded_guest *recorded)
@@ -176,6 +192,15 @@ void ks_recorded_guest_update(struct ks_recorded_guest *recorded)
 	}
 }
 
+void ks_recorded_guest_catch_up(struct ks_recorded_guest *recorded)
+{
+	if (!recorded->tracker->guest)
+		ks_recorded_guest_update(recorded);
+	if (!recorded->captured_kvm &&
+	    recorded->tools->finder.now_ns() >= recorded->next_capture_ns)
+		ks_recorded_guest_start(recorded);
+}
+
 void ks_recorded_guest_begin_round(struct ks_recorded_guest *recorded)
 {
 	ks_recorded_guest_update(recorded);
@@ -186,7 +211,9 @@ void ks_recorded_guest_begin_round(struct ks_recorded_guest *recorded)
 	if (!recorded->log || !recorded->is_described ||
 	    recorded->knowledge != hash_of_knowledge(recorded->tracker->guest->kernel))
 		describe_boot(recorded);
-	if (recorded->captured_kvm && recorded->tools->finder.now_ns() >= recorded->next_capture_ns)
+	if (recorded->captured_kvm &&
+	    (recorded->tools->finder.now_ns() >= recorded->next_capture_ns ||
+	     recorded->captured_slot_generation != recorded->tracker->guest->slot_generation))
 		start_capturing(recorded);
 	recorded->solver.read_bytes = 0;
 	ks_task_log_begin_round(&recorded->tasks, recorded->tracker->loads.now_ns, false);
@@ -227,8 +254,10 @@ static bool take_snapshot(struct ks_recorded_guest *recorded, const struct ks_ev
 	recorded->samples.all++;
 	if (is_taken && is_of_known_kernel(recorded->tracker, snapshot))
 		return true;
-	if (is_taken || !recorded->captured_kvm)
+	if (is_taken)
 		recorded->samples.kernel_unknown++;
+	else if (!recorded->captured_kvm || recorded->early_rounds)
+		recorded->samples.early++;
 	else
 		recorded->samples.missed++;
 	return false;
@@ -290,9 +319,24 @@ bool ks_recorded_guest_add_sample(struct ks_recorded_guest *recorded, const stru
 	return true;
 }
 
+/* Whoever reads the recording warns of them, and so does the recorder's own session. */
+static void put_early_samples(struct ks_recorded_guest *recorded)
+{
+	const struct ks_guest_output *out = &recorded->out;
+
+	if (!recorded->samples.early || !recorded->was_captured)
+		return;
+	ks_early_samples_chunk_encode(
+		out->records, out->id, out->time_ns,
+		&(struct ks_early_samples_chunk){ recorded->pid, recorded->samples.early });
+	recorded->samples.early = 0;
+}
+
 void ks_recorded_guest_end_round(struct ks_recorded_guest *recorded)
 {
 	recorded->is_in_round = false;
+	if (recorded->early_rounds && !--recorded->early_rounds)
+		put_early_samples(recorded);
 	if (recorded->log)
 		ks_kernel_log_end_round(recorded->log);
 }
@@ -318,7 +362,7 @@ static void tell_absent_symbols(struct ks_recorded_guest *recorded)
 		KS_PARTLY_RESIDENT_SYMBOLS);
 	if (recorded->captured_kvm)
 		put_state(recorded, KS_GUEST_VISIBLE_ALL, guest->kernel->release,
-			  KS_PARTLY_RESIDENT_SYMBOLS);
+			  KS_PARTLY_RESIDENT_SYMBOLS, recorded->tools->exit_task_error.msg);
 }
 
 void ks_recorded_guest_finish(struct ks_recorded_guest *recorded)
@@ -330,9 +374,10 @@ void ks_recorded_guest_finish(struct ks_recorded_guest *recorded)
 	if (recorded->log && !recorded->out.vm->ended)
 		ks_task_log_begin_round(&recorded->tasks, recorded->tracker->loads.now_ns, true);
 	tell_obstacle(recorded, false);
+	put_early_samples(recorded);
 	tell_absent_symbols(recorded);
 	note_losses(recorded, recorded->samples.kernel_unknown,
-		    "since they came while its kernel was not known");
+		    "since its kernel seemed to have stopped");
 	note_losses(recorded, recorded->samples.missed, "which BPF could not take at that moment");
 	memset(&recorded->samples, 0, sizeof(recorded->samples));
 }

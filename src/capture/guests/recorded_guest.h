@@ -3,6 +3,7 @@
  * capture the guest's tasks, logs the names that samples need, and says how far it can see.
  */
 #pragma once
+#include "capture/guests/exit_task_log.h"
 #include "capture/guests/guest_captures.h"
 #include "capture/guests/guest_tracker.h"
 #include "capture/guests/kernel_log.h"
@@ -17,6 +18,9 @@ struct ks_guest_tools {
 	struct ks_guest_captures *captures; /* NULL until a guest needs them */
 	struct ks_error capture_error;
 	bool wants_tasks;
+	struct ks_exit_task_log *exit_tasks; /* likewise */
+	struct ks_error exit_task_error;
+	bool wants_exit_tasks;
 
 	struct ks_unwinder *unwinder;
 	struct ks_snapshot snapshot; /* of the sample at hand */
@@ -50,9 +54,12 @@ struct ks_recorded_guest {
 	struct {
 		uint64_t all;
 		uint64_t kernel_unknown, missed; /* those with no task or stack, by cause */
+		uint64_t early; /* they came before BPF knew the guest, and are yet to be told of */
 	} samples;
 	struct ks_map early; /* kernel addresses that came before the kernel was found */
 	uint64_t next_capture_ns;
+	uint32_t captured_slot_generation;
+	uint8_t early_rounds; /* in so many more, samples may be from before it was captured */
 	bool was_captured;
 };
 
@@ -68,6 +75,9 @@ void ks_recorded_guest_note_reading(const struct ks_recorded_guest *recorded);
 
 /* Follows its boots in a round in which the VM has no samples. */
 void ks_recorded_guest_update(struct ks_recorded_guest *recorded);
+
+/* Goes on looking for its kernel in such a round, so that its next samples have their tasks. */
+void ks_recorded_guest_catch_up(struct ks_recorded_guest *recorded);
 
 /* These calls make up each round in which the VM has samples, once its tracker has seen them. */
 void ks_recorded_guest_begin_round(struct ks_recorded_guest *recorded);

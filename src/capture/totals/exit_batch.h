@@ -13,6 +13,9 @@ struct ks_exit_request {
 	struct ks_ints pids;	 /* borrowed; empty for all. A source may ignore it */
 	unsigned int range_bits; /* if the keys are ranges */
 	bool by_ip, by_access;
+	/* Only BPF splits by task. It takes them from the map @task_fd, as guest.bpf.c fills it. */
+	bool by_task, by_pid;
+	int task_fd;
 	uint64_t slow_ns; /* longer exits are listed; 0 lists none */
 	uint64_t max_rows;
 };
@@ -42,6 +45,9 @@ struct ks_exit_row {
 	struct ks_access access;
 	struct ks_histogram durations;
 	uint64_t vmm_count, vmm_ns;
+	bool has_task;
+	int32_t guest_pid;
+	char comm[16];
 };
 
 struct ks_thread_exit {

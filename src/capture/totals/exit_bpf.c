@@ -26,6 +26,7 @@ struct ks_exit_bpf {
 	struct exits_bpf *skeleton;
 	struct ring_buffer *slow_exits;
 	int rows[2]; /* two maps; the programs write to the first */
+	int task_fd; /* borrowed */
 	size_t key_size;
 	const union ks_bpf_exit_slot *slots; /* mapped; or NULL */
 	uint32_t slot_count;
@@ -116,7 +117,10 @@ static void take_row(void *context, const void *stored_key, const void *value)
 		&bpf->batch->rows,
 		(struct ks_exit_row){ thread_of(&row->owner, key.tid), key.key, key.ip,
 				      (struct ks_access){ (enum ks_space)key.space, key.access },
-				      durations_of(row), row->vmm_count, row->vmm_ns });
+				      durations_of(row), row->vmm_count, row->vmm_ns, key.has_task,
+				      .guest_pid = key.guest_pid });
+	memcpy(bpf->batch->rows.items[bpf->batch->rows.len - 1].comm, key.comm,
+	       sizeof(key.comm) - 1);
 }
 
 static struct ks_thread_exit exit_of(const struct ks_bpf_exit_thread *thread, uint64_t time_ns)
@@ -226,8 +230,9 @@ static int make_rows(struct ks_exit_bpf *bpf, const struct ks_exit_request *requ
 				(by_site || request->kind->space ? ROWS_FACTOR_FOR_SITES : 1);
 
 	bpf->max_rows = request->max_rows ?: KS_MIN(default_rows, MAX_DEFAULT_ROWS);
-	bpf->key_size =
-		by_site ? sizeof(struct ks_bpf_exit_key) : offsetof(struct ks_bpf_exit_key, ip);
+	bpf->key_size = request->by_task ? sizeof(struct ks_bpf_exit_key)
+			: by_site	 ? offsetof(struct ks_bpf_exit_key, has_task)
+					 : offsetof(struct ks_bpf_exit_key, ip);
 	for (size_t i = 0; i < KS_ARRAY_LEN(bpf->rows); i++) {
 		bpf->rows[i] = bpf_map_create(
 			BPF_MAP_TYPE_HASH, "exit_rows", (uint32_t)bpf->key_size,
@@ -283,6 +288,8 @@ static int load(struct ks_exit_bpf *bpf, const struct ks_exit_hooks *hooks, stru
 
 	skeleton->rodata->setup = hooks->setup;
 	skeleton->rodata->setup.slot_mask = bpf->slot_count - 1;
+	if (hooks->setup.by_task && bpf_map__reuse_fd(skeleton->maps.exit_threads, bpf->task_fd))
+		return ks_fail(err, ks_errno(), "cannot share the BPF map of tasks: %m");
 	bpf_map__set_inner_map_fd(skeleton->maps.rows_in_use, bpf->rows[0]);
 	bpf_map__set_max_entries(skeleton->maps.slots, bpf->slot_count);
 	bpf_map__set_max_entries(skeleton->maps.claims, bpf->slot_count);
@@ -327,6 +334,7 @@ int ks_exit_bpf_open(const struct ks_exit_request *request, struct ks_notes *not
 	KS_AUTO(ks_exit_bpf) bpf = KS_NEW(struct ks_exit_bpf);
 
 	bpf->rows[0] = bpf->rows[1] = -1;
+	bpf->task_fd = request->task_fd;
 	if (!ks_sees_host_pids())
 		return ks_fail(err, -ENOTSUP,
 			       "BPF knows the host's pids, and not this namespace's");

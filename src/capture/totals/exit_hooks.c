@@ -160,6 +160,8 @@ int ks_exit_hooks_plan(struct ks_exit_hooks *hooks, const struct ks_exit_request
 	struct ks_bpf_exit_setup *setup = &hooks->setup;
 
 	*hooks = (struct ks_exit_hooks){ .setup = { .slow_ns = request->slow_ns,
+						    .by_task = request->by_task,
+						    .by_pid = request->by_pid,
 						    .range_bits = (uint8_t)request->range_bits } };
 	for (size_t i = 0; i < rules.count; i++)
 		KS_TRY(add_hook(&plan, &rules.list[i].rule, rules.list[i].space, err));

@@ -90,6 +90,7 @@ const struct ks_command ks_cmd_stat_report = {
 		{ "the I/O ports that one VM uses", "kvmscope stat report --event ioport -p 4321" },
 		{ "the guest functions and devices behind the exits",
 		  "kvmscope stat report --by guest-sym,cause" },
+		{ "the processes behind them", "kvmscope stat report --by guest-comm" },
 		{ "the ten longest exits, and what held them up",
 		  "kvmscope stat report --slowest 10" },
 	},

@@ -14,11 +14,17 @@ static int parse_by(void *member, const char *words, struct ks_error *err)
 			wanted->by_vcpu = true;
 		else if (!strcmp(word, "guest-sym"))
 			wanted->by_symbol = true;
+		else if (!strcmp(word, "guest-comm"))
+			wanted->by_comm = true;
+		else if (!strcmp(word, "guest-pid"))
+			wanted->by_pid = wanted->by_vm = true; /* each VM has its own pids */
 		else if (!strcmp(word, "cause"))
 			wanted->by_access = true;
 		else
 			return ks_fail(err, -EINVAL,
-				       "'%s' is none of vm, vcpu, guest-sym and cause", word);
+				       "'%s' is none of vm, vcpu, guest-comm, guest-pid, guest-sym "
+				       "and cause",
+				       word);
 	}
 	return 0;
 }
@@ -30,9 +36,9 @@ const struct ks_option ks_exit_options[] = {
 	KS_OPT(struct ks_exits_options, sort_key, .name = "key", .is_words = true, .letter = 'k',
 	       .value = "KEY", .preset = "sample",
 	       .help = "sort by sample, time, busy, max_t, min_t, mean_t, p50, p99 or ev_name"),
-	KS_OPT_PARSER(parse_by, .adds_up = true, .name = "by", .is_words = true,
-		      .value = "WHAT,...",
-		      .help = "split the rows by vm, vcpu, guest-sym or cause"),
+	KS_OPT_PARSER(
+		parse_by, .adds_up = true, .name = "by", .is_words = true, .value = "WHAT,...",
+		.help = "split the rows by vm, vcpu, guest-comm, guest-pid, guest-sym or cause"),
 	KS_OPT(struct ks_exits_options, histogram, .name = "histogram",
 	       .help = "show how each row's times are spread"),
 	KS_OPT(struct ks_exits_options, duration_ns, .name = "duration", .value = "USECS",

@@ -1,5 +1,8 @@
 #include "kvm/exits/pairing.h"
 
+#include "base/interner.h"
+#include "perfdata/chunks/chunk.h"
+
 #define MAX_CPUS 16384
 #define RECENT_THREADS 32768 /* the usual pid_max, so that tids seldom collide */
 
@@ -37,7 +40,7 @@ struct ks_pairing {
 	ks_interval_sink *sink;
 	void *context;
 	uint64_t gaps;
-	bool follows_switches;
+	bool follows_switches, follows_tasks;
 	/* This scratch space is not on the stack, where it would cost a stack-protector check. */
 	uint64_t fields[KS_RULE_FIELDS], key;
 	struct ks_map threads, details_by_tid; /* by tid */
@@ -46,6 +49,8 @@ struct ks_pairing {
 	/* Waiting intervals may still point to an ended thread, so it is reused only later. */
 	KS_VEC(struct vcpu_thread *) ended, spare;
 	struct ks_arena arena;
+	struct ks_interner tasks;
+	struct ks_map task_by_tid; /* also of threads that have yet to enter */
 };
 
 static int bind_rule(struct ks_pairing *pairing, const struct ks_kvm_rule *rule,
@@ -118,6 +123,11 @@ unsigned int ks_pairing_follow(struct ks_pairing *pairing, unsigned int wanted)
 	return found;
 }
 
+void ks_pairing_follow_tasks(struct ks_pairing *pairing)
+{
+	pairing->follows_tasks = true;
+}
+
 void ks_pairing_free(struct ks_pairing *pairing)
 {
 	if (!pairing)
@@ -130,6 +140,8 @@ void ks_pairing_free(struct ks_pairing *pairing)
 	free(pairing->rules);
 	ks_map_fini(&pairing->threads);
 	ks_map_fini(&pairing->details_by_tid);
+	ks_map_fini(&pairing->task_by_tid);
+	ks_interner_fini(&pairing->tasks);
 	ks_arena_fini(&pairing->arena);
 	free(pairing);
 }
@@ -178,6 +190,7 @@ find_thread(struct ks_pairing *pairing, const struct bound_rule *bound, const st
 						 : -1,
 			.thread_data = &thread->data,
 			.first_ns = hit->time_ns,
+			.task = ks_map_get(&pairing->task_by_tid, (uint32_t)hit->tid),
 		};
 		ks_map_put(&pairing->threads, (uint32_t)hit->tid, thread);
 		ks_map_put(&pairing->details_by_tid, (uint32_t)hit->tid, &thread->open.details);
@@ -233,13 +246,39 @@ static KS_ALWAYS_INLINE void add_to_thread(struct ks_pairing *pairing,
 		ks_exit_details_clear_cause(&thread->open.details);
 }
 
+static void switch_task(struct ks_pairing *pairing, const struct ks_event *ev)
+{
+	struct ks_cursor body = ks_event_cursor(ev, ev->chunk.body);
+	struct ks_exit_task_chunk found = ks_exit_task_chunk_get(&body);
+	struct vcpu_thread *thread = ks_map_get(&pairing->threads, (uint32_t)found.vcpu_tid);
+	struct ks_exit_task task = { .pid = found.pid };
+	const void *kept = NULL;
+
+	ks_map_remove(&pairing->task_by_tid, (uint32_t)found.vcpu_tid);
+	if (!body.failed && found.pid >= 0) {
+		memcpy(task.comm, found.comm, strnlen(found.comm, sizeof(task.comm) - 1));
+
+		uint32_t number = ks_intern(&pairing->tasks, &task, sizeof(task));
+
+		kept = pairing->tasks.keys.items[number].data;
+		ks_map_put(&pairing->task_by_tid, (uint32_t)found.vcpu_tid, (void *)kept);
+	}
+	if (thread)
+		thread->open.task = kept;
+}
+
 static KS_NOINLINE void add_other(struct ks_pairing *pairing, const struct ks_event *ev)
 {
 	/* An event recorded inside a guest has that guest's tids and CPUs, not the host's. */
 	if (ks_event_guest_id(pairing->header, ev))
 		return;
-	if ((ev->type == PERF_RECORD_FORK || ev->type == PERF_RECORD_EXIT) && ev->time_ns)
+	if ((ev->type == PERF_RECORD_FORK || ev->type == PERF_RECORD_EXIT) && ev->time_ns) {
 		end_thread(pairing, ev->task.tid);
+		ks_map_remove(&pairing->task_by_tid, (uint32_t)ev->task.tid);
+	}
+	if (pairing->follows_tasks && ev->type == KS_RECORD_EVENT_UPDATE &&
+	    ev->chunk.kind == KS_CHUNK_EXIT_TASK)
+		switch_task(pairing, ev);
 	/* A record that cannot be decoded counts as lost. */
 	if (ev->type != PERF_RECORD_LOST && ev->type != KS_RECORD_UNDECODED)
 		return;

@@ -2,6 +2,12 @@
 #pragma once
 #include "kvm/exits/details.h"
 
+/* The guest's current task at an exit. */
+struct ks_exit_task {
+	int32_t pid;
+	char comm[16];
+};
+
 struct ks_interval {
 	uint64_t start_ns, end_ns;
 	uint64_t key;
@@ -10,6 +16,8 @@ struct ks_interval {
 	void **thread_data; /* a slot for the sink's own use; NULL at first in each task */
 	struct ks_exit_details details; /* those that ks_pairing_follow() asked for */
 	uint64_t first_ns;		/* the time of the thread's first VM entry */
+	/* NULL if unknown. It lives as long as the pairing, and equal tasks are one pointer. */
+	const struct ks_exit_task *task;
 };
 
 /* Whether the context switches seen, if any, account for all of the interval's time off a CPU. */
@@ -34,6 +42,9 @@ KS_DEFINE_AUTO(ks_pairing)
 
 /* Asks for the details in the mask @wanted, before the first event. Returns those available. */
 unsigned int ks_pairing_follow(struct ks_pairing *pairing, unsigned int wanted);
+
+/* Makes intervals have their tasks, where the recording tells them. */
+void ks_pairing_follow_tasks(struct ks_pairing *pairing);
 
 /* Takes every event, in time order. No interval that spans lost events reaches the sink. */
 void ks_pairing_add(struct ks_pairing *pairing, const struct ks_event *ev);

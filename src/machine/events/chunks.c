@@ -1,6 +1,8 @@
 #include "machine/events/chunks.h"
 
 #include "machine/events/device_chunks.h"
+#include <inttypes.h>
+
 #include "machine/model/guest_files.h"
 #include "machine/model/modules.h"
 #include "machine/model/programs.h"
@@ -240,12 +242,27 @@ static void apply_guest_state(struct ks_machines *machines, struct ks_cursor *bo
 
 	vm->release = *found.release ? ks_pool_string(&machines->strings, found.release) : NULL;
 	vm->obstacle = *found.obstacle ? ks_pool_string(&machines->strings, found.obstacle) : NULL;
+	vm->exit_obstacle = found.exit_obstacle && *found.exit_obstacle
+				    ? ks_pool_string(&machines->strings, found.exit_obstacle)
+				    : NULL;
 	if (found.visibility == KS_GUEST_VISIBLE_SYMBOLS && vm->obstacle)
 		ks_warn(machines->notes, "VM %s has kernel symbols, but no tasks or stacks: %s",
 			ks_machine_name(machines, vm), vm->obstacle);
 	if (found.visibility == KS_GUEST_VISIBLE_ALL && vm->obstacle)
 		ks_warn(machines->notes, "some functions of VM %s have no names: %s",
 			ks_machine_name(machines, vm), vm->obstacle);
+}
+
+static void apply_early_samples(struct ks_machines *machines, struct ks_cursor *body)
+{
+	struct ks_early_samples_chunk found = ks_early_samples_chunk_get(body);
+
+	if (!body->failed && found.vmm_pid > 0)
+		ks_warn(machines->notes,
+			"%" PRIu64 " samples of VM %s have no task or stack, since they came "
+			"before its kernel could be read",
+			found.count,
+			ks_machine_name(machines, ks_machines_get(machines, found.vmm_pid)));
 }
 
 static void apply_clock(struct ks_machines *machines, struct ks_cursor *body)
@@ -278,6 +295,7 @@ void ks_machines_apply_chunk(struct ks_machines *machines, const struct ks_event
 		[KS_CHUNK_PROGRAM_BLOCK] = apply_program_block,
 		[KS_CHUNK_VERDICT] = apply_verdict,
 		[KS_CHUNK_WRITTEN] = apply_written,
+		[KS_CHUNK_EARLY_SAMPLES] = apply_early_samples,
 		[KS_CHUNK_DEVICES] = ks_machines_apply_devices,
 		[KS_CHUNK_DEVICE] = ks_machines_apply_device,
 		[KS_CHUNK_DEVICE_RANGE] = ks_machines_apply_device_range,

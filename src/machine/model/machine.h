@@ -164,10 +164,11 @@ struct ks_machine {
 	bool ran_linux_addresses;
 	/* Sweeps since this VM ended. From the second on, it is freed unless it is still in use. */
 	uint8_t sweeps_since_end;
-	const char *release;  /* of a guest's kernel; NULL unless recorded */
-	const char *obstacle; /* why the recorder could not read all of it; or NULL */
-	struct ks_map spaces; /* a guest's processes, by address-space number */
-	struct ks_map files;  /* a guest's numbered files, which are not in @dsos */
+	const char *release;	   /* of a guest's kernel; NULL unless recorded */
+	const char *obstacle;	   /* why the recorder could not read all of it; or NULL */
+	const char *exit_obstacle; /* why its exits have no tasks; or NULL */
+	struct ks_map spaces;	   /* a guest's processes, by address-space number */
+	struct ks_map files;	   /* a guest's numbered files, which are not in @dsos */
 	struct ks_folder_index *mount_index; /* of its folder under --guestmount; or NULL */
 	uint32_t last_file_number, last_script_number;
 	/* Programs that are linked at fixed addresses overlap, unlike those that ASLR places. */

@@ -34,6 +34,8 @@ enum ks_chunk_kind {
 	KS_CHUNK_PROGRAM_BLOCK = 24,
 	KS_CHUNK_VERDICT = 28,
 	KS_CHUNK_WRITTEN = 29,
+	KS_CHUNK_EXIT_TASK = 36,
+	KS_CHUNK_EARLY_SAMPLES = 37,
 	KS_CHUNK_WAIT = 32, /* these three are in wait_chunks.h */
 	KS_CHUNK_WAIT_SAMPLES = 33,
 	KS_CHUNK_WAIT_WALK = 34,
@@ -209,8 +211,24 @@ struct ks_guest_state_chunk {
 	int32_t vmm_pid;
 	uint8_t visibility;		/* an enum ks_guest_visibility */
 	const char *release, *obstacle; /* "" if there is none */
+	const char *exit_obstacle;	/* why its exits have no tasks; or NULL or "" */
 };
 KS_DEFINE_CHUNK(ks_guest_state_chunk, KS_CHUNK_GUEST_STATE)
+
+/* The guest task that a vCPU's exits belong to, if they end after the chunk's time. */
+struct ks_exit_task_chunk {
+	int32_t vmm_pid, vcpu_tid;
+	int32_t pid; /* in the guest; -1 if unknown */
+	const char *comm;
+};
+KS_DEFINE_CHUNK(ks_exit_task_chunk, KS_CHUNK_EXIT_TASK)
+
+/* So many samples have no task or stack, since they came before their guest's kernel was found. */
+struct ks_early_samples_chunk {
+	int32_t vmm_pid;
+	uint64_t count;
+};
+KS_DEFINE_CHUNK(ks_early_samples_chunk, KS_CHUNK_EARLY_SAMPLES)
 
 struct ks_vcpu_setup_chunk {
 	bool watches_quotas;
