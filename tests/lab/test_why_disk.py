@@ -135,27 +135,28 @@ def test_doorbells_are_named_and_without_guest_memory_counted(db):
         assert row["interrupts"] == (25 if ARCH == "x86_64" else None)
 
 
-def ask_about(db, scene, load, **more):
-    return ask(db, scene, plant=f"guest-run db '{load}'", then="guest-run db killall dd sleep || :",
-               **more)
+def ask_about(db, scene, *loads, **more):
+    plant = "; ".join(f"{load} & echo $! >>/tmp/{scene}" for load in loads)
+    return ask(db, scene, plant=f"guest-run db '{plant}'",
+               then=f"guest-run db 'kill $(cat /tmp/{scene})'", **more)
 
 
 def test_a_throttled_disk_among_two(db):
-    beside = f"for i in $(seq 40); do {dd('vda', 3)}; sleep 0.3; done"
-    for answer in ask_about(db, "throttled", f"{dd('vdb')} & {beside} &"):
+    beside = f"while :; do {dd('vda', 3)}; sleep 0.3; done"
+    for answer in ask_about(db, "throttled", dd("vdb"), beside):
         cause = answer.first("disk")
         assert cause["subject"] == "vdb" and cause["share"] > 0.7, answer
         assert answer.kinds.count("disk") == 1, answer
 
 
 def test_a_slow_disk_on_an_iothread(db):
-    for answer in ask_about(db, "slow", f"{dd('vdc')} &"):
+    for answer in ask_about(db, "slow", dd("vdc")):
         cause = answer.first("disk")
         assert cause["subject"] == "vdc" and "IO slow" in cause["evidence"], answer
         assert "backend" not in answer.kinds, answer
 
 
 def test_without_guest_memory_the_disk_is_unchecked(db):
-    for answer in ask_about(db, "unseen", f"{dd('vdb')} &", options="--no-guest-memory",
+    for answer in ask_about(db, "unseen", dd("vdb"), options="--no-guest-memory",
                             during="sleep 1", full=False):
         assert "--no-guest-memory" in answer.unchecked["disk"], answer
