@@ -46,6 +46,7 @@ test-slow: deps all ## the lab tests that need a boot or a guest of their own
 
 test-guests: deps all ## looking into guests, with every kernel that the lab has
 	KVMSCOPE_LAB_GUESTS=5.10,6.1,6.12,7 $(PYTEST) tests/lab/test_guest_kernels.py
+	$(PYTEST) -rA tests/lab/test_restored_guests.py
 
 test-programs: deps all ## names and stacks of stock programs in a guest, with the figures
 	$(PYTEST) -rA --durations=10 -m programs tests/lab

@@ -1,8 +1,10 @@
 """`stat report --by guest-comm` and `--by guest-pid`: the guest task behind each exit."""
+import subprocess
+
 import pytest
 
 from support.exits import CPUID, HLT, IO, Svm, VCPU0, VCPU1, VM
-from support.tool import as_json, kvmscope
+from support.tool import FIXTURES, as_json, kvmscope
 
 GUEST_STATE, EXIT_TASK = 9, 36
 
@@ -38,6 +40,22 @@ def test_rows_by_name_and_by_pid(busy, tmp_path):
         ("io", VM, 70): 5, ("io", VM, 71): 4, ("cpuid", VM, 70): 1, ("hlt", VM, 0): 2}
     assert counts(report(busy, tmp_path, "guest-pid,guest-comm"), "guest_pid", "guest_comm")[
         "io", 71, "dd"] == 3
+
+
+def test_a_real_guest_s_processes(tmp_path):
+    """A shell in the lab ran five dd in turn, and printed these pids. Each wrote once to a port."""
+    path = tmp_path / "exits.data"
+    subprocess.run(["zstd", "-qd", FIXTURES / "exit-tasks.data.zst", "-o", path], check=True)
+    ports = as_json("stat", "report", "-i", path, "--event", "ioport", "--by",
+                    "guest-pid,guest-comm")
+    assert {key[1:]: count for key, count in counts(ports, "guest_pid", "guest_comm").items()
+            if key[0] == "0x2e8:POUT"} == {(pid, "dd"): 1 for pid in range(171, 176)}
+    split = as_json("stat", "report", "-i", path, "--by", "guest-comm")
+    assert {comm for name, comm in counts(split, "guest_comm") if name == "hlt"} == {
+        "swapper/0", "swapper/1"}
+    assert sum(counts(split, "guest_comm").values()) == as_json("stat", "report", "-i",
+                                                                path)["count"]
+    assert not split["warnings"]
 
 
 def test_the_note_may_come_just_after_its_exit(tmp_path):
