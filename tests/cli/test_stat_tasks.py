@@ -50,11 +50,14 @@ def test_a_real_guest_s_processes(tmp_path):
                     "guest-pid,guest-comm")
     assert {key[1:]: count for key, count in counts(ports, "guest_pid", "guest_comm").items()
             if key[0] == "0x2e8:POUT"} == {(pid, "dd"): 1 for pid in range(171, 176)}
-    split = as_json("stat", "report", "-i", path, "--by", "guest-comm")
-    assert {comm for name, comm in counts(split, "guest_comm") if name == "hlt"} == {
-        "swapper/0", "swapper/1"}
-    assert sum(counts(split, "guest_comm").values()) == as_json("stat", "report", "-i",
-                                                                path)["count"]
+    split = as_json("stat", "report", "-i", path, "--by", "vcpu,guest-comm,guest-sym")
+    # Once, init waited for a paravirtual spinlock, until the other vCPU's kvm_kick_cpu.
+    assert {key[1:] for key in counts(split, "vcpu", "guest_comm", "symbol")
+            if key[0] == "hlt"} == {(0, "swapper/0", "pv_native_safe_halt"),
+                                    (1, "swapper/1", "pv_native_safe_halt"),
+                                    (0, "init", "native_halt")}
+    total = as_json("stat", "report", "-i", path)["count"]
+    assert sum(row["count"] for row in split["rows"]) == total
     assert not split["warnings"]
 
 
