@@ -15,6 +15,9 @@ void ks_vm_identity_fini(struct ks_vm_identity *identity)
 static const char *value_at(const struct ks_strings *words, size_t index, const char *name)
 {
 	const char *word = words->items[index];
+
+	KS_ASSUME(word);
+
 	size_t dashes = strspn(word, "-");
 
 	if (!dashes || dashes > 2 || !ks_starts_with(word + dashes, name))
