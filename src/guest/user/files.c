@@ -24,6 +24,7 @@ struct block {
 	uint32_t file_number;
 	uint64_t offset;
 	uint64_t missed_round; /* 0 if its bytes were read */
+	uint8_t *bytes;	       /* NULL until then, so that a guest costs only what it has shown */
 };
 
 struct ks_guest_files {
@@ -38,8 +39,7 @@ struct ks_guest_files {
 	uint32_t last_number, reads, copies;
 	struct ks_xarray_leaf leaves[CACHED_LEAVES]; /* of this round */
 	struct block blocks[CACHED_BLOCKS];
-	/* These stand apart, so that a hole touches no page of them, and a block only its own. */
-	uint8_t bytes[CACHED_BLOCKS][BLOCK_BYTES];
+	uint8_t *spare; /* room for the next block that is read into a slot which has none */
 };
 
 struct ks_guest_files *ks_guest_files_new(struct ks_guest_kernel *kernel, ks_copy_finder *find_copy,
@@ -76,6 +76,9 @@ void ks_guest_files_free(struct ks_guest_files *files)
 	if (!files)
 		return;
 	ks_guest_files_forget(files);
+	for (size_t i = 0; i < CACHED_BLOCKS; i++)
+		free(files->blocks[i].bytes);
+	free(files->spare);
 	free(files->all.items);
 	free(files);
 }
@@ -112,8 +115,7 @@ static bool read_from_guest(const struct ks_guest_file *file, uint64_t offset, v
 static const uint8_t *block_at(const struct ks_guest_file *file, uint64_t offset)
 {
 	struct ks_guest_files *files = file->files;
-	size_t slot = ks_hash_pair(file->number, offset) % CACHED_BLOCKS;
-	struct block *block = &files->blocks[slot];
+	struct block *block = &files->blocks[ks_hash_pair(file->number, offset) % CACHED_BLOCKS];
 
 	if (block->file_number != file->number || block->offset != offset ||
 	    (block->missed_round && block->missed_round != files->round)) {
@@ -121,10 +123,14 @@ static const uint8_t *block_at(const struct ks_guest_file *file, uint64_t offset
 			return NULL;
 		block->file_number = file->number;
 		block->offset = offset;
-		block->missed_round =
-			read_from_guest(file, offset, files->bytes[slot]) ? 0 : files->round;
+		files->spare = files->spare ?: ks_realloc(NULL, BLOCK_BYTES, 1);
+		block->missed_round = read_from_guest(file, offset, block->bytes ?: files->spare)
+					      ? 0
+					      : files->round;
+		if (!block->missed_round && !block->bytes)
+			block->bytes = KS_TAKE(files->spare);
 	}
-	return block->missed_round ? NULL : files->bytes[slot];
+	return block->missed_round ? NULL : block->bytes;
 }
 
 /* Stripping keeps a file's build-id but moves its last parts, so a copy must have its size too. */
