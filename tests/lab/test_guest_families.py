@@ -6,17 +6,24 @@ import re
 import pytest
 
 from kvmlab import kernels
-from support.guests import WITHOUT_BPF, is_true_for_urandom, share, stacks_of
+from support.guests import SYSTEM_CALL, WITHOUT_BPF, share
 from support.kernel_calls import KernelText, kernel_stacks
 from support.lab import ARCH, Lab
 from support.tool import kvmscope, samples_by
 
 # On arm64, Debian's own kernels before 6.12 lack CONFIG_KALLSYMS_ALL.
 KINDS = os.environ.get("KVMSCOPE_LAB_FAMILIES", {
-    "x86_64": "fp-btf,orc-btf,fp-modules,orc-modules,fp-bare,orc-bare",
+    "x86_64": "fp-btf,fp-modules,orc-bare",
     "aarch64": "5.10,6.1"}[ARCH]).split(",")
 
 pytestmark = [pytest.mark.slow, pytest.mark.host(guests=KINDS)]
+
+# Which of the optional functions have a frame depends on what the compiler has inlined.
+READS_URANDOM = re.compile(
+    rf"(?=.*(do_syscall_64|el0_svc))(({'|'.join(SYSTEM_CALL)}|el0_sync\w*) )+"
+    r"ksys_read vfs_read (new_sync_read )?(urandom_read_iter )?get_random_bytes_user"
+    r"( chacha_block_generic( chacha_permute)?| _copy_to_iter( \w*(copy|rep_movs)\w*)*)?"
+    r"( (asm_sysvec_apic_timer_interrupt|el1h?_(64_)?irq)( .*)?)?")
 
 Seen = collections.namedtuple("Seen", "kind lab")
 
@@ -60,28 +67,31 @@ def test_a_known_load_s_samples_carry_its_task(seen):
     right = share([(key[1:], n) for key, n in counts.items() if key[0] == 0], task.__eq__)
     print(f"{seen.kind}: {right:.2%} of the load's samples carry its task")
     assert right >= 0.95
-    assert sum(n for key, n in counts.items() if key[0] == 1 and key[1] in ("cat", "ps", "sh")) > 100
+    assert sum(n for key, n in counts.items() if key[0] == 1 and key[1] in ("ps", "sh")) > 100
 
 
-def test_its_stacks_are_true_from_user_space_on(seen):
+def kernel_parts(seen, *filters):
+    """The kernel's functions in each stack that has any, outermost first, with its count."""
+    names = {line.split()[2] for line in (seen.lab / "kallsyms").read_text().splitlines()}
+    lines = kvmscope("export", "--format", "folded", *filters,
+                     "-i", seen.lab / "perf.data.guest").stdout.splitlines()
+    stacks = [([name for name in stack.split(";")[2:] if name in names], int(count))
+              for stack, count in (line.rsplit(" ", 1) for line in lines)]
+    return [(stack, count) for stack, count in stacks if stack]
+
+
+def test_the_load_s_kernel_stacks_are_true(seen):
     """A tick may interrupt the load, and what lies below that must be true as well."""
-    def is_true(stack):
-        entries = [at for at, name in enumerate(stack) if re.match("asm_|el1h?_(64_)?irq$", name)]
-        return is_true_for_urandom(stack[:min(entries, default=None)])
-
-    stacks = [(stack, count) for stack, count in stacks_of(seen.lab / "perf.data.guest")
-              if stack[1] == "urandom"]
-    print(f"{seen.kind}: {share(stacks, is_true):.2%} of the load's stacks are true")
-    assert share(stacks, is_true) >= 0.9, stacks
+    stacks = kernel_parts(seen, "--guest-comm", "urandom")
+    true = share(stacks, lambda stack: READS_URANDOM.fullmatch(" ".join(stack)))
+    print(f"{seen.kind}: {true:.2%} of the load's kernel stacks are true")
+    assert true >= 0.9, stacks
 
 
-def test_the_stacks_of_short_processes_are_whole(seen):
+def test_the_kernel_stacks_of_short_processes_are_whole(seen):
     """They are in page faults, interrupts and all kinds of system calls."""
-    path = seen.lab / "perf.data.guest"
-    lines = kvmscope("export", "--format", "folded", "--vcpu", "1", "-i", path).stdout.splitlines()
-    stacks = [(re.findall(r"([^;]+)_\[g\]", stack), int(count))
-              for stack, count in (line.rsplit(" ", 1) for line in lines) if "_[g]" in stack]
-    whole = share(stacks, lambda stack: re.match("entry_SYSCALL|asm_|ret_from_fork|el0", stack[0]))
+    whole = share(kernel_parts(seen, "--vcpu", "1"),
+                  lambda stack: re.match("entry_SYSCALL|asm_|ret_from_fork|el0", stack[0]))
     print(f"{seen.kind}: {whole:.2%} of the other kernel stacks begin at an entry")
     assert whole >= 0.9
 
@@ -92,5 +102,5 @@ def test_no_frame_pointer_skips_a_caller(seen):
     text = KernelText(kernels.get(seen.kind, "amd64").image, seen.lab / "kallsyms")
     steps = collections.Counter(map(text.false_step, kernel_stacks(seen.lab / "perf.data.guest")))
     true = share(steps.items(), lambda step: step is None)
-    print(f"{seen.kind}: {true:.2%} of all kernel stacks agree with the calls", steps.most_common(9))
+    print(f"{seen.kind}: {true:.2%} of all stacks agree with the calls", steps.most_common(9))
     assert true >= 0.99

@@ -28,20 +28,23 @@ class KernelText:
         name = self._symbols[bisect.bisect(self._symbols, (address, "~")) - 1][1]
         return name.removesuffix(".cold")
 
-    def _leads_to(self, return_address, callee):
+    def _leads_to(self, return_address, name):
         """Such a kernel's C code makes no tail calls. Only a direct call can refute a frame."""
         at = return_address - self._start
-        name = self._function(callee)
-        if not 5 <= at <= len(self._text) or self._text[at - 5] != 0xe8 or name.startswith("asm_"):
+        if not 5 <= at <= len(self._text) or self._text[at - 5] != 0xe8:
             return True
         called = self._function(return_address + struct.unpack_from("<i", self._text, at - 4)[0])
-        return called == name or bool(PATCHED.match(called)) or name.endswith("return_thunk")
+        return (called in (name, f"{name}_asm") or bool(PATCHED.match(called))
+                or name.endswith("return_thunk"))
 
     def false_step(self, stack):
-        """The first callee whose caller's call cannot have led to it, or None."""
-        for depth, (callee, caller) in enumerate(zip(stack, stack[1:])):
-            if not self._leads_to(caller, callee - bool(depth)):
-                return self._function(callee - bool(depth)), self._function(caller - 1)
+        """The first callee whose caller's call cannot have led to it, with that caller; or None."""
+        was_stopped = True
+        for address, caller in zip(stack, stack[1:]):
+            name = self._function(address if was_stopped else address - 1)
+            was_stopped = name.startswith("asm_") or name.endswith("_entries_start")
+            if not was_stopped and not self._leads_to(caller, name):
+                return name, self._function(caller - 1)
         return None
 
 

@@ -225,6 +225,21 @@ TEST(a_vcpu_s_root_table_stands_in_for_the_kernel_s_own)
 	assert_int_equal(kernel->space.root_gpa, own_gpa);
 }
 
+TEST(an_absent_page_table_is_not_taken_for_another_system)
+{
+	KS_SCOPED(fake_guest) guest;
+	struct ks_guest_kernel *none;
+	struct ks_error err;
+
+	fake_guest_init(&guest, (struct fake_options){ .no_kallsyms = true });
+	/* The table below the root was made just after it. */
+	page_out(&guest, guest.text_gva + (guest.hint.root_gpa - FAKE_TEXT_GPA) + PAGE_BYTES);
+	assert_int_equal(
+		ks_guest_kernel_find(&ks_guest_x86_64, &guest.ram, guest.hint, &none, &err),
+		-ENODATA);
+	assert_non_null(strstr(err.msg, "page tables are not resident"));
+}
+
 /* Entry N holds for the 16 bytes from 16 N on, and has N for its offset. */
 TEST(an_orc_rule_is_right_or_unknown_whichever_pages_are_absent)
 {
@@ -311,6 +326,7 @@ int main(void)
 			symbols_are_used_as_far_as_they_are_resident_and_the_rest_once_it_is),
 		cmocka_unit_test(btf_that_comes_in_late_gives_tasks_then),
 		cmocka_unit_test(a_vcpu_s_root_table_stands_in_for_the_kernel_s_own),
+		cmocka_unit_test(an_absent_page_table_is_not_taken_for_another_system),
 		cmocka_unit_test(an_orc_rule_is_right_or_unknown_whichever_pages_are_absent),
 		cmocka_unit_test(a_file_of_btf_is_used_only_if_it_fits),
 	};

@@ -32,7 +32,7 @@ struct search {
 	const struct ks_guest_arch *arch;
 	const struct ks_ram *ram;
 	struct ks_image_guess guess; /* as the hint has it */
-	bool saw_part_of_tables;
+	bool saw_addresses, saw_part_of_tables, lacks_page_table;
 	/* The size of the kernel image that the hint led to, and how much of it is not resident. */
 	uint64_t image_bytes, absent_bytes;
 	uint8_t *block;
@@ -72,6 +72,7 @@ static void scan_around(struct search *search, uint64_t gpa)
 	uint64_t start = (gpa - KS_MIN(gpa, TOKENS_BEFORE_BYTES)) / BLOCK_BYTES * BLOCK_BYTES;
 	struct ks_span block = { search->block, BLOCK_BYTES + KS_KALLSYMS_TOKENS_MAX_BYTES };
 
+	search->saw_addresses = true;
 	for (start = KS_MAX(start, search->scanned_gpa);
 	     start < gpa + TOKENS_AFTER_BYTES && !is_over(search); start += BLOCK_BYTES) {
 		bool any = ks_ram_read_some(search->ram, start, search->block, block.len);
@@ -165,6 +166,7 @@ static uint64_t follow_root(struct search *search, struct ks_guest_hint hint)
 		struct ks_vspace space = { search->ram, paging, .root_gpa = hint.root_gpa };
 		uint64_t gpa = find_text(search->arch, &space, hint, &gva);
 
+		search->lacks_page_table |= gpa == KS_NO_GPA && ks_vspace_lacks_table(&space, gva);
 		if (gpa == KS_NO_GPA || gpa == seen_gpa)
 			continue;
 		seen_gpa = gpa;
@@ -259,13 +261,14 @@ static int explain_absence(struct search *search, struct ks_guest_hint hint, uin
 {
 	static const char causes[] = "swapped out, or not yet restored from a snapshot";
 
-	if (hint.root_gpa && ks_ram_absent_bytes(search->ram, hint.root_gpa, 1))
+	if (hint.root_gpa && (ks_ram_absent_bytes(search->ram, hint.root_gpa, 1) ||
+			      (text_gpa == KS_NO_GPA && search->lacks_page_table)))
 		return ks_fail(err, -ENODATA,
 			       "even its page tables are not resident on the host (%s), and no "
 			       "kernel is found in what is",
 			       causes);
 	/* The gaps between an image's sections may never have been touched, but they are small. */
-	if (search->absent_bytes > search->image_bytes / 4)
+	if (search->absent_bytes > search->image_bytes / 4 && search->absent_bytes >= MIB)
 		return ks_fail(err, -ENODATA,
 			       "%" PRIu64 " of the %" PRIu64 " MiB of its kernel are not resident "
 			       "on the host (%s), and its symbol tables are not in the rest",
@@ -275,7 +278,7 @@ static int explain_absence(struct search *search, struct ks_guest_hint hint, uin
 			       "the pages that its kernel's symbol tables are read by are not "
 			       "resident on the host (%s)",
 			       causes);
-	if (search->absent_bytes && has_banner(search, text_gpa))
+	if (search->absent_bytes && (search->saw_addresses || has_banner(search, text_gpa)))
 		return ks_fail(err, -ENODATA,
 			       "%" PRIu64
 			       " KiB of its kernel are not resident on the host (%s), and "
@@ -314,9 +317,16 @@ int ks_guest_kernel_find(const struct ks_guest_arch *arch, const struct ks_ram *
 
 	/* A find without page tables may be a kernel that is only being unpacked. */
 	const struct ks_guest_kernel *first = search.found[0];
-	bool is_plain = search.count == 1 && (first->space.paging || !first->at.root_table);
+	bool is_in_use = first->space.paging || (first->guess.image_offset &&
+						 first->guess.image_offset == first->image_offset);
+	bool is_plain = search.count == 1 && (is_in_use || !first->at.root_table);
 	size_t alive = is_plain ? 0 : wait_for_tick(&search);
 
+	if (alive == search.count && !ks_guest_ticks(first) &&
+	    !ks_guest_copy_is_whole(first->kallsyms_copy))
+		return ks_fail(
+			err, -ENODATA,
+			"too little of its kernel is resident on the host to see that it runs");
 	if (alive == search.count)
 		return ks_fail(err, -ENOENT, "none of the kernels in its RAM is seen to run");
 	*out = KS_TAKE(search.found[alive]);

@@ -118,11 +118,19 @@ static uint64_t check_count(const struct finder *finder, uint64_t gva)
 	return read_word(finder, gva, &count) && count && !(count >> 40) ? gva : 0;
 }
 
+static bool has_notes(const struct ks_guest_kernel *kernel, uint64_t gva)
+{
+	return is_data(kernel, gva) && ks_guest_build_id_at(kernel, gva, 0).len;
+}
+
+/* Their symbol is weak in older kernels, so that arm64 loads its address from the GOT. */
 static uint64_t check_notes(const struct finder *finder, uint64_t gva)
 {
-	return is_data(finder->kernel, gva) && ks_guest_build_id_at(finder->kernel, gva, 0).len
-		       ? gva
-		       : 0;
+	uint64_t loaded = ks_guest_variable(finder->kernel, gva);
+
+	if (has_notes(finder->kernel, gva))
+		return gva;
+	return has_notes(finder->kernel, loaded) ? loaded : 0;
 }
 
 /* Returns the code that the word at @gva points to, if it is one of ORC's addresses; or 0. */
@@ -589,8 +597,10 @@ bool ks_guest_find_variables(struct ks_guest_kernel *kernel)
 
 	ks_known_symbols_add_per_cpu(&kernel->at, find_in_btf, kernel);
 	has_all &= FOLLOW_ALL(kernel, other_recipes);
-	for (size_t i = 0; at->irq_stack && i < KS_ARRAY_LEN(irq_recipes); i++)
+	if (!at->irq_stack || kernel->arch != &ks_guest_x86_64)
+		return has_all;
+	for (size_t i = 0; i < KS_ARRAY_LEN(irq_recipes); i++)
 		if (!at->irq_stack_flag && !at->irq_count)
 			follow(kernel, &irq_recipes[i]);
-	return has_all && (!at->irq_stack || at->irq_stack_flag || at->irq_count);
+	return has_all && (at->irq_stack_flag || at->irq_count);
 }

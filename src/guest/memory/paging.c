@@ -22,8 +22,9 @@ static uint64_t entry_of(const struct ks_vspace *space, uint64_t table_gpa, uint
 	return ks_ram_u64(space->ram, table_gpa + 8 * index);
 }
 
-/* *size_shift tells the size of the page or block that maps @gva. */
-static uint64_t walk(const struct ks_vspace *space, uint64_t gva, unsigned int *size_shift)
+/* *size_shift tells the size of the page or block that maps @gva, and *last_gpa the last table. */
+static uint64_t walk(const struct ks_vspace *space, uint64_t gva, unsigned int *size_shift,
+		     uint64_t *last_gpa)
 {
 	const struct ks_paging *paging = space->paging;
 	unsigned int page = paging->page_shift, step = page - 3, top = paging->address_bits;
@@ -32,6 +33,7 @@ static uint64_t walk(const struct ks_vspace *space, uint64_t gva, unsigned int *
 	for (unsigned int shift = page + (top - page - 1) / step * step;; shift -= step) {
 		uint64_t entry = entry_of(space, table_gpa, low_bits(gva, top) >> shift);
 
+		*last_gpa = table_gpa;
 		if (!(entry & 1))
 			return KS_NO_GPA;
 		table_gpa = entry & paging->frame_mask;
@@ -40,6 +42,15 @@ static uint64_t walk(const struct ks_vspace *space, uint64_t gva, unsigned int *
 			return table_gpa - low_bits(table_gpa, shift) + low_bits(gva, shift);
 		top = shift;
 	}
+}
+
+bool ks_vspace_lacks_table(const struct ks_vspace *space, uint64_t gva)
+{
+	unsigned int shift;
+	uint64_t last_gpa;
+
+	return walk(space, gva, &shift, &last_gpa) == KS_NO_GPA &&
+	       ks_ram_absent_bytes(space->ram, last_gpa, 1);
 }
 
 static struct ks_translation *slot_of(struct ks_vspace *space, uint64_t gva, unsigned int shift)
@@ -61,7 +72,7 @@ uint64_t ks_vspace_translate(struct ks_vspace *space, uint64_t gva)
 	if (gva - known->gva < known->size)
 		return known->gpa + (gva - known->gva);
 
-	uint64_t gpa = walk(space, gva, &shift);
+	uint64_t last_gpa, gpa = walk(space, gva, &shift, &last_gpa);
 
 	if (gpa != KS_NO_GPA)
 		*slot_of(space, gva, KS_MIN(shift, block)) =

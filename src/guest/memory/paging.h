@@ -36,6 +36,9 @@ void ks_vspace_forget(struct ks_vspace *space);
 /* Returns KS_NO_GPA if nothing is mapped there. */
 uint64_t ks_vspace_translate(struct ks_vspace *space, uint64_t gva);
 
+/* Whether the way to @gva ends at a table that is not resident. */
+bool ks_vspace_lacks_table(const struct ks_vspace *space, uint64_t gva);
+
 bool ks_vspace_read(struct ks_vspace *space, uint64_t gva, void *to, size_t size);
 
 /* Replaces the content of @out, which is left empty if any of the bytes cannot be read. */

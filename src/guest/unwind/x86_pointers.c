@@ -56,11 +56,17 @@ static bool step_to_return_address(const struct step *step, struct ks_guest_fram
 	return true;
 }
 
+/* Each of these pushes its vector's number, and jumps on. */
+static bool is_row_of_stubs(const struct ks_symbol *function)
+{
+	return function && ks_ends_with(function->name, "_entries_start");
+}
+
 /* The code that a vector leads to has what the CPU pushed, perhaps below an error code. */
 static enum ks_unwind_step step_out_of_interrupt(const struct step *step,
 						 struct ks_guest_frame *frame)
 {
-	if (!ks_starts_with(step->function->name, "asm_"))
+	if (!ks_starts_with(step->function->name, "asm_") && !is_row_of_stubs(step->function))
 		return KS_UNWIND_FAILED;
 	for (int size = step->shape.sp_depth; size <= step->shape.sp_depth + 8; size += 8) {
 		uint64_t ip, cs;
@@ -119,11 +125,13 @@ enum ks_unwind_step ks_step_by_x86_code(struct ks_solver *solver,
 {
 	const struct ks_guest_kernel *kernel = solver->code->kernel;
 	uint64_t site = ks_frame_site(frame);
-	const struct step step = { solver, snapshot,
-				   ks_guest_code_site(solver->code, site).function,
-				   shape_at(solver, site) };
+	struct step step = { solver, snapshot, ks_guest_code_site(solver->code, site).function,
+			     shape_at(solver, site) };
 	bool was_stopped = frame->is_leaf || frame->regs_gva;
 
+	if (is_row_of_stubs(step.function))
+		step.shape =
+			(struct ks_frame_shape){ .is_known = true, .saved_fp_depth = KS_NO_DEPTH };
 	if (step.shape.is_known && !step.shape.has_frame && step.shape.sp_depth != KS_NO_DEPTH &&
 	    frame->sp != ks_user_regs_gva(kernel, snapshot)) {
 		frame->sp = frame->sp ?: find_sp(&step, frame->fp);
