@@ -100,6 +100,7 @@ CASES = {
     "why": {
         "--vm": "web", "--pid": "184", "--time": "0%-50%", "--input": "vcpu", "--verbose": None,
         "--quiet": "| --pid 184,999", "--output": None, "--no-guest-memory": None,
+        "--guest-btf": None,
         "--mmap-pages": None,
     },
     "io report": {

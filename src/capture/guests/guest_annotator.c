@@ -33,6 +33,7 @@ static void annotator_free(void *context)
 	ks_exit_task_log_free(self->tools.exit_tasks);
 	ks_guest_captures_free(self->tools.captures);
 	ks_guest_bpf_free(self->tools.finder.bpf);
+	ks_btf_file_free(self->tools.finder.btf);
 	free(self->readers.items);
 	free(self->in_round.items);
 	ks_guest_samples_fini(&self->samples);
@@ -122,8 +123,7 @@ static struct ks_guest_bpf *new_bpf(const struct ks_guest_tools *tools)
 	return ks_guest_bpf_new(options);
 }
 
-static int annotator_start(void *context, struct ks_recorder *recorder,
-			   struct ks_error *err KS_UNUSED)
+static int annotator_start(void *context, struct ks_recorder *recorder, struct ks_error *err)
 {
 	const struct ks_record_options *options = ks_recorder_options(recorder);
 	const struct ks_header *header = ks_stream_session(ks_recorder_stream(recorder))->header;
@@ -145,6 +145,7 @@ static int annotator_start(void *context, struct ks_recorder *recorder,
 						options->call_chains);
 	KS_VEC_FOR_EACH(reader, &self->readers)
 		tools->finder.wants_stacks |= reader->reads_stacks;
+	KS_TRY(ks_btf_file_open(options->symbols.guest_btf, &tools->finder.btf, err));
 	/* A thread inherits an event with the BPF program that the event has at that moment. */
 	if (tools->wants_tasks && ks_recorder_target(recorder)->starts_at_exec &&
 	    !options->symbols.no_guest_memory)

@@ -60,6 +60,7 @@ void ks_guest_names_free(struct ks_guest_names *names)
 	free(names->due.items);
 	ks_kernel_file_fini(&names->given);
 	ks_guest_bpf_free(names->finder.bpf);
+	ks_btf_file_free(names->finder.btf);
 	free(names);
 }
 
@@ -68,7 +69,9 @@ int ks_guest_names_open(const struct ks_symbol_options *options, struct ks_notes
 {
 	const char *path = options->guestkallsyms ?: options->guestvmlinux;
 	struct ks_kernel_file given = { 0 };
+	KS_AUTO(ks_btf_file) btf = NULL;
 
+	KS_TRY(ks_btf_file_open(options->guest_btf, &btf, err));
 	if (path)
 		ks_kernel_file_read(&given, path);
 	if (path && !given.symbols) {
@@ -83,6 +86,7 @@ int ks_guest_names_open(const struct ks_symbol_options *options, struct ks_notes
 	**out = (struct ks_guest_names){ options, notes, given,
 					 .finder = ks_guest_finder_of_host(
 						 bpf, options->no_guest_memory, false) };
+	(*out)->finder.btf = KS_TAKE(btf);
 	return 0;
 }
 

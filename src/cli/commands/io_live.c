@@ -14,7 +14,7 @@ static const struct ks_option options[] = {
 	KS_OPT_USE(struct io_live_args, filter, ks_vm_filter_options, .pick = "--vm",
 		   .help = "only these VMs; with -a, also those of the name that start later"),
 	KS_OPT_USE(struct io_live_args, symbols, ks_guest_symbol_options,
-		   .pick = "--no-guest-memory"),
+		   .pick = "--no-guest-memory --guest-btf"),
 	KS_OPT_USE(struct io_live_args, no_bpf, ks_meter_options, .pick = "--no-bpf"),
 	KS_OPT_USE(struct io_live_args, live, ks_live_options),
 	{ 0 },

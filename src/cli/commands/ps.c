@@ -4,6 +4,7 @@
 struct ps_args {
 	struct ks_filter filter;
 	struct ks_output_args output;
+	struct ks_symbol_options symbols;
 	const char *image, *states;
 	bool stacks;
 };
@@ -27,6 +28,7 @@ static const struct ks_option options[] = {
 		      .help = "only tasks in these states, such as D or R,D"),
 	KS_OPT_USE(struct ps_args, filter, ks_sample_filter_options,
 		   .pick = "--guest-pid --guest-comm"),
+	KS_OPT_USE(struct ps_args, symbols, ks_guest_symbol_options, .pick = "--guest-btf"),
 	KS_OPT_USE(struct ps_args, output, ks_printing_options),
 	{ 0 },
 };
@@ -34,12 +36,15 @@ static const struct ks_option options[] = {
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct ps_args *args = parsed;
-	const struct ks_task_table_options wanted = { &args->filter, args->states, args->stacks,
-						      .joins_frames = args->output.csv };
+	KS_AUTO(ks_btf_file) btf = NULL;
+	struct ks_task_table_options wanted = { &args->filter, args->states, args->stacks,
+						.joins_frames = args->output.csv };
 	struct ks_result *result;
 
 	if (args->image && ks_filter_selects_vms(&args->filter))
 		return ks_fail(err, -EINVAL, "--ram takes the place of --vm and -p");
+	KS_TRY(ks_btf_file_open(args->symbols.guest_btf, &btf, err));
+	wanted.btf = btf;
 	KS_TRY(args->image ? ks_task_table_of_image(args->image, &wanted, &cli->notes, &result, err)
 			   : ks_task_table_of_vms(&wanted, &cli->notes, &result, err));
 	ks_filter_note_unmatched(KS_TAKE(cli->filter), "in a guest", &cli->notes);

@@ -37,12 +37,13 @@ static const struct ks_option options[] = {
 	KS_OPT(struct serve_args, guest_memory, .name = "guest-memory",
 	       .help = "read guests' memory for their symbols, tasks and stacks"),
 	KS_OPT_USE(struct serve_args, record.guest.symbols, ks_guest_symbol_options,
-		   .pick = "--guestmount --guest-symfs"),
+		   .pick = "--guestmount --guest-symfs --guest-btf"),
 	{ 0 },
 };
 
 static const struct ks_option_rule rules[] = {
-	{ "--no-profiles", .ignores = "--freq --host --guest-memory --guestmount --guest-symfs" },
+	{ "--no-profiles",
+	  .ignores = "--freq --host --guest-memory --guestmount --guest-symfs --guest-btf" },
 	{ 0 },
 };
 

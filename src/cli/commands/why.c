@@ -23,7 +23,7 @@ static const struct ks_option options[] = {
 		   .help = "judge this recording instead; - is standard input"),
 	KS_OPT_USE(struct why_args, filter, ks_vm_filter_options, .pick = "--time"),
 	KS_OPT_USE(struct why_args, record.guest.symbols, ks_guest_symbol_options,
-		   .pick = "--no-guest-memory"),
+		   .pick = "--no-guest-memory --guest-btf"),
 	KS_OPT_USE(struct why_args, record.ring_pages, ks_ring_option),
 	KS_OPT_USE(struct why_args, output, ks_output_options, .pick = "--json"),
 	KS_OPT_NO_OPS(ks_output_options, "--stdio", .help = "the result is always printed"),
@@ -32,7 +32,8 @@ static const struct ks_option options[] = {
 };
 
 static const struct ks_option_rule rules[] = {
-	{ "--input", .refuses = "--output", .ignores = "--no-guest-memory --mmap-pages" },
+	{ "--input", .refuses = "--output",
+	  .ignores = "--no-guest-memory --guest-btf --mmap-pages" },
 	{ 0 },
 };
 

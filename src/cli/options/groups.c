@@ -16,6 +16,8 @@ const struct ks_option ks_guest_symbol_options[] = {
 	       .is_input = true, .help = "a guest's kernel image"),
 	KS_OPT(struct ks_symbol_options, guest_symfs, .name = "guest-symfs", .value = "DIR",
 	       .is_input = true, .help = "holds the guests' programs, libraries and modules"),
+	KS_OPT(struct ks_symbol_options, guest_btf, .name = "guest-btf", .value = "FILE",
+	       .is_input = true, .help = "the BTF or vmlinux of guests whose kernel has no BTF"),
 	KS_OPT(struct ks_symbol_options, guest_code, .name = "guest-code",
 	       .help = "guests run code of their VMM, as in KVM's self-tests"),
 	KS_OPT(struct ks_symbol_options, no_guest_memory, .name = "no-guest-memory",
@@ -57,7 +59,7 @@ const struct ks_option ks_guest_options[] = {
 };
 
 const struct ks_option ks_recorded_guest_options[] = {
-	KS_OPT_NO_OPS(ks_guest_symbol_options, "--no-guest-memory",
+	KS_OPT_NO_OPS(ks_guest_symbol_options, "--no-guest-memory --guest-btf",
 		      .help = "a recording is read without any guest's memory"),
 	KS_OPT_INCLUDE(ks_guest_options),
 	{ 0 },

@@ -185,6 +185,7 @@ struct ks_machine {
 struct ks_symbol_options {
 	const char *kallsyms, *vmlinux, *symfs;
 	const char *guestmount, *guestkallsyms, *guestvmlinux, *guestmodules, *guest_symfs;
+	const char *guest_btf;
 	const char *buildid_dir; /* perf's cache; NULL stands for ~/.debug */
 	bool ignore_vmlinux;	 /* look for no kernel image that was not named */
 	bool guest_code;	 /* guests run code of their VMM, at the addresses it has there */
