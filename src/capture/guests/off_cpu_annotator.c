@@ -42,7 +42,7 @@ struct annotator {
 	uint64_t credited_ns;
 	struct ks_wait_slice slice; /* its @until_ns is 0 until a VM takes its turn */
 	size_t place, first_place;  /* VMs take turns by their places in the recorder's list */
-	bool is_due, is_last_slice;
+	bool is_due;
 };
 
 static uint64_t monotonic_ns(void)
@@ -207,8 +207,8 @@ static void sample(struct annotator *self, struct watched_guest *guest,
  */
 static bool takes_turn(struct annotator *self, bool is_last)
 {
-	if (is_last && !self->is_last_slice) {
-		self->is_last_slice = true;
+	if (is_last && !self->slice.is_last) {
+		self->slice.is_last = true;
 		self->slice.time_ns += 2;
 		self->slice.until_ns = monotonic_ns() + LAST_SLICE_NS;
 	}

@@ -6,7 +6,9 @@
 
 #define MAX_TRIES 2
 /* Idle tasks can be thousands, and their stacks stay. They get one part in so many of a slice. */
-#define IDLE_SLICE_PARTS 2
+#define IDLE_SLICE_PARTS 3
+#define MAX_FAVOURED 128
+#define FAVOURED_SLICE_PARTS 3
 
 _Static_assert(KS_GUEST_MAX_FRAMES + KS_GUEST_MAX_USER_FRAMES <= KS_MAX_WAIT_FRAMES,
 	       "a stack fits in a chunk");
@@ -18,7 +20,8 @@ struct watched_task {
 	uint64_t digest;  /* of its latest WAIT chunk; 0 if there is none */
 	uint32_t walk;	  /* the number of the last walk that found it */
 	bool has_run;	  /* during the recording */
-	bool has_stack;	  /* that chunk has the stack of its present sleep */
+	bool is_favoured;
+	bool has_stack; /* that chunk has the stack of its present sleep */
 };
 
 struct ks_wait_log {
@@ -30,6 +33,11 @@ struct ks_wait_log {
 	uint32_t walks;	     /* that have ended */
 	uint64_t walked_ns;  /* when the last of them did, or the first began */
 	struct ks_map tasks; /* by tid */
+	/* The tids of tasks that have been blocked. They stay, or long waits would count too much.
+	 */
+	struct ks_ints favoured;
+	size_t favoured_turn;
+	bool is_mid_walk;
 
 	/* These are of the present slice. */
 	const struct ks_wait_slice *slice;
@@ -56,6 +64,7 @@ void ks_wait_log_free(struct ks_wait_log *log)
 		free(slot->value);
 	ks_map_fini(&log->tasks);
 	ks_task_walk_fini(&log->walk);
+	ks_ints_fini(&log->favoured);
 	free(log->samples.items);
 	free(log);
 }
@@ -241,6 +250,10 @@ static void sample_task(struct ks_wait_log *log, const struct ks_listed_task *fo
 	task->seen_ns = now_ns;
 	if (!(log->kinds & KS_WAIT_BIT(kind)))
 		return;
+	if (kind == KS_WAIT_BLOCKED && !task->is_favoured && log->favoured.len < MAX_FAVOURED) {
+		task->is_favoured = true;
+		KS_VEC_PUSH(&log->favoured, found->task.tid);
+	}
 	task->owed_ns += elapsed_ns;
 	if (!task->has_stack && kind == KS_WAIT_IDLE && !log->idle_left_ns) {
 		/* One whose stack could not be read has had its turn, and has a chunk. */
@@ -255,6 +268,23 @@ static void sample_task(struct ks_wait_log *log, const struct ks_listed_task *fo
 	add_sample(log, task);
 }
 
+static void sample_favoured(struct ks_wait_log *log, uint64_t until_ns)
+{
+	for (size_t left = log->favoured.len; left; left--) {
+		int32_t tid = log->favoured.items[log->favoured_turn++ % log->favoured.len];
+		const struct watched_task *task = ks_map_get(&log->tasks, (uint32_t)tid);
+		struct ks_listed_task found = task->seen;
+		uint64_t now_ns = log->slice->now_ns();
+
+		if (ks_task_reread(&log->list, &found))
+			sample_task(log, &found, now_ns);
+		if (now_ns >= until_ns)
+			break;
+	}
+	/* The walk may come by one of them, and give it another stack. */
+	put_samples(log);
+}
+
 static void forget_ended(struct ks_wait_log *log)
 {
 	KS_SCOPED(ks_ints) ended = { 0 };
@@ -267,6 +297,7 @@ static void forget_ended(struct ks_wait_log *log)
 
 		settle_owed(log, task);
 	}
+	KS_VEC_KEEP(tid, &log->favoured, ks_map_get(&log->tasks, (uint32_t)*tid));
 }
 
 static void end_walk(struct ks_wait_log *log, const char *obstacle, uint64_t now_ns)
@@ -293,24 +324,37 @@ const char *ks_wait_log_obstacle(struct ks_wait_log *log)
 	return ks_task_list_prepare(&log->list);
 }
 
+static void walk_on(struct ks_wait_log *log)
+{
+	uint64_t now_ns = log->slice->now_ns();
+	struct ks_listed_task found;
+
+	ks_task_walk_resume(&log->walk);
+	do {
+		log->is_mid_walk = ks_task_walk_next(&log->walk, &found);
+		if (log->is_mid_walk)
+			sample_task(log, &found, now_ns);
+		else
+			end_walk(log, ks_saved_stacks_obstacle(&log->list), now_ns);
+	} while (log->is_mid_walk && (now_ns = log->slice->now_ns()) < log->slice->until_ns);
+	put_samples(log);
+}
+
 void ks_wait_log_sample(struct ks_wait_log *log, const struct ks_wait_slice *slice)
 {
-	uint64_t now_ns = slice->now_ns();
-	struct ks_listed_task found;
+	uint64_t now_ns = slice->now_ns(),
+		 left_ns = slice->until_ns - KS_MIN(slice->until_ns, now_ns);
+	bool was_mid_walk = log->is_mid_walk;
 
 	log->walked_ns = log->walked_ns ?: now_ns;
 	log->slice = slice;
 	log->time_ns = slice->time_ns;
-	log->idle_left_ns = (slice->until_ns - KS_MIN(slice->until_ns, now_ns)) / IDLE_SLICE_PARTS;
-	ks_task_walk_resume(&log->walk);
-	do {
-		if (!ks_task_walk_next(&log->walk, &found)) {
-			end_walk(log, ks_saved_stacks_obstacle(&log->list), now_ns);
-			break;
-		}
-		sample_task(log, &found, now_ns);
-	} while ((now_ns = slice->now_ns()) < slice->until_ns);
-	put_samples(log);
+	log->idle_left_ns = slice->is_last && was_mid_walk ? 0 : left_ns / IDLE_SLICE_PARTS;
+	if (was_mid_walk)
+		sample_favoured(log, now_ns + left_ns / FAVOURED_SLICE_PARTS);
+	walk_on(log);
+	if (slice->is_last && was_mid_walk && !log->is_mid_walk)
+		walk_on(log);
 }
 
 void ks_wait_log_flush(struct ks_wait_log *log, uint64_t time_ns)

@@ -2,7 +2,8 @@
  * wait_log.h - samples where the tasks of one boot of a guest sleep, into a recording.
  *
  * It walks the task list again and again, a slice at a time. A task that is found asleep gets the
- * time since the walk last came by. Its stack is unwound only if it has run since then.
+ * time since the walk last came by. Its stack is unwound only if it has run since then. Where a
+ * walk takes many slices, tasks that have been blocked are looked at in each of them too.
  */
 #pragma once
 #include "capture/guests/kernel_log.h"
@@ -23,6 +24,7 @@ struct ks_wait_slice {
 	uint64_t time_ns;  /* for the records; no earlier than any of the round's samples */
 	uint64_t until_ns; /* by the clock below */
 	uint64_t (*now_ns)(void);
+	bool is_last; /* the walk is to end, and one more to bring all tasks up to now */
 	struct ks_saved_stack *saved; /* scratch, which guests share */
 };
 

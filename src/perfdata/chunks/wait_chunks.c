@@ -15,6 +15,12 @@ const char *ks_wait_kind_name(enum ks_wait_kind kind)
 	return names[kind];
 }
 
+static void put_string(struct ks_buf *out, const char *text)
+{
+	ks_buf_put(out, text, strnlen(text, MAX_NAME_BYTES));
+	ks_buf_u8(out, 0);
+}
+
 void ks_wait_chunk_encode(struct ks_buf *out, uint64_t id, uint64_t time_ns,
 			  const struct ks_wait_chunk *wait)
 {
@@ -31,8 +37,8 @@ void ks_wait_chunk_encode(struct ks_buf *out, uint64_t id, uint64_t time_ns,
 	ks_buf_u16(out, wait->wchan);
 	for (size_t i = 0; i < wait->count; i++)
 		ks_buf_u64(out, wait->ips[i]);
-	ks_buf_format(out, "%.*s%c%.*s%c", MAX_NAME_BYTES, wait->comm, 0, MAX_NAME_BYTES,
-		      wait->cgroup, 0);
+	put_string(out, wait->comm);
+	put_string(out, wait->cgroup);
 	ks_encode_end(out, start, NULL);
 }
 
