@@ -12,7 +12,7 @@
 
 const char *ks_saved_stacks_obstacle(const struct ks_task_list *list)
 {
-	if (KS_HAS_MEMBERS(list->at.saved_sp, list->at.stack, list->kernel->layout.regs_bytes))
+	if (KS_HAS_MEMBERS(list->at.saved_sp, list->at.stack))
 		return NULL;
 	return list->kernel->obstacle ?: "it is unknown where its kernel saves a task's registers";
 }
