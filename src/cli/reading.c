@@ -78,11 +78,15 @@ static int resolve_time(struct ks_cli *cli, const struct ks_recording *recording
 		return 0;
 
 	KS_AUTO_FREE char *start = ks_recording_start_text(header, KS_TIME_FOR_PEOPLE);
+	KS_AUTO_FREE char *began = start ? ks_format("which began at %s, and ", start) : NULL;
 
-	ks_warn(&cli->notes, "--time lies outside %s, whose samples run from %.6f to %.6f%s%s",
-		ks_recording_name(recording), (double)header->first_sample_ns / KS_NS_PER_S,
-		(double)header->last_sample_ns / KS_NS_PER_S, start ? "; it began at " : "",
-		start ?: "");
+	/* Users easily take --time to count from the start of the recording. */
+	ks_warn(&cli->notes,
+		"--time, which counts from the start only after a +, lies outside %s, %swhose "
+		"samples run from %.6f to %.6f",
+		ks_recording_name(recording), began ?: "",
+		(double)header->first_sample_ns / KS_NS_PER_S,
+		(double)header->last_sample_ns / KS_NS_PER_S);
 	return 0;
 }
 

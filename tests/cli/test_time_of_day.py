@@ -48,7 +48,6 @@ def selected(path, span, env=INDIA):
     ("+59,+179", [1, 2]),
     ("+479,", [8, 9]),
     (",+30", [0]),
-    ("59,179", [1, 2]),
     ("5060,5180", [1, 2]),
 ])
 def test_each_form_selects_its_span(tmp_path, tell_time, span, wanted):
@@ -67,6 +66,16 @@ def test_reports_say_when_the_recording_began(tmp_path):
         assert as_json(*command, "-i", path, env=INDIA)["recorded_at"] == "2026-12-31T23:55:00+0530"
     profile = kvmscope("report", "-i", FIXTURES / "format-3-programs.data").stdout
     assert profile.startswith("# Recorded at 20")
+
+
+def test_the_times_of_intervals_can_be_given_back():
+    def rows(*options):
+        text = kvmscope("vcpu", "report", "-i", FIXTURES / "format-1-full.data", "--vm", "db",
+                        "--interval", "0.25", *options).stdout
+        return [line.split() for line in text.splitlines() if " +" in line and "[" in line]
+
+    whole = rows()
+    assert rows("--time", f"{whole[2][2]},{whole[4][2]}") == whole[2:4]
 
 
 def test_a_recording_with_no_time_of_day_says_so(tmp_path):

@@ -6,6 +6,7 @@ int ks_vcpu_read(struct ks_vcpu_reading *reading, struct ks_session *session,
 	struct ks_vcpu_timeline *timeline = &reading->timeline;
 
 	timeline->interval_ns = interval_ns;
+	timeline->first_sample_ns = session->header->first_sample_ns;
 	KS_TRY(ks_vcpu_tracker_new(session, filter, &reading->tracker, err));
 	if (interval_ns)
 		ks_vcpu_tracker_set_sink(reading->tracker,

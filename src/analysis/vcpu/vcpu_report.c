@@ -237,13 +237,18 @@ static void add_series(struct ks_row *row, struct ks_vcpu_summary *summary,
 
 	for (size_t i = 0; series && i < series->intervals.len; i++) {
 		const uint64_t *part_ns = series->intervals.items[i].part_ns;
-		uint64_t offset_ns = i * timeline->interval_ns,
-			 start_ns = budget->start_ns + offset_ns;
+		uint64_t start_ns = budget->start_ns + i * timeline->interval_ns;
+		/* This is what --time takes after a +. */
+		uint64_t offset_ns = start_ns - KS_MIN(timeline->first_sample_ns ?: UINT64_MAX,
+						       budget->start_ns);
 
 		if (!ks_wall_ns(part_ns))
 			continue;
 		ks_row_put_vcpu(row, summary, account);
-		ks_row_put_real(row, "At (s)", 3, ks_real((double)offset_ns / KS_NS_PER_S));
+		ks_row_put_column(
+			row,
+			(struct ks_column){ NULL, "At (s)", KS_REAL, .before = "+", .decimals = 3 },
+			ks_real((double)offset_ns / KS_NS_PER_S));
 		ks_row_put(row, "start_ns", NULL, KS_NS, ks_number(start_ns));
 		ks_row_put(row, "end_ns", NULL, KS_NS,
 			   ks_number(start_ns +

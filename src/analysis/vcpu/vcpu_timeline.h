@@ -11,9 +11,10 @@ struct ks_vcpu_series {
 	KS_VEC(struct ks_vcpu_interval) intervals; /* from the start of the budget */
 };
 
-/* Set @interval_ns and @budget, and leave the rest zeroes. */
+/* Set the first three members, and leave the rest zeroes. */
 struct ks_vcpu_timeline {
 	uint64_t interval_ns;
+	uint64_t first_sample_ns;	/* of the recording; 0 if unknown */
 	const struct ks_budget *budget; /* the budget that the spans come from */
 	struct ks_map series;		/* by serial */
 	size_t interval_count;		/* of all series together */

@@ -72,24 +72,12 @@ static int resolve_times_of_day(struct ks_time_range *range, const struct ks_hea
 	return 0;
 }
 
-/* A span that is over before the recording begins, but would fit into it, can only be relative. */
-static bool looks_relative(const struct ks_time_range *range, const struct ks_header *header)
-{
-	return range->to_ns && range->to_ns < header->first_sample_ns &&
-	       header->last_sample_ns > header->first_sample_ns &&
-	       range->from_ns <= header->last_sample_ns - header->first_sample_ns;
-}
-
 int ks_time_range_resolve(struct ks_time_range *range, const struct ks_header *header,
 			  struct ks_error *err)
 {
 	if (range->from_time.is_given || range->to_time.is_given)
 		return resolve_times_of_day(range, header, err);
-
-	bool is_relative = (range->from_start && (range->from_ns || range->to_ns)) ||
-			   looks_relative(range, header);
-
-	if (range->to_percent == 0 && !is_relative)
+	if (range->to_percent == 0 && !(range->from_start && (range->from_ns || range->to_ns)))
 		return 0;
 	if (!header->last_sample_ns || header->last_sample_ns < header->first_sample_ns)
 		return ks_fail(
