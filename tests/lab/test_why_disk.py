@@ -37,8 +37,10 @@ def db(host):
         start-guest db --kernel {GUEST_KERNEL} -- {DEVICES}; wait-guest db
         cp -r of-guest /run/guests/db/share
         guest-run db "{LOAD.format('/share/of-guest')}"
-        for n in 0 1; do busybox ip addr add 10.9.$n.1/24 dev tap$n; busybox ip link set tap$n up; done
-        guest-run db 'for n in 0 1; do ip addr add 10.9.$n.2/24 dev eth$n; ip link set eth$n up; done'
+        for n in 0 1; do
+            busybox ip addr add 10.9.$n.1/24 dev tap$n; busybox ip link set tap$n up
+            guest-run db "ip addr add 10.9.$n.2/24 dev eth$n; ip link set eth$n up"
+        done
         """, timeout_s=600)
     yield Guest(lab, "db")
     if KEEP:

@@ -31,7 +31,8 @@ struct ks_io_tracker {
 
 	KS_VEC(struct tracked_vm *) vms;
 	struct ks_map by_machine;
-	struct ks_map raised; /* by tid: the number of MSIs, as a pointer */
+	struct ks_map raised; /* by tid: its number of MSIs, in @arena */
+	struct ks_arena arena;
 	struct ks_io_reading pending, latest;
 };
 
@@ -53,6 +54,7 @@ void ks_io_tracker_free(struct ks_io_tracker *tracker)
 	free(tracker->events.items);
 	ks_map_fini(&tracker->by_machine);
 	ks_map_fini(&tracker->raised);
+	ks_arena_fini(&tracker->arena);
 	ks_io_reading_fini(&tracker->pending);
 	ks_io_reading_fini(&tracker->latest);
 	free(tracker);
@@ -203,14 +205,20 @@ static void apply_chunk(struct ks_io_tracker *tracker, const struct ks_event *ev
 
 static uint64_t raised_by(const struct ks_io_tracker *tracker, int32_t tid)
 {
-	return (uintptr_t)ks_map_get(&tracker->raised, (uint32_t)tid);
+	const uint64_t *count = ks_map_get(&tracker->raised, (uint32_t)tid);
+
+	return count ? *count : 0;
 }
 
 void ks_io_tracker_add_msis(struct ks_io_tracker *tracker, int32_t tid, uint64_t count)
 {
-	if (count && tracker->raised.len < MAX_RAISING_THREADS)
+	uint64_t *sum = ks_map_get(&tracker->raised, (uint32_t)tid);
+
+	if (!sum && tracker->raised.len < MAX_RAISING_THREADS)
 		ks_map_put(&tracker->raised, (uint32_t)tid,
-			   (void *)(uintptr_t)(raised_by(tracker, tid) + count));
+			   sum = KS_ARENA_NEW(&tracker->arena, uint64_t));
+	if (sum)
+		*sum += count;
 }
 
 void ks_io_tracker_add_doorbell(struct ks_io_tracker *tracker, int32_t vm_pid,
@@ -413,6 +421,7 @@ const struct ks_io_reading *ks_io_tracker_read(struct ks_io_tracker *tracker)
 	KS_VEC_FOR_EACH(sums, &tracker->pending.vms)
 		add_raised(tracker, *sums);
 	ks_map_fini(&tracker->raised);
+	ks_arena_fini(&tracker->arena);
 	ks_io_reading_fini(&tracker->latest);
 	tracker->latest = tracker->pending;
 	tracker->pending = (struct ks_io_reading){ 0 };
