@@ -22,6 +22,7 @@ static const char *const lines[] = {
 	"stat report --stdio --by guest-comm,guest-pid --slowest 3",
 	"stat report --csv --event ioport",
 	"vcpu report --stdio",
+	"memory report",
 	"io report --stdio",
 	"why",
 	"kmem stat --caller --alloc",

@@ -39,6 +39,7 @@ READING = {
     "io report": "-i full",
     "kmem stat": "-i kmem",
     "why": "-i full",
+    "memory report": "-i full",
 }
 
 # "VALUE", or "VALUE | OPTIONS THAT IT WORKS WITH". A command's own cases come before the shared.
@@ -106,6 +107,9 @@ CASES = {
     "io report": {
         "--host": None, "--vm": "web", "--pid": "184", "--time": "0%-50%", "--input": "vcpu",
         "--verbose": None,
+    },
+    "memory report": {
+        "--vm": "web", "--pid": "184", "--time": "0%-50%", "--input": "vcpu", "--verbose": None,
     },
     "kmem stat": {
         "--slab": "| --page", "--page": "", "--caller": "", "--alloc": "", "--sort": "bytes",
