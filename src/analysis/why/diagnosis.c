@@ -96,8 +96,7 @@ static void apply_rule(struct ks_case *c, enum ks_cause_kind kind)
 	size_t causes = c->causes.len, unchecked = c->unchecked.len;
 
 	c->checking = kind;
-	if (ks_cause_rules[kind].check)
-		ks_cause_rules[kind].check(c);
+	ks_cause_rules[kind].check(c);
 	if (c->causes.len > causes)
 		c->unchecked.len = unchecked;
 }

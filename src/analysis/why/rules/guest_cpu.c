@@ -6,8 +6,7 @@
 #define MIN_SHARE 0.85
 #define MIN_SAMPLES 10
 
-/* With any of these, a vCPU may be busy only because it does less in its time, or does the work
- * that another cannot. */
+/* With any of these, a vCPU may be busy only with the backlog of the time that its VM has lost. */
 static const enum ks_cause_kind deeper_causes[] = {
 	KS_CAUSE_QUOTA,	    KS_CAUSE_STEAL,	  KS_CAUSE_MIGRATION,	 KS_CAUSE_BALLOON,
 	KS_CAUSE_HOST_SWAP, KS_CAUSE_FIRST_TOUCH, KS_CAUSE_GUEST_MEMORY, KS_CAUSE_PAUSED,
