@@ -46,6 +46,7 @@ test-slow: deps all ## the lab tests that need a boot or a guest of their own
 
 test-guests: deps all ## looking into guests, with every kernel that the lab has
 	KVMSCOPE_LAB_GUESTS=5.10,6.1,6.12,7 $(PYTEST) tests/lab/test_guest_kernels.py
+	KVMSCOPE_LAB_GUESTS=5.10,6.1,6.12,7 $(PYTEST) tests/lab/test_waiting.py
 	$(PYTEST) -rA tests/lab/test_restored_guests.py
 
 test-programs: deps all ## names and stacks of stock programs in a guest, with the figures
@@ -57,11 +58,12 @@ test-why: deps all ## `why` on each planted cause, live and recorded
 
 test-intel: deps all ## tests/intel, on an emulated Intel KVM host
 	$(PYTEST) --durations=10 tests/intel
+	KVMSCOPE_LAB_CPU=intel KVMSCOPE_LAB_GUESTS=6.12 $(PYTEST) tests/lab/test_waiting.py
 
 test-arm64: deps all ## tests/lab/arm64 and the guest tests, on an emulated arm64 KVM host
 	@scripts/install-packages cross
 	KVMSCOPE_LAB_ARCH=aarch64 $(PYTEST) tests/lab/arm64 tests/lab/test_guest_kernels.py \
-		tests/lab/test_stock_programs.py
+		tests/lab/test_stock_programs.py tests/lab/test_waiting.py
 
 soak: deps all ## serve and the live views for ten minutes, while VMs and CPUs come and go
 	@scripts/install-packages consumers

@@ -7,7 +7,7 @@
 #include <assert.h>
 
 #include "fake_guest.h"
-#include "guest/unwind/unwind.h"
+#include "guest/unwind/named_stack.h"
 #include "guest/user/paths.h"
 #include "guest/user/spaces.h"
 
@@ -119,6 +119,40 @@ static void unwind(struct ks_guest_code *code, const struct fake_guest *guest,
 	}
 }
 
+/* The task's first two words become its links, in a ring whose head lies after all else. */
+static void list_tasks(struct ks_guest_code *code, const struct fake_guest *guest)
+{
+	struct ks_task_list list = { .kernel = code->kernel };
+	__auto_type at = &code->kernel->layout.task;
+	uint64_t head = KS_ALIGN_UP(guest->end_gva, 8), task = guest->task.gva;
+
+	at->tasks = at->thread_node = 0;
+	at->state = at->exec_id;
+	at->saved_sp = at->comm;
+	code->kernel->at.init_task = head;
+	for (uint64_t link = 0; link < 16; link += 8) {
+		fake_put(guest, head + link, task);
+		if (ks_guest_uint(fake_at(guest, task + link), 8) == task)
+			fake_put(guest, task + link, head);
+	}
+	if (ks_task_list_prepare(&list))
+		return;
+
+	KS_AUTO(ks_stack_namer) namer = ks_stack_namer_new(code, &list);
+	KS_SCOPED(ks_task_walk) walk = { .list = &list };
+	char name[KS_TASK_NAME_BYTES];
+	struct ks_listed_task found;
+	struct ks_named_stack stack;
+
+	while (ks_task_walk_next(&walk, &found)) {
+		ks_task_name(&list, &found, name);
+		fuzz_touch_text(name);
+		if (ks_stack_namer_read(namer, &found, &stack))
+			KS_VEC_FOR_EACH(frame, &stack.names)
+				fuzz_touch_text(*frame);
+	}
+}
+
 /* Not through the search, which would wait for the clock of a kernel that is damaged. */
 static struct ks_guest_kernel *find_kernel(const struct fake_guest *guest)
 {
@@ -164,5 +198,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	read_mapping(kernel, &guest.task);
 	read_page_cache(kernel, &guest);
 	unwind(code, &guest, stack);
+	list_tasks(code, &guest);
 	return 0;
 }
