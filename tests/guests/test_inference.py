@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from kvmlab import ram_image
+from kvmlab import built_kernels, ram_image
 from kvmlab.common import BUILD
 from kvmlab.platforms import PLATFORMS
 from support.lab import ARCH
@@ -50,6 +50,8 @@ def test_no_inferred_offset_differs_from_btf(offsets):
 
 
 def test_all_that_is_needed_is_inferred(offsets):
-    _, found = offsets
+    kind, found = offsets
+    # The kernels that the lab builds interpret BPF, and so list no program.
+    skipped = NOT_NEEDED + (("bpf.",) if kind in built_kernels.KINDS else ())
     assert [name for name, (inferred, true) in found.items()
-            if inferred is None and true is not None and not name.startswith(NOT_NEEDED)] == []
+            if inferred is None and true is not None and not name.startswith(skipped)] == []

@@ -167,6 +167,8 @@ static bool copy(void *context, uint64_t hva, void *to, size_t size)
 		size_t at = hva % EXCERPT_PAGE_BYTES;
 		const struct excerpt_page *page = ks_map_get(&excerpt->by_gpa, hva - at);
 
+		if (!page)
+			return false;
 		len = KS_MIN(size - done, EXCERPT_PAGE_BYTES - at);
 		memcpy((uint8_t *)to + done, page->bytes + at, len);
 	}
@@ -195,6 +197,9 @@ void guest_excerpt_init(struct guest_excerpt *excerpt, const char *path)
 		errx(1, "%s: %s", path, error.msg);
 
 	struct header *header = (struct header *)excerpt->file.items;
+
+	if (!header || excerpt->file.len < sizeof(*header))
+		errx(1, "%s is too short", path);
 
 	excerpt->pages = (struct excerpt_page *)(header + 1);
 	excerpt->page_count = (excerpt->file.len - sizeof(*header)) / sizeof(*excerpt->pages);

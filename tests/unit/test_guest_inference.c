@@ -96,6 +96,22 @@ TEST(a_page_that_is_not_resident_can_cost_offsets_but_moves_none)
 	}
 }
 
+/* Only a descendant of process 1 shows where execs are counted. */
+TEST(processes_behind_a_break_in_the_ring_are_reached_from_its_end)
+{
+	KS_SCOPED(guest_excerpt) guest;
+
+	guest_excerpt_init(&guest, paths[0]);
+
+	const __auto_type at = &guest.truth.layout.task;
+	uint64_t node = guest.kernel.at.init_task + at->tasks;
+
+	for (int step = 0; step < 20; step++)
+		node = ks_vspace_u64(&guest.kernel.space, node);
+	memset(bytes_at(&guest, node), 0, 16);
+	assert_int_equal(ks_guest_infer(&guest.kernel).layout.task.exec_id, at->exec_id);
+}
+
 TEST(a_member_that_fits_in_two_places_is_left_out)
 {
 	KS_SCOPED(guest_excerpt) guest;
@@ -170,6 +186,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(all_that_is_read_of_a_guest_is_found_where_btf_has_it),
 		cmocka_unit_test(a_page_that_is_not_resident_can_cost_offsets_but_moves_none),
+		cmocka_unit_test(processes_behind_a_break_in_the_ring_are_reached_from_its_end),
 		cmocka_unit_test(a_member_that_fits_in_two_places_is_left_out),
 		cmocka_unit_test(nothing_is_taken_from_a_kernel_whose_members_are_shuffled),
 		cmocka_unit_test(a_later_call_adds_to_what_is_known),

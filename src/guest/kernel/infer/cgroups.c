@@ -36,7 +36,10 @@ static enum ks_evidence is_set(struct ks_inference *inference, const struct ks_i
 			      ks_has_member(inference, set, ks_words(8, SET_BYTES), is_cgroup));
 }
 
-/* The parent comes before the name. Only the root has no parent, and only its name is empty. */
+/*
+ * The parent comes before the name. Only the root has no parent, and only its name is empty. It is
+ * always at hand, as the cgroup of the kernel's threads.
+ */
 static enum ks_evidence is_name(struct ks_inference *inference, const struct ks_instance *node,
 				uint32_t at)
 {
@@ -47,7 +50,7 @@ static enum ks_evidence is_name(struct ks_inference *inference, const struct ks_
 		return KS_REFUTES;
 	if (!ks_peek_bytes(inference, name, &first, 1))
 		return KS_NO_EVIDENCE;
-	return ks_decided_by(!first == !parent);
+	return parent ? ks_refutes_unless(first) : ks_decided_by(!first);
 }
 
 /* A node begins with two counts, has a name, and has a private pointer that leads back. */

@@ -102,6 +102,15 @@ static void add_later_tasks(struct ks_inference *inference, struct ks_guest_list
 		else if (threads < LATER_THREADS && !(ring->left % THREAD_STRIDE))
 			threads += add_task(inference, ring->node);
 	}
+	/* Where the host has swapped out a thread that sleeps, the newest tasks may yet be there.
+	 */
+	uint64_t node = ks_peek(inference, ring->head + 8);
+
+	for (;
+	     !ring->whole && node && node != ring->head && processes < MAX_PROCESSES && ring->left;
+	     node = ks_peek(inference, node + 8), ring->left--)
+		if (KS_HAS_MEMBERS(at->mm) && ks_peek(inference, node - at->tasks + at->mm))
+			processes += add_task(inference, node);
 }
 
 /* ---- Ids and relatives ---- */
@@ -432,7 +441,7 @@ bool ks_infer_tasks(struct ks_inference *inference)
 {
 	const __auto_type at = &inference->layout.task;
 	const struct ks_instances *tasks = &inference->tasks;
-	struct ks_guest_list ring;
+	struct ks_guest_list ring = { 0 };
 
 	if (find_ring(inference, &ring))
 		at->tid =
