@@ -42,10 +42,13 @@ test: deps unit ## the tests, the lab's too
 
 test-slow: deps all ## the lab tests that need a boot or a guest of their own
 	@scripts/install-packages consumers
-	$(PYTEST) --durations=10 -m slow tests/lab
+	$(PYTEST) --durations=10 -m "slow and not kernels" tests/lab
 
 test-guests: deps all ## looking into guests, with every kernel that the lab has
+	@scripts/install-packages kernels
 	KVMSCOPE_LAB_GUESTS=5.10,6.1,6.12,7 $(PYTEST) tests/lab/test_guest_kernels.py
+	$(PYTEST) -m kernels tests/lab
+	$(PYTEST) tests/guests
 	KVMSCOPE_LAB_GUESTS=5.10,6.1,6.12,7 $(PYTEST) tests/lab/test_waiting.py
 	$(PYTEST) -rA tests/lab/test_restored_guests.py
 
@@ -64,6 +67,7 @@ test-arm64: deps all ## tests/lab/arm64 and the guest tests, on an emulated arm6
 	@scripts/install-packages cross
 	KVMSCOPE_LAB_ARCH=aarch64 $(PYTEST) tests/lab/arm64 tests/lab/test_guest_kernels.py \
 		tests/lab/test_stock_programs.py tests/lab/test_waiting.py
+	KVMSCOPE_LAB_ARCH=aarch64 $(PYTEST) tests/guests
 
 soak: deps all ## serve and the live views for ten minutes, while VMs and CPUs come and go
 	@scripts/install-packages consumers

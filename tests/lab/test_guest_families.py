@@ -16,7 +16,7 @@ KINDS = os.environ.get("KVMSCOPE_LAB_FAMILIES", {
     "x86_64": "fp-btf,fp-modules,orc-bare",
     "aarch64": "5.10,6.1"}[ARCH]).split(",")
 
-pytestmark = [pytest.mark.slow, pytest.mark.host(guests=KINDS)]
+pytestmark = [pytest.mark.slow, pytest.mark.kernels, pytest.mark.host(guests=KINDS)]
 
 # Which of the optional functions have a frame depends on what the compiler has inlined.
 READS_URANDOM = re.compile(
