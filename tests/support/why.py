@@ -100,4 +100,7 @@ def ask(guest, scene, plant="", during="sleep 3", then="", options="", full=True
     live = Answer("live", json.loads((lab / f"{scene}.json").read_text()), guest.name, recording)
     replayed = answer_from(recording, guest.name)
     assert replayed.kinds == live.kinds, (live, replayed)
-    return [live, replayed] + ([answer_from(lab / f"{scene}-full.data", guest.name)] if full else [])
+    answers = [live, replayed]
+    if full:
+        answers.append(answer_from(lab / f"{scene}-full.data", guest.name))
+    return answers
