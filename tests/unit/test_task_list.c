@@ -334,7 +334,8 @@ TEST(a_saved_stack_is_found_whether_or_not_the_switch_pushes_the_flags)
 	scene_init(&scene, &ks_guest_x86_64);
 	for (size_t pushed_words = 6; pushed_words <= 7; pushed_words++) {
 		put_to_sleep(&scene, pushed_words);
-		assert_stack(&scene, "copy read entry ");
+		/* The entry has this name too, which kallsyms lists first and the kernel prints. */
+		assert_stack(&scene, "copy read _stext ");
 	}
 }
 
