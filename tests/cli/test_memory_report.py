@@ -1,112 +1,19 @@
 """Faults by cause, balloons and migrations, on recordings whose true values are known."""
+import lzma
+
 import pytest
 
 from support.memory import MIB, faults_of, memory_report
-from support.scheduling import ASLEEP, MS, Schedule
-from support.tool import as_json, kvmscope
+from support.memory_scene import (ADVICE, BEGINS, CPUS, ENDS, IS_ON, KWORKER, PAGE, READ,
+                                  RINGS_READ, SIZES, THREAD, Scene, migrate)
+from support.scheduling import ASLEEP, MS, VM, Schedule
+from support.tool import FIXTURES, as_json, kvmscope
 from support.why import answer_from
-
-SETUP, HOST, FAULTS, ADVICE, SIZES, LOG, PRESSURE = range(48, 55)
-BEGINS, ENDS, READ, RINGS_READ, IS_ON = range(1, 6)
-NONE = 2 ** 64 - 1
-PAGE = 4096
-THREAD, KWORKER = 150, 7001
-
-# The exit and the fault's code, for a page that is absent and for one that is write-protected.
-CPUS = {
-    "amd": ({"exit_reason": 0x400, "isa": 2}, 0x100000006, 0x100000007),
-    "intel": ({"exit_reason": 48, "isa": 1}, 0x182, 0x1aa),
-    "arm64": ({"ret": 2, "esr_ec": 0x24}, 0x92000047, 0x9200004f),
-}
-
-
-class Scene(Schedule):
-    """VM 100, whose vCPU 101 runs from 0 ms on. Its counters are running totals."""
-
-    def __init__(self, cpu="amd", counters=True, async_events=True, watches_slots=True):
-        super().__init__(without=["kvm_userspace_exit"],
-                         **({"arch": "aarch64"} if cpu == "arm64" else {}))
-        self.cpu = cpu
-        formats = {"kvm_userspace_exit": {"reason": "I", "errno": "i"}}
-        if self.arm:
-            formats["kvm_guest_fault"] = {"hsr": "Q", "ipa": "Q"}
-        else:
-            formats["kvm_page_fault"] = {"fault_address": "Q", "error_code": "Q"}
-        if async_events and not self.arm:
-            formats.update(kvm_async_pf_not_present={"token": "Q"}, kvm_async_pf_ready={"token": "Q"})
-        self.kinds.update({name: self.tracepoint(f"kvm:{name}", fields)
-                           for name, fields in formats.items()})
-        self.names[KWORKER] = "kworker/0:1"
-        self.vm(100, "web")
-        if counters:
-            self.chunk(SETUP, "IBB7s", PAGE, watches_slots, watches_slots, b"no BPF")
-            self.reading(None)
-        self.enter(0, 101)
-
-    def reading(self, at, minor=0, major=0, grown=0, swapped=0, swap_ins=0, numa=0, shared=0,
-                cgroup=b"", pid=100):
-        self.chunk(FAULTS, "iiQQ", pid, pid + 1, minor, major, at=at)
-        self.chunk(HOST, "QQ", swap_ins, numa, at=at)
-        self.chunk(SIZES, f"i6Q{len(cgroup) + 1}s", pid, 100 * MIB + grown, shared, 0, swapped,
-                   64 * MIB, 32 * MIB, cgroup, at=at)
-
-    def begin_fault(self, at, protected=False):
-        reason, absent, write = CPUS[self.cpu]
-        code, gpa = write if protected else absent, round(at * 1000) * PAGE
-        self.emit("kvm_exit", at, 101, 0, reason)
-        self.emit("kvm_guest_fault", at, 101, 0, {"hsr": code, "ipa": gpa})
-        self.emit("kvm_page_fault", at, 101, 0, {"fault_address": gpa, "error_code": code})
-
-    def faults(self, at, count, each, protected=False):
-        """One in every 2 * `each` ms."""
-        for i in range(count):
-            self.begin_fault(at + 2 * i * each, protected)
-            self.enter(at + (2 * i + 1) * each, 101)
-
-    def sleep(self, at, until, tid=101):
-        self.switch(at, tid, 0, sleeps=True)
-        self.wake(until, tid)
-        self.switch(until, 0, tid)
-
-    def halt(self, at, until):
-        self.leave(at, 101, halt=True)
-        self.sleep(at, until)
-        self.end_halt(until, 101, at, True)
-
-    def async_fault(self, at, until):
-        self.begin_fault(at)
-        self.emit("kvm_async_pf_not_present", at, 101, 0, {"token": 0x1000})
-        self.enter(at + 1, 101)
-        self.halt(at + 2, until)
-        self.emit("kvm_async_pf_ready", until, 101, 0, {"token": 0x1000})
-        self.enter(until, 101)
-
-    def interrupt(self, at):
-        """The VMM makes the vCPU return, and keeps it asleep."""
-        self.leave(at, 101)
-        self.emit("kvm_userspace_exit", at, 101, 0, {"reason": 10, "errno": -4})
-        self.switch(at, 101, 0, sleeps=True)
-
-    def resume(self, at, tid=101):
-        self.wake(at, tid)
-        self.switch(at, 0, tid)
-        self.enter(at, tid)
-
-    def log(self, at, action, tid=THREAD):
-        self.chunk(LOG, "iiBQ", 100, tid, action, 128 * MIB, at=at)
-
-    def pressure(self, at, stalled_ms, scanned=0, inflated=0):
-        self.chunk(PRESSURE, "i7Q", 100, 100 * MS, NONE if stalled_ms is None else stalled_ms * MS,
-                   scanned, 0, 0, inflated, 0, at=at)
-
-    def judge(self, folder, end, *options):
-        self.tick(end)
-        path = self.save(folder)
-        return memory_report(path, *options), answer_from(path, "web", *options)
 
 
 def costs(report):
-    return {cause: (sums["count"], sums["time_ns"] / MS) for cause, sums in faults_of(report).items()}
+    return {cause: (sums["count"], sums["time_ns"] / MS)
+            for cause, sums in faults_of(report).items()}
 
 
 @pytest.mark.parametrize("cpu", CPUS)
@@ -122,7 +29,8 @@ def test_the_slowest_faults_are_the_major_ones(tmp_path, cpu):
                              "dirty-logging": (3, 0.75)}
     assert answer.kinds[:2] == ["host-swap", "first-touch"]
     assert (answer.causes[0]["subject"], answer.causes[0]["share"]) == ("/vms", 0.2)
-    assert (report["vms"][0]["huge_page_bytes"], report["vms"][0]["swapped_bytes"]) == (64 * MIB, MIB)
+    sizes, = report["vms"]
+    assert (sizes["huge_page_bytes"], sizes["swapped_bytes"]) == (64 * MIB, MIB)
 
 
 @pytest.mark.parametrize("counters, cause, first", [
@@ -150,6 +58,15 @@ def test_a_fault_that_ends_after_the_reading_that_counts_it(tmp_path):
     assert costs(scene.judge(tmp_path, 100)[0]) == {"first-touch": (1, 2)}
 
 
+def test_a_write_to_the_zero_page_is_no_dirty_logging(tmp_path):
+    scene = Scene()
+    for at, protected in (10, False), (12, True), (14, False):
+        scene.begin_fault(at, protected, gpa=0x5000)
+        scene.enter(at + 1, 101)
+    scene.reading(99, minor=2, grown=PAGE)
+    assert costs(scene.judge(tmp_path, 100)[0]) == {"first-touch": (2, 3)}
+
+
 def test_an_access_to_a_device_is_no_fault(tmp_path):
     scene = Scene()
     scene.begin_fault(10)
@@ -171,7 +88,7 @@ def test_a_halt_in_an_asynchronous_fault_is_blocked(tmp_path):
     assert answer.kinds == ["host-swap"]
     budget = scene.report(tmp_path, "--interval", "50ms")
     assert budget["by_tid"][101] == {"guest": 29, "kvm": 1, "blocked": 40, "idle": 30}
-    assert budget["vcpus"][0]["blocked_memory_ns"] == budget["vms"][0]["blocked_memory_ns"] == 40 * MS
+    assert {budget[table][0]["blocked_memory_ns"] for table in ("vcpus", "vms")} == {40 * MS}
     assert [row["blocked_memory_ns"] / MS for row in budget["intervals"]] == [38, 2]
 
 
@@ -204,23 +121,10 @@ def test_without_kvms_events_the_kworker_shows_the_fault(tmp_path):
     scene.emit("sched_switch", 62, KWORKER, 1, {"prev_pid": KWORKER, "prev_state": 0x80})
     scene.resume(70)
     _, answer = scene.judge(tmp_path, 100)
-    assert scene.report(tmp_path)["by_tid"][101] == {"guest": 41, "kvm": 1, "blocked": 50, "idle": 8}
+    assert scene.report(tmp_path)["by_tid"][101] == {
+        "guest": 41, "kvm": 1, "blocked": 50, "idle": 8}
     assert answer.kinds == ["host-swap"]
     assert {"first-touch", "balloon", "guest-memory"} <= answer.unchecked.keys()
-
-
-def migrate(scene):
-    scene.log(10, BEGINS)
-    scene.log(11, READ)
-    scene.faults(20, 30, 1, protected=True)
-    scene.log(100, READ)
-    scene.faults(110, 10, 1, protected=True)
-    scene.interrupt(140)
-    scene.log(150, READ)
-    scene.resume(180)
-    scene.interrupt(200)
-    scene.log(205, READ)
-    scene.sleep(210, 230, THREAD)
 
 
 @pytest.mark.parametrize("cpu", CPUS)
@@ -262,6 +166,7 @@ def test_the_destination_is_told_from_the_source(tmp_path):
     assert {vm["vm_pid"]: [(cause["cause"], cause["subject"]) for cause in vm["causes"]]
             for vm in answer.vms} == {100: [("migration", "source")],
                                       200: [("migration", "destination")]}
+    assert answer.vms[0]["causes"][0]["share"] == pytest.approx(260 / 300)
 
 
 def test_a_running_vm_that_grows_is_no_destination(tmp_path):
@@ -289,19 +194,23 @@ def test_only_the_migrations_own_thread_ends_a_round_of_dirty_rings(tmp_path):
     scene.log(10, BEGINS)
     for at, tid in (600, 101), (700, THREAD + 1), (800, THREAD):
         scene.log(at, RINGS_READ, tid)
-    assert [row["duration_ns"] / MS for row in scene.judge(tmp_path, 1000)[0]["rounds"]] == [790, 200]
+    report, _ = scene.judge(tmp_path, 1000)
+    assert [row["duration_ns"] / MS for row in report["rounds"]] == [790, 200]
 
 
-def test_a_log_that_nobody_reads_and_that_costs_little_is_no_cause(tmp_path):
+@pytest.mark.parametrize("vmm", [b"qemu", b"firecracker"])
+def test_a_log_that_is_not_read_and_costs_little(tmp_path, vmm):
     scene = Scene()
+    scene.chunk(VM, "iIQ4s12s", 100, 0, 1, b"web", vmm)
     scene.log(None, IS_ON, tid=0)
     scene.faults(30, 2, 1, protected=True)
     report, answer = scene.judge(tmp_path, 100)
-    assert report["migrations"][0]["state"] == "logging" and "migration" not in answer.kinds
+    assert report["migrations"][0]["state"] == "logging"
+    assert ("migration" in answer.kinds) == (vmm == b"qemu")
 
 
 @pytest.mark.parametrize("watches_slots", [True, False])
-def test_protected_faults_stand_for_a_migration_only_where_none_could_be_seen(tmp_path, watches_slots):
+def test_protected_faults_stand_for_a_migration_that_could_not_be_seen(tmp_path, watches_slots):
     scene = Scene(watches_slots=watches_slots)
     scene.faults(1, 30, 1, protected=True)
     scene.reading(99)
@@ -353,7 +262,8 @@ def test_a_span_of_time(tmp_path):
         scene.reading(100 * step + 99, minor=10 * (step + 1), grown=10 * (step + 1) * PAGE)
     report, _ = scene.judge(tmp_path, 300, "--time", "5.1,5.2")
     assert costs(report) == {"first-touch": (10, 10)}
-    assert report["vms"][0]["resident_bytes"] - report["vms"][0]["start_resident_bytes"] == 10 * PAGE
+    sizes, = report["vms"]
+    assert sizes["resident_bytes"] - sizes["start_resident_bytes"] == 10 * PAGE
 
 
 def test_a_chunk_that_is_cut_short(tmp_path):
@@ -366,4 +276,25 @@ def test_a_chunk_that_is_cut_short(tmp_path):
 def test_a_recording_without_the_schedulers_events(tmp_path):
     scene = Schedule(without=["sched_switch"])
     scene.enter(0, 101)
-    assert "vcpu record" in kvmscope("memory", "report", "-i", scene.save(tmp_path), status=1).stderr
+    failed = kvmscope("memory", "report", "-i", scene.save(tmp_path), status=1)
+    assert "vcpu record" in failed.stderr
+
+
+def from_the_lab(folder, name):
+    path = folder / f"{name}.data"
+    path.write_bytes(lzma.decompress((FIXTURES / f"{name}.data.xz").read_bytes()))
+    return path
+
+
+def test_a_real_guest_that_the_host_swaps_to_a_slow_device(tmp_path):
+    path = from_the_lab(tmp_path, "slow-swap")
+    assert answer_from(path, "app").first("host-swap")["share"] == pytest.approx(0.6, abs=0.05)
+    vcpu, = as_json("vcpu", "report", "-i", path)["vcpus"]
+    assert vcpu["idle_ns"] < 0.01 * vcpu["wall_ns"]
+    waits = sum(row["waiting_ns"] for row in memory_report(path)["faults"])
+    assert waits == vcpu["blocked_memory_ns"] > 0.3 * vcpu["wall_ns"]
+
+
+def test_a_real_migration_that_qemu_throttles_by_half(tmp_path):
+    cause = answer_from(from_the_lab(tmp_path, "throttled-migration"), "tiny").first("migration")
+    assert cause["share"] == pytest.approx(0.5, abs=0.05) and "throttles" in cause["evidence"]

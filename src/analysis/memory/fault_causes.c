@@ -10,8 +10,28 @@ const char *ks_fault_cause_name(enum ks_fault_cause cause)
 	return names[cause];
 }
 
-void ks_fault_batch_add_absent(struct ks_fault_batch *batch, struct ks_fault_tally fault)
+/*
+ * When the host copies a page for a write, as it does the zero page, it also takes the page from
+ * KVM. The write then faults again, on an absent page. Those two count as one.
+ */
+void ks_fault_batch_add(struct ks_fault_batch *batch, struct ks_fault_tally fault, uint64_t page,
+			bool is_protected)
 {
+	struct ks_fault_tally before =
+		batch->latest_page == page ? batch->latest : (struct ks_fault_tally){ 0 };
+
+	batch->latest = is_protected ? fault : (struct ks_fault_tally){ 0 };
+	batch->latest_page = page;
+	if (is_protected) {
+		ks_fault_tally_add(&batch->protected, fault);
+		return;
+	}
+	batch->protected.count -= before.count;
+	batch->protected.handling_ns -= before.handling_ns;
+	batch->protected.waiting_ns -= before.waiting_ns;
+	fault.handling_ns += before.handling_ns;
+	fault.waiting_ns += before.waiting_ns;
+
 	unsigned int power = 63 - (unsigned int)__builtin_clzll(ks_fault_lost_ns(&fault) | 1);
 
 	ks_fault_tally_add(&batch->absent[KS_MIN(power, KS_FAULT_BUCKETS - 1)], fault);

@@ -49,11 +49,15 @@ struct ks_fault_batch {
 	struct ks_fault_tally protected;		/* writes to read-only pages */
 	struct ks_fault_tally deferred; /* asynchronous faults, and the halts that they caused */
 
+	struct ks_fault_tally latest; /* if it was protected; otherwise empty */
+	uint64_t latest_page;
+
 	uint64_t minor, major;		   /* the thread's faults since the last reading */
 	uint64_t spare_minor, spare_major; /* counted last time, before KVM had ended them */
 };
 
-void ks_fault_batch_add_absent(struct ks_fault_batch *batch, struct ks_fault_tally fault);
+void ks_fault_batch_add(struct ks_fault_batch *batch, struct ks_fault_tally fault, uint64_t page,
+			bool is_protected);
 
 /* How many of the batch's faults were minor faults of the host. */
 uint64_t ks_fault_batch_minor(const struct ks_fault_batch *batch);

@@ -101,10 +101,8 @@ static void add_fault(struct ks_vcpu_memory *vcpu, const struct ks_vcpu_state *s
 		ks_fault_tally_add(&vcpu->causes[KS_FAULT_LOGGING], fault);
 		if (migration)
 			ks_fault_tally_add(&ks_migration_round(migration)->faults, fault);
-	} else if (exit->is_protected) {
-		ks_fault_tally_add(&vcpu->batch.protected, fault);
 	} else {
-		ks_fault_batch_add_absent(&vcpu->batch, fault);
+		ks_fault_batch_add(&vcpu->batch, fault, exit->page, exit->is_protected);
 	}
 }
 

@@ -109,12 +109,12 @@ static void take_sizes(struct tracker *tracker, struct ks_vm_memory_chunk sizes,
 {
 	struct ks_vm_memory *vm = vm_of(tracker, sizes.pid);
 
+	ks_arrival_read(vm, &sizes);
 	/* A VM that starts during the recording has grown from nothing. */
 	if (!vm->latest.pid && now_ns)
 		vm->latest.pid = sizes.pid;
 	ks_vm_settle_faults(vm, &sizes, &tracker->host, tracker->memory.setup.page_bytes ?: 1);
 	take_advice(tracker, vm, now_ns, counts && vm->first.pid);
-	ks_arrival_read(vm, &sizes);
 	if ((counts || !now_ns) && *sizes.full_cgroup) {
 		free(vm->full_cgroup);
 		vm->full_cgroup = ks_strdup(sizes.full_cgroup);

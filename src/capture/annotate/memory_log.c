@@ -156,7 +156,7 @@ static char *find_full_cgroup(struct logged_vm *logged, const struct ks_vm_memor
 	    (!sizes->swapped_bytes && sizes->shared_bytes <= sizes->anonymous_bytes))
 		return NULL;
 	logged->next_cgroup_check_ns = now_ns + CGROUP_CHECK_NS;
-	return ks_find_full_cgroup(sizes->pid);
+	return ks_find_full_cgroup(sizes->pid, sizes->swapped_bytes);
 }
 
 /* The records that describe the start of a recording have no time. */

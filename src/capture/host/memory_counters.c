@@ -74,7 +74,8 @@ static uint64_t read_bytes(const char *mount, const char *cgroup, const char *fi
 	return text ? strtoull(text, NULL, 10) : 0;
 }
 
-static bool is_full(const char *mount, const char *cgroup, bool is_version_1)
+static bool is_full(const char *mount, const char *cgroup, bool is_version_1,
+		    uint64_t swapped_bytes)
 {
 	static const char *const limits[] = { "high", "max", "limit_in_bytes" };
 	uint64_t used_bytes =
@@ -83,13 +84,14 @@ static bool is_full(const char *mount, const char *cgroup, bool is_version_1)
 	for (size_t i = 0; i < KS_ARRAY_LEN(limits); i++) {
 		uint64_t limit_bytes = read_bytes(mount, cgroup, limits[i]);
 
-		if (limit_bytes && used_bytes >= limit_bytes - limit_bytes / 10)
+		if (limit_bytes &&
+		    used_bytes + KS_MAX(swapped_bytes, limit_bytes / 10) > limit_bytes)
 			return true;
 	}
 	return false;
 }
 
-char *ks_find_full_cgroup(int32_t pid)
+char *ks_find_full_cgroup(int32_t pid, uint64_t swapped_bytes)
 {
 	bool is_version_1 = false;
 	KS_AUTO_FREE char *mount = ks_cgroup_mount("memory", &is_version_1);
@@ -101,7 +103,7 @@ char *ks_find_full_cgroup(int32_t pid)
 		return NULL;
 	cgroup += strlen(label);
 	for (*strchrnul(cgroup, '\n') = 0; (slash = strrchr(cgroup, '/')); *slash = 0)
-		if (is_full(mount, cgroup, is_version_1))
+		if (is_full(mount, cgroup, is_version_1, swapped_bytes))
 			return ks_strdup(cgroup);
 	return NULL;
 }

@@ -14,10 +14,11 @@ bool ks_read_fault_counts(struct ks_vcpu_faults_chunk *out);
 bool ks_read_memory_sizes(struct ks_vm_memory_chunk *out);
 
 /*
- * Returns the innermost cgroup above @pid that has all but reached a limit on its memory, as a path
- * under the cgroup mount; or NULL. The caller frees it.
+ * Returns the innermost cgroup above @pid that has all but reached a limit on its memory, or has no
+ * room for @swapped_bytes more; or NULL. The caller frees the path, which is under the cgroup
+ * mount.
  */
-char *ks_find_full_cgroup(int32_t pid);
+char *ks_find_full_cgroup(int32_t pid, uint64_t swapped_bytes);
 
 /* Reads how KVM maps the guest, from the VM's @folder in debugfs. x86 has that from Linux 5.15. */
 bool ks_read_kvm_page_sizes(const char *folder, struct ks_vm_memory_chunk *out);

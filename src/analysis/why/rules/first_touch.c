@@ -3,6 +3,9 @@
 #include "analysis/why/rules/memory_case.h"
 
 #define MIN_SHARE 0.10
+/* Huge pages make first touches cheap. A VM that grows by this much is listed from half the share.
+ */
+#define LARGE_GROWTH_BYTES (UINT64_C(64) << 20)
 
 /* A guest clears the pages that it puts into its balloon, and so touches them. */
 static uint64_t touching_ns(const struct ks_case *c, const struct ks_vcpu_account *account)
@@ -17,11 +20,15 @@ static uint64_t touching_ns(const struct ks_case *c, const struct ks_vcpu_accoun
 	return fresh_ns + ks_fault_lost_ns(&vcpu->causes[KS_FAULT_FILE]);
 }
 
+static uint64_t grown_bytes(const struct ks_vm_memory *vm)
+{
+	return ks_gain(ks_resident_bytes(&vm->last), ks_resident_bytes(&vm->first));
+}
+
 static const char *tell_numbers(struct ks_case *c, const struct ks_vm_memory *vm,
 				struct ks_fault_tally faults)
 {
 	const struct ks_vm_memory_chunk *last = &vm->last;
-	uint64_t grown_bytes = ks_gain(ks_resident_bytes(last), ks_resident_bytes(&vm->first));
 	const char *pages = "";
 
 	if (last->huge_bytes != KS_NO_COUNTER && last->huge_bytes + last->small_bytes)
@@ -29,7 +36,8 @@ static const char *tell_numbers(struct ks_case *c, const struct ks_vm_memory *vm
 			c, ", and %.0f%% of it is in huge pages",
 			100 * ks_share_of(last->huge_bytes, last->huge_bytes + last->small_bytes));
 	return ks_case_format(c, "That is %s. The VM has grown by %s to %s%s.",
-			      ks_case_fault_rate(c, faults), ks_case_size(c, grown_bytes),
+			      ks_case_fault_rate(c, faults, c->duration_ns),
+			      ks_case_size(c, grown_bytes(vm)),
 			      ks_case_size(c, ks_resident_bytes(last)), pages);
 }
 
@@ -67,7 +75,7 @@ void ks_check_first_touch(struct ks_case *c)
 			      read = ks_vm_faults(vm, KS_FAULT_FILE);
 	bool is_from_file = ks_fault_lost_ns(&read) > ks_fault_lost_ns(&faults);
 
-	if (worst.share < MIN_SHARE)
+	if (worst.share < (grown_bytes(vm) < LARGE_GROWTH_BYTES ? MIN_SHARE : MIN_SHARE / 2))
 		return;
 	ks_fault_tally_add(&faults, read);
 	ks_case_add(c,

@@ -26,9 +26,9 @@ const char *ks_case_size(struct ks_case *c, uint64_t bytes)
 			  : ks_case_format(c, "%.1f GiB", mib / 1024);
 }
 
-const char *ks_case_fault_rate(struct ks_case *c, struct ks_fault_tally faults)
+const char *ks_case_fault_rate(struct ks_case *c, struct ks_fault_tally faults, uint64_t span_ns)
 {
-	double rate = ks_share_of(faults.count, c->duration_ns) * KS_NS_PER_S;
+	double rate = ks_share_of(faults.count, span_ns) * KS_NS_PER_S;
 
 	if (!faults.count)
 		return "one fault that has not ended";

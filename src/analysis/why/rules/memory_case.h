@@ -26,4 +26,4 @@ void ks_case_claim_faults(struct ks_case *c, enum ks_fault_cause cause);
 const char *ks_case_size(struct ks_case *c, uint64_t bytes);
 
 /* Returns "40 faults a second, of 21 ms each". */
-const char *ks_case_fault_rate(struct ks_case *c, struct ks_fault_tally faults);
+const char *ks_case_fault_rate(struct ks_case *c, struct ks_fault_tally faults, uint64_t span_ns);

@@ -39,6 +39,9 @@ static struct loss loss_of(const struct ks_vcpu_memory *vcpu, const struct ks_mi
 	loss.share = ks_share_of(ks_fault_lost_ns(&vcpu->causes[KS_FAULT_LOGGING]) + vcpu->held_ns +
 					 loss.stop_ns + stolen_ns(vcpu),
 				 loss.wall_ns);
+	/* With Intel's page-modification log, a guest that runs may lose too little to be seen. */
+	if (!loss.share && last && vcpu->account->counts.exits)
+		loss.share = ks_share_of(1, loss.wall_ns);
 	return loss;
 }
 
@@ -63,7 +66,7 @@ static const char *tell_numbers(struct ks_case *c, const struct loss *loss,
 	if (faults->count)
 		ks_buf_format(&text, " The log takes %.0f%% of the time, with %s.",
 			      100 * ks_share_of(ks_fault_lost_ns(faults), loss->wall_ns),
-			      ks_case_fault_rate(c, *faults));
+			      ks_case_fault_rate(c, *faults, loss->wall_ns));
 	if (ks_share_of(vcpu->held_ns, loss->wall_ns) >= 0.01)
 		ks_buf_format(&text, " The VMM throttles the vCPU for %.0f%%.",
 			      100 * ks_share_of(vcpu->held_ns, loss->wall_ns));
@@ -92,6 +95,13 @@ static const char *advise(const struct ks_migration *last)
 	       "post-copy, or cancel it with `virsh domjobabort`.";
 }
 
+/* The first round of a large VM takes minutes. Firecracker, for one, may log for a later snapshot.
+ */
+static bool logs_only_to_migrate(const struct ks_case *c)
+{
+	return c->vm && c->vm->vmm && !strcmp(c->vm->vmm, "qemu");
+}
+
 static void check_source(struct ks_case *c, const struct ks_vm_memory *vm)
 {
 	const struct ks_memory *memory = ks_case_memory(c);
@@ -111,7 +121,8 @@ static void check_source(struct ks_case *c, const struct ks_vm_memory *vm)
 	}
 
 	bool is_seen = memory->setup.knows_old_slots;
-	bool is_active = last && (last->log_reads || !last->began_earlier);
+	bool is_active =
+		last && (last->log_reads || !last->began_earlier || logs_only_to_migrate(c));
 
 	if (!worst.vcpu || (is_seen && !last) || (!is_active && worst.share < MIN_SHARE)) {
 		if (!is_seen)
@@ -140,23 +151,20 @@ static void check_source(struct ks_case *c, const struct ks_vm_memory *vm)
 	}
 }
 
-static uint64_t unstarted_ns(const struct ks_case *c, const struct ks_vcpu_account *account)
-{
-	const struct ks_vcpu_memory *vcpu = ks_case_vcpu_memory(c, account);
-
-	return vcpu->unstarted_ns + account->counts.part_ns[KS_PART_UNKNOWN];
-}
-
 static void check_destination(struct ks_case *c, const struct ks_vm_memory *vm)
 {
 	const struct ks_arrival *arrival = &vm->arrival;
-	struct ks_sufferer worst = ks_find_sufferer(c, unstarted_ns);
+	const struct ks_budget *budget = ks_case_memory(c)->budget;
+	uint64_t wall_ns = ks_wall_ns(c->vcpus->vcpus[0]->counts.part_ns);
+	uint64_t ran_ns =
+		arrival->first_run_ns ? ks_gain(budget->end_ns, arrival->first_run_ns) : 0;
+	double share = ks_share_of(ks_gain(wall_ns, ran_ns), wall_ns);
 
-	if (worst.share <= 0)
+	if (share <= 0)
 		return;
 	ks_case_add(c,
 		    (struct ks_cause){
-			    .share = worst.share,
+			    .share = share,
 			    .subject = "destination",
 			    .finding = ks_case_format(c,
 						      "%s %s a migration or a snapshot, and did "
@@ -164,7 +172,7 @@ static void check_destination(struct ks_case *c, const struct ks_vm_memory *vm)
 						      c->label,
 						      arrival->first_run_ns ? "has arrived by"
 									    : "is arriving by",
-						      100 * worst.share),
+						      100 * share),
 			    .detail = ks_case_format(
 				    c, "Its VMM took in %s while no vCPU had run%s.",
 				    ks_case_size(c, arrival->received_bytes),
