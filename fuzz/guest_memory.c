@@ -7,6 +7,7 @@
 #include <assert.h>
 
 #include "fake_guest.h"
+#include "guest/kernel/pressure.h"
 #include "guest/unwind/named_stack.h"
 #include "guest/user/paths.h"
 #include "guest/user/spaces.h"
@@ -46,6 +47,15 @@ static void read_code(struct ks_guest_code *code)
 		fuzz_touch_text(function ? function->name : NULL);
 		ks_guest_code_rule(code, (*text)->module.text_gva);
 	}
+}
+
+static void read_pressure(struct ks_guest_kernel *kernel)
+{
+	struct ks_guest_pressure *pressure = ks_guest_pressure_new(kernel);
+
+	for (int turn = 0; pressure && turn < 2; turn++)
+		ks_guest_pressure_read(pressure, kernel);
+	ks_guest_pressure_free(pressure);
 }
 
 static void read_mapping(struct ks_guest_kernel *kernel, const struct ks_guest_task *task)
@@ -195,6 +205,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	KS_AUTO(ks_guest_code) code = ks_guest_code_new(kernel);
 
 	read_code(code);
+	read_pressure(kernel);
 	read_mapping(kernel, &guest.task);
 	read_page_cache(kernel, &guest);
 	unwind(code, &guest, stack);

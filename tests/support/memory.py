@@ -63,8 +63,8 @@ def dirtying_firmware(arch, mib):
     pieces = {
         # lgdt cs:[0x100]; set CR0.PE; jmp 8:0xffff0020
         0: bytes.fromhex("662e0f01160001 0f20c0 0c01 0f22c0 66ea2000ffff0800"),
-        # ds = 16; ebx = 1 MiB; do { ++*ebx; ebx += 4096; } while (ebx < end); again
-        0x20: bytes.fromhex("66b81000 8ed8 bb00001000 ff03 81c300100000 81fb")
+        # ds = 16; ebx = 1 MiB; do { *ebx = ebx; ebx += 4096; } while (ebx < end); again
+        0x20: bytes.fromhex("66b81000 8ed8 bb00001000 891b 81c300100000 81fb")
         + struct.pack("<I", (1 + mib) * MIB) + bytes.fromhex("72f0 ebe9"),
         0x100: struct.pack("<HI2xQQQ", 23, 0xffff0108, 0, 0xcf9b000000ffff, 0xcf93000000ffff),
         0xfff0: bytes.fromhex("e90d00"),
