@@ -94,7 +94,7 @@ static uint64_t text_limit(const struct ks_kallsyms *syms, const struct ks_symbo
 			return 0;
 		return KS_ALIGN_UP(start + LAST_SYMBOL_BYTES, LAST_SYMBOL_BYTES);
 	}
-	if (start >= syms->sinittext && start < syms->einittext)
+	if (syms->sinittext && start >= syms->sinittext && start < syms->einittext)
 		return syms->einittext;
 	if (start >= ks_kallsyms_text(syms))
 		return syms->etext;

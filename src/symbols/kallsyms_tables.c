@@ -22,6 +22,8 @@
 /* In a sparse image, this many addresses and groups of names must be there to prove a layout. */
 #define MIN_KNOWN_ADDRESSES MIN_SYMBOLS
 #define MIN_KNOWN_GROUPS 2
+/* A guest can fill its RAM with numbers that look like counts. */
+#define MAX_GROUPS_TRIED (1u << 19)
 
 enum encoding {
 	/* x86-64 before 6.15: a per-CPU offset as it is, or a negative distance from the base. */
@@ -35,7 +37,7 @@ struct tables {
 	struct ks_span image;
 	size_t tokens_at, index_at;
 	size_t align, marker_bytes, count, count_at, names_at, markers_at;
-	size_t offsets_at, base_at;
+	size_t groups_tried, offsets_at, base_at;
 	enum encoding encoding;
 	uint64_t base;
 };
@@ -226,11 +228,14 @@ static bool ends_well(const struct tables *tables, const struct group *group)
 }
 
 /* The last group proves a layout. Where that is absent, all others that are there have to. */
-static bool names_fit(const struct tables *tables)
+static bool names_fit(struct tables *tables)
 {
 	size_t whole = 0;
 
 	for (size_t number = group_count(tables); number--;) {
+		if (tables->groups_tried++ >= MAX_GROUPS_TRIED)
+			return false;
+
 		struct group group = group_of(tables, number);
 
 		for (struct ks_span name; next_name(tables, &group, &name);)

@@ -240,6 +240,24 @@ TEST(an_absent_page_table_is_not_taken_for_another_system)
 	assert_non_null(strstr(err.msg, "page tables are not resident"));
 }
 
+TEST(tables_without_addresses_are_not_placed_by_a_guess_that_does_not_map_them)
+{
+	KS_SCOPED(fake_guest) guest;
+	size_t at = 0;
+
+	fake_guest_init(&guest,
+			(struct fake_options){ .kallsyms_layout = FAKE_7_0, .no_variables = true });
+	assert_true(ks_kallsyms_find_tokens((struct ks_span){ guest.bytes, FAKE_RAM_BYTES }, &at));
+	for (uint64_t error = 0; error <= 65536; error += 65536) {
+		struct ks_image_guess guess = { guest.text_gva - FAKE_TEXT_GPA + error,
+						guest.hint.root_gpa };
+		KS_AUTO(ks_guest_kernel)
+		kernel = ks_guest_kernel_new(&ks_guest_x86_64, &guest.ram, at, guess);
+
+		assert_int_equal(kernel ? kernel->at.stext : 0, error ? 0 : guest.text_gva);
+	}
+}
+
 /* Entry N holds for the 16 bytes from 16 N on, and has N for its offset. */
 TEST(an_orc_rule_is_right_or_unknown_whichever_pages_are_absent)
 {
@@ -327,6 +345,8 @@ int main(void)
 		cmocka_unit_test(btf_that_comes_in_late_gives_tasks_then),
 		cmocka_unit_test(a_vcpu_s_root_table_stands_in_for_the_kernel_s_own),
 		cmocka_unit_test(an_absent_page_table_is_not_taken_for_another_system),
+		cmocka_unit_test(
+			tables_without_addresses_are_not_placed_by_a_guess_that_does_not_map_them),
 		cmocka_unit_test(an_orc_rule_is_right_or_unknown_whichever_pages_are_absent),
 		cmocka_unit_test(a_file_of_btf_is_used_only_if_it_fits),
 	};

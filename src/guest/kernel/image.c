@@ -80,6 +80,22 @@ static void take_symbols(struct ks_guest_kernel *kernel)
 	at->etext = at->etext ?: at->stext + KS_MAX_IMAGE_BYTES / 2;
 }
 
+/* A walk in the wrong form of paging can guess any offset, but that will not map the tables too. */
+static uint64_t offset_by_guess(const struct ks_guest_kernel *kernel)
+{
+	const struct ks_image_guess *guess = &kernel->guess;
+
+	for (const struct ks_paging *form = kernel->arch->pagings;
+	     guess->root_gpa && form->page_shift; form++) {
+		struct ks_vspace space = { &kernel->ram, form, .root_gpa = guess->root_gpa };
+
+		if (ks_vspace_translate(&space, kernel->tokens_gpa + guess->image_offset) ==
+		    kernel->tokens_gpa)
+			return guess->image_offset;
+	}
+	return 0;
+}
+
 /* From Linux 7.0 the tables give only distances from themselves, which the offset turns into gvas.
  */
 static bool find_shift(struct ks_guest_kernel *kernel)
@@ -95,7 +111,7 @@ static bool find_shift(struct ks_guest_kernel *kernel)
 	kernel->shift = start_gpa - KS_KALLSYMS_NOMINAL_BASE;
 	take_symbols(kernel);
 	kernel->image_offset = (kernel->has_bounds ? ks_guest_offset_by_first_task(kernel) : 0)
-				       ?: kernel->guess.image_offset;
+				       ?: offset_by_guess(kernel);
 	kernel->shift += kernel->image_offset;
 	kernel->at = (struct ks_known_symbols){ 0 };
 	return kernel->image_offset;

@@ -230,7 +230,7 @@ static const char *find_obstacle(const struct ks_guest_kernel *kernel, bool has_
 	const struct ks_known_symbols *at = &kernel->at;
 	bool has_variables = kernel->space.paging && at->current_task && at->per_cpu_offsets;
 
-	if (ks_guest_shows_tasks(kernel) && (kernel->btf != &no_btf || has_all_btf))
+	if (ks_guest_shows_tasks(kernel))
 		return NULL;
 	if (!ks_guest_copy_is_whole(kernel->kallsyms_copy))
 		return KS_PARTLY_RESIDENT_SYMBOLS;
@@ -258,7 +258,8 @@ void ks_guest_kernel_read_layout(struct ks_guest_kernel *kernel)
 
 	kernel->is_partial |= !has_all_btf || !ks_guest_copy_is_whole(kernel->kallsyms_copy);
 	/* Variables that kallsyms does list may lie in a struct, which only BTF describes. */
-	if (kernel->space.paging && (!kernel->lists_variables || !kernel->btf_copy))
+	if (kernel->space.paging &&
+	    (!kernel->lists_variables || !ks_guest_copy_is_whole(kernel->btf_copy)))
 		kernel->is_partial |= !ks_guest_find_variables(kernel);
 	if (kernel->space.paging && !kernel->vmemmap_gva)
 		kernel->vmemmap_gva =

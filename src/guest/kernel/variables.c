@@ -9,6 +9,7 @@
 #define MAX_FUNCTIONS 7
 /* A check costs reads of the guest, and no function that is asked has more addresses than this. */
 #define MAX_CANDIDATES 256
+#define MAX_RUN_QUEUE_CANDIDATES 16
 #define RUN_QUEUE_BYTES 8192
 #define MAX_ORC_BYTES (16 * MIB)
 /* These are the ids and affinities that KVM can give. */
@@ -239,7 +240,7 @@ static uint64_t check_per_cpu_offsets(const struct finder *finder, uint64_t gva)
 	if (!read_word(finder, gva, &first) || !first || first % PAGE_BYTES)
 		return 0;
 	KS_VEC_FOR_EACH(other, finder->nearby)
-		if (other - finder->nearby->items < MAX_CANDIDATES &&
+		if (other - finder->nearby->items < MAX_RUN_QUEUE_CANDIDATES &&
 		    !is_data(finder->kernel, first + other->gva) &&
 		    is_first_run_queue(finder->kernel, first + other->gva))
 			return gva;
