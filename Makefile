@@ -49,6 +49,7 @@ test-guests: deps all ## looking into guests, with every kernel that the lab has
 	KVMSCOPE_LAB_GUESTS=5.10,6.1,6.12,7 $(PYTEST) tests/lab/test_guest_kernels.py
 	$(PYTEST) -m kernels tests/lab
 	$(PYTEST) tests/guests
+	$(PYTEST) -rA tests/lab/test_shared_tables.py
 	KVMSCOPE_LAB_GUESTS=5.10,6.1,6.12,7 $(PYTEST) tests/lab/test_waiting.py
 	$(PYTEST) -rA tests/lab/test_restored_guests.py
 
