@@ -1,8 +1,10 @@
 """The time of a VMM's other threads, and the cause `backend`."""
+import lzma
+
 import pytest
 
 from support.scheduling import MS, QUOTA, SETUP, THROTTLE
-from support.tool import as_json, kvmscope
+from support.tool import FIXTURES, as_json, kvmscope
 from support.wakes import Wakes
 
 VMM_THREAD = 56
@@ -129,6 +131,20 @@ def test_a_starved_thread_is_a_cause(tmp_path):
     serve(rec, 10, 80, 81)
     (subject, share, evidence), = causes(end(rec), tmp_path)
     assert (subject, share) == ("qemu-kvm", 0.7) and "mostly behind sha1sum on CPU 1" in evidence
+
+
+def test_a_real_starved_iothread_explains_its_slow_disk(tmp_path):
+    """By `why -o` in the lab: dd reads vdb, whose iothread is SCHED_IDLE beside sha1sum."""
+    path = tmp_path / "starved.data"
+    path.write_bytes(lzma.decompress((FIXTURES / "format-4-starved-iothread.xz").read_bytes()))
+    cause, = as_json("why", "-i", path)["vms"][0]["causes"]
+    assert (cause["cause"], cause["subject"]) == ("backend", "IO fast") and cause["share"] > 0.95
+    assert "behind sha1sum on CPU 2" in cause["evidence"] and "disk vdb" in cause["evidence"]
+    report = as_json("vcpu", "report", "-i", path)
+    assert {row["role"] for row in report["threads"]} >= {"main", "io", "vhost"}
+    assert {row["woken_by_unknown"] for row in report["vcpus"]} == {0}
+    reader = report["vcpus"][0]
+    assert reader["idle_io_ns"] > reader["idle_ns"] / 2
 
 
 def test_a_saturated_thread_is_a_cause(tmp_path):
