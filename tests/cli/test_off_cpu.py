@@ -1,10 +1,10 @@
-"""`report --off-cpu` and `export --off-cpu`, on recordings that are written here."""
+"""`report --off-cpu` and `export --off-cpu`, mostly on recordings that are written here."""
 import gzip
 
 import pytest
 
 from support.seen_guest import BASE, TEXT, VMM, SeenGuest
-from support.tool import as_json, kvmscope, perf
+from support.tool import FIXTURES, as_json, kvmscope, perf
 
 SYMBOLS, WAIT, WAIT_SAMPLES, WAIT_WALK = 6, 32, 33, 34
 BLOCKED, SLEEPING, IDLE = range(3)
@@ -128,7 +128,7 @@ def test_waits_change_nothing_on_the_cpu(path, tmp_path):
         "report", "--off-cpu", "-i", plain, status=1).stderr
 
 
-def test_vms_and_boots_keep_their_own_waits(tmp_path):
+def test_vms_keep_their_own_waits(tmp_path):
     rec = busy_guest().boot("web", vmm=600)
     rec.wait(7, "nginx", BLOCKED, [], wchan=0, is_whole=False)
     rec.walk(4, 7, is_partial=True)
@@ -141,6 +141,18 @@ def test_vms_and_boots_keep_their_own_waits(tmp_path):
             if "waits" in text] == ["waits of VM web are missing",
                                     "the waits of VM win were not sampled"]
     assert not as_json("report", "--off-cpu", "--vm", "db", "-i", path)["warnings"]
+
+
+def test_a_recording_from_the_lab():
+    """For four seconds dd reads a throttled disk, beside the tasks of `sleepers states`."""
+    path = FIXTURES / "format-4-waits.data"
+    blocked, sleeping, idle = (rows for _, rows in seconds_by(path, "--off-cpu"))
+
+    assert blocked == [("dd", "submit_bio_wait", 4.012)]
+    assert [row[:2] for row in sleeping] == [("ticker", "hrtimer_nanosleep")]
+    assert {("on-lock", "futex_wait_queue"), ("on-pipe", "pipe_read")} < {row[:2] for row in idle}
+    assert any(line.startswith("asleep;ticker;[sleeping];clone3;start_thread;keep_waking;usleep;")
+               for line in folded(path, "--off-cpu"))
 
 
 def test_a_kind_that_was_not_sampled_has_no_table(tmp_path):
