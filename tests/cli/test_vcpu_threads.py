@@ -154,6 +154,17 @@ def test_a_saturated_thread_is_a_cause(tmp_path):
     assert (subject, share) == ("IO io0", 0.95) and "is saturated" in evidence
 
 
+@pytest.mark.parametrize("guest_waits", [False, True])
+def test_a_busy_thread_with_few_requests_is_a_cause_if_the_guest_waits(tmp_path, guest_waits):
+    rec = scene()
+    rec.ring(1, VCPU, 0xfe803000, IOTHREAD)
+    rec.wakeup(1, IOTHREAD, 1)
+    rec.switch(1, 0, IOTHREAD, cpu=1)
+    if guest_waits:
+        rec.nap(2, 900, VCPU, lambda rec, at: rec.msi(at, IOTHREAD))
+    assert len(causes(end(rec, 1000), tmp_path)) == guest_waits
+
+
 @pytest.mark.parametrize("name, waits, runs, behind, interrupts", [
     ("IO io0", 10, 50, HOG, True),           # it keeps up
     ("IO io0", 50, 10, 0, True),             # its CPU is slow to wake

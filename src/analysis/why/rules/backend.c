@@ -12,6 +12,8 @@
 #define MIN_STOPPED_SHARE 0.90
 /* A thread that polls is busy with no work. One with work is kicked, or interrupts, this often. */
 #define MIN_SIGNALS_PER_S 10
+/* Large requests give fewer of those, but then a vCPU idles for I/O for this share of its time. */
+#define MIN_IO_SHARE 0.10
 
 struct suspect {
 	const struct ks_vcpu_account *thread;
@@ -56,6 +58,17 @@ static uint64_t throttled_ns(struct ks_case *c, const struct ks_vcpu_account *th
 	return thread->counts.part_ns[KS_PART_THROTTLED];
 }
 
+static bool waits_for_io(const struct ks_vm_summary *vm)
+{
+	for (size_t i = 0; i < vm->vcpu_count; i++) {
+		const struct ks_vcpu_counts *counts = &vm->vcpus[i]->counts;
+
+		if (ks_share_of(counts->idle_io_ns, ks_wall_ns(counts->part_ns)) >= MIN_IO_SHARE)
+			return true;
+	}
+	return false;
+}
+
 static bool has_work(struct ks_case *c, const struct ks_vcpu_account *thread,
 		     enum ks_thread_role role, uint64_t span_ns)
 {
@@ -63,8 +76,9 @@ static bool has_work(struct ks_case *c, const struct ks_vcpu_account *thread,
 	if (role == KS_ROLE_MAIN &&
 	    (ks_case_find(c, KS_CAUSE_BALLOON) || ks_case_find(c, KS_CAUSE_MIGRATION)))
 		return false;
-	return role == KS_ROLE_VHOST ||
-	       (double)signals_of(thread) >= MIN_SIGNALS_PER_S * (double)span_ns / KS_NS_PER_S;
+	if (role == KS_ROLE_VHOST || (signals_of(thread) && waits_for_io(c->vcpus)))
+		return true;
+	return (double)signals_of(thread) >= MIN_SIGNALS_PER_S * (double)span_ns / KS_NS_PER_S;
 }
 
 /* The share is 0 if nothing is wrong with @thread. It is of the whole span, however short its life.
