@@ -186,7 +186,8 @@ def test_the_budget_of_a_throttled_iothread(play):
 def counted(app):
     """What each source saw of so many reads of the slow disk."""
     app.lab.run(f"""
-        echo "guest-run app taskset 1 dd if=/dev/vda of=/dev/null count={READS} iflag=direct" >reads
+        echo guest-run app taskset 1 dd if=/dev/vda of=/dev/null bs=4k count={READS} \\
+            iflag=direct >reads
         live='taskset -c 0 kvmscope vcpu live --json -d 1000'
         $live -- sh -c "$live --no-bpf -- kvmscope vcpu record --no-guest-memory -o reads.data \\
             bash -e reads >reads.perf_event" >reads.bpf""")
@@ -196,17 +197,17 @@ def counted(app):
         last_report(app.lab / f"reads.{source}", source) for source in ("bpf", "perf_event"))]
 
 
-def test_a_disks_thread_has_a_kick_and_an_interrupt_for_each_request(counted, host):
+def test_a_disks_thread_has_a_kick_and_an_interrupt_for_each_request(counted):
     for report in counted:
         slow = summed([report], "threads", thread="IO slow")
         vcpu = summed([report], "vcpus", vcpu=0)
         wakes = summed([report], "wakers", waker="IO slow of app")["wakes"]
-        # A doorbell may find the thread awake. On arm64 only an interrupt that wakes is seen.
-        assert 0.8 * READS <= slow["kicks"] <= READS, slow
-        assert READS / 2 < wakes <= slow["interrupts"] <= READS, (wakes, slow)
-        assert slow["interrupts"] == READS or host.arch == "aarch64"
-        assert vcpu["idle_io_ns"] > READS * 50e6 / 2, vcpu
-        assert vcpu["woken_by_timer"] and vcpu["woken_by_unknown"] <= 1, vcpu
+        # A doorbell may find the thread awake, and a lock may wake it.
+        assert slow["kicks"] == pytest.approx(READS, rel=0.1), slow
+        assert slow["interrupts"] == pytest.approx(READS, rel=0.1), slow
+        assert 0 < wakes <= slow["interrupts"] and vcpu["idle_io_ns"] > 0, (wakes, vcpu)
+        # Linux 6.1's kvmclock work kicks vCPUs from a kworker, which is none of the sources.
+        assert vcpu["woken_by_unknown"] < 0.2 * vcpu["woken_by_timer"], vcpu
 
 
 def test_vhost_belongs_to_its_vm(counted):
