@@ -95,7 +95,8 @@ static int init(struct ks_meter *meter, struct ks_error *err)
 	exits->pending.table.kind = exits->latest.table.kind = request->kind;
 	load_key_names(exits);
 	if (request->by_access || ks_space_has_devices(request->kind->space))
-		exits->owners.device_names = ks_device_names_new(&options->symbols, live->notes);
+		KS_TRY(ks_device_names_open(&options->symbols, live->notes,
+					    &exits->owners.device_names, err));
 	if (!request->by_ip)
 		return 0;
 	return ks_guest_names_open(&options->symbols, live->notes, &exits->owners.guest_names, err);

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/parallel.h"
 #include "capture/guests/device_description.h"
+#include "capture/guests/given_btf.h"
 #include "capture/guests/guest.h"
 
 /* A guest is let go once it has been read, and reading it again takes a new search. */
@@ -24,20 +25,23 @@ struct named_vm {
 struct ks_device_names {
 	const struct ks_symbol_options *options;
 	struct ks_notes *notes;
+	struct ks_btf_file *btf; /* the user's; or NULL */
 	struct ks_guest_bpf *bpf;
 	struct ks_map by_pid;
 	KS_VEC(struct named_vm *) due;
 };
 
-struct ks_device_names *ks_device_names_new(const struct ks_symbol_options *options,
-					    struct ks_notes *notes)
+int ks_device_names_open(const struct ks_symbol_options *options, struct ks_notes *notes,
+			 struct ks_device_names **out, struct ks_error *err)
 {
-	struct ks_device_names *names = KS_NEW(struct ks_device_names);
+	struct ks_btf_file *btf = NULL;
 
-	*names = (struct ks_device_names){
-		options, notes, .bpf = ks_guest_bpf_new((struct ks_guest_bpf_options){ 0 })
+	KS_TRY(ks_btf_file_open(options->guest_btf, &btf, err));
+	*out = KS_NEW(struct ks_device_names);
+	**out = (struct ks_device_names){
+		options, notes, btf, .bpf = ks_guest_bpf_new((struct ks_guest_bpf_options){ 0 })
 	};
-	return names;
+	return 0;
 }
 
 static void free_vm(struct named_vm *vm)
@@ -55,6 +59,7 @@ void ks_device_names_free(struct ks_device_names *names)
 	ks_map_fini(&names->by_pid);
 	free(names->due.items);
 	ks_guest_bpf_free(names->bpf);
+	ks_btf_file_free(names->btf);
 	free(names);
 }
 
@@ -96,8 +101,10 @@ static void read_guest(void *context, size_t index)
 	KS_SCOPED(ks_guest_devices) devices = { 0 };
 	struct ks_error unread;
 
-	if (!ks_guest_open(vm->pid, names->bpf, true, &guest, &unread))
+	if (!ks_guest_open(vm->pid, names->bpf, true, &guest, &unread)) {
+		ks_guest_offer_btf(guest, names->btf);
 		devices.kernel = guest->kernel;
+	}
 	if (devices.kernel && !ks_guest_devices_list(&devices)) {
 		ks_device_map_fini(&vm->map);
 		ks_guest_devices_map(&devices, &vm->map);

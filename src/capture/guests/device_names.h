@@ -6,9 +6,10 @@
 
 struct ks_device_names;
 
-/* @options and @notes must outlive the result. */
-struct ks_device_names *ks_device_names_new(const struct ks_symbol_options *options,
-					    struct ks_notes *notes);
+/* Fails on a --guest-btf that is no BTF. @options and @notes must outlive *out. */
+KS_MUST_CHECK int ks_device_names_open(const struct ks_symbol_options *options,
+				       struct ks_notes *notes, struct ks_device_names **out,
+				       struct ks_error *err);
 void ks_device_names_free(struct ks_device_names *names);
 
 /* Says that @vm has made this access. A guest is read only for one that has no name so far. */
