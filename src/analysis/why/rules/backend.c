@@ -168,10 +168,9 @@ static const char *tell_numbers(struct ks_case *c, const struct suspect *suspect
 		ks_case_time(c, (double)(part_ns[KS_PART_STEAL] + part_ns[KS_PART_THROTTLED])));
 
 	if (signals_of(thread))
-		text = ks_case_format(c,
-				      "%s The guest woke it %" PRIu64 " times, and got %" PRIu64
-				      " interrupts from it.",
-				      text, thread->thread.kicks, thread->thread.interrupts);
+		text = ks_case_format(
+			c, "%s Kicks from the guest: %" PRIu64 ". Interrupts to it: %" PRIu64 ".",
+			text, thread->thread.kicks, thread->thread.interrupts);
 	if (suspect->alike > 1)
 		text = ks_case_format(c, "%s It is the worst of %zu such threads.", text,
 				      suspect->alike);
