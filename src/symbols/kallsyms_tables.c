@@ -101,7 +101,7 @@ int ks_kallsyms_list_index(const struct ks_kallsyms_list *list, struct ks_kallsy
 	syms->table.symbols.items =
 		ks_alloc_large(syms->table.symbols.cap * sizeof(struct ks_symbol));
 	KS_VEC_FOR_EACH(entry, &list->entries)
-		ks_kallsyms_add(syms, entry->address, entry->name_len ? entry->type : 't',
+		ks_kallsyms_add(syms, entry->address, (char)(entry->name_len ? entry->type : 't'),
 				ks_kallsyms_entry_name(list, entry), NULL);
 	KS_TRY(ks_kallsyms_settle(syms, err));
 	drop_nameless(list, &syms->table);

@@ -206,8 +206,8 @@ static const char *const rhel_8_structs[] = {
 	"|used_slot task_struct_rh rh_kabi_hidden_4:hidden_slot",
 	"hidden_member unused stack",
 	"|replaced rh_kabi_hidden_9:hidden_member comm/2",
-	"task_struct real_parent parent :ids :replaced stack mm rh_reserved_self_exec_id "
-	":used_slot",
+	"rest mm rh_reserved_self_exec_id :used_slot",
+	"task_struct real_parent parent :ids :replaced stack :rest",
 	NULL,
 };
 

@@ -160,7 +160,7 @@ static char letter_in(const uint8_t *symbol)
 	uint8_t info = (uint8_t)SYMBOL_FIELD(symbol, st_info);
 	uint64_t letter = info >= '?' ? info : SYMBOL_FIELD(symbol, st_size);
 
-	return letter <= 'z' && isalpha((int)letter) ? (char)letter : '?';
+	return (char)(letter <= 'z' && isalpha((int)letter) ? letter : '?');
 }
 
 static void read_symbols(struct ks_guest_kernel *kernel, const struct ks_guest_module *module,
@@ -187,7 +187,7 @@ static void read_symbols(struct ks_guest_kernel *kernel, const struct ks_guest_m
 		struct ks_kallsyms_entry entry = {
 			.address = SYMBOL_FIELD(symbol, st_value),
 			.name_at = (uint32_t)SYMBOL_FIELD(symbol, st_name),
-			.type = types.len ? (char)types.items[i] : letter_in(symbol),
+			.type = (char)(types.len ? types.items[i] : letter_in(symbol)),
 		};
 
 		entry.name_len =

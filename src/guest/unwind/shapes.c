@@ -24,7 +24,7 @@ static int16_t deeper(int16_t depth, int32_t sp_change)
 {
 	int64_t sum = (int64_t)depth - sp_change;
 
-	return depth == KS_NO_DEPTH || sum < 0 || sum > INT16_MAX ? KS_NO_DEPTH : (int16_t)sum;
+	return (int16_t)(depth == KS_NO_DEPTH || sum < 0 || sum > INT16_MAX ? KS_NO_DEPTH : sum);
 }
 
 static void apply(struct ks_frame_shape *shape, const struct ks_effects *effects)
