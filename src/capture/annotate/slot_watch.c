@@ -56,7 +56,7 @@ static int take_event(void *context, void *data, size_t size KS_UNUSED)
 		table->is_partial = !watch->knows_old_slots;
 		ks_map_put(&watch->tables, (uint32_t)event->pid, table);
 	}
-	out.chunk.action = ks_slot_table_apply(table, event);
+	out.chunk.action = (uint8_t)ks_slot_table_apply(table, event);
 	out.chunk.logged_bytes = table->logged_bytes;
 	if (out.chunk.action && event->action != KS_SLOT_FOUND)
 		KS_VEC_PUSH(&watch->events, out);

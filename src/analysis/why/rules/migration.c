@@ -40,7 +40,7 @@ static struct loss loss_of(const struct ks_vcpu_memory *vcpu, const struct ks_mi
 					 loss.stop_ns + stolen_ns(vcpu),
 				 loss.wall_ns);
 	/* With Intel's page-modification log, a guest that runs may lose too little to be seen. */
-	if (!loss.share && last && vcpu->account->counts.exits)
+	if (loss.share <= 0 && last && vcpu->account->counts.exits)
 		loss.share = ks_share_of(1, loss.wall_ns);
 	return loss;
 }
