@@ -152,7 +152,7 @@ TEST(symbols_are_used_as_far_as_they_are_resident_and_the_rest_once_it_is)
 {
 	for (int layout = FAKE_5_10; layout <= FAKE_7_0; layout++) {
 		KS_SCOPED(fake_guest) guest;
-		size_t partial = 0;
+		size_t partial = 0, needless = 0;
 
 		fake_guest_init(&guest, (struct fake_options){ .kallsyms_layout = layout,
 							       .more_functions = MORE_FUNCTIONS });
@@ -176,6 +176,8 @@ TEST(symbols_are_used_as_far_as_they_are_resident_and_the_rest_once_it_is)
 				assert_non_null(strstr(kernel->obstacle, "resident"));
 			if (ks_guest_copy_is_whole(kernel->kallsyms_copy))
 				continue;
+			needless += kernel->symbols->is_complete;
+			assert_true(named == MORE_FUNCTIONS || !kernel->symbols->is_complete);
 			partial += named < MORE_FUNCTIONS;
 			page_in(&guest, kernel);
 			ks_guest_code_refresh(code);
@@ -184,6 +186,8 @@ TEST(symbols_are_used_as_far_as_they_are_resident_and_the_rest_once_it_is)
 			assert_false(kernel->is_partial);
 		}
 		assert_in_range(partial, 8, 32);
+		/* Only there does the order of names, which we never read, lie among the rest. */
+		assert_int_equal(!!needless, layout == FAKE_6_2);
 	}
 }
 

@@ -79,7 +79,7 @@ void ks_guest_print_kallsyms(FILE *out, const struct ks_guest *guest, struct ks_
 	ks_detail(notes, "it runs Linux %s, with the build-id %s", kernel->release,
 		  ks_build_id_hex(&kernel->build_id).text);
 	put_list(out, &kernel->symbols->list, kernel->shift, NULL);
-	if (!ks_guest_copy_is_whole(kernel->kallsyms_copy))
+	if (!kernel->symbols->is_complete)
 		ks_warn(notes, "some symbols are left out: %s", KS_PARTLY_RESIDENT_SYMBOLS);
 	if (kernel->at.module_printer && !ks_guest_lists_modules(kernel))
 		ks_warn(notes, "any modules are left out: %s",

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <xxhash.h>
 
+#include "guest/kernel/symbols.h"
 #include "perfdata/chunks/chunk.h"
 
 #define MAX_EARLY_ADDRESSES 65536
@@ -355,7 +356,7 @@ static void tell_absent_symbols(struct ks_recorded_guest *recorded)
 {
 	const struct ks_guest *guest = recorded->tracker->guest;
 
-	if (!guest || !recorded->log || ks_guest_copy_is_whole(guest->kernel->kallsyms_copy))
+	if (!guest || !recorded->log || guest->kernel->symbols->is_complete)
 		return;
 	ks_warn(ks_recorder_notes(recorded->tools->recorder),
 		"some functions of VM %s have no names: %s", recorded->out.vm->name,

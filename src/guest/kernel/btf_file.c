@@ -165,7 +165,7 @@ const char *ks_btf_file_objection(const struct ks_btf_file *file, struct ks_gues
 		return "its task_struct does not fit the guest's first task";
 	if (!agrees_with_guest(&file->layout, &kernel->layout))
 		return "its structs differ from those in the guest's memory";
-	if (ks_guest_copy_is_whole(kernel->kallsyms_copy) &&
+	if (kernel->symbols->is_complete &&
 	    !lists_its_functions(&file->btf, &kernel->symbols->list))
 		return "it has functions that the guest's kernel lacks";
 	return NULL;

@@ -280,9 +280,8 @@ bool ks_guest_code_has_orc(struct ks_guest_code *code)
 		code->image.orc_read = true;
 	}
 	/* While symbols are missing, so may be those that show ORC. Only x86-64 can have it. */
-	return kernel->at.orc_ips ||
-	       (kernel->arch == &ks_guest_x86_64 &&
-		(kernel->at.orc_setup || !ks_guest_copy_is_whole(kernel->kallsyms_copy)));
+	return kernel->at.orc_ips || (kernel->arch == &ks_guest_x86_64 &&
+				      (kernel->at.orc_setup || !kernel->symbols->is_complete));
 }
 
 struct ks_orc_rule ks_guest_code_rule(struct ks_guest_code *code, uint64_t gva)

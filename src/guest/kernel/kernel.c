@@ -96,7 +96,7 @@ static bool read_symbols(struct ks_guest_kernel *kernel)
 
 	if (ks_guest_symbols_update(kernel)) {
 		kernel->serial++;
-		kernel->lists_variables = ks_guest_copy_is_whole(kernel->kallsyms_copy) &&
+		kernel->lists_variables = kernel->symbols->is_complete &&
 					  ks_guest_symbol_range(kernel, "linux_banner", &size);
 	} else if (kernel->image_offset) {
 		return true;
@@ -232,7 +232,7 @@ static const char *find_obstacle(const struct ks_guest_kernel *kernel, bool has_
 
 	if (ks_guest_shows_tasks(kernel))
 		return NULL;
-	if (!ks_guest_copy_is_whole(kernel->kallsyms_copy))
+	if (!kernel->symbols->is_complete)
 		return KS_PARTLY_RESIDENT_SYMBOLS;
 	if (!has_variables && absent_image_bytes(kernel))
 		return "its page tables and per-CPU variables were not found in the part of its "

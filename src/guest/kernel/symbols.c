@@ -52,6 +52,9 @@ static void *parse(const struct ks_guest_copy *copy)
 		free(symbols);
 		return NULL;
 	}
+	symbols->is_complete = true;
+	KS_VEC_FOR_EACH(entry, &symbols->list.entries)
+		symbols->is_complete &= entry->name_len || entry->type;
 	if (symbols->list.floating)
 		ks_kallsyms_list_move(&symbols->list, KS_KALLSYMS_NOMINAL_BASE);
 	if (ks_kallsyms_list_index(&symbols->list, &symbols->functions, NULL))

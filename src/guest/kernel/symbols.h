@@ -6,6 +6,7 @@
 struct ks_guest_symbols {
 	struct ks_kallsyms_list list;
 	struct ks_kallsyms *functions; /* NULL if there are none */
+	bool is_complete; /* no symbol is missing, though pages that decoding skips may be */
 };
 
 /* Reads what kernel->symbols still lacks. Returns whether that has gained anything. */
