@@ -150,7 +150,7 @@ def test_a_guest_that_was_swapped_out_gets_its_names_as_it_comes_back(lab):
         echo 1G >/sys/block/zram0/disksize
         mkswap /dev/zram0 >/dev/null
         swapon /dev/zram0
-        pageout {pid} {start} {end}
+        /build/lab/pageout {pid} {start} {end}
         grep VmSwap /proc/{pid}/status""").stdout.split()[1])
     before, after = resident_kib_around(lab, "cold", "kvmscope kallsyms --vm cold &>out || true")
     lab.run("""
