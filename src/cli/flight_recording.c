@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "cli/dumps.h"
+#include "cli/output_file.h"
 
 struct flight_run {
 	struct ks_record_run run;
@@ -61,6 +62,11 @@ static int open_flight(struct flight_run *self, const char *output, struct ks_er
 	return 0;
 }
 
+static bool is_worthless(const struct ks_record_run *run)
+{
+	return run->workload.failed_at_once || !ks_record_run_samples(run);
+}
+
 /* A trigger in the last moments still gets its dump. As in perf, --overwrite always gets one. */
 static int write_last_dump(struct flight_run *self, struct ks_error *err)
 {
@@ -68,6 +74,13 @@ static int write_last_dump(struct flight_run *self, struct ks_error *err)
 	if (!self->run.args->series.keep_ns) {
 		if (ks_record_run_lacks_vm(&self->run))
 			return ks_record_run_explain_no_vm(&self->run, err);
+		if (!self->dumps.has_timestamps && is_worthless(&self->run) &&
+		    !access(self->dumps.output, F_OK) && !ks_path_is_stream(self->dumps.output)) {
+			ks_warn(&self->run.cli->notes,
+				"nothing of use was recorded, so %s is left as it was",
+				self->dumps.output);
+			return 0;
+		}
 		ks_flight_request(self->flight, "end", "the recording has ended");
 	}
 	if (!ks_flight_trigger(self->flight))
@@ -103,7 +116,7 @@ int ks_cli_record_in_flight(struct ks_cli *cli, const struct ks_record_args *arg
 			       "%" PRIu64 " of %" PRIu64
 			       " dumps could not be written, for the reasons above",
 			       self.dumps.failed, self.dumps.failed + self.dumps.written);
-	if (!self.dumps.written && !cli->quiet)
+	if (!self.dumps.written && args->series.keep_ns && !cli->quiet)
 		ks_cli_say("nothing triggered a dump, so no file was written");
 	return KS_EXIT_OK;
 }

@@ -79,11 +79,11 @@ static int resolve_time(struct ks_cli *cli, const struct ks_recording *recording
 
 	KS_AUTO_FREE char *start = ks_recording_start_text(header, KS_TIME_FOR_PEOPLE);
 	KS_AUTO_FREE char *began = start ? ks_format("which began at %s, and ", start) : NULL;
+	/* Users easily take bare seconds to count from the start of the recording. */
+	bool is_bare = !time->from_start && !time->from_time.is_given && !time->to_time.is_given;
 
-	/* Users easily take --time to count from the start of the recording. */
-	ks_warn(&cli->notes,
-		"--time, which counts from the start only after a +, lies outside %s, %swhose "
-		"samples run from %.6f to %.6f",
+	ks_warn(&cli->notes, "--time%s lies outside %s, %swhose samples run from %.6f to %.6f",
+		is_bare ? ", which counts from the start only after a +," : "",
 		ks_recording_name(recording), began ?: "",
 		(double)header->first_sample_ns / KS_NS_PER_S,
 		(double)header->last_sample_ns / KS_NS_PER_S);

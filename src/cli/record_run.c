@@ -83,6 +83,13 @@ int ks_record_run_until(struct ks_record_run *run, uint64_t until_ns, struct ks_
 	return 0;
 }
 
+uint64_t ks_record_run_samples(const struct ks_record_run *run)
+{
+	const struct ks_session *session = ks_stream_session(ks_recorder_stream(run->recorder));
+
+	return ks_recording_stats(session->recording)->records[PERF_RECORD_SAMPLE];
+}
+
 /* If the user's own command is the target, it need not start a VM. */
 bool ks_record_run_lacks_vm(const struct ks_record_run *run)
 {

@@ -44,6 +44,8 @@ KS_MUST_CHECK int ks_record_run_open(struct ks_record_run *run, bool owns_stdout
 KS_MUST_CHECK int ks_record_run_until(struct ks_record_run *run, uint64_t until_ns,
 				      struct ks_error *err);
 
+uint64_t ks_record_run_samples(const struct ks_record_run *run);
+
 /* Whether the run needs a VM, and has seen none so far. */
 bool ks_record_run_lacks_vm(const struct ks_record_run *run);
 /* Fails with the reason why no VM was seen. */

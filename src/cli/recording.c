@@ -53,13 +53,6 @@ static int publish_file(struct file_run *self, struct ks_error *err)
 	return ks_output_file_publish(&self->file, err);
 }
 
-static uint64_t samples_of(const struct ks_recorder *recorder)
-{
-	const struct ks_session *session = ks_stream_session(ks_recorder_stream(recorder));
-
-	return ks_recording_stats(session->recording)->records[PERF_RECORD_SAMPLE];
-}
-
 /* With these options, the user may want only the side-band records, and no samples. */
 static bool asks_for_side_band(const struct ks_record_args *args)
 {
@@ -77,7 +70,7 @@ static void print_summary(const struct file_run *self, const char *path)
 	ks_cli_show_notes(cli);
 	if (!cli->quiet)
 		ks_cli_say("wrote %" PRIu64 " samples, %.1f MB, to %s",
-			   samples_of(self->run.recorder) - self->earlier_samples,
+			   ks_record_run_samples(&self->run) - self->earlier_samples,
 			   (double)file_bytes(self) / 1e6, path);
 }
 
@@ -96,7 +89,7 @@ static int switch_file(struct file_run *self, struct ks_error *err)
 {
 	KS_TRY(ks_recorder_end_recording(self->run.recorder, err));
 	KS_TRY(commit_with_timestamp(self, err));
-	self->earlier_samples = samples_of(self->run.recorder);
+	self->earlier_samples = ks_record_run_samples(&self->run);
 	self->earlier_bytes += file_bytes(self);
 	ks_output_file_fini(&self->file);
 	self->file = (struct ks_output_file){ 0 };
@@ -174,7 +167,7 @@ static int commit_file(struct file_run *self, struct ks_error *err)
 	struct ks_output_file *file = &self->file;
 	bool failed_at_once = self->run.workload.failed_at_once;
 
-	if (!samples_of(self->run.recorder) &&
+	if (!ks_record_run_samples(&self->run) &&
 	    (failed_at_once || !(asks_for_side_band(self->run.args) || self->run.plan.off_cpu)))
 		return ks_output_file_commit_empty(file, "no sample was recorded", notes, err);
 	if (!failed_at_once || !ks_output_file_replaces(file))

@@ -9,13 +9,16 @@
 /* A full window is at least this many segments, so dropping one leaves most of it. */
 #define SEGMENTS_WHEN_FULL 4
 
+/* Only a checkpoint tells a vCPU that was paused in its sleep from one that is still idle. */
+#define CHECKPOINT_NS (2 * KS_NS_PER_S)
+
 /* Times are monotonic, unless they are said to be in the samples' clock. */
 struct ks_flight {
 	struct ks_recorder *recorder;
 	struct ks_flight_options options;
 	struct ks_window *window;	   /* owned by the recorder */
 	struct ks_vcpu_triggers *triggers; /* NULL without limits */
-	uint64_t next_cut_ns;
+	uint64_t next_cut_ns, next_checkpoint_ns;
 
 	struct ks_trigger trigger; /* its @text is NULL while there is none */
 	uint64_t triggered_ns, due_ns, pause_end_ns;
@@ -61,10 +64,21 @@ static void list_build_ids(const struct ks_flight *flight, struct ks_buf *out)
 	ks_symbol_log_build_ids(ks_stream_symbol_log(ks_recorder_stream(flight->recorder)), out);
 }
 
+static int take_checkpoint(struct ks_flight *flight, struct ks_error *err)
+{
+	flight->next_checkpoint_ns = ks_clock_ns(CLOCK_MONOTONIC) + CHECKPOINT_NS;
+	ks_recorder_checkpoint(flight->recorder);
+	return ks_recorder_collect(flight->recorder, err);
+}
+
 static int cut(struct ks_flight *flight, uint64_t now_ns, struct ks_error *err)
 {
-	uint64_t began_cpu_ns = ks_clock_ns(CLOCK_THREAD_CPUTIME_ID);
 	KS_SCOPED(ks_buf) build_ids = { 0 };
+
+	/* Counters start anew in the preamble, which a dump from further back leaves out. */
+	KS_TRY(take_checkpoint(flight, err));
+
+	uint64_t began_cpu_ns = ks_clock_ns(CLOCK_THREAD_CPUTIME_ID);
 
 	list_build_ids(flight, &build_ids);
 	ks_window_cut(flight->window, &build_ids, now_ns);
@@ -74,13 +88,19 @@ static int cut(struct ks_flight *flight, uint64_t now_ns, struct ks_error *err)
 	return 0;
 }
 
-/* A trigger that waits for its dump keeps the time before it, as far as the memory allows. */
+/* A trigger that waits keeps the time before it. If memory runs out, it waits no longer. */
 static void trim(struct ks_flight *flight, uint64_t now_ns)
 {
 	const struct ks_flight_options *options = &flight->options;
 	uint64_t anchor_ns = flight->trigger.text ? flight->triggered_ns : now_ns;
 	uint64_t since_ns = options->keep_ns ? anchor_ns - KS_MIN(anchor_ns, options->keep_ns) : 0;
 
+	if (flight->trigger.text && now_ns >= flight->triggered_ns + options->after_ns) {
+		ks_window_trim(flight->window, since_ns, UINT64_MAX);
+		if (ks_stream_size(ks_recorder_stream(flight->recorder)) > options->max_bytes)
+			flight->due_ns = now_ns;
+		return;
+	}
 	if (ks_window_trim(flight->window, since_ns, options->max_bytes) && options->keep_ns)
 		ks_warn(ks_recorder_notes(flight->recorder),
 			"events come so fast that a dump holds less time than --keep asks for; "
@@ -119,6 +139,8 @@ int ks_flight_work(struct ks_flight *flight, struct ks_error *err)
 	if (now_ns >= flight->next_cut_ns || ks_window_segment_bytes(flight->window) >=
 						     flight->options.max_bytes / SEGMENTS_WHEN_FULL)
 		KS_TRY(cut(flight, now_ns, err));
+	else if (flight->options.limits.stall_ns && now_ns >= flight->next_checkpoint_ns)
+		KS_TRY(take_checkpoint(flight, err));
 	trim(flight, now_ns);
 	return 0;
 }
@@ -140,6 +162,8 @@ bool ks_flight_is_due(const struct ks_flight *flight)
 
 int ks_flight_seal(struct ks_flight *flight, bool has_finished, struct ks_error *err)
 {
+	if (!has_finished)
+		KS_TRY(take_checkpoint(flight, err));
 	flight->sealed_rounds = ks_window_rounds(flight->window);
 	flight->sealed_ns = ks_recorder_time_ns(flight->recorder);
 	for (int round = 0; !has_finished && round < 2; round++)

@@ -36,7 +36,7 @@ const struct ks_trigger *ks_flight_trigger(const struct ks_flight *flight);
 bool ks_flight_is_due(const struct ks_flight *flight);
 
 /*
- * Ends the window at the present. Unless the recorder has finished, this takes two more rounds, to
+ * Ends the window at the present. Unless the recorder has finished, this takes more rounds, to
  * get the names of the last samples. A failure is the recorder's, which can then only be freed.
  */
 KS_MUST_CHECK int ks_flight_seal(struct ks_flight *flight, bool has_finished, struct ks_error *err);

@@ -82,6 +82,13 @@ def test_overwrite_writes_one_file_at_the_end(tmp_path):
     assert not files and steps_in(tmp_path / "out") == {"one"}
 
 
+def test_a_failed_run_from_memory_replaces_nothing(tmp_path):
+    write(tmp_path / "out", "earlier")
+    said = kvmscope(*RECORD, "--overwrite", "false", cwd=tmp_path).stderr
+    assert "left as it was" in said
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
 def test_overwrite_holds_only_what_fits(tmp_path):
     record(tmp_path, "--overwrite --keep-size 1M --call-graph dwarf,4096",
            "work('one', .05); work('two', .6); work('three', .02)")

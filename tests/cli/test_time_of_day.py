@@ -78,6 +78,13 @@ def test_the_times_of_intervals_can_be_given_back():
     assert rows("--time", f"{whole[2][2]},{whole[4][2]}") == whole[2:4]
 
 
+def test_each_side_of_a_comparison_counts_from_its_own_start():
+    before, after = FIXTURES / "format-1-vcpu.data", FIXTURES / "format-1-full.data"
+    for command in "vcpu", "stat":
+        done = kvmscope(command, "diff", before, after, "--time", "+0.1,+0.3")
+        assert "outside" not in done.stderr and "Recorded at" not in done.stdout
+
+
 def test_a_recording_with_no_time_of_day_says_so(tmp_path):
     path = minutes(lambda recording: None).save(tmp_path)
     assert as_json("stat", "report", "-i", path)["recorded_at"] is None

@@ -5,6 +5,8 @@
 #include "analysis/vcpu/vcpu_tracker.h"
 
 #define STEAL_SPAN_NS KS_NS_PER_S
+/* That span slides on in steps. A step ends with a round, and lasts at least its share. */
+#define STEPS 10
 
 struct stretch {
 	uint64_t from_ns, to_ns;
@@ -15,7 +17,8 @@ struct watched_vcpu {
 	struct stretch stall, earlier;
 	struct stretch too_long; /* not reported yet; or zeroes */
 	uint64_t reported_ns;	 /* the end of the last stall that was reported */
-	bool has_run;		 /* a vCPU that its guest has not started is not stalled */
+	uint64_t steal_ns[STEPS];
+	bool has_run; /* a vCPU that its guest has not started is not stalled */
 };
 
 struct ks_vcpu_triggers {
@@ -23,6 +26,7 @@ struct ks_vcpu_triggers {
 	struct ks_filter no_filter;
 	struct ks_vcpu_tracker *tracker;
 	struct ks_map by_serial;
+	uint64_t step_count, step_start_ns[STEPS];
 };
 
 static bool touches(struct stretch a, struct stretch b)
@@ -48,14 +52,22 @@ static void add_stalled_time(struct watched_vcpu *vcpu, struct stretch more, uin
 		vcpu->too_long = vcpu->stall;
 }
 
+static struct watched_vcpu *watched(struct ks_vcpu_triggers *triggers,
+				    const struct ks_vcpu_account *account)
+{
+	struct watched_vcpu *vcpu = ks_map_get(&triggers->by_serial, account->serial);
+
+	if (!vcpu)
+		ks_map_put(&triggers->by_serial, account->serial,
+			   vcpu = KS_NEW(struct watched_vcpu));
+	return vcpu;
+}
+
 static void take_span(void *context, const struct ks_vcpu_span *span)
 {
 	struct ks_vcpu_triggers *triggers = context;
-	struct watched_vcpu *vcpu = ks_map_get(&triggers->by_serial, span->account->serial);
+	struct watched_vcpu *vcpu = watched(triggers, span->account);
 
-	if (!vcpu)
-		ks_map_put(&triggers->by_serial, span->account->serial,
-			   vcpu = KS_NEW(struct watched_vcpu));
 	if (span->part == KS_PART_GUEST || span->part == KS_PART_POLL || span->part == KS_PART_IDLE)
 		vcpu->has_run = true;
 	else if (vcpu->has_run && span->part != KS_PART_UNKNOWN)
@@ -130,16 +142,34 @@ static bool find_stall(struct ks_vcpu_triggers *triggers, const struct ks_budget
 	return true;
 }
 
-static bool find_steal(const struct ks_vcpu_triggers *triggers, const struct ks_budget *budget,
-		       struct ks_trigger *out)
+static void end_step(struct ks_vcpu_triggers *triggers, const struct ks_budget *budget)
+{
+	size_t step = triggers->step_count++ % STEPS;
+
+	triggers->step_start_ns[step] = budget->start_ns;
+	KS_VEC_FOR_EACH(account, &budget->accounts)
+		watched(triggers, *account)->steal_ns[step] =
+			(*account)->counts.part_ns[KS_PART_STEAL];
+}
+
+static bool find_steal(struct ks_vcpu_triggers *triggers, const struct ks_budget *budget,
+		       uint64_t since_ns, struct ks_trigger *out)
 {
 	const struct ks_vcpu_account *victim = NULL;
 	double worst = triggers->limits.steal_share;
+	uint64_t first = triggers->step_count, from_ns = budget->end_ns;
 
+	while (first && budget->end_ns - from_ns < STEAL_SPAN_NS)
+		from_ns = triggers->step_start_ns[--first % STEPS];
+	if (budget->end_ns - from_ns < STEAL_SPAN_NS || from_ns < since_ns)
+		return false;
 	KS_VEC_FOR_EACH(account, &budget->accounts) {
-		double share = (double)(*account)->counts.part_ns[KS_PART_STEAL] /
-			       (double)(budget->end_ns - budget->start_ns);
+		const struct watched_vcpu *vcpu = watched(triggers, *account);
+		double share = 0;
 
+		for (uint64_t step = first; step < triggers->step_count; step++)
+			share += (double)vcpu->steal_ns[step % STEPS] /
+				 (double)(budget->end_ns - from_ns);
 		if (!(*account)->left_out && share >= worst) {
 			victim = *account;
 			worst = share;
@@ -152,12 +182,12 @@ static bool find_steal(const struct ks_vcpu_triggers *triggers, const struct ks_
 
 	*out = (struct ks_trigger){
 		"steal", ks_format("%s had %.0f%% steal within a second", name, 100 * worst),
-		budget->start_ns, budget->end_ns
+		from_ns, budget->end_ns
 	};
 	return true;
 }
 
-static void begin_span(struct ks_vcpu_triggers *triggers, struct ks_budget *budget)
+static void begin_step(struct ks_vcpu_triggers *triggers, struct ks_budget *budget)
 {
 	KS_VEC_FOR_EACH(account, &budget->accounts)
 		if ((*account)->ended)
@@ -175,10 +205,11 @@ bool ks_vcpu_triggers_poll(struct ks_vcpu_triggers *triggers, uint64_t since_ns,
 
 	bool is_found = find_stall(triggers, budget, since_ns, out);
 
-	if (budget->end_ns - budget->start_ns < STEAL_SPAN_NS)
+	if (budget->end_ns - budget->start_ns < STEAL_SPAN_NS / STEPS)
 		return is_found;
-	if (!is_found && triggers->limits.steal_share > 0 && budget->start_ns >= since_ns)
-		is_found = find_steal(triggers, budget, out);
-	begin_span(triggers, budget);
+	end_step(triggers, budget);
+	if (!is_found && triggers->limits.steal_share > 0)
+		is_found = find_steal(triggers, budget, since_ns, out);
+	begin_step(triggers, budget);
 	return is_found;
 }

@@ -45,7 +45,7 @@ struct memory_log {
 	/* These describe the reading under way. */
 	struct ks_buf *out;
 	uint64_t id;
-	bool has_host_totals, is_last;
+	bool has_host_totals, is_checkpoint, is_last;
 };
 
 static void drop_vms(struct memory_log *log)
@@ -176,7 +176,7 @@ static void put_vm(struct memory_log *log, struct logged_vm *logged, const struc
 		faults.minor != logged->faults.minor || faults.major != logged->faults.major;
 	bool has_advised = log->slots && put_advice(log, logged, vm->pid, time_ns);
 
-	if (!is_due && !log->is_last && !has_faulted && !has_advised &&
+	if (!is_due && !log->is_last && !log->is_checkpoint && !has_faulted && !has_advised &&
 	    !are_resized(&sizes, &logged->sizes))
 		return;
 	if (has_faulted)
@@ -299,17 +299,26 @@ static int end_round(void *context, struct ks_recorder *recorder KS_UNUSED, stru
 	return 0;
 }
 
-static int finish(void *context, struct ks_recorder *recorder, struct ks_error *err KS_UNUSED)
+static void checkpoint(void *context, struct ks_recorder *recorder, struct ks_buf *out)
 {
 	struct memory_log *log = context;
 
-	write_to(log, ks_stream_records(ks_recorder_stream(recorder)));
-	log->is_last = true;
+	write_to(log, out);
+	log->is_checkpoint = true;
 	put_vms(log, true);
+	log->is_checkpoint = false;
 	if (log->slots && ks_slot_watch_dropped_events(log->slots))
 		ks_warn(ks_recorder_notes(recorder), "VMMs changed or read their memory slots "
 						     "faster than that could be recorded, "
 						     "so a migration may lack rounds");
+}
+
+static int finish(void *context, struct ks_recorder *recorder, struct ks_error *err KS_UNUSED)
+{
+	struct memory_log *log = context;
+
+	log->is_last = true;
+	checkpoint(log, recorder, ks_stream_records(ks_recorder_stream(recorder)));
 	return 0;
 }
 
@@ -324,6 +333,7 @@ static void free_log(void *context)
 
 void ks_annotators_add_memory(struct ks_annotators *annotators)
 {
-	KS_VEC_PUSH(annotators, (struct ks_annotator){ KS_NEW(struct memory_log), start, describe,
-						       end_round, finish, .free = free_log });
+	KS_VEC_PUSH(annotators,
+		    (struct ks_annotator){ KS_NEW(struct memory_log), start, describe, end_round,
+					   finish, .free = free_log, .checkpoint = checkpoint });
 }

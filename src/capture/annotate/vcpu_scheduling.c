@@ -312,11 +312,14 @@ static int end_round(void *context, struct ks_recorder *recorder, struct ks_buf 
 	return 0;
 }
 
-static int finish(void *context KS_UNUSED, struct ks_recorder *recorder,
-		  struct ks_error *err KS_UNUSED)
+static void checkpoint(void *context KS_UNUSED, struct ks_recorder *recorder, struct ks_buf *out)
 {
-	describe_sleepers(recorder, ks_stream_records(ks_recorder_stream(recorder)),
-			  ks_recorder_time_ns(recorder));
+	describe_sleepers(recorder, out, ks_recorder_time_ns(recorder));
+}
+
+static int finish(void *context, struct ks_recorder *recorder, struct ks_error *err KS_UNUSED)
+{
+	checkpoint(context, recorder, ks_stream_records(ks_recorder_stream(recorder)));
 	return 0;
 }
 
@@ -339,5 +342,6 @@ void ks_annotators_add_vcpu(struct ks_annotators *annotators)
 						       .describe = describe,
 						       .round = end_round,
 						       .finish = finish,
+						       .checkpoint = checkpoint,
 						       .free = free_log });
 }

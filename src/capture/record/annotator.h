@@ -48,6 +48,12 @@ struct ks_annotator {
 	 */
 	void (*read_guest)(void *context, struct ks_recorded_guest *guest, bool is_last);
 	bool reads_stacks; /* that unwinds the guest's tasks, of which the user is told */
+
+	/*
+	 * A recording may end with the next round, as a dump does, though the recorder goes on.
+	 * Append to @out what is otherwise read only now and then.
+	 */
+	void (*checkpoint)(void *context, struct ks_recorder *recorder, struct ks_buf *out);
 };
 
 /* All zeroes is an empty list. */

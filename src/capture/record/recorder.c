@@ -282,10 +282,24 @@ static int write_preamble(struct ks_recorder *recorder, struct ks_error *err)
 			       err);
 }
 
+void ks_recorder_checkpoint(struct ks_recorder *recorder)
+{
+	KS_VEC_FOR_EACH(annotator, &recorder->annotators)
+		if (annotator->checkpoint)
+			annotator->checkpoint(annotator->context, recorder,
+					      ks_stream_records(recorder->stream));
+}
+
+static void describe_losses(struct ks_recorder *recorder, struct ks_buf *out)
+{
+	ks_late_cpus_describe_losses(recorder->late_cpus, out);
+	ks_describe_losses(out, &recorder->sampling.counters);
+}
+
 int ks_recorder_end_recording(struct ks_recorder *recorder, struct ks_error *err)
 {
-	ks_late_cpus_describe_losses(recorder->late_cpus, ks_stream_records(recorder->stream));
-	ks_describe_losses(ks_stream_records(recorder->stream), &recorder->sampling.counters);
+	ks_recorder_checkpoint(recorder);
+	describe_losses(recorder, ks_stream_records(recorder->stream));
 	return ks_stream_end_recording(recorder->stream, err);
 }
 
@@ -297,6 +311,11 @@ int ks_recorder_set_sink(struct ks_recorder *recorder, struct ks_sink sink, stru
 
 int ks_recorder_describe_again(struct ks_recorder *recorder, struct ks_error *err)
 {
+	KS_SCOPED(ks_buf) past = { 0 };
+
+	/* The totals at the end are to count only from here. Earlier rounds tell their own losses.
+	 */
+	describe_losses(recorder, &past);
 	ks_stream_forget_names(recorder->stream);
 	return write_preamble(recorder, err);
 }

@@ -51,6 +51,10 @@ KS_MUST_CHECK int ks_recorder_wake_on(struct ks_recorder *recorder, int fd, stru
 /* Empties every ring into the stream, as one round. */
 KS_MUST_CHECK int ks_recorder_collect(struct ks_recorder *recorder, struct ks_error *err);
 
+/* Brings up to date what is read only now and then, so that a recording can end with the next
+ * round. */
+void ks_recorder_checkpoint(struct ks_recorder *recorder);
+
 /* Whether all recorded threads have ended. Never true system-wide. */
 bool ks_recorder_target_is_gone(const struct ks_recorder *recorder);
 

@@ -53,8 +53,9 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_TRY(ks_exit_side_read(second, &wanted, &after, err));
 
 	struct ks_result *result = ks_exit_diff(before, after, limit_percent, &regressions);
-	int status = ks_cli_print(cli, &args->output, second, result);
+	int status = ks_cli_end_session(second);
 
+	ks_cli_print(cli, &args->output, NULL, result);
 	if (regressions)
 		return ks_fail(err, -ERANGE,
 			       "%zu %s by more than %g%%; see the rows that are over the limit",

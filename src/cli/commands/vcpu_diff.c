@@ -61,8 +61,9 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 
 	struct ks_result *result =
 		ks_vcpu_diff(&before.side, &after.side, limit_percent, &regressions);
-	int status = ks_cli_print(cli, &args->output, after.session, result);
+	int status = ks_cli_end_session(after.session);
 
+	ks_cli_print(cli, &args->output, NULL, result);
 	if (regressions)
 		return ks_fail(err, -ERANGE,
 			       "%zu %s of lost time rose by more than %g%%; see the rows that are "

@@ -77,7 +77,12 @@ int ks_time_range_resolve(struct ks_time_range *range, const struct ks_header *h
 {
 	if (range->from_time.is_given || range->to_time.is_given)
 		return resolve_times_of_day(range, header, err);
-	if (range->to_percent == 0 && !(range->from_start && (range->from_ns || range->to_ns)))
+	if (range->from_start && !range->is_resolved) {
+		range->from_offset_ns = range->from_ns;
+		range->to_offset_ns = range->to_ns;
+	}
+	range->is_resolved = true;
+	if (range->to_percent == 0 && !range->from_offset_ns && !range->to_offset_ns)
 		return 0;
 	if (!header->last_sample_ns || header->last_sample_ns < header->first_sample_ns)
 		return ks_fail(
@@ -87,10 +92,10 @@ int ks_time_range_resolve(struct ks_time_range *range, const struct ks_header *h
 	if (range->to_percent == 0) {
 		uint64_t room_ns = UINT64_MAX - header->first_sample_ns;
 
-		range->from_ns = header->first_sample_ns + KS_MIN(range->from_ns, room_ns);
-		if (range->to_ns)
-			range->to_ns = header->first_sample_ns + KS_MIN(range->to_ns, room_ns);
-		range->from_start = false;
+		range->from_ns = header->first_sample_ns + KS_MIN(range->from_offset_ns, room_ns);
+		if (range->to_offset_ns)
+			range->to_ns =
+				header->first_sample_ns + KS_MIN(range->to_offset_ns, room_ns);
 		return 0;
 	}
 	range->from_ns = time_at_percent(header, range->from_percent);

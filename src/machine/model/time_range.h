@@ -14,10 +14,12 @@ struct ks_time_of_day {
 struct ks_time_range {
 	uint64_t from_ns, to_ns;
 
-	/* These are other forms of the ends, until the range is resolved. */
+	/* These are other forms of the ends, from which each recording gets its own. */
 	double from_percent, to_percent; /* valid if @to_percent is not 0 */
 	bool from_start;		 /* the ends count from the first sample */
 	struct ks_time_of_day from_time, to_time;
+	uint64_t from_offset_ns, to_offset_ns; /* with @from_start, once it has been resolved */
+	bool is_resolved;
 };
 
 /* Sets @range's ends in the clock of the recording. */
