@@ -15,13 +15,9 @@ static char *next_path(const struct ks_dumps *dumps)
 int ks_dumps_init(struct ks_dumps *dumps, struct ks_cli *cli, const char *output,
 		  const struct ks_series_args *args, uint64_t max_bytes, struct ks_error *err)
 {
-	*dumps = (struct ks_dumps){ cli, output, ks_series_has_timestamps(args),
-				    .series = { args->max_files
-							?: args->keep_ns ? MAX_DUMPS
-									 : 0,
-						max_bytes
-							?: args->keep_ns ? MAX_DUMPS_BYTES
-									 : 0 } };
+	*dumps = (struct ks_dumps){ cli, output, .has_timestamps = ks_series_has_timestamps(args) };
+	dumps->series.max_files = args->max_files ?: args->keep_ns ? MAX_DUMPS : 0;
+	dumps->series.max_bytes = max_bytes ?: args->keep_ns ? MAX_DUMPS_BYTES : 0;
 
 	KS_AUTO_FREE char *path = next_path(dumps);
 	KS_SCOPED(ks_output_file) trial = { 0 };

@@ -30,6 +30,10 @@ static size_t rank(const struct ks_symbol *symbol)
 
 	if (!strchr("TtWw", symbol->type) || is_section_mark(symbol->name))
 		binding = 3;
+	/* A system call with no arguments has one entry for both ABIs, and most tasks are 64-bit.
+	 */
+	if (!binding && ks_starts_with(symbol->name, "__ia32_"))
+		return 1 << 15;
 	return binding << 16 | strspn(symbol->name, "_");
 }
 

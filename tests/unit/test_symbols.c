@@ -28,6 +28,15 @@ TEST(a_table_finds_what_a_plain_search_finds)
 	}
 }
 
+TEST(a_system_call_has_its_64_bit_name)
+{
+	const struct ks_symbol wide = { .name = "__x64_sys_pause", .type = 'T' };
+	const struct ks_symbol narrow = { .name = "__ia32_sys_pause", .type = 'T' };
+
+	assert_true(ks_symbol_is_better(&wide, &narrow));
+	assert_false(ks_symbol_is_better(&narrow, &wide));
+}
+
 TEST(a_suffix_survives_demangling)
 {
 	KS_SCOPED(ks_buf) text = { 0 };
@@ -73,6 +82,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_table_finds_what_a_plain_search_finds),
+		cmocka_unit_test(a_system_call_has_its_64_bit_name),
 		cmocka_unit_test(a_suffix_survives_demangling),
 		cmocka_unit_test(a_name_that_doubles_at_each_step_is_left_alone),
 		cmocka_unit_test(unpacking_stops_at_its_limit),

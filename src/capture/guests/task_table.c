@@ -83,6 +83,9 @@ static struct ks_cell stack_cell(struct ks_result *result, const struct ks_strin
 	return ks_tree(tree);
 }
 
+/* A guest can list any number of tasks that share one deep stack. */
+#define MAX_FRAMES_OF_GUEST 2000000
+
 static const char *join_frames(struct ks_buf *out, const struct ks_strings *names)
 {
 	KS_VEC_FOR_EACH(name, names) {
@@ -138,7 +141,7 @@ static void add_rows(const struct listing *listing, const struct listed_guest *g
 	const char *obstacle = listing->options->stacks ? ks_saved_stacks_obstacle(list) : NULL;
 	KS_AUTO(ks_stack_namer) namer = NULL;
 	struct ks_row row = { .table = listing->table };
-	size_t unread = 0;
+	size_t unread = 0, frames = 0;
 
 	if (obstacle)
 		ks_warn(listing->notes, "the tasks of %s have no stacks: %s", guest->label,
@@ -158,12 +161,20 @@ static void add_rows(const struct listing *listing, const struct listed_guest *g
 		}
 		put_task(listing, &row, guest, task, &stack);
 		ks_row_end(&row);
+		frames += stack.names.len;
+		if (namer && frames > MAX_FRAMES_OF_GUEST) {
+			ks_stack_namer_free(KS_TAKE(namer));
+			ks_warn(listing->notes,
+				"the stacks of %s have over %d frames, so its later tasks get "
+				"none; "
+				"choose fewer tasks",
+				guest->label, MAX_FRAMES_OF_GUEST);
+		}
 	}
 	if (unread)
 		ks_warn(listing->notes,
 			"%zu sleeping tasks of %s have no stack, since they kept waking or it is "
-			"not "
-			"resident on the host",
+			"not resident on the host",
 			unread, guest->label);
 }
 

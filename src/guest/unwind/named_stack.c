@@ -6,6 +6,7 @@
 #include "symbols/demangle.h"
 
 #define MAX_TRIES 4
+#define MAX_SPACES 4096
 /* The allowances for reading files and mappings are renewed after this many threads. */
 #define THREADS_PER_ROUND 64
 
@@ -36,7 +37,7 @@ struct ks_stack_namer *ks_stack_namer_new(struct ks_guest_code *code,
 	namer->scheduler = ks_scheduler_text_find(code->kernel);
 	namer->unwinder = ks_unwinder_new();
 	namer->files = ks_guest_files_new(code->kernel, NULL, NULL);
-	namer->spaces = ks_guest_spaces_new(code->kernel, namer->files, SIZE_MAX);
+	namer->spaces = ks_guest_spaces_new(code->kernel, namer->files, MAX_SPACES);
 	return namer;
 }
 
