@@ -131,7 +131,7 @@ def test_doorbells_are_named_and_without_guest_memory_counted(db):
         assert [row["count"] for row in rows] == [25], result
     for source in ("bpf", "perf_event"):
         result = lines_of(lab / f"{source}.json")[-1]
-        row = by_name(result)[hex(rows[0]["address"])]
+        row = by_name(result)[rows[0]["address"]]
         assert (result["source"], row["kind"], row["requests"], row["kicks"], row["backend"]) == (
             source, "unknown", None, 25, "IO slow")
         assert row["interrupts"] == (25 if ARCH == "x86_64" else None)
