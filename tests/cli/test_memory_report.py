@@ -189,6 +189,15 @@ def test_a_migration_that_began_earlier_and_is_cancelled(tmp_path):
     assert answer.kinds == ["migration"]
 
 
+def test_a_source_that_was_stopped_earlier_is_not_to_be_resumed(tmp_path):
+    scene = Scene()
+    scene.log(None, IS_ON, tid=0)
+    scene.to_vmm(0.1, 101)
+    scene.switch(0.2, 101, 0, sleeps=True)
+    _, answer = scene.judge(tmp_path, 1000)
+    assert answer.kinds == ["migration"] and "Do not resume" in answer.causes[0]["advice"]
+
+
 def test_only_the_migrations_own_thread_ends_a_round_of_dirty_rings(tmp_path):
     scene = Scene()
     scene.log(10, BEGINS)

@@ -71,6 +71,19 @@ def test_a_busy_guest_does_not_outrank_what_steals_from_it(tmp_path):
     assert answer.kinds == ["steal"] and answer.causes[0]["subject"] == "backup"
 
 
+def test_steal_on_one_vcpu_does_not_hide_the_work_of_another(tmp_path):
+    rec = web()
+    rec.names[700] = "backup"
+    rec.enter(0, 102, 1)
+    rec.leave(100, 102, 1)
+    rec.switch(100, 102, 700, 1)
+    rec.switch(130, 700, 102, 1)
+    rec.leave(131, 102, 1, halt=True)
+    rec.switch(131, 102, 0, 1, sleeps=True)
+    work(rec, 0, 200, (9, "miner"))
+    assert why(rec, tmp_path).kinds == ["guest-cpu", "steal"]
+
+
 def test_a_culprit_on_several_cpus_is_on_none_in_particular(tmp_path):
     rec = web()
     rec.vm(200, "db")

@@ -134,7 +134,8 @@ static void tell_causes(struct ks_result *result, const struct ks_case *c)
 				   (size_t)(cause - c->causes.items) + 1,
 				   ks_cause_rules[cause->kind].name, 100 * cause->share,
 				   cause->subject ?: c->label);
-		add_paragraph(section, INDENT, "%s %s", cause->finding, cause->detail ?: "");
+		add_paragraph(section, INDENT, "%s%s%s", cause->finding, cause->detail ? " " : "",
+			      cause->detail ?: "");
 		add_paragraph(section, INDENT, "Next: %s", cause->advice);
 		section = start_block(result);
 	}

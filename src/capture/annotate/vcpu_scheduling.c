@@ -77,6 +77,12 @@ bool ks_vcpu_is_asleep(int32_t tid, bool *halted)
 		return false;
 	*halted = ks_starts_with(function, "kvm_vcpu_block") ||
 		  ks_starts_with(function, "kvm_vcpu_halt");
+#ifdef __aarch64__
+	/* A vCPU that its guest has turned off sleeps in the first, which may be inlined. */
+	*halted |= ks_starts_with(function, "kvm_vcpu_sleep") ||
+		   ks_starts_with(function, "check_vcpu_requests") ||
+		   ks_starts_with(function, "kvm_arch_vcpu_ioctl_run");
+#endif
 	return true;
 }
 

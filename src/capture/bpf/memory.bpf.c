@@ -90,10 +90,10 @@ struct {
 	__uint(max_entries, 1 << 21);
 } events SEC(".maps");
 
+/* It is preallocated: before Linux 6.1, a kprobe that uses any other makes the kernel warn. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, KS_BPF_MAX_VMS);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
 	__type(key, int32_t);
 	__type(value, struct ks_bpf_ram);
 } rams SEC(".maps");

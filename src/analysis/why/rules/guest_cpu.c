@@ -5,12 +5,8 @@
 
 #define MIN_SHARE 0.85
 #define MIN_SAMPLES 10
-
-/* With any of these, a vCPU may be busy only with the backlog of the time that its VM has lost. */
-static const enum ks_cause_kind deeper_causes[] = {
-	KS_CAUSE_QUOTA,	    KS_CAUSE_STEAL,	  KS_CAUSE_MIGRATION,	 KS_CAUSE_BALLOON,
-	KS_CAUSE_HOST_SWAP, KS_CAUSE_FIRST_TOUCH, KS_CAUSE_GUEST_MEMORY, KS_CAUSE_PAUSED,
-};
+/* A vCPU that loses this much may be busy only with the backlog. */
+#define MAX_LOST_SHARE 0.10
 
 static const struct ks_vcpu_samples *samples_of(const struct ks_case *c,
 						const struct ks_vcpu_account *vcpu)
@@ -32,7 +28,12 @@ static uint64_t busy_ns(const struct ks_case *c, const struct ks_vcpu_account *v
 	uint64_t running_ns = ks_case_unclaimed_ns(c, vcpu, KS_PART_GUEST) +
 			      ks_case_unclaimed_ns(c, vcpu, KS_PART_KVM) +
 			      ks_case_unclaimed_ns(c, vcpu, KS_PART_VMM);
+	const uint64_t *part_ns = vcpu->counts.part_ns;
+	uint64_t lost_ns = ks_wall_ns(part_ns) - part_ns[KS_PART_POLL] - part_ns[KS_PART_IDLE] -
+			   part_ns[KS_PART_UNKNOWN] - running_ns;
 
+	if (ks_share_of_vcpu(vcpu, lost_ns) >= MAX_LOST_SHARE)
+		return 0;
 	if (!samples || !knows_tasks(samples))
 		return running_ns;
 	return (uint64_t)((double)running_ns *
@@ -102,11 +103,9 @@ static void add_cause(struct ks_case *c, struct ks_sufferer worst,
 
 void ks_check_guest_cpu(struct ks_case *c)
 {
-	if (!ks_case_require_vcpus(c))
+	/* A guest that is short of memory spends its time on reclaiming. */
+	if (!ks_case_require_vcpus(c) || ks_case_find(c, KS_CAUSE_GUEST_MEMORY))
 		return;
-	for (size_t i = 0; i < KS_ARRAY_LEN(deeper_causes); i++)
-		if (ks_case_find(c, deeper_causes[i]))
-			return;
 
 	struct ks_sufferer worst = ks_find_sufferer(c, busy_ns);
 

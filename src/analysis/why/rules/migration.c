@@ -102,6 +102,41 @@ static bool logs_only_to_migrate(const struct ks_case *c)
 	return c->vm && c->vm->vmm && !strcmp(c->vm->vmm, "qemu");
 }
 
+/* A source that was stopped before the recording began shows no stop, and would pass for paused. */
+static bool check_stopped_source(struct ks_case *c, const struct ks_migration *last)
+{
+	double share = 0;
+
+	if (!last || last->end_ns || last->stop.start_ns || !logs_only_to_migrate(c))
+		return false;
+	for (size_t i = 0; i < c->vcpus->vcpu_count; i++) {
+		const struct ks_vcpu_counts *counts = &c->vcpus->vcpus[i]->counts;
+
+		if (counts->exits)
+			return false;
+		share = KS_MAX(share, ks_share_of(counts->part_ns[KS_PART_BLOCKED],
+						  ks_wall_ns(counts->part_ns)));
+	}
+	if (share < MIN_SHARE)
+		return false;
+	ks_case_add(c,
+		    (struct ks_cause){
+			    .share = share,
+			    .subject = "source",
+			    .finding = ks_case_format(c,
+						      "%s is stopped for %.0f%% of the time, while "
+						      "its writes are logged for a migration.",
+						      c->label, 100 * share),
+			    .advice = "Look at the migration with `virsh domjobinfo`. Do not "
+				      "resume the VM before that, since its guest may already run "
+				      "on the destination.",
+		    });
+	for (size_t i = 0; i < c->vcpus->vcpu_count; i++)
+		ks_case_claim(c, c->vcpus->vcpus[i]->tid, KS_PART_BLOCKED,
+			      c->vcpus->vcpus[i]->counts.part_ns[KS_PART_BLOCKED]);
+	return true;
+}
+
 static void check_source(struct ks_case *c, const struct ks_vm_memory *vm)
 {
 	const struct ks_memory *memory = ks_case_memory(c);
@@ -112,6 +147,8 @@ static void check_source(struct ks_case *c, const struct ks_vm_memory *vm)
 		if (ks_migration_overlaps(migration, memory->budget->start_ns,
 					  memory->budget->end_ns))
 			last = migration;
+	if (check_stopped_source(c, last))
+		return;
 	for (size_t i = 0; i < c->vcpus->vcpu_count; i++) {
 		struct loss loss =
 			loss_of(ks_case_vcpu_memory(c, c->vcpus->vcpus[i]), last, memory->budget);
@@ -173,12 +210,8 @@ static void check_destination(struct ks_case *c, const struct ks_vm_memory *vm)
 						      arrival->first_run_ns ? "has arrived by"
 									    : "is arriving by",
 						      100 * share),
-			    .detail = ks_case_format(
-				    c, "Its VMM took in %s while no vCPU had run%s.",
-				    ks_case_size(c, arrival->received_bytes),
-				    arrival->source ? ks_case_format(c, ", from the VM with pid %d",
-								     arrival->source->pid)
-						    : ""),
+			    .detail = ks_case_format(c, "Its VMM took in %s while no vCPU had run.",
+						     ks_case_size(c, arrival->received_bytes)),
 			    .advice = "Until the final stop, the guest runs on the source. Measure "
 				      "there for what the "
 				      "migration costs it.",
