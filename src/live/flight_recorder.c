@@ -4,7 +4,7 @@
 #include "capture/stream/window.h"
 
 #define MIN_SEGMENT_NS KS_NS_PER_S
-/* A preamble's cost grows with the host's tasks. This holds it to 2% of a CPU. */
+/* A preamble's cost grows with the host's tasks. Longer segments hold it to 2% of a CPU. */
 #define SEGMENT_PER_COST 50
 /* A full window is at least this many segments, so dropping one leaves most of it. */
 #define SEGMENTS_WHEN_FULL 4
@@ -27,10 +27,11 @@ struct ks_flight {
 
 static uint64_t segment_ns(const struct ks_flight *flight, uint64_t cost_ns)
 {
+	uint64_t keep_ns = KS_MAX(flight->options.keep_ns, 2 * MIN_SEGMENT_NS);
+
 	if (!flight->options.keep_ns)
 		return UINT64_MAX / 2;
-	return KS_MAX(KS_MAX(flight->options.keep_ns / 2, MIN_SEGMENT_NS),
-		      SEGMENT_PER_COST * cost_ns);
+	return KS_MIN(KS_MAX(keep_ns / 2, SEGMENT_PER_COST * cost_ns), keep_ns);
 }
 
 int ks_flight_new(struct ks_recorder *recorder, struct ks_flight_options options,
