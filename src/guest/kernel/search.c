@@ -280,9 +280,8 @@ static int explain_absence(struct search *search, struct ks_guest_hint hint, uin
 			       causes);
 	if (search->absent_bytes && (search->saw_addresses || has_banner(search, text_gpa)))
 		return ks_fail(err, -ENODATA,
-			       "%" PRIu64
-			       " KiB of its kernel are not resident on the host (%s), and "
-			       "no symbol tables are in the rest",
+			       "it runs Linux, but no symbol tables are found, and %" PRIu64
+			       " KiB of its kernel are not resident on the host (%s)",
 			       search->absent_bytes / KIB, causes);
 	if (text_gpa != KS_NO_GPA && has_banner(search, text_gpa))
 		return ks_fail(err, -ENOENT,
