@@ -1,12 +1,14 @@
 #include "capture/guests/ram_files.h"
 
 #include <inttypes.h>
-#include <linux/magic.h>
+#include <linux/openat2.h>
 #include <sys/mman.h>
-#include <sys/vfs.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "capture/guests/vmm_maps.h"
 #include "guest/memory/ram.h"
 
@@ -61,37 +63,103 @@ void ks_ram_files_fini(struct ks_ram_files *files)
 
 /* ---- Opening ---- */
 
-/* map_files has deleted files too, but needs CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE. */
-static int open_mapped(int32_t pid, const struct ks_vmm_mapping *line)
+enum file_system { OTHER_SYSTEM, ON_DISK, ON_BTRFS, IN_MEMORY };
+
+/*
+ * A FUSE daemon or a file server may hang, and all recording with it. A hole in a file of huge
+ * pages may be one that a migration has yet to fill. So only these are read.
+ */
+static const struct {
+	const char *name;
+	enum file_system kind;
+} file_systems[] = {
+	{ "tmpfs", IN_MEMORY }, { "btrfs", ON_BTRFS },	 { "ext2", ON_DISK }, { "ext3", ON_DISK },
+	{ "ext4", ON_DISK },	{ "xfs", ON_DISK },	 { "zfs", ON_DISK },  { "f2fs", ON_DISK },
+	{ "erofs", ON_DISK },	{ "squashfs", ON_DISK },
+};
+
+/* Every memfd and all shared anonymous memory lie on one tmpfs, which is mounted nowhere. */
+static bool is_of_memfds(dev_t device)
 {
-	KS_AUTO_FREE char *link =
-		ks_format("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, pid, line->start, line->end);
-	KS_AUTO_FREE char *in_its_root = ks_format("/proc/%d/root%s", pid, line->path);
-	const char *const paths[] = { link, in_its_root, line->path };
+	KS_AUTO_CLOSE int fd = memfd_create("probe", MFD_CLOEXEC);
+	struct stat status;
 
-	for (size_t i = 0; i < KS_ARRAY_LEN(paths); i++) {
-		int fd = ks_open_regular(paths[i], NULL);
-		struct stat status;
+	return fd >= 0 && !fstat(fd, &status) && status.st_dev == device;
+}
 
-		/* On btrfs and overlayfs, stat gives another device than the mapping does. */
-		if (fd >= 0 && !fstat(fd, &status) && status.st_ino == line->inode &&
-		    (paths[i] == link || status.st_dev == line->device))
-			return fd;
-		ks_auto_close(&fd);
+/* "36 35 98:0 /root /mount/point rw,noatime master:1 - ext3 /dev/root rw" */
+static enum file_system kind_in_mounts(int32_t pid, dev_t device)
+{
+	KS_AUTO_FREE char *text = ks_read_text("/proc/%d/mountinfo", pid);
+	KS_AUTO_FREE char *wanted = ks_format("%u:%u", major(device), minor(device));
+
+	for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
+		char *after = strstr(line, " - ");
+
+		strsep(&line, " ");
+		strsep(&line, " ");
+		if (!after || ks_text_compare(strsep(&line, " "), wanted))
+			continue;
+		after += strlen(" - ");
+
+		const char *name = strsep(&after, " ");
+
+		for (size_t i = 0; i < KS_ARRAY_LEN(file_systems); i++)
+			if (!strcmp(name, file_systems[i].name))
+				return file_systems[i].kind;
 	}
-	return -1;
+	return OTHER_SYSTEM;
+}
+
+/* This touches no file. A jailed VMM may have mapped its file before it lost sight of the mount. */
+static enum file_system kind_of(int32_t pid, dev_t device)
+{
+	return is_of_memfds(device) ? IN_MEMORY
+				    : kind_in_mounts(pid, device) ?: kind_in_mounts(getpid(), device);
+}
+
+/* The path of a mapped file is in the dentry cache, so no file system has to be asked. */
+static int find_under(const char *root, const char *path)
+{
+	KS_AUTO_CLOSE int folder = open(root, O_PATH | O_CLOEXEC);
+	struct open_how how = { O_PATH | O_CLOEXEC,
+				.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS | RESOLVE_CACHED };
+
+	return folder < 0 ? -1 : (int)syscall(SYS_openat2, folder, path, &how, sizeof(how));
+}
+
+/* Opens what the O_PATH descriptor @found leads to, if that is the mapped file. Closes @found. */
+static int open_if_mapped(int found, const struct ks_vmm_mapping *line, bool any_device)
+{
+	KS_AUTO_CLOSE int owned = found;
+	struct statx status;
+
+	if (owned < 0 ||
+	    statx(owned, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &status) ||
+	    !S_ISREG(status.stx_mode) || status.stx_ino != line->inode ||
+	    (!any_device && makedev(status.stx_dev_major, status.stx_dev_minor) != line->device))
+		return -1;
+
+	KS_AUTO_FREE char *again = ks_format("/proc/self/fd/%d", owned);
+
+	return open(again, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }
 
 /*
- * A hole in a file of huge pages may be one that a migration has yet to fill. A FUSE daemon may
- * hang, or fetch the snapshot from afar. A guest_memfd cannot be read at all.
+ * The VMM may put anything in the file's place, so nothing is opened before it is checked.
+ * map_files has deleted files too, but needs CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE. On btrfs a
+ * file has its subvolume's device, and a mapping that of the whole file system.
  */
-static bool suits_reading(int fd, const struct statfs *system)
+static int open_mapped(int32_t pid, const struct ks_vmm_mapping *line, enum file_system kind)
 {
-	char nothing;
+	KS_AUTO_FREE char *link =
+		ks_format("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, pid, line->start, line->end);
+	KS_AUTO_FREE char *root = ks_format("/proc/%d/root", pid);
+	int fd = open_if_mapped(open(link, O_PATH | O_CLOEXEC), line, kind == ON_BTRFS);
 
-	return (uint32_t)system->f_type != HUGETLBFS_MAGIC && system->f_type != FUSE_SUPER_MAGIC &&
-	       !pread(fd, &nothing, 0, 0);
+	if (fd < 0)
+		fd = open_if_mapped(find_under(root, line->path), line, false);
+	return fd < 0 ? open_if_mapped(find_under("/", line->path), line, false) : fd;
 }
 
 /* To one who may not write a file, mincore() claims every page, even that past its end. */
@@ -110,18 +178,18 @@ static uint8_t *map_window(int fd, uint64_t size)
 static struct ks_ram_file *open_file(int32_t pid, const struct ks_vmm_mapping *line)
 {
 	struct ks_ram_file *file = KS_NEW(struct ks_ram_file);
-	int fd = open_mapped(pid, line);
-	struct statfs system;
+	enum file_system kind = kind_of(pid, line->device);
+	int fd = kind ? open_mapped(pid, line, kind) : -1;
 	struct stat status;
 
 	*file = (struct ks_ram_file){ line->device, line->inode, .fd = -1 };
-	if (fd < 0 || fstatfs(fd, &system) || fstat(fd, &status) || !suits_reading(fd, &system)) {
+	if (fd < 0 || fstat(fd, &status)) {
 		ks_auto_close(&fd);
 		return file;
 	}
 	file->fd = fd;
 	file->size = KS_ALIGN_UP((uint64_t)status.st_size, page_bytes());
-	file->can_be_swapped = system.f_type == TMPFS_MAGIC;
+	file->can_be_swapped = kind == IN_MEMORY;
 	if (file->can_be_swapped)
 		file->window = map_window(fd, file->size);
 	/* A search reads a few bytes of each stride, and read-ahead would fetch all between. */
