@@ -73,9 +73,11 @@ static const struct {
 	const char *name;
 	enum file_system kind;
 } file_systems[] = {
-	{ "tmpfs", IN_MEMORY }, { "btrfs", ON_BTRFS },	 { "ext2", ON_DISK }, { "ext3", ON_DISK },
-	{ "ext4", ON_DISK },	{ "xfs", ON_DISK },	 { "zfs", ON_DISK },  { "f2fs", ON_DISK },
-	{ "erofs", ON_DISK },	{ "squashfs", ON_DISK },
+	{ "tmpfs", IN_MEMORY },	 { "rootfs", IN_MEMORY }, { "devtmpfs", IN_MEMORY },
+	{ "ramfs", IN_MEMORY },	 { "btrfs", ON_BTRFS },	  { "ext2", ON_DISK },
+	{ "ext3", ON_DISK },	 { "ext4", ON_DISK },	  { "xfs", ON_DISK },
+	{ "zfs", ON_DISK },	 { "f2fs", ON_DISK },	  { "erofs", ON_DISK },
+	{ "squashfs", ON_DISK },
 };
 
 /* Every memfd and all shared anonymous memory lie on one tmpfs, which is mounted nowhere. */
