@@ -40,7 +40,9 @@ def busy_guest(host):
 def fly(lab, script):
     write(lab / "spin.py", SPIN)
     lab.run(SET_UP + script, timeout_s=QUIET_SECONDS + 200)
-    return sorted(lab.folder.glob("dump.*")), (lab / "said").read_text()
+    said = (lab / "said").read_text()
+    print(said)
+    return sorted(lab.folder.glob("dump.*")), said
 
 
 def test_after_a_quiet_time_a_stall_gives_one_dump_that_names_its_culprit(busy_guest, lab):
@@ -51,7 +53,6 @@ def test_after_a_quiet_time_a_stall_gives_one_dump_that_names_its_culprit(busy_g
         done >rss
         ls >before
         stall 0.5; await wrote; sleep 3; land""")
-    print(said)
     assert "dump" not in (lab / "before").read_text()
     kib = list(map(int, re.findall(r"\d+", (lab / "rss").read_text())))
     third = len(kib) // 3

@@ -104,8 +104,6 @@ static const char *const names[LAYOUT_MEMBERS] = {
 	NAME(page.index),
 	NAME(page.head),
 	NAME(page.uptodate),
-	NAME(section.bytes),
-	NAME(section.map),
 	NAME(cgroup.of_set),
 	NAME(cgroup.node),
 	NAME(cgroup.node_parent),

@@ -114,8 +114,6 @@ static const struct ks_btf_member members[] = {
 	MEMBER(page.index, "page", "__folio_index"), /* from 6.16 */
 	MEMBER(page.head, "page", "compound_head"),
 	MEMBER(page.head, "page", "compound_info"),
-	SIZE(section.bytes, "mem_section"),
-	MEMBER(section.map, "mem_section", "section_mem_map"),
 	MEMBER(cgroup.of_set, "css_set", "dfl_cgrp"),
 	MEMBER(cgroup.node, "cgroup", "kn"),
 	MEMBER(cgroup.node_parent, "kernfs_node", "__parent"), /* from 6.15 */

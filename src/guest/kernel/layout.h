@@ -60,9 +60,6 @@ struct ks_guest_layout {
 		uint32_t uptodate; /* the number of that flag's bit */
 	} page;
 	struct {
-		uint32_t bytes, map;
-	} section;
-	struct {
 		uint32_t of_set, node, node_parent, node_name;
 	} cgroup;
 	uint32_t rb_left, rb_right, super_mounts;
