@@ -100,10 +100,11 @@ def test_tasks_are_seen_on_a_cpu_that_comes_back(lab, large):
 
 
 def test_given_files_win_and_a_bzimage_is_one(lab, large):
+    """A file is refuted if it renames a quarter of the known functions. Stacks show enough."""
     lab.run(f"""
         cp /run/guestmount/{large}/proc/kallsyms .
-        sed 's/ chacha/ given_chacha/' kallsyms >/tmp/given
-        kvmscope --guestkallsyms /tmp/given record --vm large -F 300 -o given.data sleep 1
+        sed 's/ chacha_permute$/ given_chacha_permute/' kallsyms >/tmp/given
+        kvmscope --guestkallsyms /tmp/given record --vm large -g -F 300 -o given.data sleep 1
         kvmscope --guestvmlinux /control/guests/6.12/root/vmlinuz \\
             record --vm large -F 300 -o image.data sleep 2""")
     names = samples_by(("guest_comm", "symbol"), "-i", lab / "given.data")
