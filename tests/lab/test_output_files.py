@@ -39,7 +39,7 @@ def test_a_full_disk_a_signal_and_other_users_folders(lab):
         kill $export; wait $export || test $? = 143
         rm /tmp/in.$$; test "$(state)" = "$before")
 
-        disk=$(mktemp -d); mount -t tmpfs -o size=64k,mode=1777 none $disk; cd $disk
+        disk=$(mktemp -d); mount -t tmpfs -o size=192k,mode=1777 none $disk; cd $disk
         trap 'cd /; umount $disk; rmdir $disk' EXIT
         echo earlier >out; echo older >out.old; chown 65534 out; before=$(state)
         fails kvmscope export -i $input --format trace -o out
