@@ -24,7 +24,8 @@ add_subdirectory(lab/programs lab)
 
 if(KS_SANITIZE)
 	# Instrumented code draws false warnings from gcc, so only the plain build fails on one.
-	add_compile_options(-O1 -fsanitize=${KS_SANITIZE} -fno-sanitize-recover=all
+	# Their reports need only line numbers, and without the rest they build faster.
+	add_compile_options(-O1 -g1 -fsanitize=${KS_SANITIZE} -fno-sanitize-recover=all
 		-fno-omit-frame-pointer -Wno-error)
 	add_link_options(-fsanitize=${KS_SANITIZE})
 else()
