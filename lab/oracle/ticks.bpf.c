@@ -22,9 +22,7 @@ int capture_tick(__u64 *arguments)
 	if (!is_write || (msr != MSR_TSC_DEADLINE && msr != MSR_X2APIC_INITIAL_COUNT))
 		return 0;
 
-	struct task_struct *self = (void *)bpf_get_current_task();
-	struct kvm_vcpu *vcpu = (void *)BPF_CORE_READ(self, preempt_notifiers.first) -
-				bpf_core_field_offset(struct kvm_vcpu, preempt_notifier);
+	struct kvm_vcpu *vcpu = loaded_vcpu();
 	struct ks_bpf_vcpu_key key = { (__u64)BPF_CORE_READ(vcpu, kvm),
 				       BPF_CORE_READ(vcpu, vcpu_id) };
 	const struct ks_bpf_vm *vm = bpf_map_lookup_elem(&guests, &key.kvm);

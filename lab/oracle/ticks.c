@@ -73,6 +73,7 @@ static void start(void)
 		err(1, "the probe of ticks");
 	share_map(probe->maps.guests);
 	share_map(probe->maps.vcpus);
+	share_map(probe->maps.regions);
 	bpf_program__set_autoload(probe->progs.find_vm, false);
 	bpf_program__set_autoload(probe->progs.capture_guest, false);
 	if (ticks_bpf__load(probe) || !bpf_program__attach(probe->progs.capture_tick) ||
