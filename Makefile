@@ -61,8 +61,8 @@ test-why: deps all ## `why` on each planted cause, live and recorded
 	$(PYTEST) --durations=10 -m why tests/lab
 
 test-intel: deps all ## tests/intel, on an emulated Intel KVM host
-	$(PYTEST) --durations=10 tests/intel
-	KVMSCOPE_LAB_CPU=intel KVMSCOPE_LAB_GUESTS=6.12 $(PYTEST) tests/lab/test_waiting.py
+	KVMSCOPE_LAB_CPU=intel KVMSCOPE_LAB_GUESTS=6.12 \
+		$(PYTEST) --durations=10 tests/intel tests/lab/test_waiting.py
 
 test-arm64: deps all ## tests/lab/arm64 and the guest tests, on an emulated arm64 KVM host
 	@scripts/install-packages cross
