@@ -3,6 +3,7 @@
 #include "capture/bpf/guest.h"
 #include "capture/guests/bpf_rings.h"
 #include "perfdata/chunks/chunk.h"
+#include "perfdata/format/record.h"
 
 #define RING_BYTES ((size_t)512 << 10)
 /* A ring with less room than this may have refused a record. */
@@ -94,8 +95,7 @@ static uint64_t drain(struct ks_exit_task_log *log)
 		records->len = 0;
 		ks_counters_drain(&((struct ks_bpf_ring *)slot->value)->output, records);
 		for (size_t at = 0; at < records->len;
-		     at += ks_load_u16(
-			     records->items + at + offsetof(struct perf_event_header, size), false))
+		     at += ks_record_size(records->items + at, false))
 			if (ks_load_u32(records->items + at, false) == PERF_RECORD_SAMPLE)
 				KS_VEC_PUSH(&log->changes, change_of(records->items + at));
 		if (log->changes.len && records->len + LAST_ROOM_BYTES > log->rings.ring_bytes)

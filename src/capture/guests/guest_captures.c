@@ -3,6 +3,7 @@
 #include "capture/bpf/guest.h"
 #include "capture/guests/bpf_rings.h"
 #include "guest/unwind/solver.h"
+#include "perfdata/format/record.h"
 
 #define TASK_RING_BYTES ((size_t)512 << 10)
 #define MAX_RING_BYTES ((size_t)16 << 20)
@@ -107,11 +108,6 @@ static void follow_late_cpus(struct ks_guest_captures *captures)
 				"guests show no tasks on CPU %d: %s", arrival.cpu, err.msg);
 }
 
-static size_t size_of_record(const uint8_t *record)
-{
-	return ks_load_u16(record + offsetof(struct perf_event_header, size), false);
-}
-
 /* A capture is written before its sample, which therefore comes in this round or the next. */
 void ks_guest_captures_collect(struct ks_guest_captures *captures)
 {
@@ -126,7 +122,7 @@ void ks_guest_captures_collect(struct ks_guest_captures *captures)
 		queue->next = 0;
 		ks_counters_drain(&((struct ks_bpf_ring *)slot->value)->output, records);
 		for (size_t at = queue->leftover; at < records->len;
-		     at += size_of_record(records->items + at))
+		     at += ks_record_size(records->items + at, false))
 			captures->overflowed |=
 				ks_load_u32(records->items + at, false) == PERF_RECORD_LOST;
 	}
@@ -193,7 +189,7 @@ bool ks_guest_captures_take(struct ks_guest_captures *captures, const struct ks_
 				break;
 			found = record + RAW_AT;
 		}
-		queue->next += size_of_record(record);
+		queue->next += ks_record_size(record, false);
 	}
 	if (!found)
 		return false;

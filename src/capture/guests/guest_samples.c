@@ -1,5 +1,7 @@
 #include "capture/guests/guest_samples.h"
 
+#include "perfdata/format/record.h"
+
 void ks_guest_samples_fini(struct ks_guest_samples *samples)
 {
 	free(samples->list.items);
@@ -33,7 +35,7 @@ void ks_guest_samples_find(struct ks_guest_samples *samples, const struct ks_buf
 	for (size_t at = 0, size; at < records->len; at += size) {
 		const uint8_t *record = records->items + at;
 
-		size = ks_load_u16(record + offsetof(struct perf_event_header, size), false);
+		size = ks_record_size(record, false);
 		if (ks_load_u32(record, false) != PERF_RECORD_SAMPLE ||
 		    !ks_guest_samples_decode(samples, (struct ks_span){ record, size }, &ev))
 			continue;

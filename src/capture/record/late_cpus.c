@@ -8,6 +8,7 @@
 #include "capture/events/preamble.h"
 #include "capture/host/online_cpus.h"
 #include "capture/host/uevents.h"
+#include "perfdata/format/record.h"
 
 #define CPU_ONLINE "online@/devices/system/cpu/cpu"
 
@@ -80,7 +81,7 @@ static void replace_ids(const struct late_cpu *cpu, struct ks_buf *records, size
 		uint8_t *record = records->items + at;
 		uint32_t type = ks_load_u32(record, false);
 
-		size = ks_load_u16(record + 6, false);
+		size = ks_record_size(record, false);
 		if (type == PERF_RECORD_SAMPLE || type == PERF_RECORD_LOST)
 			replace_id(cpu, record + KS_RECORD_HEADER_BYTES);
 		if (type != PERF_RECORD_SAMPLE)

@@ -3,6 +3,7 @@
 #include "base/interner.h"
 #include "capture/events/host_features.h"
 #include "perfdata/format/event.h"
+#include "perfdata/format/record.h"
 
 struct round {
 	uint64_t number;
@@ -130,18 +131,11 @@ uint64_t ks_window_rounds(const struct ks_window *window)
 
 /* ---- Writing it out ---- */
 
-static struct ks_span record_at(const uint8_t *record)
-{
-	return (struct ks_span){
-		record, ks_load_u16(record + offsetof(struct perf_event_header, size), false)
-	};
-}
-
 static void add_new_entries(struct ks_buf *out, struct ks_interner *seen,
 			    const struct ks_buf *entries)
 {
 	for (size_t at = 0; at < entries->len;) {
-		struct ks_span entry = record_at(entries->items + at);
+		struct ks_span entry = ks_record_at(entries->items + at);
 		size_t known = seen->keys.len;
 
 		if (ks_intern(seen, entry.data, entry.len) == known)
@@ -169,7 +163,7 @@ static void widen_span(struct sample_span *span, const struct ks_attrs *attrs,
 		       struct ks_span records)
 {
 	for (size_t at = 0; at < records.len;) {
-		struct ks_span record = record_at(records.data + at);
+		struct ks_span record = ks_record_at(records.data + at);
 		const struct ks_attr *attr =
 			ks_load_u32(record.data, false) == PERF_RECORD_SAMPLE
 				? ks_attrs_of_record(attrs, true, record.data, record.len, false)

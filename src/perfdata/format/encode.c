@@ -3,6 +3,8 @@
 #include <assert.h>
 #include <limits.h>
 
+#include "perfdata/format/record.h"
+
 size_t ks_encode_begin(struct ks_buf *out, uint32_t type, uint16_t misc)
 {
 	size_t start = out->len;
@@ -150,7 +152,7 @@ void ks_filter_records(struct ks_buf *records, bool (*keep)(void *context, struc
 	size_t kept = 0;
 
 	for (size_t at = 0, size; at < records->len; at += size) {
-		size = ks_load_u16(records->items + at + 6, records->swap);
+		size = ks_record_size(records->items + at, records->swap);
 		if (!keep(context, (struct ks_span){ records->items + at, size }))
 			continue;
 		if (kept != at)

@@ -1,6 +1,7 @@
 #include "perfdata/format/stack_dump.h"
 
 #include "base/cursor.h"
+#include "perfdata/format/record.h"
 
 #define BRANCH_BYTES 24
 /* This bit of branch_sample_type is newer than the headers that we build with. */
@@ -87,7 +88,7 @@ void ks_stack_dumps_trim(struct ks_buf *records, const struct ks_attrs *attrs)
 		struct ks_stack_dump dump;
 		struct ks_event ev;
 
-		size = ks_load_u16(record + offsetof(struct perf_event_header, size), false);
+		size = ks_record_size(record, false);
 		if (ks_load_u32(record, false) == PERF_RECORD_SAMPLE)
 			attr = ks_attrs_of_record(attrs, true, record, size, false);
 		if (attr && ks_attr_dumps_stacks(attr) &&
