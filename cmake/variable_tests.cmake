@@ -1,3 +1,5 @@
-# The program that `make test-guests` holds the variables found in code against kallsyms with.
-add_executable(compare_variables tests/guests/compare_variables.c)
-target_link_libraries(compare_variables PRIVATE ks)
+# With these, `make test-guests` holds what is found in a kernel's code against the kernel's tables.
+foreach(name compare_rules compare_variables)
+	add_executable(${name} tests/guests/${name}.c)
+	target_link_libraries(${name} PRIVATE ks)
+endforeach()

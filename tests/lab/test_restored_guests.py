@@ -35,8 +35,9 @@ def share_with_task(path, *options):
     return share(counts.items(), lambda name: name is not None)
 
 
-def share_of_true_stacks(path):
-    stacks = [(stack, count) for stack, count in stacks_of(path) if GENERATOR.search(stack[-1])]
+def share_of_true_stacks(path, *options):
+    stacks = [(stack, count) for stack, count in stacks_of(path, *options)
+              if GENERATOR.search(stack[-1])]
     print(path.name, "true stacks:", share(stacks, is_true_for_urandom))
     return share(stacks, is_true_for_urandom)
 
@@ -167,3 +168,5 @@ def test_a_guest_that_was_swapped_out_gets_its_names_as_it_comes_back(lab):
     print("named:", named)
     assert named >= 0.95
     assert share_with_task(path, "--time", "85%-100%") >= 0.95
+    # Nothing has brought its ORC tables back, so these stacks come from the code.
+    assert share_of_true_stacks(path, "--time", "85%-100%") >= 0.9

@@ -16,9 +16,9 @@ SYSTEM_CALL = {
 READING = re.compile("new_sync_read|urandom_read_iter|get_random_bytes_user|crng_.*|.*chacha.*")
 
 
-def stacks_of(path):
+def stacks_of(path, *options):
     """The count of each stack, as a list that starts with the VM and the task."""
-    lines = kvmscope("export", "--format", "folded", "-i", path).stdout.splitlines()
+    lines = kvmscope("export", "--format", "folded", "-i", path, *options).stdout.splitlines()
     return [([re.sub(r"_\[\w\]$", "", frame) for frame in stack.split(";")], int(count))
             for stack, count in (line.rsplit(" ", 1) for line in lines)]
 

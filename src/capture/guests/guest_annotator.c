@@ -304,6 +304,17 @@ static int annotator_round(void *context, struct ks_recorder *recorder KS_UNUSED
 	return 0;
 }
 
+static const char *explain_cut_stacks(const struct ks_guest_tools *tools)
+{
+	if (2 * tools->stacks.without_rules > tools->stacks.kernel - tools->stacks.whole)
+		return "; ORC tables are not resident on the host, and the code does not always "
+		       "show the frame. `cat /proc/*/stack` in the guest brings many of them back";
+	if (tools->stacks.without_sp)
+		return "; this host's KVM does not tell a guest's stack pointer, and it cannot "
+		       "always be worked out";
+	return "";
+}
+
 static void note_totals(const struct ks_guest_tools *tools, struct ks_notes *notes)
 {
 	const __auto_type stacks = &tools->stacks;
@@ -317,10 +328,7 @@ static void note_totals(const struct ks_guest_tools *tools, struct ks_notes *not
 			     10 * stacks->whole < 9 * stacks->kernel ? KS_NOTE_WARNING
 								     : KS_NOTE_DETAIL,
 			     "%" PRIu64 " of %" PRIu64 " guest kernel stacks are whole%s",
-			     stacks->whole, stacks->kernel,
-			     stacks->without_sp ? "; this host's KVM does not tell a guest's stack "
-						  "pointer, and it cannot always be worked out"
-						: "");
+			     stacks->whole, stacks->kernel, explain_cut_stacks(tools));
 }
 
 static int annotator_finish(void *context, struct ks_recorder *recorder,

@@ -282,6 +282,7 @@ static void unwind_kernel(struct ks_recorded_guest *recorded, struct ks_guest_st
 		return;
 	tools->stacks.kernel++;
 	tools->stacks.whole += stack->is_whole;
+	tools->stacks.without_rules += !stack->is_whole && recorded->solver.lacked_rules;
 	tools->stacks.without_sp += !tools->snapshot.has_sp && ks_guest_code_has_orc(code);
 }
 
@@ -352,6 +353,17 @@ static void note_losses(struct ks_recorded_guest *recorded, uint64_t count, cons
 			     count, recorded->samples.all, recorded->out.vm->name, why);
 }
 
+static const char *explain_missed(const struct ks_recorded_guest *recorded)
+{
+	const struct ks_guest *guest = recorded->tracker->guest;
+
+	if (guest && !guest->kernel->at.apic_id && !guest->kernel->at.cpu_affinities)
+		return "since its kernel's record of which CPU is which vCPU was not found, and so "
+		       "only vCPU 0 has them";
+	return "since BPF could not read the task at that moment, as when its page is not resident "
+	       "on the host";
+}
+
 static void tell_absent_symbols(struct ks_recorded_guest *recorded)
 {
 	const struct ks_guest *guest = recorded->tracker->guest;
@@ -379,6 +391,6 @@ void ks_recorded_guest_finish(struct ks_recorded_guest *recorded)
 	tell_absent_symbols(recorded);
 	note_losses(recorded, recorded->samples.kernel_unknown,
 		    "since its kernel seemed to have stopped");
-	note_losses(recorded, recorded->samples.missed, "which BPF could not take at that moment");
+	note_losses(recorded, recorded->samples.missed, explain_missed(recorded));
 	memset(&recorded->samples, 0, sizeof(recorded->samples));
 }

@@ -26,6 +26,7 @@ struct ks_guest_tools {
 	struct ks_snapshot snapshot; /* of the sample at hand */
 	struct {
 		uint64_t kernel, whole, without_sp;
+		uint64_t without_rules; /* cut where ORC tables are absent */
 	} stacks;
 };
 

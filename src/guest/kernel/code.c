@@ -275,7 +275,7 @@ bool ks_guest_code_has_orc(struct ks_guest_code *code)
 	const struct ks_guest_kernel *kernel = code->kernel;
 
 	if (!code->image.orc_read) {
-		ks_orc_table_update(&code->image.orc, kernel);
+		code->orc_serial += ks_orc_table_update(&code->image.orc, kernel);
 		code->orc_format = ks_orc_format_of(&code->image.orc);
 		code->image.orc_read = true;
 	}
@@ -294,18 +294,29 @@ struct ks_orc_rule ks_guest_code_rule(struct ks_guest_code *code, uint64_t gva)
 	if (text && text->module.is_bpf)
 		return KS_ORC_FRAME_POINTER;
 	/* Only the image's table shows the format. */
-	if (text && text != &code->image && code->image.orc.entries_copy)
-		return ks_orc_find(orc_of(code, text), code->orc_format, gva);
+	if (text && text != &code->image)
+		return code->image.orc.entries_copy
+			       ? ks_orc_find(orc_of(code, text), code->orc_format, gva)
+			       : (struct ks_orc_rule){ .is_absent = true };
 	/* The first CPU's idle task was called by the code that ran at boot. */
-	if (text ? text == &code->image : !!ks_guest_code_function(code, gva))
+	if (text || ks_guest_code_function(code, gva))
 		return ks_orc_find(&code->image.orc, code->orc_format, gva);
 	return (struct ks_orc_rule){ 0 };
 }
 
+static struct ks_guest_site *slot_of(struct ks_guest_code *code, uint64_t gva)
+{
+	return &code->recent[ks_hash_pair(gva, 0) % KS_ARRAY_LEN(code->recent)];
+}
+
+void ks_guest_code_keep_site(struct ks_guest_code *code, struct ks_guest_site site)
+{
+	*slot_of(code, site.gva) = site;
+}
+
 struct ks_guest_site ks_guest_code_site(struct ks_guest_code *code, uint64_t gva)
 {
-	struct ks_guest_site *site =
-		&code->recent[ks_hash_pair(gva, 0) % KS_ARRAY_LEN(code->recent)];
+	struct ks_guest_site *site = slot_of(code, gva);
 
 	if (site->gva != gva)
 		*site = (struct ks_guest_site){ gva, ks_guest_code_function(code, gva),

@@ -43,6 +43,7 @@ struct ks_guest_code {
 	struct ks_orc_format orc_format;
 	size_t module_bytes; /* of the tables that were read from modules */
 	uint32_t generation; /* grows whenever a module comes or goes, or the kernel gains */
+	uint32_t orc_serial; /* grows whenever pages of the image's ORC table have come in */
 	struct ks_guest_site recent[8192];
 
 	struct ks_guest_moment now;	  /* as of the round's beginning, or a refresh in it */
@@ -79,3 +80,6 @@ struct ks_orc_rule ks_guest_code_rule(struct ks_guest_code *code, uint64_t gva);
 
 /* Returns both the function and the rule, through a cache. */
 struct ks_guest_site ks_guest_code_site(struct ks_guest_code *code, uint64_t gva);
+
+/* Puts a site into that cache, until the next refresh at most. */
+void ks_guest_code_keep_site(struct ks_guest_code *code, struct ks_guest_site site);

@@ -77,7 +77,7 @@ struct ks_orc_format ks_orc_format_of(const struct ks_orc_table *table)
 				   : (struct ks_orc_format){ 0 };
 }
 
-void ks_orc_table_update(struct ks_orc_table *table, const struct ks_guest_kernel *kernel)
+bool ks_orc_table_update(struct ks_orc_table *table, const struct ks_guest_kernel *kernel)
 {
 	static const struct ks_table_kind ips_kind,
 		entries_kind = { .parse = find_format, .free = free };
@@ -85,16 +85,20 @@ void ks_orc_table_update(struct ks_orc_table *table, const struct ks_guest_kerne
 	size_t count = (at->orc_ips_end - at->orc_ips) / 4;
 
 	if (!at->orc_ips || !at->orc_entries || !count || count > MAX_ENTRIES)
-		return;
-	ks_guest_copy_update(&table->ips_copy, &ips_kind, &kernel->ram,
-			     at->orc_ips - kernel->image_offset, 4 * count);
-	ks_guest_copy_update(&table->entries_copy, &entries_kind, &kernel->ram,
-			     at->orc_entries - kernel->image_offset, ENTRY_BYTES * count);
+		return false;
+
+	bool has_gained = ks_guest_copy_update(&table->ips_copy, &ips_kind, &kernel->ram,
+					       at->orc_ips - kernel->image_offset, 4 * count);
+
+	has_gained |=
+		ks_guest_copy_update(&table->entries_copy, &entries_kind, &kernel->ram,
+				     at->orc_entries - kernel->image_offset, ENTRY_BYTES * count);
 	if (!table->ips_copy || !table->entries_copy)
-		return;
+		return false;
 	table->ips_gva = at->orc_ips;
 	table->ips = table->ips_copy->content;
 	table->entries = table->entries_copy->content;
+	return has_gained;
 }
 
 static enum ks_orc_kind kind_of(const uint8_t *entry, struct ks_orc_format format)
@@ -140,7 +144,8 @@ struct ks_orc_rule ks_orc_find(const struct ks_orc_table *table, struct ks_orc_f
 	/* Only the next address shows that this entry reaches as far as @gva. */
 	if (!above || (above < count && !ks_sparse_has(&table->ips, 4 * above, 4)) ||
 	    !ks_sparse_has(&table->entries, ENTRY_BYTES * (above - 1), ENTRY_BYTES))
-		return (struct ks_orc_rule){ 0 };
+		return (struct ks_orc_rule){ .is_absent = !count || table->ips.absent ||
+							  table->entries.absent };
 
 	const uint8_t *entry = table->entries.bytes.data + ENTRY_BYTES * (above - 1);
 	struct ks_orc_rule rule = {

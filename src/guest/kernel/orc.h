@@ -40,6 +40,7 @@ struct ks_orc_rule {
 	enum ks_orc_kind kind;
 	struct ks_orc_place top;
 	struct ks_orc_place saved_bp; /* nowhere if bp is unchanged */
+	bool is_absent; /* the table's own rule is not resident, or the table was not found */
 };
 
 static inline bool ks_orc_is_from_sp(struct ks_orc_rule rule)
@@ -48,8 +49,9 @@ static inline bool ks_orc_is_from_sp(struct ks_orc_rule rule)
 }
 
 #define KS_ORC_FRAME_POINTER                                                                       \
-	((struct ks_orc_rule){                                                                     \
-		KS_ORC_CALL, { KS_ORC_REGISTER, KS_X86_BP, 16 }, { KS_ORC_TOP, 0, -16 } })
+	((struct ks_orc_rule){ KS_ORC_CALL,                                                        \
+			       { KS_ORC_REGISTER, KS_X86_BP, 16 },                                 \
+			       .saved_bp = { KS_ORC_TOP, 0, -16 } })
 
 /* The numbers in an entry changed in Linux 6.4 and again in 7.x, and vendors backport. */
 struct ks_orc_format {
@@ -70,8 +72,8 @@ struct ks_orc_table {
 void ks_orc_table_read(struct ks_orc_table *table, struct ks_vspace *space, uint64_t ips_gva,
 		       uint64_t entries_gva, size_t count);
 
-/* Reads what the image's table still lacks. */
-void ks_orc_table_update(struct ks_orc_table *table, const struct ks_guest_kernel *kernel);
+/* Reads what the image's table still lacks. Returns whether it has gained anything. */
+bool ks_orc_table_update(struct ks_orc_table *table, const struct ks_guest_kernel *kernel);
 
 void ks_orc_table_fini(struct ks_orc_table *table);
 

@@ -1,4 +1,5 @@
 /* kernel_stack.c - unwinds a guest's kernel, by its ORC tables or else by frame pointers. */
+#include "guest/unwind/code_rules.h"
 #include "guest/unwind/unwind.h"
 #include "guest/unwind/x86_pointers.h"
 
@@ -22,8 +23,7 @@ static enum ks_unwind_step take_step(struct ks_solver *solver, const struct ks_s
 	struct ks_guest_code *code = solver->code;
 
 	if (by_orc)
-		return ks_step_by_orc(snapshot, ks_guest_code_site(code, ks_frame_site(frame)).rule,
-				      frame);
+		return ks_step_by_rule(solver, snapshot, frame);
 	if (code->kernel->arch == &ks_guest_x86_64)
 		return ks_step_by_x86_code(solver, snapshot, frame);
 	return ks_step_by_pointer(code->kernel, snapshot, frame);
@@ -76,6 +76,7 @@ void ks_unwind_kernel(struct ks_solver *solver, const struct ks_snapshot *snapsh
 	enum ks_unwind_step step = ks_is_kernel_gva(frame.ip) ? KS_UNWIND_END : KS_UNWIND_USER;
 
 	stack->count = 0;
+	solver->lacked_rules = false;
 	if (step != KS_UNWIND_USER && snapshot->lacks_stacks)
 		stack->ips[stack->count++] = frame.ip;
 	else if (step != KS_UNWIND_USER)

@@ -20,6 +20,16 @@ void ks_frame_shapes_fini(struct ks_frame_shapes *shapes)
 	free(KS_TAKE(shapes->slots));
 }
 
+struct ks_orc_rule ks_rule_of_shape(struct ks_frame_shape shape, enum ks_orc_kind kind, int size)
+{
+	struct ks_orc_rule rule = { kind, .top = { KS_ORC_REGISTER, KS_X86_SP, (int16_t)size } };
+
+	if (shape.saved_fp_depth != KS_NO_DEPTH)
+		rule.saved_bp = (struct ks_orc_place){ KS_ORC_TOP, 0,
+						       (int16_t)(-8 - shape.saved_fp_depth) };
+	return rule;
+}
+
 static int16_t deeper(int16_t depth, int32_t sp_change)
 {
 	int64_t sum = (int64_t)depth - sp_change;

@@ -16,6 +16,9 @@ struct ks_frame_shape {
 	int16_t sp_depth, saved_fp_depth; /* either may be KS_NO_DEPTH */
 };
 
+/* The rule for a frame of that shape which ends @size bytes above the stack pointer. */
+struct ks_orc_rule ks_rule_of_shape(struct ks_frame_shape shape, enum ks_orc_kind kind, int size);
+
 /* A cache of shapes. All zeroes is an empty one. */
 struct ks_frame_shapes {
 	struct ks_cached_shape *slots;

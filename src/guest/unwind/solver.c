@@ -1,7 +1,7 @@
 #include "guest/unwind/solver.h"
 
 #include "base/text.h"
-#include "guest/unwind/frames.h"
+#include "guest/unwind/code_rules.h"
 #include "program/arch/x86_code.h"
 
 #define MAX_DEPTH 128
@@ -125,9 +125,10 @@ static bool walk(struct search *search, const struct stack *stack, struct candid
 		}
 		if (frame.ip < KS_X86_KERNEL_MAP_GVA)
 			break;
-		site = ks_guest_code_site(solver->code, ks_frame_site(&frame));
+		site = ks_unwind_site(solver, ks_frame_site(&frame));
 		found->is_incomplete = !site.function || site.rule.kind == KS_ORC_UNKNOWN;
-		if (found->is_incomplete && !may_be_in_module(solver->code->kernel, frame.ip))
+		if (found->is_incomplete && !(site.function && site.rule.is_absent) &&
+		    !may_be_in_module(solver->code->kernel, frame.ip))
 			break;
 
 		enum ks_link link = link_from(search, &frame, callee);
@@ -164,7 +165,7 @@ static bool has_own_return(const struct search *search, uint64_t top_gva)
 		    word - 1 - function->start >= function->size)
 			continue;
 
-		struct ks_orc_rule rule = ks_guest_code_site(search->solver->code, word - 1).rule;
+		struct ks_orc_rule rule = ks_unwind_site(search->solver, word - 1).rule;
 
 		if (rule.kind == KS_ORC_CALL && ks_orc_is_from_sp(rule) && rule.top.offset == size)
 			return true;
@@ -327,11 +328,11 @@ static void learn(const struct search *search)
 
 struct ks_solution ks_solve_sp(struct ks_solver *solver, const struct ks_snapshot *snapshot)
 {
-	struct search search = { solver, snapshot,
-				 .site = ks_guest_code_site(solver->code, snapshot->ip) };
+	struct search search = { solver, snapshot, .site = ks_unwind_site(solver, snapshot->ip) };
 
 	if (!search.site.function)
 		return (struct ks_solution){ 0 };
+	solver->lacked_rules |= search.site.rule.is_absent;
 	search.is_return_thunk = strstr(search.site.function->name, "return_thunk");
 	solver->steps_left = MAX_STEPS;
 	try_stacks(&search);

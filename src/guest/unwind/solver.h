@@ -26,9 +26,11 @@ struct ks_solver {
 	 */
 	size_t read_bytes;
 
+	bool lacked_rules; /* the latest unwind came to code whose ORC rules are absent */
+
 	uint32_t steps_left; /* for this sample */
 	struct ks_calls calls;
-	struct ks_frame_shapes shapes; /* in a kernel without ORC */
+	struct ks_frame_shapes shapes; /* where there is no ORC */
 	struct ks_map proven; /* the pairs of a call and a callee that earlier stacks have shown */
 };
 

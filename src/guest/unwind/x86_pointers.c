@@ -32,23 +32,12 @@ static enum ks_link link_of(struct ks_solver *solver, uint64_t return_gva,
 	return link;
 }
 
-/* The rule for a frame that ends @size bytes above the stack pointer. */
-static struct ks_orc_rule rule_from_sp(const struct step *step, enum ks_orc_kind kind, int size)
-{
-	struct ks_orc_rule rule = { kind, .top = { KS_ORC_REGISTER, KS_X86_SP, (int16_t)size } };
-
-	if (step->shape.saved_fp_depth != KS_NO_DEPTH)
-		rule.saved_bp = (struct ks_orc_place){ KS_ORC_TOP, 0,
-						       (int16_t)(-8 - step->shape.saved_fp_depth) };
-	return rule;
-}
-
 static bool step_to_return_address(const struct step *step, struct ks_guest_frame *frame)
 {
 	struct ks_guest_frame caller = *frame;
 
 	if (ks_step_by_orc(step->snapshot,
-			   rule_from_sp(step, KS_ORC_CALL, step->shape.sp_depth + 8),
+			   ks_rule_of_shape(step->shape, KS_ORC_CALL, step->shape.sp_depth + 8),
 			   &caller) != KS_UNWIND_KERNEL ||
 	    !link_of(step->solver, caller.ip, step->function))
 		return false;
@@ -75,7 +64,8 @@ static enum ks_unwind_step step_out_of_interrupt(const struct step *step,
 		    ks_snapshot_word(step->snapshot, frame->sp + (uint64_t)size + 8, &cs) &&
 		    cs == (ks_is_kernel_gva(ip) ? KERNEL_CS : USER_CS))
 			return ks_step_by_orc(step->snapshot,
-					      rule_from_sp(step, KS_ORC_INTERRUPT, size), frame);
+					      ks_rule_of_shape(step->shape, KS_ORC_INTERRUPT, size),
+					      frame);
 	}
 	return KS_UNWIND_FAILED;
 }

@@ -1,4 +1,5 @@
-"""Variables that are found without kallsyms' help, against the kallsyms that goes unused."""
+"""Variables and unwind rules that are found in a kernel's code, against its own tables."""
+import collections
 import subprocess
 
 import pytest
@@ -31,3 +32,14 @@ def test_each_variable_is_found_and_right(image, kept):
     assert {name: verdict for name, verdict in verdicts.items() if verdict != "right"} == \
         dict.fromkeys(hidden | needless, "missed")
     assert {"current_task", "cpus", "modules", "vmemmap", "vdso"} <= verdicts.keys()
+
+
+@pytest.mark.skipif(ARCH != "x86_64", reason="only x86-64 has ORC tables")
+def test_rules_from_code_are_those_of_orc(image):
+    """The few wrong ones are in assembly code, and the unwinder checks each step by its call."""
+    lines = subprocess.run([BUILD / "compare_rules", image[1]], check=True, text=True,
+                           stdout=subprocess.PIPE, timeout=120).stdout.splitlines()
+    verdicts = collections.Counter(line.split()[1] for line in lines)
+    print(image[0], verdicts)
+    assert verdicts["right"] > 0.85 * len(lines) > 50000
+    assert verdicts["WRONG"] < verdicts["right"] / 10000
