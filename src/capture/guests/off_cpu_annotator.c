@@ -15,6 +15,8 @@
 /* A tick takes at most this long, since the rings fill meanwhile. The last has none to fear. */
 #define SLICE_NS (20 * KS_NS_PER_MS)
 #define LAST_SLICE_NS (250 * KS_NS_PER_MS)
+/* Every VM gets this much at the end, or the time since its latest turn would be lost. */
+#define MIN_LAST_TURN_NS (10 * KS_NS_PER_MS)
 /* Sampling earns one part in so many of a CPU's time, and can save up to the limit. */
 #define CPU_PARTS 20
 #define MAX_CREDIT_NS ((int64_t)KS_NS_PER_S)
@@ -25,6 +27,7 @@ struct watched_guest {
 	uint32_t boot;
 	struct ks_wait_log *log; /* NULL until its kernel is known */
 	char *obstacle;		 /* as the recording last gave it; NULL before that */
+	uint64_t since_ns;	 /* the start of the first round in which its kernel was known */
 	uint64_t round;		 /* the latest in which the VM ran */
 };
 
@@ -212,8 +215,11 @@ static bool takes_turn(struct annotator *self, bool is_last)
 		self->slice.time_ns += 2;
 		self->slice.until_ns = monotonic_ns() + LAST_SLICE_NS;
 	}
-	if (is_last)
-		return monotonic_ns() < self->slice.until_ns;
+	if (is_last) {
+		self->slice.until_ns =
+			KS_MAX(self->slice.until_ns, monotonic_ns() + MIN_LAST_TURN_NS);
+		return true;
+	}
 	if (self->place++ < self->first_place || !self->is_due || self->credit_ns <= 0)
 		return false;
 	if (!self->slice.until_ns)
@@ -232,6 +238,9 @@ static void annotator_read_guest(void *context, struct ks_recorded_guest *record
 	struct watched_guest *guest = watch(self, recorded->out.vm);
 	bool has_turn = takes_turn(self, is_last);
 
+	if (recorded->tracker->guest && !guest->since_ns)
+		guest->since_ns = self->round_ns;
+	self->slice.since_ns = guest->since_ns;
 	if (!recorded->tracker->guest) {
 		const struct ks_error *obstacle =
 			ks_guest_tracker_obstacle(recorded->tracker, false);

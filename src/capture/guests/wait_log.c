@@ -28,6 +28,7 @@ struct ks_wait_log {
 	struct ks_wait_tools tools;
 	unsigned int kinds;
 	struct ks_scheduler_text scheduler;
+	uint32_t orc_serial; /* of the code, when the stacks were unwound */
 	struct ks_task_list list;
 	struct ks_task_walk walk;
 	uint32_t walks;	     /* that have ended */
@@ -316,8 +317,13 @@ static void end_walk(struct ks_wait_log *log, const char *obstacle, uint64_t now
 
 const char *ks_wait_log_obstacle(struct ks_wait_log *log)
 {
+	struct ks_guest_code *code = log->tools.loads->code;
+	bool has_more_rules = ks_guest_code_has_orc(code) && log->orc_serial != code->orc_serial;
+
 	/* Tables that have become resident give better stacks. */
-	if (!log->list.is_prepared || log->list.kernel_serial != log->list.kernel->serial) {
+	if (!log->list.is_prepared || log->list.kernel_serial != log->list.kernel->serial ||
+	    has_more_rules) {
+		log->orc_serial = code->orc_serial;
 		log->scheduler = ks_scheduler_text_find(log->list.kernel);
 		ks_wait_log_restart(log);
 	}
@@ -346,7 +352,7 @@ void ks_wait_log_sample(struct ks_wait_log *log, const struct ks_wait_slice *sli
 		 left_ns = slice->until_ns - KS_MIN(slice->until_ns, now_ns);
 	bool was_mid_walk = log->is_mid_walk;
 
-	log->walked_ns = log->walked_ns ?: now_ns;
+	log->walked_ns = log->walked_ns ?: slice->since_ns ?: now_ns;
 	log->slice = slice;
 	log->time_ns = slice->time_ns;
 	log->idle_left_ns = slice->is_last && was_mid_walk ? 0 : left_ns / IDLE_SLICE_PARTS;

@@ -23,6 +23,7 @@ struct ks_wait_tools {
 struct ks_wait_slice {
 	uint64_t time_ns;  /* for the records; no earlier than any of the round's samples */
 	uint64_t until_ns; /* by the clock below */
+	uint64_t since_ns; /* likewise: when the guest began to wait for its first turn; or 0 */
 	uint64_t (*now_ns)(void);
 	bool is_last; /* the walk is to end, and one more to bring all tasks up to now */
 	struct ks_saved_stack *saved; /* scratch, which guests share */
