@@ -175,6 +175,8 @@ static bool adopt(struct ks_guest_tracker *tracker)
 	tracker->ticked_ns = tracker->finder->now_ns();
 	tracker->loads = (struct ks_guest_loads){ .code = tracker->guest->code };
 	ks_guest_loads_begin_round(&tracker->loads, tracker->ticked_ns);
+	/* Several threads may adopt guests at once, but one runs all later rounds. */
+	tracker->loads.retries_paid_ns = &tracker->finder->retries_paid_ns;
 	return true;
 }
 

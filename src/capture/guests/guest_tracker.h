@@ -23,8 +23,9 @@ struct ks_guest_finder {
 		    struct ks_guest **out, struct ks_error *err);
 	uint64_t (*now_ns)(void);
 	struct ks_btf_file
-		*btf;	       /* the user's, or NULL; whoever makes the finder sets and frees it */
-	unsigned int searches; /* that are running in the background */
+		*btf; /* the user's, or NULL; whoever makes the finder sets and frees it */
+	uint64_t retries_paid_ns; /* see struct ks_guest_loads */
+	unsigned int searches;	  /* that are running in the background */
 };
 
 /* Makes a finder for the guests of this host. @bpf is borrowed. */

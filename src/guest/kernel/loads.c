@@ -9,6 +9,25 @@
 /* A refresh waits at least this many times as long as the last one took. */
 #define REST_FACTOR 10
 
+/* Guests may owe this much rest for their retries, before the next one has to wait. */
+#define MAX_OWED_REST_NS (200 * KS_NS_PER_MS)
+
+static bool retry_kernel(struct ks_guest_loads *loads)
+{
+	struct ks_guest_kernel *kernel = loads->code->kernel;
+	uint64_t own_ns = 0, *paid_ns = loads->retries_paid_ns ?: &own_ns;
+
+	if (!kernel->is_partial || *paid_ns > loads->now_ns + MAX_OWED_REST_NS)
+		return false;
+
+	uint64_t began_ns = ks_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+	bool has_gained = ks_guest_kernel_retry(kernel, loads->now_ns);
+
+	*paid_ns = KS_MAX(*paid_ns, loads->now_ns) +
+		   REST_FACTOR * (ks_clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns);
+	return has_gained;
+}
+
 void ks_guest_loads_begin_round(struct ks_guest_loads *loads, uint64_t now_ns)
 {
 	struct ks_guest_code *code = loads->code;
@@ -18,7 +37,7 @@ void ks_guest_loads_begin_round(struct ks_guest_loads *loads, uint64_t now_ns)
 	code->now.round++;
 	ks_vspace_forget(&code->kernel->space);
 	ks_guest_code_read_uevents(code);
-	if (ks_guest_kernel_retry(code->kernel, now_ns))
+	if (retry_kernel(loads))
 		ks_guest_code_refresh(code);
 	loads->latest = code->now;
 }

@@ -12,6 +12,8 @@
 /* To make one, set @code and zero the rest. */
 struct ks_guest_loads {
 	struct ks_guest_code *code; /* borrowed */
+	/* Guests share this, so that all together spend little time on reading kernels again. */
+	uint64_t *retries_paid_ns; /* may be NULL */
 
 	struct ks_guest_moment earliest, latest; /* the next sample was taken between these */
 	uint64_t now_ns, refreshed_ns, refresh_cost_ns;
