@@ -13,7 +13,7 @@ from support.tool import kvmscope, samples_by
 
 # On arm64, Debian's own kernels before 6.12 lack CONFIG_KALLSYMS_ALL.
 KINDS = os.environ.get("KVMSCOPE_LAB_FAMILIES", {
-    "x86_64": "fp-btf,fp-modules,orc-bare",
+    "x86_64": "fp-btf,orc-btf,fp-modules,orc-modules,fp-bare,orc-bare",
     "aarch64": "5.10,6.1"}[ARCH]).split(",")
 
 pytestmark = [pytest.mark.slow, pytest.mark.kernels, pytest.mark.host(guests=KINDS)]
