@@ -51,8 +51,12 @@ static bool uses_sev(int32_t pid)
 	return has_open(pid, "/dev/sev");
 }
 
-/* A search sees only resident pages, so where many are not, that is the true cause of a failure. */
-static int explain(const struct ks_guest *guest, int32_t pid, int code, struct ks_error *err)
+/*
+ * A search sees only resident pages. One that a vCPU's page tables led (@was_led) has said itself
+ * whether the kernel's are absent. For any other, swap is one of the possible causes.
+ */
+static int explain(const struct ks_guest *guest, int32_t pid, bool was_led, int code,
+		   struct ks_error *err)
 {
 	uint64_t swapped_mib = ks_vmm_memory_swapped_bytes(guest->memory) >> 20;
 
@@ -66,10 +70,11 @@ static int explain(const struct ks_guest *guest, int32_t pid, int code, struct k
 		return ks_fail(err, code,
 			       "no kernel is found in the part of its guest_memfd that its VMM has "
 			       "touched, and no other part is read");
-	if (swapped_mib)
+	if (swapped_mib && !was_led)
 		return ks_fail(err, -ENODATA,
-			       "the host has swapped out %" PRIu64 " MiB of it, and no kernel's "
-			       "symbol tables are whole in the resident rest",
+			       "no kernel is found in its resident memory: its symbol tables are "
+			       "among the %" PRIu64
+			       " MiB that the host has swapped out, or it runs no 64-bit Linux",
 			       swapped_mib);
 	return code;
 }
@@ -89,7 +94,7 @@ int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, bool skip_full_scan, st
 	struct ks_kvm_state state = { 0 };
 
 	if (!guessed.regions.len)
-		return explain(guest, pid,
+		return explain(guest, pid, true,
 			       ks_fail(err, -ENOENT, "it has too little RAM to run Linux"), err);
 	if (!ks_guest_bpf_ask(bpf, pid, &state, &slots, &guest->bpf_error))
 		guest->kvm = state.kvm;
@@ -103,7 +108,7 @@ int ks_guest_open(int32_t pid, struct ks_guest_bpf *bpf, bool skip_full_scan, st
 				       &guest->kernel, err);
 
 	if (ret)
-		return explain(guest, pid, ret, err);
+		return explain(guest, pid, state.hint.root_gpa, ret, err);
 	guest->code = ks_guest_code_new(guest->kernel);
 	*out = KS_TAKE(guest);
 	return 0;

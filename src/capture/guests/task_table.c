@@ -195,8 +195,11 @@ static int add_guest(const struct listing *listing, const struct listed_guest *g
 	if (!walk_tasks(listing, &list, &tasks))
 		ks_warn(listing->notes,
 			"tasks of %s are missing: a part of its task list is not resident on the "
-			"host, or is damaged",
-			guest->label);
+			"host, or is damaged%s",
+			guest->label,
+			guest->guest->kvm ? ""
+					  : "; or its RAM has several backends or DIMMs, which "
+					    "only BPF can place");
 	add_rows(listing, guest, &list, &tasks);
 	return 0;
 }

@@ -237,6 +237,9 @@ static const char *find_obstacle(const struct ks_guest_kernel *kernel, bool has_
 	if (!has_variables && absent_image_bytes(kernel))
 		return "its page tables and per-CPU variables were not found in the part of its "
 		       "kernel that is resident on the host";
+	if (kernel->ram.unplaced)
+		return "the layout of its RAM could not be worked out, as with several backends or "
+		       "DIMMs; only BPF can ask KVM for it";
 	if (!kernel->space.paging)
 		return "its page tables were not found";
 	if (!has_variables)

@@ -246,7 +246,8 @@ static void apply_guest_state(struct ks_machines *machines, struct ks_cursor *bo
 				    ? ks_pool_string(&machines->strings, found.exit_obstacle)
 				    : NULL;
 	if (found.visibility == KS_GUEST_VISIBLE_SYMBOLS && vm->obstacle)
-		ks_warn(machines->notes, "VM %s has kernel symbols, but no tasks or stacks: %s",
+		ks_warn(machines->notes,
+			"the CPU samples of VM %s have kernel symbols, but no tasks or stacks: %s",
 			ks_machine_name(machines, vm), vm->obstacle);
 	if (found.visibility == KS_GUEST_VISIBLE_ALL && vm->obstacle)
 		ks_warn(machines->notes, "some functions of VM %s have no names: %s",
