@@ -324,7 +324,15 @@ TEST(a_frame_of_a_module_without_tables_is_not_skipped)
 	put_branch(scene, 0xe8, in_module, fake_function(&scene->guest, FAKE_MIX));
 	ASSERT_FRAMES(scene, leaf, entry, USER_FRAMES);
 	*word(scene, scene->snapshot.sp - 8) = in_module;
+
+	/* A trap at its start keeps the module's code from showing its frame. */
+	uint8_t *start = fake_at(&scene->guest, scene->guest.module_text_gva);
+
+	*start = 0xcc;
 	ASSERT_FRAMES(scene, leaf);
+	memset(start, 0x90, 11);
+	ks_frame_shapes_fini(&scene->solver.shapes);
+	ASSERT_FRAMES(scene, leaf, in_module, entry, USER_FRAMES);
 }
 
 int main(void)
