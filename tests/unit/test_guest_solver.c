@@ -330,7 +330,9 @@ TEST(a_frame_of_a_module_without_tables_is_not_skipped)
 
 	*start = 0xcc;
 	ASSERT_FRAMES(scene, leaf);
+	/* This is "sub $SIZE, %rsp", and no-ops up to the call. */
 	memset(start, 0x90, 11);
+	memcpy(start, (uint8_t[]){ 0x48, 0x83, 0xec, FAKE_FRAME_BYTES - 8 }, 4);
 	ks_frame_shapes_fini(&scene->solver.shapes);
 	ASSERT_FRAMES(scene, leaf, in_module, entry, USER_FRAMES);
 }
