@@ -38,6 +38,9 @@ static int write_file(struct ks_dumps *dumps, struct ks_flight *flight, struct k
 	uint64_t bytes;
 
 	KS_TRY(ks_output_file_open(&file, path, dumps->cli->inputs, err));
+	if (dumps->is_worthless && ks_output_file_replaces(&file))
+		return ks_output_file_commit_empty(&file, "nothing of use was recorded",
+						   &dumps->cli->notes, err);
 	KS_TRY(ks_flight_dump(
 		flight, ks_file_sink(file.fd, file.label, file.is_stream, dumps->compression_level),
 		&bytes, err));

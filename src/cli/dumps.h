@@ -8,6 +8,7 @@ struct ks_dumps {
 	struct ks_cli *cli;
 	const char *output; /* borrowed */
 	bool has_timestamps;
+	bool is_worthless; /* the next dump must not replace a file */
 	int compression_level;
 	struct ks_file_series series;
 	uint64_t written, failed;

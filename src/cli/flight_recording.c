@@ -6,7 +6,6 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "cli/dumps.h"
-#include "cli/output_file.h"
 
 struct flight_run {
 	struct ks_record_run run;
@@ -62,11 +61,6 @@ static int open_flight(struct flight_run *self, const char *output, struct ks_er
 	return 0;
 }
 
-static bool is_worthless(const struct ks_record_run *run)
-{
-	return run->workload.failed_at_once || !ks_record_run_samples(run);
-}
-
 /* A trigger in the last moments still gets its dump. As in perf, --overwrite always gets one. */
 static int write_last_dump(struct flight_run *self, struct ks_error *err)
 {
@@ -74,13 +68,8 @@ static int write_last_dump(struct flight_run *self, struct ks_error *err)
 	if (!self->run.args->series.keep_ns) {
 		if (ks_record_run_lacks_vm(&self->run))
 			return ks_record_run_explain_no_vm(&self->run, err);
-		if (!self->dumps.has_timestamps && is_worthless(&self->run) &&
-		    !access(self->dumps.output, F_OK) && !ks_path_is_stream(self->dumps.output)) {
-			ks_warn(&self->run.cli->notes,
-				"nothing of use was recorded, so %s is left as it was",
-				self->dumps.output);
-			return 0;
-		}
+		self->dumps.is_worthless =
+			self->run.workload.failed_at_once || !ks_record_run_samples(&self->run);
 		ks_flight_request(self->flight, "end", "the recording has ended");
 	}
 	if (!ks_flight_trigger(self->flight))

@@ -262,24 +262,29 @@ static int open_folder(struct ks_output_file *file, const char *path, struct ks_
 	return file->folder_fd < 0 ? cannot_write(path, err) : 0;
 }
 
+/* Unless @path is standard output, this also fills in what open_stream() needs. */
+static bool leads_to_stream(const char *path, struct stat *entry, struct stat *target)
+{
+	return ks_path_is_stdout(path) || (!lstat(path, entry) && !stat(path, target) &&
+					   (S_ISCHR(target->st_mode) || S_ISFIFO(target->st_mode)));
+}
+
 bool ks_path_is_stream(const char *path)
 {
-	struct stat target;
+	struct stat entry, target;
 
-	return ks_path_is_stdout(path) ||
-	       (!stat(path, &target) && (S_ISCHR(target.st_mode) || S_ISFIFO(target.st_mode)));
+	return leads_to_stream(path, &entry, &target);
 }
 
 int ks_output_file_open(struct ks_output_file *file, const char *path,
 			const struct ks_strings *inputs, struct ks_error *err)
 {
 	bool is_stdout = ks_path_is_stdout(path);
-	struct stat entry, target;
+	struct stat entry = { 0 }, target = { 0 };
 
 	file->fd = file->folder_fd = -1;
 	file->label = is_stdout ? "standard output" : path;
-	file->is_stream = is_stdout || (!lstat(path, &entry) && !stat(path, &target) &&
-					(S_ISCHR(target.st_mode) || S_ISFIFO(target.st_mode)));
+	file->is_stream = leads_to_stream(path, &entry, &target);
 	/* Without SIGXFSZ, a file size limit is an error of write(2), as a full disk is. */
 	signal(SIGXFSZ, SIG_IGN);
 	if (file->is_stream) {

@@ -221,11 +221,6 @@ const struct ks_key_names *ks_exit_meter_names(const struct ks_meter *meter)
 	return &((const struct exit_meter *)meter->state)->key_names;
 }
 
-static bool target_has_ended(const struct ks_meter *meter)
-{
-	return ks_target_has_ended(&meter->live->target);
-}
-
 /* ---- Totals and results ---- */
 
 static bool is_running(const void *vms, const struct ks_exit_owner *owner)
@@ -378,6 +373,6 @@ const struct ks_meter_ops ks_exit_meter = {
 	.work = work,
 	.read = read_interval,
 	.accumulate = accumulate,
-	.target_has_ended = target_has_ended,
+	.target_has_ended = ks_meter_target_has_ended,
 	.result = result,
 };

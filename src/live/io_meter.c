@@ -147,11 +147,6 @@ static void accumulate(struct ks_meter *meter, bool last KS_UNUSED)
 		ks_warn(live->notes, "events were lost, so some doorbells are not counted");
 }
 
-static bool target_has_ended(const struct ks_meter *meter)
-{
-	return ks_target_has_ended(&meter->live->target);
-}
-
 static struct ks_result *result(void *context, const struct ks_scope *scope)
 {
 	const struct ks_meter *meter = context;
@@ -172,6 +167,6 @@ const struct ks_meter_ops ks_io_meter = {
 	.fini = fini,
 	.read = read_interval,
 	.accumulate = accumulate,
-	.target_has_ended = target_has_ended,
+	.target_has_ended = ks_meter_target_has_ended,
 	.result = result,
 };

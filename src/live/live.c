@@ -102,6 +102,11 @@ double ks_meter_error_percent(const struct ks_meter *meter)
 	       (meter->recorder ? 0 : meter->ops->bpf_error_percent);
 }
 
+bool ks_meter_target_has_ended(const struct ks_meter *meter)
+{
+	return ks_target_has_ended(&meter->live->target);
+}
+
 /* ---- The loop ---- */
 
 void ks_live_wait(struct ks_live *live, uint64_t until_ns)

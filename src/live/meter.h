@@ -64,5 +64,8 @@ static inline const char *ks_meter_source(const struct ks_meter *meter)
 	return meter->recorder ? "perf_event" : "bpf";
 }
 
+/* The usual ops->target_has_ended, for a meter that watches the target of its struct ks_live. */
+bool ks_meter_target_has_ended(const struct ks_meter *meter);
+
 /* How far a percentile may be off. Counts, sums and extremes are exact. */
 double ks_meter_error_percent(const struct ks_meter *meter);

@@ -137,8 +137,7 @@ static bool find_stall(struct ks_vcpu_triggers *triggers, const struct ks_budget
 
 	*out = (struct ks_trigger){ "stall",
 				    ks_format("%s stalled for %" PRIu64 " ms or more", name,
-					      (first.to_ns - first.from_ns) / KS_NS_PER_MS),
-				    first.from_ns, first.to_ns };
+					      (first.to_ns - first.from_ns) / KS_NS_PER_MS) };
 	return true;
 }
 
@@ -180,10 +179,8 @@ static bool find_steal(struct ks_vcpu_triggers *triggers, const struct ks_budget
 
 	KS_AUTO_FREE char *name = name_of(victim);
 
-	*out = (struct ks_trigger){
-		"steal", ks_format("%s had %.0f%% steal within a second", name, 100 * worst),
-		from_ns, budget->end_ns
-	};
+	*out = (struct ks_trigger){ "steal", ks_format("%s had %.0f%% steal within a second", name,
+						       100 * worst) };
 	return true;
 }
 

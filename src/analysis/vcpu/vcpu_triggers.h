@@ -14,11 +14,9 @@ static inline bool ks_trigger_limits_are_set(struct ks_trigger_limits limits)
 	return limits.stall_ns || limits.steal_share > 0;
 }
 
-/* Times are in the samples' clock. */
 struct ks_trigger {
 	const char *kind; /* "stall" or "steal" */
 	char *text;	  /* says what happened, to which vCPU; the receiver frees it */
-	uint64_t from_ns, to_ns;
 };
 
 struct ks_vcpu_triggers;
