@@ -74,6 +74,17 @@ TEST(an_ended_thread_gets_no_more_time)
 	assert_parts(interval_until(&vcpu, 100), [KS_PART_STEAL] = 40);
 }
 
+TEST(a_long_sleep_in_the_vmm_is_a_stop)
+{
+	KS_SCOPED(vcpu) vcpu = waiting_vcpu();
+
+	ks_vcpu_assume_asleep(&vcpu.totals.state, false);
+	interval_until(&vcpu, KS_MIN_STOP_NS / 2);
+	assert_int_equal(vcpu.baseline.counts.stopped_ns, 0);
+	interval_until(&vcpu, 4 * KS_MIN_STOP_NS);
+	assert_int_equal(vcpu.baseline.counts.stopped_ns, 7 * KS_MIN_STOP_NS / 2);
+}
+
 TEST(the_parts_sum_to_the_interval_despite_rounding)
 {
 	KS_SCOPED(vcpu) vcpu = waiting_vcpu();
@@ -100,6 +111,7 @@ int main(void)
 		cmocka_unit_test(an_open_span_is_reported_once),
 		cmocka_unit_test(gains_are_scaled_to_the_interval_and_the_rest_is_carried_over),
 		cmocka_unit_test(an_ended_thread_gets_no_more_time),
+		cmocka_unit_test(a_long_sleep_in_the_vmm_is_a_stop),
 		cmocka_unit_test(the_parts_sum_to_the_interval_despite_rounding),
 	};
 

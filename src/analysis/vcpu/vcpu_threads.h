@@ -9,8 +9,6 @@
 #include "machine/session.h"
 
 #define KS_TRACKER_MAX_CPUS 16384
-/* A shorter sleep in the VMM is taken for a wait within an exit, as for a lock. */
-#define KS_MIN_STOP_NS (50 * KS_NS_PER_MS)
 
 struct ks_tracked_task {
 	struct ks_ledger_task base; /* first, as a CPU's history points to it */

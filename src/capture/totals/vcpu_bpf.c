@@ -275,11 +275,22 @@ static void blame_long_wait(const struct ks_vcpu_bpf *bpf, const struct ks_bpf_w
 	}
 }
 
+/* No event tells a vCPU that its VMM keeps paused from one that has halted again, but /proc does.
+ */
+static void detect_pause(struct ks_bpf_vcpu *vcpu)
+{
+	bool halted;
+
+	if (vcpu->state.sched == KS_SCHED_ASLEEP && ks_vcpu_was_called_out(&vcpu->state) &&
+	    !vcpu->ended && ks_vcpu_is_asleep(vcpu->tid, &halted) && !halted)
+		vcpu->state.halt = KS_HALT_NONE;
+}
+
 static void take_vcpu(void *context, const void *key KS_UNUSED, const void *value)
 {
 	struct ks_vcpu_bpf *bpf = context;
 	struct ks_budget *out = bpf->out;
-	const struct ks_bpf_vcpu *vcpu = value;
+	struct ks_bpf_vcpu copy = *(const struct ks_bpf_vcpu *)value, *vcpu = &copy;
 
 	/* The BPF program sets the pid last, so this entry is not complete yet. */
 	if (!vcpu->pid)
@@ -306,6 +317,7 @@ static void take_vcpu(void *context, const void *key KS_UNUSED, const void *valu
 	account->knows_throttling = true;
 	/* A thread from add_known_vcpus() may have ended before its entry was made. */
 	account->ended = vcpu->ended || (!vm && ks_process_of_thread(vcpu->tid) != vcpu->pid);
+	detect_pause(vcpu);
 	ks_vcpu_delta(&thread->baseline, vcpu, out->end_ns, account);
 	if (vcpu->state.sched == KS_SCHED_WAITING)
 		blame_long_wait(bpf, &vcpu->wait, vcpu->state.since_ns, account);

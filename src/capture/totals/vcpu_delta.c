@@ -9,6 +9,9 @@ static inline void ks_vcpu_charge(struct ks_vcpu_state *state, uint32_t part, ui
 
 	if (part == KS_PART_STEAL && vcpu->wait.starts_throttled)
 		part = KS_PART_THROTTLED;
+	if (part == KS_PART_BLOCKED && state->place == KS_PLACE_VMM &&
+	    to_ns >= from_ns + KS_MIN_STOP_NS)
+		vcpu->counts.stopped_ns += to_ns - from_ns;
 	if (part == KS_BLOCKED_ON_MEMORY && from_ns < to_ns) {
 		vcpu->counts.blocked_memory_ns += to_ns - from_ns;
 		part = KS_PART_BLOCKED;
@@ -83,6 +86,8 @@ void ks_vcpu_delta(struct ks_vcpu_baseline *baseline, const struct ks_bpf_vcpu *
 	counts->blocked_memory_ns =
 		KS_MIN(counts->part_ns[KS_PART_BLOCKED],
 		       gain(vcpu.counts.blocked_memory_ns, reported->blocked_memory_ns));
+	counts->stopped_ns = KS_MIN(counts->part_ns[KS_PART_BLOCKED],
+				    gain(vcpu.counts.stopped_ns, reported->stopped_ns));
 	counts->idle_io_ns = KS_MIN(counts->part_ns[KS_PART_IDLE],
 				    gain(vcpu.counts.idle_io_ns, reported->idle_io_ns));
 	for (size_t source = 0; source < KS_WAKE_SOURCE_SLOTS; source++)

@@ -72,12 +72,15 @@ static inline void ks_device_vote_add(struct ks_device_vote *vote, uint64_t devi
 	}
 }
 
+/* A shorter sleep in the VMM is taken for a wait within an exit, as for a lock. */
+#define KS_MIN_STOP_NS UINT64_C(50000000)
+
 /* Every member but @busiest is a counter that only grows. */
 struct ks_vcpu_counts {
 	uint64_t part_ns[KS_PART_COUNT];
 	uint64_t blocked_memory_ns; /* within KS_PART_BLOCKED */
-	uint64_t stopped_ns; /* within it too: long sleeps in the VMM. BPF does not count it */
-	uint64_t idle_io_ns; /* within KS_PART_IDLE */
+	uint64_t stopped_ns;	    /* within it too: long sleeps in the VMM */
+	uint64_t idle_io_ns;	    /* within KS_PART_IDLE */
 	uint64_t woken_by[KS_WAKE_SOURCE_SLOTS];
 	uint64_t exits;
 	uint64_t halts;
