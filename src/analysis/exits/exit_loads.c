@@ -28,6 +28,17 @@ struct ks_exit_load *ks_exit_loads_add(struct ks_exit_loads *loads, struct ks_ex
 	return load;
 }
 
+bool ks_exit_reason_is_fault(const char *name)
+{
+	static const char *const faults[] = { "npf", "ept_violation", "?abt_low",
+					      "*guest_page_fault", "h_*_storage" };
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(faults); i++)
+		if (!fnmatch(faults[i], name, FNM_CASEFOLD))
+			return true;
+	return false;
+}
+
 static struct ks_exit_reason describe_reason(struct ks_exit_loads *loads, uint64_t key)
 {
 	/* These cover all architectures. */

@@ -22,6 +22,9 @@ struct ks_exit_reason {
 	bool is_routine; /* of interrupts, timers or the interrupt controller */
 };
 
+/* Whether the reason @name is that of second-level page faults, on any architecture. */
+bool ks_exit_reason_is_fault(const char *name);
+
 struct ks_exit_load {
 	struct ks_exit_owner owner;
 	int32_t tid;		   /* -1 if unknown */

@@ -25,6 +25,7 @@ struct tracked_vm {
 };
 
 struct ks_io_tracker {
+	struct ks_io_reading latest; /* first, for the users of the analysis */
 	struct ks_session *session;
 	const struct ks_filter *filter;
 	KS_VEC(struct ks_io_event) events; /* by attr */
@@ -33,7 +34,7 @@ struct ks_io_tracker {
 	struct ks_map by_machine;
 	struct ks_map raised; /* by tid: its number of MSIs, in @arena */
 	struct ks_arena arena;
-	struct ks_io_reading pending, latest;
+	struct ks_io_reading pending;
 };
 
 static void free_vm(struct tracked_vm *vm)
@@ -67,7 +68,7 @@ struct ks_io_tracker *ks_io_tracker_new(struct ks_session *session, const struct
 	const struct ks_kvm_arch *arch;
 	struct ks_error unknown_arch;
 
-	*tracker = (struct ks_io_tracker){ session, .filter = filter };
+	*tracker = (struct ks_io_tracker){ .session = session, .filter = filter };
 	if (!ks_kvm_arch_of(header, &arch, &unknown_arch))
 		KS_VEC_FOR_EACH(attr, &header->attrs.list)
 			KS_VEC_PUSH(&tracker->events, ks_io_event_of(header, arch, *attr));

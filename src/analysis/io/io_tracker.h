@@ -23,7 +23,7 @@ void ks_io_tracker_add_msis(struct ks_io_tracker *tracker, int32_t tid, uint64_t
 /* Ends an interval. What it returns covers the time since the last call, and lasts until the next.
  */
 const struct ks_io_reading *ks_io_tracker_read(struct ks_io_tracker *tracker);
-
-/* Its state is a tracker, of which this returns the reading once the analysis has finished. */
-extern const struct ks_analysis ks_io_analysis;
 const struct ks_io_reading *ks_io_tracker_latest(const struct ks_io_tracker *tracker);
+
+/* Its state begins with a struct ks_io_reading, which is valid once the analysis has finished. */
+extern const struct ks_analysis ks_io_analysis;

@@ -62,6 +62,7 @@ struct ks_arrival {
 struct ks_vm_memory {
 	int32_t pid;
 	uint64_t start_time_ns;
+	const char *vmm; /* borrowed; set only where there is no session to tell it */
 	KS_VEC(struct ks_vcpu_memory *) vcpus;
 
 	/* The pid of these is 0 if the recording has no readings of the VM. */

@@ -137,12 +137,21 @@ void ks_diagnosis_init(struct ks_diagnosis *diagnosis, const struct ks_analysis_
 	apply_rules(diagnosis, exits ? ks_exits_loads(exits) : NULL, scope);
 }
 
-void ks_diagnosis_init_from_budget(struct ks_diagnosis *diagnosis, const struct ks_budget *budget,
+void ks_diagnosis_init_from_totals(struct ks_diagnosis *diagnosis, const struct ks_budget *budget,
+				   const struct ks_analysis_set *totals,
 				   const struct ks_scope *scope)
 {
 	*diagnosis = (struct ks_diagnosis){ 0 };
 	open_cases_of_budget(diagnosis, budget, scope);
+	KS_VEC_FOR_EACH(c, &diagnosis->cases)
+		c->analyses = totals;
 	apply_rules(diagnosis, NULL, scope);
+}
+
+void ks_diagnosis_init_from_budget(struct ks_diagnosis *diagnosis, const struct ks_budget *budget,
+				   const struct ks_scope *scope)
+{
+	ks_diagnosis_init_from_totals(diagnosis, budget, NULL, scope);
 }
 
 void ks_diagnosis_init_from_exits(struct ks_diagnosis *diagnosis, const struct ks_exit_loads *loads,

@@ -13,6 +13,13 @@ struct ks_diagnosis {
 /* Judges the VMs within @scope. @set must be finished, and outlive @diagnosis. */
 void ks_diagnosis_init(struct ks_diagnosis *diagnosis, const struct ks_analysis_set *set,
 		       const struct ks_scope *scope);
+/*
+ * The same without a session. The states in @totals are made from counters, and cover the time of
+ * @budget.
+ */
+void ks_diagnosis_init_from_totals(struct ks_diagnosis *diagnosis, const struct ks_budget *budget,
+				   const struct ks_analysis_set *totals,
+				   const struct ks_scope *scope);
 /* The same where a budget, or the exits, are all the evidence. @machines may be NULL. */
 void ks_diagnosis_init_from_budget(struct ks_diagnosis *diagnosis, const struct ks_budget *budget,
 				   const struct ks_scope *scope);

@@ -18,6 +18,38 @@ const struct ks_vcpu_samples *ks_guest_tasks_of(const struct ks_guest_tasks *tas
 	return ks_map_get(&tasks->vcpus, ks_key_of_pair((uint32_t)vm_pid, (uint32_t)tid));
 }
 
+struct ks_guest_tasks *ks_guest_tasks_new(void)
+{
+	return KS_NEW(struct ks_guest_tasks);
+}
+
+struct ks_vcpu_samples *ks_guest_tasks_vcpu(struct ks_guest_tasks *tasks, int32_t vm_pid,
+					    int32_t tid)
+{
+	uint64_t key = ks_key_of_pair((uint32_t)vm_pid, (uint32_t)tid);
+	struct ks_vcpu_samples *vcpu = ks_map_get(&tasks->vcpus, key);
+
+	if (!vcpu) {
+		vcpu = KS_ARENA_NEW(&tasks->arena, struct ks_vcpu_samples);
+		ks_map_put(&tasks->vcpus, key, vcpu);
+	}
+	return vcpu;
+}
+
+const struct ks_map *ks_guest_tasks_vcpus(const struct ks_guest_tasks *tasks)
+{
+	return &tasks->vcpus;
+}
+
+void ks_guest_tasks_clear(struct ks_guest_tasks *tasks)
+{
+	KS_MAP_FOR_EACH(slot, &tasks->vcpus)
+		ks_map_fini(&((struct ks_vcpu_samples *)slot->value)->by_comm);
+	ks_map_fini(&tasks->vcpus);
+	ks_interner_fini(&tasks->comms);
+	ks_arena_fini(&tasks->arena);
+}
+
 static void count_task(struct ks_guest_tasks *tasks, struct ks_vcpu_samples *vcpu,
 		       const struct ks_origin *origin)
 {
@@ -51,13 +83,8 @@ static void on_event(void *context, const struct ks_event *ev)
 	if (!ks_mode_is_guest(origin.frame.mode))
 		return;
 
-	uint64_t key = ks_key_of_pair((uint32_t)ev->pid, (uint32_t)ev->tid);
-	struct ks_vcpu_samples *vcpu = ks_map_get(&tasks->vcpus, key);
+	struct ks_vcpu_samples *vcpu = ks_guest_tasks_vcpu(tasks, ev->pid, ev->tid);
 
-	if (!vcpu) {
-		vcpu = KS_ARENA_NEW(&tasks->arena, struct ks_vcpu_samples);
-		ks_map_put(&tasks->vcpus, key, vcpu);
-	}
 	vcpu->all++;
 	vcpu->in_user_space += origin.frame.mode == KS_MODE_GUEST_USER;
 	if (origin.guest_comm)
@@ -81,7 +108,7 @@ static int analysis_open(struct ks_session *session, const struct ks_filter *fil
 		if ((*attr)->from_guest || !measures_cpu_time(&(*attr)->perf))
 			continue;
 
-		struct ks_guest_tasks *tasks = KS_NEW(struct ks_guest_tasks);
+		struct ks_guest_tasks *tasks = ks_guest_tasks_new();
 
 		*tasks = (struct ks_guest_tasks){ session, filter, .event = *attr };
 		*out = (struct ks_observer){ on_event, .context = tasks };
@@ -92,15 +119,9 @@ static int analysis_open(struct ks_session *session, const struct ks_filter *fil
 		"it holds no samples of what guests run; record with `kvmscope why -o FILE`");
 }
 
-static void analysis_free(void *state)
+static void analysis_free(void *tasks)
 {
-	struct ks_guest_tasks *tasks = state;
-
-	KS_MAP_FOR_EACH(slot, &tasks->vcpus)
-		ks_map_fini(&((struct ks_vcpu_samples *)slot->value)->by_comm);
-	ks_map_fini(&tasks->vcpus);
-	ks_interner_fini(&tasks->comms);
-	ks_arena_fini(&tasks->arena);
+	ks_guest_tasks_clear(tasks);
 	free(tasks);
 }
 

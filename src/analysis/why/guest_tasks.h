@@ -21,4 +21,15 @@ struct ks_guest_tasks;
 const struct ks_vcpu_samples *ks_guest_tasks_of(const struct ks_guest_tasks *tasks, int32_t vm_pid,
 						int32_t tid);
 
+/* For sums that were taken elsewhere. ks_guest_tasks_analysis.free() ends the result. */
+struct ks_guest_tasks *ks_guest_tasks_new(void);
+/* Finds or adds the sums of a vCPU thread. */
+struct ks_vcpu_samples *ks_guest_tasks_vcpu(struct ks_guest_tasks *tasks, int32_t vm_pid,
+					    int32_t tid);
+
+/* Returns the sums of all vCPU threads, by ks_key_of_pair() of their pids and tids. */
+const struct ks_map *ks_guest_tasks_vcpus(const struct ks_guest_tasks *tasks);
+/* Forgets all samples so far. */
+void ks_guest_tasks_clear(struct ks_guest_tasks *tasks);
+
 extern const struct ks_analysis ks_guest_tasks_analysis;

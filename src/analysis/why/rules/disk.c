@@ -128,12 +128,12 @@ static void check_one(struct ks_case *c, const struct ks_io_vm *vm, const struct
 
 void ks_check_disk(struct ks_case *c)
 {
-	const struct ks_io_tracker *tracker = ks_case_require(c, &ks_io_analysis);
+	const struct ks_io_reading *reading = ks_case_require(c, &ks_io_analysis);
 
-	if (!tracker)
+	if (!reading)
 		return;
 
-	const struct ks_io_vm *vm = find_vm(c, ks_io_tracker_latest(tracker));
+	const struct ks_io_vm *vm = find_vm(c, reading);
 
 	if (!vm || !vm->was_read) {
 		ks_case_unchecked(c, "%s", ks_io_why_unread(vm ?: &(struct ks_io_vm){ 0 }));

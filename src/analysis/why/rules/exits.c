@@ -121,11 +121,7 @@ static void keep_worse(struct loser *worst, struct loser other)
 /* The estimates of the memory rules never cover all that their faults cost. */
 static bool follows_from_memory(struct ks_case *c, const struct ks_exit_source *source)
 {
-	static const char *const faults[] = { "npf", "ept_violation", "?abt_low",
-					      "*guest_page_fault", "h_*_storage" };
-
-	if (source->is_device ||
-	    (source->name && !matches(source->name, faults, KS_ARRAY_LEN(faults))))
+	if (source->is_device || (source->name && !ks_exit_reason_is_fault(source->name)))
 		return false;
 	return ks_case_find(c, KS_CAUSE_MIGRATION) || ks_case_find(c, KS_CAUSE_BALLOON) ||
 	       ks_case_find(c, KS_CAUSE_HOST_SWAP) || ks_case_find(c, KS_CAUSE_FIRST_TOUCH);

@@ -99,7 +99,9 @@ static const char *advise(const struct ks_migration *last)
  */
 static bool logs_only_to_migrate(const struct ks_case *c)
 {
-	return c->vm && c->vm->vmm && !strcmp(c->vm->vmm, "qemu");
+	const char *vmm = c->vm ? c->vm->vmm : ks_case_vcpu_memory(c, c->vcpus->vcpus[0])->vm->vmm;
+
+	return vmm && !strcmp(vmm, "qemu");
 }
 
 /* A source that was stopped before the recording began shows no stop, and would pass for paused. */
