@@ -24,10 +24,15 @@ const struct ks_option ks_global_options[] = {
 	{ 0 },
 };
 
+#define WITH_STACKS "-g --call-graph --full --keep --event"
+
 /* These rules hold for every command that has their options. */
 static const struct ks_option_rule global_rules[] = {
 	{ "--json", .refuses = "--csv", .ignores = "--field-separator" },
 	{ "--csv", .ignores = "--field-separator" },
+	{ "--strict-freq", .needs_one_of = "--freq --event" },
+	{ "--kernel-callchains", .needs_one_of = WITH_STACKS },
+	{ "--user-callchains", .needs_one_of = WITH_STACKS },
 	{ "--no-bpf", .ignores = "--max-rows" },
 	{ 0 },
 };
@@ -155,7 +160,9 @@ static int parse(struct ks_cli *cli, const struct ks_command *command, struct ks
 		}
 		at++;
 		if (!options_ended && is_option(word)) {
-			options_ended = true;
+			/* `perf kmem record -- -o FILE -- COMMAND` hands options on to `record`. */
+			options_ended = !command->runs_program || !cli->argv[at] ||
+					!is_option(cli->argv[at]);
 		} else if (!*name || !take_name_word(&name, word)) {
 			KS_VEC_PUSH(&cli->operands, word);
 			options_ended |= command->runs_program;
@@ -183,6 +190,9 @@ static int run_parsed(struct ks_cli *cli, const struct ks_command *command, cons
 	if (ks_option_is_given(cli->options, "--all-cpus") &&
 	    ks_option_is_given(cli->options, "--pid --tid"))
 		ks_warn(&cli->notes, "-p and -t override -a, as in perf");
+	if (ks_option_is_given(cli->options, "--all-cpus") &&
+	    ks_option_is_given(cli->options, "--uid"))
+		ks_warn(&cli->notes, "-u overrides -a, as in perf");
 
 	int ret = command->run(cli, args, err);
 

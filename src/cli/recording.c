@@ -135,7 +135,7 @@ static int open_run(struct file_run *self, bool owns_stdout, struct ks_error *er
 
 static int start_run(struct file_run *self, struct ks_error *err)
 {
-	KS_TRY(ks_recorder_start(self->run.recorder, err));
+	KS_TRY(ks_record_run_start(&self->run, err));
 	if (self->output)
 		KS_TRY(publish_file(self, err));
 	ks_cli_show_notes(self->run.cli);
@@ -194,6 +194,14 @@ static void note_silence(struct ks_cli *cli, const struct ks_recorder *recorder)
 		ks_warn(&cli->notes, "%s", silence);
 }
 
+static int open_events_only(struct ks_cli *cli, const struct ks_record_args *args,
+			    const struct ks_record_plan *plan, struct ks_error *err)
+{
+	KS_SCOPED(ks_record_run) run = ks_record_run_of(cli, args, plan);
+
+	return ks_record_run_open(&run, false, err);
+}
+
 int ks_cli_record(struct ks_cli *cli, const struct ks_record_args *args,
 		  const struct ks_record_plan *plan, struct ks_error *err)
 {
@@ -203,11 +211,14 @@ int ks_cli_record(struct ks_cli *cli, const struct ks_record_args *args,
 	if (ks_series_has_timestamps(&args->series) && ks_path_is_stream(output))
 		return ks_fail(err, -EINVAL,
 			       "each file is named OUTPUT.TIMESTAMP, so -o has to name a file");
+	if (args->dry_run)
+		return open_events_only(cli, args, plan, err);
 	if (ks_series_keeps_window(&args->series))
 		return ks_cli_record_in_flight(cli, args, plan, output, err);
 
 	KS_SCOPED(file_run) self = { ks_record_run_of(cli, args, plan), .output = output };
 
+	self.run.may_be_probe = true;
 	KS_TRY(open_run(&self, ks_path_is_stdout(output), err));
 	KS_TRY(start_run(&self, err));
 	ks_record_run_announce(&self.run, "recording");

@@ -1,10 +1,16 @@
 #include "cli/signals.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "base/clock.h"
+
+/* A target that is not our child sends no signal when it ends, so callers look this often. */
+#define MAX_WAIT_NS (100 * KS_NS_PER_MS)
 
 int ks_signals_open(struct ks_error *err)
 {
@@ -26,6 +32,15 @@ int ks_signals_open(struct ks_error *err)
 	int fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
 
 	return fd < 0 ? ks_fail(err, ks_errno(), "cannot wait for signals: %m") : fd;
+}
+
+void ks_signals_wait(int fd, uint64_t until_ns)
+{
+	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC);
+	uint64_t left_ns = until_ns - KS_MIN(now_ns, until_ns);
+
+	ppoll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1,
+	      &(struct timespec){ .tv_nsec = (long)KS_MIN(left_ns, MAX_WAIT_NS) }, NULL);
 }
 
 struct ks_signals ks_signals_read(int fd)

@@ -5,13 +5,16 @@
 /*
  * From now on SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGCHLD and SIGUSR2 only make the returned
  * descriptor readable; and a closed pipe or a file size limit is an error of write(2). Children
- * inherit this, so fork first.
+ * inherit this, except for a workload.
  */
 KS_MUST_CHECK int ks_signals_open(struct ks_error *err);
 
 struct ks_signals {
 	bool say_stop, has_usr2;
 };
+
+/* Waits for a signal, but only until the monotonic clock is at @until_ns, and 100 ms at most. */
+void ks_signals_wait(int fd, uint64_t until_ns);
 
 /* Reads the pending signals without waiting. */
 struct ks_signals ks_signals_read(int fd);

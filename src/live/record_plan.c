@@ -32,11 +32,12 @@ static int list_events(struct ks_event_list *events, const struct ks_record_plan
 {
 	if (plan->add_events)
 		KS_TRY(plan->add_events(events, plan->context, err));
-	KS_VEC_FOR_EACH(text, &plan->events)
-		KS_TRY(ks_event_list_parse(events, *text, err));
+	KS_TRY(ks_event_list_parse_all(events, &plan->events, err));
 	if (!events->specs.len)
 		ks_event_list_add_default(events);
-	return plan->add_last_events ? plan->add_last_events(events, plan->context, err) : 0;
+	if (plan->add_last_events)
+		KS_TRY(plan->add_last_events(events, plan->context, err));
+	return ks_event_list_limit(events, &plan->scope, err);
 }
 
 int ks_meter_open_recorder(struct ks_meter *meter, const struct ks_record_plan *plan,

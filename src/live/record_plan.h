@@ -1,11 +1,13 @@
 /* record_plan.h - puts a recorder together from its events and the helpers that they need. */
 #pragma once
+#include "capture/events/event_scope.h"
 #include "live/meter.h"
 
 /* All zeroes samples the default event. Any hook may be NULL. */
 struct ks_record_plan {
 	struct ks_record_options options;
-	struct ks_strings events; /* as given to -e; borrowed */
+	struct ks_strings events;    /* as given to -e; borrowed */
+	struct ks_event_scope scope; /* borrowed */
 	bool writes_file;
 	unsigned int off_cpu; /* the set of enum ks_wait_kind to sample in guests */
 

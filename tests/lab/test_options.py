@@ -102,6 +102,9 @@ ELSEWHERE = {
     "--guest-btf", "--off-cpu",
     "--keep", "--trigger", "--keep-size", "--dump-interval", "--overwrite", "--switch-output",
     "--switch-max-files",
+    # test_perf_lines.py has these, or tests/cli.
+    "--cgroup", "--filter", "--exclude-perf", "--uid", "--per-thread", "--all-user", "--all-kernel",
+    "--realtime", "--dry-run", "--strict-freq", "--kernel-callchains", "--user-callchains",
 }
 
 

@@ -113,7 +113,7 @@ static int poll_offsets(void *context, struct ks_recorder *recorder, struct ks_b
 	const struct ks_target *target = ks_recorder_target(recorder);
 	struct tsc_log *log = context;
 
-	if ((target->pids.len || target->awaited_vms.len) &&
+	if ((target->pids.len || ks_target_awaits_vms(target)) &&
 	    ks_clock_ns(CLOCK_MONOTONIC) >= log->next_poll_ns)
 		put_offsets(log, recorder, records);
 	return 0;

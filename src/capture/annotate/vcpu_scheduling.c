@@ -309,7 +309,7 @@ static int end_round(void *context, struct ks_recorder *recorder, struct ks_buf 
 						 ks_stream_chunk_id(ks_recorder_stream(recorder)),
 						 self->last_round_ns, &throttle);
 	}
-	if (ks_recorder_target(recorder)->awaited_vms.len)
+	if (ks_target_awaits_vms(ks_recorder_target(recorder)))
 		add_awaited_vms(self, recorder, records);
 	follow_vcpus(self, recorder, records);
 	follow_others(self, recorder, records);

@@ -67,7 +67,9 @@ static int open_event(struct opening *opening, const struct ks_counter *counter,
 {
 	for (;;) {
 		struct perf_event_attr attr = attr_for_core(opening, core);
-		int fd = ks_perf_event_open(&attr, counter->tid, counter->cpu, leader_fd);
+		const char *cgroup = opening->request->spec->cgroup_folder;
+		int fd = cgroup ? ks_perf_event_open_cgroup(&attr, cgroup, counter->cpu, leader_fd)
+				: ks_perf_event_open(&attr, counter->tid, counter->cpu, leader_fd);
 
 		if (fd >= 0 || opening->opened ||
 		    !ks_attr_fall_back(opening->request, counter->tid, fd, &opening->attr))
@@ -144,6 +146,20 @@ static bool keeps_vms_from_starting(const struct ks_counter_request *request)
 	       !request->attr.exclude_guest && ks_kvm_mediates_pmu();
 }
 
+/* The counters from @first on are those of @spec. */
+static int set_filter(const struct ks_counters *counters, size_t first,
+		      const struct ks_event_spec *spec, struct ks_error *err)
+{
+	for (size_t i = first; spec->filter && i < counters->list.len; i++)
+		if (ioctl(counters->list.items[i].fd, PERF_EVENT_IOC_SET_FILTER, spec->filter))
+			return ks_fail(
+				err, -EINVAL,
+				"the kernel refuses the filter '%s' of %s; compare fields of its "
+				"format in /sys/kernel/tracing/events with numbers",
+				spec->filter, spec->name);
+	return 0;
+}
+
 int ks_counters_open(struct ks_counters *counters, const struct ks_counter_request *request,
 		     struct ks_attrs *attrs, struct ks_notes *notes, struct ks_error *err)
 {
@@ -162,11 +178,13 @@ int ks_counters_open(struct ks_counters *counters, const struct ks_counter_reque
 		ks_pmus_init(&opening.cores, request->pmu_folder, true);
 	ks_make_room_for_descriptors(counters->list.len + request->cpus->len * request->tids->len);
 
+	size_t first = counters->list.len;
 	int code = add_counters(counters, &opening, attrs);
 
 	ks_pmus_fini(&opening.cores);
 	if (code)
 		return ks_explain_open_failure(request, code, err);
+	KS_TRY(set_filter(counters, first, request->spec, err));
 	if (opening.attr.exclude_kernel && !request->attr.exclude_kernel)
 		ks_warn(notes, "without root, only %s",
 			is_of_hardware(&opening.attr)

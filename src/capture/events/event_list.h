@@ -6,6 +6,9 @@
 #include "base/error.h"
 #include "base/vec.h"
 
+/* What `stat` measures by itself, with no counter. */
+enum ks_tool_event { KS_NO_TOOL, KS_TOOL_DURATION, KS_TOOL_USER_TIME, KS_TOOL_SYSTEM_TIME };
+
 /* One event to open. Its strings and lists are in the list's arena. */
 struct ks_event_spec {
 	const char *name;
@@ -23,6 +26,10 @@ struct ks_event_spec {
 	const char *unit;	     /* of a count times @scale; NULL for plain counts */
 	double scale;
 	const char *system, *format; /* of a tracepoint */
+	enum ks_tool_event tool;
+	size_t origin;	    /* which -e named it, from 1; 0 for the command's own */
+	const char *filter; /* of a tracepoint, in the kernel's syntax; may be NULL */
+	const char *cgroup, *cgroup_folder; /* to which it is limited; may be NULL */
 };
 
 /* All zeroes is an empty list. */

@@ -102,6 +102,15 @@ static bool find_builtin_event(const char *name, struct perf_event_attr *attr)
 	return find_cache_event(name, attr);
 }
 
+static enum ks_tool_event find_tool_event(const char *name)
+{
+	if (!strcmp(name, "duration_time"))
+		return KS_TOOL_DURATION;
+	if (!strcmp(name, "user_time"))
+		return KS_TOOL_USER_TIME;
+	return strcmp(name, "system_time") ? KS_NO_TOOL : KS_TOOL_SYSTEM_TIME;
+}
+
 /* Applies a term that every event takes. Returns 1 if @key is no such term. */
 static int apply_common_term(struct ks_event_list *list, struct ks_event_spec *spec,
 			     const char *key, const char *value, struct ks_error *err)
@@ -244,7 +253,8 @@ static int add_event(struct ks_event_list *list, const struct spelling *spelling
 	if (!strcmp(first, "mem") && spelling->second)
 		return ks_fail(err, -EINVAL, "breakpoints such as %s are not supported",
 			       spelling->whole);
-	if (find_builtin_event(first, &spec.attr))
+	spec.tool = find_tool_event(first);
+	if (spec.tool || find_builtin_event(first, &spec.attr))
 		return add_plain_event(list, &spec, NULL, *spelling, err);
 	if (spelling->terms && !spelling->second) {
 		KS_TRY(ks_pmu_choose(list, first, &spec, err));

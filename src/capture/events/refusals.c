@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "capture/host/diagnosis.h"
 
 int ks_perf_event_open(const struct perf_event_attr *attr, int32_t tid, int32_t cpu, int leader_fd)
@@ -11,6 +12,37 @@ int ks_perf_event_open(const struct perf_event_attr *attr, int32_t tid, int32_t 
 	long fd = syscall(SYS_perf_event_open, attr, tid, cpu, leader_fd, PERF_FLAG_FD_CLOEXEC);
 
 	return fd < 0 ? -errno : (int)fd;
+}
+
+int ks_perf_event_open_cgroup(const struct perf_event_attr *attr, const char *folder, int32_t cpu,
+			      int leader_fd)
+{
+	KS_AUTO_CLOSE int cgroup_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	if (cgroup_fd < 0)
+		return -ENOTDIR;
+
+	long fd = syscall(SYS_perf_event_open, attr, cgroup_fd, cpu, leader_fd,
+			  PERF_FLAG_FD_CLOEXEC | PERF_FLAG_PID_CGROUP);
+
+	return fd < 0 ? -errno : (int)fd;
+}
+
+static bool means_absence(int code)
+{
+	return code == -ENOENT || code == -EOPNOTSUPP || code == -ENODEV || code == -ENXIO;
+}
+
+bool ks_host_lacks_cycles(void)
+{
+	struct perf_event_attr attr = {
+		PERF_TYPE_HARDWARE,	  sizeof(attr),	 PERF_COUNT_HW_CPU_CYCLES,
+		.sample_period = 1 << 20, .disabled = 1, .exclude_kernel = 1,
+		.exclude_guest = 1
+	};
+	KS_AUTO_CLOSE int fd = ks_perf_event_open(&attr, 0, -1, -1);
+
+	return means_absence(fd);
 }
 
 /* EINVAL has many causes, so a dummy event tests whether this one field is too new. */
@@ -71,6 +103,14 @@ bool ks_attr_fall_back(const struct ks_counter_request *request, int32_t tid, in
 	return true;
 }
 
+uint64_t ks_max_sample_rate(void)
+{
+	KS_AUTO_FREE char *text = ks_read_text("/proc/sys/kernel/perf_event_max_sample_rate");
+	uint64_t hz;
+
+	return text && ks_parse_u64(text, 10, &hz) ? hz : UINT64_MAX;
+}
+
 /* Returns the likeliest cause of an EINVAL, and the fix. */
 static const char *likeliest_mistake(const struct ks_counter_request *request)
 {
@@ -80,8 +120,12 @@ static const char *likeliest_mistake(const struct ks_counter_request *request)
 	    attr->clockid != CLOCK_MONOTONIC && attr->clockid != CLOCK_MONOTONIC_RAW)
 		return "only software events can use that clock; choose -k monotonic or "
 		       "monotonic_raw";
+	if (attr->freq && attr->sample_freq > ks_max_sample_rate())
+		return "its rate is above kernel.perf_event_max_sample_rate; lower -F";
 	if (attr->precise_ip)
 		return "it cannot be precise and also be limited to guests, :u or :k; leave out :p";
+	if (request->spec->is_member && request->spec->cgroup)
+		return "it does not fit into its group; give all of a group one cgroup and one PMU";
 	if (request->spec->is_member)
 		return "it does not fit into its group; use smaller groups, each of one PMU";
 	if (request->spec->is_uncore && attr->sample_period)
@@ -99,7 +143,11 @@ int ks_explain_open_failure(const struct ks_counter_request *request, int code,
 	if (code == -EOPNOTSUPP && request->attr.precise_ip)
 		return ks_fail(err, -ENOENT,
 			       "this machine cannot sample %s so precisely; leave out :p", name);
-	if (code == -ENOENT || code == -EOPNOTSUPP || code == -ENODEV || code == -ENXIO)
+	if (code == -ENOTDIR)
+		return ks_fail(err, code,
+			       "the cgroup '%s' cannot be opened; check that it is still there",
+			       request->spec->cgroup);
+	if (means_absence(code))
 		return ks_fail(err, -ENOENT, "this machine cannot %s %s; try -e cpu-clock",
 			       request->attr.sample_period ? "sample" : "count", name);
 	if (code == -EBUSY)

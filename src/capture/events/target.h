@@ -1,6 +1,7 @@
 /* target.h - the CPUs and threads that events are opened on. */
 #pragma once
 #include "base/notes.h"
+#include "capture/events/event_list.h"
 #include "capture/vms/vms.h"
 
 /* What the user asked for. All zeroes is the whole host. */
@@ -8,6 +9,9 @@ struct ks_target_spec {
 	bool all_cpus;
 	struct ks_ints pids, tids, cpus;
 	struct ks_strings vms;
+	const char *user;  /* a name or number: all processes of that user; may be NULL */
+	bool each_process; /* the whole host is taken process by process */
+	bool is_by_cgroup; /* events are limited to cgroups, and so are opened on CPUs */
 	bool no_inherit;
 	int32_t command_pid; /* our own child, which has yet to run its program; or 0 */
 };
@@ -26,6 +30,9 @@ struct ks_target {
 	/* Events are opened on all tasks, and the samples of those that were not chosen dropped. */
 	bool is_filtered;
 	struct ks_strings awaited_vms; /* chosen by name alone, since they may start later */
+	const char *user;	       /* whose processes @pids are, or NULL */
+	const char *cgroup;	    /* if all events are limited to cgroups, the first; or NULL */
+	struct ks_ints cgroup_pids; /* the processes in those cgroups at the start */
 	unsigned int reopenings;
 };
 
@@ -34,6 +41,9 @@ void ks_target_fini(struct ks_target *target);
 /* @vms are those that run now. The names in @spec must outlive @target. */
 KS_MUST_CHECK int ks_target_init(struct ks_target *target, const struct ks_target_spec *spec,
 				 const struct ks_vms *vms, struct ks_error *err);
+
+/* If each of @events is limited to a cgroup, makes those the target. @events must outlive it. */
+void ks_target_narrow_to_cgroups(struct ks_target *target, const struct ks_event_list *events);
 
 /* Warns of the CPUs that @spec names, and that are not online. */
 void ks_target_note_absent_cpus(const struct ks_target *target, const struct ks_target_spec *spec,
@@ -45,6 +55,12 @@ char *ks_target_explain_no_vm(const struct ks_target *target);
 static inline bool ks_target_is_system_wide(const struct ks_target *target)
 {
 	return !target->pids.len;
+}
+
+/* Whether it is a part of the host that VMs may yet join. */
+static inline bool ks_target_awaits_vms(const struct ks_target *target)
+{
+	return target->awaited_vms.len || target->cgroup;
 }
 
 /* Whether events are opened on each of its threads. */

@@ -13,8 +13,14 @@
 
 static void run_child(int socket, const char *const *argv, bool spare_stdout)
 {
+	sigset_t none;
 	char go;
 
+	/* The parent may have begun to catch signals, if it runs the command more than once. */
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	signal(SIGPIPE, SIG_DFL);
+	signal(SIGXFSZ, SIG_DFL);
 	/* If the parent gives up or dies, this reads the end of the stream. */
 	if (read(socket, &go, 1) == 1) {
 		if (spare_stdout)
@@ -58,7 +64,7 @@ int ks_workload_start(struct ks_workload *workload, struct ks_error *err)
 {
 	int code;
 
-	if (!workload->pid)
+	if (!workload->pid || workload->start_ns)
 		return 0;
 	workload->start_ns = ks_clock_ns(CLOCK_MONOTONIC);
 	send(workload->socket, "", 1, MSG_NOSIGNAL);

@@ -14,13 +14,13 @@ struct ks_workload {
 };
 
 /*
- * Forks a child that waits, so that events can be opened on it first. Call it before any signal is
- * blocked. With @spare_stdout its output goes to standard error, clear of a piped recording.
+ * Forks a child that waits, so that events can be opened on it first. With @spare_stdout its
+ * output goes to standard error, clear of a piped recording.
  */
 KS_MUST_CHECK int ks_workload_prepare(struct ks_workload *workload, const char *const *argv,
 				      bool spare_stdout, struct ks_error *err);
 
-/* Lets the child exec its program, and fails if it cannot. */
+/* Lets the child exec its program, unless it has done so, and fails if it cannot. */
 KS_MUST_CHECK int ks_workload_start(struct ks_workload *workload, struct ks_error *err);
 
 /* Checks without waiting. Returns false if there is no workload. */

@@ -26,7 +26,7 @@ struct ks_recorder {
 	struct ks_header header;
 	struct ks_sampling sampling;
 	struct ks_late_cpus *late_cpus;
-	bool has_started;
+	bool has_started, is_sampling;
 	uint64_t guest_time_ns; /* at the start */
 	struct ks_stream *stream;
 };
@@ -145,6 +145,7 @@ int ks_recorder_open(const struct ks_record_options *options, struct ks_event_li
 	if (!options->vms)
 		ks_vms_watch(&recorder->own_vms);
 	KS_TRY(ks_target_init(&recorder->target, &options->target, recorder->vms, err));
+	ks_target_narrow_to_cgroups(&recorder->target, &recorder->events);
 	choose_clock(recorder);
 	complete_content(recorder);
 	KS_TRY(ks_sampling_open(&recorder->sampling, err));
@@ -200,8 +201,9 @@ static void describe_host(const struct ks_recorder *recorder, const struct ks_in
 			  struct ks_buf *out)
 {
 	const struct ks_target *target = &recorder->target;
-	bool chooses_vms = (target->pids.len && !target->starts_at_exec) || target->awaited_vms.len;
-	bool wants_all = ks_target_is_system_wide(target) ||
+	bool chooses_vms =
+		(target->pids.len && !target->starts_at_exec) || ks_target_awaits_vms(target);
+	bool wants_all = (ks_target_is_system_wide(target) && !target->cgroup) ||
 			 (recorder->sampling.tracks_all_tasks && !target->is_filtered);
 
 	if (recorder->sampling.counters.tracker->perf.ksymbol)
@@ -235,7 +237,10 @@ int ks_recorder_start(struct ks_recorder *recorder, struct ks_error *err)
 
 	if (!recorder->sampling.counters.tracker->perf.enable_on_exec)
 		ks_counters_start_tracker(&recorder->sampling.counters);
-	describe_host(recorder, &recorder->target.pids, records);
+	describe_host(recorder,
+		      recorder->target.cgroup ? &recorder->target.cgroup_pids
+					      : &recorder->target.pids,
+		      records);
 	log_vms(recorder, records);
 	KS_VEC_FOR_EACH(annotator, &recorder->annotators) {
 		if (annotator->start)
@@ -245,11 +250,28 @@ int ks_recorder_start(struct ks_recorder *recorder, struct ks_error *err)
 	}
 	ks_encode_mark(records, KS_RECORD_FINISHED_INIT);
 	KS_TRY(ks_stream_end_round(recorder->stream, err));
+	if (!recorder->options.delay_ns)
+		ks_recorder_begin_sampling(recorder);
+	recorder->has_started = true;
+	return 0;
+}
+
+void ks_recorder_begin_sampling(struct ks_recorder *recorder)
+{
 	recorder->guest_time_ns = guest_time_ns(&recorder->target);
 	ks_counters_start(&recorder->sampling.counters);
 	ks_late_cpus_start(recorder->late_cpus);
-	recorder->has_started = true;
-	return 0;
+	recorder->is_sampling = true;
+}
+
+bool ks_recorder_is_sampling(const struct ks_recorder *recorder)
+{
+	return recorder->is_sampling;
+}
+
+bool ks_recorder_tracks_all_tasks(const struct ks_recorder *recorder)
+{
+	return recorder->sampling.tracks_all_tasks;
 }
 
 /* The target may have lost processes and gained children since the start. The session knows. */
@@ -429,6 +451,8 @@ char *ks_recorder_explain_silence(const struct ks_recorder *recorder)
 	uint64_t ran_ns = guest_time_ns(&recorder->target);
 	KS_AUTO_FREE char *cause = NULL;
 
+	if (!recorder->is_sampling)
+		return NULL;
 	ran_ns -= KS_MIN(ran_ns, recorder->guest_time_ns);
 	if (seen.any_vm && !seen.any_exit &&
 	    ks_header_find_tracepoint(&recorder->header, "kvm", "kvm_exit")) {

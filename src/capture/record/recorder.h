@@ -35,7 +35,14 @@ KS_MUST_CHECK int ks_recorder_end_recording(struct ks_recorder *recorder, struct
 /* Gives the present sink a new preamble, after which it needs nothing that came before. */
 KS_MUST_CHECK int ks_recorder_describe_again(struct ks_recorder *recorder, struct ks_error *err);
 
+/* Describes the host and follows its tasks. Unless the options have a delay, sampling begins too.
+ */
 KS_MUST_CHECK int ks_recorder_start(struct ks_recorder *recorder, struct ks_error *err);
+void ks_recorder_begin_sampling(struct ks_recorder *recorder);
+bool ks_recorder_is_sampling(const struct ks_recorder *recorder);
+
+/* Whether its records of tasks are of the whole host, and not only of the target's threads. */
+bool ks_recorder_tracks_all_tasks(const struct ks_recorder *recorder);
 
 /*
  * Returns a descriptor that is readable when a round is due: a ring is half full, or a VM is new.

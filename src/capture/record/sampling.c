@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "capture/events/refusals.h"
 #include "perfdata/format/stack_dump.h"
 #include "program/abi.h"
 
@@ -38,13 +39,14 @@ static uint64_t limit_frequency(const struct ks_sampling *sampling, uint64_t wan
 	const struct ks_record_options *options = sampling->options;
 	bool unwinds_guests =
 		options->call_chains && options->guest && !options->symbols.no_guest_memory;
-	KS_AUTO_FREE char *text = ks_read_text("/proc/sys/kernel/perf_event_max_sample_rate");
 	uint64_t hz = wanted_hz
 			      ?: unwinds_guests ? GUEST_STACKS_FREQUENCY_HZ
 						: DEFAULT_FREQUENCY_HZ,
-		 limit;
+		 limit = ks_max_sample_rate();
 
-	if (!text || !ks_parse_u64(text, 10, &limit) || hz <= limit)
+	if (hz <= limit)
+		return hz;
+	if (wanted_hz && wanted_hz != UINT64_MAX && options->strict_frequency)
 		return hz;
 	if (wanted_hz && wanted_hz != UINT64_MAX)
 		ks_warn(sampling->notes,
@@ -104,6 +106,8 @@ static struct perf_event_attr sampling_attr(const struct ks_sampling *sampling,
 		attr.sample_type |= PERF_SAMPLE_RAW;
 	if (options->call_chains && !spec->no_call_chains)
 		attr.sample_type |= PERF_SAMPLE_CALLCHAIN;
+	attr.exclude_callchain_kernel = options->only_user_frames;
+	attr.exclude_callchain_user = attr.exclude_callchain_user || options->only_kernel_frames;
 	if (wants_dumps(sampling, spec))
 		ask_for_dumps(sampling, &attr);
 	if (options->content.data_addresses)
@@ -158,11 +162,27 @@ static int open_event(struct ks_sampling *sampling, struct ks_counter_request re
 	attr->sample_id_all = 1;
 	attr->disabled = 1;
 	attr->inherit = !on_all_tasks && target->follows_children;
-	attr->enable_on_exec = !on_all_tasks && target->starts_at_exec;
+	attr->enable_on_exec = !on_all_tasks && target->starts_at_exec &&
+			       (attr->task || !sampling->options->delay_ns);
 	attr->use_clockid = content->chose_clock;
 	attr->clockid = content->clock;
 	return ks_counters_open(&sampling->counters, &request, sampling->attrs, sampling->notes,
 				err);
+}
+
+/* Returns what follows the name in an event such as "cycles:G", or NULL if it is another. */
+static const char *after_cycles(const struct ks_event_spec *spec)
+{
+	const char *rest = spec->name + (ks_starts_with(spec->name, "cpu-") ? strlen("cpu-") : 0);
+
+	return ks_starts_with(rest, "cycles") ? rest + strlen("cycles") : NULL;
+}
+
+static bool has_stand_in(const struct ks_event_spec *spec)
+{
+	return spec->is_default ||
+	       (spec->attr.type == PERF_TYPE_HARDWARE &&
+		spec->attr.config == PERF_COUNT_HW_CPU_CYCLES && ks_host_lacks_cycles());
 }
 
 static int open_sampling_event(struct ks_sampling *sampling, const struct ks_event_spec *spec,
@@ -171,13 +191,23 @@ static int open_sampling_event(struct ks_sampling *sampling, const struct ks_eve
 	struct ks_counter_request request = { .spec = spec, .attr = sampling_attr(sampling, spec) };
 	struct ks_event_spec fallback = *spec;
 	size_t before = sampling->counters.list.len;
+
+	if (spec->tool)
+		return ks_fail(err, -EINVAL, "%s has no samples; count it with `kvmscope stat`",
+			       spec->name);
+
 	int ret = open_event(sampling, request, err);
 
-	if (ret != -ENOENT || !spec->is_default || sampling->counters.list.len != before)
+	if (ret != -ENOENT || sampling->counters.list.len != before || !has_stand_in(spec))
 		return ret;
-	ks_detail(sampling->notes, "no PMU can be used, so cpu-clock stands in for %s", spec->name);
-	fallback.name = "cpu-clock";
+	ks_notes_add(sampling->notes, spec->is_default ? KS_NOTE_DETAIL : KS_NOTE_WARNING,
+		     "no PMU can be used, so %s falls back to cpu-clock", spec->name);
+
+	KS_AUTO_FREE char *name = ks_format("cpu-clock%s", after_cycles(spec) ?: "");
+
+	fallback.name = after_cycles(spec) ? name : spec->name;
 	request.spec = &fallback;
+	request.attr.precise_ip = 0;
 	request.attr.type = PERF_TYPE_SOFTWARE;
 	request.attr.config = PERF_COUNT_SW_CPU_CLOCK;
 	return open_event(sampling, request, err);

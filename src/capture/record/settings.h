@@ -23,7 +23,10 @@ struct ks_record_options {
 	struct ks_target_spec target;
 	bool host, guest;
 	uint64_t frequency_hz, period; /* at most one */
+	bool strict_frequency; /* a rate above the kernel's limit fails, and is not lowered */
+	uint64_t delay_ns;     /* if set, sampling waits for ks_recorder_begin_sampling() */
 	bool call_chains;
+	bool only_user_frames, only_kernel_frames; /* of the host's stacks */
 	uint32_t dump_bytes; /* of the host's user stacks, for DWARF; 0: follow frame pointers */
 	size_t ring_pages;   /* a power of two */
 	struct ks_record_content content;

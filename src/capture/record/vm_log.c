@@ -13,8 +13,9 @@ struct event_info {
 	bool is_kvm;	   /* one of KVM's tracepoints */
 	bool runs_on_vcpu; /* KVM's entry or exit */
 	struct ks_field vcpu_id;
-	bool is_filtered; /* the samples of tasks that are not chosen are dropped */
-	bool saw_vcpu;	  /* of a chosen VM */
+	bool is_filtered;  /* the samples of tasks that are not chosen are dropped */
+	bool is_in_cgroup; /* its samples are of the target's cgroups alone */
+	bool saw_vcpu;	   /* of a chosen VM */
 };
 
 /* A vCPU thread's first sample. */
@@ -43,7 +44,8 @@ struct ks_vm_log {
 	KS_VEC(struct fork_record) forks;
 	struct ks_map revisions; /* by a VM's serial: its revision when it was last written */
 	struct ks_ints new_vms;
-	bool traces_scheduler; /* the scheduler is followed on the whole host */
+	struct ks_ints newcomers; /* processes that this round's samples show in the cgroups */
+	bool traces_scheduler;	  /* the scheduler is followed on the whole host */
 	uint64_t time_ns;
 	bool saw_vm;
 	struct ks_strings unseen_names; /* of the awaited VMs */
@@ -82,12 +84,15 @@ struct ks_vm_log *ks_vm_log_new(struct ks_vms *vms, const struct ks_target *targ
 	for (size_t i = 0; i < events->specs.len; i++) {
 		bool whole_host = events->specs.items[i].whole_host;
 
-		log->events[i].is_filtered = target->is_filtered && !whole_host;
+		log->events[i].is_in_cgroup = target->cgroup && !whole_host;
+		log->events[i].is_filtered = target->is_filtered && !whole_host && !target->cgroup;
 		log->traces_scheduler |= whole_host;
 	}
 	KS_VEC_FOR_EACH(tid, &target->tids)
 		ks_map_put(&log->chosen_threads, (uint32_t)*tid, log);
 	KS_VEC_FOR_EACH(pid, &target->pids)
+		ks_map_put(&log->chosen_processes, (uint32_t)*pid, log);
+	KS_VEC_FOR_EACH(pid, &target->cgroup_pids)
 		ks_map_put(&log->chosen_processes, (uint32_t)*pid, log);
 	KS_VEC_FOR_EACH(name, &target->awaited_vms)
 		KS_VEC_PUSH(&log->unseen_names, *name);
@@ -105,6 +110,7 @@ void ks_vm_log_free(struct ks_vm_log *log)
 	ks_map_fini(&log->chosen_processes);
 	ks_strings_fini(&log->unseen_names);
 	ks_ints_fini(&log->new_vms);
+	ks_ints_fini(&log->newcomers);
 	free(log->forks.items);
 	free(log->first_samples.items);
 	free(log->events);
@@ -113,7 +119,7 @@ void ks_vm_log_free(struct ks_vm_log *log)
 
 bool ks_vm_log_covers(const struct ks_vm_log *log, const struct ks_vm *vm)
 {
-	if (ks_target_is_system_wide(log->target))
+	if (ks_target_is_system_wide(log->target) && !log->target->cgroup)
 		return ks_vm_is_chosen(vm, &log->target->pids, &log->target->awaited_vms);
 	return ks_map_get(&log->chosen_processes, (uint32_t)vm->pid);
 }
@@ -124,7 +130,7 @@ bool ks_vm_log_covers_process(const struct ks_vm_log *log, int32_t pid)
 
 	if (log->target->awaited_vms.len)
 		return vm && ks_vm_log_covers(log, vm);
-	return ks_target_is_system_wide(log->target) ||
+	return (ks_target_is_system_wide(log->target) && !log->target->cgroup) ||
 	       ks_map_get(&log->chosen_processes, (uint32_t)pid);
 }
 
@@ -272,6 +278,25 @@ static bool is_chosen(const struct ks_vm_log *log, const uint8_t *ids)
 	return ks_map_get(&log->chosen_threads, tid);
 }
 
+static void note_newcomer(struct ks_vm_log *log, const uint8_t *ids)
+{
+	int32_t pid = (int32_t)ks_load_u32(ids, false);
+
+	if (pid > 0 && !ks_map_get(&log->chosen_processes, (uint32_t)pid) &&
+	    !ks_ints_contain(&log->newcomers, pid))
+		KS_VEC_PUSH(&log->newcomers, pid);
+}
+
+/* No record tells that a process has joined a cgroup, so its first sample there does. */
+static void adopt_newcomers(struct ks_vm_log *log)
+{
+	KS_VEC_FOR_EACH(pid, &log->newcomers) {
+		ks_map_put(&log->chosen_processes, (uint32_t)*pid, log);
+		KS_VEC_PUSH(&log->new_vms, *pid);
+	}
+	log->newcomers.len = 0;
+}
+
 static bool scan_sample(struct ks_vm_log *log, const struct ks_attr *attr, struct ks_span record,
 			uint64_t time_ns)
 {
@@ -287,6 +312,8 @@ static bool scan_sample(struct ks_vm_log *log, const struct ks_attr *attr, struc
 	}
 	if (on_vcpu)
 		scan_vcpu_sample(log, attr, record, time_ns);
+	if (info->is_in_cgroup)
+		note_newcomer(log, record.data + attr->sample.tid);
 	if (info->is_filtered && !is_chosen(log, record.data + attr->sample.tid))
 		return false;
 	info->saw_vcpu |= on_vcpu;
@@ -413,6 +440,7 @@ void ks_vm_log_round(struct ks_vm_log *log, struct ks_buf *records)
 	log->new_vms.len = 0;
 	ks_filter_records(records, scan_record, log);
 	reapply_forks(log);
+	adopt_newcomers(log);
 	KS_VEC_FOR_EACH(first, &log->first_samples) {
 		describe_new_vcpu(log, *first, &probed, records);
 		ks_map_put(&log->threads, (uint32_t)(*first)->tid, log);

@@ -30,8 +30,8 @@ bool ks_vm_log_covers(const struct ks_vm_log *log, const struct ks_vm *vm);
 bool ks_vm_log_covers_process(const struct ks_vm_log *log, int32_t pid);
 
 /*
- * Returns the pids of the awaited VMs that the last round found. Their earlier records were
- * dropped.
+ * Returns the pids of the awaited VMs, or the cgroups' new processes, that the last round found.
+ * Their earlier records were dropped.
  */
 const struct ks_ints *ks_vm_log_new_vms(const struct ks_vm_log *log);
 

@@ -1,9 +1,9 @@
 #include "capture/synthesize/cgroup_records.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 
 #include "base/file.h"
+#include "capture/host/cgroups.h"
 #include "capture/host/process.h"
 
 /* A cgroup's id is its file handle. */
@@ -26,11 +26,11 @@ static void describe_cgroup(struct ks_buf *out, const char *folder, const char *
 
 static bool holds_any(const char *folder, const struct ks_ints *tids)
 {
-	KS_AUTO_FREE char *text =
-		ks_read_text("%s/cgroup.threads", folder) ?: ks_read_text("%s/tasks", folder);
+	KS_SCOPED(ks_ints) held = { 0 };
 
-	for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
-		if (ks_ints_contain(tids, (int32_t)strtol(line, NULL, 10)))
+	ks_cgroup_list_threads(folder, &held);
+	KS_VEC_FOR_EACH(tid, &held)
+		if (ks_ints_contain(tids, *tid))
 			return true;
 	return false;
 }
@@ -41,29 +41,20 @@ bool ks_describe_cgroups(struct ks_buf *out, const struct ks_ints *pids,
 	bool is_version_1;
 	/* Samples name a cgroup of the hierarchy that has the perf_event controller. */
 	KS_AUTO_FREE char *root = ks_cgroup_mount("perf_event", &is_version_1);
-	KS_VEC(char *) waiting = { 0 };
+	KS_SCOPED(ks_arena) arena = { 0 };
+	KS_SCOPED(ks_strings) folders = { 0 };
 	KS_SCOPED(ks_ints) tids = { 0 };
 
 	if (!root)
 		return false;
 	for (size_t i = 0; pids && i < pids->len; i++)
 		ks_list_numbered(&tids, "/proc/%d/task", pids->items[i]);
-	KS_VEC_PUSH(&waiting, ks_strdup(root));
-	while (waiting.len) {
-		KS_AUTO_FREE char *path = waiting.items[--waiting.len];
-		DIR *folder = opendir(path);
+	ks_cgroup_list_tree(root, &arena, &folders);
+	KS_VEC_FOR_EACH(folder, &folders) {
+		const char *path = *folder + strlen(root);
 
-		if (!folder)
-			continue;
-		if (!pids || holds_any(path, &tids))
-			describe_cgroup(out, path, path[strlen(root)] ? path + strlen(root) : "/",
-					layout);
-		for (const struct dirent *entry; (entry = readdir(folder));)
-			if (entry->d_type == DT_DIR && strcmp(entry->d_name, ".") != 0 &&
-			    strcmp(entry->d_name, "..") != 0)
-				KS_VEC_PUSH(&waiting, ks_format("%s/%s", path, entry->d_name));
-		closedir(folder);
+		if (!pids || holds_any(*folder, &tids))
+			describe_cgroup(out, *folder, *path ? path : "/", layout);
 	}
-	free(waiting.items);
 	return true;
 }

@@ -91,6 +91,8 @@ void ks_option_set_fini(struct ks_option_set *set)
 			free(KS_TAKE(((struct ks_ints *)bound->member)->items));
 		if (bound->member && bound->option.kind == KS_OPTION_STRINGS)
 			free(KS_TAKE(((struct ks_strings *)bound->member)->items));
+		if (bound->member && bound->option.fini)
+			bound->option.fini(bound->member);
 	}
 	free(set->list.items);
 	ks_arena_fini(&set->arena);
@@ -229,12 +231,16 @@ static bool negates_whole_name(const struct ks_option_set *set, const char *type
 static int find_long(const struct ks_option_set *set, const char *typed, bool before,
 		     struct ks_bound_option **out, bool *on, struct ks_error *err)
 {
+	/* A refused option makes no prefix of a supported one ambiguous. */
+	enum { WHOLE, OF_SUPPORTED, OF_ANY } last = negates_whole_name(set, typed) ? WHOLE : OF_ANY;
+
 	*out = NULL;
-	for (int prefix = 0; prefix <= !negates_whole_name(set, typed) && !*out; prefix++) {
+	for (unsigned int prefix = WHOLE; prefix <= last && !*out; prefix++) {
 		KS_VEC_FOR_EACH(bound, &set->list) {
 			bool sense;
 
 			if ((bound->option.only_before && !before) ||
+			    (prefix == OF_SUPPORTED && bound->option.kind == KS_OPTION_REFUSED) ||
 			    !matches(&bound->option, typed, prefix, &sense))
 				continue;
 			if (*out && prefix && strcmp((*out)->option.name, bound->option.name) != 0)

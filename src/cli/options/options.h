@@ -37,6 +37,7 @@ enum ks_unit {
 	KS_UNIT_SIZE, /* takes K, M and G */
 	/* Times take ns, us, ms and s, and are stored in ns. A bare number has the named unit. */
 	KS_UNIT_SECONDS,
+	KS_UNIT_MILLISECONDS,
 	KS_UNIT_MICROSECONDS,
 };
 
@@ -60,6 +61,7 @@ struct ks_option {
 	size_t offset;
 	/* Of a custom option: gets the member, and the value or NULL. */
 	int (*parse)(void *member, const char *value, struct ks_error *err);
+	void (*fini)(void *member); /* frees what @parse has allocated; may be NULL */
 
 	/*
 	 * A row with a @group stands for that table's options, or for those that @pick names, as in

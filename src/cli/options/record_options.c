@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "cli/options/scope_options.h"
 #include "cli/options/values.h"
 #include "perfdata/format/stack_dump.h"
 #include "perfdata/write/deflate.h"
@@ -170,6 +171,8 @@ const struct ks_option ks_target_options[] = {
 	       .help = "these processes, such as a VM's VMM"),
 	KS_OPT(struct ks_target_spec, tids, .name = "tid", .letter = 't', .value = "TID,...",
 	       .help = "these threads, such as a vCPU's"),
+	KS_OPT(struct ks_target_spec, user, .name = "uid", .letter = 'u', .value = "USER",
+	       .help = "the running processes of this user, such as libvirt-qemu"),
 	KS_OPT(struct ks_target_spec, cpus, .name = "cpu", .letter = 'C', .value = "CPU,...",
 	       .help = "only on these CPUs of the host, such as 0,4-7"),
 	{ 0 },
@@ -191,6 +194,7 @@ const struct ks_option ks_capture_options[] = {
 	KS_OPT_USE(struct ks_record_args, target, ks_target_options),
 	KS_OPT(struct ks_record_args, events, .name = "event", .letter = 'e', .value = "EVENT,...",
 	       .whole = true, .help = "record these, such as cycles, cpu-clock or kvm:kvm_exit"),
+	KS_OPT_INCLUDE(ks_scope_options),
 	KS_OPT_USE(struct ks_record_args, ring_pages, ks_ring_option),
 	KS_OPT_USE(struct ks_record_args, guest, ks_guest_options),
 	{ 0 },
@@ -234,6 +238,14 @@ const struct ks_option ks_record_options[] = {
 	KS_OPT(struct ks_record_args, max_bytes, .name = "max-size", .value = "SIZE",
 	       .unit = KS_UNIT_SIZE,
 	       .help = "stop at this size; with --keep, the most for all dumps (2G)"),
+	KS_OPT_USE(struct ks_record_args, delay_ns, ks_delay_option),
+	KS_OPT(struct ks_record_args, per_thread, .name = "per-thread",
+	       .help = "only the threads that the target has at the start"),
+	KS_OPT(struct ks_record_args, priority, .name = "realtime", .letter = 'r',
+	       .value = "PRIORITY",
+	       .help = "empty the buffers at this priority of SCHED_FIFO, from 1 to 99"),
+	KS_OPT(struct ks_record_args, dry_run, .name = "dry-run",
+	       .help = "only check the options and open the events"),
 	KS_OPT_INCLUDE(content_options),
 	KS_OPT_USE(struct ks_record_args, series, ks_series_options),
 	KS_OPT_NO_OPS(ks_perf_options,
@@ -252,10 +264,16 @@ const struct ks_option ks_sampling_options[] = {
 		struct ks_record_args, frequency_hz, parse_frequency, .name = "freq",
 		.is_words = true, .letter = 'F', .value = "HZ",
 		.help = "samples a second on each CPU (default: 4000); with guests' stacks, 499"),
+	KS_OPT(struct ks_record_args, strict_frequency, .name = "strict-freq",
+	       .help = "fail if the kernel allows less than -F"),
 	KS_OPT(struct ks_record_args, period, .name = "count", .letter = 'c', .value = "N",
 	       .help = "take a sample every N events instead"),
 	KS_OPT(struct ks_record_args, call_chains, .letter = 'g', .help = "record call stacks"),
 	KS_OPT_PARSER(parse_call_graph, .name = "call-graph", .is_words = true, .value = "HOW",
 		      .help = "record stacks, unwinding the host's programs by fp or dwarf[,SIZE]"),
+	KS_OPT(struct ks_record_args, only_kernel_frames, .name = "kernel-callchains",
+	       .help = "of the host's stacks, only the kernel's frames"),
+	KS_OPT(struct ks_record_args, only_user_frames, .name = "user-callchains",
+	       .help = "of the host's stacks, only the programs' frames"),
 	{ 0 },
 };

@@ -1,5 +1,6 @@
 /* record_options.h - the options of the commands that open perf events. */
 #pragma once
+#include "capture/events/event_scope.h"
 #include "capture/record/settings.h"
 #include "cli/options/series_options.h"
 #include "cli/results.h"
@@ -8,10 +9,13 @@ struct ks_record_args {
 	struct ks_guest_args guest;
 	struct ks_target_spec target;
 	struct ks_strings events;
+	struct ks_event_scope scope;
 	size_t ring_pages;
+	uint64_t delay_ns, priority;
+	bool per_thread, dry_run;
 
 	uint64_t frequency_hz, period;
-	bool call_chains;
+	bool strict_frequency, call_chains, only_user_frames, only_kernel_frames;
 	uint32_t dump_bytes;
 
 	struct ks_record_content content;
@@ -33,7 +37,7 @@ extern const struct ks_option ks_ring_option[];
 
 /* These fill a struct ks_target_spec. Here -p and --vm choose what is measured, and filter nothing.
  */
-extern const struct ks_option ks_target_options[]; /* -a, --vm, -p, -t and -C */
+extern const struct ks_option ks_target_options[]; /* -a, --vm, -p, -t, -u and -C */
 extern const struct ks_option ks_inherit_option[]; /* -i */
 
 /* These fill a struct ks_record_args. */

@@ -32,9 +32,10 @@ static const struct suffix {
 static uint64_t factor_of(const char *suffix, enum ks_unit unit)
 {
 	if (!*suffix)
-		return unit == KS_UNIT_SECONDS ? KS_NS_PER_S
-		       : unit == KS_UNIT_SIZE  ? 1
-					       : KS_NS_PER_US;
+		return unit == KS_UNIT_SECONDS	      ? KS_NS_PER_S
+		       : unit == KS_UNIT_MILLISECONDS ? KS_NS_PER_MS
+		       : unit == KS_UNIT_SIZE	      ? 1
+						      : KS_NS_PER_US;
 	for (size_t i = 0; i < KS_ARRAY_LEN(suffixes); i++)
 		if (suffixes[i].is_time == (unit != KS_UNIT_SIZE) &&
 		    !strcasecmp(suffix, suffixes[i].text))
@@ -263,6 +264,7 @@ int ks_option_store(const struct ks_option *option, void *member, const char *te
 		[KS_UNIT_NONE] = "a whole number",
 		[KS_UNIT_SIZE] = "a size, such as 512K or 2G",
 		[KS_UNIT_SECONDS] = "a time, such as 2 or 500ms",
+		[KS_UNIT_MILLISECONDS] = "a time, such as 500 or 2s",
 		[KS_UNIT_MICROSECONDS] = "a time, such as 50us or 2ms",
 	};
 

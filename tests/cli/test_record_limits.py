@@ -1,0 +1,90 @@
+"""The options that limit what `record` takes, on a command of its own. tests/lab has -G and -u."""
+import re
+import subprocess
+
+import pytest
+
+from support.tool import as_json, kvmscope, perf
+
+SPIN = "dd if=/dev/zero of=/dev/null count=60000 status=none"
+
+
+@pytest.fixture
+def record(may_record, tmp_path):
+    def run(*options, script=SPIN, event=("-e", "cpu-clock")):
+        path = tmp_path / "perf.data"
+        done = kvmscope("--host", "record", *event, "-o", path, *options, "sh", "-c", script)
+        return path, done.stderr
+    return run
+
+
+def commands(path):
+    return set(perf("script", "-i", path, "-F", "comm").split())
+
+
+def test_a_delay_leaves_out_the_start_and_still_names_the_rest(record):
+    script = f"head -c 30M /dev/zero >/dev/null; sleep 0.7; {SPIN}; true"
+    path, _ = record("-D", "500", script=script)
+    assert "dd" in commands(path) and "head" not in commands(path)
+    assert "/dd\n" in perf("script", "-i", path, "--show-mmap-events")
+
+
+def test_a_delay_that_outlasts_the_command_is_told_of(record):
+    assert "before --delay was over" in record("-D", "1m", script="true")[1]
+
+
+def test_per_thread_follows_no_child(record):
+    script = f"{SPIN}; true"
+    assert "dd" in commands(record(script=script)[0])
+    assert "dd" not in commands(record("--per-thread", script=script)[0])
+
+
+@pytest.mark.parametrize("options, flag", [
+    ("--all-user", "exclude_kernel: 1"), ("--all-kernel", "exclude_user: 1"),
+    ("-g --kernel-callchains", "exclude_callchain_user: 1"),
+    ("-g --user-callchains", "exclude_callchain_kernel: 1")])
+def test_a_level_reaches_the_kernel(record, options, flag):
+    path, _ = record(*options.split(), script="true")
+    assert re.search(f"^cpu-clock.*{flag}", perf("evlist", "-v", "-i", path), re.M)
+
+
+def test_cycles_fall_back_where_there_is_no_pmu(record):
+    probe = subprocess.run(["perf", "stat", "-e", "cycles:u", "true"], capture_output=True)
+    lacks_pmu = b"<not supported>" in probe.stderr
+    path, said = record(event=("-e", "cycles:u"))
+    assert ("cycles:u falls back to cpu-clock" in said) == lacks_pmu
+    event = as_json("info", "-i", path)["events"][0]
+    assert event["name"] == ("cpu-clock:u" if lacks_pmu else "cycles:u") and event["samples"]
+
+
+def test_a_dry_run_opens_the_events_and_runs_nothing(record, tmp_path):
+    record("--dry-run", script=f"touch {tmp_path}/ran")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_strict_rate_is_not_lowered(may_record, tmp_path):
+    line = "--host record -e cpu-clock -F 2000000000 --dry-run".split()
+    assert "sampling at" in kvmscope(*line, "true").stderr
+    assert "lower -F" in kvmscope(*line, "--strict-freq", "true", status=1).stderr
+
+
+def test_options_may_follow_a_first_double_dash(may_record, tmp_path):
+    kvmscope("--host", "record", "--", "-o", tmp_path / "x", "--", "sh", "-c", SPIN)
+    assert "dd" in commands(tmp_path / "x")
+
+
+@pytest.mark.parametrize("line, status, cause", [
+    ("--filter a==1", 2, "a filter follows its tracepoint"),
+    ("-e cpu-clock --filter a==1", 2, "only tracepoints can be filtered"),
+    ("-G no-such-cgroup", 1, "cgroup"),
+    ("--cgroup=", 2, "the name is empty"),
+    ("-u 0 -p 1", 2, "choose tasks in one way"),
+    ("-u no-such-user", 1, "no user 'no-such-user'"),
+    ("-D 10-20", 2, "'10-20' is not supported"),
+    ("-D -1", 2, "'-1' is not supported"),
+    ("--all-user --all-kernel", 2, "choose one of"),
+    ("-e duration_time", 2, "count it with `kvmscope stat`"),
+])
+def test_wrong_usage(tmp_path, line, status, cause):
+    assert cause in kvmscope("record", *line.split(), "true", status=status, cwd=tmp_path).stderr
+    assert not list(tmp_path.iterdir())
