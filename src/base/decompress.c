@@ -12,7 +12,10 @@
 struct job {
 	struct ks_span in; /* what is left */
 	struct ks_buf *out;
-	size_t limit; /* of out->len */
+	size_t limit;	  /* of out->len */
+	ks_pump_fn *pump; /* may be NULL */
+	void *context;
+	bool is_stopped; /* by @pump */
 };
 
 /* Returns where the next STEP_BYTES of output go. */
@@ -22,13 +25,14 @@ static uint8_t *make_room(struct job *job)
 	return job->out->items + job->out->len;
 }
 
-/* Accounts for one step. Returns false if it made no progress, or passed the size limit. */
+/* Accounts for one step. Returns false if it made no progress, or was the last one allowed. */
 static bool advance(struct job *job, size_t consumed, size_t produced)
 {
 	job->in.data += consumed;
 	job->in.len -= consumed;
 	job->out->len += produced;
-	return (consumed || produced) && job->out->len <= job->limit;
+	job->is_stopped = job->pump && !job->pump(job->context, &job->in, job->out);
+	return (consumed || produced) && !job->is_stopped && job->out->len <= job->limit;
 }
 
 /* Each run_*() decompresses one stream, and returns whether that ended properly. */
@@ -92,6 +96,7 @@ static const struct codec {
 	{ "gzip", "\x1f\x8b\x08", 3, run_gzip },
 	{ "xz", "\xfd\x37zXZ\0", 6, run_xz },
 	{ "zstd", "\x28\xb5\x2f\xfd", 4, run_zstd },
+	{ "zstd", "\x50\x2a\x4d\x18", 4, run_zstd }, /* pzstd puts this frame before each other */
 };
 
 static const struct codec *codec_of(struct ks_span data)
@@ -110,25 +115,41 @@ const char *ks_compression_name(struct ks_span data)
 	return codec ? codec->name : NULL;
 }
 
-int ks_decompress(struct ks_span data, size_t max_size, struct ks_buf *out, struct ks_error *err)
+static int run_streams(struct job *job, struct ks_error *err)
 {
-	const struct codec *codec = codec_of(data);
-	struct job job = { data, out, out->len + KS_MIN(max_size, SIZE_MAX - out->len) };
+	const struct codec *codec = codec_of(job->in), *next;
+	size_t max_size = job->limit - job->out->len;
 
 	if (!codec)
 		return ks_fail(err, -ENOTSUP, "it is not compressed with gzip, xz or zstd");
 	do {
-		bool whole = codec->run(&job);
+		bool whole = codec->run(job);
 
-		if (out->len > job.limit)
+		if (job->is_stopped)
+			return ks_fail(err, -ECANCELED, "it was not unpacked to its end");
+		if (job->out->len > job->limit)
 			return ks_fail(err, -E2BIG, "it unpacks to more than %zu MiB",
 				       max_size >> 20);
 		if (!whole)
 			return ks_fail(err, -EBADMSG,
 				       "its %s data is cut short or corrupt; copy it again",
 				       codec->name);
-	} while (codec_of(job.in) == codec);
+		next = codec_of(job->in);
+	} while (next && next->run == codec->run);
 	return 0;
+}
+
+int ks_decompress(struct ks_span data, size_t max_size, struct ks_buf *out, struct ks_error *err)
+{
+	struct job job = { data, out, .limit = out->len + KS_MIN(max_size, SIZE_MAX - out->len) };
+
+	return run_streams(&job, err);
+}
+
+int ks_decompress_pumped(struct ks_span start, ks_pump_fn *pump, void *context, struct ks_buf *out,
+			 struct ks_error *err)
+{
+	return run_streams(&(struct job){ start, out, SIZE_MAX, pump, .context = context }, err);
 }
 
 int ks_decompress_in_place(struct ks_buf *buf, size_t max_size, struct ks_error *err)

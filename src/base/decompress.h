@@ -14,5 +14,15 @@ const char *ks_compression_name(struct ks_span data);
 KS_MUST_CHECK int ks_decompress(struct ks_span data, size_t max_size, struct ks_buf *out,
 				struct ks_error *err);
 
+/*
+ * Is called after each step. It may empty @out, and has to see that @in holds the next 16 bytes or
+ * more, if there are any. It returns false to stop.
+ */
+typedef bool ks_pump_fn(void *context, struct ks_span *in, struct ks_buf *out);
+
+/* Works like ks_decompress() on data of any size, of which @start is the first piece. */
+KS_MUST_CHECK int ks_decompress_pumped(struct ks_span start, ks_pump_fn *pump, void *context,
+				       struct ks_buf *out, struct ks_error *err);
+
 /* Decompresses @buf in place. Content that is not compressed is left alone. */
 KS_MUST_CHECK int ks_decompress_in_place(struct ks_buf *buf, size_t max_size, struct ks_error *err);

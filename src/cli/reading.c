@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "kvm/exits/salvage.h"
 #include "perfdata/format/clocks.h"
+#include "perfdata/read/locate.h"
 
 /* The progress bar appears only once reading has taken this long. */
 #define QUIET_NS KS_NS_PER_S
@@ -90,14 +91,24 @@ static int resolve_time(struct ks_cli *cli, const struct ks_recording *recording
 	return 0;
 }
 
+int ks_cli_add_recording(struct ks_cli *cli, const char **path, struct ks_error *err)
+{
+	KS_AUTO_FREE char *located = NULL;
+
+	KS_TRY(ks_recording_locate(*path, &located, err));
+	*path = ks_arena_strdup(&cli->options->arena, located);
+	KS_VEC_PUSH(cli->inputs, *path);
+	return 0;
+}
+
 int ks_cli_open(struct ks_cli *cli, const char *path, const struct ks_symbol_options *symbols,
 		struct ks_session **out, struct ks_error *err)
 {
 	KS_AUTO(ks_recording) recording = NULL;
 
 	KS_TRY(ks_check_symbol_options(symbols, err));
+	KS_TRY(ks_cli_add_recording(cli, &path, err));
 	KS_TRY(ks_recording_open(path, KS_TIME_ORDER, &recording, err));
-	KS_VEC_PUSH(cli->inputs, path);
 	cli->input_fault.code = 0;
 	if (cli->filter)
 		KS_TRY(resolve_time(cli, recording, err));

@@ -2,6 +2,9 @@
 #pragma once
 #include "cli/results.h"
 
+/* Lists the recording that *path stands for among the command's inputs, and sets *path to it. */
+KS_MUST_CHECK int ks_cli_add_recording(struct ks_cli *cli, const char **path, struct ks_error *err);
+
 /*
  * Opens the recording at @path as a session. This also checks the symbol options, protects the file
  * from being overwritten, resolves a --time in percent, and shows progress. @path and @symbols must

@@ -5,6 +5,10 @@
 
 #define KS_MAX_ROOTS 3
 
+/* The tarball of `perf archive` is a part of perf's cache. This format takes its path. */
+#define KS_ARCHIVE_ADVICE                                                                          \
+	"unpack it with `mkdir DIR && tar xf %s -C DIR`, and give --buildid-dir DIR"
+
 struct ks_search {
 	const char *path;		    /* on its own machine; NULL if unknown */
 	struct ks_build_id build_id;	    /* if known, a file must match it */

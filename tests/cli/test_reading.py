@@ -1,5 +1,4 @@
 """The forms that a recording comes in, whole and damaged."""
-import gzip
 import os
 import pty
 import random
@@ -268,11 +267,6 @@ def test_a_slow_read_shows_progress_on_a_terminal_and_clears_it():
     os.close(terminal)
     os.close(its_other_end)
     assert b"reading" in shown and shown.endswith(b"\r\x1b[K$")
-
-
-def test_a_packed_file_is_named_as_such(tmp_path):
-    path = write(tmp_path / "perf.data.gz", gzip.compress(Recording().as_file()))
-    assert "gzip -dc" in kvmscope("info", path, status=1).stderr
 
 
 def test_throttling_is_told_of(tmp_path):

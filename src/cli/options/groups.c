@@ -3,6 +3,8 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "perfdata/read/magic.h"
+#include "symbols/search.h"
 
 const struct ks_option ks_guest_symbol_options[] = {
 	KS_OPT(struct ks_symbol_options, guestmount, .name = "guestmount", .value = "DIR",
@@ -190,14 +192,22 @@ static int check_paths(const struct ks_option *table, const struct ks_symbol_opt
 		       struct ks_error *err)
 {
 	for (const struct ks_option *option = table; option->kind; option++) {
-		/* perf creates its cache on demand, so that folder need not exist. */
-		if (!option->is_input || !strcmp(option->name, "buildid-dir"))
+		if (!option->is_input)
 			continue;
 
 		const char *path = *(const char *const *)((const char *)symbols + option->offset);
 		bool is_folder = !strcmp(option->value, "DIR");
 		struct stat st;
 
+		if (path && is_folder &&
+		    (ks_file_starts_as(path, ks_is_bzip2) || ks_file_starts_as(path, ks_is_tar)))
+			return ks_fail(err, -ENOTDIR,
+				       "--%s takes a folder, not an archive; if this is from `perf "
+				       "archive`, " KS_ARCHIVE_ADVICE,
+				       option->name, path);
+		/* perf creates its cache on demand, so that folder need not exist. */
+		if (!strcmp(option->name, "buildid-dir"))
+			continue;
 		if (path && (ks_access(path, R_OK) || stat(path, &st)))
 			return ks_fail(err, ks_errno(),
 				       "cannot read %s: %m; check the path after --%s", path,

@@ -1,10 +1,10 @@
 #include "perfdata/read/container.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 
 #include "base/decompress.h"
-#include "base/file.h"
+#include "perfdata/read/magic.h"
+#include "perfdata/read/spool.h"
 
 #define NOT_A_RECORDING "; give -i a file made by `kvmscope record` or `perf record`"
 
@@ -178,64 +178,84 @@ static int read_file_header(struct ks_container *container, struct ks_source *fi
 	return 0;
 }
 
-/* The file form has its features at the end, so piped input is first copied to a temporary file. */
-static int spool(struct ks_container *container, struct ks_source *source, const uint8_t *start,
-		 struct ks_error *err)
+/* @start holds the first @len bytes of @source, and has room for KS_TELLING_BYTES. */
+static int refuse(struct ks_source *source, uint8_t *start, size_t len, struct ks_error *err)
 {
-	const char *folder = getenv("TMPDIR") ?: "/tmp";
-	int fd = container->spool_fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-	int ret = fd < 0 ? ks_errno() : ks_write_all(fd, start, KS_PIPE_HEADER_BYTES);
-	uint8_t piece[1 << 16];
+	if (!len)
+		return ks_fail(err, -EBADMSG, "it is empty" NOT_A_RECORDING);
+	if (ks_is_bzip2((struct ks_span){ start, len }))
+		return ks_fail(err, -EBADMSG,
+			       "it is packed with bzip2. If it is a recording, pipe `bzip2 -dc` to "
+			       "-i -; if it is from `perf archive`, unpack it with `tar xf` into a "
+			       "folder, and give that to --buildid-dir");
 
-	for (ssize_t got; !ret && (got = ks_source_read(source, piece, sizeof(piece)));)
-		ret = got < 0 ? (int)got : ks_write_all(fd, piece, (size_t)got);
-	if (ret)
-		return ks_fail(err, ret, "cannot store the piped file in %s: %s; name it with -i",
-			       folder, strerror(-ret));
-	*source = (struct ks_source){ .fd = fd, .seekable = true, .end = source->offset };
-	return 0;
+	ssize_t more = ks_source_read_all(source, start + len, KS_TELLING_BYTES - len);
+
+	if (more > 0 && ks_is_tar((struct ks_span){ start, len + (size_t)more }))
+		return ks_fail(err, -EBADMSG,
+			       "it is a tar archive; unpack it with `tar xf`, and name the "
+			       "recording or its folder");
+	return ks_fail(err, -EBADMSG, "not a perf.data file" NOT_A_RECORDING);
 }
 
-static bool read_magic(const uint8_t *start, bool *swap)
+/* Reads the first bytes of the recording, which is unpacked if need be, and returns their number.
+ */
+static int read_start(struct ks_container *container, struct ks_source *source, uint8_t *start,
+		      struct ks_error *fault, struct ks_error *err)
 {
-	if (!memcmp(start, KS_OLD_FILE_MAGIC, 8)) {
-		*swap = ks_load_u64(start + 8, false) > UINT32_MAX;
-		return true;
+	ssize_t got = ks_source_read_all(source, start, KS_PIPE_HEADER_BYTES);
+
+	if (got > 0 && ks_compression_name((struct ks_span){ start, (size_t)got })) {
+		KS_TRY(ks_spool(source, (struct ks_span){ start, (size_t)got },
+				&container->spool_fd, fault, err));
+		got = ks_source_read_all(source, start, KS_PIPE_HEADER_BYTES);
 	}
-	*swap = ks_load_u64(start, true) == KS_FILE_MAGIC;
-	return *swap || ks_load_u64(start, false) == KS_FILE_MAGIC;
-}
-
-int ks_container_read(struct ks_container *container, struct ks_source *source,
-		      struct ks_header *header, struct ks_error *err)
-{
-	uint8_t start[KS_PIPE_HEADER_BYTES];
-	ssize_t got = ks_source_read_all(source, start, sizeof(start));
-
-	*container = (struct ks_container){ .data_end = KS_SOURCE_UNBOUNDED, .spool_fd = -1 };
 	if (got < 0)
 		return ks_fail(err, (int)got, "cannot be read: %s", strerror((int)-got));
-	if (!got)
-		return ks_fail(err, -EBADMSG, "it is empty" NOT_A_RECORDING);
-	const char *packer = ks_compression_name((struct ks_span){ start, (size_t)got });
+	return (int)got;
+}
 
-	if (packer)
-		return ks_fail(err, -EBADMSG,
-			       "it is packed with %s; unpack it, or pipe `%s -dc` to -i -", packer,
-			       packer);
-	if (got < (ssize_t)sizeof(start) || !read_magic(start, &header->swap))
-		return ks_fail(err, -EBADMSG, "not a perf.data file" NOT_A_RECORDING);
+static int read_any_form(struct ks_container *container, struct ks_source *source,
+			 struct ks_header *header, struct ks_error *fault, struct ks_error *err)
+{
+	uint8_t bytes[KS_TELLING_BYTES];
+	int got = read_start(container, source, bytes, fault, err);
 
-	uint64_t header_size = ks_load_u64(start + 8, header->swap);
+	KS_TRY(got);
+
+	struct ks_span start = { bytes, (size_t)got };
+
+	if (!ks_read_magic(start, &header->swap))
+		return refuse(source, bytes, start.len, err);
+
+	uint64_t header_size = ks_load_u64(bytes + 8, header->swap);
 
 	container->is_pipe = header_size == KS_PIPE_HEADER_BYTES;
 	if (container->is_pipe)
 		return 0;
+	/* The file form has its features at the end. */
 	if (!source->seekable)
-		KS_TRY(spool(container, source, start, err));
+		KS_TRY(ks_spool(source, start, &container->spool_fd, fault, err));
 	if (read_file_header(container, source, header_size, header, err))
 		return ks_fail_at(err, err->code, err->offset,
 				  "%s, so nothing in it can be read; copy or record it again",
 				  err->msg);
 	return 0;
+}
+
+int ks_container_read(struct ks_container *container, struct ks_source *source,
+		      struct ks_header *header, struct ks_error *err)
+{
+	struct ks_error fault = { 0 };
+
+	*container = (struct ks_container){ .data_end = KS_SOURCE_UNBOUNDED, .spool_fd = -1 };
+
+	int ret = read_any_form(container, source, header, &fault, err);
+
+	/* A fault in the compressed data is the cause of whatever else is wrong. */
+	if (fault.code && ret)
+		return ks_fail(err, fault.code, "%s", fault.msg);
+	if (fault.code)
+		container->damage = fault;
+	return ret;
 }

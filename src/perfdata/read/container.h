@@ -7,7 +7,7 @@ struct ks_container {
 	bool is_pipe;		/* the header's content comes as records */
 	uint64_t data_end;	/* as the header gives it; KS_SOURCE_UNBOUNDED if it does not */
 	struct ks_error damage; /* code 0 if all is well */
-	/* A temporary copy of a file that came through a pipe, or -1. The caller closes it. */
+	/* A temporary copy of a packed or piped file, or -1. The caller closes it. */
 	int spool_fd;
 };
 

@@ -11,10 +11,6 @@
 
 #define READ_BYTES ((size_t)256 << 10)
 
-/* Real recordings compress 5 to 30 times. A far higher ratio marks a decompression bomb. */
-#define MAX_RATIO 2000
-#define FREE_OUTPUT_BYTES ((uint64_t)64 << 20)
-
 struct ks_inflate {
 	struct ks_source *source;
 	bool swap;
@@ -126,8 +122,9 @@ static int decompress(struct ks_inflate *inflate, uint8_t *data, size_t *len, si
 			       ZSTD_getErrorName(ret));
 	inflate->may_have_more = out.pos == room;
 	inflate->produced += out.pos - before;
-	if (inflate->produced > FREE_OUTPUT_BYTES + MAX_RATIO * inflate->source->offset)
-		return ks_fail(err, -E2BIG, "compressed data grows more than %d times", MAX_RATIO);
+	if (ks_is_bomb(inflate->source->offset, inflate->produced))
+		return ks_fail(err, -E2BIG, "compressed data grows more than %d times",
+			       KS_MAX_INFLATION);
 	*len = out.pos;
 	return 1;
 }

@@ -5,6 +5,14 @@
 #include "perfdata/format/format.h"
 #include "perfdata/read/source.h"
 
+/* Real recordings compress 5 to 30 times. A far higher ratio marks a decompression bomb. */
+#define KS_MAX_INFLATION 2000
+
+static inline bool ks_is_bomb(uint64_t packed_bytes, uint64_t plain_bytes)
+{
+	return plain_bytes > ((uint64_t)64 << 20) + KS_MAX_INFLATION * packed_bytes;
+}
+
 /* The least room that ks_inflate_fill() needs. */
 #define KS_INFLATE_MIN_ROOM ((size_t)128 << 10)
 

@@ -30,8 +30,9 @@ struct ks_recording_stats {
 /*
  * The caller owns *out and ends it with ks_recording_free(). "-" is standard input. On return
  * the header holds all that stands before the first sample, whatever the file's form.
+ * @given may also be a folder that holds the recording; see locate.h.
  */
-KS_MUST_CHECK int ks_recording_open(const char *path, enum ks_read_order order,
+KS_MUST_CHECK int ks_recording_open(const char *given, enum ks_read_order order,
 				    struct ks_recording **out, struct ks_error *err);
 /* @data must outlive *out. */
 KS_MUST_CHECK int ks_recording_open_memory(struct ks_span data, enum ks_read_order order,
@@ -39,6 +40,9 @@ KS_MUST_CHECK int ks_recording_open_memory(struct ks_span data, enum ks_read_ord
 /* Opens a live stream in pipe form. @read must be able to deliver the header at once. */
 KS_MUST_CHECK int ks_recording_open_live(ks_read_fn *read, void *context, struct ks_recording **out,
 					 struct ks_error *err);
+
+/* Waits until the writer of a pipe has finished, and keeps what it wrote in a temporary file. */
+KS_MUST_CHECK int ks_recording_await_end(struct ks_recording *rec, struct ks_error *err);
 
 /* Opens a second handle at the start, which must not outlive @rec. Fails for a stream. */
 KS_MUST_CHECK int ks_recording_reopen(const struct ks_recording *rec, struct ks_recording **out,

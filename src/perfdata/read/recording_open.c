@@ -3,10 +3,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/parallel.h"
 #include "perfdata/format/sample.h"
 #include "perfdata/read/folder.h"
+#include "perfdata/read/locate.h"
 #include "perfdata/read/recording_state.h"
+#include "perfdata/read/spool.h"
 
 /* The reordering window. Two rounds of a large host fit, so only a file without rounds fills it. */
 #define WINDOW_BYTES ((size_t)1 << 30)
@@ -91,10 +94,12 @@ static int start(struct ks_recording *rec, struct ks_source *source, struct ks_e
 
 	if (spool_fd >= 0)
 		KS_VEC_PUSH(&rec->fds, spool_fd);
-	if (spool_fd >= 0 && !fstat(spool_fd, &st))
+	if (spool_fd >= 0 && !fstat(spool_fd, &st)) {
 		rec->whole = (struct ks_source){ .fd = spool_fd,
 						 .seekable = true,
 						 .end = (uint64_t)st.st_size };
+		rec->stats.bytes_total = rec->whole.end;
+	}
 	if (ret)
 		return ks_error_prefix(err, "%s", rec->name);
 
@@ -137,9 +142,13 @@ static struct ks_recording *new_recording(const char *name, enum ks_read_order o
 	return rec;
 }
 
-int ks_recording_open(const char *path, enum ks_read_order order, struct ks_recording **out,
+int ks_recording_open(const char *given, enum ks_read_order order, struct ks_recording **out,
 		      struct ks_error *err)
 {
+	KS_AUTO_FREE char *path = NULL;
+
+	KS_TRY(ks_recording_locate(given, &path, err));
+
 	bool is_stdin = !strcmp(path, "-");
 	KS_AUTO(ks_recording) rec = new_recording(is_stdin ? "standard input" : path, order);
 	struct ks_source source;
@@ -151,6 +160,22 @@ int ks_recording_open(const char *path, enum ks_read_order order, struct ks_reco
 	rec->folder = is_folder ? ks_strdup(path) : NULL;
 	KS_TRY(start(rec, &source, err));
 	*out = KS_TAKE(rec);
+	return 0;
+}
+
+int ks_recording_await_end(struct ks_recording *rec, struct ks_error *err)
+{
+	if (rec->whole.seekable || rec->is_live)
+		return 0;
+
+	struct ks_source rest = { .fd = rec->fds.items[0], .end = KS_SOURCE_UNBOUNDED };
+	KS_AUTO_CLOSE int fd = -1;
+
+	if (ks_spool(&rest, (struct ks_span){ 0 }, &fd, NULL, err))
+		return ks_error_prefix(err, "%s", rec->name);
+	/* The scanner reads on from the same descriptor. */
+	if (lseek(fd, 0, SEEK_SET) || dup3(fd, rec->fds.items[0], O_CLOEXEC) < 0)
+		return ks_fail(err, ks_errno(), "cannot read the copy of %s: %m", rec->name);
 	return 0;
 }
 
