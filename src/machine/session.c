@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "kvm/exits/salvage.h"
+#include "machine/events/jit_events.h"
 #include "perfdata/chunks/chunk.h"
 
 static struct ks_session *new_session(struct ks_recording *recording,
@@ -25,6 +26,8 @@ static struct ks_session *new_session(struct ks_recording *recording,
 		session->machines->scan_deadline_ns = 0;
 	}
 	session->machines->written_ns = ks_recording_written_ns(recording);
+	if (session->machines->written_ns)
+		session->machines->recording_path = ks_recording_name(recording);
 	session->machines->gathers_for_host = for_host;
 	session->gathers_evidence = for_host || for_guests;
 	session->scan = ks_sample_scan_new(session->machines, session->gathers_evidence);
@@ -135,6 +138,7 @@ void ks_session_note_faults(const struct ks_session *session)
 
 	if (damage)
 		note_damage(session, damage);
+	ks_jit_note_unfinished(session->machines);
 	if (stats->lost_events)
 		ks_warn(session->notes,
 			"%" PRIu64 " events were lost while recording, so counts are too low; "

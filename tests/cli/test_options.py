@@ -83,6 +83,7 @@ CASES = {
         "--mmap2-buildids": "", "--known-build-ids": f"'{'ab' * 20} /gone/plain'",
         "--symfs": "root | --buildid-all", "--guestmount": None,
         "--guest-data": None, "--guest-samples": None, "--quiet": "", "--verbose": None,
+        "--jit": None, "--sched-stat": None,
     },
     "stat report": {
         "--host": None, "--verbose": "| --guestmount mount",

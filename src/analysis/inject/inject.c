@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include "analysis/inject/inject_jit.h"
+#include "analysis/inject/sched_stat.h"
 #include "analysis/inject/seen_pages.h"
 #include "perfdata/chunks/chunk.h"
 
@@ -13,6 +15,8 @@ struct injection {
 	struct ks_buf added; /* records to write before the current one */
 	const struct ks_machines *machines;
 	bool is_dated;
+	struct ks_jit_injector *jit; /* these two may be NULL */
+	struct ks_sched_stat *sched_stat;
 };
 
 /*
@@ -86,10 +90,18 @@ static KS_NOINLINE int inject_other(struct injection *job, const struct ks_event
 static inline int inject_event(struct injection *job, const struct ks_event *ev,
 			       struct ks_error *err)
 {
+	if (KS_UNLIKELY(job->jit)) {
+		int is_kept = ks_jit_injector_take(job->jit, ev, err);
+
+		if (is_kept <= 0)
+			return is_kept ?: ks_rewriter_add(job->rewriter, &job->added, err);
+	}
 	if (KS_UNLIKELY(ev->type != PERF_RECORD_SAMPLE))
 		return inject_other(job, ev, err);
 	if (job->options->ids == KS_IDS_SAMPLED && ks_seen_pages_add(job->seen, ev))
 		ks_id_injector_for_sample(job->ids, ev, &job->added);
+	if (KS_UNLIKELY(job->sched_stat) && ks_sched_stat_take(job->sched_stat, ev, &job->added))
+		return ks_rewriter_add(job->rewriter, &job->added, err);
 	return copy(job, ev, err);
 }
 
@@ -113,8 +125,11 @@ static int start(struct injection *job, const struct ks_session *session, struct
 
 static int run(struct injection *job, struct ks_session *session, struct ks_error *err)
 {
-	bool needs_machines = job->options->ids != KS_IDS_NONE;
+	bool needs_machines = job->options->ids != KS_IDS_NONE || job->jit;
 
+	/* A compiler buffers its jitdump file, which is whole only once the compiler has ended. */
+	if (job->jit)
+		KS_TRY(ks_recording_await_end(session->recording, err));
 	KS_TRY(start(job, session, err));
 	for (const struct ks_event *ev;
 	     (ev = needs_machines ? ks_session_next(session)
@@ -125,21 +140,26 @@ static int run(struct injection *job, struct ks_session *session, struct ks_erro
 	if (ks_id_injector_feature(job->ids, &job->added))
 		ks_rewriter_set_feature(job->rewriter, KS_FEATURE_BUILD_ID, &job->added);
 	KS_TRY(ks_rewriter_finish(job->rewriter, err));
+	if (job->jit)
+		ks_jit_injector_finish(job->jit);
+	if (job->sched_stat)
+		ks_sched_stat_finish(job->sched_stat);
 	if (!job->options->as_pipe)
 		keep_file_time(job->options->fd, session->machines->written_ns);
 	return 0;
 }
 
-int ks_inject_open(const char *path, enum ks_id_style ids, bool joins,
+int ks_inject_open(const char *path, const struct ks_inject_options *options, bool joins,
 		   const struct ks_symbol_options *symbols, struct ks_notes *notes,
 		   struct ks_session **out, struct ks_error *err)
 {
 	/* In file order, a sample can come before the mapping that it falls in. */
-	enum ks_read_order order =
-		ids == KS_IDS_SAMPLED || joins ? KS_TIME_ORDER_WHOLE : KS_FILE_ORDER;
+	bool needs_order = options->ids == KS_IDS_SAMPLED || joins || options->jit_folder ||
+			   options->merges_sched_stat;
 	struct ks_recording *recording;
 
-	KS_TRY(ks_recording_open(path, order, &recording, err));
+	KS_TRY(ks_recording_open(path, needs_order ? KS_TIME_ORDER_WHOLE : KS_FILE_ORDER,
+				 &recording, err));
 	*out = ks_session_new(recording, symbols, notes);
 	return 0;
 }
@@ -151,7 +171,15 @@ int ks_inject(struct ks_session *session, const struct ks_inject_options *option
 	KS_AUTO(ks_id_injector) ids = ks_id_injector_new(session->machines, options->known_ids);
 	KS_AUTO_FREE struct ks_seen_pages *seen = KS_NEW(struct ks_seen_pages);
 	struct injection job = { options, rewriter, ids, seen, .machines = session->machines };
+	KS_AUTO(ks_jit_injector) jit = NULL;
+	KS_AUTO(ks_sched_stat) sched_stat = NULL;
 
+	if (options->merges_sched_stat)
+		KS_TRY(ks_sched_stat_open(session->header, session->notes, &sched_stat, err));
+	if (options->jit_folder)
+		jit = ks_jit_injector_new(session->machines, ids, options->jit_folder, &job.added);
+	job.jit = jit;
+	job.sched_stat = sched_stat;
 	job.added.swap = session->header->swap;
 
 	int ret = run(&job, session, err);

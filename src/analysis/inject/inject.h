@@ -1,4 +1,4 @@
-/* inject.h - copies a recording, and adds build-ids or a guest's own records on the way. */
+/* inject.h - copies a recording, and on the way adds build-ids, code or a guest's records. */
 #pragma once
 #include "analysis/inject/inject_ids.h"
 #include "analysis/inject/join.h"
@@ -13,7 +13,9 @@ enum ks_id_style {
 struct ks_inject_options {
 	enum ks_id_style ids;
 	const struct ks_known_ids *known_ids;
-	struct ks_join *join; /* may be NULL */
+	struct ks_join *join;	/* may be NULL */
+	const char *jit_folder; /* gets the images of compiled code; NULL to inject none */
+	bool merges_sched_stat;
 
 	int fd;
 	const char *output_name; /* for messages */
@@ -21,9 +23,10 @@ struct ks_inject_options {
 };
 
 /* Opens the input in the order that the job needs. The caller owns *out. */
-KS_MUST_CHECK int ks_inject_open(const char *path, enum ks_id_style ids, bool joins,
-				 const struct ks_symbol_options *symbols, struct ks_notes *notes,
-				 struct ks_session **out, struct ks_error *err);
+KS_MUST_CHECK int ks_inject_open(const char *path, const struct ks_inject_options *options,
+				 bool joins, const struct ks_symbol_options *symbols,
+				 struct ks_notes *notes, struct ks_session **out,
+				 struct ks_error *err);
 
 /* Reads @session to its end, and completes the output. */
 KS_MUST_CHECK int ks_inject(struct ks_session *session, const struct ks_inject_options *options,

@@ -221,8 +221,11 @@ static bool is_cacheable(const struct ks_profile *profile, const struct ks_event
 	const struct ks_dso *dso = origin->frame.place.dso;
 	bool depends_on_time = origin->guest_pid < 0 && dso && dso->stands_for.load;
 	bool depends_on_dump = profile->details & KS_BY_STACK && ks_sample_needs_unwinding(ev);
+	/* A JIT compiler's code changes with no record in the recording. */
+	bool has_jit = origin->thread->process->jit;
 
-	return !ev->attr->from_guest && !mode_in_doubt && !depends_on_time && !depends_on_dump;
+	return !ev->attr->from_guest && !mode_in_doubt && !depends_on_time && !depends_on_dump &&
+	       !has_jit;
 }
 
 static inline void count(struct ks_profile *profile, uint32_t entry, uint64_t period)

@@ -1,5 +1,6 @@
 #include "analysis/inject/inject.h"
 
+#include <libgen.h>
 #include <unistd.h>
 
 #include "analysis/inject/guest_data.h"
@@ -15,7 +16,7 @@ struct inject_args {
 	const char *input, *output, *guest_data;
 	struct ks_strings known_ids;
 	struct ks_symbol_options symbols;
-	bool sampled, mapped, in_mmap2, guest_samples;
+	bool sampled, mapped, in_mmap2, guest_samples, jit, sched_stat;
 };
 
 static const struct ks_option options[] = {
@@ -35,6 +36,10 @@ static const struct ks_option options[] = {
 		   .help = "holds each guest's files under DIR/PID"),
 	KS_OPT_USE(struct inject_args, symbols, ks_host_symbol_options, .pick = "--symfs",
 		   .help = "holds the host's files"),
+	KS_OPT(struct inject_args, jit, .name = "jit", .letter = 'j',
+	       .help = "add the code in jitdump files, for perf and for other machines"),
+	KS_OPT(struct inject_args, sched_stat, .name = "sched-stat", .letter = 's',
+	       .help = "weigh each sched_switch sample by the time that its task then waited"),
 	KS_OPT(struct inject_args, guest_data, .name = "guest-data",
 	       .value = "FILE,PID[,OFFSET[,SCALE]]",
 	       .help = "merge in a recording made inside the guest of this VMM"),
@@ -44,15 +49,14 @@ static const struct ks_option options[] = {
 	KS_OPT_REFUSED("itrace", 0, NO_TRACES),
 	KS_OPT_REFUSED("strip", 0, NO_TRACES),
 	KS_OPT_REFUSED("vm-time-correlation", 0, NO_TRACES),
-	KS_OPT_REFUSED("jit", 'j', "jitdump files are not read; use perf inject for that"),
-	KS_OPT_REFUSED("sched-stat", 's', "for where vCPUs wait, use `kvmscope vcpu`"),
 	{ 0 },
 };
 
 static const struct ks_option_rule rules[] = {
 	{ "--mmap2-buildids", .refuses = "--build-ids --buildid-all" },
 	{ "--guestmount", .needs_one_of = ADDS_IDS },
-	{ "--symfs", .needs_one_of = ADDS_IDS },
+	{ "--symfs", .needs_one_of = ADDS_IDS " --jit" },
+	{ "--guest-data", .refuses = "--jit --sched-stat", .hint = "run inject once for each" },
 	{ 0 },
 };
 
@@ -92,7 +96,7 @@ static int inject(struct ks_cli *cli, const struct inject_args *args,
 	KS_AUTO(ks_join) join = NULL;
 
 	ks_signals_wait_for_pipe(args->input);
-	KS_TRY(ks_inject_open(args->input, wanted->ids, guest->guest_path, &args->symbols,
+	KS_TRY(ks_inject_open(guest->host_path, wanted, guest->guest_path, &args->symbols,
 			      &cli->notes, &session, err));
 	if (guest->guest_path)
 		KS_TRY(ks_join_open(guest, session->header, &cli->notes, &join, err));
@@ -112,7 +116,10 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_AUTO_FREE char *guest_data = args->guest_data ? ks_strdup(args->guest_data) : NULL;
 	struct ks_join_options guest = { .host_path = args->input,
 					 .with_samples = args->guest_samples };
-	struct ks_inject_options wanted = { .ids = choose_ids(args), .known_ids = &known };
+	struct ks_inject_options wanted = { .ids = choose_ids(args),
+					    .known_ids = &known,
+					    .merges_sched_stat = args->sched_stat };
+	KS_AUTO_FREE char *output = ks_strdup(args->output);
 
 	KS_VEC_FOR_EACH(item, &args->known_ids)
 		KS_TRY(ks_known_ids_add(&known, *item, err));
@@ -121,15 +128,17 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	else if (args->guest_samples)
 		return ks_fail(err, -EINVAL, "--guest-samples needs --guest-data");
 	KS_TRY(ks_check_symbol_options(&args->symbols, err));
-	KS_VEC_PUSH(cli->inputs, args->input);
+	if (args->jit)
+		wanted.jit_folder = ks_path_is_stream(output) ? "." : dirname(output);
+	KS_TRY(ks_cli_add_recording(cli, &guest.host_path, err));
 	if (guest.guest_path)
-		KS_VEC_PUSH(cli->inputs, guest.guest_path);
+		KS_TRY(ks_cli_add_recording(cli, &guest.guest_path, err));
 	return inject(cli, args, &guest, &wanted, err);
 }
 
 const struct ks_command ks_cmd_inject = {
 	.name = "inject",
-	.summary = "copy a recording, adding build-ids or a guest's own records",
+	.summary = "copy a recording, adding build-ids, compiled code or a guest's own records",
 	.topic = KS_TOPIC_OTHER,
 	.examples = {
 		{ "add build-ids to a stream",
@@ -137,6 +146,10 @@ const struct ks_command ks_cmd_inject = {
 		  "kvmscope --host report -i -" },
 		{ "turn a pipe recording, or an unfinished one, into a whole file",
 		  "kvmscope inject -i killed.data -o repaired.data" },
+		{ "let perf name the code that a JIT compiler made",
+		  "kvmscope inject --jit -i perf.data -o jitted.data" },
+		{ "show where tasks sleep, and for how long",
+		  "kvmscope inject -s -i sched.data -o sleeps.data" },
 		{ "merge in what was recorded inside the VM of process 4321",
 		  "kvmscope inject -i host.data -o both.data --guest-data=guest.data,4321 "
 		  "--guest-samples" },

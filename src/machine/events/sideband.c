@@ -4,6 +4,8 @@
 
 #include "base/text.h"
 #include "machine/events/chunks.h"
+#include "machine/events/jit_events.h"
+#include "machine/model/jit.h"
 #include "machine/model/modules.h"
 #include "machine/model/vcpu_names.h"
 
@@ -105,8 +107,12 @@ static void apply_user_mmap(struct ks_machines *machines, struct ks_machine *mac
 		mapping.dso->inode = mmap->inode;
 		machines->last_mapping_ns = KS_MAX(machines->last_mapping_ns, ev->time_ns);
 	}
-	ks_maps_insert(&ks_machine_thread(machines, machine, mmap->pid, mmap->tid)->process->maps,
-		       mapping);
+
+	struct ks_process *process =
+		ks_machine_thread(machines, machine, mmap->pid, mmap->tid)->process;
+
+	if (machine != machines->host || !ks_jit_take_mmap(machines, process, ev, &mapping))
+		ks_maps_insert(&process->maps, mapping);
 }
 
 static void apply_ksymbol(struct ks_machines *machines, const struct ks_event *ev)
@@ -165,9 +171,13 @@ static void apply_fork(struct ks_machines *machines, const struct ks_event *ev)
 	const struct ks_thread *parent =
 		ks_machine_thread(machines, machine, task->parent_pid, task->parent_tid);
 
-	if (task->pid != task->parent_pid)
-		ks_process_inherit(machines, ks_machine_add_process(machines, machine, task->pid),
-				   parent->process);
+	if (task->pid != task->parent_pid) {
+		struct ks_process *child = ks_machine_add_process(machines, machine, task->pid);
+
+		ks_process_inherit(machines, child, parent->process);
+		if (parent->process->jit)
+			ks_jit_inherit(machines, child, parent->process, ev->time_ns);
+	}
 	ks_machine_new_thread(machines, machine, task->pid, task->tid)->comm = parent->comm;
 }
 
@@ -253,6 +263,9 @@ void ks_machines_apply(struct ks_machines *machines, const struct ks_event *ev)
 		break;
 	case PERF_RECORD_KSYMBOL:
 		apply_ksymbol(machines, ev);
+		break;
+	case KS_RECORD_TIME_CONV:
+		ks_jit_take_time_conv(machines, ev);
 		break;
 	case KS_RECORD_BUILD_ID:
 		apply_file_id(machines, &ev->file_id);

@@ -1,6 +1,7 @@
 #include "machine/model/machine.h"
 
 #include "base/text.h"
+#include "machine/model/jit.h"
 #include "machine/model/programs.h"
 #include "program/names/stripped.h"
 #include "symbols/folder_index.h"
@@ -155,6 +156,8 @@ void ks_process_inherit(struct ks_machines *machines, struct ks_process *child,
 
 void ks_process_unmap_all(struct ks_machines *machines, struct ks_process *process)
 {
+	if (process->jit)
+		ks_jit_forget(machines, process);
 	ks_maps_fini(&process->maps);
 	machines->inherited_mappings -= process->inherited;
 	process->inherited = 0;
@@ -376,6 +379,7 @@ void ks_machines_free(struct ks_machines *machines)
 		return;
 	ks_machines_keep_only(machines, &(struct ks_map){ 0 });
 	ks_programs_free(machines->programs);
+	ks_jit_free(machines->jit);
 	free(machines->all.items);
 	free(machines->dsos.items);
 	free(machines->processes.items);

@@ -127,9 +127,10 @@ struct ks_kernel {
 struct ks_process {
 	int32_t pid;
 	uint32_t live_threads;
-	struct ks_maps maps;   /* dropped a while after its last thread has exited */
-	size_t inherited;      /* how many mappings were copied from its parent */
-	struct ks_machine *vm; /* the VM that it runs, once that is known */
+	struct ks_maps maps;	    /* dropped a while after its last thread has exited */
+	size_t inherited;	    /* how many mappings were copied from its parent */
+	struct ks_machine *vm;	    /* the VM that it runs, once that is known */
+	struct ks_jit_process *jit; /* NULL unless it has a JIT compiler's code; see jit.h */
 };
 
 struct ks_thread {
@@ -203,7 +204,8 @@ struct ks_given_files {
 struct ks_machines {
 	const struct ks_header *header;
 	struct ks_symbol_options options;
-	const char *folder; /* of a recording in directory form; else NULL */
+	const char *folder;	    /* of a recording in directory form; else NULL */
+	const char *recording_path; /* NULL for a stream */
 	struct ks_notes *notes;
 	uint64_t written_ns; /* since 1970: when the recording's file was written; 0 if unknown */
 	struct ks_clock_chunk clock; /* the latest; all zeroes if there was none */
@@ -241,6 +243,7 @@ struct ks_machines {
 	bool gathers_for_host; /* collect evidence about the host's kernel too */
 
 	struct ks_programs *programs; /* NULL until a stack is unwound; see programs.h */
+	struct ks_jit *jit;	      /* NULL until it is needed; see jit.h */
 	struct ks_map readable_names; /* demangled names, by the mangled one's address */
 	struct ks_string_pool strings;
 };

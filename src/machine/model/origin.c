@@ -1,6 +1,7 @@
 #include "machine/model/origin.h"
 
 #include "kvm/exits/binding.h"
+#include "machine/model/jit.h"
 #include "machine/model/late_loads.h"
 #include "machine/model/modules.h"
 
@@ -111,6 +112,9 @@ struct ks_frame ks_origin_locate(struct ks_machines *machines, const struct ks_o
 
 	const struct ks_mapping *mapping = maps ? ks_maps_find(maps, ip) : NULL;
 
+	if (mode == KS_MODE_HOST_USER && KS_UNLIKELY(origin->thread->process->jit))
+		mapping = ks_jit_find(machines, origin->thread->process, origin->time_ns, ip,
+				      mapping);
 	if (mapping)
 		frame.place =
 			(struct ks_place){ mapping->dso, ip - mapping->start + mapping->offset };

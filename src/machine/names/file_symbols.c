@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <sys/utsname.h>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "machine/names/loaders.h"
 #include "program/names/stripped.h"
@@ -265,11 +266,26 @@ static void load_running_module(struct ks_dso *dso)
 	dso->source = KS_TAKE(file.path);
 }
 
-static void explain_miss(struct ks_dso *dso, const struct ks_search *search,
-			 const struct ks_found *found)
+/* Returns the path at which `perf archive` has left this recording's files, or NULL. */
+static char *unused_archive(const struct ks_machines *machines)
 {
-	dso->doubt_matters = found->unscanned || found->miss.code == -ESTALE;
-	if (found->unscanned)
+	if (!machines->recording_path || machines->options.buildid_dir)
+		return NULL;
+
+	KS_AUTO_FREE char *path = ks_format("%s.tar.bz2", machines->recording_path);
+
+	return ks_access(path, R_OK) ? NULL : KS_TAKE(path);
+}
+
+static void explain_miss(const struct ks_machines *machines, struct ks_dso *dso,
+			 const struct ks_search *search, const struct ks_found *found)
+{
+	KS_AUTO_FREE char *archive = dso->build_id.len ? unused_archive(machines) : NULL;
+
+	dso->doubt_matters = archive || found->unscanned || found->miss.code == -ESTALE;
+	if (archive)
+		dso->doubt = ks_format("perf's archive may have it; " KS_ARCHIVE_ADVICE, archive);
+	else if (found->unscanned)
 		dso->doubt =
 			ks_format("%s is too large, deep or slow to search to its end; put the "
 				  "file at %s%s",
@@ -325,7 +341,7 @@ void ks_load_file_symbols(const struct ks_machines *machines, struct ks_dso *dso
 	if (found.image || found.debug)
 		take_files(machines, dso, &found);
 	else
-		explain_miss(dso, &search, &found);
+		explain_miss(machines, dso, &search, &found);
 }
 
 /* perf lists each file of one path with its build-id, but not which mappings were of which. */

@@ -2,6 +2,7 @@
 
 #include <elf.h>
 
+#include "machine/model/jit.h"
 #include "machine/model/programs.h"
 #include "machine/names/loaders.h"
 #include "program/unwinder.h"
@@ -12,6 +13,7 @@
 struct dumped_thread {
 	struct ks_machines *machines;
 	const struct ks_maps *maps;
+	const struct ks_process *compiler; /* the process, if it has a JIT compiler's code */
 	uint64_t sp;
 	struct ks_span stack;
 };
@@ -40,8 +42,11 @@ static bool find_code(void *context, uint64_t address, struct ks_code_place *out
 	const struct dumped_thread *thread = context;
 	const struct ks_mapping *mapping = ks_maps_find(thread->maps, address);
 
-	if (!mapping)
-		return false;
+	/* `inject --jit` drops the mappings of memory that holds compiled code. */
+	if (!mapping) {
+		*out = (struct ks_code_place){ .offset = address, .is_generated = true };
+		return thread->compiler && ks_jit_overlaps(thread->compiler, address, address + 1);
+	}
 
 	struct ks_dso *dso = mapping->dso;
 
@@ -102,6 +107,8 @@ static size_t unwind_dump(struct ks_machines *machines, const struct ks_origin *
 	struct dumped_thread thread = { machines, origin->user_maps, .stack = dump->stack };
 	uint64_t ip;
 
+	if (origin->machine == machines->host && origin->thread->process->jit)
+		thread.compiler = origin->thread->process;
 	if (!abi || dump->abi != PERF_SAMPLE_REGS_ABI_64) {
 		ks_warn(machines->notes,
 			"only the stacks of x86-64 and arm64 programs are unwound; "
