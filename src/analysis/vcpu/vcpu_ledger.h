@@ -22,6 +22,7 @@ struct ks_ledger_cpu {
 	struct ks_ledger_task *current; /* NULL if unknown */
 	uint64_t last_event_ns;		/* the time of its latest event */
 	uint64_t idle_booked_ns;	/* idle time is charged up to here */
+	bool is_unwatched;		/* its switches are left out of the recording for now */
 	struct ks_wake_cpu wakes;
 };
 

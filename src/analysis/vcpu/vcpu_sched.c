@@ -5,8 +5,8 @@
 /* An unstable scheduler clock is kept within a tick of the true time. */
 #define CLOCK_SLACK_NS (10 * KS_NS_PER_MS)
 
-static void switch_cpu(struct ks_vcpu_tracker *tracker, int32_t number,
-		       struct ks_tracked_task *task, uint64_t time_ns)
+void ks_tracker_switch_cpu(struct ks_vcpu_tracker *tracker, int32_t number,
+			   struct ks_tracked_task *task, uint64_t time_ns)
 {
 	struct ks_ledger_cpu *cpu = &tracker->ledger.cpus.items[number];
 
@@ -28,11 +28,12 @@ static struct ks_tracked_task *running_task(struct ks_vcpu_tracker *tracker, int
 	struct ks_tracked_task *task = ks_tracker_task(tracker, tid);
 
 	/* With no switch since the start or the last gap, the task has been running all along. */
-	if (cpu->current)
-		switch_cpu(tracker, number, task, tracker->now_ns);
+	if (cpu->current || cpu->is_unwatched)
+		ks_tracker_switch_cpu(tracker, number, task, tracker->now_ns);
 	else
 		ks_timeslice_at(&cpu->history, cpu->history.count - 1)->task = cpu->current =
 			&task->base;
+	cpu->is_unwatched = false;
 	return task;
 }
 
@@ -112,7 +113,7 @@ void ks_tracker_on_switch(struct ks_vcpu_tracker *tracker, const struct ks_field
 	ks_thread_switch_out(tracker, prev, prev_state);
 	switch_out(tracker, prev, ev->cpu, !(prev_state & KS_SLEEP_STATES));
 	switch_in(tracker, next, ev->cpu);
-	switch_cpu(tracker, ev->cpu, next, tracker->now_ns);
+	ks_tracker_switch_cpu(tracker, ev->cpu, next, tracker->now_ns);
 }
 
 static void on_wake(struct ks_vcpu_tracker *tracker, struct ks_tracked_task *task, int32_t cpu,
@@ -165,7 +166,7 @@ void ks_tracker_on_timer(struct ks_vcpu_tracker *tracker, bool begins, const str
 
 	cpu->wakes.in_timer = begins && tracker->events.has[KS_ON_TIMER_END];
 	/* On a CPU that never switches, only the tick shows what runs. */
-	if (KS_UNLIKELY(!cpu->current) && ev->tid >= 0)
+	if (KS_UNLIKELY(!cpu->current) && !cpu->is_unwatched && ev->tid >= 0)
 		running_task(tracker, ev->cpu, ev->tid);
 }
 
@@ -232,8 +233,8 @@ void ks_tracker_on_gap(struct ks_vcpu_tracker *tracker, int32_t number)
 
 		if (!everywhere && at != number)
 			continue;
-		switch_cpu(tracker, at, NULL, cpu->last_event_ns);
-		switch_cpu(tracker, at, NULL, tracker->now_ns);
+		ks_tracker_switch_cpu(tracker, at, NULL, cpu->last_event_ns);
+		ks_tracker_switch_cpu(tracker, at, NULL, tracker->now_ns);
 		cpu->last_event_ns = tracker->now_ns;
 		cpu->wakes = (struct ks_wake_cpu){ 0 };
 	}

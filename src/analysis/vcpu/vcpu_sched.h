@@ -2,6 +2,9 @@
 #pragma once
 #include "analysis/vcpu/vcpu_threads.h"
 
+/* From @time_ns on, CPU @number runs @task, or with NULL something unknown. */
+void ks_tracker_switch_cpu(struct ks_vcpu_tracker *tracker, int32_t number,
+			   struct ks_tracked_task *task, uint64_t time_ns);
 void ks_tracker_on_switch(struct ks_vcpu_tracker *tracker, const struct ks_field *fields,
 			  const struct ks_event *ev);
 /* Handles a wake-up or a migration. */

@@ -26,6 +26,7 @@ struct ks_event_spec {
 	const char *unit;	     /* of a count times @scale; NULL for plain counts */
 	double scale;
 	const char *system, *format; /* of a tracepoint */
+	uint64_t bpf_id; /* if set, BPF gives its samples, with this id, and no counter is opened */
 	enum ks_tool_event tool;
 	size_t origin;	    /* which -e named it, from 1; 0 for the command's own */
 	const char *filter; /* of a tracepoint, in the kernel's syntax; may be NULL */

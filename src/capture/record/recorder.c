@@ -5,6 +5,7 @@
 #include "capture/events/host_features.h"
 #include "capture/events/preamble.h"
 #include "capture/host/diagnosis.h"
+#include "capture/record/bpf_events.h"
 #include "capture/record/late_cpus.h"
 #include "capture/synthesize/bpf_symbols.h"
 #include "capture/synthesize/cgroup_records.h"
@@ -25,6 +26,7 @@ struct ks_recorder {
 	struct ks_target target;
 	struct ks_header header;
 	struct ks_sampling sampling;
+	struct ks_bpf_events *bpf_events; /* NULL if all come from perf_event */
 	struct ks_late_cpus *late_cpus;
 	bool has_started, is_sampling;
 	uint64_t guest_time_ns; /* at the start */
@@ -39,6 +41,7 @@ void ks_recorder_free(struct ks_recorder *recorder)
 	ks_stream_free(recorder->stream);
 	ks_vm_log_free(recorder->vm_log);
 	ks_auto_close(&recorder->sampling.epoll_fd);
+	ks_bpf_events_free(recorder->bpf_events);
 	ks_late_cpus_free(recorder->late_cpus);
 	ks_counters_fini(&recorder->sampling.counters);
 	ks_header_fini(&recorder->header);
@@ -82,6 +85,31 @@ static void complete_content(struct ks_recorder *recorder)
 int ks_recorder_wake_on(struct ks_recorder *recorder, int fd, struct ks_error *err)
 {
 	return ks_sampling_wake_on(&recorder->sampling, fd, err);
+}
+
+/* What keeps BPF out may keep perf_event out too, so it is told only once that has worked. */
+static int open_events(struct ks_recorder *recorder, struct ks_error *err)
+{
+	struct ks_record_content *content = &recorder->options.content;
+	struct ks_error why_no_bpf = { 0 };
+
+	if (recorder->options.tries_bpf)
+		recorder->bpf_events =
+			ks_bpf_events_open(&recorder->sampling, recorder->vms, &why_no_bpf);
+	if (recorder->bpf_events) {
+		content->chose_clock = true;
+		content->clock = CLOCK_MONOTONIC;
+	}
+	choose_clock(recorder);
+	complete_content(recorder);
+	KS_TRY(ks_sampling_open(&recorder->sampling, err));
+	if (why_no_bpf.code)
+		ks_warn(recorder->notes,
+			"%s; recording through perf_event instead, which costs more with each exit",
+			why_no_bpf.msg);
+	return recorder->bpf_events
+		       ? ks_recorder_wake_on(recorder, ks_bpf_events_fd(recorder->bpf_events), err)
+		       : 0;
 }
 
 /* To perf, a record with no id has the layout of the first event. */
@@ -146,9 +174,7 @@ int ks_recorder_open(const struct ks_record_options *options, struct ks_event_li
 		ks_vms_watch(&recorder->own_vms);
 	KS_TRY(ks_target_init(&recorder->target, &options->target, recorder->vms, err));
 	ks_target_narrow_to_cgroups(&recorder->target, &recorder->events);
-	choose_clock(recorder);
-	complete_content(recorder);
-	KS_TRY(ks_sampling_open(&recorder->sampling, err));
+	KS_TRY(open_events(recorder, err));
 	if (ks_vms_fd(recorder->vms) >= 0)
 		KS_TRY(ks_recorder_wake_on(recorder, ks_vms_fd(recorder->vms), err));
 
@@ -260,6 +286,7 @@ void ks_recorder_begin_sampling(struct ks_recorder *recorder)
 {
 	recorder->guest_time_ns = guest_time_ns(&recorder->target);
 	ks_counters_start(&recorder->sampling.counters);
+	ks_bpf_events_start(recorder->bpf_events);
 	ks_late_cpus_start(recorder->late_cpus);
 	recorder->is_sampling = true;
 }
@@ -296,6 +323,7 @@ static int write_preamble(struct ks_recorder *recorder, struct ks_error *err)
 	list_target(recorder, &pids);
 	describe_host(recorder, &pids, &preamble);
 	ks_vm_log_describe_again(recorder->vm_log, &preamble);
+	ks_bpf_events_describe(recorder->bpf_events, &preamble);
 	KS_VEC_FOR_EACH(annotator, &recorder->annotators)
 		if (annotator->describe)
 			annotator->describe(annotator->context, recorder, &preamble);
@@ -357,6 +385,7 @@ int ks_recorder_collect(struct ks_recorder *recorder, struct ks_error *err)
 	ks_counters_drain(&recorder->sampling.counters, records);
 	ks_late_cpus_round(recorder->late_cpus, records);
 	ks_stack_dumps_trim(records, &recorder->header.attrs);
+	ks_bpf_events_round(recorder->bpf_events, recorder->stream, recorder->vm_log);
 	log_vms(recorder, records);
 	KS_VEC_FOR_EACH(annotator, &recorder->annotators)
 		if (annotator->round)
@@ -377,6 +406,7 @@ bool ks_recorder_target_is_gone(const struct ks_recorder *recorder)
 int ks_recorder_finish(struct ks_recorder *recorder, struct ks_error *err)
 {
 	ks_late_cpus_finish(recorder->late_cpus, ks_stream_records(recorder->stream));
+	ks_bpf_events_stop(recorder->bpf_events);
 	ks_counters_stop(&recorder->sampling.counters);
 	KS_TRY(ks_recorder_collect(recorder, err));
 	KS_VEC_FOR_EACH(annotator, &recorder->annotators)

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "capture/events/refusals.h"
+#include "capture/record/bpf_samples.h"
 #include "perfdata/format/stack_dump.h"
 #include "program/abi.h"
 
@@ -14,6 +15,8 @@
 #define GUEST_STACKS_FREQUENCY_HZ 499
 #define SAMPLING_RING_BYTES ((size_t)512 << 10)
 #define TRACING_RING_BYTES ((size_t)4 << 20)
+/* Beside BPF, only the interrupts that are raised in guests are left to perf_event. */
+#define INTERRUPTS_RING_BYTES ((size_t)1 << 20)
 /* At 4000 Hz, this holds the stack dumps of half a second. */
 #define DUMPING_RING_BYTES ((size_t)16 << 20)
 #define TRACKER_RING_BYTES ((size_t)256 << 10)
@@ -120,6 +123,27 @@ static struct perf_event_attr sampling_attr(const struct ks_sampling *sampling,
 	if (spec->most_precise && !attr.exclude_guest)
 		attr.precise_ip = 0;
 	return attr;
+}
+
+bool ks_sampling_is_plain(const struct ks_sampling *sampling, const struct ks_event_spec *spec)
+{
+	struct perf_event_attr attr = sampling_attr(sampling, spec);
+
+	return attr.sample_type == (KS_BPF_SAMPLE_TYPE | PERF_SAMPLE_PERIOD) && !attr.freq &&
+	       attr.sample_period == 1 && !attr.exclude_kernel && !spec->filter && !spec->cgroup;
+}
+
+static void add_bpf_event(const struct ks_sampling *sampling, const struct ks_event_spec *spec)
+{
+	struct perf_event_attr attr = sampling_attr(sampling, spec);
+
+	attr.size = sizeof(attr);
+	attr.sample_type = KS_BPF_SAMPLE_TYPE;
+	attr.read_format = PERF_FORMAT_ID;
+	attr.sample_id_all = attr.use_clockid = 1;
+	attr.clockid = sampling->options->content.clock;
+	ks_attrs_add_id(sampling->attrs, ks_attrs_add(sampling->attrs, &attr, spec->name, false),
+			spec->bpf_id);
 }
 
 static struct perf_event_attr tracker_attr(const struct ks_record_content *content)
@@ -253,10 +277,15 @@ static void widen_if_too_many(const struct ks_sampling *sampling)
 static size_t default_ring_pages(const struct ks_sampling *sampling)
 {
 	size_t bytes = SAMPLING_RING_BYTES;
+	bool bpf_has_scheduler = false;
 
 	KS_VEC_FOR_EACH(spec, &sampling->events->specs)
-		if (spec->attr.type == PERF_TYPE_TRACEPOINT)
-			bytes = TRACING_RING_BYTES;
+		bpf_has_scheduler |= spec->bpf_id && spec->whole_host;
+	KS_VEC_FOR_EACH(spec, &sampling->events->specs)
+		if (spec->attr.type == PERF_TYPE_TRACEPOINT && !spec->bpf_id)
+			bytes = KS_MAX(bytes, bpf_has_scheduler && !spec->origin
+						      ? INTERRUPTS_RING_BYTES
+						      : TRACING_RING_BYTES);
 	if (ks_sampling_dumps_stacks(sampling))
 		bytes = DUMPING_RING_BYTES;
 	while (bytes > SAMPLING_RING_BYTES &&
@@ -328,8 +357,12 @@ int ks_sampling_open(struct ks_sampling *sampling, struct ks_error *err)
 		ks_attrs_fini(attrs);
 		*attrs = (struct ks_attrs){ 0 };
 		widen_if_too_many(sampling);
-		KS_VEC_FOR_EACH(spec, &sampling->events->specs)
-			KS_TRY(open_sampling_event(sampling, spec, err));
+		KS_VEC_FOR_EACH(spec, &sampling->events->specs) {
+			if (spec->bpf_id)
+				add_bpf_event(sampling, spec);
+			else
+				KS_TRY(open_sampling_event(sampling, spec, err));
+		}
 		KS_TRY(open_tracker(sampling, err));
 	} while (ks_target_has_grown(sampling->target, sampling->notes));
 	counters->tracker = attrs->list.items[attrs->list.len - 1];

@@ -23,6 +23,9 @@ struct ks_sampling {
  */
 KS_MUST_CHECK int ks_sampling_open(struct ks_sampling *sampling, struct ks_error *err);
 
+/* Whether every hit of the tracepoint @spec is to give a sample that holds nothing optional. */
+bool ks_sampling_is_plain(const struct ks_sampling *sampling, const struct ks_event_spec *spec);
+
 /* Makes @epoll_fd readable whenever @fd is. */
 KS_MUST_CHECK int ks_sampling_wake_on(const struct ks_sampling *sampling, int fd,
 				      struct ks_error *err);

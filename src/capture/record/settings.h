@@ -29,6 +29,7 @@ struct ks_record_options {
 	bool only_user_frames, only_kernel_frames; /* of the host's stacks */
 	uint32_t dump_bytes; /* of the host's user stacks, for DWARF; 0: follow frame pointers */
 	size_t ring_pages;   /* a power of two */
+	bool tries_bpf; /* for the events of KVM and the scheduler that the command itself adds */
 	struct ks_record_content content;
 	struct ks_symbol_options symbols;
 

@@ -12,6 +12,7 @@ struct ks_sink {
 	/*
 	 * @tail holds the names that are new, and ends with FINISHED_ROUND. The first round is the
 	 * preamble: it describes the events and the host, and every later round depends on it.
+	 * A later round may come in two calls, of which the first has an empty @tail.
 	 */
 	int (*write_round)(void *context, struct ks_span records, struct ks_span tail,
 			   struct ks_error *err);

@@ -13,6 +13,7 @@
 struct ks_stream {
 	struct ks_header *header;
 	struct ks_buf records;
+	struct ks_repeats repeats;
 
 	struct ks_buf feed; /* read by the session, up to @fed */
 	size_t fed;
@@ -72,6 +73,7 @@ void ks_stream_free(struct ks_stream *stream)
 	ks_session_free(stream->session);
 	ks_buf_fini(&stream->feed);
 	ks_buf_fini(&stream->records);
+	ks_buf_fini(&stream->repeats.samples);
 	free(stream);
 }
 
@@ -141,15 +143,36 @@ struct ks_buf *ks_stream_records(struct ks_stream *stream)
 	return &stream->records;
 }
 
+struct ks_repeats *ks_stream_repeats(struct ks_stream *stream)
+{
+	const struct ks_session *session = stream->session;
+
+	return stream->names && session->observers.len == 1 && !session->scan ? &stream->repeats
+									      : NULL;
+}
+
+uint64_t ks_stream_samples(const struct ks_stream *stream)
+{
+	return ks_recording_stats(stream->session->recording)->records[PERF_RECORD_SAMPLE] +
+	       stream->repeats.count;
+}
+
 /* The new names go before the round's end, so that a reader has them when it needs them. */
 int ks_stream_write(struct ks_stream *stream, struct ks_span records, struct ks_error *err)
 {
+	struct ks_buf *repeats = &stream->repeats.samples;
 	KS_SCOPED(ks_buf) tail = { 0 };
 
 	ks_symbol_log_flush(stream->names, ks_stream_chunk_id(stream), &tail);
 	if (!records.len && !tail.len)
 		return 0;
 	ks_encode_mark(&tail, KS_RECORD_FINISHED_ROUND);
+	if (repeats->len) {
+		KS_TRY(stream->sink.write_round(stream->sink.context, records,
+						(struct ks_span){ tail.items, 0 }, err));
+		records = (struct ks_span){ repeats->items, repeats->len };
+		repeats->len = 0;
+	}
 	return stream->sink.write_round(stream->sink.context, records,
 					(struct ks_span){ tail.items, tail.len }, err);
 }
@@ -157,10 +180,11 @@ int ks_stream_write(struct ks_stream *stream, struct ks_span records, struct ks_
 /* One burst of events must not set the use of memory for good. */
 static void shrink_buffers(struct ks_stream *stream)
 {
-	if (KS_MAX(stream->feed.cap, stream->records.cap) >
+	if (KS_MAX(KS_MAX(stream->feed.cap, stream->records.cap), stream->repeats.samples.cap) >
 	    4 * stream->largest_round + SPARE_BYTES) {
 		ks_buf_shrink(&stream->feed);
 		ks_buf_shrink(&stream->records);
+		ks_buf_shrink(&stream->repeats.samples);
 	}
 	/* Always trim: a block that the burst filled may have been in use at the last sweep. */
 	ks_recording_trim(stream->session->recording);
@@ -172,6 +196,7 @@ int ks_stream_end_round(struct ks_stream *stream, struct ks_error *err)
 	struct ks_buf spent = stream->feed;
 	size_t size = stream->records.len;
 
+	stream->largest_round = KS_MAX(stream->largest_round, size + stream->repeats.samples.len);
 	stream->feed = stream->records;
 	stream->records = spent;
 	stream->records.len = stream->fed = 0;
@@ -180,7 +205,6 @@ int ks_stream_end_round(struct ks_stream *stream, struct ks_error *err)
 	ks_session_run(stream->session);
 	if (stream->names)
 		KS_TRY(ks_stream_write(stream, (struct ks_span){ stream->feed.items, size }, err));
-	stream->largest_round = KS_MAX(stream->largest_round, size);
 	if (ks_sweeper_is_due(&stream->sweeper)) {
 		shrink_buffers(stream);
 		ks_sweeper_run(&stream->sweeper, stream->session);

@@ -33,6 +33,21 @@ KS_MUST_CHECK int ks_stream_write(struct ks_stream *stream, struct ks_span recor
 /* Append whole records to this buffer. What an observer appends goes into the next round. */
 struct ks_buf *ks_stream_records(struct ks_stream *stream);
 
+/* Samples that need no name and tell of no thread beyond what their round's records do. */
+struct ks_repeats {
+	struct ks_buf samples;
+	uint64_t count; /* in all rounds */
+};
+
+/*
+ * What is appended here goes straight to the sink, which costs a fraction of reading it. Returns
+ * NULL if there is no sink, or if something besides the names observes the session.
+ */
+struct ks_repeats *ks_stream_repeats(struct ks_stream *stream);
+
+/* Returns how many samples have been read or repeated so far. */
+uint64_t ks_stream_samples(const struct ks_stream *stream);
+
 /* Writes out what was appended, and gives the observers all that is now known to be in order. */
 KS_MUST_CHECK int ks_stream_end_round(struct ks_stream *stream, struct ks_error *err);
 

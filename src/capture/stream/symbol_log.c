@@ -187,7 +187,9 @@ static void add_stack(struct ks_symbol_log *log, const struct ks_event *sample)
 void ks_symbol_log_add_sample(struct ks_symbol_log *log, const struct ks_event *sample)
 {
 	log->time_ns = sample->time_ns;
-	add_stack(log, sample);
+	/* BPF's samples have no address of the host. */
+	if (sample->sample.ip || sample->sample.callchain.len || sample->sample.rest.len)
+		add_stack(log, sample);
 	/* An exit also holds the guest's instruction pointer. */
 	if (sample->attr == log->exit_ip.attr) {
 		uint64_t ip = ks_field_u64(&log->exit_ip.field, sample->sample.raw);

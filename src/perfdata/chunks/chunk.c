@@ -2,6 +2,7 @@
 
 #include "perfdata/chunks/memory_chunks.h"
 #include "perfdata/chunks/wait_chunks.h"
+#include "perfdata/chunks/watch_chunks.h"
 
 #include "perfdata/chunks/device_chunks.h"
 
@@ -107,6 +108,13 @@ static const struct chunk_layout {
 					       FIELD(vcpu_asleep, halted) } },
 	[KS_CHUNK_VMM_THREAD] = { .fields = { FIELD(vmm_thread, pid), FIELD(vmm_thread, tid),
 					      FIELD(vmm_thread, cpu), FIELD(vmm_thread, state) } },
+	[KS_CHUNK_UNWATCHED] = { .fields = { FIELD(unwatched, cpu) } },
+	[KS_CHUNK_WATCHED] = { .fields = { FIELD(watched, cpu), FIELD(watched, tid),
+					   FIELD(watched, comm) } },
+	[KS_CHUNK_UNWATCHED_IDLE] = { .fields = { FIELD(unwatched_idle, cpu),
+						  FIELD(unwatched_idle, span_ns),
+						  FIELD(unwatched_idle, idle_ns) } },
+	[KS_CHUNK_FOLLOWED] = { .fields = { FIELD(followed, pid) } },
 	[KS_CHUNK_VCPU_QUOTA] = { .fields = { FIELD(vcpu_quota, tid), FIELD(vcpu_quota, group) } },
 	[KS_CHUNK_THROTTLE] = { .fields = { FIELD(throttle, group), FIELD(throttle, until_ns),
 					    FIELD(throttle, throttled_ns),

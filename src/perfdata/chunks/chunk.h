@@ -52,6 +52,10 @@ enum ks_chunk_kind {
 	KS_CHUNK_DIRTY_LOG = 53,
 	KS_CHUNK_GUEST_PRESSURE = 54,
 	KS_CHUNK_VMM_THREAD = 56,
+	KS_CHUNK_UNWATCHED = 66, /* these four are in watch_chunks.h */
+	KS_CHUNK_WATCHED = 67,
+	KS_CHUNK_UNWATCHED_IDLE = 68,
+	KS_CHUNK_FOLLOWED = 69,
 };
 
 /*

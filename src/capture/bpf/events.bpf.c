@@ -1,0 +1,121 @@
+/*
+ * events.bpf.c - writes a few words for each event into a ring, from which the recorder makes
+ * samples.
+ *
+ * KVM's events are copied from the record that the kernel fills in for perf_event. So their fields
+ * are right for any kernel, even those that only a VMCS holds. The setup is constant by the time of
+ * loading, so the verifier cuts each program down to the size of its record.
+ */
+#include "capture/bpf/events_sched.h"
+
+struct ks_bpf_pids chosen;
+
+/* The verifier wants a constant offset in the load itself, which the compiler would factor out. */
+#define LOAD(type, at)                                                                             \
+	({                                                                                         \
+		uint64_t value_;                                                                   \
+		asm volatile("%0 = *(" #type " *)(%1 + %2)"                                        \
+			     : "=r"(value_)                                                        \
+			     : "r"(record), "i"(at));                                              \
+		value_;                                                                            \
+	})
+
+/* The kernel attaches no program that reads past the last field. */
+#define COPY(at)                                                                                   \
+	do {                                                                                       \
+		uint64_t *word = &body[((at)-KS_BPF_COMMON_BYTES) / 8];                            \
+		if (end >= (at) + 8)                                                               \
+			*word = LOAD(u64, at);                                                     \
+		else if (end == (at) + 4)                                                          \
+			*word = LOAD(u32, at);                                                     \
+		else if (end == (at) + 2)                                                          \
+			*word = LOAD(u16, at);                                                     \
+		else if (end == (at) + 1)                                                          \
+			*word = LOAD(u8, at);                                                      \
+	} while (0)
+
+static __always_inline void copy_fields(uint64_t *body, const void *record, uint64_t end)
+{
+	_Static_assert(KS_BPF_MAX_RECORD_BYTES == 112, "each word is listed here");
+
+	COPY(8);
+	COPY(16);
+	COPY(24);
+	COPY(32);
+	COPY(40);
+	COPY(48);
+	COPY(56);
+	COPY(64);
+	COPY(72);
+	COPY(80);
+	COPY(88);
+	COPY(96);
+	COPY(104);
+}
+
+/* An exit is dated last and an entry first, so that little of this counts as the exit's time. */
+static __always_inline void copy_record(const void *record, const uint64_t kind)
+{
+	const volatile struct ks_bpf_copier *copier = &setup.copiers[kind];
+	const bool is_exit = copier->is_exit;
+	uint64_t now_ns = is_exit ? 0 : bpf_ktime_get_ns();
+
+	if (!started)
+		return;
+
+	uint64_t pid_tid = bpf_get_current_pid_tgid();
+
+	if (setup.has_scheduler && !ks_bpf_pids_have(&vmms, pid_tid >> 32))
+		follow_vmm();
+	if (setup.chooses_processes && !ks_bpf_pids_have(&chosen, pid_tid >> 32))
+		return;
+
+	struct ks_bpf_event_ring *ring = this_ring();
+	struct ks_bpf_event *event = ring ? reserve(ring, copier->body_bytes) : NULL;
+
+	if (!event)
+		return;
+	copy_fields((uint64_t *)(event + 1), record, copier->end);
+	commit(event, kind, pid_tid, is_exit ? bpf_ktime_get_ns() : now_ns);
+}
+
+/* The loader gives each its event. Returning 0 would drop that from everyone's perf recordings. */
+#define COPIER(number)                                                                             \
+	SEC("tracepoint")                                                                          \
+	int copy_##number(void *record)                                                            \
+	{                                                                                          \
+		copy_record(record, number);                                                       \
+		return 1;                                                                          \
+	}
+
+COPIER(0)
+COPIER(1)
+COPIER(2)
+COPIER(3)
+COPIER(4)
+COPIER(5)
+COPIER(6)
+COPIER(7)
+COPIER(8)
+COPIER(9)
+COPIER(10)
+COPIER(11)
+COPIER(12)
+COPIER(13)
+COPIER(14)
+COPIER(15)
+
+/* This fires in the parent, before the child first runs. Its pid may have been a chosen one. */
+SEC("tp_btf/sched_wakeup_new")
+int BPF_PROG(on_fork, struct task_struct___events *child)
+{
+	uint32_t pid = (uint32_t)child->tgid;
+
+	if (child->pid != child->tgid)
+		return 0;
+	if (ks_bpf_pids_have(&chosen, bpf_get_current_pid_tgid() >> 32))
+		ks_bpf_pids_add(&chosen, pid);
+	else
+		ks_bpf_pids_remove(&chosen, pid);
+	return 0;
+}

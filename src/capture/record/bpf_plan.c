@@ -1,0 +1,158 @@
+#include "capture/record/bpf_plan.h"
+
+#include <sys/utsname.h>
+#include <time.h>
+
+#include "base/file.h"
+#include "capture/host/process.h"
+#include "kvm/arch/arch.h"
+
+#if defined(__x86_64__)
+static const struct ks_kvm_arch *const host_arch = &ks_kvm_x86;
+#elif defined(__aarch64__)
+static const struct ks_kvm_arch *const host_arch = &ks_kvm_arm64;
+#else
+static const struct ks_kvm_arch *const host_arch;
+#endif
+
+/* BPF takes all of these or none, since what it keeps of one depends on the others. */
+static const char *const scheduler_events[KS_BPF_UNWATCHED] = {
+	[KS_BPF_SWITCH] = "sched:sched_switch",
+	[KS_BPF_WAKING] = "sched:sched_waking",
+	[KS_BPF_WAKEUP] = "sched:sched_wakeup",
+	[KS_BPF_WAKEUP_NEW] = "sched:sched_wakeup_new",
+	[KS_BPF_MIGRATE] = "sched:sched_migrate_task",
+	[KS_BPF_TIMER] = "timer:hrtimer_expire_entry",
+	[KS_BPF_TIMER_END] = "timer:hrtimer_expire_exit",
+};
+
+bool ks_kernel_is_at_least(unsigned long major, unsigned long minor)
+{
+	struct utsname here;
+	char *rest;
+
+	uname(&here);
+
+	unsigned long first = strtoul(here.release, &rest, 10);
+
+	return first > major ||
+	       (first == major && *rest == '.' && strtoul(rest + 1, NULL, 10) >= minor);
+}
+
+/*
+ * The kernel skips a program on an event's record while a task on that CPU is preempted within a
+ * call on any BPF map. Only from Linux 6.7 on does it count that.
+ */
+static bool may_skip_unseen(void)
+{
+	struct utsname here;
+
+	uname(&here);
+	if (ks_kernel_is_at_least(6, 7) || !strstr(here.version, "PREEMPT"))
+		return false;
+	if (!strstr(here.version, "PREEMPT_DYNAMIC"))
+		return true;
+
+	KS_AUTO_FREE char *modes = ks_read_text("/sys/kernel/debug/sched/preempt");
+
+	return !modes || !(strstr(modes, "(none)") || strstr(modes, "(voluntary)"));
+}
+
+static const char *find_obstacle(const struct ks_sampling *sampling)
+{
+	const struct ks_record_options *options = sampling->options;
+
+	if (!host_arch)
+		return "BPF records only on x86-64 and arm64";
+	if (options->content.chose_clock && options->content.clock != CLOCK_MONOTONIC)
+		return "BPF has only the monotonic clock";
+	if (options->target.cpus.len || sampling->target->cgroup ||
+	    (sampling->target->pids.len && !sampling->target->follows_children))
+		return "BPF follows only whole processes, on all CPUs";
+	if (!ks_sees_host_pids())
+		return "BPF knows the host's pids, and not this namespace's";
+	if (may_skip_unseen())
+		return "this kernel may skip BPF programs without counting that";
+	KS_VEC_FOR_EACH(spec, &sampling->events->specs)
+		if (spec->attr.type >= PERF_TYPE_MAX)
+			return "a PMU's event may need perf_event's own clock, as a trace does";
+	return NULL;
+}
+
+static struct ks_event_spec *find_event(const struct ks_sampling *sampling, const char *name)
+{
+	KS_VEC_FOR_EACH(spec, &sampling->events->specs)
+		if (!strcmp(spec->name, name))
+			return spec;
+	return NULL;
+}
+
+static bool add_hook(struct ks_bpf_plan *plan, const struct ks_sampling *sampling,
+		     struct ks_bpf_samples *samples, size_t kind, struct ks_event_spec *spec)
+{
+	if (!spec || spec->origin || !ks_sampling_is_plain(sampling, spec))
+		return false;
+
+	KS_SCOPED(ks_tracepoints) parsed = { 0 };
+	const struct ks_tracepoint *format = ks_tracepoints_add(
+		&parsed, spec->system,
+		(struct ks_span){ (const uint8_t *)spec->format, strlen(spec->format) }, false);
+	bool is_exit = !strcmp(spec->name, "kvm:kvm_exit");
+	uint64_t id = ks_bpf_sample_id((size_t)(spec - sampling->events->specs.items));
+
+	if (!format ||
+	    !ks_bpf_samples_bind(samples, kind, format, id, is_exit ? host_arch->ip_field : NULL))
+		return false;
+	if (kind < KS_BPF_COPIERS) {
+		ks_bpf_copier_fit(&plan->setup.copiers[kind], format);
+		plan->setup.copiers[kind].is_exit = is_exit;
+	}
+	plan->hooks[kind] = (struct ks_bpf_hook_plan){ spec, format->id };
+	return true;
+}
+
+void ks_bpf_plan_drop_scheduler(struct ks_bpf_plan *plan)
+{
+	for (size_t kind = KS_BPF_SWITCH; kind < KS_BPF_EVENT_KINDS; kind++)
+		plan->hooks[kind].spec = NULL;
+	plan->setup.has_scheduler = false;
+}
+
+static void add_scheduler(struct ks_bpf_plan *plan, const struct ks_sampling *sampling,
+			  struct ks_bpf_samples *samples)
+{
+	bool has_all = true;
+
+	for (size_t kind = KS_BPF_SWITCH; has_all && kind < KS_BPF_UNWATCHED; kind++)
+		has_all = add_hook(plan, sampling, samples, kind,
+				   find_event(sampling, scheduler_events[kind]));
+	plan->setup.has_scheduler = true;
+	if (!has_all)
+		ks_bpf_plan_drop_scheduler(plan);
+}
+
+bool ks_bpf_plan_make(struct ks_bpf_plan *plan, const struct ks_sampling *sampling,
+		      struct ks_bpf_samples *samples, const char **why_not)
+{
+	const struct ks_event_spec *exit = find_event(sampling, "kvm:kvm_exit");
+	size_t copiers = 0;
+
+	*why_not = NULL;
+	if (!exit || exit->origin || (*why_not = find_obstacle(sampling)))
+		return false;
+	/*
+	 * KVM's events of the whole host also fire in interrupts. The kernel would skip a copier
+	 * there whenever it had interrupted another.
+	 */
+	KS_VEC_FOR_EACH(spec, &sampling->events->specs)
+		if (copiers < KS_BPF_COPIERS && spec->system && !strcmp(spec->system, "kvm") &&
+		    !spec->whole_host)
+			copiers += add_hook(plan, sampling, samples, copiers, spec);
+	if (!copiers) {
+		*why_not = "the options ask for more in a sample than BPF gives";
+		return false;
+	}
+	add_scheduler(plan, sampling, samples);
+	plan->setup.chooses_processes = sampling->target->pids.len;
+	return true;
+}

@@ -1,0 +1,34 @@
+/* bpf_plan.h - decides which of a recorder's events BPF can give just as perf_event would. */
+#pragma once
+#include "capture/record/bpf_samples.h"
+#include "capture/record/sampling.h"
+
+struct ks_bpf_hook_plan {
+	struct ks_event_spec *spec; /* NULL if this kind of event is not used */
+	uint64_t tracepoint_id;
+};
+
+/* All zeroes is a plan that leaves everything to perf_event. */
+struct ks_bpf_plan {
+	struct ks_bpf_hook_plan hooks[KS_BPF_EVENT_KINDS];
+	struct ks_bpf_event_setup setup;
+};
+
+/*
+ * Plans the events of @sampling, and binds @samples to them. Returns false if none is for BPF. Then
+ * it sets *@why_not to a static clause, unless the command has no such events at all.
+ */
+bool ks_bpf_plan_make(struct ks_bpf_plan *plan, const struct ks_sampling *sampling,
+		      struct ks_bpf_samples *samples, const char **why_not);
+
+/* Leaves the scheduler's events and timers to perf_event. */
+void ks_bpf_plan_drop_scheduler(struct ks_bpf_plan *plan);
+
+/* Whether the running kernel is at least this release. */
+bool ks_kernel_is_at_least(unsigned long major, unsigned long minor);
+
+/* Returns the id of the samples of the event at @index. The kernel's ids never get this high. */
+static inline uint64_t ks_bpf_sample_id(size_t index)
+{
+	return (UINT64_C(1) << 48) + index;
+}
