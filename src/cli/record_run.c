@@ -101,7 +101,7 @@ int ks_record_run_start(struct ks_record_run *run, struct ks_error *err)
 	KS_TRY(ks_workload_start(&run->workload, err));
 	run->begin_ns = ks_clock_ns(CLOCK_MONOTONIC) + run->args->delay_ns;
 	while (goes_on(run, run->begin_ns)) {
-		ks_signals_wait(run->signal_fd, run->begin_ns);
+		ks_signals_wait(run->signal_fd, -1, run->begin_ns);
 		run->is_over = ks_signals_say_stop(run->signal_fd);
 	}
 	return ks_recorder_start(run->recorder, err);

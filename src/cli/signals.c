@@ -34,12 +34,14 @@ int ks_signals_open(struct ks_error *err)
 	return fd < 0 ? ks_fail(err, ks_errno(), "cannot wait for signals: %m") : fd;
 }
 
-void ks_signals_wait(int fd, uint64_t until_ns)
+void ks_signals_wait(int fd, int other_fd, uint64_t until_ns)
 {
 	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC);
 	uint64_t left_ns = until_ns - KS_MIN(now_ns, until_ns);
+	struct pollfd waits[] = { { .fd = fd, .events = POLLIN },
+				  { .fd = other_fd, .events = POLLIN } };
 
-	ppoll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1,
+	ppoll(waits, KS_ARRAY_LEN(waits),
 	      &(struct timespec){ .tv_nsec = (long)KS_MIN(left_ns, MAX_WAIT_NS) }, NULL);
 }
 

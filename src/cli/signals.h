@@ -13,8 +13,11 @@ struct ks_signals {
 	bool say_stop, has_usr2;
 };
 
-/* Waits for a signal, but only until the monotonic clock is at @until_ns, and 100 ms at most. */
-void ks_signals_wait(int fd, uint64_t until_ns);
+/*
+ * Waits for a signal, or until @other_fd, which may be -1, is readable or the monotonic clock is at
+ * @until_ns; but for 100 ms at most.
+ */
+void ks_signals_wait(int fd, int other_fd, uint64_t until_ns);
 
 /* Reads the pending signals without waiting. */
 struct ks_signals ks_signals_read(int fd);

@@ -105,6 +105,10 @@ ELSEWHERE = {
     # test_perf_lines.py has these, or tests/cli.
     "--cgroup", "--filter", "--exclude-perf", "--uid", "--per-thread", "--all-user", "--all-kernel",
     "--realtime", "--dry-run", "--strict-freq", "--kernel-callchains", "--user-callchains",
+    "--for-each-cgroup", "--detailed", "--null", "--no-scale", "--interval-print", "--summary",
+    "--interval-count", "--interval-clear", "--timeout", "--repeat", "--pre", "--post", "--sync",
+    "--field-separator", "--no-csv-summary", "--json-output", "--append", "--log-fd", "--per-vm",
+    "--no-aggr", "--per-core", "--per-cluster", "--per-die", "--per-socket", "--per-node",
 }
 
 

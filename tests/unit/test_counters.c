@@ -158,18 +158,22 @@ TEST(cores_that_lack_an_event_are_left_out_with_a_warning)
 
 TEST(a_thread_is_counted_on_both_kinds_of_core)
 {
-	KS_SCOPED(ks_tally) tally = { .events.pmu_folder = hybrid_pmus };
+	KS_SCOPED(ks_event_list) events = { .pmu_folder = hybrid_pmus };
+	KS_SCOPED(ks_tally) tally = { 0 };
 	struct ks_target_spec self = { .tids = { .items = (int32_t[]){ getpid() }, .len = 1 } };
 	struct ks_error err;
 
 	kernel = (struct kernel){ .is_hybrid = true };
-	assert_int_equal(ks_event_list_parse(&tally.events, "cycles:p,{cs,instructions}", &err), 0);
-	assert_int_equal(ks_tally_open(&tally, &self, false, true, NULL, &err), 0);
+	assert_int_equal(ks_event_list_parse(&events, "cycles:p,{cs,instructions}", &err), 0);
+	assert_int_equal(ks_tally_open(&tally,
+				       &(struct ks_tally_options){ &events, self, .guest = true },
+				       NULL, &err),
+			 0);
 	assert_int_equal(kernel.opened, 6);
 	assert_int_equal(kernel.members, 2);
 	ks_tally_stop(&tally);
 	for (size_t event = 0; event < 3; event += 2) {
-		struct ks_counter_reading total = ks_tally_total(&tally, event);
+		struct ks_counter_reading total = tally.readings.items[event].value;
 
 		assert_int_equal(total.count, 750);
 		assert_int_equal(total.enabled_ns, 100);
@@ -196,14 +200,18 @@ static void start_newcomer(void)
 
 TEST(a_thread_that_starts_while_events_are_opened_is_counted_once)
 {
+	KS_SCOPED(ks_event_list) events = { 0 };
 	KS_SCOPED(ks_tally) tally = { 0 };
 	KS_SCOPED(ks_ints) threads = { 0 };
 	struct ks_target_spec self = { .pids = { .items = (int32_t[]){ getpid() }, .len = 1 } };
 	struct ks_error err;
 
 	kernel = (struct kernel){ .meanwhile = start_newcomer };
-	assert_int_equal(ks_event_list_parse(&tally.events, "cs", &err), 0);
-	assert_int_equal(ks_tally_open(&tally, &self, true, true, NULL, &err), 0);
+	assert_int_equal(ks_event_list_parse(&events, "cs", &err), 0);
+	assert_int_equal(ks_tally_open(&tally,
+				       &(struct ks_tally_options){ &events, self, .guest = true },
+				       NULL, &err),
+			 0);
 	assert_true(ks_list_numbered(&threads, "/proc/self/task") && threads.len > 1);
 	assert_int_equal(tally.counters.list.len, threads.len);
 	pthread_mutex_unlock(&newcomer_stays);

@@ -52,17 +52,21 @@ static KS_PRINTF(2, 3) struct finding find(enum verdict verdict, const char *fmt
 }
 
 /* Opens @event on the whole host, and counts nothing yet. */
-static int open_tally(struct ks_tally *tally, const char *event, struct ks_error *err)
+static int open_tally(struct ks_tally *tally, struct ks_event_list *events, const char *event,
+		      struct ks_error *err)
 {
-	KS_TRY(ks_event_list_parse(&tally->events, event, err));
-	return ks_tally_open(tally, &(struct ks_target_spec){ 0 }, true, true, NULL, err);
+	KS_TRY(ks_event_list_parse(events, event, err));
+	return ks_tally_open(tally,
+			     &(struct ks_tally_options){ events, .host = true, .guest = true },
+			     NULL, err);
 }
 
 static int try_event(const char *event, struct ks_error *err)
 {
+	KS_SCOPED(ks_event_list) events = { 0 };
 	KS_SCOPED(ks_tally) tally = { 0 };
 
-	return open_tally(&tally, event, err);
+	return open_tally(&tally, &events, event, err);
 }
 
 static struct finding check_kvm(struct host_state *state KS_UNUSED)
@@ -235,10 +239,12 @@ static void watch_vms(struct host_state *state)
 	const struct ks_ints whole_host = { 0 };
 	KS_SCOPED(ks_notes) notes = { 0 };
 	KS_AUTO(ks_recorder) recorder = NULL;
+	KS_SCOPED(ks_event_list) events = { 0 };
 	KS_SCOPED(ks_tally) tally = { 0 };
 	struct ks_error err;
 
-	state->watched_exits = state->has_kvm_events && !open_tally(&tally, "kvm:kvm_exit", &err);
+	state->watched_exits =
+		state->has_kvm_events && !open_tally(&tally, &events, "kvm:kvm_exit", &err);
 	state->watched_samples = !start_sampling(&recorder, &notes, &err);
 	ks_tally_start(&tally);
 
@@ -246,8 +252,10 @@ static void watch_vms(struct host_state *state)
 
 	usleep(WATCH_US);
 	state->guest_time_ns = ks_guest_time_ns(&whole_host) - before_ns;
-	ks_tally_stop(&tally);
-	state->exits = state->watched_exits ? ks_tally_total(&tally, 0).count : 0;
+	if (state->watched_exits)
+		ks_tally_stop(&tally);
+	KS_VEC_FOR_EACH(reading, &tally.readings)
+		state->exits += reading->value.count;
 	state->watched_samples = state->watched_samples && !ks_recorder_finish(recorder, &err);
 	if (state->watched_samples)
 		state->why_no_samples = ks_recorder_explain_silence(recorder);

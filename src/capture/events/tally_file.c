@@ -56,7 +56,7 @@ static void put_records(struct ks_buf *out, const struct ks_tally *tally)
 	for (size_t i = 0; i < tally->attrs.len; i++)
 		if (tally->attrs.items[i])
 			ks_describe_event(out, tally->attrs.items[i],
-					  &tally->events.specs.items[i]);
+					  &tally->events->specs.items[i]);
 	ks_describe_places(out, by_thread ? &target->tids : &ks_any_one,
 			   by_thread ? &ks_any_one : &target->cpus);
 	put_config(out);
@@ -76,13 +76,16 @@ static void set_features(struct ks_tally *tally, char *const *argv)
 
 	for (size_t i = 0; i < tally->attrs.len; i++)
 		if (tally->attrs.items[i])
-			KS_VEC_PUSH(&counted.specs, tally->events.specs.items[i]);
+			KS_VEC_PUSH(&counted.specs, tally->events->specs.items[i]);
 	ks_host_features_set(&tally->header, &counted, argv);
 	ks_feature_set_own(&tally->header, KS_FEATURE_STAT, &nothing);
 }
 
-int ks_tally_check_size(const struct ks_tally *tally, struct ks_error *err)
+int ks_tally_check_savable(const struct ks_tally *tally, struct ks_error *err)
 {
+	if (!tally->counters.list.len)
+		return ks_fail(err, -ENOENT,
+			       "this machine can count none of the events; try -e task-clock");
 	if (tally->target.tids.len > KS_MAX_MAPPED_THREADS)
 		return ks_fail(err, -E2BIG,
 			       "a file holds the counts of %d threads at most; count with -a",

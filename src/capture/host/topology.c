@@ -38,12 +38,32 @@ static size_t put_sibling_lists(struct ks_buf *out, uint32_t cpu_count, const ch
 	return lists.keys.len;
 }
 
-static void put_id(struct ks_buf *out, uint32_t cpu, const char *file)
+int32_t ks_topology_id(int32_t cpu, const char *file)
 {
-	KS_AUTO_FREE char *text = ks_read_text(CPU_FOLDER "/cpu%u/topology/%s", cpu, file);
+	KS_AUTO_FREE char *text = ks_read_text(CPU_FOLDER "/cpu%d/topology/%s", cpu, file);
 	int32_t id;
 
-	ks_buf_s32(out, text && ks_parse_s32(text, &id) ? id : -1);
+	return text && ks_parse_s32(text, &id) ? id : -1;
+}
+
+int32_t ks_node_of_cpu(int32_t cpu)
+{
+	KS_AUTO_FREE char *online = ks_read_text(NODE_FOLDER "/online");
+	KS_SCOPED(ks_ints) nodes = { 0 };
+
+	ks_parse_ranges(online ?: "0", &nodes);
+	KS_VEC_FOR_EACH(node, &nodes) {
+		KS_AUTO_FREE char *link = ks_format(NODE_FOLDER "/node%d/cpu%d", *node, cpu);
+
+		if (!ks_access(link, F_OK))
+			return *node;
+	}
+	return 0;
+}
+
+static void put_id(struct ks_buf *out, uint32_t cpu, const char *file)
+{
+	ks_buf_s32(out, ks_topology_id((int32_t)cpu, file));
 }
 
 void ks_cpu_topology_encode(struct ks_buf *out, uint32_t cpu_count)
