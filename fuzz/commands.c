@@ -28,6 +28,7 @@ static const char *const lines[] = {
 	"kmem stat --caller --alloc",
 	"kmem --page stat --caller --alloc",
 	"inject -b -o /dev/null",
+	"inject --jit --sched-stat -o /dev/null",
 	"export --host --format folded -o /dev/null",
 	"export --off-cpu=all --format svg -o /dev/null",
 	"export --format trace -o /dev/null",

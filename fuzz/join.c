@@ -24,8 +24,10 @@ static int join(const char *path, int output, bool as_pipe, struct ks_notes *not
 
 	KS_TRY(ks_join_open(&guest, session->header, notes, &joiner, err));
 
-	struct ks_inject_options options = { KS_IDS_IN_MMAP2, &known,	joiner,
-					     output,	      "output", as_pipe };
+	struct ks_inject_options options = {
+		KS_IDS_IN_MMAP2,   &known, joiner, .fd = output, .output_name = "output",
+		.as_pipe = as_pipe
+	};
 
 	return ks_inject(session, &options, err);
 }
