@@ -174,12 +174,12 @@ static void read_if_due(const struct device_log *log, struct logged_vm *vm, cons
 		return;
 
 	uint64_t ticks = ks_guest_ticks(vm->devices.kernel) ?: vm->ticks;
+	struct ks_device_reading_chunk head = { to->pid, now_ns - (vm->read_ns ?: now_ns),
+						.ticks = growth(vm->ticks ?: ticks, ticks) };
 
-	ks_device_reading_chunk_encode(
-		to->records, to->id, to->time_ns,
-		&(struct ks_device_reading_chunk){ to->pid, now_ns - (vm->read_ns ?: now_ns),
-						   growth(vm->ticks ?: ticks, ticks) });
 	ks_vspace_forget(&vm->devices.kernel->space);
+	head.knows_io_waiters = ks_guest_io_waiters_read(&vm->devices, &head.io_waiters);
+	ks_device_reading_chunk_encode(to->records, to->id, to->time_ns, &head);
 	for (size_t index = 0; index < vm->devices.list.len; index++)
 		read_device(vm, index, to, &kept);
 	free_values(&vm->last_counters);

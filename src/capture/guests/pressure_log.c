@@ -61,7 +61,7 @@ static void put_gains(const struct ks_recorded_guest *recorded, const struct ks_
 			recorded->pid, span_ns, values[KS_GUEST_STALLED_NS],
 			values[KS_GUEST_SCANNED_PAGES], values[KS_GUEST_SWAP_INS],
 			values[KS_GUEST_OOM_KILLS], values[KS_GUEST_INFLATED_BYTES],
-			values[KS_GUEST_DEFLATED_BYTES] });
+			values[KS_GUEST_DEFLATED_BYTES], values[KS_GUEST_REFAULTS] });
 }
 
 static void read_guest(void *guests, struct ks_recorded_guest *recorded, bool is_last)

@@ -66,6 +66,19 @@ static bool read_disk(const struct ks_guest_devices *devices, const struct ks_gu
 	return true;
 }
 
+bool ks_guest_io_waiters_read(const struct ks_guest_devices *devices, uint32_t *out)
+{
+	uint64_t queues = devices->kernel->at.run_queues, sum = 0;
+
+	if (!queues || !KS_HAS_MEMBERS(devices->at.io_waiters))
+		return false;
+	KS_VEC_FOR_EACH(offset, &devices->cpu_offsets)
+		if (!add_word(devices, queues + *offset + devices->at.io_waiters, 4, &sum))
+			return false;
+	*out = (uint32_t)KS_MAX((int32_t)sum, 0);
+	return true;
+}
+
 bool ks_guest_counters_read(const struct ks_guest_devices *devices,
 			    const struct ks_guest_device *device, struct ks_guest_counters *out)
 {

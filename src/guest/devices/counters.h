@@ -18,6 +18,9 @@ static inline bool ks_guest_device_counts(const struct ks_guest_device *device)
 	return device->interrupt_counts.len || device->stats || device->traffic.len;
 }
 
+/* Counts the tasks that sleep for I/O just now, as procs_blocked in the guest's /proc/stat. */
+bool ks_guest_io_waiters_read(const struct ks_guest_devices *devices, uint32_t *out);
+
 /* Returns false if the device is gone, or if any of its counters is not resident. */
 bool ks_guest_counters_read(const struct ks_guest_devices *devices,
 			    const struct ks_guest_device *device, struct ks_guest_counters *out);

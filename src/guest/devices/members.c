@@ -22,6 +22,7 @@ static const struct ks_btf_member rows[] = {
 	MEMBER(binary_file.size, "bin_attribute", "size"),
 	MEMBER(binary_file.content, "bin_attribute", "private"),
 	MEMBER(btf_data, "btf", "data"),
+	MEMBER(io_waiters, "rq", "nr_iowait"),
 	SIZE(device.bytes, "device"),
 	MEMBER(device.name, "device", "kobj.name"),
 	MEMBER(device.node, "device", "kobj.sd"),

@@ -12,6 +12,7 @@ struct ks_device_members {
 		uint32_t size, content;
 	} binary_file;
 	uint32_t btf_data;
+	uint32_t io_waiters; /* of a run queue */
 	struct {
 		uint32_t bytes, name, node, parent, bus, driver;
 	} device;

@@ -35,6 +35,10 @@ struct ks_guest_pressure {
 	uint32_t event_offsets[EVENT_COUNT];
 	uint32_t psi_offsets[2]; /* of the stalled time, and of the time of the latest change */
 	KS_VEC(struct cpu_totals) cpus;
+
+	uint64_t refaults_gva; /* of a total over all CPUs, or 0 */
+	uint64_t refaults;
+	bool has_refaults;
 };
 
 static uint32_t item_offset(const struct ks_btf *btf, const char *type, const char *name,
@@ -43,6 +47,17 @@ static uint32_t item_offset(const struct ks_btf *btf, const char *type, const ch
 	uint32_t item = ks_btf_enumerator(btf, type, name);
 
 	return item < MAX_ITEMS && base != KS_BTF_ABSENT ? base + item * item_bytes : KS_BTF_ABSENT;
+}
+
+/* Before Linux 5.9 only the pages of files were counted, and the item's name did not say so. */
+static uint64_t find_refaults(const struct ks_guest_kernel *kernel)
+{
+	uint32_t item =
+		KS_MIN(ks_btf_enumerator(kernel->btf, "node_stat_item", "WORKINGSET_REFAULT_FILE"),
+		       ks_btf_enumerator(kernel->btf, "node_stat_item", "WORKINGSET_REFAULT"));
+	uint64_t totals_gva = item < MAX_ITEMS ? ks_guest_symbol(kernel, "vm_node_stat") : 0;
+
+	return totals_gva ? totals_gva + item * sizeof(uint64_t) : 0;
 }
 
 struct ks_guest_pressure *ks_guest_pressure_new(const struct ks_guest_kernel *kernel)
@@ -69,6 +84,7 @@ struct ks_guest_pressure *ks_guest_pressure_new(const struct ks_guest_kernel *ke
 		found.psi_gva = ks_guest_symbol(kernel, "system_group_pcpu");
 	if (!found.events_gva && !found.psi_gva)
 		return NULL;
+	found.refaults_gva = find_refaults(kernel);
 	return memcpy(KS_NEW(struct ks_guest_pressure), &found, sizeof(found));
 }
 
@@ -118,6 +134,21 @@ static void read_stall(const struct ks_guest_pressure *pressure, struct ks_vspac
 	cpu->has_stall = true;
 }
 
+static void read_refaults(struct ks_guest_pressure *pressure, struct ks_vspace *space,
+			  struct ks_guest_gains *gains)
+{
+	uint64_t now;
+
+	if (!pressure->refaults_gva ||
+	    !ks_vspace_members(space, pressure->refaults_gva, &(uint32_t){ 0 }, 1, &now))
+		return;
+	gains->has[KS_GUEST_REFAULTS] = true;
+	if (pressure->has_refaults && now > pressure->refaults)
+		gains->values[KS_GUEST_REFAULTS] = now - pressure->refaults;
+	pressure->refaults = now;
+	pressure->has_refaults = true;
+}
+
 struct ks_guest_gains ks_guest_pressure_read(struct ks_guest_pressure *pressure,
 					     struct ks_guest_kernel *kernel)
 {
@@ -136,6 +167,7 @@ struct ks_guest_gains ks_guest_pressure_read(struct ks_guest_pressure *pressure,
 		read_events(pressure, space, offset, &pressure->cpus.items[i], &gains);
 		read_stall(pressure, space, offset, &pressure->cpus.items[i], &gains);
 	}
+	read_refaults(pressure, space, &gains);
 	return gains;
 }
 

@@ -12,6 +12,7 @@ enum ks_guest_counter {
 	KS_GUEST_OOM_KILLS,
 	KS_GUEST_INFLATED_BYTES,
 	KS_GUEST_DEFLATED_BYTES,
+	KS_GUEST_REFAULTS, /* of the pages of files */
 	KS_GUEST_COUNTERS,
 };
 

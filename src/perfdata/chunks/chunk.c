@@ -149,7 +149,9 @@ static const struct chunk_layout {
 						FIELD(device_range, part) } },
 	[KS_CHUNK_DEVICE_READING] = { .fields = { FIELD(device_reading, vmm_pid),
 						  FIELD(device_reading, span_ns),
-						  FIELD(device_reading, ticks) } },
+						  FIELD(device_reading, ticks),
+						  LATER(device_reading, knows_io_waiters),
+						  LATER(device_reading, io_waiters) } },
 	[KS_CHUNK_DEVICE_COUNTS] = { .fields = { FIELD(device_counts, vmm_pid),
 						 FIELD(device_counts, number),
 						 FIELD(device_counts, reads),
@@ -192,7 +194,8 @@ static const struct chunk_layout {
 						  FIELD(guest_pressure, swap_ins),
 						  FIELD(guest_pressure, oom_kills),
 						  FIELD(guest_pressure, inflated_bytes),
-						  FIELD(guest_pressure, deflated_bytes) } },
+						  FIELD(guest_pressure, deflated_bytes),
+						  LATER(guest_pressure, refaults) } },
 };
 
 size_t ks_chunk_begin(struct ks_buf *out, enum ks_chunk_kind kind, uint64_t id, uint64_t time_ns)

@@ -37,6 +37,8 @@ KS_DEFINE_CHUNK(ks_device_range_chunk, KS_CHUNK_DEVICE_RANGE)
 struct ks_device_reading_chunk {
 	int32_t vmm_pid;
 	uint64_t span_ns, ticks; /* since the reading before; the ticks are the guest's */
+	bool knows_io_waiters;
+	uint32_t io_waiters; /* the guest's tasks that sleep for I/O at this moment */
 };
 KS_DEFINE_CHUNK(ks_device_reading_chunk, KS_CHUNK_DEVICE_READING)
 

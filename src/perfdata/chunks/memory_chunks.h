@@ -69,5 +69,6 @@ struct ks_guest_pressure_chunk {
 	uint64_t stalled_ns; /* some task waited for memory, on the CPU where that was longest */
 	uint64_t scanned_pages, swap_ins, oom_kills;
 	uint64_t inflated_bytes, deflated_bytes;
+	uint64_t refaults; /* pages of files that were evicted, and then read again */
 };
 KS_DEFINE_CHUNK(ks_guest_pressure_chunk, KS_CHUNK_GUEST_PRESSURE)
