@@ -36,11 +36,15 @@ class Devices(X86Exits):
         for name in stacked:
             self.text_chunk(DEVICE, "iBBB", [pid, DISK, 1, 1], name, "", "")
 
-    def read(self, span_ms=200, **by_number):
-        """Each keyword, such as n2, has reads, milliseconds of waiting, and requests in flight."""
+    def read(self, span_ms=200, waiters=1, **by_number):
+        """
+        Each keyword, such as n2, has reads, milliseconds of waiting, and requests in flight. So
+        many `waiters` sleep for I/O, which is unknown with None.
+        """
         self.now += span_ms * MS
         self.exits(VM, VCPU, 0, [(0x78, 100)], time=self.now)
-        self.chunk(READING, "iQQ", VM, span_ms * MS, span_ms, time=self.now)
+        self.chunk(READING, "iQQBI", VM, span_ms * MS, span_ms, waiters is not None, waiters or 0,
+                   time=self.now)
         for number, (reads, wait_ms, in_flight) in by_number.items():
             self.chunk(COUNTS, "iI7QII", VM, int(number[1:]), reads, 0, 0, 4096 * reads, 0,
                        wait_ms * MS, min(wait_ms, span_ms), reads, in_flight, time=self.now)
@@ -125,8 +129,8 @@ def test_without_a_description_doorbells_go_by_their_addresses(tmp_path):
     ([(4, 200, 1)] * 10, 1),
     ([(0, 0, 2)] * 10, 0.9),  # it hangs, which the first reading cannot tell yet
     ([(0, 0, 1), (0, 0, 1), (1, 600, 1)] * 4, 1),
-    ([(2, 60, 0)] * 10, 0.3),
-    ([(300, 60, 0)] * 10, None),  # as busy, but fast
+    ([(2, 60, 0)] * 9 + [(2, 60, 1)], 0.3),
+    ([(300, 60, 0)] * 9 + [(300, 60, 1)], None),  # as busy, but fast
     ([(0, 0, 0)] * 8 + [(0, 0, 1), (1, 1, 0)], None),
 ])
 def test_when_a_disk_is_a_cause(tmp_path, readings, share):
@@ -135,6 +139,54 @@ def test_when_a_disk_is_a_cause(tmp_path, readings, share):
     for counts in readings:
         rec.read(n2=counts, n3=counts)
     assert disk_verdict(rec, tmp_path) == ({"vda": pytest.approx(share)} if share else {}, [])
+
+
+@pytest.mark.parametrize("reads, wait_ms, waiters, said", [
+    (8, 48, [1], "waits for its disk vda 24%"),
+    (8, 48, [0], None),  # writeback
+    (8, 200, [0, 1], "waits for its disk vda 50%"),
+    (8, 200, [0], "keeps its disk vda busy 100%"),  # asynchronous requests to a slow disk
+    (2000, 200, [0], None),  # and to a fast one
+    (8, 200, [None], "keeps its disk vda busy 100%"),
+    (8, 48, [None], "nothing shows whether a task waits"),
+])
+def test_a_guest_waits_for_a_disk_only_if_a_task_does(tmp_path, reads, wait_ms, waiters, said):
+    rec = Devices()
+    rec.describe("vda")
+    for count in waiters * 10:
+        rec.read(waiters=count, n2=(reads, wait_ms, 1))
+    vm, = as_json("why", "-i", rec.save(tmp_path))["vms"]
+    told = [row.get("evidence") or row["reason"] for row in vm["causes"] + vm["unchecked"]
+            if row["cause"] == "disk"]
+    assert [said in text for text in told] == [True] * bool(said), told
+
+
+@pytest.mark.parametrize("readings, is_counted", [
+    ([dict(n1=(5, 0, 0), n2=(0, 0, 1))] * 10, False),  # its controller interrupts
+    ([dict(n2=(0, 0, 4)), dict(n2=(0, 0, 3))] * 5, False),  # its requests get fewer
+    ([dict(n1=(5, 0, 0), n2=(0, 0, 1), n3=(5, 1, 0))] * 10, True),  # it hangs beside another
+])
+def test_a_disk_with_iostats_off_does_not_hang(tmp_path, readings, is_counted):
+    rec = Devices()
+    rec.describe("sda", "sdb")
+    for reading in readings:
+        rec.read(**reading)
+    causes, unchecked = disk_verdict(rec, tmp_path)
+    assert list(causes) == ["sda"] * is_counted
+    assert ["/sys/block/sda/queue/iostats" in text for text in unchecked] == [True] * (
+        not is_counted)
+    assert (devices_of(rec, tmp_path)["sda"]["busy_percent"] is not None) == is_counted
+
+
+def test_a_backend_is_known_from_before_the_chosen_time(tmp_path):
+    rec = Devices()
+    rec.describe("vda")
+    rec.ring(BELL, ("IO one", IOTHREAD))
+    rec.read(n2=(4, 100, 0))
+    rec.ring(BELL)
+    rec.read(n2=(4, 100, 0))
+    disk = devices_of(rec, tmp_path, "--time", "0.1,1")["vda"]
+    assert (disk["kicks"], disk["backends"]) == (1, [dict(comm="IO one", tid=IOTHREAD, wakes=0)])
 
 
 def test_a_disk_keeps_its_sums_when_another_is_plugged_in(tmp_path):

@@ -100,9 +100,11 @@ def test_a_culprit_on_several_cpus_is_on_none_in_particular(tmp_path):
     assert "mostly behind db vCPU 0" in evidence and " on CPU" not in evidence
 
 
-@pytest.mark.parametrize("halt_ms, kinds", [(0.15, []), (2, ["polling"])])
-def test_polling_is_a_cause_only_where_a_wake_up_costs_far_less(tmp_path, halt_ms, kinds):
-    rec = web()
+@pytest.mark.parametrize("arch, halt_ms, kinds", [
+    ("x86_64", 0.15, []), ("x86_64", 0.5, ["polling"]),
+    ("aarch64", 0.5, []), ("aarch64", 2, ["polling"])])
+def test_polling_is_a_cause_only_where_a_wake_up_costs_far_less(tmp_path, arch, halt_ms, kinds):
+    rec = web(arch=arch)
     for turn in range(int(40 / halt_ms)):
         at = 2 * halt_ms * turn
         rec.enter(at, 101)

@@ -7,7 +7,7 @@ import pytest
 
 from support.scenes import Play, Scene
 from support.tool import as_json
-from support.why import KEEP, ask, guest
+from support.why import HALVES, KEEP, answer_from, ask, guest
 
 pytestmark = pytest.mark.why
 
@@ -222,6 +222,10 @@ def test_a_starved_iothread_comes_before_the_disk_that_it_slows(app):
                       then=f"{RELIEVE}; {STOP_LOAD}"):
         cause = answer.first("backend")
         assert cause["subject"] == "IO fast" and "sha1sum" in cause["evidence"], answer
+        assert "disk" not in answer.kinds, answer
+    for window in HALVES:
+        part = answer_from(answer.recording, "app", "--time", window)
+        assert part.first("backend")["subject"] == "IO fast" and "disk" not in part.kinds, part
 
 
 def test_a_saturated_iothread(app):
@@ -231,7 +235,11 @@ def test_a_saturated_iothread(app):
         running, = (row["running_ns"] / row["wall_ns"] for row in as_json(
             "vcpu", "report", "-i", answer.recording)["threads"] if row["thread"] == "IO fast")
         assert running > 0.85, answer
-        assert "IO fast is saturated" in answer.cause("backend")["evidence"], answer
+        assert "IO fast is saturated" in answer.first("backend")["evidence"], answer
+        assert "disk" not in answer.kinds, answer
+    for window in HALVES:
+        part = answer_from(answer.recording, "app", "--time", window)
+        assert part.first("backend")["subject"] == "IO fast" and "disk" not in part.kinds, part
 
 
 def test_threads_that_wait_for_a_disk_or_for_work_are_no_cause(app):

@@ -6,42 +6,27 @@ import shutil
 
 import pytest
 
-from kvmlab import drivers, platforms
-from support.lab import ARCH, HOST_KERNEL, Lab
+from support.devices import NULL_DISK, boot, tap
+from support.lab import ARCH, Lab
 from support.tool import as_json, write
 from support.why import KEEP, Guest, ask
 
 pytestmark = pytest.mark.why
 
 GUEST_KERNEL = os.environ.get("KVMSCOPE_LAB_IO_GUEST", "6.12")
-NULL = "driver=null-co,read-zeroes=on,size=1073741824"
-# vda is fast, vdb is throttled, and vdc is slow. Each tap leads only to the lab's host.
+# vda is fast, vdb is throttled, and vdc is slow.
 DEVICES = f"""
-    -drive {NULL},if=none,id=a -device virtio-blk-pci,drive=a
-    -drive {NULL},if=none,id=b,throttling.iops-total=10 -device virtio-blk-pci,drive=b
-    -object iothread,id=slow -blockdev {NULL},node-name=c,latency-ns=30000000
+    -drive {NULL_DISK},if=none,id=a -device virtio-blk-pci,drive=a
+    -drive {NULL_DISK},if=none,id=b,throttling.iops-total=10 -device virtio-blk-pci,drive=b
+    -object iothread,id=slow -blockdev {NULL_DISK},node-name=c,latency-ns=30000000
     -device virtio-blk-pci,drive=c,iothread=slow
-    -netdev tap,id=n0,ifname=tap0,script=no,downscript=no -device virtio-net-pci,netdev=n0,romfile=
-    -netdev tap,id=n1,ifname=tap1,script=no,downscript=no,vhost=on
-    -device virtio-net-pci,netdev=n1,romfile=""".replace("\n", " ")
-LOAD = r"for module in {}/*.ko; do insmod \$module 2>/dev/null || true; done"
+    {tap(0)} {tap(1, ",vhost=on")}""".replace("\n", " ")
 
 
 @pytest.fixture(scope="module")
 def db(host):
-    lab, arch = Lab(host), platforms.PLATFORMS[ARCH].debian_arch
-    drivers.copy(HOST_KERNEL, arch, ["tun", "vhost_net"], lab / "of-host")
-    drivers.copy(GUEST_KERNEL, arch, ["virtio_blk", "virtio_net"], lab / "of-guest")
-    lab.run(f"""
-        sh -c "{LOAD.format('of-host')}"
-        start-guest db --kernel {GUEST_KERNEL} -- {DEVICES}; wait-guest db
-        cp -r of-guest /run/guests/db/share
-        guest-run db "{LOAD.format('/share/of-guest')}"
-        for n in 0 1; do
-            busybox ip addr add 10.9.$n.1/24 dev tap$n; busybox ip link set tap$n up
-            guest-run db "ip addr add 10.9.$n.2/24 dev eth$n; ip link set eth$n up"
-        done
-        """, timeout_s=600)
+    lab = Lab(host)
+    boot(lab, "db", "", DEVICES, taps=2, kernel=GUEST_KERNEL)
     yield Guest(lab, "db")
     if KEEP:
         shutil.copytree(lab.folder, KEEP, dirs_exist_ok=True, ignore=shutil.ignore_patterns("of-*"))
@@ -148,7 +133,7 @@ def test_a_throttled_disk_among_two(db):
     for answer in ask_about(db, "throttled", dd("vdb"), beside):
         cause = answer.first("disk")
         assert cause["subject"] == "vdb" and cause["share"] > 0.7, answer
-        assert answer.kinds.count("disk") == 1, answer
+        assert answer.kinds.count("disk") == 1 and "waits for" in cause["evidence"], answer
 
 
 def test_a_slow_disk_on_an_iothread(db):
@@ -156,6 +141,16 @@ def test_a_slow_disk_on_an_iothread(db):
         cause = answer.first("disk")
         assert cause["subject"] == "vdc" and "IO slow" in cause["evidence"], answer
         assert "backend" not in answer.kinds, answer
+
+
+def test_a_disk_whose_requests_the_guest_does_not_count(db):
+    switch = "guest-run db 'echo {} >/sys/block/vdc/queue/iostats'"
+    db.lab.run(switch.format(0))
+    try:
+        for answer in ask_about(db, "uncounted", dd("vdc"), during="sleep 2", full=False):
+            assert "disk" not in answer.kinds and "iostats" in answer.unchecked["disk"], answer
+    finally:
+        db.lab.run(switch.format(1))
 
 
 def test_without_guest_memory_the_disk_is_unchecked(db):

@@ -67,7 +67,7 @@ def scenes(host):
 
 
 def test_each_fresh_page_is_one_first_touch(scenes):
-    _, report = scenes.measure("start", f"""{SOURCE.say("cont")}
+    answers, report = scenes.measure("start", f"""{SOURCE.say("cont")}
         resident() {{ grep RssAnon /proc/{scenes.pid}/status; }}
         until old=$(resident); sleep 1; [[ $old == "$(resident)" ]]; do :; done""")
     faults = faults_of(report)
@@ -75,6 +75,12 @@ def test_each_fresh_page_is_one_first_touch(scenes):
     assert not report["migrations"] and "swap-in" not in faults, report
     sizes, = report["vms"]
     assert sizes["small_page_bytes"] >= DIRTY_MIB * MIB and not sizes["huge_page_bytes"], sizes
+    # Its second vCPU is never started, and the first only writes at the end.
+    late = answer_from(scenes.lab / "start.data", "tiny", "--time", "90%-100%")
+    for answer in answers:
+        answer.first("first-touch")
+    for answer in *answers, late:
+        assert "exits" not in [*answer.kinds, *answer.unchecked], answer
 
 
 def test_a_migration_that_was_under_way_and_is_throttled(scenes):
@@ -116,3 +122,13 @@ def test_a_whole_migration(scenes):
         assert {(vm["vm_pid"], vm["causes"][0]["cause"], vm["causes"][0]["subject"])
                 for vm in answer.vms} == {(row["vm_pid"], "migration", role)
                                           for role, row in sides.items()}, answer
+
+    def source_within(start_ns, end_ns):
+        answer = answer_from(scenes.lab / "whole.data", "tiny", "-p", str(scenes.pid),
+                             "--time", f"{start_ns / 1e9:.9f},{end_ns / 1e9:.9f}")
+        return answer.cause("migration"), answer.kinds
+
+    before, _ = source_within(source["start_ns"], source["stop_start_ns"] - 1000)
+    assert "is being migrated" in before["evidence"] and "final stop" not in before["evidence"]
+    after, kinds = source_within(source["end_ns"] + 1000, report["end_ns"])
+    assert kinds == ["migration"] and "Do not resume" in after["advice"], after

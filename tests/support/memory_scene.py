@@ -93,9 +93,9 @@ class Scene(Schedule):
     def log(self, at, action, tid=THREAD):
         self.chunk(LOG, "iiBQ", 100, tid, action, 128 * MIB, at=at)
 
-    def pressure(self, at, stalled_ms, scanned=0, inflated=0):
-        self.chunk(PRESSURE, "i7Q", 100, 100 * MS, NONE if stalled_ms is None else stalled_ms * MS,
-                   scanned, 0, 0, inflated, 0, at=at)
+    def pressure(self, at, stalled_ms, scanned=0, inflated=0, swap_ins=0, refaults=0):
+        self.chunk(PRESSURE, "i8Q", 100, 100 * MS, NONE if stalled_ms is None else stalled_ms * MS,
+                   scanned, swap_ins, 0, inflated, 0, refaults, at=at)
 
     def judge(self, folder, end, *options):
         self.tick(end)

@@ -23,6 +23,7 @@ from .tool import as_json, write
 
 # A folder that gets a copy of each recording and answer, to look at after a failure.
 KEEP = os.environ.get("KVMSCOPE_LAB_KEEP")
+HALVES = ["0%-50%", "50%-100%"]
 
 
 @dataclass

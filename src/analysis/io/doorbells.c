@@ -13,7 +13,7 @@
 struct ringing_vcpu {
 	struct ks_doorbell_sum *written; /* NULL once it has woken a thread */
 	uint64_t written_ns;
-	struct ks_io_backend woken; /* by no write so far; it has no wakes if there is none */
+	struct ks_io_backend woken; /* by no write so far; its tid is 0 if there is none */
 	uint64_t woken_ns;
 };
 
@@ -84,7 +84,8 @@ static struct ks_doorbell_sum *find_doorbell(struct ks_vm_doorbells *doorbells,
 }
 
 static void apply_access(struct ks_vm_doorbells *doorbells, struct ringing_vcpu *vcpu,
-			 const struct ks_exit_detail_event *event, const struct ks_event *ev)
+			 const struct ks_exit_detail_event *event, const struct ks_event *ev,
+			 bool counts)
 {
 	struct ks_access access = { .space = event->space };
 	struct ringing_vcpu before = *vcpu;
@@ -100,13 +101,13 @@ static void apply_access(struct ks_vm_doorbells *doorbells, struct ringing_vcpu 
 
 	if (!doorbell)
 		return;
-	doorbell->writes++;
+	doorbell->writes += counts;
 	if (event->rule->shared != KS_SHARED_fast_mmio) {
 		*vcpu = (struct ringing_vcpu){ doorbell, .written_ns = ev->time_ns };
 		return;
 	}
 	doorbell->is_fast = true;
-	if (before.woken.wakes && ev->time_ns - before.woken_ns < PAIRING_NS)
+	if (before.woken.tid && ev->time_ns - before.woken_ns < PAIRING_NS)
 		ks_io_backends_add(&doorbell->woken, &before.woken);
 }
 
@@ -123,10 +124,10 @@ static bool can_be_backend(const struct ks_machines *machines, const struct ks_i
 }
 
 static void apply_wake(struct ringing_vcpu *vcpu, const struct ks_machines *machines,
-		       const struct ks_io_event *event, const struct ks_event *ev)
+		       const struct ks_io_event *event, const struct ks_event *ev, bool counts)
 {
 	struct ks_io_backend woken = { (int32_t)ks_field_u64(&event->tid, ev->sample.raw),
-				       .wakes = 1 };
+				       .wakes = counts };
 	struct ks_span comm = ks_field_bytes(&event->comm, ev->sample.raw);
 
 	if (comm.len)
@@ -140,7 +141,7 @@ static void apply_wake(struct ringing_vcpu *vcpu, const struct ks_machines *mach
 }
 
 void ks_vm_doorbells_apply(struct ks_vm_doorbells *doorbells, const struct ks_machines *machines,
-			   const struct ks_io_event *event, const struct ks_event *ev)
+			   const struct ks_io_event *event, const struct ks_event *ev, bool counts)
 {
 	struct ringing_vcpu *vcpu =
 		find_or_add(&doorbells->by_vcpu, (uint32_t)ev->tid, sizeof(*vcpu), MAX_VCPUS);
@@ -148,9 +149,9 @@ void ks_vm_doorbells_apply(struct ks_vm_doorbells *doorbells, const struct ks_ma
 	if (!vcpu)
 		return;
 	if (event->type == KS_IO_ACCESS)
-		apply_access(doorbells, vcpu, &event->access, ev);
+		apply_access(doorbells, vcpu, &event->access, ev, counts);
 	else if (event->type == KS_IO_WAKE)
-		apply_wake(vcpu, machines, event, ev);
+		apply_wake(vcpu, machines, event, ev, counts);
 	else
 		*vcpu = (struct ringing_vcpu){ 0 };
 }

@@ -35,9 +35,12 @@ struct ks_io_event {
 struct ks_io_event ks_io_event_of(const struct ks_header *header, const struct ks_kvm_arch *arch,
 				  const struct ks_attr *attr);
 
-/* Applies an access, a wake-up or an entry that happened on a thread of this VM. */
+/*
+ * Applies an access, a wake-up or an entry that happened on a thread of this VM. Unless it @counts,
+ * it only shows which thread serves an address: one that is always busy is seldom woken.
+ */
 void ks_vm_doorbells_apply(struct ks_vm_doorbells *doorbells, const struct ks_machines *machines,
-			   const struct ks_io_event *event, const struct ks_event *ev);
+			   const struct ks_io_event *event, const struct ks_event *ev, bool counts);
 
 /* Adds what was counted elsewhere. Its threads are left out if they cannot be backends. */
 void ks_vm_doorbells_add(struct ks_vm_doorbells *doorbells, const struct ks_machines *machines,

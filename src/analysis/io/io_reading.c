@@ -3,6 +3,10 @@
 #include <xxhash.h>
 
 #define MAX_DEVICES 4096
+/* A write with a flush before and after it counts as one request. */
+#define MAX_INTERRUPTS_PER_REQUEST 3
+/* Counters are not read at one instant, and a reset or a poll for media is never counted. */
+#define MAX_STRAY_COMPLETIONS 2
 
 void ks_io_backends_add(struct ks_io_backends *backends, const struct ks_io_backend *more)
 {
@@ -106,6 +110,37 @@ const struct ks_io_device *ks_io_controller_of(const struct ks_io_vm *vm,
 			: NULL;
 }
 
+static bool has_spare_interrupts(const struct ks_io_vm *vm, const struct ks_io_device *disk)
+{
+	const struct ks_io_device *controller = ks_io_controller_of(vm, disk);
+	uint64_t requests = 0;
+
+	if (!controller || !controller->counts.interrupts)
+		return false;
+	KS_VEC_FOR_EACH(other, &vm->devices)
+		if (*other != controller && !strcmp((*other)->about.address, disk->about.address))
+			requests += ks_io_requests(&(*other)->counts);
+	return controller->counts.interrupts >
+	       MAX_INTERRUPTS_PER_REQUEST * requests + MAX_STRAY_COMPLETIONS;
+}
+
+/*
+ * With queue/iostats at 0, a disk has requests in flight and completes none, like one that hangs.
+ * But that would raise no interrupts, and its requests would not get fewer. The flag itself has had
+ * several places and values, which BTF does not tell.
+ */
+void ks_io_vm_find_iostats_off(struct ks_io_vm *vm)
+{
+	KS_VEC_FOR_EACH(item, &vm->devices) {
+		struct ks_io_device *disk = *item;
+		const struct ks_io_counts *counts = &disk->counts;
+
+		disk->has_iostats_off = counts->max_in_flight && !ks_io_requests(counts) &&
+					(counts->unexplained_drops > MAX_STRAY_COMPLETIONS ||
+					 has_spare_interrupts(vm, disk));
+	}
+}
+
 void ks_io_counts_add(struct ks_io_counts *sum, const struct ks_io_counts *later)
 {
 	/* The time of the requests that were stalled is now a part of their latency. */
@@ -122,6 +157,9 @@ void ks_io_counts_add(struct ks_io_counts *sum, const struct ks_io_counts *later
 	sum->busy_ticks += later->busy_ticks;
 	sum->interrupts += later->interrupts;
 	sum->seen_busy_ns += later->seen_busy_ns;
+	sum->watched_ns += later->watched_ns;
+	sum->awaited_ns += later->awaited_ns;
+	sum->unexplained_drops += later->unexplained_drops;
 	sum->stalled_ns += later->stalled_ns;
 	sum->stalled_wait_ns += later->stalled_wait_ns;
 	sum->max_in_flight = KS_MAX(sum->max_in_flight, later->max_in_flight);
@@ -153,6 +191,7 @@ void ks_io_reading_add(struct ks_io_reading *sum, const struct ks_io_reading *la
 			if (total)
 				add_device(total, *device);
 		}
+		ks_io_vm_find_iostats_off(vm);
 	}
 }
 

@@ -26,9 +26,12 @@ struct ks_io_counts {
 	uint64_t reads, writes, discards, read_bytes, written_bytes;
 	uint64_t wait_ns, busy_ticks, interrupts;
 	uint64_t seen_busy_ns; /* the spans that ended with a request in flight */
+	/* Of those: where the tasks that sleep for I/O were counted, and where there were some. */
+	uint64_t watched_ns, awaited_ns;
 	/* Since the last completion: the time with requests in flight, and that times their number.
 	 */
 	uint64_t stalled_ns, stalled_wait_ns;
+	uint64_t unexplained_drops; /* readings with fewer in flight, and yet no completion */
 	uint32_t max_in_flight;
 };
 
@@ -37,6 +40,7 @@ struct ks_io_device {
 	struct ks_device about;
 	bool is_described;
 	struct ks_io_counts counts;
+	bool has_iostats_off; /* a disk that completes requests, which its guest does not count */
 
 	/* The host's events tell these of a controller. */
 	uint64_t kicks;
@@ -77,6 +81,9 @@ const char *ks_io_why_unread(const struct ks_io_vm *vm);
 /* Returns the controller of a disk or an interface, or NULL. */
 const struct ks_io_device *ks_io_controller_of(const struct ks_io_vm *vm,
 					       const struct ks_io_device *device);
+
+/* Sets has_iostats_off in each disk, by the counts so far. */
+void ks_io_vm_find_iostats_off(struct ks_io_vm *vm);
 
 /* These make @sum cover the time of @later too. */
 void ks_io_counts_add(struct ks_io_counts *sum, const struct ks_io_counts *later);

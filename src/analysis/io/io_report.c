@@ -21,7 +21,7 @@ struct row_builder {
 
 static bool has_statistics(const struct ks_io_device *device)
 {
-	return device->about.is_counted && device->counts.span_ns;
+	return device->about.is_counted && device->counts.span_ns && !device->has_iostats_off;
 }
 
 static bool may_be_active(const struct ks_io_device *device)

@@ -164,6 +164,9 @@ static void apply_counts(struct ks_io_tracker *tracker, struct tracked_vm *vm,
 		.max_in_flight = found->in_flight,
 	};
 
+	counts.watched_ns = vm->head.knows_io_waiters ? counts.seen_busy_ns : 0;
+	counts.awaited_ns = vm->head.io_waiters ? counts.watched_ns : 0;
+	counts.unexplained_drops = !ks_io_requests(&counts) && found->in_flight < before;
 	if (!ks_io_requests(&counts) && before && found->in_flight) {
 		counts.stalled_ns = vm->head.span_ns;
 		counts.stalled_wait_ns = vm->head.span_ns * KS_MIN(before, found->in_flight);
@@ -235,9 +238,10 @@ static void apply_sample(struct ks_io_tracker *tracker, const struct ks_io_event
 			 const struct ks_event *ev)
 {
 	struct ks_machines *machines = tracker->session->machines;
+	bool counts = ks_filter_takes_time(tracker->filter, ev->time_ns);
 
 	if (event->type == KS_IO_MSI) {
-		ks_io_tracker_add_msis(tracker, ev->tid, 1);
+		ks_io_tracker_add_msis(tracker, ev->tid, counts);
 		return;
 	}
 
@@ -247,7 +251,8 @@ static void apply_sample(struct ks_io_tracker *tracker, const struct ks_io_event
 					     : ks_map_get(&machines->by_pid, (uint32_t)ev->pid);
 
 	if (machine)
-		ks_vm_doorbells_apply(&track(tracker, machine)->doorbells, machines, event, ev);
+		ks_vm_doorbells_apply(&track(tracker, machine)->doorbells, machines, event, ev,
+				      counts);
 }
 
 static void on_event(void *context, const struct ks_event *ev)
@@ -259,8 +264,7 @@ static void on_event(void *context, const struct ks_event *ev)
 	} else if (ev->type == PERF_RECORD_SAMPLE && ev->attr->index < tracker->events.len) {
 		const struct ks_io_event *event = &tracker->events.items[ev->attr->index];
 
-		if (event->type && ev->pid > 0 &&
-		    ks_filter_takes_time(tracker->filter, ev->time_ns))
+		if (event->type && ev->pid > 0)
 			apply_sample(tracker, event, ev);
 	}
 }
@@ -398,6 +402,7 @@ static void settle_vm(struct ks_io_tracker *tracker, struct tracked_vm *vm)
 	ks_io_vm_set_obstacle(sums, vm->machine->device_obstacle);
 	KS_VEC_FOR_EACH(device, &vm->machine->devices.devices)
 		add_counts(sums, device, &(struct ks_io_counts){ 0 });
+	ks_io_vm_find_iostats_off(sums);
 	add_doorbells(sums, vm);
 	ks_vm_doorbells_restart(&vm->doorbells);
 }

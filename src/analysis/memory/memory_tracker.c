@@ -18,6 +18,7 @@ struct tracker {
 	struct ks_map stopping;	    /* by the tid of its migration: a VM that may be stopping */
 	struct ks_map fault_totals; /* by tid: the first totals of a thread with no events yet */
 	struct ks_host_paging_chunk host;
+	uint64_t last_sample_ns; /* it may lie beyond the time that the user chose */
 };
 
 static struct ks_vm_memory *vm_of(struct tracker *tracker, int32_t pid)
@@ -67,7 +68,9 @@ static void take_setup(struct tracker *tracker, struct ks_memory_setup_chunk set
 	tracker->memory.setup = setup;
 }
 
-static void take_faults(struct tracker *tracker, struct ks_vcpu_faults_chunk totals, bool counts)
+/* The last faults of the chosen time get their causes from the first reading after it. */
+static void take_faults(struct tracker *tracker, struct ks_vcpu_faults_chunk totals,
+			uint64_t now_ns)
 {
 	struct ks_vcpu_view view = ks_vcpu_tracker_view(tracker->budgets, totals.tid);
 
@@ -80,7 +83,7 @@ static void take_faults(struct tracker *tracker, struct ks_vcpu_faults_chunk tot
 
 	struct ks_vcpu_memory *vcpu = vcpu_of(tracker, view.account);
 
-	if (counts) {
+	if (now_ns && now_ns >= tracker->filter->time.from_ns) {
 		vcpu->batch.minor += ks_gain(totals.minor, vcpu->faults.minor);
 		vcpu->batch.major += ks_gain(totals.major, vcpu->faults.major);
 	}
@@ -152,6 +155,7 @@ static void take_pressure(struct ks_vm_memory *vm, struct ks_guest_pressure_chun
 	add_counter(&sum->scanned_pages, more.scanned_pages, is_first);
 	add_counter(&sum->swap_ins, more.swap_ins, is_first);
 	add_counter(&sum->oom_kills, more.oom_kills, is_first);
+	add_counter(&sum->refaults, more.refaults, is_first);
 }
 
 /* Returns when the last of the VM's vCPUs returned to the VMM, or 0 unless all have. */
@@ -169,7 +173,8 @@ static uint64_t stopped_since_ns(const struct ks_vm_memory *vm)
 	return since_ns;
 }
 
-static void take_dirty_log(struct tracker *tracker, struct ks_dirty_log_chunk log, uint64_t now_ns)
+static void take_dirty_log(struct tracker *tracker, struct ks_dirty_log_chunk log, uint64_t now_ns,
+			   bool counts)
 {
 	struct ks_vm_memory *vm = vm_of(tracker, log.pid);
 	struct ks_migration *migration = ks_vm_migration(vm);
@@ -195,6 +200,7 @@ static void take_dirty_log(struct tracker *tracker, struct ks_dirty_log_chunk lo
 	if (log.action != KS_DIRTY_LOG_READ && log.action != KS_DIRTY_RINGS_READ)
 		return;
 	ks_migration_read_log(migration, log.tid, now_ns, stopped_since_ns(vm));
+	migration->chosen_log_reads += counts;
 	if (ks_migration_is_stopping(migration))
 		ks_map_put(&tracker->stopping, (uint32_t)migration->stop.tid, vm);
 }
@@ -227,13 +233,13 @@ static void take_chunk(struct tracker *tracker, const struct ks_event *ev)
 	else if (kind == KS_CHUNK_HOST_PAGING)
 		tracker->host = chunk.host;
 	else if (kind == KS_CHUNK_VCPU_FAULTS)
-		take_faults(tracker, chunk.faults, counts);
+		take_faults(tracker, chunk.faults, ev->time_ns);
 	else if (kind == KS_CHUNK_VM_ADVICE)
 		vm_of(tracker, chunk.pid)->new_advice = chunk.advice;
 	else if (kind == KS_CHUNK_VM_MEMORY)
 		take_sizes(tracker, chunk.sizes, ev->time_ns, counts);
 	else if (kind == KS_CHUNK_DIRTY_LOG)
-		take_dirty_log(tracker, chunk.log, ev->time_ns);
+		take_dirty_log(tracker, chunk.log, ev->time_ns, counts);
 	else
 		take_pressure(vm_of(tracker, chunk.pid), chunk.pressure, counts);
 }
@@ -291,6 +297,7 @@ static void on_event(void *context, const struct ks_event *ev)
 
 	const struct ks_vcpu_event *event = &tracker->events.by_attr.items[ev->attr->index];
 
+	tracker->last_sample_ns = ev->time_ns;
 	if (event->type == KS_ON_SWITCH && tracker->stopping.len)
 		take_switch(tracker, event->fields, ev);
 	if (event->type < KS_ON_ENTRY || event->type > KS_ON_FAULT)
@@ -360,7 +367,8 @@ static void analysis_finish(void *state)
 		struct ks_migration *migration = ks_vm_migration(*vm);
 
 		if (migration && ks_migration_is_stopping(migration))
-			ks_migration_finish(migration, budget->end_ns);
+			ks_migration_finish(migration,
+					    KS_MAX(budget->end_ns, tracker->last_sample_ns));
 		KS_VEC_FOR_EACH(vcpu, &(*vm)->vcpus)
 			ks_vcpu_memory_finish(*vcpu);
 		ks_vm_settle_faults(*vm, NULL, &tracker->host, 1);

@@ -20,6 +20,7 @@ struct ks_migration {
 	uint64_t logged_bytes;
 	int32_t tid; /* the thread that began it, or else first read the log; 0 if unknown */
 	uint64_t log_reads, round_count;
+	uint64_t chosen_log_reads;	/* those within the time that the user chose */
 	KS_VEC(struct ks_round) rounds; /* one or more */
 
 	/*
@@ -63,6 +64,17 @@ static inline uint64_t ks_migration_stop_ns(const struct ks_migration *migration
 	const struct ks_final_stop *stop = &migration->stop;
 
 	return stop->start_ns ? KS_MAX(stop->end_ns ?: now_ns, stop->start_ns) - stop->start_ns : 0;
+}
+
+/* Returns the part of the final stop that lies between @from_ns and @to_ns. */
+static inline uint64_t ks_migration_stop_within_ns(const struct ks_migration *migration,
+						   uint64_t from_ns, uint64_t to_ns)
+{
+	const struct ks_final_stop *stop = &migration->stop;
+	uint64_t start_ns = KS_MAX(stop->start_ns, from_ns);
+	uint64_t end_ns = KS_MIN(stop->end_ns ?: to_ns, to_ns);
+
+	return stop->start_ns && end_ns > start_ns ? end_ns - start_ns : 0;
 }
 
 /* @stopped_ns is when the last vCPU stopped, or 0 if any runs. */

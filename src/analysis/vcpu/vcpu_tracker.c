@@ -79,6 +79,19 @@ static void on_kvm_event(struct ks_vcpu_tracker *tracker, const struct ks_vcpu_e
 
 /* ---- Records that are no samples ---- */
 
+/*
+ * The recorder looks again at the end. That tells a pause that still lasts from a halt. It also
+ * shows a vCPU that its guest has not started or has turned off, whose sleep in KVM fires no event.
+ */
+static void correct_last_sleep(struct ks_vcpu_state *state, bool halted)
+{
+	if (!halted && ks_vcpu_was_called_out(state))
+		state->halt = KS_HALT_NONE;
+	else if (halted && state->sched == KS_SCHED_ASLEEP && !state->halt &&
+		 !ks_vcpu_sleeps_for_memory(state))
+		ks_vcpu_assume_asleep(state, true);
+}
+
 static void on_asleep(struct ks_vcpu_tracker *tracker, struct ks_vcpu_asleep_chunk asleep)
 {
 	if (asleep.pid <= 0 || asleep.tid <= 0)
@@ -86,10 +99,9 @@ static void on_asleep(struct ks_vcpu_tracker *tracker, struct ks_vcpu_asleep_chu
 
 	struct ks_tracked_task *task = ks_tracker_task(tracker, asleep.tid);
 
-	/* The recorder looks again at the end, which tells a pause that still lasts from a halt. */
 	if (tracker->now_ns) {
-		if (task->vcpu && !asleep.halted && ks_vcpu_was_called_out(&task->vcpu->state))
-			task->vcpu->state.halt = KS_HALT_NONE;
+		if (task->vcpu)
+			correct_last_sleep(&task->vcpu->state, asleep.halted);
 		return;
 	}
 

@@ -44,6 +44,9 @@ struct ks_cause {
 	const char *finding;
 	const char *detail; /* more sentences, with the numbers behind it; may be NULL */
 	const char *advice; /* sentences on what to do next */
+	/* Of a backend: the thread that is its subject, and those that fare alike. */
+	const struct ks_vcpu_account *const *threads;
+	size_t thread_count;
 };
 
 struct ks_unchecked {

@@ -4,6 +4,7 @@
 
 #include "analysis/vcpu/thread_roles.h"
 #include "analysis/why/rules.h"
+#include "analysis/why/rules/disk_case.h"
 
 /* A thread that shares a CPU with its own busy vCPU waits for a time slice now and then. */
 #define MIN_STARVED_SHARE 0.20
@@ -14,12 +15,19 @@
 #define MIN_SIGNALS_PER_S 10
 /* Large requests give fewer of those, but then a vCPU idles for I/O for this share of its time. */
 #define MIN_IO_SHARE 0.10
+/*
+ * A QEMU iothread spins for up to 32 µs after each event. That fills its time only at a rate far
+ * above this one. It is then saturated only if a disk of its has so long a queue, or so high a
+ * latency.
+ */
+#define POLLING_SIGNALS_PER_S 5000
+#define MIN_QUEUE 16
+#define MIN_LATENCY_NS KS_NS_PER_MS
 
 struct suspect {
 	const struct ks_vcpu_account *thread;
 	double share;
 	uint64_t steal_ns, throttled_ns; /* both are 0 if it is saturated */
-	size_t alike;			 /* the number of suspects of its role */
 };
 
 static uint64_t signals_of(const struct ks_vcpu_account *thread)
@@ -81,6 +89,42 @@ static bool has_work(struct ks_case *c, const struct ks_vcpu_account *thread,
 	return (double)signals_of(thread) >= MIN_SIGNALS_PER_S * (double)span_ns / KS_NS_PER_S;
 }
 
+static bool may_poll(const struct ks_case *c, enum ks_thread_role role)
+{
+	bool is_qemu = !c->vm || !c->vm->vmm || !strcmp(c->vm->vmm, "qemu");
+
+	return is_qemu && (role == KS_ROLE_IO || role == KS_ROLE_OTHER);
+}
+
+/* A disk whose doorbells woke nobody has a thread that never sleeps, as this one. */
+static bool falls_behind(struct ks_case *c, const struct ks_vcpu_account *thread, uint64_t span_ns)
+{
+	const struct ks_io_vm *vm = ks_case_devices(c);
+	bool has_disk = false;
+
+	for (size_t i = 0; vm && i < vm->devices.len; i++) {
+		const struct ks_io_device *disk = vm->devices.items[i];
+		const struct ks_io_counts *counts = &disk->counts;
+
+		if (!ks_is_real_disk(disk) || disk->has_iostats_off || !ks_io_busy_ns(counts) ||
+		    (ks_disk_backend(vm, disk) && !ks_disk_is_served_by(vm, disk, thread->tid)))
+			continue;
+		if (ks_io_in_flight(counts) >= MIN_QUEUE ||
+		    ks_disk_is_slower(counts, MIN_LATENCY_NS))
+			return true;
+		has_disk = true;
+	}
+	if (has_disk)
+		return false;
+	if (ks_share_of(signals_of(thread), span_ns) * KS_NS_PER_S < POLLING_SIGNALS_PER_S)
+		return true;
+	ks_case_unchecked(c,
+			  "its thread %s hardly sleeps, but without the statistics of its disks, "
+			  "work looks the same as polling",
+			  ks_thread_name(c->summary, thread));
+	return false;
+}
+
 /* The share is 0 if nothing is wrong with @thread. It is of the whole span, however short its life.
  */
 static struct suspect examine(struct ks_case *c, const struct ks_vcpu_account *thread,
@@ -95,7 +139,8 @@ static struct suspect examine(struct ks_case *c, const struct ks_vcpu_account *t
 		return (struct suspect){ 0 };
 	if (starved.share >= MIN_STARVED_SHARE)
 		return starved;
-	if (running >= MIN_SATURATED_SHARE && has_work(c, thread, role, span_ns))
+	if (running >= MIN_SATURATED_SHARE && has_work(c, thread, role, span_ns) &&
+	    (!may_poll(c, role) || falls_behind(c, thread, span_ns)))
 		return (struct suspect){ thread, .share = running };
 	return (struct suspect){ 0 };
 }
@@ -158,7 +203,7 @@ static const char *advise_on_load(struct ks_case *c, const struct ks_vcpu_accoun
 			      thread->tid);
 }
 
-static const char *tell_numbers(struct ks_case *c, const struct suspect *suspect)
+static const char *tell_numbers(struct ks_case *c, const struct suspect *suspect, size_t alike)
 {
 	const struct ks_vcpu_account *thread = suspect->thread;
 	const uint64_t *part_ns = thread->counts.part_ns;
@@ -171,22 +216,28 @@ static const char *tell_numbers(struct ks_case *c, const struct suspect *suspect
 		text = ks_case_format(
 			c, "%s Kicks from the guest: %" PRIu64 ". Interrupts to it: %" PRIu64 ".",
 			text, thread->thread.kicks, thread->thread.interrupts);
-	if (suspect->alike > 1)
-		text = ks_case_format(c, "%s It is the worst of %zu such threads.", text,
-				      suspect->alike);
+	if (alike > 1)
+		text = ks_case_format(c, "%s It is the worst of %zu such threads.", text, alike);
 	return text;
 }
 
-static void add_cause(struct ks_case *c, const struct suspect *suspect)
+/* @suspects have one role. Only the worst is told of, since a pool's workers all fare alike. */
+static void add_cause(struct ks_case *c, const struct suspect *suspects, size_t count)
 {
+	const struct ks_vcpu_account **threads = ks_arena_alloc(c->arena, count * sizeof(void *));
+	const struct suspect *suspect = suspects;
 	const struct ks_vcpu_account *thread = suspect->thread;
 	struct ks_cause cause = { .share = KS_MIN(suspect->share, 1.0),
 				  .subject = ks_thread_name(c->summary, thread),
-				  .detail = tell_numbers(c, suspect) };
+				  .detail = tell_numbers(c, suspect, count),
+				  .threads = threads,
+				  .thread_count = count };
 	const char *name = ks_case_format(
 		c, "%s's %s %s", c->label,
 		ks_thread_role(thread) == KS_ROLE_MAIN ? "main thread" : "thread", cause.subject);
 
+	for (size_t i = 0; i < count; i++)
+		threads[i] = suspects[i].thread;
 	if (suspect->throttled_ns > suspect->steal_ns) {
 		explain_quota(c, thread, name, &cause);
 	} else if (suspect->steal_ns) {
@@ -199,10 +250,34 @@ static void add_cause(struct ks_case *c, const struct suspect *suspect)
 	ks_case_add(c, cause);
 }
 
-/* Only the worst thread of each role is listed, since a pool's workers all fare alike. */
+static int compare_suspects(const void *left, const void *right)
+{
+	const struct suspect *a = left, *b = right;
+
+	return KS_COMPARE(b->share, a->share) ?: KS_COMPARE(a->thread->serial, b->thread->serial);
+}
+
+static void check_role(struct ks_case *c, enum ks_thread_role role, uint64_t span_ns)
+{
+	KS_VEC(struct suspect) suspects = { 0 };
+
+	KS_VEC_FOR_EACH(thread, &c->vcpus->threads) {
+		if (ks_thread_role(*thread) != role)
+			continue;
+
+		struct suspect suspect = examine(c, *thread, role, span_ns);
+
+		if (suspect.thread)
+			KS_VEC_PUSH(&suspects, suspect);
+	}
+	KS_VEC_SORT(&suspects, compare_suspects);
+	if (suspects.len)
+		add_cause(c, suspects.items, suspects.len);
+	free(suspects.items);
+}
+
 void ks_check_backend(struct ks_case *c)
 {
-	struct suspect worst[KS_ROLE_COUNT] = { 0 };
 	uint64_t span_ns = 0;
 
 	if (!ks_case_require_vcpus(c))
@@ -217,16 +292,6 @@ void ks_check_backend(struct ks_case *c)
 		span_ns = KS_MAX(span_ns, ks_wall_ns(c->vcpus->vcpus[i]->counts.part_ns));
 	if (span_ns < KS_MIN_JUDGED_NS)
 		return;
-	KS_VEC_FOR_EACH(thread, &c->vcpus->threads) {
-		enum ks_thread_role role = ks_thread_role(*thread);
-		struct suspect suspect = examine(c, *thread, role, span_ns);
-		size_t alike = worst[role].alike + !!suspect.thread;
-
-		if (suspect.share > worst[role].share)
-			worst[role] = suspect;
-		worst[role].alike = alike;
-	}
-	for (size_t role = 0; role < KS_ROLE_COUNT; role++)
-		if (worst[role].thread)
-			add_cause(c, &worst[role]);
+	for (enum ks_thread_role role = 0; role < KS_ROLE_COUNT; role++)
+		check_role(c, role, span_ns);
 }

@@ -1,24 +1,38 @@
 /* balloon: the guest is handing memory to its balloon, or taking it back. */
 #include "analysis/why/rules.h"
+#include "analysis/why/rules/exit_cost.h"
 #include "analysis/why/rules/memory_case.h"
 
 /* A balloon that is only being trimmed, or whose pages the guest compacts, moves less. */
-#define MIN_MOVED_BYTES (UINT64_C(16) << 20)
+#define LARGE_MOVE_BYTES (UINT64_C(16) << 20)
+/* It is listed all the same if it moves this far, and costs this much. */
+#define MIN_MOVED_BYTES (UINT64_C(1) << 20)
+#define MIN_SHARE 0.10
 
-static const struct ks_exit_time *cost_of(const struct ks_case *c,
-					  const struct ks_vcpu_account *account)
+/* The exits of the time in which it moved, without those that have nothing to do with memory. */
+static struct ks_exit_time cost_of(const struct ks_case *c, const struct ks_vcpu_account *account)
 {
 	const struct ks_vcpu_memory *vcpu = ks_case_vcpu_memory(c, account);
+	const struct ks_exit_load *load = ks_case_exit_load(c, account);
+	enum ks_balloon_source source = ks_vm_balloon_source(vcpu->vm);
+	struct ks_exit_time cost = vcpu->with_balloon[source];
+	double moving =
+		KS_MIN(ks_share_of(vcpu->vm->balloons[source].moving_ns, c->duration_ns), 1.0);
+	uint64_t others_ns =
+		load ? ks_exit_cost_beside_memory((struct ks_case *)c, load).time_ns : 0;
+	double own = 1 - KS_MIN(moving * ks_share_of(others_ns, cost.kvm_ns + cost.vmm_ns), 1.0);
 
-	return &vcpu->with_balloon[ks_vm_balloon_source(vcpu->vm)];
+	cost.kvm_ns = (uint64_t)(own * (double)cost.kvm_ns);
+	cost.vmm_ns = (uint64_t)(own * (double)cost.vmm_ns);
+	return cost;
 }
 
 /* It is never 0, so that a balloon which moves at no visible cost is still listed. */
 static uint64_t exits_ns(const struct ks_case *c, const struct ks_vcpu_account *vcpu)
 {
-	const struct ks_exit_time *cost = cost_of(c, vcpu);
+	struct ks_exit_time cost = cost_of(c, vcpu);
 
-	return KS_MAX(cost->kvm_ns + cost->vmm_ns + cost->memory_ns, 1);
+	return KS_MAX(cost.kvm_ns + cost.vmm_ns + cost.memory_ns, 1);
 }
 
 void ks_check_balloon(struct ks_case *c)
@@ -31,12 +45,16 @@ void ks_check_balloon(struct ks_case *c)
 	const struct ks_balloon *balloon = &vm->balloons[ks_vm_balloon_source(vm)];
 	bool inflates = balloon->inflated_bytes >= balloon->deflated_bytes;
 	uint64_t moved_bytes = KS_MAX(balloon->inflated_bytes, balloon->deflated_bytes);
-	struct ks_sufferer worst = ks_find_sufferer(c, exits_ns);
 
 	if (!balloon->is_watched)
 		ks_case_unchecked(c, "%s", ks_memory_gap(ks_case_memory(c)));
 	/* Post-copy discards a destination's stale pages in the same way. */
-	if (moved_bytes < MIN_MOVED_BYTES || !worst.vcpu || vm->arrival.is_destination)
+	if (moved_bytes < MIN_MOVED_BYTES || vm->arrival.is_destination)
+		return;
+
+	struct ks_sufferer worst = ks_find_sufferer(c, exits_ns);
+
+	if (!worst.vcpu || (moved_bytes < LARGE_MOVE_BYTES && worst.share < MIN_SHARE))
 		return;
 	ks_case_add(
 		c,
@@ -64,9 +82,10 @@ void ks_check_balloon(struct ks_case *c)
 		});
 	for (size_t i = 0; i < c->vcpus->vcpu_count; i++) {
 		const struct ks_vcpu_account *vcpu = c->vcpus->vcpus[i];
+		struct ks_exit_time cost = cost_of(c, vcpu);
 
-		ks_case_claim(c, vcpu->tid, KS_PART_KVM, cost_of(c, vcpu)->kvm_ns);
-		ks_case_claim(c, vcpu->tid, KS_PART_VMM, cost_of(c, vcpu)->vmm_ns);
-		ks_case_claim(c, vcpu->tid, KS_PART_BLOCKED, cost_of(c, vcpu)->memory_ns);
+		ks_case_claim(c, vcpu->tid, KS_PART_KVM, cost.kvm_ns);
+		ks_case_claim(c, vcpu->tid, KS_PART_VMM, cost.vmm_ns);
+		ks_case_claim(c, vcpu->tid, KS_PART_BLOCKED, cost.memory_ns);
 	}
 }

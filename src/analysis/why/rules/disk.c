@@ -1,23 +1,23 @@
 /* disk.c - the guest waits for a block device, by its own statistics. */
 #include <inttypes.h>
 
-#include "analysis/io/io_tracker.h"
+#include "analysis/vcpu/thread_roles.h"
 #include "analysis/why/rules.h"
+#include "analysis/why/rules/disk_case.h"
+#include "analysis/why/rules/memory_case.h"
 
-/* A slow disk matters if it is busy for this share of the time, and any disk at the second. */
+/* A slow disk matters if tasks wait for it for this share of the time, and any disk at the second.
+ */
 #define MIN_SLOW_SHARE 0.2
 #define MIN_SHARE 0.5
 #define SLOW_NS (5 * KS_NS_PER_MS)
+/* No task sleeps for asynchronous requests, so a disk also matters if it is this busy and this
+ * slow. */
+#define MIN_BUSY_SHARE 0.8
+#define BUSY_LATENCY_NS KS_NS_PER_MS
 /* A vCPU that another task has preempted waits about this long. */
 #define TIME_SLICE_NS (3 * KS_NS_PER_MS)
-
-static const struct ks_io_vm *find_vm(const struct ks_case *c, const struct ks_io_reading *reading)
-{
-	KS_VEC_FOR_EACH(vm, &reading->vms)
-		if ((*vm)->pid == c->pid && !strcmp((*vm)->name, c->name))
-			return *vm;
-	return NULL;
-}
+#define GUEST_PAGE_BYTES 4096
 
 /*
  * The guest's clock runs on while the host keeps a vCPU from taking a completion. That makes any
@@ -61,9 +61,11 @@ static const char *describe(struct ks_case *c, const struct ks_io_device *disk,
 					  "By the guest's own statistics, %s completed no request, "
 					  "with %" PRIu32 " in flight.",
 					  disk->about.name, counts->max_in_flight);
-	const char *stall = requests && counts->stalled_ns >= KS_NS_PER_S
+	/* The first reading may reach back before the chosen time. */
+	uint64_t stalled_ns = KS_MIN(counts->stalled_ns, c->duration_ns);
+	const char *stall = requests && stalled_ns >= KS_NS_PER_S
 				    ? ks_case_format(c, " None was completed in the last %s.",
-						     ks_case_time(c, (double)counts->stalled_ns))
+						     ks_case_time(c, (double)stalled_ns))
 				    : "";
 
 	return ks_case_format(c, "%s%s%s", work, stall,
@@ -72,68 +74,142 @@ static const char *describe(struct ks_case *c, const struct ks_io_device *disk,
 				      : "");
 }
 
-/* Returns the cause so far that makes this disk slow or busy, or NULL. */
-static struct ks_cause *deeper_cause(struct ks_case *c, const struct ks_io_backend *backend)
+/* ---- Causes that make a disk slow or busy ---- */
+
+static bool has_thread_of(const struct ks_cause *backend, const struct ks_io_vm *vm,
+			  const struct ks_io_device *disk)
 {
-	KS_VEC_FOR_EACH(cause, &c->causes)
-		if (backend && cause->kind == KS_CAUSE_BACKEND &&
-		    !strcmp(cause->subject, backend->comm))
-			return cause;
-	return ks_case_find(c, KS_CAUSE_GUEST_MEMORY);
+	for (size_t i = 0; i < backend->thread_count; i++)
+		if (ks_disk_is_served_by(vm, disk, backend->threads[i]->tid))
+			return true;
+	return false;
 }
 
-static bool matters(double share, const struct ks_io_counts *counts)
+/*
+ * A thread that is starved or saturated never sleeps, so no doorbell wakes it. It then is the only
+ * one that may serve a disk, or the only one of those that raises interrupts.
+ */
+static struct ks_cause *only_suspect(struct ks_case *c)
 {
-	bool is_slow =
-		counts->wait_ns + counts->stalled_wait_ns >= ks_io_requests(counts) * SLOW_NS;
+	struct ks_cause *found[2] = { NULL };
+	size_t counts[2] = { 0 };
 
-	return share >= (is_slow ? MIN_SLOW_SHARE : MIN_SHARE);
+	KS_VEC_FOR_EACH(cause, &c->causes) {
+		if (!cause->thread_count || ks_thread_role(cause->threads[0]) == KS_ROLE_VHOST)
+			continue;
+
+		bool interrupts = cause->threads[0]->thread.interrupts;
+
+		found[interrupts] = cause;
+		counts[interrupts]++;
+	}
+	return counts[true] == 1		     ? found[true]
+	       : !counts[true] && counts[false] == 1 ? found[false]
+						     : NULL;
+}
+
+static struct ks_cause *backend_cause(struct ks_case *c, const struct ks_io_vm *vm,
+				      const struct ks_io_device *disk)
+{
+	if (!ks_disk_backend(vm, disk))
+		return only_suspect(c);
+	KS_VEC_FOR_EACH(cause, &c->causes)
+		if (has_thread_of(cause, vm, disk))
+			return cause;
+	return NULL;
+}
+
+static double per_second(uint64_t count, uint64_t span_ns)
+{
+	return count == KS_NO_COUNTER ? 0 : ks_share_of(count, span_ns) * KS_NS_PER_S;
+}
+
+/* The pages that the guest reads back must be much of what the disk reads, and the other way round.
+ */
+static struct ks_cause *memory_cause(struct ks_case *c, const struct ks_io_counts *counts)
+{
+	struct ks_cause *cause = ks_case_find(c, KS_CAUSE_GUEST_MEMORY);
+
+	if (!cause)
+		return NULL;
+
+	const struct ks_guest_pressure_chunk *sum =
+		&ks_case_vcpu_memory(c, c->vcpus->vcpus[0])->vm->pressure;
+	double missed =
+		per_second(sum->swap_ins, sum->span_ns) + per_second(sum->refaults, sum->span_ns);
+	double read = per_second(counts->read_bytes / GUEST_PAGE_BYTES, counts->span_ns);
+
+	return read > 0 && missed >= read / 2 && read >= missed / 4 ? cause : NULL;
+}
+
+/* Much of the rest is then the time that the requests would take anyway. */
+static struct ks_cause *if_it_explains(struct ks_cause *cause, double share)
+{
+	return cause && cause->share >= share / 3 ? cause : NULL;
+}
+
+/* ---- The verdict ---- */
+
+static void add_cause(struct ks_case *c, const struct ks_io_vm *vm, const struct ks_io_device *disk,
+		      double share, bool is_awaited)
+{
+	const char *name = disk->about.name;
+	const char *state = ks_case_format(c,
+					   is_awaited ? "waits for its disk %s %.0f%% of the time"
+						      : "keeps its disk %s busy %.0f%% of the time",
+					   name, 100 * share);
+	struct ks_cause *deeper = if_it_explains(backend_cause(c, vm, disk), share)
+					  ?: if_it_explains(memory_cause(c, &disk->counts), share);
+
+	if (deeper) {
+		deeper->detail = ks_case_format(c, "%s So the guest %s. %s", deeper->detail, state,
+						describe(c, disk, NULL));
+		return;
+	}
+	ks_case_add(c,
+		    (struct ks_cause){
+			    .share = share,
+			    .subject = name,
+			    .finding = ks_case_format(c, "%s %s.", c->label, state),
+			    .detail = ks_case_format(
+				    c, "%s%s", describe(c, disk, ks_disk_backend(vm, disk)),
+				    is_awaited || !disk->counts.watched_ns
+					    ? ""
+					    : " Its tasks seldom sleep for those requests, so they "
+					      "are asynchronous, or writeback."),
+			    .advice =
+				    "Look for a limit on that disk: `virsh blkdeviotune`, the "
+				    "drive's throttling, or io.max in the VM's cgroup. If there is "
+				    "none, `iostat -x` on the host shows whether the storage "
+				    "behind it is slow. `kvmscope ps --stacks` shows who waits.",
+		    });
 }
 
 static void check_one(struct ks_case *c, const struct ks_io_vm *vm, const struct ks_io_device *disk)
 {
 	const struct ks_io_counts *counts = &disk->counts;
-	const struct ks_io_device *controller = ks_io_controller_of(vm, disk);
-	const struct ks_io_backend *backend =
-		controller && controller->backends.len ? controller->backends.list : NULL;
-	uint64_t busy_ns = ks_io_busy_ns(counts);
-	double share =
-		ks_share_of(busy_ns - KS_MIN(busy_ns, vcpu_delay_ns(c, counts)), counts->span_ns);
-	struct ks_cause *deeper = deeper_cause(c, backend);
+	double busy = ks_share_of(ks_gain(ks_io_busy_ns(counts), vcpu_delay_ns(c, counts)),
+				  counts->span_ns);
+	double awaited = busy * ks_share_of(counts->awaited_ns, counts->watched_ns);
+	double least = ks_disk_is_slower(counts, SLOW_NS) ? MIN_SLOW_SHARE : MIN_SHARE;
 
-	if (!matters(share, counts))
-		return;
-	/* Much of the rest is then the time that the requests would take anyway. */
-	if (deeper && deeper->share >= share / 3) {
-		deeper->detail = ks_case_format(
-			c, "%s%sSo the guest waits for its disk %s %.0f%% of the time. %s",
-			deeper->detail ?: "", deeper->detail ? " " : "", disk->about.name,
-			100 * share, describe(c, disk, NULL));
-		return;
-	}
-	ks_case_add(
-		c,
-		(struct ks_cause){
-			.share = share,
-			.subject = disk->about.name,
-			.finding = ks_case_format(c, "%s waits for its disk %s %.0f%% of the time.",
-						  c->label, disk->about.name, 100 * share),
-			.detail = describe(c, disk, backend),
-			.advice = "Look for a limit on that disk: `virsh blkdeviotune`, the "
-				  "drive's throttling, or io.max in the VM's cgroup. If there is "
-				  "none, `iostat -x` on the host shows whether the storage "
-				  "behind it is slow. `kvmscope ps --stacks` shows who waits.",
-		});
+	if (awaited >= least)
+		add_cause(c, vm, disk, awaited, true);
+	else if (busy >= MIN_BUSY_SHARE && ks_disk_is_slower(counts, BUSY_LATENCY_NS))
+		add_cause(c, vm, disk, busy, false);
+	else if (busy >= least && !counts->watched_ns)
+		ks_case_unchecked(c,
+				  "its disk %s is busy %.0f%% of the time, but nothing shows "
+				  "whether a task waits for it",
+				  disk->about.name, 100 * busy);
 }
 
 void ks_check_disk(struct ks_case *c)
 {
-	const struct ks_io_reading *reading = ks_case_require(c, &ks_io_analysis);
-
-	if (!reading)
+	if (!ks_case_require(c, &ks_io_analysis))
 		return;
 
-	const struct ks_io_vm *vm = find_vm(c, reading);
+	const struct ks_io_vm *vm = ks_case_devices(c);
 
 	if (!vm || !vm->was_read) {
 		ks_case_unchecked(c, "%s", ks_io_why_unread(vm ?: &(struct ks_io_vm){ 0 }));
@@ -141,15 +217,20 @@ void ks_check_disk(struct ks_case *c)
 	}
 	KS_VEC_FOR_EACH(item, &vm->devices) {
 		const struct ks_io_device *disk = *item;
+		const char *name = disk->about.name;
 
-		if (disk->about.kind != KS_DEVICE_DISK || disk->about.is_stacked)
+		if (!ks_is_real_disk(disk))
 			continue;
 		if (!disk->about.is_counted)
-			ks_case_unchecked(c, "the statistics of its disk %s were not found",
-					  disk->about.name);
+			ks_case_unchecked(c, "the statistics of its disk %s were not found", name);
+		else if (disk->has_iostats_off)
+			ks_case_unchecked(c,
+					  "it does not count the requests of its disk %s; set "
+					  "/sys/block/%s/queue/iostats to 1 in the guest",
+					  name, name);
 		else if (disk->counts.span_ns < KS_MIN_JUDGED_NS)
 			ks_case_unchecked(c, "the statistics of its disk %s cover too little time",
-					  disk->about.name);
+					  name);
 		else
 			check_one(c, vm, disk);
 	}

@@ -9,6 +9,51 @@
  */
 #define ROUTINE_EXITS_PER_S 4000
 
+/* A VM may have got its name after its first exit, so names count only where a pid was reused. */
+static bool is_own(const struct ks_case *c, const struct ks_exit_load *load)
+{
+	bool has_name = false;
+
+	for (const struct ks_exit_load *other = ks_map_get(&c->exits->by_pid, (uint32_t)c->pid);
+	     other && !has_name; other = other->next_of_pid)
+		has_name = !strcmp(other->owner.vm, c->name);
+	return !has_name || !strcmp(load->owner.vm, c->name);
+}
+
+static const struct ks_exit_load *skip_others(const struct ks_case *c,
+					      const struct ks_exit_load *load)
+{
+	while (load && !is_own(c, load))
+		load = load->next_of_pid;
+	return load;
+}
+
+const struct ks_exit_load *ks_case_first_load(const struct ks_case *c)
+{
+	return c->exits ? skip_others(c, ks_map_get(&c->exits->by_pid, (uint32_t)c->pid)) : NULL;
+}
+
+const struct ks_exit_load *ks_case_next_load(const struct ks_case *c,
+					     const struct ks_exit_load *load)
+{
+	return skip_others(c, load->next_of_pid);
+}
+
+const struct ks_exit_load *ks_case_exit_load(const struct ks_case *c,
+					     const struct ks_vcpu_account *vcpu)
+{
+	const struct ks_exit_load *load = ks_case_first_load(c);
+
+	while (load && load->tid != vcpu->tid)
+		load = ks_case_next_load(c, load);
+	return load;
+}
+
+bool ks_exit_source_is_balloon(const struct ks_exit_source *source)
+{
+	return source->is_device && strstr(source->name, "balloon");
+}
+
 static bool is_interrupt_controller(const char *device)
 {
 	return !strcmp(device, "the APIC") || ks_ends_with(device, "GIC");
@@ -40,10 +85,14 @@ static void device_sums_fini(struct device_sums *sums)
 	free(sums->list.items);
 }
 
-/* Returns the exits in which the guest has reached its interrupt controller through memory. */
+/*
+ * Returns the exits in which the guest has reached its interrupt controller through memory. With
+ * @only_known, it leaves out MSRs, and addresses of which nothing says what they are.
+ */
 static struct ks_exit_sum sum_devices(const struct ks_case *c, const struct ks_exit_load *load,
-				      struct device_sums *devices)
+				      bool only_known, struct device_sums *devices)
 {
+	const struct ks_device_map *map = c->vm ? &c->vm->devices : NULL;
 	struct ks_exit_sum routine = { 0 };
 	KS_SCOPED(ks_buf) name = { 0 };
 
@@ -51,8 +100,12 @@ static struct ks_exit_sum sum_devices(const struct ks_case *c, const struct ks_e
 		const struct ks_access_sum *total = slot->value;
 		enum ks_space space = total->access.space;
 
+		if (only_known &&
+		    !(ks_space_has_devices(space) && (ks_access_is_well_known(total->access) ||
+						      ks_device_map_find(map, total->access))))
+			continue;
 		name.len = 0;
-		ks_device_map_device(c->vm ? &c->vm->devices : NULL, total->access, &name);
+		ks_device_map_device(map, total->access, &name);
 
 		uint32_t index = ks_intern(&devices->names, name.items, name.len);
 
@@ -103,7 +156,7 @@ struct ks_exit_cost ks_exit_cost_of_load(struct ks_case *c, const struct ks_exit
 					 uint64_t wall_ns)
 {
 	KS_SCOPED(device_sums) devices = { 0 };
-	struct ks_exit_sum routine = sum_devices(c, load, &devices);
+	struct ks_exit_sum routine = sum_devices(c, load, false, &devices);
 	uint64_t all_ns = 0;
 
 	for (size_t i = 0; i < load->by_reason.len; i++) {
@@ -119,6 +172,46 @@ struct ks_exit_cost ks_exit_cost_of_load(struct ks_case *c, const struct ks_exit
 
 	return (struct ks_exit_cost){ all_ns - routine_ns + (uint64_t)((double)routine_ns * excess),
 				      find_source(c, load, &devices, excess) };
+}
+
+static void add_source(struct ks_exit_cost *cost, struct ks_exit_source source)
+{
+	cost->time_ns += source.sum.time_ns;
+	if (source.sum.time_ns > cost->source.sum.time_ns)
+		cost->source = source;
+}
+
+/* The exits for these reasons are counted by their devices. */
+static bool reaches_devices(const char *reason)
+{
+	return !strcasecmp(reason, "io") || !strcasecmp(reason, "io_instruction") ||
+	       !strcasecmp(reason, "ept_misconfig");
+}
+
+struct ks_exit_cost ks_exit_cost_beside_memory(struct ks_case *c, const struct ks_exit_load *load)
+{
+	KS_SCOPED(device_sums) devices = { 0 };
+	struct ks_exit_cost cost = { 0 };
+
+	sum_devices(c, load, true, &devices);
+	for (size_t i = 0; i < devices.list.len; i++) {
+		struct ks_exit_source device = { devices.names.keys.items[i].data, true,
+						 devices.list.items[i] };
+
+		if (!is_interrupt_controller(device.name) && !ks_exit_source_is_balloon(&device))
+			add_source(&cost, device);
+	}
+	for (size_t i = 0; i < load->by_reason.len; i++) {
+		const struct ks_exit_reason *reason = &c->exits->reasons.items[i];
+		struct ks_exit_source source = { reason->name, false, load->by_reason.items[i] };
+
+		if (!reason->is_halt && !reason->is_routine && !reaches_devices(reason->name) &&
+		    !ks_exit_reason_is_fault(reason->name))
+			add_source(&cost, source);
+	}
+	if (cost.source.is_device)
+		cost.source.name = ks_case_format(c, "%s", cost.source.name);
+	return cost;
 }
 
 static struct ks_access access_of(const struct ks_kvm_arch *arch, uint64_t device)

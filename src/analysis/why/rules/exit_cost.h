@@ -18,5 +18,19 @@ struct ks_exit_cost {
 struct ks_exit_cost ks_exit_cost_of_load(struct ks_case *c, const struct ks_exit_load *load,
 					 uint64_t wall_ns);
 
+/* Returns NULL if the exits of @vcpu were not measured. */
+const struct ks_exit_load *ks_case_exit_load(const struct ks_case *c,
+					     const struct ks_vcpu_account *vcpu);
+
+/* These list the loads of the case's VM. They return NULL after the last. */
+const struct ks_exit_load *ks_case_first_load(const struct ks_case *c);
+const struct ks_exit_load *ks_case_next_load(const struct ks_case *c,
+					     const struct ks_exit_load *load);
+
+bool ks_exit_source_is_balloon(const struct ks_exit_source *source);
+
+/* The exits that neither page faults nor a balloon can have caused, such as those for the HPET. */
+struct ks_exit_cost ks_exit_cost_beside_memory(struct ks_case *c, const struct ks_exit_load *load);
+
 /* An estimate from a budget, which has only the number of exits and their busiest device. */
 struct ks_exit_cost ks_exit_cost_of_account(struct ks_case *c, const struct ks_vcpu_account *vcpu);

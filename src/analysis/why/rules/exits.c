@@ -3,7 +3,7 @@
 
 #include "analysis/why/rules.h"
 #include "analysis/why/rules/exit_cost.h"
-#include "analysis/why/rules/sufferer.h"
+#include "analysis/why/rules/memory_case.h"
 #include "base/text.h"
 
 /* Exits must take this much of the time that a vCPU did not wait, and half as much of all. */
@@ -13,6 +13,9 @@
 	"That is usually the guest's clock source. Choose kvm-clock or tsc in its "                \
 	"/sys/devices/system/clocksource/clocksource0/current_clocksource, or give a Windows "     \
 	"guest Hyper-V's clock."
+
+#define FAULT_ADVICE                                                                               \
+	"Those are second-level page faults. `kvmscope memory report` gives their causes."
 
 /* The patterns match the name of a device or a reason. */
 static const struct {
@@ -46,56 +49,52 @@ static bool matches(const char *name, const char *const *patterns, size_t count)
 	return false;
 }
 
-/* A VM may have got its name after its first exit, so names count only where a pid was reused. */
-static bool is_own(const struct ks_case *c, const struct ks_exit_load *load)
+/* Sleep counts only inside an exit that was seen. */
+static uint64_t sleep_in_exits_ns(const struct ks_case *c, const struct ks_vcpu_account *vcpu)
 {
-	bool has_name = false;
+	const struct ks_vcpu_counts *counts = &vcpu->counts;
 
-	for (const struct ks_exit_load *other = ks_map_get(&c->exits->by_pid, (uint32_t)c->pid);
-	     other && !has_name; other = other->next_of_pid)
-		has_name = !strcmp(other->owner.vm, c->name);
-	return !has_name || !strcmp(load->owner.vm, c->name);
+	return KS_MIN(
+		ks_unexplained_sleep_ns(c, vcpu),
+		ks_gain(counts->part_ns[KS_PART_BLOCKED], ks_case_sleep_before_run_ns(c, vcpu)));
 }
 
-static const struct ks_exit_load *first_load(const struct ks_case *c)
+/* The time of @vcpu's exits that no deeper cause explains. An exit's duration includes sleep. */
+static uint64_t unexplained_ns(const struct ks_case *c, const struct ks_vcpu_account *vcpu)
 {
-	return c->exits ? ks_map_get(&c->exits->by_pid, (uint32_t)c->pid) : NULL;
+	return ks_case_unclaimed_ns(c, vcpu, KS_PART_KVM) +
+	       ks_case_unclaimed_ns(c, vcpu, KS_PART_VMM) + sleep_in_exits_ns(c, vcpu);
 }
 
-/* An exit's duration includes sleep. What a deeper cause explains of it is left out. */
-static uint64_t unexplained_ns(const struct ks_case *c, const struct ks_vcpu_account *vcpu,
-			       uint64_t time_ns)
+static struct loser weigh(const struct ks_case *c, const struct ks_vcpu_account *vcpu,
+			  struct ks_exit_cost cost)
 {
 	const uint64_t *part_ns = vcpu->counts.part_ns;
-	uint64_t left_ns = ks_case_unclaimed_ns(c, vcpu, KS_PART_KVM) +
-			   ks_case_unclaimed_ns(c, vcpu, KS_PART_VMM) +
-			   ks_unexplained_sleep_ns(c, vcpu);
-	uint64_t claimed_ns =
-		part_ns[KS_PART_KVM] + part_ns[KS_PART_VMM] + part_ns[KS_PART_BLOCKED] - left_ns;
+	struct loser loser = { vcpu->vcpu, vcpu->tid, vcpu, ks_wall_ns(part_ns), .cost = cost };
+	uint64_t unhindered_ns =
+		loser.wall_ns - part_ns[KS_PART_STEAL] - part_ns[KS_PART_THROTTLED];
 
-	return KS_MIN(time_ns - KS_MIN(time_ns, claimed_ns), left_ns);
+	loser.cost.time_ns = KS_MIN(cost.time_ns, unexplained_ns(c, vcpu));
+	if (ks_share_of(loser.cost.time_ns, unhindered_ns) >= MIN_SHARE)
+		loser.share = ks_share_of(loser.cost.time_ns, loser.wall_ns);
+	return loser;
 }
 
 static struct loser judge_account(struct ks_case *c, const struct ks_vcpu_account *vcpu)
 {
 	const uint64_t *part_ns = vcpu->counts.part_ns;
-	const struct ks_exit_load *load = first_load(c);
-	struct loser loser = { vcpu->vcpu, vcpu->tid, vcpu, .wall_ns = ks_wall_ns(part_ns) };
+	const struct ks_exit_load *load = ks_case_exit_load(c, vcpu);
+	struct ks_exit_cost cost = load ? ks_exit_cost_of_load(c, load, ks_wall_ns(part_ns))
+					: ks_exit_cost_of_account(c, vcpu);
+	/* Sleep before the first exit is in no load, and so none of it is taken from one. */
+	uint64_t before_ns = load ? ks_case_sleep_before_run_ns(c, vcpu) : 0;
+	uint64_t blocked_ns = ks_gain(part_ns[KS_PART_BLOCKED], before_ns);
+	uint64_t explained_ns = ks_gain(part_ns[KS_PART_KVM] + part_ns[KS_PART_VMM] + blocked_ns,
+					unexplained_ns(c, vcpu));
 
-	while (load && !(load->tid == vcpu->tid && is_own(c, load)))
-		load = load->next_of_pid;
-	loser.cost = load ? ks_exit_cost_of_load(c, load, loser.wall_ns)
-			  : ks_exit_cost_of_account(c, vcpu);
-	/* An exit that has not ended is in no load. */
-	loser.cost.time_ns =
-		unexplained_ns(c, vcpu, KS_MAX(loser.cost.time_ns, part_ns[KS_PART_BLOCKED]));
-
-	uint64_t unhindered_ns =
-		loser.wall_ns - part_ns[KS_PART_STEAL] - part_ns[KS_PART_THROTTLED];
-
-	if (ks_share_of(loser.cost.time_ns, unhindered_ns) >= MIN_SHARE)
-		loser.share = ks_share_of(loser.cost.time_ns, loser.wall_ns);
-	return loser;
+	/* Nor is an exit that has not ended. */
+	cost.time_ns = ks_gain(KS_MAX(cost.time_ns, blocked_ns), explained_ns);
+	return weigh(c, vcpu, cost);
 }
 
 static struct loser judge_load(struct ks_case *c, const struct ks_exit_load *load)
@@ -121,16 +120,32 @@ static void keep_worse(struct loser *worst, struct loser other)
 /* The estimates of the memory rules never cover all that their faults cost. */
 static bool follows_from_memory(struct ks_case *c, const struct ks_exit_source *source)
 {
+	if (ks_exit_source_is_balloon(source))
+		return ks_case_find(c, KS_CAUSE_BALLOON);
 	if (source->is_device || (source->name && !ks_exit_reason_is_fault(source->name)))
 		return false;
 	return ks_case_find(c, KS_CAUSE_MIGRATION) || ks_case_find(c, KS_CAUSE_BALLOON) ||
 	       ks_case_find(c, KS_CAUSE_HOST_SWAP) || ks_case_find(c, KS_CAUSE_FIRST_TOUCH);
 }
 
+/* A storm of other exits is a cause of its own, even where the faults cost more. */
+static struct loser leave_out_memory(struct ks_case *c, struct loser loser)
+{
+	if (!follows_from_memory(c, &loser.cost.source))
+		return loser;
+
+	const struct ks_exit_load *load = ks_case_exit_load(c, loser.account);
+
+	return weigh(c, loser.account,
+		     load ? ks_exit_cost_beside_memory(c, load) : (struct ks_exit_cost){ 0 });
+}
+
 static const char *advise(struct ks_case *c, const struct ks_exit_source *source)
 {
 	const char *remedy = "";
 
+	if (source->name && !source->is_device && ks_exit_reason_is_fault(source->name))
+		remedy = FAULT_ADVICE;
 	for (size_t i = 0; i < KS_ARRAY_LEN(remedies) && !*remedy; i++)
 		if (matches(source->name, remedies[i].patterns, KS_ARRAY_LEN(remedies[i].patterns)))
 			remedy = remedies[i].advice;
@@ -168,7 +183,7 @@ static const char *tell_numbers(struct ks_case *c, const struct loser *loser)
 
 static const char *tell_loss(struct ks_case *c, const struct loser *loser)
 {
-	if (loser->account && ks_unexplained_sleep_ns(c, loser->account) > loser->cost.time_ns / 2)
+	if (loser->account && sleep_in_exits_ns(c, loser->account) > loser->cost.time_ns / 2)
 		return ks_case_format(c, "is blocked %.0f%% of the time within its exits",
 				      100 * loser->share);
 	return ks_case_format(c, "spends %.0f%% of its time on exits", 100 * loser->share);
@@ -179,7 +194,8 @@ static void add_cause(struct ks_case *c, const struct loser *loser, size_t vcpu_
 	const struct ks_exit_source *source = &loser->cost.source;
 	const char *vcpu = ks_vcpu_subject(c, loser->vcpu, loser->tid),
 		   *subject = source->name ?: vcpu;
-	const char *lead = source->is_device ? ", above all for " : ", above all with the reason ";
+	const char *lead =
+		source->is_device ? ", above all for " : ", and the costliest exit reason is ";
 	const char *who = vcpu_count > 1 ? ks_case_format(c, "%s %s", c->label, vcpu) : c->label;
 
 	ks_case_add(
@@ -203,6 +219,18 @@ static void claim(struct ks_case *c, const struct loser *loser)
 	ks_case_claim(c, loser->tid, KS_PART_VMM, UINT64_MAX);
 }
 
+static void note_sleep_before_run(struct ks_case *c, const struct ks_vcpu_account *vcpu)
+{
+	uint64_t time_ns = ks_unexplained_sleep_ns(c, vcpu) - sleep_in_exits_ns(c, vcpu);
+
+	if (ks_vcpu_can_be_judged(vcpu) && ks_share_of_vcpu(vcpu, time_ns) >= MIN_SHARE &&
+	    !ks_case_is_unstarted(c, vcpu))
+		ks_case_unchecked(c,
+				  "%s slept before it was seen to run; either its guest had not "
+				  "started it, or it hung in its VMM",
+				  ks_vcpu_label(c->summary, vcpu));
+}
+
 void ks_check_exits(struct ks_case *c)
 {
 	KS_VEC(struct loser) losers = { 0 };
@@ -210,18 +238,20 @@ void ks_check_exits(struct ks_case *c)
 
 	if (c->vcpus || !c->exits)
 		ks_case_require_vcpus(c);
-	for (size_t i = 0; c->vcpus && i < c->vcpus->vcpu_count; i++)
+	for (size_t i = 0; c->vcpus && i < c->vcpus->vcpu_count; i++) {
 		KS_VEC_PUSH(&losers, judge_account(c, c->vcpus->vcpus[i]));
-	for (const struct ks_exit_load *load = first_load(c); load && !c->vcpus;
-	     load = load->next_of_pid)
-		if (is_own(c, load) && ks_scope_takes(&c->scope, c->pid, load->owner.vcpu))
+		note_sleep_before_run(c, c->vcpus->vcpus[i]);
+	}
+	for (const struct ks_exit_load *load = ks_case_first_load(c); load && !c->vcpus;
+	     load = ks_case_next_load(c, load))
+		if (ks_scope_takes(&c->scope, c->pid, load->owner.vcpu))
 			KS_VEC_PUSH(&losers, judge_load(c, load));
 	KS_VEC_FOR_EACH(loser, &losers)
-		keep_worse(&worst, *loser);
+		keep_worse(&worst, loser->account ? leave_out_memory(c, *loser) : *loser);
 
 	if (!worst.wall_ns)
 		ks_case_unchecked(c, KS_TOO_SHORT);
-	if (worst.share >= MIN_SHARE / 2 && !follows_from_memory(c, &worst.cost.source))
+	if (worst.share >= MIN_SHARE / 2)
 		add_cause(c, &worst, losers.len);
 	KS_VEC_FOR_EACH(loser, &losers)
 		claim(c, loser);

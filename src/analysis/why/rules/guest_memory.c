@@ -17,6 +17,9 @@ static const char *tell_numbers(struct ks_case *c, const struct ks_guest_pressur
 	if (sum->swap_ins && sum->swap_ins != KS_NO_COUNTER)
 		ks_buf_format(&text, " It reads %.0f pages a second from its own swap.",
 			      (double)sum->swap_ins / seconds);
+	if (sum->refaults && sum->refaults != KS_NO_COUNTER)
+		ks_buf_format(&text, " It reads %.0f pages of files a second that it had evicted.",
+			      (double)sum->refaults / seconds);
 	if (sum->oom_kills && sum->oom_kills != KS_NO_COUNTER)
 		ks_buf_format(&text, " Its OOM killer has ended %.0f of its processes.",
 			      (double)sum->oom_kills);
@@ -40,6 +43,23 @@ static void explain_silence(struct ks_case *c, const struct ks_vm_memory *vm)
 				  scanned == KS_NO_COUNTER ? "" : "is reclaiming memory, but ");
 }
 
+/* The first sentence of a cause always gives its share. */
+static void blame_balloon(struct ks_case *c, struct ks_cause *balloon, double share)
+{
+	const char *shortage = ks_case_format(c,
+					      "The balloon has left %s short of memory, for which "
+					      "its tasks wait %.0f%% of the time.",
+					      c->label, 100 * share);
+
+	if (share <= balloon->share) {
+		balloon->detail = ks_case_format(c, "%s %s", balloon->detail, shortage);
+		return;
+	}
+	balloon->share = share;
+	balloon->detail = ks_case_format(c, "%s %s", balloon->finding, balloon->detail);
+	balloon->finding = shortage;
+}
+
 void ks_check_guest_memory(struct ks_case *c)
 {
 	const struct ks_vm_memory *vm = ks_case_require_memory(c);
@@ -57,12 +77,7 @@ void ks_check_guest_memory(struct ks_case *c)
 	if (share < MIN_SHARE || vm->pressure.span_ns < KS_MIN_JUDGED_NS)
 		return;
 	if (balloon && vm->balloons[ks_vm_balloon_source(vm)].inflated_bytes) {
-		balloon->share = KS_MAX(balloon->share, share);
-		balloon->detail =
-			ks_case_format(c,
-				       "%s It has left the guest short of memory, for which its "
-				       "tasks wait %.0f%% of the time.",
-				       balloon->detail, 100 * share);
+		blame_balloon(c, balloon, share);
 		return;
 	}
 	ks_case_add(c, (struct ks_cause){

@@ -7,6 +7,29 @@ const struct ks_vm_memory *ks_case_require_memory(struct ks_case *c)
 	return ks_case_vcpu_memory(c, c->vcpus->vcpus[0])->vm;
 }
 
+/* Evidence that is made from counters does not tell what came first. */
+static const struct ks_vcpu_memory *traced(const struct ks_case *c,
+					   const struct ks_vcpu_account *vcpu)
+{
+	return c->session && ks_case_memory(c) ? ks_case_vcpu_memory(c, vcpu) : NULL;
+}
+
+uint64_t ks_case_sleep_before_run_ns(const struct ks_case *c, const struct ks_vcpu_account *vcpu)
+{
+	if (traced(c, vcpu))
+		return traced(c, vcpu)->unstarted_ns;
+	return vcpu->counts.exits ? 0 : vcpu->counts.part_ns[KS_PART_BLOCKED];
+}
+
+bool ks_case_is_unstarted(const struct ks_case *c, const struct ks_vcpu_account *vcpu)
+{
+	const struct ks_vcpu_memory *memory = traced(c, vcpu);
+
+	if (vcpu->counts.exits || vcpu->counts.halts)
+		return false;
+	return memory ? memory->has_events && !memory->has_entered : vcpu->wakeup_ns.count > 0;
+}
+
 void ks_case_claim_faults(struct ks_case *c, enum ks_fault_cause cause)
 {
 	for (size_t i = 0; i < c->vcpus->vcpu_count; i++) {

@@ -7,6 +7,14 @@
  */
 const struct ks_vm_memory *ks_case_require_memory(struct ks_case *c);
 
+/*
+ * These two need only the case's vCPUs. The first returns the time for which @vcpu was blocked
+ * before it was first seen in its guest. The second tells a vCPU that KVM has handed back to its
+ * VMM, though it was never seen to run or to halt.
+ */
+uint64_t ks_case_sleep_before_run_ns(const struct ks_case *c, const struct ks_vcpu_account *vcpu);
+bool ks_case_is_unstarted(const struct ks_case *c, const struct ks_vcpu_account *vcpu);
+
 /* The functions below need a case that has passed that one. */
 static inline const struct ks_memory *ks_case_memory(const struct ks_case *c)
 {

@@ -1,6 +1,6 @@
 /* paused: the VMM runs none of the VM's vCPUs. */
 #include "analysis/why/rules.h"
-#include "analysis/why/rules/sufferer.h"
+#include "analysis/why/rules/memory_case.h"
 
 #define MIN_SHARE 0.10
 
@@ -22,6 +22,9 @@ void ks_check_paused(struct ks_case *c)
 	for (size_t i = 0; vm && i < vm->vcpu_count; i++) {
 		double own = ks_share_of_vcpu(vm->vcpus[i], stopped_ns(c, vm->vcpus[i]));
 
+		/* No event tells its wait for the guest to start it from a pause. */
+		if (own < MIN_SHARE && ks_case_is_unstarted(c, vm->vcpus[i]))
+			continue;
 		if (ks_vcpu_can_be_judged(vm->vcpus[i]) && own <= share) {
 			least = vm->vcpus[i];
 			share = own;
@@ -47,10 +50,11 @@ void ks_check_paused(struct ks_case *c)
 				ks_case_time(c, (double)ks_wall_ns(least->counts.part_ns))),
 			.advice = ks_case_format(
 				c,
-				"Ask its manager why, as with `virsh domstate --reason DOMAIN`, "
-				"and resume "
-				"it. A VMM also pauses a VM for a snapshot, or when a disk is "
-				"full. If "
+				"Ask its manager why, as with `virsh domstate --reason DOMAIN`. A "
+				"VMM "
+				"also pauses a VM for a snapshot, or when a disk is full. Resume "
+				"it, "
+				"unless a migration has moved its guest to another host. If "
 				"`ps %d` shows the state T, a signal has stopped the VMM itself.",
 				c->pid),
 		});

@@ -5,17 +5,26 @@
 #include "analysis/why/rules/sufferer.h"
 
 #define MIN_SHARE 0.10
+
 /*
  * Polling that saves a wake-up for less than this does what it is meant for, however much of it
- * there is. By default KVM on x86 polls for at most 200 µs.
+ * there is. By default KVM polls for at most 500 µs on these architectures, and 200 µs on the rest.
  */
-#define FAIR_PRICE_NS 300000
+static uint64_t fair_price_ns(const struct ks_kvm_arch *arch)
+{
+	bool polls_long =
+		arch == &ks_kvm_arm64 || arch == &ks_kvm_riscv || arch == &ks_kvm_loongarch;
+
+	return polls_long ? 750000 : 300000;
+}
 
 static uint64_t dear_poll_ns(const struct ks_case *c, const struct ks_vcpu_account *vcpu)
 {
 	uint64_t poll_ns = ks_case_unclaimed_ns(c, vcpu, KS_PART_POLL);
 
-	return poll_ns / FAIR_PRICE_NS >= vcpu->counts.saved_wakeups ? poll_ns : 0;
+	return poll_ns / fair_price_ns(c->summary->budget->arch) >= vcpu->counts.saved_wakeups
+		       ? poll_ns
+		       : 0;
 }
 
 static const char *tell_price(struct ks_case *c, const struct ks_vcpu_account *vcpu)

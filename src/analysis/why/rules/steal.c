@@ -189,10 +189,17 @@ static const char *tell_of_rivals(struct ks_case *c, const struct ks_vcpu_accoun
 
 static const char *tell_waits(struct ks_case *c, const struct ks_vcpu_account *victim)
 {
-	return ks_case_format(c, "%s was ready to run, but had no CPU, for %s of %s.",
-			      ks_vcpu_label(c->summary, victim),
-			      ks_case_time(c, (double)victim->counts.part_ns[KS_PART_STEAL]),
-			      ks_case_time(c, (double)ks_wall_ns(victim->counts.part_ns)));
+	uint64_t claimed_ns = victim->counts.part_ns[KS_PART_STEAL] -
+			      ks_case_unclaimed_ns(c, victim, KS_PART_STEAL);
+
+	return ks_case_format(
+		c, "%s was ready to run, but had no CPU, for %s of %s.%s",
+		ks_vcpu_label(c->summary, victim),
+		ks_case_time(c, (double)victim->counts.part_ns[KS_PART_STEAL]),
+		ks_case_time(c, (double)ks_wall_ns(victim->counts.part_ns)),
+		claimed_ns ? ks_case_format(c, " Of that, %s is counted under the migration.",
+					    ks_case_time(c, (double)claimed_ns))
+			   : "");
 }
 
 static struct ks_cause explain(struct ks_case *c, const struct ks_vcpu_account *victim,
