@@ -59,11 +59,14 @@ static struct ks_cursor view(struct reader *reader, uint64_t at, size_t size)
 static int read_header(struct reader *reader, struct ks_error *err)
 {
 	struct ks_jitdump *dump = reader->dump;
+
+	/* Files in /proc have no size either, and reading some of them consumes them. */
+	if (!dump->size)
+		return ks_fail(err, -EBADMSG, "it is empty");
+
 	struct ks_cursor cur = view(reader, 0, HEADER_BYTES);
 	uint32_t magic = ks_cursor_u32(&cur);
 
-	if (!dump->size)
-		return ks_fail(err, -EBADMSG, "it is empty");
 	cur.swap = dump->swap = magic == __builtin_bswap32(MAGIC);
 
 	uint32_t version = ks_cursor_u32(&cur);

@@ -283,3 +283,7 @@ def test_a_real_compiler(tmp_path):
         names(tmp_path / "a.data")[0],
         names_in(perf("script", "-i", tmp_path / "b.data", "-F", "ip,sym"))))
     assert len(ours) > 20 and ours == perfs
+    # With another clock, all functions would be mapped at once.
+    mapped = [record.body for record in Parsed((tmp_path / "b.data").read_bytes()).of_kind(MMAP2)
+              if b"/jitdump-" in record.body]
+    assert len({body[body.index(b".so\0"):] for body in mapped}) > 100

@@ -36,7 +36,13 @@ bool ks_file_starts_as(const char *path, bool (*matches)(struct ks_span start))
 	KS_AUTO_CLOSE int fd = ks_open_regular(path, NULL);
 	KS_AUTO_FREE uint8_t *bytes = ks_realloc(NULL, PACKED_START_BYTES, 1);
 	KS_SCOPED(ks_buf) plain = { 0 };
-	ssize_t got = fd < 0 ? fd : ks_pread_all(fd, bytes, PACKED_START_BYTES, 0);
+	struct stat st;
+
+	/* Files in /proc have no size, and reading some of them consumes them. */
+	if (fd < 0 || fstat(fd, &st) || !st.st_size)
+		return false;
+
+	ssize_t got = ks_pread_all(fd, bytes, PACKED_START_BYTES, 0);
 
 	if (got < 0)
 		return false;
