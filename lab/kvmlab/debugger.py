@@ -41,3 +41,11 @@ class Debugger:
     def write(self, address: int, data: bytes) -> None:
         self._send(f"M{address:x},{len(data):x}:{data.hex()}")
         self._receive()
+
+    def monitor(self, command: str) -> str:
+        """Returns what QEMU's monitor prints for a command."""
+        self._send(f"qRcmd,{command.encode().hex()}")
+        printed = b""
+        while (packet := self._receive()) != "OK":
+            printed += bytes.fromhex(packet[1:])
+        return printed.decode()
