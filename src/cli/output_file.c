@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "cli/inputs.h"
+#include "cli/kcore_folder.h"
 
 /* A FIFO's reader may be started just after us. Signals may be blocked, so the wait has an end. */
 #define READER_WAIT_MS 5000
@@ -91,6 +92,17 @@ static bool stat_entry(const struct ks_output_file *file, const char *name, stru
 	return !fstatat(file->folder_fd, name, st, AT_SYMLINK_NOFOLLOW);
 }
 
+static bool holds_something(const struct stat *st)
+{
+	return st->st_size || S_ISDIR(st->st_mode);
+}
+
+/* Returns the descriptor of what gets the output's name. */
+static int named_fd(const struct ks_output_file *file)
+{
+	return file->as_kcore_folder ? file->own_folder_fd : file->fd;
+}
+
 static int move(const struct ks_output_file *file, const char *from, const char *to)
 {
 	return renameat(file->folder_fd, from, file->folder_fd, to);
@@ -110,7 +122,8 @@ static int check_movable(const struct ks_output_file *file, const char *name, co
 	 */
 	if (S_ISLNK(st.st_mode) && *suffix)
 		return 0;
-	if (!S_ISREG(st.st_mode))
+	if (!S_ISREG(st.st_mode) &&
+	    !(file->is_recording && ks_is_kcore_folder(file->folder_fd, name)))
 		return ks_fail(err, -EEXIST, "%s%s is a %s" ANOTHER, file->label, suffix,
 			       S_ISLNK(st.st_mode)   ? "symbolic link"
 			       : S_ISDIR(st.st_mode) ? "folder"
@@ -131,7 +144,7 @@ bool ks_output_file_replaces(const struct ks_output_file *file)
 
 	if (file->has_name)
 		return file->moved_earlier;
-	return !file->is_stream && stat_entry(file, file->name, &st) && st.st_size;
+	return !file->is_stream && stat_entry(file, file->name, &st) && holds_something(&st);
 }
 
 static int check_earlier_files(const struct ks_output_file *file, struct ks_error *err)
@@ -140,17 +153,23 @@ static int check_earlier_files(const struct ks_output_file *file, struct ks_erro
 	return ks_output_file_replaces(file) ? check_movable(file, file->old_name, ".old", err) : 0;
 }
 
+static const char *find_input(const struct ks_output_file *file, const struct ks_strings *inputs,
+			      const char *name)
+{
+	return ks_inputs_find_name(inputs, file->folder_fd, name)
+		       ?: ks_kcore_folder_find_input(inputs, file->folder_fd, name);
+}
+
 static int check_inputs(const struct ks_output_file *file, const struct ks_strings *inputs,
 			struct ks_error *err)
 {
 	const char *input =
-		ks_inputs_find_name(inputs, file->folder_fd, file->name)
-			?: ks_inputs_find_name(inputs, file->folder_fd, file->undo_name);
+		find_input(file, inputs, file->name) ?: find_input(file, inputs, file->undo_name);
 
 	if (input)
 		return would_overwrite(file->label, input, err);
 	if (ks_output_file_replaces(file))
-		input = ks_inputs_find_name(inputs, file->folder_fd, file->old_name);
+		input = find_input(file, inputs, file->old_name);
 	if (!input)
 		return 0;
 
@@ -169,16 +188,17 @@ static int move_earlier_files(struct ks_output_file *file)
 		return 0;
 
 	/* An empty file, such as mktemp makes, is dropped so that it does not replace NAME.old. */
-	const char *to_delete = st.st_size ? file->old_name : file->name;
+	bool is_kept = holds_something(&st);
+	const char *to_delete = is_kept ? file->old_name : file->name;
 
-	unlinkat(file->folder_fd, file->undo_name, 0);
+	ks_remove_file_or_kcore_folder(file->folder_fd, file->undo_name);
 	if (!move(file, to_delete, file->undo_name))
 		file->displaced = to_delete;
 	else if (errno != ENOENT)
 		return -1;
-	if (st.st_size && move(file, file->name, file->old_name))
+	if (is_kept && move(file, file->name, file->old_name))
 		return -1;
-	file->moved_earlier = st.st_size;
+	file->moved_earlier = is_kept;
 	return 0;
 }
 
@@ -187,8 +207,8 @@ static bool still_has_name(const struct ks_output_file *file)
 {
 	struct stat named, own;
 
-	return file->has_name && stat_entry(file, file->name, &named) && !fstat(file->fd, &own) &&
-	       ks_is_same_file(&named, &own);
+	return file->has_name && stat_entry(file, file->name, &named) &&
+	       !fstat(named_fd(file), &own) && ks_is_same_file(&named, &own);
 }
 
 static void restore_earlier_files(struct ks_output_file *file)
@@ -196,7 +216,7 @@ static void restore_earlier_files(struct ks_output_file *file)
 	struct stat st;
 
 	if (still_has_name(file))
-		unlinkat(file->folder_fd, file->name, 0);
+		ks_remove_file_or_kcore_folder(file->folder_fd, file->name);
 	if (file->moved_earlier && !stat_entry(file, file->name, &st))
 		move(file, file->old_name, file->name);
 	if (file->displaced && !stat_entry(file, file->displaced, &st))
@@ -212,7 +232,7 @@ static void remove_and_die(int number)
 	const struct ks_output_file *file = in_progress;
 
 	if (file)
-		unlinkat(file->folder_fd, file->temporary_name, 0);
+		ks_remove_file_or_kcore_folder(file->folder_fd, file->temporary_name);
 	raise(number);
 }
 
@@ -231,19 +251,22 @@ static void remove_on_signal(const struct ks_output_file *file)
 static int create(struct ks_output_file *file, struct ks_error *err)
 {
 	/* A nameless file is linked through /proc. NFS, 9p and FAT have no such files. */
-	if (!ks_access("/proc/self/fd", X_OK))
+	if (!file->as_kcore_folder && !ks_access("/proc/self/fd", X_OK))
 		file->fd = openat(file->folder_fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
 	if (file->fd < 0) {
 		file->temporary_name =
 			ks_format("kvmscope-%d-%" PRIx64, getpid(), ks_clock_ns(CLOCK_REALTIME));
 		remove_on_signal(file);
-		file->fd = openat(file->folder_fd, file->temporary_name,
-				  O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+		file->fd = file->as_kcore_folder
+				   ? ks_kcore_folder_create(file->folder_fd, file->temporary_name,
+							    &file->own_folder_fd)
+				   : openat(file->folder_fd, file->temporary_name,
+					    O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	}
 	if (file->fd < 0)
 		return cannot_write(file->label, err);
 	/* The lock ends with the descriptor. On a file system without locks we do without. */
-	flock(file->fd, LOCK_EX | LOCK_NB);
+	flock(named_fd(file), LOCK_EX | LOCK_NB);
 	return 0;
 }
 
@@ -282,7 +305,7 @@ int ks_output_file_open(struct ks_output_file *file, const char *path,
 	bool is_stdout = ks_path_is_stdout(path);
 	struct stat entry = { 0 }, target = { 0 };
 
-	file->fd = file->folder_fd = -1;
+	file->fd = file->folder_fd = file->own_folder_fd = -1;
 	file->label = is_stdout ? "standard output" : path;
 	file->is_stream = leads_to_stream(path, &entry, &target);
 	/* Without SIGXFSZ, a file size limit is an error of write(2), as a full disk is. */
@@ -325,7 +348,7 @@ int ks_output_file_publish(struct ks_output_file *file, struct ks_error *err)
 static void delete_displaced(struct ks_output_file *file)
 {
 	if (file->displaced)
-		unlinkat(file->folder_fd, file->undo_name, 0);
+		ks_remove_file_or_kcore_folder(file->folder_fd, file->undo_name);
 	file->is_committed = true;
 }
 
@@ -400,8 +423,9 @@ void ks_output_file_fini(struct ks_output_file *file)
 		restore_earlier_files(file);
 	/* On NFS, a file that is removed while it is open lingers under another name. */
 	ks_auto_close(&file->fd);
+	ks_auto_close(&file->own_folder_fd);
 	if (file->temporary_name)
-		unlinkat(file->folder_fd, file->temporary_name, 0);
+		ks_remove_file_or_kcore_folder(file->folder_fd, file->temporary_name);
 	in_progress = NULL;
 	ks_auto_close(&file->folder_fd);
 	free(file->temporary_name);

@@ -11,6 +11,11 @@
 
 /* Initialise it with zeroes. */
 struct ks_output_file {
+	/* The caller may set these two before opening it; see kcore_folder.h. */
+	bool is_recording;    /* it may replace the folder of an earlier `record --kcore` */
+	bool as_kcore_folder; /* the name is that of a folder, and @fd is the recording in it */
+	int own_folder_fd;    /* of that folder, or -1 */
+
 	int fd;
 	bool is_stream;	   /* written in place, and perhaps not seekable */
 	const char *label; /* for messages; NULL until it is opened */

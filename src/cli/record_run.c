@@ -6,6 +6,8 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "capture/host/diagnosis.h"
+#include "capture/record/aux_trace.h"
+#include "cli/options/aux_options.h"
 #include "cli/signals.h"
 
 int ks_cli_fill_plan(const struct ks_cli *cli, const struct ks_record_args *args,
@@ -33,10 +35,13 @@ int ks_cli_fill_plan(const struct ks_cli *cli, const struct ks_record_args *args
 		.dump_bytes = args->dump_bytes,
 		.ring_pages = args->ring_pages,
 		.content = args->content,
+		.aux = args->aux,
 		.symbols = args->guest.symbols,
 		.argv = cli->argv,
 	};
 	plan->options.target.no_inherit |= args->per_thread;
+	plan->options.content.switches = args->switch_events.on;
+	plan->options.aux.no_switches = args->switch_events.given && !args->switch_events.on;
 	return ks_check_symbol_options(&args->guest.symbols, err);
 }
 
@@ -70,6 +75,7 @@ int ks_record_run_open(struct ks_record_run *run, bool owns_stdout, struct ks_er
 	struct ks_cli *cli = run->cli;
 	struct ks_meter *meter;
 
+	ks_aux_set_environment(&run->args->events);
 	if (cli->operands.len)
 		KS_TRY(ks_workload_prepare(&run->workload, cli->operands.items, owns_stdout, err));
 	run->signal_fd = ks_signals_open(err);
@@ -78,6 +84,10 @@ int ks_record_run_open(struct ks_record_run *run, bool owns_stdout, struct ks_er
 	run->plan.options.target.command_pid = run->workload.pid;
 	KS_TRY(ks_live_add(&run->live, &ks_recorder_meter, &run->plan, &meter, err));
 	run->recorder = meter->recorder;
+	if (ks_recorder_aux_trace(run->recorder) && ks_series_keeps_window(&run->args->series))
+		return ks_fail(
+			err, -EINVAL,
+			"--keep and --overwrite cannot hold a trace; keep its latest part with -S");
 	if (run->args->per_thread && ks_target_is_system_wide(ks_recorder_target(run->recorder)))
 		ks_warn(&cli->notes, "--per-thread has no effect where all tasks are recorded");
 	return raise_priority(run->args->priority, err);
@@ -131,6 +141,8 @@ int ks_record_run_until(struct ks_record_run *run, uint64_t until_ns, struct ks_
 
 		struct ks_signals signals = ks_signals_read(run->signal_fd);
 
+		if (signals.has_usr2)
+			ks_aux_trace_request_snapshot(ks_recorder_aux_trace(run->recorder));
 		KS_TRY(ks_live_work(&run->live, err));
 		KS_TRY(run->after_round(run, signals.has_usr2, err));
 		ks_cli_show_notes(run->cli);

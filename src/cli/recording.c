@@ -5,9 +5,12 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "capture/record/aux_trace.h"
 #include "capture/stream/file_sink.h"
 #include "cli/file_series.h"
 #include "cli/flight_recording.h"
+#include "cli/kcore_folder.h"
+#include "cli/options/aux_options.h"
 #include "cli/output_file.h"
 
 /* A run that writes each round as it comes. */
@@ -19,7 +22,7 @@ struct file_run {
 
 	/* With --switch-output, these are of the files that have ended. */
 	struct ks_file_series series;
-	uint64_t earlier_samples, earlier_bytes, switched_ns;
+	uint64_t earlier_samples, earlier_bytes, earlier_trace_bytes, switched_ns;
 };
 
 static void file_run_fini(struct file_run *self)
@@ -34,16 +37,36 @@ static uint64_t file_bytes(const struct file_run *self)
 	return ks_stream_size(ks_recorder_stream(self->run.recorder));
 }
 
+static uint64_t trace_bytes(const struct file_run *self)
+{
+	return ks_aux_trace_bytes(ks_recorder_aux_trace(self->run.recorder)) -
+	       self->earlier_trace_bytes;
+}
+
+static int compression_level(const struct file_run *self)
+{
+	int level = self->run.args->compression_level;
+
+	if (!level || !ks_recorder_aux_trace(self->run.recorder))
+		return level;
+	ks_warn(&self->run.cli->notes,
+		"-z has no effect, since perf cannot decode a compressed trace");
+	return 0;
+}
+
 /* The file is opened only after the events, so that a refused event leaves nothing behind. */
 static int open_file(struct file_run *self, struct ks_error *err)
 {
 	struct ks_output_file *file = &self->file;
 
+	file->is_recording = true;
+	file->as_kcore_folder = self->run.args->aux.kcore;
 	KS_TRY(ks_output_file_open(file, self->output, self->run.cli->inputs, err));
-	return ks_recorder_set_sink(self->run.recorder,
-				    ks_file_sink(file->fd, file->label, file->is_stream,
-						 self->run.args->compression_level),
-				    err);
+	if (file->as_kcore_folder)
+		KS_TRY(ks_kcore_folder_fill(file->own_folder_fd, err));
+	return ks_recorder_set_sink(
+		self->run.recorder,
+		ks_file_sink(file->fd, file->label, file->is_stream, compression_level(self)), err);
 }
 
 static int publish_file(struct file_run *self, struct ks_error *err)
@@ -58,20 +81,24 @@ static bool asks_for_side_band(const struct ks_record_args *args)
 {
 	const struct ks_record_content *content = &args->content;
 
-	return content->switches || content->namespaces || content->all_build_ids ||
-	       content->not_synthesized || ks_strings_contain(&args->events, "dummy");
+	return args->switch_events.on || args->aux.kcore || content->namespaces ||
+	       content->all_build_ids || content->not_synthesized ||
+	       ks_strings_contain(&args->events, "dummy");
 }
 
 static void print_summary(const struct file_run *self, const char *path)
 {
 	struct ks_cli *cli = self->run.cli;
+	KS_SCOPED(ks_buf) trace = { 0 };
 
 	ks_session_note_faults(ks_stream_session(ks_recorder_stream(self->run.recorder)));
 	ks_cli_show_notes(cli);
+	if (ks_recorder_aux_trace(self->run.recorder))
+		ks_buf_format(&trace, " and %" PRIu64 " bytes of trace", trace_bytes(self));
 	if (!cli->quiet)
-		ks_cli_say("wrote %" PRIu64 " samples, %.1f MB, to %s",
+		ks_cli_say("wrote %" PRIu64 " samples%s, %.1f MB, to %s",
 			   ks_record_run_samples(&self->run) - self->earlier_samples,
-			   (double)file_bytes(self) / 1e6, path);
+			   ks_buf_text(&trace), (double)file_bytes(self) / 1e6, path);
 }
 
 /* As in perf, a file gets its timestamp only once it is whole, so a script may take any such. */
@@ -91,6 +118,7 @@ static int switch_file(struct file_run *self, struct ks_error *err)
 	KS_TRY(commit_with_timestamp(self, err));
 	self->earlier_samples = ks_record_run_samples(&self->run);
 	self->earlier_bytes += file_bytes(self);
+	self->earlier_trace_bytes += trace_bytes(self);
 	ks_output_file_fini(&self->file);
 	self->file = (struct ks_output_file){ 0 };
 	KS_TRY(open_file(self, err));
@@ -167,7 +195,7 @@ static int commit_file(struct file_run *self, struct ks_error *err)
 	struct ks_output_file *file = &self->file;
 	bool failed_at_once = self->run.workload.failed_at_once;
 
-	if (!ks_record_run_samples(&self->run) &&
+	if (!ks_record_run_samples(&self->run) && !trace_bytes(self) &&
 	    (failed_at_once || !(asks_for_side_band(self->run.args) || self->run.plan.off_cpu)))
 		return ks_output_file_commit_empty(file, "no sample was recorded", notes, err);
 	if (!failed_at_once || !ks_output_file_replaces(file))
@@ -208,6 +236,7 @@ int ks_cli_record(struct ks_cli *cli, const struct ks_record_args *args,
 	const char *output = args->output ?: plan->default_output ?: ks_default_file(&args->guest);
 
 	KS_TRY(ks_series_check(&args->series, err));
+	KS_TRY(ks_aux_options_check(args, ks_path_is_stream(output), err));
 	if (ks_series_has_timestamps(&args->series) && ks_path_is_stream(output))
 		return ks_fail(err, -EINVAL,
 			       "each file is named OUTPUT.TIMESTAMP, so -o has to name a file");

@@ -51,6 +51,7 @@ int ks_meter_open_recorder(struct ks_meter *meter, const struct ks_record_plan *
 
 	options.vms = &live->vms;
 	options.argv = options.argv ?: no_arguments;
+	events.takes_traces = plan->writes_file;
 	KS_TRY(list_events(&events, plan, err));
 	if (plan->writes_file)
 		KS_VEC_PUSH(&annotators, ks_tsc_annotator());

@@ -5,6 +5,7 @@
 #include "kvm/exits/salvage.h"
 #include "machine/events/jit_events.h"
 #include "perfdata/chunks/chunk.h"
+#include "perfdata/read/aux_gaps.h"
 
 static struct ks_session *new_session(struct ks_recording *recording,
 				      const struct ks_symbol_options *options,
@@ -131,6 +132,25 @@ static void note_damage(const struct ks_session *session, const struct ks_error 
 		stats->records[PERF_RECORD_SAMPLE] - stats->undecoded_samples);
 }
 
+static void note_aux_gaps(const struct ks_aux_gaps *gaps, struct ks_notes *notes)
+{
+	if (gaps->truncated)
+		ks_warn(notes,
+			"AUX data was lost %" PRIu64 " times, because its ring was full; record "
+			"with a larger -m ,PAGES, or trace less",
+			gaps->truncated);
+	if (gaps->partial)
+		ks_warn(notes,
+			"the AUX trace has %" PRIu64 " gaps that the hardware left; some CPUs "
+			"cannot trace while KVM is in use",
+			gaps->partial);
+	if (gaps->collided)
+		ks_warn(notes,
+			"the hardware dropped samples from %" PRIu64 " pieces of the AUX trace, "
+			"as they came too fast; record with a higher -c",
+			gaps->collided);
+}
+
 void ks_session_note_faults(const struct ks_session *session)
 {
 	const struct ks_recording_stats *stats = ks_recording_stats(session->recording);
@@ -144,6 +164,7 @@ void ks_session_note_faults(const struct ks_session *session)
 			"%" PRIu64 " events were lost while recording, so counts are too low; "
 			"record with a larger -m",
 			stats->lost_events);
+	note_aux_gaps(ks_recording_aux_gaps(session->recording), session->notes);
 	if (stats->records[PERF_RECORD_THROTTLE])
 		ks_warn(session->notes,
 			"the kernel throttled sampling %" PRIu64 " times, so busy code has too few "

@@ -97,11 +97,16 @@ def test_perf_reads_saved_counts(may_record, tmp_path):
 
 
 @pytest.mark.parametrize("line, cause", [
-    ("record -e intel_pt// true", "intel_pt makes an AUX trace"),
-    ("record --snapshot true", "AUX traces"),
+    ("record -e intel_bts// true", "intel_bts is not supported"),
+    ("stat -e intel_pt// true", "intel_pt makes an AUX trace"),
+    ("top -e arm_spe// true", "arm_spe makes an AUX trace"),
+    ("record --snapshot true", "needs an AUX trace"),
+    ("record -Sx true", "'x' is not e, a size"),
+    ("record --kcore -o - true", "--kcore makes a folder"),
+    ("record --kcore --switch-output true", "--kcore makes one recording"),
     ("record --no-buildid true", "--no-buildid is not supported"),
     ("record --no-timestamp true", "--no-timestamp is not supported"),
-    ("record -m 8,64 true", "AUX traces"),
+    ("record -m 8,many true", "'many' is not a number of pages"),
     ("stat record -c 2 true", "every exit is recorded"),
     ("record -z23 true", "from 0 to 22"),
     ("record -k sundial true", "no clock 'sundial'"),

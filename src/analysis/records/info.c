@@ -1,16 +1,39 @@
 #include "analysis/records/info.h"
 
+#include "perfdata/chunks/chunk.h"
 #include "perfdata/format/clocks.h"
 #include "perfdata/format/describe.h"
+#include "perfdata/read/aux_gaps.h"
 
 struct totals {
 	KS_VEC(uint64_t) samples; /* by attr index */
 	uint64_t first_ns, last_ns;
+	uint64_t aux_bytes;
+	KS_VEC(struct ks_tsc_chunk) clocks;
 };
+
+static void totals_fini(struct totals *totals)
+{
+	free(totals->samples.items);
+	free(totals->clocks.items);
+}
+
+static void add_clock(struct totals *totals, const struct ks_event *ev)
+{
+	struct ks_cursor body = ks_event_cursor(ev, ev->chunk.body);
+	struct ks_tsc_chunk clock = ks_tsc_chunk_get(&body);
+
+	if (!body.failed)
+		KS_VEC_PUSH(&totals->clocks, clock);
+}
 
 static void read_all(struct ks_session *session, struct totals *totals)
 {
 	for (const struct ks_event *ev; (ev = ks_session_next(session));) {
+		if (ev->type == KS_RECORD_AUXTRACE)
+			totals->aux_bytes += ks_record_payload_size(ev->type, ev->record, ev->swap);
+		if (ev->type == KS_RECORD_EVENT_UPDATE && ev->chunk.kind == KS_CHUNK_TSC)
+			add_clock(totals, ev);
 		if (ev->type != PERF_RECORD_SAMPLE)
 			continue;
 		while (totals->samples.len <= ev->attr->index)
@@ -116,6 +139,36 @@ static void add_vms(struct ks_section *top, struct ks_machines *machines)
 	}
 }
 
+/* perf's decoder has to be told each vCPU's TSC offset, so text shows them beside a trace. */
+static void add_trace(struct ks_section *top, const struct ks_recording *recording,
+		      const struct totals *totals)
+{
+	static const struct ks_column columns[] = {
+		{ "vm_pid", "VM's pid", .type = KS_ID },
+		{ "vcpu", "vCPU", .type = KS_ID },
+		{ "tsc_offset", "TSC offset", .type = KS_ADDRESS },
+		{ "tsc_scale", "TSC scale", .type = KS_REAL },
+	};
+	bool has_trace = ks_recording_has_aux_trace(recording);
+
+	ks_section_fact(top, "aux_bytes", has_trace ? "AUX trace" : NULL, KS_BYTES,
+			ks_number(totals->aux_bytes));
+	ks_section_fact(top, "aux_losses", has_trace ? "AUX losses" : NULL, KS_COUNT,
+			ks_number(ks_recording_aux_gaps(recording)->truncated));
+
+	struct ks_table *table =
+		ks_section_add_table(top, "vcpu_clocks", columns, KS_ARRAY_LEN(columns));
+
+	table->not_in_text = !has_trace;
+	KS_VEC_FOR_EACH(clock, &totals->clocks)
+		ks_table_add_row(table,
+				 (struct ks_cell[]){
+					 ks_id(clock->pid), ks_id(clock->vcpu),
+					 ks_number(clock->offset),
+					 ks_real((double)clock->ratio /
+						 (double)(UINT64_C(1) << clock->fraction_bits)) });
+}
+
 static void add_header(struct ks_section *top, const struct ks_header *header, bool in_full)
 {
 	static const struct ks_column columns[] = { { "name", "Header", .type = KS_TEXT },
@@ -158,16 +211,16 @@ static void add_records(struct ks_section *section, const struct ks_recording_st
 struct ks_result *ks_info_result(struct ks_session *session, bool whole_header)
 {
 	struct ks_result *result = ks_result_new();
-	struct totals totals = { 0 };
+	KS_SCOPED(totals) totals = { 0 };
 
 	read_all(session, &totals);
 	add_facts(ks_result_top(result), session, &totals);
 	add_events(ks_result_top(result), session->header, &totals);
 	add_vms(ks_result_top(result), session->machines);
+	add_trace(ks_result_top(result), session->recording, &totals);
 	add_header(ks_result_top(result), session->header, whole_header);
 	add_records(ks_result_add_section(result, KS_AS_OBJECT, "records"),
 		    ks_recording_stats(session->recording), "");
-	free(totals.samples.items);
 	return result;
 }
 
@@ -176,7 +229,7 @@ struct ks_result *ks_info_stats(struct ks_session *session)
 	const struct ks_recording_stats *stats = ks_recording_stats(session->recording);
 	struct ks_result *result = ks_result_new();
 	struct ks_section *records = ks_result_add_section(result, KS_AS_OBJECT, "records");
-	struct totals totals = { 0 };
+	KS_SCOPED(totals) totals = { 0 };
 
 	read_all(session, &totals);
 	uint64_t all = stats->other_records;
@@ -187,6 +240,5 @@ struct ks_result *ks_info_stats(struct ks_session *session)
 	add_count(records, "TOTAL", " events", all);
 	add_records(records, stats, " events");
 	add_events(ks_result_add_section(result, KS_AT_TOP, NULL), session->header, &totals);
-	free(totals.samples.items);
 	return result;
 }

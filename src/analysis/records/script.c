@@ -6,6 +6,7 @@
 #include "machine/model/late_loads.h"
 #include "machine/model/vm_names.h"
 #include "machine/names/sample_stack.h"
+#include "perfdata/read/aux_gaps.h"
 
 /*
  * Our recorder writes a name a few rounds after the first sample that needs it. So the events of
@@ -314,10 +315,15 @@ bool ks_script_drain(struct ks_script *script, struct ks_buf *out)
 		show_oldest(script, out);
 		return true;
 	}
+
+	bool has_trace = ks_recording_has_aux_trace(script->session->recording);
+
+	if (has_trace)
+		ks_warn(script->session->notes, KS_AUX_IS_NOT_DECODED);
 	if (!script->shown &&
 	    ks_recording_stats(script->session->recording)->records[PERF_RECORD_SAMPLE])
 		ks_filter_note_no_match(script->filter, script->session->machines);
-	else if (!script->shown)
+	else if (!script->shown && !has_trace)
 		ks_warn(script->session->notes, "the recording holds no samples");
 	return false;
 }

@@ -6,6 +6,7 @@
 #include "analysis/profile/off_cpu.h"
 #include "analysis/report/report_rows.h"
 #include "base/text.h"
+#include "perfdata/read/aux_gaps.h"
 
 #define USUAL_THRESHOLD 0.5
 #define WIDEST_KEYS "vm,comm,guest-comm,dso,sym"
@@ -80,9 +81,12 @@ static void settle_sides(const struct ks_profile *profile, struct ks_report_opti
 	/* The side that is shown must not depend on whether a filter happens to match a guest. */
 	if (ks_filter_selects_samples(filter) && describes_a_guest(session->machines))
 		host_if_no_guest = false;
+	if (ks_recording_has_aux_trace(session->recording))
+		ks_warn(notes, KS_AUX_IS_NOT_DECODED);
 	if (!ks_recording_stats(session->recording)->records[PERF_RECORD_SAMPLE]) {
-		ks_warn(notes,
-			"the recording holds no samples; record longer, or while a VM is busy");
+		if (!ks_recording_has_aux_trace(session->recording))
+			ks_warn(notes, "the recording holds no samples; record longer, or while a "
+				       "VM is busy");
 	} else if (!host && !guest) {
 		ks_filter_note_no_match(filter, session->machines);
 	} else if (!guest && host_if_no_guest) {

@@ -152,11 +152,12 @@ static int set_filter(const struct ks_counters *counters, size_t first,
 {
 	for (size_t i = first; spec->filter && i < counters->list.len; i++)
 		if (ioctl(counters->list.items[i].fd, PERF_EVENT_IOC_SET_FILTER, spec->filter))
-			return ks_fail(
-				err, -EINVAL,
-				"the kernel refuses the filter '%s' of %s; compare fields of its "
-				"format in /sys/kernel/tracing/events with numbers",
-				spec->filter, spec->name);
+			return ks_fail(err, -EINVAL, "the kernel refuses the filter '%s' of %s; %s",
+				       spec->filter, spec->name,
+				       spec->aux ? "give addresses and no names, as in 'filter "
+						   "0x1000/0x80@/bin/ls'"
+						 : "compare fields of its format in "
+						   "/sys/kernel/tracing/events with numbers");
 	return 0;
 }
 
@@ -207,7 +208,7 @@ static int map_rings(struct ks_counters *counters, size_t pages)
 	KS_SCOPED(ks_map) ring_owners = { 0 };
 
 	KS_VEC_FOR_EACH(counter, &counters->list) {
-		bool tracks = counter->attr == counters->tracker;
+		bool tracks = counter->attr == counters->tracker || counter->attr->perf.text_poke;
 		uint64_t ring_key = ks_key_of_pair(tracks, (uint32_t)counter->cpu);
 		const struct ks_counter *same_cpu = ks_map_get(&by_cpu, (uint32_t)counter->cpu);
 		const struct ks_counter *owner = ks_map_get(&ring_owners, ring_key);
@@ -268,17 +269,31 @@ void ks_counters_start_tracker(const struct ks_counters *counters)
 			ioctl(counter->fd, PERF_EVENT_IOC_ENABLE, 0);
 }
 
+static void enable(const struct ks_counters *counters, bool traces)
+{
+	KS_VEC_FOR_EACH(counter, &counters->list) {
+		const struct perf_event_attr *attr = &counter->attr->perf;
+
+		if (attr->disabled && !attr->enable_on_exec && ks_attr_is_aux(attr) == traces)
+			ioctl(counter->fd, PERF_EVENT_IOC_ENABLE, 0);
+	}
+}
+
 void ks_counters_start(struct ks_counters *counters)
 {
-	KS_VEC_FOR_EACH(counter, &counters->list)
-		if (counter->attr->perf.disabled && !counter->attr->perf.enable_on_exec)
-			ioctl(counter->fd, PERF_EVENT_IOC_ENABLE, 0);
+	enable(counters, false);
 	for (size_t i = 0; i < counters->sample_rings; i++)
 		ks_ring_skip(&counters->rings.items[i]);
+	enable(counters, true);
+	counters->is_running = true;
 }
 
 void ks_counters_stop(struct ks_counters *counters)
 {
+	counters->is_running = false;
+	KS_VEC_FOR_EACH(counter, &counters->list)
+		if (ks_attr_is_aux(&counter->attr->perf))
+			ioctl(counter->fd, PERF_EVENT_IOC_DISABLE, 0);
 	for (size_t i = 0; i < counters->sample_rings; i++)
 		ks_ring_seal(&counters->rings.items[i]);
 	KS_VEC_FOR_EACH(counter, &counters->list)

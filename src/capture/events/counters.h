@@ -28,6 +28,8 @@ struct ks_counters {
 	/* The tracking event, if set before mapping, gets rings that samples cannot fill. */
 	const struct ks_attr *tracker;
 	size_t tracker_pages;
+
+	bool is_running; /* between ks_counters_start() and ks_counters_stop() */
 };
 
 void ks_counters_fini(struct ks_counters *counters);
@@ -66,6 +68,7 @@ void ks_counters_start_tracker(const struct ks_counters *counters);
  * Starting enables all counters but those that wait for an exec. That takes an ioctl for each event
  * and CPU, and a vCPU whose exits are seen without its entries would look stuck. So both functions
  * drop the samples from the time when only some counters are on.
+ * An AUX trace runs within that time, since its decoder needs the records of its start and end.
  */
 void ks_counters_start(struct ks_counters *counters);
 void ks_counters_stop(struct ks_counters *counters);

@@ -25,11 +25,13 @@ struct ks_event_spec {
 	struct ks_ints cpus;	     /* those that its PMU serves; none: all */
 	const char *unit;	     /* of a count times @scale; NULL for plain counts */
 	double scale;
-	const char *system, *format; /* of a tracepoint */
+	const char *system, *format;  /* of a tracepoint */
+	const struct ks_aux_pmu *aux; /* set if it writes a trace into an AUX ring */
+	const char *aux_pmu;	      /* the name that its PMU then has in sysfs */
 	uint64_t bpf_id; /* if set, BPF gives its samples, with this id, and no counter is opened */
 	enum ks_tool_event tool;
 	size_t origin;	    /* which -e named it, from 1; 0 for the command's own */
-	const char *filter; /* of a tracepoint, in the kernel's syntax; may be NULL */
+	const char *filter; /* of a tracepoint or a trace, as the kernel takes it; or NULL */
 	const char *cgroup, *cgroup_folder; /* to which it is limited; may be NULL */
 };
 
@@ -37,6 +39,7 @@ struct ks_event_spec {
 struct ks_event_list {
 	KS_VEC(struct ks_event_spec) specs;
 	const char *pmu_folder; /* NULL: the running kernel's */
+	bool takes_traces; /* its events are recorded into a file, so they may write AUX traces */
 	struct ks_arena arena;
 };
 
@@ -68,6 +71,12 @@ static inline bool ks_event_is_of_any_core(const struct ks_event_spec *spec,
 {
 	return attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE ||
 	       (attr->type == PERF_TYPE_RAW && !spec->cpus.len);
+}
+
+/* Whether an event that a recorder has opened writes an AUX trace. Only those have a watermark. */
+static inline bool ks_attr_is_aux(const struct perf_event_attr *attr)
+{
+	return attr->aux_watermark;
 }
 
 /* Sets exclude_host and exclude_guest in @attr, unless @spec has :G or :H or cannot tell. */

@@ -28,13 +28,14 @@ static int add_filter(struct ks_event_list *list, const struct ks_event_qualifie
 	KS_VEC_FOR_EACH(spec, &list->specs) {
 		if (spec->origin != filter->after)
 			continue;
-		if (spec->attr.type != PERF_TYPE_TRACEPOINT)
-			return ks_fail(
-				err, -EINVAL,
-				"only tracepoints can be filtered; give %s an -e of its own, "
-				"after the filter",
-				spec->name);
-		spec->filter = spec->filter ? ks_arena_format(&list->arena, "(%s) && (%s)",
+		if (spec->attr.type != PERF_TYPE_TRACEPOINT && !spec->aux)
+			return ks_fail(err, -EINVAL,
+				       "only tracepoints and traces can be filtered; give %s an -e "
+				       "of its own, "
+				       "after the filter",
+				       spec->name);
+		spec->filter = spec->filter ? ks_arena_format(&list->arena,
+							      spec->aux ? "%s,%s" : "(%s) && (%s)",
 							      spec->filter, filter->text)
 					    : ks_arena_strdup(&list->arena, filter->text);
 	}

@@ -1,5 +1,6 @@
 /* event_syntax.c - events as perf spells them. It implements ks_event_list_parse(). */
 #include "base/text.h"
+#include "capture/events/aux_pmu.h"
 #include "capture/events/event_list.h"
 #include "capture/events/pmu.h"
 #include "capture/host/tracefs.h"
@@ -238,6 +239,22 @@ static int add_aliases(struct ks_event_list *list, const struct ks_strings *pmus
 	return 0;
 }
 
+static int add_traces(struct ks_event_list *list, const struct spelling *spelling,
+		      struct ks_error *err)
+{
+	KS_SCOPED(ks_aux_specs) specs = { 0 };
+
+	KS_TRY(ks_aux_specs_find(&specs, list, spelling->first, err));
+	KS_VEC_FOR_EACH(spec, &specs) {
+		spec->name = specs.len == 1
+				     ? spelling->whole
+				     : ks_arena_format(&list->arena, "%s%s", spec->aux_pmu,
+						       spelling->whole + strlen(spelling->first));
+		KS_TRY(add_plain_event(list, spec, spec->aux_pmu, *spelling, err));
+	}
+	return 0;
+}
+
 static int add_event(struct ks_event_list *list, const struct spelling *spelling,
 		     struct ks_error *err)
 {
@@ -245,11 +262,7 @@ static int add_event(struct ks_event_list *list, const struct spelling *spelling
 	const char *first = spelling->first;
 
 	if (ks_pmu_makes_aux_traces(first))
-		return ks_fail(
-			err, -EINVAL,
-			"%s makes an AUX trace, which kvmscope does not record; use perf for "
-			"that",
-			first);
+		return add_traces(list, spelling, err);
 	if (!strcmp(first, "mem") && spelling->second)
 		return ks_fail(err, -EINVAL, "breakpoints such as %s are not supported",
 			       spelling->whole);

@@ -60,15 +60,9 @@ void ks_pmus_fini(struct ks_pmus *pmus)
 	free(pmus->items);
 }
 
-bool ks_pmu_makes_aux_traces(const char *pmu)
+char *ks_pmu_read(const struct ks_event_list *list, const char *pmu, const char *file)
 {
-	static const char *const names[] = { "intel_pt", "intel_bts", "cs_etm", "arm_spe",
-					     "hisi_ptt" };
-
-	for (size_t i = 0; i < KS_ARRAY_LEN(names); i++)
-		if (ks_starts_with(pmu, names[i]))
-			return true;
-	return false;
+	return ks_read_text("%s/%s/%s", folder_of(list), pmu, file);
 }
 
 void ks_pmus_with_event(struct ks_event_list *list, const char *event, struct ks_strings *names)
@@ -170,12 +164,26 @@ static void read_unit(struct ks_event_list *list, const char *pmu, const char *e
 	spec->scale = scale ? strtod(scale, NULL) : 1;
 }
 
+/* CoreSight's "@tmc_etr0" names where the trace goes. The driver wants the sink's number. */
+static int set_sink(const char *folder, const char *pmu, const char *sink,
+		    struct ks_event_spec *spec, struct ks_error *err)
+{
+	KS_AUTO_FREE char *number = ks_read_text("%s/%s/sinks/%s", folder, pmu, sink);
+
+	if (!number)
+		return ks_fail(err, -EINVAL, "PMU %s has no sink '%s'; %s/%s/sinks lists them", pmu,
+			       sink, folder, pmu);
+	return set_field(folder, pmu, "sinkid", number, spec, err);
+}
+
 int ks_pmu_apply_term(struct ks_event_list *list, const char *pmu, const char *key,
 		      const char *value, struct ks_event_spec *spec, struct ks_error *err)
 {
 	const char *folder = folder_of(list);
 	KS_AUTO_FREE char *terms = value ? NULL : ks_read_text("%s/%s/events/%s", folder, pmu, key);
 
+	if (*key == '@' && !value)
+		return set_sink(folder, pmu, key + 1, spec, err);
 	if (!terms)
 		return set_field(folder, pmu, key, value, spec, err);
 	for (char *rest = terms, *term; (term = strsep(&rest, ","));) {

@@ -16,8 +16,8 @@ KS_MUST_CHECK int ks_pmu_apply_term(struct ks_event_list *list, const char *pmu,
 /* Appends the names of the PMUs that have an event of this name. */
 void ks_pmus_with_event(struct ks_event_list *list, const char *event, struct ks_strings *names);
 
-/* Whether @pmu writes an AUX trace, as Intel PT and CoreSight do. */
-bool ks_pmu_makes_aux_traces(const char *pmu);
+/* Returns the text of a file in @pmu's folder, or NULL. The caller frees it. */
+char *ks_pmu_read(const struct ks_event_list *list, const char *pmu, const char *file);
 
 struct ks_pmu {
 	char *name;

@@ -12,16 +12,7 @@ enum { UPDATE_UNIT = 0, UPDATE_SCALE = 1, UPDATE_CPUS = 3 };
 
 void ks_describe_clock(struct ks_buf *out, const struct ks_ring *ring)
 {
-	const struct perf_event_mmap_page *live = ring->control;
-	struct perf_event_mmap_page page;
-	uint32_t version;
-
-	do {
-		version = __atomic_load_n(&live->lock, __ATOMIC_ACQUIRE);
-		page = *live;
-		__atomic_thread_fence(__ATOMIC_ACQUIRE);
-	} while (version % 2 || version != __atomic_load_n(&live->lock, __ATOMIC_RELAXED));
-
+	struct perf_event_mmap_page page = ks_ring_read_control(ring);
 	size_t start = ks_encode_begin(out, KS_RECORD_TIME_CONV, 0);
 
 	ks_buf_u64(out, page.time_shift);

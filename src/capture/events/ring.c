@@ -24,6 +24,20 @@ void ks_ring_fini(struct ks_ring *ring)
 	*ring = (struct ks_ring){ 0 };
 }
 
+struct perf_event_mmap_page ks_ring_read_control(const struct ks_ring *ring)
+{
+	const struct perf_event_mmap_page *live = ring->control;
+	struct perf_event_mmap_page page;
+	uint32_t version;
+
+	do {
+		version = __atomic_load_n(&live->lock, __ATOMIC_ACQUIRE);
+		page = *live;
+		__atomic_thread_fence(__ATOMIC_ACQUIRE);
+	} while (version % 2 || version != __atomic_load_n(&live->lock, __ATOMIC_RELAXED));
+	return page;
+}
+
 static uint64_t head_of(const struct ks_ring *ring)
 {
 	uint64_t head = __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);

@@ -15,6 +15,9 @@ struct ks_ring {
 KS_MUST_CHECK int ks_ring_map(struct ks_ring *ring, int fd, size_t pages);
 void ks_ring_fini(struct ks_ring *ring);
 
+/* Returns the control page as it was at one moment. It tells how the ring's clock runs. */
+struct perf_event_mmap_page ks_ring_read_control(const struct ks_ring *ring);
+
 /* Moves all whole records to the end of @out. */
 void ks_ring_drain(struct ks_ring *ring, struct ks_buf *out);
 

@@ -1,5 +1,6 @@
 #include "capture/guests/guest_samples.h"
 
+#include "capture/events/event_list.h"
 #include "perfdata/format/record.h"
 
 void ks_guest_samples_fini(struct ks_guest_samples *samples)
@@ -13,7 +14,8 @@ bool ks_event_samples_guests(const struct ks_attr *attr)
 {
 	const struct perf_event_attr *perf = &attr->perf;
 
-	return perf->type != PERF_TYPE_TRACEPOINT && !perf->exclude_guest &&
+	return perf->type != PERF_TYPE_TRACEPOINT && !ks_attr_is_aux(perf) &&
+	       !perf->exclude_guest &&
 	       (perf->type != PERF_TYPE_SOFTWARE || perf->config == PERF_COUNT_SW_CPU_CLOCK ||
 		perf->config == PERF_COUNT_SW_TASK_CLOCK);
 }

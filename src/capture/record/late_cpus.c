@@ -129,7 +129,11 @@ static const struct ks_event_spec *spec_to_reopen(const struct ks_late_cpus *lat
 						   ? &late->sampling->events->specs.items[index]
 						   : &tracker;
 
-	if (counter->tid >= 0 || (spec->cpus.len && !ks_ints_contain(&spec->cpus, cpu)) ||
+	if (spec->aux && counter->tid < 0 && is_chosen(late, cpu))
+		ks_warn(late->sampling->notes, "CPU %d came online, and is left out of the trace",
+			cpu);
+	if (spec->aux || counter->tid >= 0 ||
+	    (spec->cpus.len && !ks_ints_contain(&spec->cpus, cpu)) ||
 	    (spec->cpus.len && spec->is_uncore))
 		return NULL;
 	return spec->whole_host || is_chosen(late, cpu) ? spec : NULL;

@@ -5,6 +5,7 @@
 #include "capture/events/host_features.h"
 #include "capture/events/preamble.h"
 #include "capture/host/diagnosis.h"
+#include "capture/record/aux_trace.h"
 #include "capture/record/bpf_events.h"
 #include "capture/record/late_cpus.h"
 #include "capture/synthesize/bpf_symbols.h"
@@ -28,6 +29,7 @@ struct ks_recorder {
 	struct ks_sampling sampling;
 	struct ks_bpf_events *bpf_events; /* NULL if all come from perf_event */
 	struct ks_late_cpus *late_cpus;
+	struct ks_aux_trace *aux_trace; /* may be NULL */
 	bool has_started, is_sampling;
 	uint64_t guest_time_ns; /* at the start */
 	struct ks_stream *stream;
@@ -43,6 +45,7 @@ void ks_recorder_free(struct ks_recorder *recorder)
 	ks_auto_close(&recorder->sampling.epoll_fd);
 	ks_bpf_events_free(recorder->bpf_events);
 	ks_late_cpus_free(recorder->late_cpus);
+	ks_aux_trace_free(recorder->aux_trace);
 	ks_counters_fini(&recorder->sampling.counters);
 	ks_header_fini(&recorder->header);
 	ks_target_fini(&recorder->target);
@@ -63,7 +66,7 @@ static void choose_clock(struct ks_recorder *recorder)
 
 	KS_VEC_FOR_EACH(spec, &recorder->events.specs)
 		has_tracepoints |= spec->attr.type == PERF_TYPE_TRACEPOINT;
-	if (content->chose_clock || !has_tracepoints || !source ||
+	if (content->chose_clock || recorder->aux_trace || !has_tracepoints || !source ||
 	    (strcmp(source, "hpet") != 0 && strcmp(source, "acpi_pm") != 0))
 		return;
 	content->chose_clock = true;
@@ -93,7 +96,10 @@ static int open_events(struct ks_recorder *recorder, struct ks_error *err)
 	struct ks_record_content *content = &recorder->options.content;
 	struct ks_error why_no_bpf = { 0 };
 
-	if (recorder->options.tries_bpf)
+	KS_TRY(ks_aux_trace_new(&recorder->events, &recorder->options, &recorder->target,
+				recorder->notes, &recorder->aux_trace, err));
+	/* BPF cannot read perf_event's own clock, which is the one that a trace is tied to. */
+	if (recorder->options.tries_bpf && !recorder->aux_trace)
 		recorder->bpf_events =
 			ks_bpf_events_open(&recorder->sampling, recorder->vms, &why_no_bpf);
 	if (recorder->bpf_events) {
@@ -103,6 +109,7 @@ static int open_events(struct ks_recorder *recorder, struct ks_error *err)
 	choose_clock(recorder);
 	complete_content(recorder);
 	KS_TRY(ks_sampling_open(&recorder->sampling, err));
+	KS_TRY(ks_aux_trace_map(recorder->aux_trace, &recorder->sampling.counters, err));
 	if (why_no_bpf.code)
 		ks_warn(recorder->notes,
 			"%s; recording through perf_event instead, which costs more with each exit",
@@ -124,10 +131,12 @@ static void describe_events(const struct ks_recorder *recorder, struct ks_buf *o
 
 	ks_describe_clock(out, &recorder->sampling.counters.rings.items[0]);
 	ks_describe_ids(out, &recorder->sampling.counters);
+	ks_aux_trace_describe(recorder->aux_trace, out);
 	for (size_t i = 0; i < recorder->events.specs.len; i++)
 		ks_describe_event(out, recorder->header.attrs.list.items[i],
 				  &recorder->events.specs.items[i]);
-	ks_describe_event(out, recorder->sampling.counters.tracker, NULL);
+	for (size_t i = recorder->events.specs.len; i < recorder->header.attrs.list.len; i++)
+		ks_describe_event(out, recorder->header.attrs.list.items[i], NULL);
 	ks_describe_places(out, ks_target_is_by_thread(target) ? &target->tids : &ks_any_one,
 			   &target->cpus);
 }
@@ -245,6 +254,7 @@ static void log_vms(const struct ks_recorder *recorder, struct ks_buf *records)
 	const struct ks_ints *new_vms = ks_vm_log_new_vms(recorder->vm_log);
 
 	ks_vm_log_round(recorder->vm_log, records);
+	ks_aux_trace_hide_others(recorder->aux_trace, recorder->vm_log, records);
 	if (!new_vms->len)
 		return;
 	describe_cgroups(recorder, new_vms, records);
@@ -383,6 +393,7 @@ int ks_recorder_collect(struct ks_recorder *recorder, struct ks_error *err)
 	ks_sampling_drop_ended_threads(&recorder->sampling);
 	ks_vms_update(recorder->vms);
 	ks_counters_drain(&recorder->sampling.counters, records);
+	KS_TRY(ks_aux_trace_round(recorder->aux_trace, recorder->stream, err));
 	ks_late_cpus_round(recorder->late_cpus, records);
 	ks_stack_dumps_trim(records, &recorder->header.attrs);
 	ks_bpf_events_round(recorder->bpf_events, recorder->stream, recorder->vm_log);
@@ -408,6 +419,7 @@ int ks_recorder_finish(struct ks_recorder *recorder, struct ks_error *err)
 	ks_late_cpus_finish(recorder->late_cpus, ks_stream_records(recorder->stream));
 	ks_bpf_events_stop(recorder->bpf_events);
 	ks_counters_stop(&recorder->sampling.counters);
+	ks_aux_trace_end(recorder->aux_trace);
 	KS_TRY(ks_recorder_collect(recorder, err));
 	KS_VEC_FOR_EACH(annotator, &recorder->annotators)
 		if (annotator->finish)
@@ -425,6 +437,11 @@ struct ks_stream *ks_recorder_stream(const struct ks_recorder *recorder)
 const struct ks_counters *ks_recorder_counters(const struct ks_recorder *recorder)
 {
 	return &recorder->sampling.counters;
+}
+
+struct ks_aux_trace *ks_recorder_aux_trace(const struct ks_recorder *recorder)
+{
+	return recorder->aux_trace;
 }
 
 const struct ks_late_cpus *ks_recorder_late_cpus(const struct ks_recorder *recorder)
@@ -490,7 +507,7 @@ char *ks_recorder_explain_silence(const struct ks_recorder *recorder)
 		return ks_format("no exit was seen: %s", cause);
 	}
 	if (seen.any_vm && !seen.any_guest_sample && recorder->options.guest &&
-	    !first->tracepoint) {
+	    !first->tracepoint && !ks_attr_is_aux(&first->perf)) {
 		cause = ks_explain_no_samples(first, ran_ns);
 		return ks_format("no sample fell in a guest: %s", cause);
 	}

@@ -70,6 +70,8 @@ KS_MUST_CHECK int ks_recorder_finish(struct ks_recorder *recorder, struct ks_err
 struct ks_stream *ks_recorder_stream(const struct ks_recorder *recorder);
 const struct ks_counters *ks_recorder_counters(const struct ks_recorder *recorder);
 const struct ks_late_cpus *ks_recorder_late_cpus(const struct ks_recorder *recorder);
+/* Returns NULL if no event traces. */
+struct ks_aux_trace *ks_recorder_aux_trace(const struct ks_recorder *recorder);
 const struct ks_record_options *ks_recorder_options(const struct ks_recorder *recorder);
 const struct ks_target *ks_recorder_target(const struct ks_recorder *recorder);
 struct ks_notes *ks_recorder_notes(const struct ks_recorder *recorder);

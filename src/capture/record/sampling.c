@@ -184,7 +184,8 @@ static int open_event(struct ks_sampling *sampling, struct ks_counter_request re
 	request.pmu_folder = sampling->events->pmu_folder;
 	attr->read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_ID | PERF_FORMAT_LOST;
 	attr->sample_id_all = 1;
-	attr->disabled = 1;
+	/* A copy of the kernel's code is of use only if every later change to it is known. */
+	attr->disabled = !attr->text_poke;
 	attr->inherit = !on_all_tasks && target->follows_children;
 	attr->enable_on_exec = !on_all_tasks && target->starts_at_exec &&
 			       (attr->task || !sampling->options->delay_ns);
@@ -254,6 +255,37 @@ static int open_tracker(struct ks_sampling *sampling, struct ks_error *err)
 				  .cpus = &sampling->target->online_cpus,
 			  },
 			  err);
+}
+
+static int open_on_all_tasks(struct ks_sampling *sampling, struct perf_event_attr attr,
+			     const struct ks_ints *cpus, struct ks_error *err)
+{
+	static const struct ks_event_spec spec = { .name = "dummy:u", .whole_host = true };
+
+	attr.type = PERF_TYPE_SOFTWARE;
+	attr.config = PERF_COUNT_SW_DUMMY;
+	attr.sample_period = 1;
+	attr.sample_type = SAMPLE_FIELDS;
+	attr.exclude_kernel = attr.exclude_hv = 1;
+	return open_event(sampling,
+			  (struct ks_counter_request){ .spec = &spec, .attr = attr, .cpus = cpus },
+			  err);
+}
+
+/* Patched code may jump to new trampolines, whose symbols a tracker of some threads would miss. */
+static int open_decoder_events(struct ks_sampling *sampling, struct ks_error *err)
+{
+	const struct ks_record_content *content = &sampling->options->content;
+	const struct ks_target *target = sampling->target;
+	struct perf_event_attr switches = { .context_switch = 1 };
+	struct perf_event_attr patches = { .text_poke = 1,
+					   .ksymbol = ks_target_is_by_thread(target) };
+
+	if (content->cpu_switches)
+		KS_TRY(open_on_all_tasks(sampling, switches, &target->cpus, err));
+	return content->code_patches
+		       ? open_on_all_tasks(sampling, patches, &target->online_cpus, err)
+		       : 0;
 }
 
 /* Descriptors number threads times CPUs times events, which on a large host can pass the limit. */
@@ -363,6 +395,7 @@ int ks_sampling_open(struct ks_sampling *sampling, struct ks_error *err)
 			else
 				KS_TRY(open_sampling_event(sampling, spec, err));
 		}
+		KS_TRY(open_decoder_events(sampling, err));
 		KS_TRY(open_tracker(sampling, err));
 	} while (ks_target_has_grown(sampling->target, sampling->notes));
 	counters->tracker = attrs->list.items[attrs->list.len - 1];

@@ -19,7 +19,8 @@ struct ks_sampling {
 
 /*
  * Opens and maps the events, disabled. @attrs gets one attr for each event in turn, and last that
- * of the tracker: a dummy event that carries the records of tasks and mappings.
+ * of the tracker: a dummy event that carries the records of tasks and mappings. Between them stand
+ * any dummy events for a trace's decoder.
  */
 KS_MUST_CHECK int ks_sampling_open(struct ks_sampling *sampling, struct ks_error *err);
 

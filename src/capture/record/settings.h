@@ -15,8 +15,19 @@ struct ks_record_content {
 	bool no_bpf_symbols;
 	bool no_code;		      /* no mappings or kernels, so no address gets a name */
 	unsigned int not_synthesized; /* of enum ks_synthesis */
+	/* The recorder sets these two for a trace's decoder. They cover all tasks of the host. */
+	bool cpu_switches, code_patches;
 	bool chose_clock;
 	int clock;
+};
+
+/* How an AUX trace is recorded, if an event makes one. */
+struct ks_aux_options {
+	size_t ring_pages;		       /* a power of two */
+	bool takes_snapshots, snapshot_at_end; /* only the latest bytes are written, on request */
+	uint64_t snapshot_bytes;	       /* 0: the whole ring */
+	bool no_switches;
+	bool kcore; /* the kernel's code is kept beside the recording, with or without a trace */
 };
 
 struct ks_record_options {
@@ -31,6 +42,7 @@ struct ks_record_options {
 	size_t ring_pages;   /* a power of two */
 	bool tries_bpf; /* for the events of KVM and the scheduler that the command itself adds */
 	struct ks_record_content content;
+	struct ks_aux_options aux;
 	struct ks_symbol_options symbols;
 
 	/*

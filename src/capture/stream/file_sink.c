@@ -15,6 +15,7 @@ struct file_sink {
 	struct ks_header *header;
 	struct ks_writer *writer;
 	struct ks_buf compressed;
+	struct ks_buf trace_index; /* the offset and size of each AUXTRACE record */
 };
 
 static void set_compression(struct file_sink *sink)
@@ -38,6 +39,7 @@ static int file_open(void *context, struct ks_header *header, struct ks_error *e
 			       "a recording is not for a terminal; name a file with -o");
 	sink->header = header;
 	set_compression(sink);
+	ks_feature_unset(header, KS_FEATURE_AUXTRACE);
 	/* The pipe form has no BUILD_ID feature. */
 	if (sink->as_pipe)
 		ks_feature_unset(header, KS_FEATURE_BUILD_ID);
@@ -63,12 +65,38 @@ static int file_write_round(void *context, struct ks_span records, struct ks_spa
 	return ks_writer_flush(sink->writer, err);
 }
 
+static int file_write_trace(void *context, const struct ks_span *parts, size_t count,
+			    struct ks_error *err)
+{
+	struct file_sink *sink = context;
+
+	if (!sink->as_pipe) {
+		ks_buf_u64(&sink->trace_index, ks_writer_size(sink->writer));
+		ks_buf_u64(&sink->trace_index, parts[0].len);
+	}
+	for (size_t i = 0; i < count; i++)
+		KS_TRY(ks_writer_put(sink->writer, parts[i].data, parts[i].len, err));
+	return ks_writer_flush(sink->writer, err);
+}
+
+static void set_trace_index(struct file_sink *sink)
+{
+	KS_SCOPED(ks_buf) data = { 0 };
+
+	if (!sink->trace_index.len)
+		return;
+	ks_buf_u64(&data, sink->trace_index.len / (2 * sizeof(uint64_t)));
+	ks_buf_put(&data, sink->trace_index.items, sink->trace_index.len);
+	ks_feature_set_own(sink->header, KS_FEATURE_AUXTRACE, &data);
+}
+
 static int file_finish(void *context, struct ks_error *err)
 {
 	struct file_sink *sink = context;
 	KS_SCOPED(ks_buf) end = { 0 };
 
 	set_compression(sink);
+	set_trace_index(sink);
 	ks_encode_end(&end, ks_chunk_begin(&end, KS_CHUNK_END, ks_sink_chunk_id(sink->header), 0),
 		      NULL);
 	KS_TRY(ks_writer_put(sink->writer, end.items, end.len, err));
@@ -88,6 +116,7 @@ static void file_free(void *context)
 
 	ks_deflater_free(sink->deflater);
 	ks_buf_fini(&sink->compressed);
+	ks_buf_fini(&sink->trace_index);
 	ks_writer_free(sink->writer);
 	free(sink);
 }
@@ -98,6 +127,6 @@ struct ks_sink ks_file_sink(int fd, const char *name, bool as_pipe, int compress
 
 	*sink = (struct file_sink){ .fd = fd, .name = name, .as_pipe = as_pipe };
 	sink->deflater = compression_level ? ks_deflater_new(compression_level) : NULL;
-	return (struct ks_sink){ sink,	      file_open, file_write_round,
-				 file_finish, file_size, file_free };
+	return (struct ks_sink){ sink,	    file_open, file_write_round, file_finish,
+				 file_size, file_free, file_write_trace };
 }

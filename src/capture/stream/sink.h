@@ -20,6 +20,13 @@ struct ks_sink {
 	int (*finish)(void *context, struct ks_error *err);
 	uint64_t (*size)(const void *context); /* the bytes stored so far */
 	void (*free)(void *context);
+
+	/*
+	 * Stores an AUXTRACE record between two rounds. It is the first of @parts, and its payload
+	 * is the rest. This is NULL in a sink that cannot hold a trace.
+	 */
+	int (*write_trace)(void *context, const struct ks_span *parts, size_t count,
+			   struct ks_error *err);
 };
 
 /* A chunk carries the id of some event, or perf would refuse it. */

@@ -177,6 +177,12 @@ int ks_stream_write(struct ks_stream *stream, struct ks_span records, struct ks_
 					(struct ks_span){ tail.items, tail.len }, err);
 }
 
+int ks_stream_write_trace(struct ks_stream *stream, const struct ks_span *parts, size_t count,
+			  struct ks_error *err)
+{
+	return stream->sink.write_trace(stream->sink.context, parts, count, err);
+}
+
 /* One burst of events must not set the use of memory for good. */
 static void shrink_buffers(struct ks_stream *stream)
 {

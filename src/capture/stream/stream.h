@@ -30,6 +30,10 @@ void ks_stream_forget_names(struct ks_stream *stream);
 KS_MUST_CHECK int ks_stream_write(struct ks_stream *stream, struct ks_span records,
 				  struct ks_error *err);
 
+/* Gives the sink a piece of an AUX trace, which the session does not see; see sink.h. */
+KS_MUST_CHECK int ks_stream_write_trace(struct ks_stream *stream, const struct ks_span *parts,
+					size_t count, struct ks_error *err);
+
 /* Append whole records to this buffer. What an observer appends goes into the next round. */
 struct ks_buf *ks_stream_records(struct ks_stream *stream);
 

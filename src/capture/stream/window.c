@@ -93,7 +93,8 @@ struct ks_sink ks_window_sink(struct ks_window **out)
 
 	KS_VEC_PUSH(&window->segments, (struct segment){ 0 });
 	return (struct ks_sink){ window,	window_open, window_write_round,
-				 window_finish, window_size, window_free };
+				 window_finish, window_size, window_free,
+				 NULL };
 }
 
 /* ---- Moving on ---- */

@@ -5,12 +5,11 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "cli/options/aux_options.h"
 #include "cli/options/scope_options.h"
 #include "cli/options/values.h"
 #include "perfdata/format/stack_dump.h"
 #include "perfdata/write/deflate.h"
-
-#define NO_AUX "it is for AUX traces such as Intel PT, which kvmscope does not record"
 
 #define MAX_RING_PAGES ((uint64_t)1 << 20)
 
@@ -19,8 +18,6 @@ static int parse_ring_pages(void *member, const char *text, struct ks_error *err
 	uint64_t count, page = (uint64_t)getpagesize();
 	size_t *pages = member;
 
-	if (strchr(text, ','))
-		return ks_fail(err, -EINVAL, "a second size is not supported: " NO_AUX);
 	if (!ks_parse_u64(text, 10, &count))
 		count = ks_parse_quantity(text, KS_UNIT_SIZE, &count) ? (count + page - 1) / page
 								      : 0;
@@ -30,6 +27,18 @@ static int parse_ring_pages(void *member, const char *text, struct ks_error *err
 	for (*pages = 1; *pages < count;)
 		*pages *= 2;
 	return 0;
+}
+
+/* "PAGES", "PAGES,AUX_PAGES" or ",AUX_PAGES" */
+static int parse_both_rings(void *member, const char *text, struct ks_error *err)
+{
+	struct ks_record_args *args = member;
+	KS_AUTO_FREE char *first = ks_strndup(text, strcspn(text, ","));
+	const char *comma = strchr(text, ',');
+
+	if (*first || !comma)
+		KS_TRY(parse_ring_pages(&args->ring_pages, first, err));
+	return comma ? parse_ring_pages(&args->aux.ring_pages, comma + 1, err) : 0;
 }
 
 static int parse_frequency(void *member, const char *text, struct ks_error *err)
@@ -195,7 +204,8 @@ const struct ks_option ks_capture_options[] = {
 	KS_OPT(struct ks_record_args, events, .name = "event", .letter = 'e', .value = "EVENT,...",
 	       .whole = true, .help = "record these, such as cycles, cpu-clock or kvm:kvm_exit"),
 	KS_OPT_INCLUDE(ks_scope_options),
-	KS_OPT_USE(struct ks_record_args, ring_pages, ks_ring_option),
+	KS_OPT_PARSER(parse_both_rings, .name = "mmap-pages", .letter = 'm', .value = "PAGES[,AUX]",
+		      .help = "each CPU's buffer, and that of a trace; also as a size: 8M"),
 	KS_OPT_USE(struct ks_record_args, guest, ks_guest_options),
 	{ 0 },
 };
@@ -204,7 +214,7 @@ static const struct ks_option content_options[] = {
 	KS_OPT_HEADING("What else to record"),
 	KS_OPT(struct ks_record_args, content.data_addresses, .name = "data", .letter = 'd',
 	       .help = "data addresses, and the mappings of data"),
-	KS_OPT(struct ks_record_args, content.switches, .name = "switch-events",
+	KS_OPT(struct ks_record_args, switch_events, .name = "switch-events",
 	       .help = "every context switch"),
 	KS_OPT(struct ks_record_args, content.namespaces, .name = "namespaces",
 	       .help = "each task's namespaces"),
@@ -248,13 +258,12 @@ const struct ks_option ks_record_options[] = {
 	       .help = "only check the options and open the events"),
 	KS_OPT_INCLUDE(content_options),
 	KS_OPT_USE(struct ks_record_args, series, ks_series_options),
+	KS_OPT_USE(struct ks_record_args, aux, ks_aux_trace_options),
 	KS_OPT_NO_OPS(ks_perf_options,
 		      "--raw-samples --timestamp --period --sample-cpu --sample-identifier"),
 	KS_OPT_NO_OPS(ks_perf_options, "--no-buildid-cache --force --proc-map-timeout"),
-	KS_OPT_REFUSED("snapshot", 'S', NO_AUX),
-	KS_OPT_REFUSED("aux-sample", 0, NO_AUX),
+	KS_OPT_REFUSED("aux-sample", 0, "a trace is recorded whole, or in snapshots with -S"),
 	KS_OPT_REFUSED("no-buildid", 'B', "without build-ids, wrong symbols could pass for right"),
-	KS_OPT_REFUSED("kcore", 0, "a recording already holds the names that its samples need"),
 	{ 0 },
 };
 

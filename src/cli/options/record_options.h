@@ -19,6 +19,8 @@ struct ks_record_args {
 	uint32_t dump_bytes;
 
 	struct ks_record_content content;
+	struct ks_switch switch_events;
+	struct ks_aux_options aux;
 	const char *output;
 	int compression_level;
 	uint64_t max_bytes;

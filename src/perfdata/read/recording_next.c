@@ -164,6 +164,19 @@ static void count_lost(struct ks_recording *rec, const struct ks_event *ev)
 		KS_MAX(rec->lost_in_rings, rec->lost_by_event) + rec->lost_in_hardware;
 }
 
+static void count_aux_gaps(struct ks_aux_gaps *gaps, const struct ks_event *ev)
+{
+	struct ks_cursor body = ks_event_cursor(ev, ev->body);
+
+	ks_cursor_bytes(&body, 2 * sizeof(uint64_t)); /* offset and size */
+
+	uint64_t flags = ks_cursor_u64(&body);
+
+	gaps->truncated += !!(flags & PERF_AUX_FLAG_TRUNCATED);
+	gaps->partial += !!(flags & PERF_AUX_FLAG_PARTIAL);
+	gaps->collided += !!(flags & PERF_AUX_FLAG_COLLISION);
+}
+
 /* Decodes a record of any type. Returns false if it is not to be yielded. */
 static KS_NOINLINE bool decode_any(struct ks_recording *rec, struct ks_pick pick,
 				   struct ks_event *ev)
@@ -195,6 +208,8 @@ static KS_NOINLINE bool decode_any(struct ks_recording *rec, struct ks_pick pick
 	}
 	if (ev->type == PERF_RECORD_LOST || ev->type == PERF_RECORD_LOST_SAMPLES)
 		count_lost(rec, ev);
+	if (ev->type == PERF_RECORD_AUX)
+		count_aux_gaps(&rec->aux_gaps, ev);
 	return true;
 }
 
@@ -333,6 +348,11 @@ const struct ks_header *ks_recording_header(const struct ks_recording *rec)
 const struct ks_recording_stats *ks_recording_stats(const struct ks_recording *rec)
 {
 	return &rec->stats;
+}
+
+const struct ks_aux_gaps *ks_recording_aux_gaps(const struct ks_recording *rec)
+{
+	return &rec->aux_gaps;
 }
 
 const char *ks_recording_name(const struct ks_recording *rec)

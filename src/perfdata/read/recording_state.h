@@ -1,5 +1,6 @@
 /* recording_state.h - what opening and reading a recording share. Private to read/. */
 #pragma once
+#include "perfdata/read/aux_gaps.h"
 #include "perfdata/read/container.h"
 #include "perfdata/read/counters.h"
 #include "perfdata/read/deferred.h"
@@ -25,6 +26,7 @@ struct ks_recording {
 	struct ks_header header;
 	struct ks_recording_stats stats;
 	uint64_t lost_in_rings, lost_by_event, lost_in_hardware;
+	struct ks_aux_gaps aux_gaps;
 	struct ks_error damage;
 	struct ks_buf tracing_data;
 	uint64_t tracing_data_left;
