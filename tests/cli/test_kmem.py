@@ -69,7 +69,7 @@ def test_options_stand_on_either_side_of_stat(tmp_path, slab):
     path = slab.save(tmp_path)
     before = kvmscope("kmem", "-i", path, "--caller", "--raw-ip", "-l", "2", "stat").stdout
     assert before == kvmscope("kmem", "stat", "-i", path, "--caller", "--raw-ip", "-l2").stdout
-    assert f"{A:#x}" in before and "64/32" in before and "(2 of 3)" in before
+    assert f"{A:#x}" in before and "64/32" in before and "\n ... " in before
 
 
 def test_time_and_pipe(slab):

@@ -359,6 +359,6 @@ struct ks_observer ks_kmem_observer(struct ks_kmem *kmem)
 
 struct ks_result *ks_kmem_result(struct ks_kmem *kmem)
 {
-	return ks_kmem_report(&kmem->stats,
+	return ks_kmem_report(&kmem->stats, kmem->session->header,
 			      ks_recording_stats(kmem->session->recording)->lost_events);
 }

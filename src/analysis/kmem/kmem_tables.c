@@ -1,7 +1,6 @@
 #include "analysis/kmem/kmem_tables.h"
 
-#include <inttypes.h>
-
+#include "analysis/kmem/kmem_text.h"
 #include "result/row.h"
 
 struct row_input {
@@ -22,83 +21,6 @@ const char *ks_migrate_type_name(uint64_t type)
 							     "HighAtomic", "CMA/Isolated" };
 
 	return names[KS_MIN(type, KS_MIGRATE_TYPES - 1)];
-}
-
-static void show_site(struct ks_row *out, const struct row_input *entry)
-{
-	const struct ks_kmem_site *site = &entry->row->site;
-	bool raw_ip = entry->stats->options.raw_ip;
-	KS_SCOPED(ks_buf) text = { 0 };
-
-	if (site->symbol && !raw_ip)
-		ks_buf_format(&text, "%s+%" PRIx64, site->symbol, site->offset);
-	else
-		ks_buf_format(&text, "%#" PRIx64, site->address);
-	if (site->module && !raw_ip)
-		ks_buf_format(&text, " %s", site->module);
-	ks_row_put(out, NULL, "Callsite", KS_TEXT,
-		   ks_text(site->address ? ks_buf_text(&text) : NULL));
-}
-
-static void put_gfp_flags(struct ks_row *out, const char *key, const char *title,
-			  const struct row_input *entry)
-{
-	KS_SCOPED(ks_buf) text = { 0 };
-
-	ks_flag_names_format(&entry->stats->gfp_names, entry->row->gfp_flags, &text);
-	ks_row_put(out, key, title, KS_TEXT,
-		   ks_text(entry->allocator == KS_PAGE ? ks_buf_text(&text) : NULL));
-}
-
-static void show_total_and_mean(struct ks_row *out, const char *title, uint64_t total,
-				uint64_t hits)
-{
-	KS_AUTO_FREE char *text =
-		ks_format("%9" PRIu64 "/%" PRIu64, total, hits ? total / hits : 0);
-
-	ks_row_put(out, NULL, title, KS_TEXT, ks_text(text));
-}
-
-static void show_slab(struct ks_row *out, const struct row_input *entry)
-{
-	const struct ks_kmem_row *row = entry->row;
-	struct ks_kmem_amount amount = row->amount;
-
-	if (entry->view == KS_KMEM_CALLERS)
-		show_site(out, entry);
-	else
-		ks_row_put(out, NULL, "Alloc Ptr", KS_ADDRESS, ks_number(row->address));
-	show_total_and_mean(out, "Total_alloc/Per", amount.allocated, amount.hits);
-	show_total_and_mean(out, "Total_req/Per", amount.requested, amount.hits);
-	ks_row_put(out, NULL, "Hit", KS_COUNT, ks_number(amount.hits));
-	ks_row_put(out, NULL, "Ping-pong", KS_COUNT, ks_number(row->pingpong));
-	ks_row_put(out, NULL, "Frag", KS_PERCENT, ks_real(ks_kmem_fragmentation_percent(amount)));
-}
-
-static void show_pages(struct ks_row *out, const struct row_input *entry)
-{
-	const struct ks_kmem_row *row = entry->row;
-
-	if (entry->view == KS_KMEM_ALLOCS)
-		ks_row_put(out, NULL, "PFN", KS_COUNT, ks_number(row->address));
-	ks_row_put(out, NULL, entry->stats->options.live ? "Live alloc (KB)" : "Total alloc (KB)",
-		   KS_COUNT, ks_number(row->amount.allocated / 1024));
-	ks_row_put(out, NULL, "Hits", KS_COUNT, ks_number(row->amount.hits));
-	ks_row_put(out, NULL, "Order", KS_COUNT, ks_number(row->order));
-	ks_row_put(out, NULL, "Mig.type", KS_TEXT,
-		   ks_text(ks_migrate_type_name(row->migrate_type)));
-	show_site(out, entry);
-	put_gfp_flags(out, NULL, "GFP flags", entry);
-}
-
-static void show_row(struct ks_row *out, const struct row_input *entry)
-{
-	if (entry->row->account)
-		ks_row_put(out, NULL, "VM", KS_TEXT, ks_text(entry->row->account->vm_label));
-	if (entry->allocator == KS_SLAB)
-		show_slab(out, entry);
-	else
-		show_pages(out, entry);
 }
 
 static void list_row(struct ks_row *out, const struct row_input *entry)
@@ -129,48 +51,44 @@ static void list_row(struct ks_row *out, const struct row_input *entry)
 	ks_row_put(out, "order", NULL, KS_COUNT, ks_number_if(page, row->order));
 	ks_row_put(out, "migrate_type", NULL, KS_TEXT,
 		   ks_text(page ? ks_migrate_type_name(row->migrate_type) : NULL));
-	put_gfp_flags(out, "gfp_flags", NULL, entry);
+
+	KS_SCOPED(ks_buf) flags = { 0 };
+
+	ks_row_put(out, "gfp_flags", NULL, KS_TEXT,
+		   ks_text(page ? ks_flag_names_format(&entry->stats->gfp_names, row->gfp_flags,
+						       &flags)
+				: NULL));
 }
 
-static const char *make_heading(struct ks_result *result, const struct row_input *entry,
-				size_t shown, size_t all)
+struct ks_table *ks_kmem_add_list(struct ks_section *section, const struct ks_kmem_stats *stats,
+				  enum ks_kmem_view view)
 {
-	const char *heading = ks_arena_format(
-		&result->arena, "%s %s, by %s", entry->allocator == KS_SLAB ? "Slab" : "Page",
-		entry->stats->options.live ? "memory not yet freed" : "allocations",
-		entry->view == KS_KMEM_CALLERS ? "call site" : "address");
+	struct ks_table *list = ks_section_add_table(
+		section, view == KS_KMEM_CALLERS ? "callers" : "allocs", NULL, 0);
 
-	if (shown == all)
-		return heading;
-	return ks_arena_format(&result->arena, "%s (%zu of %zu)", heading, shown, all);
-}
-
-void ks_kmem_add_tables(struct ks_section *section, struct ks_kmem_stats *stats,
-			enum ks_kmem_view view)
-{
-	const char *key = view == KS_KMEM_CALLERS ? "callers" : "allocs";
-	struct ks_row listed = { .table = ks_section_add_table(section, key, NULL, 0) };
-
-	listed.table->not_in_text = true;
+	list->not_in_text = true;
 	/* Even an empty list has its columns. */
-	list_row(&(struct ks_row){ .table = listed.table },
+	list_row(&(struct ks_row){ .table = list },
 		 &(struct row_input){ stats, KS_SLAB, view, &(struct ks_kmem_row){ 0 } });
-	for (enum ks_allocator allocator = KS_SLAB; allocator < KS_ALLOCATORS; allocator++) {
-		struct ks_row shown = { .table = ks_section_add_table(section, NULL, NULL, 0) };
-		struct row_input entry = { .stats = stats, .allocator = allocator, .view = view };
-		KS_SCOPED(ks_kmem_rows) rows = { 0 };
+	return list;
+}
 
-		ks_kmem_rows_make(&rows, stats, allocator, view);
+void ks_kmem_add_rows(struct ks_section *text, struct ks_table *list, struct ks_kmem_stats *stats,
+		      enum ks_allocator allocator, enum ks_kmem_view view)
+{
+	struct ks_row listed = { .table = list };
+	KS_SCOPED(ks_kmem_rows) rows = { 0 };
 
-		size_t count = KS_MIN(rows.len, stats->options.max_rows[view]);
+	ks_kmem_rows_make(&rows, stats, allocator, view);
 
-		shown.table->heading = make_heading(section->result, &entry, count, rows.len);
-		for (size_t i = 0; i < count; i++) {
-			entry.row = &rows.items[i];
-			show_row(&shown, &entry);
-			ks_row_end(&shown);
-			list_row(&listed, &entry);
-			ks_row_end(&listed);
-		}
+	size_t count = KS_MIN(rows.len, stats->options.max_rows[view]);
+
+	for (size_t i = 0; i < count; i++) {
+		list_row(&listed, &(struct row_input){ stats, allocator, view, &rows.items[i] });
+		ks_row_end(&listed);
 	}
+	if (allocator == KS_SLAB)
+		ks_kmem_text_slab_table(text, stats, view, &rows, count);
+	else
+		ks_kmem_text_page_table(text, stats, view, &rows, count);
 }

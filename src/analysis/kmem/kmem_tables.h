@@ -4,9 +4,13 @@
 
 #define KS_MIGRATE_TYPES 5
 
-/* Adds a text table for each allocator, and one list of all their rows for JSON and CSV. */
-void ks_kmem_add_tables(struct ks_section *section, struct ks_kmem_stats *stats,
-			enum ks_kmem_view view);
+/* Adds the empty list of a view, which in JSON and CSV holds the rows of both allocators. */
+struct ks_table *ks_kmem_add_list(struct ks_section *section, const struct ks_kmem_stats *stats,
+				  enum ks_kmem_view view);
+
+/* Adds one allocator's rows to @list, and as a table to the heading of @text. */
+void ks_kmem_add_rows(struct ks_section *text, struct ks_table *list, struct ks_kmem_stats *stats,
+		      enum ks_allocator allocator, enum ks_kmem_view view);
 
 const char *ks_allocator_name(enum ks_allocator allocator);
 

@@ -3,22 +3,26 @@
 #include "cli/options/kmem_options.h"
 #include "cli/recording.h"
 
-#define EVERY_ONE "every allocation is recorded, so that frees can be matched"
+#define NO_RATE "allocations have no rate; -c N records every Nth"
 #define STAT_OPTIONS "--caller --alloc --live --raw-ip --sort --line"
 
 struct kmem_record_args {
 	struct ks_record_args record;
-	bool slab, page, call_chains;
+	bool slab, page;
 };
 
 static const struct ks_option options[] = {
 	KS_OPT(struct kmem_record_args, slab, .name = "slab",
 	       .help = "record the slab allocator (default)"),
 	KS_OPT(struct kmem_record_args, page, .name = "page", .help = "record the page allocator"),
-	KS_OPT(struct kmem_record_args, call_chains, .letter = 'g',
+	KS_OPT(struct kmem_record_args, record.call_chains, .letter = 'g',
 	       .help = "record the whole call stack of every event"),
-	KS_OPT_REFUSED("freq", 'F', EVERY_ONE),
-	KS_OPT_REFUSED("count", 'c', EVERY_ONE),
+	KS_OPT_USE(struct kmem_record_args, record, ks_sampling_options, .pick = "--count",
+		   .help = "record only every Nth event; frees then match few allocations"),
+	KS_OPT_USE(struct kmem_record_args, record, ks_sampling_options,
+		   .pick = "--call-graph --kernel-callchains --user-callchains"),
+	KS_OPT_REFUSED("freq", 'F', NO_RATE),
+	KS_OPT_REFUSED("strict-freq", 0, NO_RATE),
 	/* perf takes the options of `stat` before either subcommand. */
 	KS_OPT_NO_OPS(ks_kmem_table_options, STAT_OPTIONS, .only_before = true,
 		      .help = "before `record` only; it is for `kmem stat`"),
@@ -31,7 +35,7 @@ static int add_events(struct ks_event_list *events, const void *context, struct 
 	const struct kmem_record_args *args = context;
 
 	return ks_event_list_add_kmem(events, args->slab || !args->page, args->page,
-				      args->call_chains, err);
+				      args->record.call_chains, err);
 }
 
 static int add_annotators(struct ks_annotators *annotators,
@@ -51,14 +55,14 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		.add_events = add_events,
 		.add_annotators = add_annotators,
 		.context = args,
-		.call_chains = args->call_chains,
 	};
 
 	if (ks_option_is_given(cli->options, STAT_OPTIONS))
 		ks_warn(&cli->notes,
 			"options that shape a report do nothing here; give them to `kmem stat`");
 	/* Memory is often freed by another task than the one that allocated it. */
-	record.target.all_cpus |= !record.target.pids.len && !record.target.tids.len;
+	record.target.all_cpus |=
+		!record.target.pids.len && !record.target.tids.len && !record.target.user;
 	return ks_cli_record(cli, &record, &plan, err);
 }
 

@@ -53,7 +53,13 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_TRY(ks_kmem_new(session, &wanted, &kmem, err));
 	ks_session_observe(session, ks_kmem_observer(kmem));
 	ks_session_run(session);
-	return ks_cli_print(cli, &args->output, session, ks_kmem_result(kmem));
+
+	struct ks_result *result = ks_kmem_result(kmem);
+	int status = ks_cli_end_session(session);
+
+	/* Given the session, this would put a line above perf's layout. */
+	ks_cli_print(cli, &args->output, NULL, result);
+	return status;
 }
 
 const struct ks_command ks_cmd_kmem_stat = {
