@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "analysis/vcpu/fault_workers.h"
+#include "analysis/vcpu/unwatched.h"
 #include "analysis/vcpu/vcpu_sched.h"
 #include "analysis/vcpu/vmm_threads.h"
 #include "analysis/vcpu/wake_sources.h"
@@ -131,6 +132,8 @@ static void on_chunk(struct ks_vcpu_tracker *tracker, const struct ks_event *ev)
 		task->quota_is_known = true;
 	} else if (ev->chunk.kind == KS_CHUNK_THROTTLE) {
 		ks_quotas_credit(&ledger->quotas, ks_throttle_chunk_get(&body));
+	} else {
+		ks_tracker_on_watch_chunk(tracker, ev, &body);
 	}
 	if (body.failed)
 		ks_warn(tracker->session->notes,
