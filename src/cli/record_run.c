@@ -48,7 +48,8 @@ int ks_cli_fill_plan(const struct ks_cli *cli, const struct ks_record_args *args
 struct ks_record_run ks_record_run_of(struct ks_cli *cli, const struct ks_record_args *args,
 				      const struct ks_record_plan *plan)
 {
-	return (struct ks_record_run){ cli, args, *plan, .live.notes = &cli->notes,
+	return (struct ks_record_run){ cli, args, *plan,
+				       .live = { .notes = &cli->notes, .no_bpf = args->no_bpf },
 				       .signal_fd = -1 };
 }
 
@@ -157,9 +158,7 @@ int ks_record_run_until(struct ks_record_run *run, uint64_t until_ns, struct ks_
 
 uint64_t ks_record_run_samples(const struct ks_record_run *run)
 {
-	const struct ks_session *session = ks_stream_session(ks_recorder_stream(run->recorder));
-
-	return ks_recording_stats(session->recording)->records[PERF_RECORD_SAMPLE];
+	return ks_stream_samples(ks_recorder_stream(run->recorder));
 }
 
 /* If the user's own command is the target, it need not start a VM. */

@@ -15,6 +15,7 @@ static const struct ks_option options[] = {
 	KS_OPT_OFF_CPU(struct record_args, off_cpu, "all",
 		       "also sample where guests' tasks wait: blocked, sleeping, idle or all"),
 	KS_OPT_USE(struct record_args, record, ks_record_options),
+	KS_OPT_USE(struct record_args, record.no_bpf, ks_event_source_option),
 	KS_OPT_USE(struct record_args, record, ks_sampling_options),
 	{ 0 },
 };

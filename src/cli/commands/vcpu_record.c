@@ -6,6 +6,7 @@ static const struct ks_option options[] = {
 	KS_OPT_REFUSED("cpu", 'C', "vCPUs move between CPUs, so all of those are followed"),
 	KS_OPT_REFUSED("tid", 't', "choose a VM with -p or --vm"),
 	KS_OPT_INCLUDE(ks_record_options),
+	KS_OPT_USE(struct ks_record_args, no_bpf, ks_event_source_option),
 	KS_OPT_REFUSED("freq", 'F', EVERY_EVENT),
 	KS_OPT_REFUSED("count", 'c', EVERY_EVENT),
 	{ 0 },

@@ -25,6 +25,7 @@ static const struct ks_option options[] = {
 	KS_OPT_USE(struct why_args, record.guest.symbols, ks_guest_symbol_options,
 		   .pick = "--no-guest-memory --guest-btf"),
 	KS_OPT_USE(struct why_args, record.ring_pages, ks_ring_option),
+	KS_OPT_USE(struct why_args, record.no_bpf, ks_event_source_option),
 	KS_OPT_USE(struct why_args, output, ks_output_options, .pick = "--json"),
 	KS_OPT_NO_OPS(ks_output_options, "--stdio", .help = "the result is always printed"),
 	KS_OPT_NO_OPS(ks_target_options, "--all-cpus", .help = "that is the default"),
@@ -33,7 +34,7 @@ static const struct ks_option options[] = {
 
 static const struct ks_option_rule rules[] = {
 	{ "--input", .refuses = "--output",
-	  .ignores = "--no-guest-memory --guest-btf --mmap-pages" },
+	  .ignores = "--no-guest-memory --guest-btf --mmap-pages --no-bpf" },
 	{ 0 },
 };
 

@@ -193,6 +193,12 @@ const struct ks_option ks_inherit_option[] = {
 	{ 0 },
 };
 
+const struct ks_option ks_event_source_option[] = {
+	KS_OPT_SCALAR(bool, .name = "no-bpf",
+		      .help = "take exits and scheduling from perf_event, which costs guests more"),
+	{ 0 },
+};
+
 const struct ks_option ks_ring_option[] = {
 	KS_OPT_PARSER(parse_ring_pages, .name = "mmap-pages", .letter = 'm', .value = "PAGES",
 		      .help = "each CPU's buffer; also as a size: 8M"),

@@ -11,6 +11,7 @@ struct ks_record_args {
 	struct ks_strings events;
 	struct ks_event_scope scope;
 	size_t ring_pages;
+	bool no_bpf;
 	uint64_t delay_ns, priority;
 	bool per_thread, dry_run;
 
@@ -33,6 +34,9 @@ struct ks_record_args {
  */
 KS_MUST_CHECK int ks_take_stack_method(const char **words, struct ks_record_args *args,
 				       struct ks_error *err);
+
+/* --no-bpf, into a bool, for the commands that record KVM's events of their own accord. */
+extern const struct ks_option ks_event_source_option[];
 
 /* -m, into a size_t. */
 extern const struct ks_option ks_ring_option[];
