@@ -103,7 +103,7 @@ CASES = {
         "--vm": "web", "--pid": "184", "--time": "0%-50%", "--input": "vcpu", "--verbose": None,
         "--quiet": "| --pid 184,999", "--output": None, "--no-guest-memory": None,
         "--guest-btf": None,
-        "--mmap-pages": None,
+        "--mmap-pages": None, "--no-bpf": None,
     },
     "io report": {
         "--host": None, "--vm": "web", "--pid": "184", "--time": "0%-50%", "--input": "vcpu",
