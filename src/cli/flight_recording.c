@@ -85,9 +85,9 @@ int ks_cli_record_in_flight(struct ks_cli *cli, const struct ks_record_args *arg
 
 	self.run.after_round = after_round;
 	self.run.context = &self;
-	self.run.plan.writes_file = true;
+	self.run.plan.writes_file = self.run.may_be_probe = true;
 	KS_TRY(open_flight(&self, output, err));
-	KS_TRY(ks_recorder_start(self.run.recorder, err));
+	KS_TRY(ks_record_run_start(&self.run, err));
 	ks_cli_show_notes(cli);
 
 	KS_AUTO_FREE char *doing =

@@ -104,7 +104,7 @@ def test_perf_reads_saved_counts(may_record, tmp_path):
     ("record -Sx true", "'x' is not e, a size"),
     ("record --kcore -o - true", "--kcore makes a folder"),
     ("record --kcore --switch-output true", "--kcore makes one recording"),
-    ("record --no-buildid true", "--no-buildid is not supported"),
+    ("record -j any true", "--branch-filter is not supported"),
     ("record --no-timestamp true", "--no-timestamp is not supported"),
     ("record -m 8,many true", "'many' is not a number of pages"),
     ("stat record -c 2 true", "every exit is recorded"),

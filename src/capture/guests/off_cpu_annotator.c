@@ -140,7 +140,8 @@ static int annotator_round(void *context, struct ks_recorder *recorder,
 	if (self->first_place >= self->place)
 		self->first_place = 0;
 	self->place = self->slice.until_ns = 0;
-	self->is_due = read(self->timer_fd, &ticks, sizeof(ticks)) > 0;
+	self->is_due = read(self->timer_fd, &ticks, sizeof(ticks)) > 0 &&
+		       ks_recorder_is_sampling(recorder);
 	self->credit_ns =
 		KS_MIN(self->credit_ns + (int64_t)((now_ns - self->credited_ns) / CPU_PARTS),
 		       MAX_CREDIT_NS);

@@ -2,6 +2,7 @@
 
 #include "analysis/report/diff.h"
 #include "analysis/report/report.h"
+#include "cli/options/perf_leftovers.h"
 #include "cli/options/profile_options.h"
 #include "cli/reading.h"
 
@@ -48,6 +49,7 @@ static const struct ks_option options[] = {
 	KS_OPT_REFUSED("input", 'i', "name the recordings after `diff`"),
 	KS_OPT_REFUSED("formula", 'F', "--period shows the numbers"),
 	KS_OPT_REFUSED("stream", 0, "branch records are not analysed"),
+	KS_OPT_INCLUDE(ks_diff_leftovers),
 	{ 0 },
 };
 

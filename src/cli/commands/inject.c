@@ -5,6 +5,7 @@
 
 #include "analysis/inject/guest_data.h"
 #include "base/file.h"
+#include "cli/options/perf_leftovers.h"
 #include "cli/output_file.h"
 #include "cli/reading.h"
 #include "cli/signals.h"
@@ -49,6 +50,7 @@ static const struct ks_option options[] = {
 	KS_OPT_REFUSED("itrace", 0, NO_TRACES),
 	KS_OPT_REFUSED("strip", 0, NO_TRACES),
 	KS_OPT_REFUSED("vm-time-correlation", 0, NO_TRACES),
+	KS_OPT_INCLUDE(ks_inject_leftovers),
 	{ 0 },
 };
 

@@ -1,6 +1,7 @@
 #include "capture/annotate/call_sites.h"
 #include "capture/events/kmem_events.h"
 #include "cli/options/kmem_options.h"
+#include "cli/options/perf_leftovers.h"
 #include "cli/recording.h"
 
 #define NO_RATE "allocations have no rate; -c N records every Nth"
@@ -27,6 +28,7 @@ static const struct ks_option options[] = {
 	KS_OPT_NO_OPS(ks_kmem_table_options, STAT_OPTIONS, .only_before = true,
 		      .help = "before `record` only; it is for `kmem stat`"),
 	KS_OPT_USE(struct kmem_record_args, record, ks_record_options),
+	KS_OPT_INCLUDE(ks_record_leftovers),
 	{ 0 },
 };
 

@@ -1,4 +1,5 @@
 #include "cli/options/off_cpu_options.h"
+#include "cli/options/perf_leftovers.h"
 #include "cli/recording.h"
 #include "live/evidence.h"
 #include "perfdata/chunks/wait_chunks.h"
@@ -17,6 +18,7 @@ static const struct ks_option options[] = {
 	KS_OPT_USE(struct record_args, record, ks_record_options),
 	KS_OPT_USE(struct record_args, record.no_bpf, ks_event_source_option),
 	KS_OPT_USE(struct record_args, record, ks_sampling_options),
+	KS_OPT_INCLUDE(ks_record_leftovers),
 	{ 0 },
 };
 

@@ -4,6 +4,7 @@
 #include "analysis/records/preamble.h"
 #include "cli/listing.h"
 #include "cli/options/off_cpu_options.h"
+#include "cli/options/perf_leftovers.h"
 #include "cli/options/profile_options.h"
 #include "cli/reading.h"
 
@@ -49,12 +50,12 @@ static const struct ks_option options[] = {
 	KS_OPT_REFUSED("output", 'o', "name the recording with -i, and redirect the result with >"),
 	KS_OPT_NO_OPS(ks_perf_options, "--modules"),
 	KS_OPT_REFUSED("branch-stack", 'b', "branch records are not analysed"),
-	KS_OPT_REFUSED("branch-history", 0, "branch records are not analysed"),
 	KS_OPT_REFUSED("mem-mode", 0, "memory access samples are not analysed"),
 	KS_OPT_REFUSED("itrace", 0, "AUX traces are not decoded"),
 	KS_OPT_REFUSED("threads", 'T', "use --sort tid"),
 	KS_OPT_REFUSED("tasks", 0, "use `kvmscope script --show-task-events`"),
 	KS_OPT_REFUSED("mmaps", 0, "use `kvmscope script --show-mmap-events`"),
+	KS_OPT_INCLUDE(ks_report_leftovers),
 	{ 0 },
 };
 

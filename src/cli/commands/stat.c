@@ -1,5 +1,6 @@
 #include "base/file.h"
 #include "cli/counting.h"
+#include "cli/options/perf_leftovers.h"
 #include "cli/options/scope_options.h"
 #include "cli/options/values.h"
 
@@ -116,6 +117,7 @@ static const struct ks_option options[] = {
 		      "--guestmount --guestkallsyms --guestmodules --guestvmlinux --guest-code",
 		      .help = KS_NAMES_NO_CODE),
 	KS_OPT_NO_OPS(ks_host_symbol_options, "--buildid-dir", .help = KS_NAMES_NO_CODE),
+	KS_OPT_INCLUDE(ks_stat_leftovers),
 	{ 0 },
 };
 

@@ -1,5 +1,6 @@
 #include "capture/events/kvm_events.h"
 #include "capture/guests/device_log.h"
+#include "cli/options/perf_leftovers.h"
 #include "cli/recording.h"
 
 #define EVERY_EXIT "every exit is recorded; to take samples, use `kvmscope record`"
@@ -12,6 +13,7 @@ static const struct ks_option options[] = {
 	KS_OPT_REFUSED("freq", 'F', EVERY_EXIT),
 	KS_OPT_NO_OPS(ks_sampling_options, "--count", .value = "1",
 		      .help = "every exit is recorded"),
+	KS_OPT_INCLUDE(ks_record_leftovers),
 	{ 0 },
 };
 

@@ -1,4 +1,5 @@
 #include "cli/live.h"
+#include "cli/options/perf_leftovers.h"
 #include "cli/options/profile_options.h"
 #include "cli/recording.h"
 #include "live/profile_meter.h"
@@ -52,8 +53,8 @@ static const struct ks_option options[] = {
 	KS_OPT_NO_OPS(ks_perf_options, "--force", .letter = KS_NO_LETTER),
 	KS_OPT_NO_OPS(ks_perf_options, "--tui --proc-map-timeout"),
 	KS_OPT_REFUSED("count-filter", 'f', "use --percent-limit"),
-	KS_OPT_REFUSED("branch-any", 'b', "branch records are not analysed"),
 	KS_OPT_REFUSED("sym-annotate", 0, "code is not disassembled"),
+	KS_OPT_INCLUDE(ks_top_leftovers),
 	{ 0 },
 };
 

@@ -1,3 +1,4 @@
+#include "cli/options/perf_leftovers.h"
 #include "cli/recording.h"
 
 #define EVERY_EVENT "every event is recorded; to take samples, use `kvmscope record`"
@@ -9,6 +10,7 @@ static const struct ks_option options[] = {
 	KS_OPT_USE(struct ks_record_args, no_bpf, ks_event_source_option),
 	KS_OPT_REFUSED("freq", 'F', EVERY_EVENT),
 	KS_OPT_REFUSED("count", 'c', EVERY_EVENT),
+	KS_OPT_INCLUDE(ks_record_leftovers),
 	{ 0 },
 };
 

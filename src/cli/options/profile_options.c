@@ -30,11 +30,10 @@ const struct ks_option ks_row_options[] = {
 	KS_OPT_CUSTOM(struct ks_report_options, relative, parse_percentage, .name = "percentage",
 		      .is_words = true, .value = "HOW",
 		      .help = "absolute, or relative to what --comms, --dsos and --symbols leave"),
-	KS_OPT_REFUSED("hierarchy", 0, "the terminal interface goes from VMs to vCPUs to rows"),
+	KS_OPT_REFUSED("hierarchy", 'H', "the terminal interface goes from VMs to vCPUs to rows"),
 	KS_OPT_REFUSED("group", 0, "each event has a table of its own"),
 	KS_OPT_REFUSED("inline", 0, "DWARF is not read"),
 	KS_OPT_NO_OPS(ks_perf_options, "--no-inline --no-group"),
-	KS_OPT_REFUSED("column-widths", 'w', "columns fit their content"),
 	{ 0 },
 };
 

@@ -269,7 +269,6 @@ const struct ks_option ks_record_options[] = {
 		      "--raw-samples --timestamp --period --sample-cpu --sample-identifier"),
 	KS_OPT_NO_OPS(ks_perf_options, "--no-buildid-cache --force --proc-map-timeout"),
 	KS_OPT_REFUSED("aux-sample", 0, "a trace is recorded whole, or in snapshots with -S"),
-	KS_OPT_REFUSED("no-buildid", 'B', "without build-ids, wrong symbols could pass for right"),
 	{ 0 },
 };
 
