@@ -6,6 +6,7 @@
 #define RING_BYTES 4096
 #define EXIT_ID 11
 #define MIGRATE_ID 12
+#define STALE UINT64_C(0x5555555500000000) /* in the gaps between fields */
 #define KERNEL_IP UINT64_C(0xffffffff81000000)
 
 #define FIELD(declaration, offset, size)                                                           \
@@ -85,7 +86,7 @@ static struct ks_bpf_event *put(struct rig *rig, uint64_t kind, uint64_t time_ns
 
 static struct ks_bpf_event *put_exit(struct rig *rig, uint64_t time_ns, uint32_t tid, uint64_t ip)
 {
-	const uint64_t fields[] = { 0x72, ip, 3 };
+	const uint64_t fields[] = { STALE | 0x72, ip, STALE | 3 };
 
 	return put(rig, 0, time_ns, tid, fields, sizeof(fields));
 }
@@ -150,6 +151,7 @@ TEST(a_copy_keeps_every_field_on_each_lap_of_the_ring)
 			assert_int_equal(field(format, ev, "exit_reason"), 0x72);
 			assert_int_equal(field(format, ev, "guest_rip"), KERNEL_IP + round + i);
 			assert_int_equal(field(format, ev, "vcpu_id"), 3);
+			assert_int_equal(ks_load_u32(ev->sample.raw.data + 12, false), 0);
 		}
 	}
 }
@@ -252,17 +254,18 @@ static void check_repeats(struct rig *rig, const char *expected)
 		seen[events[i].time_ns - start_ns] = '-';
 	assert_string_equal(seen, expected);
 	assert_int_equal(rig->repeats.count, counted);
+	assert_int_equal(rig->repeats.last_ns, start_ns + KS_ARRAY_LEN(exits) - 1);
 }
 
-TEST(each_round_has_a_record_of_every_thread_and_address_and_of_its_end)
+TEST(each_round_has_a_record_of_every_thread_and_address)
 {
 	KS_SCOPED(rig) rig;
 
 	rig_init(&rig);
 	rig.out.repeats = &rig.repeats;
-	check_repeats(&rig, "k-kkk-k");
+	check_repeats(&rig, "k-kkk--");
 	rig.out.repeats_user_addresses = true;
-	check_repeats(&rig, "k-kk--k");
+	check_repeats(&rig, "k-kk---");
 	rig.out.is_covered = covers_nobody;
 	check_repeats(&rig, "kkkkkkk");
 }
@@ -307,8 +310,7 @@ int main(void)
 		cmocka_unit_test(the_reader_waits_for_an_unfinished_event_and_keeps_the_order),
 		cmocka_unit_test(a_name_is_an_array_or_a_string_as_the_format_has_it),
 		cmocka_unit_test(a_format_with_a_field_that_bpf_lacks_is_refused),
-		cmocka_unit_test(
-			each_round_has_a_record_of_every_thread_and_address_and_of_its_end),
+		cmocka_unit_test(each_round_has_a_record_of_every_thread_and_address),
 		cmocka_unit_test(a_loss_is_told_once_at_its_end),
 		cmocka_unit_test(states_are_reported_as_sched_switch_does),
 	};

@@ -6,6 +6,7 @@
 #include <linux/perf_event.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 
 #include "base/file.h"
 #include "capture/host/diagnosis.h"
@@ -40,6 +41,19 @@ static void note_last_lines(struct ks_buf *log, struct ks_notes *notes)
 			KS_VEC_PUSH(&lines, line);
 	for (size_t i = lines.len - KS_MIN(lines.len, LOG_LINES); i < lines.len; i++)
 		ks_detail(notes, "%s", lines.items[i]);
+}
+
+bool ks_kernel_is_at_least(unsigned long major, unsigned long minor)
+{
+	struct utsname here;
+	char *rest;
+
+	uname(&here);
+
+	unsigned long first = strtoul(here.release, &rest, 10);
+
+	return first > major ||
+	       (first == major && *rest == '.' && strtoul(rest + 1, NULL, 10) >= minor);
 }
 
 static bool may_trace(void)

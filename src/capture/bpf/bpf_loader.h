@@ -11,6 +11,9 @@
 
 struct bpf_object_skeleton;
 
+/* Whether the running kernel is at least this release. */
+bool ks_kernel_is_at_least(unsigned long major, unsigned long minor);
+
 /* @notes may be NULL. Any thread may call these. A loaded skeleton has all its globals mapped. */
 KS_MUST_CHECK int ks_bpf_load(struct bpf_object_skeleton *skeleton, struct ks_notes *notes,
 			      struct ks_error *err);

@@ -7,31 +7,22 @@
  * loading, so the verifier cuts each program down to the size of its record.
  */
 #include "capture/bpf/events_sched.h"
+#include "capture/bpf/load.h"
 
 struct ks_bpf_pids chosen;
-
-/* The verifier wants a constant offset in the load itself, which the compiler would factor out. */
-#define LOAD(type, at)                                                                             \
-	({                                                                                         \
-		uint64_t value_;                                                                   \
-		asm volatile("%0 = *(" #type " *)(%1 + %2)"                                        \
-			     : "=r"(value_)                                                        \
-			     : "r"(record), "i"(at));                                              \
-		value_;                                                                            \
-	})
 
 /* The kernel attaches no program that reads past the last field. */
 #define COPY(at)                                                                                   \
 	do {                                                                                       \
 		uint64_t *word = &body[((at)-KS_BPF_COMMON_BYTES) / 8];                            \
 		if (end >= (at) + 8)                                                               \
-			*word = LOAD(u64, at);                                                     \
+			*word = LOAD(u64, record, at);                                             \
 		else if (end == (at) + 4)                                                          \
-			*word = LOAD(u32, at);                                                     \
+			*word = LOAD(u32, record, at);                                             \
 		else if (end == (at) + 2)                                                          \
-			*word = LOAD(u16, at);                                                     \
+			*word = LOAD(u16, record, at);                                             \
 		else if (end == (at) + 1)                                                          \
-			*word = LOAD(u8, at);                                                      \
+			*word = LOAD(u8, record, at);                                              \
 	} while (0)
 
 static __always_inline void copy_fields(uint64_t *body, const void *record, uint64_t end)

@@ -391,7 +391,7 @@ static bool samples_guests(const struct ks_bpf_events *events)
 }
 
 void ks_bpf_events_round(struct ks_bpf_events *events, struct ks_stream *stream,
-			 const struct ks_vm_log *vm_log)
+			 struct ks_vm_log *vm_log)
 {
 	if (!events)
 		return;
@@ -411,6 +411,7 @@ void ks_bpf_events_round(struct ks_bpf_events *events, struct ks_stream *stream,
 		follow_vms(events, &new_pids);
 	ring_buffer__consume(events->bell);
 	ks_bpf_samples_drain(events->samples, events->readers, events->cpu_count, &out);
+	ks_vm_log_pass_time(vm_log, ks_bpf_samples_time_ns(events->samples));
 	report_skipped_runs(events, &out);
 	KS_VEC_FOR_EACH(pid, &new_pids)
 		ks_followed_chunk_encode(out.records, id, ks_bpf_samples_time_ns(events->samples),

@@ -28,7 +28,7 @@ void ks_bpf_events_stop(struct ks_bpf_events *events);
 
 /* Empties the rings into this round of @stream. */
 void ks_bpf_events_round(struct ks_bpf_events *events, struct ks_stream *stream,
-			 const struct ks_vm_log *vm_log);
+			 struct ks_vm_log *vm_log);
 
 /* Appends what a recording that begins here has to know of earlier rounds. */
 void ks_bpf_events_describe(const struct ks_bpf_events *events, struct ks_buf *out);

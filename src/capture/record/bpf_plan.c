@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "base/file.h"
+#include "capture/bpf/bpf_loader.h"
 #include "capture/host/process.h"
 #include "kvm/arch/arch.h"
 
@@ -25,19 +26,6 @@ static const char *const scheduler_events[KS_BPF_UNWATCHED] = {
 	[KS_BPF_TIMER] = "timer:hrtimer_expire_entry",
 	[KS_BPF_TIMER_END] = "timer:hrtimer_expire_exit",
 };
-
-bool ks_kernel_is_at_least(unsigned long major, unsigned long minor)
-{
-	struct utsname here;
-	char *rest;
-
-	uname(&here);
-
-	unsigned long first = strtoul(here.release, &rest, 10);
-
-	return first > major ||
-	       (first == major && *rest == '.' && strtoul(rest + 1, NULL, 10) >= minor);
-}
 
 /*
  * The kernel skips a program on an event's record while a task on that CPU is preempted within a

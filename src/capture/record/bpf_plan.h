@@ -24,9 +24,6 @@ bool ks_bpf_plan_make(struct ks_bpf_plan *plan, const struct ks_sampling *sampli
 /* Leaves the scheduler's events and timers to perf_event. */
 void ks_bpf_plan_drop_scheduler(struct ks_bpf_plan *plan);
 
-/* Whether the running kernel is at least this release. */
-bool ks_kernel_is_at_least(unsigned long major, unsigned long minor);
-
 /* Returns the id of the samples of the event at @index. The kernel's ids never get this high. */
 static inline uint64_t ks_bpf_sample_id(size_t index)
 {

@@ -77,8 +77,9 @@ struct move {
 struct layout {
 	struct sample_head head; /* what all its samples share */
 	size_t body_bytes;
-	size_t ip_at; /* in the event, of a guest's address; or 0 */
-	size_t end;   /* of the record's last field */
+	size_t ip_at;			       /* in the event, of a guest's address; or 0 */
+	size_t end;			       /* of the record's last field */
+	uint8_t mask[KS_BPF_MAX_RECORD_BYTES]; /* of a copy: all ones for each byte of a field */
 	struct move moves[MAX_FIELDS];
 	size_t move_count; /* 0 for a copy */
 };
@@ -195,6 +196,10 @@ bool ks_bpf_samples_bind(struct ks_bpf_samples *samples, enum ks_bpf_event_kind 
 		if (!ks_bpf_copier_fit(&copier, format))
 			return false;
 		layout.body_bytes = copier.body_bytes;
+		for (size_t i = 0; i < format->field_count; i++)
+			if (!is_common(&format->fields[i]))
+				memset(layout.mask + format->fields[i].offset - KS_BPF_COMMON_BYTES,
+				       0xff, format->fields[i].size);
 		if (ip.size)
 			layout.ip_at =
 				sizeof(struct ks_bpf_event) + ip.offset - KS_BPF_COMMON_BYTES;
@@ -232,6 +237,25 @@ static KS_NOINLINE void move_fields(struct sample_head *head, const struct layou
 	}
 }
 
+/*
+ * The gaps between fields hold what an earlier event left in the kernel's buffer, and that may be
+ * another tenant's. A constant size makes this a few moves. The next sample overwrites the excess.
+ */
+static KS_ALWAYS_INLINE void copy_fields(uint8_t *fields, const struct layout *layout,
+					 const uint8_t *body)
+{
+#pragma GCC unroll 8
+	for (size_t at = 0; at < sizeof(layout->mask); at += 16) {
+		uint8_t bytes __attribute__((vector_size(16))),
+			mask __attribute__((vector_size(16)));
+
+		memcpy(&bytes, body + at, sizeof(bytes));
+		memcpy(&mask, layout->mask + at, sizeof(mask));
+		bytes &= mask;
+		memcpy(fields + at, &bytes, sizeof(bytes));
+	}
+}
+
 /* Appends the sample of @event to @to, which has room for it. */
 static KS_ALWAYS_INLINE void put_sample(struct ks_buf *to, const struct layout *layout,
 					const struct ks_bpf_event *event, int32_t cpu,
@@ -251,10 +275,7 @@ static KS_ALWAYS_INLINE void put_sample(struct ks_buf *to, const struct layout *
 	if (layout->move_count) {
 		move_fields(head, layout, body);
 	} else {
-		/* A copy of a constant size is a few moves. The next sample overwrites the excess.
-		 */
-		memcpy(fields, body, KS_BPF_MAX_RECORD_BYTES - KS_BPF_COMMON_BYTES);
-		ks_store_u32(fields + layout->body_bytes, 0, false);
+		copy_fields(fields, layout, body);
 	}
 	to->len += head->header.size;
 }
@@ -345,16 +366,6 @@ static void release(struct ks_bpf_ring_reader *reader, uint64_t end,
 	reader->lost = lost;
 }
 
-/* The recorder takes its time from the records, so they get the latest sample. */
-static void take_back_repeat(const struct ks_bpf_output *out, size_t start)
-{
-	struct ks_buf *repeats = &out->repeats->samples;
-
-	ks_buf_put(out->records, repeats->items + start, repeats->len - start);
-	repeats->len = start;
-	out->repeats->count--;
-}
-
 static void drain_ring(struct ks_bpf_samples *samples, struct ks_bpf_ring_reader *readers,
 		       size_t count, struct ks_bpf_ring_reader *reader,
 		       const struct ks_bpf_output *out)
@@ -362,7 +373,6 @@ static void drain_ring(struct ks_bpf_samples *samples, struct ks_bpf_ring_reader
 	const uint8_t *data = reader->ring->data;
 	uint64_t at = reader->ring->tail, mask = reader->bytes - 1, sample_ns = 0;
 	uint64_t head = __atomic_load_n(&reader->ring->head, __ATOMIC_ACQUIRE);
-	size_t last_repeat = SIZE_MAX;
 
 	while (at < head) {
 		const struct ks_bpf_event *event = (const void *)(data + (at & mask));
@@ -388,18 +398,14 @@ static void drain_ring(struct ks_bpf_samples *samples, struct ks_bpf_ring_reader
 
 		if (out->repeats && is_repeat(samples, layout, event, out)) {
 			to = &out->repeats->samples;
-			last_repeat = to->len;
 			out->repeats->count++;
 		} else {
-			last_repeat = SIZE_MAX;
 			samples->first_ns = KS_MIN(samples->first_ns ?: time_ns, time_ns);
 		}
 		KS_VEC_RESERVE(to, to->len + MAX_SAMPLE_BYTES);
 		put_sample(to, layout, event, reader->cpu, time_ns);
 		sample_ns = time_ns;
 	}
-	if (last_repeat != SIZE_MAX)
-		take_back_repeat(out, last_repeat);
 	samples->time_ns = KS_MAX(samples->time_ns, sample_ns);
 	release(reader, at, out);
 }
@@ -410,4 +416,6 @@ void ks_bpf_samples_drain(struct ks_bpf_samples *samples, struct ks_bpf_ring_rea
 	samples->round++;
 	for (size_t i = 0; i < count; i++)
 		drain_ring(samples, readers, count, &readers[i], out);
+	if (out->repeats)
+		out->repeats->last_ns = samples->time_ns;
 }

@@ -36,7 +36,7 @@ struct ks_bpf_output {
 
 	/*
 	 * Unless this is NULL, it takes each sample whose event, thread and guest address an
-	 * earlier one of the round had. A ring's latest sample always goes to @records.
+	 * earlier one of the round had.
 	 */
 	struct ks_repeats *repeats;
 	bool repeats_user_addresses;

@@ -47,6 +47,7 @@ struct ks_vm_log {
 	struct ks_ints newcomers; /* processes that this round's samples show in the cgroups */
 	bool traces_scheduler;	  /* the scheduler is followed on the whole host */
 	uint64_t time_ns;
+	uint64_t unseen_ns; /* becomes the time with the next round, if it is later */
 	bool saw_vm;
 	struct ks_strings unseen_names; /* of the awaited VMs */
 	bool in_pid_namespace, saw_outsiders;
@@ -137,6 +138,11 @@ bool ks_vm_log_covers_process(const struct ks_vm_log *log, int32_t pid)
 const struct ks_ints *ks_vm_log_new_vms(const struct ks_vm_log *log)
 {
 	return &log->new_vms;
+}
+
+void ks_vm_log_pass_time(struct ks_vm_log *log, uint64_t time_ns)
+{
+	log->unseen_ns = time_ns;
 }
 
 uint64_t ks_vm_log_time_ns(const struct ks_vm_log *log)
@@ -438,6 +444,7 @@ void ks_vm_log_round(struct ks_vm_log *log, struct ks_buf *records)
 	if (log->threads.len > MAX_KNOWN_THREADS)
 		ks_map_fini(&log->threads);
 	log->new_vms.len = 0;
+	log->time_ns = KS_MAX(log->time_ns, log->unseen_ns);
 	ks_filter_records(records, scan_record, log);
 	reapply_forks(log);
 	adopt_newcomers(log);

@@ -35,6 +35,9 @@ bool ks_vm_log_covers_process(const struct ks_vm_log *log, int32_t pid);
  */
 const struct ks_ints *ks_vm_log_new_vms(const struct ks_vm_log *log);
 
+/* Tells of a record at @time_ns that the log will not be shown. */
+void ks_vm_log_pass_time(struct ks_vm_log *log, uint64_t time_ns);
+
 /* Returns the time of the latest record so far, or 0. */
 uint64_t ks_vm_log_time_ns(const struct ks_vm_log *log);
 

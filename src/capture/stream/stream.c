@@ -99,7 +99,7 @@ static void name_sample(void *context, const struct ks_event *ev)
 		return;
 	ks_symbol_log_add_sample(stream->names, ev);
 	stream->first_sample_ns = stream->first_sample_ns ?: ev->time_ns;
-	stream->last_sample_ns = ev->time_ns;
+	stream->last_sample_ns = KS_MAX(stream->last_sample_ns, ev->time_ns);
 }
 
 /* A recording ends with its files' build-ids, so no dso may be swept away before that. */
@@ -172,6 +172,7 @@ int ks_stream_write(struct ks_stream *stream, struct ks_span records, struct ks_
 						(struct ks_span){ tail.items, 0 }, err));
 		records = (struct ks_span){ repeats->items, repeats->len };
 		repeats->len = 0;
+		stream->last_sample_ns = KS_MAX(stream->last_sample_ns, stream->repeats.last_ns);
 	}
 	return stream->sink.write_round(stream->sink.context, records,
 					(struct ks_span){ tail.items, tail.len }, err);

@@ -40,7 +40,8 @@ struct ks_buf *ks_stream_records(struct ks_stream *stream);
 /* Samples that need no name and tell of no thread beyond what their round's records do. */
 struct ks_repeats {
 	struct ks_buf samples;
-	uint64_t count; /* in all rounds */
+	uint64_t count;	  /* in all rounds */
+	uint64_t last_ns; /* of the latest sample, repeat or not */
 };
 
 /*
