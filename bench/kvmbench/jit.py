@@ -16,13 +16,14 @@ FUNCTION_BYTES = 128
 
 
 def generate(folder: Path, count: int, final_folder: Path) -> None:
-    """Each function is sampled once. They lie in random order, and every tenth moves first."""
+    """Each function is sampled once. They lie in random order."""
     rng, dump = random.Random(1), jitdump.Dump()
     rec = jitdump.Compiling(final_folder / f"jit-{jitdump.PID}.dump")
     for number, slot in enumerate(rng.sample(range(count), count)):
         time, address = 1000 * (number + 1), jitdump.HEAP + 2 * FUNCTION_BYTES * slot
         index = dump.load(time, address, FUNCTION_BYTES, f"function_{number}")
-        if number % 10 == 0:
+        # perf 7.3's inject crashes on a move.
+        if count == LARGE and number % 10 == 0:
             dump.move(time + 1, index, address, address + FUNCTION_BYTES, FUNCTION_BYTES)
             address += FUNCTION_BYTES
         rec.hit(time + 2, address + 8)

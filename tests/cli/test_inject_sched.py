@@ -1,9 +1,11 @@
 """`inject -s`"""
+import lzma
+
 import pytest
 
 from support.parsed import Parsed
 from support.recording import CALLCHAIN, SAMPLE, Recording
-from support.tool import FIXTURES, kvmscope, perf, samples_by
+from support.tool import FIXTURES, kvmscope, perf, write
 
 
 def sleeps(**options):
@@ -48,3 +50,15 @@ def test_it_says_when_there_is_nothing_to_merge(tmp_path):
     for path, advice in ((rec.save(tmp_path), "kernel.sched_schedstats=1"),
                          (FIXTURES / "format-1-profile.data", "-e sched:sched_stat_sleep")):
         assert advice in kvmscope("inject", "-s", "-i", path, text=False).stderr
+
+
+def test_a_lab_recording_gives_the_samples_that_perf_gives(tmp_path):
+    """It is of `record -a -g` on Linux 6.12, while a shell ran `sleep 0.2` among others."""
+    path = write(tmp_path / "in", lzma.decompress((FIXTURES / "sched-stat.data.xz").read_bytes()))
+    kvmscope("inject", "-s", "-i", path, "-o", tmp_path / "ours")
+    perf("inject", "-s", "-i", path, "-o", tmp_path / "perfs")
+    ours, perfs = (kvmscope("script", "--host", "-i", tmp_path / name, "--ns", "-F",
+                            "comm,tid,time,period,event,ip").stdout for name in ("ours", "perfs"))
+    assert ours == perfs and ours.count("sched_switch") == 30
+    slept = [int(line.split()[3]) for line in ours.splitlines() if line.split()[:1] == ["sleep"]]
+    assert 0.19e9 < max(slept) < 0.22e9

@@ -96,10 +96,14 @@ struct ks_frame ks_origin_locate(struct ks_machines *machines, const struct ks_o
 {
 	struct ks_frame frame = { .place.address = ip, .ip = ip, .mode = mode };
 	const struct ks_maps *maps = NULL;
+	struct ks_process *compiler = NULL;
 
 	if (mode == KS_MODE_HOST_USER ||
 	    (KS_UNLIKELY(machines->options.guest_code) && ks_mode_is_guest(mode))) {
-		maps = &origin->thread->process->maps;
+		struct ks_process *process = origin->thread->process;
+
+		compiler = mode == KS_MODE_HOST_USER && process->jit ? process : NULL;
+		maps = &process->maps;
 	} else if (mode == KS_MODE_HOST_KERNEL || mode == KS_MODE_GUEST_KERNEL) {
 		const struct ks_machine *machine =
 			mode == KS_MODE_HOST_KERNEL ? machines->host : origin->machine;
@@ -112,9 +116,8 @@ struct ks_frame ks_origin_locate(struct ks_machines *machines, const struct ks_o
 
 	const struct ks_mapping *mapping = maps ? ks_maps_find(maps, ip) : NULL;
 
-	if (mode == KS_MODE_HOST_USER && KS_UNLIKELY(origin->thread->process->jit))
-		mapping = ks_jit_find(machines, origin->thread->process, origin->time_ns, ip,
-				      mapping);
+	if (KS_UNLIKELY(compiler))
+		mapping = ks_jit_find(machines, compiler, origin->time_ns, ip, mapping);
 	if (mapping)
 		frame.place =
 			(struct ks_place){ mapping->dso, ip - mapping->start + mapping->offset };
