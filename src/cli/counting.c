@@ -240,6 +240,9 @@ static int start_run(struct run *run, bool is_first, struct ks_error *err)
 	    !self->args->interval_ns && !self->args->timeout_ns)
 		ks_cli_say("counting; stop with Ctrl-C");
 	KS_TRY(ks_workload_start(&run->workload, err));
+	/* The command has its own name by now, and a thread may not last until it is read. */
+	if (!is_per_vm(run))
+		ks_count_sheet_add_places(&self->sheet, &run->tally.target);
 	if (is_first)
 		KS_TRY(ks_count_log_commit(&self->log, err));
 	if (!delay_ns)

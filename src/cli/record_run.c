@@ -102,12 +102,12 @@ static bool goes_on(struct ks_record_run *run, uint64_t until_ns)
 }
 
 /*
- * A delayed recorder of all tasks starts late, so that what it says of their states is fresh. One
- * of some threads starts at once, since it must see their children come, and only samples late.
+ * A delayed recorder starts at once, and only samples late. One for vCPUs' time starts late as a
+ * whole, since the states of threads and the totals that it reads first must be fresh.
  */
 int ks_record_run_start(struct ks_record_run *run, struct ks_error *err)
 {
-	if (!run->args->delay_ns || !ks_recorder_tracks_all_tasks(run->recorder))
+	if (!run->args->delay_ns || !ks_recorder_traces_scheduler(run->recorder))
 		return ks_recorder_start(run->recorder, err);
 	KS_TRY(ks_workload_start(&run->workload, err));
 	run->begin_ns = ks_clock_ns(CLOCK_MONOTONIC) + run->args->delay_ns;

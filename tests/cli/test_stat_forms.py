@@ -166,6 +166,21 @@ def test_a_name_adds_no_field(may_record, tmp_path):
     assert said.startswith(rf"a.b\x1b-{idle.pid},")
 
 
+def test_a_thread_that_has_ended_keeps_its_name(may_record):
+    said = kvmscope("stat", "-x,", "-e", "faults", "--per-thread", "sleep", "0").stderr
+    assert re.match(r"sleep-\d+,\d+,", said)
+
+
+@pytest.mark.parametrize("line, pattern", [
+    ("-x, -e faults -d", r"(?s)faults.*L1-dcache-loads.*LLC-load-misses,[^\n]*\n\Z"),
+    ("-e faults -I 1s --interval-clear", r"\A\x1b\[H\x1b\[2J# +time"),
+    ("-x, -e faults -I 1s --summary --no-csv-summary", r"\n\d+,,faults,"),
+])
+def test_a_lesser_option(may_record, line, pattern):
+    done = kvmscope("stat", *line.split(), "true")
+    assert re.search(pattern, done.stdout + done.stderr)
+
+
 def test_a_failed_run_keeps_the_earlier_file(may_record, tmp_path):
     write(tmp_path / "counts", "earlier")
     kvmscope("stat", "-e", "faults", "-o", "counts", "slep", status=1, cwd=tmp_path)

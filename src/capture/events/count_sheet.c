@@ -106,8 +106,10 @@ static int compare_groups(const void *a, const void *b)
 			  (*(struct ks_count_group *const *)b)->key);
 }
 
-static void add_groups(struct ks_count_sheet *sheet, const struct ks_target *target)
+void ks_count_sheet_add_places(struct ks_count_sheet *sheet, const struct ks_target *target)
 {
+	if (sheet->groups.len)
+		return;
 	if (!sheet->per)
 		add_group(sheet, (struct ks_count_place){ 0 }, 0);
 	else if (sheet->per == KS_PER_THREAD)
@@ -155,8 +157,6 @@ void ks_count_sheet_add(struct ks_count_sheet *sheet, const struct ks_tally *tal
 {
 	bool is_first = tally->read_count == 1 && !sheet->runs;
 
-	if (!vm && !sheet->groups.len)
-		add_groups(sheet, &tally->target);
 	if (is_first)
 		note_events(sheet, tally);
 	KS_VEC_FOR_EACH(reading, &tally->readings) {

@@ -45,6 +45,9 @@ struct ks_count_sheet {
 /* The sheet is empty afterwards, and can be used again. */
 void ks_count_sheet_fini(struct ks_count_sheet *sheet);
 
+/* Adds the groups of @target's CPUs or threads, unless it has them. Threads are named at once. */
+void ks_count_sheet_add_places(struct ks_count_sheet *sheet, const struct ks_target *target);
+
 /* The group lives until the sheet ends, or until the interval in which it has ended does. */
 struct ks_count_group *ks_count_sheet_add_vm(struct ks_count_sheet *sheet, const char *label,
 					     const char *name, int32_t pid);

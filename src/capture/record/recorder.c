@@ -288,6 +288,7 @@ int ks_recorder_start(struct ks_recorder *recorder, struct ks_error *err)
 	KS_TRY(ks_stream_end_round(recorder->stream, err));
 	if (!recorder->options.delay_ns)
 		ks_recorder_begin_sampling(recorder);
+	ks_late_cpus_start(recorder->late_cpus);
 	recorder->has_started = true;
 	return 0;
 }
@@ -297,7 +298,6 @@ void ks_recorder_begin_sampling(struct ks_recorder *recorder)
 	recorder->guest_time_ns = guest_time_ns(&recorder->target);
 	ks_counters_start(&recorder->sampling.counters);
 	ks_bpf_events_start(recorder->bpf_events);
-	ks_late_cpus_start(recorder->late_cpus);
 	recorder->is_sampling = true;
 }
 
@@ -306,9 +306,12 @@ bool ks_recorder_is_sampling(const struct ks_recorder *recorder)
 	return recorder->is_sampling;
 }
 
-bool ks_recorder_tracks_all_tasks(const struct ks_recorder *recorder)
+bool ks_recorder_traces_scheduler(const struct ks_recorder *recorder)
 {
-	return recorder->sampling.tracks_all_tasks;
+	KS_VEC_FOR_EACH(spec, &recorder->events.specs)
+		if (spec->whole_host)
+			return true;
+	return false;
 }
 
 /* The target may have lost processes and gained children since the start. The session knows. */

@@ -41,8 +41,8 @@ KS_MUST_CHECK int ks_recorder_start(struct ks_recorder *recorder, struct ks_erro
 void ks_recorder_begin_sampling(struct ks_recorder *recorder);
 bool ks_recorder_is_sampling(const struct ks_recorder *recorder);
 
-/* Whether its records of tasks are of the whole host, and not only of the target's threads. */
-bool ks_recorder_tracks_all_tasks(const struct ks_recorder *recorder);
+/* Whether it follows the scheduler on the whole host, whatever its target. */
+bool ks_recorder_traces_scheduler(const struct ks_recorder *recorder);
 
 /*
  * Returns a descriptor that is readable when a round is due: a ring is half full, or a VM is new.
