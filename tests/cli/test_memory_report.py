@@ -189,6 +189,27 @@ def test_a_migration_that_began_earlier_and_is_cancelled(tmp_path):
     assert answer.kinds == ["migration"]
 
 
+def test_a_log_that_only_ends_is_not_called_cancelled(tmp_path):
+    scene = Scene()
+    scene.log(None, IS_ON, tid=0)
+    scene.faults(30, 2, 1, protected=True)
+    scene.log(50, ENDS)
+    report, answer = scene.judge(tmp_path, 100)
+    assert report["migrations"][0]["state"] == "ended"
+    assert "cancelled" not in answer.first("migration")["advice"]
+
+
+def test_no_fault_falls_in_the_final_stop(tmp_path):
+    scene = Scene()
+    scene.log(10, BEGINS)
+    scene.faults(600, 5, 1)
+    scene.interrupt(700)
+    scene.log(705, READ)
+    scene.reading(720)
+    scene.end_thread(750, THREAD)
+    assert [row["faults"] for row in scene.judge(tmp_path, 800)[0]["rounds"]] == [5, 0]
+
+
 def test_a_source_that_was_stopped_earlier_is_not_to_be_resumed(tmp_path):
     scene = Scene()
     scene.log(None, IS_ON, tid=0)

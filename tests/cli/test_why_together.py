@@ -74,7 +74,7 @@ def test_an_unstarted_vcpu_does_not_hide_a_pause(tmp_path):
 @pytest.mark.parametrize("since, until, share, said, unsaid", [
     (0, 100, 0.3, ["is being migrated", "began", "2 times", "If the rounds"], "final stop"),
     (190, 240, 0.8, ["is being migrated", "1 time.", "50 ms, of which 40 ms"], "began"),
-    (220, 2000, 1, ["was migrated", "0 times", "50 ms, of which 30 ms"], "began"),
+    (220, 2000, 1, ["was migrated", "of RAM.", "50 ms, of which 30 ms"], "began"),
     (300, 900, 1, ["because it was migrated away", "Do not resume"], "final stop"),
 ])
 def test_a_part_of_a_migration(tmp_path, since, until, share, said, unsaid):

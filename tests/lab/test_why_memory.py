@@ -76,7 +76,9 @@ def test_a_migration(dirtying):
     downtime_ms, log_reads = MONITOR.figures(dirtying.lab)
     for answer in answers:
         assert answer.first("migration")["subject"] == "source"
-    source, = memory_report(answers[-1].recording)["migrations"]
+    # QEMU keeps the log of the first on until the second resumes the guest.
+    first, source = memory_report(answers[-1].recording)["migrations"]
+    assert (first["state"], source["state"]) == ("ended", "sent")
     assert source["log_reads"] == log_reads
     memory.assert_stop_agrees(source, downtime_ms)
 

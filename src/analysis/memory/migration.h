@@ -38,9 +38,21 @@ struct ks_migration {
 void ks_migration_init(struct ks_migration *migration, uint64_t start_ns, int32_t tid);
 void ks_migration_fini(struct ks_migration *migration);
 
+/* Returns the latest round in which the guest ran. Some faults get their cause only later. */
 static inline struct ks_round *ks_migration_round(const struct ks_migration *migration)
 {
-	return &migration->rounds.items[migration->rounds.len - 1];
+	struct ks_round *round = &migration->rounds.items[migration->rounds.len - 1];
+
+	while (migration->stop.start_ns && round > migration->rounds.items &&
+	       round->start_ns >= migration->stop.start_ns)
+		round--;
+	return round;
+}
+
+/* Only its end was seen. QEMU turns off the log of a VM that it has sent when that is resumed. */
+static inline bool ks_migration_may_have_succeeded(const struct ks_migration *migration)
+{
+	return migration->began_earlier && !migration->log_reads;
 }
 
 /* Returns the costs of all its rounds. */

@@ -60,10 +60,11 @@ static struct side source_side(const struct ks_migration *migration)
 
 	return (struct side){
 		.role = "source",
-		.state = stop->end_ns	     ? "sent"
-			 : stop->start_ns    ? "stopping"
-			 : migration->end_ns ? "cancelled"
-					     : "logging",
+		.state = stop->end_ns				      ? "sent"
+			 : stop->start_ns			      ? "stopping"
+			 : !migration->end_ns			      ? "logging"
+			 : ks_migration_may_have_succeeded(migration) ? "ended"
+								      : "cancelled",
 		.start_ns = migration->began_earlier ? 0 : migration->start_ns,
 		.end_ns = ks_migration_end_ns(migration),
 		.bytes = migration->logged_bytes,

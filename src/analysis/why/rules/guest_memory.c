@@ -28,15 +28,17 @@ static const char *tell_numbers(struct ks_case *c, const struct ks_guest_pressur
 
 static void explain_silence(struct ks_case *c, const struct ks_vm_memory *vm)
 {
+	const char *obstacle = c->vm ? c->vm->obstacle : NULL;
 	uint64_t scanned = vm->pressure.scanned_pages;
 
 	if (!vm->last.pid)
 		ks_case_unchecked(c, "%s", ks_memory_gap(ks_case_memory(c)));
 	else if (!vm->pressure.span_ns)
-		ks_case_unchecked(c, "the guest's own counters were not read: %s",
-				  c->vm && c->vm->obstacle
-					  ? c->vm->obstacle
-					  : "that takes its memory, and its kernel's BTF");
+		ks_case_unchecked(
+			c, "the guest's own counters were not read%s%s",
+			obstacle ? ": "
+				 : " in this time; that takes its memory, and its kernel's BTF",
+			obstacle ?: "");
 	else if (scanned)
 		ks_case_unchecked(c,
 				  "the guest %skeeps no pressure stall times; boot it with psi=1",

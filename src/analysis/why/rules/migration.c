@@ -62,6 +62,20 @@ static struct loss loss_of(const struct ks_vcpu_memory *vcpu, const struct ks_mi
 	return loss;
 }
 
+static const char *tell_logging(struct ks_case *c, const struct ks_migration *last)
+{
+	bool began_earlier =
+		last->began_earlier || last->start_ns < ks_case_memory(c)->budget->start_ns;
+	uint64_t reads = last->chosen_log_reads;
+
+	return ks_case_format(c, "The VMM %s logging writes to %s of RAM%s.",
+			      began_earlier ? "was already" : "began",
+			      ks_case_size(c, last->logged_bytes),
+			      reads ? ks_case_format(c, ", and has read the log %" PRIu64 " time%s",
+						     reads, reads == 1 ? "" : "s")
+				    : "");
+}
+
 static const char *tell_stop(struct ks_case *c, const struct loss *loss,
 			     const struct ks_migration *last)
 {
@@ -87,15 +101,7 @@ static const char *tell_numbers(struct ks_case *c, const struct loss *loss,
 		ks_buf_format(&text,
 			      "The log itself was not seen, so it may also be that of a display.");
 	else
-		ks_buf_format(
-			&text,
-			"The VMM %s logging writes to %s of RAM, and has read the log %" PRIu64
-			" time%s.",
-			last->began_earlier || last->start_ns < ks_case_memory(c)->budget->start_ns
-				? "was already"
-				: "began",
-			ks_case_size(c, last->logged_bytes), last->chosen_log_reads,
-			last->chosen_log_reads == 1 ? "" : "s");
+		ks_buf_format(&text, "%s", tell_logging(c, last));
 	if (faults->count)
 		ks_buf_format(
 			&text,
@@ -118,12 +124,15 @@ static const char *tell_numbers(struct ks_case *c, const struct loss *loss,
 	return ks_case_format(c, "%s", ks_buf_text(&text));
 }
 
-static const char *advise(enum stage stage)
+static const char *advise(const struct ks_migration *last, enum stage stage)
 {
 	if (stage == STOPPING || stage == SENT)
 		return "A lower downtime limit shortens the final stop, at the price of more "
 		       "rounds. "
 		       "`kvmscope memory report` shows each round of a recording.";
+	if (stage == CANCELLED && ks_migration_may_have_succeeded(last))
+		return "The logging has ended. `virsh domjobinfo --completed` shows how the "
+		       "migration went.";
 	if (stage == CANCELLED)
 		return "The migration has ended without a final stop, so it was cancelled or has "
 		       "failed.";
@@ -250,7 +259,7 @@ static void check_source(struct ks_case *c, const struct ks_vm_memory *vm)
 			       .subject = "source",
 			       .finding = tell_loss(c, worst.share, is_active ? stage : UNSEEN),
 			       .detail = tell_numbers(c, &worst, last),
-			       .advice = advise(stage),
+			       .advice = advise(last, stage),
 		       });
 	ks_case_claim_faults(c, KS_FAULT_LOGGING);
 	KS_VEC_FOR_EACH(vcpu, &vm->vcpus) {
