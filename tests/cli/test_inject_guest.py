@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from support.parsed import FINISHED_INIT, ID_INDEX, TIME_CONV, Parsed
+from support.aux_traces import known_bytes, pieces, whole_trace
+from support.parsed import AUXTRACE, FINISHED_INIT, ID_INDEX, TIME_CONV, Parsed
 from support.recording import (CALLCHAIN, FORK, GUEST_USER, IDENTIFIER, SAMPLE, USER, Recording,
                                X86Exits, kallsyms)
 from support.tool import as_json, kvmscope, perf, samples_by, write
@@ -154,6 +155,20 @@ def test_offset_and_scale(tmp_path, scale, recorded):
     spec = f"{VMM}" if recorded else f"{VMM},{OFFSET % 2**64:#x},{scale}"
     assert not join(tmp_path, host, make_guest(scale), spec, "--guest-samples")
     assert sample_times_ms(tmp_path) == MERGED
+
+
+def test_a_trace_stays_whole_and_indexed(tmp_path):
+    host, trace, size = make_host(), known_bytes(0, 300000), 150000
+    add_tsc_chunk(host)
+    for at in (0, size):
+        host.sample(host.exit, 5070 * MS + at, VMM, VMM + 1, 2)
+        host.records.append(host.record(AUXTRACE, host.pack("5Q", size, at, 0, 0, 0))
+                            + trace[at:at + size])
+        host.round()
+    assert not join(tmp_path, host, make_guest(), f"{VMM}")
+    assert whole_trace(pieces(Parsed((tmp_path / "out.data").read_bytes())), 0, len(trace)) == trace
+    assert as_json("info", "-i", tmp_path / "test.data")["vcpu_clocks"] == [
+        dict(vm_pid=VMM, vcpu=0, tsc_offset=f"{OFFSET % 2**64:#x}", tsc_scale=1)]
 
 
 def test_the_time_of_day_serves_without_a_tsc(tmp_path):
