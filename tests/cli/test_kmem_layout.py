@@ -59,7 +59,8 @@ def test_a_page_table(stat, option, first, number):
     text = stat("--page", option, "-l", "1")
     assert_lines(text, [
         "#", "# GFP flags", "# -{9}", *14 * [r"# [0-9a-f]{8}: +\S+: GFP_\S+"], RULE,
-        first + r" Total alloc \(KB\) \| Hits +\| Order \| Mig.type \| GFP flags +\| Callsite", RULE,
+        first + r" Total alloc \(KB\) \| Hits +\| Order \| Mig.type \| GFP flags +\| Callsite",
+        RULE,
         number + r" +2048 \| +1 \| +9 \| +[A-Z]+ \| \S+ +\| \w+", r"( \.\.\. +\|)+ \.\.\.", RULE,
         *PAGE_SUMMARY])
 

@@ -24,8 +24,8 @@ def stat(request, may_record, tmp_path):
     program = "perf kvm" if request.param == "perf kvm" else KVMSCOPE
 
     def run(line):
-        done = subprocess.run(["bash", "-c", f"exec {program} stat {line}"], cwd=tmp_path, text=True,
-                              capture_output=True, timeout=60,
+        done = subprocess.run(["bash", "-c", f"exec {program} stat {line}"], cwd=tmp_path,
+                              text=True, capture_output=True, timeout=60,
                               env={**os.environ, **SANITIZERS, "LC_ALL": "C"})
         assert done.returncode == 0, done.stderr
         return done.stdout, done.stderr

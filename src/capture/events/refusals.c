@@ -14,18 +14,33 @@ int ks_perf_event_open(const struct perf_event_attr *attr, int32_t tid, int32_t 
 	return fd < 0 ? -errno : (int)fd;
 }
 
-int ks_perf_event_open_cgroup(const struct perf_event_attr *attr, const char *folder, int32_t cpu,
-			      int leader_fd)
+static int open_in_cgroup(const struct perf_event_attr *attr, int cgroup_fd, int32_t cpu,
+			  int leader_fd)
 {
-	KS_AUTO_CLOSE int cgroup_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-	if (cgroup_fd < 0)
-		return -ENOTDIR;
-
 	long fd = syscall(SYS_perf_event_open, attr, cgroup_fd, cpu, leader_fd,
 			  PERF_FLAG_FD_CLOEXEC | PERF_FLAG_PID_CGROUP);
 
 	return fd < 0 ? -errno : (int)fd;
+}
+
+int ks_perf_event_open_cgroup(const struct perf_event_attr *attr, const char *folder, int32_t cpu,
+			      int leader_fd)
+{
+	KS_AUTO_CLOSE int cgroup_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int fd = cgroup_fd < 0 ? -ENOTDIR : open_in_cgroup(attr, cgroup_fd, cpu, leader_fd);
+
+	if (fd != -ENOENT)
+		return fd;
+
+	/*
+	 * That is also the answer for a cgroup without the perf_event controller, which cgroup2
+	 * hands down only once some controller has been enabled at its root.
+	 */
+	struct perf_event_attr dummy = { PERF_TYPE_SOFTWARE, sizeof(dummy), PERF_COUNT_SW_DUMMY,
+					 .disabled = 1 };
+	KS_AUTO_CLOSE int probe_fd = open_in_cgroup(&dummy, cgroup_fd, cpu, -1);
+
+	return probe_fd == -ENOENT ? -ENOTDIR : fd;
 }
 
 static bool means_absence(int code)
@@ -145,7 +160,8 @@ int ks_explain_open_failure(const struct ks_counter_request *request, int code,
 			       "this machine cannot sample %s so precisely; leave out :p", name);
 	if (code == -ENOTDIR)
 		return ks_fail(err, code,
-			       "the cgroup '%s' cannot be opened; check that it is still there",
+			       "the cgroup '%s' is gone, or has no perf_event controller; for "
+			       "that, write +cpu to the root's cgroup.subtree_control",
 			       request->spec->cgroup);
 	if (means_absence(code))
 		return ks_fail(err, -ENOENT, "this machine cannot %s %s; try -e cpu-clock",

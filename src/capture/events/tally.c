@@ -31,8 +31,8 @@ void ks_tally_add_detailed_events(struct ks_event_list *events, unsigned int lev
 {
 	static const char *const levels[] = {
 		"L1-dcache-loads L1-dcache-load-misses LLC-loads LLC-load-misses",
-		"L1-icache-loads L1-icache-load-misses dTLB-loads dTLB-load-misses iTLB-loads "
-		"iTLB-load-misses",
+		("L1-icache-loads L1-icache-load-misses dTLB-loads dTLB-load-misses iTLB-loads "
+		 "iTLB-load-misses"),
 		"L1-dcache-prefetches L1-dcache-prefetch-misses",
 	};
 
