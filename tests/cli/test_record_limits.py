@@ -1,4 +1,5 @@
-"""The options that limit what `record` takes, on a command of its own. tests/lab has -G and -u."""
+"""The options that limit what `record` takes, on a command of its own. tests/lab has -G."""
+import os
 import re
 import subprocess
 
@@ -55,6 +56,17 @@ def test_cycles_fall_back_where_there_is_no_pmu(record):
     assert ("cycles:u falls back to cpu-clock" in said) == lacks_pmu
     event = as_json("info", "-i", path)["events"][0]
     assert event["name"] == ("cpu-clock:u" if lacks_pmu else "cycles:u") and event["samples"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can run a process as another user")
+def test_a_user_is_that_users_processes(record):
+    uid = 3000000 + os.getpid()
+    with subprocess.Popen(["yes"], stdout=subprocess.DEVNULL, user=uid) as busy:
+        try:
+            path, _ = record("-u", uid, script=f"{SPIN}; sleep 0.2")
+        finally:
+            busy.kill()
+    assert commands(path) == {"yes"}
 
 
 def test_a_dry_run_opens_the_events_and_runs_nothing(record, tmp_path):
