@@ -79,4 +79,4 @@ def test_the_trace_blames_another_vm(for_web):
 def test_an_export_for_all_names_all(tmp_path, form):
     text = export(form, crowded(tmp_path))
     assert "neighbour vCPU 0" in text and "another VM" not in text
-    assert form == "trace" or "VM neighbour has kernel symbols" in text
+    assert form == "trace" or "VM neighbour have kernel symbols" in text
