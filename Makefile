@@ -67,7 +67,7 @@ test-intel: deps all ## tests/intel, on an emulated Intel KVM host
 test-arm64: deps all ## tests/lab/arm64 and the guest tests, on an emulated arm64 KVM host
 	@scripts/install-packages cross
 	KVMSCOPE_LAB_ARCH=aarch64 $(PYTEST) tests/lab/arm64 tests/lab/test_guest_kernels.py \
-		tests/lab/test_stock_programs.py tests/lab/test_waiting.py
+		tests/lab/test_stock_programs.py tests/lab/test_waiting.py tests/lab/test_aux_traces.py
 	KVMSCOPE_LAB_ARCH=aarch64 $(PYTEST) tests/guests
 
 soak: deps all ## serve and the live views for ten minutes, while VMs and CPUs come and go
