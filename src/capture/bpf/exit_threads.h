@@ -1,5 +1,7 @@
 /* exit_threads.h - each vCPU's guest task. guest.bpf.c keeps this map, and exits.bpf.c reads it. */
 #pragma once
+#include "capture/bpf/kernel.h"
+
 #include "capture/bpf/guest.h"
 
 struct exit_thread {

@@ -2,15 +2,14 @@
  * exits.bpf.c - pairs KVM's events as kvm/exits/pairing.c does, and sums the intervals in the
  * kernel.
  *
- * Only a thread's own events touch its state and its rows, so nothing here locks. There are two
- * maps of rows: the reader swaps them, waits for running programs to end, and empties the idle one.
+ * Only a thread's own events touch its state and its rows, so nothing here locks.
  *
  * The setup is constant by the time of loading, so the verifier cuts each program down to what its
  * event needs.
  */
-#include "capture/bpf/buckets.h"
 #include "capture/bpf/exit_threads.h"
-#include "capture/bpf/exits_maps.h"
+#include "capture/bpf/exits_rows.h"
+#include "capture/bpf/load.h"
 
 #define SLOT_TRIES 16
 
@@ -62,15 +61,21 @@ struct vmcb {
 struct vcpu_svm {
 	struct vmcb *vmcb;
 };
+
+/* Any struct would do that begins with a word. */
+struct timespec64 {
+	int64_t tv_sec;
+};
 #pragma clang attribute pop
 
-const volatile struct ks_bpf_exit_setup setup;
+/* From Linux 6.2 on. The verifier turns a call into a move, after which plain loads are safe. */
+extern void *bpf_rdonly_cast(const void *address, uint32_t type) __ksym __weak;
+
 bool started; /* all programs are attached */
-uint64_t rows_made, map_full_events, unlisted_slow_exits;
 
 /*
  * A thread's slot is found from its tid, as a rule at the first try, which is far cheaper than a
- * hash map's lookup. The loader sizes these two, and makes the maps of rows.
+ * hash map's lookup. The loader sizes these two.
  */
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -87,86 +92,6 @@ struct {
 	__type(key, uint32_t);
 	__type(value, uint32_t);
 } claims SEC(".maps");
-
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
-	__uint(max_entries, 1);
-	__uint(key_size, sizeof(uint32_t));
-	__uint(value_size, sizeof(uint32_t));
-} rows_in_use SEC(".maps");
-
-struct {
-	__uint(type, BPF_MAP_TYPE_RINGBUF);
-	__uint(max_entries, 256 << 10);
-} slow_exits SEC(".maps");
-
-/* The initial value of a row, which would not fit on the BPF stack. */
-static struct ks_bpf_exit_row blank;
-
-/* ---- Summing ---- */
-
-static __always_inline struct ks_bpf_exit_row *row_of(const struct ks_bpf_exit_thread *thread)
-{
-	void *rows = bpf_map_lookup_elem(&rows_in_use, &(uint32_t){ 0 });
-
-	if (!rows)
-		return NULL;
-
-	struct ks_bpf_exit_row *row = bpf_map_lookup_elem(rows, &thread->at);
-
-	if (row)
-		return row;
-	bpf_map_update_elem(rows, &thread->at, &blank, BPF_NOEXIST);
-	row = bpf_map_lookup_elem(rows, &thread->at);
-	if (!row) {
-		__sync_fetch_and_add(&map_full_events, 1);
-		return NULL;
-	}
-	__sync_fetch_and_add(&rows_made, 1);
-	row->owner = thread->owner;
-	row->min_ns = UINT64_MAX;
-	return row;
-}
-
-static __always_inline void list_if_slow(const struct ks_bpf_exit_thread *thread, uint64_t time_ns)
-{
-	if (!setup.slow_ns || time_ns <= setup.slow_ns)
-		return;
-	for (uint32_t i = 0; i < KS_BPF_MAX_EXIT_HALTS && i < setup.halt_count; i++)
-		if (thread->at.key == setup.halts[i])
-			return;
-
-	struct ks_bpf_slow_exit slow = { *thread, time_ns };
-
-	if (bpf_ringbuf_output(&slow_exits, &slow, sizeof(slow), BPF_RB_NO_WAKEUP))
-		__sync_fetch_and_add(&unlisted_slow_exits, 1);
-}
-
-static __always_inline void count(const struct ks_bpf_exit_thread *thread, uint64_t now_ns)
-{
-	struct ks_bpf_exit_row *row = row_of(thread);
-	/* This clock may step back a little while the kernel adjusts it. */
-	uint64_t time_ns = now_ns > thread->start_ns ? now_ns - thread->start_ns : 0;
-
-	list_if_slow(thread, time_ns);
-	if (!row)
-		return;
-	row->sum_ns += time_ns;
-	if (time_ns < row->min_ns)
-		row->min_ns = time_ns;
-	if (time_ns > row->max_ns)
-		row->max_ns = time_ns;
-	if (time_ns >> KS_BPF_LONG_EXIT_BITS)
-		row->coarse_squares +=
-			(time_ns >> KS_BPF_COARSE_BITS) * (time_ns >> KS_BPF_COARSE_BITS);
-	else
-		row->squares += time_ns * time_ns;
-	if (thread->to_vmm) {
-		row->vmm_count++;
-		row->vmm_ns += time_ns;
-	}
-	row->buckets[ks_bpf_bucket(time_ns >> KS_BPF_EXIT_UNIT_BITS, KS_BPF_EXIT_BUCKET_BITS)]++;
-}
 
 /* ---- Threads ---- */
 
@@ -270,7 +195,7 @@ static __always_inline struct ks_bpf_exit_thread *current_thread(bool is_entry)
 	int32_t pid = (int32_t)(pid_tid >> 32), tid = (int32_t)pid_tid;
 	struct ks_bpf_exit_thread *thread = thread_in(slot_to_try(tid, 0));
 
-	if (thread && thread->at.tid == tid && thread->owner.pid == pid)
+	if (__builtin_expect(thread && thread->at.tid == tid && thread->owner.pid == pid, 1))
 		return thread;
 	if (!started || !is_chosen(pid))
 		return NULL;
@@ -307,16 +232,6 @@ int on_exit_to_vmm(void *context)
 
 /* ---- Events ---- */
 
-/* The verifier wants a constant offset in the load itself, which the compiler would factor out. */
-#define ARGUMENT(context, index)                                                                   \
-	({                                                                                         \
-		uint64_t value_;                                                                   \
-		asm volatile("%0 = *(u64 *)(%1 + %2)"                                              \
-			     : "=r"(value_)                                                        \
-			     : "r"(context), "i"(8 * (index)));                                    \
-		value_;                                                                            \
-	})
-
 static __always_inline uint64_t read_value(void *context,
 					   const volatile struct ks_bpf_source *where)
 {
@@ -324,13 +239,13 @@ static __always_inline uint64_t read_value(void *context,
 
 	switch (where->argument) {
 	case 1:
-		return ARGUMENT(context, 0);
+		return LOAD(u64, context, 0);
 	case 2:
-		return ARGUMENT(context, 1);
+		return LOAD(u64, context, 8);
 	case 3:
-		return ARGUMENT(context, 2);
+		return LOAD(u64, context, 16);
 	case 4:
-		return ARGUMENT(context, 3);
+		return LOAD(u64, context, 24);
 	}
 	if (size && size <= sizeof(value))
 		bpf_probe_read_kernel(&value, size, context + where->offset);
@@ -388,7 +303,7 @@ static __always_inline void take_steps(struct ks_bpf_exit_thread *thread,
 	if (setup.by_task)
 		take_task(&thread->at);
 	if (thread->has_key && thread->start_ns)
-		count(thread, bpf_ktime_get_ns());
+		count(thread, bpf_ktime_get_ns(), false);
 	thread->start_ns = 0;
 }
 
@@ -472,5 +387,59 @@ int on_x86_exit(uint64_t *arguments)
 		fields[0] = svm_reason((void *)first);
 	}
 	take_steps(thread, &setup.x86_exit, fields);
+	return 0;
+}
+
+/* ---- The plain table ---- */
+
+/*
+ * The verifier drops the branches that a setup rules out, but not the loads that decide them. So
+ * rows that are split by nothing else, which is what is left running, get programs of their own.
+ */
+SEC("raw_tp")
+int on_plain_entry(void *context)
+{
+	uint64_t now_ns = bpf_ktime_get_ns();
+	struct ks_bpf_exit_thread *thread = current_thread(true);
+
+	if (!thread)
+		return 0;
+	if (thread->has_key && thread->start_ns)
+		count(thread, now_ns, true);
+	thread->start_ns = 0;
+	thread->to_vmm = false;
+	return 0;
+}
+
+#define WORD_AT(address)                                                                           \
+	((struct timespec64 *)bpf_rdonly_cast(address, bpf_core_type_id_kernel(struct timespec64)))
+
+/* As on_x86_exit() for the table of exits, but with no call that probes memory. */
+SEC("raw_tp")
+int on_plain_x86_exit(uint64_t *arguments)
+{
+	struct ks_bpf_exit_thread *thread = current_thread(false);
+	void *vcpu = (void *)arguments[0], *reason;
+	uint64_t fields[2], key;
+
+	if (!thread)
+		return 0;
+	if (setup.has_vmx) {
+		struct vcpu_vmx *vmx = vcpu;
+
+		reason = bpf_core_field_exists(vmx->vt) ? &vmx->vt.exit_reason : &vmx->exit_reason;
+		fields[0] = LOAD(u32, WORD_AT(reason), 0);
+		fields[1] = KS_ISA_VMX;
+		ks_decode_x86_exit(fields, &key);
+	} else {
+		struct vmcb *vmcb = (void *)LOAD(u64, WORD_AT(&((struct vcpu_svm *)vcpu)->vmcb), 0);
+
+		fields[0] = LOAD(u32, WORD_AT(&vmcb->control.exit_code), 0);
+		fields[1] = KS_ISA_SVM;
+		ks_decode_x86_exit(fields, &key);
+	}
+	thread->at.key = key;
+	thread->has_key = true;
+	thread->start_ns = bpf_ktime_get_ns();
 	return 0;
 }

@@ -5,6 +5,7 @@
 #define KS_BPF_HOOKS 8
 #define KS_BPF_MAX_PIDS 32
 #define KS_BPF_MAX_EXIT_HALTS 8
+#define KS_BPF_EXIT_HINTS 64
 
 /* Durations: 8 buckets for each power of two from 256 ns to nine minutes, and linear ones below. */
 #define KS_BPF_EXIT_UNIT_BITS 5
@@ -36,6 +37,7 @@ struct ks_bpf_exit_setup {
 	uint64_t halts[KS_BPF_MAX_EXIT_HALTS];
 	uint32_t halt_count;
 	uint32_t slot_mask; /* the number of slots, which is a power of two, less 1 */
+	uint32_t max_rows;  /* in one epoch */
 	uint32_t pid_count; /* 0: all */
 	int32_t pids[KS_BPF_MAX_PIDS];
 	uint8_t range_bits;
@@ -70,8 +72,11 @@ struct ks_bpf_exit_thread {
 
 /* A slot is free while its tid is 0. The padding keeps threads off each other's cache lines. */
 union ks_bpf_exit_slot {
-	struct ks_bpf_exit_thread thread;
-	char padding[128];
+	struct {
+		struct ks_bpf_exit_thread thread;
+		uint16_t hints[KS_BPF_EXIT_HINTS]; /* by a key's hash: its row when last used */
+	};
+	char padding[256];
 };
 
 struct ks_bpf_slow_exit {
@@ -80,9 +85,16 @@ struct ks_bpf_slow_exit {
 };
 
 struct ks_bpf_exit_row {
+	uint64_t stamp, key; /* the first holds its epoch and its thread */
+	struct ks_bpf_exit_owner owner;
 	uint64_t sum_ns, min_ns, max_ns;
 	uint64_t squares, coarse_squares;
 	uint64_t vmm_count, vmm_ns;
-	struct ks_bpf_exit_owner owner;
 	uint32_t buckets[KS_BPF_EXIT_BUCKETS];
 };
+
+/* Odd and even epochs have every other row. */
+static inline uint32_t ks_bpf_exit_row_index(uint32_t number, uint32_t epoch)
+{
+	return 2 * number + (epoch & 1);
+}

@@ -5,6 +5,7 @@
  * the scheduler's, which hold its run queue's lock. So a program on the thread's own event must
  * not be preempted: it would resume with a time from before the wait, and charge the wait twice.
  */
+#include "capture/bpf/load.h"
 #include "capture/bpf/vcpu_wakes.h"
 #include "kvm/arch/decode.h"
 #include "kvm/vcpu/transitions.h"
@@ -24,6 +25,9 @@ static inline void ks_vcpu_charge(struct ks_vcpu_state *state, uint32_t part, ui
 {
 	uint64_t index = part;
 
+	if (part == KS_PART_BLOCKED && state->place == KS_PLACE_VMM &&
+	    to_ns >= from_ns + KS_MIN_STOP_NS)
+		((struct ks_bpf_vcpu *)state)->counts.stopped_ns += to_ns - from_ns;
 	if (part == KS_BLOCKED_ON_MEMORY) {
 		((struct ks_bpf_vcpu *)state)->counts.blocked_memory_ns += to_ns - from_ns;
 		index = KS_PART_BLOCKED;
@@ -61,13 +65,13 @@ static __always_inline void count_latency(struct ks_bpf_vcpu *vcpu, uint64_t lat
 /* ---- The scheduler's events ---- */
 
 static __always_inline void add_slice(struct ks_bpf_cpu *history, struct task_struct___vcpu *task,
-				      uint64_t start_ns)
+				      int32_t tid, uint64_t start_ns)
 {
 	struct ks_bpf_slice *slice = &history->slices[history->count % KS_BPF_SLICES];
 
 	slice->start_ns = start_ns;
-	slice->task.pid = BPF_CORE_READ(task, tgid);
-	slice->task.tid = BPF_CORE_READ(task, pid);
+	slice->task.pid = tid ? BPF_CORE_READ(task, tgid) : 0;
+	slice->task.tid = tid;
 	BPF_CORE_READ_INTO(&slice->task.comm, task, comm);
 	history->count++;
 }
@@ -96,7 +100,8 @@ static __always_inline void switch_in(struct ks_bpf_vcpu *vcpu, struct task_stru
 
 /* This function is global, so that its paths do not multiply those of the vCPUs' in the verifier.
  */
-__noinline int switch_threads(uint64_t prev, uint64_t next, bool preempted, uint64_t now_ns)
+__noinline int switch_threads(uint64_t prev, uint64_t next, int32_t next_tid, bool preempted,
+			      uint64_t now_ns)
 {
 	struct task_struct___vcpu *task = (void *)next;
 	struct ks_bpf_thread *thread = prev ? thread_of((int32_t)bpf_get_current_pid_tgid()) : NULL;
@@ -104,7 +109,7 @@ __noinline int switch_threads(uint64_t prev, uint64_t next, bool preempted, uint
 
 	if (thread)
 		switch_thread_out(thread, (void *)prev, preempted, cpu, now_ns);
-	thread = next ? thread_of(BPF_CORE_READ(task, pid)) : NULL;
+	thread = next ? thread_of(next_tid) : NULL;
 	if (thread)
 		switch_thread_in(thread, task, cpu, now_ns);
 	return 0;
@@ -117,14 +122,14 @@ int BPF_PROG(on_switch, bool preempted, struct task_struct___vcpu *prev,
 	uint32_t cpu = bpf_get_smp_processor_id();
 	struct ks_bpf_cpu *history = bpf_map_lookup_elem(&cpus, &cpu);
 	uint64_t now_ns = bpf_ktime_get_ns();
+	int32_t prev_tid = (int32_t)bpf_get_current_pid_tgid(), next_tid = BPF_CORE_READ(next, pid);
 
 	if (!history)
 		return 0;
 	if (!history->count)
-		add_slice(history, prev, interval_start_ns);
+		add_slice(history, prev, prev_tid, interval_start_ns);
 
 	const struct ks_bpf_slice *last = &history->slices[(history->count - 1) % KS_BPF_SLICES];
-	int32_t prev_tid = (int32_t)bpf_get_current_pid_tgid();
 	struct ks_bpf_vcpu *vcpu = vcpu_of(prev_tid);
 
 	if (!prev_tid && now_ns > last->start_ns)
@@ -134,11 +139,12 @@ int BPF_PROG(on_switch, bool preempted, struct task_struct___vcpu *prev,
 
 	uint64_t other_prev = vcpu ? 0 : (uint64_t)prev;
 
-	vcpu = vcpu_of(BPF_CORE_READ(next, pid));
+	vcpu = vcpu_of(next_tid);
 	if (vcpu)
 		switch_in(vcpu, next, not_before(vcpu, now_ns));
-	switch_threads(other_prev, vcpu ? 0 : (uint64_t)next, preempted, now_ns);
-	add_slice(history, next, now_ns);
+	if (may_be_of_vm(prev_tid) || may_be_of_vm(next_tid))
+		switch_threads(other_prev, vcpu ? 0 : (uint64_t)next, next_tid, preempted, now_ns);
+	add_slice(history, next, next_tid, now_ns);
 	return 0;
 }
 
@@ -206,10 +212,11 @@ int BPF_PROG(on_timer)
 		return 0;
 	cpu->wakes.in_timer = true;
 	if (!hardirq_mask)
-		find_hardirq_mask();
+		find_hardirq_mask(setup.preempt_count_from_rq);
 	/* On a CPU that never switches, only the tick shows what runs. */
 	if (started && !cpu->count)
-		add_slice(cpu, (void *)bpf_get_current_task(), interval_start_ns);
+		add_slice(cpu, (void *)bpf_get_current_task(), (int32_t)bpf_get_current_pid_tgid(),
+			  interval_start_ns);
 	return 0;
 }
 
@@ -248,6 +255,7 @@ static __always_inline struct ks_bpf_vcpu *add_vcpu(uint64_t pid_tid)
 
 	if (!started)
 		return NULL;
+	*ks_bpf_tid_mark(&marks, tid) = true;
 	bpf_map_update_elem(&vcpus, &tid, &blank, BPF_NOEXIST);
 
 	struct ks_bpf_vcpu *vcpu = vcpu_of(tid);
@@ -282,27 +290,35 @@ static __always_inline uint32_t read_number(const void *record,
 {
 	uint32_t value = 0;
 
-	if (where->is_there)
-		bpf_probe_read_kernel(&value, sizeof(value), record + where->offset);
+	if (!where->is_there)
+		return 0;
+	/* x86 and arm64 have an exit's reason in these places. */
+	switch (where->offset) {
+	case 8:
+		return LOAD(u32, record, 8);
+	case 12:
+		return LOAD(u32, record, 12);
+	case 24:
+		return LOAD(u32, record, 24);
+	}
+	bpf_probe_read_kernel(&value, sizeof(value), record + where->offset);
 	return value;
 }
 
-/* These two return 1, because 0 would drop the event from everyone's perf recordings. */
-SEC("tracepoint")
-int on_entry(void *record)
+SEC("raw_tp/kvm_entry")
+int on_entry(void *context)
 {
 	struct ks_bpf_vcpu *vcpu = running_vcpu();
 
 	if (!vcpu)
-		return 1;
-	if (vcpu->vcpu < 0 && setup.vcpu_id.is_there)
-		vcpu->vcpu = (int32_t)read_number(record, &setup.vcpu_id);
+		return 0;
 	if (ks_wakes_are_pending(&vcpu->wakes))
 		count_wake(vcpu);
 	ks_vcpu_enter_guest(&vcpu->state, not_before(vcpu, bpf_ktime_get_ns()));
-	return 1;
+	return 0;
 }
 
+/* This returns 1, because 0 would drop the event from everyone's perf recordings. */
 SEC("tracepoint")
 int on_exit(void *record)
 {
@@ -317,6 +333,8 @@ int on_exit(void *record)
 
 	if (!vcpu)
 		return 1;
+	if (vcpu->vcpu < 0 && setup.vcpu_id.is_there)
+		vcpu->vcpu = (int32_t)read_number(record, &setup.vcpu_id);
 	ks_vcpu_exit_guest(&vcpu->state, halts, not_before(vcpu, bpf_ktime_get_ns()));
 	vcpu->counts.exits++;
 	vcpu->exit_has_device = false;

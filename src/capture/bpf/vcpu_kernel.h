@@ -24,8 +24,7 @@ struct sched_entity {
 };
 
 struct thread_info___vcpu {
-	uint32_t cpu;		/* from 5.16 on */
-	uint64_t preempt_count; /* on arm64 */
+	uint32_t cpu; /* from 5.16 on */
 };
 
 struct task_struct___vcpu {
@@ -41,6 +40,7 @@ struct task_struct___vcpu {
 #pragma clang attribute pop
 
 const volatile struct ks_bpf_vcpu_setup setup;
+struct ks_bpf_tid_marks marks;
 uint64_t interval_start_ns; /* no thread's time begins before it */
 
 struct {
@@ -65,9 +65,14 @@ struct {
 	__type(value, struct ks_bpf_steal);
 } steals SEC(".maps");
 
+static __always_inline bool may_be_of_vm(int32_t tid)
+{
+	return *ks_bpf_tid_mark(&marks, tid);
+}
+
 static __always_inline struct ks_bpf_vcpu *vcpu_of(int32_t tid)
 {
-	struct ks_bpf_vcpu *vcpu = bpf_map_lookup_elem(&vcpus, &tid);
+	struct ks_bpf_vcpu *vcpu = may_be_of_vm(tid) ? bpf_map_lookup_elem(&vcpus, &tid) : NULL;
 
 	return vcpu && !vcpu->ended ? vcpu : NULL;
 }

@@ -36,6 +36,19 @@ static inline uint64_t ks_bpf_wall_time_ns(uint64_t part_ns, uint64_t span_ns, u
 	return span_ns == wall_ns ? part_ns : (part_ns << 16) / span_ns * wall_ns >> 16;
 }
 
+/*
+ * A tid is marked before it is put into a map of threads, so that other tasks' events need no
+ * look-up there. Many tids share a mark, and none is ever cleared.
+ */
+struct ks_bpf_tid_marks {
+	bool list[1 << 16];
+};
+
+static inline bool *ks_bpf_tid_mark(struct ks_bpf_tid_marks *marks, int32_t tid)
+{
+	return &marks->list[(uint16_t)tid];
+}
+
 /* Where a 32-bit number lies in a tracepoint's record. */
 struct ks_bpf_number {
 	uint32_t offset;
@@ -43,8 +56,8 @@ struct ks_bpf_number {
 };
 
 struct ks_bpf_vcpu_setup {
-	struct ks_bpf_number vcpu_id;	     /* of an entry */
-	struct ks_bpf_number reason[2];	     /* of an exit */
+	struct ks_bpf_number vcpu_id; /* of an exit */
+	struct ks_bpf_number reason[2];
 	uint32_t halts[KS_BPF_MAX_HALTS][2]; /* the reasons that are halts */
 	uint32_t halt_count;
 	int64_t preempt_count_from_rq; /* see preempt_count.h */

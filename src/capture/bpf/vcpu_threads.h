@@ -18,7 +18,8 @@ struct {
 
 static __always_inline struct ks_bpf_thread *thread_of(int32_t tid)
 {
-	struct ks_bpf_thread *thread = tid ? bpf_map_lookup_elem(&threads, &tid) : NULL;
+	struct ks_bpf_thread *thread =
+		tid && may_be_of_vm(tid) ? bpf_map_lookup_elem(&threads, &tid) : NULL;
 
 	return thread && !thread->ended ? thread : NULL;
 }
@@ -106,5 +107,6 @@ static __always_inline bool add_thread(struct task_struct___vcpu *task, int32_t 
 	thread.counts.wakeups = 1;
 	BPF_CORE_READ_INTO(&thread.comm, task, comm);
 	start_wait(&thread.wait, task, cpu_of(task), thread.since_ns);
+	*ks_bpf_tid_mark(&marks, thread.tid) = true;
 	return bpf_map_update_elem(&threads, &thread.tid, &thread, BPF_NOEXIST) != -E2BIG;
 }

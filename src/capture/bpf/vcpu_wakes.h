@@ -1,14 +1,7 @@
 /* vcpu_wakes.h - the part of vcpu.bpf.c that runs kvm/vcpu/wakes.h. */
 #pragma once
+#include "capture/bpf/context.h"
 #include "capture/bpf/vcpu_threads.h"
-
-/* In the preempt count. Kernels that also count disabled interrupts there use the higher bit. */
-#define SERVING_SOFTIRQ 0x100
-#define LOW_HARDIRQ 0x10000
-#define HIGH_HARDIRQ 0x1000000
-
-/* The hard interrupt's bits in the preempt count; 0 until a timer has shown them. */
-uint32_t hardirq_mask;
 
 /* The reader removes a VM's entry. */
 struct {
@@ -30,40 +23,13 @@ static struct ks_doorbells no_doorbells;
 
 /* ---- The context ---- */
 
-/* Returns 0 if it cannot be read. On x86 it is a variable of the CPU, as the run queue is. */
-static __always_inline uint32_t preempt_count(void)
-{
-	struct task_struct___vcpu *task = (void *)bpf_get_current_task();
-	struct cfs_rq *queue = queue_of(task);
-	uint32_t count = 0;
-
-	if (bpf_core_field_exists(task->thread_info.preempt_count))
-		return (uint32_t)BPF_CORE_READ(task, thread_info.preempt_count);
-	if (setup.preempt_count_from_rq && bpf_core_field_exists(queue->rq))
-		bpf_probe_read_kernel(&count, sizeof(count),
-				      (void *)BPF_CORE_READ(queue, rq) +
-					      setup.preempt_count_from_rq);
-	return count;
-}
-
-/* A timer runs in a hard interrupt, which proves that the count is read right. */
-static __always_inline void find_hardirq_mask(void)
-{
-	uint32_t context = preempt_count() & 0x7fffff00;
-
-	if (context & SERVING_SOFTIRQ)
-		return;
-	context &= ~0xffffu;
-	if (context == LOW_HARDIRQ || context == HIGH_HARDIRQ)
-		hardirq_mask = context * 0xf;
-}
-
 /* Where the context cannot be told, the running thread may be a bystander, and is not named. */
 static __always_inline struct ks_waker current_waker(void)
 {
 	int32_t tid = (int32_t)bpf_get_current_pid_tgid();
 
-	if (!tid || !hardirq_mask || preempt_count() & (hardirq_mask | SERVING_SOFTIRQ))
+	if (!tid || !hardirq_mask ||
+	    preempt_count(setup.preempt_count_from_rq) & (hardirq_mask | SERVING_SOFTIRQ))
 		return (struct ks_waker){ .kind = KS_WAKER_INTERRUPT };
 
 	const struct ks_bpf_vcpu *vcpu = vcpu_of(tid);
@@ -253,9 +219,17 @@ static __always_inline void note_waking(int32_t tid)
 	if (!cpu)
 		return;
 
-	struct ks_waker waker = current_waker();
 	struct ks_bpf_vcpu *vcpu = vcpu_of(tid);
 	struct ks_bpf_thread *thread = vcpu ? NULL : thread_of(tid);
+	int32_t waker_tid = (int32_t)bpf_get_current_pid_tgid();
+
+	/* Most wake-ups concern no VM, and their context is dear to find. */
+	if (!vcpu && !thread && !vcpu_of(waker_tid) && !thread_of(waker_tid)) {
+		ks_wake_cpu_relay(&cpu->wakes, &(struct ks_waker){ 0 }, tid);
+		return;
+	}
+
+	struct ks_waker waker = current_waker();
 
 	if (vcpu)
 		wake_vcpu(&cpu->wakes, &waker, vcpu);

@@ -25,8 +25,8 @@
 struct ks_exit_bpf {
 	struct exits_bpf *skeleton;
 	struct ring_buffer *slow_exits;
-	int rows[2]; /* two maps; the programs write to the first */
-	int task_fd; /* borrowed */
+	int indexes[2]; /* the maps of odd and even epochs */
+	int task_fd;	/* borrowed */
 	size_t key_size;
 	const union ks_bpf_exit_slot *slots; /* mapped; or NULL */
 	uint32_t slot_count;
@@ -35,9 +35,11 @@ struct ks_exit_bpf {
 	struct ks_ints skippable;    /* the programs that the kernel may skip */
 	struct ks_exit_batch *batch; /* set during ks_exit_bpf_take() */
 	uint64_t now_ns;
+	uint32_t taken_epoch;
+	int read_error;
 
 	/* The kernel's counts, as of the last batch. */
-	uint64_t rows_made, map_full_events, skipped_events, unlisted_slow_exits;
+	uint64_t map_full_events, skipped_events, unlisted_slow_exits;
 };
 
 static void unload(struct ks_exit_bpf *bpf)
@@ -56,8 +58,8 @@ void ks_exit_bpf_free(struct ks_exit_bpf *bpf)
 	if (bpf->slots)
 		munmap((void *)bpf->slots, bpf->slot_count * sizeof(*bpf->slots));
 	unload(bpf);
-	ks_auto_close(&bpf->rows[0]);
-	ks_auto_close(&bpf->rows[1]);
+	ks_auto_close(&bpf->indexes[0]);
+	ks_auto_close(&bpf->indexes[1]);
 	ks_ints_fini(&bpf->links);
 	ks_ints_fini(&bpf->skippable);
 	free(bpf);
@@ -109,10 +111,18 @@ static struct ks_histogram durations_of(const struct ks_bpf_exit_row *row)
 static void take_row(void *context, const void *stored_key, const void *value)
 {
 	struct ks_exit_bpf *bpf = context;
-	const struct ks_bpf_exit_row *row = value;
+	uint32_t index = ks_bpf_exit_row_index(*(const uint32_t *)value, bpf->taken_epoch);
 	struct ks_bpf_exit_key key = { 0 };
+	struct ks_bpf_exit_row copy, *row = &copy;
 
 	memcpy(&key, stored_key, bpf->key_size);
+	/* A key with no thread only claims a row. */
+	if (!key.tid)
+		return;
+	if (bpf_map_lookup_elem(bpf_map__fd(bpf->skeleton->maps.rows), &index, row)) {
+		bpf->read_error = ks_errno();
+		return;
+	}
 	KS_VEC_PUSH(
 		&bpf->batch->rows,
 		(struct ks_exit_row){ thread_of(&row->owner, key.tid), key.key, key.ip,
@@ -178,33 +188,37 @@ static uint64_t growth(uint64_t *known, uint64_t now)
 	return *known - before;
 }
 
-/* The update returns only when no program can still be using the previous map. */
-static int use_rows(struct ks_exit_bpf *bpf, struct ks_error *err)
+/* The update returns only when every program that was running has ended. */
+static int put_index(const struct ks_exit_bpf *bpf, uint32_t half, struct ks_error *err)
 {
-	if (bpf_map_update_elem(bpf_map__fd(bpf->skeleton->maps.rows_in_use), &(uint32_t){ 0 },
-				&bpf->rows[0], BPF_ANY))
+	if (bpf_map_update_elem(bpf_map__fd(bpf->skeleton->maps.indexes), &half,
+				&bpf->indexes[half], BPF_ANY))
 		return ks_fail(err, ks_errno(), "cannot swap the BPF maps: %m");
 	return 0;
 }
 
 bool ks_exit_bpf_is_filling(const struct ks_exit_bpf *bpf)
 {
-	return bpf->skeleton->bss->rows_made - bpf->rows_made > bpf->max_rows / 2;
+	const volatile __auto_type counts = bpf->skeleton->bss;
+
+	return counts->rows_taken[counts->epoch & 1] > bpf->max_rows / 2;
 }
 
 int ks_exit_bpf_take(struct ks_exit_bpf *bpf, struct ks_exit_batch *out, struct ks_error *err)
 {
 	const volatile __auto_type counts = bpf->skeleton->bss;
-	int idle = bpf->rows[0];
+	uint32_t idle = counts->epoch & 1;
 
 	bpf->batch = out;
 	bpf->now_ns = ks_clock_ns(CLOCK_MONOTONIC);
-	bpf->rows_made = counts->rows_made;
-	bpf->rows[0] = bpf->rows[1];
-	bpf->rows[1] = idle;
-	KS_TRY(use_rows(bpf, err));
-	KS_TRY(ks_bpf_read_map(idle, bpf->key_size, sizeof(struct ks_bpf_exit_row), true, take_row,
+	bpf->taken_epoch = __atomic_fetch_add(&counts->epoch, 1, __ATOMIC_SEQ_CST);
+	KS_TRY(put_index(bpf, idle, err));
+	KS_TRY(ks_bpf_read_map(bpf->indexes[idle], bpf->key_size, sizeof(uint32_t), true, take_row,
 			       bpf, err));
+	if (bpf->read_error)
+		return ks_fail(err, bpf->read_error, "cannot read a BPF map: %s; try --no-bpf",
+			       strerror(-bpf->read_error));
+	counts->rows_taken[idle] = 0;
 	take_open_exits(bpf);
 	if (bpf->slow_exits)
 		ring_buffer__consume(bpf->slow_exits);
@@ -222,8 +236,8 @@ static uint64_t cpu_count(void)
 }
 
 /* The maps are preallocated, so that no BPF program has to allocate. */
-static int make_rows(struct ks_exit_bpf *bpf, const struct ks_exit_request *request,
-		     struct ks_error *err)
+static int make_indexes(struct ks_exit_bpf *bpf, const struct ks_exit_request *request,
+			struct ks_error *err)
 {
 	bool by_site = request->by_ip || request->by_access;
 	uint64_t default_rows = KS_MAX(cpu_count() * ROWS_PER_CPU, MIN_DEFAULT_ROWS) *
@@ -233,12 +247,12 @@ static int make_rows(struct ks_exit_bpf *bpf, const struct ks_exit_request *requ
 	bpf->key_size = request->by_task ? sizeof(struct ks_bpf_exit_key)
 			: by_site	 ? offsetof(struct ks_bpf_exit_key, has_task)
 					 : offsetof(struct ks_bpf_exit_key, ip);
-	for (size_t i = 0; i < KS_ARRAY_LEN(bpf->rows); i++) {
-		bpf->rows[i] = bpf_map_create(
-			BPF_MAP_TYPE_HASH, "exit_rows", (uint32_t)bpf->key_size,
-			sizeof(struct ks_bpf_exit_row), (uint32_t)bpf->max_rows, NULL);
-		if (bpf->rows[i] < 0)
-			return ks_bpf_explain(bpf->rows[i], err);
+	for (size_t i = 0; i < KS_ARRAY_LEN(bpf->indexes); i++) {
+		bpf->indexes[i] =
+			bpf_map_create(BPF_MAP_TYPE_HASH, "exit_index", (uint32_t)bpf->key_size,
+				       sizeof(uint32_t), 2 * (uint32_t)bpf->max_rows, NULL);
+		if (bpf->indexes[i] < 0)
+			return ks_bpf_explain(bpf->indexes[i], err);
 	}
 	return 0;
 }
@@ -268,8 +282,22 @@ static int attach_hook(struct ks_exit_bpf *bpf, const struct bpf_program *progra
 	return 0;
 }
 
-static int load(struct ks_exit_bpf *bpf, const struct ks_exit_hooks *hooks, struct ks_notes *notes,
-		struct ks_error *err)
+static bool is_plain(const struct ks_exit_bpf *bpf, const struct ks_exit_hooks *hooks)
+{
+	return bpf->key_size == offsetof(struct ks_bpf_exit_key, ip) && !hooks->setup.slow_ns;
+}
+
+static bool is_plain_entry(const struct ks_exit_hooks *hooks, size_t i)
+{
+	const struct ks_bpf_hook *hook = &hooks->setup.hooks[i];
+
+	return hook->is_entry && !hook->shared && hook->steps == KS_INTERVAL_END &&
+	       !hooks->events[i].needs_record;
+}
+
+/* With @may_cast, it may use a program that needs Linux 6.2. */
+static int load(struct ks_exit_bpf *bpf, const struct ks_exit_hooks *hooks, bool may_cast,
+		struct ks_notes *notes, struct ks_error *err)
 {
 	KS_SCOPED(ks_kvm_btf) btf;
 
@@ -285,27 +313,41 @@ static int load(struct ks_exit_bpf *bpf, const struct ks_exit_hooks *hooks, stru
 						       all->on_event_2, all->on_event_3,
 						       all->on_event_4, all->on_event_5,
 						       all->on_event_6, all->on_event_7 };
+	struct bpf_program *x86_exit =
+		may_cast && hooks->setup.x86_exit.shared == KS_SHARED_x86_exit
+			? all->on_plain_x86_exit
+			: all->on_x86_exit;
 
 	skeleton->rodata->setup = hooks->setup;
 	skeleton->rodata->setup.slot_mask = bpf->slot_count - 1;
+	skeleton->rodata->setup.max_rows = (uint32_t)bpf->max_rows;
 	if (hooks->setup.by_task && bpf_map__reuse_fd(skeleton->maps.exit_threads, bpf->task_fd))
 		return ks_fail(err, ks_errno(), "cannot share the BPF map of tasks: %m");
-	bpf_map__set_inner_map_fd(skeleton->maps.rows_in_use, bpf->rows[0]);
+	bpf_map__set_inner_map_fd(skeleton->maps.indexes, bpf->indexes[0]);
+	bpf_map__set_max_entries(skeleton->maps.rows, 2 * (uint32_t)bpf->max_rows);
 	bpf_map__set_max_entries(skeleton->maps.slots, bpf->slot_count);
 	bpf_map__set_max_entries(skeleton->maps.claims, bpf->slot_count);
-	bpf_program__set_autoload(all->on_x86_exit, hooks->uses_x86_exit);
+	bpf_program__set_autoload(all->on_x86_exit, false);
+	bpf_program__set_autoload(all->on_plain_x86_exit, false);
+	bpf_program__set_autoload(all->on_plain_entry, false);
+	bpf_program__set_autoload(x86_exit, hooks->uses_x86_exit);
 	for (size_t i = 0; i < KS_BPF_HOOKS; i++) {
+		if (is_plain(bpf, hooks) && is_plain_entry(hooks, i)) {
+			bpf_program__set_autoload(programs[i], false);
+			programs[i] = all->on_plain_entry;
+		}
 		bpf_program__set_autoload(programs[i], i < hooks->count);
 		if (hooks->events[i].needs_record)
 			bpf_program__set_type(programs[i], BPF_PROG_TYPE_TRACEPOINT);
 	}
 
 	KS_TRY(ks_bpf_load(skeleton->skeleton, notes, err));
-	KS_TRY(use_rows(bpf, err));
+	KS_TRY(put_index(bpf, 0, err));
+	KS_TRY(put_index(bpf, 1, err));
 	KS_TRY(attach_raw(bpf, all->on_thread_end, "sched_process_exit", err));
 	KS_TRY(attach_raw(bpf, all->on_exit_to_vmm, "kvm_userspace_exit", err));
 	if (hooks->uses_x86_exit)
-		KS_TRY(attach_raw(bpf, all->on_x86_exit, "kvm_exit", err));
+		KS_TRY(attach_raw(bpf, x86_exit, "kvm_exit", err));
 	for (size_t i = 0; i < hooks->count; i++)
 		KS_TRY(attach_hook(bpf, programs[i], &hooks->events[i], err));
 	return 0;
@@ -318,14 +360,14 @@ static int load_best(struct ks_exit_bpf *bpf, const struct ks_exit_request *requ
 
 	KS_TRY(ks_exit_hooks_plan(&hooks, request, true, err));
 
-	int ret = load(bpf, &hooks, notes, err);
+	int ret = load(bpf, &hooks, ks_kernel_is_at_least(6, 2), notes, err);
 
 	if (!ret || !hooks.uses_x86_exit)
 		return ret;
 	unload(bpf);
 	ks_detail(notes, "KVM's back end is not as BPF expects; trying with kvm_exit's record");
 	KS_TRY(ks_exit_hooks_plan(&hooks, request, false, err));
-	return load(bpf, &hooks, notes, err);
+	return load(bpf, &hooks, false, notes, err);
 }
 
 int ks_exit_bpf_open(const struct ks_exit_request *request, struct ks_notes *notes,
@@ -333,12 +375,12 @@ int ks_exit_bpf_open(const struct ks_exit_request *request, struct ks_notes *not
 {
 	KS_AUTO(ks_exit_bpf) bpf = KS_NEW(struct ks_exit_bpf);
 
-	bpf->rows[0] = bpf->rows[1] = -1;
+	bpf->indexes[0] = bpf->indexes[1] = -1;
 	bpf->task_fd = request->task_fd;
 	if (!ks_sees_host_pids())
 		return ks_fail(err, -ENOTSUP,
 			       "BPF knows the host's pids, and not this namespace's");
-	KS_TRY(make_rows(bpf, request, err));
+	KS_TRY(make_indexes(bpf, request, err));
 	for (bpf->slot_count = MIN_SLOTS; bpf->slot_count < cpu_count() * SLOTS_PER_CPU;)
 		bpf->slot_count *= 2;
 	KS_TRY(load_best(bpf, request, notes, err));

@@ -59,6 +59,7 @@ static void enter(struct ks_thread_totals *totals, const struct ks_vms *vms,
 	if (!ks_thread_stat(thread.tid, &stat))
 		return;
 	memcpy(thread.comm, stat.comm, strnlen(stat.comm, sizeof(thread.comm) - 1));
+	*ks_bpf_tid_mark(totals->marks, thread.tid) = true;
 	if (bpf_map_update_elem(totals->threads_fd, &thread.tid, &thread, BPF_NOEXIST))
 		return;
 	/* Only what is read after the entry was made is sure to hold until the next event. */

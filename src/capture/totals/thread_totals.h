@@ -3,9 +3,10 @@
 #include "capture/totals/vcpu_delta.h"
 #include "capture/vms/vm_threads.h"
 
-/* Set the descriptors of the two maps, and leave the rest zeroes. */
+/* Set the descriptors of the two maps and the marks, and leave the rest zeroes. */
 struct ks_thread_totals {
 	int threads_fd, cpus_fd;
+	struct ks_bpf_tid_marks *marks;
 	struct ks_vm_threads listed;
 	struct ks_map by_tid;
 	uint64_t serials;

@@ -29,7 +29,7 @@ struct thread {
 
 struct ks_vcpu_bpf {
 	struct vcpu_bpf *skeleton;
-	int entry_fd, exit_fd;
+	int exit_fd;
 	const struct ks_kvm_arch *arch;
 	struct ks_vms *vms;
 	struct ks_map threads; /* by tid */
@@ -51,7 +51,6 @@ void ks_vcpu_bpf_free(struct ks_vcpu_bpf *bpf)
 {
 	if (!bpf)
 		return;
-	ks_auto_close(&bpf->entry_fd);
 	ks_auto_close(&bpf->exit_fd);
 	vcpu_bpf__destroy(bpf->skeleton);
 	KS_MAP_FOR_EACH(slot, &bpf->threads)
@@ -88,8 +87,7 @@ static void list_halts(struct ks_bpf_vcpu_setup *setup, const struct ks_kvm_arch
 }
 
 static int set_up(struct ks_bpf_vcpu_setup *setup, const struct ks_kvm_arch *arch,
-		  const struct ks_tracepoint *entry, const struct ks_tracepoint *exit,
-		  struct ks_error *err)
+		  const struct ks_tracepoint *exit, struct ks_error *err)
 {
 	struct ks_rule_fields reason;
 
@@ -98,7 +96,7 @@ static int set_up(struct ks_bpf_vcpu_setup *setup, const struct ks_kvm_arch *arc
 	for (size_t i = 0; i < KS_MIN(reason.count, KS_ARRAY_LEN(setup->reason)); i++)
 		setup->reason[i] = number_at(reason.list[i]);
 	if (arch->vcpu_field)
-		setup->vcpu_id = number_at(ks_tracepoint_field(entry, arch->vcpu_field));
+		setup->vcpu_id = number_at(ks_tracepoint_field(exit, arch->vcpu_field));
 	list_halts(setup, arch);
 	if (arch == &ks_kvm_x86)
 		setup->preempt_count_from_rq = ks_preempt_count_from_rq();
@@ -135,6 +133,7 @@ static void add_known_vcpus(struct ks_vcpu_bpf *bpf)
 			watch_quota(bpf, &bpf->quota_of_thread, known->tid);
 			if (ks_vcpu_is_asleep(known->tid, &halted))
 				ks_vcpu_assume_asleep(&vcpu.state, halted);
+			*ks_bpf_tid_mark(&bpf->skeleton->bss->marks, vcpu.tid) = true;
 			bpf_map_update_elem(bpf_map__fd(bpf->skeleton->maps.vcpus), &vcpu.tid,
 					    &vcpu, BPF_NOEXIST);
 		}
@@ -142,10 +141,10 @@ static void add_known_vcpus(struct ks_vcpu_bpf *bpf)
 }
 
 /* From Linux 7 on, a raw tracepoint's program can be preempted. */
-static void choose_programs(const struct vcpu_bpf *skeleton, const char *release)
+static void choose_programs(const struct vcpu_bpf *skeleton)
 {
 	const __auto_type all = &skeleton->progs;
-	bool preempts = strtol(release, NULL, 10) >= 7;
+	bool preempts = ks_kernel_is_at_least(7, 0);
 
 	bpf_program__set_autoload(all->on_exit_to_vmm, !preempts);
 	bpf_program__set_autoload(all->on_halt_end, !preempts);
@@ -153,19 +152,17 @@ static void choose_programs(const struct vcpu_bpf *skeleton, const char *release
 	bpf_program__set_autoload(all->on_halt_end_unpreempted, preempts);
 }
 
-static int load(struct ks_vcpu_bpf *bpf, const char *release, struct ks_notes *notes,
-		struct ks_error *err)
+static int load(struct ks_vcpu_bpf *bpf, struct ks_notes *notes, struct ks_error *err)
 {
 	KS_SCOPED(ks_tracepoints) formats = { 0 };
 	struct vcpu_bpf *skeleton = bpf->skeleton = vcpu_bpf__open();
 	uint32_t cpu_count = ks_possible_cpu_count();
-	const struct ks_tracepoint *entry, *exit;
+	const struct ks_tracepoint *exit;
 
 	if (!skeleton)
 		return ks_fail(err, ks_errno(), "the BPF program cannot be opened: %m");
-	KS_TRY(ks_host_tracepoint(&formats, "kvm", "kvm_entry", &entry, err));
 	KS_TRY(ks_host_tracepoint(&formats, "kvm", "kvm_exit", &exit, err));
-	KS_TRY(set_up(&skeleton->rodata->setup, bpf->arch, entry, exit, err));
+	KS_TRY(set_up(&skeleton->rodata->setup, bpf->arch, exit, err));
 	while (bpf->idle_ns.len < cpu_count)
 		KS_VEC_PUSH(&bpf->idle_ns, 0);
 	bpf_map__set_max_entries(skeleton->maps.cpus, cpu_count);
@@ -178,13 +175,11 @@ static int load(struct ks_vcpu_bpf *bpf, const char *release, struct ks_notes *n
 	bpf_program__set_autoload(skeleton->progs.on_msi, bpf->arch == &ks_kvm_x86);
 	bpf_program__set_autoload(skeleton->progs.on_irq_line,
 				  bpf->arch == &ks_kvm_x86 || bpf->arch == &ks_kvm_arm64);
-	choose_programs(skeleton, release);
+	choose_programs(skeleton);
 
 	KS_TRY(ks_bpf_load(skeleton->skeleton, notes, err));
 	skeleton->bss->interval_start_ns = ks_clock_ns(CLOCK_MONOTONIC);
 	KS_TRY(ks_bpf_attach(skeleton->skeleton, notes, err));
-	KS_TRY(bpf->entry_fd = ks_bpf_attach_tracepoint(bpf_program__fd(skeleton->progs.on_entry),
-							entry->id, err));
 	KS_TRY(bpf->exit_fd = ks_bpf_attach_tracepoint(bpf_program__fd(skeleton->progs.on_exit),
 						       exit->id, err));
 	return 0;
@@ -199,14 +194,15 @@ int ks_vcpu_bpf_open(struct ks_vms *vms, struct ks_notes *notes, struct ks_vcpu_
 	uname(&here);
 	bpf->vms = vms;
 	ks_cpu_quotas_init(&bpf->quotas);
-	bpf->entry_fd = bpf->exit_fd = -1;
+	bpf->exit_fd = -1;
 	KS_TRY(ks_kvm_arch_find(here.machine, &bpf->arch, err));
-	KS_TRY(load(bpf, here.release, notes, err));
+	KS_TRY(load(bpf, notes, err));
 	/* The programs are attached one by one, so each thread has missed events until now. */
 	bpf->read_ns = bpf->skeleton->bss->interval_start_ns = ks_clock_ns(CLOCK_MONOTONIC);
 	__atomic_store_n(&bpf->skeleton->bss->started, true, __ATOMIC_RELEASE);
 	add_known_vcpus(bpf);
 	bpf->others.threads_fd = bpf_map__fd(bpf->skeleton->maps.threads);
+	bpf->others.marks = &bpf->skeleton->bss->marks;
 	bpf->others.cpus_fd = bpf_map__fd(bpf->skeleton->maps.cpus);
 	ks_thread_totals_update(&bpf->others, vms, bpf->read_ns);
 	*out = KS_TAKE(bpf);
