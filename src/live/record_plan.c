@@ -50,6 +50,8 @@ int ks_meter_open_recorder(struct ks_meter *meter, const struct ks_record_plan *
 	KS_SCOPED(ks_annotators) annotators = { 0 };
 
 	options.vms = &live->vms;
+	/* A meter that can sum in the kernel gets here only if BPF has failed. */
+	options.tries_bpf = !live->no_bpf && !meter->ops->open_bpf;
 	options.argv = options.argv ?: no_arguments;
 	events.takes_traces = plan->writes_file;
 	KS_TRY(list_events(&events, plan, err));

@@ -56,15 +56,21 @@ def test_a_full_disk_leaves_a_readable_file_and_nothing_else(lab):
     assert samples_by("mode", "--host", "-i", lab / "x.data", "--sort", "mode", status=3)
 
 
-@pytest.mark.parametrize("away", ["at the start", "for a moment"])
-def test_a_cpu_that_comes_online_is_recorded(lab, away):
+@pytest.mark.parametrize("away, options, rings", [
+    ("at the start", "", "events come from BPF"),
+    pytest.param("for a moment", "", "events come from BPF", marks=pytest.mark.slow),
+    pytest.param("at the start", "--no-bpf", "more memory cannot be locked",
+                 marks=pytest.mark.slow),
+    ("for a moment", "--no-bpf", "more memory cannot be locked")])
+def test_a_cpu_that_comes_online_is_recorded(lab, away, options, rings):
     """With CPU 1 away, the numbers of the others have a gap. Little memory may be locked."""
     log = lab.run(HELPERS + f"""
         online=/sys/devices/system/cpu/cpu1/online
         trap 'echo 1 >$online; kill $(jobs -p) 2>/dev/null || true' EXIT
         echo {int(away == "for a moment")} >$online
         ulimit -l 0
-        setpriv --bounding-set -ipc_lock kvmscope stat record -v -a -o x.data 2>log & recorder=$!
+        setpriv --bounding-set -ipc_lock kvmscope stat record -v -a {options} -o x.data 2>log &
+        recorder=$!
         soon grep -qs Ctrl-C log
         echo 0 >$online
         CPUS=2 tinyvm --count 200
@@ -73,7 +79,7 @@ def test_a_cpu_that_comes_online_is_recorded(lab, away):
         CPUS=1 tinyvm --count 30
         kill $recorder; wait $recorder
         cat log""").stdout
-    assert "more memory cannot be locked" in log and "left out" not in log
+    assert rings in log and "left out" not in log
     assert exits(lab / "x.data")["cpuid"]["count"] == 230
     assert Counter(re.findall(r"\[0*(\d+)\].*reason cpuid", perf(
         "script", "-i", lab / "x.data", "-F", "cpu,event,trace"))) == {"2": 200, "1": 30}

@@ -130,7 +130,7 @@ static uint64_t field(const struct ks_tracepoint *format, const struct ks_event 
 TEST(a_copy_keeps_every_field_on_each_lap_of_the_ring)
 {
 	KS_SCOPED(rig) rig;
-	struct ks_event events[7];
+	struct ks_event events[7] = { 0 };
 
 	rig_init(&rig);
 
@@ -159,7 +159,7 @@ TEST(a_copy_keeps_every_field_on_each_lap_of_the_ring)
 TEST(the_reader_waits_for_an_unfinished_event_and_keeps_the_order)
 {
 	KS_SCOPED(rig) rig;
-	struct ks_event events[2];
+	struct ks_event events[2] = { 0 };
 
 	rig_init(&rig);
 	put_exit(&rig, 10, 101, 0);
@@ -183,7 +183,7 @@ TEST(a_name_is_an_array_or_a_string_as_the_format_has_it)
 	};
 	struct ks_bpf_queuing body = { .pid = 101, .prio = 120, .target_cpu = 5, .orig_cpu = 2 };
 	KS_SCOPED(rig) rig;
-	struct ks_event ev;
+	struct ks_event ev = { 0 };
 
 	rig_init(&rig);
 	memcpy(body.comm, "fifteen letters", 16);
@@ -242,7 +242,7 @@ static void check_repeats(struct rig *rig, const char *expected)
 	} exits[] = { { 101, KERNEL_IP }, { 101, KERNEL_IP }, { 102, KERNEL_IP }, { 101, 0x1000 },
 		      { 101, 0x1000 },	  { 102, KERNEL_IP }, { 101, KERNEL_IP } };
 	uint64_t start_ns = rig->reader.time_ns + 1, counted = rig->repeats.count;
-	struct ks_event events[KS_ARRAY_LEN(exits)];
+	struct ks_event events[KS_ARRAY_LEN(exits)] = { 0 };
 	char seen[KS_ARRAY_LEN(exits) + 1] = "";
 
 	for (size_t i = 0; i < KS_ARRAY_LEN(exits); i++)
@@ -273,7 +273,7 @@ TEST(each_round_has_a_record_of_every_thread_and_address)
 TEST(a_loss_is_told_once_at_its_end)
 {
 	KS_SCOPED(rig) rig;
-	struct ks_event events[2];
+	struct ks_event events[2] = { 0 };
 
 	rig_init(&rig);
 	for (uint64_t lost = 5; lost <= 10; lost += 5) {

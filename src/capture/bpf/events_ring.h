@@ -72,13 +72,9 @@ static __always_inline void commit(struct ks_bpf_event *event, uint64_t kind, ui
 				   uint64_t now_ns)
 {
 	event->source = kind << KS_BPF_KIND_SHIFT | source;
-#ifdef __TARGET_ARCH_x86
-	asm volatile("" ::: "memory");
+	/* x86 keeps stores in order. Another architecture would need an exchange here. */
+	barrier();
 	event->time_ns = now_ns;
-#else
-	/* An exchange is the one ordered store that BPF has before Linux 6.15. */
-	__sync_lock_test_and_set(&event->time_ns, now_ns);
-#endif
 }
 
 /* Writes an event that has no body. Returns false if it is lost. */

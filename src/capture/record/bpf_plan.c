@@ -8,12 +8,11 @@
 #include "capture/host/process.h"
 #include "kvm/arch/arch.h"
 
-#if defined(__x86_64__)
-static const struct ks_kvm_arch *const host_arch = &ks_kvm_x86;
-#elif defined(__aarch64__)
-static const struct ks_kvm_arch *const host_arch = &ks_kvm_arm64;
+/* The rings rely on x86's order of stores. */
+#ifdef __x86_64__
+#define HOST_IS_X86 true
 #else
-static const struct ks_kvm_arch *const host_arch;
+#define HOST_IS_X86 false
 #endif
 
 /* BPF takes all of these or none, since what it keeps of one depends on the others. */
@@ -50,8 +49,8 @@ static const char *find_obstacle(const struct ks_sampling *sampling)
 {
 	const struct ks_record_options *options = sampling->options;
 
-	if (!host_arch)
-		return "BPF records only on x86-64 and arm64";
+	if (!HOST_IS_X86)
+		return "BPF records only on x86-64";
 	if (options->content.chose_clock && options->content.clock != CLOCK_MONOTONIC)
 		return "BPF has only the monotonic clock";
 	if (options->target.cpus.len || sampling->target->cgroup ||
@@ -76,7 +75,7 @@ static struct ks_event_spec *find_event(const struct ks_sampling *sampling, cons
 }
 
 static bool add_hook(struct ks_bpf_plan *plan, const struct ks_sampling *sampling,
-		     struct ks_bpf_samples *samples, size_t kind, struct ks_event_spec *spec)
+		     struct ks_bpf_samples *samples, uint32_t kind, struct ks_event_spec *spec)
 {
 	if (!spec || spec->origin || !ks_sampling_is_plain(sampling, spec))
 		return false;
@@ -89,7 +88,7 @@ static bool add_hook(struct ks_bpf_plan *plan, const struct ks_sampling *samplin
 	uint64_t id = ks_bpf_sample_id((size_t)(spec - sampling->events->specs.items));
 
 	if (!format ||
-	    !ks_bpf_samples_bind(samples, kind, format, id, is_exit ? host_arch->ip_field : NULL))
+	    !ks_bpf_samples_bind(samples, kind, format, id, is_exit ? ks_kvm_x86.ip_field : NULL))
 		return false;
 	if (kind < KS_BPF_COPIERS) {
 		ks_bpf_copier_fit(&plan->setup.copiers[kind], format);
@@ -111,7 +110,7 @@ static void add_scheduler(struct ks_bpf_plan *plan, const struct ks_sampling *sa
 {
 	bool has_all = true;
 
-	for (size_t kind = KS_BPF_SWITCH; has_all && kind < KS_BPF_UNWATCHED; kind++)
+	for (uint32_t kind = KS_BPF_SWITCH; has_all && kind < KS_BPF_UNWATCHED; kind++)
 		has_all = add_hook(plan, sampling, samples, kind,
 				   find_event(sampling, scheduler_events[kind]));
 	plan->setup.has_scheduler = true;
@@ -123,7 +122,7 @@ bool ks_bpf_plan_make(struct ks_bpf_plan *plan, const struct ks_sampling *sampli
 		      struct ks_bpf_samples *samples, const char **why_not)
 {
 	const struct ks_event_spec *exit = find_event(sampling, "kvm:kvm_exit");
-	size_t copiers = 0;
+	uint32_t copiers = 0;
 
 	*why_not = NULL;
 	if (!exit || exit->origin || (*why_not = find_obstacle(sampling)))
