@@ -13,6 +13,9 @@ from .machine import Boot, Machine, running
 
 PACKAGES = ("bochs", "bochs-term", "bochsbios", "vgabios", "diod", "isolinux", "syslinux-common")
 
+# The instructions a second of SETTINGS come to this.
+NS_PER_INSTRUCTION = 5
+
 # Later models turn APICv on, and Bochs then refuses to enter QEMU's guests.
 # The only other display, rfb, would listen on a port.
 SETTINGS = """

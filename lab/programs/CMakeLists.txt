@@ -5,6 +5,12 @@ add_executable(guestload guestload.c)
 target_compile_options(guestload PRIVATE -O1 -fno-omit-frame-pointer -fno-optimize-sibling-calls)
 target_link_libraries(guestload PRIVATE -static)
 
+add_executable(emptybpf emptybpf.c)
+target_link_libraries(emptybpf PRIVATE -static)
+
+add_executable(pingpong pingpong.c)
+target_link_libraries(pingpong PRIVATE -static)
+
 add_executable(sleepers sleepers.c)
 target_link_libraries(sleepers PRIVATE Threads::Threads -static)
 
