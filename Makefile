@@ -78,6 +78,7 @@ demo: all ## record two real guests in the lab, and report on them
 	@scripts/demo
 
 bench: deps all ## time and memory beside perf
+	@scripts/install-packages bench
 	$(PYTHON) bench/run $(BENCH_FLAGS)
 
 sanitize: ## the quick tests under ASan and UBSan
