@@ -196,6 +196,41 @@ TEST(searches_that_fail_grow_rare_and_some_failures_are_final)
 	assert_int_equal(world.searches, 1);
 }
 
+/* Runs rounds of a second with no sample, and returns how many showed a reboot. */
+static unsigned int look_for(struct ks_guest_tracker *tracker, unsigned int seconds)
+{
+	unsigned int reboots = 0;
+
+	while (seconds--) {
+		world.now_ns += KS_NS_PER_S;
+		ks_guest_tracker_look_again(tracker);
+		ks_guest_tracker_wait(tracker, false);
+		reboots += ks_guest_tracker_update(tracker).has_rebooted;
+	}
+	return reboots;
+}
+
+TEST(without_samples_a_silent_kernel_is_kept_until_another_is_found)
+{
+	KS_SCOPED(fake_guest) first;
+	KS_SCOPED(fake_guest) second;
+
+	fake_guest_init(&first, (struct fake_options){ 0 });
+	fake_guest_init(&second, (struct fake_options){ .slide = OTHER_SLIDE });
+
+	KS_AUTO(ks_guest_tracker) tracker = track(NULL);
+
+	assert_int_equal(look_for(tracker, 3600), 0);
+	assert_in_range(world.searches, 10, 40);
+	world.running = &first;
+	assert_int_equal(look_for(tracker, 640), 0);
+	assert_int_equal(tracker->guest->kernel->at.stext, first.text_gva);
+	world.running = &second;
+	fake_add(&first, first.jiffies_gva, 1);
+	assert_int_equal(look_for(tracker, 12), 1);
+	assert_int_equal(tracker->guest->kernel->at.stext, second.text_gva);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -207,6 +242,7 @@ int main(void)
 		cmocka_unit_test(another_kernel_ends_the_known_one_sooner_than_firmware_does),
 		cmocka_unit_test(a_boot_in_the_same_place_is_noticed_at_once),
 		cmocka_unit_test(searches_that_fail_grow_rare_and_some_failures_are_final),
+		cmocka_unit_test(without_samples_a_silent_kernel_is_kept_until_another_is_found),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -20,6 +20,9 @@
 #define STOPPED_FOR_OTHER_KERNEL_NS (100 * KS_NS_PER_MS)
 /* Even an idle kernel has a timer that is due within this time. */
 #define SILENCE_NS (10 * KS_NS_PER_S)
+/* With no address to go by, searches rest for a quarter of the time since a sign of life. */
+#define MIN_LOOK_REST_NS (2 * KS_NS_PER_S)
+#define MAX_LOOK_REST_NS (600 * KS_NS_PER_S)
 /* This is ten ticks at the lowest HZ. On a large host, several rounds fit into one tick. */
 #define DOUBT_NS (100 * KS_NS_PER_MS)
 
@@ -160,7 +163,8 @@ static bool is_previous_boot(const struct ks_guest_tracker *tracker, const struc
 /* Takes over what the last search has found, if that is a kernel that runs. */
 static bool adopt(struct ks_guest_tracker *tracker)
 {
-	KS_AUTO(ks_guest) found = KS_TAKE(tracker->search.found);
+	/* What is found beside a known kernel waits for is_replaced(). */
+	KS_AUTO(ks_guest) found = tracker->guest ? NULL : KS_TAKE(tracker->search.found);
 
 	if (!found)
 		return false;
@@ -226,6 +230,40 @@ void ks_guest_tracker_see_nothing(struct ks_guest_tracker *tracker)
 	tracker->unexplained.is_low |= tracker->finder->now_ns() - tracker->ticked_ns >= SILENCE_NS;
 }
 
+void ks_guest_tracker_look_again(struct ks_guest_tracker *tracker)
+{
+	__auto_type search = &tracker->search;
+	uint64_t now_ns = tracker->finder->now_ns();
+	uint64_t waited_ns = now_ns - (tracker->guest ? tracker->ticked_ns : search->first_ns);
+
+	if (tracker->guest && waited_ns < SILENCE_NS) {
+		search->next_look_ns = 0;
+		return;
+	}
+	if (search->is_running || search->found || now_ns < search->next_look_ns)
+		return;
+	search->next_look_ns =
+		now_ns + KS_MIN(KS_MAX(waited_ns / 4, MIN_LOOK_REST_NS), MAX_LOOK_REST_NS);
+	search->was_tried = false;
+	if (tracker->guest) {
+		search->saw_linux = false;
+		start_search(tracker);
+	}
+}
+
+/* Whether a search beside the known kernel has found another. */
+static bool is_replaced(struct ks_guest_tracker *tracker)
+{
+	__auto_type search = &tracker->search;
+
+	if (search->is_running || !search->found)
+		return false;
+	if (!ks_guest_kernel_equal(tracker->guest->kernel, search->found->kernel))
+		return true;
+	ks_guest_free(KS_TAKE(search->found));
+	return false;
+}
+
 /* The range that is kept for kernel images is twice as large with KASLR. */
 static bool is_in_other_image(struct ks_guest_code *code, uint64_t gva)
 {
@@ -284,25 +322,27 @@ struct ks_guest_changes ks_guest_tracker_update(struct ks_guest_tracker *tracker
 	__auto_type search = &tracker->search;
 	uint64_t now_ns = tracker->finder->now_ns();
 
+	if (search->is_running && __atomic_load_n(&search->has_ended, __ATOMIC_ACQUIRE))
+		join_search(tracker);
 	if (tracker->guest)
 		ks_guest_follow_ram(tracker->guest, tracker->pid, tracker->finder->bpf);
 
 	struct ks_guest_changes changes = { .has_rebooted = tracker->guest &&
-							    has_stopped(tracker, now_ns) };
+							    (is_replaced(tracker) ||
+							     has_stopped(tracker, now_ns)) };
 
 	tracker->unexplained = (struct ks_guest_unexplained){ 0 };
 	if (changes.has_rebooted) {
+		join_search(tracker);
 		tracker->previous = KS_TAKE(tracker->guest);
 		tracker->stalled_ns = 0;
-		search->first_ns = search->next_ns = now_ns;
+		search->first_ns = search->next_ns = search->next_look_ns = now_ns;
 	}
 	tracker->is_in_doubt = tracker->stalled_ns && now_ns - tracker->ticked_ns >= DOUBT_NS;
 	if (tracker->guest) {
 		ks_guest_loads_begin_round(&tracker->loads, now_ns);
 		return changes;
 	}
-	if (search->is_running && __atomic_load_n(&search->has_ended, __ATOMIC_ACQUIRE))
-		join_search(tracker);
 	changes.is_found = !search->is_running && adopt(tracker);
 	if (is_search_due(tracker, now_ns))
 		start_search(tracker);

@@ -52,7 +52,7 @@ struct ks_guest_tracker {
 		bool saw_linux; /* an address that Linux can run at, since the last search began */
 		struct ks_guest *found;
 		struct ks_error err;
-		uint64_t first_ns, next_ns;
+		uint64_t first_ns, next_ns, next_look_ns;
 	} search;
 	struct ks_guest_unexplained unexplained;
 	uint64_t ticks, ticked_ns; /* its count, and when that was last seen to grow */
@@ -67,6 +67,11 @@ KS_DEFINE_AUTO(ks_guest_tracker)
 void ks_guest_tracker_see(struct ks_guest_tracker *tracker, uint64_t gva);
 /* Stands in for that in each round of a caller that never learns where the guest runs. */
 void ks_guest_tracker_see_nothing(struct ks_guest_tracker *tracker);
+/*
+ * The same for a caller that runs for months and samples only now and then. A guest that shows no
+ * ticks keeps its kernel until a search finds another, and searches that find nothing grow rare.
+ */
+void ks_guest_tracker_look_again(struct ks_guest_tracker *tracker);
 
 struct ks_guest_changes {
 	bool has_rebooted; /* the known kernel no longer runs, so drop all that refers to it */
