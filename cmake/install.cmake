@@ -26,7 +26,7 @@ install(FILES ${made}/kvmscope.zsh RENAME _kvmscope
 	DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)
 install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
-install(DIRECTORY packaging/prometheus TYPE DOC)
+install(DIRECTORY packaging/grafana packaging/prometheus TYPE DOC)
 
 set(BINDIR ${CMAKE_INSTALL_FULL_BINDIR})
 configure_file(packaging/systemd/kvmscope.service.in kvmscope.service @ONLY)

@@ -1,5 +1,6 @@
 #include "cli/file_series.h"
 
+#include <dirent.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -31,6 +32,46 @@ char *ks_timestamped_path(const char *output)
 			return path;
 		free(path);
 	}
+}
+
+static bool has_timestamp(const char *name, const char *prefix)
+{
+	size_t len = strlen(prefix), digits = strlen("YYYYMMDDhhmmsscc");
+
+	return !strncmp(name, prefix, len) && name[len] == '.' &&
+	       strspn(name + len + 1, "0123456789") == digits && !name[len + 1 + digits];
+}
+
+/* The names are in local time, which may be set back. */
+static int compare_ages(const void *left, const void *right)
+{
+	const struct ks_series_file *a = left, *b = right;
+
+	return KS_COMPARE(a->status.st_mtime, b->status.st_mtime) ?: strcmp(a->path, b->path);
+}
+
+void ks_file_series_resume(struct ks_file_series *series, const char *output)
+{
+	const char *prefix = basename(output);
+	KS_AUTO_FREE char *folder = ks_format("%.*s.", (int)(prefix - output), output);
+	DIR *listing = opendir(folder);
+	struct stat status;
+
+	if (!listing)
+		return;
+	for (const struct dirent *entry; (entry = readdir(listing));) {
+		if (!has_timestamp(entry->d_name, prefix) ||
+		    fstatat(dirfd(listing), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) ||
+		    !S_ISREG(status.st_mode) || status.st_uid != geteuid())
+			continue;
+
+		char *path = ks_format("%s%s", output, entry->d_name + strlen(prefix));
+
+		KS_VEC_PUSH(&series->files, (struct ks_series_file){ path, status });
+		series->bytes += (uint64_t)status.st_size;
+	}
+	closedir(listing);
+	KS_VEC_SORT(&series->files, compare_ages);
 }
 
 static bool is_over_limits(const struct ks_file_series *series)

@@ -24,8 +24,12 @@ void ks_file_series_fini(struct ks_file_series *series);
  */
 char *ks_timestamped_path(const char *output);
 
+/* Counts the files @output.TIMESTAMP that our user has written earlier, and deletes none yet. */
+void ks_file_series_resume(struct ks_file_series *series, const char *output);
+
 /*
  * Counts the file that was just committed at @path, and then deletes the oldest files of the series
- * until it is within its limits. The newest always stays, and so does any file of another run.
+ * until it is within its limits. The newest always stays, and so does any file that it has not
+ * counted.
  */
 void ks_file_series_add(struct ks_file_series *series, const char *path);

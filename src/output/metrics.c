@@ -54,6 +54,13 @@ char *ks_metric_labels(const char *labels, const char *name, const char *untrust
 			 ks_buf_text(&value));
 }
 
+char *ks_metric_number_label(const char *labels, const char *name, int32_t number)
+{
+	KS_AUTO_FREE char *digits = ks_format("%d", number);
+
+	return ks_metric_labels(labels, name, number < 0 ? "unknown" : digits);
+}
+
 struct ks_metric ks_metric_begin(struct ks_buf *out, const char *name, const char *type,
 				 const char *help)
 {
@@ -89,6 +96,11 @@ void ks_metric_seconds(struct ks_metric metric, const char *labels, uint64_t tim
 {
 	put_series(metric, "", labels);
 	put_seconds(metric.out, time_ns);
+}
+
+void ks_metric_ratio(struct ks_metric metric, const char *labels, double ratio)
+{
+	ks_metric_seconds(metric, labels, (uint64_t)(ratio * KS_NS_PER_S));
 }
 
 void ks_metric_buckets(struct ks_metric metric, const char *labels,

@@ -27,6 +27,9 @@ void ks_metric_histogram_add(struct ks_metric_histogram *sum, const struct ks_hi
  */
 char *ks_metric_labels(const char *labels, const char *name, const char *untrusted);
 
+/* The same for a number, which is "unknown" if it is negative. */
+char *ks_metric_number_label(const char *labels, const char *name, int32_t number);
+
 /* The metric whose samples are being written. They must all follow each other. */
 struct ks_metric {
 	struct ks_buf *out;
@@ -40,5 +43,7 @@ struct ks_metric ks_metric_begin(struct ks_buf *out, const char *name, const cha
 /* @labels are from ks_metric_labels(), or NULL. */
 void ks_metric_count(struct ks_metric metric, const char *labels, uint64_t count);
 void ks_metric_seconds(struct ks_metric metric, const char *labels, uint64_t time_ns);
+/* @ratio is not negative. */
+void ks_metric_ratio(struct ks_metric metric, const char *labels, double ratio);
 void ks_metric_buckets(struct ks_metric metric, const char *labels,
 		       const struct ks_metric_histogram *histogram);

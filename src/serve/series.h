@@ -1,9 +1,9 @@
 /* series.h - the running totals behind /metrics. They only grow, and their number is bounded. */
 #pragma once
 #include "analysis/exits/exit_table.h"
-#include "capture/vms/vms.h"
-#include "kvm/vcpu/budget.h"
-#include "machine/model/filter.h"
+#include "analysis/why/case.h"
+#include "live/guest_watch.h"
+#include "live/paging_watch.h"
 
 /* Running VMs beyond this many are counted, but get no series. */
 #define KS_MAX_SERIES_VMS 4096
@@ -18,18 +18,23 @@
 
 struct ks_series;
 
-/* @filter chooses VMs, and must outlive the series. */
-struct ks_series *ks_series_new(const struct ks_filter *filter);
+/* @filter chooses VMs, and must outlive the series. With @reads_guests, reports will come. */
+struct ks_series *ks_series_new(const struct ks_filter *filter, bool reads_guests);
 void ks_series_free(struct ks_series *series);
 KS_DEFINE_AUTO(ks_series)
 
 /* Starts and ends the series of VMs. Call it before adding what was measured up to @now_ns. */
 void ks_series_follow(struct ks_series *series, const struct ks_vms *vms, uint64_t now_ns);
 
-/* Both take what is new since their last call. @names may be NULL. */
+/* These take what is new since their last call. An interval's budget goes before its exits. */
+void ks_series_add_budget(struct ks_series *series, const struct ks_budget *budget);
+/* @names may be NULL. */
 void ks_series_add_exits(struct ks_series *series, const struct ks_exit_table *table,
 			 const struct ks_key_names *names);
-void ks_series_add_budget(struct ks_series *series, const struct ks_budget *budget);
+void ks_series_add_paging(struct ks_series *series, const struct ks_paging_reading *reading);
+void ks_series_add_report(struct ks_series *series, const struct ks_guest_report *report);
+/* This fits ks_judge_decide(). */
+void ks_series_add_case(void *series, const struct ks_case *c);
 
 /* Appends the series in Prometheus's text format. */
 void ks_series_write(const struct ks_series *series, struct ks_buf *out);

@@ -1,14 +1,13 @@
 #include "serve/server.h"
 
 #include "base/clock.h"
-#include "base/text.h"
 #include "live/exit_meter.h"
-#include "live/timed_profile.h"
+#include "live/judge.h"
 #include "live/vcpu_meter.h"
 #include "output/metrics.h"
-#include "output/pprof.h"
 #include "serve/health.h"
-#include "serve/job.h"
+#include "serve/profile_worker.h"
+#include "serve/profiles.h"
 #include "serve/series.h"
 
 /* The meters are read this often even with no scrape, because the BPF maps have limited room. */
@@ -16,10 +15,9 @@
 /* After an answer, the next scrapes wait as long as it took, up to this, and share one answer. */
 #define MAX_SCRAPE_PAUSE_NS KS_NS_PER_S
 
-#define DEFAULT_PROFILE_SECONDS 30 /* as in Go's own handler */
-#define MAX_PROFILE_SECONDS 300
-/* A profile gets this much extra time to start, and to name its samples. */
-#define PROFILE_GRACE_NS (120 * KS_NS_PER_S)
+/* A dump may be large and its disk slow. */
+#define FLIGHT_SILENCE_NS (600 * KS_NS_PER_S)
+#define FLIGHT_ENDING_NS (30 * KS_NS_PER_S)
 
 static const struct ks_http_limits limits = {
 	.connections = 64,
@@ -41,9 +39,12 @@ struct ks_server {
 	KS_VEC(struct ks_exchange *) scrapes; /* waiting for the next reading */
 	uint64_t next_scrape_ns;
 
-	struct ks_job *profile;
-	struct ks_exchange *profile_client;
-	uint64_t profile_ns;
+	struct ks_paging_watch *paging;
+	struct ks_judge judge;
+	uint64_t span_end_ns; /* of those two; 0 before the first reading */
+
+	struct ks_profiles profiles;
+	struct ks_worker *flight; /* may be NULL */
 
 	int status; /* of the meters in this turn */
 	struct ks_error *err;
@@ -61,20 +62,39 @@ static void on_work(int fd KS_UNUSED, short what KS_UNUSED, void *context)
 	ks_loop_after(server->round, KS_ROUND_MS * KS_NS_PER_MS);
 }
 
+/* The first span ends at once. It only gives the counters their start. */
+static void end_span(struct ks_server *server, uint64_t now_ns)
+{
+	const struct ks_paging_reading *paging =
+		ks_paging_watch_read(server->paging, &server->judge.budget);
+
+	ks_series_add_paging(server->series, paging);
+	server->health.lost_events[KS_COLLECTOR_SLOTS] += paging->lost_events;
+	if (server->span_end_ns)
+		ks_judge_decide(&server->judge, paging, ks_series_add_case, server->series);
+	ks_judge_fini(&server->judge);
+	server->span_end_ns = now_ns + KS_JUDGED_SPAN_NS;
+}
+
 static void add_interval(struct ks_server *server)
 {
 	const struct ks_exit_reading *exits = ks_exit_meter_latest(server->exits);
+	const struct ks_key_names *names = ks_exit_meter_names(server->exits);
+	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC);
 
-	ks_series_follow(server->series, &server->live->vms, ks_clock_ns(CLOCK_MONOTONIC));
-	ks_series_add_exits(server->series, &exits->table, ks_exit_meter_names(server->exits));
+	ks_series_follow(server->series, &server->live->vms, now_ns);
+	if (server->vcpus) {
+		const struct ks_budget *budget = ks_vcpu_meter_latest(server->vcpus);
+
+		ks_series_add_budget(server->series, budget);
+		ks_judge_add(&server->judge, budget, &exits->table, names);
+		server->health.lost_events[KS_COLLECTOR_VCPU] += budget->lost_events;
+	}
+	ks_series_add_exits(server->series, &exits->table, names);
 	server->health.lost_events[KS_COLLECTOR_EXITS] += exits->lost_events;
-	if (!server->vcpus)
-		return;
-
-	const struct ks_budget *budget = ks_vcpu_meter_latest(server->vcpus);
-
-	ks_series_add_budget(server->series, budget);
-	server->health.lost_events[KS_COLLECTOR_VCPU] += budget->lost_events;
+	ks_paging_watch_work(server->paging);
+	if (now_ns >= server->span_end_ns)
+		end_span(server, now_ns);
 }
 
 static void on_reading(int fd KS_UNUSED, short what KS_UNUSED, void *context)
@@ -112,94 +132,107 @@ static void get_metrics(struct ks_server *server, struct ks_exchange *exchange)
 	KS_VEC_PUSH(&server->scrapes, exchange);
 }
 
-/* ---- /debug/pprof/profile ---- */
+/* ---- The workers ---- */
 
-static int take_profile(void *context, struct ks_job_result *out, struct ks_error *err)
-{
-	const struct ks_server *server = context;
-	/* The child has closed the server's descriptors, so it needs a list of VMs of its own. */
-	KS_SCOPED(ks_live) live = { .notes = &out->notes, .filter = server->live->filter };
-	KS_AUTO(ks_stacks) stacks = NULL;
-
-	KS_TRY(ks_timed_profile(&live, server->options->profiles, server->profile_ns, &stacks,
-				&out->lost_events, err));
-	ks_render_pprof(&out->bytes, stacks);
-	return 0;
-}
-
-static void end_profile(void *context)
-{
-	ks_job_free(KS_TAKE(((struct ks_server *)context)->profile));
-}
-
-static void refuse_profile(struct ks_exchange *exchange, const struct ks_error *err)
-{
-	KS_AUTO_FREE char *why = ks_format("no profile was taken: %s", err->msg);
-
-	ks_http_refuse(exchange, KS_HTTP_FAILED, why);
-}
-
-static void on_profile(void *context, struct ks_job_result *result, const struct ks_error *err)
+static void on_guests(void *context, struct ks_span reports)
 {
 	struct ks_server *server = context;
+	struct ks_guest_report report;
 
-	if (result) {
-		server->health.lost_events[KS_COLLECTOR_PROFILE] += result->lost_events;
-		KS_VEC_FOR_EACH(note, &result->notes.list)
-			ks_notes_add(server->options->profile_notes, note->level, "%s", note->text);
-		ks_http_answer(&server->profile_client, 1, KS_HTTP_OK, "application/octet-stream",
-			       &result->bytes);
-	} else {
-		refuse_profile(server->profile_client, err);
+	for (size_t at = 0; reports.len - at >= sizeof(report); at += sizeof(report)) {
+		memcpy(&report, reports.data + at, sizeof(report));
+
+		const struct ks_vm *vm = ks_vms_find(&server->live->vms, report.pid);
+
+		ks_series_add_report(server->series, &report);
+		if (server->vcpus && vm && vm->start_time_ns == report.start_time_ns)
+			ks_judge_add_report(&server->judge, vm, &report);
 	}
-	end_profile(server);
 }
 
-static void start_profile(struct ks_server *server, struct ks_exchange *exchange, uint64_t seconds)
+static void log_failure(void *context, const struct ks_worker *worker, const struct ks_error *err)
 {
-	struct ks_error err;
+	const struct ks_worker_status *status = ks_worker_status(worker);
 
-	server->profile_ns = seconds * KS_NS_PER_S;
-	server->profile_client = exchange;
-
-	const struct ks_job_plan plan = { take_profile, on_profile, server,
-					  server->profile_ns + PROFILE_GRACE_NS };
-
-	if (ks_job_start(server->base, &plan, &server->profile, &err))
-		refuse_profile(exchange, &err);
-	else
-		ks_http_on_hangup(exchange, end_profile, server);
+	ks_warn(((const struct ks_server *)context)->options->log, "the worker '%s' failed%s: %s",
+		status->name, status->stays ? ", and will be started again" : "", err->msg);
 }
 
-static void get_profile(struct ks_server *server, struct ks_exchange *exchange)
+static int fly(void *context, struct ks_channel *channel, struct ks_error *err)
 {
-	KS_AUTO_FREE char *text = ks_http_parameter(exchange, "seconds");
-	uint64_t seconds = DEFAULT_PROFILE_SECONDS;
+	const struct ks_server_options *options = ((const struct ks_server *)context)->options;
 
-	if (!server->options->profiles)
-		ks_http_refuse(exchange, KS_HTTP_NOT_FOUND,
-			       "this server was started with --no-profiles");
-	else if (text &&
-		 (!ks_parse_u64(text, 10, &seconds) || !seconds || seconds > MAX_PROFILE_SECONDS))
-		ks_http_refuse(exchange, KS_HTTP_BAD_REQUEST,
-			       "seconds takes a whole number from 1 to 300");
-	else if (ks_http_is_head(exchange))
-		ks_http_refuse(exchange, KS_HTTP_BAD_REQUEST, "a profile is taken only for GET");
-	else if (server->profile)
-		ks_http_refuse(exchange, KS_HTTP_BUSY,
-			       "another profile is being taken; try again when it is done");
-	else
-		start_profile(server, exchange, seconds);
+	return options->fly(options->flight_context, channel, err);
+}
+
+static void on_flight_message(void *context, enum ks_message_kind kind, struct ks_span body)
+{
+	struct ks_server *server = context;
+	struct ks_dump_report dump;
+
+	if (kind == KS_MESSAGE_GUESTS)
+		on_guests(server, body);
+	if (kind != KS_MESSAGE_DUMP || body.len != sizeof(dump))
+		return;
+	memcpy(&dump, body.data, sizeof(dump));
+	ks_health_count_dump(&server->health, &dump);
+}
+
+static void on_flight_end(void *server, const struct ks_error *failure)
+{
+	if (failure)
+		log_failure(server, ((const struct ks_server *)server)->flight, failure);
+}
+
+bool ks_server_request_dump(struct ks_server *server)
+{
+	return server->flight &&
+	       ks_worker_send(server->flight, (struct ks_worker_order){ .kind = KS_ORDER_DUMP });
+}
+
+static void add_workers(struct ks_server *server)
+{
+	const struct ks_server_options *options = server->options;
+	const struct ks_worker_plan flight = {
+		"flight",
+		fly,
+		on_flight_message,
+		on_flight_end,
+		server,
+		.stays = true,
+		.silence_ns = FLIGHT_SILENCE_NS,
+		.ending_ns = FLIGHT_ENDING_NS,
+	};
+
+	server->profiles = (struct ks_profiles){
+		options->profiles, server->live->filter, options->profile_notes,
+		on_guests,	   log_failure,		 .context = server
+	};
+	if (!options->no_profiles || ks_profile_worker_stays(options->profiles))
+		ks_profiles_init(&server->profiles, server->base);
+	if (options->fly)
+		server->flight = ks_worker_new(server->base, &flight);
+	server->health.workers[KS_COLLECTOR_PROFILE] = server->profiles.worker;
+	server->health.workers[KS_COLLECTOR_FLIGHT] = server->flight;
 }
 
 /* ---- The server ---- */
+
+static void get_profile(struct ks_server *server, struct ks_exchange *exchange)
+{
+	if (server->options->no_profiles)
+		ks_http_refuse(exchange, KS_HTTP_NOT_FOUND,
+			       "this server was started with --no-profiles");
+	else
+		ks_profiles_get(&server->profiles, exchange);
+}
 
 static void get_index(struct ks_server *server, struct ks_exchange *exchange)
 {
 	struct ks_buf text = { 0 };
 
 	ks_buf_format(&text, "kvmscope serves:\n/metrics\n%s",
-		      server->options->profiles ? "/debug/pprof/profile?seconds=N\n" : "");
+		      server->options->no_profiles ? "" : "/debug/pprof/profile?seconds=N\n");
 	ks_http_answer(&exchange, 1, KS_HTTP_OK, "text/plain; charset=utf-8", &text);
 }
 
@@ -227,14 +260,17 @@ void ks_server_free(struct ks_server *server)
 {
 	if (!server)
 		return;
-	ks_job_free(server->profile);
 	ks_http_free(server->http);
+	ks_profiles_fini(&server->profiles);
+	ks_worker_free(server->flight);
 	KS_VEC_FOR_EACH(wait, &server->waits)
 		event_free(*wait);
 	event_free(server->round);
 	event_free(server->reading);
 	event_base_free(server->base);
 	ks_series_free(server->series);
+	ks_paging_watch_free(server->paging);
+	ks_judge_fini(&server->judge);
 	free(server->waits.items);
 	free(server->scrapes.items);
 	free(server);
@@ -263,14 +299,18 @@ int ks_server_open(struct ks_live *live, const struct ks_server_options *options
 
 	KS_AUTO(ks_server) server = KS_NEW(struct ks_server);
 
-	*server = (struct ks_server){ options, live, .base = base,
-				      .series = ks_series_new(live->filter) };
+	*server = (struct ks_server){
+		options, live, .base = base,
+		.series = ks_series_new(live->filter, ks_profile_worker_stays(options->profiles))
+	};
 	server->health.start_ns = ks_clock_ns(CLOCK_REALTIME);
 	server->http = ks_http_new(base, options->listener, limits,
 				   (struct ks_http_handler){ route, server });
 	server->round = ks_loop_event(base, -1, 0, on_work, server);
 	server->reading = ks_loop_event(base, -1, 0, on_reading, server);
 	KS_TRY(add_meters(server, err));
+	server->paging = ks_paging_watch_new(live, !live->no_bpf && !options->no_kprobes);
+	add_workers(server);
 	KS_VEC_FOR_EACH(wait, &live->waits) {
 		struct event *event =
 			ks_loop_event(base, wait->fd, EV_READ | EV_PERSIST, on_work, server);

@@ -2,12 +2,18 @@
 #pragma once
 #include "live/live.h"
 #include "live/record_plan.h"
+#include "serve/channel.h"
 
 struct ks_server_options {
 	int listener; /* from ks_address_listen(); it stays the caller's */
-	bool no_vcpu_time;
-	const struct ks_record_plan *profiles; /* how to take one; NULL turns the route off */
+	bool no_vcpu_time, no_kprobes, no_profiles;
+	const struct ks_record_plan *profiles; /* how to take one, and whether guests are read */
 	struct ks_notes *profile_notes;	       /* gets each profile's notes; may be NULL */
+	struct ks_notes *log;		       /* gets a warning for each failure of a worker */
+
+	/* If set, this is the flight recorder, which runs in a worker. */
+	int (*fly)(const void *context, struct ks_channel *channel, struct ks_error *err);
+	const void *flight_context;
 };
 
 struct ks_server;
@@ -23,3 +29,6 @@ KS_DEFINE_AUTO(ks_server)
  * due. It fails only if a meter does.
  */
 KS_MUST_CHECK int ks_server_turn(struct ks_server *server, struct ks_error *err);
+
+/* Asks the flight recorder for a dump. Returns false if none is running. */
+bool ks_server_request_dump(struct ks_server *server);

@@ -20,3 +20,24 @@ def test_a_port_in_use_is_named():
 
 def test_a_missing_guestmount_is_found_before_the_first_profile(tmp_path):
     assert "--guestmount" in kvmscope("serve", "--guestmount", tmp_path / "no", status=1).stderr
+
+
+@pytest.mark.parametrize("options, said", [
+    ("--trigger stall=1s", "need --keep"),
+    ("--dump-dir dumps", "need --keep"),
+    ("--max-size 1G", "need --keep"),
+    ("--keep 10s", "give --dump-dir"),
+    ("--keep 1s --trigger stall=2s --dump-dir dumps", "make --keep longer"),
+])
+def test_the_flight_recorder_s_options_go_together(tmp_path, options, said):
+    assert said in kvmscope("serve", *options.split(), status=2, cwd=tmp_path).stderr
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("folder, said",
+                         [("no/dumps", "No such file"), ("file", "Not a directory")])
+def test_a_wrong_folder_is_found_before_the_first_dump(tmp_path, folder, said):
+    (tmp_path / "file").touch()
+    done = kvmscope("serve", "--listen", 0, "--keep", "1s", "--dump-dir", tmp_path / folder,
+                    status=1)
+    assert said in done.stderr and "another --dump-dir" in done.stderr

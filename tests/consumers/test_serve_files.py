@@ -1,19 +1,27 @@
 """promtool and systemd-analyze read the files that come with `serve`."""
+import json
 import re
 import subprocess
 
 from kvmlab.common import CHECKOUT
-from support.serving import UNIT, promtool
+from support.serving import UNIT, panel_queries, promtool
 from support.tool import KVMSCOPE, write
 
 
 def test_promtool_passes_the_configuration_and_its_rules():
     said = promtool("check", "config", "--lint-fatal", "packaging/prometheus/prometheus.yml")
-    assert "5 rules found" in said
+    assert "16 rules found" in said
 
 
 def test_each_alert_fires_when_it_should():
     assert "SUCCESS" in promtool("test", "rules", "tests/consumers/alerts_test.yml")
+
+
+def test_promtool_parses_the_query_of_each_panel(tmp_path):
+    rules = [{"record": f"panel_{number}", "expr": query}
+             for number, (_, query) in enumerate(panel_queries())]
+    path = write(tmp_path / "rules", json.dumps({"groups": [{"name": "panels", "rules": rules}]}))
+    assert len(rules) > 20 and f"{len(rules)} rules found" in promtool("check", "rules", path)
 
 
 def test_systemd_takes_the_unit_and_rates_it_as_confined(tmp_path):
@@ -31,3 +39,4 @@ def test_make_install_brings_them_with_the_programs_path(tmp_path):
     unit = (tmp_path / "opt/ks/lib/systemd/system/kvmscope.service").read_text()
     assert "\nExecStart=/opt/ks/bin/kvmscope serve " in unit
     promtool("check", "config", tmp_path / "opt/ks/share/doc/kvmscope/prometheus/prometheus.yml")
+    assert (tmp_path / "opt/ks/share/doc/kvmscope/grafana/kvmscope.json").exists()

@@ -99,6 +99,7 @@ ELSEWHERE = {
     "--symfs", "--buildid-dir", "--no-demangle", "--stdio", "--delay", "--iterations", "--no-bpf",
     "--range", "--no-children", "--max-stack", "--percentage", "--hide_user_symbols", "--ram",
     "--listen", "--max-rows", "--no-vcpu-time", "--no-profiles", "--guest-memory",
+    "--no-kprobes", "--dump-dir",
     "--guest-btf", "--off-cpu", "--snapshot", "--kcore",
     "--keep", "--trigger", "--keep-size", "--dump-interval", "--overwrite", "--switch-output",
     "--switch-max-files",

@@ -91,13 +91,13 @@ def test_it_counts_with_fewer_rights_and_only_the_chosen_vms(run, lab, lacking, 
         echo 2 >$setting
         serve less {as_the_unit_would(but=lacking)} kvmscope serve --listen 0 --vm chosen || true
         echo $usual >$setting
-        finished_vm --name other --count 10
+        finished_vm --name neighbour --count 10
         finished_vm --name chosen --count 50
         get less /metrics >metrics""")
     metrics = Metrics(lab / "metrics")
     assert metrics.by("source", "kvmscope_collector_info") == {source: 2}
     assert metrics.by("vm", "kvmscope_exits_total", reason="cpuid") == {"chosen": 50}
-    assert "other" not in metrics.text
+    assert "neighbour" not in metrics.text
 
 
 def test_hostile_names_stay_text(run, lab):
@@ -166,3 +166,17 @@ def test_one_profile_at_a_time_and_none_for_a_client_that_left(run, lab):
     ours = [labels for _, _, labels in samples if labels["vm"] == "spin"]
     assert {(labels["vm_pid"], labels["vcpu"], labels["mode"]) for labels in ours} == {
         (pid, "0", "guest-kernel")}
+
+
+def test_a_profile_that_dies_leaves_the_metrics_and_the_next_profile(run, lab):
+    run("""
+        tinyvm --name spin --count 0 --exit none &
+        get /run/bpf /debug/pprof/profile?seconds=300 2>refusal &
+        kill -KILL "$(await worker_pid $(</run/bpf.pid) profiler)"
+        wait $! && false
+        get /run/bpf /debug/pprof/profile?seconds=1 >profile
+        get /run/bpf /metrics >metrics""")
+    assert "500" in (lab / "refusal").read_text()
+    assert Metrics(lab / "metrics").sum("kvmscope_worker_failures_total", worker="profiler") == 1
+    samples = pprof.decode((lab / "profile").read_bytes())[1]
+    assert "spin" in {labels["vm"] for _, _, labels in samples}

@@ -1,6 +1,7 @@
 """
-`serve` and the live views, on a host whose VMs start, reboot and are killed, whose pids are reused
-and whose last CPU comes and goes. KVMSCOPE_SOAK_SECONDS says for how long.
+`serve` with its flight recorder and its profiles, and the live views, on a host whose VMs start,
+reboot and are killed, whose pids are reused and whose last CPU comes and goes.
+KVMSCOPE_SOAK_SECONDS says for how long.
 """
 import json
 import os
@@ -13,17 +14,24 @@ from kvmlab.host import Host
 from support import pprof
 from support.lab import HOST_KERNEL, Lab
 from support.serving import FUNCTIONS, Metrics
+from support.tool import as_json
 
 SECONDS = float(os.environ.get("KVMSCOPE_SOAK_SECONDS", 600))
 # A shorter run ends before a Linux guest has booted twice, and while buffers still fill.
 FULL_SECONDS = 400
 
-SERVERS = {"serve": "", "serve-no-bpf": "--no-bpf"}
+MAX_DUMPS = 3
+# What the flight recorder holds follows the rate of events, up to this.
+KEEP_KIB = 4096
+SERVERS = {"serve": "", "serve-no-bpf": "--no-bpf",
+           "serve-all": f"--guest-memory --keep 2s --keep-size {KEEP_KIB}K --dump-dir /run/dumps "
+                        f"--trigger stall=1s --switch-max-files {MAX_DUMPS}"}
+WORKERS = ["profiler", "flight"]  # of the last server
 VIEWS = {"stat-live": "stat live", "stat-live-by-vm": "stat live --by vm",
          "vcpu-live": "vcpu live", "top": "top --sort vm"}
 SCREENS = {"top-screen": "--host --guest top -g", "stat-live-screen": "stat live --by vm",
            "vcpu-live-screen": "vcpu live"}
-WATCHERS = [*SERVERS, *VIEWS, *SCREENS]
+WATCHERS = [*SERVERS, *WORKERS, *VIEWS, *SCREENS]
 LASTING = {"linux", "anchor"}
 VCPUS = 2
 VMS_IN_A_ROUND = 5
@@ -39,7 +47,7 @@ class Soak:
         self.expected = {}  # exits by the name of the VM
         self.pids, self.done = Counter(), Counter()
         self.scrapes, self.usage = defaultdict(list), defaultdict(list)
-        self.profiles = []
+        self.profiles, self.dumps = [], []
         self.rests = []  # (rounds so far, KiB by watcher) with no Linux guest running
 
     def run(self, script):
@@ -49,6 +57,10 @@ class Soak:
         self.run("start_anchor")
         for name, options in SERVERS.items():
             self.run(f"serve {name} kvmscope serve --listen 0 {options}")
+        for name in WORKERS:
+            self.run(f"""
+                await shows serve-all 'worker_up.worker="{name}". 1'
+                worker_pid $(<serve-all.pid) {name} >{name}.pid; : >{name}.log""")
         for name, command in VIEWS.items():
             self.run(f"watch {name} {command}")
         for name, command in SCREENS.items():
@@ -73,7 +85,11 @@ class Soak:
                 self.rest()
                 self.run("start-guest linux")
         if number % 16 == 2:
-            self.profiles.append(self.profile())
+            self.profiles.append(self.profile("serve"))
+        if number % 2:
+            self.profiles.append(self.profile("serve-all"))
+        if number % 4 == 2:
+            self.dump()
         for watcher, usage in self.measure().items():
             self.usage[watcher].append(usage)
 
@@ -94,10 +110,14 @@ class Soak:
         lowest_kib = {name: min(usage[name][0] for usage in readings) for name in WATCHERS}
         self.rests.append((len(self.expected), lowest_kib))
 
-    def profile(self):
-        self.run("""
+    def dump(self):
+        self.dumps.append(self.lab / f"dump-{len(self.dumps)}")
+        self.run(f"ask_for_dump serve-all /run/dumps {self.dumps[-1].name}")
+
+    def profile(self, server):
+        self.run(f"""
             tinyvm --name spin --count 0 --exit none &
-            get serve /debug/pprof/profile?seconds=1 >profile
+            get {server} /debug/pprof/profile?seconds=1 >profile
             end $!""")
         return pprof.decode((self.lab / "profile").read_bytes())[1]
 
@@ -116,7 +136,9 @@ class Soak:
                 await is_empty || true""")
             self.scrapes[server].append((None, Metrics(self.lab / "last")))
         self.rest()
-        self.run(f"end $(cat {' '.join(f'{name}.pid' for name in WATCHERS)})")
+        self.run(f"end $(cat {' '.join(f'{name}.pid' for name in [*SERVERS, *VIEWS, *SCREENS])})")
+        self.kept_dumps = self.run("ls /run/dumps").split()
+        self.dumps = [as_json("info", "-i", path) for path in self.dumps]
         self.run("cp /run/*.json .")
         self.lines = {name: list(map(json.loads, (self.lab / f"{name}.json").open()))
                       for name in VIEWS}
@@ -127,7 +149,8 @@ class Soak:
         return [max(values[len(values) * i // 3:len(values) * (i + 1) // 3]) for i in range(3)]
 
     def summary(self):
-        yield f"\n{len(self.expected)} rounds, {len(self.profiles)} profiles, {dict(self.done)}"
+        yield (f"\n{len(self.expected)} rounds, {len(self.profiles)} profiles, "
+               f"{len(self.dumps)} dumps on request, {dict(self.done)}")
         for name in WATCHERS:
             yield (f"{name}: {[kib[name] for _, kib in self.rests]} KiB at rest; at most "
                    f"{self.thirds(name, 0)} KiB and {self.thirds(name, 1)} descriptors by thirds")
@@ -167,7 +190,8 @@ def test_a_linux_guest_rebooted_and_was_killed(soak):
 def test_memory_stays_flat(soak, watcher):
     (early_rounds, early), *_, (rounds, late) = soak.rests
     totals = KIB_FOR_EACH_VM.get(watcher, 0) * VMS_IN_A_ROUND * (rounds - early_rounds)
-    assert late[watcher] <= early[watcher] * 1.05 + 512 + totals
+    held = KEEP_KIB if watcher == "flight" else 0
+    assert late[watcher] <= early[watcher] * 1.05 + 512 + totals + held
 
 
 @pytest.mark.parametrize("watcher", WATCHERS)
@@ -202,6 +226,21 @@ def test_counters_never_fall_and_series_end(soak, server):
 def test_every_profile_has_the_busy_vm(soak):
     assert {any(labels["vm"] == "spin" for _, _, labels in samples)
             for samples in soak.profiles} == {True}
+
+
+def test_no_worker_failed(soak):
+    _, last = soak.scrapes["serve-all"][-1]
+    assert last.by("worker", "kvmscope_worker_failures_total") == dict.fromkeys(WORKERS, 0)
+
+
+def test_dumps_are_whole_and_counted_and_stay_within_their_limit(soak):
+    _, last = soak.scrapes["serve-all"][-1]
+    assert {(info["complete"], info["records"]["SAMPLE"] > 0) for info in soak.dumps} == {
+        (True, True)}
+    assert last.sum("kvmscope_lost_dumps_total") == 0
+    written = last.sum("kvmscope_dumps_total")
+    assert written >= len(soak.dumps)
+    assert min(written, MAX_DUMPS) <= len(soak.kept_dumps) <= MAX_DUMPS
 
 
 def test_stat_live_counts_exactly_in_its_intervals_and_its_totals(soak):

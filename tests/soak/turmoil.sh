@@ -61,6 +61,18 @@ churn() {
 	wait $! 2>/dev/null || true
 }
 
+# ask_for_dump SERVER FOLDER COPY
+ask_for_dump() {
+	local before
+	before=$(dump_count "$1")
+	kill -USR2 "$(<"$1.pid")"
+	await has_dumped_since "$1" "$before"
+	cp "$(printf '%s\n' "$2"/flight.* | tail -n 1)" "$3"
+}
+
+dump_count() { grep -c '; wrote ' "$1.log" || true; }
+has_dumped_since() { (($(dump_count "$1") > $2)); }
+
 flip_cpu() {
 	echo $((1 - $(<$LAST_CPU))) >$LAST_CPU
 }

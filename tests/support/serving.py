@@ -1,4 +1,5 @@
 """Runs `serve` in the lab, and reads what it answers."""
+import json
 import re
 import subprocess
 
@@ -6,6 +7,7 @@ from kvmlab import prometheus
 from kvmlab.common import CHECKOUT
 
 UNIT = CHECKOUT / "packaging/systemd/kvmscope.service.in"
+DASHBOARD = CHECKOUT / "packaging/grafana/kvmscope.json"
 
 # Shell functions for the lab's scripts.
 FUNCTIONS = r"""
@@ -30,6 +32,16 @@ serve() {
 }
 # get NAME PATH
 get() { /busybox/wget -q -O - "$(<"$1.url")$2"; }
+# shows NAME PATTERN: whether a new scrape, which is left in NAME.metrics, has such a line.
+shows() { get "$1" /metrics >"$1.metrics" && grep -Eq "$2" "$1.metrics"; }
+# worker_pid SERVER-PID profiler|flight
+worker_pid() {
+    local pid
+    for pid in $(<"/proc/$1/task/$1/children"); do
+        [[ $(<"/proc/$pid/comm") != "ks-$2" ]] || is_gone "$pid" || { echo "$pid" && return; }
+    done
+    return 1
+}
 # finished_vm OPTION...: a VM that stays after its guest has made its exits. Its pid is in $vm.
 finished_vm() {
     tinyvm --linger 900 "$@" &
@@ -46,6 +58,18 @@ def promtool(*args, stdin=b""):
                           stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=120)
     assert done.returncode == 0, done.stdout.decode()
     return done.stdout.decode()
+
+
+def with_variables(query):
+    """As Grafana would fill them in, with "All" chosen."""
+    return re.sub(r"\$(instance|vm)\b", ".*", query).replace("$__rate_interval", "20s")
+
+
+def panel_queries():
+    """The title and the query of each of the dashboard's targets."""
+    return [(panel["title"], with_variables(target["expr"]))
+            for panel in json.loads(DASHBOARD.read_text())["panels"] if panel["type"] != "row"
+            for target in panel["targets"]]
 
 
 class Metrics:

@@ -1,14 +1,15 @@
-/* The HTTP server and its jobs, on a loopback port. Clients and server take turns in one thread. */
+/* The HTTP server and its workers, on a loopback port. Clients and server share one thread. */
 #include "helpers.h"
 
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include "base/file.h"
 #include "base/text.h"
 #include "serve/address.h"
 #include "serve/http.h"
-#include "serve/job.h"
+#include "serve/worker.h"
 
 #define CONNECTIONS 4
 #define LONG_NS (100 * KS_NS_PER_S)
@@ -261,82 +262,120 @@ TEST(a_client_that_does_not_read_is_dropped)
 	assert_true(strlen(answer(&rig, fd)) < LARGE_BYTES);
 }
 
-/* ---- Jobs ---- */
+/* ---- Workers ---- */
 
-enum behaviour { SUCCEED, FAIL, DIE, HANG };
+enum behaviour { SUCCEED, FAIL, DIE, HANG, GROW };
+
+#define ANSWER_BYTES 300000
 
 struct trial {
 	enum behaviour behaviour;
-	struct ks_job *job;
+	struct ks_worker *worker;
 	char *outcome;
 };
 
-static int work(void *trial, struct ks_job_result *out, struct ks_error *err)
+static int work(void *trial, struct ks_channel *channel, struct ks_error *err)
 {
+	static uint8_t bytes[ANSWER_BYTES];
+	struct ks_worker_order order;
+
 	switch (((struct trial *)trial)->behaviour) {
 	case SUCCEED:
-		ks_buf_zeroes(&out->bytes, 300000);
-		ks_detail(&out->notes, "first");
-		ks_warn(&out->notes, "second");
-		/* The standard three, the pipe, and the folder that lists them. */
-		out->lost_events = open_fds();
-		return 0;
+		while (!ks_channel_take_order(channel, &order))
+			usleep(1000);
+		/* The standard three, the two pipes, and the folder that lists them. */
+		ks_channel_beat(channel, open_fds());
+		ks_channel_send(channel, KS_MESSAGE_PROFILE, bytes, order.serial);
+		return pause();
 	case FAIL:
 		return ks_fail(err, -EIO, "no luck");
 	case DIE:
 		return raise(SIGKILL);
+	case GROW:
+		for (int step = 0; step < 8; step++) {
+			ks_channel_renew_if_grown(channel, 0);
+			if (mmap(NULL, LARGE_BYTES, PROT_READ | PROT_WRITE,
+				 MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0) == MAP_FAILED)
+				break;
+		}
+		return 0;
 	default:
 		return pause();
 	}
 }
 
-static void done(void *context, struct ks_job_result *result, const struct ks_error *err)
+static void on_message(void *context, enum ks_message_kind kind, struct ks_span body)
 {
 	struct trial *trial = context;
+	const struct ks_worker_status *status = ks_worker_status(trial->worker);
 
-	if (result) {
-		assert_int_equal(result->notes.list.len, 2);
-		assert_int_equal(result->notes.list.items[0].level, KS_NOTE_DETAIL);
-		assert_string_equal(result->notes.list.items[1].text, "second");
-	}
-	trial->outcome = result ? ks_format("%zu %d", result->bytes.len, (int)result->lost_events)
-				: ks_strdup(err->msg);
-	ks_job_free(trial->job);
+	assert_int_equal(kind, KS_MESSAGE_PROFILE);
+	assert_true(status->is_up && status->resident_bytes);
+	trial->outcome = ks_format("%zu %d", body.len, (int)status->lost_events);
+	ks_worker_stop(trial->worker);
 }
 
-TEST(a_job_tells_how_it_ended_and_leaves_nothing_behind)
+static void on_end(void *trial, const struct ks_error *failure)
+{
+	((struct trial *)trial)->outcome = ks_strdup(failure ? failure->msg : "renewed");
+}
+
+static void expect_outcome(struct rig *rig, struct trial *trial, const char *outcome)
+{
+	while (!trial->outcome)
+		event_base_loop(rig->base, EVLOOP_ONCE);
+	assert_string_equal(trial->outcome, outcome);
+	free(KS_TAKE(trial->outcome));
+}
+
+TEST(a_worker_tells_how_it_ended_and_leaves_nothing_behind)
 {
 	static const char *const outcomes[] = {
-		[SUCCEED] = "300000 5",
+		[SUCCEED] = "300000 6",
 		[FAIL] = "no luck",
 		[DIE] = "its process died: Killed",
 		[HANG] = "its process took too long, and was stopped",
+		[GROW] = "renewed",
 	};
 	KS_SCOPED(rig) rig;
-	struct ks_job *stopped;
 
 	rig_init(&rig, LONG_NS, LONG_NS);
 
 	size_t before = open_fds();
 
-	for (enum behaviour behaviour = SUCCEED; behaviour <= HANG; behaviour++) {
+	for (enum behaviour behaviour = SUCCEED; behaviour <= GROW; behaviour++) {
 		struct trial trial = { .behaviour = behaviour };
-		struct ks_job_plan plan = { work, done, &trial,
-					    behaviour == HANG ? SHORT_NS : LONG_NS };
+		struct ks_worker_plan plan = {
+			"test", work,	on_message,
+			on_end, &trial, .silence_ns = behaviour == HANG ? SHORT_NS : LONG_NS
+		};
 
-		assert_int_equal(ks_job_start(rig.base, &plan, &trial.job, NULL), 0);
-		while (!trial.outcome)
-			event_base_loop(rig.base, EVLOOP_ONCE);
-		assert_string_equal(trial.outcome, outcomes[behaviour]);
-		free(trial.outcome);
+		trial.worker = ks_worker_new(rig.base, &plan);
+		assert_int_equal(ks_worker_start(trial.worker, NULL), 0);
+		ks_worker_send(trial.worker, (struct ks_worker_order){ .serial = ANSWER_BYTES });
+		expect_outcome(&rig, &trial, outcomes[behaviour]);
+		assert_false(ks_worker_status(trial.worker)->is_up);
+		assert_int_equal(ks_worker_status(trial.worker)->failures,
+				 behaviour != SUCCEED && behaviour != GROW);
+		ks_worker_free(trial.worker);
 	}
-
-	struct ks_job_plan endless = { work, done, &(struct trial){ .behaviour = HANG }, LONG_NS };
-
-	assert_int_equal(ks_job_start(rig.base, &endless, &stopped, NULL), 0);
-	ks_job_free(stopped);
 	assert_int_equal(waitpid(-1, NULL, WNOHANG), -1);
 	assert_int_equal(open_fds(), before);
+}
+
+TEST(a_worker_that_stays_is_started_again)
+{
+	struct trial trial = { .behaviour = FAIL };
+	const struct ks_worker_plan plan = { "test", work,	    on_message,		  on_end,
+					     &trial, .stays = true, .silence_ns = LONG_NS };
+	KS_SCOPED(rig) rig;
+
+	rig_init(&rig, LONG_NS, LONG_NS);
+	trial.worker = ks_worker_new(rig.base, &plan);
+	expect_outcome(&rig, &trial, "no luck");
+	trial.behaviour = DIE;
+	expect_outcome(&rig, &trial, "its process died: Killed");
+	ks_worker_free(trial.worker);
 }
 
 int main(void)
@@ -350,7 +389,8 @@ int main(void)
 		cmocka_unit_test(requests_in_hand_keep_their_place_until_they_hang_up),
 		cmocka_unit_test(a_large_answer_arrives_whole),
 		cmocka_unit_test(a_client_that_does_not_read_is_dropped),
-		cmocka_unit_test(a_job_tells_how_it_ended_and_leaves_nothing_behind),
+		cmocka_unit_test(a_worker_tells_how_it_ended_and_leaves_nothing_behind),
+		cmocka_unit_test(a_worker_that_stays_is_started_again),
 	};
 
 	signal(SIGPIPE, SIG_IGN);

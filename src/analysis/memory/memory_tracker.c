@@ -132,30 +132,13 @@ static void take_sizes(struct tracker *tracker, struct ks_vm_memory_chunk sizes,
 	vm->host_totals = tracker->host;
 }
 
-static void add_counter(uint64_t *sum, uint64_t more, bool is_first)
-{
-	if (is_first || *sum == KS_NO_COUNTER)
-		*sum = more;
-	else if (more != KS_NO_COUNTER)
-		*sum += more;
-}
-
 static void take_pressure(struct ks_vm_memory *vm, struct ks_guest_pressure_chunk more, bool counts)
 {
-	struct ks_guest_pressure_chunk *sum = &vm->pressure;
-	bool is_first = !sum->span_ns;
-
 	if (more.inflated_bytes != KS_NO_COUNTER && more.deflated_bytes != KS_NO_COUNTER)
 		ks_vm_move_balloon(vm, KS_BALLOON_BY_GUEST, counts ? more.inflated_bytes : 0,
 				   counts ? more.deflated_bytes : 0, more.span_ns);
-	if (!counts)
-		return;
-	sum->span_ns += more.span_ns;
-	add_counter(&sum->stalled_ns, more.stalled_ns, is_first);
-	add_counter(&sum->scanned_pages, more.scanned_pages, is_first);
-	add_counter(&sum->swap_ins, more.swap_ins, is_first);
-	add_counter(&sum->oom_kills, more.oom_kills, is_first);
-	add_counter(&sum->refaults, more.refaults, is_first);
+	if (counts)
+		ks_guest_pressure_add(&vm->pressure, &more);
 }
 
 /* Returns when the last of the VM's vCPUs returned to the VMM, or 0 unless all have. */

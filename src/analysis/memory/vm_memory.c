@@ -125,3 +125,26 @@ void ks_vm_move_balloon(struct ks_vm_memory *vm, enum ks_balloon_source source,
 		*before = now;
 	}
 }
+
+static void add_counter(uint64_t *sum, uint64_t more, bool is_first)
+{
+	if (is_first || *sum == KS_NO_COUNTER)
+		*sum = more;
+	else if (more != KS_NO_COUNTER)
+		*sum += more;
+}
+
+void ks_guest_pressure_add(struct ks_guest_pressure_chunk *sum,
+			   const struct ks_guest_pressure_chunk *more)
+{
+	bool is_first = !sum->span_ns;
+
+	sum->span_ns += more->span_ns;
+	add_counter(&sum->stalled_ns, more->stalled_ns, is_first);
+	add_counter(&sum->scanned_pages, more->scanned_pages, is_first);
+	add_counter(&sum->swap_ins, more->swap_ins, is_first);
+	add_counter(&sum->oom_kills, more->oom_kills, is_first);
+	add_counter(&sum->refaults, more->refaults, is_first);
+	add_counter(&sum->inflated_bytes, more->inflated_bytes, is_first);
+	add_counter(&sum->deflated_bytes, more->deflated_bytes, is_first);
+}

@@ -117,3 +117,7 @@ void ks_vm_settle_faults(struct ks_vm_memory *vm, const struct ks_vm_memory_chun
 /* Takes a reading that covers @span_ns. If the balloon moved, the exits of that time are its. */
 void ks_vm_move_balloon(struct ks_vm_memory *vm, enum ks_balloon_source source,
 			uint64_t inflated_bytes, uint64_t deflated_bytes, uint64_t span_ns);
+
+/* Makes @sum, which starts as all zeroes, cover the span of @more too. */
+void ks_guest_pressure_add(struct ks_guest_pressure_chunk *sum,
+			   const struct ks_guest_pressure_chunk *more);
