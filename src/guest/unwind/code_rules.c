@@ -8,18 +8,19 @@
 static const char *const entries[] = {
 	"entry_*",
 	"asm_*",
-	"*_entry",
 	"*_entries_start",
+	"error_entry",
+	"paranoid_*",
 	"ret_from_fork_asm",
-	"*_return",
-	"*_return_*",
-	"*_exit",
-	"*iret*",
+	"common_interrupt_return",
+	"swapgs_*",
+	"restore_regs_*",
+	"native_irq_return_*",
 	"*sysret*",
+	"*repeat_nmi",
 	"__switch_to_asm",
-	"*_trampoline",
-	"ftrace_*caller*",
-	"ftrace_*call",
+	"return_to_handler",
+	"ftrace_*call*",
 };
 /* Those that save all registers call these with the stack pointer at the struct pt_regs. */
 static const char *const savers[] = { "entry_*", "asm_*", "ret_from_fork_asm" };
@@ -63,8 +64,8 @@ struct ks_orc_rule ks_rule_from_code(struct ks_solver *solver, const struct ks_s
 
 	if (shape.is_known && shape.sp_depth != KS_NO_DEPTH)
 		return ks_rule_of_shape(shape, KS_ORC_CALL, shape.sp_depth + 8);
-	return shape.has_frame && !shape.saved_fp_depth ? KS_ORC_FRAME_POINTER
-							: (struct ks_orc_rule){ 0 };
+	return shape.has_frame && shape.saved_fp_depth == 8 ? KS_ORC_FRAME_POINTER
+							    : (struct ks_orc_rule){ 0 };
 }
 
 struct ks_guest_site ks_unwind_site(struct ks_solver *solver, uint64_t gva)
