@@ -42,7 +42,7 @@ test: deps unit ## the tests, the lab's too
 
 test-slow: deps all ## the lab tests that need a boot or a guest of their own
 	@scripts/install-packages consumers
-	$(PYTEST) --durations=10 -m "slow and not kernels" tests/lab
+	$(PYTEST) --durations=10 -m "slow and not kernels" tests/lab tests/service
 
 test-guests: deps all ## looking into guests, with every kernel that the lab has
 	@scripts/install-packages kernels
