@@ -87,7 +87,7 @@ def test_header_stats_and_dump(options):
 
 
 @pytest.mark.parametrize("args, named", [
-    (["--hierarchy"], "--hierarchy"), (["-b"], "--branch-stack"), (["--objdump", "x"], "--objdump"),
+    (["--hierarchy"], "--hierarchy"), (["-b"], "--branch-stack"), (["--samples", "1"], "--samples"),
     (["-s", "srcline"], "'srcline'"), (["-F", "weight"], "'weight'"),
     (["--group"], "--group"), (["-D", "--json"], "only text"),
     (["-g", "graph,srcline"], "'srcline'"), (["--percentage", "half"], "'half'"),
@@ -172,4 +172,4 @@ def test_spellings_that_perf_takes(two_cpus):
 
 
 def test_an_unknown_option_before_the_command_is_refused_by_name():
-    assert "--objdump is not" in kvmscope("--objdump", "x", "report", status=2).stderr
+    assert "--frobnicate is not" in kvmscope("--frobnicate", "x", "report", status=2).stderr
