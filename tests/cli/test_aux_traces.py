@@ -2,7 +2,7 @@
 import pytest
 
 from support.aux_traces import AUX, COLLISION, PARTIAL, TRUNCATED
-from support.parsed import AUXTRACE, Parsed
+from support.parsed import AUXTRACE
 from support.recording import Recording
 from support.tool import FIXTURES, as_json, kvmscope, write
 

@@ -161,7 +161,8 @@ int ks_aux_trace_new(struct ks_event_list *events, struct ks_record_options *opt
 		.options = options,
 		.target = target,
 		.notes = notes,
-		.setup = { events, &target->cpus, options->period, options->aux.takes_snapshots },
+		.setup = { events, &target->cpus, options->period,
+			   .is_snapshot = options->aux.takes_snapshots },
 	};
 	KS_TRY(find_event(events, &trace->spec, err));
 	if (options->aux.kcore)
