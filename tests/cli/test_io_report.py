@@ -1,4 +1,6 @@
 """`io report`, the names of devices in `stat report`, and the cause `disk`."""
+import lzma
+
 import pytest
 
 from support.recording import X86Exits
@@ -198,6 +200,36 @@ def test_a_disk_keeps_its_sums_when_another_is_plugged_in(tmp_path):
     devices = devices_of(rec, tmp_path)
     assert [(devices[name]["requests"], devices[name]["span_ns"]) for name in ("sda", "sdb")] == [
         (1, 200 * MS), (12, 400 * MS)]
+
+
+def from_the_lab(folder, name):
+    path = folder / f"{name}.data"
+    path.write_bytes(lzma.decompress((FIXTURES / f"{name}.data.xz").read_bytes()))
+    return path
+
+
+def test_a_real_guest_has_the_figures_of_its_own_proc(tmp_path):
+    """The known load of tests/lab/test_why_disk.py. The expected values are the guest's."""
+    path = from_the_lab(tmp_path, "known-io")
+    rows = {row["device"]: row for row in as_json("io", "report", "-i", path)["devices"]}
+    for name, requests, sectors, wait_ms in [("vda", 150, 1600, 464), ("vdb", 20, 160, 1703),
+                                             ("vdc", 80, 640, 2817)]:
+        assert (rows[name]["requests"], rows[name]["bytes"]) == (requests, 512 * sectors)
+        assert rows[name]["mean_ns"] * requests == pytest.approx(wait_ms * MS, abs=2 * MS)
+    # The recording lasts a little longer than the time between the guest's two readings.
+    assert [rows[name]["requests"] for name in ("eth0", "eth1")] == pytest.approx([122, 182], abs=1)
+    assert [rows[name]["backend"] for name in ("vdc", "eth1")] == ["IO slow", "vhost-196"]
+    causes = as_json("why", "-i", path)["vms"][0]["causes"]
+    assert sorted(cause["subject"] for cause in causes) == ["vdb", "vdc"]
+    assert all("waits for its disk" in cause["evidence"] for cause in causes)
+
+
+@pytest.mark.parametrize("window", ["0%-40%", "40%-60%", "60%-80%"])
+def test_a_real_iothread_that_never_sleeps_explains_its_disk(tmp_path, window):
+    path = from_the_lab(tmp_path, "saturated-iothread")
+    cause, = as_json("why", "-i", path, "--time", window)["vms"][0]["causes"]
+    assert (cause["cause"], cause["subject"]) == ("backend", "IO fast")
+    assert "its disk vdc" in cause["evidence"]
 
 
 def test_a_recording_without_accesses_is_refused():
