@@ -125,6 +125,18 @@ def test_a_slow_balloon_is_listed_if_it_is_dear(tmp_path, mib, faults, expected)
     assert shares(why(scene, tmp_path, 100)) == expected
 
 
+@pytest.mark.parametrize("by", ["host", "guest"])
+def test_a_balloon_that_is_read_only_after_the_chosen_time(tmp_path, by):
+    scene = Scene()
+    scene.faults(0, 40, 1)
+    if by == "host":
+        inflate(scene, 100, 40)
+    else:
+        scene.pressure(100, 0, inflated=40 * MIB)
+    answer = why(scene, tmp_path, 100, 10, 70)
+    assert shares(answer) == {"balloon": 0.5} and "by 24 MiB" in answer.causes[0]["evidence"]
+
+
 def test_a_balloon_leaves_the_hpet_its_exits(tmp_path):
     scene = Scene()
     scene.faults(0, 10, 1)

@@ -18,7 +18,8 @@ struct tracker {
 	struct ks_map stopping;	    /* by the tid of its migration: a VM that may be stopping */
 	struct ks_map fault_totals; /* by tid: the first totals of a thread with no events yet */
 	struct ks_host_paging_chunk host;
-	uint64_t last_sample_ns; /* it may lie beyond the time that the user chose */
+	uint64_t first_sample_ns,
+		last_sample_ns; /* they may lie beyond the time that the user chose */
 };
 
 static struct ks_vm_memory *vm_of(struct tracker *tracker, int32_t pid)
@@ -90,20 +91,37 @@ static void take_faults(struct tracker *tracker, struct ks_vcpu_faults_chunk tot
 	vcpu->faults = totals;
 }
 
-static void take_advice(struct tracker *tracker, struct ks_vm_memory *vm, uint64_t now_ns,
-			bool counts)
+/* A reading covers the @span_ns before @now_ns. Returns how much of that the user chose, 0 to 1. */
+static double chosen_part(const struct tracker *tracker, uint64_t now_ns, uint64_t span_ns)
 {
-	const struct ks_memory_setup_chunk *setup = &tracker->memory.setup;
-	const struct ks_vm_advice_chunk *now = &vm->new_advice,
-					*before = counts ? &vm->advice : now;
+	const __auto_type chosen = &tracker->filter->time;
+	uint64_t start_ns = ks_gain(now_ns, span_ns);
 
-	vm->discarded_bytes += ks_gain(now->discarded_bytes, before->discarded_bytes);
-	if (setup->knows_old_slots || now->pid)
+	if (start_ns == now_ns)
+		return now_ns && ks_filter_takes_time(tracker->filter, now_ns);
+	return (double)ks_gain(KS_MIN(now_ns, chosen->to_ns ?: now_ns),
+			       KS_MAX(start_ns, chosen->from_ns)) /
+	       (double)(now_ns - start_ns);
+}
+
+static uint64_t scaled(uint64_t counter, double part)
+{
+	return counter == KS_NO_COUNTER || part >= 1 ? counter : (uint64_t)((double)counter * part);
+}
+
+static void take_advice(struct tracker *tracker, struct ks_vm_memory *vm, uint64_t now_ns)
+{
+	const struct ks_vm_advice_chunk *now = &vm->new_advice, *before = &vm->advice;
+	uint64_t span_ns = ks_gain(now_ns, vm->read_ns ?: tracker->first_sample_ns);
+	double part = vm->first.pid ? chosen_part(tracker, now_ns, span_ns) : 0;
+
+	vm->discarded_bytes += scaled(ks_gain(now->discarded_bytes, before->discarded_bytes), part);
+	if (tracker->memory.setup.knows_old_slots || now->pid)
 		ks_vm_move_balloon(
 			vm, KS_BALLOON_BY_HOST,
-			ks_gain(now->inflated_bytes, before->inflated_bytes),
-			ks_gain(now->deflated_bytes, before->deflated_bytes),
-			ks_gain(now_ns, KS_MAX(vm->read_ns, tracker->memory.budget->start_ns)));
+			scaled(ks_gain(now->inflated_bytes, before->inflated_bytes), part),
+			scaled(ks_gain(now->deflated_bytes, before->deflated_bytes), part),
+			scaled(span_ns, part));
 	vm->advice = *now;
 }
 
@@ -117,7 +135,7 @@ static void take_sizes(struct tracker *tracker, struct ks_vm_memory_chunk sizes,
 	if (!vm->latest.pid && now_ns)
 		vm->latest.pid = sizes.pid;
 	ks_vm_settle_faults(vm, &sizes, &tracker->host, tracker->memory.setup.page_bytes ?: 1);
-	take_advice(tracker, vm, now_ns, counts && vm->first.pid);
+	take_advice(tracker, vm, now_ns);
 	if ((counts || !now_ns) && *sizes.full_cgroup) {
 		free(vm->full_cgroup);
 		vm->full_cgroup = ks_strdup(sizes.full_cgroup);
@@ -132,12 +150,21 @@ static void take_sizes(struct tracker *tracker, struct ks_vm_memory_chunk sizes,
 	vm->host_totals = tracker->host;
 }
 
-static void take_pressure(struct ks_vm_memory *vm, struct ks_guest_pressure_chunk more, bool counts)
+static void take_pressure(struct tracker *tracker, struct ks_guest_pressure_chunk more,
+			  uint64_t now_ns)
 {
+	struct ks_vm_memory *vm = vm_of(tracker, more.pid);
+	double part = chosen_part(tracker, now_ns, more.span_ns);
+	uint64_t *const counters[] = { &more.span_ns,	     &more.stalled_ns, &more.scanned_pages,
+				       &more.swap_ins,	     &more.oom_kills,  &more.inflated_bytes,
+				       &more.deflated_bytes, &more.refaults };
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(counters); i++)
+		*counters[i] = scaled(*counters[i], part);
 	if (more.inflated_bytes != KS_NO_COUNTER && more.deflated_bytes != KS_NO_COUNTER)
-		ks_vm_move_balloon(vm, KS_BALLOON_BY_GUEST, counts ? more.inflated_bytes : 0,
-				   counts ? more.deflated_bytes : 0, more.span_ns);
-	if (counts)
+		ks_vm_move_balloon(vm, KS_BALLOON_BY_GUEST, more.inflated_bytes,
+				   more.deflated_bytes, more.span_ns);
+	if (part > 0)
 		ks_guest_pressure_add(&vm->pressure, &more);
 }
 
@@ -224,7 +251,7 @@ static void take_chunk(struct tracker *tracker, const struct ks_event *ev)
 	else if (kind == KS_CHUNK_DIRTY_LOG)
 		take_dirty_log(tracker, chunk.log, ev->time_ns, counts);
 	else
-		take_pressure(vm_of(tracker, chunk.pid), chunk.pressure, counts);
+		take_pressure(tracker, chunk.pressure, ev->time_ns);
 }
 
 /* ---- The thread of a migration that is stopping ---- */
@@ -280,6 +307,7 @@ static void on_event(void *context, const struct ks_event *ev)
 
 	const struct ks_vcpu_event *event = &tracker->events.by_attr.items[ev->attr->index];
 
+	tracker->first_sample_ns = tracker->first_sample_ns ?: ev->time_ns;
 	tracker->last_sample_ns = ev->time_ns;
 	if (event->type == KS_ON_SWITCH && tracker->stopping.len)
 		take_switch(tracker, event->fields, ev);
