@@ -196,7 +196,10 @@ def test_bytes_are_those_emitted_across_the_wrap(runs, pmu):
     found = check_bytes(runs, f"{pmu}-wrap")
     assert {(piece.ring, piece.cpu) for piece in found} == {(0, 0), (1, 1), (2, 2)}
     assert any(piece.offset % RING + len(piece.data) > RING + 8 for piece in found)
-    assert len(Parsed((runs / f"{pmu}-wrap").read_bytes()).of_kind(ITRACE_START)) == 3
+    # The kernel tells of each CPU's start, and of each new one after a full ring.
+    _, overflows = account(runs, f"{pmu}-wrap")
+    starts = Parsed((runs / f"{pmu}-wrap").read_bytes()).of_kind(ITRACE_START)
+    assert len(starts) == 3 + sum(overflows)
 
 
 @pytest.mark.parametrize("pmu", PMUS)
