@@ -116,7 +116,9 @@ class Soak:
 
     def profile(self, server):
         self.run(f"""
-            tinyvm --name spin --count 0 --exit none &
+            tinyvm --name spin --count 0 --exit none --thread-names &
+            has_vcpu() {{ grep -qs KVM /proc/$!/task/*/comm; }}
+            await has_vcpu
             get {server} /debug/pprof/profile?seconds=1 >profile
             end $!""")
         return pprof.decode((self.lab / "profile").read_bytes())[1]
