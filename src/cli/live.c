@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "capture/events/workload.h"
 #include "cli/signals.h"
+#include "cli/vm_views.h"
 #include "live/live.h"
 #include "output/json.h"
 #include "tui/tui.h"
@@ -56,6 +57,7 @@ struct loop {
 	struct ks_workload *workload;
 	struct ks_view view;
 	struct ks_tui *tui; /* NULL if results are printed */
+	struct ks_vm_views vm_views;
 	int signal_fd;
 	size_t stdout_wait; /* its index in live->waits */
 	uint64_t start_ns, interval_start_ns, due_ns, intervals;
@@ -136,7 +138,7 @@ static void wait_and_check_end(struct loop *loop)
 {
 	struct ks_live *live = loop->live;
 
-	ks_live_wait(live, loop->due_ns);
+	ks_live_wait(live, KS_MIN(loop->due_ns, ks_vm_views_due_ns(&loop->vm_views)));
 	if (live->waits.items[loop->stdout_wait].revents ||
 	    (loop->tui && !ks_tui_take_keys(loop->tui)))
 		loop->ending = AT_ONCE;
@@ -147,15 +149,10 @@ static void wait_and_check_end(struct loop *loop)
 		loop->ending = WITH_TOTALS;
 }
 
-/* Intervals end at whole multiples of the delay. Those that were missed are skipped. */
 static bool interval_is_due(struct loop *loop)
 {
-	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC), delay_ns = loop->args->delay_ns;
-
-	if (now_ns < loop->due_ns)
-		return false;
-	loop->due_ns = now_ns - (now_ns - loop->due_ns) % delay_ns + delay_ns;
-	return !loop->tui || !ks_tui_is_paused(loop->tui);
+	return ks_live_take_due(&loop->due_ns, loop->args->delay_ns) &&
+	       (!loop->tui || !ks_tui_is_paused(loop->tui));
 }
 
 static int watch(struct loop *loop, struct ks_error *err)
@@ -167,7 +164,9 @@ static int watch(struct loop *loop, struct ks_error *err)
 		KS_TRY(ks_live_work(loop->live, err));
 		if (loop->ending != NOT_YET || interval_is_due(loop))
 			KS_TRY(end_interval(loop, err));
-		if (!loop->tui)
+		if (loop->tui)
+			ks_vm_views_work(&loop->vm_views, loop->tui);
+		else
 			ks_cli_show_notes(loop->cli);
 	}
 	return 0;
@@ -175,19 +174,23 @@ static int watch(struct loop *loop, struct ks_error *err)
 
 static int run(struct loop *loop, const struct ks_live_command *command, struct ks_error *err)
 {
-	const struct ks_meter_ops *ops = command->meter;
 	uint64_t first_ns = loop->args->delay_ns;
 	struct ks_meter *meter;
 
 	KS_TRY(ks_live_find_target(loop->live, command->all_cpus, loop->workload->pid, err));
-	KS_TRY(ks_live_add(loop->live, ops, command->meter_options, &meter, err));
-	loop->view = (struct ks_view){ command->title, ops->first_level, ops->result, meter };
+	KS_TRY(ks_live_add(loop->live, command->meter, command->meter_options, &meter, err));
+	loop->view = ks_meter_view(meter, command->title);
 	ks_live_wake_on(loop->live, loop->signal_fd, POLLIN);
 	/* Even with no events asked for, poll() tells when the reader of a pipe has gone. */
 	loop->stdout_wait = ks_live_wake_on(loop->live, STDOUT_FILENO, 0);
 	loop->start_ns = loop->interval_start_ns = ks_clock_ns(CLOCK_MONOTONIC);
 	if (!loop->live->wants_totals) {
-		KS_TRY(ks_tui_open(&loop->view, &loop->cli->notes, &loop->tui, err));
+		loop->vm_views =
+			(struct ks_vm_views){ loop->live, .delay_ns = loop->args->delay_ns };
+		KS_TRY(ks_tui_open(&loop->view, &loop->cli->notes,
+				   command->opens_vm_views ? ks_vm_views_links(&loop->vm_views)
+							   : NULL,
+				   &loop->tui, err));
 		ks_live_wake_on(loop->live, STDIN_FILENO, POLLIN);
 		first_ns = KS_MIN(first_ns, FIRST_SCREEN_NS);
 	} else {

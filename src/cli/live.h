@@ -28,6 +28,7 @@ struct ks_live_command {
 	const void *meter_options;
 	const struct ks_filter *filter;
 	bool all_cpus, no_bpf;
+	bool opens_vm_views; /* keys lead from a VM to the views of cli/vm_views.h */
 	/* If set, it gets the pid of the user's command before the meter starts. */
 	int32_t *command_pid;
 };

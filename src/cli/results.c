@@ -1,5 +1,6 @@
 #include "cli/results.h"
 
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "output/csv.h"
@@ -20,6 +21,14 @@ static bool wants_colour(void)
 
 	return isatty(STDOUT_FILENO) && !(no_color && *no_color) && term &&
 	       strcmp(term, "dumb") != 0;
+}
+
+static struct ks_text_style text_style(void)
+{
+	struct winsize size;
+
+	return (struct ks_text_style){ wants_colour(),
+				       ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) ? 0 : size.ws_col };
 }
 
 /* Where the result has perf's layout, any line that is no row has to be a comment. */
@@ -51,6 +60,7 @@ int ks_cli_print(struct ks_cli *cli, const struct ks_output_args *output,
 		ks_cli_note_unmatched(cli);
 
 	int status = session ? ks_cli_end_session(session) : KS_EXIT_OK;
+	const struct ks_text_style style = text_style();
 
 	/* The reports are the commands that can select events. */
 	if (session && cli->filter && !cli->is_live)
@@ -63,7 +73,7 @@ int ks_cli_print(struct ks_cli *cli, const struct ks_output_args *output,
 	else if (output->csv)
 		ks_render_csv(stdout, result);
 	else
-		ks_render_text(stdout, result, &(struct ks_text_style){ .colour = wants_colour() });
+		ks_render_text(stdout, result, &style);
 	ks_result_free(result);
 	return status;
 }

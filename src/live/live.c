@@ -118,6 +118,16 @@ void ks_live_wait(struct ks_live *live, uint64_t until_ns)
 	     (int)((left_ns + KS_NS_PER_MS - 1) / KS_NS_PER_MS));
 }
 
+bool ks_live_take_due(uint64_t *due_ns, uint64_t delay_ns)
+{
+	uint64_t now_ns = ks_clock_ns(CLOCK_MONOTONIC);
+
+	if (now_ns < *due_ns)
+		return false;
+	*due_ns = now_ns - (now_ns - *due_ns) % delay_ns + delay_ns;
+	return true;
+}
+
 /*
  * A VM is freed by the second of these calls after its end. Every meter has been drained between
  * the two, and so has seen the VM's last events.

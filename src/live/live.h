@@ -48,6 +48,12 @@ size_t ks_live_wake_on(struct ks_live *live, int fd, short events);
 /* Sleeps until a descriptor is ready or the monotonic clock is at @until_ns; a round at most. */
 void ks_live_wait(struct ks_live *live, uint64_t until_ns);
 
+/*
+ * Returns whether the monotonic clock has reached *@due_ns, and if so moves that on. Intervals end
+ * at whole multiples of @delay_ns, and those that were missed are skipped.
+ */
+bool ks_live_take_due(uint64_t *due_ns, uint64_t delay_ns);
+
 /* Empties the rings and follows the VMs. It is due when one of @waits is ready, and each round. */
 KS_MUST_CHECK int ks_live_work(struct ks_live *live, struct ks_error *err);
 

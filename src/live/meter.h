@@ -31,6 +31,7 @@ struct ks_meter {
 struct ks_meter_ops {
 	size_t state_size;
 	enum ks_level first_level; /* as in struct ks_view */
+	bool has_processes;	   /* likewise */
 	double bpf_error_percent;  /* what BPF's coarser buckets add to a percentile's error */
 
 	/* Checks the options and prepares what both sources need. */
@@ -57,6 +58,12 @@ struct ks_meter_ops {
 	/* As in struct ks_view, with the meter as the context. */
 	struct ks_result *(*result)(void *meter, const struct ks_scope *scope);
 };
+
+static inline struct ks_view ks_meter_view(struct ks_meter *meter, const char *title)
+{
+	return (struct ks_view){ title, meter->ops->first_level, meter->ops->result, meter,
+				 .has_processes = meter->ops->has_processes };
+}
 
 /* "bpf" or "perf_event". */
 static inline const char *ks_meter_source(const struct ks_meter *meter)

@@ -79,6 +79,7 @@ static struct ks_result *result(void *context, const struct ks_scope *scope)
 
 const struct ks_meter_ops ks_profile_meter = {
 	.first_level = KS_LEVEL_ROWS,
+	.has_processes = true,
 	.open_events = open_events,
 	.fini = fini,
 	.read = read_interval,

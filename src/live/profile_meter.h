@@ -3,6 +3,9 @@
 #include "analysis/report/live_profile.h"
 #include "live/record_plan.h"
 
+/* A quarter of record's rate, because top is left running and each sample costs a guest an exit. */
+#define KS_LIVE_PROFILE_HZ 1000
+
 struct ks_profile_meter_options {
 	struct ks_record_plan plan;
 	struct ks_report_options report; /* has passed ks_report_check() */

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "output/fit.h"
 #include "output/tree.h"
 
 /* One long name should not push every other row's last columns off the screen. */
@@ -137,6 +138,48 @@ size_t *ks_table_widths(const struct ks_table *table)
 	return widths;
 }
 
+static bool would_wrap_asked_for(const struct shown_columns *columns, size_t room)
+{
+	size_t start = 0;
+
+	KS_VEC_FOR_EACH(shown, columns) {
+		if (shown->column->priority == KS_ASKED_FOR && start + shown->width > room)
+			return true;
+		start += shown->width + KS_COLUMN_GAP;
+	}
+	return false;
+}
+
+/*
+ * Leaves out other columns where that keeps those that were asked for on the terminal's line, and
+ * lists their titles in @left_out. Printed text cannot be scrolled, so no name is cut.
+ */
+static void fit_terminal(struct shown_columns *columns, const struct ks_table *table, size_t width,
+			 struct ks_buf *left_out)
+{
+	size_t room = width - KS_MIN(width, table->titles_as_comment ? 2 : 0), kept = 0;
+
+	if (!width || table->separator || !would_wrap_asked_for(columns, room))
+		return;
+
+	KS_AUTO_FREE size_t *widths = ks_calloc(table->columns.len, sizeof(*widths));
+
+	KS_VEC_FOR_EACH(shown, columns)
+		widths[shown->index] = shown->width;
+	ks_fit_columns(table, (struct ks_fit){ room, .sorted_by = -1 }, widths);
+	KS_VEC_FOR_EACH(shown, columns) {
+		const char *title = shown->column->title;
+
+		if (widths[shown->index] || !shown->width) {
+			columns->items[kept++] = *shown;
+			continue;
+		}
+		ks_buf_format(left_out, "%s%s", left_out->len ? ", " : "", *title ? title : "+-");
+		ks_buf_fini(&shown->text);
+	}
+	columns->len = kept;
+}
+
 static void format_padded(struct ks_buf *line, struct shown_columns *columns,
 			  const struct ks_cell *row)
 {
@@ -156,7 +199,7 @@ static void format_padded(struct ks_buf *line, struct shown_columns *columns,
 			memcpy(room + owed, shown->text.items, shown->text.len);
 			owed = 0;
 		}
-		owed += 2 + (to_the_left ? padding : 0);
+		owed += KS_COLUMN_GAP + (to_the_left ? padding : 0);
 	}
 }
 
@@ -220,9 +263,11 @@ static void put_table(FILE *out, const struct ks_table *table, const struct ks_t
 {
 	KS_SCOPED(shown_columns) columns = { 0 };
 	KS_SCOPED(ks_buf) line = { 0 };
+	KS_SCOPED(ks_buf) left_out = { 0 };
 	int trees = ks_table_tree_column(table);
 
 	lay_out(&columns, table);
+	fit_terminal(&columns, table, style->width, &left_out);
 	if (table->heading)
 		fprintf(out, "%s\n", ks_text_printable(&line, table->heading));
 	format_row(&line, table, &columns, NULL);
@@ -236,6 +281,9 @@ static void put_table(FILE *out, const struct ks_table *table, const struct ks_t
 			ks_render_tree(out, (*row)[trees].tree);
 	}
 	put_legend(out, ks_table_first_bar(table));
+	if (left_out.len)
+		fprintf(out, "No room for %s; pipe the output to `less -S` to see them.\n",
+			ks_buf_text(&left_out));
 }
 
 static size_t widest_title(const struct ks_section *section)

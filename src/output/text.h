@@ -7,6 +7,7 @@
 
 struct ks_text_style {
 	bool colour;
+	size_t width; /* of the terminal; 0 for a file or pipe, which gets every column */
 };
 
 void ks_render_text(FILE *out, const struct ks_result *result, const struct ks_text_style *style);

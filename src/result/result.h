@@ -56,6 +56,9 @@ struct ks_cell {
 	};
 };
 
+/* Which columns give way where a terminal is too narrow for all. */
+enum ks_priority { KS_ORDINARY, KS_MINOR, KS_ASKED_FOR };
+
 struct ks_column {
 	const char *key, *title;
 	enum ks_type type;
@@ -63,6 +66,7 @@ struct ks_column {
 	const char *if_unknown;	    /* in text; NULL for "-" */
 	bool with_sign;		    /* in text, a percentage that is a change has a + too */
 	uint8_t decimals;	    /* in text, of a KS_REAL; 0 for the usual two */
+	enum ks_priority priority;
 };
 
 struct ks_table {

@@ -100,7 +100,7 @@ static void list_rows(struct ks_browser *browser)
 
 		struct ks_line line = { *row, .id = id_of_row(browser->table, *row) };
 
-		line.can_open = trees >= 0 && (*row)[trees].known;
+		line.can_open = trees >= 0 && (*row)[trees].known && (*row)[trees].tree->first;
 		line.tree = line.can_open ? (*row)[trees].tree : NULL;
 		line.is_open = line.can_open && browser->all_open != is_toggled(browser, line.id);
 		KS_VEC_PUSH(&browser->list, line);
@@ -255,4 +255,11 @@ struct ks_cell ks_browser_cell(const struct ks_browser *browser, size_t index, c
 			return browser->list.items[index].row[i];
 	}
 	return ks_unknown();
+}
+
+int32_t ks_browser_id(const struct ks_browser *browser, size_t index, const char *key)
+{
+	struct ks_cell cell = ks_browser_cell(browser, index, key);
+
+	return cell.known ? (int32_t)cell.id : -1;
 }

@@ -56,3 +56,6 @@ void ks_browser_move(struct ks_browser *browser, ptrdiff_t distance);
 
 /* Returns the cell of line @index whose column has this key or, lacking one, this title. */
 struct ks_cell ks_browser_cell(const struct ks_browser *browser, size_t index, const char *key);
+
+/* The same for a cell of KS_ID. Returns -1 if it is unknown. */
+int32_t ks_browser_id(const struct ks_browser *browser, size_t index, const char *key);

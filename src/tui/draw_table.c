@@ -1,54 +1,87 @@
 #include "tui/draw_table.h"
 
 #include "base/text.h"
+#include "output/fit.h"
 #include "output/text.h"
 #include "output/tree.h"
 #include "tui/draw_text.h"
+#include "tui/shorten.h"
 
-#define GAP 2
+#define GAP KS_COLUMN_GAP
 #define MARGIN 2 /* holds the mark of a row that can be opened */
-#define NARROWEST_TEXT 10
-#define NARROWEST_TEXT_BEFORE_NUMBERS 24
-#define ROOM_FOR_LAST_TEXT 36
+#define NARROWEST_FRAME 10
 
 struct grid {
 	const struct ks_browser *browser;
-	size_t *widths;
-	size_t last; /* the column that is shown last */
-	struct ks_buf scratch;
+	size_t *widths;		  /* 0 for a column that is not drawn */
+	size_t last;		  /* the column that is drawn last */
+	bool has_more;		  /* scrolling would show more columns */
+	struct ks_strings *names; /* by column: its text in the rows that are on the screen */
+	struct ks_arena arena;
+	struct ks_buf scratch, shortened;
 };
 
-/* Narrows the widest text columns until the last column fits, unless the user has scrolled. */
+static void grid_fini(struct grid *grid)
+{
+	for (size_t i = 0; i < grid->browser->table->columns.len; i++)
+		ks_strings_fini(&grid->names[i]);
+	ks_arena_fini(&grid->arena);
+	ks_buf_fini(&grid->scratch);
+	ks_buf_fini(&grid->shortened);
+}
+
+/* Once the user scrolls, every column is there, at its whole width. */
 static void fit_widths(struct grid *grid)
 {
-	const struct ks_table *table = grid->browser->table;
-	size_t total = MARGIN;
+	const struct ks_browser *browser = grid->browser;
+	const struct ks_fit fit = { (size_t)KS_MAX(COLS - MARGIN, 0), true, browser->sort_column };
+	size_t count = browser->table->columns.len;
 
+	grid->widths = ks_arena_copy(&grid->arena, browser->widths, count * sizeof(size_t));
+	if (!browser->scrolled_by)
+		ks_fit_columns(browser->table, fit, grid->widths);
+	for (size_t i = 0; i < count; i++) {
+		grid->last = grid->widths[i] ? i : grid->last;
+		grid->has_more |= browser->widths[i] && !grid->widths[i];
+	}
+}
+
+static void gather_names(struct grid *grid, size_t height)
+{
+	const struct ks_browser *browser = grid->browser;
+	const struct ks_table *table = browser->table;
+	size_t end = KS_MIN(browser->first_shown + height, browser->list.len);
+
+	grid->names = ks_arena_alloc(&grid->arena, table->columns.len * sizeof(*grid->names));
 	for (size_t i = 0; i < table->columns.len; i++) {
-		if (!ks_column_is_shown(&table->columns.items[i]))
+		const struct ks_column *column = &table->columns.items[i];
+
+		if (column->type != KS_TEXT || !grid->widths[i])
 			continue;
-		grid->last = i;
-		total += grid->widths[i] + GAP;
+		for (size_t at = browser->first_shown; at < end; at++) {
+			grid->scratch.len = 0;
+
+			const char *name = ks_format_cell(&grid->scratch, column,
+							  &browser->list.items[at].row[i]);
+
+			KS_VEC_PUSH(&grid->names[i],
+				    ks_arena_copy(&grid->arena, name, strlen(name) + 1));
+		}
 	}
-	total -= GAP + grid->widths[grid->last] -
-		 KS_MIN(grid->widths[grid->last], ROOM_FOR_LAST_TEXT);
+}
 
-	/* Numbers can be scrolled to, but they mean nothing without the names of their rows. */
-	size_t narrowest = table->columns.items[grid->last].type == KS_TEXT
-				   ? NARROWEST_TEXT
-				   : NARROWEST_TEXT_BEFORE_NUMBERS;
+/* The last column may take the rest of the line, and runs on beyond it once the user scrolls. */
+static void draw_name(struct grid *grid, struct ks_caret *caret, const char *name, size_t index)
+{
+	size_t width = grid->widths[index];
 
-	for (; total > (size_t)COLS && !grid->browser->scrolled_by; total--) {
-		size_t *widest = NULL;
-
-		for (size_t i = 0; i < grid->last; i++)
-			if (table->columns.items[i].type == KS_TEXT &&
-			    grid->widths[i] > (widest ? *widest : narrowest))
-				widest = &grid->widths[i];
-		if (!widest)
-			break;
-		--*widest;
-	}
+	if (index == grid->last)
+		width = grid->browser->scrolled_by ? SIZE_MAX
+						   : (size_t)KS_MAX(COLS - caret->x, (int)width);
+	grid->shortened.len = 0;
+	ks_draw_text(caret, ks_text_width(name) > width
+				    ? ks_shorten(&grid->shortened, name, width, &grid->names[index])
+				    : name);
 }
 
 static void draw_bar(struct ks_caret *caret, const struct ks_bar *bar, const char *text)
@@ -79,7 +112,6 @@ static void draw_cell(struct grid *grid, struct ks_caret *caret, const struct ks
 		row ? ks_format_cell(&grid->scratch, column, &row[index]) : column->title;
 
 	bool is_number = column->type != KS_TEXT && column->type != KS_BAR;
-	bool is_cut = column->type == KS_TEXT && index != grid->last && ks_text_width(text) > width;
 
 	if (is_number)
 		ks_draw_blanks(caret, end - (int)ks_text_width(text));
@@ -87,8 +119,10 @@ static void draw_cell(struct grid *grid, struct ks_caret *caret, const struct ks
 		ks_draw_blanks(caret, end);
 	else if (row && column->type == KS_BAR && row[index].known)
 		draw_bar(caret, row[index].bar, text);
+	else if (row && column->type == KS_TEXT)
+		draw_name(grid, caret, text, index);
 	else
-		ks_draw_text_within(caret, text, is_cut ? width : SIZE_MAX);
+		ks_draw_text_within(caret, text, row ? SIZE_MAX : width);
 	if (!row && (int)index == grid->browser->sort_column)
 		ks_draw_text(caret, ks_browser_sorts_downwards(grid->browser) ? "v" : "^");
 	ks_draw_blanks(caret, end + GAP);
@@ -99,7 +133,7 @@ static void draw_cells(struct grid *grid, struct ks_caret *caret, const struct k
 	const struct ks_table *table = grid->browser->table;
 
 	for (size_t i = 0; i < table->columns.len; i++)
-		if (ks_column_is_shown(&table->columns.items[i]))
+		if (grid->widths[i])
 			draw_cell(grid, caret, row, i);
 }
 
@@ -112,7 +146,9 @@ static void draw_node(struct grid *grid, struct ks_caret *caret, const struct ks
 {
 	grid->scratch.len = 0;
 
-	const char *value = ks_format_node_value(&grid->scratch, line->tree, line->node);
+	const char *value = line->tree->shape == KS_TREE_STACK
+				    ? ""
+				    : ks_format_node_value(&grid->scratch, line->tree, line->node);
 
 	ks_draw_blanks(caret, caret->x + MARGIN + 2 * (int)line->indent);
 	ks_draw_text(caret, mark_of(line));
@@ -122,7 +158,14 @@ static void draw_node(struct grid *grid, struct ks_caret *caret, const struct ks
 	if (line->starts_branch)
 		ks_draw_text(caret, value);
 	ks_draw_blanks(caret, end);
-	ks_draw_text(caret, line->node->label);
+	grid->scratch.len = grid->shortened.len = 0;
+
+	const char *label = ks_text_printable(&grid->scratch, line->node->label);
+
+	if (!grid->browser->scrolled_by && COLS - caret->x >= NARROWEST_FRAME)
+		label = ks_shorten(&grid->shortened, label, (size_t)(COLS - caret->x),
+				   &(struct ks_strings){ 0 });
+	ks_draw_text(caret, label);
 }
 
 static void draw_line(struct grid *grid, size_t index, int y)
@@ -152,26 +195,24 @@ static void scroll_to_cursor(struct ks_browser *browser, size_t height)
 
 void ks_draw_table(struct ks_browser *browser, int y, int height)
 {
-	struct grid grid = { browser,
-			     .widths = ks_memdup(browser->widths,
-						 browser->table->columns.len * sizeof(size_t)) };
+	KS_SCOPED(grid) grid = { .browser = browser };
 	struct ks_caret titles = { y, -(int)browser->scrolled_by,
 				   A_BOLD | A_UNDERLINE | ks_terminal_colour(KS_GREEN) };
 	size_t room = (size_t)KS_MAX(height - 1, 1);
 
+	scroll_to_cursor(browser, room);
 	fit_widths(&grid);
+	gather_names(&grid, room);
 	ks_draw_blanks(&titles, titles.x + MARGIN);
 	draw_cells(&grid, &titles, NULL);
-	if (titles.x - GAP > COLS) {
+	if (grid.has_more || titles.x - GAP > COLS) {
+		ks_draw_blanks(&titles, COLS - 1);
 		titles.x = COLS - 1;
 		ks_draw_text(&titles, ">");
 	}
 	ks_draw_blanks(&titles, COLS);
-	scroll_to_cursor(browser, room);
 	for (size_t i = 0; i < room && browser->first_shown + i < browser->list.len; i++)
 		draw_line(&grid, browser->first_shown + i, y + 1 + (int)i);
-	free(grid.widths);
-	ks_buf_fini(&grid.scratch);
 }
 
 void ks_draw_legend(const struct ks_bar *bar, int y)

@@ -18,6 +18,29 @@ static int take_character(const char **text, wchar_t *character)
 	return KS_MAX(width, 1);
 }
 
+size_t ks_drawn_width(const char *text)
+{
+	size_t width = 0;
+
+	for (wchar_t character; *text;)
+		width += (size_t)take_character(&text, &character);
+	return width;
+}
+
+char *ks_drawn_part(struct ks_buf *out, const char *text, size_t from, size_t to)
+{
+	for (size_t x = 0; *text && x < to;) {
+		const char *start = text;
+		wchar_t character;
+		size_t width = (size_t)take_character(&text, &character);
+
+		if (x >= from && x + width <= to)
+			ks_buf_put(out, start, (size_t)(text - start));
+		x += width;
+	}
+	return ks_buf_text(out);
+}
+
 static void put(struct ks_caret *caret, wchar_t character, int width)
 {
 	cchar_t cell;

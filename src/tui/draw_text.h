@@ -1,5 +1,6 @@
 /* draw_text.h - writes untrusted text along one line of the screen, and never beyond it. */
 #pragma once
+#include "base/buf.h"
 #include "tui/terminal.h"
 
 struct ks_caret {
@@ -14,6 +15,12 @@ static inline void ks_draw_text(struct ks_caret *caret, const char *text)
 {
 	ks_draw_text_within(caret, text, SIZE_MAX);
 }
+
+/* Returns how many columns printable @text takes. */
+size_t ks_drawn_width(const char *text);
+
+/* Appends what lies in the columns from @from up to @to, and returns the buffer's content. */
+char *ks_drawn_part(struct ks_buf *out, const char *text, size_t from, size_t to);
 
 /* Writes blanks up to column @x. */
 void ks_draw_blanks(struct ks_caret *caret, int x);

@@ -11,17 +11,58 @@ struct hint {
 };
 
 static const struct hint help[] = {
-	{ "Enter", "go into a VM or vCPU; open or close a call graph" },
-	{ "Esc, Backspace", "drop the filter; go back up" },
-	{ "1, 2, 3", "VMs; vCPUs or rows of the VM that you are in, or of all" },
-	{ "Arrows, PgUp, PgDn", "move and scroll, as do Home, End, j and k" },
-	{ "Tab", "the next table, such as that of another event" },
-	{ "<, >, r", "sort by the column before, by the next, in reverse" },
-	{ "/", "show only the rows that hold some text" },
+	{ "Enter", "go into a VM, vCPU or process; open or close a call graph" },
+	{ "Esc, Backspace", "drop the filter, or go back" },
+	{ "1, 2, 3, 4", "list VMs, vCPUs, rows, or a profile's guest processes" },
+	{ "Arrows, PgUp, PgDn", "move; Right shows the columns that do not fit" },
+	{ "Tab", "show the next table, such as that of another event" },
+	{ "<, >, r", "sort by the previous column, by the next, or in reverse" },
+	{ "/", "show only the rows that contain some text" },
 	{ "e", "open or close all call graphs" },
-	{ "p, Space", "hold a live display still; counting goes on" },
+	{ "p, Space", "pause a live display; counting goes on" },
 	{ "q", "quit" },
 };
+
+void ks_screen_fini(struct ks_screen *screen)
+{
+	ks_browser_fini(&screen->browser);
+	free(screen->vm_name);
+	free(screen->failure);
+	*screen = (struct ks_screen){ 0 };
+}
+
+bool ks_screen_has_level(const struct ks_screen *screen, enum ks_level level)
+{
+	if (!screen->view || screen->view->has_only_rows)
+		return false;
+	if (level == KS_LEVEL_PROCESSES)
+		return screen->view->has_processes;
+	return level != KS_LEVEL_VMS || !screen->parent;
+}
+
+/* A row of the table of steal belongs to its victim. */
+int32_t ks_screen_selected_vm(const struct ks_screen *screen)
+{
+	const struct ks_browser *browser = &screen->browser;
+	int32_t pid = ks_browser_id(browser, browser->cursor, "vm_pid");
+
+	if (screen->scope.vm_pid >= 0)
+		return screen->scope.vm_pid;
+	return pid >= 0 ? pid : ks_browser_id(browser, browser->cursor, "victim_pid");
+}
+
+char *ks_screen_selected_vm_name(const struct ks_screen *screen)
+{
+	const struct ks_browser *browser = &screen->browser;
+	struct ks_cell name = ks_browser_cell(browser, browser->cursor, "VM");
+
+	if (screen->scope.vm_pid >= 0)
+		return ks_strdup(screen->vm_name);
+	if (!name.known)
+		name = ks_browser_cell(browser, browser->cursor, "victim_vm");
+	return name.known ? ks_strdup(name.text)
+			  : ks_format("pid %d", ks_screen_selected_vm(screen));
+}
 
 /* The sentences above or below the table. The list owns their text. */
 struct remarks {
@@ -54,7 +95,7 @@ static void add_lines(struct remarks *remarks, const struct ks_strings *texts, a
 static void add_notes(struct remarks *remarks, const struct ks_notes *notes,
 		      enum ks_note_level level)
 {
-	for (size_t i = notes->list.len; i--;)
+	for (size_t i = notes ? notes->list.len : 0; i--;)
 		if (notes->list.items[i].level == level)
 			add_remark(remarks, notes->list.items[i].text,
 				   level == KS_NOTE_WARNING ? ks_terminal_colour(KS_YELLOW)
@@ -98,19 +139,36 @@ static int draw_remarks(const struct remarks *remarks, int y, int most_each, int
 	return caret.y;
 }
 
+static void put_path(struct ks_buf *text, const struct ks_screen *screen)
+{
+	static const char *const levels[] = { [KS_LEVEL_VMS] = "VMs",
+					      [KS_LEVEL_VCPUS] = "vCPUs",
+					      [KS_LEVEL_ROWS] = "rows",
+					      [KS_LEVEL_PROCESSES] = "processes" };
+	const struct ks_scope *scope = &screen->scope;
+
+	ks_buf_format(text, " kvmscope %s", (screen->parent ?: screen)->view->title);
+	if (scope->vm_pid >= 0)
+		ks_buf_format(text, " > %s", screen->vm_name);
+	if (screen->link)
+		ks_buf_format(text, " > %s", screen->link->label);
+	if (scope->vcpu >= 0)
+		ks_buf_format(text, " > vCPU %d", scope->vcpu);
+	if (scope->is_one_process && scope->guest_pid >= 0)
+		ks_buf_format(text, " > process %d", scope->guest_pid);
+	else if (scope->is_one_process)
+		ks_buf_format(text, " > no known process");
+	if (ks_screen_has_level(screen, scope->level))
+		ks_buf_format(text, " > %s", levels[scope->level]);
+}
+
 static void draw_title(const struct ks_screen *screen)
 {
-	static const char *const levels[] = { "VMs", "vCPUs", "rows" };
 	const struct ks_browser *browser = &screen->browser;
 	struct ks_caret caret = { .attrs = A_REVERSE };
 	KS_SCOPED(ks_buf) text = { 0 };
 
-	ks_buf_format(&text, " kvmscope %s > ", screen->view->title);
-	if (screen->scope.vm_pid >= 0)
-		ks_buf_format(&text, "%s > ", screen->vm_name);
-	if (screen->scope.vcpu >= 0)
-		ks_buf_format(&text, "vCPU %d > ", screen->scope.vcpu);
-	ks_buf_format(&text, "%s", levels[screen->scope.level]);
+	put_path(&text, screen);
 	if (browser->table_count > 1)
 		ks_buf_format(&text, "   table %zu of %zu (Tab)",
 			      KS_MIN(browser->table_index + 1, browser->table_count),
@@ -137,6 +195,22 @@ static void draw_hints(struct ks_caret *caret, const struct hint *hints, size_t 
 	}
 }
 
+static void draw_links(const struct ks_screen *screen, int y)
+{
+	const struct ks_links *links = screen->links;
+	struct ks_caret caret = { .y = y };
+
+	if (ks_screen_selected_vm(screen) < 0)
+		return;
+
+	KS_AUTO_FREE char *name = ks_screen_selected_vm_name(screen);
+
+	for (const struct ks_link *link = links->list; link < links->list + links->count; link++)
+		draw_hints(&caret, &(struct hint){ link->key, link->label }, 1);
+	ks_draw_text(&caret, "of ");
+	ks_draw_text(&caret, name);
+}
+
 static void draw_keys(const struct ks_screen *screen)
 {
 	const struct hint while_typing[] = { { "Enter", "Done" }, { "Esc", "Clear" } };
@@ -147,11 +221,14 @@ static void draw_keys(const struct ks_screen *screen)
 		{ "Enter", "Open" },
 		{ "Esc", "Back" },
 		{ "1", "VMs" },
-		{ "2", "vCPUs" },
-		{ "3", "Rows" },
+		{ "2", ks_screen_has_level(screen, KS_LEVEL_VCPUS) ? "vCPUs" : NULL },
+		{ "3", ks_screen_has_level(screen, KS_LEVEL_ROWS) ? "Rows" : NULL },
+		{ "4", ks_screen_has_level(screen, KS_LEVEL_PROCESSES) ? "Procs" : NULL },
 		{ "<>", "Sort" },
 		{ "/", "Filter" },
-		{ "p", !screen->is_live ? NULL : screen->paused ? "Go on" : "Pause" },
+		{ "p", !screen->is_live ? NULL
+		       : screen->paused ? "Go on"
+					: "Pause" },
 	};
 	struct ks_caret caret = { .y = LINES - 1 };
 
@@ -170,20 +247,27 @@ static void draw_keys(const struct ks_screen *screen)
 	}
 }
 
+static void explain_key(struct ks_caret *caret, const char *key, const char *meaning)
+{
+	caret->x = 1;
+	caret->attrs = A_BOLD;
+	ks_draw_text(caret, key);
+	caret->attrs = A_NORMAL;
+	ks_draw_blanks(caret, 21);
+	ks_draw_text(caret, meaning);
+	caret->y++;
+}
+
 /* The help lists the keys, then in full the notes and findings that the main screen cuts short. */
 static void draw_help(const struct ks_screen *screen)
 {
 	KS_SCOPED(remarks) remarks = { 0 };
 	struct ks_caret caret = { .y = 1 };
 
-	for (const struct hint *hint = help; hint < help + KS_ARRAY_LEN(help); hint++, caret.y++) {
-		caret.x = 1;
-		caret.attrs = A_BOLD;
-		ks_draw_text(&caret, hint->key);
-		caret.attrs = A_NORMAL;
-		ks_draw_blanks(&caret, 21);
-		ks_draw_text(&caret, hint->meaning);
-	}
+	for (const struct hint *hint = help; hint < help + KS_ARRAY_LEN(help); hint++)
+		explain_key(&caret, hint->key, hint->meaning);
+	for (size_t i = 0; screen->links && i < screen->links->count; i++)
+		explain_key(&caret, screen->links->list[i].key, screen->links->list[i].help);
 	add_notes(&remarks, screen->notes, KS_NOTE_WARNING);
 	if (screen->browser.result)
 		add_lines(&remarks, &screen->browser.result->findings, A_BOLD);
@@ -197,8 +281,14 @@ static void gather_remarks(const struct ks_screen *screen, struct remarks *above
 	const struct ks_browser *browser = &screen->browser;
 
 	add_notes(below, screen->notes, KS_NOTE_WARNING);
+	if (screen->failure) {
+		add_remark(above, screen->failure, A_BOLD | ks_terminal_colour(KS_YELLOW));
+		add_remark(above, "Esc leads back.", A_NORMAL);
+		return;
+	}
 	if (!browser->result) {
-		add_remark(above, "Waiting for the first interval", A_NORMAL);
+		add_remark(above, screen->view ? "Waiting for the first interval" : "Starting",
+			   A_NORMAL);
 		return;
 	}
 	add_head(above, ks_result_top(browser->result));
@@ -224,8 +314,11 @@ static void draw_browser(struct ks_screen *screen)
 	gather_remarks(screen, &above, &below);
 
 	int top = draw_remarks(&above, 1, each, share);
-	int bottom = LINES - 1 - height_of(&below, each, share);
+	int keys = LINES - (screen->links ? 2 : 1);
+	int bottom = keys - height_of(&below, each, share);
 
+	if (screen->links)
+		draw_links(screen, keys);
 	draw_remarks(&below, bottom, each, share);
 	if (bar && bottom - top > 2)
 		ks_draw_legend(bar, --bottom);

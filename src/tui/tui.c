@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "tui/screen.h"
+#include "tui/navigation.h"
 #include "tui/terminal.h"
 
 #define KEY_ESCAPE 27
@@ -14,7 +14,8 @@
 #define LONGEST_WAIT_MS 500
 
 struct ks_tui {
-	struct ks_screen screen;
+	struct ks_screen main, linked;
+	struct ks_screen *shown; /* one of the two */
 	bool has_quit;
 };
 
@@ -23,78 +24,93 @@ bool ks_tui_is_possible(void)
 	return ks_terminal_is_usable();
 }
 
-static void fetch_result(struct ks_screen *screen)
+/* We may have been stopped meanwhile, and have to take the terminal back first. */
+static void redraw(struct ks_tui *tui)
 {
-	const struct ks_view *view = screen->view;
-
-	ks_browser_show(&screen->browser, view->result(view->context, &screen->scope));
+	if (ks_tui_take_keys(tui))
+		ks_screen_draw(tui->shown);
 }
 
-static int32_t id_at(const struct ks_browser *browser, size_t line, const char *key)
+/* ---- Linked views ---- */
+
+static void leave_link(struct ks_tui *tui)
 {
-	struct ks_cell cell = ks_browser_cell(browser, line, key);
+	const struct ks_links *links = tui->main.links;
 
-	return cell.known ? (int32_t)cell.id : -1;
-}
-
-/* On the way up, the cursor lands on the VM or vCPU that was left. */
-static void go_to(struct ks_screen *screen, struct ks_scope scope)
-{
-	struct ks_browser *browser = &screen->browser;
-	struct ks_scope left = screen->scope;
-
-	if (!browser->result)
+	if (tui->shown != &tui->linked)
 		return;
-	screen->scope = scope;
-	browser->cursor = browser->scrolled_by = 0;
-	browser->filter[0] = 0;
-	fetch_result(screen);
-	for (size_t i = browser->list.len; scope.level < left.level && left.vm_pid >= 0 && i--;)
-		if (id_at(browser, i, "vm_pid") == left.vm_pid &&
-		    (scope.level == KS_LEVEL_VMS || left.vcpu < 0 ||
-		     id_at(browser, i, "vcpu") == left.vcpu))
-			browser->cursor = i;
+	if (tui->linked.view)
+		links->close(links->context);
+	ks_screen_fini(&tui->linked);
+	tui->shown = &tui->main;
 }
 
-static void open_line(struct ks_screen *screen)
+/* Replaces any linked view with an empty screen for the selected VM. */
+static struct ks_screen *begin_link(struct ks_tui *tui, const struct ks_link *link)
 {
-	struct ks_browser *browser = &screen->browser;
-	struct ks_scope scope = { screen->scope.level + 1,
-				  id_at(browser, browser->cursor, "vm_pid"), -1 };
-	struct ks_cell name = ks_browser_cell(browser, browser->cursor, "VM");
+	int32_t vm_pid = ks_screen_selected_vm(tui->shown);
+	char *vm_name = ks_screen_selected_vm_name(tui->shown);
 
-	if (screen->scope.level == KS_LEVEL_ROWS) {
-		ks_browser_toggle(browser);
+	leave_link(tui);
+	tui->linked = (struct ks_screen){ .scope = KS_VM_SCOPE(KS_LEVEL_ROWS, vm_pid),
+					  .vm_name = vm_name,
+					  .links = tui->main.links,
+					  .parent = &tui->main,
+					  .link = link };
+	tui->main.paused = false;
+	return tui->shown = &tui->linked;
+}
+
+static void open_link(struct ks_tui *tui, size_t index)
+{
+	const struct ks_links *links = tui->main.links;
+	struct ks_screen *screen = begin_link(tui, &links->list[index]);
+	struct ks_linked_view opened;
+	struct ks_error err;
+
+	ks_screen_draw(screen);
+	if (links->open(links->context, index, screen->scope.vm_pid, &opened, &err)) {
+		screen->failure = ks_format("This view cannot start: %s.", err.msg);
 		return;
 	}
-	if (scope.vm_pid < 0)
-		return;
-	if (scope.level == KS_LEVEL_ROWS)
-		scope.vcpu = id_at(browser, browser->cursor, "vcpu");
-	if (scope.vm_pid != screen->scope.vm_pid) {
-		free(screen->vm_name);
-		screen->vm_name =
-			name.known ? ks_strdup(name.text) : ks_format("pid %d", scope.vm_pid);
-	}
-	go_to(screen, scope);
+	screen->view = opened.view;
+	screen->notes = opened.notes;
+	screen->scope.level = opened.view->first_level;
+	screen->is_live = !opened.view->is_snapshot;
+	if (!screen->is_live)
+		ks_screen_fetch(screen);
 }
 
-static void go_to_level(struct ks_screen *screen, enum ks_level level)
+static void follow_link(struct ks_tui *tui, int key)
 {
-	go_to(screen,
-	      (struct ks_scope){ level, level == KS_LEVEL_VMS ? -1 : screen->scope.vm_pid, -1 });
+	const struct ks_links *links = tui->main.links;
+
+	for (size_t i = 0; links && i < links->count; i++)
+		if (key == *links->list[i].key && ks_screen_selected_vm(tui->shown) >= 0)
+			open_link(tui, i);
 }
 
-static void go_back(struct ks_screen *screen)
+void ks_tui_end_link(struct ks_tui *tui, const struct ks_error *why)
 {
-	bool in_vm = screen->scope.level == KS_LEVEL_ROWS && screen->scope.vm_pid >= 0;
+	struct ks_screen *screen = begin_link(tui, tui->linked.link);
 
-	if (*screen->browser.filter) {
-		screen->browser.filter[0] = 0;
-		ks_browser_relist(&screen->browser);
-	} else if (screen->scope.level != KS_LEVEL_VMS) {
-		go_to_level(screen, in_vm ? KS_LEVEL_VCPUS : KS_LEVEL_VMS);
-	}
+	screen->failure = ks_format("This view has stopped: %s.", why->msg);
+	redraw(tui);
+}
+
+/* ---- Keys ---- */
+
+static void go_back(struct ks_tui *tui)
+{
+	if (!ks_screen_go_back(tui->shown))
+		leave_link(tui);
+}
+
+static void go_to_level(struct ks_tui *tui, enum ks_level level)
+{
+	if (level == KS_LEVEL_VMS)
+		leave_link(tui);
+	ks_screen_go_to_level(tui->shown, level);
 }
 
 /* Terminals differ in what they send for some keys, and some commands have several. */
@@ -151,18 +167,18 @@ static bool handle_movement_key(struct ks_screen *screen, int key)
 /* The function keys are those of htop. */
 static void run_command_key(struct ks_tui *tui, int key)
 {
-	struct ks_screen *screen = &tui->screen;
+	struct ks_screen *screen = tui->shown;
 
 	if (key == 'q' || key == KEY_F(10))
 		tui->has_quit = true;
 	else if (key == '?' || key == 'h' || key == KEY_F(1))
 		screen->shows_help = true;
 	else if (key == KEY_ENTER || key == '+' || key == '-')
-		open_line(screen);
+		ks_screen_open_line(screen);
 	else if (key == KEY_ESCAPE || key == KEY_BACKSPACE)
-		go_back(screen);
-	else if (key >= '1' && key <= '3')
-		go_to_level(screen, (enum ks_level)(key - '1'));
+		go_back(tui);
+	else if (key >= '1' && key <= '4')
+		go_to_level(tui, (enum ks_level)(key - '1'));
 	else if (key == '\t')
 		ks_browser_next_table(&screen->browser);
 	else if (key == '<' || key == '>' || key == 's' || key == KEY_F(6))
@@ -175,11 +191,13 @@ static void run_command_key(struct ks_tui *tui, int key)
 		ks_browser_toggle_all(&screen->browser);
 	else if (key == 'p' || key == ' ')
 		screen->paused = screen->is_live && !screen->paused;
+	else
+		follow_link(tui, key);
 }
 
 static void take_key(struct ks_tui *tui, int key)
 {
-	struct ks_screen *screen = &tui->screen;
+	struct ks_screen *screen = tui->shown;
 
 	if (key == KEY_EXIT)
 		tui->has_quit = true;
@@ -200,43 +218,50 @@ bool ks_tui_take_keys(struct ks_tui *tui)
 	for (int key; !tui->has_quit && (key = ks_terminal_key()) != ERR; any = true)
 		take_key(tui, canonical_key(key));
 	if (any && !tui->has_quit)
-		ks_screen_draw(&tui->screen);
+		ks_screen_draw(tui->shown);
 	return !tui->has_quit;
 }
 
+/* ---- Opening, refreshing and closing ---- */
+
 void ks_tui_refresh(struct ks_tui *tui)
 {
-	fetch_result(&tui->screen);
-	/* We may have been stopped meanwhile, and have to take the terminal back first. */
-	if (ks_tui_take_keys(tui))
-		ks_screen_draw(&tui->screen);
+	ks_screen_fetch(&tui->main);
+	redraw(tui);
+}
+
+void ks_tui_refresh_link(struct ks_tui *tui)
+{
+	ks_screen_fetch(&tui->linked);
+	redraw(tui);
 }
 
 bool ks_tui_is_paused(const struct ks_tui *tui)
 {
-	return tui->screen.paused;
+	return tui->shown->paused;
 }
 
-static int open_tui(const struct ks_view *view, const struct ks_notes *notes, bool is_live,
-		    struct ks_tui **out, struct ks_error *err)
+static int open_tui(struct ks_screen screen, struct ks_tui **out, struct ks_error *err)
 {
 	KS_AUTO(ks_tui) tui = KS_NEW(struct ks_tui);
 
-	tui->screen = (struct ks_screen){ view, notes, KS_WHOLE_SCOPE(view->first_level),
-					  .is_live = is_live };
+	tui->main = screen;
+	tui->main.scope = KS_WHOLE_SCOPE(screen.view->first_level);
+	tui->shown = &tui->main;
 	/* The first result may take a while, which is better spent before the screen goes blank. */
-	if (!is_live)
-		fetch_result(&tui->screen);
+	if (!screen.is_live)
+		ks_screen_fetch(&tui->main);
 	KS_TRY(ks_terminal_open(err));
-	ks_screen_draw(&tui->screen);
+	ks_screen_draw(&tui->main);
 	*out = KS_TAKE(tui);
 	return 0;
 }
 
-int ks_tui_open(const struct ks_view *view, const struct ks_notes *notes, struct ks_tui **out,
-		struct ks_error *err)
+int ks_tui_open(const struct ks_view *view, const struct ks_notes *notes,
+		const struct ks_links *links, struct ks_tui **out, struct ks_error *err)
 {
-	return open_tui(view, notes, true, out, err);
+	return open_tui((struct ks_screen){ view, notes, .is_live = true, .links = links }, out,
+			err);
 }
 
 void ks_tui_free(struct ks_tui *tui)
@@ -244,8 +269,8 @@ void ks_tui_free(struct ks_tui *tui)
 	if (!tui)
 		return;
 	ks_terminal_close();
-	ks_browser_fini(&tui->screen.browser);
-	free(tui->screen.vm_name);
+	leave_link(tui);
+	ks_screen_fini(&tui->main);
 	free(tui);
 }
 
@@ -254,7 +279,7 @@ int ks_tui_browse(const struct ks_view *view, const struct ks_notes *notes, stru
 	struct pollfd input = { STDIN_FILENO, .events = POLLIN };
 	KS_AUTO(ks_tui) tui = NULL;
 
-	KS_TRY(open_tui(view, notes, false, &tui, err));
+	KS_TRY(open_tui((struct ks_screen){ view, .notes = notes }, &tui, err));
 	while (ks_tui_take_keys(tui))
 		poll(&input, 1, LONGEST_WAIT_MS);
 	return 0;

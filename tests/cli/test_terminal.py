@@ -1,12 +1,14 @@
 import os
 import re
 import signal
+import subprocess
 
 import pytest
 
 from support.profiles import Profile
-from support.recording import X86Exits
+from support.recording import GUEST_USER, Recording, X86Exits
 from support.terminal import Terminal
+from support.tool import FIXTURES, as_json, kvmscope
 
 KEYS = "qQuit ?Help"
 COLOUR = re.compile(r"\x1b\[(\d+;)*[34][1-6]m")
@@ -85,6 +87,92 @@ def test_exits(terminal, tmp_path):
     terminal.wait_for("stat report > rows", "cpuid 3", "io 2")
     terminal.press("2", "Down", "Enter")
     assert "cpuid 3" not in terminal.wait_for("vCPU 1 > rows", "io 2 100.00%", KEYS)
+
+
+def test_a_profile_opens_from_vm_to_process_to_function(terminal):
+    path = FIXTURES / "format-3-programs.data"
+    rows = as_json("report", "-i", path, "--sort", "guest-pid", "--no-children")["events"][0]["rows"]
+    terminal.start("report", "-i", path, "--no-children")
+    terminal.wait_for(KEYS)
+    terminal.press("1", "Enter")
+    terminal.wait_for("stock > processes", "69 stock 204 python3",
+                      *(f" {row['samples']} stock {row['guest_pid']} " for row in rows))
+    terminal.press("Down", "Enter")
+    screen = terminal.wait_for("stock > process 204 > rows", "Samples: 69 ",
+                               "37.68% python3 python3.11 [u] _PyEval_EvalFrameDefault", KEYS)
+    assert "gojq" not in screen
+    terminal.press("BSpace", "Enter")
+    terminal.wait_for("process 204 > rows")
+    terminal.press("BSpace", "BSpace")
+    terminal.wait_for("report > VMs")
+
+
+def test_a_process_is_named_by_its_busiest_threads(terminal, tmp_path):
+    rec = Recording()
+    clock, task_chunk = rec.event(), 7
+    threads = [(-1, "", 1), (7, "java", 1), (7, "GC", 5), (7, "JIT", 2), (7, "pool", 3), (8, "sh", 2)]
+    for at, (pid, name, samples) in enumerate(threads, 1):
+        if name:
+            rec.chunk(task_chunk, f"iiiiI{len(name) + 1}sB", 500, 501, pid, pid + at, 0,
+                      name.encode(), False, time=100 * at)
+        for sample in range(samples):
+            rec.sample(clock, 100 * at + 1 + sample, 500, 501, ip=0x400000 + at, mode=GUEST_USER)
+    terminal.start("report", "-i", rec.save(tmp_path))
+    terminal.wait_for(KEYS)
+    terminal.press("4")
+    terminal.wait_for("78.57% 11 ", " 7 GC, pool, JIT and 1 more", " 8 sh", " - [no known process]")
+    terminal.press("End", "Enter")
+    terminal.wait_for("no known process > rows", "Samples: 1 ", "400001")
+
+
+@pytest.fixture
+def by_cause(tmp_path):
+    path = tmp_path / "exits.data"
+    subprocess.run(["zstd", "-qd", FIXTURES / "exit-tasks.data.zst", "-o", path], check=True)
+    return ["stat", "report", "-i", path, "--by", "guest-sym,cause"]
+
+
+def test_the_columns_that_were_asked_for_stay_on_the_screen(terminal, by_cause):
+    terminal.start(*by_cause)
+    terminal.wait_for("VM-EXIT Samples Time% Guest function Cause >",
+                      "native_write_msr 0x6e0:W APIC IA32_TSC_DEADLINE")
+    terminal.tmux("resize-window", "-x", 60)
+    terminal.wait_for("VM-EXIT Samples Guest function Cause >", "0x6e0:W ~_DEADLINE")
+    terminal.tmux("resize-window", "-x", 30)
+    terminal.wait_for("\nGuest functi~ Cause >", "native~te_msr 0x6e0:~ADLINE")
+    terminal.tmux("resize-window", "-x", 100)
+    terminal.press("Right")
+    terminal.wait_for("Samples% Time% Min Time")
+
+
+def test_the_column_that_sorts_stays_on_the_screen(terminal, by_cause):
+    terminal.start(*by_cause, "--key", "p99")
+    terminal.wait_for(" p99 Guest function Cause >")
+    terminal.press("<", "<", "<")
+    terminal.wait_for("p99 To VMMv Guest function Cause >")
+
+
+def test_plain_text_keeps_them_on_one_line_and_a_pipe_gets_all(terminal, by_cause):
+    terminal.start(*by_cause, "--stdio")
+    terminal.wait_for("No room for Samples%, ", "Busy time")
+    lines = terminal.screen("-J", "-S", "-").splitlines()
+    assert max(len(line.rstrip()) for line in lines if line.startswith("msr")) <= 100
+    assert any(re.match(r"msr +830 .*native_write_msr +0x6e0:W APIC IA32_TSC_DEADLINE", line)
+               for line in lines)
+    piped = kvmscope(*by_cause).stdout
+    assert "Min Time" in piped and "p99" in piped and "No room" not in piped
+
+
+@pytest.mark.parametrize("keys", ["sym", "sym,vm"])
+@pytest.mark.parametrize("pattern", ["{long}_{n}", "{long}_{n}_{long}", "{n}_{long}"])
+def test_names_stay_distinct_when_cut(terminal, tmp_path, pattern, keys):
+    names = [pattern.format(long="very_long_name_" * 7, n=n) for n in ("one", "two", "twin")]
+    rec = Profile(names, vms=[10])
+    for name in names:
+        rec.hit(name, pid=10)
+    terminal.start("report", "-s", keys, *rec.options(tmp_path))
+    shown = re.findall(r"\[g\] (\S+)", terminal.wait_for(KEYS))
+    assert len(set(shown)) == 3 and all("~" in name for name in shown)
 
 
 @pytest.mark.parametrize("before, coloured", [("", True), ("NO_COLOR=1", False)])

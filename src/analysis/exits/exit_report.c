@@ -9,11 +9,19 @@
 
 static const struct exit_sort_key {
 	const char *name, *column;
+	const char *title; /* of the column that shows it in text, if that could be left out */
 } sort_keys[] = {
-	{ "sample", "count" },	       { "time", "time_ns" },	{ "max_t", "max_ns" },
-	{ "min_t", "min_ns" },	       { "mean_t", "mean_ns" }, { "ev_name", "name" },
-	{ "p50", "p50_ns" },	       { "p99", "p99_ns" },	{ "percent_sample", "count" },
-	{ "percent_time", "time_ns" }, { "busy", "busy_ns" },
+	{ "sample", "count", NULL },
+	{ "time", "time_ns", "Time%" },
+	{ "max_t", "max_ns", "Max Time" },
+	{ "min_t", "min_ns", "Min Time" },
+	{ "mean_t", "mean_ns", "Avg time" },
+	{ "ev_name", "name", NULL },
+	{ "p50", "p50_ns", "p50" },
+	{ "p99", "p99_ns", "p99" },
+	{ "percent_sample", "count", "Samples%" },
+	{ "percent_time", "time_ns", "Time%" },
+	{ "busy", "busy_ns", "Busy" },
 };
 
 struct row_builder {
@@ -225,12 +233,34 @@ static void put_line(struct row_builder *to, const struct ks_exit_line *line)
 			   ks_nested(histogram_table(to->row.table->result, times)));
 }
 
+static void set_priority(struct ks_table *table, const char *title, enum ks_priority priority)
+{
+	KS_VEC_FOR_EACH(column, &table->columns)
+		if (title && column->title && !strcmp(column->title, title))
+			column->priority = priority;
+}
+
+/* The columns of --by exist only where it was given. */
+static void set_priorities(struct ks_table *table, const struct exit_sort_key *key)
+{
+	static const char *const minor[] = { "Samples%", "Min Time", "", "Flags" };
+	static const char *const of_by[] = { "VM",	   "vCPU",	     "Guest pid",
+					     "Guest task", "Guest function", "Cause" };
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(minor); i++)
+		set_priority(table, minor[i], KS_MINOR);
+	for (size_t i = 0; i < KS_ARRAY_LEN(of_by); i++)
+		set_priority(table, of_by[i], KS_ASKED_FOR);
+	set_priority(table, key->title, KS_ASKED_FOR);
+}
+
 static void add_rows(struct row_builder *to, struct ks_section *section)
 {
 	struct ks_table *rows = to->row.table = ks_section_add_table(section, "rows", NULL, 0);
 
 	/* Even an empty table has its columns. */
 	put_line(to, &(struct ks_exit_line){ 0 });
+	set_priorities(rows, find_sort_key(to->view->sort_key));
 	KS_VEC_FOR_EACH(line, &to->lines->list) {
 		put_line(to, line);
 		ks_row_end(&to->row);

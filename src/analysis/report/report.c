@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "analysis/profile/off_cpu.h"
+#include "analysis/report/process_names.h"
 #include "analysis/report/report_rows.h"
 #include "base/text.h"
 #include "perfdata/read/aux_gaps.h"
@@ -132,6 +133,8 @@ static const char *default_keys(const struct ks_report_rows *rows)
 	const struct ks_report_options *options = rows->options;
 	bool any_vm = false, any_host = false, any_guest_task = false, pid_was_reused = false;
 
+	if (rows->scope.level == KS_LEVEL_PROCESSES)
+		return "vm,guest-pid,brief-guest-comm";
 	KS_VEC_FOR_EACH(entry, ks_profile_entries(rows->functions.profile)) {
 		const struct ks_machine *vm = ks_exec_context_vm(entry->ctx);
 
@@ -238,7 +241,8 @@ static void add_table(struct ks_section *section, const struct ks_report_rows *r
 	KS_VEC_FOR_EACH(column, &rows->layout->columns)
 		ks_table_add_column(table, column->column);
 	if (rows->options->show_bar)
-		ks_table_add_column(table, (struct ks_column){ NULL, "Modes", .type = KS_BAR });
+		ks_table_add_column(table, (struct ks_column){ NULL, "Modes", .type = KS_BAR,
+							       .priority = KS_MINOR });
 	/* Graphs are large, so JSON has them only where they were asked for. */
 	if (rows->graphs)
 		ks_table_add_column(table,
@@ -318,6 +322,8 @@ static void add_section(const struct ks_report_rows *rows, const struct ks_attr 
 				   "graphs mark them " KS_CUT_FRAME,
 				   event->cut, ks_percent_of(event->cut, event->samples));
 	add_table(section, rows, event);
+	if (rows->scope.level == KS_LEVEL_PROCESSES)
+		ks_name_processes(section->tables.items[0], rows, attr);
 	if (only_data) {
 		section->heading.len = 0;
 		section->tables.items[0]->not_in_text = true;
@@ -352,14 +358,16 @@ static void tabulate(const struct ks_report_rows *rows)
 					"without that filter lists the names");
 }
 
-/* The upper levels have a row for each VM or vCPU, and tell in which modes it ran. */
+/* The upper levels have a row for each VM, vCPU or process, and tell in which modes it ran. */
 static struct ks_report_options options_at(const struct ks_report_options *options,
 					   enum ks_level level)
 {
 	if (level == KS_LEVEL_ROWS)
 		return *options;
 	return (struct ks_report_options){
-		.sort = level == KS_LEVEL_VMS ? "vm" : "vm,vcpu",
+		.sort = level == KS_LEVEL_VMS	  ? "vm"
+			: level == KS_LEVEL_VCPUS ? "vm,vcpu"
+						  : NULL,
 		.host = options->host,
 		.guest = options->guest,
 		.show_samples = true,

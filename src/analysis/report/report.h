@@ -18,10 +18,10 @@ unsigned int ks_report_details(const struct ks_report_options *options,
 void ks_report_settle(const struct ks_profile *profile, struct ks_report_options *options,
 		      bool host_if_no_guest);
 
-/* Adapts @details for a profile that will be asked about single VMs and vCPUs. */
+/* Adapts @details for a profile that will be asked about single VMs, vCPUs and guest processes. */
 static inline unsigned int ks_details_for_scopes(unsigned int details)
 {
-	return (details | KS_BY_VCPU) & ~(unsigned int)KS_POOL_PROCESSES;
+	return (details | KS_BY_VCPU | KS_BY_GUEST_TASK) & ~(unsigned int)KS_POOL_PROCESSES;
 }
 
 /* Warns of the cut stacks in @result, for a form such as CSV that has no room to state them. */

@@ -68,6 +68,8 @@ static void add_measure(struct layout_builder *builder, const struct measure *me
 		added.column.title = NULL;
 	else if (builder->children && !strcmp(measure->name, "overhead"))
 		added.column.title = "Self";
+	/* A report has only those sums that its options call for. */
+	added.column.priority = KS_ASKED_FOR;
 	layout->sum_count = KS_MAX(layout->sum_count, added.index + 1);
 	KS_VEC_PUSH(&layout->columns, added);
 }
@@ -92,6 +94,7 @@ static void add_key(struct layout_builder *builder, const struct ks_sort_key *ke
 						  key->of_code ? KS_FROM_CODE : KS_FROM_CONTEXT,
 						  first + i };
 
+		added.column.priority = builder->takes_brief_keys ? KS_ORDINARY : KS_ASKED_FOR;
 		if (key->lists_tasks)
 			added.source = KS_FROM_TASKS;
 		/* Two sort keys may give the same field. */

@@ -60,7 +60,8 @@ static bool is_in_scope(const struct ks_report_rows *rows, const struct ks_exec_
 {
 	const struct ks_machine *vm = ks_exec_context_vm(ctx);
 
-	return ks_scope_takes(&rows->scope, vm ? vm->pid : -1, ctx->vcpu);
+	return ks_scope_takes(&rows->scope, vm ? vm->pid : -1, ctx->vcpu) &&
+	       (!rows->scope.is_one_process || ctx->guest_pid == rows->scope.guest_pid);
 }
 
 bool ks_report_rows_show(const struct ks_report_rows *rows, const struct ks_exec_context *ctx)

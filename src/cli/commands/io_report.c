@@ -53,9 +53,10 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	ks_session_run(session);
 	ks_io_tracker_read(report.tracker);
 	if (ks_cli_wants_tui(&args->output))
-		return ks_cli_browse(
-			cli, session,
-			&(struct ks_view){ "io report", KS_LEVEL_ROWS, result_of, &report }, err);
+		return ks_cli_browse(cli, session,
+				     &(struct ks_view){ "io report", KS_LEVEL_ROWS, result_of,
+							.context = &report },
+				     err);
 	return ks_cli_print(cli, &args->output, session,
 			    result_of(&report, &KS_WHOLE_SCOPE(KS_LEVEL_ROWS)));
 }

@@ -141,7 +141,8 @@ static int report_samples(struct ks_cli *cli, const struct report_args *args,
 			  struct ks_session *session, struct ks_error *err)
 {
 	struct summed summed = { .options = report_options(args) };
-	const struct ks_view view = { "report", KS_LEVEL_ROWS, result_for, &summed };
+	const struct ks_view view = { "report", KS_LEVEL_ROWS, result_for, &summed,
+				      .has_processes = true };
 	unsigned int details = ks_report_details(&summed.options, session);
 	bool browses = wants_tui(args);
 

@@ -73,10 +73,10 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		ks_findings_watch(&report.findings, session, &args->filter);
 	ks_session_run(session);
 	if (wanted.for_scopes)
-		return ks_cli_browse(
-			cli, session,
-			&(struct ks_view){ "stat report", KS_LEVEL_ROWS, result_for, &report },
-			err);
+		return ks_cli_browse(cli, session,
+				     &(struct ks_view){ "stat report", KS_LEVEL_ROWS, result_for,
+							.context = &report },
+				     err);
 	return ks_cli_print(cli, &args->output, session,
 			    result_for(&report, &KS_WHOLE_SCOPE(KS_LEVEL_ROWS)));
 }

@@ -4,9 +4,6 @@
 #include "cli/recording.h"
 #include "live/profile_meter.h"
 
-/* A quarter of record's rate, because top is left running and each sample costs a guest an exit. */
-#define DEFAULT_FREQUENCY_HZ 1000
-
 struct top_args {
 	struct ks_record_args record;
 	struct ks_live_args live;
@@ -72,7 +69,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 				  "--csv, but for the shares of children");
 	KS_TRY(ks_cli_fill_plan(cli, &args->record, &meter.plan, err));
 	if (!record->frequency_hz && !record->period)
-		record->frequency_hz = DEFAULT_FREQUENCY_HZ;
+		record->frequency_hz = KS_LIVE_PROFILE_HZ;
 	meter.report.host = record->host;
 	meter.report.guest = record->guest;
 	ks_cli_suit_output(&args->live.output, &meter.report);

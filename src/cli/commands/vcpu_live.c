@@ -18,10 +18,12 @@ static const struct ks_option options[] = {
 static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 {
 	const struct vcpu_live_args *args = parsed;
-	const struct ks_live_command command = { "vcpu live", &ks_vcpu_meter,
+	const struct ks_live_command command = { "vcpu live",
+						 &ks_vcpu_meter,
 						 .filter = &args->filter,
 						 .all_cpus = args->all_cpus,
-						 .no_bpf = args->no_bpf };
+						 .no_bpf = args->no_bpf,
+						 .opens_vm_views = true };
 
 	return ks_cli_live(cli, &args->live, &command, err);
 }
@@ -33,7 +35,7 @@ const struct ks_command ks_cmd_vcpu_live = {
 	.operands = "[[--] COMMAND ...]",
 	.runs_program = true,
 	.examples = {
-		{ "watch every vCPU of this host", "kvmscope vcpu live" },
+		{ "watch every vCPU, and open a VM's exits, profile, devices or tasks", "kvmscope vcpu live" },
 		{ "one VM for ten seconds, and then its totals",
 		  "kvmscope vcpu live --vm web -d 10 -- sleep 10" },
 	},

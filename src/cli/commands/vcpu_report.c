@@ -50,10 +50,10 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	ks_findings_watch(&report.findings, session, &args->filter);
 	KS_TRY(ks_vcpu_read(&report.reading, session, &args->filter, args->interval_ns, err));
 	if (ks_cli_wants_tui(&args->output))
-		return ks_cli_browse(
-			cli, session,
-			&(struct ks_view){ "vcpu report", KS_LEVEL_VCPUS, result_of, &report },
-			err);
+		return ks_cli_browse(cli, session,
+				     &(struct ks_view){ "vcpu report", KS_LEVEL_VCPUS, result_of,
+							.context = &report },
+				     err);
 	return ks_cli_print(cli, &args->output, session,
 			    result_of(&report, &KS_WHOLE_SCOPE(KS_LEVEL_VCPUS)));
 }
