@@ -4,14 +4,14 @@ import subprocess
 import sys
 from typing import Dict
 
-from . import guest_stacks, guest_symbols, jit, live
+from . import growth, guest_stacks, guest_symbols, jit, live
 from .cases import CASES, Case
 from .inputs import BUILD, CACHE, CHECKOUT, SCRATCH
 from .runs import Runs
 
 # Cases that measure something else than one command line of both tools.
 OTHER_CASES = {"guest-symbols": guest_symbols.measure, "live": live.measure,
-               "guest-stacks": guest_stacks.measure, "jit": jit.measure}
+               "guest-stacks": guest_stacks.measure, "jit": jit.measure, **growth.CASES}
 
 
 def find_perfs() -> Dict[str, str]:

@@ -1,6 +1,7 @@
 """Generates the recordings of a large host. They are seeded, and never repeat themselves."""
 import ctypes
 import heapq
+import os
 import random
 import struct
 from pathlib import Path
@@ -173,3 +174,17 @@ def stacks(path: Path, count: int) -> None:
 
 def kallsyms(path: Path, text: int) -> None:
     path.write_text(writer.kallsyms(text, [f"function_{n}" for n in range(FUNCTIONS)], TEXT_BYTES))
+
+
+def guestmount(folder: Path, count: int) -> None:
+    """So many guests' kallsyms, all of one kernel, and a perf.data with a sample of each guest."""
+    rec = writer.Recording()
+    event = rec.event()
+    folder.mkdir()
+    kallsyms(folder / "kallsyms", GUEST_TEXT)
+    for pid in map(_pid, range(0, count * VCPUS_PER_VM, VCPUS_PER_VM)):
+        (folder / f"{pid}/proc").mkdir(parents=True)
+        os.link(folder / "kallsyms", folder / f"{pid}/proc/kallsyms")
+        rec.kernel(pid, GUEST_TEXT, TEXT_BYTES)
+        rec.sample(event, pid, pid, ip=GUEST_TEXT + FUNCTION_BYTES, mode=writer.GUEST_KERNEL)
+    rec.save(folder, "perf.data")

@@ -1,4 +1,5 @@
 """The times and the peak memory of one command line."""
+import resource
 import statistics
 import subprocess
 import tempfile
@@ -12,10 +13,16 @@ from .inputs import SCRATCH
 PATIENCE_S = 30
 
 
+def _children_cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 @dataclass
 class Runs:
     argv: List[str]
     seconds: List[float] = field(default_factory=list)
+    cpu_seconds: List[float] = field(default_factory=list)
     peak_kib: int = 0
     failure: Optional[str] = None
 
@@ -24,11 +31,12 @@ class Runs:
             return
         # GNU time is the parent, since a child's peak starts at that of whatever forked it.
         with tempfile.NamedTemporaryFile("r") as peak:
-            start = time.perf_counter()
+            start, cpu_before = time.perf_counter(), _children_cpu_seconds()
             done = subprocess.run(["/usr/bin/time", "-f", "%M", "-o", peak.name, *self.argv],
                                   stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
                                   stderr=subprocess.PIPE, text=True)
             self.seconds.append(time.perf_counter() - start)
+            self.cpu_seconds.append(_children_cpu_seconds() - cpu_before)
             SCRATCH.unlink(missing_ok=True)
             if done.returncode:
                 self.failure = f"exit status {done.returncode}: {done.stderr.strip()[-200:]}"
