@@ -58,7 +58,7 @@ void ks_sweep_keep_machine(struct ks_sweep *sweep, const struct ks_machine *mach
 
 static void keep_mapped(struct ks_sweep *sweep, const struct ks_maps *maps)
 {
-	KS_VEC_FOR_EACH(mapping, maps)
+	KS_MAPS_FOR_EACH(mapping, maps)
 		ks_sweep_keep_dso(sweep, mapping->dso);
 }
 
@@ -158,7 +158,7 @@ static void narrow(struct ks_map *map, const struct ks_map *set)
 static void unlink_loads(struct ks_sweep *sweep, struct ks_kernel *kernel)
 {
 	KS_VEC_KEEP(load, &kernel->loads, has(&sweep->kept, *load));
-	KS_VEC_FOR_EACH(first, &kernel->first_loads)
+	KS_MAPS_FOR_EACH(first, &kernel->first_loads)
 		if (!has(&sweep->kept, first->dso))
 			first->dso = kernel->dso;
 	narrow(&kernel->alike_loads, &sweep->kept);

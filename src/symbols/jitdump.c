@@ -14,8 +14,6 @@ enum { CODE_LOAD, CODE_MOVE };
 #define MAX_FILE_BYTES ((uint64_t)16 << 30)
 #define MAX_FUNCTION_BYTES ((uint64_t)64 << 20)
 #define MAX_NAME_BYTES 4096
-/* A move costs its reader time by the size of the code, but the file only one small record. */
-#define MAX_MOVED_BYTES ((uint64_t)64 << 30)
 #define WINDOW_BYTES ((size_t)64 << 10)
 /* This covers a function's symbol, and its entry among the indexes. */
 #define FUNCTION_MEMORY 96
@@ -29,7 +27,6 @@ struct reader {
 
 	struct ks_map by_index; /* the latest load of each code_index */
 	struct ks_arena arena;
-	uint64_t moved_bytes;
 	bool is_unordered;
 };
 
@@ -154,7 +151,6 @@ static bool read_move(struct reader *reader, struct ks_jit_change change, struct
 		return !body.failed && !size;
 	change.offset = function->start;
 	change.size = function->size;
-	reader->moved_bytes += change.size;
 	return add_change(reader, &change);
 }
 
@@ -189,7 +185,7 @@ static void read_records(struct reader *reader, size_t max_memory)
 			ks_error_set(&dump->damage, -EBADMSG, at, "it is cut short or corrupt");
 			return;
 		}
-		if (dump->memory > max_memory || reader->moved_bytes > MAX_MOVED_BYTES) {
+		if (dump->memory > max_memory) {
 			ks_error_set(&dump->damage, -E2BIG, at,
 				     "it has too many functions or moves");
 			return;

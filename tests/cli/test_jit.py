@@ -12,7 +12,7 @@ from support.parsed import TIME_CONV, Parsed
 from support.recording import MMAP2
 from support.tool import KVMSCOPE, as_json, kvmscope, perf, samples_by, write
 
-A, B, C = HEAP + 0x100, HEAP + 0xfff0, HEAP + 0x40000  # B lies across a granule's edge
+A, B, C = HEAP + 0x100, HEAP + 0xfff0, HEAP + 0x40000
 EXEC = 1 << 13
 
 

@@ -57,8 +57,8 @@ static size_t left_after(const char *path, uint64_t records)
 	assert_ptr_equal(ks_kernel_code_at(kernel, MODULES, 0), module);
 	assert_string_equal(ks_kernel_code_at(kernel, MODULES + 2 * records * PAGE, 0)->path, path);
 
-	size_t objects = machines->dsos.len + kernel->loads.len + kernel->modules.len +
-			 kernel->first_loads.len;
+	size_t objects = machines->dsos.len + kernel->loads.len + kernel->modules.count +
+			 kernel->first_loads.count;
 
 	ks_machines_free(machines);
 	return objects;

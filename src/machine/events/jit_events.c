@@ -8,7 +8,6 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "machine/model/jit.h"
-#include "machine/model/jit_maps.h"
 #include "machine/names/loaders.h"
 #include "symbols/jit_image.h"
 
@@ -16,7 +15,7 @@
 #define MAX_LOG_MEMORY ((size_t)1 << 30)
 /* A compiler maps its file when it creates it, so no function is much older than the marker. */
 #define MAX_LEAD_NS (60 * KS_NS_PER_S)
-#define MAX_OVERLAID_BYTES (4 * KS_JIT_GRANULE_BYTES)
+#define MAX_OVERLAID_BYTES ((uint64_t)256 << 10)
 
 void ks_jit_take_time_conv(struct ks_machines *machines, const struct ks_event *ev)
 {

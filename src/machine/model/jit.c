@@ -1,11 +1,11 @@
 #include "machine/model/jit.h"
 
 #include "base/text.h"
-#include "machine/model/jit_maps.h"
 
 /* A process has several if it holds several JIT compilers. */
 #define MAX_LOGS 4
-#define MAX_MAP_MEMORY ((size_t)1 << 30)
+/* This is for all processes together, and takes about 1 GiB. */
+#define MAX_MAPPINGS ((size_t)16 << 20)
 
 struct replay {
 	const struct ks_jit_log *log;
@@ -15,7 +15,7 @@ struct replay {
 
 struct ks_jit_process {
 	int32_t pid;
-	struct ks_jit_maps maps;
+	struct ks_maps maps;
 	struct replay replays[MAX_LOGS];
 	size_t replay_count;
 	uint64_t due_ns; /* of the next change; UINT64_MAX if none is left */
@@ -41,7 +41,7 @@ void ks_jit_free(struct ks_jit *jit)
 	}
 	ks_map_fini(&jit->logs);
 	KS_VEC_FOR_EACH(process, &jit->processes) {
-		ks_jit_maps_fini(&(*process)->maps);
+		ks_maps_fini(&(*process)->maps);
 		free(*process);
 	}
 	free(jit->processes.items);
@@ -65,16 +65,16 @@ static struct ks_jit_process *state_of(struct ks_machines *machines, struct ks_p
 /* Drops all code of @state. Leaving it as it was would give later samples the wrong names. */
 static void stop(struct ks_jit *jit, struct ks_jit_process *state)
 {
-	jit->map_memory -= state->maps.memory;
-	ks_jit_maps_fini(&state->maps);
+	jit->mappings -= state->maps.count;
+	ks_maps_fini(&state->maps);
 	state->replay_count = 0;
 	state->due_ns = UINT64_MAX;
 }
 
 static void account(struct ks_machines *machines, struct ks_jit_process *state, size_t before)
 {
-	machines->jit->map_memory += state->maps.memory - before;
-	if (machines->jit->map_memory <= MAX_MAP_MEMORY)
+	machines->jit->mappings += state->maps.count - before;
+	if (machines->jit->mappings <= MAX_MAPPINGS)
 		return;
 	ks_warn(machines->notes,
 		"too much code of JIT compilers is in use at once; that of process %d gets no "
@@ -86,14 +86,14 @@ static void account(struct ks_machines *machines, struct ks_jit_process *state, 
 static void insert(const struct ks_jit *jit, struct ks_jit_process *state, uint64_t time_ns,
 		   struct ks_mapping mapping)
 {
-	ks_jit_maps_insert(&state->maps, mapping);
+	ks_maps_insert(&state->maps, mapping);
 	if (jit->watcher.on_code)
 		jit->watcher.on_code(jit->watcher.context, state->pid, time_ns, mapping);
 }
 
 static bool is_placed(const struct ks_jit_process *state, const struct ks_mapping *function)
 {
-	const struct ks_mapping *found = ks_jit_maps_find(&state->maps, function->start);
+	const struct ks_mapping *found = ks_maps_find(&state->maps, function->start);
 
 	return found && found->dso == function->dso &&
 	       found->offset + (function->start - found->start) == function->offset;
@@ -110,7 +110,7 @@ static void apply(const struct ks_jit *jit, struct ks_jit_process *state,
 	if (!log->is_timed) {
 		if (is_placed(state, &now))
 			return;
-		if (ks_jit_maps_overlap(&state->maps, now.start, now.end))
+		if (ks_maps_overlap(&state->maps, now.start, now.end))
 			now.offset = KS_JIT_NO_CODE;
 	} else if (change->old_address && is_placed(state, &before)) {
 		before.offset = KS_JIT_NO_CODE;
@@ -150,12 +150,12 @@ static void advance(struct ks_machines *machines, struct ks_jit_process *state, 
 				    state->due_ns <= time_ns;) {
 		const struct ks_jit_change *change =
 			&replay->log->dump.changes.items[replay->next++];
-		size_t memory = state->maps.memory;
+		size_t before = state->maps.count;
 
 		if (change->pid != replay->pid)
 			continue;
 		apply(machines->jit, state, replay->log, change);
-		account(machines, state, memory);
+		account(machines, state, before);
 	}
 }
 
@@ -210,10 +210,10 @@ void ks_jit_place(struct ks_machines *machines, struct ks_process *process,
 		  struct ks_mapping mapping)
 {
 	struct ks_jit_process *state = state_of(machines, process);
-	size_t memory = state->maps.memory;
+	size_t before = state->maps.count;
 
-	ks_jit_maps_insert(&state->maps, mapping);
-	account(machines, state, memory);
+	ks_maps_insert(&state->maps, mapping);
+	account(machines, state, before);
 }
 
 bool ks_jit_is_scratch(const char *path)
@@ -230,7 +230,7 @@ const struct ks_mapping *ks_jit_find(struct ks_machines *machines, struct ks_pro
 
 	advance(machines, state, time_ns);
 
-	const struct ks_mapping *function = ks_jit_maps_find(&state->maps, address);
+	const struct ks_mapping *function = ks_maps_find(&state->maps, address);
 
 	if (function && function->offset < KS_JIT_NO_CODE)
 		return function;
@@ -241,7 +241,7 @@ const struct ks_mapping *ks_jit_find(struct ks_machines *machines, struct ks_pro
 
 bool ks_jit_overlaps(const struct ks_process *process, uint64_t start, uint64_t end)
 {
-	return ks_jit_maps_overlap(&process->jit->maps, start, end);
+	return ks_maps_overlap(&process->jit->maps, start, end);
 }
 
 void ks_jit_apply_mapping(struct ks_machines *machines, struct ks_process *process,
@@ -254,10 +254,11 @@ void ks_jit_apply_mapping(struct ks_machines *machines, struct ks_process *proce
 	if (ks_jit_is_scratch(mapping->dso->path))
 		return;
 
-	size_t memory = state->maps.memory;
+	size_t before = state->maps.count;
 
-	ks_jit_maps_clear(&state->maps, mapping->start, mapping->end);
-	account(machines, state, memory);
+	ks_maps_insert(&state->maps,
+		       (struct ks_mapping){ mapping->start, mapping->end, .dso = NULL });
+	account(machines, state, before);
 }
 
 void ks_jit_inherit(struct ks_machines *machines, struct ks_process *child,
@@ -266,7 +267,7 @@ void ks_jit_inherit(struct ks_machines *machines, struct ks_process *child,
 	struct ks_jit_process *from = parent->jit, *to = state_of(machines, child);
 
 	advance(machines, from, time_ns);
-	ks_jit_maps_copy(&to->maps, &from->maps);
+	ks_maps_copy(&to->maps, &from->maps);
 	to->warning = from->warning;
 	for (; to->replay_count < from->replay_count; to->replay_count++) {
 		to->replays[to->replay_count] = from->replays[to->replay_count];

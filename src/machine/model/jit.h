@@ -38,7 +38,7 @@ struct ks_jit {
 	/* The rest belongs to jit.c. */
 	KS_VEC(struct ks_jit_process *) processes, unfinished;
 	uint64_t due_ns; /* none of @unfinished has an earlier change left */
-	size_t map_memory;
+	size_t mappings; /* of all processes */
 };
 
 /* Returns machines->jit, which is created if there is none. */

@@ -141,16 +141,15 @@ void ks_kernel_drop_symbols(struct ks_kernel *kernel)
 void ks_process_inherit(struct ks_machines *machines, struct ks_process *child,
 			const struct ks_process *parent)
 {
-	if (machines->inherited_mappings + parent->maps.len > MAX_INHERITED_MAPPINGS) {
+	if (machines->inherited_mappings + parent->maps.count > MAX_INHERITED_MAPPINGS) {
 		ks_warn(machines->notes,
 			"processes inherit more than %zu mappings at once; the code of further "
 			"ones gets no names",
 			MAX_INHERITED_MAPPINGS);
 		return;
 	}
-	child->maps.items =
-		ks_memdup(parent->maps.items, parent->maps.len * sizeof(struct ks_mapping));
-	child->inherited = child->maps.len = child->maps.cap = parent->maps.len;
+	ks_maps_copy(&child->maps, &parent->maps);
+	child->inherited = parent->maps.count;
 	machines->inherited_mappings += child->inherited;
 }
 

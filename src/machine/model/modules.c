@@ -83,9 +83,9 @@ static void displace(const struct ks_machines *machines, struct ks_kernel *kerne
 {
 	const struct ks_maps *maps = &kernel->modules;
 
-	for (size_t at = ks_maps_first_ending_after(maps, load->start);
-	     at < maps->len && maps->items[at].start < load->end; at++) {
-		struct ks_dso *old = maps->items[at].dso;
+	for (const struct ks_mapping *at = ks_maps_first_ending_after(maps, load->start);
+	     at && at->start < load->end; at = ks_maps_first_ending_after(maps, at->end)) {
+		struct ks_dso *old = at->dso;
 
 		if (old->kind != KS_DSO_MODULE || old == kernel->unknown || old->gone_ns)
 			continue;
@@ -110,14 +110,9 @@ static void mark_unknown(struct ks_machines *machines, struct ks_machine *machin
 	struct ks_kernel *kernel = &machine->kernel;
 	struct ks_maps *maps = &kernel->modules;
 
-	if (maps->len >= MAX_EXACT_RANGES) {
-		size_t first = ks_maps_first_ending_after(maps, start);
-		size_t last = ks_maps_first_ending_after(maps, end);
-		const struct ks_mapping *here = ks_maps_find(maps, start);
-		const struct ks_mapping *below = here && here->start < start ? here
-						 : first ? &maps->items[first - 1]
-							 : NULL;
-		const struct ks_mapping *above = last < maps->len ? &maps->items[last] : NULL;
+	if (maps->count >= MAX_EXACT_RANGES) {
+		const struct ks_mapping *below = ks_maps_last_starting_before(maps, start);
+		const struct ks_mapping *above = ks_maps_first_ending_after(maps, end);
 
 		if (below && below->dso == unknown && is_clear_of_image(kernel, below->start, end))
 			start = below->start;
@@ -139,7 +134,7 @@ static bool forget_oldest_load(struct ks_machines *machines, struct ks_machine *
 	const char *bpf = ks_pool_string(&machines->strings, "[bpf]");
 	const struct ks_mapping *oldest = NULL;
 
-	KS_VEC_FOR_EACH(mapping, &machine->kernel.modules)
+	KS_MAPS_FOR_EACH(mapping, &machine->kernel.modules)
 		if (mapping->dso->loaded_ns &&
 		    (!oldest || is_staler(mapping->dso, oldest->dso, bpf)))
 			oldest = mapping;
@@ -152,7 +147,7 @@ static bool forget_oldest_load(struct ks_machines *machines, struct ks_machine *
 static void claim_earlier_samples(struct ks_kernel *kernel, const struct ks_module_load *load,
 				  struct ks_dso *dso)
 {
-	if (kernel->first_loads.len >= MAX_FIRST_LOADS)
+	if (kernel->first_loads.count >= MAX_FIRST_LOADS)
 		return;
 	if (dso != kernel->dso && had_earlier_samples(kernel, load))
 		dso = kernel->dso;
@@ -176,7 +171,7 @@ struct ks_dso *ks_machine_load_module(struct ks_machines *machines, struct ks_ma
 		return dso;
 	}
 	while (machines->is_live && machine != machines->host &&
-	       kernel->modules.len >= MAX_LIVE_RANGES && forget_oldest_load(machines, machine))
+	       kernel->modules.count >= MAX_LIVE_RANGES && forget_oldest_load(machines, machine))
 		;
 
 	/* From Linux 6.4 a listed size sums scattered parts, so it can overlap the next module. */
@@ -200,9 +195,14 @@ struct ks_dso *ks_machine_load_module(struct ks_machines *machines, struct ks_ma
 
 static void keep_timed_loads(const struct ks_kernel *kernel, struct ks_maps *maps)
 {
-	KS_VEC_KEEP(mapping, maps,
-		    mapping->dso->kind != KS_DSO_MODULE || mapping->dso->loaded_ns ||
-			    mapping->dso == kernel->unknown);
+	struct ks_maps kept = { 0 };
+
+	KS_MAPS_FOR_EACH(mapping, maps)
+		if (mapping->dso->kind != KS_DSO_MODULE || mapping->dso->loaded_ns ||
+		    mapping->dso == kernel->unknown)
+			ks_maps_insert(&kept, *mapping);
+	ks_maps_fini(maps);
+	*maps = kept;
 }
 
 void ks_kernel_forget_listed_modules(struct ks_kernel *kernel)
@@ -229,7 +229,7 @@ void ks_machine_inherit_kernel(struct ks_machines *machines, struct ks_machine *
 	kernel->anchor_address = model->kernel.anchor_address;
 	kernel->end = model->kernel.end;
 	kernel->dso->name = model->kernel.dso->name;
-	KS_VEC_FOR_EACH(module, &model->kernel.modules)
+	KS_MAPS_FOR_EACH(module, &model->kernel.modules)
 		ks_machine_load_module(machines, vm,
 				       (struct ks_module_load){ module->dso->path, NULL,
 								module->start, module->end, 0 });

@@ -237,11 +237,11 @@ void ks_finish_kernel_symbols(struct ks_machines *machines, struct ks_machine *m
 							    ? &machines->host_files
 							    : &machines->guest_files);
 	/* Modules that the recording describes take precedence over the list. */
-	KS_VEC_FOR_EACH(mapping, &kernel->modules)
+	KS_MAPS_FOR_EACH(mapping, &kernel->modules)
 		if (mapping->dso->kind == KS_DSO_MODULE)
 			return;
 	for (char *rest = list;
-	     kernel->modules.len < MAX_MODULES && ks_modules_next(&rest, &module);) {
+	     kernel->modules.count < MAX_MODULES && ks_modules_next(&rest, &module);) {
 		KS_AUTO_FREE char *name = ks_format("[%s]", module.name);
 
 		ks_machine_load_module(machines, machine,

@@ -172,7 +172,7 @@ static const char *module_name(struct ks_machines *machines, const struct ks_ker
 
 static bool is_mapped(const struct ks_kernel *kernel, const char *module)
 {
-	KS_VEC_FOR_EACH(mapping, &kernel->modules)
+	KS_MAPS_FOR_EACH(mapping, &kernel->modules)
 		if (mapping->dso->name == module)
 			return true;
 	return false;

@@ -93,9 +93,10 @@ static struct ks_registers registers_of(const struct ks_abi *abi, const struct k
 /* arm64 signs a return address in the bits above those of the process's addresses. */
 static uint64_t address_mask(const struct ks_abi *abi, const struct ks_maps *maps)
 {
-	if (abi->link == KS_NO_REGISTER || !maps->len)
+	if (abi->link == KS_NO_REGISTER || !maps->count)
 		return UINT64_MAX;
-	return UINT64_MAX >> __builtin_clzll((maps->items[maps->len - 1].end - 1) | 1);
+	return UINT64_MAX >>
+	       __builtin_clzll((ks_maps_last_starting_before(maps, UINT64_MAX)->end - 1) | 1);
 }
 
 /* Returns how many frames there are, which is 0 if the registers are of no use. */
