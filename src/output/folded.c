@@ -5,35 +5,50 @@
 #include "base/text.h"
 #include "result/flame.h"
 
-static void put_name(struct ks_buf *line, const char *name)
-{
-	KS_SCOPED(ks_buf) safe = { 0 };
+struct folding {
+	FILE *out;
+	struct ks_buf line, safe;
+	KS_VEC(size_t) lengths; /* of the line, up to the frame at each depth */
+};
 
-	for (const char *at = ks_text_printable(&safe, name); *at; at++) {
+static void put_name(struct folding *folding, const char *name)
+{
+	struct ks_buf *line = &folding->line;
+
+	folding->safe.len = 0;
+	for (const char *at = ks_text_printable(&folding->safe, name); *at;) {
 		/* Readers take a line that starts with '#' for a comment. */
-		if (*at == ';' || (*at == '#' && !line->len))
-			ks_buf_format(line, "\\x%02x", *at);
+		size_t plain = *at == '#' && !line->len ? 0 : strcspn(at, ";");
+
+		if (plain)
+			ks_buf_put(line, at, plain);
 		else
-			ks_buf_u8(line, (uint8_t)*at);
+			ks_buf_format(line, "\\x%02x", *at);
+		at += plain ?: 1;
 	}
+}
+
+static bool put_node(void *context, const struct ks_flame_node *node)
+{
+	struct folding *folding = context;
+
+	folding->line.len = node->depth ? folding->lengths.items[node->depth - 1] : 0;
+	if (node->depth)
+		ks_buf_u8(&folding->line, ';');
+	put_name(folding, node->name);
+	folding->lengths.len = node->depth;
+	KS_VEC_PUSH(&folding->lengths, folding->line.len);
+	if (node->self)
+		fprintf(folding->out, "%s %" PRIu64 "\n", ks_buf_text(&folding->line), node->self);
+	return true;
 }
 
 void ks_render_folded(FILE *out, const struct ks_stacks *stacks)
 {
-	KS_SCOPED(ks_flame) flame = { 0 };
-	KS_SCOPED(ks_buf) line = { 0 };
+	struct folding folding = { .out = out };
 
-	ks_flame_init(&flame, stacks, SIZE_MAX, 1);
-
-	KS_AUTO_FREE size_t *length_at_depth = ks_calloc(flame.levels + 1, sizeof(size_t));
-
-	KS_VEC_FOR_EACH(node, &flame.nodes) {
-		line.len = length_at_depth[node->depth];
-		if (node->depth)
-			ks_buf_u8(&line, ';');
-		put_name(&line, node->name);
-		length_at_depth[node->depth + 1] = line.len;
-		if (node->self)
-			fprintf(out, "%s %" PRIu64 "\n", ks_buf_text(&line), node->self);
-	}
+	ks_flame_visit(stacks, put_node, &folding);
+	ks_buf_fini(&folding.line);
+	ks_buf_fini(&folding.safe);
+	free(folding.lengths.items);
 }

@@ -26,3 +26,9 @@ struct ks_flame {
 void ks_flame_init(struct ks_flame *flame, const struct ks_stacks *stacks, size_t max_nodes,
 		   uint64_t min_samples);
 void ks_flame_fini(struct ks_flame *flame);
+
+/* Returns whether it wants further nodes. */
+typedef bool ks_flame_visit_fn(void *context, const struct ks_flame_node *node);
+
+/* Visits every node that has samples, in the order of a flame's nodes, and keeps none. */
+void ks_flame_visit(const struct ks_stacks *stacks, ks_flame_visit_fn *visit, void *context);
