@@ -25,22 +25,30 @@ uint64_t ks_histogram_bucket_start(uint32_t bucket)
 	return (uint64_t)(bucket - shift * OCTAVE) << shift;
 }
 
+struct ks_histogram_buckets ks_histogram_buckets(const struct ks_histogram *hist)
+{
+	if (!hist->len && hist->count == 1)
+		return (struct ks_histogram_buckets){ ks_histogram_bucket(hist->min), 1,
+						      &hist->count };
+	return (struct ks_histogram_buckets){ hist->first, hist->len, hist->buckets };
+}
+
 void ks_histogram_cover(struct ks_histogram *hist, uint32_t bucket)
 {
+	struct ks_histogram_buckets old = ks_histogram_buckets(hist);
 	uint32_t first = bucket / OCTAVE * OCTAVE, end = first + OCTAVE;
 
-	if (hist->len) {
-		first = KS_MIN(first, hist->first);
-		end = KS_MAX(end, hist->first + hist->len);
+	if (old.len) {
+		first = KS_MIN(first, old.first / OCTAVE * OCTAVE);
+		end = KS_MAX(end, (old.first + old.len + OCTAVE - 1) / OCTAVE * OCTAVE);
 	}
 	if (end - first == hist->len)
 		return;
 
 	uint64_t *buckets = ks_calloc(end - first, sizeof(*buckets));
 
-	if (hist->len)
-		memcpy(buckets + (hist->first - first), hist->buckets,
-		       hist->len * sizeof(*buckets));
+	if (old.len)
+		memcpy(buckets + (old.first - first), old.counts, old.len * sizeof(*buckets));
 	free(hist->buckets);
 	hist->buckets = buckets;
 	hist->first = first;
@@ -51,12 +59,15 @@ void ks_histogram_merge(struct ks_histogram *into, const struct ks_histogram *fr
 {
 	if (!from->count)
 		return;
-	if (from->len) {
-		ks_histogram_cover(into, from->first);
-		ks_histogram_cover(into, from->first + from->len - 1);
+
+	struct ks_histogram_buckets more = ks_histogram_buckets(from);
+
+	if (more.len && (from->len || into->len || into->count)) {
+		ks_histogram_cover(into, more.first);
+		ks_histogram_cover(into, more.first + more.len - 1);
+		for (uint32_t i = 0; i < more.len; i++)
+			into->buckets[more.first - into->first + i] += more.counts[i];
 	}
-	for (uint32_t i = 0; i < from->len; i++)
-		into->buckets[from->first - into->first + i] += from->buckets[i];
 	into->min = into->count ? KS_MIN(into->min, from->min) : from->min;
 	into->max = KS_MAX(into->max, from->max);
 	into->count += from->count;

@@ -1,7 +1,8 @@
 /*
  * histogram.h - the distribution of a duration: exact count, sum and extremes, and percentiles
  * within 1.6%. Each power of two has 32 buckets, and only the span in use takes memory.
- * All zeroes is an empty histogram.
+ * A single value takes none, since most rows of a large table have only one. All zeroes is an empty
+ * histogram.
  */
 #pragma once
 #include "base/compiler.h"
@@ -28,6 +29,14 @@ static inline uint32_t ks_histogram_bucket(uint64_t value)
 /* Returns the smallest value that falls in @bucket. */
 uint64_t ks_histogram_bucket_start(uint32_t bucket);
 
+struct ks_histogram_buckets {
+	uint32_t first, len;
+	const uint64_t *counts; /* valid until the histogram changes */
+};
+
+/* Returns the buckets in use, also of a histogram of a single value. */
+struct ks_histogram_buckets ks_histogram_buckets(const struct ks_histogram *hist);
+
 /* Grows the histogram until it includes @bucket. */
 void ks_histogram_cover(struct ks_histogram *hist, uint32_t bucket);
 
@@ -35,9 +44,10 @@ static inline void ks_histogram_add(struct ks_histogram *hist, uint64_t value)
 {
 	uint32_t bucket = ks_histogram_bucket(value);
 
-	if (KS_UNLIKELY(bucket - hist->first >= hist->len))
+	if (KS_UNLIKELY(bucket - hist->first >= hist->len) && hist->count)
 		ks_histogram_cover(hist, bucket);
-	hist->buckets[bucket - hist->first]++;
+	if (KS_LIKELY(bucket - hist->first < hist->len))
+		hist->buckets[bucket - hist->first]++;
 	hist->min = !hist->count || value < hist->min ? value : hist->min;
 	hist->max = KS_MAX(hist->max, value);
 	hist->count++;

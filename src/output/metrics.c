@@ -19,12 +19,13 @@ static const struct {
 
 void ks_metric_histogram_add(struct ks_metric_histogram *sum, const struct ks_histogram *more)
 {
+	struct ks_histogram_buckets fine = ks_histogram_buckets(more);
 	size_t into = 0;
 
-	for (uint32_t i = 0; i < more->len; i++) {
-		while (ks_histogram_bucket_start(more->first + i) >= buckets[into].limit_ns)
+	for (uint32_t i = 0; i < fine.len; i++) {
+		while (ks_histogram_bucket_start(fine.first + i) >= buckets[into].limit_ns)
 			into++;
-		sum->counts[into] += more->buckets[i];
+		sum->counts[into] += fine.counts[i];
 	}
 	sum->sum_ns += more->sum;
 }

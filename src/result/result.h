@@ -42,9 +42,8 @@ struct ks_bar {
 	uint64_t amounts[];
 };
 
-/* All zeroes is "unknown". */
+/* All zeroes is "unknown". It is packed, since cells make up most of a large result's memory. */
 struct ks_cell {
-	bool known;
 	union {
 		uint64_t number;
 		int64_t id;
@@ -54,7 +53,8 @@ struct ks_cell {
 		const struct ks_bar *bar;
 		const struct ks_tree *tree;
 	};
-};
+	bool known;
+} __attribute__((packed));
 
 /* Which columns give way where a terminal is too narrow for all. */
 enum ks_priority { KS_ORDINARY, KS_MINOR, KS_ASKED_FOR };

@@ -65,6 +65,30 @@ TEST(percentiles_are_within_two_percent)
 	}
 }
 
+TEST(a_single_value_has_a_bucket_but_takes_no_memory)
+{
+	KS_SCOPED(ks_histogram) one = { 0 };
+	KS_SCOPED(ks_histogram) sum = { 0 };
+
+	ks_histogram_add(&one, 1000);
+	ks_histogram_merge(&sum, &one);
+	assert_null(one.buckets);
+	assert_null(sum.buckets);
+
+	struct ks_histogram_buckets buckets = ks_histogram_buckets(&sum);
+
+	assert_int_equal(buckets.first, ks_histogram_bucket(1000));
+	assert_int_equal(buckets.len, 1);
+	assert_int_equal(buckets.counts[0], 1);
+
+	ks_histogram_merge(&sum, &one);
+	ks_histogram_add(&one, 5);
+	ks_histogram_merge(&sum, &one);
+	buckets = ks_histogram_buckets(&sum);
+	assert_int_equal(buckets.counts[ks_histogram_bucket(1000) - buckets.first], 3);
+	assert_int_equal(buckets.counts[ks_histogram_bucket(5) - buckets.first], 1);
+}
+
 TEST(cursor_stays_failed)
 {
 	struct ks_cursor cur = ks_cursor_over("\x01\x02\x03", 3, !KS_HOST_IS_BIG_ENDIAN);
@@ -99,6 +123,7 @@ int main(void)
 		cmocka_unit_test(map_behaves_as_an_array),
 		cmocka_unit_test(interner_numbers_keys_by_first_use),
 		cmocka_unit_test(percentiles_are_within_two_percent),
+		cmocka_unit_test(a_single_value_has_a_bucket_but_takes_no_memory),
 		cmocka_unit_test(cursor_stays_failed),
 		cmocka_unit_test(cursor_refuses_a_count_that_wraps),
 		cmocka_unit_test(text_is_made_printable),

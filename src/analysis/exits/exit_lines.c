@@ -132,6 +132,8 @@ void ks_exit_lines_gather(struct ks_exit_lines *lines, const struct ks_exit_tabl
 			add_tally(lines, line, table->kind, model.key, tally);
 		}
 	}
+	/* The rows need its memory next. */
+	ks_interner_fini(&lines->index);
 }
 
 void ks_exit_lines_fini(struct ks_exit_lines *lines)

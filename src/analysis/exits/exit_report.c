@@ -189,12 +189,13 @@ static struct ks_table *histogram_table(struct ks_result *result, const struct k
 		{ NULL, "", .type = KS_TEXT },
 	};
 	struct ks_table *table = ks_result_new_table(result, columns, KS_ARRAY_LEN(columns));
+	struct ks_histogram_buckets buckets = ks_histogram_buckets(times);
 	uint64_t counts[OCTAVES] = { 0 }, largest = 0;
 
-	for (uint32_t i = 0; i < times->len; i++) {
-		uint64_t *count = &counts[octave_of(ks_histogram_bucket_start(times->first + i))];
+	for (uint32_t i = 0; i < buckets.len; i++) {
+		uint64_t *count = &counts[octave_of(ks_histogram_bucket_start(buckets.first + i))];
 
-		*count += times->buckets[i];
+		*count += buckets.counts[i];
 		largest = KS_MAX(largest, *count);
 	}
 	for (size_t i = octave_of(times->min); largest && i < OCTAVES && i <= octave_of(times->max);
