@@ -42,7 +42,20 @@ void ks_io_reading_fini(struct ks_io_reading *reading)
 	}
 	free(reading->vms.items);
 	ks_map_fini(&reading->by_identity);
+	ks_map_fini(&reading->by_pid);
 	*reading = (struct ks_io_reading){ 0 };
+}
+
+const struct ks_io_vm *ks_io_reading_find(const struct ks_io_reading *reading, const char *name,
+					  int32_t pid)
+{
+	const struct ks_io_vm *found = NULL;
+
+	for (const struct ks_io_vm *vm = ks_map_get(&reading->by_pid, (uint32_t)pid); vm;
+	     vm = vm->earlier)
+		if (!strcmp(vm->name, name))
+			found = vm;
+	return found;
 }
 
 struct ks_io_vm *ks_io_reading_vm(struct ks_io_reading *reading, const char *name, int32_t pid,
@@ -54,6 +67,8 @@ struct ks_io_vm *ks_io_reading_vm(struct ks_io_reading *reading, const char *nam
 	if (!vm) {
 		vm = KS_NEW(struct ks_io_vm);
 		*vm = (struct ks_io_vm){ .pid = pid, .start_ns = start_ns };
+		vm->earlier = ks_map_get(&reading->by_pid, (uint32_t)pid);
+		ks_map_put(&reading->by_pid, (uint32_t)pid, vm);
 		KS_VEC_PUSH(&reading->vms, vm);
 		ks_map_put(&reading->by_identity, identity, vm);
 	}

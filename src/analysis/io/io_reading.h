@@ -58,12 +58,14 @@ struct ks_io_vm {
 	bool is_left_out; /* by the filter */
 	KS_VEC(struct ks_io_device *) devices;
 	struct ks_map by_identity;
+	struct ks_io_vm *earlier; /* the previous VM of the reading with this pid, or NULL */
 };
 
 /* All zeroes is an empty reading. */
 struct ks_io_reading {
 	KS_VEC(struct ks_io_vm *) vms;
 	struct ks_map by_identity;
+	struct ks_map by_pid; /* the latest VM of each */
 };
 
 void ks_io_reading_fini(struct ks_io_reading *reading);
@@ -72,6 +74,10 @@ void ks_io_reading_fini(struct ks_io_reading *reading);
 struct ks_io_vm *ks_io_reading_vm(struct ks_io_reading *reading, const char *name, int32_t pid,
 				  uint64_t start_ns);
 struct ks_io_device *ks_io_vm_device(struct ks_io_vm *vm, const struct ks_device *about);
+
+/* Returns the first VM with this name and pid, or NULL. */
+const struct ks_io_vm *ks_io_reading_find(const struct ks_io_reading *reading, const char *name,
+					  int32_t pid);
 
 void ks_io_vm_set_obstacle(struct ks_io_vm *vm, const char *obstacle);
 

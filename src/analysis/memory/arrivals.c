@@ -48,14 +48,14 @@ static struct ks_migration *find_source(struct ks_vm_memory *const *vms, size_t 
 	return found;
 }
 
-static void decide(struct ks_vm_memory *const *vms, size_t count, struct ks_arrival *arrival)
+static void decide(struct ks_vm_memory *const *sources, size_t count, struct ks_arrival *arrival)
 {
 	if (!arrival->has_waited || (arrival->has_exited && arrival->first_ip < FIRMWARE_BYTES))
 		return;
 
 	bool was_filled = arrival->readings && arrival->received_bytes >= LEAST_RECEIVED_BYTES;
 	struct ks_migration *source =
-		arrival->received_bytes ? find_source(vms, count, arrival) : NULL;
+		arrival->received_bytes ? find_source(sources, count, arrival) : NULL;
 
 	arrival->is_destination =
 		source || (was_filled && (arrival->readings > LOADING_READINGS ||
@@ -67,6 +67,12 @@ static void decide(struct ks_vm_memory *const *vms, size_t count, struct ks_arri
 
 void ks_arrivals_decide(struct ks_vm_memory *const *vms, size_t count)
 {
+	KS_VEC(struct ks_vm_memory *) sources = { 0 };
+
 	for (size_t i = 0; i < count; i++)
-		decide(vms, count, &vms[i]->arrival);
+		if (vms[i]->migrations.len)
+			KS_VEC_PUSH(&sources, vms[i]);
+	for (size_t i = 0; i < count; i++)
+		decide(sources.items, sources.len, &vms[i]->arrival);
+	free(sources.items);
 }

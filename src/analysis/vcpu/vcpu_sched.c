@@ -53,6 +53,7 @@ static void switch_out(struct ks_vcpu_tracker *tracker, struct ks_tracked_task *
 	if (vcpu) {
 		check_cpu(vcpu, cpu);
 		ks_vcpu_switch_out(&vcpu->state, runnable, tracker->now_ns);
+		ks_bitset_add(&tracker->waiting_vcpus, vcpu->index);
 		vcpu->woken_ns = 0;
 		vcpu->cpu_is_guess = false;
 	}
@@ -130,6 +131,7 @@ static void on_wake(struct ks_vcpu_tracker *tracker, struct ks_tracked_task *tas
 	} else if (ks_vcpu_wake(&vcpu->state, tracker->now_ns) ||
 		   (vcpu->state.sched == KS_SCHED_WAITING && vcpu->cpu_is_guess)) {
 		task->wait = (struct ks_wait){ .cpu = cpu };
+		ks_bitset_add(&tracker->waiting_vcpus, vcpu->index);
 		vcpu->woken_ns = vcpu->woken_ns ?: tracker->now_ns;
 		vcpu->cpu_is_guess = !is_queued && !tracker->events.has[KS_ON_MIGRATE];
 	} else {

@@ -67,17 +67,31 @@ struct ks_tracked_vcpu *ks_tracker_add_vcpu(struct ks_vcpu_tracker *tracker,
 	KS_VEC_PUSH(&tracker->vcpus, vcpu);
 	ks_tracker_name_vcpu(tracker, vcpu);
 	replay(tracker, vcpu);
+	ks_bitset_add(&tracker->waiting_vcpus, vcpu->index);
 	return vcpu;
 }
 
 void ks_tracker_settle_waits(struct ks_vcpu_tracker *tracker, int32_t number, uint64_t time_ns)
 {
-	KS_VEC_FOR_EACH(vcpu, &tracker->vcpus)
-		if ((*vcpu)->task->wait.cpu == number)
-			ks_tracker_settle_wait(*vcpu, KS_MAX(time_ns, (*vcpu)->state.since_ns));
-	KS_VEC_FOR_EACH(thread, &tracker->threads)
-		if ((*thread)->part == KS_PART_STEAL && (*thread)->task->wait.cpu == number)
-			ks_thread_settle(tracker, *thread, time_ns);
+	struct ks_bitset *waiting = &tracker->waiting_vcpus;
+
+	for (size_t at = 0; (at = ks_bitset_next(waiting, at)) < tracker->vcpus.len; at++) {
+		struct ks_tracked_vcpu *vcpu = tracker->vcpus.items[at];
+
+		if (vcpu->state.sched != KS_SCHED_WAITING)
+			ks_bitset_remove(waiting, at);
+		else if (vcpu->task->wait.cpu == number)
+			ks_tracker_settle_wait(vcpu, KS_MAX(time_ns, vcpu->state.since_ns));
+	}
+	waiting = &tracker->waiting_threads;
+	for (size_t at = 0; (at = ks_bitset_next(waiting, at)) < tracker->threads.len; at++) {
+		struct ks_tracked_thread *thread = tracker->threads.items[at];
+
+		if (thread->part != KS_PART_STEAL)
+			ks_bitset_remove(waiting, at);
+		else if (thread->task->wait.cpu == number)
+			ks_thread_settle(tracker, thread, time_ns);
+	}
 }
 
 void ks_tracker_end_vcpu(struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu *vcpu)
@@ -94,6 +108,7 @@ void ks_tracker_end_vcpu(struct ks_vcpu_tracker *tracker, struct ks_tracked_vcpu
 	*task = (struct ks_tracked_task){ .base.id = task->base.id, .forked_ns = tracker->now_ns };
 	last->index = vcpu->index;
 	tracker->vcpus.items[last->index] = last;
+	ks_bitset_add(&tracker->waiting_vcpus, last->index);
 	free(vcpu);
 }
 

@@ -4,6 +4,7 @@
  */
 #pragma once
 #include "analysis/vcpu/vcpu_ledger.h"
+#include "base/bitset.h"
 #include "kvm/vcpu/transitions.h"
 #include "kvm/vcpu/vcpu_events.h"
 #include "machine/session.h"
@@ -51,6 +52,10 @@ struct ks_vcpu_tracker {
 	KS_VEC(struct ks_tracked_thread *) threads; /* likewise */
 	struct ks_map doorbells;		    /* by the VMM's pid */
 	bool traces_whole_host;			    /* false if that is not known */
+
+	/* Indexes of the two lists. They include all that wait for a CPU, and may include others.
+	 */
+	struct ks_bitset waiting_vcpus, waiting_threads;
 
 	uint64_t now_ns; /* 0 before the first sample; it never runs backwards */
 	uint64_t gap_ns; /* when the latest loss of events ended */

@@ -247,6 +247,8 @@ void ks_vcpu_tracker_free(struct ks_vcpu_tracker *tracker)
 	KS_VEC_FOR_EACH(thread, &tracker->threads)
 		free(*thread);
 	free(tracker->threads.items);
+	ks_bitset_fini(&tracker->waiting_vcpus);
+	ks_bitset_fini(&tracker->waiting_threads);
 	KS_MAP_FOR_EACH(slot, &tracker->doorbells)
 		free(slot->value);
 	ks_map_fini(&tracker->doorbells);

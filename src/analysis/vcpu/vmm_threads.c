@@ -30,6 +30,14 @@ static int32_t vmm_of(const struct ks_vcpu_tracker *tracker, const struct ks_hos
 	return owner && runs_vm(tracker, owner->process->pid) ? owner->process->pid : 0;
 }
 
+static void set_part(struct ks_vcpu_tracker *tracker, struct ks_tracked_thread *thread,
+		     enum ks_part part)
+{
+	thread->part = part;
+	if (part == KS_PART_STEAL)
+		ks_bitset_add(&tracker->waiting_threads, thread->index);
+}
+
 static KS_NOINLINE struct ks_tracked_thread *add_thread(struct ks_vcpu_tracker *tracker,
 							struct ks_tracked_task *task, int32_t pid)
 {
@@ -49,9 +57,10 @@ static KS_NOINLINE struct ks_tracked_thread *add_thread(struct ks_vcpu_tracker *
 	KS_VEC_PUSH(&tracker->threads, thread);
 	if (latest_ns > tracker->gap_ns) {
 		ks_thread_settle(tracker, thread, latest_ns);
-		thread->part = task->ran_ns	 ? KS_THREAD_RUNNING
-			       : task->queued_ns ? KS_PART_STEAL
-						 : KS_THREAD_SLEEPING;
+		set_part(tracker, thread,
+			 task->ran_ns	   ? KS_THREAD_RUNNING
+			 : task->queued_ns ? KS_PART_STEAL
+					   : KS_THREAD_SLEEPING);
 	}
 	return thread;
 }
@@ -101,7 +110,7 @@ void ks_thread_settle(struct ks_vcpu_tracker *tracker, struct ks_tracked_thread 
 	struct ks_vcpu_account *account = task->base.thread_account;
 
 	if (!thread->has_event && thread->was_runnable)
-		thread->part = part_of_runnable(tracker, task);
+		set_part(tracker, thread, part_of_runnable(tracker, task));
 	charge(tracker, thread, time_ns);
 	memcpy(account->comm, task->base.id.comm, KS_COMM_BYTES);
 	account->knows_throttling = tracker->ledger.watches_quotas;
@@ -121,7 +130,7 @@ static void change(struct ks_vcpu_tracker *tracker, struct ks_tracked_thread *th
 {
 	thread->part = part;
 	charge(tracker, thread, tracker->now_ns);
-	thread->part = next;
+	set_part(tracker, thread, next);
 	thread->has_event = true;
 }
 
@@ -200,7 +209,7 @@ void ks_tracker_describe_thread(struct ks_vcpu_tracker *tracker,
 		return;
 	ks_ledger_add_cpus(&tracker->ledger, described.cpu);
 	task->wait = (struct ks_wait){ .cpu = (int32_t)described.cpu };
-	thread->part = ks_thread_part_of_state(described.state);
+	set_part(tracker, thread, ks_thread_part_of_state(described.state));
 	thread->was_runnable = thread->part == KS_PART_STEAL;
 }
 
@@ -217,5 +226,6 @@ void ks_tracker_end_vmm_thread(struct ks_vcpu_tracker *tracker, struct ks_tracke
 	KS_TAKE(task->base.thread_account)->ended = true;
 	last->index = thread->index;
 	tracker->threads.items[last->index] = last;
+	ks_bitset_add(&tracker->waiting_threads, last->index);
 	free(KS_TAKE(task->thread));
 }

@@ -4,12 +4,7 @@ const struct ks_io_vm *ks_case_devices(const struct ks_case *c)
 {
 	const struct ks_io_reading *reading = ks_case_state(c, &ks_io_analysis);
 
-	if (!reading)
-		return NULL;
-	KS_VEC_FOR_EACH(vm, &reading->vms)
-		if ((*vm)->pid == c->pid && !strcmp((*vm)->name, c->name))
-			return *vm;
-	return NULL;
+	return reading ? ks_io_reading_find(reading, c->name, c->pid) : NULL;
 }
 
 const struct ks_io_backend *ks_disk_backend(const struct ks_io_vm *vm,
