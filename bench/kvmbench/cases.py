@@ -46,7 +46,7 @@ def _inject(path: Path) -> Case:
 
 
 def _name(kind: str, count: int, compressed: bool) -> str:
-    return f"large-{kind}-{count}{'-zstd' * compressed}.data"
+    return f"large-host-{kind}-{count}{'-zstd' * compressed}.data"
 
 
 def _large_exits(count: int, compressed: bool = False) -> Case:
@@ -55,7 +55,7 @@ def _large_exits(count: int, compressed: bool = False) -> Case:
 
 
 def _large_symbols(side: str, text: int) -> str:
-    return str(inputs.made(f"large-{side}.kallsyms", lambda path: large_host.kallsyms(path, text)))
+    return str(inputs.made(f"large-host-{side}.kallsyms", lambda path: large_host.kallsyms(path, text)))
 
 
 def _large_report(path: Path, *options: str, sort: Sequence[str] = ("--sort", "sym")) -> Case:

@@ -12,7 +12,8 @@ from support import recording as writer
 CPUS, VMS, VCPUS_PER_VM = 256, 1000, 4
 VCPUS = VMS * VCPUS_PER_VM
 ADDRESSES, FUNCTIONS, FUNCTION_BYTES = 100_000, 50_000, 0x100
-HOST_TEXT, GUEST_TEXT = 0xffffffff81000000, 0xffffffff9a000000
+# The guests run without KASLR, since only then is one file of symbols right for all of them.
+HOST_TEXT, GUEST_TEXT = 0xffffffff9a000000, 0xffffffff81000000
 TEXT_BYTES = (FUNCTIONS + 2) * FUNCTION_BYTES
 RECORDS_PER_ROUND = 50_000
 SVM_EXITS = [0x60] * 8 + [0x7c] * 6 + [0x400] * 3 + [0x78] * 3 + [0x7b, 0x72, 0x64, 0x77]
