@@ -17,7 +17,7 @@ const struct ks_command *const ks_commands[] = {
 const struct ks_option ks_global_options[] = {
 	KS_OPT_HEADING("Options", .goes_with_all = true),
 	KS_OPT(struct ks_cli, verbose, .name = "verbose", .letter = 'v',
-	       .help = "say where symbols came from, and what was left out"),
+	       .help = "also say where symbols came from, and what was left out"),
 	KS_OPT(struct ks_cli, quiet, .name = "quiet", .letter = 'q',
 	       .help = "print no warnings and no progress"),
 	KS_OPT(struct ks_cli, help, .name = "help", .letter = 'h', .help = "show this help"),

@@ -74,10 +74,12 @@ static int open_in_place(const struct ks_count_log *log, struct ks_error *err)
 	if (fd < 0)
 		return ks_fail(err, ks_errno(), "cannot write %s: %m; name another file", path);
 	if (fstat(fd, &info) || !S_ISREG(info.st_mode) || info.st_nlink > 1)
-		return ks_fail(err, -EEXIST, "%s is no plain file with one name; name another file",
+		return ks_fail(err, -EEXIST,
+			       "%s is not a regular file, or has hard links; name another file",
 			       path);
 	if (ks_inputs_find_fd(log->cli->inputs, fd))
-		return ks_fail(err, -EEXIST, "%s is an input; name another file", path);
+		return ks_fail(err, -EEXIST, "%s is an input of this command; name another file",
+			       path);
 	return copy_fd(fd, err);
 }
 

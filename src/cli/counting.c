@@ -368,7 +368,7 @@ static int run_hook(struct counting *self, const char *option, const char *line,
 	while (!ks_workload_has_ended(&hook)) {
 		ks_signals_wait(self->signal_fd, -1, UINT64_MAX);
 		if (ks_signals_say_stop(self->signal_fd))
-			return ks_fail(err, -EINTR, "a signal came during the command of %s",
+			return ks_fail(err, -EINTR, "a signal interrupted the command of %s",
 				       option);
 	}
 	return hook.status ? ks_fail(err, -EIO, "the command of %s failed; check it", option) : 0;

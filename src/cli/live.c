@@ -22,7 +22,7 @@ const struct ks_option ks_live_options[] = {
 	KS_OPT(struct ks_live_args, delay_ns, .name = "delay", .letter = 'd', .value = "SECONDS",
 	       .unit = KS_UNIT_SECONDS, .preset = "1", .help = "time between refreshes"),
 	KS_OPT(struct ks_live_args, iterations, .name = "iterations", .value = "N",
-	       .help = "stop after so many refreshes"),
+	       .help = "stop after N refreshes"),
 	KS_OPT_USE(struct ks_live_args, output, ks_output_options),
 	{ 0 },
 };
@@ -30,17 +30,16 @@ const struct ks_option ks_live_options[] = {
 const struct ks_option ks_live_filter_options[] = {
 	KS_OPT_INCLUDE(ks_vm_filter_options, .pick = "--pid"),
 	KS_OPT_INCLUDE(ks_vm_filter_options, .pick = "--vm",
-		       .help = "only these VMs; with -a, also those of the name that start later"),
+		       .help = "only these VMs; with -a, also VMs of that name that start later"),
 	KS_OPT_INCLUDE(ks_vm_filter_options, .pick = "--vcpu"),
 	{ 0 },
 };
 
 const struct ks_option ks_meter_options[] = {
 	KS_OPT_SCALAR(bool, .name = "all-cpus", .letter = 'a',
-		      .help = "the whole host; the default, also with a command"),
-	KS_OPT_SCALAR(
-		bool, .name = "no-bpf",
-		.help = "read every event through perf_event, in place of summing in the kernel"),
+		      .help = "watch the whole host, which is the default even with a command"),
+	KS_OPT_SCALAR(bool, .name = "no-bpf",
+		      .help = "read every event through perf_event, instead of summing with BPF"),
 	{ 0 },
 };
 
@@ -221,7 +220,7 @@ int ks_cli_live(struct ks_cli *cli, const struct ks_live_args *args,
 	KS_SCOPED(ks_workload) workload = { 0 };
 
 	if (args->delay_ns < MIN_DELAY_NS || args->delay_ns > INT64_MAX)
-		return ks_fail(err, -EINVAL, "-d takes a time from 0.01 seconds up");
+		return ks_fail(err, -EINVAL, "-d takes a time of at least 0.01 seconds");
 	if (cli->operands.len)
 		KS_TRY(ks_workload_prepare(&workload, cli->operands.items,
 					   args->output.json || args->output.csv, err));

@@ -243,7 +243,7 @@ static void add_to_totals(struct ks_meter *meter)
 		ks_exit_reading_fold(&exits->total, is_running, &live->vms);
 		exits->groups_after_fold = exits->total.table.groups.len;
 		if (shows_vms)
-			ks_warn(live->notes, "there are so many vCPUs that the totals sum those "
+			ks_warn(live->notes, "there are so many vCPUs that the totals merge those "
 					     "which have ended");
 	}
 	ks_exit_reading_add(&exits->total, &exits->latest);

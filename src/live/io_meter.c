@@ -139,7 +139,7 @@ static void accumulate(struct ks_meter *meter, bool last KS_UNUSED)
 
 	if (io->total.vms.len > MAX_TOTALLED_VMS) {
 		ks_io_reading_fini(&io->total);
-		ks_warn(live->notes, "so many VMs have ended that the totals begin again");
+		ks_warn(live->notes, "so many VMs have ended that the totals were reset");
 	}
 	ks_io_reading_add(&io->total, ks_io_tracker_latest(io->tracker));
 	if (io->bpf ? ks_doorbell_bpf_lost_events(io->bpf)

@@ -27,8 +27,8 @@ int ks_address_parse(const char *text, struct ks_address *out, struct ks_error *
 	    parse_host(host, htons((uint16_t)port), out))
 		return 0;
 	return ks_fail(err, -EINVAL,
-		       "'%s' is none of PORT, A.B.C.D:PORT and [IPV6]:PORT; every interface is "
-		       "0.0.0.0:PORT",
+		       "'%s' is not of the form PORT, A.B.C.D:PORT or [IPV6]:PORT; to listen on "
+		       "every interface, give 0.0.0.0:PORT",
 		       text);
 }
 

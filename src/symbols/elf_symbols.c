@@ -184,7 +184,7 @@ static int read_other_kernel(const struct ks_elf *elf, struct ks_kallsyms *syms,
 	if (elf->header.e_type != ET_EXEC || ks_elf_section_named(elf, ".interp"))
 		return ks_fail(
 			err, -EBADMSG,
-			"it is an ELF file, but no kernel: it has no fixed addresses, or needs "
+			"it is an ELF file, but not a kernel: it has no fixed addresses, or needs "
 			"a dynamic linker; give a vmlinux or a copy of /proc/kallsyms");
 	collect_symbols(&collector, elf, SHT_SYMTAB);
 	add_labels(&collector);

@@ -81,8 +81,8 @@ static int parse(struct ks_kernel_file *file, struct ks_buf *content)
 		return parse_binary(file, content);
 	if (!content->len)
 		return ks_fail(&file->err, -ENODATA,
-			       "it is empty; copy files of /proc with cat, since scp takes them "
-			       "for empty");
+			       "it is empty; copy files of /proc with cat, since scp copies them "
+			       "as empty files");
 	if (!lists_modules(content))
 		return ks_kallsyms_parse(content, &file->symbols, &file->err);
 
@@ -91,7 +91,7 @@ static int parse(struct ks_kernel_file *file, struct ks_buf *content)
 
 	if (!ks_modules_next(&rest, &(struct ks_module){ 0 }))
 		return ks_fail(&file->err, -EACCES,
-			       "it gives no module an address; read /proc/modules as root");
+			       "it has no address for any module; read /proc/modules as root");
 	file->modules = KS_TAKE(list);
 	return ks_fail(&file->err, -EBADMSG,
 		       "it lists modules, and no symbols; give a copy of /proc/kallsyms too");

@@ -95,8 +95,8 @@ static int decode_plain(struct ks_span image, struct ks_kallsyms **out, struct k
 	for (int tries = 0; !list.entries.len; tries++, at++) {
 		if (tries == MAX_DECODES || !ks_kallsyms_find_tokens(image, &at))
 			return ks_fail(err, -EBADMSG,
-				       "it is no 64-bit Linux kernel with kallsyms tables; give a "
-				       "vmlinux, bzImage or Image, or a copy of /proc/kallsyms");
+				       "it is not a 64-bit Linux kernel with kallsyms tables; give "
+				       "a vmlinux, bzImage or Image, or a copy of /proc/kallsyms");
 		ks_kallsyms_decode_tables(image, at, &list);
 	}
 	if (list.floating)

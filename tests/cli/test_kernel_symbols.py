@@ -80,7 +80,7 @@ def test_kallsyms_from_a_pipe(tmp_path):
 @pytest.mark.parametrize("content, cause", [
     (gzip.compress(CLEAN.encode())[:-20], "cut short"),
     ("xfs 4096 0 - Live 0xffffffffc0000000\n", "lists modules"),
-    (bytes(1000), "no 64-bit Linux kernel"),
+    (bytes(1000), "not a 64-bit Linux kernel"),
     ("", "it is empty"),
 ], ids=["cut", "modules", "binary", "empty"])
 def test_a_useless_file_says_why(tmp_path, content, cause):

@@ -173,11 +173,11 @@ def test_a_malformed_wait_is_told_of(tmp_path):
 @pytest.mark.parametrize("line, message", [
     ("report --off-cpu=asleep", "blocked, sleeping, idle or all"),
     ("report --off-cpu --vcpu 0", "on no CPU"),
-    ("export --off-cpu --format trace", "a trace has no waits"),
+    ("export --off-cpu --format trace", "the trace format cannot show --off-cpu"),
     ("export --off-cpu --format svg --event cpu-clock", "--off-cpu=blocked"),
     ("record --off-cpu --no-guest-memory true", "leave out --no-guest-memory"),
     ("ps --state Q", "RSDITtZXP"),
-    ("ps --ram /dev/null --vm db", "takes the place of"),
+    ("ps --ram /dev/null --vm db", "cannot be used with --vm or -p"),
 ])
 def test_wrong_usage(line, message):
     assert message in kvmscope(*line.split(), status=2).stderr

@@ -110,7 +110,7 @@ def test_perf_reads_saved_counts(may_record, tmp_path):
     ("stat record -c 2 true", "every exit is recorded"),
     ("record -z23 true", "from 0 to 22"),
     ("record -k sundial true", "no clock 'sundial'"),
-    ("record --synth task,files true", "'files' is none of"),
+    ("record --synth task,files true", "'files' is not one of"),
     ("record --call-graph lbr true", "'lbr' is not supported"),
     ("record --call-graph dwarf,8192,flat true", "'dwarf,8192,flat' is not supported"),
     ("record --call-graph dwarf,65536 true", "from 1 to 65528 bytes"),
@@ -119,7 +119,7 @@ def test_perf_reads_saved_counts(may_record, tmp_path):
     ("record --full -C 0 true", "--full follows whole VMs"),
     ("stat", "name a command or a target"),
     ("stat -C 0 -p 1", "either on CPUs"),
-    ("stat --save - true", "give --save a file"),
+    ("stat --save - true", "--save needs a file"),
 ])
 def test_wrong_usage(line, cause, tmp_path):
     assert cause in kvmscope(*line.split(), status=2, cwd=tmp_path).stderr

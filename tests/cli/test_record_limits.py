@@ -86,7 +86,7 @@ def test_options_may_follow_a_first_double_dash(may_record, tmp_path):
 
 
 @pytest.mark.parametrize("line, status, cause", [
-    ("--filter a==1", 2, "a filter follows its tracepoint"),
+    ("--filter a==1", 2, "--filter must follow its tracepoint"),
     ("-e cpu-clock --filter a==1", 2, "give cpu-clock an -e of its own"),
     ("-G no-such-cgroup", 1, "cgroup"),
     ("--cgroup=", 2, "the name is empty"),

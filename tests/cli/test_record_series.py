@@ -149,7 +149,7 @@ def test_a_dump_that_does_not_fit_loses_no_earlier_one(tmp_path):
     ("--keep 1s --dump-interval 1m", "needs --trigger"),
     ("--keep-size 9M", "needs --keep or --overwrite"),
     ("--switch-output=30", "neither signal"),
-    ("--switch-output=1M --overwrite", "no file grows"),
+    ("--switch-output=1M --overwrite", "cannot go by size"),
     ("--switch-max-files 2", "needs --switch-output"),
 ])
 def test_options_that_cannot_work_are_refused(tmp_path, options, cause):

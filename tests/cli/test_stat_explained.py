@@ -232,9 +232,9 @@ def test_exits_are_a_finding_only_if_they_cost_time_and_are_no_ticks(tmp_path, r
 
 
 @pytest.mark.parametrize("args, cause", [
-    (["--by", "guest"], "is none of"), (["--range", "2M"], "goes with --event fault"),
+    (["--by", "guest"], "is not one of"), (["--range", "2M"], "works only with --event fault"),
     (["--event", "fault", "--range", "3M"], "power of two"), (["--slowest", "999999"], "at most"),
-    (["--event", "msr", "--by", "cause"], "goes with --event vmexit"),
+    (["--event", "msr", "--by", "cause"], "works only with --event vmexit"),
 ])
 def test_wrong_usage(args, cause):
     assert cause in kvmscope("stat", "report", *args, status=2).stderr

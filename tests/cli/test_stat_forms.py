@@ -197,9 +197,9 @@ def test_nothing_is_appended_through_a_link(may_record, tmp_path, link):
 @pytest.mark.parametrize("line, status, cause", [
     ("-A true", 2, "count on CPUs, with -a"),
     ("--per-socket -p 1", 2, "count on CPUs, with -a"),
-    ("--per-thread --per-vm true", 2, "either by thread or by vm"),
+    ("--per-thread --per-vm true", 2, "by thread or by vm, but not by both"),
     ("--per-vm -t 1", 2, "it counts whole VMs"),
-    ("-r 2 -I 100 true", 2, "-I is for one run"),
+    ("-r 2 -I 100 true", 2, "-I works only with a single run"),
     ("-r 2 -p 1", 2, "needs a command"),
     ("-x, --json true", 2, "has no effect with --json"),
     ("-x '' true", 2, "separator is empty"),

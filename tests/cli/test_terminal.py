@@ -91,12 +91,12 @@ def test_exits(terminal, tmp_path):
 
 def test_a_profile_opens_from_vm_to_process_to_function(terminal):
     path = FIXTURES / "format-3-programs.data"
-    rows = as_json("report", "-i", path, "--sort", "guest-pid", "--no-children")["events"][0]["rows"]
+    [event] = as_json("report", "-i", path, "--sort", "guest-pid", "--no-children")["events"]
     terminal.start("report", "-i", path, "--no-children")
     terminal.wait_for(KEYS)
     terminal.press("1", "Enter")
     terminal.wait_for("stock > processes", "69 stock 204 python3",
-                      *(f" {row['samples']} stock {row['guest_pid']} " for row in rows))
+                      *(f" {row['samples']} stock {row['guest_pid']} " for row in event["rows"]))
     terminal.press("Down", "Enter")
     screen = terminal.wait_for("stock > process 204 > rows", "Samples: 69 ",
                                "37.68% python3 python3.11 [u] _PyEval_EvalFrameDefault", KEYS)
@@ -110,7 +110,8 @@ def test_a_profile_opens_from_vm_to_process_to_function(terminal):
 def test_a_process_is_named_by_its_busiest_threads(terminal, tmp_path):
     rec = Recording()
     clock, task_chunk = rec.event(), 7
-    threads = [(-1, "", 1), (7, "java", 1), (7, "GC", 5), (7, "JIT", 2), (7, "pool", 3), (8, "sh", 2)]
+    threads = [(-1, "", 1), (7, "java", 1), (7, "GC", 5), (7, "JIT", 2), (7, "pool", 3),
+               (8, "sh", 2)]
     for at, (pid, name, samples) in enumerate(threads, 1):
         if name:
             rec.chunk(task_chunk, f"iiiiI{len(name) + 1}sB", 500, 501, pid, pid + at, 0,

@@ -116,3 +116,4 @@ def test_every_command_has_help_with_examples():
     for command in commands:
         text = kvmscope(*command.split(), "--help").stdout
         assert text.startswith(f"kvmscope {command}: ") and "Examples:\n  # " in text
+        assert max(map(len, text.partition("\nUsage: ")[2].splitlines())) <= 100

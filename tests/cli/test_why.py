@@ -192,11 +192,11 @@ def test_text_has_the_same_sentences_and_no_control_character(tmp_path):
 
 
 @pytest.mark.parametrize("words, status, said", [
-    ("-i {full} sleep 1", 2, "cannot go with -i"),
+    ("-i {full} sleep 1", 2, "cannot be used with -i"),
     ("-i {full} -o other", 2, "--output has no effect with --input"),
     ("--time 1,2", 2, "a part of a recording"),
     ("-o -", 2, "name a file"),
-    ("-i {full} --vm typo", 1, "no VM ran within the selection"),
+    ("-i {full} --vm typo", 1, "no VM that matches the selection ran"),
     ("-i {kmem}", 1, "no VM ran in"),
 ])
 def test_wrong_usage(tmp_path, words, status, said):

@@ -57,6 +57,6 @@ def test_that_of_another_kernel_is_refuted(image, tmp_path, make, kind, reason):
 
 def test_a_file_without_btf_is_an_error(image, tmp_path):
     for path, reason in ((vmlinux_of("fp-modules", tmp_path), "no .BTF section"),
-                         (write(tmp_path / "text", "struct task_struct;"), "is no whole BTF"),
+                         (write(tmp_path / "text", "struct task_struct;"), "complete BTF"),
                          (tmp_path / "missing", "No such file")):
         assert reason in kvmscope("ps", "--ram", image, "--guest-btf", path, status=1).stderr

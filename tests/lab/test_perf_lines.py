@@ -116,7 +116,8 @@ def test_each_vm_has_its_count(lab):
     assert {(row["vm"], row["vm_pid"] if row["vm"] == "twin" else 0): row["count"]
             for row in result["events"]} == {
         ("twin", first): 600, ("twin", second): 200, ("late", 0): 100}
-    assert result["warnings"] == ["VM late started meanwhile; its first moment is not counted"]
+    assert result["warnings"] == [
+        "VM late started during the count, so its first moments are missing"]
     sums = {}
     for name, count in re.findall(rf"(?m)^{TIME},([^,]+),(\d+),", (lab / "fields").read_text()):
         sums[name] = sums.get(name, 0) + int(count)

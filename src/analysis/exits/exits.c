@@ -280,13 +280,13 @@ int ks_exits_options_check(const struct ks_exits_options *options, struct ks_err
 	uint64_t range = options->range_bytes;
 
 	if (range && strcmp(options->event, "fault") != 0)
-		return ks_fail(err, -EINVAL, "--range goes with --event fault");
+		return ks_fail(err, -EINVAL, "--range works only with --event fault");
 	if (range && (range & (range - 1) || range < 1 << KS_MIN_RANGE_BITS))
 		return ks_fail(err, -EINVAL, "--range takes a power of two from 4K up, such as 2M");
 	if (options->slowest > MAX_SLOW_EXITS)
 		return ks_fail(err, -EINVAL, "--slowest takes at most %d", MAX_SLOW_EXITS);
 	if (options->by_access && strcmp(options->event, "vmexit") != 0)
-		return ks_fail(err, -EINVAL, "--by cause goes with --event vmexit");
+		return ks_fail(err, -EINVAL, "--by cause works only with --event vmexit");
 	return ks_exit_sort_key_check(options->sort_key, err);
 }
 
@@ -480,15 +480,15 @@ static void explain_limits(const struct ks_exits *exits)
 	struct ks_notes *notes = exits->session->notes;
 
 	if (exits->lacks_vcpu_ids && (options->by_vcpu || options->filter->vcpus.len))
-		ks_warn(notes, "neither the events nor the names of some threads tell their vCPU; "
-			       "start QEMU with -name NAME,debug-threads=on");
+		ks_warn(notes,
+			"the vCPU number of some threads is unknown, since neither their events "
+			"nor their names give it; start QEMU with -name NAME,debug-threads=on");
 	if (options->by_symbol && !(exits->followed & KS_EXIT_DETAIL_IP))
 		ks_warn(notes,
 			"the recording's exits lack the guest's address, so no function is named");
 	if (options->by_access && !(exits->followed & KS_EXIT_DETAIL_ACCESS))
-		ks_warn(notes,
-			"the recording lacks the events that tell an exit's cause; record with "
-			"`kvmscope stat record`");
+		ks_warn(notes, "the recording lacks the events that show an exit's cause; record "
+			       "with `kvmscope stat record`");
 	if (exits->view.knows_split && !(exits->followed & KS_EXIT_DETAIL_WAKEUP))
 		ks_warn(notes,
 			"the recording has no wake-ups, so the wait for a CPU after a sleep counts "

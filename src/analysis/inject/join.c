@@ -187,7 +187,9 @@ static void put_kernel_record(struct ks_join *join, const struct ks_event *ev)
 	const struct ks_join_vcpu *vcpu = ks_join_vcpu_of(&join->survey, ev) ?: vcpus;
 
 	if (!attr) {
-		ks_warn(join->notes, "records of events that %s describes late were left out",
+		ks_warn(join->notes,
+			"some records of %s were left out, because it describes their events only "
+			"after its data has begun",
 			join->options.guest_path);
 		return;
 	}

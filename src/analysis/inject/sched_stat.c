@@ -161,6 +161,6 @@ void ks_sched_stat_finish(const struct ks_sched_stat *merger)
 		ks_warn(merger->notes, "the recording has no sched_stat sample; set "
 				       "kernel.sched_schedstats=1, and record again with -a");
 	else if (!merger->merged)
-		ks_warn(merger->notes,
-			"no task that waited was seen leaving its CPU; record again with -a");
+		ks_warn(merger->notes, "the recording has no sched_switch sample for any task that "
+				       "waited; record again with -a");
 }

@@ -102,8 +102,8 @@ static struct decoder make_decoder(struct ks_kmem *kmem, const struct ks_attr *a
 	decoder.action = known->action;
 	find_fields(&decoder, attr->tracepoint, known->allocator == KS_PAGE);
 	if (!has_needed_fields(&decoder)) {
-		ks_warn(kmem->session->notes, "%s is left out: its fields are not the known ones",
-			attr->name);
+		ks_warn(kmem->session->notes,
+			"%s is left out, because kvmscope does not know its fields", attr->name);
 		decoder.action = IGNORE;
 	}
 	if (decoder.action == PAGE_ALLOC && !kmem->stats.gfp_names.list.len)
@@ -134,7 +134,8 @@ static int check_events(const struct ks_session *session, const char *allocator,
 			       "--%s`",
 			       ks_recording_name(session->recording), allocator, allocator);
 	if (!has_action(session->header, frees))
-		ks_warn(session->notes, "no %s frees were recorded, so all seems to be in use",
+		ks_warn(session->notes,
+			"no %s frees were recorded, so every allocation appears to be still in use",
 			allocator);
 	return 0;
 }

@@ -229,9 +229,9 @@ static void note_sampling(const struct ks_header *header, struct ks_notes *notes
 	KS_VEC_FOR_EACH(attr, &header->attrs.list)
 		if ((*attr)->tracepoint && !strcmp((*attr)->tracepoint->system, "kmem") &&
 		    ((*attr)->perf.freq || (*attr)->perf.sample_period > 1))
-			ks_warn(notes,
-				"only some events were recorded, so these are the figures of a "
-				"sample, in which most frees have no match; record without -c");
+			ks_warn(notes, "only every Nth event was recorded, so these figures cover "
+				       "a sample, and most frees cannot be paired with an "
+				       "allocation; record without -c");
 }
 
 struct ks_result *ks_kmem_report(struct ks_kmem_stats *stats, const struct ks_header *header,

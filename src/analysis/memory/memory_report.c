@@ -158,9 +158,9 @@ static void note_gaps(const struct ks_memory *memory, struct ks_notes *notes)
 			"with no kvm_page_fault or kvm_guest_fault events, no fault is seen; "
 			"`kvmscope record --full` records them on x86 and arm64");
 	if (!setup->page_bytes)
-		ks_warn(notes,
-			"with none of the host's counters, most faults have no cause, and any read "
-			"counts as a swap-in; `kvmscope record --full` records them");
+		ks_warn(notes, "the recording lacks the host's memory counters, so most faults "
+			       "have no cause, and any read counts as a swap-in; `kvmscope record "
+			       "--full` records them");
 	else if (!setup->watches_slots)
 		ks_warn(notes, "migrations and the VMMs' discards were not recorded: %s",
 			setup->obstacle);

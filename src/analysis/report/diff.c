@@ -66,8 +66,10 @@ int ks_diff_formula_parse(void *out, const char *text, struct ks_error *err)
 	if (ks_starts_with(text, weighted) &&
 	    parse_weights(text + strlen(weighted), formula->weights))
 		return 0;
-	return ks_fail(err, -EINVAL,
-		       "'%s' is not supported; use delta, delta-abs, ratio or wdiff:W1,W2", text);
+	return ks_fail(
+		err, -EINVAL,
+		"'%s' is not supported; use compare by delta, delta-abs, ratio or wdiff:W1,W2",
+		text);
 }
 
 void ks_diff_input_fill(struct ks_diff_input *input, const struct ks_profile *profile,
@@ -365,7 +367,8 @@ static const struct ks_section *find_matching_event(const struct ks_diff_input *
 	match = only_event(baseline->result) ? only_event(input->report) : NULL;
 	if (match)
 		ks_warn(notes,
-			"%s is compared with %s of %s: shares may be alike, but counts are not",
+			"%s is compared with %s of %s: their shares may be comparable, but their "
+			"counts are not",
 			event, event_of(match), input->name);
 	else
 		ks_warn(notes, "%s has no samples of %s that match the selection", input->name,

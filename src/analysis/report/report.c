@@ -91,13 +91,14 @@ static void settle_sides(const struct ks_profile *profile, struct ks_report_opti
 	} else if (!host && !guest) {
 		ks_filter_note_no_match(filter, session->machines);
 	} else if (!guest && host_if_no_guest) {
-		ks_warn(notes, "no sample is a guest's, so these are the host's, as with --host");
+		ks_warn(notes,
+			"there are no guest samples, so the host's are shown, as with --host");
 		options->host = true;
 	} else if (!guest && !options->host) {
-		ks_warn(notes, "no sample is a guest's; add --host to see the host's %" PRIu64,
+		ks_warn(notes, "there are no guest samples; add --host to see the host's %" PRIu64,
 			host);
 	} else if (!host && !options->guest) {
-		ks_warn(notes, "no sample is the host's; add --guest to see the guests' %" PRIu64,
+		ks_warn(notes, "there are no host samples; add --guest to see the guests' %" PRIu64,
 			guest);
 	} else if (host && !options->host) {
 		ks_detail(notes, "%" PRIu64 " samples of the host are left out; --host shows them",
@@ -318,8 +319,8 @@ static void add_section(const struct ks_report_rows *rows, const struct ks_attr 
 	if (event->cut)
 		ks_section_heading(section,
 				   "# Cut stacks: %" PRIu64
-				   " (%.1f%%) lack their outer frames, so callers get too little; "
-				   "graphs mark them " KS_CUT_FRAME,
+				   " (%.1f%%) lack their outer frames, so callers' shares are too "
+				   "low; graphs mark them " KS_CUT_FRAME,
 				   event->cut, ks_percent_of(event->cut, event->samples));
 	add_table(section, rows, event);
 	if (rows->scope.level == KS_LEVEL_PROCESSES)
@@ -437,7 +438,7 @@ void ks_report_note_cut_stacks(const struct ks_result *result, struct ks_notes *
 		if (cut)
 			ks_warn(notes,
 				"%.1f%% of the stacks of %s end before their outermost frame, so "
-				"their callers get too little",
+				"the callers' shares are too low",
 				ks_percent_of(cut, fact_of(*section, "samples").number),
 				fact_of(*section, "name").text);
 	}

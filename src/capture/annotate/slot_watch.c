@@ -122,7 +122,7 @@ int ks_slot_watch_open(struct ks_notes *notes, struct ks_slot_watch **out, struc
 	KS_AUTO(ks_slot_watch) watch = KS_NEW(struct ks_slot_watch);
 
 	if (!*MADVISE_WRAPPER)
-		return ks_fail(err, -ENOTSUP, "only x86-64 and arm64 hosts can be watched for it");
+		return ks_fail(err, -ENOTSUP, "this is supported only on x86-64 and arm64 hosts");
 	/* KVM's own structs have no BTF before Linux 5.11. The kprobes need none. */
 	watch->knows_old_slots = true;
 	if (load(watch, notes, err)) {

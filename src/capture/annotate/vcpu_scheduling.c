@@ -40,8 +40,8 @@ int ks_vcpu_check_pid_namespace(struct ks_error *err)
 	if (ks_sees_host_pids())
 		return 0;
 	return ks_fail(err, -ENOTSUP,
-		       "the scheduler's events name threads by the host's pids; run this in the "
-		       "host's pid namespace");
+		       "the scheduler's events identify threads by their pids on the host; run "
+		       "this in the host's pid namespace");
 }
 
 static void open_on_whole_host(struct ks_event_list *list, const struct ks_vcpu_tracepoint *wanted)

@@ -42,8 +42,8 @@ int ks_aux_specs_find(struct ks_aux_specs *specs, struct ks_event_list *list, co
 
 	if (!kind)
 		return ks_fail(err, -EINVAL,
-			       "the AUX trace of %s is not supported, unlike those of intel_pt, "
-			       "arm_spe and cs_etm; record it with perf",
+			       "the AUX trace of %s is not supported (only those of intel_pt, "
+			       "arm_spe and cs_etm are); record it with perf",
 			       name);
 	if (!list->takes_traces)
 		return ks_fail(err, -EINVAL,
@@ -67,7 +67,7 @@ int ks_aux_specs_find(struct ks_aux_specs *specs, struct ks_event_list *list, co
 	if (!specs->len)
 		return ks_fail(err, -ENOENT,
 			       "this machine has no PMU '%s'; it needs that hardware and its "
-			       "driver, and is seldom there in a VM",
+			       "driver, which a VM seldom has",
 			       name);
 	return 0;
 }

@@ -23,7 +23,7 @@ static int add_filter(struct ks_event_list *list, const struct ks_event_qualifie
 {
 	if (!filter->after)
 		return ks_fail(err, -EINVAL,
-			       "a filter follows its tracepoint, as in -e kvm:kvm_pio --filter "
+			       "--filter must follow its tracepoint, as in -e kvm:kvm_pio --filter "
 			       "'port == 0x3f8'");
 	KS_VEC_FOR_EACH(spec, &list->specs) {
 		if (spec->origin != filter->after)

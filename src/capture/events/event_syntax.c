@@ -131,7 +131,8 @@ static int apply_common_term(struct ks_event_list *list, struct ks_event_spec *s
 
 		spec->no_call_chains = value && !strcmp(value, "no");
 		if (!spec->no_call_chains && !is_dwarf && (!value || strcmp(value, "fp") != 0))
-			return ks_fail(err, -EINVAL, "call-graph of event %s is fp, dwarf or no",
+			return ks_fail(err, -EINVAL,
+				       "call-graph of event %s must be fp, dwarf or no",
 				       spec->name);
 		spec->chose_method = true;
 		spec->attr.sample_type = spec->no_call_chains ? 0 : PERF_SAMPLE_CALLCHAIN;
@@ -139,7 +140,8 @@ static int apply_common_term(struct ks_event_list *list, struct ks_event_spec *s
 	} else if (!strcmp(key, "stack-size")) {
 		if (!value || !ks_parse_u64(value, 0, &number) || !number ||
 		    number > KS_MAX_DUMP_BYTES)
-			return ks_fail(err, -EINVAL, "stack-size of event %s is from 1 to %d bytes",
+			return ks_fail(err, -EINVAL,
+				       "stack-size of event %s must be from 1 to %d bytes",
 				       spec->name, KS_MAX_DUMP_BYTES);
 		spec->attr.sample_stack_user = (uint32_t)KS_ALIGN_UP(number, 8);
 	} else {

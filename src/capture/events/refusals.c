@@ -168,8 +168,8 @@ int ks_explain_open_failure(const struct ks_counter_request *request, int code,
 			       request->attr.sample_period ? "sample" : "count", name);
 	if (code == -EBUSY)
 		return ks_fail(err, -ENOENT,
-			       "another program has the PMU of %s to itself; end that, or try -e "
-			       "cpu-clock",
+			       "another program has exclusive use of the PMU of %s; end that "
+			       "program, or try -e cpu-clock",
 			       name);
 	if (code == -ENOSYS)
 		return ks_fail(err, code,

@@ -52,8 +52,8 @@ static int add_vm(struct ks_vm_tallies *tallies, const struct ks_vm *vm, struct 
 	counted->group = ks_count_sheet_add_vm(tallies->sheet, label, vm->name, vm->pid);
 	if (tallies->has_started) {
 		ks_tally_start(&counted->tally);
-		ks_warn(tallies->notes, "VM %s started meanwhile; its first moment is not counted",
-			label);
+		ks_warn(tallies->notes,
+			"VM %s started during the count, so its first moments are missing", label);
 	}
 	KS_VEC_PUSH(&tallies->list, KS_TAKE(counted));
 	return 0;

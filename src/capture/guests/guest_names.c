@@ -252,8 +252,8 @@ static void decide_on_file(struct ks_guest_names *names, struct known_vm *known,
 		ks_warn(names->notes, "%s is not used for VM %s: %s", file->path, vm_name, why_not);
 	else if (verdict == KS_UNCHECKED)
 		ks_warn(names->notes,
-			"unchecked names for the kernel of VM %s: they are those of %s, which "
-			"nothing that was seen can prove or refute",
+			"unchecked names for the kernel of VM %s: they are those of %s, and "
+			"kvmscope could not check that it matches this boot",
 			vm_name, file->path);
 }
 

@@ -82,7 +82,7 @@ void ks_guest_print_kallsyms(FILE *out, const struct ks_guest *guest, struct ks_
 	if (!kernel->symbols->is_complete)
 		ks_warn(notes, "some symbols are left out: %s", KS_PARTLY_RESIDENT_SYMBOLS);
 	if (kernel->at.module_printer && !ks_guest_lists_modules(kernel))
-		ks_warn(notes, "any modules are left out: %s",
+		ks_warn(notes, "the symbols of modules are left out: %s",
 			kernel->obstacle ?: "their list was not found, or its form is unknown");
 	if (!ks_guest_modules_list(kernel, &modules))
 		ks_warn(notes, "its list of modules is changing or not resident, so some may "

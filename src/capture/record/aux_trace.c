@@ -72,9 +72,10 @@ static int find_event(const struct ks_event_list *events, const struct ks_event_
 		for (const struct ks_event_spec *other = *out; other && other < spec; other++)
 			if (other->aux &&
 			    (other->aux != spec->aux || other->attr.type == spec->attr.type))
-				return ks_fail(err, -EINVAL,
-					       "a recording holds one AUX trace; choose %s or %s",
-					       other->name, spec->name);
+				return ks_fail(
+					err, -EINVAL,
+					"a recording can hold only one AUX trace; choose %s or %s",
+					other->name, spec->name);
 		*out = *out ?: spec;
 	}
 	return 0;
@@ -170,7 +171,7 @@ int ks_aux_trace_new(struct ks_event_list *events, struct ks_record_options *opt
 	if (!trace->spec)
 		return check_without_trace(&options->aux, notes, err);
 	if (options->content.chose_clock)
-		return ks_fail(err, -EINVAL, "%s has the CPU's own clock; leave out -k",
+		return ks_fail(err, -EINVAL, "%s is timed by the CPU's own clock; leave out -k",
 			       trace->spec->name);
 	KS_TRY(size_rings(trace, options, err));
 	KS_VEC_FOR_EACH(spec, &events->specs) {

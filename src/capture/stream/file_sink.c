@@ -36,7 +36,8 @@ static int file_open(void *context, struct ks_header *header, struct ks_error *e
 
 	if (isatty(sink->fd))
 		return ks_fail(err, -ENOTTY,
-			       "a recording is not for a terminal; name a file with -o");
+			       "a recording is binary data, and is not written to a terminal; name "
+			       "a file with -o");
 	sink->header = header;
 	set_compression(sink);
 	ks_feature_unset(header, KS_FEATURE_AUXTRACE);

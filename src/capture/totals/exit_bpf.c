@@ -378,8 +378,9 @@ int ks_exit_bpf_open(const struct ks_exit_request *request, struct ks_notes *not
 	bpf->indexes[0] = bpf->indexes[1] = -1;
 	bpf->task_fd = request->task_fd;
 	if (!ks_sees_host_pids())
-		return ks_fail(err, -ENOTSUP,
-			       "BPF knows the host's pids, and not this namespace's");
+		return ks_fail(
+			err, -ENOTSUP,
+			"BPF sees the host's pids, which differ from those of this pid namespace");
 	KS_TRY(make_indexes(bpf, request, err));
 	for (bpf->slot_count = MIN_SLOTS; bpf->slot_count < cpu_count() * SLOTS_PER_CPU;)
 		bpf->slot_count *= 2;

@@ -92,7 +92,9 @@ static int set_up(struct ks_bpf_vcpu_setup *setup, const struct ks_kvm_arch *arc
 	struct ks_rule_fields reason;
 
 	if (ks_rule_fields_find(&reason, ks_kvm_exit_rule(arch), exit))
-		return ks_fail(err, -ENOTSUP, "kvm:kvm_exit gives no reason that is understood");
+		return ks_fail(err, -ENOTSUP,
+			       "kvmscope does not understand the exit reason of kvm:kvm_exit on "
+			       "this kernel");
 	for (size_t i = 0; i < KS_MIN(reason.count, KS_ARRAY_LEN(setup->reason)); i++)
 		setup->reason[i] = number_at(reason.list[i]);
 	if (arch->vcpu_field)

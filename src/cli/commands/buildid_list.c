@@ -11,7 +11,7 @@ struct buildid_list_args {
 static const struct ks_option options[] = {
 	KS_OPT_USE(struct buildid_list_args, input, ks_input_options),
 	KS_OPT(struct buildid_list_args, with_hits, .name = "with-hits", .letter = 'H',
-	       .help = "only the files that samples fell in"),
+	       .help = "list only the files that have samples"),
 	KS_OPT(struct buildid_list_args, kernel, .name = "kernel", .letter = 'k',
 	       .help = "show the running kernel's build-id instead"),
 	KS_OPT(struct buildid_list_args, kernel_maps, .name = "kernel-maps", .letter = 'm',
@@ -19,7 +19,7 @@ static const struct ks_option options[] = {
 	KS_OPT_USE(struct buildid_list_args, output, ks_printing_options),
 	KS_OPT_USE(struct buildid_list_args, input.guest.symbols, ks_guest_symbol_options,
 		   .pick = "--guest-code",
-		   .help = "for -H: guests run code of their VMM, as in KVM's self-tests"),
+		   .help = "with -H, look for guests' code in their VMM, as for KVM's self-tests"),
 	KS_OPT_USE(struct buildid_list_args, input.guest, ks_default_file_options),
 	KS_OPT_INCLUDE(ks_unused_guest_options),
 	{ 0 },

@@ -11,7 +11,7 @@ static int run(struct ks_cli *cli, const void *output, struct ks_error *err KS_U
 
 const struct ks_command ks_cmd_doctor = {
 	.name = "doctor",
-	.summary = "check what this host can do, and say how to mend the rest",
+	.summary = "check what this host can do, and say how to fix what it cannot",
 	.topic = KS_TOPIC_OTHER,
 	.examples = {
 		{ "find out why a result is empty, or a command is refused", "kvmscope doctor" },

@@ -14,13 +14,14 @@ struct export_args {
 
 static const struct ks_option options[] = {
 	KS_OPT(struct export_args, format, .name = "format", .is_words = true, .value = "FORMAT",
-	       .help = "folded, svg, pprof, trace or html (default: as the name after -o ends)"),
+	       .help = "folded, svg, pprof, trace or html (default: from the extension of -o)"),
 	KS_OPT_USE(struct export_args, output, ks_file_options, .pick = "--output", .preset = "-"),
 	KS_OPT_USE(struct export_args, input, ks_input_options),
 	KS_OPT(struct export_args, event, .name = "event", .letter = 'e', .value = "NAME",
-	       .help = "whose stacks to take (default: the first that is no tracepoint)"),
+	       .help = "export this event's stacks (default: the first that is not a tracepoint)"),
 	KS_OPT_OFF_CPU(struct export_args, off_cpu, "blocked,sleeping",
-		       "where guests' tasks waited instead: blocked and sleeping, or idle or all"),
+		       "export where guests' tasks waited: blocked, sleeping, idle or all; without "
+		       "KIND, blocked and sleeping"),
 	KS_OPT_USE(struct export_args, filter, ks_selection_options),
 	KS_OPT_USE(struct export_args, filter, ks_vm_filter_options, .pick = "--pid",
 		   .letter_only = true),
@@ -87,11 +88,12 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 		return ks_fail(err, -EINVAL, "%s--format takes folded, svg, pprof, trace or html",
 			       args->format ? "" : "the name after -o does not tell the format; ");
 	if (format->is_binary && ks_path_is_stdout(args->output) && isatty(STDOUT_FILENO))
-		return ks_fail(err, -EINVAL, "%s is not for a terminal; name a file with -o",
+		return ks_fail(err, -EINVAL, "%s is not written to a terminal; name a file with -o",
 			       format->name);
 	if (format->has_no_samples && args->off_cpu)
-		return ks_fail(err, -EINVAL,
-			       "a trace has no waits; use folded, svg, pprof or html");
+		return ks_fail(
+			err, -EINVAL,
+			"the trace format cannot show --off-cpu; use folded, svg, pprof or html");
 	if (format->has_no_samples)
 		ignore_sample_options(cli);
 	KS_TRY(ks_cli_read(cli, &args->input, &session, err));

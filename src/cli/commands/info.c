@@ -10,7 +10,7 @@ struct info_args {
 static const struct ks_option options[] = {
 	KS_OPT_USE(struct info_args, input, ks_input_options),
 	KS_OPT(struct info_args, header, .name = "header",
-	       .help = "list every feature of the header, which JSON always has"),
+	       .help = "list every feature in the file's header, as --json always does"),
 	KS_OPT_USE(struct info_args, output, ks_printing_options),
 	KS_OPT_USE(struct info_args, input.guest, ks_default_file_options),
 	KS_OPT_INCLUDE(ks_unused_guest_options),

@@ -32,11 +32,11 @@ static const struct ks_option options[] = {
 	       .help = "put the build-ids into the mapping records"),
 	KS_OPT(struct inject_args, in_mmap2, .name = "mmap2-buildid-all"),
 	KS_OPT(struct inject_args, known_ids, .name = "known-build-ids", .value = "'HEX PATH,...'",
-	       .help = "take these build-ids for these paths; implies -b"),
+	       .help = "use these build-ids for these paths; implies -b"),
 	KS_OPT_USE(struct inject_args, symbols, ks_guest_symbol_options, .pick = "--guestmount",
-		   .help = "holds each guest's files under DIR/PID"),
+		   .help = "look for each guest's files under DIR/PID, where PID is its VMM's"),
 	KS_OPT_USE(struct inject_args, symbols, ks_host_symbol_options, .pick = "--symfs",
-		   .help = "holds the host's files"),
+		   .help = "look in DIR for the host's files"),
 	KS_OPT(struct inject_args, jit, .name = "jit", .letter = 'j',
 	       .help = "add the code in jitdump files, for perf and for other machines"),
 	KS_OPT(struct inject_args, sched_stat, .name = "sched-stat", .letter = 's',
@@ -45,7 +45,7 @@ static const struct ks_option options[] = {
 	       .value = "FILE,PID[,OFFSET[,SCALE]]",
 	       .help = "merge in a recording made inside the guest of this VMM"),
 	KS_OPT(struct inject_args, guest_samples, .name = "guest-samples",
-	       .help = "bring that recording's samples too"),
+	       .help = "with --guest-data, also merge in the guest's samples"),
 	KS_OPT_NO_OPS(ks_perf_options, "--force"),
 	KS_OPT_REFUSED("itrace", 0, NO_TRACES),
 	KS_OPT_REFUSED("strip", 0, NO_TRACES),
@@ -79,7 +79,8 @@ static int write_output(struct ks_cli *cli, struct ks_session *session, const ch
 	KS_TRY(ks_output_file_open(&output, path, cli->inputs, err));
 	if (isatty(output.fd))
 		return ks_fail(err, -ENOTTY,
-			       "a recording is not for a terminal; name a file with -o");
+			       "a recording is binary data, and is not written to a terminal; name "
+			       "a file with -o");
 	wanted->fd = output.fd;
 	wanted->output_name = output.label;
 	wanted->as_pipe = output.is_stream;

@@ -12,7 +12,7 @@ static const struct ks_option options[] = {
 	KS_OPT_USE(struct io_live_args, all_cpus, ks_meter_options, .pick = "--all-cpus"),
 	KS_OPT_USE(struct io_live_args, filter, ks_vm_filter_options, .pick = "--pid"),
 	KS_OPT_USE(struct io_live_args, filter, ks_vm_filter_options, .pick = "--vm",
-		   .help = "only these VMs; with -a, also those of the name that start later"),
+		   .help = "only these VMs; with -a, also VMs of that name that start later"),
 	KS_OPT_USE(struct io_live_args, symbols, ks_guest_symbol_options,
 		   .pick = "--no-guest-memory --guest-btf"),
 	KS_OPT_USE(struct io_live_args, no_bpf, ks_meter_options, .pick = "--no-bpf"),

@@ -67,7 +67,7 @@ const struct ks_command ks_cmd_io_report = {
 	.topic = KS_TOPIC_IO,
 	.examples = {
 		{ "every device in a recording by `record --full`", "kvmscope io report" },
-		{ "one VM's, in what `why -o` has kept", "kvmscope io report --vm web -i web.data" },
+		{ "one VM's devices, in a recording by `why -o`", "kvmscope io report --vm web -i web.data" },
 	},
 	.options = options,
 	.args_size = sizeof(struct io_report_args),

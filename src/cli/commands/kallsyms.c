@@ -10,9 +10,9 @@ struct kallsyms_args {
 
 static const struct ks_option options[] = {
 	KS_OPT_USE(struct kallsyms_args, filter, ks_vm_filter_options, .pick = "--vm",
-		   .value = "NAME", .help = "the VM to read; needless if only one runs"),
+		   .value = "NAME", .help = "the VM to read; not needed if only one is running"),
 	KS_OPT_USE(struct kallsyms_args, filter, ks_vm_filter_options, .pick = "--pid",
-		   .value = "PID", .help = "the same, by the pid of its VMM"),
+		   .value = "PID", .help = "choose the VM by the pid of its VMM instead"),
 	KS_OPT(struct kallsyms_args, image, .name = "ram", .value = "FILE",
 	       .help = "read a raw image of a guest's RAM instead, such as a snapshot"),
 	KS_OPT_USE(struct kallsyms_args, symbols, ks_guest_symbol_options, .pick = "--guest-btf"),
@@ -26,7 +26,9 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_AUTO(ks_guest) guest = NULL;
 
 	if (args->image && ks_filter_selects_vms(&args->filter))
-		return ks_fail(err, -EINVAL, "--ram takes the place of --vm and -p");
+		return ks_fail(err, -EINVAL,
+			       "--ram reads a file instead of a running VM, so it cannot be used "
+			       "with --vm or -p");
 	KS_TRY(ks_btf_file_open(args->symbols.guest_btf, &btf, err));
 	KS_TRY(args->image ? ks_guest_open_image(args->image, &guest, err)
 			   : ks_guest_open_chosen(&args->filter, &cli->notes, &guest, err));

@@ -19,14 +19,15 @@ static const struct ks_option options[] = {
 	KS_OPT(struct kmem_record_args, record.call_chains, .letter = 'g',
 	       .help = "record the whole call stack of every event"),
 	KS_OPT_USE(struct kmem_record_args, record, ks_sampling_options, .pick = "--count",
-		   .help = "record only every Nth event; frees then match few allocations"),
+		   .help = "record only every Nth event; most frees then cannot be paired with an "
+			   "allocation"),
 	KS_OPT_USE(struct kmem_record_args, record, ks_sampling_options,
 		   .pick = "--call-graph --kernel-callchains --user-callchains"),
 	KS_OPT_REFUSED("freq", 'F', NO_RATE),
 	KS_OPT_REFUSED("strict-freq", 0, NO_RATE),
 	/* perf takes the options of `stat` before either subcommand. */
 	KS_OPT_NO_OPS(ks_kmem_table_options, STAT_OPTIONS, .only_before = true,
-		      .help = "before `record` only; it is for `kmem stat`"),
+		      .help = "belongs to `kmem stat`, and is accepted only before `record`"),
 	KS_OPT_USE(struct kmem_record_args, record, ks_record_options),
 	KS_OPT_INCLUDE(ks_record_leftovers),
 	{ 0 },
@@ -60,8 +61,8 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	};
 
 	if (ks_option_is_given(cli->options, STAT_OPTIONS))
-		ks_warn(&cli->notes,
-			"options that shape a report do nothing here; give them to `kmem stat`");
+		ks_warn(&cli->notes, "options for the report have no effect on recording; give "
+				     "them to `kmem stat`");
 	/* Memory is often freed by another task than the one that allocated it. */
 	record.target.all_cpus |=
 		!record.target.pids.len && !record.target.tids.len && !record.target.user;

@@ -47,7 +47,7 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 
 const struct ks_command ks_cmd_memory_report = {
 	.name = "memory report",
-	.summary = "show why VMs fault, their balloons, and their migrations",
+	.summary = "show VMs' page faults by cause, their balloons and their migrations",
 	.topic = KS_TOPIC_WHY,
 	.examples = {
 		{ "a recording by `why -o` or `record --full`",

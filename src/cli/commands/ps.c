@@ -42,7 +42,9 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	struct ks_result *result;
 
 	if (args->image && ks_filter_selects_vms(&args->filter))
-		return ks_fail(err, -EINVAL, "--ram takes the place of --vm and -p");
+		return ks_fail(err, -EINVAL,
+			       "--ram reads a file instead of a running VM, so it cannot be used "
+			       "with --vm or -p");
 	KS_TRY(ks_btf_file_open(args->symbols.guest_btf, &btf, err));
 	wanted.btf = btf;
 	KS_TRY(args->image ? ks_task_table_of_image(args->image, &wanted, &cli->notes, &result, err)
@@ -58,7 +60,7 @@ const struct ks_command ks_cmd_ps = {
 	.examples = {
 		{ "every thread of one guest, with its state", "kvmscope ps --vm db" },
 		{ "where a hung guest's tasks are stuck", "kvmscope ps --vm db --state D --stacks" },
-		{ "the same from a snapshot", "kvmscope ps --ram db.mem --stacks" },
+		{ "the tasks and their stacks in a snapshot of a guest's RAM", "kvmscope ps --ram db.mem --stacks" },
 	},
 	.options = options,
 	.args_size = sizeof(struct ps_args),

@@ -12,7 +12,7 @@ struct record_args {
 
 static const struct ks_option options[] = {
 	KS_OPT(struct record_args, full, .name = "full",
-	       .help = "also call stacks, exits and scheduling: all that any report needs"),
+	       .help = "also record call stacks, exits and scheduling, so that every report works"),
 	KS_OPT_OFF_CPU(struct record_args, off_cpu, "all",
 		       "also sample where guests' tasks wait: blocked, sleeping, idle or all"),
 	KS_OPT_USE(struct record_args, record, ks_record_options),

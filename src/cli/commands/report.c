@@ -21,16 +21,17 @@ struct report_args {
 static const struct ks_option options[] = {
 	KS_OPT_USE(struct report_args, input, ks_input_options),
 	KS_OPT_OFF_CPU(struct report_args, report.off_cpu, "all",
-		       "show where guests' tasks waited instead: blocked, sleeping, idle or all"),
+		       "show where guests' tasks waited, not where they ran: blocked, sleeping, "
+		       "idle or all"),
 	KS_OPT(struct report_args, no_children, .name = "no-children",
-	       .help = "do not count what a function calls towards its row; the default off the "
-		       "CPU"),
+	       .help = "leave callees' samples out of a function's row (default with --off-cpu)"),
 	KS_OPT_USE(struct report_args, report, ks_row_options),
 	KS_OPT_USE(struct report_args, report, ks_column_options, .pick = "--fields"),
-	KS_OPT_CUSTOM(
-		struct report_args, report.graph, ks_graph_options_parse, .name = "call-graph",
-		.is_words = true, .letter = 'g', .value = "HOW,...", .bare = "graph",
-		.help = "graph, fractal, flat, folded or none; least percent; caller or callee"),
+	KS_OPT_CUSTOM(struct report_args, report.graph, ks_graph_options_parse,
+		      .name = "call-graph", .is_words = true, .letter = 'g', .value = "HOW,...",
+		      .bare = "graph",
+		      .help = "how to show call graphs: graph, fractal, flat, folded or none; then "
+			      "a minimum percentage, and caller or callee"),
 	KS_OPT(struct report_args, inverted, .name = "inverted", .letter = 'G',
 	       .help = "start call graphs at the caller"),
 	KS_OPT_USE(struct report_args, report, ks_column_options, .pick = "--field-separator"),

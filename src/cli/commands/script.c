@@ -29,7 +29,8 @@ static const struct ks_option options[] = {
 	KS_OPT(struct script_args, script.nanoseconds, .name = "ns",
 	       .help = "show times to the nanosecond"),
 	KS_OPT(struct script_args, script.relative_time, .name = "reltime",
-	       .help = "show times since the first line; --time counts from the first sample"),
+	       .help = "show times since the first line (--time still counts from the first "
+		       "sample)"),
 	KS_OPT(struct script_args, script.delta_time, .name = "deltatime",
 	       .help = "show times since the line before"),
 	KS_OPT(struct script_args, script.hide_call_graph, .name = "hide-call-graph", .letter = 'G',

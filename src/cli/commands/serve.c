@@ -22,16 +22,16 @@ static int parse_address(void *member, const char *text, struct ks_error *err)
 static const struct ks_option options[] = {
 	KS_OPT_CUSTOM(struct serve_args, address, parse_address, .name = "listen",
 		      .value = "[ADDRESS:]PORT", .preset = "127.0.0.1:9477",
-		      .help = "where to answer; port 0 takes a free one"),
+		      .help = "the address to listen on; port 0 picks a free one"),
 	KS_OPT_USE(struct serve_args, filter, ks_vm_filter_options, .pick = "--vm",
 		   .help = "only these VMs, whenever they run"),
 	KS_OPT_USE(struct serve_args, filter, ks_vm_filter_options, .pick = "--pid"),
 	KS_OPT_USE(struct serve_args, no_bpf, ks_meter_options, .pick = "--no-bpf"),
 	KS_OPT(struct serve_args, no_vcpu, .name = "no-vcpu-time",
-	       .help = "leave out the vCPUs' time and the causes, which cost on each context "
-		       "switch"),
+	       .help = "do not measure vCPU time or the causes of `why`, which adds a cost to each "
+		       "context switch"),
 	KS_OPT(struct serve_args, no_kprobes, .name = "no-kprobes",
-	       .help = "leave out migrations and balloons, which take two kprobes"),
+	       .help = "do not watch migrations and balloons, which needs two kprobes"),
 	KS_OPT(struct serve_args, guest_memory, .name = "guest-memory",
 	       .help = "read guests' memory for their disks, symbols, tasks and stacks"),
 	KS_OPT_HEADING("Profiles"),
@@ -40,7 +40,7 @@ static const struct ks_option options[] = {
 	       .letter = 'F', .value = "HZ", .preset = "99",
 	       .help = "samples a second on each CPU"),
 	KS_OPT_USE(struct serve_args, record.guest, ks_side_options, .pick = "--host",
-		   .help = "take in the host's code too"),
+		   .help = "also sample the host's code"),
 	KS_OPT_USE(struct serve_args, record.guest.symbols, ks_guest_symbol_options,
 		   .pick = "--guestmount --guest-symfs --guest-btf"),
 	KS_OPT_HEADING("The flight recorder"),
@@ -48,7 +48,7 @@ static const struct ks_option options[] = {
 	       .help = "the folder for the dumps; --keep needs it"),
 	KS_OPT_USE(struct serve_args, record.series, ks_flight_options),
 	KS_OPT(struct serve_args, record.max_bytes, .name = "max-size", .value = "SIZE",
-	       .unit = KS_UNIT_SIZE, .help = "the most for all dumps together (default: 2G)"),
+	       .unit = KS_UNIT_SIZE, .help = "the size limit for all dumps together (default: 2G)"),
 	{ 0 },
 };
 
@@ -114,7 +114,7 @@ static void announce(struct ks_cli *cli, const struct serve_args *args,
 
 	if (!ks_address_is_loopback(address))
 		ks_warn(&cli->notes,
-			"whoever reaches %s learns what the VMs do, as there is no TLS and no "
+			"whoever reaches %s can see what the VMs do, as there is no TLS and no "
 			"login; keep it behind a firewall or a proxy",
 			text);
 	if (args->guest_memory)

@@ -47,22 +47,24 @@ static const struct ks_option counting_options[] = {
 	KS_OPT_USE(struct ks_count_args, capture.target, ks_inherit_option),
 	KS_OPT_USE(struct ks_count_args, capture, ks_scope_options),
 	KS_OPT(struct ks_count_args, each_cgroup, .name = "for-each-cgroup", .value = "PATH,...",
-	       .help = "count each event in each of these; they may be regular expressions"),
+	       .help = "count each event in each of these cgroups, which may be regular "
+		       "expressions"),
 	KS_OPT_CUSTOM(struct ks_count_args, detail, parse_detail, .name = "detailed", .letter = 'd',
-		      .help = "also count events of caches; twice or thrice, more of them"),
+		      .help = "also count cache events; -dd and -ddd add more"),
 	KS_OPT(struct ks_count_args, no_events, .name = "null", .letter = 'n',
-	       .help = "count nothing, and only take the time"),
+	       .help = "count nothing, and only measure the elapsed time"),
 	KS_OPT(struct ks_count_args, no_scale, .name = "no-scale",
 	       .help = "do not scale up a count that shared the PMU"),
-	KS_OPT_USE(struct ks_count_args, capture.guest, ks_side_options, .pick = "--guest",
-		   .help = "count in the guests (default); --no-guest counts only with --host"),
+	KS_OPT_USE(
+		struct ks_count_args, capture.guest, ks_side_options, .pick = "--guest",
+		.help = "count in the guests (default); --no-guest has an effect only with --host"),
 	KS_OPT_USE(struct ks_count_args, capture.guest, ks_side_options, .pick = "--host",
-		   .help = "count in the host too; with --no-guest, only there"),
+		   .help = "count in the host too; with --no-guest, only in the host"),
 
 	KS_OPT_HEADING("When"),
 	KS_OPT_CUSTOM(struct ks_count_args, interval_ns, parse_time, .name = "interval-print",
 		      .letter = 'I', .value = "MS",
-		      .help = "print the counts of each such interval"),
+		      .help = "print the counts every MS milliseconds"),
 	KS_OPT(struct ks_count_args, max_intervals, .name = "interval-count", .value = "N",
 	       .help = "stop after N intervals"),
 	KS_OPT(struct ks_count_args, log.clears, .name = "interval-clear",
@@ -74,27 +76,29 @@ static const struct ks_option counting_options[] = {
 	KS_OPT_USE(struct ks_count_args, capture.delay_ns, ks_delay_option),
 	KS_OPT(struct ks_count_args, runs, .name = "repeat", .letter = 'r', .value = "N",
 	       .preset = "1",
-	       .help = "run the command N times, and print means; 0 prints each, for ever"),
+	       .help = "run the command N times and print the means; 0 repeats forever and prints "
+		       "each run"),
 	KS_OPT(struct ks_count_args, before, .name = "pre", .value = "COMMAND",
-	       .help = "give this to the shell before each run"),
+	       .help = "run this shell command before each run"),
 	KS_OPT(struct ks_count_args, after, .name = "post", .value = "COMMAND",
-	       .help = "give this to the shell after each run"),
+	       .help = "run this shell command after each run"),
 	KS_OPT(struct ks_count_args, syncs, .name = "sync", .letter = 'S',
 	       .help = "write back dirty files before each run"),
 
 	KS_OPT_HEADING("Output"),
-	KS_OPT_CUSTOM(struct ks_count_args, log.separator, parse_separator,
-		      .name = "field-separator", .letter = 'x', .value = "TEXT",
-		      .help = "print perf's fields with this between them, on standard error"),
+	KS_OPT_CUSTOM(
+		struct ks_count_args, log.separator, parse_separator, .name = "field-separator",
+		.letter = 'x', .value = "TEXT",
+		.help = "print as `perf stat -x` does, with this separator, on standard error"),
 	KS_OPT(struct ks_count_args, log.no_summary_mark, .name = "no-csv-summary",
-	       .help = "with -x, do not begin the rows of --summary with that word"),
+	       .help = "with -x and --summary, do not start the rows of totals with 'summary'"),
 	KS_OPT(struct ks_count_args, log.as_objects, .name = "json-output", .letter = 'j',
-	       .help = "print perf's object for each row, on standard error"),
+	       .help = "print as `perf stat -j` does, one JSON object a row, on standard error"),
 	KS_OPT_USE(struct ks_count_args, log.output, ks_printing_options),
 	KS_OPT_USE(struct ks_count_args, log.path, ks_file_options, .pick = "--output",
 		   .help = "print the counts into this file"),
 	KS_OPT(struct ks_count_args, log.append, .name = "append",
-	       .help = "add to the end of that file"),
+	       .help = "append to the file of -o"),
 	KS_OPT(struct ks_count_args, log.fd, .name = "log-fd", .value = "FD",
 	       .help = "print the counts to this descriptor"),
 	KS_OPT(struct ks_count_args, save, .name = "save", .value = "FILE",
@@ -105,7 +109,7 @@ static const struct ks_option counting_options[] = {
 static const struct ks_option options[] = {
 	KS_OPT_USE(struct stat_args, count, counting_options),
 	KS_OPT_HEADING("A row for each"),
-	PER(KS_PER_VM, "per-vm", .help = "VM, also of those that start later"),
+	PER(KS_PER_VM, "per-vm", .help = "VM, including those that start later"),
 	PER(KS_PER_THREAD, "per-thread", .help = "thread, such as a vCPU's"),
 	PER(KS_PER_CPU, "no-aggr", .letter = 'A', .help = "CPU"),
 	PER(KS_PER_CORE, "per-core", .help = "core"),
@@ -145,7 +149,8 @@ static int choose_rows(const struct ks_cli *cli, const bool *wanted, enum ks_agg
 {
 	for (enum ks_aggregation each = KS_PER_CPU; each <= KS_PER_VM; each++) {
 		if (wanted[each] && *per)
-			return ks_fail(err, -EINVAL, "rows go either by %s or by %s; choose one",
+			return ks_fail(err, -EINVAL,
+				       "the counts can be split by %s or by %s, but not by both",
 				       ks_aggregation_name(*per), ks_aggregation_name(each));
 		*per = wanted[each] ? each : *per;
 	}
@@ -154,7 +159,7 @@ static int choose_rows(const struct ks_cli *cli, const bool *wanted, enum ks_agg
 	     (cli->operands.len && !ks_option_is_given(cli->options, "--all-cpus --cpu " CGROUPS))))
 		return ks_fail(
 			err, -EINVAL,
-			"a task's counts are not kept by %s; count on CPUs, with -a, -C or -G",
+			"a task's counts cannot be split by %s; count on CPUs, with -a, -C or -G",
 			ks_aggregation_name(*per));
 	return 0;
 }
@@ -172,14 +177,15 @@ static int check(const struct ks_cli *cli, const struct ks_count_args *args, str
 	if (args->runs != 1 && !cli->operands.len && !args->timeout_ns)
 		return ks_fail(err, -EINVAL, "--repeat needs a command to repeat");
 	if (args->runs != 1 && (args->interval_ns || args->save || args->per >= KS_PER_THREAD))
-		return ks_fail(err, -EINVAL, "%s is for one run; leave out --repeat",
+		return ks_fail(err, -EINVAL, "%s works only with a single run; leave out --repeat",
 			       args->interval_ns ? "-I"
 			       : args->save	 ? "--save"
 						 : "a row for each thread or VM");
 	if (args->log.fd.len > 1 || (args->log.fd.len && args->log.fd.items[0] < 0))
 		return ks_fail(err, -EINVAL, "--log-fd takes one descriptor, such as 3");
 	if (args->save && ks_path_is_stdout(args->save))
-		return ks_fail(err, -EINVAL, "standard output has the counts; give --save a file");
+		return ks_fail(err, -EINVAL,
+			       "the counts are printed on standard output, so --save needs a file");
 	if (ks_option_is_given(cli->options, FOR_PROGRAMS))
 		ks_options_ignore(cli->options, "--interval-clear", "output for programs");
 	return 0;

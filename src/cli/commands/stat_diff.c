@@ -17,7 +17,7 @@ static const struct ks_option options[] = {
 	KS_OPT_USE(struct stat_diff_args, exits, ks_exit_options, .pick = "--event",
 		   .help = "what to compare, as for stat report"),
 	KS_OPT(struct stat_diff_args, fail_over, .name = "fail-over", .value = "PERCENT",
-	       .help = "exit with 1 if an exit's rate or mean time rose by more"),
+	       .help = "exit with status 1 if an exit's rate or mean time rose by more than this"),
 	KS_OPT_NO_OPS(ks_perf_options, "--force"),
 	KS_OPT_USE(struct stat_diff_args, filter, ks_vm_filter_options),
 	KS_OPT_USE(struct stat_diff_args, output, ks_printing_options),

@@ -4,7 +4,7 @@
 #include "live/exit_meter.h"
 
 #define MAX_ROWS (1 << 20)
-#define ONLY_KERNEL "only a guest's kernel is named"
+#define ONLY_KERNEL "only guest kernel functions are looked up"
 
 struct stat_live_args {
 	struct ks_live_args live;
@@ -19,10 +19,11 @@ static const struct ks_option options[] = {
 	KS_OPT_USE(struct stat_live_args, filter, ks_live_filter_options),
 	KS_OPT_USE(struct stat_live_args, all_cpus, ks_meter_options, .pick = "--all-cpus"),
 	KS_OPT(struct stat_live_args, meter.max_rows, .name = "max-rows", .value = "N",
-	       .help = "room in the BPF map: a row for each vCPU and key of one interval"),
+	       .help = "the size of the BPF map, which needs a row for each vCPU and kind of exit "
+		       "in an interval"),
 	KS_OPT_USE(struct stat_live_args, no_bpf, ks_meter_options, .pick = "--no-bpf"),
 	KS_OPT_USE(struct stat_live_args, meter.ring_pages, ks_ring_option,
-		   .help = "without BPF, each CPU's buffer; also as a size: 8M"),
+		   .help = "without BPF, the size of each CPU's buffer, in pages or as in 8M"),
 	KS_OPT_USE(struct stat_live_args, live, ks_live_options),
 	KS_OPT(struct stat_live_args, live.delay_ns, .name = "display", .value = "SECONDS",
 	       .unit = KS_UNIT_SECONDS),

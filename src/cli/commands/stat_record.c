@@ -7,7 +7,8 @@
 
 static const struct ks_option options[] = {
 	KS_OPT_INCLUDE(ks_capture_options, .pick = "--event", .value = "KIND|EVENT,...",
-		       .help = "only what `stat report --event KIND` needs; or these events too"),
+		       .help = "with a KIND, record only what `stat report --event KIND` needs; "
+			       "with an EVENT, record it too"),
 	KS_OPT_INCLUDE(ks_record_options),
 	KS_OPT_USE(struct ks_record_args, no_bpf, ks_event_source_option),
 	KS_OPT_REFUSED("freq", 'F', EVERY_EXIT),
@@ -80,7 +81,7 @@ const struct ks_command ks_cmd_stat_record = {
 	.runs_program = true,
 	.examples = {
 		{ "every VM's exits for five seconds", "kvmscope stat record -a sleep 5" },
-		{ "one VM's, until Ctrl-C", "kvmscope stat record --vm web" },
+		{ "one VM's exits, until Ctrl-C", "kvmscope stat record --vm web" },
 		{ "only exits and entries, which costs least", "kvmscope stat record --event vmexit" },
 	},
 	.options = options,

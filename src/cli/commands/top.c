@@ -26,7 +26,7 @@ static int parse_call_graph(void *member, const char *words, struct ks_error *er
 static const struct ks_option options[] = {
 	KS_OPT_USE(struct top_args, live, ks_live_options),
 	KS_OPT(struct top_args, report.max_rows, .name = "entries", .letter = 'E', .value = "N",
-	       .help = "show only so many rows"),
+	       .help = "show only the first N rows"),
 	KS_OPT_USE(struct top_args, report, ks_row_options),
 	KS_OPT_USE(struct top_args, report, ks_column_options, .pick = "--fields",
 		   .letter = KS_NO_LETTER, .help = "the columns, as in `report`"),
@@ -86,7 +86,7 @@ const struct ks_command ks_cmd_top = {
 		{ "what every guest runs now", "kvmscope top" },
 		{ "one VM, and the host's work for it, with call graphs",
 		  "kvmscope --host top -g --vm web" },
-		{ "five seconds of it for a script", "kvmscope top --json -d 5 --iterations 1" },
+		{ "five seconds of samples, for a script", "kvmscope top --json -d 5 --iterations 1" },
 	},
 	.options = options,
 	.args_size = sizeof(struct top_args),

@@ -11,7 +11,8 @@ struct vcpu_diff_args {
 
 static const struct ks_option options[] = {
 	KS_OPT(struct vcpu_diff_args, fail_over, .name = "fail-over", .value = "PERCENT",
-	       .help = "exit with 1 if the share of a kind of lost time rose by more"),
+	       .help = "exit with status 1 if the share of steal or other lost time rose by more "
+		       "than this"),
 	KS_OPT_NO_OPS(ks_perf_options, "--force"),
 	KS_OPT_USE(struct vcpu_diff_args, filter, ks_vm_filter_options),
 	KS_OPT_USE(struct vcpu_diff_args, output, ks_printing_options),

@@ -18,9 +18,9 @@ struct why_args {
 static const struct ks_option options[] = {
 	KS_OPT_USE(struct why_args, filter, ks_vm_filter_options, .pick = "--vm --pid"),
 	KS_OPT_USE(struct why_args, record.output, ks_file_options, .pick = "--output",
-		   .help = "also keep what was measured, as a recording"),
+		   .help = "also save the measurements as a recording"),
 	KS_OPT_USE(struct why_args, input.path, ks_file_options, .pick = "--input",
-		   .help = "judge this recording instead; - is standard input"),
+		   .help = "analyse this recording instead of measuring; - is standard input"),
 	KS_OPT_USE(struct why_args, filter, ks_vm_filter_options, .pick = "--time"),
 	KS_OPT_USE(struct why_args, record.guest.symbols, ks_guest_symbol_options,
 		   .pick = "--no-guest-memory --guest-btf"),
@@ -28,7 +28,8 @@ static const struct ks_option options[] = {
 	KS_OPT_USE(struct why_args, record.no_bpf, ks_event_source_option),
 	KS_OPT_USE(struct why_args, output, ks_output_options, .pick = "--json"),
 	KS_OPT_NO_OPS(ks_output_options, "--stdio", .help = "the result is always printed"),
-	KS_OPT_NO_OPS(ks_target_options, "--all-cpus", .help = "that is the default"),
+	KS_OPT_NO_OPS(ks_target_options, "--all-cpus",
+		      .help = "the whole host is measured by default"),
 	{ 0 },
 };
 
@@ -79,7 +80,8 @@ static int answer(void *context, struct ks_error *err)
 		return print(inquiry, &diagnosis);
 	if (ks_filter_selects_samples(&inquiry->args->filter))
 		return ks_fail(err, -ENODATA,
-			       "no VM ran within the selection; without one, `why` shows them all");
+			       "no VM that matches the selection ran; leave the selection out to "
+			       "see all VMs");
 	return ks_fail(err, -ENODATA,
 		       "no VM ran in %s; record with `kvmscope why -o FILE` while one does",
 		       ks_recording_name(session->recording));
@@ -91,8 +93,9 @@ static int judge_recording(struct ks_cli *cli, const struct why_args *args, stru
 	KS_SCOPED(inquiry) inquiry = { cli, .args = args };
 
 	if (cli->operands.len)
-		return ks_fail(err, -EINVAL,
-			       "a command sets how long to measure, so it cannot go with -i");
+		return ks_fail(
+			err, -EINVAL,
+			"a command only sets how long to measure, so it cannot be used with -i");
 	KS_TRY(ks_cli_read(cli, &args->input, &session, err));
 	begin(&inquiry, session);
 	ks_session_run(session);

@@ -22,8 +22,8 @@ static int parse_by(void *member, const char *words, struct ks_error *err)
 			wanted->by_access = true;
 		else
 			return ks_fail(err, -EINVAL,
-				       "'%s' is none of vm, vcpu, guest-comm, guest-pid, guest-sym "
-				       "and cause",
+				       "'%s' is not one of vm, vcpu, guest-comm, guest-pid, "
+				       "guest-sym and cause",
 				       word);
 	}
 	return 0;
@@ -40,11 +40,12 @@ const struct ks_option ks_exit_options[] = {
 		parse_by, .adds_up = true, .name = "by", .is_words = true, .value = "WHAT,...",
 		.help = "split the rows by vm, vcpu, guest-comm, guest-pid, guest-sym or cause"),
 	KS_OPT(struct ks_exits_options, histogram, .name = "histogram",
-	       .help = "show how each row's times are spread"),
+	       .help = "show a histogram of each row's durations"),
 	KS_OPT(struct ks_exits_options, duration_ns, .name = "duration", .value = "USECS",
 	       .unit = KS_UNIT_MICROSECONDS, .help = "list the exits that took longer than this"),
 	KS_OPT(struct ks_exits_options, range_bytes, .name = "range", .value = "SIZE",
-	       .unit = KS_UNIT_SIZE, .help = "with --event fault, the guest memory in each row"),
+	       .unit = KS_UNIT_SIZE,
+	       .help = "with --event fault, how much guest memory each row covers"),
 	KS_OPT_NO_OPS(ks_host_symbol_options, "--kallsyms",
 		      .help = "exits are named from a guest's symbols; use --guestkallsyms"),
 	KS_OPT_NO_OPS(ks_host_symbol_options, "--vmlinux",

@@ -9,7 +9,8 @@
 const struct ks_option ks_guest_symbol_options[] = {
 	KS_OPT(struct ks_symbol_options, guestmount, .name = "guestmount", .value = "DIR",
 	       .is_input = true,
-	       .help = "holds each guest's /proc/kallsyms as DIR/PID/proc/kallsyms"),
+	       .help = "read each guest's symbols from DIR/PID/proc/kallsyms, where PID is its "
+		       "VMM's"),
 	KS_OPT(struct ks_symbol_options, guestkallsyms, .name = "guestkallsyms", .value = "FILE",
 	       .is_input = true, .help = "a copy of one guest's /proc/kallsyms"),
 	KS_OPT(struct ks_symbol_options, guestmodules, .name = "guestmodules", .value = "FILE",
@@ -17,11 +18,13 @@ const struct ks_option ks_guest_symbol_options[] = {
 	KS_OPT(struct ks_symbol_options, guestvmlinux, .name = "guestvmlinux", .value = "FILE",
 	       .is_input = true, .help = "a guest's kernel image"),
 	KS_OPT(struct ks_symbol_options, guest_symfs, .name = "guest-symfs", .value = "DIR",
-	       .is_input = true, .help = "holds the guests' programs, libraries and modules"),
+	       .is_input = true,
+	       .help = "look in DIR for the guests' programs, libraries and modules"),
 	KS_OPT(struct ks_symbol_options, guest_btf, .name = "guest-btf", .value = "FILE",
-	       .is_input = true, .help = "the BTF or vmlinux of guests whose kernel has no BTF"),
+	       .is_input = true,
+	       .help = "a BTF file or vmlinux, for guests whose kernel has no BTF of its own"),
 	KS_OPT(struct ks_symbol_options, guest_code, .name = "guest-code",
-	       .help = "guests run code of their VMM, as in KVM's self-tests"),
+	       .help = "look for guests' code in their VMM, as for KVM's self-tests"),
 	KS_OPT(struct ks_symbol_options, no_guest_memory, .name = "no-guest-memory",
 	       .help = "never read a running guest's memory"),
 	{ 0 },
@@ -33,27 +36,26 @@ const struct ks_option ks_host_symbol_options[] = {
 	KS_OPT(struct ks_symbol_options, vmlinux, .name = "vmlinux", .value = "FILE",
 	       .is_input = true, .help = "the host's kernel image"),
 	KS_OPT(struct ks_symbol_options, ignore_vmlinux, .name = "ignore-vmlinux",
-	       .help = "look for no kernel image that was not named"),
+	       .help = "do not search for a kernel image"),
 	KS_OPT(struct ks_symbol_options, symfs, .name = "symfs", .value = "DIR", .is_input = true,
-	       .help = "holds the host's programs, libraries and modules"),
+	       .help = "look in DIR for the host's programs, libraries and modules"),
 	KS_OPT(struct ks_symbol_options, buildid_dir, .name = "buildid-dir", .value = "DIR",
 	       .is_input = true, .help = "perf's cache of files by build-id (default ~/.debug)"),
 	KS_OPT(struct ks_symbol_options, no_demangle, .name = "no-demangle",
-	       .help = "show C++ and Rust names as the linker has them"),
+	       .help = "show C++ and Rust names in their mangled form"),
 	{ 0 },
 };
 
 const struct ks_option ks_side_options[] = {
 	KS_OPT(struct ks_guest_args, guest, .name = "guest",
-	       .help = "take in the guests (default); --no-guest counts only with --host"),
+	       .help = "include the guests (default); --no-guest has an effect only with --host"),
 	KS_OPT(struct ks_guest_args, host, .name = "host",
-	       .help = "take in the host too; with --no-guest, only the host"),
+	       .help = "include the host too; with --no-guest, only the host"),
 	{ 0 },
 };
 
 const struct ks_option ks_guest_options[] = {
-	KS_OPT_HEADING("Host and guests; and their symbols, wherever code is named",
-		       .goes_with_all = true),
+	KS_OPT_HEADING("Host and guests, and where to find their symbols", .goes_with_all = true),
 	KS_OPT_INCLUDE(ks_side_options),
 	KS_OPT_USE(struct ks_guest_args, symbols, ks_guest_symbol_options),
 	KS_OPT_USE(struct ks_guest_args, symbols, ks_host_symbol_options),
@@ -62,7 +64,7 @@ const struct ks_option ks_guest_options[] = {
 
 const struct ks_option ks_recorded_guest_options[] = {
 	KS_OPT_NO_OPS(ks_guest_symbol_options, "--no-guest-memory --guest-btf",
-		      .help = "a recording is read without any guest's memory"),
+		      .help = "reading a recording never touches a guest's memory"),
 	KS_OPT_INCLUDE(ks_guest_options),
 	{ 0 },
 };
@@ -103,7 +105,7 @@ const struct ks_option ks_input_options[] = {
 const struct ks_option ks_output_options[] = {
 	KS_OPT_HEADING("Output"),
 	KS_OPT(struct ks_output_args, stdio, .name = "stdio",
-	       .help = "print the result, also on a terminal"),
+	       .help = "print plain text instead of opening the terminal interface"),
 	KS_OPT(struct ks_output_args, json, .name = "json", .help = "print JSON"),
 	KS_OPT(struct ks_output_args, csv, .name = "csv", .help = "print the table as CSV"),
 	{ 0 },
@@ -117,13 +119,14 @@ const struct ks_option ks_printing_options[] = {
 
 const struct ks_option ks_vm_filter_options[] = {
 	KS_OPT(struct ks_filter, pids, .name = "pid", .letter = 'p', .value = "PID,...",
-	       .help = "only the VMs of these VMMs"),
+	       .help = "only the VMs whose VMM has one of these pids"),
 	KS_OPT(struct ks_filter, vms, .name = "vm", .value = "NAME,...",
 	       .help = "only these VMs, by name, UUID, id or a pattern such as web-*"),
 	KS_OPT(struct ks_filter, vcpus, .name = "vcpu", .value = "N,...",
 	       .help = "only these vCPUs"),
 	KS_OPT(struct ks_filter, time, .name = "time", .value = "FROM,TO",
-	       .help = "only this span: 13:25,13:26; +2,+5; seconds of its clock; 0%-10%"),
+	       .help = "only this span: times of day (13:25,13:26), seconds from the start "
+		       "(+2,+5), timestamps, or 0%-10%"),
 	{ 0 },
 };
 
@@ -165,7 +168,7 @@ const struct ks_option ks_selection_options[] = {
 
 const struct ks_option ks_perf_options[] = {
 	PERF_OPTION("force", 'f', NULL, "the owner of a file is never checked"),
-	PERF_OPTION("tui", 0, NULL, "on a terminal, that is the default"),
+	PERF_OPTION("tui", 0, NULL, "the terminal interface is the default on a terminal"),
 	PERF_OPTION("zero", 'z', NULL, "each refresh always shows its own interval"),
 	PERF_OPTION("modules", 'm', NULL, "modules are always named"),
 	PERF_OPTION("no-inline", 0, NULL, "inlined frames are never shown"),
@@ -215,7 +218,7 @@ static int check_paths(const struct ks_option *table, const struct ks_symbol_opt
 		if (path && S_ISDIR(st.st_mode) != is_folder)
 			return ks_fail(err, is_folder ? -ENOTDIR : -EISDIR,
 				       "%s is %s folder; --%s takes a %s", path,
-				       is_folder ? "no" : "a", option->name,
+				       is_folder ? "not a" : "a", option->name,
 				       is_folder ? "folder" : "file");
 	}
 	return 0;

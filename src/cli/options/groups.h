@@ -30,8 +30,8 @@ extern const struct ks_option ks_default_file_options[];   /* sides that only ch
 
 /* All of ks_guest_options as no-ops, so that one set of options serves every reading command. */
 extern const struct ks_option ks_unused_guest_options[];
-#define KS_NAMES_NO_CODE "this command names no code"
-#define KS_ONLY_GUESTS_EXIT "exits are always the guests'"
+#define KS_NAMES_NO_CODE "this command does not look up symbols"
+#define KS_ONLY_GUESTS_EXIT "exits always belong to guests"
 
 /* -i and -o. Pick one of them, into a const char *. */
 extern const struct ks_option ks_file_options[];

@@ -1,6 +1,8 @@
 #include "cli/options/help.h"
 
 #define LABEL_WIDTH 28
+#define TEXT_COLUMN (2 + LABEL_WIDTH + 1)
+#define LINE_WIDTH 100
 #define MORE_HELP "\n`kvmscope COMMAND --help` shows a command's options.\n"
 
 static const char *const topics[] = {
@@ -97,17 +99,29 @@ void ks_help_options(struct ks_option_set *shown, const struct ks_command *comma
 				KS_VEC_PUSH(&shown->list, *bound);
 }
 
+/* Prints @text from TEXT_COLUMN on, in as many lines as it needs. */
+static void put_wrapped(FILE *out, const char *text)
+{
+	const size_t room = LINE_WIDTH - TEXT_COLUMN;
+
+	for (const char *blank; strlen(text) > room && (blank = memrchr(text, ' ', room + 1));
+	     text = blank + 1)
+		fprintf(out, "%.*s\n%*s", (int)(blank - text), text, TEXT_COLUMN, "");
+	fprintf(out, "%s\n", text);
+}
+
 static void put_option(FILE *out, const struct ks_option *option)
 {
 	KS_AUTO_FREE char *label = ks_help_label(option);
+	KS_AUTO_FREE char *text =
+		option->preset ? ks_format("%s (default: %s)", option->help, option->preset)
+			       : ks_strdup(option->help);
 	int indent = option->letter ? 0 : (int)strlen("-x, ");
 
 	if (fprintf(out, "  %*s%-*s", indent, "", LABEL_WIDTH - indent, label) > 2 + LABEL_WIDTH)
 		fprintf(out, "\n  %*s", LABEL_WIDTH, "");
-	fprintf(out, " %s", option->help);
-	if (option->preset)
-		fprintf(out, " (default: %s)", option->preset);
-	fputc('\n', out);
+	fputc(' ', out);
+	put_wrapped(out, text);
 }
 
 void ks_help_command(FILE *out, const struct ks_command *command)

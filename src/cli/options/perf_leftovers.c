@@ -102,7 +102,7 @@ static const struct ks_option viewing[] = {
 	NO_OP("addr2line", 0, "PATH", ANNOTATION),
 	NO_OP("prefix", 0, "PATH", ANNOTATION),
 	NO_OP("prefix-strip", 0, "N", ANNOTATION),
-	NO_OP("demangle-kernel", 0, NULL, "only --no-demangle decides that"),
+	NO_OP("demangle-kernel", 0, NULL, "names are demangled unless --no-demangle is given"),
 	KS_OPT_REFUSED("branch-history", 0, NO_BRANCHES),
 	KS_OPT_REFUSED("stitch-lbr", 0, NO_BRANCHES),
 	KS_OPT_REFUSED("group-sort-idx", 0, "each event has a table of its own"),

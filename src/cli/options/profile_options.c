@@ -22,14 +22,15 @@ const struct ks_option ks_row_options[] = {
 	       .help = "split each row into kernel and user, of host and guest"),
 	KS_OPT(struct ks_report_options, show_modes, .name = "showcpuutilization"),
 	KS_OPT(struct ks_report_options, no_children, .name = "no-children",
-	       .help = "do not count what a function calls towards its row"),
+	       .help = "leave callees' samples out of a function's row"),
 	KS_OPT(struct ks_report_options, max_stack, .name = "max-stack", .value = "N",
 	       .help = "use only the innermost N frames of each stack"),
 	KS_OPT(struct ks_report_options, percent_limit, .name = "percent-limit", .value = "PERCENT",
-	       .help = "leave out smaller rows"),
+	       .help = "leave out rows below this percentage"),
 	KS_OPT_CUSTOM(struct ks_report_options, relative, parse_percentage, .name = "percentage",
 		      .is_words = true, .value = "HOW",
-		      .help = "absolute, or relative to what --comms, --dsos and --symbols leave"),
+		      .help = "absolute: of all samples; relative: of those that --comms, --dsos "
+			      "and --symbols keep"),
 	KS_OPT_REFUSED("hierarchy", 'H', "the terminal interface goes from VMs to vCPUs to rows"),
 	KS_OPT_REFUSED("group", 0, "each event has a table of its own"),
 	KS_OPT_REFUSED("inline", 0, "DWARF is not read"),
@@ -48,7 +49,8 @@ const struct ks_option ks_column_options[] = {
 const struct ks_option ks_header_options[] = {
 	KS_OPT(struct ks_header_args, show, .name = "header",
 	       .help = "first show where and how it was recorded"),
-	KS_OPT(struct ks_header_args, only, .name = "header-only", .help = "show only that"),
+	KS_OPT(struct ks_header_args, only, .name = "header-only",
+	       .help = "show only the header, and no rows"),
 	{ 0 },
 };
 

@@ -165,7 +165,7 @@ static int parse_synthesis(void *member, const char *text, struct ks_error *err)
 			i++;
 		if (i == KS_ARRAY_LEN(choices))
 			return ks_fail(err, -EINVAL,
-				       "'%s' is none of no, all, task, mmap and cgroup", word);
+				       "'%s' is not one of no, all, task, mmap and cgroup", word);
 		*left_out &= ~choices[i].parts;
 	}
 	return 0;
@@ -173,9 +173,10 @@ static int parse_synthesis(void *member, const char *text, struct ks_error *err)
 
 const struct ks_option ks_target_options[] = {
 	KS_OPT(struct ks_target_spec, all_cpus, .name = "all-cpus", .letter = 'a',
-	       .help = "the whole host; the default without another target or a command"),
+	       .help = "the whole host; this is the default if no target or command is given"),
 	KS_OPT(struct ks_target_spec, vms, .name = "vm", .value = "NAME,...",
-	       .help = "these VMs, by name, UUID, id or pattern; with -a, also later ones"),
+	       .help = "these VMs, by name, UUID, id or pattern; with -a, also those that start "
+		       "later"),
 	KS_OPT(struct ks_target_spec, pids, .name = "pid", .letter = 'p', .value = "PID,...",
 	       .help = "these processes, such as a VM's VMM"),
 	KS_OPT(struct ks_target_spec, tids, .name = "tid", .letter = 't', .value = "TID,...",
@@ -201,7 +202,7 @@ const struct ks_option ks_event_source_option[] = {
 
 const struct ks_option ks_ring_option[] = {
 	KS_OPT_PARSER(parse_ring_pages, .name = "mmap-pages", .letter = 'm', .value = "PAGES",
-		      .help = "each CPU's buffer; also as a size: 8M"),
+		      .help = "the size of each CPU's buffer, in pages or as in 8M"),
 	{ 0 },
 };
 
@@ -211,7 +212,8 @@ const struct ks_option ks_capture_options[] = {
 	       .whole = true, .help = "record these, such as cycles, cpu-clock or kvm:kvm_exit"),
 	KS_OPT_INCLUDE(ks_scope_options),
 	KS_OPT_PARSER(parse_both_rings, .name = "mmap-pages", .letter = 'm', .value = "PAGES[,AUX]",
-		      .help = "each CPU's buffer, and that of a trace; also as a size: 8M"),
+		      .help = "the size of each CPU's buffer, and of its trace buffer, in pages or "
+			      "as in 8M"),
 	KS_OPT_USE(struct ks_record_args, guest, ks_guest_options),
 	{ 0 },
 };
@@ -234,7 +236,8 @@ static const struct ks_option content_options[] = {
 	KS_OPT_USE(struct ks_record_args, target, ks_inherit_option),
 	KS_OPT_CUSTOM(struct ks_record_args, content.not_synthesized, parse_synthesis,
 		      .name = "synth", .is_words = true, .value = "WHAT,...",
-		      .help = "what to describe at the start: all, no, task, mmap, cgroup"),
+		      .help = "which existing state to record at the start: all, no, task, mmap or "
+			      "cgroup"),
 	KS_OPT_CUSTOM(struct ks_record_args, content, parse_clock, .name = "clockid", .letter = 'k',
 		      .value = "CLOCK", .help = "take times from this clock, such as monotonic"),
 	{ 0 },
@@ -245,7 +248,7 @@ const struct ks_option ks_record_options[] = {
 	KS_OPT_USE(struct ks_record_args, output, ks_file_options, .pick = "--input",
 		   .only_before = true, .is_hidden = true),
 	KS_OPT_NO_OPS(ks_host_symbol_options, "--no-demangle",
-		      .help = "a recording keeps the linker's names; give it to `report`"),
+		      .help = "a recording keeps mangled names; give this option to `report`"),
 	KS_OPT_INCLUDE(ks_capture_options),
 	KS_OPT_USE(struct ks_record_args, output, ks_file_options, .pick = "--output"),
 	KS_OPT_CUSTOM(struct ks_record_args, compression_level, parse_level,
@@ -253,7 +256,8 @@ const struct ks_option ks_record_options[] = {
 		      .attached = true, .help = "compress with zstd, at level 1 or N"),
 	KS_OPT(struct ks_record_args, max_bytes, .name = "max-size", .value = "SIZE",
 	       .unit = KS_UNIT_SIZE,
-	       .help = "stop at this size; with --keep, the most for all dumps (2G)"),
+	       .help = "stop at this size; with --keep, the limit for all dumps together (default: "
+		       "2G)"),
 	KS_OPT_USE(struct ks_record_args, delay_ns, ks_delay_option),
 	KS_OPT(struct ks_record_args, per_thread, .name = "per-thread",
 	       .help = "only the threads that the target has at the start"),
@@ -274,20 +278,21 @@ const struct ks_option ks_record_options[] = {
 
 const struct ks_option ks_sampling_options[] = {
 	KS_OPT_HEADING("Sampling"),
-	KS_OPT_CUSTOM(
-		struct ks_record_args, frequency_hz, parse_frequency, .name = "freq",
-		.is_words = true, .letter = 'F', .value = "HZ",
-		.help = "samples a second on each CPU (default: 4000); with guests' stacks, 499"),
+	KS_OPT_CUSTOM(struct ks_record_args, frequency_hz, parse_frequency, .name = "freq",
+		      .is_words = true, .letter = 'F', .value = "HZ",
+		      .help = "samples a second on each CPU (default: 4000); with guests' stacks, "
+			      "the default is 499"),
 	KS_OPT(struct ks_record_args, strict_frequency, .name = "strict-freq",
-	       .help = "fail if the kernel allows less than -F"),
+	       .help = "fail if the kernel's limit is below the rate of -F"),
 	KS_OPT(struct ks_record_args, period, .name = "count", .letter = 'c', .value = "N",
-	       .help = "take a sample every N events instead"),
+	       .help = "take a sample every N events, instead of at a frequency"),
 	KS_OPT(struct ks_record_args, call_chains, .letter = 'g', .help = "record call stacks"),
 	KS_OPT_PARSER(parse_call_graph, .name = "call-graph", .is_words = true, .value = "HOW",
-		      .help = "record stacks, unwinding the host's programs by fp or dwarf[,SIZE]"),
+		      .help = "record call stacks; HOW is fp or dwarf[,SIZE], the way to unwind "
+			      "the host's programs"),
 	KS_OPT(struct ks_record_args, only_kernel_frames, .name = "kernel-callchains",
-	       .help = "of the host's stacks, only the kernel's frames"),
+	       .help = "keep only the kernel frames of the host's stacks"),
 	KS_OPT(struct ks_record_args, only_user_frames, .name = "user-callchains",
-	       .help = "of the host's stacks, only the programs' frames"),
+	       .help = "keep only the user frames of the host's stacks"),
 	{ 0 },
 };

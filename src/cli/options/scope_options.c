@@ -47,13 +47,14 @@ static void free_lists(void *member)
 const struct ks_option ks_scope_options[] = {
 	KS_OPT_PARSER(parse_cgroups, .name = "cgroup", .letter = 'G', .value = "PATH,...",
 		      .adds_up = true, .fini = free_lists,
-		      .help = "only the tasks of this cgroup; of several, each is for one event"),
+		      .help = "only the tasks of this cgroup; several cgroups apply to the events "
+			      "in order"),
+	KS_OPT_PARSER(parse_filter, .name = "filter", .value = "TEST", .adds_up = true,
+		      .fini = free_lists,
+		      .help = "filter the tracepoints of the preceding -e, as in 'port == 128'"),
 	KS_OPT_PARSER(
-		parse_filter, .name = "filter", .value = "TEST", .adds_up = true,
-		.fini = free_lists,
-		.help = "only the hits of the last -e's tracepoints that pass: 'port == 128'"),
-	KS_OPT_PARSER(parse_exclusion, .name = "exclude-perf", .fini = free_lists,
-		      .help = "leave out kvmscope's own hits of the last -e's tracepoints"),
+		parse_exclusion, .name = "exclude-perf", .fini = free_lists,
+		.help = "leave kvmscope's own events out of the tracepoints of the preceding -e"),
 	KS_OPT(struct ks_record_args, scope.only_user, .name = "all-user",
 	       .help = "only user mode, as if each event had :u"),
 	KS_OPT(struct ks_record_args, scope.only_kernel, .name = "all-kernel",
@@ -73,6 +74,6 @@ static int parse_delay(void *member, const char *text, struct ks_error *err)
 
 const struct ks_option ks_delay_option[] = {
 	KS_OPT_PARSER(parse_delay, .name = "delay", .letter = 'D', .value = "MS",
-		      .help = "start the command at once, and the events this much later"),
+		      .help = "start the command at once, but wait this long before measuring"),
 	{ 0 },
 };

@@ -85,10 +85,12 @@ const struct ks_option ks_flight_options[] = {
 		      .adds_up = true, .value = "WHAT,...",
 		      .help = "stall=TIME, steal=PERCENT or both; SIGUSR2 is always a trigger"),
 	KS_OPT(struct ks_series_args, keep_bytes, .name = "keep-size", .value = "SIZE",
-	       .unit = KS_UNIT_SIZE, .help = "the most memory for what is held (default: 256M)"),
+	       .unit = KS_UNIT_SIZE,
+	       .help = "the memory limit for the records that are held (default: 256M)"),
 	KS_OPT_CUSTOM(struct ks_series_args, pause_ns, parse_span, .name = "dump-interval",
 		      .value = "TIME",
-		      .help = "the least time between dumps (default: --keep, and 10s or more)"),
+		      .help = "the shortest time between dumps (default: the time of --keep, but "
+			      "at least 10s)"),
 	KS_OPT(struct ks_series_args, max_files, .name = "switch-max-files", .value = "N",
 	       .help = "delete all but the newest N files (default with --keep: 16)"),
 	{ 0 },
@@ -101,7 +103,8 @@ const struct ks_option ks_series_options[] = {
 	       .help = "hold the latest records in memory, and write them at the end"),
 	KS_OPT_PARSER(parse_switch, .name = "switch-output", .value = "WHEN,...", .bare = "signal",
 		      .attached = true,
-		      .help = "end a file OUTPUT.TIMESTAMP at SIGUSR2, and at a SIZE or a TIME"),
+		      .help = "start a new file at SIGUSR2, or after a size or a time; each is "
+			      "named OUTPUT.TIMESTAMP"),
 	KS_OPT(struct ks_series_args, has_timestamp, .name = "timestamp-filename",
 	       .help = "name the file OUTPUT.TIMESTAMP"),
 	{ 0 },
@@ -117,16 +120,18 @@ int ks_series_check(const struct ks_series_args *args, struct ks_error *err)
 		return ks_fail(err, -EINVAL, "--dump-interval needs --trigger");
 	if (args->keep_ns && args->limits.stall_ns >= args->keep_ns)
 		return ks_fail(err, -EINVAL,
-			       "a dump would miss the start of such a stall; make --keep longer");
+			       "--keep is too short to hold a stall as long as that of --trigger; "
+			       "make --keep longer");
 	if (args->keep_bytes && !ks_series_keeps_window(args))
 		return ks_fail(err, -EINVAL, "--keep-size needs --keep or --overwrite");
 	if (args->keep_bytes && args->keep_bytes < MIN_KEEP_BYTES)
 		return ks_fail(err, -EINVAL,
 			       "--keep-size is too small to be of use; give 1M or more");
 	if (args->switch_bytes && ks_series_keeps_window(args))
-		return ks_fail(err, -EINVAL,
-			       "no file grows while records are held in memory; give "
-			       "--switch-output a time, or limit the memory with --keep-size");
+		return ks_fail(
+			err, -EINVAL,
+			"--switch-output cannot go by size while records are held in memory; give "
+			"--switch-output a time, or limit the memory with --keep-size");
 	if (args->max_files && !args->keep_ns && !args->switches)
 		return ks_fail(err, -EINVAL, "--switch-max-files needs --switch-output or --keep");
 	return 0;

@@ -66,7 +66,7 @@ int ks_btf_file_open(const char *path, struct ks_btf_file **out, struct ks_error
 	KS_TRY(read_bytes(file, err));
 	if (ks_btf_init(&file->btf, (struct ks_span){ file->bytes.items, file->bytes.len }, NULL))
 		return ks_fail(err, -EBADMSG,
-			       "%s is no whole BTF and no vmlinux; give a copy of "
+			       "%s is neither a complete BTF file nor a vmlinux; give a copy of "
 			       "/sys/kernel/btf/vmlinux, and unpack any tar archive first",
 			       path);
 	file->layout = ks_guest_layout_find(&file->btf);

@@ -275,7 +275,7 @@ static int explain_absence(struct search *search, struct ks_guest_hint hint, uin
 			       search->absent_bytes / MIB, search->image_bytes / MIB, causes);
 	if (search->saw_part_of_tables)
 		return ks_fail(err, -ENODATA,
-			       "the pages that its kernel's symbol tables are read by are not "
+			       "the pages needed to decode its kernel's symbol tables are not "
 			       "resident on the host (%s)",
 			       causes);
 	if (search->absent_bytes && (search->saw_addresses || has_banner(search, text_gpa)))
@@ -323,11 +323,13 @@ int ks_guest_kernel_find(const struct ks_guest_arch *arch, const struct ks_ram *
 
 	if (alive == search.count && !ks_guest_ticks(first) &&
 	    !ks_guest_copy_is_whole(first->kallsyms_copy))
-		return ks_fail(
-			err, -ENODATA,
-			"too little of its kernel is resident on the host to see that it runs");
+		return ks_fail(err, -ENODATA,
+			       "too little of its kernel is resident on the host to confirm that "
+			       "it is running");
 	if (alive == search.count)
-		return ks_fail(err, -ENOENT, "none of the kernels in its RAM is seen to run");
+		return ks_fail(
+			err, -ENOENT,
+			"its RAM holds kernel images, but none of them appears to be running");
 	*out = KS_TAKE(search.found[alive]);
 	ks_guest_kernel_read_layout(*out);
 	return 0;

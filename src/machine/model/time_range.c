@@ -63,7 +63,7 @@ static int resolve_times_of_day(struct ks_time_range *range, const struct ks_hea
 
 	if (!mark.wall_ns)
 		return ks_fail(err, -ENODATA,
-			       "it does not tell the time of day, which perf notes only with -k; "
+			       "it does not record the time of day, which perf does only with -k; "
 			       "give --time in seconds from its start, as in +2,+5");
 	range->from_ns = range->from_time.is_given ? time_at(range->from_time, header, mark) : 0;
 	range->to_ns = range->to_time.is_given ? time_at(range->to_time, header, mark) : 0;
@@ -85,10 +85,9 @@ int ks_time_range_resolve(struct ks_time_range *range, const struct ks_header *h
 	if (range->to_percent == 0 && !range->from_offset_ns && !range->to_offset_ns)
 		return 0;
 	if (!header->last_sample_ns || header->last_sample_ns < header->first_sample_ns)
-		return ks_fail(
-			err, -ENODATA,
-			"it does not tell the times of its first and last sample; "
-			"give --time in seconds of its clock, which `kvmscope script` shows");
+		return ks_fail(err, -ENODATA,
+			       "it does not record the times of its first and last sample; give "
+			       "--time in seconds of its clock, which `kvmscope script` shows");
 	if (range->to_percent == 0) {
 		uint64_t room_ns = UINT64_MAX - header->first_sample_ns;
 

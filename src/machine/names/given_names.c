@@ -38,8 +38,8 @@ static void note_doubt(struct ks_machines *machines, struct ks_machine *machine,
 			kernel, at_end->given.path, is_host ? "--kallsyms" : "--guestkallsyms");
 	else
 		ks_warn(machines->notes,
-			"unchecked names for %s: the recorder took them from %s, which nothing "
-			"proved or refuted",
+			"unchecked names for %s: the recorder took them from %s, and could not "
+			"check that it matches this boot",
 			kernel, at_end->given.path);
 }
 

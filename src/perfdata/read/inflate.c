@@ -65,7 +65,8 @@ static int need(struct ks_inflate *inflate, size_t size, struct ks_error *err)
 			ks_source_read(inflate->source, outer->items + outer->len, READ_BYTES);
 
 		if (got < 0)
-			return ks_fail(err, (int)got, "cannot read on: %s", strerror((int)-got));
+			return ks_fail(err, (int)got, "cannot read further: %s",
+				       strerror((int)-got));
 		if (!got)
 			return 0;
 		outer->len += (size_t)got;

@@ -311,7 +311,7 @@ static int read_more(struct scan *scan, struct ks_error *err)
 	ssize_t got = ks_source_read(&stream->source, block->data + block->len, READ_BYTES);
 
 	if (got < 0)
-		return ks_fail(err, (int)got, "cannot read on: %s", strerror((int)-got));
+		return ks_fail(err, (int)got, "cannot read further: %s", strerror((int)-got));
 	block->len += (size_t)got;
 	return got > 0;
 }
