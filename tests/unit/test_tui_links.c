@@ -36,10 +36,24 @@ static struct ks_result *list_vms(void *context KS_UNUSED, const struct ks_scope
 	return result;
 }
 
-static struct ks_result *take_snapshot(void *context, const struct ks_scope *scope)
+static struct ks_result *take_snapshot(void *context KS_UNUSED,
+				       const struct ks_scope *scope KS_UNUSED)
 {
+	static struct ks_node outer = { .label = "read" },
+			      inner = { "io_schedule", .child = &outer };
+	static const struct ks_tree stack = { KS_TREE_STACK, .first = &inner },
+				    none = { .shape = KS_TREE_STACK };
+	struct ks_result *result = ks_result_new();
+	struct ks_row row = { .table = ks_section_add_table(ks_result_top(result), "tasks", NULL,
+							    0) };
+
 	test.snapshots++;
-	return list_vms(context, scope);
+	for (int sleeps = 1; sleeps >= 0; sleeps--) {
+		ks_row_put(&row, NULL, "Command", KS_TEXT, ks_text(sleeps ? "dd" : "spin"));
+		ks_row_put(&row, NULL, "Stack", KS_TREE, ks_tree(sleeps ? &stack : &none));
+		ks_row_end(&row);
+	}
+	return result;
 }
 
 static const struct ks_view host_view = { "host", KS_LEVEL_VCPUS, .result = list_vms };
@@ -155,6 +169,14 @@ TEST(one_view_replaces_another_and_quitting_closes_it)
 	assert_true(shows("host > web > Still") && !ks_tui_is_paused(test.tui));
 }
 
+TEST(a_task_opens_to_its_stack_if_it_has_one)
+{
+	press("t");
+	assert_true(shows("+ dd") && shows("  spin") && !shows("io_schedule"));
+	press("\n");
+	assert_true(shows("io_schedule") && shows("read") && !shows("%"));
+}
+
 TEST(a_view_that_cannot_start_says_why)
 {
 	press("xf");
@@ -189,6 +211,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		ON_SCREEN(a_view_runs_from_its_key_until_esc),
 		ON_SCREEN(one_view_replaces_another_and_quitting_closes_it),
+		ON_SCREEN(a_task_opens_to_its_stack_if_it_has_one),
 		ON_SCREEN(a_view_that_cannot_start_says_why),
 		ON_SCREEN(a_view_that_fails_later_is_closed_and_says_why),
 		ON_SCREEN(no_view_opens_without_a_vm),
