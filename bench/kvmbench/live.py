@@ -78,9 +78,10 @@ SCRIPT = r"""
     rm -r $folder
 """
 
-# A row of perf's table or of ours, with its count and its mean time.
-CPUID_ROW = re.compile(r"^ *cpuid +(\d+) .* ([\d.]+)us +\( \+-", re.M | re.I)
-BPFTRACE_ROW = re.compile(r"^@stats\[\d+, (?:114|10)\]: count (\d+), average (\d+)", re.M)
+# A row of perf's table or of ours. Only ours has a median, which unlike the mean leaves out the
+# exits in which the tool itself had the one CPU.
+CPUID_ROW = re.compile(r"^ *cpuid +(\d+) .*\( \+-.*?\)(?: +([\d.]+)us)?", re.M | re.I)
+BPFTRACE_ROW = re.compile(r"^@stats\[\d+, (?:114|10)\]: count (\d+)()", re.M)
 
 
 @dataclass
@@ -94,7 +95,7 @@ class Watcher:
     own: List[float] = field(default_factory=list)
     switch: List[float] = field(default_factory=list)  # for each switch of two host processes
     start: float = 0
-    # Where it tells them: the share of the exits that it counted, and their mean time.
+    # Where it tells them: the share of the exits that it counted, and their median time.
     counted: Optional[float] = None
     exit_time: Optional[float] = None
     bytes_per_exit: Optional[float] = None
@@ -111,14 +112,11 @@ class Watcher:
             self.switch.append((pair_user_s + pair_system_s) * 1e9 / step_ns / SWITCHES)
             self.own.append(own_ns / step_ns / EXITS)
             self.start = start_ns / step_ns
-        rows = [(int(count), float(mean_us) * 1000)
-                for count, mean_us in CPUID_ROW.findall(job.stderr)]
-        rows += [(int(count), float(mean_ns))
-                 for count, mean_ns in BPFTRACE_ROW.findall(job.stderr)]
+        rows = CPUID_ROW.findall(job.stderr) + BPFTRACE_ROW.findall(job.stderr)
         if rows:
-            total = sum(count for count, _ in rows)
-            self.counted = total / turns / EXITS
-            self.exit_time = sum(count * mean for count, mean in rows) / total / step_ns
+            self.counted = sum(int(count) for count, _ in rows) / turns / EXITS
+        if medians := [float(median_us) for _, median_us in rows if median_us]:
+            self.exit_time = statistics.median(medians) * 1000 / step_ns
         if size := re.search(r"^(\d+) bytes$", job.stderr, re.M):
             self.bytes_per_exit = int(size[1]) / turns / EXITS
 
@@ -142,7 +140,7 @@ def watchers_for(host: Host) -> List[Watcher]:
         Watcher("stat record", record, recording, "perf record"),
         Watcher("  --event vmexit", f"{record} --event vmexit", recording, "perf record"),
         Watcher("  --no-bpf", f"{record} --no-bpf", recording, "perf record"),
-        Watcher("flight recorder", f"kvmscope record --keep 10s --trigger stall=10s -F {hz}",
+        Watcher("flight recorder", f"kvmscope record --keep 10s --trigger stall=5s -F {hz}",
                 recording, "perf record"),
         Watcher("perf record", "perf kvm -o exits.data stat record -a --control fifo:control -D 1",
                 "Events enabled"),
