@@ -152,7 +152,7 @@ def test_budgets_and_culprits_agree(both):
 
 def test_delivered_and_lost_events_add_up(lab):
     """The recorder is stopped for the first VM, so its ring of one page has to overflow."""
-    lab.run(HELPERS + f"""
+    lab.run(HELPERS + """
         record='stat record -v -a --no-guest-memory'
         start all.log $record --no-bpf -o all.data; first=$recorder
         start log $record -m 1 -o x.data
@@ -168,7 +168,7 @@ def test_delivered_and_lost_events_add_up(lab):
 
 
 def test_one_kind_of_a_command_and_its_children_beside_another_vm(lab):
-    lab.run(f"""
+    lab.run("""
         tinyvm --exit mmio-read --count 0 --name secret & trap "kill $!" EXIT
         kvmscope stat record -v --event VMEXIT -o x.data -- \\
             sh -c '(tinyvm --count 300 --vcpus 2; true); true' 2>log""")

@@ -175,6 +175,24 @@ TEST(the_reader_waits_for_an_unfinished_event_and_keeps_the_order)
 	assert_true(events[0].tid == 102 && events[0].time_ns == 20 && events[1].time_ns == 21);
 }
 
+TEST(arguments_are_cut_to_their_fields)
+{
+	const uint64_t arguments[] = { STALE | 0x72, KERNEL_IP, STALE | 3 };
+	KS_SCOPED(rig) rig;
+	struct ks_event ev = { 0 };
+
+	rig_init(&rig);
+
+	const struct ks_tracepoint *format = parse(&rig, exit_format);
+
+	assert_true(ks_bpf_samples_bind_arguments(rig.samples, 1, format, EXIT_ID));
+	put(&rig, 1, 10, 101, arguments, sizeof(arguments));
+	drain(&rig);
+	assert_int_equal(decode(&rig, &rig.records, &ev), 1);
+	assert_int_equal(ev.sample.raw.len, 28);
+	assert_memory_equal(ev.sample.raw.data + 8, ((uint64_t[]){ 0x72, KERNEL_IP, 3 }), 20);
+}
+
 TEST(a_name_is_an_array_or_a_string_as_the_format_has_it)
 {
 	static const char *const formats[] = {
@@ -308,6 +326,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_copy_keeps_every_field_on_each_lap_of_the_ring),
 		cmocka_unit_test(the_reader_waits_for_an_unfinished_event_and_keeps_the_order),
+		cmocka_unit_test(arguments_are_cut_to_their_fields),
 		cmocka_unit_test(a_name_is_an_array_or_a_string_as_the_format_has_it),
 		cmocka_unit_test(a_format_with_a_field_that_bpf_lacks_is_refused),
 		cmocka_unit_test(each_round_has_a_record_of_every_thread_and_address),

@@ -3,8 +3,10 @@
  * samples.
  *
  * KVM's events are copied from the record that the kernel fills in for perf_event. So their fields
- * are right for any kernel, even those that only a VMCS holds. The setup is constant by the time of
- * loading, so the verifier cuts each program down to the size of its record.
+ * are right for any kernel, even those that only a VMCS holds. Where the fields are just the
+ * arguments, those are copied from the raw tracepoint, which costs half as much. The setup is
+ * constant by the time of loading, so the verifier cuts each program down to the size of its
+ * record.
  */
 #include "capture/bpf/events_sched.h"
 #include "capture/bpf/load.h"
@@ -15,14 +17,16 @@ struct ks_bpf_pids chosen;
 #define COPY(at)                                                                                   \
 	do {                                                                                       \
 		uint64_t *word = &body[((at)-KS_BPF_COMMON_BYTES) / 8];                            \
-		if (end >= (at) + 8)                                                               \
-			*word = LOAD(u64, record, at);                                             \
-		else if (end == (at) + 4)                                                          \
-			*word = LOAD(u32, record, at);                                             \
-		else if (end == (at) + 2)                                                          \
-			*word = LOAD(u16, record, at);                                             \
-		else if (end == (at) + 1)                                                          \
-			*word = LOAD(u8, record, at);                                              \
+		if (__builtin_expect(end < (at) + 8, 0)) {                                         \
+			if (end == (at) + 4)                                                       \
+				*word = LOAD(u32, record, at);                                     \
+			else if (end == (at) + 2)                                                  \
+				*word = LOAD(u16, record, at);                                     \
+			else if (end == (at) + 1)                                                  \
+				*word = LOAD(u8, record, at);                                      \
+			return;                                                                    \
+		}                                                                                  \
+		*word = LOAD(u64, record, at);                                                     \
 	} while (0)
 
 static __always_inline void copy_fields(uint64_t *body, const void *record, uint64_t end)
@@ -66,11 +70,17 @@ static __always_inline void copy_record(const void *record, const uint64_t kind)
 
 	if (!event)
 		return;
-	copy_fields((uint64_t *)(event + 1), record, copier->end);
+
+	uint64_t *body = (uint64_t *)(event + 1);
+
+	if (copier->is_raw)
+		*body++ = LOAD(u64, record, 0);
+	copy_fields(body, record, copier->end);
 	commit(event, kind, pid_tid, is_exit ? bpf_ktime_get_ns() : now_ns);
 }
 
-/* The loader gives each its event. Returning 0 would drop that from everyone's perf recordings. */
+/* The loader gives each its event and its type. Returning 0 would drop that from everyone's perf
+ * recordings. */
 #define COPIER(number)                                                                             \
 	SEC("tracepoint")                                                                          \
 	int copy_##number(void *record)                                                            \

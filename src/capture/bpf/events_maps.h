@@ -8,7 +8,7 @@
 #define KS_BPF_COMMON_BYTES 8
 #define KS_BPF_MAX_RECORD_BYTES 112
 
-/* The kinds below KS_BPF_COPIERS hold a copy of the kernel's own record. */
+/* The kinds below KS_BPF_COPIERS hold a copy of the kernel's own record, or of its arguments. */
 enum ks_bpf_event_kind {
 	KS_BPF_SWITCH = KS_BPF_COPIERS,
 	KS_BPF_WAKING,
@@ -96,6 +96,7 @@ struct ks_bpf_copier {
 	uint32_t end;	     /* of the record's last field */
 	uint32_t body_bytes; /* in the ring */
 	bool is_exit;
+	bool is_raw; /* it copies arguments, and @end is the end of those */
 };
 
 struct ks_bpf_event_setup {

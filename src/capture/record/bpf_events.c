@@ -132,16 +132,22 @@ static int map_rings(struct ks_bpf_events *events, struct ks_error *err)
 	return events->bell ? 0 : ks_bpf_explain(ks_errno(), err);
 }
 
+/* A program that is typed by BTF knows its tracepoint, and needs no @hook. */
 static int attach(struct ks_bpf_events *events, const struct bpf_program *program,
-		  uint64_t tracepoint_id, struct ks_error *err)
+		  const struct ks_bpf_hook_plan *hook, struct ks_error *err)
 {
-	int fd = bpf_program__fd(program);
-	bool is_copier = bpf_program__type(program) == BPF_PROG_TYPE_TRACEPOINT;
-	int link = is_copier ? ks_bpf_attach_tracepoint(fd, tracepoint_id, err)
-			     : bpf_raw_tracepoint_open(NULL, fd);
+	enum bpf_prog_type type = bpf_program__type(program);
+	int fd = bpf_program__fd(program), link;
 
-	if (link < 0)
-		return is_copier ? link : ks_bpf_explain(link, err);
+	if (type == BPF_PROG_TYPE_TRACEPOINT) {
+		KS_TRY(link = ks_bpf_attach_tracepoint(fd, hook->tracepoint_id, err));
+	} else {
+		link = bpf_raw_tracepoint_open(
+			type == BPF_PROG_TYPE_TRACING ? NULL : strchr(hook->spec->name, ':') + 1,
+			fd);
+		if (link < 0)
+			return ks_bpf_explain(link, err);
+	}
 	KS_VEC_PUSH(&events->links, link);
 	KS_VEC_PUSH(&events->programs, fd);
 	return 0;
@@ -186,17 +192,19 @@ static int load(struct ks_bpf_events *events, struct ks_error *err)
 		return ks_bpf_explain(ks_errno(), err);
 	for (size_t kind = 0; kind < KS_BPF_UNWATCHED; kind++)
 		bpf_program__set_autoload(programs[kind], plan->hooks[kind].spec);
+	for (size_t kind = 0; kind < KS_BPF_COPIERS; kind++)
+		if (plan->setup.copiers[kind].is_raw)
+			bpf_program__set_type(programs[kind], BPF_PROG_TYPE_RAW_TRACEPOINT);
 	bpf_program__set_autoload(all->on_fork, plan->setup.chooses_processes);
 
 	KS_TRY(ks_bpf_load(skeleton->skeleton, events->sampling->notes, err));
 	KS_VEC_FOR_EACH(pid, &events->sampling->target->pids)
 		ks_bpf_pids_add(&skeleton->bss->chosen, (uint32_t)*pid);
 	if (plan->setup.chooses_processes)
-		KS_TRY(attach(events, all->on_fork, 0, err));
+		KS_TRY(attach(events, all->on_fork, &(struct ks_bpf_hook_plan){ 0 }, err));
 	for (size_t kind = 0; kind < KS_BPF_UNWATCHED; kind++)
 		if (plan->hooks[kind].spec)
-			KS_TRY(attach(events, programs[kind], plan->hooks[kind].tracepoint_id,
-				      err));
+			KS_TRY(attach(events, programs[kind], &plan->hooks[kind], err));
 	return plan->setup.has_scheduler ? await_timer(events, err) : 0;
 }
 

@@ -66,6 +66,50 @@ static const char *find_obstacle(const struct ks_sampling *sampling)
 	return NULL;
 }
 
+/* Returns the number of arguments, if the fields of @format are known to be just those; or 0. */
+static uint32_t count_arguments(const struct ks_tracepoint *format)
+{
+	static const char *const known[] = {
+		"kvm_cpuid function index rax rbx rcx rdx found used_max_basic",
+		"kvm_msr write ecx data exception",
+		"kvm_fast_mmio gpa",
+		"kvm_userspace_exit reason errno",
+		"kvm_vcpu_wakeup ns waited valid",
+	};
+	KS_SCOPED(ks_buf) text = { 0 };
+	uint32_t count = 0;
+
+	/* Linux 7 can preempt a raw tracepoint's program, and skips it for other vCPUs meanwhile.
+	 */
+	if (ks_kernel_is_at_least(7, 0))
+		return 0;
+	ks_buf_format(&text, "%s", format->name);
+	for (size_t i = 0; i < format->field_count; i++) {
+		if (format->fields[i].offset < KS_BPF_COMMON_BYTES)
+			continue;
+		ks_buf_format(&text, " %s", format->fields[i].name);
+		count++;
+	}
+	for (size_t i = 0; i < KS_ARRAY_LEN(known); i++)
+		if (!strcmp(known[i], ks_buf_text(&text)))
+			return count;
+	return 0;
+}
+
+static bool bind_copier(struct ks_bpf_copier *copier, struct ks_bpf_samples *samples, uint32_t kind,
+			const struct ks_tracepoint *format, uint64_t id)
+{
+	uint32_t argument_bytes = 8 * count_arguments(format);
+
+	*copier = (struct ks_bpf_copier){ argument_bytes, argument_bytes,
+					  !strcmp(format->name, "kvm_exit"), argument_bytes };
+	if (copier->is_raw)
+		return ks_bpf_samples_bind_arguments(samples, kind, format, id);
+	return ks_bpf_copier_fit(copier, format) &&
+	       ks_bpf_samples_bind(samples, kind, format, id,
+				   copier->is_exit ? ks_kvm_x86.ip_field : NULL);
+}
+
 static struct ks_event_spec *find_event(const struct ks_sampling *sampling, const char *name)
 {
 	KS_VEC_FOR_EACH(spec, &sampling->events->specs)
@@ -84,16 +128,13 @@ static bool add_hook(struct ks_bpf_plan *plan, const struct ks_sampling *samplin
 	const struct ks_tracepoint *format = ks_tracepoints_add(
 		&parsed, spec->system,
 		(struct ks_span){ (const uint8_t *)spec->format, strlen(spec->format) }, false);
-	bool is_exit = !strcmp(spec->name, "kvm:kvm_exit");
 	uint64_t id = ks_bpf_sample_id((size_t)(spec - sampling->events->specs.items));
 
 	if (!format ||
-	    !ks_bpf_samples_bind(samples, kind, format, id, is_exit ? ks_kvm_x86.ip_field : NULL))
+	    !(kind < KS_BPF_COPIERS
+		      ? bind_copier(&plan->setup.copiers[kind], samples, kind, format, id)
+		      : ks_bpf_samples_bind(samples, kind, format, id, NULL)))
 		return false;
-	if (kind < KS_BPF_COPIERS) {
-		ks_bpf_copier_fit(&plan->setup.copiers[kind], format);
-		plan->setup.copiers[kind].is_exit = is_exit;
-	}
 	plan->hooks[kind] = (struct ks_bpf_hook_plan){ spec, format->id };
 	return true;
 }

@@ -5,6 +5,7 @@
 
 #define COMM_BYTES 16
 #define MAX_FIELDS 8
+#define MAX_MOVES 12
 #define SEEN_BITS 12
 #define ID_MASK ((UINT32_C(1) << KS_BPF_PID_BITS) - 1)
 
@@ -68,10 +69,10 @@ static const struct body {
 	[KS_BPF_WATCHED] = { .bytes = sizeof(struct ks_bpf_watched) },
 };
 
-/* How one field is filled from an event's body. */
+/* How a field, or a word of one, is filled from an event's body. */
 struct move {
-	uint8_t from, to, size;
-	bool is_string; /* @to holds only the place of the text, which follows the fields */
+	uint64_t mask; /* of the word at @from */
+	uint32_t from, to;
 };
 
 struct layout {
@@ -80,8 +81,9 @@ struct layout {
 	size_t ip_at;			       /* in the event, of a guest's address; or 0 */
 	size_t end;			       /* of the record's last field */
 	uint8_t mask[KS_BPF_MAX_RECORD_BYTES]; /* of a copy: all ones for each byte of a field */
-	struct move moves[MAX_FIELDS];
-	size_t move_count; /* 0 for a copy */
+	struct move moves[MAX_MOVES];	       /* by rising @to */
+	size_t name_from, name_at; /* of a name that follows the fields, and of its place; or 0 */
+	size_t move_count;	   /* 0 for a copy */
 };
 
 struct seen_sample {
@@ -156,20 +158,36 @@ bool ks_bpf_copier_fit(struct ks_bpf_copier *copier, const struct ks_tracepoint 
 	return true;
 }
 
-static bool add_move(struct layout *layout, const struct body *body, const struct ks_field *field)
+static bool add_moves(struct layout *layout, size_t from, const struct ks_field *field)
 {
-	for (const struct member *member = body->members; member->name; member++) {
-		bool is_string = field->kind == KS_FIELD_DATA_LOC && !strcmp(member->name, "comm");
+	if (field->kind > KS_FIELD_ARRAY)
+		return false;
+	for (uint32_t done = 0; done < field->size; done += 8) {
+		size_t count = layout->move_count++;
 
-		if (strcmp(member->name, field->name) != 0 || layout->move_count == MAX_FIELDS ||
-		    (!is_string && (field->kind > KS_FIELD_ARRAY || field->size != member->size)))
-			continue;
-		layout->moves[layout->move_count++] =
-			(struct move){ member->offset, (uint8_t)field->offset, member->size,
-				       is_string };
-		return true;
+		if (count == MAX_MOVES ||
+		    (count && layout->moves[count - 1].to >= field->offset + done))
+			return false;
+		layout->moves[count] =
+			(struct move){ UINT64_MAX >> (64 - 8 * KS_MIN(field->size - done, 8)),
+				       (uint32_t)from + done, field->offset + done };
 	}
-	return false;
+	return true;
+}
+
+static bool add_member(struct layout *layout, const struct body *body, const struct ks_field *field)
+{
+	const struct member *member = body->members;
+
+	while (member->name && strcmp(member->name, field->name) != 0)
+		member++;
+	if (!member->name)
+		return false;
+	if (field->kind != KS_FIELD_DATA_LOC || strcmp(member->name, "comm") != 0)
+		return field->size == member->size && add_moves(layout, member->offset, field);
+	layout->name_from = member->offset;
+	layout->name_at = field->offset;
+	return true;
 }
 
 static void set_size(struct sample_head *head, size_t record_bytes)
@@ -178,16 +196,41 @@ static void set_size(struct sample_head *head, size_t record_bytes)
 	head->raw_size = head->header.size - (uint32_t)RAW_AT;
 }
 
-bool ks_bpf_samples_bind(struct ks_bpf_samples *samples, enum ks_bpf_event_kind kind,
-			 const struct ks_tracepoint *format, uint64_t id, const char *ip_field)
+static struct layout layout_of(const struct ks_tracepoint *format, uint64_t id)
 {
 	struct layout layout = {
 		.head = { { PERF_RECORD_SAMPLE, PERF_RECORD_MISC_KERNEL, 0 },
 			  .id = id,
 			  .common_type = (uint16_t)format->id },
-		.body_bytes = bodies[kind].bytes,
 		.end = end_of_fields(format),
 	};
+
+	set_size(&layout.head, layout.end);
+	return layout;
+}
+
+bool ks_bpf_samples_bind_arguments(struct ks_bpf_samples *samples, enum ks_bpf_event_kind kind,
+				   const struct ks_tracepoint *format, uint64_t id)
+{
+	struct layout layout = layout_of(format, id);
+
+	for (size_t i = 0; i < format->field_count; i++) {
+		const struct ks_field *field = &format->fields[i];
+
+		if (is_common(field))
+			continue;
+		if (!layout.end || field->size > 8 || !add_moves(&layout, layout.body_bytes, field))
+			return false;
+		layout.body_bytes += 8;
+	}
+	samples->layouts[kind] = layout;
+	return true;
+}
+
+bool ks_bpf_samples_bind(struct ks_bpf_samples *samples, enum ks_bpf_event_kind kind,
+			 const struct ks_tracepoint *format, uint64_t id, const char *ip_field)
+{
+	struct layout layout = layout_of(format, id);
 	struct ks_field ip =
 		ip_field ? ks_tracepoint_field(format, ip_field) : (struct ks_field){ 0 };
 	struct ks_bpf_copier copier;
@@ -204,37 +247,46 @@ bool ks_bpf_samples_bind(struct ks_bpf_samples *samples, enum ks_bpf_event_kind 
 			layout.ip_at =
 				sizeof(struct ks_bpf_event) + ip.offset - KS_BPF_COMMON_BYTES;
 	} else {
+		layout.body_bytes = bodies[kind].bytes;
 		for (size_t i = 0; i < format->field_count; i++)
-			if (!layout.end || (!is_common(&format->fields[i]) &&
-					    !add_move(&layout, &bodies[kind], &format->fields[i])))
+			if (!layout.end ||
+			    (!is_common(&format->fields[i]) &&
+			     !add_member(&layout, &bodies[kind], &format->fields[i])))
 				return false;
 	}
-	set_size(&layout.head, layout.end);
 	samples->layouts[kind] = layout;
 	return true;
 }
 
 /* ---- Samples ---- */
 
-static KS_NOINLINE void move_fields(struct sample_head *head, const struct layout *layout,
-				    const uint8_t *body)
+static KS_NOINLINE void put_name(struct sample_head *head, const struct layout *layout,
+				 const uint8_t *body)
 {
 	uint8_t *record = (uint8_t *)head + RAW_AT;
+	size_t len = strnlen((const char *)body + layout->name_from, COMM_BYTES - 1);
 
-	memset(record + KS_BPF_COMMON_BYTES, 0, layout->end + COMM_BYTES);
-	for (const struct move *move = layout->moves; move < layout->moves + layout->move_count;
-	     move++) {
-		if (!move->is_string) {
-			memcpy(record + move->to, body + move->from, move->size);
-			continue;
-		}
+	memset(record + layout->end, 0, COMM_BYTES + 8);
+	memcpy(record + layout->end, body + layout->name_from, len);
+	ks_store_u32(record + layout->name_at, (uint32_t)((len + 1) << 16 | layout->end), false);
+	set_size(head, layout->end + len + 1);
+}
 
-		size_t len = strnlen((const char *)body + move->from, COMM_BYTES - 1);
+/* Each move stores a whole little-endian word, and the next one overwrites the excess. */
+static KS_ALWAYS_INLINE void move_fields(struct sample_head *head, const struct layout *layout,
+					 const uint8_t *body)
+{
+	uint8_t *record = (uint8_t *)head + RAW_AT;
+	const struct move *end = layout->moves + layout->move_count;
 
-		memcpy(record + layout->end, body + move->from, len);
-		ks_store_u32(record + move->to, (uint32_t)((len + 1) << 16 | layout->end), false);
-		set_size(head, layout->end + len + 1);
-	}
+#pragma GCC unroll 8
+	for (size_t at = 0; at < KS_BPF_MAX_RECORD_BYTES; at += 16)
+		memset(record + KS_BPF_COMMON_BYTES + at, 0, 16);
+	for (const struct move *move = layout->moves; move < end; move++)
+		ks_store_u64(record + move->to, ks_load_u64(body + move->from, false) & move->mask,
+			     false);
+	if (KS_UNLIKELY(layout->name_at))
+		put_name(head, layout, body);
 }
 
 /*

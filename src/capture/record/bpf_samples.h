@@ -28,6 +28,10 @@ bool ks_bpf_copier_fit(struct ks_bpf_copier *copier, const struct ks_tracepoint 
 bool ks_bpf_samples_bind(struct ks_bpf_samples *samples, enum ks_bpf_event_kind kind,
 			 const struct ks_tracepoint *format, uint64_t id, const char *ip_field);
 
+/* As ks_bpf_samples_bind(), for a copier of arguments that are the fields, in their order. */
+bool ks_bpf_samples_bind_arguments(struct ks_bpf_samples *samples, enum ks_bpf_event_kind kind,
+				   const struct ks_tracepoint *format, uint64_t id);
+
 /* Where one round's records go. */
 struct ks_bpf_output {
 	struct ks_buf *records;
