@@ -175,6 +175,8 @@ def show(watchers: Sequence[Watcher], alone: Watcher) -> None:
 
 
 def measure_on(host: Host, watchers: Sequence[Watcher], turns: int) -> None:
+    # The first VM of a boot pays for what later ones find ready.
+    Watcher("warming up", "").run(host, 1)
     alone = Watcher("nothing", "")
     for watcher in (alone, *watchers):
         watcher.run(host, turns)
