@@ -1,5 +1,8 @@
 #include "analysis/report/call_graph.h"
 
+/* Fewer chains than this are sorted faster than they are sifted. */
+#define MIN_SIFTED_CHAINS 32
+
 struct graph_builder {
 	const struct ks_graph_plan *plan;
 	struct ks_arena *arena;
@@ -95,6 +98,37 @@ static struct ks_node *link_siblings(struct nodes *nodes)
 	return first;
 }
 
+static uintptr_t next_label(const struct graph_builder *builder, const struct ks_chain *chain)
+{
+	return chain->left ? (uintptr_t)builder->plan->functions->list.items[*chain->at].label : 0;
+}
+
+/* Drops the chains whose next function stays below the threshold. Returns how many are left. */
+static size_t sift(const struct graph_builder *builder, struct ks_chain *chains, size_t count,
+		   uint64_t whole)
+{
+	KS_SCOPED(ks_map) by_label = { 0 };
+	KS_AUTO_FREE uint64_t *periods = ks_calloc(count, sizeof(*periods));
+	KS_AUTO_FREE uint64_t **period_of_chain = ks_calloc(count, sizeof(*period_of_chain));
+	size_t kept = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		uintptr_t label = next_label(builder, &chains[i]);
+		uint64_t *period = ks_map_get(&by_label, label);
+
+		if (!period) {
+			period = &periods[by_label.len];
+			ks_map_put(&by_label, label, period);
+		}
+		*period += chains[i].period;
+		period_of_chain[i] = period;
+	}
+	for (size_t i = 0; i < count; i++)
+		if (ks_percent_of(*period_of_chain[i], whole) >= builder->plan->options.threshold)
+			chains[kept++] = chains[i];
+	return kept;
+}
+
 /* Builds the nodes that @chains lead to next. Flat shapes take each distinct chain as a whole. */
 static struct ks_node *grow(struct graph_builder *builder, struct ks_chain *chains, size_t count,
 			    uint64_t period_above)
@@ -106,8 +140,11 @@ static struct ks_node *grow(struct graph_builder *builder, struct ks_chain *chai
 	struct nodes siblings = { 0 };
 	struct ks_node sum;
 
-	if (take_run(builder, chains, count, compare, &sum) < count)
+	if (take_run(builder, chains, count, compare, &sum) < count) {
+		if (count >= MIN_SIFTED_CHAINS)
+			count = sift(builder, chains, count, whole);
 		qsort_r(chains, count, sizeof(*chains), compare, builder);
+	}
 	for (size_t len; count; chains += len, count -= len) {
 		len = take_run(builder, chains, count, compare, &sum);
 		sum.percent = ks_percent_of(sum.period, whole);

@@ -300,8 +300,10 @@ void ks_report_rows_sum(struct ks_report_rows *rows)
 		walk_path(rows, number, add_to_children);
 	if (rows->graphs)
 		gather_graphs(rows);
+	/* The result's cells need this memory next. */
 	KS_VEC_FOR_EACH(event, &rows->events)
 		ks_map_fini(&event->by_keys);
+	ks_interner_fini(&rows->functions.identities);
 	rows->ctx_ranks = ks_key_group_ranks(&rows->layout->ctx);
 	rows->code_ranks = ks_key_group_ranks(&rows->layout->code);
 }
@@ -323,7 +325,9 @@ const struct ks_tree *ks_report_row_graph(const struct ks_report_rows *rows,
 		const struct call_path *path = path_at(rows, part->path, &depth);
 		const struct ks_path_weight *weight = &rows->path_weights.items[part->path];
 
-		any_caller |= depth - path->marks > 1;
+		/* A large profile's paths miss the CPU's caches, and the graph reads this next. */
+		__builtin_prefetch(&path->functions[part->start]);
+		any_caller = any_caller || depth - path->marks > 1;
 		*chain++ = (struct ks_chain){
 			.at = &path->functions[part->start],
 			.left = rows->graph.order == KS_CALLER_FIRST ? part->start + 1
