@@ -79,7 +79,7 @@ static KS_NOINLINE int inject_other(struct injection *job, const struct ks_event
 		ks_id_injector_for_deferred(job->ids, ev, &job->added);
 	ks_seen_pages_update(job->seen, ev);
 	if (ev->type == KS_RECORD_EVENT_UPDATE && ev->chunk.kind == KS_CHUNK_SYMBOLS)
-		ks_id_injector_catch_up(job->ids, &job->added);
+		ks_id_injector_catch_up(job->ids, ev, &job->added);
 	if (ev->type == KS_RECORD_BUILD_ID)
 		ks_id_injector_mark_emitted(job->ids, &ev->file_id);
 	if (ev->type == PERF_RECORD_MMAP || ev->type == PERF_RECORD_MMAP2)

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "machine/names/build_ids.h"
 #include "machine/names/sample_stack.h"
+#include "perfdata/chunks/chunk.h"
 #include "perfdata/format/encode.h"
 
 /* MMAP and MMAP2 share their first 40 bytes. MMAP2 then has 32 more, with prot at byte 64. */
@@ -25,9 +26,9 @@ struct ks_id_injector {
 	KS_VEC(struct id_entry) entries;
 	bool differs_from_feature;
 
-	struct ks_map found;		 /* the build-id of each dso that was looked for */
-	struct ks_map done;		 /* the dsos that need no more records */
-	KS_VEC(struct ks_dso *) awaited; /* sampled kernels with no build-id so far */
+	struct ks_map found;   /* the build-id of each dso that was looked for */
+	struct ks_map done;    /* the dsos that need no more records */
+	struct ks_map awaited; /* sampled kernels with no build-id so far */
 	struct ks_arena arena;
 
 	struct ks_frame frames[KS_MAX_STACK_DEPTH];
@@ -105,7 +106,7 @@ void ks_id_injector_free(struct ks_id_injector *ids)
 	free(ids->entries.items);
 	ks_map_fini(&ids->found);
 	ks_map_fini(&ids->done);
-	free(ids->awaited.items);
+	ks_map_fini(&ids->awaited);
 	ks_arena_fini(&ids->arena);
 	free(ids);
 }
@@ -163,20 +164,23 @@ static KS_NOINLINE void emit_dso(struct ks_id_injector *ids, struct ks_dso *dso,
 	if (file.build_id.len && !dso->machine->predecessor)
 		ks_id_injector_emit(ids, file, out);
 	if (!file.build_id.len && dso->kind == KS_DSO_KERNEL)
-		KS_VEC_PUSH(&ids->awaited, dso);
+		ks_map_put(&ids->awaited, (uintptr_t)dso, dso);
 }
 
-void ks_id_injector_catch_up(struct ks_id_injector *ids, struct ks_buf *out)
+void ks_id_injector_catch_up(struct ks_id_injector *ids, const struct ks_event *symbols,
+			     struct ks_buf *out)
 {
-	size_t kept = 0;
+	struct ks_cursor body = ks_event_cursor(symbols, symbols->chunk.body);
+	struct ks_symbols_chunk head = ks_symbols_chunk_get(&body);
 
-	KS_VEC_FOR_EACH(dso, &ids->awaited) {
-		if ((*dso)->build_id.len)
-			emit_dso(ids, *dso, out);
-		else
-			ids->awaited.items[kept++] = *dso;
+	for (const struct ks_machine *machine =
+		     ks_map_get(&ids->machines->by_pid, (uint32_t)head.machine_pid);
+	     machine; machine = machine->predecessor) {
+		struct ks_dso *dso = machine->kernel.dso;
+
+		if (dso->build_id.len && ks_map_remove(&ids->awaited, (uintptr_t)dso))
+			emit_dso(ids, dso, out);
 	}
-	ids->awaited.len = kept;
 }
 
 static inline void require_dso(struct ks_id_injector *ids, struct ks_dso *dso, struct ks_buf *out)

@@ -38,8 +38,9 @@ void ks_id_injector_for_sample(struct ks_id_injector *ids, const struct ks_event
 /* Covers a CALLCHAIN_DEFERRED record, which holds the user frames of earlier samples. */
 void ks_id_injector_for_deferred(struct ks_id_injector *ids, const struct ks_event *chain,
 				 struct ks_buf *out);
-/* Covers the kernels that the recorder identified only after their first samples. */
-void ks_id_injector_catch_up(struct ks_id_injector *ids, struct ks_buf *out);
+/* Covers a kernel that this chunk of symbols identifies only after its first samples. */
+void ks_id_injector_catch_up(struct ks_id_injector *ids, const struct ks_event *symbols,
+			     struct ks_buf *out);
 /* Covers the file of @mmap, which the machines must have applied. */
 void ks_id_injector_for_mmap(struct ks_id_injector *ids, const struct ks_event *mmap,
 			     struct ks_buf *out);
