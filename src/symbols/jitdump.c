@@ -77,7 +77,7 @@ static int read_header(struct reader *reader, struct ks_error *err)
 
 	if (cur.failed || (magic != MAGIC && !dump->swap) || dump->whole_size < HEADER_BYTES ||
 	    dump->whole_size > dump->size)
-		return ks_fail(err, -EBADMSG, "it is no jitdump file");
+		return ks_fail(err, -EBADMSG, "it is not a jitdump file");
 	/* The format's version is 1, but its specification's is 2, and some writers give that. */
 	if (version > 2 || flags & ~(uint64_t)FLAG_ARCH_TIMESTAMP)
 		return ks_fail(err, -ENOTSUP, "it has a newer format than kvmscope knows");

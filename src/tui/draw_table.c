@@ -31,10 +31,10 @@ static void grid_fini(struct grid *grid)
 }
 
 /* Once the user scrolls, every column is there, at its whole width. */
-static void fit_widths(struct grid *grid)
+static void fit_widths(struct grid *grid, int room)
 {
 	const struct ks_browser *browser = grid->browser;
-	const struct ks_fit fit = { (size_t)KS_MAX(COLS - MARGIN, 0), true, browser->sort_column };
+	const struct ks_fit fit = { (size_t)KS_MAX(room, 0), true, browser->sort_column };
 	size_t count = browser->table->columns.len;
 
 	grid->widths = ks_arena_copy(&grid->arena, browser->widths, count * sizeof(size_t));
@@ -201,7 +201,10 @@ void ks_draw_table(struct ks_browser *browser, int y, int height)
 	size_t room = (size_t)KS_MAX(height - 1, 1);
 
 	scroll_to_cursor(browser, room);
-	fit_widths(&grid);
+	fit_widths(&grid, COLS - MARGIN);
+	/* The mark for more columns must not cover a title. */
+	if (grid.has_more)
+		fit_widths(&grid, COLS - MARGIN - 1);
 	gather_names(&grid, room);
 	ks_draw_blanks(&titles, titles.x + MARGIN);
 	draw_cells(&grid, &titles, NULL);

@@ -204,7 +204,7 @@ def test_a_dump_of_another_run_or_machine_is_not_used(tmp_path):
     (lambda dump: dump.add(LOAD, 11, b"\xff" * 48), "a", "malformed"),
     (lambda dump: dump.move(11, 99, A, C, 16), "a", "malformed"),
     (lambda dump: dump.load(11, 2**64 - 8, 16, "wraps"), "a", "malformed"),
-    (lambda dump: dump.parts.insert(0, b"root:x:0:0"), None, "no jitdump file"),
+    (lambda dump: dump.parts.insert(0, b"root:x:0:0"), None, "not a jitdump file"),
     (lambda dump: dump.parts.clear(), None, "empty"),
 ], ids=["cut", "zeroes", "size", "index", "address", "other", "empty"])
 def test_a_damaged_dump_gives_what_it_has(tmp_path, marker, spoil, named, why):

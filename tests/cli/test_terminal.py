@@ -138,7 +138,7 @@ def test_the_columns_that_were_asked_for_stay_on_the_screen(terminal, by_cause):
     terminal.wait_for("VM-EXIT Samples Time% Guest function Cause >",
                       "native_write_msr 0x6e0:W APIC IA32_TSC_DEADLINE")
     terminal.tmux("resize-window", "-x", 60)
-    terminal.wait_for("VM-EXIT Samples Guest function Cause >", "0x6e0:W ~_DEADLINE")
+    terminal.wait_for("VM-EXIT Samples Guest function Cause >", "0x6e0:W A~_DEADLINE")
     terminal.tmux("resize-window", "-x", 30)
     terminal.wait_for("\nGuest functi~ Cause >", "native~te_msr 0x6e0:~ADLINE")
     terminal.tmux("resize-window", "-x", 100)

@@ -137,7 +137,7 @@ static void on_chunk(struct ks_vcpu_tracker *tracker, const struct ks_event *ev)
 	}
 	if (body.failed)
 		ks_warn(tracker->session->notes,
-			"a kvmscope record is malformed; throttled time may pass for steal");
+			"a kvmscope record is malformed; throttled time may be shown as steal");
 }
 
 static KS_NOINLINE void add_other(struct ks_vcpu_tracker *tracker, const struct ks_event *ev)

@@ -86,7 +86,7 @@ static int make_rings(struct ks_bpf_events *events, struct ks_error *err)
 	int possible = libbpf_num_possible_cpus();
 
 	if (possible <= 0)
-		return ks_fail(err, -ENOENT, "BPF cannot tell which CPUs there may be");
+		return ks_fail(err, -ENOENT, "BPF cannot find the number of possible CPUs");
 	events->cpu_count = (size_t)possible;
 	for (events->ring_bytes = given ?: RING_BYTES;; events->ring_bytes /= 2) {
 		bool may_shrink = !given && events->ring_bytes > MIN_RING_BYTES;
@@ -103,7 +103,8 @@ static int make_rings(struct ks_bpf_events *events, struct ks_error *err)
 		if (events->rings_fd != -E2BIG && events->rings_fd != -ENOMEM)
 			return ks_bpf_explain(events->rings_fd, err);
 		if (!may_shrink)
-			return ks_fail(err, -ENOMEM, "BPF cannot have %zu KiB for each of %d CPUs",
+			return ks_fail(err, -ENOMEM,
+				       "BPF cannot allocate %zu KiB for each of %d CPUs",
 				       events->ring_bytes >> 10, possible);
 	}
 }

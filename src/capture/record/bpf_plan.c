@@ -57,7 +57,7 @@ static const char *find_obstacle(const struct ks_sampling *sampling)
 	    (sampling->target->pids.len && !sampling->target->follows_children))
 		return "BPF follows only whole processes, on all CPUs";
 	if (!ks_sees_host_pids())
-		return "BPF knows the host's pids, and not this namespace's";
+		return "BPF sees the host's pids, which differ from those of this pid namespace";
 	if (may_skip_unseen())
 		return "this kernel may skip BPF programs without counting that";
 	KS_VEC_FOR_EACH(spec, &sampling->events->specs)
