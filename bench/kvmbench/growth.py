@@ -32,7 +32,6 @@ COMMANDS = [
     "stat report --stdio --event fault",
     "stat diff {} {}",
     "vcpu report --stdio",
-    "vcpu report --stdio --interval 1",
     "vcpu diff {} {}",
     "io report",
     "memory report",
