@@ -15,6 +15,7 @@
 struct stack_reader {
 	const struct ks_export *job;
 	struct ks_profile *profile;
+	struct ks_series_set *times; /* counts the samples of each entry; may be NULL */
 	uint64_t first_ns, last_ns;
 };
 
@@ -29,15 +30,20 @@ static void add_to_profile(void *context, const struct ks_event *ev)
 		reader->first_ns = KS_MIN(reader->first_ns, ev->time_ns);
 		reader->last_ns = KS_MAX(reader->last_ns, ev->time_ns);
 	}
-	ks_profile_add(reader->profile, ev);
+
+	uint32_t entry = ks_profile_place_event(reader->profile, ev);
+
+	if (reader->times && entry != KS_NO_ENTRY)
+		ks_series_add(reader->times, entry, ev->time_ns, 1);
 }
 
-static struct ks_stacks *read_samples(const struct ks_export *job)
+/* Reads all of the recording, for the session's other observers too. It may return NULL. */
+static struct ks_stacks *read_samples(const struct ks_export *job, struct ks_series_set *times)
 {
 	struct ks_report_options wanted = { .host = job->host, .guest = job->guest };
 	KS_AUTO(ks_profile)
 	profile = ks_profile_new(job->session, job->filter, KS_STACKS_DETAILS);
-	struct stack_reader reader = { job, profile, .first_ns = UINT64_MAX };
+	struct stack_reader reader = { job, profile, times, .first_ns = UINT64_MAX };
 
 	ks_session_observe(job->session,
 			   (struct ks_observer){ add_to_profile, .context = &reader });
@@ -46,7 +52,8 @@ static struct ks_stacks *read_samples(const struct ks_export *job)
 		return NULL;
 	ks_report_settle(profile, &wanted, job->host_if_no_guest);
 
-	struct ks_stacks *stacks = ks_named_stacks(profile, job->event, wanted.host, wanted.guest);
+	struct ks_stacks *stacks =
+		ks_named_stacks(profile, job->event, wanted.host, wanted.guest, times);
 
 	stacks->duration_ns = reader.last_ns - KS_MIN(reader.first_ns, reader.last_ns);
 	return stacks;
@@ -58,22 +65,13 @@ static int read_waits(const struct ks_export *job, struct ks_stacks **out, struc
 	struct ks_off_cpu_summary summary;
 
 	KS_TRY(ks_off_cpu_read(profile, job->off_cpu, &summary, err));
-	*out = ks_named_waits(profile);
+	*out = ks_named_waits(profile, NULL);
 	(*out)->duration_ns = summary.sampled_ns;
 	if (!(job->off_cpu & KS_WAIT_BIT(KS_WAIT_IDLE)) && summary.waited_ns[KS_WAIT_IDLE])
 		ks_notes_add(
 			job->session->notes, (*out)->samples ? KS_NOTE_DETAIL : KS_NOTE_WARNING,
 			"tasks that sleep since before the recording are left out; --off-cpu=all "
 			"shows them");
-	return 0;
-}
-
-/* Reads all of the recording, for the session's other observers too. *out may become NULL. */
-static int read_stacks(const struct ks_export *job, struct ks_stacks **out, struct ks_error *err)
-{
-	if (job->off_cpu)
-		return read_waits(job, out, err);
-	*out = read_samples(job);
 	return 0;
 }
 
@@ -89,7 +87,10 @@ static int export_stacks(struct ks_export *job, void (*render)(FILE *, const str
 
 	KS_AUTO(ks_stacks) stacks = NULL;
 
-	KS_TRY(read_stacks(job, &stacks, err));
+	if (job->off_cpu)
+		KS_TRY(read_waits(job, &stacks, err));
+	else
+		stacks = read_samples(job, NULL);
 
 	KS_AUTO_FREE char *cuts = ks_stacks_describe_cuts(stacks);
 
@@ -126,14 +127,7 @@ static int export_trace(struct ks_export *job, struct ks_error *err)
 	return 0;
 }
 
-static bool has_part(const struct ks_page *page, const char *key)
-{
-	KS_VEC_FOR_EACH(part, &page->parts)
-		if (!strcmp(part->key, key))
-			return true;
-	return false;
-}
-
+/* Whether any analysis has found something. */
 static bool has_rows(const struct ks_page *page)
 {
 	KS_VEC_FOR_EACH(part, &page->parts)
@@ -143,15 +137,61 @@ static bool has_rows(const struct ks_page *page)
 	return false;
 }
 
+/* Without --off-cpu the page has waits if the recording has, and says on itself what they lack. */
+static int add_waits(struct ks_export *job, const struct ks_waits *waits, struct ks_page *page,
+		     struct ks_error *err)
+{
+	KS_AUTO(ks_profile) profile = ks_profile_new(job->session, job->filter, KS_STACKS_DETAILS);
+	unsigned int usual = KS_WAIT_BIT(KS_WAIT_BLOCKED) | KS_WAIT_BIT(KS_WAIT_SLEEPING);
+	struct ks_error why;
+
+	if (job->off_cpu) {
+		KS_TRY(ks_off_cpu_add(profile, waits, job->off_cpu, job->session->notes, err));
+	} else if (ks_off_cpu_add(profile, waits, usual, NULL, &why)) {
+		ks_page_add_gap(
+			page, "waits", NULL, -1,
+			"the recording has no stacks of waiting tasks; record with `--off-cpu`");
+		return 0;
+	}
+	KS_VEC_FOR_EACH(item, &waits->vms) {
+		const struct ks_waits_of_vm *of_vm = *item;
+
+		if (of_vm->obstacle || of_vm->is_partial)
+			ks_page_add_gap(page, "waits", ks_machine_name(waits->machines, of_vm->vm),
+					of_vm->vm->pid,
+					of_vm->obstacle
+						?: "a part of its task list could not be read");
+	}
+	page->off_cpu.stacks = ks_named_waits(profile, waits->times);
+	return 0;
+}
+
+static bool has_samples(const struct ks_page_profile *profile)
+{
+	return profile->stacks && profile->stacks->samples;
+}
+
 static int export_page(struct ks_export *job, struct ks_error *err)
 {
 	KS_AUTO(ks_overview)
 	overview = ks_overview_new(job->session, job->filter, job->event);
-	KS_SCOPED(ks_page) page = { 0 };
+	const struct ks_series_set no_times = { ks_overview_axis(overview), .width = 1 };
+	KS_SCOPED(ks_page)
+	page = { ks_result_new(), .on_cpu.times = no_times, .off_cpu.times = no_times };
+	KS_SCOPED(ks_waits)
+	waits = { job->session->machines, job->filter, .times = &page.off_cpu.times };
 
-	KS_TRY(read_stacks(job, &page.stacks, err));
+	ks_session_observe(job->session, ks_waits_observer(&waits));
+	page.on_cpu.stacks = read_samples(job, &page.on_cpu.times);
+	if (!page.on_cpu.stacks)
+		ks_page_add_gap(
+			&page, "flame", NULL, -1,
+			"the recording has no profile; record with `kvmscope record --full`");
+	KS_TRY(add_waits(job, &waits, &page, err));
+	KS_VEC_FOR_EACH(of_vm, &waits.vms)
+		ks_overview_add_vm(overview, (*of_vm)->vm);
 	ks_overview_finish(overview, &page);
-	if (!page.stacks && !has_part(&page, "exits"))
+	if (!page.on_cpu.stacks && !page.off_cpu.stacks && !ks_page_find(&page, "exits"))
 		return ks_fail(
 			err, -ENODATA,
 			"%s holds no profile and no exits; record with `kvmscope record --full`",
@@ -159,7 +199,8 @@ static int export_page(struct ks_export *job, struct ks_error *err)
 	ks_session_note_faults(job->session);
 	ks_filter_note_unmatched(job->filter, "in the recording", job->session->notes);
 	ks_overview_add_warnings(overview, &page);
-	job->is_empty = !(page.stacks && page.stacks->samples) && !has_rows(&page);
+	job->is_empty =
+		!has_samples(&page.on_cpu) && !has_samples(&page.off_cpu) && !has_rows(&page);
 	ks_render_html(job->out, &page);
 	return 0;
 }

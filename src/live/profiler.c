@@ -102,7 +102,7 @@ int ks_profiler_end(struct ks_profiler *profiler, bool is_last, struct ks_stacks
 	KS_AUTO(ks_profile) profile = KS_TAKE(profiler->profile);
 
 	*out = ks_named_stacks(profile, ks_sampling_event(profiler->session->header), options->host,
-			       options->guest);
+			       options->guest, NULL);
 	(*out)->start_ns = profiler->date_ns;
 	(*out)->duration_ns = duration_ns;
 	return 0;

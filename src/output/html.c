@@ -1,62 +1,46 @@
 #include "output/html.h"
 
-#include <jansson.h>
-
-#include "base/text.h"
+#include "output/html_flame.h"
 #include "output/json.h"
-#include "result/flame.h"
 
-#define MAX_FLAME_NODES 15000
-#define MAX_NAME_BYTES 240
+#define MAX_DATA_BYTES 4850000
+#define MAX_ON_CPU_BYTES 1200000
+#define MAX_OFF_CPU_BYTES 300000
+#define MIN_FLAME_BYTES 100000
 
 /* page/page.html with its style and scripts, cut in two where the data goes. */
 #include "page.inc"
 
+struct script {
+	FILE *out;
+	size_t bytes; /* written so far */
+};
+
 /* In JSON, '<' stands only in strings. Without one, no name can end the script element. */
-static ssize_t write_inside_script(void *out, const char *json, size_t size)
+static ssize_t write_inside_script(void *cookie, const char *json, size_t size)
 {
+	struct script *script = cookie;
+
 	for (size_t i = 0; i < size; i++) {
 		if (json[i] == '<')
-			fputs_unlocked("\\u003c", out);
+			fputs_unlocked("\\u003c", script->out);
 		else
-			fputc_unlocked(json[i], out);
+			fputc_unlocked(json[i], script->out);
+		script->bytes += json[i] == '<' ? 6 : 1;
 	}
 	return (ssize_t)size;
 }
 
-static json_t *from_name(const char *name)
+/* A flame graph comes last, and shrinks to the room that the tables have left. */
+static void put_flame(FILE *data, const struct script *script, const char *key,
+		      const struct ks_page_profile *profile, size_t max_bytes)
 {
-	KS_AUTO_FREE char *cut = ks_strndup(name, MAX_NAME_BYTES);
-	KS_SCOPED(ks_buf) valid = { 0 };
+	fprintf(data, "\"%s\":", key);
+	fflush(data);
 
-	return json_string_nocheck(ks_text_valid_utf8(&valid, cut));
-}
+	size_t room = MAX_DATA_BYTES - KS_MIN(script->bytes, MAX_DATA_BYTES - MIN_FLAME_BYTES);
 
-static void put_flame(FILE *out, const struct ks_stacks *stacks)
-{
-	KS_SCOPED(ks_flame) flame = { 0 };
-	KS_SCOPED(ks_interner) numbers = { 0 };
-	json_t *names = json_array(), *nodes = json_array();
-
-	ks_flame_init(&flame, stacks, MAX_FLAME_NODES, 1);
-	KS_VEC_FOR_EACH(node, &flame.nodes) {
-		uint32_t number = ks_intern(&numbers, &node->name, sizeof(node->name));
-
-		if (number == json_array_size(names))
-			json_array_append_new(names, from_name(node->name));
-		json_array_append_new(nodes,
-				      json_pack("[IiIII]", (json_int_t)number, (int)node->side,
-						(json_int_t)node->depth, (json_int_t)node->start,
-						(json_int_t)node->samples));
-	}
-
-	json_auto_t *object =
-		json_pack("{s:o,s:s,s:I,s:I,s:I,s:o,s:o}", "event", from_name(stacks->event),
-			  "unit", ks_stacks_unit(stacks), "samples", (json_int_t)flame.samples,
-			  "cut_stacks", (json_int_t)stacks->cut_weight, "min_samples",
-			  (json_int_t)flame.min_samples, "names", names, "nodes", nodes);
-
-	json_dumpf(object, out, JSON_COMPACT | JSON_ENSURE_ASCII);
+	ks_render_html_flame(data, profile, KS_MIN(room, max_bytes));
 }
 
 static void put_result(FILE *out, const char *key, const struct ks_result *result)
@@ -68,7 +52,9 @@ static void put_result(FILE *out, const char *key, const struct ks_result *resul
 
 void ks_render_html(FILE *out, const struct ks_page *page)
 {
-	FILE *data = fopencookie(out, "w", (cookie_io_functions_t){ .write = write_inside_script });
+	struct script script = { .out = out };
+	FILE *data =
+		fopencookie(&script, "w", (cookie_io_functions_t){ .write = write_inside_script });
 
 	if (!data)
 		ks_out_of_memory();
@@ -77,12 +63,9 @@ void ks_render_html(FILE *out, const struct ks_page *page)
 	put_result(data, "about", page->about);
 	KS_VEC_FOR_EACH(part, &page->parts)
 		put_result(data, part->key, part->result);
-	put_result(data, "timeline", page->timeline);
-	fputs("\"flame\":", data);
-	if (page->stacks && page->stacks->samples)
-		put_flame(data, page->stacks);
-	else
-		fputs("null", data);
+	put_flame(data, &script, "waits", &page->off_cpu, MAX_OFF_CPU_BYTES);
+	fputc(',', data);
+	put_flame(data, &script, "flame", &page->on_cpu, MAX_ON_CPU_BYTES);
 	fputc('}', data);
 	fclose(data);
 	fputs(page_after_data, out);

@@ -10,10 +10,13 @@
 /* These sizes are in pixels. */
 #define WIDTH 1200
 #define MARGIN 12
-#define HEAD_HEIGHT 60
+#define HEAD_HEIGHT 92
 #define ROW_HEIGHT 19
 #define LEGEND_STEP 112
 #define LETTER_WIDTH 7.3
+
+/* page/svg.js, which adds zoom and search. It has the same sizes. */
+#include "svg_script.inc"
 
 /* Guests are warm and the host is cool. The page of html.c has the same colours. */
 static const struct colour {
@@ -68,7 +71,8 @@ static void put_node(FILE *out, const struct ks_flame *flame, const struct ks_fl
 	int y = HEAD_HEIGHT + (int)(flame->levels - 1 - node->depth) * ROW_HEIGHT;
 	int shade = (int)(XXH3_64bits(node->name, strlen(node->name)) % 25) - 12;
 
-	fputs("<g><title>", out);
+	fprintf(out, "<g data-at=\"%" PRIu32 " %" PRIu64 " %" PRIu64 "\"><title>", node->depth,
+		node->start, node->samples);
 	put_text(out, node->name, SIZE_MAX);
 	fprintf(out, " (%" PRIu64 " %s, %.2f%%, %s)</title>", node->samples, unit,
 		100.0 * (double)node->samples / (double)flame->samples, ks_side_name(node->side));
@@ -123,11 +127,11 @@ void ks_render_svg(FILE *out, const struct ks_stacks *stacks)
 		"<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
 		"<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
 		"viewBox=\"0 0 %d %d\" font-family=\"ui-monospace, monospace\" font-size=\"12\" "
-		"fill=\"#1b1f27\">\n"
+		"fill=\"#1b1f27\" data-total=\"%" PRIu64 "\">\n"
 		"<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n",
-		WIDTH, height, WIDTH, height);
+		WIDTH, height, WIDTH, height, flame.samples);
 	put_head(out, stacks, &flame);
 	KS_VEC_FOR_EACH(node, &flame.nodes)
 		put_node(out, &flame, node, ks_stacks_unit(stacks));
-	fputs("</svg>\n", out);
+	fprintf(out, "<script><![CDATA[\n%s]]></script>\n</svg>\n", svg_script);
 }

@@ -57,7 +57,7 @@ uint32_t ks_stacks_function(struct ks_stacks *stacks, struct ks_stack_function f
 	return index;
 }
 
-void ks_stacks_add(struct ks_stacks *stacks, const struct ks_stack *stack)
+uint32_t ks_stacks_add(struct ks_stacks *stacks, const struct ks_stack *stack)
 {
 	struct ks_stack_task runner = stack->runner;
 	KS_SCOPED(ks_buf) key = { 0 };
@@ -90,4 +90,5 @@ void ks_stacks_add(struct ks_stacks *stacks, const struct ks_stack *stack)
 	sum->period += stack->period;
 	stacks->weight += ks_stack_weight(stacks, sum);
 	stacks->samples += stack->samples;
+	return index;
 }

@@ -75,6 +75,6 @@ static inline const char *ks_stacks_unit(const struct ks_stacks *stacks)
 /* Describes the share of truncated stacks, or returns NULL if none is. The caller frees it. */
 char *ks_stacks_describe_cuts(const struct ks_stacks *stacks);
 
-/* These two copy their argument, and merge it with an equal one that is already there. */
+/* These two copy their argument, or merge it with an equal one, and return its index. */
 uint32_t ks_stacks_function(struct ks_stacks *stacks, struct ks_stack_function function);
-void ks_stacks_add(struct ks_stacks *stacks, const struct ks_stack *stack);
+uint32_t ks_stacks_add(struct ks_stacks *stacks, const struct ks_stack *stack);

@@ -108,7 +108,8 @@ def test_hostile_names_stay_text(tmp_path):
 
     picture = ElementTree.fromstring(export("svg", *args))
     assert {node.tag.removeprefix(SVG) for node in picture.iter()} == {
-        "svg", "g", "rect", "text", "title"}
+        "svg", "g", "rect", "text", "title", "script"}
+    assert len(picture.findall(f".//{SVG}script")) == 1
     assert any(title.text.startswith("</script><b> (") for title in picture.iter(SVG + "title"))
 
     events = json.loads(export("trace", *args))["traceEvents"]

@@ -21,6 +21,7 @@ struct tracked_vm {
 	/* The reading whose counts are coming in. */
 	bool takes_counts;
 	struct ks_device_reading_chunk head;
+	uint64_t read_ns;
 	struct ks_ints in_flight, was_in_flight; /* by device: at this reading, and the last */
 };
 
@@ -35,6 +36,7 @@ struct ks_io_tracker {
 	struct ks_map raised; /* by tid: its number of MSIs, in @arena */
 	struct ks_arena arena;
 	struct ks_io_reading pending;
+	struct ks_io_sink sink;
 };
 
 static void free_vm(struct tracked_vm *vm)
@@ -84,6 +86,11 @@ int ks_io_tracker_check(const struct ks_io_tracker *tracker, struct ks_error *er
 		       "it holds no accesses to devices; record with `kvmscope record --full`");
 }
 
+void ks_io_tracker_set_sink(struct ks_io_tracker *tracker, struct ks_io_sink sink)
+{
+	tracker->sink = sink;
+}
+
 static struct tracked_vm *track(struct ks_io_tracker *tracker, struct ks_machine *machine)
 {
 	struct tracked_vm *vm = ks_map_get(&tracker->by_machine, (uintptr_t)machine);
@@ -126,6 +133,7 @@ static void apply_reading(struct ks_io_tracker *tracker, struct tracked_vm *vm,
 	struct ks_ints spent = vm->was_in_flight;
 
 	vm->head = *head;
+	vm->read_ns = time_ns;
 	vm->was_in_flight = vm->in_flight;
 	vm->in_flight = (struct ks_ints){ spent.items, .cap = spent.cap };
 	vm->takes_counts = ks_filter_takes_time(tracker->filter, KS_MAX(time_ns, 1));
@@ -174,8 +182,13 @@ static void apply_counts(struct ks_io_tracker *tracker, struct tracked_vm *vm,
 	while (vm->in_flight.len <= index)
 		KS_VEC_PUSH(&vm->in_flight, 0);
 	vm->in_flight.items[index] = (int32_t)found->in_flight;
-	if (vm->takes_counts)
-		add_counts(sums_of(tracker, vm), &devices->items[index], &counts);
+	if (!vm->takes_counts)
+		return;
+	add_counts(sums_of(tracker, vm), &devices->items[index], &counts);
+	if (tracker->sink.take)
+		tracker->sink.take(tracker->sink.context, vm->machine, &devices->items[index],
+				   &counts, vm->read_ns - KS_MIN(vm->read_ns, vm->head.span_ns),
+				   vm->read_ns);
 }
 
 static void apply_chunk(struct ks_io_tracker *tracker, const struct ks_event *ev)

@@ -15,6 +15,15 @@ KS_MUST_CHECK int ks_io_tracker_check(const struct ks_io_tracker *tracker, struc
 
 struct ks_observer ks_io_tracker_observer(struct ks_io_tracker *tracker);
 
+/* It gets what one device has done, as each reading of its guest's statistics comes in. */
+struct ks_io_sink {
+	void (*take)(void *context, const struct ks_machine *vm, const struct ks_device *device,
+		     const struct ks_io_counts *counts, uint64_t from_ns, uint64_t to_ns);
+	void *context;
+};
+
+void ks_io_tracker_set_sink(struct ks_io_tracker *tracker, struct ks_io_sink sink);
+
 /* These take what BPF has counted, in place of the events. */
 void ks_io_tracker_add_doorbell(struct ks_io_tracker *tracker, int32_t vm_pid,
 				const struct ks_doorbell_sum *more);

@@ -387,6 +387,11 @@ static void analysis_finish(void *state)
 	ks_arrivals_decide(tracker->vms.items, tracker->vms.len);
 }
 
+const struct ks_vm_memory *ks_memory_of_pid(const struct ks_memory *memory, int32_t pid)
+{
+	return ks_map_get(&((const struct tracker *)memory)->latest_vms, (uint32_t)pid);
+}
+
 const char *ks_memory_gap(const struct ks_memory *memory)
 {
 	if (!memory->sees_faults)

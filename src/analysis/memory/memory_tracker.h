@@ -21,6 +21,10 @@ static inline const struct ks_vcpu_memory *ks_memory_of(const struct ks_memory *
 	return ks_map_get(&memory->vcpus, account->serial);
 }
 
+/* Returns what is known so far of the latest VM with @pid, or NULL. It may be called at any time.
+ */
+const struct ks_vm_memory *ks_memory_of_pid(const struct ks_memory *memory, int32_t pid);
+
 /* Returns the most basic thing that the recording lacks, as a clause. */
 const char *ks_memory_gap(const struct ks_memory *memory);
 

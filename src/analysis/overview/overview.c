@@ -2,113 +2,109 @@
 
 #include <ctype.h>
 
-#include "analysis/exits/exits.h"
+#include "analysis/memory/memory_tracker.h"
 #include "analysis/overview/timeline.h"
 #include "analysis/vcpu/vcpu_report.h"
-#include "analysis/vcpu/vcpu_tracker.h"
 #include "analysis/why/why_report.h"
 #include "base/text.h"
-#include "machine/sweep.h"
 
-#define MAX_TIMELINES 24
 #define MAX_DIAGNOSED_VMS 200
+
+/* Those that find the page's VMs come before those that need to know them. */
+static const struct ks_follower *const followers[] = { &ks_exits_follower, &ks_vcpu_follower,
+						       &ks_io_follower, &ks_fault_follower,
+						       &ks_memory_follower };
+
+struct running_follower {
+	const struct ks_follower *ops;
+	void *state;
+	struct ks_breakdown *breakdowns[KS_MAX_BREAKDOWNS]; /* within the state; or NULL */
+};
 
 struct ks_overview {
 	struct ks_session *session;
-	const struct ks_filter *filter;
+	const struct ks_attr *sampling; /* NULL without a profile */
 	struct ks_analysis_set analyses;
-
 	struct ks_timeline timeline;
-	/* The timeline's sources. Each is NULL if the recording lacks its events. */
-	const struct ks_attr *sampling, *exit_event;
-	struct ks_vcpu_tracker *tracker; /* borrowed from its analysis */
+	KS_VEC(struct running_follower) running;
 };
 
-/* Returns the VM that a thread belongs to, or NULL if the thread is not selected. */
-static const struct ks_machine *chosen_vm(struct ks_overview *overview, int32_t pid, int32_t tid)
-{
-	struct ks_machines *machines = overview->session->machines;
-	const struct ks_thread *thread = ks_machine_thread(machines, machines->host, pid, tid);
-	const struct ks_machine *vm =
-		thread->process->vm ?: ks_machines_get(machines, KS_MAX(pid, 0));
-	bool is_chosen = overview->tracker
-				 ? ks_vcpu_tracker_takes(overview->tracker, thread)
-				 : ks_filter_takes_thread(overview->filter, machines, thread);
-
-	return is_chosen ? vm : NULL;
-}
-
-static bool chooses_vms(const struct ks_overview *overview)
-{
-	return overview->tracker ? ks_vcpu_tracker_chooses_vms(overview->tracker)
-				 : ks_filter_selects_vms(overview->filter);
-}
-
-static void take_span(void *context, const struct ks_vcpu_span *span)
-{
-	struct ks_overview *overview = context;
-	const struct ks_machine *vm =
-		chosen_vm(overview, span->account->vm_pid, span->account->tid);
-
-	if (vm)
-		ks_timeline_add_span(&overview->timeline, vm, span);
-}
-
+/* It sees each event first, so that the axis has begun before an analysis reports a span. */
 static void add_to_timeline(void *context, const struct ks_event *sample)
 {
 	struct ks_overview *overview = context;
+	struct ks_timeline *timeline = &overview->timeline;
 
 	if (sample->type != PERF_RECORD_SAMPLE ||
-	    !ks_filter_takes_time(overview->filter, sample->time_ns))
+	    !ks_filter_takes_time(timeline->filter, sample->time_ns))
 		return;
 
 	unsigned int mode = ks_event_cpumode(sample);
-	bool is_exit = sample->attr == overview->exit_event;
 	bool in_guest =
 		sample->attr == overview->sampling &&
 		(mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER);
 	const struct ks_machine *vm =
-		is_exit || in_guest ? chosen_vm(overview, sample->pid, sample->tid) : NULL;
+		in_guest ? ks_timeline_chosen_vm(timeline, sample->pid, sample->tid) : NULL;
 
-	ks_timeline_reach(&overview->timeline, sample->time_ns);
+	ks_time_axis_reach(&timeline->axis, sample->time_ns);
 	if (vm)
-		ks_timeline_count(&overview->timeline, vm,
-				  is_exit ? KS_TALLY_EXITS : KS_TALLY_SAMPLES, sample->time_ns);
+		ks_timeline_add(timeline, vm, KS_TALLY_SAMPLES, sample->time_ns, sample->time_ns,
+				1);
 }
 
-static void keep_timeline(void *overview, struct ks_sweep *sweep)
+static void keep_vms(void *context, struct ks_sweep *sweep)
 {
-	KS_VEC_FOR_EACH(series, &((struct ks_overview *)overview)->timeline.series)
-		ks_sweep_keep_machine(sweep, (*series)->vm);
+	const struct ks_overview *overview = context;
+
+	ks_breakdown_keep(&overview->timeline.vms, sweep);
+	KS_VEC_FOR_EACH(follower, &overview->running)
+		for (size_t i = 0; i < KS_MAX_BREAKDOWNS && follower->breakdowns[i]; i++)
+			ks_breakdown_keep(follower->breakdowns[i], sweep);
+}
+
+/* The analysis of memory opens without scheduler events too, but then measures nothing. */
+static const char *obstacle_of(const struct ks_overview *overview, const struct ks_follower *ops)
+{
+	return ks_analysis_obstacle(&overview->analyses, ops->analysis == &ks_memory_analysis &&
+									 !overview->timeline.tracker
+								 ? &ks_vcpu_analysis
+								 : ops->analysis);
+}
+
+static void start_follower(struct ks_overview *overview, const struct ks_follower *ops)
+{
+	struct running_follower *follower = KS_VEC_ADD(&overview->running);
+
+	follower->ops = ops;
+	follower->state = ks_calloc(1, ops->size);
+	ops->init(follower->state, &overview->timeline,
+		  ks_analysis_state(&overview->analyses, ops->analysis), follower->breakdowns);
+	if (ops->on_event)
+		ks_session_observe(
+			overview->session,
+			(struct ks_observer){ ops->on_event, .context = follower->state });
 }
 
 struct ks_overview *ks_overview_new(struct ks_session *session, const struct ks_filter *filter,
 				    const struct ks_attr *sampling)
 {
 	struct ks_overview *overview = KS_NEW(struct ks_overview);
-	const struct ks_kvm_arch *arch;
-	struct ks_error why;
 
-	*overview = (struct ks_overview){ session, filter, .sampling = sampling };
-	ks_session_observe(session, (struct ks_observer){ add_to_timeline, keep_timeline,
-							  .context = overview });
+	*overview = (struct ks_overview){ session, .sampling = sampling };
+	ks_timeline_init(&overview->timeline, session, filter);
+	ks_session_observe(session,
+			   (struct ks_observer){ add_to_timeline, keep_vms, .context = overview });
 	ks_analysis_set_init(&overview->analyses, session, filter);
-	KS_VEC_FOR_EACH(row, &overview->analyses.rows)
-		if (row->obstacle && row->ops->report)
-			ks_detail(session->notes, "the page has no %s: %s", row->ops->subject,
-				  row->obstacle);
+	overview->timeline.tracker = ks_analysis_state(&overview->analyses, &ks_vcpu_analysis);
+	for (size_t i = 0; i < KS_ARRAY_LEN(followers); i++) {
+		const char *obstacle = obstacle_of(overview, followers[i]);
 
-	if (ks_analysis_state(&overview->analyses, &ks_exits_analysis) &&
-	    !ks_kvm_arch_find(session->header->arch, &arch, &why)) {
-		const struct ks_kvm_rule *rule = ks_kvm_exit_rule(arch);
-
-		overview->exit_event =
-			ks_header_find_tracepoint(session->header, rule->system, rule->event);
+		if (obstacle)
+			ks_detail(session->notes, "the page has no %s: %s",
+				  followers[i]->analysis->subject, obstacle);
+		else
+			start_follower(overview, followers[i]);
 	}
-	overview->tracker = ks_analysis_state(&overview->analyses, &ks_vcpu_analysis);
-	if (overview->tracker)
-		ks_vcpu_tracker_set_sink(overview->tracker,
-					 (struct ks_vcpu_sink){ take_span, overview });
 	return overview;
 }
 
@@ -116,9 +112,27 @@ void ks_overview_free(struct ks_overview *overview)
 {
 	if (!overview)
 		return;
+	KS_VEC_FOR_EACH(follower, &overview->running) {
+		for (size_t i = 0; i < KS_MAX_BREAKDOWNS && follower->breakdowns[i]; i++)
+			ks_breakdown_fini(follower->breakdowns[i]);
+		if (follower->ops->fini)
+			follower->ops->fini(follower->state);
+		free(follower->state);
+	}
+	free(overview->running.items);
 	ks_analysis_set_fini(&overview->analyses);
 	ks_timeline_fini(&overview->timeline);
 	free(overview);
+}
+
+struct ks_time_axis *ks_overview_axis(struct ks_overview *overview)
+{
+	return &overview->timeline.axis;
+}
+
+void ks_overview_add_vm(struct ks_overview *overview, const struct ks_machine *vm)
+{
+	ks_timeline_add(&overview->timeline, vm, KS_TALLY_SAMPLES, 0, 0, 0);
 }
 
 static void list_vms(const struct ks_overview *overview, struct ks_section *about)
@@ -130,9 +144,11 @@ static void list_vms(const struct ks_overview *overview, struct ks_section *abou
 	struct ks_machines *machines = overview->session->machines;
 	KS_SCOPED(ks_vm_labels) labels = { 0 };
 
-	KS_VEC_FOR_EACH(series, &overview->timeline.series) {
-		const struct ks_machine *vm = (*series)->vm;
+	KS_VEC_FOR_EACH(row, &overview->timeline.vms.rows) {
+		const struct ks_machine *vm = (*row)->vm;
 
+		if (!vm)
+			continue;
 		ks_table_add_row(
 			table,
 			(struct ks_cell[]){ ks_text(ks_machine_name(machines, vm)), ks_id(vm->pid),
@@ -143,6 +159,7 @@ static void list_vms(const struct ks_overview *overview, struct ks_section *abou
 static void describe_recording(const struct ks_overview *overview, struct ks_section *top)
 {
 	const struct ks_header *header = overview->session->header;
+	const struct ks_time_axis *axis = &overview->timeline.axis;
 	const char *path = ks_recording_name(overview->session->recording);
 
 	ks_section_fact(top, "recording", NULL, KS_TEXT,
@@ -150,8 +167,9 @@ static void describe_recording(const struct ks_overview *overview, struct ks_sec
 	ks_section_fact(top, "hostname", NULL, KS_TEXT, ks_text(header->hostname));
 	ks_section_fact(top, "os_release", NULL, KS_TEXT, ks_text(header->os_release));
 	ks_section_fact(top, "arch", NULL, KS_TEXT, ks_text(header->arch));
-	ks_section_fact(top, "duration_ns", NULL, KS_NS,
-			ks_number(overview->timeline.end_ns - overview->timeline.start_ns));
+	ks_section_fact(top, "start_ns", NULL, KS_NS, ks_number(axis->start_ns));
+	ks_section_fact(top, "duration_ns", NULL, KS_NS, ks_number(axis->end_ns - axis->start_ns));
+	ks_section_fact(top, "interval_ns", NULL, KS_NS, ks_number(axis->interval_ns));
 	list_vms(overview, top);
 }
 
@@ -172,15 +190,19 @@ static void add_diagnosis(const struct ks_overview *overview, struct ks_page *pa
 
 void ks_overview_finish(struct ks_overview *overview, struct ks_page *page)
 {
-	page->about = ks_result_new();
 	ks_analysis_set_finish(&overview->analyses);
 	KS_VEC_FOR_EACH(analysis, &overview->analyses.rows)
 		if (analysis->state && analysis->ops->report)
 			analysis->ops->report(analysis->state, overview->session, page);
+	KS_VEC_FOR_EACH(follower, &overview->running)
+		follower->ops->report(follower->state, page);
+	for (size_t i = 0; i < KS_ARRAY_LEN(followers); i++)
+		if (obstacle_of(overview, followers[i]))
+			ks_page_add_gap(page, followers[i]->section, NULL, -1,
+					obstacle_of(overview, followers[i]));
 	/* The reports have hidden other tenants by now, so no cause names one. */
 	add_diagnosis(overview, page);
-	page->timeline =
-		ks_timeline_result(&overview->timeline, overview->session->machines, MAX_TIMELINES);
+	ks_timeline_report(&overview->timeline, page);
 	describe_recording(overview, ks_result_top(page->about));
 }
 
@@ -215,6 +237,7 @@ void ks_overview_add_warnings(const struct ks_overview *overview, struct ks_page
 {
 	KS_VEC_FOR_EACH(note, &overview->session->notes->list)
 		if (note->level == KS_NOTE_WARNING &&
-		    !(chooses_vms(overview) && mentions_other_tenant(overview, note->text)))
+		    !(ks_timeline_chooses_vms(&overview->timeline) &&
+		      mentions_other_tenant(overview, note->text)))
 			KS_VEC_PUSH(&page->about->warnings, note->text);
 }

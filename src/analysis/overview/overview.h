@@ -11,7 +11,13 @@ struct ks_overview *ks_overview_new(struct ks_session *session, const struct ks_
 void ks_overview_free(struct ks_overview *overview);
 KS_DEFINE_AUTO(ks_overview)
 
-/* Fills all of @page but its stacks and its warnings, after the last event. */
+/* Returns the axis of the page's timeline, which lives as long as the overview. */
+struct ks_time_axis *ks_overview_axis(struct ks_overview *overview);
+
+/* Makes @vm one of the page's VMs, even if it has neither exits nor samples. */
+void ks_overview_add_vm(struct ks_overview *overview, const struct ks_machine *vm);
+
+/* Adds its parts to @page, and describes the recording in page->about, after the last event. */
 void ks_overview_finish(struct ks_overview *overview, struct ks_page *page);
 
 /* Then adds the session's warnings to @page, except those about a VM that was not selected. */

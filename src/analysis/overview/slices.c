@@ -196,7 +196,7 @@ int ks_slices_new(struct ks_session *session, const struct ks_filter *filter,
 		ks_warn(session->notes, "steal is not shown: %s", why.msg);
 	else
 		ks_vcpu_tracker_set_sink(slices->tracker,
-					 (struct ks_vcpu_sink){ take_span, slices });
+					 (struct ks_vcpu_sink){ take_span, .context = slices });
 	*out = KS_TAKE(slices);
 	return 0;
 }

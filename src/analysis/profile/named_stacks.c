@@ -48,7 +48,7 @@ static uint32_t name_frame(struct naming *naming, const struct ks_frame *frame)
 							      sides[frame->mode] });
 }
 
-static void add_entry(struct naming *naming, const struct ks_profile_entry *entry)
+static uint32_t add_entry(struct naming *naming, const struct ks_profile_entry *entry)
 {
 	const struct ks_exec_context *ctx = entry->ctx;
 	const struct ks_machine *vm = ks_exec_context_vm(ctx);
@@ -91,7 +91,7 @@ static void add_entry(struct naming *naming, const struct ks_profile_entry *entr
 		.period = entry->period,
 	};
 
-	ks_stacks_add(naming->stacks, &stack);
+	return ks_stacks_add(naming->stacks, &stack);
 }
 
 static bool counts_time(const struct ks_attr *event)
@@ -103,7 +103,8 @@ static bool counts_time(const struct ks_attr *event)
 
 /* With no @event it takes the entries of all. */
 static struct ks_stacks *add_entries(struct ks_stacks *stacks, const struct ks_profile *profile,
-				     const struct ks_attr *event, bool host, bool guest)
+				     const struct ks_attr *event, bool host, bool guest,
+				     struct ks_series_set *times)
 {
 	struct naming naming = {
 		.profile = profile,
@@ -112,12 +113,18 @@ static struct ks_stacks *add_entries(struct ks_stacks *stacks, const struct ks_p
 		.stacks = stacks,
 		.of_frame = ks_calloc(ks_profile_frame_count(profile), sizeof(uint32_t)),
 	};
+	const struct ks_profile_entries *entries = ks_profile_entries(profile);
+	KS_AUTO_FREE uint32_t *stack_of = ks_calloc(entries->len, sizeof(*stack_of));
 
 	ks_profile_load_symbols(profile, host, guest);
-	KS_VEC_FOR_EACH(entry, ks_profile_entries(profile))
-		if ((!event || entry->ctx->attr == event) && (entry->ctx->guest ? guest : host) &&
-		    ks_profile_takes(profile, entry))
-			add_entry(&naming, entry);
+	KS_VEC_FOR_EACH(entry, entries) {
+		bool is_taken = (!event || entry->ctx->attr == event) &&
+				(entry->ctx->guest ? guest : host) &&
+				ks_profile_takes(profile, entry);
+
+		stack_of[entry - entries->items] = is_taken ? add_entry(&naming, entry) : KS_NO_ROW;
+	}
+	ks_series_regroup(times, stack_of);
 	free(naming.functions.items);
 	free(naming.of_frame);
 	ks_vm_labels_fini(&naming.labels);
@@ -126,19 +133,19 @@ static struct ks_stacks *add_entries(struct ks_stacks *stacks, const struct ks_p
 }
 
 struct ks_stacks *ks_named_stacks(const struct ks_profile *profile, const struct ks_attr *event,
-				  bool host, bool guest)
+				  bool host, bool guest, struct ks_series_set *times)
 {
 	struct ks_stacks *stacks = ks_stacks_new(event->name);
 
 	stacks->period_is_ns = counts_time(event);
 	stacks->cycle_khz = ks_attr_counts_cycles(event) ? ks_profile_cycle_khz(profile) : 0;
-	return add_entries(stacks, profile, event, host, guest);
+	return add_entries(stacks, profile, event, host, guest, times);
 }
 
-struct ks_stacks *ks_named_waits(const struct ks_profile *profile)
+struct ks_stacks *ks_named_waits(const struct ks_profile *profile, struct ks_series_set *times)
 {
 	struct ks_stacks *stacks = ks_stacks_new("waiting");
 
 	stacks->period_is_ns = stacks->is_off_cpu = true;
-	return add_entries(stacks, profile, NULL, false, true);
+	return add_entries(stacks, profile, NULL, false, true, times);
 }

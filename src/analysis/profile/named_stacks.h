@@ -1,6 +1,7 @@
 /* named_stacks.h - names every frame of a profile, for pictures and for other tools. */
 #pragma once
 #include "analysis/profile/profile.h"
+#include "result/series.h"
 #include "result/stacks.h"
 
 /* The details that a profile needs for ks_named_stacks(). */
@@ -11,10 +12,13 @@
 /* Returns the first event that is neither a tracepoint nor a dummy, or NULL. */
 const struct ks_attr *ks_sampling_event(const struct ks_header *header);
 
-/* Names @event's samples in the host's code, the guests', or both. The caller owns the result. */
+/*
+ * Names @event's samples in the host's code, the guests', or both. The caller owns the result.
+ * @times may be NULL. It comes with a row for each entry, and is left with one for each stack.
+ */
 struct ks_stacks *ks_named_stacks(const struct ks_profile *profile, const struct ks_attr *event,
-				  bool host, bool guest);
+				  bool host, bool guest, struct ks_series_set *times);
 
 /* The same for a profile of waits. The outermost frame of each stack is its kind, as "[blocked]".
  */
-struct ks_stacks *ks_named_waits(const struct ks_profile *profile);
+struct ks_stacks *ks_named_waits(const struct ks_profile *profile, struct ks_series_set *times);

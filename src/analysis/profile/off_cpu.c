@@ -1,6 +1,5 @@
 #include "analysis/profile/off_cpu.h"
 
-#include "analysis/profile/waits.h"
 #include "machine/model/vm_names.h"
 
 #define EVENT(kind, text)                                                                          \
@@ -20,7 +19,9 @@ const struct ks_attr *ks_off_cpu_event(enum ks_wait_kind kind)
 	return &events[kind];
 }
 
-static void add_wait(struct ks_profile *profile, const struct ks_task_wait *wait)
+/* Leaves out the @skipped innermost frames. */
+static uint32_t add_wait(struct ks_profile *profile, const struct ks_task_wait *wait,
+			 uint32_t skipped)
 {
 	const struct ks_origin origin = {
 		.thread = wait->vm->leader,
@@ -32,15 +33,15 @@ static void add_wait(struct ks_profile *profile, const struct ks_task_wait *wait
 		.guest_cgroup = wait->cgroup,
 	};
 
-	ks_profile_add_summed(profile,
-			      &(struct ks_summed_samples){ ks_off_cpu_event(wait->kind), &origin,
-							   wait->frames, wait->depth, wait->end,
-							   wait->samples, wait->waited_ns });
+	return ks_profile_add_summed(
+		profile, &(struct ks_summed_samples){ ks_off_cpu_event(wait->kind), &origin,
+						      wait->frames + skipped, wait->depth - skipped,
+						      wait->end, wait->samples, wait->waited_ns });
 }
 
-static void summarize_vms(const struct ks_waits *waits, struct ks_off_cpu_summary *summary)
+static void summarize_vms(const struct ks_waits *waits, struct ks_off_cpu_summary *summary,
+			  struct ks_notes *notes)
 {
-	struct ks_notes *notes = waits->machines->notes;
 	KS_SCOPED(ks_vm_labels) labels = { 0 };
 
 	KS_VEC_FOR_EACH(item, &waits->vms) {
@@ -62,6 +63,41 @@ static void summarize_vms(const struct ks_waits *waits, struct ks_off_cpu_summar
 	}
 }
 
+static int check_kinds(const struct ks_session *session, const struct ks_waits *waits,
+		       unsigned int sampled, unsigned int wanted, struct ks_error *err)
+{
+	if (!waits->was_recorded || (sampled && !(sampled & wanted)))
+		return ks_fail(err, -ENODATA, "%s holds no %swaits; record with --off-cpu",
+			       ks_recording_name(session->recording),
+			       waits->was_recorded ? "such " : "");
+	return 0;
+}
+
+static bool is_wanted(const struct ks_task_wait *wait, unsigned int kinds)
+{
+	return wait->samples && kinds & KS_WAIT_BIT(wait->kind);
+}
+
+int ks_off_cpu_add(struct ks_profile *profile, const struct ks_waits *waits, unsigned int kinds,
+		   struct ks_notes *notes, struct ks_error *err)
+{
+	KS_AUTO_FREE uint32_t *entry_of = ks_calloc(waits->list.len, sizeof(*entry_of));
+	struct ks_off_cpu_summary summary = { 0 };
+
+	summarize_vms(waits, &summary, notes);
+	KS_TRY(check_kinds(ks_profile_session(profile), waits, summary.kinds, kinds, err));
+	KS_VEC_FOR_EACH(item, &waits->list) {
+		const struct ks_task_wait *wait = *item;
+		uint32_t entry = is_wanted(wait, kinds)
+					 ? add_wait(profile, wait, wait->depth ? wait->wchan : 0)
+					 : KS_NO_ENTRY;
+
+		entry_of[wait->number] = entry == KS_NO_ENTRY ? KS_NO_ROW : entry;
+	}
+	ks_series_regroup(waits->times, entry_of);
+	return 0;
+}
+
 int ks_off_cpu_read(struct ks_profile *profile, unsigned int kinds,
 		    struct ks_off_cpu_summary *summary, struct ks_error *err)
 {
@@ -72,15 +108,12 @@ int ks_off_cpu_read(struct ks_profile *profile, unsigned int kinds,
 	ks_session_run(session);
 	session->observers.len--;
 	*summary = (struct ks_off_cpu_summary){ 0 };
-	summarize_vms(&waits, summary);
-	if (!waits.was_recorded || (summary->kinds && !(summary->kinds & kinds)))
-		return ks_fail(err, -ENODATA, "%s holds no %swaits; record with --off-cpu",
-			       ks_recording_name(session->recording),
-			       waits.was_recorded ? "such " : "");
+	summarize_vms(&waits, summary, session->machines->notes);
+	KS_TRY(check_kinds(session, &waits, summary->kinds, kinds, err));
 	KS_VEC_FOR_EACH(wait, &waits.list) {
 		summary->waited_ns[(*wait)->kind] += (*wait)->waited_ns;
-		if ((*wait)->samples && kinds & KS_WAIT_BIT((*wait)->kind))
-			add_wait(profile, *wait);
+		if (is_wanted(*wait, kinds))
+			add_wait(profile, *wait, 0);
 	}
 	if (!waits.vms.len && ks_filter_selects_threads(waits.filter))
 		ks_filter_note_no_match(waits.filter, session->machines);

@@ -53,6 +53,7 @@ struct ks_profile {
 	struct ks_exec_contexts contexts;
 	struct pending_sample pending[MAX_PENDING];
 	size_t pending_count;
+	uint32_t latest_entry;
 
 	struct ks_interner frames, stack_digests;
 	KS_VEC(struct summed_stack) stacks;
@@ -230,6 +231,7 @@ static bool is_cacheable(const struct ks_profile *profile, const struct ks_event
 
 static inline void count(struct ks_profile *profile, uint32_t entry, uint64_t period)
 {
+	profile->latest_entry = entry;
 	profile->entries.items[entry].samples++;
 	profile->entries.items[entry].period += period;
 }
@@ -331,14 +333,21 @@ void ks_profile_add(void *context, const struct ks_event *ev)
 		flush_pending(profile);
 }
 
-void ks_profile_add_summed(struct ks_profile *profile, const struct ks_summed_samples *summed)
+uint32_t ks_profile_place_event(struct ks_profile *profile, const struct ks_event *ev)
+{
+	profile->latest_entry = KS_NO_ENTRY;
+	ks_profile_add(profile, ev);
+	return profile->latest_entry;
+}
+
+uint32_t ks_profile_add_summed(struct ks_profile *profile, const struct ks_summed_samples *summed)
 {
 	const struct ks_event stand_in = { .attr = summed->event, .cpu = -1 };
 	struct ks_profile_entry key = { .ctx = ks_exec_context_of(&profile->contexts, &stand_in,
 								  summed->origin) };
 
 	if (!key.ctx)
-		return;
+		return KS_NO_ENTRY;
 	if (profile->details & KS_BY_PLACE)
 		key.place = summed->origin->frame.place;
 	if (profile->details & KS_BY_STACK)
@@ -350,6 +359,7 @@ void ks_profile_add_summed(struct ks_profile *profile, const struct ks_summed_sa
 
 	profile->entries.items[entry].samples += summed->samples;
 	profile->entries.items[entry].period += summed->period;
+	return entry;
 }
 
 static void read_all(void *context)

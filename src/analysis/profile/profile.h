@@ -7,6 +7,8 @@
 #include "machine/session.h"
 #include "machine/sweep.h"
 
+#define KS_NO_ENTRY UINT32_MAX
+
 struct ks_profile_entry {
 	const struct ks_exec_context *ctx;
 	struct ks_place place;
@@ -35,6 +37,9 @@ struct ks_observer ks_profile_observer(struct ks_profile *profile);
 void ks_profile_add(void *profile, const struct ks_event *ev);
 void ks_profile_keep(void *profile, struct ks_sweep *sweep);
 
+/* As ks_profile_add(). Returns the index of the entry that counted @ev, or KS_NO_ENTRY. */
+uint32_t ks_profile_place_event(struct ks_profile *profile, const struct ks_event *ev);
+
 /* Equal samples that no record of the recording holds, such as those of sleeping tasks. */
 struct ks_summed_samples {
 	const struct ks_attr *event;
@@ -45,8 +50,8 @@ struct ks_summed_samples {
 	uint64_t samples, period;
 };
 
-/* The caller has applied the filter's time. */
-void ks_profile_add_summed(struct ks_profile *profile, const struct ks_summed_samples *summed);
+/* The caller has applied the filter's time. Returns their entry's index, or KS_NO_ENTRY. */
+uint32_t ks_profile_add_summed(struct ks_profile *profile, const struct ks_summed_samples *summed);
 
 /* Forgets all samples so far. */
 void ks_profile_reset(struct ks_profile *profile);

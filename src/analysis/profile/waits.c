@@ -82,6 +82,7 @@ static struct ks_task_wait *intern_wait(struct ks_waits *waits, struct ks_machin
 
 	uint32_t number = ks_intern(&waits->keys, key.items, key.len);
 
+	wait.number = number;
 	wait.frames = waits->keys.keys.items[number].data;
 	if (number == waits->list.len)
 		KS_VEC_PUSH(&waits->list, ks_arena_copy(&waits->arena, &wait, sizeof(wait)));
@@ -106,6 +107,16 @@ static void take_wait(struct ks_waits *waits, struct ks_cursor *body, uint64_t t
 		ks_map_remove(&waits->by_task, key);
 }
 
+static void add_to_times(struct ks_waits *waits, const struct ks_task_wait *wait, uint64_t time_ns,
+			 uint64_t waited_ns)
+{
+	uint64_t to_ns = KS_MIN(time_ns, waits->filter->time.to_ns ?: UINT64_MAX);
+
+	ks_time_axis_reach(waits->times->axis, to_ns - waited_ns);
+	ks_time_axis_reach(waits->times->axis, to_ns);
+	ks_series_spread(waits->times, wait->number, to_ns - waited_ns, to_ns, waited_ns);
+}
+
 static void take_samples(struct ks_waits *waits, struct ks_cursor *body, uint64_t time_ns)
 {
 	struct ks_wait_samples *samples = &waits->scratch;
@@ -116,10 +127,12 @@ static void take_samples(struct ks_waits *waits, struct ks_cursor *body, uint64_
 			ks_map_get(&waits->by_task, key_of_task(samples->vmm_pid, sample->tid));
 		uint64_t waited_ns = chosen_ns(waits, time_ns, sample->weight_ns);
 
-		if (wait && waited_ns) {
-			wait->samples++;
-			wait->waited_ns += waited_ns;
-		}
+		if (!wait || !waited_ns)
+			continue;
+		wait->samples++;
+		wait->waited_ns += waited_ns;
+		if (waits->times)
+			add_to_times(waits, wait, time_ns, waited_ns);
 	}
 }
 

@@ -3,6 +3,7 @@
 #include "machine/session.h"
 #include "machine/sweep.h"
 #include "perfdata/chunks/wait_chunks.h"
+#include "result/series.h"
 
 /* One task's sleeps with one stack. */
 struct ks_task_wait {
@@ -16,6 +17,7 @@ struct ks_task_wait {
 
 	const struct ks_frame *frames; /* innermost first */
 	uint64_t samples, waited_ns;   /* 0 if none was in the chosen time */
+	uint32_t number;	       /* its index in the list */
 };
 
 /* How the tasks of one VM were sampled. */
@@ -28,10 +30,11 @@ struct ks_waits_of_vm {
 	const char *obstacle; /* why there were no tasks, or no stacks, at the end; or NULL */
 };
 
-/* To make one, set the first two members and zero the rest. Both must outlive it. */
+/* To make one, set the first three members and zero the rest. Those must outlive it. */
 struct ks_waits {
 	struct ks_machines *machines;
 	const struct ks_filter *filter; /* its VMs, guest tasks and time count */
+	struct ks_series_set *times;	/* gets a row of nanoseconds for each wait; may be NULL */
 
 	KS_VEC(struct ks_task_wait *) list;
 	KS_VEC(struct ks_waits_of_vm *) vms;

@@ -60,7 +60,7 @@ static void book_steal(struct ks_ledger *ledger, struct ks_vcpu_account *victim,
 	victim->counts.part_ns[KS_PART_STEAL] += span.end_ns - span.start_ns;
 	if (culprit)
 		ks_account_blame(victim, &culprit->id, cpu, span.end_ns - span.start_ns);
-	if (ledger->sink.take && !victim->is_thread)
+	if (ledger->sink.take && (!victim->is_thread || ledger->sink.takes_threads))
 		ledger->sink.take(ledger->sink.context, &span);
 }
 

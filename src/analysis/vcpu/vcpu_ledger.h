@@ -77,7 +77,7 @@ static inline uint64_t ks_ledger_book(const struct ks_ledger *ledger,
 		part = KS_PART_BLOCKED;
 	}
 	account->counts.part_ns[part] += to_ns - from_ns;
-	if (ledger->sink.take && !account->is_thread)
+	if (ledger->sink.take && (!account->is_thread || ledger->sink.takes_threads))
 		ledger->sink.take(ledger->sink.context,
 				  &(struct ks_vcpu_span){ account, part, from_ns, to_ns,
 							  .waits_for_memory = for_memory });

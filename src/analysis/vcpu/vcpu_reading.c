@@ -9,8 +9,9 @@ int ks_vcpu_read(struct ks_vcpu_reading *reading, struct ks_session *session,
 	timeline->first_sample_ns = session->header->first_sample_ns;
 	KS_TRY(ks_vcpu_tracker_new(session, filter, &reading->tracker, err));
 	if (interval_ns)
-		ks_vcpu_tracker_set_sink(reading->tracker,
-					 (struct ks_vcpu_sink){ ks_vcpu_timeline_take, timeline });
+		ks_vcpu_tracker_set_sink(
+			reading->tracker,
+			(struct ks_vcpu_sink){ ks_vcpu_timeline_take, .context = timeline });
 	timeline->budget = ks_vcpu_tracker_budget(reading->tracker);
 	ks_session_observe(session, ks_vcpu_tracker_observer(reading->tracker));
 	ks_session_run(session);

@@ -11,6 +11,7 @@
 #define MAX_SHOWN_CULPRITS 20
 #define MAX_PAGE_VCPUS 2000
 #define MAX_PAGE_STEAL_ROWS 1000
+#define MAX_PAGE_THREADS 600
 
 static const struct ks_bar_part bar_parts[KS_PART_COUNT] = {
 	{ "guest", 'G', KS_GREEN }, { "kvm", 'k', KS_BLUE },	     { "vmm", 'v', KS_MAGENTA },
@@ -369,8 +370,9 @@ static void analysis_report(void *tracker, struct ks_session *session, struct ks
 			   "vCPUs with the most steal");
 	ks_page_limit_rows(result, "steal", "time_ns", MAX_PAGE_STEAL_ROWS, session->notes,
 			   "largest pairs of victim and culprit");
-	ks_page_limit_rows(result, "threads", "steal_ns", 0, NULL, "threads");
-	ks_page_limit_rows(result, "thread_steal", "time_ns", 0, NULL, "culprits");
+	ks_page_limit_rows(result, "threads", "running_ns", MAX_PAGE_THREADS, session->notes,
+			   "busiest threads of VMMs");
+	ks_page_limit_rows(result, "thread_steal", "time_ns", MAX_PAGE_THREADS, NULL, "culprits");
 	ks_page_limit_rows(result, "wakers", "wakes", 0, NULL, "wakers");
 	ks_page_limit_rows(result, "vms", "steal_ns", 0, NULL, "VMs");
 	KS_VEC_PUSH(&page->parts, (struct ks_page_part){ "budget", result });

@@ -22,4 +22,5 @@ struct ks_vcpu_span {
 struct ks_vcpu_sink {
 	void (*take)(void *context, const struct ks_vcpu_span *span); /* may be NULL */
 	void *context;
+	bool takes_threads; /* it also gets the spans of the threads that are no vCPUs */
 };

@@ -87,7 +87,7 @@ int ks_vcpu_triggers_new(struct ks_session *session, struct ks_trigger_limits li
 	}
 	if (limits.stall_ns)
 		ks_vcpu_tracker_set_sink(triggers->tracker,
-					 (struct ks_vcpu_sink){ take_span, triggers });
+					 (struct ks_vcpu_sink){ take_span, .context = triggers });
 	ks_session_observe(session, ks_vcpu_tracker_observer(triggers->tracker));
 	*out = triggers;
 	return 0;

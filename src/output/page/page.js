@@ -1,114 +1,152 @@
-// The tables, and the page as a whole. `vm` is the chosen VM, or undefined for all of them.
-const ofVm = (rows, vm) => rows.filter((row) => !vm || isOfVm(row, vm));
+// The page as a whole: its sections, and the reader's choice of a VM and a span of time.
+const flameSection = (flame) => ({
+  flame, sources: flame ? present([flame.series, flame.leafSeries]) : [],
+  draw: (vm, span) => (flame ? flame.choose(vm, span) : hint("The selection has no stacks.")),
+});
 
-function drawBudget(vm) {
-  const rows = ofVm(data.budget.vcpus, vm);
-  const parts = PARTS.filter((part) => rows.some((row) => row[`${part}_ns`]));
-  const share = (row, part) => row[`${part}_ns`] / row.wall_ns;
-  const bar = (row) => element("div", { className: "bar" }, ...parts.map((part) => element("span", {
-    style: { width: `${100 * share(row, part)}%`, background: `var(--${part})` },
-    tip: () => `${part}: ${duration(row[`${part}_ns`])} of ${duration(row.wall_ns)}`,
-  })));
+// A section draws itself for a VM and a span, either of which may be missing. Its `sources` are the
+// series that it needs to follow a span; without them it cannot. It `needs` the analyses of those
+// sections, and `has` tells whether there is anything to draw.
+const SECTIONS = [
+  { id: "why", short: "Causes", title: "What slows each VM", has: true, draw: drawWhy, command: "why" },
+  { id: "warnings", title: "Warnings", has: true, draw: drawWarnings, isTimeless: true },
+  { id: "timeline", short: "Timeline", title: "Timeline", has: true, sources: [],
+    draw: (vm, span) => DURATION_NS > 0 && data.about.vms.length > 0 && drawTimeline(vm, span) },
+  { id: "budget", short: "vCPUs", title: "Where each vCPU's time went", has: data.budget, draw: drawBudget, sources: [overTime.vcpus] },
+  { id: "steal", short: "Steal", title: "Who steals from whom", has: data.budget, needs: ["budget"], draw: drawSteal,
+    sources: [overTime.vcpus, overTime.steal] },
+  { id: "threads", short: "Threads", title: "The VMM's threads", has: data.budget, needs: ["budget"], draw: drawThreads,
+    sources: [overTime.threads, overTime.thread_steal] },
+  { id: "exits", short: "Exits", title: "Exits", has: data.exits, draw: drawExits, sources: [overTime.exits] },
+  { id: "devices", short: "Devices", title: "Devices", has: data.io, draw: drawDevices, sources: [overTime.devices] },
+  { id: "memory", short: "Memory", title: "Memory", has: data.memory && (data.memory.sees_faults || overTime.memory.rows.length),
+    draw: drawMemory, sources: [overTime.faults, overTime.memory, overTime.vcpus] },
+  { id: "migration", short: "Migration", title: "Migration", needs: data.memory ? [] : ["memory"], draw: drawMigration, sources: [],
+    has: data.memory && (data.memory.migrations.length || !gapsOf(["migration"]).length) },
+  { id: "flame", short: "On CPU", title: "Flame graph", has: !gapsOf(["flame"]).length, ...flameSection(data.flame && new Flame(data.flame)) },
+  { id: "waits", short: "Off CPU", title: "Flame graph of waits", has: data.waits || !gapsOf(["waits"]).length,
+    ...flameSection(data.waits && new Flame(data.waits)) },
+];
 
-  drawLegend(find("#budget .legend"), parts.map((part) => [part, `var(--${part})`]));
-  drawTable(find("#budget .table"), [
-    { title: "VM", kind: "text", value: labelOf },
-    { title: "vCPU", value: (row) => row.vcpu },
-    { title: "", kind: "picture", show: bar },
-    ...parts.map((part) => ({
-      title: part,
-      kind: part === "guest" || part === "steal" ? "" : "wide",
-      value: (row) => share(row, part),
-      show: (row) => element("span", { className: share(row, part) < 0.0005 ? "faint" : "" },
-        percent(row[`${part}_ns`], row.wall_ns)),
-    })),
-  ], rows, "steal");
+function gapsOf(ids) {
+  return (data.about.gaps ?? []).filter((gap) => ids.includes(gap.section));
 }
 
-function drawSteal(vm) {
-  const victims = new Map(ofVm(data.budget.vcpus, vm).map((row) => [`${row.tid} ${row.vm}`, row]));
-  const victimOf = (row) => victims.get(`${row.victim_tid} ${row.victim_vm}`);
-  const rows = data.budget.steal.filter(victimOf);
-  const share = (row) => row.time_ns / victimOf(row).wall_ns;
-  const most = highest(rows.map(share));
+const sectionOf = (id) => SECTIONS.find((section) => section.id === id);
+const isMeasured = (id) => Boolean(sectionOf(id).has) && sectionOf(id).flame !== null;
 
-  drawTable(find("#steal .table"), [
-    { title: "Victim", kind: "text", value: (row) => row.victim },
-    { title: "Culprit", kind: "text", value: (row) => row.culprit },
-    { title: "", kind: "picture wide", show: (row) => element("div", {
-      className: "bar", style: { width: `${(100 * share(row)) / most}%`, background: "var(--steal)" } }) },
-    { title: "CPU", kind: "wide", value: (row) => row.cpu },
-    { title: "Time", value: (row) => row.time_ns, show: (row) => duration(row.time_ns) },
-    { title: "Of its time", value: share, show: (row) => percent(share(row), 1) },
-  ], rows, "Time", 6);
+// A span is made of the longest steps that any section has, so that all show the same time.
+const GRAIN = 2 ** highest(present(SECTIONS.map((section) => section.sources)).filter((source) => source.follows).map((source) => source.shift));
+const GRAIN_NS = GRAIN * INTERVAL_NS;
+const chosen = { vm: undefined, span: null };
+
+function spanBetween(fromNs, toNs) {
+  const steps = Math.floor(DURATION_NS / GRAIN_NS) + 1;
+  if (!(fromNs < toNs) || !DURATION_NS) return null;
+  const from = Math.max(0, Math.min(Math.round(fromNs / GRAIN_NS), Math.ceil(DURATION_NS / GRAIN_NS) - 1));
+  const rounded = Math.max(from + 1, Math.round(toNs / GRAIN_NS));
+  const to = seconds(toNs) >= seconds(DURATION_NS) || rounded * GRAIN_NS >= DURATION_NS ? steps : rounded;
+  return from || to < steps ? { from: from * GRAIN, to: to * GRAIN } : null;
 }
 
-// All rows share one axis, with a bar for each power of two.
-function histogramColumn(rows) {
-  const power = (bucket) => Math.floor(Math.log2(Math.max(bucket.from_ns, 1)));
-  const powers = rows.flatMap((row) => row.histogram.map(power));
-  const last = highest(powers), first = last - highest(powers.map((at) => last - at));
-  const show = (row) => {
-    const counts = new Array(last - first + 1).fill(0);
-    for (const bucket of row.histogram) counts[power(bucket) - first] += bucket.count;
-    return element("div", { className: "histogram" }, ...counts.map((number, at) => element("span", {
-      style: { height: number ? `max(1px, ${(100 * number) / highest(counts)}%)` : "0" },
-      tip: () => `${duration(2 ** (first + at))} to ${duration(2 ** (first + at + 1))}: ${count(number)} exits`,
-    })));
+function drawGaps(section, vm) {
+  const gaps = gapsOf([section.id, ...(section.needs ?? [])]).filter((gap) => gap.vm_pid === null || !vm || vmOf(gap) === vm);
+  return [...groupBy(gaps, (gap) => gap.reason)].slice(0, MAX_NAMED_VMS).map(([reason, alike]) => element("p", { className: "gap" },
+    `${section.has ? "Incomplete" : "Not measured"}${alike[0].vm_pid === null ? "" : ` for ${namesOf(alike)}`}: `, withCode(`${reason}.`)));
+}
+
+function drawWholeNotice(section, span) {
+  const clock = (ns) => ((data.about.start_ns + ns) / 1e9).toFixed(6);
+  const reason = !section.sources ? "Causes are judged once" : "The page has no room for these figures over time";
+  return element("p", { className: "whole" }, withCode(`${reason}, so this section covers all ${duration(DURATION_NS)}, ` +
+    `and not the chosen span. For the span, run \`kvmscope ${section.command ?? "export -o span.html"} ` +
+    `--time ${clock(startNsOf(span))},${clock(endNsOf(span))}\` on the recording.`));
+}
+
+function drawSection(section) {
+  const { vm } = chosen, place = find(`#${section.id}`);
+  const span = section.has && section.sources?.every((source) => source.follows) ? chosen.span : null;
+  const body = present([section.has && section.draw(vm, span)]), gaps = drawGaps(section, vm);
+  const time = span ? `${seconds(startNsOf(span))} s to ${seconds(endNsOf(span))} s` : `all ${duration(DURATION_NS)}`;
+
+  place.hidden = !body.length && !gaps.length;
+  place.className = section.has ? "" : "unmeasured";
+  place.replaceChildren(...present([
+    element("div", { className: "head" }, element("h2", { tabIndex: -1 }, section.title),
+      section.has && !section.isTimeless && (vm || chosen.span) && element("span", { className: "scope" }, `${vm?.label ?? "All VMs"} \u00b7 ${time}`)),
+    section.has && chosen.span && !span && !section.isTimeless && drawWholeNotice(section, chosen.span),
+    span && section.sources.some((source) => source.isCut) && hint("Only the largest rows are kept over time, so the span lacks the others."),
+    body, gaps,
+  ]));
+  section.flame?.draw();
+}
+
+function draw() {
+  const { vm, span } = chosen;
+  find("#vm").selectedIndex = data.about.vms.indexOf(vm) + 1;
+  find("#from").value = seconds(startNsOf(span));
+  find("#to").value = seconds(endNsOf(span));
+  find("#all-time").disabled = !span;
+  SECTIONS.forEach(drawSection);
+}
+
+// The choice stands in the address, so that it outlasts Back and a reload, and can be passed on.
+function choose(change) {
+  const { vm, span } = Object.assign(chosen, change), timeline = find("#timeline");
+  const words = new URLSearchParams({ ...(vm && { vm: vm.label }), ...(span && { from: seconds(startNsOf(span)), to: seconds(endNsOf(span)) }) });
+  const before = timeline.getBoundingClientRect().top;
+  draw();
+  // A notice above the timeline must not push it from under the pointer.
+  if ("span" in change && scrollY) scrollBy(0, timeline.getBoundingClientRect().top - before);
+  history.replaceState(null, "", `#${words}`);
+}
+
+function chooseSpan(fromNs, toNs) {
+  choose({ span: spanBetween(fromNs, toNs) });
+}
+
+function readAddress() {
+  const words = new URLSearchParams(location.hash.slice(1));
+  chosen.vm = data.about.vms.find((vm) => vm.label === words.get("vm"));
+  chosen.span = spanBetween(1e9 * words.get("from"), 1e9 * words.get("to"));
+  draw();
+}
+
+// It leads to a section, and chooses `vm` if there is one.
+function link(id, title, vm) {
+  const onclick = (event) => {
+    event.preventDefault();
+    if (vm) choose({ vm });
+    scrollBy(0, find(`#${id}`).getBoundingClientRect().top - find("#choice").offsetHeight - 8);
+    find(`#${id} h2`).focus({ preventScroll: true });
   };
-  return { title: `Latency, ${duration(2 ** first)} to ${duration(2 ** (last + 1))}`, kind: "picture wide", show };
-}
-
-function drawExits(vm) {
-  const rows = vm ? ofVm(data.exits_by_vm.rows, vm) : data.exits.rows;
-  const total = sum(rows.map((row) => row.time_ns));
-  const time = (title, key, kind) => ({ title, kind, value: (row) => row[key], show: (row) => duration(row[key]) });
-
-  drawTable(find("#exits .table"), [
-    { title: "Reason", kind: "text", value: (row) => row.name },
-    { title: "Count", value: (row) => row.count, show: (row) => count(row.count) },
-    time("Time", "time_ns"),
-    { title: "Of time", kind: "wide", value: (row) => row.time_ns, show: (row) => percent(row.time_ns, total) },
-    histogramColumn(rows),
-    time("p50", "p50_ns"), time("p99", "p99_ns"), time("Max", "max_ns", "wide"),
-  ], rows, "Count");
-}
-
-function drawList(section, lines) {
-  find(section).hidden = !lines.length;
-  find(`${section} ul`).replaceChildren(...lines.map((line) => element("li", {}, ...withCode(line))));
+  return element("a", { href: `#${id}`, onclick }, title);
 }
 
 function start() {
   const { about } = data;
-  const flame = data.flame && new Flame(data.flame);
-  const sections = [
-    ["#why", data.why.vms.length, drawWhy],
-    ["#budget", data.budget?.vcpus.length, drawBudget],
-    ["#steal", data.budget?.steal.length, drawSteal],
-    ["#timeline", data.timeline.rows.length && about.duration_ns, drawTimeline],
-    ["#exits", data.exits?.rows.length, drawExits],
-    ["#flame", flame, (vm) => flame.choose(vm)],
-  ].filter(([, present]) => present);
-  const draw = () => {
-    const vm = about.vms[find("#vm").selectedIndex - 1];
-    for (const [section, , drawSection] of sections) {
-      find(section).hidden = false;
-      drawSection(vm);
-    }
+  const takeTimes = () => {
+    const fromNs = 1e9 * find("#from").value, toNs = 1e9 * find("#to").value;
+    chooseSpan(fromNs, toNs > fromNs ? toNs : DURATION_NS);
   };
 
   document.title = `${about.recording} \u2013 kvmscope`;
   find("#recording").textContent = about.recording;
   find("#about").textContent = [
     about.hostname, about.os_release && `Linux ${about.os_release}`, about.arch,
-    `${count(about.vms.length)} VM${about.vms.length === 1 ? "" : "s"}`, duration(about.duration_ns),
+    `${count(about.vms.length)} VM${about.vms.length === 1 ? "" : "s"}`, duration(DURATION_NS),
   ].filter(Boolean).join(" \u00b7 ");
   about.vms.sort((a, b) => compare(a.label, b.label));
   find("#vm").append(...about.vms.map((vm) => element("option", {}, vm.label)));
-  find("#vm").onchange = draw;
-  drawList("#warnings", about.warnings);
-  draw();
+  find("nav").append(...SECTIONS.filter((section) => section.short && section.has).map((section) => link(section.id, section.short)));
+  find("main").append(...SECTIONS.map(({ id }) => element("section", { id })));
+  find("#span").hidden = !DURATION_NS;
+
+  find("#vm").onchange = () => choose({ vm: about.vms[find("#vm").selectedIndex - 1] });
+  find("#from").onchange = find("#to").onchange = takeTimes;
+  find("#all-time").onclick = () => choose({ span: null });
+  addEventListener("hashchange", readAddress);
+  readAddress();
 }
 
 start();
