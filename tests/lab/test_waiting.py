@@ -110,7 +110,7 @@ def recorded(guest, listed):
         guest-run asleep 'kill -9 $(pidof in-vfork)
             dd if=/dev/vdb of=/dev/null bs=4k iflag=direct &
             sleep 3'
-        kvmscope record --off-cpu --vm asleep -o off-cpu.data sleep {SECONDS}
+        kvmscope record --off-cpu -F 199 --vm asleep -o off-cpu.data sleep {SECONDS}
         kvmscope record --full --vm asleep -o full.data sleep {SECONDS}""")
     return guest.folder
 
