@@ -145,7 +145,12 @@ def test_a_guest_that_was_swapped_out_gets_its_names_as_it_comes_back(lab):
     (lab / "return").write_text("""
         sleep 2
         guest-run cold 'cat /proc/kallsyms /sys/kernel/btf/vmlinux >/dev/null'
-        sleep 5""")
+        for _ in $(seq 30); do
+            sleep 2
+            kvmscope report --no-children -g none --sort guest-comm &>so-far || :
+            ! grep -q urandom so-far || break
+        done
+        sleep 3""")
     swapped_kib = int(lab.run(f"""
         modprobe zram
         echo 1G >/sys/block/zram0/disksize
@@ -154,9 +159,9 @@ def test_a_guest_that_was_swapped_out_gets_its_names_as_it_comes_back(lab):
         /build/lab/pageout {pid} {start} {end}
         grep VmSwap /proc/{pid}/status""").stdout.split()[1])
     before, after = resident_kib_around(lab, "cold", "kvmscope kallsyms --vm cold &>out || true")
-    lab.run("""
+    print(lab.run("""
         trap 'stop-guest cold; swapoff /dev/zram0; rmmod zram' EXIT
-        kvmscope record --vm cold -g -F 200 bash -e return""")
+        kvmscope record --vm cold -g -F 200 bash -e return""").stderr)
     assert swapped_kib > 200 << 10 and after <= before
     told = (lab / "out").read_text()
     print(swapped_kib, "KiB were swapped out:", told[:500])
@@ -167,6 +172,8 @@ def test_a_guest_that_was_swapped_out_gets_its_names_as_it_comes_back(lab):
                   lambda key: key[1] is not None)
     print("named:", named)
     assert named >= 0.95
-    assert share_with_task(path, "--time", "85%-100%") >= 0.95
+    end = as_json("info", "-i", path)["last_sample_ns"] / 1e9
+    last = "--time", f"{end - 2:.6f},{end:.6f}"
+    assert share_with_task(path, *last) >= 0.95
     # Nothing has brought its ORC tables back, so these stacks come from the code.
-    assert share_of_true_stacks(path, "--time", "85%-100%") >= 0.9
+    assert share_of_true_stacks(path, *last) >= 0.9
