@@ -11,7 +11,7 @@ static struct {
 	struct fake_guest *running; /* what a search finds; NULL for nothing */
 	int failure;
 	unsigned int searches;
-	uint64_t now_ns;
+	uint64_t now_ns, search_ns, resident_bytes;
 } world;
 
 static int open_fake(int32_t pid KS_UNUSED, struct ks_guest_bpf *bpf KS_UNUSED,
@@ -21,6 +21,7 @@ static int open_fake(int32_t pid KS_UNUSED, struct ks_guest_bpf *bpf KS_UNUSED,
 	struct ks_guest_kernel *kernel;
 
 	world.searches++;
+	world.now_ns += world.search_ns;
 	if (!fake)
 		return ks_fail(err, world.failure, "there is none");
 	KS_TRY(ks_guest_kernel_find(fake->options.arch, &fake->ram, fake->hint, &kernel, err));
@@ -34,11 +35,17 @@ static uint64_t fake_now_ns(void)
 	return world.now_ns;
 }
 
+static uint64_t fake_resident_bytes(int32_t pid KS_UNUSED)
+{
+	return world.resident_bytes;
+}
+
 static struct ks_guest_tracker *track(struct fake_guest *fake)
 {
 	static struct ks_guest_finder finder = { .lowest_linux_gva = KS_X86_KERNEL_MAP_GVA,
 						 .open = open_fake,
-						 .now_ns = fake_now_ns };
+						 .now_ns = fake_now_ns,
+						 .resident_bytes = fake_resident_bytes };
 
 	memset(&world, 0, sizeof(world));
 	world.running = fake;
@@ -85,6 +92,24 @@ TEST(many_rounds_within_one_tick_cast_no_doubt)
 		assert_false(tracker->is_in_doubt);
 	}
 	assert_int_equal(world.searches, 1);
+}
+
+TEST(a_long_rest_ends_once_pages_have_come_in)
+{
+	KS_SCOPED(fake_guest) fake;
+	KS_AUTO(ks_guest_tracker) tracker = track(NULL);
+
+	fake_guest_init(&fake, (struct fake_options){ 0 });
+	world.failure = -ENODATA;
+	world.search_ns = 10 * KS_NS_PER_S;
+	for (int round = 0; round < 100; round++)
+		run_round(tracker, 200, fake.text_gva);
+	assert_int_equal(world.searches, 2);
+	world.running = &fake;
+	world.resident_bytes = 8 << 20;
+	for (int round = 0; round < 4; round++)
+		run_round(tracker, 200, fake.text_gva);
+	assert_non_null(tracker->guest);
 }
 
 TEST(a_hung_kernel_keeps_its_names)
@@ -235,6 +260,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(many_rounds_within_one_tick_cast_no_doubt),
+		cmocka_unit_test(a_long_rest_ends_once_pages_have_come_in),
 		cmocka_unit_test(a_hung_kernel_keeps_its_names),
 		cmocka_unit_test(a_guest_s_own_guests_and_a_swapped_out_banner_are_no_reboot),
 		cmocka_unit_test(

@@ -9,6 +9,9 @@
 #define MAX_RETRY_NS (30 * KS_NS_PER_S)
 /* A search waits at least this many times as long as the last one took. */
 #define REST_FACTOR 10
+/* Or until resident memory has grown by this much, and by one part in so many. */
+#define MIN_PAGED_IN_BYTES (UINT64_C(1) << 20)
+#define PAGED_IN_PARTS 128
 /* A guest may take this long to boot. */
 #define PATIENCE_NS (20 * KS_NS_PER_S)
 /*
@@ -36,9 +39,13 @@ struct ks_guest_finder ks_guest_finder_of_host(struct ks_guest_bpf *bpf, bool no
 {
 	const struct ks_guest_arch *arch = ks_guest_arch_of_host();
 
-	return (struct ks_guest_finder){ bpf,		no_guest_memory,
-					 wants_stacks,	arch ? arch->image_range_gva : UINT64_MAX,
-					 ks_guest_open, .now_ns = monotonic_ns };
+	return (struct ks_guest_finder){ bpf,
+					 no_guest_memory,
+					 wants_stacks,
+					 arch ? arch->image_range_gva : UINT64_MAX,
+					 ks_guest_open,
+					 monotonic_ns,
+					 .resident_bytes = ks_vmm_resident_bytes };
 }
 
 struct ks_guest_tracker *ks_guest_tracker_new(struct ks_guest_finder *finder, int32_t pid)
@@ -96,12 +103,14 @@ static void run_search(struct ks_guest_tracker *tracker)
 	__auto_type search = &tracker->search;
 	uint64_t began_ns = tracker->finder->now_ns();
 
+	search->resident_bytes = tracker->finder->resident_bytes(tracker->pid);
 	open_guest(tracker);
 
 	uint64_t ended_ns = tracker->finder->now_ns();
 	uint64_t rest_ns = KS_MAX(RETRY_NS, REST_FACTOR * (ended_ns - began_ns));
 	int code = search->err.code;
 
+	search->soonest_ns = ended_ns + KS_MAX(RETRY_NS, ended_ns - began_ns);
 	/* The longer searches have failed, the less likely it is that the guest is only booting. */
 	rest_ns =
 		KS_MAX(rest_ns, KS_MIN((ended_ns - search->first_ns) / REST_FACTOR, MAX_RETRY_NS));
@@ -128,6 +137,21 @@ static bool is_search_due(const struct ks_guest_tracker *tracker, uint64_t by_ns
 
 	return !tracker->guest && !search->is_running && search->next_ns <= by_ns &&
 	       (search->saw_linux || !search->was_tried);
+}
+
+/* The rest after a search that lacked pages ends early once a fair number have come in. */
+static void end_rest_if_paged_in(struct ks_guest_tracker *tracker, uint64_t now_ns)
+{
+	__auto_type search = &tracker->search;
+
+	if (tracker->guest || search->is_running || search->err.code != -ENODATA ||
+	    now_ns < search->soonest_ns || now_ns >= search->next_ns)
+		return;
+	search->soonest_ns = now_ns + RETRY_NS;
+	if (tracker->finder->resident_bytes(tracker->pid) >=
+	    search->resident_bytes +
+		    KS_MAX(MIN_PAGED_IN_BYTES, search->resident_bytes / PAGED_IN_PARTS))
+		search->next_ns = now_ns;
 }
 
 static void prepare_search(struct ks_guest_tracker *tracker)
@@ -344,6 +368,7 @@ struct ks_guest_changes ks_guest_tracker_update(struct ks_guest_tracker *tracker
 		return changes;
 	}
 	changes.is_found = !search->is_running && adopt(tracker);
+	end_rest_if_paged_in(tracker, now_ns);
 	if (is_search_due(tracker, now_ns))
 		start_search(tracker);
 	return changes;

@@ -18,10 +18,12 @@ struct ks_guest_finder {
 	bool no_guest_memory;
 	bool wants_stacks;	   /* the unwinder's tables are then read along with the symbols */
 	uint64_t lowest_linux_gva; /* Linux has no code at lower kernel addresses */
-	/* These are ks_guest_open() and the monotonic clock, except in tests. */
+	/* These are ks_guest_open(), the monotonic clock and ks_vmm_resident_bytes(), except in
+	 * tests. */
 	int (*open)(int32_t pid, struct ks_guest_bpf *bpf, bool skip_full_scan,
 		    struct ks_guest **out, struct ks_error *err);
 	uint64_t (*now_ns)(void);
+	uint64_t (*resident_bytes)(int32_t pid);
 	struct ks_btf_file
 		*btf; /* the user's, or NULL; whoever makes the finder sets and frees it */
 	uint64_t retries_paid_ns; /* see struct ks_guest_loads */
@@ -53,6 +55,8 @@ struct ks_guest_tracker {
 		struct ks_guest *found;
 		struct ks_error err;
 		uint64_t first_ns, next_ns, next_look_ns;
+		/* What was resident when the last began, and when that is next looked at. */
+		uint64_t resident_bytes, soonest_ns;
 	} search;
 	struct ks_guest_unexplained unexplained;
 	uint64_t ticks, ticked_ns; /* its count, and when that was last seen to grow */

@@ -256,6 +256,12 @@ static size_t wait_for_tick(const struct search *search)
 	return search->count;
 }
 
+/* The gaps between an image's sections may never have been touched, but they are small. */
+static bool lacks_much_of_image(const struct search *search)
+{
+	return search->absent_bytes > search->image_bytes / 4 && search->absent_bytes >= MIB;
+}
+
 static int explain_absence(struct search *search, struct ks_guest_hint hint, uint64_t text_gpa,
 			   struct ks_error *err)
 {
@@ -267,8 +273,7 @@ static int explain_absence(struct search *search, struct ks_guest_hint hint, uin
 			       "even its page tables are not resident on the host (%s), and no "
 			       "kernel is found in what is",
 			       causes);
-	/* The gaps between an image's sections may never have been touched, but they are small. */
-	if (search->absent_bytes > search->image_bytes / 4 && search->absent_bytes >= MIB)
+	if (lacks_much_of_image(search))
 		return ks_fail(err, -ENODATA,
 			       "%" PRIu64 " of the %" PRIu64 " MiB of its kernel are not resident "
 			       "on the host (%s), and its symbol tables are not in the rest",
@@ -306,7 +311,11 @@ int ks_guest_kernel_find(const struct ks_guest_arch *arch, const struct ks_ram *
 	search.decodes = 0;
 	if (!search.count && hint.data_gpa)
 		search_below(&search, hint.data_gpa);
-	if (!search.count && !(hint.skip_full_scan && is_large(ram))) {
+
+	/* Where the image has a range of its own, the hint has led to the one that runs. */
+	bool is_elsewhere_in_vain = arch->image_range_gva && lacks_much_of_image(&search);
+
+	if (!search.count && !is_elsewhere_in_vain && !(hint.skip_full_scan && is_large(ram))) {
 		search.decodes = 0;
 		probe_range(&search, 0, UINT64_MAX, BLIND_STRIDE);
 		drop_copies(&search);
