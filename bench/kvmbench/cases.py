@@ -55,7 +55,8 @@ def _large_exits(count: int, compressed: bool = False) -> Case:
 
 
 def _large_symbols(side: str, text: int) -> str:
-    return str(inputs.made(f"large-host-{side}.kallsyms", lambda path: large_host.kallsyms(path, text)))
+    return str(inputs.made(f"large-host-{side}.kallsyms",
+                           lambda path: large_host.kallsyms(path, text)))
 
 
 def _large_report(path: Path, *options: str, sort: Sequence[str] = ("--sort", "sym")) -> Case:

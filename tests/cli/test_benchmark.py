@@ -1,14 +1,8 @@
 """The growth benchmark's recordings hold what it says, so that its figures are of real work."""
-import sys
-from pathlib import Path
-
 import pytest
 
+from kvmbench import full_host, growth
 from support.tool import as_json, kvmscope
-
-sys.path.append(str(Path(__file__).resolve().parents[2] / "bench"))
-
-from kvmbench import full_host, growth  # noqa: E402
 
 COUNT = 200
 
