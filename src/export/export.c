@@ -96,7 +96,7 @@ static int export_stacks(struct ks_export *job, void (*render)(FILE *, const str
 
 	/* The other formats have room to say so themselves. */
 	if (cuts && render == ks_render_folded)
-		ks_warn(job->session->notes, "%s, so their callers get too little", cuts);
+		ks_warn(job->session->notes, "%s, so the callers' shares are too low", cuts);
 	job->is_empty = !stacks->samples;
 	render(job->out, stacks);
 	return 0;

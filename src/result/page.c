@@ -63,6 +63,11 @@ void ks_page_limit_rows(struct ks_result *result, const char *key, const char *c
 		what, table->rows.len);
 	ks_table_sort(table, (size_t)ks_table_find_column(table, column), true);
 	table->rows.len = max_rows;
+
+	KS_AUTO_FREE char *fact = ks_format("%s_are_cut", key);
+
+	ks_section_fact(ks_result_top(result), ks_result_text(result, fact), NULL, KS_BOOL,
+			ks_number(true));
 }
 
 void ks_page_keep_columns(struct ks_result *result, const char *key, const char *columns)

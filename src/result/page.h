@@ -35,8 +35,9 @@ void ks_page_add_gap(struct ks_page *page, const char *section, const char *vm, 
 		     const char *reason);
 
 /*
- * Keeps a page small: cuts the table @key to the @max_rows that are highest in @column. A warning
- * in @notes, which may be NULL, then calls those rows @what.
+ * Keeps a page small: cuts the table @key to the @max_rows that are highest in @column. The result
+ * then has the fact KEY_are_cut, and a warning in @notes, which may be NULL, calls those rows
+ * @what.
  */
 void ks_page_limit_rows(struct ks_result *result, const char *key, const char *column,
 			size_t max_rows, struct ks_notes *notes, const char *what);

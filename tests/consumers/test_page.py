@@ -344,8 +344,9 @@ def test_each_section_follows_a_span_or_says_that_it_does_not(page, slow_disk):
 
 
 def test_a_large_host_stays_small_and_says_what_cannot_follow_a_span(page, tmp_path):
-    """Each of 1,500 VMs has a long exit in each eighth of a second."""
+    """Each of 1,500 VMs has a long exit in each eighth of a second. One more has one."""
     rec = X86Exits()
+    rec.exits(9000, 9001, 0, [(0x72, 100)], time=100)
     for step in range(16):
         for pid in range(1000, 4000, 2):
             rec.exits(pid, pid + 1, 0, [(0x72, 60_000_000)], time=pid + step * 125_000_000)
@@ -356,6 +357,11 @@ def test_a_large_host_stays_small_and_says_what_cannot_follow_a_span(page, tmp_p
     assert page.rows("exits") == whole
     assert "not the chosen span" in page.texts("#exits .whole")[0]
     assert " s to " not in page.texts("#exits .scope")[0]
+
+    page.run("document.querySelector('#vm').selectedIndex = 1501;"
+             "document.querySelector('#vm').onchange()")
+    assert page.rows("exits") == [] and "No exit" not in page.texts("#exits")[0]
+    assert "only the largest rows" in page.texts("#exits .hint")[0]
 
 
 # ---- The flame graph ----

@@ -29,6 +29,20 @@ struct follower {
 	struct ks_buf text;
 };
 
+/* The first reading may begin before the timeline. Taken whole, it would be a peak at its start. */
+static void spread_reading(struct ks_breakdown *devices, const struct ks_breakdown_row *row,
+			   uint32_t measure, uint64_t from_ns, uint64_t to_ns, uint64_t value)
+{
+	const struct ks_time_axis *axis = devices->series.axis;
+
+	if (!axis->interval_ns || to_ns <= axis->start_ns)
+		return;
+	if (from_ns < axis->start_ns)
+		value = (uint64_t)((unsigned __int128)value * (to_ns - axis->start_ns) /
+				   (to_ns - from_ns));
+	ks_breakdown_spread(devices, row, measure, from_ns, to_ns, value);
+}
+
 static void take_counts(void *context, const struct ks_machine *vm, const struct ks_device *device,
 			const struct ks_io_counts *counts, uint64_t from_ns, uint64_t to_ns)
 {
@@ -44,10 +58,10 @@ static void take_counts(void *context, const struct ks_machine *vm, const struct
 	struct ks_breakdown_row *row = ks_breakdown_row(devices, vm, ks_breakdown_vm_key(vm), key);
 
 	memcpy(row->data, device, sizeof(*device));
-	ks_breakdown_spread(devices, row, REQUESTS, from_ns, to_ns, 1000 * ks_io_requests(counts));
-	ks_breakdown_spread(devices, row, BYTES, from_ns, to_ns,
-			    counts->read_bytes + counts->written_bytes);
-	ks_breakdown_spread(devices, row, WAIT, from_ns, to_ns, counts->wait_ns);
+	spread_reading(devices, row, REQUESTS, from_ns, to_ns, 1000 * ks_io_requests(counts));
+	spread_reading(devices, row, BYTES, from_ns, to_ns,
+		       counts->read_bytes + counts->written_bytes);
+	spread_reading(devices, row, WAIT, from_ns, to_ns, counts->wait_ns);
 	ks_breakdown_spread(devices, row, IN_FLIGHT, from_ns, to_ns, counts->max_in_flight);
 }
 

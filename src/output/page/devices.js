@@ -29,7 +29,7 @@ function devicesOfSpan(devices, span) {
 
 function drawDevices(vm, span) {
   const devices = ofVm(data.io.devices, vm), rows = span ? devicesOfSpan(devices, span) : devices;
-  if (!devices.length) return hint("No disk or network interface was found, and no doorbell rang.");
+  if (!devices.length) return none("No disk or network interface was found, and no doorbell rang.");
   if (!rows.length) return hint("What the host sees of devices is not kept for spans.");
 
   return [

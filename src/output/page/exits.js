@@ -27,7 +27,7 @@ function drawExits(vm, span) {
   const rows = span ? exitsOfSpan(vm, span) : vm ? ofVm(data.exits_by_vm.rows, vm) : data.exits.rows;
   const total = sum(rows.map((row) => row.time_ns));
   const time = (title, key, kind) => figure(title, (row) => row[key], duration, kind);
-  if (!rows.length) return hint("No exit began and ended in this time.");
+  if (!rows.length) return none("No exit began and ended in this time.");
 
   return [
     hint("An exit lasts until the next entry, so its time includes sleeping and waiting for a CPU." +

@@ -37,7 +37,7 @@ function faultsTable(vm, span) {
     .map((row) => ({ ...row, wall_ns: walls.get(Breakdown.key(row, row.tid)) }));
   const lost = (row) => row.handling_ns + row.waiting_ns;
   const rows = ofVm(data.memory.faults, vm).flatMap((row) => (span ? narrowed(row) : row)).filter(lost);
-  if (!rows.length) return data.memory.sees_faults && hint("No vCPU had a second-level fault.");
+  if (!rows.length) return data.memory.sees_faults && none("No vCPU had a second-level fault.");
 
   return [element("h3", {}, "Second-level faults, by cause"), table("faults", [
     VM_COLUMN, { title: "vCPU", kind: "medium", value: (row) => row.vcpu }, text("Cause", (row) => row.cause),
@@ -113,7 +113,7 @@ function drawMigration(vm, span) {
   const migrations = ofVm(data.memory.migrations, vm).filter((row) => overlaps(timesOfMigration(row), span));
   const rounds = ofVm(data.memory.rounds, vm).filter((row) => overlaps(timesOfRound(row), span));
   const moment = (title, key, kind) => figure(title, (row) => row[key] && sinceStart(row[key]), (ns) => `${seconds(ns)} s`, kind);
-  if (!migrations.length) return hint("No migration was seen in this time.");
+  if (!migrations.length) return none("No migration was seen in this time.");
 
   if (!orders.has("rounds")) orders.set("rounds", { title: "At", falling: false });
   return [

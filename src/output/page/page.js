@@ -1,31 +1,36 @@
 // The page as a whole: its sections, and the reader's choice of a VM and a span of time.
-const flameSection = (flame) => ({
+const flameSection = (flame, absence) => ({
   flame, sources: flame ? present([flame.series, flame.leafSeries]) : [],
-  draw: (vm, span) => (flame ? flame.choose(vm, span) : hint("The selection has no stacks.")),
+  draw: (vm, span) => (flame ? flame.choose(vm, span) : hint(absence)),
 });
 
 // A section draws itself for a VM and a span, either of which may be missing. Its `sources` are the
 // series that it needs to follow a span; without them it cannot. It `needs` the analyses of those
-// sections, and `has` tells whether there is anything to draw.
+// sections, and `has` tells whether there is anything to draw. With `isCut`, its tables lack rows.
 const SECTIONS = [
   { id: "why", short: "Causes", title: "What slows each VM", has: true, draw: drawWhy, command: "why" },
   { id: "warnings", title: "Warnings", has: true, draw: drawWarnings, isTimeless: true },
   { id: "timeline", short: "Timeline", title: "Timeline", has: true, sources: [],
     draw: (vm, span) => DURATION_NS > 0 && data.about.vms.length > 0 && drawTimeline(vm, span) },
-  { id: "budget", short: "vCPUs", title: "Where each vCPU's time went", has: data.budget, draw: drawBudget, sources: [overTime.vcpus] },
+  { id: "budget", short: "vCPUs", title: "Where each vCPU's time went", has: data.budget, draw: drawBudget,
+    sources: [overTime.vcpus], isCut: data.budget?.vcpus_are_cut },
   { id: "steal", short: "Steal", title: "Who steals from whom", has: data.budget, needs: ["budget"], draw: drawSteal,
-    sources: [overTime.vcpus, overTime.steal] },
+    sources: [overTime.vcpus, overTime.steal], isCut: data.budget?.vcpus_are_cut || data.budget?.steal_are_cut },
   { id: "threads", short: "Threads", title: "The VMM's threads", has: data.budget, needs: ["budget"], draw: drawThreads,
-    sources: [overTime.threads, overTime.thread_steal] },
-  { id: "exits", short: "Exits", title: "Exits", has: data.exits, draw: drawExits, sources: [overTime.exits] },
-  { id: "devices", short: "Devices", title: "Devices", has: data.io, draw: drawDevices, sources: [overTime.devices] },
+    sources: [overTime.threads, overTime.thread_steal], isCut: data.budget?.threads_are_cut },
+  { id: "exits", short: "Exits", title: "Exits", has: data.exits, draw: drawExits, sources: [overTime.exits],
+    isCut: data.exits_by_vm?.rows_are_cut },
+  { id: "devices", short: "Devices", title: "Devices", has: data.io, draw: drawDevices, sources: [overTime.devices],
+    isCut: data.io?.devices_are_cut },
   { id: "memory", short: "Memory", title: "Memory", has: data.memory && (data.memory.sees_faults || overTime.memory.rows.length),
-    draw: drawMemory, sources: [overTime.faults, overTime.memory, overTime.vcpus] },
+    draw: drawMemory, sources: [overTime.faults, overTime.memory, overTime.vcpus], isCut: data.memory?.faults_are_cut || overTime.memory?.isCut },
   { id: "migration", short: "Migration", title: "Migration", needs: data.memory ? [] : ["memory"], draw: drawMigration, sources: [],
-    has: data.memory && (data.memory.migrations.length || !gapsOf(["migration"]).length) },
-  { id: "flame", short: "On CPU", title: "Flame graph", has: !gapsOf(["flame"]).length, ...flameSection(data.flame && new Flame(data.flame)) },
+    has: data.memory && (data.memory.migrations.length || !gapsOf(["migration"]).length),
+    isCut: data.memory?.migrations_are_cut || data.memory?.rounds_are_cut },
+  { id: "flame", short: "On CPU", title: "Flame graph", has: !gapsOf(["flame"]).length,
+    ...flameSection(data.flame && new Flame(data.flame), "There are no samples. Those of the host are exported with `--host`.") },
   { id: "waits", short: "Off CPU", title: "Flame graph of waits", has: data.waits || !gapsOf(["waits"]).length,
-    ...flameSection(data.waits && new Flame(data.waits)) },
+    ...flameSection(data.waits && new Flame(data.waits), "No task was seen to wait. `--off-cpu` records and exports more kinds of waits.") },
 ];
 
 function gapsOf(ids) {
@@ -66,7 +71,11 @@ function drawWholeNotice(section, span) {
 function drawSection(section) {
   const { vm } = chosen, place = find(`#${section.id}`);
   const span = section.has && section.sources?.every((source) => source.follows) ? chosen.span : null;
-  const body = present([section.has && section.draw(vm, span)]), gaps = drawGaps(section, vm);
+  const isCut = section.isCut || (span && section.sources.some((source) => source.isCut));
+  const gaps = drawGaps(section, vm), body = present([
+    isCut && hint("The page has room for only the largest rows, so figures may be missing here. Export fewer VMs with `--vm` to get all."),
+    section.has && section.draw(vm, span),
+  ]).filter((part) => !(isCut && part.claimsNone));
   const time = span ? `${seconds(startNsOf(span))} s to ${seconds(endNsOf(span))} s` : `all ${duration(DURATION_NS)}`;
 
   place.hidden = !body.length && !gaps.length;
@@ -75,7 +84,6 @@ function drawSection(section) {
     element("div", { className: "head" }, element("h2", { tabIndex: -1 }, section.title),
       section.has && !section.isTimeless && (vm || chosen.span) && element("span", { className: "scope" }, `${vm?.label ?? "All VMs"} \u00b7 ${time}`)),
     section.has && chosen.span && !span && !section.isTimeless && drawWholeNotice(section, chosen.span),
-    span && section.sources.some((source) => source.isCut) && hint("Only the largest rows are kept over time, so the span lacks the others."),
     body, gaps,
   ]));
   section.flame?.draw();

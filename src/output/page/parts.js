@@ -35,8 +35,11 @@ function element(tag, properties = {}, ...children) {
 
 const withCode = (text) => text.split("`").map((piece, at) => (at % 2 ? element("code", {}, piece) : piece));
 const hint = (text) => element("p", { className: "hint" }, withCode(text));
+// It says that there was nothing, which a section whose rows were cut cannot know.
+const none = (text) => Object.assign(hint(text), { claimsNone: true });
 
-const count = (number) => Math.round(number).toLocaleString("en");
+const NUMBERS = new Intl.NumberFormat("en"), NAMES = new Intl.Collator("en", { numeric: true });
+const count = (number) => NUMBERS.format(Math.round(number));
 const percent = (part, whole) => `${(whole ? (100 * part) / whole : 0).toFixed(1)}%`;
 
 function scaled(number, units) {
@@ -78,7 +81,7 @@ const legend = (entries) => element("div", { className: "legend" }, entries.map(
   element("span", {}, element("i", { style: { background } }), name)));
 
 function compare(a, b) {
-  return typeof a === "string" ? a.localeCompare(b, "en", { numeric: true }) : (a ?? -1) - (b ?? -1);
+  return typeof a === "string" ? NAMES.compare(a, b) : (a ?? -1) - (b ?? -1);
 }
 
 // A column has a title, the value(row) to sort by if any, what to show(row), and classes as kind.

@@ -33,7 +33,7 @@ function partColumns(allParts, rows, vital) {
 
 function drawBudget(vm, span) {
   const rows = vcpuTimes(vm, span), [colours, columns] = partColumns(VCPU_PARTS, rows, ["guest", "steal"]);
-  if (!rows.length) return hint("No vCPU existed in this time.");
+  if (!rows.length) return none("No vCPU existed in this time.");
   return [colours, table("vcpus", [VM_COLUMN, { title: "vCPU", value: (row) => row.vcpu }, columns], rows, "steal", 24)];
 }
 
@@ -49,11 +49,11 @@ function stealFrom(victims, wholeRows, source, span) {
 function drawSteal(vm, span) {
   const victims = vcpuTimes(vm, span), pairs = stealFrom(victims, data.budget.steal, overTime.steal, span);
   const byVictim = groupBy(pairs, (pair) => pair.victim);
-  const rest = !span ? [] : victims.map((victim) =>
+  const rest = victims.map((victim) =>
     ({ victim, culprit: "others", time_ns: victim.steal_ns - sum((byVictim.get(victim) ?? []).map((pair) => pair.time_ns)) }));
   const rows = [...pairs, ...rest.filter((row) => row.time_ns > 0)];
   const part = (row) => row.time_ns / row.victim.wall_ns, most = highest(rows.map(part));
-  if (!rows.length) return hint("No vCPU had to wait for a CPU.");
+  if (!rows.length) return none("No vCPU had to wait for a CPU.");
 
   return [hint("What ran on a vCPU's CPU while that vCPU was ready to run."), table("steal", [
     text("Victim", ({ victim }) => `${labelOf(victim)} ${victim.vcpu === null ? `thread ${victim.tid}` : `vCPU ${victim.vcpu}`}`),
@@ -72,7 +72,7 @@ function drawThreads(vm, span) {
   const rivals = groupBy(stealFrom(rows, data.budget.thread_steal, overTime.thread_steal, span)
     .sort((a, b) => b.time_ns - a.time_ns), (pair) => pair.victim);
   const [colours, columns] = partColumns(THREAD_PARTS, rows, ["running", "steal"]);
-  if (!rows.length) return hint("The recording shows no thread of a VMM awake in this time, other than its vCPUs.");
+  if (!rows.length) return none("The recording shows no thread of a VMM awake in this time, other than its vCPUs.");
 
   return [hint("The threads that work for a VM without being its vCPUs. They serve its devices."), colours, table("threads", [
     VM_COLUMN, text("Thread", (row) => row.thread), { title: "TID", kind: "wide", value: (row) => row.tid },
