@@ -134,7 +134,7 @@ def test_serve_reads_guest_memory_only_when_asked(lab, guests):
         return {name for names, _, labels in samples if labels["mode"] == mode for name in names}
 
     assert reads("no-guest-memory") == 0 < reads("guest-memory")
-    assert "reads the guests' memory" in (lab / "guest-memory.log").read_text()
+    assert "reading the guests' memory" in (lab / "guest-memory.log").read_text()
     # With no guest memory there is no stack either, so each address stands under the mark for that.
     assert {"0x" if name.startswith("0x") else name
             for name in functions("no-guest-memory", "guest-kernel")} == {"0x", "[cut]"}
