@@ -35,9 +35,8 @@ def share_with_task(path, *options):
     return share(counts.items(), lambda name: name is not None)
 
 
-def share_of_true_stacks(path, *options):
-    stacks = [(stack, count) for stack, count in stacks_of(path, *options)
-              if GENERATOR.search(stack[-1])]
+def share_of_true_stacks(path):
+    stacks = [(stack, count) for stack, count in stacks_of(path) if GENERATOR.search(stack[-1])]
     print(path.name, "true stacks:", share(stacks, is_true_for_urandom))
     return share(stacks, is_true_for_urandom)
 
@@ -175,5 +174,8 @@ def test_a_guest_that_was_swapped_out_gets_its_names_as_it_comes_back(lab):
     end = as_json("info", "-i", path)["last_sample_ns"] / 1e9
     last = "--time", f"{end - 2:.6f},{end:.6f}"
     assert share_with_task(path, *last) >= 0.95
-    # Nothing has brought its ORC tables back, so these stacks come from the code.
-    assert share_of_true_stacks(path, *last) >= 0.9
+    # Neither ORC tables nor the program's symbols have come back. The kernel's code gives its part.
+    stacks = [row for row in stacks_of(path, *last) if GENERATOR.search(row[0][-1])]
+    true = share(stacks, lambda stack: is_true_for_urandom(stack, callers="(?=entry_SYSCALL)"))
+    print("true kernel stacks:", true, stacks)
+    assert true >= 0.9

@@ -23,10 +23,10 @@ def stacks_of(path, *options):
             for stack, count in (line.rsplit(" ", 1) for line in lines)]
 
 
-def is_true_for_urandom(stack):
+def is_true_for_urandom(stack, callers=r"main read_urandom \w*read "):
     """Whether `guestload urandom` can have had this stack in the kernel's generator."""
-    parts = re.fullmatch(r"\S+ urandom (?:\S+ )*main read_urandom \w*read (.*) "
-                         r"ksys_read vfs_read (.*)", " ".join(stack))
+    parts = re.fullmatch(rf"\S+ urandom (?:\S+ )*{callers}(.*) ksys_read vfs_read (.*)",
+                         " ".join(stack))
     return bool(parts and set(parts[1].split()) <= SYSTEM_CALL
                 and re.search("do_syscall_64|el0_svc", parts[1])
                 and "get_random_bytes_user" in stack
