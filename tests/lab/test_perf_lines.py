@@ -34,7 +34,8 @@ FORMS = {
     "each": f"-a -x, -e {EVENT} --for-each-cgroup 'box/.*'",
     "intervals": f"-a -x, -I 100 --per-socket -e {EVENT}",
     "text-cpus": f"-a -A -e {EVENT}",
-    "text-sockets": f"-a --per-socket -e {EVENT} -G box",
+    "text-sockets": f"-a --per-socket -e {EVENT}",
+    "text-cgroup": f"-a -e {EVENT} -G box",
     "filter": f"-x, -e {EVENT} --filter 'common_pid == 0'",
 }
 
@@ -89,7 +90,8 @@ def test_text(printed):
     assert_lines(printed("text-cpus"),
                  [first, *(columns(EVENT, before=f"CPU{cpu}") for cpu in range(3)), last])
     assert_lines(printed("text-sockets"),
-                 [first, columns(EVENT, 500, before="S0 +3", after="box +"), last])
+                 [first, columns(EVENT, 500, before="S0 +3"), last])
+    assert_lines(printed("text-cgroup"), [first, columns(EVENT, 500, after="box +"), last])
 
 
 def test_a_filter(printed):
