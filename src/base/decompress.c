@@ -4,6 +4,7 @@
 #include <lzma.h>
 #include <zlib.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #define STEP_BYTES ((size_t)256 << 10)
 /* The limit on xz's dictionary. Kernels are compressed with one of up to 128 MiB. */
@@ -15,7 +16,8 @@ struct job {
 	size_t limit;	  /* of out->len */
 	ks_pump_fn *pump; /* may be NULL */
 	void *context;
-	bool is_stopped; /* by @pump */
+	bool is_stopped;   /* by @pump */
+	bool needs_memory; /* its window or dictionary is larger than we allow */
 };
 
 /* Returns where the next STEP_BYTES of output go. */
@@ -69,6 +71,7 @@ static bool run_xz(struct job *job)
 		more = advance(job, job->in.len - stream.avail_in, STEP_BYTES - stream.avail_out);
 	}
 	lzma_end(&stream);
+	job->needs_memory = ret == LZMA_MEMLIMIT_ERROR;
 	return ret == LZMA_STREAM_END;
 }
 
@@ -85,6 +88,7 @@ static bool run_zstd(struct job *job)
 		more = advance(job, in.pos, out.pos);
 	}
 	ZSTD_freeDStream(stream);
+	job->needs_memory = ZSTD_getErrorCode(ret) == ZSTD_error_frameParameter_windowTooLarge;
 	return !ret;
 }
 
@@ -130,6 +134,11 @@ static int run_streams(struct job *job, struct ks_error *err)
 		if (job->out->len > job->limit)
 			return ks_fail(err, -E2BIG, "it unpacks to more than %zu MiB",
 				       max_size >> 20);
+		if (job->needs_memory)
+			return ks_fail(err, -E2BIG,
+				       "its %s data has a window that takes too much memory; "
+				       "unpack it first",
+				       codec->name);
 		if (!whole)
 			return ks_fail(err, -EBADMSG,
 				       "its %s data is cut short or corrupt; copy it again",

@@ -157,3 +157,11 @@ def test_the_advice_on_perfs_archive_works(tmp_path):
         opened.extractall(tmp_path / "DIR")
     assert samples_by("symbol", "--host", "-i", path, "--buildid-dir", tmp_path / "DIR") == {
         "work": 1}
+
+
+def test_a_window_that_is_too_large_is_not_called_damage(tmp_path):
+    """This zstd frame has a window of 1 GiB, and one block that is stored as it is."""
+    block = FULL.read_bytes()[:1000]
+    frame = b"\x28\xb5\x2f\xfd\0\xa0" + (len(block) << 3 | 1).to_bytes(3, "little") + block
+    said = kvmscope("info", "-i", write(tmp_path / "long.zst", frame), status=1).stderr
+    assert "unpack it first" in said and "corrupt" not in said
