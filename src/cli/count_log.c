@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "cli/inputs.h"
 #include "output/csv.h"
 #include "output/json.h"
@@ -30,10 +31,16 @@ bool ks_count_log_owns_stdout(const struct ks_count_log_args *args)
 /* Returns the descriptor of ours that the counts go to, or -1 if they go to a path. */
 static int inherited_fd(const struct ks_count_log_args *args)
 {
+	static const char fds[] = "/dev/fd/";
+	uint64_t number;
+
 	if (args->fd.len)
 		return args->fd.items[0];
 	if (!args->path)
 		return args->separator || args->as_objects ? STDERR_FILENO : STDOUT_FILENO;
+	if (ks_starts_with(args->path, fds) &&
+	    ks_parse_u64(args->path + strlen(fds), 10, &number) && number <= INT32_MAX)
+		return (int)number;
 	if (!strcmp(args->path, "/dev/stderr"))
 		return STDERR_FILENO;
 	return ks_path_is_stdout(args->path) ? STDOUT_FILENO : -1;
@@ -83,17 +90,29 @@ static int open_in_place(const struct ks_count_log *log, struct ks_error *err)
 	return copy_fd(fd, err);
 }
 
-/* Counts hold nothing of a guest's memory, and `sudo ... -o FILE` is read without sudo. */
-static int open_anew(struct ks_count_log *log, struct ks_error *err)
+/*
+ * Counts hold nothing of a guest's memory, and `sudo ... -o FILE` is read without sudo. A file that
+ * takes another's place gets its owner and mode; if it cannot have that owner, it stays private.
+ */
+static void set_access(int fd, const char *path)
 {
 	mode_t mask = umask(0);
+	struct stat earlier;
 
 	umask(mask);
+	if (lstat(path, &earlier) || !S_ISREG(earlier.st_mode))
+		fchmod(fd, 0666 & ~mask);
+	else if (!fchown(fd, earlier.st_uid, earlier.st_gid))
+		fchmod(fd, earlier.st_mode & 0666);
+}
+
+static int open_anew(struct ks_count_log *log, struct ks_error *err)
+{
 	if (log->args->append && !ks_path_is_stream(log->args->path))
 		return open_in_place(log, err);
 	KS_TRY(ks_output_file_open(&log->file, log->args->path, log->cli->inputs, err));
 	if (!log->file.is_stream)
-		fchmod(log->file.fd, 0666 & ~mask);
+		set_access(log->file.fd, log->args->path);
 	KS_TRY(ks_output_file_publish(&log->file, err));
 	return copy_fd(log->file.fd, err);
 }

@@ -311,6 +311,9 @@ static int count_intervals(struct run *run, struct ks_error *err)
 			KS_TRY(print(self, false, run->read_ns - run->start_ns, err));
 		ks_count_sheet_end_interval(&self->sheet);
 	}
+	/* The command may be a VMM, so only --timeout and a signal end it. */
+	if (run->workload.pid && args->max_intervals)
+		wait_until(run, run->start_ns + limit_ns);
 	return 0;
 }
 
@@ -374,6 +377,17 @@ static int run_hook(struct counting *self, const char *option, const char *line,
 	return hook.status ? ks_fail(err, -EIO, "the command of %s failed; check it", option) : 0;
 }
 
+/* The runs that are whole are not lost because a command between them failed. */
+static int run_hook_between(struct counting *self, const char *option, const char *line,
+			    bool has_printed, struct ks_error *err)
+{
+	int ret = run_hook(self, option, line, err);
+
+	if (ret && self->sheet.runs && !has_printed)
+		KS_TRY(print_totals(self, err));
+	return ret;
+}
+
 int ks_cli_count(struct ks_cli *cli, const struct ks_count_args *args, struct ks_error *err)
 {
 	KS_SCOPED(counting)
@@ -381,11 +395,12 @@ int ks_cli_count(struct ks_cli *cli, const struct ks_count_args *args, struct ks
 
 	KS_TRY(prepare(&self, err));
 	for (uint64_t run = 1; !self.was_stopped && (!args->runs || run <= args->runs); run++) {
-		KS_TRY(run_hook(&self, "--pre", args->before, err));
+		KS_TRY(run_hook_between(&self, "--pre", args->before, false, err));
 		if (args->syncs)
 			sync();
 		KS_TRY(count_once(&self, run >= args->runs, err));
-		KS_TRY(run_hook(&self, "--post", args->after, err));
+		KS_TRY(run_hook_between(&self, "--post", args->after,
+					run >= args->runs || self.was_stopped, err));
 		/* Endless runs are printed one by one. */
 		if (!args->runs)
 			ks_count_sheet_fini(&self.sheet);

@@ -212,3 +212,27 @@ def test_wrong_usage(tmp_path, line, status, cause):
     words = [word.strip("'") for word in line.split()]
     assert cause in kvmscope("stat", *words, status=status, cwd=tmp_path).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_the_command_outlives_the_last_interval(stat, tmp_path):
+    _, err = stat(f"-x, {EVENTS} -I 20 --interval-count 1 sh -c 'sleep 0.3; touch done'")
+    assert len(err.splitlines()) == 2 and (tmp_path / "done").exists()
+
+
+def test_a_file_that_is_written_again_keeps_its_mode(stat, tmp_path):
+    path = write(tmp_path / "private", "earlier")
+    path.chmod(0o640)
+    stat(f"-x, {EVENTS} -o private true")
+    assert path.stat().st_mode & 0o777 == 0o640 and "faults:u" in path.read_text()
+
+
+def test_a_descriptor_by_its_path(stat, tmp_path):
+    stat(f"-x, {EVENTS} -o /dev/fd/3 --append true 3>>log")
+    assert "faults:u" in (tmp_path / "log").read_text()
+
+
+@pytest.mark.parametrize("hook", ["--pre", "--post"])
+def test_whole_runs_are_printed_although_a_later_hook_fails(may_record, tmp_path, hook):
+    done = kvmscope("stat", "-x,", "-e", "faults:u", "-r", "5", hook, "mkdir once", "true",
+                    status=1, cwd=tmp_path)
+    assert done.stderr.count(",faults:u,") == 1 and f"the command of {hook} failed" in done.stderr
