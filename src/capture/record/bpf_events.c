@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "capture/bpf/bpf_loader.h"
 #include "capture/bpf/preempt_count.h"
 #include "capture/host/process.h"
@@ -30,7 +31,7 @@ struct ks_bpf_events {
 
 	struct events_bpf *skeleton;
 	struct ks_ints links;
-	struct ks_ints programs; /* the descriptors of those that write events */
+	struct ks_ints programs; /* the descriptors of those whose skipped runs are losses */
 	struct ring_buffer *bell;
 
 	int rings_fd;
@@ -150,7 +151,12 @@ static int attach(struct ks_bpf_events *events, const struct bpf_program *progra
 			return ks_bpf_explain(link, err);
 	}
 	KS_VEC_PUSH(&events->links, link);
-	KS_VEC_PUSH(&events->programs, fd);
+	/*
+	 * A timer that interrupts a soft one is skipped, and seldom bears on a VM. To count it as
+	 * lost would void the state of every vCPU, where at most one wake-up lacks its source.
+	 */
+	if (!ks_starts_with(hook->spec->name, "timer:"))
+		KS_VEC_PUSH(&events->programs, fd);
 	return 0;
 }
 
