@@ -155,7 +155,7 @@ static int attach(struct ks_bpf_events *events, const struct bpf_program *progra
 	 * A timer that interrupts a soft one is skipped, and seldom bears on a VM. To count it as
 	 * lost would void the state of every vCPU, where at most one wake-up lacks its source.
 	 */
-	if (!ks_starts_with(hook->spec->name, "timer:"))
+	if (!hook->spec || !ks_starts_with(hook->spec->name, "timer:"))
 		KS_VEC_PUSH(&events->programs, fd);
 	return 0;
 }
