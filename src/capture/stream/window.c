@@ -120,7 +120,7 @@ bool ks_window_trim(struct ks_window *window, uint64_t since_ns, uint64_t max_by
 
 	while (window->segments.len > 1 && window->segments.items->end_ns < since_ns)
 		drop_oldest(window);
-	for (; window->segments.len > 1 && window->bytes > max_bytes; was_too_large = true)
+	for (; window->segments.len > 2 && window->bytes > max_bytes; was_too_large = true)
 		drop_oldest(window);
 	return was_too_large;
 }

@@ -25,7 +25,8 @@ uint64_t ks_window_segment_bytes(const struct ks_window *window);
 
 /*
  * Drops the segments that ended before @since_ns, and then the oldest ones until at most @max_bytes
- * are held. The latest one always stays. Returns whether the limit has cost one.
+ * are held. The limit spares the latest two, since the last may be empty as yet and one late round
+ * can fill the other. Returns whether the limit has cost one.
  */
 bool ks_window_trim(struct ks_window *window, uint64_t since_ns, uint64_t max_bytes);
 
