@@ -148,6 +148,23 @@ TEST(with_a_hint_the_work_does_not_grow_with_ram)
 	assert_int_equal(asked[2], asked[3]);
 }
 
+TEST(with_a_hint_the_work_does_not_depend_on_kaslr)
+{
+	for (int five_levels = 0; five_levels < 2; five_levels++) {
+		size_t copies[2];
+
+		for (size_t i = 0; i < KS_ARRAY_LEN(copies); i++) {
+			KS_SCOPED(fake_guest) guest;
+
+			fake_guest_init(&guest, (struct fake_options){ .five_levels = five_levels,
+								       .slide = i * 512 << 20 });
+			ks_guest_kernel_free(find(&guest, true));
+			copies[i] = guest.copies;
+		}
+		assert_int_equal(copies[0], copies[1]);
+	}
+}
+
 TEST(a_quick_search_leaves_a_large_ram_alone)
 {
 	struct ks_guest_hint hint = { .skip_full_scan = true };
@@ -345,6 +362,7 @@ int main(void)
 		cmocka_unit_test(the_pat_bit_is_no_part_of_an_address_in_any_size_of_page),
 		cmocka_unit_test(a_stale_or_isolated_root_still_leads_to_the_kernel),
 		cmocka_unit_test(with_a_hint_the_work_does_not_grow_with_ram),
+		cmocka_unit_test(with_a_hint_the_work_does_not_depend_on_kaslr),
 		cmocka_unit_test(a_quick_search_leaves_a_large_ram_alone),
 		cmocka_unit_test(reading_a_process_faults_no_page_in),
 		cmocka_unit_test(each_lack_is_named),

@@ -10,6 +10,7 @@
 #define KIB (UINT64_C(1) << 10)
 #define MIB (UINT64_C(1) << 20)
 
+#define IMAGE_RANGE_BYTES (1024 * MIB) /* within which KASLR moves the image */
 #define HINTED_STRIDE (16 * KIB)
 #define BLIND_STRIDE (64 * KIB) /* the addresses of 16,384 symbols */
 #define RUN_BYTES (15 * KIB)	/* a shorter run is some other table */
@@ -113,11 +114,14 @@ static void probe_range(struct search *search, uint64_t start_gpa, uint64_t end_
 static uint64_t find_text(const struct ks_guest_arch *arch, struct ks_vspace *space,
 			  struct ks_guest_hint hint, uint64_t *gva)
 {
-	for (uint64_t step = 0; step < (arch->image_range_gva ? 512 : 1); step++) {
-		*gva = (arch->image_range_gva ?: hint.code_gva) + step * 2 * MIB;
+	uint64_t start = arch->image_range_gva ?: hint.code_gva;
+	uint64_t size = arch->image_range_gva ? IMAGE_RANGE_BYTES : 1;
 
-		uint64_t gpa = ks_vspace_translate(space, *gva);
+	for (uint64_t at = start; at - start < size;
+	     at = KS_ALIGN_UP(ks_vspace_next_candidate(space, at), 2 * MIB)) {
+		uint64_t gpa = ks_vspace_translate(space, at);
 
+		*gva = at;
 		if (gpa != KS_NO_GPA && ks_ram_region_of(space->ram, gpa))
 			return gpa;
 	}

@@ -1,6 +1,7 @@
 #include "guest/memory/paging.h"
 
 #define MAX_STRUCT_BYTES 4096
+#define MAX_SKIPPED_ENTRIES 512
 
 void ks_vspace_forget(struct ks_vspace *space)
 {
@@ -22,7 +23,7 @@ static uint64_t entry_of(const struct ks_vspace *space, uint64_t table_gpa, uint
 	return ks_ram_u64(space->ram, table_gpa + 8 * index);
 }
 
-/* *size_shift tells the size of the page or block that maps @gva, and *last_gpa the last table. */
+/* *last_gpa tells the last table on the way, and *size_shift how much each of its entries maps. */
 static uint64_t walk(const struct ks_vspace *space, uint64_t gva, unsigned int *size_shift,
 		     uint64_t *last_gpa)
 {
@@ -34,10 +35,10 @@ static uint64_t walk(const struct ks_vspace *space, uint64_t gva, unsigned int *
 		uint64_t entry = entry_of(space, table_gpa, low_bits(gva, top) >> shift);
 
 		*last_gpa = table_gpa;
+		*size_shift = shift;
 		if (!(entry & 1))
 			return KS_NO_GPA;
 		table_gpa = entry & paging->frame_mask;
-		*size_shift = shift;
 		if (shift == page || (entry & paging->block_mask) == paging->block_value)
 			return table_gpa - low_bits(table_gpa, shift) + low_bits(gva, shift);
 		top = shift;
@@ -51,6 +52,26 @@ bool ks_vspace_lacks_table(const struct ks_vspace *space, uint64_t gva)
 
 	return walk(space, gva, &shift, &last_gpa) == KS_NO_GPA &&
 	       ks_ram_absent_bytes(space->ram, last_gpa, 1);
+}
+
+uint64_t ks_vspace_next_candidate(const struct ks_vspace *space, uint64_t gva)
+{
+	uint8_t entries[MAX_SKIPPED_ENTRIES * 8];
+	unsigned int shift;
+	uint64_t table_gpa;
+	size_t skipped = 0;
+
+	/* A root table may be shorter than a page, and its upper half may have been replaced. */
+	if (walk(space, gva, &shift, &table_gpa) == KS_NO_GPA && table_gpa != space->root_gpa) {
+		unsigned int index_bits = space->paging->page_shift - 3;
+		uint64_t next = low_bits(gva >> shift, index_bits) + 1;
+		size_t count = KS_MIN((UINT64_C(1) << index_bits) - next, MAX_SKIPPED_ENTRIES);
+
+		ks_ram_read_some(space->ram, table_gpa + 8 * next, entries, 8 * count);
+		while (skipped < count && !(ks_guest_uint(entries + 8 * skipped, 8) & 1))
+			skipped++;
+	}
+	return ((gva >> shift) + 1 + skipped) << shift;
 }
 
 static struct ks_translation *slot_of(struct ks_vspace *space, uint64_t gva, unsigned int shift)

@@ -36,6 +36,12 @@ void ks_vspace_forget(struct ks_vspace *space);
 /* Returns KS_NO_GPA if nothing is mapped there. */
 uint64_t ks_vspace_translate(struct ks_vspace *space, uint64_t gva);
 
+/*
+ * Returns the next gva that may be mapped, after the page or the hole at @gva. It wraps to 0 at the
+ * end of the address space.
+ */
+uint64_t ks_vspace_next_candidate(const struct ks_vspace *space, uint64_t gva);
+
 /* Whether the way to @gva ends at a table that is not resident. */
 bool ks_vspace_lacks_table(const struct ks_vspace *space, uint64_t gva);
 
