@@ -102,6 +102,13 @@ def test_faults_have_their_cause_though_its_reading_comes_after_the_chosen_time(
     assert shares(why(scene, tmp_path, 200, 0, 100)) == {"host-swap": 0.4}
 
 
+def test_a_small_rate_does_not_read_as_none(tmp_path):
+    scene = Scene()
+    scene.faults(1, 1, 20_000)
+    scene.reading(40_000, major=1, swapped=MIB, swap_ins=1)
+    assert "0.02 faults a second" in why(scene, tmp_path, 50_000).first("host-swap")["evidence"]
+
+
 # ---- A balloon ----
 
 def inflate(scene, at, mib):

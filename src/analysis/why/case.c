@@ -80,6 +80,15 @@ const char *ks_case_time(struct ks_case *c, double time_ns)
 	return ks_case_format(c, "%.*f %s", unit && time_ns < 9.95, time_ns, units[unit]);
 }
 
+int ks_rate_decimals(double rate)
+{
+	int decimals = rate > 0 && rate < 9.95;
+
+	for (; rate > 0 && rate < 0.095; decimals++)
+		rate *= 10;
+	return decimals;
+}
+
 void ks_case_add(struct ks_case *c, struct ks_cause cause)
 {
 	cause.kind = c->checking;

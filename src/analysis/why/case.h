@@ -101,6 +101,9 @@ KS_PRINTF(2, 3) const char *ks_case_format(struct ks_case *c, const char *fmt, .
 /* Returns "850 ns", "12 µs", "3.4 ms" or "2.1 s". */
 const char *ks_case_time(struct ks_case *c, double time_ns);
 
+/* Returns how many decimals to print of a rate, so that a small one does not read as 0. */
+int ks_rate_decimals(double rate);
+
 /* Adds a cause of the running rule's kind. A rule may add one for each subject. */
 void ks_case_add(struct ks_case *c, struct ks_cause cause);
 

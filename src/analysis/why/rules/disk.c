@@ -46,15 +46,15 @@ static const char *describe(struct ks_case *c, const struct ks_io_device *disk,
 {
 	const struct ks_io_counts *counts = &disk->counts;
 	uint64_t requests = ks_io_requests(counts);
-	double seconds = (double)counts->span_ns / KS_NS_PER_S;
+	double seconds = (double)counts->span_ns / KS_NS_PER_S, rate = (double)requests / seconds;
+	double kib = (double)(counts->read_bytes + counts->written_bytes) / 1024 / seconds;
 	const char *work =
 		requests ? ks_case_format(
 				   c,
-				   "By the guest's own statistics, %s completed %.1f requests and "
-				   "%.0f KiB a second. Each took %s, with %.1f in flight.",
-				   disk->about.name, (double)requests / seconds,
-				   (double)(counts->read_bytes + counts->written_bytes) / 1024 /
-					   seconds,
+				   "By the guest's own statistics, %s completed %.*f requests and "
+				   "%.*f KiB a second. Each took %s, with %.1f in flight.",
+				   disk->about.name, KS_MAX(ks_rate_decimals(rate), 1), rate,
+				   ks_rate_decimals(kib), kib,
 				   ks_case_time(c, (double)counts->wait_ns / (double)requests),
 				   ks_io_in_flight(counts))
 			 : ks_case_format(c,

@@ -160,11 +160,12 @@ static const char *tell_numbers(struct ks_case *c, const struct loser *loser)
 {
 	const struct ks_exit_sum *sum = &loser->cost.source.sum;
 	const struct ks_vcpu_account *vcpu = loser->account;
+	double rate = ks_share_of(sum->count, loser->wall_ns) * KS_NS_PER_S;
 	KS_SCOPED(ks_buf) text = { 0 };
 
 	if (sum->count)
-		ks_buf_format(&text, "There are %.0f of those a second",
-			      ks_share_of(sum->count, loser->wall_ns) * KS_NS_PER_S);
+		ks_buf_format(&text, "There are %.*f of those a second", ks_rate_decimals(rate),
+			      rate);
 	if (sum->count && sum->time_ns)
 		ks_buf_format(&text, ", of %s each",
 			      ks_case_time(c, ks_share_of(sum->time_ns, sum->count)));

@@ -6,20 +6,25 @@
 
 static const char *tell_numbers(struct ks_case *c, const struct ks_guest_pressure_chunk *sum)
 {
-	double seconds = (double)sum->span_ns / KS_NS_PER_S;
+	const struct {
+		const char *before, *after;
+		uint64_t pages;
+	} rates[] = {
+		{ "Its kernel scans", "pages a second to free some", sum->scanned_pages },
+		{ "It reads", "pages a second from its own swap", sum->swap_ins },
+		{ "It reads", "pages of files a second that it had evicted", sum->refaults },
+	};
 	KS_SCOPED(ks_buf) text = { 0 };
 
 	ks_buf_format(&text,
 		      "That is its own pressure stall time, on the CPU where it is highest.");
-	if (sum->scanned_pages && sum->scanned_pages != KS_NO_COUNTER)
-		ks_buf_format(&text, " Its kernel scans %.0f pages a second to free some.",
-			      (double)sum->scanned_pages / seconds);
-	if (sum->swap_ins && sum->swap_ins != KS_NO_COUNTER)
-		ks_buf_format(&text, " It reads %.0f pages a second from its own swap.",
-			      (double)sum->swap_ins / seconds);
-	if (sum->refaults && sum->refaults != KS_NO_COUNTER)
-		ks_buf_format(&text, " It reads %.0f pages of files a second that it had evicted.",
-			      (double)sum->refaults / seconds);
+	for (size_t i = 0; i < KS_ARRAY_LEN(rates); i++) {
+		double rate = (double)rates[i].pages * KS_NS_PER_S / (double)sum->span_ns;
+
+		if (rates[i].pages && rates[i].pages != KS_NO_COUNTER)
+			ks_buf_format(&text, " %s %.*f %s.", rates[i].before,
+				      ks_rate_decimals(rate), rate, rates[i].after);
+	}
 	if (sum->oom_kills && sum->oom_kills != KS_NO_COUNTER)
 		ks_buf_format(&text, " Its OOM killer has ended %.0f of its processes.",
 			      (double)sum->oom_kills);

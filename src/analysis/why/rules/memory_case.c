@@ -56,6 +56,6 @@ const char *ks_case_fault_rate(struct ks_case *c, struct ks_fault_tally faults, 
 	if (!faults.count)
 		return "one fault that has not ended";
 	return ks_case_format(
-		c, "%.*f faults a second, of %s each", rate < 9.95, rate,
+		c, "%.*f faults a second, of %s each", ks_rate_decimals(rate), rate,
 		ks_case_time(c, ks_share_of(ks_fault_lost_ns(&faults), faults.count)));
 }
