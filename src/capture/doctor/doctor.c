@@ -74,10 +74,9 @@ static struct finding check_kvm(struct host_state *state KS_UNUSED)
 	if (!ks_host_has_kvm())
 		return find(BROKEN, KS_NO_KVM);
 	if (ks_kvm_back_end_is_pvm())
-		return find(
-			FINE,
-			"KVM is loaded, with kvm_pvm, which reports exits in some kernels only");
-	return find(FINE, "KVM is loaded%s%s", ks_kvm_back_end() ? ", with " : "",
+		return find(FINE, "KVM is loaded, and its back end kvm_pvm reports exits only in "
+				  "some kernels");
+	return find(FINE, "KVM is loaded%s%s", ks_kvm_back_end() ? ", and its back end is " : "",
 		    ks_kvm_back_end() ?: "");
 }
 
@@ -86,7 +85,7 @@ static struct finding check_permissions(struct host_state *state)
 	struct ks_error err;
 
 	state->may_record = !try_event("cpu-clock", &err);
-	return state->may_record ? find(FINE, "the whole host may be sampled")
+	return state->may_record ? find(FINE, "kvmscope may sample the whole host")
 				 : find(BROKEN, "%s", err.msg);
 }
 
@@ -119,7 +118,7 @@ static struct finding check_pmu(struct host_state *state)
 	struct ks_error err;
 
 	if (!state->may_record)
-		return find(SKIPPED, "it cannot be tried without permission");
+		return find(SKIPPED, "the CPU's counters cannot be tested without permission");
 	/* Opening cycles to test it would keep VMs from starting meanwhile. */
 	if (ks_kvm_mediates_pmu())
 		return find(LIMITED,
@@ -135,22 +134,23 @@ static struct finding check_pmu(struct host_state *state)
 static struct finding check_btf(struct host_state *state KS_UNUSED)
 {
 	if (!ks_access("/sys/kernel/btf/vmlinux", R_OK))
-		return find(FINE, "the kernel describes its types");
-	return find(LIMITED, "the kernel has no BTF, so live statistics run on perf_event, and "
-			     "guests show no stacks; use one built with CONFIG_DEBUG_INFO_BTF");
+		return find(FINE, "the kernel has BTF, which kvmscope's BPF programs need");
+	return find(
+		LIMITED,
+		"the kernel has no BTF, so live statistics use the slower perf_event, and guests "
+		"get no call stacks; use a kernel that was built with CONFIG_DEBUG_INFO_BTF");
 }
 
 static struct finding check_bpf(struct host_state *state KS_UNUSED)
 {
 	if (libbpf_probe_bpf_prog_type(BPF_PROG_TYPE_RAW_TRACEPOINT, NULL) == 1)
-		return find(FINE, "tracing programs can be loaded");
-	return find(
-		LIMITED,
-		"no BPF program can be loaded, so live statistics run on perf_event, and guests "
-		"show no stacks; %s",
-		ks_has_capability(CAP_SYS_ADMIN)
-			? "allow bpf(2) in seccomp, and use a kernel with CONFIG_BPF_EVENTS"
-			: "run as root, or with CAP_BPF and CAP_PERFMON");
+		return find(FINE, "kvmscope may load BPF programs");
+	return find(LIMITED,
+		    "kvmscope cannot load BPF programs, so live statistics use the slower "
+		    "perf_event, and guests get no call stacks; %s",
+		    ks_has_capability(CAP_SYS_ADMIN)
+			    ? "allow bpf(2) in seccomp, and use a kernel with CONFIG_BPF_EVENTS"
+			    : "run as root, or with CAP_BPF and CAP_PERFMON");
 }
 
 /* The first function in kallsyms decides: the per-CPU symbols before it may truly be at 0. */
@@ -189,11 +189,14 @@ static struct finding check_vms(struct host_state *state)
 	KS_AUTO_FREE char *why_unseen = ks_explain_unseen_vms(&state->vms);
 	size_t count = state->vms.list.len;
 
+	if (why_unseen && !count)
+		return find(LIMITED, "no VM was found: %s", why_unseen);
 	if (why_unseen)
-		return find(LIMITED, "%zu found, and %s", count, why_unseen);
+		return find(LIMITED, "kvmscope found %zu VM%s, but there may be more: %s", count,
+			    count == 1 ? "" : "s", why_unseen);
 	if (!count)
-		return find(LIMITED,
-			    "no VM is running; start one to have its exits and samples tried");
+		return find(LIMITED, "no VM is running; start one, so that doctor can test exits "
+				     "and samples on it");
 	return find(FINE, "%zu VM%s running", count, count == 1 ? " is" : "s are");
 }
 
@@ -204,7 +207,7 @@ static struct finding check_guest_memory(struct host_state *state)
 	if (ks_yama_forbids_reading(&err))
 		return find(LIMITED, "%s", err.msg);
 	if (!state->vms.list.len)
-		return find(SKIPPED, "there was no VM whose memory could be tried");
+		return find(SKIPPED, "kvmscope found no VM whose memory it could test");
 	/* Opening the file is what the kernel checks, so nothing needs to be read. */
 	KS_VEC_FOR_EACH(vm, &state->vms.list) {
 		KS_AUTO_FREE char *path = ks_format("/proc/%d/mem", (*vm)->pid);
@@ -214,7 +217,7 @@ static struct finding check_guest_memory(struct host_state *state)
 		    ks_explain_memory_refusal((*vm)->pid, &err))
 			return find(LIMITED, "%s", err.msg);
 	}
-	return find(FINE, "the guests' memory may be read, for their symbols and stacks");
+	return find(FINE, "kvmscope may read the guests' memory, to get their symbols and stacks");
 }
 
 static int start_sampling(struct ks_recorder **recorder, struct ks_notes *notes,
@@ -266,9 +269,10 @@ static struct finding check_exits(struct host_state *state)
 	if (state->vms.list.len && state->may_record)
 		watch_vms(state);
 	if (!state->watched_exits)
-		return find(SKIPPED, "there was no VM whose exits could be watched");
+		return find(SKIPPED, "kvmscope found no VM whose exits it could count");
 	if (state->exits)
-		return find(FINE, "%" PRIu64 " exits were seen in half a second", state->exits);
+		return find(FINE, "KVM reported %" PRIu64 " exit%s in half a second", state->exits,
+			    state->exits == 1 ? "" : "s");
 	return (struct finding){ ks_guests_clearly_ran(state->guest_time_ns) ? BROKEN : LIMITED,
 				 ks_explain_no_exits(state->guest_time_ns) };
 }
@@ -276,9 +280,9 @@ static struct finding check_exits(struct host_state *state)
 static struct finding check_samples(struct host_state *state)
 {
 	if (!state->watched_samples)
-		return find(SKIPPED, "there was no VM that could be sampled");
+		return find(SKIPPED, "kvmscope found no VM that it could sample");
 	if (!state->why_no_samples)
-		return find(FINE, "samples fell in a guest");
+		return find(FINE, "kvmscope can take samples inside a guest");
 	return (struct finding){ LIMITED, KS_TAKE(state->why_no_samples) };
 }
 
