@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <wchar.h>
 
 #define BLANKS " \t"
 #define MAX_RANGE_LEN 65536
@@ -72,8 +73,13 @@ size_t ks_text_width(const char *text)
 {
 	size_t width = 0;
 
-	for (; *text; text++)
-		width += (*text & 0xc0) != 0x80;
+	for (const uint8_t *at = (const uint8_t *)text; *at; at++) {
+		uint32_t code;
+
+		width += (*at & 0xc0) != 0x80;
+		if (KS_UNLIKELY(*at >= 0xe0) && decode_utf8(at, &code))
+			width += wcwidth((wchar_t)code) == 2;
+	}
 	return width;
 }
 

@@ -79,7 +79,7 @@ static void draw_name(struct grid *grid, struct ks_caret *caret, const char *nam
 		width = grid->browser->scrolled_by ? SIZE_MAX
 						   : (size_t)KS_MAX(COLS - caret->x, (int)width);
 	grid->shortened.len = 0;
-	ks_draw_text(caret, ks_text_width(name) > width
+	ks_draw_text(caret, ks_drawn_width(name) > width
 				    ? ks_shorten(&grid->shortened, name, width, &grid->names[index])
 				    : name);
 }
@@ -221,12 +221,15 @@ void ks_draw_table(struct ks_browser *browser, int y, int height)
 void ks_draw_legend(const struct ks_bar *bar, int y)
 {
 	struct ks_caret caret = { .y = y };
+	int width = -GAP;
 
+	for (size_t i = 0; i < bar->count; i++)
+		width += (int)strlen(bar->parts[i].title) + 2 + GAP;
 	for (const struct ks_bar_part *part = bar->parts; part < bar->parts + bar->count; part++) {
 		caret.attrs = A_BOLD | ks_terminal_colour(part->hue);
 		ks_draw_text(&caret, (char[]){ part->letter, ' ', 0 });
 		caret.attrs = A_NORMAL;
 		ks_draw_text(&caret, part->title);
-		caret.x += GAP;
+		caret.x += width > COLS ? 1 : GAP;
 	}
 }

@@ -51,6 +51,27 @@ int32_t ks_screen_selected_vm(const struct ks_screen *screen)
 	return pid >= 0 ? pid : ks_browser_id(browser, browser->cursor, "victim_pid");
 }
 
+/* Views tell VMs apart only by their pids, so VMs that had one pid in turn open together. */
+static bool is_pid_shared(const struct ks_browser *browser)
+{
+	int32_t pid = ks_browser_id(browser, browser->cursor, "vm_pid");
+
+	if (pid < 0)
+		return false;
+
+	const struct ks_cell *own = browser->list.items[browser->cursor].row;
+	int pids = ks_table_find_column(browser->table, "vm_pid");
+	int names = ks_table_find_column(browser->table, "vm");
+
+	if (pids < 0 || names < 0 || !own[names].known)
+		return false;
+	KS_VEC_FOR_EACH(row, &browser->table->rows)
+		if ((*row)[pids].known && (*row)[pids].id == pid && (*row)[names].known &&
+		    strcmp((*row)[names].text, own[names].text) != 0)
+			return true;
+	return false;
+}
+
 char *ks_screen_selected_vm_name(const struct ks_screen *screen)
 {
 	const struct ks_browser *browser = &screen->browser;
@@ -58,6 +79,8 @@ char *ks_screen_selected_vm_name(const struct ks_screen *screen)
 
 	if (screen->scope.vm_pid >= 0)
 		return ks_strdup(screen->vm_name);
+	if (!screen->is_live && is_pid_shared(browser))
+		return ks_format("all VMs with pid %d", ks_screen_selected_vm(screen));
 	if (!name.known)
 		name = ks_browser_cell(browser, browser->cursor, "victim_vm");
 	return name.known ? ks_strdup(name.text)

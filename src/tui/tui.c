@@ -249,9 +249,13 @@ static int open_tui(struct ks_screen screen, struct ks_tui **out, struct ks_erro
 	tui->main.scope = KS_WHOLE_SCOPE(screen.view->first_level);
 	tui->shown = &tui->main;
 	/* The first result may take a while, which is better spent before the screen goes blank. */
-	if (!screen.is_live)
-		ks_screen_fetch(&tui->main);
+	KS_AUTO(ks_result)
+	first = screen.is_live ? NULL : screen.view->result(screen.view->context, &tui->main.scope);
+
 	KS_TRY(ks_terminal_open(err));
+	/* Its names are measured only now, in the terminal's locale. */
+	if (first)
+		ks_browser_show(&tui->main.browser, KS_TAKE(first));
 	ks_screen_draw(&tui->main);
 	*out = KS_TAKE(tui);
 	return 0;

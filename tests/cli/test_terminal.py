@@ -7,6 +7,7 @@ import pytest
 
 from support.profiles import Profile
 from support.recording import GUEST_USER, Recording, X86Exits
+from support.scheduling import Schedule
 from support.terminal import Terminal
 from support.tool import FIXTURES, as_json, kvmscope
 
@@ -162,6 +163,59 @@ def test_plain_text_keeps_them_on_one_line_and_a_pipe_gets_all(terminal, by_caus
                for line in lines)
     piped = kvmscope(*by_cause).stdout
     assert "Min Time" in piped and "p99" in piped and "No room" not in piped
+
+
+def robbed_vms(folder, *names):
+    """The vCPU of each waits for a CPU for 40% of the time."""
+    rec = Schedule()
+    for cpu, name in enumerate(names):
+        pid = 100 * (cpu + 1)
+        rec.vm(pid, name)
+        rec.enter(0, pid + 1, cpu)
+        rec.leave(10, pid + 1, cpu)
+        rec.switch(10, pid + 1, 700 + cpu, cpu)
+        rec.switch(50, 700 + cpu, pid + 1, cpu)
+        rec.enter(100, pid + 1, cpu)
+    return ["vcpu", "report", "-i", rec.save(folder)]
+
+
+@pytest.mark.parametrize("name", ["db", "production-payments-database-001"])
+def test_steal_and_the_legend_fit_80_columns(tmp_path, name):
+    with Terminal(tmp_path, width=80) as terminal:
+        terminal.start(*robbed_vms(tmp_path, name))
+        terminal.wait_for(" guest ", " steal ", " 40.0", "T throttled ? unknown")
+
+
+def test_the_heading_names_the_vm_and_vcpu_that_are_shown(terminal, tmp_path):
+    terminal.start(*robbed_vms(tmp_path, "db", "web"))
+    terminal.wait_for("for all VMs", KEYS)
+    terminal.press("Enter")
+    terminal.wait_for("db > vCPU 0", "for pid(s) 100, VCPU 0")
+
+
+def test_wide_characters_do_not_shift_a_row(terminal, tmp_path):
+    terminal.start(*robbed_vms(tmp_path, "db", "\u6570\u636e\u5e93\u4e3b\u673a"))
+    terminal.wait_for("\u6570\u636e\u5e93\u4e3b\u673a 0 [", "db 0 [", KEYS)
+    starts = [len(re.sub("[^ -~]", "..", line.split("[")[0]))
+              for line in terminal.screen().splitlines() if "[GG" in line]
+    assert len(starts) == 2 and starts[0] == starts[1]
+
+
+def test_vms_that_had_one_pid_do_not_pass_for_one_of_them(terminal, tmp_path):
+    rec = Schedule()
+    for name, start in [("first", 0), ("second", 10)]:
+        rec.fork(100, 100, 1, rec.ns(start))
+        rec.fork(100, 101, 100, rec.ns(start))
+        rec.vm(100, name, start + 1, at=start)
+        rec.enter(start + 1, 101)
+        rec.leave(start + 2, 101)
+        rec.enter(start + 3, 101)
+    terminal.start("stat", "report", "-i", rec.save(tmp_path))
+    terminal.wait_for(KEYS)
+    terminal.press("1")
+    terminal.wait_for("first 1 ", "second 1 ")
+    terminal.press("Enter")
+    terminal.wait_for("> all VMs with pid 100 > vCPUs")
 
 
 @pytest.mark.parametrize("keys", ["sym", "sym,vm"])

@@ -110,7 +110,8 @@ class Schedule(Recording):
         self.add(EVENT_UPDATE, body + bytes(-len(body) % 8))
 
     def vm(self, pid, name, start_ns=1, at=None):
-        self.chunk(VM, f"iIQ{len(name) + 1}s5s", pid, 0, start_ns, name.encode(), b"qemu", at=at)
+        text = name.encode()
+        self.chunk(VM, f"iIQ{len(text) + 1}s5s", pid, 0, start_ns, text, b"qemu", at=at)
 
     def report(self, folder, *args, **options):
         report = as_json("vcpu", "report", "-i", self.save(folder), *args, **options)

@@ -34,8 +34,8 @@ static void put_parts(struct ks_row *row, const struct ks_vcpu_account *thread)
 		bool known = thread->knows_throttling || parts[i].part != KS_PART_THROTTLED;
 
 		ks_row_put(row, parts[i].key, NULL, KS_NS, ks_number_if(known, part_ns[i]));
-		ks_row_put_real(row, bar_parts[i].title, 1,
-				known ? ks_percent(part_ns[i], wall_ns) : ks_unknown());
+		ks_row_put_share(row, bar_parts[i].title, parts[i].part, KS_THREAD_RUNNING,
+				 known ? ks_percent(part_ns[i], wall_ns) : ks_unknown());
 	}
 }
 

@@ -35,8 +35,8 @@ static void put_parts(struct ks_row *row, const uint64_t *part_ns, bool knows_th
 		bool known = knows_throttling || part != KS_PART_THROTTLED;
 
 		ks_row_put(row, part_keys[part], NULL, KS_NS, ks_number_if(known, part_ns[part]));
-		ks_row_put_real(row, bar_parts[part].title, 1,
-				known ? ks_percent(part_ns[part], wall_ns) : ks_unknown());
+		ks_row_put_share(row, bar_parts[part].title, (enum ks_part)part, KS_PART_GUEST,
+				 known ? ks_percent(part_ns[part], wall_ns) : ks_unknown());
 	}
 }
 
@@ -270,19 +270,31 @@ static void add_intervals(struct ks_result *result, struct ks_vcpu_summary *summ
 		add_series(&row, summary, timeline, *account);
 }
 
-static void describe(struct ks_section *top, const struct ks_vcpu_report *report)
+/* The caller frees the text. */
+static char *name_selection(const struct ks_vcpu_report *report, const struct ks_scope *scope)
+{
+	if (scope->vcpu >= 0)
+		return ks_format("pid(s) %d, VCPU %d", scope->vm_pid, scope->vcpu);
+	if (scope->vm_pid >= 0)
+		return ks_format("pid(s) %d", scope->vm_pid);
+	return ks_strdup(report->selection);
+}
+
+static void describe(struct ks_section *top, const struct ks_vcpu_report *report,
+		     const struct ks_scope *scope)
 {
 	const struct ks_budget *budget = report->budget;
+	KS_AUTO_FREE char *selection = name_selection(report, scope);
 
 	if (report->source) {
-		ks_section_heading(top, "vCPU time for %s", report->selection);
+		ks_section_heading(top, "vCPU time for %s", selection);
 		ks_section_fact(top, "source", NULL, KS_TEXT, ks_text(report->source));
 		ks_section_fact(top, "percentile_error_percent", NULL, KS_REAL,
 				ks_real(report->error_percent));
 	} else {
 		ks_section_heading(top, "vCPU time over %.2f s, for %s",
 				   (double)(budget->end_ns - budget->start_ns) / KS_NS_PER_S,
-				   report->selection);
+				   selection);
 		ks_section_fact(top, "start_ns", NULL, KS_NS, ks_number(budget->start_ns));
 		ks_section_fact(top, "end_ns", NULL, KS_NS, ks_number(budget->end_ns));
 	}
@@ -297,7 +309,7 @@ struct ks_result *ks_vcpu_result(const struct ks_vcpu_report *report, const stru
 	KS_SCOPED(ks_vcpu_summary) summary;
 
 	ks_vcpu_summary_init(&summary, report->budget, scope);
-	describe(ks_result_top(result), report);
+	describe(ks_result_top(result), report, scope);
 	if (!summary.vcpus.len && report->source)
 		ks_section_heading(ks_result_top(result), "%s",
 				   report->budget->accounts.len ? "No such vCPU runs now."

@@ -21,6 +21,18 @@ static inline void ks_row_put_real(struct ks_row *row, const char *title, uint8_
 			  cell);
 }
 
+/* A part's share of the time. On a narrow screen, only the bar shows the lesser parts. */
+static inline void ks_row_put_share(struct ks_row *row, const char *title, enum ks_part part,
+				    enum ks_part main_part, struct ks_cell cell)
+{
+	bool is_main = part == KS_PART_STEAL || part == KS_PART_THROTTLED || part == main_part;
+
+	ks_row_put_column(row,
+			  (struct ks_column){ NULL, title, KS_REAL, .decimals = 1,
+					      .priority = is_main ? KS_ORDINARY : KS_MINOR },
+			  cell);
+}
+
 static inline void ks_row_put_vm_of(struct ks_row *row, struct ks_vcpu_summary *summary,
 				    const struct ks_vcpu_account *account)
 {
