@@ -27,17 +27,22 @@ static const struct colour {
 	[KS_SIDE_GUEST_USER] = { 240, 206, 96 },
 };
 
+/* Names often differ only at their end, so a long one loses its middle, as in the script. */
 static void put_text(FILE *out, const char *text, size_t max_letters)
 {
 	KS_SCOPED(ks_buf) safe = { 0 };
 	const char *at = ks_text_printable(&safe, text);
-	bool cut = ks_text_width(at) > max_letters;
+	size_t whole = ks_text_width(at), tail = max_letters < 6 ? 0 : max_letters / 3;
 
 	for (size_t letters = 0; *at; at++) {
-		letters += (*at & 0xc0) != 0x80;
-		if (cut && letters == max_letters)
-			break;
-		if (strchr("<>&\"'", *at)) {
+		bool starts_letter = (*at & 0xc0) != 0x80;
+
+		letters += starts_letter;
+		if (whole > max_letters && letters >= max_letters - tail &&
+		    letters <= whole - tail) {
+			if (starts_letter && letters == max_letters - tail)
+				fputs("&#x2026;", out);
+		} else if (strchr("<>&\"'", *at)) {
 			fprintf(out, "&#%d;", *at);
 		} else if (ks_starts_with(at, "\xef\xbf\xbe") ||
 			   ks_starts_with(at, "\xef\xbf\xbf")) {
@@ -48,8 +53,6 @@ static void put_text(FILE *out, const char *text, size_t max_letters)
 			fputc(*at, out);
 		}
 	}
-	if (cut)
-		fputs("&#x2026;", out);
 }
 
 static void put_box(FILE *out, double x, int y, double width, enum ks_side side, int shade)
@@ -85,6 +88,23 @@ static void put_node(FILE *out, const struct ks_flame *flame, const struct ks_fl
 	fputs("</g>\n", out);
 }
 
+static void put_legend(FILE *out, const struct ks_flame *flame)
+{
+	bool is_drawn[KS_SIDE_COUNT] = { 0 };
+	int x = WIDTH;
+
+	KS_VEC_FOR_EACH(node, &flame->nodes)
+		is_drawn[node->side] = true;
+	for (enum ks_side side = KS_SIDE_COUNT - 1; side > KS_SIDE_NONE; side--) {
+		if (!is_drawn[side])
+			continue;
+		x -= LEGEND_STEP;
+		put_box(out, x, 12, ROW_HEIGHT - 1, side, 0);
+		fprintf(out, "<text x=\"%d\" y=\"25\">%s</text>\n", x + ROW_HEIGHT + 4,
+			ks_side_name(side));
+	}
+}
+
 static void put_head(FILE *out, const struct ks_stacks *stacks, const struct ks_flame *flame)
 {
 	fprintf(out,
@@ -104,13 +124,7 @@ static void put_head(FILE *out, const struct ks_stacks *stacks, const struct ks_
 			      flame->min_samples, ks_stacks_unit(stacks));
 	if (remarks.len)
 		fprintf(out, "<text x=\"%d\" y=\"46\">%s</text>\n", MARGIN, ks_buf_text(&remarks));
-	for (enum ks_side side = KS_SIDE_NONE + 1; side < KS_SIDE_COUNT; side++) {
-		int x = WIDTH - (int)(KS_SIDE_COUNT - side) * LEGEND_STEP;
-
-		put_box(out, x, 12, ROW_HEIGHT - 1, side, 0);
-		fprintf(out, "<text x=\"%d\" y=\"25\">%s</text>\n", x + ROW_HEIGHT + 4,
-			ks_side_name(side));
-	}
+	put_legend(out, flame);
 	fputs("</g>\n", out);
 }
 

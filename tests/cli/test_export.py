@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from support.exports import HOSTILE, hostile_names, small_profile
+from support.profiles import Profile
 from support.recording import Recording, X86Exits
 from support.tool import SHARED, as_json, kvmscope, needs_shared
 
@@ -60,6 +61,16 @@ def test_the_flame_graph_is_to_scale_and_colours_the_modes_apart(tmp_path):
         return max(abs(x - y) for x, y in zip(*colours))
     assert distance("hash", "copy") < 25 < distance("hash", "0x401000")
     assert distance("hash", "run_vcpu") > 25
+
+
+def test_a_flame_graph_without_its_script_keeps_the_ends_of_names(tmp_path):
+    names = ["\u00e9" * 100 + end for end in ("_one", "_two")]
+    rec = Profile(names, vms=[10]).hit(names[0], pid=10).hit(names[1], pid=10)
+    picture = ElementTree.fromstring(export("svg", *rec.options(tmp_path)))
+    texts = [text.text for text in picture.iter(SVG + "text")]
+    assert [text for text in texts if "\u2026" in text] == [
+        "\u00e9" * 52 + "\u2026" + name[-26:] for name in names]
+    assert [text for text in texts if text.endswith(("-kernel", "-user"))] == ["guest-kernel"]
 
 
 def test_a_trace_has_a_track_for_each_vcpu(tmp_path):

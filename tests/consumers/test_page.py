@@ -10,8 +10,11 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 from support.browser import Page, start_browser
 from support.exports import HOSTILE, TEXT, at, hostile_names, small_profile
+from support.memory import MIB
+from support.memory_scene import Scene, migrate
+from support.profiles import Profile
 from support.recording import CALLCHAIN, GUEST_KERNEL, KERNEL, Recording, X86Exits, kallsyms
-from support.scheduling import Schedule
+from support.scheduling import VM, Schedule
 from support.tool import FIXTURES, as_json, kvmscope, write
 
 FULL = FIXTURES / "format-1-full.data"
@@ -134,6 +137,33 @@ def test_hostile_names_stay_text(page, tmp_path):
     assert len(page.all("script")) == 2 and not page.all("b")
 
 
+def robbed(name, end=100):
+    """Its vCPU waits behind another task from 10 to 90 ms."""
+    rec = Schedule()
+    rec.vm(100, name)
+    rec.enter(0, 101)
+    rec.leave(10, 101)
+    rec.switch(10, 101, 700)
+    rec.switch(90, 700, 101)
+    rec.enter(90, 101)
+    rec.leave(end, 101)
+    return rec
+
+
+def test_a_name_neither_reverses_nor_restyles_its_sentence(page, tmp_path):
+    page.open("-i", robbed("a`b\u202e\nc").save(tmp_path))
+    assert page.texts("#why .evidence")[0].startswith(r"a`b\xe2\x80\xae\x0ac vCPU 0 waits 80%")
+    assert not page.all("#why .evidence code")
+    page.choose(r"a`b\xe2\x80\xae\x0ac")
+    assert page.rows("vcpus")[0]["steal"] == "80.0%"
+
+
+def test_small_figures_are_neither_zero_nor_drawn_large(page, tmp_path):
+    page.open("-i", robbed("db", end=1_000_000).save(tmp_path))
+    assert "peak 0.12 a second" in page.texts("#timeline .caption > span")
+    assert page.one("#steal .bar").size["width"] < 5
+
+
 def test_a_finding_leads_to_its_figures_on_the_page(page, slow_disk):
     page.open("-i", slow_disk)
     assert page.texts("#why strong")[0].startswith("disk, ")
@@ -246,6 +276,15 @@ def test_vms_of_one_name_are_chosen_apart(page, tmp_path, second_pid, labels):
         assert page.texts("#budget tbody td:first-child") == page.texts(".frame")[:1] == [label]
 
 
+def test_a_vm_named_host_does_not_get_the_samples_of_the_host(page, tmp_path):
+    rec = Profile(["outside", "inside"], vms=[10])
+    rec.chunk(VM, "iIQ5s5s", 10, 0, 1, b"host", b"qemu")
+    rec.hit("outside", 3).hit("inside", 2, pid=10)
+    page.open("--host", *rec.options(tmp_path))
+    page.choose("host:10")
+    assert [row["Function"] for row in page.rows("functions")] == ["inside"]
+
+
 def test_the_choice_and_its_numbers_outlast_back_and_a_reload(two_vms):
     two_vms.choose("qemu:200")
     two_vms.browser.get("about:blank")
@@ -341,6 +380,50 @@ def test_each_section_follows_a_span_or_says_that_it_does_not(page, slow_disk):
     assert page.each(".whole", "it.parentNode.id") == ["why"]
     assert "not the chosen span" in page.texts(".whole")[0]
     assert "p99" not in page.rows("exits")[0] and "Busy" not in page.rows("devices")[0]
+
+
+def test_a_cause_tells_its_figure_in_the_span(page, tmp_path):
+    page.open("-i", robbed("db").save(tmp_path))
+    assert not page.all(".in-span")
+    page.choose_span(0, 0.02)
+    assert page.texts(".in-span") == [
+        "From 0 s to 0.02 s, vCPU 0 waits for a CPU 50.0% of the time."]
+    command = page.texts("#why .whole code")[0].split()
+    [vm] = as_json(*command[1:], cwd=tmp_path)["vms"]
+    assert vm["vm"] == "db"
+
+
+def test_causes_in_memory_tell_their_figures_in_the_span(page, tmp_path):
+    scene = Scene()
+    scene.faults(0, 25, 1)
+    scene.reading(50, major=25, swapped=MIB, swap_ins=25)
+    scene.pressure(100, 40)
+    scene.tick(100)
+    page.open("-i", scene.save(tmp_path))
+    page.choose_span(0.06, 0.1)
+    assert sorted(text.split(", ")[1] for text in page.texts(".in-span")) == [
+        "its tasks wait for memory 40.0% of the time.", "no vCPU has a swap-in fault."]
+    page.choose_span(0.01, 0.03)
+    assert "vCPU 0 loses 50.0% of its time to swap-in faults." in " ".join(page.texts(".in-span"))
+
+    scene = Scene()
+    migrate(scene)
+    scene.tick(250)
+    page.open("-i", scene.save(tmp_path))
+    page.choose_span(0, 0.04)
+    assert page.texts(".in-span")[0].endswith("a migration is under way 75.0% of the time.")
+
+
+def test_a_slow_disk_and_its_thread_tell_their_figures_in_the_span(page, slow_disk, tmp_path):
+    page.open("-i", slow_disk)
+    page.choose_span(1, 2)
+    assert page.texts(".in-span")[0].endswith(
+        "{Device} completes {Per second} requests a second, which take {Latency} each.".format_map(
+            page.rows("devices")[0]))
+    page.open("-i", from_the_lab(tmp_path, "saturated-iothread"))
+    page.choose_span(0.5, 1)
+    assert "{Thread} runs {running} of the time, and waits for a CPU {steal}.".format_map(
+        page.rows("threads")[0]) in " ".join(page.texts(".in-span"))
 
 
 def test_a_large_host_stays_small_and_says_what_cannot_follow_a_span(page, tmp_path):
@@ -464,6 +547,7 @@ def test_the_svg_zooms_and_searches_by_itself(page, tmp_path):
     page.named(labels, "ioctl").click()
     assert page.texts(labels) == ["qemu:100", "CPU 0/KVM", "[cut]", "ioctl", "run_vcpu"]
     assert len(set(page.each(labels, "it.parentNode.querySelector('rect').getBBox().width"))) == 1
+    assert page.texts("#summary") == ["ioctl: 18.8% of all"]
     page.type("input", "IOCTL ")
     assert page.texts("#summary") == ["Matches: 18.8% of all, 100.0% of ioctl"]
     page.one("button").click()
@@ -498,6 +582,15 @@ def test_steal_stays_in_view_and_long_names_stay_distinct(page, tmp_path, width)
     assert sorted(row["VM"] for row in page.rows("vcpus")) == names
     assert set(page.each("html, .table, td", "it.scrollWidth <= it.clientWidth")) == {True}
     assert [text[-3:] for text in page.texts(".frame") if text.startswith("prod")] == ["001", "002"]
+
+
+def test_a_phone_shows_the_part_that_costs_a_vcpu_most(page, tmp_path):
+    scene = Scene()
+    scene.interrupt(10)
+    scene.tick(100)
+    page.emulate(380)
+    page.open("-i", scene.save(tmp_path))
+    assert page.named("#budget th", "blocked").is_displayed()
 
 
 def test_a_full_recording_fills_the_page_also_in_the_dark_and_on_a_phone(page, slow_disk):

@@ -122,7 +122,9 @@ struct ks_vm_names ks_vm_labels_get(struct ks_vm_labels *labels, struct ks_vm_id
 
 	const char *name = labels->names.items[number], *shown = short_name(labels, name);
 
-	if (!ks_map_get(&labels->shared_names, (uintptr_t)short_name(labels, vm.name)))
+	/* In exported stacks, "host" is the root of what ran outside any VM. */
+	if (!ks_map_get(&labels->shared_names, (uintptr_t)short_name(labels, vm.name)) &&
+	    strcmp(shown, "host") != 0)
 		return (struct ks_vm_names){ name, shown };
 	return (struct ks_vm_names){ name, keep(labels, ks_format("%s:%d", shown, vm.pid)) };
 }

@@ -10,7 +10,7 @@ function deviceCharts(vm) {
   const disks = rowsOf("disk"), requests = source.steps(disks, "millirequests").map((parts) => parts / 1000);
   const latencies = source.steps(disks, "wait_ns").map((ns, at) => (requests[at] ? ns / requests[at] : 0));
   return [
-    peakChart("Disk requests", source.stepNs, [["", "vmm", ratesOf(requests, source.stepNs, false)]], (rate) => `${count(rate)} a second`),
+    peakChart("Disk requests", source.stepNs, [["", "vmm", ratesOf(requests, source.stepNs, false)]], (value) => `${rate(value)} a second`),
     peakChart("Mean disk latency", source.stepNs, [["", "throttled", latencies]], duration),
     rateChart("Network traffic", "net", source, rowsOf("net"), "bytes", bytes),
   ];
@@ -38,7 +38,7 @@ function drawDevices(vm, span) {
     table("devices", [
       VM_COLUMN, text("Device", (row) => row.device), text("Kind", (row) => row.kind, "wide"),
       figure("Requests", (row) => row.requests, count),
-      figure("Per second", (row) => (row.span_ns ? (1e9 * row.requests) / row.span_ns : null), count, "wide"),
+      figure("Per second", (row) => (row.span_ns ? (1e9 * row.requests) / row.span_ns : null), rate, "wide"),
       figure("Bytes", (row) => row.bytes, bytes, "medium"),
       figure("Latency", (row) => row.mean_ns, duration),
       span ? figure("Most in flight", (row) => row.max_in_flight, count) : [

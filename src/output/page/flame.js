@@ -8,7 +8,7 @@ const ROW_PX = matchMedia("(pointer: coarse)").matches ? 28 : 20, MIN_FRAME_PX =
 
 // Names often differ only at their end, so the middle goes.
 function fitted(name, widthPx) {
-  const letters = [...name], room = Math.floor((widthPx - 6) / LETTER_PX), tail = room < 12 ? 0 : Math.floor(room / 3);
+  const letters = [...name], room = Math.floor((widthPx - 6) / LETTER_PX), tail = room < 6 ? 0 : Math.floor(room / 3);
   if (letters.length <= room) return name;
   return room < 4 ? "" : `${letters.slice(0, room - 1 - tail).join("")}\u2026${letters.slice(letters.length - tail).join("")}`;
 }

@@ -31,12 +31,18 @@ function memoryCharts(vm) {
   ];
 }
 
-function faultsTable(vm, span) {
+const lost = (row) => row.handling_ns + row.waiting_ns;
+const lostShare = (row) => (row.wall_ns ? Math.min(1, lost(row) / row.wall_ns) : null);
+
+function faultsOf(vm, span) {
   const walls = new Map(vcpuTimes(vm, span).map((row) => [Breakdown.key(row, row.tid), row.wall_ns]));
   const narrowed = (whole) => overTime.faults.narrowed(whole, span, whole.tid, whole.cause)
     .map((row) => ({ ...row, wall_ns: walls.get(Breakdown.key(row, row.tid)) }));
-  const lost = (row) => row.handling_ns + row.waiting_ns;
-  const rows = ofVm(data.memory.faults, vm).flatMap((row) => (span ? narrowed(row) : row)).filter(lost);
+  return ofVm(data.memory.faults, vm).flatMap((row) => (span ? narrowed(row) : row)).filter(lost);
+}
+
+function faultsTable(vm, span) {
+  const rows = faultsOf(vm, span);
   if (!rows.length) return data.memory.sees_faults && none("No vCPU had a second-level fault.");
 
   return [element("h3", {}, "Second-level faults, by cause"), table("faults", [
@@ -45,7 +51,7 @@ function faultsTable(vm, span) {
     figure("Handling", (row) => row.handling_ns, duration, "medium"),
     figure("Waiting", (row) => row.waiting_ns, duration, "medium"),
     figure("Each", (row) => (row.count ? lost(row) / row.count : null), duration, "wide"),
-    share("Of its time", (row) => (row.wall_ns ? Math.min(1, lost(row) / row.wall_ns) : null)),
+    share("Of its time", lostShare),
   ], rows, "Of its time", 6)];
 }
 

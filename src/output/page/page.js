@@ -39,6 +39,8 @@ function gapsOf(ids) {
 
 const sectionOf = (id) => SECTIONS.find((section) => section.id === id);
 const isMeasured = (id) => Boolean(sectionOf(id).has) && sectionOf(id).flame !== null;
+const followsSpans = (section) => section.has && section.sources?.every((source) => source.follows);
+const lacksRows = (section, span) => section.isCut || (span && section.sources.some((source) => source.isCut));
 
 // A span is made of the longest steps that any section has, so that all show the same time.
 const GRAIN = 2 ** highest(present(SECTIONS.map((section) => section.sources)).filter((source) => source.follows).map((source) => source.shift));
@@ -62,16 +64,16 @@ function drawGaps(section, vm) {
 
 function drawWholeNotice(section, span) {
   const clock = (ns) => ((data.about.start_ns + ns) / 1e9).toFixed(6);
-  const reason = !section.sources ? "Causes are judged once" : "The page has no room for these figures over time";
-  return element("p", { className: "whole" }, withCode(`${reason}, so this section covers all ${duration(DURATION_NS)}, ` +
-    `and not the chosen span. For the span, run \`kvmscope ${section.command ?? "export -o span.html"} ` +
-    `--time ${clock(startNsOf(span))},${clock(endNsOf(span))}\` on the recording.`));
+  const reason = !section.sources ? "The causes were judged on" : "The page has no room for these figures over time, so they cover";
+  const file = /^\w[\w.+-]*$/.test(data.about.recording) ? data.about.recording : "FILE";
+  return element("p", { className: "whole" }, withCode(`${reason} all ${duration(DURATION_NS)}, and not the chosen span. ` +
+    `For the span alone, run \`kvmscope ${section.command ?? "export -o span.html"} -i ${file} ` +
+    `--time ${clock(startNsOf(span))},${clock(endNsOf(span))}\`.`));
 }
 
 function drawSection(section) {
   const { vm } = chosen, place = find(`#${section.id}`);
-  const span = section.has && section.sources?.every((source) => source.follows) ? chosen.span : null;
-  const isCut = section.isCut || (span && section.sources.some((source) => source.isCut));
+  const span = followsSpans(section) ? chosen.span : null, isCut = lacksRows(section, span);
   const gaps = drawGaps(section, vm), body = present([
     isCut && hint("The page has room for only the largest rows, so figures may be missing here. Export fewer VMs with `--vm` to get all."),
     section.has && section.draw(vm, span),

@@ -1,5 +1,9 @@
 // What the sections are built from. Names from the recording only ever become text nodes.
-const data = JSON.parse(document.getElementById("data").textContent);
+// As in a terminal, no name may break its line or reverse the figures that follow it.
+const STEERING = /[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]/g;
+const asBytes = (letter) => [...new TextEncoder().encode(letter)].map((byte) => `\\x${byte.toString(16).padStart(2, "0")}`).join("");
+const data = JSON.parse(document.getElementById("data").textContent,
+  (_, value) => (typeof value === "string" ? value.replace(STEERING, asBytes) : value));
 const find = (selector) => document.querySelector(selector);
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const highest = (values) => values.reduce((top, value) => Math.max(top, value), 0);
@@ -33,13 +37,16 @@ function element(tag, properties = {}, ...children) {
   return made;
 }
 
-const withCode = (text) => text.split("`").map((piece, at) => (at % 2 ? element("code", {}, piece) : piece));
+// Every second piece is a command. A backquote within a name starts none.
+const piecesOf = (text) => text.split(/\B`([^`\s][^`]*)`\B/);
+const withCode = (text) => piecesOf(text).map((piece, at) => (at % 2 ? element("code", {}, piece) : piece));
 const hint = (text) => element("p", { className: "hint" }, withCode(text));
 // It says that there was nothing, which a section whose rows were cut cannot know.
 const none = (text) => Object.assign(hint(text), { claimsNone: true });
 
 const NUMBERS = new Intl.NumberFormat("en"), NAMES = new Intl.Collator("en", { numeric: true });
 const count = (number) => NUMBERS.format(Math.round(number));
+const rate = (number) => (number < 10 ? String(Number(number.toPrecision(2))) : count(number));
 const percent = (part, whole) => `${(whole ? (100 * part) / whole : 0).toFixed(1)}%`;
 
 function scaled(number, units) {

@@ -29,7 +29,7 @@ let zoomed = all;
 
 // Names often differ only at their end, so the middle goes.
 function fit(name, widthPx) {
-  const letters = [...name], room = Math.floor((widthPx - 6) / LETTER_PX), tail = room < 12 ? 0 : Math.floor(room / 3);
+  const letters = [...name], room = Math.floor((widthPx - 6) / LETTER_PX), tail = room < 6 ? 0 : Math.floor(room / 3);
   if (letters.length <= room) return name;
   return room < 3 ? "" : `${letters.slice(0, room - 1 - tail).join("")}\u2026${letters.slice(letters.length - tail).join("")}`;
 }
@@ -61,7 +61,8 @@ function draw() {
     frame.group.setAttribute("tabindex", frame.label.textContent ? 0 : -1);
   }
   reset.disabled = zoomed === all;
-  summary.textContent = !query ? "Click a frame to zoom."
+  summary.textContent = !query && zoomed === all ? "Click a frame to zoom."
+    : !query ? `${fit(zoomed.name, 600)}: ${((100 * zoomed.samples) / all.samples).toFixed(1)}% of all`
     : `Matches: ${matchedShare(all)} of all${zoomed === all ? "" : `, ${matchedShare(zoomed)} of ${fit(zoomed.name, 400)}`}`;
 }
 

@@ -18,7 +18,7 @@ function framedChart(title, scale, picture, colours = []) {
   picture.setAttribute("role", "img");
   picture.setAttribute("aria-label", `${title}, ${scale}`);
   return element("div", { className: "chart" }, element("div", { className: "caption" },
-    element("h3", {}, title), colours.length > 1 && legend(colours.map(([name, colour]) => [name, `var(--${colour})`])),
+    element("h3", {}, title), colours.some(([name]) => name) && legend(colours.map(([name, colour]) => [name, `var(--${colour})`])),
     element("span", {}, scale)), picture);
 }
 
@@ -65,8 +65,8 @@ function peakChart(title, stepNs, stacks, format) {
     stacks.map(([name, , values]) => `${name ? `${name} ` : ""}${format(values[at])}`).join("\n"));
 }
 
-const rateChart = (title, colour, source, rows, measure, format = count) => peakChart(title, source.stepNs,
-  [["", colour, ratesOf(source.steps(rows, measure), source.stepNs, format === count)]], (rate) => `${format(rate)} a second`);
+const rateChart = (title, colour, source, rows, measure, format = rate) => peakChart(title, source.stepNs,
+  [["", colour, ratesOf(source.steps(rows, measure), source.stepNs, format === rate)]], (value) => `${format(value)} a second`);
 
 // Returns the rows to draw, or none if their sum over time would be wrong.
 const chartedRows = (source, vm) => (source?.follows && (vm || !source.isCut) ? ofVm(source.rows, vm) : []);

@@ -7,6 +7,9 @@ const THREAD_PARTS = [
   VCPU_PARTS.at(-1),
 ];
 
+// Less of a thread's time is no great loss, and is not drawn as one.
+const NOTABLE_SHARE = 0.1;
+
 // A thread's series have the names of a vCPU's parts. What was not measured stays unknown.
 function timesOf(wholeRows, parts, source, vm, span) {
   const narrowed = (whole) => source.narrowed(whole, span, whole.tid).map((row) =>
@@ -15,16 +18,20 @@ function timesOf(wholeRows, parts, source, vm, span) {
     .map((row) => ({ ...row, wall_ns: sum(parts.map((part) => row[part.key])) })).filter((row) => row.wall_ns);
 }
 
+const vcpuName = (row) => (row.vcpu === null ? `thread ${row.tid}` : `vCPU ${row.vcpu}`);
 const vcpuTimes = (vm, span) => timesOf(data.budget.vcpus, VCPU_PARTS, overTime.vcpus, vm, span);
 
-// The parts in `vital` are always there, and are the last to go in a narrow window.
+// The parts in `vital` are always there. A narrow window keeps those, and the largest other loss.
 function partColumns(allParts, rows, vital) {
   const parts = allParts.filter((part) => vital.includes(part.title) || rows.some((row) => row[part.key]));
   const bar = (row) => element("div", { className: "bar" }, parts.map((part) => element("span", {
     style: { width: `${(100 * row[part.key]) / row.wall_ns}%`, background: `var(--${part.colour})` },
     tip: () => `${part.title}: ${duration(row[part.key])} of ${duration(row.wall_ns)}`,
   })));
-  const kindOf = (part) => (vital.includes(part.title) ? "" : ["throttled", "blocked"].includes(part.title) ? "medium" : "wide");
+  const peak = (part) => highest(rows.map((row) => row[part.key] / row.wall_ns));
+  const [largest] = parts.filter((part) => !vital.includes(part.title) && part.colour !== "idle" && peak(part) >= NOTABLE_SHARE)
+    .sort((a, b) => peak(b) - peak(a));
+  const kindOf = (part) => (vital.includes(part.title) || part === largest ? "" : ["throttled", "blocked"].includes(part.title) ? "medium" : "wide");
   return [legend(parts.map((part) => [part.title, `var(--${part.colour})`])), [
     { title: "", kind: "picture", show: bar },
     parts.map((part) => share(part.title, (row) => row[part.key] / row.wall_ns, kindOf(part))),
@@ -52,11 +59,11 @@ function drawSteal(vm, span) {
   const rest = victims.map((victim) =>
     ({ victim, culprit: "others", time_ns: victim.steal_ns - sum((byVictim.get(victim) ?? []).map((pair) => pair.time_ns)) }));
   const rows = [...pairs, ...rest.filter((row) => row.time_ns > 0)];
-  const part = (row) => row.time_ns / row.victim.wall_ns, most = highest(rows.map(part));
+  const part = (row) => row.time_ns / row.victim.wall_ns, most = Math.max(NOTABLE_SHARE, highest(rows.map(part)));
   if (!rows.length) return none("No vCPU had to wait for a CPU.");
 
   return [hint("What ran on a vCPU's CPU while that vCPU was ready to run."), table("steal", [
-    text("Victim", ({ victim }) => `${labelOf(victim)} ${victim.vcpu === null ? `thread ${victim.tid}` : `vCPU ${victim.vcpu}`}`),
+    text("Victim", ({ victim }) => `${labelOf(victim)} ${vcpuName(victim)}`),
     text("Culprit", (row) => row.culprit),
     { title: "", kind: "picture wide", show: (row) => element("div", {
       className: "bar", style: { width: `${(100 * part(row)) / most}%`, background: "var(--steal)" } }) },
@@ -74,6 +81,7 @@ function drawThreads(vm, span) {
   const [colours, columns] = partColumns(THREAD_PARTS, rows, ["running", "steal"]);
   if (!rows.length) return none("The recording shows no thread of a VMM awake in this time, other than its vCPUs.");
 
+  colours.classList.add("medium");
   return [hint("The threads that work for a VM without being its vCPUs. They serve its devices."), colours, table("threads", [
     VM_COLUMN, text("Thread", (row) => row.thread), { title: "TID", kind: "wide", value: (row) => row.tid },
     { ...columns[0], kind: "picture medium" }, columns[1],

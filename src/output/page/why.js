@@ -19,7 +19,7 @@ const ANSWERS = [
 ];
 
 function drawAdvice(cause, vm) {
-  return cause.advice.split("`").map((piece, at, pieces) => {
+  return piecesOf(cause.advice).map((piece, at, pieces) => {
     if (at % 2 === 0) return piece;
     const [, section, name] = ANSWERS.find(([command, id, , only]) =>
       command.test(piece) && isMeasured(id) && (!only || only === cause.cause)) ?? [];
@@ -28,12 +28,74 @@ function drawAdvice(cause, vm) {
   });
 }
 
+function worstPart(vm, span, words, ...keys) {
+  const part = (row) => sum(keys.map((key) => row[key])) / row.wall_ns;
+  const [worst] = vcpuTimes(vm, span).sort((a, b) => part(b) - part(a));
+  return worst && `${vcpuName(worst)} ${words} ${percent(part(worst), 1)} of the time`;
+}
+
+function worstFaults(vm, span, cause) {
+  const [worst] = faultsOf(vm, span).filter((row) => row.cause === cause).sort((a, b) => lostShare(b) - lostShare(a));
+  return worst ? `${vcpuName(worst)} loses ${percent(lostShare(worst), 1)} of its time to ${cause} faults` : `no vCPU has a ${cause} fault`;
+}
+
+function stallOf(vm, span) {
+  const [row] = ofVm(overTime.memory.rows, vm);
+  return row && `its tasks wait for memory ${percent(Math.min(1, overTime.memory.sums(row, span).stalled_ns / lengthNsOf(span)), 1)} of the time`;
+}
+
+function workOfDisk(vm, span, name) {
+  const [disk] = devicesOfSpan(ofVm(data.io.devices, vm).filter((row) => row.device === name), span);
+  return disk && (disk.mean_ns ? `${name} completes ${rate((1e9 * disk.requests) / disk.span_ns)} requests a second, which take ${duration(disk.mean_ns)} each`
+    : `${name} completes no request`);
+}
+
+// Threads may share a name, and then the busiest is meant.
+function workOfThread(vm, span, name) {
+  const busy = (row) => row.running_ns + row.steal_ns + row.throttled_ns;
+  const [thread] = timesOf(data.budget.threads, THREAD_PARTS, overTime.threads, vm, span)
+    .filter((row) => row.thread === name).sort((a, b) => busy(b) - busy(a));
+  return thread && `${name} runs ${percent(thread.running_ns, thread.wall_ns)} of the time, ` +
+    `and waits for a CPU ${percent(busy(thread) - thread.running_ns, thread.wall_ns)}`;
+}
+
+function coverOfMigration(vm, span) {
+  const covered = ofVm(data.memory.migrations, vm).map(timesOfMigration)
+    .map(([from, to]) => Math.max(0, Math.min(to, endNsOf(span)) - Math.max(from, startNsOf(span))));
+  return `a migration is under way ${percent(Math.min(1, sum(covered) / lengthNsOf(span)), 1)} of the time`;
+}
+
+// What a span shows of each cause: the section that has those figures, and a clause that tells them.
+const exitsOfVcpu = (vm, span) => worstPart(vm, span, "is in KVM or the VMM", "kvm_ns", "vmm_ns");
+const CAUSE_IN_SPAN = {
+  steal: ["budget", (vm, span) => worstPart(vm, span, "waits for a CPU", "steal_ns")],
+  quota: ["budget", (vm, span) => worstPart(vm, span, "is throttled", "throttled_ns")],
+  paused: ["budget", (vm, span) => worstPart(vm, span, "is blocked", "blocked_ns")],
+  polling: ["budget", (vm, span) => worstPart(vm, span, "polls", "poll_ns")],
+  "guest-cpu": ["budget", (vm, span) => worstPart(vm, span, "runs its guest", "guest_ns")],
+  exits: ["budget", exitsOfVcpu],
+  balloon: ["budget", exitsOfVcpu],
+  "host-swap": ["memory", (vm, span) => worstFaults(vm, span, "swap-in")],
+  "first-touch": ["memory", (vm, span) => worstFaults(vm, span, "first-touch")],
+  "guest-memory": ["memory", stallOf],
+  migration: ["migration", coverOfMigration],
+  disk: ["devices", workOfDisk],
+  backend: ["threads", workOfThread],
+};
+
+function tellOfSpan(cause, vm, span) {
+  const [id, tell] = CAUSE_IN_SPAN[cause.cause] ?? [], section = sectionOf(id);
+  return vm && section && followsSpans(section) && !lacksRows(section, span) && tell(vm, span, cause.subject);
+}
+
 function drawCause(cause, vm) {
+  const { span } = chosen, inSpan = span && tellOfSpan(cause, vm, span);
   const links = (SECTIONS_OF_CAUSE[cause.cause] ?? []).filter(isMeasured).map((id) => link(id, sectionOf(id).title, vm));
   return element("li", {},
-    element("strong", {}, `${cause.cause}, ${Math.round(100 * cause.share)}%: ${cause.subject}`),
+    element("strong", {}, `${cause.cause}, ${Math.round(100 * cause.share)}%${cause.subject === cause.cause ? "" : `: ${cause.subject}`}`),
     element("span", { className: "links" }, links),
-    element("p", { className: "evidence" }, withCode(cause.evidence)),
+    element("p", { className: "evidence" }, cause.evidence),
+    inSpan && element("p", { className: "in-span" }, `From ${seconds(startNsOf(span))} s to ${seconds(endNsOf(span))} s, ${inSpan}.`),
     element("p", { className: "advice" }, "Next: ", drawAdvice(cause, vm)));
 }
 
