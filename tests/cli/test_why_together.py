@@ -109,6 +109,14 @@ def test_a_small_rate_does_not_read_as_none(tmp_path):
     assert "0.02 faults a second" in why(scene, tmp_path, 50_000).first("host-swap")["evidence"]
 
 
+def test_the_rate_of_a_short_lived_vm_is_that_of_its_own_time(tmp_path):
+    scene = Scene()
+    scene.faults(1, 40, 1)
+    scene.reading(99, major=40, swapped=MIB, swap_ins=40)
+    scene.end_thread(100, 101)
+    assert "400 faults a second" in why(scene, tmp_path, 10_000).first("host-swap")["evidence"]
+
+
 # ---- A balloon ----
 
 def inflate(scene, at, mib):

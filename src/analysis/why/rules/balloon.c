@@ -16,8 +16,8 @@ static struct ks_exit_time cost_of(const struct ks_case *c, const struct ks_vcpu
 	const struct ks_exit_load *load = ks_case_exit_load(c, account);
 	enum ks_balloon_source source = ks_vm_balloon_source(vcpu->vm);
 	struct ks_exit_time cost = vcpu->with_balloon[source];
-	double moving =
-		KS_MIN(ks_share_of(vcpu->vm->balloons[source].moving_ns, c->duration_ns), 1.0);
+	double moving = KS_MIN(
+		ks_share_of(vcpu->vm->balloons[source].moving_ns, ks_case_lifetime_ns(c)), 1.0);
 	uint64_t others_ns =
 		load ? ks_exit_cost_beside_memory((struct ks_case *)c, load).time_ns : 0;
 	double own = 1 - KS_MIN(moving * ks_share_of(others_ns, cost.kvm_ns + cost.vmm_ns), 1.0);
@@ -70,8 +70,9 @@ void ks_check_balloon(struct ks_case *c)
 				c,
 				"The balloon moved for %s of %s. The VM's memory on the host went "
 				"from %s to %s.",
-				ks_case_time(c, (double)KS_MIN(balloon->moving_ns, c->duration_ns)),
-				ks_case_time(c, (double)c->duration_ns),
+				ks_case_time(c, (double)KS_MIN(balloon->moving_ns,
+							       ks_case_lifetime_ns(c))),
+				ks_case_time(c, (double)ks_case_lifetime_ns(c)),
 				ks_case_size(c, ks_resident_bytes(&vm->first)),
 				ks_case_size(c, ks_resident_bytes(&vm->last))),
 			.advice = "It passes when the balloon reaches its target, which `virsh "

@@ -36,7 +36,7 @@ static const char *tell_numbers(struct ks_case *c, const struct ks_vm_memory *vm
 			c, ", and %.0f%% of it is in huge pages",
 			100 * ks_share_of(last->huge_bytes, last->huge_bytes + last->small_bytes));
 	return ks_case_format(c, "That is %s. The VM has grown by %s to %s%s.",
-			      ks_case_fault_rate(c, faults, c->duration_ns),
+			      ks_case_fault_rate(c, faults, ks_case_lifetime_ns(c)),
 			      ks_case_size(c, grown_bytes(vm)),
 			      ks_case_size(c, ks_resident_bytes(last)), pages);
 }

@@ -44,7 +44,7 @@ static void check_waits(struct ks_case *c)
 static const char *tell_numbers(struct ks_case *c, const struct ks_vm_memory *vm)
 {
 	const char *rate =
-		ks_case_fault_rate(c, ks_vm_faults(vm, KS_FAULT_SWAP_IN), c->duration_ns);
+		ks_case_fault_rate(c, ks_vm_faults(vm, KS_FAULT_SWAP_IN), ks_case_lifetime_ns(c));
 
 	if (!vm->last.pid)
 		return ks_case_format(c,

@@ -41,6 +41,15 @@ void ks_case_claim_faults(struct ks_case *c, enum ks_fault_cause cause)
 	}
 }
 
+uint64_t ks_case_lifetime_ns(const struct ks_case *c)
+{
+	uint64_t longest_ns = 0;
+
+	for (size_t i = 0; i < c->vcpus->vcpu_count; i++)
+		longest_ns = KS_MAX(longest_ns, ks_wall_ns(c->vcpus->vcpus[i]->counts.part_ns));
+	return longest_ns;
+}
+
 const char *ks_case_size(struct ks_case *c, uint64_t bytes)
 {
 	double mib = (double)bytes / (1 << 20);

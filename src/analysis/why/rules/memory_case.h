@@ -30,6 +30,9 @@ static inline const struct ks_vcpu_memory *ks_case_vcpu_memory(const struct ks_c
 /* Claims the time of one cause of faults, in every vCPU. */
 void ks_case_claim_faults(struct ks_case *c, enum ks_fault_cause cause);
 
+/* The part of the measured time in which the VM existed. The case must have its vCPUs. */
+uint64_t ks_case_lifetime_ns(const struct ks_case *c);
+
 /* Returns "12 MiB" or "3.4 GiB". */
 const char *ks_case_size(struct ks_case *c, uint64_t bytes);
 
