@@ -2,6 +2,7 @@
 import pytest
 
 from kvmbench import full_host, growth
+from support.options import commands, options_of
 from support.tool import as_json, kvmscope
 
 COUNT = 200
@@ -22,6 +23,13 @@ def test_every_command_of_the_benchmark_runs(tmp_path):
     for command in growth.COMMANDS:
         command = command.replace(str(growth.SCRATCH), str(tmp_path / "output.data"))
         kvmscope(*growth.arguments(command, path), text=False)
+
+
+def test_the_benchmark_has_every_command_that_reads_a_recording():
+    readers = [name for name in commands() if "diff" in name or "--input" in options_of(name)]
+    assert "report" in readers
+    assert [name for name in readers
+            if not any(line.startswith(name) for line in growth.COMMANDS)] == []
 
 
 def test_each_vm_has_a_row_in_each_analysis(tmp_path):
