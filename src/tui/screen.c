@@ -54,21 +54,16 @@ int32_t ks_screen_selected_vm(const struct ks_screen *screen)
 /* Views tell VMs apart only by their pids, so VMs that had one pid in turn open together. */
 static bool is_pid_shared(const struct ks_browser *browser)
 {
+	struct ks_cell name = ks_browser_cell(browser, browser->cursor, "vm");
 	int32_t pid = ks_browser_id(browser, browser->cursor, "vm_pid");
 
-	if (pid < 0)
-		return false;
+	for (size_t i = 0; name.known && pid >= 0 && i < browser->list.len; i++) {
+		struct ks_cell other = ks_browser_cell(browser, i, "vm");
 
-	const struct ks_cell *own = browser->list.items[browser->cursor].row;
-	int pids = ks_table_find_column(browser->table, "vm_pid");
-	int names = ks_table_find_column(browser->table, "vm");
-
-	if (pids < 0 || names < 0 || !own[names].known)
-		return false;
-	KS_VEC_FOR_EACH(row, &browser->table->rows)
-		if ((*row)[pids].known && (*row)[pids].id == pid && (*row)[names].known &&
-		    strcmp((*row)[names].text, own[names].text) != 0)
+		if (ks_browser_id(browser, i, "vm_pid") == pid && other.known &&
+		    strcmp(other.text, name.text) != 0)
 			return true;
+	}
 	return false;
 }
 
