@@ -7,9 +7,16 @@
 /* The key of a run that has nothing more for this merge. */
 #define EXHAUSTED UINT64_MAX
 
+/* A merge has to take this many records for each run that is held, to be worth setting up. */
+#define MIN_RECORDS_PER_RUN 8
+
 struct ks_merge_run {
 	const struct ks_entry *next, *end;
 	struct ks_block *block;
+
+	/* These are set only if it takes part in the present merge. */
+	size_t leaf;
+	uint64_t second_key; /* of the entry after @next, so that a replay waits for no entry */
 };
 
 void ks_order_fini(struct ks_order *order)
@@ -41,7 +48,7 @@ void ks_order_add(struct ks_order *order, struct ks_block *block)
 
 	KS_VEC_FOR_EACH(run, &block->runs) {
 		struct ks_merge_run merge = { block->entries + start, block->entries + run->end,
-					      block };
+					      .block = block };
 
 		count_late(order, &merge);
 		KS_VEC_PUSH(&order->runs, merge);
@@ -66,11 +73,24 @@ void ks_order_flush(struct ks_order *order)
 	order->safe_ns = order->newest_ns;
 }
 
-static uint64_t key_of(struct ks_merge_keys keys, const struct ks_merge_run *run, size_t index)
+/* Returns the key of the entry that comes @skip after the next one of @run. */
+static uint64_t key_of(struct ks_merge_keys keys, const struct ks_merge_run *run, ptrdiff_t skip,
+		       size_t index)
 {
-	if (KS_UNLIKELY(run->next == run->end || run->next->time_ns > keys.last_ns))
+	if (KS_UNLIKELY(run->end - run->next <= skip || run->next[skip].time_ns > keys.last_ns))
 		return EXHAUSTED;
-	return (run->next->time_ns - keys.first_ns) << keys.index_bits | index;
+	return (run->next[skip].time_ns - keys.first_ns) << keys.index_bits | index;
+}
+
+/* A merge ends with the first long run to end. Later rounds' runs then stay out of its tree. */
+static uint64_t end_of_merge(const struct ks_order *order)
+{
+	uint64_t end_ns = order->safe_ns;
+
+	KS_VEC_FOR_EACH(run, &order->runs)
+		if ((size_t)(run->end - run->next) >= MIN_RECORDS_PER_RUN * order->runs.len)
+			end_ns = KS_MIN(end_ns, run->end[-1].time_ns);
+	return end_ns;
 }
 
 /* Limits a merge to the time span that fits in a key, usually days. False if nothing is due. */
@@ -84,24 +104,36 @@ static bool choose_keys(struct ks_order *order)
 	if (!order->runs.len || keys->first_ns > order->safe_ns)
 		return false;
 	keys->index_bits = 64 - (unsigned int)__builtin_clzll(order->runs.len);
-	keys->last_ns = keys->first_ns +
-			KS_MIN(order->safe_ns - keys->first_ns, UINT64_MAX >> keys->index_bits);
+	keys->last_ns = keys->first_ns + KS_MIN(end_of_merge(order) - keys->first_ns,
+						UINT64_MAX >> keys->index_bits);
 	return true;
 }
 
-/* Node n has the children 2n and 2n + 1. The runs are the leaves. Node 0 holds the winner. */
+/*
+ * Node n has the children 2n and 2n + 1. The runs that have something due are the leaves. Node 0
+ * holds the winner.
+ */
 static bool start_merge(struct ks_order *order)
 {
-	size_t count = order->runs.len;
+	size_t count = 0;
 
 	if (!choose_keys(order))
 		return false;
+	KS_VEC_FOR_EACH(run, &order->runs)
+		count += run->next->time_ns <= order->keys.last_ns;
 	KS_VEC_RESERVE(&order->tree, 3 * count);
 
 	uint64_t *losers = order->tree.items, *winners = losers + count;
 
-	for (size_t i = 0; i < count; i++)
-		winners[count + i] = key_of(order->keys, &order->runs.items[i], i);
+	for (size_t i = 0, leaf = count; i < order->runs.len; i++) {
+		struct ks_merge_run *run = &order->runs.items[i];
+
+		if (run->next->time_ns <= order->keys.last_ns) {
+			run->leaf = leaf++;
+			run->second_key = key_of(order->keys, run, 1, i);
+			winners[run->leaf] = key_of(order->keys, run, 0, i);
+		}
+	}
 	for (size_t node = count - 1; node > 0; node--) {
 		winners[node] = KS_MIN(winners[2 * node], winners[2 * node + 1]);
 		losers[node] = KS_MAX(winners[2 * node], winners[2 * node + 1]);
@@ -164,21 +196,23 @@ static size_t merge(struct ks_order *order, struct ks_pick *picks, size_t room)
 	const uint64_t index_mask = (UINT64_C(1) << keys.index_bits) - 1;
 	struct ks_merge_run *runs = order->runs.items;
 	uint64_t *losers = order->tree.items, winner = losers[0];
-	size_t count = order->runs.len, picked = 0;
+	size_t picked = 0;
 
 	while (picked < room && winner != EXHAUSTED) {
-		size_t index = winner & index_mask, leaf = count + index;
+		size_t index = winner & index_mask, leaf = runs[index].leaf;
 		struct ks_merge_run *run = &runs[index];
 
 		picks[picked++] = take(run);
-		winner = replay(losers, leaf, key_of(keys, run, index));
+		winner = replay(losers, leaf, run->second_key);
+		run->second_key = key_of(keys, run, 1, index);
 		if ((winner & index_mask) != index)
 			continue;
 
 		/* A busy CPU's events come in bursts, which need no replay. */
 		for (uint64_t rival = runner_up(losers, leaf); winner < rival && picked < room;
-		     winner = key_of(keys, run, index))
+		     winner = key_of(keys, run, 0, index))
 			picks[picked++] = take(run);
+		run->second_key = key_of(keys, run, 1, index);
 		winner = replay(losers, leaf, winner);
 	}
 	losers[0] = winner;
