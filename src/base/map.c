@@ -29,14 +29,15 @@ void ks_map_put(struct ks_map *map, uint64_t key, void *value)
 
 void *ks_map_remove(struct ks_map *map, uint64_t key)
 {
-	void *value = ks_map_get(map, key);
+	struct ks_map_slot *slot = map->cap ? ks_map_slot(map, key) : NULL;
+	void *value = slot ? slot->value : NULL;
 
 	if (!value)
 		return NULL;
 
 	/* Later slots whose probe passes over the hole move into it, so no tombstone is needed. */
 	size_t mask = map->cap - 1;
-	size_t hole = (size_t)(ks_map_slot(map, key) - map->slots);
+	size_t hole = (size_t)(slot - map->slots);
 
 	for (size_t at = (hole + 1) & mask; map->slots[at].value; at = (at + 1) & mask) {
 		size_t home = ks_hash_pair(map->slots[at].key, 0) & mask;

@@ -176,11 +176,11 @@ void ks_kmem_free(struct ks_kmem *kmem)
 
 /* An interrupt's allocations are not charged to the task that it interrupted. */
 static inline struct ks_kmem_owner *owner_of(struct ks_kmem *kmem, const struct decoder *decoder,
-					     const struct ks_event *ev)
+					     const struct ks_hit *hit)
 {
-	if (!kmem->stats.by_owner || ks_field_u64(&decoder->context, ev->sample.raw) & IN_INTERRUPT)
+	if (!kmem->stats.by_owner || ks_field_u64(&decoder->context, hit->raw) & IN_INTERRUPT)
 		return &kmem->stats.owners.unattributed;
-	return ks_kmem_owners_get(&kmem->stats.owners, ev);
+	return ks_kmem_owners_get(&kmem->stats.owners, hit);
 }
 
 static KS_NOINLINE struct ks_kmem_tally *
@@ -215,11 +215,11 @@ static void count_node(const struct ks_kmem *kmem, struct ks_kmem_counts *counts
 }
 
 static void allocate_slab(struct ks_kmem *kmem, const struct decoder *decoder,
-			  const struct ks_event *ev)
+			  const struct ks_hit *hit)
 {
 	struct ks_kmem_ledger *ledger = &kmem->stats.ledgers[KS_SLAB];
-	struct ks_kmem_owner *owner = owner_of(kmem, decoder, ev);
-	struct ks_span raw = ev->sample.raw;
+	struct ks_kmem_owner *owner = owner_of(kmem, decoder, hit);
+	struct ks_span raw = hit->raw;
 	uint64_t address = ks_field_u64(&decoder->address, raw);
 	uint64_t site = ks_field_u64(&decoder->call_site, raw);
 	int64_t node = decoder->node.size ? ks_field_s64(&decoder->node, raw) : -1;
@@ -232,11 +232,11 @@ static void allocate_slab(struct ks_kmem *kmem, const struct decoder *decoder,
 		.caller = caller,
 		.requested = ks_field_u64(&decoder->requested, raw),
 		.allocated = ks_field_u64(&decoder->allocated, raw),
-		.cpu = ev->cpu,
+		.cpu = hit->cpu,
 	};
 
 	if (node >= 0)
-		count_node(kmem, &allocation.caller->counts, node, ev->cpu);
+		count_node(kmem, &allocation.caller->counts, node, hit->cpu);
 	if (kmem->stats.options.views[KS_KMEM_ALLOCS] && address)
 		allocation.by_address = tally_address(ledger, allocation.caller, address);
 	if (KS_LIKELY(address))
@@ -260,33 +260,34 @@ static void take_kernel_frames(const struct ks_event *ev, struct ks_kmem_key *ke
 	}
 }
 
-static uint32_t order_of(const struct decoder *decoder, const struct ks_event *ev)
+static uint32_t order_of(const struct decoder *decoder, const struct ks_hit *hit)
 {
-	uint64_t order = ks_field_u64(&decoder->order, ev->sample.raw);
+	uint64_t order = ks_field_u64(&decoder->order, hit->raw);
 
 	return (uint32_t)KS_MIN(order, MAX_ORDER);
 }
 
 static void allocate_pages(struct ks_kmem *kmem, const struct decoder *decoder,
-			   const struct ks_event *ev)
+			   const struct ks_hit *hit, const struct ks_event *with_chain)
 {
 	struct ks_kmem_ledger *ledger = &kmem->stats.ledgers[KS_PAGE];
-	uint64_t page = ks_field_u64(&decoder->address, ev->sample.raw);
+	uint64_t page = ks_field_u64(&decoder->address, hit->raw);
 	struct ks_kmem_key key = {
-		.owner = owner_of(kmem, decoder, ev),
+		.owner = owner_of(kmem, decoder, hit),
 		.modules_ns = kmem->host->last_load_ns,
-		.gfp_flags = ks_field_u64(&decoder->gfp_flags, ev->sample.raw),
-		.order = order_of(decoder, ev),
-		.migrate_type = (uint32_t)ks_field_u64(&decoder->migrate_type, ev->sample.raw),
+		.gfp_flags = ks_field_u64(&decoder->gfp_flags, hit->raw),
+		.order = order_of(decoder, hit),
+		.migrate_type = (uint32_t)ks_field_u64(&decoder->migrate_type, hit->raw),
 	};
 
-	take_kernel_frames(ev, &key);
+	if (with_chain)
+		take_kernel_frames(with_chain, &key);
 
 	struct ks_kmem_allocation allocation = {
 		.caller = ks_kmem_tallies_get(&ledger->callers, &key),
 		.requested = kmem->page_bytes << key.order,
 		.allocated = kmem->page_bytes << key.order,
-		.cpu = ev->cpu,
+		.cpu = hit->cpu,
 	};
 
 	if (page == decoder->no_page) {
@@ -299,16 +300,16 @@ static void allocate_pages(struct ks_kmem *kmem, const struct decoder *decoder,
 }
 
 static void free_pages(struct ks_kmem *kmem, const struct decoder *decoder,
-		       const struct ks_event *ev)
+		       const struct ks_hit *hit)
 {
 	struct ks_kmem_ledger *ledger = &kmem->stats.ledgers[KS_PAGE];
-	uint64_t bytes = kmem->page_bytes << order_of(decoder, ev);
+	uint64_t bytes = kmem->page_bytes << order_of(decoder, hit);
 
-	if (ks_kmem_ledger_release(ledger, ks_field_u64(&decoder->address, ev->sample.raw), bytes,
-				   ev->cpu))
+	if (ks_kmem_ledger_release(ledger, ks_field_u64(&decoder->address, hit->raw), bytes,
+				   hit->cpu))
 		return;
 
-	struct ks_kmem_key key = { .owner = owner_of(kmem, decoder, ev) };
+	struct ks_kmem_key key = { .owner = owner_of(kmem, decoder, hit) };
 	struct ks_kmem_tally *tally = ks_kmem_tallies_get(&ledger->callers, &key);
 
 	ks_kmem_amount_add(&tally->counts.outcomes[KS_KMEM_UNMATCHED],
@@ -316,41 +317,62 @@ static void free_pages(struct ks_kmem *kmem, const struct decoder *decoder,
 }
 
 static inline void free_slab(struct ks_kmem *kmem, const struct decoder *decoder,
-			     const struct ks_event *ev)
+			     const struct ks_hit *hit)
 {
-	uint64_t address = ks_field_u64(&decoder->address, ev->sample.raw);
+	uint64_t address = ks_field_u64(&decoder->address, hit->raw);
 
 	/* Most calls of kfree() are with NULL. */
 	if (address)
-		ks_kmem_ledger_release(&kmem->stats.ledgers[KS_SLAB], address, UINT64_MAX, ev->cpu);
+		ks_kmem_ledger_release(&kmem->stats.ledgers[KS_SLAB], address, UINT64_MAX,
+				       hit->cpu);
 }
 
-static KS_ALWAYS_INLINE void on_event(void *context, const struct ks_event *ev)
+/* @with_chain is the whole sample, or NULL if that has no call chain. */
+static KS_ALWAYS_INLINE void add_hit(struct ks_kmem *kmem, const struct ks_hit *hit,
+				     const struct ks_event *with_chain)
 {
-	struct ks_kmem *kmem = context;
-
-	if (ev->type != PERF_RECORD_SAMPLE ||
-	    !ks_filter_takes_time(kmem->stats.options.filter, ev->time_ns))
+	if (!ks_filter_takes_time(kmem->stats.options.filter, hit->time_ns))
 		return;
-	if (KS_UNLIKELY(ev->attr->index >= kmem->decoders.len))
+	if (KS_UNLIKELY(hit->attr_index >= kmem->decoders.len))
 		make_decoders(kmem);
 
-	const struct decoder *decoder = &kmem->decoders.items[ev->attr->index];
+	const struct decoder *decoder = &kmem->decoders.items[hit->attr_index];
 
 	if (decoder->action == SLAB_FREE)
-		free_slab(kmem, decoder, ev);
+		free_slab(kmem, decoder, hit);
 	else if (decoder->action == SLAB_ALLOC)
-		allocate_slab(kmem, decoder, ev);
+		allocate_slab(kmem, decoder, hit);
 	else if (decoder->action == PAGE_ALLOC)
-		allocate_pages(kmem, decoder, ev);
+		allocate_pages(kmem, decoder, hit, with_chain);
 	else if (decoder->action == PAGE_FREE)
-		free_pages(kmem, decoder, ev);
+		free_pages(kmem, decoder, hit);
 }
 
-static void read_all(void *kmem)
+static void on_event(void *kmem, const struct ks_event *ev)
 {
-	for (const struct ks_event *ev; (ev = ks_session_next(((struct ks_kmem *)kmem)->session));)
+	if (ev->type != PERF_RECORD_SAMPLE)
+		return;
+
+	struct ks_hit hit = ks_hit_of(ev);
+
+	add_hit(kmem, &hit, ev);
+}
+
+static void read_all(void *context)
+{
+	struct ks_kmem *kmem = context;
+	struct ks_session *session = kmem->session;
+	const struct ks_hit *hits;
+
+	for (const struct ks_event *ev; (ev = ks_session_next(session));) {
 		on_event(kmem, ev);
+		/* Checking a symbol file against the recording needs whole samples. */
+		if (session->scan)
+			continue;
+		for (size_t count; (count = ks_recording_next_hits(session->recording, &hits));)
+			for (const struct ks_hit *hit = hits; hit < hits + count; hit++)
+				add_hit(kmem, hit, NULL);
+	}
 }
 
 struct ks_observer ks_kmem_observer(struct ks_kmem *kmem)

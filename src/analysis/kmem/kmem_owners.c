@@ -28,10 +28,10 @@ static struct ks_kmem_owner *owner_of(struct ks_kmem_owners *owners, struct ks_p
 	return owner;
 }
 
-struct ks_kmem_owner *ks_kmem_owners_get(struct ks_kmem_owners *owners, const struct ks_event *ev)
+struct ks_kmem_owner *ks_kmem_owners_get(struct ks_kmem_owners *owners, const struct ks_hit *hit)
 {
 	const struct ks_thread *thread =
-		ks_machine_thread(owners->machines, owners->machines->host, ev->pid, ev->tid);
+		ks_machine_thread(owners->machines, owners->machines->host, hit->pid, hit->tid);
 	struct ks_kmem_owner *owner = owner_of(owners, thread->process);
 
 	owner->runs_vm |= thread->vcpu >= 0;

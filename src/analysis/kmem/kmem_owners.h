@@ -30,8 +30,8 @@ struct ks_kmem_owners {
 
 void ks_kmem_owners_fini(struct ks_kmem_owners *owners);
 
-/* Returns the owner for the task in which @ev happened. */
-struct ks_kmem_owner *ks_kmem_owners_get(struct ks_kmem_owners *owners, const struct ks_event *ev);
+/* Returns the owner for the task in which @hit happened. */
+struct ks_kmem_owner *ks_kmem_owners_get(struct ks_kmem_owners *owners, const struct ks_hit *hit);
 
 /* perf's recordings name no VMs, but a process that allocates inside KVM runs one. */
 void ks_kmem_owners_find_vmms(const struct ks_kmem_tallies *callers, struct ks_machines *machines);
