@@ -117,7 +117,11 @@ const struct ks_symbol *ks_symtab_find(const struct ks_symtab *table, uint64_t a
 
 	if (!count || address < symbol->start)
 		return NULL;
-	for (size_t half; (half = count / 2); count -= half)
+	for (size_t half; (half = count / 2); count -= half) {
+		/* A kernel's table misses the CPU's caches, so both next steps are prefetched. */
+		__builtin_prefetch(&symbol[half / 2]);
+		__builtin_prefetch(&symbol[half + half / 2]);
 		symbol += symbol[half].start <= address ? half : 0;
+	}
 	return address - symbol->start < symbol->size ? symbol : NULL;
 }

@@ -3,27 +3,19 @@
 #include <xxhash.h>
 
 #include "analysis/profile/cycle_rate.h"
+#include "analysis/profile/sample_cache.h"
 #include "machine/names/sample_stack.h"
 
 #define CACHE_BITS 14
 /* On a live host, records invalidate the cache so often that a larger one would waste memory. */
 #define LIVE_CACHE_BITS 8
 #define MAX_PENDING 32
+/* Regions are cached only once this many samples have missed with no record between them. */
+#define MISSES_BEFORE_REGIONS 4096
 
 struct entry_slot {
 	uint32_t hash;
 	uint32_t index_plus_1; /* 0 in a free slot */
-};
-
-/*
- * Hot code is sampled at the same addresses over and over. Until a record changes the machines,
- * such a sample goes to the same entry as the last one like it, without being resolved again.
- */
-struct cached_sample {
-	uint64_t ip, task;
-	uint64_t stamp; /* generation, event and mode */
-	uint64_t rest;	/* the CPU and a digest of the call chain, where those matter */
-	uint32_t entry;
 };
 
 /* Resolved samples wait in a batch, because a large host's entries miss the CPU's caches. */
@@ -32,7 +24,7 @@ struct pending_sample {
 	uint64_t period;
 	uint32_t hash;
 	bool is_cacheable;
-	struct cached_sample cached;
+	struct ks_sample_key cache_key;
 };
 
 struct summed_stack {
@@ -61,8 +53,10 @@ struct ks_profile {
 	struct ks_frame *scratch;
 	struct ks_cycle_rate cycle_rate;
 
-	unsigned int cache_shift;
-	struct cached_sample cache[];
+	uint64_t misses; /* of @cache, since the last record that changed the machines */
+	struct ks_cached_region *regions; /* only while read_all() finds them useful */
+	unsigned int cache_bits;
+	struct ks_cached_sample cache[];
 };
 
 struct ks_profile *ks_profile_new(struct ks_session *session, const struct ks_filter *filter,
@@ -74,7 +68,7 @@ struct ks_profile *ks_profile_new(struct ks_session *session, const struct ks_fi
 
 	details |= (filter->comms.len ? KS_BY_COMM | KS_BY_GUEST_TASK : 0) |
 		   (ks_filter_selects_code(filter) ? KS_BY_PLACE : 0);
-	profile->cache_shift = 64 - bits;
+	profile->cache_bits = bits;
 	ks_session_choose_vms(session, filter);
 	profile->session = session;
 	profile->filter = filter;
@@ -88,10 +82,23 @@ struct ks_profile *ks_profile_new(struct ks_session *session, const struct ks_fi
 	return profile;
 }
 
+static void drop_slots(struct ks_profile *profile)
+{
+	free(KS_TAKE(profile->slots));
+	profile->slot_count = 0;
+}
+
+void ks_profile_drop_entries(struct ks_profile *profile)
+{
+	drop_slots(profile);
+	free(profile->entries.items);
+	profile->entries = (struct ks_profile_entries){ 0 };
+}
+
 void ks_profile_reset(struct ks_profile *profile)
 {
-	profile->entries.len = profile->stacks.len = profile->slot_count = 0;
-	free(KS_TAKE(profile->slots));
+	profile->entries.len = profile->stacks.len = 0;
+	drop_slots(profile);
 	ks_exec_contexts_fini(&profile->contexts);
 	ks_interner_fini(&profile->frames);
 	ks_interner_fini(&profile->stack_digests);
@@ -110,25 +117,6 @@ void ks_profile_free(struct ks_profile *profile)
 	free(profile);
 }
 
-static KS_NOINLINE void grow_slots(struct ks_profile *profile)
-{
-	size_t count = profile->slot_count ? 2 * profile->slot_count : 4096;
-	struct entry_slot *slots = ks_calloc(count, sizeof(*slots));
-
-	for (size_t i = 0; i < profile->slot_count; i++) {
-		size_t at = profile->slots[i].hash;
-
-		if (!profile->slots[i].index_plus_1)
-			continue;
-		while (slots[at & (count - 1)].index_plus_1)
-			at++;
-		slots[at & (count - 1)] = profile->slots[i];
-	}
-	free(profile->slots);
-	profile->slots = slots;
-	profile->slot_count = count;
-}
-
 static uint32_t hash_of(const struct ks_profile_entry *key)
 {
 	return (uint32_t)ks_hash_pair(key->place.address + ((uint64_t)key->stack << 32),
@@ -138,6 +126,24 @@ static uint32_t hash_of(const struct ks_profile_entry *key)
 static struct entry_slot *slot_at(const struct ks_profile *profile, size_t at)
 {
 	return &profile->slots[at & (profile->slot_count - 1)];
+}
+
+/* Indexes the entries anew, in a table that has room for a batch of further ones. */
+static KS_NOINLINE void grow_slots(struct ks_profile *profile)
+{
+	drop_slots(profile);
+	for (profile->slot_count = 4096;
+	     profile->slot_count < 2 * (profile->entries.len + MAX_PENDING);)
+		profile->slot_count *= 2;
+	profile->slots = ks_calloc(profile->slot_count, sizeof(*profile->slots));
+	for (uint32_t index = 0; index < profile->entries.len; index++) {
+		uint32_t hash = hash_of(&profile->entries.items[index]);
+		size_t at = hash;
+
+		while (slot_at(profile, at)->index_plus_1)
+			at++;
+		*slot_at(profile, at) = (struct entry_slot){ hash, index + 1 };
+	}
 }
 
 /* An interner would work too, but would cost a call and one more pointer for each sample. */
@@ -192,23 +198,16 @@ static uint32_t find_stack(struct ks_profile *profile, const struct ks_event *ev
 	return intern_stack(profile, profile->scratch, depth, end);
 }
 
-static inline struct cached_sample cache_key(const struct ks_profile *profile,
-					     const struct ks_event *ev, uint64_t chain_digest)
+/* This grows whenever a record or a sample may have changed the machines. */
+static uint64_t generation_of(const struct ks_profile *profile)
 {
-	return (struct cached_sample){
-		.ip = ev->sample.ip,
-		.task = ks_key_of_pair((uint32_t)ev->tid, (uint32_t)ev->pid),
-		.stamp = (profile->contexts.generation * KS_MAX_ATTRS + ev->attr->index) << 3 |
-			 ks_event_cpumode(ev),
-		.rest = chain_digest + (profile->details & KS_BY_CPU ? (uint32_t)ev->cpu : 0),
-	};
+	return profile->contexts.generation + profile->contexts.machines->discoveries;
 }
 
-static inline struct cached_sample *cache_slot(struct ks_profile *profile,
-					       const struct cached_sample *key)
+static inline struct ks_cached_sample *cache_slot(struct ks_profile *profile, uint64_t ip,
+						  uint64_t task, uint64_t rest)
 {
-	return &profile->cache[(key->ip ^ key->task ^ key->rest) * 0x9e3779b97f4a7c15 >>
-			       profile->cache_shift];
+	return &profile->cache[ks_cache_index(ip ^ task ^ rest, profile->cache_bits)];
 }
 
 /* Whether the cache key holds everything that decided this sample's entry. */
@@ -255,50 +254,124 @@ static KS_NOINLINE void flush_pending(struct ks_profile *profile)
 		}
 	}
 	for (struct pending_sample *pending = first; pending < end; pending++) {
-		pending->cached.entry = find_entry(profile, &pending->key, pending->hash);
-		count(profile, pending->cached.entry, pending->period);
+		const struct ks_sample_key *key = &pending->cache_key;
+		uint32_t entry = find_entry(profile, &pending->key, pending->hash);
+
+		count(profile, entry, pending->period);
 		if (pending->is_cacheable)
-			*cache_slot(profile, &pending->cached) = pending->cached;
+			*cache_slot(profile, key->ip, key->task, key->rest) =
+				(struct ks_cached_sample){ *key, entry };
 	}
 	profile->pending_count = 0;
 }
 
+/* Returns the next free place in the batch, for the caller to fill in and pass to enqueue(). */
+static inline struct pending_sample *next_pending(struct ks_profile *profile,
+						  const struct ks_exec_context *ctx,
+						  struct ks_place place, uint64_t period)
+{
+	struct pending_sample *pending = &profile->pending[profile->pending_count];
+
+	pending->key.ctx = ctx;
+	if (profile->details & KS_BY_PLACE)
+		pending->key.place = place;
+	pending->period = period;
+	return pending;
+}
+
+static inline void enqueue(struct ks_profile *profile, struct pending_sample *pending)
+{
+	pending->hash = hash_of(&pending->key);
+	if (++profile->pending_count == MAX_PENDING)
+		flush_pending(profile);
+}
+
+static bool uses_regions(const struct ks_profile *profile)
+{
+	return profile->regions && profile->misses >= MISSES_BEFORE_REGIONS;
+}
+
+static void cache_region(struct ks_profile *profile, const struct ks_brief *brief, uint64_t stamp,
+			 const struct ks_origin *origin, const struct ks_exec_context *ctx)
+{
+	struct ks_cached_region cached = { brief->task, stamp, .ctx = ctx,
+					   .first = origin->frame.place };
+
+	if (!ks_region_of(profile->session->machines, origin, &cached.region))
+		return;
+	cached.first.address -= brief->ip - cached.region.first;
+	*ks_region_slot(profile->regions, brief) = cached;
+}
+
 static KS_NOINLINE void resolve_sample(struct ks_profile *profile, const struct ks_event *ev,
-				       uint64_t chain_digest)
+				       uint64_t rest)
 {
 	struct ks_origin origin;
 
 	ks_origin_of_sample(profile->session->machines, ev, &origin);
 
-	struct pending_sample *pending = &profile->pending[profile->pending_count];
-	struct ks_profile_entry *key = &pending->key;
+	const struct ks_exec_context *ctx = ks_exec_context_of(&profile->contexts, ev, &origin);
+	struct ks_brief brief = ks_brief_of(ev);
+	struct ks_sample_key key = ks_sample_key_of(&brief, generation_of(profile), rest);
+	bool cacheable = is_cacheable(profile, ev, &origin);
 
-	key->ctx = ks_exec_context_of(&profile->contexts, ev, &origin);
-	if (!key->ctx)
+	if (cacheable && uses_regions(profile))
+		cache_region(profile, &brief, key.stamp, &origin, ctx);
+	profile->misses++;
+	if (!ctx)
 		return;
-	if (profile->details & KS_BY_PLACE)
-		key->place = origin.frame.place;
+
+	struct pending_sample *pending =
+		next_pending(profile, ctx, origin.frame.place, brief.period);
+
 	if (profile->details & KS_BY_STACK)
-		key->stack = find_stack(profile, ev, &origin);
-	pending->period = ev->sample.period;
-	pending->hash = hash_of(key);
-	pending->is_cacheable = is_cacheable(profile, ev, &origin);
-	pending->cached = cache_key(profile, ev, chain_digest);
-	if (++profile->pending_count == MAX_PENDING)
-		flush_pending(profile);
+		pending->key.stack = find_stack(profile, ev, &origin);
+	pending->is_cacheable = cacheable;
+	pending->cache_key = key;
+	enqueue(profile, pending);
+}
+
+static KS_ALWAYS_INLINE bool add_by_region(struct ks_profile *profile, const struct ks_brief *brief,
+					   const struct ks_sample_key *key)
+{
+	const struct ks_cached_region *cached = ks_region_slot(profile->regions, brief);
+
+	if (!ks_cached_region_holds(cached, key))
+		return false;
+	if (!cached->ctx)
+		return true;
+
+	struct ks_place place = { cached->first.dso,
+				  cached->first.address + (brief->ip - cached->region.first) };
+	struct pending_sample *pending = next_pending(profile, cached->ctx, place, brief->period);
+
+	pending->is_cacheable = true;
+	pending->cache_key = *key;
+	enqueue(profile, pending);
+	return true;
+}
+
+/* Returns false if the sample has to be resolved. */
+static KS_ALWAYS_INLINE bool add_if_cached(struct ks_profile *profile, const struct ks_brief *brief,
+					   uint64_t rest)
+{
+	struct ks_sample_key key = ks_sample_key_of(brief, generation_of(profile), rest);
+	const struct ks_cached_sample *cached = cache_slot(profile, key.ip, key.task, rest);
+
+	if (!ks_cached_sample_is(cached, &key))
+		return uses_regions(profile) && add_by_region(profile, brief, &key);
+	count(profile, cached->entry, brief->period);
+	return true;
 }
 
 static KS_ALWAYS_INLINE void add_sample(struct ks_profile *profile, const struct ks_event *ev,
 					uint64_t chain_digest)
 {
-	struct cached_sample key = cache_key(profile, ev, chain_digest);
-	const struct cached_sample *known = cache_slot(profile, &key);
+	struct ks_brief brief = ks_brief_of(ev);
+	uint64_t rest = chain_digest + (profile->details & KS_BY_CPU ? (uint32_t)ev->cpu : 0);
 
-	if (known->ip == key.ip && known->task == key.task && known->stamp == key.stamp &&
-	    known->rest == key.rest)
-		count(profile, known->entry, ev->sample.period);
-	else
-		resolve_sample(profile, ev, chain_digest);
+	if (!add_if_cached(profile, &brief, rest))
+		resolve_sample(profile, ev, rest);
 }
 
 /* This is kept out of line, so that the plain case needs no stack frame. */
@@ -316,12 +389,15 @@ static KS_NOINLINE void add_sample_slow(struct ks_profile *profile, const struct
 
 static KS_ALWAYS_INLINE void add_event(struct ks_profile *profile, const struct ks_event *ev)
 {
-	if (KS_UNLIKELY(ev->type != PERF_RECORD_SAMPLE))
-		profile->contexts.generation += ev->type != KS_RECORD_FINISHED_ROUND;
-	else if (profile->is_plain)
-		add_sample(profile, ev, 0);
-	else
-		add_sample_slow(profile, ev);
+	if (KS_LIKELY(ev->type == PERF_RECORD_SAMPLE)) {
+		if (profile->is_plain)
+			add_sample(profile, ev, 0);
+		else
+			add_sample_slow(profile, ev);
+	} else if (ev->type != KS_RECORD_FINISHED_ROUND) {
+		profile->contexts.generation++;
+		profile->misses = 0;
+	}
 }
 
 void ks_profile_add(void *context, const struct ks_event *ev)
@@ -362,14 +438,51 @@ uint32_t ks_profile_add_summed(struct ks_profile *profile, const struct ks_summe
 	return entry;
 }
 
+/* Adds a batch of the samples that the session need not see. Returns false if there was none. */
+static bool add_briefs(struct ks_profile *profile)
+{
+	struct ks_session *session = profile->session;
+	struct ks_brief briefs[KS_BRIEF_BATCH];
+	size_t room =
+		session->scan ? KS_MIN(session->samples_to_skip, KS_BRIEF_BATCH) : KS_BRIEF_BATCH;
+	size_t len = room ? ks_recording_next_briefs(session->recording, briefs, room) : 0;
+
+	if (session->scan)
+		session->samples_to_skip -= (unsigned int)len;
+	for (size_t i = 0; uses_regions(profile) && i < len; i++) {
+		const struct ks_cached_sample *cached =
+			cache_slot(profile, briefs[i].ip, briefs[i].task, 0);
+
+		__builtin_prefetch(cached);
+		__builtin_prefetch(&cached->entry);
+		__builtin_prefetch(ks_region_slot(profile->regions, &briefs[i]));
+	}
+	for (size_t i = 0; i < len; i++)
+		if (!add_if_cached(profile, &briefs[i], 0))
+			resolve_sample(profile, ks_recording_whole_sample(session->recording, i),
+				       0);
+	return len;
+}
+
 static void read_all(void *context)
 {
+	const size_t region_bytes = sizeof(struct ks_cached_region) << KS_REGION_CACHE_BITS;
 	struct ks_profile *profile = context;
+	bool takes_briefs = profile->is_plain && !(profile->details & KS_BY_CPU);
 
-	for (const struct ks_event *ev; (ev = ks_session_next(profile->session));)
+	for (const struct ks_event *ev; (ev = ks_session_next(profile->session));) {
 		add_event(profile, ev);
+		if (!takes_briefs)
+			continue;
+		if (!profile->regions && profile->misses >= MISSES_BEFORE_REGIONS)
+			profile->regions = memset(ks_alloc_large(region_bytes), 0, region_bytes);
+		while (add_briefs(profile))
+			;
+	}
 	flush_pending(profile);
-	/* Free the reader's buffers, since symbols and rows need memory next. */
+	/* Free all that only reading needs, since symbols and rows need memory next. */
+	free(KS_TAKE(profile->regions));
+	drop_slots(profile);
 	ks_recording_trim(profile->session->recording);
 }
 

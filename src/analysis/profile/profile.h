@@ -55,6 +55,8 @@ uint32_t ks_profile_add_summed(struct ks_profile *profile, const struct ks_summe
 
 /* Forgets all samples so far. */
 void ks_profile_reset(struct ks_profile *profile);
+/* Frees the entries, and keeps the contexts and frames. No sample may be added afterwards. */
+void ks_profile_drop_entries(struct ks_profile *profile);
 
 /* Entries are in the order of their first samples, and valid until the next sample is added. */
 const struct ks_profile_entries *ks_profile_entries(const struct ks_profile *profile);

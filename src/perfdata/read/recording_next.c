@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "perfdata/chunks/header_chunks.h"
 #include "perfdata/format/sample.h"
+#include "perfdata/read/briefs.h"
 #include "perfdata/read/recording_state.h"
 
 #define WATCH_INTERVAL_NS (100 * KS_NS_PER_MS)
@@ -214,20 +215,30 @@ static KS_NOINLINE bool decode_any(struct ks_recording *rec, struct ks_pick pick
 }
 
 /* This is the fast path: nearly every record is a sample in our own byte order. */
-static KS_ALWAYS_INLINE bool decode_if_plain(struct ks_recording *rec)
+static KS_ALWAYS_INLINE bool decode_plain(const struct ks_attrs *attrs, const struct ks_pick *pick,
+					  struct ks_event *ev)
 {
-	const struct ks_attrs *attrs = &rec->header.attrs;
-	const struct ks_pick *pick = &rec->picks[rec->next_pick];
 	uint16_t index = pick->entry->attr;
 
+	return KS_LIKELY(
+		index < attrs->list.len && ks_load_u32(pick->record, false) == PERF_RECORD_SAMPLE &&
+		ks_sample_decode(ev, record_of(*pick), attrs->list.items[index], false, true));
+}
+
+static void pass_samples(struct ks_recording *rec, size_t count)
+{
+	rec->next_pick += count;
+	rec->stats.records[PERF_RECORD_SAMPLE] += count;
+}
+
+static KS_ALWAYS_INLINE bool decode_if_plain(struct ks_recording *rec)
+{
+	const struct ks_pick *pick = &rec->picks[rec->next_pick];
+
 	prefetch(pick[KS_PREFETCH_DISTANCE]);
-	if (KS_UNLIKELY(index >= attrs->list.len ||
-			ks_load_u32(pick->record, false) != PERF_RECORD_SAMPLE ||
-			!ks_sample_decode(&rec->event, record_of(*pick), attrs->list.items[index],
-					  false, true)))
+	if (!decode_plain(&rec->header.attrs, pick, &rec->event))
 		return false;
-	rec->stats.records[PERF_RECORD_SAMPLE]++;
-	rec->next_pick++;
+	pass_samples(rec, 1);
 	return true;
 }
 
@@ -319,10 +330,34 @@ size_t ks_recording_next_hits(struct ks_recording *rec, const struct ks_hit **ou
 
 	size_t count = (size_t)(hit - rec->hits);
 
-	rec->next_pick += count;
-	rec->stats.records[PERF_RECORD_SAMPLE] += count;
+	pass_samples(rec, count);
 	*out = rec->hits;
 	return count;
+}
+
+size_t ks_recording_next_briefs(struct ks_recording *rec, struct ks_brief *briefs, size_t room)
+{
+	const size_t first = rec->next_pick, end = KS_MIN(rec->plain_end, first + room);
+	const struct ks_attrs attrs = { .list = rec->header.attrs.list };
+	size_t count = 0;
+
+	for (const struct ks_pick *pick = rec->picks + first; pick < rec->picks + end; pick++) {
+		struct ks_event ev; /* the compiler leaves out what a brief does not take */
+
+		prefetch(pick[KS_PREFETCH_DISTANCE]);
+		if (!decode_plain(&attrs, pick, &ev))
+			break;
+		briefs[count++] = ks_brief_of(&ev);
+	}
+	rec->first_brief = first;
+	pass_samples(rec, count);
+	return count;
+}
+
+const struct ks_event *ks_recording_whole_sample(struct ks_recording *rec, size_t index)
+{
+	decode_plain(&rec->header.attrs, &rec->picks[rec->first_brief + index], &rec->event);
+	return &rec->event;
 }
 
 void ks_recording_trim(struct ks_recording *rec)

@@ -14,7 +14,8 @@
 
 struct ks_recording {
 	size_t next_pick, pick_count;
-	size_t plain_end; /* @pick_count, or 0 while something else is to be yielded first */
+	size_t plain_end;   /* @pick_count, or 0 while something else is to be yielded first */
+	size_t first_brief; /* the pick that the latest batch of briefs began with */
 	struct ks_event event;
 	struct ks_pick picks[KS_PICK_BATCH + KS_PREFETCH_DISTANCE];
 	struct ks_hit hits[KS_HIT_BATCH];
