@@ -185,7 +185,8 @@ struct step {
 	const uint64_t *cfa; /* NULL while that is being worked out */
 };
 
-static bool evaluate(const struct step *step, struct ks_location location, uint64_t *out)
+static KS_ALWAYS_INLINE bool evaluate(const struct step *step, struct ks_location location,
+				      uint64_t *out)
 {
 	uint64_t addend = (uint64_t)(int64_t)location.value, value = 0;
 
@@ -247,16 +248,18 @@ static struct ks_registers restore(const struct step *step)
 	const struct ks_abi *abi = step->process->abi;
 	const struct ks_unwind_rule *rule = step->rule;
 	struct ks_registers caller = { .is_interrupted = rule->kind == KS_RULE_SIGNAL };
-	uint64_t kept = abi->callee_saved | UINT64_C(1) << rule->return_register, value;
+	uint64_t kept = (abi->callee_saved | UINT64_C(1) << rule->return_register) &
+			step->callee->known & ~(UINT64_C(1) << abi->ip);
+	uint64_t value;
 
 	for (unsigned int i = 0; i <= abi->ip; i++) {
 		struct ks_location location = rule->registers[i];
-		bool is_kept = (location.kind == KS_UNCHANGED || was_popped(step, location)) &&
-			       kept >> i & 1 && i != abi->ip;
 
-		if (evaluate(step, location, &value) ||
-		    (is_kept && ks_register_get(step->callee, i, &value)))
+		if (location.kind != KS_UNCHANGED && evaluate(step, location, &value))
 			ks_register_set(&caller, i, value);
+		else if (kept >> i & 1 &&
+			 (location.kind == KS_UNCHANGED || was_popped(step, location)))
+			ks_register_set(&caller, i, step->callee->values[i]);
 	}
 	if (rule->registers[abi->sp].kind == KS_UNCHANGED)
 		ks_register_set(&caller, abi->sp, *step->cfa);

@@ -3,10 +3,22 @@
 /* Fewer chains than this are sorted faster than they are sifted. */
 #define MIN_SIFTED_CHAINS 32
 
+/* The chains that go on with one function. Namesakes in the same mode count as one. */
+struct branch {
+	const struct ks_report_function *function;
+	uint64_t samples, period;
+	size_t start, count; /* of its chains, once they are in order */
+	bool is_shown;
+};
+
 struct graph_builder {
 	const struct ks_graph_plan *plan;
 	struct ks_arena *arena;
 	int step; /* stacks are kept leaf first */
+
+	/* Scratch space for the branches of one node. */
+	struct branch *branches;
+	struct ks_map by_function;
 };
 
 struct nodes {
@@ -30,11 +42,6 @@ static int compare_step(const struct graph_builder *builder, const struct ks_cha
 	return KS_COMPARE(x->mode, y->mode);
 }
 
-static int compare_first_steps(const void *a, const void *b, void *builder)
-{
-	return compare_step(builder, a, b, 0);
-}
-
 static int compare_whole_chains(const void *left, const void *right, void *builder)
 {
 	const struct ks_chain *a = left, *b = right;
@@ -45,16 +52,14 @@ static int compare_whole_chains(const void *left, const void *right, void *build
 	return order;
 }
 
-typedef int compare_fn(const void *a, const void *b, void *builder);
-
 /* Returns how many leading chains equal the first, and puts their weight in @sum. */
 static size_t take_run(struct graph_builder *builder, const struct ks_chain *chains, size_t count,
-		       compare_fn *compare, struct ks_node *sum)
+		       struct ks_node *sum)
 {
 	size_t len = 0;
 
 	*sum = (struct ks_node){ 0 };
-	for (; len < count && !compare(chains, &chains[len], builder); len++) {
+	for (; len < count && !compare_whole_chains(chains, &chains[len], builder); len++) {
 		sum->samples += chains[len].samples;
 		sum->period += chains[len].period;
 	}
@@ -67,13 +72,19 @@ static void advance(const struct graph_builder *builder, struct ks_chain *chain)
 		chain->at += builder->step;
 }
 
+static const struct ks_report_function *next_function(const struct graph_builder *builder,
+						      const struct ks_chain *chain)
+{
+	return &builder->plan->functions->list.items[*chain->at];
+}
+
 static struct ks_node *new_node(const struct graph_builder *builder, struct ks_node sum,
-				const struct ks_chain *chain)
+				const struct ks_report_function *function)
 {
 	struct ks_node *node = KS_ARENA_NEW(builder->arena, struct ks_node);
 
 	*node = sum;
-	node->label = builder->plan->functions->list.items[*chain->at].label;
+	node->label = function->label;
 	return node;
 }
 
@@ -100,7 +111,7 @@ static struct ks_node *link_siblings(struct nodes *nodes)
 
 static uintptr_t next_label(const struct graph_builder *builder, const struct ks_chain *chain)
 {
-	return chain->left ? (uintptr_t)builder->plan->functions->list.items[*chain->at].label : 0;
+	return chain->left ? (uintptr_t)next_function(builder, chain)->label : 0;
 }
 
 /* Drops the chains whose next function stays below the threshold. Returns how many are left. */
@@ -129,40 +140,132 @@ static size_t sift(const struct graph_builder *builder, struct ks_chain *chains,
 	return kept;
 }
 
-/* Builds the nodes that @chains lead to next. Flat shapes take each distinct chain as a whole. */
-static struct ks_node *grow(struct graph_builder *builder, struct ks_chain *chains, size_t count,
-			    uint64_t period_above)
+static uint64_t whole_of(const struct graph_builder *builder, uint64_t period_above)
 {
-	const struct ks_graph_options *options = &builder->plan->options;
-	bool branches = options->shape == KS_TREE_BRANCHES;
-	compare_fn *compare = branches ? compare_first_steps : compare_whole_chains;
-	uint64_t whole = options->relative ? period_above : builder->plan->total_period;
+	return builder->plan->options.relative ? period_above : builder->plan->total_period;
+}
+
+/* Builds a line of nodes for each distinct chain, as the flat shapes have it. */
+static struct ks_node *list_chains(struct graph_builder *builder, struct ks_chain *chains,
+				   size_t count, uint64_t whole)
+{
 	struct nodes siblings = { 0 };
 	struct ks_node sum;
 
-	if (take_run(builder, chains, count, compare, &sum) < count) {
-		if (count >= MIN_SIFTED_CHAINS)
-			count = sift(builder, chains, count, whole);
-		qsort_r(chains, count, sizeof(*chains), compare, builder);
-	}
+	if (count >= MIN_SIFTED_CHAINS)
+		count = sift(builder, chains, count, whole);
+	qsort_r(chains, count, sizeof(*chains), compare_whole_chains, builder);
 	for (size_t len; count; chains += len, count -= len) {
-		len = take_run(builder, chains, count, compare, &sum);
+		len = take_run(builder, chains, count, &sum);
 		sum.percent = ks_percent_of(sum.period, whole);
-		if (!chains->left || sum.percent < options->threshold)
+		if (!chains->left || sum.percent < builder->plan->options.threshold)
 			continue;
 
-		struct ks_node *node = new_node(builder, sum, chains);
-		size_t followed = branches ? len : 1;
+		struct ks_node *node = new_node(builder, sum, next_function(builder, chains));
 
 		KS_VEC_PUSH(&siblings, node);
-		for (size_t i = 0; i < followed; i++)
-			advance(builder, &chains[i]);
-		if (branches)
-			node->child = grow(builder, chains, len, sum.period);
-		for (; !branches && chains->left; advance(builder, chains))
-			node = node->child = new_node(builder, sum, chains);
+		for (advance(builder, chains); chains->left; advance(builder, chains))
+			node = node->child = new_node(builder, sum, next_function(builder, chains));
 	}
 	return link_siblings(&siblings);
+}
+
+/* Labels are interned and aligned to 8 bytes, which leaves room for the mode. */
+static uint64_t key_of(const struct ks_report_function *function)
+{
+	return (uintptr_t)function->label | function->mode;
+}
+
+/* Sums the chains that have not ended into builder->branches, and returns the number of those. */
+static size_t find_branches(struct graph_builder *builder, struct ks_chain *chains, size_t count)
+{
+	struct branch *branch = NULL;
+	size_t found = 0;
+
+	for (struct ks_chain *chain = chains; chain < chains + count; chain++) {
+		if (!chain->left)
+			continue;
+
+		const struct ks_report_function *function = next_function(builder, chain);
+
+		if (!branch || branch->function != function)
+			branch = ks_map_get(&builder->by_function, key_of(function));
+		if (!branch) {
+			branch = &builder->branches[found++];
+			*branch = (struct branch){ .function = function };
+			ks_map_put(&builder->by_function, key_of(function), branch);
+		}
+		branch->samples += chain->samples;
+		branch->period += chain->period;
+		branch->count++;
+		chain->branch = (uint32_t)(branch - builder->branches);
+	}
+	for (size_t i = 0; i < found; i++)
+		ks_map_remove(&builder->by_function, key_of(builder->branches[i].function));
+	return found;
+}
+
+static int compare_branches(const void *left, const void *right)
+{
+	const struct branch *a = left, *b = right;
+
+	return KS_COMPARE(b->period, a->period) ?: strcmp(a->function->label, b->function->label)
+						?: KS_COMPARE(a->function->mode, b->function->mode);
+}
+
+/* Builds the nodes that @chains lead to next. It moves them to @spare, which is as long. */
+static struct ks_node *grow(struct graph_builder *builder, struct ks_chain *chains,
+			    struct ks_chain *spare, size_t count, uint64_t whole)
+{
+	KS_VEC(struct branch) shown = { 0 };
+	struct ks_node *first = NULL, **link = &first;
+	size_t found = find_branches(builder, chains, count), taken = 0;
+
+	for (struct branch *branch = builder->branches; found--; branch++) {
+		branch->start = taken;
+		branch->is_shown =
+			ks_percent_of(branch->period, whole) >= builder->plan->options.threshold;
+		if (branch->is_shown) {
+			KS_VEC_PUSH(&shown, *branch);
+			taken += branch->count;
+		}
+	}
+	for (const struct ks_chain *chain = chains; chain < chains + count; chain++) {
+		if (!chain->left || !builder->branches[chain->branch].is_shown)
+			continue;
+
+		struct ks_chain *moved = &spare[builder->branches[chain->branch].start++];
+
+		*moved = *chain;
+		advance(builder, moved);
+	}
+	KS_VEC_SORT(&shown, compare_branches);
+	KS_VEC_FOR_EACH(branch, &shown) {
+		struct ks_node sum = { .samples = branch->samples,
+				       .period = branch->period,
+				       .percent = ks_percent_of(branch->period, whole) };
+
+		sum.child = grow(builder, spare + branch->start, chains + branch->start,
+				 branch->count, whole_of(builder, branch->period));
+		*link = new_node(builder, sum, branch->function);
+		link = &(*link)->next;
+	}
+	free(shown.items);
+	return first;
+}
+
+static struct ks_node *grow_tree(struct graph_builder *builder, struct ks_chain *chains,
+				 size_t count, uint64_t whole)
+{
+	KS_AUTO_FREE struct ks_chain *spare = ks_realloc(NULL, count, sizeof(*spare));
+
+	builder->branches = ks_realloc(NULL, count, sizeof(*builder->branches));
+
+	struct ks_node *first = grow(builder, chains, spare, count, whole);
+
+	free(builder->branches);
+	ks_map_fini(&builder->by_function);
+	return first;
 }
 
 /* Keeps the first *left lines. A folded chain is one line. */
@@ -181,7 +284,7 @@ const struct ks_tree *ks_call_graph(const struct ks_graph_plan *plan, struct ks_
 {
 	const struct ks_graph_options *options = &plan->options;
 	struct graph_builder builder = { plan, &plan->functions->result->arena,
-					 options->order == KS_CALLER_FIRST ? -1 : 1 };
+					 .step = options->order == KS_CALLER_FIRST ? -1 : 1 };
 	struct ks_tree tree = { .shape = options->shape, .value = options->value };
 	uint64_t period = 0, lines = options->limit;
 
@@ -189,7 +292,10 @@ const struct ks_tree *ks_call_graph(const struct ks_graph_plan *plan, struct ks_
 		tree.samples += chains[i].samples;
 		period += chains[i].period;
 	}
-	tree.first = grow(&builder, chains, count, period);
+	if (options->shape == KS_TREE_BRANCHES)
+		tree.first = grow_tree(&builder, chains, count, whole_of(&builder, period));
+	else
+		tree.first = list_chains(&builder, chains, count, whole_of(&builder, period));
 	if (lines)
 		prune(&tree.first, &lines, options->shape == KS_TREE_FOLDED);
 	return tree.first ? ks_arena_copy(builder.arena, &tree, sizeof(tree)) : NULL;

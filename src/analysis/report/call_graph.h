@@ -6,7 +6,8 @@
 /* Part of a stack, which is read from @at in the direction of the graph. */
 struct ks_chain {
 	const uint32_t *at; /* numbers of functions */
-	size_t left;
+	uint32_t left;
+	uint32_t branch; /* scratch space for call_graph.c */
 	uint64_t samples, period;
 };
 
