@@ -160,7 +160,7 @@ static const char *default_keys(const struct ks_report_rows *rows)
 /* A row with copies of its sort keys, so that sorting follows no pointer. */
 struct ranked_row {
 	uint64_t weight, period, rank;
-	const struct ks_report_row *row;
+	struct ks_report_row *row;
 };
 
 static int compare_ranked(const void *left, const void *right)
@@ -172,27 +172,27 @@ static int compare_ranked(const void *left, const void *right)
 	return KS_COMPARE(b->period, a->period) ?: KS_COMPARE(a->rank, b->rank);
 }
 
-/* Returns the rows to show, in order. The caller frees the array. */
-static struct ranked_row *rank_rows(const struct ks_report_rows *rows,
-				    const struct ks_event_rows *event, size_t *count)
+/* Puts the rows to show at the start of @event's, in order, and returns their number. */
+static size_t rank_rows(const struct ks_report_rows *rows, const struct ks_event_rows *event)
 {
-	struct ranked_row *ranked = ks_calloc(event->rows.len, sizeof(*ranked));
+	KS_AUTO_FREE struct ranked_row *ranked = ks_calloc(event->rows.len, sizeof(*ranked));
+	size_t count = 0;
 
-	*count = 0;
 	KS_VEC_FOR_EACH(item, &event->rows) {
-		const struct ks_report_row *row = *item;
+		struct ks_report_row *row = *item;
 
-		if (ks_report_row_percent(rows, event, row) >= rows->options->percent_limit)
-			ranked[(*count)++] =
-				(struct ranked_row){ row->sums[rows->layout->order_by],
-						     row->sums[KS_SUM_PERIOD],
-						     ks_key_of_pair(rows->ctx_ranks[row->ctx],
-								    rows->code_ranks[row->code]),
-						     row };
+		if (ks_report_row_percent(rows, event, row) < rows->options->percent_limit)
+			continue;
+		*item = event->rows.items[count];
+		ranked[count++] = (struct ranked_row){
+			row->sums[rows->layout->order_by], row->sums[KS_SUM_PERIOD],
+			ks_key_of_pair(rows->ctx_ranks[row->ctx], rows->code_ranks[row->code]), row
+		};
 	}
-	qsort(ranked, *count, sizeof(*ranked), compare_ranked);
-	*count = KS_MIN(*count, rows->options->max_rows ?: *count);
-	return ranked;
+	qsort(ranked, count, sizeof(*ranked), compare_ranked);
+	for (size_t i = 0; i < count; i++)
+		event->rows.items[i] = ranked[i].row;
+	return KS_MIN(count, rows->options->max_rows ?: count);
 }
 
 static struct ks_cell bar_of_modes(struct ks_result *result, const struct ks_report_row *row)
@@ -214,7 +214,7 @@ static void add_row(struct ks_table *table, const struct ks_report_rows *rows,
 
 	KS_VEC_FOR_EACH(column, &layout->columns) {
 		if (column->source == KS_FROM_TASKS)
-			*cell++ = ks_row_tasks_cell(&row->tasks, table->result);
+			*cell++ = ks_row_tasks_cell(&row->extras->tasks, table->result);
 		else if (column->source != KS_FROM_SUM)
 			*cell++ = (column->source == KS_FROM_CONTEXT ? ctx : code)[column->index];
 		else if (column->column.type == KS_PERCENT)
@@ -234,8 +234,7 @@ static void add_table(struct ks_section *section, const struct ks_report_rows *r
 		      const struct ks_event_rows *event)
 {
 	struct ks_table *table = ks_section_add_table(section, "rows", NULL, 0);
-	size_t count;
-	KS_AUTO_FREE struct ranked_row *ranked = rank_rows(rows, event, &count);
+	size_t count = rank_rows(rows, event);
 
 	table->titles_as_comment = true;
 	table->separator = rows->options->separator;
@@ -250,7 +249,7 @@ static void add_table(struct ks_section *section, const struct ks_report_rows *r
 				    (struct ks_column){ rows->graph.given ? "call_graph" : NULL,
 							"Call graph", .type = KS_TREE });
 	for (size_t i = 0; i < count; i++)
-		add_row(table, rows, event, ranked[i].row);
+		add_row(table, rows, event, event->rows.items[i]);
 }
 
 /* perf's percentages are of all samples, whichever side it shows. */
@@ -392,8 +391,9 @@ static struct ks_graph_options settle_graph(const struct ks_report_options *opti
 	return graph;
 }
 
-struct ks_result *ks_report_result(const struct ks_profile *profile,
-				   const struct ks_report_options *options, struct ks_scope scope)
+/* @spent is @profile if its entries may be freed once they are summed, and otherwise NULL. */
+static struct ks_result *make_result(const struct ks_profile *profile, struct ks_profile *spent,
+				     const struct ks_report_options *options, struct ks_scope scope)
 {
 	const struct ks_report_options wanted = options_at(options, scope.level);
 	bool stacks = uses_stacks(&wanted, ks_profile_session(profile));
@@ -418,8 +418,22 @@ struct ks_result *ks_report_result(const struct ks_profile *profile,
 	if (rows.functions.with_names || stacks)
 		ks_profile_load_symbols(profile, wanted.host, wanted.guest);
 	ks_report_rows_sum(&rows);
+	if (spent)
+		ks_profile_drop_entries(spent);
 	tabulate(&rows);
 	return rows.functions.result;
+}
+
+struct ks_result *ks_report_result(const struct ks_profile *profile,
+				   const struct ks_report_options *options, struct ks_scope scope)
+{
+	return make_result(profile, NULL, options, scope);
+}
+
+struct ks_result *ks_report_last_result(struct ks_profile *profile,
+					const struct ks_report_options *options)
+{
+	return make_result(profile, profile, options, KS_WHOLE_SCOPE(KS_LEVEL_ROWS));
 }
 
 static struct ks_cell fact_of(const struct ks_section *section, const char *key)

@@ -30,3 +30,7 @@ void ks_report_note_cut_stacks(const struct ks_result *result, struct ks_notes *
 /* The caller owns the result. */
 struct ks_result *ks_report_result(const struct ks_profile *profile,
 				   const struct ks_report_options *options, struct ks_scope scope);
+
+/* As that, for all of a profile that is not needed again. It frees the entries to make room. */
+struct ks_result *ks_report_last_result(struct ks_profile *profile,
+					const struct ks_report_options *options);

@@ -210,5 +210,7 @@ int ks_report_layout_make(struct ks_report_layout *layout, const struct ks_repor
 			add_measure(&builder, &measures[i], false);
 	if (options->show_bar)
 		layout->sum_count = KS_SUM_LIMIT;
+	if (options->only_text)
+		KS_VEC_KEEP(column, &layout->columns, column->column.title);
 	return 0;
 }

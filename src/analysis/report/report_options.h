@@ -28,6 +28,7 @@ struct ks_report_options {
 	unsigned int off_cpu; /* the profile is of waits, of this set of enum ks_wait_kind */
 	bool is_for_people; /* with no keys, fields or separator given, the report is the brief one
 			     */
+	bool only_text; /* the result is only printed, so it needs no column that lacks a title */
 	double percent_limit;
 	uint64_t max_rows, max_stack; /* 0: no limit */
 	struct ks_graph_options graph;

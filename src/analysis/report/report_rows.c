@@ -39,10 +39,9 @@ void ks_report_rows_fini(struct ks_report_rows *rows)
 {
 	KS_VEC_FOR_EACH(event, &rows->events) {
 		KS_VEC_FOR_EACH(row, &event->rows)
-			if ((*row)->stacks)
-				free((*row)->stacks->items);
+			if (rows->graphs && (*row)->extras->stacks)
+				free((*row)->extras->stacks->items);
 		free(event->rows.items);
-		ks_map_fini(&event->by_keys);
 	}
 	free(rows->events.items);
 	free(rows->ctx_ranks);
@@ -98,20 +97,45 @@ static struct context_info classify_context(struct ks_report_rows *rows,
 	};
 }
 
+/* A ks_map would hold the keys again, and take three times the memory while it grows. */
+static struct ks_report_row **slot_of(const struct ks_event_rows *event, uint32_t ctx,
+				      uint32_t code)
+{
+	for (size_t at = ks_hash_pair(ks_key_of_pair(ctx, code), 0);; at++) {
+		struct ks_report_row **slot = &event->slots[at & (event->slot_count - 1)];
+
+		if (!*slot || ((*slot)->ctx == ctx && (*slot)->code == code))
+			return slot;
+	}
+}
+
+static void grow_slots(struct ks_event_rows *event)
+{
+	free(event->slots);
+	event->slot_count = event->slot_count ? 2 * event->slot_count : 64;
+	event->slots = ks_calloc(event->slot_count, sizeof(struct ks_report_row *));
+	KS_VEC_FOR_EACH(row, &event->rows)
+		*slot_of(event, (*row)->ctx, (*row)->code) = *row;
+}
+
 static struct ks_report_row *find_row(struct ks_report_rows *rows, struct ks_event_rows *event,
 				      uint32_t ctx, uint32_t code)
 {
-	struct ks_report_row *row = ks_map_get(&event->by_keys, ks_key_of_pair(ctx, code));
+	if (2 * event->rows.len >= event->slot_count)
+		grow_slots(event);
 
-	if (!row) {
-		row = ks_arena_alloc(&rows->arena,
-				     sizeof(*row) + rows->layout->sum_count * sizeof(*row->sums));
-		row->ctx = ctx;
-		row->code = code;
-		ks_map_put(&event->by_keys, ks_key_of_pair(ctx, code), row);
-		KS_VEC_PUSH(&event->rows, row);
-	}
-	return row;
+	struct ks_report_row **slot = slot_of(event, ctx, code), *row = *slot;
+
+	if (row)
+		return row;
+	row = ks_arena_alloc(&rows->arena,
+			     sizeof(*row) + rows->layout->sum_count * sizeof(*row->sums));
+	row->ctx = ctx;
+	row->code = code;
+	if (rows->children || rows->graphs || rows->layout->lists_tasks)
+		row->extras = KS_ARENA_NEW(&rows->arena, struct ks_row_extras);
+	KS_VEC_PUSH(&event->rows, row);
+	return *slot = row;
 }
 
 /* Returns false if the filter rejects the entry's code. */
@@ -127,7 +151,8 @@ static bool add_own(struct ks_report_rows *rows, struct ks_event_rows *event, ui
 	struct ks_report_row *row = find_row(rows, event, ctx, function->combination);
 	size_t of_mode = KS_SUM_OF_MODE + function->mode;
 
-	ks_row_tasks_add(&row->tasks, task_of(rows, entry->ctx));
+	if (rows->layout->lists_tasks)
+		ks_row_tasks_add(&row->extras->tasks, task_of(rows, entry->ctx));
 	row->sums[KS_SUM_SAMPLES] += entry->samples;
 	row->sums[KS_SUM_PERIOD] += entry->period;
 	if (of_mode < rows->layout->sum_count)
@@ -239,10 +264,10 @@ static void walk_path(struct ks_report_rows *rows, uint32_t number, visit_fn *vi
 		struct ks_report_row *row = find_row(rows, &rows->events.items[path->event],
 						     path->ctx, function->combination);
 
-		if (row->last_path != number + 1)
+		if (row->extras->last_path != number + 1)
 			visit(rows, row,
 			      (struct stack_part){ number, from_root && !i ? depth - 1 : at });
-		row->last_path = number + 1;
+		row->extras->last_path = number + 1;
 	}
 }
 
@@ -251,7 +276,8 @@ static void add_to_children(struct ks_report_rows *rows, struct ks_report_row *r
 {
 	uint32_t depth, task = path_at(rows, part.path, &depth)->task;
 
-	ks_row_tasks_add(&row->tasks, *(const char *const *)rows->task_names.keys.items[task].data);
+	ks_row_tasks_add(&row->extras->tasks,
+			 *(const char *const *)rows->task_names.keys.items[task].data);
 	row->sums[KS_SUM_CHILDREN_SAMPLES] += rows->path_weights.items[part.path].samples;
 	row->sums[KS_SUM_CHILDREN_PERIOD] += rows->path_weights.items[part.path].period;
 }
@@ -259,8 +285,8 @@ static void add_to_children(struct ks_report_rows *rows, struct ks_report_row *r
 static void add_to_graph(struct ks_report_rows *rows KS_UNUSED, struct ks_report_row *row,
 			 struct stack_part part)
 {
-	if (row->stacks)
-		KS_VEC_PUSH(row->stacks, part);
+	if (row->extras->stacks)
+		KS_VEC_PUSH(row->extras->stacks, part);
 }
 
 double ks_report_row_percent(const struct ks_report_rows *rows, const struct ks_event_rows *event,
@@ -277,9 +303,11 @@ static void gather_graphs(struct ks_report_rows *rows)
 
 	KS_VEC_FOR_EACH(event, &rows->events) {
 		KS_VEC_FOR_EACH(row, &event->rows) {
-			(*row)->last_path = 0;
+			struct ks_row_extras *extras = (*row)->extras;
+
+			extras->last_path = 0;
 			if (ks_report_row_percent(rows, event, *row) >= least)
-				(*row)->stacks = KS_ARENA_NEW(&rows->arena, struct ks_row_stacks);
+				extras->stacks = KS_ARENA_NEW(&rows->arena, struct ks_row_stacks);
 		}
 	}
 	for (uint32_t number = 0; number < rows->path_weights.len; number++)
@@ -302,7 +330,7 @@ void ks_report_rows_sum(struct ks_report_rows *rows)
 		gather_graphs(rows);
 	/* The result's cells need this memory next. */
 	KS_VEC_FOR_EACH(event, &rows->events)
-		ks_map_fini(&event->by_keys);
+		free(KS_TAKE(event->slots));
 	ks_interner_fini(&rows->functions.identities);
 	rows->ctx_ranks = ks_key_group_ranks(&rows->layout->ctx);
 	rows->code_ranks = ks_key_group_ranks(&rows->layout->code);
@@ -312,15 +340,17 @@ const struct ks_tree *ks_report_row_graph(const struct ks_report_rows *rows,
 					  const struct ks_event_rows *event,
 					  const struct ks_report_row *row)
 {
-	if (!row->stacks)
+	const struct ks_row_stacks *stacks = row->extras->stacks;
+
+	if (!stacks)
 		return NULL;
 
 	struct ks_graph_plan plan = { &rows->functions, rows->graph, event->total_period };
-	KS_AUTO_FREE struct ks_chain *chains = ks_calloc(row->stacks->len, sizeof(*chains));
+	KS_AUTO_FREE struct ks_chain *chains = ks_calloc(stacks->len, sizeof(*chains));
 	struct ks_chain *chain = chains;
 	bool any_caller = false;
 
-	KS_VEC_FOR_EACH(part, row->stacks) {
+	KS_VEC_FOR_EACH(part, stacks) {
 		uint32_t depth;
 		const struct call_path *path = path_at(rows, part->path, &depth);
 		const struct ks_path_weight *weight = &rows->path_weights.items[part->path];
@@ -336,5 +366,5 @@ const struct ks_tree *ks_report_row_graph(const struct ks_report_rows *rows,
 			.period = weight->period,
 		};
 	}
-	return any_caller ? ks_call_graph(&plan, chains, row->stacks->len) : NULL;
+	return any_caller ? ks_call_graph(&plan, chains, stacks->len) : NULL;
 }

@@ -6,18 +6,24 @@
 #include "analysis/report/row_tasks.h"
 #include "result/view.h"
 
-struct ks_report_row {
-	uint32_t ctx, code; /* combinations of the layout's two groups of keys */
+/* What a row needs only in a report with stacks or with lists of tasks. */
+struct ks_row_extras {
 	uint32_t last_path; /* the last path counted in its children, plus 1 */
 	struct ks_row_stacks *stacks;
-	struct ks_row_tasks tasks; /* only if the layout lists them */
-	uint64_t sums[];	   /* by enum ks_sum */
+	struct ks_row_tasks tasks;
+};
+
+struct ks_report_row {
+	uint32_t ctx, code;	      /* combinations of the layout's two groups of keys */
+	struct ks_row_extras *extras; /* may be NULL */
+	uint64_t sums[];	      /* by enum ks_sum */
 };
 
 /* The rows of one event. */
 struct ks_event_rows {
 	KS_VEC(struct ks_report_row *) rows;
-	struct ks_map by_keys;			/* while they are summed */
+	struct ks_report_row **slots; /* a hash table of them, while they are summed */
+	size_t slot_count;
 	uint64_t samples, period, unnamed, cut; /* of the samples that pass the filter */
 	uint64_t total_period;			/* what percentages are of */
 	uint64_t other_side;			/* the samples of the side that is not shown */

@@ -156,7 +156,8 @@ static int report_samples(struct ks_cli *cli, const struct report_args *args,
 	KS_TRY(sum(args, profile, &summed.options, err));
 	if (browses && ks_profile_entries(profile)->len)
 		return ks_cli_browse(cli, session, &view, err);
-	return finish(cli, args, session, result_for(&summed, &KS_WHOLE_SCOPE(KS_LEVEL_ROWS)));
+	summed.options.only_text = summed.options.is_for_people;
+	return finish(cli, args, session, ks_report_last_result(profile, &summed.options));
 }
 
 static void warn_of_graph_options(const struct ks_cli *cli, const struct report_args *args)
