@@ -40,6 +40,12 @@ def _kmem() -> Case:
     return Case(path, ["kmem", "-i", str(path), "--caller", "stat"], perf_tool=())
 
 
+def _dwarf() -> Case:
+    """Without --no-inline, perf would also look for inlined functions, and kvmscope never does."""
+    path = inputs.stack_dumps()
+    return Case(path, ["--host", "-i", str(path), "report", "--stdio", "--no-inline"])
+
+
 def _inject(path: Path) -> Case:
     return Case(path, ["inject", "-b", "-i", str(path), "-o", str(inputs.SCRATCH)],
                 perf_tool=(), writes=True)
@@ -80,6 +86,7 @@ CASES: Dict[str, Callable[[], Case]] = {
     "stat-report": lambda: _stat_report(_long_exits()),
     "report": lambda: _report(_long_profile(), *FLAT),
     "call-graphs": lambda: _report(_long_profile()),
+    "dwarf": _dwarf,
     "start-up": lambda: _report(inputs.original("profile.data", "format-1-profile.data"), *FLAT),
     "kmem": _kmem,
     "inject": lambda: _inject(_long_profile()),
@@ -88,6 +95,8 @@ CASES: Dict[str, Callable[[], Case]] = {
     "large-report": lambda: replace(_large_report(_large_samples(SAMPLES), *FLAT),
                                     tenth=_large_report(_large_samples(SAMPLES // 10), *FLAT)),
     "large-report-by-vm": lambda: _large_report(_large_samples(SAMPLES), *FLAT, sort=()),
+    "large-report-by-vcpu": lambda: _large_report(_large_samples(SAMPLES), *FLAT,
+                                                  sort=("--sort", "vm,comm,dso,sym")),
     "large-report-zstd": lambda: _large_report(_large_samples(SAMPLES, True), *FLAT),
     "large-call-graphs": _large_stacks,
 }
