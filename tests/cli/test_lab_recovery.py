@@ -7,6 +7,7 @@ import pytest
 
 from kvmlab.common import CHECKOUT
 from support.tool import write
+from support.waiting import PATIENCE_S
 
 CONFTEST = """
 import contextlib, subprocess
@@ -27,7 +28,7 @@ JOB_LOOP = '''
     while read -r job; do . $0/$job/script; echo $? >status; mv status $0/$job; done'''
 
 class Shell:
-    boot_timeout_s = 60
+    boot_timeout_s = 300
 
     @contextlib.contextmanager
     def start(self, boot):
@@ -72,7 +73,7 @@ def outcome(tmp_path):
             write(tmp_path / f"{name}.py", text)
         said = subprocess.run(
             [sys.executable, "-m", "pytest", "-v", "--tb=line"], cwd=tmp_path, text=True,
-            stdout=subprocess.PIPE, timeout=120,
+            stdout=subprocess.PIPE, timeout=PATIENCE_S,
             env={"PATH": "/usr/bin:/bin", "KVMSCOPE_LAB_CACHE": str(tmp_path),
                  "PYTHONPATH": f"{CHECKOUT / 'lab'}:{CHECKOUT / 'tests'}"}).stdout
         verdicts = re.findall(r"^test_\w+\.py::\w+ (PASSED|FAILED|SKIPPED)", said, re.M)

@@ -4,12 +4,13 @@ import resource
 import shutil
 import signal
 import subprocess
-import time
+from pathlib import Path
 
 import pytest
 
 from support.recording import X86Exits
 from support.tool import FIXTURES, KVMSCOPE, as_json, kvmscope, write
+from support.waiting import PATIENCE_S, wait_until
 
 FULL = FIXTURES / "format-1-full.data"
 RECORD = ("--host", "record", "-e", "cpu-clock", "--no-guest-memory")
@@ -45,7 +46,8 @@ def leaves_alone(folder, *args, status=1, **options):
 
 
 def with_room_for(size, folder, *args):
-    return subprocess.run([KVMSCOPE, *args], cwd=folder, capture_output=True, text=True, timeout=60,
+    return subprocess.run([KVMSCOPE, *args], cwd=folder, capture_output=True, text=True,
+                          timeout=PATIENCE_S,
                           preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, [size] * 2))
 
 
@@ -168,12 +170,9 @@ def test_a_signal_during_an_export_leaves_nothing(earlier, number):
                           stdin=subprocess.PIPE, cwd=earlier) as export:
         export.stdin.write(recording.as_pipe())
         export.stdin.flush()
-        deadline = time.monotonic() + 60
-        while b"wchar: 0\n" in open(f"/proc/{export.pid}/io", "rb").read():
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
+        wait_until(lambda: "wchar: 0\n" not in Path(f"/proc/{export.pid}/io").read_text())
         export.send_signal(number)
-        assert export.wait(60) == -number
+        assert export.wait(PATIENCE_S) == -number
     assert state(earlier) == before
 
 

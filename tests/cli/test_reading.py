@@ -10,6 +10,7 @@ import pytest
 from support.recording import (ATTR, CALLCHAIN, KERNEL, READ, SAMPLE, USER, Recording, kallsyms,
                                padded)
 from support.tool import KVMSCOPE, as_json, kvmscope, perf, samples_by, write, zstd
+from support.waiting import PATIENCE_S
 
 AUXTRACE, COMPRESSED, COMPRESSED2, CALLCHAIN_DEFERRED, DIR_FORMAT = 71, 81, 83, 22, 24
 TEXT = 0xffffffff81000000
@@ -250,7 +251,7 @@ def test_a_slow_read_shows_progress_on_a_terminal_and_clears_it():
     with subprocess.Popen([KVMSCOPE, "info", "-"], stdin=subprocess.PIPE, stderr=its_other_end,
                           stdout=subprocess.DEVNULL, env={**os.environ, "TERM": "xterm"}) as child:
         shown, piece = b"", rec.as_pipe()
-        for _ in range(600):
+        for _ in range(10 * PATIENCE_S):
             child.stdin.write(piece)
             child.stdin.flush()
             time.sleep(0.1)
@@ -290,7 +291,7 @@ def test_a_file_that_shrinks_while_it_is_read(tmp_path):
                           env={**os.environ, "KVMSCOPE_THREADS": "1"}) as reader:
         reader.stdout.readline()
         os.truncate(path, 3 << 20)
-        said = reader.communicate(timeout=120)[1]
+        said = reader.communicate(timeout=PATIENCE_S)[1]
     assert reader.returncode == 3 and "damaged at byte 314" in said
 
 

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from support.tool import KVMSCOPE, as_json, kvmscope, perf, samples_by, write
+from support.waiting import PATIENCE_S
 
 pytestmark = pytest.mark.usefixtures("may_record")
 
@@ -132,7 +133,7 @@ def test_a_dump_that_does_not_fit_loses_no_earlier_one(tmp_path):
     done = subprocess.run(
         [KVMSCOPE, *RECORD, "-F", "10000", "--overwrite", "--switch-output", "--switch-max-files",
          "1", *command("work('one', .01); dump(); work('two', .5)")], cwd=tmp_path, text=True,
-        capture_output=True, timeout=120,
+        capture_output=True, timeout=PATIENCE_S,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)))
     [path] = tmp_path.iterdir()
     assert done.returncode == 1 and "1 of 2 dumps could not be written" in done.stderr

@@ -9,6 +9,7 @@ import pytest
 
 from support.stat_patterns import TIME, assert_lines, columns, fields
 from support.tool import KVMSCOPE, SANITIZERS, kvmscope, write
+from support.waiting import PATIENCE_S
 
 EVENTS = "-e task-clock:u,faults:u"
 CLOCK = {"event": "task-clock:u", "count": r"\d+\.\d\d", "unit": "msec"}
@@ -25,7 +26,7 @@ def stat(request, may_record, tmp_path):
 
     def run(line):
         done = subprocess.run(["bash", "-c", f"exec {program} stat {line}"], cwd=tmp_path,
-                              text=True, capture_output=True, timeout=60,
+                              text=True, capture_output=True, timeout=PATIENCE_S,
                               env={**os.environ, **SANITIZERS, "LC_ALL": "C"})
         assert done.returncode == 0, done.stderr
         return done.stdout, done.stderr

@@ -5,8 +5,7 @@ import subprocess
 import time
 
 from .tool import KVMSCOPE, SANITIZERS
-
-PATIENCE_S = 30
+from .waiting import PATIENCE_S
 
 
 class Terminal:
@@ -48,13 +47,14 @@ class Terminal:
 
     def wait_until(self, condition):
         """Returns the screen, with single blanks, once `condition` holds for it."""
-        deadline = time.monotonic() + PATIENCE_S
+        began = time.monotonic()
         while True:
             text = "\n".join(" ".join(line.split()) for line in self.screen().splitlines())
             if condition(text):
                 return text
-            assert time.monotonic() < deadline, self.screen()
-            time.sleep(0.005)
+            waited = time.monotonic() - began
+            assert waited < PATIENCE_S / 4, self.screen()
+            time.sleep(0.005 + waited / 10)
 
     def wait_for(self, *texts):
         return self.wait_until(lambda screen: all(text in screen for text in texts))

@@ -8,6 +8,8 @@ import pytest
 
 from kvmlab.common import BUILD, CHECKOUT
 
+from .waiting import PATIENCE_S
+
 KVMSCOPE = BUILD / "kvmscope"
 FIXTURES = CHECKOUT / "tests/fixtures"
 SHARED = CHECKOUT.parent / "shared/recordings"
@@ -24,7 +26,8 @@ os.environ.pop("DEBUGINFOD_URLS", None)
 def kvmscope(*args, status=0, stdin=b"", env=None, cwd=None, text=True):
     """Runs it, and checks its exit status: one, or any of a tuple."""
     done = subprocess.run([KVMSCOPE, *map(str, args)], input=stdin, capture_output=True,
-                          timeout=120, cwd=cwd, env={**os.environ, **SANITIZERS, **(env or {})})
+                          timeout=PATIENCE_S, cwd=cwd,
+                          env={**os.environ, **SANITIZERS, **(env or {})})
     done.stderr = done.stderr.decode()
     assert done.returncode in (status if isinstance(status, tuple) else (status,)), done.stderr
     if text:
@@ -58,8 +61,9 @@ def samples_by(fields, *args, **options):
 def perf(*args, cwd=None):
     """All that the installed perf prints. It keeps no cache, and must succeed."""
     done = subprocess.run(["perf", "--buildid-dir", "/dev/null", *map(str, args)], cwd=cwd,
-                          stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=120,
-                          stdin=subprocess.DEVNULL, env={**os.environ, "PERF_CONFIG": "/dev/null"})
+                          stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
+                          timeout=PATIENCE_S, stdin=subprocess.DEVNULL,
+                          env={**os.environ, "PERF_CONFIG": "/dev/null"})
     assert done.returncode == 0, done.stdout
     return done.stdout
 

@@ -18,7 +18,8 @@ foreach(file IN LISTS tests)
 	target_link_libraries(${name} PRIVATE test_helpers)
 	add_dependencies(unit_tests ${name})
 	add_test(NAME ${name} COMMAND ${name})
-	set_tests_properties(${name} PROPERTIES TIMEOUT 120)
+	# This only ends a test that hangs. In CI, tests may get as little as a fiftieth of a CPU.
+	set_tests_properties(${name} PROPERTIES TIMEOUT 600)
 endforeach()
 
 # libdw is the oracle for call frame information.

@@ -12,7 +12,7 @@
 #include "serve/worker.h"
 
 #define CONNECTIONS 4
-#define LONG_NS (100 * KS_NS_PER_S)
+#define LONG_NS (500 * KS_NS_PER_S)
 #define SHORT_NS (50 * KS_NS_PER_MS)
 #define LARGE_BYTES ((size_t)32 << 20)
 

@@ -40,7 +40,7 @@ TEST(a_shared_page_stays_shared)
 
 	assert_true(child >= 0);
 	if (!child) {
-		alarm(60);
+		alarm(600);
 		_exit(pause());
 	}
 	/* This leaves the child the first page for itself. */
