@@ -10,7 +10,6 @@
 #include "base/text.h"
 
 #define ACCEPT_PAUSE_US 100000
-#define CLOSING_NS KS_NS_PER_S
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 
 #define NOT_HTTP "send plain HTTP/1.0 or 1.1, starting with a line like GET /metrics HTTP/1.1"
@@ -297,7 +296,7 @@ static void on_close(struct evhttp_connection *connection KS_UNUSED, void *conte
 	exchange->stage = CLOSING;
 	bufferevent_disable(exchange->socket, EV_READ | EV_WRITE);
 	event_add(exchange->readable, NULL);
-	ks_loop_after(exchange->deadline, CLOSING_NS);
+	ks_loop_after(exchange->deadline, exchange->http->limits.closing_ns);
 }
 
 /* Closes an old connection if possible, so that idle ones cannot lock a scraper out. */

@@ -30,6 +30,7 @@ struct ks_http_limits {
 	size_t connections;
 	uint64_t request_ns;  /* for the whole request to arrive */
 	uint64_t response_ns; /* for the whole response to be taken */
+	uint64_t closing_ns;  /* for the client to stop sending, after the response */
 };
 
 struct ks_http_handler {

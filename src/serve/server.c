@@ -23,6 +23,7 @@ static const struct ks_http_limits limits = {
 	.connections = 64,
 	.request_ns = 3 * KS_NS_PER_S,
 	.response_ns = 30 * KS_NS_PER_S,
+	.closing_ns = KS_NS_PER_S,
 };
 
 struct ks_server {

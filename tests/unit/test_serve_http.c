@@ -54,9 +54,10 @@ static void rig_init(struct rig *rig, uint64_t request_ns, uint64_t response_ns)
 	assert_true(ks_address_is_loopback(&rig->address));
 	rig->listener = ks_address_listen(&rig->address, NULL);
 	assert_true(rig->listener >= 0);
-	rig->http = ks_http_new(rig->base, rig->listener,
-				(struct ks_http_limits){ CONNECTIONS, request_ns, response_ns },
-				(struct ks_http_handler){ handle, rig });
+	rig->http = ks_http_new(
+		rig->base, rig->listener,
+		(struct ks_http_limits){ CONNECTIONS, request_ns, response_ns, LONG_NS },
+		(struct ks_http_handler){ handle, rig });
 }
 
 static void rig_fini(struct rig *rig)
