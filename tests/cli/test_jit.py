@@ -277,7 +277,7 @@ def test_inject_reads_the_dump_only_when_a_pipe_has_ended(tmp_path, marker):
 def test_a_real_compiler(tmp_path):
     script = "function fib(n) { return n < 2 ? n : fib(n - 1) + fib(n - 2) } fib(33)"
     kvmscope("--host", "record", "-k", "mono", "-e", "cpu-clock:u", "-o", "a.data", "node",
-             "--perf-prof", "-e", script, cwd=tmp_path)
+             "--perf-prof", "--no-concurrent-recompilation", "-e", script, cwd=tmp_path)
     kvmscope("inject", "-j", "-i", "a.data", "-o", "b.data", cwd=tmp_path)
     ours, perfs = ([name for name in found if name and "fib" in name] for found in (
         names(tmp_path / "a.data")[0],

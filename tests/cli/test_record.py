@@ -1,5 +1,6 @@
 """The recorder on a command of its own, which needs no VM. tests/lab has the rest."""
 import json
+import os
 import re
 import subprocess
 
@@ -8,6 +9,7 @@ import pytest
 from support.tool import as_json, kvmscope, perf, write
 
 WORK = ("sh", "-c", "dd if=/dev/zero of=/dev/null count=100000 status=none; true")
+COUNT = "i=0; while [ $i -lt 5000 ]; do i=$((i + 1)); done"
 
 
 @pytest.fixture
@@ -46,12 +48,19 @@ def test_data_addresses_come_with_their_mappings(record):
 
 
 def test_children_are_followed_unless_told_not_to(record):
-    assert "dd" in perf("script", "-i", record(), "-F", "comm").split()
-    assert "dd" not in perf("script", "-i", record("-i"), "-F", "comm").split()
+    """The shell works too, since a run with no sample would leave the first file in place."""
+    def commands(*options):
+        path = record(*options, command=("sh", "-c", f"{COUNT}; {WORK[2]}"))
+        return set(perf("script", "-i", path, "-F", "comm").split())
+    assert "dd" in commands()
+    assert "dd" not in commands("-i")
 
 
 def test_synth_chooses_what_is_described(record):
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as idle:
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as idle:
+        # Until it answers, it may still be mapping its libraries.
+        idle.stdin.write(b"\n")
+        idle.stdout.read(1)
         found = [{"COMM", "MMAP2"} & set(records(record("-p", idle.pid, "--synth", what,
                                                         command=["true"])))
                  for what in ("no", "task", "mmap")]
@@ -65,7 +74,8 @@ def test_build_ids_of_programs_with_no_sample(record):
 
 
 def test_a_compressed_recording_is_read_alike_by_perf(record):
-    path = record("-z", "-g", "-F", "20000")
+    """The ring holds the whole run, since perf would print a warning about a loss."""
+    path = record("-z", "-g", "-F", "20000", *(("-m", "4M") if os.geteuid() == 0 else ()))
     counts = records(path)
     assert "COMPRESSED events" in perf("report", "-i", path, "--stats")
     assert len(perf("script", "-i", path, "-F", "tid", "-G").split()) == counts["SAMPLE"]
