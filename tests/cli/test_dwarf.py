@@ -33,8 +33,9 @@ FRAME void asks_time(void)
 {
     struct timespec now;
 
-    for (int i = 0; i < 3000000; i++)
-        clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    for (clock_t end = clock() + 40000; clock() < end;)
+        for (int i = 0; i < 100000; i++)
+            clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
 }
 
 int main(int argc, char **argv)
@@ -91,8 +92,10 @@ def record(app, *options, how="dwarf", arguments=()):
 
 
 def record_with_perf(app):
+    """The ring holds the whole run, so that nothing is lost if perf is slow to read it."""
     path = app.with_name("perf.data")
-    perf("record", "-N", *SAMPLING, "--call-graph", "dwarf", "-o", path, "--", app)
+    ring = ("-m", "4M") if os.geteuid() == 0 else ()
+    perf("record", "-N", *SAMPLING, *ring, "--call-graph", "dwarf", "-o", path, "--", app)
     return path
 
 
@@ -194,15 +197,15 @@ def test_max_stack_export_and_children_see_the_unwound_frames(app):
 
 
 @pytest.mark.parametrize("is_removed", [False, True])
-def test_top_unwinds_a_running_program(app, is_removed):
+def test_top_unwinds_a_running_program(app, top_intervals, is_removed):
     if is_removed and os.geteuid():
         pytest.skip("only root can open a process's mappings")
     with subprocess.Popen([app, "forever"]) as running:
         try:
             if is_removed:
                 app.unlink()
-            shown = as_json("--host", "top", *SAMPLING, "--call-graph", "dwarf,32768,caller", "-d",
-                            "0.7", "--iterations", 1, "-s", "sym", "-p", running.pid)
+            [shown] = top_intervals(running.pid, 1, *SAMPLING, "--call-graph", "dwarf,32768,caller",
+                                    "-s", "sym")
         finally:
             running.kill()
     assert children(shown)["main"] > 90

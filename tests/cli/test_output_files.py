@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.recording import X86Exits
+from support.stepped_clock import STEP
 from support.tool import FIXTURES, KVMSCOPE, as_json, kvmscope, write
 from support.waiting import PATIENCE_S, wait_until
 
@@ -183,21 +184,21 @@ def test_a_signal_during_an_export_leaves_nothing(earlier, number):
     (("stat", "-e", "faults", "--save", "out", "slep", "1"), 1, "cannot run slep"),
     (("stat", "-e", "faults", "--save", "out", "sleep", "1x"), 0, "out is left as it was"),
 ])
-def test_a_failed_or_empty_run_replaces_nothing(earlier, words, status, cause):
-    assert cause in leaves_alone(earlier, *words, status=status)
+def test_a_failed_or_empty_run_replaces_nothing(earlier, clock, words, status, cause):
+    assert cause in leaves_alone(earlier, *words, status=status, env=clock.env)
 
 
 @may_record
-def test_nor_does_a_command_that_fails_at_once(earlier):
+def test_nor_does_a_command_that_fails_at_once(earlier, clock):
     before = state(earlier)
     said = kvmscope(*RECORD, "-e", "faults/period=1/", "-o", "out",
-                    "sh", "-c", "slep 1", cwd=earlier).stderr
+                    "sh", "-c", "slep 1", cwd=earlier, env=clock.env).stderr
     assert "status 127" in said and "what was recorded is in out.failed.1" in said
     assert as_json("info", earlier / "out.failed.1")["complete"]
     (earlier / "out.failed.1").unlink()
     assert state(earlier) == before
-    kvmscope(*RECORD, "-e", "faults/period=1/", "-o", "out", "sh", "-c", "sleep 1.1; false",
-             cwd=earlier)
+    kvmscope(*RECORD, "-e", "faults/period=1/", "-o", "out", "sh", "-c", f"{STEP} 1.1; false",
+             cwd=earlier, env=clock.env)
     assert (earlier / "out.old").read_text() == "earlier"
 
 

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from support.stepped_clock import STEP
 from support.tool import as_json, kvmscope, perf
 
 SPIN = "dd if=/dev/zero of=/dev/null count=60000 status=none"
@@ -12,9 +13,10 @@ SPIN = "dd if=/dev/zero of=/dev/null count=60000 status=none"
 
 @pytest.fixture
 def record(may_record, tmp_path):
-    def run(*options, script=SPIN, event=("-e", "cpu-clock")):
+    def run(*options, script=SPIN, event=("-e", "cpu-clock"), env=None):
         path = tmp_path / "perf.data"
-        done = kvmscope("--host", "record", *event, "-o", path, *options, "sh", "-c", script)
+        done = kvmscope("--host", "record", *event, "-o", path, *options, "sh", "-c", script,
+                        env=env)
         return path, done.stderr
     return run
 
@@ -23,19 +25,20 @@ def commands(path):
     return set(perf("script", "-i", path, "-F", "comm").split())
 
 
-def test_a_delay_leaves_out_the_start_and_still_names_the_rest(record):
-    script = f"head -c 30M /dev/zero >/dev/null; sleep 0.7; {SPIN}; true"
-    path, _ = record("-D", "500", script=script)
+def test_a_delay_leaves_out_the_start_and_still_names_the_rest(record, clock):
+    script = f"head -c 30M /dev/zero >/dev/null; {STEP} 0.7; {SPIN}; true"
+    path, _ = record("-D", "500", script=script, env=clock.env)
     assert "dd" in commands(path) and "head" not in commands(path)
     assert "/dd\n" in perf("script", "-i", path, "--show-mmap-events")
 
 
 def test_a_delay_that_outlasts_the_command_is_told_of(record):
-    assert "before --delay was over" in record("-D", "1m", script="true")[1]
+    assert "before --delay was over" in record("-D", "60m", script="true")[1]
 
 
 def test_per_thread_follows_no_child(record):
-    script = f"{SPIN}; true"
+    """The shell works too, since a run with no sample would leave the first file in place."""
+    script = f"i=0; while [ $i -lt 5000 ]; do i=$((i + 1)); done; {SPIN}; true"
     assert "dd" in commands(record(script=script)[0])
     assert "dd" not in commands(record("--per-thread", script=script)[0])
 
@@ -60,10 +63,13 @@ def test_cycles_fall_back_where_there_is_no_pmu(record):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can run a process as another user")
 def test_a_user_is_that_users_processes(record):
+    """The command ends once the user's process has had three more ticks of system time."""
     uid = 3000000 + os.getpid()
     with subprocess.Popen(["yes"], stdout=subprocess.DEVNULL, user=uid) as busy:
+        ticks = f"$(cut -d ' ' -f 15 /proc/{busy.pid}/stat)"
         try:
-            path, _ = record("-u", uid, script=f"{SPIN}; sleep 0.2")
+            path, _ = record("-u", uid, script=f"{SPIN}; end=$(({ticks} + 3)); "
+                                               f"while [ {ticks} -lt $end ]; do sleep 0.05; done")
         finally:
             busy.kill()
     assert commands(path) == {"yes"}

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from kvmlab.common import CHECKOUT
 from support.tool import KVMSCOPE, as_json, kvmscope, perf, samples_by, write
 from support.waiting import PATIENCE_S
 
@@ -15,6 +16,8 @@ RECORD = ("--host", "record", "-e", "cpu-clock:u", "-F", "1000", "-o", "out")
 # Its steps are named in the samples' comm. A step uses so much CPU time, or waits for new files.
 STEPS = """
 import ctypes, glob, os, signal, sys, time
+from support.stepped_clock import SteppedClock
+from support.waiting import wait_until
 
 def work(name, seconds):
     ctypes.CDLL(None).prctl(15, name.encode())
@@ -26,8 +29,7 @@ def files():
     return set(glob.glob("out.[0-9]*"))
 
 def await_file(before):
-    while not files() - before:
-        time.sleep(0.01)
+    wait_until(lambda: files() - before)
 
 def dump():
     before = files()
@@ -39,11 +41,12 @@ exec(sys.argv[1])
 
 
 def command(script):
-    return "--", sys.executable, "-c", STEPS, script
+    path = f"import sys; sys.path.append({str(CHECKOUT / 'tests')!r})"
+    return "--", sys.executable, "-c", path + STEPS, script
 
 
-def record(folder, options, script, status=0):
-    done = kvmscope(*RECORD, *options.split(), *command(script), cwd=folder, status=status)
+def record(folder, options, script, status=0, env=None):
+    done = kvmscope(*RECORD, *options.split(), *command(script), cwd=folder, status=status, env=env)
     return sorted(folder.glob("out.[0-9]*")), done.stderr
 
 
@@ -67,7 +70,13 @@ def test_a_signal_ends_a_file_and_loses_no_sample(tmp_path):
 
 @pytest.mark.parametrize("when", ["2K", "signal,300ms"])
 def test_a_size_or_a_time_ends_a_file(tmp_path, when):
-    files, _ = record(tmp_path, f"--switch-output={when}", "work('one', .2); await_file(set())")
+    """The first file to appear after the work may have ended before it, but not the second."""
+    files, _ = record(tmp_path, f"--switch-output={when}", """
+work('one', .05)
+before = files()
+while len(files() - before) < 2:
+    work('one', .02)
+    time.sleep(.02)""")
     assert len(files) >= 2 and "one" in set().union(*map(steps_in, files[:-1]))
 
 
@@ -83,16 +92,21 @@ def test_overwrite_writes_one_file_at_the_end(tmp_path):
     assert not files and steps_in(tmp_path / "out") == {"one"}
 
 
-def test_a_failed_run_from_memory_replaces_nothing(tmp_path):
+def test_a_failed_run_from_memory_replaces_nothing(tmp_path, clock):
     write(tmp_path / "out", "earlier")
-    said = kvmscope(*RECORD, "--overwrite", "false", cwd=tmp_path).stderr
+    said = kvmscope(*RECORD, "--overwrite", "false", cwd=tmp_path, env=clock.env).stderr
     assert "left as it was" in said
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
-def test_overwrite_holds_only_what_fits(tmp_path):
-    record(tmp_path, "--overwrite --keep-size 1M --call-graph dwarf,4096",
-           "work('one', .05); work('two', .6); work('three', .02)")
+def test_overwrite_holds_only_what_fits(tmp_path, clock):
+    """Memory is given up in whole rounds, so the steps must not all fall into one."""
+    record(tmp_path, "--overwrite --keep-size 1M --call-graph dwarf,4096", """
+work('one', .05)
+for _ in range(4):
+    SteppedClock().await_rounds()
+    work('two', .15)
+work('three', .02)""", env=clock.env)
     counts = samples_by("comm", "--host", "-i", tmp_path / "out", "--sort", "comm", "--no-children")
     assert "three" in counts and "one" not in counts
 
@@ -102,20 +116,23 @@ def test_nothing_is_written_without_a_trigger(tmp_path):
     assert "no file was written" in said and not list(tmp_path.iterdir())
 
 
-def test_a_dump_has_the_time_around_its_trigger_and_all_its_names(tmp_path):
+def test_a_dump_has_the_time_around_its_trigger_and_all_its_names(tmp_path, clock):
     [path], said = record(tmp_path, "--keep 1s", """
+clock = SteppedClock()
 work('old', .1)
-time.sleep(3.5)
+work('python', 0)
+clock.step(2)
+clock.step(2)
 work('before', .1)
 before = files()
 os.kill(os.getppid(), signal.SIGUSR2)
+clock.step(.5)
 work('after', .02)
+clock.move(.6)
 await_file(before)
-work('later', .1)""")
+work('later', .1)""", env=clock.env)
     assert "got SIGUSR2; wrote" in said
-    assert steps_in(path) - {"old"} == {"before", "after"}
-    # The command wakes up under its old name, which had 100 samples before it slept.
-    assert samples_by("comm", "--host", "-i", path, "--sort", "comm").get("old", 0) < 20
+    assert steps_in(path) == {"before", "after"}
     # With no file in sight, the names can only be the recording's own.
     names = samples_by("symbol", "--host", "-i", path, "--symfs", tmp_path, "--sort", "sym")
     assert names == samples_by("symbol", "--host", "-i", path, "--sort", "sym")

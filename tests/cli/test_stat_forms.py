@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from support.stat_patterns import TIME, assert_lines, columns, fields
+from support.stepped_clock import STEP
 from support.tool import KVMSCOPE, SANITIZERS, kvmscope, write
 from support.waiting import PATIENCE_S
 
@@ -24,20 +25,13 @@ def stat(request, may_record, tmp_path):
     """Runs a shell's line with one of the two tools, and returns its two streams."""
     program = "perf kvm" if request.param == "perf kvm" else KVMSCOPE
 
-    def run(line):
-        done = subprocess.run(["bash", "-c", f"exec {program} stat {line}"], cwd=tmp_path,
+    def run(line, before=""):
+        done = subprocess.run(["bash", "-c", f"{before} exec {program} stat {line}"], cwd=tmp_path,
                               text=True, capture_output=True, timeout=PATIENCE_S,
                               env={**os.environ, **SANITIZERS, "LC_ALL": "C"})
         assert done.returncode == 0, done.stderr
         return done.stdout, done.stderr
     return run
-
-
-@pytest.fixture
-def busy():
-    with subprocess.Popen(["yes"], stdout=subprocess.DEVNULL) as process:
-        yield process.pid
-        process.kill()
 
 
 def test_fields_go_to_standard_error(stat):
@@ -62,8 +56,9 @@ def test_text(stat):
         *(f"{TIME} seconds {what}" for what in ("time elapsed", "user", "sys"))])
 
 
-def test_intervals(stat, busy):
-    line = f"{EVENTS} -p {busy} -I 100 --interval-count 2"
+def test_intervals(stat):
+    """The tool counts itself, since no other process is sure to run in each interval."""
+    line = f"{EVENTS} -p $$ -I 100 --interval-count 2"
     assert_lines(stat(f"-x, {line} --summary")[1],
                  2 * both(fields, before=f"{TIME},") + both(fields, before=" +summary,"))
     assert_lines("".join(stat(line)),
@@ -98,9 +93,10 @@ def test_a_descriptor(stat, tmp_path):
     assert_lines((tmp_path / "counts").read_text(), 2 * both(fields))
 
 
-def test_threads(stat, busy):
-    assert_lines(stat(f"-x, {EVENTS} --per-thread -p {busy} --timeout 100")[1],
-                 both(fields, before=f"yes-{busy},"))
+def test_threads(stat):
+    """The tool counts itself, since no other process is sure to run meanwhile."""
+    pid, said = stat(f"-x, {EVENTS} --per-thread -p $$ --timeout 100", before="echo -n $$;")
+    assert_lines(said, both(fields, before=f"(?:perf|kvmscope)-{pid},"))
 
 
 def test_objects(stat):
@@ -112,23 +108,25 @@ def test_objects(stat):
 
 
 def test_the_duration_is_an_event(stat):
-    row = stat("-x, -e duration_time sleep 0.05")[1].split(",")
+    """perf notes the time only after it has started the command, and then goes to sleep."""
+    asleep = "until grep -q ^State:.S /proc/$PPID/status; do sleep 0.01; done"
+    row = stat(f"-x, -e duration_time sh -c '{asleep}; sleep 0.05'")[1].split(",")
     assert row[1:3] == ["ns", "duration_time"] and int(row[0]) > 4e7
 
 
-def test_intervals_add_up_to_the_total(may_record):
+def test_intervals_add_up_to_the_total(may_record, clock):
     *intervals, total = map(json.loads, kvmscope(
-        "stat", "--json", "-I", "20", "-e", "faults", "sh", "-c", "sleep 0.05; sleep 0.05"
-    ).stdout.splitlines())
+        "stat", "--json", "-I", "20", "-e", "faults", "sh", "-c", f"{STEP} 0.05; {STEP} 0.05",
+        env=clock.env).stdout.splitlines())
     assert len(intervals) > 1 and total["final"] and not any(each["final"] for each in intervals)
     assert sum(each["events"][0]["count"] for each in intervals) == total["events"][0]["count"] > 0
     assert [each["start_ns"] for each in intervals[1:]] == [
         each["end_ns"] for each in intervals[:-1]]
 
 
-def test_csv_has_its_titles_once(may_record):
-    rows = list(csv.DictReader(kvmscope("stat", "--csv", "-I", "20", "-e", "faults", "sleep",
-                                        "0.05").stdout.splitlines()))
+def test_csv_has_its_titles_once(may_record, clock):
+    rows = list(csv.DictReader(kvmscope("stat", "--csv", "-I", "20", "-e", "faults", "sh", "-c",
+                                        f"{STEP} 0.05", env=clock.env).stdout.splitlines()))
     assert len(rows) > 1 and {row["name"] for row in rows} == {"faults"}
 
 
@@ -147,11 +145,11 @@ def test_a_later_run_can_be_signalled(may_record):
     assert re.findall(r"SigBlk:\s+(\w+)", out) == ["0" * 16] * 2
 
 
-def test_a_delay_leaves_out_the_start(may_record):
+def test_a_delay_leaves_out_the_start(may_record, clock):
     def faults(*options):
-        return int(kvmscope("stat", "-x,", "-e", "faults", *options, "sleep", "0.5",
-                            ).stderr.split(",")[0].replace("<not counted>", "0"))
-    assert faults("-D", "400") < faults() / 2
+        return int(kvmscope("stat", "-x,", "-e", "faults", *options, "sh", "-c",
+                            f"{STEP} 0.5; sleep 0", env=clock.env).stderr.split(",")[0])
+    assert 0 < faults("-D", "400") < faults() / 2
 
 
 def test_a_warning_among_fields_is_a_comment(may_record):
@@ -216,8 +214,9 @@ def test_wrong_usage(tmp_path, line, status, cause):
 
 
 def test_the_command_outlives_the_last_interval(stat, tmp_path):
-    _, err = stat(f"-x, {EVENTS} -I 20 --interval-count 1 sh -c 'sleep 0.3; touch done'")
-    assert len(err.splitlines()) == 2 and (tmp_path / "done").exists()
+    script = "until [ -s log ]; do sleep 0.02; done; sleep 0.3; touch done"
+    stat(f"-x, {EVENTS} -I 20 --interval-count 1 sh -c '{script}' 2>log")
+    assert len((tmp_path / "log").read_text().splitlines()) == 2 and (tmp_path / "done").exists()
 
 
 def test_a_file_that_is_written_again_keeps_its_mode(stat, tmp_path):

@@ -1,5 +1,4 @@
 """`top` on a process of our own. tests/lab has it on guests."""
-import json
 import os
 import re
 import signal
@@ -13,39 +12,33 @@ from support.terminal import Terminal
 from support.tool import kvmscope
 
 BURNER = BUILD / "lab/guestload"
+EVENT = ("-e", "cpu-clock:u")
 
 
 @pytest.fixture
-def top():
-    with subprocess.Popen([BURNER, "burn"]) as burner:
-        try:
-            args = ["--host", "top", "-e", "cpu-clock:u", "-p", burner.pid, "-d", 0.1]
-            if subprocess.run(["perf", "stat", "-e", "cpu-clock:u", "true"],
-                              capture_output=True).returncode:
-                pytest.skip("perf_event is not allowed here")
-            yield args
-        finally:
-            burner.kill()
+def burner(may_record):
+    with subprocess.Popen([BURNER, "burn"]) as process:
+        yield process.pid
+        process.kill()
 
 
-def test_off_a_terminal_each_interval_is_a_line(top):
-    lines = kvmscope(*top, "--json", "--iterations", 3, "-g", "-E", 2).stdout.splitlines()
-    results = [json.loads(line) for line in lines]
+def test_off_a_terminal_each_interval_is_a_line(burner, top_intervals):
+    results = top_intervals(burner, 3, *EVENT, "-g", "-E", 2)
     assert [result["final"] for result in results] == [False] * 3
     assert [result["start_ns"] for result in results[1:]] == [r["end_ns"] for r in results[:-1]]
     rows = results[-1]["events"][0]["rows"]
     assert len(rows) == 2 and "children_percent" in rows[0]
-    hidden = json.loads(kvmscope(*top, "--json", "--iterations", 1, "-U").stdout)
+    [hidden] = top_intervals(burner, 1, *EVENT, "-U")
     assert hidden["events"][0]["samples"] == 0 and "filtered out" in hidden["warnings"][0]
 
 
-def test_on_a_terminal_it_refreshes_pauses_and_gives_the_terminal_back(top, tmp_path):
+def test_on_a_terminal_it_refreshes_pauses_and_gives_the_terminal_back(burner, tmp_path):
     def count(screen):
         return re.findall(r"Samples: (\d+)", screen)
 
     with Terminal(tmp_path) as terminal:
         modes = terminal.modes()
-        terminal.start(*top)
+        terminal.start("--host", "top", *EVENT, "-p", burner, "-d", 0.1)
         terminal.wait_for("kvmscope top > rows", "[.] burn_three_quarters", "pPause")
         terminal.press("p")
         still = terminal.wait_for("PAUSED", "pGo on")
