@@ -87,7 +87,8 @@ def test_exits(terminal, tmp_path):
     terminal.start("stat", "report", "-i", rec.save(tmp_path))
     terminal.wait_for("stat report > rows", "cpuid 3", "io 2")
     terminal.press("2", "Down", "Enter")
-    assert "cpuid 3" not in terminal.wait_for("vCPU 1 > rows", "io 2 100.00%", KEYS)
+    terminal.wait_for("vCPU 1 > rows", "io 2 100.00%", KEYS)
+    terminal.wait_until(lambda screen: "cpuid 3" not in screen)
 
 
 def test_a_profile_opens_from_vm_to_process_to_function(terminal):
@@ -99,9 +100,9 @@ def test_a_profile_opens_from_vm_to_process_to_function(terminal):
     terminal.wait_for("stock > processes", "69 stock 204 python3",
                       *(f" {row['samples']} stock {row['guest_pid']} " for row in event["rows"]))
     terminal.press("Down", "Enter")
-    screen = terminal.wait_for("stock > process 204 > rows", "Samples: 69 ",
-                               "37.68% python3 python3.11 [u] _PyEval_EvalFrameDefault", KEYS)
-    assert "gojq" not in screen
+    terminal.wait_for("stock > process 204 > rows", "Samples: 69 ",
+                      "37.68% python3 python3.11 [u] _PyEval_EvalFrameDefault", KEYS)
+    terminal.wait_until(lambda screen: "gojq" not in screen)
     terminal.press("BSpace", "Enter")
     terminal.wait_for("process 204 > rows")
     terminal.press("BSpace", "BSpace")

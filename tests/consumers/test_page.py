@@ -6,7 +6,6 @@ from collections import Counter
 
 import pytest
 from selenium.webdriver import Keys
-from selenium.webdriver.support.wait import WebDriverWait
 
 from support.browser import Page, start_browser
 from support.exports import HOSTILE, TEXT, at, hostile_names, small_profile
@@ -16,6 +15,7 @@ from support.profiles import Profile
 from support.recording import CALLCHAIN, GUEST_KERNEL, KERNEL, Recording, X86Exits, kallsyms
 from support.scheduling import VM, Schedule
 from support.tool import FIXTURES, as_json, kvmscope, write
+from support.waiting import wait_until
 
 FULL = FIXTURES / "format-1-full.data"
 
@@ -476,7 +476,7 @@ def test_a_tap_shows_a_tip_and_zooms(page, tmp_path):
     page.emulate(380, touch=True)
     page.open(*small_profile(tmp_path))
     page.touch(page.named(".frame", "hash"), 0.5)
-    WebDriverWait(page.browser, 20, 0.05).until(lambda _: "idle" not in page.texts(".frame"))
+    wait_until(lambda: "idle" not in page.texts(".frame"))
     assert page.one("#tip").text.startswith("hash\nguest kernel: 6 samples, 46.2% of all samples")
 
 
