@@ -55,4 +55,5 @@ class Runs:
     def show(self, label: str, remark: str = "") -> None:
         timed = self.timed
         print(f"  {label:12}{self.median:7.3f} s ({min(timed):.3f} to {max(timed):.3f})"
+              f" {min(self.cpu_seconds):7.3f} s of CPU"
               f" {self.peak_kib / 1024:7.1f} MiB  {remark}".rstrip(), flush=True)
