@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "capture/host/process.h"
 #include "output/metrics.h"
 #include "version.h"
 
@@ -122,8 +123,7 @@ static void write_responses(const struct ks_http_count *counts, struct ks_buf *o
 /* These metrics have the names that every Prometheus exporter uses. */
 static void write_process(const struct ks_health *health, struct ks_buf *out)
 {
-	KS_AUTO_FREE char *pages = ks_read_text("/proc/self/statm");
-	const char *resident = pages ? strchr(pages, ' ') : NULL;
+	uint64_t resident_bytes = ks_resident_bytes(0);
 	KS_SCOPED(ks_ints) fds = { 0 };
 
 	ks_metric_seconds(ks_metric_begin(out, "process_start_time_seconds", "gauge",
@@ -132,10 +132,10 @@ static void write_process(const struct ks_health *health, struct ks_buf *out)
 	ks_metric_seconds(ks_metric_begin(out, "process_cpu_seconds_total", "counter",
 					  "CPU time of the server, without BPF and workers."),
 			  NULL, ks_clock_ns(CLOCK_PROCESS_CPUTIME_ID));
-	if (resident)
+	if (resident_bytes)
 		ks_metric_count(ks_metric_begin(out, "process_resident_memory_bytes", "gauge",
 						"Resident memory of the server."),
-				NULL, strtoul(resident, NULL, 10) * (size_t)getpagesize());
+				NULL, resident_bytes);
 	/* One of the descriptors is that of the listing itself. */
 	if (ks_list_numbered(&fds, "/proc/self/fd"))
 		ks_metric_count(ks_metric_begin(out, "process_open_fds", "gauge",

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/map.h"
 #include "base/parallel.h"
+#include "capture/host/process.h"
 
 #define MIN_SEARCHES 4 /* that may run side by side */
 #define RETRY_NS (500 * KS_NS_PER_MS)
@@ -45,7 +46,7 @@ struct ks_guest_finder ks_guest_finder_of_host(struct ks_guest_bpf *bpf, bool no
 					 arch ? arch->image_range_gva : UINT64_MAX,
 					 ks_guest_open,
 					 monotonic_ns,
-					 .resident_bytes = ks_vmm_resident_bytes };
+					 .resident_bytes = ks_resident_bytes };
 }
 
 struct ks_guest_tracker *ks_guest_tracker_new(struct ks_guest_finder *finder, int32_t pid)

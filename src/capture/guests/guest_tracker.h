@@ -18,8 +18,7 @@ struct ks_guest_finder {
 	bool no_guest_memory;
 	bool wants_stacks;	   /* the unwinder's tables are then read along with the symbols */
 	uint64_t lowest_linux_gva; /* Linux has no code at lower kernel addresses */
-	/* These are ks_guest_open(), the monotonic clock and ks_vmm_resident_bytes(), except in
-	 * tests. */
+	/* Outside tests: ks_guest_open(), the monotonic clock and ks_resident_bytes(). */
 	int (*open)(int32_t pid, struct ks_guest_bpf *bpf, bool skip_full_scan,
 		    struct ks_guest **out, struct ks_error *err);
 	uint64_t (*now_ns)(void);

@@ -196,14 +196,6 @@ uint64_t ks_vmm_memory_swapped_bytes(const struct ks_vmm_memory *memory)
 	return line ? strtoull(line + strlen(label), NULL, 10) << 10 : 0;
 }
 
-uint64_t ks_vmm_resident_bytes(int32_t pid)
-{
-	KS_AUTO_FREE char *sizes = ks_read_text("/proc/%d/statm", pid);
-	const char *second = sizes ? strchr(sizes, ' ') : NULL;
-
-	return second ? strtoull(second, NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE) : 0;
-}
-
 void ks_vmm_memory_drop_devices(const struct ks_vmm_memory *memory, const char *maps,
 				struct ks_ram *ram)
 {

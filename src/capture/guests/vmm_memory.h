@@ -20,9 +20,6 @@ void ks_vmm_memory_remapped(struct ks_vmm_memory *memory);
 /* How many system calls have read it, or asked what is resident. */
 uint64_t ks_vmm_memory_reads(const struct ks_vmm_memory *memory);
 
-/* Returns 0 if the process is gone. */
-uint64_t ks_vmm_resident_bytes(int32_t pid);
-
 /* How much of the VMM's private memory the host has swapped out. */
 uint64_t ks_vmm_memory_swapped_bytes(const struct ks_vmm_memory *memory);
 

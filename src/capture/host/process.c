@@ -75,6 +75,15 @@ int32_t ks_process_of_thread(int32_t tid)
 	return line ? (int32_t)strtol(line + strlen("\nTgid:"), NULL, 10) : -1;
 }
 
+uint64_t ks_resident_bytes(int32_t pid)
+{
+	KS_AUTO_FREE char *pages =
+		pid ? ks_read_text("/proc/%d/statm", pid) : ks_read_text("/proc/self/statm");
+	const char *resident = pages ? strchr(pages, ' ') : NULL;
+
+	return resident ? strtoull(resident, NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE) : 0;
+}
+
 static bool lists_cpu(char *controllers)
 {
 	for (const char *name; (name = strsep(&controllers, ","));)

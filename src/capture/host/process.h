@@ -24,6 +24,9 @@ bool ks_thread_stat(int32_t tid, struct ks_process_stat *out);
 /* The pid of the process that has this thread, or -1. */
 int32_t ks_process_of_thread(int32_t tid);
 
+/* The resident memory of a process, or with a @pid of 0 our own. Returns 0 if it is gone. */
+uint64_t ks_resident_bytes(int32_t pid);
+
 /* Returns a task's cgroup for the cpu controller, or NULL. The caller frees it. */
 char *ks_process_cgroup(int32_t pid);
 
