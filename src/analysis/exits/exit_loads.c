@@ -1,6 +1,6 @@
 #include "analysis/exits/exit_loads.h"
 
-#include <fnmatch.h>
+#include "base/patterns.h"
 
 void ks_exit_loads_fini(struct ks_exit_loads *loads)
 {
@@ -33,10 +33,7 @@ bool ks_exit_reason_is_fault(const char *name)
 	static const char *const faults[] = { "npf", "ept_violation", "?abt_low",
 					      "*guest_page_fault", "h_*_storage" };
 
-	for (size_t i = 0; i < KS_ARRAY_LEN(faults); i++)
-		if (!fnmatch(faults[i], name, FNM_CASEFOLD))
-			return true;
-	return false;
+	return KS_MATCHES_ANY(name, faults, FNM_CASEFOLD);
 }
 
 static struct ks_exit_reason describe_reason(struct ks_exit_loads *loads, uint64_t key)
@@ -53,8 +50,7 @@ static struct ks_exit_reason describe_reason(struct ks_exit_loads *loads, uint64
 
 	ks_key_name(loads->names, loads->kind, key, &name);
 	reason.name = ks_arena_strdup(&loads->arena, ks_buf_text(&name));
-	for (size_t i = 0; i < KS_ARRAY_LEN(routine); i++)
-		reason.is_routine |= !fnmatch(routine[i], reason.name, FNM_CASEFOLD);
+	reason.is_routine = KS_MATCHES_ANY(reason.name, routine, FNM_CASEFOLD);
 	return reason;
 }
 

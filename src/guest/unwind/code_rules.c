@@ -1,7 +1,6 @@
 #include "guest/unwind/code_rules.h"
 
-#include <fnmatch.h>
-
+#include "base/patterns.h"
 #include "program/arch/x86_code.h"
 
 /* This is assembly code, which is entered without a call and does not keep to C's frames. */
@@ -27,15 +26,12 @@ static const char *const savers[] = { "entry_*", "asm_*", "ret_from_fork_asm" };
 static const char *const handlers[] = { "do_*syscall_*", "exc_*", "sysvec_*", "common_interrupt",
 					"ret_from_fork" };
 
-#define IS_AMONG(function, patterns) is_among(function, patterns, KS_ARRAY_LEN(patterns))
-
-static bool is_among(const struct ks_symbol *function, const char *const *patterns, size_t count)
+static const char *name_of(const struct ks_symbol *function)
 {
-	for (size_t i = 0; function && i < count; i++)
-		if (!fnmatch(patterns[i], function->name, 0))
-			return true;
-	return false;
+	return function ? function->name : NULL;
 }
+
+#define IS_AMONG(function, patterns) KS_MATCHES_ANY(name_of(function), patterns, 0)
 
 /* Whether @gva is the last byte of a call of a handler. */
 static bool calls_handler(struct ks_guest_code *code, uint64_t gva)

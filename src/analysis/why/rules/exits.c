@@ -1,9 +1,8 @@
 /* exits: a vCPU's time goes to exits that its guest causes, in KVM, in the VMM or asleep there. */
-#include <fnmatch.h>
-
 #include "analysis/why/rules.h"
 #include "analysis/why/rules/exit_cost.h"
 #include "analysis/why/rules/memory_case.h"
+#include "base/patterns.h"
 #include "base/text.h"
 
 /* Exits must take this much of the time that a vCPU did not wait, and half as much of all. */
@@ -40,14 +39,6 @@ struct loser {
 	struct ks_exit_cost cost;
 	double share;
 };
-
-static bool matches(const char *name, const char *const *patterns, size_t count)
-{
-	for (size_t i = 0; name && i < count && patterns[i]; i++)
-		if (!fnmatch(patterns[i], name, FNM_CASEFOLD))
-			return true;
-	return false;
-}
 
 /* Sleep counts only inside an exit that was seen. */
 static uint64_t sleep_in_exits_ns(const struct ks_case *c, const struct ks_vcpu_account *vcpu)
@@ -147,7 +138,7 @@ static const char *advise(struct ks_case *c, const struct ks_exit_source *source
 	if (source->name && !source->is_device && ks_exit_reason_is_fault(source->name))
 		remedy = FAULT_ADVICE;
 	for (size_t i = 0; i < KS_ARRAY_LEN(remedies) && !*remedy; i++)
-		if (matches(source->name, remedies[i].patterns, KS_ARRAY_LEN(remedies[i].patterns)))
+		if (KS_MATCHES_ANY(source->name, remedies[i].patterns, FNM_CASEFOLD))
 			remedy = remedies[i].advice;
 	return ks_case_format(
 		c,
