@@ -1,6 +1,6 @@
 #include "analysis/exits/exit_diff.h"
+#include "cli/comparison.h"
 #include "cli/options/exit_options.h"
-#include "cli/options/limit.h"
 #include "cli/reading.h"
 
 /* Both sides need the same ranges of guest memory. */
@@ -39,30 +39,21 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	KS_AUTO(ks_session) second = NULL;
 	KS_AUTO(ks_exit_side) before = NULL;
 	KS_AUTO(ks_exit_side) after = NULL;
-	double limit_percent;
-	size_t regressions;
+	struct ks_comparison comparison;
 
-	if (cli->operands.len != 2)
-		return ks_fail(err, -EINVAL,
-			       "name two recordings: the one before, and the one after");
-	KS_TRY(ks_parse_fail_over(args->fail_over, &limit_percent, err));
-	KS_TRY(ks_cli_open(cli, cli->operands.items[0], &no_symbols, &first, err));
+	KS_TRY(ks_comparison_begin(cli, args->fail_over, &comparison, err));
+	KS_TRY(ks_cli_open(cli, comparison.before_path, &no_symbols, &first, err));
 	KS_TRY(ks_exit_side_read(first, &wanted, &before, err));
 	ks_session_note_faults(first);
-	KS_TRY(ks_cli_open(cli, cli->operands.items[1], &no_symbols, &second, err));
+	KS_TRY(ks_cli_open(cli, comparison.after_path, &no_symbols, &second, err));
 	KS_TRY(ks_exit_side_read(second, &wanted, &after, err));
+	comparison.before = first;
+	comparison.after = second;
 
-	struct ks_result *result = ks_exit_diff(before, after, limit_percent, &regressions);
-	int status = ks_cli_end_session(second);
+	struct ks_result *result =
+		ks_exit_diff(before, after, comparison.limit_percent, &comparison.regressions);
 
-	ks_cli_print(cli, &args->output, NULL, result);
-	if (regressions)
-		return ks_fail(err, -ERANGE,
-			       "%zu %s by more than %g%%; see the rows that are over the limit",
-			       regressions,
-			       regressions == 1 ? "kind of exit rose" : "kinds of exit rose",
-			       limit_percent);
-	return !status && ks_recording_damage(first->recording) ? KS_EXIT_DAMAGED : status;
+	return ks_comparison_end(cli, &comparison, &args->output, result, "exit", err);
 }
 
 const struct ks_command ks_cmd_stat_diff = {

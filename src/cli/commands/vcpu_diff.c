@@ -1,6 +1,6 @@
 #include "analysis/vcpu/vcpu_diff.h"
 #include "analysis/vcpu/vcpu_reading.h"
-#include "cli/options/limit.h"
+#include "cli/comparison.h"
 #include "cli/reading.h"
 
 struct vcpu_diff_args {
@@ -49,28 +49,19 @@ static int run(struct ks_cli *cli, const void *parsed, struct ks_error *err)
 	const struct vcpu_diff_args *args = parsed;
 	KS_SCOPED(operand) before = { 0 };
 	KS_SCOPED(operand) after = { 0 };
-	double limit_percent;
-	size_t regressions;
+	struct ks_comparison comparison;
 
-	if (cli->operands.len != 2)
-		return ks_fail(err, -EINVAL,
-			       "name two recordings: the one before, and the one after");
-	KS_TRY(ks_parse_fail_over(args->fail_over, &limit_percent, err));
-	KS_TRY(read_operand(cli, cli->operands.items[0], &args->filter, &before, err));
+	KS_TRY(ks_comparison_begin(cli, args->fail_over, &comparison, err));
+	KS_TRY(read_operand(cli, comparison.before_path, &args->filter, &before, err));
 	ks_session_note_faults(before.session);
-	KS_TRY(read_operand(cli, cli->operands.items[1], &args->filter, &after, err));
+	KS_TRY(read_operand(cli, comparison.after_path, &args->filter, &after, err));
+	comparison.before = before.session;
+	comparison.after = after.session;
 
-	struct ks_result *result =
-		ks_vcpu_diff(&before.side, &after.side, limit_percent, &regressions);
-	int status = ks_cli_end_session(after.session);
+	struct ks_result *result = ks_vcpu_diff(&before.side, &after.side, comparison.limit_percent,
+						&comparison.regressions);
 
-	ks_cli_print(cli, &args->output, NULL, result);
-	if (regressions)
-		return ks_fail(err, -ERANGE,
-			       "%zu %s of lost time rose by more than %g%%; see the rows that are "
-			       "over the limit",
-			       regressions, regressions == 1 ? "kind" : "kinds", limit_percent);
-	return !status && ks_recording_damage(before.session->recording) ? KS_EXIT_DAMAGED : status;
+	return ks_comparison_end(cli, &comparison, &args->output, result, "lost time", err);
 }
 
 const struct ks_command ks_cmd_vcpu_diff = {
