@@ -272,6 +272,7 @@ enum behaviour { SUCCEED, FAIL, DIE, HANG, GROW };
 struct trial {
 	enum behaviour behaviour;
 	struct ks_worker *worker;
+	struct ks_notes notes;
 	char *outcome;
 };
 
@@ -279,6 +280,7 @@ static int work(void *trial, struct ks_channel *channel, struct ks_error *err)
 {
 	static uint8_t bytes[ANSWER_BYTES];
 	struct ks_worker_order order;
+	struct ks_notes notes = { 0 };
 
 	switch (((struct trial *)trial)->behaviour) {
 	case SUCCEED:
@@ -286,6 +288,9 @@ static int work(void *trial, struct ks_channel *channel, struct ks_error *err)
 			usleep(1000);
 		/* The standard three, the two pipes, and the folder that lists them. */
 		ks_channel_beat(channel, open_fds());
+		ks_detail(&notes, "first");
+		ks_warn(&notes, "second");
+		ks_channel_send_notes(channel, &notes);
 		ks_channel_send(channel, KS_MESSAGE_PROFILE, bytes, order.serial);
 		return pause();
 	case FAIL:
@@ -310,7 +315,16 @@ static void on_message(void *context, enum ks_message_kind kind, struct ks_span 
 	struct trial *trial = context;
 	const struct ks_worker_status *status = ks_worker_status(trial->worker);
 
+	if (kind == KS_MESSAGE_NOTE) {
+		assert_true(body.len > 1 && !body.data[body.len - 1]);
+		ks_notes_add(&trial->notes, body.data[0], "%s", (const char *)body.data + 1);
+		return;
+	}
 	assert_int_equal(kind, KS_MESSAGE_PROFILE);
+	assert_int_equal(trial->notes.list.len, 2);
+	assert_int_equal(trial->notes.list.items[0].level, KS_NOTE_DETAIL);
+	assert_string_equal(trial->notes.list.items[1].text, "second");
+	ks_notes_fini(&trial->notes);
 	assert_true(status->is_up && status->resident_bytes);
 	trial->outcome = ks_format("%zu %d", body.len, (int)status->lost_events);
 	ks_worker_stop(trial->worker);
