@@ -62,6 +62,7 @@ def vcpu_tids(path):
 def test_each_recorder_has_its_source(both):
     said = (both / "bpf.log").read_text()
     assert "events come from BPF" in said and "perf_event" not in said and "warning" not in said
+    assert "entries are copied" not in said
     assert "events come from BPF" not in (both / "perf_event.log").read_text()
 
 

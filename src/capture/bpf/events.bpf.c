@@ -10,6 +10,21 @@
  */
 #include "capture/bpf/events_sched.h"
 #include "capture/bpf/load.h"
+#include "capture/bpf/word_at.h"
+
+#define REGISTER_RIP 16
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct kvm_vcpu_arch {
+	uint64_t regs[REGISTER_RIP + 1];
+	uint32_t regs_avail; /* a bit for each register that KVM has read since the exit */
+};
+
+struct kvm_vcpu {
+	int vcpu_id;
+	struct kvm_vcpu_arch arch;
+};
+#pragma clang attribute pop
 
 struct ks_bpf_pids chosen;
 
@@ -48,25 +63,29 @@ static __always_inline void copy_fields(uint64_t *body, const void *record, uint
 	COPY(104);
 }
 
+/* Returns NULL if the event is not wanted, or is lost. */
+static __always_inline struct ks_bpf_event *begin_event(uint64_t pid_tid, uint64_t body_bytes)
+{
+	if (!started)
+		return NULL;
+	if (setup.has_scheduler && !ks_bpf_pids_have(&vmms, pid_tid >> 32))
+		follow_vmm();
+	if (setup.chooses_processes && !ks_bpf_pids_have(&chosen, pid_tid >> 32))
+		return NULL;
+
+	struct ks_bpf_event_ring *ring = this_ring();
+
+	return ring ? reserve(ring, body_bytes) : NULL;
+}
+
 /* An exit is dated last and an entry first, so that little of this counts as the exit's time. */
 static __always_inline void copy_record(const void *record, const uint64_t kind)
 {
 	const volatile struct ks_bpf_copier *copier = &setup.copiers[kind];
 	const bool is_exit = copier->is_exit;
 	uint64_t now_ns = is_exit ? 0 : bpf_ktime_get_ns();
-
-	if (!started)
-		return;
-
 	uint64_t pid_tid = bpf_get_current_pid_tgid();
-
-	if (setup.has_scheduler && !ks_bpf_pids_have(&vmms, pid_tid >> 32))
-		follow_vmm();
-	if (setup.chooses_processes && !ks_bpf_pids_have(&chosen, pid_tid >> 32))
-		return;
-
-	struct ks_bpf_event_ring *ring = this_ring();
-	struct ks_bpf_event *event = ring ? reserve(ring, copier->body_bytes) : NULL;
+	struct ks_bpf_event *event = begin_event(pid_tid, copier->body_bytes);
 
 	if (!event)
 		return;
@@ -105,6 +124,31 @@ COPIER(12)
 COPIER(13)
 COPIER(14)
 COPIER(15)
+
+/*
+ * Takes the fields of kvm_entry from the vCPU. The record of the exit before has made KVM fetch RIP
+ * from the VMCS, so RIP can be unknown only at a vCPU's first entry in a recording.
+ */
+SEC("raw_tp")
+int on_entry(void *arguments)
+{
+	uint64_t now_ns = bpf_ktime_get_ns(), pid_tid = bpf_get_current_pid_tgid();
+	struct kvm_vcpu *vcpu = (void *)LOAD(u64, arguments, 0);
+	struct ks_bpf_event *event = begin_event(pid_tid, setup.entry.body_bytes);
+
+	if (!event)
+		return 0;
+
+	uint64_t *body = (uint64_t *)(event + 1);
+	uint64_t has_rip = LOAD(u32, WORD_AT(&vcpu->arch.regs_avail), 0) >> REGISTER_RIP & 1;
+
+	body[0] = LOAD(u32, WORD_AT(&vcpu->vcpu_id), 0);
+	body[1] = LOAD(u64, WORD_AT(&vcpu->arch.regs[REGISTER_RIP]), 0) & -has_rip;
+	if (setup.entry.body_bytes > 2 * sizeof(*body))
+		body[2] = LOAD(u64, arguments, 8);
+	commit(event, setup.entry.kind, pid_tid, now_ns);
+	return 0;
+}
 
 /* This fires in the parent, before the child first runs. Its pid may have been a chosen one. */
 SEC("tp_btf/sched_wakeup_new")

@@ -101,6 +101,10 @@ struct ks_bpf_copier {
 
 struct ks_bpf_event_setup {
 	struct ks_bpf_copier copiers[KS_BPF_COPIERS];
+	/* kvm_entry, where its fields are read from the vCPU. Otherwise this is all zeroes. */
+	struct ks_bpf_entry_reader {
+		uint32_t kind, body_bytes;
+	} entry;
 	uint64_t ring_mask, half_ring_bytes;
 	int64_t preempt_count_from_rq; /* see preempt_count.h */
 	bool chooses_processes;

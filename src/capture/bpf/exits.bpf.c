@@ -10,6 +10,7 @@
 #include "capture/bpf/exit_threads.h"
 #include "capture/bpf/exits_rows.h"
 #include "capture/bpf/load.h"
+#include "capture/bpf/word_at.h"
 
 #define SLOT_TRIES 16
 
@@ -61,15 +62,7 @@ struct vmcb {
 struct vcpu_svm {
 	struct vmcb *vmcb;
 };
-
-/* Any struct would do that begins with a word. */
-struct timespec64 {
-	int64_t tv_sec;
-};
 #pragma clang attribute pop
-
-/* From Linux 6.2 on. The verifier turns a call into a move, after which plain loads are safe. */
-extern void *bpf_rdonly_cast(const void *address, uint32_t type) __ksym __weak;
 
 bool started; /* all programs are attached */
 
@@ -410,9 +403,6 @@ int on_plain_entry(void *context)
 	thread->to_vmm = false;
 	return 0;
 }
-
-#define WORD_AT(address)                                                                           \
-	((struct timespec64 *)bpf_rdonly_cast(address, bpf_core_type_id_kernel(struct timespec64)))
 
 /* As on_x86_exit() for the table of exits, but with no call that probes memory. */
 SEC("raw_tp")

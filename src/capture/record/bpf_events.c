@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "capture/bpf/bpf_loader.h"
+#include "capture/bpf/kvm_btf.h"
 #include "capture/bpf/preempt_count.h"
 #include "capture/host/process.h"
 #include "capture/record/bpf_plan.h"
@@ -173,8 +174,12 @@ static int await_timer(const struct ks_bpf_events *events, struct ks_error *err)
 
 static int load(struct ks_bpf_events *events, struct ks_error *err)
 {
-	struct events_bpf *skeleton = events->skeleton = events_bpf__open();
 	struct ks_bpf_plan *plan = &events->plan;
+	KS_SCOPED(ks_kvm_btf) btf;
+
+	ks_kvm_btf_init(&btf);
+
+	struct events_bpf *skeleton = events->skeleton = events_bpf__open_opts(&btf.options);
 
 	if (!skeleton)
 		return ks_fail(err, ks_errno(), "the BPF program cannot be opened: %m");
@@ -197,6 +202,11 @@ static int load(struct ks_bpf_events *events, struct ks_error *err)
 	skeleton->rodata->setup = plan->setup;
 	if (bpf_map__reuse_fd(skeleton->maps.rings, events->rings_fd))
 		return ks_bpf_explain(ks_errno(), err);
+	bpf_program__set_autoload(all->on_entry, false);
+	if (plan->setup.entry.body_bytes) {
+		bpf_program__set_autoload(programs[plan->setup.entry.kind], false);
+		programs[plan->setup.entry.kind] = all->on_entry;
+	}
 	for (size_t kind = 0; kind < KS_BPF_UNWATCHED; kind++)
 		bpf_program__set_autoload(programs[kind], plan->hooks[kind].spec);
 	for (size_t kind = 0; kind < KS_BPF_COPIERS; kind++)
@@ -219,6 +229,13 @@ static int load_best(struct ks_bpf_events *events, struct ks_error *err)
 {
 	int ret = load(events, err);
 
+	if (ret && events->plan.setup.entry.body_bytes) {
+		ks_detail(events->sampling->notes, "entries are copied from their records: %s",
+			  err->msg);
+		unload(events);
+		ks_bpf_plan_copy_entries(&events->plan, events->sampling, events->samples);
+		ret = load(events, err);
+	}
 	if (!ret || !events->plan.setup.has_scheduler)
 		return ret;
 	ks_detail(events->sampling->notes, "the scheduler's events come from perf_event: %s",

@@ -66,16 +66,9 @@ static const char *find_obstacle(const struct ks_sampling *sampling)
 	return NULL;
 }
 
-/* Returns the number of arguments, if the fields of @format are known to be just those; or 0. */
-static uint32_t count_arguments(const struct ks_tracepoint *format)
+/* Returns the number of fields if @known, which ends with NULL, has their names; or else 0. */
+static uint32_t count_known_fields(const struct ks_tracepoint *format, const char *const *known)
 {
-	static const char *const known[] = {
-		"kvm_cpuid function index rax rbx rcx rdx found used_max_basic",
-		"kvm_msr write ecx data exception",
-		"kvm_fast_mmio gpa",
-		"kvm_userspace_exit reason errno",
-		"kvm_vcpu_wakeup ns waited valid",
-	};
 	KS_SCOPED(ks_buf) text = { 0 };
 	uint32_t count = 0;
 
@@ -90,17 +83,37 @@ static uint32_t count_arguments(const struct ks_tracepoint *format)
 		ks_buf_format(&text, " %s", format->fields[i].name);
 		count++;
 	}
-	for (size_t i = 0; i < KS_ARRAY_LEN(known); i++)
-		if (!strcmp(known[i], ks_buf_text(&text)))
+	for (; *known; known++)
+		if (!strcmp(*known, ks_buf_text(&text)))
 			return count;
 	return 0;
 }
 
-static bool bind_copier(struct ks_bpf_copier *copier, struct ks_bpf_samples *samples, uint32_t kind,
+static bool bind_copier(struct ks_bpf_plan *plan, struct ks_bpf_samples *samples, uint32_t kind,
 			const struct ks_tracepoint *format, uint64_t id)
 {
-	uint32_t argument_bytes = 8 * count_arguments(format);
+	static const char *const just_arguments[] = {
+		"kvm_cpuid function index rax rbx rcx rdx found used_max_basic",
+		"kvm_msr write ecx data exception",
+		"kvm_fast_mmio gpa",
+		"kvm_userspace_exit reason errno",
+		"kvm_vcpu_wakeup ns waited valid",
+		NULL,
+	};
+	static const char *const in_the_vcpu[] = {
+		"kvm_entry vcpu_id rip",
+		"kvm_entry vcpu_id rip immediate_exit",
+		NULL,
+	};
+	struct ks_bpf_copier *copier = &plan->setup.copiers[kind];
+	uint32_t argument_bytes = 8 * count_known_fields(format, just_arguments);
+	uint32_t entry_bytes = 8 * count_known_fields(format, in_the_vcpu);
 
+	if (entry_bytes && !plan->cannot_read_vcpus &&
+	    ks_bpf_samples_bind_arguments(samples, kind, format, id)) {
+		plan->setup.entry = (struct ks_bpf_entry_reader){ kind, entry_bytes };
+		return true;
+	}
 	*copier = (struct ks_bpf_copier){ argument_bytes, argument_bytes,
 					  !strcmp(format->name, "kvm_exit"), argument_bytes };
 	if (copier->is_raw)
@@ -131,12 +144,21 @@ static bool add_hook(struct ks_bpf_plan *plan, const struct ks_sampling *samplin
 	uint64_t id = ks_bpf_sample_id((size_t)(spec - sampling->events->specs.items));
 
 	if (!format ||
-	    !(kind < KS_BPF_COPIERS
-		      ? bind_copier(&plan->setup.copiers[kind], samples, kind, format, id)
-		      : ks_bpf_samples_bind(samples, kind, format, id, NULL)))
+	    !(kind < KS_BPF_COPIERS ? bind_copier(plan, samples, kind, format, id)
+				    : ks_bpf_samples_bind(samples, kind, format, id, NULL)))
 		return false;
 	plan->hooks[kind] = (struct ks_bpf_hook_plan){ spec, format->id };
 	return true;
+}
+
+void ks_bpf_plan_copy_entries(struct ks_bpf_plan *plan, const struct ks_sampling *sampling,
+			      struct ks_bpf_samples *samples)
+{
+	uint32_t kind = plan->setup.entry.kind;
+
+	plan->cannot_read_vcpus = true;
+	plan->setup.entry = (struct ks_bpf_entry_reader){ 0 };
+	add_hook(plan, sampling, samples, kind, KS_TAKE(plan->hooks[kind].spec));
 }
 
 void ks_bpf_plan_drop_scheduler(struct ks_bpf_plan *plan)
@@ -168,6 +190,7 @@ bool ks_bpf_plan_make(struct ks_bpf_plan *plan, const struct ks_sampling *sampli
 	*why_not = NULL;
 	if (!exit || exit->origin || (*why_not = find_obstacle(sampling)))
 		return false;
+	plan->cannot_read_vcpus = !ks_kernel_is_at_least(6, 2);
 	/*
 	 * KVM's events of the whole host also fire in interrupts. The kernel would skip a copier
 	 * there whenever it had interrupted another.

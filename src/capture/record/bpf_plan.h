@@ -12,6 +12,7 @@ struct ks_bpf_hook_plan {
 struct ks_bpf_plan {
 	struct ks_bpf_hook_plan hooks[KS_BPF_EVENT_KINDS];
 	struct ks_bpf_event_setup setup;
+	bool cannot_read_vcpus;
 };
 
 /*
@@ -20,6 +21,10 @@ struct ks_bpf_plan {
  */
 bool ks_bpf_plan_make(struct ks_bpf_plan *plan, const struct ks_sampling *sampling,
 		      struct ks_bpf_samples *samples, const char **why_not);
+
+/* Has kvm_entry copied from its record, which needs none of KVM's types. */
+void ks_bpf_plan_copy_entries(struct ks_bpf_plan *plan, const struct ks_sampling *sampling,
+			      struct ks_bpf_samples *samples);
 
 /* Leaves the scheduler's events and timers to perf_event. */
 void ks_bpf_plan_drop_scheduler(struct ks_bpf_plan *plan);
