@@ -18,6 +18,7 @@ SHELL_WORK = """while :; do
     find /sys/devices/system/cpu /proc/1; cat /share/root/proc/modules; ps
     dd if=/dev/zero bs=4k count=100 | dd of=/tmp/file; rm /tmp/file
 done"""
+SLEEP = "sleep 5"
 
 
 @pytest.fixture
@@ -39,6 +40,12 @@ def ram(lab, guest):
             swapon /dev/ram0
         fi""")
     return ram_of(lab, guest)[0]
+
+
+def record(lab, vm, command):
+    """At twice the default rate, the recorder would need more than its half of the host's CPU."""
+    notes = lab.run(f"/build/lab/kvmscope-oracle record --vm {vm} -g {command}").stderr
+    assert "faster than they could be read" not in notes
 
 
 def assert_swapped(lab, guest):
@@ -76,7 +83,7 @@ def test_a_known_call_chain_is_found_from_user_space_on(lab, load):
 
 def test_a_mixed_load_has_whole_and_true_stacks(lab, load):
     load(SHELL_WORK)
-    lab.run("/build/lab/kvmscope-oracle record --vm seen -g -F 997 sleep 4")
+    record(lab, "seen", SLEEP)
     functions = assert_whole_and_true(lab)
     assert {"exc_page_fault", "sysvec_apic_timer_interrupt", "__switch_to"} <= set(functions)
 
@@ -89,8 +96,8 @@ def test_so_it_has_after_the_guest_was_paged_out(lab, guest, load, ram):
         r"(\w+)-\w+ : Kernel code.*-(\w+) : Kernel bss", resources, re.S).groups())
     lab.run(f"""
         /build/lab/pageout {guest} {ram} {ram + start}
-        /build/lab/pageout {guest} {ram + end + 1} {ram + RAM_BYTES}
-        /build/lab/kvmscope-oracle record --vm seen -g -F 997 sleep 4""")
+        /build/lab/pageout {guest} {ram + end + 1} {ram + RAM_BYTES}""")
+    record(lab, "seen", SLEEP)
     assert_swapped(lab, guest)
     assert_whole_and_true(lab)
 
@@ -98,19 +105,19 @@ def test_so_it_has_after_the_guest_was_paged_out(lab, guest, load, ram):
 def test_and_while_all_of_it_is_paged_out(lab, guest, load, ram):
     """Only what the guest touches comes back: neither its root table, nor code that it skips."""
     load(SHELL_WORK)
-    lab.run(f"""
-        /build/lab/kvmscope-oracle record --vm seen -g -F 997 bash -ec '
-            /build/lab/pageout {guest} {ram} {ram + RAM_BYTES}; sleep 4'""")
+    record(lab, "seen", f"bash -ec '/build/lab/pageout {guest} {ram} {ram + RAM_BYTES}; {SLEEP}'")
     assert_swapped(lab, guest)
     assert_whole_and_true(lab)
 
 
 def test_and_with_retpolines_and_page_table_isolation(lab):
     log = lab.run(f"""
-        trap 'stop-guest mitigated' EXIT
         start-guest mitigated --append 'mitigations=auto pti=on spectre_v2=retpoline'
         wait-guest mitigated
-        guest-run mitigated 'dmesg; ({SHELL_WORK}) >/dev/null 2>&1 &'
-        /build/lab/kvmscope-oracle record --vm mitigated -g -F 997 sleep 4""").stdout
+        guest-run mitigated 'dmesg; ({SHELL_WORK}) >/dev/null 2>&1 &'""").stdout
+    try:
+        record(lab, "mitigated", SLEEP)
+    finally:
+        lab.run("stop-guest mitigated")
     assert "Mitigation: Retpolines" in log and "isolation: enabled" in log
     assert_whole_and_true(lab, known_shortfall="a sample in a return thunk has no stack")
