@@ -91,9 +91,15 @@ def test_counts_are_exact_on_all_three_paths(both):
         assert [row["count"] for row in rows.values()] == [200, 200]
 
 
+def without_last_cpu(line):
+    """At sched_waking a task may still be queued, and move between the two recorders' looks."""
+    tid, cpu, event, fields = line
+    return tid, cpu, event, fields.split(" target_cpu")[0] if "waking" in event else fields
+
+
 def test_the_scheduler_s_events_are_true_and_whole_for_vcpus(both):
     """perf_event has no tid for a task that has ended. Its recorder started second."""
-    ours, theirs = (lines(both / source) for source in SOURCES)
+    ours, theirs = (list(map(without_last_cpu, lines(both / source))) for source in SOURCES)
     entries = [at for at, line in enumerate(ours) if line[2] == "kvm:kvm_entry"]
     kept = Counter(line[1:] for line in ours[entries[0]:entries[-1]])
     assert {"sched:sched_switch", "sched:sched_waking", "sched:sched_wakeup",
@@ -132,6 +138,7 @@ def test_a_wake_up_from_an_interrupt_is_marked(both):
     wakes = {key[:3] for key in theirs}
     common = {key for key in ours if key[:3] in wakes}
     assert {0, 0x08} <= {key[3] for key in common}
+    assert sum(ours[key] for key in common) > 0.9 * sum(ours.values())
     # BPF's recorder saw a little more, at both ends.
     assert sum(ours[key] for key in common - set(theirs)) < sum(ours.values()) / 100
 
