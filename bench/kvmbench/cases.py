@@ -16,6 +16,7 @@ class Case:
     perf_tool: Sequence[str] = ("kvm",)  # what `kvmscope` stands for, after `perf`
     tenth: Optional["Case"] = None  # the same work on a tenth of the events
     writes: bool = False  # as much as it reads, so that copying the file is its floor
+    perf_can: bool = True  # perf has no sort key for VMs, and refuses one with status 0
 
 
 def _stat_report(path: Path) -> Case:
@@ -77,6 +78,11 @@ def _large_samples(count: int, compressed: bool = False) -> Path:
                        lambda path: large_host.profile(path, count, compressed))
 
 
+def _large_report_by_vcpu() -> Case:
+    case = _large_report(_large_samples(SAMPLES), *FLAT, sort=("--sort", "vm,comm,dso,sym"))
+    return replace(case, perf_can=False)
+
+
 def _large_stacks() -> Case:
     path = inputs.made(_name("stacks", STACKS, False), lambda to: large_host.stacks(to, STACKS))
     return _large_report(path)
@@ -95,8 +101,7 @@ CASES: Dict[str, Callable[[], Case]] = {
     "large-report": lambda: replace(_large_report(_large_samples(SAMPLES), *FLAT),
                                     tenth=_large_report(_large_samples(SAMPLES // 10), *FLAT)),
     "large-report-by-vm": lambda: _large_report(_large_samples(SAMPLES), *FLAT, sort=()),
-    "large-report-by-vcpu": lambda: _large_report(_large_samples(SAMPLES), *FLAT,
-                                                  sort=("--sort", "vm,comm,dso,sym")),
+    "large-report-by-vcpu": _large_report_by_vcpu,
     "large-report-zstd": lambda: _large_report(_large_samples(SAMPLES, True), *FLAT),
     "large-call-graphs": _large_stacks,
 }

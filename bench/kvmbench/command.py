@@ -29,7 +29,7 @@ def measure(name: str, case: Case, perfs: Dict[str, str], turns: int) -> None:
     tenth = Runs([kvmscope, *case.tenth.args]) if case.tenth else None
     # perf would file this machine's kallsyms in ~/.debug under the recorded kernel's build-id.
     args = ["--buildid-dir", str(CACHE / "perf-build-ids"), *case.perf_tool, *case.args]
-    peers = {label: Runs([perf, *args]) for label, perf in perfs.items()}
+    peers = {label: Runs([perf, *args]) for label, perf in perfs.items() if case.perf_can}
     copy = SCRATCH if case.writes else "/dev/null"
     floor = Runs(["dd", f"if={case.recording}", f"of={copy}", "bs=128K"])
     for _ in range(turns + 1):
