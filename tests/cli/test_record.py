@@ -38,7 +38,9 @@ def test_perf_finds_the_records_and_features_that_it_expects(record):
 @pytest.mark.parametrize("option, kinds", [("--switch-events", {"SWITCH"}),
                                            ("--namespaces", {"NAMESPACES"})])
 def test_an_option_adds_its_records(record, option, kinds):
-    assert set(records(record(option))) - set(records(record())) == kinds
+    """Other processes load BPF programs at any moment, so their records are left out."""
+    with_it, without = (set(records(record("--no-bpf-event", *more))) for more in ([option], []))
+    assert with_it - without == kinds
 
 
 def test_data_addresses_come_with_their_mappings(record):
@@ -57,7 +59,8 @@ def test_children_are_followed_unless_told_not_to(record):
 
 
 def test_synth_chooses_what_is_described(record):
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as idle:
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                          bufsize=0) as idle:
         # Until it answers, it may still be mapping its libraries.
         idle.stdin.write(b"\n")
         idle.stdout.read(1)
