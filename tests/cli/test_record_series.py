@@ -146,10 +146,11 @@ def test_dumps_stay_within_their_bytes(tmp_path):
 
 
 def test_a_dump_that_does_not_fit_loses_no_earlier_one(tmp_path):
-    limit = 64 << 10
+    """The first dump has about 35 KB, most of it from Python's start, and the second 500 KB."""
+    limit = 192 << 10
     done = subprocess.run(
         [KVMSCOPE, *RECORD, "-F", "10000", "--overwrite", "--switch-output", "--switch-max-files",
-         "1", *command("work('one', .01); dump(); work('two', .5)")], cwd=tmp_path, text=True,
+         "1", *command("work('one', .01); dump(); work('two', 1)")], cwd=tmp_path, text=True,
         capture_output=True, timeout=PATIENCE_S,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)))
     [path] = tmp_path.iterdir()
