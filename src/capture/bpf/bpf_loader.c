@@ -157,6 +157,13 @@ int ks_bpf_attach_tracepoint(int program_fd, uint64_t id, struct ks_error *err)
 	return ret;
 }
 
+void ks_bpf_detach_all(struct ks_ints *links)
+{
+	KS_VEC_FOR_EACH(link, links)
+		close(*link);
+	links->len = 0;
+}
+
 uint64_t ks_bpf_skipped_runs(int program_fd)
 {
 	struct bpf_prog_info info = { 0 };

@@ -29,6 +29,9 @@ KS_MUST_CHECK int ks_bpf_attach(struct bpf_object_skeleton *skeleton, struct ks_
  */
 KS_MUST_CHECK int ks_bpf_attach_tracepoint(int program_fd, uint64_t id, struct ks_error *err);
 
+/* Closes the descriptors that keep programs attached, and empties the list. */
+void ks_bpf_detach_all(struct ks_ints *links);
+
 /*
  * How often the kernel has skipped a program; 0 if it does not tell. It skips one of the type
  * "tracepoint" on a CPU where a task was preempted in a map's system call, and counts that from

@@ -53,9 +53,8 @@ static size_t ring_stride(const struct ks_bpf_events *events)
 
 static void unload(struct ks_bpf_events *events)
 {
-	KS_VEC_FOR_EACH(link, &events->links)
-		close(*link);
-	events->links.len = events->programs.len = 0;
+	ks_bpf_detach_all(&events->links);
+	events->programs.len = 0;
 	events_bpf__destroy(KS_TAKE(events->skeleton));
 }
 

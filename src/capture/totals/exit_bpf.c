@@ -44,9 +44,8 @@ struct ks_exit_bpf {
 
 static void unload(struct ks_exit_bpf *bpf)
 {
-	KS_VEC_FOR_EACH(link, &bpf->links)
-		close(*link);
-	bpf->links.len = bpf->skippable.len = 0;
+	ks_bpf_detach_all(&bpf->links);
+	bpf->skippable.len = 0;
 	exits_bpf__destroy(KS_TAKE(bpf->skeleton));
 }
 
