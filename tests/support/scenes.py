@@ -84,6 +84,9 @@ class Ledger:
                            ran=int(ran), waited=int(waited), throttled=int(throttled) * 1000,
                            steal=int(waited) - int(throttled) * 1000)
                       for begin, end, ran, waited, throttled in lines]
+        # A throttle that ends while a note is taken is in cpu.stat, but not yet in schedstat.
+        for earlier, later in zip(self.notes, self.notes[1:]):
+            later["steal"] = max(later["steal"], earlier["steal"])
 
     def _at(self, key, time_ns):
         """The least and the most that had passed by then."""
