@@ -18,7 +18,11 @@ SCRIPT = """
     cp /build/lab/tinyvm /tmp/secret-vmm
     cat >during <<'END'
     mkdir /sys/fs/cgroup/secret-new
-    taskset -c 1 /tmp/secret-vmm --name secret-new --count 100 --linger 0.3
+    taskset -c 1 /tmp/secret-vmm --name secret-new --count 100 --linger 900 &
+    until [[ $(</proc/$!/wchan) == *nanosleep ]]; do kill -0 $!; sleep 0.1; done
+    # A recorder can tell a VMM from a host task only while it runs.
+    while [[ -e with-culprits ]] && ! grep -qa secret-new with-culprits; do sleep 0.2; done
+    kill $!; wait
     rmdir /sys/fs/cgroup/secret-new
     tinyvm --exit none --count 0 --thread-names --name late &
     until grep -qs /KVM /proc/$!/task/*/comm; do kill -0 $!; done

@@ -63,7 +63,8 @@ def tiny(host):
         quota_and_hog=under_quota(20, beside=HOG),
         quota_for_two=under_quota(50, vcpus=2),
         vcpu_quota=as_libvirt(190, 30),
-        scope_quota=as_libvirt(60, 90),
+        # A pause of the emulator counts as run time, and must not use up the inner quota.
+        scope_quota=as_libvirt(60, 900),
         starved=Scene(f"""
             {SPIN} web & vm=$!
             {HOG}
@@ -159,7 +160,9 @@ def test_an_idle_guest_with_long_halt_polling(linux):
         app = view.vcpu("app")
         assert app["poll"] > 0.2 * (app["poll"] + app["idle"]) and app["wakeups_saved"] > 0
         for report in view.reports:
-            if shares(report["vcpus"][0])["poll"] > 0.1:
+            # A late refresh shortens the next interval, and less than 50 ms is not judged.
+            row = report["vcpus"][0]
+            if row["wall_ns"] >= 50e6 and shares(row)["poll"] > 0.1:
                 assert "halt polling" in "".join(report["findings"])
 
 
