@@ -229,11 +229,14 @@ static int load_best(struct ks_bpf_events *events, struct ks_error *err)
 	int ret = load(events, err);
 
 	if (ret && events->plan.setup.entry.body_bytes) {
-		ks_detail(events->sampling->notes, "entries are copied from their records: %s",
-			  err->msg);
+		const struct ks_error first = *err;
+
 		unload(events);
 		ks_bpf_plan_copy_entries(&events->plan, events->sampling, events->samples);
 		ret = load(events, err);
+		if (!ret)
+			ks_detail(events->sampling->notes,
+				  "entries are copied from their records: %s", first.msg);
 	}
 	if (!ret || !events->plan.setup.has_scheduler)
 		return ret;
