@@ -1,10 +1,11 @@
-"""Linux 7 gets BPF programs of its own, and has another verifier. All three objects run on it."""
+"""Linux 7 gets BPF programs of its own, and has another verifier. Each object runs on it."""
 import json
 
 import pytest
 
 from support.guests import GENERATOR, is_true_for_urandom, share, stacks_of
 from support.live import counts_by, totals
+from support.tool import as_json, exits
 
 pytestmark = [pytest.mark.slow, pytest.mark.host(kernel="7", guests=["6.12"])]
 
@@ -19,6 +20,14 @@ def test_exits_and_vcpu_time_come_from_bpf(lab):
     budget = json.loads((lab / "vcpu.json").read_text().splitlines()[-1])
     vcpu, = budget["vcpus"]
     assert budget["source"] == "bpf" and vcpu["exits"] > 700
+    assert vcpu["guest_ns"] and vcpu["kvm_ns"] and vcpu["vmm_ns"]
+
+
+def test_recorded_events_come_from_bpf(lab):
+    notes = lab.run("kvmscope vcpu record -v -o x.data -- tinyvm --exit out --count 700").stderr
+    assert "events come from BPF" in notes and "come from perf_event" not in notes
+    assert exits(lab / "x.data")["io"]["count"] == 700
+    vcpu, = as_json("vcpu", "report", "-i", lab / "x.data")["vcpus"]
     assert vcpu["guest_ns"] and vcpu["kvm_ns"] and vcpu["vmm_ns"]
 
 
