@@ -16,7 +16,8 @@ struct listing {
 	char *text;
 	KS_VEC(struct load) loads;
 	uint64_t time_ns;
-	char *uevents; /* uevent_seqnum, which grows when a module comes or goes */
+	char *uevents;	     /* uevent_seqnum, which grows when a module comes or goes */
+	bool follows_unload; /* a module had gone, maybe only after @time_ns */
 };
 
 static void listing_fini(struct listing *listing)
@@ -104,6 +105,7 @@ static int update(void *context, struct ks_recorder *recorder, struct ks_buf *re
 
 	if (uevents && !ks_text_compare(uevents, before->uevents)) {
 		before->time_ns = ks_recorder_time_ns(recorder);
+		before->follows_unload = false;
 		return 0;
 	}
 
@@ -113,8 +115,12 @@ static int update(void *context, struct ks_recorder *recorder, struct ks_buf *re
 					 .time_ns = before->time_ns,
 					 .id = ks_stream_chunk_id(stream) };
 	struct ks_sample_id latest = earliest;
+
+	now.follows_unload = has_extra_loads(before, &now);
+
 	/* If one module went and another came, samples since the last listing may be of either. */
-	bool is_swap = has_extra_loads(before, &now) && has_extra_loads(&now, before);
+	bool is_swap =
+		(now.follows_unload || before->follows_unload) && has_extra_loads(&now, before);
 
 	latest.time_ns = now.time_ns;
 	describe_extra_loads(before, &now, false, is_swap ? &earliest : &latest, records);
