@@ -406,6 +406,16 @@ def test_causes_in_memory_tell_their_figures_in_the_span(page, tmp_path):
     page.choose_span(0.01, 0.03)
     assert "vCPU 0 loses 50.0% of its time to swap-in faults." in " ".join(page.texts(".in-span"))
 
+
+def test_faults_from_a_file_count_as_first_touches_in_a_span_too(page, tmp_path):
+    scene = Scene()
+    scene.faults(0, 25, 1)
+    scene.reading(50, major=25)
+    scene.tick(100)
+    page.open("-i", scene.save(tmp_path))
+    page.choose_span(0.01, 0.03)
+    assert page.texts(".in-span")[0].endswith("loses 50.0% of its time to first-touch faults.")
+
     scene = Scene()
     migrate(scene)
     scene.tick(250)

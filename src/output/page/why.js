@@ -34,9 +34,12 @@ function worstPart(vm, span, words, ...keys) {
   return worst && `${vcpuName(worst)} ${words} ${percent(part(worst), 1)} of the time`;
 }
 
-function worstFaults(vm, span, cause) {
-  const [worst] = faultsOf(vm, span).filter((row) => row.cause === cause).sort((a, b) => lostShare(b) - lostShare(a));
-  return worst ? `${vcpuName(worst)} loses ${percent(lostShare(worst), 1)} of its time to ${cause} faults` : `no vCPU has a ${cause} fault`;
+// The faults of the `others` count as the cause's too.
+function worstFaults(vm, span, cause, ...others) {
+  const rows = faultsOf(vm, span).filter((row) => [cause, ...others].includes(row.cause));
+  const [worst] = [...groupBy(rows, (row) => row.tid).values()]
+    .map((own) => ({ row: own[0], share: Math.min(1, sum(own.map(lostShare))) })).sort((a, b) => b.share - a.share);
+  return worst ? `${vcpuName(worst.row)} loses ${percent(worst.share, 1)} of its time to ${cause} faults` : `no vCPU has a ${cause} fault`;
 }
 
 function stallOf(vm, span) {
@@ -76,7 +79,7 @@ const CAUSE_IN_SPAN = {
   exits: ["budget", exitsOfVcpu],
   balloon: ["budget", exitsOfVcpu],
   "host-swap": ["memory", (vm, span) => worstFaults(vm, span, "swap-in")],
-  "first-touch": ["memory", (vm, span) => worstFaults(vm, span, "first-touch")],
+  "first-touch": ["memory", (vm, span) => worstFaults(vm, span, "first-touch", "file")],
   "guest-memory": ["memory", stallOf],
   migration: ["migration", coverOfMigration],
   disk: ["devices", workOfDisk],
