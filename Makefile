@@ -11,7 +11,7 @@ export KVMSCOPE_BUILD = $(abspath $(BUILD))
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all configure deps unit check test demo bench sanitize tsan fuzz lint format
-.PHONY: test-slow test-guests test-programs test-why test-intel test-arm64 soak install deb static clean help
+.PHONY: test-slow test-hosts test-guests test-programs test-why test-intel test-arm64 soak install deb static clean help
 
 all: configure ## build an optimised build/kvmscope
 	@cmake --build $(BUILD) -j $(JOBS)
@@ -43,6 +43,10 @@ test: deps unit ## the tests, the lab's too
 test-slow: deps all ## the lab tests that need a boot or a guest of their own
 	@scripts/install-packages consumers
 	$(PYTEST) --durations=10 -m "slow and not kernels" tests/lab tests/service
+
+test-hosts: deps all ## exact counts of exits, recorded and live, on the other hosts' kernels
+	KVMSCOPE_LAB_KERNEL=6.1 $(PYTEST) tests/lab/test_record_bpf.py
+	KVMSCOPE_LAB_KERNEL=7 $(PYTEST) tests/lab/test_record_bpf.py
 
 test-guests: deps all ## looking into guests, with every kernel that the lab has
 	@scripts/install-packages kernels

@@ -31,7 +31,9 @@ GUESTS = {
 }[ARCH]
 
 
-@pytest.fixture(scope="module", params=GUEST_KERNELS)
+@pytest.fixture(scope="module", params=[
+    pytest.param(kernel, marks=() if kernel == "6.12" else pytest.mark.slow)
+    for kernel in GUEST_KERNELS])
 def kernel(request):
     return request.param
 
