@@ -15,6 +15,7 @@ from kvmlab import bochs, platforms
 from kvmlab.host import Host
 
 EXITS = 20000
+WARMING_EXITS = 4000
 SWITCHES = 10000
 MAX_TURNS = 3
 # The rate of samples is scaled, so that as many instructions lie between two as on a real core.
@@ -33,7 +34,8 @@ BPFTRACE = """
 """
 
 # perf polls its standard input for a key, and would spin on one that has ended. Its recorder
-# empties a ring that is less than half full only when something else wakes it.
+# empties a ring that is less than half full only when something else wakes it. What a tool does
+# once, such as reading the host's symbols for its first sample, counts as its start.
 SCRIPT = r"""
     cpu_ns() { awk '{ sum += $1 } END { printf "%.0f\n", sum }' /proc/$1/task/*/schedstat; }
     signs() { grep -c "$sign" log || true; }
@@ -43,7 +45,7 @@ SCRIPT = r"""
     catch_up() {
         if [[ $sign == Analyze* ]]; then await_signs $(($(signs) + 1)); return; fi
         echo ping >&3
-        sleep 0.5
+        while was=$(cpu_ns $tool); sleep 0.5; (($(cpu_ns $tool) - was > 200000000)); do :; done
     }
     folder=$(mktemp -d); cd $folder
     mkfifo keys control
@@ -53,6 +55,8 @@ SCRIPT = r"""
     if [[ $watcher ]]; then
         $watcher <>keys >log 2>&1 & tool=$!
         await_signs 1
+        /build/lab/tinyvm --count $warming
+        catch_up
         started=$(cpu_ns $tool)
     fi
     TIMEFORMAT='%3U %3S'
@@ -102,7 +106,8 @@ class Watcher:
 
     def run(self, host: Host, turns: int) -> None:
         job = host.run(f"watcher='{self.command}' sign='{self.sign}' bpftrace='{BPFTRACE}' "
-                       f"turns={turns} exits={EXITS} switches={SWITCHES}\n{SCRIPT}", 900)
+                       f"turns={turns} exits={EXITS} warming={WARMING_EXITS} switches={SWITCHES}\n"
+                       f"{SCRIPT}", 900)
         if job.status:
             raise SystemExit(f"{self.label} failed in the lab:\n{job.stderr}")
         step_ns = ns_per_instruction(host)
@@ -112,13 +117,14 @@ class Watcher:
             self.switch.append((pair_user_s + pair_system_s) * 1e9 / step_ns / SWITCHES)
             self.own.append(own_ns / step_ns / EXITS)
             self.start = start_ns / step_ns
+        made = WARMING_EXITS + turns * EXITS
         rows = CPUID_ROW.findall(job.stderr) + BPFTRACE_ROW.findall(job.stderr)
         if rows:
-            self.counted = sum(int(count) for count, _ in rows) / turns / EXITS
+            self.counted = sum(int(count) for count, _ in rows) / made
         if medians := [float(median_us) for _, median_us in rows if median_us]:
             self.exit_time = statistics.median(medians) * 1000 / step_ns
         if size := re.search(r"^(\d+) bytes$", job.stderr, re.M):
-            self.bytes_per_exit = int(size[1]) / turns / EXITS
+            self.bytes_per_exit = int(size[1]) / made
 
 
 def ns_per_instruction(host: Host) -> int:
