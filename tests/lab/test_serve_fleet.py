@@ -262,6 +262,7 @@ def test_fifty_guests_fit_in_a_quarter_of_the_unit_s_memory(host):
         trap 'end $(<fleet.pid); stop-guest $(ls /run/guests); rm /tmp/snapshot.*' EXIT
         serve fleet {as_the_unit_would()} kvmscope serve --guest-memory --listen 0
         snapshot-guest save
+        chmod a+w /tmp/snapshot.ram  # else the server cannot tell which pages of tmpfs are swapped
         has_attached() {{ shows fleet . && (($(grep -c 'attached.vm.* 1$' fleet.metrics) == $1)); }}
         # add FIRST LAST
         add() {{
