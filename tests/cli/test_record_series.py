@@ -3,6 +3,7 @@ import re
 import resource
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -85,6 +86,24 @@ def test_only_the_newest_files_of_this_run_stay(tmp_path):
     files, _ = record(tmp_path, "--switch-output --switch-max-files 2",
                       "for name in 'abcd': work(name, .05); dump()")
     assert len(files) == 3 and files[0] == stranger and "d" in steps_in(files[1])
+
+
+def test_a_later_file_places_the_kernel_without_reading_its_symbols_again(tmp_path):
+    kallsyms = Path("/proc/kallsyms").read_bytes()
+    if b"0000000000000000 T _text" in kallsyms:
+        pytest.skip("the kernel hides its addresses from this user")
+    files, _ = record(tmp_path, "--switch-output -e cpu-clock:k", """
+def bytes_read():
+    return int(open(f'/proc/{os.getppid()}/io').readline().split()[1])
+dump()
+before = bytes_read()
+dump()
+dump()
+open('read', 'w').write(str(bytes_read() - before))""")
+    assert int((tmp_path / "read").read_text()) < len(kallsyms)
+    first, *later = (re.findall(r"MMAP -1/.*", perf("script", "-i", path, "--show-mmap-events"))
+                     for path in files)
+    assert any("[kernel.kallsyms]_text" in line for line in first) and later == [first] * 3
 
 
 def test_overwrite_writes_one_file_at_the_end(tmp_path):

@@ -155,7 +155,7 @@ static int describe_kernels(const struct ks_recorder *recorder, struct ks_buf *o
 		if (*pid > 0 && ks_vm_log_covers_process(recorder->vm_log, *pid))
 			KS_VEC_PUSH(&guests, *pid);
 	return ks_describe_kernels(out, ks_stream_session(recorder->stream)->machines, &guests,
-				   layout_of(recorder), err);
+				   layout_of(recorder), recorder->has_started, err);
 }
 
 int ks_recorder_open(const struct ks_record_options *options, struct ks_event_list *events,

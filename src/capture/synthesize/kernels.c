@@ -154,7 +154,7 @@ static void describe(struct ks_buf *out, struct ks_machines *machines, struct so
 		machine->kernel.dso->build_id = file->symbols->build_id;
 }
 
-/* Where the user's file stands in for /proc/kallsyms, the rest still comes from this machine. */
+/* Where /proc/kallsyms is not read, the rest still comes from this machine. */
 static void describe_host_extras(struct ks_buf *out, struct ks_machines *machines,
 				 const struct ks_sample_id *stamp)
 {
@@ -164,8 +164,21 @@ static void describe_host_extras(struct ks_buf *out, struct ks_machines *machine
 	machines->host->kernel.dso->build_id = ks_kernel_build_id((struct ks_root){ .folder = "" });
 }
 
+/* The kernel takes half a billion instructions to print its symbols, and it never moves. */
+static void describe_host_again(struct ks_buf *out, struct ks_machines *machines,
+				const struct ks_sample_id *stamp)
+{
+	const struct ks_kallsyms *symbols = machines->host->kernel.symbols;
+
+	if (!symbols || symbols->as_linked)
+		return;
+	describe_host_extras(out, machines, stamp);
+	ks_describe_kernel(out, machines, KS_HOST_PID, symbols, stamp);
+	describe_trampolines(out, KS_HOST_PID, symbols, stamp);
+}
+
 int ks_describe_kernels(struct ks_buf *out, struct ks_machines *machines,
-			const struct ks_ints *guests, const struct ks_attr *layout,
+			const struct ks_ints *guests, const struct ks_attr *layout, bool is_repeat,
 			struct ks_error *err)
 {
 	const struct ks_given_files *for_host = ks_machines_given_files(machines, true);
@@ -177,6 +190,8 @@ int ks_describe_kernels(struct ks_buf *out, struct ks_machines *machines,
 	KS_TRY(check_given(for_guest, err));
 	if (describe_given(out, machines, KS_HOST_PID, for_host, &stamp))
 		describe_host_extras(out, machines, &stamp);
+	else if (is_repeat)
+		describe_host_again(out, machines, &stamp);
 	else
 		KS_VEC_PUSH(&sources, (struct source){ KS_HOST_PID, .root = ks_strdup("") });
 	KS_VEC_FOR_EACH(pid, guests)
