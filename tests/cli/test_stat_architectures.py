@@ -84,6 +84,15 @@ def test_arm64_accesses(tmp_path):
     assert times(exits(path, "--event", "fault")) == {"0x40000000-0x401fffff": 300}
 
 
+def test_a_finding_names_a_device_of_the_virt_board(tmp_path):
+    rec = Arm64()
+    for _ in range(200):
+        rec.play(DATA_ABORT, 1_000_000, (rec.mmio, {"type": 0, "gpa": 0x9010000}))
+    result = as_json("stat", "report", "-i", rec.save(tmp_path), "--by", "vcpu,cause")
+    assert result["rows"][0]["cause"] == "0x9010000:R virt board's RTC"
+    assert "for the virt board's RTC" in result["findings"][0]
+
+
 @pytest.mark.parametrize("arch, code, top_bit", [("riscv64", "Q", 63), ("riscv32", "I", 31)])
 def test_riscv_tells_interrupts_from_exceptions(tmp_path, arch, code, top_bit):
     rec = Foreign(arch, ("kvm:kvm_entry", {"pc": code}),

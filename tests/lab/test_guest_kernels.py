@@ -100,7 +100,8 @@ def test_the_kernel_s_file_gives_the_same_names(two_loads, kernel, host):
         image = write(two_loads / "Image.gz", gzip.compress(image.read_bytes(), 1))
     args = "--guestvmlinux", image, "-i", two_loads / "perf.data.guest"
     notes = kvmscope("report", "-v", *args).stderr
-    assert f"symbols for the kernel of VM seen: {image}" in notes and "doubtful" not in notes
+    assert f"symbols for the kernel of VM seen: {image}" in notes
+    assert "unchecked names for the kernel of VM seen" not in notes
     assert share_named_as(two_loads / "kallsyms", *args) >= 0.99
 
 

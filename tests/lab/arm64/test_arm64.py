@@ -51,7 +51,8 @@ def test_a_linux_guests_exits(lab, edge):
     result = as_json("stat", "report", "-i", lab / "exits.data", "--by", "vcpu,cause")
     top = result["rows"][0]
     assert (top["vm"], top["vcpu"], top["name"]) == ("edge", 1, "DABT_LOW")
-    assert top["cause"].startswith("0x9010000:R") and "RTC" in result["findings"][0]
+    assert top["cause"].startswith("0x9010000:R")
+    assert "for the virt board's RTC" in result["findings"][0], result["findings"]
 
 
 def test_a_linux_guests_profile(lab, edge):
