@@ -25,3 +25,8 @@ endforeach()
 # libdw is the oracle for call frame information.
 target_link_libraries(test_cfi PRIVATE dw)
 target_link_libraries(test_go_tables PRIVATE dw)
+
+# This test stands in for the host's files and for the recorder.
+target_link_libraries(test_host_modules PRIVATE
+	-Wl,--wrap=ks_read_text,--wrap=ks_recorder_time_ns,--wrap=ks_recorder_stream
+	-Wl,--wrap=ks_stream_session,--wrap=ks_stream_chunk_id)
