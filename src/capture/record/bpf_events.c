@@ -174,9 +174,11 @@ static int await_timer(const struct ks_bpf_events *events, struct ks_error *err)
 static int load(struct ks_bpf_events *events, struct ks_error *err)
 {
 	struct ks_bpf_plan *plan = &events->plan;
-	KS_SCOPED(ks_kvm_btf) btf;
+	KS_SCOPED(ks_kvm_btf) btf = { .options.sz = sizeof(btf.options), .fd = -1 };
 
-	ks_kvm_btf_init(&btf);
+	/* Only on_entry reads KVM's structs. The other programs' types are all in vmlinux. */
+	if (plan->setup.entry.body_bytes)
+		ks_kvm_btf_init(&btf);
 
 	struct events_bpf *skeleton = events->skeleton = events_bpf__open_opts(&btf.options);
 
