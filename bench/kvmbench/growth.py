@@ -2,7 +2,7 @@
 import functools
 import sys
 from pathlib import Path
-from typing import Callable, Dict, List
+from typing import Callable, Dict, List, Optional
 
 from . import full_host, large_host
 from .inputs import BUILD, CACHE, SCRATCH, made
@@ -42,6 +42,14 @@ COMMANDS = [
     f"inject -b --jit -o {SCRATCH}",
 ]
 
+# Memory can grow in proportion and still be far too much. These bound it at the larger size.
+MAX_MIB = {
+    **{("stacks", f"export --host --guest --format {name}"): 200
+       for name in ("folded", "svg", "pprof", "html")},
+    ("addresses", "stat report --stdio --by guest-sym,cause"): 250,
+}
+MAX_GUESTMOUNT_MIB = 64
+
 
 def recording(dimension: str, count: int) -> Path:
     name = f"growth-{dimension}-{count}"
@@ -54,7 +62,8 @@ def arguments(command: str, path: Path) -> List[str]:
     return [word.format(path) for word in (words if "{}" in words else [*words, "-i", "{}"])]
 
 
-def _compare(label: str, small: List[str], large: List[str], turns: int) -> None:
+def _compare(label: str, small: List[str], large: List[str], turns: int,
+             max_mib: Optional[int]) -> None:
     pair = [Runs([str(BUILD / "kvmscope"), *args]) for args in (small, large)]
     for _ in range(turns):
         for runs in pair:
@@ -67,7 +76,8 @@ def _compare(label: str, small: List[str], large: List[str], turns: int) -> None
     time_growth, memory_growth = seconds[1] / seconds[0], mib[1] / mib[0]
     print(f"  {label:52}{seconds[0]:6.3f} {seconds[1]:6.3f} s {time_growth:5.1f}x"
           f" {mib[0]:6.1f} {mib[1]:6.1f} MiB {memory_growth:4.1f}x"
-          + f"  over {LIMIT}x" * (max(time_growth, memory_growth) > LIMIT), flush=True)
+          + f"  over {LIMIT}x" * (max(time_growth, memory_growth) > LIMIT)
+          + f"  over {max_mib} MiB" * (max_mib is not None and mib[1] > max_mib), flush=True)
 
 
 def measure(dimension: str, _perfs: Dict[str, str], turns: int) -> None:
@@ -76,7 +86,7 @@ def measure(dimension: str, _perfs: Dict[str, str], turns: int) -> None:
     print(f"growth-{dimension}: CPU time and peak memory at {count:,} and {10 * count:,}")
     for command in COMMANDS:
         _compare(command.split(" -o ")[0].replace(" {}", ""), arguments(command, small),
-                 arguments(command, large), turns)
+                 arguments(command, large), turns, MAX_MIB.get((dimension, command)))
 
 
 def measure_guestmount(_perfs: Dict[str, str], turns: int) -> None:
@@ -86,7 +96,7 @@ def measure_guestmount(_perfs: Dict[str, str], turns: int) -> None:
 
     small, large = report(30), report(300)
     print("growth-guestmount: CPU time and peak memory at 30 and 300 guests with one kernel")
-    _compare("report --guestmount", small, large, turns)
+    _compare("report --guestmount", small, large, turns, MAX_GUESTMOUNT_MIB)
 
 
 CASES: Dict[str, Callable[[Dict[str, str], int], None]] = {

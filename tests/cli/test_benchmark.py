@@ -32,6 +32,11 @@ def test_the_benchmark_has_every_command_that_reads_a_recording():
             if not any(line.startswith(name) for line in growth.COMMANDS)] == []
 
 
+def test_each_bound_on_memory_is_for_a_line_of_the_benchmark():
+    for dimension, command in growth.MAX_MIB:
+        assert dimension in growth.SIZES and command in growth.COMMANDS
+
+
 def test_each_vm_has_a_row_in_each_analysis(tmp_path):
     path = generate(tmp_path, "vms")
     for command, table in [("vcpu report", "vcpus"), ("io report", "devices"),
