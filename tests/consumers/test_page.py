@@ -174,6 +174,20 @@ def test_a_finding_leads_to_its_figures_on_the_page(page, slow_disk):
     assert page.each("#waits h2", "it.getBoundingClientRect().bottom < innerHeight") == [True]
 
 
+def test_advice_on_steal_links_to_its_table_in_place_of_a_command(page, tmp_path):
+    rec = Schedule()
+    rec.enter(0, 101)
+    rec.leave(10, 101)
+    for time, leaving, coming in (10, 101, 700), (35, 700, 800), (60, 800, 900), (90, 900, 101):
+        rec.switch(time, leaving, coming)
+    rec.enter(100, 101)
+    path = rec.save(tmp_path)
+    assert "`kvmscope vcpu live`" in as_json("why", "-i", path)["vms"][0]["causes"][0]["advice"]
+    page.open("-i", path)
+    assert "kvmscope" not in page.texts("#why .advice")[0]
+    assert page.texts("#why .advice a") == ["The table of steal"]
+
+
 def test_findings_are_whole_and_shares_say_of_what(page):
     page.open("-i", FULL)
     assert page.texts("#why .evidence") == [
