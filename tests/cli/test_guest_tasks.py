@@ -1,8 +1,10 @@
 """How a report reads what the recorder saw in a guest's RAM."""
-from support.recording import GUEST_KERNEL, GUEST_USER, Recording, kallsyms
-from support.tool import kvmscope, samples_by, write
+import pytest
 
-TASK, MAPPING = 7, 8
+from support.recording import GUEST_KERNEL, GUEST_USER, Recording, kallsyms
+from support.tool import as_json, kvmscope, samples_by, write
+
+BEGIN, END, TASK, MAPPING = 1, 2, 7, 8
 VMM, VCPU, TEXT, CODE = 500, 501, 0xffffffff81000000, 0x400000
 
 
@@ -64,3 +66,33 @@ def test_a_file_may_have_the_name_of_a_command(tmp_path):
     write(tmp_path / "kallsyms", kallsyms(TEXT, ["work"]))
     assert "work" in kvmscope("--guestkallsyms", "kallsyms", "report", "-i", guest.save(tmp_path),
                               cwd=tmp_path).stdout
+
+
+def with_missed_tasks(folder, missed):
+    """The recorder could not read the task for so many of 100 samples."""
+    guest = Guest()
+    guest.chunk(BEGIN, "I", 4)
+    for pid, count in (7, 100 - missed), (-1, missed):
+        guest.task(pid, "work", 0)
+        for _ in range(count):
+            guest.run_at(TEXT + 0x100)
+    guest.chunk(END, "")
+    return guest.save(folder)
+
+
+@pytest.mark.parametrize("missed, is_told, is_warning", [
+    (0, False, False), (5, True, False), (6, True, True), (100, False, False)])
+def test_samples_whose_task_the_recorder_missed_are_counted(tmp_path, missed, is_told, is_warning):
+    """A VM that has no task at all gets its reason from the recorder."""
+    path = with_missed_tasks(tmp_path, missed)
+    told = kvmscope("report", "-v", "-i", path).stderr
+    assert (f"{missed} of 100 samples of VM" in told) == ("no task or stack" in told) == is_told
+    report = as_json("report", "-i", path)
+    assert any("no task or stack" in warning for warning in report["warnings"]) == is_warning
+    assert (report["lost_events"], report["events"][0]["samples"]) == (0, 100)
+
+
+@pytest.mark.parametrize("options", [("--sort", "vm,sym"), ("--host", "--no-guest")])
+def test_a_report_without_guests_tasks_does_not_miss_them(tmp_path, options):
+    path = with_missed_tasks(tmp_path, 50)
+    assert "no task" not in kvmscope("report", "-v", "-i", path, *options).stderr

@@ -1,4 +1,5 @@
 #include "analysis/report/report.h"
+#include "analysis/profile/missing_tasks.h"
 #include "analysis/profile/off_cpu.h"
 #include "analysis/records/info.h"
 #include "analysis/records/preamble.h"
@@ -154,6 +155,8 @@ static int report_samples(struct ks_cli *cli, const struct report_args *args,
 
 	summed.profile = profile;
 	KS_TRY(sum(args, profile, &summed.options, err));
+	if (summed.options.guest)
+		ks_note_missing_tasks(profile, details);
 	if (browses && ks_profile_entries(profile)->len)
 		return ks_cli_browse(cli, session, &view, err);
 	summed.options.only_text = summed.options.is_for_people;
