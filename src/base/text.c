@@ -2,6 +2,8 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <locale.h>
+#include <pthread.h>
 #include <wchar.h>
 
 #define BLANKS " \t"
@@ -69,18 +71,43 @@ char *ks_text_printable(struct ks_buf *out, const char *text)
 	return escape(out, text, true);
 }
 
-size_t ks_text_width(const char *text)
+/* Our text is UTF-8 in any locale. Where this one is not installed, the thread keeps its own. */
+static locale_t utf8_locale;
+
+static void load_utf8_locale(void)
 {
+	utf8_locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+}
+
+static KS_NOINLINE size_t utf8_width(const uint8_t *at)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	size_t width = 0;
 
-	for (const uint8_t *at = (const uint8_t *)text; *at; at++) {
-		uint32_t code;
+	pthread_once(&once, load_utf8_locale);
 
-		width += (*at & 0xc0) != 0x80;
-		if (KS_UNLIKELY(*at >= 0xe0) && decode_utf8(at, &code))
-			width += wcwidth((wchar_t)code) == 2;
+	locale_t own = uselocale(utf8_locale);
+
+	while (*at) {
+		uint32_t code;
+		size_t len = decode_utf8(at, &code);
+		int columns = len ? wcwidth((wchar_t)code) : -1;
+
+		width += columns < 0 ? 1 : (size_t)columns;
+		at += len ?: 1;
 	}
+	uselocale(own);
 	return width;
+}
+
+size_t ks_text_width(const char *text)
+{
+	const uint8_t *bytes = (const uint8_t *)text;
+	size_t ascii = 0;
+
+	while (bytes[ascii] && bytes[ascii] < 0x80)
+		ascii++;
+	return KS_LIKELY(!bytes[ascii]) ? ascii : ascii + utf8_width(bytes + ascii);
 }
 
 bool ks_ends_with(const char *text, const char *suffix)

@@ -10,7 +10,7 @@
 char *ks_text_valid_utf8(struct ks_buf *out, const char *text);
 char *ks_text_printable(struct ks_buf *out, const char *text);
 
-/* Counts the columns of @text, which is valid UTF-8. In the C locale each character takes one. */
+/* Counts the columns that printable @text takes on a UTF-8 terminal, whatever the locale is. */
 size_t ks_text_width(const char *text);
 
 static inline bool ks_starts_with(const char *text, const char *prefix)

@@ -60,8 +60,9 @@ static void put_time(FILE *out, const struct ks_counts *counts, const char *afte
 static void put_padded(FILE *out, const char *text, int width)
 {
 	KS_SCOPED(ks_buf) safe = { 0 };
+	const char *shown = ks_text_printable(&safe, text ?: "");
 
-	fprintf(out, "%-*s ", width, ks_text_printable(&safe, text ?: ""));
+	fprintf(out, "%s%*s ", shown, KS_MAX(width - (int)ks_text_width(shown), 0), "");
 }
 
 static void put_metric(FILE *out, const struct ks_count_row *row)

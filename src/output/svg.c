@@ -27,20 +27,32 @@ static const struct colour {
 	[KS_SIDE_GUEST_USER] = { 240, 206, 96 },
 };
 
+static bool starts_letter(char byte)
+{
+	return (byte & 0xc0) != 0x80;
+}
+
+static size_t count_letters(const char *text)
+{
+	size_t count = 0;
+
+	for (; *text; text++)
+		count += starts_letter(*text);
+	return count;
+}
+
 /* Names often differ only at their end, so a long one loses its middle, as in the script. */
 static void put_text(FILE *out, const char *text, size_t max_letters)
 {
 	KS_SCOPED(ks_buf) safe = { 0 };
 	const char *at = ks_text_printable(&safe, text);
-	size_t whole = ks_text_width(at), tail = max_letters < 6 ? 0 : max_letters / 3;
+	size_t whole = count_letters(at), tail = max_letters < 6 ? 0 : max_letters / 3;
 
 	for (size_t letters = 0; *at; at++) {
-		bool starts_letter = (*at & 0xc0) != 0x80;
-
-		letters += starts_letter;
+		letters += starts_letter(*at);
 		if (whole > max_letters && letters >= max_letters - tail &&
 		    letters <= whole - tail) {
-			if (starts_letter && letters == max_letters - tail)
+			if (starts_letter(*at) && letters == max_letters - tail)
 				fputs("&#x2026;", out);
 		} else if (strchr("<>&\"'", *at)) {
 			fprintf(out, "&#%d;", *at);

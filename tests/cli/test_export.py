@@ -63,13 +63,14 @@ def test_the_flame_graph_is_to_scale_and_colours_the_modes_apart(tmp_path):
     assert distance("hash", "run_vcpu") > 25
 
 
-def test_a_flame_graph_without_its_script_keeps_the_ends_of_names(tmp_path):
-    names = ["\u00e9" * 100 + end for end in ("_one", "_two")]
+@pytest.mark.parametrize("letter", ["\u00e9", "\u6570"])
+def test_a_flame_graph_without_its_script_keeps_the_ends_of_names(tmp_path, letter):
+    names = [letter * 100 + end for end in ("_one", "_two")]
     rec = Profile(names, vms=[10]).hit(names[0], pid=10).hit(names[1], pid=10)
     picture = ElementTree.fromstring(export("svg", *rec.options(tmp_path)))
     texts = [text.text for text in picture.iter(SVG + "text")]
     assert [text for text in texts if "\u2026" in text] == [
-        "\u00e9" * 52 + "\u2026" + name[-26:] for name in names]
+        letter * 52 + "\u2026" + name[-26:] for name in names]
     assert [text for text in texts if text.endswith(("-kernel", "-user"))] == ["guest-kernel"]
 
 

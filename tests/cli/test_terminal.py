@@ -202,6 +202,14 @@ def test_wide_characters_do_not_shift_a_row(terminal, tmp_path):
     assert len(starts) == 2 and starts[0] == starts[1]
 
 
+def test_combining_marks_take_no_column(terminal, tmp_path):
+    terminal.start(*robbed_vms(tmp_path, "db", "re\u0301sume\u0301"))
+    terminal.wait_for("re\u0301sume\u0301 0 [", "db 0 [", KEYS)
+    starts = [line.replace("\u0301", "").index("[")
+              for line in terminal.screen().splitlines() if "[GG" in line]
+    assert len(starts) == 2 and starts[0] == starts[1]
+
+
 def test_vms_that_had_one_pid_do_not_pass_for_one_of_them(terminal, tmp_path):
     rec = Schedule()
     for name, start in [("first", 0), ("second", 10)]:

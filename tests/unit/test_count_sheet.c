@@ -73,11 +73,28 @@ TEST(a_count_that_shared_the_pmu_is_scaled_up)
 	assert_string_equal(raw, "100;;cycles;10;25.00;;\n");
 }
 
+TEST(a_vm_s_name_is_padded_by_its_columns)
+{
+	const struct ks_count_place places[] = { { .label = "abcd" }, { .label = "\u6570\u636e" } };
+	KS_SCOPED(ks_counts) counts = { KS_PER_VM, .kind = KS_COUNTS_OF_INTERVAL };
+	KS_AUTO_FREE char *text = NULL;
+	size_t size;
+	FILE *out = open_memstream(&text, &size);
+
+	for (size_t i = 0; i < KS_ARRAY_LEN(places); i++)
+		KS_VEC_PUSH(&counts.rows, (struct ks_count_row){ &places[i], .event = "cycles" });
+	ks_render_counts(out, &counts, "");
+	fclose(out);
+	assert_int_equal(strspn(strstr(text, places[0].label) + strlen(places[0].label), " "),
+			 strspn(strstr(text, places[1].label) + strlen(places[1].label), " "));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_metric_relates_events_of_the_same_side),
 		cmocka_unit_test(a_count_that_shared_the_pmu_is_scaled_up),
+		cmocka_unit_test(a_vm_s_name_is_padded_by_its_columns),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -33,13 +33,17 @@ static void put_id(struct ks_buf *out, int32_t id, size_t width)
 		put_number(out, (uint64_t)id, 10, width, ' ');
 }
 
+/* Escapes widen a name, as when the kernel has cut a task's name within a character. */
 static void put_aligned(struct ks_buf *out, const char *text, size_t width)
 {
-	size_t blanks = width - KS_MIN(width, ks_text_width(text));
+	size_t start = out->len;
+	size_t used = ks_text_width(ks_text_printable(out, text) + start), len = out->len - start;
 
-	if (blanks)
-		memset(ks_buf_zeroes(out, blanks), ' ', blanks);
-	ks_text_printable(out, text);
+	if (used >= width)
+		return;
+	ks_buf_zeroes(out, width - used);
+	memmove(out->items + out->len - len, out->items + start, len);
+	memset(out->items + start, ' ', width - used);
 }
 
 static void put_machine(struct ks_buf *out, unsigned int fields,
