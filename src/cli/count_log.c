@@ -140,7 +140,7 @@ static int flush(const struct ks_count_log *log, struct ks_error *err)
 	return 0;
 }
 
-int ks_count_log_commit(struct ks_count_log *log, struct ks_error *err)
+int ks_count_log_begin(struct ks_count_log *log, struct ks_error *err)
 {
 	const struct ks_count_log_args *args = log->args;
 	time_t now = time(NULL);
@@ -149,8 +149,23 @@ int ks_count_log_commit(struct ks_count_log *log, struct ks_error *err)
 	if (args->path && strcmp(args->path, "-") != 0 && !args->output.json && !args->output.csv &&
 	    !log->cli->quiet)
 		fprintf(log->out, "# started on %s\n", ctime_r(&now, date));
-	KS_TRY(flush(log, err));
-	return log->file.label ? ks_output_file_commit(&log->file, err) : 0;
+	return flush(log, err);
+}
+
+static bool awaits_commit(const struct ks_count_log *log)
+{
+	return log->file.label && !log->file.is_committed;
+}
+
+int ks_count_log_commit(struct ks_count_log *log, struct ks_error *err)
+{
+	return awaits_commit(log) ? ks_output_file_commit(&log->file, err) : 0;
+}
+
+void ks_count_log_salvage(struct ks_count_log *log)
+{
+	if (awaits_commit(log))
+		ks_output_file_salvage(&log->file, &log->cli->notes);
 }
 
 void ks_count_log_show_notes(const struct ks_count_log *log)

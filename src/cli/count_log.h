@@ -35,7 +35,11 @@ bool ks_count_log_owns_stdout(const struct ks_count_log_args *args);
 
 /* Until ks_count_log_commit(), a failure puts back the file that this has moved away. */
 KS_MUST_CHECK int ks_count_log_open(struct ks_count_log *log, struct ks_error *err);
+/* Writes the line that a file of counts begins with. */
+KS_MUST_CHECK int ks_count_log_begin(struct ks_count_log *log, struct ks_error *err);
+/* These two do nothing after a commit. See ks_output_file_salvage() for the second. */
 KS_MUST_CHECK int ks_count_log_commit(struct ks_count_log *log, struct ks_error *err);
+void ks_count_log_salvage(struct ks_count_log *log);
 
 /* Shows the new notes. Among counts on standard error they are comments, which parsers skip. */
 void ks_count_log_show_notes(const struct ks_count_log *log);

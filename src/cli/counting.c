@@ -244,6 +244,8 @@ static int start_run(struct run *run, bool is_first, struct ks_error *err)
 	if (!is_per_vm(run))
 		ks_count_sheet_add_places(&self->sheet, &run->tally.target);
 	if (is_first)
+		KS_TRY(ks_count_log_begin(&self->log, err));
+	if (!run->workload.pid)
 		KS_TRY(ks_count_log_commit(&self->log, err));
 	if (!delay_ns)
 		return 0;
@@ -345,10 +347,19 @@ static int count_once(struct counting *self, bool is_last, struct ks_error *err)
 	bool is_first = !self->log.out;
 
 	KS_TRY(open_run(&run, err));
+	KS_TRY(ks_workload_check(&run.workload, err));
 	if (is_first)
 		KS_TRY(open_files(self, &run.tally, err));
 	KS_TRY(start_run(&run, is_first, err));
-	KS_TRY(count_intervals(&run, err));
+
+	int ret = count_intervals(&run, err);
+
+	/* Scripts count commands that fail, and expect those counts under the name they gave. */
+	if (is_first && (ret || run.workload.could_not_run))
+		ks_count_log_salvage(&self->log);
+	else if (is_first)
+		ret = ks_count_log_commit(&self->log, err);
+	KS_TRY(ret);
 	ks_workload_note_failure(&run.workload, &self->cli->notes);
 	/* A run that was cut short would lower the means of the whole ones. */
 	if (!self->was_stopped || !self->sheet.runs)

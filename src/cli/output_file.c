@@ -164,7 +164,7 @@ static int check_inputs(const struct ks_output_file *file, const struct ks_strin
 			struct ks_error *err)
 {
 	const char *input =
-		find_input(file, inputs, file->name) ?: find_input(file, inputs, file->undo_name);
+		find_input(file, inputs, file->name) ?: find_input(file, inputs, file->undo_name) ?: find_input(file, inputs, file->stale_name);
 
 	if (input)
 		return would_overwrite(file->label, input, err);
@@ -179,7 +179,7 @@ static int check_inputs(const struct ks_output_file *file, const struct ks_strin
 	return would_overwrite(what, input, err);
 }
 
-/* Frees the output's name by renaming. Only an undo file that a killed run has left is deleted. */
+/* Frees the output's name by renaming. Only what two killed runs in a row left is deleted. */
 static int move_earlier_files(struct ks_output_file *file)
 {
 	struct stat st;
@@ -191,7 +191,12 @@ static int move_earlier_files(struct ks_output_file *file)
 	bool is_kept = holds_something(&st);
 	const char *to_delete = is_kept ? file->old_name : file->name;
 
-	ks_remove_file_or_kcore_folder(file->folder_fd, file->undo_name);
+	if (stat_entry(file, file->undo_name, &st)) {
+		ks_remove_file_or_kcore_folder(file->folder_fd, file->stale_name);
+		if (move(file, file->undo_name, file->stale_name))
+			return -1;
+		file->moved_stale = true;
+	}
 	if (!move(file, to_delete, file->undo_name))
 		file->displaced = to_delete;
 	else if (errno != ENOENT)
@@ -221,8 +226,10 @@ static void restore_earlier_files(struct ks_output_file *file)
 		move(file, file->old_name, file->name);
 	if (file->displaced && !stat_entry(file, file->displaced, &st))
 		move(file, file->undo_name, file->displaced);
+	if (file->moved_stale && !stat_entry(file, file->undo_name, &st))
+		move(file, file->stale_name, file->undo_name);
 	file->displaced = NULL;
-	file->moved_earlier = file->has_name = false;
+	file->moved_stale = file->moved_earlier = file->has_name = false;
 }
 
 /* ---- The new file ---- */
@@ -276,6 +283,7 @@ static int open_folder(struct ks_output_file *file, const char *path, struct ks_
 	file->name = basename(path);
 	file->old_name = ks_format("%s.old", file->name);
 	file->undo_name = ks_format("%s.old.kvmscope", file->name);
+	file->stale_name = ks_format("%s.old.kvmscope.2", file->name);
 
 	KS_AUTO_FREE char *folder = ks_format("%.*s.", (int)(file->name - path), path);
 
@@ -349,6 +357,8 @@ static void delete_displaced(struct ks_output_file *file)
 {
 	if (file->displaced)
 		ks_remove_file_or_kcore_folder(file->folder_fd, file->undo_name);
+	if (file->moved_stale)
+		ks_remove_file_or_kcore_folder(file->folder_fd, file->stale_name);
 	file->is_committed = true;
 }
 
@@ -429,6 +439,7 @@ void ks_output_file_fini(struct ks_output_file *file)
 	in_progress = NULL;
 	ks_auto_close(&file->folder_fd);
 	free(file->temporary_name);
+	free(file->stale_name);
 	free(file->undo_name);
 	free(file->old_name);
 }

@@ -26,9 +26,11 @@ struct ks_output_file {
 	const char *name;
 	char *old_name;
 	char *undo_name;      /* holds the file that a commit deletes, so that it can be put back */
+	char *stale_name;     /* likewise for the file that a killed run has left at @undo_name */
 	char *temporary_name; /* of the new file, on a file system that has no nameless files */
 	bool moved_earlier;   /* the file that had @name is now at @old_name */
 	const char *displaced; /* the former name of the file at @undo_name; or NULL */
+	bool moved_stale;
 	bool has_name;
 };
 

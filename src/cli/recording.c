@@ -158,6 +158,7 @@ static int open_run(struct file_run *self, bool owns_stdout, struct ks_error *er
 	self->run.plan.writes_file = self->output;
 	self->series.max_files = self->run.args->series.max_files;
 	KS_TRY(ks_record_run_open(&self->run, owns_stdout, err));
+	KS_TRY(ks_workload_check(&self->run.workload, err));
 	return self->output ? open_file(self, err) : 0;
 }
 

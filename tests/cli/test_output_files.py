@@ -4,6 +4,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -200,6 +201,74 @@ def test_nor_does_a_command_that_fails_at_once(earlier, clock):
     kvmscope(*RECORD, "-e", "faults/period=1/", "-o", "out", "sh", "-c", f"{STEP} 1.1; false",
              cwd=earlier, env=clock.env)
     assert (earlier / "out.old").read_text() == "earlier"
+
+
+COMMAND_RUNNERS = [
+    pytest.param((*RECORD, "-e", "faults/period=1/", "-o", "out"), id="record"),
+    pytest.param(("stat", "-e", "faults", "-o", "out"), id="counts"),
+    pytest.param(("stat", "-e", "faults", "--save", "out"), id="saved-counts"),
+]
+
+
+@may_record
+@pytest.mark.parametrize("words", COMMAND_RUNNERS)
+@pytest.mark.parametrize("program, cause", [
+    ("./slep", "No such file"), ("slep", "No such file"), ("./out", "Permission denied"),
+    ("out", "Permission denied"), ("/", "Permission denied")])
+def test_a_mistyped_program_moves_nothing_even_for_a_moment(earlier, words, program, cause):
+    os.utime(earlier, ns=(0, 0))
+    said = leaves_alone(earlier, *words, "--", program, env={**os.environ, "PATH": "/nowhere:"})
+    assert f"cannot run {program}: {cause}" in said and earlier.stat().st_mtime_ns == 0
+
+
+@may_record
+@pytest.mark.parametrize("words", COMMAND_RUNNERS)
+def test_a_failed_exec_spares_what_a_killed_run_has_left(earlier, words):
+    write(earlier / "out.old.kvmscope", "oldest")
+    write(earlier / "script", "#!/no/such/shell\n").chmod(0o755)
+    assert "cannot run ./script" in leaves_alone(earlier, *words, "./script")
+
+
+@may_record
+@pytest.mark.parametrize("words", COMMAND_RUNNERS)
+@pytest.mark.parametrize("typo", ["slep 1", "./out"])
+def test_a_typo_in_a_slow_shell_replaces_nothing(earlier, clock, words, typo):
+    before = state(earlier)
+    said = kvmscope(*words, "sh", "-c", f"{STEP} 5; {typo}", cwd=earlier, env=clock.env).stderr
+    assert "out is left as it was" in said and before.items() <= state(earlier).items()
+
+
+@may_record
+def test_a_starved_recorder_does_not_take_a_false_start_for_a_long_run(earlier, clock):
+    """The recorder is stopped from before the command's end until five seconds later."""
+    before = state(earlier)
+    script = """if True:
+        import os, signal
+        from support.stepped_clock import MOVED_NS, SteppedClock
+        from support.waiting import wait_until
+
+        def await_state(pid, letter):
+            wait_until(lambda: f"State:\\t{letter}" in open(f"/proc/{pid}/status").read())
+
+        clock, recorder, command = SteppedClock(), os.getppid(), os.getpid()
+        clock.await_rounds()
+        os.kill(recorder, signal.SIGSTOP)
+        await_state(recorder, "T")
+        if os.fork():
+            os._exit(1)
+        await_state(command, "Z")
+        clock._shared[MOVED_NS] += 5 * 10 ** 9
+        os.kill(recorder, signal.SIGCONT)"""
+    said = kvmscope(*RECORD, "-o", "out", sys.executable, "-c", script, cwd=earlier,
+                    env=clock.env).stderr
+    assert "out is left as it was" in said and before.items() <= state(earlier).items()
+
+
+@may_record
+def test_the_counts_of_a_command_that_fails_keep_their_name(earlier):
+    kvmscope("stat", "-e", "faults", "-o", "out", "false", cwd=earlier)
+    assert "faults" in (earlier / "out").read_text()
+    assert sorted(os.listdir(earlier)) == ["out", "out.old"]
 
 
 @may_record

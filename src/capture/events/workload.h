@@ -8,8 +8,10 @@ struct ks_workload {
 	const char *program;
 	int socket; /* to the child, until it runs its program */
 	uint64_t start_ns;
+	uint64_t alive_ns; /* when it was last seen to run */
 	bool ended;
-	bool failed_at_once; /* it ended with an error status, too soon to have done its work */
+	bool could_not_run;  /* its status is a shell's for a program that cannot be run */
+	bool failed_at_once; /* that, or it ended with an error too soon to have done its work */
 	int status;	     /* as from waitpid() */
 };
 
@@ -19,6 +21,12 @@ struct ks_workload {
  */
 KS_MUST_CHECK int ks_workload_prepare(struct ks_workload *workload, const char *const *argv,
 				      bool spare_stdout, struct ks_error *err);
+
+/*
+ * Fails if the program is certain not to start. Call it before an earlier output is moved. Rarer
+ * causes, such as a missing interpreter, are found only by ks_workload_start().
+ */
+KS_MUST_CHECK int ks_workload_check(const struct ks_workload *workload, struct ks_error *err);
 
 /* Lets the child exec its program, unless it has done so, and fails if it cannot. */
 KS_MUST_CHECK int ks_workload_start(struct ks_workload *workload, struct ks_error *err);
