@@ -97,9 +97,13 @@ static void hide_backends(struct ks_io_backends *backends, const struct ks_tenan
 		struct ks_host_task task = { .pid = -1, .tid = one->tid };
 
 		memcpy(task.comm, one->comm, sizeof(task.comm));
-		if (ks_is_other_tenant(tenants, &task))
-			*one = (struct ks_io_backend){ KS_ANOTHER_VM.tid, KS_ANOTHER_VM_NAME,
-						       one->wakes };
+
+		const struct ks_host_task *stand_in = ks_tenants_stand_in(tenants, &task);
+
+		if (!stand_in)
+			continue;
+		one->tid = stand_in->tid;
+		memcpy(one->comm, stand_in->comm, sizeof(one->comm));
 	}
 }
 
@@ -108,8 +112,7 @@ static void hide_other_tenants(const struct ks_timeline *timeline, struct ks_io_
 	KS_SCOPED(ks_tenants) tenants = { 0 };
 
 	if (timeline->tracker)
-		ks_tenants_init(&tenants, timeline->session->machines,
-				ks_vcpu_tracker_budget(timeline->tracker));
+		ks_tenants_init(&tenants, timeline->session, timeline->tracker);
 	KS_VEC_FOR_EACH(vm, &reading->vms) {
 		(*vm)->is_left_out = !is_on_page(timeline, *vm);
 		KS_VEC_FOR_EACH(device, &(*vm)->devices)

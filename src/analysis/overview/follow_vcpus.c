@@ -109,10 +109,10 @@ static bool name_steal(void *context, const struct ks_breakdown_row *row, struct
 {
 	const struct ks_host_task *culprit = &((const struct row_data *)row->data)->culprit;
 	struct naming *naming = context;
+	const struct ks_host_task *stand_in =
+		naming->tenants ? ks_tenants_stand_in(naming->tenants, culprit) : NULL;
 
-	out->name = naming->tenants && ks_is_other_tenant(naming->tenants, culprit)
-			    ? KS_ANOTHER_VM_NAME
-			    : ks_culprit_label(naming->summary, culprit);
+	out->name = stand_in ? stand_in->comm : ks_culprit_label(naming->summary, culprit);
 	return name_thread(context, row, out);
 }
 
@@ -128,7 +128,7 @@ static void report(void *state, struct ks_page *page)
 				 .tenants = ks_timeline_chooses_vms(timeline) ? &tenants : NULL };
 
 	ks_vcpu_summary_init(&summary, budget, &KS_WHOLE_SCOPE(KS_LEVEL_VCPUS));
-	ks_tenants_init(&tenants, machines, budget);
+	ks_tenants_init(&tenants, timeline->session, timeline->tracker);
 	KS_VEC_FOR_EACH(vcpu, &summary.vcpus)
 		ks_map_put(&naming.shown, (*vcpu)->serial, vcpu);
 	KS_VEC_FOR_EACH(vm, &summary.vms)

@@ -10,7 +10,7 @@
 /* PID_MAX_LIMIT is 2^22. */
 #define PID_BITS 22
 
-/* A slice of steal is held back, since later events may show that its culprit is a VMM. */
+/* A slice of steal is held back, since later events show whose task its culprit is. */
 struct held_steal {
 	struct ks_slice slice;
 	struct ks_host_task culprit;
@@ -106,12 +106,15 @@ static const char *name_culprit(struct ks_slices *slices, const struct ks_tenant
 				const struct held_steal *steal)
 {
 	const struct ks_vcpu_account *culprit_vcpu = steal->culprit_vcpu;
+	const struct ks_host_task *stand_in =
+		ks_vcpu_tracker_chooses_vms(slices->tracker)
+			? ks_tenants_stand_in(tenants, &steal->culprit)
+			: NULL;
 
 	if (!steal->culprit.tid)
 		return "idle CPU";
-	if (ks_vcpu_tracker_chooses_vms(slices->tracker) &&
-	    ks_is_other_tenant(tenants, &steal->culprit))
-		return KS_ANOTHER_VM_NAME;
+	if (stand_in)
+		return stand_in->comm;
 	slices->text.len = 0;
 	if (culprit_vcpu && culprit_vcpu->vcpu >= 0) {
 		struct ks_vm_id vm = { culprit_vcpu->vm, .pid = culprit_vcpu->vm_pid };
@@ -131,7 +134,7 @@ static void flush_steals(struct ks_slices *slices)
 
 	if (!slices->steals.len)
 		return;
-	ks_tenants_init(&tenants, machines, ks_vcpu_tracker_budget(slices->tracker));
+	ks_tenants_init(&tenants, slices->session, slices->tracker);
 	ks_vm_labels_add_machines(&slices->labels, machines);
 	KS_VEC_FOR_EACH(steal, &slices->steals) {
 		steal->slice.culprit = name_culprit(slices, &tenants, steal);

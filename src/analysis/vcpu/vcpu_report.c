@@ -373,7 +373,7 @@ static void analysis_report(void *tracker, struct ks_session *session, struct ks
 	struct ks_budget *budget = ks_vcpu_tracker_budget(tracker);
 
 	if (ks_vcpu_tracker_chooses_vms(tracker))
-		ks_budget_hide_other_tenants(budget, session->machines);
+		ks_hide_other_tenants(session, tracker);
 
 	const struct ks_vcpu_report report = { budget, .selection = "" };
 	struct ks_result *result = ks_vcpu_result(&report, &KS_WHOLE_SCOPE(KS_LEVEL_VCPUS));

@@ -3,6 +3,7 @@
  * Private to the tracker: vcpu_sched.c builds on this file, and vcpu_tracker.c on both.
  */
 #pragma once
+#include "analysis/vcpu/task_history.h"
 #include "analysis/vcpu/vcpu_ledger.h"
 #include "base/bitset.h"
 #include "kvm/vcpu/transitions.h"
@@ -47,11 +48,13 @@ struct ks_vcpu_tracker {
 	struct ks_vcpu_events events;
 	struct ks_vcpu_setup_chunk setup;
 	struct ks_ledger ledger;
+	struct ks_task_history history;
 	struct ks_map tasks;			    /* by tid */
 	KS_VEC(struct ks_tracked_vcpu *) vcpus;	    /* those that have not ended */
 	KS_VEC(struct ks_tracked_thread *) threads; /* likewise */
 	struct ks_map doorbells;		    /* by the VMM's pid */
 	bool traces_whole_host;			    /* false if that is not known */
+	bool has_finished;
 
 	/* Indexes of the two lists. They include all that wait for a CPU, and may include others.
 	 */

@@ -146,6 +146,9 @@ static KS_NOINLINE void add_other(struct ks_vcpu_tracker *tracker, const struct 
 		on_chunk(tracker, ev);
 	if (ev->type == PERF_RECORD_LOST)
 		tracker->located_losses += ev->lost;
+	/* Only exports need the history, and in a session without end it would only grow. */
+	if (!tracker->session->machines->is_live)
+		ks_task_history_add(&tracker->history, tracker->session->header, ev);
 	if (!tracker->now_ns)
 		return;
 
@@ -255,6 +258,7 @@ void ks_vcpu_tracker_free(struct ks_vcpu_tracker *tracker)
 	KS_MAP_FOR_EACH(slot, &tracker->tasks)
 		free(slot->value);
 	ks_map_fini(&tracker->tasks);
+	ks_task_history_fini(&tracker->history);
 	ks_ledger_fini(&tracker->ledger);
 	ks_ints_fini(&tracker->setup.vm_pids);
 	ks_vcpu_events_fini(&tracker->events);
@@ -291,6 +295,11 @@ void ks_vcpu_tracker_end_thread(struct ks_vcpu_tracker *tracker, int32_t tid)
 struct ks_budget *ks_vcpu_tracker_budget(struct ks_vcpu_tracker *tracker)
 {
 	return &tracker->ledger.budget;
+}
+
+const struct ks_task_history *ks_vcpu_tracker_history(const struct ks_vcpu_tracker *tracker)
+{
+	return &tracker->history;
 }
 
 struct ks_vcpu_view ks_vcpu_tracker_view(const struct ks_vcpu_tracker *tracker, int32_t tid)
@@ -351,6 +360,12 @@ void ks_vcpu_tracker_finish(struct ks_vcpu_tracker *tracker)
 		ks_tracker_on_gap(tracker, -1);
 	ks_vcpu_tracker_settle(tracker);
 	note_missing_events(tracker);
+	tracker->has_finished = true;
+}
+
+bool ks_vcpu_tracker_has_finished(const struct ks_vcpu_tracker *tracker)
+{
+	return tracker->has_finished;
 }
 
 static void list_recent_tasks(const struct ks_ledger *ledger, struct ks_map *recent)

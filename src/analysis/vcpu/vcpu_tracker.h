@@ -9,6 +9,7 @@
 #include "analysis/vcpu/vcpu_span.h"
 #include "machine/session.h"
 
+struct ks_task_history;
 struct ks_vcpu_tracker;
 
 /* Fails with -ENODATA if the recording lacks the events. @session and @filter must outlive *out. */
@@ -29,6 +30,9 @@ bool ks_vcpu_tracker_takes(const struct ks_vcpu_tracker *tracker, const struct k
 
 /* The budget lives as long as the tracker. Its start is known from the first sample on. */
 struct ks_budget *ks_vcpu_tracker_budget(struct ks_vcpu_tracker *tracker);
+
+/* The history lives as long as the tracker. In a live session it stays empty. */
+const struct ks_task_history *ks_vcpu_tracker_history(const struct ks_vcpu_tracker *tracker);
 
 /*
  * For an observer that follows the tracker: the account and the state of the vCPU thread @tid, or
@@ -52,3 +56,4 @@ void ks_vcpu_tracker_end_thread(struct ks_vcpu_tracker *tracker, int32_t tid);
 
 /* Settles after the last event, and notes what the budget lacks. */
 void ks_vcpu_tracker_finish(struct ks_vcpu_tracker *tracker);
+bool ks_vcpu_tracker_has_finished(const struct ks_vcpu_tracker *tracker);

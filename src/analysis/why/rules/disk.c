@@ -69,7 +69,8 @@ static const char *describe(struct ks_case *c, const struct ks_io_device *disk,
 				    : "";
 
 	return ks_case_format(c, "%s%s%s", work, stall,
-			      backend ? ks_case_format(c, " The thread %s (%d) serves it.",
+			      backend && backend->tid > 0
+				      ? ks_case_format(c, " The thread %s (%d) serves it.",
 						       backend->comm, backend->tid)
 				      : "");
 }

@@ -1,4 +1,5 @@
 /* steal: a vCPU is ready to run, and waits for a CPU. */
+#include "analysis/vcpu/tenants.h"
 #include "analysis/why/rules.h"
 #include "analysis/why/rules/sufferer.h"
 
@@ -146,6 +147,9 @@ static struct blame blame_task(struct ks_case *c, const struct ks_vcpu_account *
 			"quota "
 			"from steal."
 		};
+	if (task->tid == KS_ANOTHER_PROCESS.tid)
+		return (struct blame){ name, ks_case_format(c, ", mostly behind %s%s", name, place),
+				       "`kvmscope vcpu report` names the tasks. " MOVE_THE_TASKS };
 	if (ks_vcpu_of_task(c->summary, task) || task->tid == KS_ANOTHER_VM.tid)
 		return (struct blame){ name, ks_case_format(c, ", mostly behind %s%s", name, place),
 				       task->pid == victim->vm_pid ? SPREAD_THE_VM : PART_THE_VMS };
