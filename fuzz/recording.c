@@ -18,21 +18,24 @@ static void look_at_sample(struct ks_session *session, const struct ks_event *ev
 	ks_sample_stack(session->machines, &origin, ev, frames, KS_ARRAY_LEN(frames), NULL);
 }
 
-/* Sweeps, and takes the samples that follow as hits. */
-static void hurry_on(struct ks_session *session, const struct ks_event *ev)
+static void sweep_after(struct ks_session *session, const struct ks_event *ev)
 {
-	const struct ks_hit *hits;
-
 	if (ev->type == PERF_RECORD_EXIT || ev->type == KS_RECORD_FINISHED_ROUND) {
 		struct ks_sweep sweep = ks_sweep_begin(session->machines);
 
 		ks_sweep_finish(&sweep);
 	}
+}
+
+static void take_hits(struct ks_session *session)
+{
+	const struct ks_hit *hits;
+
 	for (size_t count = ks_recording_next_hits(session->recording, &hits); count--;)
 		fuzz_touch(hits[count].raw.data, hits[count].raw.len);
 }
 
-static void read_all(struct ks_span input, enum ks_read_order order, bool hurries)
+static void read_all(struct ks_span input, enum ks_read_order order, bool takes_hits, bool is_live)
 {
 	struct ks_recording *recording;
 	struct ks_error err;
@@ -45,12 +48,15 @@ static void read_all(struct ks_span input, enum ks_read_order order, bool hurrie
 	KS_AUTO(ks_session)
 	session = ks_session_new(recording, &(struct ks_symbol_options){ 0 }, &notes);
 
+	session->machines->is_live = is_live;
 	for (const struct ks_event *ev; (ev = ks_session_next(session));) {
 		fuzz_touch(ev->record.data, ev->record.len);
 		if (ev->type == PERF_RECORD_SAMPLE)
 			look_at_sample(session, ev);
-		if (hurries)
-			hurry_on(session, ev);
+		if (is_live)
+			sweep_after(session, ev);
+		if (takes_hits)
+			take_hits(session);
 	}
 	ks_header_describe(session->header, true, &lines);
 	ks_session_note_faults(session);
@@ -61,6 +67,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	static const enum ks_read_order orders[] = { KS_TIME_ORDER, KS_TIME_ORDER, KS_FILE_ORDER,
 						     KS_TIME_ORDER_WHOLE };
 
-	read_all((struct ks_span){ data, size }, orders[size % KS_ARRAY_LEN(orders)], size & 8);
+	read_all((struct ks_span){ data, size }, orders[size % KS_ARRAY_LEN(orders)], size & 8,
+		 size & 16);
 	return 0;
 }

@@ -4,6 +4,8 @@
  *
  * Observers mark what they point to between ks_sweep_begin() and ks_sweep_finish(). Whatever has
  * ended survives one sweep in any case, since its last samples and symbols may be yet to come.
+ *
+ * Only a live session may be swept. Other sessions follow JIT compilers, whose code is not marked.
  */
 #pragma once
 #include "machine/model/machine.h"
