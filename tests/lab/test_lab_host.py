@@ -34,6 +34,16 @@ def test_a_guest_that_hangs_while_it_boots_is_reset_once(lab):
 
 
 @pytest.mark.slow
+def test_the_monitors_answers_and_errors_are_printed(lab):
+    job = lab.run("""
+        start-guest asked -- -S
+        GUEST_TIMEOUT=120 guest-monitor asked 'info status' nonsense 'info name'
+        stop-guest asked""")
+    assert job.stdout.splitlines() == [
+        "VM status: paused (prelaunch)", "unknown command: 'nonsense'", "asked"]
+
+
+@pytest.mark.slow
 def test_a_guest_gets_no_interrupt_twice(lab):
     """Each stop by the debugger kicks all CPUs. Unpatched, QEMU then repeats most interrupts."""
     if lab.host.arch != "x86_64" or lab.host.intel:

@@ -118,7 +118,7 @@ def test_forty_dimms_that_are_plugged_in_during_a_recording(lab):
     commands = " ".join(f"'object_add memory-backend-ram,id=m{number},size=128M' "
                         f"'device_add pc-dimm,memdev=m{number}'" for number in range(40))
     (lab / "plug").write_text(f"""
-        guest-monitor dimms {commands}
+        guest-monitor --no-wait dimms {commands}
         guest-run dimms 'block=/sys/devices/system/memory/memory71
             until [ -e $block ]; do sleep 0.5; done
             echo online_kernel >$block/state
