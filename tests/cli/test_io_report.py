@@ -97,6 +97,7 @@ def test_a_disk_has_its_controllers_doorbells_and_backend(tmp_path, fast, big_en
         kind="disk", requests=4, bytes=16384, mean_ns=25 * MS, in_flight=0.5, busy_percent=50,
         kicks=3, interrupts=3, backend="IO one", backend_tid=IOTHREAD, vm_pid=VM).items()
     assert len(devices["vda"]["backends"]) == 1
+    assert "25.000ms" in kvmscope("io", "report", "-i", rec.save(tmp_path)).stdout.split()
 
 
 @pytest.mark.parametrize("active, kicks", [

@@ -50,6 +50,7 @@ static void put_statistics(struct ks_row *row, const struct ks_io_device *device
 	bool is_known = device->about.kind != KS_DEVICE_CONTROLLER && has_statistics(device);
 	bool is_disk = is_known && device->about.kind == KS_DEVICE_DISK;
 	uint64_t requests = ks_io_requests(counts);
+	uint64_t mean_ns = counts->wait_ns / KS_MAX(requests, 1);
 	double seconds = (double)KS_MAX(counts->span_ns, 1) / KS_NS_PER_S;
 
 	ks_row_put(row, "span_ns", NULL, KS_NS, ks_number_if(is_known, counts->span_ns));
@@ -63,8 +64,10 @@ static void put_statistics(struct ks_row *row, const struct ks_io_device *device
 	ks_row_put(row, "read_bytes", NULL, KS_BYTES, ks_number_if(is_known, counts->read_bytes));
 	ks_row_put(row, "written_bytes", NULL, KS_BYTES,
 		   ks_number_if(is_known, counts->written_bytes));
-	ks_row_put(row, "mean_ns", "Latency", KS_NS,
-		   ks_number_if(is_disk && requests, counts->wait_ns / KS_MAX(requests, 1)));
+	ks_row_put(row, "mean_ns", NULL, KS_NS, ks_number_if(is_disk && requests, mean_ns));
+	ks_row_put_column(
+		row, (struct ks_column){ NULL, "Latency", KS_REAL, .after = "ms", .decimals = 3 },
+		is_disk && requests ? ks_real((double)mean_ns / KS_NS_PER_MS) : ks_unknown());
 	ks_row_put(row, "in_flight", "In flight", KS_REAL,
 		   is_disk ? ks_real(ks_io_in_flight(counts)) : ks_unknown());
 	ks_row_put(row, "busy_percent", "Busy", KS_PERCENT,
