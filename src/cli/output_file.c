@@ -163,13 +163,15 @@ static const char *find_input(const struct ks_output_file *file, const struct ks
 static int check_inputs(const struct ks_output_file *file, const struct ks_strings *inputs,
 			struct ks_error *err)
 {
-	const char *input =
-		find_input(file, inputs, file->name) ?: find_input(file, inputs, file->undo_name) ?: find_input(file, inputs, file->stale_name);
+	const char *const names[] = { file->name, file->undo_name, file->stale_name };
+	const char *input;
 
-	if (input)
-		return would_overwrite(file->label, input, err);
-	if (ks_output_file_replaces(file))
-		input = find_input(file, inputs, file->old_name);
+	for (size_t i = 0; i < KS_ARRAY_LEN(names); i++) {
+		input = find_input(file, inputs, names[i]);
+		if (input)
+			return would_overwrite(file->label, input, err);
+	}
+	input = ks_output_file_replaces(file) ? find_input(file, inputs, file->old_name) : NULL;
 	if (!input)
 		return 0;
 
