@@ -12,7 +12,8 @@ from support.exports import HOSTILE, TEXT, at, hostile_names, small_profile
 from support.memory import MIB
 from support.memory_scene import Scene, migrate
 from support.profiles import Profile
-from support.recording import CALLCHAIN, GUEST_KERNEL, KERNEL, Recording, X86Exits, kallsyms
+from support.recording import (CALLCHAIN, GUEST_KERNEL, GUEST_USER, KERNEL, Recording, X86Exits,
+                               kallsyms)
 from support.scheduling import VM, Schedule
 from support.tool import FIXTURES, as_json, kvmscope, write
 from support.waiting import wait_until
@@ -186,6 +187,45 @@ def test_advice_on_steal_links_to_its_table_in_place_of_a_command(page, tmp_path
     page.open("-i", path)
     assert "kvmscope" not in page.texts("#why .advice")[0]
     assert page.texts("#why .advice a") == ["The table of steal"]
+
+
+def busy_guest():
+    rec = Schedule()
+    clock = rec.event()
+    for time in range(0, 200, 4):
+        rec.enter(time, 101)
+        rec.sample(clock, rec.ns(time + 1), 100, 101, 0, 0x401000, GUEST_USER)
+        rec.leave(time + 3.99, 101)
+    return rec
+
+
+def faulting_guest():
+    """Without the host's counters, `why` cannot tell what the faults are for."""
+    scene = Scene(counters=False)
+    scene.faults(0, 50, 1)
+    scene.tick(100)
+    return scene
+
+
+def migrated_guest():
+    scene = Scene()
+    migrate(scene)
+    scene.tick(2000)
+    return scene
+
+
+@pytest.mark.parametrize("record, command, words, heading", [
+    (busy_guest, "kvmscope top", "the flame graph", "Flame graph"),
+    (faulting_guest, "kvmscope memory report", "The table of faults", "Memory"),
+    (migrated_guest, "kvmscope memory report", "The table of rounds", "Migration")])
+def test_advice_leads_to_the_section_that_answers_its_command(page, tmp_path, record, command,
+                                                              words, heading):
+    path = record().save(tmp_path)
+    assert command in as_json("why", "-i", path)["vms"][0]["causes"][0]["advice"]
+    page.open("-i", path)
+    assert command not in page.texts("#why .advice")[0]
+    page.named("#why .advice a", words).click()
+    assert page.browser.switch_to.active_element.text == heading
 
 
 def test_findings_are_whole_and_shares_say_of_what(page):
