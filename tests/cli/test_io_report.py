@@ -254,3 +254,14 @@ def test_an_address_is_named_only_where_its_vms_agree(tmp_path):
     assert shown("cause", "--by", "cause", "-p", "30") == ["0xfe803004:W vdb queue 1 doorbell"]
     slowest = as_json("stat", "report", "-i", path, "--slowest", "1", "-p", "30")["slowest"]
     assert slowest[0]["cause"] == "0xfe803004:W vdb queue 1 doorbell"
+
+
+def test_a_span_between_two_readings_is_said_to_be_too_short(tmp_path):
+    rec = Devices()
+    rec.describe("vda")
+    rec.read()
+    rec.exits(VM, VCPU, 0, [(0x78, 100)], time=300 * MS)
+    rec.read()
+    [vm] = as_json("why", "-i", rec.save(tmp_path), "--time", "0.25,0.35")["vms"]
+    [reason] = [row["reason"] for row in vm["unchecked"] if row["cause"] == "disk"]
+    assert reason.endswith("no reading fell in this time; choose a longer span")

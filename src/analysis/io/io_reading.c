@@ -110,6 +110,9 @@ void ks_io_vm_set_obstacle(struct ks_io_vm *vm, const char *obstacle)
 
 const char *ks_io_why_unread(const struct ks_io_vm *vm)
 {
+	if (vm->is_sampled && !vm->obstacle)
+		return "its own statistics are read only now and then, and no reading fell in this "
+		       "time; choose a longer span";
 	return vm->obstacle
 		       ?: "its own statistics were not read in this time; `kvmscope record "
 			  "--full` and `kvmscope io live` read them";
@@ -199,6 +202,7 @@ void ks_io_reading_add(struct ks_io_reading *sum, const struct ks_io_reading *la
 
 		ks_io_vm_set_obstacle(vm, from->obstacle);
 		vm->was_read |= from->was_read;
+		vm->is_sampled |= from->is_sampled;
 		vm->is_left_out = from->is_left_out;
 		KS_VEC_FOR_EACH(device, &from->devices) {
 			struct ks_io_device *total = ks_io_vm_device(vm, &(*device)->about);

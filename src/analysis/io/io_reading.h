@@ -55,6 +55,7 @@ struct ks_io_vm {
 	uint64_t start_ns;
 	char *obstacle;	  /* why its guest's statistics are missing; or NULL */
 	bool was_read;	  /* those were read at least once */
+	bool is_sampled;  /* those were read, if perhaps only at other times */
 	bool is_left_out; /* by the filter */
 	KS_VEC(struct ks_io_device *) devices;
 	struct ks_map by_identity;

@@ -412,6 +412,7 @@ static void settle_vm(struct ks_io_tracker *tracker, struct tracked_vm *vm)
 	sums->is_left_out = !ks_filter_takes_thread(
 		&of_vms, machines,
 		vm->machine->leader ?: ks_machine_thread(machines, machines->host, pid, pid));
+	sums->is_sampled |= vm->head.vmm_pid > 0;
 	ks_io_vm_set_obstacle(sums, vm->machine->device_obstacle);
 	KS_VEC_FOR_EACH(device, &vm->machine->devices.devices)
 		add_counts(sums, device, &(struct ks_io_counts){ 0 });
