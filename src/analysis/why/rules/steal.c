@@ -38,7 +38,8 @@ static int32_t find_spare_cpu(const struct ks_budget *budget, double *idle_share
 					   budget->end_ns - budget->start_ns);
 
 		if (share > *idle_share) {
-			*idle_share = share;
+			/* A CPU's unwatched idle time is known only as a sum over a longer span. */
+			*idle_share = KS_MIN(share, 1.0);
 			spare = (int32_t)cpu;
 		}
 	}
@@ -128,6 +129,33 @@ static const char *place_of(struct ks_case *c, const struct ks_culprit *culprit)
 	return culprit->cpu < 0 ? "" : ks_case_format(c, " on CPU %d", culprit->cpu);
 }
 
+/* Before Linux 6.4, vhost's threads are not in the VMM's process. */
+static bool works_for_vm(const struct ks_case *c, const struct ks_host_task *task)
+{
+	KS_VEC_FOR_EACH(thread, &c->vcpus->threads)
+		if ((*thread)->tid == task->tid)
+			return true;
+	return task->pid == c->pid;
+}
+
+/* To lower the priority of such a thread would only make the guest wait for its work instead. */
+static struct blame blame_own_thread(struct ks_case *c, const struct ks_culprit *culprit)
+{
+	const struct ks_host_task *task = &culprit->task;
+
+	return (struct blame){
+		ks_culprit_label(c->summary, task),
+		ks_case_format(c, ", mostly behind its own VM's %sthread %s%s(%d)%s",
+			       task->tid == c->pid ? "main " : "", task->comm,
+			       *task->comm ? " " : "", task->tid, place_of(c, culprit)),
+		ks_case_format(c,
+			       "That thread works for the VM, so each of the two needs a CPU. Give "
+			       "the VM more CPUs of the host, or move the thread with `taskset -pc "
+			       "CPUS %d` or libvirt's emulatorpin or iothreadpin.",
+			       task->tid)
+	};
+}
+
 static struct blame blame_task(struct ks_case *c, const struct ks_vcpu_account *victim,
 			       const struct ks_culprit *culprit)
 {
@@ -153,6 +181,13 @@ static struct blame blame_task(struct ks_case *c, const struct ks_vcpu_account *
 	if (ks_vcpu_of_task(c->summary, task) || task->tid == KS_ANOTHER_VM.tid)
 		return (struct blame){ name, ks_case_format(c, ", mostly behind %s%s", name, place),
 				       task->pid == victim->vm_pid ? SPREAD_THE_VM : PART_THE_VMS };
+	if (works_for_vm(c, task))
+		return blame_own_thread(c, culprit);
+	if (ks_vm_of_task(c->summary, task).label)
+		return (struct blame){ name,
+				       ks_case_format(c, ", mostly behind %s (thread %d)%s", name,
+						      task->tid, place),
+				       PART_THE_VMS };
 	return (struct blame){
 		name,
 		ks_case_format(c, ", mostly behind the host task %s (thread %d)%s", name, task->tid,
