@@ -6,9 +6,11 @@
  */
 #pragma once
 #include "machine/session.h"
+#include "perfdata/chunks/trigger_chunks.h"
 #include "result/page.h"
 
 struct ks_analysis_set;
+struct ks_incident;
 
 struct ks_analysis {
 	const char *subject; /* for messages, as in "the page has no vCPU time" */
@@ -40,6 +42,17 @@ struct ks_analysis_set {
 	struct ks_session *session;
 	const struct ks_filter *filter;
 	KS_VEC(struct ks_running_analysis) rows;
+	KS_VEC(struct ks_incident) incidents;
+};
+
+/*
+ * One of a dump's triggers. A stall may be too small a part of its dump to stand out, so the table
+ * runs once more on its span alone. That is done for only a few; the others have no rows.
+ */
+struct ks_incident {
+	struct ks_trigger trigger;
+	struct ks_filter filter;
+	struct ks_analysis_set analyses;
 };
 
 /* Adds the observers of the analyses that can run to @session. Both must outlive @set. */
@@ -49,6 +62,9 @@ void ks_analysis_set_fini(struct ks_analysis_set *set);
 
 /* Call it once, after the last event. */
 void ks_analysis_set_finish(struct ks_analysis_set *set);
+
+/* The same, with no warnings. */
+void ks_analysis_set_finish_quietly(struct ks_analysis_set *set);
 
 /* Of these two, exactly one returns NULL. */
 void *ks_analysis_state(const struct ks_analysis_set *set, const struct ks_analysis *ops);

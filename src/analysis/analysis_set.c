@@ -1,6 +1,7 @@
 #include <assert.h>
 
 #include "analysis/analysis.h"
+#include "analysis/incidents.h"
 #include "base/text.h"
 
 /* Whoever shows an obstacle has already named the recording. */
@@ -13,8 +14,8 @@ static char *obstacle_from(const struct ks_session *session, const struct ks_err
 					   : ks_strdup(text);
 }
 
-void ks_analysis_set_init(struct ks_analysis_set *set, struct ks_session *session,
-			  const struct ks_filter *filter)
+static void open_rows(struct ks_analysis_set *set, struct ks_session *session,
+		      const struct ks_filter *filter)
 {
 	*set = (struct ks_analysis_set){ session, .filter = filter };
 	for (const struct ks_analysis *const *ops = ks_analyses; *ops; ops++) {
@@ -35,8 +36,21 @@ void ks_analysis_set_init(struct ks_analysis_set *set, struct ks_session *sessio
 			row->ops->link(row->state, set);
 }
 
+void ks_analysis_set_init(struct ks_analysis_set *set, struct ks_session *session,
+			  const struct ks_filter *filter)
+{
+	open_rows(set, session, filter);
+	ks_list_incidents(set);
+	KS_VEC_FOR_EACH(incident, &set->incidents)
+		if (incident->filter.time.to_ns)
+			open_rows(&incident->analyses, session, &incident->filter);
+}
+
 void ks_analysis_set_fini(struct ks_analysis_set *set)
 {
+	KS_VEC_FOR_EACH(incident, &set->incidents)
+		ks_analysis_set_fini(&incident->analyses);
+	free(set->incidents.items);
 	KS_VEC_FOR_EACH(row, &set->rows) {
 		if (row->state)
 			row->ops->free(row->state);
@@ -50,6 +64,17 @@ void ks_analysis_set_finish(struct ks_analysis_set *set)
 	KS_VEC_FOR_EACH(row, &set->rows)
 		if (row->state && row->ops->finish)
 			row->ops->finish(row->state);
+	KS_VEC_FOR_EACH(incident, &set->incidents)
+		if (incident->analyses.rows.len)
+			ks_analysis_set_finish_quietly(&incident->analyses);
+}
+
+void ks_analysis_set_finish_quietly(struct ks_analysis_set *set)
+{
+	struct ks_notes *notes = KS_TAKE(set->session->notes);
+
+	ks_analysis_set_finish(set);
+	set->session->notes = notes;
 }
 
 static const struct ks_running_analysis *row_of(const struct ks_analysis_set *set,

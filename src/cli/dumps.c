@@ -31,7 +31,8 @@ void ks_dumps_fini(struct ks_dumps *dumps)
 	ks_file_series_fini(&dumps->series);
 }
 
-static int write_file(struct ks_dumps *dumps, struct ks_flight *flight, struct ks_error *err)
+static int write_file(struct ks_dumps *dumps, struct ks_flight *flight, const char *reason,
+		      struct ks_error *err)
 {
 	KS_AUTO_FREE char *path = next_path(dumps);
 	KS_SCOPED(ks_output_file) file = { 0 };
@@ -48,8 +49,7 @@ static int write_file(struct ks_dumps *dumps, struct ks_flight *flight, struct k
 	if (dumps->has_timestamps)
 		ks_file_series_add(&dumps->series, path);
 	if (!dumps->cli->quiet)
-		ks_cli_say("%s; wrote %.1f MB to %s", ks_flight_trigger(flight)->text,
-			   (double)bytes / 1e6, file.label);
+		ks_cli_say("%s; wrote %.1f MB to %s", reason, (double)bytes / 1e6, file.label);
 	return 0;
 }
 
@@ -59,9 +59,11 @@ int ks_dumps_write(struct ks_dumps *dumps, struct ks_flight *flight, bool has_fi
 	struct ks_error why;
 
 	KS_TRY(ks_flight_seal(flight, has_finished, err));
-	if (write_file(dumps, flight, &why)) {
-		ks_cli_say("%s, but its dump is lost: %s", ks_flight_trigger(flight)->text,
-			   why.msg);
+
+	KS_AUTO_FREE char *reason = ks_flight_reason(flight);
+
+	if (write_file(dumps, flight, reason, &why)) {
+		ks_cli_say("%s, but its dump is lost: %s", reason, why.msg);
 		dumps->failed++;
 	} else {
 		dumps->written++;

@@ -28,9 +28,9 @@ static int after_round(struct ks_record_run *run, bool is_signalled, struct ks_e
 
 	/* With --overwrite alone there is only the one file, which is written at the end. */
 	if (is_signalled && self->dumps.has_timestamps)
-		ks_flight_request(self->flight, "signal", "got SIGUSR2");
+		ks_flight_signal(self->flight);
 	if (period_ns && now_ns >= self->next_switch_ns) {
-		ks_flight_request(self->flight, "time", "the time of --switch-output is up");
+		ks_flight_request(self->flight, "the time of --switch-output is up");
 		self->next_switch_ns = now_ns + period_ns;
 	}
 	KS_TRY(ks_flight_work(self->flight, err));
@@ -70,9 +70,9 @@ static int write_last_dump(struct flight_run *self, struct ks_error *err)
 			return ks_record_run_explain_no_vm(&self->run, err);
 		self->dumps.is_worthless =
 			self->run.workload.failed_at_once || !ks_record_run_samples(&self->run);
-		ks_flight_request(self->flight, "end", "the recording has ended");
+		ks_flight_request(self->flight, "the recording has ended");
 	}
-	if (!ks_flight_trigger(self->flight))
+	if (!ks_flight_is_armed(self->flight))
 		return 0;
 	return ks_dumps_write(&self->dumps, self->flight, true, err);
 }

@@ -89,7 +89,7 @@ static int dump(struct flight_run *self, bool has_finished, struct ks_error *err
 	uint64_t failed = self->dumps.failed;
 
 	snprintf(report.trigger, sizeof(report.trigger), "%s",
-		 ks_flight_trigger(self->flight)->kind);
+		 ks_flight_trigger_name(self->flight));
 	KS_TRY(ks_dumps_write(&self->dumps, self->flight, has_finished, err));
 	report.is_lost = self->dumps.failed > failed;
 	ks_channel_send(self->channel, KS_MESSAGE_DUMP, &report, sizeof(report));
@@ -105,7 +105,7 @@ static void report_if_due(struct flight_run *self)
 		return;
 	self->next_report_ns = now_ns + KS_HEARTBEAT_NS;
 	ks_channel_report(self->channel, &self->guests);
-	if (now_ns - self->start_ns >= SETTLING_NS && !ks_flight_trigger(self->flight))
+	if (now_ns - self->start_ns >= SETTLING_NS && !ks_flight_is_armed(self->flight))
 		ks_channel_renew_if_grown(self->channel, ks_stream_size(stream));
 }
 
@@ -115,7 +115,7 @@ static bool take_orders(struct flight_run *self)
 	for (struct ks_worker_order order; ks_channel_take_order(self->channel, &order);) {
 		if (order.kind == KS_ORDER_STOP)
 			return false;
-		ks_flight_request(self->flight, "signal", "got SIGUSR2");
+		ks_flight_signal(self->flight);
 	}
 	return true;
 }
@@ -141,5 +141,5 @@ int ks_flight_worker_run(const void *context, struct ks_channel *channel, struct
 	/* A trigger in the last moments still gets its dump. */
 	KS_TRY(ks_recorder_finish(self.recorder, err));
 	ks_flight_watch(self.flight);
-	return ks_flight_trigger(self.flight) ? dump(&self, true, err) : 0;
+	return ks_flight_is_armed(self.flight) ? dump(&self, true, err) : 0;
 }

@@ -28,11 +28,17 @@ KS_DEFINE_AUTO(ks_flight)
 void ks_flight_watch(struct ks_flight *flight);
 KS_MUST_CHECK int ks_flight_work(struct ks_flight *flight, struct ks_error *err);
 
-/* Asks for a dump, whatever the pause. @kind is a static string, and @text is copied. */
-void ks_flight_request(struct ks_flight *flight, const char *kind, const char *text);
+/* These ask for a dump, whatever the pause. @reason is a static string, for the user. */
+void ks_flight_request(struct ks_flight *flight, const char *reason);
+void ks_flight_signal(struct ks_flight *flight);
 
-/* The first trigger that no dump holds yet, or NULL. It is valid until the dump. */
-const struct ks_trigger *ks_flight_trigger(const struct ks_flight *flight);
+/* Whether a dump is yet to be written. The next two need one. */
+bool ks_flight_is_armed(const struct ks_flight *flight);
+/* Returns "stall", "steal" or "signal", or NULL after ks_flight_request(). */
+const char *ks_flight_trigger_name(const struct ks_flight *flight);
+/* Says what the sealed dump is for: what happened, to which vCPU and when. The caller frees it. */
+char *ks_flight_reason(const struct ks_flight *flight);
+
 bool ks_flight_is_due(const struct ks_flight *flight);
 
 /*

@@ -30,7 +30,7 @@ struct ks_heartbeat {
 };
 
 struct ks_dump_report {
-	char trigger[8]; /* the kind, as in struct ks_trigger */
+	char trigger[8]; /* as ks_trigger_name() gives it */
 	bool is_lost;
 };
 

@@ -152,6 +152,11 @@ await_file(before)
 work('later', .1)""", env=clock.env)
     assert "got SIGUSR2; wrote" in said
     assert steps_in(path) == {"before", "after"}
+    [trigger] = as_json("info", "-i", path)["triggers"]
+    assert (trigger["trigger"], trigger["fired"]) == ("signal", True)
+    until_signal = f",{trigger['start_ns'] / 1e9:.6f}"
+    steps = samples_by("comm", "--host", "-i", path, "--sort", "comm", "--time", until_signal)
+    assert "before" in steps and "after" not in steps
     # With no file in sight, the names can only be the recording's own.
     names = samples_by("symbol", "--host", "-i", path, "--symfs", tmp_path, "--sort", "sym")
     assert names == samples_by("symbol", "--host", "-i", path, "--sort", "sym")

@@ -58,12 +58,13 @@ def test_the_zone_is_the_reader_s(tmp_path):
     assert selected(minutes(as_kvmscope).save(tmp_path), "18:26,18:27", {"TZ": "UTC"}) == [1]
 
 
-def test_reports_say_when_the_recording_began(tmp_path):
-    path = minutes(as_kvmscope).save(tmp_path)
+@pytest.mark.parametrize("tell_time", [as_kvmscope, as_perf])
+def test_reports_give_the_time_of_the_first_sample(tmp_path, tell_time):
+    path = minutes(tell_time).save(tmp_path)
     text = kvmscope("stat", "report", "-i", path, env=INDIA).stdout
-    assert text.startswith("Recorded at 2026-12-31 23:55:00 IST\n")
+    assert text.startswith("Recorded at 2026-12-31 23:55:01 IST\n")
     for command in ("stat", "report"), ("info",):
-        assert as_json(*command, "-i", path, env=INDIA)["recorded_at"] == "2026-12-31T23:55:00+0530"
+        assert as_json(*command, "-i", path, env=INDIA)["recorded_at"] == "2026-12-31T23:55:01+0530"
     profile = kvmscope("report", "-i", FIXTURES / "format-3-programs.data").stdout
     assert profile.startswith("# Recorded at 20")
 

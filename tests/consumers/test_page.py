@@ -8,6 +8,7 @@ import pytest
 from selenium.webdriver import Keys
 
 from support.browser import Page, start_browser
+from support.dumps import stalled
 from support.exports import HOSTILE, TEXT, at, hostile_names, small_profile
 from support.memory import MIB
 from support.memory_scene import Scene, migrate
@@ -157,6 +158,14 @@ def test_a_name_neither_reverses_nor_restyles_its_sentence(page, tmp_path):
     assert not page.all("#why .evidence code")
     page.choose(r"a`b\xe2\x80\xae\x0ac")
     assert page.rows("vcpus")[0]["steal"] == "80.0%"
+
+
+def test_a_dump_s_page_begins_with_its_trigger(page, tmp_path):
+    page.open("-i", stalled().save(tmp_path))
+    assert "because vCPU 0 of web stalled for 700 ms at" in page.texts("#why h3")[0]
+    assert page.texts("#why .trigger strong") == ["steal, 100%: backup"]
+    page.choose("db")
+    assert not page.all("#why .trigger")
 
 
 def test_small_figures_are_neither_zero_nor_drawn_large(page, tmp_path):

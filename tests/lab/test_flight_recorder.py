@@ -7,7 +7,6 @@ import pytest
 from support.guests import GENERATOR, share, stacks_of
 from support.lab import Lab
 from support.tool import as_json, perf, write
-from support.why import answer_from
 
 pytestmark = pytest.mark.why
 
@@ -47,7 +46,7 @@ def fly(lab, script):
 
 def test_after_a_quiet_time_a_stall_gives_one_dump_that_names_its_culprit(busy_guest, lab):
     [dump], said = fly(lab, f"""
-        fly --keep 4s --trigger stall=400ms -o dump
+        fly --keep 10s --trigger stall=400ms -o dump
         for second in $(seq {QUIET_SECONDS}); do
             sleep 1; grep RssAnon /proc/$recorder/status
         done >rss
@@ -59,12 +58,18 @@ def test_after_a_quiet_time_a_stall_gives_one_dump_that_names_its_culprit(busy_g
     print(f"at most {max(kib[third:2 * third])} KiB, and then {max(kib[2 * third:])} KiB")
     assert max(kib[2 * third:]) < 1.1 * max(kib[third:2 * third])
 
-    assert "vCPU 0 of app stalled for" in said
-    answer = answer_from(dump, "app")
-    assert answer.first("steal")["subject"] == "staller", answer
+    assert re.search(r"vCPU 0 of app stalled for \d+ ms( or more)? at \d\d:\d\d:\d\d", said)
+    # The stall is a twentieth of the dump, which is too little for the average to show.
+    answer = as_json("why", "-i", dump)
+    trigger = answer["triggers"][0]
+    assert (trigger["trigger"], trigger["vm"], trigger["fired"]) == ("stall", "app", True), answer
+    assert trigger["lost_ns"] >= 400e6, answer
+    cause = trigger["causes"][0]
+    assert (cause["cause"], cause["subject"]) == ("steal", "staller"), answer
+    assert "staller" in answer["findings"][0]
     info = as_json("info", "-i", dump)
     assert info["complete"] and not info["warnings"]
-    assert 4e9 < info["last_sample_ns"] - info["first_sample_ns"] < 20e9
+    assert 10e9 < info["last_sample_ns"] - info["first_sample_ns"] < 32e9
     in_kernel = [(stack, count) for stack, count in stacks_of(dump) if stack[1] == "urandom"]
     assert share(in_kernel, lambda stack: "read_urandom" in stack and "ksys_read" in stack) > 0.8
     assert any(GENERATOR.search(stack[-1]) for stack, _ in in_kernel)
@@ -81,6 +86,8 @@ def test_a_stall_that_goes_on_is_dumped_once(busy_guest, lab):
         sleep 1; land""")
     [vcpu] = as_json("vcpu", "report", "-i", dump)["vcpus"]
     assert vcpu["blocked_ns"] > 1e9
+    trigger = as_json("why", "-i", dump)["triggers"][0]
+    assert trigger["ongoing"] and trigger["causes"][0]["cause"] == "paused", trigger
 
 
 def test_a_storm_of_stalls_stays_within_the_limits(busy_guest, lab):

@@ -4,6 +4,7 @@
 
 #include "analysis/memory/memory_tracker.h"
 #include "analysis/overview/timeline.h"
+#include "analysis/vcpu/tenants.h"
 #include "analysis/vcpu/vcpu_report.h"
 #include "analysis/why/why_report.h"
 #include "base/text.h"
@@ -173,6 +174,20 @@ static void describe_recording(const struct ks_overview *overview, struct ks_sec
 	list_vms(overview, top);
 }
 
+/* The analyses of a trigger's span make no reports, which would have done this. */
+static void hide_tenants_in_incidents(const struct ks_overview *overview)
+{
+	KS_VEC_FOR_EACH(incident, &overview->analyses.incidents) {
+		struct ks_vcpu_tracker *tracker =
+			incident->analyses.rows.len
+				? ks_analysis_state(&incident->analyses, &ks_vcpu_analysis)
+				: NULL;
+
+		if (tracker && ks_vcpu_tracker_chooses_vms(tracker))
+			ks_hide_other_tenants(overview->session, tracker);
+	}
+}
+
 static void add_diagnosis(const struct ks_overview *overview, struct ks_page *page)
 {
 	KS_SCOPED(ks_diagnosis) diagnosis;
@@ -200,6 +215,7 @@ void ks_overview_finish(struct ks_overview *overview, struct ks_page *page)
 		if (obstacle_of(overview, followers[i]))
 			ks_page_add_gap(page, followers[i]->section, NULL, -1,
 					obstacle_of(overview, followers[i]));
+	hide_tenants_in_incidents(overview);
 	/* The reports have hidden other tenants by now, so no cause names one. */
 	add_diagnosis(overview, page);
 	ks_timeline_report(&overview->timeline, page);

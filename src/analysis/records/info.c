@@ -1,5 +1,6 @@
 #include "analysis/records/info.h"
 
+#include "analysis/records/triggers.h"
 #include "perfdata/chunks/chunk.h"
 #include "perfdata/format/clocks.h"
 #include "perfdata/format/describe.h"
@@ -139,6 +140,16 @@ static void add_vms(struct ks_section *top, struct ks_machines *machines)
 	}
 }
 
+static void add_triggers(struct ks_section *top, const struct ks_header *header)
+{
+	struct ks_row row = { .table = ks_section_add_table(top, "triggers", NULL, 0) };
+
+	KS_VEC_FOR_EACH(trigger, &header->triggers) {
+		ks_row_put_trigger(&row, trigger, trigger->vm, header);
+		ks_row_end(&row);
+	}
+}
+
 /* perf's decoder has to be told each vCPU's TSC offset, so text shows them beside a trace. */
 static void add_trace(struct ks_section *top, const struct ks_recording *recording,
 		      const struct totals *totals)
@@ -217,6 +228,7 @@ struct ks_result *ks_info_result(struct ks_session *session, bool whole_header)
 	add_facts(ks_result_top(result), session, &totals);
 	add_events(ks_result_top(result), session->header, &totals);
 	add_vms(ks_result_top(result), session->machines);
+	add_triggers(ks_result_top(result), session->header);
 	add_trace(ks_result_top(result), session->recording, &totals);
 	add_header(ks_result_top(result), session->header, whole_header);
 	add_records(ks_result_add_section(result, KS_AS_OBJECT, "records"),

@@ -1,7 +1,5 @@
 #include "analysis/vcpu/vcpu_triggers.h"
 
-#include <inttypes.h>
-
 #include "analysis/vcpu/vcpu_tracker.h"
 
 #define STEAL_SPAN_NS KS_NS_PER_S
@@ -15,10 +13,17 @@ struct stretch {
 struct watched_vcpu {
 	/* Spans come nearly in order, so a stretch may yet join the one that was begun before. */
 	struct stretch stall, earlier;
-	struct stretch too_long; /* not reported yet; or zeroes */
+	struct stretch too_long; /* not among the findings yet; or zeroes */
 	uint64_t reported_ns;	 /* the end of the last stall that was reported */
 	uint64_t steal_ns[STEPS];
 	bool has_run; /* a vCPU that its guest has not started is not stalled */
+};
+
+struct finding {
+	const struct ks_vcpu_account *account;
+	struct stretch span;
+	uint64_t lost_ns;
+	bool is_new;
 };
 
 struct ks_vcpu_triggers {
@@ -26,6 +31,7 @@ struct ks_vcpu_triggers {
 	struct ks_filter no_filter;
 	struct ks_vcpu_tracker *tracker;
 	struct ks_map by_serial;
+	KS_VEC(struct finding) stalls; /* since the last poll */
 	uint64_t step_count, step_start_ns[STEPS];
 };
 
@@ -39,7 +45,7 @@ static struct stretch joined(struct stretch a, struct stretch b)
 	return (struct stretch){ KS_MIN(a.from_ns, b.from_ns), KS_MAX(a.to_ns, b.to_ns) };
 }
 
-static void add_stalled_time(struct watched_vcpu *vcpu, struct stretch more, uint64_t limit_ns)
+static void add_stalled_time(struct watched_vcpu *vcpu, struct stretch more)
 {
 	if (touches(vcpu->stall, more)) {
 		more = joined(vcpu->stall, more);
@@ -47,9 +53,18 @@ static void add_stalled_time(struct watched_vcpu *vcpu, struct stretch more, uin
 		vcpu->earlier = vcpu->stall;
 	}
 	vcpu->stall = touches(vcpu->earlier, more) ? joined(vcpu->earlier, more) : more;
-	if (vcpu->stall.to_ns - vcpu->stall.from_ns >= limit_ns &&
-	    vcpu->stall.from_ns >= vcpu->reported_ns)
-		vcpu->too_long = vcpu->stall;
+}
+
+static void file_stall(struct ks_vcpu_triggers *triggers, const struct ks_vcpu_account *account,
+		       struct watched_vcpu *vcpu)
+{
+	struct stretch span = vcpu->too_long;
+
+	if (span.to_ns)
+		KS_VEC_PUSH(&triggers->stalls,
+			    (struct finding){ account, span, span.to_ns - span.from_ns,
+					      .is_new = span.from_ns >= vcpu->reported_ns });
+	vcpu->too_long = (struct stretch){ 0 };
 }
 
 static struct watched_vcpu *watched(struct ks_vcpu_triggers *triggers,
@@ -68,11 +83,19 @@ static void take_span(void *context, const struct ks_vcpu_span *span)
 	struct ks_vcpu_triggers *triggers = context;
 	struct watched_vcpu *vcpu = watched(triggers, span->account);
 
-	if (span->part == KS_PART_GUEST || span->part == KS_PART_POLL || span->part == KS_PART_IDLE)
+	if (span->part == KS_PART_GUEST || span->part == KS_PART_POLL ||
+	    span->part == KS_PART_IDLE) {
 		vcpu->has_run = true;
-	else if (vcpu->has_run && span->part != KS_PART_UNKNOWN)
-		add_stalled_time(vcpu, (struct stretch){ span->start_ns, span->end_ns },
-				 triggers->limits.stall_ns);
+		return;
+	}
+	if (!vcpu->has_run || span->part == KS_PART_UNKNOWN)
+		return;
+	add_stalled_time(vcpu, (struct stretch){ span->start_ns, span->end_ns });
+	if (vcpu->stall.to_ns - vcpu->stall.from_ns < triggers->limits.stall_ns)
+		return;
+	if (!touches(vcpu->too_long, vcpu->stall))
+		file_stall(triggers, span->account, vcpu);
+	vcpu->too_long = vcpu->stall;
 }
 
 int ks_vcpu_triggers_new(struct ks_session *session, struct ks_trigger_limits limits,
@@ -100,45 +123,65 @@ void ks_vcpu_triggers_free(struct ks_vcpu_triggers *triggers)
 	KS_MAP_FOR_EACH(slot, &triggers->by_serial)
 		free(slot->value);
 	ks_map_fini(&triggers->by_serial);
+	free(triggers->stalls.items);
 	ks_vcpu_tracker_free(triggers->tracker);
 	free(triggers);
 }
 
-static char *name_of(const struct ks_vcpu_account *account)
+static void report(const struct finding *finding, enum ks_trigger_kind kind, bool may_fire,
+		   ks_trigger_fn *take, void *context)
 {
-	return account->vcpu < 0 ? ks_format("a vCPU of %s", account->vm)
-				 : ks_format("vCPU %d of %s", account->vcpu, account->vm);
+	const struct ks_vcpu_account *account = finding->account;
+
+	if (!account->left_out)
+		take(context,
+		     &(struct ks_trigger){ .kind = (uint8_t)kind,
+					   .vm_pid = account->vm_pid,
+					   .tid = account->tid,
+					   .vcpu = account->vcpu,
+					   .start_ns = finding->span.from_ns,
+					   .end_ns = finding->span.to_ns,
+					   .lost_ns = finding->lost_ns,
+					   .vm = account->vm },
+		     may_fire);
 }
 
-/* Takes every vCPU's unreported stall, and gives the one that began first. */
-static bool find_stall(struct ks_vcpu_triggers *triggers, const struct ks_budget *budget,
-		       uint64_t since_ns, struct ks_trigger *out)
+KS_DEFINE_ORDER(by_start, struct finding, span.from_ns)
+KS_DEFINE_ORDER(by_loss, struct finding, lost_ns)
+
+/* Brings the budget and the list of stalls up to the latest sample. */
+static struct ks_budget *settle(struct ks_vcpu_triggers *triggers)
 {
-	const struct ks_vcpu_account *victim = NULL;
-	struct stretch first = { 0 };
+	struct ks_budget *budget = ks_vcpu_tracker_budget(triggers->tracker);
 
-	KS_VEC_FOR_EACH(account, &budget->accounts) {
-		struct watched_vcpu *vcpu = ks_map_get(&triggers->by_serial, (*account)->serial);
+	ks_vcpu_tracker_settle(triggers->tracker);
+	KS_VEC_FOR_EACH(account, &budget->accounts)
+		file_stall(triggers, *account, watched(triggers, *account));
+	KS_VEC_SORT(&triggers->stalls, by_start);
+	return budget;
+}
 
-		if (!vcpu || !vcpu->too_long.to_ns)
-			continue;
-		if (!(*account)->left_out && vcpu->too_long.to_ns > since_ns &&
-		    (!victim || vcpu->too_long.from_ns < first.from_ns)) {
-			victim = *account;
-			first = vcpu->too_long;
-		}
-		vcpu->reported_ns = vcpu->too_long.to_ns;
-		vcpu->too_long = (struct stretch){ 0 };
+uint64_t ks_vcpu_triggers_peek(struct ks_vcpu_triggers *triggers, ks_trigger_fn *take,
+			       void *context)
+{
+	const struct ks_budget *budget = settle(triggers);
+
+	KS_VEC_FOR_EACH(stall, &triggers->stalls)
+		report(stall, KS_TRIGGER_STALL, false, take, context);
+	return budget->end_ns;
+}
+
+static void report_stalls(struct ks_vcpu_triggers *triggers, uint64_t since_ns, ks_trigger_fn *take,
+			  void *context)
+{
+	KS_VEC_FOR_EACH(stall, &triggers->stalls) {
+		struct watched_vcpu *vcpu = watched(triggers, stall->account);
+
+		report(stall, KS_TRIGGER_STALL, stall->is_new && stall->span.to_ns > since_ns, take,
+		       context);
+		vcpu->reported_ns = KS_MAX(vcpu->reported_ns, stall->span.to_ns);
 	}
-	if (!victim)
-		return false;
-
-	KS_AUTO_FREE char *name = name_of(victim);
-
-	*out = (struct ks_trigger){ "stall",
-				    ks_format("%s stalled for %" PRIu64 " ms or more", name,
-					      (first.to_ns - first.from_ns) / KS_NS_PER_MS) };
-	return true;
+	triggers->stalls.len = 0;
 }
 
 static void end_step(struct ks_vcpu_triggers *triggers, const struct ks_budget *budget)
@@ -151,37 +194,35 @@ static void end_step(struct ks_vcpu_triggers *triggers, const struct ks_budget *
 			(*account)->counts.part_ns[KS_PART_STEAL];
 }
 
-static bool find_steal(struct ks_vcpu_triggers *triggers, const struct ks_budget *budget,
-		       uint64_t since_ns, struct ks_trigger *out)
+static void report_steal(struct ks_vcpu_triggers *triggers, const struct ks_budget *budget,
+			 uint64_t since_ns, ks_trigger_fn *take, void *context)
 {
-	const struct ks_vcpu_account *victim = NULL;
-	double worst = triggers->limits.steal_share;
+	KS_VEC(struct finding) victims = { 0 };
 	uint64_t first = triggers->step_count, from_ns = budget->end_ns;
 
 	while (first && budget->end_ns - from_ns < STEAL_SPAN_NS)
 		from_ns = triggers->step_start_ns[--first % STEPS];
-	if (budget->end_ns - from_ns < STEAL_SPAN_NS || from_ns < since_ns)
-		return false;
+
+	uint64_t span_ns = budget->end_ns - from_ns;
+
+	if (span_ns < STEAL_SPAN_NS || from_ns < since_ns)
+		return;
 	KS_VEC_FOR_EACH(account, &budget->accounts) {
 		const struct watched_vcpu *vcpu = watched(triggers, *account);
-		double share = 0;
+		uint64_t steal_ns = 0;
 
 		for (uint64_t step = first; step < triggers->step_count; step++)
-			share += (double)vcpu->steal_ns[step % STEPS] /
-				 (double)(budget->end_ns - from_ns);
-		if (!(*account)->left_out && share >= worst) {
-			victim = *account;
-			worst = share;
-		}
+			steal_ns += vcpu->steal_ns[step % STEPS];
+		if ((double)steal_ns >= triggers->limits.steal_share * (double)span_ns)
+			KS_VEC_PUSH(&victims,
+				    (struct finding){ *account,
+						      { from_ns, budget->end_ns },
+						      .lost_ns = KS_MIN(steal_ns, span_ns) });
 	}
-	if (!victim)
-		return false;
-
-	KS_AUTO_FREE char *name = name_of(victim);
-
-	*out = (struct ks_trigger){ "steal", ks_format("%s had %.0f%% steal within a second", name,
-						       100 * worst) };
-	return true;
+	KS_VEC_SORT(&victims, by_loss);
+	while (victims.len)
+		report(&victims.items[--victims.len], KS_TRIGGER_STEAL, true, take, context);
+	free(victims.items);
 }
 
 static void begin_step(struct ks_vcpu_triggers *triggers, struct ks_budget *budget)
@@ -193,20 +234,16 @@ static void begin_step(struct ks_vcpu_triggers *triggers, struct ks_budget *budg
 	ks_budget_restart(budget);
 }
 
-bool ks_vcpu_triggers_poll(struct ks_vcpu_triggers *triggers, uint64_t since_ns,
-			   struct ks_trigger *out)
+void ks_vcpu_triggers_poll(struct ks_vcpu_triggers *triggers, uint64_t since_ns,
+			   ks_trigger_fn *take, void *context)
 {
-	struct ks_budget *budget = ks_vcpu_tracker_budget(triggers->tracker);
+	struct ks_budget *budget = settle(triggers);
 
-	ks_vcpu_tracker_settle(triggers->tracker);
-
-	bool is_found = find_stall(triggers, budget, since_ns, out);
-
+	report_stalls(triggers, since_ns, take, context);
 	if (budget->end_ns - budget->start_ns < STEAL_SPAN_NS / STEPS)
-		return is_found;
+		return;
 	end_step(triggers, budget);
-	if (!is_found && triggers->limits.steal_share > 0)
-		is_found = find_steal(triggers, budget, since_ns, out);
+	if (triggers->limits.steal_share > 0)
+		report_steal(triggers, budget, since_ns, take, context);
 	begin_step(triggers, budget);
-	return is_found;
 }

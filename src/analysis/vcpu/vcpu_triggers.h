@@ -1,6 +1,7 @@
 /* vcpu_triggers.h - watches a live session's vCPUs for a stall, and for too much steal. */
 #pragma once
 #include "machine/session.h"
+#include "perfdata/chunks/trigger_chunks.h"
 
 /* A limit of 0 is not watched. */
 struct ks_trigger_limits {
@@ -14,10 +15,8 @@ static inline bool ks_trigger_limits_are_set(struct ks_trigger_limits limits)
 	return limits.stall_ns || limits.steal_share > 0;
 }
 
-struct ks_trigger {
-	const char *kind; /* "stall" or "steal" */
-	char *text;	  /* says what happened, to which vCPU; the receiver frees it */
-};
+/* @trigger is borrowed for the call. With @may_fire it is a reason for a dump. */
+typedef void ks_trigger_fn(void *context, const struct ks_trigger *trigger, bool may_fire);
 
 struct ks_vcpu_triggers;
 
@@ -27,8 +26,16 @@ KS_MUST_CHECK int ks_vcpu_triggers_new(struct ks_session *session, struct ks_tri
 void ks_vcpu_triggers_free(struct ks_vcpu_triggers *triggers);
 
 /*
- * Call this after each round. Returns whether a limit was passed since the last call, by something
- * that was not over by @since_ns. A stall counts once, as soon as it has lasted long enough.
+ * Call this after each round. It gives @take what has passed a limit since the last call: first the
+ * stalls, the earliest first, and then the steal, the worst first. A stall comes again, whole, each
+ * time that it has grown. It may fire only the first time, and unless it was over by @since_ns.
  */
-bool ks_vcpu_triggers_poll(struct ks_vcpu_triggers *triggers, uint64_t since_ns,
-			   struct ks_trigger *out);
+void ks_vcpu_triggers_poll(struct ks_vcpu_triggers *triggers, uint64_t since_ns,
+			   ks_trigger_fn *take, void *context);
+
+/*
+ * Gives @take the stalls that the next poll will give again, of which none may fire. Returns the
+ * time up to which the vCPUs are known.
+ */
+uint64_t ks_vcpu_triggers_peek(struct ks_vcpu_triggers *triggers, ks_trigger_fn *take,
+			       void *context);

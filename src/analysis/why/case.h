@@ -69,6 +69,7 @@ struct ks_case {
 	const struct ks_exit_loads *exits; /* of all VMs; NULL if they were not measured */
 	struct ks_scope scope;
 	uint64_t duration_ns;
+	bool has_incident; /* a stall of this VM, or its steal, is among the dump's triggers */
 
 	KS_VEC(struct ks_cause) causes; /* the costliest first, once all rules have run */
 	KS_VEC(struct ks_unchecked) unchecked;

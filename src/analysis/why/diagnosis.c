@@ -1,10 +1,12 @@
 #include "analysis/why/diagnosis.h"
 
 #include "analysis/exits/exits.h"
+#include "analysis/records/triggers.h"
 #include "analysis/vcpu/vcpu_report.h"
 #include "analysis/vcpu/vcpu_tracker.h"
 #include "analysis/why/rules.h"
 #include "analysis/why/seen_vms.h"
+#include "perfdata/format/clocks.h"
 
 static void open_cases_of_budget(struct ks_diagnosis *diagnosis, const struct ks_budget *budget,
 				 const struct ks_scope *scope)
@@ -116,6 +118,82 @@ static void apply_rules(struct ks_diagnosis *diagnosis, const struct ks_exit_loa
 	KS_VEC_SORT(&diagnosis->cases, compare_cases);
 }
 
+/* ---- A dump's triggers ---- */
+
+static struct ks_case *find_case(const struct ks_diagnosis *diagnosis,
+				 const struct ks_trigger *trigger)
+{
+	KS_VEC_FOR_EACH(c, &diagnosis->cases)
+		for (size_t i = 0;
+		     c->pid == trigger->vm_pid && c->vcpus && i < c->vcpus->vcpu_count; i++)
+			if (c->vcpus->vcpus[i]->tid == trigger->tid)
+				return c;
+	return NULL;
+}
+
+/* What starves a vCPU often starves its VMM's other threads too, and for as long. */
+static int compare_causes_of_trigger(const void *left, const void *right)
+{
+	const struct ks_cause *a = left, *b = right;
+
+	return KS_COMPARE(a->kind == KS_CAUSE_BACKEND, b->kind == KS_CAUSE_BACKEND)
+		       ?: compare_causes(left, right);
+}
+
+static void judge_span(struct ks_trigger_case *entry, const struct ks_analysis_set *set,
+		       const struct ks_scope *scope)
+{
+	entry->of_span = KS_NEW(struct ks_diagnosis);
+	ks_diagnosis_init(entry->of_span, set, scope);
+
+	struct ks_case *c = find_case(entry->of_span, entry->trigger);
+
+	if (!c)
+		return;
+	KS_VEC_KEEP(cause, &c->causes, !ks_cause_rules[cause->kind].spares_vcpus);
+	KS_VEC_KEEP(unchecked, &c->unchecked, !ks_cause_rules[unchecked->kind].spares_vcpus);
+	KS_VEC_SORT(&c->causes, compare_causes_of_trigger);
+	entry->c = c;
+}
+
+static void judge_triggers(struct ks_diagnosis *diagnosis, const struct ks_analysis_set *set,
+			   const struct ks_scope *scope)
+{
+	KS_VEC_FOR_EACH(incident, &set->incidents) {
+		struct ks_trigger_case entry = { .trigger = &incident->trigger };
+
+		if (entry.trigger->kind != KS_TRIGGER_SIGNAL) {
+			struct ks_case *whole = find_case(diagnosis, entry.trigger);
+
+			if (!whole)
+				continue;
+			whole->has_incident = true;
+			entry.label = whole->label;
+		}
+		if (incident->analyses.rows.len)
+			judge_span(&entry, &incident->analyses, scope);
+		KS_VEC_PUSH(&diagnosis->triggers, entry);
+	}
+}
+
+/* They leave room for one finding about the dump as a whole. */
+static void add_findings_of_triggers(const struct ks_diagnosis *diagnosis, struct ks_result *result)
+{
+	KS_VEC_FOR_EACH(entry, &diagnosis->triggers) {
+		if (!entry->c || result->findings.len + 1 >= KS_MAX_FINDINGS)
+			continue;
+
+		KS_AUTO_FREE char *text = ks_trigger_text(
+			entry->trigger, entry->label, ks_recording_start_mark(diagnosis->header));
+		const struct ks_cause *cause = entry->c->causes.len ? entry->c->causes.items : NULL;
+
+		ks_result_finding(result, "%s.%s%s", text, cause ? " Meanwhile, " : "",
+				  cause ? cause->finding : "");
+	}
+}
+
+/* ---- The whole ---- */
+
 void ks_diagnosis_init(struct ks_diagnosis *diagnosis, const struct ks_analysis_set *set,
 		       const struct ks_scope *scope)
 {
@@ -123,7 +201,7 @@ void ks_diagnosis_init(struct ks_diagnosis *diagnosis, const struct ks_analysis_
 	struct ks_exits *exits = ks_analysis_state(set, &ks_exits_analysis);
 	struct ks_machines *machines = set->session->machines;
 
-	*diagnosis = (struct ks_diagnosis){ 0 };
+	*diagnosis = (struct ks_diagnosis){ .header = set->session->header };
 	if (tracker)
 		open_cases_of_budget(diagnosis, ks_vcpu_tracker_budget(tracker), scope);
 	else
@@ -134,6 +212,7 @@ void ks_diagnosis_init(struct ks_diagnosis *diagnosis, const struct ks_analysis_
 		c->session = set->session;
 		c->analyses = set;
 	}
+	judge_triggers(diagnosis, set, scope);
 	apply_rules(diagnosis, exits ? ks_exits_loads(exits) : NULL, scope);
 }
 
@@ -173,6 +252,12 @@ void ks_diagnosis_fini(struct ks_diagnosis *diagnosis)
 	KS_VEC_FOR_EACH(c, &diagnosis->cases)
 		ks_case_fini(c);
 	free(diagnosis->cases.items);
+	KS_VEC_FOR_EACH(entry, &diagnosis->triggers) {
+		if (entry->of_span)
+			ks_diagnosis_fini(entry->of_span);
+		free(entry->of_span);
+	}
+	free(diagnosis->triggers.items);
 	ks_vcpu_summary_fini(&diagnosis->summary);
 	ks_arena_fini(&diagnosis->arena);
 }
@@ -181,6 +266,7 @@ void ks_diagnosis_add_findings(const struct ks_diagnosis *diagnosis, struct ks_r
 {
 	KS_VEC(struct ks_cause) all = { 0 };
 
+	add_findings_of_triggers(diagnosis, result);
 	KS_VEC_FOR_EACH(c, &diagnosis->cases)
 		KS_VEC_FOR_EACH(cause, &c->causes)
 			KS_VEC_PUSH(&all, *cause);

@@ -2,9 +2,21 @@
 #pragma once
 #include "analysis/why/case.h"
 
+/* One of a dump's triggers, and what caused it. */
+struct ks_trigger_case {
+	const struct ks_trigger *trigger;
+	const char *label;	      /* of its VM; NULL for a signal */
+	struct ks_diagnosis *of_span; /* NULL if its span was not analysed */
+	const struct ks_case *c;      /* its VM within @of_span; or NULL */
+};
+
 struct ks_diagnosis {
 	KS_VEC(struct ks_case) cases; /* the VM that suffers most comes first */
 	uint64_t duration_ns;
+
+	/* A dump's triggers, but for those of VMs that are not among the cases. */
+	KS_VEC(struct ks_trigger_case) triggers;
+	const struct ks_header *header; /* NULL without a session */
 
 	struct ks_vcpu_summary summary;
 	struct ks_arena arena;
@@ -27,5 +39,5 @@ void ks_diagnosis_init_from_exits(struct ks_diagnosis *diagnosis, const struct k
 				  struct ks_machines *machines, const struct ks_scope *scope);
 void ks_diagnosis_fini(struct ks_diagnosis *diagnosis);
 
-/* Gives another report its findings: the costliest causes of all VMs. */
+/* Gives another report its findings: the causes of triggers, and the costliest of all VMs. */
 void ks_diagnosis_add_findings(const struct ks_diagnosis *diagnosis, struct ks_result *result);

@@ -11,22 +11,14 @@ void ks_findings_fini(struct ks_findings *findings)
 	ks_analysis_set_fini(&findings->analyses);
 }
 
-/* What the analyses would warn of concerns their own reports, and not this one. */
-static void finish_quietly(struct ks_analysis_set *analyses)
-{
-	struct ks_notes *notes = KS_TAKE(analyses->session->notes);
-
-	ks_analysis_set_finish(analyses);
-	analyses->session->notes = notes;
-}
-
 struct ks_result *ks_findings_add(struct ks_findings *findings, const struct ks_scope *scope,
 				  struct ks_result *result)
 {
 	KS_SCOPED(ks_diagnosis) diagnosis;
 
+	/* What the analyses would warn of concerns their own reports, and not this one. */
 	if (!findings->is_finished)
-		finish_quietly(&findings->analyses);
+		ks_analysis_set_finish_quietly(&findings->analyses);
 	findings->is_finished = true;
 	ks_diagnosis_init(&diagnosis, &findings->analyses, scope);
 	ks_diagnosis_add_findings(&diagnosis, result);

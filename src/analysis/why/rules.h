@@ -5,6 +5,7 @@
 struct ks_cause_rule {
 	const char *name; /* as in JSON: "host-swap" */
 	void (*check)(struct ks_case *c);
+	bool spares_vcpus; /* it slows a guest whose vCPUs run or idle, so it explains no trigger */
 };
 
 /* By enum ks_cause_kind. */

@@ -1,11 +1,14 @@
 #include "analysis/why/why_report.h"
 
+#include "analysis/records/triggers.h"
 #include "analysis/why/rules.h"
 #include "base/text.h"
+#include "perfdata/format/clocks.h"
 #include "result/row.h"
 
 #define TEXT_WIDTH 100
 #define INDENT "   "
+#define MAX_TOLD_TRIGGERS 12
 
 /* ---- For programs ---- */
 
@@ -55,6 +58,23 @@ static void list_vms(struct ks_section *top, const struct ks_case *cases, size_t
 		ks_row_put(&row, "causes", NULL, KS_TABLE, ks_nested(list_causes(top->result, c)));
 		ks_row_put(&row, "unchecked", NULL, KS_TABLE,
 			   ks_nested(list_unchecked(top->result, c)));
+		ks_row_end(&row);
+	}
+}
+
+static void list_triggers(struct ks_section *top, const struct ks_diagnosis *diagnosis)
+{
+	struct ks_row row = { .table = ks_section_add_table(top, "triggers", NULL, 0) };
+
+	row.table->not_in_text = true;
+	KS_VEC_FOR_EACH(entry, &diagnosis->triggers) {
+		const struct ks_case *c = entry->c;
+
+		ks_row_put_trigger(&row, entry->trigger, entry->label, diagnosis->header);
+		ks_row_put(&row, "causes", NULL, KS_TABLE,
+			   ks_nested(c ? list_causes(top->result, c) : NULL));
+		ks_row_put(&row, "unchecked", NULL, KS_TABLE,
+			   ks_nested(c ? list_unchecked(top->result, c) : NULL));
 		ks_row_end(&row);
 	}
 }
@@ -124,11 +144,11 @@ static struct ks_section *start_block(struct ks_result *result)
 	return ks_result_add_section(result, KS_AT_TOP, NULL);
 }
 
-static void tell_causes(struct ks_result *result, const struct ks_case *c)
+/* The first cause goes on in @section. */
+static void tell_causes(struct ks_section *section, const struct ks_case *c)
 {
-	struct ks_section *section = start_block(result);
+	struct ks_result *result = section->result;
 
-	ks_section_heading(section, "%s (pid %d) is slowed by:", c->label, c->pid);
 	KS_VEC_FOR_EACH(cause, &c->causes) {
 		ks_section_heading(section, "%zu. %s, %.0f%%: %s",
 				   (size_t)(cause - c->causes.items) + 1,
@@ -144,7 +164,7 @@ static void tell_causes(struct ks_result *result, const struct ks_case *c)
 
 static bool lack_the_same(const struct ks_case *a, const struct ks_case *b)
 {
-	if (a->unchecked.len != b->unchecked.len)
+	if (a->unchecked.len != b->unchecked.len || a->has_incident != b->has_incident)
 		return false;
 	for (size_t i = 0; i < a->unchecked.len; i++)
 		if (a->unchecked.items[i].kind != b->unchecked.items[i].kind ||
@@ -165,10 +185,60 @@ static size_t tell_of_no_cause(struct ks_result *result, const struct ks_case *f
 	for (size_t i = 0; i < count; i++)
 		append_to_list(&list, first[i].label, i, count);
 	add_paragraph(section, "", "%s %s.",
-		      first->unchecked.len ? "No cause was found for" : "Nothing slows",
+		      first->has_incident    ? "No lasting cause was found for"
+		      : first->unchecked.len ? "No cause was found for"
+					     : "Nothing slows",
 		      ks_buf_text(&list));
 	tell_unchecked(section, first);
 	return count;
+}
+
+static void tell_trigger(struct ks_section *section, const struct ks_trigger_case *entry,
+			 const struct ks_header *header)
+{
+	const struct ks_trigger *trigger = entry->trigger;
+	KS_AUTO_FREE char *text =
+		ks_trigger_text(trigger, entry->label, ks_recording_start_mark(header));
+	KS_AUTO_FREE char *span = ks_trigger_span_text(trigger, header);
+
+	add_paragraph(section, "", "%s %s.",
+		      trigger->has_fired ? "This dump was written because" : "In this dump,", text);
+	if (!span)
+		return;
+	if (!entry->c) {
+		add_paragraph(section, "", "For the causes, give `--time %s`.", span);
+	} else if (entry->c->causes.len) {
+		add_paragraph(section, "",
+			      "In that span, `--time %s`, %s (pid %d) is slowed by:", span,
+			      entry->label, entry->c->pid);
+		tell_causes(section, entry->c);
+	} else {
+		add_paragraph(section, "",
+			      "No cause was found in that span. `kvmscope vcpu report --time %s` "
+			      "shows where the time went.",
+			      span);
+		tell_unchecked(section, entry->c);
+	}
+}
+
+static void tell_triggers(struct ks_result *result, const struct ks_diagnosis *diagnosis)
+{
+	size_t count = diagnosis->triggers.len;
+
+	for (size_t i = 0; i < KS_MIN(count, MAX_TOLD_TRIGGERS); i++)
+		tell_trigger(start_block(result), &diagnosis->triggers.items[i], diagnosis->header);
+	if (count > MAX_TOLD_TRIGGERS)
+		ks_section_heading(start_block(result), "`kvmscope info` lists %zu more.",
+				   count - MAX_TOLD_TRIGGERS);
+	if (count)
+		ks_section_heading(start_block(result), "On average over all %.1f s:",
+				   (double)diagnosis->duration_ns / KS_NS_PER_S);
+}
+
+static void tell_vm(struct ks_section *section, const struct ks_case *c)
+{
+	ks_section_heading(section, "%s (pid %d) is slowed by:", c->label, c->pid);
+	tell_causes(section, c);
 }
 
 struct ks_result *ks_why_result(const struct ks_diagnosis *diagnosis, size_t max_vms)
@@ -180,12 +250,14 @@ struct ks_result *ks_why_result(const struct ks_diagnosis *diagnosis, size_t max
 	ks_section_heading(top, "%zu VM%s, measured for %.1f s", count, count == 1 ? "" : "s",
 			   (double)diagnosis->duration_ns / KS_NS_PER_S);
 	ks_section_fact(top, "duration_ns", NULL, KS_NS, ks_number(diagnosis->duration_ns));
+	list_triggers(top, diagnosis);
 	list_vms(top, diagnosis->cases.items, count);
+	tell_triggers(result, diagnosis);
 	for (size_t i = 0; i < count;) {
 		const struct ks_case *c = &diagnosis->cases.items[i];
 
 		if (c->causes.len)
-			tell_causes(result, c);
+			tell_vm(start_block(result), c);
 		i += c->causes.len ? 1 : tell_of_no_cause(result, c, count - i);
 	}
 	return result;

@@ -180,10 +180,24 @@ static void widen_span(struct sample_span *span, const struct ks_attrs *attrs,
 	}
 }
 
-int ks_window_write(const struct ks_window *window, uint64_t rounds, const struct ks_buf *build_ids,
-		    const struct ks_sink *sink, struct ks_error *err)
+uint64_t ks_window_first_sample_ns(const struct ks_window *window)
+{
+	struct sample_span span = { 0 };
+
+	KS_VEC_FOR_EACH(segment, &window->segments)
+		KS_VEC_FOR_EACH(round, &segment->rounds)
+			if (!span.first_ns)
+				widen_span(&span, &window->header->attrs,
+					   (struct ks_span){ round->bytes, round->record_bytes });
+	return span.first_ns;
+}
+
+int ks_window_write(const struct ks_window *window, const struct ks_buf *lead, uint64_t rounds,
+		    const struct ks_buf *build_ids, const struct ks_sink *sink,
+		    struct ks_error *err)
 {
 	KS_SCOPED(ks_buf) times = { 0 };
+	KS_SCOPED(ks_buf) preamble = { 0 };
 	struct sample_span span = { 0 };
 
 	set_build_ids(window, build_ids);
@@ -200,6 +214,11 @@ int ks_window_write(const struct ks_window *window, uint64_t rounds, const struc
 			/* A later preamble only repeats what the rounds before it have told. */
 			if (round == segment->rounds.items && segment != window->segments.items)
 				continue;
+			if (round == segment->rounds.items && lead->len) {
+				ks_buf_put(&preamble, lead->items, lead->len);
+				ks_buf_put(&preamble, records.data, records.len);
+				records = (struct ks_span){ preamble.items, preamble.len };
+			}
 			widen_span(&span, &window->header->attrs, records);
 			KS_TRY(sink->write_round(sink->context, records, tail, err));
 		}

@@ -33,10 +33,14 @@ bool ks_window_trim(struct ks_window *window, uint64_t since_ns, uint64_t max_by
 /* The number of rounds that the window has taken so far. */
 uint64_t ks_window_rounds(const struct ks_window *window);
 
+/* Returns the time of the first sample that the window holds, or 0. */
+uint64_t ks_window_first_sample_ns(const struct ks_window *window);
+
 /*
- * Writes the window to @sink as one recording, which ends with the first @rounds rounds. Of later
- * rounds it takes the names, since those trail their samples. @build_ids are the latest segment's.
+ * Writes the window to @sink as one recording, which begins with the records in @lead and ends with
+ * the first @rounds rounds. Of later rounds it takes the names, since those trail their samples.
+ * @build_ids are the latest segment's.
  */
-KS_MUST_CHECK int ks_window_write(const struct ks_window *window, uint64_t rounds,
-				  const struct ks_buf *build_ids, const struct ks_sink *sink,
-				  struct ks_error *err);
+KS_MUST_CHECK int ks_window_write(const struct ks_window *window, const struct ks_buf *lead,
+				  uint64_t rounds, const struct ks_buf *build_ids,
+				  const struct ks_sink *sink, struct ks_error *err);

@@ -91,8 +91,8 @@ function tellOfSpan(cause, vm, span) {
   return vm && section && followsSpans(section) && !lacksRows(section, span) && tell(vm, span, cause.subject);
 }
 
-function drawCause(cause, vm) {
-  const { span } = chosen, inSpan = span && tellOfSpan(cause, vm, span);
+function drawCause(cause, vm, span) {
+  const inSpan = span && tellOfSpan(cause, vm, span);
   const links = (SECTIONS_OF_CAUSE[cause.cause] ?? []).filter(isMeasured).map((id) => link(id, sectionOf(id).title, vm));
   return element("li", {},
     element("strong", {}, `${cause.cause}, ${Math.round(100 * cause.share)}%${cause.subject === cause.cause ? "" : `: ${cause.subject}`}`),
@@ -113,10 +113,20 @@ function drawUnchecked(rows) {
   });
 }
 
+// A trigger's causes were judged on its own span, whichever span the reader has chosen.
+function drawTrigger(row) {
+  const heading = `${row.fired ? "This dump was written because" : "In this dump,"} ${row.description}`;
+  const next = row.causes ? "No cause was found in that span," : "For the causes, run `kvmscope why` with";
+  return element("article", { className: "trigger" }, element("h3", {}, heading),
+    row.span && element("p", {}, withCode(row.causes?.length ? `In that span, \`--time ${row.span}\`, it is slowed by:` : `${next} \`--time ${row.span}\`.`)),
+    row.causes?.length > 0 && element("ol", {}, row.causes.map((cause) => drawCause(cause, vmOf(row), null))));
+}
+
 function drawWhy(vm) {
-  const rows = ofVm(data.why.vms, vm);
+  const rows = ofVm(data.why.vms, vm), triggers = ofVm(data.why.triggers, vm);
   const slow = rows.filter((row) => row.causes.length), others = rows.filter((row) => !row.causes.length);
-  const verdict = others.some((row) => row.unchecked.length) ? "No cause was found for" : "Nothing slows";
+  const verdict = others.some((row) => triggers.some((trigger) => trigger.vm_pid === row.vm_pid)) ? "No lasting cause was found for"
+    : others.some((row) => row.unchecked.length) ? "No cause was found for" : "Nothing slows";
   const lines = [
     slow.length > MAX_SLOW_VMS && `Also slowed: ${namesOf(slow.slice(MAX_SLOW_VMS))}. Choose a VM to see why.`,
     others.length > 0 && `${verdict} ${namesOf(others)}.`,
@@ -124,8 +134,10 @@ function drawWhy(vm) {
   ];
 
   return [
+    triggers.slice(0, MAX_SLOW_VMS).map(drawTrigger),
+    triggers.length > 0 && element("p", {}, `On average over all ${duration(DURATION_NS)}:`),
     slow.slice(0, MAX_SLOW_VMS).map((row) => element("article", {}, element("h3", {}, labelOf(row)),
-      element("ol", {}, row.causes.map((cause) => drawCause(cause, vmOf(row)))))),
+      element("ol", {}, row.causes.map((cause) => drawCause(cause, vmOf(row), chosen.span))))),
     present(lines).map((line) => element("p", {}, line)), drawUnchecked(rows),
   ];
 }

@@ -1,6 +1,7 @@
 #include "perfdata/chunks/chunk.h"
 
 #include "perfdata/chunks/memory_chunks.h"
+#include "perfdata/chunks/trigger_chunks.h"
 #include "perfdata/chunks/wait_chunks.h"
 #include "perfdata/chunks/watch_chunks.h"
 
@@ -34,6 +35,7 @@ struct field {
 #define FIELD(name, member) MEMBER(struct ks_##name##_chunk, member, false)
 /* A field that was added after its kind was released. It stays 0 if the body ends before it. */
 #define LATER(name, member) MEMBER(struct ks_##name##_chunk, member, true)
+#define TRIGGER(member) MEMBER(struct ks_trigger, member, false)
 
 static void check_symbols(struct ks_cursor *body, void *chunk)
 {
@@ -55,6 +57,15 @@ static void check_tsc(struct ks_cursor *body, void *chunk)
 	const struct ks_tsc_chunk *tsc = chunk;
 
 	if (!tsc->ratio || tsc->fraction_bits >= 64)
+		ks_cursor_give_up(body);
+}
+
+static void check_trigger(struct ks_cursor *body, void *chunk)
+{
+	const struct ks_trigger *trigger = chunk;
+
+	if (trigger->end_ns > INT64_MAX || trigger->end_ns < trigger->start_ns ||
+	    trigger->lost_ns > trigger->end_ns - trigger->start_ns)
 		ks_cursor_give_up(body);
 }
 
@@ -133,6 +144,11 @@ static const struct chunk_layout {
 					   FIELD(verdict, start_time_ns), FIELD(verdict, verdict),
 					   FIELD(verdict, path) } },
 	[KS_CHUNK_WRITTEN] = { .fields = { FIELD(written, written_ns) } },
+	[KS_CHUNK_TRIGGER] = { .fields = { TRIGGER(kind), TRIGGER(has_fired), TRIGGER(is_ongoing),
+					   TRIGGER(vm_pid), TRIGGER(tid), TRIGGER(vcpu),
+					   TRIGGER(start_ns), TRIGGER(end_ns), TRIGGER(lost_ns),
+					   TRIGGER(vm) },
+			       .check = check_trigger },
 	[KS_CHUNK_WAIT_WALK] = { .fields = { FIELD(wait_walk, vmm_pid), FIELD(wait_walk, span_ns),
 					     FIELD(wait_walk, kinds), FIELD(wait_walk, is_partial),
 					     FIELD(wait_walk, obstacle) } },

@@ -34,6 +34,7 @@ enum ks_chunk_kind {
 	KS_CHUNK_PROGRAM_BLOCK = 24,
 	KS_CHUNK_VERDICT = 28,
 	KS_CHUNK_WRITTEN = 29,
+	KS_CHUNK_TRIGGER = 30, /* in trigger_chunks.h */
 	KS_CHUNK_EXIT_TASK = 36,
 	KS_CHUNK_EARLY_SAMPLES = 37,
 	KS_CHUNK_WAIT = 32, /* these three are in wait_chunks.h */

@@ -1,5 +1,7 @@
 #include "perfdata/chunks/header_chunks.h"
 
+#include "perfdata/chunks/trigger_chunks.h"
+
 void ks_feature_chunks_encode(struct ks_buf *out, uint64_t id, uint32_t feature,
 			      struct ks_span data)
 {
@@ -52,6 +54,18 @@ static int apply_feature_copy(struct ks_header *header, struct ks_cursor *body,
 	return ks_header_set_feature(header, feature, (struct ks_span){ copy->items, total }, err);
 }
 
+static int add_trigger(struct ks_header *header, struct ks_cursor *body, struct ks_error *err)
+{
+	struct ks_trigger trigger = ks_trigger_get(body);
+
+	KS_TRY(ks_cursor_check(body, "a dump's trigger", err));
+	if (trigger.kind >= KS_TRIGGER_KINDS || header->triggers.len == KS_MAX_TRIGGERS)
+		return 0;
+	trigger.vm = ks_arena_strdup(&header->arena, trigger.vm);
+	KS_VEC_PUSH(&header->triggers, trigger);
+	return 0;
+}
+
 int ks_header_apply_chunk(struct ks_header *header, struct ks_span record, struct ks_error *err)
 {
 	uint64_t time_ns;
@@ -67,5 +81,7 @@ int ks_header_apply_chunk(struct ks_header *header, struct ks_span record, struc
 
 		header->first_mark = (struct ks_clock_pair){ mark.time_ns, mark.wall_ns };
 	}
+	if (chunk.kind == KS_CHUNK_TRIGGER)
+		return add_trigger(header, &body, err);
 	return chunk.kind == KS_CHUNK_FEATURE ? apply_feature_copy(header, &body, err) : 0;
 }

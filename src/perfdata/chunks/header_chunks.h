@@ -1,4 +1,4 @@
-/* header_chunks.h - the chunks that describe the recording itself: BEGIN, FEATURE and END. */
+/* header_chunks.h - the chunks that describe the recording itself, such as BEGIN and FEATURE. */
 #pragma once
 #include "perfdata/chunks/chunk.h"
 #include "perfdata/format/header.h"

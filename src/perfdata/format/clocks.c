@@ -58,24 +58,44 @@ bool ks_wall_clock_offset(const struct ks_header *header, uint64_t *offset_ns)
 	return is_given;
 }
 
-/* A dump has the CLOCK_DATA of when its recorder started, which may be days before its own start.
+/*
+ * A dump has the CLOCK_DATA of when its recorder started, which may be days before its own start.
+ * Even its own mark is taken while the host is described, which can take seconds.
  */
 struct ks_clock_pair ks_recording_start_mark(const struct ks_header *header)
 {
-	struct ks_clock_pair pair;
+	struct ks_clock_pair mark = header->first_mark;
 
-	return !header->first_mark.wall_ns && read_clock_data(header, &pair) ? pair
-									     : header->first_mark;
+	if (!mark.wall_ns && !read_clock_data(header, &mark))
+		return (struct ks_clock_pair){ 0 };
+	if (!mark.wall_ns || !header->first_sample_ns)
+		return mark;
+	return (struct ks_clock_pair){ header->first_sample_ns,
+				       mark.wall_ns + (header->first_sample_ns - mark.time_ns) };
 }
 
-char *ks_recording_start_text(const struct ks_header *header, const char *format)
+static char *local_time_text(uint64_t wall_ns, const char *format)
 {
-	time_t seconds = (time_t)(ks_recording_start_mark(header).wall_ns / KS_NS_PER_S);
+	time_t seconds = (time_t)(wall_ns / KS_NS_PER_S);
 	struct tm local;
 	char text[64];
 
 	return seconds && localtime_r(&seconds, &local) &&
 			       strftime(text, sizeof(text), format, &local)
 		       ? ks_strdup(text)
+		       : NULL;
+}
+
+char *ks_recording_start_text(const struct ks_header *header, const char *format)
+{
+	return local_time_text(ks_recording_start_mark(header).wall_ns, format);
+}
+
+char *ks_time_of_day_text(struct ks_clock_pair mark, uint64_t time_ns)
+{
+	uint64_t wall_ns = mark.wall_ns ? mark.wall_ns + (time_ns - mark.time_ns) : 0;
+	KS_AUTO_FREE char *seconds = local_time_text(wall_ns, "%T");
+
+	return seconds ? ks_format("%s.%03d", seconds, (int)(wall_ns % KS_NS_PER_S / KS_NS_PER_MS))
 		       : NULL;
 }

@@ -19,7 +19,9 @@ uint64_t ks_time_from_tsc(const struct ks_time_conv *conv, uint64_t tsc);
 /* Gets the offset from the recording's clock to the time since 1970; false if it is not given. */
 bool ks_wall_clock_offset(const struct ks_header *header, uint64_t *offset_ns);
 
-/* Returns the moment at which the recording began, or zeroes if it does not tell the time of day.
+/*
+ * Returns the moment at which the recording began, which is that of its first sample if the header
+ * has that. Returns zeroes if the recording does not tell the time of day.
  */
 struct ks_clock_pair ks_recording_start_mark(const struct ks_header *header);
 
@@ -28,3 +30,6 @@ struct ks_clock_pair ks_recording_start_mark(const struct ks_header *header);
 
 /* Returns that moment in local time, by strftime()'s @format, or NULL. The caller frees it. */
 char *ks_recording_start_text(const struct ks_header *header, const char *format);
+
+/* Returns @time_ns in local time, as "13:25:07.420", or NULL if @mark is zeroes. Likewise. */
+char *ks_time_of_day_text(struct ks_clock_pair mark, uint64_t time_ns);

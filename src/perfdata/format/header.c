@@ -8,6 +8,7 @@ void ks_header_fini(struct ks_header *header)
 	ks_strings_fini(&header->command_line);
 	ks_tracepoints_fini(&header->tracepoints);
 	free(header->file_ids.items);
+	free(header->triggers.items);
 	ks_buf_fini(&header->feature_copy);
 	ks_map_fini(&header->event_types);
 	ks_map_fini(&header->guest_ids);

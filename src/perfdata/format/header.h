@@ -20,6 +20,8 @@ struct ks_clock_pair {
 	uint64_t time_ns, wall_ns;
 };
 
+struct ks_trigger;
+
 struct ks_header {
 	bool swap; /* the file's byte order is not ours */
 	struct ks_attrs attrs;
@@ -42,7 +44,8 @@ struct ks_header {
 	/* The version from the BEGIN chunk, or 0 in another tool's recording. */
 	uint32_t format_version;
 	bool has_end_chunk;
-	struct ks_clock_pair first_mark; /* of the first CLOCK chunk; or zeroes */
+	struct ks_clock_pair first_mark;    /* of the first CLOCK chunk; or zeroes */
+	KS_VEC(struct ks_trigger) triggers; /* of a dump; see trigger_chunks.h */
 
 	struct ks_buf feature_copy; /* the parts so far of a FEATURE chunk */
 	struct ks_map event_types;  /* tracepoint names, as pipes before Linux 3.12 give them */

@@ -80,25 +80,23 @@ static void add_cause(struct ks_case *c, struct ks_sufferer worst,
 			c, "; %s%s takes %.0f%% of that", task->comm,
 			task->pid < 0 ? "" : ks_case_format(c, " (pid %d in the guest)", task->pid),
 			ks_percent_of(task->samples, samples->with_task - samples->of_idle_task));
-	ks_case_add(
-		c,
-		(struct ks_cause){
-			.share = worst.share,
-			.subject = task && *task->comm
-					   ? task->comm
-					   : ks_vcpu_subject(c, worst.vcpu->vcpu, worst.vcpu->tid),
-			.finding = ks_case_format(
-				c, "%s is busy with its guest's own work %.0f%% of the time%s.",
-				worst.label, 100 * worst.share, busiest),
-			.detail =
-				ks_case_format(c,
-					       "The host does not hold it back. Of its samples, "
-					       "%.0f%% are in user space.",
-					       ks_percent_of(samples->in_user_space, samples->all)),
-			.advice =
-				ks_case_format(c, "See what it runs with `kvmscope top -p %d`. %s",
-					       c->pid, tell_spread(c)),
-		});
+	ks_case_add(c,
+		    (struct ks_cause){
+			    .share = worst.share,
+			    .subject = task && *task->comm ? task->comm
+							   : ks_vcpu_subject(c, worst.vcpu->vcpu,
+									     worst.vcpu->tid),
+			    .finding = ks_case_format(
+				    c, "%s is busy with its guest's own work %.0f%% of the time%s.",
+				    worst.label, 100 * worst.share, busiest),
+			    .detail = ks_case_format(
+				    c, "%sOf its samples, %.0f%% are in user space.",
+				    c->has_incident ? "" : "The host does not hold it back. ",
+				    ks_percent_of(samples->in_user_space, samples->all)),
+			    .advice = ks_case_format(
+				    c, "See what it runs with `kvmscope top -p %d`. %s", c->pid,
+				    tell_spread(c)),
+		    });
 }
 
 void ks_check_guest_cpu(struct ks_case *c)
