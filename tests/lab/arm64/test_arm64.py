@@ -57,5 +57,11 @@ def test_a_linux_guests_exits(lab, edge):
 
 def test_a_linux_guests_profile(lab, edge):
     lab.run("kvmscope --guestmount /run/guestmount record -a -F 300 sleep 4")
-    names = samples_by(("vm_pid", "symbol"), "-i", lab / "perf.data.guest")
-    assert max((n, name) for (vm, name), n in names.items() if vm == edge and name)[1] in GENERATOR
+    names = samples_by(("vcpu", "mode", "symbol"), "-i", lab / "perf.data.guest", "--pid", edge,
+                       "--sort", "vcpu,sym")
+
+    def hottest(*where):
+        return max((key for key in names if key[:2] == where), key=names.get)[2]
+
+    assert hottest(0, "guest-kernel") in GENERATOR
+    assert hottest(1, "guest-user") == "read_device"
