@@ -22,6 +22,7 @@
 #define GO_G_M 48
 #define GO_G_SCHED 56
 #define GO_G_SCHED_BP 104
+#define GO_M_G0 0
 #define GO_M_CURG 192
 
 /* Copies a frame record unless it lies between @from and @to. Returns the next one, or 0. */
@@ -93,17 +94,41 @@ __noinline int take_user_pages(__u64 root, __u64 gva, __u64 end)
 	return 0;
 }
 
-/* Before Go 1.21 a stack switch on arm64 clears x29, and keeps it in g->m->curg->sched.bp. */
-__noinline __u64 take_saved_goroutine(__u64 root, __u64 goroutine)
+/* Returns the top of the stack that @goroutine describes, if it is one of Go's. Otherwise 0. */
+__noinline __u64 running_goroutine_top(__u64 root, __u64 goroutine)
+{
+	if ((__s64)goroutine <= 0 || gpa_of(root, goroutine) == NO_ADDRESS)
+		return 0;
+
+	__u64 low = word_at(root, goroutine), high = word_at(root, goroutine + 8);
+	__u64 guard = word_at(root, goroutine + 16);
+
+	if (guard != GO_PREEMPT_GUARD && (guard - low - 1 >= MAX_GO_GUARD_BYTES || guard >= high))
+		return 0;
+	return low && low < high && high - low <= MAX_STACK_SPAN ? high : 0;
+}
+
+/*
+ * On arm64, copies the goroutine that Go's runtime or a signal has left for the stack at @sp.
+ * Before Go 1.21 a stack switch clears x29, and keeps it in g->m->curg->sched.bp, which this
+ * returns. Nor do frame pointers follow a stack that has grown, so the stack itself is needed.
+ */
+__noinline __u64 take_saved_goroutine(__u64 root, __u64 goroutine, __u64 sp)
 {
 	__u64 thread = word_at(root, goroutine + GO_G_M), user = word_at(root, thread + GO_M_CURG);
+	__u64 top = running_goroutine_top(root, user), bottom = word_at(root, user);
 
-	if (!user || user == goroutine)
+	if (!top || sp - bottom < top - bottom)
 		return 0;
 	take(root, goroutine + GO_G_M, 8);
+	/* A signal may have interrupted the runtime, whose own goroutine then leads to @user. */
+	take(root, word_at(root, thread + GO_M_G0) + GO_G_M, 8);
 	take(root, thread + GO_M_CURG, 8);
 	take_range(root, user + GO_G_SCHED, user + GO_G_SCHED_BP + 8);
-	return word_at(root, user + GO_G_SCHED_BP);
+	if (top - bottom > OTHER_USER_STACK_BYTES)
+		bottom = top - OTHER_USER_STACK_BYTES;
+	take_user_pages(root, bottom, top);
+	return user == goroutine ? 0 : word_at(root, user + GO_G_SCHED_BP);
 }
 
 /* The bounds only decide how much is copied, so a wrong guess costs time or cuts a stack. */
@@ -125,23 +150,9 @@ __noinline int take_user_stack(__u64 root, __u64 ip, __u64 sp, __u64 fp, __u64 g
 	/* Go's runtime switches stacks, and only frame pointers lead back. */
 	if (go_top || end != thread_top)
 		take_frame_records(root, fp, sp, sp ? end : 0);
-	if (go_top && !on_x86())
-		take_frame_records(root, take_saved_goroutine(root, goroutine), sp, end);
+	if (!on_x86() && sp && running_goroutine_top(root, goroutine))
+		take_frame_records(root, take_saved_goroutine(root, goroutine, sp), sp, end);
 	return 0;
-}
-
-/* Returns the top of the stack that @goroutine describes, if it is one of Go's. Otherwise 0. */
-__noinline __u64 running_goroutine_top(__u64 root, __u64 goroutine)
-{
-	if ((__s64)goroutine <= 0 || gpa_of(root, goroutine) == NO_ADDRESS)
-		return 0;
-
-	__u64 low = word_at(root, goroutine), high = word_at(root, goroutine + 8);
-	__u64 guard = word_at(root, goroutine + 16);
-
-	if (guard != GO_PREEMPT_GUARD && (guard - low - 1 >= MAX_GO_GUARD_BYTES || guard >= high))
-		return 0;
-	return low && low < high && high - low <= MAX_STACK_SPAN ? high : 0;
 }
 
 /* Returns the lowest of @lowest and those registers that point into the stack just below @top. */
