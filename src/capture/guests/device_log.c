@@ -54,9 +54,10 @@ static void free_vm(struct logged_vm *vm)
 	free(vm);
 }
 
-static uint64_t rest_ns(const struct device_log *log, uint64_t began_ns, uint64_t least_ns)
+/* Time spent preempted must not count, or a crowded host's disks would go unread for minutes. */
+static uint64_t rest_ns(const struct device_log *log, uint64_t began_cpu_ns, uint64_t least_ns)
 {
-	uint64_t took_ns = ks_clock_ns(CLOCK_MONOTONIC) - began_ns;
+	uint64_t took_ns = ks_clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_cpu_ns;
 
 	return KS_MAX(least_ns, REST_FACTOR * log->vms.len * took_ns);
 }
@@ -102,10 +103,11 @@ static void list_if_due(const struct device_log *log, struct logged_vm *vm, cons
 	if (vm->is_listed && uevents == vm->uevents && age_ns < QUIET_FACTOR * vm->listing_rest_ns)
 		return;
 
+	uint64_t began_cpu_ns = ks_clock_ns(CLOCK_THREAD_CPUTIME_ID);
 	const char *obstacle = ks_guest_devices_list(&vm->devices);
 
 	vm->listed_ns = now_ns;
-	vm->listing_rest_ns = rest_ns(log, now_ns, MIN_LISTING_REST_NS);
+	vm->listing_rest_ns = rest_ns(log, began_cpu_ns, MIN_LISTING_REST_NS);
 	if (!obstacle) {
 		vm->is_listed = true;
 		vm->uevents = uevents;
@@ -173,6 +175,7 @@ static void read_if_due(const struct device_log *log, struct logged_vm *vm, cons
 	if (now_ns < vm->next_reading_ns && !is_last)
 		return;
 
+	uint64_t began_cpu_ns = ks_clock_ns(CLOCK_THREAD_CPUTIME_ID);
 	uint64_t ticks = ks_guest_ticks(vm->devices.kernel) ?: vm->ticks;
 	struct ks_device_reading_chunk head = { to->pid, now_ns - (vm->read_ns ?: now_ns),
 						.ticks = growth(vm->ticks ?: ticks, ticks) };
@@ -186,7 +189,7 @@ static void read_if_due(const struct device_log *log, struct logged_vm *vm, cons
 	vm->last_counters = kept;
 	vm->ticks = ticks;
 	vm->read_ns = now_ns;
-	vm->next_reading_ns = now_ns + rest_ns(log, now_ns, MIN_READING_REST_NS);
+	vm->next_reading_ns = now_ns + rest_ns(log, began_cpu_ns, MIN_READING_REST_NS);
 }
 
 /* ---- The annotator ---- */
