@@ -165,7 +165,7 @@ void ks_session_note_faults(const struct ks_session *session)
 			"record with a larger -m",
 			stats->lost_events);
 	note_aux_gaps(ks_recording_aux_gaps(session->recording), session->notes);
-	if (stats->records[PERF_RECORD_THROTTLE])
+	if (stats->records[PERF_RECORD_THROTTLE] && !session->ignores_samples)
 		ks_warn(session->notes,
 			"the kernel throttled sampling %" PRIu64 " times, so busy code has too few "
 			"samples; record with a lower -F or a higher -c",

@@ -20,6 +20,7 @@ struct ks_session {
 	bool gathers_evidence;
 	/* Its stream was flushed to end a file, so an event that came late began the next file. */
 	bool was_flushed;
+	bool ignores_samples; /* its result comes from chunks, which no throttling thins out */
 	bool has_looked_ahead;
 	struct ks_session *ahead; /* the same recording, read to its end */
 };

@@ -6,6 +6,7 @@ import pytest
 from support.seen_guest import BASE, TEXT, VMM, SeenGuest
 from support.tool import FIXTURES, as_json, kvmscope, perf
 
+THROTTLE = 5
 SYMBOLS, WAIT, WAIT_SAMPLES, WAIT_WALK = 6, 32, 33, 34
 BLOCKED, SLEEPING, IDLE = range(3)
 FUNCTIONS = ["schedule", "io_schedule", "submit_bio_wait", "do_nanosleep", "futex_wait", "entry"]
@@ -84,6 +85,14 @@ def test_the_text_has_each_stack_from_the_wait_outwards(path):
     assert words[words.index("2.00s"):] == ["2.00s", "db", "dd", "[g]", "submit_bio_wait", "|",
                                             "---schedule", "io_schedule", "submit_bio_wait",
                                             "entry", "main"]
+
+
+def test_throttled_sampling_does_not_bear_on_waits(tmp_path):
+    rec = busy_guest()
+    rec.add_stamped(THROTTLE, rec.pack("QQQ", rec.time, 100, 100), time=rec.time)
+    path = rec.save(tmp_path)
+    assert "throttled sampling" in kvmscope("report", "-i", path).stderr
+    assert "throttled sampling" not in kvmscope("report", "--off-cpu", "-i", path).stderr
 
 
 def test_children_count_on_request(path):

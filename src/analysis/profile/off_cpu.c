@@ -104,6 +104,7 @@ int ks_off_cpu_read(struct ks_profile *profile, unsigned int kinds,
 	struct ks_session *session = ks_profile_session(profile);
 	KS_SCOPED(ks_waits) waits = { session->machines, .filter = ks_profile_filter(profile) };
 
+	session->ignores_samples = true;
 	ks_session_observe(session, ks_waits_observer(&waits));
 	ks_session_run(session);
 	session->observers.len--;
