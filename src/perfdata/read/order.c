@@ -183,11 +183,28 @@ static uint64_t runner_up(const uint64_t *losers, size_t leaf)
 	return best;
 }
 
-static struct ks_pick take(struct ks_merge_run *run)
+static struct ks_pick take(const struct ks_block *block, const struct ks_entry *entry)
 {
 	/* Another core wrote the entries, and the hardware cannot prefetch hundreds of runs. */
-	__builtin_prefetch((const uint8_t *)run->next + 128);
-	return ks_pick_of(run->block, run->next++);
+	__builtin_prefetch((const uint8_t *)entry + 128);
+	return ks_pick_of(block, entry);
+}
+
+/* Takes up to @room entries of the run at @index while their keys are below @rival. One must be. */
+static size_t take_burst(struct ks_merge_keys keys, struct ks_merge_run *run, size_t index,
+			 uint64_t rival, struct ks_pick *picks, size_t room)
+{
+	const uint64_t last_ns = keys.first_ns + KS_MIN((rival - index - 1) >> keys.index_bits,
+							keys.last_ns - keys.first_ns);
+	const struct ks_block *block = run->block;
+	const struct ks_entry *entries = run->next;
+	size_t count = 0;
+
+	room = KS_MIN(room, (size_t)(run->end - entries));
+	for (; count < room && entries[count].time_ns <= last_ns; count++)
+		picks[count] = take(block, &entries[count]);
+	run->next += count;
+	return count;
 }
 
 static size_t merge(struct ks_order *order, struct ks_pick *picks, size_t room)
@@ -202,18 +219,17 @@ static size_t merge(struct ks_order *order, struct ks_pick *picks, size_t room)
 		size_t index = winner & index_mask, leaf = runs[index].leaf;
 		struct ks_merge_run *run = &runs[index];
 
-		picks[picked++] = take(run);
+		picks[picked++] = take(run->block, run->next++);
 		winner = replay(losers, leaf, run->second_key);
 		run->second_key = key_of(keys, run, 1, index);
 		if ((winner & index_mask) != index)
 			continue;
 
 		/* A busy CPU's events come in bursts, which need no replay. */
-		for (uint64_t rival = runner_up(losers, leaf); winner < rival && picked < room;
-		     winner = key_of(keys, run, 0, index))
-			picks[picked++] = take(run);
+		picked += take_burst(keys, run, index, runner_up(losers, leaf), picks + picked,
+				     room - picked);
 		run->second_key = key_of(keys, run, 1, index);
-		winner = replay(losers, leaf, winner);
+		winner = replay(losers, leaf, key_of(keys, run, 0, index));
 	}
 	losers[0] = winner;
 	return picked;

@@ -9,8 +9,8 @@
 #include "perfdata/read/recording.h"
 
 #define KS_PICK_BATCH 512
-#define KS_HIT_BATCH 64
-#define KS_PREFETCH_DISTANCE 12
+#define KS_HIT_BATCH 32
+#define KS_PREFETCH_DISTANCE 32
 
 struct ks_recording {
 	size_t next_pick, pick_count;
