@@ -58,6 +58,16 @@ def test_live_slab(stat, slab):
         ("kvm_vcpu_ioctl", 1, 64), ("pipe_write", 1, 32), ("seq_open", 1, 32)]
 
 
+def test_each_of_many_live_objects_is_found_by_its_free(stat):
+    recording, addresses = Allocations(), range(0x1000, 0x1000 + 9000 * 32, 32)
+    for index, address in enumerate(addresses):
+        recording.alloc(B if index % 3 else A, address, 32, 32)
+    for address in [*addresses[1::3], *addresses[::6], *addresses[::6]]:
+        recording.free(address)
+    assert column(stat(recording, "--live")["callers"], "symbol", "hits") == [
+        ("pipe_write", 3000), ("seq_open", 1500)]
+
+
 def test_sort_and_lines_belong_to_the_table_named_last(stat, slab):
     result = stat(slab, "--caller", "-s", "bytes", "-l", "1", "--alloc", "-s", "ptr", "-l", "2")
     assert column(result["callers"], "symbol") == ["pipe_write"]

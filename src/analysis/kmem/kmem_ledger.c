@@ -1,8 +1,13 @@
 #include "analysis/kmem/kmem_ledger.h"
 
-union ks_kmem_object {
+/* Most ledgers then have no two objects in one bucket, so that a search has no branch to miss. */
+#define MIN_BUCKETS 4096
+
+/* Objects come and go all the time, and a ks_map would have to move others at each removal. */
+struct ks_kmem_object {
+	uint64_t address;
+	struct ks_kmem_object *next; /* in its bucket, or among the spare ones */
 	struct ks_kmem_allocation allocation;
-	union ks_kmem_object *next_spare;
 };
 
 void ks_kmem_tallies_fini(struct ks_kmem_tallies *tallies)
@@ -16,7 +21,7 @@ void ks_kmem_ledger_fini(struct ks_kmem_ledger *ledger)
 {
 	ks_kmem_tallies_fini(&ledger->callers);
 	ks_kmem_tallies_fini(&ledger->addresses);
-	ks_map_fini(&ledger->live);
+	free(ledger->buckets);
 	ks_arena_fini(&ledger->arena);
 }
 
@@ -46,18 +51,49 @@ static inline struct ks_kmem_amount whole(const struct ks_kmem_allocation *alloc
 	return (struct ks_kmem_amount){ 1, allocation->requested, allocation->allocated };
 }
 
+/* Returns the link to the object at @address, or the NULL that ends its bucket's chain. */
+static inline struct ks_kmem_object **link_to(const struct ks_kmem_ledger *ledger, uint64_t address)
+{
+	struct ks_kmem_object **link =
+		&ledger->buckets[ks_hash_pair(address, 0) & (ledger->bucket_count - 1)];
+
+	while (*link && (*link)->address != address)
+		link = &(*link)->next;
+	return link;
+}
+
+static KS_NOINLINE void grow_buckets(struct ks_kmem_ledger *ledger)
+{
+	KS_AUTO_FREE struct ks_kmem_object **old = ledger->buckets;
+	size_t old_count = ledger->bucket_count;
+
+	ledger->bucket_count = KS_MAX(2 * old_count, MIN_BUCKETS);
+	ledger->buckets = ks_calloc(ledger->bucket_count, sizeof(struct ks_kmem_object *));
+	for (size_t i = 0; i < old_count; i++) {
+		for (struct ks_kmem_object *object = old[i], *next; object; object = next) {
+			next = KS_TAKE(object->next);
+			*link_to(ledger, object->address) = object;
+		}
+	}
+}
+
 void ks_kmem_ledger_allocate(struct ks_kmem_ledger *ledger, uint64_t address,
 			     const struct ks_kmem_allocation *allocation)
 {
-	union ks_kmem_object *object = ks_map_get(&ledger->live, address);
+	if (KS_UNLIKELY(2 * ledger->live_count >= ledger->bucket_count))
+		grow_buckets(ledger);
+
+	struct ks_kmem_object **link = link_to(ledger, address), *object = *link;
 
 	if (object) {
 		/* Bulk frees, which kfree_rcu() and the network stack use, fire no tracepoint. */
 		add_outcome(&object->allocation, KS_KMEM_FREED_UNSEEN, whole(&object->allocation));
 	} else {
-		object = ledger->spare ?: KS_ARENA_NEW(&ledger->arena, union ks_kmem_object);
-		ledger->spare = object->next_spare;
-		ks_map_put(&ledger->live, address, object);
+		object = ledger->spare ?: KS_ARENA_NEW(&ledger->arena, struct ks_kmem_object);
+		ledger->spare = KS_TAKE(object->next);
+		object->address = address;
+		*link = object;
+		ledger->live_count++;
 	}
 	object->allocation = *allocation;
 	add_outcome(allocation, KS_KMEM_REQUESTED, whole(allocation));
@@ -74,7 +110,10 @@ void ks_kmem_ledger_fail(const struct ks_kmem_allocation *allocation)
 bool ks_kmem_ledger_release(struct ks_kmem_ledger *ledger, uint64_t address, uint64_t size,
 			    int32_t cpu)
 {
-	union ks_kmem_object *object = ks_map_remove(&ledger->live, address);
+	if (!ledger->live_count)
+		return false;
+
+	struct ks_kmem_object **link = link_to(ledger, address), *object = *link;
 
 	if (!object)
 		return false;
@@ -92,8 +131,10 @@ bool ks_kmem_ledger_release(struct ks_kmem_ledger *ledger, uint64_t address, uin
 	allocation->caller->counts.pingpong += cpu != allocation->cpu;
 	if (allocation->by_address)
 		allocation->by_address->counts.pingpong += cpu != allocation->cpu;
-	object->next_spare = ledger->spare;
+	*link = object->next;
+	object->next = ledger->spare;
 	ledger->spare = object;
+	ledger->live_count--;
 	return true;
 }
 

@@ -52,8 +52,9 @@ struct ks_kmem_tallies {
 
 struct ks_kmem_ledger {
 	struct ks_kmem_tallies callers, addresses;
-	struct ks_map live; /* by address */
-	union ks_kmem_object *spare;
+	struct ks_kmem_object **buckets; /* chains of the live objects, by a hash of the address */
+	size_t bucket_count, live_count;
+	struct ks_kmem_object *spare;
 	struct ks_arena arena;
 };
 
