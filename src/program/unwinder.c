@@ -111,6 +111,9 @@ static struct ks_unwind_rule find_rule(struct ks_image *image, uint64_t offset, 
 		return signal_rule(abi);
 	if (!is_interrupted && is_coroutine_base(image, offset, code))
 		return (struct ks_unwind_rule){ KS_RULE_OUTERMOST, .is_from_code = true };
+	/* This is the usual case, in which ks_go_rule() would seek the same FDE only to decline. */
+	if (!image->go && ks_fde_find(image, site, &fde) && ks_cfi_rule(image, &fde, site, &rule))
+		return rule;
 	if (ks_go_rule(image, site, &rule))
 		return rule;
 
@@ -243,32 +246,35 @@ static bool was_popped(const struct step *step, struct ks_location location)
 	       *step->cfa + (uint64_t)(int64_t)location.value < sp;
 }
 
-static struct ks_registers restore(const struct step *step)
+/* Sets the registers that the architecture has. Those that cannot be restored become 0. */
+static void restore(const struct step *step, struct ks_registers *caller)
 {
 	const struct ks_abi *abi = step->process->abi;
 	const struct ks_unwind_rule *rule = step->rule;
-	struct ks_registers caller = { .is_interrupted = rule->kind == KS_RULE_SIGNAL };
 	uint64_t kept = (abi->callee_saved | UINT64_C(1) << rule->return_register) &
 			step->callee->known & ~(UINT64_C(1) << abi->ip);
 	uint64_t value;
 
+	caller->known = 0;
+	caller->is_interrupted = rule->kind == KS_RULE_SIGNAL;
 	for (unsigned int i = 0; i <= abi->ip; i++) {
 		struct ks_location location = rule->registers[i];
 
 		if (location.kind != KS_UNCHANGED && evaluate(step, location, &value))
-			ks_register_set(&caller, i, value);
+			ks_register_set(caller, i, value);
 		else if (kept >> i & 1 &&
 			 (location.kind == KS_UNCHANGED || was_popped(step, location)))
-			ks_register_set(&caller, i, step->callee->values[i]);
+			ks_register_set(caller, i, step->callee->values[i]);
+		else
+			caller->values[i] = 0;
 	}
 	if (rule->registers[abi->sp].kind == KS_UNCHANGED)
-		ks_register_set(&caller, abi->sp, *step->cfa);
-	if (ks_register_get(&caller, rule->return_register, &value))
-		ks_register_set(&caller, abi->ip, value & step->process->address_mask);
+		ks_register_set(caller, abi->sp, *step->cfa);
+	if (ks_register_get(caller, rule->return_register, &value))
+		ks_register_set(caller, abi->ip, value & step->process->address_mask);
 	/* The call has overwritten the caller's link register. */
-	if (rule->return_register != abi->ip && !caller.is_interrupted)
-		caller.known &= ~(UINT64_C(1) << rule->return_register);
-	return caller;
+	if (rule->return_register != abi->ip && !caller->is_interrupted)
+		caller->known &= ~(UINT64_C(1) << rule->return_register);
 }
 
 /* A caller's frame lies higher. Only a leaf may have no frame at all. */
@@ -299,8 +305,10 @@ static bool may_follow_call(const struct ks_abi *abi, struct ks_code_place place
 		ks_go_is_goroutine_base(place.image, place.offset));
 }
 
-bool ks_unwind_step(const struct ks_process_view *process, const struct ks_unwind_rule *rule,
-		    struct ks_registers *registers, struct ks_code_place *place)
+/* Works like ks_unwind_step(), but puts the registers in @caller, also where it fails. */
+static bool find_caller(const struct ks_process_view *process, const struct ks_unwind_rule *rule,
+			const struct ks_registers *registers, struct ks_registers *caller,
+			struct ks_code_place *place)
 {
 	const struct ks_abi *abi = process->abi;
 	struct step step = { process, rule, registers, .image = place->image };
@@ -312,22 +320,32 @@ bool ks_unwind_step(const struct ks_process_view *process, const struct ks_unwin
 		      : find_cfa(&step, &cfa)))
 		return false;
 	step.cfa = &cfa;
+	restore(&step, caller);
 
-	struct ks_registers caller = restore(&step);
 	struct ks_code_place found = { 0 };
 
-	if (!moves_up(&step) || !ks_register_get(&caller, abi->ip, &ip) ||
+	if (!moves_up(&step) || !ks_register_get(caller, abi->ip, &ip) ||
 	    !process->find_code(process->context, ip, &found))
 		return false;
 
 	bool by_pointer =
 		rule->kind >= KS_RULE_FRAME_POINTER && rule->cfa.kind != KS_PAST_GO_SWITCH;
 
-	if ((by_pointer && caller.values[abi->fp] == registers->values[abi->fp]) ||
+	if ((by_pointer && caller->values[abi->fp] == registers->values[abi->fp]) ||
 	    ((by_pointer || rule->is_from_code) && !may_follow_call(abi, found)))
 		return false;
-	*registers = caller;
 	*place = found;
+	return true;
+}
+
+bool ks_unwind_step(const struct ks_process_view *process, const struct ks_unwind_rule *rule,
+		    struct ks_registers *registers, struct ks_code_place *place)
+{
+	struct ks_registers caller = { 0 };
+
+	if (!find_caller(process, rule, registers, &caller, place))
+		return false;
+	*registers = caller;
 	return true;
 }
 
@@ -336,6 +354,8 @@ size_t ks_unwind(struct ks_unwinder *unwinder, const struct ks_process_view *pro
 		 bool *is_whole)
 {
 	const struct ks_abi *abi = process->abi;
+	/* Two sets of registers take turns, since clearing and copying one is slow. */
+	struct ks_registers turns[2] = { registers };
 	struct ks_code_place place = { 0 };
 	bool goes_on = process->find_code(process->context, registers.values[abi->ip], &place);
 	bool may_skip = false;
@@ -343,26 +363,26 @@ size_t ks_unwind(struct ks_unwinder *unwinder, const struct ks_process_view *pro
 
 	*is_whole = false;
 	while (count < room) {
+		const struct ks_registers *own = &turns[count % 2];
 		struct ks_user_frame *frame = &frames[count++];
 
-		*frame = (struct ks_user_frame){ .ip = registers.values[abi->ip] };
-		ks_register_get(&registers, abi->sp, &frame->sp);
+		*frame = (struct ks_user_frame){ .ip = own->values[abi->ip] };
+		ks_register_get(own, abi->sp, &frame->sp);
 		if (!goes_on)
 			break;
 
-		const struct ks_unwind_rule *rule =
-			ks_unwinder_rule(unwinder, process, &registers, place);
+		const struct ks_unwind_rule *rule = ks_unwinder_rule(unwinder, process, own, place);
 
 		/* The kernel and makecontext() plant return addresses that follow no call. */
-		frame->follows_call = !registers.is_interrupted && rule->kind != KS_RULE_SIGNAL &&
+		frame->follows_call = !own->is_interrupted && rule->kind != KS_RULE_SIGNAL &&
 				      !(rule->kind == KS_RULE_OUTERMOST && rule->is_from_code);
-		if (!registers.is_interrupted && rule->end && place.offset == rule->end)
+		if (!own->is_interrupted && rule->end && place.offset == rule->end)
 			*frame = (struct ks_user_frame){ frame->ip - 1, .sp = frame->sp };
 		/* Nothing shows that an unreadable file keeps frame pointers, so frames may be
 		 * missing. */
 		may_skip |= place.image && !place.image->abi;
 		*is_whole = rule->kind == KS_RULE_OUTERMOST && !may_skip;
-		if (!ks_unwind_step(process, rule, &registers, &place))
+		if (!find_caller(process, rule, own, &turns[count % 2], &place))
 			break;
 	}
 	return count;

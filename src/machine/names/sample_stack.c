@@ -9,6 +9,8 @@
 
 /* A frame takes at least 16 bytes of a dump, except for the leaf. */
 #define MAX_USER_FRAMES (KS_MAX_DUMP_BYTES / 16 + 2)
+/* perf's default size of a dump. It fits a CPU's first cache beside the unwinder's own data. */
+#define PREFETCHED_BYTES 8192
 
 struct dumped_thread {
 	struct ks_machines *machines;
@@ -16,6 +18,10 @@ struct dumped_thread {
 	const struct ks_process *compiler; /* the process, if it has a JIT compiler's code */
 	uint64_t sp;
 	struct ks_span stack;
+
+	/* A caller mostly lies in the same mapping as its callee. */
+	const struct ks_mapping *last_mapping;
+	struct ks_image *last_image;
 };
 
 static struct ks_span bytes_at(void *context, uint64_t address, size_t size)
@@ -39,9 +45,11 @@ static bool is_code(const struct ks_image *image, uint64_t offset)
 /* These recordings have the mappings of data too. */
 static bool find_code(void *context, uint64_t address, struct ks_code_place *out)
 {
-	const struct dumped_thread *thread = context;
-	const struct ks_mapping *mapping = ks_maps_find(thread->maps, address);
+	struct dumped_thread *thread = context;
+	const struct ks_mapping *mapping = thread->last_mapping;
 
+	if (!mapping || address < mapping->start || address >= mapping->end)
+		mapping = ks_maps_find(thread->maps, address);
 	/* `inject --jit` drops the mappings of memory that holds compiled code. */
 	if (!mapping) {
 		*out = (struct ks_code_place){ .offset = address, .is_generated = true };
@@ -52,10 +60,15 @@ static bool find_code(void *context, uint64_t address, struct ks_code_place *out
 
 	if (!dso->code.end)
 		return false;
-	*out = (struct ks_code_place){ .offset = address - mapping->start + mapping->offset,
+	if (mapping != thread->last_mapping)
+		thread->last_image =
+			dso->kind == KS_DSO_FILE
+				? ks_programs_image(thread->machines, dso, ks_open_program)
+				: NULL;
+	thread->last_mapping = mapping;
+	*out = (struct ks_code_place){ thread->last_image,
+				       address - mapping->start + mapping->offset,
 				       .is_generated = dso->kind == KS_DSO_ANONYMOUS };
-	if (dso->kind == KS_DSO_FILE)
-		out->image = ks_programs_image(thread->machines, dso, ks_open_program);
 	return !out->image || is_code(out->image, out->offset);
 }
 
@@ -116,6 +129,10 @@ static size_t unwind_dump(struct ks_machines *machines, const struct ks_origin *
 			"record others with -g");
 		return 0;
 	}
+
+	/* Another core has read the dump, and each step would wait for the next of its words. */
+	for (size_t at = 0; at < KS_MIN(dump->stack.len, PREFETCHED_BYTES); at += 64)
+		__builtin_prefetch(dump->stack.data + at);
 
 	struct ks_registers registers = registers_of(abi, sample, dump->registers.data);
 	const struct ks_process_view view = { abi, address_mask(abi, thread.maps), bytes_at,
