@@ -2,14 +2,18 @@
 import collections
 import random
 
+import pytest
+
 from support.recording import GUEST_KERNEL, KERNEL, USER, Recording
 from support.tool import samples_by
 
 TEXT, MODULE, LIBRARY, SIZE = 0xffffffff81000000, 0xffffffff81200000, 0x7f0000000000, 0x1000
-VMM, SAMPLES = 10, 10_000
+VMM, SAMPLES = 10, 20_000
 
 
-def test_samples_at_the_edges_of_mappings_before_and_after_they_change(tmp_path):
+# With the longer reach there are more distinct addresses than the profile's cache has slots.
+@pytest.mark.parametrize("reach", [100, SIZE])
+def test_samples_at_the_edges_of_mappings_before_and_after_they_change(tmp_path, reach):
     rng, rec, expected = random.Random(1), Recording(), collections.Counter()
     clock = rec.event()
     for pid in -1, VMM:
@@ -25,7 +29,7 @@ def test_samples_at_the_edges_of_mappings_before_and_after_they_change(tmp_path)
                 (KERNEL, MODULE, MODULE, "[kvm]", "[kernel.kallsyms]"),
                 (GUEST_KERNEL, MODULE + SIZE, MODULE + SIZE, "[xfs]", "[guest.kernel.kallsyms.10]"),
                 (USER, LIBRARY, 0x5000, library, None)])
-            at = rng.choice([0, SIZE]) + rng.randrange(-100, 100)
+            at = rng.choice([0, SIZE]) + rng.randrange(-reach, reach)
             time += 1
             rec.sample(clock, time, VMM, VMM + rng.randrange(200), ip=start + at, mode=mode)
             dso, address = (inside, offset + at) if 0 <= at < SIZE else (outside, start + at)

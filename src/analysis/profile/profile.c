@@ -167,6 +167,22 @@ static uint32_t find_entry(struct ks_profile *profile, const struct ks_profile_e
 	}
 }
 
+/* A stack mostly has the outer frames of the one before. Returns how many others it has. */
+static size_t copy_outer_numbers(const struct ks_profile *profile, const struct ks_frame *frames,
+				 size_t depth, uint32_t *numbers)
+{
+	if (!profile->stacks.len)
+		return depth;
+
+	struct summed_stack last = profile->stacks.items[profile->stacks.len - 1];
+
+	while (depth && last.depth &&
+	       !memcmp(&frames[depth - 1], ks_profile_frame(profile, last.frames[last.depth - 1]),
+		       sizeof(*frames)))
+		numbers[--depth] = last.frames[--last.depth];
+	return depth;
+}
+
 /* Stacks are identified by a 128-bit digest, so their frames are interned only the first time. */
 static uint32_t intern_stack(struct ks_profile *profile, const struct ks_frame *frames,
 			     size_t depth, enum ks_stack_end end)
@@ -181,8 +197,9 @@ static uint32_t intern_stack(struct ks_profile *profile, const struct ks_frame *
 		return stack;
 
 	uint32_t *numbers = ks_arena_alloc(&profile->arena, depth * sizeof(*numbers));
+	size_t inner = copy_outer_numbers(profile, frames, depth, numbers);
 
-	for (size_t i = 0; i < depth; i++)
+	for (size_t i = 0; i < inner; i++)
 		numbers[i] = ks_intern(&profile->frames, &frames[i], sizeof(*frames));
 	KS_VEC_PUSH(&profile->stacks, (struct summed_stack){ numbers, (uint32_t)depth, end });
 	return stack;
@@ -235,6 +252,20 @@ static inline void count(struct ks_profile *profile, uint32_t entry, uint64_t pe
 	profile->entries.items[entry].period += period;
 }
 
+/* Prefetches the entry that find_entry() will most likely find for @hash. */
+static KS_ALWAYS_INLINE void prefetch_entry(const struct ks_profile *profile, uint32_t hash)
+{
+	for (size_t at = hash; slot_at(profile, at)->index_plus_1; at++) {
+		const struct entry_slot *slot = slot_at(profile, at);
+
+		if (slot->hash == hash) {
+			__builtin_prefetch(&profile->entries.items[slot->index_plus_1 - 1]);
+			__builtin_prefetch(&profile->entries.items[slot->index_plus_1 - 1].period);
+			return;
+		}
+	}
+}
+
 /* Prefetches all the slots, and then all the entries, so that their cache misses overlap. */
 static KS_NOINLINE void flush_pending(struct ks_profile *profile)
 {
@@ -245,14 +276,8 @@ static KS_NOINLINE void flush_pending(struct ks_profile *profile)
 		grow_slots(profile);
 	for (const struct pending_sample *pending = first; pending < end; pending++)
 		__builtin_prefetch(slot_at(profile, pending->hash));
-	for (const struct pending_sample *pending = first; pending < end; pending++) {
-		uint32_t index_plus_1 = slot_at(profile, pending->hash)->index_plus_1;
-
-		if (index_plus_1) {
-			__builtin_prefetch(&profile->entries.items[index_plus_1 - 1]);
-			__builtin_prefetch(&profile->entries.items[index_plus_1 - 1].period);
-		}
-	}
+	for (const struct pending_sample *pending = first; pending < end; pending++)
+		prefetch_entry(profile, pending->hash);
 	for (struct pending_sample *pending = first; pending < end; pending++) {
 		const struct ks_sample_key *key = &pending->cache_key;
 		uint32_t entry = find_entry(profile, &pending->key, pending->hash);
@@ -289,6 +314,12 @@ static inline void enqueue(struct ks_profile *profile, struct pending_sample *pe
 static bool uses_regions(const struct ks_profile *profile)
 {
 	return profile->regions && profile->misses >= MISSES_BEFORE_REGIONS;
+}
+
+/* With more entries than it has slots, the cache of addresses costs more misses than it saves. */
+static bool has_outgrown_cache(const struct ks_profile *profile)
+{
+	return profile->entries.len >> profile->cache_bits;
 }
 
 static void cache_region(struct ks_profile *profile, const struct ks_brief *brief, uint64_t stamp,
@@ -345,7 +376,7 @@ static KS_ALWAYS_INLINE bool add_by_region(struct ks_profile *profile, const str
 				  cached->first.address + (brief->ip - cached->region.first) };
 	struct pending_sample *pending = next_pending(profile, cached->ctx, place, brief->period);
 
-	pending->is_cacheable = true;
+	pending->is_cacheable = !has_outgrown_cache(profile);
 	pending->cache_key = *key;
 	enqueue(profile, pending);
 	return true;
@@ -357,9 +388,13 @@ static KS_ALWAYS_INLINE bool add_if_cached(struct ks_profile *profile, const str
 {
 	struct ks_sample_key key = ks_sample_key_of(brief, generation_of(profile), rest);
 	const struct ks_cached_sample *cached = cache_slot(profile, key.ip, key.task, rest);
+	bool prefers_region = has_outgrown_cache(profile);
 
+	if ((prefers_region || !ks_cached_sample_is(cached, &key)) && uses_regions(profile) &&
+	    add_by_region(profile, brief, &key))
+		return true;
 	if (!ks_cached_sample_is(cached, &key))
-		return uses_regions(profile) && add_by_region(profile, brief, &key);
+		return false;
 	count(profile, cached->entry, brief->period);
 	return true;
 }
@@ -438,6 +473,20 @@ uint32_t ks_profile_add_summed(struct ks_profile *profile, const struct ks_summe
 	return entry;
 }
 
+/* Prefetches the slot that add_if_cached() will look at first. */
+static KS_ALWAYS_INLINE void prefetch_slot(struct ks_profile *profile, const struct ks_brief *brief)
+{
+	if (has_outgrown_cache(profile)) {
+		__builtin_prefetch(ks_region_slot(profile->regions, brief));
+		return;
+	}
+
+	const struct ks_cached_sample *cached = cache_slot(profile, brief->ip, brief->task, 0);
+
+	__builtin_prefetch(cached);
+	__builtin_prefetch(&cached->entry);
+}
+
 /* Adds a batch of the samples that the session need not see. Returns false if there was none. */
 static bool add_briefs(struct ks_profile *profile)
 {
@@ -449,14 +498,8 @@ static bool add_briefs(struct ks_profile *profile)
 
 	if (session->scan)
 		session->samples_to_skip -= (unsigned int)len;
-	for (size_t i = 0; uses_regions(profile) && i < len; i++) {
-		const struct ks_cached_sample *cached =
-			cache_slot(profile, briefs[i].ip, briefs[i].task, 0);
-
-		__builtin_prefetch(cached);
-		__builtin_prefetch(&cached->entry);
-		__builtin_prefetch(ks_region_slot(profile->regions, &briefs[i]));
-	}
+	for (size_t i = 0; uses_regions(profile) && i < len; i++)
+		prefetch_slot(profile, &briefs[i]);
 	for (size_t i = 0; i < len; i++)
 		if (!add_if_cached(profile, &briefs[i], 0))
 			resolve_sample(profile, ks_recording_whole_sample(session->recording, i),
