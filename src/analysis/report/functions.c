@@ -41,9 +41,13 @@ uint32_t ks_function_at(struct ks_report_functions *functions, enum ks_mode mode
 		named.name = ks_place_name(named.machines, place);
 	}
 
+	/* Guests of one kernel share their functions. Only a filter looks beyond a dso's name. */
+	const struct ks_filter *filter = ks_profile_filter(functions->profile);
+	const void *dso = filter->dsos.len ? (const void *)named.place.dso : named.name.dso;
 	const char *symbol = named.name.symbol;
-	const uint64_t identity[] = { (uintptr_t)symbol, (uintptr_t)named.place.dso, mode,
-				      symbol && !functions->by_address ? 0 : named.place.address };
+	uint64_t offset = named.place.address - (symbol ? named.name.start : 0);
+	const uint64_t identity[] = { (uintptr_t)symbol, (uintptr_t)dso, mode,
+				      symbol && !functions->by_address ? 0 : offset };
 	uint32_t number = ks_intern(&functions->identities, identity, sizeof(identity));
 
 	if (number < functions->list.len)
@@ -54,8 +58,7 @@ uint32_t ks_function_at(struct ks_report_functions *functions, enum ks_mode mode
 		.mode = mode,
 		.combination = ks_key_group_classify(functions->keys, &named),
 		.named = ks_name_is_real(&named.name),
-		.wanted = ks_filter_takes_code(ks_profile_filter(functions->profile), named.place,
-					       &named.name),
+		.wanted = ks_filter_takes_code(filter, named.place, &named.name),
 	};
 
 	KS_VEC_PUSH(&functions->list, function);
