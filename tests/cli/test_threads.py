@@ -3,7 +3,18 @@ import pytest
 
 from kvmbench import large_host
 from kvmbench.stretch import stretch
+from support.recording import GUEST_KERNEL, Recording
 from support.tool import FIXTURES, kvmscope
+
+
+def guests_at_one_address(folder):
+    """The host's symbols fit each of these, so the verdict for one looks at the others."""
+    rec = Recording()
+    clock = rec.event()
+    for time in range(1, 2000):
+        rec.sample(clock, time, 100 + time % 40, ip=large_host.HOST_TEXT + 0x103 + 0x100 * time,
+                   mode=GUEST_KERNEL)
+    rec.save(folder, "rivals")
 
 
 @pytest.fixture(scope="module")
@@ -16,6 +27,7 @@ def folder(tmp_path_factory):
     large_host.stacks(folder / "stacks", 15_000)
     large_host.kallsyms(folder / "host", large_host.HOST_TEXT)
     large_host.kallsyms(folder / "guest", large_host.GUEST_TEXT)
+    guests_at_one_address(folder)
     for name in "kmem", "vcpu":
         fixture = FIXTURES / f"format-1-{name}.data"
         stretch(fixture, folder / name, 4_000_000 // fixture.stat().st_size)
@@ -29,6 +41,8 @@ SYMBOLS = "--host --guest --kallsyms host --guestkallsyms guest"
     "stat report -i exits --by vcpu --json",
     "stat report -i exits-zstd --json",
     f"report -i profile {SYMBOLS} --sort vm,sym --csv",
+    "report -i rivals --guest --guestkallsyms host --sort vm,sym -v",
+    "report -i stacks --host --kallsyms host --sort sym -g graph,0.1",
     f"export -i stacks {SYMBOLS} --format folded",
     "kmem stat -i kmem --caller --json",
     "vcpu report -i vcpu --json",

@@ -13,7 +13,6 @@ struct branch {
 
 struct graph_builder {
 	const struct ks_graph_plan *plan;
-	struct ks_arena *arena;
 	int step; /* stacks are kept leaf first */
 
 	/* Scratch space for the branches of one node. */
@@ -78,10 +77,20 @@ static const struct ks_report_function *next_function(const struct graph_builder
 	return &builder->plan->functions->list.items[*chain->at];
 }
 
+static void *allocate(const struct ks_graph_plan *plan, size_t size)
+{
+	pthread_mutex_lock(plan->arena_lock);
+
+	void *memory = ks_arena_alloc(&plan->functions->result->arena, size);
+
+	pthread_mutex_unlock(plan->arena_lock);
+	return memory;
+}
+
 static struct ks_node *new_node(const struct graph_builder *builder, struct ks_node sum,
 				const struct ks_report_function *function)
 {
-	struct ks_node *node = KS_ARENA_NEW(builder->arena, struct ks_node);
+	struct ks_node *node = allocate(builder->plan, sizeof(*node));
 
 	*node = sum;
 	node->label = function->label;
@@ -283,8 +292,7 @@ const struct ks_tree *ks_call_graph(const struct ks_graph_plan *plan, struct ks_
 				    size_t count)
 {
 	const struct ks_graph_options *options = &plan->options;
-	struct graph_builder builder = { plan, &plan->functions->result->arena,
-					 .step = options->order == KS_CALLER_FIRST ? -1 : 1 };
+	struct graph_builder builder = { plan, .step = options->order == KS_CALLER_FIRST ? -1 : 1 };
 	struct ks_tree tree = { .shape = options->shape, .value = options->value };
 	uint64_t period = 0, lines = options->limit;
 
@@ -298,5 +306,5 @@ const struct ks_tree *ks_call_graph(const struct ks_graph_plan *plan, struct ks_
 		tree.first = list_chains(&builder, chains, count, whole_of(&builder, period));
 	if (lines)
 		prune(&tree.first, &lines, options->shape == KS_TREE_FOLDED);
-	return tree.first ? ks_arena_copy(builder.arena, &tree, sizeof(tree)) : NULL;
+	return tree.first ? memcpy(allocate(plan, sizeof(tree)), &tree, sizeof(tree)) : NULL;
 }

@@ -15,6 +15,7 @@ struct ks_graph_plan {
 	const struct ks_report_functions *functions;
 	struct ks_graph_options options; /* with the order and the threshold settled */
 	uint64_t total_period;		 /* what percentages are of */
+	pthread_mutex_t *arena_lock;	 /* guards the result's arena, which threads share */
 };
 
 /*

@@ -227,7 +227,7 @@ static void add_row(struct ks_table *table, const struct ks_report_rows *rows,
 	if (rows->options->show_bar)
 		*cell++ = bar_of_modes(table->result, row);
 	if (rows->graphs)
-		*cell = ks_tree(ks_report_row_graph(rows, event, row));
+		*cell = ks_tree(row->extras->graph);
 }
 
 static void add_table(struct ks_section *section, const struct ks_report_rows *rows,
@@ -243,11 +243,13 @@ static void add_table(struct ks_section *section, const struct ks_report_rows *r
 	if (rows->options->show_bar)
 		ks_table_add_column(table, (struct ks_column){ NULL, "Modes", .type = KS_BAR,
 							       .priority = KS_MINOR });
-	/* Graphs are large, so JSON has them only where they were asked for. */
-	if (rows->graphs)
+	if (rows->graphs) {
+		/* Graphs are large, so JSON has them only where they were asked for. */
 		ks_table_add_column(table,
 				    (struct ks_column){ rows->graph.given ? "call_graph" : NULL,
 							"Call graph", .type = KS_TREE });
+		ks_report_rows_build_graphs(rows, event, count);
+	}
 	for (size_t i = 0; i < count; i++)
 		add_row(table, rows, event, event->rows.items[i]);
 }

@@ -4,6 +4,7 @@
  */
 #include "analysis/report/report_rows.h"
 
+#include "base/parallel.h"
 #include "perfdata/chunks/wait_chunks.h"
 
 struct ks_path_weight {
@@ -336,16 +337,22 @@ void ks_report_rows_sum(struct ks_report_rows *rows)
 	rows->code_ranks = ks_key_group_ranks(&rows->layout->code);
 }
 
-const struct ks_tree *ks_report_row_graph(const struct ks_report_rows *rows,
-					  const struct ks_event_rows *event,
-					  const struct ks_report_row *row)
+struct graph_work {
+	const struct ks_report_rows *rows;
+	const struct ks_event_rows *event;
+	struct ks_graph_plan plan;
+};
+
+static void build_graph(void *context, size_t index)
 {
-	const struct ks_row_stacks *stacks = row->extras->stacks;
+	const struct graph_work *work = context;
+	const struct ks_report_rows *rows = work->rows;
+	struct ks_row_extras *extras = work->event->rows.items[index]->extras;
+	const struct ks_row_stacks *stacks = extras->stacks;
 
 	if (!stacks)
-		return NULL;
+		return;
 
-	struct ks_graph_plan plan = { &rows->functions, rows->graph, event->total_period };
 	KS_AUTO_FREE struct ks_chain *chains = ks_calloc(stacks->len, sizeof(*chains));
 	struct ks_chain *chain = chains;
 	bool any_caller = false;
@@ -366,5 +373,18 @@ const struct ks_tree *ks_report_row_graph(const struct ks_report_rows *rows,
 			.period = weight->period,
 		};
 	}
-	return any_caller ? ks_call_graph(&plan, chains, stacks->len) : NULL;
+	if (any_caller)
+		extras->graph = ks_call_graph(&work->plan, chains, stacks->len);
+}
+
+void ks_report_rows_build_graphs(const struct ks_report_rows *rows,
+				 const struct ks_event_rows *event, size_t count)
+{
+	pthread_mutex_t arena_lock = PTHREAD_MUTEX_INITIALIZER;
+	struct graph_work work = {
+		rows, event, { &rows->functions, rows->graph, event->total_period, &arena_lock }
+	};
+
+	ks_parallel_for(count, build_graph, &work);
+	pthread_mutex_destroy(&arena_lock);
 }

@@ -10,6 +10,7 @@
 struct ks_row_extras {
 	uint32_t last_path; /* the last path counted in its children, plus 1 */
 	struct ks_row_stacks *stacks;
+	const struct ks_tree *graph; /* NULL if the row is too small, or has no callers */
 	struct ks_row_tasks tasks;
 };
 
@@ -61,7 +62,6 @@ void ks_report_rows_sum(struct ks_report_rows *rows);
 double ks_report_row_percent(const struct ks_report_rows *rows, const struct ks_event_rows *event,
 			     const struct ks_report_row *row);
 
-/* Returns NULL if the row is too small for a graph, or none of its samples has a caller. */
-const struct ks_tree *ks_report_row_graph(const struct ks_report_rows *rows,
-					  const struct ks_event_rows *event,
-					  const struct ks_report_row *row);
+/* Gives the first @count rows of @event their graphs, on all cores. */
+void ks_report_rows_build_graphs(const struct ks_report_rows *rows,
+				 const struct ks_event_rows *event, size_t count);

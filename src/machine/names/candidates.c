@@ -200,12 +200,18 @@ bool ks_machine_try_symbols(struct ks_machines *machines, struct ks_machine *mac
 	struct ks_kernel *kernel = &machine->kernel;
 	bool is_first = !kernel->verified_weight;
 
-	/* Kernels are loaded in parallel, and the verdict for one can depend on the others. */
+	/*
+	 * Kernels are loaded in parallel, and the verdict for one can depend on the others. Once
+	 * the recorded names are settled, verify() writes nothing, and so needs no lock.
+	 */
 	pthread_mutex_lock(&machines->verify_lock);
+	ks_symtab_settled(&kernel->dso->recorded);
+	pthread_mutex_unlock(&machines->verify_lock);
 
 	struct ks_verification result = verify(machines, machine, syms, origin);
 	bool is_final = needs_no_more_evidence(machines, machine, syms, origin, &result);
 
+	pthread_mutex_lock(&machines->verify_lock);
 	if (!is_final && machines->look_ahead)
 		machines->look_ahead(machines->look_ahead_context, true);
 
