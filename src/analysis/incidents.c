@@ -15,8 +15,10 @@ static bool stands_out(const struct ks_filter *filter, const struct ks_trigger *
 
 	if (!filter->time.from_ns && !filter->time.to_ns)
 		return true;
-	return from_ns <= span.from_ns && span.to_ns <= to_ns &&
-	       span.to_ns - span.from_ns < (to_ns - from_ns) / 2;
+	if (span.from_ns < from_ns || span.to_ns > to_ns)
+		return false;
+	to_ns = KS_MIN(to_ns, KS_MAX(header->last_sample_ns ?: UINT64_MAX, span.to_ns));
+	return span.to_ns - span.from_ns < (to_ns - from_ns) / 2;
 }
 
 /* A VM's aliases come only with its events, so the filter may yet take a VM that this does not. */

@@ -116,6 +116,14 @@ def test_a_chosen_time_has_the_triggers_that_it_would_hide(tmp_path, span, trigg
     assert len(why(stalled().save(tmp_path), "--time", span)["triggers"]) == triggers
 
 
+def test_a_time_without_an_end_ends_with_the_dump(tmp_path):
+    rec = Dump()
+    rec.trigger(STALL, 8000.25, 9700.25, fired=True)
+    rec.begin().preempt(8000.25, 9700.25, by=700)
+    path = rec.end().save(tmp_path)
+    assert [len(why(path, "--time", span)["triggers"]) for span in ("+5,", "+8,")] == [1, 0]
+
+
 def test_a_tenant_s_page_has_neither_the_triggers_nor_the_threads_of_others(tmp_path):
     rec = stalled(by=205)
     rec.records = [record.replace(b"task205", b"private") for record in rec.records]
