@@ -21,6 +21,8 @@ struct counting {
 	struct ks_buf subject;
 	int signal_fd;
 	bool was_stopped; /* by a signal */
+	bool has_counted;
+	bool could_not_run; /* as the first run has found of the command */
 };
 
 struct run {
@@ -245,8 +247,6 @@ static int start_run(struct run *run, bool is_first, struct ks_error *err)
 		ks_count_sheet_add_places(&self->sheet, &run->tally.target);
 	if (is_first)
 		KS_TRY(ks_count_log_begin(&self->log, err));
-	if (!run->workload.pid)
-		KS_TRY(ks_count_log_commit(&self->log, err));
 	if (!delay_ns)
 		return 0;
 	if (!wait_until(run, now_ns() + delay_ns))
@@ -327,7 +327,9 @@ static int save(struct run *run, struct ks_error *err)
 	if (run->workload.failed_at_once)
 		return ks_output_file_commit_empty(&self->saved, "the command failed at once",
 						   &self->cli->notes, err);
-	return ks_output_file_commit(&self->saved, err);
+	return run->workload.could_not_run
+		       ? ks_output_file_set_aside(&self->saved, &self->cli->notes, err)
+		       : ks_output_file_commit(&self->saved, err);
 }
 
 static int print_totals(struct counting *self, struct ks_error *err)
@@ -335,9 +337,13 @@ static int print_totals(struct counting *self, struct ks_error *err)
 	const struct ks_count_args *args = self->args;
 
 	ks_count_sheet_note_silence(&self->sheet, &self->cli->notes);
-	if (args->interval_ns && !args->summary && !args->log.output.json)
-		return 0;
-	return print(self, true, self->sheet.total.elapsed_ns, err);
+	if (!args->interval_ns || args->summary || args->log.output.json)
+		KS_TRY(print(self, true, self->sheet.total.elapsed_ns, err));
+	/* Scripts count commands that fail, and expect those counts under the name they gave. */
+	if (!self->could_not_run)
+		return ks_count_log_commit(&self->log, err);
+	ks_count_log_salvage(&self->log);
+	return 0;
 }
 
 /* With @is_last, or if a signal comes, the totals are printed. */
@@ -351,15 +357,9 @@ static int count_once(struct counting *self, bool is_last, struct ks_error *err)
 	if (is_first)
 		KS_TRY(open_files(self, &run.tally, err));
 	KS_TRY(start_run(&run, is_first, err));
-
-	int ret = count_intervals(&run, err);
-
-	/* Scripts count commands that fail, and expect those counts under the name they gave. */
-	if (is_first && (ret || run.workload.could_not_run))
-		ks_count_log_salvage(&self->log);
-	else if (is_first)
-		ret = ks_count_log_commit(&self->log, err);
-	KS_TRY(ret);
+	self->has_counted = true;
+	KS_TRY(count_intervals(&run, err));
+	self->could_not_run |= is_first && run.workload.could_not_run;
 	ks_workload_note_failure(&run.workload, &self->cli->notes);
 	/* A run that was cut short would lower the means of the whole ones. */
 	if (!self->was_stopped || !self->sheet.runs)
@@ -399,22 +399,34 @@ static int run_hook_between(struct counting *self, const char *option, const cha
 	return ret;
 }
 
+static int count_runs(struct counting *self, struct ks_error *err)
+{
+	const struct ks_count_args *args = self->args;
+
+	for (uint64_t run = 1; !self->was_stopped && (!args->runs || run <= args->runs); run++) {
+		KS_TRY(run_hook_between(self, "--pre", args->before, false, err));
+		if (args->syncs)
+			sync();
+		KS_TRY(count_once(self, run >= args->runs, err));
+		KS_TRY(run_hook_between(self, "--post", args->after,
+					run >= args->runs || self->was_stopped, err));
+		/* Endless runs are printed one by one. */
+		if (!args->runs)
+			ks_count_sheet_fini(&self->sheet);
+	}
+	return 0;
+}
+
 int ks_cli_count(struct ks_cli *cli, const struct ks_count_args *args, struct ks_error *err)
 {
 	KS_SCOPED(counting)
 	self = { cli, args, .log = { cli, .args = &args->log }, .signal_fd = -1 };
 
 	KS_TRY(prepare(&self, err));
-	for (uint64_t run = 1; !self.was_stopped && (!args->runs || run <= args->runs); run++) {
-		KS_TRY(run_hook_between(&self, "--pre", args->before, false, err));
-		if (args->syncs)
-			sync();
-		KS_TRY(count_once(&self, run >= args->runs, err));
-		KS_TRY(run_hook_between(&self, "--post", args->after,
-					run >= args->runs || self.was_stopped, err));
-		/* Endless runs are printed one by one. */
-		if (!args->runs)
-			ks_count_sheet_fini(&self.sheet);
+	if (count_runs(&self, err)) {
+		if (self.has_counted)
+			ks_count_log_salvage(&self.log);
+		return err->code;
 	}
 	ks_count_log_show_notes(&self.log);
 	return KS_EXIT_OK;

@@ -45,6 +45,8 @@ static int write_file(struct ks_dumps *dumps, struct ks_flight *flight, const ch
 	KS_TRY(ks_flight_dump(
 		flight, ks_file_sink(file.fd, file.label, file.is_stream, dumps->compression_level),
 		&bytes, err));
+	if (dumps->is_false_start && ks_output_file_replaces(&file))
+		return ks_output_file_set_aside(&file, &dumps->cli->notes, err);
 	KS_TRY(ks_output_file_commit(&file, err));
 	if (dumps->has_timestamps)
 		ks_file_series_add(&dumps->series, path);

@@ -8,7 +8,8 @@ struct ks_dumps {
 	struct ks_cli *cli;
 	const char *output; /* borrowed */
 	bool has_timestamps;
-	bool is_worthless; /* the next dump must not replace a file */
+	bool is_worthless;   /* the next dump must not replace a file */
+	bool is_false_start; /* nor must it then, but it is kept */
 	int compression_level;
 	struct ks_file_series series;
 	uint64_t written, failed;

@@ -70,6 +70,7 @@ static int write_last_dump(struct flight_run *self, struct ks_error *err)
 			return ks_record_run_explain_no_vm(&self->run, err);
 		self->dumps.is_worthless =
 			self->run.workload.failed_at_once || !ks_record_run_samples(&self->run);
+		self->dumps.is_false_start = self->run.workload.could_not_run;
 		ks_flight_request(self->flight, "the recording has ended");
 	}
 	if (!ks_flight_is_armed(self->flight))

@@ -427,6 +427,16 @@ void ks_output_file_salvage(struct ks_output_file *file, struct ks_notes *notes)
 	}
 }
 
+int ks_output_file_set_aside(struct ks_output_file *file, struct ks_notes *notes,
+			     struct ks_error *err)
+{
+	if (!ks_output_file_replaces(file))
+		return ks_output_file_commit(file, err);
+	KS_TRY(ks_output_file_publish(file, err));
+	ks_output_file_salvage(file, notes);
+	return 0;
+}
+
 void ks_output_file_fini(struct ks_output_file *file)
 {
 	if (!file->label)

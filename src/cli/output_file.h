@@ -64,5 +64,9 @@ bool ks_output_file_replaces(const struct ks_output_file *file);
  */
 void ks_output_file_salvage(struct ks_output_file *file, struct ks_notes *notes);
 
+/* Commits the file of a false start, or salvages it if it would replace another. */
+KS_MUST_CHECK int ks_output_file_set_aside(struct ks_output_file *file, struct ks_notes *notes,
+					   struct ks_error *err);
+
 /* Unless the file was committed, discards it and puts the earlier files back. */
 void ks_output_file_fini(struct ks_output_file *file);

@@ -194,15 +194,13 @@ static int commit_file(struct file_run *self, struct ks_error *err)
 {
 	struct ks_notes *notes = &self->run.cli->notes;
 	struct ks_output_file *file = &self->file;
-	bool failed_at_once = self->run.workload.failed_at_once;
+	bool is_false_start = self->run.workload.failed_at_once || self->run.workload.could_not_run;
 
 	if (!ks_record_run_samples(&self->run) && !trace_bytes(self) &&
-	    (failed_at_once || !(asks_for_side_band(self->run.args) || self->run.plan.off_cpu)))
+	    (is_false_start || !(asks_for_side_band(self->run.args) || self->run.plan.off_cpu)))
 		return ks_output_file_commit_empty(file, "no sample was recorded", notes, err);
-	if (!failed_at_once || !ks_output_file_replaces(file))
-		return ks_output_file_commit(file, err);
-	ks_output_file_salvage(file, notes);
-	return 0;
+	return is_false_start ? ks_output_file_set_aside(file, notes, err)
+			      : ks_output_file_commit(file, err);
 }
 
 static int keep_file(struct file_run *self, struct ks_error *err)

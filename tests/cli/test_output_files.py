@@ -230,12 +230,24 @@ def test_a_failed_exec_spares_what_a_killed_run_has_left(earlier, words):
 
 
 @may_record
-@pytest.mark.parametrize("words", COMMAND_RUNNERS)
+@pytest.mark.parametrize("words", [
+    *COMMAND_RUNNERS,
+    pytest.param((*RECORD, "-e", "faults/period=1/", "--overwrite", "-o", "out"), id="overwrite")])
 @pytest.mark.parametrize("typo", ["slep 1", "./out"])
 def test_a_typo_in_a_slow_shell_replaces_nothing(earlier, clock, words, typo):
     before = state(earlier)
     said = kvmscope(*words, "sh", "-c", f"{STEP} 5; {typo}", cwd=earlier, env=clock.env).stderr
     assert "out is left as it was" in said and before.items() <= state(earlier).items()
+    assert (earlier / "out.failed.1").stat().st_size > 100
+
+
+@may_record
+@pytest.mark.parametrize("options", [(), ("--json",), ("-r", "2")])
+def test_no_room_for_the_totals_leaves_the_earlier_files(earlier, options):
+    before = state(earlier)
+    done = with_room_for(60, earlier, "stat", "-e", "faults", *options, "-o", "out", "true")
+    assert done.returncode == 1 and "cannot write the counts" in done.stderr
+    assert before.items() <= state(earlier).items()
 
 
 @may_record

@@ -145,8 +145,7 @@ bool ks_workload_has_ended(struct ks_workload *workload)
 	workload->ended = true;
 	workload->could_not_run = status == STATUS_NOT_EXECUTABLE || status == STATUS_NOT_FOUND;
 	workload->failed_at_once =
-		workload->could_not_run ||
-		(status && workload->alive_ns - workload->start_ns < FALSE_START_NS);
+		status && workload->alive_ns - workload->start_ns < FALSE_START_NS;
 	return true;
 }
 

@@ -11,7 +11,7 @@ struct ks_workload {
 	uint64_t alive_ns; /* when it was last seen to run */
 	bool ended;
 	bool could_not_run;  /* its status is a shell's for a program that cannot be run */
-	bool failed_at_once; /* that, or it ended with an error too soon to have done its work */
+	bool failed_at_once; /* it ended with an error too soon to have done its work */
 	int status;	     /* as from waitpid() */
 };
 
